@@ -1,0 +1,116 @@
+"""Faults that are the user's to mend: each has a place, a cause and, where one helps, a hint."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+WIDEST_EXCERPT = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A text that spans point into: a file, or an option such as `--condition`."""
+
+    name: str
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The characters source.text[start:end]."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.source.text[self.start : self.end].split())
+
+    def excerpt(self) -> list[str]:
+        """The span's first line, and carets beneath it."""
+        column = self.column - 1
+        line = self.source.text[self.start - column :].partition("\n")[0].replace("\t", " ")
+        skipped = max(0, column - WIDEST_EXCERPT // 2) if len(line) > WIDEST_EXCERPT else 0
+        line, column = line[skipped : skipped + WIDEST_EXCERPT], column - skipped
+        carets = "^" * max(1, min(self.end - self.start, len(line) - column))
+        number = str(self.line)
+        return [f"{number} | {line}", f"{' ' * len(number)} | {' ' * column}{carets}"]
+
+
+def describe(
+    severity: str,
+    message: str,
+    span: Span | None = None,
+    notes: Sequence[str] = (),
+    hint: str | None = None,
+) -> str:
+    """The one layout of errors and warnings."""
+    place = f"{span.source.name}:{span.line}:{span.column}: " if span else ""
+    details = [*(span.excerpt() if span else []), *notes, *([f"hint: {hint}"] if hint else [])]
+    return "\n  ".join([f"{place}{severity}: {message}", *details])
+
+
+class Error(Exception):
+    """Any fault that ppl reports. `str(error)` is what the command line prints."""
+
+    def __init__(
+        self,
+        message: str,
+        span: Span | None = None,
+        notes: Sequence[str] = (),
+        hint: str | None = None,
+    ) -> None:
+        super().__init__(message, span, tuple(notes), hint)
+        self.message, self.span, self.notes, self.hint = message, span, tuple(notes), hint
+        self.others: list[Error] = []
+
+    def __str__(self) -> str:
+        own = describe("error", self.message, self.span, self.notes, self.hint)
+        return "\n".join([own, *map(str, self.others)])
+
+
+class ModelError(Error):
+    """The model is ill-formed: syntax, names, shapes, indices or parameters."""
+
+
+class DataError(Error):
+    """The data cannot be read, or do not fit the model."""
+
+
+class UsageError(Error):
+    """The call is wrong: an unknown option value, or a method that cannot serve the model."""
+
+
+class InferenceError(Error):
+    """The model has no posterior to give, as when the evidence is impossible."""
+
+
+class LimitError(Error):
+    """The job is past one of ppl's stated limits."""
+
+
+def raise_together(errors: Sequence[Error], most: int = 10) -> None:
+    """Raise independent faults as one, in the order of their places."""
+    distinct = list({str(error): error for error in errors}.values())
+    if distinct:
+        first, *others = sorted(distinct, key=lambda e: e.span.start if e.span else -1)[:most]
+        first.others += others
+        raise first
+
+
+def suggestion(word: str, known: Iterable[str]) -> str | None:
+    """A hint naming the nearest spelling, if any is near."""
+    spellings = {name.casefold(): name for name in known}
+    close = difflib.get_close_matches(word.casefold(), spellings, n=1, cutoff=0.6)
+    return f"did you mean `{spellings[close[0]]}`?" if close else None

@@ -1,0 +1,1 @@
+"""The one IR: tables of scalar expressions over a flat vector of cells."""

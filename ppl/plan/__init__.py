@@ -1,0 +1,1 @@
+"""Rewrites, and the choice of a step for each block, each with its reason."""

@@ -1,0 +1,1 @@
+"""Posteriors, diagnostics, tables, plots and files."""

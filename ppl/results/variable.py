@@ -1,0 +1,54 @@
+"""What inference hands over for each reported variable."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+Kind = Literal["real", "integer", "boolean", "label"]
+
+
+@dataclass(frozen=True)
+class Axis:
+    size: int
+    name: str | None = None  # the size name or enum that the model uses for it
+    labels: tuple[str, ...] | None = None  # None: positions 1..size
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A named array, and which of its elements are reported."""
+
+    name: str
+    axes: tuple[Axis, ...]
+    kind: Kind
+    elements: np.ndarray  # the reported elements, as increasing row-major offsets
+    fixed: np.ndarray | None = None  # the whole array: known values, NaN elsewhere
+    labels: tuple[str, ...] | None = None  # of the values 1..n, when kind is "label"
+    values: range | None = None  # every possible value, when it is discrete and they are few
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """Exact summaries: the first axis of each array follows Variable.elements."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    quantiles: np.ndarray  # (elements, 3): at 5%, 50% and 95%
+    probabilities: np.ndarray | None = None  # (elements, len(Variable.values))
+    forms: tuple[str, ...] | None = None  # closed forms by name, such as "Beta(4, 5)"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One line of the plan."""
+
+    variables: tuple[str, ...]
+    step: str
+    why: str

@@ -1,0 +1,1 @@
+"""Model-independent inner loops, compiled once by Numba and called from kernels."""
