@@ -1,0 +1,89 @@
+"""Writing a file whole or not at all, and tables as CSV that is safe to open."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import io
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ppl.errors import UsageError
+
+FORMATS = (".npz", ".csv", ".nc", ".html")
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+PathLike = str | os.PathLike[str]
+
+
+def check_destination(path: PathLike, formats: Collection[str] = FORMATS) -> Path:
+    """Refuse a path that could not be written, before any work is spent on its contents."""
+    path = Path(path)
+    if path.suffix.lower() not in formats:
+        raise UsageError(
+            f"cannot tell what to write to {path} from its extension",
+            hint=f"end the name with one of {', '.join(formats)}",
+        )
+    with _beside(path):
+        return path
+
+
+@contextlib.contextmanager
+def _beside(path: Path) -> Iterator[tuple[IO[bytes], Path]]:
+    """A temporary file in the destination's folder, and the destination with links followed."""
+    try:
+        target = Path(os.path.realpath(os.path.expanduser(path)))
+        if not target.parent.is_dir():
+            raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+        with contextlib.suppress(FileNotFoundError):
+            if not stat.S_ISREG(target.stat().st_mode):
+                raise UsageError(f"cannot write {path}: it is a folder or a device, not a file")
+            if not os.access(target, os.W_OK):
+                raise UsageError(f"cannot write {path}: the file is read-only")
+        temporary = target.with_name(f".ppl-{os.urandom(6).hex()}.tmp")
+        try:
+            with open(temporary, "x+b") as file:
+                yield file, target
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def atomic_file(path: PathLike) -> Iterator[IO[bytes]]:
+    """A binary file that takes the place of `path` only once the block has written all of it."""
+    with _beside(Path(path)) as (file, target):
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+        if target.exists():
+            os.chmod(file.name, stat.S_IMODE(target.stat().st_mode))
+        os.replace(file.name, target)
+
+
+def csv_cell(value: Any) -> Any:
+    """None and NaN are empty; text that a spreadsheet would run gets a leading apostrophe."""
+    if isinstance(value, str):
+        runs = value.lstrip().startswith(FORMULA_STARTS) or value.startswith(("\t", "\r"))
+        negative_number = value[:1] == "-" and value[1:].replace(".", "", 1).isdecimal()
+        return f"'{value}" if runs and not negative_number else value
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    return None if value != value else value
+
+
+def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """Write a table as UTF-8, atomically."""
+    with atomic_file(path) as file:
+        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
+        writer = csv.writer(text)
+        writer.writerow(map(csv_cell, header))
+        writer.writerows(map(csv_cell, row) for row in rows)
+        text.detach()
