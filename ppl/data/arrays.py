@@ -1,0 +1,187 @@
+"""Python values (numbers, nested lists, arrays, series and frames) as arrays of cells."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping, Sequence
+from datetime import date, time
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ppl.data.cells import as_text
+from ppl.data.supplied import Supplied
+from ppl.errors import DataError
+
+MOST_DIMENSIONS = 16
+MOST_IMPLIED_CELLS = 50_000_000  # what padding or a range may add to the cells written out
+
+_SCALARS = (numbers.Number, np.bool_, str, date, time, type(None))
+_NESTED = (list, tuple, range, np.ndarray)
+
+
+class Unusable(Exception):
+    """Why a value is no array; it completes the sentence "`x` (file) ..."."""
+
+
+def is_frame(value: Any) -> bool:
+    return _library(value) is not None and hasattr(type(value), "columns")
+
+
+def frame_columns(frame: Any) -> list[tuple[str, Any]]:
+    """A frame's columns, each with its name."""
+    if _library(frame) == "polars":
+        eager = frame.collect() if hasattr(frame, "collect") else frame
+        return [(series.name, series) for series in eager.get_columns()]
+    return [(str(name), series) for name, series in frame.items()]
+
+
+def named_index(frame: Any) -> list[tuple[str, Any]]:
+    """The columns that pandas has moved into the index, as `groupby` does."""
+    if _library(frame) != "pandas":
+        return []
+    return [
+        (str(name), frame.index.get_level_values(level))
+        for level, name in enumerate(frame.index.names)
+        if name is not None and name not in frame.columns
+    ]
+
+
+def supply(name: str, value: Any, origin: str) -> Supplied | DataError:
+    """The value as a variable, or the error to raise if the model turns out to use it."""
+    try:
+        if is_frame(value):
+            columns = frame_columns(value)
+            cells = side_by_side([_cells(series)[0] for _, series in columns])
+            return Supplied(name, origin, cells, column_labels=tuple(x for x, _ in columns))
+        cells, padding = _cells(value)
+        return Supplied(name, origin, cells, padding=padding)
+    except Unusable as fault:
+        return DataError(
+            f"`{name}` ({origin}) {fault}",
+            hint="a variable is a number, a boolean, a label, or nested lists of those",
+        )
+
+
+def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Columns of cells as a matrix."""
+    if not columns or any(column.ndim != 1 for column in columns):
+        raise Unusable("is not a matrix of single values")
+    if any(column.dtype == object for column in columns):
+        columns = [x if x.dtype == object else _flat_text(x.tolist()) for x in columns]
+    return np.stack(columns, axis=1)
+
+
+def _library(value: Any) -> str | None:
+    """Tells pandas and polars objects, subclasses too, without importing either."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    return next((name for name in ("pandas", "polars") if name in packages), None)
+
+
+def _cells(value: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    if _library(value) and hasattr(value, "to_numpy") and hasattr(value, "dtype"):
+        value = _series_values(value)
+    elif hasattr(value, "__array__"):
+        value = np.asanyarray(value)
+    if not isinstance(value, np.ndarray):
+        return _nested_cells(value)
+    kind = value.dtype.kind
+    if kind in "biuf" and type(value) is np.ndarray:
+        return value.copy(), None
+    if kind in "biuf" and not np.ma.is_masked(value):
+        return np.array(value), None
+    if kind == "f":
+        return np.array(np.ma.filled(value, np.nan)), None
+    if kind in "Vcm":
+        raise Unusable(f"holds values of type {value.dtype}")
+    if kind == "M":
+        value = np.where(np.isnat(value), "", value.astype(str))
+    return _nested_cells(value.tolist())  # a masked cell becomes None
+
+
+def _series_values(series: Any) -> Any:
+    if _library(series) == "polars":
+        plain = series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count())
+        return series.to_numpy() if plain else series.to_list()
+    if isinstance(series.dtype, np.dtype) and series.dtype != object:
+        return series.to_numpy()
+    return np.where(np.asarray(series.isna()), np.array(None), series.to_numpy(dtype=object))
+
+
+def _nested_cells(value: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Flatten a level at a time, so that the work on each cell is done in C."""
+    level: list[Any] = [value]
+    lengths: list[np.ndarray] = []
+    while True:
+        kinds = set(map(type, level))
+        if any(not issubclass(k, _SCALARS) and hasattr(k, "__array__") for k in kinds):
+            level = [_as_list(item) for item in level]
+            kinds = set(map(type, level))
+        if not any(issubclass(kind, _NESTED) for kind in kinds):
+            break
+        if not all(issubclass(kind, _NESTED) or kind is type(None) for kind in kinds):
+            raise Unusable("has lists and single values side by side")
+        if len(lengths) == MOST_DIMENSIONS:
+            raise Unusable(f"has more than {MOST_DIMENSIONS} dimensions")
+        if type(None) in kinds:  # a missing row is a row of missing cells
+            blank = [None] * max(len(item) for item in level if item is not None)
+            _check_size(len(blank) * level.count(None))
+            level = [blank if item is None else item for item in level]
+        lengths.append(np.fromiter(map(len, level), np.int64, len(level)))
+        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+    return _arrange(_flat_cells(level, kinds), lengths)
+
+
+def _as_list(item: Any) -> Any:
+    if isinstance(item, _SCALARS) or not hasattr(item, "__array__"):
+        return item
+    return np.asanyarray(item).tolist()
+
+
+def _flat_cells(values: list[Any], kinds: set[type]) -> np.ndarray:
+    for kind in kinds:
+        if issubclass(kind, Mapping):
+            raise Unusable("holds named fields, not an array")
+        if not issubclass(kind, _SCALARS) or issubclass(kind, complex | np.complexfloating):
+            raise Unusable(f"holds a value of type {kind.__name__}")
+    present = kinds - {type(None)}
+    complete = present == kinds
+    if kinds == {str}:
+        return np.array(values, object)
+    if present and present <= {bool, np.bool_}:
+        return np.array(values, bool) if complete else _flat_text(values)
+    if all(issubclass(kind, numbers.Number | np.bool_) for kind in present):
+        whole = complete and all(issubclass(kind, numbers.Integral) for kind in kinds)
+        try:
+            return np.array(values, np.int64 if whole else float)
+        except OverflowError:  # long identifiers keep every digit as text
+            return _flat_text(values)
+    return _flat_text(values)
+
+
+def _flat_text(values: list[Any]) -> np.ndarray:
+    return np.array(list(map(as_text, values)), object)
+
+
+def _arrange(flat: np.ndarray, lengths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
+    """Shape the cells, padding lists that are shorter than their neighbours."""
+    shape = tuple(int(level.max(initial=0)) for level in lengths)
+    if all((level == size).all() for level, size in zip(lengths, shape)):
+        return flat.reshape(shape), None
+    _check_size(np.prod(np.maximum(shape, 1), dtype=float) - flat.size)
+    given = np.array(True)
+    for level, size in zip(lengths, shape):
+        counts = np.zeros(given.shape, np.int64)
+        counts[given] = level
+        given = np.arange(size) < counts[..., None]
+    if flat.dtype == bool:
+        flat = _flat_text(flat.tolist())
+    cells = np.full(shape, "", object) if flat.dtype == object else np.full(shape, np.nan)
+    cells[given] = flat
+    return cells, ~given
+
+
+def _check_size(added: float) -> None:
+    if added > MOST_IMPLIED_CELLS:
+        raise Unusable("is too uneven to pad; give it as one long column and a column of groups")
