@@ -46,7 +46,7 @@ def as_text(value: Any) -> str:
         return ""
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 1e16:
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e16:
         return str(int(value))
     return str(value)
 
@@ -72,7 +72,7 @@ def read_numbers(texts: Sequence[str], mark: str | None) -> np.ndarray:
         if _read(plain[text], grouping=set()) is None:
             raise NotNumeric(text)
     decimal, grouping = _marks_shown(plain.values())
-    settled = decimal or {mark}
+    settled = decimal or ({mark} if mark else set())
     values = {}
     for text, cell in plain.items():
         either = _EITHER.fullmatch(cell)
@@ -84,15 +84,25 @@ def read_numbers(texts: Sequence[str], mark: str | None) -> np.ndarray:
 
 def read_labels(texts: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each cell's position among the sorted distinct labels (-1 if missing), and the labels."""
-    label_of = {text: label for text in set(texts) if (label := tidy(text)) not in MISSING}
+    distinct = set(texts)
+    label_of = {text: label for text in distinct if (label := tidy(text)) not in MISSING}
     if all(map(is_number, label_of.values())):
         label_of = {text: _without_zero_fraction(label) for text, label in label_of.items()}
         labels = sorted(set(label_of.values()), key=lambda x: (_read(_plain(x), set()), x))
     else:
         labels = sorted(set(label_of.values()))
     position = {label: code for code, label in enumerate(labels)}
-    code_of = dict.fromkeys(texts, -1) | {text: position[x] for text, x in label_of.items()}
+    code_of = dict.fromkeys(distinct, -1) | {text: position[x] for text, x in label_of.items()}
     return np.fromiter(map(code_of.__getitem__, texts), np.int64, len(texts)), tuple(labels)
+
+
+def lookalikes(labels: Iterable[str]) -> list[tuple[str, ...]]:
+    """Groups of labels that differ only in letter case, width, spacing or a last full stop."""
+    groups: dict[str, list[str]] = {}
+    for label in labels:
+        key = "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".,;")
+        groups.setdefault(key, []).append(label)
+    return [tuple(group) for group in groups.values() if len(group) > 1]
 
 
 def _without_zero_fraction(label: str) -> str:

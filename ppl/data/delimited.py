@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -18,6 +19,7 @@ from ppl.errors import DataError
 
 SEPARATORS = "\t;|,"  # of two that fit equally, the earlier is less likely to be part of a cell
 NO_SEPARATOR = "\x1f"
+SAMPLED_ROWS = 5000
 
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 
@@ -109,8 +111,12 @@ def _regular_body(lines: list[str], separator: str, width: int) -> np.ndarray | 
         return None
     if "" in lines:
         lines = [line or '""' + separator * (width - 1) for line in lines]
+    parse = partial(np.loadtxt, dtype=object, comments=None, delimiter=separator, quotechar='"')
     with suppress(ValueError):
-        body = np.loadtxt(lines, object, comments=None, delimiter=separator, quotechar='"', ndmin=2)
+        # Equal cells share one string in columns that repeat, which halves a long table's memory.
+        sample = parse(lines[:SAMPLED_ROWS], ndmin=2)
+        repeating = [j for j, cells in enumerate(sample.T) if len(set(cells)) < 0.9 * len(cells)]
+        body = parse(lines, ndmin=2, converters={j: cache(str) for j in repeating})
         if body.shape == (len(lines), width):
             return body
     return None

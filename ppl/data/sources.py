@@ -103,6 +103,8 @@ def _read_json(text: str, origin: str) -> Dataset:
                     raise DataError(f"{origin} gives `{name}` twice, with different values")
         return fields
 
+    if not text.strip():
+        raise DataError(f"{origin} is empty")
     try:
         content = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as fault:

@@ -7,10 +7,19 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl.data.cells import BOOLEANS, NotNumeric, as_text, is_number, read_labels, read_numbers
+from ppl.data.cells import (
+    BOOLEANS,
+    NotNumeric,
+    as_text,
+    is_number,
+    lookalikes,
+    read_labels,
+    read_numbers,
+)
 from ppl.errors import DataError
 
 LONGEST_QUOTE = 60
+MOST_WARNINGS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +70,20 @@ class Supplied:
         distinct, codes[present] = np.unique(flat[present], return_inverse=True)
         return codes.reshape(self.shape), tuple(map(as_text, distinct))
 
+    def label_warnings(self) -> list[str]:
+        """One message for each set of labels that look like one label typed in several ways."""
+        codes, labels = self.labels()
+
+        def first_use(label: str) -> str:
+            index = np.argwhere(codes == labels.index(label))[0]
+            return f"`{label}` ({self.place(tuple(index))})"
+
+        return [
+            f"`{self.name}` has labels that look alike but count as different: "
+            + ", ".join(map(first_use, group))
+            for group in lookalikes(labels)[:MOST_WARNINGS]
+        ]
+
     def place(self, index: tuple[int, ...]) -> str:
         """Where the user finds the cell at this 0-based index."""
         if self.rows is None or not index:
@@ -110,7 +133,9 @@ class Supplied:
                 hint=f"write {whole} with no separator, or {text}0 if it is a decimal",
             )
         if any(map(is_number, texts[:1000])) or is_number(text.strip("%$€£¥ ")):
-            hint = "write a plain number, with no unit; a missing value is empty or NA"
+            hint = "write a plain number such as -1.5, with no unit; a missing value is empty or NA"
+            if self.rows is not None and index[0] == 0:
+                hint += "; if this row gives the units, delete it"
         else:
             size = f"[{', '.join('NMKL'[: len(index)])}]" if index else ""
             hint = f"if these are labels, declare `data {self.name}{size}: {self._enum_name()}`"

@@ -107,8 +107,8 @@ def _no_data(rows: dict[int, list[str]], header: int, end: int) -> bool:
 def _filled_rows(body: np.ndarray) -> np.ndarray:
     blank = np.arange(len(body))
     for column in body.T:
-        filled = map(bool, map(str.strip, column[blank].tolist()))
-        blank = blank[~np.fromiter(filled, bool, len(blank))]
+        cells = column if len(blank) == len(body) else column[blank]
+        blank = blank[~np.fromiter(map(str.strip, cells), bool, len(blank))]
     return np.delete(np.arange(len(body)), blank)
 
 
