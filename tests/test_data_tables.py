@@ -70,6 +70,8 @@ def test_spaces_separate_in_txt(read):
     data = read('arm   x\n"a b"  1\n c \t 2\n', "t.txt")
     assert spelt(data.find("arm")) == ["a b", "c"]
     assert_array_equal(data.find("x").numbers(), [1, 2])
+    assert_array_equal(read("x y\n1 234\n2 345\n", "t.txt").find("y").numbers(), [234, 345])
+    assert_array_equal(read("x y\n1,5 2,5\n2,5 3,5\n", "t.txt").find("y").numbers(), [2.5, 3.5])
     with pytest.raises(DataError, match="row 3 has 1 cells"):
         read("x y\n1 2\n3\n4 5\n", "t.dat")
 
@@ -109,8 +111,8 @@ def test_numbers(read, text, expected):
         ("x,y\n1.02.2024,1\n", "not a number"),
         ("x,y\nlow,1\n", r"data x\[N\]: X"),
         ("x,y\n1,5,2\n2,5,3\n", "row 2 has 3 cells"),
-        ('x,y\n1,"a\n2,b\n', "row 2 has a quoted cell"),
-        ('x,y\n1,"a\n2,"b"\n3,c\n', "row 2 has a quoted cell"),
+        ('x,y\n1,"a\n2,b\n', "row 2 has a cell that does not end"),
+        ('x,y\n1,"a\n2,"b"\n3,c\n', "row 2 has a cell that does not end"),
         ("1,2\n3,4\n", "no header"),
         (" \n", "empty"),
         ("g,x\na,1\nb,2\nTotal,3\n", "row 4 is headed `Total`"),

@@ -91,6 +91,7 @@ def test_frames(library):
         assert_array_equal(data.find("n").numbers(), [NAN, 2])
         assert data.find("ok").is_boolean
     assert_array_equal(supplied(frame["n"]).numbers(), [NAN, 2])
+    assert_array_equal(supplied(list(frame["n"])).numbers(), [NAN, 2])
     matrix = supplied(frame[["Wait Time", "ok"]])
     assert_array_equal(matrix.numbers(), [[1.5, NAN], [NAN, 1]])
     assert matrix.column_labels == ("Wait Time", "ok")
@@ -99,6 +100,10 @@ def test_frames(library):
 def test_a_named_index_is_a_column():
     frame = pytest.importorskip("pandas").DataFrame({"g": ["a", "b"], "x": [1, 2]})
     assert gather(frame.set_index("g")).find("g").labels()[1] == ("a", "b")
+
+
+def test_pandas_missing_value_in_a_list():
+    assert_array_equal(supplied([1, pytest.importorskip("pandas").NA]).numbers(), [1, NAN])
 
 
 def test_json(tmp_path):

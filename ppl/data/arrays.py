@@ -18,6 +18,7 @@ MOST_DIMENSIONS = 16
 MOST_IMPLIED_CELLS = 50_000_000  # what padding or a range may add to the cells written out
 
 _SCALARS = (numbers.Number, np.bool_, str, date, time, type(None))
+_PANDAS_MISSING = {"NAType", "NaTType"}
 _NESTED = (list, tuple, range, np.ndarray)
 
 
@@ -140,6 +141,9 @@ def _as_list(item: Any) -> Any:
 
 
 def _flat_cells(values: list[Any], kinds: set[type]) -> np.ndarray:
+    if absent := {kind for kind in kinds if kind.__name__ in _PANDAS_MISSING}:
+        values = [None if type(value) in absent else value for value in values]
+        kinds = kinds - absent | {type(None)}
     for kind in kinds:
         if issubclass(kind, Mapping):
             raise Unusable("holds named fields, not an array")

@@ -66,6 +66,8 @@ def _find_separator(lines: list[str], candidates: str) -> str:
     lines = [line for line in lines if not line.startswith("# ")] or lines
     if lines and not any(separator in lines[0] for separator in SEPARATORS):
         cells = [line.strip() for line in lines[1:]]
+        if " " in candidates and " " in lines[0] and len({len(x.split()) for x in lines}) == 1:
+            return " "
         if all(is_number(cell) or cell in MISSING for cell in cells):
             return NO_SEPARATOR  # any commas are decimal commas
     unquoted = re.sub(r'"[^"]*"', "q", "\n".join(lines)).split("\n")
@@ -134,7 +136,7 @@ def _rows(lines: list[str], separator: str, origin: str, first_row: int) -> list
 
 def _bad_quotes(origin: str, row: int, fault: csv.Error) -> DataError:
     return DataError(
-        f"{origin}, row {row} has a quoted cell that does not end properly ({fault})",
+        f"{origin}, row {row} has a cell that does not end properly ({fault})",
         hint='close the quote just before the separator; a quote inside a cell is written ""',
     )
 
