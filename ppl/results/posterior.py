@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from ppl.errors import UsageError
+from ppl.errors import Error, UsageError
 from ppl.results import export
 from ppl.results.blocks import blocks, moments
 from ppl.results.diagnostics import diagnose
 from ppl.results.figures import EVERY, as_dict, estimate
-from ppl.results.files import PathLike, check_destination
+from ppl.results.files import PathLike, atomic_file, check_destination
 from ppl.results.psis import Loo, leave_one_out
-from ppl.results.record import Record, spread
+from ppl.results.record import DEFAULT_DRAWS, LARGE_ARRAY, Record, spread
 from ppl.results.summary import DEFAULT_ROWS, Summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ppl.results.selection import Names
+
+PICTURE_FORMATS = (".png", ".svg", ".pdf")
+CHECKS = ("prior", "predictive", "prior_predictive")
 
 
 class Engine(Protocol):
@@ -48,6 +57,9 @@ class Posterior(Record):
     stored_log_likelihood: Mapping[str, np.ndarray] | None = None  # from a file
 
     def __getstate__(self) -> dict[str, Any]:
+        for variable in self.variables:
+            if not self.exact(variable):
+                self.flat_draws(variable)  # its summary needs draws, and the sampler is dropped
         return self.__dict__ | {"engine": None, "sampler": None}
 
     def _engine_for(self, purpose: str) -> Engine:
@@ -99,6 +111,10 @@ class Posterior(Record):
         """Posterior predictive draws of the observed variables; on new inputs, if given."""
         return self._engine_for("predict()").predict(data, seed)
 
+    def prior(self, n: int = 2000) -> Posterior:
+        """Draws from the prior and the prior predictive distribution."""
+        return self._engine_for("drawing from the prior").prior(n)
+
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
         """For each observed variable, (chain, draw, observations)."""
         if self.stored_log_likelihood:
@@ -118,9 +134,9 @@ class Posterior(Record):
 
     def _efficiency(self) -> float:
         """ESS / draws, averaged over the elements as ArviZ does; it sets the tail's length."""
-        if not self.is_markov_chain or not self.draws:
+        if not self.is_markov_chain or not self.variables:
             return 1.0
-        ess = np.concatenate([diagnose(draws).ess_mean for draws in self.draws.values()])
+        ess = np.concatenate([diagnose(self.flat_draws(v)).ess_mean for v in self.variables])
         ess = ess[np.isfinite(ess)]
         return float(ess.mean() / np.prod(self.draw_shape)) if len(ess) else 1.0
 
@@ -139,6 +155,63 @@ class Posterior(Record):
         """A pandas DataFrame with a row a draw and a column an element."""
         return export.as_frame(self)
 
+    def to_arviz(self, log_likelihood: bool | None = None) -> Any:
+        """An InferenceData under ArviZ 0.x, and a DataTree under 1.x.
+
+        By default it holds the pointwise log likelihood if the model has one that is not huge.
+        """
+        from ppl.results.layout import as_arviz
+
+        return as_arviz(self, self._exported_log_likelihood(log_likelihood))
+
+    def _exported_log_likelihood(self, wanted: bool | None) -> Mapping[str, np.ndarray]:
+        if wanted is not None:
+            return self.log_likelihood() if wanted else {}
+        if self.stored_log_likelihood or self._data_are_small():
+            with contextlib.suppress(Error):  # the draws are worth saving without it
+                return self.log_likelihood()
+        return {}
+
+    def _data_are_small(self) -> bool:
+        """Whether a value for every draw and observation is affordable without being asked for."""
+        draws = int(np.prod(self.draw_shape)) or DEFAULT_DRAWS
+        return draws * sum(np.size(values) for _, values in self.observed.values()) <= LARGE_ARRAY
+
+    def plot(
+        self,
+        kind: str = "density",
+        names: Names = None,
+        *,
+        path: PathLike | None = None,
+        figure: Figure | None = None,
+    ) -> Figure:
+        """Draw density, trace, pairs, forest, states, prior, predictive or prior_predictive.
+
+        `names` are variables or elements. `path` saves the picture as .png, .svg or .pdf.
+        `figure` is an empty figure to draw on, such as pyplot's.
+        """
+        from ppl.results import canvas, checks, plots
+
+        if kind not in (kinds := (*plots.PLOTS, *CHECKS)):
+            hint = f"the kinds are {', '.join(kinds)}"
+            raise UsageError(
+                f"there is no plot of kind {kind!r}",
+                hint=f"write plot(names={kind!r})" if kind in self else hint,
+            )
+        destination = None if path is None else check_destination(path, PICTURE_FORMATS)
+        figure = figure or canvas.Picture()
+        if kind in plots.PLOTS:
+            plots.PLOTS[kind](figure, self, names)
+        elif kind == "prior":
+            checks.prior_against_posterior(figure, self, self.prior(), names)
+        else:
+            predicted = self.predict(seed=self.seed) if kind == "predictive" else self.prior()
+            checks.predictive(figure, self, predicted, names)
+        if destination:
+            with atomic_file(destination) as file:
+                figure.savefig(file, format=destination.suffix[1:].lower())
+        return figure
+
     def save(self, path: PathLike) -> Path:
         """Write .npz, .csv, .nc or .html, by the extension: the whole file, or nothing."""
         path = check_destination(path)
@@ -147,6 +220,15 @@ class Posterior(Record):
                 export.write_npz(self, path)
             case ".csv":
                 export.write_draws_csv(self, path)
+            case ".nc":
+                from ppl.results.netcdf import write_netcdf
+
+                write_netcdf(self, self._exported_log_likelihood(None), path)
+            case ".html":
+                from ppl.results.report import write_report
+
+                checks = self.engine is not None and self._data_are_small()
+                write_report(self, self.plot, checks, path)
         return path
 
     def __repr__(self) -> str:
@@ -154,3 +236,10 @@ class Posterior(Record):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+def load_posterior(path: PathLike) -> Posterior:
+    """Reopen a result that was saved as .nc."""
+    from ppl.results.netcdf import read_netcdf
+
+    return Posterior(**read_netcdf(path))

@@ -88,7 +88,9 @@ class Record:
             raise UsageError(f"expected the name of a variable, found {name!r}")
         if found := self.find(name):
             return found
-        hint = suggestion(name.partition("[")[0], self._by_name)
+        hint = "to report a variable of the model, add it to `query`"
+        if near := suggestion(name.partition("[")[0], self._by_name):
+            hint = f"{near} Or, {hint}"
         if (variable := self._indexed(name)) and len(variable.elements):
             first, last = element_names(variable, np.array([0, -1]))
             hint = f"the reported elements lie between `{first}` and `{last}`"
@@ -96,10 +98,7 @@ class Record:
                 hint = f"only `{first}` is reported"
         elif name in self.observed:
             hint = f"`{name}` is observed; predict() draws new values of it"
-        raise UsageError(
-            f"`{name}` is not among the reported variables",
-            hint=hint or "to report a variable of the model, add it to `query`",
-        )
+        raise UsageError(f"`{name}` is not among the reported variables", hint=hint)
 
     def _indexed(self, name: str) -> Variable | None:
         if not name.endswith("]"):

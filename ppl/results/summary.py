@@ -15,6 +15,7 @@ import numpy as np
 
 from ppl.results.digits import counted, number
 from ppl.results.figures import EVERY, element_entries, plain
+from ppl.results.names import printable
 from ppl.results.record import Record
 from ppl.results.table import COLUMNS, Row, variable_rows
 
@@ -93,7 +94,7 @@ class Summary:
         )
 
 
-def heading(record: Record) -> str:
+def heading(record: Record, named: bool = True) -> str:
     chains, length = record.draw_shape
     parts = [record.method]
     if record.is_point:
@@ -111,7 +112,7 @@ def heading(record: Record) -> str:
         parts.append(f"seed {record.seed}")
     if not record.converged:
         parts.append("NOT CONVERGED")
-    return (f"{record.model_name}: " if record.model_name else "") + ", ".join(parts)
+    return (f"{record.model_name}: " if named and record.model_name else "") + ", ".join(parts)
 
 
 def facts(record: Record) -> list[tuple[str, str]]:
@@ -157,7 +158,8 @@ def cautions_html(record: Record) -> str:
 
 def plan_html(record: Record) -> str:
     items = (
-        f"<li><b>{escape(_listed(s.variables))}</b>: {escape(s.step)}<br><i>{escape(s.why)}</i></li>"
+        f"<li><b>{escape(_listed(s.variables))}</b>: {escape(s.step)}<br>"
+        f"<i>{escape(s.why)}</i></li>"
         for s in record.plan
     )
     return f"<ul>{''.join(items)}</ul>"
@@ -178,14 +180,9 @@ def _warning_lines(warning: str) -> list[str]:
     return _wrap(first) + [part for line in rest for part in _wrap(line, "", "    ")]
 
 
-def _printable(text: str) -> str:
-    """Control characters in a label must not reach the terminal."""
-    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
-
-
 def _wrap(text: str, first: str = "", later: str = "  ", width: int = WIDTH) -> list[str]:
     return textwrap.wrap(
-        _printable(text),
+        printable(text),
         width,
         initial_indent=first,
         subsequent_indent=later,
@@ -208,7 +205,7 @@ def _table_lines(rows: list[Row], columns: list[str]) -> list[str]:
     if not rows:
         return ["no variables are reported"]
     rows = [
-        Row(_printable(row.name), {c: _printable(t) for c, t in row.cells.items()}, row.remark)
+        Row(printable(row.name), {c: printable(t) for c, t in row.cells.items()}, row.remark)
         for row in rows
     ]
     widths = {c: max(len(c), *(_span(row.cells.get(c, "")) for row in rows)) for c in columns}
@@ -225,7 +222,7 @@ def _row_lines(row: Row, name_width: int, widths: dict[str, int]) -> list[str]:
     lines = [] if _span(row.name) <= name_width else _wrap(row.name)
     start = _pad("" if lines else row.name, name_width, left=True) + GAP
     cells = [_pad(row.cells.get(c, ""), w, left=c == "histogram") for c, w in widths.items()]
-    remark, figures = _printable(row.remark), GAP.join(cells).rstrip()
+    remark, figures = printable(row.remark), GAP.join(cells).rstrip()
     if not remark:
         return [*lines, start + figures]
     vacant = list(itertools.takewhile(str.isspace, cells))

@@ -96,7 +96,7 @@ def histogram(draws: np.ndarray, discrete: bool) -> str:
     values = values[trimmed : len(values) - trimmed]
     if not len(values) or values[0] == values[-1]:
         return ""
-    if discrete and (span := values[-1] - values[0] + 1) < 1e6:
+    if discrete and (span := float(values[-1]) - float(values[0]) + 1) < 1e6:
         bins = (values - values[0]) // math.ceil(span / BINS)
     else:
         values /= np.abs(values).max()

@@ -1,0 +1,201 @@
+"""Pictures of a posterior: densities and bars, traces, pairs, forests and states over time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ppl.errors import UsageError
+from ppl.results import canvas
+from ppl.results.canvas import BLUE, ORANGE, literal
+from ppl.results.figures import estimate
+from ppl.results.names import index_names, possible_values, value_names
+from ppl.results.record import Record
+from ppl.results.selection import Element, Names, choose, listed
+from ppl.results.variable import Variable
+
+MOST_POINTS = 1000  # along a line; more would be finer than the pixels
+MOST_STATES = 20
+
+
+def select(
+    figure: Figure,
+    record: Record,
+    names: Names,
+    most: int,
+    suits: Callable[[Variable], bool] = lambda _: True,
+) -> list[Element]:
+    """The elements to draw, with a note on the figure if some are left out."""
+    chosen, total = choose(record, names, most, suits)
+    if len(chosen) < total:
+        canvas.footnote(figure, f"{len(chosen)} of {total:,} elements")
+    return chosen
+
+
+def draw_marginal(
+    axes: Axes, record: Record, element: Element, label: str | None = None
+) -> canvas.Curve | None:
+    """Bars for a discrete element, exact where they are known; else its density."""
+    variable, exact = element.variable, record.exact(element.variable)
+    values: np.ndarray | None
+    if exact and exact.probabilities is not None:
+        values, heights = np.array(possible_values(variable)), exact.probabilities[element.row]
+        if len(values) > canvas.MOST_BARS:
+            visible = heights >= heights.max() / 1000
+            values, heights = values[visible], heights[visible]
+    else:
+        draws = element.draws(record).ravel()
+        values = canvas.bar_values(variable, draws)
+        if values is None:
+            curve = canvas.draw_density(axes, draws, BLUE, label)
+            axes.set_ylim(bottom=0)
+            if (missed := curve.missed if curve else 1 - np.isfinite(draws).mean()) >= 0.01:
+                axes.set_xlabel(f"{missed:.0%} of the draws are off this scale", fontsize=8)
+            return curve
+        heights = canvas.shares(draws, values)
+    axes.bar(values, heights, width=0.7, color=BLUE, label=label)
+    canvas.name_values(axes, variable, values)
+    return None
+
+
+def density(figure: Figure, record: Record, names: Names) -> None:
+    chosen = select(figure, record, names, 24 if names else 12)
+    for axes, element in zip(canvas.panels(figure, len(chosen), 3), chosen):
+        draw_marginal(axes, record, element)
+        canvas.title(axes, element.name)
+
+
+def trace(figure: Figure, record: Record, names: Names) -> None:
+    chosen = select(figure, record, names, 16 if names else 8)
+    panels = canvas.panels(figure, len(chosen), 2, width=4.5, height=1.7)
+    for axes, element in zip(panels, chosen):
+        draws = element.draws(record)
+        shown = np.arange(0, draws.shape[1], max(1, math.ceil(draws.shape[1] / MOST_POINTS)))
+        for chain, series in enumerate(draws[:, shown], 1):
+            name = f"chain {chain}" if len(draws) <= 8 else None
+            axes.plot(shown + 1, series, linewidth=0.6, alpha=0.75, label=name)
+        if (values := canvas.bar_values(element.variable, draws)) is not None:
+            canvas.name_values(axes, element.variable, values, vertical=True)
+        axes.margins(x=0)
+        canvas.title(axes, element.name)
+    canvas.legend(figure, panels)
+
+
+def pairs(figure: Figure, record: Record, names: Names) -> None:
+    chosen = select(figure, record, names, 8 if names else 4, lambda v: v.kind == "real")
+    count = len(chosen)
+    if count < 2:
+        raise UsageError("a pairs plot needs two elements", hint="choose them with `names=`")
+    draws = [element.draws(record).ravel() for element in chosen]
+    shown = slice(None, None, max(1, len(draws[0]) // 2000))
+    diverged = np.flatnonzero(record.sampler_stats.get("diverging", ()))
+    panels = canvas.panels(figure, count * count, count, width=2.1, height=2.0)
+    for place, axes in enumerate(panels):
+        row, column = divmod(place, count)
+        if column > row:
+            axes.remove()
+            continue
+        if column == row:
+            draw_marginal(axes, record, chosen[row])
+        else:
+            x, y = draws[column], draws[row]
+            axes.scatter(x[shown], y[shown], 6, BLUE, alpha=0.3, linewidths=0, rasterized=True)
+            if len(diverged):
+                axes.scatter(
+                    x[diverged], y[diverged], 10, ORANGE, label="divergent", rasterized=True
+                )
+            axes.sharex(panels[column * count + column])
+            if column == 0:
+                axes.set_ylabel(literal(chosen[row].name))
+        if row == count - 1:
+            axes.set_xlabel(literal(chosen[column].name))
+    canvas.legend(figure, figure.axes)
+
+
+def forest(figure: Figure, record: Record, names: Names) -> None:
+    chosen = select(figure, record, names, 100 if names else 30, lambda v: v.kind == "real")
+    (axes,) = canvas.panels(figure, 1, 1, width=7, height=0.7 + 0.24 * len(chosen))
+    found = [estimate(record, e.variable, slice(e.row, e.row + 1)) for e in chosen]
+    low, _, high = np.concatenate([f.quantiles for f in found]).T
+    places = np.arange(len(chosen))
+    axes.hlines(places, low, high, color=BLUE, linewidth=2, label="5% to 95%")
+    axes.plot([f.mean[0] for f in found], places, "o", color=canvas.INK, markersize=4, label="mean")
+    axes.set_yticks(places, [literal(element.name) for element in chosen])
+    axes.set_ylim(len(chosen) - 0.5, -0.5)
+    axes.grid(axis="x", alpha=0.3)
+    canvas.legend(figure, [axes])
+
+
+def is_series(variable: Variable) -> bool:
+    return len(variable.axes) == 1 and len(variable.elements) > 1
+
+
+def long_series(record: Record) -> list[Variable]:
+    """The vectors that read better as a line than as a panel an element."""
+    vectors = [v for v in record.variables if is_series(v) and not v.axes[0].labels]
+    return [v for v in vectors if len(v.elements) > 12]
+
+
+def states(figure: Figure, record: Record, names: Names) -> None:
+    """Along each vector: the probability of each state, or a mean with its interval."""
+    asked = [record.locate(name)[0] for name in listed(names)]
+    variables = asked or (long_series(record) or list(filter(is_series, record.variables)))[:4]
+    if not variables or not all(map(is_series, variables)):
+        raise UsageError("a plot of states needs a variable with one index, such as z[t]")
+    for axes, variable in zip(canvas.panels(figure, len(variables), 1, 9, 2.2), variables):
+        found = estimate(record, variable)
+        if found.probabilities is not None and found.probabilities.shape[1] <= MOST_STATES:
+            marks, labels = _stack(axes, variable, found.probabilities), value_names(variable)
+        else:
+            figures = np.column_stack([found.mean, found.quantiles[:, ::2]])
+            edges, (mean, low, high) = _along(variable, figures)
+            band = axes.stairs(high, edges, baseline=low, fill=True, color=BLUE, alpha=0.25, lw=0)
+            line = axes.stairs(mean, edges, baseline=None, color=BLUE, linewidth=1.3)
+            marks, labels = [line, band], ["mean", "5% to 95%"]
+            band.sticky_edges.y.clear()
+        axes.legend(
+            marks,
+            map(literal, labels),
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            frameon=False,
+            fontsize=8,
+            ncols=math.ceil(len(marks) / 8),
+        )
+        axes.margins(x=0)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if variable.axes[0].labels:
+            ticks = variable.elements[:: math.ceil(len(variable.elements) / 12)]
+            axes.set_xticks(ticks + 1, map(literal, index_names(variable.axes, ticks)))
+        canvas.title(axes, variable.name)
+
+
+def _stack(axes: Axes, variable: Variable, probabilities: np.ndarray) -> list:
+    edges, layers = _along(variable, probabilities)
+    palette = colormaps["tab10" if len(layers) <= 10 else "tab20"]
+    axes.set_ylim(0, 1)
+    axes.set_ylabel("probability", fontsize=9)
+    return [
+        axes.stairs(top, edges, baseline=top - layer, fill=True, color=palette(i), linewidth=0)
+        for i, (layer, top) in enumerate(zip(layers, layers.cumsum(axis=0)))
+    ]
+
+
+def _along(variable: Variable, figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Edges on the index, and each column's average between them; NaN where nothing is reported."""
+    first, last = variable.elements[[0, -1]]
+    step = math.ceil((last - first + 1) / MOST_POINTS)
+    bins = (variable.elements - first) // step
+    counts = np.bincount(bins)
+    sums = np.stack([np.bincount(bins, column) for column in figures.T])
+    edges = np.minimum(first + step * np.arange(len(counts) + 1), last + 1) + 0.5
+    return edges, np.where(np.isfinite(sums), sums, np.nan) / np.where(counts, counts, np.nan)
+
+
+PLOTS = {"density": density, "trace": trace, "pairs": pairs, "forest": forest, "states": states}
