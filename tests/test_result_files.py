@@ -196,11 +196,12 @@ def test_loo_agrees_with_arviz():
         theirs = az.loo(post.to_arviz(), pointwise=True)
         expected = (theirs.elpd_loo, theirs.se, theirs.p_loo)
     else:
-        # ArviZ 1 has another default efficiency, and divides the variance by n - 1.
+        # ArviZ 1 rounds the tail's length down, not up, and divides the variance by n - 1.
         data, n = post.to_arviz(), len(ours.k)
         ess = az.ess(data, method="mean", relative=True)
         efficiency = np.mean([*ess["mu"].values, ess["sigma"].item()])
-        theirs = az.loo(data, pointwise=True, reff=efficiency)
+        tail = np.ceil(3 * np.sqrt(4000 / efficiency))
+        theirs = az.loo(data, pointwise=True, reff=9 * 4000 / (tail + 0.5) ** 2)
         expected = (theirs.elpd, theirs.se * np.sqrt((n - 1) / n), theirs.p)
     assert (ours.elpd, ours.se, ours.p_loo) == pytest.approx(expected)
     np.testing.assert_allclose(ours.k, theirs.pareto_k, atol=1e-6)
