@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from ppl.errors import DataError
 
 def decode(raw: bytes, name: str = "the file") -> str:
     """UTF-8, UTF-16 or Windows-1252 as text whose lines end in a line feed."""
-    if not raw:
+    if raw in (b"", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):  # the library garbles empty files
         return ""
     from bs4.dammit import UnicodeDammit
 

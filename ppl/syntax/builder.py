@@ -96,13 +96,17 @@ def _distinct(what: str, parts: Parts) -> tuple[str, ...]:
 
 
 def _domain(part: Piece) -> tree.Expression:
-    if isinstance(part.value, tree.Call) and part.span.text.startswith(("range(", "range (")):
+    """Refuses `range(N)`, and `for t in 1:T: x ~ ...`, which would make `T` a labelled variable."""
+    over = part.value
+    if isinstance(over, tree.Number) or (
+        isinstance(over, tree.Call) and over.span.text.startswith(("range(", "range ("))
+    ):
         raise ModelError(
-            "expected a range such as `1..N`, found `range(...)`",
+            f"expected a range, found `{part.span.text}`",
             part.span,
-            hint="indices start at 1, and a range includes both ends",
+            hint="write a range as `1..N`: indices start at 1, and both ends are included",
         )
-    return part.value
+    return over
 
 
 # Statements

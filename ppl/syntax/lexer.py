@@ -26,7 +26,7 @@ TOKEN = re.compile(
     rf"|(?P<quoted>{words.QUOTED_NAME})|(?P<NEWLINE>(?:#.*)?(?:\n|\Z))"
     r"|(?P<sign>\.\.|\*\*|//|[<>=!]=|&&|\|\||.))"
 )
-DEFINED_INQUIRY_WORD = re.compile(rf"\bdef +({'|'.join(words.INQUIRY_WORDS)}) *\(.*\) *=")
+DEFINED_INQUIRY_WORD = re.compile(rf"(?m)^[^\S\n]*+def\s+({'|'.join(words.INQUIRY_WORDS)})\b")
 
 
 class Piece:

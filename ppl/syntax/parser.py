@@ -155,6 +155,5 @@ def _explain(line: list[Piece], position: int, start: str, lexer: Lexer) -> Mode
     _feed(parser, line[:position])
     accepted = parser.accepts()
     expected = {kind for kind, terminal in _grammar()[1].items() if terminal in accepted}
-    unclosed = lexer.brackets[-1] if lexer.brackets else None
-    # A header's block is the lines after it; the fault's own statement is the last begun.
+    unclosed = lexer.brackets if line[-1].kind == "NEWLINE" else []
     return syntax_error(line, line[position], expected, unclosed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence, Set
+from itertools import groupby
 
 from ppl.errors import ModelError, suggestion
 from ppl.syntax import words
@@ -20,12 +21,13 @@ DESCRIPTIONS = {
 # These could extend almost any expression, so listing them would say nothing.
 CONTINUATIONS = frozenset("+ - * / // % @ ^ < <= > >= == != and or if .. . [ ( for".split())  # noqa: SIM905
 RESERVED = "|".join(sorted(words.RESERVED))
+RANGE_FORM = "write a range as `1..N`"
 INQUIRY_FORM = "write `{0}(s in observer(a) given x = 1)`"
 
 # Each pattern is sought in the kinds of the line's tokens, with ▸ before the one refused.
 # A name is written NAME=spelling. The first match wins.
 HINTS = [
-    (r"▸(<|←) ?(-|$)|▸←", "write `=` to define a value, and `~` for a random variable"),
+    (r"▸< -|▸←", "write `=` to define a value, and `~` for a random variable"),
     (r"▸&", "write `and`"),
     (r"▸\|\|", "write `or`"),
     (r"▸\|", "write `or`; to give evidence, use `observe` or `condition`"),
@@ -37,7 +39,7 @@ HINTS = [
     (r"▸\\", "to continue an expression on the next line, put it in brackets"),
     (r"^for ▸\(", "write a loop as `for i in 1..N:`"),
     (r"^for \S+ ▸", "write a loop as `for i in 1..N:`, with one index for each `for`"),
-    (r"\bin [^:]*: [^~]*▸(:|\{|NEWLINE)|\bin [^:]*▸:", "write a range as `1..N`"),
+    (r"\bfor \S+ in [^:\[]*▸:", RANGE_FORM),
     (r"\[ [^\]]*(▸:|: ▸[^,\]])", "write a slice as `x[a..b]`, and a whole axis as `:`"),
     (r"^(enum|data) .*▸(" + RESERVED + r") [,}]", "this word is reserved; put it in quotes"),
     (r"^enum ", "write `enum Weather = {sunny, rainy}`; quote a label that has spaces or signs"),
@@ -65,25 +67,24 @@ HINTS = [
     (r"\bposterior \(.*▸", INQUIRY_FORM.format("posterior")),
     (r"\bevidence \(.*▸", "write `evidence(observer(a) given x = 1)`"),
     (r"\bif .*▸(NEWLINE|\))", "a choice needs both branches: `a if condition else b`"),
+    (r"NUMBER ▸, NUMBER", "write decimals with a point, and a list as `[1, 2]`"),
     (r"[-+*/^~=] ▸NEWLINE", "to continue an expression on the next line, put it in brackets"),
 ]
 HINT_REACH = 100  # tokens on each side of the fault
 
 
 def syntax_error(
-    line: Sequence[Piece], found: Piece, expected: Set[str], unclosed: Piece | None
+    line: Sequence[Piece], found: Piece, expected: Set[str], unclosed: Sequence[Piece]
 ) -> ModelError:
-    """`line` is the whole logical line, and `unclosed` a bracket that it leaves open."""
-    wrong_closer = found.kind in CLOSERS.values()
-    if unclosed and unclosed.start < found.end and not wrong_closer:
-        if found.kind == "NEWLINE" or found.span.line > unclosed.span.line:
-            closer = CLOSERS[unclosed.kind]
-            return ModelError(
-                f"this `{unclosed.kind}` is never closed", unclosed.span, hint=f"add `{closer}`"
-            )
-    position = line.index(found)
+    """`line` is the whole logical line, and `unclosed` the brackets that it leaves open."""
+    opener = next((token for token in reversed(unclosed) if token.start < found.start), None)
+    ends_there = found.kind == "NEWLINE" or (found.kind == ":" and line[0].kind in BLOCK_WORDS)
+    is_closer = found.kind in CLOSERS.values()
+    if opener and not is_closer and (ends_there or found.span.line > opener.span.line):
+        hint = f"add `{CLOSERS[opener.kind]}`"
+        return ModelError(f"this `{opener.kind}` is never closed", opener.span, hint=hint)
     message = f"expected {_expectation(expected)}, found {_description(found)}"
-    return ModelError(message, found.span, hint=_hint(line, position, expected))
+    return ModelError(message, found.span, hint=_hint(line, found, expected))
 
 
 def _expectation(expected: Set[str]) -> str:
@@ -110,15 +111,22 @@ def _description(token: Piece) -> str:
     return f"`{text}`"
 
 
-def _hint(line: Sequence[Piece], position: int, expected: Set[str]) -> str | None:
-    first, found = line[0], line[position]
-    near = line[max(0, position - HINT_REACH) : position + HINT_REACH]
-    outline = " ".join(_outline(token, token is found) for token in near if token.kind != "INDENT")
+def _hint(line: Sequence[Piece], found: Piece, expected: Set[str]) -> str | None:
+    parts = [list(part) for _, part in groupby(line, key=lambda token: token.kind == "INDENT")]
+    statement = next(part for part in parts if found in part)
+    position = statement.index(found)
+    near = statement[max(0, position - HINT_REACH) : position + HINT_REACH]
+    outline = " ".join(_outline(token, token is found) for token in near)
+    if statement is not parts[0]:
+        header = parts[parts.index(statement) - 2]
+        # In `for i in 1:N`, the colon has been taken to begin the block.
+        if header[0].kind == "for" and header[-2].kind == "NUMBER" and header[-3].kind == "in":
+            return RANGE_FORM
     for pattern, hint in HINTS:
         if re.search(pattern, outline):
             return hint
-    if position == 1 and first.kind == found.kind == "NAME" and "~" in expected:
-        return suggestion(first.value, words.STATEMENT_WORDS | BLOCK_WORDS)
+    if position == 1 and statement[0].kind == found.kind == "NAME" and "~" in expected:
+        return suggestion(statement[0].value, words.STATEMENT_WORDS | BLOCK_WORDS)
     return None
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import io
+import pkgutil
 import sys
-from pathlib import Path
 from typing import Any
 
 import lark
 
-from ppl import cache, grammar
+from ppl import cache
 
 
 def load_parser(filename: str, **options: Any) -> lark.Lark:
     """Options are stored with the tables, so a transformer among them must keep no state."""
-    text = Path(grammar.__file__).with_name(filename).read_text(encoding="utf-8")
+    text = (pkgutil.get_data("ppl.grammar", filename) or b"").decode()
     settings = {
         option: value if isinstance(value, str | bool | list | type) else type(value)
         for option, value in options.items()

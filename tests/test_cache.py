@@ -1,0 +1,95 @@
+import errno
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from ppl import cache
+from ppl.syntax.tables import load_parser
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PPL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_an_entry_is_read_back(folder):
+    assert cache.read("../a/b") is None
+    cache.write("../a/b", b"code")
+    assert cache.read("../a/b") == b"code"
+    assert cache.folder() == folder
+    assert len(list(folder.iterdir())) == 1
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?"])
+def test_a_damaged_entry_is_absent(folder, damage):
+    cache.write("entry", b"code")
+    (path,) = folder.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.read("entry") is None
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes and owners are POSIX's")
+def test_only_a_private_folder_is_used(folder, monkeypatch):
+    assert cache.folder().stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o755)
+    assert cache.folder() == folder
+    assert folder.stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o777)
+    assert cache.folder() != folder
+    folder.chmod(0o700)
+    monkeypatch.setattr(os, "getuid", lambda: folder.stat().st_uid + 1)
+    assert cache.folder() != folder
+
+
+def test_an_unusable_folder_is_replaced(folder):
+    folder.write_text("a file")
+    cache.write("entry", b"code")
+    assert cache.read("entry") == b"code"
+    assert folder.read_text() == "a file"
+
+
+def test_a_full_disk_keeps_the_old_entry_and_leaves_no_draft(folder, monkeypatch):
+    def fill(path, data):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    cache.write("entry", b"old")
+    monkeypatch.setattr(Path, "write_bytes", fill)
+    cache.write("entry", b"new")
+    assert cache.read("entry") == b"old"
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_readers_see_whole_entries_among_writers(folder):
+    versions = [bytes([n]) * 100_000 for n in range(40)]
+
+    def write_and_read(data):
+        cache.write("entry", data)
+        return cache.read("entry")
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(write_and_read, versions)) <= set(versions)
+
+
+def test_trimming_drops_the_oldest_and_only_its_own(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 2500)
+    monkeypatch.setattr(cache, "WRITES_PER_TRIM", 1)
+    notes = cache.folder() / "notes.txt"
+    notes.write_text("mine" * 1000)
+    for time, name in enumerate("abc"):
+        cache.write(name, bytes(1000))
+        os.utime(folder / f"{name}{cache.SUFFIX}", (time, time))
+    assert [name for name in "abc" if cache.read(name)] == ["b", "c"]
+    assert notes.exists()
+
+
+def test_parser_tables_are_built_loaded_and_rebuilt_alike(folder):
+    text = "variable a { type discrete [1] { on }; }"
+    built = load_parser("bif.lark").parse(text)
+    (path,) = folder.iterdir()
+    assert load_parser("bif.lark").parse(text) == built
+    path.write_bytes(path.read_bytes()[:500])
+    assert load_parser("bif.lark").parse(text) == built
