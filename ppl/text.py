@@ -15,9 +15,14 @@ def decode(raw: bytes, name: str = "the file") -> str:
         return ""
     from bs4.dammit import UnicodeDammit
 
-    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
-        raise DataError(f"{name} is not a text file", hint="save it as plain text, in UTF-8")
+    # Any bytes are Latin-1, so listing it last keeps the library from guessing at other encodings.
+    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252", "iso-8859-1"])
+    text = decoded.unicode_markup
+    if text is None or "\0" in text or decoded.original_encoding == "iso-8859-1":
+        raise DataError(
+            f"{name} is not text in UTF-8, UTF-16 or Windows-1252",
+            hint="save it as plain text, in UTF-8",
+        )
     return unify_newlines(text)
 
 

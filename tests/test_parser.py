@@ -137,6 +137,11 @@ def test_spans():
     ]
 
 
+def test_the_links_of_a_chain_span_their_terms():
+    chain = parse_expression("a < (b + c) <= d")
+    assert (chain.left.span.text, chain.right.span.text) == ("a < (b + c)", "(b + c) <= d")
+
+
 def test_targets():
     assert parse_target(" data ").name == "data"
     assert isinstance(parse_target("A[:, 2]").indices[0], tree.Everything)

@@ -75,7 +75,8 @@ statements = st.recursive(
     st.one_of(
         node(tree.Data, names, st.none() | several(small), enums, st.none() | small),
         node(tree.Enum, names, st.lists(labels, min_size=1, max_size=3, unique=True).map(tuple)),
-        node(tree.Sample, targets(small) | calls(small), small, enums),
+        node(tree.Sample, targets(small), small, enums),
+        node(tree.Sample, calls(small), small, st.none()),
         node(tree.Assign, targets(small), small, enums),
         node(tree.Observe, targets(small), small),
         node(tree.Do, targets(small), small),

@@ -21,6 +21,11 @@ def test_an_accent_late_in_a_file_decides_its_encoding():
     assert decode(text.encode("cp1252")) == text
 
 
+def test_another_encoding_is_refused_and_not_guessed():
+    with pytest.raises(Error, match="UTF-8"):
+        decode("Müller".encode("cp850"))
+
+
 def test_line_ends_become_line_feeds(tmp_path):
     path = tmp_path / "model.ppl"
     path.write_bytes(b"a\r\nb\rc\n")

@@ -55,7 +55,7 @@ def rule(build: Callable[[Span, Parts], object]) -> None:
                 depth = part.depth
         span = Span(first.source, first.start, parts[-1].end)
         value = build(span, parts)
-        depth += isinstance(value, tree.Node)
+        depth += kind == "chain" or isinstance(value, tree.Node)
         if depth > DEEPEST_TREE:
             raise too_deep(span)
         return Piece(kind, value, span.source, span.start, span.end, depth)
@@ -277,24 +277,28 @@ def _binary(span: Span, parts: Parts) -> tree.Binary:
 
 
 @rule
-def _comparison(span: Span, parts: Parts) -> tree.Binary:
-    if len(parts) // 2 > DEEPEST_TREE:
-        raise too_deep(span)
+def _chain(span: Span, parts: Parts) -> tuple[tree.Binary, Piece]:
+    """The comparisons so far, and their last term, which the next comparison would share."""
+    left, op, right = parts
+    if left.kind != "chain":
+        return tree.Binary(span, op.kind, left.value, right.value), right
+    so_far, middle = left.value
     # A middle term stands in two comparisons, so each nested chain doubles the tree.
-    for middle in parts[2:-1:2]:
-        if next(itertools.islice(middle.value.walk(), LARGEST_CHAINED_TERM, None), None):
-            raise LimitError(
-                "this term is too large to stand inside a chain of comparisons",
-                middle.span,
-                hint="give it a name",
-            )
-    chain, *links = (
-        tree.Binary(Span(span.source, left.start, right.end), op.kind, left.value, right.value)
-        for left, op, right in zip(parts[::2], parts[1::2], parts[2::2])
+    if next(itertools.islice(middle.value.walk(), LARGEST_CHAINED_TERM, None), None):
+        raise LimitError(
+            "this term is too large to stand inside a chain of comparisons",
+            middle.span,
+            hint="give it a name",
+        )
+    link = tree.Binary(
+        Span(span.source, middle.start, span.end), op.kind, middle.value, right.value
     )
-    for link in links:
-        chain = tree.Binary(Span(span.source, span.start, link.span.end), "and", chain, link)
-    return chain
+    return tree.Binary(span, "and", so_far, link), right
+
+
+@rule
+def _comparison(span: Span, parts: Parts) -> tree.Binary:
+    return parts[0].value[0]
 
 
 @rule
