@@ -1,1 +1,46 @@
-"""ppl: a probabilistic programming language."""
+"""ppl: write a probabilistic model as on the blackboard, and get its posterior."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ppl.errors import DataError, Error, InferenceError, LimitError, ModelError, UsageError
+
+if TYPE_CHECKING:
+    from ppl.loading import example, load, parse
+    from ppl.model import Model, Simulation
+    from ppl.results.posterior import Posterior, load_posterior
+
+__all__ = [
+    "DataError",
+    "Error",
+    "InferenceError",
+    "LimitError",
+    "Model",
+    "ModelError",
+    "Posterior",
+    "Simulation",
+    "UsageError",
+    "example",
+    "load",
+    "load_posterior",
+    "parse",
+]
+
+# Imported on first use, so that `ppl --help` does not wait for NumPy.
+_HOMES = {
+    **dict.fromkeys(("example", "load", "parse"), "ppl.loading"),
+    **dict.fromkeys(("Model", "Simulation"), "ppl.model"),
+    **dict.fromkeys(("Posterior", "load_posterior"), "ppl.results.posterior"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ppl' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

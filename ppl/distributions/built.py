@@ -1,0 +1,342 @@
+"""Distributions built from others."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.distributions.discrete import probabilities
+from ppl.distributions.law import (
+    Distribution,
+    Law,
+    Site,
+    array_family,
+    common_home,
+    common_shape,
+    family,
+)
+from ppl.ir.arrays import Array, Indices, over
+from ppl.ir.expr import Expr, data, noise
+from ppl.ir.frames import Frame
+from ppl.ir.maths import (
+    INF,
+    LOG_2,
+    MINUS_INF,
+    ONE,
+    ZERO,
+    absolute,
+    clamp,
+    equal,
+    exp,
+    floor,
+    lgamma,
+    log,
+    log_difference,
+    logsumexp,
+    maximum,
+    minimum,
+    select,
+    total,
+)
+
+
+class Compound(Law):
+    """A law that blends the same formula of each of its parts."""
+
+    def __init__(self, site: Site, parts: Sequence[Law]) -> None:
+        self.site, self.parts = site, parts
+        kinds = {(part.discrete, isinstance(part, Censored)) for part in parts}
+        self.mixed = len(kinds) > 1 or any(getattr(part, "mixed", False) for part in parts)
+        self.discrete = all(part.discrete for part in parts)
+        self.boolean = all(part.boolean for part in parts)
+        self.proper = all(part.proper for part in parts)
+        if len({part.geometry for part in parts}) == 1:
+            self.geometry, self.width = parts[0].geometry, parts[0].width
+
+    def blend(self, formula: Callable[[Law], Expr]) -> Expr:
+        raise NotImplementedError
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self.blend(lambda part: part.density(x))
+
+    def density(self, x: Expr) -> Expr:
+        return self.logpdf(x)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return self.blend(lambda part: part.log_below(x))
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self.blend(lambda part: part.log_above(x))
+
+
+class Either(Compound):
+    """`first if condition else second`"""
+
+    def __init__(self, site: Site, condition: Expr, first: Law, second: Law) -> None:
+        super().__init__(site, [first, second])
+        self.condition = condition
+        self.lower, self.upper = self.blend(lambda p: p.lower), self.blend(lambda p: p.upper)
+
+    def blend(self, formula: Callable[[Law], Expr]) -> Expr:
+        return select(self.condition, *map(formula, self.parts))
+
+    def contains(self, x: Expr) -> Expr:
+        return self.blend(lambda part: part.contains(x))
+
+    def draw(self) -> Expr:
+        return self.blend(lambda part: part.draw())
+
+    def moments(self) -> tuple[Expr, ...]:
+        return tuple(
+            select(self.condition, *pair) for pair in zip(*(p.moments() for p in self.parts))
+        )
+
+
+class Blend(Compound):
+    """A mixture, by the logs of its weights."""
+
+    def __init__(self, site: Site, log_weights: Sequence[Expr], parts: Sequence[Law]) -> None:
+        super().__init__(site, parts)
+        self.log_weights = log_weights
+        self.lower = functools.reduce(minimum, [part.lower for part in parts])
+        self.upper = functools.reduce(maximum, [part.upper for part in parts])
+
+    def blend(self, formula: Callable[[Law], Expr]) -> Expr:
+        return logsumexp([w + formula(part) for w, part in zip(self.log_weights, self.parts)])
+
+    def contains(self, x: Expr) -> Expr:
+        return functools.reduce(Expr.__or__, [part.contains(x) for part in self.parts])
+
+    def draw(self) -> Expr:
+        u, drawn = noise("uniform"), self.parts[-1].draw()
+        for k in range(len(self.parts) - 1, 0, -1):
+            drawn = select(
+                u < total(map(exp, self.log_weights[:k])), self.parts[k - 1].draw(), drawn
+            )
+        return drawn
+
+
+@array_family("Mixture")
+def mixture(site: Site, weights: Any, components: Any) -> Distribution:
+    if not isinstance(components, list):
+        hint = "write Mixture([0.3, 0.7], [Normal(0, 1), Normal(5, 1)])"
+        raise site.error("Mixture takes a list of distributions", "components", hint)
+    p = probabilities(site, "weights", weights)
+    if p.fixed_shape() != (len(components),):
+        found = f"{p.fixed_shape()[0]} weights for {len(components)} distributions"
+        raise site.error(f"Mixture has {found}", "weights")
+    home = common_home(site.frame, [p, *components])
+    shape, joint = common_shape(home, components), any(d.joint for d in components)
+    if joint and len(shape) != 1:
+        raise site.error("Mixture takes distributions of numbers or of vectors", "components")
+
+    def law(frame: Frame, indices: Indices, value: Any) -> Law:
+        logs = [log(p.at(frame, [data(k + 1)])) for k in range(len(components))]
+        if joint:  # the elements before this one have already weighed the components
+
+            def earlier(d: Distribution) -> Callable[[Frame, Expr], Expr]:
+                return lambda at, j: d.at(at, [j], value).density(value.at(at, [j]))
+
+            logs = [
+                w + over("add", frame, indices[0] - 1, earlier(d)) for w, d in zip(logs, components)
+            ]
+            logs = [w - logsumexp(logs) for w in logs]
+        return Blend(site.on(frame), logs, [d.at(frame, indices, value) for d in components])
+
+    return Distribution(home, shape, law, joint)
+
+
+@family
+class Affine(Law):
+    def __init__(self, site: Site, d: Law, shift: Expr, scale: Expr) -> None:
+        self.base, self.shift = d, site.real("shift", shift)
+        self.scale = site.require("scale", scale, ~equal(site.real("scale", scale), 0), "nonzero")
+        self.rising, self.proper, self.discrete = scale > 0, d.proper, d.discrete
+        if d.discrete:
+            site.integer("shift", shift), site.integer("scale", scale)
+        ends = [self._forward(end) for end in (d.lower, d.upper)]
+        self.lower, self.upper = select(self.rising, *ends), select(self.rising, *ends[::-1])
+
+    def _forward(self, x: Expr) -> Expr:
+        if x.equals(math.inf) or x.equals(-math.inf):
+            return select(self.rising, x, -x)
+        return self.shift + self.scale * x
+
+    def _back(self, x: Expr) -> Expr:
+        return (x - self.shift) / self.scale
+
+    def contains(self, x: Expr) -> Expr:
+        return self.base.contains(self._back(x))
+
+    def logpdf(self, x: Expr) -> Expr:
+        stretch = ZERO if self.discrete else log(absolute(self.scale))
+        return self.base.logpdf(self._back(x)) - stretch
+
+    def log_cdf(self, x: Expr) -> Expr:
+        base, z = self.base, self._back(x)
+        return select(self.rising, base.log_below(z), base.log_above(base.just_before(z)))
+
+    def log_sf(self, x: Expr) -> Expr:
+        base, z = self.base, self._back(x)
+        return select(self.rising, base.log_above(z), base.log_below(base.just_before(z)))
+
+    def draw(self) -> Expr:
+        return self._forward(self.base.draw())
+
+
+class Bounded(Law):
+    def __init__(self, site: Site, d: Law, lower: Expr = MINUS_INF, upper: Expr = INF) -> None:
+        self.base, self.discrete, self.proper = d, d.discrete, d.proper
+        site.require(
+            "upper", upper, lower <= upper if d.discrete else lower < upper, "above `lower`"
+        )
+        if d.discrete:
+            lower, upper = -floor(-lower), floor(upper)
+        self.lower, self.upper = maximum(lower, d.lower), minimum(upper, d.upper)
+
+
+@family
+class Truncated(Bounded):
+    def _log_mass(self, after: Expr, through: Expr) -> Expr:
+        """log P(after < X <= through) under the base, from whichever tail is the smaller."""
+        base = self.base
+        below, above = base.log_below(after), base.log_above(through)
+        if below.equals(-math.inf) or above.equals(-math.inf):
+            return base.log_below(through) if below.equals(-math.inf) else base.log_above(after)
+        left = log_difference(base.log_below(through), below)
+        return select(below < -LOG_2, left, log_difference(base.log_above(after), above))
+
+    @functools.cached_property
+    def log_total(self) -> Expr:
+        if not self.proper:
+            return ZERO
+        mass = self._log_mass(self.just_before(self.lower), self.upper)
+        if mass.is_data:
+            self.site.require(
+                "lower", self.lower, mass > MINUS_INF, "a bound that leaves some mass"
+            )
+        return mass
+
+    def contains(self, x: Expr) -> Expr:
+        return super().contains(x) & self.base.contains(x)
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self.base.logpdf(x) - self.log_total
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return self._log_mass(self.just_before(self.lower), x) - self.log_total
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self._log_mass(x, self.upper) - self.log_total
+
+    def draw(self) -> Expr:
+        """A draw from the base if it lands inside, else by the inverse CDF: both have this law."""
+        first, u = self.base.draw(), log(noise("uniform"))
+        inside = (self.lower <= first) & (first <= self.upper)
+        return select(inside, first, self.least(lambda x: self.log_below(x) >= u, ~inside))
+
+
+@family
+class Censored(Bounded):
+    """A value at a bound carries the mass of the tail beyond it."""
+
+    def contains(self, x: Expr) -> Expr:
+        return Law.contains(self, x)
+
+    def logpdf(self, x: Expr) -> Expr:
+        base, value = self.base, self.base.logpdf(x)
+        if self.upper is not base.upper:
+            value = select(x >= self.upper, base.log_above(base.just_before(self.upper)), value)
+        if self.lower is not base.lower:
+            value = select(x <= self.lower, base.log_below(self.lower), value)
+        return value
+
+    def log_below(self, x: Expr) -> Expr:
+        return select(
+            x < self.lower, MINUS_INF, select(x >= self.upper, ZERO, self.base.log_below(x))
+        )
+
+    def log_above(self, x: Expr) -> Expr:
+        return select(
+            x < self.lower, ZERO, select(x >= self.upper, MINUS_INF, self.base.log_above(x))
+        )
+
+    def draw(self) -> Expr:
+        return clamp(self.base.draw(), self.lower, self.upper)
+
+
+class Following(Law):
+    """An element of an increasing vector, given the element before it."""
+
+    geometry = "ordered"
+
+    def __init__(self, site: Site, base: Law, before: Expr, left: Expr, share: Expr, alike: bool):
+        self.site, self.base, self.before, self.left, self.share = site, base, before, left, share
+        self.lower, self.upper = maximum(base.lower, before), base.upper
+        self.proper, self.alike = base.proper, alike
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self.base.logpdf(x) + self.share
+
+    def draw(self) -> Expr:
+        if not self.alike:
+            return self.base.draw()  # and kept only if the vector increases
+        # The least of n draws above b has P(X > x) = (S(x) / S(b))^n.
+        wanted = self.base.log_above(self.before) - noise("exponential") / self.left
+        return self.least(lambda x: self.base.log_above(x) <= wanted)
+
+
+@array_family("Ordered")
+def ordered(site: Site, d: Any) -> Distribution:
+    if not isinstance(d, Distribution) or d.joint or len(d.shape) > 1:
+        raise site.error("Ordered takes a distribution of numbers, such as Ordered(Normal(0, 1))")
+
+    def law(frame: Frame, indices: Indices, value: Any) -> Law:
+        if not isinstance(value, Array) or len(value.shape) != 1:
+            raise site.error(
+                "Ordered is a distribution of vectors", hint="write mu[1..K] ~ Ordered(...)"
+            )
+        (k,), (size,) = indices, value.sizes(frame)
+        base = d.at(frame, indices, value)
+        if base.discrete:
+            raise site.error("Ordered takes a continuous distribution", "d")
+        before = select(k > 1, value.at(frame, [maximum(k - 1, ONE)]), MINUS_INF)
+        log_chance = -lgamma(size + 1)
+        if d.shape and base.proper:
+            log_chance = frame.lift(_log_chance_in_order(site, d), d.home)
+        share = -log_chance / size if base.proper else ZERO
+        return Following(site.on(frame), base, before, size - k + 1, share, not d.shape)
+
+    return Distribution(d.home, d.shape, law, joint=True)
+
+
+def _log_chance_in_order(site: Site, d: Distribution) -> Expr:
+    """log P(X1 < X2 < ...) for independent elements, by G_k(x) = integral to x of G_(k-1) dF_k."""
+    count, chances = int(d.shape[0].high), []
+
+    def cdf(row: int, k: int, x: np.ndarray) -> np.ndarray:
+        frame = d.home.subset(np.full(len(x), row))
+        value = d.at(frame, [data(k + 1)], None).log_below(data(x))
+        if not value.is_data:
+            hint = "give every element the same distribution, or fix the parameters as data"
+            raise site.error("the vector parameters inside Ordered must be data", "d", hint)
+        return np.exp(value.column(len(x)))
+
+    for row in range(d.home.count):
+        grid = np.sinh(np.linspace(-40, 40, 401))
+        for points in (401, 401, 4001):  # crowd the grid where the elements' mass lies
+            mass = sum(cdf(row, k, grid) for k in range(count)) + np.linspace(0, 0.02, len(grid))
+            grid = np.interp(np.linspace(mass[0], mass[-1], points), mass, grid)
+        cdfs = [cdf(row, k, grid) for k in range(count)]
+        estimates = []
+        for step in (1, 2):
+            below = cdfs[0][::step]
+            for own in cdfs[1:]:
+                below = np.append(0, np.cumsum((below[1:] + below[:-1]) / 2 * np.diff(own[::step])))
+            estimates.append(below[-1])
+        chances.append(max((4 * estimates[0] - estimates[1]) / 3, 1e-300))  # Richardson
+    return data(np.log(chances))

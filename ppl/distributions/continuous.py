@@ -1,0 +1,426 @@
+"""Families of one real number."""
+
+from __future__ import annotations
+
+import math
+
+from ppl.distributions.law import Law, Site, family
+from ppl.ir.expr import Expr, Operand, data, make, noise
+from ppl.ir.maths import (
+    HALF,
+    INF,
+    LOG_2,
+    LOG_2PI,
+    MINUS_INF,
+    ONE,
+    ZERO,
+    absolute,
+    atan2,
+    cos,
+    exp,
+    expm1,
+    floor,
+    gauss,
+    lgamma,
+    log,
+    log1mexp,
+    log1p,
+    log_bessel,
+    log_beta,
+    log_beta_tail,
+    log_gamma_tail,
+    log_ndtr,
+    logit,
+    select,
+    sigmoid,
+    softplus,
+    sqrt,
+    tan,
+    weigh,
+    xlogy,
+)
+
+
+class Symmetric(Law):
+    """location + scale * Z, for a standard Z that is symmetric about zero."""
+
+    def __init__(self, site: Site, loc: Expr, scale: Expr) -> None:
+        self.loc, self.scale = site.real("loc", loc), site.positive("scale", scale)
+        self.location_scale = (loc, scale)
+
+    def standard_logpdf(self, z: Expr) -> Expr:
+        raise NotImplementedError
+
+    def standard_log_cdf(self, z: Expr) -> Expr:
+        raise NotImplementedError
+
+    def standard_draw(self) -> Expr:
+        raise NotImplementedError
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self.standard_logpdf((x - self.loc) * (1 / self.scale)) - log(self.scale)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return self.standard_log_cdf((x - self.loc) / self.scale)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self.standard_log_cdf((self.loc - x) / self.scale)
+
+    def draw(self) -> Expr:
+        return self.loc + self.scale * self.standard_draw()
+
+
+@family
+class Normal(Symmetric):
+    def __init__(
+        self,
+        site: Site,
+        mean: Expr,
+        sd: Expr | None = None,
+        *,
+        var: Expr | None = None,
+        precision: Expr | None = None,
+    ) -> None:
+        if sd is not None:
+            self.precision, self.log_sd = 1 / (site.positive("sd", sd) * sd), log(sd)
+        elif var is not None:
+            sd = sqrt(site.positive("var", var))
+            self.precision, self.log_sd = 1 / var, 0.5 * log(var)
+        else:
+            assert precision is not None
+            sd = 1 / sqrt(site.positive("precision", precision))
+            self.precision, self.log_sd = precision, -0.5 * log(precision)
+        self.loc, self.scale = self.location_scale = (site.real("mean", mean), sd)
+
+    def logpdf(self, x: Expr) -> Expr:
+        return gauss(x - self.loc, self.precision) - (self.log_sd + 0.5 * LOG_2PI)
+
+    def standard_log_cdf(self, z: Expr) -> Expr:
+        return log_ndtr(z)
+
+    def standard_draw(self) -> Expr:
+        return noise("normal")
+
+    def moments(self) -> tuple[Expr, ...]:
+        return self.loc, 1 / self.precision
+
+
+@family
+class StudentT(Symmetric):
+    def __init__(self, site: Site, df: Expr, loc: Expr, scale: Expr) -> None:
+        super().__init__(site, loc, scale)
+        self.df = site.positive("df", df)
+
+    def standard_logpdf(self, z: Expr) -> Expr:
+        df = self.df
+        return -(df + 1) / 2 * log1p(z * z * (1 / df)) - (log_beta(df / 2, HALF) + 0.5 * log(df))
+
+    def standard_log_cdf(self, z: Expr) -> Expr:
+        tail = log_beta_tail(self.df / 2, HALF, self.df / (self.df + z * z)) - LOG_2
+        near = log(0.5 + z * exp(self.standard_logpdf(ZERO)))  # the tail's argument rounds to 1
+        return select(absolute(z) < 1e-4, near, select(z < 0, tail, log1mexp(tail)))
+
+    def standard_draw(self) -> Expr:
+        return noise("normal") * sqrt(self.df / 2) * exp(-0.5 * noise("log_gamma", self.df / 2))
+
+
+@family
+class Cauchy(Symmetric):
+    def standard_logpdf(self, z: Expr) -> Expr:
+        return -log1p(z * z) - math.log(math.pi)
+
+    def standard_log_cdf(self, z: Expr) -> Expr:
+        return log(atan2(ONE, -z) / math.pi)
+
+    def standard_draw(self) -> Expr:
+        return tan(math.pi * (noise("uniform") - 0.5))
+
+
+@family
+class Laplace(Symmetric):
+    def standard_logpdf(self, z: Expr) -> Expr:
+        return -absolute(z) - LOG_2
+
+    def standard_log_cdf(self, z: Expr) -> Expr:
+        return select(z < 0, z - LOG_2, log1p(-0.5 * exp(-z)))
+
+    def standard_draw(self) -> Expr:
+        return noise("exponential") - noise("exponential")
+
+
+@family
+class Logistic(Symmetric):
+    def standard_logpdf(self, z: Expr) -> Expr:
+        return -z - 2 * softplus(-z)
+
+    def standard_log_cdf(self, z: Expr) -> Expr:
+        return -softplus(-z)
+
+    def standard_draw(self) -> Expr:
+        return logit(noise("uniform"))
+
+
+class Half(Law):
+    """The absolute value of a symmetric law about zero."""
+
+    lower = ZERO
+    whole: Symmetric
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self.whole.logpdf(x) + LOG_2
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self.whole.log_sf(x) + LOG_2
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return log1mexp(self.log_sf(x))
+
+    def draw(self) -> Expr:
+        return absolute(self.whole.draw())
+
+
+@family
+class HalfNormal(Half):
+    def __init__(self, site: Site, sd: Expr) -> None:
+        self.whole = Normal(site, ZERO, sd)
+
+
+@family
+class HalfCauchy(Half):
+    def __init__(self, site: Site, scale: Expr) -> None:
+        self.whole = Cauchy(site, ZERO, scale)
+
+
+@family
+class HalfStudentT(Half):
+    def __init__(self, site: Site, df: Expr, scale: Expr) -> None:
+        self.whole = StudentT(site, df, ZERO, scale)
+
+
+@family
+class LogNormal(Law):
+    lower = ZERO
+
+    def __init__(self, site: Site, mu: Expr, sigma: Expr) -> None:
+        self.normal = Normal(site, site.real("mu", mu), site.positive("sigma", sigma))
+
+    def contains(self, x: Expr) -> Expr:
+        return x > 0
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self.normal.logpdf(log(x)) - log(x)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return self.normal.log_cdf(log(x))
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self.normal.log_sf(log(x))
+
+    def draw(self) -> Expr:
+        return exp(self.normal.draw())
+
+
+@family
+class Uniform(Law):
+    def __init__(self, site: Site, lower: Expr, upper: Expr) -> None:
+        self.lower, self.upper = site.real("lower", lower), site.real("upper", upper)
+        site.require("upper", upper, lower < upper, "above `lower`")
+
+    def logpdf(self, x: Expr) -> Expr:
+        return -log(self.upper - self.lower)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return log((x - self.lower) / (self.upper - self.lower))
+
+    def log_sf(self, x: Expr) -> Expr:
+        return log((self.upper - x) / (self.upper - self.lower))
+
+    def draw(self) -> Expr:
+        return self.lower + (self.upper - self.lower) * noise("uniform")
+
+
+@family
+class Beta(Law):
+    lower, upper = ZERO, ONE
+
+    def __init__(self, site: Site, a: Expr, b: Expr) -> None:
+        self.a, self.b = site.positive("a", a), site.positive("b", b)
+
+    def logpdf(self, x: Expr) -> Expr:
+        return xlogy(self.a - 1, x) + xlogy(self.b - 1, 1 - x) - log_beta(self.a, self.b)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return log_beta_tail(self.a, self.b, x)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return log_beta_tail(self.b, self.a, 1 - x)
+
+    def draw(self) -> Expr:
+        return sigmoid(noise("log_gamma", self.a) - noise("log_gamma", self.b))
+
+    def moments(self) -> tuple[Expr, ...]:
+        mean = self.a / (self.a + self.b)
+        return mean, mean * (self.b / (self.a + self.b)) / (self.a + self.b + 1)
+
+
+@family
+class Gamma(Law):
+    lower = ZERO
+
+    def __init__(
+        self, site: Site, shape: Expr, rate: Expr | None = None, *, scale: Expr | None = None
+    ) -> None:
+        self.shape = site.positive("shape", shape)
+        if scale is not None:
+            self.rate = 1 / site.positive("scale", scale)
+        elif rate is not None:
+            self.rate = site.positive("rate", rate)
+
+    def logpdf(self, x: Expr) -> Expr:
+        shape, rate = self.shape, self.rate
+        return xlogy(shape - 1, x) - rate * x + (shape * log(rate) - lgamma(shape))
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return log_gamma_tail(self.shape, self.rate * x, 0.0)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return log_gamma_tail(self.shape, self.rate * x, 1.0)
+
+    def draw(self) -> Expr:
+        return exp(noise("log_gamma", self.shape)) / self.rate
+
+    def moments(self) -> tuple[Expr, ...]:
+        return self.shape / self.rate, self.shape / self.rate**2
+
+
+@family
+class ChiSquared(Gamma):
+    def __init__(self, site: Site, df: Expr) -> None:
+        super().__init__(site, site.positive("df", df) / 2, HALF)
+
+
+@family
+class InverseGamma(Law):
+    lower = ZERO
+
+    def __init__(self, site: Site, shape: Expr, scale: Expr) -> None:
+        self.gamma = Gamma(site, shape, site.positive("scale", scale))
+
+    def contains(self, x: Expr) -> Expr:
+        return x > 0
+
+    def logpdf(self, x: Expr) -> Expr:
+        shape, scale = self.gamma.shape, self.gamma.rate
+        return -(shape + 1) * log(x) - scale / x + (shape * log(scale) - lgamma(shape))
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return self.gamma.log_sf(1 / x)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self.gamma.log_cdf(1 / x)
+
+    def draw(self) -> Expr:
+        return 1 / self.gamma.draw()
+
+    def moments(self) -> tuple[Expr, ...]:
+        shape = self.gamma.shape
+        mean = select(shape > 1, self.gamma.rate / (shape - 1), INF)
+        return mean, select(shape > 2, mean * mean / (shape - 2), INF)
+
+
+class ByHazard(Law):
+    """A law whose cumulative hazard -log P(X > x) is simple."""
+
+    lower = ZERO
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return log(-expm1(self.log_sf(x)))
+
+
+@family
+class Exponential(ByHazard):
+    def __init__(self, site: Site, rate: Expr) -> None:
+        self.rate = site.positive("rate", rate)
+
+    def logpdf(self, x: Expr) -> Expr:
+        return log(self.rate) - self.rate * x
+
+    def log_sf(self, x: Expr) -> Expr:
+        return -self.rate * x
+
+    def draw(self) -> Expr:
+        return noise("exponential") / self.rate
+
+
+@family
+class Weibull(ByHazard):
+    def __init__(self, site: Site, shape: Expr, scale: Expr) -> None:
+        self.shape, self.scale = site.positive("shape", shape), site.positive("scale", scale)
+
+    def logpdf(self, x: Expr) -> Expr:
+        log_ratio = log(x) - log(self.scale)
+        return log(self.shape / self.scale) + weigh(self.shape - 1, log_ratio) + self.log_sf(x)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return -select(x > 0, exp(self.shape * (log(x) - log(self.scale))), ZERO)
+
+    def draw(self) -> Expr:
+        return self.scale * noise("exponential") ** (1 / self.shape)
+
+
+@family
+class Pareto(ByHazard):
+    def __init__(self, site: Site, shape: Expr, minimum: Expr) -> None:
+        self.shape, self.lower = site.positive("shape", shape), site.positive("minimum", minimum)
+
+    def logpdf(self, x: Expr) -> Expr:
+        return log(self.shape) - log(x) + self.log_sf(x)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self.shape * (log(self.lower) - log(x))
+
+    def draw(self) -> Expr:
+        return self.lower * exp(noise("exponential") / self.shape)
+
+
+def wrapped(angle: Operand) -> Expr:
+    """The same direction, in (-pi, pi]."""
+    return angle + 2 * math.pi * floor((math.pi - data(angle)) / (2 * math.pi))
+
+
+@family
+class VonMises(Law):
+    lower, upper = data(-math.pi), data(math.pi)
+    geometry = "circle"
+
+    def __init__(self, site: Site, mean: Expr, kappa: Expr) -> None:
+        self.mean, self.kappa = site.real("mean", mean), site.nonnegative("kappa", kappa)
+
+    def contains(self, x: Expr) -> Expr:
+        return ONE  # the density is periodic
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self.kappa * (cos(x - self.mean) - 1) - (log_bessel(0.0, self.kappa) + LOG_2PI)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        turn = [make("von_mises_turns", end - self.mean, self.kappa) for end in (x, self.lower)]
+        return log(turn[0] - turn[1])
+
+    def draw(self) -> Expr:
+        return wrapped(noise("von_mises", wrapped(self.mean), self.kappa))
+
+
+@family
+class Flat(Law):
+    def __init__(self, site: Site, lower: Expr = MINUS_INF, upper: Expr = INF) -> None:
+        self.lower, self.upper, self.proper = lower, upper, False
+        site.require("upper", upper, lower < upper, "above `lower`")
+
+    def logpdf(self, x: Expr) -> Expr:
+        return ZERO
+
+
+@family
+class HalfFlat(Flat):
+    def __init__(self, site: Site) -> None:
+        super().__init__(site, ZERO)

@@ -1,0 +1,231 @@
+"""What a family provides: a scalar law on each row, written in the IR."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ppl.errors import ModelError, Span
+from ppl.ir.arrays import Array, Indices, element_of, home_for
+from ppl.ir.expr import Expr, node, noise, symbol
+from ppl.ir.frames import Frame, number
+from ppl.ir.maths import (
+    INF,
+    MINUS_INF,
+    ONE,
+    ZERO,
+    clamp,
+    floor,
+    is_whole,
+    log,
+    log1mexp,
+    select,
+)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a family is used: the rows, and the places to blame for bad parameters."""
+
+    frame: Frame
+    family: str
+    span: Span | None
+    spans: Mapping[str, Span] = field(default_factory=dict)
+
+    def on(self, frame: Frame) -> Site:
+        return Site(frame, self.family, self.span, self.spans)
+
+    def subject(self, parameter: str) -> str:
+        return f"`{parameter}` of {self.family} (for `{self.frame.builder.origin.name}`)"
+
+    def require(self, name: str, value: Expr, holds: Expr, rule: str, hint: str = "") -> Expr:
+        subject = self.subject(name)
+        span = self.spans.get(name, self.span)
+        self.frame.require(
+            holds, span, lambda x: f"{subject} must be {rule}, but is {number(x)}", [value], hint
+        )
+        return value
+
+    def real(self, name: str, value: Expr) -> Expr:
+        holds = (value > MINUS_INF) & (value < INF) if value.is_data else ONE
+        return self.require(name, value, holds, "a finite number")
+
+    def positive(self, name: str, value: Expr) -> Expr:
+        return self.require(name, self.real(name, value), value > 0, "positive")
+
+    def nonnegative(self, name: str, value: Expr) -> Expr:
+        return self.require(name, self.real(name, value), value >= 0, "zero or more")
+
+    def probability(self, name: str, value: Expr) -> Expr:
+        hint = "sigmoid(x) turns any number into a probability"
+        return self.require(name, value, (value >= 0) & (value <= 1), "between 0 and 1", hint)
+
+    def integer(self, name: str, value: Expr) -> Expr:
+        return self.require(name, self.real(name, value), is_whole(value), "a whole number")
+
+    def count(self, name: str, value: Expr) -> Expr:
+        return self.nonnegative(name, self.integer(name, value))
+
+    def error(self, message: str, parameter: str = "", hint: str | None = None) -> ModelError:
+        return ModelError(message, self.spans.get(parameter, self.span), hint=hint)
+
+
+class Law:
+    """The distribution of one scalar on each row. Formulas may assume x is in the support."""
+
+    lower: Expr = MINUS_INF
+    upper: Expr = INF
+    discrete = False
+    boolean = False
+    proper = True
+    geometry = "interval"
+    width = 1  # elements that share a simplex or a matrix
+    location_scale: tuple[Expr, ...] = ()
+    site: Site
+
+    def logpdf(self, x: Expr) -> Expr:
+        raise NotImplementedError
+
+    def log_cdf(self, x: Expr) -> Expr:
+        """log P(X <= x)"""
+        raise self.site.error(f"{self.site.family} has no cumulative distribution function here")
+
+    def log_sf(self, x: Expr) -> Expr:
+        """log P(X > x)"""
+        return log1mexp(self.log_cdf(x))
+
+    def draw(self) -> Expr:
+        u = log(noise("uniform"))
+        return self.least(lambda x: self.log_below(x) >= u)
+
+    def moments(self) -> tuple[Expr, ...]:
+        """The mean and variance, where they are finite and simple."""
+        return ()
+
+    def contains(self, x: Expr) -> Expr:
+        inside = (self.lower <= x) & (x <= self.upper)
+        return inside & is_whole(x) if self.discrete else inside
+
+    def density(self, x: Expr) -> Expr:
+        """The log density of any x."""
+        return select(self.contains(x), self.logpdf(x), MINUS_INF)
+
+    def log_below(self, x: Expr) -> Expr:
+        """log P(X <= x) for any x."""
+        return self._tail(self.log_cdf, x, MINUS_INF, ZERO)
+
+    def log_above(self, x: Expr) -> Expr:
+        """log P(X > x) for any x."""
+        return self._tail(self.log_sf, x, ZERO, MINUS_INF)
+
+    def _tail(self, tail: Callable[[Expr], Expr], x: Expr, before: Expr, after: Expr) -> Expr:
+        early = x < self.lower if self.discrete else x <= self.lower
+        if early.equals(1) or (x >= self.upper).equals(1):
+            return select(early, before, after)
+        inside = tail(floor(x) if self.discrete else x)
+        return select(early, before, select(x >= self.upper, after, inside))
+
+    def just_before(self, x: Expr) -> Expr:
+        """The point y for which P(X < x) = P(X <= y)."""
+        return -floor(-x) - 1 if self.discrete else x
+
+    def least(self, holds: Callable[[Expr], Expr], needed: Expr = ONE) -> Expr:
+        """The least x in the support at which a monotone predicate holds, by bisection."""
+        x = symbol()
+        found = node("bisect", (needed, self.lower, self.upper, holds(x)), x, x.bounds)
+        return floor(found) if self.discrete else clamp(found, self.lower, self.upper)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A law for each element of a shape.
+
+    `law(frame, indices, value)` is the law of one element given the others that it follows, which
+    it reads from `value`: so the elements' densities multiply to the joint density.
+    """
+
+    home: Frame
+    shape: tuple[Expr, ...]
+    law: Callable[[Frame, Indices, Any], Law]
+    joint: bool = False  # do the elements depend on each other?
+
+    def at(self, frame: Frame, indices: Indices, value: Any) -> Law:
+        return self.law(frame, indices if self.shape or self.joint else (), value)
+
+    def sizes(self, frame: Frame) -> tuple[Expr, ...]:
+        return tuple(frame.lift(size, self.home) for size in self.shape)
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    alternatives: tuple[str, ...]  # other ways to give the last required parameter
+    build: Callable[..., Distribution]
+    elementwise: bool  # must its array arguments share one shape?
+
+
+FAMILIES: dict[str, Family] = {}
+Maker = TypeVar("Maker", bound=Callable[..., Any])
+
+
+def _register(name: str, maker: Callable[..., Any], build: Any, elementwise: bool) -> None:
+    """Parameters come from the signature; keyword-only ones replace the last positional one."""
+    parameters = list(inspect.signature(maker).parameters.values())[1:]
+    named = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+    ordered = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
+    required = tuple(p.name for p in ordered if p.default is p.empty or named)
+    optional = tuple(p.name for p in ordered if p.name not in required)
+    FAMILIES[name] = Family(name, required, optional, named, build, elementwise)
+
+
+def family(maker: Maker) -> Maker:
+    """Register a scalar law. Array arguments give one law for each element."""
+
+    def build(site: Site, **arguments: Any) -> Distribution:
+        for name, argument in arguments.items():
+            if isinstance(argument, Distribution) != (name == "d"):
+                wanted = "a distribution" if name == "d" else "a number, not a distribution"
+                raise site.error(f"`{name}` of {site.family} must be {wanted}", name)
+        parts = list(arguments.values())
+        home = common_home(site.frame, parts)
+
+        def law(frame: Frame, indices: Indices, value: Any) -> Law:
+            def element(part: Any) -> Any:
+                if isinstance(part, Distribution):
+                    return part.at(frame, indices, value)
+                return element_of(part, home, frame, indices)
+
+            made = maker(site.on(frame), **{name: element(a) for name, a in arguments.items()})
+            made.site = site.on(frame)
+            return made
+
+        if any(isinstance(part, Distribution) and part.joint for part in parts):
+            raise site.error(f"{site.family} takes a distribution of one number", "d")
+        return Distribution(home, common_shape(home, parts), law)
+
+    _register(maker.__name__, maker, build, elementwise=True)
+    return maker
+
+
+def array_family(name: str) -> Callable[[Maker], Maker]:
+    """Register a function that builds a Distribution from whole arrays."""
+
+    def register(maker: Maker) -> Maker:
+        _register(name, maker, maker, elementwise=False)
+        return maker
+
+    return register
+
+
+def common_home(frame: Frame, parts: Sequence[Any]) -> Frame:
+    nested = any(isinstance(p, Distribution) and p.home.rows.parent is not None for p in parts)
+    return frame if nested else home_for(frame, parts)
+
+
+def common_shape(home: Frame, parts: Sequence[Any]) -> tuple[Expr, ...]:
+    shaped = [part for part in parts if isinstance(part, Array | Distribution) and part.shape]
+    return shaped[0].sizes(home) if shaped else ()

@@ -1,0 +1,78 @@
+"""A model bound to its data: what the planner and the methods work on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ppl.graph.stored import Stored
+from ppl.ir.frames import Builder
+from ppl.ir.tables import Random, Table
+from ppl.results.variable import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """The log density of observed elements, one a row."""
+
+    table: Table
+    offsets: np.ndarray  # into the variable named by the table's origin
+    discrete: bool
+    joint: bool  # rows of one vector or matrix are not separate observations
+    group: np.ndarray  # which iteration of its statement each row belongs to
+
+
+@dataclass(frozen=True, eq=False)
+class Reported:
+    variable: Variable
+    cells: np.ndarray  # one for each of variable.elements
+
+
+@dataclass(eq=False)
+class Bound:
+    builder: Builder
+    variables: dict[str, Stored] = field(default_factory=dict)
+    randoms: list[Random] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
+    constraints: list[Table] = field(default_factory=list)  # conditions, factors and orderings
+    reported: list[Reported] = field(default_factory=list)
+    observed: dict[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)
+    mixture_sizes: set[int] = field(
+        default_factory=set
+    )  # of the Mixture families that are observed
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def factors(self) -> list[Table]:
+        """Every term of the log density but the priors."""
+        return [*(o.table for o in self.observations), *self.constraints, *self.builder.guards]
+
+    def preset_known(self) -> None:
+        for stored in self.variables.values():
+            known = np.flatnonzero(~np.isnan(stored.known)) if stored.has_cells else ()
+            if len(known):
+                self.builder.cells.preset(stored.first + known, stored.known[known])
+
+    @property
+    def reported_cells(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, np.int64), *(item.cells for item in self.reported)])
+
+    def locate(self, address: int) -> tuple[Stored, int] | None:
+        """The variable that a cell belongs to, and its offset there."""
+        for stored in self.variables.values():
+            if stored.has_cells and 0 <= address - stored.first < len(stored.known):
+                return stored, address - stored.first
+        return None
+
+    def cell_name(self, address: int) -> str | None:
+        found = self.locate(address)
+        return found[0].element_name(found[1]) if found else None
+
+    def names_of(self, mask: np.ndarray) -> tuple[str, ...]:
+        """The variables that have a cell in a mask."""
+        return tuple(
+            name
+            for name, stored in self.variables.items()
+            if stored.has_cells and mask[stored.first : stored.first + len(stored.known)].any()
+        )

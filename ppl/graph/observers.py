@@ -1,0 +1,2 @@
+def inquire(evaluator, node, scope):
+    raise NotImplementedError

@@ -1,0 +1,128 @@
+"""Faults of naming, all found before any data are read."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+
+import networkx as nx
+
+from ppl.distributions import FAMILIES
+from ppl.errors import Error, ModelError, raise_together, suggestion
+from ppl.graph.functions import FUNCTIONS
+from ppl.graph.outline import Outline, references
+from ppl.syntax import tree
+
+_OTHER_SPELLINGS = {
+    "Gaussian": "Normal",
+    "N": "Normal",
+    "MultivariateNormal": "MvNormal",
+    "Student": "StudentT",
+    "Exp": "Exponential",
+    "ln": "log",
+    "len": "size",
+    "length": "size",
+    "inv_logit": "sigmoid",
+    "ilogit": "sigmoid",
+    "expit": "sigmoid",
+    "std": "sd",
+    "flip": "Bernoulli",
+}
+
+
+def review(outline: Outline, statements: Iterable[tree.Statement]) -> None:
+    errors = [*_unknown_calls(outline, statements), *_recursion(outline), *_roles(outline)]
+    if not outline.open_enums:  # otherwise a name may turn out to be a label
+        errors += _unknown_names(outline)
+    raise_together(errors)
+
+
+def unknown_name(node: tree.Name, known: Collection[str], outside: Collection[str] = ()) -> Error:
+    name = node.name
+    if name in outside:
+        hint = "functions and inner models see only their parameters: pass it as one"
+    elif name == "pi":
+        hint = "the constant is written pi()"
+    elif name in ("True", "False", "TRUE", "FALSE"):
+        hint = f"write `{name.lower()}`"
+    else:
+        fallback = f"define it with `~` or `=`, or declare it with `data {name}`"
+        hint = suggestion(name, known) or fallback
+    return ModelError(f"`{name}` is not defined", node.span, hint=hint)
+
+
+def _unknown_names(top: Outline) -> Iterator[Error]:
+    shared = {*top.enums, *(label for enum in top.enums.values() for label in enum.labels)}
+
+    def among(names: Iterable[tree.Name], known: set[str]) -> Iterator[Error]:
+        return (unknown_name(n, known, top.names) for n in names if n.name not in known)
+
+    for outline in (top, *top.models.values()):
+        local = [e for named in outline.locals.values() for es in named.values() for e in es]
+        known = outline.names | shared
+        for entry in (*outline.entries, *local):
+            reads = [name for name, _ in outline.reads(entry)]
+            if isinstance(entry.node, tree.Observe | tree.Do):  # a value may be any label's text
+                reads = [name for name in reads if name is not entry.value]
+                reads += [name for name, _ in references(entry.node.target)][:1]
+            yield from among(reads, known)
+    for function in top.functions.values():
+        free = (name for name, _ in references(function.body, top.models))
+        yield from among(free, shared | set(function.parameters))
+    extras = [part for d in top.inputs.values() for part in (*(d.shape or ()), d.default) if part]
+    free = (name for root in (*extras, *top.queries) for name, _ in references(root))
+    yield from among(free, top.names | shared)
+
+
+def _unknown_calls(outline: Outline, statements: Iterable[tree.Statement]) -> Iterator[Error]:
+    known = {*FAMILIES, *FUNCTIONS, *outline.functions}
+    inner: set[tree.Node] = set()
+    for node in (node for statement in statements for node in statement.walk()):
+        if isinstance(node, tree.Inquiry):
+            inner.add(node.model)
+            if node.model.name not in outline.models:
+                hint = suggestion(node.model.name, outline.models)
+                yield ModelError(
+                    f"there is no model `{node.model.name}`", node.model.span, hint=hint
+                )
+        elif isinstance(node, tree.Call) and node not in inner and node.name not in known:
+            if node.name in outline.models:
+                hint = f"ask it a question: expect(x in {node.name}(...) given ...)"
+            elif node.name in outline.names:
+                hint = f"index with square brackets: {node.name}[...]"
+            elif node.name in _OTHER_SPELLINGS:
+                hint = f"ppl calls it `{_OTHER_SPELLINGS[node.name]}`"
+            else:
+                hint = suggestion(node.name, known)
+            what = "distribution" if node.name[:1].isupper() else "function"
+            yield ModelError(f"there is no {what} `{node.name}`", node.span, hint=hint)
+
+
+def _recursion(outline: Outline) -> Iterator[Error]:
+    bodies = {name: [function.body] for name, function in outline.functions.items()}
+    for name, inner in outline.models.items():
+        local = [e for named in inner.locals.values() for es in named.values() for e in es]
+        bodies[name] = [entry.value for entry in (*inner.entries, *local)]
+    calls = nx.DiGraph()
+    for name, roots in bodies.items():
+        for node in (node for root in roots for node in root.walk()):
+            if isinstance(node, tree.Call) and node.name in bodies:
+                calls.add_edge(name, node.name, span=node.span)
+    if calls and not nx.is_directed_acyclic_graph(calls):
+        cycle = nx.find_cycle(calls)
+        path = " calls ".join(f"`{name}`" for name in (*(a for a, _ in cycle), cycle[0][0]))
+        hint = "write the repetition as a reduction, such as prod(k for k in 1..n), or as an array"
+        yield ModelError(
+            f"recursion is not allowed: {path}", calls.edges[cycle[-1]]["span"], hint=hint
+        )
+
+
+def _roles(outline: Outline) -> Iterator[Error]:
+    for name, entries in outline.defined.items():
+        first = entries[0].node
+        if name in outline.enums or name in outline.open_enums:
+            yield ModelError(f"`{name}` is already the name of an enum", first.span)
+        for node in (entry.node for entry in entries):
+            enum, enums = getattr(node, "enum", None), (*outline.enums, *outline.open_enums)
+            if enum is not None and enum not in enums:
+                hint = suggestion(enum, enums) or f"declare it: enum {enum} = {{...}}"
+                yield ModelError(f"there is no enum `{enum}`", node.span, hint=hint)

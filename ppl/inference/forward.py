@@ -1,0 +1,172 @@
+"""Ancestral sampling, and rejection of the draws that disagree with the evidence."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ppl.errors import InferenceError, UsageError
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.completion import USUAL_BYTES, bytes_per_draw, completing, improper, require_room
+from ppl.inference.faults import breach, invalid_states, zero_density
+from ppl.inference.threads import each, slices
+from ppl.ir.algebra import terms
+from ppl.ir.maths import ONE
+from ppl.ir.tables import Table
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain, native, step
+from ppl.plan.joint import Joint, fewer, prune
+from ppl.results.variable import Step
+from ppl.routines import driving
+
+DEFAULT_DRAWS = 2500
+PATIENCE = 2e9  # work, with nothing accepted
+BUDGET = 2e10
+PROPOSING, AUDITING = 2, 3
+NOTHING = Draws(np.empty(0, np.int64), np.empty((1, 1, 0)))
+
+
+def envelope(bound: Bound, joint: Joint) -> float:
+    """The log of an upper bound on the evidence's density, for the terms that are not constant."""
+    masses = {o.table for o in bound.observations if o.discrete}
+    total = 0.0
+    for table in _weights(bound):
+        if table not in masses and table.origin.role in ("observation", "factor"):
+            whole = joint.inliner.inline(table.expr, table.count)
+            highest = np.zeros(table.count)
+            for core, weight in terms(whole).items():
+                scale = weight.column(table.count)
+                with np.errstate(invalid="ignore"):
+                    part = np.where(scale == 0, 0, scale * np.where(scale > 0, core.high, core.low))
+                # A scale that may come as near to zero as it likes shows as a huge bound.
+                highest += (
+                    part
+                    if core is ONE or max(-core.low, core.high) < 300
+                    else np.where(part > 150 * abs(scale), np.inf, part)
+                )
+            if not highest.max() < math.inf:
+                message = f"rejection cannot serve this model: the density of `{table.origin.name}` has no upper bound"
+                note = "a continuous observation is accepted in proportion to its density, which needs a bound"
+                raise UsageError(
+                    message, table.origin.span, [note], "importance, gibbs and auto can serve it"
+                )
+            total += highest.sum()
+    return total
+
+
+def _weights(bound: Bound) -> list[Table]:
+    return [table for table in bound.factors if not table.expr.is_data]
+
+
+def explain(bound: Bound, settings: Settings) -> list[Step]:
+    joint, predicted = prune(bound)
+    for random in joint.randoms:
+        if random.draw is None:
+            raise improper(random)
+    envelope(bound, joint)
+    tried, rest = (bound.names_of(joint.mask(randoms)) for randoms in (joint.randoms, predicted))
+    why = "each draw from the prior is kept in proportion to the evidence's probability"
+    steps = [
+        Step(tried, "rejection sampling", why),
+        Step(rest, "ancestral sampling", "no evidence lies on or below it"),
+    ]
+    return [item for item in steps if item.variables]
+
+
+def run(bound: Bound, settings: Settings) -> Answer:
+    plan, (joint, _) = explain(bound, settings), prune(bound)
+    cells = np.flatnonzero(joint.mask(joint.randoms))
+    size = settings.chains * (bytes_per_draw(bound) + 8 * len(cells))
+    count = settings.draws or max(1, min(DEFAULT_DRAWS, USUAL_BYTES // max(size, 1)))
+    require_room(count * size)
+    values = np.empty((settings.chains, count, len(cells)))
+    answer = Answer(
+        "rejection" if settings.method == "rejection" or len(cells) else "ancestral",
+        plan,
+        independent=True,
+    )
+    if _weights(bound):
+        audit_indices(bound, settings)
+        values = _accept(bound, joint, cells, values, settings, answer)
+    answer.draws = Draws(cells, values)
+    return answer
+
+
+def _accept(
+    bound: Bound,
+    joint: Joint,
+    cells: np.ndarray,
+    values: np.ndarray,
+    settings: Settings,
+    answer: Answer,
+) -> np.ndarray:
+    weights, (chains, count, _) = fewer(_weights(bound)), values.shape
+    needed = np.flatnonzero(joint.behind(weights) | joint.mask(joint.randoms))
+    kernel, top = Kernel([*completing(bound, NOTHING, needed), *weights]), envelope(bound, joint)
+    state = joint.cells.state()
+    workers = [Chain(state, stream) for stream in settings.streams(PROPOSING, chains)]
+    recorders = [step(driving.record, cells, len(cells), rows) for rows in values]
+    counts, tried, accept = np.tile([count, 0], (chains, 1)), 0, native(driving.accept_draws)
+    patience = int(PATIENCE / kernel.work / chains) + 1
+
+    def advance(number: int) -> None:
+        accept(
+            kernel.address, recorders[number].address, workers[number].address, top, counts[number]
+        )
+
+    try:
+        for allowed in (patience, int(BUDGET / PATIENCE) * patience + 20 * count):
+            for first, last in slices(allowed, chains * kernel.work):
+                counts[:, 1] = last - first
+                each(advance, chains, kernel.work * min(last - first, 10 * count), settings.threads)
+                tried += int((last - first - counts[:, 1]).sum())
+                if settings.progress:
+                    settings.progress("rejection", 1 - counts[:, 0].mean() / count)
+                if not counts[:, 0].any():
+                    break
+            if not counts[:, 0].any() or (counts[:, 0] == count).all():
+                break
+    except KeyboardInterrupt:
+        if (counts[:, 0] == count).all():
+            raise
+        answer.details["interrupted"] = True
+    accepted = count - counts[:, 0]
+    if not accepted.any():
+        culprit = zero_density(bound, workers[0].state, proven=False)
+        message = f"rejection accepted none of {tried:,} draws: the evidence is impossible, or too rare for it"
+        raise InferenceError(message, culprit.span, culprit.notes, "auto can reach rare evidence")
+    answer.details["acceptance_rate"] = float(accepted.sum() / tried)
+    answer.warnings += [warning for _, warning in invalid_states(bound, [w.state for w in workers])]
+    if counts[:, 0].any():
+        answer.converged = (
+            settings.draws is None and accepted.sum() >= 400 and "interrupted" not in answer.details
+        )
+        answer.warnings.append(
+            f"rejection stopped with {accepted.sum():,} of {chains * count:,} draws accepted"
+        )
+        return np.concatenate([rows[:kept] for rows, kept in zip(values, accepted)])[None]
+    return values
+
+
+def audit_indices(bound: Bound, settings: Settings) -> None:
+    """An index that the prior can put out of range is a fault of the model, not evidence."""
+    fatal = {counter: check for counter, check in bound.builder.checks.items() if check.fatal}
+    if not fatal:
+        return
+    guards = [table for table in bound.builder.guards if table.expr.value in fatal]
+    joint = prune(bound)[0]
+    try:
+        kernel = Kernel(
+            [*completing(bound, NOTHING, np.flatnonzero(joint.behind(guards))), *guards]
+        )
+    except InferenceError:
+        return  # an improper prior cannot be drawn; the run will warn instead
+    chain = Chain(joint.cells.state(), settings.streams(AUDITING, 1)[0])
+    for _ in range(int(np.clip(2e7 / kernel.work, 3, 1000))):
+        if kernel(chain) < 0:
+            for check in fatal.values():
+                if (error := breach(bound, check, chain.state)) is not None:
+                    error.notes += ("this happens for some of the values that the model allows",)
+                    raise error

@@ -1,0 +1,287 @@
+"""A plan as running chains: its kernels, and the steps of a sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppl.inference.answer import Settings
+from ppl.inference.threads import each, slices
+from ppl.ir.algebra import is_wall, terms
+from ppl.ir.schedule import Block
+from ppl.ir.tables import Random, reads_in
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain, Handle, native, pointer, step
+from ppl.plan.blankets import blanket_program, writes_cells
+from ppl.plan.planner import Plan
+from ppl.plan.potentials import value_range
+from ppl.plan.sums import arranged
+from ppl.routines import driving, single_site
+
+SAMPLING = 0  # the purpose of the chains' random streams
+MOST_ENUMERATED = 64
+STATS = ("lp", "diverging", "tree_depth", "n_steps", "step_size")
+
+
+@dataclass(eq=False)
+class Move:
+    """One step of a sweep, with a handle for each chain. It runs on every `period`-th sweep."""
+
+    handles: Sequence[Handle]
+    work: float
+    period: int = 1
+
+
+class Machine:
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        self.plan, self.settings, self.cells = plan, settings, plan.full.cells
+        self.coordinates = plan.coordinates
+        self.first, self.size = (
+            int(self.coordinates[0]) if len(self.coordinates) else 0,
+            len(self.coordinates),
+        )
+        self.stats = self.cells.allocate(len(STATS) + self.size)  # and then the gradient
+        self.wide = self.cells.reserve(1)  # which kind of start to draw
+        self._conjugate = [made.drawing(plan.full) for made in plan.conditionals]
+        state = self.cells.state()
+        self.chains = [
+            Chain(state, stream) for stream in settings.streams(SAMPLING, settings.chains)
+        ]
+        self.block_moves: list[Move] = []
+        self.label_moves: list[Move] = []
+        self.around_record: tuple[list[Move], list[Move]] = ([], [])
+        self.sweeps = 0
+        self.work_done = 0.0
+        self.partial: np.ndarray | None = None  # the draws of a run that was interrupted
+
+    @cached_property
+    def _density(self) -> list[Block]:
+        return self.plan.density()
+
+    @cached_property
+    def value(self) -> Kernel:
+        return Kernel(self._density)
+
+    @cached_property
+    def gradient(self) -> Kernel:
+        return Kernel(self._density, self.cells.mask([self.coordinates]))
+
+    @property
+    def by_gradient(self) -> bool:
+        return self.size > 0 and self.plan.method in ("auto", "nuts")
+
+    @property
+    def density(self) -> Kernel:
+        """Whichever kernel of the density is compiled anyway."""
+        return self.gradient if self.by_gradient else self.value
+
+    @cached_property
+    def constrain(self) -> Kernel:
+        return Kernel(self.plan.constraining(self.plan.block))
+
+    @cached_property
+    def unconstrain(self) -> Kernel:
+        """From values to coordinates; like `constrain`, it returns the log Jacobian."""
+        plan = self.plan
+        return Kernel([*plan.unconstraining(plan.block), *plan.constraining(plan.block)])
+
+    @cached_property
+    def state_cells(self) -> np.ndarray:
+        """What is recorded: from these, all else can be drawn."""
+        plan = self.plan
+        kept = [
+            *plan.reduced.randoms,
+            *(plan.integrated.randoms if plan.integrated and not plan.collapsed else ()),
+        ]
+        return np.flatnonzero(plan.full.mask(kept))
+
+    def shared(self, kernel: Kernel) -> Move:
+        return Move([kernel] * len(self.chains), kernel.work)
+
+    def per_chain(
+        self, routine: Callable[..., Any], work: float, arguments: Callable[[], Sequence[Any]]
+    ) -> Move:
+        return Move([step(routine, *arguments()) for _ in self.chains], work)
+
+    def each(self, task: Callable[[int], Any], work: float) -> list[Any]:
+        return each(task, len(self.chains), work, self.settings.threads)
+
+    @cached_property
+    def other_moves(self) -> list[Move]:
+        """All but the continuous block's. Eliminated blocks are drawn before any step reads them."""
+        plan = self.plan
+        if plan.alone and (self.by_gradient or not self.size):
+            return []
+        moves = [self.shared(self.constrain)]
+        moves += [self.shared(Kernel(plan.full.program(tail))) for _, tail in plan.redrawing()]
+        moves += [self.shared(Kernel(plan.full.program(tail))) for tail in self._conjugate]
+        sites = self._site_moves()
+        return moves + sites
+
+    def _site_moves(self) -> list[Move]:
+        plan = self.plan
+        groups: list[tuple[np.ndarray, Sequence[Random]]] = [(r.target, [r]) for r in plan.discrete]
+        groups += (
+            []
+            if self.by_gradient
+            else [(chart.coordinates, []) for chart in plan.block if len(chart.coordinates)]
+        )
+        if not groups:
+            return []
+        joint = plan.charted(plan.full)
+        factors = arranged(plan.in_coordinates(joint))
+        program = joint.program(factors)
+        definitions = program[: len(program) - len(factors)]
+        moves = [self.shared(Kernel(definitions))] if definitions else []
+        for cells, randoms in groups:
+            low, high = (
+                value_range(randoms[0])
+                if randoms
+                else np.full((2, len(cells)), [[-np.inf], [np.inf]])
+            )
+            routine, calls = single_site.slice_sites, 6.0
+            if plan.method == "metropolis":
+                routine, calls = single_site.metropolis_sites, 2.0
+            elif randoms and (high - low).max() < (
+                2 if plan.method == "slice" else MOST_ENUMERATED * (1 + 15 * (len(cells) == 1))
+            ):
+                routine, calls = single_site.enumerate_sites, float((high - low).mean() + 1)
+            moves.append(
+                self._sites(routine, calls, program, cells[:, None], low, high, bool(randoms))
+            )
+        pairs = self._tied_pairs()
+        if len(pairs):
+            low, high = np.zeros((2, self.cells.size))
+            for random in plan.discrete:
+                low[random.target], high[random.target] = value_range(random)
+            moves.append(
+                self._sites(
+                    single_site.move_pairs, 2, program, pairs, low[pairs], high[pairs], True
+                )
+            )
+        return moves
+
+    def _sites(
+        self,
+        routine: Callable[..., Any],
+        calls: float,
+        program: Sequence[Block],
+        sites: np.ndarray,
+        low: np.ndarray,
+        high: np.ndarray,
+        whole: bool,
+    ) -> Move:
+        blanket = blanket_program(program, sites, self.cells.size)
+        kernel, count, restores = Kernel(blanket), len(sites), writes_cells(blanket)
+
+        def arguments() -> Sequence[Any]:
+            scales = np.append(np.full(count, 2.0 if whole else 1.0), 0.0)
+            return (
+                kernel,
+                sites,
+                count,
+                low,
+                high,
+                whole,
+                restores,
+                scales,
+                np.zeros(16 * MOST_ENUMERATED + 8),
+            )
+
+        return self.per_chain(routine, count * calls * (kernel.work + 10), arguments)
+
+    def _tied_pairs(self) -> np.ndarray:
+        """Discrete cells that share a term which can be impossible, so that one alone may be frozen."""
+        plan, found = self.plan, [np.empty((0, 2), np.int64)]
+        movable = plan.full.mask(plan.discrete)
+        for table in plan.full.terms if plan.discrete else ():
+            expr = plan.full.inliner.opened(table, movable).expr
+            for core in filter(_can_be_impossible, terms(expr)):
+                reads = [
+                    read
+                    for read in reads_in(core)
+                    if read.spread is None and movable[read.cells()].any()
+                ]
+                columns = [
+                    np.where(read.hits(movable), read.base, 0) + np.zeros(table.count, np.int64)
+                    for read in reads
+                ]
+                offsets = (
+                    range(1, len(columns) // 2 + 1)
+                    if len(columns) < 8
+                    else (1, 2, len(columns) // 2)
+                )
+                found += [
+                    np.column_stack([a, columns[(k + d) % len(columns)]])
+                    for k, a in enumerate(columns)
+                    for d in offsets
+                ]
+        pairs = np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
+        pairs = pairs[(pairs[:, 0] > 0) & (pairs[:, 0] != pairs[:, 1])]
+        return pairs[:: 1 + len(pairs) // (8 * int(movable.sum()) + 1)]
+
+    @property
+    def moves(self) -> list[Move]:
+        return [*self.block_moves, *self.other_moves, *self.label_moves]
+
+    @property
+    def sweep_work(self) -> float:
+        return 30 + sum(move.work / move.period for move in self.moves if move.period)
+
+    def run(
+        self, count: int, cells: np.ndarray, adapting: bool, thin: int = 1, stage: str = ""
+    ) -> np.ndarray:
+        """Run count * thin sweeps of every chain, and return `count` draws of the cells."""
+        kept = np.empty((len(self.chains), count, len(cells)))
+        recorder = Move(
+            [step(driving.record, cells, len(cells), rows) for rows in kept], len(cells)
+        )
+        before, after = self.around_record
+        recording = [self.shared(self.constrain), *before, recorder, *after] if len(cells) else []
+        periods = [move.period for move in self.moves] + [thin] * len(recording)
+        tables = [
+            np.array(
+                [
+                    (move.handles[number].address, period)
+                    for move, period in zip([*self.moves, *recording], periods)
+                ],
+                np.int64,
+            )
+            for number in range(len(self.chains))
+        ]
+        sweep, work, done = native(driving.sweep), self.sweep_work, 0
+        start = self.sweeps = -(-self.sweeps // thin) * thin
+        try:
+            for first, last in slices(count * thin, work * len(self.chains)):
+
+                def advance(
+                    number: int, span: tuple[int, int] = (start + first, start + last)
+                ) -> None:
+                    sweep(
+                        pointer(tables[number]),
+                        len(periods),
+                        self.chains[number].address,
+                        *span,
+                        adapting,
+                    )
+
+                self.each(advance, work * (last - first))
+                done = last
+                if self.settings.progress and stage:
+                    self.settings.progress(stage, last / (count * thin))
+        except KeyboardInterrupt:
+            self.partial = kept[:, : done // thin]
+            raise
+        self.sweeps += count * thin
+        self.work_done += work * count * thin * len(self.chains)
+        return kept
+
+
+def _can_be_impossible(core: Any) -> bool:
+    if core.op == "log":
+        return core.args[0].low <= 0
+    return is_wall(core) or core.op == "fault" or (core.op == "select" and core.low == -np.inf)

@@ -1,0 +1,229 @@
+"""Markov chain Monte Carlo: warm up, then sample until the answer counts or the budget ends."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.completion import USUAL_BYTES, bytes_per_draw, reported_draws, require_room
+from ppl.inference.convergence import judge
+from ppl.inference.faults import invalid_states
+from ppl.inference.forward import audit_indices
+from ppl.inference.machine import STATS, Machine
+from ppl.inference.warmup import NO_CELLS, Warmup
+from ppl.plan.planner import plan_chain
+from ppl.plan.potentials import value_range
+from ppl.results.variable import Step
+
+BUDGET = 6e10  # counted work over all chains: about a minute of one core
+MOST_SWEEPS = 1_100_000  # of a chain
+MOST_STORED = 8000  # draws of a chain; a longer run is thinned
+TOLERATED_DIVERGENCES = 0.001
+
+
+def explain(bound: Bound, settings: Settings) -> list[Step]:
+    return plan_chain(bound, settings.method, settings.off).steps
+
+
+def run(bound: Bound, settings: Settings) -> Answer:
+    audit_indices(bound, settings)
+    plan = plan_chain(bound, settings.method, settings.off)
+    machine = Machine(plan, settings)
+    if settings.draws:
+        require_room(
+            settings.chains
+            * settings.draws
+            * (bytes_per_draw(bound) + 8 * len(machine.state_cells))
+        )
+    warmup = Warmup(machine)
+    warmup.run()
+    answer = _Sampling(machine, warmup).run()
+    replaced = warmup.steps.get("jump") if warmup.nuts and warmup.nuts.move.period > 1 else None
+    answer.plan = [s for s in plan.steps if not (replaced and s.step == "NUTS")] + list(
+        warmup.steps.values()
+    )
+    return answer
+
+
+class _Sampling:
+    def __init__(self, machine: Machine, warmup: Warmup) -> None:
+        self.machine, self.warmup, self.settings = machine, warmup, machine.settings
+        self.plan, self.bound = machine.plan, machine.plan.bound
+        self.stats = machine.stats[: len(STATS) if warmup.nuts else 0]
+        self.cells = np.concatenate([machine.state_cells, self.stats])
+        self.answer = Answer("mcmc", [])
+
+    def run(self) -> Answer:
+        machine, settings, answer = self.machine, self.settings, self.answer
+        room = max(
+            100, min(MOST_STORED, USUAL_BYTES // (8 * settings.chains * max(1, len(self.cells))))
+        )
+        count = settings.draws or (1000 if machine.sweep_work < 2e6 else 250)
+        thin = settings.thin * (1 if settings.draws else -(-count // room))
+        count = settings.draws or min(count, room)
+        kept, retunes = np.empty((settings.chains, 0, len(self.cells))), 0
+        while True:
+            for chain in machine.chains if not kept.size else ():
+                chain.state[list(self.bound.builder.checks)] = 0
+            try:
+                more = machine.run(count, self.cells, False, thin, "sampling")
+            except KeyboardInterrupt:
+                kept = (
+                    np.concatenate([kept, machine.partial], 1)
+                    if machine.partial is not None
+                    else kept
+                )
+                if not kept.shape[1]:
+                    raise
+                faults = [
+                    f"interrupted after {kept.shape[1]:,} draws a chain",
+                    *self._assess(kept, quick=True)[0],
+                ]
+                answer.details["interrupted"] = True
+                break
+            kept = np.concatenate([kept, more], 1) if kept.size else more
+            diverging = kept[..., -len(STATS) + 1].mean() if len(self.stats) else 0.0
+            spent = (
+                machine.work_done + machine.sweep_work * settings.chains * kept.shape[1] * thin
+                > BUDGET
+            )
+            if (
+                diverging > TOLERATED_DIVERGENCES
+                and retunes < 3
+                and not spent
+                and settings.warmup != 0
+            ):
+                self.warmup.again(400, careful=True)
+                kept, count, retunes = kept[:, :0], kept.shape[1], retunes + 1
+                continue
+            faults, rhat = self._assess(kept)
+            hopeless = list(self._improper(kept))
+            if (
+                not faults
+                or hopeless
+                or settings.draws
+                or spent
+                or machine.sweeps > MOST_SWEEPS / 2
+            ):
+                faults = hopeless + faults
+                if diverging > TOLERATED_DIVERGENCES:
+                    faults.append(
+                        f"{diverging:.1%} of the draws diverged, even with smaller steps: part of the posterior may be missed"
+                    )
+                break
+            count = kept.shape[1]
+            if rhat > 1.06 and retunes < 3:  # not yet in equilibrium, or badly tuned: begin again
+                self.warmup.again(min(count * thin, 800 * 4**retunes), careful=False)
+                kept, count, retunes = kept[:, :0], 2 * count, retunes + 1
+            if count + kept.shape[1] > room:
+                kept, count, thin = kept[:, ::2], count // 2, 2 * thin
+        if not faults:
+            faults = list(self._stuck())
+        answer.converged = not faults
+        answer.warnings += faults + [
+            text for _, text in invalid_states(self.bound, [c.state for c in machine.chains])
+        ]
+        if thin > settings.thin:
+            answer.details["thinned_by"] = thin
+        return answer
+
+    def _assess(self, kept: np.ndarray, quick: bool = False) -> tuple[list[str], float]:
+        plan, answer, width = self.plan, self.answer, len(self.machine.state_cells)
+        redraws = [item for item in plan.redrawing() if plan.collapsed or item[0][0].discrete]
+        draws = Draws(self.machine.state_cells, kept[..., :width], redraws)
+        size = bytes_per_draw(self.bound) * kept.shape[0] * kept.shape[1]
+        every = (
+            1
+            if self.settings.draws and not quick
+            else 1 + size // (USUAL_BYTES // (20 if quick else 1))
+        )
+        answer.draws = draws.every(every)
+        answer.reported = reported_draws(self.bound, answer.draws, self.settings)
+        answer.sampler_stats = {
+            name: kept[:, ::every, width + k] for k, name in enumerate(STATS[: len(self.stats)])
+        }
+        if len(self.stats):
+            answer.sampler_stats["diverging"] = diverged = answer.sampler_stats["diverging"] > 0  # type: ignore[index]
+            answer.details["divergences"] = int(diverged.sum())
+        if every > 1:
+            answer.details["draws_checked_but_not_kept"] = int(
+                kept[..., 0].size - answer.draws.values[..., 0].size
+            )
+        start = time.perf_counter()
+        verdict = judge(self.bound, draws, answer.reported if every == 1 else {})
+        answer.summary_seconds = (
+            time.perf_counter() - start
+        )  # the last check is the final summary's
+        self.frozen = verdict.frozen
+        return verdict.faults, verdict.worst_rhat
+
+    def _improper(self, kept: np.ndarray) -> Iterator[str]:
+        """With an improper prior, the density must still fall away in the directions the draws took."""
+        machine, plan = self.machine, self.plan
+        flat = [random for random in plan.reduced.randoms if random.draw is None]
+        for random in flat:
+            values = kept[..., np.searchsorted(machine.state_cells, random.target)]
+            with np.errstate(all="ignore"):
+                runaway = not values.std((0, 1)).max() < 1e40
+            for chart in (chart for chart in plan.block if chart.random is random):
+                for chain, sign in zip(machine.chains * 2, (1, -1)):
+                    saved, here = chain.state.copy(), machine.density(chain)
+                    free = np.isinf(random.lower.low) and np.isinf(random.upper.high)
+                    reach = 1e6 * (values.std((0, 1)) + 1) if free else 60
+                    chain.state[chart.coordinates] += (
+                        sign * reach * (np.sign(values.mean((0, 1))) if free else 1)
+                    )
+                    runaway |= here - 8 < machine.density(chain)
+                    chain.state[:] = saved
+            if runaway:
+                name = random.origin.name
+                yield f"the posterior of `{name}` is improper: the data do not bound it, so give `{name}` a proper prior"
+
+    def _stuck(self) -> Iterator[str]:
+        """A cell that never changed passes if no other value is valid, or chains leave the others."""
+        machine, starter = self.machine, self.warmup.starter
+        differed = np.ptp(self.warmup.origins, axis=0) > 0
+        frozen = [
+            cell for cell in self.frozen if not differed[np.searchsorted(machine.state_cells, cell)]
+        ]
+        ranges = {}
+        for random in self.plan.discrete:
+            rows = np.flatnonzero(np.isin(random.target, frozen))[:8]
+            ranges |= {
+                int(random.target[row]): [end[row] for end in value_range(random)] for row in rows
+            }
+        for random in self.plan.reduced.randoms:
+            if (
+                not random.discrete
+                and random.width == 1
+                and np.isin(random.target, self.frozen).any()
+            ):
+                if not any(made.random is random for made in self.plan.conditionals):
+                    yield f"`{random.origin.name}` never moved"
+        saved, pending = [chain.state.copy() for chain in machine.chains], list(ranges.items())[:24]
+        while pending:
+            probes = []
+            for chain, state in zip(machine.chains, saved):
+                chain.state[:] = state
+                if pending:
+                    cell, (low, high) = pending.pop()
+                    for other in (
+                        v
+                        for v in (state[cell] + 1, state[cell] - 1, low, high)
+                        if low <= v <= high and v != state[cell] and np.isfinite(v)
+                    ):
+                        chain.state[cell] = other
+                        if starter.repair(chain, 5e6, frozen=cell):
+                            probes.append((chain, cell, state[cell]))
+                            break
+                        chain.state[:] = state
+            if probes:
+                machine.run(60, NO_CELLS, adapting=False)
+            for chain, cell, usual in probes:
+                if chain.state[cell] != usual:
+                    yield f"`{self.bound.cell_name(cell)}` is stuck: it never changed, yet another value is possible and stable"
+                    return

@@ -1,0 +1,32 @@
+"""The methods by name. Each module has `run` and `explain`, and is imported only when it is used."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+
+from ppl.errors import UsageError, suggestion
+
+_MODULES = {
+    "auto": "auto",
+    "exact": "exact",
+    "rejection": "forward",
+    "importance": "importance",
+    "gibbs": "mcmc",
+    "metropolis": "mcmc",
+    "slice": "mcmc",
+    "nuts": "mcmc",
+    "smc": "smc",
+    "map": "joint_mode",
+    "em": "em",
+    "laplace": "laplace",
+    "vi": "variational",
+}
+METHODS = tuple(_MODULES)
+
+
+def method_named(name: str) -> ModuleType:
+    if name not in _MODULES:
+        hint = suggestion(name, METHODS) or f"the methods are {', '.join(METHODS)}"
+        raise UsageError(f"there is no method `{name}`", hint=hint)
+    return importlib.import_module(f"ppl.inference.{_MODULES[name]}")

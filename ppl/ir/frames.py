@@ -1,0 +1,167 @@
+"""The rows on which an expression is being built, and the tables that building leaves behind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ppl.errors import Error, LimitError, ModelError, Span
+from ppl.ir.expr import Expr, cell, data, fault, truth
+from ppl.ir.maths import ONE
+from ppl.ir.tables import Cells, Origin, Statement, Table
+from ppl.ir.walk import take
+
+MOST_ROWS = 50_000_000
+Note = Callable[[int], str | None]  # says something about one row
+
+
+class Rows:
+    """The iterations of nested loops. Each row belongs to one row of the parent."""
+
+    def __init__(self, count: int, parent: Rows | None = None, owner: np.ndarray | None = None):
+        self.count, self.parent, self.owner = count, parent, owner
+        self.loop: Note | None = None  # the loop index, as "t = 12"
+        self.notes: list[Note] = []  # the data that were read, as "x[12] is 0 (file, row 13)"
+
+    def within(self, ancestor: Rows) -> np.ndarray:
+        """For each row, the ancestor's row that it belongs to."""
+        rows, current = None, self
+        while current is not ancestor:
+            assert current.parent is not None and current.owner is not None
+            rows, current = current.owner if rows is None else current.owner[rows], current.parent
+        return np.arange(self.count) if rows is None else rows
+
+    def describe(self, row: int) -> list[str]:
+        notes, loops = [], []
+        current: Rows | None = self
+        while current is not None:
+            if current.parent is not None:
+                notes += [note(row) for note in reversed(current.notes)]
+            loops += [current.loop(row)] if current.loop else []
+            row, current = 0 if current.owner is None else int(current.owner[row]), current.parent
+        lines = list(dict.fromkeys(filter(None, notes)))[:4]
+        return lines + (["when " + ", ".join(filter(None, loops[::-1]))] if loops else [])
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Something that must hold on each row, and what to say where it does not."""
+
+    broken: Expr
+    rows: Rows
+    span: Span | None
+    message: Callable[..., str]  # of the values of `shown`
+    shown: Sequence[Expr]
+    hint: str | None
+    kind: type[Error]
+    fatal: bool  # a fault of the model if it can happen at all, as an index out of range is
+
+    def error(self, row: int, values: Sequence[float]) -> Error:
+        return self.kind(self.message(*values), self.span, self.rows.describe(row), self.hint)
+
+
+@dataclass
+class Builder:
+    cells: Cells = field(default_factory=Cells)
+    definitions: list[Statement] = field(default_factory=list)
+    checks: dict[int, Check] = field(default_factory=dict)  # by the cell that tallies breaches
+    guards: list[Table] = field(default_factory=list)  # log densities that enforce the checks
+    origin: Origin = field(default_factory=lambda: Origin("?"))
+    symbolic: int = 0  # above 0 inside an inner model, whose unknowns have no cells
+
+    def root(self) -> Frame:
+        return Frame(self, Rows(1))
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    builder: Builder
+    rows: Rows
+    taken: Expr = ONE  # where the enclosing branches are taken; faults count only there
+
+    @property
+    def count(self) -> int:
+        return self.rows.count
+
+    @property
+    def top(self) -> Frame:
+        rows = self.rows
+        while rows.parent is not None:
+            rows = rows.parent
+        return Frame(self.builder, rows)
+
+    def lift(self, expr: Expr, home: Frame) -> Expr:
+        """An expression of an enclosing frame, on these rows."""
+        if not expr.varying or home.rows is self.rows:
+            return expr
+        return take(expr, self.rows.within(home.rows))
+
+    def branch(self, condition: Expr) -> Frame:
+        return Frame(self.builder, self.rows, self.taken & truth(condition))
+
+    def subset(self, rows: np.ndarray) -> Frame:
+        return Frame(self.builder, Rows(len(rows), self.rows, rows), take(self.taken, rows))
+
+    def expand(self, lengths: Expr) -> tuple[Frame, Expr]:
+        """A frame with `lengths` rows for each of these, and each one's position from 1."""
+        sizes = np.fmax(lengths.column(self.count), 0)
+        if self.taken.is_data and self.taken.varying and lengths.varying:
+            sizes = np.where(self.taken.value, sizes, 0)
+        if sizes.sum() > MOST_ROWS:
+            message = f"this needs {sizes.sum():,.0f} elements, past the limit of {MOST_ROWS:,}"
+            raise LimitError(message, self.builder.origin.span)
+        sizes = sizes.astype(np.int64)
+        owner = np.repeat(np.arange(self.count), sizes)
+        positions = np.arange(1.0, len(owner) + 1)
+        if self.count > 1:
+            positions -= (np.cumsum(sizes) - sizes)[owner]
+        return self.subset(owner), data(positions)
+
+    def store(self, expr: Expr) -> np.ndarray:
+        """Give each row's value a cell; return the addresses."""
+        builder = self.builder
+        if builder.symbolic:
+            message = "an inner model cannot hold this operation on its unknowns"
+            raise ModelError(message, builder.origin.span)
+        target = builder.cells.allocate(self.count)
+        if expr.is_data:
+            builder.cells.preset(target, expr.value)
+        elif self.count:
+            builder.definitions.append(Table(self.count, expr, builder.origin, target))
+        return target
+
+    def stored(self, expr: Expr) -> Expr:
+        return cell(self.store(expr), expr.bounds)
+
+    def require(
+        self,
+        holds: Expr,
+        span: Span | None,
+        message: Callable[..., str],
+        shown: Sequence[Expr] = (),
+        hint: str | None = None,
+        kind: type[Error] = ModelError,
+        fatal: bool = False,
+    ) -> None:
+        """An error now if data break it; otherwise a state that breaks it has zero density."""
+        broken = self.taken & ~holds
+        if broken.equals(0) or not self.count:
+            return
+        check = Check(broken, self.rows, span, message, shown, hint, kind, fatal)
+        if broken.is_data:
+            row = int(np.argmax(broken.column(self.count)))
+            values = [x.column(self.count)[row] if x.is_data else np.nan for x in shown]
+            raise check.error(row, values)
+        if not self.builder.symbolic:
+            counter = int(self.builder.cells.allocate(1)[0])
+            self.builder.checks[counter] = check
+            origin = Origin(self.builder.origin.name, span, self.rows, "guard")
+            count = self.count if broken.varying else 1
+            self.builder.guards.append(Table(count, fault(broken, counter), origin))
+
+
+def number(value: float) -> str:
+    """A value as a message shows it."""
+    return "unknown" if value != value else f"{value:.10g}"

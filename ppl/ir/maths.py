@@ -1,0 +1,94 @@
+"""Functions on expressions, for writing formulas."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from ppl.ir.expr import Expr, Operand, data, make
+
+ZERO, ONE, HALF = data(0.0), data(1.0), data(0.5)
+INF, MINUS_INF = data(math.inf), data(-math.inf)
+LOG_2, LOG_2PI = math.log(2), math.log(2 * math.pi)
+
+
+def _function(op: str) -> Callable[..., Expr]:
+    return functools.partial(make, op)
+
+
+exp, expm1, log, log1p = map(_function, ("exp", "expm1", "log", "log1p"))
+sqrt, absolute, floor, lgamma = map(_function, ("sqrt", "abs", "floor", "lgamma"))
+sin, cos, tan, atan2, tanh = map(_function, ("sin", "cos", "tan", "atan2", "tanh"))
+sigmoid, softplus, log_ndtr = map(_function, ("sigmoid", "softplus", "log_ndtr"))
+minimum, maximum, select, equal = map(_function, ("min", "max", "select", "eq"))
+weigh, gauss, stop, log_bessel = map(_function, ("weigh", "gauss", "stop", "log_bessel"))
+log_gamma_tail, log_beta_tail = map(_function, ("log_gamma_tail", "log_beta_tail"))
+
+
+def total(terms: Iterable[Expr]) -> Expr:
+    return functools.reduce(Expr.__add__, terms, ZERO)
+
+
+def xlogy(x: Operand, y: Expr) -> Expr:
+    return weigh(x, log(y))
+
+
+def log_beta(a: Expr, b: Expr) -> Expr:
+    return lgamma(a) + lgamma(b) - lgamma(a + b)
+
+
+def logit(p: Expr) -> Expr:
+    return log(p) - log(1 - p)
+
+
+def is_whole(x: Expr) -> Expr:
+    return ONE if x.whole else equal(x, floor(x))
+
+
+def finite(x: Expr) -> Expr:
+    return absolute(x) < math.inf
+
+
+def clamp(x: Expr, lower: Operand, upper: Operand) -> Expr:
+    return minimum(maximum(x, lower), upper)
+
+
+def wall(allowed: Expr) -> Expr:
+    """The log of an indicator."""
+    return select(allowed, ZERO, MINUS_INF)
+
+
+def shift_for(largest: Expr) -> Expr:
+    """What to subtract from logs before exponentiating them. It cancels, so it has no gradient."""
+    return stop(clamp(largest, -1e308, 1e308))
+
+
+def logsumexp(terms: Sequence[Expr]) -> Expr:
+    if len(terms) == 1:
+        return terms[0]
+    shift = shift_for(functools.reduce(maximum, terms))
+    return shift + log(total(exp(term - shift) for term in terms))
+
+
+def log1mexp(x: Expr) -> Expr:
+    """log(1 - exp(x)) for x <= 0. With q = 1 - exp(x), it is -log(1 + exp(x) / q)."""
+    return -softplus(x - log(-expm1(x)))
+
+
+def log_difference(larger: Expr, smaller: Expr) -> Expr:
+    """log(exp(larger) - exp(smaller))"""
+    if smaller.equals(-math.inf):
+        return larger
+    gap = log(-expm1(minimum(smaller - larger, ZERO)))
+    return select(smaller > -math.inf, larger + gap, larger)
+
+
+def choose(index: Expr, options: Sequence[Expr]) -> Expr:
+    """options[index], counting from 1."""
+    if index.is_data and not index.varying:
+        return options[int(min(len(options), max(1, index.value))) - 1]
+    chosen = options[-1]
+    for k in range(len(options) - 1, 0, -1):
+        chosen = select(equal(index, k), options[k - 1], chosen)
+    return chosen

@@ -1,0 +1,136 @@
+"""The machine code of `ppl.routines`. Numba makes it once; later runs load it without Numba."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from ppl.native import jit
+from ppl.routines import abi
+
+log = logging.getLogger("ppl")
+_C_TYPES = {"float": ctypes.c_double, "int": ctypes.c_int64, "None": None}
+
+
+def symbol_of(function: Callable[..., Any]) -> str:
+    return f"ppl_{function.__module__.rpartition('.')[2]}_{function.__name__}"
+
+
+@functools.cache
+def _link_variates() -> None:
+    generator = ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
+    for name in vars(abi):
+        if name.startswith("random_"):
+            llvm.add_symbol(name, ctypes.cast(getattr(generator, name), ctypes.c_void_p).value)
+
+
+@functools.cache
+def _sources() -> str:
+    """Routines call across files, so any edit to any of them makes all stale."""
+    files = [
+        *sorted(Path(abi.__file__).parent.glob("*.py")),
+        Path(__file__).with_name("compiler.py"),
+    ]
+    return "".join(path.read_text(encoding="utf-8") for path in files)
+
+
+@functools.cache
+def _load(module_name: str) -> jit.Code:
+    members = vars(sys.modules[module_name]).values()
+    exported = [f for f in members if hasattr(f, "exported") and f.__module__ == module_name]
+
+    def build() -> bytes:
+        topic = module_name.rpartition(".")[2]
+        log.info("compiling the %s routines for this machine (once, after installing)", topic)
+        from ppl.native.compiler import compile_routines
+
+        return compile_routines({symbol_of(function): function for function in exported})
+
+    _link_variates()
+    code = jit.Code(module_name + _sources(), build)
+    for function in exported:
+        llvm.add_symbol(symbol_of(function), code.address(symbol_of(function)))
+    return code
+
+
+@functools.cache
+def address_of(function: Callable[..., Any]) -> int:
+    with jit.LOCK, jit.compiling():
+        return _load(function.__module__).address(symbol_of(function))
+
+
+@functools.cache
+def native(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A routine's machine code, to call with arrays and numbers. It releases the GIL."""
+    *takes, gives = (
+        _C_TYPES.get(kind, ctypes.c_void_p) for kind in function.__annotations__.values()
+    )
+    entry = ctypes.CFUNCTYPE(gives, *takes)(address_of(function))  # type: ignore[arg-type]
+
+    def invoke(*arguments: Any) -> Any:
+        return entry(*[pointer(a) if isinstance(a, np.ndarray) else a for a in arguments])
+
+    return invoke
+
+
+def pointer(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+class Handle:
+    """The argument block of a kernel or a step: its code's address, then integers and pointers."""
+
+    def __init__(self, code: int, *items: Any) -> None:
+        self.items = [
+            np.ascontiguousarray(item, float if item.dtype.kind == "f" else np.int64)
+            if isinstance(item, np.ndarray)
+            else item
+            for item in items
+        ]
+        self.words = np.array([code, *map(_word, self.items)], np.int64)
+        self.address = pointer(self.words)
+        self._entry = _ENTRY(code) if code else None
+
+    def __call__(self, chain: Any, site: int = 0) -> float:
+        assert self._entry is not None
+        return self._entry(self.address, chain.address, site)
+
+
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+
+
+def _word(item: Any) -> int:
+    if isinstance(item, np.ndarray):
+        return pointer(item)
+    if isinstance(item, float):
+        return int(np.float64(item).view(np.int64))
+    return item.address if isinstance(item, Handle) else 0 if item is None else int(item)
+
+
+def step(function: Callable[..., Any], *items: Any) -> Handle:
+    """A routine of the form f(handle, chain, site), with its arguments."""
+    return Handle(address_of(function), *items)
+
+
+class Chain:
+    """The cells, adjoints and random stream that one thread works on."""
+
+    def __init__(self, state: np.ndarray, seed: np.random.SeedSequence) -> None:
+        self.state, self.adjoint = state.copy(), np.zeros(len(state))
+        self.rng = np.random.Generator(np.random.SFC64(seed))
+        self.stream = _capsule_pointer(self.rng.bit_generator.capsule, b"BitGenerator")
+        self.words = np.array([pointer(self.state), pointer(self.adjoint), self.stream], np.int64)
+        self.address = pointer(self.words)
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)

@@ -1,0 +1,317 @@
+"""Unconstrained coordinates for continuous variables. The transform follows from the support."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
+
+import numpy as np
+
+from ppl.distributions.discrete import softmax
+from ppl.ir import linear
+from ppl.ir.algebra import conjuncts, is_wall, linear_form, terms
+from ppl.ir.arrays import Array, Indices, listed, over, span_out
+from ppl.ir.expr import Expr, cell, data, noise
+from ppl.ir.frames import Builder, Frame, Rows
+from ppl.ir.maths import (
+    LOG_2,
+    LOG_2PI,
+    ONE,
+    ZERO,
+    absolute,
+    atan2,
+    cos,
+    equal,
+    exp,
+    gauss,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    select,
+    sigmoid,
+    sin,
+    softplus,
+    sqrt,
+    tanh,
+)
+from ppl.ir.tables import Cells, Random, Statement, Table, reads_in
+from ppl.ir.walk import take
+from ppl.plan.joint import Joint
+
+RING_WIDTH = 0.25  # an angle is the direction of a point whose log radius has this sd
+
+
+@dataclass(eq=False)
+class Chart:
+    random: Random
+    coordinates: np.ndarray  # cells
+    constrain: list[Statement] = field(default_factory=list)  # coordinates to the variable
+    unconstrain: list[Statement] = field(default_factory=list)  # and back, in order
+    jacobian: list[Table] = field(default_factory=list)
+    centring: np.ndarray | None = (
+        None  # cells (4, rows): weight, shift, then the last location and scale
+    )
+
+
+def dimension(random: Random) -> int:
+    groups, order = random.count // random.width, math.isqrt(random.width)
+    sizes = {"circle": 2, "simplex": random.width - 1}
+    sizes |= {"covariance": order * (order + 1) // 2, "correlation": order * (order - 1) // 2}
+    return groups * sizes.get(random.geometry, 1)
+
+
+def charts_for(
+    joint: Joint, randoms: Sequence[Random], unusable: np.ndarray, non_centre: bool
+) -> list[Chart]:
+    """Coordinates are consecutive cells. No transform reads an `unusable` cell."""
+    sizes = [dimension(random) for random in randoms]
+    pieces = np.split(joint.cells.allocate(sum(sizes)), np.cumsum(sizes)[:-1])
+    uncertain = joint.flow.downstream(
+        joint.mask([random for random in joint.randoms if not random.discrete])
+    )
+
+    def reads(marked: np.ndarray, *exprs: Expr) -> bool:
+        return any(marked[read.cells()].any() for read in reads_in(*exprs))
+
+    charts = []
+    for random, coordinates in zip(randoms, pieces):
+        chart = Chart(random, coordinates)
+        placed = random.location_scale
+        if random.geometry in _SHAPED:
+            _SHAPED[random.geometry](chart, joint.cells)
+        elif non_centre and placed and reads(uncertain, placed[1]) and not reads(unusable, *placed):
+            _non_centred(chart, joint.cells)
+        elif reads(unusable, random.lower, random.upper):
+            _interval(chart, data(random.lower.low), data(random.upper.high))
+        else:
+            _interval(chart, random.lower, random.upper)
+        charts.append(chart)
+    return charts
+
+
+def _scalar(chart: Chart, x: Expr, u: Expr, log_jacobian: Expr) -> None:
+    random = chart.random
+    chart.constrain.append(Table(random.count, x, random.origin, random.target))
+    chart.unconstrain.append(Table(random.count, u, random.origin, chart.coordinates))
+    if not log_jacobian.equals(0):
+        chart.jacobian.append(Table(random.count, log_jacobian, random.origin))
+
+
+def _interval(chart: Chart, lower: Expr, upper: Expr) -> None:
+    u, x = cell(chart.coordinates), cell(chart.random.target)
+    below, above = _is_bounded(lower, -inf), _is_bounded(upper, inf)
+
+    def by_case(both: Expr, low: Expr, high: Expr, free: Expr) -> Expr:
+        return select(below, select(above, both, low), select(above, high, free))
+
+    width = upper - lower
+    _scalar(
+        chart,
+        by_case(lower + width * sigmoid(u), lower + exp(u), upper - exp(u), u),
+        by_case(log(x - lower) - log(upper - x), log(x - lower), log(upper - x), x),
+        by_case(log(width) - u - 2 * softplus(-u), u, u, ZERO),
+    )
+
+
+def _is_bounded(end: Expr, infinity: float) -> Expr:
+    """A bound computed from variables is finite, unless a branch or a constant says otherwise."""
+    if end.op == "select":
+        return select(end.args[0], *(_is_bounded(side, infinity) for side in end.args[1:]))
+    if end.op in ("min", "max"):
+        a, b = (_is_bounded(side, infinity) for side in end.args)
+        return a | b if (end.op == "min") == (infinity > 0) else a & b
+    return ~equal(end, infinity) if end.is_data else ONE
+
+
+def _non_centred(chart: Chart, cells: Cells) -> None:
+    """x = shift + w location + scale^w u: non-centred at w = 1 and centred at w = 0.
+
+    When data give x a precision L, its conditional mean and sd move with location and scale as
+    this form does for w = 1 / (1 + L scale^2). Warm-up measures that for each element.
+    """
+    random = chart.random
+    chart.centring = cells.allocate(4 * random.count).reshape(4, -1)
+    cells.preset(chart.centring[0], 1.0)
+    (location, scale), (weight, shift) = random.location_scale, map(cell, chart.centring[:2])
+    centre, stretch = shift + weight * location, weight * log(scale)
+    x, u = cell(random.target), cell(chart.coordinates)
+    _scalar(chart, centre + exp(stretch) * u, (x - centre) * exp(-stretch), stretch)
+    kept = zip(random.location_scale, chart.centring[2:])
+    chart.constrain += [Table(random.count, expr, random.origin, target) for expr, target in kept]
+
+
+def _circle(chart: Chart, cells: Cells) -> None:
+    """A point in the plane has no seam. The radius's density integrates to one."""
+    random, (across, up) = chart.random, chart.coordinates.reshape(2, -1)
+    a, b, x = cell(across), cell(up), cell(random.target)
+    log_radius = 0.5 * log(a * a + b * b)
+    chart.constrain.append(Table(random.count, atan2(b, a), random.origin, random.target))
+    chart.unconstrain += [
+        Table(random.count, f(x), random.origin, t) for f, t in ((cos, across), (sin, up))
+    ]
+    radial = gauss(log_radius, RING_WIDTH**-2) - 2 * log_radius - math.log(RING_WIDTH) - LOG_2PI / 2
+    chart.jacobian.append(Table(random.count, radial, random.origin))
+
+
+def _groups(chart: Chart, cells: Cells) -> Frame:
+    return Frame(
+        Builder(cells, origin=chart.random.origin), Rows(chart.random.count // chart.random.width)
+    )
+
+
+def _cells_as_array(groups: Frame, where: np.ndarray, *shape: int) -> Array:
+    child = groups.expand(data(math.prod(shape)))[0]
+    flat = listed(groups, child, cell(where))
+    if len(shape) == 1:
+        return flat
+    return Array(
+        groups,
+        tuple(map(data, shape)),
+        lambda at, ij: flat.at(at, [(ij[0] - 1) * shape[1] + ij[1]]),
+    )
+
+
+def _simplex(chart: Chart, cells: Cells) -> None:
+    """x = softmax(u, 0), whose Jacobian is the product of x."""
+    random, groups, size = chart.random, _groups(chart, cells), chart.random.width
+    free = _cells_as_array(groups, chart.coordinates, size - 1)
+    logits = Array(groups, (data(size),), lambda at, k: select(k[0] < size, free.at(at, k), ZERO))
+    x = softmax(logits).flat()[1]
+    chart.constrain += [
+        *groups.builder.definitions,
+        Table(random.count, x, random.origin, random.target),
+    ]
+    chart.jacobian.append(Table(random.count, log(x), random.origin))
+    grid = random.target.reshape(-1, size)
+    ratios = log(cell(grid[:, :-1])) - log(cell(np.repeat(grid[:, -1], size - 1)))
+    chart.unconstrain.append(
+        Table(len(chart.coordinates), ratios, random.origin, chart.coordinates)
+    )
+
+
+def _triangle(chart: Chart, cells: Cells, diagonal: bool) -> tuple[Frame, Array, np.ndarray]:
+    """The coordinates as the lower triangle of a matrix, and which elements they are."""
+    groups, order = _groups(chart, cells), math.isqrt(chart.random.width)
+    used = np.tile(np.tri(order, k=0 if diagonal else -1, dtype=bool).ravel(), groups.count)
+    where = np.zeros(len(used), np.int64) + (chart.coordinates[0] if len(chart.coordinates) else 0)
+    where[used] = chart.coordinates
+    return groups, _cells_as_array(groups, where, order, order), np.flatnonzero(used)
+
+
+def _finish_matrix(chart: Chart, x: Array, jacobian: Expr, used: np.ndarray, back: object) -> None:
+    random, groups = chart.random, x.home
+    values = x.flat()[1]
+    chart.constrain += [
+        *groups.builder.definitions,
+        Table(random.count, values, random.origin, random.target),
+    ]
+    chart.jacobian.append(Table(random.count, jacobian, random.origin))
+    groups = _groups(chart, groups.builder.cells)
+    factor = linear.cholesky(
+        _cells_as_array(groups, random.target, *x.fixed_shape()), "", None, symmetric=True
+    )
+    u = take(back(factor, *span_out(groups, x.shape)), used)  # type: ignore[operator]
+    chart.unconstrain += [
+        *groups.builder.definitions,
+        Table(len(used), u, random.origin, chart.coordinates),
+    ]
+
+
+def _covariance(chart: Chart, cells: Cells) -> None:
+    """X = L L' with log L[i,i] free; the Jacobian is 2^K prod L[i,i]^(K - i + 2)."""
+    groups, u, used = _triangle(chart, cells, diagonal=True)
+
+    def factor(at: Frame, ij: Indices) -> Expr:
+        return select(equal(*ij), exp(u.at(at, ij)), select(ij[1] < ij[0], u.at(at, ij), ZERO))
+
+    def back(factor: Array, at: Frame, ij: Indices) -> Expr:
+        return select(equal(*ij), log(factor.at(at, ij)), factor.at(at, ij))
+
+    child, (i, j) = span_out(groups, u.shape)
+    jacobian = select(equal(i, j), LOG_2 + (u.shape[0] - i + 2) * u.at(child, [i, j]), ZERO)
+    _finish_matrix(chart, linear.gram(Array(groups, u.shape, factor)), jacobian, used, back)
+
+
+def _correlation(chart: Chart, cells: Cells) -> None:
+    """Partial correlations z = tanh u; the Jacobian is prod (1 - z[i,j]^2)^((K - j + 1) / 2)."""
+    groups, u, used = _triangle(chart, cells, diagonal=False)
+
+    def back(factor: Array, at: Frame, ij: Indices) -> Expr:
+        taken = over(
+            "add", at, ij[1] - 1, lambda child, m: factor.at(child, [child.lift(ij[0], at), m]) ** 2
+        )
+        z = factor.at(at, ij) / sqrt(1 - taken)
+        return 0.5 * (log1p(z) - log1p(-z))
+
+    child, (i, j) = span_out(groups, u.shape)
+    own = u.at(child, [i, j])
+    jacobian = select(j < i, (u.shape[0] - j + 1) * (LOG_2 + own - softplus(2 * own)), ZERO)
+    partial = Array(groups, u.shape, lambda at, ij: tanh(u.at(at, ij)))
+    _finish_matrix(chart, linear.correlation_matrix(partial), jacobian, used, back)
+
+
+_SHAPED = {
+    "circle": _circle,
+    "simplex": _simplex,
+    "covariance": _covariance,
+    "correlation": _correlation,
+}
+
+
+def scattered(chart: Chart, wide: Expr) -> Table:
+    """A start for the coordinates: as they are, unless `wide` is set or they are out of all reason."""
+    u, count = cell(chart.coordinates), len(chart.coordinates)
+    free = (
+        chart.random.lower.equals(-inf)
+        and chart.random.upper.equals(inf)
+        and chart.random.width == 1
+    )
+    keep = ~wide & (absolute(u) < (1e100 if free else 25))
+    return Table(
+        count, select(keep, u, 4 * noise("uniform") - 2), chart.random.origin, chart.coordinates
+    )
+
+
+def with_bounds_from_evidence(joint: Joint) -> tuple[Joint, list[Random]]:
+    """A wall a x + b <= 0, with a and b from data, is a bound on x. Also returns those it narrowed."""
+    found: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+    for table in joint.terms:
+        if table.origin.role == "prior":
+            continue
+        for core, weight in terms(table.expr).items():
+            for side in conjuncts(core.args[0]) if is_wall(core) else ():
+                form = (
+                    linear_form(side.args[0] - side.args[1], lambda x: x.op == "cell")
+                    if side.op in ("lt", "le")
+                    else None
+                )
+                if form is not None and len(form) == 2 and all(c.is_data for c in form.values()):
+                    offset, ((leaf, slope),) = form.pop(ONE), form.items()
+                    rows = (weight.column(table.count) > 0) & (slope.column(table.count) != 0)
+                    found.append(
+                        tuple(x.column(table.count)[rows] for x in (leaf, slope, -offset / slope))
+                    )  # type: ignore[arg-type]
+    if not found:
+        return joint, []
+    cells, slopes, limits = map(np.concatenate, zip(*found))
+    lowest, highest = np.full(joint.cells.size, -inf), np.full(joint.cells.size, inf)
+    np.maximum.at(lowest, cells[slopes < 0], limits[slopes < 0])
+    np.minimum.at(highest, cells[slopes > 0], limits[slopes > 0])
+    randoms, narrowed = [], []
+    for random in joint.randoms:
+        lower, upper = (
+            maximum(random.lower, lowest[random.target]),
+            minimum(random.upper, highest[random.target]),
+        )
+        if (
+            random.geometry == "interval"
+            and not random.discrete
+            and (lower, upper) != (random.lower, random.upper)
+        ):
+            random = replace(random, lower=lower, upper=upper, location_scale=())
+            narrowed.append(random)
+        randoms.append(random)
+    return joint.having(randoms=randoms), narrowed

@@ -1,0 +1,309 @@
+"""The plan of a Markov chain: each rule in turn takes what it can prove, and says why."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ppl.errors import UsageError
+from ppl.graph.bound import Bound
+from ppl.ir.cost import work_of
+from ppl.ir.schedule import Block, computing
+from ppl.ir.tables import Random, Statement, Table
+from ppl.plan.conjugate import Conditional, conditional
+from ppl.plan.coordinates import Chart, charts_for, dimension, with_bounds_from_evidence
+from ppl.plan.gaussian import Integrated, gaussian_terms, integrate
+from ppl.plan.inlining import Inliner
+from ppl.plan.joint import Joint, fewer, prune
+from ppl.plan.summing import Summed, sum_out
+from ppl.plan.sums import arranged, compress
+from ppl.plan.symmetry import Labelling, labellings
+from ppl.results.variable import Step
+
+CLIQUE_ENTRIES_PER_TERM = (
+    3000,
+    40,
+)  # what summing out may cost: in a small model, and in a large one
+MOST_COLLAPSED_PARAMETERS = 60  # past this, conjugate draws given the labels beat NUTS without them
+
+
+@dataclass(eq=False)
+class Plan:
+    """`method` is auto, nuts, gibbs, slice or metropolis."""
+
+    bound: Bound
+    method: str
+    off: frozenset[str]
+    full: Joint  # all that the evidence bears on, with nothing eliminated
+    predicted: list[Random]
+    reduced: Joint  # what is left to sample
+    steps: list[Step] = field(default_factory=list)
+    summed: Summed | None = None
+    integrated: Integrated | None = None
+    collapsed: bool = True  # or else the two above are only drawn, each given all the rest
+    conditionals: list[Conditional] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)  # of the block, then of the conditionals
+    labellings: list[Labelling] = field(default_factory=list)
+
+    def say(self, randoms: Sequence[Random] | np.ndarray, step: str, why: str) -> None:
+        cells = self.full.cells
+        mask = cells.mask([randoms]) if isinstance(randoms, np.ndarray) else self.full.mask(randoms)
+        if names := self.bound.names_of(mask):
+            self.steps.append(Step(names, step, why))
+
+    @property
+    def block(self) -> list[Chart]:
+        return self.charts[: len(self.charts) - len(self.conditionals)]
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, np.int64), *(chart.coordinates for chart in self.block)])
+
+    @property
+    def discrete(self) -> list[Random]:
+        """Those that are updated one at a time."""
+        return [random for random in self.reduced.randoms if random.discrete]
+
+    @property
+    def eliminated(self) -> list[Random]:
+        return [
+            random for part in (self.summed, self.integrated) if part for random in part.randoms
+        ]
+
+    @property
+    def alone(self) -> bool:
+        """Whether the continuous block is all that the chain moves."""
+        return not (self.discrete or self.conditionals or (self.eliminated and not self.collapsed))
+
+    def charted(self, joint: Joint, charts: Sequence[Chart] | None = None) -> Joint:
+        """A joint as a function of the block's coordinates."""
+        charts = self.block if charts is None else charts
+        definitions = [*joint.definitions, *(s for chart in charts for s in chart.constrain)]
+        jacobians = [table for chart in charts for table in chart.jacobian]
+        return joint.having(definitions=definitions, terms=[*joint.terms, *jacobians])
+
+    def density(self) -> list[Block]:
+        """The log density that the continuous block is sampled from, with every constant."""
+        joint = self.charted(self.reduced if self.collapsed else self.full)
+        head = [
+            s
+            for part in (self.summed, self.integrated)
+            if part and self.collapsed
+            for s in part.statements
+        ]
+        return joint.program([*head, *arranged(self.in_coordinates(joint))])
+
+    def in_coordinates(self, joint: Joint) -> list[Table]:
+        """Write scalar transforms into the terms, so that log(exp(u)) cancels and nothing underflows."""
+        simple = [
+            c.constrain[-1]
+            for c in self.block
+            if c.random.geometry != "circle" and c.centring is None
+        ]
+        inliner = Inliner(simple, joint.cells.size, thorough=False)
+        return fewer(
+            [
+                t.having(inliner.inline(t.expr, t.count))
+                if t.count <= 2000 and t.origin.role == "prior"
+                else t
+                for t in joint.terms
+            ]
+        )
+
+    def constraining(self, charts: Sequence[Chart]) -> list[Block]:
+        """From coordinates to values; it returns the log Jacobian."""
+        joint = self.charted(self.full, charts)
+        jacobians = [table for chart in charts for table in chart.jacobian]
+        written = joint.cells.mask(s.writes for chart in charts for s in chart.constrain)
+        return [*computing(joint.definitions, written | joint.behind(jacobians)), *jacobians]
+
+    def unconstraining(self, charts: Sequence[Chart]) -> list[Block]:
+        return self.full.program([statement for chart in charts for statement in chart.unconstrain])
+
+    def redrawing(self) -> list[tuple[list[Random], list[Statement]]]:
+        """For each eliminated block, what draws it given the rest; the last to go comes first."""
+        found: list[tuple[list[Random], list[Statement]]] = []
+        if self.integrated:
+            found.append((self.integrated.randoms, self.integrated.drawing))
+        if self.summed:
+            found.append((self.summed.randoms, [*self.summed.statements, *self.summed.draws]))
+        return found
+
+
+def simplified(
+    bound: Bound, off: Collection[str] = (), also: np.ndarray | None = None
+) -> tuple[Joint, list[Random], list[Step]]:
+    """The rules that every method shares: pruning, and sums of data."""
+    joint, predicted = prune(bound, "prune" not in off, also)
+    inliner = Inliner(joint.definitions, joint.cells.size, thorough=False)
+    tables = [table.having(inliner.inline(table.expr, table.count)) for table in joint.terms]
+    steps, terms = [], []
+    for table in tables:
+        parts = [table] if "sums" in off or table.origin.role == "prior" else compress(table)
+        terms += parts
+        if (rows := max(part.count for part in parts)) < table.count:
+            why = f"the data enter only through sums, so {rows:,} rows stand for {table.count:,}"
+            steps.append(Step((table.origin.name,), "summed once, before sampling", why))
+    return joint.having(terms=terms), predicted, steps
+
+
+def plan_chain(bound: Bound, method: str = "auto", off: Collection[str] = ()) -> Plan:
+    joint, predicted, steps = simplified(bound, off)
+    narrowed: list[Random] = []
+    if "bounds" not in off:
+        joint, narrowed = with_bounds_from_evidence(joint)
+    plan = Plan(bound, method, frozenset(off), joint, predicted, joint, steps)
+    plan.say(
+        narrowed,
+        "kept within bounds by a transform",
+        "the evidence bounds it, so no proposal need hit a wall",
+    )
+    if method not in ("slice", "metropolis"):
+        _sum_out(plan)
+        _conjugate(plan)
+        _integrate(plan)
+    _choose_steps(plan)
+    if "labels" not in off:
+        plan.labellings = labellings(bound, joint)
+    plan.say(predicted, "drawn forward, after inference", "no evidence lies on or below it")
+    return plan
+
+
+def _sum_out(plan: Plan) -> None:
+    if "sum_out" not in plan.off:
+        rows = sum(table.count for table in plan.full.terms)
+        small, large = CLIQUE_ENTRIES_PER_TERM
+        most = max(large, min(small, 20 * small / max(rows, 1)))
+        plan.summed, plan.reduced = sum_out(
+            plan.full, 50 * most if plan.method == "nuts" else most, total=2e7
+        )
+    if plan.method == "nuts" and plan.discrete:
+        names = ", ".join(
+            f"`{name}`" for name in plan.bound.names_of(plan.full.mask(plan.discrete))
+        )
+        message = f"nuts cannot serve this model: {names} is discrete, and too costly or unbounded to sum out"
+        raise UsageError(
+            message, hint="auto puts NUTS among Gibbs steps; gibbs, slice and metropolis also serve"
+        )
+
+
+def _conjugate(plan: Plan) -> None:
+    """Under `auto`, only beside discrete steps: alone, NUTS moves all parameters together."""
+    continuous = [random for random in plan.full.randoms if not random.discrete]
+    many = sum(map(dimension, continuous)) > MOST_COLLAPSED_PARAMETERS
+    plan.collapsed = plan.method != "gibbs"
+    if "conjugate" in plan.off or plan.method == "nuts":
+        return
+    if plan.method == "auto":
+        if not (many if plan.summed else plan.discrete):
+            return
+        # Alternating between the levels of a hierarchy mixes badly, so those are left to NUTS.
+        reads = {random: plan.full.behind([random.density]) for random in continuous}
+        continuous = [
+            random
+            for random in continuous
+            if not any(
+                reads[random][o.target].any() or reads[o][random.target].any()
+                for o in continuous
+                if o is not random
+            )
+        ]
+    found = [made for random in continuous if (made := conditional(plan.full, random)) is not None]
+    if plan.method == "auto" and plan.summed:
+        everything = sum(random.count for random in plan.full.randoms if not random.discrete)
+        if sum(made.random.count for made in found) < 0.7 * everything:
+            return
+        plan.collapsed = False
+    plan.conditionals = found
+
+
+def _integrate(plan: Plan) -> None:
+    if "integrate" in plan.off:
+        return
+    joint = plan.reduced if plan.collapsed else plan.full
+    pinned = (
+        joint.behind(plan.summed.statements)
+        if plan.summed and plan.collapsed
+        else joint.cells.mask()
+    )
+    if plan.method != "gibbs":
+        pinned |= joint.mask([made.random for made in plan.conditionals])
+    randoms, squares, terms = gaussian_terms(joint, pinned, "sums" not in plan.off)
+    if plan.method == "nuts" and len(randoms) == sum(not r.discrete for r in joint.randoms):
+        return  # asked for NUTS, so leave it something to sample
+    if randoms:
+        most = 50_000 + 40 * sum(map(work_of, joint.program(joint.terms)))
+        plan.integrated = integrate(joint, randoms, squares, most)
+    if plan.integrated:
+        plan.conditionals = [made for made in plan.conditionals if made.random not in randoms]
+        rest = [random for random in plan.reduced.randoms if random not in randoms]
+        plan.reduced = plan.reduced.having(randoms=rest, terms=terms)
+
+
+def _choose_steps(plan: Plan) -> None:
+    drawn = [made.random for made in plan.conditionals]
+    block = [
+        random for random in plan.reduced.randoms if not random.discrete and random not in drawn
+    ]
+    unusable = plan.full.flow.downstream(plan.full.mask(plan.eliminated))
+    # A conjugate draw holds its children's values fixed, so no transform may follow it.
+    unusable |= plan.full.flow.downstream(plan.full.mask(drawn))
+    by_gradient = plan.method in ("auto", "nuts")
+    plan.charts = charts_for(
+        plan.full, [*block, *drawn], unusable, by_gradient and "non_centre" not in plan.off
+    )
+    for shape, cells in plan.summed.shapes.items() if plan.summed else ():
+        plan.say(cells, *_summed_how(plan, shape))
+    if plan.integrated:
+        why = "given the other variables it is jointly Gaussian, with a sparse precision matrix"
+        how = "integrated out, and drawn back" if plan.collapsed else "Gibbs: drawn jointly"
+        plan.say(plan.integrated.randoms, how, why)
+    for made in plan.conditionals:
+        why = f"its density is linear in {' and '.join(made.family.statistics)}"
+        plan.say([made.random], f"Gibbs: conjugate {made.family.name} draw", why)
+    centred = [chart.random for chart in plan.block if chart.centring is not None]
+    plan.say(
+        centred,
+        "non-centred, as far as its data are weak",
+        "its scale is unknown, which makes a funnel",
+    )
+    asked = "the method that was asked for"
+    if plan.method == "metropolis":
+        plan.say([*block, *plan.discrete], "adaptive Metropolis, one element at a time", asked)
+    elif plan.method == "slice":
+        plan.say([*block, *plan.discrete], "slice sampling, one element at a time", asked)
+    else:
+        why = "discrete, and too entangled or unbounded to sum out"
+        plan.say(
+            plan.discrete,
+            "Gibbs: enumeration over its Markov blanket (slice, if it has many values)",
+            why,
+        )
+        how = "NUTS" if by_gradient else "Gibbs: slice sampling"
+        plan.say(block, how, asked if plan.method == "nuts" else "continuous, with no closed form")
+
+
+def _summed_how(plan: Plan, shape: str) -> tuple[str, str]:
+    assert plan.summed is not None
+    collapsed, drawn, why = {
+        "chain": (
+            "summed out by the forward algorithm",
+            "forward-filter backward-sample",
+            "a finite Markov chain",
+        ),
+        "labels": (
+            "summed out",
+            "enumeration over its Markov blanket",
+            "finite, and independent given the parameters",
+        ),
+        "tree": (
+            "summed out on a junction tree",
+            "drawn jointly on a junction tree",
+            f"finite and tied together, in tables of at most {plan.summed.largest:,} entries",
+        ),
+    }[shape]
+    return (
+        f"{collapsed}, and drawn back" if plan.collapsed and plan.block else f"Gibbs: {drawn}"
+    ), why

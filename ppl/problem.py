@@ -1,0 +1,68 @@
+"""A program with its data, evidence and queries: one question, ready to bind and answer."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ppl import options
+from ppl.data import Dataset
+from ppl.errors import Source
+from ppl.graph.binding import Binder
+from ppl.graph.outline import Outline, outline_of
+from ppl.graph.reporting import report
+from ppl.graph.review import review
+from ppl.graph.statements import binding_order, statement_graph
+from ppl.syntax import tree
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """What is known of a program before any data are seen."""
+
+    source: Source
+    statements: tuple[tree.Statement, ...]
+
+    @cached_property
+    def outline(self) -> Outline:
+        outline = outline_of(self.statements)
+        review(outline, self.statements)
+        return outline
+
+    @cached_property
+    def graph(self) -> nx.DiGraph:
+        return statement_graph(self.outline)
+
+    @cached_property
+    def order(self) -> list[list[str]]:
+        return binding_order(self.graph)
+
+    def plus(self, extra: Sequence[tree.Statement]) -> Structure:
+        return Structure(self.source, (*self.statements, *extra)) if extra else self
+
+    def without(self, *kinds: type) -> Structure:
+        return Structure(self.source, options.without(self.statements, kinds))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    structure: Structure
+    dataset: Dataset
+    queries: tuple[tree.Expression, ...] = ()  # in place of the program's own
+    drawn: bool = False  # are data that `~` defines simulated, not observed?
+
+    def having(self, **changes: Any) -> Problem:
+        return dataclasses.replace(self, **changes)
+
+    def bind(self) -> Binder:
+        outline = self.structure.outline
+        binder = Binder(outline, self.structure.order, self.dataset, self.drawn)
+        binder.bind()
+        report(binder, self.queries or outline.queries)
+        return binder

@@ -1,0 +1,99 @@
+"""What a routine may use: raw pointers and a few primitives that `native.library` supplies.
+
+A routine is a plain Python function over pointers and scalars. Numba compiles each module of them
+once; after that they load as machine code, without Numba. Pure ones also run as ordinary Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Doubles = Any  # double*
+Ints = Any  # int64*
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A chain is an array of addresses: its cells, their adjoints, and its bit generator.
+STATE, ADJOINT, RNG = range(3)
+
+
+def routine(function: Function) -> Function:
+    """Export a function, so that kernels and Python can call its machine code."""
+    function.exported = True  # type: ignore[attr-defined]
+    return function
+
+
+def inline(function: Function) -> Function:
+    """Inline a helper into its callers, so that constant arguments specialise it."""
+    function.inlined = True  # type: ignore[attr-defined]
+    return function
+
+
+def at(pointer: Any, offset: int) -> Any:
+    """pointer + offset"""
+    return pointer[offset:]
+
+
+def _primitive(*arguments: Any) -> Any:
+    raise NotImplementedError("this primitive exists only in compiled routines")
+
+
+def doubles(address: int) -> Doubles:
+    """The doubles at an address."""
+    return _primitive(address)
+
+
+def ints(address: int) -> Ints:
+    """The integers at an address."""
+    return _primitive(address)
+
+
+def real(word: int) -> float:
+    """The double whose bits a handle holds."""
+    return _primitive(word)
+
+
+def stack_doubles(count: int) -> Doubles:
+    """A few doubles on the stack; `count` is a literal."""
+    return _primitive(count)
+
+
+def stack_ints(count: int) -> Ints:
+    """A few integers on the stack; `count` is a literal."""
+    return _primitive(count)
+
+
+def call(kernel: int, chain: Ints, site: int) -> float:
+    """Run a kernel or a step. Its handle holds its code's address, then its arguments."""
+    return _primitive(kernel, chain, site)
+
+
+# NumPy's C variates, drawn from the chain's bit generator.
+
+
+def random_standard_uniform(rng: int) -> float:
+    return _primitive(rng)
+
+
+def random_standard_normal(rng: int) -> float:
+    return _primitive(rng)
+
+
+def random_standard_exponential(rng: int) -> float:
+    return _primitive(rng)
+
+
+def random_standard_gamma(rng: int, shape: float) -> float:
+    return _primitive(rng, shape)
+
+
+def random_vonmises(rng: int, mean: float, kappa: float) -> float:
+    return _primitive(rng, mean, kappa)
+
+
+def random_poisson(rng: int, rate: float) -> int:
+    return _primitive(rng, rate)
+
+
+def random_binomial(rng: int, p: float, n: int, scratch: Doubles) -> int:
+    return _primitive(rng, p, n, scratch)

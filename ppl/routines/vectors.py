@@ -1,0 +1,43 @@
+"""Small loops that many routines share."""
+
+from __future__ import annotations
+
+from math import inf
+
+from ppl.routines.abi import Doubles, Ints, call, random_standard_uniform
+
+
+def copy(to: Doubles, source: Doubles, count: int) -> None:
+    for k in range(count):
+        to[k] = source[k]
+
+
+def add_multiple(to: Doubles, source: Doubles, factor: float, count: int) -> None:
+    if factor != 0:
+        for k in range(count):
+            to[k] += factor * source[k]
+
+
+def dot(a: Doubles, b: Doubles, count: int) -> float:
+    total = 0.0
+    for k in range(count):
+        total += a[k] * b[k]
+    return total
+
+
+def pick(weights: Doubles, count: int, rng: int) -> int:
+    """An index from 0, with probability proportional to its weight; never one of weight zero."""
+    total = 0.0
+    for k in range(count):
+        total += weights[k]
+    u, below, chosen = random_standard_uniform(rng) * total, 0.0, 0
+    for k in range(count):
+        chosen = k if (below <= u) & (weights[k] > 0) else chosen
+        below += weights[k]
+    return chosen
+
+
+def log_density(kernel: int, chain: Ints, site: int) -> float:
+    """A kernel's value. NaN and +inf come from overflow or bad parameters, and count as no mass."""
+    value = call(kernel, chain, site)
+    return value if value < inf else -inf

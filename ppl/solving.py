@@ -1,0 +1,210 @@
+"""From a problem to a Posterior, which can go back to the model with further questions."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ppl.data import Dataset
+from ppl.errors import DataError, UsageError, suggestion
+from ppl.graph.binding import Binder
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.completion import complete, reported_draws
+from ppl.inference.methods import method_named
+from ppl.ir.arrays import Array
+from ppl.ir.frames import Frame, Rows
+from ppl.native import jit
+from ppl.problem import Problem
+from ppl.results.posterior import Posterior
+from ppl.results.record import DEFAULT_DRAWS
+from ppl.syntax import tree
+from ppl.syntax.parser import parse_expression
+
+
+def solve(
+    problem: Problem,
+    settings: Settings,
+    init: Dataset | None = None,
+    kind: type[Posterior] = Posterior,
+) -> Posterior:
+    start = time.perf_counter()
+    method, binder = method_named(settings.method), problem.bind()
+    if init is not None:
+        settings = dataclasses.replace(settings, init=_initial_values(binder.bound, init))
+    begun, compiled = time.perf_counter(), jit.seconds_compiling()
+    fit = Fit(problem, binder, method.run(binder.bound, settings), settings)
+    posterior, end = fit.posterior(kind), time.perf_counter()
+    compiling = jit.seconds_compiling() - compiled
+    inferring = end - begun - compiling - fit.answer.summary_seconds
+    posterior.seconds = {"compile": begun - start + compiling, "infer": inferring}
+    return posterior
+
+
+class Fit:
+    """An answer with the model that it came from: the engine behind a Posterior."""
+
+    def __init__(
+        self, problem: Problem, binder: Binder, answer: Answer, settings: Settings
+    ) -> None:
+        self.problem, self.binder, self.answer = problem, binder, answer
+        self.bound, self.settings = binder.bound, dataclasses.replace(settings, progress=None)
+
+    def posterior(self, kind: type[Posterior] = Posterior) -> Posterior:
+        answer, bound, source = self.answer, self.bound, self.problem.structure.source
+        if answer.reported is None and answer.draws is not None:
+            answer.reported = reported_draws(bound, answer.draws, self.settings)
+        undefined = [
+            n
+            for n, values in (answer.reported or {}).items()
+            if values.dtype.kind == "f" and np.isnan(values.min(initial=0))
+        ]
+        return kind(
+            method=answer.method,
+            seed=self.settings.seed,
+            variables=[item.variable for item in bound.reported],
+            draws=answer.reported,
+            marginals=answer.marginals,
+            sampler=self._sample if answer.sampler else None,
+            independent=answer.independent,
+            effective_size=answer.effective_size,
+            approximate=answer.approximate,
+            log_evidence=None
+            if any(r.draw is None for r in bound.randoms)
+            else answer.log_evidence,
+            log_evidence_error=answer.log_evidence_error,
+            plan=answer.plan,
+            warnings=[
+                *bound.warnings,
+                *answer.warnings,
+                *(f"`{n}` is not a number in some draws" for n in undefined),
+            ],
+            converged=answer.converged,
+            details=answer.details,
+            observed=bound.observed,
+            sampler_stats=answer.sampler_stats,
+            model_text=source.text,
+            model_name=source.name,
+            engine=self,
+        )
+
+    def _sample(self, count: int) -> dict[str, np.ndarray]:
+        assert self.answer.sampler is not None
+        self.answer.draws = self.answer.sampler(count)
+        self.answer.reported = reported_draws(self.bound, self.answer.draws, self.settings)
+        return self.answer.reported
+
+    @property
+    def draws(self) -> Draws:
+        """The method's draws, with the reported random cells added, so that all questions agree."""
+        if self.answer.draws is None:
+            self._sample(DEFAULT_DRAWS)
+        draws, reported, bound = self.answer.draws, self.answer.reported, self.bound
+        assert draws is not None and reported is not None
+        extra = bound.builder.cells.mask(random.target for random in bound.randoms)
+        extra[draws.cells] = False
+        parts = [
+            (item.cells[own], reported[item.variable.name][..., own])
+            for item in bound.reported
+            if (own := extra[item.cells]).any()
+        ]
+        cells = np.concatenate([draws.cells, *(cells for cells, _ in parts)])
+        held = bound.builder.cells.mask([cells])
+        redraws = [
+            item
+            for item in draws.redraws
+            if not all(held[random.target].all() for random in item[0])
+        ]
+        return Draws(
+            cells, np.concatenate([draws.values, *(values for _, values in parts)], 2), redraws
+        )
+
+    def evaluate(self, expression: str) -> np.ndarray:
+        binder = self.binder
+        value = binder.evaluator.numeric(parse_expression(expression), binder.top)
+        frame, flat = value.flat() if isinstance(value, Array) else (binder.top.frame, value)
+        cells, shape = frame.store(flat), value.fixed_shape() if isinstance(value, Array) else ()
+        self.bound.preset_known()
+        (values,) = complete(self.bound, self.draws, [cells], self.settings)
+        return values.reshape(*values.shape[:2], *shape)
+
+    def probability(self, predicate: str) -> float:
+        node = parse_expression(predicate)
+        if isinstance(self.binder.evaluator.numeric(node, self.binder.top), Array):
+            raise UsageError(
+                "a probability needs one truth value", node.span, hint="use any(...) or all(...)"
+            )
+        if self.answer.marginals is not None:
+            name = tree.Name(node.span, f"P({predicate})")
+            truth = tree.Assign(
+                node.span, name, tree.Unary(node.span, "not", tree.Unary(node.span, "not", node))
+            )
+            asked = self.problem.having(
+                structure=self.problem.structure.plus([truth]), queries=(name,)
+            )
+            try:
+                return float(
+                    solve(asked, dataclasses.replace(self.settings, method="exact")).mean(name.name)
+                )
+            except UsageError:
+                pass  # it has no closed form, so count draws
+        return float((self.evaluate(predicate) != 0).mean())
+
+    def log_likelihood(self) -> Mapping[str, np.ndarray]:
+        observations, builder = self.bound.observations, self.bound.builder
+        cells = [Frame(builder, Rows(o.table.count)).store(o.table.expr) for o in observations]
+        parts: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
+        for item, values in zip(
+            observations, complete(self.bound, self.draws, cells, self.settings)
+        ):
+            starts = (
+                np.flatnonzero(np.diff(item.group, prepend=-1))
+                if item.joint
+                else np.arange(item.table.count)
+            )
+            summed = np.add.reduceat(values, starts, 2) if item.joint else values
+            parts.setdefault(item.table.origin.name, []).append((item.offsets[starts], summed))
+        return {
+            name: np.concatenate([v for _, v in found], 2)[
+                ..., np.argsort(np.concatenate([k for k, _ in found]), kind="stable")
+            ]
+            for name, found in parts.items()
+        }
+
+    def prior(self, n: int) -> Posterior:
+        problem, span = self.problem, tree.Span(self.problem.structure.source, 0, 0)
+        names = [*(item.variable.name for item in self.bound.reported), *self.bound.observed]
+        queries = tuple(tree.Name(span, name) for name in dict.fromkeys(names))
+        structure = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
+        settings = Settings("rejection", self.settings.seed, chains=1, draws=n)
+        return solve(problem.having(structure=structure, queries=queries, drawn=True), settings)
+
+    def predict(self, data: Any, seed: int | None) -> Posterior:
+        raise NotImplementedError
+
+
+def _initial_values(bound: Bound, init: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    cells, values = [np.empty(0, np.int64)], [np.empty(0)]
+    latent = bound.builder.cells.mask(random.target for random in bound.randoms)
+    for name in (name for name in init.names() if not name.startswith(".RNG")):
+        stored, found = bound.variables.get(name), init.find(name)
+        if stored is None or found is None or not stored.has_cells:
+            raise UsageError(
+                f"`{name}` has an initial value, but is not an unknown of the model",
+                hint=suggestion(name, bound.variables),
+            )
+        given = found.numbers().ravel()
+        if len(given) != len(stored.known):
+            raise DataError(
+                f"`{name}` has {len(stored.known)} elements, but {len(given)} initial values"
+            )
+        offsets = np.flatnonzero(
+            ~np.isnan(given) & latent[stored.first : stored.first + len(given)]
+        )
+        cells.append(stored.first + offsets)
+        values.append(given[offsets])
+    return np.concatenate(cells), np.concatenate(values)
