@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ppl.model import Model, Simulation
     from ppl.results.posterior import Posterior, load_posterior
 
+__version__ = "0.1.0"
 __all__ = [
     "DataError",
     "Error",

@@ -87,3 +87,9 @@ def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Iterable[Any
         writer.writerow(map(csv_cell, header))
         writer.writerows(map(csv_cell, row) for row in rows)
         text.detach()
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write text as UTF-8, atomically."""
+    with atomic_file(path) as file:
+        file.write(text.encode())

@@ -1,0 +1,63 @@
+"""The command line. Nothing here imports NumPy until a command runs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from ppl import __version__
+from ppl.cli import fitting, gallery, inspecting, terminal
+from ppl.errors import Error, describe
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="ppl %(version)s")
+def commands() -> None:
+    """Write a probabilistic model as on the blackboard, and get its posterior.
+
+    \b
+    ppl examples                          list the gallery
+    ppl run hmm                           fit a gallery model
+    ppl run model.ppl --data trials.csv   fit your own
+
+    The exit status is 0 for an answer, 2 for a fault in the model, the data or the call, and 3
+    for an answer that failed its diagnostics.
+    """
+
+
+for command in (*fitting.COMMANDS, *inspecting.COMMANDS, gallery.examples):
+    commands.add_command(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run one command, by default that of `sys.argv`, and exit with its status."""
+    with terminal.prepared():
+        try:
+            status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        except Error as error:
+            terminal.tell(str(error))
+            status = terminal.FAULT
+        except MemoryError:
+            hint = "ask for fewer draws, or name what you need with --query"
+            terminal.tell(describe("error", "this job needs more memory than is free", hint=hint))
+            status = terminal.FAULT
+        except KeyboardInterrupt:
+            terminal.tell("interrupted")
+            status = terminal.INTERRUPTED
+    sys.exit(status)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    try:
+        with commands.make_context("ppl", arguments or ["--help"]) as context:
+            return commands.invoke(context) or 0
+    except click.exceptions.Exit as early:
+        return early.exit_code
+    except click.ClickException as error:
+        path = (
+            error.ctx.command_path if isinstance(error, click.UsageError) and error.ctx else "ppl"
+        )
+        raise Error(error.format_message(), hint=f"see `{path} --help`") from None

@@ -1,0 +1,103 @@
+"""The options that several commands take, and their values as the library's arguments."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ppl.errors import UsageError, suggestion
+
+if TYPE_CHECKING:
+    from ppl.model import Model
+
+Decorator = Callable[[Any], Any]
+METHODS = (
+    "auto, exact, rejection, importance, gibbs, metropolis, slice, nuts, smc, map, em, laplace, vi"
+)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def repeated(flag: str, metavar: str, help: str, **more: Any) -> Decorator:
+    return click.option(flag, metavar=metavar, help=help, multiple=True, **more)
+
+
+def whole(flag: str, help: str) -> Decorator:
+    return click.option(flag, metavar="N", type=int, help=help)
+
+
+def pairs(_: click.Context, option: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+    """NAME=VALUE texts, split at the first `=`."""
+    found: dict[str, str] = {}
+    for item in items:
+        name, _equals, value = (part.strip() for part in item.partition("="))
+        if not name or not value:
+            raise UsageError(f"{option.opts[0]} takes {option.metavar}, not `{item}`")
+        if found.setdefault(name, value) != value:
+            raise UsageError(f"{option.opts[0]} gives `{name}` twice, with different values")
+    return found
+
+
+def _values(context: click.Context, option: click.Parameter, items: tuple[str, ...]) -> Any:
+    from ppl.data import parse_value
+
+    return {name: parse_value(text) for name, text in pairs(context, option, items).items()}
+
+
+model_argument = click.argument("model")
+data_option = repeated("--data", "FILE", "Data: .csv, .tsv, .xlsx, .json, .npz, .R or .txt.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+seed_option = whole("--seed", "Make the run repeatable. By default one is drawn and reported.")
+input_options = together(
+    data_option,
+    repeated("--set", "NAME=VALUE", "Supply an input or a size.", callback=_values),
+    repeated("--given", "NAME=VALUE", "Observe a variable or an element.", callback=pairs),
+    repeated("--condition", "EXPR", "Take a predicate as evidence."),
+    repeated("--do", "NAME=VALUE", "Intervene: fix a variable, cut its causes.", callback=pairs),
+    repeated("--query", "NAME", "Report this variable or element only."),
+)
+plan_options = together(
+    click.option("--method", metavar="M", help=f"One of {METHODS}. The default is auto."),
+    repeated("--off", "RULE", "Switch a planner rule off: the speed changes, the answer does not."),
+)
+sampling_options = together(
+    plan_options,
+    whole("--chains", "The number of chains; 4 by default."),
+    whole("--draws", "Draws a chain, or particles. By default, as many as convergence takes."),
+    whole("--warmup", "Steps of each chain that are discarded."),
+    whole("--thin", "Keep every Nth draw."),
+    seed_option,
+)
+
+
+def out_option(help: str) -> Decorator:
+    return click.option("--out", metavar="FILE", help=help)
+
+
+def supplied(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, so that the library's defaults are the only ones."""
+    return {name: value for name, value in options.items() if value not in (None, (), {})}
+
+
+def open_model(name: str) -> Model:
+    """The file of that name, or else the gallery's model."""
+    from ppl import loading
+
+    if not os.path.exists(name) or os.path.isdir(name):
+        names = loading.gallery()
+        if name in names:
+            return loading.example(name)
+        if not os.path.exists(name) and not os.path.dirname(name) and "." not in name:
+            hint = suggestion(name, [*names, *os.listdir()]) or "`ppl examples` lists the gallery"
+            raise UsageError(f"there is no file or gallery model `{name}`", hint=hint)
+    return loading.load(name)
