@@ -16,7 +16,6 @@ from ppl.graph.bound import Bound, Observation
 from ppl.graph.defining import Definer, condition, observation
 from ppl.graph.expressions import Evaluator
 from ppl.graph.inputs import Inputs, enum_labels
-from ppl.graph.observers import inquire
 from ppl.graph.outline import Entry, Outline
 from ppl.graph.scope import Scope, Value, fixed
 from ppl.graph.soundness import check_soundness, cycle_error
@@ -36,6 +35,14 @@ LONGEST_FOLDED_RECURRENCE = 20_000  # rows; a longer one on data alone is left t
 Guess = tuple[tuple[Axis, ...], Bounds | None]
 
 
+def _inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope) -> Value:
+    from ppl.observers.inquiry import (
+        inquire,
+    )  # it loads the planner, which most models' checks can skip
+
+    return inquire(evaluator, node, scope)
+
+
 class _ParentFailed(Exception):
     """A variable cannot be bound because of a fault that is already reported."""
 
@@ -49,7 +56,7 @@ class Binder:
         self.bound = Bound(Builder())
         self.builder = self.bound.builder
         self.enums = enum_labels(outline, dataset, self.bound.warnings)
-        self.evaluator = Evaluator(outline, self.enums, inquire)
+        self.evaluator = Evaluator(outline, self.enums, _inquire)
         self.top = Scope(self.builder.root(), {}, self._lookup)
         self.blocks = Blocks(outline, self.evaluator, self.top)
         self.inputs = Inputs(outline, dataset, self.enums, self.builder.cells, self.numbers)

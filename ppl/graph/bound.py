@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,9 @@ class Bound:
     mixture_sizes: set[int] = field(
         default_factory=set
     )  # of the Mixture families that are observed
+    simplified: dict[Any, Any] = field(
+        default_factory=dict
+    )  # kept by the planner, for rival methods
     warnings: list[str] = field(default_factory=list)
 
     @property

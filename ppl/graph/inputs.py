@@ -200,8 +200,10 @@ class Inputs:
         if (
             written is None
             or labels is None
-            or (written == tuple(str(k + 1) for k in range(len(labels)))
-            and set(written) != set(labels))
+            or (
+                written == tuple(str(k + 1) for k in range(len(labels)))
+                and set(written) != set(labels)
+            )
         ):
             return values
         if set(written) != set(labels):

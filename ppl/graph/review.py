@@ -62,7 +62,8 @@ def _unknown_names(top: Outline) -> Iterator[Error]:
         for entry in (*outline.entries, *local):
             reads = [name for name, _ in outline.reads(entry)]
             if isinstance(entry.node, tree.Observe | tree.Do):  # a value may be any label's text
-                reads = [name for name in reads if name is not entry.value]
+                own = set(entry.value.walk()) if entry.value.span.text in shared else {entry.value}
+                reads = [name for name in reads if name not in own]
                 reads += [name for name, _ in references(entry.node.target)][:1]
             yield from among(reads, known)
     for function in top.functions.values():

@@ -2,23 +2,64 @@
 
 from __future__ import annotations
 
+import contextlib
 from types import ModuleType
 
+from ppl.exact.beliefs import NotExact
 from ppl.graph.bound import Bound
-from ppl.inference.answer import Answer, Settings
+from ppl.inference import exact, forward
+from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.completion import default_draws
+from ppl.plan.planner import simplified
 from ppl.results.variable import Step
 
 
-def _sampler(bound: Bound) -> ModuleType:
-    from ppl.inference import forward, mcmc
+def _has_evidence(bound: Bound) -> bool:
+    improper = any(random.draw is None for random in bound.randoms)
+    return improper or any(not table.expr.is_data for table in bound.factors)
 
-    evidence = any(not table.expr.is_data for table in bound.factors)
-    return mcmc if evidence or any(random.draw is None for random in bound.randoms) else forward
+
+def _without_a_chain(bound: Bound, settings: Settings) -> Answer | None:
+    if "exact" in settings.off:
+        return None
+    try:
+        return exact.solve(bound, settings)
+    except NotExact as reason:
+        if reason.of_posterior or not _has_evidence(bound):
+            return None
+        why = f"the posterior is known exactly, but {reason}"
+    with contextlib.suppress(NotExact):
+        answer = exact.solve(bound, settings, summaries=False)
+        answer.method, answer.independent = "direct", True
+        names = tuple(item.variable.name for item in bound.reported)
+        answer.plan.append(Step(names, "independent draws", why))
+        return answer
+    return None
+
+
+def _sampler(bound: Bound) -> ModuleType:
+    if not _has_evidence(bound):
+        return forward
+    from ppl.inference import mcmc
+
+    return mcmc
 
 
 def explain(bound: Bound, settings: Settings) -> list[Step]:
-    return _sampler(bound).explain(bound, settings)
+    answer = _without_a_chain(bound, settings)
+    return answer.plan if answer else _sampler(bound).explain(bound, settings)
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
-    return _sampler(bound).run(bound, settings)
+    answer = _without_a_chain(bound, settings)
+    if answer is None:
+        return _sampler(bound).run(bound, settings)
+    if answer.marginals is None or settings.draws:
+        assert answer.sampler is not None
+        count = default_draws(
+            bound, settings, sum(r.count for r in simplified(bound, settings.off)[0].randoms)
+        )
+        draws = answer.sampler(settings.chains * count)
+        answer.draws = Draws(draws.cells, draws.values.reshape(settings.chains, count, -1))
+        answer.sampler = answer.sampler if answer.marginals else None
+    return answer

@@ -20,6 +20,7 @@ from ppl.routines import driving
 
 USUAL_BYTES = 200_000_000  # of stored draws; by default more are thinned
 MOST_BYTES = 4_000_000_000
+INDEPENDENT_DRAWS = 2500
 COMPLETING = 1  # the purpose of this module's random streams
 
 
@@ -143,6 +144,14 @@ def bytes_per_draw(bound: Bound) -> int:
     return sum(
         len(item.cells) * np.dtype(storage_type(item.variable)).itemsize for item in bound.reported
     )
+
+
+def default_draws(bound: Bound, settings: Settings, cells: int) -> int:
+    """How many independent draws each chain takes, when a draw also stores this many cells."""
+    size = settings.chains * (bytes_per_draw(bound) + 8 * cells)
+    count = settings.draws or max(1, min(INDEPENDENT_DRAWS, USUAL_BYTES // max(size, 1)))
+    require_room(count * size)
+    return count
 
 
 def reported_draws(bound: Bound, draws: Draws, settings: Settings) -> dict[str, np.ndarray]:

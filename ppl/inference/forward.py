@@ -6,10 +6,14 @@ import math
 
 import numpy as np
 
-from ppl.errors import InferenceError, UsageError
+from ppl.errors import Error, InferenceError, UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.completion import USUAL_BYTES, bytes_per_draw, completing, improper, require_room
+from ppl.inference.completion import (
+    completing,
+    default_draws,
+    improper,
+)
 from ppl.inference.faults import breach, invalid_states, zero_density
 from ppl.inference.threads import each, slices
 from ppl.ir.algebra import terms
@@ -21,7 +25,6 @@ from ppl.plan.joint import Joint, fewer, prune
 from ppl.results.variable import Step
 from ppl.routines import driving
 
-DEFAULT_DRAWS = 2500
 PATIENCE = 2e9  # work, with nothing accepted
 BUDGET = 2e10
 PROPOSING, AUDITING = 2, 3
@@ -78,9 +81,7 @@ def explain(bound: Bound, settings: Settings) -> list[Step]:
 def run(bound: Bound, settings: Settings) -> Answer:
     plan, (joint, _) = explain(bound, settings), prune(bound)
     cells = np.flatnonzero(joint.mask(joint.randoms))
-    size = settings.chains * (bytes_per_draw(bound) + 8 * len(cells))
-    count = settings.draws or max(1, min(DEFAULT_DRAWS, USUAL_BYTES // max(size, 1)))
-    require_room(count * size)
+    count = default_draws(bound, settings, len(cells))
     values = np.empty((settings.chains, count, len(cells)))
     answer = Answer(
         "rejection" if settings.method == "rejection" or len(cells) else "ancestral",
@@ -88,7 +89,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
         independent=True,
     )
     if _weights(bound):
-        audit_indices(bound, settings)
+        audit(bound, settings)
         values = _accept(bound, joint, cells, values, settings, answer)
     answer.draws = Draws(cells, values)
     return answer
@@ -150,23 +151,47 @@ def _accept(
     return values
 
 
-def audit_indices(bound: Bound, settings: Settings) -> None:
-    """An index that the prior can put out of range is a fault of the model, not evidence."""
-    fatal = {counter: check for counter, check in bound.builder.checks.items() if check.fatal}
-    if not fatal:
-        return
-    guards = [table for table in bound.builder.guards if table.expr.value in fatal]
-    joint = prune(bound)[0]
-    try:
-        kernel = Kernel(
-            [*completing(bound, NOTHING, np.flatnonzero(joint.behind(guards))), *guards]
-        )
-    except InferenceError:
-        return  # an improper prior cannot be drawn; the run will warn instead
-    chain = Chain(joint.cells.state(), settings.streams(AUDITING, 1)[0])
+def audit(bound: Bound, settings: Settings, everything: bool = False) -> list[str]:
+    """Try the checks on draws from the prior. An index that the prior can put out of range is a
+    fault of the model, not evidence; with `everything`, warnings of the other checks are returned."""
+    checks = {
+        counter: check
+        for counter, check in bound.builder.checks.items()
+        if check.fatal or everything
+    }
+    guards = [table for table in bound.builder.guards if table.expr.value in checks]
+    found = _from_the_prior(bound, settings, guards) if guards else None
+    if found is None:
+        return []
+    kernel, chain = found
     for _ in range(int(np.clip(2e7 / kernel.work, 3, 1000))):
         if kernel(chain) < 0:
-            for check in fatal.values():
+            for check in (check for check in checks.values() if check.fatal):
                 if (error := breach(bound, check, chain.state)) is not None:
                     error.notes += ("this happens for some of the values that the model allows",)
                     raise error
+    return [text for _, text in invalid_states(bound, [chain.state])]
+
+
+def _from_the_prior(
+    bound: Bound, settings: Settings, tables: list[Table]
+) -> tuple[Kernel, Chain] | None:
+    """A kernel that sums some terms at a fresh draw from the prior, unless that is improper."""
+    joint = prune(bound)[0]
+    try:
+        kernel = Kernel(
+            [*completing(bound, NOTHING, np.flatnonzero(joint.behind(tables))), *fewer(tables)]
+        )
+    except InferenceError:
+        return None
+    return kernel, Chain(joint.cells.state(), settings.streams(AUDITING, 1)[0])
+
+
+def impossible(bound: Bound, settings: Settings) -> Error:
+    """For evidence that is proven impossible: blame what the prior's draws fail."""
+    found = _from_the_prior(bound, settings, _weights(bound))
+    if found:
+        found[0](found[1])
+    return zero_density(
+        bound, found[1].state if found else bound.builder.cells.state(), proven=True
+    )

@@ -12,7 +12,7 @@ from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.completion import USUAL_BYTES, bytes_per_draw, reported_draws, require_room
 from ppl.inference.convergence import judge
 from ppl.inference.faults import invalid_states
-from ppl.inference.forward import audit_indices
+from ppl.inference.forward import audit
 from ppl.inference.machine import STATS, Machine
 from ppl.inference.warmup import NO_CELLS, Warmup
 from ppl.plan.planner import plan_chain
@@ -30,7 +30,7 @@ def explain(bound: Bound, settings: Settings) -> list[Step]:
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
-    audit_indices(bound, settings)
+    audit(bound, settings)
     plan = plan_chain(bound, settings.method, settings.off)
     machine = Machine(plan, settings)
     if settings.draws:

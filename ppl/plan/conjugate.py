@@ -115,7 +115,7 @@ def statistics(expr: Expr, is_variable: Callable[[Expr], bool]) -> list[Statisti
     return [found for core, weight in terms(expr).items() for found in of(core, weight)]
 
 
-def family_of(random: Random, names: set[str]) -> Conjugate | None:
+def family_of(random: Random | Law, names: set[str]) -> Conjugate | None:
     for family in FAMILIES:
         fits = random.lower.equals(family.support[0]) and random.upper.equals(family.support[1])
         if (
@@ -129,6 +129,15 @@ def family_of(random: Random, names: set[str]) -> Conjugate | None:
                 else None
             )
     return None
+
+
+def could_be_conjugate(random: Random) -> bool:
+    """A quick test, of the prior alone."""
+    try:
+        found = statistics(random.logp, lambda x: x is random.value)
+    except NotConjugate:
+        return False
+    return family_of(random, {name for _, name, _ in found}) is not None
 
 
 @dataclass(frozen=True, eq=False)

@@ -109,7 +109,7 @@ def _squares(
     return squares
 
 
-def _is_candidate(random: Random) -> bool:
+def is_candidate(random: Random) -> bool:
     if (
         random.discrete
         or not (random.lower.equals(-inf) and random.upper.equals(inf))
@@ -120,10 +120,10 @@ def _is_candidate(random: Random) -> bool:
 
 
 def gaussian_terms(
-    joint: Joint, pinned: np.ndarray, shorten: bool = True
+    joint: Joint, pinned: np.ndarray, shorten: bool = True, keep_parents: bool = True
 ) -> tuple[list[Random], list[Square], list[Table]]:
     """The largest Gaussian block with no pinned cell, its squares, and all terms with it laid open."""
-    randoms = [random for random in joint.randoms if _is_candidate(random)]
+    randoms = [random for random in joint.randoms if is_candidate(random)]
     while True:
         # A variable that another's prior reads must stay, so that the other can be non-centred.
         others = [
@@ -131,7 +131,7 @@ def gaussian_terms(
             for random in joint.randoms
             if random not in randoms and not random.discrete
         ]
-        refused = joint.behind(others)
+        refused = joint.behind(others if keep_parents else [])
         refused[: len(pinned)] |= pinned
         kept = [random for random in randoms if not refused[random.target].any()]
         if len(kept) == len(randoms) and kept:

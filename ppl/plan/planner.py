@@ -132,11 +132,17 @@ class Plan:
         return found
 
 
-def simplified(
-    bound: Bound, off: Collection[str] = (), also: np.ndarray | None = None
-) -> tuple[Joint, list[Random], list[Step]]:
+def simplified(bound: Bound, off: Collection[str] = ()) -> tuple[Joint, list[Random], list[Step]]:
     """The rules that every method shares: pruning, and sums of data."""
-    joint, predicted = prune(bound, "prune" not in off, also)
+    key = ("prune" in off, "sums" in off)
+    if key not in bound.simplified:
+        bound.simplified[key] = _simplified(bound, off)
+    joint, predicted, steps = bound.simplified[key]
+    return joint, predicted, list(steps)
+
+
+def _simplified(bound: Bound, off: Collection[str]) -> tuple[Joint, list[Random], list[Step]]:
+    joint, predicted = prune(bound, "prune" not in off)
     inliner = Inliner(joint.definitions, joint.cells.size, thorough=False)
     tables = [table.having(inliner.inline(table.expr, table.count)) for table in joint.terms]
     steps, terms = [], []
@@ -176,9 +182,7 @@ def _sum_out(plan: Plan) -> None:
         rows = sum(table.count for table in plan.full.terms)
         small, large = CLIQUE_ENTRIES_PER_TERM
         most = max(large, min(small, 20 * small / max(rows, 1)))
-        plan.summed, plan.reduced = sum_out(
-            plan.full, 50 * most if plan.method == "nuts" else most, total=2e7
-        )
+        plan.summed, plan.reduced = sum_out(plan.full, 50 * most if plan.method == "nuts" else most)
     if plan.method == "nuts" and plan.discrete:
         names = ", ".join(
             f"`{name}`" for name in plan.bound.names_of(plan.full.mask(plan.discrete))

@@ -47,7 +47,7 @@ class Summed:
 
 
 def sum_out(
-    joint: Joint, most: float, queries: Sequence[Table] = (), total: float = math.inf
+    joint: Joint, most: float, queries: Sequence[Table] = (), total: float = 2e7
 ) -> tuple[Summed | None, Joint]:
     """Sum out what is affordable; return that, and the joint of the rest.
 
@@ -163,7 +163,7 @@ def _order(
     scopes = {
         tuple(filter(None, row)) for p in parts if len(p.slots) > 1 for row in p.cells.tolist()
     }
-    allowed = most * np.bincount(
+    allowed = min(most, total) * np.bincount(
         np.concatenate([group[p.cells.max(1)] for p in parts]), minlength=len(group)
     )
     cliques, left = elimination_order(scopes, sizes, min(total, allowed.max()))

@@ -1,0 +1,1 @@
+"""Answers with no Monte Carlo error, from the planner's proofs and recursions run once in NumPy."""

@@ -1,2 +1,0 @@
-def inquire(evaluator, node, scope):
-    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Inference inside a model: an inner model is unrolled, solved exactly by algebra, and becomes IR."""
