@@ -10,6 +10,8 @@ from ppl.errors import UsageError, suggestion
 from ppl.model import Model
 from ppl.syntax.parser import parse_program
 
+BUGS_EXTENSIONS = (".bug", ".bugs", ".jags", ".txt")
+
 
 def parse(text: str, name: str = "<model>") -> Model:
     """A model from its text."""
@@ -25,6 +27,10 @@ def load(path: str | os.PathLike[str]) -> Model:
         from ppl.syntax.bif import network_program, parse_network
 
         return Model(*network_program(parse_network(text, name)))
+    if Path(path).suffix.lower() in BUGS_EXTENSIONS:
+        from ppl.bugs import BugsModel
+
+        return BugsModel(text, name)
     return parse(text, name)
 
 

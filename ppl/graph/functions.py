@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ppl.distributions.built import Truncated
 from ppl.distributions.discrete import normalized, softmax
 from ppl.distributions.law import Distribution
 from ppl.errors import ModelError
@@ -281,3 +282,36 @@ def _cdf(call: Invocation) -> Any:
     if getattr(call.args[0], "joint", False):
         raise ModelError("cdf takes a distribution of one number", call.node.args[0].span)
     return _by_law(call, lambda law, x: maths.exp(law.log_below(x)))
+
+
+@function("quantile", 2)
+def _quantile(call: Invocation) -> Any:
+    if getattr(call.args[0], "joint", False):
+        raise ModelError("quantile takes a distribution of one number", call.node.args[0].span)
+
+    def inverse(law: Any, p: Expr) -> Expr:
+        wanted = maths.log(law.site.probability("p", p)) - 1e-14  # an exact tie must not round away
+        x = maths.stop(law.least(lambda x: law.log_below(x) >= wanted))
+        if law.discrete:
+            return x
+        # Bisection has no derivative. This step of Newton's has no length, but the right slope.
+        miss, density = maths.exp(law.log_below(x)) - p, maths.stop(maths.exp(law.density(x)))
+        return x - select(density > 0, (miss - maths.stop(miss)) / density, ZERO)
+
+    return _by_law(call, inverse)
+
+
+@function("logmass")
+def _logmass(call: Invocation) -> Any:
+    """The log of the probability that a Truncated distribution keeps."""
+    d, frame = call.args[0], call.frame
+
+    def element(at: Frame, indices: Indices) -> Expr:
+        law = d.at(at, indices, None) if isinstance(d, Distribution) and not d.joint else None
+        if not isinstance(law, Truncated):
+            hint = "write logmass(Truncated(Normal(0, 1), lower=2))"
+            raise ModelError("logmass takes a Truncated distribution", call.node.span, hint=hint)
+        return law.log_total
+
+    shape = d.sizes(frame) if isinstance(d, Distribution) else ()
+    return Array(frame, shape, element) if shape else element(frame, ())

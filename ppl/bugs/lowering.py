@@ -1,0 +1,153 @@
+"""A BUGS file and its data, as a ppl program whose spans point into that file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ppl.bugs.expressions import Expressions
+from ppl.bugs.formulas import helpers_for, rebuilt
+from ppl.bugs.names import Names, outside
+from ppl.bugs.parser import colon_warnings, parse_file
+from ppl.bugs.probing import Prober
+from ppl.bugs.stochastic import Stochastics
+from ppl.bugs.syntax import Logical, Loops, Stochastic, relations
+from ppl.bugs.vocabulary import INVERSE_LINKS, OBSERVABLE
+from ppl.data import Dataset
+from ppl.errors import Error, LimitError, ModelError, Source, Span, raise_together
+from ppl.syntax import tree
+
+
+def lower(source: Source, dataset: Dataset, drawn: bool = False) -> tuple[tree.Program, list[str]]:
+    """The program and its warnings. With `drawn`, it is to be simulated."""
+    try:
+        lowering = _Lowering(source, dataset, drawn)
+        return lowering.program(), lowering.warnings
+    except RecursionError:
+        message = f"the definitions in {source.name} are nested too deeply"
+        raise LimitError(message, hint="write a long chain of them as an array") from None
+
+
+class _Lowering:
+    def __init__(self, source: Source, dataset: Dataset, drawn: bool) -> None:
+        self.file, self.drawn = parse_file(source, dataset.winbugs), drawn
+        self.warnings = colon_warnings(self.file, dataset.winbugs)
+        self.names = Names(self.file, dataset)
+        self.expressions = Expressions(self.names)
+        self.prober = Prober(self.expressions, dataset, self._assignment)
+        self.in_data_block = {relation for relation, _ in relations(self.file.data)}
+        self.observing: set[Logical] = set()  # those that give `~` variables their values
+        self.renamed: dict[str, str] = {}  # arrays that the data block computes as a whole
+        self.errors: list[Error] = []
+        for name in self.names.defining:
+            self._settle_overlap(name)
+        self.computed = {*self.renamed, *(relation.name for relation in self.observing)}
+        self.stochastics = Stochastics(self.prober, self.computed, drawn)
+
+    def _settle_overlap(self, name: str) -> None:
+        """An element that has both `<-` and `~` is observed, at the value that `<-` gives it."""
+        definitions = self.names.defining[name]
+        logical = [relation for relation in definitions if isinstance(relation, Logical)]
+        stochastic = [relation for relation in definitions if isinstance(relation, Stochastic)]
+        if not logical or not stochastic:
+            return
+        by_data_block = self.in_data_block.issuperset(logical) and name not in self.names.supplied
+        functions = all(relation.distribution.name in OBSERVABLE for relation in stochastic)
+        if by_data_block and (functions or name in self.names.measured):
+            self._rename(name)
+            return
+        candidates = [r for r in logical if r in self.in_data_block or not self._reads_latent(r)]
+        random = set().union(*map(self.prober.elements, stochastic)) if candidates else set()
+        defined = {relation: self.prober.elements(relation) for relation in candidates}
+        shared = {relation for relation in candidates if defined[relation] & random}
+        plain = {r for r in shared if defined[r] <= random and name not in self._reads(r)}
+        if by_data_block and plain != shared:
+            self._rename(name)
+        elif not functions:
+            self.observing |= plain
+
+    def _rename(self, name: str) -> None:
+        self.renamed[name] = self.names.fresh(f"{name}.data")
+        self.names.name_sizes(name)
+
+    def _reads(self, relation: Logical) -> set[str]:
+        return {node.name for node, _ in outside([relation.value], self.names.loops[relation])}
+
+    def _reads_latent(self, relation: Logical) -> bool:
+        return any(
+            isinstance(definition, Stochastic) and name not in self.names.supplied
+            for name in self._reads(relation)
+            for definition in self.names.defining.get(name, ())
+        )
+
+    def program(self) -> tree.Program:
+        body = [*self._block(self.file.data, ()), *self._block(self.file.model, ())]
+        raise_together(self.errors)
+        self.warnings += self.stochastics.warnings
+        remade = self.stochastics.assigned
+        inputs = [*self.names.inputs(remade), *self.stochastics.inputs]
+        for name, copy in self.renamed.items():
+            if name not in remade:
+                inputs.append(self.names.input(name, tree.Name(self.names.first[name].span, copy)))
+        queries = self._queries() if remade or self.stochastics.hides else []
+        return tree.Program(self.file.source, (*inputs, *helpers_for(body), *body, *queries))
+
+    def _queries(self) -> list[tree.Statement]:
+        """What would be reported if every `~` had stayed as the user wrote it."""
+        names = self.names
+        unknown = set(names.defining) if self.drawn else names.random - self.computed
+        wanted = tuple(
+            names.first[name]
+            for name in names.defining
+            if name in unknown
+            and (names.is_stochastic(name) or (name in names.random and not names.ranks.get(name)))
+        )
+        return [tree.Query(Span(self.file.source, 0, 0), wanted)] if wanted else []
+
+    def _block(self, body: Sequence[tree.Statement], loops: Loops) -> list[tree.Statement]:
+        made: list[tree.Statement] = []
+        for node in body:
+            try:
+                made += self._statement(node, loops)
+            except Error as error:
+                self.errors.append(error)
+        return made
+
+    def _statement(self, node: tree.Statement, loops: Loops) -> Sequence[tree.Statement]:
+        if isinstance(node, tree.For):
+            over, body = (
+                self.expressions.domain(node, loops),
+                self._block(node.body, (*loops, node)),
+            )
+            return [tree.For(node.span, node.name, over, tuple(body))] if body else []
+        if isinstance(node, Stochastic):
+            if node in self.in_data_block:
+                hint = "make the data with `ppl simulate`, and pass them with --data"
+                raise ModelError("`~` in a data block is not supported", node.span, hint=hint)
+            return self.stochastics.lower(node)
+        assert isinstance(node, Logical)
+        made = self._assignment(node)
+        if node in self.observing:
+            return [tree.Observe(made.span, made.target, made.value)]
+        return [self._on_copies(made) if self.renamed and node in self.in_data_block else made]
+
+    def _on_copies(self, node: tree.Node) -> Any:
+        if isinstance(node, tree.Name):
+            return tree.Name(node.span, self.renamed.get(node.name, node.name))
+        return rebuilt(node, self._on_copies)
+
+    def _assignment(self, relation: Logical) -> tree.Assign:
+        loops, written, link = self.names.loops[relation], relation.value, relation.link
+        if link is not None:
+            if link.name not in INVERSE_LINKS:
+                message = f"the link function `{link.name}` is not supported"
+                raise ModelError(message, link.span, hint=f"use {', '.join(INVERSE_LINKS)}")
+            written = tree.Call(written.span, INVERSE_LINKS[link.name], (written,))
+        value = self.expressions.lower(written, loops)
+        target = self.expressions.target(relation.target, loops, filling=not value.rank)
+        if loops and isinstance(target, tree.Name):  # in ppl, this would be local to each pass
+            hint = f"index it by `{loops[-1].name}`, or move it out of the loop"
+            message = f"`{relation.name}` is defined again on each pass of the loop"
+            raise ModelError(message, relation.span, hint=hint)
+        self.names.ranks.setdefault(relation.name, value.rank)
+        return tree.Assign(relation.span, target, value.node)

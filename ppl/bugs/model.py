@@ -1,0 +1,70 @@
+"""A BUGS model, which becomes a ppl program once it is known which names are data."""
+
+from __future__ import annotations
+
+import copy
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from ppl.bugs.lowering import lower
+from ppl.data import Dataset, gather
+from ppl.errors import UsageError
+from ppl.graph.binding import Binder
+from ppl.model import Model
+from ppl.problem import Problem, Structure
+from ppl.syntax.parser import checked_source
+from ppl.syntax.printer import format_program
+
+
+@dataclass(frozen=True, eq=False)
+class _Warned(Problem):
+    """A problem that also reports where the dialects would have disagreed."""
+
+    warnings: tuple[str, ...] = ()
+
+    def bind(self) -> Binder:
+        binder = super().bind()
+        binder.bound.warnings += self.warnings
+        return binder
+
+
+class BugsModel(Model):
+    """Its `program` and `graph` are those with no data supplied."""
+
+    _drawn = False
+    _warnings: tuple[str, ...] = ()  # of the latest lowering
+
+    def __init__(self, text: str, name: str = "<model>") -> None:
+        super().__init__(lower(checked_source(text, name), Dataset())[0])
+
+    def structure_for(self, dataset: Dataset) -> Structure:
+        program, warnings = lower(self.program.source, dataset, self._drawn)
+        self._warnings = tuple(warnings)
+        return Structure(program.source, program.statements)
+
+    def problem(self, data: Any = None, *, drawn: bool = False, **inputs: Any) -> Problem:
+        own = copy.copy(self)  # so that calls on one model do not share a lowering's state
+        own._drawn = drawn
+        made = Model.problem(own, data, drawn=drawn, **inputs)
+        return _Warned(made.structure, made.dataset, made.queries, drawn, own._warnings)
+
+
+def convert(model: Model | str | os.PathLike[str], data: Any = None) -> str:
+    """A BUGS model, or the file that holds one, as ppl with the same posterior on these data."""
+    if not isinstance(model, Model):
+        from ppl.loading import load
+
+        model = load(model)
+    if not isinstance(model, BugsModel):
+        message = f"{model.program.source.name} is not a BUGS or JAGS model"
+        raise UsageError(message, hint="those end in .bug, .bugs, .jags or .txt")
+    dataset = gather(data)
+    if dataset.entries:
+        model.check(dataset)
+    program, warnings = lower(model.program.source, dataset)
+    notes = [warning.partition("\n")[0] for warning in warnings]
+    if not dataset.entries:
+        notes.append("No data were given, so nothing is observed: add `data y` for each such y.")
+    comments = (f"# {line}\n" for note in notes for line in note.splitlines())
+    return "".join(comments) + format_program(program)

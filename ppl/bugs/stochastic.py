@@ -1,0 +1,234 @@
+"""The relations that have a `~`, as ppl statements."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ppl.bugs.censoring import Body, Interval, bands, branches, literal
+from ppl.bugs.expressions import canonical, named
+from ppl.bugs.formulas import formula
+from ppl.bugs.names import is_element
+from ppl.bugs.probing import Prober
+from ppl.bugs.syntax import Bounds, Stochastic, spelling
+from ppl.bugs.vocabulary import FAMILIES, OBSERVABLE, Family
+from ppl.errors import ModelError, describe
+from ppl.graph.outline import base_name, indices_of
+from ppl.syntax import tree
+
+
+class Stochastics:
+    def __init__(self, prober: Prober, computed: set[str], drawn: bool) -> None:
+        """`computed` names take their observed values from `<-`. With `drawn`, none is observed."""
+        self.prober, self.expressions, self.names = prober, prober.expressions, prober.names
+        self.computed, self.drawn = computed, drawn
+        self.inputs: list[tree.Data] = []
+        self.warnings: list[str] = []
+        self.hides = False  # are there variables that the user did not write?
+        self.assigned: set[str] = set()  # names whose `~` has become `=`, and that take no data
+        self.evidence: dict[Stochastic, Stochastic] = {}  # an observed function of each variable
+        for relation in self.names.loops:
+            if isinstance(relation, Stochastic) and self._is_evidence(relation):
+                hidden = self._argument_of(relation)
+                if hidden is not None:
+                    self.evidence[hidden] = relation
+
+    def _is_evidence(self, relation: Stochastic) -> bool:
+        """Whether it is a function whose every value is observed."""
+        name = relation.name
+        observed = self.names.is_complete(name) or name in self.computed
+        return relation.distribution.name in OBSERVABLE and observed and not self.drawn
+
+    def _argument_of(self, evidence: Stochastic) -> Stochastic | None:
+        """The relation that defines just the elements that an observed function constrains."""
+
+        def nest(relation: Stochastic) -> list[tuple[str, str]]:
+            return [(loop.name, spelling(loop.over)) for loop in self.names.loops[relation]]
+
+        call = evidence.distribution
+        summed = call.name in ("dsum", "sum")
+        for arg in call.args[::-1] if summed else call.args[:1]:
+            name = base_name(arg) or ""
+            if summed and (name in self.names.supplied or name in self.computed):
+                continue
+            # The other arguments must not need it, or the rewritten statement would read itself.
+            others = [other for other in call.args if other is not arg]
+            if any(self.names.may_read(other, arg) for other in others):
+                continue
+            for relation in self.names.defining.get(name, ()):
+                if (
+                    isinstance(relation, Stochastic)
+                    and spelling(relation.target) == spelling(arg)
+                    and nest(relation) == nest(evidence)
+                    and relation not in self.evidence
+                    and (summed or relation.bounds is None)
+                    and (relation.bounds is None or relation.bounds.kind == "T")
+                    and _has_tails(relation)
+                ):
+                    return relation
+        return None
+
+    def lower(self, relation: Stochastic) -> Body:
+        call, loops, bounds = relation.distribution, self.names.loops[relation], relation.bounds
+        target = self.expressions.target(relation.target, loops)
+        if call.name in OBSERVABLE:
+            if bounds is not None:
+                raise _unbounded(relation, bounds)
+            return self._function(relation, target)
+        family, parts = self.expressions.distribution(call, loops)
+        if bounds and (family.rank or family.mixing):
+            raise _unbounded(relation, bounds)
+        if not family.rank:
+            target = self.expressions.target(relation.target, loops, filling=True)
+        if family.mixing:
+            return self._mixture(relation, target, family, parts)
+        if canonical(call.name) == "ddirch" and self.prober.has_zero(call.args[0], loops):
+            return self._sparse_dirichlet(relation, target, parts["alpha"])
+        sample = tree.Sample(relation.span, target, formula(family.formula, call.span, **parts))
+        body = self._bounded(relation, sample, family.discrete)
+        if relation in self.evidence:
+            assert isinstance(body[0], tree.Sample)
+            return self._constrained(self.evidence[relation], body[0], relation)
+        return body
+
+    def _hidden(self, relation: Stochastic, target: tree.Expression, role: str) -> tree.Expression:
+        """A new variable, with an element for each pass of the relation."""
+        self.hides, span = True, target.span
+        name = tree.Name(span, self.names.fresh(f"{relation.name}.{role}"))
+        indices = tuple(
+            index.first if isinstance(index, tree.Range) else index
+            for index in indices_of(target)
+            if not isinstance(index, tree.Everything)
+        )
+        return tree.Index(span, name, indices) if indices else name
+
+    def _mixture(
+        self,
+        relation: Stochastic,
+        target: tree.Expression,
+        family: Family,
+        parts: dict[str, tree.Expression],
+    ) -> Body:
+        w, span = self._hidden(relation, target, "mixing"), relation.distribution.span
+        return (
+            tree.Sample(relation.span, w, formula(family.mixing or "", span, **parts)),
+            tree.Sample(relation.span, target, formula(family.formula, span, w=w, **parts)),
+        )
+
+    def _sparse_dirichlet(
+        self, relation: Stochastic, target: tree.Expression, alpha: tree.Expression
+    ) -> Body:
+        """Normalised gamma variables, of which those with no weight are left out."""
+        g, span = self._hidden(relation, target, "gamma"), relation.distribution.span
+        gammas = formula("Gamma(alpha + (alpha == 0), 1)", span, alpha=alpha)
+        shares = formula("normalize(g * (alpha > 0))", span, g=g, alpha=alpha)
+        return tree.Sample(relation.span, g, gammas), tree.Assign(relation.span, target, shares)
+
+    def _bounded(self, relation: Stochastic, sample: tree.Sample, discrete: bool) -> Body:
+        bounds, loops, name = relation.bounds, self.names.loops[relation], relation.name
+        if bounds is None or not (written := list(bounds.children())):
+            return (sample,)
+        lower, upper = (
+            end and self.expressions.lower(end, loops).node for end in (bounds.lower, bounds.upper)
+        )
+        interval, missing = Interval(bounds.span, lower, upper), self.names.missing(name)
+        fixed = self.names.are_fixed(written, loops)
+        prior = bounds.kind == "I" and name not in self.names.supplied and name not in self.computed
+        if bounds.kind == "T" or (
+            prior and fixed and self.names.are_fixed([relation.distribution], loops)
+        ):
+            truncated = interval.truncating(sample.distribution)
+            return (tree.Sample(sample.span, sample.target, truncated),)
+        if prior:
+            message = (
+                f"`{bounds.span.text}` restricts `{name}` as WinBUGS does, with no renormalising"
+            )
+            self.warnings.append(
+                describe("warning", message, bounds.span, hint="to truncate, write T(,)")
+            )
+        elif self.drawn or name in self.computed or not missing.any():
+            return (sample,)  # the bounds say nothing about a value that is known
+        by_mass = fixed and _has_tails(relation)
+        censored = interval.by_its_mass(sample, discrete) if by_mass else interval.plainly(sample)
+        if missing.all():
+            return censored
+        span = bounds.span
+        mask = tree.Name(span, self.names.fresh(f"{name}.censored"))
+        self.inputs.append(tree.Data(span, mask.name, default=literal(span, missing)))
+        test = tree.Index(span, mask, indices_of(sample.target))
+        return (tree.If(span, test, censored, (sample,)),)
+
+    def _function(self, relation: Stochastic, target: tree.Expression) -> Body:
+        """dinterval, dround or dsum, on the right of `~`."""
+        call, loops, span = relation.distribution, self.names.loops[relation], relation.span
+        value = self.expressions.lower(call, loops).node
+        if relation in self.evidence.values():
+            return ()  # it is written with the variable that it constrains
+        if self._is_evidence(relation):
+            if call.name in ("dsum", "sum"):
+                return (tree.Condition(span, tree.Binary(span, "==", value, target)),)
+            x = self.expressions.lower(call.args[0], loops).node
+            cases = [(test, band.conditions(x)) for test, band in self._intervals(relation)]
+            return branches(span, cases, _impossible(relation))
+        if self.drawn or self.names.missing(relation.name).all():
+            self.assigned.add(relation.name)
+            return (tree.Assign(span, target, value),)
+        # Only `~` lets some elements be supplied and others not.
+        return (tree.Sample(span, target, formula("DiscreteUniform(x, x)", call.span, x=value)),)
+
+    def _intervals(self, evidence: Stochastic) -> list[tuple[tree.Expression | None, Interval]]:
+        call, loops = evidence.distribution, self.names.loops[evidence]
+        y = self.expressions.target(evidence.target, loops)
+        args = [self.expressions.lower(arg, loops) for arg in call.args]
+        if call.name == "dinterval":
+            return bands(evidence.span, y, named(call, "t cuts", args)["cuts"], not args[1].rank)
+        digits = named(call, "t digits", args)["digits"]
+        ends = (formula(f"y {op} 0.5 / 10^d", call.span, y=y, d=digits) for op in "-+")
+        return [(None, Interval(evidence.span, next(ends), next(ends)))]
+
+    def _constrained(self, evidence: Stochastic, sample: tree.Sample, own: Stochastic) -> Body:
+        call, loops, span = evidence.distribution, self.names.loops[evidence], evidence.span
+        y = self.expressions.target(evidence.target, loops)
+        if call.name in ("dsum", "sum"):  # the last term is what the others leave of the total
+            self.assigned.add(own.name)
+            last = next(a for a in call.args[::-1] if spelling(a) == spelling(own.target))
+            for arg in (self.expressions.lower(a, loops) for a in call.args if a is not last):
+                y = formula("y - sum(x)" if arg.rank else "y - x", span, y=y, x=arg.node)
+            density = formula("logpdf(d, x)", sample.span, d=sample.distribution, x=sample.target)
+            return tree.Assign(span, sample.target, y), tree.Factor(sample.span, density)
+        discrete = FAMILIES[canonical(own.distribution.name)].discrete
+        plain = self._uncensored_code(evidence, own)
+        cases = self._intervals(evidence)
+        bodies = [(test, interval.by_its_mass(sample, discrete)) for test, interval in cases]
+        if plain is not None and len(cases) == 2:
+            bodies[plain] = cases[plain][0], cases[plain][1].plainly(sample)
+        elif plain is not None:
+            value = self.expressions.lower(call, loops).node
+            agrees = tree.Condition(span, tree.Binary(span, "==", value, y))
+            bodies.insert(0, (formula(f"y == {plain}", span, y=y), (sample, agrees)))
+        return branches(span, bodies, _impossible(evidence))
+
+    def _uncensored_code(self, evidence: Stochastic, own: Stochastic) -> int | None:
+        """The code of dinterval that only known values have. Their mass need not be computed."""
+        codes, missing = self.names.supplied.get(evidence.name), self.names.missing(own.name)
+        if evidence.distribution.name != "dinterval" or not codes or codes.shape != missing.shape:
+            return None
+        only_known = np.setdiff1d(codes.numbers()[~missing], codes.numbers()[missing])
+        return next((code for code in (0, 1) if code in only_known), None)
+
+
+def _has_tails(relation: Stochastic) -> bool:
+    """Whether it defines one number, by a family that has a cumulative distribution function."""
+    name = canonical(relation.distribution.name)
+    if name not in FAMILIES or name == "dflat" or not is_element(relation.target):
+        return False
+    return not (FAMILIES[name].rank or FAMILIES[name].mixing)
+
+
+def _impossible(evidence: Stochastic) -> Body:
+    """For a code of dinterval that names no interval."""
+    return (tree.Condition(evidence.span, tree.Number(evidence.span, False)),)
+
+
+def _unbounded(relation: Stochastic, bounds: Bounds) -> ModelError:
+    message = f"{bounds.kind}(,) is not supported on `{relation.distribution.name}`"
+    return ModelError(message, bounds.span, hint="it serves the plain distributions of one number")

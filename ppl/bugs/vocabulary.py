@@ -1,0 +1,155 @@
+"""BUGS's distributions and functions, each as a formula in ppl.
+
+The parameters are those of the JAGS 4.3 user manual, chapters 6 to 9.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Family:
+    parameters: str
+    formula: str
+    rank: int = 0  # of a value
+    discrete: bool = False
+    mixing: str | None = None  # the distribution of a hidden `w` that the formula reads
+
+
+FAMILIES = {
+    "dbeta": Family("a b", "Beta(a, b)"),
+    "dchisqr": Family("k", "ChiSquared(k)"),
+    "ddexp": Family("mu tau", "Laplace(mu, 1 / tau)"),
+    "dexp": Family("lambda", "Exponential(lambda)"),
+    "df": Family("n m", "FisherF(n, m)"),
+    "dflat": Family("", "Flat()"),
+    "dgamma": Family("r lambda", "Gamma(r, lambda)"),
+    "dgen.gamma": Family("r lambda b", "GeneralizedGamma(r, lambda, b)"),
+    "dlnorm": Family("mu tau", "LogNormal(mu, 1 / sqrt(tau))"),
+    "dlogis": Family("mu tau", "Logistic(mu, 1 / tau)"),
+    "dnchisqr": Family("k delta", "ChiSquared(k + 2 * w)", mixing="Poisson(delta / 2)"),
+    "dnorm": Family("mu tau", "Normal(mu, precision=tau)"),
+    "dnt": Family(
+        "mu tau k", "Normal(mu / sqrt(w), precision=tau * w)", mixing="Gamma(k / 2, k / 2)"
+    ),
+    "dpar": Family("alpha c", "Pareto(alpha, c)"),
+    "dt": Family("mu tau k", "StudentT(k, mu, 1 / sqrt(tau))"),
+    "dunif": Family("a b", "Uniform(a, b)"),
+    # The density takes the log of the scale, so in this form no power can overflow.
+    "dweib": Family("v lambda", "Weibull(v, exp(-log(lambda) / v))"),
+    "dbern": Family("p", "Bernoulli(p)", discrete=True),
+    "dbetabin": Family("a b n", "BetaBinomial(n, a, b)", discrete=True),
+    "dbin": Family("p n", "Binomial(n, p)", discrete=True),
+    "dcat": Family("p", "Categorical(weights=p)", discrete=True),
+    "dhyper": Family("n1 n2 m1 psi", "Hypergeometric(n1, n2, m1, psi)", discrete=True),
+    "dnegbin": Family("p r", "NegativeBinomial(r * (1 - p) / p, r)", discrete=True),
+    "dpois": Family("lambda", "Poisson(lambda)", discrete=True),
+    "ddirch": Family("alpha", "Dirichlet(alpha)", 1),
+    "dmnorm": Family("mu Omega", "MvNormal(mu, precision=Omega)", 1),
+    "dmnorm.vcov": Family("mu Sigma", "MvNormal(mu, Sigma)", 1),
+    "dmt": Family(
+        "mu Omega k", "MvNormal(mu, precision=w * Omega)", 1, mixing="Gamma(k / 2, k / 2)"
+    ),
+    "dmulti": Family("p n", "Multinomial(n, normalize(p))", 1, discrete=True),
+    "dwish": Family("R k", "Wishart(k, inverse(R))", 2),
+}
+
+# Functions that may also stand on the right of `~`, where their value can be observed.
+OBSERVABLE = ("dinterval", "dround", "dsum", "sum")
+
+ALIASES = {
+    "dbinom": "dbin",
+    "dchisq": "dchisqr",
+    "ddirich": "ddirch",
+    "dggamma": "dgen.gamma",
+    "dnbinom": "dnegbin",
+    "dweibull": "dweib",
+    "acos": "arccos",
+    "acosh": "arccosh",
+    "asin": "arcsin",
+    "asinh": "arcsinh",
+    "atan": "arctan",
+    "atanh": "arctanh",
+}
+
+INVERSE_LINKS = {"log": "exp", "logit": "ilogit", "probit": "phi", "cloglog": "icloglog"}
+
+OPERATORS = {"&&": "and", "||": "or", "%*%": "@"}
+
+
+@dataclass(frozen=True)
+class Function:
+    parameters: str
+    formula: str
+    rank: int | None = None  # of the result; None if it goes element by element
+
+
+_SAME = ("abs", "cos", "exp", "log", "logit", "probit", "round", "sin", "sqrt", "tan", "tanh")
+_HELPED = ("arccos", "arccosh", "arcsin", "arcsinh", "arctanh", "cosh", "sinh", "trunc")
+
+FUNCTIONS = {
+    **{name: Function("x", f"{name}(x)") for name in (*_SAME, *_HELPED, "cloglog", "icloglog")},
+    "arctan": Function("x", "atan2(x, 1)"),
+    "dround": Function("x digits", "round(x * 10^digits) / 10^digits"),
+    "equals": Function("x y", "x == y"),
+    "ifelse": Function("test a b", "a if test else b"),
+    "ilogit": Function("x", "sigmoid(x)"),
+    "logfact": Function("x", "lgamma(x + 1)"),
+    "loggam": Function("x", "lgamma(x)"),
+    "phi": Function("x", "Phi(x)"),
+    "pow": Function("x z", "x^z"),
+    "qnorm": Function("p mu tau", "mu + probit(p) / sqrt(tau)"),
+    "step": Function("x", "x >= 0"),
+    "dinterval": Function("t cuts", "sum(cuts < t)", 0),
+    "interp.lin": Function("e xs ys", "interpolate(e, xs, ys)", 0),
+    "logdet": Function("m", "logdet(m)", 0),
+    "mean": Function("x", "mean(x)", 0),
+    "ranked": Function("v s", "sort(v)[s]", 0),
+    "sd": Function("x", "sd(x)", 0),
+    "order": Function("v", "order(v)", 1),
+    "rank": Function("v", "rank(v)", 1),
+    "sort": Function("v", "sort(v)", 1),
+    "inverse": Function("m", "inverse(m)", 2),
+}
+
+# What ppl lacks. A program gets the definitions that it uses; each follows those that it calls.
+HELPERS = {
+    "arccos": "def arccos(x) = atan2(sqrt(1 - x^2), x)",
+    "arccosh": "def arccosh(x) = log(x + sqrt(x^2 - 1))",
+    "arcsin": "def arcsin(x) = atan2(x, sqrt(1 - x^2))",
+    "arcsinh": "def arcsinh(x) = log(x + sqrt(x^2 + 1)) if x >= 0 else -log(sqrt(x^2 + 1) - x)",
+    "arctanh": "def arctanh(x) = (log1p(x) - log1p(-x)) / 2",
+    "cosh": "def cosh(x) = (exp(x) + exp(-x)) / 2",
+    "sinh": "def sinh(x) = (expm1(x) - expm1(-x)) / 2",
+    "cloglog": "def cloglog(p) = log(-log1p(-p))",
+    "icloglog": "def icloglog(x) = 1 - exp(-exp(x))",
+    "trunc": "def trunc(x) = floor(x) if x >= 0 else ceil(x)",
+    "times": "def times(a, b) = 0 if a == 0 else a * b",
+    "logdet": "def logdet(m) = 2 * sum(log(diag(cholesky(m))))",
+    "join": "def join(a, b) = "
+    "[a[k] if k <= size(a) else b[k - size(a)] for k in 1..size(a) + size(b)]",
+    "repeat": "def repeat(v, n) = [v[k] for copy in 1..n for k in 1..size(v)]",
+    "repeat_each": "def repeat_each(v, n) = [v[k] for k in 1..size(v) for copy in 1..n[k]]",
+    "rank": "def rank(v) = "
+    "[sum(v[j] < v[k] or v[j] == v[k] and j <= k for j in 1..size(v)) for k in 1..size(v)]",
+    "positions": "def positions(r) = "
+    "[sum(j * (r[j] == k) for j in 1..size(r)) for k in 1..size(r)]",
+    "order": "def order(v) = positions(rank(v))",
+    "interpolate": "def interpolate(e, x, y) = y[1] + "
+    "sum((y[k + 1] - y[k]) * min(1, max(0, (e - x[k]) / (x[k + 1] - x[k])))"
+    " for k in 1..size(x) - 1)",
+}
+
+# Known names that have no counterpart, with what to do instead.
+UNSUPPORTED = {
+    "cut": "it gives no joint distribution: fit the first part alone, and supply its estimates",
+    "dsample": "for a single draw, use dmulti(p, 1)",
+    "car.normal": "write the field as dmnorm, with a proper precision matrix",
+    "car.proper": "write the field as dmnorm, with its precision matrix",
+    "dnormmix": "give each value a dcat label, which ppl sums out",
+    "dordered.logit": "use dcat on the differences of ilogit(cut[k] - mu)",
+    "dordered.probit": "use dcat on the differences of phi(cut[k] - mu)",
+    "dscaled.gamma": "put dt(0, 1 / s^2, df) T(0, ) on the standard deviation",
+    "dloglik": "use the zeros trick, or `factor` after `ppl convert`",
+}

@@ -1,0 +1,116 @@
+"""Less common families, which BUGS models use."""
+
+from __future__ import annotations
+
+from ppl.distributions.continuous import Gamma
+from ppl.distributions.discrete import Discrete, log_choose
+from ppl.distributions.law import Law, Site, family
+from ppl.ir.arrays import Array, Indices, log_total
+from ppl.ir.expr import Expr, data
+from ppl.ir.frames import Frame
+from ppl.ir.maths import (
+    MINUS_INF,
+    ONE,
+    ZERO,
+    exp,
+    lgamma,
+    log,
+    log1p,
+    log_beta,
+    log_beta_tail,
+    maximum,
+    minimum,
+    select,
+    xlogy,
+)
+
+WIDEST_RANDOM_SUPPORT = 2000
+
+
+@family
+class FisherF(Law):
+    """The ratio of two chi-squared variables, each divided by its degrees of freedom."""
+
+    lower = ZERO
+
+    def __init__(self, site: Site, df1: Expr, df2: Expr) -> None:
+        self.a, self.b = site.positive("df1", df1) / 2, site.positive("df2", df2) / 2
+        self.site = site
+
+    def logpdf(self, x: Expr) -> Expr:
+        a, b = self.a, self.b
+        return xlogy(a - 1, x) - (a + b) * log1p(a * x / b) + (a * log(a / b) - log_beta(a, b))
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return log_beta_tail(self.a, self.b, self.a * x / (self.a * x + self.b))
+
+    def log_sf(self, x: Expr) -> Expr:
+        return log_beta_tail(self.b, self.a, self.b / (self.a * x + self.b))
+
+    def draw(self) -> Expr:
+        return Gamma(self.site, self.a, self.a).draw() / Gamma(self.site, self.b, self.b).draw()
+
+
+@family
+class GeneralizedGamma(Law):
+    """(rate * X)^power is Gamma(shape, 1)."""
+
+    lower = ZERO
+
+    def __init__(self, site: Site, shape: Expr, rate: Expr, power: Expr) -> None:
+        self.gamma = Gamma(site, shape, ONE)
+        self.rate, self.power = site.positive("rate", rate), site.positive("power", power)
+
+    def _standard(self, x: Expr) -> Expr:
+        return (self.rate * x) ** self.power
+
+    def logpdf(self, x: Expr) -> Expr:
+        shape, order = self.gamma.shape, self.gamma.shape * self.power
+        constant = log(self.power) + order * log(self.rate) - lgamma(shape)
+        return xlogy(order - 1, x) - self._standard(x) + constant
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return self.gamma.log_cdf(self._standard(x))
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self.gamma.log_sf(self._standard(x))
+
+    def draw(self) -> Expr:
+        return self.gamma.draw() ** (1 / self.power) / self.rate
+
+
+@family
+class Hypergeometric(Discrete):
+    """Fisher's noncentral form: P(x) is in proportion to C(white, x) C(black, drawn - x) odds^x."""
+
+    def __init__(self, site: Site, white: Expr, black: Expr, drawn: Expr, odds: Expr = ONE) -> None:
+        self.counts = white, black, drawn
+        for name, count in zip(("white", "black", "drawn"), self.counts):
+            site.count(name, count)
+        site.require("drawn", drawn, drawn <= white + black, "at most `white` + `black`")
+        self.site, self.log_odds = site, log(site.positive("odds", odds))
+        self.lower, self.upper = maximum(ZERO, drawn - black), minimum(white, drawn)
+        width = self.upper - self.lower + 1
+        if not width.is_data and self.upper.high > WIDEST_RANDOM_SUPPORT:
+            raise site.error(f"random counts of {site.family} must have a small upper bound")
+        length = width if width.is_data else data(self.upper.high + 1)
+
+        def term(at: Frame, k: Indices) -> Expr:
+            first, last, *rest = (
+                at.lift(part, site.frame)
+                for part in (self.lower, self.upper, *self.counts, self.log_odds)
+            )
+            x = first + k[0] - 1
+            return select(x <= last, _log_weight(minimum(x, last), *rest), MINUS_INF)
+
+        self.log_total = log_total(Array(site.frame, (length,), term))
+
+    def logpdf(self, x: Expr) -> Expr:
+        return _log_weight(x, *self.counts, self.log_odds) - self.log_total
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return self._summed_cdf(x, lambda k: exp(self.density(k)))
+
+
+def _log_weight(x: Expr, white: Expr, black: Expr, drawn: Expr, log_odds: Expr) -> Expr:
+    return log_choose(white, x) + log_choose(black, drawn - x) + x * log_odds
