@@ -109,6 +109,10 @@ def raise_together(errors: Sequence[Error], most: int = 10) -> None:
         raise first
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str | None:
     """A hint naming the nearest spelling, if any is near."""
     spellings = {name.casefold(): name for name in known}

@@ -47,6 +47,8 @@ from ppl.ir.maths import (
 class Compound(Law):
     """A law that blends the same formula of each of its parts."""
 
+    rivals = True  # is it unknown which part applies?
+
     def __init__(self, site: Site, parts: Sequence[Law]) -> None:
         self.site, self.parts = site, parts
         kinds = {(part.discrete, isinstance(part, Censored)) for part in parts}
@@ -61,7 +63,16 @@ class Compound(Law):
         raise NotImplementedError
 
     def logpdf(self, x: Expr) -> Expr:
-        return self.blend(lambda part: part.density(x))
+        atoms = [
+            part.density(x) > MINUS_INF for part in self.parts if part.discrete and self.rivals
+        ]
+        if self.discrete or not atoms:
+            return self.blend(lambda part: part.density(x))
+        # Where a discrete part has mass, a mere density counts for nothing beside it.
+        on_atom = functools.reduce(Expr.__or__, atoms)
+        return self.blend(
+            lambda part: select(on_atom & (not part.discrete), MINUS_INF, part.density(x))
+        )
 
     def density(self, x: Expr) -> Expr:
         return self.logpdf(x)
@@ -78,7 +89,7 @@ class Either(Compound):
 
     def __init__(self, site: Site, condition: Expr, first: Law, second: Law) -> None:
         super().__init__(site, [first, second])
-        self.condition = condition
+        self.condition, self.rivals = condition, not condition.is_data
         self.lower, self.upper = self.blend(lambda p: p.lower), self.blend(lambda p: p.upper)
 
     def blend(self, formula: Callable[[Law], Expr]) -> Expr:
@@ -102,6 +113,10 @@ class Blend(Compound):
     def __init__(self, site: Site, log_weights: Sequence[Expr], parts: Sequence[Law]) -> None:
         super().__init__(site, parts)
         self.log_weights = log_weights
+        self.choice: Callable[[], tuple[Expr, Sequence[Expr]]] = lambda: (
+            noise("uniform"),
+            log_weights,
+        )
         self.lower = functools.reduce(minimum, [part.lower for part in parts])
         self.upper = functools.reduce(maximum, [part.upper for part in parts])
 
@@ -112,11 +127,9 @@ class Blend(Compound):
         return functools.reduce(Expr.__or__, [part.contains(x) for part in self.parts])
 
     def draw(self) -> Expr:
-        u, drawn = noise("uniform"), self.parts[-1].draw()
+        (u, logs), drawn = self.choice(), self.parts[-1].draw()
         for k in range(len(self.parts) - 1, 0, -1):
-            drawn = select(
-                u < total(map(exp, self.log_weights[:k])), self.parts[k - 1].draw(), drawn
-            )
+            drawn = select(u < total(map(exp, logs[:k])), self.parts[k - 1].draw(), drawn)
         return drawn
 
 
@@ -134,8 +147,12 @@ def mixture(site: Site, weights: Any, components: Any) -> Distribution:
     if joint and len(shape) != 1:
         raise site.error("Mixture takes distributions of numbers or of vectors", "components")
 
+    @functools.cache
+    def shared(value: Array) -> Expr:
+        return value.home.stored(noise("uniform"))
+
     def law(frame: Frame, indices: Indices, value: Any) -> Law:
-        logs = [log(p.at(frame, [data(k + 1)])) for k in range(len(components))]
+        logs = prior = [log(p.at(frame, [data(k + 1)])) for k in range(len(components))]
         if joint:  # the elements before this one have already weighed the components
 
             def earlier(d: Distribution) -> Callable[[Frame, Expr], Expr]:
@@ -145,7 +162,10 @@ def mixture(site: Site, weights: Any, components: Any) -> Distribution:
                 w + over("add", frame, indices[0] - 1, earlier(d)) for w, d in zip(logs, components)
             ]
             logs = [w - logsumexp(logs) for w in logs]
-        return Blend(site.on(frame), logs, [d.at(frame, indices, value) for d in components])
+        blend = Blend(site.on(frame), logs, [d.at(frame, indices, value) for d in components])
+        if blend.width > 1:  # a simplex is drawn whole, so all its elements need one choice
+            blend.choice = lambda: (frame.lift(shared(value), value.home), prior)
+        return blend
 
     return Distribution(home, shape, law, joint)
 
@@ -191,9 +211,10 @@ class Affine(Law):
 class Bounded(Law):
     def __init__(self, site: Site, d: Law, lower: Expr = MINUS_INF, upper: Expr = INF) -> None:
         self.base, self.discrete, self.proper = d, d.discrete, d.proper
-        site.require(
-            "upper", upper, lower <= upper if d.discrete else lower < upper, "above `lower`"
-        )
+        if not (lower.equals(-math.inf) or upper.equals(math.inf)):
+            site.require(
+                "upper", upper, lower <= upper if d.discrete else lower < upper, "above `lower`"
+            )
         if d.discrete:
             lower, upper = -floor(-lower), floor(upper)
         self.lower, self.upper = maximum(lower, d.lower), minimum(upper, d.upper)
@@ -216,9 +237,8 @@ class Truncated(Bounded):
             return ZERO
         mass = self._log_mass(self.just_before(self.lower), self.upper)
         if mass.is_data:
-            self.site.require(
-                "lower", self.lower, mass > MINUS_INF, "a bound that leaves some mass"
-            )
+            message = "the bounds of Truncated leave no probability"
+            self.site.frame.require(mass > MINUS_INF, self.site.span, lambda: message)
         return mass
 
     def contains(self, x: Expr) -> Expr:

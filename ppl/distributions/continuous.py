@@ -30,6 +30,7 @@ from ppl.ir.maths import (
     log_beta_tail,
     log_gamma_tail,
     log_ndtr,
+    log_rising,
     logit,
     select,
     sigmoid,
@@ -113,7 +114,9 @@ class StudentT(Symmetric):
 
     def standard_logpdf(self, z: Expr) -> Expr:
         df = self.df
-        return -(df + 1) / 2 * log1p(z * z * (1 / df)) - (log_beta(df / 2, HALF) + 0.5 * log(df))
+        return -(df + 1) / 2 * log1p(z * z * (1 / df)) + (
+            log_rising(df / 2, HALF) - 0.5 * log(math.pi * df)
+        )
 
     def standard_log_cdf(self, z: Expr) -> Expr:
         tail = log_beta_tail(self.df / 2, HALF, self.df / (self.df + z * z)) - LOG_2

@@ -21,9 +21,9 @@ from ppl.ir.maths import (
     lgamma,
     log,
     log1p,
-    log_beta,
     log_beta_tail,
     log_gamma_tail,
+    log_rising,
     minimum,
     select,
     total,
@@ -96,7 +96,7 @@ class BetaBinomial(Discrete):
 
     def logpdf(self, x: Expr) -> Expr:
         n, a, b = self.upper, self.beta.a, self.beta.b
-        return log_beta(x + a, n - x + b) - log_beta(a, b) + log_choose(n, x)
+        return log_rising(a, x) + log_rising(b, n - x) - log_rising(a + b, n) + log_choose(n, x)
 
     def log_cdf(self, x: Expr) -> Expr:
         return self._summed_cdf(x, lambda k: exp(self.density(k)))
@@ -170,7 +170,7 @@ class NegativeBinomial(Discrete):
 
     def logpdf(self, x: Expr) -> Expr:
         mean, r = self.mean, self.r
-        ways = lgamma(x + r) - lgamma(r) - lgamma(x + 1)
+        ways = log_rising(r, x) - lgamma(x + 1)
         return weigh(x, log(mean) - log(r)) - (x + r) * log1p(mean / r) + ways
 
     def log_cdf(self, x: Expr) -> Expr:
@@ -185,7 +185,8 @@ class NegativeBinomial(Discrete):
 
 def vector(site: Site, name: str, value: Any) -> Array:
     if not isinstance(value, Array) or len(value.shape) != 1:
-        hint = "write it as a list, such as [0.2, 0.8], or pick one row, such as A[k]"
+        example = "zeros(3)" if name == "mean" else "[0.2, 0.8]"
+        hint = f"write a vector, such as {example}, or pick one row, such as A[k]"
         raise site.error(f"{site.subject(name)} must be a vector", name, hint)
     site.on(value.home).require(name, value.shape[0], value.shape[0] > 0, "of length 1 or more")
     return value

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.errors import InferenceError
 from ppl.exact.beliefs import Belief, Mixture, NotExact
 from ppl.exact.finite import run_call
 from ppl.exact.questions import Question, refusal
+from ppl.inference.faults import undetermined
 from ppl.ir.algebra import monomial
 from ppl.ir.expr import Expr, data
 from ppl.ir.grouping import components
@@ -165,7 +165,7 @@ class Closed:
             interpret(block.statements[:-1], state)
             self.assembled = state.copy()
             if math.isnan(run_call(block.call, self.chain)):
-                raise _improper(
+                raise undetermined(
                     next((r for r in block.randoms if r.draw is None), block.randoms[0])
                 )
             self.shares[block.order] = 0.5 * np.log(
@@ -187,7 +187,7 @@ class Closed:
         )
         b = rest[0] if rest else np.repeat(a.reshape(-1, random.width).sum(1), random.width) - a
         if not ((a > 0) & ((b > 0) | (not rest)) & np.isfinite(a + b)).all():
-            raise _improper(random)
+            raise undetermined(random)
         x = (
             {"Gamma": a / b, "InverseGamma": b / a}[name]
             if "Gamma" in name
@@ -383,11 +383,3 @@ class Closed:
             )
             values[:, np.searchsorted(cells, order)] = state[order] + deviations
         return values
-
-
-def _improper(random: Random) -> InferenceError:
-    name = random.origin.name
-    message = f"the posterior of `{name}` is improper: the data do not determine it"
-    return InferenceError(
-        message, random.origin.span, hint=f"give `{name}` a proper prior, on a moderate scale"
-    )

@@ -11,11 +11,11 @@ import numpy as np
 from ppl.exact.beliefs import Mixture, NotExact
 from ppl.exact.closed import Closed
 from ppl.exact.questions import Question
-from ppl.ir.expr import Expr, data
+from ppl.ir.expr import Expr, cell, data
 from ppl.ir.interpret import evaluate
 from ppl.ir.maths import select
 from ppl.ir.tables import Table, reads_in
-from ppl.ir.walk import rewrite
+from ppl.ir.walk import nodes, rewrite
 from ppl.plan.joint import Joint
 from ppl.plan.potentials import value_range
 
@@ -100,10 +100,18 @@ class Switches:
         def fix(x: Expr) -> Expr | None:
             if x.op != "cell" or np.isnan(values[x.value]).all():
                 return None
-            return select(data(~np.isnan(values[x.value])), data(values[x.value]), x)
+            known = ~np.isnan(values[x.value])
+            rest = x if known.all() else cell(np.where(known, 0, x.value), x.bounds)
+            return select(data(known), data(values[x.value]), rest)
 
         def fixed(table: Table) -> Table:
-            return table.having(rewrite([table.expr], fix)[0]) if len(self.switches) else table
+            if not len(self.switches):
+                return table
+            expr = rewrite([table.expr], fix)[
+                0
+            ]  # a gather whose index is now fixed may read a switch
+            again = any(x.op == "gather" for x in nodes([table.expr])) and expr is not table.expr
+            return fixed(table.having(expr)) if again else table.having(expr)
 
         cells = copy.copy(self.joint.cells)  # what one setting allocates, the next can reuse
         terms = [fixed(table) for table in self.joint.terms]

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.data import Dataset
 from ppl.distributions.law import Distribution
-from ppl.errors import DataError, Error, LimitError, ModelError, raise_together
+from ppl.errors import DataError, Error, InferenceError, LimitError, ModelError, raise_together
 from ppl.graph.blocks import Blocks
 from ppl.graph.bound import Bound, Observation
 from ppl.graph.defining import Definer, condition, observation
@@ -25,6 +25,7 @@ from ppl.ir.arrays import Array, span_out
 from ppl.ir.expr import UNBOUNDED, Bounds, Expr, truth
 from ppl.ir.frames import Builder
 from ppl.ir.interpret import interpret
+from ppl.ir.maths import equal, finite
 from ppl.ir.ops import TINY
 from ppl.ir.schedule import Cycle, mark, schedule
 from ppl.ir.tables import Origin, Table
@@ -259,8 +260,20 @@ class Binder:
             return
         flat: Expr = value.at(frame, indices) if isinstance(value, Array) else value
         if isinstance(entry.node, tree.Condition):
+            if not flat.whole:
+                hint = f"compare it with something, as in `condition {entry.value.span.text} > 0`"
+                raise ModelError("a condition must be true or false", entry.value.span, hint=hint)
             self.bound.constraints.append(condition(entry, frame, truth(flat)))
         elif entry.target is None:
+            if flat.is_data:
+                message = "the evidence is impossible: this factor is -inf"
+                frame.require(~equal(flat, -math.inf), span, lambda: message, kind=InferenceError)
+                frame.require(
+                    finite(flat),
+                    span,
+                    lambda x: f"a factor must be a finite number, not {x}",
+                    [flat],
+                )
             self.bound.constraints.append(
                 Table(frame.count, flat, Origin(span.text, span, frame.rows, "factor"))
             )

@@ -416,6 +416,10 @@ def _support_hint(law: Law) -> str | None:
     if any(end.varying or not end.is_data for end in (law.lower, law.upper)):
         return None
     kind = "whole numbers" if law.discrete else "numbers"
+    if law.upper.value == math.inf:
+        return f"it gives finite {kind}" + f" of {number(law.lower.value)} or more" * (
+            law.lower.value > -math.inf
+        )
     return f"it gives {kind} from {number(law.lower.value)} to {number(law.upper.value)}"
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ppl.distributions import FAMILIES
 from ppl.distributions.built import Either
 from ppl.distributions.law import Distribution, Law, Site, common_home, common_shape
-from ppl.errors import LimitError, ModelError, suggestion
+from ppl.errors import LimitError, ModelError, counted, suggestion
 from ppl.graph.functions import FUNCTIONS, Invocation
 from ppl.graph.indexing import Subscript, subscript
 from ppl.graph.outline import Outline, references
@@ -207,7 +207,12 @@ class Evaluator:
                 return element_of(parts[int(first.value) - 1], home, at, rest)
             return choose(first, [element_of(part, home, at, rest) for part in parts])
 
-        return Array(home, (data(len(parts)), *(arrays[0].sizes(home) if arrays else ())), element)
+        return Array(
+            home,
+            (data(len(parts)), *(arrays[0].sizes(home) if arrays else ())),
+            element,
+            node.span.text,
+        )
 
     def iterate(self, name: str, over: tree.Expression, scope: Scope) -> Scope:
         """The scope inside `for name in over`."""
@@ -284,8 +289,10 @@ class Evaluator:
             return self._distribution(node, scope)
         builtin = FUNCTIONS[node.name]
         if node.keywords or len(node.args) not in builtin.arities:
-            wanted = " to ".join(dict.fromkeys(map(str, (builtin.arities[0], builtin.arities[-1]))))
-            raise ModelError(f"{node.name} takes {wanted} argument(s), by position", node.span)
+            wanted = f"{builtin.arities[0]} to " * (len(builtin.arities) > 1) + counted(
+                builtin.arities[-1], "argument"
+            )
+            raise ModelError(f"{node.name} takes {wanted}, by position", node.span)
         first = node.args[0] if len(node.args) == 1 else None
         if builtin.absent is None or not isinstance(first, tree.Comprehension):
             args = [self.value(arg, scope) for arg in node.args]
@@ -331,14 +338,23 @@ def arguments(
         return ModelError(message, at.span, hint=f"write {usage}")
 
     if len(node.args) > len(ordered):
-        raise fault(f"{node.name} takes {len(ordered)} argument(s), not {len(node.args)}")
+        error = fault(
+            f"{node.name} takes {counted(len(ordered), 'argument')}, not {len(node.args)}"
+        )
+        if node.name in ("Categorical", "Dirichlet"):
+            error.hint = (
+                f"put them in a list: {node.name}([{', '.join(a.span.text for a in node.args)}])"
+            )
+        raise error
     given = dict(zip(ordered, node.args))
     for keyword in node.keywords:
         if keyword.name not in (*ordered, *others):
             raise fault(f"{node.name} has no parameter `{keyword.name}`", keyword)
         rivals = [*required[-1:], *others] if keyword.name in (*required[-1:], *others) else []
-        if any(name in given for name in (keyword.name, *rivals)):
-            raise fault(f"`{keyword.name}` of {node.name} is already given", keyword)
+        if keyword.name in given:
+            raise fault(f"`{keyword.name}` of {node.name} is given twice", keyword)
+        if any(name in given for name in rivals):
+            raise fault(f"{node.name} takes only one of {', '.join(rivals)}", keyword)
         given[keyword.name] = keyword.value
     for name in required[:-1] if any(other in given for other in others) else required:
         if name not in given:

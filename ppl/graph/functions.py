@@ -11,7 +11,7 @@ from typing import Any
 from ppl.distributions.built import Truncated
 from ppl.distributions.discrete import normalized, softmax
 from ppl.distributions.law import Distribution
-from ppl.errors import ModelError
+from ppl.errors import ModelError, counted
 from ppl.graph.scope import describe, match_shapes, numeric, scalar
 from ppl.ir import linear, maths
 from ppl.ir.arrays import (
@@ -131,7 +131,7 @@ def _reduction(name: str, absent: float | None = None, **details: Any) -> Callab
                 call.frame.require(
                     count >= least,
                     call.node.span,
-                    lambda n: f"{name} needs at least {least} of the values, but has {n:.0f}",
+                    lambda n: f"{name} needs at least {counted(least, 'value')}, but has {n:.0f}",
                     [count],
                 )
             return call.frame.lift(formula(array), array.home)

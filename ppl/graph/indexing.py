@@ -31,11 +31,15 @@ def checked(frame: Frame, array: Array, axis: int, index: Expr, node: tree.Expre
     def message(value: float, *shape: float) -> str:
         if value == value and not float(value).is_integer():
             return f"index {number(value)} of `{array.name}` is not a whole number"
+        if value < 1 and shape[axis] == 0:
+            return f"index {number(value)} of `{array.name}` is below 1"
         ranges = ", ".join(f"1..{number(length)}" for length in shape)
         return f"index {number(value)} is outside {array.name}[{ranges}]"
 
     hint = None
-    if index.low == 0 and isinstance(node, tree.Name | tree.Index):
+    if not index.whole:
+        hint = "round it, with round(...) or floor(...)"
+    elif index.low == 0 and isinstance(node, tree.Name | tree.Index):
         hint = f"indices start at 1; write {written} + 1"
         hint += ", or declare the input with labels, as in `data x[N]: X`" * index.is_data
     elif index.low < 1:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ppl.data import Dataset, Supplied
-from ppl.errors import DataError, Error, ModelError, suggestion
+from ppl.errors import DataError, Error, ModelError, counted, suggestion
 from ppl.graph.outline import Outline
 from ppl.graph.stored import Stored, require_size
 from ppl.ir.tables import Cells
@@ -195,7 +195,9 @@ class Inputs:
                     else f"it is declared with {axis.size}"
                 )
                 kind = ModelError if found is None else DataError
-                raise kind(f"`{item.name}` has {length} values{where}, but {wanted}", item.span)
+                raise kind(
+                    f"`{item.name}` has {counted(length, 'value')}{where}, but {wanted}", item.span
+                )
         written, labels = found.column_labels if found else None, axes[-1].labels if axes else None
         if (
             written is None

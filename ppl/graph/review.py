@@ -40,6 +40,8 @@ def unknown_name(node: tree.Name, known: Collection[str], outside: Collection[st
     name = node.name
     if name in outside:
         hint = "functions and inner models see only their parameters: pass it as one"
+    elif name in FAMILIES:
+        hint = f"give it its parameters: {name}({', '.join(FAMILIES[name].required)})"
     elif name == "pi":
         hint = "the constant is written pi()"
     elif name in ("True", "False", "TRUE", "FALSE"):
@@ -54,7 +56,11 @@ def _unknown_names(top: Outline) -> Iterator[Error]:
     shared = {*top.enums, *(label for enum in top.enums.values() for label in enum.labels)}
 
     def among(names: Iterable[tree.Name], known: set[str]) -> Iterator[Error]:
-        return (unknown_name(n, known, top.names) for n in names if n.name not in known)
+        for node in (node for node in names if node.name not in known):
+            error = unknown_name(node, known, top.names)
+            if loop := next((f for f, named in top.locals.items() if node.name in named), None):
+                error.hint = f"it is local to the loop on line {loop.span.line}; to keep it, write {node.name}[{loop.name}] = ..."
+            yield error
 
     for outline in (top, *top.models.values()):
         local = [e for named in outline.locals.values() for es in named.values() for e in es]
@@ -94,7 +100,8 @@ def _unknown_calls(outline: Outline, statements: Iterable[tree.Statement]) -> It
                 hint = f"ppl calls it `{_OTHER_SPELLINGS[node.name]}`"
             else:
                 hint = suggestion(node.name, known)
-            what = "distribution" if node.name[:1].isupper() else "function"
+            meant = node.name.casefold() in map(str.casefold, FAMILIES)
+            what = "distribution" if node.name[:1].isupper() or meant else "function"
             yield ModelError(f"there is no {what} `{node.name}`", node.span, hint=hint)
 
 

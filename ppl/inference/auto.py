@@ -10,6 +10,7 @@ from ppl.graph.bound import Bound
 from ppl.inference import exact, forward
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.completion import default_draws
+from ppl.native import jit
 from ppl.plan.planner import simplified
 from ppl.results.variable import Step
 
@@ -40,7 +41,8 @@ def _without_a_chain(bound: Bound, settings: Settings) -> Answer | None:
 def _sampler(bound: Bound) -> ModuleType:
     if not _has_evidence(bound):
         return forward
-    from ppl.inference import mcmc
+    with jit.compiling():
+        from ppl.inference import mcmc
 
     return mcmc
 

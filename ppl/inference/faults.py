@@ -11,7 +11,7 @@ from ppl.graph.bound import Bound
 from ppl.ir.frames import Check
 from ppl.ir.interpret import evaluate, interpret
 from ppl.ir.schedule import supporting
-from ppl.ir.tables import Table
+from ppl.ir.tables import Random, Table
 
 
 def breach(bound: Bound, check: Check, state: np.ndarray) -> Error | None:
@@ -65,4 +65,13 @@ def invalid_states(bound: Bound, states: list[np.ndarray]) -> Iterator[tuple[Che
             place = (
                 f"`{check.span.text}` on line {check.span.line}" if check.span else "a parameter"
             )
-            yield check, f"{place} is invalid in some states; they were given zero density"
+            rule = check.message(*[np.nan] * len(check.shown)).partition(", but")[0]
+            yield check, f"{place} fails in some states, which were given zero density: {rule}"
+
+
+def undetermined(random: Random) -> InferenceError:
+    name = random.origin.name
+    message = f"the posterior of `{name}` is improper: the data do not determine it"
+    return InferenceError(
+        message, random.origin.span, hint=f"give `{name}` a proper prior, on a moderate scale"
+    )

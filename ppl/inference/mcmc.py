@@ -169,7 +169,7 @@ class _Sampling:
             values = kept[..., np.searchsorted(machine.state_cells, random.target)]
             with np.errstate(all="ignore"):
                 runaway = not values.std((0, 1)).max() < 1e40
-            for chart in (chart for chart in plan.block if chart.random is random):
+            for chart in (chart for chart in plan.block if chart.random is random and not runaway):
                 for chain, sign in zip(machine.chains * 2, (1, -1)):
                     saved, here = chain.state.copy(), machine.density(chain)
                     free = np.isinf(random.lower.low) and np.isinf(random.upper.high)

@@ -8,7 +8,7 @@ from math import inf
 
 import numpy as np
 
-from ppl.inference.faults import zero_density
+from ppl.inference.faults import undetermined, zero_density
 from ppl.inference.machine import Machine
 from ppl.ir.algebra import is_wall, terms, violation
 from ppl.ir.expr import Expr, cell, noise
@@ -141,6 +141,11 @@ class Starter:
                 values[number] = self._searched(chain, number)
         best = int(np.argmax(values))
         if values[best] == -inf:
+            flat = [r for r in self.plan.eliminated if r.draw is None]
+            if (
+                flat and self._search[1](chains[0]) == 0
+            ):  # every term is finite, yet the integral is not
+                raise undetermined(flat[0])
             raise zero_density(self.plan.bound, chains[0].state, proven=False)
         for number, chain in enumerate(chains):
             if values[number] == -inf:

@@ -210,18 +210,16 @@ class Warmup:
         cheap = jumps.work < 3000
         rate, draws = jumps.trial(150 if cheap else 24)
         if (
-            len(modes) == 1 and 0.25 < rate < 0.8 and machine.size <= 12
+            len(modes) == 1 and 0.25 < rate < (0.9 if cheap else 0.75) and machine.size <= 12
         ):  # skewed: centre it on its mean
             draws = (
                 draws if cheap else np.concatenate([draws, jumps.trial(12 * machine.size + 30)[1]])
             )
             if (fitted := gaussian_of(draws)) is not None:
                 rival = Jumps(machine, nuts.points, [fitted])
-                rate, jumps = max(
-                    (rate, jumps),
-                    (rival.trial(100 if cheap else 24)[0], rival),
-                    key=lambda item: item[0],
-                )
+                other = rival.trial(60 if cheap else 24)[0]
+                if other > rate - 0.12:  # it covers more of the tails, which is worth a little
+                    rate, jumps = other, rival
         enough = rate > (
             0.35 if tuned and jumps.work / rate < 0.3 * nuts.move.work else GOOD_ACCEPTANCE
         )

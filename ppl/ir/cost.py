@@ -11,7 +11,7 @@ _SCALAR = {
     **dict.fromkeys(
         ("sin", "cos", "tan", "atan2", "pow", "mod", "erf", "ndtr", "noise", "pick"), 12.0
     ),
-    **dict.fromkeys(("lgamma", "digamma", "log_ndtr", "log_bessel"), 25.0),
+    **dict.fromkeys(("lgamma", "log_rising", "digamma", "log_ndtr", "log_bessel"), 25.0),
     **dict.fromkeys(("ndtri", "log_gamma_tail", "log_beta_tail", "von_mises_turns"), 200.0),
     "bisect": 3000.0,
     "gather": 1.0,

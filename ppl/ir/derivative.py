@@ -84,6 +84,12 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
     "tan": (lambda y, x: 1 + y * y,),
     "atan2": (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
     "lgamma": (lambda y, x: make("digamma", x),),
+    "log_rising": (
+        lambda y, a, n: select(
+            a < 1e8, make("digamma", a + n) - make("digamma", a), make("log1p", n / a)
+        ),
+        lambda y, a, n: make("digamma", a + n),
+    ),
     "log_bessel": (None, lambda y, order, x: exp(log_bessel(1.0, x) - y) - 1),  # of order 0
     "von_mises_turns": (
         lambda y, x, kappa: exp(kappa * (cos(x) - 1) - log_bessel(0.0, kappa) - LOG_2PI),

@@ -21,6 +21,7 @@ from ppl.ir.ops import OPS
 
 COLUMNS = ("data", "cell", "address")
 Bounds = tuple[float, float, bool]  # low, high, and whether every value is an integer
+_SATURATION = {"sigmoid": 18.0, "ndtr": 5.5}
 UNBOUNDED: Bounds = (-inf, inf, False)
 
 
@@ -254,15 +255,28 @@ def rebuild(old: Expr, args: Sequence[Expr]) -> Expr:
     return node(old.op, args, old.value, old.bounds)
 
 
+def _saturates(op: str, x: Expr) -> bool:
+    """A link that rounds to 0 or 1 is not folded, so that its log can still take the stable form."""
+    return op in _SATURATION and max(-x.low, x.high) > _SATURATION[op] and isfinite(x.high - x.low)
+
+
+def _is_unfolded(x: Expr) -> bool:
+    return x.op in _SATURATION and x.args[0].is_data
+
+
 def make(op: str, *operands: Operand) -> Expr:
     args = tuple([x if type(x) is Expr else data(x) for x in operands])
     found = _interned.get((op, args))
     if found is not None:
         return found
     with np.errstate(all="ignore"):
-        if all(arg.op == "data" for arg in args):
+        if all(arg.op == "data" for arg in args) and not _saturates(op, args[0]):
             return data(OPS[op].compute(*[arg.value for arg in args]))
         simpler = _RULES[op](*args) if op in _RULES else None
+        if simpler is None and any(map(_is_unfolded, args)):
+            return make(
+                op, *(OPS[x.op].compute(x.args[0].value) if _is_unfolded(x) else x for x in args)
+            )
         if simpler is None and op != "select":
             simpler = _into_branches(op, args)
         if simpler is not None:
@@ -290,7 +304,9 @@ def is_finite(x: Expr) -> bool:
 def _into_branches(op: str, args: tuple[Expr, ...]) -> Expr | None:
     """f(a if c else b) becomes f(a) if c else f(b), when both of those are data."""
     choices = [arg for arg in args if not arg.is_data]
-    if not all(x.op == "select" and x.args[1].is_data and x.args[2].is_data for x in choices):
+    if not choices or not all(
+        x.op == "select" and x.args[1].is_data and x.args[2].is_data for x in choices
+    ):
         return None
     condition = choices[0].args[0]
     if any(x.args[0] is not condition for x in choices):

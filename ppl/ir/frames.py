@@ -59,7 +59,8 @@ class Check:
     fatal: bool  # a fault of the model if it can happen at all, as an index out of range is
 
     def error(self, row: int, values: Sequence[float]) -> Error:
-        return self.kind(self.message(*values), self.span, self.rows.describe(row), self.hint)
+        message = self.message(*values).replace("but is not", "but never is")
+        return self.kind(message, self.span, self.rows.describe(row), self.hint)
 
 
 @dataclass
@@ -164,4 +165,4 @@ class Frame:
 
 def number(value: float) -> str:
     """A value as a message shows it."""
-    return "unknown" if value != value else f"{value:.10g}"
+    return "not" if value != value else f"{value:.10g}"

@@ -23,6 +23,7 @@ sin, cos, tan, atan2, tanh = map(_function, ("sin", "cos", "tan", "atan2", "tanh
 sigmoid, softplus, log_ndtr = map(_function, ("sigmoid", "softplus", "log_ndtr"))
 minimum, maximum, select, equal = map(_function, ("min", "max", "select", "eq"))
 weigh, gauss, stop, log_bessel = map(_function, ("weigh", "gauss", "stop", "log_bessel"))
+log_rising = _function("log_rising")
 log_gamma_tail, log_beta_tail = map(_function, ("log_gamma_tail", "log_beta_tail"))
 
 

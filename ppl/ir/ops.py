@@ -145,6 +145,7 @@ OPS: dict[str, Op] = {
     "lgamma": Op(_mapped(math.lgamma, otherwise=inf), _ANY),
     "log_ndtr": Op(_mapped(special.log_ndtr), _fixed(-inf, 0.0)),
     "ndtri": Op(_mapped(special.ndtri), _ANY),
+    "log_rising": Op(_mapped(special.log_rising), _ANY),
     "digamma": Op(_mapped(special.digamma), _ANY),
     "log_bessel": Op(_mapped(special.log_bessel), _fixed(-inf, 0.0)),
     "von_mises_turns": Op(_mapped(special.von_mises_turns), _ANY),

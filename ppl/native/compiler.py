@@ -92,10 +92,10 @@ def _jitted(function: Callable[..., Any]) -> Any:
     # Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
     strict = getattr(sys.modules[function.__module__], "STRICT_ARITHMETIC", False)
     return numba.njit(
-        _signature(function),
+        None if hasattr(function, "inlined") else _signature(function),
         error_model="numpy",
         fastmath=False if strict else {"reassoc", "contract"},
-        forceinline=hasattr(function, "inlined"),
+        inline="always" if hasattr(function, "inlined") else "never",
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
         _nrt=False,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import logging
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
+import numpy.ma  # NumPy would load these two lazily, in the middle of a run
+import numpy.random
 
 from ppl.native import jit
 from ppl.routines import abi
@@ -32,14 +35,13 @@ def _link_variates() -> None:
             llvm.add_symbol(name, ctypes.cast(getattr(generator, name), ctypes.c_void_p).value)
 
 
-@functools.cache
-def _sources() -> str:
-    """Routines call across files, so any edit to any of them makes all stale."""
-    files = [
-        *sorted(Path(abi.__file__).parent.glob("*.py")),
-        Path(__file__).with_name("compiler.py"),
-    ]
-    return "".join(path.read_text(encoding="utf-8") for path in files)
+def _sources(module_name: str) -> str:
+    """The text of a module of routines, of those that it takes names from, and of the compiler."""
+    modules, texts = [module_name], [Path(__file__).with_name("compiler.py").read_text("utf-8")]
+    for name in modules:
+        texts.append(Path(sys.modules[name].__file__ or "").read_text("utf-8"))
+        modules += [m for m in re.findall(r"from (ppl\.\S+) import", texts[-1]) if m not in modules]
+    return "".join(texts)
 
 
 @functools.cache
@@ -55,7 +57,7 @@ def _load(module_name: str) -> jit.Code:
         return compile_routines({symbol_of(function): function for function in exported})
 
     _link_variates()
-    code = jit.Code(module_name + _sources(), build)
+    code = jit.Code(_sources(module_name), build)
     for function in exported:
         llvm.add_symbol(symbol_of(function), code.address(symbol_of(function)))
     return code

@@ -43,6 +43,19 @@ def ndtri(p: float) -> float:
 
 
 @routine
+def log_rising(a: float, n: float) -> float:
+    """lgamma(a + n) - lgamma(a), without the cancellation of the two when a is large (5.11.1)."""
+    if 0 <= n <= 12 and n == int(n) and 0 < a < 1e20:
+        product = 1.0
+        for k in range(int(n)):
+            product *= a + k
+        return log(product)
+    if a < 1e4:
+        return lgamma(a + n) - lgamma(a)
+    return (a + n - 0.5) * log1p(n / a) + n * (log(a) - 1) + (1 / (a + n) - 1 / a) / 12
+
+
+@routine
 def digamma(x: float) -> float:
     total = 0.0
     if x <= 0:  # 5.5.4
