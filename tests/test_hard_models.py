@@ -1,0 +1,371 @@
+"""Models that tempt a planner or a sampler into a wrong answer, with answers found another way."""
+
+import itertools
+
+import numpy as np
+import pytest
+from engine_helpers import assert_means
+from scipy import special, stats
+
+import ppl
+
+norm = stats.norm
+
+
+def grid_mean(log_density, lower, upper, f=lambda x: x):
+    """By the midpoint rule."""
+    x = lower + (upper - lower) * (np.arange(200_000) + 0.5) / 200_000
+    return float(special.softmax(log_density(x)) @ f(x))
+
+
+def summed_mean(log_mass, values):
+    values = np.array(values)
+    return float(special.softmax(log_mass(values)) @ values)
+
+
+def first_of_states(weight, values, n):
+    states = list(itertools.product(values, repeat=n))
+    return np.average([s[0] for s in states], weights=[weight(s) for s in states])
+
+
+def two_roots(x):
+    return norm.logpdf(x, 1, 3) + norm.logpdf(9, x * x, 0.1)
+
+
+FROZEN = {
+    "copies in a ring": (
+        "for i in 1..6: b[i] ~ Bernoulli(0.55)\nfor i in 1..6: condition b[i] == b[i % 6 + 1]",
+        {"b[1]": 0.55**6 / (0.55**6 + 0.45**6)},
+    ),
+    "a permutation": (
+        "for i in 1..4: k[i] ~ Categorical(weights=[i, 1, 2, 5 - i])\n"
+        "condition all(k[i] != k[j] for i in 1..4 for j in 1..i - 1)",
+        {
+            "k[1]": first_of_states(
+                lambda s: (
+                    (len(set(s)) == 4)
+                    * np.prod([[i, 1, 2, 5 - i][k - 1] for i, k in enumerate(s, 1)])
+                ),
+                range(1, 5),
+                4,
+            )
+        },
+    ),
+    "counts with a known sum": (
+        "for i in 1..3: k[i] ~ Poisson(4 * i)\ncondition sum(k) == 60",
+        {"k[1]": 10, "k[3]": 30},
+    ),
+    "counts with a weighted sum": (
+        "a ~ Poisson(20)\nb ~ Poisson(20)\ncondition 3 * a + 7 * b == 210",
+        {
+            "a": summed_mean(
+                lambda a: stats.poisson.logpmf([a, (210 - 3 * a) / 7], 20).sum(0), range(71)
+            )
+        },
+    ),
+    "a count that must be a multiple": (
+        "k ~ Poisson(60)\ncondition k % 25 == 0",
+        {"k": summed_mean(lambda k: stats.poisson.logpmf(k, 60), range(0, 300, 25))},
+    ),
+    "a switch between disjoint supports": (
+        "z ~ Bernoulli(0.3)\nx ~ Uniform(0, 1) if z else Uniform(2, 3)\n"
+        "y ~ Normal(x, 2)\nobserve y = 1.5",
+        {"z": 0.3},
+    ),
+    "a spike and a slab": (
+        "z ~ Bernoulli(0.5)\nx ~ Normal(0, 1 if z else 1e-4)\ny ~ Normal(x, 1)\nobserve y = 1",
+        {"z": special.expit(norm.logpdf(1, 0, 2**0.5) - norm.logpdf(1))},
+    ),
+    "a count tied to its thinning": (
+        "n ~ Poisson(50)\nk ~ Binomial(n, 1)\ny ~ Poisson(k)\nobserve y = 70",
+        {
+            "n": summed_mean(
+                lambda n: stats.poisson.logpmf([n, 70 + 0 * n], [50 + 0 * n, n]).sum(0),
+                range(1, 200),
+            )
+        },
+    ),
+}
+FALSE_CONJUGACY = {
+    "a scaled probability": (
+        "p ~ Beta(2, 2)\nk ~ Binomial(10, p / 2)\nobserve k = 4",
+        {"p": grid_mean(lambda p: np.log(p**5 * (1 - p) * (1 - p / 2) ** 6), 0, 1)},
+    ),
+    "a rate with a background": (
+        "r ~ Gamma(2, 1)\nk ~ Poisson(r + 3)\nobserve k = 4",
+        {"r": grid_mean(lambda r: np.log(r * (r + 3) ** 4) - 2 * r, 0, 40)},
+    ),
+    "a gamma prior on an sd": (
+        "s ~ Gamma(3, 1)\ny ~ Normal(0, s)\nobserve y = 2",
+        {"s": grid_mean(lambda s: np.log(s) - s - 2 / s**2, 0, 40)},
+    ),
+    "a gamma prior on a scale": (
+        "s ~ Gamma(3, 1)\ny ~ Gamma(2, scale=s)\nobserve y = 2",
+        {"s": grid_mean(lambda s: -s - 2 / s, 0, 40)},
+    ),
+    "a rate that is also a shape": (
+        "s ~ Gamma(3, 1)\ny ~ Gamma(s, s)\nobserve y = 2",
+        {"s": grid_mean(lambda s: 2 * np.log(s) - s + stats.gamma.logpdf(2, s, 0, 1 / s), 0, 40)},
+    ),
+    "a censored child": (
+        "m ~ Normal(0, 1)\ny ~ Censored(Normal(m, 1), upper=0)\nobserve y = 0",
+        {"m": np.pi**-0.5},
+    ),
+    "a product of a mean with itself": (
+        "b[1..2] ~ Normal(1, 1)\ndata i = 1, j = 1, y = 1\ny ~ Normal(b[i] * b[j], 1)",
+        {"b[1]": grid_mean(lambda b: norm.logpdf(b, 1) + norm.logpdf(b * b, 1), -8, 8), "b[2]": 1},
+    ),
+    "a mean that picks its own branch": (
+        "m ~ Normal(0, 1)\ny ~ Normal(m if m > 0 else 3 * m, 1)\nobserve y = -1",
+        {"m": grid_mean(lambda m: norm.logpdf(m) + norm.logpdf(np.fmin(m, 3 * m), -1), -8, 8)},
+    ),
+    "merged categories": (
+        "p ~ Dirichlet([1, 2, 3])\nk ~ Binomial(10, p[1] + p[2])\nobserve k = 9",
+        {"p[1]": 0.25, "p[3]": 0.25},
+    ),
+    "part of a simplex as weights": (
+        "p ~ Dirichlet([1, 2, 3])\nk ~ Categorical(weights=p[1..2])\nobserve k = 1",
+        {"p[1]": 0.25, "p[3]": 0.5},
+    ),
+    "a censored parent": (
+        "m ~ Censored(Normal(0, 1), lower=0)\ny ~ Normal(m, 1)\nobserve y = 1",
+        {
+            "m": grid_mean(
+                lambda m: norm.logpdf(m) + norm.logpdf(m.clip(0), 1), -8, 8, lambda m: m.clip(0)
+            )
+        },
+    ),
+}
+EXTREMES = {
+    "a long product of small likelihoods": (
+        "z ~ Bernoulli(0.5)\ny[1..3000] ~ Bernoulli(0.001 if z else 0.0010005)\n"
+        "observe y = ones(3000)",
+        {"z": 1 / (1 + 1.0005**3000)},
+    ),
+    "an outlier under both labels": (
+        "z ~ Bernoulli(0.5)\ny ~ Normal(z / 1000, 1)\nobserve y = 1000",
+        {"z": special.expit(1 - 5e-7)},
+    ),
+    "a probit far in its tail": (
+        "m ~ Normal(0, 1)\ny ~ Bernoulli(Phi(m + 60))\nobserve y = 0",
+        {"m": grid_mean(lambda m: norm.logpdf(m) + norm.logsf(m + 60), -40, -20)},
+    ),
+    "a softmax far in its tail": (
+        "m ~ Normal(0, 1)\ny ~ Categorical(softmax([m - 900, 0]))\nobserve y = 1",
+        {"m": 1},
+    ),
+    "a logistic fixed far in its tail": (
+        "data x = 40, y = 0\ny ~ Bernoulli(sigmoid(x))\nm ~ Normal(1, 1)",
+        {"m": 1},
+    ),
+    "a beta with tiny shapes": (
+        "p ~ Beta(0.001, 0.003)\ny ~ Normal(p, 1)\nobserve y = 0.5",
+        {"p": 0.25},
+    ),
+    "a count far from its prior": (
+        "k ~ Poisson(2)\ny ~ Normal(k, 1)\nobserve y = 5000",
+        {
+            "k": summed_mean(
+                lambda k: stats.poisson.logpmf(k, 2) + norm.logpdf(k, 5000), range(6000)
+            )
+        },
+    ),
+    "a huge count": (
+        "r ~ LogNormal(0, 10)\nk ~ Poisson(r)\nobserve k = 1e12",
+        {"r": 1e12},
+    ),
+    "a huge dispersion": (
+        "u ~ Normal(0, 20)\ny[1..9] ~ NegativeBinomial(3, exp(u))\nobserve y = 3 * ones(9)",
+        {
+            "u": grid_mean(
+                lambda u: (
+                    norm.logpdf(u, 0, 20)
+                    + 9 * np.log1p(np.outer([1, 2], np.exp(-u))).sum(0)
+                    - 9 * (3 + np.exp(u)) * np.log1p(3 * np.exp(-u))
+                ),
+                -20,
+                150,
+            )
+        },
+    ),
+    "a tiny scale": (
+        "m ~ Cauchy(0, 1)\ny ~ Normal(m, 1e-9)\nobserve y = 3\nd = (m - 3) ^ 2 * 1e18",
+        {"d": 1},
+    ),
+}
+SUPPORTS = {
+    "a pareto minimum": (
+        "m ~ Exponential(1)\ndata y = [2, 3]\ny ~ Pareto(2, m)",
+        {"m": grid_mean(lambda m: 4 * np.log(m) - m, 0, 2)},
+    ),
+    "a window of unknown centre": (
+        "m ~ Normal(0, 100)\ndata y = [49.001, 50.999]\ny ~ Uniform(m - 1, m + 1)",
+        {"m": 50},
+    ),
+    "a shifted exponential": (
+        "m ~ Normal(0, 1)\ny ~ Affine(Exponential(2), m, 1)\nobserve y = -1",
+        {"m": stats.truncnorm(-np.inf, -3, 2).mean()},
+    ),
+    "nested uniforms": (
+        "a ~ Uniform(0, 1)\nb ~ Uniform(0, a)\nc ~ Uniform(0, b)\nobserve c = 0.2",
+        {"a": grid_mean(lambda a: np.log(np.log(a / 0.2) / a), 0.2, 1)},
+    ),
+    "serial numbers": (
+        "n ~ Geometric(0.001)\ndata y = [300, 120, 40]\ny ~ DiscreteUniform(0, n)",
+        {"n": summed_mean(lambda n: n * np.log(0.999) - 3 * np.log(n + 1), range(300, 30_000))},
+    ),
+    "a count that bounds a real": (
+        "n ~ DiscreteUniform(1, 5)\nx ~ Uniform(0, n)\ny ~ Normal(x, 1)\nobserve y = 2",
+        {"n": summed_mean(lambda n: np.log((norm.cdf(n - 2) - norm.cdf(-2)) / n), range(1, 6))},
+    ),
+}
+RARE = {
+    "a far tail": ("x ~ Normal(0, 1)\ncondition x > 25", {"x": stats.truncnorm(25, np.inf).mean()}),
+    "a far tail of a sum": (
+        "x[1..4] ~ Normal(0, 1)\ncondition sum(x) > 20",
+        {"x[1]": stats.truncnorm(10, np.inf).mean() / 2},
+    ),
+    "a small disc": (
+        "x[1..2] ~ Normal(0, 1)\ncondition (x[1] - 4) ^ 2 + x[2] ^ 2 < 1e-4",
+        {"x[1]": 4 - 1e-4},
+    ),
+    "nearly all heads": (
+        "b[1..60] ~ Bernoulli(0.1)\ncondition sum(b) >= 59\nn = sum(b)\nquery n",
+        {"n": 59 + 1 / 541},
+    ),
+    "a rare cause": (
+        "a ~ Bernoulli(1e-12)\nb ~ Bernoulli(3e-12)\ncondition a or b",
+        {"a": 0.25},
+    ),
+    "both far tails": (
+        "x ~ Normal(0.05, 1)\ncondition abs(x) > 8\nup = x > 0",
+        {"up": special.expit(norm.logsf(7.95) - norm.logsf(8.05))},
+    ),
+}
+MODES = {
+    "two roots of unequal weight": (
+        "x ~ Normal(1, 3)\ny ~ Normal(x * x, 0.1)\nobserve y = 9",
+        {"x": grid_mean(two_roots, -4, 4)},
+    ),
+    "a narrow and a wide mode": (
+        "x ~ Mixture([0.5, 0.5], [Normal(-20, 0.01), Normal(20, 3)])\n"
+        "y ~ Normal(x, 1e4)\nobserve y = 0",
+        {"x": 0},
+    ),
+    "two outliers": (
+        "x ~ Normal(0, 100)\ndata y = [-50, 60]\ny ~ StudentT(5, x, 0.1)",
+        {
+            "x": grid_mean(
+                lambda x: (
+                    norm.logpdf(x, 0, 100) + stats.t.logpdf([x + 50, x - 60], 5, 0, 0.1).sum(0)
+                ),
+                -100,
+                100,
+            )
+        },
+    ),
+    "aliases of a phase": (
+        "x ~ Normal(1, 4)\ny ~ Normal(sin(x), 0.02)\nobserve y = 0.5\nv = x * x",
+        {
+            "v": grid_mean(
+                lambda x: norm.logpdf(x, 1, 4) + norm.logpdf(np.sin(x), 0.5, 0.02),
+                -25,
+                25,
+                np.square,
+            )
+        },
+    ),
+    "five independent signs": (
+        "x[1..5] ~ Normal(1, 3)\ny ~ Normal(x * x, 0.1)\nobserve y = 9 * ones(5)",
+        {f"x[{k}]": grid_mean(two_roots, -4, 4) for k in range(1, 6)},
+    ),
+    "two distant windows": (
+        "x ~ Normal(0, 10)\ncondition 5 < x < 5.1 or -20.5 < x < -20",
+        {"x": grid_mean(lambda x: norm.logpdf(x, 0, 10) - 1e9 * ((x > -20) & (x < 5)), -20.5, 5.1)},
+    ),
+    "two distant counts": (
+        "k ~ Poisson(400)\ny ~ Normal(abs(k - 400), 0.5)\nobserve y = 50",
+        {
+            "k": summed_mean(
+                lambda k: stats.poisson.logpmf(k, 400) + norm.logpdf(abs(k - 400), 50, 0.5),
+                range(800),
+            )
+        },
+    ),
+}
+HARD = FROZEN | FALSE_CONJUGACY | EXTREMES | SUPPORTS | RARE | MODES
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_the_default_answer_is_right(name):
+    text, wanted = HARD[name]
+    assert_means(ppl.parse(text).infer(seed=1), wanted)
+
+
+@pytest.mark.parametrize("seed", [2, 3, 4])
+@pytest.mark.parametrize("name", [*MODES, "both far tails"])
+def test_a_missed_mode_never_passes(name, seed):
+    text, wanted = HARD[name]
+    posterior = ppl.parse(text).infer(seed=seed, draws=2000)
+    if posterior.converged:
+        assert_means(posterior, wanted)
+    else:
+        assert posterior.warnings
+
+
+@pytest.mark.parametrize("name", FALSE_CONJUGACY)
+def test_gibbs_is_not_misled_by_a_conjugate_look(name):
+    text, wanted = FALSE_CONJUGACY[name]
+    assert_means(ppl.parse(text).infer(method="gibbs", seed=1), wanted)
+
+
+IMPROPER = {
+    "no data": "x ~ Flat()",
+    "only a sum is seen": "a ~ Flat()\nb ~ Flat()\ny ~ Normal(a + b, 1)\nobserve y = 1",
+    "a scale from one point": "s ~ HalfFlat()\ny ~ Normal(0, s)\nobserve y = 1",
+    "an unused element": "a[1..2] ~ Flat()\ny ~ Normal(a[1], 1)\nobserve y = 1\nquery a[1]",
+    "one-sided evidence": "x ~ Flat()\ny ~ Bernoulli(Phi(x))\nobserve y = 1",
+    "a factor that outgrows the prior": "x ~ Exponential(1)\nfactor 2 * x",
+    "a pole at zero": "x ~ Uniform(0, 1)\nfactor -log(x)",
+    "a scale that collapses": "s ~ HalfNormal(1)\nm ~ Normal(0, 1)\ndata y = [1, 1, 1]\ny ~ Normal(m, s)",
+    "a distant plateau": (
+        "x ~ Flat()\ndata y = 0\ny ~ Mixture([0.999, 0.001], [Normal(x, 1), Normal(0, 100)])"
+    ),
+    "a log-flat group scale": (
+        "u ~ Flat()\na[1..3] ~ Normal(0, exp(u))\ndata y = [-4, 0, 5]\ny ~ Normal(a, 1)"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", IMPROPER)
+def test_an_improper_posterior_never_passes(name):
+    try:
+        posterior = ppl.parse(IMPROPER[name]).infer(seed=1)
+    except ppl.Error as error:
+        assert "improper" in str(error)
+    else:
+        assert not posterior.converged
+
+
+LABELLED = {
+    "mixture": "w ~ Dirichlet([2, 2])\ny ~ Mixture(w, [Normal(mu[1], 1), Normal(mu[2], 1)])",
+    "labels": "w ~ Dirichlet([2, 2])\nz[1..N] ~ Categorical(w)\ny ~ Normal(mu[z], 1)",
+    "coins": "w ~ Beta(2, 2)\nz[1..N] ~ Bernoulli(w)\ny ~ Normal(mu[z + 1], 1)",
+    "chain": (
+        "for k in 1..2: A[k] ~ Dirichlet([1, 1])\nz[1] ~ Categorical([0.5, 0.5])\n"
+        "for t in 2..N: z[t] ~ Categorical(A[z[t - 1]])\ny ~ Normal(mu[z], 1)"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LABELLED)
+def test_exchangeable_labels_are_summarised_apart(name):
+    y = np.random.default_rng(0).normal(np.repeat([-6, 6], [20, 40]))
+    model = ppl.parse("data y[N]\nmu[1..2] ~ Normal(0, 10)\n" + LABELLED[name])
+    posterior = model.infer({"y": y}, seed=1)
+    assert posterior.converged, posterior.warnings
+    means = posterior.mean("mu")
+    assert np.sort(means) == pytest.approx([y[:20].mean(), y[20:].mean()], abs=0.06)
+    if name == "labels":
+        assert posterior.mean("w")[means.argmin()] == pytest.approx(22 / 64, abs=0.02)
+        assert posterior.mean("z")[0] == pytest.approx(means.argmin() + 1, abs=0.01)
