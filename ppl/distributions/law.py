@@ -187,7 +187,7 @@ def family(maker: Maker) -> Maker:
 
     def build(site: Site, **arguments: Any) -> Distribution:
         for name, argument in arguments.items():
-            if isinstance(argument, Distribution) != (name == "d"):
+            if not isinstance(argument, Distribution if name == "d" else Expr | Array):
                 wanted = "a distribution" if name == "d" else "a number, not a distribution"
                 raise site.error(f"`{name}` of {site.family} must be {wanted}", name)
         parts = list(arguments.values())

@@ -147,12 +147,17 @@ class Machine:
             if plan.method == "metropolis":
                 routine, calls = single_site.metropolis_sites, 2.0
             elif randoms and (high - low).max() < (
-                2 if plan.method == "slice" else MOST_ENUMERATED * (1 + 15 * (len(cells) == 1))
+                2 if plan.method == "slice" else MOST_ENUMERATED
             ):
                 routine, calls = single_site.enumerate_sites, float((high - low).mean() + 1)
             moves.append(
                 self._sites(routine, calls, program, cells[:, None], low, high, bool(randoms))
             )
+            if randoms and routine is single_site.slice_sites and len(cells) <= 20:
+                # Slices cannot cross a deep gap between values, so now and then enumerate widely.
+                wide = (single_site.enumerate_sites, single_site.WINDOW, program, cells[:, None])
+                moves.append(self._sites(*wide, low, high, True))
+                moves[-1].period = int(np.clip(moves[-1].work / 3000, 4, 64))
         pairs = self._tied_pairs()
         if len(pairs):
             low, high = np.zeros((2, self.cells.size))
@@ -189,7 +194,7 @@ class Machine:
                 whole,
                 restores,
                 scales,
-                np.zeros(16 * MOST_ENUMERATED + 8),
+                np.zeros(single_site.WINDOW),
             )
 
         return self.per_chain(routine, count * calls * (kernel.work + 10), arguments)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,9 +13,9 @@ from ppl.inference.convergence import judge
 from ppl.inference.faults import invalid_states
 from ppl.inference.forward import audit
 from ppl.inference.machine import STATS, Machine
-from ppl.inference.warmup import NO_CELLS, Warmup
+from ppl.inference.probes import improper_tails, missed_regions, stuck_cells
+from ppl.inference.warmup import Warmup
 from ppl.plan.planner import plan_chain
-from ppl.plan.potentials import value_range
 from ppl.results.variable import Step
 
 BUDGET = 6e10  # counted work over all chains: about a minute of one core
@@ -101,7 +100,7 @@ class _Sampling:
                 kept, count, retunes = kept[:, :0], kept.shape[1], retunes + 1
                 continue
             faults, rhat = self._assess(kept)
-            hopeless = list(self._improper(kept))
+            hopeless = list(improper_tails(machine, kept))
             if (
                 not faults
                 or hopeless
@@ -122,7 +121,8 @@ class _Sampling:
             if count + kept.shape[1] > room:
                 kept, count, thin = kept[:, ::2], count // 2, 2 * thin
         if not faults:
-            faults = list(self._stuck())
+            faults = [*self.warmup.faults, *stuck_cells(self.warmup, self.frozen)]
+            faults = faults or list(missed_regions(self.warmup, kept))
         answer.converged = not faults
         answer.warnings += faults + [
             text for _, text in invalid_states(self.bound, [c.state for c in machine.chains])
@@ -160,70 +160,3 @@ class _Sampling:
         )  # the last check is the final summary's
         self.frozen = verdict.frozen
         return verdict.faults, verdict.worst_rhat
-
-    def _improper(self, kept: np.ndarray) -> Iterator[str]:
-        """With an improper prior, the density must still fall away in the directions the draws took."""
-        machine, plan = self.machine, self.plan
-        flat = [random for random in plan.reduced.randoms if random.draw is None]
-        for random in flat:
-            values = kept[..., np.searchsorted(machine.state_cells, random.target)]
-            with np.errstate(all="ignore"):
-                runaway = not values.std((0, 1)).max() < 1e40
-            for chart in (chart for chart in plan.block if chart.random is random and not runaway):
-                for chain, sign in zip(machine.chains * 2, (1, -1)):
-                    saved, here = chain.state.copy(), machine.density(chain)
-                    free = np.isinf(random.lower.low) and np.isinf(random.upper.high)
-                    reach = 1e6 * (values.std((0, 1)) + 1) if free else 60
-                    chain.state[chart.coordinates] += (
-                        sign * reach * (np.sign(values.mean((0, 1))) if free else 1)
-                    )
-                    runaway |= here - 8 < machine.density(chain)
-                    chain.state[:] = saved
-            if runaway:
-                name = random.origin.name
-                yield f"the posterior of `{name}` is improper: the data do not bound it, so give `{name}` a proper prior"
-
-    def _stuck(self) -> Iterator[str]:
-        """A cell that never changed passes if no other value is valid, or chains leave the others."""
-        machine, starter = self.machine, self.warmup.starter
-        differed = np.ptp(self.warmup.origins, axis=0) > 0
-        frozen = [
-            cell for cell in self.frozen if not differed[np.searchsorted(machine.state_cells, cell)]
-        ]
-        ranges = {}
-        for random in self.plan.discrete:
-            rows = np.flatnonzero(np.isin(random.target, frozen))[:8]
-            ranges |= {
-                int(random.target[row]): [end[row] for end in value_range(random)] for row in rows
-            }
-        for random in self.plan.reduced.randoms:
-            if (
-                not random.discrete
-                and random.width == 1
-                and np.isin(random.target, self.frozen).any()
-            ):
-                if not any(made.random is random for made in self.plan.conditionals):
-                    yield f"`{random.origin.name}` never moved"
-        saved, pending = [chain.state.copy() for chain in machine.chains], list(ranges.items())[:24]
-        while pending:
-            probes = []
-            for chain, state in zip(machine.chains, saved):
-                chain.state[:] = state
-                if pending:
-                    cell, (low, high) = pending.pop()
-                    for other in (
-                        v
-                        for v in (state[cell] + 1, state[cell] - 1, low, high)
-                        if low <= v <= high and v != state[cell] and np.isfinite(v)
-                    ):
-                        chain.state[cell] = other
-                        if starter.repair(chain, 5e6, frozen=cell):
-                            probes.append((chain, cell, state[cell]))
-                            break
-                        chain.state[:] = state
-            if probes:
-                machine.run(60, NO_CELLS, adapting=False)
-            for chain, cell, usual in probes:
-                if chain.state[cell] != usual:
-                    yield f"`{self.bound.cell_name(cell)}` is stuck: it never changed, yet another value is possible and stable"
-                    return

@@ -16,7 +16,7 @@ from ppl.routines import climbing
 
 MOST_DIMENSIONS = 120  # for a Hessian
 NEGLIGIBLE = 12.0  # a mode with less than e^-12 of the main one's mass is dropped
-MOST_MODES = 12
+MOST_MODES = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,23 +96,45 @@ def mode_at(
     return None
 
 
-def climb_from_many(machine: Machine, starter: Starter, rounds: int) -> list[list[Peak]]:
+def climb_from_many(
+    machine: Machine, starter: Starter, rounds: int, fresh: bool = False
+) -> list[list[Peak]]:
     """For each chain, the ends of its climbs, best first. Cheap densities get more starts."""
     plan, work = machine.plan, 50 * machine.gradient.work
     tangled = bool(plan.summed or plan.bound.mixture_sizes)
     total = np.clip(
         (3e7 if tangled else 1e6) / (work + 20_000), 8 if tangled or work < 1e6 else 4, 32
     )
-    count = 1 if machine.settings.init is not None else -(-int(total) // len(machine.chains))
+    count = -(-int(total) // len(machine.chains))
 
     def climbs(number: int) -> list[Peak]:
         chain, peaks = machine.chains[number], []
         for attempt in range(count):
-            if attempt == 0 or starter.start(chain, number + attempt, search=False) > -inf:
+            if (attempt == 0 and not fresh) or starter.start(
+                chain, number + attempt, search=False
+            ) > -inf:
                 peaks.append(climb(machine.gradient, chain, machine.first, machine.size, rounds))
         return sorted(peaks, key=lambda peak: -peak.value)
 
     return machine.each(climbs, count * work)
+
+
+def all_modes(
+    machine: Machine, starter: Starter, peaks: list[Peak], modes: list[Mode]
+) -> tuple[list[Mode], bool]:
+    """Climb on until each mode that matters has been reached a few times, since the share of climbs
+    that end at a mode reached only once estimates the chance of a new one (Good 1953)."""
+    for _ in range(int(np.clip(2e6 / machine.gradient.work, 3, 40))):
+        weighty = [mode for mode in modes if mode.log_mass > modes[0].log_mass - 7]
+        if len(modes) > MOST_MODES:
+            break
+        if all(sum(mode.holds(peak.point) for peak in peaks) >= 3 for mode in weighty) and len(
+            peaks
+        ) >= 8 * len(weighty):
+            return modes, True
+        more = [peak for own in climb_from_many(machine, starter, 300, fresh=True) for peak in own]
+        peaks, modes = peaks + more, distinct_modes(machine, more, modes)
+    return modes, False
 
 
 def distinct_modes(
@@ -122,7 +144,9 @@ def distinct_modes(
     modes, tried = list(known), 0
     for peak in sorted(peaks, key=lambda peak: -peak.value):
         if modes and (
-            peak.value < max(m.value for m in modes) - NEGLIGIBLE - 10 or tried > 2 * MOST_MODES
+            peak.value < max(m.value for m in modes) - NEGLIGIBLE - 10
+            or len(modes) > MOST_MODES
+            or tried > 3 * MOST_MODES
         ):
             break
         if not any(mode.holds(peak.point) for mode in modes):

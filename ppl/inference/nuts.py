@@ -26,8 +26,8 @@ def fit_metric(
     For a Gaussian, Cov(gradient) is the inverse of Cov(point) in any sample, however short. So the
     metric is the geometric mean of the one and the other's inverse (Seyboldt, Carlson & Carpenter).
     """
-    x, g = points - points.mean(0), gradients - gradients.mean(0)
     with np.errstate(all="ignore"):
+        x, g = points - points.mean(0), gradients - gradients.mean(0)
         # A gradient that never varies (a flat or exponential density) says nothing about the scale.
         scale = np.minimum(
             np.sqrt(x.std(0) / g.std(0)), 3 * x.std(0) + 3 / np.sqrt((gradients**2).mean(0))

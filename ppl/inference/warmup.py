@@ -13,6 +13,7 @@ from ppl.inference.modes import (
     MOST_MODES,
     Mode,
     Peak,
+    all_modes,
     climb,
     climb_from_many,
     distinct_modes,
@@ -42,6 +43,8 @@ class Warmup:
         self.nuts = Nuts(machine) if machine.by_gradient else None
         self.centred = [chart for chart in self.plan.block if chart.centring is not None]
         self.modes: list[Mode] = []
+        self.surveyed = False  # did every climb that came near the top end at a known mode?
+        self.faults: list[str] = []
         self.jumps: Jumps | None = None
         self.steps: dict[str, Step] = {}
         self.names = self.plan.bound.names_of(
@@ -57,13 +60,20 @@ class Warmup:
             self._find_modes(self.nuts)
         else:
             self._pilot()
-        if self.labels and not self.labels.exchangeable and not 0 < len(self.modes) <= MOST_MODES:
+        if (
+            self.labels
+            and not self.labels.exchangeable
+            and not (self.may_jump and 0 < len(self.modes) <= MOST_MODES)
+        ):
             self.steps["labels"] = self.labels.swap_in_sweeps()
         if self.nuts is None:
             self._settle_in(
                 asked if asked is not None else 1000 if self.plan.method == "metropolis" else 200
             )
-        elif not (self.modes and self.may_jump and asked != 0 and self._try_jumps(self.modes)):
+        elif not (
+            (len(self.modes) > 1 or (self.modes and self.may_jump and asked != 0))
+            and self._try_jumps(self.modes)
+        ):
             self._tune(self.nuts, asked)
         if self.labels and self.labels.exchangeable:
             self.labels.set_pivot(max(machine.chains, key=machine.density))
@@ -107,7 +117,7 @@ class Warmup:
             ]
             best = max((peak for own in peaks for peak in own), key=lambda peak: peak.value)
         if smooth:
-            self.modes = distinct_modes(machine, [peak for own in peaks for peak in own])
+            self._survey([peak for own in peaks for peak in own])
         if self.modes and labels and not labels.exchangeable:
             self.modes = labels.relabelled_modes(self.modes)
         if (
@@ -141,6 +151,20 @@ class Warmup:
             nuts.fit_mode(self.modes[0])
         else:
             nuts.set_metric(np.sqrt(np.clip(best.variances, 1e-20, 1e20)))
+
+    def _survey(self, peaks: list[Peak]) -> None:
+        self.modes = distinct_modes(self.machine, peaks)
+        if (
+            sum(mode.log_mass > self.modes[0].log_mass - 7 for mode in self.modes) > 1
+            and not self.labels
+        ):
+            self.modes, complete = all_modes(self.machine, self.starter, peaks, self.modes)
+            self.faults += (
+                [] if complete else ["the posterior has more separated modes than could be weighed"]
+            )
+        high = [peak for peak in peaks if self.modes and peak.value > self.modes[0].value - 8]
+        explained = all(any(mode.holds(peak.point) for mode in self.modes) for peak in high)
+        self.surveyed = bool(self.modes) and explained and len(peaks) > len(self.machine.chains)
 
     def _relabelled(self, peak: Peak) -> Peak:
         machine, chain = self.machine, self.machine.chains[0]
@@ -223,6 +247,7 @@ class Warmup:
         enough = rate > (
             0.35 if tuned and jumps.work / rate < 0.3 * nuts.move.work else GOOD_ACCEPTANCE
         )
+        enough &= self.may_jump
         if not enough and len(modes) == 1:
             return False
         stay = 0.05 if cheap else 0.3

@@ -87,6 +87,8 @@ def log_difference(larger: Expr, smaller: Expr) -> Expr:
 
 def choose(index: Expr, options: Sequence[Expr]) -> Expr:
     """options[index], counting from 1."""
+    if not options:  # only a branch not taken gets here
+        return data(math.nan)
     if index.is_data and not index.varying:
         return options[int(min(len(options), max(1, index.value))) - 1]
     chosen = options[-1]

@@ -300,6 +300,11 @@ def with_bounds_from_evidence(joint: Joint) -> tuple[Joint, list[Random]]:
     lowest, highest = np.full(joint.cells.size, -inf), np.full(joint.cells.size, inf)
     np.maximum.at(lowest, cells[slopes < 0], limits[slopes < 0])
     np.minimum.at(highest, cells[slopes > 0], limits[slopes > 0])
+    for random in reversed(joint.randoms):  # if x < parent and x > c, then parent > c
+        if random.upper.op == "cell":
+            np.maximum.at(lowest, random.upper.column(random.count), lowest[random.target])
+        if random.lower.op == "cell":
+            np.minimum.at(highest, random.lower.column(random.count), highest[random.target])
     randoms, narrowed = [], []
     for random in joint.randoms:
         lower, upper = (

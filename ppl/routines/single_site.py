@@ -27,17 +27,22 @@ from ppl.routines.vectors import copy, log_density, pick
 # SCALES holds each site's step size, then the number of adapting sweeps so far.
 KERNEL, CELLS, COUNT, LOWS, HIGHS, DISCRETE, RESTORES, SCALES, SCRATCH = range(1, 10)
 MOST_STEPS_OUT = 40
+WINDOW = 1024
 
 
 @routine
 def enumerate_sites(handle: Ints, chain: Ints, adapting: int) -> float:
+    """A site with too many values is drawn within a window, placed at random over its value."""
     state, weights = doubles(chain[STATE]), doubles(handle[SCRATCH])
     for site in range(handle[COUNT]):
-        cell, low = ints(handle[CELLS])[site], doubles(handle[LOWS])[site]
-        size = int(doubles(handle[HIGHS])[site] - low) + 1
-        current, top = int(state[cell] - low), -inf
+        cell = ints(handle[CELLS])[site]
+        low, high = doubles(handle[LOWS])[site], doubles(handle[HIGHS])[site]
+        if high - low >= WINDOW:
+            first = state[cell] - np.floor(WINDOW * random_standard_uniform(chain[RNG]))
+            low, high = max(low, first), min(high, first + WINDOW - 1)
+        size, current, top = int(min(high - low + 1, WINDOW)), int(state[cell] - low), -inf
         for turn in range(1, size + 1):  # the current value comes last
-            k = current + turn - (size if current + turn >= size else 0)
+            k = min(max(current + turn - (size if current + turn >= size else 0), 0), size - 1)
             state[cell] = low + k
             weights[k] = log_density(handle[KERNEL], chain, site)
             top = max(top, weights[k])

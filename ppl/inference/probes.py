@@ -1,0 +1,118 @@
+"""Tests for what chains that agree can still have missed. They run last, and disturb the chains."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ppl.inference.machine import Machine
+from ppl.inference.warmup import NO_CELLS, Warmup
+from ppl.plan.coordinates import Chart
+from ppl.plan.potentials import value_range
+
+MOST_SCOUTED_CELLS = 24
+SCOUTS = 24
+
+
+def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
+    """Under an improper prior, the density must go on falling, faster than 1 / distance."""
+    for random in (random for random in machine.plan.reduced.randoms if random.draw is None):
+        values = kept[..., np.searchsorted(machine.state_cells, random.target)]
+        with np.errstate(all="ignore"):
+            centre, spread = values.mean((0, 1)), values.std((0, 1))
+        charts = [chart for chart in machine.plan.block if chart.random is random]
+        if not spread.max() < 1e40 or any(_levels_off(machine, c, centre, spread) for c in charts):
+            name = random.origin.name
+            yield (
+                f"the posterior of `{name}` is improper: the data do not bound it, "
+                f"so give `{name}` a proper prior"
+            )
+
+
+def _levels_off(machine: Machine, chart: Chart, centre: np.ndarray, spread: np.ndarray) -> bool:
+    chain, count = machine.chains[0], len(chart.coordinates)
+    free = math.isinf(chart.random.lower.low) and math.isinf(chart.random.upper.high)
+    here = chain.state[chart.coordinates]
+    directions = [*np.eye(min(count, 8), count), *([np.sign(centre)] if count > 1 else [])]
+    reaches = [r * spread for r in (10, 30, 1e3, 1e6)] if free else [10, 25, 60]
+
+    def density(step: np.ndarray) -> float:
+        chain.state[chart.coordinates] = here + step
+        return machine.density(chain)
+
+    drops = (
+        density(sign * reach * direction) - density(2 * sign * reach * direction)
+        for direction, sign, reach in itertools.product(directions, (1, -1), reaches)
+    )
+    found = any(-math.inf < drop < (0.7 if free else 1e-3) for drop in drops)
+    density(0 * here)
+    return found
+
+
+def stuck_cells(warmup: Warmup, frozen: Sequence[int]) -> Iterator[str]:
+    """A cell that never changed passes if no other value is valid, or if chains leave the others."""
+    machine, plan = warmup.machine, warmup.plan
+    drawn = [made.random for made in plan.conditionals]
+    for random in plan.reduced.randoms if frozen else ():
+        sampled = not random.discrete and random.width == 1 and random not in drawn
+        if sampled and np.isin(random.target, frozen).any():
+            yield f"`{random.origin.name}` never moved"
+    untested = (
+        np.intersect1d(frozen, machine.state_cells[np.ptp(warmup.origins, axis=0) == 0])
+        if frozen
+        else ()
+    )
+    suspects = [
+        (int(random.target[row]), *(end[row] for end in value_range(random)))
+        for random in plan.discrete
+        for row in np.flatnonzero(np.isin(random.target, untested))[:8]
+    ][:24]
+    saved = [chain.state.copy() for chain in machine.chains] if suspects else []
+    while suspects:
+        probes = []
+        for chain, state in zip(machine.chains, saved):
+            chain.state[:] = state
+            cell, low, high = suspects.pop() if suspects else (0, 1, 0)
+            for other in (state[cell] + 1, state[cell] - 1, low, high):
+                if low <= other <= high and other != state[cell] and math.isfinite(other):
+                    chain.state[cell] = other
+                    if warmup.starter.repair(chain, 5e6, frozen=cell):
+                        probes.append((chain, cell, state[cell]))
+                        break
+                    chain.state[:] = state
+        if probes:
+            machine.run(64, NO_CELLS, adapting=False)
+        for chain, cell, usual in probes:
+            if chain.state[cell] != usual:
+                name = plan.bound.cell_name(cell)
+                yield f"`{name}` is stuck: it never changed, yet another value is possible and stable"
+                return
+
+
+def missed_regions(warmup: Warmup, kept: np.ndarray) -> Iterator[str]:
+    """Send out more chains. One that settles, at a good density, where no draw fell is a fault."""
+    machine, cells = warmup.machine, warmup.machine.state_cells
+    if warmup.surveyed or not 0 < len(cells) <= MOST_SCOUTED_CELLS or machine.sweep_work > 1e5:
+        return
+    values = kept[..., : len(cells)]
+    margin = 2 * values.std((0, 1))
+    low, high = values.min((0, 1)) - margin, values.max((0, 1)) + margin
+    usual = min(machine.density(chain) for chain in machine.chains)
+    for batch in range(-(-SCOUTS // len(machine.chains))):
+        for number, chain in enumerate(machine.chains):
+            state = chain.state.copy()
+            if warmup.starter.start(chain, batch + number) == -math.inf:
+                chain.state[:] = state
+        for sweeps in (20, 500):
+            late = machine.run(sweeps, cells, adapting=False)[:, sweeps // 4 :]
+            away = ((late < low) | (late > high)).all(1)
+            away &= np.array([[machine.density(chain) > usual - 5] for chain in machine.chains])
+            if not away.any():
+                break
+        else:
+            name = machine.plan.bound.cell_name(int(cells[np.argmax(away.any(0))])) or "the state"
+            yield f"the posterior of `{name}` has separated regions that could not be weighed"
+            return
