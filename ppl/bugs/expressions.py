@@ -144,7 +144,7 @@ class Expressions:
         return _of_family(call, args), 0 if name.startswith("logdensity.") else widest
 
     def _sizes(self, call: tree.Call, args: list[Lowered]) -> list[tree.Expression]:
-        """An array's sizes, without reading it if that can be helped: a loop over it may define it."""
+        """An array's sizes, if possible without reading it: a loop over them may define it."""
         x, span = named(call, "x", args)["x"], call.span
         name = base_name(x) or ""
         whole: Sequence[tree.Expression] = [

@@ -9,7 +9,7 @@ from typing import Any
 
 from ppl.bugs.lowering import lower
 from ppl.data import Dataset, gather
-from ppl.errors import UsageError
+from ppl.errors import Error, UsageError
 from ppl.graph.binding import Binder
 from ppl.model import Model
 from ppl.problem import Problem, Structure
@@ -24,7 +24,11 @@ class _Warned(Problem):
     warnings: tuple[str, ...] = ()
 
     def bind(self) -> Binder:
-        binder = super().bind()
+        try:
+            binder = super().bind()
+        except Error as error:  # the other dialect's reading may be what was meant
+            error.notes += tuple(warning.partition("\n")[0] for warning in self.warnings)
+            raise
         binder.bound.warnings += self.warnings
         return binder
 

@@ -56,7 +56,7 @@ def _syntax_error(span: Span, before: list[lark.Token]) -> ModelError:
             opened.append(token)
         elif token.value in (")", "]", "}"):
             opened.pop()
-    rest, recent = span.source.text[span.start :], [token.value for token in before[-200:]]
+    rest, recent = span.source.text[span.start :], [token.value for token in before[-12:]]
     hint = None
     if rest.startswith("/*"):
         return ModelError("this comment is never closed", span, hint="end it with */")
@@ -64,7 +64,7 @@ def _syntax_error(span: Span, before: list[lark.Token]) -> ModelError:
         hint = "a BUGS file has the form model { ... }; a model in ppl's own language ends in .ppl"
     elif not opened and recent[-1:] == ["}"]:
         hint = "nothing may follow the model: pass data with --data, and starts with --init"
-    elif "if" in recent and (span.text == "{" or _in_call_of("if", opened, before)):
+    elif "if" in recent:
         hint = "BUGS has no `if` statement: use ifelse(test, a, b) or step(x)"
     elif span.text == "~" and recent[-1:] == [")"]:
         hint = "the left of `~` must be a variable: define one with `<-` in a data block"
@@ -73,10 +73,6 @@ def _syntax_error(span: Span, before: list[lark.Token]) -> ModelError:
     found = f"`{span.text}`" if span.text else "the end of the file"
     after = f" after `{before[-1]}`" if before else ""
     return ModelError(f"did not expect {found}{after}", span, hint=hint)
-
-
-def _in_call_of(name: str, opened: list[lark.Token], before: list[lark.Token]) -> bool:
-    return any(a.value == name and any(b is c for c in opened) for a, b in zip(before, before[1:]))
 
 
 class _Builder(Transformer_NonRecursive):
@@ -134,26 +130,18 @@ class _Builder(Transformer_NonRecursive):
 
 def colon_warnings(file: File, winbugs: bool) -> list[str]:
     """Say which reading was taken wherever the dialects would read a `:` differently."""
-    found = []
-    for node in (node for statement in (*file.data, *file.model) for node in statement.walk()):
-        if isinstance(node, tree.Range) and any(
-            isinstance(end, tree.Binary) and end.op != "^" for end in (node.first, node.last)
-        ):
-            reading = f"`:` last, as WinBUGS does, since the data are {_WINBUGS_DATA}"
-        elif isinstance(node, tree.Binary) and any(
-            isinstance(side, tree.Range) for side in (node.left, node.right)
-        ):
-            reading = (
-                f"`:` before `{node.op}`, as JAGS does, since the data are not {_WINBUGS_DATA}"
-            )
-        else:
-            continue
-        example = "1:(n-1)" if winbugs else "(1:n)-1"
-        hint = f"1:n-1 means {example} here; brackets make it mean the same everywhere"
-        found.append(
-            describe("warning", f"`{node.span.text}` takes {reading}", node.span, (), hint)
-        )
-    return found
+    reading = "WinBUGS reads it, since the data have its form" if winbugs else "JAGS reads it"
+    example = "1:(n-1)" if winbugs else "(1:n)-1"
+    hint = f"1:n-1 means {example} here; brackets make it mean the same everywhere"
+    return [
+        describe("warning", f"`{node.span.text}` is read as {reading}", node.span, hint=hint)
+        for statement in (*file.data, *file.model)
+        for node in statement.walk()
+        if _is_ambiguous(node)
+    ]
 
 
-_WINBUGS_DATA = "in WinBUGS's form"
+def _is_ambiguous(node: tree.Node) -> bool:
+    if isinstance(node, tree.Range):
+        return any(isinstance(end, tree.Binary) and end.op != "^" for end in node.children())
+    return isinstance(node, tree.Binary) and any(isinstance(x, tree.Range) for x in node.children())

@@ -139,12 +139,9 @@ class Stochastics:
             truncated = interval.truncating(sample.distribution)
             return (tree.Sample(sample.span, sample.target, truncated),)
         if prior:
-            message = (
-                f"`{bounds.span.text}` restricts `{name}` as WinBUGS does, with no renormalising"
-            )
-            self.warnings.append(
-                describe("warning", message, bounds.span, hint="to truncate, write T(,)")
-            )
+            message = f"I(,) restricts `{name}` as in WinBUGS, with no renormalising"
+            hint = "to truncate, write T(,)"
+            self.warnings.append(describe("warning", message, bounds.span, hint=hint))
         elif self.drawn or name in self.computed or not missing.any():
             return (sample,)  # the bounds say nothing about a value that is known
         by_mass = fixed and _has_tails(relation)
