@@ -1,0 +1,140 @@
+"""The right posterior, by brute force: enumeration, a closed form, or weighted prior draws."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+from scipy.special import logsumexp
+
+from .evaluator import Element, Evaluation, States, combinations
+from .generator import Case
+from .laws import Law, Mixture, MvNormal, Rng, Scipy
+
+MOST_ENUMERATED = 40_000
+LEAST_EFFECTIVE = 200
+
+
+@dataclass(frozen=True)
+class Reference:
+    """States with normalised weights. `effective` is infinite if they are all the states."""
+
+    kind: str
+    states: States
+    weights: np.ndarray
+    effective: float
+    log_evidence: float
+    evidence_error: float
+    moments: dict[Element, tuple[float, float]]  # mean and sd, where they are known exactly
+
+
+def crossed(outer: States, inner: States) -> tuple[States, int, int]:
+    """Every pair of one of these states and one of those, and how many there are of each."""
+    m, n = (len(next(iter(states.values()), [0])) for states in (outer, inner))
+    both = {e: np.repeat(x, n) for e, x in outer.items()}
+    return both | {e: np.tile(x, m) for e, x in inner.items()}, m, n
+
+
+def gaussian_integrals(
+    log_density: Callable[[States], np.ndarray], elements: Sequence[Element], rng: Rng
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Log integral, mean and covariance for each row of a log density, if it is quadratic.
+
+    Differences with unit steps give a quadratic's coefficients exactly; random points test them.
+    """
+    n, eye = len(elements), np.eye(len(elements))
+    pairs = [a + b for a, b in itertools.product(eye, eye)]
+    probes = rng.standard_normal((12, n)) * np.geomspace(0.3, 30, 12)[:, None]
+    points = np.array([np.zeros(n), *eye, *pairs, *probes])
+    f = log_density(dict(zip(elements, points.T)))
+    possible = np.isfinite(f).any(1)
+    if not np.isfinite(f[possible]).all():
+        return None
+    f = np.where(possible[:, None], f, -0.5 * (points**2).sum(1))
+    at_zero, at_one, at_pair, at_probe = np.split(f, np.cumsum([1, n, n * n]), 1)
+    rise = at_one - at_zero
+    precision = rise[:, None] + rise[..., None] - (at_pair - at_zero).reshape(-1, n, n)
+    slope = rise + 0.5 * np.diagonal(precision, axis1=1, axis2=2)
+    fitted = at_zero + slope @ probes.T - 0.5 * ((probes @ precision) * probes).sum(2)
+    if not np.allclose(fitted, at_probe, 1e-9, 1e-9):
+        return None
+    cov = np.linalg.inv(precision)
+    mean = (cov @ slope[..., None])[..., 0]
+    volume = 0.5 * ((slope * mean).sum(1) + np.linalg.slogdet(2 * np.pi * cov)[1])
+    return np.where(possible, at_zero[:, 0] + volume, -np.inf), mean, cov
+
+
+def _moments(
+    elements: Sequence[Element], weights: np.ndarray, means: np.ndarray, variances: np.ndarray
+) -> dict[Element, tuple[float, float]]:
+    mean = weights @ means
+    return dict(zip(elements, zip(mean, np.sqrt(weights @ (variances + (means - mean) ** 2)))))
+
+
+def _is_gaussian(law: Law) -> bool:
+    if isinstance(law, Mixture):
+        return all(_is_gaussian(part) for _, part in law.pairs)
+    return isinstance(law, MvNormal) or (isinstance(law, Scipy) and law.family is stats.norm)
+
+
+def _closed_form(case: Case, prior: Evaluation, size: int, rng: Rng) -> Reference | None:
+    """For finite unknowns, given which the others, if any, are jointly Gaussian."""
+    real = [element for element, law in prior.laws.items() if not law.discrete]
+    discrete = {element: law for element, law in prior.laws.items() if law.discrete}
+    switches = combinations(discrete, MOST_ENUMERATED // (1 + len(real) ** 2 + 12 * bool(real)))
+    if switches is None or not all(_is_gaussian(prior.laws[element]) for element in real):
+        return None
+
+    def log_density(points: States) -> np.ndarray:
+        states, m, n = crossed(switches, points)
+        return case.evaluate(m * n, states).log_density().reshape(m, n)
+
+    found = gaussian_integrals(log_density, real, rng) if real else [log_density({})[:, 0]]
+    if found is None:
+        return None
+    evidence = float(logsumexp(found[0]))
+    weights = np.exp(found[0] - evidence) if evidence > -math.inf else np.zeros(len(found[0]))
+    table = np.array(list(switches.values())).reshape(len(switches), len(weights)).T
+    moments = _moments(list(switches), weights, table, 0 * table)
+    if not real or not weights.any():
+        kept = {element: x[weights > 0] for element, x in switches.items()}
+        return Reference("enumeration", kept, weights[weights > 0], math.inf, evidence, 0, moments)
+    _, mean, cov = found
+    moments |= _moments(real, weights, mean, np.diagonal(cov, axis1=1, axis2=2))
+    rows = rng.choice(len(weights), size, p=weights / weights.sum())
+    noise = np.linalg.cholesky(cov)[rows] @ rng.standard_normal((size, len(real), 1))
+    states = {e: x[rows] for e, x in switches.items()}
+    states |= dict(zip(real, (mean[rows] + noise[..., 0]).T))
+    return Reference("closed form", states, np.full(size, 1 / size), size, evidence, 0, moments)
+
+
+def weighted_draws(case: Case, size: int, rng: Rng) -> Reference:
+    draws = case.evaluate(size, rng=rng)
+    logs = draws.log_weight
+    if not np.isfinite(logs).any():
+        return Reference("none", {}, np.empty(0), 0, math.nan, math.inf, {})
+    weights = np.exp(logs - logsumexp(logs))
+    effective = 1 / (weights**2).sum()
+    # Resampling the lightest states keeps every expectation, and spares work on the negligible.
+    floor = 0.1 / effective
+    kept = rng.random(size) * floor < weights
+    weights = np.maximum(weights[kept], floor)
+    return Reference(
+        "weighted draws" if effective >= LEAST_EFFECTIVE else "none",
+        {element: x[kept] for element, x in draws.states.items()},
+        weights / weights.sum(),
+        effective,
+        float(logsumexp(logs) - math.log(size)),
+        effective**-0.5,
+        {},
+    )
+
+
+def reference(case: Case, rng: Rng, size: int = 6000) -> Reference:
+    prior = case.evaluate(2000, rng=rng)
+    found = _closed_form(case, prior, size, rng) or weighted_draws(case, size, rng)
+    return weighted_draws(case, 8 * size, rng) if 25 < found.effective < 600 else found

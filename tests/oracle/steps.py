@@ -1,0 +1,106 @@
+"""Joint-distribution tests of a chain's steps, and calibration of whole methods."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl.inference.answer import Draws, Settings
+from ppl.inference.completion import complete
+from ppl.inference.machine import Machine
+from ppl.inference.warmup import Warmup
+from ppl.native.kernel import Kernel
+from ppl.native.library import address_of
+from ppl.plan.planner import plan_chain
+
+from .densities import bind, cells_of
+from .generator import Case
+from .posteriors import Comparison
+from .reference import weighted_draws
+
+REPLICATES = 1000
+
+
+@dataclass(frozen=True)
+class Drift:
+    errors: float  # the largest change in the chance of an event, in standard errors
+    moved: float  # the share of states that the step changed
+    plan: str
+
+
+def drift(
+    case: Case,
+    method: str,
+    off: Collection[str] = (),
+    routine: Callable[..., Any] | None = None,
+    seed: int = 0,
+) -> Drift:
+    """A right step takes a draw from p(x, y) to another (Geweke 2004), here with y held fixed.
+
+    The oracle's weighted draws each take three steps. Every event must be entered as often as it is
+    left; the draws are independent, so mixing plays no part. With a `routine`, other steps that are
+    not plain draws are left out.
+    """
+    start = weighted_draws(case, 20_000, np.random.default_rng(seed))
+    bound, settings = bind(case), Settings(method, seed, off=frozenset(off), threads=1)
+    plan = plan_chain(bound, method, {"prune", *off})
+    machine = Machine(plan, settings)
+    warmup = Warmup(machine)
+    warmup.run()
+    handles = [move.handles[0] for move in machine.moves]
+    if routine:
+        wanted = [handle for handle in handles if handle.words[0] == address_of(routine)]
+        assert wanted, f"the plan has no {routine.__name__} step"
+        handles = [handle for handle in handles if handle in wanted or isinstance(handle, Kernel)]
+    chain, cells = machine.chains[0], cells_of(bound, start.states)
+    before, kept = np.array(list(start.states.values())), []
+    for state in before.T:
+        chain.state[cells] = state
+        machine.unconstrain(chain)
+        for handle in (*handles * 3, machine.constrain):
+            handle(chain)
+        kept.append(chain.state[machine.state_cells])
+    redraws = [item for item in plan.redrawing() if plan.collapsed or item[0][0].discrete]
+    draws = Draws(machine.state_cells, np.array([kept]), redraws)
+    after = complete(bound, draws, [cells], settings)[0][0].T
+
+    def events(values: np.ndarray) -> np.ndarray:
+        density = case.evaluate(len(kept), dict(zip(start.states, values))).log_density()
+        return comparison.events(np.array([*values, density]))
+
+    comparison = Comparison(case, start)
+    change = (events(after) - events(before)) * start.weights
+    errors = abs(change.sum(1)) / np.sqrt((change**2).sum(1) + 1e-300)
+    moved = ~np.isclose(before, after).all(0) @ start.weights
+    steps = [*plan.steps, *warmup.steps.values()]
+    return Drift(float(errors.max()), float(moved), "; ".join(step.step for step in steps))
+
+
+def miscalibration(replicate: str, observed: str, method: str, seed: int = 0) -> float:
+    """Simulation-based calibration (Talts et al. 2018), with all replicates of a model in one plate.
+
+    Each true value's rank among its draws is uniform. Returns the largest departure of the ranks'
+    distribution function, over the variables, in standard errors.
+    """
+    rng = np.random.default_rng(seed)
+    truth = Case(replicate, ()).evaluate(REPLICATES, rng=rng)
+    values = {name: np.array(truth.read((name,))).T for name, *_ in truth.states}
+    plated = re.sub(rf"\b({'|'.join(values)})\b", r"\1[r]", replicate.strip())
+    text = f"for r in 1..{REPLICATES}:\n{textwrap.indent(plated, '    ')}"
+    data = {observed: values.pop(observed)}
+    answer = Case(f"data {observed}\n{text}", ()).model.infer(
+        data, query=list(values), method=method, chains=2, draws=100, thin=4, seed=seed
+    )
+    levels, worst = np.linspace(0.1, 0.9, 9), 0.0
+    for name, true in values.items():
+        draws = answer[name].reshape(200, *true.shape)
+        below, ties = (draws < true).sum(0), (draws == true).sum(0)
+        ranks = ((below + rng.random(true.shape) * (ties + 1)) / 201).reshape(len(true), -1)
+        gaps = (ranks[..., None] < levels).mean(0) - levels
+        worst = max(worst, abs(gaps / np.sqrt(levels * (1 - levels) / len(true))).max())
+    return worst
