@@ -24,9 +24,10 @@ def load(path: str | os.PathLike[str]) -> Model:
 
     text, name = read_text(path), os.fspath(path)
     if Path(path).suffix.lower() == ".bif":
-        from ppl.syntax.bif import network_program, parse_network
+        from ppl.questions.network import NetworkModel
+        from ppl.syntax.bif import parse_network
 
-        return Model(*network_program(parse_network(text, name)))
+        return NetworkModel(parse_network(text, name))
     if Path(path).suffix.lower() in BUGS_EXTENSIONS:
         from ppl.bugs import BugsModel
 

@@ -1,0 +1,1 @@
+"""Questions beyond the posterior: filters, paths, independence, counterfactuals, and networks."""
