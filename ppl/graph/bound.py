@@ -39,9 +39,6 @@ class Bound:
     constraints: list[Table] = field(default_factory=list)  # conditions, factors and orderings
     reported: list[Reported] = field(default_factory=list)
     observed: dict[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)
-    mixture_sizes: set[int] = field(
-        default_factory=set
-    )  # of the Mixture families that are observed
     simplified: dict[Any, Any] = field(
         default_factory=dict
     )  # kept by the planner, for rival methods

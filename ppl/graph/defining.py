@@ -307,7 +307,7 @@ class Definer:
         )
         table = observation(part.entry, placed.frame, law, x, name, placed.offsets)
         if isinstance(law, Blend):
-            self.bound.mixture_sizes.add(len(law.parts))
+            self.builder.interchangeable.add(len(law.parts))
         self.bound.observations.append(
             Observation(table, placed.offsets, law.discrete, joint, group)
         )

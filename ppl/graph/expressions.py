@@ -24,6 +24,7 @@ from ppl.ir.maths import ONE, ZERO, choose, equal, floor, is_whole, maximum, sel
 from ppl.results.variable import Axis
 from ppl.syntax import tree
 
+MOST_COMPONENTS = 200
 MOST_CALLS = 50_000  # of `def` functions, each of which is written out where it is used
 
 _OPERATORS: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -273,6 +274,11 @@ class Evaluator:
         index = inner.names[clause.name](inner)
         if more or not isinstance(index, Expr) or not index.is_data:
             raise ModelError("a list of distributions takes one plain `for`", node.span)
+        if count > MOST_COMPONENTS:
+            hint = "draw a label with Categorical, and index the parameters by it"
+            raise LimitError(
+                f"a list may hold at most {MOST_COMPONENTS} distributions", node.span, hint=hint
+            )
         values = index.column(inner.frame.count)[:count]
         scopes = (inner.on(home).having({clause.name: bound(data(k), home)}) for k in values)
         return [self.value(node.element, scope) for scope in scopes]  # type: ignore[misc]

@@ -241,6 +241,8 @@ def _outer(call: Invocation) -> Array:
 def _sort(call: Invocation) -> Array:
     """The k-th least value is the least one with at least k values at or below it."""
     x = linear.materialised(call.array(rank=1))
+    if not x.flat()[1].is_data:
+        call.frame.builder.interchangeable.add(int(x.shape[0].high))
 
     def element(at: Frame, k: Indices) -> Expr:
         (size,) = x.sizes(at)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ppl.data import Supplied
-from ppl.errors import DataError, LimitError, ModelError, Span
+from ppl.errors import DataError, ModelError, Span
 from ppl.ir.arrays import Array, Indices, read, strides, sums_to_one
 from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data, position
-from ppl.ir.frames import MOST_ROWS, Frame, number
+from ppl.ir.frames import MOST_ROWS, Frame, number, too_many
 from ppl.ir.tables import Cells
 from ppl.results.names import index_names
 from ppl.results.variable import Axis
@@ -25,8 +25,7 @@ def hull(a: Bounds | None, b: Bounds) -> Bounds:
 def require_size(name: str, shape: tuple[int, ...], span: Span | None) -> int:
     size = math.prod(shape)
     if size > MOST_ROWS:
-        message = f"`{name}` would have {size:,} elements, past the limit of {MOST_ROWS:,}"
-        raise LimitError(message, span)
+        raise too_many(f"`{name}` would have", size, span)
     return size
 
 

@@ -66,8 +66,21 @@ def judge(bound: Bound, draws: Draws, reported: Mapping[str, np.ndarray]) -> Ver
             continue
         rhat = split_rhat(values)
         suspects = np.argsort(-np.nan_to_num(rhat, nan=0), kind="stable")[:20]
-        if rhat[suspects[0]] > RHAT_IN_LARGE_ARRAYS:
-            rhat = diagnose(values[..., suspects]).rhat
+        if rhat[suspects[0]] > 1.002:
+            found = diagnose(values[..., suspects])
+            rhat, bulk = (
+                found.rhat,
+                np.where(
+                    values.dtype.kind == "f" and (values[0, :50] % 1).any(), found.ess_bulk, np.inf
+                ),
+            )
+            note(
+                "ess",
+                ESS / bulk,
+                lambda k: (
+                    f"the effective sample size of `{name(suspects[k])}` is only {bulk[k]:.0f}"
+                ),
+            )  # noqa: B023
             verdict.worst_rhat = np.nanmax(rhat, initial=verdict.worst_rhat)
             note(
                 "rhat",

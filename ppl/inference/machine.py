@@ -163,6 +163,7 @@ class Machine:
             low, high = np.zeros((2, self.cells.size))
             for random in plan.discrete:
                 low[random.target], high[random.target] = value_range(random)
+            pairs = np.tile(pairs, (max(1, 16 // len(pairs)), 1))  # few pairs can afford more tries
             moves.append(
                 self._sites(
                     single_site.move_pairs, 2, program, pairs, low[pairs], high[pairs], True

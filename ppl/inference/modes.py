@@ -43,8 +43,8 @@ class Mode:
     def log_mass(self) -> float:
         return self.value + self.log_volume
 
-    def holds(self, point: np.ndarray) -> bool:
-        return float(np.square(self.inverse @ (point - self.centre)).sum()) < 1
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        return np.square((points - self.centre) @ self.inverse.T).sum(-1) < 1
 
 
 def climb(
@@ -97,11 +97,11 @@ def mode_at(
 
 
 def climb_from_many(
-    machine: Machine, starter: Starter, rounds: int, fresh: bool = False
+    machine: Machine, starter: Starter, rounds: int, away_from: np.ndarray | None = None
 ) -> list[list[Peak]]:
     """For each chain, the ends of its climbs, best first. Cheap densities get more starts."""
     plan, work = machine.plan, 50 * machine.gradient.work
-    tangled = bool(plan.summed or plan.bound.mixture_sizes)
+    tangled = bool(plan.summed or plan.bound.builder.interchangeable)
     total = np.clip(
         (3e7 if tangled else 1e6) / (work + 20_000), 8 if tangled or work < 1e6 else 4, 32
     )
@@ -110,9 +110,12 @@ def climb_from_many(
     def climbs(number: int) -> list[Peak]:
         chain, peaks = machine.chains[number], []
         for attempt in range(count):
-            if (attempt == 0 and not fresh) or starter.start(
+            if (attempt == 0 and away_from is None) or starter.start(
                 chain, number + attempt, search=False
             ) > -inf:
+                if away_from is not None and attempt % 3:  # modes in the prior's tails matter too
+                    offset = chain.state[machine.coordinates] - away_from
+                    chain.state[machine.coordinates] += chain.rng.uniform(0, 2.5) * offset
                 peaks.append(climb(machine.gradient, chain, machine.first, machine.size, rounds))
         return sorted(peaks, key=lambda peak: -peak.value)
 
@@ -124,15 +127,15 @@ def all_modes(
 ) -> tuple[list[Mode], bool]:
     """Climb on until each mode that matters has been reached a few times, since the share of climbs
     that end at a mode reached only once estimates the chance of a new one (Good 1953)."""
-    for _ in range(int(np.clip(2e6 / machine.gradient.work, 3, 40))):
+    for batch in range(int(np.clip(2e6 / machine.gradient.work, 5, 60))):
         weighty = [mode for mode in modes if mode.log_mass > modes[0].log_mass - 7]
         if len(modes) > MOST_MODES:
             break
-        if all(sum(mode.holds(peak.point) for peak in peaks) >= 3 for mode in weighty) and len(
-            peaks
-        ) >= 8 * len(weighty):
+        points = np.array([peak.point for peak in peaks])
+        if batch > 1 and min(mode.holds(points).sum() for mode in weighty) >= 3:
             return modes, True
-        more = [peak for own in climb_from_many(machine, starter, 300, fresh=True) for peak in own]
+        middle = np.mean([mode.centre for mode in weighty], 0)
+        more = [peak for own in climb_from_many(machine, starter, 300, middle) for peak in own]
         peaks, modes = peaks + more, distinct_modes(machine, more, modes)
     return modes, False
 

@@ -35,6 +35,11 @@ def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
 def _levels_off(machine: Machine, chart: Chart, centre: np.ndarray, spread: np.ndarray) -> bool:
     chain, count = machine.chains[0], len(chart.coordinates)
     free = math.isinf(chart.random.lower.low) and math.isinf(chart.random.upper.high)
+    saved = chain.state.copy()
+    machine.constrain(chain)
+    for centred in (other.centring for other in machine.plan.block if other.centring is not None):
+        chain.state[centred[0]], chain.state[centred[1]] = 1, 0  # so that groups follow their scale
+        machine.unconstrain(chain)
     here = chain.state[chart.coordinates]
     directions = [*np.eye(min(count, 8), count), *([np.sign(centre)] if count > 1 else [])]
     reaches = [r * spread for r in (10, 30, 1e3, 1e6)] if free else [10, 25, 60]
@@ -48,7 +53,7 @@ def _levels_off(machine: Machine, chart: Chart, centre: np.ndarray, spread: np.n
         for direction, sign, reach in itertools.product(directions, (1, -1), reaches)
     )
     found = any(-math.inf < drop < (0.7 if free else 1e-3) for drop in drops)
-    density(0 * here)
+    chain.state[:] = saved
     return found
 
 

@@ -38,6 +38,8 @@ class Labels:
             holders,
             len(holders),
             labelling.low,
+            labelling.flips,
+            len(labelling.flips),
             scratch,
         )
 

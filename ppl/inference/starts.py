@@ -65,11 +65,13 @@ class Starter:
     def _drawn(self, randoms: Sequence[Random]) -> list[Block]:
         plan, joint = self.plan, self.plan.full
         back = [statement for chart in plan.charts for statement in chart.unconstrain]
-        statements = [*joint.definitions, *map(_drawing, joint.randoms)]
-        drawn = computing(statements, joint.mask(randoms) | joint.behind(back))
+        statements = [*joint.definitions, *map(_drawing, joint.randoms), *back]
+        drawn = computing(
+            statements, joint.mask(randoms) | joint.cells.mask(c.coordinates for c in plan.charts)
+        )
         wide = cell(self.machine.wide, (0, 1, True))
         spread = [scattered(chart, wide) for chart in plan.charts]
-        return [*drawn, *back, *spread, *plan.constraining(plan.charts[len(plan.block) :])]
+        return [*drawn, *spread, *plan.constraining(plan.charts[len(plan.block) :])]
 
     def start(self, chain: Chain, number: int, search: bool = True) -> float:
         """Put the chain in a fresh valid state and return its log density, or -inf if there is none."""

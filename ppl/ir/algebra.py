@@ -105,6 +105,20 @@ def linear_form(expr: Expr, is_unknown: Callable[[Expr], bool]) -> Linear | None
     return form
 
 
+def nonlinear_parts(expr: Expr, is_unknown: Callable[[Expr], bool]) -> list[Expr]:
+    """The outermost nodes at which the expression stops being linear in the unknowns."""
+    inside = containing([expr], is_unknown)
+
+    def is_linear(x: Expr) -> bool:
+        return x in inside and not is_unknown(x) and _linear_step(x, ONE, inside) is not None
+
+    return [
+        x
+        for x in nodes([expr], is_linear)
+        if x in inside and not is_unknown(x) and not is_linear(x)
+    ]
+
+
 def _linear_step(x: Expr, scale: Expr, inside: set[Expr]) -> list[tuple[Expr, Expr]] | None:
     a, b = x.args[0], x.args[-1]
     if x.op in ("add", "sub", "neg"):

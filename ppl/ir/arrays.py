@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import ModelError
+from ppl.errors import LimitError, ModelError
 from ppl.ir.expr import Bounds, Content, Expr, address, data, indexed, is_finite, make, position
 from ppl.ir.frames import Frame, Rows
 from ppl.ir.maths import ONE, ZERO, choose, exp, log, select, shift_for
@@ -19,6 +19,7 @@ from ppl.ir.walk import nodes, take
 
 Indices = Sequence[Expr]
 LONGEST_UNROLLED = 64  # terms of a reduction written out in one expression
+MOST_AXES = 16
 UNROLLED_NODES = 400
 SUM_TOLERANCE = 1e-6
 
@@ -35,6 +36,12 @@ class Array:
     axes: tuple[Any, ...] = ()  # what names each axis, where known: see results.variable.Axis
     row_lengths: np.ndarray | None = None  # of a matrix that was supplied with unequal rows
     _built: dict[Any, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if len(self.shape) > MOST_AXES:
+            raise LimitError(
+                f"an array may have at most {MOST_AXES} axes", self.home.builder.origin.span
+            )
 
     def at(self, frame: Frame, indices: Indices) -> Any:
         key = (frame.rows, frame.taken, *indices)
@@ -258,7 +265,7 @@ def running_total(array: Array) -> Array:
     """The cumulative sums of a vector."""
     home = array.home
     child, place = home.expand(array.shape[0])
-    if array.shape[0].high <= 16 or home.builder.symbolic:
+    if array.shape[0].high <= 8 or home.builder.symbolic:
         inner, k = child.expand(place)
         return listed(home, child, fold("add", child, inner, array.at(inner, [k])))
     values = array.at(child, [place])

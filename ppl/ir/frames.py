@@ -70,6 +70,7 @@ class Builder:
     checks: dict[int, Check] = field(default_factory=dict)  # by the cell that tallies breaches
     guards: list[Table] = field(default_factory=list)  # log densities that enforce the checks
     origin: Origin = field(default_factory=lambda: Origin("?"))
+    interchangeable: set[int] = field(default_factory=set)  # how many parts a mixture or sort has
     symbolic: int = 0  # above 0 inside an inner model, whose unknowns have no cells
 
     def root(self) -> Frame:
@@ -111,8 +112,7 @@ class Frame:
         if self.taken.is_data and self.taken.varying and lengths.varying:
             sizes = np.where(self.taken.value, sizes, 0)
         if sizes.sum() > MOST_ROWS:
-            message = f"this needs {sizes.sum():,.0f} elements, past the limit of {MOST_ROWS:,}"
-            raise LimitError(message, self.builder.origin.span)
+            raise too_many("this needs", sizes.sum(), self.builder.origin.span)
         sizes = sizes.astype(np.int64)
         owner = np.repeat(np.arange(self.count), sizes)
         positions = np.arange(1.0, len(owner) + 1)
@@ -161,6 +161,14 @@ class Frame:
             origin = Origin(self.builder.origin.name, span, self.rows, "guard")
             count = self.count if broken.varying else 1
             self.builder.guards.append(Table(count, fault(broken, counter), origin))
+
+
+def too_many(subject: str, count: float, span: Span | None) -> LimitError:
+    amount = f"{count:,.0f}" if count < 1e18 else "more than 10^18"
+    hint = "check the ranges and indices; counts of repeated rows can stand for the rows"
+    return LimitError(
+        f"{subject} {amount} elements, past the limit of {MOST_ROWS:,}", span, hint=hint
+    )
 
 
 def number(value: float) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.ir.expr import cell, data
-from ppl.ir.maths import MINUS_INF, ZERO, exp, select, stop
+from ppl.ir.maths import MINUS_INF, ZERO, exp, logsumexp, select, stop
 from ppl.ir.tables import Call, Origin, Table
 from ppl.ir.walk import substitute
 from ppl.native.library import pointer
@@ -46,6 +46,21 @@ def _joined(singles: Sequence[Potential]) -> list[Potential]:
             expr = other.table.expr + substitute(one.table.expr, {one.slots[0]: other.slots[0]})
             joined[place] = replace(other, table=other.table.having(expr))
     return sorted(joined, key=lambda one: -one.table.count)
+
+
+def as_one_term(
+    cells: np.ndarray, potentials: Sequence[Potential], domains: Domains
+) -> Table | None:
+    """Lone labels whose terms line up sum to a plain logsumexp, where repeated rows can be joined."""
+    sizes = np.unique(domains.size[cells])
+    if len(sizes) > 1 or sizes[0] > 16 or any(len(p.slots) > 1 or p.query >= 0 for p in potentials):
+        return None
+    one, *others = _joined(potentials)
+    if others or one.table.count != len(cells):
+        return None
+    low = data(domains.low[one.cells[:, 0]])
+    logs = [substitute(one.table.expr, {one.slots[0]: low + k}) for k in range(sizes[0])]
+    return one.table.having(logsumexp([select(x > MINUS_INF, x, MINUS_INF) for x in logs]))
 
 
 def lay_out_chains(

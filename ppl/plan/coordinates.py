@@ -9,10 +9,9 @@ from math import inf
 
 import numpy as np
 
-from ppl.distributions.discrete import softmax
 from ppl.ir import linear
 from ppl.ir.algebra import conjuncts, is_wall, linear_form, terms
-from ppl.ir.arrays import Array, Indices, listed, over, span_out
+from ppl.ir.arrays import Array, Indices, listed, over, running_total, span_out
 from ppl.ir.expr import Expr, cell, data, noise
 from ppl.ir.frames import Builder, Frame, Rows
 from ppl.ir.maths import (
@@ -49,7 +48,7 @@ class Chart:
     random: Random
     coordinates: np.ndarray  # cells
     constrain: list[Statement] = field(default_factory=list)  # coordinates to the variable
-    unconstrain: list[Statement] = field(default_factory=list)  # and back, in order
+    unconstrain: list[Statement] = field(default_factory=list)  # and back
     jacobian: list[Table] = field(default_factory=list)
     centring: np.ndarray | None = (
         None  # cells (4, rows): weight, shift, then the last location and scale
@@ -165,8 +164,6 @@ def _groups(chart: Chart, cells: Cells) -> Frame:
 def _cells_as_array(groups: Frame, where: np.ndarray, *shape: int) -> Array:
     child = groups.expand(data(math.prod(shape)))[0]
     flat = listed(groups, child, cell(where))
-    if len(shape) == 1:
-        return flat
     return Array(
         groups,
         tuple(map(data, shape)),
@@ -175,21 +172,31 @@ def _cells_as_array(groups: Frame, where: np.ndarray, *shape: int) -> Array:
 
 
 def _simplex(chart: Chart, cells: Cells) -> None:
-    """x = softmax(u, 0), whose Jacobian is the product of x."""
+    """Stick-breaking, under which a Dirichlet's coordinates are independent: element k takes the
+    share sigmoid(u[k] - log(K - k)) of what is left. The Jacobian is the product of the elements."""
     random, groups, size = chart.random, _groups(chart, cells), chart.random.width
-    free = _cells_as_array(groups, chart.coordinates, size - 1)
-    logits = Array(groups, (data(size),), lambda at, k: select(k[0] < size, free.at(at, k), ZERO))
-    x = softmax(logits).flat()[1]
+    if size == 1:
+        chart.constrain.append(Table(random.count, ONE, random.origin, random.target))
+        return
+    breaks, k = groups.expand(data(size - 1))
+    odds = cell(chart.coordinates) - log(size - k)
+    spent = running_total(listed(groups, breaks, breaks.stored(softplus(odds))))
+    child, place = groups.expand(data(size))
+    own = select(place < size, listed(groups, breaks, odds).at(child, [place]), ZERO)
+    logs = own - spent.at(child, [minimum(place, size - 1)])
     chart.constrain += [
         *groups.builder.definitions,
-        Table(random.count, x, random.origin, random.target),
+        Table(random.count, exp(logs), random.origin, random.target),
     ]
-    chart.jacobian.append(Table(random.count, log(x), random.origin))
-    grid = random.target.reshape(-1, size)
-    ratios = log(cell(grid[:, :-1])) - log(cell(np.repeat(grid[:, -1], size - 1)))
-    chart.unconstrain.append(
-        Table(len(chart.coordinates), ratios, random.origin, chart.coordinates)
-    )
+    chart.jacobian.append(Table(random.count, logs, random.origin))
+    groups, grid = _groups(chart, cells), random.target.reshape(-1, size)
+    breaks, k = groups.expand(data(size - 1))
+    later = running_total(listed(groups, breaks, cell(grid[:, :0:-1]))).at(breaks, [size - k])
+    u = log(cell(grid[:, :-1])) - log(later) + log(size - k)
+    chart.unconstrain += [
+        *groups.builder.definitions,
+        Table(breaks.count, u, random.origin, chart.coordinates),
+    ]
 
 
 def _triangle(chart: Chart, cells: Cells, diagonal: bool) -> tuple[Frame, Array, np.ndarray]:

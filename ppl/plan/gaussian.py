@@ -15,7 +15,7 @@ from math import inf
 
 import numpy as np
 
-from ppl.ir.algebra import linear_form, terms
+from ppl.ir.algebra import linear_form, nonlinear_parts, terms
 from ppl.ir.cost import work_of
 from ppl.ir.expr import Expr, data
 from ppl.ir.maths import ONE, ZERO, select, stop, weigh
@@ -103,7 +103,12 @@ def _squares(
             plain = core.op == "gauss" and core.args[1] not in inside and weight.low >= 0
             residual = linear_in(core.args[0], table.count, block, affected) if plain else None
             if residual is None or len(residual.parts) > 12:
-                mark(refused, reads_in(core))
+                # Blame as little as possible, so that the rest can be tried again.
+                culprits = [core]
+                if core.op == "gauss":
+                    bent = nonlinear_parts(core.args[0], lambda x: _reads(affected, x))
+                    culprits = [x for x in (*bent, core.args[1]) if x in inside] or culprits
+                mark(refused, reads_in(*culprits))
             else:
                 squares.append(Square(residual, weigh(weight, core.args[1])))
     return squares

@@ -26,7 +26,9 @@ CLIQUE_ENTRIES_PER_TERM = (
     3000,
     40,
 )  # what summing out may cost: in a small model, and in a large one
-MOST_COLLAPSED_PARAMETERS = 60  # past this, conjugate draws given the labels beat NUTS without them
+# Past this many parameters, conjugate draws given the labels beat NUTS without them: for lone labels,
+# which mix slowly under Gibbs, and for chains, whose neighbours pin each state down.
+MOST_COLLAPSED_PARAMETERS = 3000, 60
 
 
 @dataclass(eq=False)
@@ -88,11 +90,10 @@ class Plan:
         """The log density that the continuous block is sampled from, with every constant."""
         joint = self.charted(self.reduced if self.collapsed else self.full)
         head = [
-            s
-            for part in (self.summed, self.integrated)
-            if part and self.collapsed
-            for s in part.statements
+            *(self.summed.density if self.summed else ()),
+            *(self.integrated.statements if self.integrated else ()),
         ]
+        head = head if self.collapsed else []
         return joint.program([*head, *arranged(self.in_coordinates(joint))])
 
     def in_coordinates(self, joint: Joint) -> list[Table]:
@@ -120,7 +121,9 @@ class Plan:
         return [*computing(joint.definitions, written | joint.behind(jacobians)), *jacobians]
 
     def unconstraining(self, charts: Sequence[Chart]) -> list[Block]:
-        return self.full.program([statement for chart in charts for statement in chart.unconstrain])
+        back = [statement for chart in charts for statement in chart.unconstrain]
+        wanted = self.full.cells.mask(chart.coordinates for chart in charts)
+        return computing([*self.full.definitions, *back], wanted)
 
     def redrawing(self) -> list[tuple[list[Random], list[Statement]]]:
         """For each eliminated block, what draws it given the rest; the last to go comes first."""
@@ -196,7 +199,8 @@ def _sum_out(plan: Plan) -> None:
 def _conjugate(plan: Plan) -> None:
     """Under `auto`, only beside discrete steps: alone, NUTS moves all parameters together."""
     continuous = [random for random in plan.full.randoms if not random.discrete]
-    many = sum(map(dimension, continuous)) > MOST_COLLAPSED_PARAMETERS
+    in_chains = plan.summed is not None and "chain" in plan.summed.shapes
+    many = sum(map(dimension, continuous)) > MOST_COLLAPSED_PARAMETERS[in_chains]
     plan.collapsed = plan.method != "gibbs"
     if "conjugate" in plan.off or plan.method == "nuts":
         return

@@ -12,10 +12,11 @@ from ppl.ir.arrays import strides
 from ppl.ir.grouping import components
 from ppl.ir.tables import Call, Origin, Random, Statement, Table, read_of, rows_reading, where
 from ppl.ir.walk import nodes
-from ppl.plan.chains import lay_out_chains, off_chains
+from ppl.plan.chains import as_one_term, lay_out_chains, off_chains
 from ppl.plan.joint import Joint, fewer
 from ppl.plan.junction import Clique, Source, clique_entries, elimination_order, lay_out_tree
 from ppl.plan.potentials import Domains, Marginal, Potential, is_finite, potentials, stored
+from ppl.plan.sums import compress
 from ppl.routines import junction, markov
 
 MOST_TABULATED = 60_000_000  # entries of all potentials
@@ -30,6 +31,7 @@ class Summed:
     randoms: list[Random]
     domains: Domains
     statements: list[Statement] = field(default_factory=list)
+    density: list[Statement] = field(default_factory=list)  # the same sum, if nothing is to follow
     marginals: list[Marginal] = field(default_factory=list)
     shapes: dict[str, np.ndarray] = field(
         default_factory=dict
@@ -140,6 +142,8 @@ def _lay_out(summed: Summed, found: Sequence[Potential], most: float, total: flo
             cells[np.argsort(group[cells], kind="stable")], parts, domains, ORIGIN
         )
         summed.statements += [*tables, call]
+        term = as_one_term(cells, parts, domains)
+        summed.density += [*tables, call] if term is None else compress(term)
         summed.marginals += marginals
         shape = "chain" if any(len(p.slots) == 2 for p in parts) else "labels"
         summed.shapes[shape] = np.append(summed.shapes.get(shape, cells[:0]), cells)
@@ -198,5 +202,6 @@ def _add_tree(
     )
     call = lay_out_tree(cliques, sources, sizes_of, lows, domains.cells, ORIGIN)
     summed.statements += [*fewer(tables), replace(call, inputs=np.concatenate(inputs)[None])]
+    summed.density += summed.statements
     summed.shapes["tree"] = cells
     summed.largest = max(clique_entries(clique, sizes_of) for clique in cliques)

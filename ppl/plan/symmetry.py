@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Labelling:
     holders: np.ndarray  # the cells whose values are labels
     low: int
     names: tuple[str, ...]
+    flips: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # p becomes 1 - p
 
 
 def labellings(bound: Bound, joint: Joint) -> list[Labelling]:
@@ -71,9 +72,18 @@ def labellings(bound: Bound, joint: Joint) -> list[Labelling]:
             guesses += [
                 _labelling(option, latent, np.flatnonzero(held), int(low)) for option in options
             ]
-    for size in sorted(bound.mixture_sizes):
+    for size in sorted(bound.builder.interchangeable):
         guesses.append(_labelling(_of_size(arrays, size), latent, np.empty(0, np.int64), 1))
-    return [guess for guess in guesses if guess is not None]
+    found = [guess for guess in guesses if guess is not None]
+    shares = [
+        r
+        for r in joint.randoms
+        if r.lower.equals(0) and r.upper.equals(1) and not r.discrete and r.width == 1
+    ]
+    for guess in [guess for guess in found if len(guess.members) == 2]:
+        options = [r.target for r in shares if r.origin.name not in guess.names][:4]
+        found += [replace(guess, flips=cells) for cells in options]
+    return found
 
 
 def _of_size(arrays: Sequence[Stored], size: int) -> list[tuple[Stored, int]]:

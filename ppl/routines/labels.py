@@ -19,9 +19,10 @@ from ppl.routines.vectors import copy, log_density
 
 # Arguments. MEMBERS is [label][WIDTH]: the cells that belong to each label, of which the first
 # OWN belong to no other. HOLDERS are the cells whose values are labels, counted from LOW.
-LABELS, WIDTH, OWN, MEMBERS, HOLDERS, HOLDER_COUNT, LOW, SCRATCH = range(1, 9)
-DENSITY, CONSTRAIN, UNCONSTRAIN, FIRST, SIZE = range(9, 14)  # for `swap`
-PIVOT, WEIGHTS = range(9, 11)  # for `align`
+# With two labels, FLIPS are the probabilities of one of them.
+LABELS, WIDTH, OWN, MEMBERS, HOLDERS, HOLDER_COUNT, LOW, FLIPS, FLIP_COUNT, SCRATCH = range(1, 11)
+DENSITY, CONSTRAIN, UNCONSTRAIN, FIRST, SIZE = range(11, 16)  # for `swap`
+PIVOT, WEIGHTS = range(11, 13)  # for `align`
 
 
 @routine
@@ -30,6 +31,8 @@ def exchange(handle: Ints, state: Doubles, a: int, b: int) -> None:
     for m in range(width):
         one, other = members[a * width + m], members[b * width + m]
         state[one], state[other] = state[other], state[one]
+    for k in range(handle[FLIP_COUNT]):
+        state[ints(handle[FLIPS])[k]] = 1 - state[ints(handle[FLIPS])[k]]
     for k in range(handle[HOLDER_COUNT]):
         label = state[holders[k]] - handle[LOW]
         state[holders[k]] += (b - a) * ((label == a) - (label == b))

@@ -178,8 +178,9 @@ def move_pairs(handle: Ints, chain: Ints, adapting: int) -> float:
     for site in range(handle[COUNT]):
         a, b = 2 * site, 2 * site + 1
         x, y, kind = state[cells[a]], state[cells[b]], random_standard_uniform(rng)
-        new_x = proposal(x, lows[a], highs[a], 1.5, 1, rng)
-        new_y = proposal(y, lows[b], highs[b], 1.5, 1, rng)
+        scale = 1.5 if kind < 0.85 else 5.0
+        new_x = proposal(x, lows[a], highs[a], scale, 1, rng)
+        new_y = proposal(y, lows[b], highs[b], scale, 1, rng)
         if kind < 0.75:
             new_x = y if kind < 0.2 else new_x
             new_y = y - (new_x - x) if kind < 0.6 else y + (new_x - x)
