@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from jags import r_dump, run_jags
-from studies import STUDIES, Study
-
 import ppl
+from jags import r_dump, run_jags
 from ppl.results.diagnostics import diagnose
+from studies import STUDIES, Study
 
 CHAINS, CORES = 4, 2
 

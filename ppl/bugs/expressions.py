@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ppl.bugs import vocabulary
 from ppl.bugs.formulas import formula
 from ppl.bugs.names import Names
 from ppl.bugs.syntax import Group, Logical, Loops, Stochastic, spelling
-from ppl.bugs.vocabulary import ALIASES, FAMILIES, FUNCTIONS, OPERATORS, Family
+from ppl.bugs.vocabulary import FAMILIES, FUNCTIONS, OPERATORS, Family, canonical
 from ppl.errors import ModelError, suggestion
 from ppl.graph.outline import base_name, indices_of
 from ppl.syntax import tree
@@ -28,10 +28,6 @@ class Lowered:
     row: bool = False  # a transposed vector
 
 
-def canonical(name: str) -> str:
-    return ALIASES.get(name, name)
-
-
 def unsupported(what: str, call: tree.Call, known: Sequence[str]) -> ModelError:
     hint = vocabulary.UNSUPPORTED.get(call.name) or suggestion(call.name, known)
     return ModelError(f"the {what} `{call.name}` is not supported", call.span, hint=hint)
@@ -46,8 +42,9 @@ def named(call: tree.Call, parameters: str, args: Sequence[Lowered]) -> dict[str
 
 
 class Expressions:
-    def __init__(self, names: Names) -> None:
-        self.names = names
+    def __init__(self, names: Names, ordered: Mapping[str, str]) -> None:
+        """`ordered` names the variables that stand for sort() of others."""
+        self.names, self.ordered = names, ordered
 
     def lower(self, root: tree.Expression, loops: Loops) -> Lowered:
         """Children first and without recursion, since a long sum is a deep tree."""
@@ -135,6 +132,8 @@ class Expressions:
             return _reduced(call, args), 0
         if name in _BY_RANK:
             return getattr(self, f"_{name}")(call, args)
+        if name == "sort" and len(args) == 1 and (own := base_name(call.args[0])) in self.ordered:
+            return tree.Name(call.span, self.ordered[own or ""]), 1
         if name == "rank" and len(args) == 2:  # WinBUGS's form
             return formula("sum(v <= v[s])", call.span, **named(call, "v s", args)), 0
         if name in FUNCTIONS:

@@ -10,11 +10,13 @@ from ppl.bugs.formulas import helpers_for, rebuilt
 from ppl.bugs.names import Names, outside
 from ppl.bugs.parser import colon_warnings, parse_file
 from ppl.bugs.probing import Prober
+from ppl.bugs.sorting import only_sorted, shuffled
 from ppl.bugs.stochastic import Stochastics
 from ppl.bugs.syntax import Logical, Loops, Stochastic, relations
 from ppl.bugs.vocabulary import INVERSE_LINKS, OBSERVABLE
 from ppl.data import Dataset
 from ppl.errors import Error, LimitError, ModelError, Source, Span, raise_together
+from ppl.graph.outline import base_name
 from ppl.syntax import tree
 
 
@@ -33,7 +35,9 @@ class _Lowering:
         self.file, self.drawn = parse_file(source, dataset.winbugs), drawn
         self.warnings = colon_warnings(self.file, dataset.winbugs)
         self.names = Names(self.file, dataset)
-        self.expressions = Expressions(self.names)
+        vectors = only_sorted(self.file, self.names)
+        self.ordered = {name: self.names.fresh(f"{name}.sorted") for name in vectors}
+        self.expressions = Expressions(self.names, self.ordered)
         self.prober = Prober(self.expressions, dataset, self._assignment)
         self.in_data_block = {relation for relation, _ in relations(self.file.data)}
         self.observing: set[Logical] = set()  # those that give `~` variables their values
@@ -89,7 +93,7 @@ class _Lowering:
         for name, copy in self.renamed.items():
             if name not in remade:
                 inputs.append(self.names.input(name, tree.Name(self.names.first[name].span, copy)))
-        queries = self._queries() if remade or self.stochastics.hides else []
+        queries = self._queries() if remade or self.ordered or self.stochastics.hides else []
         return tree.Program(self.file.source, (*inputs, *helpers_for(body), *body, *queries))
 
     def _queries(self) -> list[tree.Statement]:
@@ -115,11 +119,7 @@ class _Lowering:
 
     def _statement(self, node: tree.Statement, loops: Loops) -> Sequence[tree.Statement]:
         if isinstance(node, tree.For):
-            over, body = (
-                self.expressions.domain(node, loops),
-                self._block(node.body, (*loops, node)),
-            )
-            return [tree.For(node.span, node.name, over, tuple(body))] if body else []
+            return self._loop(node, loops)
         if isinstance(node, Stochastic):
             if node in self.in_data_block:
                 hint = "make the data with `ppl simulate`, and pass them with --data"
@@ -130,6 +130,17 @@ class _Lowering:
         if node in self.observing:
             return [tree.Observe(made.span, made.target, made.value)]
         return [self._on_copies(made) if self.renamed and node in self.in_data_block else made]
+
+    def _loop(self, loop: tree.For, loops: Loops) -> list[tree.Statement]:
+        over = self.expressions.domain(loop, loops)
+        body, after = list[tree.Statement](), list[tree.Statement]()
+        for made in self._block(loop.body, (*loops, loop)):
+            if isinstance(made, tree.Sample) and (name := base_name(made.target)) in self.ordered:
+                keys = self.names.fresh(f"{name}.shuffle")
+                after += shuffled(made, over, self.ordered[name or ""], keys)
+            else:
+                body.append(made)
+        return [tree.For(loop.span, loop.name, over, tuple(body)), *after] if body else after
 
     def _on_copies(self, node: tree.Node) -> Any:
         if isinstance(node, tree.Name):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from ppl.bugs.censoring import Body, Interval, bands, branches, literal
-from ppl.bugs.expressions import canonical, named
+from ppl.bugs.expressions import named
 from ppl.bugs.formulas import formula
 from ppl.bugs.names import is_element
 from ppl.bugs.probing import Prober
 from ppl.bugs.syntax import Bounds, Stochastic, spelling
-from ppl.bugs.vocabulary import FAMILIES, OBSERVABLE, Family
+from ppl.bugs.vocabulary import FAMILIES, OBSERVABLE, Family, canonical
 from ppl.errors import ModelError, describe
 from ppl.graph.outline import base_name, indices_of
 from ppl.syntax import tree

@@ -58,7 +58,7 @@ FAMILIES = {
 # Functions that may also stand on the right of `~`, where their value can be observed.
 OBSERVABLE = ("dinterval", "dround", "dsum", "sum")
 
-ALIASES = {
+_ALIASES = {
     "dbinom": "dbin",
     "dchisq": "dchisqr",
     "ddirich": "ddirch",
@@ -72,6 +72,11 @@ ALIASES = {
     "atan": "arctan",
     "atanh": "arctanh",
 }
+
+
+def canonical(name: str) -> str:
+    return _ALIASES.get(name, name)
+
 
 INVERSE_LINKS = {"log": "exp", "logit": "ilogit", "probit": "phi", "cloglog": "icloglog"}
 
@@ -131,10 +136,10 @@ HELPERS = {
     "[a[k] if k <= size(a) else b[k - size(a)] for k in 1..size(a) + size(b)]",
     "repeat": "def repeat(v, n) = [v[k] for copy in 1..n for k in 1..size(v)]",
     "repeat_each": "def repeat_each(v, n) = [v[k] for k in 1..size(v) for copy in 1..n[k]]",
-    "rank": "def rank(v) = "
-    "[sum(v[j] < v[k] or v[j] == v[k] and j <= k for j in 1..size(v)) for k in 1..size(v)]",
-    "positions": "def positions(r) = "
-    "[sum(j * (r[j] == k) for j in 1..size(r)) for k in 1..size(r)]",
+    "rank": "def rank(v) = [1 + "
+    "sum(v[j] <= v[k] if j < k else v[j] < v[k] for j in 1..size(v) if j != k)"
+    " for k in 1..size(v)]",
+    "positions": "def positions(r) = [argmax(r == k) for k in 1..size(r)]",
     "order": "def order(v) = positions(rank(v))",
     "interpolate": "def interpolate(e, x, y) = y[1] + "
     "sum((y[k + 1] - y[k]) * min(1, max(0, (e - x[k]) / (x[k + 1] - x[k])))"
