@@ -195,10 +195,25 @@ def summaries(rng, size):
     return dict(J=J, se=se, y=rng.normal(rng.normal(1, 2, J), se))
 
 
+def known_hmm(rng, size, states=3):
+    A = np.where(np.eye(states), 0.9, 0.1 / (states - 1))
+    mu = 3 * (np.arange(states) - (states - 1) / 2)
+    return dict(A=A, mu=mu, x=rng.normal(mu[sticky_states(rng, states, size(1000))], 1))
+
+
+def dose(rng, size):
+    x = rng.normal(size=size(1000))
+    return dict(x=x, y=rng.binomial(1, sigmoid(x - 0.5)))
+
+
+def walk(rng, size):
+    return dict(T=size(1000))
+
+
 RACE = [schools, cue, hmm, mixture, logistic, multilevel, blicket, tracking]
 WIDTH = [crossed_logistic, crossed_poisson, irt, topics, hmm20, sequences, volatility, learning]
 WIDTH += [gp, scalars, summaries]
-GENERATORS = {generate.__name__: generate for generate in RACE + WIDTH}
+GENERATORS = {generate.__name__: generate for generate in [*RACE, *WIDTH, known_hmm, dose, walk]}
 
 # The variables whose least ESS counts, and whose means must agree with the peer's.
 MONITOR = dict(
@@ -224,19 +239,31 @@ MONITOR = dict(
 )
 
 
-def generate(name, seed=1, scale=1.0):
+def generate(name, seed=1, scale=1.0, **options):
     rng = np.random.default_rng([seed, list(GENERATORS).index(name)])
-    return GENERATORS[name](rng, lambda n: max(2, round(n * scale)))
+    return GENERATORS[name](rng, lambda n: max(2, round(n * scale)), **options)
 
 
-def write(name, folder, seed=1, scale=1.0):
-    """Write NAME.ppl and NAME.json into the folder and return their paths."""
-    data = generate(name, seed, scale)
-    model, inputs = folder / f"{name}.ppl", folder / f"{name}.json"
+def write(name, folder, seed=1, scale=1.0, suffix=".json", **options):
+    """Write NAME.ppl and the data (.json, .npz or .csv) into the folder and return their paths."""
+    data = generate(name, seed, scale, **options)
+    model, inputs = folder / f"{name}.ppl", folder / f"{name}{suffix}"
     text = scalar_statements(data) if name == "scalars" else (MODELS / model.name).read_text()
     model.write_text(text)
-    inputs.write_text(json.dumps({key: np.asarray(value).tolist() for key, value in data.items()}))
+    save(data, inputs)
     return model, inputs
+
+
+def save(data, path):
+    if path.suffix == ".npz":
+        np.savez(path, **data)
+    elif path.suffix == ".csv":
+        columns = np.column_stack(list(data.values()))
+        np.savetxt(path, columns, "%.6g", ",", header=",".join(data), comments="")
+    else:
+        path.write_text(
+            json.dumps({key: np.asarray(value).tolist() for key, value in data.items()})
+        )
 
 
 def main():

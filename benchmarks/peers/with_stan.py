@@ -1,0 +1,111 @@
+"""CmdStan through cmdstanpy: default NUTS, stanc --O1, two chains at a time."""
+
+from job import CHAINS, CORES, Job
+
+MODELS = dict(
+    schools="""
+data { int J; vector[J] y, sigma; }
+parameters { real mu; real<lower=0> tau; vector[J] raw; }
+transformed parameters { vector[J] theta = mu + tau * raw; }
+model {
+  mu ~ normal(0, 5); tau ~ cauchy(0, 5); raw ~ std_normal();
+  y ~ normal(theta, sigma);
+}""",
+    cue="""
+data { int S, N; array[N] int subject; vector[N] visual, haptic, response; }
+transformed data { vector[N] conflict = visual - haptic, shift = response - haptic; }
+parameters { real m_v, m_h; real<lower=0> t_v, t_h; vector[S] log_sv, log_sh; }
+model {
+  vector[S] total = exp(-2 * log_sv) + exp(-2 * log_sh);
+  vector[S] w = exp(-2 * log_sv) ./ total;
+  vector[S] spread = inv_sqrt(total);
+  m_v ~ std_normal(); m_h ~ std_normal(); t_v ~ normal(0, 0.5); t_h ~ normal(0, 0.5);
+  log_sv ~ normal(m_v, t_v); log_sh ~ normal(m_h, t_h);
+  shift ~ normal(w[subject] .* conflict, spread[subject]);
+}""",
+    hmm="""
+data { int K, T; row_vector[T] x; vector[K] m0; }
+parameters { array[K] simplex[K] A; vector[K] mu; vector<lower=0>[K] sigma; }
+model {
+  matrix[K, K] transition;
+  matrix[K, T] emission;
+  for (k in 1:K) {
+    transition[k] = A[k]';
+    emission[k] = square(x - mu[k]) * (-0.5 / square(sigma[k])) - log(sigma[k]);
+  }
+  mu ~ normal(m0, 1); sigma ~ normal(0, 2);
+  target += hmm_marginal(emission, transition, rep_vector(1.0 / K, K));
+}""",
+    mixture="""
+data { int K, N; vector[N] x; vector[K] m0; }
+parameters { simplex[K] w; vector[K] mu; vector<lower=0>[K] sigma; }
+model {
+  vector[N] density = rep_vector(0, N);
+  for (k in 1:K)
+    density += exp(square(x - mu[k]) * (-0.5 / square(sigma[k]))) * (w[k] / sigma[k]);
+  mu ~ normal(m0, 1); sigma ~ normal(0, 2);
+  target += sum(log(density));
+}""",
+    logistic="""
+data { int N, D; matrix[N, D] X; array[N] int y; }
+parameters { real alpha; vector[D] beta; }
+model {
+  alpha ~ normal(0, 2.5); beta ~ normal(0, 2.5);
+  y ~ bernoulli_logit_glm(X, alpha, beta);
+}""",
+    multilevel="""
+data { int N, J; array[N] int group; vector[N] x, y; }
+transformed data { matrix[N, 1] X = to_matrix(x); }
+parameters { real mu_a, b; real<lower=0> sigma_a, sigma; vector[J] a; }
+model {
+  mu_a ~ normal(0, 10); b ~ normal(0, 10); sigma_a ~ std_normal(); sigma ~ std_normal();
+  a ~ normal(mu_a, sigma_a);
+  y ~ normal_id_glm(X, a[group], [b]', sigma);
+}""",
+    tracking="""
+data { int T; vector[T] y; }
+parameters { real<lower=0> q, r; }
+model {
+  vector[T] level, total;
+  real m = 0, v = 100, q2 = square(q), r2 = square(r);
+  for (t in 1:T) {
+    level[t] = m;
+    total[t] = v + r2;
+    real gain = v / total[t];
+    m += gain * (y[t] - m);
+    v = gain * r2 + q2;
+  }
+  q ~ std_normal(); r ~ std_normal();
+  y ~ normal(level, sqrt(total));
+}""",
+)
+
+job = Job()
+with job.timed("import"):
+    import cmdstanpy
+source = job.scratch / "model.stan"
+source.write_text(MODELS[job.name])
+with job.timed("compile"):
+    model = cmdstanpy.CmdStanModel(stan_file=source, stanc_options={"O1": True})
+start = job.start(job.data()) if job.name in ("hmm", "mixture") else None
+with job.timed("sample"):
+    fit = model.sample(
+        job.path,
+        chains=CHAINS,
+        parallel_chains=CORES,
+        iter_warmup=job.warmup,
+        iter_sampling=job.draws,
+        seed=job.seed,
+        inits=start,
+        output_dir=job.scratch,
+        show_progress=False,
+        metric="dense_e" if job.name == "logistic" else "diag_e",
+    )
+draws = {name: fit.stan_variable(name) for name in job.monitor}
+version = ".".join(
+    str(fit.metadata.cmdstan_config[f"stan_version_{p}"]) for p in ("major", "minor")
+)
+job.finish(
+    {k: v.reshape(CHAINS, job.draws, *v.shape[1:]) for k, v in draws.items()},
+    version=f"Stan {version}",
+)
