@@ -8,7 +8,7 @@ ROUTES = ("folded", "compiled")
 
 
 def inputs_text(inputs, route):
-    """Declare inputs. On the compiled route each is hidden behind a random test that always holds."""
+    """Declare inputs. To be compiled, each hides behind a random test that always holds."""
     if route == "folded":
         return "".join(f"data {name}\n" for name in inputs), dict(inputs)
     lines = [f"data {name}_0\n{name} = {name}_0 if chance < 100 else 1\n" for name in inputs]
@@ -32,7 +32,7 @@ def assert_close(found, wanted, rtol=1e-11, atol=1e-12, note=""):
 
 
 def assert_means(posterior, wanted, sigmas=5.0):
-    """The run passed its diagnostics, and each mean is within its Monte Carlo error of the truth."""
+    """The run passed its diagnostics, and each mean is right within Monte Carlo error."""
     assert posterior.converged, posterior.warnings
     rows = posterior.to_dict()["variables"]
     for name, truth in wanted.items():

@@ -40,6 +40,9 @@ ELEMENTWISE = {
     "xlogy(x, p) + xlogy(x > 9, 0)": lambda x, y, p: x * np.log(p),
     "min(x, y) + 3 * max(x, 0, y)": lambda x, y, p: np.fmin(x, y) + 3 * np.fmax(x, y).clip(0),
     "logpdf(Normal(y, p), x)": lambda x, y, p: stats.norm.logpdf(x, y, p),
+    "quantile(Normal(y, 2), p)": lambda x, y, p: stats.norm.ppf(p, y, 2),
+    "quantile(Poisson(3), p)": lambda x, y, p: stats.poisson.ppf(p, 3),
+    "logmass(Truncated(Normal(y, p), lower=x))": lambda x, y, p: stats.norm.logsf(x, y, p),
     "cdf(Normal(y, p), x)": lambda x, y, p: stats.norm.cdf(x, y, p),
 }
 OF_VECTORS = {
@@ -130,7 +133,7 @@ def test_elementwise(route, n):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("n", [3, 8, 64, 65, 301])
+@pytest.mark.parametrize("n", [3, 8, 64, 65, 131])
 def test_vectors(route, n):
     check_together(OF_VECTORS, route, **vectors(n))
 
@@ -166,6 +169,7 @@ def test_no_function_is_left_out():
         ("x <= 2 and [1, 2][x] > 0", 3, 0),
         ("[sqrt(x ^ 2), (x ^ 2) ^ 0.5, abs(x) ^ 1]", -3, [3, 3, 3]),
         ("(x + 1e16) - 1e16", 2, 2),
+        ("[x // 49, x / 49 == 1]", 49, [1, 1]),
     ],
 )
 def test_edges(route, text, x, wanted):

@@ -194,6 +194,10 @@ EXTREMES = {
     ),
 }
 SUPPORTS = {
+    "the unseen end of an ordered vector": (
+        "m ~ Normal(0, 1)\nx[1..3] ~ Ordered(Normal(m, 1))\nobserve x[1] = 0",
+        {"m": grid_mean(lambda m: 2 * norm.logpdf(m) + 2 * norm.logcdf(m), -8, 8)},
+    ),
     "a pareto minimum": (
         "m ~ Exponential(1)\ndata y = [2, 3]\ny ~ Pareto(2, m)",
         {"m": grid_mean(lambda m: 4 * np.log(m) - m, 0, 2)},
@@ -283,6 +287,11 @@ MODES = {
         "x ~ Normal(0, 10)\ncondition 5 < x < 5.1 or -20.5 < x < -20",
         {"x": grid_mean(lambda x: norm.logpdf(x, 0, 10) - 1e9 * ((x > -20) & (x < 5)), -20.5, 5.1)},
     ),
+    "mirror images that are not labels": (
+        "z ~ Bernoulli(0.5)\nx ~ Beta(20, 300) if z else Beta(300, 20)\n"
+        "y ~ Cauchy(x, 100)\nobserve y = 0.5",
+        {"z": 0.5},
+    ),
     "two distant counts": (
         "k ~ Poisson(400)\ny ~ Normal(abs(k - 400), 0.5)\nobserve y = 50",
         {
@@ -293,7 +302,11 @@ MODES = {
         },
     ),
 }
-HARD = FROZEN | FALSE_CONJUGACY | EXTREMES | SUPPORTS | RARE | MODES
+ROUNDING = {
+    "a whole quotient": ("a ~ DiscreteUniform(1, 49)\ncondition a / 49 == 1", {"a": 49}),
+    "floor division": ("a ~ DiscreteUniform(48, 49)\nb = a // 49\nquery b", {"b": 0.5}),
+}
+HARD = ROUNDING | FROZEN | FALSE_CONJUGACY | EXTREMES | SUPPORTS | RARE | MODES
 
 
 @pytest.mark.parametrize("name", HARD)
@@ -319,6 +332,60 @@ def test_gibbs_is_not_misled_by_a_conjugate_look(name):
     assert_means(ppl.parse(text).infer(method="gibbs", seed=1), wanted)
 
 
+CLAMPED = "Censored(Normal(0, 1), lower=0)"
+FAINT = "\ny ~ Normal(sum(x), 1e4)\nobserve y = 0"  # a child that tells next to nothing
+MAY_BE_REFUSED = {
+    "a stretched atom": (f"x ~ Affine({CLAMPED}, 1, 2)" + FAINT, {"x": 1 + 2 * norm.pdf(0)}),
+    "mixed atoms": (f"x ~ Mixture([0.5, 0.5], [{CLAMPED}, {CLAMPED}])" + FAINT, {"x": norm.pdf(0)}),
+    "an observed atom has no Jacobian": (
+        "m ~ Normal(0, 1)\nx ~ Affine(Censored(Normal(m, 1), lower=0), 0, exp(m))\nobserve x = 0",
+        {"m": -(np.pi**-0.5)},
+    ),
+    "an atom against a density": (
+        f"z ~ Bernoulli(0.5)\nx ~ {CLAMPED} if z else Normal(0, 1)\nobserve x = 0",
+        {"z": 1},
+    ),
+    "a mass against a density": (
+        "z ~ Bernoulli(0.5)\nx ~ Poisson(1) if z else Normal(0, 1)\nobserve x = 1",
+        {"z": 1},
+    ),
+    "a simplex or a plane": (
+        "z ~ Bernoulli(0.5)\nx ~ Dirichlet([1, 9]) if z else MvNormal([0, 0], eye(2))" + FAINT,
+        {"z": 0.5},
+    ),
+    "an intervention on part of a vector": (
+        "x ~ MvNormal([0, 0], [[1, 0.5], [0.5, 1]])\ndo x[1] = 2",
+        {"x[2]": 0},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MAY_BE_REFUSED)
+def test_an_odd_combination_is_right_or_refused(name):
+    text, wanted = MAY_BE_REFUSED[name]
+    try:
+        posterior = ppl.parse(text).infer(seed=1)
+    except ppl.Error as error:
+        assert error.span is not None
+    else:
+        assert_means(posterior, wanted)
+
+
+@pytest.mark.parametrize(
+    ("family", "x", "wanted"),
+    [
+        ("Ordered(Normal(0, 1))", [1, None, 3], {"x[2]": stats.truncnorm(1, 3).mean()}),
+        ("Ordered(Normal(0, 1))", [1, 3, None], {"x[3]": stats.truncnorm(3, np.inf).mean()}),
+        ("Ordered(Normal(0, 1))", [None, -1, 3], {"x[1]": -stats.truncnorm(1, np.inf).mean()}),
+        ("Multinomial(10, [0.2, 0.3, 0.5])", [None, None, 5], {"x[1]": 2, "x[2]": 3}),
+        ("MvNormal([0, 0], [[1, 0.5], [0.5, 1]])", [None, 2], {"x[1]": 1}),
+        ("MvNormal([0, 0], precision=[[1, 0.5], [0.5, 1]])", [None, 2], {"x[1]": -1}),
+    ],
+)
+def test_a_partly_observed_vector(family, x, wanted):
+    assert_means(ppl.parse(f"data x[N]\nx ~ {family}").infer({"x": x}, seed=1), wanted)
+
+
 IMPROPER = {
     "no data": "x ~ Flat()",
     "only a sum is seen": "a ~ Flat()\nb ~ Flat()\ny ~ Normal(a + b, 1)\nobserve y = 1",
@@ -327,7 +394,9 @@ IMPROPER = {
     "one-sided evidence": "x ~ Flat()\ny ~ Bernoulli(Phi(x))\nobserve y = 1",
     "a factor that outgrows the prior": "x ~ Exponential(1)\nfactor 2 * x",
     "a pole at zero": "x ~ Uniform(0, 1)\nfactor -log(x)",
-    "a scale that collapses": "s ~ HalfNormal(1)\nm ~ Normal(0, 1)\ndata y = [1, 1, 1]\ny ~ Normal(m, s)",
+    "a scale that collapses": (
+        "s ~ HalfNormal(1)\nm ~ Normal(0, 1)\ndata y = [1, 1, 1]\ny ~ Normal(m, s)"
+    ),
     "a distant plateau": (
         "x ~ Flat()\ndata y = 0\ny ~ Mixture([0.999, 0.001], [Normal(x, 1), Normal(0, 100)])"
     ),

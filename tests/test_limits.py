@@ -58,7 +58,7 @@ resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))
 signal.signal(signal.SIGPROF, give_up)
 said = {}
 for name, (text, options, _) in json.load(sys.stdin).items():
-    signal.setitimer(signal.ITIMER_PROF, 8)
+    signal.setitimer(signal.ITIMER_PROF, 5)
     try:
         ppl.parse(text).infer(seed=1, **options)
         said[name] = [False, "an answer"]
@@ -97,7 +97,7 @@ Y = np.random.default_rng(0).normal(np.repeat([-2, 2], 100))
 MODELS = {
     "gradient": "data y[N]\ns ~ HalfNormal(1)\na[1..N] ~ StudentT(4, 0, s)\ny ~ Normal(a, 1)",
     "jumps": "data y[N]\nm ~ Normal(0, 1)\ns ~ HalfNormal(1)\ny ~ Logistic(m, s)",
-    "labels": "data y[N]\nm[1..2] ~ Normal(0, 5)\nz[1..N] ~ Bernoulli(0.5)\ny ~ Normal(m[z + 1], 1)",
+    "labels": "data y[N]\nm[1..2] ~ Normal(0, 5)\nz[1..N] ~ Bernoulli(0.5)\ny ~ Normal(m[z+1], 1)",
     "forward": "data y[N]\nx[1..N] ~ Truncated(Gamma(2, 1), lower=abs(y))",
 }
 

@@ -71,6 +71,11 @@ SHARES = [0, 1e-300, 1e-12, 0.01, 0.3, 0.5, 0.9, 1 - 1e-12, 1]
 SPECIAL = {
     "log_ndtr": (reference.log_ndtr, [-np.inf, -1e150, -1e3, -30.1, -29.9, -1, 0, 5, 30, np.inf]),
     "ndtri": (reference.ndtri, [*SHARES, -1, 2, np.nan]),
+    "log_rising": (
+        lambda a, n: np.array([np.log(x + np.arange(k)).sum() for x, k in zip(a, n)]),
+        [*WIDE, 1e9, 1e25],
+        [0, 1, 12, 13, 500],
+    ),
     "digamma": (reference.digamma, [*WIDE, 1e-200, 1e200, -0.3, -7.5]),
     "log_bessel": (lambda order, x: np.log(reference.ive(order, x)), [0, 1], [0, *WIDE]),
     "von_mises_turns": (lambda x, k: stats.vonmises.cdf(x, k) - 0.5, [-7, -1, 0, 3], WIDE[:6]),
@@ -119,6 +124,7 @@ DOMAINS = {
     **dict.fromkeys(["log", "log1p", "sqrt", "lgamma"], (POSITIVE,)),
     **dict.fromkeys(["lt", "le", "eq"], (REAL, REAL)),
     "pow": (POSITIVE, REAL),
+    "log_rising": (POSITIVE, POSITIVE),
     "tan": (SHARE,),
     "ndtri": (SHARE,),
     "log_ndtr": ((-60, 5),),

@@ -215,7 +215,8 @@ def test_posteriors(name):
 def test_default_report():
     text = (
         "data y[N] = [1, 2], k = 2\nm ~ Normal(0, 1)\nfixed = k + 1\ntwice = 2 * m\n"
-        "for i in 1..N:\n  local = m\n  mu[i] = local\n  y[i] ~ Normal(mu[i], 1)\n`a.b` ~ Beta(1, 1)"
+        "for i in 1..N:\n  local = m\n  mu[i] = local\n  y[i] ~ Normal(mu[i], 1)\n"
+        "`a.b` ~ Beta(1, 1)"
     )
     assert reported(text) == {"m", "twice", "a.b"}
     assert reported(text, {"y": [1, None]}) == {"m", "twice", "a.b", "y[2]"}
