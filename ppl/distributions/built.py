@@ -51,8 +51,10 @@ class Compound(Law):
 
     def __init__(self, site: Site, parts: Sequence[Law]) -> None:
         self.site, self.parts = site, parts
-        kinds = {(part.discrete, isinstance(part, Censored)) for part in parts}
-        self.mixed = len(kinds) > 1 or any(getattr(part, "mixed", False) for part in parts)
+        shapes = {(part.discrete, part.width) for part in parts}
+        circles = {part.geometry == "circle" for part in parts}
+        self.mixed = len(shapes) > 1 or any(part.mixed for part in parts)
+        self.partly_circular = len(circles) > 1
         self.discrete = all(part.discrete for part in parts)
         self.boolean = all(part.boolean for part in parts)
         self.proper = all(part.proper for part in parts)
@@ -62,17 +64,19 @@ class Compound(Law):
     def blend(self, formula: Callable[[Law], Expr]) -> Expr:
         raise NotImplementedError
 
+    def atom(self, x: Expr) -> Expr:
+        return functools.reduce(Expr.__or__, [part.atom(x) for part in self.parts])
+
     def logpdf(self, x: Expr) -> Expr:
-        atoms = [
-            part.density(x) > MINUS_INF for part in self.parts if part.discrete and self.rivals
-        ]
-        if self.discrete or not atoms:
-            return self.blend(lambda part: part.density(x))
-        # Where a discrete part has mass, a mere density counts for nothing beside it.
-        on_atom = functools.reduce(Expr.__or__, atoms)
-        return self.blend(
-            lambda part: select(on_atom & (not part.discrete), MINUS_INF, part.density(x))
-        )
+        def density(part: Law) -> Expr:
+            value = part.density(x)
+            if self.partly_circular and not x.is_data:  # an unknown lies on one turn of the circle
+                value = select(Law.contains(part, x), value, MINUS_INF)
+            if self.mixed and self.rivals:  # beside a mass, a mere density counts for nothing
+                value = select(self.atom(x) & ~part.atom(x), MINUS_INF, value)
+            return value
+
+        return self.blend(density)
 
     def density(self, x: Expr) -> Expr:
         return self.logpdf(x)
@@ -170,10 +174,17 @@ def mixture(site: Site, weights: Any, components: Any) -> Distribution:
     return Distribution(home, shape, law, joint)
 
 
+def _plain(site: Site, d: Law) -> Law:
+    if d.mixed:
+        message = f"{site.family} cannot take a distribution that has both masses and a density"
+        raise site.error(message, "d", "put Censored or Mixture outermost")
+    return d
+
+
 @family
 class Affine(Law):
     def __init__(self, site: Site, d: Law, shift: Expr, scale: Expr) -> None:
-        self.base, self.shift = d, site.real("shift", shift)
+        self.base, self.shift = _plain(site, d), site.real("shift", shift)
         self.scale = site.require("scale", scale, ~equal(site.real("scale", scale), 0), "nonzero")
         self.rising, self.proper, self.discrete = scale > 0, d.proper, d.discrete
         if d.discrete:
@@ -210,7 +221,11 @@ class Affine(Law):
 
 class Bounded(Law):
     def __init__(self, site: Site, d: Law, lower: Expr = MINUS_INF, upper: Expr = INF) -> None:
-        self.base, self.discrete, self.proper = d, d.discrete, d.proper
+        self.base, self.discrete, self.proper = _plain(site, d), d.discrete, d.proper
+        if d.geometry == "circle" and (
+            -math.inf < lower.low < -math.pi - 1e-9 or math.pi + 1e-9 < upper.high < math.inf
+        ):
+            raise site.error("the bounds on an angle must lie between -pi and pi")
         if not (lower.equals(-math.inf) or upper.equals(math.inf)):
             site.require(
                 "upper", upper, lower <= upper if d.discrete else lower < upper, "above `lower`"
@@ -263,6 +278,18 @@ class Truncated(Bounded):
 @family
 class Censored(Bounded):
     """A value at a bound carries the mass of the tail beyond it."""
+
+    @property
+    def mixed(self) -> bool:  # type: ignore[override]
+        return not self.discrete
+
+    def atom(self, x: Expr) -> Expr:
+        cut = (
+            equal(x, end)
+            for end, own in ((self.lower, self.base.lower), (self.upper, self.base.upper))
+            if end is not own
+        )
+        return Law.atom(self, x) | functools.reduce(Expr.__or__, cut, ZERO)
 
     def contains(self, x: Expr) -> Expr:
         return Law.contains(self, x)
@@ -321,7 +348,7 @@ def ordered(site: Site, d: Any) -> Distribution:
                 "Ordered is a distribution of vectors", hint="write mu[1..K] ~ Ordered(...)"
             )
         (k,), (size,) = indices, value.sizes(frame)
-        base = d.at(frame, indices, value)
+        base = _plain(site, d.at(frame, indices, value))
         if base.discrete:
             raise site.error("Ordered takes a continuous distribution", "d")
         before = select(k > 1, value.at(frame, [maximum(k - 1, ONE)]), MINUS_INF)
@@ -329,7 +356,14 @@ def ordered(site: Site, d: Any) -> Distribution:
         if d.shape and base.proper:
             log_chance = frame.lift(_log_chance_in_order(site, d), d.home)
         share = -log_chance / size if base.proper else ZERO
-        return Following(site.on(frame), base, before, size - k + 1, share, not d.shape)
+        return Following(
+            site.on(frame),
+            base,
+            before,
+            size - k + 1,
+            share,
+            not d.shape and not value.partly_known,
+        )
 
     return Distribution(d.home, d.shape, law, joint=True)
 

@@ -8,7 +8,7 @@ from typing import Any
 from ppl.distributions.continuous import Beta
 from ppl.distributions.law import Distribution, Law, Site, array_family, family
 from ppl.ir.algebra import constant_value
-from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, log_total, once, over, reduce
+from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, fold, log_total, once, over, reduce
 from ppl.ir.expr import Expr, data, node, noise, symbol
 from ppl.ir.frames import Frame, number
 from ppl.ir.maths import (
@@ -221,7 +221,10 @@ def probabilities(site: Site, name: str, value: Any, normalised: bool = True) ->
         return p
     home = _under(site.frame, p.home)
     child, elements = p.flat(home)
-    site.on(child).nonnegative(name, elements)
+    if elements.is_data or elements.low >= 0:
+        site.on(child).nonnegative(name, elements)
+    else:  # on the vector's own rows, where it can share work with the density
+        site.on(home).nonnegative(name, fold("min", home, child, elements))
     whole = constant_value(home.lift(reduce("add", p), p.home))
     if not normalised:
         site.on(home).require(name, whole, whole > 0, "of positive sum")

@@ -23,6 +23,7 @@ from ppl.ir.maths import (
     log1mexp,
     select,
 )
+from ppl.ir.walk import nodes
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,11 @@ class Site:
         return value
 
     def real(self, name: str, value: Expr) -> Expr:
-        holds = (value > MINUS_INF) & (value < INF) if value.is_data else ONE
+        partial = (
+            x.op in ("log", "sqrt", "log10") and x.args[0].low < 0
+            for x in nodes([value], lambda x: x.op != "select")
+        )
+        holds = (value > MINUS_INF) & (value < INF) if value.is_data or any(partial) else ONE
         return self.require(name, value, holds, "a finite number")
 
     def positive(self, name: str, value: Expr) -> Expr:
@@ -80,6 +85,7 @@ class Law:
     discrete = False
     boolean = False
     proper = True
+    mixed = False  # has it both masses and a density, or parts of unlike geometry?
     geometry = "interval"
     width = 1  # elements that share a simplex or a matrix
     location_scale: tuple[Expr, ...] = ()
@@ -107,6 +113,10 @@ class Law:
     def contains(self, x: Expr) -> Expr:
         inside = (self.lower <= x) & (x <= self.upper)
         return inside & is_whole(x) if self.discrete else inside
+
+    def atom(self, x: Expr) -> Expr:
+        """Whether `density` gives x a mass."""
+        return self.density(x) > MINUS_INF if self.discrete else ZERO
 
     def density(self, x: Expr) -> Expr:
         """The log density of any x."""

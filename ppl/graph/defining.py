@@ -283,13 +283,20 @@ class Definer:
             own = part.target.view(stored, lambda at, indices: stored.read(at, indices, span))
             own = Array(frame, own.sizes(frame), own.element) if isinstance(own, Array) else own
         seen = ~np.isnan(stored.known[placed.offsets])
+        if isinstance(own, Array):
+            own.partly_known = bool(seen.any())
+            sizes = np.bincount(placed.frame.rows.within(frame.rows), minlength=frame.count)
+            whole = np.prod([size.column(frame.count) for size in own.shape], 0)
+            if ((sizes > 0) & (sizes < whole)).any():
+                message = f"`{self.name}` is drawn as a whole, so `do` must set all of it"
+                raise ModelError(message, span, hint="to condition on one element, observe it")
         for rows, handle in ((seen, self._observed), (~seen, self._unobserved)):
             if rows.any():
                 some = placed.subset(rows)
                 law = d.at(some.frame, some.indices, own)
                 group = some.frame.rows.within(frame.rows)
                 if law.width > 1 and np.isin(np.bincount(group), (0, law.width), invert=True).any():
-                    message = f"`{self.name}` must be observed or set as a whole, or not at all"
+                    message = f"`{self.name}` must be observed as a whole, or not at all"
                     raise ModelError(message, span)
                 stored.boolean = law.boolean
                 handle(part, some, law, d.joint)
@@ -318,8 +325,8 @@ class Definer:
             hidden = self._random(frame, self.builder.cells.allocate(frame.count), law.base)
             self._compute(placed, clamp(hidden.value, law.lower, law.upper))
             return
-        if getattr(law, "mixed", False):
-            message = f"`{self.name}` would be discrete in one case and continuous in another"
+        if law.mixed:
+            message = f"`{self.name}` is unobserved, and its cases are of different kinds, such as masses and densities"
             hint = "draw each case as its own variable, and choose between them with `=`"
             raise ModelError(message, span, hint=hint)
         if self.enum is not None:

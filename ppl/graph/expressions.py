@@ -32,7 +32,7 @@ _OPERATORS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "-": Expr.__sub__,
     "*": Expr.__mul__,
     "/": Expr.__truediv__,
-    "//": lambda a, b: floor(a / b),
+    "//": lambda a, b: floor(a / b if a.whole and b.whole else (a - make("mod", a, b)) / b + 0.5),
     "%": lambda a, b: make("mod", a, b),
     "^": Expr.__pow__,
     "<": Expr.__lt__,

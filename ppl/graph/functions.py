@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ppl.distributions.built import Truncated
 from ppl.distributions.discrete import normalized, softmax
 from ppl.distributions.law import Distribution
@@ -17,6 +19,7 @@ from ppl.ir import linear, maths
 from ppl.ir.arrays import (
     Array,
     Indices,
+    constant,
     element_of,
     fold,
     home_for,
@@ -93,14 +96,19 @@ def sign(x: Expr) -> Expr:
     return (x > 0) - (x < 0)
 
 
+_UNDER_HALF = math.nextafter(
+    0.5, 0
+)  # adding it rounds up from an exact half, and from nothing less
 _SCALAR: dict[str, Callable[..., Expr]] = {
     **{op: functools.partial(make, op) for op in ("exp", "log", "log1p", "expm1", "sqrt", "abs")},
     **{op: functools.partial(make, op) for op in ("floor", "sin", "cos", "tan", "tanh", "erf")},
     **{op: functools.partial(make, op) for op in ("sigmoid", "softplus", "lgamma")},
-    "log10": lambda x: maths.log(x) / math.log(10),
+    "log10": functools.partial(make, "log10"),
     "sign": sign,
     "ceil": lambda x: -maths.floor(-x),
-    "round": lambda x: x if x.whole else select(x < 0, -maths.floor(0.5 - x), maths.floor(x + 0.5)),
+    "round": lambda x: (
+        x if x.whole else select(x < 0, -maths.floor(_UNDER_HALF - x), maths.floor(x + _UNDER_HALF))
+    ),
     "logit": maths.logit,
     "Phi": functools.partial(make, "ndtr"),
     "probit": functools.partial(make, "ndtri"),
@@ -202,9 +210,20 @@ def _lengths(call: Invocation) -> list[Expr]:
     return [call.length(position) for position in range(len(call.args))]
 
 
+def _quadrature(call: Invocation) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Hermite: sum(w * f(u)) is the mean of f over a standard normal."""
+    count = call.length(0)
+    if count.varying or not 1 <= count.value <= 200:
+        raise ModelError(f"{call.node.name} takes one size, from 1 to 200", call.node.span)
+    points, weights = np.polynomial.hermite_e.hermegauss(int(count.value))
+    return points, weights / weights.sum()
+
+
 function("ones", 1, 4)(lambda call: _filled(call, _lengths(call), lambda index: ONE))
 function("zeros", 1, 4)(lambda call: _filled(call, _lengths(call), lambda index: ZERO))
 function("eye")(lambda call: _filled(call, 2 * _lengths(call), lambda ij: equal(*ij)))
+function("normal_nodes")(lambda call: constant(call.frame, _quadrature(call)[0]))
+function("normal_weights")(lambda call: constant(call.frame, _quadrature(call)[1]))
 function("transpose")(lambda call: linear.transpose(call.array(rank=2)))
 function("cumsum")(lambda call: running_total(call.array(rank=1)))
 function("softmax")(lambda call: softmax(call.array(rank=1)))

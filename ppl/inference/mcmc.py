@@ -18,7 +18,7 @@ from ppl.inference.warmup import Warmup
 from ppl.plan.planner import plan_chain
 from ppl.results.variable import Step
 
-BUDGET = 6e10  # counted work over all chains: about a minute of one core
+BUDGET = 1.5e11  # counted work over all chains: about two minutes of one core
 MOST_SWEEPS = 1_100_000  # of a chain
 MOST_STORED = 8000  # draws of a chain; a longer run is thinned
 TOLERATED_DIVERGENCES = 0.001

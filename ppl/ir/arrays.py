@@ -35,6 +35,7 @@ class Array:
     simplex: Callable[[], bool] = lambda: False  # is its last axis known to sum to one?
     axes: tuple[Any, ...] = ()  # what names each axis, where known: see results.variable.Axis
     row_lengths: np.ndarray | None = None  # of a matrix that was supplied with unequal rows
+    partly_known: bool = False  # of a vector that is drawn as one, yet has observed elements
     _built: dict[Any, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -129,6 +130,24 @@ def constant(frame: Frame, values: np.ndarray) -> Array:
 def sums_to_one(values: np.ndarray) -> np.ndarray:
     """Whether each vector along the last axis holds probabilities."""
     return (np.abs(values.sum(-1) - 1) <= SUM_TOLERANCE) & (values >= 0).all(-1)
+
+
+def from_elements(
+    frame: Frame,
+    shape: tuple[int, ...],
+    element: Callable[[tuple[int, ...]], Expr],
+    name: str = "the array",
+) -> Expr | Array:
+    def pick(at: Frame, indices: Indices, chosen: tuple[int, ...] = ()) -> Expr:
+        if len(chosen) == len(shape):
+            return at.lift(element(chosen), frame)
+        index, size = indices[len(chosen)], shape[len(chosen)]
+        first, last = (int(np.clip(np.nan_to_num(end), 1, size)) for end in (index.low, index.high))
+        return choose(
+            index - (first - 1), [pick(at, indices, (*chosen, k)) for k in range(first - 1, last)]
+        )
+
+    return Array(frame, tuple(map(data, shape)), pick, name) if shape else element(())
 
 
 def listed(home: Frame, child: Frame, items: Expr | Array) -> Array:

@@ -18,14 +18,16 @@ _SCALAR = {
     "lookup": 1.0,
 }
 _VECTOR = {
-    **dict.fromkeys(("exp", "expm1", "log", "log1p", "sigmoid", "tanh"), 5.0),
-    **dict.fromkeys(("div", "sqrt", "cell"), 1.5),
-    "softplus": 10.0,
+    **dict.fromkeys(("exp", "expm1", "log", "log1p", "sigmoid", "tanh"), 3.0),
+    **dict.fromkeys(("div", "sqrt", "cell"), 1.2),
+    "softplus": 7.0,
     "data": 0.8,
 }
 
 
 def work_of(block: Block, lanes: int = 8) -> float:
+    if isinstance(block, Recurrence) and block.fronts is not None:
+        return work_of(block.statements[0], 4) + 20 * len(block.fronts)
     if isinstance(block, Recurrence):
         return sum(work_of(statement, 1) + 4 * statement.count for statement in block.statements)
     if isinstance(block, Call):
@@ -34,6 +36,6 @@ def work_of(block: Block, lanes: int = 8) -> float:
     for x in nodes([block.expr]):
         rows = block.count if x.varying else 1
         total += (
-            rows * _SCALAR[x.op] if x.op in _SCALAR else -(-rows // lanes) * _VECTOR.get(x.op, 0.3)
+            rows * _SCALAR[x.op] if x.op in _SCALAR else -(-rows // lanes) * _VECTOR.get(x.op, 0.15)
         )
     return total

@@ -70,6 +70,7 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
     "exp": (lambda y, x: y,),
     "expm1": (lambda y, x: exp(x),),
     "log": (lambda y, x: 1 / x,),
+    "log10": (lambda y, x: 1 / (x * math.log(10)),),
     "log1p": (lambda y, x: 1 / (1 + x),),
     "sqrt": (lambda y, x: 0.5 / y,),
     "tanh": (lambda y, x: 1 - y * y,),

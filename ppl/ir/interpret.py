@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ def evaluate(expr: Expr, state: np.ndarray, count: int) -> np.ndarray:
     return np.broadcast_to(_value(nodes([expr]), state, None), count)
 
 
-def _value(order: Sequence[Expr], state: np.ndarray, row: int | None) -> Any:
+def _value(order: Sequence[Expr], state: np.ndarray, row: Any) -> Any:
     values: dict[Expr, Any] = {}
     last_use = {arg: x for x in order for arg in x.args}
     with np.errstate(all="ignore"):
@@ -41,7 +42,7 @@ def _value(order: Sequence[Expr], state: np.ndarray, row: int | None) -> Any:
     return values[order[-1]]
 
 
-def _run(statement: Statement, order: Sequence[Expr], state: np.ndarray, row: int | None) -> float:
+def _run(statement: Statement, order: Sequence[Expr], state: np.ndarray, row: Any) -> float:
     if isinstance(statement, Call):  # only pure routines run as Python
         rows = statement.arguments if row is None else statement.arguments[row : row + 1]
         with np.errstate(all="ignore"):
@@ -65,7 +66,11 @@ def interpret(blocks: Iterable[Block], state: np.ndarray) -> float:
 
     total = 0.0
     for block in blocks:
-        if isinstance(block, Recurrence):
+        if isinstance(block, Recurrence) and block.fronts is not None:
+            order = order_of(block.statements[0])
+            for first, last in itertools.pairwise(block.fronts.tolist()):
+                _run(block.statements[0], order, state, slice(first, last))
+        elif isinstance(block, Recurrence):
             orders, rows = list(map(order_of, block.statements)), [0] * len(block.statements)
             for turn in block.turns.tolist():
                 total += _run(block.statements[turn], orders[turn], state, rows[turn])

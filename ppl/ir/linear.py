@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from ppl.errors import ModelError, Span
-from ppl.ir.arrays import Array, Indices, constant, home_for, over, read, span_out
+from ppl.ir.arrays import Array, Indices, constant, from_elements, home_for, over, read, span_out
 from ppl.ir.expr import UNBOUNDED, Content, Expr
 from ppl.ir.frames import Frame, number
-from ppl.ir.maths import ONE, ZERO, absolute, equal, finite, select, sqrt
+from ppl.ir.maths import ONE, ZERO, absolute, equal, finite, select, sqrt, total
 from ppl.ir.tables import Call
 from ppl.routines import dense
 
@@ -86,14 +87,37 @@ def _matrix_call(
             except np.linalg.LinAlgError:
                 continue  # the NaN fails the caller's check
         return _block(home, shape, ZERO + results.ravel(), matrix)
+    if home.builder.symbolic and (lower or by_numpy is np.linalg.cholesky):
+        return _written_out(matrix, lower)
     builder, inputs = home.builder, child.store(values).reshape(-1, n * n)
     outputs = builder.cells.allocate(child.count).reshape(-1, n * n)
     rest = np.tile([builder.cells.allocate(n * n)[0], n, lower], (home.count, 1))
     arguments = np.column_stack([inputs[:, 0], outputs[:, 0], rest])
     builder.definitions.append(
-        Call(*routines, arguments, inputs, outputs, builder.origin, n**3 / 3)
+        Call(*routines, arguments, inputs, outputs, builder.origin, n**3 / 50 + 2 * n**2)
     )
     return _block(home, shape, outputs[:, 0], matrix)
+
+
+def _written_out(matrix: Array, invert: bool) -> Array:
+    """The Cholesky factor, or the inverse of a lower triangle, as scalars: inner models have no cells."""
+    home, shape = matrix.home, matrix.fixed_shape()
+
+    def given(i: int, j: int) -> Expr:
+        return matrix.at(home, [ONE + i, ONE + j])
+
+    @functools.cache
+    def found(i: int, j: int) -> Expr:
+        if j > i:
+            return ZERO
+        if invert:
+            return ((i == j) - total(given(i, k) * found(k, j) for k in range(j, i))) / given(i, i)
+        rest = given(i, j) - total(found(i, k) * found(j, k) for k in range(j))
+        return sqrt(rest) if i == j else rest / found(j, j)
+
+    result = from_elements(home, shape, lambda index: found(*index))
+    assert isinstance(result, Array)
+    return result
 
 
 def require_square(matrix: object, what: str, span: Span | None) -> Array:

@@ -77,7 +77,9 @@ def _times(a: Ranged, b: Ranged) -> Range:
 def _over(a: Ranged, b: Ranged) -> Range:
     if b.low < 0 <= b.high or b.high == 0:
         return -inf, inf
-    return _product((a.low, a.high), (1 / b.high or TINY, 1 / b.low if b.low else inf))
+    corners = [float(np.divide(x, y)) for x in (a.low, a.high) for y in (b.low, b.high)]
+    corners = [corner for corner in corners if corner == corner] or [-inf, inf]
+    return max(min(corners), TINY if a.low > 0 and b.low >= 0 else -inf), max(corners)
 
 
 def _power(a: Ranged, b: Ranged) -> Range:
@@ -131,6 +133,7 @@ OPS: dict[str, Op] = {
     "exp": _rising(np.exp, floor=TINY),
     "expm1": _rising(np.expm1),
     "log": _rising(np.log, start=0.0),
+    "log10": _rising(np.log10, start=0.0),
     "log1p": _rising(np.log1p, start=-1.0),
     "sqrt": _rising(np.sqrt, start=0.0),
     "tanh": _rising(np.tanh),

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 import networkx as nx
 import numpy as np
 
-from ppl.ir.tables import Read, Statement, rows_reading, where
+from ppl.ir.grouping import join
+from ppl.ir.tables import Read, Statement, Table, rows_reading, where
+
+NARROWEST_FRONT = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +20,7 @@ class Recurrence:
 
     statements: tuple[Statement, ...]  # each with its rows in running order
     turns: np.ndarray  # which statement runs its next row
+    fronts: np.ndarray | None = None  # of one table: between two of these rows, none reads another
 
 
 Block = Statement | Recurrence
@@ -89,6 +93,12 @@ def _links(group: Sequence[Statement], size: int) -> tuple[np.ndarray, np.ndarra
 
 def _recurrence(group: Sequence[Statement], size: int) -> Recurrence:
     starts, readers, sources = _links(group, size)
+    if (
+        len(group) == 1
+        and isinstance(group[0], Table)
+        and (found := _in_fronts(group[0], readers, sources))
+    ):
+        return found
     if (sources < readers).all():
         return Recurrence(tuple(group), np.repeat(np.arange(len(group)), np.diff(starts)))
     try:
@@ -100,6 +110,23 @@ def _recurrence(group: Sequence[Statement], size: int) -> Recurrence:
     turns = np.searchsorted(starts, order, "right") - 1
     ordered = [s.take(order[turns == n] - starts[n]) for n, s in enumerate(group)]
     return Recurrence(tuple(ordered), turns)
+
+
+def _in_fronts(table: Table, readers: np.ndarray, sources: np.ndarray) -> Recurrence | None:
+    """Many short recurrences, as one for each subject, can advance together by vectors."""
+    waiting = np.bincount(readers, minlength=table.count)
+    order = np.argsort(sources, kind="stable")
+    readers, sources, fronts = readers[order], sources[order], [np.flatnonzero(waiting == 0)]
+    done = len(fronts[0])
+    while done < table.count:
+        if not len(fronts[-1]) or done < NARROWEST_FRONT * len(fronts):
+            return None
+        freed, counts = np.unique(readers[join(fronts[-1], sources)[1]], return_counts=True)
+        waiting[freed] -= counts
+        fronts.append(freed[waiting[freed] == 0])
+        done += len(fronts[-1])
+    cuts = np.cumsum([0, *map(len, fronts)])
+    return Recurrence((table.take(np.concatenate(fronts)),), np.zeros(table.count, np.int64), cuts)
 
 
 class _Circle(Exception):

@@ -37,7 +37,7 @@ class Kernel(Handle):
             self.code = jit.load_kernel(emitter.text)
             super().__init__(self.code.address("kernel"), *emitter.w.arguments)
             self.blocks = blocks  # calls point into arrays that their blocks keep
-            self.work = 20 + (1 if inputs is None else 2.5) * sum(
+            self.work = 20 + (1 if inputs is None else 2) * sum(
                 work_of(b.table) / (len(b.offsets) - 1) + 10
                 if isinstance(b, BySite)
                 else work_of(b)
@@ -98,6 +98,11 @@ class _Emitter:
             )
         elif isinstance(block, Call):
             self._in_turn([block], None, backward)
+        elif block.fronts is not None:
+            assert isinstance(block.statements[0], Table)
+            Rows(
+                w, block.statements[0], self.total, self.active, backward, cuts=block.fronts
+            ).runs()
         else:
             self._in_turn(block.statements, block.turns, backward)
 

@@ -91,7 +91,9 @@ class Rows(Values):
             self.end()
             return
         table = w.argument(starts)
-        with w.loop(first, w.argument(len(starts) - 1) if last is None else last) as run:
+        count = w.argument(len(starts) - 1) if last is None else last
+        with w.loop(first, count) as turn:
+            run = w.integer("sub", w.integer("sub", count, 1), turn) if self.backward else turn
             start, end = w.load(table, run, "i64"), w.load(table, w.integer("add", run, 1), "i64")
             self.begin(start)
             with w.loop(start, end, width) as row:

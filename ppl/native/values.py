@@ -43,7 +43,7 @@ _ARITHMETIC: dict[str, Callable[..., str]] = {
         op: getattr(elementary, op)
         for op in ("exp", "expm1", "log", "log1p", "sigmoid", "softplus", "tanh")
     },
-    **{op: _libm(op) for op in ("pow", "sin", "cos", "tan", "atan2", "erf", "lgamma")},
+    **{op: _libm(op) for op in ("pow", "log10", "sin", "cos", "tan", "atan2", "erf", "lgamma")},
     "weigh": lambda w, a, b: w.select(w.compare("oeq", a, w.number(0)), w.number(0), w.mul(a, b)),
     "gauss": lambda w, r, precision: w.mul(w.mul(w.mul(precision, r), r), w.number(-0.5)),
     "ndtr": lambda w, x: w.mul(

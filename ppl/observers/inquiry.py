@@ -13,15 +13,15 @@ from ppl.errors import InferenceError, ModelError
 from ppl.graph.expressions import Evaluator
 from ppl.graph.scope import Scope, Value
 from ppl.ir.algebra import terms
-from ppl.ir.arrays import Array, Indices
+from ppl.ir.arrays import Array, Indices, from_elements
 from ppl.ir.expr import Expr, symbol
 from ppl.ir.frames import Frame, Rows
 from ppl.ir.maths import MINUS_INF, ONE, clamp, exp, logsumexp, sigmoid, total, weigh
 from ppl.ir.tables import grouped
-from ppl.ir.walk import substitute
+from ppl.ir.walk import nodes, substitute
 from ppl.observers.integrals import Unsolved
 from ppl.observers.solving import Solver
-from ppl.observers.unrolling import Unrolled, elements, from_elements
+from ppl.observers.unrolling import Unrolled, elements
 from ppl.syntax import tree
 
 MOST_JOINT_SETTINGS = 64  # past this, the expectation of a sum is taken term by term
@@ -30,11 +30,11 @@ MOST_JOINT_SETTINGS = 64  # past this, the expectation of a sum is taken term by
 def inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope) -> Value:
     outline, frame = evaluator.outline.models[node.model.name], scope.frame
     parameters = evaluator.called(node.model, outline.parameters, scope)
-    given = [(item, evaluator.numeric(item.value, scope), scope) for item in node.given]
+    values = [evaluator.numeric(item.value, scope) for item in node.given]
     frame.builder.symbolic += 1
     try:
         inner = Unrolled(outline, evaluator, parameters)
-        inner.add_evidence(given)
+        inner.add_evidence(node.given, scope, values)
         subject = (
             None if node.subject is None else evaluator.numeric(node.subject, _inside(inner, scope))
         )
@@ -92,9 +92,19 @@ def _inside(inner: Unrolled, caller: Scope) -> Scope:
 
 def _require_possible(solver: Solver, node: tree.Inquiry, frame: Frame) -> None:
     log = solver.log_evidence()
-    if log.is_data:
+    found = nodes(log for factor in solver.factors for log in factor.logs.values())
+    if log.is_data or any(
+        x.op == "log"
+        and x.args[0].low == 0
+        or (x.op == "select" and x.low == -math.inf and not x.args[0].is_data)
+        for x in found
+    ):
         message = f"the evidence given to `{node.model.name}` is impossible in it"
-        frame.require(log > MINUS_INF, node.span, lambda: message, kind=InferenceError)
+        frame.builder.symbolic -= 1  # the check is the caller's
+        try:
+            frame.require(log > MINUS_INF, node.span, lambda: message, kind=InferenceError)
+        finally:
+            frame.builder.symbolic += 1
 
 
 def _weights(logs: Sequence[Expr]) -> list[Expr]:

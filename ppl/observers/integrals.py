@@ -203,6 +203,12 @@ class Posterior:
             return of(a) * of(b) + self._covariance(a, b)
         if x.op == "not":
             return 1 - of(a)
+        if x.op in ("lt", "le") and (a.op == "abs" and free_b or b.op == "abs" and free_a):
+            inner, limit = (a.args[0], b) if free_b else (b.args[0], a)
+            within = maximum(of(inner < limit) - of(inner < -limit), ZERO)
+            return within if free_b else 1 - within
+        if x.op in ("lt", "le") and (a.op == "exp" and free_b or b.op == "exp" and free_a):
+            return of(make(x.op, log(maximum(a, ZERO)), log(maximum(b, ZERO))))
         if x.op in ("lt", "le"):
             law = self.law_of(a - b)
             return (
@@ -227,6 +233,10 @@ class Posterior:
         if x.op in ("exp", "abs", "ndtr") and isinstance(normal := self.law_of(a), Normal):
             return _of_a_normal(x.op, *normal.location_scale)
         raise self._unsolved(x)
+
+
+def _negated(x: Expr) -> Expr:
+    return make("lt" if x.op == "le" else "le", *x.args[::-1]) if x.op in ("lt", "le") else ~x
 
 
 def _of_a_normal(op: str, mean: Expr, sd: Expr) -> Expr:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ppl.distributions.built import Blend
+from ppl.distributions.continuous import LogNormal
+from ppl.distributions.discrete import DiscreteUniform
 from ppl.distributions.law import Distribution, Law
 from ppl.errors import LimitError, ModelError, suggestion
 from ppl.graph.blocks import holds, local_value
@@ -21,10 +24,10 @@ from ppl.graph.outline import Branch, Entry, Outline, base_name, indices_of
 from ppl.graph.scope import Binding, Scope, Value, bound, numeric
 from ppl.graph.statements import binding_order, statement_graph
 from ppl.graph.targets import Target, require_same_shape
-from ppl.ir.arrays import Array, Indices, element_of
+from ppl.ir.arrays import Array, element_of, from_elements
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.frames import Frame
-from ppl.ir.maths import ONE, choose, equal, select, wall, weigh
+from ppl.ir.maths import ONE, ZERO, choose, equal, exp, select, wall
 from ppl.syntax import tree
 
 MOST_ELEMENTS = 5000
@@ -61,21 +64,6 @@ def elements(value: Expr | Array, frame: Frame) -> Iterator[tuple[Index, Expr]]:
         yield index, element_of(value, frame, frame, [data(k + 1) for k in index])
 
 
-def from_elements(
-    frame: Frame, shape: Index, element: Callable[[Index], Expr], name: str = "the array"
-) -> Expr | Array:
-    def pick(at: Frame, indices: Indices, chosen: Index = ()) -> Expr:
-        if len(chosen) == len(shape):
-            return at.lift(element(chosen), frame)
-        index, size = indices[len(chosen)], shape[len(chosen)]
-        first, last = (int(np.clip(np.nan_to_num(end), 1, size)) for end in (index.low, index.high))
-        return choose(
-            index - (first - 1), [pick(at, indices, (*chosen, k)) for k in range(first - 1, last)]
-        )
-
-    return Array(frame, tuple(map(data, shape)), pick, name) if shape else element(())
-
-
 @functools.lru_cache(maxsize=64)
 def _recursive(outline: Outline) -> set[Entry]:
     group = {
@@ -95,7 +83,11 @@ class Unrolled:
         self.outline, self.evaluator, self.frame = outline, evaluator, parameters.frame
         self.top = Scope(self.frame, parameters.names, self.lookup)
         self.variables: dict[str, Inner] = {}
-        self.given: dict[tuple[str, Index], Expr] = {}
+        self.given: dict[
+            tuple[str, Index], tuple[Expr, Expr]
+        ] = {}  # the value, and where it is given
+        self.set: dict[tuple[str, Index], Expr] = {}
+        self.sometimes_given: set[tuple[str, Index]] = set()
         self.unknowns: dict[Expr, Unknown] = {}
         self.terms: list[Expr] = []
         self.passes = 0
@@ -231,6 +223,13 @@ class Unrolled:
         inner = self._variable(name)
         if index not in inner.sources:
             raise ModelError(f"`{_named(name, index)}` is read but never defined", asker.span)
+        if (name, index) in self.sometimes_given:
+            message = (
+                f"`{name}` is continuous and given only on some trials, so nothing may depend on it"
+            )
+            raise ModelError(message, asker.span)
+        if (name, index) in self.set:
+            return self.set[name, index]
         if index not in inner.values:
             inner.values[index] = None
             inner.values[index] = self._define(name, index, inner)
@@ -257,27 +256,35 @@ class Unrolled:
                 self.frame,
             )
             covered |= other.applies
-        indices, seen = [data(k + 1) for k in within], self.given.get((name, index))
+        indices, (seen, mask) = (
+            [data(k + 1) for k in within],
+            self.given.get((name, index), (ZERO, ZERO)),
+        )
         if not isinstance(value, Distribution):
             found = element_of(numeric(value, node), self.frame, frame, indices)
-            if seen is not None and not found.whole:
+            if not (found.whole or mask.equals(0)):
                 hint = f"add noise, and give that: seen ~ Normal({name}, 0.1)"
                 raise ModelError(
                     f"`{name}` is computed and continuous, so it cannot be given",
                     node.span,
                     hint=hint,
                 )
-            self.terms += [] if seen is None else [wall(equal(found, seen))]
+            self.terms.append(select(mask, wall(equal(found, seen)), ZERO))
             return found
         own = self._view(
             name, inner.shape, node.target, instance.scope, lambda k: self._sibling(name, k, node)
         )
         law = value.at(frame, indices, own)
-        x = seen
-        if x is None:
-            x = symbol(support_bounds(law))
-            self.unknowns[x] = Unknown(_named(name, index), law, instance)
-        self.terms.append(law.density(x) if seen is None else weigh(covered, law.density(x)))
+        if mask.equals(0) or (law.discrete and not mask.equals(1)):
+            x = self._unknown(_named(name, index), law, instance)
+            self.terms.append(select(mask, wall(equal(x, seen)), ZERO))
+        else:
+            x = seen
+            self.terms.append(
+                select(covered & mask, self._density(_named(name, index), law, x), ZERO)
+            )
+            if not mask.equals(1):
+                self.sometimes_given.add((name, index))
         inner.values[index] = x
         for other, sources in inner.sources.items() if value.joint else ():
             if (
@@ -288,21 +295,42 @@ class Unrolled:
                 self.element(name, other, node)
         return x
 
+    def _unknown(self, name: str, law: Law, family: object) -> Expr:
+        if isinstance(law, LogNormal):
+            return exp(self._unknown(name, law.normal, family))
+        x = symbol(support_bounds(law))
+        self.unknowns[x] = Unknown(name, law, family)
+        self.terms.append(self._density(name, law, x))
+        return x
+
+    def _density(self, name: str, law: Law, x: Expr) -> Expr:
+        """A mixture of continuous laws is a switch over them."""
+        if not isinstance(law, Blend) or law.discrete or law.mixed:
+            return law.density(x)
+        which = self._unknown(name, DiscreteUniform(law.site, ONE, data(len(law.parts))), None)
+        options = [weight + part.density(x) for weight, part in zip(law.log_weights, law.parts)]
+        return choose(which, options) + math.log(len(options))
+
     def _sibling(self, name: str, index: Index, asker: tree.Node) -> Expr:
         """Another element of a vector. One that is being worked out is not yet needed."""
         values = self.variables[name].values
         if (name, index) in self.given:
-            return self.given[name, index]
+            return self.given[name, index][0]
         return (
             symbol()
             if index in values and values[index] is None
             else self.element(name, index, asker)
         )
 
-    def observe(
-        self, target: tree.Expression, value: Expr | Array, scope: Scope, written: tree.Node
-    ) -> None:
-        name = base_name(target) or ""
+    def _assigned(
+        self, instance: Instance, target: tree.Expression
+    ) -> Iterator[tuple[tuple[str, Index], Expr, Expr]]:
+        """The elements that evidence names, each with its value and the rows on which it is named."""
+        name, scope, value = (
+            base_name(target) or "",
+            instance.scope,
+            numeric(self._value(instance), target),
+        )
         if name not in self.outline.defined:
             hint = suggestion(name, self.outline.defined)
             raise ModelError(
@@ -310,42 +338,63 @@ class Unrolled:
             )
         shape = self._variable(name).shape
         view = self._view(name, shape, target, scope)
-        require_same_shape(scope.frame, view, target, value, written)
-        for index, within in self._places(view, shape, target):
-            self.given[name, index] = element_of(
-                value, self.frame, self.frame, [data(k + 1) for k in within]
+        require_same_shape(scope.frame, view, target, value, instance.entry.value)
+        sizes = view.sizes(self.frame) if isinstance(view, Array) else ()
+        for within in np.ndindex(
+            *(int(size.high) for size in sizes)
+        ):  # x[1..t] is longer on later trials
+            indices = [data(k + 1) for k in within]
+            mask = functools.reduce(
+                Expr.__and__, map(Expr.__le__, indices, sizes), instance.applies
             )
+            offset, seen = (
+                element_of(part, self.frame, scope.frame.branch(mask), indices)
+                for part in (view, value)
+            )
+            ((index, _),) = self._places(offset, shape, target)
+            yield (name, index), seen, mask
 
-    def add_evidence(self, given: Sequence[tuple[tree.Given, Expr | Array, Scope]]) -> None:
+    def add_evidence(
+        self, given: Sequence[tree.Given], caller: Scope, values: Sequence[Value]
+    ) -> None:
         """Values are settled before any element is built, since finding a shape may read others."""
-        observed = [(item.target, value, scope, item.value) for item, value, scope in given]
-        evidence = []
+        stated = [
+            Instance(Entry(tree.Observe(g.span, g.target, g.value), ()), caller, ONE, v)
+            for g, v in zip(given, values)
+        ]
         for entry in self.outline.entries:
-            if isinstance(entry.node, tree.Do) or (entry.name is None and entry.target is not None):
-                raise ModelError("an inner model cannot hold this statement", entry.node.span)
-            for instance in (
-                self._instances(entry)
-                if entry.name is None or isinstance(entry.node, tree.Observe)
+            if isinstance(entry.node, tree.Sample) and entry.name is None:
+                raise ModelError(
+                    "an inner model cannot observe a function of data", entry.node.span
+                )
+            stated += (
+                [] if isinstance(entry.node, tree.Sample | tree.Assign) else self._instances(entry)
+            )
+        evidence = [instance for instance in stated if instance.entry.target is None]
+        for instance in stated:
+            node = instance.entry.node
+            for key, seen, mask in (
+                self._assigned(instance, node.target)
+                if isinstance(node, tree.Observe | tree.Do)
                 else ()
             ):
-                if entry.target is None:
-                    evidence.append(instance)
+                before, earlier = self.given.get(key, (seen, ZERO))
+                if key in self.set or not (earlier & mask).equals(0):
+                    raise ModelError(f"`{_named(*key)}` is given twice", node.span)
+                if isinstance(node, tree.Observe):
+                    self.given[key] = select(mask, seen, before), earlier | mask
+                elif mask.equals(1) and seen not in self.unknowns:
+                    self.set[key] = seen
                 else:
-                    observed.append(
-                        (
-                            entry.target,
-                            numeric(self._value(instance), entry.value),
-                            instance.scope,
-                            entry.value,
-                        )
+                    raise ModelError(
+                        "in an inner model, `do` must set a fixed value on every trial", node.span
                     )
-        for arguments in observed:
-            self.observe(*arguments)
         self.variables.clear()
         self.unknowns.clear()
         self.terms.clear()
+        self.sometimes_given.clear()
         for name, index in self.given:
-            self.element(name, index, observed[0][0])
+            self.element(name, index, stated[0].entry.node)
         for instance in evidence:
             for _, x in elements(
                 numeric(self._value(instance), instance.entry.value), instance.scope.frame

@@ -10,7 +10,7 @@ import numpy as np
 from ppl.ir.expr import Expr, data, rebuild
 from ppl.ir.maths import choose, select
 from ppl.ir.schedule import Recurrence, schedule, writers
-from ppl.ir.tables import Statement, Table, read_of
+from ppl.ir.tables import Call, Statement, Table, read_of
 from ppl.ir.walk import nodes, rewrite, take
 
 LONGEST_UNROLLED_RECURRENCE = 200
@@ -22,9 +22,12 @@ class Inliner:
     def __init__(self, definitions: Sequence[Statement], size: int, thorough: bool) -> None:
         self.thorough, self.most_nodes = thorough, 20_000 if thorough else 600
         self.tables: list[Table] = []
+        stored = np.zeros(size, bool)  # what a routine reads is computed anyway
+        for call in (statement for statement in definitions if isinstance(statement, Call)):
+            stored[call.inputs] = True
         for block in schedule(definitions, size):
             if isinstance(block, Table):
-                self.tables.append(block)
+                self.tables += [] if not thorough and stored[block.target].all() else [block]
             elif (
                 thorough
                 and isinstance(block, Recurrence)

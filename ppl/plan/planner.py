@@ -26,9 +26,7 @@ CLIQUE_ENTRIES_PER_TERM = (
     3000,
     40,
 )  # what summing out may cost: in a small model, and in a large one
-# Past this many parameters, conjugate draws given the labels beat NUTS without them: for lone labels,
-# which mix slowly under Gibbs, and for chains, whose neighbours pin each state down.
-MOST_COLLAPSED_PARAMETERS = 3000, 60
+MOST_COLLAPSED_PARAMETERS = 60  # past this, conjugate draws given the labels beat NUTS without them
 
 
 @dataclass(eq=False)
@@ -199,8 +197,7 @@ def _sum_out(plan: Plan) -> None:
 def _conjugate(plan: Plan) -> None:
     """Under `auto`, only beside discrete steps: alone, NUTS moves all parameters together."""
     continuous = [random for random in plan.full.randoms if not random.discrete]
-    in_chains = plan.summed is not None and "chain" in plan.summed.shapes
-    many = sum(map(dimension, continuous)) > MOST_COLLAPSED_PARAMETERS[in_chains]
+    many = sum(map(dimension, continuous)) > MOST_COLLAPSED_PARAMETERS
     plan.collapsed = plan.method != "gibbs"
     if "conjugate" in plan.off or plan.method == "nuts":
         return
