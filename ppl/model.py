@@ -106,6 +106,10 @@ class Model:
         thin: int = 1,
         seed: int | None = None,
         init: Any = None,
+        filter: bool = False,
+        along: str | None = None,
+        path: bool = False,
+        what_if: Values = None,
         off: Texts = None,
         threads: int | None = None,
         progress: Progress | None = None,
@@ -115,6 +119,10 @@ class Model:
 
         settings = settings_for(method, seed, chains, draws, warmup, thin, off, threads, progress)
         problem = self.problem(data, set=set, given=given, condition=condition, do=do, query=query)
+        if filter or along or path or what_if:
+            from ppl.questions.asking import ask
+
+            return ask(problem, settings, along or filter, path, what_if, init)
         return solve(problem, settings, None if init is None else gather(init))
 
     def simulate(
@@ -142,6 +150,34 @@ class Model:
         result.single = n is None
         result.method = "rejection" if "acceptance_rate" in result.details else "ancestral"
         return result
+
+    def filter(self, data: Any = None, **inputs: Any) -> Posterior:
+        """The belief after each step, given the evidence so far. It takes the inputs of `infer`."""
+        return self.infer(data, filter=True, **inputs)
+
+    def most_probable_path(self, data: Any = None, **inputs: Any) -> Posterior:
+        """The most probable joint setting of the discrete variables, as a result of one draw."""
+        return self.infer(data, path=True, **inputs)
+
+    def d_separated(
+        self,
+        a: str | Iterable[str],
+        b: str | Iterable[str],
+        given: Texts = None,
+        *,
+        evidence: bool = True,
+        **inputs: Any,
+    ) -> bool:
+        """Whether the graph proves a and b independent, given these and the model's evidence."""
+        from ppl.questions.independence import d_separated
+
+        return d_separated(self.problem(**inputs), a, b, given, evidence)
+
+    def markov_blanket(self, name: str | Iterable[str], **inputs: Any) -> list[str]:
+        """The elements that, once known, make this one independent of all others."""
+        from ppl.questions.independence import markov_blanket
+
+        return markov_blanket(self.problem(**inputs), name)
 
     def explain(
         self, data: Any = None, *, method: str = "auto", off: Texts = None, **inputs: Any

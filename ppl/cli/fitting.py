@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ppl.cli import shared, terminal
+from ppl.cli import questions, shared, terminal
 
 if TYPE_CHECKING:
     from ppl.results.posterior import Posterior
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @shared.model_argument
 @shared.input_options
 @shared.sampling_options
+@questions.run_options
 @click.option("--init", metavar="FILE", help="Starting values, in any data format.")
 @shared.out_option("Save the draws (.npz, .csv, .nc) or a report (.html).")
 @shared.json_option

@@ -69,7 +69,8 @@ class NetworkModel(Model):
 
     def _plain(self, data: Any, asked: dict[str, Any], allowed: Sequence[str]) -> _Plain | None:
         """None for anything else, faults included: the general path knows what to say."""
-        if data is not None or any(v is not None for k, v in asked.items() if k not in allowed):
+        others = [k for k, v in asked.items() if not (k in allowed or v is None or v is False)]
+        if data is not None or others:
             return None
         inputs = {key: dict(asked.get(key) or {}) for key in ("given", "do")}
         given, do = self._states(inputs["given"]), self._states(inputs["do"])

@@ -109,7 +109,9 @@ class Sampler:
 
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
-        self.order = list(graphlib.TopologicalSorter(dict(enumerate(tables.parents))).static_order())
+        self.order = list(
+            graphlib.TopologicalSorter(dict(enumerate(tables.parents))).static_order()
+        )
         # Dividing by the total makes the threshold before a last state of no mass exactly 1.
         sums = [np.cumsum(table, -1) for table in tables.tables]
         cuts = [(below[..., :-1] / below[..., -1:]).ravel() for below in sums]

@@ -1,0 +1,221 @@
+"""Filtering: the belief after each step, given only the evidence so far."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import LimitError
+from ppl.exact.beliefs import Mixture, NotExact, summarise
+from ppl.graph.bound import Bound, Reported
+from ppl.inference import exact
+from ppl.inference.answer import Answer, Settings
+from ppl.inference.completion import reported_draws, require_room
+from ppl.inference.forward import audit
+from ppl.inference.methods import method_named
+from ppl.native import jit
+from ppl.problem import Problem
+from ppl.questions.recursions import RECURSIONS, Stepwise
+from ppl.questions.steps import Timeline, timeline
+from ppl.results.posterior import Posterior
+from ppl.results.variable import Axis, Marginals, Step, Variable
+
+MOST_EXACT_REFITS, MOST_SAMPLED_REFITS = 2000, 200
+DRAWING = 5  # the purpose of this module's random stream
+
+
+def filtered(problem: Problem, settings: Settings, along: str | None = None) -> Posterior:
+    """`along` names the size that counts the steps."""
+    start, binder = time.perf_counter(), problem.bind()
+    asked = bool(problem.queries or binder.outline.queries)
+    line = timeline(binder, problem.structure.graph, along, asked)
+    begun, compiled = time.perf_counter(), jit.seconds_compiling()
+    bound, source, found = line.bound, problem.structure.source, None
+    if settings.method in ("auto", "exact") and "exact" not in settings.off:
+        found = _in_one_pass(line, settings) or _refitted_exactly(line, settings)
+    found = found or _refitted(line, settings)
+    variables = [_by_step(line, item) for item in bound.reported]
+    steps = line.axis.name or "step"
+    what = f"each figure is given the evidence up to its own {steps}; steps are drawn apart"
+    found["plan"] = [Step(tuple(v.name for v in variables), "filtering", what), *found["plan"]]
+    found["warnings"] = [*bound.warnings, *found["warnings"]]
+    result = Posterior(
+        seed=settings.seed,
+        variables=variables,
+        details={"filtered_steps": line.axis.size},
+        observed=bound.observed,
+        model_text=source.text,
+        model_name=source.name,
+        **found,
+    )
+    if any(random.draw is None for random in bound.randoms):
+        result.log_evidence = None
+    if settings.draws and result.sampler:
+        result.sample(settings.chains * settings.draws)
+    compiling = jit.seconds_compiling() - compiled
+    inferring = time.perf_counter() - begun - compiling
+    result.seconds = {"compile": begun - start + compiling, "infer": inferring}
+    return result
+
+
+def _by_step(line: Timeline, item: Reported) -> Variable:
+    """A static variable gains a leading axis of steps."""
+    variable, length = item.variable, line.axis.size
+    if not line.is_static(item):
+        return variable
+    starts, fixed = math.prod(variable.shape) * np.arange(length), variable.fixed
+    return dataclasses.replace(
+        variable,
+        axes=(Axis(length, line.axis.name or "step", line.axis.labels), *variable.axes),
+        elements=np.add.outer(starts, variable.elements).ravel(),
+        fixed=None if fixed is None else np.broadcast_to(fixed, (length, *variable.shape)),
+    )
+
+
+def _in_one_pass(line: Timeline, settings: Settings) -> dict[str, Any] | None:
+    model, reported = Stepwise.of(line), line.bound.reported
+    attempts = ((recursion(model), how) for recursion, *how in RECURSIONS) if model else ()
+    beliefs, how = next(((found, how) for found, how in attempts if found), (None, None))
+    if beliefs is None or how is None:
+        return None
+    try:
+        whole = exact.solve(line.until(line.axis.size), settings, summaries=False)
+    except NotExact:  # the evidence alone is out of reach
+        whole = Answer("exact", [], warnings=audit(line.bound, settings, everything=True))
+    by_name = {item.variable.name: parts for item, parts in zip(reported, beliefs)}
+
+    def sampler(count: int) -> dict[str, np.ndarray]:
+        require_room(8 * count * sum(len(parts[0][0]) for parts in beliefs))
+        rng = np.random.default_rng(settings.streams(DRAWING, 1)[0])
+        return {name: _drawn(parts, count, rng)[None] for name, parts in by_name.items()}
+
+    return {
+        "method": "exact",
+        "plan": [Step(tuple(by_name), *how)],
+        "marginals": {
+            item.variable.name: summarise(parts, item.variable.values)
+            for item, parts in zip(reported, beliefs)
+        },
+        "sampler": sampler,
+        "log_evidence": whole.log_evidence,
+        "warnings": whole.warnings,
+    }
+
+
+def _drawn(parts: Mixture, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Each row on its own, from one family or from point masses on consecutive values."""
+    first = parts[0][1]
+    shape = (count, len(first.shift))
+    if first.family == "Normal":
+        return rng.normal(first.shift, first.scale, shape)
+    u: Any = rng.random(shape)
+    if first.family != "point":
+        return first.quantile(u)
+    below = np.cumsum([weight for weight, _ in parts], 0)
+    return first.shift + sum(u >= level for level in below / below[-1])
+
+
+def _each_step(line: Timeline, settings: Settings) -> Iterator[tuple[Bound, Settings]]:
+    """The last step comes first, so that a model that cannot be served is found out at once."""
+    length = line.axis.size
+    seeds = settings.streams(DRAWING, 1)[0].generate_state(length).tolist()
+    for step in range(length, 0, -1):
+        if settings.progress:
+            settings.progress("filtering", 1 - step / length)
+        yield line.until(step), dataclasses.replace(settings, seed=seeds[step - 1], progress=None)
+
+
+def _require_few(line: Timeline, most: int) -> None:
+    if line.axis.size > most:
+        raise LimitError(
+            f"filtering this model takes a fit for each of {line.axis.size:,} steps, "
+            f"past the limit of {most:,}",
+            hint="use fewer steps. Finite chains, conjugate pairs and linear-Gaussian chains "
+            "have no limit, if their parameters are known and only `~` variables are queried",
+        )
+
+
+def _joined(line: Timeline, item: Reported, parts: Sequence[Any], axis: int = 0) -> Any:
+    """The steps' figures (last step first) in the order of the elements."""
+    joined = np.concatenate(parts[::-1], axis)
+    if line.is_static(item):
+        return joined
+    order = np.argsort(np.minimum(line.of_cells[item.cells], line.axis.size), kind="stable")
+    return joined.take(np.argsort(order), axis)
+
+
+def _joined_draws(line: Timeline, steps: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
+    chains, count = np.min([values.shape[:2] for step in steps for values in step.values()], 0)
+    return {
+        name: _joined(line, item, [s[name][:chains, :count] for s in steps if name in s], 2)
+        for item in line.bound.reported
+        for name in [item.variable.name]
+    }
+
+
+def _joined_marginals(line: Timeline, item: Reported, parts: Sequence[Marginals]) -> Marginals:
+    def joined(field: str) -> Any:
+        columns = [getattr(part, field) for part in parts]
+        return None if any(c is None for c in columns) else _joined(line, item, columns)
+
+    fields = map(joined, ("mean", "sd", "quantiles", "probabilities"))
+    forms = joined("forms")
+    return Marginals(*fields, forms=None if forms is None else tuple(forms.tolist()))  # type: ignore[misc]
+
+
+def _refitted_exactly(line: Timeline, settings: Settings) -> dict[str, Any] | None:
+    _require_few(line, MOST_EXACT_REFITS)
+    solve, steps, found = exact.run if settings.method == "exact" else exact.solve, [], None
+
+    def sampler(count: int) -> dict[str, np.ndarray]:
+        drawn = []
+        for bound, own in _each_step(line, dataclasses.replace(settings, progress=None)):
+            draw = exact.solve(bound, own, summaries=False).sampler
+            assert draw is not None
+            drawn.append(reported_draws(bound, draw(count), own))
+        return _joined_draws(line, drawn)
+
+    with contextlib.suppress(NotExact):
+        for bound, own in _each_step(line, settings):
+            answer = solve(bound, own)
+            steps.append(answer.marginals or {})
+            found = found or _description(answer)
+        return (found or {}) | {
+            "sampler": sampler,
+            "marginals": {
+                name: _joined_marginals(line, item, [s[name] for s in steps if name in s])
+                for item in line.bound.reported
+                for name in [item.variable.name]
+            },
+        }
+    return None
+
+
+def _description(last: Answer) -> dict[str, Any]:
+    kept = ("method", "warnings", "independent", "approximate", "effective_size")
+    kept += ("log_evidence", "log_evidence_error")  # type: ignore[assignment]
+    plan = [dataclasses.replace(s, step=f"{s.step}, afresh at each step") for s in last.plan]
+    return {field: getattr(last, field) for field in kept} | {"plan": plan}
+
+
+def _refitted(line: Timeline, settings: Settings) -> dict[str, Any]:
+    _require_few(line, MOST_SAMPLED_REFITS)
+    sampling = dataclasses.replace(settings, off=settings.off | {"exact"})
+    method, steps, warnings = method_named(settings.method), [], []
+    found: dict[str, Any] = {}
+    for done, (bound, own) in enumerate(_each_step(line, sampling)):
+        answer = method.run(bound, own)
+        if answer.details.get("interrupted"):
+            raise KeyboardInterrupt  # the earlier steps have no answer at all
+        steps.append(answer.reported or reported_draws(bound, answer.draws, own))
+        found = found or _description(answer) | {"converged": True}
+        found["converged"] &= answer.converged
+        found["independent"] &= answer.independent
+        warnings += [f"at step {line.axis.size - done}: {text}" for text in answer.warnings]
+    return found | {"draws": _joined_draws(line, steps), "warnings": warnings}

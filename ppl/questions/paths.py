@@ -1,0 +1,103 @@
+"""The most probable path: the forward algorithm and the junction tree, with max in place of sum."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import time
+
+import numpy as np
+
+from ppl.errors import LimitError, UsageError
+from ppl.exact.beliefs import NotExact
+from ppl.exact.finite import Finite, run_call
+from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.completion import storage_type
+from ppl.inference.forward import audit, impossible
+from ppl.ir.interpret import interpret
+from ppl.ir.schedule import Flow, computing
+from ppl.native import jit
+from ppl.plan.joint import prune
+from ppl.plan.potentials import is_finite
+from ppl.problem import Problem
+from ppl.questions.steps import some_of, without_missing_cells
+from ppl.results.posterior import Posterior
+from ppl.results.variable import Step
+from ppl.routines import junction, markov
+from ppl.solving import Fit, solve
+
+_SWITCH = {markov.forward: markov.MAXIMISE, junction.collect: junction.MAXIMISE}
+
+
+def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
+    if settings.method not in ("auto", "exact"):
+        hint = "leave out --method; for the joint mode of all variables, use --method map alone"
+        raise UsageError(f"the most probable path is not found by {settings.method}", hint=hint)
+    start, binder = time.perf_counter(), problem.bind()
+    begun, compiled, bound = time.perf_counter(), jit.seconds_compiling(), binder.bound
+    cells = bound.builder.cells
+    if not any(map(is_finite, bound.randoms)):
+        hint = "--method map finds the mode of continuous variables"
+        raise UsageError("a path needs finite discrete variables, and there are none", hint=hint)
+    if unknown := next((r for r in prune(bound)[0].randoms if not is_finite(r)), None):
+        return _with_parameters(problem, settings, unknown.origin.name)
+    drawings = [random.drawing for random in bound.randoms]
+    vague = Flow([*bound.builder.definitions, *drawings], cells.size).downstream(
+        cells.mask(random.target for random in bound.randoms if not is_finite(random))
+    )
+    wanted = without_missing_cells(binder, bool(problem.queries or binder.outline.queries))
+    bound.reported = [some_of(i, ~vague[i.cells]) for i in wanted if not vague[i.cells].all()]
+    joint, _ = prune(bound, also=cells.mask([bound.reported_cells]))
+    if not bound.reported or not joint.randoms:
+        hint = "query the finite discrete variables; --method map serves the others"
+        raise UsageError("nothing that is reported has a most probable path", hint=hint)
+    try:
+        solver = Finite(joint, [], np.random.SeedSequence(0))
+    except NotExact as reason:
+        message = f"the most probable path is out of reach: {reason}"
+        raise LimitError(message, hint="--method map searches for it instead") from None
+    warnings = audit(bound, settings, everything=True)
+    if not math.isfinite(solver.log_evidence):
+        raise impossible(bound, settings)
+    log_probability, state = _maximise(solver), solver.chain.state
+    interpret(computing(joint.definitions, cells.mask([bound.reported_cells])), state)
+    how = "max-product on a junction tree" if "tree" in solver.summed.shapes else "Viterbi"
+    why = "the one joint setting that is most probable given the evidence"
+    answer = Answer(
+        "map",
+        [Step(bound.names_of(joint.mask(joint.randoms)), f"most probable path: {how}", why)],
+        Draws(solver.cells, state[solver.cells][None, None]),
+        {
+            item.variable.name: state[item.cells].astype(storage_type(item.variable))[None, None]
+            for item in bound.reported
+        },
+        warnings=warnings,
+        details={"log_probability_of_path": log_probability},
+        log_evidence=solver.log_evidence,
+    )
+    result = Fit(problem, binder, answer, settings).posterior()
+    compiling = jit.seconds_compiling() - compiled
+    inferring = time.perf_counter() - begun - compiling
+    result.seconds = {"compile": begun - start + compiling, "infer": inferring}
+    return result
+
+
+def _maximise(solver: Finite) -> float:
+    """Leave the path in the solver's cells, and return log P(path | evidence)."""
+    log_probability = 0.0
+    for call, trace in zip(solver.summed.calls, solver.summed.draws):
+        log_probability -= run_call(call, solver.chain)
+        call.arguments[0, _SWITCH[call.forward]] = 1  # the trace shares these arguments
+        log_probability += run_call(call, solver.chain)
+        run_call(trace, solver.chain)
+    return min(log_probability, 0.0)
+
+
+def _with_parameters(problem: Problem, settings: Settings, name: str) -> Posterior:
+    if settings.method == "exact":
+        hint = f"fix `{name}` with --do or as data; or leave out --method, for the joint mode"
+        raise UsageError(f"an exact path needs known parameters, but `{name}` is not", hint=hint)
+    result = solve(problem, dataclasses.replace(settings, method="map"))
+    note = f"`{name}` is unknown, so this is the joint mode of the path and the parameters"
+    result.warnings = [*result.warnings, note]
+    return result

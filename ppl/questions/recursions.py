@@ -1,0 +1,211 @@
+"""Filters that take one pass: for finite chains, conjugate pairs and linear-Gaussian chains.
+
+Each gives a belief for every reported variable, or None if the model is not of its kind. The rows
+of a sequence's belief are its elements; those of a static variable's are steps, then elements.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl.exact.beliefs import Belief, Mixture, NotExact
+from ppl.exact.finite import Finite
+from ppl.ir.expr import Expr, data
+from ppl.ir.interpret import evaluate
+from ppl.ir.tables import Table, read_of, rows_reading
+from ppl.native.library import native
+from ppl.plan.conjugate import NotConjugate, family_of, statistics
+from ppl.plan.gaussian import Square, gaussian_terms
+from ppl.plan.joint import Joint, prune
+from ppl.questions.steps import Timeline, latest_read
+from ppl.routines import kalman, markov
+
+MOST_KALMAN_WORK = 2e10
+MOST_FIGURES = 50_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Stepwise:
+    """A model whose terms read its random cells directly, each term with its rows' steps."""
+
+    line: Timeline
+    joint: Joint
+    latent: np.ndarray
+    terms: Sequence[tuple[Table, np.ndarray]]
+
+    @classmethod
+    def of(cls, line: Timeline) -> Stepwise | None:
+        bound = line.bound
+        joint, _ = prune(bound, also=bound.builder.cells.mask([bound.reported_cells]))
+        latent = joint.mask(joint.randoms)
+        defined = joint.cells.mask(statement.writes for statement in joint.definitions)
+        terms = [(random.density, line.of_cells[random.target]) for random in joint.randoms]
+        terms += line.evidence
+        terms = [(t.having(joint.inliner.inline(t.expr, t.count)), steps) for t, steps in terms]
+        if (
+            not latent[bound.reported_cells].all()
+            or any(rows_reading(table, defined).any() for table, _ in terms)
+            or any((latest_read(table, line.of_cells * latent) > s).any() for table, s in terms)
+        ):
+            return None
+        return cls(line, joint, latent, terms)
+
+    def is_latent(self, x: Expr) -> bool:
+        return x.op in ("cell", "gather") and bool(self.latent[read_of(x).cells()].any())
+
+
+def forward(model: Stepwise) -> list[Mixture] | None:
+    """The forward algorithm leaves p(z[t], evidence so far), up to a factor, in its cells."""
+    line, joint = model.line, model.joint
+    steps = line.of_cells * model.latent
+    if not all(random.discrete for random in joint.randoms) or not steps[model.latent].all():
+        return None
+    for table, own in model.terms:  # a term is counted at the last cell that it reads
+        latest = latest_read(table, steps)
+        if ((latest != own) & (latest > 0)).any():
+            return None
+    try:
+        solver = Finite(joint, [], np.random.SeedSequence(0))
+    except NotExact:
+        return None
+    calls, state = solver.summed.calls, solver.chain.state
+    if "tree" in solver.summed.shapes or not np.isfinite(solver.log_evidence):
+        return None
+    widest = max(int(call.arguments[0, markov.STATES]) for call in calls)
+    chances, lows = np.zeros((widest, len(steps))), np.zeros(len(steps))
+    for call in calls:
+        (edges, _, order, low), arguments = call.keep, call.arguments[0]
+        if (np.diff(steps[order]) <= 0)[edges[1:] >= 0].any():
+            return None
+        size, first = arguments[markov.STATES], arguments[markov.FILTER]
+        weights = state[first : first + size * len(order)].reshape(-1, size).T
+        weights = np.exp(weights) if state[arguments[markov.SCRATCH]] else weights
+        chances[:size, order], lows[order] = weights / weights.sum(0), low
+    return [
+        [(row[item.cells], Belief.point(lows[item.cells] + k)) for k, row in enumerate(chances)]
+        for item in line.bound.reported
+    ]
+
+
+def conjugate(model: Stepwise) -> list[Mixture] | None:
+    """The coefficients of the statistics are running sums over the steps."""
+    line, state = model.line, model.joint.cells.state()
+    cells, length = np.flatnonzero(model.latent), line.axis.size
+    if line.of_cells[cells].any() or (length + 1) * len(cells) > MOST_FIGURES:
+        return None
+    sums: dict[str, np.ndarray] = {}
+    for table, steps in model.terms:
+        try:
+            found = statistics(table.expr, model.is_latent)
+        except NotConjugate:
+            return None
+        for x, name, coefficient in found:
+            if x.op != "cell" or any(
+                model.latent[r.cells()].any() for r in table.having(coefficient).reads
+            ):
+                return None
+            where = x.column(table.count)
+            rows = model.latent[where]
+            np.add.at(
+                sums.setdefault(name, np.zeros((length + 1, len(cells)))),
+                (steps[rows], np.searchsorted(cells, where[rows])),
+                evaluate(coefficient, state, table.count)[rows],
+            )
+    families, parameters = np.full(len(cells), "", object), np.ones((2, length, len(cells)))
+    for random in model.joint.randoms:
+        own = np.searchsorted(cells, random.target)
+        family = family_of(random, {name for name in sums if sums[name][:, own].any()})
+        if family is None:
+            return None
+        nothing = np.zeros((length + 1, len(cells)))
+        totals = (np.cumsum(sums.get(s, nothing)[:, own], 0)[1:].ravel() for s in family.statistics)
+        a, *rest = (
+            p.column(length * len(own)) for p in family.parameters(*map(data, totals)).values()
+        )
+        b = rest[0] if rest else np.repeat(a.reshape(-1, random.width).sum(1), random.width) - a
+        if not (((a > 0) | (family.name == "Normal")) & (b > 0) & np.isfinite(a + b)).all():
+            return None
+        families[own] = family.name.replace("Dirichlet", "Beta")
+        parameters[:, :, own] = np.reshape([a, b], (2, length, -1))
+    beliefs: list[Mixture] = []
+    for item in line.bound.reported:
+        own = np.searchsorted(cells, item.cells)
+        (name, *others), (a, b) = set(families[own]), parameters[:, :, own].reshape(2, -1)
+        if others:
+            return None
+        ones = np.ones(len(a))
+        belief = (
+            Belief(name, a, b**-0.5) if name == "Normal" else Belief(name, 0 * ones, ones, a, b)
+        )
+        beliefs.append([(ones, belief)])
+    return beliefs
+
+
+def _squares(model: Stepwise) -> list[tuple[Square, np.ndarray]] | None:
+    found = []
+    for table, steps in model.terms:
+        alone = model.joint.having(terms=[table])
+        kept, squares, _ = gaussian_terms(alone, alone.cells.mask(), False, keep_parents=False)
+        if len(kept) < len(model.joint.randoms):
+            return None
+        found += [(square, steps) for square in squares if square.residual.parts]
+    return found
+
+
+def _rows(square: Square, state: np.ndarray, reads: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the cells that it reads (or 0), and its precision, offset and weights."""
+    linear, count = square.residual, square.residual.count
+    cells = np.concatenate([cells for cells, _ in linear.parts.values()])
+    weights = np.concatenate([w * evaluate(c, state, count) for c, (_, w) in linear.parts.items()])
+    heads = [evaluate(x, state, count) for x in (square.precision, linear.offset)]
+    padding = ((0, reads - len(cells)), (0, 0))
+    return np.pad(cells * (weights != 0), padding).T, np.pad([*heads, *weights], padding).T
+
+
+def gaussian(model: Stepwise) -> list[Mixture] | None:
+    """The Kalman filter, with the static variables and the last few steps as its state."""
+    line, squares = model.line, _squares(model)
+    if not squares:
+        return None
+    state = model.joint.cells.state()
+    reads = max(sum(len(c) for c, _ in square.residual.parts.values()) for square, _ in squares)
+    cells, terms = map(np.concatenate, zip(*(_rows(s, state, reads) for s, _ in squares)))
+    when, steps = np.concatenate([own for _, own in squares]), line.of_cells * model.latent
+    layers = 1 + int(((when[:, None] - steps[cells]) * (steps[cells] > 0)).max())
+    latent = np.flatnonzero(model.latent)
+    latent = latent[np.argsort(steps[latent], kind="stable")]
+    counts = np.bincount(steps[latent], minlength=line.axis.size + 1)
+    static, width, length = int(counts[0]), int(counts[1:].max()), len(counts) - 1
+    size, slots = static + layers * width, np.zeros(len(steps), np.int64)
+    if length * float(size) ** 3 > MOST_KALMAN_WORK or length * size > MOST_FIGURES:
+        return None
+    own = steps[latent]
+    slots[latent] = np.arange(len(latent)) - (np.cumsum(counts) - counts)[own]
+    slots[latent] += np.where(own > 0, static + (own - 1) % layers * width, 0)
+    order, moments = np.argsort(when, kind="stable"), np.empty((length, size, 2))
+    proper = native(kalman.run)(
+        np.array([size, static, layers, length, reads]),
+        np.searchsorted(when[order], np.arange(1, length + 1), "right"),
+        np.ascontiguousarray(slots[cells[order]]),
+        np.ascontiguousarray(terms[order]),
+        np.zeros(2 * size * (size + 1)),
+        moments,
+    )
+    beliefs: list[Mixture] = []
+    for item in line.bound.reported if proper else ():
+        at = slice(line.axis.size) if line.is_static(item) else steps[item.cells] - 1
+        mean, variance = moments[at, slots[item.cells]].reshape(-1, 2).T
+        if not (variance > 0).all():
+            return None
+        beliefs.append([(np.ones(len(mean)), Belief("Normal", mean, np.sqrt(variance)))])
+    return beliefs or None
+
+
+RECURSIONS = (
+    (forward, "exact: forward filter", "a finite Markov chain with known parameters"),
+    (conjugate, "exact: conjugate updates", "the evidence enters through running sums"),
+    (gaussian, "exact: Kalman filter", "every term is linear and Gaussian"),
+)
