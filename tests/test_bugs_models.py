@@ -71,6 +71,28 @@ MODELS = {
         {"y": 2},
         {"mu": banded((1.5, 2.5))},
     ),
+    "dround of a count": (
+        "model { k ~ dcat(rep(1, 15))  y ~ dround(k, -1) }",
+        {"y": 20},
+        {"k": 15},
+    ),
+    "bands of each row's own": (
+        """model { mu ~ dnorm(0, 1)
+        for (i in 1:3) { y[i] ~ dinterval(x[i], c[i, 1:2])  x[i] ~ dnorm(mu, 1) } }""",
+        {"y": [0, 1, 2], "x": [NA, 0, NA], "c": [[-1, 1], [-1, 1], [0, 2]]},
+        {"mu": mean_under(lambda m: np.exp(-m * m) * stats.norm.cdf(-1, m) * stats.norm.sf(2, m))},
+    ),
+    "totals read from the counts themselves": (
+        """model { p[1:2] ~ ddirch(c(1, 1))
+        for (i in 1:2) { y[i, 1:2] ~ dmulti(p[1:2], n[i])  n[i] <- sum(y[i, ]) } }""",
+        {"y": [[3, 1], [2, 0]]},
+        {"p[1]": 6 / 8},
+    ),
+    "a prior read from the data": (
+        "model { for (i in 1:2) { y[i] ~ dnorm(mu, 1) }  mu ~ dnorm(mean(y) + 3, 1) }",
+        {"y": [1, 3]},
+        {"mu": 3},
+    ),
     "dsum of counts": (
         "model { a ~ dpois(1)  b ~ dpois(3)  total ~ dsum(a, b) }",
         {"total": 8},

@@ -69,9 +69,9 @@ class Names:
             for arg in node.args
         }
         self.sizes: dict[str, tuple[str, ...]] = {}  # ppl's names for the lengths of an input
-        for name in self.supplied:
-            if name in self.defining and not self.is_single(name):
-                self.name_sizes(name)
+        for array in self.supplied:
+            if array in self.defining and not self.is_single(array):
+                self.name_sizes(array)
 
     def name_sizes(self, name: str) -> None:
         if name in self.measured and (rank := self.ranks.get(name)):

@@ -63,6 +63,7 @@ class Stochastics:
                     and (summed or relation.bounds is None)
                     and (relation.bounds is None or relation.bounds.kind == "T")
                     and _has_tails(relation)
+                    and not (call.name == "dround" and _is_discrete(relation))
                 ):
                     return relation
         return None
@@ -165,7 +166,12 @@ class Stochastics:
                 return (tree.Condition(span, tree.Binary(span, "==", value, target)),)
             x = self.expressions.lower(call.args[0], loops).node
             cases = [(test, band.conditions(x)) for test, band in self._intervals(relation)]
-            return branches(span, cases, _impossible(relation))
+            body = branches(span, cases, _impossible(relation))
+            if call.name == "dround":  # a discrete value may lie on an end of its interval
+                digits = self.expressions.lower(call.args[1], loops).node
+                text = "round_even(x * 10^d) == round(y * 10^d)"
+                body += (tree.Condition(span, formula(text, span, x=x, y=target, d=digits)),)
+            return body
         if self.drawn or self.names.missing(relation.name).all():
             self.assigned.add(relation.name)
             return (tree.Assign(span, target, value),)
@@ -192,7 +198,7 @@ class Stochastics:
                 y = formula("y - sum(x)" if arg.rank else "y - x", span, y=y, x=arg.node)
             density = formula("logpdf(d, x)", sample.span, d=sample.distribution, x=sample.target)
             return tree.Assign(span, sample.target, y), tree.Factor(sample.span, density)
-        discrete = FAMILIES[canonical(own.distribution.name)].discrete
+        discrete = _is_discrete(own)
         plain = self._uncensored_code(evidence, own)
         cases = self._intervals(evidence)
         bodies = [(test, interval.by_its_mass(sample, discrete)) for test, interval in cases]
@@ -219,6 +225,10 @@ def _has_tails(relation: Stochastic) -> bool:
     if name not in FAMILIES or name == "dflat" or not is_element(relation.target):
         return False
     return not (FAMILIES[name].rank or FAMILIES[name].mixing)
+
+
+def _is_discrete(relation: Stochastic) -> bool:
+    return FAMILIES[canonical(relation.distribution.name)].discrete
 
 
 def _impossible(evidence: Stochastic) -> Body:

@@ -90,13 +90,13 @@ class Function:
     rank: int | None = None  # of the result; None if it goes element by element
 
 
-_SAME = ("abs", "cos", "exp", "log", "logit", "probit", "round", "sin", "sqrt", "tan", "tanh")
+_SAME = ("abs", "cos", "exp", "log", "logit", "probit", "sin", "sqrt", "tan", "tanh")
 _HELPED = ("arccos", "arccosh", "arcsin", "arcsinh", "arctanh", "cosh", "sinh", "trunc")
 
 FUNCTIONS = {
     **{name: Function("x", f"{name}(x)") for name in (*_SAME, *_HELPED, "cloglog", "icloglog")},
     "arctan": Function("x", "atan2(x, 1)"),
-    "dround": Function("x digits", "round(x * 10^digits) / 10^digits"),
+    "dround": Function("x digits", "round_even(x * 10^digits) / 10^digits"),
     "equals": Function("x y", "x == y"),
     "ifelse": Function("test a b", "a if test else b"),
     "ilogit": Function("x", "sigmoid(x)"),
@@ -105,6 +105,7 @@ FUNCTIONS = {
     "phi": Function("x", "Phi(x)"),
     "pow": Function("x z", "x^z"),
     "qnorm": Function("p mu tau", "mu + probit(p) / sqrt(tau)"),
+    "round": Function("x", "floor(x + 0.5)"),  # JAGS rounds a half up, whatever its manual says
     "step": Function("x", "x >= 0"),
     "dinterval": Function("t cuts", "sum(cuts < t)", 0),
     "interp.lin": Function("e xs ys", "interpolate(e, xs, ys)", 0),
@@ -130,6 +131,7 @@ HELPERS = {
     "cloglog": "def cloglog(p) = log(-log1p(-p))",
     "icloglog": "def icloglog(x) = 1 - exp(-exp(x))",
     "trunc": "def trunc(x) = floor(x) if x >= 0 else ceil(x)",
+    "round_even": "def round_even(x) = 2 * round(x / 2) if x - floor(x) == 0.5 else round(x)",
     "times": "def times(a, b) = 0 if a == 0 else a * b",
     "logdet": "def logdet(m) = 2 * sum(log(diag(cholesky(m))))",
     "join": "def join(a, b) = "
