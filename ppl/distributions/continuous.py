@@ -32,6 +32,7 @@ from ppl.ir.maths import (
     log_ndtr,
     log_rising,
     logit,
+    minimum,
     select,
     sigmoid,
     softplus,
@@ -119,7 +120,8 @@ class StudentT(Symmetric):
         )
 
     def standard_log_cdf(self, z: Expr) -> Expr:
-        tail = log_beta_tail(self.df / 2, HALF, self.df / (self.df + z * z)) - LOG_2
+        df = minimum(self.df, 1e8)  # past this the tail's argument rounds away more than df adds
+        tail = log_beta_tail(df / 2, HALF, df / (df + z * z)) - LOG_2
         near = log(0.5 + z * exp(self.standard_logpdf(ZERO)))  # the tail's argument rounds to 1
         return select(absolute(z) < 1e-4, near, select(z < 0, tail, log1mexp(tail)))
 

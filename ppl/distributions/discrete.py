@@ -174,10 +174,12 @@ class NegativeBinomial(Discrete):
         return weigh(x, log(mean) - log(r)) - (x + r) * log1p(mean / r) + ways
 
     def log_cdf(self, x: Expr) -> Expr:
-        return log_beta_tail(self.r, x + 1, self.r / (self.r + self.mean))
+        r = minimum(self.r, 1e8 * (1 + self.mean))  # past this, rounding costs more than r adds
+        return log_beta_tail(r, x + 1, r / (r + self.mean))
 
     def log_sf(self, x: Expr) -> Expr:
-        return log_beta_tail(x + 1, self.r, self.mean / (self.r + self.mean))
+        r = minimum(self.r, 1e8 * (1 + self.mean))
+        return log_beta_tail(x + 1, r, self.mean / (r + self.mean))
 
     def draw(self) -> Expr:
         return noise("poisson", exp(noise("log_gamma", self.r)) * self.mean / self.r)

@@ -23,6 +23,7 @@ from ppl.ir.arrays import (
     element_of,
     fold,
     home_for,
+    listed,
     log_total,
     mapped,
     once,
@@ -260,18 +261,19 @@ def _outer(call: Invocation) -> Array:
 def _sort(call: Invocation) -> Array:
     """The k-th least value is the least one with at least k values at or below it."""
     x = linear.materialised(call.array(rank=1))
-    if not x.flat()[1].is_data:
-        call.frame.builder.interchangeable.add(int(x.shape[0].high))
-
-    def element(at: Frame, k: Indices) -> Expr:
-        (size,) = x.sizes(at)
-        each, i = at.expand(size)
-        pairs, j = each.expand(each.lift(size, at))
-        own = x.at(each, [i])
-        rank = fold("add", each, pairs, x.at(pairs, [j]) <= pairs.lift(own, each))
-        return fold("min", at, each, select(rank >= each.lift(k[0], at), own, maths.INF))
-
-    return Array(x.home, x.shape, element)
+    home, (each, values) = x.home, x.flat()
+    if values.is_data:
+        column = values.column(each.count)
+        return listed(home, each, data(column[np.lexsort([column, each.rows.within(home.rows)])]))
+    call.frame.builder.interchangeable.add(int(x.shape[0].high))
+    pairs, j = each.expand(each.lift(x.shape[0], home))
+    others = x.at(pairs, [j])
+    ranks = linear.materialised(
+        listed(home, each, fold("add", each, pairs, others <= pairs.lift(values, each)))
+    )
+    k = pairs.lift(home.expand(x.shape[0])[1], each)
+    least = fold("min", each, pairs, select(ranks.at(pairs, [j]) >= k, others, maths.INF))
+    return listed(home, each, least)
 
 
 def _by_law(call: Invocation, formula: Callable[[Any, Expr], Expr]) -> Any:

@@ -88,7 +88,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
         plan,
         independent=True,
     )
-    if _weights(bound):
+    if _weights(bound) or len(cells):
         audit(bound, settings)
         values = _accept(bound, joint, cells, values, settings, answer)
     answer.draws = Draws(cells, values)

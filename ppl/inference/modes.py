@@ -101,7 +101,7 @@ def climb_from_many(
 ) -> list[list[Peak]]:
     """For each chain, the ends of its climbs, best first. Cheap densities get more starts."""
     plan, work = machine.plan, 50 * machine.gradient.work
-    tangled = bool(plan.summed or plan.bound.builder.interchangeable)
+    tangled = plan.has_labels
     total = np.clip(
         (3e7 if tangled else 1e6) / (work + 20_000), 8 if tangled or work < 1e6 else 4, 32
     )
@@ -127,12 +127,16 @@ def all_modes(
 ) -> tuple[list[Mode], bool]:
     """Climb on until each mode that matters has been reached a few times, since the share of climbs
     that end at a mode reached only once estimates the chance of a new one (Good 1953)."""
-    for batch in range(int(np.clip(2e6 / machine.gradient.work, 5, 60))):
+    batches = int(np.clip(2e6 / machine.gradient.work, 5, 60))
+    for batch in range(batches):
         weighty = [mode for mode in modes if mode.log_mass > modes[0].log_mass - 7]
         if len(modes) > MOST_MODES:
             break
         points = np.array([peak.point for peak in peaks])
-        if batch > 1 and min(mode.holds(points).sum() for mode in weighty) >= 3:
+        if (
+            batch >= min(2 * len(weighty) - 2, batches // 2)
+            and min(mode.holds(points).sum() for mode in weighty) >= 3
+        ):
             return modes, True
         middle = np.mean([mode.centre for mode in weighty], 0)
         more = [peak for own in climb_from_many(machine, starter, 300, middle) for peak in own]

@@ -120,7 +120,7 @@ class Warmup:
             self._survey([peak for own in peaks for peak in own])
         if self.modes and labels and not labels.exchangeable:
             self.modes = labels.relabelled_modes(self.modes)
-        if len(self.modes) > 1 and (self.plan.summed or self.plan.bound.builder.interchangeable):
+        if len(self.modes) > 1 and self.plan.has_labels:
             if len(kept := without_mirror_images(machine, self.modes)) < len(self.modes):
                 self.labels = labels if labels and labels.exchangeable else None
                 why = "the components are exchangeable, so an average over their labels would mean nothing"

@@ -122,7 +122,7 @@ def constant(frame: Frame, values: np.ndarray) -> Array:
     shape = tuple(map(data, values.shape))
 
     def element(at: Frame, indices: Indices) -> Expr:
-        return read(0, values.shape, indices, bounds, table)
+        return read(0, values.shape, indices, bounds, table) if values.size else data(math.nan)
 
     return Array(frame.top, shape, element, simplex=lambda: bool(sums_to_one(values).all()))
 

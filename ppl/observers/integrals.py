@@ -211,11 +211,17 @@ class Posterior:
             return of(make(x.op, log(maximum(a, ZERO)), log(maximum(b, ZERO))))
         if x.op in ("lt", "le"):
             law = self.law_of(a - b)
-            return (
-                make("ndtr", -law.loc / law.scale)
-                if isinstance(law, Normal)
-                else exp(law.log_below(ZERO))
+            if not isinstance(law, Normal):
+                return exp(law.log_below(ZERO))
+            return select(
+                law.scale > TINY, make("ndtr", -law.loc / law.scale), make(x.op, law.loc, ZERO)
             )
+        if x.op in ("min", "max"):
+            return of(a + b + (1 if x.op == "max" else -1) * make("abs", a - b)) / 2
+        if x.op == "or":
+            return 1 - of(_negated(a) & _negated(b))
+        if x.op == "eq" and not (a.whole and b.whole):
+            return ZERO
         if x.op == "select" and free_a:
             return select(a, of(x.args[1]), of(b))
         if x.op == "select" and free_b and not self._inside(x.args[1]):

@@ -73,6 +73,12 @@ class Plan:
         ]
 
     @property
+    def has_labels(self) -> bool:
+        """Whether it looks like a mixture, whose parts could trade places."""
+        many = self.summed is not None and sum(random.count for random in self.summed.randoms) > 4
+        return many or bool(self.bound.builder.interchangeable)
+
+    @property
     def alone(self) -> bool:
         """Whether the continuous block is all that the chain moves."""
         return not (self.discrete or self.conditionals or (self.eliminated and not self.collapsed))

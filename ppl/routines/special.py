@@ -149,7 +149,7 @@ def log_beta_tail(a: float, b: float, x: float) -> float:
         return nan
     if x == 0 or x == 1:
         return 0.0 if x == 1 else -inf
-    front = a * log(x) + b * log1p(-x) + lgamma(a + b) - lgamma(a) - lgamma(b)
+    front = a * log(x) + b * log1p(-x) + log_rising(max(a, b), min(a, b)) - lgamma(min(a, b))
     mirrored = x > (a + 1) / (a + b + 2)
     if mirrored:
         a, b, x = b, a, 1 - x

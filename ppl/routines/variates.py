@@ -58,8 +58,11 @@ def poisson(rng: int, rate: float) -> float:
 
 @routine
 def binomial(rng: int, n: float, p: float) -> float:
-    if not (0 <= n < 1e18 and 0 <= p <= 1):
+    if not (0 <= n < inf and 0 <= p <= 1):
         return nan
+    if n > 1e18:  # past int64; one of the two limits is exact to a double's precision here
+        spread = sqrt(n * p * (1 - p))
+        return poisson(rng, n * p) if p < 1e-9 else n * p + spread * random_standard_normal(rng)
     scratch = stack_doubles(24)  # NumPy's binomial_t, whose first word says "not yet set up"
     scratch[0] = 0.0
     return float(random_binomial(rng, p, int(n), scratch))
