@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import secrets
+import json
+import random
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from ppl import options
 from ppl.data import Dataset, gather
@@ -12,25 +14,51 @@ from ppl.errors import UsageError, suggestion
 from ppl.inference.answer import Progress, Settings
 from ppl.inference.methods import method_named
 from ppl.problem import Problem, Structure
+from ppl.results.files import FORMATS, PathLike, check_destination, write_text
 from ppl.results.posterior import Posterior
 from ppl.results.variable import Step
 from ppl.syntax import tree
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     import networkx as nx
 
+    from ppl.workflow.diagram import Diagram
+    from ppl.workflow.many import Fits
+    from ppl.workflow.recovery import Recovery
+
+USUAL_SIMULATIONS = 1000
 Values = Mapping[str, Any] | None
 Texts = str | Iterable[str] | None
 
 
 class Simulation(Posterior):
-    """Draws from a model. `simulation["x"]` has no chain axis, and for a single draw no draw axis."""
+    """Draws from a model. `simulation["x"]` has no chain axis, nor for one draw a draw axis."""
 
     single = False
+    formats = (*FORMATS, ".json")
 
     def __getitem__(self, name: str) -> Any:
         values = super().__getitem__(name)[0]
         return values[0] if self.single else values
+
+    def data_set(self) -> dict[str, Any]:
+        """The first draw's data, with the inputs that were supplied: what `infer` takes."""
+        from ppl.solving import Fit
+        from ppl.workflow.simulated import data_set, first_draw
+
+        fit = self._engine_for("making a data set")
+        assert isinstance(fit, Fit)
+        return data_set(fit.binder, first_draw(fit.binder, fit.draws, fit.settings))
+
+    def save(self, path: PathLike) -> Path:
+        """As a posterior is saved, or as .json: one data set."""
+        path = check_destination(path, self.formats)
+        if path.suffix.lower() != ".json":
+            return super().save(path)
+        write_text(path, json.dumps(self.data_set()) + "\n")
+        return path
 
 
 class Model:
@@ -42,15 +70,33 @@ class Model:
 
     @property
     def graph(self) -> nx.DiGraph:
-        """A node for each statement; each edge's `index` says how the child picks from the parent."""
+        """A node a statement; an edge's `index` says how the child picks from the parent."""
         return self.structure.graph.copy()
 
     def __repr__(self) -> str:
         return self.program.source.text
 
+    def _repr_html_(self) -> str:
+        from ppl.workflow.notebook import model_html
+
+        return model_html(self.program.source, self.diagram())
+
     def structure_for(self, dataset: Dataset) -> Structure:
         """The program to run on these data."""
         return self.structure
+
+    def inputs(self, dataset: Dataset) -> frozenset[str]:
+        """The names that `set` accepts."""
+        outline = self.structure_for(dataset).outline
+        return frozenset((*outline.inputs, *outline.sizes))
+
+    def _rows(self, data: Any, where: Texts) -> Dataset:
+        dataset = gather(data)
+        if not where:
+            return dataset
+        from ppl.workflow import rows
+
+        return rows.where(dataset, options.as_list(where), self.structure_for(dataset).outline)
 
     def problem(
         self,
@@ -61,11 +107,12 @@ class Model:
         condition: Texts = None,
         do: Values = None,
         query: Texts = None,
+        where: Texts = None,
         drawn: bool = False,
     ) -> Problem:
         """The inputs that `infer`, `simulate`, `explain` and `check` share."""
         dataset = (
-            gather(data)
+            self._rows(data, where)
             .with_values(self.defaults, self.program.source.name)
             .with_values(set or {}, "--set")
         )
@@ -99,6 +146,7 @@ class Model:
         condition: Texts = None,
         do: Values = None,
         query: Texts = None,
+        where: Texts = None,
         method: str = "auto",
         chains: int = 4,
         draws: int | None = None,
@@ -118,7 +166,9 @@ class Model:
         from ppl.solving import solve
 
         settings = settings_for(method, seed, chains, draws, warmup, thin, off, threads, progress)
-        problem = self.problem(data, set=set, given=given, condition=condition, do=do, query=query)
+        problem = self.problem(
+            data, set=set, given=given, condition=condition, do=do, query=query, where=where
+        )
         if filter or along or path or what_if:
             from ppl.questions.asking import ask
 
@@ -129,55 +179,28 @@ class Model:
         self,
         data: Any = None,
         *,
-        n: int | None = None,
-        set: Values = None,
-        given: Values = None,
-        condition: Texts = None,
-        do: Values = None,
-        query: Texts = None,
+        n: int | Literal["auto"] | None = None,
         seed: int | None = None,
+        **inputs: Any,
     ) -> Simulation:
-        """Ancestral sampling: what is observed in the file or the data is drawn. One draw, or `n`."""
+        """Ancestral sampling: what the file or the data would observe is drawn. One draw, or `n`.
+
+        "auto" is 1000, or fewer if each is huge. It takes the inputs of `infer`.
+        """
+        from ppl.inference.completion import USUAL_BYTES, bytes_per_draw
         from ppl.solving import solve
 
-        problem = self.problem(
-            data, set=set, given=given, condition=condition, do=do, query=query, drawn=True
-        )
-        result = solve(
-            problem, settings_for("rejection", seed, 1, 1 if n is None else n), kind=Simulation
-        )
+        problem = self.problem(data, drawn=True, **inputs)
+        count = 1 if n is None else n
+        if count == "auto":
+            size = bytes_per_draw(problem.bind().bound)
+            count = max(1, min(USUAL_SIMULATIONS, USUAL_BYTES // max(1, size)))
+        settings = settings_for("rejection", seed, 1, options.checked_number("n", count))
+        result = solve(problem, settings, kind=Simulation)
         assert isinstance(result, Simulation)
         result.single = n is None
         result.method = "rejection" if "acceptance_rate" in result.details else "ancestral"
         return result
-
-    def filter(self, data: Any = None, **inputs: Any) -> Posterior:
-        """The belief after each step, given the evidence so far. It takes the inputs of `infer`."""
-        return self.infer(data, filter=True, **inputs)
-
-    def most_probable_path(self, data: Any = None, **inputs: Any) -> Posterior:
-        """The most probable joint setting of the discrete variables, as a result of one draw."""
-        return self.infer(data, path=True, **inputs)
-
-    def d_separated(
-        self,
-        a: str | Iterable[str],
-        b: str | Iterable[str],
-        given: Texts = None,
-        *,
-        evidence: bool = True,
-        **inputs: Any,
-    ) -> bool:
-        """Whether the graph proves a and b independent, given these and the model's evidence."""
-        from ppl.questions.independence import d_separated
-
-        return d_separated(self.problem(**inputs), a, b, given, evidence)
-
-    def markov_blanket(self, name: str | Iterable[str], **inputs: Any) -> list[str]:
-        """The elements that, once known, make this one independent of all others."""
-        from ppl.questions.independence import markov_blanket
-
-        return markov_blanket(self.problem(**inputs), name)
 
     def explain(
         self, data: Any = None, *, method: str = "auto", off: Texts = None, **inputs: Any
@@ -187,8 +210,72 @@ class Model:
         return method_named(method).explain(self.problem(data, **inputs).bind().bound, settings)
 
     def check(self, data: Any = None, **inputs: Any) -> list[str]:
-        """Raise the model's faults on these inputs, and return its warnings."""
-        return self.problem(data, **inputs).bind().bound.warnings
+        """Raise the model's faults, and return its warnings. With no data, check what can be."""
+        from ppl.workflow.slips import check
+
+        return check(self.problem(data, **inputs), without_data=data is None)
+
+    def diagram(self, data: Any = None, **inputs: Any) -> Diagram:
+        """The plate diagram, with any evidence and interventions among the inputs."""
+        from ppl.workflow.diagram import Diagram
+
+        return Diagram(self.problem(data, **inputs).structure.outline)
+
+    def infer_each(
+        self,
+        data: Any = None,
+        *,
+        by: Texts = None,
+        sweep: Values = None,
+        where: Texts = None,
+        seed: int | None = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        scheduler: str | None = None,
+        progress: Progress | None = None,
+        **more: Any,
+    ) -> Fits:
+        """A fit for each group of rows (`by` columns) and each value in `sweep`, as one table.
+
+        `sweep` maps an input, "given NAME" or "do NAME" to its values. The rest is as for `infer`.
+        """
+        from ppl.workflow.many import fit_each
+        from ppl.workflow.parallel import Place
+
+        place, dataset = Place(workers, executor, scheduler), self._rows(data, where)
+        outline = self.structure_for(dataset).outline
+        more["seed"] = settings_for("auto", seed).seed
+        columns = options.as_list(by)
+        return fit_each(self.infer, outline, dataset, columns, sweep or {}, more, place, progress)
+
+    def recover(
+        self,
+        data: Any = None,
+        *,
+        datasets: int = 100,
+        truth: Values = None,
+        method: str = "auto",
+        chains: int = 4,
+        draws: int | None = None,
+        warmup: int | None = None,
+        thin: int = 1,
+        seed: int | None = None,
+        off: Texts = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        scheduler: str | None = None,
+        progress: Progress | None = None,
+        **inputs: Any,
+    ) -> Recovery:
+        """Simulate data sets from the prior, or with `truth` fixed, and fit each of them."""
+        from ppl.workflow.parallel import Place
+        from ppl.workflow.recovery import recover
+
+        settings = settings_for(method, seed, chains, draws, warmup, thin, off)
+        problem, count = self.problem(data, **inputs), options.checked_number("datasets", datasets)
+        fixed = options.statements(problem.structure.outline.names, None, truth, (), "--truth")
+        place = Place(workers, executor, scheduler)
+        return recover(problem, fixed, count, settings, place, progress)
 
 
 def settings_for(
@@ -205,27 +292,8 @@ def settings_for(
     """Checked settings. With no seed, one is drawn, and reported with the answer."""
     from ppl.plan.rules import check_rules
 
-    limits = {"seed": (seed, 0, 2**63), "chains": (chains, 1, 1000), "draws": (draws, 1, 10**9)}
-    limits |= {
-        "warmup": (warmup, 0, 10**9),
-        "thin": (thin, 1, 10**6),
-        "threads": (threads, 1, 1000),
-    }
-    for name, (value, least, most) in limits.items():
-        if value is not None and not (hasattr(value, "__index__") and least <= value <= most):
-            raise UsageError(
-                f"`{name}` must be a whole number from {least} to {most:,}, not {value!r}"
-            )
-    seed = secrets.randbelow(10**6) if seed is None else int(seed)
-    return Settings(
-        method,
-        seed,
-        chains,
-        draws,
-        warmup,
-        thin,
-        check_rules(options.as_list(off)),
-        None,
-        threads,
-        progress,
-    )
+    counts = {"chains": chains, "draws": draws, "warmup": warmup, "thin": thin, "threads": threads}
+    checked = {name: options.checked_number(name, value) for name, value in counts.items()}
+    seed = random.SystemRandom().randrange(10**6) if seed is None else seed
+    seed, rules = options.checked_number("seed", seed), check_rules(options.as_list(off))
+    return Settings(method, seed, off=rules, progress=progress, **checked)

@@ -2,36 +2,65 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ppl.cli import questions, shared, terminal
+from ppl.cli import shared, terminal
+from ppl.errors import UsageError
 
-if TYPE_CHECKING:
-    from ppl.results.posterior import Posterior
+SWEEP_HELP = "Fit once for each value of an input. 'given NAME=...' and 'do NAME=...' work too."
+
+
+def _lists(context: click.Context, option: click.Parameter, items: tuple[str, ...]) -> Any:
+    from ppl.data import parse_value
+
+    texts = shared.pairs(context, option, items)
+    return {name: parse_value(f"[{text}]") for name, text in texts.items()}
 
 
 @click.command()
 @shared.model_argument
 @shared.input_options
 @shared.sampling_options
-@questions.run_options
 @click.option("--init", metavar="FILE", help="Starting values, in any data format.")
-@shared.out_option("Save the draws (.npz, .csv, .nc) or a report (.html).")
+@click.option("--predict", metavar="FILE", help="Report predictions for these new inputs instead.")
+@shared.repeated("--by", "COLUMN", "Fit each group of rows by itself, into one table.")
+@shared.repeated("--sweep", "NAME=V1,V2", SWEEP_HELP, callback=_lists)
+@shared.place_options
+@shared.out_option(
+    "Save draws (.npz, .csv, .nc), a report (.html) or a table of fits (.csv, .json)."
+)
 @shared.json_option
-def run(model: str, out: str | None, as_json: bool, **options: Any) -> int:
+def run(model: str, predict: str | None, out: str | None, as_json: bool, **options: Any) -> int:
     """Fit a model and summarise its posterior.
 
     MODEL is a .ppl, BUGS/JAGS or .bif file, or the name of a gallery model.
     """
-    from ppl.results.files import check_destination
+    from ppl.data import gather
+    from ppl.results.files import FORMATS
 
-    if out is not None:
-        check_destination(out)
+    options = shared.supplied(options)
+    if "by" in options or "sweep" in options:
+        if predict is not None:
+            raise UsageError("--predict takes one fit, so it cannot go with --by or --sweep")
+        return _run_each(model, out, as_json, options)
+    if "workers" in options or "scheduler" in options:
+        raise UsageError("--workers and --scheduler share out several fits: add --by or --sweep")
+    shared.check_out(out, FORMATS)
+    new_inputs = None if predict is None else gather(predict)
     with terminal.progress_bar() as progress:
-        result = shared.open_model(model).infer(**shared.supplied(options), progress=progress)
-    return deliver(result, out, as_json)
+        result = shared.open_model(model).infer(**options, progress=progress)
+    return shared.deliver(result if predict is None else result.predict(new_inputs), out, as_json)
+
+
+def _run_each(model: str, out: str | None, as_json: bool, options: dict[str, Any]) -> int:
+    from ppl.workflow.many import Fits
+
+    shared.check_out(out, Fits.formats)
+    with terminal.progress_bar() as progress:
+        fits = shared.open_model(model).infer_each(**options, progress=progress)
+    return shared.deliver(fits, out, as_json)
 
 
 @click.command()
@@ -43,22 +72,16 @@ def run(model: str, out: str | None, as_json: bool, **options: Any) -> int:
 @shared.json_option
 def simulate(model: str, n: int | None, out: str | None, as_json: bool, **options: Any) -> int:
     """Draw from a model's prior, data included."""
-    result = shared.open_model(model).simulate(
-        **shared.supplied(options), n=1000 if n is None else n
-    )
-    return deliver(result, out, as_json)
+    from ppl.model import Simulation
 
-
-def deliver(result: Posterior, out: str | None, as_json: bool) -> int:
-    """Print the answer before saving it, so that a full disk does not lose both."""
-    from ppl.results.summary import cautions
-
-    terminal.show(result.to_json() if as_json else str(result))
-    if not result.converged:
-        terminal.tell("\n".join(cautions(result)))
-    if out is not None:
-        result.save(out)
-    return 0 if result.converged else terminal.UNCONVERGED
+    shared.check_out(out, Simulation.formats)
+    options = shared.supplied(options) | {"n": "auto" if n is None else n}
+    if out is not None and out.lower().endswith(".json"):
+        if n not in (None, 1):
+            hint = "leave out -n, or save the draws as .npz or .csv"
+            raise UsageError("a .json file holds one simulated data set", hint=hint)
+        options["n"] = 1
+    return shared.deliver(shared.open_model(model).simulate(**options), out, as_json)
 
 
 COMMANDS = (run, simulate)

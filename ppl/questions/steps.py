@@ -69,7 +69,8 @@ class Timeline:
         observations = [
             dataclasses.replace(o, table=table, offsets=o.offsets[seen], group=o.group[seen])
             for o, steps in self.observations
-            for table in where(o.table, seen := steps <= step)
+            for seen in [steps <= step]
+            for table in where(o.table, seen)
         ]
         return dataclasses.replace(
             self.bound,
