@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ppl.loading import example, load, parse
     from ppl.model import Model, Simulation
     from ppl.results.posterior import Posterior, load_posterior
+    from ppl.workflow.comparison import compare
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Posterior",
     "Simulation",
     "UsageError",
+    "compare",
     "example",
     "load",
     "load_posterior",
@@ -34,6 +36,7 @@ _HOMES = {
     **dict.fromkeys(("example", "load", "parse"), "ppl.loading"),
     **dict.fromkeys(("Model", "Simulation"), "ppl.model"),
     **dict.fromkeys(("Posterior", "load_posterior"), "ppl.results.posterior"),
+    "compare": "ppl.workflow.comparison",
 }
 
 
@@ -41,6 +44,14 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'ppl' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext ppl` adds the `%%ppl` cell magic."""
+    from ppl.loading import parse
+    from ppl.workflow.notebook import register
+
+    register(shell, parse)
 
 
 def __dir__() -> list[str]:

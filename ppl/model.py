@@ -6,7 +6,7 @@ import json
 import random
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from ppl import options
 from ppl.data import Dataset, gather
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from ppl.workflow.many import Fits
     from ppl.workflow.recovery import Recovery
 
-USUAL_SIMULATIONS = 1000
 Values = Mapping[str, Any] | None
 Texts = str | Iterable[str] | None
 
@@ -48,8 +47,8 @@ class Simulation(Posterior):
         from ppl.solving import Fit
         from ppl.workflow.simulated import data_set, first_draw
 
-        fit = self._engine_for("making a data set")
-        assert isinstance(fit, Fit)
+        if not isinstance(fit := self._engine_for("making a data set"), Fit):
+            raise UsageError("this model declares no data, so there is no data set to make")
         return data_set(fit.binder, first_draw(fit.binder, fit.draws, fit.settings))
 
     def save(self, path: PathLike) -> Path:
@@ -179,23 +178,18 @@ class Model:
         self,
         data: Any = None,
         *,
-        n: int | Literal["auto"] | None = None,
+        n: int | None = None,
         seed: int | None = None,
         **inputs: Any,
     ) -> Simulation:
         """Ancestral sampling: what the file or the data would observe is drawn. One draw, or `n`.
 
-        "auto" is 1000, or fewer if each is huge. It takes the inputs of `infer`.
+        It takes the inputs of `infer`.
         """
-        from ppl.inference.completion import USUAL_BYTES, bytes_per_draw
         from ppl.solving import solve
 
         problem = self.problem(data, drawn=True, **inputs)
-        count = 1 if n is None else n
-        if count == "auto":
-            size = bytes_per_draw(problem.bind().bound)
-            count = max(1, min(USUAL_SIMULATIONS, USUAL_BYTES // max(1, size)))
-        settings = settings_for("rejection", seed, 1, options.checked_number("n", count))
+        settings = settings_for("rejection", seed, 1, options.checked_number("n", n) or 1)
         result = solve(problem, settings, kind=Simulation)
         assert isinstance(result, Simulation)
         result.single = n is None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,26 @@ import numpy as np
 from ppl.errors import Error, Source, Span, UsageError
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression, parse_target
+
+_RANGES = {
+    "seed": (0, 2**63),
+    "chains": (1, 1000),
+    "draws": (1, 10**9),
+    "n": (1, 10**9),
+    "warmup": (0, 10**9),
+    "thin": (1, 10**6),
+    "threads": (1, 1000),
+    "workers": (1, 1000),
+    "datasets": (2, 10**6),
+}
+
+
+def checked_number(name: str, value: Any) -> Any:
+    """A count or a seed as an int; None stays None."""
+    least, most = _RANGES[name]
+    if value is not None and not (isinstance(value, int | np.integer) and least <= value <= most):
+        raise UsageError(f"`{name}` must be a whole number from {least} to {most:,}, not {value!r}")
+    return None if value is None else int(value)
 
 
 def _whole(name: str, text: str) -> Span:
@@ -51,9 +71,10 @@ def statements(
     given: Mapping[str, Any] | None,
     do: Mapping[str, Any] | None,
     conditions: Sequence[str],
+    do_option: str = "--do",
 ) -> list[tree.Statement]:
     found: list[tree.Statement] = []
-    for kind, option, values in ((tree.Observe, "--given", given), (tree.Do, "--do", do)):
+    for kind, option, values in ((tree.Observe, "--given", given), (tree.Do, do_option, do)):
         for text, value in (values or {}).items():
             node = target(text, option, names)
             found.append(kind(node.span, node, _value(value, option)))
@@ -63,16 +84,16 @@ def statements(
     return found
 
 
-def without(body: Sequence[tree.Statement], kinds: tuple[type, ...]) -> tuple[tree.Statement, ...]:
-    """The statements but those of some kinds, inside loops and branches too."""
-    kept: list[tree.Statement] = []
+def rewritten(
+    body: Sequence[tree.Statement], change: Callable[[tree.Statement], tree.Statement | None]
+) -> tuple[tree.Statement, ...]:
+    """Each statement changed, or dropped for None, inside loops and branches too."""
+    found = []
     for node in body:
         if isinstance(node, tree.For):
-            node = dataclasses.replace(node, body=without(node.body, kinds))
+            node = dataclasses.replace(node, body=rewritten(node.body, change))
         elif isinstance(node, tree.If):
-            node = dataclasses.replace(
-                node, then=without(node.then, kinds), otherwise=without(node.otherwise, kinds)
-            )
-        if not isinstance(node, kinds):
-            kept.append(node)
-    return tuple(kept)
+            then, otherwise = rewritten(node.then, change), rewritten(node.otherwise, change)
+            node = dataclasses.replace(node, then=then, otherwise=otherwise)
+        found.append(change(node))
+    return tuple(filter(None, found))

@@ -47,7 +47,10 @@ class Structure:
         return Structure(self.source, (*self.statements, *extra)) if extra else self
 
     def without(self, *kinds: type) -> Structure:
-        return Structure(self.source, options.without(self.statements, kinds))
+        def kept(node: tree.Statement) -> tree.Statement | None:
+            return None if isinstance(node, kinds) else node
+
+        return Structure(self.source, options.rewritten(self.statements, kept))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +63,12 @@ class Problem:
     def having(self, **changes: Any) -> Problem:
         return dataclasses.replace(self, **changes)
 
+    def binder(self) -> Binder:
+        """One that has bound nothing yet."""
+        return Binder(self.structure.outline, self.structure.order, self.dataset, self.drawn)
+
     def bind(self) -> Binder:
-        outline = self.structure.outline
-        binder = Binder(outline, self.structure.order, self.dataset, self.drawn)
-        binder.bind()
-        report(binder, self.queries or outline.queries)
+        binder = self.binder()
+        binder.bind().warnings.extend(self.dataset.warnings)
+        report(binder, self.queries or binder.outline.queries)
         return binder

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.data import Dataset
+from ppl.data import Dataset, gather
 from ppl.errors import DataError, UsageError, suggestion
 from ppl.graph.binding import Binder
 from ppl.graph.bound import Bound
@@ -19,11 +19,15 @@ from ppl.inference.methods import method_named
 from ppl.ir.arrays import Array
 from ppl.ir.frames import Frame, Rows
 from ppl.native import jit
+from ppl.options import checked_number
 from ppl.problem import Problem
 from ppl.results.posterior import Posterior
 from ppl.results.record import DEFAULT_DRAWS
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def solve(
@@ -180,11 +184,35 @@ class Fit:
         names = [*(item.variable.name for item in self.bound.reported), *self.bound.observed]
         queries = tuple(tree.Name(span, name) for name in dict.fromkeys(names))
         structure = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
-        settings = Settings("rejection", self.settings.seed, chains=1, draws=n)
+        settings = Settings("rejection", self.settings.seed, chains=1, draws=checked_number("n", n))
         return solve(problem.having(structure=structure, queries=queries, drawn=True), settings)
 
     def predict(self, data: Any, seed: int | None) -> Posterior:
-        raise NotImplementedError
+        from ppl.workflow.prediction import predict
+
+        seed = self.settings.seed if seed is None else checked_number("seed", seed)
+        inputs = None if data is None else gather(data)
+        problem, binder, answer = predict(
+            self.problem, self.binder, self.draws, self.settings, inputs
+        )
+        fit = self.answer
+        answer.independent = fit.independent or fit.sampler is not None
+        answer.approximate, answer.effective_size = fit.approximate, fit.effective_size
+        answer.converged = fit.converged
+        answer.warnings += [] if fit.converged else fit.warnings
+        # The fit's own streams have already made the draws that are held.
+        fresh = int(np.random.default_rng([seed, self.settings.seed]).integers(2**63))
+        result = Fit(
+            problem, binder, answer, dataclasses.replace(self.settings, seed=fresh)
+        ).posterior()
+        result.seed = seed
+        return result
+
+    def diagram(self) -> Figure | None:
+        from ppl.workflow.diagram import Diagram
+
+        diagram = Diagram(self.problem.structure.outline)
+        return diagram.plot() if diagram.is_legible else None
 
 
 def _initial_values(bound: Bound, init: Dataset) -> tuple[np.ndarray, np.ndarray]:

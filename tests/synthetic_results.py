@@ -46,6 +46,9 @@ class NormalEngine:
         draws = {"y": self.mu[..., :1] + self.sigma * noise}
         return Posterior(method="predict", seed=seed, variables=[variable("y", size)], draws=draws)
 
+    def diagram(self):
+        return None
+
     def prior(self, n):
         rng = np.random.default_rng(0)
         draws = {"mu": rng.normal(0, 2, (1, n, 2)), "sigma": rng.exponential(1, (1, n, 1))}

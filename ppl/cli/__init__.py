@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from ppl import __version__
-from ppl.cli import fitting, gallery, inspecting, questions, terminal
+from ppl.cli import fitting, gallery, inspecting, questions, studies, terminal
 from ppl.errors import Error, describe
 
 
@@ -28,7 +28,13 @@ def commands() -> None:
     """
 
 
-for command in (*fitting.COMMANDS, *inspecting.COMMANDS, *questions.COMMANDS, gallery.examples):
+for command in (
+    *fitting.COMMANDS,
+    *inspecting.COMMANDS,
+    *studies.COMMANDS,
+    *questions.COMMANDS,
+    gallery.examples,
+):
     commands.add_command(command)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ import click
 from ppl.cli import shared, terminal
 from ppl.errors import UsageError
 
+USUAL_DRAWS, USUAL_VALUES = 1000, 25_000_000  # of a simulation
 SWEEP_HELP = "Fit once for each value of an input. 'given NAME=...' and 'do NAME=...' work too."
 
 
@@ -75,13 +77,16 @@ def simulate(model: str, n: int | None, out: str | None, as_json: bool, **option
     from ppl.model import Simulation
 
     shared.check_out(out, Simulation.formats)
-    options = shared.supplied(options) | {"n": "auto" if n is None else n}
     if out is not None and out.lower().endswith(".json"):
         if n not in (None, 1):
             hint = "leave out -n, or save the draws as .npz or .csv"
             raise UsageError("a .json file holds one simulated data set", hint=hint)
-        options["n"] = 1
-    return shared.deliver(shared.open_model(model).simulate(**options), out, as_json)
+        n = 1
+    draw = functools.partial(shared.open_model(model).simulate, **shared.supplied(options))
+    if n is None:
+        size = sum(len(variable.elements) for variable in draw().variables)
+        n = max(1, min(USUAL_DRAWS, USUAL_VALUES // max(1, size)))
+    return shared.deliver(draw(n=n), out, as_json)
 
 
 COMMANDS = (run, simulate)

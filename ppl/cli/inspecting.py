@@ -35,8 +35,48 @@ def explain(model: str, as_json: bool, **options: Any) -> None:
 @shared.json_option
 def check(model: str, as_json: bool, **options: Any) -> None:
     """Report a model's errors and likely slips, without fitting it."""
+    from ppl.results.summary import titled
+
     warnings = shared.open_model(model).check(**shared.supplied(options))
-    terminal.show(json.dumps({"warnings": warnings}) if as_json else "\n".join([*warnings, "ok"]))
+    lines = [*map(titled, warnings), "no errors"]
+    terminal.show(json.dumps({"warnings": warnings}) if as_json else "\n".join(lines))
 
 
-COMMANDS = (explain, check)
+@click.command()
+@shared.model_argument
+@shared.input_options
+@click.option("--mermaid", is_flag=True, help="Print Mermaid text, not DOT.")
+@shared.out_option("Save a picture (.png, .svg, .pdf), DOT (.dot, .gv) or Mermaid (.mmd).")
+def graph(model: str, mermaid: bool, out: str | None, **options: Any) -> None:
+    """Draw a model's plate diagram, with observed variables shaded."""
+    from ppl.workflow.diagram import FORMATS
+
+    shared.check_out(out, FORMATS)
+    diagram = shared.open_model(model).diagram(**shared.supplied(options))
+    if out is not None:
+        diagram.save(out)
+    else:
+        terminal.show(diagram.to_mermaid() if mermaid else diagram.to_dot())
+
+
+@click.command()
+@shared.model_argument
+@shared.data_option
+@shared.out_option("Save the model (.ppl), and print nothing.")
+def convert(model: str, data: tuple[str, ...], out: str | None) -> None:
+    """Translate a BUGS or JAGS model into ppl.
+
+    The data tell which of its names are inputs or observed.
+    """
+    from ppl import bugs
+    from ppl.results.files import write_text
+
+    shared.check_out(out, (".ppl",))
+    text = bugs.convert(shared.open_model(model), data or None)
+    if out is not None:
+        write_text(out, text)
+    else:
+        terminal.show(text.rstrip("\n"))
+
+
+COMMANDS = (explain, check, graph, convert)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ppl.errors import UsageError, suggestion
+from ppl.cli import terminal
+from ppl.errors import Error, UsageError, suggestion
 
 if TYPE_CHECKING:
     from ppl.model import Model
+    from ppl.results.posterior import Posterior
+    from ppl.workflow.tabular import Tabular
 
 Decorator = Callable[[Any], Any]
 METHODS = (
@@ -60,6 +63,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 seed_option = whole("--seed", "Make the run repeatable. By default one is drawn and reported.")
 input_options = together(
     data_option,
+    repeated("--where", "EXPR", "Keep only the rows of the data for which this holds."),
     repeated("--set", "NAME=VALUE", "Supply an input or a size.", callback=_values),
     repeated("--given", "NAME=VALUE", "Observe a variable or an element.", callback=pairs),
     repeated("--condition", "EXPR", "Take a predicate as evidence."),
@@ -79,6 +83,11 @@ sampling_options = together(
     seed_option,
 )
 
+place_options = together(
+    whole("--workers", "The processes that share several fits; by default, one a core."),
+    click.option("--scheduler", metavar="ADDRESS", help="Send the fits to this Dask cluster."),
+)
+
 
 def out_option(help: str) -> Decorator:
     return click.option("--out", metavar="FILE", help=help)
@@ -87,6 +96,37 @@ def out_option(help: str) -> Decorator:
 def supplied(options: dict[str, Any]) -> dict[str, Any]:
     """The options that were given, so that the library's defaults are the only ones."""
     return {name: value for name, value in options.items() if value not in (None, (), {})}
+
+
+def check_out(out: str | None, formats: Collection[str]) -> None:
+    """Before any work, and never over one of the command's own inputs."""
+    from ppl.results.files import check_destination
+
+    if out is None:
+        return
+    path, options = check_destination(out, formats), click.get_current_context().params
+    inputs = [*options.get("data", ()), *map(options.get, ("model", "init", "predict"))]
+    for name in filter(None, inputs):
+        if path.exists() and os.path.exists(name) and path.samefile(name):
+            raise UsageError(f"--out {out} would overwrite an input", hint="choose another name")
+
+
+def deliver(result: Posterior | Tabular, out: str | None, as_json: bool) -> int:
+    """Save the answer and print it, so that a failure of the first does not lose both."""
+    from ppl.results.summary import titled
+
+    try:
+        if out is not None:
+            result.save(out)
+    except Error:
+        terminal.show(result.to_json() if as_json else str(result))
+        raise
+    terminal.show(result.to_json() if as_json else str(result))
+    if result.converged:
+        return 0
+    if as_json or not terminal.is_one_screen():
+        terminal.tell("\n".join(map(titled, result.warnings or ["the diagnostics failed"])))
+    return terminal.UNCONVERGED
 
 
 def open_model(name: str) -> Model:

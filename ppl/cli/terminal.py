@@ -8,6 +8,7 @@ import io
 import logging
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TextIO
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 FAULT, UNCONVERGED, INTERRUPTED = 2, 3, 130
 QUIET_SECONDS = 0.5  # of sampling, before a progress bar is worth its import
+HAS_RESULTS = threading.Event()  # work has begun that Ctrl-C should keep
 _PLAIN = dict(zip("▁▂▃▄▅▆▇█", "_.:-=+*#")) | {"±": "+/-"}
 
 
@@ -71,6 +73,11 @@ def show(text: str) -> None:
         raise UsageError(f"cannot write to standard output: {error.strerror}") from None
 
 
+def is_one_screen() -> bool:
+    """Whether the user sees both streams together, so that nothing need be said on both."""
+    return sys.stdout.isatty() and sys.stderr.isatty()
+
+
 def tell(text: str) -> None:
     """Print a message that is no part of the answer."""
     with contextlib.suppress(OSError):
@@ -85,6 +92,7 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 
     def report(stage: str, done: float) -> None:
         nonlocal bar, began
+        HAS_RESULTS.set()
         began = began or time.monotonic()
         if bar is None and time.monotonic() - began > QUIET_SECONDS and sys.stderr.isatty():
             bar = _new_bar()

@@ -38,6 +38,7 @@ class Dataset:
 
     entries: tuple[Entry, ...] = ()
     winbugs: bool = False
+    warnings: tuple[str, ...] = ()  # for any answer on these data
     _found: dict[str, Supplied | None] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -61,7 +62,8 @@ class Dataset:
     @classmethod
     def joining(cls, parts: Sequence[Dataset]) -> Dataset:
         entries = tuple(entry for part in parts for entry in part.entries)
-        return cls(entries, any(part.winbugs for part in parts))
+        warnings = tuple(warning for part in parts for warning in part.warnings)
+        return cls(entries, any(part.winbugs for part in parts), warnings)
 
     def find(self, name: str) -> Supplied | None:
         """The values for a declared name: an exact match, or else a table header like it."""
@@ -76,18 +78,17 @@ class Dataset:
         """A dataset in which these values override any others of the same names."""
         rank = 1 + max((entry.rank for entry in self.entries), default=0)
         added = [replace(x, rank=rank) for x in Dataset.of_values(values.items(), origin).entries]
-        return Dataset((*self.entries, *added), self.winbugs)
+        return replace(self, entries=(*self.entries, *added))
 
-    def take_rows(self, keep: np.ndarray) -> Dataset:
-        """Select by a boolean mask from every column and array that has as many rows."""
-        positions = np.flatnonzero(keep)
+    def take(self, positions: np.ndarray, count: int) -> Dataset:
+        """These rows of every column and array that has `count` rows."""
         entries = tuple(
             replace(entry, value=entry.value.take(positions))
-            if isinstance(entry.value, Supplied) and entry.value.shape[:1] == (len(keep),)
+            if isinstance(entry.value, Supplied) and entry.value.shape[:1] == (count,)
             else entry
             for entry in self.entries
         )
-        return Dataset(entries, self.winbugs)
+        return replace(self, entries=entries)
 
     @cached_property
     def _by_loose_name(self) -> dict[str, list[Entry]]:

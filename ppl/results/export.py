@@ -72,11 +72,16 @@ def _cells(variable: Variable, draws: np.ndarray) -> list[list[Any]]:
     return natural_type(variable, draws).tolist()
 
 
-def as_frame(record: Record) -> Any:
+def import_pandas() -> Any:
     try:
-        import pandas as pd
+        import pandas
     except ImportError:
         raise UsageError("to_frame() needs pandas", hint="pip install pandas") from None
+    return pandas
+
+
+def as_frame(record: Record) -> Any:
+    pd = import_pandas()
     columns: list[Any] = []
     for variable in record.variables:
         draws = record.flat_draws(variable)

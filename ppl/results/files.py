@@ -16,6 +16,7 @@ import numpy as np
 from ppl.errors import UsageError
 
 FORMATS = (".npz", ".csv", ".nc", ".html")
+PICTURE_FORMATS = (".png", ".svg", ".pdf")
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 PathLike = str | os.PathLike[str]
@@ -87,6 +88,12 @@ def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Iterable[Any
         writer.writerow(map(csv_cell, header))
         writer.writerows(map(csv_cell, row) for row in rows)
         text.detach()
+
+
+def write_picture(path: Path, figure: Any) -> None:
+    """Write a matplotlib figure in the format that the extension names, atomically."""
+    with atomic_file(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower())
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -16,7 +16,7 @@ from ppl.results import export
 from ppl.results.blocks import blocks, moments
 from ppl.results.diagnostics import diagnose
 from ppl.results.figures import EVERY, as_dict, estimate
-from ppl.results.files import PathLike, atomic_file, check_destination
+from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture
 from ppl.results.psis import Loo, leave_one_out
 from ppl.results.record import DEFAULT_DRAWS, LARGE_ARRAY, Record, spread
 from ppl.results.summary import DEFAULT_ROWS, Summary
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
     from ppl.results.selection import Names
 
-PICTURE_FORMATS = (".png", ".svg", ".pdf")
 CHECKS = ("prior", "predictive", "prior_predictive")
 
 
@@ -47,6 +46,9 @@ class Engine(Protocol):
 
     def prior(self, n: int) -> Posterior:
         """Draws from the prior and the prior predictive distribution."""
+
+    def diagram(self) -> Figure | None:
+        """The model's plate diagram, unless it is too big to read."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -208,8 +210,7 @@ class Posterior(Record):
             predicted = self.predict(seed=self.seed) if kind == "predictive" else self.prior()
             checks.predictive(figure, self, predicted, names)
         if destination:
-            with atomic_file(destination) as file:
-                figure.savefig(file, format=destination.suffix[1:].lower())
+            write_picture(destination, figure)
         return figure
 
     def save(self, path: PathLike) -> Path:
@@ -228,7 +229,8 @@ class Posterior(Record):
                 from ppl.results.report import write_report
 
                 checks = self.engine is not None and self._data_are_small()
-                write_report(self, self.plot, checks, path)
+                diagram = self.engine.diagram() if self.engine else None
+                write_report(self, self.plot, diagram, checks, path)
         return path
 
     def __repr__(self) -> str:

@@ -27,6 +27,8 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #22262a; background: #fff;
 h1 { margin-bottom: 0 }
 h2 { margin-top: 2rem; border-bottom: 1px solid #d8dce0 }
 pre { background: #f4f6f8; padding: 1rem; overflow-x: auto }
+.model { display: flex; flex-wrap: wrap; gap: 0 2rem; align-items: center }
+.model pre { flex: auto }
 .wide { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #eceef0 }
@@ -45,11 +47,15 @@ CAPTIONS = {
 }
 
 
-def write_report(record: Record, plot: Callable[[str], Any], checks: bool, path: PathLike) -> None:
+def write_report(
+    record: Record, plot: Callable[[str], Any], diagram: Any, checks: bool, path: PathLike
+) -> None:
     """`plot` draws a figure of a kind; `checks` adds those that need new draws from the model."""
     name = escape(record.model_name or "ppl report")
+    picture = embedded(diagram, "Plate diagram") if diagram else ""
     sections = {
-        "Model": record.model_text and f"<pre>{escape(record.model_text)}</pre>",
+        "Model": record.model_text
+        and f'<div class="model"><pre>{escape(record.model_text)}</pre>{picture}</div>',
         "Plan": record.plan and plan_html(record),
         "Summary": f'<div class="wide">{Summary(record, ROWS).table_html()}</div>'
         + facts_html(record),
@@ -109,16 +115,22 @@ def _kinds(record: Record, checks: bool) -> Iterator[str]:
 
 
 def _picture(plot: Callable[[str], Any], kind: str) -> str:
-    import matplotlib
-
-    caption, image = CAPTIONS[kind], io.BytesIO()
+    caption = CAPTIONS[kind]
     try:
         figure = plot(kind)
     except Error as error:  # such as an improper prior, which cannot be drawn
         return f"<h3>{caption}</h3><p>Not drawn: {escape(error.message)}.</p>"
+    return f"<h3>{caption}</h3>{embedded(figure, caption)}"
+
+
+def embedded(figure: Any, caption: str) -> str:
+    """A figure as an image element that holds its own data."""
+    import matplotlib
+
+    image = io.BytesIO()
     # Text stays text, so the browser supplies any glyph that matplotlib's font lacks.
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})
     encoded = base64.b64encode(image.getvalue()).decode("ascii")
-    return f'<h3>{caption}</h3><img alt="{caption}" src="data:image/svg+xml;base64,{encoded}">'
+    return f'<img alt="{caption}" src="data:image/svg+xml;base64,{encoded}">'

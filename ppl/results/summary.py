@@ -153,7 +153,7 @@ def facts_html(record: Record) -> str:
 
 def cautions_html(record: Record) -> str:
     style = "border-left:4px solid #d9822b;padding:.3em .8em;white-space:pre-wrap"
-    return "".join(f'<p style="{style}">{escape(_titled(text))}</p>' for text in cautions(record))
+    return "".join(f'<p style="{style}">{escape(titled(text))}</p>' for text in cautions(record))
 
 
 def plan_html(record: Record) -> str:
@@ -170,13 +170,13 @@ def _listed(names: Sequence[str], most: int = 20) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def _titled(warning: str) -> str:
+def titled(warning: str) -> str:
     """Warnings laid out by `errors.describe` already say what they are."""
     return warning if "warning: " in warning.partition("\n")[0] else f"warning: {warning}"
 
 
 def _warning_lines(warning: str) -> list[str]:
-    first, *rest = _titled(warning).split("\n")
+    first, *rest = titled(warning).split("\n")
     return _wrap(first) + [part for line in rest for part in _wrap(line, "", "    ")]
 
 
@@ -190,14 +190,14 @@ def _wrap(text: str, first: str = "", later: str = "  ", width: int = WIDTH) -> 
     )
 
 
-def _span(text: str) -> int:
+def terminal_width(text: str) -> int:
     """The columns of a terminal that the text takes."""
     wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
     return len(text) + wide - sum(bool(unicodedata.combining(c)) for c in text)
 
 
-def _pad(text: str, width: int, left: bool) -> str:
-    fill = " " * (width - _span(text))
+def pad(text: str, width: int, left: bool) -> str:
+    fill = " " * (width - terminal_width(text))
     return text + fill if left else fill + text
 
 
@@ -208,8 +208,10 @@ def _table_lines(rows: list[Row], columns: list[str]) -> list[str]:
         Row(printable(row.name), {c: printable(t) for c, t in row.cells.items()}, row.remark)
         for row in rows
     ]
-    widths = {c: max(len(c), *(_span(row.cells.get(c, "")) for row in rows)) for c in columns}
-    name_width = min(WIDEST_NAME, max(_span(row.name) for row in rows))
+    widths = {
+        c: max(len(c), *(terminal_width(row.cells.get(c, "")) for row in rows)) for c in columns
+    }
+    name_width = min(WIDEST_NAME, max(terminal_width(row.name) for row in rows))
     if name_width + sum(len(GAP) + width for width in widths.values()) > WIDTH:
         widths.pop("histogram", None)
         name_width = max(3, min(name_width, WIDTH - sum(len(GAP) + w for w in widths.values())))
@@ -219,20 +221,24 @@ def _table_lines(rows: list[Row], columns: list[str]) -> list[str]:
 
 def _row_lines(row: Row, name_width: int, widths: dict[str, int]) -> list[str]:
     """A remark takes the row's empty leading cells if it fits, else its end, else new lines."""
-    lines = [] if _span(row.name) <= name_width else _wrap(row.name)
-    start = _pad("" if lines else row.name, name_width, left=True) + GAP
-    cells = [_pad(row.cells.get(c, ""), w, left=c == "histogram") for c, w in widths.items()]
+    lines = [] if terminal_width(row.name) <= name_width else _wrap(row.name)
+    start = pad("" if lines else row.name, name_width, left=True) + GAP
+    cells = [pad(row.cells.get(c, ""), w, left=c == "histogram") for c, w in widths.items()]
     remark, figures = printable(row.remark), GAP.join(cells).rstrip()
     if not remark:
         return [*lines, start + figures]
     vacant = list(itertools.takewhile(str.isspace, cells))
     room = len(GAP.join(vacant))
-    if figures and _span(remark) <= room:
-        return [*lines, start + _pad(remark, room, left=True) + figures[room:]]
+    if figures and terminal_width(remark) <= room:
+        return [*lines, start + pad(remark, room, left=True) + figures[room:]]
     if not figures:
-        indent = " " * _span(start)
+        indent = " " * terminal_width(start)
         first, *rest = _wrap(remark, indent, indent) or [""]
         return [*lines, start + first.lstrip(), *rest]
-    if _span(whole := start + GAP.join([*cells, remark])) <= WIDTH:
+    if terminal_width(whole := start + GAP.join([*cells, remark])) <= WIDTH:
         return [*lines, whole]
-    return [*lines, start + figures, *_wrap(remark, " " * _span(start), " " * _span(start))]
+    return [
+        *lines,
+        start + figures,
+        *_wrap(remark, " " * terminal_width(start), " " * terminal_width(start)),
+    ]

@@ -1,0 +1,50 @@
+"""The commands that judge models: `compare` and `recover`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from ppl.cli import shared, terminal
+
+TRUTH_HELP = "Simulate with this value, not one from the prior."
+
+
+@click.command()
+@click.argument("models", nargs=-1, required=True)
+@shared.input_options
+@shared.sampling_options
+@shared.out_option("Save the table (.csv, .json).")
+@shared.json_option
+def compare(models: tuple[str, ...], out: str | None, as_json: bool, **options: Any) -> int:
+    """Rank models of the same data by cross-validation and evidence."""
+    from ppl.workflow import comparison
+
+    shared.check_out(out, comparison.Comparison.formats)
+    opened = [shared.open_model(name) for name in models]
+    with terminal.progress_bar() as progress:
+        result = comparison.compare(opened, **shared.supplied(options), progress=progress)
+    return shared.deliver(result, out, as_json)
+
+
+@click.command()
+@shared.model_argument
+@shared.input_options
+@click.option("-n", "datasets", metavar="N", type=int, help="The data sets; 100 by default.")
+@shared.repeated("--truth", "NAME=VALUE", TRUTH_HELP, callback=shared.pairs)
+@shared.sampling_options
+@shared.place_options
+@shared.out_option("Save the table (.csv), every figure (.json) or a plot (.png, .svg, .pdf).")
+@shared.json_option
+def recover(model: str, out: str | None, as_json: bool, **options: Any) -> int:
+    """Simulate data, refit them, and report recovery and calibration."""
+    from ppl.workflow.recovery import Recovery
+
+    shared.check_out(out, Recovery.formats)
+    with terminal.progress_bar() as progress:
+        result = shared.open_model(model).recover(**shared.supplied(options), progress=progress)
+    return shared.deliver(result, out, as_json)
+
+
+COMMANDS = (compare, recover)

@@ -1,0 +1,1 @@
+"""The work around a fit: selecting rows, checking, predicting, comparing and repeating."""

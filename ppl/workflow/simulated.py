@@ -1,0 +1,69 @@
+"""One draw from a model, as the values of its variables and as a data set to fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import UsageError
+from ppl.graph.binding import Binder
+from ppl.graph.stored import Stored
+from ppl.inference.answer import Draws, Settings
+from ppl.inference.completion import complete
+
+
+def first_draw(binder: Binder, draws: Draws, settings: Settings) -> dict[str, np.ndarray]:
+    """Every variable's elements, flat, with NaN in the gaps."""
+    variables = binder.bound.variables
+    unknown = {name: np.flatnonzero(np.isnan(s.known) & s.defined) for name, s in variables.items()}
+    unknown = {name: offsets for name, offsets in unknown.items() if len(offsets)}
+    cells = [variables[name].first + offsets for name, offsets in unknown.items()]
+    first = Draws(draws.cells, draws.values[:1, :1], draws.redraws)
+    values = {name: stored.known.copy() for name, stored in variables.items()}
+    for (name, offsets), drawn in zip(
+        unknown.items(), complete(binder.bound, first, cells, settings)
+    ):
+        values[name][offsets] = drawn[0, 0]
+    return values
+
+
+def data_set(binder: Binder, values: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The drawn data and the inputs that were supplied, in JSON's types."""
+    outline = binder.outline
+    drawn = [name for name in outline.inputs if name in binder.random and binder.random[name].any()]
+    if not drawn:
+        raise UsageError(
+            "this model has no data to simulate: no input is defined by `~`",
+            hint="declare what would be observed, as in `data y[N]`",
+        )
+    found: dict[str, Any] = {}
+    for name in dict.fromkeys([*outline.sizes, *outline.inputs]):
+        supplied = binder.dataset.find(name) is not None
+        if name in drawn:
+            stored, mask = binder.bound.variables[name], binder.random[name]
+            fixed = binder.inputs.bind(name, True, True).known if supplied else np.nan
+            given = fixed if np.size(fixed) == len(mask) else np.nan
+            found[name] = _nested(binder, stored, np.where(mask, values[name], given))
+        elif supplied:
+            stored = binder.inputs.bind(name, optional=False, drawn=False)
+            found[name] = _nested(binder, stored, stored.known)
+    return found
+
+
+def _nested(binder: Binder, stored: Stored, flat: np.ndarray) -> Any:
+    present = ~np.isnan(flat)
+    values = flat[present]
+    if stored.enum is not None:
+        values = np.array(binder.enums[stored.enum], object)[values.astype(np.intp) - 1]
+    elif stored.boolean:
+        values = values.astype(bool)
+    elif ((np.abs(values) < 2**53) & (values == np.rint(values))).all():
+        values = values.astype(np.int64)
+    cells = np.full(len(flat), None)
+    cells[present] = values.tolist()
+    rows = cells.reshape(stored.shape).tolist()
+    if stored.row_lengths is None:
+        return rows
+    return [row[:length] for row, length in zip(rows, stored.row_lengths)]
