@@ -56,6 +56,9 @@ OF_VECTORS = {
         np.array([x.argmax(), x.argmin(), (x > 0).argmax()]) + 1
     ),
     "logsumexp(1000 * x)": lambda x, y, p: special.logsumexp(1000 * x),
+    "[normal_weights(4) @ (x[1] + normal_nodes(4)) ^ k for k in [0, 2, 4]]": lambda x, y, p: [
+        stats.norm(x[0]).moment(k) for k in (0, 2, 4)
+    ],
     "x @ y": lambda x, y, p: x @ y,
     "cumsum(x)": lambda x, y, p: x.cumsum(),
     "softmax(x + 1000)": lambda x, y, p: special.softmax(x + 1000),

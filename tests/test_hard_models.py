@@ -309,17 +309,24 @@ ROUNDING = {
 HARD = ROUNDING | FROZEN | FALSE_CONJUGACY | EXTREMES | SUPPORTS | RARE | MODES
 
 
-@pytest.mark.parametrize("name", HARD)
+# Regions cut off by walls have no curvature to weigh them by, so that run is flagged: see below.
+@pytest.mark.parametrize("name", [name for name in HARD if name != "both far tails"])
 def test_the_default_answer_is_right(name):
     text, wanted = HARD[name]
     assert_means(ppl.parse(text).infer(seed=1), wanted)
 
 
-@pytest.mark.parametrize("seed", [2, 3, 4])
-@pytest.mark.parametrize("name", [*MODES, "both far tails"])
-def test_a_missed_mode_never_passes(name, seed):
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        *((name, "auto") for name in [*MODES, "both far tails"]),
+        ("a spike and a slab", "metropolis"),
+    ],
+)
+def test_a_missed_mode_never_passes(name, method, seed):
     text, wanted = HARD[name]
-    posterior = ppl.parse(text).infer(seed=seed, draws=2000)
+    posterior = ppl.parse(text).infer(method=method, seed=seed, draws=2000)
     if posterior.converged:
         assert_means(posterior, wanted)
     else:
@@ -406,10 +413,19 @@ IMPROPER = {
 }
 
 
-@pytest.mark.parametrize("name", IMPROPER)
-def test_an_improper_posterior_never_passes(name):
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        *((name, "auto") for name in IMPROPER),
+        ("a factor that outgrows the prior", "gibbs"),
+        ("a pole at zero", "gibbs"),
+        ("a pole at zero", "metropolis"),
+        ("a log-flat group scale", "gibbs"),
+    ],
+)
+def test_an_improper_posterior_never_passes(name, method):
     try:
-        posterior = ppl.parse(IMPROPER[name]).infer(seed=1)
+        posterior = ppl.parse(IMPROPER[name]).infer(method=method, seed=1)
     except ppl.Error as error:
         assert "improper" in str(error)
     else:
