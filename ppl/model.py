@@ -196,6 +196,34 @@ class Model:
         result.method = "rejection" if "acceptance_rate" in result.details else "ancestral"
         return result
 
+    def filter(self, data: Any = None, **inputs: Any) -> Posterior:
+        """The belief after each step, given the evidence so far. It takes the inputs of `infer`."""
+        return self.infer(data, filter=True, **inputs)
+
+    def most_probable_path(self, data: Any = None, **inputs: Any) -> Posterior:
+        """The most probable joint setting of the discrete variables, as a result of one draw."""
+        return self.infer(data, path=True, **inputs)
+
+    def d_separated(
+        self,
+        a: str | Iterable[str],
+        b: str | Iterable[str],
+        given: Texts = None,
+        *,
+        evidence: bool = True,
+        **inputs: Any,
+    ) -> bool:
+        """Whether the graph proves a and b independent, given these and the model's evidence."""
+        from ppl.questions.independence import d_separated
+
+        return d_separated(self.problem(**inputs), a, b, given, evidence)
+
+    def markov_blanket(self, name: str | Iterable[str], **inputs: Any) -> list[str]:
+        """The elements that, once known, make this one independent of all others."""
+        from ppl.questions.independence import markov_blanket
+
+        return markov_blanket(self.problem(**inputs), name)
+
     def explain(
         self, data: Any = None, *, method: str = "auto", off: Texts = None, **inputs: Any
     ) -> list[Step]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ppl.cli import shared, terminal
+from ppl.cli import questions, shared, terminal
 from ppl.errors import UsageError
 
 USUAL_DRAWS, USUAL_VALUES = 1000, 25_000_000  # of a simulation
@@ -25,6 +25,7 @@ def _lists(context: click.Context, option: click.Parameter, items: tuple[str, ..
 @shared.model_argument
 @shared.input_options
 @shared.sampling_options
+@questions.run_options
 @click.option("--init", metavar="FILE", help="Starting values, in any data format.")
 @click.option("--predict", metavar="FILE", help="Report predictions for these new inputs instead.")
 @shared.repeated("--by", "COLUMN", "Fit each group of rows by itself, into one table.")
