@@ -250,6 +250,22 @@ def test_conversion_reads_as_ppl(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("written", "converted"),
+    [
+        ("dt(0, 1, 4)", "StudentT(4, 0, 1)"),
+        ("dt(0, pow(s, -2), 4)", "StudentT(4, 0, abs(s))"),
+        ("dlnorm(0, 1 / s^2)", "LogNormal(0, abs(s))"),
+        ("dlnorm(0, 1 / s^3)", "LogNormal(0, 1 / sqrt(1 / s^3))"),
+        ("dexp(s * log(dose[2]))", "Exponential(s * log(dose[2]))"),
+        ("dexp(s * log(count[2]))", "Exponential(xlogy(s, count[2]))"),
+    ],
+)
+def test_conversion_keeps_formulas_plain(written, converted):
+    model = BugsModel(f"model {{ s ~ dunif(1, 2)  x ~ {written} }}")
+    assert f"x ~ {converted}\n" in convert(model, {"dose": [1, 2], "count": [0, 2]})
+
+
 def test_a_long_sum():
     model = BugsModel(f"model {{ x ~ dnorm({' + '.join(['1'] * 1500)}, 1.0E12) }}")
     assert model.simulate(seed=1)["x"] == pytest.approx(1500)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ppl.bugs import vocabulary
 from ppl.bugs.formulas import formula
 from ppl.bugs.names import Names
 from ppl.bugs.syntax import Group, Logical, Loops, Stochastic, spelling
-from ppl.bugs.vocabulary import FAMILIES, FUNCTIONS, OPERATORS, Family, canonical
+from ppl.bugs.vocabulary import FAMILIES, FUNCTIONS, OPERATORS, SCALE, Family, canonical
 from ppl.errors import ModelError, suggestion
 from ppl.graph.outline import base_name, indices_of
 from ppl.syntax import tree
@@ -24,7 +24,7 @@ class Lowered:
     node: tree.Expression
     rank: int = 0
     fixed: bool = True  # by the data
-    logged: bool = False  # it holds a log, so it may be infinite
+    logged: bool = False  # it holds a log that may be infinite
     row: bool = False  # a transposed vector
 
 
@@ -62,7 +62,7 @@ class Expressions:
                     made,
                     rank,
                     all(part.fixed for part in parts),
-                    name in ("log", "logit") or any(part.logged for part in parts),
+                    self._may_be_infinite(name, parts),
                     name == "t" and rank == 1 and not parts[0].row,
                 )
         return done[root]
@@ -84,6 +84,14 @@ class Expressions:
     def domain(self, loop: tree.For, loops: Loops) -> tree.Expression:
         over = self.lower(loop.over, loops)
         return over.node if over.rank else tree.ListOf(loop.over.span, (over.node,))
+
+    def _may_be_infinite(self, function: str | None, args: list[Lowered]) -> bool:
+        if function != "log":
+            return function == "logit" or any(arg.logged for arg in args)
+        x, name = args[0].node, base_name(args[0].node) or ""
+        if isinstance(x, tree.Number):
+            return x.value == 0
+        return not (name in self.names.supplied and (self.names.supplied[name].numbers() > 0).all())
 
     def _variable(self, node: tree.Name) -> Lowered:
         rank, fixed = self._rank(node.name), node.name not in self.names.random
@@ -203,6 +211,9 @@ class Expressions:
             raise unsupported("distribution", call, [*FAMILIES, *vocabulary.OBSERVABLE])
         family = FAMILIES[name]
         parts = named(call, family.parameters, [self.lower(arg, loops) for arg in call.args])
+        if SCALE in family.formula and (scale := _scale_behind(parts["tau"])):
+            parts["scale"] = scale
+            family = replace(family, formula=family.formula.replace(SCALE, "scale"))
         if name in ("dcat", "dmulti") and self._is_dirichlet_row(call.args[0], loops):
             p = parts["p"]
             if isinstance(p, tree.Index):  # the planner knows that a whole row sums to 1
@@ -242,6 +253,20 @@ class Expressions:
         if len(extents) != 1 or None in extents or name in self.names.supplied:
             return False
         return extent(node) in ("", *extents)
+
+
+def _scale_behind(precision: tree.Expression) -> tree.Expression | None:
+    """The scale, where a precision is plainly made from one."""
+    match precision:
+        case tree.Number(value=1):
+            return precision
+        case tree.Binary(
+            _, "/", tree.Number(value=1), tree.Binary(_, "^", x, tree.Number(value=2))
+        ):
+            return tree.Call(precision.span, "abs", (x,))
+        case tree.Binary(_, "^", x, tree.Unary(_, "-", tree.Number(value=2))):
+            return tree.Call(precision.span, "abs", (x,))
+    return None
 
 
 def _as_vector(call: tree.Call, arg: Lowered) -> tree.Expression:

@@ -65,7 +65,7 @@ def convert(model: Model | str | os.PathLike[str], data: Any = None) -> str:
         raise UsageError(message, hint="those end in .bug, .bugs, .jags or .txt")
     dataset = gather(data)
     if dataset.entries:
-        model.check(dataset)
+        model.problem(dataset).bind()  # faults are shown in the BUGS file, not in the output
     program, warnings = lower(model.program.source, dataset)
     notes = [warning.partition("\n")[0] for warning in warnings]
     if not dataset.entries:

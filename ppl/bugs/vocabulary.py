@@ -17,6 +17,8 @@ class Family:
     mixing: str | None = None  # the distribution of a hidden `w` that the formula reads
 
 
+SCALE = "1 / sqrt(tau)"
+
 FAMILIES = {
     "dbeta": Family("a b", "Beta(a, b)"),
     "dchisqr": Family("k", "ChiSquared(k)"),
@@ -26,7 +28,7 @@ FAMILIES = {
     "dflat": Family("", "Flat()"),
     "dgamma": Family("r lambda", "Gamma(r, lambda)"),
     "dgen.gamma": Family("r lambda b", "GeneralizedGamma(r, lambda, b)"),
-    "dlnorm": Family("mu tau", "LogNormal(mu, 1 / sqrt(tau))"),
+    "dlnorm": Family("mu tau", f"LogNormal(mu, {SCALE})"),
     "dlogis": Family("mu tau", "Logistic(mu, 1 / tau)"),
     "dnchisqr": Family("k delta", "ChiSquared(k + 2 * w)", mixing="Poisson(delta / 2)"),
     "dnorm": Family("mu tau", "Normal(mu, precision=tau)"),
@@ -34,7 +36,7 @@ FAMILIES = {
         "mu tau k", "Normal(mu / sqrt(w), precision=tau * w)", mixing="Gamma(k / 2, k / 2)"
     ),
     "dpar": Family("alpha c", "Pareto(alpha, c)"),
-    "dt": Family("mu tau k", "StudentT(k, mu, 1 / sqrt(tau))"),
+    "dt": Family("mu tau k", f"StudentT(k, mu, {SCALE})"),
     "dunif": Family("a b", "Uniform(a, b)"),
     # The density takes the log of the scale, so in this form no power can overflow.
     "dweib": Family("v lambda", "Weibull(v, exp(-log(lambda) / v))"),
