@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -33,13 +34,15 @@ class Belief:
 
     @classmethod
     def point(cls, values: np.ndarray) -> Belief:
-        return cls("point", values, np.zeros(len(values)))
+        return cls("point", values, np.broadcast_to(0.0, len(values)))
 
     def take(self, rows: Any) -> Belief:
         parts = (self.shift, self.scale, self.a, self.b)
         return Belief(self.family, *(None if part is None else part[rows] for part in parts))  # type: ignore[arg-type]
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.family == "point":
+            return self.shift, self.scale
         with np.errstate(all="ignore"):
             mean, variance = _STANDARD[self.family].moments(self.a, self.b)
             still = self.scale == 0
@@ -132,50 +135,49 @@ Mixture = list[tuple[np.ndarray, Belief]]  # each part with its weight on every 
 
 
 def summarise(parts: Mixture, values: range | None) -> Marginals:
-    weights = np.array([weight for weight, _ in parts])
-    used = weights > 0
-    means, variances = (
-        np.where(used, column, 0) for column in zip(*(belief.moments() for _, belief in parts))
-    )
-    with np.errstate(invalid="ignore"):
-        mean = (weights * means).sum(0)
-        sd = np.sqrt((weights * (variances + np.where(used, means - mean, 0) ** 2)).sum(0))
-    count, probabilities, forms = len(mean), None, None
+    count, probabilities, forms = len(parts[0][0]), None, None
+    moments = [(weight, *belief.moments()) for weight, belief in parts]
+
+    def average(of: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        """A part of weight zero may hold anything."""
+        total = np.zeros(count)
+        with np.errstate(invalid="ignore"):
+            for weight, mean, variance in moments:
+                np.add(total, weight * of(mean, variance), total, where=weight > 0)
+        return total
+
+    mean = average(lambda own, variance: own)
+    sd = np.sqrt(average(lambda own, variance: variance + (own - mean) ** 2))
     if all(belief.family == "point" for _, belief in parts):
-        quantiles = _discrete_quantiles(np.where(used, means, np.inf), weights)
+        quantiles = _discrete_quantiles(
+            [weight for weight, _ in parts], [b.shift for _, b in parts]
+        )
     else:
+        used = np.array([weight > 0 for weight, _ in parts])
         quantiles = np.stack([_quantile(parts, used, level) for level in LEVELS], 1)
-        forms = (
-            tuple(map(parts[0][1].form, range(count)))
-            if len(parts) == 1 and count <= 1000
-            else None
-        )
+        if len(parts) == 1 and count <= 1000:
+            forms = tuple(map(parts[0][1].form, range(count)))
     if values is not None:
-        slots = np.clip(means - values.start, 0, len(values) - 1).astype(np.int64) + len(
-            values
-        ) * np.arange(count)
-        probabilities = np.bincount(slots.ravel(), weights.ravel(), count * len(values)).reshape(
-            count, -1
-        )
+        table = np.zeros((len(values), count))
+        for weight, own, _ in moments:
+            same = own.min() == own.max()
+            slots = np.clip(
+                np.nan_to_num(own[:1] if same else own) - values.start, 0, len(values) - 1
+            ).astype(np.int64)
+            table[slots[0] if same else (slots, np.arange(count))] += weight
+        probabilities = table.T
     return Marginals(mean, sd, quantiles, probabilities, forms)
 
 
-def _discrete_quantiles(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    finite = np.where(weights > 0, points, np.nan)
-    if (np.fmax.accumulate(finite) > finite).any():
+def _discrete_quantiles(weights: Any, points: Any) -> np.ndarray:
+    if not all((a <= b).all() for a, b in itertools.pairwise(points)):
         order = np.argsort(points, 0)
-        points, weights = (
-            np.take_along_axis(points, order, 0),
-            np.take_along_axis(weights, order, 0),
-        )
-    below, rows = np.cumsum(weights, 0), np.arange(points.shape[1])
-    return np.stack(
-        [
-            points[np.minimum((below < level - 1e-12).sum(0), len(points) - 1), rows]
-            for level in LEVELS
-        ],
-        1,
-    )
+        weights, points = (np.take_along_axis(np.array(a), order, 0) for a in (weights, points))
+    quantiles, below = np.tile(points[0], (len(LEVELS), 1)), np.zeros(len(points[0]))
+    for weight, point in zip(weights, points[1:]):
+        below += weight
+        np.copyto(quantiles, point, where=below < LEVELS[:, None] - 1e-12)
+    return quantiles.T
 
 
 def _quantile(parts: Mixture, used: np.ndarray, level: float) -> np.ndarray:

@@ -86,7 +86,7 @@ def _solvers(joint: Joint, questions: Sequence[Question], settings: Settings) ->
 
 
 def _marginals(bound: Bound, solvers: Sequence[Solver]) -> dict[str, Marginals]:
-    owner, row = np.full((2, bound.builder.cells.size), -1, np.int32)
+    owner, row = np.zeros((2, bound.reported_cells.max(initial=0) + 1), np.int32)
     for number, item in enumerate(bound.reported):
         owner[item.cells], row[item.cells] = number, np.arange(len(item.cells))
     found: list[list[tuple[np.ndarray, Marginals]]] = [[] for _ in bound.reported]
@@ -102,6 +102,8 @@ def _marginals(bound: Bound, solvers: Sequence[Solver]) -> dict[str, Marginals]:
 
 
 def _assembled(parts: Sequence[tuple[np.ndarray, Marginals]]) -> Marginals:
+    if len(parts) == 1 and (np.diff(parts[0][0]) > 0).all():
+        return parts[0][1]
     order = np.argsort(np.concatenate([rows for rows, _ in parts]), kind="stable")
 
     def joined(field: str) -> np.ndarray:

@@ -62,9 +62,7 @@ def invalid_states(bound: Bound, states: list[np.ndarray]) -> Iterator[tuple[Che
     """The checks that some state broke during a run, each with a warning."""
     for counter, check in bound.builder.checks.items():
         if any(state[counter] > 0 for state in states):
-            place = (
-                f"`{check.span.text}` on line {check.span.line}" if check.span else "a parameter"
-            )
+            place = f"line {check.span.line}" if check.span else "the model"
             rule = check.message(*[np.nan] * len(check.shown)).partition(", but")[0]
             yield check, f"{place} fails in some states, which were given zero density: {rule}"
 

@@ -99,6 +99,19 @@ class Machine:
         ]
         return np.flatnonzero(plan.full.mask(kept))
 
+    @cached_property
+    def lasting(self) -> np.ndarray:
+        """The cells that make up a chain's position; all others are worked out from them."""
+        plan = self.plan
+        randoms = plan.reduced.randoms if plan.collapsed else plan.full.randoms
+        tuned = [chart.centring[:2] for chart in plan.charts if chart.centring is not None]
+        groups = [
+            *(r.target for r in randoms),
+            *(chart.coordinates for chart in plan.charts),
+            *tuned,
+        ]
+        return np.flatnonzero(self.cells.mask(groups))
+
     def shared(self, kernel: Kernel) -> Move:
         return Move([kernel] * len(self.chains), kernel.work)
 

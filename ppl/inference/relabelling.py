@@ -54,9 +54,9 @@ class Labels:
     def _is_symmetry(self) -> bool:
         """Neighbouring exchanges generate all others; try them at states that the prior scattered."""
         for chain in self.machine.chains[:2]:
-            saved, size = chain.state.copy(), abs(self.machine.density(chain))
+            saved, size = chain.state[self.machine.lasting], abs(self.machine.density(chain))
             changes = [abs(self.exchanged(chain, a, a + 1)) for a in range(self.count - 1)]
-            chain.state[:] = saved
+            chain.state[self.machine.lasting] = saved
             if not np.max(changes) <= 1e-8 + 1e-12 * size:
                 return False
         return True
@@ -116,11 +116,11 @@ class Labels:
         for _ in range(self.count):
             changed = False
             for a, b in itertools.combinations(range(self.count), 2):
-                saved = chain.state.copy()
+                saved = chain.state[self.machine.lasting]
                 if self.exchanged(chain, a, b) > 0:
                     changed = True
                 else:
-                    chain.state[:] = saved
+                    chain.state[self.machine.lasting] = saved
             if not changed:
                 break
 

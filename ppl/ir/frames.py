@@ -30,6 +30,8 @@ class Rows:
         rows, current = None, self
         while current is not ancestor:
             assert current.parent is not None and current.owner is not None
+            if ancestor.count == 1:
+                return np.broadcast_to(0, self.count)
             rows, current = current.owner if rows is None else current.owner[rows], current.parent
         return np.arange(self.count) if rows is None else rows
 
@@ -114,7 +116,11 @@ class Frame:
         if sizes.sum() > MOST_ROWS:
             raise too_many("this needs", sizes.sum(), self.builder.origin.span)
         sizes = sizes.astype(np.int64)
-        owner = np.repeat(np.arange(self.count), sizes)
+        owner = (
+            np.repeat(np.arange(self.count), sizes)
+            if self.count > 1
+            else np.broadcast_to(0, sizes.sum())
+        )
         positions = np.arange(1.0, len(owner) + 1)
         if self.count > 1:
             positions -= (np.cumsum(sizes) - sizes)[owner]

@@ -126,7 +126,8 @@ class Chain:
     """The cells, adjoints and random stream that one thread works on."""
 
     def __init__(self, state: np.ndarray, seed: np.random.SeedSequence) -> None:
-        self.state, self.adjoint = state.copy(), np.zeros(len(state))
+        self.state, self.adjoint = np.zeros(len(state)), np.zeros(len(state))
+        np.copyto(self.state, state, where=state != 0)  # pages that stay untouched cost no memory
         self.rng = np.random.Generator(np.random.SFC64(seed))
         self.stream = _capsule_pointer(self.rng.bit_generator.capsule, b"BitGenerator")
         self.words = np.array([pointer(self.state), pointer(self.adjoint), self.stream], np.int64)

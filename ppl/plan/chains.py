@@ -89,6 +89,7 @@ def lay_out_chains(
     for one in singles:
         for settings, expr in one.entries(domains, [size], one.table.count):
             target = (logs[settings, :1] + place[one.cells[:, 0]]).ravel()
+            target = logs[settings[0]] if np.array_equal(target, logs[settings[0]]) else target
             tables.append(
                 Table(
                     len(target), expr, one.table.origin, target, not (covers and one is singles[0])

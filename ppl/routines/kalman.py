@@ -10,7 +10,7 @@ from __future__ import annotations
 from ppl.routines.abi import Doubles, Ints, at, routine
 from ppl.routines.vectors import copy
 
-# The window has SIZE slots: STATIC that stay, then LAYERS of equal width that the steps use in turn.
+# The window has SIZE slots: STATIC that stay, then LAYERS of one width that the steps use in turn.
 SIZE, STATIC, LAYERS, STEPS, READS = range(5)
 
 
