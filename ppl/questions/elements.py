@@ -52,7 +52,7 @@ def elements_of(
 
 @dataclass(eq=False)
 class Elements:
-    """Nodes are cells; a row of a condition or a factor is a negative number. Constants have none."""
+    """Nodes are cells, but for constants. A row of a condition or a factor is a negative node."""
 
     binder: Binder
     graph: nx.DiGraph = field(default_factory=nx.DiGraph)

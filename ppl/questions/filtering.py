@@ -44,6 +44,9 @@ def filtered(problem: Problem, settings: Settings, along: str | None = None) -> 
     steps = line.axis.name or "step"
     what = f"each figure is given the evidence up to its own {steps}; steps are drawn apart"
     found["plan"] = [Step(tuple(v.name for v in variables), "filtering", what), *found["plan"]]
+    if early := {t.origin.name: None for t, own in line.evidence if not own.any()}:
+        why = f"it does not run along {steps}"
+        found["plan"].append(Step(tuple(early), "evidence from the start", why))
     found["warnings"] = [*bound.warnings, *found["warnings"]]
     result = Posterior(
         seed=settings.seed,

@@ -1,4 +1,4 @@
-"""A model read from a .bif file. Its plain questions go straight from its tables to the routines."""
+"""A model of a .bif file. Its plain questions go straight from its tables to the routines."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ class NetworkModel(Model):
         plain = self._plain(data, asked, ("do", "query", "n", "seed"))
         if plain is None:
             return super().simulate(data, **asked)
-        settings = settings_for("rejection", asked.get("seed"), 1, 1 if n is None else n)
+        settings = settings_for("rejection", asked.get("seed"), 1, options.checked_number("n", n) or 1)
         sampler, stream = self._sampler, settings.streams(DRAWING, 1)[0]
         begun, engine = time.perf_counter(), _Deferred(self, plain, settings, drawn=True)
         engine.draw = lambda count: sampler.draws(plain.do, count, stream)

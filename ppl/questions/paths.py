@@ -60,7 +60,8 @@ def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
     if not math.isfinite(solver.log_evidence):
         raise impossible(bound, settings)
     log_probability, state = _maximise(solver), solver.chain.state
-    interpret(computing(joint.definitions, cells.mask([bound.reported_cells])), state)
+    if joint.definitions:
+        interpret(computing(joint.definitions, cells.mask([bound.reported_cells])), state)
     how = "max-product on a junction tree" if "tree" in solver.summed.shapes else "Viterbi"
     why = "the one joint setting that is most probable given the evidence"
     answer = Answer(

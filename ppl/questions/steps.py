@@ -111,8 +111,10 @@ def _steps_of(stored: Stored, axis: Axis, recurrent: bool) -> np.ndarray:
     return np.unravel_index(np.arange(len(stored.known)), stored.shape)[places[0]] + 1
 
 
-def timeline(binder: Binder, graph: nx.DiGraph, along: str | None, asked: bool) -> Timeline:
-    bound = binder.bound
+def timeline(binder: Binder, statements: nx.DiGraph, along: str | None, asked: bool) -> Timeline:
+    bound, graph, names = binder.bound, nx.DiGraph(), dict(statements.nodes(data="name"))
+    graph.add_nodes_from(binder.random)
+    graph.add_edges_from((names[a], names[b]) for a, b in statements.edges if names[b])
     axis, cells = _step_axis(bound, along), bound.builder.cells
     recurrent = {name for group in binder.groups if len(group) > 1 for name in group}
     recurrent |= set(nx.nodes_with_selfloops(graph))
