@@ -40,7 +40,7 @@ MOST_SWEEPS = 12  # in a stage
 FORGOTTEN = 0.3  # a stage's sweeps end when the densities' correlation with their start is this low
 PILOTS = 30  # particles on which each worker tunes its steps
 DEEPEST = 6  # of a NUTS tree
-SEARCH_WORK = 3e9  # for particles that the evidence allows
+SEARCH_WORK = 5e8  # for particles that the evidence allows
 
 
 def tempering_plan(bound: Bound, off: frozenset[str]) -> Plan:

@@ -1,0 +1,157 @@
+"""map, em, laplace and vi, against modes and fits that are known."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import ppl
+from ppl.errors import UsageError
+
+GAUSSIANS = pytest.mark.parametrize("method", ["laplace", "vi"])
+HMM = """
+data x[T]
+rate[1..2] ~ HalfFlat()
+for k in 1..2: A[k] ~ Dirichlet(ones(2))
+z[1] ~ Categorical([0.5, 0.5])
+for t in 2..T: z[t] ~ Categorical(A[z[t-1]])
+for t in 1..T: x[t] ~ Poisson(rate[z[t]])
+"""
+COUNTS = np.random.default_rng(3).poisson(np.repeat([2, 7, 2, 7, 2, 7], 15))
+
+
+def fit(method, text, data=None, **options):
+    return ppl.parse(text).infer(data, method=method, **{"seed": 1, **options})
+
+
+def test_the_mode_has_no_jacobian_and_may_lie_on_a_bound():
+    post = fit(
+        "map", "p ~ Beta(9, 3)\nr ~ Gamma(3, 2)\ne ~ Exponential(1)\nw ~ Dirichlet([2, 3, 4])"
+    )
+    assert post.converged and post["p"].shape == (1, 1)
+    found = [*(post[name].item() for name in "pre"), *post["w"].ravel()]
+    assert found == pytest.approx([0.8, 1, 0, 1 / 6, 2 / 6, 3 / 6], abs=1e-5)
+    densities = (stats.beta(9, 3).logpdf(0.8), stats.gamma(3, scale=0.5).logpdf(1))
+    truth = sum(densities) + stats.dirichlet([2, 3, 4]).logpdf([1 / 6, 2 / 6, 3 / 6])
+    assert post.details["log_density"] == pytest.approx(truth)
+
+
+def test_the_joint_mode_is_not_the_marginal_modes():
+    post = fit("map", "a ~ Bernoulli(0.6)\nb ~ Bernoulli(0.5 if a else 0.99)")
+    assert (post["a"].item(), post["b"].item()) == (0, 1)
+    assert post.details["log_density"] == pytest.approx(math.log(0.4 * 0.99))
+
+
+def test_labels_and_parameters_are_maximised_together():
+    text = "data y[N]\nmu[1..2] ~ Normal(0, 3)\nfor i in 1..N:\n"
+    text += "    z[i] ~ Categorical([0.5, 0.5])\n    y[i] ~ Normal(mu[z[i]], 1)"
+    y = np.array([-1.9, -1.2, -0.1, 0.6, 1.4, 2.5])
+
+    def height(z):
+        mu = np.bincount(z, y, 2) / (np.bincount(z, minlength=2) + 1 / 9)
+        return stats.norm(mu[list(z)]).logpdf(y).sum() + stats.norm(0, 3).logpdf(mu).sum()
+
+    post = fit("map", text, {"y": y})
+    best = max(map(height, itertools.product((0, 1), repeat=6)))
+    assert post.details["log_density"] == pytest.approx(best - 6 * math.log(2))
+    assert post["z"].ravel().tolist() == [1, 1, 1, 2, 2, 2]
+
+
+def test_a_count_follows_its_ridge():
+    post = fit("map", "data k = 40\nn ~ Poisson(100.3)\np ~ Beta(2, 2)\nk ~ Binomial(n, p)")
+    n = np.arange(40, 200)
+    p = 41 / (n + 2)
+    heights = (
+        stats.poisson(100.3).logpmf(n) + stats.beta(2, 2).logpdf(p) + stats.binom(n, p).logpmf(40)
+    )
+    assert post["n"].item() == n[heights.argmax()]
+    assert post.details["log_density"] == pytest.approx(heights.max())
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("p ~ Beta(0.5, 2)", "unbounded as `p`"),
+        (
+            "data y = [1, 2, 0]\nm ~ Normal(0, 5)\ns ~ HalfNormal(1)\n"
+            "a[1..3] ~ Normal(m, s)\ny ~ Normal(a, 3)",
+            "unbounded as `s`",
+        ),
+        ("data y = 1\nb ~ Flat()\ny ~ Bernoulli(sigmoid(b))", "do not bound `b`"),
+    ],
+)
+def test_a_missing_mode_is_said(text, complaint):
+    post = fit("map", text)
+    assert not post.converged and complaint in post.warnings[0]
+
+
+def test_a_tiny_scale_is_no_pole():
+    post = fit("map", "data y = [-1e-8, 1e-8]\ns ~ HalfFlat()\ny ~ Normal(0, s)")
+    assert post.converged and post["s"].item() == pytest.approx(1e-8, rel=1e-4)
+
+
+def baum_welch(rate, moves):
+    """The log likelihood before each update."""
+    while True:
+        emitted, ahead = stats.poisson(rate).pmf(COUNTS[:, None]), np.ones((len(COUNTS), 2))
+        behind = emitted / 2
+        for t in range(1, len(COUNTS)):
+            behind[t] = behind[t - 1] @ moves * emitted[t]
+            ahead[-1 - t] = moves @ (emitted[-t] * ahead[-t])
+        yield math.log(behind[-1].sum()), rate
+        shares, pairs = behind * ahead, moves * (behind[:-1].T @ (emitted * ahead)[1:])
+        rate, moves = COUNTS @ shares / shares.sum(0), pairs / pairs.sum(1, keepdims=True)
+
+
+def test_em_takes_the_steps_of_baum_welch():
+    start = {"rate": np.array([5.0, 4.0]), "A": np.array([[0.6, 0.4], [0.3, 0.7]])}
+    post = fit("em", HMM, {"x": COUNTS}, init=start)
+    logs, rates = zip(*itertools.islice(baum_welch(*start.values()), 100))
+    objective = post.details["objective"]
+    assert len(objective) > 6 and (np.diff(objective) >= 0).all()
+    assert objective[:-1] == pytest.approx(logs[: len(objective) - 1], abs=1e-4)
+    assert post.details["log_likelihood"] == pytest.approx(logs[-1])
+    assert post["rate"][0, 0] == pytest.approx(rates[-1], rel=1e-5)
+    restarted = fit("em", HMM, {"x": COUNTS})
+    assert restarted.converged and restarted.details["starts_agreeing"] > 1
+    assert restarted["rate"][0, 0] == pytest.approx(sorted(rates[-1]), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("method", "text", "reason"),
+    [
+        ("em", "data y = 1\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)", "no discrete"),
+        ("vi", "data y = 1\nz ~ Bernoulli(0.5)\ny ~ Normal(z, 1)", "no continuous"),
+        ("laplace", "data y = 1\nn ~ Poisson(3)\ny ~ Normal(n, 1)", "`n` is discrete"),
+    ],
+)
+def test_refusals(method, text, reason):
+    with pytest.raises(UsageError, match=f"{method} cannot serve.*{reason}"):
+        fit(method, text)
+
+
+@GAUSSIANS
+def test_a_gaussian_posterior_is_matched(method):
+    post = fit(method, "data y = 3\na ~ Normal(0, 1)\nb ~ Normal(a, 1)\ny ~ Normal(b, 1)")
+    assert post.converged and post.approximate and post.log_evidence is None
+    assert post.details["elbo"] == pytest.approx(stats.norm(0, 3**0.5).logpdf(3), abs=1e-6)
+    assert post.details["weights_ess"] == pytest.approx(post["a"].size)
+    assert post["b"].mean() == pytest.approx(2, abs=6 * math.sqrt(2 / 3 / post["b"].size))
+
+
+@pytest.mark.parametrize(("method", "shift"), [("laplace", 0), ("vi", -1 / 8)])
+def test_each_finds_its_own_gaussian_for_a_gamma(method, shift):
+    """For log Gamma(a, b) both have variance 1 / a; VI's mean lies 1 / 2a below the mode."""
+    post = fit(method, "data k = 3\nr ~ Gamma(1, 1)\nk ~ Poisson(r)", draws=20_000)
+    logs = np.log(post["r"])
+    assert (logs.mean(), logs.std()) == pytest.approx((math.log(2) + shift, 0.5), abs=0.025)
+
+
+@GAUSSIANS
+def test_a_poor_fit_fails(method):
+    heavy = fit(method, "data y = 0\nx[1..12] ~ Cauchy(0, 1)\ny ~ Normal(sum(x), 1e6)")
+    assert not heavy.converged and heavy.details["pareto_k"] > 0.7
+    split = fit(method, "data y = 9\nx ~ Normal(0.1, 3)\ny ~ Normal(x * x, 0.3)")
+    assert not split.converged and "other modes" in split.warnings[0]
