@@ -180,7 +180,7 @@ def _log_diagonal(site: Site) -> Callable[[Array, Frame, Expr], Expr]:
     @functools.cache
     def factor(value: Array) -> Array:
         drawn = not value.flat()[1].is_data
-        return linear.cholesky(value, f"a value of {site.family}", site.span, symmetric=drawn)
+        return linear.cholesky(value, f"a value of {site.family}", site.span, sound=drawn)
 
     return lambda value, frame, i: log(factor(value).at(frame, [i, i]))
 

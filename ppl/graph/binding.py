@@ -63,6 +63,7 @@ class Binder:
         self.inputs = Inputs(outline, dataset, self.enums, self.builder.cells, self.numbers)
         self.group_of = {name: group for group in groups for name in group}
         self.random: dict[str, np.ndarray] = {}  # which elements of each variable `~` defines
+        self.given: dict[str, Stored | None] = {}
         self.started: set[str] = set()
         self.failed: set[str] = set()
         self.recurrent = False
@@ -122,6 +123,8 @@ class Binder:
         if name in self.failed:
             raise _ParentFailed
         if name not in variables:
+            if self.given.get(name) is not None:  # a loop over its own size needs only the input
+                return self.given[name]  # type: ignore[return-value]
             if name in self.started:
                 message = f"`{name}` is needed here to work out its own size or indices"
                 raise ModelError(message, asked.span if asked else None)
@@ -169,6 +172,7 @@ class Binder:
             if name in self.outline.about:
                 self.variable(name, None)  # now, so that a repeat does not undo it
         given = {name: self._given(name) for name in group}
+        self.given |= given
         lists = (
             self.builder.definitions,
             self.builder.guards,
@@ -220,6 +224,9 @@ class Binder:
                 definer.define(part)
             except Error as error:
                 faults.append(error)
+            except _ParentFailed:
+                raise_together(faults)
+                raise
         return faults
 
     def _fold(self, definers: list[Definer], start: int) -> None:

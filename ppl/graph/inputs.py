@@ -41,6 +41,16 @@ def enum_labels(
     enums = {name: enum.labels for name, enum in outline.enums.items()}
     for name, items in outline.open_enums.items():
         columns = [s for item in items if (s := supplied_for(item, dataset)) is not None]
+        written = [
+            n
+            for item in items
+            if item.default
+            for n in item.default.walk()
+            if isinstance(n, tree.Label)
+        ]
+        if not columns and written:
+            enums[name] = tuple(sorted({node.label for node in written}))
+            continue
         if not columns:
             error = not_supplied(items[0], dataset)
             error.notes += (f"with no `enum {name} = {{...}}`, its labels must come from the data",)

@@ -112,6 +112,16 @@ class Machine:
         ]
         return np.flatnonzero(self.cells.mask(groups))
 
+    @cached_property
+    def bounded(self) -> np.ndarray:
+        """Which coordinates are logs or logits."""
+        charts = self.plan.block
+        flags = [
+            c.random.value.low > -np.inf or c.random.value.high < np.inf or c.random.width > 1
+            for c in charts
+        ]
+        return np.repeat(flags, [len(chart.coordinates) for chart in charts])
+
     def shared(self, kernel: Kernel) -> Move:
         return Move([kernel] * len(self.chains), kernel.work)
 

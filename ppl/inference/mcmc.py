@@ -121,7 +121,7 @@ class _Sampling:
             if count + kept.shape[1] > room:
                 kept, count, thin = kept[:, ::2], count // 2, 2 * thin
         if not faults:
-            faults = [*self.warmup.faults, *stuck_cells(self.warmup, self.frozen)]
+            faults = [*self.warmup.faults, *stuck_cells(self.warmup, self.frozen, kept)]
             faults = faults or list(missed_regions(self.warmup, kept))
         answer.converged = not faults
         answer.warnings += faults + [

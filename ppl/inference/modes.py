@@ -96,6 +96,18 @@ def mode_at(
     return None
 
 
+def _climb_safely(machine: Machine, chain: Chain, rounds: int) -> Peak:
+    """In a funnel the density rises for ever as a scale shrinks; then a short climb must do."""
+    arguments, start = (machine.gradient, chain, machine.first), chain.state[machine.coordinates]
+    peak = climb(*arguments, machine.size, rounds)
+    if abs(peak.point[machine.bounded]).max(initial=0) > 14 and (
+        machine.size > MOST_DIMENSIONS or mode_at(*arguments, peak) is None
+    ):
+        chain.state[machine.coordinates] = start
+        return climb(*arguments, machine.size, 4)
+    return peak
+
+
 def climb_from_many(
     machine: Machine, starter: Starter, rounds: int, away_from: np.ndarray | None = None
 ) -> list[list[Peak]]:
@@ -116,7 +128,7 @@ def climb_from_many(
                 if away_from is not None and attempt % 3:  # modes in the prior's tails matter too
                     offset = chain.state[machine.coordinates] - away_from
                     chain.state[machine.coordinates] += chain.rng.uniform(0, 2.5) * offset
-                peaks.append(climb(machine.gradient, chain, machine.first, machine.size, rounds))
+                peaks.append(_climb_safely(machine, chain, rounds))
         return sorted(peaks, key=lambda peak: -peak.value)
 
     return machine.each(climbs, count * work)

@@ -18,8 +18,15 @@ SCOUTS = 24
 
 
 def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
-    """Under an improper prior, the density must go on falling, faster than 1 / distance."""
-    for random in (random for random in machine.plan.reduced.randoms if random.draw is None):
+    """Under an improper prior or a factor, the density must go on falling, faster than 1 / distance."""
+    joint = machine.plan.full
+    factors = [table for table in joint.terms if table.origin.role == "factor"]
+    factored = joint.behind(factors) if factors else joint.cells.mask()
+    for random in machine.plan.reduced.randoms:
+        if not (
+            random.draw is None or (random.geometry == "interval" and factored[random.target].any())
+        ):
+            continue
         values = kept[..., np.searchsorted(machine.state_cells, random.target)]
         with np.errstate(all="ignore"):
             centre, spread = values.mean((0, 1)), values.std((0, 1))
@@ -57,7 +64,7 @@ def _levels_off(machine: Machine, chart: Chart, centre: np.ndarray, spread: np.n
     return found
 
 
-def stuck_cells(warmup: Warmup, frozen: Sequence[int]) -> Iterator[str]:
+def stuck_cells(warmup: Warmup, frozen: Sequence[int], kept: np.ndarray) -> Iterator[str]:
     """A cell that never changed passes if no other value is valid, or if chains leave the others."""
     machine, plan = warmup.machine, warmup.plan
     drawn = [made.random for made in plan.conditionals]
@@ -70,6 +77,11 @@ def stuck_cells(warmup: Warmup, frozen: Sequence[int]) -> Iterator[str]:
         if frozen
         else ()
     )
+    if (
+        len(machine.state_cells) <= MOST_SCOUTED_CELLS and plan.discrete
+    ):  # a few changes prove little
+        changes = (np.diff(kept[..., : len(machine.state_cells)], axis=1) != 0).sum((0, 1))
+        untested = np.append(untested, machine.state_cells[(changes > 0) & (changes < 20)])
     suspects = [
         (int(random.target[row]), *(end[row] for end in value_range(random)))
         for random in plan.discrete
@@ -93,7 +105,7 @@ def stuck_cells(warmup: Warmup, frozen: Sequence[int]) -> Iterator[str]:
         for chain, cell, usual in probes:
             if chain.state[cell] != usual:
                 name = plan.bound.cell_name(cell)
-                yield f"`{name}` is stuck: it never changed, yet another value is possible and stable"
+                yield f"`{name}` is stuck: it hardly changed, yet another value is possible and stable"
                 return
 
 

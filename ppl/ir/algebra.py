@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from math import inf
+from math import inf, isfinite
 
 import numpy as np
 
@@ -95,7 +95,7 @@ def linear_form(expr: Expr, is_unknown: Callable[[Expr], bool]) -> Linear | None
         if is_unknown(x):
             form[x] = scale[x]
         elif x not in inside:
-            form[ONE] += weigh(scale[x], x) if scale[x].is_data or x.is_data else scale[x] * x
+            form[ONE] += _scaled(scale[x], x)
         else:
             factors = _linear_step(x, scale[x], inside)
             if factors is None:
@@ -137,8 +137,15 @@ def _linear_step(x: Expr, scale: Expr, inside: set[Expr]) -> list[tuple[Expr, Ex
 
 
 def _scaled(scale: Expr, factor: Expr) -> Expr:
-    """A branch that data do not take may hold NaN, which its zero scale must hide."""
-    return weigh(scale, factor) if scale.is_data else scale * factor
+    """A branch not taken may hold NaN, which its zero scale must hide."""
+    if (
+        factor.is_data
+        and not scale.is_data
+        and isfinite(factor.high - factor.low)
+        and not np.isnan(factor.value).any()
+    ):
+        return scale * factor
+    return weigh(scale, factor)
 
 
 def monomial(expr: Expr, x: Expr) -> tuple[Expr, float] | None:

@@ -126,10 +126,10 @@ def require_square(matrix: object, what: str, span: Span | None) -> Array:
     return matrix
 
 
-def cholesky(matrix: Array, what: str, span: Span | None, symmetric: bool = False) -> Array:
-    """The lower factor. Unless it is `symmetric` by construction, that is checked."""
+def cholesky(matrix: Array, what: str, span: Span | None, sound: bool = False) -> Array:
+    """The lower factor. The matrix is checked, unless it is `sound` by construction."""
     matrix, home = materialised(require_square(matrix, what, span)), matrix.home
-    if not symmetric:
+    if not sound:
         child, (i, j) = span_out(home, matrix.shape)
         a, b = matrix.at(child, [i, j]), matrix.at(child, [j, i])
         scale = sqrt(absolute(matrix.at(child, [i, i]) * matrix.at(child, [j, j])))
@@ -145,7 +145,8 @@ def cholesky(matrix: Array, what: str, span: Span | None, symmetric: bool = Fals
     factor = _matrix_call(matrix, (dense.cholesky, dense.cholesky_adjoint), np.linalg.cholesky)
     last = factor.at(home, matrix.shape)
     hint = "if it is only just singular, add a small number to its diagonal"
-    home.require(last > 0, span, lambda: f"{what} is not positive definite", hint=hint)
+    if not sound:
+        home.require(last > 0, span, lambda: f"{what} is not positive definite", hint=hint)
     return factor
 
 

@@ -218,7 +218,7 @@ def _finish_matrix(chart: Chart, x: Array, jacobian: Expr, used: np.ndarray, bac
     chart.jacobian.append(Table(random.count, jacobian, random.origin))
     groups = _groups(chart, groups.builder.cells)
     factor = linear.cholesky(
-        _cells_as_array(groups, random.target, *x.fixed_shape()), "", None, symmetric=True
+        _cells_as_array(groups, random.target, *x.fixed_shape()), "", None, sound=True
     )
     u = take(back(factor, *span_out(groups, x.shape)), used)  # type: ignore[operator]
     chart.unconstrain += [

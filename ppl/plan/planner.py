@@ -221,6 +221,11 @@ def _conjugate(plan: Plan) -> None:
                 if o is not random
             )
         ]
+    # A factor could make a conditional improper, which a closed-form draw would not notice.
+    factored = plan.full.behind(
+        [table for table in plan.full.terms if table.origin.role == "factor"]
+    )
+    continuous = [random for random in continuous if not factored[random.target].any()]
     found = [made for random in continuous if (made := conditional(plan.full, random)) is not None]
     if plan.method == "auto" and plan.summed:
         everything = sum(random.count for random in plan.full.randoms if not random.discrete)

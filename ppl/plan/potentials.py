@@ -24,6 +24,7 @@ class Domains:
 
     def __init__(self, cells: Cells, randoms: Sequence[Random]) -> None:
         self.cells = cells
+        self.shared: dict[tuple[Expr, int], Expr] = {}  # the variables made of partial results
         self.low, self.size = np.zeros(cells.size, np.int64), np.zeros(cells.size, np.int32)
         for random in randoms:
             low, high = value_range(random)
@@ -132,11 +133,15 @@ def _cut(table: Table, domains: Domains) -> list[Table]:
             and x.whole
             and math.prod(scope.values()) >= max(16, 4 * (x.high - x.low + 1))
         ):
-            value = rewrite([x], made.get, lambda node: node not in made)[0]
-            made[x] = cell(domains.add(table.count, x.low, x.high), x.bounds)
-            mask = live[x]
-            value = value if mask is None else select(data(mask), value, x.low)
-            links.append(table.having(wall(equal(made[x], value))))
+            mask, key = live[x], (x, table.count)
+            if mask is None and key in domains.shared:  # another table has cut here already
+                made[x] = domains.shared[key]
+            else:
+                value = rewrite([x], made.get, lambda node: node not in made)[0]
+                made[x] = cell(domains.add(table.count, x.low, x.high), x.bounds)
+                value = value if mask is None else select(data(mask), value, x.low)
+                links.append(table.having(wall(equal(made[x], value))))
+                domains.shared |= {key: made[x]} if mask is None else {}
             scopes[x] = {made[x]: int(x.high - x.low + 1)}
     return [*links, table.having(substitute(table.expr, made))]
 
