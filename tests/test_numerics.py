@@ -121,7 +121,7 @@ DOMAINS = {
     **dict.fromkeys(["div", "mod", "gauss", "von_mises_turns"], (REAL, POSITIVE)),
     **dict.fromkeys(["neg", "abs", "exp", "expm1", "tanh", "sigmoid", "softplus"], (REAL,)),
     **dict.fromkeys(["erf", "ndtr", "sin", "cos", "floor"], (REAL,)),
-    **dict.fromkeys(["log", "log1p", "sqrt", "lgamma"], (POSITIVE,)),
+    **dict.fromkeys(["log", "log10", "log1p", "sqrt", "lgamma"], (POSITIVE,)),
     **dict.fromkeys(["lt", "le", "eq"], (REAL, REAL)),
     "pow": (POSITIVE, REAL),
     "log_rising": (POSITIVE, POSITIVE),

@@ -134,6 +134,11 @@ POSTERIORS = {
         {"m": 1, "y[2]": 1},
     ),
     "no rows": (MEAN + "data y[N]\ny ~ Normal(m + 1, 1)", {"data": {"y": []}}, {"m": 0}),
+    "a loop over the size of its own data": (
+        MEAN + "data y = [1, 2]\nfor i in 1..size(y): y[i] ~ Normal(m, 1)",
+        {},
+        {"m": 1},
+    ),
     "a function of data": (MEAN + "data y = 9\nlog(y) ~ Normal(m, 1)", {}, {"m": np.log(3)}),
     "observe": (COINS + "observe b = true", {}, {"a": 27 / 41}),
     "given": (COINS, {"given": {"b": True}}, {"a": 27 / 41}),
