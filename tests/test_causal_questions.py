@@ -54,6 +54,7 @@ def test_a_function_of_what_is_given_blocks_a_path():
         "c ~ Normal(a + b, 1)\nobserve c = 1",
         "d = a > b\nobserve d = true",
         "data y = 2\nlog(y) ~ Normal(a + b, 1)",
+        "data y = 2, x = 1\nx ~ Normal(0, 1)\nlog(y) ~ Normal(a + b * x, 1)",
         "data y = 2\ny ~ Normal(a + b, 1)",
         "for i in 1..2:\n  c[i] ~ Normal(a + b, 1)\n  if i == 2: observe c[i] = 1",
     ],
@@ -162,6 +163,14 @@ def test_a_change_runs_down_a_chain():
     model = ppl.parse("data x[T]\nx[1] ~ Normal(0, 1)\nfor t in 2..T: x[t] ~ Normal(x[t-1] / 2, 1)")
     result = model.infer({"x": [1.0, 2, 3, 4]}, what_if={"x[2]": 6}, seed=1)
     np.testing.assert_allclose(result.mean("x"), [1, 6, 5, 5])
+
+
+@pytest.mark.parametrize(
+    "text", ["for i in 1..n: x[i] ~ Normal(0, 1)", "if n > 2: x ~ Normal(0, 1)\nelse: x = 1"]
+)
+def test_the_structure_cannot_be_imagined_otherwise(text):
+    with pytest.raises(UsageError, match="cannot change a value"):
+        ppl.parse("data n = 3\n" + text).infer(what_if={"n": 2})
 
 
 def test_a_sampled_posterior_serves_too():

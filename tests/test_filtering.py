@@ -203,7 +203,7 @@ def test_a_filter_prints_plots_and_saves(tmp_path):
         assert "filtering" in str(result)
         saved = np.load(result.save(tmp_path / "draws.npz"))[name]
         assert saved.shape[2:] == result.mean(name).shape
-    assert result.plot("states").axes
+        assert result.plot("states" if result.mean(name).ndim == 1 else "density").axes
 
 
 def test_viterbi_against_enumeration():

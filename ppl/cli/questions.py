@@ -48,7 +48,7 @@ def dsep(model: str, a: str, b: str, no_evidence: bool, as_json: bool, **options
     if as_json:
         terminal.show(json.dumps({"a": a, "b": b, "given": given, "d_separated": separated}))
         return
-    known = ", ".join([*given, *([] if no_evidence else ["the model's evidence"])]) or "nothing"
+    known = " and ".join([*given, *([] if no_evidence else ["the model's evidence"])]) or "nothing"
     terminal.show(f"{a} and {b} are {'' if separated else 'not '}d-separated, given {known}")
 
 

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from ppl import options
+from ppl.errors import ModelError, UsageError
 from ppl.graph.binding import Binder
 from ppl.graph.bound import Bound
 from ppl.graph.stored import Stored
@@ -30,7 +31,7 @@ from ppl.ir.maths import ZERO, exp, select, total
 from ppl.ir.schedule import Flow
 from ppl.ir.tables import Random, rows_reading, where
 from ppl.ir.walk import substitute
-from ppl.problem import Problem, Structure
+from ppl.problem import Problem
 from ppl.questions.elements import elements_of
 from ppl.results.posterior import Posterior
 from ppl.results.variable import Step
@@ -50,7 +51,8 @@ FATES = {
 class _Loosened(Binder):
     """Some constants are read as cells, so that what depends on them shows."""
 
-    def __init__(self, structure: Structure, problem: Problem, loose: Masks) -> None:
+    def __init__(self, problem: Problem, loose: Masks) -> None:
+        structure = problem.structure
         super().__init__(structure.outline, structure.order, problem.dataset, drawn=True)
         self.loose = dict(loose)
 
@@ -69,7 +71,12 @@ def _reached(actual: Binder, imagined: Binder, loose: Masks, problem: Problem) -
         if other is not None and other.shape == stored.shape and name in actual.random:
             loose[name] = loose.get(name, False) | (np.abs(stored.known - other.known) > 0)
     loose = {name: mask for name, mask in loose.items() if mask.any()}
-    bound = _Loosened(problem.structure, problem, loose).bind()
+    try:
+        bound = _Loosened(problem, loose).bind()
+    except ModelError as error:
+        message = "--what-if cannot change a value that sizes, ranges or `if` blocks depend on"
+        hint = "write the choice as an expression, `a if c else b`; or simulate with --set"
+        raise UsageError(message, error.span, hint=hint) from None
     stores = {name: s for name, s in bound.variables.items() if s.has_cells or name in loose}
     seeds = [stores[name].first + np.flatnonzero(mask) for name, mask in loose.items()]
     links = [
@@ -159,7 +166,7 @@ def _actual_draws(fit: Fit, actual: Bound, settings: Settings) -> Draws:
 
 def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Settings) -> Posterior:
     start = time.perf_counter()
-    doings = options.statements(problem.structure.outline.names, None, changes, ())
+    doings = options.statements(problem.structure.outline.names, None, changes, (), "--what-if")
     bare = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
     before = problem.having(structure=bare, drawn=True)
     after = before.having(structure=bare.plus(doings))

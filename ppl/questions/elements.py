@@ -27,10 +27,7 @@ class _Unobserving(Binder):
     """Observed elements are cells like any other, and an observed function of data is kept."""
 
     def _evidence(self, entry: Entry) -> None:
-        reads = self.outline.reads(entry) if entry.target is not None else ()
-        self.drawn = any(
-            self.outline.is_random(n.name) and n.name in self.outline.inputs for n, _ in reads
-        )
+        self.drawn = False
         super()._evidence(entry)
         self.drawn = True
 

@@ -41,8 +41,8 @@ def filtered(problem: Problem, settings: Settings, along: str | None = None) -> 
         found = _in_one_pass(line, settings) or _refitted_exactly(line, settings)
     found = found or _refitted(line, settings)
     variables = [_by_step(line, item) for item in bound.reported]
-    steps = line.axis.name or "step"
-    what = f"each figure is given the evidence up to its own {steps}; steps are drawn apart"
+    steps = f"the {line.axis.size:,} steps" + (f" of {line.axis.name}" if line.axis.name else "")
+    what = f"at each of {steps}, the belief given the evidence so far"
     found["plan"] = [Step(tuple(v.name for v in variables), "filtering", what), *found["plan"]]
     if early := {t.origin.name: None for t, own in line.evidence if not own.any()}:
         why = f"it does not run along {steps}"
@@ -140,7 +140,7 @@ def _require_few(line: Timeline, most: int) -> None:
             f"filtering this model takes a fit for each of {line.axis.size:,} steps, "
             f"past the limit of {most:,}",
             hint="use fewer steps. Finite chains, conjugate pairs and linear-Gaussian chains "
-            "have no limit, if their parameters are known and only `~` variables are queried",
+            "have no limit, if nothing else is unknown and only their own variables are queried",
         )
 
 
@@ -220,5 +220,7 @@ def _refitted(line: Timeline, settings: Settings) -> dict[str, Any]:
         found = found or _description(answer) | {"converged": True}
         found["converged"] &= answer.converged
         found["independent"] &= answer.independent
+        sizes = (found["effective_size"], answer.effective_size)
+        found["effective_size"] = min((size for size in sizes if size is not None), default=None)
         warnings += [f"at step {line.axis.size - done}: {text}" for text in answer.warnings]
     return found | {"draws": _joined_draws(line, steps), "warnings": warnings}

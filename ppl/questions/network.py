@@ -118,7 +118,9 @@ class NetworkModel(Model):
         plain = self._plain(data, asked, ("do", "query", "n", "seed"))
         if plain is None:
             return super().simulate(data, **asked)
-        settings = settings_for("rejection", asked.get("seed"), 1, options.checked_number("n", n) or 1)
+        settings = settings_for(
+            "rejection", asked.get("seed"), 1, options.checked_number("n", n) or 1
+        )
         sampler, stream = self._sampler, settings.streams(DRAWING, 1)[0]
         begun, engine = time.perf_counter(), _Deferred(self, plain, settings, drawn=True)
         engine.draw = lambda count: sampler.draws(plain.do, count, stream)
