@@ -173,7 +173,7 @@ class Comparison(Tabular):
         }
         if len(extras) > 1:
             self.warnings.append(
-                "the models differ in their conditions or factors, which the evidence counts as data"
+                "the models' conditions or factors differ, and evidence counts them as data"
             )
 
     def contents(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import networkx as nx
 
-from ppl.graph.outline import Entry, Outline, indices_of
+from ppl.graph.outline import Entry, Outline, indices_of, references
 from ppl.results.files import (
     PICTURE_FORMATS,
     PathLike,
@@ -177,7 +177,7 @@ def _sizes(outline: Outline) -> set[str]:
     runs = [loop.over for entry in outline.entries for loop in entry.loops]
     runs += [index for e in outline.entries if e.target for index in indices_of(e.target)]
     ends = (run.last for run in runs if isinstance(run, tree.Range))
-    return {*outline.sizes, *(end.name for end in ends if isinstance(end, tree.Name))}
+    return {*outline.sizes, *(name.name for end in ends for name, _ in references(end))}
 
 
 def _extent(run: tree.Expression) -> str:

@@ -77,23 +77,27 @@ class _Drawing:
         frame = FancyBboxPatch((left, bottom), *size, boxstyle="round,pad=0,rounding_size=0.08")
         frame.set(fill=False, edgecolor=GREY, linewidth=1.1)
         self.axes.add_patch(frame)
-        label = literal(plate.label)
-        self.axes.text(right - 0.06, bottom + 0.03, label, ha="right", va="bottom", size=8.5, c=INK)
+        # The label takes the lower corner that the edges lead away from.
+        leaving = nx.edge_boundary(self.graph, plate.nodes)
+        rightwards = sum(self.at[child][0] - (left + right) / 2 for _, child in leaving) > 0.2
+        x, side = (left + 0.06, "left") if rightwards else (right - 0.06, "right")
+        self.axes.text(
+            x, bottom + 0.03, literal(plate.label), ha=side, va="bottom", size=8.5, c=INK
+        )
         return bottom, top
 
     def _node(self, node: int) -> None:
         found, centre = self.graph.nodes[node], self.at[node]
+        x, y = centre
         doubled = found["kind"] in ("deterministic", "intervention")
         for size in (self.sizes[node], self.sizes[node] - 0.07)[: 1 + doubled]:
             shape = (
-                Ellipse(centre, *size) if self.round[node] else Rectangle(centre - size / 2, *size)
+                Ellipse((x, y), *size) if self.round[node] else Rectangle(centre - size / 2, *size)
             )
             fill = self.shade if found["observed"] else "white"
             shape.set(facecolor=fill, edgecolor=INK, linewidth=1, zorder=3)
             self.axes.add_patch(shape)
-        self.axes.text(
-            *centre, self.labels[node], ha="center", va="center", size=10, c=INK, zorder=4
-        )
+        self.axes.text(x, y, self.labels[node], ha="center", va="center", size=10, c=INK, zorder=4)
 
     def _outside(self, node: int, points: np.ndarray) -> np.ndarray:
         scaled = np.abs(points - self.at[node]) / (self.sizes[node] / 2)

@@ -21,6 +21,10 @@ class Plate:
     own: list[int] = field(default_factory=list)
     inner: dict[str, Plate] = field(default_factory=dict)
 
+    @property
+    def items(self) -> list[int | Plate]:
+        return [*self.own, *self.inner.values()]
+
 
 class Layout:
     """`row` and `x` place each node; `plates` is the outermost level, which has no frame."""
@@ -49,7 +53,7 @@ class Layout:
         """The left and right edges."""
         if isinstance(item, int):
             return self.x[item] - self.widths[item] / 2, self.x[item] + self.widths[item] / 2
-        lefts, rights = zip(*map(self.span, [*item.own, *item.inner.values()]))
+        lefts, rights = zip(*map(self.span, item.items))
         spare = max(0.0, 0.075 * len(item.label) - max(rights) + min(lefts)) / 2
         return min(lefts) - MARGIN - spare, max(rights) + MARGIN + spare
 
@@ -58,7 +62,7 @@ class Layout:
         for inner in plate.inner.values():
             self._arrange(inner)
         boxes = []
-        for item in (*plate.own, *plate.inner.values()):
+        for item in plate.items:
             nodes = [item] if isinstance(item, int) else item.nodes
             held = set(nodes)
             pulls = [

@@ -186,7 +186,7 @@ class Recovery(Tabular):
             scatter.plot(truth, self.estimate[name], ".", color=canvas.BLUE)
             scatter.axline((truth[0], truth[0]), slope=1, color=canvas.GREY, linewidth=1)
             scatter.set(xlabel="truth", ylabel="posterior mean")
-            bars.hist(rank, 10, (0, 1), color=canvas.BLUE, rwidth=0.9)
+            bars.hist(rank, 10, range=(0, 1), color=canvas.BLUE, rwidth=0.9)
             bars.axhline(len(rank) / 10, color=canvas.GREY, linewidth=1)
             bars.set(xlabel="rank of the truth")
             canvas.title(scatter, name)

@@ -89,7 +89,7 @@ class _Predicate:
     """The language's own expressions, on columns that the model need not declare."""
 
     def __init__(self, root: tree.Expression, dataset: Dataset) -> None:
-        names = [name for name, _ in references(root)]
+        names = sorted((name for name, _ in references(root)), key=lambda name: name.span.start)
         found = {name.name: dataset.find(name.name) for name in names}
         self.columns = {name: column for name, column in found.items() if column is not None}
         quoted = {

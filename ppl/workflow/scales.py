@@ -13,11 +13,13 @@ import numpy as np
 from ppl.errors import Error, describe
 from ppl.graph.binding import Binder
 from ppl.graph.bound import Bound
-from ppl.ir.expr import UNBOUNDED, cell, data
+from ppl.ir.expr import COLUMNS, UNBOUNDED, cell, data
 from ppl.ir.interpret import interpret
 from ppl.ir.maths import clamp, floor, sqrt
+from ppl.ir.ops import OPS
 from ppl.ir.schedule import Recurrence, schedule
-from ppl.ir.tables import Random, Table
+from ppl.ir.tables import Random, Statement, Table
+from ppl.ir.walk import nodes
 from ppl.problem import Problem
 from ppl.syntax import tree
 
@@ -66,7 +68,7 @@ def _rough_draws(bound: Bound) -> np.ndarray:
     cells = bound.builder.cells
     start = cells.size
     tables = [_stand_in(random, cells.allocate(random.count)) for random in bound.randoms]
-    blocks = schedule([*bound.builder.definitions, *tables], cells.size)
+    blocks = schedule([_computable(t) for t in (*bound.builder.definitions, *tables)], cells.size)
     steps = sum(len(block.turns) for block in blocks if isinstance(block, Recurrence))
     count = min(MOST, int(WORK / (cells.size + ROW_BY_ROW * (steps + len(blocks)))))
     states = np.tile(cells.state(), (count if count >= FEWEST else 0, 1))
@@ -74,6 +76,15 @@ def _rough_draws(bound: Bound) -> np.ndarray:
     for state in states:
         interpret(blocks, state)
     return states
+
+
+def _computable(statement: Statement) -> Statement:
+    """What draws noise or searches is left to native code, so here it is unknown."""
+    if isinstance(statement, Table):
+        inner = (x.op for x in nodes([statement.expr]))
+        if not all(op in OPS or op in (*COLUMNS, "gather", "lookup", "fault") for op in inner):
+            return statement.having(data(np.nan))
+    return statement
 
 
 def _stand_in(random: Random, noise: np.ndarray) -> Table:
