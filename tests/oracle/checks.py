@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import traceback
@@ -14,9 +15,11 @@ import numpy as np
 import ppl
 from ppl.errors import InferenceError, UsageError
 from ppl.inference import mcmc
+from ppl.plan import sums
 from ppl.plan.rules import RULES
 
 from .densities import joint_faults, planned_faults
+from .evaluator import States
 from .generator import Case
 from .laws import Censored
 from .posteriors import Comparison
@@ -70,6 +73,11 @@ class Trial:
     def closer(self) -> Comparison:
         return Comparison(self.case, reference(self.case, self.rng, 60_000))
 
+    @property
+    def likely_state(self) -> States:
+        row = self.reference.weights.argmax()
+        return {element: x[[row]] for element, x in self.reference.states.items()}
+
     def outcomes(self, wanted: Sequence[Variant]) -> Iterator[Outcome]:
         # For an unobserved censored value, ppl samples the value before it was clamped.
         laws = self.case.evaluate(2, rng=self.rng).laws.values()
@@ -77,12 +85,16 @@ class Trial:
         if same_unknowns:
             yield _judged("density", lambda: _first(joint_faults(self.case, self.rng)))
         if same_unknowns and len(self.reference.weights):
-            row = self.reference.weights.argmax()
-            state = {element: x[[row]] for element, x in self.reference.states.items()}
-            yield _judged("plan", lambda: _first(planned_faults(self.case, state, self.rng)))
+            yield _judged("plan", self._planned)
         for method, off in wanted:
             name = f"{method} without {', '.join(sorted(off))}" if off else method
             yield _judged(name, functools.partial(self.answered, method, off))
+
+    def _planned(self) -> tuple[str, str]:
+        """Sums of data pay only in long plates, so every other program is made to use them."""
+        eager = mock.patch.multiple(sums, FEWEST_ROWS=2, WORTHWHILE=1000)
+        with eager if self.seed % 2 else contextlib.nullcontext():
+            return _first(planned_faults(self.case, self.likely_state, self.rng))
 
     def answered(self, method: str, off: tuple[str, ...]) -> tuple[str, str]:
         """A disagreement counts if it comes again, with a new seed and a closer reference."""

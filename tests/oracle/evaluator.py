@@ -16,7 +16,7 @@ import numpy as np
 from ppl.syntax import tree
 
 from .functions import ELEMENTWISE, ON_ARRAYS, choose, each, flat
-from .laws import ARRAY_FAMILIES, SCALAR_FAMILIES, Law, Ordered, Rng, Value, stacked
+from .laws import ARRAY_FAMILIES, SCALAR_FAMILIES, Law, Mixture, Ordered, Point, Rng, Value, stacked
 
 Element = tuple[Any, ...]  # a name, then indices
 States = dict[Element, np.ndarray]
@@ -49,17 +49,19 @@ class Evaluation:
         size: int,
         states: States | None = None,
         rng: Rng | None = None,
+        given: Mapping[Element, Value] | None = None,
     ) -> None:
         self.size, self.states, self.rng = size, dict(states or {}), rng
         self.scored = states is not None  # or else only the evidence is scored
         self.laws: dict[Element, Law] = {}  # of the unknowns
         self.priors: dict[tuple[Element, ...], np.ndarray] = {}
         self.evidence: list[np.ndarray] = []
-        self.known: dict[Element, Value] = {}
+        self.known = dict(given or {})
         self.definitions: dict[Element, Callable[[], Value]] = {}
         self.replaced: dict[Element, Callable[[], Value]] = {}
         self.lengths: dict[Element, int] = {}
         self.functions = {s.name: s for s in statements if isinstance(s, tree.Function)}
+        self.models = {s.name: s for s in statements if isinstance(s, tree.InnerModel)}
         self.pending: list[Callable[[], Any]] = []
         with np.errstate(all="ignore"):
             self._read_inputs(statements, data)
@@ -267,7 +269,27 @@ class Evaluation:
             case tree.Call():
                 named = {keyword.name: of(keyword.value) for keyword in node.keywords}
                 return self._apply(node.name, [of(arg) for arg in node.args], named)
+            case tree.Inquiry():
+                return self._inquiry(node, scope)
         raise NotImplementedError(type(node).__name__)
+
+    def _inquiry(self, node: tree.Inquiry, scope: Scope) -> Value:
+        """Of a finite inner model, with scalar arguments: try each of its states in turn."""
+        model = self.models[node.model.name]
+        given = {(n,): self.value(x, scope) for n, x in zip(model.parameters, node.model.args)}
+        given |= {self._target(g.target, scope): self.value(g.value, scope) for g in node.given}
+        laws = Evaluation(model.body, {}, self.size, None, np.random.default_rng(0), given).laws
+        settings, chances, values = combinations(laws, 1000) or {}, [], []
+        for setting in zip(*settings.values()):
+            inner = Evaluation(model.body, {}, self.size, dict(zip(laws, setting)), None, given)
+            chances.append(np.exp(inner.log_density()))
+            values.append(inner.value(node.subject, {}) if node.subject else 0)
+        if node.kind == "evidence":
+            return np.log(sum(chances))
+        weights = [chance / sum(chances) for chance in chances]
+        if node.kind == "posterior":
+            return Mixture(weights, [Point(value) for value in values])
+        return sum(weight * value for weight, value in zip(weights, values))
 
     def _apply(self, name: str, args: list[Value], named: dict[str, Value]) -> Value:
         if name in self.functions:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,6 +33,10 @@ class Expressions:
         self.loops: dict[str, tuple[int, int]] = {}
         self.header: list[str] = []
         self.names = 0
+
+    @property
+    def may_inquire(self) -> bool:
+        return not self.linear and math.prod(last for _, last in self.loops.values()) <= 5
 
     def one(self, *options: Any) -> Any:
         return self.random.choice(options)
@@ -140,6 +145,11 @@ class Expressions:
         if depth <= 0 or self.chance(0.2):
             kinds = ("real",) if self.linear and self.chance(0.85) else NUMERIC
             return (self.chance(0.85) and self.element(depth, *kinds)) or f"({constant()})"
+        if self.may_inquire and self.chance(0.08):
+            subject = self.one("k", "h * k", "h and k == 1", "a * h")
+            return self.one("expect({} in {})", "(0.3 * evidence({1}))").format(
+                subject, self.observer()
+            )
         size = self.one(2, 3)
         linear = (
             lambda: f"({part()} + {part()})",
@@ -196,6 +206,18 @@ class Expressions:
         self.header.append(f"def {name}(a, b) = {body.format(f'tanh({self.real(0)})')}")
         self.variables, self.loops = outer
         return name
+
+    def observer(self) -> str:
+        """A new finite inner model of a flag `h` and a label `k`, and a call of it with evidence."""
+        lines = [f"h ~ Bernoulli(0.1 + 0.8 * {self.one('p', 'sigmoid(a)')})"]
+        lines += [f"k ~ Categorical({self.one('[p, 1 - p]', '[0.2, 0.8]')} if h else [0.6, 0.4])"]
+        mean = self.one("a * h + k", "[a, 0.5][k]", "k * p if h else a")
+        lines += [f"v ~ Normal({mean}, 1 + p)", "w ~ Bernoulli(0.2 + 0.3 * h + 0.2 * k)"]
+        lines += self.one([], [], ["condition h or k == 2"], ["factor tanh(a) * k"])
+        name = self.fresh("m")
+        self.header.append("\n    ".join([f"model {name}(a, p):", *lines]))
+        arguments = f"tanh({self.real(0)}), 0.1 + 0.8 * {self.unit(0)}"
+        return f"{name}({arguments}) given v = 2 * tanh({self.real(0)}), w = {self.flag(0)}"
 
     def positive(self, depth: int) -> str:
         def constant() -> str:

@@ -56,6 +56,12 @@ class Case:
         return Evaluation(self.model.program.statements, self.data, size, states, rng)
 
 
+def case_of(text: str) -> Case:
+    """A program with its data in its text, which asks for all its unknowns."""
+    unknowns = Case(text, ()).evaluate(2, rng=np.random.default_rng(0)).states
+    return Case(text, tuple(dict.fromkeys(name for name, *_ in unknowns)))
+
+
 def written(element: Element) -> str:
     name, *indices = element
     return f"{name}[{', '.join(map(str, indices))}]" if indices else name
@@ -165,6 +171,8 @@ class Generator(Expressions):
         )
 
     def flag_law(self, observed: bool) -> str:
+        if self.may_inquire and self.chance(0.05):
+            return f"posterior({self.one('h', 'k == 2')} in {self.observer()})"
         if self.chance(0.1):
             return f"Bernoulli({self.one('', '0.7 * ')}{self.flag(1)})"
         return f"Bernoulli({self.unit(self.depth() + (self.style == 'discrete'))})"
@@ -290,7 +298,11 @@ class Generator(Expressions):
         if role == "observed" and kind in ("real", "count") and self.chance(0.1):
             role = "censored"
         seen, n, size = role in ("observed", "censored"), self.length, self.labels
-        shapes = [(), (), (n,), (n,), (size,)] + [(self.one(9, 13, 21),), (n,), (n, 2)] * seen
+        shapes = [(), (), (n,), (n,), (size,)] + [
+            (self.one(9, 13, 21, 21, 50),),
+            (n,),
+            (n, 2),
+        ] * seen
         shape = self.one(*shapes, (2, size)) if kind in NUMERIC else self.one((), (), (size,))
         shape = self.one(*only) if only else shape
         new = Known(self.fresh("y" if seen else "x"), kind, shape, size)

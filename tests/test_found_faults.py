@@ -1,0 +1,38 @@
+"""Small programs for faults that random programs have exposed, checked against the oracle."""
+
+import pytest
+from oracle.checks import Trial
+from oracle.generator import case_of
+
+SWITCHES = "for i in 1..2: z[i] ~ Categorical([0.5, 0.5])\nk ~ Categorical([0.5, 0.5])\n"
+BRANCH = "data y = 0.3\ns ~ Gamma(2, 2)\nx ~ Normal(0, 1)\n"
+SCALE = "data y = 0.3\ns ~ Exponential(1)\ny ~ Normal(0, 1 + s)\n"
+PROGRAMS = {
+    "a switch picks a switch": SWITCHES + "x ~ Gamma([1, 5][z[k]], 1)",
+    "switches nest": SWITCHES + "x ~ Gamma([1, 5][z[z[k]]], 1)",
+    "an untaken offset is no number": BRANCH + "y ~ Normal(sqrt(s - 1) if s > 1 else x, 1)",
+    "an untaken slope is no number": BRANCH + "y ~ Normal(sqrt(s - 1) * x if s > 1 else x, 1)",
+    "a label has only a constant term": SCALE + "x ~ DiscreteUniform(0, 2)",
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_density_and_the_posterior_are_right(name):
+    outcomes = Trial(case_of(PROGRAMS[name]), 0).outcomes([("auto", ()), ("auto", ("prune",))])
+    assert [outcome for outcome in outcomes if outcome.verdict != "right"] == []
+
+
+def test_chains_do_not_start_where_the_density_is_unbounded():
+    case = case_of(
+        "data y = [0.3, -0.5]\ns ~ Exponential(2)\nm ~ Normal(0, 1)\nz ~ Bernoulli(0.5)\n"
+        "for i in 1..2: x[i] ~ Normal(m, s) if z else Normal(m, 1)\ny ~ Normal(x, 1)"
+    )
+    assert 0.3 < case.model.infer(seed=1, draws=500).mean("s") < 0.7  # it is near the prior's 0.5
+
+
+@pytest.mark.parametrize("law", ["LKJ(3, 2)", "Wishart(7, outer([1, 2], [1, 2]) + s * eye(2))"])
+def test_a_matrix_with_no_evidence_below_it_is_drawn_forward(law):
+    plan = case_of(f"{SCALE}W ~ {law}").model.explain()
+    assert [step.step for step in plan if "W" in step.variables] == [
+        "drawn forward, after inference"
+    ]

@@ -1,0 +1,138 @@
+"""Each rule fires where it should, declines a near miss, and never changes the posterior."""
+
+import pytest
+from oracle.checks import Trial
+from oracle.densities import planned_faults
+from oracle.generator import Case, case_of
+
+from ppl.plan.rules import RULES
+
+ROWS = "data y = [sin(i) for i in 1..60]\nm ~ StudentT(5, 0, 1)\n"
+CHAIN = """
+data y = [0.2, 1.4, 1.1, -0.5, 0.3], A = [[0.7, 0.3], [0.2, 0.8]]
+s ~ Gamma(4, 4)
+for t in 1..2: z[t] ~ Categorical([0.5, 0.5])
+for t in 1..5: y[t] ~ Normal(z[t] - 1, s)
+"""
+WALK = """
+data y = [0.2, 1.4, 1.1]
+s ~ Gamma(4, 4)
+x[1] ~ Normal(0, 1)
+for t in 2..3: x[t] ~ Normal(0.8 * x[t - 1], s)
+"""
+GROUPS = "data y = [0.3, -1.2, 2.0]\ns ~ Gamma(8, 8)\ny ~ StudentT(4, a, 1)\n"
+RATE = "data y = [1, 3]\nx ~ Gamma(2, 1)\n"
+LABELS = """
+data y = [-1, 0.8, 1.3, 0.1]
+w ~ Dirichlet([2, 3])
+for i in 1..4:
+    z[i] ~ Categorical(w)
+    y[i] ~ Normal(mu[z[i]], 0.8)
+"""
+LEAF = "data y = 1\nm ~ Laplace(0, 1)\ny ~ Normal(m, 1)\nnext ~ Normal(m, 1)\n"
+
+# The rule, the method, the plan's words for it, a model that it fits, and a near miss.
+CASES = {
+    "prune": ("auto", "drawn forward", LEAF, LEAF + "factor -abs(next)"),
+    "sums": ("auto", "summed once", ROWS + "y ~ Normal(m, 2)", ROWS + "y ~ Logistic(m, 2)"),
+    "sums: repeated rows": (
+        "auto",
+        "summed once",
+        ROWS + "data k = [i % 2 for i in 1..60]\nk ~ Bernoulli(sigmoid(m))",
+        ROWS + "data k = [i % 2 for i in 1..60]\nk ~ Bernoulli(sigmoid(m + y))",
+    ),
+    "sum_out": (
+        "auto",
+        "summed out",
+        "data y = 2\nm ~ Gamma(3, 1)\nn ~ Binomial(6, 0.4)\ny ~ Normal(n, m)",
+        "data y = 2\nm ~ Gamma(3, 1)\nn ~ Poisson(m)\ny ~ Normal(n, m)",
+    ),
+    "sum_out: chain": (
+        "auto",
+        "forward algorithm",
+        CHAIN + "for t in 3..5: z[t] ~ Categorical(A[z[t - 1]])\nfactor 0.3 * (z[1] == z[2])",
+        CHAIN + "for t in 3..5: z[t] ~ Categorical(A[max(z[t - 1], z[t - 2])])",
+    ),
+    "integrate": (
+        "auto",
+        "integrated out",
+        WALK + "y ~ Normal(x, 1)",
+        WALK + "y ~ Normal(x, exp(0.2 * x))",
+    ),
+    "conjugate": ("gibbs", "conjugate", RATE + "y ~ Poisson(2 * x)", RATE + "y ~ Poisson(2 + x)"),
+    "conjugate: truncated child": (
+        "gibbs",
+        "conjugate",
+        RATE + "y ~ Exponential(x)",
+        RATE + "y ~ Truncated(Exponential(x), upper=4)",
+    ),
+    "bounds": (
+        "auto",
+        "kept within bounds",
+        RATE + "y ~ Uniform(0, x)",
+        RATE + "y ~ Normal(x, 2)\ncondition x < 1 or x > 1.5",
+    ),
+    "non_centre": (
+        "auto",
+        "non-centred",
+        GROUPS + "a[1..3] ~ Normal(0, s)",
+        GROUPS + "a[1..3] ~ Normal(s, 1)",
+    ),
+    "labels": (
+        "gibbs",
+        "label-swapping",
+        LABELS + "mu ~ Normal([-0.3, 0.4], 1)",
+        LABELS + "mu[1..2] ~ Ordered(Normal(0, 1))",
+    ),
+    "jump": (
+        "auto",
+        "independence Metropolis",
+        ROWS + "y ~ Logistic(m, 2)",
+        ROWS + "n ~ Poisson(2)\ny ~ Logistic(m + 0.1 * n, 2)",
+    ),
+    "exact": ("auto", "exact", RATE + "y ~ Poisson(x)", RATE + "y ~ Poisson(x + sqrt(x))"),
+}
+NO_RULE_FITS = """
+data y = [1.3, 0.4]
+n ~ Poisson(2)
+a ~ Logistic(0, 1)
+b ~ Weibull(2, 1)
+y[1] ~ StudentT(4, sin(a) * n, 0.5 + b)
+y[2] ~ Laplace(a * b, 1 + n)
+"""
+
+
+def steps(text, method, off=()):
+    """Jumps and label swaps are chosen in warm-up, so they show only in the plan of a run."""
+    model = Case(text, ()).model
+    ran = model.infer(method=method, off=off, seed=1, draws=50).plan
+    return "; ".join(step.step for step in [*model.explain(method=method, off=off), *ran])
+
+
+def test_every_rule_has_a_case():
+    assert {name.partition(":")[0] for name in CASES} == set(RULES)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_posterior_is_the_same_with_the_rule_off(name):
+    (method, words, text, _), rule = CASES[name], name.partition(":")[0]
+    assert words in steps(text, method)
+    assert words not in steps(text, method, rule)
+    trial = Trial(case_of(text), 1)
+    for off in ((), (rule,)):
+        assert trial.answered(method, off) == ("right", "")
+        assert not list(planned_faults(trial.case, trial.likely_state, trial.rng, off))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_rule_declines_a_near_miss(name):
+    method, words, _, text = CASES[name]
+    assert words not in steps(text, method)
+    assert Trial(case_of(text), 1).answered(method, ()) == ("right", "")
+
+
+@pytest.mark.parametrize("method", ["auto", "gibbs", "slice", "metropolis"])
+def test_a_model_that_no_rule_fits_gets_the_right_answer(method):
+    model = case_of(NO_RULE_FITS).model
+    assert model.explain(method=method) == model.explain(method=method, off=RULES)
+    assert Trial(case_of(NO_RULE_FITS), 1).answered(method, ()) == ("right", "")
