@@ -155,3 +155,22 @@ def test_a_poor_fit_fails(method):
     assert not heavy.converged and heavy.details["pareto_k"] > 0.7
     split = fit(method, "data y = 9\nx ~ Normal(0.1, 3)\ny ~ Normal(x * x, 0.3)")
     assert not split.converged and "other modes" in split.warnings[0]
+
+
+def test_a_mode_on_a_wall():
+    post = fit("map", "a ~ Normal(0, 1)\nb ~ Normal(0, 2)\ncondition a + b > 5")
+    assert (post["a"].item(), post["b"].item()) == pytest.approx((1, 4), abs=1e-3)
+
+
+def test_em_on_a_mixture_reaches_a_fixed_point():
+    text = "data y[N]\nmu[1..2] ~ Flat()\nw ~ Dirichlet(ones(2))\nfor i in 1..N:\n"
+    text += "    z[i] ~ Categorical(w)\n    y[i] ~ Normal(mu[z[i]], 1)"
+    y = np.random.default_rng(0).normal(np.repeat([-1, 2], [30, 70]))
+    post = fit("em", text, {"y": y})
+    mu, w = post["mu"][0, 0], post["w"][0, 0]
+    joint = w * stats.norm(mu).pdf(y[:, None])
+    shares = joint / joint.sum(1, keepdims=True)
+    assert len(post.details["objective"]) > 4 and mu[1] - mu[0] > 2
+    assert (*mu, *w) == pytest.approx((*(y @ shares / shares.sum(0)), *shares.mean(0)), abs=1e-5)
+    assert post.details["log_likelihood"] == pytest.approx(np.log(joint.sum(1)).sum())
+    assert (post["z"] == 2).mean((0, 1)) == pytest.approx(shares[:, 1], abs=0.06)

@@ -52,7 +52,7 @@ class Population:
 
     @property
     def effective_size(self) -> float:
-        """Of the worst cell, allowing for how far the largest of many chi-squares lies by chance."""
+        """Of the worst cell, allowing for how large the largest of many chi-squares tends to be."""
         inverses, (islands, count, _) = self._inverse_sizes, self.draws.values.shape
         if not len(inverses):
             return islands * count

@@ -21,6 +21,7 @@ from ppl.inference.optimising import (
     Summit,
     ascend,
     from_many_starts,
+    polish,
     put_in_order,
     review,
     tally,
@@ -38,6 +39,7 @@ from ppl.plan.planner import Plan, plan_chain
 from ppl.plan.potentials import value_range
 from ppl.plan.summing import Summed
 from ppl.results.variable import Step
+from ppl.routines import junction, markov
 
 MOST_ROUNDS = 200
 COOLING = np.geomspace(1, 300, 12)  # powers of the density
@@ -73,9 +75,12 @@ def run(bound: Bound, settings: Settings) -> Answer:
     work = 200 * (machine.density.work + machine.sweep_work)
     best, ends = from_many_starts(machine, search.starter, np.inf if exact else work, search.run)
     chain.state[:] = best.state
+    gain = 0.0 if best.unbounded else polish(machine, machine.density, chain)
     put_in_order(search.labels, chain)
     faults, warnings = review(machine, machine.density, best, ends)
     faults += warnings if any(end.unbounded for end in ends) else []
+    if gain > 1e-6:
+        warnings.append("the mode lies on a wall or a kink, so its last digits are uncertain")
     cells = np.flatnonzero(plan.full.mask(plan.full.randoms))
     density = machine.density(chain) - machine.constrain(chain)
     return Answer(
@@ -165,11 +170,11 @@ class _Search:
 
 
 def _maximising(summed: Summed) -> Summed:
-    """Max-product in place of sum-product. MAXIMISE is the last argument of either routine."""
+    """Max-product in place of sum-product."""
 
     def switched(call: Call) -> Call:
         arguments = call.arguments.copy()
-        arguments[:, -1] = 1
+        arguments[:, (markov if call.forward is markov.forward else junction).MAXIMISE] = 1
         return replace(call, arguments=arguments)
 
     statements = [switched(s) if isinstance(s, Call) else s for s in summed.statements]

@@ -1,4 +1,4 @@
-"""The Laplace approximation: the Gaussian with the posterior's mode and curvature, in coordinates."""
+"""The Laplace approximation: the Gaussian with the posterior's mode and curvature."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ import math
 from ppl.errors import UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Settings
-from ppl.inference.smooth import Gaussian, Surface, smooth_plan, steps_with
+from ppl.inference.smooth import Gaussian, Surface, in_better_coordinates, smooth_plan, steps_with
 from ppl.plan.planner import Plan
 from ppl.results.variable import Step
 
 MOST_COORDINATES = 1000  # the Hessian is dense
 
 
-def _planned(bound: Bound, settings: Settings) -> tuple[Plan, list[Step]]:
-    plan = smooth_plan(bound, "laplace", settings.off)
+def _steps(plan: Plan) -> list[Step]:
     if (size := len(plan.coordinates)) > MOST_COORDINATES:
         raise UsageError(
             f"laplace cannot serve this model: it has {size:,} continuous unknowns, "
@@ -23,16 +22,19 @@ def _planned(bound: Bound, settings: Settings) -> tuple[Plan, list[Step]]:
             hint="vi and auto can serve it",
         )
     why = "a Gaussian with the curvature at the mode, in unconstrained coordinates"
-    return plan, steps_with(plan, "Laplace approximation", why)
+    return steps_with(plan, "Laplace approximation", why)
 
 
 def explain(bound: Bound, settings: Settings) -> list[Step]:
-    return _planned(bound, settings)[1]
+    return _steps(smooth_plan(bound, "laplace", settings.off))
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
-    plan, steps = _planned(bound, settings)
-    surface = Surface(plan, settings)
+    return in_better_coordinates(lambda plan: _fit(plan, settings), bound, "laplace", settings.off)
+
+
+def _fit(plan: Plan, settings: Settings) -> Answer:
+    steps, surface = _steps(plan), Surface(plan, settings)
     if not (modes := surface.modes()):
         raise UsageError(
             "laplace cannot serve this model: its density has no smooth peak",
@@ -41,5 +43,5 @@ def run(bound: Bound, settings: Settings) -> Answer:
         )
     answer = surface.answer("laplace", steps, Gaussian(modes[0].centre, modes[0].factor), modes)
     constant = len(plan.coordinates) / 2 * math.log(2 * math.pi)
-    answer.details["log_mass"] = modes[0].log_mass + constant
+    answer.details["log_mass"] = float(modes[0].log_mass + constant)
     return answer

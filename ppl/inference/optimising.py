@@ -8,10 +8,12 @@ from math import inf
 
 import numpy as np
 
+from ppl.inference.completion import replay
 from ppl.inference.machine import Machine
 from ppl.inference.modes import climb
 from ppl.inference.relabelling import Labels
 from ppl.inference.starts import Starter
+from ppl.inference.weighting import NO_CELLS
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.plan.planner import Plan
@@ -20,7 +22,8 @@ AS_WRITTEN = frozenset({"integrate", "conjugate", "non_centre"})  # rules that w
 PRECISE = 1e-13  # the gain at which a climb ends
 CLIMB_WORK = 2e8  # between two returns to Python
 MOST_CLIMBS = 60
-SAME_HEIGHT = 1e-3
+SAME_HEIGHT = 1e-5
+MOST_POLISHED = 30  # coordinates
 NEAR_A_BOUND = 12.0  # as a coordinate: within e^-12 of it
 
 
@@ -55,16 +58,42 @@ def ascend(
     return value, not machine.size
 
 
+def polish(machine: Machine, density: Kernel, chain: Chain) -> float:
+    """Slide along a wall or a kink, where a climb stalls, and return the gain.
+
+    A Gaussian is fitted again and again to its own best draws. Its covariance is taken about the
+    old centre, so that it stretches along the way that it is going.
+    """
+    cells, size, count = machine.coordinates, machine.size, 40 + 10 * machine.size
+    best, start = chain.state[cells], density(chain)
+    if not 0 < size <= MOST_POLISHED or abs(chain.adjoint[cells]).max() < 1e-3:
+        return 0.0
+    top, centre, factor = start, best, np.diag(0.01 * (abs(best) + 0.01))
+    for _ in range(int(min(300, 5 * CLIMB_WORK / (count * density.work)))):
+        points = centre + chain.rng.standard_normal((count, size)) @ factor
+        values = replay(density, chain, cells, points, NO_CELLS)[0]
+        values[~np.isfinite(values)] = -inf
+        order = np.argsort(-values, kind="stable")[: count // 5]
+        if values[order[0]] > top:
+            top, best = float(values[order[0]]), points[order[0]]
+        steps = (points[order] - centre) / len(order) ** 0.5
+        factor = np.linalg.qr(np.concatenate([steps, factor]) / 2**0.5, mode="r")
+        centre = points[order].mean(0)
+    chain.state[cells] = best
+    density(chain)
+    return top - start
+
+
 def unbounded(machine: Machine, gradient: Kernel, chain: Chain) -> tuple[str, ...]:
     """Variables that a climb drove against a bound, with no sign of the density levelling off.
 
-    At a mode on a bound, a step back changes nothing. At a true mode near one, the gradient is zero.
+    At a mode on a bound, a step back changes nothing. At a mode near one, the gradient is zero.
     """
     if not machine.size:
         return ()
     top, point = gradient(chain), chain.state[machine.coordinates]
     slope = abs(chain.adjoint[machine.coordinates])
-    if (slope * 1e-3 * np.minimum(abs(point) + 1e-30, 1)).max() < 1e-5:
+    if (slope * np.minimum(abs(point), 1)).max() < 0.01:
         return ()
     found = machine.cells.mask()
     for chart in machine.plan.block:
@@ -113,7 +142,7 @@ def from_many_starts(
 
 
 def put_in_order(labels: Labels | None, chain: Chain) -> None:
-    """Exchangeable labels are ordered by their first parameter, unless the user's start named them."""
+    """Order exchangeable labels by their first parameter, unless `init` has named them."""
     if labels and labels.exchangeable and labels.machine.settings.init is None:
         labels.set_pivot(chain)
         labels.aligned(chain)
@@ -134,7 +163,7 @@ def review(
     """Faults of the best end, which the first chain holds, and lesser warnings."""
     faults, warnings = [], []
     if poles := [name for end in ends for name in end.unbounded]:
-        text = f"the density is unbounded as {listing(poles)} nears a bound, so there is no highest point"
+        text = f"the density is unbounded as {listing(poles)} nears a bound"
         if best.unbounded:
             faults.append(f"{text}: use a prior that vanishes there, or auto for the posterior")
         else:

@@ -1,4 +1,4 @@
-"""Sequential Monte Carlo: along the chain of a state-space model, and by tempering for any other."""
+"""Sequential Monte Carlo: along the chain of a state-space model, or else by tempering."""
 
 from __future__ import annotations
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl.errors import InferenceError, UsageError
+from ppl.errors import Error, InferenceError, UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.completion import default_draws
@@ -37,6 +38,18 @@ def smooth_plan(bound: Bound, method: str, off: frozenset[str]) -> Plan:
         message = f"{method} cannot serve this model: the evidence bears on no continuous variable"
         raise UsageError(message, hint="auto, smc and map can serve it")
     return plan
+
+
+def in_better_coordinates(
+    fit: Callable[[Plan], Answer], bound: Bound, method: str, off: frozenset[str]
+) -> Answer:
+    """Non-centred coordinates suit groups with weak data. If they fail, centred ones get a try."""
+    plan = smooth_plan(bound, method, off)
+    answers = [fit(plan)]
+    if not answers[0].converged and any(chart.centring is not None for chart in plan.block):
+        with contextlib.suppress(Error):  # a centred funnel may have no peak
+            answers.append(fit(smooth_plan(bound, method, off | {"non_centre"})))
+    return max(answers, key=lambda a: (a.converged, a.details.get("elbo", -math.inf)))
 
 
 def steps_with(plan: Plan, how: str, why: str) -> list[Step]:

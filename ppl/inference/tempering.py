@@ -159,7 +159,7 @@ class Tempering:
         return values
 
     def _begin(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Draws of the prior that the evidence allows, and the log of each island's share of such."""
+        """Prior draws that the evidence allows, and the log of their rate on each island."""
         wanted, batch = ISLANDS * count, max(ISLANDS * count, 200)
         work = batch * (self.proposal.kernel.work + 2 * self.machine.density.work + 100)
         found, places, tried = [], np.empty(0, np.int64), 0

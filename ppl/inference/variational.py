@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Settings
-from ppl.inference.smooth import Gaussian, Surface, smooth_plan, steps_with
+from ppl.inference.smooth import Gaussian, Surface, in_better_coordinates, smooth_plan, steps_with
 from ppl.plan.planner import Plan
 from ppl.results.variable import Step
 
@@ -22,20 +22,22 @@ MOST_WINDOWS = 50
 AVERAGED = 60  # iterations at a falling rate, which average the noise away
 
 
-def _planned(bound: Bound, settings: Settings) -> tuple[Plan, list[Step]]:
-    plan = smooth_plan(bound, "vi", settings.off)
+def _steps(plan: Plan) -> list[Step]:
     kind = "full-rank" if len(plan.coordinates) <= MOST_FULL_RANK else "mean-field"
     why = "the Gaussian in unconstrained coordinates that has the highest ELBO"
-    return plan, steps_with(plan, f"variational approximation, {kind}", why)
+    return steps_with(plan, f"variational approximation, {kind}", why)
 
 
 def explain(bound: Bound, settings: Settings) -> list[Step]:
-    return _planned(bound, settings)[1]
+    return _steps(smooth_plan(bound, "vi", settings.off))
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
-    plan, steps = _planned(bound, settings)
-    surface = Surface(plan, settings)
+    return in_better_coordinates(lambda plan: _fit(plan, settings), bound, "vi", settings.off)
+
+
+def _fit(plan: Plan, settings: Settings) -> Answer:
+    steps, surface = _steps(plan), Surface(plan, settings)
     full, peak = surface.machine.size <= MOST_FULL_RANK, surface.peaks[0]
     modes = surface.modes() if full else []
     scales = np.sqrt(np.clip(peak.variances, 1e-20, 1))

@@ -73,7 +73,7 @@ class Weights:
 
     @property
     def error(self) -> float:
-        """Of `log_mean`, by the delta method: Var(mean w) / (mean w)^2 = (n / ESS - 1) / (n - 1)."""
+        """Of `log_mean`: Var(mean w) / (mean w)^2 = (n / ESS - 1) / (n - 1)."""
         count = len(self.logs)
         return math.sqrt(max(count / self.ess - 1, 0) / max(count - 1, 1))
 

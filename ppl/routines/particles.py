@@ -1,4 +1,4 @@
-"""The inner loops of sequential Monte Carlo: filtering, smoothing, and moves on a tempered density."""
+"""The inner loops of sequential Monte Carlo: filtering, smoothing and tempered moves."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from ppl.routines.vectors import copy, log_density
 # Arguments of `advance` and `retrace`, whose kernels take the step as their site. Step t draws
 # CELLS[STARTS[t]] up to CELLS[STARTS[t + 1]], and reads at most LAG steps back. VALUES is
 # [cell][particle]. KEPT is [step][j]: the particle that resampling made the parent of the next
-# step's particle j. PATHS is [path][cell], and CURSORS holds the particle that each path has reached.
+# step's particle j. PATHS is [path][cell], and CURSORS holds each path's present particle.
 PROPOSE, LINK, CELLS, STARTS, STEPS, LAG, COUNT, VALUES, KEPT, WEIGHTS = range(1, 11)
 PATHS, PATH_COUNT, CURSORS = range(11, 14)
 TRIES = 2  # of each path, at each step, to change its past
