@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from ppl.native import jit
 from ppl.options import checked_number
 from ppl.problem import Problem
 from ppl.results.posterior import Posterior
-from ppl.results.record import DEFAULT_DRAWS
+from ppl.results.record import default_draws
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression
 
@@ -57,16 +57,12 @@ class Fit:
     ) -> None:
         self.problem, self.binder, self.answer = problem, binder, answer
         self.bound, self.settings = binder.bound, dataclasses.replace(settings, progress=None)
+        self._unseen = 0  # exact draws that a question needed before the Posterior asked for any
 
     def posterior(self, kind: type[Posterior] = Posterior) -> Posterior:
         answer, bound, source = self.answer, self.bound, self.problem.structure.source
         if answer.reported is None and answer.draws is not None:
             answer.reported = reported_draws(bound, answer.draws, self.settings)
-        undefined = [
-            n
-            for n, values in (answer.reported or {}).items()
-            if values.dtype.kind == "f" and np.isnan(values.min(initial=0))
-        ]
         return kind(
             method=answer.method,
             seed=self.settings.seed,
@@ -85,7 +81,7 @@ class Fit:
             warnings=[
                 *bound.warnings,
                 *answer.warnings,
-                *(f"`{n}` is not a number in some draws" for n in undefined),
+                *_not_finite(answer.reported or {}),
             ],
             converged=answer.converged,
             details=answer.details,
@@ -98,15 +94,19 @@ class Fit:
 
     def _sample(self, count: int) -> dict[str, np.ndarray]:
         assert self.answer.sampler is not None
-        self.answer.draws = self.answer.sampler(count)
-        self.answer.reported = reported_draws(self.bound, self.answer.draws, self.settings)
+        if count != self._unseen or self.answer.reported is None:
+            self.answer.draws = self.answer.sampler(count)
+            self.answer.reported = reported_draws(self.bound, self.answer.draws, self.settings)
+        self._unseen = 0
         return self.answer.reported
 
     @property
     def draws(self) -> Draws:
         """The method's draws, with the reported random cells added, so that all questions agree."""
         if self.answer.draws is None:
-            self._sample(DEFAULT_DRAWS)
+            count = default_draws([item.variable for item in self.bound.reported])
+            self._sample(count)
+            self._unseen = count
         draws, reported, bound = self.answer.draws, self.answer.reported, self.bound
         assert draws is not None and reported is not None
         extra = bound.builder.cells.mask(random.target for random in bound.randoms)
@@ -213,6 +213,14 @@ class Fit:
 
         diagram = Diagram(self.problem.structure.outline)
         return diagram.plot() if diagram.is_legible else None
+
+
+def _not_finite(reported: Mapping[str, np.ndarray]) -> Iterator[str]:
+    for name, values in reported.items():
+        ends = [values.min(initial=0), values.max(initial=0)]
+        if not np.isfinite(ends).all():
+            fault = "not a number" if np.isnan(ends).any() else "infinite"
+            yield f"`{name}` is {fault} in some draws"
 
 
 def _initial_values(bound: Bound, init: Dataset) -> tuple[np.ndarray, np.ndarray]:

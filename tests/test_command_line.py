@@ -96,6 +96,11 @@ def test_a_failed_answer_is_printed_and_explained_on_stderr(cli):
     assert status == 3 and json.loads(out)["warnings"][0] in err
 
 
+def test_infinite_draws_are_reported():
+    drawn = ppl.parse("z ~ Bernoulli(0.5)\nl = log(z)").simulate(n=100, seed=1)
+    assert drawn.warnings == ["`l` is infinite in some draws"]
+
+
 def test_help_lists_every_method():
     assert shared.METHODS.split(", ") == list(METHODS)
 

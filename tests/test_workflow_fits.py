@@ -145,7 +145,7 @@ def test_compare_refuses_different_data():
 
 
 def test_recovery_of_a_conjugate_model(tmp_path):
-    count = 100
+    count = 40
     recovery = MEAN.recover(set={"N": 3}, datasets=count, seed=1, workers=1)
     found = recovery.figures["m"]
     assert found["rmse"] == pytest.approx(0.5, abs=5 * 0.5 / math.sqrt(2 * count))

@@ -9,7 +9,6 @@ GROUPS = ppl.parse("""
 data y[N], g[N]: G
 for j in G: a[j] ~ Normal(0, 10)
 for i in 1..N: y[i] ~ Normal(a[g[i]], 1)
-data x[N] = 0
 for i in 1..N: centre[i] = a[g[i]]
 query a, centre
 """)
@@ -83,6 +82,11 @@ def test_a_series_is_continued():
 def test_a_function_of_data_is_predicted_on_its_own_scale():
     model = ppl.parse("data y[N]\nm ~ Normal(0, 9)\nfor i in 1..N: log(y[i]) ~ Normal(m, 0.000001)")
     assert close(model.infer({"y": [np.e]}, seed=1).predict({"N": 3})["log(y)"], [1, 1, 1])
+
+
+def test_an_exact_result_answers_every_question_from_the_same_draws():
+    fit = GROUPS.infer({"y": [5.0], "g": ["m"]}, seed=1)
+    assert fit.mean("2 * a[m]") == pytest.approx(2 * fit["a[m]"].mean(), rel=1e-12)
 
 
 def test_faults_and_warnings():

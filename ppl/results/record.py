@@ -125,8 +125,7 @@ class Record:
     def flat_draws(self, variable: Variable) -> np.ndarray:
         """(chain, draw, reported elements). An exact result draws them when first asked."""
         if variable.name not in (self.draws or {}) and self.sampler is not None:
-            elements = sum(len(each.elements) for each in self.variables)
-            self.sample(min(DEFAULT_DRAWS, max(100, LARGE_ARRAY // max(1, elements))))
+            self.sample(default_draws(self.variables))
         if self.draws is None or variable.name not in self.draws:
             raise UsageError(
                 f"this result has exact summaries of `{variable.name}`, but no draws",
@@ -152,6 +151,12 @@ class Record:
         """Whether the order of the draws means anything, so that R-hat does."""
         unordered = self.independent or self.approximate or self.effective_size is not None
         return not (unordered or self.is_point or self.method == "exact")
+
+
+def default_draws(variables: Sequence[Variable]) -> int:
+    """How many draws an exact result makes unasked."""
+    elements = sum(len(variable.elements) for variable in variables)
+    return min(DEFAULT_DRAWS, max(100, LARGE_ARRAY // max(1, elements)))
 
 
 def padding(variable: Variable, draws: np.ndarray) -> int:

@@ -1,7 +1,7 @@
 """Whether the priors could have produced data of the size that was observed.
 
-This is a rough prior predictive check that compiles nothing: each random variable is replaced by a
-normal one with its own centre and spread, clamped to its support.
+This is a rough prior predictive check that compiles nothing: NumPy runs each family's own
+sampler, with approximate gamma, Poisson and binomial variates.
 """
 
 from __future__ import annotations
@@ -13,13 +13,13 @@ import numpy as np
 from ppl.errors import Error, describe
 from ppl.graph.binding import Binder
 from ppl.graph.bound import Bound
-from ppl.ir.expr import COLUMNS, UNBOUNDED, cell, data
+from ppl.ir.expr import COLUMNS, UNBOUNDED, Expr, cell, data
 from ppl.ir.interpret import interpret
-from ppl.ir.maths import clamp, floor, sqrt
+from ppl.ir.maths import ZERO, clamp, exp, floor, log, log_ndtr, maximum, sqrt
 from ppl.ir.ops import OPS
 from ppl.ir.schedule import Recurrence, schedule
-from ppl.ir.tables import Random, Statement, Table
-from ppl.ir.walk import nodes
+from ppl.ir.tables import Cells, Statement, Table
+from ppl.ir.walk import nodes, rewrite
 from ppl.problem import Problem
 from ppl.syntax import tree
 
@@ -30,9 +30,7 @@ FEWEST, MOST = 20, 200  # simulations
 
 
 def scale_warnings(problem: Problem, binder: Binder) -> Iterator[str]:
-    observed = {
-        name: seen for name, seen in binder.bound.observed.items() if seen[0].values is None
-    }
+    observed = binder.bound.observed
     if not observed or binder.bound.builder.cells.size > WORK / FEWEST:
         return
     structure = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
@@ -44,11 +42,12 @@ def scale_warnings(problem: Problem, binder: Binder) -> Iterator[str]:
     for name, (variable, values) in observed.items():
         seen = np.ravel(values)[variable.elements]
         drawn = states[:, bound.variables[name].first + variable.elements]
-        if not drawn.size or not np.isfinite(drawn).all():
-            continue
+        least, most, whole = bound.variables[name].bounds or UNBOUNDED
+        if most - least < np.inf or not drawn.size or not np.isfinite(drawn).all():
+            continue  # a bounded variable has no scale to miss
         low, first, centre, third, high = np.quantile(drawn, [0.005, 0.25, 0.5, 0.75, 0.995])
         lower, middle, upper = np.quantile(seen, [0.25, 0.5, 0.75])
-        reach = FAR * max(high - centre, centre - low, variable.kind != "real")
+        reach = FAR * max(high - centre, centre - low, whole)
         far = max(abs(middle - centre), (upper - lower) / 2) > reach > 0
         if far or third - first > VAGUE * (upper - lower) > 0:
             yield describe(
@@ -64,11 +63,15 @@ def scale_warnings(problem: Problem, binder: Binder) -> Iterator[str]:
 
 
 def _rough_draws(bound: Bound) -> np.ndarray:
-    """(simulation, cell), with NaN wherever a family has no simple centre and spread."""
+    """(simulation, cell), with NaN for whatever cannot be drawn here."""
     cells = bound.builder.cells
     start = cells.size
-    tables = [_stand_in(random, cells.allocate(random.count)) for random in bound.randoms]
-    blocks = schedule([_computable(t) for t in (*bound.builder.definitions, *tables)], cells.size)
+    drawings = [
+        Table(r.count, data(np.nan) if r.draw is None else r.draw, r.origin, r.target)
+        for r in bound.randoms
+    ]
+    statements = [_without_noise(s, cells) for s in (*bound.builder.definitions, *drawings)]
+    blocks = schedule(statements, cells.size)
     steps = sum(len(block.turns) for block in blocks if isinstance(block, Recurrence))
     count = min(MOST, int(WORK / (cells.size + ROW_BY_ROW * (steps + len(blocks)))))
     states = np.tile(cells.state(), (count if count >= FEWEST else 0, 1))
@@ -78,21 +81,34 @@ def _rough_draws(bound: Bound) -> np.ndarray:
     return states
 
 
-def _computable(statement: Statement) -> Statement:
-    """What draws noise or searches is left to native code, so here it is unknown."""
-    if isinstance(statement, Table):
-        inner = (x.op for x in nodes([statement.expr]))
-        if not all(op in OPS or op in (*COLUMNS, "gather", "lookup", "fault") for op in inner):
-            return statement.having(data(np.nan))
-    return statement
+def _without_noise(statement: Statement, cells: Cells) -> Statement:
+    """The same statement, reading its randomness from new cells that hold standard normals."""
+    if not isinstance(statement, Table):
+        return statement
+    made: dict[Expr, Expr] = {}
+    for x in nodes([statement.expr]):
+        if x.op == "noise":
+            arguments = rewrite(x.args, made.get)
+            made[x] = _variate(
+                x.value[0], arguments, cell(cells.allocate(statement.count), UNBOUNDED)
+            )
+        elif x.op not in OPS and x.op not in (*COLUMNS, "gather", "lookup", "fault"):
+            return statement.having(data(np.nan))  # such as a search, which only native code does
+    return statement.having(rewrite([statement.expr], made.get)[0])
 
 
-def _stand_in(random: Random, noise: np.ndarray) -> Table:
-    if random.location_scale:
-        value = random.location_scale[0] + random.location_scale[1] * cell(noise, UNBOUNDED)
-    elif random.moments:
-        value = random.moments[0] + sqrt(random.moments[1]) * cell(noise, UNBOUNDED)
-    else:
-        return Table(random.count, data(np.nan), random.origin, random.target)
-    value = clamp(floor(value + 0.5) if random.discrete else value, random.lower, random.upper)
-    return Table(random.count, value, random.origin, random.target)
+def _variate(kind: str, arguments: list[Expr], z: Expr) -> Expr:
+    match kind, arguments:
+        case "normal", _:
+            return z
+        case "uniform", _:
+            return exp(log_ndtr(z))
+        case "exponential", _:
+            return -log_ndtr(z)
+        case "log_gamma", [a]:  # Wilson and Hilferty: the cube root of a gamma is nearly normal
+            return log(a) + 3 * log(maximum(1 - 1 / (9 * a) + z / (3 * sqrt(a)), data(0.01)))
+        case "poisson", [rate]:
+            return maximum(floor(rate + sqrt(rate) * z + 0.5), ZERO)
+        case "binomial", [n, p]:
+            return clamp(floor(n * p + sqrt(n * p * (1 - p)) * z + 0.5), ZERO, n)
+    return data(np.nan)
