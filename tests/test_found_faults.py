@@ -12,6 +12,7 @@ PROGRAMS = {
     "switches nest": SWITCHES + "x ~ Gamma([1, 5][z[z[k]]], 1)",
     "an untaken offset is no number": BRANCH + "y ~ Normal(sqrt(s - 1) if s > 1 else x, 1)",
     "an untaken slope is no number": BRANCH + "y ~ Normal(sqrt(s - 1) * x if s > 1 else x, 1)",
+    "a summed flag ties a count": "n ~ Poisson(2.3)\nb ~ Bernoulli(0.7)\ncondition b == n % 2",
     "a label has only a constant term": SCALE + "x ~ DiscreteUniform(0, 2)",
 }
 

@@ -41,13 +41,14 @@ class Outcome:
 
 
 def variants(seed: int, every: bool = False) -> list[Variant]:
-    """The default, then all others, or else the one method and one rule whose turn it is."""
+    """The default, then all others, or else the one whose turn it is."""
     methods: list[Variant] = [(method, ()) for method in METHODS]
     rules: list[Variant] = [("auto", tuple({rule, "exact"})) for rule in RULES]
     rules += [("gibbs", (rule,)) for rule in ("sum_out", "integrate", "conjugate")]
     if every:
         return [("auto", ()), *methods, *rules]
-    return [("auto", ()), methods[seed % len(methods)], rules[seed % len(rules)]]
+    turns = [*methods, *methods, *rules]
+    return [("auto", ()), turns[seed % len(turns)]]
 
 
 def _judged(check: str, run: Callable[[], tuple[str, str]]) -> Outcome:

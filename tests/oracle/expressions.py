@@ -29,6 +29,8 @@ class Expressions:
         self.random = random.Random(seed)
         self.style = self.one("discrete", "gaussian", "conjugate", "general", "general")
         self.linear = self.style in ("gaussian", "conjugate")
+        # Where the reference is exact, evidence may be strong enough to separate modes.
+        self.sharp = self.style in ("discrete", "gaussian") and self.chance(0.3)
         self.variables: list[Known] = []
         self.loops: dict[str, tuple[int, int]] = {}
         self.header: list[str] = []
@@ -74,6 +76,9 @@ class Expressions:
         name = self.fresh("d")
         self.header.append(f"data {name} = {nested(shape)}")
         return name
+
+    def weights(self, *shape: int) -> str:
+        return self.table(shape, lambda: self.number(-1, 1))
 
     def column(self, entry: Callable[[], str]) -> str:
         """A constant, or data that vary along a loop, often with repeated values."""
@@ -160,9 +165,7 @@ class Expressions:
             lambda: self.branch(self.real, depth),
             lambda: self.lookup(lambda: self.number(-1.5, 1.5), depth),
             lambda: f"(0.5 * sum({self.over(self.real, depth, True)}))",
-            lambda: (
-                f"({self.table((size,), lambda: self.number(-1, 1))} @ {self.vector(size, depth - 1)})"
-            ),
+            lambda: f"({self.weights(size)} @ {self.vector(size, depth - 1)})",
             lambda: f"{self.vector(size, depth - 1)}[{self.index(size, depth - 1)}]",
             lambda: self.long_sum(depth) if len(self.loops) < 2 else part(),
         )
@@ -208,7 +211,7 @@ class Expressions:
         return name
 
     def observer(self) -> str:
-        """A new finite inner model of a flag `h` and a label `k`, and a call of it with evidence."""
+        """A call, with evidence, of a new inner model of a flag `h` and a label `k`."""
         lines = [f"h ~ Bernoulli(0.1 + 0.8 * {self.one('p', 'sigmoid(a)')})"]
         lines += [f"k ~ Categorical({self.one('[p, 1 - p]', '[0.2, 0.8]')} if h else [0.6, 0.4])"]
         mean = self.one("a * h + k", "[a, 0.5][k]", "k * p if h else a")
@@ -221,7 +224,9 @@ class Expressions:
 
     def positive(self, depth: int) -> str:
         def constant() -> str:
-            return self.column(lambda: self.number(0.6, 2))
+            return self.column(
+                lambda: self.one("0.03", "0.2", "8") if self.sharp else self.number(0.6, 2)
+            )
 
         if self.style == "gaussian" and self.chance(0.85):
             return constant()
@@ -252,7 +257,8 @@ class Expressions:
     def unit(self, depth: int) -> str:
         if depth <= 0 or self.chance(0.5 if self.linear else 0.2):
             own = self.chance(0.8) and self.element(depth, "unit")
-            return own or self.column(lambda: self.number(0.15, 0.85))
+            extreme = self.sharp and self.chance(0.6) and self.one("0.001", "0.02", "0.998")
+            return own or extreme or self.column(lambda: self.number(0.15, 0.85))
         return self.make(
             lambda: self.branch(self.unit, depth),
             lambda: self.lookup(lambda: self.number(0.05, 0.95), depth),
@@ -277,10 +283,9 @@ class Expressions:
             if not self.linear and (own := self.element(depth, "real", "positive")):
                 return f"({own} > {self.threshold()})"
             return self.column(lambda: self.one("true", "false"))
+        connective = self.one("and", "or", "==", "!=")
         return self.make(
-            lambda: (
-                f"({self.flag(depth - 1)} {self.one('and', 'or', '==', '!=')} {self.flag(depth - 1)})"
-            ),
+            lambda: f"({self.flag(depth - 1)} {connective} {self.flag(depth - 1)})",
             lambda: f"(not {self.flag(depth - 1)})",
             lambda: f"{self.one('any', 'all')}({self.over(self.flag, depth, True)})",
             lambda: f"({self.count(depth - 1)} {self.one('<', '<=', '>', '==')} {self.count(0)})",
@@ -327,12 +332,8 @@ class Expressions:
             lambda: f"({self.real(0)} + {self.number(-1, 1)} * {self.vector(size, depth - 1)})",
             lambda: f"(cumsum({self.vector(size, depth - 1)}) / {size})",
             lambda: self.branch(lambda d: self.vector(size, d), depth),
-            lambda: (
-                f"({self.table((size, width), lambda: self.number(-1, 1))} @ {self.vector(width, 0)})"
-            ),
-            lambda: (
-                f"({self.vector(width, 0)} @ {self.table((width, size), lambda: self.number(-1, 1))})"
-            ),
+            lambda: f"({self.weights(size, width)} @ {self.vector(width, 0)})",
+            lambda: f"({self.vector(width, 0)} @ {self.weights(width, size)})",
         )
 
     def probabilities(self, size: int) -> str:
@@ -358,7 +359,7 @@ class Expressions:
         if self.chance(0.8) and (own := self.element(0, "matrix", size=size)):
             scales = f"diag({self.listed(size, self.positive, 0)})"
             return self.one(own, own, f"inverse({own})", f"({scales} @ {own} @ {scales})")
-        lean = self.table((size,), lambda: self.number(-1, 1))
+        lean = self.weights(size)
         if not self.linear and self.chance(0.4):
             lean = f"tanh({self.vector(size, 0)})"
         matrix = f"(outer({lean}, {lean}) + {self.positive(0)} * eye({size}))"

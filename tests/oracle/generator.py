@@ -88,9 +88,12 @@ class Generator(Expressions):
             return child
         if kind in ("simplex", "matrix") or self.chance(0.85):
             return plain()
+        first, second = plain(), plain()
+        if "VonMises" in first + second:  # an angle and a point on the line share no measure
+            return first
         if self.chance(0.5):
-            return f"{plain()} if {self.flag(1)} else {plain()}"
-        return f"Mixture({self.simplex(2, 1)}, [{plain()}, {plain()}])"
+            return f"{first} if {self.flag(1)} else {second}"
+        return f"Mixture({self.simplex(2, 1)}, [{first}, {second}])"
 
     def child(self, kind: str) -> str | None:
         """A law that is conjugate to an earlier variable, or nearly so."""
@@ -114,20 +117,18 @@ class Generator(Expressions):
         if self.chance(0.93 if self.linear else 0.4):
             return f"Normal({mean}, {self.spread()})"
         scale = self.positive(self.depth())
+        tailed = self.one("Laplace", "Logistic", "Cauchy" if observed else "Logistic")
+        cut = self.one("Normal", "Logistic", "Laplace")
         return self.make(
             lambda: f"StudentT({self.number(4, 9)}, {mean}, {scale})",
             lambda: f"StudentT(4 + {self.positive(0)}, {mean}, {scale})",
-            lambda: (
-                f"{self.one('Laplace', 'Logistic', 'Cauchy' if observed else 'Logistic')}({mean}, {scale})"
-            ),
+            lambda: f"{tailed}({mean}, {scale})",
             lambda: f"Uniform({mean} - {scale}, {mean} + {self.number(1, 3)})",
             lambda: f"VonMises({mean}, {scale})",
             lambda: (
                 f"Affine({self.one('Beta(2, 3)', 'Gamma(3, 2)', 'Normal(1, 1)')}, {mean}, {scale})"
             ),
-            lambda: (
-                f"Truncated({self.one('Normal', 'Logistic', 'Laplace')}(tanh({mean}), 0.5 + {scale}), {self.limits(-1.5, 1.5)})"
-            ),
+            lambda: f"Truncated({cut}(tanh({mean}), 0.5 + {scale}), {self.limits(-1.5, 1.5)})",
             lambda: (
                 f"Truncated(Normal(0, 0.5 + {scale}), {self.one('lower', 'upper')}=tanh({mean}))"
             ),
@@ -179,12 +180,14 @@ class Generator(Expressions):
 
     def label_law(self, observed: bool) -> str:
         size = self.labels
+
+        def rows() -> str:
+            return self.table((size,), lambda: self.probabilities(size))
+
         return self.make(
             lambda: f"Categorical({self.simplex(size, self.depth())})",
             lambda: f"Categorical({self.simplex(size, 0)})",
-            lambda: (
-                f"Categorical({self.table((size,), lambda: self.probabilities(size))}[{self.index(size, 1)}])"
-            ),
+            lambda: f"Categorical({rows()}[{self.index(size, 1)}])",
             lambda: self.make(
                 lambda: f"Categorical(logits=tanh({self.vector(size, 1)}))",
                 lambda: f"Categorical(weights={self.listed(size, self.positive, 1)})",
@@ -333,7 +336,7 @@ class Generator(Expressions):
             return self.make(
                 lambda: f"condition {self.flag(2)} or {self.flag(1)}",
                 lambda: (
-                    f"condition {self.real(self.one(0, 0, 1))} {self.one('<', '>')} {self.threshold()}"
+                    f"condition {self.real(self.depth())} {self.one('<', '>')} {self.threshold()}"
                 ),
                 lambda: f"condition {self.count(2)} {self.one('==', '>=', '!=')} {self.count(0)}",
                 lambda: f"factor -0.3 * ({self.real(1)} - 0.5) ^ 2",

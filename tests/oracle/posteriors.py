@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -47,7 +48,7 @@ class Comparison:
         self.variances = spread * math.isfinite(reference.effective)
         names = [*map(str, self.elements), "the log density"]
         self.names = [f"{n} <= {cut:.4g}" for row in self.cuts for n, cut in zip(names, row)]
-        self.names += [f"{a} and {b} are both low" for a, b in zip(names, names[1:-1])]
+        self.names += [f"{a} and {b} are both low" for a, b in itertools.pairwise(names[:-1])]
 
     def events(self, columns: np.ndarray) -> np.ndarray:
         below = columns <= self.cuts[..., None]

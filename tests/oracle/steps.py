@@ -40,7 +40,7 @@ def drift(
     routine: Callable[..., Any] | None = None,
     seed: int = 0,
 ) -> Drift:
-    """A right step takes a draw from p(x, y) to another (Geweke 2004), here with y held fixed.
+    """A right step takes a draw from p(x, y) to another, here with y held fixed.
 
     The oracle's weighted draws each take three steps. Every event must be entered as often as it is
     left; the draws are independent, so mixing plays no part. With a `routine`, other steps that are
@@ -82,7 +82,7 @@ def drift(
 
 
 def miscalibration(replicate: str, observed: str, method: str, seed: int = 0) -> float:
-    """Simulation-based calibration (Talts et al. 2018), with all replicates of a model in one plate.
+    """Simulation-based calibration, with all the replicates of a model in one plate.
 
     Each true value's rank among its draws is uniform. Returns the largest departure of the ranks'
     distribution function, over the variables, in standard errors.
