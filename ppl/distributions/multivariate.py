@@ -224,7 +224,8 @@ def wishart(site: Site, df: Any, scale: Any) -> Distribution:
 
 @array_family("LKJ")
 def lkj(site: Site, dim: Any, eta: Any) -> Distribution:
-    """The partial correlations of column j are Beta(b, b) on (-1, 1), b = eta + (dim - 1 - j) / 2."""
+    """The partial correlations of column j are Beta(b, b) on (-1, 1), b = eta + (dim - 1 - j) /
+    2."""
     size, eta = _scalar(site, "dim", dim), site.positive("eta", _scalar(site, "eta", eta))
     if not size.is_data:
         raise site.error("`dim` of LKJ must be fixed by data", "dim")

@@ -6,7 +6,7 @@ The evidence comes from Bayes' rule at one point: p(y) = p(x, y) / p(x | y).
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from ppl.plan.potentials import value_range
 MOST_WORK = 2e10
 MOST_PREDICTED_VALUES = 5000
 _lgamma = OPS["lgamma"].compute
-_STATISTICS = {
+_STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "x": lambda x: x,
     "1/x": lambda x: 1 / x,
     "log x": np.log,
@@ -39,7 +39,8 @@ _STATISTICS = {
 
 
 def _log_normaliser(family: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """A Dirichlet's element has b = the sum of the others; its share leaves out the sum's own term."""
+    """A Dirichlet's element has b = the sum of the others; its share leaves out the sum's own
+    term."""
     with np.errstate(all="ignore"):
         if family in ("Gamma", "InverseGamma"):
             return _lgamma(a) - a * np.log(b)
@@ -110,7 +111,8 @@ class Closed:
         return made
 
     def _scales(self, squares: Sequence[Square]) -> np.ndarray:
-        """For each Gaussian cell, the one Gamma precision (or inverse gamma variance) that scales all its terms."""
+        """For each Gaussian cell, the one Gamma precision (or inverse gamma variance) that scales
+        all its terms."""
         size = len(self.latent)
         powers = np.zeros(size)
         for made in self.conditionals:
@@ -229,7 +231,8 @@ class Closed:
         return found
 
     def _linear(self, question: Question) -> tuple[Linear | None, Expr | None]:
-        """The question as a linear function, or as a comparison of one with zero (then also returned)."""
+        """The question as a linear function, or as a comparison of one with zero (then also
+        returned)."""
         expr = question.table.expr
         compared = expr.args[0] if expr.op == "not" else expr
         test = expr if compared.op in ("lt", "le") else None
@@ -296,7 +299,7 @@ class Closed:
 
     def _predictive(self, question: Question, leaf: Random) -> Mixture:
         """p(k | y) is the ratio of the normalising constants with and without the observation k."""
-        (low, high), parts, seen = value_range(leaf), [], np.zeros(leaf.count)
+        (low, high), parts, seen = value_range(leaf), Mixture(), np.zeros(leaf.count)
         for step in range(MOST_PREDICTED_VALUES):
             if (low + step > high).all() or (high.max() == np.inf and seen.min() > 1 - 1e-13):
                 return parts
@@ -366,9 +369,9 @@ class Closed:
         if self.block is not None:
             order, draw = self.block.order, self.block.drawing[-1]
             worker, deviations = (
-                Chain(state, rng.bit_generator.seed_seq.spawn(1)[0]),
+                Chain(state, np.random.SeedSequence(int(rng.integers(2**63)))),
                 np.empty((count, len(order))),
-            )  # type: ignore[attr-defined]
+            )
             own = slice(int(self.block.call.inputs.min()), int(self.block.call.writes.max()) + 1)
             for row in deviations:
                 worker.state[own] = self.assembled[own]

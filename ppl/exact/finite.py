@@ -45,7 +45,8 @@ class Finite:
         if summed is None or rest.randoms:
             name = (rest.randoms or joint.randoms)[0].origin.name
             raise NotExact(
-                f"summing out `{name}` needs tables of more than {MOST_ENTRIES:,} entries, or a long recurrence"
+                f"summing out `{name}` needs tables of more than {MOST_ENTRIES:,} "
+                "entries, or a long recurrence"
             )
         self.summed, self.chain = summed, Chain(joint.cells.state(), seed)
         self.cells = np.flatnonzero(joint.mask(joint.randoms))
@@ -55,10 +56,10 @@ class Finite:
             joint.definitions, [*summed.statements, *rest.terms, *asked], joint.cells.size
         )
         for block in (*definitions, *summed.statements, *rest.terms):
-            is_sum = isinstance(block, Call) and block in summed.calls
-            self.log_evidence += (
-                run_call(block, self.chain) if is_sum else interpret([block], self.chain.state)
-            )  # type: ignore[arg-type]
+            if isinstance(block, Call) and block in summed.calls:
+                self.log_evidence += run_call(block, self.chain)
+            else:
+                self.log_evidence += interpret([block], self.chain.state)
 
     def beliefs(self) -> Iterator[tuple[np.ndarray, Mixture]]:
         for call in self.summed.calls:

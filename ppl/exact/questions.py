@@ -1,4 +1,5 @@
-"""What must be found: each reported element as an expression of the random cells, or as a prediction."""
+"""What must be found: each reported element as an expression of the random cells, or as a
+prediction."""
 
 from __future__ import annotations
 
@@ -60,7 +61,8 @@ def _with_finite_range(random: Random) -> Random:
 
 
 def posed(bound: Bound, joint: Joint, predicted: Sequence[Random]) -> tuple[Joint, list[Question]]:
-    """The joint with the predicted variables that reports depend on, and the questions to ask of it."""
+    """The joint with the predicted variables that reports depend on, and the questions to ask of
+    it."""
     cells, reported = joint.cells, bound.reported_cells
     drawings = [random.drawing for random in predicted]
     needed, computing = Flow([*joint.definitions, *drawings], cells.size).upstream(

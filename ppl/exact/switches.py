@@ -80,7 +80,8 @@ class Switches:
         rows = sum(table.count for table in self.joint.terms)
         if totals.max() > math.log(min(most, max(1, MOST_ROWS // max(rows, 1)))) + 1e-9:
             raise NotExact(
-                f"the discrete variables around `{discrete[0].origin.name}` have more than {most:,} joint settings"
+                f"the discrete variables around `{discrete[0].origin.name}` "
+                f"have more than {most:,} joint settings"
             )
         self.totals = np.round(np.exp(totals))
         self.places = np.round(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -102,7 +103,10 @@ class Binder:
         for name in {*self.dataset.names(), *self.outline.defined} - set(self.outline.inputs):
             if self.outline.is_random(name) and (found := self.dataset.find(name)) is not None:
                 entry = self.outline.defined[name][0]
-                hint = f"to observe it, add `data {name}{'[N]' * bool(found.shape)}`; otherwise rename one"
+                hint = (
+                    f"to observe it, add `data {name}{'[N]' * bool(found.shape)}`; "
+                    "otherwise rename one"
+                )
                 message = f"`{name}` is supplied in {found.origin}, but is not declared as data"
                 yield DataError(message, entry.node.span, hint=hint)
 
@@ -173,7 +177,7 @@ class Binder:
                 self.variable(name, None)  # now, so that a repeat does not undo it
         given = {name: self._given(name) for name in group}
         self.given |= given
-        lists = (
+        lists: tuple[list[Any], ...] = (
             self.builder.definitions,
             self.builder.guards,
             self.bound.randoms,

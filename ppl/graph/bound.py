@@ -51,8 +51,7 @@ class Bound:
 
     def preset_known(self) -> None:
         for stored in self.variables.values():
-            known = np.flatnonzero(~np.isnan(stored.known)) if stored.has_cells else ()
-            if len(known):
+            if stored.has_cells and len(known := np.flatnonzero(~np.isnan(stored.known))):
                 self.builder.cells.preset(stored.first + known, stored.known[known])
 
     @property

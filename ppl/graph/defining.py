@@ -326,7 +326,10 @@ class Definer:
             self._compute(placed, clamp(hidden.value, law.lower, law.upper))
             return
         if law.mixed:
-            message = f"`{self.name}` is unobserved, and its cases are of different kinds, such as masses and densities"
+            message = (
+                f"`{self.name}` is unobserved, and its cases are of different "
+                "kinds, such as masses and densities"
+            )
             hint = "draw each case as its own variable, and choose between them with `=`"
             raise ModelError(message, span, hint=hint)
         if self.enum is not None:
@@ -409,7 +412,8 @@ def observation(
             density > MINUS_INF,
             span,
             lambda k, value: (
-                f"the evidence is impossible: `{name(k)}` is {number(value)}, which has zero probability"
+                f"the evidence is impossible: `{name(k)}` is {number(value)}, "
+                "which has zero probability"
             ),
             [data(offsets), x],
             kind=InferenceError,

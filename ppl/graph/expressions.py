@@ -91,8 +91,8 @@ class Evaluator:
 
     def _label(self, node: tree.Label, scope: Scope) -> Value:
         if node.enum is not None and node.enum not in self.enums:
-            hint = f"a name with a dot is written in backticks: `{node.span.text}`"
-            hint = suggestion(node.enum, self.enums) or hint
+            quoted = f"a name with a dot is written in backticks: `{node.span.text}`"
+            hint: str | None = suggestion(node.enum, self.enums) or quoted
             raise ModelError(f"there is no enum `{node.enum}`", node.span, hint=hint)
         enums = list(self.enums) if node.enum is None else [node.enum]
         owners = [enum for enum in enums if node.label in self.enums[enum]]
@@ -309,7 +309,7 @@ class Evaluator:
         if not kept.is_data and isinstance(items, Array):
             raise ModelError("a random filter needs terms that are single numbers", first.span)
         terms = listed(home, inner.frame, filtered)
-        if node.name == "mean" and not kept.is_data:
+        if node.name == "mean" and not kept.is_data and isinstance(filtered, Expr):
             parts = [fold("add", home, inner.frame, x) for x in (filtered, kept)]
             return scope.frame.lift(parts[0] / parts[1], home)
         return builtin.apply(Invocation(scope.frame, node, [terms]))

@@ -121,7 +121,10 @@ class Inputs:
             return (0,) * rank
         if len(shape) != rank:
             found = f"has shape {list(shape)}" if shape else "is one number"
-            message = f"`{item.name}` is declared with {rank} ind{'ex' if rank == 1 else 'ices'}, but {found}"
+            message = (
+                f"`{item.name}` is declared with {rank} "
+                f"ind{'ex' if rank == 1 else 'ices'}, but {found}"
+            )
             raise DataError(message, item.span)
         return shape
 

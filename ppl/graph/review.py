@@ -59,7 +59,10 @@ def _unknown_names(top: Outline) -> Iterator[Error]:
         for node in (node for node in names if node.name not in known):
             error = unknown_name(node, known, top.names)
             if loop := next((f for f, named in top.locals.items() if node.name in named), None):
-                error.hint = f"it is local to the loop on line {loop.span.line}; to keep it, write {node.name}[{loop.name}] = ..."
+                error.hint = (
+                    f"it is local to the loop on line {loop.span.line}; to keep "
+                    f"it, write {node.name}[{loop.name}] = ..."
+                )
             yield error
 
     for outline in (top, *top.models.values()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -69,7 +69,7 @@ def fixed(value: Expr, node: tree.Node, what: str, hint: str | None = None) -> E
     return value
 
 
-def match_shapes(frame: Frame, parts: list[tuple[Any, tree.Node]], node: tree.Node) -> None:
+def match_shapes(frame: Frame, parts: Sequence[tuple[Any, tree.Node]], node: tree.Node) -> None:
     """Only a scalar broadcasts: all arrays must have one shape."""
     shaped = [(v, n) for v, n in parts if isinstance(v, Array | Distribution) and v.shape]
     for value, written in shaped[1:]:

@@ -49,7 +49,7 @@ def _refuse_continuous_equality(bound: Bound) -> None:
 
     def varies_smoothly(x: Expr) -> bool:
         return not x.whole and x in differentiable(
-            [x], lambda leaf: np.any(read_of(leaf).hits(continuous))
+            [x], lambda leaf: bool(np.any(read_of(leaf).hits(continuous)))
         )
 
     for statement in bound.builder.definitions:
@@ -62,7 +62,10 @@ def _refuse_continuous_equality(bound: Bound) -> None:
             if any(random.origin.name == name for random in bound.randoms):
                 hint = f"for a measured value, write `observe {name} = ...`"
             else:
-                hint = f"add noise and observe that: `seen ~ Normal({name}, 0.1)`, `observe seen = ...`"
+                hint = (
+                    f"add noise and observe that: `seen ~ Normal({name}, "
+                    "0.1)`, `observe seen = ...`"
+                )
             subject = f"`{name}`" if found else "this value"
             message = f"{subject} is continuous, so it equals any one number with probability zero"
             raise ModelError(message, table.origin.span, hint=hint)

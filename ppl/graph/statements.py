@@ -38,15 +38,15 @@ def statement_graph(outline: Outline) -> nx.DiGraph:
             plates = tuple(size.span.text for size in item.shape or ())
             add(name, name, item, kind="data", observed=True, plates=plates)
     for entry in outline.entries:
-        name, kind = entry.name, _KINDS[type(entry.node)]
+        own, kind = entry.name, _KINDS[type(entry.node)]
         if kind == "observation":
             continue
-        evidence = any(isinstance(e.node, tree.Observe) for e in outline.about.get(name or "", ()))
-        observed = evidence or name is None or name in outline.inputs
+        evidence = any(isinstance(e.node, tree.Observe) for e in outline.about.get(own or "", ()))
+        observed = evidence or own is None or own in outline.inputs
         written = entry.target.span.text if entry.target else entry.node.span.text
-        key = name if name and isinstance(entry.target, tree.Name) else written
+        key = own if own and isinstance(entry.target, tree.Name) else written
         plates = tuple(loop.over.span.text for loop in entry.loops)
-        keys[entry] = add(key, name, entry.node, kind=kind, observed=observed, plates=plates)
+        keys[entry] = add(key, own, entry.node, kind=kind, observed=observed, plates=plates)
     for entry, key in keys.items():
         for parent, indices in outline.reads(entry):
             way = _index_map(outline, entry, indices)

@@ -146,6 +146,9 @@ class Stored:
             message = lambda k: f"`{self.element_name(int(k))}` is read but never defined"  # noqa: E731
         else:
             kind = DataError  # type: ignore[assignment]
-            hint = f"fill it in, drop the row, or give `{self.name}` a distribution so that it is inferred"
+            hint = (
+                f"fill it in, drop the row, or give `{self.name}` a "
+                "distribution so that it is inferred"
+            )
             message = lambda k: f"`{self.element_name(int(k))}` is missing{self.place(int(k))}"  # noqa: E731
         frame.require(defined, span, message, [offsets], hint, kind, fatal=True)

@@ -95,7 +95,7 @@ class Target:
 def require_same_shape(
     frame: Frame, left: Expr | Array, target: tree.Node, right: Value, written: tree.Node
 ) -> None:
-    if isinstance(left, Expr) and getattr(right, "shape", ()):
+    if isinstance(left, Expr) and isinstance(right, Array | Distribution) and right.shape:
         message = (
             f"`{target.span.text}` is one number, but the right side is {describe(right, frame)}"
         )

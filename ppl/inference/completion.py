@@ -1,4 +1,5 @@
-"""From draws of some cells to draws of any: derived values, predictions, and what was eliminated."""
+"""From draws of some cells to draws of any: derived values, predictions, and what was
+eliminated."""
 
 from __future__ import annotations
 
@@ -13,7 +14,7 @@ from ppl.inference.threads import each, slices
 from ppl.ir.schedule import Block, Flow, mark, schedule, supporting
 from ppl.ir.tables import Random, Statement, merge_randoms, where
 from ppl.native.kernel import Kernel
-from ppl.native.library import Chain, step
+from ppl.native.library import Chain, Handle, step
 from ppl.plan.joint import MANY_TABLES, fewer_definitions
 from ppl.results.variable import Variable
 from ppl.routines import driving
@@ -25,14 +26,15 @@ COMPLETING = 1  # the purpose of this module's random streams
 
 
 def replay(
-    kernel: Kernel,
+    kernel: Handle,
     chain: Chain,
     inputs: np.ndarray,
     values: np.ndarray,
     outputs: np.ndarray,
     adjoints: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of values, set the input cells and run the kernel: its results, and the outputs."""
+    """For each row of values, set the input cells and run the kernel: its results, and the
+    outputs."""
     results, kept = np.empty(len(values)), np.empty((len(values), len(outputs)))
     arguments = (
         inputs,
@@ -69,8 +71,8 @@ def completing(bound: Bound, draws: Draws, wanted: np.ndarray) -> list[Block]:
         if random.draw is None and needed[random.target].any():
             raise improper(random)
     redraws: list[Statement] = []
-    for randoms, redraw in reversed(draws.redraws):  # a later one may read an earlier one
-        if any(needed[random.target].any() for random in randoms):
+    for block, redraw in reversed(draws.redraws):  # a later one may read an earlier one
+        if any(needed[random.target].any() for random in block):
             redraws[:0] = redraw
             needed = Flow(definitions, cells.size).upstream(
                 mark(needed, (r for s in redraw for r in s.reads))
@@ -91,7 +93,7 @@ def complete(
     require_room(chains * count * sum(len(g) * np.dtype(k).itemsize for g, k in zip(groups, kinds)))
     column = np.full(bound.builder.cells.size, -1, np.int32)
     column[draws.cells] = np.arange(len(draws.cells))
-    results = [
+    results: list[np.ndarray] = [
         draws.values[..., column[group]].astype(kind, copy=False)
         if (column[group] >= 0).all()
         else np.empty((chains, count, len(group)), kind)
@@ -126,7 +128,10 @@ def complete(
 
 def require_room(size: int) -> None:
     if size > MOST_BYTES:
-        message = f"the draws would take {size / 1e9:,.1f} GB, past the limit of {MOST_BYTES / 1e9:.0f} GB"
+        message = (
+            f"the draws would take {size / 1e9:,.1f} GB, past the "
+            f"limit of {MOST_BYTES / 1e9:.0f} GB"
+        )
         raise LimitError(message, hint="ask for fewer draws, or name what you need with `query`")
 
 

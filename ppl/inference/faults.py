@@ -43,7 +43,10 @@ def zero_density(bound: Bound, state: np.ndarray, proven: bool) -> Error:
         if len(rows):
             notes = origin.rows.describe(int(rows[0])) if origin.rows else []
             if values[rows[0]] != -np.inf:
-                hint = "look for the log or root of a negative number, or data on the edge of the support"
+                hint = (
+                    "look for the log or root of a negative number, or "
+                    "data on the edge of the support"
+                )
                 return InferenceError(
                     f"the density of `{origin.name}` is not a finite number",
                     origin.span,

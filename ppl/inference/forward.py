@@ -50,8 +50,14 @@ def envelope(bound: Bound, joint: Joint) -> float:
                     else np.where(part > 150 * abs(scale), np.inf, part)
                 )
             if not highest.max() < math.inf:
-                message = f"rejection cannot serve this model: the density of `{table.origin.name}` has no upper bound"
-                note = "a continuous observation is accepted in proportion to its density, which needs a bound"
+                message = (
+                    "rejection cannot serve this model: the density of "
+                    f"`{table.origin.name}` has no upper bound"
+                )
+                note = (
+                    "a continuous observation is accepted in proportion to "
+                    "its density, which needs a bound"
+                )
                 raise UsageError(
                     message, table.origin.span, [note], "importance, gibbs and auto can serve it"
                 )
@@ -136,7 +142,10 @@ def _accept(
     accepted = count - counts[:, 0]
     if not accepted.any():
         culprit = zero_density(bound, workers[0].state, proven=False)
-        message = f"rejection accepted none of {tried:,} draws: the evidence is impossible, or too rare for it"
+        message = (
+            f"rejection accepted none of {tried:,} draws: the evidence "
+            "is impossible, or too rare for it"
+        )
         raise InferenceError(message, culprit.span, culprit.notes, "auto can reach rare evidence")
     answer.details["acceptance_rate"] = float(accepted.sum() / tried)
     answer.warnings += [warning for _, warning in invalid_states(bound, [w.state for w in workers])]
@@ -153,7 +162,8 @@ def _accept(
 
 def audit(bound: Bound, settings: Settings, everything: bool = False) -> list[str]:
     """Try the checks on draws from the prior. An index that the prior can put out of range is a
-    fault of the model, not evidence; with `everything`, warnings of the other checks are returned."""
+    fault of the model, not evidence; with `everything`, warnings of the other checks are
+    returned."""
     checks = {
         counter: check
         for counter, check in bound.builder.checks.items()

@@ -1,4 +1,5 @@
-"""Independence Metropolis: when a fitted Gaussian is close, one density buys nearly a fresh draw."""
+"""Independence Metropolis: when a fitted Gaussian is close, one density buys nearly a fresh
+draw."""
 
 from __future__ import annotations
 
@@ -11,6 +12,8 @@ from ppl.inference.machine import Machine, Move
 from ppl.inference.modes import Mode
 from ppl.native.library import step
 from ppl.routines import jumping
+
+CHEAP = 3000  # work of a proposal, below which a run's fixed costs outweigh more of them
 
 
 def gaussian_of(points: np.ndarray) -> Mode | None:
@@ -59,9 +62,12 @@ class Jumps:
         ]
         self.work = machine.value.work + 100 + size * (10 + size * 0.3 * (1 + len(modes)))
         self.move = Move(handles, self.work)
-        self.set_tries(1)
+        self.tuning[:, jumping.TRIES] = 1
 
-    def set_tries(self, tries: int) -> None:
+    def repeat_for(self, rate: float) -> None:
+        """Propose often enough in a sweep that the chain seldom stays where it is."""
+        stay = 0.05 if self.work < CHEAP else 0.3
+        tries = min(8, math.ceil(math.log(stay) / math.log(np.clip(1 - rate, 1e-3, 0.99))))
         self.tuning[:, jumping.TRIES], self.move.work = tries, tries * self.work
 
     def trial(self, count: int) -> tuple[float, np.ndarray]:
@@ -74,3 +80,21 @@ class Jumps:
             self.tuning[:, column].sum() for column in (jumping.MOVED, jumping.PROPOSED)
         )
         return float(moved / proposed), draws.reshape(-1, machine.size)
+
+
+def best_jumps(machine: Machine, points: np.ndarray, modes: Sequence[Mode]) -> tuple[Jumps, float]:
+    """Jumps from the modes or, if the posterior is skewed, from its moments; and their
+    acceptance."""
+    jumps = Jumps(machine, points, modes)
+    cheap = jumps.work < CHEAP
+    rate, draws = jumps.trial(150 if cheap else 24)
+    if len(modes) > 1 or machine.size > 12 or not 0.25 < rate < (0.9 if cheap else 0.75):
+        return jumps, rate
+    if not cheap:
+        draws = np.concatenate([draws, jumps.trial(12 * machine.size + 30)[1]])
+    if (fitted := gaussian_of(draws)) is not None:
+        rival = Jumps(machine, points, [fitted])
+        other = rival.trial(60 if cheap else 24)[0]
+        if other > rate - 0.12:  # it covers more of the tails, which is worth a little
+            return rival, other
+    return jumps, rate

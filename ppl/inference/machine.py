@@ -23,6 +23,7 @@ from ppl.plan.sums import arranged
 from ppl.routines import driving, single_site
 
 SAMPLING = 0  # the purpose of the chains' random streams
+NO_CELLS = np.empty(0, np.int64)
 MOST_ENUMERATED = 64
 STATS = ("lp", "diverging", "tree_depth", "n_steps", "step_size")
 
@@ -135,7 +136,8 @@ class Machine:
 
     @cached_property
     def other_moves(self) -> list[Move]:
-        """All but the continuous block's. Eliminated blocks are drawn before any step reads them."""
+        """All but the continuous block's. Eliminated blocks are drawn before any step reads
+        them."""
         plan = self.plan
         if plan.alone and (self.by_gradient or not self.size):
             return []
@@ -224,7 +226,8 @@ class Machine:
         return self.per_chain(routine, count * calls * (kernel.work + 10), arguments)
 
     def _tied_pairs(self) -> np.ndarray:
-        """Discrete cells that share a term which can be impossible, so that one alone may be frozen."""
+        """Discrete cells that share a term which can be impossible, so that one alone may be
+        frozen."""
         plan, found = self.plan, [np.empty((0, 2), np.int64)]
         movable = plan.full.mask(plan.discrete)
         for table in plan.full.terms if plan.discrete else ():

@@ -111,7 +111,8 @@ class _Sampling:
                 faults = hopeless + faults
                 if diverging > TOLERATED_DIVERGENCES:
                     faults.append(
-                        f"{diverging:.1%} of the draws diverged, even with smaller steps: part of the posterior may be missed"
+                        f"{diverging:.1%} of the draws diverged, even with smaller "
+                        "steps: part of the posterior may be missed"
                     )
                 break
             count = kept.shape[1]
@@ -121,7 +122,7 @@ class _Sampling:
             if count + kept.shape[1] > room:
                 kept, count, thin = kept[:, ::2], count // 2, 2 * thin
         if not faults:
-            faults = [*self.warmup.faults, *stuck_cells(self.warmup, self.frozen, kept)]
+            faults = list(stuck_cells(self.warmup, self.frozen, kept))
             faults = faults or list(missed_regions(self.warmup, kept))
         answer.converged = not faults
         answer.warnings += faults + [
@@ -147,7 +148,7 @@ class _Sampling:
             name: kept[:, ::every, width + k] for k, name in enumerate(STATS[: len(self.stats)])
         }
         if len(self.stats):
-            answer.sampler_stats["diverging"] = diverged = answer.sampler_stats["diverging"] > 0  # type: ignore[index]
+            answer.sampler_stats["diverging"] = diverged = answer.sampler_stats["diverging"] > 0
             answer.details["divergences"] = int(diverged.sum())
         if every > 1:
             answer.details["draws_checked_but_not_kept"] = int(

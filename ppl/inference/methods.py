@@ -1,4 +1,5 @@
-"""The methods by name. Each module has `run` and `explain`, and is imported only when it is used."""
+"""The methods by name. Each module has `run` and `explain`, and is imported only when it is
+used."""
 
 from __future__ import annotations
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ppl.inference.machine import STATS, Machine, Move
 from ppl.inference.modes import Mode
+from ppl.native.kernel import Kernel
 from ppl.native.library import step
 from ppl.routines import hamiltonian as h
 from ppl.routines import single_site
@@ -62,7 +65,7 @@ class Nuts:
         self.rank, self.leaps, self.walls = 0, 4.0, 0.0
         machine.block_moves.append(self.move)
 
-    def _move(self, routine: object, kernel: object, calls: float) -> Move:
+    def _move(self, routine: Callable[..., float], kernel: Kernel, calls: float) -> Move:
         machine = self.machine
         handles = [
             step(
@@ -77,7 +80,7 @@ class Nuts:
                 self.metric,
                 0,
                 int(machine.stats[0]),
-            )  # type: ignore[arg-type]
+            )
             for point, tuning in zip(self.points, self.tuning)
         ]
         return Move(handles, calls * machine.gradient.work)
@@ -138,6 +141,9 @@ class Nuts:
             )
         self.move.work = self.leaps * self.leap_work
         return float(self.tuning[0, h.STEP])
+
+    def take_more_care(self) -> None:
+        self.tuning[:, h.TARGET] += 0.75 * (1 - self.tuning[:, h.TARGET])
 
     def forget(self) -> None:
         """The coordinates have changed their meaning, so no remembered density holds."""

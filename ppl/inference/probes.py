@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ppl.inference.machine import Machine
-from ppl.inference.warmup import NO_CELLS, Warmup
+from ppl.inference.machine import NO_CELLS, Machine
+from ppl.inference.warmup import Warmup
 from ppl.plan.coordinates import Chart
 from ppl.plan.potentials import value_range
 
@@ -18,7 +18,8 @@ SCOUTS = 24
 
 
 def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
-    """Under an improper prior or a factor, the density must go on falling, faster than 1 / distance."""
+    """Under an improper prior or a factor, the density must go on falling, faster than 1 /
+    distance."""
     joint = machine.plan.full
     factors = [table for table in joint.terms if table.origin.role == "factor"]
     factored = joint.behind(factors) if factors else joint.cells.mask()
@@ -55,17 +56,20 @@ def _levels_off(machine: Machine, chart: Chart, centre: np.ndarray, spread: np.n
         chain.state[chart.coordinates] = here + step
         return machine.density(chain)
 
-    drops = (
-        density(sign * reach * direction) - density(2 * sign * reach * direction)
+    # A plateau of any height is improper; but under a proper prior, only a rise can be.
+    floor = -math.inf if chart.random.draw is None else density(0 * here) - 30
+    found = any(
+        floor < (far := density(2 * sign * reach * direction)) < math.inf
+        and -math.inf < density(sign * reach * direction) - far < (0.7 if free else 1e-3)
         for direction, sign, reach in itertools.product(directions, (1, -1), reaches)
     )
-    found = any(-math.inf < drop < (0.7 if free else 1e-3) for drop in drops)
     chain.state[:] = saved
     return found
 
 
 def stuck_cells(warmup: Warmup, frozen: Sequence[int], kept: np.ndarray) -> Iterator[str]:
-    """A cell that never changed passes if no other value is valid, or if chains leave the others."""
+    """A cell that never changed passes if no other value is valid, or if chains leave the
+    others."""
     machine, plan = warmup.machine, warmup.plan
     drawn = [made.random for made in plan.conditionals]
     for random in plan.reduced.randoms if frozen else ():
@@ -105,14 +109,23 @@ def stuck_cells(warmup: Warmup, frozen: Sequence[int], kept: np.ndarray) -> Iter
         for chain, cell, usual in probes:
             if chain.state[cell] != usual:
                 name = plan.bound.cell_name(cell)
-                yield f"`{name}` is stuck: it hardly changed, yet another value is possible and stable"
+                yield (
+                    f"`{name}` is stuck: it hardly changed, yet another "
+                    "value is possible and stable"
+                )
                 return
 
 
 def missed_regions(warmup: Warmup, kept: np.ndarray) -> Iterator[str]:
     """Send out more chains. One that settles, at a good density, where no draw fell is a fault."""
     machine, cells = warmup.machine, warmup.machine.state_cells
-    if warmup.surveyed or not 0 < len(cells) <= MOST_SCOUTED_CELLS or machine.sweep_work > 1e5:
+    if warmup.survey and not warmup.survey.complete:
+        yield "the posterior has more separated modes than could be weighed"
+    if (
+        (warmup.survey and warmup.survey.thorough)
+        or not 0 < len(cells) <= MOST_SCOUTED_CELLS
+        or machine.sweep_work > 1e5
+    ):
         return
     values = kept[..., : len(cells)]
     margin = 2 * values.std((0, 1))

@@ -52,7 +52,8 @@ class Labels:
         return machine.density(chain) - jacobian - before
 
     def _is_symmetry(self) -> bool:
-        """Neighbouring exchanges generate all others; try them at states that the prior scattered."""
+        """Neighbouring exchanges generate all others; try them at states that the prior
+        scattered."""
         for chain in self.machine.chains[:2]:
             saved, size = chain.state[self.machine.lasting], abs(self.machine.density(chain))
             changes = [abs(self.exchanged(chain, a, a + 1)) for a in range(self.count - 1)]
@@ -149,7 +150,8 @@ def labels_of(machine: Machine) -> Labels | None:
 
 
 def without_mirror_images(machine: Machine, modes: Sequence[Mode]) -> list[Mode]:
-    """Drop modes that are another with its values rearranged, as when components are separate scalars."""
+    """Drop modes that are another with its values rearranged, as when components are separate
+    scalars."""
     kept: list[tuple[Mode, np.ndarray]] = []
     chain, cells = machine.chains[0], machine.state_cells
 

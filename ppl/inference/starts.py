@@ -74,7 +74,8 @@ class Starter:
         return [*drawn, *spread, *plan.constraining(plan.charts[len(plan.block) :])]
 
     def start(self, chain: Chain, number: int, search: bool = True) -> float:
-        """Put the chain in a fresh valid state and return its log density, or -inf if there is none."""
+        """Put the chain in a fresh valid state and return its log density, or -inf if there is
+        none."""
         chain.state[self.machine.wide] = number % 2
         tries = int(np.clip(2e6 / (self.density.work + self.kernel.work), 8, 200))
         value = native(climbing.draw_start)(

@@ -196,10 +196,10 @@ def _matters(op: str, term: Expr) -> Any:
     """False on the rows where data make the term the identity."""
     if term.op == "select" and term.args[0].is_data and term.args[2].equals(_IDENTITY[op]):
         return term.args[0].value != 0
-    if _IDENTITY[op] == 0 and term.op in ("mul", "and"):
-        if term.op == "and" or all(map(is_finite, term.args)):
-            a, b = (x.value != 0 if x.is_data else _matters(op, x) for x in term.args)
-            return a & b
+    absorbs = term.op == "and" or (term.op == "mul" and all(map(is_finite, term.args)))
+    if _IDENTITY[op] == 0 and absorbs:
+        a, b = (x.value != 0 if x.is_data else _matters(op, x) for x in term.args)
+        return a & b
     return np.True_
 
 

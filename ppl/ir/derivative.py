@@ -106,12 +106,9 @@ def differentiable(roots: Sequence[Expr], is_input: Callable[[Expr], bool]) -> s
     """The nodes through which a gradient reaches an input (a `cell` or `gather` node)."""
     found: set[Expr] = set()
     for x in nodes(roots):
-        if x.op in ("cell", "gather"):
-            if is_input(x):
-                found.add(x)
-        elif x.op == "select" or x.op in _PARTIALS:
-            if any(arg in found for arg in (x.args[1:] if x.op == "select" else x.args)):
-                found.add(x)
+        through = x.args[1:] if x.op == "select" else x.args if x.op in _PARTIALS else ()
+        if is_input(x) if x.op in ("cell", "gather") else any(arg in found for arg in through):
+            found.add(x)
     return found
 
 

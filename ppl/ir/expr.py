@@ -90,16 +90,16 @@ class Expr:
     def __neg__(self) -> Expr:
         return make("neg", self)
 
-    def __lt__(self, other: Operand) -> Expr:
+    def __lt__(self, other: Expr | float) -> Expr:
         return make("lt", self, other)
 
-    def __le__(self, other: Operand) -> Expr:
+    def __le__(self, other: Expr | float) -> Expr:
         return make("le", self, other)
 
-    def __gt__(self, other: Operand) -> Expr:
+    def __gt__(self, other: Expr | float) -> Expr:
         return make("lt", other, self)
 
-    def __ge__(self, other: Operand) -> Expr:
+    def __ge__(self, other: Expr | float) -> Expr:
         return make("le", other, self)
 
     def __and__(self, other: Operand) -> Expr:
@@ -256,7 +256,8 @@ def rebuild(old: Expr, args: Sequence[Expr]) -> Expr:
 
 
 def _saturates(op: str, x: Expr) -> bool:
-    """A link that rounds to 0 or 1 is not folded, so that its log can still take the stable form."""
+    """A link that rounds to 0 or 1 is not folded, so that its log can still take the stable
+    form."""
     return op in _SATURATION and max(-x.low, x.high) > _SATURATION[op] and isfinite(x.high - x.low)
 
 

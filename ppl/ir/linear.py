@@ -100,7 +100,8 @@ def _matrix_call(
 
 
 def _written_out(matrix: Array, invert: bool) -> Array:
-    """The Cholesky factor, or the inverse of a lower triangle, as scalars: inner models have no cells."""
+    """The Cholesky factor, or the inverse of a lower triangle, as scalars: inner models have no
+    cells."""
     home, shape = matrix.home, matrix.fixed_shape()
 
     def given(i: int, j: int) -> Expr:

@@ -117,7 +117,8 @@ def reads_in(*roots: Expr) -> list[Read]:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """On each row: target = expr, or target += expr, or with no target a term of the log density."""
+    """On each row: target = expr, or target += expr, or with no target a term of the log
+    density."""
 
     count: int
     expr: Expr

@@ -91,7 +91,8 @@ def _jitted(function: Callable[..., Any]) -> Any:
             scope[name] = _jitted(scope[name])
     # Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
     strict = getattr(sys.modules[function.__module__], "STRICT_ARITHMETIC", False)
-    return numba.njit(
+    njit: Any = numba.njit  # its stubs leave out the options that drop the Python wrappers
+    return njit(
         None if hasattr(function, "inlined") else _signature(function),
         error_model="numpy",
         fastmath=False if strict else {"reassoc", "contract"},

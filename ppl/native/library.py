@@ -29,7 +29,7 @@ def symbol_of(function: Callable[..., Any]) -> str:
 
 @functools.cache
 def _link_variates() -> None:
-    generator = ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
+    generator = ctypes.CDLL(np.random._generator.__file__)
     for name in vars(abi):
         if name.startswith("random_"):
             llvm.add_symbol(name, ctypes.cast(getattr(generator, name), ctypes.c_void_p).value)

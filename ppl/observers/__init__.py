@@ -1,1 +1,2 @@
-"""Inference inside a model: an inner model is unrolled, solved exactly by algebra, and becomes IR."""
+"""Inference inside a model: an inner model is unrolled, solved exactly by algebra, and becomes
+IR."""

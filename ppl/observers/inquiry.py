@@ -57,9 +57,18 @@ def inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope) -> Value:
             frame, subject.fixed_shape() if isinstance(subject, Array) else (), found.__getitem__
         )
     except Unsolved as blocked:
-        message = f"`{node.model.name}` has no exact solution for this question: `{blocked}` is in the way"
-        note = "an inner model is finite discrete, conjugate or linear-Gaussian, or a finite switch over those"
-        hint = f"put `{blocked}` on a grid with Categorical, or give it a conjugate prior and ask for a linear function of it"
+        message = (
+            f"`{node.model.name}` has no exact solution for this "
+            f"question: `{blocked}` is in the way"
+        )
+        note = (
+            "an inner model is finite discrete, conjugate or linear-Gaussian, "
+            "or a finite switch over those"
+        )
+        hint = (
+            f"put `{blocked}` on a grid with Categorical, or give it a conjugate "
+            "prior and ask for a linear function of it"
+        )
         raise ModelError(message, node.span, [note], hint) from None
     finally:
         frame.builder.symbolic -= 1
@@ -94,8 +103,7 @@ def _require_possible(solver: Solver, node: tree.Inquiry, frame: Frame) -> None:
     log = solver.log_evidence()
     found = nodes(log for factor in solver.factors for log in factor.logs.values())
     if log.is_data or any(
-        x.op == "log"
-        and x.args[0].low == 0
+        (x.op == "log" and x.args[0].low == 0)
         or (x.op == "select" and x.low == -math.inf and not x.args[0].is_data)
         for x in found
     ):

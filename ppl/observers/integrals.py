@@ -59,7 +59,8 @@ class Integral:
                 )
 
     def _gaussians(self, density: Expr) -> Expr:
-        """Q = L D L', and the density at the mean times (2 pi)^(n/2) det(Q)^(-1/2), as in plan.gaussian."""
+        """Q = L D L', and the density at the mean times (2 pi)^(n/2) det(Q)^(-1/2), as in
+        plan.gaussian."""
         place = {x: k for k, x in enumerate(self.order)}
         rows: list[dict[int, Expr]] = [{} for _ in place]  # Q above the diagonal, by rows
         vector, parts = [ZERO] * len(place), terms(density)
@@ -203,11 +204,11 @@ class Posterior:
             return of(a) * of(b) + self._covariance(a, b)
         if x.op == "not":
             return 1 - of(a)
-        if x.op in ("lt", "le") and (a.op == "abs" and free_b or b.op == "abs" and free_a):
+        if x.op in ("lt", "le") and ((a.op == "abs" and free_b) or (b.op == "abs" and free_a)):
             inner, limit = (a.args[0], b) if free_b else (b.args[0], a)
             within = maximum(of(inner < limit) - of(inner < -limit), ZERO)
             return within if free_b else 1 - within
-        if x.op in ("lt", "le") and (a.op == "exp" and free_b or b.op == "exp" and free_a):
+        if x.op in ("lt", "le") and ((a.op == "exp" and free_b) or (b.op == "exp" and free_a)):
             return of(make(x.op, log(maximum(a, ZERO)), log(maximum(b, ZERO))))
         if x.op in ("lt", "le"):
             law = self.law_of(a - b)

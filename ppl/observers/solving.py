@@ -112,7 +112,8 @@ class Solver:
         return total(factor.at({}) for factor in self._keeping(()))
 
     def cases(self, subject: Expr) -> list[tuple[Expr, Expr, Posterior]]:
-        """For each setting that matters: its unnormalised log weight, the subject, and what is left."""
+        """For each setting that matters: its unnormalised log weight, the subject, and what is
+        left."""
         present = set(nodes([subject]))
         groups = [group for group in self.groups if group[0] & present]
         scope = self.scope([subject, *(x for _, own, _ in groups for x in own)])

@@ -170,7 +170,7 @@ class Unrolled:
         whole = from_elements(
             self.frame,
             shape,
-            element or (lambda k: data(np.ravel_multi_index(k, shape) if k else 0)),
+            element or (lambda k: data(int(np.ravel_multi_index(k, shape)) if k else 0)),
             name,
         )
         if not isinstance(node, tree.Index):
@@ -286,13 +286,13 @@ class Unrolled:
             if not mask.equals(1):
                 self.sometimes_given.add((name, index))
         inner.values[index] = x
-        for other, sources in inner.sources.items() if value.joint else ():
+        for sibling, sources in inner.sources.items() if value.joint else ():
             if (
                 sources[0][0] is instance
-                and other not in inner.values
+                and sibling not in inner.values
                 and (law.width > 1 or law.geometry == "ordered")
             ):
-                self.element(name, other, node)
+                self.element(name, sibling, node)
         return x
 
     def _unknown(self, name: str, law: Law, family: object) -> Expr:
@@ -325,7 +325,8 @@ class Unrolled:
     def _assigned(
         self, instance: Instance, target: tree.Expression
     ) -> Iterator[tuple[tuple[str, Index], Expr, Expr]]:
-        """The elements that evidence names, each with its value and the rows on which it is named."""
+        """The elements that evidence names, each with its value and the rows on which it is
+        named."""
         name, scope, value = (
             base_name(target) or "",
             instance.scope,

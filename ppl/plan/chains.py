@@ -51,7 +51,8 @@ def _joined(singles: Sequence[Potential]) -> list[Potential]:
 def as_one_term(
     cells: np.ndarray, potentials: Sequence[Potential], domains: Domains
 ) -> Table | None:
-    """Lone labels whose terms line up sum to a plain logsumexp, where repeated rows can be joined."""
+    """Lone labels whose terms line up sum to a plain logsumexp, where repeated rows can be
+    joined."""
     sizes = np.unique(domains.size[cells])
     if len(sizes) > 1 or sizes[0] > 16 or any(len(p.slots) > 1 or p.query >= 0 for p in potentials):
         return None

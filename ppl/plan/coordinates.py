@@ -133,6 +133,8 @@ def _non_centred(chart: Chart, cells: Cells) -> None:
     """
     random = chart.random
     chart.centring = cells.allocate(4 * random.count).reshape(4, -1)
+    if any(np.isin(read.cells(), random.target).any() for read in reads_in(*random.location_scale)):
+        chart.centring[0] = chart.centring[0, 0]  # a chain is centred or not as a whole
     cells.preset(chart.centring[0], 1.0)
     (location, scale), (weight, shift) = random.location_scale, map(cell, chart.centring[:2])
     centre, stretch = shift + weight * location, weight * log(scale)
@@ -173,7 +175,8 @@ def _cells_as_array(groups: Frame, where: np.ndarray, *shape: int) -> Array:
 
 def _simplex(chart: Chart, cells: Cells) -> None:
     """Stick-breaking, under which a Dirichlet's coordinates are independent: element k takes the
-    share sigmoid(u[k] - log(K - k)) of what is left. The Jacobian is the product of the elements."""
+    share sigmoid(u[k] - log(K - k)) of what is left. The Jacobian is the product of the
+    elements."""
     random, groups, size = chart.random, _groups(chart, cells), chart.random.width
     if size == 1:
         chart.constrain.append(Table(random.count, ONE, random.origin, random.target))
@@ -269,7 +272,8 @@ _SHAPED = {
 
 
 def scattered(chart: Chart, wide: Expr) -> Table:
-    """A start for the coordinates: as they are, unless `wide` is set or they are out of all reason."""
+    """A start for the coordinates: as they are, unless `wide` is set or they are out of all
+    reason."""
     u, count = cell(chart.coordinates), len(chart.coordinates)
     free = (
         chart.random.lower.equals(-inf)
@@ -283,7 +287,8 @@ def scattered(chart: Chart, wide: Expr) -> Table:
 
 
 def with_bounds_from_evidence(joint: Joint) -> tuple[Joint, list[Random]]:
-    """A wall a x + b <= 0, with a and b from data, is a bound on x. Also returns those it narrowed."""
+    """A wall a x + b <= 0, with a and b from data, is a bound on x. Also returns those it
+    narrowed."""
     found: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     for table in joint.terms:
         if table.origin.role == "prior":
@@ -300,7 +305,7 @@ def with_bounds_from_evidence(joint: Joint) -> tuple[Joint, list[Random]]:
                     rows = (weight.column(table.count) > 0) & (slope.column(table.count) != 0)
                     found.append(
                         tuple(x.column(table.count)[rows] for x in (leaf, slope, -offset / slope))
-                    )  # type: ignore[arg-type]
+                    )
     if not found:
         return joint, []
     cells, slopes, limits = map(np.concatenate, zip(*found))

@@ -95,7 +95,8 @@ def linear_in(expr: Expr, count: int, block: np.ndarray, affected: np.ndarray) -
 def _squares(
     table: Table, block: np.ndarray, affected: np.ndarray, refused: np.ndarray
 ) -> list[Square]:
-    """The table's Gaussian terms. The cells that it reads in any other way are marked as refused."""
+    """The table's Gaussian terms. The cells that it reads in any other way are marked as
+    refused."""
     squares, parts = [], terms(table.expr)
     inside = containing(parts, lambda x: _reads(affected, x))
     for core, weight in parts.items():
@@ -127,7 +128,8 @@ def is_candidate(random: Random) -> bool:
 def gaussian_terms(
     joint: Joint, pinned: np.ndarray, shorten: bool = True, keep_parents: bool = True
 ) -> tuple[list[Random], list[Square], list[Table]]:
-    """The largest Gaussian block with no pinned cell, its squares, and all terms with it laid open."""
+    """The largest Gaussian block with no pinned cell, its squares, and all terms with it laid
+    open."""
     randoms = [random for random in joint.randoms if is_candidate(random)]
     while True:
         # A variable that another's prior reads must stay, so that the other can be non-centred.
@@ -191,7 +193,8 @@ def _firsts(place: np.ndarray, a: np.ndarray, b: np.ndarray, size: int) -> tuple
 def _ordering(
     randoms: Sequence[Random], a: np.ndarray, b: np.ndarray, size: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Large arrays first, as for random effects; or by breadth-first search, if that is much better."""
+    """Large arrays first, as for random effects; or by breadth-first search, if that is much
+    better."""
     names = [random.origin.name for random in randoms]
     counts = {name: sum(r.count for r in randoms if r.origin.name == name) for name in names}
     order = np.concatenate(
@@ -228,7 +231,8 @@ def integrate(
     most: float,
     watched: Sequence[Linear] = (),
 ) -> Integrated | None:
-    """None if it would take more than `most` work. Q keeps room for the covariances of `watched`."""
+    """None if it would take more than `most` work. Q keeps room for the covariances of
+    `watched`."""
     if sum(map(pair_count, [*(square.residual for square in squares), *watched])) > MOST_PAIRS:
         return None
     pairs = [(square, *pair) for square in squares for pair in _pairs(square.residual)]
@@ -283,7 +287,7 @@ def integrate(
         work,
         keep,
     )
-    statements = [Table(len(both), ZERO, ORIGIN, both), *fewer(tables), call]
+    statements: list[Statement] = [Table(len(both), ZERO, ORIGIN, both), *fewer(tables), call]
     return Integrated(
         randoms, statements, order, place, matrix[0] + rows, int(ends[-1] // len(order))
     )

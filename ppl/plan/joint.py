@@ -63,7 +63,8 @@ def fewer_definitions(definitions: Sequence[Statement]) -> list[Statement]:
 def prune(
     bound: Bound, enabled: bool = True, also: np.ndarray | None = None
 ) -> tuple[Joint, list[Random]]:
-    """The joint of what evidence (or `also`) depends on, and the rest, which can be drawn afterwards.
+    """The joint of what evidence (or `also`) depends on, and the rest, which can be drawn
+    afterwards.
 
     The rest integrates to one, leaves first, so leaving it out changes no posterior.
     """

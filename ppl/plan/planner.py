@@ -101,7 +101,8 @@ class Plan:
         return joint.program([*head, *arranged(self.in_coordinates(joint))])
 
     def in_coordinates(self, joint: Joint) -> list[Table]:
-        """Write scalar transforms into the terms, so that log(exp(u)) cancels and nothing underflows."""
+        """Write scalar transforms into the terms, so that log(exp(u)) cancels and nothing
+        underflows."""
         simple = [
             c.constrain[-1]
             for c in self.block
@@ -194,7 +195,10 @@ def _sum_out(plan: Plan) -> None:
         names = ", ".join(
             f"`{name}`" for name in plan.bound.names_of(plan.full.mask(plan.discrete))
         )
-        message = f"nuts cannot serve this model: {names} is discrete, and too costly or unbounded to sum out"
+        message = (
+            f"nuts cannot serve this model: {names} is discrete, and "
+            "too costly or unbounded to sum out"
+        )
         raise UsageError(
             message, hint="auto puts NUTS among Gibbs steps; gibbs, slice and metropolis also serve"
         )

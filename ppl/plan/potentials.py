@@ -33,9 +33,8 @@ class Domains:
     def add(self, count: int, low: float, high: float) -> np.ndarray:
         new = self.cells.allocate(count)
         if self.cells.size > len(self.size):
-            self.low, self.size = (
-                np.pad(a, (0, 2 * self.cells.size - len(a))) for a in (self.low, self.size)
-            )
+            room = (0, 2 * self.cells.size - len(self.size))
+            self.low, self.size = np.pad(self.low, room), np.pad(self.size, room)
         self.low[new], self.size[new] = low, high - low + 1
         return new
 
@@ -115,7 +114,8 @@ def _width(expr: Expr, domains: Domains) -> float:
 
 
 def _cut(table: Table, domains: Domains) -> list[Table]:
-    """Make variables of whole-valued partial results, so that a long sum is a chain of small tables."""
+    """Make variables of whole-valued partial results, so that a long sum is a chain of small
+    tables."""
     live, links = live_rows([table.expr]), []
     made: dict[Expr, Expr] = {}
     scopes: dict[Expr, dict[Expr, int] | None] = {}  # None where other unknowns are read
@@ -195,15 +195,16 @@ def _slotted(table: Table, domains: Domains, query: int) -> Potential:
 
 
 def _by_pattern(potential: Potential) -> list[Potential]:
-    """Split rows by which slots they use, if there are few such patterns, and drop the unused slots."""
+    """Split rows by which slots they use, if there are few such patterns, and drop the unused
+    slots."""
     used, parts = potential.cells > 0, [potential]
     if not used.all():
         groups, examples = distinct_rows(list(used.T.astype(np.int64)), len(used))
-        groups = groups if len(examples) <= 8 else used.any(1)
+        groups = groups if len(examples) <= 8 else np.asarray(used.any(1))
         parts = [potential.take(np.flatnonzero(groups == g)) for g in np.unique(groups)]
     result = []
     for part in parts:
-        kept = part.cells.any(0)
+        kept = np.asarray(part.cells.any(0))
         unused = {slot: data(slot.low) for slot, keep in zip(part.slots, kept) if not keep}
         slots = tuple(slot for slot in part.slots if slot not in unused)
         table = part.table.having(substitute(part.table.expr, unused))
@@ -224,7 +225,8 @@ class Marginal:
 def stored(
     potential: Potential, domains: Domains, sizes: Sequence[int]
 ) -> tuple[list[Table], np.ndarray, int]:
-    """Tables that write the entries into new cells, each row's first cell, and the stride of a setting."""
+    """Tables that write the entries into new cells, each row's first cell, and the stride of a
+    setting."""
     rows = potential.table.count
     count = 1 if potential.query < 0 and potential.alike(domains) else rows
     place = domains.cells.allocate(count * math.prod(sizes)).reshape(-1, count)

@@ -1,4 +1,5 @@
-"""The planner's rules by name. Any can be switched off, which changes the speed but not the answer."""
+"""The planner's rules by name. Any can be switched off, which changes the speed but not the
+answer."""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
-"""Summing out finite discrete variables: by the forward algorithm on chains, else by a junction tree."""
+"""Summing out finite discrete variables: by the forward algorithm on chains, else by a junction
+tree."""
 
 from __future__ import annotations
 
@@ -87,7 +88,8 @@ def sum_out(
 def _hidden(
     joint: Joint, tables: Sequence[Table], affected: np.ndarray, block: np.ndarray
 ) -> np.ndarray:
-    """The block's cells that some term reads through a definition or a gather that cannot be opened."""
+    """The block's cells that some term reads through a definition or a gather that cannot be
+    opened."""
     hidden = joint.cells.mask()
     for x in nodes(table.expr for table in tables):
         if x.op in ("cell", "gather"):

@@ -54,7 +54,8 @@ def _design(residual: Expr) -> dict[Expr, Expr] | None:
 
 
 def _triangles(matrix: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """R of the QR factorisation of each group's columns, by modified Gram-Schmidt: [row, column, group].
+    """R of the QR factorisation of each group's columns, by modified Gram-Schmidt: [row, column,
+    group].
 
     Unlike X'X, it loses no accuracy to a large offset or to columns that are nearly alike.
     """
@@ -70,7 +71,8 @@ def _triangles(matrix: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def _squares(table: Table, core: Expr, weight: Expr) -> Table | None:
-    """sum_i (X_i c)^2 = |R c|^2 for X = Q R: each group needs only as many rows as X has columns."""
+    """sum_i (X_i c)^2 = |R c|^2 for X = Q R: each group needs only as many rows as X has
+    columns."""
     residual, precision = core.args
     if len(scaled := terms(precision)) == 1:
         ((precision, scale),) = scaled.items()
@@ -118,7 +120,8 @@ def compress(table: Table) -> list[Table]:
 
 
 def summed_by_target(table: Table, weights: np.ndarray) -> Table:
-    """A table of sums whose rows are weights * expr, with rows that differ only in weight joined."""
+    """A table of sums whose rows are weights * expr, with rows that differ only in weight
+    joined."""
     assert table.target is not None
     keys = [table.target, *(leaf.value for leaf in columns([table.expr]))]
     groups, examples = distinct_rows(keys, table.count)

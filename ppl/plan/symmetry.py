@@ -49,12 +49,12 @@ def labellings(bound: Bound, joint: Joint) -> list[Labelling]:
             continue
         held, size, axes = joint.mask(labels), int(high - low + 1), []
         for x in gathers:
-            found = bound.locate(int(np.min(x.args[0].value)))
+            home = bound.locate(int(np.min(x.args[0].value)))
             for index, axis in zip(x.args[1:], x.value[0]):
-                if found and any(
+                if home and any(
                     leaf.op == "cell" and held[leaf.value].any() for leaf in nodes([index])
                 ):
-                    stored = found[0]
+                    stored = home[0]
                     axes += [
                         (stored, k)
                         for k, own in enumerate(zip(strides(stored.shape), stored.shape))
@@ -81,8 +81,8 @@ def labellings(bound: Bound, joint: Joint) -> list[Labelling]:
         if r.lower.equals(0) and r.upper.equals(1) and not r.discrete and r.width == 1
     ]
     for guess in [guess for guess in found if len(guess.members) == 2]:
-        options = [r.target for r in shares if r.origin.name not in guess.names][:4]
-        found += [replace(guess, flips=cells) for cells in options]
+        flips = [r.target for r in shares if r.origin.name not in guess.names][:4]
+        found += [replace(guess, flips=cells) for cells in flips]
     return found
 
 

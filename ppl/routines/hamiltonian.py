@@ -73,7 +73,8 @@ def leapfrog(handle: Ints, chain: Ints, end: Doubles, step: float, scratch: Doub
 
 
 def merge(left: Doubles, right: Doubles, n: int) -> bool:
-    """Join two spans, each (sum of momenta, first, last). True if the result or a seam turns back."""
+    """Join two spans, each (sum of momenta, first, last). True if the result or a seam turns
+    back."""
     a = b = c = d = e = f = 0.0
     for k in range(n):
         whole = left[k] + right[k]

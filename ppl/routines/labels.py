@@ -67,7 +67,8 @@ def distance(handle: Ints, state: Doubles, label: int, place: int) -> float:
 
 @routine
 def align(handle: Ints, chain: Ints, adapting: int) -> float:
-    """Exchange labels until the state is nearest to the pivot, noting each exchange for `restore`."""
+    """Exchange labels until the state is nearest to the pivot, noting each exchange for
+    `restore`."""
     state, notes, labels = doubles(chain[STATE]), doubles(handle[SCRATCH]), handle[LABELS]
     count, before = 0, -1
     while before < count < labels * labels:

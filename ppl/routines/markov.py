@@ -72,7 +72,8 @@ def scaled_pass(
 def conditional(
     filtered: Doubles, column: Doubles, stride: int, size: int, out: Doubles, maximise: int
 ) -> float:
-    """From logs: out = the weights of the earlier state, at most 1. Returns the log of their sum."""
+    """From logs: out = the weights of the earlier state, at most 1. Returns the log of their
+    sum."""
     top, best, total = -inf, 0, 0.0
     for j in range(size):
         out[j] = filtered[j] + (column[j * stride] if stride else 0.0)
@@ -137,7 +138,8 @@ def forward(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> floa
 def earlier(
     here: Doubles, matrix: Doubles, k: int, size: int, logs: int, maximise: int, out: Doubles
 ) -> float:
-    """The weights of a state given that the next is k (or that none follows, if k < 0); their sum."""
+    """The weights of a state given that the next is k (or that none follows, if k < 0); their
+    sum."""
     if logs:
         conditional(here, at(matrix, k), size if k >= 0 else 0, size, out, maximise)
     else:

@@ -59,7 +59,8 @@ def enumerate_sites(handle: Ints, chain: Ints, adapting: int) -> float:
 def density_at(
     kernel: int, chain: Ints, site: int, x: Doubles, n: int, line: Doubles, t: float
 ) -> float:
-    """`line` holds the least and greatest value, whether values are whole, a point and a direction."""
+    """`line` holds the least and greatest value, whether values are whole, a point and a
+    direction."""
     for k in range(n):
         value = line[3 + k] + t * line[3 + n + k]
         x[k] = np.floor(value) if line[2] else value
