@@ -29,6 +29,7 @@ SOUND = "data y[N]\nm ~ Normal(500, 100)\ns ~ HalfNormal(50)\ny ~ Normal(m, s)\n
         (SOUND.replace("500, 100", "0, 1").replace("50", "1"), "far from the scale of `y`"),
         (SOUND.replace("100", "1e9"), "far from the scale of `y`"),
         (SOUND, None),
+        (SOUND + "P ~ Wishart(3, eye(2))\nv ~ MvNormal([m, m], precision=P)", None),
         (SOUND + "w ~ Dirichlet([1, 1])\nquery w", None),
         ("data y[N]\nr ~ Gamma(2, 1)\ny ~ Poisson(r)", "far from the scale of `y`"),
         (SOUND + "next ~ Normal(m, s)\nratio = m / s", None),

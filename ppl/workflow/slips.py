@@ -111,13 +111,10 @@ def _negative_scales(outline: Outline, binder: Binder) -> Iterator[str]:
     settled = {name.name for entry in conditions for name, _ in outline.reads(entry)}
     for entry in _all_entries(outline):
         for call in entry.value.walk():
-            if (
-                not isinstance(call, tree.Call)
-                or call.name not in FAMILIES
-                or call.name == "Affine"
-            ):
-                continue
-            family = FAMILIES[call.name]
+            family = FAMILIES.get(call.name) if isinstance(call, tree.Call) else None
+            if family is None or not family.elementwise or family.name == "Affine":
+                continue  # a matrix may have negative entries, and Affine may flip
+            assert isinstance(call, tree.Call)
             arguments = [*zip((*family.required, *family.optional), call.args)]
             for parameter, value in (*arguments, *((k.name, k.value) for k in call.keywords)):
                 name = base_name(value) or ""
