@@ -174,3 +174,8 @@ def test_em_on_a_mixture_reaches_a_fixed_point():
     assert (*mu, *w) == pytest.approx((*(y @ shares / shares.sum(0)), *shares.mean(0)), abs=1e-5)
     assert post.details["log_likelihood"] == pytest.approx(np.log(joint.sum(1)).sum())
     assert (post["z"] == 2).mean((0, 1)) == pytest.approx(shares[:, 1], abs=0.06)
+
+
+def test_vi_does_not_pass_an_improper_posterior():
+    post = fit("vi", "data y = 1\na ~ Flat()\ny ~ Bernoulli(sigmoid(a))")
+    assert not post.converged and "still rising" in post.warnings[-1]

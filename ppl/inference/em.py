@@ -68,7 +68,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
     audit(bound, settings)
     search = _Search(plan, settings)
     machine, chain = search.machine, search.chain
-    best, ends = from_many_starts(machine, search.starter, 600 * machine.gradient.work, search.run)
+    best, ends = from_many_starts(machine, search.starter, 3000 * machine.gradient.work, search.run)
     chain.state[:] = best.state
     put_in_order(search.labels, chain)
     faults, warnings = review(machine, machine.gradient, best, ends)
@@ -112,7 +112,7 @@ class _Search:
     def run(self, number: int) -> Summit:
         machine, chain = self.machine, self.chain
         history = [machine.gradient(chain)]
-        tolerance = PRECISE if machine.settings.init is not None else 1e-6
+        tolerance = PRECISE if machine.settings.init is not None else 1e-8
         for _ in range(MOST_ITERATIONS if len(self.entries) else 0):
             saved = chain.state[machine.coordinates]
             self.expect(chain)

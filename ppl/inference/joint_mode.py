@@ -119,11 +119,11 @@ class _Search:
         machine, chain = self.machine, self.chain
         if self.plan.summed and machine.size and number % 4 < 3:
             # With the labels summed out there are fewer local modes to be caught in.
-            ascend(machine, self.summed_gradient, chain, 1e-7)
+            ascend(machine, self.summed_gradient, chain, 1e-9)
         for power in COOLING if self.plan.discrete else ():
             self._sweep(power, 8)
             if number % 2:
-                ascend(machine, machine.density, chain, 1e-6)
+                ascend(machine, machine.density, chain, 1e-8)
         value, settled = self._alternate()
         if self.labels and not self.labels.exchangeable and self.labels.count <= 8:
             self.labels.improve(chain)

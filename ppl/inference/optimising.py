@@ -19,9 +19,9 @@ from ppl.native.library import Chain
 from ppl.plan.planner import Plan
 
 AS_WRITTEN = frozenset({"integrate", "conjugate", "non_centre"})  # rules that would move a mode
-PRECISE = 1e-13  # the gain at which a climb ends
-CLIMB_WORK = 2e8  # between two returns to Python
-MOST_CLIMBS = 60
+PRECISE = 1e-14  # the gain, as a part of the height, at which a climb ends
+CLIMB_WORK = 3e7  # between two returns to Python
+MOST_CLIMBS = 100
 SAME_HEIGHT = 1e-5
 MOST_POLISHED = 30  # coordinates
 NEAR_A_BOUND = 12.0  # as a coordinate: within e^-12 of it
@@ -49,11 +49,11 @@ def ascend(
 ) -> tuple[float, bool]:
     """Climb until a fresh climb gains nothing. Returns the height, and whether that happened."""
     value = gradient(chain)
-    rounds = int(np.clip(CLIMB_WORK / gradient.work, 10, 1000))
+    rounds = int(np.clip(CLIMB_WORK / gradient.work, 12, 1000))
     for _ in range(MOST_CLIMBS if machine.size else 0):
-        before = value
-        value = climb(gradient, chain, machine.first, machine.size, rounds, tolerance).value
-        if not value - before > 1e3 * tolerance * (1 + abs(value)) ** 0.5:
+        before, least = value, tolerance * (1 + abs(value))
+        value = climb(gradient, chain, machine.first, machine.size, rounds, least).value
+        if not value - before > 100 * least:
             return value, True
     return value, not machine.size
 
@@ -69,7 +69,7 @@ def polish(machine: Machine, density: Kernel, chain: Chain) -> float:
     if not 0 < size <= MOST_POLISHED or abs(chain.adjoint[cells]).max() < 1e-3:
         return 0.0
     top, centre, factor = start, best, np.diag(0.01 * (abs(best) + 0.01))
-    for _ in range(int(min(300, 5 * CLIMB_WORK / (count * density.work)))):
+    for _ in range(int(min(300, 30 * CLIMB_WORK / (count * density.work)))):
         points = centre + chain.rng.standard_normal((count, size)) @ factor
         values = replay(density, chain, cells, points, NO_CELLS)[0]
         values[~np.isfinite(values)] = -inf
@@ -77,7 +77,7 @@ def polish(machine: Machine, density: Kernel, chain: Chain) -> float:
         if values[order[0]] > top:
             top, best = float(values[order[0]]), points[order[0]]
         steps = (points[order] - centre) / len(order) ** 0.5
-        factor = np.linalg.qr(np.concatenate([steps, factor]) / 2**0.5, mode="r")
+        factor = np.linalg.qr(np.concatenate([steps, factor]) / 2**0.5).R
         centre = points[order].mean(0)
     chain.state[cells] = best
     density(chain)

@@ -115,10 +115,13 @@ class Surface:
         z = machine.chains[0].rng.standard_normal((checked, machine.size))
         points, kernel = gaussian.centre + gaussian.stretch(z), machine.gradient
         logs = crew.replay(kernel, kernel.work, machine.coordinates, points)[0]
+        if not np.isfinite(proposed := gaussian.log_density(z)).all():
+            message = f"{method} failed: its Gaussian spread without limit along a level ridge"
+            raise InferenceError(message, hint="the posterior may be improper: use proper priors")
         if not (valid := logs > -np.inf).any():
             message = f"{method} failed: no draw of its Gaussian is a possible state"
             raise InferenceError(message, hint="auto and smc can serve this model")
-        weights, kernel = Weights(logs - gaussian.log_density(z)), machine.constrain
+        weights, kernel = Weights(logs - proposed), machine.constrain
         kept = points[valid][:count]
         values = crew.replay(kernel, kernel.work, machine.coordinates, kept, cells)[1]
         fault = weights.fault or _displacement(weights, points) or _rivalry(modes)

@@ -6,11 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from ppl.inference.completion import replay
 from ppl.inference.threads import each, slices
+from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, Handle
 from ppl.results.psis import pareto_smooth
 
@@ -47,7 +49,12 @@ class Crew:
                 rows = slice(start + number, end, crew)
                 handle = handles if isinstance(handles, Handle) else handles[number]
                 results[rows], kept[rows] = replay(
-                    handle, self.chains[number], inputs, values[rows], outputs, adjoints
+                    cast(Kernel, handle),
+                    self.chains[number],
+                    inputs,
+                    values[rows],
+                    outputs,
+                    adjoints,
                 )
 
             each(serve, crew, work * (last - first), self.threads)
