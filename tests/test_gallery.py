@@ -66,7 +66,8 @@ def test_coin():
     assert_close(post.sd("bias"), stats.beta.std(4, 5))
     assert_close(post.log_evidence, -math.log(280))
     assert_exact(fit("coin", set={"toss": [0, 0]}), {"bias": 1 / 4})
-    assert_close(fit("coin", method="map").mean("bias"), 3 / 7, rtol=1e-4)
+    alone = fit("coin", method="map", do={"next_toss": False})  # a joint mode would count it
+    assert_close(alone.mean("bias"), 3 / 7, rtol=1e-4)
 
 
 def test_fair_coin():

@@ -56,7 +56,7 @@ def reaching_mapping(figure: Figure) -> None:
         )
         data = shifts | {"reach": made["reach"]}
         logs = [fit(f"reaching_{name}", data, method="importance").log_evidence for name in makers]
-        table.append(np.array(logs) - max(logs))
+        table.append(np.array(logs) - np.array(logs).max())
     axes = panel(figure, ylabel="log evidence, less the best")
     heights = {f"fitted: {name}": column for name, column in zip(makers, np.transpose(table))}
     bars(axes, [f"made by {name}" for name in makers], heights)

@@ -112,8 +112,8 @@ def sampling_transforms(figure: Figure) -> None:
     *histograms, error = panels(figure, 3, 3, width=2.5, height=2.1)
     laws = {"waiting": stats.expon(scale=0.5), "moved": stats.norm(1, 2)}
     for axes, (name, law) in zip(histograms, laws.items()):
-        edges = np.linspace(*law.ppf([0.001, 0.999]), 40)
-        axes.hist(post[name].ravel(), edges, density=True, color=BLUE)
+        edges = np.linspace(law.ppf(0.001), law.ppf(0.999), 40)
+        axes.hist(post[name].ravel(), edges.tolist(), density=True, color=BLUE)
         axes.plot(edges, law.pdf(edges), color=INK)
         axes.set_xlabel(name)
     sizes, draws = np.array([4, 16, 100, 400, 2000, 10_000]), post["waiting"].ravel()
