@@ -120,7 +120,7 @@ class StudentT(Symmetric):
         )
 
     def standard_log_cdf(self, z: Expr) -> Expr:
-        df = minimum(self.df, 1e8)  # past this the tail's argument rounds away more than df adds
+        df = minimum(self.df, 1e9)  # past this the tail's argument rounds away more than df adds
         tail = log_beta_tail(df / 2, HALF, df / (df + z * z)) - LOG_2
         near = log(0.5 + z * exp(self.standard_logpdf(ZERO)))  # the tail's argument rounds to 1
         return select(absolute(z) < 1e-4, near, select(z < 0, tail, log1mexp(tail)))

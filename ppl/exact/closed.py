@@ -13,6 +13,7 @@ import numpy as np
 from ppl.exact.beliefs import Belief, Mixture, NotExact
 from ppl.exact.finite import run_call
 from ppl.exact.questions import Question, refusal
+from ppl.inference.completion import replay
 from ppl.inference.faults import undetermined
 from ppl.ir.algebra import monomial
 from ppl.ir.expr import Expr, data
@@ -21,6 +22,7 @@ from ppl.ir.interpret import evaluate, interpret
 from ppl.ir.ops import OPS
 from ppl.ir.tables import Random, reads_in
 from ppl.ir.walk import nodes, substitute
+from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.plan.conjugate import Conditional, NotConjugate, conditional, statistics
 from ppl.plan.gaussian import Linear, Square, gaussian_terms, integrate, linear_in, variances
@@ -165,7 +167,6 @@ class Closed:
         if self.block is not None:
             block, state = self.block, self.chain.state
             interpret(block.statements[:-1], state)
-            self.assembled = state.copy()
             if math.isnan(run_call(block.call, self.chain)):
                 raise undetermined(
                     next((r for r in block.randoms if r.draw is None), block.randoms[0])
@@ -367,16 +368,10 @@ class Closed:
                     -logs if name == "InverseGamma" else logs
                 )
         if self.block is not None:
-            order, draw = self.block.order, self.block.drawing[-1]
-            worker, deviations = (
-                Chain(state, np.random.SeedSequence(int(rng.integers(2**63)))),
-                np.empty((count, len(order))),
-            )
-            own = slice(int(self.block.call.inputs.min()), int(self.block.call.writes.max()) + 1)
-            for row in deviations:
-                worker.state[own] = self.assembled[own]
-                run_call(draw, worker)  # type: ignore[arg-type]
-                row[:] = worker.state[order] - state[order]
+            order, nothing = self.block.order, np.empty((count, 0))
+            worker = Chain(state, np.random.SeedSequence(int(rng.integers(2**63))))
+            drawn = replay(Kernel(self.block.drawing), worker, order[:0], nothing, order)[1]
+            deviations = drawn - state[order]
             scales = self.scale_of[order]
             ratios = (
                 values[:, np.searchsorted(cells, scales[scales > 0])] / state[scales[scales > 0]]

@@ -10,11 +10,14 @@ import numpy as np
 
 from ppl.exact.beliefs import Belief, Mixture, NotExact
 from ppl.exact.questions import Question
+from ppl.inference.completion import replay
+from ppl.inference.threads import slices
 from ppl.ir.expr import UNBOUNDED, Expr, node
 from ppl.ir.interpret import evaluate, interpret
 from ppl.ir.maths import sqrt
 from ppl.ir.schedule import supporting
 from ppl.ir.tables import Call
+from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
 from ppl.plan.joint import Joint
 from ppl.plan.potentials import Marginal
@@ -91,14 +94,14 @@ class Finite:
     def sample(self, count: int) -> np.ndarray:
         low = self.summed.domains.low[self.cells]
         small = low.min() >= -128 and (low + self.summed.domains.size[self.cells]).max() <= 128
-        values, draws = (
+        values, kernel = (
             np.empty((count, len(self.cells)), np.int8 if small else float),
-            self.summed.draws,
+            Kernel(self.summed.draws),
         )
-        for row in values:
-            for call in draws:
-                run_call(call, self.chain)
-            row[:] = self.chain.state[self.cells]
+        for first, last in slices(count, 10 * len(self.cells), 1 + 1_000_000 // len(self.cells)):
+            values[first:last] = replay(
+                kernel, self.chain, self.cells[:0], np.empty((last - first, 0)), self.cells
+            )[1]
         return values
 
 

@@ -21,7 +21,7 @@ class Blocks:
     def __init__(self, outline: Outline, evaluator: Evaluator, top: Scope) -> None:
         self.outline, self.evaluator = outline, evaluator
         self.scopes: dict[Context, Scope] = {(): top}
-        self.values: dict[tuple[tree.For, str], tuple[Value, Expr] | None] = {}
+        self.values: dict[tuple[Context, str], tuple[Value, Expr] | None] = {}
 
     def scope(self, context: Context) -> Scope:
         if context not in self.scopes:
@@ -31,20 +31,23 @@ class Blocks:
             elif isinstance(item, Branch):
                 rows = np.flatnonzero(holds(self.evaluator, item, outer).column(outer.frame.count))
                 inner = outer.on(outer.frame.subset(rows))
+                # A local that this branch defines need be worked out only on the branch's rows.
+                loop = next((f for f in reversed(context) if isinstance(f, tree.For)), None)
+                for name, entries in self.outline.locals.get(loop, {}).items() if loop else ():
+                    if len(entries) == 1 and entries[0].context == context:
+                        inner = inner.having({name: self._local(context, name, entries)})
             else:
                 inner = self.evaluator.iterate(item.name, item.over, outer)
                 named = self.outline.locals.get(item, {})
-                inner = inner.having({name: self._local(context, name) for name in named})
+                inner = inner.having(
+                    {name: self._local(context, name, named[name]) for name in named}
+                )
             self.scopes[context] = inner
         return self.scopes[context]
 
-    def _local(self, context: Context, name: str) -> Binding:
-        loop = context[-1]
-        assert isinstance(loop, tree.For)
-        entries = self.outline.locals[loop][name]
-
+    def _local(self, context: Context, name: str, entries: list[Entry]) -> Binding:
         def binding(asking: Scope) -> Value:
-            scope, key = self.scopes[context], (loop, name)
+            scope, key = self.scopes[context], (context, name)
             if key not in self.values:
                 self.values[key] = None
                 try:

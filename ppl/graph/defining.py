@@ -347,7 +347,7 @@ class Definer:
         if isinstance(law, Following) and not law.alike:
             origin = Origin(self.name, span, frame.rows, "order")
             self.bound.constraints.append(
-                Table(frame.count, wall(law.before <= random.value), origin)
+                Table(frame.count, wall(law.before <= cell(random.target)), origin)
             )
 
     def _random(self, frame: Frame, target: np.ndarray, law: Law) -> Random:

@@ -186,7 +186,7 @@ class Machine:
         pairs = self._tied_pairs()
         if len(pairs):
             low, high = np.zeros((2, self.cells.size))
-            for random in plan.discrete:
+            for random in (random for random in plan.full.randoms if random.discrete):
                 low[random.target], high[random.target] = value_range(random)
             pairs = np.tile(pairs, (max(1, 16 // len(pairs)), 1))  # few pairs can afford more tries
             moves.append(
@@ -229,7 +229,8 @@ class Machine:
         """Discrete cells that share a term which can be impossible, so that one alone may be
         frozen."""
         plan, found = self.plan, [np.empty((0, 2), np.int64)]
-        movable = plan.full.mask(plan.discrete)
+        stepped = plan.full.mask(plan.discrete)  # the others have been drawn back by then
+        movable = plan.full.mask([random for random in plan.full.randoms if random.discrete])
         for table in plan.full.terms if plan.discrete else ():
             expr = plan.full.inliner.opened(table, movable).expr
             for core in filter(_can_be_impossible, terms(expr)):
@@ -253,7 +254,7 @@ class Machine:
                     for d in offsets
                 ]
         pairs = np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
-        pairs = pairs[(pairs[:, 0] > 0) & (pairs[:, 0] != pairs[:, 1])]
+        pairs = pairs[(pairs[:, 0] > 0) & (pairs[:, 0] != pairs[:, 1]) & stepped[pairs].any(1)]
         return pairs[:: 1 + len(pairs) // (8 * int(movable.sum()) + 1)]
 
     @property

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ppl.inference.machine import NO_CELLS, Machine
 from ppl.inference.warmup import Warmup
 from ppl.plan.coordinates import Chart
+from ppl.plan.planner import plan_chain
 from ppl.plan.potentials import value_range
 
 MOST_SCOUTED_CELLS = 24
@@ -21,6 +23,9 @@ def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
     """Under an improper prior or a factor, the density must go on falling, faster than 1 /
     distance."""
     joint = machine.plan.full
+    if machine.plan.method not in ("auto", "nuts") and any(r.draw is None for r in joint.randoms):
+        yield from _as_auto_sees_it(machine, kept)
+        return
     factors = [table for table in joint.terms if table.origin.role == "factor"]
     factored = joint.behind(factors) if factors else joint.cells.mask()
     for random in machine.plan.reduced.randoms:
@@ -38,6 +43,19 @@ def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
                 f"the posterior of `{name}` is improper: the data do not bound it, "
                 f"so give `{name}` a proper prior"
             )
+
+
+def _as_auto_sees_it(machine: Machine, kept: np.ndarray) -> Iterator[str]:
+    """A plateau may show only once a variable's children are integrated out, or follow their
+    scale."""
+    plan = plan_chain(machine.plan.bound, "auto", ("sum_out", "conjugate"))
+    other = Machine(plan, replace(machine.settings, chains=1))
+    machine.constrain(machine.chains[0])
+    cells = np.flatnonzero(plan.full.mask(plan.full.randoms))
+    other.chains[0].state[cells] = machine.chains[0].state[cells]
+    other.unconstrain(other.chains[0])
+    columns = np.searchsorted(machine.state_cells, other.state_cells)
+    yield from improper_tails(other, kept[..., np.minimum(columns, len(machine.state_cells) - 1)])
 
 
 def _levels_off(machine: Machine, chart: Chart, centre: np.ndarray, spread: np.ndarray) -> bool:

@@ -11,7 +11,18 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import LimitError, ModelError
-from ppl.ir.expr import Bounds, Content, Expr, address, data, indexed, is_finite, make, position
+from ppl.ir.expr import (
+    Bounds,
+    Content,
+    Expr,
+    address,
+    cell,
+    data,
+    indexed,
+    is_finite,
+    make,
+    position,
+)
 from ppl.ir.frames import Frame, Rows
 from ppl.ir.maths import ONE, ZERO, choose, exp, log, select, shift_for
 from ppl.ir.ops import OPS
@@ -214,17 +225,18 @@ def fold(op: str, frame: Frame, child: Frame, term: Expr) -> Expr:
     if not child.count:
         return data(identity)
     if term.is_data:
-        result, filled = np.full(frame.count, identity), lengths > 0
+        totals, filled = np.full(frame.count, identity), lengths > 0
         with np.errstate(all="ignore"):
             starts = (np.cumsum(lengths) - lengths)[filled]
-            result[filled] = OPS[op].compute.reduceat(term.column(child.count), starts)  # type: ignore[attr-defined]
-        return data(result)
+            totals[filled] = OPS[op].compute.reduceat(term.column(child.count), starts)  # type: ignore[attr-defined]
+        return data(totals)
     kept = np.flatnonzero(np.broadcast_to(_matters(op, term), child.count))
     sparse = np.bincount(owner[kept], minlength=frame.count)
     if 2 * sparse.max() <= lengths.max():
         if not len(kept):
             return data(identity)
         lengths, term = sparse, take(term, kept)
+    first, first_lengths = term, lengths
     while not frame.builder.symbolic:
         size = len(nodes([term]))
         if lengths.max() <= min(LONGEST_UNROLLED, max(4, UNROLLED_NODES // size)):
@@ -243,7 +255,16 @@ def fold(op: str, frame: Frame, child: Frame, term: Expr) -> Expr:
         sizes = np.ceil((lengths[owner] - skipped) / counts[owner])
         stored = chunks.stored(_written_out(op, term, starts, sizes, counts[owner]))
         term, lengths = take(stored, np.argsort(order)), counts
-    return _written_out(op, term, np.cumsum(lengths) - lengths, lengths, 1)
+    result = _written_out(op, term, np.cumsum(lengths) - lengths, lengths, 1)
+    if op != "add" or term is first:
+        return result
+    ends = [
+        end * n if n else 0.0
+        for end in (first.low, first.high)
+        for n in (first_lengths.min(), first_lengths.max())
+    ]
+    bounds = (float(max(result.low, min(ends))), float(min(result.high, max(ends))), result.whole)
+    return cell(frame.store(result), bounds) if result.whole and bounds != result.bounds else result
 
 
 def _written_out(op: str, term: Expr, starts: np.ndarray, lengths: np.ndarray, step: Any) -> Expr:

@@ -48,6 +48,8 @@ def writers(statements: Sequence[Statement], size: int) -> np.ndarray:
 
 def _groups(statements: Sequence[Statement], size: int) -> list[tuple[list[Statement], bool]]:
     """Strongly connected groups in running order, and whether each is a recurrence."""
+    if not statements:
+        return []
     writer = writers(statements, size)
     edges = []
     for number, statement in enumerate(statements):
@@ -229,6 +231,8 @@ def supporting(
     definitions: Sequence[Statement], readers: Iterable[Statement], size: int
 ) -> list[Block]:
     """The definitions that the readers need, in running order."""
+    if not definitions:
+        return []
     wanted = mark(np.zeros(size, bool), (read for s in readers for read in s.reads))
     return computing(definitions, wanted)
 

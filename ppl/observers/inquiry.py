@@ -12,11 +12,11 @@ from ppl.distributions.law import Distribution, Law, Site
 from ppl.errors import InferenceError, ModelError
 from ppl.graph.expressions import Evaluator
 from ppl.graph.scope import Scope, Value
-from ppl.ir.algebra import terms
+from ppl.ir.algebra import is_wall, terms
 from ppl.ir.arrays import Array, Indices, from_elements
 from ppl.ir.expr import Expr, symbol
 from ppl.ir.frames import Frame, Rows
-from ppl.ir.maths import MINUS_INF, ONE, clamp, exp, logsumexp, sigmoid, total, weigh
+from ppl.ir.maths import ONE, clamp, equal, exp, logsumexp, sigmoid, total, weigh
 from ppl.ir.tables import grouped
 from ppl.ir.walk import nodes, substitute
 from ppl.observers.integrals import Unsolved
@@ -45,7 +45,7 @@ def inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope) -> Value:
         solver = Solver(inner.unknowns, inner.terms, site)
         if subject is None:
             return solver.log_evidence()
-        _require_possible(solver, node, frame)
+        _require_possible(solver, inner.hard, node, frame)
         if node.kind == "posterior":
             if isinstance(subject, Array):
                 raise ModelError(
@@ -99,18 +99,14 @@ def _inside(inner: Unrolled, caller: Scope) -> Scope:
     return Scope(caller.frame, names, outer)
 
 
-def _require_possible(solver: Solver, node: tree.Inquiry, frame: Frame) -> None:
+def _require_possible(solver: Solver, hard: bool, node: tree.Inquiry, frame: Frame) -> None:
     log = solver.log_evidence()
-    found = nodes(log for factor in solver.factors for log in factor.logs.values())
-    if log.is_data or any(
-        (x.op == "log" and x.args[0].low == 0)
-        or (x.op == "select" and x.low == -math.inf and not x.args[0].is_data)
-        for x in found
-    ):
+    walled = any(is_wall(x) and not x.args[0].is_data for x in nodes([log]))
+    if log.is_data or hard or walled:
         message = f"the evidence given to `{node.model.name}` is impossible in it"
         frame.builder.symbolic -= 1  # the check is the caller's
         try:
-            frame.require(log > MINUS_INF, node.span, lambda: message, kind=InferenceError)
+            frame.require(equal(log - log, 0), node.span, lambda: message, kind=InferenceError)
         finally:
             frame.builder.symbolic += 1
 

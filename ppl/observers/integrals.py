@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from ppl.distributions.built import Affine
-from ppl.distributions.continuous import Beta, Normal
+from ppl.distributions.continuous import Beta, LogNormal, Normal
 from ppl.distributions.law import Law, Site
 from ppl.ir.algebra import linear_form, monomial, terms
 from ppl.ir.expr import Expr, make
@@ -168,6 +168,8 @@ class Posterior:
 
     def law_of(self, expr: Expr) -> Law:
         """Of a linear function of Gaussians, or of one conjugate unknown."""
+        if expr.op == "exp" and isinstance(normal := self.law_of(expr.args[0]), Normal):
+            return LogNormal(self.site, *normal.location_scale)
         form = self._linear(expr)
         offset = form.pop(ONE)
         if all(x in self.means for x in form):

@@ -28,6 +28,7 @@ from ppl.ir.arrays import Array, element_of, from_elements
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, ZERO, choose, equal, exp, select, wall
+from ppl.ir.walk import nodes
 from ppl.syntax import tree
 
 MOST_ELEMENTS = 5000
@@ -91,6 +92,7 @@ class Unrolled:
         self.unknowns: dict[Expr, Unknown] = {}
         self.terms: list[Expr] = []
         self.passes = 0
+        self.hard = False  # could the evidence be impossible?
 
     def lookup(self, node: tree.Name, scope: Scope) -> Value | None:
         name = node.name
@@ -282,6 +284,9 @@ class Unrolled:
             x = seen
             self.terms.append(
                 select(covered & mask, self._density(_named(name, index), law, x), ZERO)
+            )
+            self.hard |= law.discrete and any(
+                y.op == "log" and y.args[0].low <= 0 for y in nodes(self.terms[-1:])
             )
             if not mask.equals(1):
                 self.sometimes_given.add((name, index))

@@ -54,7 +54,12 @@ def as_one_term(
     """Lone labels whose terms line up sum to a plain logsumexp, where repeated rows can be
     joined."""
     sizes = np.unique(domains.size[cells])
-    if len(sizes) > 1 or sizes[0] > 16 or any(len(p.slots) > 1 or p.query >= 0 for p in potentials):
+    if (
+        not potentials
+        or len(sizes) > 1
+        or sizes[0] > 16
+        or any(len(p.slots) > 1 or p.query >= 0 for p in potentials)
+    ):
         return None
     one, *others = _joined(potentials)
     if others or one.table.count != len(cells):
@@ -150,7 +155,9 @@ def _exponentials(
             top = select(cell(row) > top, cell(row), top)
         tables.append(Table(len(tops), stop(top), origin, tops))
         top = cell(tops)
-    for rows in np.arange(len(logs)).reshape((-1, 1) if len(logs) <= 4 else (1, -1)):
+    for rows in np.arange(len(logs)).reshape(
+        (-1, 1) if len(logs) <= (4 if len(tops) < 20_000 else 32) else (1, -1)
+    ):
         log, top = cell(logs[rows]), cell(np.tile(tops, len(rows)))
         weight = select(log > MINUS_INF, exp(log - top), ZERO)
         tables.append(Table(len(rows) * len(tops), stop(weight), origin, weights[rows].ravel()))

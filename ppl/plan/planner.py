@@ -18,7 +18,7 @@ from ppl.plan.gaussian import Integrated, gaussian_terms, integrate
 from ppl.plan.inlining import Inliner
 from ppl.plan.joint import Joint, fewer, prune
 from ppl.plan.summing import Summed, sum_out
-from ppl.plan.sums import arranged, compress
+from ppl.plan.sums import arranged, compress, shared, with_guards_joined
 from ppl.plan.symmetry import Labelling, labellings
 from ppl.results.variable import Step
 
@@ -154,7 +154,10 @@ def _simplified(bound: Bound, off: Collection[str]) -> tuple[Joint, list[Random]
     inliner = Inliner(joint.definitions, joint.cells.size, thorough=False)
     tables = [table.having(inliner.inline(table.expr, table.count)) for table in joint.terms]
     steps, terms = [], []
-    for table in tables:
+    if "sums" not in off and any(statement.count >= 100 for statement in joint.definitions):
+        definitions, tables = shared(joint.definitions, tables, joint.cells.size)
+        joint = joint.having(definitions=definitions)
+    for table in with_guards_joined(tables):
         parts = [table] if "sums" in off or table.origin.role == "prior" else compress(table)
         terms += parts
         if (rows := max(part.count for part in parts)) < table.count:

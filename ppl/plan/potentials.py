@@ -80,7 +80,9 @@ class Potential:
         """The values of the first `count` rows: some settings of the slots at a time, numbered in
         row-major order, and an expression over those settings (slowest) and the rows."""
         total = math.prod(sizes)
-        apart = total <= 4 and count >= 64  # then branches fold, and no column is copied
+        apart = count >= (
+            64 if total <= 4 else 20_000 if total <= 32 else math.inf
+        )  # then branches fold, and no column is copied
         for settings in np.arange(total).reshape((-1, 1) if apart else (1, -1)):
             rows = (
                 None

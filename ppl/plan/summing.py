@@ -43,6 +43,17 @@ class Summed:
     def calls(self) -> list[Call]:
         return [statement for statement in self.statements if isinstance(statement, Call)]
 
+    def maximising(self) -> Summed:
+        """Max-product in place of sum-product; its `draws` then trace the most probable setting."""
+
+        def switched(call: Call) -> Call:
+            arguments = call.arguments.copy()
+            arguments[:, (markov if call.forward is markov.forward else junction).MAXIMISE] = 1
+            return replace(call, arguments=arguments)
+
+        statements = [switched(s) if isinstance(s, Call) else s for s in self.statements]
+        return replace(self, statements=statements, density=statements)
+
     @property
     def draws(self) -> list[Call]:
         routines = {markov.forward: markov.draw, junction.collect: junction.draw}

@@ -8,11 +8,12 @@ import numpy as np
 
 from ppl.ir.algebra import from_terms, linear_form, terms
 from ppl.ir.cost import work_of
-from ppl.ir.expr import Expr, data
+from ppl.ir.expr import Expr, data, with_column
 from ppl.ir.grouping import distinct_rows
 from ppl.ir.maths import ONE, ZERO, gauss, weigh
-from ppl.ir.tables import Table, grouped
-from ppl.ir.walk import columns, nodes, take, take_all
+from ppl.ir.schedule import schedule, statements_of
+from ppl.ir.tables import Statement, Table
+from ppl.ir.walk import columns, nodes, rewrite, take, take_all
 
 FEWEST_ROWS = 12
 WORTHWHILE = 0.7  # of the rows, or of the work, that may remain
@@ -96,6 +97,21 @@ def _squares(table: Table, core: Expr, weight: Expr) -> Table | None:
     return Table(len(rows), gauss(residual, precision), table.origin)
 
 
+def _together(parts: dict[Expr, Expr]) -> list[list[tuple[Expr, Expr]]]:
+    """Group terms by their columns. One that shares most of its work with a wider term joins
+    that."""
+    groups: list[tuple[set[Expr], set[Expr], list[tuple[Expr, Expr]]]] = []
+    for core in sorted(parts, key=lambda core: -len(columns([core]))):
+        keys, work = set(columns([core])), {x for x in nodes([core]) if x.varying and x.args}
+        for wider, done, members in groups:
+            if keys == wider or (keys <= wider and 2 * len(work & done) > len(work)):
+                members.append((core, parts[core]))
+                break
+        else:
+            groups.append((keys, work, [(core, parts[core])]))
+    return [members for _, _, members in groups]
+
+
 def compress(table: Table) -> list[Table]:
     """Tables with the same sum and less work, or else the table itself."""
     if table.count < FEWEST_ROWS:
@@ -106,7 +122,7 @@ def compress(table: Table) -> list[Table]:
         if (summed := _squares(table, core, parts[core])) is not None:
             smaller.append(summed)
             del parts[core]
-    for group in grouped(parts.items(), lambda part: frozenset(columns(part[:1]))):
+    for group in _together(parts):
         if (summed := _repeated(table, group)) is not None:
             smaller.append(summed)
         else:
@@ -119,6 +135,34 @@ def compress(table: Table) -> list[Table]:
     return result if sum(map(work_of, result)) < WORTHWHILE * work_of(table) else [table]
 
 
+def shared(
+    definitions: Sequence[Statement], tables: Sequence[Table], size: int
+) -> tuple[list[Statement], list[Table]]:
+    """Where rows of a definition are alike, point all their readers at one of them."""
+    alias, moved = np.arange(size), False
+
+    def redirected(table: Table) -> Table:
+        def leaf(x: Expr) -> Expr | None:
+            return with_column(x, alias[np.atleast_1d(x.value)]) if x.op == "cell" else None
+
+        return table.having(rewrite([table.expr], leaf)[0]) if moved else table
+
+    result: list[Statement] = []
+    for block in schedule(definitions, size):
+        if not isinstance(block, Table) or any(x.op == "noise" for x in nodes([block.expr])):
+            result += statements_of([block])
+            continue
+        result.append(table := redirected(block))
+        found = (
+            _groups(columns([table.expr]), table.count, WORTHWHILE * table.count)
+            if table.count >= 100
+            else None
+        )
+        if found is not None and table.target is not None and table.expr.args:
+            alias[table.target], moved = table.target[found[1]][found[0]], True
+    return result, list(map(redirected, tables))
+
+
 def summed_by_target(table: Table, weights: np.ndarray) -> Table:
     """A table of sums whose rows are weights * expr, with rows that differ only in weight
     joined."""
@@ -127,6 +171,24 @@ def summed_by_target(table: Table, weights: np.ndarray) -> Table:
     groups, examples = distinct_rows(keys, table.count)
     expr = weigh(data(np.bincount(groups, weights)), take(table.expr, examples))
     return Table(len(examples), expr, table.origin, table.target[examples], adds=True)
+
+
+def with_guards_joined(tables: Sequence[Table]) -> list[Table]:
+    """A check on a parameter joins the observation that uses it, so that the two share the work."""
+    joined = [table for table in tables if table.origin.role != "guard"]
+    for guard in (table for table in tables if table.origin.role == "guard"):
+        work = {x for x in nodes([guard.expr]) if x.varying and x.args}
+        for place, other in enumerate(joined):
+            if (
+                other.origin.role == "observation"
+                and other.count == guard.count
+                and work.intersection(nodes([other.expr]))
+            ):
+                joined[place] = other.having(other.expr + guard.expr)
+                break
+        else:
+            joined.append(guard)
+    return joined
 
 
 def arranged(tables: Sequence[Table]) -> list[Table]:
