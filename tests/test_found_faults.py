@@ -37,3 +37,14 @@ def test_a_matrix_with_no_evidence_below_it_is_drawn_forward(law):
     assert [step.step for step in plan if "W" in step.variables] == [
         "drawn forward, after inference"
     ]
+
+
+def test_metropolis_weighs_a_spike_against_a_slab():
+    text = "z ~ Bernoulli(0.5)\nx ~ Normal(0, 0.001) if z else Normal(0, 3)\ndata y = 1\n"
+    verdict, detail = Trial(case_of(text + "y ~ Logistic(x, 1)"), 0).answered("metropolis", ())
+    assert verdict in ("right", "unconverged"), detail
+
+
+def test_a_linear_function_whose_weights_cancel_is_a_constant():
+    answer = case_of("x ~ Normal(1, 1)\nd = x - x + 2").model.infer(query="d")
+    assert (answer.mean("d"), answer.sd("d")) == (2, 0)
