@@ -15,7 +15,7 @@ import numpy as np
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.forward import audit
-from ppl.inference.machine import Machine
+from ppl.inference.machine import NO_CELLS, Machine
 from ppl.inference.optimising import (
     AS_WRITTEN,
     Summit,
@@ -31,15 +31,11 @@ from ppl.inference.optimising import (
 from ppl.inference.powers import raised
 from ppl.inference.relabelling import labels_of
 from ppl.inference.starts import Starter
-from ppl.inference.weighting import NO_CELLS
-from ppl.ir.tables import Call
 from ppl.native.kernel import Kernel
 from ppl.plan.joint import prune
 from ppl.plan.planner import Plan, plan_chain
 from ppl.plan.potentials import value_range
-from ppl.plan.summing import Summed
 from ppl.results.variable import Step
-from ppl.routines import junction, markov
 
 MOST_ROUNDS = 200
 COOLING = np.geomspace(1, 300, 12)  # powers of the density
@@ -101,7 +97,7 @@ class _Search:
         self.plan = replace(
             plan,
             full=raised(plan.full, self.power, lambda table: True) if plan.discrete else plan.full,
-            summed=plan.summed and _maximising(plan.summed),
+            summed=plan.summed and plan.summed.maximising(),
             collapsed=not plan.summed,
         )
         if plan.discrete and not plan.summed:
@@ -167,15 +163,3 @@ class _Search:
                 break
             value = self._alternate()[0]
         return value
-
-
-def _maximising(summed: Summed) -> Summed:
-    """Max-product in place of sum-product."""
-
-    def switched(call: Call) -> Call:
-        arguments = call.arguments.copy()
-        arguments[:, (markov if call.forward is markov.forward else junction).MAXIMISE] = 1
-        return replace(call, arguments=arguments)
-
-    statements = [switched(s) if isinstance(s, Call) else s for s in summed.statements]
-    return replace(summed, statements=statements)

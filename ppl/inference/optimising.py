@@ -9,11 +9,10 @@ from math import inf
 import numpy as np
 
 from ppl.inference.completion import replay
-from ppl.inference.machine import Machine
+from ppl.inference.machine import NO_CELLS, Machine
 from ppl.inference.modes import climb
 from ppl.inference.relabelling import Labels
 from ppl.inference.starts import Starter
-from ppl.inference.weighting import NO_CELLS
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.plan.planner import Plan

@@ -11,7 +11,8 @@ from ppl.graph.bound import Bound
 from ppl.inference.completion import completing
 from ppl.inference.faults import zero_density
 from ppl.inference.forward import NOTHING
-from ppl.inference.weighting import NO_CELLS, Crew
+from ppl.inference.machine import NO_CELLS
+from ppl.inference.weighting import Crew
 from ppl.ir.tables import Random, Table
 from ppl.native.kernel import Kernel
 from ppl.plan.joint import Joint

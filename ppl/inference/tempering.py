@@ -248,10 +248,7 @@ class Tempering:
             labels.set_pivot(chain)
             for _ in range(2):  # the second time, around the centre that the first one finds
                 drawn = Crew([chain], 1).replay(labels.handle, 100, cells, drawn, cells)[1]
-                own = drawn[:, np.searchsorted(cells, labels.own)]
-                centre = np.median(own, 0)
-                labels.pivot[:] = centre[np.lexsort(centre.T[::-1])]
-                labels.weights[:] = 1 / (own.var(0).mean(0) + 1e-300)
+                labels.centre_on(drawn[:, np.searchsorted(cells, labels.own)])
         return drawn
 
 

@@ -11,6 +11,7 @@ from typing import cast
 import numpy as np
 
 from ppl.inference.completion import replay
+from ppl.inference.machine import NO_CELLS
 from ppl.inference.threads import each, slices
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, Handle
@@ -21,7 +22,6 @@ WORST_K = 0.7
 FEWEST_EFFECTIVE = 100
 HARMLESS_WEIGHT = 5.0  # times the mean: if none is larger, the shape of the tail does not matter
 TIES_AT_A_BOUND = 10
-NO_CELLS = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)

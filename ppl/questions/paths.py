@@ -23,10 +23,7 @@ from ppl.problem import Problem
 from ppl.questions.steps import some_of, without_missing_cells
 from ppl.results.posterior import Posterior
 from ppl.results.variable import Step
-from ppl.routines import junction, markov
 from ppl.solving import Fit, solve
-
-_SWITCH = {markov.forward: markov.MAXIMISE, junction.collect: junction.MAXIMISE}
 
 
 def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
@@ -85,11 +82,10 @@ def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
 
 def _maximise(solver: Finite) -> float:
     """Leave the path in the solver's cells, and return log P(path | evidence)."""
-    log_probability = 0.0
-    for call, trace in zip(solver.summed.calls, solver.summed.draws):
-        log_probability -= run_call(call, solver.chain)
-        call.arguments[0, _SWITCH[call.forward]] = 1  # the trace shares these arguments
-        log_probability += run_call(call, solver.chain)
+    log_probability, best = 0.0, solver.summed.maximising()
+    for summing, maximising, trace in zip(solver.summed.calls, best.calls, best.draws):
+        log_probability -= run_call(summing, solver.chain)
+        log_probability += run_call(maximising, solver.chain)
         run_call(trace, solver.chain)
     return min(log_probability, 0.0)
 
