@@ -70,7 +70,10 @@ class Labels:
         self.weights[:] = 1 / (values.var(0) + 1e-6 * (values**2).mean(0) + 1e-300)
 
     def refine_pivot(self) -> None:
-        draws = self.machine.run(50, self.own.ravel(), adapting=False).reshape(-1, *self.own.shape)
+        draws = self.machine.run(50, self.own.ravel(), adapting=False)
+        self.centre_on(draws.reshape(-1, *self.own.shape))
+
+    def centre_on(self, draws: np.ndarray) -> None:
         centre = np.median(draws, 0)
         self.pivot[:] = centre[np.lexsort(centre.T[::-1])]
         self.weights[:] = 1 / (draws.var(0).mean(0) + 1e-300)

@@ -31,7 +31,7 @@ from ppl.ir.walk import nodes, take
 Indices = Sequence[Expr]
 LONGEST_UNROLLED = 64  # terms of a reduction written out in one expression
 MOST_AXES = 16
-UNROLLED_NODES = 400
+UNROLLED_NODES = 1600
 SUM_TOLERANCE = 1e-6
 
 

@@ -12,7 +12,7 @@ from ppl.distributions.law import Distribution, Law, Site
 from ppl.errors import InferenceError, ModelError
 from ppl.graph.expressions import Evaluator
 from ppl.graph.scope import Scope, Value
-from ppl.ir.algebra import is_wall, terms
+from ppl.ir.algebra import from_terms, is_wall, terms
 from ppl.ir.arrays import Array, Indices, from_elements
 from ppl.ir.expr import Expr, symbol
 from ppl.ir.frames import Frame, Rows
@@ -113,7 +113,11 @@ def _require_possible(solver: Solver, hard: bool, node: tree.Inquiry, frame: Fra
 
 def _weights(logs: Sequence[Expr]) -> list[Expr]:
     if len(logs) == 2:
-        return [1 - sigmoid(logs[1] - logs[0]), sigmoid(logs[1] - logs[0])]
+        odds = logs[1] - logs[0]
+        if any(x.op == "gauss" for x in nodes([odds])):
+            parts = sorted(terms(odds).items(), key=lambda part: part[0].op == "gauss")
+            odds = from_terms(parts)  # what both share cancels, and what is costly comes last
+        return [1 - sigmoid(odds), sigmoid(odds)]
     return [exp(log - logsumexp(logs)) for log in logs] if len(logs) > 1 else [ONE]
 
 

@@ -17,6 +17,7 @@ from ppl.ir.maths import (
     ONE,
     ZERO,
     exp,
+    gauss,
     lgamma,
     log,
     maximum,
@@ -33,6 +34,32 @@ from ppl.plan.conjugate import NotConjugate, family_of, statistics
 
 class Unsolved(Exception):
     """The unknown that is in the way."""
+
+
+def _times(a: Expr, b: Expr) -> Expr:
+    return ZERO if a.equals(0) or b.equals(0) else a * b
+
+
+def _rotate(
+    held: Expr, pivot: dict[int, Expr], weight: Expr, a: Expr, row: dict[int, Expr]
+) -> tuple[Expr, Expr]:
+    """W (x + p)^2 + w (a x + r)^2 = W' (x + p + w a (r - a p) / W')^2 + w W / W' (r - a p)^2,
+    for W' = W + w a^2. Updates p and r in place, and returns W' and the leftover's weight."""
+    joined = held + weight * (a * a)
+    if (
+        held.equals(0)
+        and (a.equals(1) or a.equals(-1))
+        and weight.op != "weigh"
+        and not (weight.is_data and weight.low == 0)
+    ):
+        gain, left = a, ZERO
+    else:
+        gain, left = weight * a / joined, weigh(held, weight / joined)
+        gain, left = select(joined > 0, gain, ZERO), select(joined > 0, left, weight)
+    for j in {*row, *pivot}:
+        row[j] = row.get(j, ZERO) - _times(a, pivot.get(j, ZERO))
+        pivot[j] = pivot.get(j, ZERO) + _times(gain, row[j])
+    return joined, left
 
 
 class Integral:
@@ -59,39 +86,40 @@ class Integral:
                 )
 
     def _gaussians(self, density: Expr) -> Expr:
-        """Q = L D L', and the density at the mean times (2 pi)^(n/2) det(Q)^(-1/2), as in
-        plan.gaussian."""
+        """Rewrite the squares as one for each unknown, W (x + later unknowns + r)^2, and leftovers.
+
+        Each square is rotated into the pivots in turn (Gentleman 1973), which on a chain is the
+        Kalman filter. The leftovers are the innovations, as one would write them by hand.
+        """
         place = {x: k for k, x in enumerate(self.order)}
-        rows: list[dict[int, Expr]] = [{} for _ in place]  # Q above the diagonal, by rows
-        vector, parts = [ZERO] * len(place), terms(density)
+        weights, pivots = [ZERO] * len(place), [dict[int, Expr]() for _ in place]
+        parts, value = terms(density), ZERO
         inside = containing(parts, place.__contains__)
-        for core, weight in (part for part in parts.items() if part[0] in inside):
+        position = {x: k for k, x in enumerate(nodes([density]))}
+        for core in sorted(parts, key=lambda core: position.get(core, -1)):
+            if core not in inside:
+                value += weigh(parts[core], core)
+                continue
             plain = core.op == "gauss" and core.args[1] not in inside
             form = linear_form(core.args[0], place.__contains__) if plain else None
             if form is None:
                 raise Unsolved(next(self.unknowns[x].name for x in nodes([core]) if x in place))
-            precision, offset = weigh(weight, core.args[1]), form.pop(ONE)
-            for x, a in form.items():
-                vector[place[x]] -= precision * a * offset
-                for y, b in (item for item in form.items() if place[item[0]] >= place[x]):
-                    rows[place[x]][place[y]] = (
-                        rows[place[x]].get(place[y], ZERO) + precision * a * b
-                    )
-        self.variances, self.factor = list[Expr](), list[dict[int, Expr]]()
-        for i, row in enumerate(rows):
-            if i not in row:
-                raise Unsolved(self.unknowns[self.order[i]].name)
-            density += 0.5 * (LOG_2PI - log(row[i]))
-            self.variances.append(1 / row.pop(i))
-            self.factor.append({j: entry * self.variances[i] for j, entry in row.items()})
-            for j, multiplier in self.factor[i].items():
-                vector[j] -= multiplier * vector[i]
-                for k in (k for k in row if k >= j):
-                    rows[j][k] = rows[j].get(k, ZERO) - multiplier * row[k]
-        for i in reversed(range(len(rows))):
-            later = total(entry * self.means[self.order[j]] for j, entry in self.factor[i].items())
-            self.means[self.order[i]] = vector[i] * self.variances[i] - later
-        return substitute(density, self.means)
+            # Key len(place) holds the constant. Rows that data switch off may hold anything.
+            row = {place.get(x, len(place)): select(parts[core], a, ZERO) for x, a in form.items()}
+            weight = weigh(parts[core], core.args[1])
+            while (i := min(row)) < len(place) and not weight.equals(0):
+                weights[i], weight = _rotate(weights[i], pivots[i], weight, row.pop(i), row)
+            value += ZERO if weight.equals(0) else gauss(row[len(place)], weight)
+        for x, weight in zip(self.order, weights):
+            if weight.equals(0):
+                raise Unsolved(self.unknowns[x].name)
+            value += 0.5 * (LOG_2PI - log(weight))
+        offsets = [pivot.pop(len(place)) for pivot in pivots]
+        self.variances, self.factor = [1 / weight for weight in weights], pivots
+        for i in reversed(range(len(place))):
+            later = total(entry * self.means[self.order[j]] for j, entry in pivots[i].items())
+            self.means[self.order[i]] = -offsets[i] - later
+        return value
 
     def _conjugate(self, group: Sequence[Expr]) -> None:
         """By Bayes' rule at the mean: p(y) = p(x, y) / p(x | y)."""

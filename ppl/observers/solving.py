@@ -73,6 +73,9 @@ class Solver:
         self, members: set[Expr], terms: list[Expr]
     ) -> tuple[set[Expr], tuple[Expr, ...], dict]:
         scope, own = self.scope(terms), {x: u for x, u in self.unknowns.items() if x in members}
+        terms = sorted(
+            terms, key=lambda t: len(self.scope([t]))
+        )  # what all settings share comes first
         integrals = {
             key: Integral([substitute(t, s) for t in terms], own, self.site)
             for key, s in self.settings(scope)
