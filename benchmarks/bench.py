@@ -98,7 +98,7 @@ class Bench:
     @cached_property
     def primed_cache(self):
         """A cache with ppl's routines and parser tables, which has seen no model that is timed."""
-        compileall.compile_dir(Path(ppl.__file__).parent, quiet=1)
+        compileall.compile_dir(Path(ppl.__file__).parent, quiet=2)
         cache = self.options.work / "ppl-cache"
         self.run([sys.executable, HERE / "probes.py", "prime", "{}"], 300, PPL_CACHE=cache)
         return cache

@@ -53,10 +53,11 @@ def exact_tables(options):
         Table(
             "networks",
             f"""Networks of the bnlearn repository, loaded in a warm process; medians of up to five
-            calls. Marginals are those of every node, with every second leaf observed; pyAgrum
-            builds a LazyPropagation engine for each call, on one thread. They agree when the sums
-            of squared probabilities match to six digits. Sampling draws {ROWS:,} rows forward. The
-            last column is a whole `ppl run NAME.bif`.""",
+            calls. Marginals are those of every node, with every second leaf observed. ppl keeps
+            its junction tree between calls; pyAgrum (LazyPropagation, one thread) gets the better
+            of a new engine and a kept one. They agree when the sums of squared probabilities match
+            to six digits. Sampling draws {ROWS:,} rows forward. The last column is a whole `ppl
+            run NAME.bif`.""",
             ["Network", *marginals, *forward, "Process (s)"],
             {name: partial(network, name) for name in NETWORKS},
         ),

@@ -56,11 +56,11 @@ def command(model, data, name, seed):
         "simulate": lambda: model.simulate(data, n=100, seed=seed),
         "explain": lambda: model.explain(data),
         "check": lambda: model.check(data),
-        "graph": lambda: str(ppl.load(path).diagram()),
+        "graph": lambda: ppl.load(path).diagram().to_dot(),
         "compare": lambda: ppl.compare(
             {"a": model, "b": ppl.load(Path(path).with_name("narrow.ppl"))}, data, seed=seed
         ),
-        "recover": lambda: model.recover(data, n=20, seed=seed),
+        "recover": lambda: model.recover(data, datasets=20, seed=seed),
         "sweep": lambda: model.infer_each(data, sweep={"spread": [1, 2, 3, 4]}, seed=seed),
         "bugs": lambda: ppl.load(workloads.MODELS / "dose.bug").infer(data, seed=seed).to_dict(),
     }

@@ -32,7 +32,8 @@ OTHER_RIVALS = [
 SHORTENED = {
     ("hmm", "jags"): 0.15,
     ("mixture", "jags"): 0.5,
-    ("hmm20", "numpyro"): 0.3,
+    ("hmm20", "numpyro"): 0.2,
+    ("summaries", "numpyro"): 0.3,
     ("gp", "numpyro"): 0.3,
 }
 AGREEMENT_SD, MOST_RHAT = 0.35, 1.03

@@ -26,6 +26,8 @@ def forward(first, A, emission):
     def step(belief, row):
         joint = belief * row
         total = joint.sum(-1, keepdims=True)
+        if len(first) > 3:  # XLA's matrix product pays only beyond a few states
+            return (joint / total) @ A, total
         return ((joint / total)[..., None] * A).sum(-2), total
 
     _, totals = jax.lax.scan(step, jnp.broadcast_to(first, emission.shape[1:]), emission)

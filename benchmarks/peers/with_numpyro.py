@@ -5,7 +5,8 @@ import os
 from job import CHAINS, CORES, Job
 
 job = Job()
-if job.name == "multilevel":  # with this fusion on, jaxlib 0.12.2 leaks memory at every gradient
+# With this fusion on, jaxlib 0.12.2 leaks memory at every gradient of these models.
+if job.name in ("multilevel", "hmm20", "gp", "summaries"):
     os.environ["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
 with job.timed("import"):
     import numpyro
