@@ -270,6 +270,8 @@ class Closed:
         return [(1 - chance, Belief.point(np.zeros(count))), (chance, Belief.point(np.ones(count)))]
 
     def _of_linear(self, linear: Linear, name: str) -> Belief:
+        if not linear.parts:
+            return Belief.point(evaluate(linear.offset, self.chain.state, linear.count))
         state, ((cells, weights),) = self.chain.state, linear.parts.values()
         offset, used = evaluate(linear.offset, state, linear.count), weights != 0
         if self.block is not None and self.gaussian[cells[used]].all():

@@ -150,7 +150,10 @@ def metropolis_sites(handle: Ints, chain: Ints, adapting: int) -> float:
             doubles(handle[HIGHS])[site],
         )
         old, gain = state[cell], -inf
-        new = proposal(old, low, high, scales[site], whole, rng)
+        # Now and then a step of quite another size, for a density with more than one scale.
+        wild = random_standard_uniform(rng) < 0.15
+        stretch = exp(14 * random_standard_uniform(rng) - 7) if wild else 1.0
+        new = proposal(old, low, high, max(scales[site] * stretch, whole), whole, rng)
         if new == old:
             gain = 0.0
         elif low <= new <= high:
@@ -161,7 +164,7 @@ def metropolis_sites(handle: Ints, chain: Ints, adapting: int) -> float:
                 state[cell] = old
                 if handle[RESTORES]:
                     call(handle[KERNEL], chain, site)
-        if rate:
+        if rate and not wild:
             chance = exp(min(gain, 0.0)) if gain == gain else 0.0
             scales[site] = max(scales[site] * exp(2 * rate * (chance - 0.44)), whole)
     return 0.0
