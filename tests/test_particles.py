@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import ppl
 from ppl.errors import InferenceError, UsageError
-from ppl.inference.weighting import Weights
+from ppl.inference.approximate.weighting import Weights
 
 BOTH = pytest.mark.parametrize("method", ["importance", "smc"])
 COIN = "data k = 7\np ~ Beta(2, 3)\nk ~ Binomial(10, p)"

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 from types import ModuleType
 
-from ppl.exact.beliefs import NotExact
 from ppl.graph.bound import Bound
-from ppl.inference import exact, forward
+from ppl.inference import forward
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.completion import default_draws
+from ppl.inference.exact import solving as exact
+from ppl.inference.exact.beliefs import NotExact
 from ppl.native import jit
 from ppl.plan.planner import simplified
 from ppl.results.variable import Step
@@ -42,7 +43,7 @@ def _sampler(bound: Bound) -> ModuleType:
     if not _has_evidence(bound):
         return forward
     with jit.compiling():
-        from ppl.inference import mcmc
+        from ppl.inference.markov import mcmc
 
     return mcmc
 

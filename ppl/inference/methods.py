@@ -10,18 +10,18 @@ from ppl.errors import UsageError, suggestion
 
 _MODULES = {
     "auto": "auto",
-    "exact": "exact",
+    "exact": "exact.solving",
     "rejection": "forward",
-    "importance": "importance",
-    "gibbs": "mcmc",
-    "metropolis": "mcmc",
-    "slice": "mcmc",
-    "nuts": "mcmc",
-    "smc": "smc",
-    "map": "joint_mode",
-    "em": "em",
-    "laplace": "laplace",
-    "vi": "variational",
+    "importance": "approximate.importance",
+    "gibbs": "markov.mcmc",
+    "metropolis": "markov.mcmc",
+    "slice": "markov.mcmc",
+    "nuts": "markov.mcmc",
+    "smc": "approximate.smc",
+    "map": "approximate.joint_mode",
+    "em": "approximate.em",
+    "laplace": "approximate.laplace",
+    "vi": "approximate.variational",
 }
 METHODS = tuple(_MODULES)
 

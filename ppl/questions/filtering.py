@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import LimitError
-from ppl.exact.beliefs import Mixture, NotExact, summarise
 from ppl.graph.bound import Bound, Reported
-from ppl.inference import exact
 from ppl.inference.answer import Answer, Settings
 from ppl.inference.completion import reported_draws, require_room
+from ppl.inference.exact import solving as exact
+from ppl.inference.exact.beliefs import Mixture, NotExact, summarise
 from ppl.inference.forward import audit
 from ppl.inference.methods import method_named
 from ppl.native import jit

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ppl import options
-from ppl.exact.beliefs import LEVELS
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.completion import require_room
+from ppl.inference.exact.beliefs import LEVELS
 from ppl.model import Model, Simulation, Values, settings_for
 from ppl.native import jit
 from ppl.problem import Problem

@@ -9,10 +9,10 @@ import time
 import numpy as np
 
 from ppl.errors import LimitError, UsageError
-from ppl.exact.beliefs import NotExact
-from ppl.exact.finite import Finite, run_call
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.completion import storage_type
+from ppl.inference.exact.beliefs import NotExact
+from ppl.inference.exact.finite import Finite, run_call
 from ppl.inference.forward import audit, impossible
 from ppl.ir.interpret import interpret
 from ppl.ir.schedule import Flow, computing

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl.exact.beliefs import Belief, Mixture, NotExact
-from ppl.exact.finite import Finite
+from ppl.inference.exact.beliefs import Belief, Mixture, NotExact
+from ppl.inference.exact.finite import Finite
 from ppl.ir.expr import Expr, data
 from ppl.ir.interpret import evaluate
 from ppl.ir.tables import Table, read_of, rows_reading

@@ -14,7 +14,7 @@ import numpy as np
 
 import ppl
 from ppl.errors import InferenceError, UsageError
-from ppl.inference import mcmc
+from ppl.inference.markov import mcmc
 from ppl.plan import sums
 from ppl.plan.rules import RULES
 

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Settings
-from ppl.inference.machine import Machine
+from ppl.inference.markov.machine import Machine
 from ppl.ir.tables import Random
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain

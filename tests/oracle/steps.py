@@ -12,8 +12,8 @@ import numpy as np
 
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.completion import complete
-from ppl.inference.machine import Machine
-from ppl.inference.warmup import Warmup
+from ppl.inference.markov.machine import Machine
+from ppl.inference.markov.warmup import Warmup
 from ppl.native.kernel import Kernel
 from ppl.native.library import address_of
 from ppl.plan.planner import plan_chain

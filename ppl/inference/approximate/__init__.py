@@ -1,0 +1,1 @@
+"""Weighting, particles, optimisers and Gaussian approximations."""

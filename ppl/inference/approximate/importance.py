@@ -1,0 +1,79 @@
+"""Importance sampling from the prior: each draw is weighted by the probability of the evidence."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.approximate.proposing import (
+    Proposal,
+    forward_steps,
+    nothing_fits,
+    require_drawable,
+)
+from ppl.inference.approximate.weighting import WORKERS, Crew, Weights
+from ppl.inference.completion import USUAL_BYTES, bytes_per_draw, require_room
+from ppl.inference.faults import invalid_states
+from ppl.inference.forward import audit
+from ppl.native.library import Chain
+from ppl.plan.planner import simplified
+from ppl.results.variable import Step
+
+DEFAULT_DRAWS = 10_000
+WANTED_ESS = 1000
+MOST_DRAWS = 4_000_000  # by default
+BUDGET = 5e9
+PROPOSING = 10  # the purpose of the random streams
+
+
+def explain(bound: Bound, settings: Settings) -> list[Step]:
+    joint, predicted, steps = simplified(bound, settings.off)
+    require_drawable(bound, joint, "importance")
+    why = "each draw from the prior is weighted by the evidence's probability, then resampled"
+    step = Step(bound.names_of(joint.mask(joint.randoms)), "importance sampling", why)
+    return steps + forward_steps(bound, joint, predicted, step)
+
+
+def run(bound: Bound, settings: Settings) -> Answer:
+    plan, joint = explain(bound, settings), simplified(bound, settings.off)[0]
+    audit(bound, settings)
+    cells = np.flatnonzero(joint.mask(joint.randoms))
+    size = bytes_per_draw(bound) + 8 * len(cells) + 8
+    count = settings.draws or int(np.clip(USUAL_BYTES // size, 100, DEFAULT_DRAWS))
+    require_room(count * size)
+    proposal = Proposal(bound, joint, cells, [t for t in joint.terms if t.origin.role != "prior"])
+    state = joint.cells.state()
+    crew = Crew([Chain(state, s) for s in settings.streams(PROPOSING, WORKERS)], settings.threads)
+    most = settings.draws or min(MOST_DRAWS, USUAL_BYTES // size, BUDGET / proposal.kernel.work)
+    logs, values = proposal.draw(crew, count)
+    while 2 * len(logs) <= most and not _enough(logs):
+        if settings.progress:
+            settings.progress("importance sampling", len(logs) / most)
+        more = proposal.draw(crew, len(logs))
+        logs, values = np.concatenate([logs, more[0]]), np.concatenate([values, more[1]])
+    if logs.max() == -np.inf:
+        raise nothing_fits(bound, crew, f"all {len(logs):,} draws have zero weight")
+    weights = Weights(logs)
+    answer = Answer(
+        "importance",
+        plan,
+        Draws(cells, values[weights.resample(count, crew.chains[0].rng)][None]),
+        warnings=[text for _, text in invalid_states(bound, [c.state for c in crew.chains])],
+        converged=weights.fault is None,
+        details={"proposals": len(logs), **weights.details},
+        log_evidence=weights.log_mean,
+        log_evidence_error=weights.error,
+        effective_size=1 / (1 / weights.ess + 1 / count),  # resampling adds noise of its own
+    )
+    if weights.fault:
+        answer.warnings.append(
+            f"{weights.fault}: too few draws of the prior fit the evidence; "
+            "smc gives the evidence too, and auto the posterior"
+        )
+    return answer
+
+
+def _enough(logs: np.ndarray) -> bool:
+    weights = Weights(logs)
+    return bool(logs.max() > -np.inf and weights.ess >= WANTED_ESS and not weights.fault)

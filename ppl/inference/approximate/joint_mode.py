@@ -1,0 +1,165 @@
+"""The joint mode (MAP) of every unobserved variable, in the units in which the model is written.
+
+Continuous variables climb the gradient. Given those, finite ones take their best joint setting by
+max-product, and any other discrete ones are annealed. The steps alternate until none gains.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.approximate.optimising import (
+    AS_WRITTEN,
+    Summit,
+    ascend,
+    from_many_starts,
+    polish,
+    put_in_order,
+    review,
+    tally,
+    unbounded,
+    without_jacobians,
+)
+from ppl.inference.approximate.powers import raised
+from ppl.inference.forward import audit
+from ppl.inference.markov.machine import NO_CELLS, Machine
+from ppl.inference.markov.relabelling import labels_of
+from ppl.inference.markov.starts import Starter
+from ppl.native.kernel import Kernel
+from ppl.plan.joint import prune
+from ppl.plan.planner import Plan, plan_chain
+from ppl.plan.potentials import value_range
+from ppl.results.variable import Step
+
+MOST_ROUNDS = 200
+COOLING = np.geomspace(1, 300, 12)  # powers of the density
+FROZEN = 1e9  # a power at which no step goes down
+MOST_NUDGED = 8  # discrete cells, each of whose neighbouring values gets a climb of its own
+
+
+def _plan(bound: Bound, settings: Settings) -> Plan:
+    return without_jacobians(plan_chain(bound, "auto", settings.off | AS_WRITTEN | {"prune"}))
+
+
+def _steps(plan: Plan) -> list[Step]:
+    told = replace(plan, steps=[])
+    climbing = [chart.random for chart in plan.block]
+    told.say(climbing, "climbed to the joint mode by L-BFGS", "continuous; no Jacobian is added")
+    told.say(plan.eliminated, "set to the best joint value by max-product", "finite")
+    told.say(plan.discrete, "annealed", "discrete, and too entangled or unbounded for max-product")
+    why = "though no evidence lies on or below it, its density is part of the joint"
+    told.say(prune(plan.bound)[1], "maximised with the rest", why)
+    return told.steps
+
+
+def explain(bound: Bound, settings: Settings) -> list[Step]:
+    return _steps(_plan(bound, settings))
+
+
+def run(bound: Bound, settings: Settings) -> Answer:
+    audit(bound, settings)
+    plan = _plan(bound, settings)
+    search = _Search(plan, settings)
+    machine, chain = search.machine, search.chain
+    exact = not (machine.size or plan.discrete)
+    work = 200 * (machine.density.work + machine.sweep_work)
+    best, ends = from_many_starts(machine, search.starter, np.inf if exact else work, search.run)
+    chain.state[:] = best.state
+    gain = 0.0 if best.unbounded else polish(machine, machine.density, chain)
+    put_in_order(search.labels, chain)
+    faults, warnings = review(machine, machine.density, best, ends)
+    faults += warnings if any(end.unbounded for end in ends) else []
+    if gain > 1e-6:
+        warnings.append("the mode lies on a wall or a kink, so its last digits are uncertain")
+    cells = np.flatnonzero(plan.full.mask(plan.full.randoms))
+    density = machine.density(chain) - machine.constrain(chain)
+    return Answer(
+        "map",
+        _steps(plan),
+        Draws(cells, chain.state[cells][None, None]),
+        warnings=faults or warnings,
+        converged=not faults,
+        details={"log_density": density, **tally(best, ends)},
+        approximate=True,
+    )
+
+
+class _Search:
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        self.summing, self.power = plan, plan.full.cells.reserve(1)
+        plan.full.cells.preset(np.array([self.power]), 1.0)
+        self.plan = replace(
+            plan,
+            full=raised(plan.full, self.power, lambda table: True) if plan.discrete else plan.full,
+            summed=plan.summed and plan.summed.maximising(),
+            collapsed=not plan.summed,
+        )
+        if plan.discrete and not plan.summed:
+            self.plan.reduced = self.plan.full
+        self.machine = machine = Machine(self.plan, replace(settings, chains=1))
+        self.chain, self.starter = machine.chains[0], Starter(machine)
+        self.starter.start_all()
+        self.labels = labels_of(machine)
+
+    @cached_property
+    def summed_gradient(self) -> Kernel:
+        return Kernel(self.summing.density(), self.machine.cells.mask([self.machine.coordinates]))
+
+    def run(self, number: int) -> Summit:
+        machine, chain = self.machine, self.chain
+        if self.plan.summed and machine.size and number % 4 < 3:
+            # With the labels summed out there are fewer local modes to be caught in.
+            ascend(machine, self.summed_gradient, chain, 1e-9)
+        for power in COOLING if self.plan.discrete else ():
+            self._sweep(power, 8)
+            if number % 2:
+                ascend(machine, machine.density, chain, 1e-8)
+        value, settled = self._alternate()
+        if self.labels and not self.labels.exchangeable and self.labels.count <= 8:
+            self.labels.improve(chain)
+            value, settled = self._alternate()
+        poles = unbounded(machine, machine.density, chain)
+        if not poles and machine.size and sum(r.count for r in self.plan.discrete) <= MOST_NUDGED:
+            value = self._nudge(value)
+        return Summit(value, chain.state.copy(), poles, settled)
+
+    def _sweep(self, power: float, count: int) -> None:
+        self.chain.state[self.power] = power
+        self.machine.run(count, NO_CELLS, adapting=False)
+        self.chain.state[self.power] = 1
+
+    def _alternate(self) -> tuple[float, bool]:
+        machine, value = self.machine, -np.inf
+        for _ in range(MOST_ROUNDS):
+            if not self.plan.alone:
+                self._sweep(FROZEN, 12 if self.plan.discrete else 1)
+            before, (value, settled) = value, ascend(machine, machine.density, self.chain)
+            if self.plan.alone or not value - before > 1e-9 * (1 + abs(value)):
+                return value, settled
+        return value, False
+
+    def _nudge(self, value: float) -> float:
+        """Follow a ridge, on which neither a count nor the continuous variables can move alone."""
+        machine, state = self.machine, self.chain.state
+        sites = [site for r in self.plan.discrete for site in zip(r.target, *value_range(r))]
+        for _ in range(MOST_ROUNDS):
+            before = value
+            for (cell, low, high), stride in itertools.product(sites, (1.0, -1.0)):
+                while low <= state[cell] + stride <= high and abs(stride) < 1e9:
+                    saved = state.copy()
+                    state[cell] += stride
+                    found = ascend(machine, machine.density, self.chain)[0]
+                    if not found > value + 1e-9:
+                        state[:] = saved
+                        break
+                    value, stride = found, 2 * stride
+            if value == before:
+                break
+            value = self._alternate()[0]
+        return value

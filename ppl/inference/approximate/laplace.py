@@ -1,0 +1,53 @@
+"""The Laplace approximation: the Gaussian with the posterior's mode and curvature."""
+
+from __future__ import annotations
+
+import math
+
+from ppl.errors import UsageError
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Answer, Settings
+from ppl.inference.approximate.smooth import (
+    Gaussian,
+    Surface,
+    in_better_coordinates,
+    smooth_plan,
+    steps_with,
+)
+from ppl.plan.planner import Plan
+from ppl.results.variable import Step
+
+MOST_COORDINATES = 1000  # the Hessian is dense
+
+
+def _steps(plan: Plan) -> list[Step]:
+    if (size := len(plan.coordinates)) > MOST_COORDINATES:
+        raise UsageError(
+            f"laplace cannot serve this model: it has {size:,} continuous unknowns, "
+            f"and a dense Hessian is kept to {MOST_COORDINATES:,}",
+            hint="vi and auto can serve it",
+        )
+    why = "a Gaussian with the curvature at the mode, in unconstrained coordinates"
+    return steps_with(plan, "Laplace approximation", why)
+
+
+def explain(bound: Bound, settings: Settings) -> list[Step]:
+    return _steps(smooth_plan(bound, "laplace", settings.off))
+
+
+def run(bound: Bound, settings: Settings) -> Answer:
+    return in_better_coordinates(lambda plan: _fit(plan, settings), bound, "laplace", settings.off)
+
+
+def _fit(plan: Plan, settings: Settings) -> Answer:
+    steps, surface = _steps(plan), Surface(plan, settings)
+    if not (modes := surface.modes()):
+        raise UsageError(
+            "laplace cannot serve this model: its density has no smooth peak",
+            notes=["the highest point found is on a kink, a wall or a level ridge, or is no top"],
+            hint="auto, smc and vi need no peak",
+        )
+    answer = surface.answer("laplace", steps, Gaussian(modes[0].centre, modes[0].factor), modes)
+    constant = len(plan.coordinates) / 2 * math.log(2 * math.pi)
+    answer.details["log_mass"] = float(modes[0].log_mass + constant)
+    return answer

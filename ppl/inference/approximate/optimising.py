@@ -1,0 +1,178 @@
+"""What the methods that report one point share: climbs to the top, and checks that it is a mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import inf
+
+import numpy as np
+
+from ppl.inference.completion import replay
+from ppl.inference.markov.machine import NO_CELLS, Machine
+from ppl.inference.markov.modes import climb
+from ppl.inference.markov.relabelling import Labels
+from ppl.inference.markov.starts import Starter
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+from ppl.plan.planner import Plan
+
+AS_WRITTEN = frozenset({"integrate", "conjugate", "non_centre"})  # rules that would move a mode
+PRECISE = 1e-14  # the gain, as a part of the height, at which a climb ends
+CLIMB_WORK = 3e7  # between two returns to Python
+MOST_CLIMBS = 100
+SAME_HEIGHT = 1e-5
+MOST_POLISHED = 30  # coordinates
+NEAR_A_BOUND = 12.0  # as a coordinate: within e^-12 of it
+
+
+@dataclass(frozen=True, eq=False)
+class Summit:
+    """Where one start ended."""
+
+    value: float
+    state: np.ndarray
+    unbounded: tuple[str, ...]  # the variables along which the density still rises
+    settled: bool = True
+    history: tuple[float, ...] = ()
+
+
+def without_jacobians(plan: Plan) -> Plan:
+    """A circle's term stays: it holds the radius in place, and says nothing of the angle."""
+    charts = [c if c.random.geometry == "circle" else replace(c, jacobian=[]) for c in plan.charts]
+    return replace(plan, charts=charts)
+
+
+def ascend(
+    machine: Machine, gradient: Kernel, chain: Chain, tolerance: float = PRECISE
+) -> tuple[float, bool]:
+    """Climb until a fresh climb gains nothing. Returns the height, and whether that happened."""
+    value = gradient(chain)
+    rounds = int(np.clip(CLIMB_WORK / gradient.work, 12, 1000))
+    for _ in range(MOST_CLIMBS if machine.size else 0):
+        before, least = value, tolerance * (1 + abs(value))
+        value = climb(gradient, chain, machine.first, machine.size, rounds, least).value
+        if not value - before > 100 * least:
+            return value, True
+    return value, not machine.size
+
+
+def polish(machine: Machine, density: Kernel, chain: Chain) -> float:
+    """Slide along a wall or a kink, where a climb stalls, and return the gain.
+
+    A Gaussian is fitted again and again to its own best draws. Its covariance is taken about the
+    old centre, so that it stretches along the way that it is going.
+    """
+    cells, size, count = machine.coordinates, machine.size, 40 + 10 * machine.size
+    best, start = chain.state[cells], density(chain)
+    if not 0 < size <= MOST_POLISHED or abs(chain.adjoint[cells]).max() < 1e-3:
+        return 0.0
+    top, centre, factor = start, best, np.diag(0.01 * (abs(best) + 0.01))
+    for _ in range(int(min(300, 30 * CLIMB_WORK / (count * density.work)))):
+        points = centre + chain.rng.standard_normal((count, size)) @ factor
+        values = replay(density, chain, cells, points, NO_CELLS)[0]
+        values[~np.isfinite(values)] = -inf
+        order = np.argsort(-values, kind="stable")[: count // 5]
+        if values[order[0]] > top:
+            top, best = float(values[order[0]]), points[order[0]]
+        steps = (points[order] - centre) / len(order) ** 0.5
+        factor = np.linalg.qr(np.concatenate([steps, factor]) / 2**0.5).R
+        centre = points[order].mean(0)
+    chain.state[cells] = best
+    density(chain)
+    return top - start
+
+
+def unbounded(machine: Machine, gradient: Kernel, chain: Chain) -> tuple[str, ...]:
+    """Variables that a climb drove against a bound, with no sign of the density levelling off.
+
+    At a mode on a bound, a step back changes nothing. At a mode near one, the gradient is zero.
+    """
+    if not machine.size:
+        return ()
+    top, point = gradient(chain), chain.state[machine.coordinates]
+    slope = abs(chain.adjoint[machine.coordinates])
+    if (slope * np.minimum(abs(point), 1)).max() < 0.01:
+        return ()
+    found = machine.cells.mask()
+    for chart in machine.plan.block:
+        random, u = chart.random, chain.state[chart.coordinates]
+        free = random.lower.equals(-inf) and random.upper.equals(inf) and random.width == 1
+        if not free and (far := abs(u) > NEAR_A_BOUND).any():
+            chain.state[chart.coordinates] -= np.sign(u) * far
+            found[random.target] = not abs(gradient(chain) - top) < 1e-3
+            chain.state[chart.coordinates] = u
+    return machine.plan.bound.names_of(found)
+
+
+def adrift(machine: Machine, gradient: Kernel, chain: Chain) -> tuple[str, ...]:
+    """Variables with flat priors that can go as far out again, and lose no density."""
+    flat = [c for c in machine.plan.block if c.random.draw is None]
+    found, saved, top = machine.cells.mask(), chain.state.copy(), gradient(chain)
+    for charts in [*([chart] for chart in flat), *([flat] if len(flat) > 1 else [])]:
+        machine.constrain(chain)
+        cells = np.concatenate([chart.random.target for chart in charts])
+        before = chain.state[cells]
+        for chart in charts:
+            chain.state[chart.coordinates] *= 2
+        level = gradient(chain) > top - 1e-9
+        machine.constrain(chain)
+        if level and not found.any():
+            found[cells] = abs(chain.state[cells] - before) > 0.5
+        chain.state[:] = saved
+    return machine.plan.bound.names_of(found)
+
+
+def from_many_starts(
+    machine: Machine, starter: Starter, work: float, search: Callable[[int], Summit]
+) -> tuple[Summit, list[Summit]]:
+    """Search from the first chain, restarted as often as searches of this much work allow.
+
+    Returns the highest true mode (or the highest end, if none is one), and all ends.
+    """
+    chain, settings, ends = machine.chains[0], machine.settings, list[Summit]()
+    count = 1 if settings.init is not None else int(np.clip(2e9 / work, 4, 24))
+    for number in range(count):
+        if number == 0 or starter.start(chain, number, search=number < 4) > -inf:
+            ends.append(search(number))
+        if settings.progress:
+            settings.progress("climbing", (number + 1) / count)
+    return max(ends, key=lambda end: (not end.unbounded, end.value)), ends
+
+
+def put_in_order(labels: Labels | None, chain: Chain) -> None:
+    """Order exchangeable labels by their first parameter, unless `init` has named them."""
+    if labels and labels.exchangeable and labels.machine.settings.init is None:
+        labels.set_pivot(chain)
+        labels.aligned(chain)
+
+
+def tally(best: Summit, ends: Sequence[Summit]) -> dict[str, int]:
+    agreeing = sum(abs(end.value - best.value) < SAME_HEIGHT for end in ends)
+    return {"starts": len(ends), "starts_agreeing": max(agreeing, 1)}
+
+
+def listing(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in dict.fromkeys(names))
+
+
+def review(
+    machine: Machine, gradient: Kernel, best: Summit, ends: Sequence[Summit]
+) -> tuple[list[str], list[str]]:
+    """Faults of the best end, which the first chain holds, and lesser warnings."""
+    faults, warnings = [], []
+    if poles := [name for end in ends for name in end.unbounded]:
+        text = f"the density is unbounded as {listing(poles)} nears a bound"
+        if best.unbounded:
+            faults.append(f"{text}: use a prior that vanishes there, or auto for the posterior")
+        else:
+            warnings.append(f"{text}: this is the best local mode")
+    elif names := adrift(machine, gradient, machine.chains[0]):
+        faults.append(
+            f"the data do not bound {listing(names)}, so there is no mode: give it a prior"
+        )
+    elif not best.settled:
+        faults.append("the search ended while the density was still rising")
+    if len(ends) > 1 and tally(best, ends)["starts_agreeing"] == 1 and not faults:
+        warnings.append(f"only one of {len(ends)} starts reached this mode: a higher one may exist")
+    return faults, warnings

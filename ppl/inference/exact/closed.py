@@ -1,0 +1,385 @@
+"""Closed forms for continuous variables: Gaussian blocks, conjugate pairs, and the two together.
+
+The evidence comes from Bayes' rule at one point: p(y) = p(x, y) / p(x | y).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ppl.inference.completion import replay
+from ppl.inference.exact.beliefs import Belief, Mixture, NotExact
+from ppl.inference.exact.finite import run_call
+from ppl.inference.exact.questions import Question, refusal
+from ppl.inference.faults import undetermined
+from ppl.ir.algebra import monomial
+from ppl.ir.expr import Expr, data
+from ppl.ir.grouping import components
+from ppl.ir.interpret import evaluate, interpret
+from ppl.ir.ops import OPS
+from ppl.ir.tables import Random, reads_in
+from ppl.ir.walk import nodes, substitute
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+from ppl.plan.conjugate import Conditional, NotConjugate, conditional, statistics
+from ppl.plan.gaussian import Linear, Square, gaussian_terms, integrate, linear_in, variances
+from ppl.plan.joint import Joint
+from ppl.plan.potentials import value_range
+
+MOST_WORK = 2e10
+MOST_PREDICTED_VALUES = 5000
+_lgamma = OPS["lgamma"].compute
+_STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "x": lambda x: x,
+    "1/x": lambda x: 1 / x,
+    "log x": np.log,
+    "log(1-x)": lambda x: np.log1p(-x),
+}
+
+
+def _log_normaliser(family: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A Dirichlet's element has b = the sum of the others; its share leaves out the sum's own
+    term."""
+    with np.errstate(all="ignore"):
+        if family in ("Gamma", "InverseGamma"):
+            return _lgamma(a) - a * np.log(b)
+        return _lgamma(a) + (_lgamma(b) - _lgamma(a + b) if family == "Beta" else 0)
+
+
+class Closed:
+    """The posterior of a joint whose terms read its continuous cells directly."""
+
+    def __init__(
+        self, joint: Joint, questions: Sequence[Question], seed: np.random.SeedSequence
+    ) -> None:
+        self.joint, self.latent = joint, joint.mask(joint.randoms)
+        randoms, squares, _ = gaussian_terms(
+            joint, joint.cells.mask(), shorten=False, keep_parents=False
+        )
+        self.gaussian = joint.mask(randoms)
+        self.conditionals = [
+            self._conditional(random) for random in joint.randoms if random not in randoms
+        ]
+        self.scale_of = self._scales(squares)
+        watched = [
+            found for q in questions if q.leaf is None and (found := self._linear(q)[0]) is not None
+        ]
+        watched = [
+            linear
+            for linear in watched
+            if any(self.gaussian[c].any() for c, _ in linear.parts.values())
+        ]
+        watched = [
+            Linear(
+                w.count, w.offset, {k: (c, x * self.gaussian[c]) for k, (c, x) in w.parts.items()}
+            )
+            for w in watched
+        ]
+        self.block = integrate(joint, randoms, squares, MOST_WORK, watched) if randoms else None
+        if randoms and self.block is None:
+            raise NotExact(
+                f"the Gaussian block of `{randoms[0].origin.name}` is too large and dense"
+            )
+        self.chain = Chain(joint.cells.state(), seed)
+        size = len(self.latent)
+        self.a, self.b, self.family, self.shares = (
+            np.ones(size),
+            np.ones(size),
+            np.full(size, "", object),
+            np.zeros(size),
+        )
+        self.chain.state[np.flatnonzero(self.latent)] = 1.0
+        self._solve_gaussians()
+        for made in self.conditionals:
+            self._solve_conjugate(made)
+        if self.scale_of.any():
+            self._solve_gaussians()
+
+    def _reads(self, marked: np.ndarray, *exprs: Expr) -> bool:
+        return any(marked[read.cells()].any() for read in reads_in(*exprs))
+
+    def _conditional(self, random: Random) -> Conditional:
+        made = conditional(self.joint, random)
+        others = self.latent & ~self.gaussian
+        if (
+            made is None
+            or made.family.name == "Normal"
+            or self._reads(others, *(t.expr for t in made.sums))
+        ):
+            raise refusal(random.origin.name)
+        return made
+
+    def _scales(self, squares: Sequence[Square]) -> np.ndarray:
+        """For each Gaussian cell, the one Gamma precision (or inverse gamma variance) that scales
+        all its terms."""
+        size = len(self.latent)
+        powers = np.zeros(size)
+        for made in self.conditionals:
+            powers[made.random.target] = {"Gamma": 1, "InverseGamma": -1}.get(
+                made.family.name, np.nan
+            )
+        members, scales, anchors = (
+            [np.empty(0, np.int64)],
+            [np.empty(0, np.int64)],
+            [np.empty(0, np.int64)],
+        )
+        for square in squares:
+            linear, precision = square.residual, square.precision
+            found = [
+                x
+                for x in nodes([precision])
+                if x.op in ("cell", "gather") and self._reads(self.latent, x)
+            ]
+            form = (
+                monomial(precision, found[0]) if len(found) == 1 and found[0].op == "cell" else None
+            )
+            fits = not found or (form is not None and (powers[found[0].value] == form[1]).all())
+            if not fits or self._reads(self.latent, linear.offset, *linear.parts):
+                raise refusal(self.conditionals[0].random.origin.name)
+            if linear.parts:
+                cells, weights = (np.concatenate(column) for column in zip(*linear.parts.values()))
+                used = (weights != 0) & (
+                    (form[0] if form else precision).value != 0
+                    if (form[0] if form else precision).is_data
+                    else True
+                )
+                slots, rows = np.nonzero(used)
+                members.append(cells[slots, rows])
+                anchors.append(np.where(used, cells, 0).max(0)[rows])
+                scales.append(found[0].column(linear.count)[rows] if found else 0 * rows)
+        scale_of, cells, own = (
+            np.zeros(size, np.int64),
+            np.concatenate(members),
+            np.concatenate(scales),
+        )
+        if own.any():
+            group = components(size, cells, np.concatenate(anchors))
+            scale_of[group[cells]] = own
+            scale_of = scale_of[group]
+            if (scale_of[cells] != own).any():
+                raise refusal(self.conditionals[0].random.origin.name)
+        return scale_of
+
+    def _solve_gaussians(self) -> None:
+        if self.block is not None:
+            block, state = self.block, self.chain.state
+            interpret(block.statements[:-1], state)
+            if math.isnan(run_call(block.call, self.chain)):
+                raise undetermined(
+                    next((r for r in block.randoms if r.draw is None), block.randoms[0])
+                )
+            self.shares[block.order] = 0.5 * np.log(
+                2 * np.pi * state[block.rows + np.arange(len(block.order))]
+            )
+
+    def _solve_conjugate(self, made: Conditional) -> None:
+        random, name, state = made.random, made.family.name, self.chain.state
+        interpret(made.sums, state)
+        found = [evaluate(c, state, random.count).copy() for c in made.coefficients]
+        # Each Gaussian that was integrated out takes back half a power of its scale.
+        found[0] += (
+            np.bincount(self.scale_of, minlength=len(self.latent))[random.target]
+            / 2
+            * (1 if name == "InverseGamma" else -1)
+        )
+        a, *rest = (
+            p.column(random.count) for p in made.family.parameters(*map(data, found)).values()
+        )
+        b = rest[0] if rest else np.repeat(a.reshape(-1, random.width).sum(1), random.width) - a
+        if not ((a > 0) & ((b > 0) | (not rest)) & np.isfinite(a + b)).all():
+            raise undetermined(random)
+        x = (
+            {"Gamma": a / b, "InverseGamma": b / a}[name]
+            if "Gamma" in name
+            else np.clip(a / (a + b), 1e-300, 1 - 1e-16)
+        )
+        share = _log_normaliser(name, a, b) - (0 if rest else _lgamma(a + b) / random.width)
+        share -= sum(c * _STATISTICS[s](x) for c, s in zip(found, made.family.statistics))
+        where = random.target
+        self.a[where], self.b[where], self.family[where], self.shares[where], state[where] = (
+            a,
+            b,
+            name,
+            share,
+            x,
+        )
+
+    def reasons(self) -> list[tuple[np.ndarray, str, str]]:
+        found = [
+            (
+                made.random.target,
+                f"conjugate {made.family.name}",
+                f"its density is linear in {' and '.join(made.family.statistics)}",
+            )
+            for made in self.conditionals
+        ]
+        if self.block is not None:
+            how = (
+                "Kalman smoother"
+                if len(self.block.order) > 10 * self.block.width + 10 and self.block.width > 1
+                else "Gaussian"
+            )
+            found.append(
+                (
+                    self.block.order,
+                    f"{how}, by sparse Cholesky",
+                    "every term that reads it is linear and Gaussian",
+                )
+            )
+        return found
+
+    def _linear(self, question: Question) -> tuple[Linear | None, Expr | None]:
+        """The question as a linear function, or as a comparison of one with zero (then also
+        returned)."""
+        expr = question.table.expr
+        compared = expr.args[0] if expr.op == "not" else expr
+        test = expr if compared.op in ("lt", "le") else None
+        value = expr if test is None else compared.args[0] - compared.args[1]
+        found = linear_in(value, question.count, self.latent, self.latent)
+        plain = found is not None and all(core.is_data for core in found.parts)
+        return (found if plain else None), test
+
+    def belief(self, question: Question) -> Mixture:
+        count, state = question.count, self.chain.state
+        if question.leaf is not None:
+            return self._predictive(question, question.leaf)
+        if not self._reads(self.latent, question.table.expr):
+            values = evaluate(question.table.expr, state, count)
+            noise = (
+                None if question.noise is None else np.sqrt(evaluate(question.noise, state, count))
+            )
+            return [
+                (
+                    np.ones(count),
+                    Belief.point(values) if noise is None else Belief("Normal", values, noise),
+                )
+            ]
+        linear, test = self._linear(question)
+        if linear is None:
+            raise refusal(question.table.origin.name)
+        belief = self._of_linear(linear, question.table.origin.name)
+        if test is None:
+            return [(np.ones(count), belief)]
+        chance = belief.cdf(
+            0.0, strict="lt" in (test.op, test.args[0].op if test.op == "not" else "")
+        )
+        chance = 1 - chance if test.op == "not" else chance
+        return [(1 - chance, Belief.point(np.zeros(count))), (chance, Belief.point(np.ones(count)))]
+
+    def _of_linear(self, linear: Linear, name: str) -> Belief:
+        if not linear.parts:
+            return Belief.point(evaluate(linear.offset, self.chain.state, linear.count))
+        state, ((cells, weights),) = self.chain.state, linear.parts.values()
+        offset, used = evaluate(linear.offset, state, linear.count), weights != 0
+        if self.block is not None and self.gaussian[cells[used]].all():
+            if not self.chain.adjoint.any():
+                run_call(self.block.call, self.chain, backward=True)
+            mean, variance = (
+                offset + (weights * state[cells]).sum(0),
+                variances(linear, self.block, self.chain.adjoint),
+            )
+            scales = np.where(used, self.scale_of[cells], 0).max(0)
+            if not scales.any():
+                return Belief("Normal", mean, np.sqrt(variance))
+            if (
+                scales.all() and (self.scale_of[cells] == scales)[used].all()
+            ):  # the scale's cell holds a / b
+                return Belief("StudentT", mean, np.sqrt(variance), 2 * self.a[scales])
+        chosen = np.where(used, cells, 0).max(0)
+        families = set(self.family[chosen[chosen > 0]])
+        if len(families) != 1 or "" in families or (used & (cells != chosen)).any():
+            raise refusal(name)
+        return Belief(
+            families.pop().replace("Dirichlet", "Beta"),
+            offset,
+            weights.sum(0),
+            self.a[chosen],
+            self.b[chosen],
+        )
+
+    def _predictive(self, question: Question, leaf: Random) -> Mixture:
+        """p(k | y) is the ratio of the normalising constants with and without the observation k."""
+        (low, high), parts, seen = value_range(leaf), Mixture(), np.zeros(leaf.count)
+        for step in range(MOST_PREDICTED_VALUES):
+            if (low + step > high).all() or (high.max() == np.inf and seen.min() > 1 - 1e-13):
+                return parts
+            value = np.minimum(low + step, high)
+            density = substitute(question.table.expr, {leaf.value: data(value)})
+            chance = np.where(low + step > high, 0, np.exp(self._log_predictive(density, leaf)))
+            parts.append((chance, Belief.point(value)))
+            seen += chance
+        raise refusal(leaf.origin.name)
+
+    def _log_predictive(self, density: Expr, leaf: Random) -> np.ndarray:
+        state, count = self.chain.state, leaf.count
+        total = evaluate(density, state, count).copy()
+        try:
+            found = statistics(
+                density, lambda x: x.op in ("cell", "gather") and self._reads(self.latent, x)
+            )
+        except NotConjugate:
+            raise refusal(leaf.origin.name) from None
+        if not found:
+            return total
+        variable = found[0][0]
+        if variable.op != "cell" or any(x is not variable for x, _, _ in found):
+            raise refusal(leaf.origin.name)
+        cells = variable.column(count)
+        made = next((m for m in self.conditionals if np.isin(cells, m.random.target).all()), None)
+        if made is None or not {name for _, name, _ in found} <= set(made.family.statistics):
+            raise refusal(leaf.origin.name)
+        family, a, b = made.family.name.replace("Dirichlet", "Beta"), self.a[cells], self.b[cells]
+        total -= _log_normaliser(family, a, b)
+        for _, name, coefficient in found:
+            amount = evaluate(coefficient, state, count)
+            total -= amount * _STATISTICS[name](state[cells])
+            if name == "log x":
+                a = a - amount if family == "InverseGamma" else a + amount
+            else:
+                b = b + amount if family == "Beta" else b - amount
+        return total + _log_normaliser(family, a, b)
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws of the latent cells, in the order of their addresses."""
+        cells, state = np.flatnonzero(self.latent), self.chain.state
+        values = np.empty((count, len(cells)))
+        for made in self.conditionals:
+            where, name = made.random.target, made.family.name
+
+            def log_gamma(shape: np.ndarray) -> np.ndarray:
+                return (
+                    np.log(rng.gamma(shape + 1, size=(count, len(shape))))
+                    - rng.exponential(size=(count, len(shape))) / shape
+                )
+
+            logs = log_gamma(self.a[where])
+            if name == "Dirichlet":
+                groups = logs.reshape(count, -1, made.random.width)
+                logs = (groups - np.logaddexp.reduce(groups, 2, keepdims=True)).reshape(count, -1)
+            else:
+                logs -= (
+                    np.logaddexp(logs, log_gamma(self.b[where]))
+                    if name == "Beta"
+                    else np.log(self.b[where])
+                )
+            with np.errstate(over="ignore"):
+                values[:, np.searchsorted(cells, where)] = np.exp(
+                    -logs if name == "InverseGamma" else logs
+                )
+        if self.block is not None:
+            order, nothing = self.block.order, np.empty((count, 0))
+            worker = Chain(state, np.random.SeedSequence(int(rng.integers(2**63))))
+            drawn = replay(Kernel(self.block.drawing), worker, order[:0], nothing, order)[1]
+            deviations = drawn - state[order]
+            scales = self.scale_of[order]
+            ratios = (
+                values[:, np.searchsorted(cells, scales[scales > 0])] / state[scales[scales > 0]]
+            )
+            deviations[:, scales > 0] *= ratios ** np.where(
+                self.family[scales[scales > 0]] == "Gamma", -0.5, 0.5
+            )
+            values[:, np.searchsorted(cells, order)] = state[order] + deviations
+        return values

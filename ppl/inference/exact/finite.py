@@ -1,0 +1,113 @@
+"""Finite discrete models: one pass in and one pass out, over chains or a junction tree."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.inference.completion import replay
+from ppl.inference.exact.beliefs import Belief, Mixture, NotExact
+from ppl.inference.exact.questions import Question
+from ppl.inference.threads import slices
+from ppl.ir.expr import UNBOUNDED, Expr, node
+from ppl.ir.interpret import evaluate, interpret
+from ppl.ir.maths import sqrt
+from ppl.ir.schedule import supporting
+from ppl.ir.tables import Call
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain, native
+from ppl.plan.joint import Joint
+from ppl.plan.potentials import Marginal
+from ppl.plan.summing import sum_out
+
+MOST_ENTRIES = 50_000_000  # of all cliques together
+
+
+def run_call(call: Call, chain: Chain, backward: bool = False) -> float:
+    routine = call.backward if backward else call.forward
+    assert routine is not None
+    return native(routine)(chain.state, chain.adjoint, chain.stream, call.arguments)
+
+
+class Finite:
+    def __init__(
+        self, joint: Joint, questions: Sequence[Question], seed: np.random.SeedSequence
+    ) -> None:
+        self.questions = questions
+        # A pair carries a mean and a variance through as one expression.
+        tables = [
+            q.table
+            if q.noise is None
+            else q.table.having(node("pair", q.expressions, None, UNBOUNDED))
+            for q in questions
+        ]
+        summed, rest = sum_out(joint, math.inf, tables, MOST_ENTRIES)
+        if summed is None or rest.randoms:
+            name = (rest.randoms or joint.randoms)[0].origin.name
+            raise NotExact(
+                f"summing out `{name}` needs tables of more than {MOST_ENTRIES:,} "
+                "entries, or a long recurrence"
+            )
+        self.summed, self.chain = summed, Chain(joint.cells.state(), seed)
+        self.cells = np.flatnonzero(joint.mask(joint.randoms))
+        self.log_evidence = 0.0
+        asked = [marginal.potential.table for marginal in summed.marginals]
+        definitions = supporting(
+            joint.definitions, [*summed.statements, *rest.terms, *asked], joint.cells.size
+        )
+        for block in (*definitions, *summed.statements, *rest.terms):
+            if isinstance(block, Call) and block in summed.calls:
+                self.log_evidence += run_call(block, self.chain)
+            else:
+                self.log_evidence += interpret([block], self.chain.state)
+
+    def beliefs(self) -> Iterator[tuple[np.ndarray, Mixture]]:
+        for call in self.summed.calls:
+            run_call(call, self.chain, backward=True)
+        for marginal in self.summed.marginals:
+            potential, count = marginal.potential, marginal.potential.table.count
+            question, settings = self.questions[potential.query], math.prod(marginal.sizes)
+            weights = np.ones((1, count))
+            if marginal.sizes:
+                weights = self.chain.adjoint[
+                    marginal.first + marginal.stride * np.arange(settings)[:, None]
+                ]
+            cells = question.cells if potential.rows is None else question.cells[potential.rows]
+            if question.noise is None:
+                yield cells, _gathered(self._values(marginal, potential.table.expr), weights)
+            else:
+                mean, variance = potential.table.expr.args
+                means, sds = self._values(marginal, mean), self._values(marginal, sqrt(variance))
+                yield cells, [(w, Belief("Normal", m, sd)) for w, m, sd in zip(weights, means, sds)]
+
+    def _values(self, marginal: Marginal, expr: Expr) -> np.ndarray:
+        table = marginal.potential.table
+        potential, count = replace(marginal.potential, table=table.having(expr)), table.count
+        parts = potential.entries(self.summed.domains, marginal.sizes, count)
+        return np.concatenate(
+            [evaluate(e, self.chain.state, len(s) * count) for s, e in parts]
+        ).reshape(-1, count)
+
+    def sample(self, count: int) -> np.ndarray:
+        low = self.summed.domains.low[self.cells]
+        small = low.min() >= -128 and (low + self.summed.domains.size[self.cells]).max() <= 128
+        values, kernel = (
+            np.empty((count, len(self.cells)), np.int8 if small else float),
+            Kernel(self.summed.draws),
+        )
+        for first, last in slices(count, 10 * len(self.cells), 1 + 1_000_000 // len(self.cells)):
+            values[first:last] = replay(
+                kernel, self.chain, self.cells[:0], np.empty((last - first, 0)), self.cells
+            )[1]
+        return values
+
+
+def _gathered(values: np.ndarray, weights: np.ndarray) -> Mixture:
+    """Point masses, with equal ones joined if a row has many."""
+    if len(values) > 64 and values.shape[1] == 1:
+        distinct, where = np.unique(values[:, 0], return_inverse=True)
+        values, weights = distinct[:, None], np.bincount(where, weights[:, 0])[:, None]
+    return [(weight, Belief.point(value)) for weight, value in zip(weights, values)]

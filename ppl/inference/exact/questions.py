@@ -1,0 +1,119 @@
+"""What must be found: each reported element as an expression of the random cells, or as a
+prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppl.graph.bound import Bound
+from ppl.inference.exact.beliefs import NotExact
+from ppl.ir.expr import Expr, cell, data
+from ppl.ir.schedule import Flow, mark
+from ppl.ir.tables import Origin, Random, Table, where
+from ppl.ir.walk import nodes, take
+from ppl.plan.joint import Joint
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """For each row, the distribution of `table`'s value: plus Gaussian noise of variance `noise`,
+    or, for a `leaf`, that of the leaf, whose log density the table then holds."""
+
+    cells: np.ndarray
+    table: Table
+    noise: Expr | None = None
+    leaf: Random | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.cells)
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [self.table.expr, *([] if self.noise is None else [self.noise])]
+
+    def mapped(self, change: Callable[[Table], Table]) -> Question:
+        noise = None if self.noise is None else change(self.table.having(self.noise)).expr
+        return replace(self, table=change(self.table), noise=noise)
+
+    def take(self, rows: np.ndarray) -> Question:
+        noise = None if self.noise is None else take(self.noise, rows)
+        return Question(
+            self.cells[rows], self.table.take(rows), noise, self.leaf and self.leaf.take(rows)
+        )
+
+
+def _is_normal(random: Random) -> bool:
+    return bool(random.location_scale and random.moments) and any(
+        x.op == "gauss" for x in nodes([random.logp])
+    )
+
+
+def _with_finite_range(random: Random) -> Random:
+    """A predicted count is cut where what is left is far below a double's precision."""
+    if random.discrete and random.upper.high == np.inf and random.moments:
+        mean, variance = random.moments
+        return replace(random, upper=data(np.floor(mean.high + 12 * np.sqrt(variance.high) + 40)))
+    return random
+
+
+def posed(bound: Bound, joint: Joint, predicted: Sequence[Random]) -> tuple[Joint, list[Question]]:
+    """The joint with the predicted variables that reports depend on, and the questions to ask of
+    it."""
+    cells, reported = joint.cells, bound.reported_cells
+    drawings = [random.drawing for random in predicted]
+    needed, computing = Flow([*joint.definitions, *drawings], cells.size).upstream(
+        cells.mask([reported])
+    )
+    read = mark(cells.mask(), (read for statement in computing for read in statement.reads))
+    uncertain = joint.flow.downstream(
+        joint.mask([r for r in (*joint.randoms, *predicted) if not r.discrete])
+    )
+    added, questions = [], []
+    for whole in predicted:
+        if whole.width > 1 or whole.geometry == "ordered":
+            added += [whole] if needed[whole.target].any() else []
+            continue
+        parents = any(uncertain[r.cells()].any() for r in whole.drawing.reads)
+        # A leaf is asked about on its own, or it would multiply the settings of the switches.
+        apart = (
+            needed[whole.target]
+            & ~read[whole.target]
+            & (parents if whole.discrete else _is_normal(whole) and not parents)
+        )
+        added += map(_with_finite_range, where(whole, needed[whole.target] & ~apart))
+        for leaf in where(whole, apart):
+            if leaf.discrete:
+                questions.append(Question(leaf.target, leaf.density, leaf=leaf))
+            else:
+                questions.append(
+                    Question(
+                        leaf.target,
+                        Table(leaf.count, leaf.moments[0], leaf.origin),
+                        leaf.moments[1],
+                    )
+                )
+    asked = cells.mask(question.cells for question in questions)
+    for item in bound.reported:
+        stored, own = bound.variables[item.variable.name], ~asked[item.cells]
+        known = stored.known[item.variable.elements]
+        for rows in (own & np.isnan(known), own & ~np.isnan(known)):
+            if rows.any():
+                value = (
+                    cell(item.cells[rows], stored.bounds or (-np.inf, np.inf, False))
+                    if np.isnan(known[rows][0])
+                    else data(known[rows])
+                )
+                questions.append(
+                    Question(item.cells[rows], Table(int(rows.sum()), value, Origin(stored.name)))
+                )
+    return joint.having(
+        randoms=[*joint.randoms, *added], terms=[*joint.terms, *(r.density for r in added)]
+    ), questions
+
+
+def refusal(name: str) -> NotExact:
+    return NotExact(f"`{name}` has no closed form")

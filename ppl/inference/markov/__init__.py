@@ -1,0 +1,1 @@
+"""Markov chains: running a plan, warming it up, and judging its answer."""

@@ -1,0 +1,100 @@
+"""Independence Metropolis: when a fitted Gaussian is close, one density buys nearly a fresh
+draw."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.inference.markov.machine import Machine, Move
+from ppl.inference.markov.modes import Mode
+from ppl.native.library import step
+from ppl.routines import jumping
+
+CHEAP = 3000  # work of a proposal, below which a run's fixed costs outweigh more of them
+
+
+def gaussian_of(points: np.ndarray) -> Mode | None:
+    scale = points.std(0)
+    if not (np.isfinite(scale).all() and scale.all()):
+        return None
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(points.T)))
+    if variances[0] < 1e-12:
+        return None
+    roots = np.sqrt(variances)
+    return Mode(0.0, points.mean(0), scale[:, None] * axes * roots, (axes / roots).T / scale)
+
+
+class Jumps:
+    def __init__(self, machine: Machine, points: np.ndarray, modes: Sequence[Mode]) -> None:
+        """`points` are shared with NUTS, so that neither repeats the other's last evaluation."""
+        self.machine, self.modes, size = machine, modes, machine.size
+        masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+        heavy = 0.06 + 0.3 / size
+        weights = np.outer(np.maximum(masses / masses.sum(), 0.004), [1 - heavy, heavy])
+        student = math.lgamma(2 + size / 2) - size / 2 * math.log(
+            2
+        )  # against the Gaussian's constant
+        constants = np.log(weights) + np.array([0, student]) - [[mode.log_volume] for mode in modes]
+        parts = [
+            part.ravel() for mode in modes for part in (mode.centre, mode.factor, mode.inverse)
+        ]
+        mixture, self.tuning = (
+            np.concatenate([weights.ravel(), constants.ravel(), *parts]),
+            np.zeros((len(points), 3)),
+        )
+        arguments = (machine.value, machine.first, size)
+        handles = [
+            step(
+                jumping.jump,
+                *arguments,
+                point,
+                True,
+                tuning,
+                np.zeros(size),
+                mixture,
+                len(modes),
+                int(machine.stats[0]),
+            )
+            for point, tuning in zip(points, self.tuning)
+        ]
+        self.work = machine.value.work + 100 + size * (10 + size * 0.3 * (1 + len(modes)))
+        self.move = Move(handles, self.work)
+        self.tuning[:, jumping.TRIES] = 1
+
+    def repeat_for(self, rate: float) -> None:
+        """Propose often enough in a sweep that the chain seldom stays where it is."""
+        stay = 0.05 if self.work < CHEAP else 0.3
+        tries = min(8, math.ceil(math.log(stay) / math.log(np.clip(1 - rate, 1e-3, 0.99))))
+        self.tuning[:, jumping.TRIES], self.move.work = tries, tries * self.work
+
+    def trial(self, count: int) -> tuple[float, np.ndarray]:
+        """Run on its own: the mean chance of acceptance, and the draws."""
+        machine, self.tuning[:, jumping.PROPOSED :] = self.machine, 0
+        usual, machine.block_moves = machine.block_moves, [self.move]
+        draws = machine.run(count, machine.coordinates, adapting=False)
+        machine.block_moves = usual
+        moved, proposed = (
+            self.tuning[:, column].sum() for column in (jumping.MOVED, jumping.PROPOSED)
+        )
+        return float(moved / proposed), draws.reshape(-1, machine.size)
+
+
+def best_jumps(machine: Machine, points: np.ndarray, modes: Sequence[Mode]) -> tuple[Jumps, float]:
+    """Jumps from the modes or, if the posterior is skewed, from its moments; and their
+    acceptance."""
+    jumps = Jumps(machine, points, modes)
+    cheap = jumps.work < CHEAP
+    rate, draws = jumps.trial(150 if cheap else 24)
+    if len(modes) > 1 or machine.size > 12 or not 0.25 < rate < (0.9 if cheap else 0.75):
+        return jumps, rate
+    if not cheap:
+        draws = np.concatenate([draws, jumps.trial(12 * machine.size + 30)[1]])
+    if (fitted := gaussian_of(draws)) is not None:
+        rival = Jumps(machine, points, [fitted])
+        other = rival.trial(60 if cheap else 24)[0]
+        if other > rate - 0.12:  # it covers more of the tails, which is worth a little
+            return rival, other
+    return jumps, rate

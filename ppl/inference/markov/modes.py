@@ -1,0 +1,181 @@
+"""The modes of the continuous block, each with the Gaussian that its curvature gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from ppl.inference.markov.machine import Machine
+from ppl.inference.markov.starts import Starter
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain, native
+from ppl.routines import climbing
+
+MOST_DIMENSIONS = 120  # for a Hessian
+NEGLIGIBLE = 12.0  # a mode with less than e^-12 of the main one's mass is dropped
+MOST_MODES = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    """Where a climb ended."""
+
+    value: float
+    point: np.ndarray
+    variances: np.ndarray  # roughly
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    value: float
+    centre: np.ndarray
+    factor: np.ndarray  # covariance = factor @ factor.T
+    inverse: np.ndarray
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.linalg.slogdet(self.factor)[1])
+
+    @property
+    def log_mass(self) -> float:
+        return self.value + self.log_volume
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        return np.square((points - self.centre) @ self.inverse.T).sum(-1) < 1
+
+
+def climb(
+    gradient: Kernel,
+    chain: Chain,
+    first: int,
+    size: int,
+    rounds: int = 400,
+    tolerance: float = 1e-3,
+) -> Peak:
+    work = np.empty(climbing.WORK_VECTORS * size + 2 * climbing.MEMORY)
+    value = native(climbing.climb)(
+        gradient.address, chain.address, first, size, rounds, tolerance, work
+    )
+    return Peak(value, chain.state[first : first + size].copy(), work[:size].copy())
+
+
+def mode_at(
+    gradient: Kernel, chain: Chain, first: int, peak: Peak, tolerance: float = 0.02
+) -> Mode | None:
+    """Finish by Newton's method. None if there is no smooth maximum there."""
+    size, point, variances = len(peak.point), peak.point, peak.variances
+    state, out = chain.state[first : first + size], np.empty((size + 1, size))
+    for _ in range(12):
+        state[:] = point
+        value = native(climbing.curvature)(
+            gradient.address, chain.address, first, size, variances, out
+        )
+        if not (np.isfinite(out).all() and (out.diagonal() > 0).all()):
+            return None
+        variances = 1 / out.diagonal()
+        scale = np.sqrt(variances)
+        curvatures, axes = np.linalg.eigh((out[:size] + out[:size].T) / 2 * scale * scale[:, None])
+        roots = np.sqrt(np.maximum(abs(curvatures), 1e-12))
+        factor = scale[:, None] * axes / roots
+        pull = out[size] @ factor
+        if pull @ pull < tolerance:
+            found = Mode(
+                value + pull @ pull / 2, point + factor @ pull, factor, (axes * roots).T / scale
+            )
+            return found if curvatures[0] > 1e-10 else None
+        for shrink in 0.25 ** np.arange(8):
+            state[:] = point + shrink * (factor @ pull)
+            if value < gradient(chain) < inf:
+                point = state.copy()
+                break
+        else:
+            return None
+    return None
+
+
+def _climb_safely(machine: Machine, chain: Chain, rounds: int) -> Peak:
+    """In a funnel the density rises for ever as a scale shrinks; then a short climb must do."""
+    arguments, start = (machine.gradient, chain, machine.first), chain.state[machine.coordinates]
+    peak = climb(*arguments, machine.size, rounds)
+    if abs(peak.point[machine.bounded]).max(initial=0) > 14 and (
+        machine.size > MOST_DIMENSIONS or mode_at(*arguments, peak) is None
+    ):
+        chain.state[machine.coordinates] = start
+        return climb(*arguments, machine.size, 4)
+    return peak
+
+
+def climb_from_many(
+    machine: Machine, starter: Starter, rounds: int, away_from: np.ndarray | None = None
+) -> list[list[Peak]]:
+    """For each chain, the ends of its climbs, best first. Cheap densities get more starts."""
+    plan, work = machine.plan, 50 * machine.gradient.work
+    tangled = plan.has_labels
+    total = np.clip(
+        (3e7 if tangled else 1e6) / (work + 20_000), 8 if tangled or work < 1e6 else 4, 32
+    )
+    count = -(-int(total) // len(machine.chains))
+
+    def climbs(number: int) -> list[Peak]:
+        chain, peaks = machine.chains[number], []
+        for attempt in range(count):
+            if (attempt == 0 and away_from is None) or starter.start(
+                chain, number + attempt, search=False
+            ) > -inf:
+                if away_from is not None and attempt % 3:  # modes in the prior's tails matter too
+                    offset = chain.state[machine.coordinates] - away_from
+                    chain.state[machine.coordinates] += chain.rng.uniform(0, 2.5) * offset
+                peaks.append(_climb_safely(machine, chain, rounds))
+        return sorted(peaks, key=lambda peak: -peak.value)
+
+    return machine.each(climbs, count * work)
+
+
+def all_modes(
+    machine: Machine, starter: Starter, peaks: list[Peak], modes: list[Mode]
+) -> tuple[list[Mode], bool]:
+    """Climb on until each mode that matters has been reached a few times, since the share of climbs
+    that end at a mode reached only once estimates the chance of a new one (Good 1953)."""
+    batches = int(np.clip(2e6 / machine.gradient.work, 5, 60))
+    for batch in range(batches):
+        weighty = [mode for mode in modes if mode.log_mass > modes[0].log_mass - 7]
+        if len(modes) > MOST_MODES:
+            break
+        points = np.array([peak.point for peak in peaks])
+        if (
+            batch >= min(2 * len(weighty) - 2, batches // 2)
+            and min(mode.holds(points).sum() for mode in weighty) >= 3
+        ):
+            return modes, True
+        middle = np.mean([mode.centre for mode in weighty], 0)
+        more = [peak for own in climb_from_many(machine, starter, 300, middle) for peak in own]
+        peaks, modes = peaks + more, distinct_modes(machine, more, modes)
+    return modes, False
+
+
+def distinct_modes(
+    machine: Machine, peaks: Sequence[Peak], known: Sequence[Mode] = ()
+) -> list[Mode]:
+    """The modes that matter, by falling mass; none if the highest peak is not a smooth mode."""
+    modes, tried = list(known), 0
+    for peak in sorted(peaks, key=lambda peak: -peak.value):
+        if modes and (
+            peak.value < max(m.value for m in modes) - NEGLIGIBLE - 10
+            or len(modes) > MOST_MODES
+            or tried > 3 * MOST_MODES
+        ):
+            break
+        if not any(mode.holds(peak.point) for mode in modes):
+            found, tried = (
+                mode_at(machine.gradient, machine.chains[0], machine.first, peak),
+                tried + 1,
+            )
+            if found is None and not modes:
+                return []
+            if found is not None and not any(mode.holds(found.centre) for mode in modes):
+                modes.append(found)
+    modes.sort(key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE]

@@ -1,0 +1,161 @@
+"""NUTS on the continuous block, and the fitting of its metric and step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ppl.inference.markov.machine import STATS, Machine, Move
+from ppl.inference.markov.modes import Mode
+from ppl.native.kernel import Kernel
+from ppl.native.library import step
+from ppl.routines import hamiltonian as h
+from ppl.routines import single_site
+
+MOST_RANK = 64
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(values, 1e-14) ** exponent) @ vectors.T
+
+
+def fit_metric(
+    points: np.ndarray, gradients: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Scales, and the variances and axes of what correlation remains.
+
+    For a Gaussian, Cov(gradient) is the inverse of Cov(point) in any sample, however short. So the
+    metric is the geometric mean of the one and the other's inverse (Seyboldt, Carlson & Carpenter).
+    """
+    with np.errstate(all="ignore"):
+        x, g = points - points.mean(0), gradients - gradients.mean(0)
+        # A gradient that never varies (a flat or exponential density) says nothing about the scale.
+        scale = np.minimum(
+            np.sqrt(x.std(0) / g.std(0)), 3 * x.std(0) + 3 / np.sqrt((gradients**2).mean(0))
+        )
+        scale = np.where(g.std(0) > 0, scale, x.std(0))
+    usable, size = np.isfinite(scale) & (scale > 0), x.shape[1]
+    if not usable.all():
+        return np.where(usable, scale, np.nan), np.empty(0), np.empty((0, size))
+    rows = slice(None, None, 1 + len(x) // (1000 if size < 300 else 150))
+    x, g = x[rows] / scale, g[rows] * scale
+    basis = np.linalg.qr(np.concatenate([x, g]).T)[0] if size > 2 * len(x) else np.eye(size)
+    ridge = np.eye(basis.shape[1]) * (1e-6 if len(x) > 2 * size else 0.02)
+    spread, pull = ((a @ basis).T @ (a @ basis) / len(a) + ridge for a in (x, g))
+    root, inverse_root = _power(pull, 0.5), _power(pull, -0.5)
+    variances, axes = np.linalg.eigh(
+        inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root
+    )
+    noise = 1.15 + 2.5 * np.sqrt(min(size / len(x), 1))
+    keep = abs(np.log(np.maximum(variances, 1e-12))) > np.log(noise)
+    return scale, np.maximum(variances[keep], 1e-12), (basis @ axes[:, keep]).T
+
+
+class Nuts:
+    def __init__(self, machine: Machine) -> None:
+        self.machine, size, chains = machine, machine.size, len(machine.chains)
+        self.room = size if size <= 128 else MOST_RANK
+        self.metric = np.zeros(size * (2 + self.room))
+        self.tuning, self.points = np.zeros((chains, 11)), np.full((chains, 2 + 2 * size), np.nan)
+        self.tuning[:, h.TARGET], self.tuning[:, h.DEEPEST], self.points[:, 1] = 0.8, 10, 0
+        self.move = self._move(h.nuts, machine.gradient, 4)
+        self.slices: Move | None = None
+        self.rank, self.leaps, self.walls = 0, 4.0, 0.0
+        machine.block_moves.append(self.move)
+
+    def _move(self, routine: Callable[..., float], kernel: Kernel, calls: float) -> Move:
+        machine = self.machine
+        handles = [
+            step(
+                routine,
+                kernel,
+                machine.first,
+                machine.size,
+                point,
+                machine.plan.alone,
+                tuning,
+                np.zeros(h.WORK_VECTORS * machine.size + 4),
+                self.metric,
+                0,
+                int(machine.stats[0]),
+            )
+            for point, tuning in zip(self.points, self.tuning)
+        ]
+        return Move(handles, calls * machine.gradient.work)
+
+    @property
+    def scale(self) -> np.ndarray:
+        return self.metric[: self.machine.size]
+
+    @property
+    def leap_work(self) -> float:
+        return (
+            self.machine.gradient.work
+            + 60
+            + self.machine.size * (1.5 + 0.4 * self.rank)
+            + 15 * self.rank
+        )
+
+    def set_metric(
+        self, scale: np.ndarray, variances: np.ndarray | None = None, axes: np.ndarray | None = None
+    ) -> None:
+        size = self.machine.size
+        self.scale[:], self.rank = scale, 0
+        if variances is not None and axes is not None:
+            strongest = np.argsort(-abs(np.log(variances)), kind="stable")[: self.room]
+            self.rank = len(strongest)
+            self.metric[size : size + self.rank] = np.sqrt(variances[strongest]) - 1
+            self.metric[2 * size : (2 + self.rank) * size] = axes[strongest].ravel()
+        for handle in (*self.move.handles, *(self.slices.handles if self.slices else ())):
+            handle.words[h.RANK] = self.rank
+
+    def fit_mode(self, mode: Mode) -> None:
+        scale = np.sqrt((mode.factor**2).sum(1))
+        axes, roots, _ = np.linalg.svd(mode.factor / scale[:, None])
+        keep = abs(np.log(roots)) > 0.08
+        self.set_metric(scale, roots[keep] ** 2, axes.T[keep])
+
+    def fit_draws(self, points: np.ndarray, gradients: np.ndarray) -> float:
+        """Returns how far the scales moved, as a root mean square of logs."""
+        scale, variances, axes = fit_metric(points, gradients)
+        scale = np.where(np.isnan(scale), 0.1 * self.scale, scale)
+        change = np.log(scale / self.scale)
+        self.set_metric(scale, variances, axes)
+        return float(np.sqrt(np.mean(change**2)))
+
+    def restart(self, size: float | None = None, deepest: int = 10) -> None:
+        size = size or 0.9 * self.machine.size**-0.25
+        self.tuning[:, h.ROUNDS :], self.tuning[:, h.DEEPEST] = 0, deepest
+        self.tuning[:, h.STEP], self.tuning[:, h.ANCHOR] = size, np.log(size)
+
+    def settle(self) -> float:
+        """End a spell of adaptation: all chains take the mean of their steps, which is returned."""
+        uses = self.tuning[:, h.USES].sum()
+        if uses:
+            self.tuning[:, h.STEP] = np.exp(np.median(self.tuning[:, h.AVERAGE]))
+            self.leaps, self.walls = (
+                self.tuning[:, h.LEAPS].sum() / uses,
+                self.tuning[:, h.WALLS].sum() / uses,
+            )
+        self.move.work = self.leaps * self.leap_work
+        return float(self.tuning[0, h.STEP])
+
+    def take_more_care(self) -> None:
+        self.tuning[:, h.TARGET] += 0.75 * (1 - self.tuning[:, h.TARGET])
+
+    def forget(self) -> None:
+        """The coordinates have changed their meaning, so no remembered density holds."""
+        self.points[:, 2:] = np.nan
+
+    def add_slices(self) -> None:
+        machine = self.machine
+        self.slices = self._move(single_site.slice_block, machine.value, 3 * machine.size)
+        for handle in self.slices.handles:
+            handle.words[h.RANK] = self.rank
+        machine.block_moves.insert(0, self.slices)
+
+    @property
+    def gradient_cells(self) -> np.ndarray:
+        return self.machine.stats[len(STATS) :]

@@ -1,0 +1,181 @@
+"""Labels of mixtures and chains: reported in one order if they are exchangeable, else swapped."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.inference.markov.machine import Machine, Move
+from ppl.inference.markov.modes import MOST_MODES, NEGLIGIBLE, Mode, Peak, distinct_modes
+from ppl.native.library import Chain, native, step
+from ppl.plan.symmetry import Labelling
+from ppl.results.variable import Step
+from ppl.routines import labels
+
+
+class Labels:
+    def __init__(self, machine: Machine, labelling: Labelling) -> None:
+        self.machine, self.labelling = machine, labelling
+        self.count, self.own = len(labelling.members), labelling.members[:, : labelling.own]
+        self.pivot, self.weights = np.zeros(self.own.shape), np.ones(labelling.own)
+        self.handle = step(labels.align, *self._arguments(), self.pivot, self.weights)
+        self.exchangeable = self._is_symmetry()
+
+    def _arguments(self) -> tuple[Any, ...]:
+        plan, labelling = self.machine.plan, self.labelling
+        summed = plan.full.mask(plan.summed.randoms if plan.summed and plan.collapsed else ())
+        holders = labelling.holders[~summed[labelling.holders]]
+        scratch = np.zeros(self.machine.size + 4 * self.count**2 + 1)
+        members = labelling.members
+        return (
+            self.count,
+            members.shape[1],
+            labelling.own,
+            members,
+            holders,
+            len(holders),
+            labelling.low,
+            labelling.flips,
+            len(labelling.flips),
+            scratch,
+        )
+
+    def exchanged(self, chain: Chain, a: int, b: int) -> float:
+        """Exchange two labels, and return the change in the log density of the values."""
+        machine = self.machine
+        before = machine.density(chain) - machine.constrain(chain)
+        native(labels.exchange)(self.handle.address, chain.state, a, b)
+        jacobian = machine.unconstrain(chain)
+        return machine.density(chain) - jacobian - before
+
+    def _is_symmetry(self) -> bool:
+        """Neighbouring exchanges generate all others; try them at states that the prior
+        scattered."""
+        for chain in self.machine.chains[:2]:
+            saved, size = chain.state[self.machine.lasting], abs(self.machine.density(chain))
+            changes = [abs(self.exchanged(chain, a, a + 1)) for a in range(self.count - 1)]
+            chain.state[self.machine.lasting] = saved
+            if not np.max(changes) <= 1e-8 + 1e-12 * size:
+                return False
+        return True
+
+    def set_pivot(self, chain: Chain) -> None:
+        """The chain's own state, with the labels in the order of their first parameter."""
+        self.machine.constrain(chain)
+        values = chain.state[self.own]
+        self.pivot[:] = values[np.lexsort(values.T[::-1])]
+        self.weights[:] = 1 / (values.var(0) + 1e-6 * (values**2).mean(0) + 1e-300)
+
+    def refine_pivot(self) -> None:
+        draws = self.machine.run(50, self.own.ravel(), adapting=False)
+        self.centre_on(draws.reshape(-1, *self.own.shape))
+
+    def centre_on(self, draws: np.ndarray) -> None:
+        centre = np.median(draws, 0)
+        self.pivot[:] = centre[np.lexsort(centre.T[::-1])]
+        self.weights[:] = 1 / (draws.var(0).mean(0) + 1e-300)
+
+    def aligned(self, chain: Chain) -> None:
+        self.machine.constrain(chain)
+        self.handle(chain)
+        self.machine.unconstrain(chain)
+
+    def report_in_order(self) -> Step:
+        machine = self.machine
+        align = machine.per_chain(
+            labels.align, 100, lambda: (*self._arguments(), self.pivot, self.weights)
+        )
+        restore = Move([step(labels.restore, *handle.items) for handle in align.handles], 50)
+        machine.around_record = ([align], [restore])
+        why = "the labels are exchangeable, so an average over them would mean nothing"
+        return Step(
+            self.labelling.names,
+            f"relabelled in each draw, in order of `{self.labelling.names[0]}`",
+            why,
+        )
+
+    def swap_in_sweeps(self) -> Step:
+        machine = self.machine
+        kernels = (
+            machine.density,
+            machine.constrain,
+            machine.unconstrain,
+            machine.first,
+            machine.size,
+        )
+        move = machine.per_chain(
+            labels.swap, 2 * machine.density.work, lambda: (*self._arguments(), *kernels)
+        )
+        move.period = 4
+        machine.label_moves = [move]
+        return Step(
+            self.labelling.names, "label-swapping moves", "the labels are nearly exchangeable"
+        )
+
+    def improve(self, chain: Chain) -> None:
+        """Make every exchange that raises the density."""
+        for _ in range(self.count):
+            changed = False
+            for a, b in itertools.combinations(range(self.count), 2):
+                saved = chain.state[self.machine.lasting]
+                if self.exchanged(chain, a, b) > 0:
+                    changed = True
+                else:
+                    chain.state[self.machine.lasting] = saved
+            if not changed:
+                break
+
+    def relabelled_modes(self, modes: list[Mode]) -> list[Mode]:
+        """Add the modes that exchanges lead to, for as long as they matter."""
+        machine, chain, visited = self.machine, self.machine.chains[0], set()
+        while len(modes) <= MOST_MODES and (
+            mode := next((m for m in modes if m not in visited), None)
+        ):
+            visited.add(mode)
+            peaks: list[Peak] = []
+            for a, b in itertools.combinations(range(self.count), 2):
+                chain.state[machine.coordinates] = mode.centre
+                worthwhile = mode.value + self.exchanged(chain, a, b) > modes[0].value - NEGLIGIBLE
+                if worthwhile and not any(m.holds(chain.state[machine.coordinates]) for m in modes):
+                    point = chain.state[machine.coordinates]
+                    peaks.append(Peak(machine.density(chain), point, (mode.factor**2).sum(1)))
+            modes = distinct_modes(machine, peaks, modes)
+        return modes
+
+
+def labels_of(machine: Machine) -> Labels | None:
+    """The first guess that is an exact symmetry; failing that, the first guess."""
+    guesses = [Labels(machine, labelling) for labelling in machine.plan.labellings]
+    return next((guess for guess in guesses if guess.exchangeable), guesses[0] if guesses else None)
+
+
+def without_mirror_images(machine: Machine, modes: Sequence[Mode]) -> list[Mode]:
+    """Drop modes that are another with its values rearranged, as when components are separate
+    scalars."""
+    kept: list[tuple[Mode, np.ndarray]] = []
+    chain, cells = machine.chains[0], machine.state_cells
+
+    def values(mode: Mode) -> np.ndarray:
+        chain.state[machine.coordinates] = mode.centre
+        machine.constrain(chain)
+        return chain.state[cells]
+
+    for mode in sorted(
+        modes,
+        key=lambda mode: tuple(
+            values(mode)[np.argsort(abs(values(modes[0]) - 0.5) < 0.5, kind="stable")]
+        ),
+    ):
+        x = values(mode)
+        x = np.sort(
+            np.where(abs(x - 0.5) < 0.5, np.minimum(x, 1 - x), x)
+        )  # a weight may become its complement
+        if not any(
+            abs(mode.log_mass - m.log_mass) < 0.05 and np.allclose(x, y, 0.02, 0.005)
+            for m, y in kept
+        ):
+            kept.append((mode, x))
+    return sorted((mode for mode, _ in kept), key=lambda mode: -mode.log_mass)

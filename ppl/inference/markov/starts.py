@@ -1,0 +1,172 @@
+"""Valid, dispersed starting states."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import inf
+
+import numpy as np
+
+from ppl.inference.faults import undetermined, zero_density
+from ppl.inference.markov.machine import Machine
+from ppl.ir.algebra import is_wall, terms, violation
+from ppl.ir.expr import Expr, cell, noise
+from ppl.ir.maths import ZERO, absolute, clamp, finite, select, total, weigh
+from ppl.ir.schedule import Block, computing
+from ppl.ir.tables import Random, Table
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain, native, step
+from ppl.plan.coordinates import scattered
+from ppl.plan.joint import fewer
+from ppl.plan.potentials import value_range
+from ppl.routines import climbing, single_site
+
+SEARCH_WORK = 5e8  # for each chain
+
+
+def _drawing(random: Random) -> Table:
+    """A draw from the prior, or anything in the support if that is improper or overflows."""
+    u = noise("uniform")
+    drawn = (
+        clamp(4 * noise("uniform") - 2, random.lower + u, random.upper - u)
+        if random.draw is None
+        else random.draw
+    )
+    if random.discrete and not random.value.high - random.value.low < 1e9:
+        drawn = select(
+            absolute(drawn) < 1e9, drawn, clamp(ZERO, random.lower.low, random.upper.high)
+        )
+    elif random.discrete:
+        drawn = select(drawn >= random.value.low, drawn, random.value.low)
+    return Table(random.count, drawn, random.origin, random.target)
+
+
+def _violation(expr: Expr) -> Expr:
+    parts = []
+    for core, weight in terms(expr).items():
+        distance = violation(core.args[0]) if is_wall(core) else ~finite(core)
+        parts.append(weigh(absolute(weight) > 0, select(distance < inf, distance, 1e6)))
+    return -total(parts)
+
+
+class Starter:
+    """Draws half its starts from the prior, and half from (-2, 2) in the coordinates."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.plan = machine, machine.plan
+        plan = self.plan
+        blocks = self._drawn(plan.reduced.randoms if plan.collapsed else plan.full.randoms)
+        if plan.summed and not plan.collapsed:
+            blocks += [*plan.constraining(plan.block), *plan.full.program(plan.redrawing()[-1][1])]
+        self.kernel, self.density = Kernel(blocks), machine.density
+        self.searched: set[Chain] = set()
+
+    def _drawn(self, randoms: Sequence[Random]) -> list[Block]:
+        plan, joint = self.plan, self.plan.full
+        back = [statement for chart in plan.charts for statement in chart.unconstrain]
+        statements = [*joint.definitions, *map(_drawing, joint.randoms), *back]
+        drawn = computing(
+            statements, joint.mask(randoms) | joint.cells.mask(c.coordinates for c in plan.charts)
+        )
+        wide = cell(self.machine.wide, (0, 1, True))
+        spread = [scattered(chart, wide) for chart in plan.charts]
+        return [*drawn, *spread, *plan.constraining(plan.charts[len(plan.block) :])]
+
+    def start(self, chain: Chain, number: int, search: bool = True) -> float:
+        """Put the chain in a fresh valid state and return its log density, or -inf if there is
+        none."""
+        chain.state[self.machine.wide] = number % 2
+        tries = int(np.clip(2e6 / (self.density.work + self.kernel.work), 8, 200))
+        value = native(climbing.draw_start)(
+            self.kernel.address, self.density.address, chain.address, self.machine.wide, tries
+        )
+        return self._searched(chain, number) if value == -inf and search else value
+
+    @cached_property
+    def _search(self) -> tuple[Kernel, Kernel, Kernel]:
+        plan = self.plan
+        joint = plan.charted(plan.full, plan.charts)
+        opened = (plan.full.inliner.inline(table.expr, table.count) for table in plan.full.terms)
+        scores = fewer(
+            [table.having(_violation(expr)) for table, expr in zip(plan.full.terms, opened)]
+        )
+        return (
+            Kernel(self._drawn(plan.full.randoms)),
+            Kernel(joint.program(scores)),
+            Kernel(plan.constraining(plan.charts)),
+        )
+
+    def repair(self, chain: Chain, work: float, frozen: int = -1) -> bool:
+        """Search from the chain's state for a valid one, leaving one cell as it is."""
+        plan, (_, score, constrain) = self.plan, self._search
+        free = [chart.coordinates for chart in plan.charts]
+        free += [random.target for random in plan.integrated.randoms] if plan.integrated else []
+        discrete = [random for random in plan.full.randoms if random.discrete]
+        parts = [
+            (cells, np.full(len(cells), -inf), np.full(len(cells), inf), 0 * cells)
+            for cells in free
+        ]
+        parts += [
+            (random.target, *value_range(random), np.ones(random.count, np.int64))
+            for random in discrete
+        ]
+        cells, low, high, whole = (np.concatenate(column) for column in zip(*parts))
+        keep = cells != frozen
+        tries = int(min(work / (score.work + 50), 2000 * len(cells) + 2000)) * bool(keep.any())
+        search = step(
+            single_site.repair,
+            score,
+            cells[keep],
+            int(keep.sum()),
+            low[keep],
+            high[keep],
+            whole[keep],
+        )
+        found = search(chain, tries) == 0
+        constrain(chain)
+        return found and -inf < self.density(chain) < inf
+
+    def _searched(self, chain: Chain, number: int) -> float:
+        for attempt in range(8):
+            chain.state[self.machine.wide] = (number + attempt) % 2
+            self._search[0](chain)
+            if self.repair(chain, SEARCH_WORK / (16 if attempt < 7 else 2)):
+                return self.density(chain)
+        return -inf
+
+    def start_all(self) -> list[float]:
+        """A valid state for every chain. One that finds none borrows another's."""
+        machine, chains = self.machine, self.machine.chains
+        values = [self.start(chain, number, search=False) for number, chain in enumerate(chains)]
+        for number, chain in enumerate(chains):
+            if values[number] == -inf and (number < 2 or max(values) > -inf):
+                values[number] = self._searched(chain, number)
+        best = int(np.argmax(values))
+        if values[best] == -inf:
+            flat = [r for r in self.plan.eliminated if r.draw is None]
+            if (
+                flat and self._search[1](chains[0]) == 0
+            ):  # every term is finite, yet the integral is not
+                raise undetermined(flat[0])
+            raise zero_density(self.plan.bound, chains[0].state, proven=False)
+        for number, chain in enumerate(chains):
+            if values[number] == -inf:
+                chain.state[:], values[number] = chains[best].state, values[best]
+            if machine.settings.init is not None:
+                values[number] = self._initial(chain, *machine.settings.init)
+        return values
+
+    def _initial(self, chain: Chain, cells: np.ndarray, given: np.ndarray) -> float:
+        self.machine.constrain(chain)
+        chain.state[cells] = given
+        self.machine.unconstrain(chain)
+        value = self.density(chain)
+        if not -inf < value < inf:
+            error = zero_density(self.plan.bound, chain.state, proven=False)
+            error.message, error.hint = (
+                "the initial values have zero density",
+                "correct them, or leave them out",
+            )
+            raise error
+        return value
