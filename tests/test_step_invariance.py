@@ -186,14 +186,23 @@ def test_a_planted_fault_skews_the_ranks(plant, method, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("plant", "method"),
-    [(drop_jacobians, "slice"), (miscount_gamma_shapes, "gibbs"), (redraw_children_first, "gibbs")],
+    ("plant", "method", "family", "step"),
+    [
+        (drop_jacobians, "slice", "Gamma", "slice"),
+        (miscount_gamma_shapes, "gibbs", "Gamma", "conjugate Gamma"),
+        (redraw_children_first, "gibbs", "Normal", "drawn forward"),
+    ],
 )
-def test_random_programs_expose_a_planted_fault(plant, method, monkeypatch):
+def test_random_programs_expose_a_planted_fault(plant, method, family, step, monkeypatch):
     def is_wrong(seed):
-        return Trial(generate(seed), seed).answered(method, ())[0] == "wrong"
+        case = generate(seed)
+        if family not in case.text or len(case.text) > 1500:
+            return False
+        plan = case.model.explain(case.data, method=method)
+        uses = any(step in line.step for line in plan)
+        return uses and Trial(case, seed).answered(method, ())[0] == "wrong"
 
     plant(monkeypatch)
-    seed = next(filter(is_wrong, range(300)))
+    seed = next(filter(is_wrong, range(500)))
     monkeypatch.undo()
     assert not is_wrong(seed)
