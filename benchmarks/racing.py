@@ -24,13 +24,12 @@ NAMES = dict(numpyro="NumPyro", nutpie="PyMC/nutpie", jags="JAGS", stan="Stan")
 OTHER_RIVALS = [
     ("schools", "jags"),
     ("cue", "jags"),
-    ("hmm", "jags"),
     ("mixture", "numpyro"),
     ("blicket", "nutpie"),
 ]
 # Where a peer would take minutes, its warm-up and its draws are both cut to this share.
 SHORTENED = {
-    ("hmm", "jags"): 0.15,
+    ("hmm", "jags"): 0.5,
     ("mixture", "jags"): 0.5,
     ("hmm20", "numpyro"): 0.2,
     ("summaries", "numpyro"): 0.3,
