@@ -93,9 +93,11 @@ def lay_out_chains(
             Table(logs.size, data(np.where(padding, -np.inf, 0).ravel()), origin, logs.ravel())
         )
     for one in singles:
+        own = place[one.cells[:, 0]]
+        in_order = np.array_equal(own, np.arange(steps))
         for settings, expr in one.entries(domains, [size], one.table.count):
-            target = (logs[settings, :1] + place[one.cells[:, 0]]).ravel()
-            target = logs[settings[0]] if np.array_equal(target, logs[settings[0]]) else target
+            states = logs[settings[0] : settings[-1] + 1]
+            target = (states if in_order else states[:, :1] + own).ravel()
             tables.append(
                 Table(
                     len(target), expr, one.table.origin, target, not (covers and one is singles[0])
@@ -155,10 +157,9 @@ def _exponentials(
             top = select(cell(row) > top, cell(row), top)
         tables.append(Table(len(tops), stop(top), origin, tops))
         top = cell(tops)
-    for rows in np.arange(len(logs)).reshape(
-        (-1, 1) if len(logs) <= (4 if len(tops) < 20_000 else 32) else (1, -1)
-    ):
-        log, top = cell(logs[rows]), cell(np.tile(tops, len(rows)))
+    apart = len(logs) <= (4 if len(tops) < 20_000 else 32)  # then no column of tops is copied
+    for own, target in zip(logs, weights) if apart else [(logs.ravel(), weights.ravel())]:
+        log, top = cell(own), cell(tops if apart else np.tile(tops, len(logs)))
         weight = select(log > MINUS_INF, exp(log - top), ZERO)
-        tables.append(Table(len(rows) * len(tops), stop(weight), origin, weights[rows].ravel()))
+        tables.append(Table(len(target), stop(weight), origin, target))
     return tables

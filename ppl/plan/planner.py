@@ -314,7 +314,7 @@ def _summed_how(plan: Plan, shape: str) -> tuple[str, str]:
         "chain": (
             "summed out by the forward algorithm",
             "forward-filter backward-sample",
-            "a finite Markov chain",
+            "finite, and linked only in chains",
         ),
         "labels": (
             "summed out",

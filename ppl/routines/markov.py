@@ -152,11 +152,42 @@ def earlier(
 
 
 @inline
+def step_back(here: Doubles, matrix: Doubles, size: int, room: Doubles) -> None:
+    """`room` is laid out as in `smooth`."""
+    later, now, ratios, counts = room, at(room, size), at(room, 2 * size), at(matrix, size * size)
+    for k in range(size):
+        ratios[k] = 0.0
+    for j in range(size):
+        for k in range(size):
+            ratios[k] += here[j] * matrix[j * size + k]
+    for k in range(size):
+        ratios[k] = later[k] * (1 / ratios[k])
+    for j in range(size):
+        total = 0.0
+        for k in range(size):
+            share = here[j] * matrix[j * size + k] * ratios[k]
+            counts[j * size + k] += share
+            total += share
+        now[j] = total
+
+
+def step_back_in_logs(here: Doubles, matrix: Doubles, size: int, room: Doubles) -> None:
+    later, now, weights, counts = room, at(room, size), at(room, 2 * size), at(matrix, size * size)
+    for j in range(size):
+        now[j] = 0.0
+    for k in range(size):
+        scale = later[k] / earlier(here, matrix, k, size, 1, 0, weights)
+        for j in range(size):
+            now[j] += weights[j] * scale
+            counts[j * size + k] += weights[j] * scale
+
+
+@inline
 def smooth(
     state: Doubles, adjoint: Doubles, arguments: Ints, size: int, logs: int, room: Doubles
 ) -> None:
     """P(z[t] = j, z[t+1] = k) = P(z[t+1] = k) filter[t, j] A[j, k] / sum over j."""
-    later, now, weights, matrix = room, at(room, size), at(room, 2 * size), at(room, 3 * size)
+    later, now, matrix = room, at(room, size), at(room, 3 * size)
     counts, steps, edges, loaded = (
         at(matrix, size * size),
         arguments[STEPS],
@@ -183,14 +214,10 @@ def smooth(
                 for k in range(size * size):
                     counts[k] = 0.0
                 loaded = edge
-            for j in range(size):
-                now[j] = 0.0
-            for k in range(size):
-                scale = 1 / earlier(here, matrix, k, size, logs, 0, weights)
-                for j in range(size):
-                    share = weights[j] * scale * later[k]
-                    now[j] += share
-                    counts[j * size + k] += share
+            if logs:
+                step_back_in_logs(here, matrix, size, room)
+            else:
+                step_back(here, matrix, size, room)
         for j in range(size):
             later[j] = now[j]
             adjoint[arguments[LOGS] + j * steps + t] += now[j]
