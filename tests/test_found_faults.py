@@ -13,6 +13,15 @@ PROGRAMS = {
     "an untaken offset is no number": BRANCH + "y ~ Normal(sqrt(s - 1) if s > 1 else x, 1)",
     "an untaken slope is no number": BRANCH + "y ~ Normal(sqrt(s - 1) * x if s > 1 else x, 1)",
     "a summed flag ties a count": "n ~ Poisson(2.3)\nb ~ Bernoulli(0.7)\ncondition b == n % 2",
+    "an index is partly observed": """
+for i in 1..2:
+    for j in 1..2:
+        k[i, j] ~ Categorical([0.3, 0.7])
+        z[i, j] ~ Bernoulli(0.5)
+observe k[1, 2] = 2
+for i in 1..2: condition z[k[1, i], i]
+x ~ Normal(z[1, 1] + z[2, 2], 1)
+""",
     "a label has only a constant term": SCALE + "x ~ DiscreteUniform(0, 2)",
 }
 
