@@ -31,6 +31,7 @@ _OTHER_SPELLINGS = {
 
 def review(outline: Outline, statements: Iterable[tree.Statement]) -> None:
     errors = [*_unknown_calls(outline, statements), *_recursion(outline), *_roles(outline)]
+    errors += [error for own in (outline, *outline.models.values()) for error in _updates(own)]
     if not outline.open_enums:  # otherwise a name may turn out to be a label
         errors += _unknown_names(outline)
     raise_together(errors)
@@ -125,6 +126,34 @@ def _recursion(outline: Outline) -> Iterator[Error]:
         yield ModelError(
             f"recursion is not allowed: {path}", calls.edges[cycle[-1]]["span"], hint=hint
         )
+
+
+def _updates(outline: Outline) -> Iterator[Error]:
+    """A loop cannot change a name, as it would in an imperative language; it would be ignored."""
+    for loop, named in outline.locals.items():
+        targets = {entry.target for entries in named.values() for entry in entries}
+        read = {n.name for n in loop.walk() if isinstance(n, tree.Name) and n not in targets}
+        for name, entries in named.items():
+            hint = (
+                f"write a reduction, {name} = sum(... for {loop.name} in ...), "
+                f"or an array, {name}[{loop.name}] = ..."
+            )
+            if own := next(
+                (
+                    e
+                    for e in entries
+                    if any(n.name == name for n, _ in references(e.value, outline.models))
+                ),
+                None,
+            ):
+                yield ModelError(
+                    f"`{name}` is defined in terms of itself", own.node.span, hint=hint
+                )
+            elif name in outline.names and name not in read:
+                message = (
+                    f"a loop cannot change `{name}`: this only makes a local that nothing reads"
+                )
+                yield ModelError(message, entries[0].node.span, hint=hint)
 
 
 def _roles(outline: Outline) -> Iterator[Error]:

@@ -135,7 +135,8 @@ def stuck_cells(warmup: Warmup, frozen: Sequence[int], kept: np.ndarray) -> Iter
 
 
 def missed_regions(warmup: Warmup, kept: np.ndarray) -> Iterator[str]:
-    """Send out more chains. One that settles, at a good density, where no draw fell is a fault."""
+    """Send out more chains. One that settles, at a good density, where next to no draw fell is a
+    fault."""
     machine, cells = warmup.machine, warmup.machine.state_cells
     if warmup.survey and not warmup.survey.complete:
         yield "the posterior has more separated modes than could be weighed"
@@ -146,8 +147,8 @@ def missed_regions(warmup: Warmup, kept: np.ndarray) -> Iterator[str]:
     ):
         return
     values = kept[..., : len(cells)]
-    margin = 2 * values.std((0, 1))
-    low, high = values.min((0, 1)) - margin, values.max((0, 1)) + margin
+    low, high = np.quantile(values, [0.002, 0.998], axis=(0, 1))
+    low, high, spread = low - (high - low) / 2, high + (high - low) / 2, (high - low) / 6
     usual = min(machine.density(chain) for chain in machine.chains)
     for batch in range(-(-SCOUTS // len(machine.chains))):
         for number, chain in enumerate(machine.chains):
@@ -156,8 +157,14 @@ def missed_regions(warmup: Warmup, kept: np.ndarray) -> Iterator[str]:
                 chain.state[:] = state
         for sweeps in (20, 500):
             late = machine.run(sweeps, cells, adapting=False)[:, sweeps // 4 :]
-            away = ((late < low) | (late > high)).all(1)
-            away &= np.array([[machine.density(chain) > usual - 5] for chain in machine.chains])
+            # A wider region holds more mass at the same density.
+            widths = np.divide(
+                late.std(1), spread, np.ones((len(late), len(cells))), where=spread > 0
+            )
+            heights = np.log(np.maximum(widths, 1)).sum(1) + list(
+                map(machine.density, machine.chains)
+            )
+            away = (((late < low) | (late > high)).mean(1) > 0.8) & (heights[:, None] > usual - 5)
             if not away.any():
                 break
         else:
