@@ -37,6 +37,12 @@ class Cells:
     def allocate(self, count: int) -> np.ndarray:
         return np.arange(self.reserve(count), self.size)
 
+    def branch(self) -> Cells:
+        """A copy to allocate and preset in, leaving this one as it is."""
+        other = Cells()
+        other.size, other._presets = self.size, list(self._presets)
+        return other
+
     def preset(self, where: np.ndarray, values: Any) -> None:
         self._presets.append((where, values))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
 
@@ -114,7 +113,8 @@ class Switches:
             again = any(x.op == "gather" for x in nodes([table.expr])) and expr is not table.expr
             return fixed(table.having(expr)) if again else table.having(expr)
 
-        cells = copy.copy(self.joint.cells)  # what one setting allocates, the next can reuse
+        cells = self.joint.cells.branch()  # what one setting allocates, the next can reuse
+        cells.preset(self.switches, values[self.switches])  # for gathers through known cells
         terms = [fixed(table) for table in self.joint.terms]
         randoms = [random for random in self.joint.randoms if not random.discrete]
         asked = [question.mapped(fixed) for question in questions]
