@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,9 @@ class Machine:
         self.around_record: tuple[list[Move], list[Move]] = ([], [])
         self.sweeps = 0
         self.work_done = 0.0
-        self.partial: np.ndarray | None = None  # the draws of a run that was interrupted
+        self.drawn = np.empty(
+            (settings.chains, 0, 0)
+        )  # by the last run so far, in case it is interrupted
 
     @cached_property
     def _density(self) -> list[Block]:
@@ -270,6 +272,7 @@ class Machine:
     ) -> np.ndarray:
         """Run count * thin sweeps of every chain, and return `count` draws of the cells."""
         kept = np.empty((len(self.chains), count, len(cells)))
+        self.drawn = kept[:, :0]
         recorder = Move(
             [step(driving.record, cells, len(cells), rows) for rows in kept], len(cells)
         )
@@ -286,29 +289,18 @@ class Machine:
             )
             for number in range(len(self.chains))
         ]
-        sweep, work, done = native(driving.sweep), self.sweep_work, 0
+        sweep, work = native(driving.sweep), self.sweep_work
         start = self.sweeps = -(-self.sweeps // thin) * thin
-        try:
-            for first, last in slices(count * thin, work * len(self.chains)):
 
-                def advance(
-                    number: int, span: tuple[int, int] = (start + first, start + last)
-                ) -> None:
-                    sweep(
-                        pointer(tables[number]),
-                        len(periods),
-                        self.chains[number].address,
-                        *span,
-                        adapting,
-                    )
+        def advance(first: int, last: int, number: int) -> None:
+            steps, chain = pointer(tables[number]), self.chains[number].address
+            sweep(steps, len(periods), chain, start + first, start + last, adapting)
 
-                self.each(advance, work * (last - first))
-                done = last
-                if self.settings.progress and stage:
-                    self.settings.progress(stage, last / (count * thin))
-        except KeyboardInterrupt:
-            self.partial = kept[:, : done // thin]
-            raise
+        for first, last in slices(count * thin, work * len(self.chains)):
+            self.each(partial(advance, first, last), work * (last - first))
+            self.drawn = kept[:, : last // thin]
+            if self.settings.progress and stage:
+                self.settings.progress(stage, last / (count * thin))
         self.sweeps += count * thin
         self.work_done += work * count * thin * len(self.chains)
         return kept
