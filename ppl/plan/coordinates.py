@@ -14,6 +14,7 @@ from ppl.ir.algebra import conjuncts, is_wall, linear_form, terms
 from ppl.ir.arrays import Array, Indices, listed, over, running_total, span_out
 from ppl.ir.expr import Expr, cell, data, noise
 from ppl.ir.frames import Builder, Frame, Rows
+from ppl.ir.grouping import components
 from ppl.ir.maths import (
     LOG_2,
     LOG_2PI,
@@ -133,7 +134,7 @@ def _non_centred(chart: Chart, cells: Cells) -> None:
     """
     random = chart.random
     chart.centring = cells.allocate(4 * random.count).reshape(4, -1)
-    if any(np.isin(read.cells(), random.target).any() for read in reads_in(*random.location_scale)):
+    if _longest_chain(random) > 32:
         chart.centring[0] = chart.centring[0, 0]  # a chain is centred or not as a whole
     cells.preset(chart.centring[0], 1.0)
     (location, scale), (weight, shift) = random.location_scale, map(cell, chart.centring[:2])
@@ -142,6 +143,16 @@ def _non_centred(chart: Chart, cells: Cells) -> None:
     _scalar(chart, centre + exp(stretch) * u, (x - centre) * exp(-stretch), stretch)
     kept = zip(random.location_scale, chart.centring[2:])
     chart.constrain += [Table(random.count, expr, random.origin, target) for expr, target in kept]
+
+
+def _longest_chain(random: Random) -> int:
+    """The most elements that are linked by reading one another."""
+    size, links = int(random.target.max()) + 1, [np.empty((2, 0), np.int64)]
+    for read in reads_in(*random.location_scale):
+        rows, cells = read.pairs(random.count)
+        own = np.isin(cells, random.target)
+        links.append(np.array([random.target[rows[own]], cells[own]]))
+    return int(np.bincount(components(size, *np.concatenate(links, 1))[random.target]).max())
 
 
 def _circle(chart: Chart, cells: Cells) -> None:

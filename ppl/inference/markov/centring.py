@@ -25,7 +25,7 @@ class Centring:
             standardised, logs = gradients[:, self.own] * scale ** (1 - old), np.log(scale)
             weight = np.nan_to_num(1 / np.mean(standardised**2, 0), nan=1)
             # Where the scale may come near zero, only the fully non-centred form has no funnel.
-            full = weight > np.where(logs.std(0) > 0.4, 0.25, 0.7)
+            full = weight > np.where(logs.std(0) > 0.4, 0.05 if self.nuts.careful else 0.25, 0.7)
         if len(weight) > 1 and self.weights[0] == self.weights[-1]:
             weight, full = 0 * weight, np.full(len(weight), np.median(weight) > 0.3)
         weight = np.where(full, 1.0, weight)

@@ -89,6 +89,7 @@ class _Sampling:
         count = asked or (1000 if machine.sweep_work < 2e6 else 250)
         if not asked and count > room:
             count, self.thin = room, self.thin * -(-count // room)
+        first = count, self.thin
         while True:
             self._extend(count)
             count = self.kept.shape[1]
@@ -97,12 +98,17 @@ class _Sampling:
             may_retune = retunes < 3 and not spent and self.settings.warmup != 0
             if self.diverging > TOLERATED_DIVERGENCES and may_retune:
                 self.warmup.again(400, careful=True)
-                self.kept, retunes = self.kept[:, :0], retunes + 1
+                self.kept, (count, self.thin), retunes = self.kept[:, :0], first, retunes + 1
                 continue
             verdict, hopeless = self._assess(), list(improper_tails(machine, self.kept))
             if not verdict.faults or hopeless or asked or spent:
                 return self._last_word(hopeless + verdict.faults, verdict.frozen)
-            if verdict.worst_rhat > 1.06 and may_retune:
+            if (
+                self.warmup.leans_on_jumps and count > first[0] and may_retune
+            ):  # they stick in a tail
+                self.warmup.again(400, careful=False)
+                self.kept, (count, self.thin) = self.kept[:, :0], first
+            elif verdict.worst_rhat > 1.06 and may_retune:
                 self.warmup.again(min(count * self.thin, 800 * 4**retunes), careful=False)
                 self.kept, count, retunes = self.kept[:, :0], 2 * count, retunes + 1
             if count + self.kept.shape[1] > room:

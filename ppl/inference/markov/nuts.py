@@ -61,6 +61,7 @@ class Nuts:
         self.tuning, self.points = np.zeros((chains, 11)), np.full((chains, 2 + 2 * size), np.nan)
         self.tuning[:, h.TARGET], self.tuning[:, h.DEEPEST], self.points[:, 1] = 0.8, 10, 0
         self.move = self._move(h.nuts, machine.gradient, 4)
+        self.careful = False  # has a run diverged?
         self.slices: Move | None = None
         self.rank, self.leaps, self.walls = 0, 4.0, 0.0
         machine.block_moves.append(self.move)
@@ -143,6 +144,7 @@ class Nuts:
         return float(self.tuning[0, h.STEP])
 
     def take_more_care(self) -> None:
+        self.careful = True
         self.tuning[:, h.TARGET] += 0.75 * (1 - self.tuning[:, h.TARGET])
 
     def forget(self) -> None:

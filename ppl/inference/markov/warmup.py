@@ -39,6 +39,11 @@ class Warmup:
     def modes(self) -> list[Mode]:
         return self.survey.modes if self.survey else []
 
+    @property
+    def leans_on_jumps(self) -> bool:
+        """Whether jumps are there for speed alone, so that NUTS could take over."""
+        return self.jumps is not None and len(self.modes) < 2
+
     def run(self) -> None:
         machine, asked = self.machine, self.machine.settings.warmup
         if self.nuts and self.plan.alone:
@@ -69,7 +74,7 @@ class Warmup:
             return
         if careful:
             self.nuts.take_more_care()
-        if self.jumps is not None and len(self.modes) < 2:
+        if self.jumps is not None and self.leans_on_jumps:
             self.machine.block_moves.remove(self.jumps.move)
             self.jumps, self.nuts.move.period = None, 1
             del self.steps["jump"]
