@@ -3,32 +3,47 @@
 from __future__ import annotations
 
 import os
+import re
 from importlib import resources
 from pathlib import Path
 
-from ppl.errors import UsageError, suggestion
+from ppl.errors import ModelError, UsageError, suggestion
 from ppl.model import Model
 from ppl.syntax.parser import parse_program
 
 BUGS_EXTENSIONS = (".bug", ".bugs", ".jags", ".txt")
+DATA_EXTENSIONS = (".csv", ".tsv", ".xlsx", ".json", ".npz", ".r")
 
 
 def parse(text: str, name: str = "<model>") -> Model:
     """A model from its text."""
-    return Model(parse_program(text, name))
+    if re.fullmatch(r"[^\n~=#]+\.(ppl|bugs?|jags|bif)", text):
+        hint = f"to read that file, write ppl.load({text!r})"
+        raise UsageError(f"`{text}` is a file's name, not the text of a model", hint=hint)
+    program = parse_program(text, name)
+    if not program.statements:
+        raise ModelError(f"{name} has no statement", hint="write one, such as `x ~ Normal(0, 1)`")
+    return Model(program)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """A model from a file, in the language that its extension names."""
     from ppl.text import read_text
 
-    text, name = read_text(path), os.fspath(path)
-    if Path(path).suffix.lower() == ".bif":
+    name, suffix = os.fspath(path), Path(path).suffix.lower()
+    if suffix in DATA_EXTENSIONS:
+        hint = f"name the model first, as in `ppl run model.ppl --data {name}`"
+        raise UsageError(f"{name} is a data file, not a model", hint=hint)
+    if suffix == ".nc":
+        hint = f"open it in Python with ppl.load_posterior({name!r})"
+        raise UsageError(f"{name} is a saved result, not a model", hint=hint)
+    text = read_text(path)
+    if suffix == ".bif":
         from ppl.questions.network import NetworkModel
         from ppl.syntax.bif import parse_network
 
         return NetworkModel(parse_network(text, name))
-    if Path(path).suffix.lower() in BUGS_EXTENSIONS:
+    if suffix in BUGS_EXTENSIONS:
         from ppl.bugs import BugsModel
 
         return BugsModel(text, name)

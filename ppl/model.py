@@ -131,9 +131,7 @@ class Model:
         if drawn:
             structure = structure.without(tree.Observe)
         extra = options.statements(outline.names, given, do, options.as_list(condition))
-        queries = tuple(
-            options.target(text, "--query", outline.names) for text in options.as_list(query)
-        )
+        queries = tuple(options.targets(options.as_list(query), "--query", outline.names))
         return Problem(structure.plus(extra), dataset, queries, drawn)
 
     def infer(

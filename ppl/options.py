@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ppl.errors import Error, Source, Span, UsageError
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression, parse_target
 
+_TARGET = re.compile(r"""(?:`[^`]*`|\[(?:"[^"]*"|[^\]])*+\]|[^,])++""")
 _RANGES = {
     "seed": (0, 2**63),
     "chains": (1, 1000),
@@ -46,6 +48,15 @@ def target(text: str, option: str, names: Collection[str]) -> tree.Expression:
         f"`{name}`[{rest}" if bracket and name in names and not name.isidentifier() else text,
         option,
     )
+
+
+def targets(texts: Iterable[str], option: str, names: Collection[str]) -> list[tree.Expression]:
+    """Each text is one target, or several with commas between them."""
+    return [
+        target(part, option, names)
+        for text in texts
+        for part in ([text] if text.strip() in names else _TARGET.findall(text) or [text])
+    ]
 
 
 def _value(value: Any, option: str) -> tree.Expression:

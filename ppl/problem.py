@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ppl import options
 from ppl.data import Dataset
@@ -71,4 +73,21 @@ class Problem:
         binder = self.binder()
         binder.bind().warnings.extend(self.dataset.warnings)
         report(binder, self.queries or binder.outline.queries)
+        binder.bound.warnings.extend(_unused_values(binder))
         return binder
+
+
+def _unused_values(binder: Binder) -> Iterator[str]:
+    """Supplied values of an observed input that no `~` covers and no statement can read."""
+    outline = binder.outline
+    for name, (variable, values) in binder.bound.observed.items():
+        supplied = int(np.count_nonzero(~np.isnan(values)))
+        unused = supplied - len(variable.elements)
+        if unused and name in outline.inputs:
+            read = (found.name for entry in outline.entries for found, _ in outline.reads(entry))
+            drawn = all(isinstance(e.node, tree.Sample) for e in outline.defined.get(name, ()))
+            if drawn and name not in read:
+                yield (
+                    f"no `~` covers {unused:,} of the {supplied:,} values of `{name}`, so the fit "
+                    "ignores that much of the data: check the loop's range"
+                )

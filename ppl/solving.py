@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.data import Dataset, gather
-from ppl.errors import DataError, UsageError, suggestion
+from ppl.errors import DataError, UsageError, counted, suggestion
 from ppl.graph.binding import Binder
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
@@ -28,6 +28,8 @@ from ppl.syntax.parser import parse_expression
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_TESTS = ("<", "<=", ">", ">=", "==", "!=", "and", "or", "not")
 
 
 def solve(
@@ -142,6 +144,10 @@ class Fit:
             raise UsageError(
                 "a probability needs one truth value", node.span, hint="use any(...) or all(...)"
             )
+        is_test = isinstance(node, tree.Binary | tree.Unary) and node.op in _TESTS
+        if not is_test and not np.isin(self.evaluate(predicate), (0, 1)).all():
+            hint = f"compare it with something, as in `{predicate.strip()} > 0`"
+            raise UsageError("this is a number, not a test", node.span, hint=hint)
         if self.answer.marginals is not None:
             name = tree.Name(node.span, f"P({predicate})")
             truth = tree.Assign(
@@ -233,14 +239,27 @@ def _initial_values(bound: Bound, init: Dataset) -> tuple[np.ndarray, np.ndarray
                 f"`{name}` has an initial value, but is not an unknown of the model",
                 hint=suggestion(name, bound.variables),
             )
+        if found.is_text:
+            message = f"the initial value of `{name}` ({found.origin}) is not a number"
+            raise DataError(message, hint="give a label by its position, from 1")
         given = found.numbers().ravel()
         if len(given) != len(stored.known):
             raise DataError(
-                f"`{name}` has {len(stored.known)} elements, but {len(given)} initial values"
+                f"`{name}` has {counted(len(stored.known), 'element')}, "
+                f"but {counted(len(given), 'initial value')}"
             )
         offsets = np.flatnonzero(
             ~np.isnan(given) & latent[stored.first : stored.first + len(given)]
         )
+        for random in (random for random in bound.randoms if random.origin.name == name):
+            own = given[np.intersect1d(random.target - stored.first, offsets)]
+            low, high = random.lower.low, random.upper.high
+            if len(outside := own[(own < low) | (own > high)]):
+                raise DataError(
+                    f"the initial value {outside[0]:g} of `{name}` ({found.origin}) is impossible",
+                    random.origin.span,
+                    hint=f"give a value between {low:g} and {high:g}",
+                )
         cells.append(stored.first + offsets)
         values.append(given[offsets])
     return np.concatenate(cells), np.concatenate(values)

@@ -9,9 +9,9 @@ from typing import Any
 
 from ppl.bugs.lowering import lower
 from ppl.data import Dataset, gather
-from ppl.errors import Error, UsageError
+from ppl.errors import Error, ModelError, UsageError
 from ppl.graph.binding import Binder
-from ppl.model import Model
+from ppl.model import Model, Values
 from ppl.problem import Problem, Structure
 from ppl.syntax.parser import checked_source
 from ppl.syntax.printer import format_program
@@ -41,6 +41,8 @@ class BugsModel(Model):
 
     def __init__(self, text: str, name: str = "<model>") -> None:
         super().__init__(lower(checked_source(text, name), Dataset())[0])
+        if not self.program.statements:
+            raise ModelError(f"{name} has no statement", hint="write one inside `model { }`")
 
     def structure_for(self, dataset: Dataset) -> Structure:
         program, warnings = lower(self.program.source, dataset, self._drawn)
@@ -54,7 +56,7 @@ class BugsModel(Model):
         return _Warned(made.structure, made.dataset, made.queries, drawn, own._warnings)
 
 
-def convert(model: Model | str | os.PathLike[str], data: Any = None) -> str:
+def convert(model: Model | str | os.PathLike[str], data: Any = None, *, set: Values = None) -> str:
     """A BUGS model, or the file that holds one, as ppl with the same posterior on these data."""
     if not isinstance(model, Model):
         from ppl.loading import load
@@ -63,9 +65,11 @@ def convert(model: Model | str | os.PathLike[str], data: Any = None) -> str:
     if not isinstance(model, BugsModel):
         message = f"{model.program.source.name} is not a BUGS or JAGS model"
         raise UsageError(message, hint="those end in .bug, .bugs, .jags or .txt")
-    dataset = gather(data)
+    dataset = gather(data).with_values(set or {}, "--set")
     if dataset.entries:
-        model.problem(dataset).bind()  # faults are shown in the BUGS file, not in the output
+        model.problem(
+            dataset, set=set
+        ).bind()  # faults are shown in the BUGS file, not in the output
     program, warnings = lower(model.program.source, dataset)
     notes = [warning.partition("\n")[0] for warning in warnings]
     if not dataset.entries:

@@ -66,4 +66,7 @@ def _dispatch(arguments: list[str]) -> int:
         path = (
             error.ctx.command_path if isinstance(error, click.UsageError) and error.ctx else "ppl"
         )
-        raise Error(error.format_message(), hint=f"see `{path} --help`") from None
+        message, hint = error.format_message(), f"see `{path} --help`"
+        if "unexpected extra argument" in message:
+            hint = f"a data file follows --data, as in `{path} MODEL --data FILE`; {hint}"
+        raise Error(message, hint=hint) from None

@@ -50,6 +50,9 @@ def run(model: str, predict: str | None, out: str | None, as_json: bool, **optio
         return _run_each(model, out, as_json, options)
     if "workers" in options or "scheduler" in options:
         raise UsageError("--workers and --scheduler share out several fits: add --by or --sweep")
+    if out is not None and out.lower().endswith(".json"):
+        hint = f"for the summary, write --json > {out}; --out takes {', '.join(FORMATS)}"
+        raise UsageError("--out cannot save one fit as .json", hint=hint)
     shared.check_out(out, FORMATS)
     new_inputs = None if predict is None else gather(predict)
     with terminal.progress_bar() as progress:

@@ -62,8 +62,9 @@ def graph(model: str, mermaid: bool, out: str | None, **options: Any) -> None:
 @click.command()
 @shared.model_argument
 @shared.data_option
+@shared.set_option
 @shared.out_option("Save the model (.ppl), and print nothing.")
-def convert(model: str, data: tuple[str, ...], out: str | None) -> None:
+def convert(model: str, data: tuple[str, ...], set: dict[str, Any], out: str | None) -> None:
     """Translate a BUGS or JAGS model into ppl.
 
     The data tell which of its names are inputs or observed.
@@ -72,7 +73,7 @@ def convert(model: str, data: tuple[str, ...], out: str | None) -> None:
     from ppl.results.files import write_text
 
     shared.check_out(out, (".ppl",))
-    text = bugs.convert(shared.open_model(model), data or None)
+    text = bugs.convert(shared.open_model(model), data or None, set=set)
     if out is not None:
         write_text(out, text)
     else:

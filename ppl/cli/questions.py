@@ -22,7 +22,7 @@ run_options = shared.together(
 )
 graph_options = shared.together(
     shared.data_option,
-    shared.repeated("--set", "NAME=VALUE", "Supply an input or a size.", callback=shared._values),
+    shared.set_option,
     shared.repeated("--condition", "EXPR", "Take a predicate as evidence."),
     shared.repeated("--do", "NAME=VALUE", "Intervene: cut a variable off.", callback=shared.pairs),
     shared.json_option,

@@ -59,12 +59,13 @@ def _values(context: click.Context, option: click.Parameter, items: tuple[str, .
 
 model_argument = click.argument("model")
 data_option = repeated("--data", "FILE", "Data: .csv, .tsv, .xlsx, .json, .npz, .R or .txt.")
+set_option = repeated("--set", "NAME=VALUE", "Supply an input or a size.", callback=_values)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 seed_option = whole("--seed", "Make the run repeatable. By default one is drawn and reported.")
 input_options = together(
     data_option,
     repeated("--where", "EXPR", "Keep only the rows of the data for which this holds."),
-    repeated("--set", "NAME=VALUE", "Supply an input or a size.", callback=_values),
+    set_option,
     repeated("--given", "NAME=VALUE", "Observe a variable or an element.", callback=pairs),
     repeated("--condition", "EXPR", "Take a predicate as evidence."),
     repeated("--do", "NAME=VALUE", "Intervene: fix a variable, cut its causes.", callback=pairs),

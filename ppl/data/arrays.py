@@ -97,7 +97,9 @@ def _cells(value: Any) -> tuple[np.ndarray, np.ndarray | None]:
     if kind in "Vcm":
         raise Unusable(f"holds values of type {value.dtype}")
     if kind == "M":
-        value = np.where(np.isnat(value), "", value.astype(str))
+        days = value.astype("datetime64[D]")
+        dates = days if ((days == value) | np.isnat(value)).all() else value
+        value = np.where(np.isnat(value), "", dates.astype(str))
     return _nested_cells(value.tolist())  # a masked cell becomes None
 
 
@@ -107,7 +109,9 @@ def _series_values(series: Any) -> Any:
         return series.to_numpy() if plain else series.to_list()
     if isinstance(series.dtype, np.dtype) and series.dtype != object:
         return series.to_numpy()
-    return np.where(np.asarray(series.isna()), np.array(None), series.to_numpy(dtype=object))
+    of_ranges = getattr(series.dtype, "categories", series).dtype.name.startswith("interval")
+    values = (series.astype(str) if of_ranges else series).to_numpy(dtype=object)  # as from `cut`
+    return np.where(np.asarray(series.isna()), np.array(None), values)
 
 
 def _nested_cells(value: Any) -> tuple[np.ndarray, np.ndarray | None]:

@@ -80,11 +80,25 @@ class Dataset:
         added = [replace(x, rank=rank) for x in Dataset.of_values(values.items(), origin).entries]
         return replace(self, entries=(*self.entries, *added))
 
-    def take(self, positions: np.ndarray, count: int) -> Dataset:
-        """These rows of every column and array that has `count` rows."""
+    def take(
+        self,
+        positions: np.ndarray,
+        count: int,
+        spared: Iterable[str] = (),
+        labelled: Iterable[str] = (),
+    ) -> Dataset:
+        """These rows of every array that has `count` rows and is not `spared`.
+
+        Those that are `labelled` keep the labels of the other rows too.
+        """
+        whole, keeping = (
+            {x.name for n in names for x in self._matches(n)} for names in (spared, labelled)
+        )
         entries = tuple(
-            replace(entry, value=entry.value.take(positions))
-            if isinstance(entry.value, Supplied) and entry.value.shape[:1] == (count,)
+            replace(entry, value=entry.value.take(positions, entry.name in keeping))
+            if isinstance(entry.value, Supplied)
+            and entry.value.shape[:1] == (count,)
+            and entry.name not in whole
             else entry
             for entry in self.entries
         )
@@ -97,19 +111,25 @@ class Dataset:
             index.setdefault(_loose(entry.name), []).append(entry)
         return index
 
-    def _search(self, name: str) -> Supplied | None:
+    def _matches(self, name: str) -> list[Entry]:
         alike = self._by_loose_name.get(_loose(name), [])
-        matches = [x for x in alike if x.name == tidy(name)] or [x for x in alike if x.is_header]
+        return [x for x in alike if x.name == tidy(name)] or [x for x in alike if x.is_header]
+
+    def _search(self, name: str) -> Supplied | None:
+        matches = self._matches(name)
         if not matches:
             return None
         rank = max(entry.rank for entry in matches)
         first, *others = (_usable(entry) for entry in matches if entry.rank == rank)
         for other in others:
             if not first.agrees_with(other):
+                hint = "rename or remove one of them"
+                if first.from_table and other.from_table and first.origin != other.origin:
+                    hint += "; files and sheets are not stacked, so join their rows in one table"
                 raise DataError(
                     f"`{name}` is supplied twice, with different values",
                     notes=[f"`{x.name}` in {x.origin}" for x in (first, other)],
-                    hint="rename or remove one of them",
+                    hint=hint,
                 )
         return first if first.name == name else replace(first, name=name)
 

@@ -34,6 +34,7 @@ class Supplied:
     padding: np.ndarray | None = field(default=None, repr=False)  # cells added to ragged lists
     rows: np.ndarray | None = field(default=None, repr=False)  # each row's number in its file
     decimal_mark: str | None = "."  # the file's; None if it leaves that open
+    coded: tuple[np.ndarray, tuple[str, ...]] | None = field(default=None, repr=False)  # by `take`
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,6 +62,10 @@ class Supplied:
 
     def labels(self) -> tuple[np.ndarray, tuple[str, ...]]:
         """Codes from 0 (-1 for a missing cell), and the sorted distinct values they stand for."""
+        return self.coded or self._own_labels
+
+    @cached_property
+    def _own_labels(self) -> tuple[np.ndarray, tuple[str, ...]]:
         if self.cells.dtype == object:
             codes, labels = read_labels(self.cells.ravel().tolist())
             return codes.reshape(self.shape), labels
@@ -81,7 +86,7 @@ class Supplied:
         return [
             f"`{self.name}` has labels that look alike but count as different: "
             + ", ".join(map(first_use, group))
-            for group in lookalikes(labels)[:MOST_WARNINGS]
+            for group in lookalikes(labels[k] for k in np.unique(codes[codes >= 0]))[:MOST_WARNINGS]
         ]
 
     def place(self, index: tuple[int, ...]) -> str:
@@ -90,11 +95,12 @@ class Supplied:
             return self.origin
         return f"{self.origin}, row {self.rows[index[0]]}"
 
-    def take(self, positions: np.ndarray) -> Supplied:
-        """These rows only."""
+    def take(self, positions: np.ndarray, keep_labels: bool = False) -> Supplied:
+        """These rows only; if asked, with the labels of all rows, so that none is renumbered."""
         return replace(
             self,
             cells=self.cells[positions],
+            coded=(self.labels()[0][positions], self.labels()[1]) if keep_labels else None,
             padding=None if self.padding is None else self.padding[positions],
             rows=None if self.rows is None else self.rows[positions],
         )

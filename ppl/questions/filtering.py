@@ -53,6 +53,7 @@ def filtered(problem: Problem, settings: Settings, along: str | None = None) -> 
         variables=variables,
         details={"filtered_steps": line.axis.size},
         observed=bound.observed,
+        question="a filtered result",
         model_text=source.text,
         model_name=source.name,
         **found,

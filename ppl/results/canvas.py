@@ -89,17 +89,24 @@ class Curve:
     missed: float  # the share of the draws that lies outside it
 
 
-def smooth(draws: np.ndarray) -> Curve | None:
-    """A binned Gaussian kernel density, reflected at its ends so that bounds stay sharp."""
+def smooth(draws: np.ndarray, support: tuple[float, float] | None = None) -> Curve | None:
+    """A binned Gaussian kernel density, reflected at its ends so that bounds stay sharp.
+
+    A small sample's extremes are no bounds: given a `support`, the curve runs on until it fades.
+    """
     values = finite(draws)
     low, high = window(values) if len(values) else (0, 0)
     if not high > low:
         return None
-    unit = (values[(values >= low) & (values <= high)] - low) / (high - low)
-    counts = np.histogram(unit, BINS, (0, 1))[0]
+    shown = values[(values >= low) & (values <= high)]
+    unit = (shown - low) / (high - low)
     # Silverman's rule: h = 0.9 min(sd, IQR / 1.34) n^(-1/5)
     spread = min(unit.std(), float(np.ptp(np.quantile(unit, [0.25, 0.75]))) / 1.34)
-    bandwidth = max(0.9 * spread * len(unit) ** -0.2 * BINS, 1)
+    width = max(0.9 * spread * len(unit) ** -0.2, 1 / BINS) * (high - low)
+    if support:
+        low, high = max(support[0], low - 4 * width), min(support[1], high + 4 * width)
+    counts = np.histogram((shown - low) / (high - low), BINS, (0, 1))[0]
+    bandwidth = max(width / (high - low) * BINS, 1)
     reach = math.ceil(4 * bandwidth)
     kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / bandwidth) ** 2)
     mass = np.convolve(np.pad(counts, reach, "symmetric"), kernel / kernel.sum(), "valid")
@@ -108,9 +115,14 @@ def smooth(draws: np.ndarray) -> Curve | None:
 
 
 def draw_density(
-    axes: Axes, draws: np.ndarray, colour: str, label: str | None = None, filled: bool = True
+    axes: Axes,
+    draws: np.ndarray,
+    colour: str,
+    label: str | None = None,
+    filled: bool = True,
+    support: tuple[float, float] | None = None,
 ) -> Curve | None:
-    curve = smooth(draws)
+    curve = smooth(draws, support)
     if curve:
         axes.plot(curve.x, curve.y, color=colour, linewidth=1.5, label=label)
         if filled:

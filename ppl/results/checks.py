@@ -87,10 +87,12 @@ def _draw_replicates(
 ) -> None:
     values = canvas.bar_values(variable, observed, _spaced(replicates, REPLICATES))
     if values is None:
+        pooled = canvas.finite(np.append(replicates, observed))
+        support = (pooled.min(initial=np.inf), pooled.max(initial=-np.inf))
         for replicate in _spaced(replicates, REPLICATES):
-            if curve := canvas.smooth(replicate):
+            if curve := canvas.smooth(replicate, support):
                 axes.plot(curve.x, curve.y, color=BLUE, alpha=0.3, lw=0.8, label="predicted")
-        curve = canvas.draw_density(axes, observed, INK, "observed", filled=False)
+        curve = canvas.draw_density(axes, observed, INK, "observed", filled=False, support=support)
         if curve and curve.missed:  # outliers are what a check is for
             outliers = observed[(observed < curve.x[0]) | (observed > curve.x[-1])]
             axes.plot(outliers, np.zeros(len(outliers)), "|", color=INK, markersize=14)

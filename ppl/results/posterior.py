@@ -57,6 +57,9 @@ class Posterior(Record):
 
     engine: Engine | None = None
     stored_log_likelihood: Mapping[str, np.ndarray] | None = None  # from a file
+    question: str | None = (
+        None  # what it is, if not the posterior of one model: "a filtered result"
+    )
 
     def __getstate__(self) -> dict[str, Any]:
         for variable in self.variables:
@@ -65,6 +68,9 @@ class Posterior(Record):
         return self.__dict__ | {"engine": None, "sampler": None}
 
     def _engine_for(self, purpose: str) -> Engine:
+        if self.engine is None and self.question:
+            hint = "ask it of the result of a plain infer()"
+            raise UsageError(f"{purpose} is not available on {self.question}", hint=hint)
         if self.engine is None:
             raise UsageError(
                 f"{purpose} needs the model, which a loaded or unpickled result does not have",

@@ -18,6 +18,7 @@ from ppl.results.figures import EVERY, element_entries, plain
 from ppl.results.names import printable
 from ppl.results.record import Record
 from ppl.results.table import COLUMNS, Row, variable_rows
+from ppl.results.variable import Variable
 
 WIDTH = 100
 DEFAULT_ROWS = 12
@@ -120,13 +121,12 @@ def facts(record: Record) -> list[tuple[str, str]]:
     found = []
     if record.observed:
         names = [
-            f"{name} ({counted(int(np.count_nonzero(~np.isnan(values))), 'value')})"
-            if variable.axes
-            else name
+            f"{name} ({_coverage(variable, values)})" if variable.axes else name
             for name, (variable, values) in record.observed.items()
         ]
         found.append(("observed", _listed(names)))
-    if record.log_evidence is not None:
+    # With no evidence, its probability is 1 and says nothing.
+    if record.log_evidence is not None and (record.observed or abs(record.log_evidence) > 1e-9):
         text = f"{record.log_evidence:z.4f}"
         if error := record.log_evidence_error:
             text = f"{number(record.log_evidence, 10 * error)} ± {number(error, 10 * error)}"
@@ -138,6 +138,12 @@ def facts(record: Record) -> list[tuple[str, str]]:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             found.append((key.replace("_", " "), text if len(text) < 300 else text[:300] + "..."))
     return found
+
+
+def _coverage(variable: Variable, values: np.ndarray) -> str:
+    present = ~np.isnan(values).ravel()
+    seen, supplied = int(present[variable.elements].sum()), int(present.sum())
+    return f"{seen:,} of " * (seen < supplied) + counted(supplied, "value")
 
 
 def cautions(record: Record) -> list[str]:

@@ -60,6 +60,8 @@ HINTS = [
     (r"^NAME\S* (\[ .* \] )?(▸==|: ▸=)", "write `=` to define it, or `observe` to give evidence"),
     (r"^NAME\S* \( .* \) ▸=", "apply the inverse on the right, or define a function with `def`"),
     (r"^(condition|if|elif) .*▸=|\bif .*▸=", "write `==` to compare"),
+    (r"^(?=NAME|\(|not )[^~]*(NAME\S*|\]) ▸= ", "write `==` to compare"),
+    (r"^(?!.*\bfor ).*▸in [\[({]", "write each case, as in `x == 1 or x == 2`"),
     (r"^(for|if|elif|else) [^:]*▸NEWLINE", "end the line with `:`"),
     (r"\) ▸NAME=[TI] [(\[]", "write `Truncated(d, lower=0)`"),
     (r"(NUMBER|\)) ▸(NAME|\()", "to multiply, write `*`"),

@@ -18,7 +18,7 @@ from ppl.results.figures import plain
 from ppl.results.names import unused
 from ppl.results.posterior import Posterior
 from ppl.workflow import rows
-from ppl.workflow.parallel import Place, run_all
+from ppl.workflow.parallel import UNFINISHED, Place, run_all
 from ppl.workflow.tabular import Grid, Tabular
 
 MOST_SHOWN = 24  # columns of figures in the printed table
@@ -109,9 +109,13 @@ def _is_categorical(figures: Summary) -> bool:
 
 def failures(names: Sequence[str], troubles: Sequence[str | None], noun: str) -> list[str]:
     """A warning for each of the first few fits that had trouble, and a count of the rest."""
-    found = [f"{name}: {trouble}" for name, trouble in zip(names, troubles) if trouble]
+    unfinished = str(UNFINISHED)
+    found = [f"{name}: {t}" for name, t in zip(names, troubles) if t and t != unfinished]
     rest = len(found) - MOST_WARNINGS
-    return found[:MOST_WARNINGS] + [f"and {counted(rest, f'more {noun}')}"] * (rest > 0)
+    found = found[:MOST_WARNINGS] + [f"and {counted(rest, f'more {noun}')}"] * (rest > 0)
+    if left := troubles.count(unfinished):
+        found.append(f"interrupted after {len(names) - left:,} of {counted(len(names), noun)}")
+    return found
 
 
 class Fits(Tabular):
@@ -125,7 +129,9 @@ class Fits(Tabular):
             for o in outcomes
         ]
         self.converged = set(self.statuses) == {"ok"}
-        self.heading = f"{counted(len(cases), 'fit')}, mean ± sd, seed {seed}"
+        self.heading = f"{counted(len(cases), 'fit')}, mean ± sd"
+        if any(not isinstance(o, Error) and o["method"] != "exact" for o in outcomes):
+            self.heading += f", seed {seed}"
         notes = [str(o) if isinstance(o, Error) else "\n  ".join(o["warnings"]) for o in outcomes]
         worst_first = sorted(range(len(cases)), key=self.statuses.__getitem__)
         names = [cases[k].name for k in worst_first]

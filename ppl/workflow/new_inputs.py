@@ -38,6 +38,20 @@ class NewInputs:
         stale = {name for table in self.tables if table & self.supplied for name in table}
         found = {n: data.find(n) or (None if n in stale else fitted.find(n)) for n in names}
         self.dataset = Dataset(tuple(DataEntry(n, x) for n, x in found.items() if x is not None))
+        self.dataset = self.dataset.with_values(dict(self._counts()), "the new data")
+
+    def _counts(self) -> Iterator[tuple[str, int]]:
+        """A plain input that ends the loop over the rows, as in BUGS, counts the new rows."""
+        variables = self.old.bound.variables
+        for table in self.tables:
+            columns = filter(None, map(self.data.find, sorted(table & self.supplied)))
+            lengths = [column.shape[0] for column in columns if column.shape]
+            rows = {variables[n].shape[0] for n in table if n in variables and variables[n].axes}
+            for name in (
+                (table & self.outline.inputs.keys()) - self.supplied - self.outline.sizes.keys()
+            ):
+                if lengths and not variables[name].axes and variables[name].known[0] in rows:
+                    yield name, lengths[0]
 
     def _outcomes(self) -> Iterator[str]:
         names = list(self.old.bound.observed)

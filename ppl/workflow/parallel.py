@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 Job = Callable[[int | None], Result]  # picklable; it takes the number of threads that it may use
 WORTH_PROCESSES = 2.0  # seconds of work left; starting a process takes about half of one
 CONNECTING_SECONDS = 10
+UNFINISHED = InferenceError("interrupted before it ended")
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def run_all(
             future.cancel()
         if not batch.done:
             raise
-        batch.done |= dict.fromkeys(batch.left(), InferenceError("interrupted before it ended"))
+        batch.done |= dict.fromkeys(batch.left(), UNFINISHED)
     died = LimitError("the process that ran this fit died", hint="it may have run out of memory")
     outcomes = [batch.done.get(number, died) for number in range(len(jobs))]
     if all(isinstance(outcome, Error) for outcome in outcomes):

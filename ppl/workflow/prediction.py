@@ -10,6 +10,8 @@ import networkx as nx
 import numpy as np
 
 from ppl.data import Dataset
+from ppl.data.cells import lookalikes
+from ppl.data.supplied import MOST_WARNINGS
 from ppl.errors import UsageError
 from ppl.graph.binding import Binder
 from ppl.graph.outline import indices_of, references
@@ -61,7 +63,21 @@ def predict(
     answer = Answer("predictive", [step for step in steps if step.variables])
     answer.draws = Draws(cells, np.concatenate([learnt, constants], 2))
     answer.warnings = _ignored_evidence(problem, new.bound.names_of(fresh))
+    _tell_of_new_labels(old, new, answer)
     return asked, new, answer
+
+
+def _tell_of_new_labels(old: Binder, new: Binder, answer: Answer) -> None:
+    for enum in old.outline.open_enums:
+        if added := set(new.enums[enum]) - set(old.enums[enum]):
+            listed = ", ".join(sorted(added)[:10]) + ", ..." * (len(added) > 10)
+            answer.plan.append(Step((enum,), "new labels", f"the fit saw no data for {listed}"))
+            answer.warnings += [
+                f"a new label of {enum} looks like another but counts as different: "
+                + ", ".join(f"`{label}`" for label in group)
+                for group in lookalikes(dict.fromkeys([*old.enums[enum], *new.enums[enum]]))
+                if not added.isdisjoint(group)
+            ][:MOST_WARNINGS]
 
 
 def _predictive(problem: Problem, old: Binder, inputs: NewInputs | None) -> Problem:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.data import Dataset, Supplied
 from ppl.errors import DataError, Span, UsageError, describe, suggestion
+from ppl.graph.inputs import supplied_for
 from ppl.graph.outline import Outline, references
 from ppl.problem import Problem, Structure
 from ppl.results.digits import counted
@@ -31,7 +32,8 @@ def where(dataset: Dataset, predicates: Sequence[str], outline: Outline) -> Data
             message = f"left out {counted(undecided, 'row')} in which this reads a missing value"
             warning = describe("warning", message, node.span)
             dataset = dataclasses.replace(dataset, warnings=(*dataset.warnings, warning))
-        dataset = subset(dataset, np.flatnonzero(truth == 1), len(truth), outline)
+        table = _Table(dataset, list(predicate.columns.values()), len(truth), outline)
+        dataset = table.subset(np.flatnonzero(truth == 1))
     return dataset
 
 
@@ -49,23 +51,56 @@ def groups(
             place, name = column.place((int(own.argmin()),)), column.name
             hint = f"fill it in, or leave such rows out with --where '{name} == {name}'"
             raise DataError(f"`{name}` is missing ({place}), so the row has no group", hint=hint)
+    table = _Table(dataset, columns, count, outline)
     order = np.lexsort(codes[::-1])
     changes = np.flatnonzero(np.diff(np.array(codes)[:, order]).any(0)) + 1
     for rows in np.split(order, changes) if count else ():
         key = {name: known[own[rows[0]]] for name, own, known in zip(names, codes, labels)}
-        yield key, subset(dataset, rows, count, outline)
+        yield key, table.subset(rows)
 
 
-def subset(dataset: Dataset, rows: np.ndarray, count: int, outline: Outline) -> Dataset:
-    """Some of a table's `count` rows. A supplied size that counts the rows follows them."""
-    resized = {}
-    for name, users in outline.sizes.items():
-        size = dataset.find(name)
-        if size is not None and size.shape == ():
-            arrays = (dataset.find(item.name) for item, axis in users if axis == 0)
-            if any(array is not None and array.shape[:1] == (count,) for array in arrays):
-                resized[name] = len(rows)
-    return dataset.take(rows, count).with_values(resized, "the chosen rows")
+class _Table:
+    """The inputs whose rows are those of the choosing columns, and not just as many."""
+
+    def __init__(
+        self, dataset: Dataset, columns: Sequence[Supplied], count: int, outline: Outline
+    ) -> None:
+        self.dataset, self.count = dataset, count
+        self.labelled = [item.name for items in outline.open_enums.values() for item in items]
+        found = {name: supplied_for(item, dataset) for name, item in outline.inputs.items()}
+        alike = {n: x for n, x in found.items() if x is not None and x.shape[:1] == (count,)}
+        chooser = next(column for column in columns if column.shape)
+        if not alike:
+            raise DataError(
+                f"`{chooser.name}` ({chooser.origin}) has {counted(count, 'row')}, "
+                "but no input of the model has, so it chooses nothing",
+                notes=[
+                    f"`{n}` has {counted(x.shape[0], 'row')}"
+                    for n, x in found.items()
+                    if x and x.shape
+                ],
+            )
+        firsts = {name: (outline.inputs[name].shape or [None])[0] for name in alike}
+        sizes = {name: size.name for name, size in firsts.items() if isinstance(size, tree.Name)}
+        beside = {n for n, x in alike.items() if x.origin in {c.origin for c in columns}}
+        surely = {n for n in beside if alike[n].from_table or n in {c.name for c in columns}}
+        own = {sizes[name] for name in surely or beside or alike if name in sizes}
+        if len(own) > 1 and not surely:
+            raise DataError(
+                f"the rows of `{chooser.name}` could be those of {' or '.join(sorted(own))}",
+                hint=f"declare it with its size, as in `data {chooser.name}[{min(own)}]`",
+            )
+        self.spared = [
+            name for name, size in sizes.items() if size not in own and name not in surely
+        ]
+        self.sizes = [
+            n for n in own & outline.sizes.keys() if (x := dataset.find(n)) and not x.shape
+        ]
+
+    def subset(self, rows: np.ndarray) -> Dataset:
+        """A supplied size that counts the rows follows them."""
+        part = self.dataset.take(rows, self.count, self.spared, self.labelled)
+        return part.with_values(dict.fromkeys(self.sizes, len(rows)), "the chosen rows")
 
 
 def _no_column(name: str, dataset: Dataset, span: Span | None = None) -> Supplied:
@@ -97,7 +132,7 @@ class _Predicate:
             for node in root.walk()
             if isinstance(node, tree.Binary)
             for a, b in ((node.left, node.right), (node.right, node.left))
-            if isinstance(a, tree.Name) and isinstance(b, tree.Label)
+            if isinstance(a, tree.Name) and (isinstance(b, tree.Label) or self._is_yes_or_no(a, b))
         }
         self.texts = {n: c.labels() for n, c in self.columns.items() if c.is_text or n in quoted}
         self.labels = sorted({label for _, labels in self.texts.values() for label in labels})
@@ -107,6 +142,11 @@ class _Predicate:
                     raise UsageError(f"no row has the value `{name.name}`", name.span, hint=near)
                 _no_column(name.name, dataset, name.span)
         self.count = _common_length(list(self.columns.values()), root.span)
+
+    def _is_yes_or_no(self, name: tree.Name, other: tree.Node) -> bool:
+        """Whether a column of truth values is compared with a bare word."""
+        bare = isinstance(other, tree.Name) and other.name not in self.columns
+        return bare and name.name in self.columns and self.columns[name.name].is_boolean
 
     def truth(self, node: tree.Expression) -> np.ndarray:
         match node:

@@ -67,14 +67,16 @@ def run(bound: Bound, settings: Settings) -> Answer:
     islands, size, width = found.draws.values.shape
     values = found.draws.values.reshape(1, islands * size, width)[:, : settings.draws]
     warnings = [text for _, text in invalid_states(bound, [c.state for c in sampler.chains])]
-    if found.fault:
+    improper = sampler.improper if isinstance(sampler, Tempering) else []
+    warnings += improper
+    if found.fault and not improper:
         warnings.append(f"{found.fault}: give more particles with --draws, or use auto")
     return Answer(
         "smc",
         steps,
         replace(found.draws, values=values),
         warnings=warnings,
-        converged=found.fault is None,
+        converged=found.fault is None and not improper,
         details={"particles": ISLANDS * island_size(count), **found.details},
         log_evidence=found.log_evidence,
         log_evidence_error=found.error,

@@ -12,7 +12,7 @@ import numpy as np
 from ppl.errors import Error, InferenceError, UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.approximate.weighting import WORKERS, Crew, Weights
+from ppl.inference.approximate.weighting import FEWEST_EFFECTIVE, WORKERS, Crew, Weights
 from ppl.inference.completion import default_draws
 from ppl.inference.forward import audit
 from ppl.inference.markov.machine import Machine
@@ -25,6 +25,8 @@ from ppl.results.variable import Step
 FEWEST_CHECKED = 2000  # draws
 WORST_SHIFT = 0.5  # of a mean under the weights, in standard deviations
 WORST_RIVAL = 0.05  # the share of the mass that other modes may hold
+WIDE_DF = 4  # of the Student t that explores the tails
+CLOSE = 0.1  # standard deviations, for a mean or a standard deviation that it finds
 
 
 def smooth_plan(bound: Bound, method: str, off: frozenset[str]) -> Plan:
@@ -124,13 +126,17 @@ class Surface:
         weights, kernel = Weights(logs - proposed), machine.constrain
         kept = points[valid][:count]
         values = crew.replay(kernel, kernel.work, machine.coordinates, kept, cells)[1]
-        fault = weights.fault or _displacement(weights, points) or _rivalry(modes)
+        fault, details = weights.fault, weights.details
+        if fault and weights.ess >= FEWEST_EFFECTIVE and self._tails_agree(gaussian, points):
+            fault = None
+            details["note"] = "k is high but harmless, as wider draws find the same means and sds"
+        fault = fault or _displacement(weights, points) or _rivalry(modes)
         answer = Answer(
             method,
             steps,
             Draws(cells, values[None], self.plan.redrawing()),
             converged=fault is None,
-            details={**weights.details, "elbo": float(weights.logs[valid].mean())},
+            details={**details, "elbo": float(weights.logs[valid].mean())},
             independent=True,
             approximate=True,
         )
@@ -143,6 +149,28 @@ class Surface:
                 "and were dropped"
             )
         return answer
+
+    def _tails_agree(self, gaussian: Gaussian, points: np.ndarray) -> bool:
+        """Whether the tail that a high Pareto k warns of is too light to move the moments.
+
+        k is blind to scale: it is high for any tails wider than a Gaussian's, however little they
+        hold. Draws of a Student t do reach them, so their weights can measure what is there.
+        """
+        (count, size), machine = points.shape, self.machine
+        rng, kernel = machine.chains[0].rng, machine.gradient
+        z = rng.standard_normal((count, size)) * np.sqrt(
+            WIDE_DF / rng.chisquare(WIDE_DF, (count, 1))
+        )
+        wide = gaussian.centre + gaussian.stretch(z)
+        logs = self.crew.replay(kernel, kernel.work, machine.coordinates, wide)[0]
+        # log t(z) = -(df + size) / 2 log(1 + |z|^2 / df) + constant
+        weights = Weights(logs + (WIDE_DF + size) / 2 * np.log1p(np.square(z).sum(1) / WIDE_DF))
+        if not np.isfinite(logs).any() or weights.fault:
+            return False
+        scaled = (wide - points.mean(0)) / points.std(0)
+        shift = np.average(scaled, 0, weights.relative)
+        spread = np.sqrt(np.average(np.square(scaled - shift), 0, weights.relative))
+        return bool(max(abs(shift).max(), abs(spread - 1).max()) < CLOSE)
 
 
 def _displacement(weights: Weights, points: np.ndarray) -> str | None:

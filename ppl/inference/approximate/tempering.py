@@ -26,6 +26,7 @@ from ppl.inference.approximate.weighting import WORKERS, Crew, Weights
 from ppl.inference.completion import USUAL_BYTES, bytes_per_draw, require_room
 from ppl.inference.markov.machine import Machine
 from ppl.inference.markov.nuts import Nuts
+from ppl.inference.markov.probes import improper_tails
 from ppl.inference.markov.relabelling import Labels, labels_of
 from ppl.native.kernel import Kernel
 from ppl.native.library import Handle, address_of, step
@@ -103,6 +104,7 @@ class Tempering:
         self.cells = np.concatenate([machine.coordinates, *(r.target for r in plan.discrete)])
         self.nuts = Nuts(machine) if machine.size else None
         self.labels: Labels | None = None
+        self.improper: list[str] = []  # what the latest run found
         self.rng, self.work = self.chains[0].rng, 0.0
         self.particle_bytes = 32 * (len(drawn) + 1) + bytes_per_draw(plan.bound)
         self.most = max(32 * ISLANDS, USUAL_BYTES // self.particle_bytes)
@@ -131,7 +133,19 @@ class Tempering:
                 self.settings.progress("tempering", power)
         kept = self._reported(values).reshape(ISLANDS, count, len(self.proposal.cells))
         draws = Draws(self.proposal.cells, kept, self.machine.plan.redrawing())
+        self.improper = self._improper(values)
         return Population(draws, evidences, self.work, {"stages": stages})
+
+    def _improper(self, values: np.ndarray) -> list[str]:
+        """A factor can make the posterior improper, and the islands still agree."""
+        machine, kernel = self.machine, self.machine.constrain
+        if not any(table.origin.role == "factor" for table in machine.plan.full.terms):
+            return []
+        kept = self.crew.replay(kernel, kernel.work, self.cells, values, machine.state_cells)[1]
+        typical = np.argsort(self._densities(values).sum(0))[len(values) // 2]
+        self._set_power(1)
+        self.chains[0].state[self.cells] = values[typical]
+        return list(improper_tails(machine, kept[None]))
 
     def _set_power(self, power: float) -> None:
         for chain in self.chains:

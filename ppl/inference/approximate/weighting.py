@@ -92,9 +92,11 @@ class Weights:
         return pareto_smooth(self.logs)[1]
 
     @property
-    def details(self) -> dict[str, float | None]:
+    def details(self) -> dict[str, float | str | None]:
         k = self.pareto_k
-        return {"weights_ess": self.ess, "pareto_k": k if math.isfinite(k) else None}
+        found = {"weights_ess": self.ess, "pareto_k": k if math.isfinite(k) else None}
+        note = f"k is high but harmless, as no weight is over {HARMLESS_WEIGHT:g} times the mean"
+        return {**found, "note": note} if k > WORST_K and not self.fault else {**found}
 
     @property
     def fault(self) -> str | None:
