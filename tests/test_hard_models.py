@@ -454,3 +454,32 @@ def test_exchangeable_labels_are_summarised_apart(name):
     if name == "labels":
         assert posterior.mean("w")[means.argmin()] == pytest.approx(22 / 64, abs=0.02)
         assert posterior.mean("z")[0] == pytest.approx(means.argmin() + 1, abs=0.01)
+
+
+def test_the_larger_factor_of_a_product_is_integrated_out():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40)
+    w, y = rng.normal(x, 0.4), rng.normal(1.2 * x, 0.6)
+    model = ppl.parse(
+        "data w[N], y[N]\nb ~ Normal(0, 2)\nx[1..N] ~ Normal(0, 1)\n"
+        "w ~ Normal(x, 0.4)\ny ~ Normal(b * x, 0.6)"
+    )
+    posterior = model.infer({"w": w, "y": y}, seed=1)
+    assert any(step.step.startswith("integrated out") for step in posterior.plan)
+
+    def log_density(b):  # x given w is Normal(w / 1.16, 0.16 / 1.16)
+        sd = np.sqrt(0.36 + b**2 * 0.16 / 1.16)
+        return norm.logpdf(b, 0, 2) + sum(norm.logpdf(v, b * u / 1.16, sd) for u, v in zip(w, y))
+
+    assert_means(posterior, {"b": grid_mean(log_density, -1, 4)})
+
+
+def test_chains_do_not_start_at_the_pole_of_a_noise_scale():
+    rng = np.random.default_rng(0)
+    y = rng.exponential(1, 150) + rng.normal(0, 0.8, 150)
+    model = ppl.parse(
+        "data y[N]\ns ~ HalfNormal(2)\ne[1..N] ~ Exponential(1)\ny ~ Normal(e - m, s)\n"
+        "m ~ Normal(0, 3)"
+    )
+    posterior = model.infer({"y": y}, seed=1, warmup=100, draws=100, chains=2)
+    assert 0.4 < posterior.mean("s") < 1.3

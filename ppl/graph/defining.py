@@ -427,10 +427,11 @@ def _support_hint(law: Law) -> str | None:
     if any(end.varying or not end.is_data for end in (law.lower, law.upper)):
         return None
     kind = "whole numbers" if law.discrete else "numbers"
+    if law.lower.value == -math.inf and law.upper.value == math.inf:
+        return f"it gives finite {kind}"
     if law.upper.value == math.inf:
-        return f"it gives finite {kind}" + f" of {number(law.lower.value)} or more" * (
-            law.lower.value > -math.inf
-        )
+        least = number(law.lower.value)
+        return f"it gives finite {kind} " + (f"from {least}" if law.discrete else f"above {least}")
     return f"it gives {kind} from {number(law.lower.value)} to {number(law.upper.value)}"
 
 

@@ -27,9 +27,9 @@ def not_supplied(item: tree.Data, dataset: Dataset) -> Error:
     notes = (
         [f"the data have: {', '.join(names[:12])}{', ...' * (len(names) > 12)}"] if names else []
     )
-    example = "[1,2,3]" if item.shape else "1"
-    hint = (
-        suggestion(item.name, names) or f"supply it with --data FILE or --set {item.name}={example}"
+    hint = suggestion(item.name, names) or (
+        f"supply it with --data FILE or --set {item.name}={'[...]' if item.shape else 'VALUE'}"
+        ", or with `data=` in Python"
     )
     return DataError(f"no value was supplied for `{item.name}`", item.span, notes, hint)
 

@@ -92,6 +92,20 @@ def linear_in(expr: Expr, count: int, block: np.ndarray, affected: np.ndarray) -
     return Linear(count, offset, stacked)
 
 
+def _smaller_factor(x: Expr, affected: np.ndarray) -> Expr:
+    """A product such as `loading * score` is linear in one factor once the other is given."""
+
+    def unknowns(factor: Expr) -> int:
+        read = np.zeros_like(affected)
+        mark(read, reads_in(factor))
+        return int((read & affected).sum())
+
+    if x.op != "mul":
+        return x
+    few, many = sorted(x.args, key=unknowns)
+    return few if 0 < 2 * unknowns(few) < unknowns(many) else x
+
+
 def _squares(
     table: Table, block: np.ndarray, affected: np.ndarray, refused: np.ndarray
 ) -> list[Square]:
@@ -108,7 +122,8 @@ def _squares(
                 culprits = [core]
                 if core.op == "gauss":
                     bent = nonlinear_parts(core.args[0], lambda x: _reads(affected, x))
-                    culprits = [x for x in (*bent, core.args[1]) if x in inside] or culprits
+                    blamed = (*(_smaller_factor(x, affected) for x in bent), core.args[1])
+                    culprits = [x for x in blamed if x in inside] or culprits
                 mark(refused, reads_in(*culprits))
             else:
                 squares.append(Square(residual, weigh(weight, core.args[1])))

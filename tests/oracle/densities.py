@@ -119,7 +119,7 @@ def _gradient_faults(machine: Machine, rng: Rng) -> Iterator[str]:
 
 def planned_faults(case: Case, state: States, rng: Rng, off: Collection[str] = ()) -> Iterator[str]:
     """The density that NUTS would sample, against the oracle's with the same unknowns removed."""
-    bound, laws = bind(case), case.evaluate(500, rng=rng).laws
+    bound, laws = bind(case), case.evaluate(5000, rng=rng).laws  # enough to show rare supports
     plan, cells = plan_chain(bound, "auto", off), cells_of(bound, laws)
     if not plan.collapsed:
         return

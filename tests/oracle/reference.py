@@ -109,6 +109,13 @@ def _closed_form(case: Case, prior: Evaluation, size: int, rng: Rng) -> Referenc
     noise = np.linalg.cholesky(cov)[rows] @ rng.standard_normal((size, len(real), 1))
     states = {e: x[rows] for e, x in switches.items()}
     states |= dict(zip(real, (mean[rows] + noise[..., 0]).T))
+    # The fit must also hold where its mass is: a narrow bump or rounding can escape the probes.
+    offsets, few = noise[:200], rows[:200]
+    squares = (offsets * np.linalg.solve(cov[few], offsets)).sum((1, 2))
+    fitted = found[0][few] - 0.5 * (squares + np.linalg.slogdet(2 * np.pi * cov[few])[1])
+    actual = case.evaluate(200, {e: x[:200] for e, x in states.items()}).log_density()
+    if not np.allclose(fitted, actual, 0, 1e-6):
+        return None
     return Reference("closed form", states, np.full(size, 1 / size), size, evidence, 0, moments)
 
 

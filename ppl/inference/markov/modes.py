@@ -17,6 +17,7 @@ from ppl.routines import climbing
 MOST_DIMENSIONS = 120  # for a Hessian
 NEGLIGIBLE = 12.0  # a mode with less than e^-12 of the main one's mass is dropped
 MOST_MODES = 48
+RUNAWAY = 3.0  # e-folds by which a scale may shrink in a climb before a pole is suspected
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +101,14 @@ def _climb_safely(machine: Machine, chain: Chain, rounds: int) -> Peak:
     """In a funnel the density rises for ever as a scale shrinks; then a short climb must do."""
     arguments, start = (machine.gradient, chain, machine.first), chain.state[machine.coordinates]
     peak = climb(*arguments, machine.size, rounds)
-    if abs(peak.point[machine.bounded]).max(initial=0) > 14 and (
-        machine.size > MOST_DIMENSIONS or mode_at(*arguments, peak) is None
-    ):
-        chain.state[machine.coordinates] = start
-        return climb(*arguments, machine.size, 4)
+    if not abs(peak.point - start)[machine.bounded].max(initial=0) > RUNAWAY:
+        return peak
+    chain.state[machine.coordinates] = start
+    short = climb(*arguments, machine.size, 8)
+    ran_on = abs(peak.point - short.point)[machine.bounded].max() > RUNAWAY
+    if ran_on and (machine.size > MOST_DIMENSIONS or mode_at(*arguments, peak) is None):
+        peak = short
+    chain.state[machine.coordinates] = peak.point
     return peak
 
 
