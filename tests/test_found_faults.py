@@ -57,3 +57,10 @@ def test_metropolis_weighs_a_spike_against_a_slab():
 def test_a_linear_function_whose_weights_cancel_is_a_constant():
     answer = case_of("x ~ Normal(1, 1)\nd = x - x + 2").model.infer(query="d")
     assert (answer.mean("d"), answer.sd("d")) == (2, 0)
+
+
+def test_smc_says_when_it_has_put_labels_in_order():
+    text = "data y = 0.4\nw ~ Dirichlet([2, 2])\ny ~ Mixture(w, [Beta(2, 2), Beta(2, 2)])"
+    answer = case_of(text).model.infer(method="smc", seed=1)
+    assert answer.mean("w")[0] < 0.4
+    assert any("relabelled" in step.step for step in answer.plan)

@@ -90,6 +90,10 @@ class Labels:
         )
         restore = Move([step(labels.restore, *handle.items) for handle in align.handles], 50)
         machine.around_record = ([align], [restore])
+        return self.ordering
+
+    @property
+    def ordering(self) -> Step:
         why = "the labels are exchangeable, so an average over them would mean nothing"
         return Step(
             self.labelling.names,
