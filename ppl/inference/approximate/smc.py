@@ -67,7 +67,9 @@ def run(bound: Bound, settings: Settings) -> Answer:
     islands, size, width = found.draws.values.shape
     values = found.draws.values.reshape(1, islands * size, width)[:, : settings.draws]
     warnings = [text for _, text in invalid_states(bound, [c.state for c in sampler.chains])]
-    improper = sampler.improper if isinstance(sampler, Tempering) else []
+    improper: list[str] = []
+    if isinstance(sampler, Tempering):
+        improper, steps = sampler.improper, steps + sampler.relabelling
     warnings += improper
     if found.fault and not improper:
         warnings.append(f"{found.fault}: give more particles with --draws, or use auto")

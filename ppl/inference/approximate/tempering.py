@@ -32,6 +32,7 @@ from ppl.native.kernel import Kernel
 from ppl.native.library import Handle, address_of, step
 from ppl.plan.coordinates import RING_WIDTH
 from ppl.plan.planner import Plan, plan_chain
+from ppl.results.variable import Step
 from ppl.routines import particles
 
 DEFAULT_PARTICLES = 2000
@@ -104,6 +105,7 @@ class Tempering:
         self.cells = np.concatenate([machine.coordinates, *(r.target for r in plan.discrete)])
         self.nuts = Nuts(machine) if machine.size else None
         self.labels: Labels | None = None
+        self.relabelling: list[Step] = []  # for the plan, if the labels were put in order
         self.improper: list[str] = []  # what the latest run found
         self.rng, self.work = self.chains[0].rng, 0.0
         self.particle_bytes = 32 * (len(drawn) + 1) + bytes_per_draw(plan.bound)
@@ -257,7 +259,7 @@ class Tempering:
         kernel = machine.constrain
         drawn = self.crew.replay(kernel, kernel.work, self.cells, values, cells)[1]
         if labels and labels.exchangeable and np.isin(labels.labelling.members, cells).all():
-            chain = self.chains[0]
+            chain, self.relabelling = self.chains[0], [labels.ordering]
             chain.state[self.cells] = values[np.argmax(self._densities(values).sum(0))]
             labels.set_pivot(chain)
             for _ in range(2):  # the second time, around the centre that the first one finds
