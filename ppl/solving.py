@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -178,12 +178,7 @@ class Fit:
             )
             summed = np.add.reduceat(values, starts, 2) if item.joint else values
             parts.setdefault(item.table.origin.name, []).append((item.offsets[starts], summed))
-        return {
-            name: np.concatenate([v for _, v in found], 2)[
-                ..., np.argsort(np.concatenate([k for k, _ in found]), kind="stable")
-            ]
-            for name, found in parts.items()
-        }
+        return {name: _in_order(*zip(*found)) for name, found in parts.items()}
 
     def prior(self, n: int) -> Posterior:
         problem, span = self.problem, tree.Span(self.problem.structure.source, 0, 0)
@@ -263,3 +258,10 @@ def _initial_values(bound: Bound, init: Dataset) -> tuple[np.ndarray, np.ndarray
         cells.append(stored.first + offsets)
         values.append(given[offsets])
     return np.concatenate(cells), np.concatenate(values)
+
+
+def _in_order(places: Sequence[np.ndarray], parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Join on the last axis, by place. The parts can be large, so no needless copy is made."""
+    place = np.concatenate(places)
+    joined = parts[0] if len(parts) == 1 else np.concatenate(parts, 2)
+    return joined if (np.diff(place) >= 0).all() else joined.take(place.argsort(kind="stable"), 2)

@@ -269,3 +269,17 @@ def test_conversion_keeps_formulas_plain(written, converted):
 def test_a_long_sum():
     model = BugsModel(f"model {{ x ~ dnorm({' + '.join(['1'] * 1500)}, 1.0E12) }}")
     assert model.simulate(seed=1)["x"] == pytest.approx(1500)
+
+
+def test_a_weibull_with_a_minute_shape_keeps_its_density():
+    """Its scale is then astronomical, and the terms in its log must not cancel one another."""
+    times = np.random.default_rng(0).weibull(1.5, 60) * 20
+    model = BugsModel(
+        "model { for (i in 1:60) { over[i] ~ dinterval(t[i], 30)  t[i] ~ dweib(v, exp(b)) }\n"
+        "v ~ dexp(0.001)  b ~ dnorm(0, 0.001) }"
+    )
+    over = times > 30
+    posterior = model.infer({"t": np.where(over, NA, times), "over": 1 * over}, seed=1)
+    seen = stats.CensoredData.right_censored(np.minimum(times, 30), over)
+    assert posterior.converged, posterior.warnings
+    assert posterior.mean("v") == pytest.approx(stats.weibull_min.fit(seen, floc=0)[0], abs=0.1)

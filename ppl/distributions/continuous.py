@@ -363,8 +363,9 @@ class Weibull(ByHazard):
         self.shape, self.scale = site.positive("shape", shape), site.positive("scale", scale)
 
     def logpdf(self, x: Expr) -> Expr:
-        log_ratio = log(x) - log(self.scale)
-        return log(self.shape / self.scale) + weigh(self.shape - 1, log_ratio) + self.log_sf(x)
+        # The scale's log is taken once: two of them would cancel badly when the shape is tiny.
+        constant = log(self.shape) - self.shape * log(self.scale)
+        return constant + weigh(self.shape - 1, log(x)) + self.log_sf(x)
 
     def log_sf(self, x: Expr) -> Expr:
         return -select(x > 0, exp(self.shape * (log(x) - log(self.scale))), ZERO)
