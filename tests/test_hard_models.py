@@ -483,3 +483,19 @@ def test_chains_do_not_start_at_the_pole_of_a_noise_scale():
     )
     posterior = model.infer({"y": y}, seed=1, warmup=100, draws=100, chains=2)
     assert 0.4 < posterior.mean("s") < 1.3
+
+
+def test_a_costly_tree_is_drawn_now_and_then_and_joins_separated_modes():
+    """Eleven spins pull so hard on one another that single flips never turn them all over."""
+    model = ppl.parse(
+        "h ~ Normal(0.05, 0.1)\ns[1..11] ~ Bernoulli(0.5)\n"
+        "for i in 1..11:\n    factor h * s[i]\n"
+        "    for j in 1..i - 1: factor 3 * (s[i] == s[j])"
+    )
+    posterior = model.infer(seed=1)
+    assert any("now and then" in step.step for step in posterior.plan)
+    up = np.arange(12)  # given how many are up, h is Gaussian and integrates in closed form
+    agreeing = special.comb(up, 2) + special.comb(11 - up, 2)
+    logs = np.log(special.comb(11, up)) + 3 * agreeing + 0.05 * up + (0.1 * up) ** 2 / 2
+    mean_up = special.softmax(logs) @ up
+    assert_means(posterior, {"s[1]": mean_up / 11, "h": 0.05 + 0.01 * mean_up})

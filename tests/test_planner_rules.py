@@ -20,6 +20,10 @@ s ~ Gamma(4, 4)
 x[1] ~ Normal(0, 1)
 for t in 2..3: x[t] ~ Normal(0.8 * x[t - 1], s)
 """
+SPINS = (
+    "h ~ Normal(0, 1)\ns[1..10] ~ Bernoulli(0.4)\nfor i in 1..10:\n    factor 0.3 * h * s[i]\n"
+    "    for j in 1..i - 1: factor 0.2 * (s[i] == s[j])"
+)
 GROUPS = "data y = [0.3, -1.2, 2.0]\ns ~ Gamma(8, 8)\ny ~ StudentT(4, a, 1)\n"
 RATE = "data y = [1, 3]\nx ~ Gamma(2, 1)\n"
 LABELS = """
@@ -71,6 +75,12 @@ CASES = {
         "kept within bounds",
         RATE + "y ~ Uniform(0, x)",
         RATE + "y ~ Normal(x, 2)\ncondition x < 1 or x > 1.5",
+    ),
+    "seldom": (
+        "auto",
+        "now and then",
+        SPINS,
+        SPINS + "\ncondition s[1] != s[2]",
     ),
     "non_centre": (
         "auto",

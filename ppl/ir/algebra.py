@@ -189,3 +189,9 @@ def violation(predicate: Expr) -> Expr:
         else:
             distance[x] = ~x
     return distance[predicate]
+
+
+def can_be_impossible(core: Expr) -> bool:
+    if core.op == "log":
+        return core.args[0].low <= 0
+    return is_wall(core) or core.op == "fault" or (core.op == "select" and core.low == -inf)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.errors import UsageError
 from ppl.graph.bound import Bound
+from ppl.ir.algebra import can_be_impossible, terms
 from ppl.ir.cost import work_of
 from ppl.ir.schedule import Block, computing
 from ppl.ir.tables import Random, Statement, Table
@@ -22,10 +23,9 @@ from ppl.plan.sums import arranged, compress, shared, with_guards_joined
 from ppl.plan.symmetry import Labelling, labellings
 from ppl.results.variable import Step
 
-CLIQUE_ENTRIES_PER_TERM = (
-    3000,
-    40,
-)  # what summing out may cost: in a small model, and in a large one
+# What summing out may cost: in a small model, and in a large one.
+CLIQUE_ENTRIES_PER_TERM = 3000, 40
+COSTLY_CLIQUE = 512  # entries; a tree with a larger table is too dear for every gradient
 MOST_COLLAPSED_PARAMETERS = 60  # past this, conjugate draws given the labels beat NUTS without them
 
 
@@ -43,6 +43,7 @@ class Plan:
     summed: Summed | None = None
     integrated: Integrated | None = None
     collapsed: bool = True  # or else the two above are only drawn, each given all the rest
+    seldom: Summed | None = None  # a costly tree, on which stepped variables are drawn now and then
     conditionals: list[Conditional] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)  # of the block, then of the conditionals
     labellings: list[Labelling] = field(default_factory=list)
@@ -136,7 +137,7 @@ class Plan:
         if self.integrated:
             found.append((self.integrated.randoms, self.integrated.drawing))
         if self.summed:
-            found.append((self.summed.randoms, [*self.summed.statements, *self.summed.draws]))
+            found.append((self.summed.randoms, self.summed.drawing))
         return found
 
 
@@ -194,6 +195,10 @@ def _sum_out(plan: Plan) -> None:
         small, large = CLIQUE_ENTRIES_PER_TERM
         most = max(large, min(small, 20 * small / max(rows, 1)))
         plan.summed, plan.reduced = sum_out(plan.full, 50 * most if plan.method == "nuts" else most)
+        if plan.method == "auto" and "seldom" not in plan.off and _is_cheaper_to_step(plan):
+            summed, reduced = sum_out(plan.full, large)
+            if any(random.discrete for random in reduced.randoms):
+                plan.seldom, plan.summed, plan.reduced = plan.summed, summed, reduced
     if plan.method == "nuts" and plan.discrete:
         names = ", ".join(
             f"`{name}`" for name in plan.bound.names_of(plan.full.mask(plan.discrete))
@@ -205,6 +210,14 @@ def _sum_out(plan: Plan) -> None:
         raise UsageError(
             message, hint="auto puts NUTS among Gibbs steps; gibbs, slice and metropolis also serve"
         )
+
+
+def _is_cheaper_to_step(plan: Plan) -> bool:
+    """Single-site steps cost far less than a large tree, but walls could freeze them."""
+    if not (plan.summed and plan.summed.largest > COSTLY_CLIQUE and plan.reduced.randoms):
+        return False
+    walls = any(can_be_impossible(core) for table in plan.full.terms for core in terms(table.expr))
+    return "tree" in plan.summed.shapes and not (plan.discrete or walls)
 
 
 def _conjugate(plan: Plan) -> None:
@@ -304,6 +317,9 @@ def _choose_steps(plan: Plan) -> None:
             "Gibbs: enumeration over its Markov blanket (slice, if it has many values)",
             why,
         )
+        if plan.seldom:
+            why = "that crosses between their modes, but costs too much for every sweep"
+            plan.say(plan.discrete, "now and then drawn jointly on a junction tree", why)
         how = "NUTS" if by_gradient else "Gibbs: slice sampling"
         plan.say(block, how, asked if plan.method == "nuts" else "continuous, with no closed form")
 

@@ -11,6 +11,7 @@ RULES = (
     "prune",
     "sums",
     "sum_out",
+    "seldom",
     "integrate",
     "conjugate",
     "bounds",

@@ -55,6 +55,10 @@ class Summed:
         return replace(self, statements=statements, density=statements)
 
     @property
+    def drawing(self) -> list[Statement]:
+        return [*self.statements, *self.draws]
+
+    @property
     def draws(self) -> list[Call]:
         routines = {markov.forward: markov.draw, junction.collect: junction.draw}
         return [replace(call, forward=routines[call.forward], backward=None) for call in self.calls]

@@ -44,7 +44,9 @@ MOST_NUDGED = 8  # discrete cells, each of whose neighbouring values gets a clim
 
 
 def _plan(bound: Bound, settings: Settings) -> Plan:
-    return without_jacobians(plan_chain(bound, "auto", settings.off | AS_WRITTEN | {"prune"}))
+    return without_jacobians(
+        plan_chain(bound, "auto", settings.off | AS_WRITTEN | {"prune", "seldom"})
+    )
 
 
 def _steps(plan: Plan) -> list[Step]:

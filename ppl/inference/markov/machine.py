@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.inference.answer import Settings
 from ppl.inference.threads import each, slices
-from ppl.ir.algebra import is_wall, terms
+from ppl.ir.algebra import can_be_impossible, terms
 from ppl.ir.schedule import Block
 from ppl.ir.tables import Random, reads_in
 from ppl.native.kernel import Kernel
@@ -147,6 +147,10 @@ class Machine:
         moves += [self.shared(Kernel(plan.full.program(tail))) for _, tail in plan.redrawing()]
         moves += [self.shared(Kernel(plan.full.program(tail))) for tail in self._conjugate]
         sites = self._site_moves()
+        if plan.seldom:
+            tree = self.shared(Kernel(plan.full.program(plan.seldom.drawing)))
+            tree.period = int(np.clip(tree.work / sum(m.work for m in moves + sites), 1, 64))
+            moves.append(tree)
         return moves + sites
 
     def _site_moves(self) -> list[Move]:
@@ -235,7 +239,7 @@ class Machine:
         movable = plan.full.mask([random for random in plan.full.randoms if random.discrete])
         for table in plan.full.terms if plan.discrete else ():
             expr = plan.full.inliner.opened(table, movable).expr
-            for core in filter(_can_be_impossible, terms(expr)):
+            for core in filter(can_be_impossible, terms(expr)):
                 reads = [
                     read
                     for read in reads_in(core)
@@ -304,9 +308,3 @@ class Machine:
         self.sweeps += count * thin
         self.work_done += work * count * thin * len(self.chains)
         return kept
-
-
-def _can_be_impossible(core: Any) -> bool:
-    if core.op == "log":
-        return core.args[0].low <= 0
-    return is_wall(core) or core.op == "fault" or (core.op == "select" and core.low == -np.inf)
