@@ -21,7 +21,7 @@ x[1] ~ Normal(0, 1)
 for t in 2..3: x[t] ~ Normal(0.8 * x[t - 1], s)
 """
 SPINS = (
-    "h ~ Normal(0, 1)\ns[1..10] ~ Bernoulli(0.4)\nfor i in 1..10:\n    factor 0.3 * h * s[i]\n"
+    "h ~ Normal(0, 1)\ns[1..11] ~ Bernoulli(0.4)\nfor i in 1..11:\n    factor 0.3 * h * s[i]\n"
     "    for j in 1..i - 1: factor 0.2 * (s[i] == s[j])"
 )
 GROUPS = "data y = [0.3, -1.2, 2.0]\ns ~ Gamma(8, 8)\ny ~ StudentT(4, a, 1)\n"
