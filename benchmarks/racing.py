@@ -116,7 +116,8 @@ def variants(races):
         mean = statistics.geometric_mean(ratios.values()) if len(ratios) == len(RANKING) else None
         lines.append(line([settings, *map(ratios.get, RANKING), mean]))
     method = """The same ratios under `--seed` (other data), `--scale` (more or fewer observations)
-        and `--rival`. A dash is a race that was not run, or whose means did not agree."""
+        and `--rival`. A dash is a race that was not run, whose peer ran out of time, or whose
+        means did not agree."""
     return wrap(method) + "\n\n" + "\n".join(lines)
 
 
