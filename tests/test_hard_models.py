@@ -499,3 +499,19 @@ def test_a_costly_tree_is_drawn_now_and_then_and_joins_separated_modes():
     logs = np.log(special.comb(11, up)) + 3 * agreeing + 0.05 * up + (0.1 * up) ** 2 / 2
     mean_up = special.softmax(logs) @ up
     assert_means(posterior, {"s[1]": mean_up / 11, "h": 0.05 + 0.01 * mean_up})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_region_beyond_a_step_is_weighed_or_reported(seed):
+    y = np.array([-0.21, 0.44, -0.32, 1.17])
+    model = ppl.parse(
+        "data y[N]\nk ~ Exponential(1)\nx ~ Normal(k, k)\n"
+        "y ~ VonMises(-0.8 * x - 0.35 * floor((x - 0.08) / 1.5), k)"
+    )
+    posterior = model.infer({"y": y}, seed=seed, draws=1000)
+    k, x = np.meshgrid(np.geomspace(1e-3, 15, 400), np.linspace(-40, 60, 5001))
+    centre = -0.8 * x - 0.35 * np.floor((x - 0.08) / 1.5)
+    logs = np.log(k) - k + norm.logpdf(x, k, k) - len(y) * np.log(special.i0(k))
+    far = special.softmax(logs + sum(k * np.cos(v - centre) for v in y))[x > 3].sum()
+    assert far > 0.05
+    assert not posterior.converged or posterior.prob("x > 3") == pytest.approx(far, abs=0.05)

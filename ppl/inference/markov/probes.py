@@ -11,7 +11,11 @@ import numpy as np
 
 from ppl.inference.markov.machine import NO_CELLS, Machine
 from ppl.inference.markov.warmup import Warmup
+from ppl.ir.algebra import is_wall
+from ppl.ir.tables import Table, reads_in
+from ppl.ir.walk import nodes
 from ppl.plan.coordinates import Chart
+from ppl.plan.joint import Joint
 from ppl.plan.planner import plan_chain
 from ppl.plan.potentials import value_range
 
@@ -140,17 +144,16 @@ def missed_regions(warmup: Warmup, kept: np.ndarray) -> Iterator[str]:
     machine, cells = warmup.machine, warmup.machine.state_cells
     if warmup.survey and not warmup.survey.complete:
         yield "the posterior has more separated modes than could be weighed"
-    if (
-        (warmup.survey and warmup.survey.thorough)
-        or not 0 < len(cells) <= MOST_SCOUTED_CELLS
-        or machine.sweep_work > 1e5
-    ):
+    if not 0 < len(cells) <= MOST_SCOUTED_CELLS or machine.sweep_work > 1e5:
+        return
+    stepped = _has_steps(machine.plan.full)  # climbs cannot see past a step, so send more chains
+    if warmup.survey and warmup.survey.thorough and not stepped:
         return
     values = kept[..., : len(cells)]
     low, high = np.quantile(values, [0.002, 0.998], axis=(0, 1))
     low, high, spread = low - (high - low) / 2, high + (high - low) / 2, (high - low) / 6
     usual = min(machine.density(chain) for chain in machine.chains)
-    for batch in range(-(-SCOUTS // len(machine.chains))):
+    for batch in range(-(-SCOUTS * (8 if stepped else 1) // len(machine.chains))):
         for number, chain in enumerate(machine.chains):
             state = chain.state.copy()
             if warmup.starter.start(chain, batch + number) == -math.inf:
@@ -171,3 +174,15 @@ def missed_regions(warmup: Warmup, kept: np.ndarray) -> Iterator[str]:
             name = machine.plan.bound.cell_name(int(cells[np.argmax(away.any(0))])) or "the state"
             yield f"the posterior of `{name}` has separated regions that could not be weighed"
             return
+
+
+def _has_steps(joint: Joint) -> bool:
+    """Whether the model rounds or branches on a continuous unknown, walls aside."""
+    moving = joint.flow.downstream(joint.mask([r for r in joint.randoms if not r.discrete]))
+    tables = [s for s in (*joint.definitions, *joint.terms) if isinstance(s, Table)]
+    cuts = [
+        x.args[0]
+        for x in nodes(table.expr for table in tables)
+        if x.op == "floor" or (x.op == "select" and not is_wall(x))
+    ]
+    return any(moving[read.cells()].any() for read in reads_in(*cuts))
