@@ -94,16 +94,10 @@ def linear_in(expr: Expr, count: int, block: np.ndarray, affected: np.ndarray) -
 
 def _smaller_factor(x: Expr, affected: np.ndarray) -> Expr:
     """A product such as `loading * score` is linear in one factor once the other is given."""
-
-    def unknowns(factor: Expr) -> int:
-        read = np.zeros_like(affected)
-        mark(read, reads_in(factor))
-        return int((read & affected).sum())
-
     if x.op != "mul":
         return x
-    few, many = sorted(x.args, key=unknowns)
-    return few if 0 < 2 * unknowns(few) < unknowns(many) else x
+    a, b = (affected[mark(np.zeros_like(affected), reads_in(f))].sum() for f in x.args)
+    return x.args[int(b < a)] if 0 < 2 * min(a, b) < max(a, b) else x
 
 
 def _squares(

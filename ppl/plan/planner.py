@@ -216,8 +216,10 @@ def _is_cheaper_to_step(plan: Plan) -> bool:
     """Single-site steps cost far less than a large tree, but walls could freeze them."""
     if not (plan.summed and plan.summed.largest > COSTLY_CLIQUE and plan.reduced.randoms):
         return False
-    walls = any(can_be_impossible(core) for table in plan.full.terms for core in terms(table.expr))
-    return "tree" in plan.summed.shapes and not (plan.discrete or walls)
+    if plan.discrete or "tree" not in plan.summed.shapes:
+        return False
+    cores = (core for table in plan.full.terms for core in terms(table.expr))
+    return not any(map(can_be_impossible, cores))
 
 
 def _conjugate(plan: Plan) -> None:

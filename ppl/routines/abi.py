@@ -58,11 +58,6 @@ def stack_doubles(count: int) -> Doubles:
     return _primitive(count)
 
 
-def stack_ints(count: int) -> Ints:
-    """A few integers on the stack; `count` is a literal."""
-    return _primitive(count)
-
-
 def call(kernel: int, chain: Ints, site: int) -> float:
     """Run a kernel or a step. Its handle holds its code's address, then its arguments."""
     return _primitive(kernel, chain, site)
