@@ -1,0 +1,182 @@
+"""The twin network (Balke and Pearl 1994): an imagined world, bound beside the actual one.
+
+The worlds share one vector of cells, and every variable that is not downstream of the change. Each
+other random element is a function of its actual value and of its law in the two worlds.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from ppl.distributions.law import Distribution, Law
+from ppl.errors import Error, Span, UsageError
+from ppl.graph.binding import Binder, Guess
+from ppl.graph.blocks import Blocks
+from ppl.graph.defining import Definer, Part, support_bounds
+from ppl.graph.outline import Entry
+from ppl.graph.stored import Stored, hull
+from ppl.graph.targets import Placed, Target
+from ppl.ir.arrays import Array, span_out
+from ppl.ir.expr import Expr, cell, data
+from ppl.ir.frames import Frame
+from ppl.ir.maths import ZERO, select
+from ppl.ir.tables import Origin, Random
+from ppl.problem import Problem
+from ppl.questions.mechanisms import Coupling, RecordingEvaluator, Rule, Written
+from ppl.syntax import tree
+
+
+def changes_structure(span: Span | None) -> UsageError:
+    message = "--what-if cannot change a value that decides which random variables there are"
+    hint = "keep every `~`, and choose with an expression, `a if c else b`; or simulate with --set"
+    return UsageError(message, span, hint=hint)
+
+
+class TwinBinder(Binder):
+    """Binds the variables that are `downstream` again, and takes the others from `actual`."""
+
+    def __init__(self, problem: Problem, actual: Binder, downstream: Collection[str]) -> None:
+        structure = problem.structure
+        super().__init__(structure.outline, structure.order, problem.dataset, drawn=True)
+        self.actual = actual
+        self.builder.cells = self.inputs.cells = actual.builder.cells
+        for name in actual.bound.variables.keys() - downstream:
+            self.bound.variables[name] = actual.bound.variables[name]
+        self.written: dict[Law, Written] = {}
+        self.evaluator = RecordingEvaluator(self.evaluator, self.written)
+        self.blocks = Blocks(self.outline, self.evaluator, self.top)
+        recording = RecordingEvaluator(actual.evaluator, self.written)
+        self.actual_blocks = Blocks(actual.outline, recording, actual.top)
+        # For each variable, the rules by which its random elements get their values.
+        self.rules: dict[str, set[Rule]] = {
+            name: {"held"} for name, random in actual.random.items() if random.any()
+        }
+
+    def _attempt(
+        self, definers: list[Definer], recursive: set[Entry], guesses: dict[str, Guess]
+    ) -> list[Error]:
+        definers[:] = [_TwinDefiner(plain, self) for plain in definers]
+        return super()._attempt(definers, recursive, guesses)
+
+    def actual_laws(self, name: str, offsets: np.ndarray) -> Iterator[tuple[np.ndarray, Law]]:
+        """For each `~` that defines some of these elements: which ones, and its law on a row for
+        every element. The other rows repeat one of its own."""
+        blocks = self.actual_blocks
+        stored = self.actual.bound.variables[name]
+        for entry in self.actual.outline.defined[name]:
+            scope = blocks.scope(entry.context)
+            if not isinstance(entry.node, tree.Sample) or not scope.frame.count:
+                continue
+            target = Target(entry.node.target, scope, blocks.evaluator)
+            placed = target.place(stored)
+            row_of = np.full(len(stored.known), -1)
+            row_of[placed.offsets] = np.arange(len(placed.offsets))
+            rows = row_of[offsets]
+            own = rows >= 0
+            if not own.any():
+                continue
+            d = blocks.evaluator.value(entry.value, scope)
+            assert isinstance(d, Distribution)
+            frame = placed.frame.subset(np.where(own, rows, rows.max()))
+            indices = [frame.lift(index, placed.frame) for index in placed.indices]
+            yield own, d.at(frame, indices, _vector(target, stored) if d.joint else None)
+
+    def require_same_law(self, entry: Entry, message: str, hint: str) -> None:
+        """Of a function of data on the left of `~`, which the imagined world does not draw."""
+        old_frame, old = _law_of_data(self.actual_blocks, entry)
+        frame, new = _law_of_data(self.blocks, entry)
+        same = data(old_frame.count == frame.count)
+        if old is not None and new is not None and same.equals(1):
+            same = Coupling(self.written, frame).same(old, new)
+        blamed = frame if frame.count else frame.top
+        blamed.require(same, entry.node.span, lambda: message, hint=hint, kind=UsageError)
+
+
+def _law_of_data(blocks: Blocks, entry: Entry) -> tuple[Frame, Law | None]:
+    """A row for each value of a function of data, and its law if there are any."""
+    scope = blocks.scope(entry.context)
+    if not scope.frame.count or entry.target is None:
+        return scope.frame, None
+    value = blocks.evaluator.numeric(entry.target, scope)
+    d = blocks.evaluator.value(entry.value, scope)
+    assert isinstance(d, Distribution)
+    if not isinstance(value, Array):
+        return scope.frame, d.at(scope.frame, (), value)
+    value = Array(scope.frame, value.sizes(scope.frame), value.element)
+    frame, indices = span_out(scope.frame, value.shape)
+    return frame, d.at(frame, indices, value) if frame.count else None
+
+
+def _vector(target: Target, stored: Stored) -> Any:
+    """The value of a joint distribution, read from cells: each element then gets its law given
+    the earlier ones, whether or not it was observed."""
+    blank = np.full(len(stored.known), np.nan)
+    unknown = dataclasses.replace(stored, known=blank, bounds=None, _first=stored.first)
+    view = target.view(unknown, lambda at, indices: unknown.read(at, indices, None))
+    if not isinstance(view, Array):
+        return view
+    return Array(target.frame, view.sizes(target.frame), view.element)
+
+
+class _TwinDefiner(Definer):
+    def __init__(self, plain: Definer, twin: TwinBinder) -> None:
+        super().__init__(plain.name, plain.blocks, plain.bound, plain.given)
+        self.twin = twin
+        self.actual = twin.actual.bound.variables.get(self.name)
+        self.was_random = twin.actual.random.get(self.name, np.zeros(0, bool))
+        self.rules = twin.rules[self.name] = set()
+
+    def _require_same_structure(self) -> None:
+        if not (self.random.any() or self.was_random.any()):
+            return
+        same_shape = self.actual is not None and self.actual.shape == self.stored.shape
+        if not same_shape or ((self.was_random & ~self.set) != self.random).any():
+            raise changes_structure(self.blocks.outline.about[self.name][0].node.span)
+
+    def _unobserved(self, part: Part, placed: Placed, law: Law, joint: bool) -> None:
+        self._require_same_structure()
+        assert self.actual is not None
+        known = self.actual.known[placed.offsets]
+        x = cell(self.actual.first + placed.offsets) if np.isnan(known).any() else data(known)
+        coupling = Coupling(self.twin.written, placed.frame)
+        value: Expr | None = None
+        for own, old in self.twin.actual_laws(self.name, placed.offsets):
+            carried = coupling.carried(old, law, x)
+            value = carried if value is None else select(data(own), carried, value)
+        assert value is not None
+        self.rules |= coupling.rules or {"held"}
+        if value.is_data:
+            self.stored.learn(placed.offsets, value.value)
+        else:
+            self._draw(placed, law, value, known)
+
+    def _draw(self, placed: Placed, law: Law, value: Expr, known: np.ndarray) -> None:
+        stored = self.stored
+        bounds = (law.lower.low, law.upper.high, False) if law.mixed else support_bounds(law)
+        if not law.discrete and not np.isnan(known).all():  # data may lie on the support's edge
+            bounds = hull(bounds, data(known[~np.isnan(known)]).bounds)
+        stored.bounds = hull(stored.bounds, bounds)
+        stored.simplex = self.only_simplexes = law.geometry == "simplex" and self.only_simplexes
+        target = stored.first + placed.offsets
+        origin = Origin(self.name, self.builder.origin.span, placed.frame.rows, "prior")
+        self.bound.randoms.append(
+            Random(
+                target,
+                origin,
+                cell(target, bounds),
+                ZERO,
+                law.lower,
+                law.upper,
+                value,
+                law.discrete,
+            )
+        )
+
+    def finish(self) -> None:
+        self._require_same_structure()
+        super().finish()
+        self.random[:] = False  # nothing is observed in this world, even where it is certain
