@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.data import Dataset, gather
-from ppl.errors import DataError, UsageError, counted, suggestion
+from ppl.errors import DataError, InferenceError, UsageError, counted, suggestion
 from ppl.graph.binding import Binder
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.completion import complete, reported_draws
+from ppl.inference.certificate import certified
+from ppl.inference.completion import checked_report, complete, complete_and_check, reported_draws
 from ppl.inference.methods import method_named
 from ppl.ir.arrays import Array
 from ppl.ir.frames import Frame, Rows
+from ppl.ir.tables import Origin
 from ppl.native import jit
 from ppl.options import checked_number
 from ppl.problem import Problem
@@ -43,7 +45,7 @@ def solve(
     if init is not None:
         settings = dataclasses.replace(settings, init=_initial_values(binder.bound, init))
     begun, compiled = time.perf_counter(), jit.seconds_compiling()
-    fit = Fit(problem, binder, method.run(binder.bound, settings), settings)
+    fit = Fit(problem, binder, certified(method.run, binder.bound, settings), settings)
     posterior, end = fit.posterior(kind), time.perf_counter()
     compiling = jit.seconds_compiling() - compiled
     inferring = end - begun - compiling - fit.answer.summary_seconds
@@ -64,7 +66,7 @@ class Fit:
     def posterior(self, kind: type[Posterior] = Posterior) -> Posterior:
         answer, bound, source = self.answer, self.bound, self.problem.structure.source
         if answer.reported is None and answer.draws is not None:
-            answer.reported = reported_draws(bound, answer.draws, self.settings)
+            answer.reported, answer.undefined = checked_report(bound, answer.draws, self.settings)
         return kind(
             method=answer.method,
             seed=self.settings.seed,
@@ -83,9 +85,10 @@ class Fit:
             warnings=[
                 *bound.warnings,
                 *answer.warnings,
+                *answer.undefined,
                 *_not_finite(answer.reported or {}),
             ],
-            converged=answer.converged,
+            converged=answer.converged and not answer.undefined,
             details=answer.details,
             observed=bound.observed,
             sampler_stats=answer.sampler_stats,
@@ -130,12 +133,17 @@ class Fit:
         )
 
     def evaluate(self, expression: str) -> np.ndarray:
-        binder = self.binder
-        value = binder.evaluator.numeric(parse_expression(expression), binder.top)
+        binder, node = self.binder, parse_expression(expression)
+        binder.builder.origin = Origin(expression, node.span)
+        value = binder.evaluator.numeric(node, binder.top)
         frame, flat = value.flat() if isinstance(value, Array) else (binder.top.frame, value)
         cells, shape = frame.store(flat), value.fixed_shape() if isinstance(value, Array) else ()
+        self.bound.use(frame.rows, cells)
         self.bound.preset_known()
-        (values,) = complete(self.bound, self.draws, [cells], self.settings)
+        (values,), faults = complete_and_check(self.bound, self.draws, [cells], self.settings)
+        if faults:
+            hint = "guard it with `if` or `and`, as in `x > 0 and log(x) > 1`"
+            raise InferenceError("this has no value in some draws", node.span, faults, hint)
         return values.reshape(*values.shape[:2], *shape)
 
     def probability(self, predicate: str) -> float:

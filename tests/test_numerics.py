@@ -16,6 +16,7 @@ from ppl.ir.schedule import schedule
 from ppl.ir.tables import Cells, Origin, Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
+from ppl.plan.joint import prune
 from ppl.routines import abi, special
 
 SEED = np.random.SeedSequence(1)
@@ -180,7 +181,7 @@ FACTORS = [
 def test_gradients_of_programs(text, n):
     bound = ppl.parse(f"n = {n}\nx[1..n] ~ Flat()\nfactor {text}").problem().bind().bound
     cells, inputs = bound.builder.cells, bound.randoms[0].target
-    blocks = [*schedule(bound.builder.definitions, cells.size), *bound.factors]
+    blocks = [*schedule(bound.builder.definitions, cells.size), *prune(bound)[0].terms]
     kernel, chain = Kernel(blocks, cells.mask([inputs])), Chain(cells.state(), SEED)
     rng, step = np.random.default_rng(n), 1e-6
     point = rng.normal(size=n)

@@ -63,6 +63,12 @@ CASES = {
         WALK + "y ~ Normal(x, 1)",
         WALK + "y ~ Normal(x, exp(0.2 * x))",
     ),
+    "cholesky": (
+        "auto",
+        "Cholesky",
+        WALK + "y ~ Normal(x, 1)",
+        "data y = [1, 2, 4] + 0.1\ns ~ Gamma(4, 4)\nx[1..3] ~ Laplace(0, s)\ny ~ Normal(x, 1)",
+    ),
     "conjugate": ("gibbs", "conjugate", RATE + "y ~ Poisson(2 * x)", RATE + "y ~ Poisson(2 + x)"),
     "conjugate: truncated child": (
         "gibbs",

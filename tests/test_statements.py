@@ -297,6 +297,6 @@ def test_neither_graph_nor_tables_grow_with_the_data():
     def counts(n):
         problem = model.problem({"y": np.arange(n)})
         bound = problem.bind().bound
-        return len(problem.structure.graph), len(bound.randoms), len(bound.factors)
+        return len(problem.structure.graph), len(bound.randoms), len(bound.evidence)
 
     assert counts(10) == counts(1_000_000)

@@ -232,13 +232,14 @@ def probabilities(site: Site, name: str, value: Any, normalised: bool = True) ->
         site.on(home).require(name, whole, whole > 0, "of positive sum")
         return normalized(p)
     subject = site.subject(name)
+    continuous = any(x.op in ("cell", "gather") and not x.whole for x in nodes([whole]))
     home.require(
         absolute(whole - 1) <= SUM_TOLERANCE,
         site.spans.get(name, site.span),
         lambda found: f"{subject} must sum to 1, but sums to {number(found)}",
         [whole],
         "normalize(...) scales weights so that they sum to 1",
-        fatal=all(x.whole for x in nodes([whole]) if x.op == "cell"),
+        nature="identity" if continuous else "fatal",
     )
     return p
 

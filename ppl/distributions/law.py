@@ -10,20 +10,20 @@ from typing import Any, TypeVar
 from ppl.errors import ModelError, Span
 from ppl.ir.arrays import Array, Indices, element_of, home_for
 from ppl.ir.expr import Expr, node, noise, symbol
-from ppl.ir.frames import Frame, number
+from ppl.ir.frames import Frame, Nature, number
 from ppl.ir.maths import (
     INF,
     MINUS_INF,
     ONE,
     ZERO,
     clamp,
+    finite,
     floor,
     is_whole,
     log,
     log1mexp,
     select,
 )
-from ppl.ir.walk import nodes
 
 
 @dataclass(frozen=True)
@@ -41,21 +41,28 @@ class Site:
     def subject(self, parameter: str) -> str:
         return f"`{parameter}` of {self.family} (for `{self.frame.builder.origin.name}`)"
 
-    def require(self, name: str, value: Expr, holds: Expr, rule: str, hint: str = "") -> Expr:
+    def require(
+        self,
+        name: str,
+        value: Expr,
+        holds: Expr,
+        rule: str,
+        hint: str = "",
+        nature: Nature = "range",
+    ) -> Expr:
         subject = self.subject(name)
+
+        def message(found: float) -> str:
+            return f"{subject} must be {rule}, but is {number(found)}"
+
         span = self.spans.get(name, self.span)
-        self.frame.require(
-            holds, span, lambda x: f"{subject} must be {rule}, but is {number(x)}", [value], hint
-        )
+        self.frame.require(holds, span, message, [value], hint, nature=nature)
         return value
 
     def real(self, name: str, value: Expr) -> Expr:
-        partial = (
-            x.op in ("log", "sqrt", "log10") and x.args[0].low < 0
-            for x in nodes([value], lambda x: x.op != "select")
-        )
-        holds = (value > MINUS_INF) & (value < INF) if value.is_data or any(partial) else ONE
-        return self.require(name, value, holds, "a finite number")
+        if value.is_data:
+            return self.require(name, value, finite(value), "a finite number")
+        return self.frame.require_number(value, self.spans.get(name, self.span), self.subject(name))
 
     def positive(self, name: str, value: Expr) -> Expr:
         return self.require(name, self.real(name, value), value > 0, "positive")
@@ -65,10 +72,12 @@ class Site:
 
     def probability(self, name: str, value: Expr) -> Expr:
         hint = "sigmoid(x) turns any number into a probability"
-        return self.require(name, value, (value >= 0) & (value <= 1), "between 0 and 1", hint)
+        self.require(name, value, (value >= 0) & (value <= 1), "between 0 and 1", hint)
+        return self.real(name, value)
 
     def integer(self, name: str, value: Expr) -> Expr:
-        return self.require(name, self.real(name, value), is_whole(value), "a whole number")
+        self.real(name, value)
+        return self.require(name, value, is_whole(value), "a whole number", nature="identity")
 
     def count(self, name: str, value: Expr) -> Expr:
         return self.nonnegative(name, self.integer(name, value))

@@ -149,9 +149,12 @@ def multinomial(site: Site, n: Any, p: Any) -> Distribution:
 
 @array_family("MvNormal")
 def mv_normal(site: Site, mean: Any, cov: Any = None, *, precision: Any = None) -> Distribution:
-    """With W' W the precision and W triangular, the elements of W (x - mean) are independent."""
+    """With W' W the precision, the elements of W (x - mean) are independent.
+
+    W is lower triangular however the matrix is given, so that each element follows those before it.
+    """
     name, matrix = ("cov", cov) if precision is None else ("precision", precision)
-    factor = linear.cholesky(matrix, site.subject(name), site.spans.get(name))
+    factor = linear.cholesky(matrix, site.subject(name), site.spans.get(name), upper=cov is None)
     whitener = linear.inverse_of_lower(factor) if precision is None else linear.transpose(factor)
     home = common_home(site.frame, [vector(site, "mean", mean), matrix])
     (length,), order = mean.sizes(home), matrix.sizes(home)[0]
@@ -159,16 +162,15 @@ def mv_normal(site: Site, mean: Any, cov: Any = None, *, precision: Any = None) 
     site.on(home).require("mean", length, equal(length, order), rule)
 
     def law(frame: Frame, indices: Indices, value: Any) -> Law:
-        (k,), (size,) = indices, mean.sizes(frame)
-        skipped, count = (ZERO, k - 1) if precision is None else (k, size - k)
+        (k,) = indices
 
-        def pull(at: Frame, place: Expr) -> Expr:
-            j = [place + at.lift(skipped, frame)]
-            return whitener.at(at, [at.lift(k, frame), *j]) * (value.at(at, j) - mean.at(at, j))
+        def pull(at: Frame, j: Expr) -> Expr:
+            residual = value.at(at, [j]) - mean.at(at, [j])
+            return whitener.at(at, [at.lift(k, frame), j]) * residual
 
         sd = maximum(1 / whitener.at(frame, [k, k]), 5e-324)
         return Normal(
-            site.on(frame), mean.at(frame, [k]) - over("add", frame, count, pull) * sd, sd
+            site.on(frame), mean.at(frame, [k]) - over("add", frame, k - 1, pull) * sd, sd
         )
 
     return Distribution(home, (length,), law, joint=True)

@@ -16,6 +16,7 @@ from ppl.graph.blocks import Blocks
 from ppl.graph.bound import Bound, Observation
 from ppl.graph.defining import Definer, condition, observation
 from ppl.graph.expressions import Evaluator
+from ppl.graph.guards import drop_needless_number_checks
 from ppl.graph.inputs import Inputs, enum_labels
 from ppl.graph.outline import Entry, Outline
 from ppl.graph.scope import Scope, Value, fixed
@@ -55,7 +56,7 @@ class Binder:
     ) -> None:
         """With `drawn`, data that `~` defines are to be simulated, not observed."""
         self.outline, self.groups, self.dataset, self.drawn = outline, groups, dataset, drawn
-        self.bound = Bound(Builder())
+        self.bound = Bound(Builder(), simulating=drawn)
         self.builder = self.bound.builder
         self.enums = enum_labels(outline, dataset, self.bound.warnings)
         self.evaluator = Evaluator(outline, self.enums, _inquire)
@@ -81,6 +82,7 @@ class Binder:
                     self._evidence(entry)
         raise_together(errors)
         check_soundness(self.bound, self.recurrent)
+        drop_needless_number_checks(self.bound)
         return self.bound
 
     @contextmanager
@@ -183,6 +185,7 @@ class Binder:
             self.bound.randoms,
             self.bound.observations,
             self.bound.constraints,
+            self.bound.uses,
         )
         lengths = list(map(len, lists))
         guesses: dict[str, Guess] = {}
@@ -269,6 +272,7 @@ class Binder:
         )
         if not frame.count:
             return
+        self.bound.use(frame.rows)
         flat: Expr = value.at(frame, indices) if isinstance(value, Array) else value
         if isinstance(entry.node, tree.Condition):
             if not flat.whole:
@@ -276,7 +280,9 @@ class Binder:
                 raise ModelError("a condition must be true or false", entry.value.span, hint=hint)
             self.bound.constraints.append(condition(entry, frame, truth(flat)))
         elif entry.target is None:
-            if flat.is_data:
+            if not flat.is_data:
+                frame.require_number(flat, span, "a factor")
+            else:
                 message = "the evidence is impossible: this factor is -inf"
                 frame.require(~equal(flat, -math.inf), span, lambda: message, kind=InferenceError)
                 frame.require(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from ppl.errors import ModelError
@@ -21,7 +24,8 @@ class Blocks:
     def __init__(self, outline: Outline, evaluator: Evaluator, top: Scope) -> None:
         self.outline, self.evaluator = outline, evaluator
         self.scopes: dict[Context, Scope] = {(): top}
-        self.values: dict[tuple[Context, str], tuple[Value, Expr] | None] = {}
+        self.values: dict[tuple[Context, str], Any] = {}
+        self.unfinished: set[tuple[Context, str]] = set()
 
     def scope(self, context: Context) -> Scope:
         if context not in self.scopes:
@@ -48,14 +52,14 @@ class Blocks:
     def _local(self, context: Context, name: str, entries: list[Entry]) -> Binding:
         def binding(asking: Scope) -> Value:
             scope, key = self.scopes[context], (context, name)
-            if key not in self.values:
-                self.values[key] = None
-                try:
-                    found = local_value(self.evaluator, entries, len(context), scope)
-                finally:
-                    del self.values[key]
-                self.values[key] = found
-            value, covered = self.values[key] or circular(entries[0])
+            if key in self.unfinished:
+                raise circular(entries[0])
+            self.unfinished.add(key)
+            try:
+                build = partial(local_value, self.evaluator, entries, len(context), scope)
+                value, covered = scope.frame.builder.cached(self.values, key, build)
+            finally:
+                self.unfinished.remove(key)
             asking.frame.require(
                 asking.frame.lift(covered, scope.frame),
                 entries[0].node.span,
@@ -67,10 +71,10 @@ class Blocks:
         return binding
 
 
-def circular(entry: Entry) -> tuple[Value, Expr]:
+def circular(entry: Entry) -> ModelError:
     name = entry.name
     hint = f"a name has one value; for a running value use an array: {name}[t] = {name}[t-1] + ..."
-    raise ModelError(f"`{name}` is defined in terms of itself", entry.node.span, hint=hint)
+    return ModelError(f"`{name}` is defined in terms of itself", entry.node.span, hint=hint)
 
 
 def local_value(

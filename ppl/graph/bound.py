@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ppl.graph.stored import Stored
-from ppl.ir.frames import Builder
+from ppl.ir.frames import Builder, Rows
 from ppl.ir.tables import Random, Table
 from ppl.results.variable import Variable
 
@@ -25,6 +26,16 @@ class Observation:
 
 
 @dataclass(frozen=True, eq=False)
+class Use:
+    """Rows of a statement that define cells or, with no target, are evidence."""
+
+    statement: Hashable
+    rows: Rows
+    target: np.ndarray | None = None
+    seen: np.ndarray | bool = True  # the rows of evidence that count
+
+
+@dataclass(frozen=True, eq=False)
 class Reported:
     variable: Variable
     cells: np.ndarray  # one for each of variable.elements
@@ -33,10 +44,12 @@ class Reported:
 @dataclass(eq=False)
 class Bound:
     builder: Builder
+    simulating: bool = False  # are the data drawn, not observed?
     variables: dict[str, Stored] = field(default_factory=dict)
     randoms: list[Random] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
     constraints: list[Table] = field(default_factory=list)  # conditions, factors and orderings
+    uses: list[Use] = field(default_factory=list)  # by which guards find their statements
     reported: list[Reported] = field(default_factory=list)
     observed: dict[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)
     simplified: dict[Any, Any] = field(
@@ -45,9 +58,12 @@ class Bound:
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def factors(self) -> list[Table]:
-        """Every term of the log density but the priors."""
-        return [*(o.table for o in self.observations), *self.constraints, *self.builder.guards]
+    def evidence(self) -> list[Table]:
+        return [*(o.table for o in self.observations), *self.constraints]
+
+    def use(self, rows: Rows, target: np.ndarray | None = None) -> None:
+        """Note rows of the statement that is being built."""
+        self.uses.append(Use(self.builder.statement, rows, target))
 
     def preset_known(self) -> None:
         for stored in self.variables.values():

@@ -49,7 +49,6 @@ class Definer:
         declared = (getattr(entry.node, "enum", None) for entry in entries)
         self.enum = next(filter(None, (given.enum if given else None, *declared)), None)
         self.parts: list[Part] = []
-        self.only_simplexes = True
         for entry in entries:
             self._begin(entry)
             scope = blocks.scope(entry.context)
@@ -273,8 +272,8 @@ class Definer:
     def _compute(self, placed: Placed, values: Expr) -> None:
         target = self.stored.first + placed.offsets
         self.builder.definitions.append(Table(len(target), values, self.builder.origin, target))
+        self.bound.use(placed.frame.rows, target)
         self.stored.bounds = hull(self.stored.bounds, values.bounds)
-        self.stored.simplex = self.only_simplexes = False
 
     def _sample(self, part: Part, d: Distribution, placed: Placed) -> None:
         stored, frame, span = self.stored, part.scope.frame, part.entry.node.span
@@ -313,6 +312,7 @@ class Definer:
             placed.frame.rows.within(part.scope.frame.rows),
         )
         table = observation(part.entry, placed.frame, law, x, name, placed.offsets)
+        self.bound.use(placed.frame.rows)
         if isinstance(law, Blend):
             self.builder.interchangeable.add(len(law.parts))
         self.bound.observations.append(
@@ -341,8 +341,8 @@ class Definer:
                 )
                 raise ModelError(message, part.entry.value.span)
         random = self._random(frame, stored.first + placed.offsets, law)
-        stored.simplex = law.geometry == "simplex" and self.only_simplexes
-        self.only_simplexes = stored.simplex
+        if law.geometry == "simplex":
+            stored.note_simplexes(placed.offsets.reshape(-1, law.width))
         stored.bounds = hull(stored.bounds, random.value.bounds)
         if isinstance(law, Following) and not law.alike:
             origin = Origin(self.name, span, frame.rows, "order")
@@ -367,6 +367,7 @@ class Definer:
             law.moments(),
         )
         self.bound.randoms.append(random)
+        self.bound.use(frame.rows, target)
         return random
 
     def finish(self) -> None:

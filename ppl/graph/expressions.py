@@ -15,7 +15,17 @@ from ppl.graph.functions import FUNCTIONS, Invocation
 from ppl.graph.indexing import Subscript, subscript
 from ppl.graph.outline import Outline, references
 from ppl.graph.review import unknown_name
-from ppl.graph.scope import Scope, Value, bound, describe, fixed, match_shapes, numeric, scalar
+from ppl.graph.scope import (
+    Scope,
+    Value,
+    bound,
+    describe,
+    fixed,
+    match_shapes,
+    numbers_only,
+    numeric,
+    scalar,
+)
 from ppl.ir import linear
 from ppl.ir.arrays import Array, Indices, constant, element_of, fold, home_for, listed, mapped
 from ppl.ir.expr import Expr, data, make
@@ -44,6 +54,7 @@ _OPERATORS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "and": Expr.__and__,
     "or": Expr.__or__,
 }
+_TESTS = ("<", "<=", ">", ">=", "==", "!=", "and", "or")  # each would take NaN for false or true
 
 
 class Evaluator:
@@ -105,8 +116,11 @@ class Evaluator:
         return data(self.enums[owners[0]].index(node.label) + 1)
 
     def _unary(self, node: tree.Unary, scope: Scope) -> Value:
-        operation = Expr.__neg__ if node.op == "-" else Expr.__invert__
-        return mapped(operation, scope.frame, [self.numeric(node.operand, scope)])
+        operand = self.numeric(node.operand, scope)
+        if node.op == "-":
+            return mapped(Expr.__neg__, scope.frame, [operand])
+        operand = numbers_only(operand, scope.frame, node.operand)
+        return mapped(Expr.__invert__, scope.frame, [operand])
 
     def _binary(self, node: tree.Binary, scope: Scope) -> Value:
         chain = [node]  # a long sum is deep on the left
@@ -122,6 +136,9 @@ class Evaluator:
                 left = self._product(link, left, right, frame)
             else:
                 match_shapes(frame, [(left, link.left), (right, link.right)], link)
+                if link.op in _TESTS:
+                    left = numbers_only(left, frame, link.left)
+                    right = numbers_only(right, inner.frame, link.right)
                 left = mapped(_OPERATORS[link.op], frame, [left, right])
         return left
 
@@ -137,6 +154,7 @@ class Evaluator:
 
     def _conditional(self, node: tree.Conditional, scope: Scope) -> Value:
         frame, condition = scope.frame, self.numeric(node.condition, scope)
+        condition = numbers_only(condition, frame, node.condition)
         if isinstance(condition, Array):
             sides = [self.value(side, scope) for side in (node.then, node.otherwise)]
         elif condition.is_data and not condition.varying:

@@ -14,7 +14,7 @@ from ppl.distributions.built import Truncated
 from ppl.distributions.discrete import normalized, softmax
 from ppl.distributions.law import Distribution
 from ppl.errors import ModelError, counted
-from ppl.graph.scope import describe, match_shapes, numeric, scalar
+from ppl.graph.scope import describe, match_shapes, numbers_only, numeric, scalar
 from ppl.ir import linear, maths
 from ppl.ir.arrays import (
     Array,
@@ -74,6 +74,8 @@ class Function:
 
 
 FUNCTIONS: dict[str, Function] = {}
+# Each gives a whole number whatever it is given.
+_HIDING_NAN = ("sign", "floor", "ceil", "round", "any", "all", "argmax", "argmin")
 
 
 def function(name: str, least: int = 1, most: int = 0, **details: Any) -> Callable[[Any], Any]:
@@ -88,6 +90,8 @@ def _elementwise(formula: Callable[..., Expr]) -> Callable[[Invocation], Any]:
     def apply(call: Invocation) -> Any:
         parts = [(numeric(value, node), node) for value, node in zip(call.args, call.node.args)]
         match_shapes(call.frame, parts, call.node)
+        if call.node.name in _HIDING_NAN:
+            return mapped(formula, call.frame, [numbers_only(x, call.frame, n) for x, n in parts])
         return mapped(formula, call.frame, call.args)
 
     return apply
@@ -131,6 +135,8 @@ def _reduction(name: str, absent: float | None = None, **details: Any) -> Callab
                     lambda *xs: functools.reduce(lambda a, b: make(name, a, b), xs)
                 )(call)
             array = numeric(call.args[0], call.node.args[0])
+            if name in _HIDING_NAN:
+                array = numbers_only(array, call.frame, call.node.args[0])
             if isinstance(array, Expr):
                 value = array
                 array = Array(call.frame, (ONE,), lambda at, k: at.lift(value, call.frame))
@@ -260,7 +266,9 @@ def _outer(call: Invocation) -> Array:
 @function("sort")
 def _sort(call: Invocation) -> Array:
     """The k-th least value is the least one with at least k values at or below it."""
-    x = linear.materialised(call.array(rank=1))
+    given = numbers_only(call.array(rank=1), call.frame, call.node.args[0])
+    assert isinstance(given, Array)
+    x = linear.materialised(given)
     home, (each, values) = x.home, x.flat()
     if values.is_data:
         column = values.column(each.count)

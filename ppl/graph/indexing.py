@@ -48,7 +48,7 @@ def checked(frame: Frame, array: Array, axis: int, index: Expr, node: tree.Expre
         note = f"`{written}` is 0 or 1"
         raise ModelError(message(0, *(s.high for s in sizes)), node.span, [note], hint)
     inside = (index >= 1) & (index <= size) & is_whole(index)
-    frame.require(inside, node.span, message, [index, *sizes], hint, fatal=True)
+    frame.require(inside, node.span, message, [index, *sizes], hint, nature="fatal")
     return clamp(index, ONE, size) if size.varying and index.is_data else index
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.distributions.law import Distribution
 from ppl.errors import ModelError
-from ppl.ir.arrays import Array
+from ppl.ir.arrays import Array, Indices
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
 from ppl.ir.maths import equal
@@ -53,6 +53,18 @@ def numeric(value: Value, node: tree.Node) -> Expr | Array:
         return value
     hint = "draw from it with `~`, as in x ~ Normal(0, 1), and then use x"
     raise ModelError(f"`{node.span.text}` is a distribution, not a number", node.span, hint=hint)
+
+
+def numbers_only(value: Expr | Array, frame: Frame, node: tree.Node) -> Expr | Array:
+    """The value, with each element that is read required not to be NaN."""
+    subject = f"`{node.span.text}`"
+    if isinstance(value, Expr):
+        return frame.require_number(value, node.span, subject)
+
+    def element(at: Frame, indices: Indices) -> Expr:
+        return at.require_number(value.at(at, indices), node.span, subject)
+
+    return Array(value.home, value.shape, element, value.name, axes=value.axes)
 
 
 def scalar(value: Value, node: tree.Node, frame: Frame, hint: str | None = None) -> Expr:

@@ -41,7 +41,7 @@ class Stored:
     boolean: bool = False
     bounds: Bounds | None = None  # of the unknown elements
     assumed: Bounds | None = None  # the narrowest bounds that a reader has been given
-    simplex: bool = False  # every unknown row is drawn on the simplex
+    simplex: np.ndarray | None = None  # flat; for each element drawn on a simplex, its first
     row_lengths: np.ndarray | None = None
     _first: int | None = None
     _table: Content | None = field(default=None, repr=False)
@@ -63,6 +63,21 @@ class Stored:
 
     def learn(self, offsets: np.ndarray, values: np.ndarray | float) -> None:
         self.known[offsets], self._table = values, None
+
+    def note_simplexes(self, offsets: np.ndarray) -> None:
+        """Each row of `offsets` lists the elements of one draw on the simplex."""
+        if self.simplex is None:
+            self.simplex = np.full(len(self.known), -1)
+        self.simplex[offsets] = offsets.min(1, keepdims=True)
+
+    def _drawn_whole(self) -> np.ndarray | bool:
+        """For each vector along the last axis, whether it is all of one draw on the simplex."""
+        if self.simplex is None:
+            return False
+        draws = self.simplex.reshape(self.shape)
+        firsts = draws[..., 0]
+        sizes = np.bincount(self.simplex + 1)[firsts + 1]
+        return (firsts >= 0) & (draws == draws[..., :1]).all(-1) & (sizes == self.shape[-1])
 
     def element_name(self, offset: int) -> str:
         return (
@@ -95,8 +110,7 @@ class Stored:
 
         def simplex() -> bool:
             rows = self.known.reshape(self.shape)
-            drawn = self.simplex & np.isnan(rows).all(-1)
-            return bool((sums_to_one(rows) | drawn).all() and self.defined.all())
+            return bool((sums_to_one(rows) | self._drawn_whole()).all() and self.defined.all())
 
         if not self.axes:
             return element(frame, ())
@@ -151,4 +165,4 @@ class Stored:
                 "distribution so that it is inferred"
             )
             message = lambda k: f"`{self.element_name(int(k))}` is missing{self.place(int(k))}"  # noqa: E731
-        frame.require(defined, span, message, [offsets], hint, kind, fatal=True)
+        frame.require(defined, span, message, [offsets], hint, kind, nature="fatal")

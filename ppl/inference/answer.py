@@ -53,6 +53,7 @@ class Answer:
     plan: list[Step]
     draws: Draws | None = None
     reported: dict[str, np.ndarray] | None = None  # completed from `draws`, if not given
+    undefined: list[str] = field(default_factory=list)  # why some reported draws have no value
     marginals: dict[str, Marginals] | None = None
     sampler: Callable[[int], Draws] | None = None  # of an exact answer
     warnings: list[str] = field(default_factory=list)

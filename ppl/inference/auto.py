@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from types import ModuleType
 
 from ppl.graph.bound import Bound
 from ppl.inference import forward
 from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.certificate import certified
 from ppl.inference.completion import default_draws
 from ppl.inference.exact import solving as exact
 from ppl.inference.exact.beliefs import NotExact
@@ -18,25 +18,31 @@ from ppl.results.variable import Step
 
 def _has_evidence(bound: Bound) -> bool:
     improper = any(random.draw is None for random in bound.randoms)
-    return improper or any(not table.expr.is_data for table in bound.factors)
+    return improper or any(not table.expr.is_data for table in bound.evidence)
 
 
-def _without_a_chain(bound: Bound, settings: Settings) -> Answer | None:
+def _without_a_chain(bound: Bound, settings: Settings, notes: list[Step]) -> Answer | None:
+    """`notes` gains a step if there was an exact answer, and it failed its certificate."""
     if "exact" in settings.off:
         return None
+    names = tuple(item.variable.name for item in bound.reported)
     try:
         return exact.solve(bound, settings)
     except NotExact as reason:
+        if reason.uncertified:
+            notes.append(Step(names, "sampled, not solved exactly", str(reason)))
         if reason.of_posterior or not _has_evidence(bound):
             return None
         why = f"the posterior is known exactly, but {reason}"
-    with contextlib.suppress(NotExact):
+    try:
         answer = exact.solve(bound, settings, summaries=False)
-        answer.method, answer.independent = "direct", True
-        names = tuple(item.variable.name for item in bound.reported)
-        answer.plan.append(Step(names, "independent draws", why))
-        return answer
-    return None
+    except NotExact as reason:
+        if reason.uncertified:
+            notes.append(Step(names, "sampled, not solved exactly", str(reason)))
+        return None
+    answer.method, answer.independent = "direct", True
+    answer.plan.append(Step(names, "independent draws", why))
+    return answer
 
 
 def _sampler(bound: Bound) -> ModuleType:
@@ -49,14 +55,18 @@ def _sampler(bound: Bound) -> ModuleType:
 
 
 def explain(bound: Bound, settings: Settings) -> list[Step]:
-    answer = _without_a_chain(bound, settings)
-    return answer.plan if answer else _sampler(bound).explain(bound, settings)
+    notes: list[Step] = []
+    answer = _without_a_chain(bound, settings, notes)
+    return answer.plan if answer else _sampler(bound).explain(bound, settings) + notes
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
-    answer = _without_a_chain(bound, settings)
+    notes: list[Step] = []
+    answer = _without_a_chain(bound, settings, notes)
     if answer is None:
-        return _sampler(bound).run(bound, settings)
+        answer = certified(_sampler(bound).run, bound, settings)
+        answer.plan += notes
+        return answer
     if answer.marginals is None or settings.draws:
         assert answer.sampler is not None
         count = default_draws(

@@ -9,13 +9,15 @@ import numpy as np
 
 from ppl.errors import InferenceError, LimitError
 from ppl.graph.bound import Bound
+from ppl.graph.guards import guards_of_cells
 from ppl.inference.answer import Draws, Settings
+from ppl.inference.faults import invalid_draws
 from ppl.inference.threads import each, slices
-from ppl.ir.schedule import Block, Flow, mark, schedule, supporting
+from ppl.ir.schedule import Block, Flow, mark, schedule, statements_of, supporting
 from ppl.ir.tables import Random, Statement, merge_randoms, where
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, Handle, step
-from ppl.plan.joint import MANY_TABLES, fewer_definitions
+from ppl.plan.joint import MANY_TABLES, fewer, fewer_definitions
 from ppl.results.variable import Variable
 from ppl.routines import driving
 
@@ -88,6 +90,17 @@ def complete(
     kinds: Sequence[type] = (),
 ) -> list[np.ndarray]:
     """Draws of each group of cells, shaped (chain, draw, cells)."""
+    return complete_and_check(bound, draws, groups, settings, kinds)[0]
+
+
+def complete_and_check(
+    bound: Bound,
+    draws: Draws,
+    groups: Sequence[np.ndarray],
+    settings: Settings,
+    kinds: Sequence[type] = (),
+) -> tuple[list[np.ndarray], list[str]]:
+    """Those draws, and a message for each check that failed on the way to them."""
     chains, count, _ = draws.values.shape
     kinds = kinds or [np.float64] * len(groups)
     require_room(chains * count * sum(len(g) * np.dtype(k).itemsize for g, k in zip(groups, kinds)))
@@ -103,9 +116,9 @@ def complete(
         (group, result) for group, result in zip(groups, results) if (column[group] < 0).any()
     ]
     if not missing:
-        return results
+        return results, []
     wanted = np.concatenate([group for group, _ in missing])
-    kernel, state = Kernel(completing(bound, draws, wanted)), bound.builder.cells.state()
+    kernel, state = Kernel(_guarded(bound, draws, wanted)), bound.builder.cells.state()
     ends, streams = (
         np.cumsum([len(group) for group, _ in missing]),
         settings.streams(COMPLETING, chains),
@@ -123,7 +136,18 @@ def complete(
                     result[number, rows] = kept[:, end - len(group) : end]
 
         each(fill, chains, work * (last - first), settings.threads)
-    return results
+    return results, invalid_draws(bound, [worker.state for worker in workers])
+
+
+def _guarded(bound: Bound, draws: Draws, wanted: np.ndarray) -> list[Block]:
+    """What finds the wanted cells, and then the guards on which it relies."""
+    cells = bound.builder.cells
+    blocks = completing(bound, draws, wanted)
+    guards = guards_of_cells(bound, cells.mask(s.writes for s in statements_of(blocks)))
+    if not guards:
+        return blocks
+    needed = mark(cells.mask([wanted]), (read for guard in guards for read in guard.reads))
+    return [*completing(bound, draws, np.flatnonzero(needed)), *fewer(guards)]
 
 
 def require_room(size: int) -> None:
@@ -160,6 +184,14 @@ def default_draws(bound: Bound, settings: Settings, cells: int) -> int:
 
 
 def reported_draws(bound: Bound, draws: Draws, settings: Settings) -> dict[str, np.ndarray]:
+    return checked_report(bound, draws, settings)[0]
+
+
+def checked_report(
+    bound: Bound, draws: Draws, settings: Settings
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The draws of what is reported, and a message for each check that leaves some undefined."""
     kinds = [storage_type(item.variable) for item in bound.reported]
-    found = complete(bound, draws, [item.cells for item in bound.reported], settings, kinds)
-    return {item.variable.name: values for item, values in zip(bound.reported, found)}
+    groups = [item.cells for item in bound.reported]
+    found, faults = complete_and_check(bound, draws, groups, settings, kinds)
+    return {item.variable.name: values for item, values in zip(bound.reported, found)}, faults

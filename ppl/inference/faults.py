@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,24 +12,26 @@ from ppl.ir.frames import Check
 from ppl.ir.interpret import evaluate, interpret
 from ppl.ir.schedule import supporting
 from ppl.ir.tables import Random, Table
+from ppl.plan.joint import prune
 
 
-def breach(bound: Bound, check: Check, state: np.ndarray) -> Error | None:
-    """The error of a check, if the state breaks it."""
+def breach(bound: Bound, check: Check, state: np.ndarray, overflow: bool = True) -> Error | None:
+    """The error of a check, if the state breaks it. Without `overflow`, only finite values can."""
     count, size = check.rows.count, bound.builder.cells.size
     readers = [Table(count, expr, bound.builder.origin) for expr in (check.broken, *check.shown)]
-    interpret(supporting(bound.builder.definitions, readers, size), state)
-    rows = np.flatnonzero(evaluate(check.broken, state, count))
-    if not len(rows):
-        return None
-    return check.error(rows[0], [evaluate(expr, state, count)[rows[0]] for expr in check.shown])
+    definitions = supporting(bound.builder.definitions, readers, size)
+    interpret(definitions, state)
+    shown = np.array([evaluate(expr, state, count) for expr in check.shown]).reshape(-1, count)
+    broken = evaluate(check.broken, state, count) != 0
+    rows = np.flatnonzero(broken & (overflow | np.isfinite(shown).all(0)))
+    return check.error(rows[0], shown[:, rows[0]].tolist()) if len(rows) else None
 
 
 def zero_density(bound: Bound, state: np.ndarray, proven: bool) -> Error:
     """Blame the first statement that the state fails. If not `proven`, only a search has failed."""
     state = state.copy()
-    for check in bound.builder.checks.values():
-        if (error := breach(bound, check, state)) is not None:
+    for guard in prune(bound)[0].guards:
+        if (error := breach(bound, bound.builder.checks[guard.expr.value], state)) is not None:
             error.notes += ("no state was found in which this holds",)
             return error
     tables = [*bound.constraints, *(o.table for o in bound.observations)]
@@ -61,13 +63,27 @@ def zero_density(bound: Bound, state: np.ndarray, proven: bool) -> Error:
     return InferenceError(f"the evidence is impossible: {verdict}")
 
 
-def invalid_states(bound: Bound, states: list[np.ndarray]) -> Iterator[tuple[Check, str]]:
-    """The checks that some state broke during a run, each with a warning."""
+def _broken_checks(bound: Bound, states: Sequence[np.ndarray]) -> Iterator[tuple[int, str, str]]:
+    """The cell that tallies each check that a kernel found broken, its place, and its rule."""
     for counter, check in bound.builder.checks.items():
-        if any(state[counter] > 0 for state in states):
+        if any(counter < len(state) and state[counter] > 0 for state in states):
             place = f"line {check.span.line}" if check.span else "the model"
-            rule = check.message(*[np.nan] * len(check.shown)).partition(", but")[0]
-            yield check, f"{place} fails in some states, which were given zero density: {rule}"
+            yield counter, place, check.message(*[np.nan] * len(check.shown)).partition(", but")[0]
+
+
+def invalid_states(bound: Bound, states: Sequence[np.ndarray]) -> Iterator[tuple[int, str]]:
+    """The checks that some state broke during a run, each with a warning."""
+    for counter, place, rule in _broken_checks(bound, states):
+        yield counter, f"{place} fails in some states, which were given zero density: {rule}"
+
+
+def invalid_draws(bound: Bound, states: Sequence[np.ndarray]) -> list[str]:
+    """Of the checks that failed after inference, where nothing can give a state zero density."""
+    texts = (
+        f"{place} fails in some draws, so what follows from it has no value there: {rule}"
+        for _, place, rule in _broken_checks(bound, states)
+    )
+    return list(dict.fromkeys(texts))
 
 
 def undetermined(random: Random) -> InferenceError:

@@ -17,6 +17,7 @@ from ppl.inference.completion import (
 from ppl.inference.faults import breach, invalid_states, zero_density
 from ppl.inference.threads import each, slices
 from ppl.ir.algebra import terms
+from ppl.ir.frames import Check
 from ppl.ir.maths import ONE
 from ppl.ir.tables import Table
 from ppl.native.kernel import Kernel
@@ -27,6 +28,7 @@ from ppl.routines import driving
 
 PATIENCE = 2e9  # work, with nothing accepted
 BUDGET = 2e10
+AUDIT_WORK = 2e7
 PROPOSING, AUDITING = 2, 3
 NOTHING = Draws(np.empty(0, np.int64), np.empty((1, 1, 0)))
 
@@ -35,7 +37,7 @@ def envelope(bound: Bound, joint: Joint) -> float:
     """The log of an upper bound on the evidence's density, for the terms that are not constant."""
     masses = {o.table for o in bound.observations if o.discrete}
     total = 0.0
-    for table in _weights(bound):
+    for table in weights_of(bound, joint):
         if table not in masses and table.origin.role in ("observation", "factor"):
             whole = joint.inliner.inline(table.expr, table.count)
             highest = np.zeros(table.count)
@@ -65,8 +67,9 @@ def envelope(bound: Bound, joint: Joint) -> float:
     return total
 
 
-def _weights(bound: Bound) -> list[Table]:
-    return [table for table in bound.factors if not table.expr.is_data]
+def weights_of(bound: Bound, joint: Joint) -> list[Table]:
+    """The terms by which a draw from the prior is weighed."""
+    return [table for table in (*bound.evidence, *joint.guards) if not table.expr.is_data]
 
 
 def explain(bound: Bound, settings: Settings) -> list[Step]:
@@ -94,8 +97,8 @@ def run(bound: Bound, settings: Settings) -> Answer:
         plan,
         independent=True,
     )
-    if _weights(bound) or len(cells):
-        audit(bound, settings)
+    audit(bound, settings)
+    if weights_of(bound, joint) or len(cells):
         values = _accept(bound, joint, cells, values, settings, answer)
     answer.draws = Draws(cells, values)
     return answer
@@ -109,7 +112,7 @@ def _accept(
     settings: Settings,
     answer: Answer,
 ) -> np.ndarray:
-    weights, (chains, count, _) = fewer(_weights(bound)), values.shape
+    weights, (chains, count, _) = fewer(weights_of(bound, joint)), values.shape
     needed = np.flatnonzero(joint.behind(weights) | joint.mask(joint.randoms))
     kernel, top = Kernel([*completing(bound, NOTHING, needed), *weights]), envelope(bound, joint)
     state = joint.cells.state()
@@ -161,26 +164,41 @@ def _accept(
 
 
 def audit(bound: Bound, settings: Settings, everything: bool = False) -> list[str]:
-    """Try the checks on draws from the prior. An index that the prior can put out of range is a
-    fault of the model, not evidence; with `everything`, warnings of the other checks are
-    returned."""
-    checks = {
-        counter: check
-        for counter, check in bound.builder.checks.items()
-        if check.fatal or everything
-    }
-    guards = [table for table in bound.builder.guards if table.expr.value in checks]
-    found = _from_the_prior(bound, settings, guards) if guards else None
+    """Try the checks on draws from the prior, and raise the faults of the model that they show.
+
+    An index that the prior can put out of range is such a fault, and so are probabilities that
+    never sum to one. With `everything`, returns a warning for each guard in force that fails.
+    """
+    guards = prune(bound)[0].guards if everything and bound.builder.guards else ()
+    checks = bound.builder.checks
+    strict = {c: check for c, check in checks.items() if check.nature in ("fatal", "identity")}
+    tables = [guard.table for guard in bound.builder.guards if guard.table.expr.value in strict]
+    tables = list(dict.fromkeys([*tables, *guards]))
+    found = _from_the_prior(bound, settings, tables) if tables else None
     if found is None:
         return []
     kernel, chain = found
-    for _ in range(int(np.clip(2e7 / kernel.work, 3, 1000))):
-        if kernel(chain) < 0:
-            for check in (check for check in checks.values() if check.fatal):
-                if (error := breach(bound, check, chain.state)) is not None:
-                    error.notes += ("this happens for some of the values that the model allows",)
-                    raise error
-    return [text for _, text in invalid_states(bound, [chain.state])]
+    never_met = {counter for counter, check in strict.items() if check.nature == "identity"}
+    for _ in range(int(np.clip(AUDIT_WORK / kernel.work, 3, 1000))):
+        before = {counter: chain.state[counter] for counter in strict}
+        kernel(chain)
+        broken = {counter for counter in strict if chain.state[counter] > before[counter]}
+        never_met &= broken
+        for counter in sorted(broken):
+            if strict[counter].nature == "fatal":
+                _raise_breach(bound, strict[counter], chain, "some of")
+    for counter in sorted(never_met):
+        _raise_breach(bound, strict[counter], chain, "all")
+    asked = {guard.expr.value for guard in guards}
+    return [text for check, text in invalid_states(bound, [chain.state]) if check in asked]
+
+
+def _raise_breach(bound: Bound, check: Check, chain: Chain, extent: str) -> None:
+    # A vague prior may overflow on every draw, which says nothing of the model.
+    error = breach(bound, check, chain.state, overflow=check.nature == "fatal")
+    if error is not None:
+        error.notes += (f"this happens for {extent} the values that the model allows",)
+        raise error
 
 
 def _from_the_prior(
@@ -199,7 +217,7 @@ def _from_the_prior(
 
 def impossible(bound: Bound, settings: Settings) -> Error:
     """For evidence that is proven impossible: blame what the prior's draws fail."""
-    found = _from_the_prior(bound, settings, _weights(bound))
+    found = _from_the_prior(bound, settings, weights_of(bound, prune(bound)[0]))
     if found:
         found[0](found[1])
     return zero_density(

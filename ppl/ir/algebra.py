@@ -11,6 +11,8 @@ from ppl.ir.expr import Expr, data, truth
 from ppl.ir.maths import ONE, ZERO, log, select, total, wall, weigh
 from ppl.ir.walk import containing, nodes
 
+_TESTS = ("lt", "le", "eq", "and", "or", "not")
+
 
 def is_wall(x: Expr) -> bool:
     return x.op == "select" and x.args[2].equals(-inf)
@@ -189,6 +191,28 @@ def violation(predicate: Expr) -> Expr:
         else:
             distance[x] = ~x
     return distance[predicate]
+
+
+def is_partial(x: Expr) -> bool:
+    """Whether an operation can make NaN of numbers that its arguments can take."""
+    if x.op in ("log", "log10", "sqrt"):
+        return x.args[0].low < 0
+    if x.op == "log1p":
+        return x.args[0].low < -1
+    if x.op == "ndtri":
+        return x.args[0].low < 0 or x.args[0].high > 1
+    if x.op == "pow":
+        return x.args[0].low < 0 and not x.args[1].whole
+    if x.op in ("div", "mod"):  # a continuous divisor is never exactly zero
+        divisor = x.args[1]
+        return divisor.whole and not divisor.is_data and divisor.low <= 0 <= divisor.high
+    return False
+
+
+def sources_of_nan(expr: Expr) -> list[Expr]:
+    """The partial operations and the cells from which NaN would pass up to the expression."""
+    below = nodes([expr], lambda x: x.op not in _TESTS)
+    return [x for x in below if is_partial(x) or x.op in ("cell", "gather")]
 
 
 def can_be_impossible(core: Expr) -> bool:

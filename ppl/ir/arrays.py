@@ -57,9 +57,7 @@ class Array:
 
     def at(self, frame: Frame, indices: Indices) -> Any:
         key = (frame.rows, frame.taken, *indices)
-        if key not in self._built:
-            self._built[key] = self.element(frame, indices)
-        return self._built[key]
+        return frame.builder.cached(self._built, key, lambda: self.element(frame, indices))
 
     def sizes(self, frame: Frame) -> tuple[Expr, ...]:
         return tuple(frame.lift(size, self.home) for size in self.shape)
@@ -237,7 +235,7 @@ def fold(op: str, frame: Frame, child: Frame, term: Expr) -> Expr:
             return data(identity)
         lengths, term = sparse, take(term, kept)
     first, first_lengths = term, lengths
-    while not frame.builder.symbolic:
+    while frame.can_store(first):
         size = len(nodes([term]))
         if lengths.max() <= min(LONGEST_UNROLLED, max(4, UNROLLED_NODES // size)):
             break
@@ -297,7 +295,7 @@ def log_total(array: Array) -> Expr:
 
 def once(home: Frame, child: Frame, expr: Expr) -> Expr:
     """Store a value that many elements will share, rather than copy it into each."""
-    many = child.count > 8 * home.count and not expr.is_data and not home.builder.symbolic
+    many = child.count > 8 * home.count and not expr.is_data and home.can_store(expr)
     return home.stored(expr) if many else expr
 
 

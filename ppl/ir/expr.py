@@ -20,6 +20,7 @@ import numpy as np
 from ppl.ir.ops import OPS
 
 COLUMNS = ("data", "cell", "address")
+LOOPS = ("pick", "bisect")  # each binds the symbol that is its value
 Bounds = tuple[float, float, bool]  # low, high, and whether every value is an integer
 _SATURATION = {"sigmoid": 18.0, "ndtr": 5.5}
 UNBOUNDED: Bounds = (-inf, inf, False)

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from ppl.errors import Error, LimitError, ModelError, Span
+from ppl.ir.algebra import sources_of_nan
 from ppl.ir.expr import Expr, cell, data, fault, truth
 from ppl.ir.maths import ONE
 from ppl.ir.tables import Cells, Origin, Statement, Table
-from ppl.ir.walk import take
+from ppl.ir.walk import has_free_symbol, take
 
 MOST_ROWS = 50_000_000
 Note = Callable[[int], str | None]  # says something about one row
+Made = TypeVar("Made")
+
+# What a check on unknowns asks for, and so what a breach means:
+#   range     a parameter in its range: states that break it have zero density
+#   number    the same, of a value that may be NaN
+#   identity  an equality, such as a sum of 1: a fault of the model if no state meets it
+#   fatal     a fault of the model if any state breaks it, as an index out of range is
+Nature = Literal["range", "number", "identity", "fatal"]
 
 
 class Rows:
@@ -24,6 +34,13 @@ class Rows:
         self.count, self.parent, self.owner = count, parent, owner
         self.loop: Note | None = None  # the loop index, as "t = 12"
         self.notes: list[Note] = []  # the data that were read, as "x[12] is 0 (file, row 13)"
+
+    def lineage(self) -> Iterator[Rows]:
+        """These rows, their parent, and so on outwards."""
+        rows: Rows | None = self
+        while rows is not None:
+            yield rows
+            rows = rows.parent
 
     def within(self, ancestor: Rows) -> np.ndarray:
         """For each row, the ancestor's row that it belongs to."""
@@ -58,11 +75,19 @@ class Check:
     shown: Sequence[Expr]
     hint: str | None
     kind: type[Error]
-    fatal: bool  # a fault of the model if it can happen at all, as an index out of range is
+    nature: Nature
 
     def error(self, row: int, values: Sequence[float]) -> Error:
         message = self.message(*values).replace("but is not", "but never is")
         return self.kind(message, self.span, self.rows.describe(row), self.hint)
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """A log density that enforces a check, and one statement that relies on it."""
+
+    table: Table
+    statement: Hashable
 
 
 @dataclass
@@ -70,13 +95,30 @@ class Builder:
     cells: Cells = field(default_factory=Cells)
     definitions: list[Statement] = field(default_factory=list)
     checks: dict[int, Check] = field(default_factory=dict)  # by the cell that tallies breaches
-    guards: list[Table] = field(default_factory=list)  # log densities that enforce the checks
+    guards: list[Guard] = field(default_factory=list)
     origin: Origin = field(default_factory=lambda: Origin("?"))
     interchangeable: set[int] = field(default_factory=set)  # how many parts a mixture or sort has
     symbolic: int = 0  # above 0 inside an inner model, whose unknowns have no cells
 
+    @property
+    def statement(self) -> Hashable:
+        """What identifies the statement that is being built."""
+        return self.origin.name, self.origin.span
+
     def root(self) -> Frame:
         return Frame(self, Rows(1))
+
+    def cached(self, cache: dict[Any, Any], key: Hashable, build: Callable[[], Made]) -> Made:
+        """Build a value once. Each statement that takes it also takes the guards on it."""
+        if key not in cache:
+            start = len(self.guards)
+            value = build()
+            own = (guard for guard in self.guards[start:] if guard.statement == self.statement)
+            cache[key] = value, dict.fromkeys(guard.table for guard in own)
+            return value
+        value, tables = cache[key]
+        self.guards += [Guard(table, self.statement) for table in tables]
+        return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +168,9 @@ class Frame:
             positions -= (np.cumsum(sizes) - sizes)[owner]
         return self.subset(owner), data(positions)
 
+    def can_store(self, expr: Expr) -> bool:
+        return not self.builder.symbolic and not has_free_symbol(expr)
+
     def store(self, expr: Expr) -> np.ndarray:
         """Give each row's value a cell; return the addresses."""
         builder = self.builder
@@ -150,23 +195,37 @@ class Frame:
         shown: Sequence[Expr] = (),
         hint: str | None = None,
         kind: type[Error] = ModelError,
-        fatal: bool = False,
+        nature: Nature = "range",
     ) -> None:
         """An error now if data break it; otherwise a state that breaks it has zero density."""
         broken = self.taken & ~holds
         if broken.equals(0) or not self.count:
             return
-        check = Check(broken, self.rows, span, message, shown, hint, kind, fatal)
+        check = Check(broken, self.rows, span, message, shown, hint, kind, nature)
         if broken.is_data:
             row = int(np.argmax(broken.column(self.count)))
             values = [x.column(self.count)[row] if x.is_data else np.nan for x in shown]
             raise check.error(row, values)
-        if not self.builder.symbolic:
+        if self.can_store(broken):
             counter = int(self.builder.cells.allocate(1)[0])
             self.builder.checks[counter] = check
             origin = Origin(self.builder.origin.name, span, self.rows, "guard")
             count = self.count if broken.varying else 1
-            self.builder.guards.append(Table(count, fault(broken, counter), origin))
+            table = Table(count, fault(broken, counter), origin)
+            self.builder.guards.append(Guard(table, self.builder.statement))
+
+    def require_number(self, value: Expr, span: Span | None, subject: str) -> Expr:
+        """For a value on its way to something that would hide a NaN, as a comparison does."""
+        if np.isnan(value.value).any() if value.is_data else sources_of_nan(value):
+            self.require(
+                value <= value,
+                span,
+                lambda _: f"{subject} must be a number, but is not",
+                [value],
+                "look for the log or square root of a negative number, or 0 / 0",
+                nature="number",
+            )
+        return value
 
 
 def too_many(subject: str, count: float, span: Span | None) -> LimitError:

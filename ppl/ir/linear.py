@@ -127,8 +127,22 @@ def require_square(matrix: object, what: str, span: Span | None) -> Array:
     return matrix
 
 
-def cholesky(matrix: Array, what: str, span: Span | None, sound: bool = False) -> Array:
-    """The lower factor. The matrix is checked, unless it is `sound` by construction."""
+def _reversed(matrix: Array) -> Array:
+    """With its rows and its columns in the opposite order."""
+
+    def element(at: Frame, ij: Indices) -> Expr:
+        return matrix.at(at, [size + 1 - k for size, k in zip(matrix.sizes(at), ij)])
+
+    return Array(matrix.home, matrix.shape, element)
+
+
+def cholesky(
+    matrix: Array, what: str, span: Span | None, sound: bool = False, upper: bool = False
+) -> Array:
+    """The lower, or `upper`, triangle F with F F' = matrix.
+
+    The matrix is checked, unless it is `sound` by construction.
+    """
     matrix, home = materialised(require_square(matrix, what, span)), matrix.home
     if not sound:
         child, (i, j) = span_out(home, matrix.shape)
@@ -142,13 +156,15 @@ def cholesky(matrix: Array, what: str, span: Span | None, sound: bool = False) -
                 f"and [{j:.0f},{i:.0f}] is {number(b)}"
             ),
             [i, j, a, b],
+            nature="identity",
         )
-    factor = _matrix_call(matrix, (dense.cholesky, dense.cholesky_adjoint), np.linalg.cholesky)
+    routines = (dense.cholesky, dense.cholesky_adjoint)
+    factor = _matrix_call(_reversed(matrix) if upper else matrix, routines, np.linalg.cholesky)
     last = factor.at(home, matrix.shape)
     hint = "if it is only just singular, add a small number to its diagonal"
     if not sound:
         home.require(last > 0, span, lambda: f"{what} is not positive definite", hint=hint)
-    return factor
+    return _reversed(factor) if upper else factor
 
 
 def inverse(matrix: Array, what: str, span: Span | None) -> Array:

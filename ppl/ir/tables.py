@@ -144,7 +144,8 @@ class Table:
 
     def take(self, rows: np.ndarray) -> Table:
         target = None if self.target is None else self.target[rows]
-        return Table(len(rows), take(self.expr, rows), self.origin, target, self.adds)
+        scatter = None if self.scatter is None else take(self.scatter, rows)
+        return Table(len(rows), take(self.expr, rows), self.origin, target, self.adds, scatter)
 
     def having(self, expr: Expr) -> Table:
         return self if expr is self.expr else dataclasses.replace(self, expr=expr)
@@ -260,8 +261,14 @@ def grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> Iterator[list[An
 
 def merge_tables(tables: Iterable[Table]) -> list[Table]:
     """Join tables of one form, so that code does not grow with repetitive models."""
+
+    def key(table: Table) -> Any:
+        if table.scatter is not None:
+            return table
+        return table.target is None, table.adds, form([table.expr])
+
     merged = []
-    for group in grouped(tables, lambda t: (t.target is None, t.adds, form([t.expr]))):
+    for group in grouped(tables, key):
         first, counts = group[0], [table.count for table in group]
         if len(group) > 1:
             (expr,) = concatenate([[table.expr] for table in group], counts)

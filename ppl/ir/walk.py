@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from ppl.ir.expr import COLUMNS, Expr, is_finite, rebuild, with_column
+from ppl.ir.expr import COLUMNS, LOOPS, Expr, is_finite, rebuild, with_column
 
 Mask = np.ndarray | None  # of rows; None is all of them
 
@@ -79,6 +79,13 @@ def containing(roots: Iterable[Expr], wanted: Callable[[Expr], bool]) -> set[Exp
         if wanted(x) or any(arg in found for arg in x.args):
             found.add(x)
     return found
+
+
+def has_free_symbol(expr: Expr) -> bool:
+    """Whether it reads the symbol of a loop around it, so that it has no value of its own."""
+    found = nodes([expr], lambda x: x.varying)
+    looped = {x.value for x in found if x.op in LOOPS}
+    return any(x.op == "symbol" and x not in looped for x in found)
 
 
 def live_rows(roots: Sequence[Expr]) -> dict[Expr, Mask]:

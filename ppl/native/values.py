@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.ir.expr import COLUMNS, Expr
+from ppl.ir.expr import COLUMNS, LOOPS, Expr
 from ppl.ir.walk import containing, nodes
 from ppl.native import elementary
 from ppl.native.library import address_of, symbol_of
@@ -17,7 +17,6 @@ from ppl.routines import special, variates
 
 _LITERALS = (0.0, 1.0, -1.0, math.inf, -math.inf)
 _LOGIC = {"lt": "olt", "le": "ole", "eq": "oeq", "and": "and", "or": "or", "not": "xor"}
-_LOOPS = ("pick", "bisect")
 
 
 def _extreme(how: str) -> Callable[..., str]:
@@ -83,7 +82,7 @@ class Values:
         self.made[x] = (name, self.w.width)
 
     def emit(self, roots: Iterable[Expr]) -> None:
-        for x in nodes(roots, lambda x: x not in self.made and x.op not in _LOOPS):
+        for x in nodes(roots, lambda x: x not in self.made and x.op not in LOOPS):
             if x not in self.made:
                 self.bind(x, self._instruction(x))
 
@@ -126,7 +125,7 @@ class Values:
             return w.do(w.call(linked(getattr(variates, x.value[0])), arguments))
         if op == "fault":
             return self._fault(x)
-        if op in _LOOPS:
+        if op in LOOPS:
             return self._loop(x)
         return w.each_lane(linked(getattr(special, op)), *map(self.number, args))
 

@@ -22,6 +22,13 @@ from ppl.ir.walk import containing, nodes
 from ppl.plan.joint import Joint
 
 _POWERS = {1.0: "x", 2.0: "x^2", -1.0: "1/x"}
+STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "x": lambda x: x,
+    "x^2": np.square,
+    "1/x": lambda x: 1 / x,
+    "log x": np.log,
+    "log(1-x)": lambda x: np.log1p(-x),
+}
 Statistic = tuple[
     Expr, str, Expr
 ]  # the node that reads the variable, the statistic, its coefficient

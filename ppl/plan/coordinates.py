@@ -117,13 +117,15 @@ def _interval(chart: Chart, lower: Expr, upper: Expr) -> None:
 
 
 def _is_bounded(end: Expr, infinity: float) -> Expr:
-    """A bound computed from variables is finite, unless a branch or a constant says otherwise."""
+    """Whether the bound is finite: decided here if its range allows, else in each state."""
+    if math.isfinite(end.high if infinity > 0 else end.low):
+        return ONE
     if end.op == "select":
         return select(end.args[0], *(_is_bounded(side, infinity) for side in end.args[1:]))
     if end.op in ("min", "max"):
         a, b = (_is_bounded(side, infinity) for side in end.args)
         return a | b if (end.op == "min") == (infinity > 0) else a & b
-    return ~equal(end, infinity) if end.is_data else ONE
+    return ~equal(end, infinity)
 
 
 def _non_centred(chart: Chart, cells: Cells) -> None:

@@ -71,7 +71,9 @@ class Inliner:
 
         def replace(leaf: Expr) -> Expr | None:
             nonlocal room
+            # A branch that is not taken may point at a table that is not resolved: its own.
             sources = self._sources(leaf) if leaf.op == "cell" else []
+            sources = [number for number in sources if number in self.resolved]
             size = sum(self.resolved[number][1] for number in sources)
             if (
                 not sources
@@ -89,7 +91,7 @@ class Inliner:
             for number in sources:
                 mine, rows = writer == number, self.row[where]
                 value = take(self.resolved[number][0], np.where(mine, rows, rows[np.argmax(mine)]))
-                whole = result is leaf and (writer >= 0).all()
+                whole = result is leaf and np.isin(writer, sources).all()
                 result = value if whole else select(data(mine), value, result)
             return result
 

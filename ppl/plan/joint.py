@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ppl.graph.bound import Bound
+from ppl.graph.guards import guards_in_force
 from ppl.ir.schedule import Block, Flow, mark, supporting
 from ppl.ir.tables import Cells, Random, Statement, Table, merge_randoms, merge_tables, where
 from ppl.plan.inlining import Inliner
@@ -22,6 +23,7 @@ class Joint:
     definitions: Sequence[Statement]
     randoms: Sequence[Random]
     terms: Sequence[Table]  # of the log density, priors included
+    guards: Sequence[Table] = ()  # that are in force, as they were written
 
     def having(self, **changes: object) -> Joint:
         return replace(self, **changes)  # type: ignore[arg-type]
@@ -68,39 +70,63 @@ def prune(
 
     The rest integrates to one, leaves first, so leaving it out changes no posterior.
     """
-    cells, definitions = bound.builder.cells, fewer_definitions(bound.builder.definitions)
+    cells = bound.builder.cells
+    definitions = fewer_definitions(bound.builder.definitions)
     randoms = merge_randoms(bound.randoms) if len(bound.randoms) > MANY_TABLES else bound.randoms
-    factors, seen = (
-        fewer(bound.factors),
-        {o.table.origin.name for o in bound.observations if o.joint},
-    )
-    wanted = mark(cells.mask(), (read for table in factors for read in table.reads))
+    evidence = fewer(bound.evidence)
+    flow = Flow([*definitions, *map(_link_to_parents, randoms)], cells.size)
+    wanted = mark(cells.mask(), (read for table in evidence for read in table.reads))
+    wanted |= cells.mask(r.target for r in randoms if _is_no_conditional(bound, r))
     if also is not None:
         wanted |= also
-    parents: list[Statement] = list(definitions)
-    for random in randoms:
-        parents.append(
-            replace(random.density, target=random.target) if random.draw is None else random.drawing
-        )
-        if (
-            random.draw is None
-            or not enabled
-            or (random.geometry == "ordered" and random.origin.name in seen)
-        ):
-            wanted[random.target] = True
-    flow = Flow(parents, cells.size)
-    while True:
-        wanted, complete = flow.upstream(wanted)[0], True
-        for random in randoms:  # their elements' shares of the density are not conditionals
-            if random.width > 1 or random.geometry == "ordered":
-                groups = random.target.reshape(
-                    -1, random.width if random.width > 1 else random.count
-                )
-                touched = groups[wanted[groups].any(1)]
-                complete &= bool(wanted[touched].all())
-                wanted[touched] = True
-        if complete:
-            break
+    wanted, guards = _closure(bound, flow, randoms, wanted)
+    if not enabled:
+        wanted |= _safe_to_add(bound, flow, randoms, wanted)
+        wanted, guards = _closure(bound, flow, randoms, wanted)
     kept = [part for random in randoms for part in where(random, wanted[random.target])]
     rest = [part for random in randoms for part in where(random, ~wanted[random.target])]
-    return Joint(cells, definitions, kept, [*factors, *(random.density for random in kept)]), rest
+    terms = [*evidence, *fewer(guards), *(random.density for random in kept)]
+    return Joint(cells, definitions, kept, terms, guards), rest
+
+
+def _link_to_parents(random: Random) -> Table:
+    return replace(random.density, target=random.target) if random.draw is None else random.drawing
+
+
+def _is_no_conditional(bound: Bound, random: Random) -> bool:
+    """Whether its density fails to integrate to one, so that it cannot be left out."""
+    if random.geometry != "ordered":
+        return random.draw is None
+    observed = (o.table.origin.name for o in bound.observations if o.joint)
+    return random.draw is None or random.origin.name in observed
+
+
+def _closure(
+    bound: Bound, flow: Flow, randoms: Sequence[Random], wanted: np.ndarray
+) -> tuple[np.ndarray, list[Table]]:
+    """The wanted cells with all that they rely on, and the guards that this puts in force."""
+    while True:
+        wanted = flow.upstream(wanted)[0]
+        count = np.count_nonzero(wanted)
+        for random in randoms:  # their elements' shares of the density are not conditionals
+            if random.width > 1 or random.geometry == "ordered":
+                width = random.width if random.width > 1 else random.count
+                groups = random.target.reshape(-1, width)
+                wanted[groups[wanted[groups].any(1)]] = True
+        # A simulation is of the model that a fit would see, in which the data are evidence.
+        guards = guards_in_force(bound, wanted | bound.simulating)
+        mark(wanted, (read for guard in guards for read in guard.reads))
+        if np.count_nonzero(wanted) == count:
+            return wanted, guards
+
+
+def _safe_to_add(
+    bound: Bound, flow: Flow, randoms: Sequence[Random], wanted: np.ndarray
+) -> np.ndarray:
+    """The random cells that rely on no further guard, which would cut the posterior."""
+    cells = bound.builder.cells
+    guarded = {guard.statement for guard in bound.builder.guards}
+    risky = cells.mask(
+        use.target for use in bound.uses if use.target is not None and use.statement in guarded
+    )
+    return cells.mask(random.target for random in randoms) & ~flow.downstream(risky & ~wanted)

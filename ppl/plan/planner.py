@@ -15,9 +15,11 @@ from ppl.ir.schedule import Block, computing
 from ppl.ir.tables import Random, Statement, Table
 from ppl.plan.conjugate import Conditional, conditional
 from ppl.plan.coordinates import Chart, charts_for, dimension, with_bounds_from_evidence
-from ppl.plan.gaussian import Integrated, gaussian_terms, integrate
+from ppl.plan.gaussian import gaussian_terms
 from ppl.plan.inlining import Inliner
+from ppl.plan.integrating import Integrated, integrate
 from ppl.plan.joint import Joint, fewer, prune
+from ppl.plan.links import with_stable_links
 from ppl.plan.summing import Summed, sum_out
 from ppl.plan.sums import arranged, compress, shared, with_guards_joined
 from ppl.plan.symmetry import Labelling, labellings
@@ -26,6 +28,7 @@ from ppl.results.variable import Step
 # What summing out may cost: in a small model, and in a large one.
 CLIQUE_ENTRIES_PER_TERM = 3000, 40
 COSTLY_CLIQUE = 512  # entries; a tree with a larger table is too dear for every gradient
+ROTATIONS_PER_CHOLESKY = 50  # what a block may cost more once it is known to be hard to sample
 MOST_COLLAPSED_PARAMETERS = 60  # past this, conjugate draws given the labels beat NUTS without them
 
 
@@ -53,6 +56,10 @@ class Plan:
         mask = cells.mask([randoms]) if isinstance(randoms, np.ndarray) else self.full.mask(randoms)
         if names := self.bound.names_of(mask):
             self.steps.append(Step(names, step, why))
+
+    @property
+    def written(self) -> Joint:
+        return as_written(self.bound, self.off)[0]
 
     @property
     def block(self) -> list[Chart]:
@@ -141,6 +148,16 @@ class Plan:
         return found
 
 
+def as_written(bound: Bound, off: Collection[str] = ()) -> tuple[Joint, list[Random]]:
+    """The joint that evidence bears on before any rule rewrites it, and what is left out of it."""
+    key = "prune" in off
+    if key not in bound.simplified:
+        joint, predicted = prune(bound, "prune" not in off)
+        definitions, tables = with_stable_links(bound, joint.definitions, joint.terms)
+        bound.simplified[key] = joint.having(definitions=definitions, terms=tables), predicted
+    return bound.simplified[key]
+
+
 def simplified(bound: Bound, off: Collection[str] = ()) -> tuple[Joint, list[Random], list[Step]]:
     """The rules that every method shares: pruning, and sums of data."""
     key = ("prune" in off, "sums" in off)
@@ -151,7 +168,7 @@ def simplified(bound: Bound, off: Collection[str] = ()) -> tuple[Joint, list[Ran
 
 
 def _simplified(bound: Bound, off: Collection[str]) -> tuple[Joint, list[Random], list[Step]]:
-    joint, predicted = prune(bound, "prune" not in off)
+    joint, predicted = as_written(bound, off)
     inliner = Inliner(joint.definitions, joint.cells.size, thorough=False)
     tables = [table.having(inliner.inline(table.expr, table.count)) for table in joint.terms]
     steps, terms = [], []
@@ -273,7 +290,12 @@ def _integrate(plan: Plan) -> None:
         return  # asked for NUTS, so leave it something to sample
     if randoms:
         most = 50_000 + 40 * sum(map(work_of, joint.program(joint.terms)))
-        plan.integrated = integrate(joint, randoms, squares, most)
+        if "cholesky" in plan.off:
+            most *= ROTATIONS_PER_CHOLESKY
+        rotating = most if "cholesky" in plan.off else 0
+        plan.integrated = integrate(joint, randoms, squares, most, rotating)
+        if plan.integrated and rotating and not plan.integrated.by_rotations:
+            plan.integrated = None
     if plan.integrated:
         plan.conditionals = [made for made in plan.conditionals if made.random not in randoms]
         rest = [random for random in plan.reduced.randoms if random not in randoms]
@@ -297,6 +319,7 @@ def _choose_steps(plan: Plan) -> None:
     if plan.integrated:
         why = "given the other variables it is jointly Gaussian, with a sparse precision matrix"
         how = "integrated out, and drawn back" if plan.collapsed else "Gibbs: drawn jointly"
+        how += ", by rotations" if plan.integrated.by_rotations else ", by sparse Cholesky"
         plan.say(plan.integrated.randoms, how, why)
     for made in plan.conditionals:
         why = f"its density is linear in {' and '.join(made.family.statistics)}"

@@ -13,6 +13,7 @@ RULES = (
     "sum_out",
     "seldom",
     "integrate",
+    "cholesky",
     "conjugate",
     "bounds",
     "non_centre",

@@ -8,7 +8,7 @@ holding the probability of the last axis given the others.
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, log
 
 from ppl.routines.abi import Doubles, Ints, at, ints, routine
 from ppl.routines.markov import conditional
@@ -86,12 +86,19 @@ def distribute(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> f
 
 @routine
 def draw(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
-    """After `collect`: draw each variable given those that were summed out after it."""
+    """After `collect`: draw each variable given those that were summed out after it.
+
+    Returns the log probability of the draw.
+    """
+    log_chance = 0.0
     for number in range(arguments[CLIQUES] - 1, -1, -1):
         clique, row = clique_at(arguments, number), 0
         for axis in range(clique[0] - 1):
             size, cell, low = clique[4 + 3 * axis], clique[5 + 3 * axis], clique[6 + 3 * axis]
             row = row * size + int(state[cell]) - low
         last = at(clique, 1 + 3 * clique[0])
-        state[last[1]] = last[2] + pick(at(state, clique[2] + row * last[0]), last[0], rng)
-    return 0.0
+        chances = at(state, clique[2] + row * last[0])
+        chosen = pick(chances, last[0], rng)
+        state[last[1]] = last[2] + chosen
+        log_chance += log(chances[chosen])
+    return log_chance

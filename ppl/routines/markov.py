@@ -237,7 +237,11 @@ def backward(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> flo
 
 @routine
 def draw(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
-    """After `forward`: sample backwards, or trace the most probable path."""
+    """After `forward`: sample backwards, or trace the most probable path.
+
+    Returns the log probability of the draw.
+    """
+    log_chance, chance = 0.0, 1.0
     size, steps, edges = arguments[STATES], arguments[STEPS], ints(arguments[EDGES])
     scratch, loaded, chosen = at(state, arguments[SCRATCH]), -1, 0
     logs, weights, matrix = int(scratch[0]), at(scratch, 1), at(scratch, 1 + 3 * size)
@@ -247,7 +251,11 @@ def draw(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
             load_pair(state, arguments, edge, logs, size, matrix)
             loaded = edge
         here = at(state, arguments[FILTER] + t * size)
-        earlier(here, matrix, chosen if edge >= 0 else -1, size, logs, arguments[MAXIMISE], weights)
+        following = chosen if edge >= 0 else -1
+        total = earlier(here, matrix, following, size, logs, arguments[MAXIMISE], weights)
         chosen = pick(weights, size, rng)
         state[ints(arguments[CELLS])[t]] = doubles(arguments[LOWS])[t] + chosen
-    return 0.0
+        chance *= weights[chosen] / total
+        if chance < 1e-200:
+            log_chance, chance = log_chance + log(chance), 1.0
+    return log_chance + log(chance)

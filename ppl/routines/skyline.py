@@ -11,13 +11,28 @@ from math import log, nan, pi, sqrt
 from ppl.routines.abi import Doubles, Ints, at, ints, random_standard_normal, routine
 
 # Arguments. Row i holds columns FIRSTS[i]..i, with column j at cell MATRIX + ROWS[i] + j. The
-# factor overwrites the matrix, with 1 / D on its diagonal. VECTOR holds Q times the mean.
-SIZE, FIRSTS, ROWS, MATRIX, VECTOR, CELLS, DRAWS = range(7)
+# factor overwrites the matrix, with 1 / D on its diagonal. VECTOR holds Q times the mean, and is
+# left holding the mean. NOISE is two vectors of cells.
+SIZE, FIRSTS, ROWS, MATRIX, VECTOR, CELLS, NOISE = range(7)
+
+
+def back_substitute(state: Doubles, arguments: Ints, x: Doubles) -> None:
+    """x becomes the solution of L' y = x."""
+    firsts, rows = ints(arguments[FIRSTS]), ints(arguments[ROWS])
+    for i in range(arguments[SIZE] - 1, -1, -1):
+        row, value = at(state, arguments[MATRIX] + rows[i]), x[i]
+        for j in range(firsts[i], i):
+            x[j] -= row[j] * value
+
+
+def place_in_cells(state: Doubles, arguments: Ints) -> None:
+    for i in range(arguments[SIZE]):
+        state[ints(arguments[CELLS])[i]] = state[arguments[VECTOR] + i]
 
 
 @routine
 def solve(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
-    """Put the mean, or a draw, in the block's cells. Returns n/2 log(2 pi) - 1/2 log det Q."""
+    """Put the mean in the block's cells. Returns n/2 log(2 pi) - 1/2 log det Q."""
     n, firsts, rows = arguments[SIZE], ints(arguments[FIRSTS]), ints(arguments[ROWS])
     matrix, x = at(state, arguments[MATRIX]), at(state, arguments[VECTOR])
     log_det, product = 0.0, 1.0
@@ -41,16 +56,36 @@ def solve(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
         if not 1e-100 < product < 1e100:
             log_det, product = log_det + log(product), 1.0
     for i in range(n):
-        variance = matrix[rows[i] + i]
-        x[i] *= variance
-        if arguments[DRAWS]:
-            x[i] += sqrt(variance) * random_standard_normal(rng)
-    for i in range(n - 1, -1, -1):
-        row, value = at(matrix, rows[i]), x[i]
-        state[ints(arguments[CELLS])[i]] = value
-        for j in range(firsts[i], i):
-            x[j] -= row[j] * value
+        x[i] *= matrix[rows[i] + i]
+    back_substitute(state, arguments, x)
+    place_in_cells(state, arguments)
     return 0.5 * (n * log(2 * pi) - log_det - log(product))
+
+
+@routine
+def draw(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
+    """After a `solve`: put mean + L'^-1 D^-1/2 z in the cells, and z at NOISE."""
+    n, rows = arguments[SIZE], ints(arguments[ROWS])
+    z, deviation = at(state, arguments[NOISE]), at(state, arguments[NOISE] + n)
+    for i in range(n):
+        z[i] = random_standard_normal(rng)
+        deviation[i] = z[i] * sqrt(state[arguments[MATRIX] + rows[i] + i])
+    back_substitute(state, arguments, deviation)
+    for i in range(n):
+        state[ints(arguments[CELLS])[i]] = state[arguments[VECTOR] + i] + deviation[i]
+    return 0.0
+
+
+@routine
+def variance(state: Doubles, arguments: Ints, a: Doubles) -> float:
+    """After a `solve`: Var(a . x) = sum of y^2 / D, where L y = a. It leaves y in `a`."""
+    firsts, rows, total = ints(arguments[FIRSTS]), ints(arguments[ROWS]), 0.0
+    for i in range(arguments[SIZE]):
+        row = at(state, arguments[MATRIX] + rows[i])
+        for j in range(firsts[i], i):
+            a[i] -= row[j] * a[j]
+        total += a[i] * a[i] * row[i]
+    return total
 
 
 @routine

@@ -20,6 +20,7 @@ class NotExact(Exception):
     """Why there is no exact answer."""
 
     of_posterior = False  # true if the fault is known to lie there, and not in what is asked of it
+    uncertified = False  # true if there was an answer, and the model as written refuted it
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,14 +5,12 @@ The evidence comes from Bayes' rule at one point: p(y) = p(x, y) / p(x | y).
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.inference.completion import replay
-from ppl.inference.exact.beliefs import Belief, Mixture, NotExact
-from ppl.inference.exact.finite import run_call
+from ppl.inference.exact.beliefs import Belief, Mixture
+from ppl.inference.exact.gaussians import GaussianBlock
 from ppl.inference.exact.questions import Question, refusal
 from ppl.inference.faults import undetermined
 from ppl.ir.algebra import monomial
@@ -22,22 +20,14 @@ from ppl.ir.interpret import evaluate, interpret
 from ppl.ir.ops import OPS
 from ppl.ir.tables import Random, reads_in
 from ppl.ir.walk import nodes, substitute
-from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
-from ppl.plan.conjugate import Conditional, NotConjugate, conditional, statistics
-from ppl.plan.gaussian import Linear, Square, gaussian_terms, integrate, linear_in, variances
+from ppl.plan.conjugate import STATISTICS, Conditional, NotConjugate, conditional, statistics
+from ppl.plan.gaussian import Linear, Square, gaussian_terms, linear_in
 from ppl.plan.joint import Joint
 from ppl.plan.potentials import value_range
 
-MOST_WORK = 2e10
 MOST_PREDICTED_VALUES = 5000
 _lgamma = OPS["lgamma"].compute
-_STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "x": lambda x: x,
-    "1/x": lambda x: 1 / x,
-    "log x": np.log,
-    "log(1-x)": lambda x: np.log1p(-x),
-}
 
 
 def _log_normaliser(family: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -49,11 +39,35 @@ def _log_normaliser(family: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return _lgamma(a) + (_lgamma(b) - _lgamma(a + b) if family == "Beta" else 0)
 
 
+def _log_density(
+    family: str, a: np.ndarray, b: np.ndarray, x: np.ndarray, width: int
+) -> np.ndarray:
+    """From the parameters that are reported, and not from the statistics that they came from."""
+    with np.errstate(all="ignore"):
+        if family == "Gamma":
+            kernel = (a - 1) * np.log(x) - b * x
+        elif family == "InverseGamma":
+            kernel = -(a + 1) * np.log(x) - b / x
+        elif family == "Beta":
+            kernel = (a - 1) * np.log(x) + (b - 1) * np.log1p(-x)
+        else:
+            kernel = (a - 1) * np.log(x) + _lgamma(a + b) / width
+    return kernel - _log_normaliser(family, a, b)
+
+
 class Closed:
-    """The posterior of a joint whose terms read its continuous cells directly."""
+    """The posterior of a joint whose terms read its continuous cells directly.
+
+    `shares` holds each cell's part of -log p(x | y) at the point in the state, or +inf where there
+    is no posterior.
+    """
 
     def __init__(
-        self, joint: Joint, questions: Sequence[Question], seed: np.random.SeedSequence
+        self,
+        joint: Joint,
+        questions: Sequence[Question],
+        seed: np.random.SeedSequence,
+        off: frozenset[str],
     ) -> None:
         self.joint, self.latent = joint, joint.mask(joint.randoms)
         randoms, squares, _ = gaussian_terms(
@@ -78,11 +92,7 @@ class Closed:
             )
             for w in watched
         ]
-        self.block = integrate(joint, randoms, squares, MOST_WORK, watched) if randoms else None
-        if randoms and self.block is None:
-            raise NotExact(
-                f"the Gaussian block of `{randoms[0].origin.name}` is too large and dense"
-            )
+        self.block = GaussianBlock(joint, randoms, squares, watched, off) if randoms else None
         self.chain = Chain(joint.cells.state(), seed)
         size = len(self.latent)
         self.a, self.b, self.family, self.shares = (
@@ -165,15 +175,7 @@ class Closed:
 
     def _solve_gaussians(self) -> None:
         if self.block is not None:
-            block, state = self.block, self.chain.state
-            interpret(block.statements[:-1], state)
-            if math.isnan(run_call(block.call, self.chain)):
-                raise undetermined(
-                    next((r for r in block.randoms if r.draw is None), block.randoms[0])
-                )
-            self.shares[block.order] = 0.5 * np.log(
-                2 * np.pi * state[block.rows + np.arange(len(block.order))]
-            )
+            self.shares[self.block.cells] = self.block.solve(self.chain)
 
     def _solve_conjugate(self, made: Conditional) -> None:
         random, name, state = made.random, made.family.name, self.chain.state
@@ -189,15 +191,16 @@ class Closed:
             p.column(random.count) for p in made.family.parameters(*map(data, found)).values()
         )
         b = rest[0] if rest else np.repeat(a.reshape(-1, random.width).sum(1), random.width) - a
-        if not ((a > 0) & ((b > 0) | (not rest)) & np.isfinite(a + b)).all():
-            raise undetermined(random)
+        proper = (a > 0) & ((b > 0) | (not rest)) & np.isfinite(a + b)
+        a, b = np.where(proper, a, 1), np.where(proper, b, 1)
         x = (
             {"Gamma": a / b, "InverseGamma": b / a}[name]
             if "Gamma" in name
             else np.clip(a / (a + b), 1e-300, 1 - 1e-16)
         )
         share = _log_normaliser(name, a, b) - (0 if rest else _lgamma(a + b) / random.width)
-        share -= sum(c * _STATISTICS[s](x) for c, s in zip(found, made.family.statistics))
+        share -= sum(c * STATISTICS[s](x) for c, s in zip(found, made.family.statistics))
+        share = np.where(proper, share, np.inf)
         where = random.target
         self.a[where], self.b[where], self.family[where], self.shares[where], state[where] = (
             a,
@@ -206,6 +209,12 @@ class Closed:
             share,
             x,
         )
+
+    def undetermined(self, improper: np.ndarray) -> Exception:
+        """What to raise for a mask of cells that have no posterior."""
+        if self.block is not None and improper[self.block.cells].any():
+            return self.block.singular()
+        return undetermined(next(r for r in self.joint.randoms if improper[r.target].any()))
 
     def reasons(self) -> list[tuple[np.ndarray, str, str]]:
         found = [
@@ -217,18 +226,8 @@ class Closed:
             for made in self.conditionals
         ]
         if self.block is not None:
-            how = (
-                "Kalman smoother"
-                if len(self.block.order) > 10 * self.block.width + 10 and self.block.width > 1
-                else "Gaussian"
-            )
-            found.append(
-                (
-                    self.block.order,
-                    f"{how}, by sparse Cholesky",
-                    "every term that reads it is linear and Gaussian",
-                )
-            )
+            why = "every term that reads it is linear and Gaussian"
+            found.append((self.block.cells, self.block.description, why))
         return found
 
     def _linear(self, question: Question) -> tuple[Linear | None, Expr | None]:
@@ -275,12 +274,8 @@ class Closed:
         state, ((cells, weights),) = self.chain.state, linear.parts.values()
         offset, used = evaluate(linear.offset, state, linear.count), weights != 0
         if self.block is not None and self.gaussian[cells[used]].all():
-            if not self.chain.adjoint.any():
-                run_call(self.block.call, self.chain, backward=True)
-            mean, variance = (
-                offset + (weights * state[cells]).sum(0),
-                variances(linear, self.block, self.chain.adjoint),
-            )
+            mean = offset + (weights * state[cells]).sum(0)
+            variance = self.block.variances(linear, self.chain)
             scales = np.where(used, self.scale_of[cells], 0).max(0)
             if not scales.any():
                 return Belief("Normal", mean, np.sqrt(variance))
@@ -335,51 +330,71 @@ class Closed:
         total -= _log_normaliser(family, a, b)
         for _, name, coefficient in found:
             amount = evaluate(coefficient, state, count)
-            total -= amount * _STATISTICS[name](state[cells])
+            total -= amount * STATISTICS[name](state[cells])
             if name == "log x":
                 a = a - amount if family == "InverseGamma" else a + amount
             else:
                 b = b + amount if family == "Beta" else b - amount
         return total + _log_normaliser(family, a, b)
 
+    def _conjugate_draws(
+        self, made: Conditional, count: int, rng: np.random.Generator, least_shape: float = 0.0
+    ) -> np.ndarray:
+        where, name = made.random.target, made.family.name
+
+        def log_gamma(shape: np.ndarray) -> np.ndarray:
+            """Gamma(a) = Gamma(a + 1) U^(1/a), whose log stays finite for tiny shapes."""
+            shape, size = np.maximum(shape, least_shape), (count, len(shape))
+            return np.log(rng.gamma(shape + 1, size=size)) - rng.exponential(size=size) / shape
+
+        logs = log_gamma(self.a[where])
+        if name == "Dirichlet":
+            groups = logs.reshape(count, -1, made.random.width)
+            logs = (groups - np.logaddexp.reduce(groups, 2, keepdims=True)).reshape(count, -1)
+        elif name == "Beta":
+            logs -= np.logaddexp(logs, log_gamma(self.b[where]))
+        else:
+            logs -= np.log(self.b[where])
+        with np.errstate(over="ignore"):
+            return np.exp(-logs if name == "InverseGamma" else logs)
+
+    def _stretch(self, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The factor by which draws of their scales widen the Gaussians, beyond their solution."""
+        assert self.block is not None
+        scales = self.scale_of[self.block.cells]
+        scaled = scales[scales > 0]
+        ratios = values[:, np.searchsorted(cells, scaled)] / self.chain.state[scaled]
+        stretch = np.ones((len(values), len(scales)))
+        stretch[:, scales > 0] = ratios ** np.where(self.family[scaled] == "Gamma", -0.5, 0.5)
+        return stretch
+
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draws of the latent cells, in the order of their addresses."""
-        cells, state = np.flatnonzero(self.latent), self.chain.state
+        cells = np.flatnonzero(self.latent)
         values = np.empty((count, len(cells)))
         for made in self.conditionals:
-            where, name = made.random.target, made.family.name
-
-            def log_gamma(shape: np.ndarray) -> np.ndarray:
-                return (
-                    np.log(rng.gamma(shape + 1, size=(count, len(shape))))
-                    - rng.exponential(size=(count, len(shape))) / shape
-                )
-
-            logs = log_gamma(self.a[where])
-            if name == "Dirichlet":
-                groups = logs.reshape(count, -1, made.random.width)
-                logs = (groups - np.logaddexp.reduce(groups, 2, keepdims=True)).reshape(count, -1)
-            else:
-                logs -= (
-                    np.logaddexp(logs, log_gamma(self.b[where]))
-                    if name == "Beta"
-                    else np.log(self.b[where])
-                )
-            with np.errstate(over="ignore"):
-                values[:, np.searchsorted(cells, where)] = np.exp(
-                    -logs if name == "InverseGamma" else logs
-                )
+            own = np.searchsorted(cells, made.random.target)
+            values[:, own] = self._conjugate_draws(made, count, rng)
         if self.block is not None:
-            order, nothing = self.block.order, np.empty((count, 0))
-            worker = Chain(state, np.random.SeedSequence(int(rng.integers(2**63))))
-            drawn = replay(Kernel(self.block.drawing), worker, order[:0], nothing, order)[1]
-            deviations = drawn - state[order]
-            scales = self.scale_of[order]
-            ratios = (
-                values[:, np.searchsorted(cells, scales[scales > 0])] / state[scales[scales > 0]]
-            )
-            deviations[:, scales > 0] *= ratios ** np.where(
-                self.family[scales[scales > 0]] == "Gamma", -0.5, 0.5
-            )
-            values[:, np.searchsorted(cells, order)] = state[order] + deviations
+            deviations = self.block.deviations(self.chain, count) * self._stretch(cells, values)
+            own = np.searchsorted(cells, self.block.cells)
+            values[:, own] = self.chain.state[self.block.cells] + deviations
         return values
+
+    def witness(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A plausible value of each latent cell, and its part of the log posterior density."""
+        cells = np.flatnonzero(self.latent)
+        values, logs = np.empty((2, len(cells)))
+        for made in self.conditionals:
+            where, name = made.random.target, made.family.name
+            a, b, own = self.a[where], self.b[where], np.searchsorted(cells, where)
+            # Any point serves, and shapes below one would round it onto a bound.
+            x = values[own] = self._conjugate_draws(made, 1, rng, least_shape=1.0)[0]
+            logs[own] = _log_density(name, a, b, x, made.random.width)
+        if self.block is not None:
+            deviations, densities = self.block.witness(self.chain)
+            stretch = self._stretch(cells, values[None])[0]
+            own = np.searchsorted(cells, self.block.cells)
+            values[own] = self.chain.state[self.block.cells] + deviations * stretch
+            logs[own] = densities - np.log(stretch)
+        return values, logs

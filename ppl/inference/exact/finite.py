@@ -8,28 +8,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppl.inference.certificate import Program, run_call
 from ppl.inference.completion import replay
 from ppl.inference.exact.beliefs import Belief, Mixture, NotExact
 from ppl.inference.exact.questions import Question
 from ppl.inference.threads import slices
 from ppl.ir.expr import UNBOUNDED, Expr, node
-from ppl.ir.interpret import evaluate, interpret
+from ppl.ir.interpret import evaluate
 from ppl.ir.maths import sqrt
 from ppl.ir.schedule import supporting
-from ppl.ir.tables import Call
 from ppl.native.kernel import Kernel
-from ppl.native.library import Chain, native
+from ppl.native.library import Chain
 from ppl.plan.joint import Joint
 from ppl.plan.potentials import Marginal
 from ppl.plan.summing import sum_out
 
 MOST_ENTRIES = 50_000_000  # of all cliques together
-
-
-def run_call(call: Call, chain: Chain, backward: bool = False) -> float:
-    routine = call.backward if backward else call.forward
-    assert routine is not None
-    return native(routine)(chain.state, chain.adjoint, chain.stream, call.arguments)
 
 
 class Finite:
@@ -53,16 +47,16 @@ class Finite:
             )
         self.summed, self.chain = summed, Chain(joint.cells.state(), seed)
         self.cells = np.flatnonzero(joint.mask(joint.randoms))
-        self.log_evidence = 0.0
         asked = [marginal.potential.table for marginal in summed.marginals]
         definitions = supporting(
             joint.definitions, [*summed.statements, *rest.terms, *asked], joint.cells.size
         )
-        for block in (*definitions, *summed.statements, *rest.terms):
-            if isinstance(block, Call) and block in summed.calls:
-                self.log_evidence += run_call(block, self.chain)
-            else:
-                self.log_evidence += interpret([block], self.chain.state)
+        self.log_evidence = Program([*definitions, *summed.statements, *rest.terms])(self.chain)
+
+    def witness(self, number: int) -> tuple[np.ndarray, float]:
+        """A draw of the cells, and the log probability that this solution gives it."""
+        log_chance = Program(self.summed.draws)(self.chain)
+        return self.chain.state[self.cells], log_chance
 
     def beliefs(self) -> Iterator[tuple[np.ndarray, Mixture]]:
         for call in self.summed.calls:

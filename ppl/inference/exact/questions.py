@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ppl.graph.bound import Bound
+from ppl.graph.guards import guards_of_cells
 from ppl.inference.exact.beliefs import NotExact
 from ppl.ir.expr import Expr, cell, data
 from ppl.ir.schedule import Flow, mark
@@ -110,9 +111,9 @@ def posed(bound: Bound, joint: Joint, predicted: Sequence[Random]) -> tuple[Join
                 questions.append(
                     Question(item.cells[rows], Table(int(rows.sum()), value, Origin(stored.name)))
                 )
-    return joint.having(
-        randoms=[*joint.randoms, *added], terms=[*joint.terms, *(r.density for r in added)]
-    ), questions
+    fitted = joint.behind(joint.terms) | joint.mask(joint.randoms)
+    terms = [*joint.terms, *(r.density for r in added), *guards_of_cells(bound, needed & ~fitted)]
+    return joint.having(randoms=[*joint.randoms, *added], terms=terms), questions
 
 
 def refusal(name: str) -> NotExact:

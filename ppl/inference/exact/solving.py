@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ppl.errors import UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.certificate import (
+    CERTIFYING,
+    ROUNDINGS,
+    TOLERANCE,
+    AsWritten,
+    Uncertified,
+    describe,
+)
 from ppl.inference.exact.beliefs import NotExact, summarise
 from ppl.inference.exact.finite import Finite
 from ppl.inference.exact.questions import Question, posed, refusal
@@ -17,14 +26,18 @@ from ppl.inference.exact.switches import Switches, anchors
 from ppl.inference.forward import audit, impossible
 from ppl.ir.grouping import components
 from ppl.ir.tables import Random, Table, reads_in, where
+from ppl.native.library import Chain
 from ppl.plan.conjugate import could_be_conjugate
 from ppl.plan.gaussian import is_candidate
 from ppl.plan.joint import Joint
-from ppl.plan.planner import simplified
+from ppl.plan.planner import as_written, simplified
 from ppl.plan.potentials import is_finite
 from ppl.results.variable import Marginals, Step
 
 MOST_SETTINGS = {"auto": 128, "exact": 4096}  # of the switches of one group
+WITNESSES = 3  # points at which an answer is certified
+EXACT_TOLERANCE = 1e-6  # in log density, unless rounding explains more
+RELATIVE_TOLERANCE = 1e-11  # of a log density that is a long sum
 SOLVING = 4
 Solver = Finite | Switches
 
@@ -77,7 +90,8 @@ def _solvers(joint: Joint, questions: Sequence[Question], settings: Settings) ->
             p for q, (anchor, _) in zip(questions, of_questions) for p in where(q, side[anchor])
         ]
         if side is closed:
-            solvers.append(Switches(part, asked, group, MOST_SETTINGS[settings.method], seeds[1]))
+            most = MOST_SETTINGS[settings.method]
+            solvers.append(Switches(part, asked, group, most, seeds[1], settings.off))
         elif part.randoms:
             if leaf := next((q.leaf for q in asked if q.leaf), None):
                 raise refusal(leaf.origin.name)
@@ -142,18 +156,60 @@ def _steps(bound: Bound, joint: Joint, solvers: Sequence[Solver]) -> list[Step]:
 
 def solve(bound: Bound, settings: Settings, summaries: bool = True) -> Answer:
     """Raises NotExact. Without `summaries`, the answer has only the evidence and the sampler."""
-    joint, predicted, _ = simplified(bound, settings.off)
     try:
-        _require_tractable(joint.randoms)
+        return _solve(bound, settings, summaries)
+    except Uncertified as failure:
+        if failure.rule != "cholesky":
+            reason = NotExact(f"the exact answer {describe(failure.gap)}")
+            reason.of_posterior = reason.uncertified = True
+            raise reason from None
+        answer = solve(bound, replace(settings, off=settings.off | {"cholesky"}), summaries)
+        answer.plan.append(failure.step(bound))
+        return answer
+
+
+def _certify(written: Joint, solvers: Sequence[Solver], seed: np.random.SeedSequence) -> None:
+    """log p(x, y) - log q(x) must be the log evidence, at each of a few x."""
+    density, chain = AsWritten(written), Chain(written.cells.state(), seed)
+    for number in range(WITNESSES):
+        claimed = 0.0
+        for solver in solvers:
+            chain.state[solver.cells], log_chance = solver.witness(number)
+            claimed += solver.log_evidence + log_chance
+        gap = density(chain) - claimed
+        least = EXACT_TOLERANCE + RELATIVE_TOLERANCE * abs(claimed)
+        if abs(gap) <= least or abs(gap) <= min(TOLERANCE, ROUNDINGS * density.rounding(chain)):
+            continue
+        by_cholesky = any(isinstance(solver, Switches) and solver.by_cholesky for solver in solvers)
+        raise Uncertified("cholesky" if by_cholesky else "exact", density.continuous, gap)
+
+
+def _require_defined(fitted: Joint, log_evidence: float, settings: Settings, name: str) -> None:
+    """Predictions integrate to one, unless their guards fail somewhere and so cut the posterior."""
+    alone = sum(solver.log_evidence for solver in _solvers(fitted, [], settings))
+    if not abs(alone - log_evidence) <= 1e-9 + RELATIVE_TOLERANCE * abs(alone):
+        raise NotExact(f"`{name}` has no value in some states")
+
+
+def _solve(bound: Bound, settings: Settings, summaries: bool) -> Answer:
+    fitted, predicted, _ = simplified(bound, settings.off)
+    try:
+        _require_tractable(fitted.randoms)
     except NotExact as reason:
         reason.of_posterior = True
         raise
-    joint, questions = posed(bound, joint, predicted) if summaries else (joint, [])
+    joint, questions = posed(bound, fitted, predicted) if summaries else (fitted, [])
+    added = joint.terms[len(fitted.terms) :]
     solvers = _solvers(joint, questions, settings)
     log_evidence = sum(solver.log_evidence for solver in solvers)
     warnings = audit(bound, settings, everything=True)
+    if guard := next((table for table in added if table.origin.role == "guard"), None):
+        _require_defined(fitted, log_evidence, settings, guard.origin.name)
     if not abs(log_evidence) < math.inf:
         raise impossible(bound, settings)
+    written = as_written(bound, settings.off)[0]
+    written = written.having(randoms=joint.randoms, terms=[*written.terms, *added])
+    _certify(written, solvers, settings.streams(CERTIFYING, 1)[0])
 
     def sampler(count: int) -> Draws:
         drawn = [solver for solver in solvers if len(solver.cells)]

@@ -19,6 +19,7 @@ from ppl.plan.joint import Joint
 from ppl.plan.potentials import value_range
 
 MOST_ROWS = 30_000_000  # over all settings
+MOST_KEPT_CELLS = 2_000_000  # in the solutions that are kept for drawing from
 
 
 def anchors(
@@ -43,8 +44,11 @@ class Switches:
         group: np.ndarray,
         most: int,
         seed: np.random.SeedSequence,
+        off: frozenset[str],
     ) -> None:
-        self.joint, self.questions, self.seed = joint, questions, seed
+        self.joint, self.questions, self.seed, self.off = joint, questions, seed, off
+        self.rng = np.random.default_rng(seed)
+        self.solutions: dict[int, Closed] = {}
         latent = joint.mask(joint.randoms)
         self.cells = np.flatnonzero(latent)
         self.group = np.zeros(len(latent), np.int64)
@@ -58,12 +62,20 @@ class Switches:
         for setting in range(int(self.totals.max())):
             closed, asked, log = self._solved(setting, questions)
             logs.append(log)
-            self.found.append([closed.belief(question) for question in asked])
+            # Nothing can be asked of a setting that no group can take.
+            possible = (log[1:] > -np.inf).any() or len(log) == 1 or not setting
+            self.found.append([closed.belief(q) if possible else [] for q in asked])
+            if not setting or (setting + 1) * len(closed.chain.state) <= MOST_KEPT_CELLS:
+                self.solutions[setting] = closed
+        self.possible = np.array(logs) > -np.inf
+        self.by_cholesky = closed.block is not None and not closed.block.integrated.by_rotations
         self.reasons = closed.reasons()
         self.reasons.append((self.switches, "enumeration", "each setting leaves a closed form"))
         with np.errstate(invalid="ignore"):
             totals = np.logaddexp.reduce(logs, 0)
-            self.log_evidence, self.weights = float(totals.sum()), np.exp(logs - totals)
+            self.log_evidence = float(totals.sum())
+            self.log_weights = logs - totals
+            self.weights = np.exp(self.log_weights)
 
     def _number_settings(self, most: int) -> None:
         """Within a group, a setting is a number whose digits are the switches' values."""
@@ -118,13 +130,25 @@ class Switches:
         terms = [fixed(table) for table in self.joint.terms]
         randoms = [random for random in self.joint.randoms if not random.discrete]
         asked = [question.mapped(fixed) for question in questions]
-        closed = Closed(Joint(cells, [], randoms, terms), asked, self.seed)
-        log = np.bincount(self.group, closed.shares[: len(self.group)], len(self.totals))
-        for table, groups in zip(terms, self.term_groups):
-            log += np.bincount(
-                groups, evaluate(table.expr, closed.chain.state, table.count), len(log)
-            )
-        return closed, asked, np.where((setting < self.totals) & ~np.isnan(log), log, -np.inf)
+        closed = Closed(Joint(cells, [], randoms, terms), asked, self.seed.spawn(1)[0], self.off)
+        return closed, asked, self._log_evidence(setting, closed, terms)
+
+    def _log_evidence(self, setting: int, closed: Closed, terms: Sequence[Table]) -> np.ndarray:
+        """Of each group. A setting that a term rules out needs no posterior."""
+        size, state = len(self.totals), closed.chain.state
+        log = np.bincount(self.group, closed.shares[: len(self.group)], size)
+        possible = setting < self.totals
+        with np.errstate(invalid="ignore"):
+            for table, groups in zip(terms, self.term_groups):
+                values = evaluate(table.expr, state, table.count)
+                possible[groups[values == -np.inf]] = False
+                log += np.bincount(groups, values, size)
+        improper = (closed.shares[: len(self.group)] == np.inf) & possible[self.group]
+        if improper.any():
+            raise closed.undetermined(improper)
+        if np.isnan(log[possible]).any():
+            raise NotExact("the density is not a number under some setting of the switches")
+        return np.where(possible, log, -np.inf)
 
     def beliefs(self) -> Iterator[tuple[np.ndarray, Mixture]]:
         for number, (question, groups) in enumerate(zip(self.questions, self.question_groups)):
@@ -138,19 +162,48 @@ class Switches:
                 ],
             )
 
-    def sample(self, count: int) -> np.ndarray:
-        rng = np.random.default_rng(self.seed)
-        below = np.cumsum(self.weights, 0)
-        u = rng.random((count, len(self.totals))) * below[-1]
+    def _solution(self, setting: int) -> Closed:
+        return self.solutions.get(setting) or self._solved(setting, [])[0]
+
+    def _settings(self, weights: np.ndarray, count: int) -> np.ndarray:
+        """Draws of each group's setting."""
+        below = np.cumsum(weights, 0)
+        u = self.rng.random((count, len(self.totals))) * below[-1]
         chosen = np.zeros(u.shape, np.int64)
         for level in below[:-1]:
             chosen += u >= level
-        chosen, values = chosen[:, self.group[self.cells]], np.empty((count, len(self.cells)))
-        is_switch = np.isin(self.cells, self.switches)
+        return chosen
+
+    def _with_switches(self, setting: int, continuous: np.ndarray) -> np.ndarray:
+        values = np.empty((len(continuous), len(self.cells)))
+        values[:, ~np.isin(self.cells, self.switches)] = continuous
+        values[:, np.searchsorted(self.cells, self.switches)] = self._values(setting)
+        return values
+
+    def sample(self, count: int) -> np.ndarray:
+        chosen = self._settings(self.weights, count)[:, self.group[self.cells]]
+        values = np.empty((count, len(self.cells)))
         for setting in np.unique(chosen):
             rows = np.flatnonzero((chosen == setting).any(1))
-            drawn = np.empty((len(rows), len(self.cells)))
-            drawn[:, ~is_switch] = self._solved(setting, [])[0].sample(len(rows), rng)
-            drawn[:, np.searchsorted(self.cells, self.switches)] = self._values(setting)
+            drawn = self._with_switches(
+                setting, self._solution(setting).sample(len(rows), self.rng)
+            )
             values[rows] = np.where(chosen[rows] == setting, drawn, values[rows])
         return values
+
+    def witness(self, number: int) -> tuple[np.ndarray, float]:
+        """A value of the cells, and the log density that this solution gives it.
+
+        After the first, all possible settings are equally likely, so that a weight which is wrongly
+        small is checked too.
+        """
+        (chosen,) = self._settings(self.possible if number else self.weights, 1)
+        log_density = float(self.log_weights[chosen, np.arange(len(chosen))].sum())
+        chosen, values = chosen[self.group[self.cells]], np.empty(len(self.cells))
+        continuous = ~np.isin(self.cells, self.switches)
+        for setting in np.unique(chosen):
+            drawn, logs = self._solution(setting).witness(self.rng)
+            own = chosen == setting
+            values[own] = self._with_switches(setting, drawn[None])[0, own]
+            log_density += logs[own[continuous]].sum()
+        return values, log_density

@@ -12,11 +12,12 @@ from ppl.inference.completion import (
     MOST_BYTES,
     USUAL_BYTES,
     bytes_per_draw,
-    reported_draws,
+    checked_report,
     require_room,
 )
 from ppl.inference.faults import invalid_states
 from ppl.inference.forward import audit
+from ppl.inference.markov.certifying import Certificate
 from ppl.inference.markov.convergence import Verdict, judge
 from ppl.inference.markov.machine import STATS, Machine
 from ppl.inference.markov.probes import improper_tails, missed_regions, stuck_cells
@@ -42,7 +43,9 @@ def run(bound: Bound, settings: Settings) -> Answer:
     require_room(settings.chains * (settings.draws or 0) * draw_size)
     warmup = Warmup(machine)
     warmup.run()
-    answer = _Sampling(machine, warmup).run()
+    certificate = Certificate(machine)
+    certificate.check(machine.chains[:2])
+    answer = _Sampling(machine, warmup, certificate).run()
     replaced = "jump" in warmup.steps and warmup.nuts is not None and warmup.nuts.move.period > 1
     answer.plan = [step for step in plan.steps if not (replaced and step.step == "NUTS")]
     answer.plan += warmup.steps.values()
@@ -50,7 +53,8 @@ def run(bound: Bound, settings: Settings) -> Answer:
 
 
 class _Sampling:
-    def __init__(self, machine: Machine, warmup: Warmup) -> None:
+    def __init__(self, machine: Machine, warmup: Warmup, certificate: Certificate) -> None:
+        self.certificate = certificate
         self.machine, self.warmup, self.settings = machine, warmup, machine.settings
         self.plan, self.bound, self.width = (
             machine.plan,
@@ -92,6 +96,9 @@ class _Sampling:
         first = count, self.thin
         while True:
             self._extend(count)
+            if collapse := list(self.certificate.collapses(machine.chains[0])):
+                return collapse + self._assess().faults
+            self.certificate.check_extremes(self.kept[..., : self.width])
             count = self.kept.shape[1]
             doubling = machine.sweep_work * self.settings.chains * count * self.thin
             spent = machine.work_done + doubling > BUDGET or 2 * machine.sweeps > MOST_SWEEPS
@@ -143,7 +150,7 @@ class _Sampling:
         room = USUAL_BYTES // 20 if hurried else MOST_BYTES if self.settings.draws else USUAL_BYTES
         every = 1 + bytes_per_draw(self.bound) * chains * count // room
         answer.draws = draws.every(every)
-        answer.reported = reported_draws(self.bound, answer.draws, self.settings)
+        answer.reported, answer.undefined = checked_report(self.bound, answer.draws, self.settings)
         stats = dict(zip(self.stats, np.moveaxis(self.kept[:, ::every, self.width :], 2, 0)))
         if stats:
             stats["diverging"] = stats["diverging"] > 0

@@ -29,6 +29,10 @@ def fit_metric(
     For a Gaussian, Cov(gradient) is the inverse of Cov(point) in any sample, however short. So the
     metric is the geometric mean of the one and the other's inverse (Seyboldt, Carlson & Carpenter).
     """
+    # A gradient can overflow where the density does not, as that of exp(-exp(x)) does.
+    finite = (abs(gradients) < 1e150).all(1)
+    if finite.sum() > 1:
+        points, gradients = points[finite], gradients[finite]
     with np.errstate(all="ignore"):
         x, g = points - points.mean(0), gradients - gradients.mean(0)
         # A gradient that never varies (a flat or exponential density) says nothing about the scale.
@@ -36,7 +40,7 @@ def fit_metric(
             np.sqrt(x.std(0) / g.std(0)), 3 * x.std(0) + 3 / np.sqrt((gradients**2).mean(0))
         )
         scale = np.where(g.std(0) > 0, scale, x.std(0))
-    usable, size = np.isfinite(scale) & (scale > 0), x.shape[1]
+    usable, size = np.isfinite(scale) & (scale > 0) & np.isfinite(g).all(0), x.shape[1]
     if not usable.all():
         return np.where(usable, scale, np.nan), np.empty(0), np.empty((0, size))
     rows = slice(None, None, 1 + len(x) // (1000 if size < 300 else 150))

@@ -180,9 +180,9 @@ def _has_steps(joint: Joint) -> bool:
     """Whether the model rounds or branches on a continuous unknown, walls aside."""
     moving = joint.flow.downstream(joint.mask([r for r in joint.randoms if not r.discrete]))
     tables = [s for s in (*joint.definitions, *joint.terms) if isinstance(s, Table)]
-    cuts = [
-        x.args[0]
+    return any(
+        moving[read.cells()].any()
         for x in nodes(table.expr for table in tables)
         if x.op == "floor" or (x.op == "select" and not is_wall(x))
-    ]
-    return any(moving[read.cells()].any() for read in reads_in(*cuts))
+        for read in reads_in(x.args[0])
+    )

@@ -8,6 +8,7 @@ from math import inf
 
 import numpy as np
 
+from ppl.inference.certificate import Uncertified
 from ppl.inference.faults import undetermined, zero_density
 from ppl.inference.markov.machine import Machine
 from ppl.ir.algebra import is_wall, terms, violation
@@ -144,11 +145,7 @@ class Starter:
                 values[number] = self._searched(chain, number)
         best = int(np.argmax(values))
         if values[best] == -inf:
-            flat = [r for r in self.plan.eliminated if r.draw is None]
-            if (
-                flat and self._search[1](chains[0]) == 0
-            ):  # every term is finite, yet the integral is not
-                raise undetermined(flat[0])
+            self._blame_the_integral()
             raise zero_density(self.plan.bound, chains[0].state, proven=False)
         for number, chain in enumerate(chains):
             if values[number] == -inf:
@@ -156,6 +153,17 @@ class Starter:
             if machine.settings.init is not None:
                 values[number] = self._initial(chain, *machine.settings.init)
         return values
+
+    def _blame_the_integral(self) -> None:
+        """If every term is finite in the first chain, it is their integral that is not."""
+        block = self.plan.integrated
+        if block is None or self._search[1](self.machine.chains[0]) != 0:
+            return
+        if not block.by_rotations:
+            raise Uncertified("cholesky", block.skyline.order, inf)
+        if flat := [random for random in block.randoms if random.draw is None]:
+            raise undetermined(flat[0])
+        raise Uncertified("integrate", block.skyline.order, inf)
 
     def _initial(self, chain: Chain, cells: np.ndarray, given: np.ndarray) -> float:
         self.machine.constrain(chain)

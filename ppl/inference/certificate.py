@@ -1,0 +1,111 @@
+"""The model as written, against which every rewrite is checked at run time.
+
+If q is the posterior of x, then log p(x, y) - log q(x) = log p(y) at every x. So a method draws a
+few x from its own q and evaluates p here: with nothing inlined, summed up or eliminated.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.errors import InferenceError
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Answer, Settings
+from ppl.ir.interpret import interpret
+from ppl.ir.schedule import Block, Recurrence
+from ppl.ir.tables import Call
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain, native
+from ppl.plan.joint import Joint
+from ppl.results.variable import Step
+
+CERTIFYING = 6  # the purpose of the certificates' random streams
+TOLERANCE = 0.01  # in log density; a mean that is off by 1% of its sd leaves a gap of about this
+ROUNDINGS = 30  # how many times the effect of the last bit a right answer may be off by
+LONGEST_INTERPRETED = 200  # steps of a recurrence; a longer one is done sooner by compiling it
+
+
+class Uncertified(Exception):
+    """A planner rule gave a density that the model as written does not have."""
+
+    def __init__(self, rule: str, cells: np.ndarray, gap: float) -> None:
+        super().__init__(rule)
+        self.rule, self.cells, self.gap = rule, cells, gap
+
+    def step(self, bound: Bound) -> Step:
+        """For the plan of the method that was taken next."""
+        names = bound.names_of(bound.builder.cells.mask([self.cells]))
+        return Step(names, f"solved without the rule `{self.rule}`", f"it {describe(self.gap)}")
+
+
+def describe(gap: float) -> str:
+    amount = f" by {abs(gap):.2g} in log density" if math.isfinite(gap) else ""
+    return f"failed its check against the model as written{amount}"
+
+
+def certified(run: Callable[[Bound, Settings], Answer], bound: Bound, settings: Settings) -> Answer:
+    """Run a method; and again without each rule that fails its certificate, saying so."""
+    try:
+        return run(bound, settings)
+    except Uncertified as failure:
+        if failure.rule in settings.off:
+            message = f"the compiled density {describe(failure.gap)}"
+            hint = "rescale or centre the data, if they have many digits; else report this as a bug"
+            raise InferenceError(message, hint=hint) from None
+        answer = certified(run, bound, replace(settings, off=settings.off | {failure.rule}))
+        answer.plan.append(failure.step(bound))
+        return answer
+
+
+def run_call(call: Call, chain: Chain, backward: bool = False) -> float:
+    routine = call.backward if backward else call.forward
+    assert routine is not None
+    run = native(routine)
+    return sum(run(chain.state, chain.adjoint, chain.stream, row) for row in call.arguments)
+
+
+class Program:
+    """Blocks that are run only a few times: by the interpreter, except for long loops."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.parts = [Kernel([block]) if _is_long(block) else block for block in blocks]
+
+    def __call__(self, chain: Chain) -> float:
+        total = 0.0
+        for part in self.parts:
+            if isinstance(part, Kernel):
+                total += part(chain)
+            elif isinstance(part, Call):
+                total += run_call(part, chain)
+            else:
+                total += interpret([part], chain.state)
+        return total
+
+
+def _is_long(block: Block) -> bool:
+    if not isinstance(block, Recurrence):
+        return False
+    return len(block.turns if block.fronts is None else block.fronts) > LONGEST_INTERPRETED
+
+
+class AsWritten(Program):
+    """The log density of a joint, at the values that a chain's cells hold."""
+
+    def __init__(self, joint: Joint) -> None:
+        super().__init__(joint.program(joint.terms))
+        self.continuous = np.flatnonzero(joint.mask([r for r in joint.randoms if not r.discrete]))
+
+    def rounding(self, chain: Chain, cells: np.ndarray | None = None) -> float:
+        """How far the log density moves when the last bits of the continuous values do."""
+        cells = self.continuous if cells is None else cells
+        values, usual, changes = chain.state[cells], self(chain), []
+        for _ in range(2):
+            bits = np.finfo(float).eps * chain.rng.choice([-2, -1, 1, 2], len(cells))
+            chain.state[cells] = values * (1 + bits)
+            changes.append(abs(self(chain) - usual))
+        chain.state[cells] = values
+        return math.inf if np.isnan(changes).any() and math.isfinite(usual) else max(changes)

@@ -1,0 +1,144 @@
+"""The certificate of a plan: what it sums, integrates or draws exactly, against the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from ppl.inference.certificate import (
+    CERTIFYING,
+    ROUNDINGS,
+    TOLERANCE,
+    AsWritten,
+    Program,
+    Uncertified,
+)
+from ppl.inference.markov.machine import Machine
+from ppl.ir.interpret import evaluate
+from ppl.native.library import Chain
+from ppl.plan.conjugate import STATISTICS, Conditional
+from ppl.plan.integrating import Integrated
+from ppl.plan.summing import Summed
+
+MOST_SCALES = 3  # whose extremes are checked
+SPOILT_BY_ROUNDING = 0.1  # in log density
+
+
+class Certificate:
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.plan = machine, machine.plan
+        self.written = AsWritten(self.plan.written)
+        self.chain = Chain(machine.chains[0].state, machine.settings.streams(CERTIFYING, 1)[0])
+        self.blocks = {
+            block: Program(self.plan.full.program(block.statements))
+            for block in (self.plan.integrated, self.plan.summed)
+            if block is not None
+        }
+
+    def check(self, chains: Sequence[Chain]) -> None:
+        """At the states of these chains. Raises Uncertified."""
+        for chain in chains:
+            self.chain.state[:] = chain.state
+            self._check_density()
+        for made in self.plan.conditionals:
+            self._check_conditional(made, chains[0].state[made.random.target])
+
+    def check_extremes(self, draws: np.ndarray) -> None:
+        """At the draws of the state whose scales are least and greatest, which strain a Cholesky
+        factor the most."""
+        machine, plan = self.machine, self.plan
+        if plan.integrated is None or plan.integrated.by_rotations or not plan.collapsed:
+            return
+        draws = draws.reshape(-1, draws.shape[-1])
+        scales = np.flatnonzero(draws.min(0) > 0)
+        ranges = np.log(draws[:, scales].max(0)) - np.log(draws[:, scales].min(0))
+        widest = draws[:, scales[np.argsort(-ranges, kind="stable")[:MOST_SCALES]]]
+        to_coordinates = Program(plan.unconstraining(plan.block))
+        for row in np.union1d(widest.argmin(0), widest.argmax(0)):
+            self.chain.state[:] = machine.chains[0].state
+            self.chain.state[machine.state_cells] = draws[row]
+            to_coordinates(self.chain)
+            self._check_density()
+
+    def _draw(self, block: Integrated | Summed) -> float:
+        """Draw a block given the rest, and return the log density that it claims for the draw."""
+        self.blocks[block](self.chain)
+        if isinstance(block, Summed):
+            return Program(block.draws)(self.chain)
+        Program([block.draw])(self.chain)
+        return float(block.log_densities(self.chain.state).sum())
+
+    def _check_density(self) -> None:
+        plan, chain = self.plan, self.chain
+        claimed = self.machine.density(chain) - self.machine.constrain(chain)
+        if not np.isfinite(claimed):  # a value has rounded onto its bound
+            return
+        if plan.collapsed:
+            claimed += sum(map(self._draw, self.blocks))
+        self._require(self.written(chain) - claimed, self._culprit)
+        for block in () if plan.collapsed else self.blocks:
+            first, second = (-self._draw(block) + self.written(chain) for _ in range(2))
+            self._require(first - second, partial(self._rule_of, block))
+
+    def _check_conditional(self, made: Conditional, other: np.ndarray) -> None:
+        """Between two values, the density must change as the conditional's statistics say."""
+        chain, target, count = self.chain, made.random.target, made.random.count
+        Program(self.plan.full.program(made.sums))(chain)
+        coefficients = [evaluate(c, chain.state, count).copy() for c in made.coefficients]
+        statistics = [STATISTICS[name] for name in made.family.statistics]
+        remainders = []
+        for values in (other, chain.state[target]):
+            chain.state[target] = values
+            with np.errstate(all="ignore"):
+                claimed = sum(c @ f(values) for c, f in zip(coefficients, statistics))
+            remainders.append(self.written(chain) - float(claimed))
+        if np.isfinite(remainders).all():
+            self._require(remainders[0] - remainders[1], lambda: ("conjugate", target))
+
+    def _require(self, gap: float, blame: Callable[[], tuple[str, np.ndarray]]) -> None:
+        if abs(gap) <= TOLERANCE:
+            return
+        allowed = TOLERANCE + ROUNDINGS * self.written.rounding(self.chain)
+        if allowed != np.inf and not abs(gap) <= allowed:
+            raise Uncertified(*blame(), gap)
+
+    def _rule_of(self, block: Integrated | Summed) -> tuple[str, np.ndarray]:
+        cells = np.flatnonzero(self.plan.full.mask(block.randoms))
+        if isinstance(block, Summed):
+            return "sum_out", cells
+        return "integrate" if block.by_rotations else "cholesky", cells
+
+    def _culprit(self) -> tuple[str, np.ndarray]:
+        """The sums of data, if the terms are already wrong; else the last rule to eliminate."""
+        full = self.plan.full
+        gap = AsWritten(full)(self.chain) - self.written(self.chain)
+        if self.blocks and not abs(gap) > TOLERANCE:
+            return self._rule_of(next(iter(self.blocks)))
+        return "sums", np.flatnonzero(full.mask(full.randoms))
+
+    def collapses(self, chain: Chain) -> Iterator[str]:
+        """Observations that the last bits of the unknowns make or break, at a chain's state.
+
+        That is where a chain ends up when data can be fitted exactly and their scale may be zero.
+        """
+        joint = self.plan.written
+        self.chain.state[:] = chain.state
+        self.machine.constrain(self.chain)
+        for block in self.blocks if self.plan.collapsed else ():
+            self._draw(block)
+        free = [r for r in joint.randoms if not r.discrete and r.value.high - r.value.low == np.inf]
+        cells = np.flatnonzero(joint.mask(free))
+        for seen in self.plan.bound.observations:
+            if seen.discrete:
+                continue
+            density = AsWritten(joint.having(terms=[seen.table]))
+            if SPOILT_BY_ROUNDING < density.rounding(self.chain, cells) < np.inf:
+                name = seen.table.origin.name
+                yield (
+                    f"the posterior is improper, or too narrow to compute: `{name}` can be fitted "
+                    "exactly, so its density is unbounded as its scale nears zero. "
+                    "Give the scale a prior that vanishes there"
+                )
+                return
