@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,10 +15,9 @@ from ppl.graph.binding import Binder
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.certificate import certified
-from ppl.inference.completion import checked_report, complete, complete_and_check, reported_draws
+from ppl.inference.completion import checked_report, complete_and_check, reported_draws
 from ppl.inference.methods import method_named
 from ppl.ir.arrays import Array
-from ppl.ir.frames import Frame, Rows
 from ppl.ir.tables import Origin
 from ppl.native import jit
 from ppl.options import checked_number
@@ -173,20 +172,9 @@ class Fit:
         return float((self.evaluate(predicate) != 0).mean())
 
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
-        observations, builder = self.bound.observations, self.bound.builder
-        cells = [Frame(builder, Rows(o.table.count)).store(o.table.expr) for o in observations]
-        parts: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
-        for item, values in zip(
-            observations, complete(self.bound, self.draws, cells, self.settings)
-        ):
-            starts = (
-                np.flatnonzero(np.diff(item.group, prepend=-1))
-                if item.joint
-                else np.arange(item.table.count)
-            )
-            summed = np.add.reduceat(values, starts, 2) if item.joint else values
-            parts.setdefault(item.table.origin.name, []).append((item.offsets[starts], summed))
-        return {name: _in_order(*zip(*found)) for name, found in parts.items()}
+        from ppl.inference.pointwise.likelihood import pointwise
+
+        return pointwise(self.bound, self.draws, self.settings)
 
     def prior(self, n: int) -> Posterior:
         problem, span = self.problem, tree.Span(self.problem.structure.source, 0, 0)
@@ -266,10 +254,3 @@ def _initial_values(bound: Bound, init: Dataset) -> tuple[np.ndarray, np.ndarray
         cells.append(stored.first + offsets)
         values.append(given[offsets])
     return np.concatenate(cells), np.concatenate(values)
-
-
-def _in_order(places: Sequence[np.ndarray], parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Join on the last axis, by place. The parts can be large, so no needless copy is made."""
-    place = np.concatenate(places)
-    joined = parts[0] if len(parts) == 1 else np.concatenate(parts, 2)
-    return joined if (np.diff(place) >= 0).all() else joined.take(place.argsort(kind="stable"), 2)

@@ -19,6 +19,7 @@ from ppl.errors import DataError
 from ppl.results.figures import plain
 from ppl.results.files import PathLike, atomic_file
 from ppl.results.layout import Array, Layout, provenance
+from ppl.results.pointwise import Pointwise
 from ppl.results.record import Record
 from ppl.results.variable import Axis, Marginals, Step, Variable
 
@@ -35,7 +36,7 @@ def write_netcdf(record: Record, log_likelihood: Mapping[str, np.ndarray], path:
 
     layout = Layout(record, log_likelihood)
     own: dict[str, Array] = {}
-    description = _describe(record, own) | {"names": layout.names, "terms": list(log_likelihood)}
+    description = _describe(record, Pointwise.of(log_likelihood), own) | {"names": layout.names}
     image = io.BytesIO()  # HDF5 crashes the process if a write fails, so it never sees the disk
     with h5netcdf.File(image, "w") as root:
         root.attrs.update(provenance(record))
@@ -66,7 +67,7 @@ def _write_arrays(group: Any, arrays: Mapping[str, Array]) -> None:
         stored.attrs.update(attributes)
 
 
-def _describe(record: Record, own: dict[str, Array]) -> dict[str, Any]:
+def _describe(record: Record, terms: Pointwise, own: dict[str, Array]) -> dict[str, Any]:
     def keep(values: np.ndarray | None) -> str | None:
         if values is None:
             return None
@@ -94,6 +95,12 @@ def _describe(record: Record, own: dict[str, Array]) -> dict[str, Any]:
             name: d.dtype.name for name, d in (record.draws or {}).items() if name in record
         },
         "sampler_stats": list(record.sampler_stats),
+        "terms": list(terms),
+        "pointwise": {
+            "stride": terms.stride,
+            "doubtful": {name: keep(mask) for name, mask in terms.doubtful.items()},
+            "units": {name: keep(units) for name, units in terms.units.items()},
+        },
         "marginals": {
             name: {part: keep(getattr(m, part)) for part in MARGINAL_ARRAYS} | {"forms": m.forms}
             for name, m in (record.marginals or {}).items()
@@ -153,6 +160,14 @@ def _restore(root: Any, description: dict[str, Any]) -> dict[str, Any]:
         reported = values if values.shape[2] == len(v.elements) else values[:, :, v.elements]
         return reported.astype(dtypes[v.name], copy=False)
 
+    def pointwise() -> Pointwise:
+        terms = {name: flat("log_likelihood", name) for name in description["terms"]}
+        if (extra := description.get("pointwise")) is None:  # the format does not require it
+            return Pointwise(terms)
+        doubtful = {name: read("ppl", array) for name, array in extra["doubtful"].items()}
+        units = {name: read("ppl", array) for name, array in extra["units"].items()}
+        return Pointwise(terms, extra["stride"], doubtful, units)
+
     names, dtypes = description["names"], description["dtypes"]
     variables = [variable(v) for v in description["variables"]]
     return {name: description["fields"][name] for name in PLAIN_FIELDS} | {
@@ -172,9 +187,7 @@ def _restore(root: Any, description: dict[str, Any]) -> dict[str, Any]:
         "sampler_stats": {
             name: read("sample_stats", name) for name in description["sampler_stats"]
         },
-        "stored_log_likelihood": {
-            name: flat("log_likelihood", name) for name in description["terms"]
-        },
+        "stored_log_likelihood": pointwise(),
     }
 
 

@@ -17,7 +17,8 @@ from ppl.results.blocks import blocks, moments
 from ppl.results.diagnostics import diagnose
 from ppl.results.figures import EVERY, as_dict, estimate
 from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture
-from ppl.results.psis import Loo, leave_one_out
+from ppl.results.pointwise import Pointwise
+from ppl.results.psis import Loo, leave_one_out_of
 from ppl.results.record import DEFAULT_DRAWS, LARGE_ARRAY, Record, spread
 from ppl.results.summary import DEFAULT_ROWS, Summary
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from ppl.results.selection import Names
 
 CHECKS = ("prior", "predictive", "prior_predictive")
+POINT_ESTIMATORS = ("map", "em")
 
 
 class Engine(Protocol):
@@ -124,21 +126,31 @@ class Posterior(Record):
         return self._engine_for("drawing from the prior").prior(n)
 
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
-        """For each observed variable, (chain, draw, observations)."""
+        """For each observed variable, (chain, draw, observations).
+
+        Unknowns that belong to one observation, or to a few, are integrated out.
+        """
+        return dict(self._pointwise())
+
+    def _pointwise(self) -> Pointwise:
         if self.stored_log_likelihood:
-            return self.stored_log_likelihood
-        return self._engine_for("the pointwise log likelihood").log_likelihood()
+            return Pointwise.of(self.stored_log_likelihood)
+        return Pointwise.of(self._engine_for("the pointwise log likelihood").log_likelihood())
 
     def loo(self, name: str | None = None) -> Loo:
         """Leave-one-out cross-validation, over all observations or one observed variable's."""
-        terms = self.log_likelihood()
+        if self.method in POINT_ESTIMATORS:
+            raise UsageError(
+                f"leave-one-out needs a posterior, and `{self.method}` gives a point estimate",
+                hint="fit the model with the default method",
+            )
+        terms = self._pointwise()
         if not terms:
             raise UsageError("leave-one-out needs observed data, and this model has none")
         if name is not None and name not in terms:
             raise UsageError(f"`{name}` is not observed", hint=f"choose from {', '.join(terms)}")
-        arrays = [terms[name]] if name is not None else list(terms.values())
-        pointwise = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=2)
-        return leave_one_out(pointwise, self._efficiency())
+        names = list(terms) if name is None else [name]
+        return leave_one_out_of(terms, names, self._efficiency())
 
     def _efficiency(self) -> float:
         """ESS / draws, averaged over the elements as ArviZ does; it sets the tail's length."""
@@ -174,10 +186,10 @@ class Posterior(Record):
 
     def _exported_log_likelihood(self, wanted: bool | None) -> Mapping[str, np.ndarray]:
         if wanted is not None:
-            return self.log_likelihood() if wanted else {}
+            return self._pointwise().whole() if wanted else {}
         if self.stored_log_likelihood or self._data_are_small():
             with contextlib.suppress(Error):  # the draws are worth saving without it
-                return self.log_likelihood()
+                return self._pointwise().whole()
         return {}
 
     def _data_are_small(self) -> bool:

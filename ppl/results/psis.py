@@ -5,34 +5,51 @@ Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance samp
 
 from __future__ import annotations
 
+import itertools
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ppl.errors import UsageError
 from ppl.results.blocks import blocks
+from ppl.results.pointwise import Pointwise
 
 SHORTEST_TAIL = 5
+LEVEL = 0.05  # log weights that all lie within this range have no tail, whatever its shape
 LOG_TINY = math.log(np.finfo(float).tiny)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Loo:
     """The expected log predictive density of new data, estimated by leaving each point out."""
 
-    elpd: float
-    se: float
-    p_loo: float  # the effective number of parameters
-    pointwise: np.ndarray = field(repr=False)
-    k: np.ndarray = field(repr=False)  # each point's Pareto shape
+    pointwise: np.ndarray
+    k: np.ndarray  # each point's Pareto shape; inf if it is unreliable for another reason
     k_limit: float  # a point with a larger k is not estimated reliably
+    fitted: np.ndarray  # each point's log predictive density when it is not left out
+    places: Mapping[str, slice] = field(default_factory=dict)  # of each variable's points
+    units: Mapping[str, np.ndarray] = field(default_factory=dict)  # where known: see Pointwise
+
+    @property
+    def elpd(self) -> float:
+        return float(self.pointwise.sum())
+
+    @property
+    def se(self) -> float:
+        return math.sqrt(len(self.pointwise) * self.pointwise.var())
+
+    @property
+    def p_loo(self) -> float:
+        """The effective number of parameters."""
+        return float((self.fitted - self.pointwise).sum())
 
     @property
     def unreliable(self) -> int:
         return int((self.k > self.k_limit).sum())
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         text = f"elpd_loo {self.elpd:.2f} ± {self.se:.2f}, p_loo {self.p_loo:.2f}"
         if self.unreliable:
             text += (
@@ -111,15 +128,28 @@ def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> Loo:
         for point, row in enumerate(rows, place.start):
             if not np.isfinite(row).all():
                 raise UsageError(f"the log likelihood of observation {point + 1} is not finite")
-            # elpd_i = log(sum_s w_s p(y_i | theta_s) / sum_s w_s), w_s ~ 1 / p(y_i | theta_s)
-            weights, k[point] = pareto_smooth(-row, efficiency)
-            pointwise[point] = _log_sum_exp(weights + row) - _log_sum_exp(weights)
+            pointwise[point], k[point] = _left_out(row, efficiency)
             fitted[point] = _log_sum_exp(row) - math.log(draws)
-    return Loo(
-        elpd=float(pointwise.sum()),
-        se=math.sqrt(count * pointwise.var()),
-        p_loo=float((fitted - pointwise).sum()),
-        pointwise=pointwise,
-        k=k,
-        k_limit=min(1 - 1 / math.log10(draws), 0.7),
-    )
+    return Loo(pointwise, k, min(1 - 1 / math.log10(draws), 0.7), fitted)
+
+
+def leave_one_out_of(terms: Pointwise, names: Sequence[str], efficiency: float) -> Loo:
+    """PSIS-LOO over the observations of some variables, in that order."""
+    if terms.stride > 1:
+        efficiency = min(1.0, efficiency * terms.stride)
+    arrays = [terms.thinned(name) for name in names]
+    loo = leave_one_out(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, 2), efficiency)
+    ends = itertools.accumulate((array.shape[2] for array in arrays), initial=0)
+    places = {name: slice(*pair) for name, pair in zip(names, itertools.pairwise(ends))}
+    for name in terms.doubtful.keys() & places.keys():
+        loo.k[places[name]][terms.doubtful[name]] = math.inf
+    return replace(loo, places=places, units=terms.units)
+
+
+def _left_out(log_likelihood: np.ndarray, efficiency: float) -> tuple[float, float]:
+    """One observation's elpd, and the Pareto k of its weights."""
+    # elpd = log(sum_s w_s p(y | theta_s) / sum_s w_s), w_s ~ 1 / p(y | theta_s)
+    weights, k = pareto_smooth(-log_likelihood, efficiency)
+    if np.ptp(log_likelihood) < LEVEL:
+        k = -math.inf
+    return _log_sum_exp(weights + log_likelihood) - _log_sum_exp(weights), k

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ import numpy as np
 from ppl.data import gather
 from ppl.errors import DataError, Error, LimitError, UsageError
 from ppl.graph.binding import Binder
-from ppl.graph.outline import references
+from ppl.ir.arrays import Array
+from ppl.ir.tables import grouped
 from ppl.model import Model
 from ppl.results.digits import probability
 from ppl.results.names import unused
@@ -20,6 +23,7 @@ from ppl.results.posterior import Posterior
 from ppl.results.psis import Loo
 from ppl.solving import Fit, solve
 from ppl.workflow.many import uninterrupted
+from ppl.workflow.refitting import refitted
 from ppl.workflow.tabular import Grid, Tabular
 
 Candidate = Model | Posterior
@@ -73,17 +77,32 @@ def _binder(posterior: Posterior) -> Binder | None:
     return posterior.engine.binder if isinstance(posterior.engine, Fit) else None
 
 
+def _functions_observed(binder: Binder) -> dict[str, np.ndarray]:
+    """The values of each observed function of data, such as `log(y)`, in the order of its rows."""
+    found: dict[str, np.ndarray] = {}
+    for entry in binder.outline.entries:
+        if entry.name is not None or entry.target is None:
+            continue
+        scope = binder.blocks.scope(entry.context)
+        if scope.frame.count:
+            value = binder.evaluator.numeric(entry.target, scope)
+            frame, flat = (
+                value.flat(scope.frame) if isinstance(value, Array) else (scope.frame, value)
+            )
+            text = entry.target.span.text
+            found[text] = np.append(found.get(text, []), flat.column(frame.count))
+    return found
+
+
 def _observed(posterior: Posterior) -> dict[str, list[Any]]:
-    """The values that the likelihood is a density of."""
-    found = {}
+    """The values that the likelihood is a density of, each with its element."""
+    found: dict[str, list[Any]] = {}
     for name, (variable, values) in posterior.observed.items():
         seen = np.ravel(values)[variable.elements].tolist()
-        found[name] = [variable.labels[int(x) - 1] for x in seen] if variable.labels else seen
+        shown = [variable.labels[int(x) - 1] for x in seen] if variable.labels else seen
+        found[name] = list(zip(variable.elements.tolist(), shown))
     if binder := _binder(posterior):
-        for entry in binder.outline.entries:
-            if entry.name is None and entry.target is not None:  # such as log(y) ~ ...
-                read = (binder.bound.variables.get(n.name) for n, _ in references(entry.target))
-                found[entry.target.span.text] = [s.known.tobytes() for s in read if s]
+        found |= {text: values.tolist() for text, values in _functions_observed(binder).items()}
     return found
 
 
@@ -95,7 +114,11 @@ def _require_same_data(first: tuple[str, Posterior], second: tuple[str, Posterio
             for name, seen in ((first[0], a), (second[0], b))
         ]
         if set(a) == set(b):
-            notes = [f"they have different values of `{key}`" for key in a if a[key] != b[key]]
+            differing = [key for key in a if a[key] != b[key]]
+            notes = [
+                f"they observe different elements or different values of `{key}`"
+                for key in differing
+            ]
         raise DataError(
             f"{first[0]} and {second[0]} cannot be compared, since their observed data differ",
             notes=notes,
@@ -103,81 +126,158 @@ def _require_same_data(first: tuple[str, Posterior], second: tuple[str, Posterio
         )
 
 
+def _masses(binder: Binder) -> dict[str, np.ndarray]:
+    """For each observed element, whether its likelihood is a probability and not a density."""
+    found = {}
+    for group in grouped(binder.bound.observations, lambda o: o.table.origin.name):
+        offsets = np.concatenate([observation.offsets for observation in group])
+        masses = np.concatenate([np.full(o.table.count, o.discrete) for o in group])
+        found[group[0].table.origin.name] = masses[offsets.argsort(kind="stable")]
+    return found
+
+
+def _other_evidence(binder: Binder) -> Counter[str]:
+    """How many rows each condition and factor has. An ordering is part of its prior."""
+    rows: Counter[str] = Counter()
+    for table in binder.bound.constraints:
+        if table.origin.role != "order":
+            rows["".join(table.origin.name.split())] += table.count
+    return rows
+
+
+def _have_same_units(first: Loo, second: Loo) -> bool:
+    """Whether they leave out the same elements together, so that their points can be paired."""
+    if first.places.keys() != second.places.keys():
+        return False
+    for name in first.places:
+        counts = [len(loo.pointwise[loo.places[name]]) for loo in (first, second)]
+        known = [loo.units[name] for loo in (first, second) if name in loo.units]
+        if counts[0] != counts[1] or (known and not np.array_equal(known[0], known[-1])):
+            return False
+    return True
+
+
 class Comparison(Tabular):
-    """`figures[name]` holds a model's row, and `posteriors[name]` its fit. The best comes first."""
+    """`figures[name]` holds a model's row, and `posteriors[name]` its fit.
+
+    A figure that would mean nothing is NaN. The best model comes first, if any figure can say
+    which that is; `ranked_by` names the figure.
+    """
 
     def __init__(self, posteriors: Mapping[str, Posterior]) -> None:
-        self.posteriors, self.warnings = dict(posteriors), []
+        self.posteriors = dict(posteriors)
+        self.warnings = []
         self.converged = all(posterior.converged for posterior in posteriors.values())
         self.figures = {name: dict.fromkeys(FIGURES, math.nan) for name in posteriors}
         for name, posterior in posteriors.items():
             self.warnings += [f"{name}: {warning}" for warning in posterior.warnings]
-        self._cross_validate()
-        self._weigh()
-        self._warn_of_units()
-        for key in ("log_evidence", "elpd_loo"):  # the last that all have decides the order
-            if not any(math.isnan(row[key]) for row in self.figures.values()):
-                self.figures = dict(sorted(self.figures.items(), key=lambda item: -item[1][key]))
-        self.heading = "higher is better; the probabilities assume equal prior odds"
+        estimates = self._cross_validate()
+        self._find_evidence()
+        binders = list(filter(None, map(_binder, posteriors.values())))
+        if self._check_same_measure(binders):
+            self._find_differences(estimates)
+            if self._check_same_event(binders):
+                self._find_probabilities()
+        self._rank()
 
-    def _cross_validate(self) -> None:
+    def _cross_validate(self) -> dict[str, Loo]:
         found: dict[str, Loo] = {}
         for name, posterior in self.posteriors.items():
             try:
-                found[name] = posterior.loo()
+                loo = posterior.loo()
             except Error as error:
                 self.warnings.append(f"{name}: no leave-one-out estimate: {error.message}")
-        best = max(found.values(), key=lambda loo: loo.elpd, default=None)
-        for name, loo in found.items():
-            assert best is not None
+                continue
+            if isinstance(posterior.engine, Fit) and posterior.converged:
+                loo = refitted(posterior.engine, loo)
             row = self.figures[name]
             row |= {"elpd_loo": loo.elpd, "elpd_se": loo.se, "p_loo": loo.p_loo}
             row["unreliable"] = loo.unreliable
             if loo.unreliable:
+                self.converged = False
                 self.warnings.append(f"{name}: {str(loo).partition('warning: ')[2]}")
-            if len(loo.pointwise) != len(best.pointwise):
-                self.warnings.append(f"{name} leaves out other units than the best model does")
-                continue
-            differences = loo.pointwise - best.pointwise  # paired, so the shared noise cancels
-            row["elpd_difference"] = float(differences.sum())
-            row["difference_se"] = math.sqrt(len(differences) * differences.var())
+            found[name] = loo
+        return found
 
-    def _weigh(self) -> None:
+    def _find_evidence(self) -> None:
         for name, posterior in self.posteriors.items():
             try:
                 source = _with_evidence(posterior)
             except Error as error:
                 self.warnings.append(f"{name}: no evidence: {error.message}")
                 continue
-            if not source.converged and source is not posterior:
-                self.converged = False
-                self.warnings += [f"{name}: evidence: {warning}" for warning in source.warnings]
+            assert source.log_evidence is not None
             error_size = 0.0 if source.method == "exact" else source.log_evidence_error
-            self.figures[name]["log_evidence"] = source.log_evidence or 0.0
+            self.figures[name]["log_evidence"] = source.log_evidence
             self.figures[name]["log_evidence_error"] = (
                 math.nan if error_size is None else error_size
             )
+
+    def _check_same_measure(self, binders: Sequence[Binder]) -> bool:
+        """A density has the units of its variable, so no probability can be set against it."""
+        masses = [_masses(binder) for binder in binders]
+        differing = {
+            name
+            for first, second in itertools.pairwise(masses)
+            for name in first
+            if not np.array_equal(first[name], second[name])
+        }
+        for name in sorted(differing):
+            self.warnings.append(f"`{name}` is discrete in one model and continuous in another")
+        return not differing
+
+    def _check_same_event(self, binders: Sequence[Binder]) -> bool:
+        extras = [_other_evidence(binder) for binder in binders]
+        same = all(extra == extras[0] for extra in extras)
+        if not same:
+            self.warnings.append(
+                "the models' conditions or factors differ, and evidence counts them as data"
+            )
+        return same
+
+    def _find_differences(self, estimates: Mapping[str, Loo]) -> None:
+        """Scores of unlike units answer unlike questions, so then none of them is the best."""
+        if not estimates:
+            return
+        first = next(iter(estimates))
+        unlike = [n for n, loo in estimates.items() if not _have_same_units(estimates[first], loo)]
+        self.warnings += [f"{name} leaves out other units than {first} does" for name in unlike]
+        if unlike:
+            return
+        best = max(estimates.values(), key=lambda loo: loo.elpd)
+        for name, loo in estimates.items():
+            paired = np.concatenate([loo.pointwise[loo.places[key]] for key in best.places])
+            differences = paired - best.pointwise  # so that the shared noise cancels
+            row = self.figures[name]
+            row["elpd_difference"] = float(differences.sum())
+            row["difference_se"] = math.sqrt(len(differences) * differences.var())
+
+    def _find_probabilities(self) -> None:
+        """One missing evidence, being NaN, leaves every probability so."""
         logs = np.array([row["log_evidence"] for row in self.figures.values()])
         weights = np.exp(logs - logs.max())
         for row, weight in zip(self.figures.values(), weights / weights.sum()):
             row["probability"] = float(weight)
 
-    def _warn_of_units(self) -> None:
-        binders = list(filter(None, map(_binder, self.posteriors.values())))
-        kinds = {(o.table.origin.name, o.discrete) for b in binders for o in b.bound.observations}
-        for name in sorted(name for name, discrete in kinds if discrete and (name, False) in kinds):
-            self.warnings.append(f"`{name}` is discrete in one model and continuous in another")
-        extras = {
-            frozenset(t.origin.name for t in b.bound.constraints if t.origin.role != "order")
-            for b in binders
-        }
-        if len(extras) > 1:
-            self.warnings.append(
-                "the models' conditions or factors differ, and evidence counts them as data"
-            )
+    def _rank(self) -> None:
+        def all_have(key: str) -> bool:
+            return not any(math.isnan(row[key]) for row in self.figures.values())
+
+        reliable = not any(row["unreliable"] for row in self.figures.values())
+        self.heading = "higher is better; the probabilities assume equal prior odds"
+        self.ranked_by: str | None = None
+        if all_have("elpd_difference") and reliable:
+            self.ranked_by = "elpd_loo"
+        elif all_have("probability"):
+            self.ranked_by = "log_evidence"
+        if (key := self.ranked_by) is None:
+            self.heading = "no figure can rank these models, so they are in the order given"
+        else:
+            self.figures = dict(sorted(self.figures.items(), key=lambda item: -item[1][key]))
 
     def contents(self) -> dict[str, Any]:
-        return {"models": self.figures, "seed": next(iter(self.posteriors.values())).seed}
+        seed = next(iter(self.posteriors.values())).seed
+        return {"models": self.figures, "ranked_by": self.ranked_by, "seed": seed}
 
     def table(self) -> Grid:
         return ["model", *FIGURES], [[name, *row.values()] for name, row in self.figures.items()]
@@ -203,7 +303,8 @@ class Comparison(Tabular):
 def _with_evidence(posterior: Posterior) -> Posterior:
     """This result or another of the same problem that has a log evidence: exact, if it can be."""
     fit = posterior.engine
-    if posterior.log_evidence is not None and (posterior.method == "exact" or fit is None):
+    has_one = posterior.log_evidence is not None and posterior.converged
+    if has_one and (posterior.method == "exact" or fit is None):
         return posterior
     if not isinstance(fit, Fit):
         raise UsageError("a loaded result has no model to estimate it from")
@@ -213,9 +314,11 @@ def _with_evidence(posterior: Posterior) -> Posterior:
     try:
         found = solve(fit.problem, dataclasses.replace(settings, method="exact"))
     except (UsageError, LimitError):
-        if posterior.log_evidence is not None and not posterior.approximate:
+        if has_one and not posterior.approximate:
             return posterior
         found = uninterrupted(solve(fit.problem, dataclasses.replace(settings, method="smc")))
     if found.log_evidence is None:
         raise UsageError(f"`{found.method}` gives none for this model")
+    if not found.converged:
+        raise UsageError(f"its estimate failed: {'; '.join(found.warnings)}")
     return found

@@ -1,0 +1,186 @@
+"""The terms that read some units' unknowns, as one kernel that gives each unit's total."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Draws, Settings
+from ppl.inference.completion import complete, replay
+from ppl.inference.pointwise.ownership import NONE, Assignment, Graph
+from ppl.ir.expr import cell, data
+from ppl.ir.maths import ZERO, clamp, floor, wall
+from ppl.ir.schedule import Flow, computing, mark, statements_of
+from ppl.ir.tables import Cells, Origin, Random, Statement, Table, where
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+from ppl.plan.coordinates import Chart, charts_for
+from ppl.plan.inlining import Inliner
+from ppl.plan.joint import Joint, fewer
+from ppl.plan.potentials import value_range
+
+ORIGIN = Origin("pointwise likelihood")
+
+
+def branched(bound: Bound) -> Bound:
+    """A copy to add cells and definitions to, which leaves the model as it is."""
+    builder = bound.builder
+    builder = replace(builder, cells=builder.cells.branch(), definitions=list(builder.definitions))
+    return replace(bound, builder=builder, simplified={})
+
+
+def values_of(bound: Bound, draws: Draws, cells: np.ndarray, settings: Settings) -> np.ndarray:
+    """Draws of cells, with the chains end to end: shaped (draws, cells)."""
+    (values,) = complete(bound, draws, [cells], settings)
+    return values.reshape(values.shape[0] * values.shape[1], len(cells))
+
+
+def totalling(parts: Sequence[tuple[Table, np.ndarray]], totals: np.ndarray) -> list[Table]:
+    """Tables that add each row of a term to the total whose position comes with it, if any."""
+    sums = []
+    for table, positions in parts:
+        kept = positions != NONE
+        for part in where(table, kept):
+            sums.append(Table(part.count, part.expr, part.origin, totals[positions[kept]], True))
+    return [Table(len(totals), ZERO, ORIGIN, totals), *fewer(sums)]
+
+
+def _rounding_chart(random: Random, cells: Cells) -> Chart:
+    """A count with too many values to list is a rounded real number: the sum is an integral."""
+    coordinates = cells.allocate(random.count)
+    low, high = map(data, value_range(random))
+    rounded = floor(cell(coordinates) + 0.5)
+    return Chart(
+        random,
+        coordinates,
+        constrain=[Table(random.count, clamp(rounded, low, high), ORIGIN, random.target)],
+        unconstrain=[Table(random.count, cell(random.target), ORIGIN, coordinates)],
+        jacobian=[Table(random.count, wall((low <= rounded) & (rounded <= high)), ORIGIN)],
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """Units that share no term, so that all their unknowns can be varied at once."""
+
+    bound: Bound
+    graph: Graph
+    assignment: Assignment
+    blankets: np.ndarray  # see Graph.blankets
+    is_listed: np.ndarray  # by cell: whether it is summed over its values one by one
+    settings: Settings
+
+
+class Integrand:
+    """For units of a round that have equal numbers of listed unknowns and of coordinates.
+
+    Without `observed`, each unit's own observation is left out of its total.
+    """
+
+    def __init__(self, round_: Round, units: np.ndarray, observed: bool) -> None:
+        self.round, self.units = round_, units
+        self.bound = branched(round_.bound)
+        cells, graph = self.bound.builder.cells, round_.graph
+        # One more entry, so that the unit NONE has the position NONE.
+        self._position = np.full(graph.units.count + 1, NONE)
+        self._position[units] = np.arange(len(units))
+        varied = round_.assignment.cells[self._position[round_.assignment.units] != NONE]
+
+        listed = varied[round_.is_listed[varied]]
+        self.listed = self._by_unit(listed, listed)
+        charts = self._charts(varied[~round_.is_listed[varied]])
+        self.coordinates = self._coordinates(charts)
+        self._totals = cells.allocate(len(units))
+        sums = totalling(self._terms(charts, observed), self._totals)
+
+        moving: list[Statement] = [s for chart in charts for s in chart.constrain]
+        is_moved = Flow(graph.definitions, cells.size).downstream(cells.mask([varied]))
+        for statement in graph.definitions:
+            moving += where(statement, is_moved[statement.writes].any(1))
+        read = mark(cells.mask(), (read for table in sums for read in table.reads))
+        program = [*computing(moving, read), *sums]
+        self.kernel = Kernel(program)
+
+        # What the unknowns do not affect is computed once for a draw, and not at every node.
+        statements = statements_of(program)
+        mark(read, (read for statement in statements for read in statement.reads))
+        written = cells.mask([self.listed, self.coordinates, *(s.writes for s in statements)])
+        self.fixed = np.flatnonzero(read & ~written)
+        self.bound.builder.definitions += [s for chart in charts for s in chart.unconstrain]
+        self._chain = Chain(cells.state(), np.random.SeedSequence(0))  # it draws nothing
+        self.evaluations = 0  # counted by the draw
+
+    def _position_of(self, nodes: np.ndarray) -> np.ndarray:
+        return self._position[self.round.blankets[nodes]]
+
+    def _by_unit(self, cells: np.ndarray, random_cells: np.ndarray) -> np.ndarray:
+        """Cells shaped (cells of a unit, units), given the random cell that each goes with."""
+        order = np.lexsort((cells, self._position_of(random_cells)))
+        return cells[order].reshape(len(self.units), -1).T
+
+    def _charts(self, varied: np.ndarray) -> list[Chart]:
+        cells, graph = self.bound.builder.cells, self.round.graph
+        mask = cells.mask([varied])
+        randoms = [part for r in graph.randoms for part in where(r, mask[r.target])]
+        continuous = [
+            replace(random, geometry="interval") if random.geometry == "circle" else random
+            for random in randoms
+            if not random.discrete
+        ]
+        joint = Joint(cells, graph.definitions, randoms, ())
+        charts = charts_for(joint, continuous, cells.mask(), non_centre=False)
+        return charts + [_rounding_chart(random, cells) for random in randoms if random.discrete]
+
+    def _coordinates(self, charts: Sequence[Chart]) -> np.ndarray:
+        coordinates, random_cells = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        for chart in charts:
+            firsts = chart.random.target[:: chart.random.width]
+            coordinates.append(chart.coordinates)
+            random_cells.append(np.repeat(firsts, len(chart.coordinates) // len(firsts)))
+        return self._by_unit(np.concatenate(coordinates), np.concatenate(random_cells))
+
+    def _terms(self, charts: Sequence[Chart], observed: bool) -> list[tuple[Table, np.ndarray]]:
+        """Each term, and for each row the position of the unit whose total it belongs to."""
+        # With transforms written in, log(exp(u)) cancels, and far nodes do not underflow.
+        scalar = [chart.constrain[-1] for chart in charts if chart.random.width == 1]
+        inliner = Inliner(scalar, self.bound.builder.cells.size, thorough=False)
+        parts = []
+        for term in self.round.graph.terms:
+            positions = self._position_of(term.nodes)
+            if term.units is not None:
+                own = self._position[term.units]
+                positions = np.where(own == NONE, positions, own if observed else NONE)
+            for table in where(term.table, positions != NONE):
+                inlined = table.having(inliner.inline(table.expr, table.count))
+                parts.append((inlined, positions[positions != NONE]))
+        for chart in charts:
+            parts += [(table, self._position_of(chart.random.target)) for table in chart.jacobian]
+        return parts
+
+    def coordinates_in(self, draws: Draws) -> np.ndarray:
+        """Shaped (coordinates of a unit, draws, units)."""
+        values = values_of(self.bound, draws, self.coordinates.ravel(), self.round.settings)
+        return values.reshape(len(values), *self.coordinates.shape).swapaxes(0, 1)
+
+    def fixed_in(self, draws: Draws) -> np.ndarray:
+        return values_of(self.bound, draws, self.fixed, self.round.settings)
+
+    def given(self, fixed: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """The log density at these draws, as a function of listed values and of coordinates."""
+        inputs = np.concatenate([self.listed.ravel(), self.coordinates.ravel(), self.fixed])
+        values = np.empty((len(fixed), len(inputs)))
+        values[:, len(inputs) - len(self.fixed) :] = fixed
+        width = len(self.units)
+
+        def log_density(listed: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+            for number, part in enumerate([*listed, *coordinates]):
+                values[:, number * width : (number + 1) * width] = part
+            self.evaluations += len(values)
+            totals = replay(self.kernel, self._chain, inputs, values, self._totals)[1]
+            totals[~(totals < np.inf)] = -np.inf
+            return totals
+
+        return log_density

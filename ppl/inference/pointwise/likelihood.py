@@ -1,0 +1,267 @@
+"""Each unit's likelihood at each draw, with the unknowns that it decides integrated out.
+
+Leave-one-out rests on 1 / p(y_i | y_-i) = E[1 / p(y_i | x, y_-i)], over the posterior of x. That
+holds whichever unknowns x leaves out, but draws can estimate it only if y_i does not move x far. So
+the unknowns u that it does move far are integrated out (Vehtari, Mononen, Tolvanen, Sivula and
+Winther 2016, "Bayesian leave-one-out cross-validation approximations for Gaussian latent variable
+models"):
+
+    p(y_i | x, y_-i) = integral of f_i(u) g(u) du / integral of g(u) du,
+
+where f_i is the unit's likelihood and g is every other term that reads u. For a unit's own
+unknowns g is their prior, and the divisor is 1.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Draws, Settings
+from ppl.inference.completion import complete
+from ppl.inference.pointwise.integrals import Integral, Ranges, plan_integrals
+from ppl.inference.pointwise.integrand import Round, branched, values_of
+from ppl.inference.pointwise.ownership import NONE, Assignment, Graph
+from ppl.inference.pointwise.probing import excluding_units
+from ppl.inference.pointwise.summing import FiniteSum
+from ppl.inference.pointwise.units import Units, first_rows
+from ppl.ir.frames import Frame, Rows
+from ppl.plan.potentials import is_finite
+from ppl.results.pointwise import Pointwise
+
+INTEGRATING = 40  # the purpose of this module's random streams
+PILOT_DRAWS = 400
+# The variance of a Gaussian unit's log likelihood is at least h^2 / 2, where its leverage h is also
+# its true Pareto k. This is h = 0.45, and is far less noisy than an estimate of k.
+INFLUENTIAL = 0.1
+# Noise of relative size e in a likelihood lowers its elpd by e^2. These bound one unit's e, and the
+# sum of e^2 over all units: first as aimed for, then as accepted.
+AIM = (0.01, 0.05)
+LIMIT = (0.15, 0.5)
+USUAL_WORK = 4e9  # about 4 s; past this, leave-one-out thins the draws
+FEWEST_DRAWS = 1000  # after thinning
+
+
+@dataclass(frozen=True, eq=False)
+class Ratio:
+    """The integrals that give some units' likelihoods."""
+
+    units: np.ndarray
+    numerators: list[Integral]
+    divisors: list[Integral]
+
+    @property
+    def work(self) -> float:
+        return sum(integral.work for integral in (*self.numerators, *self.divisors))
+
+
+class Likelihood:
+    """Decides from a fit's draws what to integrate out for each unit, and then scores any draws."""
+
+    def __init__(self, bound: Bound, draws: Draws, settings: Settings) -> None:
+        self.bound, self.settings = branched(bound), settings
+        self.units = Units(bound.observations)
+        self.graph = graph = Graph(self.bound, self.units)
+        self.cells = np.flatnonzero(graph.has_evidence)
+        builder = self.bound.builder
+        self._rows = [
+            Frame(builder, Rows(o.table.count)).store(o.table.expr) for o in bound.observations
+        ]
+        self._finite_sum: FiniteSum | None = None
+        self._ratios: list[Ratio] = []  # a later one overrides an earlier one
+        self._is_integrated = np.zeros(graph.size, bool)
+        self._is_unserved = np.zeros(self.units.count, bool)
+        self._rng = np.random.default_rng(settings.streams(INTEGRATING, 2)[0])
+
+        total = math.prod(draws.values.shape[:2])
+        self._pilot = self.whole(draws.every(max(1, total // PILOT_DRAWS)))
+        self._ranges = Ranges.of(graph.size, graph.randoms, self._pilot)
+        # No test of weights sees a discrete value that is never drawn, so those always go.
+        is_discrete = graph.mask([random for random in graph.randoms if random.discrete])
+        always = (is_discrete | (graph.sole_unit != NONE))[graph.local.cells]
+        needed = graph.own + graph.local.where(always)
+        self._integrate(self._sum_finite(needed))
+        self._integrate_for_influential(needed, graph.local.where(~always))
+
+    def whole(self, draws: Draws, bound: Bound | None = None) -> Draws:
+        """Draws of all that evidence bears on, as one chain. `bound` is that of their fit."""
+        values = values_of(bound or self.bound, draws, self.cells, self.settings)
+        return Draws(self.cells, values[None])
+
+    def _tolerance(self, bounds: tuple[float, float]) -> float:
+        return min(bounds[0], math.sqrt(bounds[1] / self.units.count))
+
+    def _mask(self, units: np.ndarray) -> np.ndarray:
+        return np.bincount(units, minlength=self.units.count) > 0
+
+    def _sum_finite(self, needed: Assignment) -> Assignment:
+        """Serve the units that need only finite unknowns summed out, and return what is left."""
+        graph = self.graph
+        finite = graph.mask([random for random in graph.randoms if is_finite(random)])
+        served = graph.units_reading(np.flatnonzero(finite & graph.has_evidence))
+        served &= ~self._mask(needed.units[~finite[needed.cells]])
+        if not served.any():
+            return needed
+        typical = np.median(self.conditional(self._pilot), 0)
+        finite_sum = FiniteSum(self.bound, graph, np.flatnonzero(served), typical)
+        if not finite_sum.is_summed.any():
+            return needed
+        self._finite_sum = finite_sum
+        served &= ~self._mask(needed.units[~finite_sum.is_summed[needed.cells]])
+        if served[needed.units].all():  # or else other units see these cells only as drawn
+            self._is_integrated |= finite_sum.is_summed
+        return needed.where(~served[needed.units])
+
+    def _ratio(self, assignment: Assignment) -> Ratio:
+        graph, ranges = self.graph, self._ranges
+        blankets = graph.blankets(assignment)
+        round_ = Round(self.bound, graph, assignment, blankets, ranges.is_listed, self.settings)
+
+        def plan(observed: bool) -> list[Integral]:
+            tolerance = self._tolerance(AIM)
+            return list(plan_integrals(round_, ranges, observed, self._pilot, tolerance, self._rng))
+
+        def covered(integrals: list[Integral]) -> np.ndarray:
+            return self._mask(np.concatenate([blankets[:0], *(i.units for i in integrals)]))
+
+        numerators = plan(observed=True)
+        if (graph.owner[assignment.cells] != NONE).all():
+            return Ratio(np.flatnonzero(covered(numerators)), numerators, [])
+        divisors = plan(observed=False)
+        return Ratio(np.flatnonzero(covered(numerators) & covered(divisors)), numerators, divisors)
+
+    def _integrate(self, needed: Assignment) -> None:
+        graph = self.graph
+        self._is_unserved[needed.units] = True
+        # Without its unit, an unknown with a flat prior has no distribution to predict from.
+        improper = graph.mask([random for random in graph.randoms if random.draw is None])
+        hopeless = self._mask(graph.own.units[improper[graph.own.cells]])
+        for assignment in graph.in_rounds(needed.where(~hopeless[needed.units])):
+            ratio = self._ratio(assignment)
+            self._ratios.append(ratio)
+            self._is_unserved[ratio.units] = False
+        self._is_integrated[needed.cells] = True
+
+    def _integrate_for_influential(self, needed: Assignment, optional: Assignment) -> None:
+        """Add the local continuous unknowns of the units that sway them, where that goes well."""
+        if not len(optional.cells):
+            return
+        with np.errstate(invalid="ignore"):
+            influential = self.score(self._pilot)[0].var(0) > INFLUENTIAL
+        chosen = influential & self._mask(optional.units) & ~self._is_unserved
+        both = needed + optional
+        for assignment in self.graph.in_rounds(both.where(chosen[both.units])):
+            ratio = self._ratio(assignment)
+            errors = self._evaluate(ratio, self._pilot.every(8), self._rng)[1]
+            sound = ratio.units[errors < self._tolerance(LIMIT) / 2]
+            self._ratios.append(Ratio(sound, ratio.numerators, ratio.divisors))
+            self._is_integrated[assignment.cells[self._mask(sound)[assignment.units]]] = True
+
+    @property
+    def work(self) -> float:
+        """Of the sums and integrals, for one draw."""
+        summing = self._finite_sum.work if self._finite_sum else 0
+        return summing + sum(ratio.work for ratio in self._ratios)
+
+    def conditional(self, draws: Draws) -> np.ndarray:
+        """Each unit's log likelihood given every unknown, shaped (draws, units)."""
+        parts, units = [], []
+        found = complete(self.bound, draws, self._rows, self.settings)
+        for observation, values in zip(self.bound.observations, found):
+            starts = first_rows(observation)
+            values = values.reshape(-1, values.shape[2])
+            parts.append(np.add.reduceat(values, starts, 1) if observation.joint else values)
+            units.append(self.units.of_rows[observation][starts])
+        # The parts can be large, so no needless copy is made.
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
+        order = np.concatenate(units)
+        return joined if (np.diff(order) > 0).all() else joined.take(order.argsort(), 1)
+
+    def _evaluate(
+        self, ratio: Ratio, draws: Draws, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log likelihoods of a ratio's units, and their errors."""
+        logs = np.zeros((draws.values.shape[1], len(ratio.units)))
+        variances = np.zeros(len(ratio.units))
+        for sign, integrals in ((1, ratio.numerators), (-1, ratio.divisors)):
+            for integral in integrals:
+                _, here, there = np.intersect1d(ratio.units, integral.units, return_indices=True)
+                if len(here):
+                    values, errors = integral(draws, rng)
+                    with np.errstate(invalid="ignore"):
+                        logs[:, here] += sign * values[:, there]
+                    variances[here] += errors[there] ** 2
+        return logs, np.sqrt(variances)
+
+    def score(self, draws: Draws, only: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """For draws that are `whole`: the logs (draws, units), and which units cannot be trusted.
+
+        Such a unit keeps its likelihood given every unknown. With `only`, the other units may too.
+        """
+        rng = np.random.default_rng(self.settings.streams(INTEGRATING, 2)[1])
+        logs, doubtful = self.conditional(draws), self._is_unserved.copy()
+
+        def adopt(units: np.ndarray, values: np.ndarray, accurate: np.ndarray) -> None:
+            sound = accurate & (values < np.inf).all(0)
+            if only is None:  # a draw of the posterior cannot make its data impossible
+                sound &= (values > -np.inf).all(0)
+            logs[:, units[sound]] = values if sound.all() else values[:, sound]
+            doubtful[units] = ~sound
+
+        if self._finite_sum and (only is None or only in self._finite_sum.units):
+            values, sound = self._finite_sum(draws)
+            adopt(self._finite_sum.units, values, np.array(sound or only is not None))
+        for ratio in self._ratios:
+            if only is not None:
+                ratio = Ratio(ratio.units[ratio.units == only], ratio.numerators, ratio.divisors)
+            values, errors = self._evaluate(ratio, draws, rng)
+            adopt(ratio.units, values, errors <= self._tolerance(LIMIT))
+        return logs, doubtful | self._is_unserved
+
+    def excluding_units(self) -> np.ndarray:
+        """Whether each unit alone shuts the posterior out of some region."""
+        graph = self.graph
+        is_plain = np.ones(self.units.count, bool)
+        if self._finite_sum:
+            is_plain[self._finite_sum.units] = False
+        for ratio in self._ratios:
+            is_plain[ratio.units] = False
+        is_probed = graph.has_evidence & ~self._is_integrated
+        return excluding_units(
+            self.bound, graph, self._pilot, self._ranges, is_probed, is_plain, self._rng
+        )
+
+    def stride(self, draws: Draws) -> int:
+        """Leave-one-out uses one draw in this many."""
+        total = math.prod(draws.values.shape[:2])
+        return max(1, min(math.ceil(total * self.work / USUAL_WORK), total // FEWEST_DRAWS))
+
+
+def pointwise(bound: Bound, draws: Draws, settings: Settings) -> Pointwise:
+    if not bound.observations:
+        return Pointwise({})
+    likelihood = Likelihood(bound, draws, settings)
+    units, stride = likelihood.units, likelihood.stride(draws)
+
+    def score(some: Draws) -> tuple[np.ndarray, np.ndarray]:
+        logs, doubtful = likelihood.score(likelihood.whole(some))
+        return logs.reshape(*some.values.shape[:2], units.count), doubtful
+
+    thinned, doubtful = score(draws.every(stride))
+    doubtful |= likelihood.excluding_units()
+
+    def at_every_draw() -> dict[str, np.ndarray]:
+        logs = score(draws)[0]
+        logs[:, ::stride] = thinned  # so that a saved result gives the same estimate
+        return units.by_variable(logs)
+
+    return Pointwise(
+        units.by_variable(thinned),
+        stride,
+        units.by_variable(doubtful),
+        units.of_elements,
+        at_every_draw if stride > 1 else None,
+    )

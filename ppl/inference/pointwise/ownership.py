@@ -1,0 +1,245 @@
+"""Which unknowns belong to which unit, found from the cells that each row reads.
+
+An unknown is a unit's *own* if that unit is the only evidence on or below it. One that is shared is
+*local* if only a few terms of the density read it, as with a state in a chain or the effect of a
+small group.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl.graph.bound import Bound
+from ppl.inference.pointwise.units import Units
+from ppl.ir.grouping import join
+from ppl.ir.tables import Call, Random, Table, merge_randoms
+from ppl.plan.joint import MANY_TABLES, fewer, fewer_definitions, prune
+
+NONE = -1
+# Integrating over a local unknown costs its terms for each of its units. Among more units than
+# this, no one of them holds much of the information, so importance sampling does well without.
+MAX_LOCAL_UNITS = 4
+MAX_LOCAL_TERMS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A table of the log density, with a node of the graph for each row."""
+
+    table: Table
+    nodes: np.ndarray
+    units: np.ndarray | None = None  # of an observation's rows
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """Pairs of a random cell and a unit that has it integrated out."""
+
+    cells: np.ndarray
+    units: np.ndarray
+
+    def where(self, mask: np.ndarray) -> Assignment:
+        return Assignment(self.cells[mask], self.units[mask])
+
+    def __add__(self, other: Assignment) -> Assignment:
+        return Assignment(np.append(self.cells, other.cells), np.append(self.units, other.units))
+
+
+def spread(
+    edges: np.ndarray, size: int, nodes: np.ndarray, labels: np.ndarray, most: int
+) -> np.ndarray:
+    """Pass labels from nodes along edges, which are shaped (2, edges).
+
+    Returns each node's labels, padded with NONE. A node keeps `most` + 1 of them, so a last column
+    that is filled means "more than `most`".
+    """
+    origins, ends = edges[:, edges[0].argsort(kind="stable")]
+    held = np.full((size, most + 1), NONE, np.int32)
+    counts = np.zeros(size, np.int32)
+    base = int(labels.max(initial=0)) + 1
+    while len(nodes):
+        nodes, labels = np.divmod(np.unique(nodes * base + labels), base)
+        is_new = (held[nodes] != labels[:, None]).all(1)
+        nodes, labels = nodes[is_new], labels[is_new]
+        place = counts[nodes] + np.arange(len(nodes)) - np.searchsorted(nodes, nodes)
+        fits = place <= most
+        nodes, labels = nodes[fits], labels[fits]
+        held[nodes, place[fits]] = labels
+        np.add.at(counts, nodes, 1)
+        source, edge = join(nodes, origins)
+        nodes, labels = ends[edge], labels[source]
+    return held
+
+
+def _sole(held: np.ndarray) -> np.ndarray:
+    """The label of each node that has exactly one, and otherwise NONE."""
+    return np.where(held[:, 1] == NONE, held[:, 0], NONE)
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.int64), *arrays])
+
+
+class Graph:
+    """Nodes are the cells, then the rows of terms. An edge goes from a reader to what it reads."""
+
+    def __init__(self, bound: Bound, units: Units) -> None:
+        self.units = units
+        self.size = bound.builder.cells.size
+        self._edges = [np.empty((2, 0), np.int64)]
+        self.definitions = fewer_definitions(bound.builder.definitions)
+        for statement in self.definitions:
+            if isinstance(statement, Call):
+                rows = self._new_nodes(statement.count)[:, None]
+                self._link(statement.writes, rows)
+                self._link(rows, statement.inputs)
+            else:
+                self._link_reads(statement.writes[:, 0], statement)
+        many = len(bound.randoms) > MANY_TABLES
+        self.randoms = merge_randoms(bound.randoms) if many else bound.randoms
+        self.observations = [self._term(o.table, units.of_rows[o]) for o in bound.observations]
+        self.priors = [self._term(random.density) for random in self.randoms]
+        self.constraints = [self._term(table) for table in fewer(bound.constraints)]
+        self.guards = [self._term(table) for table in fewer(prune(bound)[0].guards)]
+        self.edges = np.concatenate(self._edges, 1)
+        self._find_owners()
+        self._find_local_unknowns()
+
+    @property
+    def terms(self) -> list[Term]:
+        return [*self.observations, *self.priors, *self.constraints, *self.guards]
+
+    def _new_nodes(self, count: int) -> np.ndarray:
+        self.size += count
+        return np.arange(self.size - count, self.size)
+
+    def _link(self, readers: np.ndarray, read: np.ndarray) -> None:
+        self._edges.append(np.reshape(np.broadcast_arrays(readers, read), (2, -1)))
+
+    def _link_reads(self, nodes: np.ndarray, table: Table) -> None:
+        for read in table.reads:
+            readers = nodes if read.live is None else nodes[read.live]
+            bases = np.broadcast_to(read.bases(), len(readers))
+            if read.spread is None:
+                self._link(readers, bases)
+                continue
+            # A random index could read any cell of a block. One node stands for each block.
+            distinct, which = np.unique(bases, return_inverse=True)
+            blocks = self._new_nodes(len(distinct))
+            self._link(readers, blocks[which])
+            self._link(blocks[:, None], np.add.outer(distinct, read.spread))
+
+    def _term(self, table: Table, units: np.ndarray | None = None) -> Term:
+        nodes = self._new_nodes(table.count)
+        self._link_reads(nodes, table)
+        return Term(table, nodes, units)
+
+    def mask(self, randoms: Sequence[Random]) -> np.ndarray:
+        mask = np.zeros(self.size, bool)
+        mask[_joined([random.target for random in randoms])] = True
+        return mask
+
+    def _observed_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes of the observations, and their units."""
+        nodes = _joined([term.nodes for term in self.observations])
+        return nodes, _joined([t.units for t in self.observations if t.units is not None])
+
+    def _find_owners(self) -> None:
+        """Pass each unit's number up to all of its ancestors."""
+        edges = [self.edges]
+        restricted = [term.nodes for term in self.constraints]
+        for random, prior in zip(self.randoms, self.priors):
+            edges.append(np.array([random.target, prior.nodes]))
+            if random.width > 1:  # a ring of edges, since a simplex or matrix goes as a whole
+                groups = random.target.reshape(-1, random.width)
+                edges.append(np.reshape([groups, np.roll(groups, 1, 1)], (2, -1)))
+            if random.geometry == "ordered":  # one element's share is no normalised density
+                restricted.append(random.target)
+        upwards = np.concatenate(edges, 1)
+        below = spread(upwards, self.size, *self._observed_rows(), most=1)
+        seeds = _joined(restricted)
+        is_restricted = spread(upwards, self.size, seeds, 0 * seeds, most=0)[:, 0] != NONE
+
+        is_random = self.mask(self.randoms)
+        self.has_evidence = is_random & ((below[:, 0] != NONE) | is_restricted)
+        self.is_predicted = is_random & ~self.has_evidence
+        self.sole_unit = np.where(is_random, _sole(below), NONE)  # constraints aside
+        self.owner = np.where(is_restricted, NONE, self.sole_unit)
+        cells = np.flatnonzero(self.owner != NONE)
+        self.own = Assignment(cells, self.owner[cells])
+
+    def _find_local_unknowns(self) -> None:
+        """Pass each term's label up to the cells that it reads.
+
+        A unit, with the priors of its own unknowns, has its number for a label. Any other row has
+        a label above those.
+        """
+        count = self.units.count
+        observed, units = self._observed_rows()
+        nodes, labels = [observed], [units]
+        for random, prior in zip(self.randoms, self.priors):
+            owner = self.owner[random.target]
+            kept = self.has_evidence[random.target]
+            nodes.append(prior.nodes[kept])
+            labels.append(np.where(owner != NONE, owner, count + prior.nodes)[kept])
+        for term in self.constraints:
+            nodes.append(term.nodes)
+            labels.append(count + term.nodes)
+        self.readers = spread(
+            self.edges, self.size, _joined(nodes), _joined(labels), MAX_LOCAL_TERMS
+        )
+
+        scalar = self.mask([random for random in self.randoms if random.width == 1])
+        few_terms = self.readers[:, -1] == NONE
+        cells = np.flatnonzero(scalar & few_terms & self.has_evidence & (self.owner == NONE))
+        readers = self.readers[cells]
+        is_unit = (readers != NONE) & (readers < count)
+        # What half of the data read is a parameter, however few the data are.
+        most = min(MAX_LOCAL_UNITS, max(1, (count - 1) // 2))
+        rows, columns = np.nonzero(is_unit & (is_unit.sum(1) <= most)[:, None])
+        self.local = Assignment(cells[rows], readers[rows, columns])
+
+    def reaches(self, cells: np.ndarray) -> np.ndarray:
+        """Whether each node reads one of the cells, directly or through definitions."""
+        return spread(self.edges[::-1], self.size, cells, 0 * cells, most=0)[:, 0] != NONE
+
+    def units_reading(self, cells: np.ndarray) -> np.ndarray:
+        reached = self.reaches(cells)
+        nodes, units = self._observed_rows()
+        return np.bincount(units[reached[nodes]], minlength=self.units.count) > 0
+
+    def blankets(self, assignment: Assignment) -> np.ndarray:
+        """For each node, the one unit whose assigned cells it reads, or NONE.
+
+        A row that reads a prediction is no part of the posterior, so it is in no blanket.
+        """
+        predicted = np.flatnonzero(self.is_predicted)
+        nobody = self.units.count
+        nodes = np.append(assignment.cells, predicted)
+        labels = np.append(assignment.units, np.full(len(predicted), nobody))
+        unit = _sole(spread(self.edges[::-1], self.size, nodes, labels, most=1))
+        return np.where(unit == nobody, NONE, unit)
+
+    def in_rounds(self, assignment: Assignment) -> list[Assignment]:
+        """Split it so that no term reads the cells of two units of a round, by greedy colouring.
+
+        The units of a round can then be integrated side by side. Round 0 has those with nothing
+        but their own unknowns.
+        """
+        shared = assignment.where(self.owner[assignment.cells] == NONE)
+        blankets: dict[int, set[int]] = {}
+        for unit, labels in zip(shared.units.tolist(), self.readers[shared.cells].tolist()):
+            blankets.setdefault(unit, set()).update(labels)
+        rounds = np.zeros(self.units.count, np.int64)
+        taken: dict[int, set[int]] = {}  # the rounds in which each term is in use
+        for unit, labels in sorted(blankets.items()):
+            uses = [taken.setdefault(label, set()) for label in labels - {NONE}]
+            busy = set().union(*uses)
+            rounds[unit] = chosen = min(set(range(1, len(busy) + 2)) - busy)
+            for use in uses:
+                use.add(chosen)
+        numbers = rounds[assignment.units]
+        return [assignment.where(numbers == number) for number in np.unique(numbers)]

@@ -1,0 +1,100 @@
+"""Finding units that alone shut the posterior out of a region.
+
+Importance sampling reweights the draws that there are. If one observation rules a region out, as
+the largest does under Uniform(0, top), no draw lies there, the weights look harmless, and the
+estimate is wrong. So one unknown of a draw is moved at a time, in search of a state that the other
+terms accept and a single unit forbids.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Draws
+from ppl.inference.completion import replay
+from ppl.inference.pointwise.integrals import Ranges
+from ppl.inference.pointwise.integrand import branched, totalling
+from ppl.inference.pointwise.ownership import NONE, Graph
+from ppl.ir.schedule import supporting
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+
+STEPS = (0.5, 2.0, 6.0)  # in standard deviations, of which a probe takes one times a Gaussian
+FORBIDDING = 12.0  # a fall in a unit's log likelihood; no draw in 100,000 would make it
+ACCEPTING = 2.0  # the most that the other terms may fall
+FEWEST_HITS = 3  # fewer are the far tail of a sound unit
+BATCH = 1 << 20  # values
+
+
+class _Totals:
+    """Each unit's log likelihood with the priors of its own unknowns, then all the other terms."""
+
+    def __init__(self, bound: Bound, graph: Graph, inputs: np.ndarray) -> None:
+        cells, rest = branched(bound).builder.cells, graph.units.count
+        parts = [(term.table, term.units) for term in graph.observations if term.units is not None]
+        for random, prior in zip(graph.randoms, graph.priors):
+            owner = graph.owner[random.target]
+            positions = np.where(owner == NONE, rest, owner)
+            parts.append(
+                (prior.table, np.where(graph.has_evidence[random.target], positions, NONE))
+            )
+        parts += [(term.table, np.full(term.table.count, rest)) for term in graph.constraints]
+        self.inputs, self.outputs = inputs, cells.allocate(rest + 1)
+        sums = totalling(parts, self.outputs)
+        self.kernel = Kernel([*supporting(graph.definitions, sums, cells.size), *sums])
+        self.chain = Chain(cells.state(), np.random.SeedSequence(0))  # it draws nothing
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return replay(self.kernel, self.chain, self.inputs, values, self.outputs)[1]
+
+
+@np.errstate(all="ignore")
+def excluding_units(
+    bound: Bound,
+    graph: Graph,
+    pilot: Draws,
+    ranges: Ranges,
+    is_probed: np.ndarray,
+    is_plain: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Whether each unit was caught, by moves of the cells marked `is_probed`.
+
+    A unit that is not `is_plain` has unknowns integrated out, which would follow a continuous
+    move. Here they cannot, so only discrete moves count against it.
+    """
+    hits = np.zeros(graph.units.count, np.int64)
+    choices = [r.target[is_probed[r.target]] for r in graph.randoms if r.width == 1]
+    choices = [cells for cells in choices if len(cells)]
+    if not choices:
+        return hits > 0
+    chance = np.zeros(graph.size)  # each statement gets its turn, however few cells it has
+    low, high = np.full(graph.size, -np.inf), np.full(graph.size, np.inf)
+    for cells in choices:
+        chance[cells] = 1 / (len(cells) * len(choices))
+    for random in graph.randoms:
+        low[random.target], high[random.target] = random.value.low, random.value.high
+    low, high = np.maximum(low, ranges.low), np.minimum(high, ranges.high)
+    is_discrete = graph.mask([random for random in graph.randoms if random.discrete])
+
+    totals, draws = _Totals(bound, graph, pilot.cells), pilot.values[0]
+    sds = draws.std(0)
+    for values in np.array_split(draws, min(len(draws), 1 + len(draws) * len(hits) // BATCH)):
+        before, rows = totals(values), np.arange(len(values))
+        for step in STEPS:
+            columns = rng.choice(len(pilot.cells), len(values), p=chance[pilot.cells])
+            cells = pilot.cells[columns]
+            z = step * rng.standard_normal(len(values))
+            whole_steps = np.sign(z) * np.ceil(np.abs(z) * np.maximum(sds[columns], 1))
+            moved = values.copy()
+            moved[rows, columns] += np.where(is_discrete[cells], whole_steps, z * sds[columns])
+            inside = (low[cells] <= moved[rows, columns]) & (moved[rows, columns] <= high[cells])
+
+            falls = np.nan_to_num(before - totals(moved), nan=np.inf, posinf=np.inf)
+            worst = falls[:, :-1].argmax(1)
+            forbidden = falls[rows, worst] > FORBIDDING
+            falls[rows, worst] = 0
+            accepted = inside & (falls.sum(1) < ACCEPTING)
+            np.add.at(hits, worst, forbidden & accepted & (is_plain[worst] | is_discrete[cells]))
+    return hits >= FEWEST_HITS

@@ -1,0 +1,48 @@
+"""The units that are left out one at a time: an observed element, or a vector observed as one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.graph.bound import Observation
+from ppl.ir.tables import grouped
+
+
+def first_rows(observation: Observation) -> np.ndarray:
+    """The row of the observation's table at which each of its units starts."""
+    if observation.joint:
+        return np.flatnonzero(np.diff(observation.group, prepend=-1))
+    return np.arange(observation.table.count)
+
+
+class Units:
+    """They are numbered variable by variable, and within a variable by their first elements."""
+
+    def __init__(self, observations: Sequence[Observation]) -> None:
+        self.count = 0
+        self.of_variable: dict[str, slice] = {}
+        self.of_rows: dict[Observation, np.ndarray] = {}
+        self.of_elements: dict[str, np.ndarray] = {}  # counted from the variable's first unit
+        for group in grouped(observations, lambda o: o.table.origin.name):
+            self._number(group)
+
+    def _number(self, group: Sequence[Observation]) -> None:
+        starts = [first_rows(observation) for observation in group]
+        places = np.concatenate([o.offsets[rows] for o, rows in zip(group, starts)])
+        ranks = places.argsort(kind="stable").argsort()
+        lengths = [np.diff(rows, append=o.table.count) for o, rows in zip(group, starts)]
+        of_rows = np.repeat(ranks, np.concatenate(lengths))
+        ends = np.cumsum([observation.table.count for observation in group])
+        self.of_rows |= zip(group, np.split(self.count + of_rows, ends[:-1]))
+
+        name = group[0].table.origin.name
+        offsets = np.concatenate([observation.offsets for observation in group])
+        self.of_elements[name] = of_rows[offsets.argsort(kind="stable")]
+        self.of_variable[name] = slice(self.count, self.count + len(places))
+        self.count += len(places)
+
+    def by_variable(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Split an array whose last axis runs over the units."""
+        return {name: values[..., part] for name, part in self.of_variable.items()}
