@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
@@ -13,15 +13,18 @@ import numpy as np
 from ppl import options
 from ppl.errors import ModelError, UsageError, suggestion
 from ppl.graph.bound import Bound
+from ppl.graph.guards import guards_of_cells
 from ppl.graph.outline import Entry, Outline, base_name, references
 from ppl.graph.reporting import report
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.completion import complete, default_draws
+from ppl.inference.completion import complete_and_check, default_draws
 from ppl.inference.faults import breach
 from ppl.ir.arrays import fold
 from ppl.ir.expr import data
 from ppl.ir.frames import Check, Frame
+from ppl.ir.schedule import Flow
 from ppl.problem import Problem
+from ppl.questions.elements import descendants, name_graph
 from ppl.questions.twin import TwinBinder, changes_structure
 from ppl.results.posterior import Posterior
 from ppl.results.variable import Step
@@ -46,8 +49,8 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     targets = _targets(problem.structure.outline, doings)
     structure = problem.structure.without(tree.Observe, tree.Condition, tree.Factor).plus(doings)
     imagined = problem.having(structure=structure, drawn=True)
-    graph = _name_graph(structure.outline)
-    downstream = _descendants(graph, targets)
+    graph = name_graph(structure.outline)
+    downstream = descendants(graph, targets)
 
     posterior = solve(problem, settings)
     fit = posterior.engine
@@ -62,7 +65,8 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     report(twin, queries)
     undrawn = _guard_undrawn_data(twin, problem.structure.outline, graph, downstream)
     # Each stage has its own seed, so that no two share a stream of noise.
-    draws = _both_worlds(fit, twin.bound, dataclasses.replace(settings, seed=settings.seed + 1))
+    first, later = (dataclasses.replace(settings, seed=settings.seed + k) for k in (1, 2))
+    draws, undefined = _both_worlds(fit, twin.bound, first)
 
     asked = ", ".join(f"{name} = {value}" for name, value in changes.items())
     sampled = posterior.method != "exact"
@@ -71,8 +75,8 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
         posterior.method if sampled else "direct",
         [*posterior.plan, setting, *_steps(twin), *undrawn],
         draws,
-        warnings=list(posterior.warnings),
-        converged=posterior.converged,
+        warnings=[*fit.bound.warnings, *fit.answer.warnings, *undefined],
+        converged=fit.answer.converged and not undefined,
         details={"what_if": asked},
         log_evidence=posterior.log_evidence,
         log_evidence_error=posterior.log_evidence_error,
@@ -80,7 +84,6 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
         approximate=posterior.approximate,
         effective_size=posterior.effective_size,
     )
-    later = dataclasses.replace(settings, seed=settings.seed + 2)
     result = Fit(imagined, twin, answer, later).posterior()
     result.seed = settings.seed
     result.warnings = list(dict.fromkeys(result.warnings))
@@ -105,31 +108,13 @@ def _targets(outline: Outline, doings: Sequence[tree.Statement]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _name_graph(outline: Outline) -> nx.DiGraph:
-    """An edge to each variable from those that its statements, or its default, read."""
-    graph = nx.DiGraph()
-    graph.add_nodes_from(outline.names)
-    for name, entries in outline.about.items():
-        for entry in entries:
-            graph.add_edges_from((parent.name, name) for parent, _ in outline.reads(entry))
-    for name, item in outline.inputs.items():
-        for part in item.children():
-            graph.add_edges_from((parent.name, name) for parent, _ in references(part))
-    return graph
-
-
-def _descendants(graph: nx.DiGraph, names: Collection[str]) -> set[str]:
-    """With the names themselves."""
-    return set(names).union(*(nx.descendants(graph, name) for name in names))
-
-
 def _by_default(
     twin: TwinBinder, graph: nx.DiGraph, doings: Sequence[tree.Statement]
 ) -> list[tree.Expression]:
     """Random variables, observed or not, and the scalars that follow from them or the change."""
     targets = _targets(twin.outline, doings)
     random = {name for name, mask in twin.actual.random.items() if mask.any()}
-    varying = _descendants(graph, {*random, *targets}) - set(targets)
+    varying = descendants(graph, {*random, *targets}) - set(targets)
     names = []
     for name in twin.outline.defined:
         if twin.rules.get(name) or (name in varying and not twin.bound.variables[name].axes):
@@ -172,8 +157,8 @@ def _guard_undrawn_data(
         assert entry.target is not None
         subjects = _subjects(outline, entry)
         # A prior that reads the data, as Normal(mean(y), 10) does, is no effect of them.
-        priors = _descendants(graph.reverse(copy=False), parents) - subjects
-        effects = _descendants(graph.subgraph(graph.nodes - priors), subjects)
+        priors = descendants(graph.reverse(copy=False), parents) - subjects
+        effects = descendants(graph.subgraph(graph.nodes - priors), subjects)
         text = entry.target.span.text
         if needed := sorted(effects & reported):
             message = f"`{needed[0]}` has no counterfactual, since only `{text}` has a distribution"
@@ -184,30 +169,44 @@ def _guard_undrawn_data(
     return steps
 
 
-def _both_worlds(fit: Fit, imagined: Bound, settings: Settings) -> Draws:
-    """Join the actual world to the imagined one, and draw every random cell of the two."""
-    builder = imagined.builder
-    checks = list(builder.checks.values())
-    flags = [_flag(builder.root(), check) for check in checks]
-    builder.definitions[:0] = fit.bound.builder.definitions
-    imagined.randoms[:0] = fit.bound.randoms
-    fit.bound.preset_known()
-    imagined.preset_known()
-    cells = np.flatnonzero(builder.cells.mask(random.target for random in imagined.randoms))
+def _both_worlds(fit: Fit, both: Bound, settings: Settings) -> tuple[Draws, list[str]]:
+    """Draws of every random cell, and a message for each check that leaves some undefined."""
+    builder = both.builder
+    actual_checks = fit.bound.builder.checks
+    fatal = [
+        check
+        for counter, check in builder.checks.items()
+        if check.nature == "fatal" and counter not in actual_checks
+    ]
+    flags = [_flag(builder.root(), check) for check in fatal]
+    _keep_guards_of_reported(both)
+    both.preset_known()
+    cells = np.flatnonzero(builder.cells.mask(random.target for random in both.randoms))
     actual = fit.answer.draws
     if actual is None:
         assert fit.answer.sampler is not None
-        count = default_draws(imagined, dataclasses.replace(settings, chains=1), len(cells))
+        count = default_draws(both, dataclasses.replace(settings, chains=1), len(cells))
         actual = fit.answer.sampler(settings.chains * count)
-    values, *broken = complete(imagined, actual, [cells, *flags], settings)
-    for check, draws in zip(checks, broken):
-        if draws.any():
+    (values, *broken), undefined = complete_and_check(both, actual, [cells, *flags], settings)
+    for check, failed in zip(fatal, broken):
+        if failed.any():
             state = builder.cells.state()
-            state[cells] = values[draws[..., 0] != 0][0]
-            if (error := breach(imagined, check, state)) is not None:
+            state[cells] = values[failed[..., 0] != 0][0]
+            if (error := breach(both, check, state)) is not None:
                 error.notes += (IMAGINED,)
                 raise error
-    return Draws(cells, values)
+    return Draws(cells, values), undefined
+
+
+def _keep_guards_of_reported(bound: Bound) -> None:
+    """Every random cell is drawn, for later questions; but only what is reported must be valid."""
+    builder = bound.builder
+    if builder.guards:
+        drawings = [random.drawing for random in bound.randoms if random.draw is not None]
+        flow = Flow([*builder.definitions, *drawings], builder.cells.size)
+        needed = flow.upstream(builder.cells.mask([bound.reported_cells]))[0]
+        kept = {table.expr.value for table in guards_of_cells(bound, needed)}
+        builder.guards = [guard for guard in builder.guards if guard.table.expr.value in kept]
 
 
 def _flag(top: Frame, check: Check) -> np.ndarray:

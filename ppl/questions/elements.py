@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import networkx as nx
@@ -12,7 +12,7 @@ from ppl import options
 from ppl.errors import LimitError, UsageError, suggestion
 from ppl.graph.binding import Binder
 from ppl.graph.bound import Bound
-from ppl.graph.outline import Entry, base_name
+from ppl.graph.outline import Entry, Outline, base_name, references
 from ppl.graph.scope import Scope
 from ppl.graph.stored import Stored
 from ppl.graph.targets import Target
@@ -30,6 +30,29 @@ class _Unobserving(Binder):
         self.drawn = False
         super()._evidence(entry)
         self.drawn = True
+
+
+def unobserving(problem: Problem) -> Binder:
+    structure = problem.structure.without(tree.Observe)
+    return _Unobserving(structure.outline, structure.order, problem.dataset, drawn=True)
+
+
+def name_graph(outline: Outline) -> nx.DiGraph:
+    """An edge to each variable from those that its statements, or its default, read."""
+    graph = nx.DiGraph()
+    graph.add_nodes_from(outline.names)
+    for name, entries in outline.about.items():
+        for entry in entries:
+            graph.add_edges_from((parent.name, name) for parent, _ in outline.reads(entry))
+    for name, item in outline.inputs.items():
+        for part in item.children():
+            graph.add_edges_from((parent.name, name) for parent, _ in references(part))
+    return graph
+
+
+def descendants(graph: nx.DiGraph, names: Collection[str]) -> set[str]:
+    """With the names themselves."""
+    return set(names).union(*(nx.descendants(graph, name) for name in names))
 
 
 def elements_of(
@@ -110,8 +133,7 @@ def _vectors(bound: Bound) -> Iterator[list[int]]:
 
 
 def element_graph(problem: Problem) -> Elements:
-    structure = problem.structure.without(tree.Observe)
-    binder = _Unobserving(structure.outline, structure.order, problem.dataset, drawn=True)
+    binder = unobserving(problem)
     bound, found = binder.bind(), Elements(binder)
     definitions, graph, edges = bound.builder.definitions, found.graph, _Edges(found.graph)
     terms = [o.table for o in bound.observations]

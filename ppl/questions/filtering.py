@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import LimitError
+from ppl.errors import Error, LimitError
 from ppl.graph.bound import Bound, Reported
 from ppl.inference.answer import Answer, Settings
-from ppl.inference.completion import reported_draws, require_room
+from ppl.inference.certificate import certified
+from ppl.inference.completion import checked_report, reported_draws, require_room
 from ppl.inference.exact import solving as exact
 from ppl.inference.exact.beliefs import Mixture, NotExact, summarise
 from ppl.inference.forward import audit
@@ -27,23 +28,31 @@ from ppl.results.posterior import Posterior
 from ppl.results.variable import Axis, Marginals, Step, Variable
 
 MOST_EXACT_REFITS, MOST_SAMPLED_REFITS = 2000, 200
+EARLY_STEP = 20  # the certificate's earlier step is at most this, which keeps its fit small
+CHANCE_TOLERANCE = 1e-6
+SD_TOLERANCE = 1e-3  # of a mean or an sd, as a part of the sd
+ROUNDING = 1e-13  # as a part of the figure itself
 DRAWING = 5  # the purpose of this module's random stream
 
 
 def filtered(problem: Problem, settings: Settings, along: str | None = None) -> Posterior:
     """`along` names the size that counts the steps."""
     start, binder = time.perf_counter(), problem.bind()
-    asked = bool(problem.queries or binder.outline.queries)
-    line = timeline(binder, problem.structure.graph, along, asked)
+    line = timeline(problem, binder, along)
     begun, compiled = time.perf_counter(), jit.seconds_compiling()
     bound, source, found = line.bound, problem.structure.source, None
+    notes: list[Step] = []
     if settings.method in ("auto", "exact") and "exact" not in settings.off:
-        found = _in_one_pass(line, settings) or _refitted_exactly(line, settings)
-    found = found or _refitted(line, settings)
+        found = _in_one_pass(line, settings, notes) or _refitted_exactly(line, settings, notes)
+    found = found or _refitted(line, settings, notes)
     variables = [_by_step(line, item) for item in bound.reported]
     steps = f"the {line.axis.size:,} steps" + (f" of {line.axis.name}" if line.axis.name else "")
     what = f"at each of {steps}, the belief given the evidence so far"
-    found["plan"] = [Step(tuple(v.name for v in variables), "filtering", what), *found["plan"]]
+    found["plan"] = [
+        Step(tuple(v.name for v in variables), "filtering", what),
+        *found["plan"],
+        *notes,
+    ]
     if early := {t.origin.name: None for t, own in line.evidence if not own.any()}:
         why = f"it does not run along {steps}"
         found["plan"].append(Step(tuple(early), "evidence from the start", why))
@@ -82,15 +91,23 @@ def _by_step(line: Timeline, item: Reported) -> Variable:
     )
 
 
-def _in_one_pass(line: Timeline, settings: Settings) -> dict[str, Any] | None:
-    model, reported = Stepwise.of(line), line.bound.reported
-    attempts = ((recursion(model), how) for recursion, *how in RECURSIONS) if model else ()
-    beliefs, how = next(((found, how) for found, how in attempts if found), (None, None))
-    if beliefs is None or how is None:
+def _in_one_pass(line: Timeline, settings: Settings, notes: list[Step]) -> dict[str, Any] | None:
+    """`notes` gains a step if a filter applies, and fails its certificate."""
+    model = Stepwise.of(line)
+    if model is None:
         return None
-    try:
-        whole = exact.solve(line.until(line.axis.size), settings, summaries=False)
-    except NotExact:  # the evidence alone is out of reach
+    reported = line.bound.reported
+    attempts = ((recursion(model), how) for recursion, *how in RECURSIONS)
+    beliefs, how = next(((found, how) for found, how in attempts if found), ([], []))
+    if not beliefs:
+        return None
+    marginals = [summarise(parts, item.variable.values) for item, parts in zip(reported, beliefs)]
+    whole, fault = _certify(line, marginals, settings)
+    if fault:
+        names = tuple(item.variable.name for item in reported)
+        notes.append(Step(names, "refitted, not filtered in one pass", fault))
+        return None
+    if whole is None:  # the evidence alone is out of reach
         whole = Answer("exact", [], warnings=audit(line.bound, settings, everything=True))
     by_name = {item.variable.name: parts for item, parts in zip(reported, beliefs)}
 
@@ -102,14 +119,50 @@ def _in_one_pass(line: Timeline, settings: Settings) -> dict[str, Any] | None:
     return {
         "method": "exact",
         "plan": [Step(tuple(by_name), *how)],
-        "marginals": {
-            item.variable.name: summarise(parts, item.variable.values)
-            for item, parts in zip(reported, beliefs)
-        },
+        "marginals": dict(zip(by_name, marginals)),
         "sampler": sampler,
         "log_evidence": whole.log_evidence,
         "warnings": whole.warnings,
     }
+
+
+def _certify(
+    line: Timeline, marginals: Sequence[Marginals], settings: Settings
+) -> tuple[Answer | None, str | None]:
+    """Compare a filter with exact fits to the evidence so far, which have their own certificate.
+
+    The last step shows the sum of all that went before, and an early one shows evidence that acts
+    too soon. Returns the fit to all the evidence, if there is one, and what is wrong, if anything.
+    """
+    last = line.axis.size
+    fits = {}
+    for step in {min((last + 1) // 2, EARLY_STEP), last}:
+        with contextlib.suppress(NotExact):
+            fits[step] = exact.solve(line.until(step), settings)
+    if not fits:
+        return None, "no exact fit could check the filter"
+    for step, fit in fits.items():
+        for item, own in zip(line.bound.reported, marginals):
+            fitted = (fit.marginals or {}).get(item.variable.name)
+            rows: Any = line.due(item, step)
+            if line.is_static(item):
+                rows = slice((step - 1) * len(rows), step * len(rows))
+            if fitted is not None and not _agree(own, rows, fitted):
+                return None, f"the filter failed its check against an exact fit at step {step:,}"
+    if last not in fits:  # a forecast may have no exact summary, though the evidence has
+        with contextlib.suppress(NotExact):
+            fits[last] = exact.solve(line.until(last), settings, summaries=False)
+    return fits.get(last), None
+
+
+def _agree(filtered: Marginals, rows: Any, fitted: Marginals) -> bool:
+    if filtered.probabilities is not None and fitted.probabilities is not None:
+        return np.allclose(filtered.probabilities[rows], fitted.probabilities, 0, CHANCE_TOLERANCE)
+    allowed = SD_TOLERANCE * np.nan_to_num(fitted.sd, posinf=0)
+    return all(
+        np.isclose(own[rows], theirs, ROUNDING, allowed, equal_nan=True).all()
+        for own, theirs in ((filtered.mean, fitted.mean), (filtered.sd, fitted.sd))
+    )
 
 
 def _drawn(parts: Mixture, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -125,21 +178,33 @@ def _drawn(parts: Mixture, count: int, rng: np.random.Generator) -> np.ndarray:
     return first.shift + sum(u >= level for level in below / below[-1])
 
 
-def _each_step(line: Timeline, settings: Settings) -> Iterator[tuple[Bound, Settings]]:
+def _each_step(line: Timeline, settings: Settings) -> Iterator[tuple[int, Bound, Settings]]:
     """The last step comes first, so that a model that cannot be served is found out at once."""
     length = line.axis.size
     seeds = settings.streams(DRAWING, 1)[0].generate_state(length).tolist()
     for step in range(length, 0, -1):
         if settings.progress:
             settings.progress("filtering", 1 - step / length)
-        yield line.until(step), dataclasses.replace(settings, seed=seeds[step - 1], progress=None)
+        if step == length or any(line.due(item, step).any() for item in line.bound.reported):
+            own = dataclasses.replace(settings, seed=seeds[step - 1], progress=None)
+            yield step, line.until(step), own
 
 
-def _require_few(line: Timeline, most: int) -> None:
+@contextlib.contextmanager
+def _at_step(step: int) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        error.notes += (f"this is with the evidence up to step {step:,}",)
+        raise
+
+
+def _require_few(line: Timeline, most: int, notes: Sequence[Step]) -> None:
     if line.axis.size > most:
         raise LimitError(
             f"filtering this model takes a fit for each of {line.axis.size:,} steps, "
             f"past the limit of {most:,}",
+            notes=[note.why for note in notes],
             hint="use fewer steps. Finite chains, conjugate pairs and linear-Gaussian chains "
             "have no limit, if nothing else is unknown and only their own variables are queried",
         )
@@ -173,32 +238,39 @@ def _joined_marginals(line: Timeline, item: Reported, parts: Sequence[Marginals]
     return Marginals(*fields, forms=None if forms is None else tuple(forms.tolist()))  # type: ignore[misc]
 
 
-def _refitted_exactly(line: Timeline, settings: Settings) -> dict[str, Any] | None:
-    _require_few(line, MOST_EXACT_REFITS)
+def _refitted_exactly(
+    line: Timeline, settings: Settings, notes: list[Step]
+) -> dict[str, Any] | None:
+    _require_few(line, MOST_EXACT_REFITS, notes)
     solve, steps, found = exact.run if settings.method == "exact" else exact.solve, [], None
 
     def sampler(count: int) -> dict[str, np.ndarray]:
         drawn = []
-        for bound, own in _each_step(line, dataclasses.replace(settings, progress=None)):
+        for _, bound, own in _each_step(line, dataclasses.replace(settings, progress=None)):
             draw = exact.solve(bound, own, summaries=False).sampler
             assert draw is not None
             drawn.append(reported_draws(bound, draw(count), own))
         return _joined_draws(line, drawn)
 
-    with contextlib.suppress(NotExact):
-        for bound, own in _each_step(line, settings):
-            answer = solve(bound, own)
-            steps.append(answer.marginals or {})
-            found = found or _description(answer)
-        return (found or {}) | {
-            "sampler": sampler,
-            "marginals": {
-                name: _joined_marginals(line, item, [s[name] for s in steps if name in s])
-                for item in line.bound.reported
-                for name in [item.variable.name]
-            },
-        }
-    return None
+    for step, bound, own in _each_step(line, settings):
+        try:
+            with _at_step(step):
+                answer = solve(bound, own)
+        except NotExact as reason:
+            if reason.uncertified:
+                names = tuple(item.variable.name for item in line.bound.reported)
+                notes.append(Step(names, "sampled, not solved exactly", str(reason)))
+            return None
+        steps.append(answer.marginals or {})
+        found = found or _description(answer)
+    return (found or {}) | {
+        "sampler": sampler,
+        "marginals": {
+            name: _joined_marginals(line, item, [s[name] for s in steps if name in s])
+            for item in line.bound.reported
+            for name in [item.variable.name]
+        },
+    }
 
 
 def _description(last: Answer) -> dict[str, Any]:
@@ -208,20 +280,24 @@ def _description(last: Answer) -> dict[str, Any]:
     return {field: getattr(last, field) for field in kept} | {"plan": plan}
 
 
-def _refitted(line: Timeline, settings: Settings) -> dict[str, Any]:
-    _require_few(line, MOST_SAMPLED_REFITS)
+def _refitted(line: Timeline, settings: Settings, notes: Sequence[Step]) -> dict[str, Any]:
+    _require_few(line, MOST_SAMPLED_REFITS, notes)
     sampling = dataclasses.replace(settings, off=settings.off | {"exact"})
     method, steps, warnings = method_named(settings.method), [], []
     found: dict[str, Any] = {}
-    for done, (bound, own) in enumerate(_each_step(line, sampling)):
-        answer = method.run(bound, own)
+    for step, bound, own in _each_step(line, sampling):
+        with _at_step(step):
+            answer = certified(method.run, bound, own)
         if answer.details.get("interrupted"):
             raise KeyboardInterrupt  # the earlier steps have no answer at all
-        steps.append(answer.reported or reported_draws(bound, answer.draws, own))
+        if answer.reported is None:
+            assert answer.draws is not None
+            answer.reported, answer.undefined = checked_report(bound, answer.draws, own)
+        steps.append(answer.reported)
         found = found or _description(answer) | {"converged": True}
-        found["converged"] &= answer.converged
+        found["converged"] &= answer.converged and not answer.undefined
         found["independent"] &= answer.independent
         sizes = (found["effective_size"], answer.effective_size)
         found["effective_size"] = min((size for size in sizes if size is not None), default=None)
-        warnings += [f"at step {line.axis.size - done}: {text}" for text in answer.warnings]
+        warnings += [f"at step {step}: {text}" for text in (*answer.warnings, *answer.undefined)]
     return found | {"draws": _joined_draws(line, steps), "warnings": warnings}

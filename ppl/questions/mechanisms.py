@@ -120,7 +120,8 @@ class Coupling:
             name = self.frame.builder.origin.name
             message = f"--what-if changes the distribution of `{name}`, which cannot be drawn from"
             hint = "give it a proper prior; inside Ordered, give all elements one distribution"
-            new.site.frame.require(same, self.frame.builder.origin.span, lambda: message, hint=hint)
+            span = self.frame.builder.origin.span
+            new.site.frame.require(same, span, lambda: message, hint=hint, nature="fatal")
             return x
         return _lazily(same, lambda: x, lambda: self._changed(old, new, x))
 

@@ -8,16 +8,21 @@ import time
 
 import numpy as np
 
-from ppl.errors import LimitError, UsageError
+from ppl.errors import InferenceError, LimitError, UsageError
+from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.certificate import AsWritten, describe
 from ppl.inference.completion import storage_type
+from ppl.inference.exact import solving as exact
 from ppl.inference.exact.beliefs import NotExact
 from ppl.inference.exact.finite import Finite, run_call
+from ppl.inference.exact.solving import EXACT_TOLERANCE, RELATIVE_TOLERANCE
 from ppl.inference.forward import audit, impossible
 from ppl.ir.interpret import interpret
 from ppl.ir.schedule import Flow, computing
 from ppl.native import jit
-from ppl.plan.joint import prune
+from ppl.native.library import Chain
+from ppl.plan.joint import Joint, prune
 from ppl.plan.potentials import is_finite
 from ppl.problem import Problem
 from ppl.questions.steps import some_of, without_missing_cells
@@ -50,13 +55,19 @@ def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
         raise UsageError("nothing that is reported has a most probable path", hint=hint)
     try:
         solver = Finite(joint, [], np.random.SeedSequence(0))
+        if math.isfinite(solver.log_evidence):
+            _require_defined(bound, joint, solver.log_evidence, settings)
     except NotExact as reason:
         message = f"the most probable path is out of reach: {reason}"
         raise LimitError(message, hint="--method map searches for it instead") from None
     warnings = audit(bound, settings, everything=True)
     if not math.isfinite(solver.log_evidence):
         raise impossible(bound, settings)
-    log_probability, state = _maximise(solver), solver.chain.state
+    rival = solver.witness(0)
+    log_probability = _maximise(solver)
+    if (gap := _certificate(joint, solver, log_probability, rival)) is not None:
+        return _searched(problem, settings, f"max-product {describe(gap)}")
+    state = solver.chain.state
     if joint.definitions:
         interpret(computing(joint.definitions, cells.mask([bound.reported_cells])), state)
     how = "max-product on a junction tree" if "tree" in solver.summed.shapes else "Viterbi"
@@ -88,6 +99,50 @@ def _maximise(solver: Finite) -> float:
         log_probability += run_call(maximising, solver.chain)
         run_call(trace, solver.chain)
     return min(log_probability, 0.0)
+
+
+def _certificate(
+    joint: Joint, solver: Finite, log_probability: float, rival: tuple[np.ndarray, float]
+) -> float | None:
+    """By how much the model as written refutes the solver, if it does.
+
+    The path must have the probability that is claimed for it. So must `rival`, a draw from the
+    posterior, which checks the evidence; and it must be no more probable than the path.
+    """
+    density = AsWritten(joint)
+    chain = Chain(joint.cells.state(), np.random.SeedSequence(0))
+    path = solver.chain.state[solver.cells], log_probability
+    gaps = []
+    for values, claimed in (path, rival):
+        chain.state[solver.cells] = values
+        gaps.append(density(chain) - solver.log_evidence - claimed)
+    gaps.append(max(rival[1] - log_probability, 0.0))
+    allowed = EXACT_TOLERANCE + RELATIVE_TOLERANCE * abs(solver.log_evidence + log_probability)
+    return next((gap for gap in gaps if not abs(gap) <= allowed), None)
+
+
+def _require_defined(bound: Bound, joint: Joint, log_evidence: float, settings: Settings) -> None:
+    """A prediction is maximised with the rest, so its checks must not cut the posterior."""
+    if not joint.guards:
+        return
+    alone = exact.solve(bound, settings, summaries=False).log_evidence
+    assert alone is not None
+    if abs(alone - log_evidence) > 1e-9 + RELATIVE_TOLERANCE * abs(alone):
+        fitted = {guard.expr.value for guard in prune(bound)[0].guards}
+        own = (guard for guard in joint.guards if guard.expr.value not in fitted)
+        origin = next(own, joint.guards[0]).origin
+        message = f"`{origin.name}` has no value in some states, so there is no path through it"
+        raise InferenceError(message, origin.span, hint="guard it with `if`, or do not query it")
+
+
+def _searched(problem: Problem, settings: Settings, why: str) -> Posterior:
+    if settings.method == "exact":
+        raise InferenceError(f"there is no exact path: {why}", hint="leave out --method, to search")
+    search = dataclasses.replace(settings, method="map", off=settings.off | {"sum_out"})
+    result = solve(problem, search)
+    result.plan = [*result.plan, Step(tuple(result), "searched for, not found exactly", why)]
+    result.warnings = [*result.warnings, "this path comes from a search, and may not be the best"]
+    return result
 
 
 def _with_parameters(problem: Problem, settings: Settings, name: str) -> Posterior:

@@ -6,6 +6,7 @@ of a sequence's belief are its elements; those of a static variable's are steps,
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,8 @@ from ppl.native.library import native
 from ppl.plan.conjugate import NotConjugate, family_of, statistics
 from ppl.plan.gaussian import Square, gaussian_terms
 from ppl.plan.joint import Joint, prune
-from ppl.questions.steps import Timeline, latest_read
+from ppl.questions.reads import latest_read
+from ppl.questions.steps import Timeline
 from ppl.routines import kalman, markov
 
 MOST_KALMAN_WORK = 2e10
@@ -67,6 +69,27 @@ def forward(model: Stepwise) -> list[Mixture] | None:
         latest = latest_read(table, steps)
         if ((latest != own) & (latest > 0)).any():
             return None
+    found = _filtered_chances(joint, steps)
+    if found is None:
+        return None
+    log_evidence, chances, lows = found
+    if joint.guards:  # one of a later step must not act early, so none may act at all
+        terms = [table for table in joint.terms if table.origin.role != "guard"]
+        free = _filtered_chances(joint.having(terms=terms), steps)
+        if free is None or not math.isclose(free[0], log_evidence, rel_tol=1e-12, abs_tol=1e-12):
+            return None
+        if free[1].shape != chances.shape or not np.allclose(free[1], chances, 0, 1e-12):
+            return None
+    return [
+        [(row[item.cells], Belief.point(lows[item.cells] + k)) for k, row in enumerate(chances)]
+        for item in line.bound.reported
+    ]
+
+
+def _filtered_chances(
+    joint: Joint, steps: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray] | None:
+    """The log evidence; the probabilities as [value, cell]; and each cell's least value."""
     try:
         solver = Finite(joint, [], np.random.SeedSequence(0))
     except NotExact:
@@ -84,17 +107,16 @@ def forward(model: Stepwise) -> list[Mixture] | None:
         weights = state[first : first + size * len(order)].reshape(-1, size).T
         weights = np.exp(weights) if state[arguments[markov.SCRATCH]] else weights
         chances[:size, order], lows[order] = weights / weights.sum(0), low
-    return [
-        [(row[item.cells], Belief.point(lows[item.cells] + k)) for k, row in enumerate(chances)]
-        for item in line.bound.reported
-    ]
+    return solver.log_evidence, chances, lows
 
 
 def conjugate(model: Stepwise) -> list[Mixture] | None:
     """The coefficients of the statistics are running sums over the steps."""
     line, state = model.line, model.joint.cells.state()
     cells, length = np.flatnonzero(model.latent), line.axis.size
-    if line.of_cells[cells].any() or (length + 1) * len(cells) > MOST_FIGURES:
+    if model.joint.guards or line.of_cells[cells].any():
+        return None
+    if (length + 1) * len(cells) > MOST_FIGURES:
         return None
     sums: dict[str, np.ndarray] = {}
     for table, steps in model.terms:
@@ -166,42 +188,52 @@ def _rows(square: Square, state: np.ndarray, reads: int) -> tuple[np.ndarray, np
 
 
 def gaussian(model: Stepwise) -> list[Mixture] | None:
-    """The Kalman filter, with the static variables and the last few steps as its state."""
+    """The Kalman filter, with the last few steps and the static variables as its state."""
     line, squares = model.line, _squares(model)
-    if not squares:
+    if not squares or model.joint.guards:
         return None
     state = model.joint.cells.state()
     reads = max(sum(len(c) for c, _ in square.residual.parts.values()) for square, _ in squares)
     cells, terms = map(np.concatenate, zip(*(_rows(s, state, reads) for s, _ in squares)))
-    when, steps = np.concatenate([own for _, own in squares]), line.of_cells * model.latent
-    layers = 1 + int(((when[:, None] - steps[cells]) * (steps[cells] > 0)).max())
+    if not (np.isfinite(terms).all() and (terms[:, 0] >= 0).all()):
+        return None
+    steps = line.of_cells * model.latent
+    when = np.maximum(np.concatenate([own for _, own in squares]), 1)
+    lags = (when[:, None] - steps[cells]) * (steps[cells] > 0)
     latent = np.flatnonzero(model.latent)
     latent = latent[np.argsort(steps[latent], kind="stable")]
     counts = np.bincount(steps[latent], minlength=line.axis.size + 1)
-    static, width, length = int(counts[0]), int(counts[1:].max()), len(counts) - 1
-    size, slots = static + layers * width, np.zeros(len(steps), np.int64)
+    length = len(counts) - 1
+    width = int(counts[1:].max())
+    current = width + int(counts[0])
+    size = int(lags.max()) * width + current
     if length * float(size) ** 3 > MOST_KALMAN_WORK or length * size > MOST_FIGURES:
         return None
-    own = steps[latent]
-    slots[latent] = np.arange(len(latent)) - (np.cumsum(counts) - counts)[own]
-    slots[latent] += np.where(own > 0, static + (own - 1) % layers * width, 0)
-    order, moments = np.argsort(when, kind="stable"), np.empty((length, size, 2))
+    # A cell's place among the current ones: those of its step come first, then the static ones.
+    places = np.zeros(len(steps), np.int64)
+    places[latent] = np.arange(len(latent)) - (np.cumsum(counts) - counts)[steps[latent]]
+    places[latent] += width * (steps[latent] == 0)
+    slots = size - current + places[cells] - lags * width
+    order = np.argsort(when, kind="stable")
+    moments = np.empty((length, current, 2))
     proper = native(kalman.run)(
-        np.array([size, static, layers, length, reads]),
+        np.array([size, width, current, length, reads]),
         np.searchsorted(when[order], np.arange(1, length + 1), "right"),
-        np.ascontiguousarray(slots[cells[order]]),
+        np.ascontiguousarray(slots[order]),
         np.ascontiguousarray(terms[order]),
-        np.zeros(2 * size * (size + 1)),
+        np.zeros((size + 1) * (size + 1)),
         moments,
     )
+    if not proper:
+        return None
     beliefs: list[Mixture] = []
-    for item in line.bound.reported if proper else ():
+    for item in line.bound.reported:
         at = slice(line.axis.size) if line.is_static(item) else steps[item.cells] - 1
-        mean, variance = moments[at, slots[item.cells]].reshape(-1, 2).T
-        if not (variance > 0).all():
+        mean, sd = moments[at, places[item.cells]].reshape(-1, 2).T
+        if not (sd > 0).all():
             return None
-        beliefs.append([(np.ones(len(mean)), Belief("Normal", mean, np.sqrt(variance)))])
-    return beliefs or None
+        beliefs.append([(np.ones(len(mean)), Belief("Normal", mean, sd))])
+    return beliefs
 
 
 RECURSIONS = (

@@ -4,18 +4,28 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
 
-import networkx as nx
 import numpy as np
 
-from ppl.errors import UsageError, suggestion
+from ppl.errors import Span, UsageError, suggestion
 from ppl.graph.binding import Binder
-from ppl.graph.bound import Bound, Observation, Reported
-from ppl.graph.stored import Stored
+from ppl.graph.bound import Bound, Observation, Reported, Use
+from ppl.graph.outline import Entry
+from ppl.ir.expr import Expr
+from ppl.ir.frames import Rows
+from ppl.ir.schedule import Flow, mark
 from ppl.ir.tables import Table, where
+from ppl.problem import Problem
+from ppl.questions.axes import Axes, Count
+from ppl.questions.elements import descendants, name_graph
+from ppl.questions.reads import ObservationsRead, latest_read, passed_on
 from ppl.results.variable import Axis
+from ppl.syntax import tree
 
 
 def without_missing_cells(binder: Binder, asked: bool) -> list[Reported]:
@@ -30,15 +40,6 @@ def without_missing_cells(binder: Binder, asked: bool) -> list[Reported]:
 def some_of(item: Reported, rows: np.ndarray) -> Reported:
     variable = dataclasses.replace(item.variable, elements=item.variable.elements[rows])
     return Reported(variable, item.cells[rows])
-
-
-def latest_read(table: Table, steps: np.ndarray) -> np.ndarray:
-    """For each row, the greatest step among the cells that it reads."""
-    latest = np.zeros(table.count, np.int64)
-    for read in table.reads:
-        rows, cells = read.pairs(table.count)
-        np.maximum.at(latest, rows, steps[cells])
-    return latest
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,104 +61,248 @@ class Timeline:
 
     def until(self, step: int) -> Bound:
         """The model with the evidence so far, reporting what is believed at this step."""
-        builder, reported = copy.copy(self.bound.builder), []
-        builder.cells = copy.deepcopy(builder.cells)  # what one fit allocates, the next can reuse
+        builder = copy.copy(self.bound.builder)
+        builder.cells = builder.cells.branch()  # what one fit allocates, the next can reuse
+        reported = []
         for item in self.bound.reported:
-            own = np.minimum(self.of_cells[item.cells], self.axis.size)
-            if (due := (own == step) | (own == 0)).any():
+            due = self.due(item, step)
+            if due.any():
                 reported.append(some_of(item, due))
-        observations = [
-            dataclasses.replace(o, table=table, offsets=o.offsets[seen], group=o.group[seen])
-            for o, steps in self.observations
-            for seen in [steps <= step]
-            for table in where(o.table, seen)
-        ]
-        return dataclasses.replace(
+        observations = []
+        for whole, steps in self.observations:
+            seen = steps <= step
+            for table in where(whole.table, seen):
+                part = dataclasses.replace(
+                    whole, offsets=whole.offsets[seen], group=whole.group[seen]
+                )
+                observations.append(dataclasses.replace(part, table=table))
+        bound = dataclasses.replace(
             self.bound,
             builder=builder,
             observations=observations,
             constraints=[p for t, steps in self.constraints for p in where(t, steps <= step)],
+            uses=self._uses_until(step),
             reported=reported,
             simplified={},
         )
+        self._drop_later_improper(bound, step)
+        return bound
+
+    def due(self, item: Reported, step: int) -> np.ndarray:
+        """Which of its elements a step reports. The last step also reports the forecasts."""
+        own = np.minimum(self.of_cells[item.cells], self.axis.size)
+        return (own == step) | (own == 0)
+
+    def _uses_until(self, step: int) -> list[Use]:
+        """The checks on later evidence are set aside with it."""
+        steps = {(t.origin.span, t.origin.rows): own for t, own in self.evidence}
+        uses = []
+        for use in self.bound.uses:
+            if use.target is None:
+                _, span = cast(tuple[str, Span], use.statement)
+                use = dataclasses.replace(use, seen=steps[span, use.rows] <= step)
+            uses.append(use)
+        return uses
+
+    def _drop_later_improper(self, bound: Bound, step: int) -> None:
+        """A later element with a flat prior does not integrate to one, so pruning would keep it."""
+        cells = bound.builder.cells
+        later = cells.mask(r.target for r in bound.randoms if r.draw is None)
+        later[: len(self.of_cells)] &= self.of_cells > step
+        if not later.any():
+            return
+        priors = [dataclasses.replace(r.density, target=r.target) for r in bound.randoms]
+        flow = Flow([*bound.builder.definitions, *priors], cells.size)
+        reads = (read for table in bound.evidence for read in table.reads)
+        later &= ~flow.upstream(mark(cells.mask([bound.reported_cells]), reads))[0]
+        absent = flow.downstream(later)
+        bound.randoms = [part for r in bound.randoms for part in where(r, ~absent[r.target])]
 
 
-def _step_axis(bound: Bound, along: str | None) -> Axis:
-    arrays = [variable.axes for variable, _ in bound.observed.values() if variable.axes]
-    if along is not None:
-        named = {axis.name: axis for axes in arrays for axis in axes if axis.name}
+Counted = tuple[Hashable, np.ndarray]  # a counter, and its value on each row of a table
+Candidate = tuple[Hashable, Axis]  # a counter that could be that of the steps
+
+
+def _counters(binder: Binder, axes: Axes, entry: Entry, table: Table) -> list[Counted]:
+    """What the rows of a statement run over: its loops, outermost first, and then its axes."""
+    rows = table.origin.rows
+    assert rows is not None
+    found: list[Counted] = []
+    for depth, item in enumerate(entry.context):
+        if isinstance(item, tree.For):
+            loop = axes.loops[item]
+            scope = binder.blocks.scope(entry.context[: depth + 1])
+            value = scope.names[item.name](scope)
+            own = rows.within(scope.frame.rows)
+            is_index = loop.over.index is not None or loop.lead is not None
+            if is_index and isinstance(value, Expr) and value.is_data:
+                values = value.column(scope.frame.count).astype(np.int64)
+                found.append((loop, values[own] + loop.shift))
+            if loop.over.index is None:  # over the values of a vector
+                along = loop.over.axes[0] if loop.over.axes else None
+                along = along or Count((loop, "position"))
+                found.append((along.counter, _positions(scope.frame.rows)[own] + along.offset))
+    statement = binder.blocks.scope(entry.context).frame.rows
+    levels = [rows]
+    while levels[0] is not statement and levels[0].parent is not None:
+        levels.insert(0, levels[0].parent)
+    counts = axes.of(entry).axes
+    for place, level in enumerate(levels[1:]):
+        count = counts[place] if place < len(counts) else None
+        count = count or Count((entry, place))
+        found.append((count.counter, _positions(level)[rows.within(level)] + count.offset))
+    return found
+
+
+def _positions(rows: Rows) -> np.ndarray:
+    """Each row's place, from 1, among those of its parent's row."""
+    assert rows.owner is not None
+    return np.arange(rows.count) - np.searchsorted(rows.owner, rows.owner) + 1
+
+
+class _Steps:
+    """Finds the counter of the steps, and places elements and evidence along it."""
+
+    def __init__(self, problem: Problem, binder: Binder, along: str | None) -> None:
+        self.binder = binder
+        self.bound = bound = binder.bound
+        self.axes = Axes(binder.outline, bound)
+        self.entries: dict[Span | None, Entry] = {e.node.span: e for e in binder.outline.entries}
+        self.counter, self.axis = self._longest() if along is None else self._named(along)
+        self.of_elements = {name: self._of_variable(name) for name in binder.random}
+        self.of_cells = np.zeros(bound.builder.cells.size, np.int64)
+        for name, steps in self.of_elements.items():
+            stored = bound.variables[name]
+            if stored.has_cells:
+                self.of_cells[stored.first : stored.first + len(steps)] = steps
+        self.read = ObservationsRead.of(problem, bound, self.of_elements)
+
+    def _runs_over(self, table: Table) -> list[Counted]:
+        """Nothing, for a table that speaks of a variable's elements."""
+        entry = self.entries.get(table.origin.span)
+        of_variable = table.origin.role == "observation" and table.origin.name in self.binder.random
+        if entry is None or entry.name is not None or of_variable:
+            return []
+        return _counters(self.binder, self.axes, entry, table)
+
+    def _sequences(self, names: Iterable[str], tables: Iterable[Table]) -> list[list[Candidate]]:
+        """The axes of each observed array, and the counters of each statement."""
+        found: list[list[Candidate]] = [
+            [((name, place), axis) for place, axis in enumerate(self.bound.variables[name].axes)]
+            for name in names
+        ]
+        for table in tables:
+            counters = self._runs_over(table)
+            found.append([(counter, self._axis(counter, own)) for counter, own in counters])
+        return [own for own in found if own]
+
+    def _axis(self, counter: Hashable, steps: np.ndarray) -> Axis:
+        """With the name and labels of an axis that counts the same, if there is one."""
+        size = max(int(steps.max()), 1)
+        for name, stored in self.bound.variables.items():
+            for place, axis in enumerate(stored.axes):
+                if axis.name and axis.size == size and self.axes.same((name, place), counter):
+                    return axis
+        return Axis(size)
+
+    def _evidence(self) -> list[list[list[Candidate]]]:
+        """Observations; and conditions, which count the steps only if nothing else does."""
+        bound = self.bound
+        entries = [self.entries.get(table.origin.span) for table in bound.constraints]
+        computed = [e.name for e in entries if e and e.name and isinstance(e.node, tree.Observe)]
+        return [
+            self._sequences(bound.observed, (item.table for item in bound.observations)),
+            self._sequences(computed, bound.constraints),
+        ]
+
+    def _longest(self) -> Candidate:
+        observed, conditions = self._evidence()
+        if not observed and not conditions:
+            hint = "observe an array, such as `data x[T]`; its index counts the steps"
+            raise UsageError("filtering needs a sequence of observations", hint=hint)
+        return max((own[0] for own in observed or conditions), key=lambda item: item[1].size)
+
+    def _named(self, along: str) -> Candidate:
+        observed, conditions = self._evidence()
+        named: dict[str, Candidate] = {}
+        for counter, axis in itertools.chain(*observed, *conditions):
+            if axis.name:
+                named.setdefault(axis.name, (counter, axis))
         if along not in named:
             hint = suggestion(along, named) or f"their sizes are {', '.join(named) or 'unnamed'}"
             raise UsageError(f"no observed array runs along `{along}`", hint=hint)
         return named[along]
-    rows = [Axis(table.count) for table in bound.constraints if table.count > 1]
-    if not arrays and not rows:
-        hint = "observe an array, such as `data x[T]`; its index counts the steps"
-        raise UsageError("filtering needs a sequence of observations", hint=hint)
-    return max([axes[0] for axes in arrays] or rows, key=lambda axis: axis.size)
 
-
-def _steps_of(stored: Stored, axis: Axis, recurrent: bool) -> np.ndarray:
-    """Each element's index along the steps, or 0 if the variable has no such axis."""
-
-    def resembles(own: Axis) -> bool:
-        unnamed = own.name is None or axis.name is None
-        return own.size >= axis.size if recurrent else own.size == axis.size and unnamed
-
-    places = [k for k, own in enumerate(stored.axes) if axis.name and own.name == axis.name]
-    places = places or [k for k, own in enumerate(stored.axes) if resembles(own)]
-    if not places:
+    def _of_variable(self, name: str) -> np.ndarray:
+        """Each element's index along the steps, or 0 if the variable has no such axis."""
+        stored = self.bound.variables[name]
+        for place in range(len(stored.axes)):
+            if self.axes.same((name, place), self.counter):
+                return np.unravel_index(np.arange(len(stored.known)), stored.shape)[place] + 1
         return np.zeros(len(stored.known), np.int64)
-    return np.unravel_index(np.arange(len(stored.known)), stored.shape)[places[0]] + 1
 
+    @cached_property
+    def _computed(self) -> np.ndarray:
+        return passed_on(self.of_cells, self.bound.builder.definitions)
 
-def timeline(binder: Binder, statements: nx.DiGraph, along: str | None, asked: bool) -> Timeline:
-    bound, graph, names = binder.bound, nx.DiGraph(), dict(statements.nodes(data="name"))
-    graph.add_nodes_from(binder.random)
-    graph.add_edges_from((names[a], names[b]) for a, b in statements.edges if names[b])
-    axis, cells = _step_axis(bound, along), bound.builder.cells
-    recurrent = {name for group in binder.groups if len(group) > 1 for name in group}
-    recurrent |= set(nx.nodes_with_selfloops(graph))
-    of_cells, of_elements = np.zeros(cells.size, np.int64), {}
-    for name in binder.random:
-        stored = bound.variables[name]
-        of_elements[name] = steps = _steps_of(stored, axis, name in recurrent)
-        if stored.has_cells:
-            of_cells[stored.first : stored.first + len(steps)] = steps
+    def of_statement(self, table: Table) -> np.ndarray:
+        """By its counter, or else at the last step that it reads; never before an observation
+        that it reads."""
+        if table.origin.role == "order":
+            return np.zeros(table.count, np.int64)
+        counted = (own for c, own in self._runs_over(table) if self.axes.same(c, self.counter))
+        steps = next(counted, None)
+        steps = latest_read(table, self._computed) if steps is None else np.maximum(steps, 1)
+        read = self.read.of_statements.get(table.origin.span)
+        if read is not None and len(read) == table.count:
+            steps = np.maximum(steps, read)
+        return np.minimum(steps, self.axis.size)
 
-    def by_reads(table: Table) -> np.ndarray:
-        """For evidence that is no element: a step a row, or else the last step that it reads."""
-        if table.count == axis.size:
-            return np.arange(1, axis.size + 1)
-        return np.minimum(latest_read(table, of_cells), axis.size)
-
-    observations = []
-    for item in bound.observations:
-        own = of_elements.get(item.table.origin.name)
-        steps = by_reads(item.table) if own is None else np.minimum(own[item.offsets], axis.size)
+    def of_observation(self, item: Observation) -> np.ndarray:
+        name, span = item.table.origin.name, item.table.origin.span
+        if name not in self.of_elements:
+            steps = self.of_statement(item.table)
+        else:
+            steps = np.minimum(self.of_elements[name][item.offsets], self.axis.size)
         if item.joint and (np.diff(steps) != 0)[np.diff(item.group) == 0].any():
-            message = f"`{item.table.origin.name}` is observed as one vector, not step by step"
-            raise UsageError(message, item.table.origin.span, hint="name the steps with --along")
-        observations.append((item, steps))
-    constraints = [
-        (
-            table,
-            np.zeros(table.count, np.int64) if table.origin.role == "order" else by_reads(table),
-        )
-        for table in bound.constraints
-    ]
-    # Observed values are constants to what reads them, so this would see them ahead of time.
-    stepped = [name for name in bound.observed if of_elements[name].any()]
-    informed = {name for source in stepped for name in nx.descendants(graph, source)}
+            message = f"`{name}` is observed as one vector, not step by step"
+            raise UsageError(message, span, hint="name the steps with --along")
+        if name not in self.read.of_elements:
+            return steps
+        read = np.minimum(self.read.of_elements[name][item.offsets], self.axis.size)
+        if len(ahead := np.flatnonzero((read > steps) & (steps > 0))):
+            element = self.bound.variables[name].element_name(item.offsets[ahead[0]])
+            message = f"`{element}` depends on an observation of step {read[ahead[0]]}, a later one"
+            hint = "let a step read only earlier observations; give a summary of them all as data"
+            raise UsageError(message, span, hint=hint)
+        return np.maximum(steps, read)
+
+
+def _filterable(
+    problem: Problem, binder: Binder, steps: Mapping[str, np.ndarray]
+) -> list[Reported]:
+    """Observed values are constants to what reads them, so a static variable that does would see
+    them ahead of time."""
+    asked = bool(problem.queries or binder.outline.queries)
+    stepped = [name for name in binder.bound.observed if steps[name].any()]
+    informed = descendants(name_graph(binder.outline), stepped)
     reported = []
-    for one in without_missing_cells(binder, asked):
-        name = one.variable.name
-        if name not in informed or of_elements[name].any():
-            reported.append(one)
+    for item in without_missing_cells(binder, asked):
+        name = item.variable.name
+        if name not in informed or (name in steps and steps[name].any()):
+            reported.append(item)
         elif asked:
             message = f"`{name}` reads the observations themselves, so it has no belief by step"
             raise UsageError(message, hint="leave it out of the query")
-    bound.reported = reported
     if not reported:
         raise UsageError("there is no unknown variable to filter")
-    return Timeline(bound, axis, of_cells, observations, constraints)
+    return reported
+
+
+def timeline(problem: Problem, binder: Binder, along: str | None) -> Timeline:
+    bound = binder.bound
+    steps = _Steps(problem, binder, along)
+    observations = [(item, steps.of_observation(item)) for item in bound.observations]
+    constraints = [(table, steps.of_statement(table)) for table in bound.constraints]
+    bound.reported = _filterable(problem, binder, steps.of_elements)
+    return Timeline(bound, steps.axis, steps.of_cells, observations, constraints)

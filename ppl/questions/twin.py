@@ -16,6 +16,7 @@ from ppl.distributions.law import Distribution, Law
 from ppl.errors import Error, Span, UsageError
 from ppl.graph.binding import Binder, Guess
 from ppl.graph.blocks import Blocks
+from ppl.graph.bound import Bound
 from ppl.graph.defining import Definer, Part, support_bounds
 from ppl.graph.outline import Entry
 from ppl.graph.stored import Stored, hull
@@ -44,6 +45,8 @@ class TwinBinder(Binder):
         super().__init__(structure.outline, structure.order, problem.dataset, drawn=True)
         self.actual = actual
         self.builder.cells = self.inputs.cells = actual.builder.cells
+        self.bound.simulating = False  # a check that fails here is no evidence
+        self.builder.definitions += actual.builder.definitions
         for name in actual.bound.variables.keys() - downstream:
             self.bound.variables[name] = actual.bound.variables[name]
         self.written: dict[Law, Written] = {}
@@ -55,6 +58,20 @@ class TwinBinder(Binder):
         self.rules: dict[str, set[Rule]] = {
             name: {"held"} for name, random in actual.random.items() if random.any()
         }
+
+    def bind(self) -> Bound:
+        """The two worlds as one model."""
+        actual = self.actual.bound
+        shared = len(actual.builder.definitions)
+        guards = list(actual.builder.guards)  # building its laws again would repeat them
+        super().bind()
+        self.builder.definitions += actual.builder.definitions[shared:]
+        self.builder.checks |= actual.builder.checks
+        self.builder.guards += guards
+        self.bound.uses += [use for use in actual.uses if use.target is not None]
+        self.bound.randoms += actual.randoms
+        actual.preset_known()
+        return self.bound
 
     def _attempt(
         self, definers: list[Definer], recursive: set[Entry], guesses: dict[str, Guess]
@@ -87,13 +104,18 @@ class TwinBinder(Binder):
 
     def require_same_law(self, entry: Entry, message: str, hint: str) -> None:
         """Of a function of data on the left of `~`, which the imagined world does not draw."""
+        shared = len(self.actual.builder.definitions)
         old_frame, old = _law_of_data(self.actual_blocks, entry)
         frame, new = _law_of_data(self.blocks, entry)
         same = data(old_frame.count == frame.count)
         if old is not None and new is not None and same.equals(1):
             same = Coupling(self.written, frame).same(old, new)
+        self.builder.definitions += self.actual.builder.definitions[shared:]
+        self.actual.bound.preset_known()
         blamed = frame if frame.count else frame.top
-        blamed.require(same, entry.node.span, lambda: message, hint=hint, kind=UsageError)
+        blamed.require(
+            same, entry.node.span, lambda: message, hint=hint, kind=UsageError, nature="fatal"
+        )
 
 
 def _law_of_data(blocks: Blocks, entry: Entry) -> tuple[Frame, Law | None]:
@@ -160,8 +182,10 @@ class _TwinDefiner(Definer):
         if not law.discrete and not np.isnan(known).all():  # data may lie on the support's edge
             bounds = hull(bounds, data(known[~np.isnan(known)]).bounds)
         stored.bounds = hull(stored.bounds, bounds)
-        stored.simplex = self.only_simplexes = law.geometry == "simplex" and self.only_simplexes
+        if law.geometry == "simplex":
+            stored.note_simplexes(placed.offsets.reshape(-1, law.width))
         target = stored.first + placed.offsets
+        self.bound.use(placed.frame.rows, target)
         origin = Origin(self.name, self.builder.origin.span, placed.frame.rows, "prior")
         self.bound.randoms.append(
             Random(
