@@ -8,6 +8,7 @@ import pytest
 import ppl
 from ppl.errors import Error, InferenceError
 from ppl.model import Model
+from ppl.questions import tables
 
 SIZES = (2, 3, 2, 4, 1, 3, 2)
 PARENTS = ((), (0,), (6, 0), (1, 2), (3,), (3, 0, 4), ())
@@ -106,3 +107,29 @@ def test_a_used_network_and_its_results_pickle(network):
     result = network.infer()
     assert pickle.loads(pickle.dumps(network)).infer().mean("n3") == result.mean("n3")
     assert pickle.loads(pickle.dumps(result)).mean("n3") == result.mean("n3")
+
+
+@pytest.mark.parametrize("fault", ["table", "evidence", "outward"])
+def test_a_faulty_tree_gives_way_to_the_general_route(network, fault, monkeypatch):
+    faulty = pickle.loads(pickle.dumps(network))
+    tree, run_call = faulty._tree, tables.run_call
+
+    def skewed(call, chain, backward=False):
+        found = run_call(call, chain, backward)
+        if backward:
+            chain.adjoint[tree.firsts[0] : tree.firsts[0] + 2] += [0.01, -0.01]
+        return found
+
+    if fault == "table":
+        tree.logs[tree.places[3]] = np.roll(tree.logs[tree.places[3]], SIZES[3])
+    elif fault == "evidence":
+        tree.firsts[0] = tree.firsts[6]
+        tree.logs[tree.flags[1]] = -np.inf
+    else:
+        monkeypatch.setattr(tables, "run_call", skewed)
+    result = faulty.infer(given={"n0": "s1"} if fault == "evidence" else {"n5": "s1"})
+    posterior = joint(network)[1] if fault == "evidence" else joint(network)[..., 1, :]
+    wanted = np.einsum(posterior, range(6), [0]) / posterior.sum()
+    name = "n1" if fault == "evidence" else "n0"
+    np.testing.assert_allclose(result.marginals[name].probabilities[0], wanted)
+    assert "failed its check" in result.plan[-1].why

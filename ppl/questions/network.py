@@ -94,11 +94,15 @@ class NetworkModel(Model):
         tree, settings = self._tree, settings_for(method or "auto", asked.get("seed"))
         begun = time.perf_counter()
         log_evidence, probabilities = tree.marginals(plain.given, plain.do)
-        if log_evidence == -np.inf:
-            return super().infer(data, **asked)
-        stream = settings.streams(DRAWING, 1)[0]
+        if probabilities is None:  # if the evidence is really impossible, this raises
+            result = super().infer(data, **asked)
+            why = "the network's own tree failed its check against the tables"
+            result.plan = [*result.plan, Step(tuple(result), "solved as a general model", why)]
+            return result
         engine = _Deferred(self, plain, settings, drawn=False)
-        engine.draw = lambda count: tree.draws(plain.given, plain.do, count, stream)
+        engine.draw = lambda count: tree.draws(
+            plain.given, plain.do, count, settings.streams(DRAWING, 1)[0]
+        )
         why = f"finite and discrete, in tables of at most {tree.largest:,} entries"
         result = Posterior(
             method="exact",

@@ -17,6 +17,7 @@ from ppl.routines import junction, tabular
 from ppl.syntax.bif import Network
 
 States = dict[int, int]  # a state, counted from 0, for some nodes
+TOLERANCE = 1e-8  # of the certificate, in log probability and in probability
 BLOCK = 256  # draws that are made side by side
 
 
@@ -29,6 +30,19 @@ class Tables:
         self.parents = [[self.numbers[name] for name in node.parents] for node in network.nodes]
         self.sizes = np.array([len(node.states) for node in network.nodes])
         self.storage = np.int8 if self.sizes.max() < 128 else np.int32
+        self.first_states = np.cumsum(self.sizes) - self.sizes  # with all states laid end to end
+        families = [[*parents, own] for own, parents in enumerate(self.parents)]
+        self._members = np.concatenate(families)
+        self._strides = np.concatenate([strides(table.shape) for table in self.tables])
+        self._first_members = np.cumsum([0, *map(len, families[:-1])])
+        self._first_entries = np.cumsum([0, *(table.size for table in self.tables[:-1])])
+        with np.errstate(divide="ignore"):
+            self._logs = np.log(np.concatenate([table.ravel() for table in self.tables]))
+
+    def log_chances(self, states: np.ndarray) -> np.ndarray:
+        """log P(node | parents) of each node, straight from the file's tables."""
+        offsets = np.add.reduceat(states[self._members] * self._strides, self._first_members)
+        return self._logs[self._first_entries + offsets]
 
 
 class Tree:
@@ -39,7 +53,7 @@ class Tree:
         self.values = cells.allocate(len(tables.sizes))  # node k is the variable in cell k + 1
         # A node's flags are 0 for the states that evidence allows; their adjoint is its marginal.
         self.flags = cells.allocate(int(tables.sizes.sum()))
-        self.firsts = self.flags[0] + np.cumsum(tables.sizes) - tables.sizes
+        self.firsts = self.flags[0] + tables.first_states
         sources: list[Source] = [(int(at), {k + 1: 1}) for k, at in enumerate(self.firsts)]
         self.places = []
         for number, (table, parents) in enumerate(zip(tables.tables, tables.parents)):
@@ -57,6 +71,14 @@ class Tree:
             cliques, sources, sizes, dict.fromkeys(sizes, 1), cells, Origin("network")
         )
         self.chain, self.lock = Chain(cells.state(), np.random.SeedSequence(0)), threading.Lock()
+        self.draw = native(junction.draw)
+        self.exists = np.arange(tables.sizes.max()) < tables.sizes[:, None]
+        self.state_of_entry = np.concatenate(
+            [
+                first + np.arange(table.size) % table.shape[-1]
+                for first, table in zip(tables.first_states, tables.tables)
+            ]
+        )
 
     @classmethod
     def of(cls, tables: Tables) -> Tree | None:
@@ -78,28 +100,51 @@ class Tree:
             state[self.places[node]] = 0.0
         return run_call(self.call, self.chain)
 
-    def marginals(self, given: States, do: States) -> tuple[float, np.ndarray]:
-        """The log evidence, and the probabilities as [node, state], padded with zeros."""
+    def marginals(self, given: States, do: States) -> tuple[float, np.ndarray | None]:
+        """The log evidence, and the probabilities as [node, state], padded with zeros. There are
+        none if the evidence is impossible, or if they fail their certificate."""
         with self.lock:
             log_evidence = self._collect(given, do)
+            if log_evidence == -np.inf:
+                return log_evidence, None
             self.chain.adjoint[: self.call.writes[0, -1] + 1] = 0.0
             run_call(self.call, self.chain, backward=True)
             flat = self.chain.adjoint[self.flags]
-        exists = np.arange(self.tables.sizes.max()) < self.tables.sizes[:, None]
-        probabilities = np.zeros(exists.shape)
-        probabilities[exists] = flat
+            if not (self._fits_a_draw(given, do, log_evidence) and self._is_consistent(flat)):
+                return log_evidence, None
+        probabilities = np.zeros(self.exists.shape)
+        probabilities[self.exists] = flat
         return log_evidence, probabilities
+
+    def _fits_a_draw(self, given: States, do: States, log_evidence: float) -> bool:
+        """The inward pass: log p(x, evidence) - log q(x) is the log evidence at a draw x from q."""
+        chain = self.chain
+        log_chance = self.draw(chain.state, chain.adjoint, chain.stream, self.call.arguments)
+        states = chain.state[self.values].astype(np.int64) - 1
+        if any(states[node] != chosen for node, chosen in (given | do).items()):
+            return False
+        logs = self.tables.log_chances(states)
+        if do:
+            logs[list(do)] = 0.0
+        return bool(abs(logs.sum() - log_chance - log_evidence) <= TOLERANCE)
+
+    def _is_consistent(self, marginals: np.ndarray) -> bool:
+        """The outward pass: a node's marginal sums to one, and is that of its family's belief."""
+        families = self.chain.adjoint[self.places[0].start : self.places[-1].stop]
+        gaps = np.bincount(self.state_of_entry, families) - marginals
+        excess = np.add.reduceat(marginals, self.tables.first_states) - 1
+        return bool(gaps @ gaps + excess @ excess <= TOLERANCE**2)
 
     def draws(
         self, given: States, do: States, count: int, seed: np.random.SeedSequence
     ) -> np.ndarray:
         """Joint draws from the posterior, as [node, draw]."""
         found = np.empty((count, len(self.values)), self.tables.storage)
-        random, draw, state = Chain(np.empty(0), seed), native(junction.draw), self.chain.state
+        random, state = Chain(np.empty(0), seed), self.chain.state
         with self.lock:
             self._collect(given, do)
             for row in found:
-                draw(state, self.chain.adjoint, random.stream, self.call.arguments)
+                self.draw(state, self.chain.adjoint, random.stream, self.call.arguments)
                 row[:] = state[self.values]
         return found.T
 
