@@ -1,62 +1,95 @@
-"""The long run: python -m tests.oracle --programs 2000."""
+"""The long run: python -m tests.oracle --programs 10000 --workers 2."""
 
 from __future__ import annotations
 
-import faulthandler
-import json
+import contextlib
+import functools
+import os
+import signal
 import sys
 from collections import Counter
 from pathlib import Path
 
 import click
 
-from .checks import FAILURES, Outcome, Trial, variants
-from .generator import Case, generate
+from .checks import Outcome
+from .generator import generate
+from .jobs import Result, check, is_poor, write
+from .tally import Tally
+from .workers import Death, results
 
-VERDICTS = ("right", "unchecked", "declined", "unconverged", *FAILURES)
+PROGRESS = 100  # programs between reports
 
 
-def write(folder: Path, seed: int, case: Case, outcomes: list[Outcome]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    notes = [f"{o.check}: {o.verdict}: {o.detail}" for o in outcomes]
-    comments = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
-    program = f"{case.text}query {', '.join(case.queries)}\n{comments}"
-    (folder / f"{seed}.ppl").write_text(program, encoding="utf-8")
-    (folder / f"{seed}.json").write_text(json.dumps(case.data), encoding="utf-8")
+class Run:
+    def __init__(self, out: Path) -> None:
+        self.out, self.tally, self.references = out, Tally(), Counter[str]()
+        self.seconds = 0.0
+
+    @property
+    def done(self) -> int:
+        return self.references.total()
+
+    def add(self, seed: int, result: Result) -> None:
+        self.tally.add(result.outcomes)
+        self.references[result.reference] += 1
+        self.seconds += result.seconds
+        if poor := [f"{o.check} {o.verdict}" for o in result.outcomes if is_poor(o)]:
+            click.echo(f"{self.out / str(seed)}.ppl: {'; '.join(poor)}")
+
+    def headline(self) -> str:
+        each = self.seconds / max(self.done, 1)
+        state = "; ".join(self.tally.complaints()) or "all is well"
+        return f"{self.done} programs, {each:.2f} CPU seconds each: {state}"
+
+    def saved_summary(self) -> str:
+        """It is kept on disk too, in case the run is killed outright."""
+        references = f"references: {dict(self.references.most_common())}"
+        summary = "\n".join([self.tally.table(), references, self.headline()])
+        self.out.mkdir(parents=True, exist_ok=True)
+        (self.out / "counts.txt").write_text(summary + "\n", encoding="utf-8")
+        return summary
 
 
 @click.command()
-@click.option("--programs", default=2000, help="How many programs to try.")
+@click.option("--programs", default=10_000, help="How many programs to try.")
 @click.option("--first", default=0, help="The seed of the first program.")
-@click.option("--every", is_flag=True, help="Try every method and rule on each, not one in turn.")
-@click.option("--out", default="build/oracle", type=Path, help="Where failing programs go.")
-def main(programs: int, first: int, every: bool, out: Path) -> None:
-    """Check random programs against the oracle. The exit status is 1 if any fails."""
-    faulthandler.enable()
-    counts: dict[str, Counter[str]] = {}
-    references: Counter[str] = Counter()
-    for seed in range(first, first + programs):
-        trial = Trial(generate(seed), seed)
-        references[trial.reference.kind] += 1
-        outcomes = list(trial.outcomes(variants(seed, every)))
-        for outcome in outcomes:
-            counts.setdefault(outcome.check, Counter())[outcome.verdict] += 1
-        poor = [
-            o
-            for o in outcomes
-            if o.verdict in FAILURES or (o.check, o.verdict) == ("auto", "unconverged")
-        ]
-        if poor:
-            write(out, seed, trial.case, poor)
-            click.echo(
-                f"{out / str(seed)}.ppl: " + "; ".join(f"{o.check} {o.verdict}" for o in poor)
-            )
-    total = sum(counts.values(), Counter())
-    click.echo(f"{programs} programs; references: {dict(references.most_common())}")
-    click.echo(" " * 32 + "".join(f"{verdict:>12}" for verdict in VERDICTS))
-    for check, found in [*sorted(counts.items()), ("all", total)]:
-        click.echo(f"{check:32}" + "".join(f"{found[verdict]:12}" for verdict in VERDICTS))
-    sys.exit(any(total[verdict] for verdict in FAILURES))
+@click.option("--workers", default=1, type=click.IntRange(1), help="How many processes to use.")
+@click.option("--every", is_flag=True, help="Try every method, rule and relation on each program.")
+@click.option("--branches", is_flag=True, help="Report branch coverage of rules and exact solvers.")
+@click.option("--out", default="build/oracle", type=Path, help="Where failures and counts go.")
+def main(programs: int, first: int, workers: int, every: bool, branches: bool, out: Path) -> None:
+    """Check random programs against the oracle, and against their own metamorphoses.
+
+    The exit status is 1 if a check fails, 1% or more of the default runs are flagged, too few
+    checks end as right, or the run is interrupted.
+    """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers
+    run, job = Run(out), functools.partial(check, every=every, out=out, branches=branches)
+    if branches:
+        from .branches import Reach
+
+        reach = Reach()
+    stream = results(job, range(first, first + programs), workers)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(stream):
+        for seed, result in stream:
+            if isinstance(result, Death):
+                result = Result([Outcome("the worker", "crashed", result.reason)])
+                write(out / str(seed), generate(seed), result.outcomes)
+            run.add(seed, result)
+            if branches:
+                reach.add(result.arcs)
+            if run.done % PROGRESS == 0:
+                run.saved_summary()
+                click.echo(run.headline())
+    if branches:
+        click.echo(reach.report())
+    click.echo(run.saved_summary())
+    if run.done < programs:
+        click.echo(f"interrupted, with {programs - run.done} programs to go")
+    sys.exit(run.done < programs or bool(run.tally.complaints()))
 
 
-main()
+if __name__ == "__main__":
+    main()

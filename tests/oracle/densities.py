@@ -18,8 +18,8 @@ from ppl.plan.coordinates import Chart
 from ppl.plan.joint import prune
 from ppl.plan.planner import plan_chain
 
+from .case import Case
 from .evaluator import Element, States, combinations
-from .generator import Case
 from .laws import Rng
 from .reference import crossed, gaussian_integrals
 
@@ -53,16 +53,17 @@ def _slope_differs(found: float, below: float, here: float, above: float) -> boo
     return math.isfinite(low + high) and not low - slack <= found <= high + slack
 
 
-def joint_faults(case: Case, rng: Rng, count: int = 12) -> Iterator[str]:
+def joint_faults(case: Case, count: int = 12) -> Iterator[str]:
     """The whole log density, and its slope from each prior draw towards the next."""
-    prior, bound = case.evaluate(count, rng=rng), bind(case)
+    prior, bound = case.prior, bind(case)
     elements = list(prior.laws)
     smooth = np.array([not law.discrete for law in prior.laws.values()])
-    points = np.array([prior.states[element] for element in elements]).T
+    points = np.array([prior.states[element][:count] for element in elements]).T
     towards = (np.roll(points, 1, 0) - points) * smooth
     near = np.concatenate([points - STEP * towards, points, points + STEP * towards])
     expected = case.evaluate(3 * count, dict(zip(elements, near.T))).log_density().reshape(3, -1)
-    joint, cells = prune(bound, enabled=False)[0], cells_of(bound, elements)
+    cells = cells_of(bound, elements)
+    joint, _ = prune(bound, also=bound.builder.cells.mask([cells]))
     kernel = Kernel(joint.program(joint.terms), joint.cells.mask([cells[smooth]]))
     chain = Chain(joint.cells.state(), np.random.SeedSequence(0))
     for point, direction, (below, here, above) in zip(points, towards, expected.T):
@@ -119,7 +120,7 @@ def _gradient_faults(machine: Machine, rng: Rng) -> Iterator[str]:
 
 def planned_faults(case: Case, state: States, rng: Rng, off: Collection[str] = ()) -> Iterator[str]:
     """The density that NUTS would sample, against the oracle's with the same unknowns removed."""
-    bound, laws = bind(case), case.evaluate(5000, rng=rng).laws  # enough to show rare supports
+    bound, laws = bind(case), case.prior.laws
     plan, cells = plan_chain(bound, "auto", off), cells_of(bound, laws)
     if not plan.collapsed:
         return
@@ -130,7 +131,7 @@ def planned_faults(case: Case, state: States, rng: Rng, off: Collection[str] = (
     summed, integrated = (among(p.randoms) if p else [] for p in (plan.summed, plan.integrated))
     pruned, sites = set(among(plan.predicted)), case.evaluate(1, state).priors
     without = frozenset(element for site in sites if pruned.issuperset(site) for element in site)
-    for element in sorted(pruned - without):  # the last elements of a vector
+    for element in sorted(pruned - without):  # the last elements, or the gaps, of a vector
         (summed if laws[element].discrete else integrated).append(element)
     switches = combinations({e: laws[e] for e in summed}, 20_000 // (1 + len(integrated)) ** 2)
     if switches is None:

@@ -55,27 +55,38 @@ class Evaluation:
         self.scored = states is not None  # or else only the evidence is scored
         self.laws: dict[Element, Law] = {}  # of the unknowns
         self.priors: dict[tuple[Element, ...], np.ndarray] = {}
-        self.evidence: list[np.ndarray] = []
+        self.observed: dict[Element, Law] = {}
+        self.likelihoods: dict[Element, np.ndarray] = {}  # of each observation
+        self.factors: list[np.ndarray] = []  # all other evidence
         self.known = dict(given or {})
         self.definitions: dict[Element, Callable[[], Value]] = {}
         self.replaced: dict[Element, Callable[[], Value]] = {}
         self.lengths: dict[Element, int] = {}
         self.functions = {s.name: s for s in statements if isinstance(s, tree.Function)}
         self.models = {s.name: s for s in statements if isinstance(s, tree.InnerModel)}
-        self.pending: list[Callable[[], Any]] = []
+        self.pending: list[tuple[Value, Callable[[], Any]]] = []  # each with its target, if any
         with np.errstate(all="ignore"):
             self._read_inputs(statements, data)
             self._unroll(statements, {})
-            for finish in self.pending:
-                finish()
+            self._finish()
+
+    def _finish(self) -> None:
+        """The evidence goes first, so that the unknowns it has read are those that it bears on."""
+        seen = {element[:n] for element in self.known for n in range(1, len(element) + 1)}
+        for target, compute in self.pending:
+            if target is None or not seen.isdisjoint(flat(target)):
+                compute()
+        self.borne = frozenset(self.laws)
+        for _, compute in self.pending:
+            compute()
 
     @property
     def log_weight(self) -> np.ndarray:
-        return self._total(self.evidence)
+        return self._total([*self.likelihoods.values(), *self.factors])
 
     def log_density(self, without: frozenset[Element] = frozenset()) -> np.ndarray:
         priors = [term for own, term in self.priors.items() if own[0] not in without]
-        return self._total([*priors, *self.evidence])
+        return self._total([*priors, self.log_weight])
 
     def _total(self, terms: Sequence[np.ndarray]) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -89,11 +100,21 @@ class Evaluation:
                 self.definitions[node.name,] = _constant(numbers)
                 self.known |= {(label,): k for label, k in zip(node.labels, numbers)}
             elif isinstance(node, tree.Data):
-                value = self.value(node.default, {}) if node.default else data.get(node.name)
-                for element, item in elements_of(data.get(node.name, value), (node.name,)):
-                    if item is not None:
-                        self._note(element)
-                        self.known[element] = np.float64(item)
+                self._read_input(node, data)
+
+    def _read_input(self, node: tree.Data, data: Mapping[str, Any]) -> None:
+        value = data[node.name] if node.name in data else self.value(node.default, {})
+        if node.enum:  # with no `enum` line, so its labels are numbered in sorted order
+            labels = sorted(set(value) - {None})
+            value = [label and labels.index(label) + 1 for label in value]
+            self.definitions[node.enum,] = _constant([k + 1.0 for k in range(len(labels))])
+        for size, length in zip(node.shape or (), np.shape(value)):
+            if isinstance(size, tree.Name):
+                self.known[size.name,] = np.float64(length)
+        for element, item in elements_of(value, (node.name,)):
+            self._note(element)
+            if item is not None:
+                self.known[element] = np.float64(item)
 
     def _note(self, element: Element) -> None:
         for n in range(1, len(element)):
@@ -118,11 +139,11 @@ class Evaluation:
                     target = self._target(node.target, scope)
                     compute = self._later(self._sample, target, node.distribution, scope)
                     self._define(self.definitions, target, compute)
-                    self.pending.append(compute)
+                    self.pending.append((target, compute))
                 case tree.Observe():
                     self.known[self._target(node.target, scope)] = self.value(node.value, scope)
                 case tree.Condition() | tree.Factor():
-                    self.pending.append(self._later(self._weigh, node, scope))
+                    self.pending.append((None, self._later(self._weigh, node, scope)))
 
     @staticmethod
     def _later(function: Callable[..., Value], *args: Any) -> Callable[[], Value]:
@@ -130,9 +151,9 @@ class Evaluation:
 
     def _weigh(self, node: tree.Condition | tree.Factor, scope: Scope) -> None:
         if isinstance(node, tree.Factor):
-            self.evidence += flat(self.value(node.value, scope))
+            self.factors += flat(self.value(node.value, scope))
         else:
-            self.evidence += [
+            self.factors += [
                 np.log(1.0 * (x != 0)) for x in flat(self.value(node.predicate, scope))
             ]
 
@@ -182,19 +203,30 @@ class Evaluation:
         own = tuple(flat(target))
         if own[0] in self.replaced:
             return self.replaced[own[0]]()
-        if own[0] in self.known:
-            value = each(self.known.__getitem__, target)
-            self.evidence.append(law.logpdf(value))
-            return value
-        if own[0] not in self.states:
-            assert self.rng is not None, f"{own[0]} has no value"
-            drawn = flat(law.draw(self.rng, self.size))
-            self.states |= {element: stacked(x, self.size) for element, x in zip(own, drawn)}
-        value = each(self.states.__getitem__, target)
-        self.laws |= dict.fromkeys(own, law)
-        if self.scored:
+        unknown = [element for element in own if element not in self.known]
+        if unknown and unknown[0] not in self.states:
+            assert self.rng is not None, f"{unknown[0]} has no value"
+            drawn = dict(zip(own, flat(law.draw(self.rng, self.size))))
+            self.states |= {element: self._if_valid(drawn[element]) for element in unknown}
+        value = each(lambda element: self.known.get(element, self.states.get(element)), target)
+        self.laws |= dict.fromkeys(unknown, law)
+        if len(unknown) < len(own):
+            self.observed |= {element: law for element in own if element in self.known}
+            self.likelihoods[own[0]] = law.logpdf(value)
+            if unknown and not self.scored:  # the gaps of a vector were drawn from their marginal
+                self.factors.append(-law.log_marginal(value, list(map(own.index, unknown))))
+        elif self.scored:
             self.priors[own] = law.logpdf(value)
         return value
+
+    def _if_valid(self, drawn: Value) -> np.ndarray:
+        """A state in which a parameter was invalid gets no weight, and another state's value."""
+        x = stacked(drawn, self.size)
+        invalid = np.isnan(x)
+        if not invalid.any():
+            return x
+        self.factors.append(np.where(invalid, -np.inf, 0))
+        return np.where(invalid, x[np.argmin(invalid)], x)
 
     def read(self, element: Element) -> Value:
         """An element, or the part of an array that begins with these indices."""

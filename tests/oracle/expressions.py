@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+
+from .choices import Choices
 
 NUMERIC = ("real", "positive", "unit", "flag", "label", "count")
 
@@ -22,11 +22,11 @@ class Known:
     size: int = 0  # of a label, simplex or matrix
 
 
-class Expressions:
+class Expressions(Choices):
     """`style` is discrete, gaussian, conjugate or general; the middle two keep to linear forms."""
 
     def __init__(self, seed: int) -> None:
-        self.random = random.Random(seed)
+        super().__init__(seed)
         self.style = self.one("discrete", "gaussian", "conjugate", "general", "general")
         self.linear = self.style in ("gaussian", "conjugate")
         # Where the reference is exact, evidence may be strong enough to separate modes.
@@ -40,21 +40,9 @@ class Expressions:
     def may_inquire(self) -> bool:
         return not self.linear and math.prod(last for _, last in self.loops.values()) <= 5
 
-    def one(self, *options: Any) -> Any:
-        return self.random.choice(options)
-
-    def make(self, *makers: Callable[[], str]) -> str:
-        return self.one(*makers)()
-
-    def chance(self, probability: float) -> bool:
-        return self.random.random() < probability
-
     def fresh(self, stem: str) -> str:
         self.names += 1
         return f"{stem}{self.names}"
-
-    def number(self, low: float, high: float) -> str:
-        return f"{self.random.uniform(low, high):.2f}"
 
     def threshold(self) -> str:
         """No short sum of the other constants equals it, so rounding decides no comparison."""
@@ -330,6 +318,7 @@ class Expressions:
             lambda: self.listed(size, self.real, depth),
             lambda: f"({self.vector(size, depth - 1)} - {self.vector(size, depth - 1)})",
             lambda: f"({self.real(0)} + {self.number(-1, 1)} * {self.vector(size, depth - 1)})",
+            lambda: f"{'' if self.linear else 'sort'}({self.vector(size, depth - 1)})",
             lambda: f"(cumsum({self.vector(size, depth - 1)}) / {size})",
             lambda: self.branch(lambda d: self.vector(size, d), depth),
             lambda: f"({self.weights(size, width)} @ {self.vector(width, 0)})",

@@ -128,6 +128,7 @@ ON_ARRAYS: dict[str, Callable[..., Value]] = {
     "outer": lambda a, b: [[x * y for y in b] for x in a],
     "transpose": transpose,
     "cumsum": lambda x: list(itertools.accumulate(x)),
+    "sort": lambda x: list(_across(np.sort)(x)),
     "softmax": lambda x: _normalize(each(lambda item: np.exp(item - ON_ARRAYS["max"](x)), x)),
     "normalize": _normalize,
     "inverse": _of_matrix(np.linalg.inv),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -47,6 +48,11 @@ class Law:
         return 1 - self.cdf(x)
 
     def draw(self, rng: Rng, size: int) -> Value:
+        """NaN in each state where a parameter is invalid, as is the log density."""
+        raise NotImplementedError
+
+    def log_marginal(self, x: list[Value], places: list[int]) -> np.ndarray:
+        """Of a vector family: the log density of the elements in these places."""
         raise NotImplementedError
 
 
@@ -69,8 +75,21 @@ class Scipy(Law):
         return self.family.sf(x, *self.shapes, **self.place)
 
     def draw(self, rng: Rng, size: int) -> Value:
-        drawn = self.family.rvs(*self.shapes, **self.place, size=size, random_state=rng)
+        try:
+            drawn = self.family.rvs(*self.shapes, **self.place, size=size, random_state=rng)
+        except ValueError:  # one invalid state stops them all, but not their quantiles
+            return self.family.ppf(rng.random(size), *self.shapes, **self.place)
         return drawn.astype(float)
+
+
+class Flat(Law):
+    """It has no draws. Standard normal ones stand in, to give states at which to probe."""
+
+    def logpdf(self, x: Value) -> np.ndarray:
+        return np.zeros(np.shape(x))
+
+    def draw(self, rng: Rng, size: int) -> Value:
+        return rng.standard_normal(size)
 
 
 class Mixture(Law):
@@ -78,10 +97,11 @@ class Mixture(Law):
         self.pairs = list(zip(weights, parts, strict=True))
         self.discrete, self.shape = parts[0].discrete, parts[0].shape
         self.support = min(p.support[0] for p in parts), max(p.support[1] for p in parts)
+        self.invalid = functools.reduce(np.minimum, weights) < 0
 
     def logpdf(self, x: Value) -> np.ndarray:
         logs = [np.where(w > 0, np.log(w) + part.logpdf(x), -np.inf) for w, part in self.pairs]
-        return np.logaddexp.reduce(np.broadcast_arrays(*logs))
+        return np.where(self.invalid, np.nan, functools.reduce(np.logaddexp, logs))
 
     def cdf(self, x: Value) -> np.ndarray:
         return sum(weight * part.cdf(x) for weight, part in self.pairs)
@@ -93,7 +113,9 @@ class Mixture(Law):
         ends = stacked([weight for weight, _ in self.pairs], size).cumsum(1)
         chosen = (rng.random((size, 1)) * ends[:, -1:] > ends).sum(1)
         drawn = stacked([part.draw(rng, size) for _, part in self.pairs], size)
-        return unstacked(drawn[np.arange(size), chosen])
+        drawn = drawn[np.arange(size), np.where(self.invalid, 0, chosen)]
+        drawn[np.broadcast_to(self.invalid, size)] = np.nan
+        return unstacked(drawn)
 
 
 class Point(Law):
@@ -227,6 +249,11 @@ class Multinomial(Law):
         counts = rng.multinomial(stacked(self.n, size).astype(int), stacked(self.p, size))
         return unstacked(counts.astype(float))
 
+    def log_marginal(self, x: list[Value], places: list[int]) -> np.ndarray:
+        counts, p = [x[k] for k in places], [self.p[k] for k in places]
+        others = sum(share for k, share in enumerate(self.p) if k not in places)
+        return Multinomial(self.n, [*p, others]).logpdf([*counts, self.n - sum(counts)])
+
 
 class MvNormal(Law):
     def __init__(self, mean: list[Value], cov: Value = None, precision: Value = None) -> None:
@@ -242,6 +269,10 @@ class MvNormal(Law):
     def draw(self, rng: Rng, size: int) -> Value:
         noise = np.linalg.cholesky(self.cov) @ rng.standard_normal((size, *self.shape, 1))
         return unstacked(stacked(self.mean, size) + noise[..., 0])
+
+    def log_marginal(self, x: list[Value], places: list[int]) -> np.ndarray:
+        cov = unstacked(self.cov[:, places][:, :, places])
+        return MvNormal([self.mean[k] for k in places], cov).logpdf([x[k] for k in places])
 
 
 class Wishart(Law):
@@ -297,6 +328,7 @@ def _categorical(p: Value = None, weights: Value = None, logits: Value = None) -
 # These apply element by element to arrays of parameters.
 SCALAR_FAMILIES: dict[str, Callable[..., Law]] = {
     "Normal": _normal,
+    "Flat": Flat,
     "HalfNormal": lambda sd: Scipy(stats.halfnorm, scale=sd),
     "LogNormal": lambda mu, sigma: Scipy(stats.lognorm, sigma, scale=np.exp(mu)),
     "StudentT": lambda df, loc, scale: Scipy(stats.t, df, loc=loc, scale=scale),

@@ -2,114 +2,94 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from ppl.results.posterior import Posterior
-
-from .evaluator import Element, States, elements_of
-from .generator import Case
+from .case import Case, written
+from .evaluator import Element, States
+from .events import MOST_ERRORS, Events, variance_of_chance
+from .readings import Reading, read_all
 from .reference import Reference
 
-MOST_ERRORS = 5.0  # standard errors
-BATCHES = 32
-DRAWS_READ = 4000
-
-
-def _at(values: Any, element: Element) -> np.ndarray:
-    return np.asarray(values, float)[(..., *(k - 1 for k in element[1:]))]
+MOST_SORTED = 4  # elements of a vector whose sorted values are compared too
 
 
 class Comparison:
-    """Compares the chances of events, which have a standard error however heavy the tails.
+    """Compares the unknowns, the sorted values of short vectors, and the oracle's log density,
+    which any wrong dependence shifts."""
 
-    The events are each unknown below its quantiles, neighbouring unknowns both below their medians,
-    and the oracle's log density below its quantiles, which any wrong dependence shifts.
-    """
-
-    def __init__(self, case: Case, reference: Reference) -> None:
+    def __init__(self, case: Case, reference: Reference, sorting: bool = False) -> None:
         self.case, self.reference = case, reference
-        self.elements = list(reference.states)
+        self.vectors = _short_vectors(reference.states) if sorting else {}
         if reference.kind == "none" or not len(reference.weights):
             return
-        density = case.evaluate(len(reference.weights), reference.states).log_density()
-        columns = np.array([*reference.states.values(), density])
-        weights = np.broadcast_to(reference.weights, columns.shape)
-        levels = [0.1, 0.5, 0.9]
-        self.cuts = np.quantile(columns, levels, 1, weights=weights, method="inverted_cdf")
-        self.cuts += 1e-7 * (1 + abs(self.cuts))
-        events = self.events(columns)
-        self.chances = np.clip(events @ reference.weights, 0, 1)
-        spread = (events - self.chances[:, None]) ** 2 @ reference.weights**2
+        self.scored = case.evaluate(len(reference.weights), reference.states)
+        columns = self._columns(reference.states, self.scored.log_density())
+        names = [written(element) for element in reference.states]
+        names += [f"sort({name})[{e[1]}]" for name, own in self.vectors.items() for e in own]
+        self.events = Events([*names, "the log density"], columns, reference.weights)
+        held = self.events.of(columns)
+        self.chances = np.clip(held @ reference.weights, 0, 1)
+        spread = (held - self.chances[:, None]) ** 2 @ reference.weights**2
         self.variances = spread * math.isfinite(reference.effective)
-        names = [*map(str, self.elements), "the log density"]
-        self.names = [f"{n} <= {cut:.4g}" for row in self.cuts for n, cut in zip(names, row)]
-        self.names += [f"{a} and {b} are both low" for a, b in itertools.pairwise(names[:-1])]
 
-    def events(self, columns: np.ndarray) -> np.ndarray:
-        below = columns <= self.cuts[..., None]
-        return 1.0 * np.concatenate([*below, below[1, :-2] & below[1, 1:-1]])
+    def _columns(self, states: States, density: np.ndarray) -> np.ndarray:
+        ranked = [np.sort([states[e] for e in own], 0) for own in self.vectors.values()]
+        return np.vstack([*(states[e] for e in self.reference.states), *ranked, density])
 
-    def faults(self, answer: Posterior) -> Iterator[str]:
-        drawn = {name: answer[name] for name in self.case.queries}
-        total = math.prod(next(iter(drawn.values())).shape[:2])
-        rows = np.linspace(0, total - 1, min(total, DRAWS_READ) // BATCHES * BATCHES).astype(int)
-        drawn = {name: x.reshape(total, *x.shape[2:])[rows] for name, x in drawn.items()}
-        states: States = {element: _at(drawn[element[0]], element) for element in self.elements}
-        if not states:
+    def faults(self, reading: Reading) -> Iterator[str]:
+        if not reading.case.queries:
             return
-        scored = self.case.evaluate(len(rows), states)
-        density = scored.log_density()
-        if not (density > -np.inf).all():
-            row = int(np.argmin(density))
-            yield f"a draw is impossible: { {e: float(x[row]) for e, x in states.items()} }"
+        if reading.case.reports_all_unknowns:
+            yield from reading.inconsistencies()
+        if self.reference.kind == "none":
             return
-        for name in set(drawn) - {element[0] for element in states}:
-            with np.errstate(all="ignore"):
-                computed = list(elements_of(scored.read((name,)), (name,)))
-            for element, value in computed:
-                if not np.allclose(_at(drawn[name], element), value, 1e-7, 1e-7):
-                    yield f"{element} does not follow from the draws of its parents"
-        if self.reference.kind != "none":
-            yield from self._figure_faults(answer)
-            yield from self._chance_faults(answer, np.array([*states.values(), density]))
+        yield from self._evidence_faults(reading)
+        if reading.exact:
+            yield from self._moment_faults(reading)
+        yield from self._chance_faults(reading)
 
-    def _chance_faults(self, answer: Posterior, columns: np.ndarray) -> Iterator[str]:
-        events = self.events(columns)
-        found, batches = events.mean(1), events.reshape(len(events), BATCHES, -1).mean(2)
-        size = min(events.shape[1], answer.effective_size or math.inf)
-        widest = np.maximum(found * (1 - found), self.chances * (1 - self.chances))
-        own = np.maximum(batches.var(1, ddof=1) / BATCHES, (widest + 1 / size) / size)
-        errors = abs(found - self.chances) / np.sqrt(own + self.variances)
-        if any("label" in s.step and "swap" not in s.step for s in answer.plan):
-            count = len(columns)  # relabelling keeps only the log density's distribution
-            errors *= np.isin(np.arange(len(errors)), [count - 1, 2 * count - 1, 3 * count - 1])
-        if errors[worst := int(errors.argmax())] > MOST_ERRORS:
-            yield (
-                f"P({self.names[worst]}) is {found[worst]:.3f}, not {self.chances[worst]:.3f}: "
-                f"{errors[worst]:.1f} standard errors"
-            )
+    def _chance_faults(self, reading: Reading) -> Iterator[str]:
+        states = {element: reading.draws[element] for element in self.reference.states}
+        own = reading.case is self.case
+        scored = reading.scored if own else self.case.evaluate(reading.size, states)
+        held = self.events.of(self._columns(states, scored.log_density()))
+        variance = variance_of_chance(held, self.chances, reading.effective) + self.variances
+        return self.events.faults(held.mean(1), self.chances, variance)
 
-    def _figure_faults(self, answer: Posterior) -> Iterator[str]:
-        reference = self.reference
-        if answer.log_evidence is not None:
-            error = math.hypot(reference.evidence_error, answer.log_evidence_error or 0)
-            if not abs(answer.log_evidence - reference.log_evidence) < 1e-7 + MOST_ERRORS * error:
-                yield f"the log evidence is {answer.log_evidence}, not {reference.log_evidence}"
-        if answer.method != "exact":
+    def _evidence_faults(self, reading: Reading) -> Iterator[str]:
+        found = reading.answer.log_evidence
+        expected = self.reference.log_evidence + reading.case.evidence_gap
+        if found is None or math.isnan(expected):
             return
-        figures = {n: (answer.mean(n), answer.sd(n)) for n in {e[0] for e in self.elements}}
-        for element, x in reference.states.items():
-            found = [float(_at(figure, element)) for figure in figures[element[0]]]
-            if element in reference.moments:
-                if not np.allclose(found, reference.moments[element], 1e-6, 1e-6):
-                    yield f"{element} has mean and sd {found}, not {reference.moments[element]}"
+        error = math.hypot(self.reference.evidence_error, reading.answer.log_evidence_error or 0)
+        rounding = 1e-7 if reading.case.probed else 1e-6
+        if not abs(found - expected) < rounding + MOST_ERRORS * error:
+            yield f"the log evidence is {found}, not {expected}"
+
+    def _moment_faults(self, reading: Reading) -> Iterator[str]:
+        """Of computed values too, which exact inference summarises without any draws."""
+        reference, weights = self.reference, self.reference.weights
+        values = dict(reference.states)
+        for name in set(self.case.queries) & set(reading.case.queries):
+            values |= read_all(self.scored, name)
+        for element, x in values.items():
+            found, mean = reading.moments[element], x @ weights
+            sd = math.sqrt((x - mean) ** 2 @ weights)
+            if element in reference.moments or math.isinf(reference.effective):
+                expected = reference.moments.get(element, (mean, sd))
+                if not np.allclose(found, expected, 1e-6, 1e-6):
+                    yield f"{written(element)} has mean and sd {found}, not {expected}"
             elif math.isfinite(found[1]):
-                mean = x @ reference.weights
-                sd = max(found[1], math.sqrt((x - mean) ** 2 @ reference.weights))
-                if abs(found[0] - mean) > 1e-9 + (MOST_ERRORS + 1) * sd / reference.effective**0.5:
-                    yield f"{element} has mean {found[0]}, not {mean}"
+                error = max(found[1], sd) / math.sqrt(reference.effective)
+                if abs(found[0] - mean) > 1e-9 + (MOST_ERRORS + 1) * error:
+                    yield f"{written(element)} has mean {found[0]}, not {mean}"
+
+
+def _short_vectors(states: States) -> dict[str, list[Element]]:
+    vectors: dict[str, list[Element]] = {}
+    for element in sorted(element for element in states if len(element) == 2):
+        vectors.setdefault(element[0], []).append(element)
+    return {name: own for name, own in vectors.items() if 1 < len(own) <= MOST_SORTED}

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import stats
 from scipy.special import logsumexp
 
+from .case import PRIOR_DRAWS, Case
 from .evaluator import Element, Evaluation, States, combinations
-from .generator import Case
-from .laws import Law, Mixture, MvNormal, Rng, Scipy
+from .laws import Flat, Law, Mixture, MvNormal, Rng, Scipy
 
 MOST_ENUMERATED = 40_000
 LEAST_EFFECTIVE = 200
@@ -30,6 +30,9 @@ class Reference:
     log_evidence: float
     evidence_error: float
     moments: dict[Element, tuple[float, float]]  # mean and sd, where they are known exactly
+
+
+NO_REFERENCE = Reference("none", {}, np.empty(0), 0, math.nan, math.inf, {})
 
 
 def crossed(outer: States, inner: States) -> tuple[States, int, int]:
@@ -78,11 +81,12 @@ def _moments(
 def _is_gaussian(law: Law) -> bool:
     if isinstance(law, Mixture):
         return all(_is_gaussian(part) for _, part in law.pairs)
-    return isinstance(law, MvNormal) or (isinstance(law, Scipy) and law.family is stats.norm)
+    return isinstance(law, MvNormal | Flat) or (isinstance(law, Scipy) and law.family is stats.norm)
 
 
-def _closed_form(case: Case, prior: Evaluation, size: int, rng: Rng) -> Reference | None:
+def _closed_form(case: Case, size: int, rng: Rng) -> Reference | None:
     """For finite unknowns, given which the others, if any, are jointly Gaussian."""
+    prior = case.prior
     real = [element for element, law in prior.laws.items() if not law.discrete]
     discrete = {element: law for element, law in prior.laws.items() if law.discrete}
     switches = combinations(discrete, MOST_ENUMERATED // (1 + len(real) ** 2 + 12 * bool(real)))
@@ -120,10 +124,13 @@ def _closed_form(case: Case, prior: Evaluation, size: int, rng: Rng) -> Referenc
 
 
 def weighted_draws(case: Case, size: int, rng: Rng) -> Reference:
-    draws = case.evaluate(size, rng=rng)
-    logs = draws.log_weight
+    return _weighted(case.evaluate(size, rng=rng), rng)
+
+
+def _weighted(draws: Evaluation, rng: Rng) -> Reference:
+    logs, size = draws.log_weight, draws.size
     if not np.isfinite(logs).any():
-        return Reference("none", {}, np.empty(0), 0, math.nan, math.inf, {})
+        return NO_REFERENCE
     weights = np.exp(logs - logsumexp(logs))
     effective = 1 / (weights**2).sum()
     # Resampling the lightest states keeps every expectation, and spares work on the negligible.
@@ -141,7 +148,12 @@ def weighted_draws(case: Case, size: int, rng: Rng) -> Reference:
     )
 
 
-def reference(case: Case, rng: Rng, size: int = 6000) -> Reference:
-    prior = case.evaluate(2000, rng=rng)
-    found = _closed_form(case, prior, size, rng) or weighted_draws(case, size, rng)
+def reference(case: Case, rng: Rng, size: int = PRIOR_DRAWS) -> Reference:
+    if not case.has_posterior:
+        return NO_REFERENCE
+    if found := _closed_form(case, size, rng):
+        return found
+    if case.improper:
+        return NO_REFERENCE
+    found = _weighted(case.prior, rng) if size == PRIOR_DRAWS else weighted_draws(case, size, rng)
     return weighted_draws(case, 8 * size, rng) if 25 < found.effective < 600 else found

@@ -18,8 +18,8 @@ from ppl.native.kernel import Kernel
 from ppl.native.library import address_of
 from ppl.plan.planner import plan_chain
 
+from .case import Case
 from .densities import bind, cells_of
-from .generator import Case
 from .posteriors import Comparison
 from .reference import weighted_draws
 
@@ -71,7 +71,7 @@ def drift(
 
     def events(values: np.ndarray) -> np.ndarray:
         density = case.evaluate(len(kept), dict(zip(start.states, values))).log_density()
-        return comparison.events(np.array([*values, density]))
+        return comparison.events.of(np.array([*values, density]))
 
     comparison = Comparison(case, start)
     change = (events(after) - events(before)) * start.weights
