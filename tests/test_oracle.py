@@ -1,12 +1,24 @@
 """The oracle against closed forms and SciPy, and then ppl against the oracle on random programs."""
 
+import dataclasses
+import os
+import signal
+import time
+
 import numpy as np
 import pytest
 from oracle import laws
-from oracle.checks import FAILURES, Trial, variants
-from oracle.generator import case_of, generate
+from oracle.checks import DEFAULT, FAILURES, Outcome, Trial, variants
+from oracle.generator import Case, case_of, generate
+from oracle.posteriors import Comparison
+from oracle.readings import Reading, Wrong, require_none
 from oracle.reference import reference, weighted_draws
+from oracle.tally import Tally
+from oracle.textbook import FAMILIES, textbook_model
+from oracle.workers import Death, results
 from scipy import stats
+
+from ppl.results.variable import Step
 
 COV = [[2.0, 0.3], [0.3, 1.0]]
 MATRIX = [[1.5, -0.2], [-0.2, 0.7]]
@@ -44,12 +56,137 @@ def test_the_references_match_closed_forms():
     assert found.states["x",] @ found.weights == pytest.approx(1, abs=5 * found.evidence_error)
 
 
+def test_the_gaps_of_a_vector_are_weighted_to_their_conditional():
+    text = f"data y\ny ~ MvNormal([0, 0], {COV})"
+    found = weighted_draws(Case(text, ("y",), {"y": [None, 1.5]}), 20_000, np.random.default_rng(0))
+    error = 5 * found.evidence_error
+    assert found.log_evidence == pytest.approx(stats.norm.logpdf(1.5), abs=error)
+    assert found.states["y", 1] @ found.weights == pytest.approx(0.3 * 1.5, abs=2 * error)
+
+
+@pytest.mark.parametrize("law", ["Bernoulli(n / 2 - 0.25)", "Binomial(1, n / 2 - 0.25)"])
+def test_a_state_with_an_invalid_parameter_has_no_weight(law):
+    case = case_of(f"n ~ DiscreteUniform(0, 3)\nk ~ {law}\nfactor 0 * k")
+    rng = np.random.default_rng(0)
+    for found in (reference(case, rng), weighted_draws(case, 4000, rng)):
+        assert set(found.states["n",]) == {1, 2}
+        assert found.log_evidence == pytest.approx(np.log(0.5), abs=1e-9 + 5 * found.evidence_error)
+
+
+MIXTURE = """
+data y = [-1.5, 1.5, 1]
+mu[1..2] ~ Normal(0, 2)
+arm[1..2] ~ Normal(0, 1)
+gap = mu[2] - mu[1]
+for i in 1..3: y[i] ~ Mixture([0.5, 0.5], [Normal(mu[1], 1), Normal(mu[2], 1)])
+"""
+TIE = "data y = [1, 1]\nmu[1..2] ~ Normal(0, 2)\narm[1..2] ~ Normal(0, 1)\ngap = mu[2] - mu[1]\n"
+
+
+def in_order(draws):
+    draws["mu"] = np.sort(draws["mu"])
+
+
+def in_order_with_the_gap(draws):
+    in_order(draws)
+    draws["gap"] = np.diff(draws["mu"])
+
+
+def with_a_bystander_in_order(draws):
+    in_order(draws)
+    draws["arm"] = np.sort(draws["arm"])
+
+
+def drawn_together(draws):
+    draws["mu"] = 0.7 * np.sort(draws["mu"])
+    draws["gap"] = np.diff(draws["mu"])
+
+
+def with_the_gap_reversed(draws):
+    in_order(draws)
+    draws["gap"] = -np.diff(draws["mu"])
+
+
+@pytest.mark.parametrize(
+    ("text", "change", "fault"),
+    [
+        (MIXTURE, in_order, None),
+        (MIXTURE, in_order_with_the_gap, None),
+        (MIXTURE, with_a_bystander_in_order, r"P\(arm"),
+        (MIXTURE, drawn_together, "standard errors"),
+        (MIXTURE, with_the_gap_reversed, "neither before relabelling nor after"),
+        (MIXTURE + "condition mu[2] < 3", in_order, "not exchangeable"),
+        (TIE + "y ~ Logistic(mu, 1)", in_order_with_the_gap, "not exchangeable"),
+    ],
+    ids=["before", "after", "bystander", "shrunk", "reversed", "condition", "tie"],
+)
+def test_relabelled_draws_pass_only_as_images_of_true_draws(text, change, fault):
+    case, rng = Case(text, ("mu", "arm", "gap")), np.random.default_rng(0)
+    true = weighted_draws(case, 100_000, rng)
+    rows = rng.choice(len(true.weights), 4000, p=true.weights)
+    draws = {n: np.array([true.states[n, k][rows] for k in (1, 2)]).T for n in ("mu", "arm")}
+    draws["gap"] = np.diff(draws["mu"])
+    change(draws)
+    answer = dataclasses.replace(
+        case.model.infer(query=case.queries, method="importance", draws=100, seed=0),
+        draws={name: values[None] for name, values in draws.items()},
+        plan=[Step(("mu",), "relabelled in each draw", "")],
+        effective_size=None,
+        log_evidence=None,
+    )
+    faults = Comparison(case, true, sorting=True).faults(Reading(case, answer))
+    if fault is None:
+        assert not list(faults)
+    else:
+        with pytest.raises(Wrong, match=fault):
+            require_none(faults)
+
+
+def test_a_run_fails_if_it_flags_or_declines_too_much():
+    def complaints(right, flagged=0, declined=0):
+        outcomes = [Outcome(DEFAULT, "right")] * right + [Outcome(DEFAULT, "unconverged")] * flagged
+        return Tally(outcomes + [Outcome("exact", "declined")] * declined).complaints()
+
+    assert not complaints(right=100, flagged=1, declined=10)
+    assert "flagged" in complaints(right=99, flagged=1)[0]
+    assert "100 of 130 checks" in complaints(right=100, declined=30)[0]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it takes a signal to end a process")
+def test_the_long_run_outlives_a_worker_that_dies():
+    harmless, fatal = signal.SIGCHLD, signal.SIGTERM
+    found = list(results(signal.raise_signal, [harmless, fatal, harmless], workers=1))
+    death = Death(f"its process ended with status {-fatal}")
+    assert found == [(harmless, None), (fatal, death), (harmless, None)]
+
+
+def test_the_long_run_gives_up_on_a_worker_that_hangs():
+    assert list(results(time.sleep, [1000], workers=1, patience=0)) == [(1000, Death("it hung"))]
+
+
 def test_a_seed_fixes_the_program():
     assert generate(5) == generate(5) != generate(6)
 
 
-@pytest.mark.parametrize("seed", range(64))
-def test_a_random_program_agrees_with_the_oracle(seed):
-    case = generate(seed)
-    failed = [o for o in Trial(case, seed).outcomes(variants(seed)) if o.verdict in FAILURES]
-    assert not failed, f"{case.text}{case.data}"
+def assert_right(cases):
+    """None may fail, and flagging or declining them is no way out."""
+    tally, failures = Tally(), []
+    for seed, case in cases:
+        outcomes = list(Trial(case, seed).outcomes(variants(seed)))
+        tally.add(outcomes)
+        failures += [
+            f"seed {seed}, {outcome.check}: {outcome.detail}\n{case.text}{case.data}"
+            for outcome in outcomes
+            if outcome.verdict in FAILURES
+        ]
+    assert not failures, "\n\n".join(failures)
+    assert not tally.shortfalls()
+
+
+@pytest.mark.parametrize("first", [0, 32])
+def test_random_programs_agree_with_the_oracle(first):
+    assert_right((seed, generate(seed)) for seed in range(first, first + 32))
+
+
+def test_a_model_of_each_textbook_family_agrees_with_the_oracle():
+    assert_right((seed, textbook_model(family, seed)) for seed, family in enumerate(FAMILIES, 100))
