@@ -157,9 +157,38 @@ def test_a_poor_fit_fails(method):
     assert not split.converged and "other modes" in split.warnings[0]
 
 
+@GAUSSIANS
+@pytest.mark.parametrize("others", [1, 20])
+def test_a_heavy_tail_fails_under_every_seed(method, others):
+    text = f"data y = 0\nx ~ StudentT(2, 0, 1)\na[1..{others}] ~ Normal(0, 1)\n"
+    text += "y ~ Normal(x + sum(a), 1e6)"
+    assert not any(fit(method, text, seed=seed, draws=2000).converged for seed in range(12))
+
+
+@GAUSSIANS
+def test_a_tail_that_holds_little_passes_under_every_seed(method):
+    text = "data y = 0\nx ~ StudentT(30, 0, 1)\ny ~ Normal(x, 1e6)"
+    assert all(fit(method, text, seed=seed, draws=2000).converged for seed in range(12))
+
+
+def test_impossible_draws_are_left_out_of_the_checks_and_the_mass():
+    post = fit("laplace", "a ~ Normal(0, 1)\nb ~ Normal(0, 1)\ncondition a + b > -0.5")
+    share = stats.norm.cdf(0.5 / math.sqrt(2))
+    assert post.converged and "impossible states" in post.warnings[0]
+    error = math.sqrt((1 - share) / post["a"].size)
+    assert post.details["log_mass"] == pytest.approx(math.log(share), abs=5 * error)
+
+
+def test_a_mode_that_one_start_alone_reaches_fails():
+    post = fit("map", "x[1..30] ~ Normal(0, 3)\nfactor sum(20 * cos(7 * x))")
+    assert not post.converged and "only one of" in post.warnings[0]
+    assert post.details["starts"] > 24
+
+
 def test_a_mode_on_a_wall():
     post = fit("map", "a ~ Normal(0, 1)\nb ~ Normal(0, 2)\ncondition a + b > 5")
     assert (post["a"].item(), post["b"].item()) == pytest.approx((1, 4), abs=1e-3)
+    assert post.converged and "a wall or a kink" in post.warnings[0]
 
 
 def test_em_on_a_mixture_reaches_a_fixed_point():
@@ -179,3 +208,13 @@ def test_em_on_a_mixture_reaches_a_fixed_point():
 def test_vi_does_not_pass_an_improper_posterior():
     post = fit("vi", "data y = 1\na ~ Flat()\ny ~ Bernoulli(sigmoid(a))")
     assert not post.converged and "still rising" in post.warnings[-1]
+
+
+def test_importance_draws_on_while_k_is_high():
+    """A third of the posterior lies where the prior has 1 part in 100,000. The first 10,000 draws
+    mostly see only the foot of that peak, with weights that are all small."""
+    text = "x ~ Uniform(0, 1)\nfactor log(1 + 1e-10 / (x + 1e-5)^3)\nnear = x < 0.001\nquery near"
+    for seed in range(6):
+        post = fit("importance", text, seed=seed)
+        row = post.to_dict()["variables"]["near"]
+        assert not post.converged or abs(row["mean"] - 0.334) < 5 * row["mcse"]

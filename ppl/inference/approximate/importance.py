@@ -12,7 +12,7 @@ from ppl.inference.approximate.proposing import (
     nothing_fits,
     require_drawable,
 )
-from ppl.inference.approximate.weighting import WORKERS, Crew, Weights
+from ppl.inference.approximate.weighting import WORKERS, WORST_K, Crew, Weights
 from ppl.inference.completion import USUAL_BYTES, bytes_per_draw, require_room
 from ppl.inference.faults import invalid_states
 from ppl.inference.forward import audit
@@ -75,5 +75,8 @@ def run(bound: Bound, settings: Settings) -> Answer:
 
 
 def _enough(logs: np.ndarray) -> bool:
+    """A high k with small weights may be the foot of a peak, which only more draws can show."""
+    if logs.max() == -np.inf:
+        return False
     weights = Weights(logs)
-    return bool(logs.max() > -np.inf and weights.ess >= WANTED_ESS and not weights.fault)
+    return weights.ess >= WANTED_ESS and weights.pareto_k <= WORST_K

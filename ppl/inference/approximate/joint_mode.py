@@ -16,6 +16,7 @@ from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.approximate.optimising import (
     AS_WRITTEN,
+    SAME_HEIGHT,
     Summit,
     ascend,
     from_many_starts,
@@ -40,6 +41,7 @@ from ppl.results.variable import Step
 MOST_ROUNDS = 200
 COOLING = np.geomspace(1, 300, 12)  # powers of the density
 FROZEN = 1e9  # a power at which no step goes down
+KINK_GAIN = 1e-6  # on a smooth peak, a climb leaves less than this for polishing
 MOST_NUDGED = 8  # discrete cells, each of whose neighbouring values gets a climb of its own
 
 
@@ -73,11 +75,10 @@ def run(bound: Bound, settings: Settings) -> Answer:
     work = 200 * (machine.density.work + machine.sweep_work)
     best, ends = from_many_starts(machine, search.starter, np.inf if exact else work, search.run)
     chain.state[:] = best.state
-    gain = 0.0 if best.unbounded else polish(machine, machine.density, chain)
     put_in_order(search.labels, chain)
     faults, warnings = review(machine, machine.density, best, ends)
     faults += warnings if any(end.unbounded for end in ends) else []
-    if gain > 1e-6:
+    if best.on_a_kink:
         warnings.append("the mode lies on a wall or a kink, so its last digits are uncertain")
     cells = np.flatnonzero(plan.full.mask(plan.full.randoms))
     density = machine.density(chain) - machine.constrain(chain)
@@ -108,6 +109,8 @@ class _Search:
         self.chain, self.starter = machine.chains[0], Starter(machine)
         self.starter.start_all()
         self.labels = labels_of(machine)
+        self._highest = -np.inf
+        self._has_kinks = False
 
     @cached_property
     def summed_gradient(self) -> Kernel:
@@ -129,7 +132,17 @@ class _Search:
         poles = unbounded(machine, machine.density, chain)
         if not poles and machine.size and sum(r.count for r in self.plan.discrete) <= MOST_NUDGED:
             value = self._nudge(value)
-        return Summit(value, chain.state.copy(), poles, settled)
+        gain = 0.0 if poles else self._polish(value)
+        return Summit(value + gain, chain.state.copy(), poles, settled, on_a_kink=gain > KINK_GAIN)
+
+    def _polish(self, value: float) -> float:
+        """It is costly, so only a new best gets it, until it shows that climbs stall on a kink."""
+        if not self._has_kinks and value < self._highest + SAME_HEIGHT:
+            return 0.0
+        gain = polish(self.machine, self.machine.density, self.chain)
+        self._highest = max(self._highest, value + gain)
+        self._has_kinks |= gain > KINK_GAIN
+        return gain
 
     def _sweep(self, power: float, count: int) -> None:
         self.chain.state[self.power] = power

@@ -49,5 +49,6 @@ def _fit(plan: Plan, settings: Settings) -> Answer:
         )
     answer = surface.answer("laplace", steps, Gaussian(modes[0].centre, modes[0].factor), modes)
     constant = len(plan.coordinates) / 2 * math.log(2 * math.pi)
-    answer.details["log_mass"] = float(modes[0].log_mass + constant)
+    log_share = math.log(answer.details.get("possible_share", 1))
+    answer.details["log_mass"] = float(modes[0].log_mass + constant + log_share)
     return answer

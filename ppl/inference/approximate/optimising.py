@@ -21,7 +21,8 @@ AS_WRITTEN = frozenset({"integrate", "conjugate", "non_centre"})  # rules that w
 PRECISE = 1e-14  # the gain, as a part of the height, at which a climb ends
 CLIMB_WORK = 3e7  # between two returns to Python
 MOST_CLIMBS = 100
-SAME_HEIGHT = 1e-5
+SAME_HEIGHT = 0.01  # two ends this close are one mode: on a smooth peak, within 0.15 sd
+EXTRA_STARTS = 3  # times the usual number, to confirm a mode that only one start has reached
 MOST_POLISHED = 30  # coordinates
 NEAR_A_BOUND = 12.0  # as a coordinate: within e^-12 of it
 
@@ -35,6 +36,7 @@ class Summit:
     unbounded: tuple[str, ...]  # the variables along which the density still rises
     settled: bool = True
     history: tuple[float, ...] = ()
+    on_a_kink: bool = False
 
 
 def without_jacobians(plan: Plan) -> Plan:
@@ -99,7 +101,8 @@ def unbounded(machine: Machine, gradient: Kernel, chain: Chain) -> tuple[str, ..
         random, u = chart.random, chain.state[chart.coordinates]
         free = random.lower.equals(-inf) and random.upper.equals(inf) and random.width == 1
         if not free and (far := abs(u) > NEAR_A_BOUND).any():
-            chain.state[chart.coordinates] -= np.sign(u) * far
+            step = np.maximum(1, abs(u) / 1000)  # far enough out, a step of 1 is lost in rounding
+            chain.state[chart.coordinates] -= np.sign(u) * step * far
             found[random.target] = not abs(gradient(chain) - top) < 1e-3
             chain.state[chart.coordinates] = u
     return machine.plan.bound.names_of(found)
@@ -128,16 +131,28 @@ def from_many_starts(
 ) -> tuple[Summit, list[Summit]]:
     """Search from the first chain, restarted as often as searches of this much work allow.
 
+    A best end that no other start has reached suggests a better one, so the search then goes on.
     Returns the highest true mode (or the highest end, if none is one), and all ends.
     """
-    chain, settings, ends = machine.chains[0], machine.settings, list[Summit]()
+    chain, settings = machine.chains[0], machine.settings
     count = 1 if settings.init is not None else int(np.clip(2e9 / work, 4, 24))
-    for number in range(count):
-        if number == 0 or starter.start(chain, number, search=number < 4) > -inf:
-            ends.append(search(number))
+    ends = [search(0)]
+    for number in range(1, count * (1 + EXTRA_STARTS) if count > 1 else 1):
         if settings.progress:
-            settings.progress("climbing", (number + 1) / count)
-    return max(ends, key=lambda end: (not end.unbounded, end.value)), ends
+            settings.progress("climbing", min(1, number / count))
+        if number >= count and (_best(ends).unbounded or _is_confirmed(_best(ends), ends)):
+            break
+        if starter.start(chain, number, search=number < 4) > -inf:
+            ends.append(search(number))
+    return _best(ends), ends
+
+
+def _best(ends: Sequence[Summit]) -> Summit:
+    return max(ends, key=lambda end: (not end.unbounded, end.value))
+
+
+def _is_confirmed(best: Summit, ends: Sequence[Summit]) -> bool:
+    return tally(best, ends)["starts_agreeing"] > 1
 
 
 def put_in_order(labels: Labels | None, chain: Chain) -> None:
@@ -161,18 +176,18 @@ def review(
 ) -> tuple[list[str], list[str]]:
     """Faults of the best end, which the first chain holds, and lesser warnings."""
     faults, warnings = [], []
-    if poles := [name for end in ends for name in end.unbounded]:
-        text = f"the density is unbounded as {listing(poles)} nears a bound"
-        if best.unbounded:
-            faults.append(f"{text}: use a prior that vanishes there, or auto for the posterior")
-        else:
-            warnings.append(f"{text}: this is the best local mode")
+    poles = [name for end in ends for name in end.unbounded]
+    text = f"the density is unbounded as {listing(poles)} nears a bound"
+    if best.unbounded:
+        faults.append(f"{text}: use a prior that vanishes there, or auto for the posterior")
     elif names := adrift(machine, gradient, machine.chains[0]):
         faults.append(
             f"the data do not bound {listing(names)}, so there is no mode: give it a prior"
         )
     elif not best.settled:
         faults.append("the search ended while the density was still rising")
-    if len(ends) > 1 and tally(best, ends)["starts_agreeing"] == 1 and not faults:
-        warnings.append(f"only one of {len(ends)} starts reached this mode: a higher one may exist")
+    elif len(ends) > 1 and not _is_confirmed(best, ends):
+        faults.append(f"only one of {len(ends)} starts reached this mode: a higher one may exist")
+    if poles and not best.unbounded:
+        warnings.append(f"{text}: this is the best local mode")
     return faults, warnings

@@ -12,6 +12,7 @@ import numpy as np
 from ppl.errors import Error, InferenceError, UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.approximate.tails import wide_draws
 from ppl.inference.approximate.weighting import FEWEST_EFFECTIVE, WORKERS, Crew, Weights
 from ppl.inference.completion import default_draws
 from ppl.inference.forward import audit
@@ -24,9 +25,9 @@ from ppl.results.variable import Step
 
 FEWEST_CHECKED = 2000  # draws
 WORST_SHIFT = 0.5  # of a mean under the weights, in standard deviations
+WORST_SPREAD = 1.25  # a factor on an sd; a 90% interval then holds 81%
 WORST_RIVAL = 0.05  # the share of the mass that other modes may hold
-WIDE_DF = 4  # of the Student t that explores the tails
-CLOSE = 0.1  # standard deviations, for a mean or a standard deviation that it finds
+CLOSE = 0.1  # standard deviations, by which a mean or an sd may be off when k is high
 
 
 def smooth_plan(bound: Bound, method: str, off: frozenset[str]) -> Plan:
@@ -126,11 +127,16 @@ class Surface:
         weights, kernel = Weights(logs - proposed), machine.constrain
         kept = points[valid][:count]
         values = crew.replay(kernel, kernel.work, machine.coordinates, kept, cells)[1]
-        fault, details = weights.fault, weights.details
-        if fault and weights.ess >= FEWEST_EFFECTIVE and self._tails_agree(gaussian, points):
-            fault = None
-            details["note"] = "k is high but harmless, as wider draws find the same means and sds"
-        fault = fault or _displacement(weights, points) or _rivalry(modes)
+        details = weights.details
+        fault = weights.fault
+        if weights.ess >= FEWEST_EFFECTIVE:
+            found = self._measure(gaussian, z, logs)
+            if fault and found.agree:
+                fault = None
+                details["note"] = (
+                    "k is high but harmless, as wider draws find the same means and sds"
+                )
+            fault = fault or _rivalry(modes) or found.fault
         answer = Answer(
             method,
             steps,
@@ -144,41 +150,58 @@ class Surface:
             answer.warnings.append(f"the Gaussian is a poor fit: {fault}; use auto or smc")
         if not valid.all():
             del answer.details["elbo"]
+            answer.details["possible_share"] = float(valid.mean())
             answer.warnings.append(
                 f"{(~valid).sum():,} of the Gaussian's {checked:,} draws are impossible states, "
                 "and were dropped"
             )
         return answer
 
-    def _tails_agree(self, gaussian: Gaussian, points: np.ndarray) -> bool:
+    def _measure(self, gaussian: Gaussian, z: np.ndarray, logs: np.ndarray) -> Moments:
+        """From the Gaussian's draws z, at which the log density is `logs`, and wider ones."""
+        machine, kernel = self.machine, self.machine.gradient
+        wide = wide_draws(z, gaussian.factor, machine.chains[0].rng)
+        offsets = gaussian.stretch(np.concatenate([z, wide.z]))
+        points = gaussian.centre + offsets[len(z) :]
+        further = self.crew.replay(kernel, kernel.work, machine.coordinates, points)[0]
+        weights = Weights(np.append(logs, further) - wide.log_proposal)
+        kept = offsets[: len(z)][logs > -np.inf]
+        scaled = (offsets - kept.mean(0)) / kept.std(0)
+        shifts = np.average(scaled, 0, weights.relative)
+        spreads = np.sqrt(np.average(np.square(scaled - shifts), 0, weights.relative))
+        return Moments(shifts, spreads, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """The posterior's means and sds, on the scale where those of the answer are 0 and 1."""
+
+    shifts: np.ndarray
+    spreads: np.ndarray
+    weights: Weights
+
+    @property
+    def agree(self) -> bool:
         """Whether the tail that a high Pareto k warns of is too light to move the moments.
 
         k is blind to scale: it is high for any tails wider than a Gaussian's, however little they
-        hold. Draws of a Student t do reach them, so their weights can measure what is there.
+        hold.
         """
-        (count, size), machine = points.shape, self.machine
-        rng, kernel = machine.chains[0].rng, machine.gradient
-        z = rng.standard_normal((count, size)) * np.sqrt(
-            WIDE_DF / rng.chisquare(WIDE_DF, (count, 1))
-        )
-        wide = gaussian.centre + gaussian.stretch(z)
-        logs = self.crew.replay(kernel, kernel.work, machine.coordinates, wide)[0]
-        # log t(z) = -(df + size) / 2 log(1 + |z|^2 / df) + constant
-        weights = Weights(logs + (WIDE_DF + size) / 2 * np.log1p(np.square(z).sum(1) / WIDE_DF))
-        if not np.isfinite(logs).any() or weights.fault:
-            return False
-        scaled = (wide - points.mean(0)) / points.std(0)
-        shift = np.average(scaled, 0, weights.relative)
-        spread = np.sqrt(np.average(np.square(scaled - shift), 0, weights.relative))
-        return bool(max(abs(shift).max(), abs(spread - 1).max()) < CLOSE)
+        gap = max(abs(self.shifts).max(), abs(self.spreads - 1).max())
+        return bool(gap < CLOSE) and not self.weights.fault
 
-
-def _displacement(weights: Weights, points: np.ndarray) -> str | None:
-    means = weights.relative @ points / weights.relative.sum()
-    shift = float((abs(means - points.mean(0)) / points.std(0)).max())
-    if shift > WORST_SHIFT + 3 / math.sqrt(weights.ess):
-        return f"importance weights move a mean by {shift:.1f} standard deviations"
-    return None
+    @property
+    def fault(self) -> str | None:
+        if self.weights.ess < FEWEST_EFFECTIVE:
+            return self.weights.fault
+        error = 1 / math.sqrt(self.weights.ess)  # of a mean; that of a log sd is 1 / sqrt(2) of it
+        shift = abs(self.shifts).max()
+        if shift > WORST_SHIFT + 3 * error:
+            return f"importance weights move a mean by {shift:.1f} standard deviations"
+        spread = self.spreads[np.maximum(self.spreads, 1 / self.spreads).argmax()]
+        if abs(math.log(spread)) > math.log(WORST_SPREAD) + 3 * error / math.sqrt(2):
+            return f"importance weights multiply a standard deviation by {spread:.1f}"
+        return None
 
 
 def _rivalry(modes: Sequence[Mode]) -> str | None:

@@ -1,0 +1,65 @@
+"""Measuring the posterior's moments with draws that reach further out than a Gaussian's.
+
+A Gaussian's own weighted draws seldom visit a heavy tail, and their Pareto k is noisy. So they are
+pooled with two kinds of wide draw, and each is weighted by the mixture of all three (Owen and Zhou
+2000, "Safe and effective importance sampling"):
+
+- a Student t, for tails that need several coordinates to move together;
+- for each coordinate, the Gaussian with that one spread over the quantiles of a Cauchy, since in
+  many dimensions a Student t goes out along all coordinates or along none.
+
+Here a point is z, with x = centre + factor z, so that the Gaussian is standard.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+WIDE_DF = 4
+PER_COORDINATE = 128  # draws; the furthest lie about 80 standard deviations out
+MAX_VALUES = 4_000_000  # in the draws along coordinates; past this, only some are tried
+
+
+@dataclass(frozen=True, eq=False)
+class WideDraws:
+    z: np.ndarray  # the new draws
+    log_proposal: np.ndarray  # up to a constant: at the Gaussian's own draws, then at the new ones
+
+
+def wide_draws(own: np.ndarray, factor: np.ndarray, rng: np.random.Generator) -> WideDraws:
+    """To add to the Gaussian's `own` draws. A `factor` that is a vector stands for a diagonal."""
+    count, size = own.shape
+    student = rng.standard_normal((count, size))
+    student *= np.sqrt(WIDE_DF / rng.chisquare(WIDE_DF, (count, 1)))
+
+    tried = rng.permutation(size)[: max(1, MAX_VALUES // (PER_COORDINATE * size))]
+    # z . direction is one coordinate of x, in standard deviations.
+    rows = factor[tried] if factor.ndim == 2 else tried[:, None] == np.arange(size)
+    directions = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    levels = (np.arange(PER_COORDINATE) + 0.5) / PER_COORDINATE
+    quantiles = np.tile(np.tan(np.pi * (levels - 0.5)), len(tried))
+    repeated = np.repeat(directions, PER_COORDINATE, 0)
+    along = rng.standard_normal(repeated.shape)
+    along += (quantiles - (along * repeated).sum(1))[:, None] * repeated
+
+    z = np.concatenate([own, student, along])
+    squares = np.square(z).sum(1)
+    log_gaussian = -(squares + size * math.log(2 * math.pi)) / 2
+    log_student = (
+        math.lgamma((WIDE_DF + size) / 2)
+        - math.lgamma(WIDE_DF / 2)
+        - size / 2 * math.log(WIDE_DF * math.pi)
+        - (WIDE_DF + size) / 2 * np.log1p(squares / WIDE_DF)
+    )
+    # Along a coordinate at t, the density is the Gaussian's times cauchy(t) / phi(t).
+    t2 = np.square(z @ directions.T)
+    log_ratios = t2 / 2 - np.log1p(t2) + math.log(2 / math.pi) / 2
+    log_along = log_gaussian + np.logaddexp.reduce(log_ratios, 1)
+    log_proposal = np.logaddexp(
+        math.log(count) + np.logaddexp(log_gaussian, log_student),
+        math.log(PER_COORDINATE) + log_along,
+    )
+    return WideDraws(z[count:], log_proposal)
