@@ -246,6 +246,27 @@ def test_a_switch_that_one_observation_decides():
     assert loo.pointwise == pytest.approx(np.log([0.8] * 5 + [0.2 * chance]))
 
 
+def test_labels_beside_other_rows_with_real_unknowns():
+    text = "data y[N], k[N]\nz[1..N] ~ Bernoulli(0.5)\ny ~ Normal(4 * z, 0.3)\n"
+    loo = fit(text + "r[1..N] ~ Gamma(2, 1)\nk ~ Poisson(r)", {"y": Y, "k": COUNTS}).loo()
+    wanted = [
+        normal_mixture(Y, [0.5, 0.5], [0, 4], [0.3, 0.3]),
+        stats.nbinom.logpmf(COUNTS, 2, 0.5),
+    ]
+    assert loo.unreliable == 0
+    assert loo.pointwise == pytest.approx(np.concatenate(wanted), abs=likelihood.AIM[0])
+
+
+def test_a_count_that_three_observations_share():
+    y = np.array([[2, 5, 1], [0, 0, 1], [4, 3, 3]])
+    text = "data y[3, 3]\nn[1..3] ~ Poisson(5)\nfor i in 1..3: y[i, 1..3] ~ Binomial(n[i], 0.5)"
+    n = np.arange(60)[:, None, None]
+    each, prior = stats.binom.pmf(y, n, 0.5), stats.poisson.pmf(n, 5)
+    others = prior * np.roll(each, 1, 2) * np.roll(each, 2, 2)
+    wanted = np.log((others * each).sum(0) / others.sum(0))
+    assert fit(text, {"y": y}, draws=100).loo().pointwise == pytest.approx(wanted.ravel(), abs=1e-4)
+
+
 def test_parameters_are_not_integrated_out_however_few_the_data():
     post = fit(PARAMETERS + "y ~ Normal(m, s)", {"y": Y[:3]}, draws=100, warmup=150)
     wanted = stats.norm.logpdf(Y[:3], post["m"][..., None], post["s"][..., None])

@@ -80,8 +80,7 @@ class Likelihood:
         self._pilot = self.whole(draws.every(max(1, total // PILOT_DRAWS)))
         self._ranges = Ranges.of(graph.size, graph.randoms, self._pilot)
         # No test of weights sees a discrete value that is never drawn, so those always go.
-        is_discrete = graph.mask([random for random in graph.randoms if random.discrete])
-        always = (is_discrete | (graph.sole_unit != NONE))[graph.local.cells]
+        always = (graph.is_discrete | (graph.sole_unit != NONE))[graph.local.cells]
         needed = graph.own + graph.local.where(always)
         self._integrate(self._sum_finite(needed))
         self._integrate_for_influential(needed, graph.local.where(~always))
@@ -111,8 +110,7 @@ class Likelihood:
             return needed
         self._finite_sum = finite_sum
         served &= ~self._mask(needed.units[~finite_sum.is_summed[needed.cells]])
-        if served[needed.units].all():  # or else other units see these cells only as drawn
-            self._is_integrated |= finite_sum.is_summed
+        self._is_integrated[needed.cells[served[needed.units]]] = True
         return needed.where(~served[needed.units])
 
     def _ratio(self, assignment: Assignment) -> Ratio:
@@ -224,14 +222,23 @@ class Likelihood:
     def excluding_units(self) -> np.ndarray:
         """Whether each unit alone shuts the posterior out of some region."""
         graph = self.graph
-        is_plain = np.ones(self.units.count, bool)
+        is_summed_unit = np.zeros(self.units.count, bool)
+        is_summed_cell = np.zeros(graph.size, bool)
         if self._finite_sum:
-            is_plain[self._finite_sum.units] = False
+            is_summed_unit[self._finite_sum.units] = True
+            is_summed_cell = self._finite_sum.is_summed
+        is_plain = ~is_summed_unit
         for ratio in self._ratios:
             is_plain[ratio.units] = False
+
+        def counts(cells: np.ndarray, units: np.ndarray) -> np.ndarray:
+            """What is integrated out would follow a continuous move, but in a probe it cannot."""
+            is_covered = is_summed_cell[cells] & is_summed_unit[units]
+            return is_plain[units] | (graph.is_discrete[cells] & ~is_covered)
+
         is_probed = graph.has_evidence & ~self._is_integrated
         return excluding_units(
-            self.bound, graph, self._pilot, self._ranges, is_probed, is_plain, self._rng
+            self.bound, graph, self._pilot, self._ranges, is_probed, counts, self._rng
         )
 
     def stride(self, draws: Draws) -> int:

@@ -105,6 +105,7 @@ class Graph:
         self.constraints = [self._term(table) for table in fewer(bound.constraints)]
         self.guards = [self._term(table) for table in fewer(prune(bound)[0].guards)]
         self.edges = np.concatenate(self._edges, 1)
+        self.is_discrete = self.mask([random for random in self.randoms if random.discrete])
         self._find_owners()
         self._find_local_unknowns()
 

@@ -8,6 +8,8 @@ terms accept and a single unit forbids.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ppl.graph.bound import Bound
@@ -56,13 +58,12 @@ def excluding_units(
     pilot: Draws,
     ranges: Ranges,
     is_probed: np.ndarray,
-    is_plain: np.ndarray,
+    counts: Callable[[np.ndarray, np.ndarray], np.ndarray],
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Whether each unit was caught, by moves of the cells marked `is_probed`.
 
-    A unit that is not `is_plain` has unknowns integrated out, which would follow a continuous
-    move. Here they cannot, so only discrete moves count against it.
+    `counts(cells, units)` says whether a move of each cell can count against each unit.
     """
     hits = np.zeros(graph.units.count, np.int64)
     choices = [r.target[is_probed[r.target]] for r in graph.randoms if r.width == 1]
@@ -76,7 +77,6 @@ def excluding_units(
     for random in graph.randoms:
         low[random.target], high[random.target] = random.value.low, random.value.high
     low, high = np.maximum(low, ranges.low), np.minimum(high, ranges.high)
-    is_discrete = graph.mask([random for random in graph.randoms if random.discrete])
 
     totals, draws = _Totals(bound, graph, pilot.cells), pilot.values[0]
     sds = draws.std(0)
@@ -88,7 +88,9 @@ def excluding_units(
             z = step * rng.standard_normal(len(values))
             whole_steps = np.sign(z) * np.ceil(np.abs(z) * np.maximum(sds[columns], 1))
             moved = values.copy()
-            moved[rows, columns] += np.where(is_discrete[cells], whole_steps, z * sds[columns])
+            moved[rows, columns] += np.where(
+                graph.is_discrete[cells], whole_steps, z * sds[columns]
+            )
             inside = (low[cells] <= moved[rows, columns]) & (moved[rows, columns] <= high[cells])
 
             falls = np.nan_to_num(before - totals(moved), nan=np.inf, posinf=np.inf)
@@ -96,5 +98,5 @@ def excluding_units(
             forbidden = falls[rows, worst] > FORBIDDING
             falls[rows, worst] = 0
             accepted = inside & (falls.sum(1) < ACCEPTING)
-            np.add.at(hits, worst, forbidden & accepted & (is_plain[worst] | is_discrete[cells]))
+            np.add.at(hits, worst, forbidden & accepted & counts(cells, worst))
     return hits >= FEWEST_HITS
