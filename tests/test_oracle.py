@@ -73,6 +73,13 @@ def test_a_state_with_an_invalid_parameter_has_no_weight(law):
         assert found.log_evidence == pytest.approx(np.log(0.5), abs=1e-9 + 5 * found.evidence_error)
 
 
+def test_evidence_that_only_a_small_region_allows_is_not_called_impossible():
+    case = case_of("x[1..3] ~ Normal(50, 1)\nk ~ Bernoulli(0.5)\ncondition k or min(x) > 49")
+    found = reference(case, np.random.default_rng(0))
+    evidence = np.log(0.5 + 0.5 * stats.norm.cdf(1) ** 3)
+    assert found.log_evidence == pytest.approx(evidence, abs=1e-9 + 5 * found.evidence_error)
+
+
 MIXTURE = """
 data y = [-1.5, 1.5, 1]
 mu[1..2] ~ Normal(0, 2)

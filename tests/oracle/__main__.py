@@ -19,6 +19,7 @@ from .tally import Tally
 from .workers import Death, results
 
 PROGRESS = 100  # programs between reports
+SLOW = 10  # CPU seconds, past which a program is named
 
 
 class Run:
@@ -36,6 +37,8 @@ class Run:
         self.seconds += result.seconds
         if poor := [f"{o.check} {o.verdict}" for o in result.outcomes if is_poor(o)]:
             click.echo(f"{self.out / str(seed)}.ppl: {'; '.join(poor)}")
+        if result.seconds > SLOW:
+            click.echo(f"program {seed} took {result.seconds:.0f} CPU seconds")
 
     def headline(self) -> str:
         each = self.seconds / max(self.done, 1)

@@ -84,6 +84,15 @@ def _is_gaussian(law: Law) -> bool:
     return isinstance(law, MvNormal | Flat) or (isinstance(law, Scipy) and law.family is stats.norm)
 
 
+def _rules_out_a_draw(prior: Evaluation, switches: States, logs: np.ndarray) -> bool:
+    """A setting may be impossible at every probe, and yet possible in some small region."""
+    possible = np.isfinite(prior.log_weight)
+    if np.isfinite(logs).all() or not switches:
+        return not np.isfinite(logs).all() and possible.any()
+    impossible = set(zip(*(x[~np.isfinite(logs)] for x in switches.values())))
+    return not impossible.isdisjoint(zip(*(prior.states[e][possible] for e in switches)))
+
+
 def _closed_form(case: Case, size: int, rng: Rng) -> Reference | None:
     """For finite unknowns, given which the others, if any, are jointly Gaussian."""
     prior = case.prior
@@ -98,7 +107,7 @@ def _closed_form(case: Case, size: int, rng: Rng) -> Reference | None:
         return case.evaluate(m * n, states).log_density().reshape(m, n)
 
     found = gaussian_integrals(log_density, real, rng) if real else [log_density({})[:, 0]]
-    if found is None:
+    if found is None or (real and _rules_out_a_draw(prior, switches, found[0])):
         return None
     evidence = float(logsumexp(found[0]))
     weights = np.exp(found[0] - evidence) if evidence > -math.inf else np.zeros(len(found[0]))

@@ -18,6 +18,7 @@ from ..events import BATCHES, MOST_ERRORS, variance_of_mean
 from ..readings import Reading
 from .subject import TOLERANCE, Declined, Inapplicable, Subject, differences, elements_in
 
+MOST_INNER_SETTINGS = 1024  # an observer writes each one out, which takes minutes for thousands
 RELIABLE_K = 0.5  # past this, a leave-one-out estimate has no standard error
 QUADRATURE = 1e-3  # the error allowed to the integral over a row's own unknowns
 
@@ -97,6 +98,9 @@ def run_as_inner_model(subject: Subject) -> Iterator[str]:
     """An observer's evidence, means and probabilities are those of its model at top level."""
     case, default = subject.case, subject.default
     if default.answer.method not in ("exact", "direct") or case.improper:
+        raise Inapplicable
+    sizes = [np.ptp(law.support) + 1 for law in case.prior.laws.values() if law.discrete]
+    if math.prod(size for size in sizes if size < math.inf) > MOST_INNER_SETTINGS:
         raise Inapplicable
     elements = [e for e in elements_in(default) if e not in case.prior.known]
     computed = [element for element in elements if element not in case.prior.states]
