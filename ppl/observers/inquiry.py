@@ -2,65 +2,41 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from ppl.distributions.built import Blend
-from ppl.distributions.discrete import Bernoulli, DiscreteUniform
+import numpy as np
+
 from ppl.distributions.law import Distribution, Law, Site
 from ppl.errors import InferenceError, ModelError
 from ppl.graph.expressions import Evaluator
-from ppl.graph.scope import Scope, Value
-from ppl.ir.algebra import from_terms, is_wall, terms
+from ppl.graph.scope import Binding, Scope, Value
 from ppl.ir.arrays import Array, Indices, from_elements
-from ppl.ir.expr import Expr, symbol
-from ppl.ir.frames import Frame, Rows
-from ppl.ir.maths import ONE, clamp, equal, exp, logsumexp, sigmoid, total, weigh
-from ppl.ir.tables import grouped
-from ppl.ir.walk import nodes, substitute
-from ppl.observers.integrals import Unsolved
+from ppl.ir.expr import Expr, data, symbol
+from ppl.ir.frames import Builder, Check, Frame, Rows
+from ppl.ir.maths import INF, equal
+from ppl.ir.walk import substitute
+from ppl.observers.answers import NO_LAW, expectation, law_of, may_be_undefined
+from ppl.observers.certificate import Certificate, Refuted, some_rows
+from ppl.observers.checks import InnerFrame, breach, enforce, on_rows_of
 from ppl.observers.solving import Solver
-from ppl.observers.unrolling import Unrolled, elements
+from ppl.observers.unknowns import Unsolved, among
+from ppl.observers.unrolling import InnerModel, Unrolled, brought_in, elements
 from ppl.syntax import tree
 
-MOST_JOINT_SETTINGS = 64  # past this, the expectation of a sum is taken term by term
+_NOT_A_NUMBER = "look for 0 / 0, or the log or square root of a negative number"
 
 
 def inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope) -> Value:
-    outline, frame = evaluator.outline.models[node.model.name], scope.frame
-    parameters = evaluator.called(node.model, outline.parameters, scope)
-    values = [evaluator.numeric(item.value, scope) for item in node.given]
-    frame.builder.symbolic += 1
+    name = node.model.name
     try:
-        inner = Unrolled(outline, evaluator, parameters)
-        inner.add_evidence(node.given, scope, values)
-        subject = (
-            None if node.subject is None else evaluator.numeric(node.subject, _inside(inner, scope))
-        )
-        parts = {} if subject is None else dict(elements(subject, frame))
-        site = Site(
-            Frame(frame.builder, Rows(0)), node.kind, node.span
-        )  # no rows: nothing to check
-        solver = Solver(inner.unknowns, inner.terms, site)
-        if subject is None:
-            return solver.log_evidence()
-        _require_possible(solver, inner.hard, node, frame)
-        if node.kind == "posterior":
-            if isinstance(subject, Array):
-                raise ModelError(
-                    "posterior(...) takes one number", node.span, hint="ask for each element"
-                )
-            return _as_distribution(_law(solver, subject, site), frame, node)
-        found = {index: _expectation(solver, part) for index, part in parts.items()}
-        return from_elements(
-            frame, subject.fixed_shape() if isinstance(subject, Array) else (), found.__getitem__
-        )
+        return Inquiry(evaluator, node, scope).answer()
     except Unsolved as blocked:
-        message = (
-            f"`{node.model.name}` has no exact solution for this "
-            f"question: `{blocked}` is in the way"
-        )
+        message = f"`{name}` has no exact solution for this question: `{blocked}` is in the way"
         note = (
             "an inner model is finite discrete, conjugate or linear-Gaussian, "
             "or a finite switch over those"
@@ -70,95 +46,157 @@ def inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope) -> Value:
             "prior and ask for a linear function of it"
         )
         raise ModelError(message, node.span, [note], hint) from None
+    except Refuted as fault:
+        message = f"the solution of `{name}` fails its check against the model as written"
+        notes = [str(fault), *scope.frame.rows.describe(fault.row)]
+        hint = (
+            "centre and rescale extreme numbers, or put the unknowns on a grid with Categorical; "
+            "if the numbers are moderate, this is a fault in ppl"
+        )
+        raise InferenceError(message, node.span, notes, hint) from None
+
+
+@contextmanager
+def _at_depth(builder: Builder, depth: int) -> Iterator[None]:
+    """Build within so many inner models."""
+    before = builder.symbolic
+    builder.symbolic = depth
+    try:
+        yield
     finally:
-        frame.builder.symbolic -= 1
+        builder.symbolic = before
 
 
-def _inside(inner: Unrolled, caller: Scope) -> Scope:
-    """The inner model's names come first, then the caller's."""
-    own = inner.outline.defined
-    names = {
-        name: binding
-        for name, binding in {**caller.names, **inner.top.names}.items()
-        if name not in own
-    }
+class Inquiry:
+    def __init__(self, evaluator: Evaluator, node: tree.Inquiry, caller: Scope) -> None:
+        self.node = node
+        self.caller = caller
+        self.frame = caller.frame
+        self.depth = self.frame.builder.symbolic
+        # It has no rows, so the laws that a solution is made of check nothing.
+        self.site = Site(Frame(self.frame.builder, Rows(0)), node.kind, node.span)
 
-    def outer(node: tree.Name, scope: Scope) -> Value | None:
-        if node.name in own:
-            return inner.lookup(node, scope)
-        builder = scope.frame.builder
-        depth, builder.symbolic = (
-            builder.symbolic,
-            0,
-        )  # a variable met here for the first time is bound now
-        try:
-            return caller.outer(node, scope) if caller.outer else None
-        finally:
-            builder.symbolic = depth
+        outline = evaluator.outline.models[node.model.name]
+        parameters = evaluator.called(node.model, outline.parameters, caller)
+        values = [evaluator.numeric(item.value, caller) for item in node.given]
+        asking = InnerFrame.over(self.frame)
+        self.shape: tuple[int, ...] = ()
+        self.subjects: dict[tuple[int, ...], Expr] = {}
+        with _at_depth(self.frame.builder, self.depth + 1):
+            inner = Unrolled(outline, evaluator, parameters)
+            inner.add_evidence(node.given, caller, values)
+            if node.subject is not None:
+                subject = evaluator.numeric(node.subject, self._inside(inner, asking))
+                self.shape = subject.fixed_shape() if isinstance(subject, Array) else ()
+                self.subjects = dict(elements(subject, asking))
+        if node.kind == "posterior" and self.shape:
+            hint = "ask for each element"
+            raise ModelError("posterior(...) takes one number", node.span, hint=hint)
 
-    return Scope(caller.frame, names, outer)
+        (asked,) = asking.checks
+        model = inner.model([*self.subjects.values(), *(check.broken for check in asked)])
+        checks = self._inner_only(model.checks, model)
+        self.guards = [check.broken for check in checks if not check.fatal]
+        self.solver = Solver(model, self.guards, self.site)
+        # Asking a question must not change the posterior, so its checks rule out no state.
+        for check in [*(c for c in checks if c.fatal), *self._inner_only(asked, model)]:
+            self._require_unreached(check)
 
+    def _inside(self, inner: Unrolled, frame: InnerFrame) -> Scope:
+        """The inner model's names come first, then the caller's."""
 
-def _require_possible(solver: Solver, hard: bool, node: tree.Inquiry, frame: Frame) -> None:
-    log = solver.log_evidence()
-    walled = any(is_wall(x) and not x.args[0].is_data for x in nodes([log]))
-    if log.is_data or hard or walled:
-        message = f"the evidence given to `{node.model.name}` is impossible in it"
-        frame.builder.symbolic -= 1  # the check is the caller's
-        try:
-            frame.require(equal(log - log, 0), node.span, lambda: message, kind=InferenceError)
-        finally:
-            frame.builder.symbolic += 1
+        def callers(find: Callable[..., Value | None], *args: Any) -> Any:
+            # A variable that is met here for the first time is bound now, as the caller's.
+            with _at_depth(frame.builder, self.depth):
+                value = find(*args)
+            return None if value is None else brought_in(value, args[-1])
 
+        def outer(node: tree.Name, scope: Scope) -> Value | None:
+            if node.name in inner.outline.defined:
+                return inner.lookup(node, scope)
+            return callers(self.caller.outer, node, scope) if self.caller.outer else None
 
-def _weights(logs: Sequence[Expr]) -> list[Expr]:
-    if len(logs) == 2:
-        odds = logs[1] - logs[0]
-        if any(x.op == "gauss" for x in nodes([odds])):
-            parts = sorted(terms(odds).items(), key=lambda part: part[0].op == "gauss")
-            odds = from_terms(parts)  # what both share cancels, and what is costly comes last
-        return [1 - sigmoid(odds), sigmoid(odds)]
-    return [exp(log - logsumexp(logs)) for log in logs] if len(logs) > 1 else [ONE]
-
-
-def _expectation(solver: Solver, subject: Expr) -> Expr:
-    parts = {subject: ONE}
-    if math.prod(x.high - x.low + 1 for x in solver.scope([subject])) > MOST_JOINT_SETTINGS:
-        parts = terms(subject)
-    found = []
-    for core, scale in parts.items():
-        cases = solver.cases(core)
-        weights = _weights([log for log, _, _ in cases])
-        means = [rest.expectation(value) for _, value, rest in cases]
-        found.append(
-            weigh(scale, total(w * m if m.is_data else weigh(w, m) for w, m in zip(weights, means)))
+        visible: dict[str, Binding] = {
+            name: functools.partial(callers, binding) for name, binding in self.caller.names.items()
+        }
+        visible.update(inner.top.names)
+        return Scope(
+            frame, {n: b for n, b in visible.items() if n not in inner.outline.defined}, outer
         )
-    result = total(found)
-    # Rounding aside it lies in the subject's range; saying so spares its readers a check.
-    return (
-        clamp(result, subject.low, subject.high)
-        if math.isfinite(subject.high - subject.low)
-        else result
-    )
 
+    def _inner_only(self, checks: Sequence[Check], model: InnerModel) -> list[Check]:
+        """The checks that read inner unknowns. The others go to the caller."""
+        found: list[Check] = []
+        for check in checks:
+            if among(model.unknowns, check.broken):
+                found += on_rows_of(check, self.frame)
+            else:
+                shown = [data(math.nan) if among(model.unknowns, x) else x for x in check.shown]
+                enforce(replace(check, shown=shown), self.frame)
+        return found
 
-def _law(solver: Solver, subject: Expr, site: Site) -> Law:
-    if subject.whole and (subject.low, subject.high) == (0, 1):
-        return Bernoulli(site, _expectation(solver, subject))
-    cases = solver.cases(subject)
-    whole = logsumexp([log for log, _, _ in cases])
-    if not subject.whole:
-        if not all(rest.unknowns for _, _, rest in cases):
-            raise site.error("posterior(...) takes a continuous or a whole-valued quantity")
-        laws = [rest.law_of(value) for _, value, rest in cases]
-        return (
-            laws[0] if len(laws) == 1 else Blend(site, [log - whole for log, _, _ in cases], laws)
-        )
-    if blocked := next((u.name for _, _, rest in cases for u in rest.unknowns.values()), None):
-        raise Unsolved(blocked)
-    groups = list(grouped(cases, lambda case: case[1]))
-    logs = [logsumexp([log for log, _, _ in group]) - whole for group in groups]
-    return Blend(site, logs, [DiscreteUniform(site, group[0][1], group[0][1]) for group in groups])
+    def _require_unreached(self, check: Check) -> None:
+        """A check must hold in every inner state that has weight."""
+        solver = self.solver
+        scope = solver.scope([check.broken])
+        if all(
+            breach(check.broken, s, solver.unknowns).equals(0) for _, s in solver.settings(scope)
+        ):
+            return
+        for setting, weight in solver.marginal(scope):
+            broken = ~weight.is_zero & breach(check.broken, setting, solver.unknowns)
+            shown = [substitute(x, setting) for x in check.shown]
+            shown = [data(math.nan) if among(solver.unknowns, x) else x for x in shown]
+            enforce(replace(check, broken=broken, shown=shown), self.frame)
+
+    def _require(self, holds: Expr, message: str, hint: str | None = None) -> None:
+        self.frame.require(holds, self.node.span, lambda: message, hint=hint, kind=InferenceError)
+
+    def _require_posterior(self) -> None:
+        name = self.node.model.name
+        evidence = self.solver.evidence
+        if self.solver.may_diverge:
+            message = f"the posterior of `{name}` is improper: what is given does not determine it"
+            self._require(~equal(evidence.log, INF), message, "give its unknowns proper priors")
+        if evidence.log.is_data:
+            message = f"the density of `{name}` is not a number in some of its states"
+            self._require(equal(evidence.log, evidence.log), message, _NOT_A_NUMBER)
+        if self.node.subject is not None:
+            self._require(~evidence.is_zero, f"the evidence given to `{name}` is impossible in it")
+
+    def answer(self) -> Value:
+        self._require_posterior()
+        if self.node.subject is None:
+            self._certify({}, None)
+            return self.solver.evidence.log
+        if self.node.kind == "posterior":
+            law, has_density = law_of(self.solver, self.subjects[()], self.site)
+            self.frame.require(has_density, self.node.span, lambda: NO_LAW)
+            self._certify({}, law)
+            return _as_distribution(law, self.frame, self.node)
+        means = {index: self._mean(subject) for index, subject in self.subjects.items()}
+        self._certify(means, None)
+        return from_elements(self.frame, self.shape, means.__getitem__)
+
+    def _mean(self, subject: Expr) -> Expr:
+        mean = expectation(self.solver, subject)
+        if may_be_undefined(mean):
+            message = f"this has no expectation in `{self.node.model.name}`"
+            hint = f"{_NOT_A_NUMBER}, or a prior whose tails are too heavy for it to have a mean"
+            self._require(equal(mean, mean), message, hint)
+        return mean
+
+    def _certify(self, means: Mapping[tuple[int, ...], Expr], law: Law | None) -> None:
+        rows = some_rows(self.frame)
+        if not len(rows):
+            return
+        with np.errstate(all="ignore"):
+            certificate = Certificate(self.solver, self.guards, rows)
+            certificate.check_posterior()
+            for index, mean in means.items():
+                certificate.check_expectation(self.subjects[index], mean)
+            if law is not None:
+                certificate.check_law(self.subjects[()], law)
 
 
 class _Moved(Law):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,11 +24,12 @@ from ppl.graph.outline import Branch, Entry, Outline, base_name, indices_of
 from ppl.graph.scope import Binding, Scope, Value, bound, numeric
 from ppl.graph.statements import binding_order, statement_graph
 from ppl.graph.targets import Target, require_same_shape
-from ppl.ir.arrays import Array, element_of, from_elements
+from ppl.ir.arrays import Array, Indices, element_of, from_elements
 from ppl.ir.expr import Expr, data, symbol
-from ppl.ir.frames import Frame
+from ppl.ir.frames import Check, Frame
 from ppl.ir.maths import ONE, ZERO, choose, equal, exp, select, wall
-from ppl.ir.walk import nodes
+from ppl.observers.checks import InnerFrame
+from ppl.observers.unknowns import Unknown, Unsolved, among
 from ppl.syntax import tree
 
 MOST_ELEMENTS = 5000
@@ -36,10 +37,22 @@ Index = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Unknown:
-    name: str
-    law: Law
-    family: Any  # what the elements of one simplex share
+class Term:
+    """A statement's share of the log density."""
+
+    log: Expr
+    checks: Sequence[list[Check]] = ()
+    prior_of: Expr | None = None  # the unknown over which it integrates to 1
+
+
+@dataclass(frozen=True)
+class InnerModel:
+    """The joint density as it was written, less what the question does not depend on."""
+
+    unknowns: dict[Expr, Unknown]
+    terms: list[Expr]
+    checks: list[Check]
+    has_factor: bool
 
 
 @dataclass(eq=False)
@@ -51,12 +64,33 @@ class Instance:
     applies: Expr  # an `if` may differ between the caller's rows
     value: Value | None = None
 
+    @property
+    def checks(self) -> Sequence[list[Check]]:
+        return _inner(self.scope).checks
+
 
 @dataclass(eq=False)
 class Inner:
     shape: Index
+    ragged: bool  # are some elements defined on only some of the caller's rows?
     sources: dict[Index, list[tuple[Instance, Index]]] = field(default_factory=dict)
     values: dict[Index, Expr | None] = field(default_factory=dict)  # None while being worked out
+
+
+def _inner(scope: Scope) -> InnerFrame:
+    assert isinstance(scope.frame, InnerFrame)
+    return scope.frame
+
+
+def brought_in(value: Value, scope: Scope) -> Value:
+    """A value of the caller's, such that the checks made on it are kept."""
+    if isinstance(value, Array):
+        return replace(value, home=_inner(scope).like(value.home))
+    return value
+
+
+def _argument(binding: Binding, scope: Scope) -> Value:
+    return brought_in(binding(scope), scope)
 
 
 def elements(value: Expr | Array, frame: Frame) -> Iterator[tuple[Index, Expr]]:
@@ -81,33 +115,51 @@ def _recursive(outline: Outline) -> set[Entry]:
 
 class Unrolled:
     def __init__(self, outline: Outline, evaluator: Evaluator, parameters: Scope) -> None:
-        self.outline, self.evaluator, self.frame = outline, evaluator, parameters.frame
-        self.top = Scope(self.frame, parameters.names, self.lookup)
+        self.outline = outline
+        self.evaluator = evaluator
+        self.frame = InnerFrame.over(parameters.frame)
+        names = {name: functools.partial(_argument, b) for name, b in parameters.names.items()}
+        self.top = Scope(self.frame, names, self.lookup)
         self.variables: dict[str, Inner] = {}
-        self.given: dict[
-            tuple[str, Index], tuple[Expr, Expr]
-        ] = {}  # the value, and where it is given
+        # The value of each given element, and the rows on which it is given.
+        self.given: dict[tuple[str, Index], tuple[Expr, Expr]] = {}
         self.set: dict[tuple[str, Index], Expr] = {}
         self.sometimes_given: set[tuple[str, Index]] = set()
         self.unknowns: dict[Expr, Unknown] = {}
-        self.terms: list[Expr] = []
+        self.stand_ins: dict[Expr, Index] = {}
+        self.terms: list[Term] = []
         self.passes = 0
-        self.hard = False  # could the evidence be impossible?
 
     def lookup(self, node: tree.Name, scope: Scope) -> Value | None:
         name = node.name
         if name not in self.outline.defined:
             return None
-        return (
-            scope.frame.lift(found, self.frame)
-            if isinstance(found := self._array(name, node), Expr)
-            else found
-        )
+        inner = self._variable(name)
+        values = from_elements(self.frame, inner.shape, lambda k: self.element(name, k, node), name)
+        defined = from_elements(self.frame, inner.shape, lambda k: self._defined(name, k))
 
-    def _array(self, name: str, asker: tree.Node) -> Expr | Array:
-        return from_elements(
-            self.frame, self._variable(name).shape, lambda k: self.element(name, k, asker), name
-        )
+        def read(at: Frame, indices: Indices) -> Expr:
+            value = element_of(values, self.frame, at, indices)
+            if inner.ragged:
+                at.require(
+                    element_of(defined, self.frame, at, indices),
+                    node.span,
+                    lambda: f"`{name}` is read on a trial that does not define it",
+                    hint="read it under the same `if` that defines it",
+                    fatal=True,
+                )
+            return value
+
+        if isinstance(values, Array):
+            return Array(self.frame, values.shape, read, name)
+        return read(scope.frame, ())
+
+    def _defined(self, name: str, index: Index) -> Expr:
+        """The caller's rows on which an element has a value."""
+        _, rows = self.given.get((name, index), (ZERO, ZERO))
+        for instance, _ in self._variable(name).sources[index]:
+            rows |= instance.applies
+        return rows
 
     def _instances(self, entry: Entry) -> list[Instance]:
         found = [(self.top, ONE)]
@@ -128,7 +180,7 @@ class Unrolled:
                     for scope, applies in found
                     for inner in self._passes(item, scope, depth)
                 ]
-        return [Instance(entry, scope, applies) for scope, applies in found]
+        return [Instance(entry, s.on(_inner(s).nested()), applies) for s, applies in found]
 
     def _passes(self, loop: tree.For, scope: Scope, depth: int) -> Iterator[Scope]:
         values = self.evaluator.numeric(loop.over, scope)
@@ -146,16 +198,23 @@ class Unrolled:
             )
         for _, index in elements(values, scope.frame):
             names: dict[str, Binding] = {**scope.names, loop.name: bound(index, self.frame)}
-            inner = Scope(scope.frame, names, scope.outer)
+            inner = Scope(_inner(scope).nested(), names, scope.outer)
             for name, entries in self.outline.locals.get(loop, {}).items():
                 once = functools.cache(
                     functools.partial(local_value, self.evaluator, entries, depth, inner)
                 )
-                names[name] = functools.partial(self._local, once)
+                names[name] = functools.partial(self._local, entries[0], once)
             yield inner
 
-    def _local(self, once: Any, asking: Scope) -> Value:
-        return bound(once()[0], self.frame)(asking)
+    def _local(self, entry: Entry, once: Any, asking: Scope) -> Value:
+        value, covered = once()
+        asking.frame.require(
+            asking.frame.lift(covered, self.frame),
+            entry.node.span,
+            lambda: f"`{entry.name}` is read in an iteration that does not define it",
+            hint="define it in every branch",
+        )
+        return bound(value, self.frame)(asking)
 
     def _value(self, instance: Instance) -> Value:
         if instance.value is None:
@@ -209,7 +268,8 @@ class Unrolled:
                     f"an inner model may have at most {MOST_ELEMENTS:,} elements",
                     instances[0].entry.node.span,
                 )
-            inner = self.variables[name] = Inner(shape)
+            ragged = not all(instance.applies.equals(1) for instance in instances)
+            inner = self.variables[name] = Inner(shape, ragged)
             for instance in instances:
                 node = instance.entry.node.target  # type: ignore[union-attr]
                 for index, within in self._places(
@@ -222,14 +282,18 @@ class Unrolled:
         return self.variables[name]
 
     def element(self, name: str, index: Index, asker: tree.Node) -> Expr:
-        inner = self._variable(name)
-        if index not in inner.sources:
-            raise ModelError(f"`{_named(name, index)}` is read but never defined", asker.span)
+        value = self._built(name, index, asker)
         if (name, index) in self.sometimes_given:
             message = (
                 f"`{name}` is continuous and given only on some trials, so nothing may depend on it"
             )
             raise ModelError(message, asker.span)
+        return value
+
+    def _built(self, name: str, index: Index, asker: tree.Node) -> Expr:
+        inner = self._variable(name)
+        if index not in inner.sources:
+            raise ModelError(f"`{_named(name, index)}` is read but never defined", asker.span)
         if (name, index) in self.set:
             return self.set[name, index]
         if index not in inner.values:
@@ -252,16 +316,15 @@ class Unrolled:
             value,
             node,
         )
+        checks = list(instance.checks)
         for other, _ in others:
-            value, frame = (
-                either(self.frame, other.applies, self._value(other), value, node),
-                self.frame,
-            )
+            value = either(self.frame, other.applies, self._value(other), value, node)
+            frame = self.frame
             covered |= other.applies
-        indices, (seen, mask) = (
-            [data(k + 1) for k in within],
-            self.given.get((name, index), (ZERO, ZERO)),
-        )
+            checks += other.checks
+        indices = [data(k + 1) for k in within]
+        seen, mask = self.given.get((name, index), (ZERO, ZERO))
+        counted = covered & mask  # evidence counts only on the rows that define the element
         if not isinstance(value, Distribution):
             found = element_of(numeric(value, node), self.frame, frame, indices)
             if not (found.whole or mask.equals(0)):
@@ -271,41 +334,80 @@ class Unrolled:
                     node.span,
                     hint=hint,
                 )
-            self.terms.append(select(mask, wall(equal(found, seen)), ZERO))
+            self.terms.append(Term(select(counted, wall(equal(found, seen)), ZERO), checks))
             return found
-        own = self._view(
-            name, inner.shape, node.target, instance.scope, lambda k: self._sibling(name, k, node)
-        )
-        law = value.at(frame, indices, own)
+        if value.joint:
+            law = self._given_siblings(name, index, lambda own: value.at(frame, indices, own))
+        else:
+            law = value.at(frame, indices, None)
         if mask.equals(0) or (law.discrete and not mask.equals(1)):
-            x = self._unknown(_named(name, index), law, instance)
-            self.terms.append(select(mask, wall(equal(x, seen)), ZERO))
+            x = self._unknown(_named(name, index), law, instance, checks)
+            self.terms.append(Term(select(counted, wall(equal(x, seen)), ZERO)))
         else:
             x = seen
-            self.terms.append(
-                select(covered & mask, self._density(_named(name, index), law, x), ZERO)
-            )
-            self.hard |= law.discrete and any(
-                y.op == "log" and y.args[0].low <= 0 for y in nodes(self.terms[-1:])
-            )
+            density = self._density(_named(name, index), law, x)
+            self.terms.append(Term(select(counted, density, ZERO), checks))
             if not mask.equals(1):
                 self.sometimes_given.add((name, index))
         inner.values[index] = x
-        for sibling, sources in inner.sources.items() if value.joint else ():
-            if (
-                sources[0][0] is instance
-                and sibling not in inner.values
-                and (law.width > 1 or law.geometry == "ordered")
-            ):
-                self.element(name, sibling, node)
+        if _is_inseparable(law):
+            for sibling in self._siblings(name, instance):
+                if sibling not in inner.values:
+                    self._built(name, sibling, node)
         return x
 
-    def _unknown(self, name: str, law: Law, family: object) -> Expr:
+    def _siblings(self, name: str, instance: Instance) -> list[Index]:
+        """The elements that one `~` draws."""
+        sources = self.variables[name].sources
+        return [index for index in sources if any(i is instance for i, _ in sources[index])]
+
+    def _given_siblings(self, name: str, index: Index, law_given: Callable[[Any], Law]) -> Law:
+        """The law of an element of a vector that is drawn as a whole.
+
+        It is built first on stand-ins, to learn which of the other elements it reads.
+        """
+        inner = self.variables[name]
+        instance, _ = inner.sources[index][0]
+        node = instance.entry.node
+        assert isinstance(node, tree.Sample)
+        siblings = self._siblings(name, instance)
+        given = {k: self.given.get((name, k), (ZERO, ZERO)) for k in siblings}
+        rows = given[index][1]
+        if any((name, k) in self.set for k in siblings):
+            message = f"`{name}` is drawn as a whole, so `do` must set all of it"
+            raise ModelError(message, node.span, hint="to condition on one element, observe it")
+
+        values = {k: seen if mask.equals(1) else symbol() for k, (seen, mask) in given.items()}
+        stand_ins = {values[k]: k for k, (_, mask) in given.items() if not mask.equals(1)}
+        self.stand_ins |= stand_ins
+
+        def law() -> Law:
+            own = self._view(name, inner.shape, node.target, instance.scope, values.__getitem__)
+            return law_given(own)
+
+        first = law()
+        if first.width > 1 and any(mask is not rows for _, mask in given.values()):
+            raise ModelError(f"`{name}` must be given as a whole, or not at all", node.span)
+        needed = among(stand_ins, first.density(symbol()))
+        for k in map(stand_ins.__getitem__, needed):
+            seen, mask = given[k]
+            if not first.discrete and not rows.equals(0) and (rows & ~mask).equals(0):
+                values[k] = seen  # it is given wherever this element's density counts
+            elif k in inner.values and inner.values[k] is None:
+                raise Unsolved(_named(name, k))
+            else:
+                values[k] = self.element(name, k, node)
+        return law() if needed else first
+
+    def _unknown(
+        self, name: str, law: Law, family: object, checks: Sequence[list[Check]] = ()
+    ) -> Expr:
         if isinstance(law, LogNormal):
-            return exp(self._unknown(name, law.normal, family))
+            return exp(self._unknown(name, law.normal, family, checks))
         x = symbol(support_bounds(law))
         self.unknowns[x] = Unknown(name, law, family)
-        self.terms.append(self._density(name, law, x))
+        density = self._density(name, law, x)
+        self.terms.append(Term(density, checks, None if _is_inseparable(law) else x))
         return x
 
     def _density(self, name: str, law: Law, x: Expr) -> Expr:
@@ -315,17 +417,6 @@ class Unrolled:
         which = self._unknown(name, DiscreteUniform(law.site, ONE, data(len(law.parts))), None)
         options = [weight + part.density(x) for weight, part in zip(law.log_weights, law.parts)]
         return choose(which, options) + math.log(len(options))
-
-    def _sibling(self, name: str, index: Index, asker: tree.Node) -> Expr:
-        """Another element of a vector. One that is being worked out is not yet needed."""
-        values = self.variables[name].values
-        if (name, index) in self.given:
-            return self.given[name, index][0]
-        return (
-            symbol()
-            if index in values and values[index] is None
-            else self.element(name, index, asker)
-        )
 
     def _assigned(
         self, instance: Instance, target: tree.Expression
@@ -364,8 +455,9 @@ class Unrolled:
         self, given: Sequence[tree.Given], caller: Scope, values: Sequence[Value]
     ) -> None:
         """Values are settled before any element is built, since finding a shape may read others."""
+        outside = caller.on(self.frame.nested())
         stated = [
-            Instance(Entry(tree.Observe(g.span, g.target, g.value), ()), caller, ONE, v)
+            Instance(Entry(tree.Observe(g.span, g.target, g.value), ()), outside, ONE, v)
             for g, v in zip(given, values)
         ]
         for entry in self.outline.entries:
@@ -387,9 +479,13 @@ class Unrolled:
                 before, earlier = self.given.get(key, (seen, ZERO))
                 if key in self.set or not (earlier & mask).equals(0):
                     raise ModelError(f"`{_named(*key)}` is given twice", node.span)
+                if among(self.unknowns, seen):
+                    message = "in an inner model, `observe` and `do` take a value that is known"
+                    hint = "to tie two random variables, use `condition`"
+                    raise ModelError(message, node.span, hint=hint)
                 if isinstance(node, tree.Observe):
                     self.given[key] = select(mask, seen, before), earlier | mask
-                elif mask.equals(1) and seen not in self.unknowns:
+                elif mask.equals(1):
                     self.set[key] = seen
                 else:
                     raise ModelError(
@@ -399,19 +495,44 @@ class Unrolled:
         self.unknowns.clear()
         self.terms.clear()
         self.sometimes_given.clear()
+        self.frame.checks[0].clear()
+        self.terms += [Term(ZERO, instance.checks) for instance in stated]
         for name, index in self.given:
-            self.element(name, index, stated[0].entry.node)
+            self._built(name, index, stated[0].entry.node)
         for instance in evidence:
-            for _, x in elements(
-                numeric(self._value(instance), instance.entry.value), instance.scope.frame
-            ):
-                self.terms.append(
-                    select(
-                        instance.applies,
-                        wall(x) if isinstance(instance.entry.node, tree.Condition) else x,
-                        0.0,
-                    )
-                )
+            value = numeric(self._value(instance), instance.entry.value)
+            for _, x in elements(value, instance.scope.frame):
+                log = wall(x) if isinstance(instance.entry.node, tree.Condition) else x
+                self.terms.append(Term(select(instance.applies, log, ZERO)))
+
+    def model(self, asked: Sequence[Expr]) -> InnerModel:
+        """Only ancestors of the evidence and of what is asked: any other unknown sums to 1."""
+        priors = {term.prior_of: term for term in self.terms if term.prior_of is not None}
+        pending = [Term(ZERO, self.frame.checks), *(t for t in self.terms if t.prior_of is None)]
+        needed = {x for x, unknown in self.unknowns.items() if _is_inseparable(unknown.law)}
+        checks: dict[Expr, Check] = {}
+        roots = list(asked)
+        while pending:
+            for check in (c for term in pending for group in term.checks for c in group):
+                if check.broken not in checks and not among(self.stand_ins, check.broken):
+                    checks[check.broken] = check
+                    roots.append(check.broken)
+            roots += [term.log for term in pending]
+            parents = [x for x in among(priors, *roots) if x not in needed]
+            needed.update(parents)
+            pending = [priors[x] for x in parents]
+            roots = []
+        return InnerModel(
+            {x: unknown for x, unknown in self.unknowns.items() if x in needed},
+            [term.log for term in self.terms if term.prior_of is None or term.prior_of in needed],
+            list(checks.values()),
+            any(isinstance(entry.node, tree.Factor) for entry in self.outline.entries),
+        )
+
+
+def _is_inseparable(law: Law) -> bool:
+    """Is it an element of a vector or matrix whose density is normalised only as a whole?"""
+    return law.width > 1 or law.geometry == "ordered"
 
 
 def _named(name: str, index: Index) -> str:

@@ -1,0 +1,126 @@
+"""Checks on the parameters and indices of an inner model.
+
+They mean what they mean at top level. One that reads no inner unknown is the caller's. Otherwise an
+inner state with an invalid parameter has zero density, and an index out of range is an error in
+any state that has weight.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppl.errors import Error, ModelError, Span
+from ppl.ir.algebra import constant_value, monomial
+from ppl.ir.expr import Expr, data, make
+from ppl.ir.frames import Check, Frame
+from ppl.ir.maths import ONE, absolute, total
+from ppl.ir.tables import grouped
+from ppl.ir.walk import rewrite, substitute, take_all
+from ppl.observers.unknowns import Unknown, Unsolved, among
+
+
+@dataclass(frozen=True, eq=False)
+class InnerFrame(Frame):
+    """A frame that keeps its checks, since a guard cannot read unknowns that have no cells."""
+
+    checks: tuple[list[Check], ...] = ()  # of each enclosing pass of a loop, and last its own
+
+    @staticmethod
+    def over(frame: Frame) -> InnerFrame:
+        return InnerFrame(frame.builder, frame.rows, frame.taken, ([],))
+
+    def nested(self) -> InnerFrame:
+        return replace(self, checks=(*self.checks, []))
+
+    def like(self, frame: Frame) -> InnerFrame:
+        """Another frame's rows, with this one's checks."""
+        return replace(self, rows=frame.rows, taken=frame.taken)
+
+    @property
+    def top(self) -> InnerFrame:
+        return self.like(super().top)
+
+    def branch(self, condition: Expr) -> InnerFrame:
+        return self.like(super().branch(condition))
+
+    def subset(self, rows: np.ndarray) -> InnerFrame:
+        return self.like(super().subset(rows))
+
+    def require(
+        self,
+        holds: Expr,
+        span: Span | None,
+        message: Callable[..., str],
+        shown: Sequence[Expr] = (),
+        hint: str | None = None,
+        kind: type[Error] = ModelError,
+        fatal: bool = False,
+    ) -> None:
+        broken = self.taken & ~holds
+        if broken.is_data:
+            super().require(holds, span, message, shown, hint, kind, fatal)
+        elif self.count:
+            check = Check(broken, self.rows, span, message, shown, hint, kind, fatal)
+            self.checks[-1].append(check)
+
+
+def enforce(check: Check, caller: Frame) -> None:
+    """Make a check that reads no inner unknown the caller's own."""
+    frame = replace(caller, rows=check.rows, taken=ONE)
+    frame.require(
+        ~check.broken, check.span, check.message, check.shown, check.hint, check.kind, check.fatal
+    )
+
+
+def on_rows_of(check: Check, caller: Frame) -> Iterator[Check]:
+    """A check on the elements of an array, as one check for each place in the array."""
+    if check.rows is caller.rows:
+        yield check
+        return
+    owners = check.rows.within(caller.rows)
+    by_owner = np.argsort(owners, kind="stable")
+    lengths = np.bincount(owners, minlength=caller.count)
+    starts = np.cumsum(lengths) - lengths
+    for place in range(int(lengths.max())):
+        rows = by_owner[np.minimum(starts + place, len(owners) - 1)]
+        broken, *shown = take_all([check.broken, *check.shown], rows)
+        yield replace(check, broken=data(place < lengths) & broken, rows=caller.rows, shown=shown)
+
+
+def breach(broken: Expr, setting: Mapping[Expr, Expr], unknowns: Mapping[Expr, Unknown]) -> Expr:
+    """Whether a check fails in a setting of the discrete unknowns. It must not turn on the rest."""
+    broken = substitute(broken, setting)
+    if broken.is_data:
+        return broken
+
+    def simplified(x: Expr) -> Expr | None:
+        if x.op == "abs":  # the distance of a sum of probabilities from 1
+            gap = constant_value(substitute(x.args[0], _last_shares(unknowns)))
+            return absolute(gap) if gap.is_data else None
+        if x.op in ("lt", "le") and x.args[0].equals(0):
+            factor = _without_positive_factors(x.args[1], unknowns)
+            return None if factor is x.args[1] else make(x.op, 0, factor)
+        return None
+
+    (broken,) = rewrite([broken], simplified)
+    if continuous := among(unknowns, broken):
+        raise Unsolved(unknowns[continuous[0]].name)
+    return broken
+
+
+def _last_shares(unknowns: Mapping[Expr, Unknown]) -> dict[Expr, Expr]:
+    """The last element of each simplex, in terms of the others."""
+    shares = [x for x, unknown in unknowns.items() if unknown.law.geometry == "simplex"]
+    simplexes = grouped(shares, lambda x: unknowns[x].family)
+    return {simplex[-1]: 1 - total(simplex[:-1]) for simplex in simplexes}
+
+
+def _without_positive_factors(expr: Expr, unknowns: Mapping[Expr, Unknown]) -> Expr:
+    """For a positive unknown x, c x^p has the sign of c."""
+    for x in among(unknowns, expr):
+        if x.low > 0 and (power := monomial(expr, x)):
+            expr = power[0]
+    return expr

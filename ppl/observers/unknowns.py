@@ -1,0 +1,31 @@
+"""The unknowns of an inner model. Each is a symbol, which its solution removes."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from ppl.distributions.law import Law
+from ppl.ir.expr import Expr
+from ppl.ir.walk import nodes
+
+
+class Unsolved(Exception):
+    """The name of the unknown that is in the way."""
+
+
+@dataclass(frozen=True)
+class Unknown:
+    name: str
+    law: Law
+    family: object  # what the elements of one simplex share
+
+
+def among(unknowns: Container[Expr], *exprs: Expr) -> list[Expr]:
+    """Those of the unknowns that the expressions read."""
+    return [x for x in nodes(exprs) if x in unknowns]
+
+
+def values_of(x: Expr) -> range:
+    """Of a discrete unknown."""
+    return range(int(x.low), int(x.high) + 1)
