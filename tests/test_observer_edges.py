@@ -291,6 +291,15 @@ def test_an_outer_state_that_gives_an_invalid_parameter_has_no_weight(body, subj
     assert ppl.parse(program).infer(seed=1).mean("a") == 2
 
 
+def test_a_test_for_nan_does_not_block_a_continuous_unknown():
+    model = inner(
+        "k ~ Binomial(2, 0.5); condition k > 0; s ~ Normal(0, 1); x ~ Normal(a + s / k, 1)"
+    )
+    program = model + "a ~ Normal(1, 1e-9)\ny = expect(x > 1 and x < 1 + sqrt(a) in m(a))"
+    wanted = np.average(stats.norm.cdf(1, 0, np.sqrt([2, 1.25])), weights=[2, 1]) - 0.5
+    assert_close(answer(program), wanted, rtol=1e-7)
+
+
 def test_an_element_that_is_not_read_checks_nothing():
     model = inner(
         "k ~ DiscreteUniform(0, 1); for i in 1..2: x[i] ~ Categorical(weights=[k, 2 - i])"
@@ -380,6 +389,7 @@ EACH = "d = [1, 0, 1]\nfor t in 1..3: y[t] = "
         ("p ~ Beta(2, 2); x ~ Bernoulli(2 * p)", "y = expect(p in m(0) given x = 1)", "`p` is in"),
         ("u ~ Uniform(0, 5)", "y = expect(u in m(0))", "`u` is in the way"),
         ("u ~ Censored(Affine(Exponential(1), -1, 1), lower=0)", "y = expect(u in m(0))", "`u` is"),
+        ("s ~ Flat()", "y = expect(s in m(0))", "improper"),
         ("r ~ HalfFlat()", "y = expect(r in m(0))", "improper"),
         ("p ~ Beta(1, 1); factor -2 * log(p)", "y = evidence(m(0))", "improper"),
         (
@@ -435,10 +445,12 @@ EACH = "d = [1, 0, 1]\nfor t in 1..3: y[t] = "
             "same elements on every trial",
         ),
         (
-            f"x[1..3] ~ MvNormal([0, 0, 0], precision={COVARIANCE.tolist()})",
-            EACH + "evidence(m(0) given x[1..t] = d[1..t])",
+            f"x[1..3] ~ MvNormal([0, 0, 0], {COVARIANCE.tolist()})\n"
+            "    for k in 1..3:\n        if k >= a: observe x[k] = 1",
+            EACH + "evidence(m(t))",
             "only on some trials",
         ),
+        ("k ~ Binomial(2, 0.5)", "y = expect(log(k - 0.5) > 0 in m(0))", "must be a number"),
     ],
 )
 def test_a_question_with_no_exact_answer_is_refused(body, question, words):

@@ -7,18 +7,19 @@ any state that has weight.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ppl.errors import Error, ModelError, Span
-from ppl.ir.algebra import constant_value, monomial
+from ppl.ir.algebra import conjuncts, constant_value, is_partial, monomial, sources_of_nan
 from ppl.ir.expr import Expr, data, make
-from ppl.ir.frames import Check, Frame
-from ppl.ir.maths import ONE, absolute, total
+from ppl.ir.frames import Check, Frame, Nature
+from ppl.ir.maths import HALF, ONE, absolute, total
 from ppl.ir.tables import grouped
-from ppl.ir.walk import rewrite, substitute, take_all
+from ppl.ir.walk import containing, nodes, rewrite, substitute, take_all
 from ppl.observers.unknowns import Unknown, Unsolved, among
 
 
@@ -57,21 +58,33 @@ class InnerFrame(Frame):
         shown: Sequence[Expr] = (),
         hint: str | None = None,
         kind: type[Error] = ModelError,
-        fatal: bool = False,
+        nature: Nature = "range",
     ) -> None:
         broken = self.taken & ~holds
         if broken.is_data:
-            super().require(holds, span, message, shown, hint, kind, fatal)
+            super().require(holds, span, message, shown, hint, kind, nature)
         elif self.count:
-            check = Check(broken, self.rows, span, message, shown, hint, kind, fatal)
+            check = Check(broken, self.rows, span, message, shown, hint, kind, nature)
             self.checks[-1].append(check)
+
+    def require_number(self, value: Expr, span: Span | None, subject: str) -> Expr:
+        """If no inner unknown can make a NaN, check just the parts that are the caller's."""
+        inner = containing([value, self.taken], lambda x: x.op == "symbol")
+        if any(x in inner for x in sources_of_nan(value) if is_partial(x)):
+            return super().require_number(value, span, subject)
+        outer_branches = (x for x in conjuncts(self.taken) if x not in inner)
+        frame = replace(self, taken=functools.reduce(Expr.__and__, outer_branches, ONE))
+        for part in nodes([value], lambda x: x in inner and x.op != "select"):
+            if part not in inner and (part is value or not part.is_data):
+                Frame.require_number(frame, part, span, subject)
+        return value
 
 
 def enforce(check: Check, caller: Frame) -> None:
     """Make a check that reads no inner unknown the caller's own."""
     frame = replace(caller, rows=check.rows, taken=ONE)
     frame.require(
-        ~check.broken, check.span, check.message, check.shown, check.hint, check.kind, check.fatal
+        ~check.broken, check.span, check.message, check.shown, check.hint, check.kind, check.nature
     )
 
 
@@ -100,6 +113,10 @@ def breach(broken: Expr, setting: Mapping[Expr, Expr], unknowns: Mapping[Expr, U
         if x.op == "abs":  # the distance of a sum of probabilities from 1
             gap = constant_value(substitute(x.args[0], _last_shares(unknowns)))
             return absolute(gap) if gap.is_data else None
+        if x.op == "le" and x.args[0] is x.args[1]:  # the test of being a number
+            if among(unknowns, *filter(is_partial, sources_of_nan(x.args[0]))):
+                return None
+            return substitute(x, dict.fromkeys(unknowns, HALF))
         if x.op in ("lt", "le") and x.args[0].equals(0):
             factor = _without_positive_factors(x.args[1], unknowns)
             return None if factor is x.args[1] else make(x.op, 0, factor)

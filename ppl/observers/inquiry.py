@@ -18,7 +18,7 @@ from ppl.graph.scope import Binding, Scope, Value
 from ppl.ir.arrays import Array, Indices, from_elements
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.frames import Builder, Check, Frame, Rows
-from ppl.ir.maths import INF, equal
+from ppl.ir.maths import INF, equal, select
 from ppl.ir.walk import substitute
 from ppl.observers.answers import NO_LAW, expectation, law_of, may_be_undefined
 from ppl.observers.certificate import Certificate, Refuted, some_rows
@@ -96,10 +96,11 @@ class Inquiry:
         (asked,) = asking.checks
         model = inner.model([*self.subjects.values(), *(check.broken for check in asked)])
         checks = self._inner_only(model.checks, model)
-        self.guards = [check.broken for check in checks if not check.fatal]
+        self.guards = [check.broken for check in checks if check.nature != "fatal"]
         self.solver = Solver(model, self.guards, self.site)
         # Asking a question must not change the posterior, so its checks rule out no state.
-        for check in [*(c for c in checks if c.fatal), *self._inner_only(asked, model)]:
+        fatal = [check for check in checks if check.nature == "fatal"]
+        for check in [*fatal, *self._inner_only(asked, model)]:
             self._require_unreached(check)
 
     def _inside(self, inner: Unrolled, frame: InnerFrame) -> Scope:
@@ -143,6 +144,8 @@ class Inquiry:
             breach(check.broken, s, solver.unknowns).equals(0) for _, s in solver.settings(scope)
         ):
             return
+        if check.nature == "number":  # its value is gone, so the binder must not judge it needless
+            check = replace(check, nature="range")
         for setting, weight in solver.marginal(scope):
             broken = ~weight.is_zero & breach(check.broken, setting, solver.unknowns)
             shown = [substitute(x, setting) for x in check.shown]
@@ -184,6 +187,10 @@ class Inquiry:
             message = f"this has no expectation in `{self.node.model.name}`"
             hint = f"{_NOT_A_NUMBER}, or a prior whose tails are too heavy for it to have a mean"
             self._require(equal(mean, mean), message, hint)
+        impossible = self.solver.evidence.is_zero
+        if mean.is_data and not impossible.is_data:
+            # As a constant it would be folded away, and the check on the evidence with it.
+            return select(impossible, math.nan, mean)
         return mean
 
     def _certify(self, means: Mapping[tuple[int, ...], Expr], law: Law | None) -> None:

@@ -109,14 +109,12 @@ class Integral:
             while (i := min(row)) < len(place) and not weight.equals(0):
                 weights[i], weight = _rotate(weights[i], pivots[i], weight, row.pop(i), row)
             value += ZERO if weight.equals(0) else gauss(row[len(place)], weight)
-        for x, weight in zip(self.order, weights):
-            if weight.equals(0):
-                raise Unsolved(self.unknowns[x].name)
+        for weight in weights:
             value += 0.5 * (LOG_2PI - log(weight))
             # The conjugate unknowns in a precision are positive, and its log must be linear in
             # theirs, so any one value of them tells its sign.
             self.proper &= substitute(weight, dict.fromkeys(self.unknowns, HALF)) > 0
-        offsets = [pivot.pop(len(place)) for pivot in pivots]
+        offsets = [pivot.pop(len(place), ZERO) for pivot in pivots]
         means: dict[Expr, Expr] = {}
         for i in reversed(range(len(place))):
             later = total(entry * means[self.order[j]] for j, entry in pivots[i].items())

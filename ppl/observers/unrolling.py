@@ -146,7 +146,7 @@ class Unrolled:
                     node.span,
                     lambda: f"`{name}` is read on a trial that does not define it",
                     hint="read it under the same `if` that defines it",
-                    fatal=True,
+                    nature="fatal",
                 )
             return value
 
