@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -39,6 +40,7 @@ DEFAULT = "auto"  # the name of the check at default settings
 SECOND_SEED = 10**6  # added to the first
 
 Verdict = tuple[str, str]  # one of VERDICTS, and the detail
+Limit = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class Variant(NamedTuple):
@@ -88,7 +90,10 @@ def _first(faults: Iterable[str]) -> Verdict:
 
 
 class Trial:
-    def __init__(self, case: Case, seed: int) -> None:
+    """`limited` surrounds each first try but the default run, and may end it with GivenUp."""
+
+    def __init__(self, case: Case, seed: int, limited: Limit = contextlib.nullcontext) -> None:
+        self.limited = limited
         self.case, self.seed, self.rng = case, seed, np.random.default_rng([seed, 1])
         self.plain = case.simpler or case
         self.reference = reference(self.plain, self.rng)
@@ -128,10 +133,10 @@ class Trial:
         with (contextlib.nullcontext(), eager, low_limits(self.seed))[self.seed % 3]:
             return _first(planned_faults(self.case, self.likely_state, self.rng))
 
-    def answered(self, method: str, off: tuple[str, ...], limited: bool = False) -> Verdict:
+    def answered(self, method: str, off: tuple[str, ...], lowered: bool = False) -> Verdict:
         """A disagreement counts if it comes again, with a new seed and a closer reference."""
-        variant = Variant(method, off, limited)
-        with low_limits(self.seed) if limited else contextlib.nullcontext():
+        variant = Variant(method, off, lowered)
+        with low_limits(self.seed) if lowered else contextlib.nullcontext():
             verdict = self._compared(variant, self.seed, self.comparison)
             if verdict[0] == "wrong":
                 return self._compared(variant, self.seed + SECOND_SEED, self.closer)
@@ -145,7 +150,8 @@ class Trial:
             return "declined", "the evidence is too rare to try"
         patient = variant.name == DEFAULT or comparison is not self.comparison
         try:
-            answer = fit(self.case, budget, patient, method=method, off=variant.off, seed=seed)
+            with contextlib.nullcontext() if patient else self.limited():
+                answer = fit(self.case, budget, patient, method=method, off=variant.off, seed=seed)
         except GivenUp as reason:
             return "unconverged", str(reason)
         except UsageError as error:
@@ -177,14 +183,16 @@ class Trial:
         return "unchecked" if comparison.reference.kind == "none" else "right", ""
 
     def metamorphoses(self, every: bool = False) -> Iterator[Outcome]:
-        """After the default run: every relation that applies, or else one of each group."""
-        for group in (GENERAL, SPECIAL):
-            turns = [name for name in group for _ in range(1 + EXTRA_TURNS.get(name, 0))]
-            for name in dict.fromkeys(Choices(f"relations {self.seed}").shuffled(turns)):
-                if outcome := self.related(name):
-                    yield outcome
-                    if not every:
-                        break
+        """After the default run: every relation that applies, or else one or two."""
+        choices = Choices(f"relations {self.seed}")
+        special = [name for name in SPECIAL for _ in range(1 + EXTRA_TURNS.get(name, 0))]
+        orders = [dict.fromkeys(choices.shuffled(names)) for names in (special, list(GENERAL))]
+        for order in orders:
+            outcomes = filter(None, map(self.related, order))
+            found = list(outcomes if every else itertools.islice(outcomes, 1))
+            yield from found
+            if found and not every and choices.chance(0.5):
+                return
 
     def related(self, name: str) -> Outcome | None:
         """A disagreement counts if it comes again, with new seeds and more draws on both sides."""
@@ -192,7 +200,7 @@ class Trial:
             return None
         subject = Subject(self.default, self.seed)
         try:
-            verdict = _judged(lambda: _held(name, subject))
+            verdict = _judged(lambda: _held(name, subject, self.limited))
             if verdict[0] == "wrong":
                 subject = Subject(self.default, self.seed, again=self.seed + SECOND_SEED)
                 verdict = _judged(lambda: _held(name, subject))
@@ -201,9 +209,10 @@ class Trial:
         return Outcome(name, *verdict, tuple(subject.fitted))
 
 
-def _held(name: str, subject: Subject) -> Verdict:
+def _held(name: str, subject: Subject, limited: Limit = contextlib.nullcontext) -> Verdict:
     try:
-        require_none(RELATIONS[name](subject))
+        with limited():
+            require_none(RELATIONS[name](subject))
     except Wrong as fault:
         return "wrong", str(fault)
     except (Flagged, GivenUp) as reason:

@@ -58,7 +58,7 @@ def low_limits(seed: int) -> Iterator[None]:
 
 
 class GivenUp(Exception):
-    """The chains' work went far past the budget."""
+    """A check cost too much to finish."""
 
 
 def _capped(most: float) -> Any:

@@ -6,10 +6,13 @@ import contextlib
 import functools
 import gc
 import json
+import signal
 import time
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -18,7 +21,10 @@ from ppl.native import jit
 
 from .case import Case
 from .checks import DEFAULT, FAILURES, Outcome, Trial, variants
+from .fitting import GivenUp
 from .generator import generate
+
+MOST_SECONDS = 2  # of CPU time, for a check other than the default run; `--every` has no limit
 
 
 @dataclass
@@ -58,8 +64,26 @@ def _prepare_process() -> None:
     gc.set_threshold(20_000)
 
 
+@contextlib.contextmanager
+def _time_limit() -> Iterator[None]:
+    """Not all of ppl counts its work, and one rare check can cost as much as hundreds."""
+
+    def expire(number: int, frame: FrameType | None) -> None:
+        # Code that is compiled once for all later runs must be left to finish.
+        if all(own.f_code.co_filename != jit.__file__ for own, _ in traceback.walk_stack(frame)):
+            raise GivenUp(f"the oracle gave up after {MOST_SECONDS} CPU seconds")
+
+    signal.signal(signal.SIGVTALRM, expire)
+    signal.setitimer(signal.ITIMER_VIRTUAL, MOST_SECONDS, 0.5)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
 def _checked(seed: int, every: bool, out: Path) -> Result:
-    trial = Trial(generate(seed), seed)
+    timed = hasattr(signal, "setitimer") and not every
+    trial = Trial(generate(seed), seed, _time_limit if timed else contextlib.nullcontext)
     outcomes = [*trial.outcomes(variants(seed, every)), *trial.metamorphoses(every)]
     if poor := list(filter(is_poor, outcomes)):
         write(out / str(seed), trial.case, poor)

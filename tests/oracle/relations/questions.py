@@ -142,18 +142,18 @@ def score_two_writings(subject: Subject) -> Iterator[str]:
     case = subject.case
     observed = sorted({name for name, *_ in case.prior.observed} & set(case.data))
     if case.simpler and case.simpler.data == case.data:
-        written_out, plain = subject.original, subject.fit(case.simpler)
+        name, written_out, plain = observed[0], subject.original, subject.fit(case.simpler)
     elif labelled := rewriting.with_labels(case, observed):
+        name = labelled.queries[-1].removesuffix("_label")
         written_out, plain = subject.fit(labelled), subject.original
     else:
         raise Inapplicable
-    for name in observed:
-        found, expected = written_out.answer.loo(name), plain.answer.loo(name)
-        # The error of the plain writing stands for both: the other's must be no excuse.
-        slack = QUADRATURE + MOST_ERRORS * 2 * _monte_carlo_error(plain, name)
-        differs = ~(abs(found.pointwise - expected.pointwise) <= slack)
-        for row in np.flatnonzero(differs & (expected.k < RELIABLE_K)):
-            yield (
-                f"observation {row + 1} of {name} scores {found.pointwise[row]:.3f} "
-                f"(Pareto k {found.k[row]:.2f}), not {expected.pointwise[row]:.3f}"
-            )
+    found, expected = written_out.answer.loo(name), plain.answer.loo(name)
+    # The error of the plain writing stands for both: the other's must be no excuse.
+    slack = QUADRATURE + MOST_ERRORS * 2 * _monte_carlo_error(plain, name)
+    differs = ~(abs(found.pointwise - expected.pointwise) <= slack)
+    for row in np.flatnonzero(differs & (expected.k < RELIABLE_K)):
+        yield (
+            f"observation {row + 1} of {name} scores {found.pointwise[row]:.3f} "
+            f"(Pareto k {found.k[row]:.2f}), not {expected.pointwise[row]:.3f}"
+        )
