@@ -10,6 +10,7 @@ from .case import Case, written
 from .evaluator import Element, Evaluation
 from .expressions import NUMERIC, Expressions, Known
 
+LARGEST = 1e6  # of a simulated value: a chain that feeds on itself can overflow
 KINDS = {
     "discrete": ("flag", "flag", "label", "label", "count"),
     "gaussian": ("real",) * 6 + ("flag", "label", "positive"),
@@ -354,9 +355,10 @@ class Statements(Expressions):
             return f"for {i} in 1..2: {statement()}"
 
     def drawn(self, *more: str) -> tuple[Evaluation, np.ndarray]:
-        """Draws from the program so far, and which of them its conditions allow."""
+        """Draws from the program so far, and which of them could serve as data."""
         draws = Case("\n".join([*self.header, *self.blocks, *more]), ()).evaluate(40, rng=self.rng)
-        return draws, np.flatnonzero(np.isfinite(draws.log_weight))
+        tame = np.all([abs(x) < LARGEST for x in draws.states.values()], 0)
+        return draws, np.flatnonzero(np.isfinite(draws.log_weight) & tame)
 
     def case(self) -> Case:
         for k in range(self.one(1, 2, 2, 3, 3, 4, 5)):
@@ -376,6 +378,8 @@ class Statements(Expressions):
         if len(allowed) < 3:
             evidence = []
             draws, allowed = self.drawn()
+        if not len(allowed):
+            return Statements(self.random.getrandbits(32)).case()
         truth = {element: float(x[allowed[0]]) for element, x in draws.states.items()}
         lines = [*self.blocks, *evidence]
         plain = {v.name for v in self.variables if v.kind in NUMERIC and v not in self.observed}
