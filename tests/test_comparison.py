@@ -78,6 +78,13 @@ def test_a_mass_is_not_set_against_a_density():
     assert result.to_dict()["models"]["mass"]["probability"] is None
 
 
+@pytest.mark.parametrize(("upper", "comparable"), [(3.9, False), (4, True)])
+def test_a_censored_value_is_a_mass(upper, comparable):
+    censored = MEAN.replace("Normal(m, 1)", f"Censored(Normal(m, 1), upper={upper})")
+    result = compare({"y": Y}, mean=MEAN, censored=censored)
+    assert np.isfinite(column(result, "probability")).all() == comparable
+
+
 def test_masses_are_matched_element_by_element():
     def split(cut):
         return f"data y[N]\ny[1..{cut}] ~ Poisson(2)\ny[{cut + 1}..N] ~ Normal(2, 1)"

@@ -125,7 +125,9 @@ class Blend(Compound):
         self.upper = functools.reduce(maximum, [part.upper for part in parts])
 
     def blend(self, formula: Callable[[Law], Expr]) -> Expr:
-        return logsumexp([w + formula(part) for w, part in zip(self.log_weights, self.parts)])
+        logs = [w + formula(part) for w, part in zip(self.log_weights, self.parts)]
+        self.site.frame.note_mixture(logs)
+        return logsumexp(logs)
 
     def contains(self, x: Expr) -> Expr:
         return functools.reduce(Expr.__or__, [part.contains(x) for part in self.parts])

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ppl.errors import ModelError, Span
 from ppl.ir.arrays import Array, Indices, element_of, home_for
 from ppl.ir.expr import Expr, node, noise, symbol
@@ -126,6 +128,13 @@ class Law:
     def atom(self, x: Expr) -> Expr:
         """Whether `density` gives x a mass."""
         return self.density(x) > MINUS_INF if self.discrete else ZERO
+
+    def masses(self, x: Expr, count: int) -> np.ndarray:
+        """On each row: 1 if x has a mass, 0 if it has a density, and -1 if unknowns decide."""
+        if not self.mixed:
+            return np.broadcast_to(float(self.discrete), count)
+        atom = self.atom(x)
+        return atom.column(count) if atom.is_data else np.broadcast_to(-1.0, count)
 
     def density(self, x: Expr) -> Expr:
         """The log density of any x."""

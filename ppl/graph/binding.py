@@ -182,6 +182,7 @@ class Binder:
         lists: tuple[list[Any], ...] = (
             self.builder.definitions,
             self.builder.guards,
+            self.builder.mixtures,
             self.bound.randoms,
             self.bound.observations,
             self.bound.constraints,
@@ -315,7 +316,10 @@ class Binder:
             )
             table = observation(entry, frame, law, x, lambda row: text, rows)
             group = frame.rows.within(scope.frame.rows)
-            self.bound.observations.append(Observation(table, rows, law.discrete, d.joint, group))
+            masses = law.masses(x, frame.count)
+            self.bound.observations.append(
+                Observation(table, rows, law.discrete, d.joint, group, masses)
+            )
 
 
 def _revised(definer: Definer, attempt: int, faulty: bool) -> Guess | None:

@@ -23,6 +23,7 @@ class Observation:
     discrete: bool
     joint: bool  # rows of one vector or matrix are not separate observations
     group: np.ndarray  # which iteration of its statement each row belongs to
+    masses: np.ndarray  # see Law.masses
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions.built import Blend, Censored, Following
+from ppl.distributions.built import Censored, Following
 from ppl.distributions.law import Distribution, Law
 from ppl.errors import DataError, InferenceError, ModelError, suggestion
 from ppl.graph.blocks import Blocks
@@ -313,10 +313,10 @@ class Definer:
         )
         table = observation(part.entry, placed.frame, law, x, name, placed.offsets)
         self.bound.use(placed.frame.rows)
-        if isinstance(law, Blend):
-            self.builder.interchangeable.add(len(law.parts))
         self.bound.observations.append(
-            Observation(table, placed.offsets, law.discrete, joint, group)
+            Observation(
+                table, placed.offsets, law.discrete, joint, group, law.masses(x, table.count)
+            )
         )
 
     def _unobserved(self, part: Part, placed: Placed, law: Law, joint: bool) -> None:

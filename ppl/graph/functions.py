@@ -17,6 +17,7 @@ from ppl.errors import ModelError, counted
 from ppl.graph.scope import describe, match_shapes, numbers_only, numeric, scalar
 from ppl.ir import linear, maths
 from ppl.ir.arrays import (
+    LONGEST_UNROLLED,
     Array,
     Indices,
     constant,
@@ -273,7 +274,8 @@ def _sort(call: Invocation) -> Array:
     if values.is_data:
         column = values.column(each.count)
         return listed(home, each, data(column[np.lexsort([column, each.rows.within(home.rows)])]))
-    call.frame.builder.interchangeable.add(int(x.shape[0].high))
+    if not x.shape[0].varying and x.shape[0].value <= LONGEST_UNROLLED:
+        home.note_mixture([x.at(home, [data(k + 1)]) for k in range(int(x.shape[0].value))])
     pairs, j = each.expand(each.lift(x.shape[0], home))
     others = x.at(pairs, [j])
     ranks = linear.materialised(

@@ -13,6 +13,8 @@ from ppl.graph.guards import guards_of_cells
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.faults import invalid_draws
 from ppl.inference.threads import each, slices
+from ppl.ir.expr import fault
+from ppl.ir.frames import AFTERWARDS
 from ppl.ir.schedule import Block, Flow, mark, schedule, statements_of, supporting
 from ppl.ir.tables import Random, Statement, merge_randoms, where
 from ppl.native.kernel import Kernel
@@ -147,7 +149,9 @@ def _guarded(bound: Bound, draws: Draws, wanted: np.ndarray) -> list[Block]:
     if not guards:
         return blocks
     needed = mark(cells.mask([wanted]), (read for guard in guards for read in guard.reads))
-    return [*completing(bound, draws, np.flatnonzero(needed)), *fewer(guards)]
+    # Drawing a label back tries its invalid values too, and those must not count.
+    apart = [g.having(fault(g.expr.args[0], g.expr.value + AFTERWARDS)) for g in guards]
+    return [*completing(bound, draws, np.flatnonzero(needed)), *fewer(apart)]
 
 
 def require_room(size: int) -> None:

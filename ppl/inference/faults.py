@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.errors import Error, InferenceError
 from ppl.graph.bound import Bound
-from ppl.ir.frames import Check
+from ppl.ir.frames import AFTERWARDS, Check
 from ppl.ir.interpret import evaluate, interpret
 from ppl.ir.schedule import supporting
 from ppl.ir.tables import Random, Table
@@ -63,10 +63,12 @@ def zero_density(bound: Bound, state: np.ndarray, proven: bool) -> Error:
     return InferenceError(f"the evidence is impossible: {verdict}")
 
 
-def _broken_checks(bound: Bound, states: Sequence[np.ndarray]) -> Iterator[tuple[int, str, str]]:
+def _broken_checks(
+    bound: Bound, states: Sequence[np.ndarray], tally: int = 0
+) -> Iterator[tuple[int, str, str]]:
     """The cell that tallies each check that a kernel found broken, its place, and its rule."""
     for counter, check in bound.builder.checks.items():
-        if any(counter < len(state) and state[counter] > 0 for state in states):
+        if any(counter < len(state) and state[counter + tally] > 0 for state in states):
             place = f"line {check.span.line}" if check.span else "the model"
             yield counter, place, check.message(*[np.nan] * len(check.shown)).partition(", but")[0]
 
@@ -81,7 +83,7 @@ def invalid_draws(bound: Bound, states: Sequence[np.ndarray]) -> list[str]:
     """Of the checks that failed after inference, where nothing can give a state zero density."""
     texts = (
         f"{place} fails in some draws, so what follows from it has no value there: {rule}"
-        for _, place, rule in _broken_checks(bound, states)
+        for _, place, rule in _broken_checks(bound, states, AFTERWARDS)
     )
     return list(dict.fromkeys(texts))
 

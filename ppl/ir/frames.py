@@ -16,6 +16,7 @@ from ppl.ir.tables import Cells, Origin, Statement, Table
 from ppl.ir.walk import has_free_symbol, take
 
 MOST_ROWS = 50_000_000
+AFTERWARDS = 1  # a check has two tallies: of states in inference, and next to it, of finished draws
 Note = Callable[[int], str | None]  # says something about one row
 Made = TypeVar("Made")
 
@@ -90,6 +91,15 @@ class Guard:
     statement: Hashable
 
 
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Parts that might trade places unnoticed: the components of a mixture, or what is sorted."""
+
+    statement: Hashable
+    count: int  # of rows
+    parts: Sequence[Expr]
+
+
 @dataclass
 class Builder:
     cells: Cells = field(default_factory=Cells)
@@ -97,7 +107,7 @@ class Builder:
     checks: dict[int, Check] = field(default_factory=dict)  # by the cell that tallies breaches
     guards: list[Guard] = field(default_factory=list)
     origin: Origin = field(default_factory=lambda: Origin("?"))
-    interchangeable: set[int] = field(default_factory=set)  # how many parts a mixture or sort has
+    mixtures: list[Mixture] = field(default_factory=list)
     symbolic: int = 0  # above 0 inside an inner model, whose unknowns have no cells
 
     @property
@@ -168,6 +178,10 @@ class Frame:
             positions -= (np.cumsum(sizes) - sizes)[owner]
         return self.subset(owner), data(positions)
 
+    def note_mixture(self, parts: Sequence[Expr]) -> None:
+        if self.count and all(map(self.can_store, parts)):
+            self.builder.mixtures.append(Mixture(self.builder.statement, self.count, parts))
+
     def can_store(self, expr: Expr) -> bool:
         return not self.builder.symbolic and not has_free_symbol(expr)
 
@@ -207,7 +221,7 @@ class Frame:
             values = [x.column(self.count)[row] if x.is_data else np.nan for x in shown]
             raise check.error(row, values)
         if self.can_store(broken):
-            counter = int(self.builder.cells.allocate(1)[0])
+            counter = int(self.builder.cells.allocate(2)[0])  # see AFTERWARDS
             self.builder.checks[counter] = check
             origin = Origin(self.builder.origin.name, span, self.rows, "guard")
             count = self.count if broken.varying else 1

@@ -13,6 +13,7 @@ from ppl.ir.algebra import can_be_impossible, terms
 from ppl.ir.cost import work_of
 from ppl.ir.schedule import Block, computing
 from ppl.ir.tables import Random, Statement, Table
+from ppl.plan.clamps import Clamps, with_clamps
 from ppl.plan.conjugate import Conditional, conditional
 from ppl.plan.coordinates import Chart, charts_for, dimension, with_bounds_from_evidence
 from ppl.plan.gaussian import gaussian_terms
@@ -22,7 +23,7 @@ from ppl.plan.joint import Joint, fewer, prune
 from ppl.plan.links import with_stable_links
 from ppl.plan.summing import Summed, sum_out
 from ppl.plan.sums import arranged, compress, shared, with_guards_joined
-from ppl.plan.symmetry import Labelling, labellings
+from ppl.plan.symmetry import Labelling, labelling_of
 from ppl.results.variable import Step
 
 # What summing out may cost: in a small model, and in a large one.
@@ -42,6 +43,7 @@ class Plan:
     full: Joint  # all that the evidence bears on, with nothing eliminated
     predicted: list[Random]
     reduced: Joint  # what is left to sample
+    clamps: Clamps
     steps: list[Step] = field(default_factory=list)
     summed: Summed | None = None
     integrated: Integrated | None = None
@@ -49,7 +51,7 @@ class Plan:
     seldom: Summed | None = None  # a costly tree, on which stepped variables are drawn now and then
     conditionals: list[Conditional] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)  # of the block, then of the conditionals
-    labellings: list[Labelling] = field(default_factory=list)
+    labelling: Labelling | None = None
 
     def say(self, randoms: Sequence[Random] | np.ndarray, step: str, why: str) -> None:
         cells = self.full.cells
@@ -84,7 +86,13 @@ class Plan:
     def has_labels(self) -> bool:
         """Whether it looks like a mixture, whose parts could trade places."""
         many = self.summed is not None and sum(random.count for random in self.summed.randoms) > 4
-        return many or bool(self.bound.builder.interchangeable)
+        return many or bool(self.bound.builder.mixtures)
+
+    @property
+    def has_switches(self) -> bool:
+        """Whether a discrete choice, summed out or not, may split the posterior."""
+        discrete = any(random.discrete for random in self.full.randoms)
+        return discrete or bool(self.bound.builder.mixtures)
 
     @property
     def alone(self) -> bool:
@@ -189,7 +197,8 @@ def plan_chain(bound: Bound, method: str = "auto", off: Collection[str] = ()) ->
     narrowed: list[Random] = []
     if "bounds" not in off:
         joint, narrowed = with_bounds_from_evidence(joint)
-    plan = Plan(bound, method, frozenset(off), joint, predicted, joint, steps)
+    joint, clamps = with_clamps(joint)
+    plan = Plan(bound, method, frozenset(off), joint, predicted, joint, clamps, steps)
     plan.say(
         narrowed,
         "kept within bounds by a transform",
@@ -201,7 +210,7 @@ def plan_chain(bound: Bound, method: str = "auto", off: Collection[str] = ()) ->
         _integrate(plan)
     _choose_steps(plan)
     if "labels" not in off:
-        plan.labellings = labellings(bound, joint)
+        plan.labelling = labelling_of(bound, plan.written)
     plan.say(predicted, "drawn forward, after inference", "no evidence lies on or below it")
     return plan
 

@@ -26,9 +26,17 @@ def update_diagonal(variances: Doubles, s: Doubles, y: Doubles, n: int) -> None:
 
 @routine
 def climb(
-    kernel: int, chain: Ints, first: int, n: int, rounds: int, tolerance: float, work: Doubles
+    kernel: int,
+    chain: Ints,
+    first: int,
+    n: int,
+    rounds: int,
+    tolerance: float,
+    goal: float,
+    work: Doubles,
 ) -> float:
-    """Ascend until the predicted gain is below the tolerance. Returns the log density reached."""
+    """Ascend to the goal, or until the predicted gain is below the tolerance. Returns the log
+    density reached."""
     u, gradient = at(doubles(chain[STATE]), first), at(doubles(chain[ADJOINT]), first)
     variances, origin, slope, direction = work, at(work, n), at(work, 2 * n), at(work, 3 * n)
     history, numbers = at(work, 4 * n), at(work, WORK_VECTORS * n)
@@ -52,7 +60,7 @@ def climb(
             add_multiple(direction, s, numbers[MEMORY + m % MEMORY] - back, n)
         promise = dot(direction, slope, n)
         calm = calm + 1 if promise < tolerance else 0
-        if calm > 2 or not promise > 0:
+        if calm > 2 or value > goal or not promise > 0:
             break
         step, found, shrunk = 1.0, -inf, False
         for _ in range(40):

@@ -35,7 +35,8 @@ from ppl.routines.vectors import copy, dot, log_density, pick
 
 # METRIC holds, for RANK modes: the weights of the Gaussian and t parts; the logs of their weighted
 # normalising constants; then for each mode its centre, a factor of its covariance, and its inverse.
-TRIES, PROPOSED, MOVED = range(3)  # the tuning array
+TRIES, PROPOSED, MOVED, WEIGHTS = range(4)  # the tuning array
+KEPT_WEIGHTS = 1024  # logs of density / proposal, of the latest proposals
 
 
 def mode_at(handle: Ints, mode: int) -> Doubles:
@@ -80,6 +81,7 @@ def jump(handle: Ints, chain: Ints, adapting: int) -> float:
             u[k] = centre[k] + dot(at(centre, n * (1 + k)), z, n)
         value = log_density(handle[KERNEL], chain, 0)
         proposed = value - log_proposal(handle, u) if value > -inf else -inf
+        tuning[WEIGHTS + int(tuning[PROPOSED]) % KEPT_WEIGHTS] = proposed
         tuning[PROPOSED] += 1
         tuning[MOVED] += exp(min(proposed - excess, 0.0))
         if excess - proposed < random_standard_exponential(rng):

@@ -131,7 +131,7 @@ def _masses(binder: Binder) -> dict[str, np.ndarray]:
     found = {}
     for group in grouped(binder.bound.observations, lambda o: o.table.origin.name):
         offsets = np.concatenate([observation.offsets for observation in group])
-        masses = np.concatenate([np.full(o.table.count, o.discrete) for o in group])
+        masses = np.concatenate([observation.masses for observation in group])
         found[group[0].table.origin.name] = masses[offsets.argsort(kind="stable")]
     return found
 

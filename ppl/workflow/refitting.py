@@ -73,8 +73,15 @@ def _without(bound: Bound, units: Units, unit: int) -> Bound:
             kept.append(observation)
         elif len(rows):
             table = observation.table.take(rows)
-            offsets, group = observation.offsets[rows], observation.group[rows]
-            kept.append(replace(observation, table=table, offsets=offsets, group=group))
+            kept.append(
+                replace(
+                    observation,
+                    table=table,
+                    offsets=observation.offsets[rows],
+                    group=observation.group[rows],
+                    masses=observation.masses[rows],
+                )
+            )
     return replace(branched(bound), observations=kept)
 
 

@@ -44,7 +44,7 @@ LEAST_GAIN = 1e-7  # as a part of the objective
 
 def _plan(bound: Bound, settings: Settings) -> Plan:
     plan = smooth_plan(bound, "em", settings.off | AS_WRITTEN)
-    if not (plan.summed or bound.builder.interchangeable):
+    if not (plan.summed or bound.builder.mixtures):
         message = "em cannot serve this model: it has no discrete latent variable to average over"
         raise UsageError(message, hint="map finds its mode")
     return without_jacobians(plan)

@@ -17,8 +17,8 @@ from ppl.inference.approximate.weighting import FEWEST_EFFECTIVE, WORKERS, Crew,
 from ppl.inference.completion import default_draws
 from ppl.inference.forward import audit
 from ppl.inference.markov.machine import Machine
-from ppl.inference.markov.modes import Mode, Peak, climb_from_many, distinct_modes
-from ppl.inference.markov.relabelling import labels_of, without_mirror_images
+from ppl.inference.markov.modes import Mode, Peak, climb_from_many, distinct_modes, weighty
+from ppl.inference.markov.relabelling import labels_of
 from ppl.inference.markov.starts import Starter
 from ppl.plan.planner import Plan, plan_chain
 from ppl.results.variable import Step
@@ -103,10 +103,7 @@ class Surface:
         return sorted((p for p in found if math.isfinite(p.value)), key=lambda p: -p.value) or peaks
 
     def modes(self) -> list[Mode]:
-        modes = distinct_modes(self.machine, self.peaks)
-        if len(modes) > 1 and not self.labels and self.plan.has_labels:
-            return without_mirror_images(self.machine, modes)
-        return modes
+        return weighty(distinct_modes(self.machine, self.peaks))
 
     def answer(
         self, method: str, steps: list[Step], gaussian: Gaussian, modes: Sequence[Mode]

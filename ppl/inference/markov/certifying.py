@@ -51,7 +51,7 @@ class Certificate:
         machine, plan = self.machine, self.plan
         if plan.integrated is None or plan.integrated.by_rotations or not plan.collapsed:
             return
-        draws = draws.reshape(-1, draws.shape[-1])
+        draws = np.concatenate(draws)
         scales = np.flatnonzero(draws.min(0) > 0)
         ranges = np.log(draws[:, scales].max(0)) - np.log(draws[:, scales].min(0))
         widest = draws[:, scales[np.argsort(-ranges, kind="stable")[:MOST_SCALES]]]

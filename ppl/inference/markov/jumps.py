@@ -11,8 +11,11 @@ import numpy as np
 from ppl.inference.markov.machine import Machine, Move
 from ppl.inference.markov.modes import Mode
 from ppl.native.library import step
+from ppl.results.psis import pareto_smooth
 from ppl.routines import jumping
 
+WORST_K = 0.7
+HARMLESS_WEIGHT = 20  # times the mean: the chain stays about as many proposals at such a point
 CHEAP = 3000  # work of a proposal, below which a run's fixed costs outweigh more of them
 
 
@@ -43,7 +46,7 @@ class Jumps:
         ]
         mixture, self.tuning = (
             np.concatenate([weights.ravel(), constants.ravel(), *parts]),
-            np.zeros((len(points), 3)),
+            np.zeros((len(points), jumping.WEIGHTS + jumping.KEPT_WEIGHTS)),
         )
         arguments = (machine.value, machine.first, size)
         handles = [
@@ -51,7 +54,7 @@ class Jumps:
                 jumping.jump,
                 *arguments,
                 point,
-                True,
+                machine.plan.alone,
                 tuning,
                 np.zeros(size),
                 mixture,
@@ -69,6 +72,17 @@ class Jumps:
         stay = 0.05 if self.work < CHEAP else 0.3
         tries = min(8, math.ceil(math.log(stay) / math.log(np.clip(1 - rate, 1e-3, 0.99))))
         self.tuning[:, jumping.TRIES], self.move.work = tries, tries * self.work
+
+    @property
+    def miss_a_tail(self) -> bool:
+        """Whether the latest proposals' weights have a heavy tail (Vehtari and others 2024).
+
+        The chain then enters that tail too seldom to show it, and sticks when it does.
+        """
+        count = int(min(self.tuning[:, jumping.PROPOSED].min(), jumping.KEPT_WEIGHTS))
+        logs = self.tuning[:, jumping.WEIGHTS :][:, :count].ravel()
+        largest = 1 / np.exp(logs - logs.max()).mean()
+        return bool(largest > HARMLESS_WEIGHT and pareto_smooth(logs)[1] > WORST_K)
 
     def trial(self, count: int) -> tuple[float, np.ndarray]:
         """Run on its own: the mean chance of acceptance, and the draws."""

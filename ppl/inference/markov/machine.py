@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,6 +11,9 @@ from typing import Any
 import numpy as np
 
 from ppl.inference.answer import Settings
+from ppl.inference.completion import replay
+from ppl.inference.markov.position import Position
+from ppl.inference.markov.regions import Region
 from ppl.inference.threads import each, slices
 from ppl.ir.algebra import can_be_impossible, terms
 from ppl.ir.schedule import Block
@@ -25,6 +29,7 @@ from ppl.routines import driving, single_site
 SAMPLING = 0  # the purpose of the chains' random streams
 NO_CELLS = np.empty(0, np.int64)
 MOST_ENUMERATED = 64
+HEIGHTS = 60  # draws of a region whose density is found
 STATS = ("lp", "diverging", "tree_depth", "n_steps", "step_size")
 
 
@@ -46,7 +51,7 @@ class Machine:
             len(self.coordinates),
         )
         self.stats = self.cells.allocate(len(STATS) + self.size)  # and then the gradient
-        self.wide = self.cells.reserve(1)  # which kind of start to draw
+        self.wide = self.cells.reserve(2)  # which kind of start to draw: a wide one, a far one
         self._conjugate = [made.drawing(plan.full) for made in plan.conditionals]
         state = self.cells.state()
         self.chains = [
@@ -54,6 +59,8 @@ class Machine:
         ]
         self.block_moves: list[Move] = []
         self.label_moves: list[Move] = []
+        self.hops: list[Move] = []
+        self._trails: list[Move] = []
         self.around_record: tuple[list[Move], list[Move]] = ([], [])
         self.sweeps = 0
         self.work_done = 0.0
@@ -81,6 +88,11 @@ class Machine:
     def density(self) -> Kernel:
         """Whichever kernel of the density is compiled anyway."""
         return self.gradient if self.by_gradient else self.value
+
+    @property
+    def height(self) -> Kernel:
+        """The same, but without a gradient if that kernel exists too."""
+        return self.value if "value" in vars(self) else self.density
 
     @cached_property
     def constrain(self) -> Kernel:
@@ -114,6 +126,10 @@ class Machine:
             *tuned,
         ]
         return np.flatnonzero(self.cells.mask(groups))
+
+    @cached_property
+    def position(self) -> Position:
+        return Position(self.plan)
 
     @cached_property
     def bounded(self) -> np.ndarray:
@@ -217,17 +233,8 @@ class Machine:
 
         def arguments() -> Sequence[Any]:
             scales = np.append(np.full(count, 2.0 if whole else 1.0), 0.0)
-            return (
-                kernel,
-                sites,
-                count,
-                low,
-                high,
-                whole,
-                restores,
-                scales,
-                np.zeros(single_site.WINDOW),
-            )
+            scratch = np.zeros(single_site.WINDOW)
+            return kernel, sites, count, low, high, whole, restores, scales, scratch
 
         return self.per_chain(routine, count * calls * (kernel.work + 10), arguments)
 
@@ -265,11 +272,36 @@ class Machine:
 
     @property
     def moves(self) -> list[Move]:
-        return [*self.block_moves, *self.other_moves, *self.label_moves]
+        return [*self.hops, *self.block_moves, *self.other_moves, *self.label_moves]
 
     @property
     def sweep_work(self) -> float:
         return 30 + sum(move.work / move.period for move in self.moves if move.period)
+
+    def region(self, points: np.ndarray) -> Region:
+        chain, cells = self.chains[0], self.position.cells
+        saved = chain.state[self.lasting]
+        some = points[:: 1 + len(points) // HEIGHTS]
+        log_densities = replay(self.height, chain, cells, some, NO_CELLS)[0]
+        chain.state[self.lasting] = saved
+        return Region(points, self.position.discrete, log_densities)
+
+    @contextmanager
+    def trailing(self, sweeps: int, every: int = 1) -> Iterator[np.ndarray]:
+        """An array that is filled with each chain's position, as the next sweeps are run."""
+        cells, count = self.position.cells, sweeps // every
+        points = np.empty((len(self.chains), count + 1, len(cells)))  # the first may come early
+        handles = [step(driving.record, cells, len(cells), rows) for rows in points]
+        self._trails = [Move(handles, len(cells), every)]
+        try:
+            yield points[:, :count]
+        finally:
+            self._trails = []
+
+    def trail(self, sweeps: int, adapting: bool = False) -> np.ndarray:
+        with self.trailing(sweeps) as points:
+            self.run(sweeps, NO_CELLS, adapting)
+        return points
 
     def run(
         self, count: int, cells: np.ndarray, adapting: bool, thin: int = 1, stage: str = ""
@@ -282,12 +314,13 @@ class Machine:
         )
         before, after = self.around_record
         recording = [self.shared(self.constrain), *before, recorder, *after] if len(cells) else []
-        periods = [move.period for move in self.moves] + [thin] * len(recording)
+        moves = [*self.moves, *self._trails]
+        periods = [move.period for move in moves] + [thin] * len(recording)
         tables = [
             np.array(
                 [
                     (move.handles[number].address, period)
-                    for move, period in zip([*self.moves, *recording], periods)
+                    for move, period in zip([*moves, *recording], periods)
                 ],
                 np.int64,
             )

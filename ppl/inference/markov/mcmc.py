@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,7 +22,9 @@ from ppl.inference.forward import audit
 from ppl.inference.markov.certifying import Certificate
 from ppl.inference.markov.convergence import Verdict, judge
 from ppl.inference.markov.machine import STATS, Machine
-from ppl.inference.markov.probes import improper_tails, missed_regions, stuck_cells
+from ppl.inference.markov.probes import improper_tails, never_moved
+from ppl.inference.markov.regions import Region
+from ppl.inference.markov.scouts import Scouts
 from ppl.inference.markov.warmup import Warmup
 from ppl.plan.planner import plan_chain
 from ppl.results.variable import Step
@@ -29,6 +33,10 @@ BUDGET = 1.5e11  # counted work over all chains: about two minutes of one core
 MOST_SWEEPS = 1_100_000  # of a chain
 MOST_STORED = 8000  # draws of a chain; a longer run is thinned
 TOLERATED_DIVERGENCES = 0.001
+TRAIL, TRAIL_BYTES = 250, 50_000_000  # positions of each chain that scouts are compared with
+LONGEST_STALL = 40  # sweeps; a well-tuned chain stays put in about one of ten
+APART = 1.5  # the R-hat of chains that never meet
+MOST_WEIGHINGS = 3  # times that a run begins again with more regions
 
 
 def explain(bound: Bound, settings: Settings) -> list[Step]:
@@ -64,6 +72,8 @@ class _Sampling:
         self.stats = STATS if warmup.nuts else ()
         self.cells = np.concatenate([machine.state_cells, machine.stats[: len(self.stats)]])
         self.kept = np.empty((self.settings.chains, 0, len(self.cells)))
+        self._watched = np.array([c for chart in self.plan.block for c in chart.random.target[:2]])
+        self.trail = self.kept  # of positions, over the latest stretch of the run
         self.thin, self.answer = self.settings.thin, Answer("mcmc", [])
 
     def run(self) -> Answer:
@@ -85,62 +95,133 @@ class _Sampling:
         return answer
 
     def _sample(self) -> list[str]:
-        """Double the run until it passes, and begin again if it looks badly tuned. Returns its
-        faults."""
-        machine, asked, retunes = self.machine, self.settings.draws, 0
+        """Sample until the draws pass; then look for regions that they lack, and begin again with
+        any that are found. Returns the faults."""
+        weighings = 0
+        while True:
+            verdict, regions = self._until_it_passes(may_part=weighings < MOST_WEIGHINGS)
+            if not verdict.faults:
+                regions = self._scouted()
+            # A region that chains leave by themselves is a tail. It gets hops once, as a help.
+            sealed = any(region.sealed for region in regions)
+            if not regions or not (sealed or verdict.faults or weighings == 0):
+                return verdict.faults or self._unsurveyed()
+            if weighings == MOST_WEIGHINGS or self.settings.warmup == 0:
+                return [*verdict.faults, self._unweighed(regions)] if sealed else verdict.faults
+            self.warmup.weigh([region.marked(sealed=False) for region in regions])
+            self.kept, weighings = self.kept[:, :0], weighings + 1
+
+    def _until_it_passes(self, may_part: bool) -> tuple[Verdict, list[Region]]:
+        """Double the run, and begin again if it looks badly tuned. Ends early, with the regions,
+        if the chains are in separate ones."""
+        machine, warmup, asked, retunes = self.machine, self.warmup, self.settings.draws, 0
         row = 8 * self.settings.chains * max(1, len(self.cells))
         room = min(MOST_STORED, max(USUAL_BYTES // row, min(250, MOST_BYTES // (2 * row)), 10))
-        count = asked or (1000 if machine.sweep_work < 2e6 else 250)
+        count, self.thin = asked or (1000 if machine.sweep_work < 2e6 else 250), self.settings.thin
         if not asked and count > room:
             count, self.thin = room, self.thin * -(-count // room)
         first = count, self.thin
         while True:
             self._extend(count)
             if collapse := list(self.certificate.collapses(machine.chains[0])):
-                return collapse + self._assess().faults
+                return Verdict(collapse + self._assess().faults), []
             self.certificate.check_extremes(self.kept[..., : self.width])
             count = self.kept.shape[1]
             doubling = machine.sweep_work * self.settings.chains * count * self.thin
             spent = machine.work_done + doubling > BUDGET or 2 * machine.sweeps > MOST_SWEEPS
             may_retune = retunes < 3 and not spent and self.settings.warmup != 0
-            if self.diverging > TOLERATED_DIVERGENCES and may_retune:
-                self.warmup.again(400, careful=True)
+            if may_retune and self._too_rough():
+                warmup.again(400, careful=True)
                 self.kept, (count, self.thin), retunes = self.kept[:, :0], first, retunes + 1
                 continue
+            if warmup.leans_on_jumps and may_retune and warmup.jumps and warmup.jumps.miss_a_tail:
+                warmup.again(400, careful=False)
+                self.kept, (count, self.thin) = self.kept[:, :0], first
+                continue
             verdict, hopeless = self._assess(), list(improper_tails(machine, self.kept))
+            if verdict.worst_rhat > APART and not hopeless:
+                if warmup.regions and count > first[0]:  # the hops between them do not work
+                    return Verdict([self._unweighed(warmup.regions), *verdict.faults]), []
+                if may_part and may_retune and (regions := self._parted()):
+                    return verdict, regions
             if not verdict.faults or hopeless or asked or spent:
-                return self._last_word(hopeless + verdict.faults, verdict.frozen)
-            if (
-                self.warmup.leans_on_jumps and count > first[0] and may_retune
-            ):  # they stick in a tail
-                self.warmup.again(400, careful=False)
+                verdict.faults = [*hopeless, *verdict.faults, *self._too_rough()]
+                verdict.faults = verdict.faults or list(never_moved(self.plan, verdict.frozen))
+                return verdict, []
+            if warmup.leans_on_jumps and count > first[0] and may_retune:  # they stick in a tail
+                warmup.again(400, careful=False)
                 self.kept, (count, self.thin) = self.kept[:, :0], first
             elif verdict.worst_rhat > 1.06 and may_retune:
-                self.warmup.again(min(count * self.thin, 800 * 4**retunes), careful=False)
+                warmup.again(min(count * self.thin, 800 * 4**retunes), careful=False)
                 self.kept, count, retunes = self.kept[:, :0], 2 * count, retunes + 1
             if count + self.kept.shape[1] > room:
                 self.kept, count, self.thin = self.kept[:, ::2], count // 2, 2 * self.thin
+
+    def _scouts(self, trail: np.ndarray) -> Scouts:
+        work = self.machine.sweep_work * self.thin * math.prod(self.kept.shape[:2])
+        return Scouts(self.warmup, trail.reshape(-1, trail.shape[-1]), work)
+
+    def _scouted(self) -> list[Region]:
+        """The known regions and those that the draws lack; or none, if they lack nothing."""
+        if not self.trail.size:
+            return []
+        scouts = self._scouts(self.trail)
+        return [*scouts.known, *rivals] if (rivals := scouts.search()) else []
+
+    def _parted(self) -> list[Region]:
+        """The regions of chains that disagree, if they stay in them."""
+        lowest = int(np.argmin([self.machine.density(chain) for chain in self.machine.chains]))
+        scouts = self._scouts(self.trail[lowest, self.trail.shape[1] // 2 :])
+        rivals = scouts.follow(list(np.delete(self.trail[:, -1], lowest, 0)))
+        return [*scouts.known, *rivals] if any(region.sealed for region in rivals) else []
+
+    def _unsurveyed(self) -> list[str]:
+        survey = self.warmup.survey
+        if survey and not survey.complete and not self.warmup.regions:
+            return ["the posterior has more separated modes than could be weighed"]
+        return []
+
+    def _unweighed(self, regions: Sequence[Region]) -> str:
+        name, *_ = self.warmup.names_apart(regions) or ["the state"]
+        return f"the posterior of `{name}` has separated regions that could not be weighed"
 
     def _extend(self, count: int) -> None:
         machine = self.machine
         for chain in machine.chains if not self.kept.shape[1] else ():
             chain.state[list(self.bound.builder.checks)] = 0  # what warm-up met does not count
+        sweeps, size = count * self.thin, 8 * self.settings.chains * len(machine.position.cells)
+        length = min(TRAIL, max(TRAIL // 10, TRAIL_BYTES // max(size, 1)))
         try:
-            machine.run(count, self.cells, False, self.thin, "sampling")
+            with machine.trailing(sweeps, -(-sweeps // length)) as self.trail:
+                machine.run(count, self.cells, False, self.thin, "sampling")
         finally:
             more, machine.drawn = machine.drawn, self.kept[:, :0]
             self.kept = np.concatenate([self.kept, more], 1) if self.kept.shape[1] else more
 
     @property
     def diverging(self) -> float:
-        return self.kept[..., self.width + STATS.index("diverging")].mean() if self.stats else 0.0
+        if not self.stats or self.warmup.cliffs:
+            return 0.0
+        return self.kept[..., self.width + STATS.index("diverging")].mean()
 
-    def _last_word(self, faults: list[str], frozen: list[int]) -> list[str]:
+    @property
+    def stall(self) -> int:
+        """The most sweeps in a row in which NUTS could not move a chain."""
+        if not self.stats or self.warmup.leans_on_jumps:
+            return 0
+        values = self.kept[..., np.searchsorted(self.machine.state_cells, self._watched)]
+        moved = (np.diff(values, axis=1, prepend=np.nan, append=np.nan) != 0).any(2)
+        return self.thin * (int(np.diff(np.flatnonzero(moved)).max()) - 1)
+
+    def _too_rough(self) -> list[str]:
+        """Signs of a part of the posterior that is too narrow for the steps of NUTS."""
         if self.diverging > TOLERATED_DIVERGENCES:
-            share = f"{self.diverging:.1%} of the draws diverged"
-            faults.append(f"{share}, even with smaller steps: part of the posterior may be missed")
-        faults = faults or list(stuck_cells(self.warmup, frozen, self.kept))
-        return faults or list(missed_regions(self.warmup, self.kept))
+            sign = f"{self.diverging:.1%} of the draws diverged"
+        elif self.stall > LONGEST_STALL:
+            sign = f"a chain stood still for {self.stall:,} sweeps"
+        else:
+            return []
+        return [f"{sign}, even with smaller steps: part of the posterior may be missed"]
 
     def _assess(self, hurried: bool = False) -> Verdict:
         """Complete the answer from the draws so far, and judge it."""

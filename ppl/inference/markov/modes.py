@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf
 
 import numpy as np
@@ -17,6 +18,7 @@ from ppl.routines import climbing
 MOST_DIMENSIONS = 120  # for a Hessian
 NEGLIGIBLE = 12.0  # a mode with less than e^-12 of the main one's mass is dropped
 MOST_MODES = 48
+MOST_FAILURES = 4  # of Newton's method; the remaining peaks are left to scouts
 RUNAWAY = 3.0  # e-folds by which a scale may shrink in a climb before a pole is suspected
 
 
@@ -36,7 +38,7 @@ class Mode:
     factor: np.ndarray  # covariance = factor @ factor.T
     inverse: np.ndarray
 
-    @property
+    @cached_property
     def log_volume(self) -> float:
         return float(np.linalg.slogdet(self.factor)[1])
 
@@ -47,6 +49,21 @@ class Mode:
     def holds(self, points: np.ndarray) -> np.ndarray:
         return np.square((points - self.centre) @ self.inverse.T).sum(-1) < 1
 
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """Of the posterior, as this Gaussian has it."""
+        return self.value - np.square((points - self.centre) @ self.inverse.T).sum(-1) / 2
+
+    def explains(self, value: float, point: np.ndarray) -> bool:
+        """Whether a peak is this mode, and not a spike that stands on it."""
+        return value < self.value + 1 and bool(self.holds(point))
+
+    @property
+    def scale(self) -> np.ndarray:
+        return np.sqrt(np.square(self.factor).sum(1))
+
+    def with_mass(self, log_mass: float) -> Mode:
+        return replace(self, value=log_mass - self.log_volume)
+
 
 def climb(
     gradient: Kernel,
@@ -55,10 +72,11 @@ def climb(
     size: int,
     rounds: int = 400,
     tolerance: float = 1e-3,
+    goal: float = inf,
 ) -> Peak:
     work = np.empty(climbing.WORK_VECTORS * size + 2 * climbing.MEMORY)
     value = native(climbing.climb)(
-        gradient.address, chain.address, first, size, rounds, tolerance, work
+        gradient.address, chain.address, first, size, rounds, tolerance, goal, work
     )
     return Peak(value, chain.state[first : first + size].copy(), work[:size].copy())
 
@@ -117,17 +135,14 @@ def climb_from_many(
 ) -> list[list[Peak]]:
     """For each chain, the ends of its climbs, best first. Cheap densities get more starts."""
     plan, work = machine.plan, 50 * machine.gradient.work
-    tangled = plan.has_labels
-    total = np.clip(
-        (3e7 if tangled else 1e6) / (work + 20_000), 8 if tangled or work < 1e6 else 4, 32
-    )
+    total = np.clip((3e7 if plan.has_switches else 1e6) / (work + 20_000), 8, 32)
     count = -(-int(total) // len(machine.chains))
 
     def climbs(number: int) -> list[Peak]:
         chain, peaks = machine.chains[number], []
         for attempt in range(count):
             if (attempt == 0 and away_from is None) or starter.start(
-                chain, number + attempt, search=False
+                chain, number + attempt, search=False, far=attempt > 0
             ) > -inf:
                 if away_from is not None and attempt % 3:  # modes in the prior's tails matter too
                     offset = chain.state[machine.coordinates] - away_from
@@ -145,41 +160,42 @@ def all_modes(
     that end at a mode reached only once estimates the chance of a new one (Good 1953)."""
     batches = int(np.clip(2e6 / machine.gradient.work, 5, 60))
     for batch in range(batches):
-        weighty = [mode for mode in modes if mode.log_mass > modes[0].log_mass - 7]
-        if len(modes) > MOST_MODES:
+        heavy = weighty(modes, 7)
+        if len(weighty(modes)) > MOST_MODES:
             break
         points = np.array([peak.point for peak in peaks])
-        if (
-            batch >= min(2 * len(weighty) - 2, batches // 2)
-            and min(mode.holds(points).sum() for mode in weighty) >= 3
-        ):
+        searched = batch >= min(2 * len(heavy) - 2, batches // 2)
+        if searched and min(mode.holds(points).sum() for mode in heavy) >= 3:
             return modes, True
-        middle = np.mean([mode.centre for mode in weighty], 0)
+        middle = np.mean([mode.centre for mode in heavy], 0)
         more = [peak for own in climb_from_many(machine, starter, 300, middle) for peak in own]
-        peaks, modes = peaks + more, distinct_modes(machine, more, modes)
+        peaks += more
+        modes = distinct_modes(machine, more, modes)
     return modes, False
 
 
 def distinct_modes(
     machine: Machine, peaks: Sequence[Peak], known: Sequence[Mode] = ()
 ) -> list[Mode]:
-    """The modes that matter, by falling mass; none if the highest peak is not a smooth mode."""
-    modes, tried = list(known), 0
+    """The modes by falling mass; none if the highest peak is not a smooth mode.
+
+    A low peak is tried like any other, since it may be wide enough to hold the most.
+    """
+    modes, failures = list(known), 0
     for peak in sorted(peaks, key=lambda peak: -peak.value):
-        if modes and (
-            peak.value < max(m.value for m in modes) - NEGLIGIBLE - 10
-            or len(modes) > MOST_MODES
-            or tried > 3 * MOST_MODES
-        ):
+        if len(modes) > 3 * MOST_MODES or failures > MOST_FAILURES:
             break
-        if not any(mode.holds(peak.point) for mode in modes):
-            found, tried = (
-                mode_at(machine.gradient, machine.chains[0], machine.first, peak),
-                tried + 1,
-            )
-            if found is None and not modes:
-                return []
-            if found is not None and not any(mode.holds(found.centre) for mode in modes):
-                modes.append(found)
-    modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE]
+        if any(mode.explains(peak.value, peak.point) for mode in modes):
+            continue
+        found = mode_at(machine.gradient, machine.chains[0], machine.first, peak)
+        if found is None and not modes:
+            return []
+        failures += found is None
+        if found is not None and not any(m.explains(found.value, found.centre) for m in modes):
+            modes.append(found)
+    return sorted(modes, key=lambda mode: -mode.log_mass)
+
+
+def weighty(modes: Sequence[Mode], margin: float = NEGLIGIBLE) -> list[Mode]:
+    """Of modes in order of falling mass, those with at least e^-margin of the first one's."""
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - margin]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from ppl.routines import hamiltonian as h
 from ppl.routines import single_site
 
 MOST_RANK = 64
+MOST_SLICED_DIMENSIONS = 50
+DEEPEST_BETWEEN_REGIONS = 6
 
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
@@ -65,6 +67,7 @@ class Nuts:
         self.tuning, self.points = np.zeros((chains, 11)), np.full((chains, 2 + 2 * size), np.nan)
         self.tuning[:, h.TARGET], self.tuning[:, h.DEEPEST], self.points[:, 1] = 0.8, 10, 0
         self.move = self._move(h.nuts, machine.gradient, 4)
+        self.deepest = 10  # of a tree
         self.careful = False  # has a run diverged?
         self.slices: Move | None = None
         self.rank, self.leaps, self.walls = 0, 4.0, 0.0
@@ -89,6 +92,19 @@ class Nuts:
             for point, tuning in zip(self.points, self.tuning)
         ]
         return Move(handles, calls * machine.gradient.work)
+
+    def twin(self, deepest: int) -> Nuts:
+        """Another, with this metric and a step of its own."""
+        other = Nuts(self.machine)
+        other.metric[:], other.rank, other.deepest = self.metric, self.rank, deepest
+        other.move.work = min(self.leaps, 2**deepest) * self.leap_work
+        for handle in other.move.handles:
+            handle.words[h.RANK] = self.rank
+        return other
+
+    @property
+    def step(self) -> float:
+        return float(self.tuning[0, h.STEP])
 
     @property
     def scale(self) -> np.ndarray:
@@ -117,10 +133,19 @@ class Nuts:
             handle.words[h.RANK] = self.rank
 
     def fit_mode(self, mode: Mode) -> None:
-        scale = np.sqrt((mode.factor**2).sum(1))
+        scale = mode.scale
         axes, roots, _ = np.linalg.svd(mode.factor / scale[:, None])
         keep = abs(np.log(roots)) > 0.08
         self.set_metric(scale, roots[keep] ** 2, axes.T[keep])
+
+    def allow_for(self, scales: Sequence[np.ndarray]) -> None:
+        """One metric must serve several regions, and steps that suit a wide one diverge in a
+        narrow one. Paths are then kept short, since other moves cross the wide ones."""
+        narrowest = np.min(scales, 0)
+        if (narrowest > 0).all() and (3 * narrowest < self.scale).any():
+            self.set_metric(np.minimum(narrowest, self.scale))
+        if (10 * narrowest < np.max(scales, 0)).any():
+            self.deepest = DEEPEST_BETWEEN_REGIONS
 
     def fit_draws(self, points: np.ndarray, gradients: np.ndarray) -> float:
         """Returns how far the scales moved, as a root mean square of logs."""
@@ -132,7 +157,7 @@ class Nuts:
 
     def restart(self, size: float | None = None, deepest: int = 10) -> None:
         size = size or 0.9 * self.machine.size**-0.25
-        self.tuning[:, h.ROUNDS :], self.tuning[:, h.DEEPEST] = 0, deepest
+        self.tuning[:, h.ROUNDS :], self.tuning[:, h.DEEPEST] = 0, min(deepest, self.deepest)
         self.tuning[:, h.STEP], self.tuning[:, h.ANCHOR] = size, np.log(size)
 
     def settle(self) -> float:
@@ -145,7 +170,7 @@ class Nuts:
                 self.tuning[:, h.WALLS].sum() / uses,
             )
         self.move.work = self.leaps * self.leap_work
-        return float(self.tuning[0, h.STEP])
+        return self.step
 
     def take_more_care(self) -> None:
         self.careful = True
@@ -155,8 +180,14 @@ class Nuts:
         """The coordinates have changed their meaning, so no remembered density holds."""
         self.points[:, 2:] = np.nan
 
+    @property
+    def may_slice(self) -> bool:
+        return self.machine.size <= MOST_SLICED_DIMENSIONS
+
     def add_slices(self) -> None:
         machine = self.machine
+        if self.slices is not None:
+            return
         self.slices = self._move(single_site.slice_block, machine.value, 3 * machine.size)
         for handle in self.slices.handles:
             handle.words[h.RANK] = self.rank

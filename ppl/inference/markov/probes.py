@@ -1,4 +1,4 @@
-"""Tests for what chains that agree can still have missed. They run last, and disturb the chains."""
+"""Tests for faults that chains can agree on: an improper posterior, and values that never move."""
 
 from __future__ import annotations
 
@@ -9,18 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl.inference.markov.machine import NO_CELLS, Machine
-from ppl.inference.markov.warmup import Warmup
-from ppl.ir.algebra import is_wall
-from ppl.ir.tables import Table, reads_in
-from ppl.ir.walk import nodes
+from ppl.inference.markov.machine import Machine
 from ppl.plan.coordinates import Chart
-from ppl.plan.joint import Joint
-from ppl.plan.planner import plan_chain
-from ppl.plan.potentials import value_range
-
-MOST_SCOUTED_CELLS = 24
-SCOUTS = 24
+from ppl.plan.planner import Plan, plan_chain
 
 
 def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
@@ -89,100 +80,9 @@ def _levels_off(machine: Machine, chart: Chart, centre: np.ndarray, spread: np.n
     return found
 
 
-def stuck_cells(warmup: Warmup, frozen: Sequence[int], kept: np.ndarray) -> Iterator[str]:
-    """A cell that never changed passes if no other value is valid, or if chains leave the
-    others."""
-    machine, plan = warmup.machine, warmup.plan
+def never_moved(plan: Plan, frozen: Sequence[int]) -> Iterator[str]:
     drawn = [made.random for made in plan.conditionals]
     for random in plan.reduced.randoms if frozen else ():
         sampled = not random.discrete and random.width == 1 and random not in drawn
         if sampled and np.isin(random.target, frozen).any():
             yield f"`{random.origin.name}` never moved"
-    untested = (
-        np.intersect1d(frozen, machine.state_cells[np.ptp(warmup.origins, axis=0) == 0])
-        if frozen
-        else ()
-    )
-    if (
-        len(machine.state_cells) <= MOST_SCOUTED_CELLS and plan.discrete
-    ):  # a few changes prove little
-        changes = (np.diff(kept[..., : len(machine.state_cells)], axis=1) != 0).sum((0, 1))
-        untested = np.append(untested, machine.state_cells[(changes > 0) & (changes < 20)])
-    suspects = [
-        (int(random.target[row]), *(end[row] for end in value_range(random)))
-        for random in plan.discrete
-        for row in np.flatnonzero(np.isin(random.target, untested))[:8]
-    ][:24]
-    saved = [chain.state.copy() for chain in machine.chains] if suspects else []
-    while suspects:
-        probes = []
-        for chain, state in zip(machine.chains, saved):
-            chain.state[:] = state
-            cell, low, high = suspects.pop() if suspects else (0, 1, 0)
-            for other in (state[cell] + 1, state[cell] - 1, low, high):
-                if low <= other <= high and other != state[cell] and math.isfinite(other):
-                    chain.state[cell] = other
-                    if warmup.starter.repair(chain, 5e6, frozen=cell):
-                        probes.append((chain, cell, state[cell]))
-                        break
-                    chain.state[:] = state
-        if probes:
-            machine.run(64, NO_CELLS, adapting=False)
-        for chain, cell, usual in probes:
-            if chain.state[cell] != usual:
-                name = plan.bound.cell_name(cell)
-                yield (
-                    f"`{name}` is stuck: it hardly changed, yet another "
-                    "value is possible and stable"
-                )
-                return
-
-
-def missed_regions(warmup: Warmup, kept: np.ndarray) -> Iterator[str]:
-    """Send out more chains. One that settles, at a good density, where next to no draw fell is a
-    fault."""
-    machine, cells = warmup.machine, warmup.machine.state_cells
-    if warmup.survey and not warmup.survey.complete:
-        yield "the posterior has more separated modes than could be weighed"
-    if not 0 < len(cells) <= MOST_SCOUTED_CELLS or machine.sweep_work > 1e5:
-        return
-    stepped = _has_steps(machine.plan.full)  # climbs cannot see past a step, so send more chains
-    if warmup.survey and warmup.survey.thorough and not stepped:
-        return
-    values = kept[..., : len(cells)]
-    low, high = np.quantile(values, [0.002, 0.998], axis=(0, 1))
-    low, high, spread = low - (high - low) / 2, high + (high - low) / 2, (high - low) / 6
-    usual = min(machine.density(chain) for chain in machine.chains)
-    for batch in range(-(-SCOUTS * (8 if stepped else 1) // len(machine.chains))):
-        for number, chain in enumerate(machine.chains):
-            state = chain.state.copy()
-            if warmup.starter.start(chain, batch + number) == -math.inf:
-                chain.state[:] = state
-        for sweeps in (20, 500):
-            late = machine.run(sweeps, cells, adapting=False)[:, sweeps // 4 :]
-            # A wider region holds more mass at the same density.
-            widths = np.divide(
-                late.std(1), spread, np.ones((len(late), len(cells))), where=spread > 0
-            )
-            heights = np.log(np.maximum(widths, 1)).sum(1) + list(
-                map(machine.density, machine.chains)
-            )
-            away = (((late < low) | (late > high)).mean(1) > 0.8) & (heights[:, None] > usual - 5)
-            if not away.any():
-                break
-        else:
-            name = machine.plan.bound.cell_name(int(cells[np.argmax(away.any(0))])) or "the state"
-            yield f"the posterior of `{name}` has separated regions that could not be weighed"
-            return
-
-
-def _has_steps(joint: Joint) -> bool:
-    """Whether the model rounds or branches on a continuous unknown, walls aside."""
-    moving = joint.flow.downstream(joint.mask([r for r in joint.randoms if not r.discrete]))
-    tables = [s for s in (*joint.definitions, *joint.terms) if isinstance(s, Table)]
-    return any(
-        moving[read.cells()].any()
-        for x in nodes(table.expr for table in tables)
-        if x.op == "floor" or (x.op == "select" and not is_wall(x))
-        for read in reads_in(x.args[0])
-    )

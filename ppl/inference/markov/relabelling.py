@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ppl.inference.markov.machine import Machine, Move
-from ppl.inference.markov.modes import MOST_MODES, NEGLIGIBLE, Mode, Peak, distinct_modes
+from ppl.inference.markov.modes import MOST_MODES, NEGLIGIBLE, Mode, Peak, distinct_modes, weighty
 from ppl.native.library import Chain, native, step
 from ppl.plan.symmetry import Labelling
 from ppl.results.variable import Step
@@ -22,7 +21,7 @@ class Labels:
         self.count, self.own = len(labelling.members), labelling.members[:, : labelling.own]
         self.pivot, self.weights = np.zeros(self.own.shape), np.ones(labelling.own)
         self.handle = step(labels.align, *self._arguments(), self.pivot, self.weights)
-        self.exchangeable = self._is_symmetry()
+        self.exchangeable = labelling.exchangeable
 
     def _arguments(self) -> tuple[Any, ...]:
         plan, labelling = self.machine.plan, self.labelling
@@ -50,17 +49,6 @@ class Labels:
         native(labels.exchange)(self.handle.address, chain.state, a, b)
         jacobian = machine.unconstrain(chain)
         return machine.density(chain) - jacobian - before
-
-    def _is_symmetry(self) -> bool:
-        """Neighbouring exchanges generate all others; try them at states that the prior
-        scattered."""
-        for chain in self.machine.chains[:2]:
-            saved, size = chain.state[self.machine.lasting], abs(self.machine.density(chain))
-            changes = [abs(self.exchanged(chain, a, a + 1)) for a in range(self.count - 1)]
-            chain.state[self.machine.lasting] = saved
-            if not np.max(changes) <= 1e-8 + 1e-12 * size:
-                return False
-        return True
 
     def set_pivot(self, chain: Chain) -> None:
         """The chain's own state, with the labels in the order of their first parameter."""
@@ -145,41 +133,11 @@ class Labels:
                 worthwhile = mode.value + self.exchanged(chain, a, b) > modes[0].value - NEGLIGIBLE
                 if worthwhile and not any(m.holds(chain.state[machine.coordinates]) for m in modes):
                     point = chain.state[machine.coordinates]
-                    peaks.append(Peak(machine.density(chain), point, (mode.factor**2).sum(1)))
-            modes = distinct_modes(machine, peaks, modes)
+                    peaks.append(Peak(machine.density(chain), point, mode.scale**2))
+            modes = weighty(distinct_modes(machine, peaks, modes))
         return modes
 
 
 def labels_of(machine: Machine) -> Labels | None:
-    """The first guess that is an exact symmetry; failing that, the first guess."""
-    guesses = [Labels(machine, labelling) for labelling in machine.plan.labellings]
-    return next((guess for guess in guesses if guess.exchangeable), guesses[0] if guesses else None)
-
-
-def without_mirror_images(machine: Machine, modes: Sequence[Mode]) -> list[Mode]:
-    """Drop modes that are another with its values rearranged, as when components are separate
-    scalars."""
-    kept: list[tuple[Mode, np.ndarray]] = []
-    chain, cells = machine.chains[0], machine.state_cells
-
-    def values(mode: Mode) -> np.ndarray:
-        chain.state[machine.coordinates] = mode.centre
-        machine.constrain(chain)
-        return chain.state[cells]
-
-    for mode in sorted(
-        modes,
-        key=lambda mode: tuple(
-            values(mode)[np.argsort(abs(values(modes[0]) - 0.5) < 0.5, kind="stable")]
-        ),
-    ):
-        x = values(mode)
-        x = np.sort(
-            np.where(abs(x - 0.5) < 0.5, np.minimum(x, 1 - x), x)
-        )  # a weight may become its complement
-        if not any(
-            abs(mode.log_mass - m.log_mass) < 0.05 and np.allclose(x, y, 0.02, 0.005)
-            for m, y in kept
-        ):
-            kept.append((mode, x))
-    return sorted((mode for mode, _ in kept), key=lambda mode: -mode.log_mass)
+    labelling = machine.plan.labelling
+    return None if labelling is None else Labels(machine, labelling)

@@ -9,13 +9,15 @@ from math import inf
 import numpy as np
 
 from ppl.inference.certificate import Uncertified
+from ppl.inference.completion import replay
 from ppl.inference.faults import undetermined, zero_density
 from ppl.inference.markov.machine import Machine
 from ppl.ir.algebra import is_wall, terms, violation
 from ppl.ir.expr import Expr, cell, noise
-from ppl.ir.maths import ZERO, absolute, clamp, finite, select, total, weigh
+from ppl.ir.maths import ZERO, absolute, clamp, finite, logit, select, sigmoid, total, weigh
 from ppl.ir.schedule import Block, computing
 from ppl.ir.tables import Random, Table
+from ppl.ir.walk import rewrite
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native, step
 from ppl.plan.coordinates import scattered
@@ -24,15 +26,28 @@ from ppl.plan.potentials import value_range
 from ppl.routines import climbing, single_site
 
 SEARCH_WORK = 5e8  # for each chain
+FAR_ODDS = 6.0  # a label of prior probability 1% turns up in a third of far starts
+FAR_SDS = 2.5
 
 
-def _drawing(random: Random) -> Table:
+def _far_out(draw: Expr, far: Expr) -> Expr:
+    """The draw with its noise stretched where `far` is 1, so that rare labels and tails turn up."""
+
+    def stretched(x: Expr) -> Expr | None:
+        if x.op == "noise" and x.value[0] == "uniform":
+            return select(far, clamp(sigmoid(FAR_ODDS * logit(x)), 1e-12, 1 - 1e-12), x)
+        return select(far, FAR_SDS * x, x) if x.op == "noise" and x.value[0] == "normal" else None
+
+    return rewrite([draw], stretched)[0]
+
+
+def _drawing(random: Random, far: Expr) -> Table:
     """A draw from the prior, or anything in the support if that is improper or overflows."""
     u = noise("uniform")
     drawn = (
         clamp(4 * noise("uniform") - 2, random.lower + u, random.upper - u)
         if random.draw is None
-        else random.draw
+        else _far_out(random.draw, far)
     )
     if random.discrete and not random.value.high - random.value.low < 1e9:
         drawn = select(
@@ -61,12 +76,13 @@ class Starter:
         if plan.summed and not plan.collapsed:
             blocks += [*plan.constraining(plan.block), *plan.full.program(plan.redrawing()[-1][1])]
         self.kernel, self.density = Kernel(blocks), machine.density
-        self.searched: set[Chain] = set()
+        self.has_searched = False  # are valid states too rare to be drawn?
 
     def _drawn(self, randoms: Sequence[Random]) -> list[Block]:
         plan, joint = self.plan, self.plan.full
         back = [statement for chart in plan.charts for statement in chart.unconstrain]
-        statements = [*joint.definitions, *map(_drawing, joint.randoms), *back]
+        far = cell(self.machine.wide + 1, (0, 1, True))
+        statements = [*joint.definitions, *(_drawing(r, far) for r in joint.randoms), *back]
         drawn = computing(
             statements, joint.mask(randoms) | joint.cells.mask(c.coordinates for c in plan.charts)
         )
@@ -74,15 +90,27 @@ class Starter:
         spread = [scattered(chart, wide) for chart in plan.charts]
         return [*drawn, *spread, *plan.constraining(plan.charts[len(plan.block) :])]
 
-    def start(self, chain: Chain, number: int, search: bool = True) -> float:
+    def start(self, chain: Chain, number: int, search: bool = True, far: bool = False) -> float:
         """Put the chain in a fresh valid state and return its log density, or -inf if there is
-        none."""
-        chain.state[self.machine.wide] = number % 2
+        none. With `far`, some starts come from the prior's tails."""
+        self._choose_kind(chain, number, far)
         tries = int(np.clip(2e6 / (self.density.work + self.kernel.work), 8, 200))
         value = native(climbing.draw_start)(
             self.kernel.address, self.density.address, chain.address, self.machine.wide, tries
         )
         return self._searched(chain, number) if value == -inf and search else value
+
+    def _choose_kind(self, chain: Chain, number: int, far: bool) -> None:
+        """By turns: the prior, (-2, 2), and the prior's tails, twice if they hide labels."""
+        far &= number % 4 == 2 or (number % 4 == 3 and self.plan.has_switches)
+        chain.state[self.machine.wide] = number % 2 and not far
+        chain.state[self.machine.wide + 1] = far
+
+    def scattered(self, chain: Chain, count: int, cells: np.ndarray) -> np.ndarray:
+        """Some cells of starts of every kind, valid or not."""
+        kinds = np.tile([[0, 0], [1, 0], [0, 1], [0, 1]], (count // 4, 1))
+        inputs = self.machine.wide + np.arange(2)
+        return replay(self.kernel, chain, inputs, kinds, cells)[1]
 
     @cached_property
     def _search(self) -> tuple[Kernel, Kernel, Kernel]:
@@ -129,6 +157,7 @@ class Starter:
         return found and -inf < self.density(chain) < inf
 
     def _searched(self, chain: Chain, number: int) -> float:
+        self.has_searched = True
         for attempt in range(8):
             chain.state[self.machine.wide] = (number + attempt) % 2
             self._search[0](chain)

@@ -12,11 +12,15 @@ from ppl.inference.markov.modes import (
     Mode,
     Peak,
     all_modes,
+    climb,
     climb_from_many,
     distinct_modes,
+    weighty,
 )
-from ppl.inference.markov.relabelling import Labels, without_mirror_images
+from ppl.inference.markov.relabelling import Labels
 from ppl.inference.markov.starts import Starter
+
+MOST_PLACES = 4  # in which the modes put one coordinate, if that is to explain their number
 
 
 class Survey:
@@ -24,8 +28,8 @@ class Survey:
         self.machine, self.starter, self.labels = machine, starter, labels
         self.modes: list[Mode] = []
         self.complete = True  # false if there are more modes than could be found
-        self.thorough = False  # did every climb that came near the top end at a known mode?
-        self.mirrored = False  # were mirror images of a mode set aside?
+        self.light: list[Mode] = []  # with next to no mass
+        self.loose: list[Peak] = []  # peaks that are no smooth mode
         # The mode of a non-centred hierarchy says little of where its mass is.
         centred = any(chart.centring is not None for chart in machine.plan.block)
         smooth = machine.size <= MOST_DIMENSIONS and not centred
@@ -53,38 +57,65 @@ class Survey:
             labels.set_pivot(chain)
 
         def relabelled(peak: Peak) -> Peak:
-            if peak.value < best.value - (30 if labels.exchangeable else 100):
+            if not labels.exchangeable and peak.value < best.value - 100:
                 return peak
             self._place(0, peak.point)
             (labels.aligned if labels.exchangeable else labels.improve)(chain)
             return Peak(machine.gradient(chain), chain.state[machine.coordinates], peak.variances)
 
-        return [[relabelled(peak) for peak in own[:3]] for own in peaks]
+        return [[relabelled(peak) for peak in own] for own in peaks]
 
     def _find_modes(self, peaks: list[Peak]) -> None:
         machine, labels, modes = self.machine, self.labels, distinct_modes(self.machine, peaks)
         if not modes:
             return
-        if labels is None and len(modes) > 1 and modes[1].log_mass > modes[0].log_mass - 7:
+        if labels is None and len(weighty(modes, 7)) > 1:
             modes, self.complete = all_modes(machine, self.starter, peaks, modes)
-        high = [peak.point for peak in peaks if peak.value > modes[0].value - 8]
-        explained = all(any(mode.holds(point) for mode in modes) for point in high)
-        self.thorough = explained and len(peaks) > len(machine.chains)
+        self.loose = [p for p in peaks if not any(m.explains(p.value, p.point) for m in modes)]
+        self.modes = weighty(modes)
+        self.light = modes[len(self.modes) :]
         if labels and not labels.exchangeable:
-            modes = labels.relabelled_modes(modes)
-        self.modes = modes
-        if len(modes) > 1 and machine.plan.has_labels:
-            self.modes = without_mirror_images(machine, modes)
-            self.mirrored = len(self.modes) < len(modes)
+            self.modes = labels.relabelled_modes(self.modes)
+
+    def leads_to_a_light_mode(self, point: np.ndarray) -> bool:
+        """Whether a climb from here ends at a smooth mode with next to no mass."""
+        machine = self.machine
+        if not self.modes:
+            return False
+        self._place(0, point)
+        peak = climb(machine.gradient, machine.chains[0], machine.first, machine.size)
+        modes = distinct_modes(machine, [peak], [*self.modes, *self.light])
+        self.light = modes[len(weighty(modes)) :]
+        return any(mode.explains(peak.value, peak.point) for mode in self.light)
+
+    def forget(self) -> None:
+        """The mass has turned out to lie elsewhere."""
+        self.modes, self.light, self.loose = [], [], []
+        self.complete = True
+
+    @property
+    def is_product(self) -> bool:
+        """Whether the modes are the combinations of a few places for each coordinate."""
+        for column in range(self.machine.size):
+            places: list[tuple[float, float]] = []
+            for mode in self.modes:
+                centre, scale = mode.centre[column], mode.scale[column]
+                if not any(
+                    abs(centre - c) < 2 * max(scale, s) and s / 3 < scale < 3 * s for c, s in places
+                ):
+                    places.append((centre, scale))
+            if len(places) > MOST_PLACES:
+                return False
+        return True
 
     def _start(self, number: int, own: Peak) -> None:
         """Scatter the chains over the weighty modes; with none, each keeps its peak if it is
         high."""
         size, best, rng = self.machine.size, self.best, self.machine.chains[number].rng
-        weighty = [mode for mode in self.modes if mode.log_mass > self.modes[0].log_mass - 4]
+        heavy = weighty(self.modes, 4)
         options = [(own.point, best.value - 20 - size / 2)]
-        if weighty:
-            mode = weighty[number % len(weighty)]
+        if heavy:
+            mode = heavy[number % len(heavy)]
             points = (mode.centre + mode.factor @ rng.standard_normal(size), mode.centre)
             options = [(point, mode.value - 20 - 3 * size) for point in points]
         if not any(least < self._place(number, point) < math.inf for point, least in options):

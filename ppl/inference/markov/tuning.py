@@ -14,16 +14,18 @@ from ppl.results.diagnostics import split_rhat
 
 WINDOWS = (12, 16, 24, 40, 80, 160, 320)  # sweeps of each chain; the chains pool their draws
 LONG_TRAJECTORY = 150
-MOST_SLICED_DIMENSIONS = 50
 
 
-def tune(nuts: Nuts, sweeps: int | None, modes: int, between: Callable[[], None]) -> np.ndarray:
+def tune(
+    nuts: Nuts, sweeps: int | None, modes: int, between: Callable[[], None], recentre: bool = True
+) -> np.ndarray:
     """Run `sweeps`, or as few as will do, and return the last window's draws.
 
     `modes` have been found already. `between` is called before each window.
     """
     machine, size = nuts.machine, nuts.machine.size
-    centrings = [Centring(nuts, c) for c in machine.plan.block if c.centring is not None]
+    charts = machine.plan.block if recentre else []
+    centrings = [Centring(nuts, chart) for chart in charts if chart.centring is not None]
     watched = [machine.coordinates, nuts.gradient_cells, *(c.watched for c in centrings)]
     ends = np.cumsum([len(cells) for cells in watched])[:-1]
     step, spent, points = None, 0, np.empty((0, size))
@@ -37,7 +39,7 @@ def tune(nuts: Nuts, sweeps: int | None, modes: int, between: Callable[[], None]
         ]
         step, spent = nuts.settle(), spent + length
         rough = nuts.walls > 0.1 or (number > 2 and nuts.leaps > LONG_TRAJECTORY)
-        if rough and nuts.slices is None and size <= MOST_SLICED_DIMENSIONS:
+        if rough and nuts.may_slice:
             nuts.add_slices()
         if modes > 1:  # draws from several modes say nothing of any one's shape
             break

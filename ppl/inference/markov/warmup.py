@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
+from ppl.inference.markov.hops import hops_between
 from ppl.inference.markov.jumps import CHEAP, Jumps, best_jumps, gaussian_of
 from ppl.inference.markov.machine import NO_CELLS, Machine
-from ppl.inference.markov.modes import MOST_MODES, Mode, climb
+from ppl.inference.markov.modes import MOST_MODES, Mode, climb, weighty
 from ppl.inference.markov.nuts import Nuts
+from ppl.inference.markov.regions import NEGLIGIBLE, Region, differing, heaviest
 from ppl.inference.markov.relabelling import labels_of
 from ppl.inference.markov.starts import Starter
 from ppl.inference.markov.survey import Survey
 from ppl.inference.markov.tuning import tune
+from ppl.plan.steps import has_steps
 from ppl.results.variable import Step
 
 GOOD_ACCEPTANCE = 0.55
+FEW_MODES = 8  # more may be combinations, of which some have not been found
+DRAWS_OF_A_MODE = 100
+SWEEPS_BETWEEN_REGIONS = 120  # of a warm-up that keeps the metric
+DEEPEST_OF_SCOUTS, DEEPEST_ELSEWHERE = 5, 6  # of their trees
 NUTS_PERIOD = 32  # beside jumps, NUTS frees a chain that has landed far out in a tail
 
 
@@ -25,11 +36,13 @@ class Warmup:
         self.machine, self.plan = machine, machine.plan
         self.starter = Starter(machine)
         self.starter.start_all()
-        self.origins = np.array([chain.state[machine.state_cells] for chain in machine.chains])
         self.labels = labels_of(machine)
         self.nuts = Nuts(machine) if machine.by_gradient else None
         self.survey: Survey | None = None
         self.jumps: Jumps | None = None
+        self.cliffs = False  # are divergences put down to steps in the density?
+        self._scouts: Nuts | None = None
+        self.regions: list[Region] = []  # between which the chains hop
         self.steps: dict[str, Step] = {}
         plan = self.plan
         self.names = plan.bound.names_of(plan.full.mask([chart.random for chart in plan.block]))
@@ -38,6 +51,10 @@ class Warmup:
     @property
     def modes(self) -> list[Mode]:
         return self.survey.modes if self.survey else []
+
+    @cached_property
+    def stepped(self) -> bool:
+        return has_steps(self.plan.written)
 
     @property
     def leans_on_jumps(self) -> bool:
@@ -64,6 +81,7 @@ class Warmup:
             labels.set_pivot(max(machine.chains, key=machine.density))
             self.steps["labels"] = labels.report_in_order()
             labels.refine_pivot()
+            self.align()
         if asked is not None and asked > machine.sweeps:
             machine.run(asked - machine.sweeps, NO_CELLS, adapting=False, stage="warm-up")
 
@@ -72,7 +90,10 @@ class Warmup:
         if self.nuts is None:
             self._settle_in(sweeps)
             return
-        if careful:
+        if careful and self.nuts.careful and self.stepped and self.nuts.may_slice:
+            self.cliffs = True  # smaller steps have not helped, and slices can cross them
+            self.nuts.add_slices()
+        elif careful:
             self.nuts.take_more_care()
         if self.jumps is not None and self.leans_on_jumps:
             self.machine.block_moves.remove(self.jumps.move)
@@ -81,21 +102,129 @@ class Warmup:
         self.may_jump &= len(self.modes) > 1
         self._tune(self.nuts, sweeps)
 
+    def align(self) -> None:
+        """Put every chain in the same labelling, if labels are exchangeable."""
+        for chain in self.machine.chains if self.labels and self.labels.exchangeable else ():
+            assert self.labels is not None
+            self.labels.aligned(chain)
+
+    @contextmanager
+    def scouting(self) -> Iterator[None]:
+        """The chains may be sent anywhere, and are back afterwards with their steps as they were.
+
+        Scouts have a NUTS of their own, whose step each adapts to wherever it is.
+        """
+        machine, usual = self.machine, list(self.machine.block_moves)
+        saved = [chain.state[machine.lasting] for chain in machine.chains]
+        counters = list(self.plan.bound.builder.checks)  # what scouts meet says nothing of the run
+        tallies = [chain.state[counters] for chain in machine.chains]
+        if self.nuts:
+            self._scouts = self.nuts.twin(DEEPEST_OF_SCOUTS)
+            machine.block_moves.remove(self.nuts.move)
+        try:
+            yield
+        finally:
+            machine.block_moves = usual
+            for chain, state, tally in zip(machine.chains, saved, tallies):
+                chain.state[machine.lasting], chain.state[counters] = state, tally
+
+    @contextmanager
+    def locally(self) -> Iterator[None]:
+        """Without jumps and hops, which would fetch a scout home before it had settled."""
+        machine = self.machine
+        usual = machine.block_moves, machine.hops
+        jumps = self.jumps.move if self.jumps else None
+        machine.block_moves = [move for move in machine.block_moves if move is not jumps]
+        machine.hops = []
+        try:
+            yield
+        finally:
+            machine.block_moves, machine.hops = usual
+
+    def set_out(self) -> None:
+        """Ready the steps for scouts in new places."""
+        if self.nuts and self._scouts:
+            self._scouts.restart(self.nuts.step)
+
+    @contextmanager
+    def elsewhere(
+        self, scale: np.ndarray, between: Callable[[], None]
+    ) -> Iterator[Callable[[int], None]]:
+        """Local steps only, and a function that tunes them to where the chains are now. `between`
+        is called now and then."""
+        machine = self.machine
+        usual = machine.block_moves, machine.hops
+        machine.block_moves, machine.hops = [], []
+        nuts = Nuts(machine) if self.nuts else None
+
+        def retune(sweeps: int) -> None:
+            if nuts:
+                tune(nuts, sweeps, 0, between, recentre=False)
+
+        try:
+            if nuts:
+                nuts.deepest = DEEPEST_ELSEWHERE
+                nuts.set_metric(np.maximum(scale, 1e-150))
+            yield retune
+        finally:
+            machine.block_moves, machine.hops = usual
+
+    def weigh(self, regions: Sequence[Region]) -> None:
+        """Start again with the chains spread over regions, and moves that hop between them."""
+        machine, best = self.machine, heaviest(regions)
+        heavy = [region for region in regions if not region.is_negligible_beside(best)]
+        heavy.sort(key=lambda region: -region.log_mass_over(best))
+        for chain, region in zip(machine.chains, itertools.cycle(heavy)):
+            chain.state[machine.position.cells] = region.points[
+                chain.rng.integers(len(region.points))
+            ]
+        regions = [region for region in regions if region in heavy or region.piecemeal]
+        if len(regions) > 1:
+            self._hop_between(regions)
+        elif self.survey:  # the chains had all been in the wrong place
+            self.survey.forget()
+        self.may_jump = False
+        self.again(SWEEPS_BETWEEN_REGIONS if len(regions) > 1 else 400, careful=False)
+
+    def _hop_between(self, regions: Sequence[Region]) -> None:
+        machine, self.regions = self.machine, list(regions)
+        machine.hops = hops_between(machine, regions)
+        if self.nuts:
+            self.nuts.move.period = 1
+            self.nuts.allow_for([region.scale[: machine.size] for region in regions])
+        why = "the posterior has separated regions, which local steps would not weigh"
+        names = self.names_apart(regions)
+        self.steps["hop"] = Step(names, f"hops between {len(regions)} regions", why)
+
+    def names_apart(self, regions: Sequence[Region]) -> tuple[str, ...]:
+        """The variables in which regions differ."""
+        machine = self.machine
+        cells = machine.cells.mask([machine.position.cells[differing(regions)]])
+        for chart in self.plan.block:
+            cells[chart.random.target] = cells[chart.coordinates].any()
+        return self.plan.bound.names_of(cells)
+
+    def _around(self, mode: Mode) -> Region:
+        """Draws of a mode's Gaussian, to propose from."""
+        machine, rng = self.machine, self.machine.chains[0].rng
+        z = rng.standard_normal((DRAWS_OF_A_MODE, machine.size))
+        points, heights = mode.centre + z @ mode.factor.T, mode.value - np.square(z).sum(1) / 2
+        return Region(points, machine.position.discrete, heights, piecemeal=True)
+
     def _survey(self, nuts: Nuts) -> None:
         self.survey = survey = Survey(self.machine, self.starter, self.labels)
-        if survey.mirrored:
-            self.labels = self.labels if self.labels and self.labels.exchangeable else None
-            why = "the components are exchangeable, so an average over them would mean nothing"
-            self.steps["labels"] = Step(self.names, "reported in one labelling", why)
         if survey.modes:
             nuts.fit_mode(survey.modes[0])
+            nuts.allow_for([mode.scale for mode in weighty(survey.modes, NEGLIGIBLE)])
+            if len(survey.modes) > FEW_MODES and survey.is_product:
+                self._hop_between([self._around(mode) for mode in survey.modes[:MOST_MODES]])
         else:
             nuts.set_metric(np.sqrt(np.clip(survey.best.variances, 1e-20, 1e20)))
 
     def _pilot(self) -> None:
         """Without a survey, a chain over labels keeps the best of a few short runs."""
         machine, labels, chains = self.machine, self.labels, self.machine.chains
-        rounds = 3 if self.plan.labellings and machine.settings.init is None else 0
+        rounds = 3 if self.plan.labelling and machine.settings.init is None else 0
         heights, states = [-math.inf] * len(chains), [chain.state for chain in chains]
         self._guess_metric()
         for attempt in range(rounds):
@@ -129,7 +258,7 @@ class Warmup:
     def _recall_strays(self) -> None:
         """Move a chain whose density is lower than any difference in volume could make up for."""
         machine, plan = self.machine, self.plan
-        if machine.sweeps < 40 or not plan.labellings:
+        if machine.sweeps < 40 or not plan.labelling or len(self.modes) > 1 or self.regions:
             return
         values = [machine.density(chain) for chain in machine.chains]
         moved = plan.reduced.randoms if plan.collapsed else plan.full.randoms
@@ -140,7 +269,8 @@ class Warmup:
                 chain.state[:] = leader.state
 
     def _tune(self, nuts: Nuts, sweeps: int | None) -> None:
-        points, size = tune(nuts, sweeps, len(self.modes), self._recall_strays), self.machine.size
+        size, places = self.machine.size, max(len(self.modes), len(self.regions))
+        points = tune(nuts, sweeps, places, self._recall_strays)
         if nuts.slices:
             why = "the density has walls or jumps, which gradients cannot see"
             self.steps["slice"] = Step(self.names, "slice sampling too", why)

@@ -1,0 +1,79 @@
+"""Moves between separated regions. They are exact, so a chain weighs the regions by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.inference.markov.jumps import Jumps, gaussian_of
+from ppl.inference.markov.machine import Machine, Move
+from ppl.inference.markov.modes import MOST_DIMENSIONS
+from ppl.inference.markov.regions import WIDEST_TABLE, Region, differing
+from ppl.routines import hopping
+
+JOINT_TRIES, SINGLE_TRIES = 4, 2  # proposals in a sweep
+MOST_SINGLES = 64  # in a sweep; more take turns
+INFLATION = 1.05  # of a scale from a few hundred draws
+
+
+def hops_between(machine: Machine, regions: Sequence[Region]) -> list[Move]:
+    """One move on all the cells that differ, and one on each continuous cell alone.
+
+    The latter reach every combination when many cells have modes of their own.
+    """
+    discrete = regions[0].discrete
+    spans = np.max([np.ptp(region.points, axis=0) for region in regions], 0)
+    moving = np.min([region.scale for region in regions], 0) > 0
+    free = machine.position.free & np.where(discrete, spans < WIDEST_TABLE, moving)
+    columns = np.flatnonzero(differing(regions) & free)
+    if not len(columns):
+        return []
+    moves = [_hop(machine, regions, columns, JOINT_TRIES)]
+    singles = columns[~discrete[columns]] if len(columns) > 1 else columns[:0]
+    for column in singles:
+        moves.append(_hop(machine, regions, column[None], SINGLE_TRIES))
+        moves[-1].period = 1 + len(singles) // MOST_SINGLES
+    if len(singles) > 1:
+        moves += _correlated(machine, regions)
+    return moves
+
+
+def _hop(machine: Machine, regions: Sequence[Region], columns: np.ndarray, tries: int) -> Move:
+    position, parts, tables = machine.position, [], [np.zeros(1)]
+    used = 1
+    for region in regions:
+        for column in columns:
+            if region.discrete[column]:
+                least, chances = region.table(column)
+                parts.append((least, 0, used, len(chances)))
+                tables.append(chances)
+                used += len(chances)
+            else:
+                parts.append((region.centre[column], INFLATION * region.scale[column], 0, 0))
+    shared = (
+        machine.value,
+        position.cells[columns],
+        len(columns),
+        len(regions),
+        np.ones(len(regions)),
+        np.array(parts, float),
+        np.concatenate(tables),
+        position.limits[columns],
+    )
+    work = (1 + tries) * (machine.value.work + 20 * len(regions) * len(columns))
+    return machine.per_chain(hopping.hop, work, lambda: (*shared, np.zeros(len(columns)), tries))
+
+
+def _correlated(machine: Machine, regions: Sequence[Region]) -> list[Move]:
+    """Jumps of the whole block from full covariances, where there are draws enough for them."""
+    size = machine.size
+    if not 1 < size <= min(MOST_DIMENSIONS, min(len(region.points) for region in regions) // 5):
+        return []
+    gaussians = [gaussian_of(region.points[:, :size]) for region in regions]
+    modes = [mode.with_mass(0.0) for mode in gaussians if mode is not None]
+    if len(modes) < 2:
+        return []
+    jumps = Jumps(machine, np.full((len(machine.chains), 2 + 2 * size), np.nan), modes)
+    jumps.repeat_for(0.5)
+    return [jumps.move]

@@ -1,0 +1,208 @@
+"""Posteriors whose mass lies in places that local steps do not cross between. Each is weighed."""
+
+import numpy as np
+import pytest
+from engine_helpers import assert_means
+from scipy import stats
+from scipy.special import expit, logsumexp
+
+import ppl
+
+GROUPS = """
+data c = [(7 * j) % 9 for j in 1..40]
+s ~ HalfNormal(1)
+for j in 1..40:
+    a[j] ~ Normal(0, s)
+    c[j] ~ Poisson(exp(1 + a[j]))
+"""
+
+
+def on_grid(log_density, low, high, of=lambda x: x):
+    x = np.linspace(low, high, 400_001)
+    logs = log_density(x)
+    return float(np.exp(logs - logsumexp(logs)) @ of(x))
+
+
+def log_integral(log_density, low, high):
+    x = np.linspace(low, high, 40_001)
+    return logsumexp(log_density(x)) + np.log(x[1] - x[0])
+
+
+def spike_and_slab(counts, prior, slab):
+    def log_evidence(sd):
+        return sum(
+            log_integral(
+                lambda b, k=k: (
+                    stats.norm.logpdf(b, 0, sd) + stats.poisson.logpmf(k, 30 * np.exp(b))
+                ),
+                -8 * sd,
+                8 * sd,
+            )
+            * counts.count(k)
+            for k in set(counts)
+        )
+
+    text = f"""
+data k = {counts}
+differ ~ Bernoulli({prior})
+for j in 1..size(k):
+    b[j] ~ Normal(0, {slab} if differ else 0.002)
+    k[j] ~ Poisson(30 * exp(b[j]))
+"""
+    odds = log_evidence(slab) - log_evidence(0.002) + np.log(prior / (1 - prior))
+    return text, {"differ": expit(odds)}
+
+
+def two_roots(extra=""):
+    def log_density(x):
+        return stats.norm.logpdf(x, 0.8, 2) + stats.norm.logpdf(9, x**2, 0.4)
+
+    text = "x ~ Normal(0.8, 2)\nseen ~ Normal(x ^ 2, 0.4)\nobserve seen = 9\n" + extra
+    return text, {"x": on_grid(log_density, -5, 5)}
+
+
+def many_roots(count):
+    """Each element has two places, so the whole has 2^count modes."""
+    centres = np.linspace(-1, 1, count)
+    text = f"""
+data seen = 4 * ones({count})
+for i in 1..{count}:
+    x[i] ~ Normal(2 * (i - 1) / {count - 1} - 1, 2)
+    seen[i] ~ Normal(x[i] ^ 2, 0.3)
+"""
+    means = [
+        on_grid(lambda x, m=m: stats.norm.logpdf(x, m, 2) + stats.norm.logpdf(4, x**2, 0.3), -4, 4)
+        for m in centres
+    ]
+    return text, {f"x[{i}]": mean for i, mean in enumerate(means, 1)}
+
+
+def selection():
+    """Each coefficient has a switch of its own."""
+    y = [0.1, 1.9, -2.6, 0.8, 3.1, -1.2]
+    text = f"""
+data y = {y}
+for j in 1..6:
+    used[j] ~ Bernoulli(0.5)
+    b[j] ~ Normal(0, 2 if used[j] else 0.002)
+    y[j] ~ Logistic(b[j], 0.6)
+"""
+
+    def log_evidence(seen, sd):
+        def log_density(b):
+            return stats.norm.logpdf(b, 0, sd) + stats.logistic.logpdf(seen, b, 0.6)
+
+        return log_integral(log_density, -8 * sd, 8 * sd)
+
+    odds = [log_evidence(seen, 2) - log_evidence(seen, 0.002) for seen in y]
+    return text, {f"used[{j}]": expit(own) for j, own in enumerate(odds, 1)}
+
+
+def thinned_counts(unknown_rate):
+    seen = [2, 4, 3, 1, 5, 3, 2, 6, 3, 4, 0, 3, 2, 4, 5, 3, 1, 2, 4, 3]
+    rate = "rate ~ Gamma(20, 20)" if unknown_rate else "rate = 1"
+    text = f"""
+data seen = {seen}
+{rate}
+crowded ~ Bernoulli(0.3)
+for i in 1..20:
+    n[i] ~ Poisson(rate * (60 if crowded else 4))
+    seen[i] ~ Binomial(n[i], 0.05 if crowded else 0.8)
+"""
+
+    def log_evidence(mean):
+        def log_density(r):
+            counts = sum(stats.poisson.logpmf(k, mean * r) for k in seen)
+            return counts + stats.gamma.logpdf(r, 20, scale=1 / 20)
+
+        return log_integral(log_density, 0.1, 3) if unknown_rate else log_density(1.0)
+
+    return text, {"crowded": expit(log_evidence(3.0) - log_evidence(3.2) + np.log(3 / 7))}
+
+
+def beyond_a_step():
+    text = """
+x ~ Normal(0, 1)
+y ~ Normal(0, 1)
+seen ~ Normal(x + y + (-3.6 if x > 2.4 and y > 0 else 0), 0.05)
+observe seen = -0.5
+far = x > 2.4 and y > 0
+"""
+    x, y = np.meshgrid(*2 * [np.linspace(-5, 5, 2001) + 0.0025], sparse=True)
+    far = (x > 2.4) & (y > 0)
+    density = np.exp(-0.5 * (x**2 + y**2 + ((x + y - 3.6 * far + 0.5) / 0.05) ** 2))
+    return text, {"far": (density * far).sum() / density.sum()}
+
+
+def mirror_beside_a_mixture():
+    text = """
+data gap = [3.1, 2.9, 3.0, 11.0, 3.05]
+place ~ Uniform(990, 1010)
+gap ~ Mixture([0.9, 0.1], [Normal(abs(place - 1000), 0.2), Normal(abs(place - 1000), 6)])
+"""
+    return text, {"place": 1000.0}
+
+
+def rare_component():
+    """The prior seldom draws the spike, and the data then favour it."""
+    text = """
+data y = [0.0003, -0.0002, 0.0001]
+m ~ Mixture([0.002, 0.998], [Normal(0, 0.0005), Normal(0, 3)])
+y ~ Laplace(m, 0.05)
+near = abs(m) < 0.002
+"""
+
+    def log_density(m):
+        prior = 0.002 * stats.norm.pdf(m, 0, 0.0005) + 0.998 * stats.norm.pdf(m, 0, 3)
+        return np.log(prior) + sum(stats.laplace.logpdf(y, m, 0.05) for y in (3e-4, -2e-4, 1e-4))
+
+    return text, {"near": on_grid(log_density, -1, 1, lambda m: abs(m) < 0.002)}
+
+
+def frozen_by_a_condition():
+    """Only all three counts at once can change, and they are too wide to sum out."""
+    text = """
+for i in 1..3: n[i] ~ Poisson(1.4)
+condition n[1] == n[2] and n[2] == n[3] and n[1] <= 2
+"""
+    weights = stats.poisson.pmf(range(3), 1.4) ** 3
+    return text, {"n[1]": weights @ np.arange(3) / weights.sum()}
+
+
+CASES = {
+    "spike and slab": lambda: spike_and_slab([22, 39, 30, 42, 21, 33, 27], 0.5, 0.25),
+    "spike and slab, seldom drawn": lambda: spike_and_slab([17, 43, 30, 45, 19, 33], 0.002, 0.3),
+    "spike and slab, 150 wide": lambda: spike_and_slab([23, 38, 30, 36, 24] * 30, 0.5, 0.13),
+    "spike and slab, with no second mode": lambda: spike_and_slab([30] * 130, 0.9, 0.03),
+    "two roots": two_roots,
+    "two roots beside a hierarchy": lambda: two_roots(GROUPS),
+    "two roots beside a count": lambda: two_roots("n ~ Poisson(3)\nfactor -0.1 * n"),
+    "ten pairs of roots": lambda: many_roots(10),
+    "selection": selection,
+    "stuck switch": lambda: thinned_counts(unknown_rate=False),
+    "stuck switch with a rate": lambda: thinned_counts(unknown_rate=True),
+    "beyond a step": beyond_a_step,
+    "mirror beside a mixture": mirror_beside_a_mixture,
+    "rare component": rare_component,
+    "frozen by a condition": frozen_by_a_condition,
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_separated_regions_are_weighed(name):
+    text, wanted = CASES[name]()
+    assert_means(ppl.parse(text).infer(seed=1), wanted)
+
+
+@pytest.mark.parametrize("method", ["gibbs", "slice", "metropolis", "nuts"])
+def test_other_chains_weigh_them_too(method):
+    text, wanted = two_roots()
+    assert_means(ppl.parse(text).infer(seed=1, method=method), wanted)
+
+
+def test_regions_that_cannot_be_weighed_are_reported():
+    """Hundreds of narrow modes, of which a search finds only some."""
+    model = ppl.parse("x ~ Normal(0, 300)\nseen ~ Normal(cos(x), 0.02)\nobserve seen = 0.3")
+    posterior = model.infer(seed=1)
+    assert not posterior.converged
+    assert any("separated" in warning for warning in posterior.warnings)
