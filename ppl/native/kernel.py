@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -56,7 +55,7 @@ def _passes_gradient(statement: Statement, active: np.ndarray) -> bool:
 class _Emitter:
     def __init__(self, blocks: Sequence[Block | BySite], inputs: np.ndarray | None) -> None:
         self.w = w = Writer()
-        self.total, self.walls = w.variable(w.number(0)), w.variable(w.number(0))
+        self.total = w.variable(w.number(0))
         self.active, reversed_ = None if inputs is None else inputs.copy(), []
         if self.active is not None:
             for block in blocks:
@@ -71,10 +70,7 @@ class _Emitter:
             self._block(block, backward=False)
         for block in reversed(reversed_):
             self._block(block, backward=True)
-        # Past a wall the other terms may be NaN, but the density is zero.
-        walls = w.load(self.walls)
-        outside = w.compare("oeq", walls, w.number(-math.inf))
-        self.text = w.finish(w.select(outside, walls, w.add(walls, w.load(self.total))))
+        self.text = w.finish(w.load(self.total))
 
     def _clear_adjoints(self, active: np.ndarray) -> None:
         w, cells = self.w, np.flatnonzero(active)
@@ -93,8 +89,7 @@ class _Emitter:
     def _block(self, block: Block | BySite, backward: bool) -> None:
         w = self.w
         if isinstance(block, Table):
-            total = self.walls if block.origin.role in ("guard", "condition") else self.total
-            Rows(w, block, total, self.active, backward).runs()
+            Rows(w, block, self.total, self.active, backward).runs()
         elif isinstance(block, BySite):
             rows = Rows(w, block.table, self.total, cuts=block.offsets)
             runs = w.argument(np.searchsorted(rows.layout.starts, block.offsets))

@@ -27,7 +27,8 @@ from ppl.routines.vectors import add_multiple, copy, dot
 # the gradient is current, the coordinates and the gradient. METRIC holds scale, stretch and V.
 KERNEL, FIRST, SIZE, POINT, ALONE, TUNING, WORK, METRIC, RANK, STATS = range(1, 11)
 # The tuning array.
-STEP, TARGET, DEEPEST, ANCHOR, ROUNDS, SHORTFALL, AVERAGE, LEAPS, DIVERGED, WALLS, USES = range(11)
+STEP, TARGET, DEEPEST, WALLED, ANCHOR = range(5)
+ROUNDS, SHORTFALL, AVERAGE, LEAPS, DIVERGED, WALLS, USES, TUNING_SIZE = range(5, 13)
 MOST_DEPTH = 12
 WORK_VECTORS = 12 + 3 * (MOST_DEPTH + 1)
 DIVERGENCE = 1000.0
@@ -142,7 +143,9 @@ def nuts(handle: Ints, chain: Ints, adapting: int) -> float:
             gain = value - 0.5 * dot(at(end, n), at(end, n), n) - start
             leaps += 1
             if not -DIVERGENCE < gain < inf:
-                diverged, stopped = value != -inf, True  # a hard wall ends the path and is no fault
+                # A wall ends the path and is no fault. Past one, the other terms may be NaN.
+                past_wall = tuning[WALLED] > 0 and value != value and dot(end, end, n) < inf
+                diverged, stopped = value != -inf and not past_wall, True
                 tuning[WALLS] += not diverged
                 break
             accepted += exp(min(gain, 0.0))

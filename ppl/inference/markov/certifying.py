@@ -23,6 +23,7 @@ from ppl.plan.integrating import Integrated
 from ppl.plan.summing import Summed
 
 MOST_SCALES = 3  # whose extremes are checked
+ABOUT_TO_OVERFLOW = 1e300
 SPOILT_BY_ROUNDING = 0.1  # in log density
 
 
@@ -73,7 +74,7 @@ class Certificate:
     def _check_density(self) -> None:
         plan, chain = self.plan, self.chain
         claimed = self.machine.density(chain) - self.machine.constrain(chain)
-        if not np.isfinite(claimed):  # a value has rounded onto its bound
+        if not abs(claimed) < ABOUT_TO_OVERFLOW:  # or a value has rounded onto its bound
             return
         if plan.collapsed:
             claimed += sum(map(self._draw, self.blocks))

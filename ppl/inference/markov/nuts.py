@@ -64,7 +64,10 @@ class Nuts:
         self.machine, size, chains = machine, machine.size, len(machine.chains)
         self.room = size if size <= 128 else MOST_RANK
         self.metric = np.zeros(size * (2 + self.room))
-        self.tuning, self.points = np.zeros((chains, 11)), np.full((chains, 2 + 2 * size), np.nan)
+        self.tuning = np.zeros((chains, h.TUNING_SIZE))
+        self.points = np.full((chains, 2 + 2 * size), np.nan)
+        roles = {table.origin.role for table in machine.plan.written.terms}
+        self.tuning[:, h.WALLED] = bool(roles & {"guard", "condition"})
         self.tuning[:, h.TARGET], self.tuning[:, h.DEEPEST], self.points[:, 1] = 0.8, 10, 0
         self.move = self._move(h.nuts, machine.gradient, 4)
         self.deepest = 10  # of a tree
