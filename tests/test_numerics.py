@@ -9,6 +9,8 @@ from scipy import special as reference
 from scipy import stats
 
 import ppl
+from ppl.inference.answer import Settings
+from ppl.inference.markov.machine import Machine
 from ppl.ir.derivative import _PARTIALS
 from ppl.ir.expr import cell, make
 from ppl.ir.ops import OPS
@@ -17,6 +19,7 @@ from ppl.ir.tables import Cells, Origin, Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
 from ppl.plan.joint import prune
+from ppl.plan.planner import plan_chain
 from ppl.routines import abi, special
 
 SEED = np.random.SeedSequence(1)
@@ -195,3 +198,29 @@ def test_gradients_of_programs(text, n):
     for direction in rng.normal(size=(3, n)):
         change = density(point + step * direction) - density(point - step * direction)
         assert gradient @ direction == pytest.approx(change / (2 * step), rel=1e-4, abs=1e-6)
+
+
+GAUSSIAN_BLOCKS = [
+    "x[1] ~ Normal(0, s[1])\nfor t in 2..6: x[t] ~ Normal(r * x[t - 1], s[2])\ny ~ Normal(x, s[3])",
+    "b[1..3] ~ Normal(r, s[1])\ny ~ Normal(b[1] + b[2] * (1..6) + b[3] * (1..6) ^ r, s[2] + s[3])",
+    "m ~ Normal(0, 3)\ng[1..3] ~ Normal(m, s)\ny ~ Normal(r * g[[1, 1, 2, 3, 3, 3]], s[1])",
+]
+
+
+@pytest.mark.parametrize("text", GAUSSIAN_BLOCKS)
+def test_rotations_and_cholesky_give_one_density_and_gradient(text):
+    head = "data y = [1, -2, 0.5, 3, 2, 2.5]\ns[1..3] ~ Gamma(2, 2)\nr ~ Beta(2, 2)\n"
+    bound, point, step = ppl.parse(head + text).problem().bind().bound, [0.3, -0.4, 0.1, 0.7], 1e-6
+    found = []
+    for off in ([], ["cholesky"]):
+        machine = Machine(plan_chain(bound, "auto", off), Settings(seed=1))
+        assert machine.plan.integrated.by_rotations == bool(off)
+        chain, cells = machine.chains[0], machine.coordinates
+        nudged = []
+        for nudge in step * np.concatenate([np.eye(4), -np.eye(4), np.zeros((1, 4))]):
+            chain.state[cells] = point + nudge
+            nudged.append(machine.gradient(chain))
+        slopes = np.subtract(nudged[:4], nudged[4:8]) / (2 * step)
+        assert_close(chain.adjoint[cells], slopes, 1e-5, 1e-7)
+        found.append(nudged[-1])
+    assert_close(*found)

@@ -75,6 +75,10 @@ def weights_of(bound: Bound, joint: Joint) -> list[Table]:
 def explain(bound: Bound, settings: Settings) -> list[Step]:
     joint, predicted = prune(bound)
     for random in joint.randoms:
+        if random.draw is None and settings.method == "rejection":
+            name = random.origin.name
+            message = f"rejection cannot serve this model: `{name}` has an improper prior"
+            raise UsageError(message, random.origin.span, hint="auto and gibbs can serve it")
         if random.draw is None:
             raise improper(random)
     envelope(bound, joint)

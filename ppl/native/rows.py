@@ -48,9 +48,10 @@ class Rows(Values):
         self.table, self.total, self.backward = table, total, backward
         self.target = table.scatter if table.target is None else cell(table.target)
         expr = _powers_by_logs(table.expr) if table.count > 1 else table.expr
-        leaves = columns([expr] if self.target is None else [expr, self.target])
+        parts = [expr] if self.target is None else [expr, self.target]
+        leaves = columns(parts)
         if recurrent is None:
-            vector = not any(x.op in _SEQUENTIAL for x in nodes([expr]))
+            vector = not any(x.op in _SEQUENTIAL for x in nodes(parts))
             self.layout = layout_of(leaves, table.count, vector, cuts)
         else:
             self.layout = Layout(1, np.array([0, table.count]), dict.fromkeys(leaves, IRREGULAR))

@@ -171,7 +171,8 @@ class Values:
         """`pick` and `bisect` evaluate their last argument at many values of a symbol."""
         *plain, body = x.args
         inside = containing([body], lambda node: node is x.value)
-        self.emit([*plain, *(node for node in nodes([body]) if node not in inside)])
+        reached = nodes([body], lambda node: node in inside and node.op not in LOOPS)
+        self.emit([*plain, *(node for node in reached if node not in inside)])
         outside = dict(self.made)
 
         def at(value: str) -> Expr:

@@ -102,7 +102,8 @@ class Integrated:
     def log_densities(self, state: np.ndarray) -> np.ndarray:
         """Of the last draw: for each row of Q, log N(z) + 1/2 log D."""
         z = state[self.skyline.noise :][: len(self.skyline.order)]
-        return -0.5 * (z * z + np.log(2 * np.pi * state[self.skyline.diagonal]))
+        with np.errstate(all="ignore"):  # a factor that has failed is for the certificate to find
+            return -0.5 * (z * z + np.log(2 * np.pi * state[self.skyline.diagonal]))
 
 
 def pairs_of(linear: Linear) -> list[Pairs]:

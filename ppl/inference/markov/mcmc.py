@@ -54,8 +54,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
     certificate = Certificate(machine)
     certificate.check(machine.chains[:2])
     answer = _Sampling(machine, warmup, certificate).run()
-    replaced = "jump" in warmup.steps and warmup.nuts is not None and warmup.nuts.move.period > 1
-    answer.plan = [step for step in plan.steps if not (replaced and step.step == "NUTS")]
+    answer.plan = [s for s in plan.steps if not (warmup.leans_on_jumps and s.step == "NUTS")]
     answer.plan += warmup.steps.values()
     return answer
 

@@ -14,6 +14,8 @@ from ppl.plan.symmetry import Labelling
 from ppl.results.variable import Step
 from ppl.routines import labels
 
+MOST_ORDERS = 8
+
 
 class Labels:
     def __init__(self, machine: Machine, labelling: Labelling) -> None:
@@ -62,6 +64,11 @@ class Labels:
         self.centre_on(draws.reshape(-1, *self.own.shape))
 
     def centre_on(self, draws: np.ndarray) -> None:
+        """Draws are shaped (draw, label, parameter). A parameter that is only noise may have set
+        their order, so the order of each parameter is tried too, and the tightest is kept."""
+        orders = (np.argsort(draws[..., [k]], 1) for k in range(min(draws.shape[2], MOST_ORDERS)))
+        options = [draws, *(np.take_along_axis(draws, order, 1) for order in orders)]
+        draws = min(options, key=lambda option: np.log(option.var(0).mean(0) + 1e-300).sum())
         centre = np.median(draws, 0)
         self.pivot[:] = centre[np.lexsort(centre.T[::-1])]
         self.weights[:] = 1 / (draws.var(0).mean(0) + 1e-300)

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +30,7 @@ DRAWS_OF_A_MODE = 100
 SWEEPS_BETWEEN_REGIONS = 120  # of a warm-up that keeps the metric
 DEEPEST_OF_SCOUTS, DEEPEST_ELSEWHERE = 5, 6  # of their trees
 NUTS_PERIOD = 32  # beside jumps, NUTS frees a chain that has landed far out in a tail
+BETWEEN_MODES = "jumps between modes"
 
 
 class Warmup:
@@ -40,6 +42,7 @@ class Warmup:
         self.nuts = Nuts(machine) if machine.by_gradient else None
         self.survey: Survey | None = None
         self.jumps: Jumps | None = None
+        self.leans_on_jumps = False  # have they taken the place of NUTS, for speed?
         self.cliffs = False  # are divergences put down to steps in the density?
         self._scouts: Nuts | None = None
         self.regions: list[Region] = []  # between which the chains hop
@@ -55,11 +58,6 @@ class Warmup:
     @cached_property
     def stepped(self) -> bool:
         return has_steps(self.plan.written)
-
-    @property
-    def leans_on_jumps(self) -> bool:
-        """Whether jumps are there for speed alone, so that NUTS could take over."""
-        return self.jumps is not None and len(self.modes) < 2
 
     def run(self) -> None:
         machine, asked = self.machine, self.machine.settings.warmup
@@ -95,12 +93,20 @@ class Warmup:
             self.nuts.add_slices()
         elif careful:
             self.nuts.take_more_care()
-        if self.jumps is not None and self.leans_on_jumps:
-            self.machine.block_moves.remove(self.jumps.move)
-            self.jumps, self.nuts.move.period = None, 1
-            del self.steps["jump"]
-        self.may_jump &= len(self.modes) > 1
+        if self.leans_on_jumps:
+            self._lean_on_nuts(self.nuts)
+        self.may_jump = False
         self._tune(self.nuts, sweeps)
+
+    def _lean_on_nuts(self, nuts: Nuts) -> None:
+        """Jumps stay only if there are modes for them to cross between."""
+        assert self.jumps is not None
+        self.leans_on_jumps, nuts.move.period = False, 1
+        self.steps["jump"] = replace(self.steps["jump"], step=BETWEEN_MODES)
+        if len(self.modes) < 2:
+            self.machine.block_moves.remove(self.jumps.move)
+            self.jumps = None
+            del self.steps["jump"]
 
     def align(self) -> None:
         """Put every chain in the same labelling, if labels are exchangeable."""
@@ -183,7 +189,6 @@ class Warmup:
             self._hop_between(regions)
         elif self.survey:  # the chains had all been in the wrong place
             self.survey.forget()
-        self.may_jump = False
         self.again(SWEEPS_BETWEEN_REGIONS if len(regions) > 1 else 400, careful=False)
 
     def _hop_between(self, regions: Sequence[Region]) -> None:
@@ -294,11 +299,11 @@ class Warmup:
             f"in warm-up {rate:.0%} of proposals from {shape} were accepted; they need no gradient"
         )
         how = f"independence Metropolis, with NUTS on one sweep in {NUTS_PERIOD}"
-        self.steps["jump"] = Step(self.names, how if enough else "jumps between modes", why)
+        self.steps["jump"] = Step(self.names, how if enough else BETWEEN_MODES, why)
         if enough and not tuned:
             nuts.restart(0.7 * machine.size**-0.25)
             if jumps.work < CHEAP:  # otherwise the mode's curvature has set the step well enough
                 machine.run(20, NO_CELLS, adapting=True)
                 nuts.settle()
-        nuts.move.period = NUTS_PERIOD if enough else 1
+        self.leans_on_jumps, nuts.move.period = enough, NUTS_PERIOD if enough else 1
         return enough

@@ -141,7 +141,7 @@ def score_two_writings(subject: Subject) -> Iterator[str]:
     """A row's own unknown is left out with the row, so writing it out changes no score."""
     case = subject.case
     observed = sorted({name for name, *_ in case.prior.observed} & set(case.data))
-    if case.simpler and case.simpler.data == case.data:
+    if observed and case.simpler and case.simpler.data == case.data:
         name, written_out, plain = observed[0], subject.original, subject.fit(case.simpler)
     elif labelled := rewriting.with_labels(case, observed):
         name = labelled.queries[-1].removesuffix("_label")

@@ -1,0 +1,70 @@
+"""Draws are relabelled if the labels are provably exchangeable, and only then."""
+
+import numpy as np
+import pytest
+from engine_helpers import assert_means
+
+import ppl
+
+Y = "data y[N] = [-2.3, -1.9, -2.1, -1.6, -2.4, 2.2, 1.8, 2.5, 1.7, 2.0, 2.4, 1.9]\n"
+MIXTURE = "for i in 1..N: y[i] ~ Mixture({}, [Normal({}, 0.5), Normal({}, 0.5)])\n"
+MEANS, WEIGHTS = "mu[1..2] ~ Normal(0, 3)\n", "w ~ Dirichlet([1, 1])\n"
+EXCHANGEABLE = {
+    "labels": MEANS
+    + WEIGHTS
+    + "for i in 1..N:\n    z[i] ~ Categorical(w)\n    y[i] ~ Normal(mu[z[i]], 0.5)",
+    "flags and a share": MEANS
+    + "w ~ Beta(2, 2)\nfor i in 1..N:\n    z[i] ~ Bernoulli(w)\n"
+    + "    y[i] ~ Normal(mu[1 + z[i]], 0.5)",
+    "Mixture": MEANS + WEIGHTS + MIXTURE.format("w", "mu[1]", "mu[2]"),
+    "scalars": "a ~ Normal(0, 3)\nb ~ Normal(0, 3)\n" + MIXTURE.format("[0.5, 0.5]", "a", "b"),
+    "a hidden chain": MEANS
+    + "for k in 1..2: A[k] ~ Dirichlet([2, 2])\nz[1] ~ Categorical([0.5, 0.5])\n"
+    + "for t in 2..N: z[t] ~ Categorical(A[z[t - 1]])\nfor t in 1..N: y[t] ~ Normal(mu[z[t]], 0.5)",
+}
+TOLD_APART = {
+    "by a prior": "mu ~ Normal(0, [3, 3.001])\n" + WEIGHTS + MIXTURE.format("w", "mu[1]", "mu[2]"),
+    "by weights": MEANS + MIXTURE.format("[0.499, 0.501]", "mu[1]", "mu[2]"),
+    "far out": MEANS + "condition mu[1] < 30\n" + MIXTURE.format("[0.5, 0.5]", "mu[1]", "mu[2]"),
+    "by a known label": MEANS
+    + "first ~ Normal(mu[1], 9)\nobserve first = 0\n"
+    + MIXTURE.format("[0.5, 0.5]", "mu[1]", "mu[2]"),
+}
+
+
+def is_relabelled(posterior):
+    return any("relabelled" in step.step for step in posterior.plan)
+
+
+@pytest.mark.parametrize("name", EXCHANGEABLE)
+def test_exchangeable_components_are_put_in_order(name):
+    posterior = ppl.parse(Y + EXCHANGEABLE[name]).infer(seed=1, off=["exact"])
+    low, high = ("a", "b") if name == "scalars" else ("mu[1]", "mu[2]")
+    assert is_relabelled(posterior)
+    assert_means(posterior, {low: -10.3 / (5 + 0.25 / 9), high: 14.5 / (7 + 0.25 / 9)})
+
+
+@pytest.mark.parametrize("name", TOLD_APART)
+def test_components_that_are_told_apart_keep_their_names(name):
+    posterior = ppl.parse(Y + TOLD_APART[name] + "swapped = mu[1] > mu[2]").infer(seed=1)
+    row = posterior.to_dict()["variables"]["swapped"]
+    assert posterior.converged and not is_relabelled(posterior)
+    assert row["mean"] == pytest.approx(0.5, abs=0.005 + 5 * row["mcse"])
+
+
+def test_tied_arms_are_no_labels():
+    text = """
+data cured[2] = [7, 7]
+effect[1..2] ~ StudentT(4, 0, 1)
+for arm in 1..2: cured[arm] ~ Binomial(20, sigmoid(effect[arm]))
+second_is_better = effect[2] > effect[1]
+"""
+    assert_means(ppl.parse(text).infer(seed=1), {"second_is_better": 0.5})
+
+
+def test_a_sort_that_is_only_reported_moves_nothing():
+    text = "x[1..3] ~ Laplace(0, 1)\ny ~ Normal(sum(x), 1)\nobserve y = 0\nranked = sort(x)"
+    posterior = ppl.parse(text).infer(seed=1, query=["x", "ranked"])
+    assert not is_relabelled(posterior)
+    assert_means(posterior, {"x[1]": 0, "x[3]": 0})
+    assert np.all(np.diff(posterior["ranked"]) >= 0)
