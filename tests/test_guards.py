@@ -168,3 +168,20 @@ def test_a_difference_of_cdfs_keeps_its_digits_in_the_tail(name):
         return 1e25 * stats.norm.pdf(m, 0, 0.2) * (stats.norm.sf(11 - m) - stats.norm.sf(12 - m))
 
     assert_means(ppl.parse(text).infer(seed=1), {"m": mean_of(density, -1, 2)})
+
+
+def test_a_censored_value_that_an_unknown_bound_may_equal_is_refused():
+    text = "data y[N]\ncap ~ DiscreteUniform(4, 7)\ny ~ Censored(Normal(4, 1), upper=cap)"
+    assert ppl.parse(text).infer({"y": [3.5, 2]}).mean("cap") == pytest.approx(5.5)
+    with pytest.raises(ppl.Error, match="may lie on it"):
+        ppl.parse(text).infer({"y": [3.5, 6]})
+
+
+@pytest.mark.parametrize(("step", "low", "high"), [(1, 2, 2), (2, 3, 7), (3, 1, 8)])
+def test_a_censored_count_has_the_masses_of_the_clamped_one(step, low, high):
+    text = f"k ~ Censored(Affine(Poisson(2), 0, {step}), {low}, {high})\nfactor -0.3 * k"
+    values = np.clip(step * np.arange(60), low, high)
+    weights = stats.poisson.pmf(np.arange(60), 2) * np.exp(-0.3 * values)
+    posterior = ppl.parse(text).infer()
+    assert posterior.mean("k") == pytest.approx(np.average(values, weights=weights))
+    assert posterior.log_evidence == pytest.approx(np.log(weights.sum()))

@@ -234,6 +234,7 @@ class Bounded(Law):
             )
         if d.discrete:
             lower, upper = -floor(-lower), floor(upper)
+        self.cuts = {"lower": lower, "upper": upper}
         self.lower, self.upper = maximum(lower, d.lower), minimum(upper, d.upper)
 
 
@@ -297,12 +298,23 @@ class Censored(Bounded):
         return Law.contains(self, x)
 
     def logpdf(self, x: Expr) -> Expr:
-        base, value = self.base, self.base.logpdf(x)
+        base = self.base
+        value = base.density(x) if self.discrete else base.logpdf(x)  # a lattice may have gaps
+        if x.is_data and not self.discrete:
+            self._require_off_unknown_bounds(x)
         if self.upper is not base.upper:
             value = select(x >= self.upper, base.log_above(base.just_before(self.upper)), value)
         if self.lower is not base.lower:
             value = select(x <= self.lower, base.log_below(self.lower), value)
-        return value
+        return select(self.lower < self.upper, value, ZERO) if self.discrete else value
+
+    def _require_off_unknown_bounds(self, x: Expr) -> None:
+        """Otherwise x has a mass in some states and a density in others, which do not compare."""
+        for name, end in self.cuts.items():
+            if not end.is_data and ((end.low <= x.value) & (x.value <= end.high)).any():
+                message = f"`{name}` of Censored is unknown, and an observed value may lie on it"
+                hint = "give the bound as data; or if no value was cut, use `condition` to say so"
+                raise self.site.error(message, name, hint)
 
     def log_below(self, x: Expr) -> Expr:
         return select(
