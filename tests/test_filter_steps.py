@@ -7,6 +7,8 @@ import pytest
 
 import ppl
 from ppl.errors import InferenceError, LimitError, UsageError
+from ppl.inference.approximate import joint_mode
+from ppl.inference.markov.starts import Starter
 from ppl.questions import filtering, paths
 
 REALS = [0.4, -1.1, None, 2.0, 0.7]
@@ -238,3 +240,26 @@ def test_an_invalid_prediction_does_not_steer_the_path():
     with pytest.raises(InferenceError, match="`hit` has no value in some states"):
         model.most_probable_path()
     assert model.most_probable_path(query="n").mean("n") == 3
+
+
+@pytest.mark.parametrize("fault", ["the starts disagree", "there is one start"])
+def test_a_searched_path_counts_only_if_a_second_start_confirms_it(fault, monkeypatch):
+    model = ppl.parse("data y[T] = [0, 1.2, 1, -0.3]\n" + CHAINS[1][0])
+    monkeypatch.setattr(paths, "_certificate", lambda *_: 1.0)
+    confirmed = model.most_probable_path(seed=1)
+    assert confirmed.converged and "starts reached it" in confirmed.warnings[-1]
+    search, start = joint_mode._Search.run, Starter.start
+
+    def lower_each_time(self, number):
+        end = search(self, number)
+        return dataclasses.replace(end, value=end.value - number)
+
+    def only_the_first(self, chain, number, search):
+        return -np.inf if number else start(self, chain, number, search)
+
+    if fault == "the starts disagree":
+        monkeypatch.setattr(joint_mode._Search, "run", lower_each_time)
+    else:
+        monkeypatch.setattr(Starter, "start", only_the_first)
+    doubtful = model.most_probable_path(seed=1)
+    assert not doubtful.converged and "a higher one may exist" in doubtful.warnings[-1]

@@ -218,3 +218,10 @@ def test_importance_draws_on_while_k_is_high():
         post = fit("importance", text, seed=seed)
         row = post.to_dict()["variables"]["near"]
         assert not post.converged or abs(row["mean"] - 0.334) < 5 * row["mcse"]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_rounding_near_a_bound_is_no_pole(seed):
+    """Some starts make the chain all but reducible, and its stationary distribution noise."""
+    post = ppl.example("earthquakes").infer(method="map", seed=seed)
+    assert post.converged and not post.warnings

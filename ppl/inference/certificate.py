@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl.errors import InferenceError
+from ppl.errors import InferenceError, UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Settings
 from ppl.ir.interpret import interpret
@@ -56,7 +56,12 @@ def certified(run: Callable[[Bound, Settings], Answer], bound: Bound, settings: 
             message = f"the compiled density {describe(failure.gap)}"
             hint = "rescale or centre the data, if they have many digits; else report this as a bug"
             raise InferenceError(message, hint=hint) from None
-        answer = certified(run, bound, replace(settings, off=settings.off | {failure.rule}))
+        try:
+            answer = certified(run, bound, replace(settings, off=settings.off | {failure.rule}))
+        except UsageError:
+            message = f"the rule `{failure.rule}` {describe(failure.gap)}"
+            note = f"{settings.method} cannot serve this model without it"
+            raise InferenceError(message, notes=[note], hint="auto can") from None
         answer.plan.append(failure.step(bound))
         return answer
 

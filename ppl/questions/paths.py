@@ -11,11 +11,11 @@ import numpy as np
 from ppl.errors import InferenceError, LimitError, UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.certificate import AsWritten, describe
+from ppl.inference.certificate import AsWritten, describe, run_call
 from ppl.inference.completion import storage_type
 from ppl.inference.exact import solving as exact
 from ppl.inference.exact.beliefs import NotExact
-from ppl.inference.exact.finite import Finite, run_call
+from ppl.inference.exact.finite import Finite
 from ppl.inference.exact.solving import EXACT_TOLERANCE, RELATIVE_TOLERANCE
 from ppl.inference.forward import audit, impossible
 from ppl.ir.interpret import interpret
@@ -141,7 +141,10 @@ def _searched(problem: Problem, settings: Settings, why: str) -> Posterior:
     search = dataclasses.replace(settings, method="map", off=settings.off | {"sum_out"})
     result = solve(problem, search)
     result.plan = [*result.plan, Step(tuple(result), "searched for, not found exactly", why)]
-    result.warnings = [*result.warnings, "this path comes from a search, and may not be the best"]
+    if result.converged:  # or else the search has said what is wrong
+        tally = "{starts_agreeing} of {starts} starts".format_map(result.details)
+        note = f"this path comes from a search: {tally} reached it, and none found a better one"
+        result.warnings = [*result.warnings, note]
     return result
 
 

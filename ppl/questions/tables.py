@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.inference.exact.finite import MOST_ENTRIES, run_call
+from ppl.inference.certificate import run_call
+from ppl.inference.exact.finite import MOST_ENTRIES
 from ppl.ir.arrays import strides
 from ppl.ir.tables import Cells, Origin
 from ppl.native.library import Chain, native

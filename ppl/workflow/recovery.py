@@ -17,6 +17,7 @@ import numpy as np
 
 from ppl.errors import Error, UsageError
 from ppl.inference.answer import Progress, Settings
+from ppl.inference.certificate import certified
 from ppl.inference.methods import method_named
 from ppl.problem import Problem
 from ppl.results.digits import counted, number
@@ -59,7 +60,9 @@ class Replication:
             self.simulated.bind(),
             Settings("rejection", simulating, 1, 1, threads=threads),
         )
-        truth = first_draw(binder, method_named(once.method).run(binder.bound, once).draws, once)
+        simulation = certified(method_named(once.method).run, binder.bound, once)
+        assert simulation.draws is not None
+        truth = first_draw(binder, simulation.draws, once)
         data = self.refitted.dataset.with_values(data_set(binder, truth), "the simulation")
         settings = dataclasses.replace(self.settings, seed=fitting, threads=threads)
         posterior = uninterrupted(solve(self.refitted.having(dataset=data), settings))

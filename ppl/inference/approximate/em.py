@@ -28,6 +28,7 @@ from ppl.inference.approximate.optimising import (
 from ppl.inference.approximate.smooth import smooth_plan
 from ppl.inference.completion import default_draws
 from ppl.inference.forward import audit
+from ppl.inference.markov.certifying import Certificate
 from ppl.inference.markov.machine import Machine
 from ppl.inference.markov.relabelling import labels_of
 from ppl.inference.markov.starts import Starter
@@ -70,6 +71,8 @@ def run(bound: Bound, settings: Settings) -> Answer:
     machine, chain = search.machine, search.chain
     best, ends = from_many_starts(machine, search.starter, 3000 * machine.gradient.work, search.run)
     chain.state[:] = best.state
+    if not best.unbounded:
+        Certificate(machine).check([chain])
     put_in_order(search.labels, chain)
     faults, warnings = review(machine, machine.gradient, best, ends)
     details = {"objective": list(best.history), **tally(best, ends)}

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.approximate.certifying import certify_sums
 from ppl.inference.approximate.proposing import (
     Proposal,
     forward_steps,
@@ -55,10 +56,12 @@ def run(bound: Bound, settings: Settings) -> Answer:
     if logs.max() == -np.inf:
         raise nothing_fits(bound, crew, f"all {len(logs):,} draws have zero weight")
     weights = Weights(logs)
+    kept = values[weights.resample(count, crew.chains[0].rng)]
+    certify_sums(bound, settings, cells, kept)
     answer = Answer(
         "importance",
         plan,
-        Draws(cells, values[weights.resample(count, crew.chains[0].rng)][None]),
+        Draws(cells, kept[None]),
         warnings=[text for _, text in invalid_states(bound, [c.state for c in crew.chains])],
         converged=weights.fault is None,
         details={"proposals": len(logs), **weights.details},

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -29,10 +28,10 @@ from ppl.inference.approximate.optimising import (
 )
 from ppl.inference.approximate.powers import raised
 from ppl.inference.forward import audit
+from ppl.inference.markov.certifying import Certificate
 from ppl.inference.markov.machine import NO_CELLS, Machine
 from ppl.inference.markov.relabelling import labels_of
 from ppl.inference.markov.starts import Starter
-from ppl.native.kernel import Kernel
 from ppl.plan.joint import prune
 from ppl.plan.planner import Plan, plan_chain
 from ppl.plan.potentials import value_range
@@ -75,6 +74,8 @@ def run(bound: Bound, settings: Settings) -> Answer:
     work = 200 * (machine.density.work + machine.sweep_work)
     best, ends = from_many_starts(machine, search.starter, np.inf if exact else work, search.run)
     chain.state[:] = best.state
+    if not best.unbounded:
+        search.certify()
     put_in_order(search.labels, chain)
     faults, warnings = review(machine, machine.density, best, ends)
     faults += warnings if any(end.unbounded for end in ends) else []
@@ -95,8 +96,9 @@ def run(bound: Bound, settings: Settings) -> Answer:
 
 class _Search:
     def __init__(self, plan: Plan, settings: Settings) -> None:
-        self.summing, self.power = plan, plan.full.cells.reserve(1)
+        self.power = plan.full.cells.reserve(1)
         plan.full.cells.preset(np.array([self.power]), 1.0)
+        self.summing = Machine(plan, replace(settings, chains=1)) if plan.summed else None
         self.plan = replace(
             plan,
             full=raised(plan.full, self.power, lambda table: True) if plan.discrete else plan.full,
@@ -112,15 +114,19 @@ class _Search:
         self._highest = -np.inf
         self._has_kinks = False
 
-    @cached_property
-    def summed_gradient(self) -> Kernel:
-        return Kernel(self.summing.density(), self.machine.cells.mask([self.machine.coordinates]))
+    def certify(self) -> None:
+        """At the chain's state. Max-product has no density to check, but the sum over the same
+        potentials has."""
+        machine = self.summing or self.machine
+        chain = machine.chains[0]
+        chain.state[:] = self.chain.state[: len(chain.state)]
+        Certificate(machine).check([chain])
 
     def run(self, number: int) -> Summit:
         machine, chain = self.machine, self.chain
-        if self.plan.summed and machine.size and number % 4 < 3:
+        if self.summing and machine.size and number % 4 < 3:
             # With the labels summed out there are fewer local modes to be caught in.
-            ascend(machine, self.summed_gradient, chain, 1e-9)
+            ascend(machine, self.summing.gradient, chain, 1e-9)
         for power in COOLING if self.plan.discrete else ():
             self._sweep(power, 8)
             if number % 2:

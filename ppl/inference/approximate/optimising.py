@@ -25,6 +25,8 @@ SAME_HEIGHT = 0.01  # two ends this close are one mode: on a smooth peak, within
 EXTRA_STARTS = 3  # times the usual number, to confirm a mode that only one start has reached
 MOST_POLISHED = 30  # coordinates
 NEAR_A_BOUND = 12.0  # as a coordinate: within e^-12 of it
+RETREATS = (1 / 4, 3 / 8, 1 / 2)  # the parts of such a coordinate by which it is moved back
+LEAST_SLOPE = 1e-3  # of the log density along the coordinate, at a pole
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,8 @@ def unbounded(machine: Machine, gradient: Kernel, chain: Chain) -> tuple[str, ..
     """Variables that a climb drove against a bound, with no sign of the density levelling off.
 
     At a mode on a bound, a step back changes nothing. At a mode near one, the gradient is zero.
+    From a pole the density falls all the way back. One fall is no proof: so near a bound, rounding
+    can make the density rough or invalid, as when a matrix to be inverted is all but singular.
     """
     if not machine.size:
         return ()
@@ -102,10 +106,21 @@ def unbounded(machine: Machine, gradient: Kernel, chain: Chain) -> tuple[str, ..
         free = random.lower.equals(-inf) and random.upper.equals(inf) and random.width == 1
         if not free and (far := abs(u) > NEAR_A_BOUND).any():
             step = np.maximum(1, abs(u) / 1000)  # far enough out, a step of 1 is lost in rounding
-            chain.state[chart.coordinates] -= np.sign(u) * step * far
-            found[random.target] = not abs(gradient(chain) - top) < 1e-3
+            backs, heights = [step, *(part * abs(u) for part in RETREATS)], []
+            for back in backs:
+                chain.state[chart.coordinates] = u - np.sign(u) * back * far
+                heights.append(gradient(chain))
+            level = abs(heights[0] - top) < LEAST_SLOPE
+            distances = [0.0, *(back[far].min() for back in backs[1:])]
+            found[random.target] = not level and _falls_steadily([top, *heights[1:]], distances)
             chain.state[chart.coordinates] = u
     return machine.plan.bound.names_of(found)
+
+
+def _falls_steadily(heights: Sequence[float], distances: Sequence[float]) -> bool:
+    """Places where the density is invalid say nothing."""
+    tilted = np.array(heights) + LEAST_SLOPE * np.array(distances)
+    return not np.isfinite(heights[0]) or bool((np.diff(tilted[np.isfinite(tilted)]) < 0).all())
 
 
 def adrift(machine: Machine, gradient: Kernel, chain: Chain) -> tuple[str, ...]:
@@ -186,8 +201,9 @@ def review(
         )
     elif not best.settled:
         faults.append("the search ended while the density was still rising")
-    elif len(ends) > 1 and not _is_confirmed(best, ends):
-        faults.append(f"only one of {len(ends)} starts reached this mode: a higher one may exist")
+    elif machine.settings.init is None and not _is_confirmed(best, ends):
+        tried = f"of {len(ends)} starts" if len(ends) > 1 else "start was found, and it alone"
+        faults.append(f"only one {tried} reached this mode: a higher one may exist")
     if poles and not best.unbounded:
         warnings.append(f"{text}: this is the best local mode")
     return faults, warnings

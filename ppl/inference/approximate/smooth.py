@@ -12,6 +12,7 @@ import numpy as np
 from ppl.errors import Error, InferenceError, UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.approximate.certifying import certify
 from ppl.inference.approximate.tails import wide_draws
 from ppl.inference.approximate.weighting import FEWEST_EFFECTIVE, WORKERS, Crew, Weights
 from ppl.inference.completion import default_draws
@@ -123,6 +124,8 @@ class Surface:
             raise InferenceError(message, hint="auto and smc can serve this model")
         weights, kernel = Weights(logs - proposed), machine.constrain
         kept = points[valid][:count]
+        # A poor Gaussian strays where the posterior never goes, and where no rule need hold.
+        certify(machine, machine.coordinates, points[logs >= np.median(logs[valid])])
         values = crew.replay(kernel, kernel.work, machine.coordinates, kept, cells)[1]
         details = weights.details
         fault = weights.fault

@@ -19,6 +19,7 @@ import numpy as np
 from ppl.errors import InferenceError, UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Draws, Settings
+from ppl.inference.approximate.certifying import certify
 from ppl.inference.approximate.islands import ISLANDS, Population, island_size
 from ppl.inference.approximate.powers import raised
 from ppl.inference.approximate.proposing import Proposal, nothing_fits, orderings
@@ -133,6 +134,8 @@ class Tempering:
             values, densities = self._moved(values[rows], densities[:, rows], power)
             if self.settings.progress:
                 self.settings.progress("tempering", power)
+        self._set_power(1)
+        certify(self.machine, self.cells, values)
         kept = self._reported(values).reshape(ISLANDS, count, len(self.proposal.cells))
         draws = Draws(self.proposal.cells, kept, self.machine.plan.redrawing())
         self.improper = self._improper(values)
