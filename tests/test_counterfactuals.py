@@ -247,3 +247,38 @@ def test_a_change_that_breaks_the_model_is_refused():
         imagined(text, {"skip": 1})
     with pytest.raises(UsageError, match="did you mean `skip`"):
         imagined(text, {"skipp": 1})
+
+
+BELIEF = """
+data a = 1
+model m(a):
+    h ~ {prior}
+    v ~ {noise}
+x ~ Bernoulli(0.5)
+y ~ {law}
+"""
+ASKED = "posterior(h in m(a) given v = x)"
+
+
+@pytest.mark.parametrize(
+    ("prior", "noise", "law", "seen"),
+    [
+        ("Bernoulli(0.3)", "Normal(a * h, 1)", ASKED, 1),
+        ("Binomial(3, 0.3)", "Normal(a * h, 1)", ASKED, 2),
+        ("Normal(0, 1)", "Normal(a * h, 1)", ASKED, 0.25),
+        ("Gamma(2, 1)", "Poisson(a * h)", ASKED, 0.25),
+        ("Gamma(2, 1)", "Poisson(a * h)", f"Mixture([0.5, 0.5], [{ASKED}, Gamma(2, 2)])", 0.25),
+        ("Mixture([0.5, 0.5], [Normal(0, 1), Normal(2, 1)])", "Normal(a * h, 1)", ASKED, 0.25),
+    ],
+)
+def test_a_draw_from_an_observers_posterior(prior, noise, law, seen):
+    text = BELIEF.format(prior=prior, noise=noise, law=law)
+    assert (imagined(text + f"observe y = {seen}", {"a": 1}, query="y")["y"] == seen).all()
+    made = ppl.parse(text).infer({"a": 2}, seed=1).mean("y")
+    assert imagined(text, {"a": 2}).mean("y") == pytest.approx(made, abs=0.08)
+
+
+def test_a_gaussian_belief_keeps_its_residual():
+    text = BELIEF.format(prior="Normal(0, 1)", noise="Normal(a * h, 1)", law=ASKED)
+    found = imagined(text + "observe x = 1\nobserve y = 1.5", {"a": 2}, query="y")["y"]
+    assert found == pytest.approx(2 / 5 + (1.5 - 1 / 2) * (2 / 5) ** 0.5)

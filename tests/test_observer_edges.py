@@ -9,6 +9,9 @@ from scipy import integrate, special, stats
 from test_observers import CUES, check, combined, either_route
 
 import ppl
+from ppl.graph import binding
+from ppl.observers.inquiry import inquire
+from ppl.observers.solving import Solver
 
 
 def inner(body):
@@ -465,3 +468,35 @@ def test_an_infinite_mean_is_infinite():
 def test_an_index_may_be_out_of_range_in_a_state_of_no_weight():
     model = inner("k ~ Binomial(2, 0.5); condition k > 0")
     assert_close(answer(model + "y = expect([4, 7][k] in m(0))"), 5)
+
+
+def test_a_sum_of_entangled_unknowns_is_taken_in_one_pass(monkeypatch):
+    marginal, asked = Solver.marginal, []
+    monkeypatch.setattr(Solver, "marginal", lambda s, scope: asked.append(1) or marginal(s, scope))
+    pairs = (f"factor 0.1 * (s[{j}] == s[{k}])" for j, k in itertools.combinations(range(1, 9), 2))
+    model = inner(";".join(["s[1..8] ~ Bernoulli(a)", *pairs]))
+    ones = np.arange(9)
+    alike = special.comb(ones, 2) + special.comb(8 - ones, 2)
+    weights = stats.binom(8, 0.4).pmf(ones) * np.exp(0.1 * alike)
+    found = answer(model + "y = expect(sum(s) in m(0.4))")
+    assert found == pytest.approx(np.average(ones, weights=weights)) and len(asked) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "argument", "cuts"),
+    [
+        ("x ~ Bernoulli(a * k)", "0.3", True),
+        ("x ~ Bernoulli(a * k)", "0.25", False),
+        ("x ~ Bernoulli(a * k)", "p", True),
+        ("x ~ Bernoulli(a * k)", "p / 4", False),
+        ("x ~ Bernoulli(a * k if k < 4 else 1)", "0.3", False),
+        ("x ~ Bernoulli(j / k); j ~ DiscreteUniform(1, k)", "0", False),
+    ],
+)
+def test_a_check_that_cuts_inner_states_gives_a_caution(body, argument, cuts, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(binding, "_inquire", lambda *asked, **_: inquire(*asked[:3], warnings))
+    model = inner(f"k ~ DiscreteUniform(1, 4); {body}")
+    ppl.parse(f"{model}p ~ Beta(2, 2)\ny = expect(k in m({argument}) given x = 1)").problem().bind()
+    top = ppl.parse("\nk ~ DiscreteUniform(1, 4)\nx ~ Bernoulli(0.3 * k)\nobserve x = 1").infer()
+    assert warnings == [top.warnings[0].replace("for `x`", "in `m`")] * cuts

@@ -15,8 +15,8 @@ from ppl.ir.expr import Expr
 from ppl.ir.maths import MINUS_INF, ONE, ZERO, clamp, exp, logsumexp, select, sigmoid, total, weigh
 from ppl.ir.tables import grouped
 from ppl.ir.walk import nodes
-from ppl.observers.solving import Case, Solver, Weight, summed
-from ppl.observers.unknowns import Unsolved, among, values_of
+from ppl.observers.solving import Case, Solver, Weight, size_of, summed
+from ppl.observers.unknowns import Unsolved, among
 
 MOST_JOINT_SETTINGS = 64  # past this, the expectation of a sum is taken term by term
 NO_LAW = "posterior(...) takes a continuous or a whole-valued quantity"
@@ -44,7 +44,7 @@ def _share(case: Case, probability: Expr) -> Expr:
 
 def expectation(solver: Solver, subject: Expr) -> Expr:
     parts = {subject: ONE}
-    if math.prod(len(values_of(x)) for x in solver.scope([subject])) > MOST_JOINT_SETTINGS:
+    if size_of(solver.scope([subject])) > MOST_JOINT_SETTINGS and not solver.is_entangled(subject):
         parts = terms(subject)
     result = ZERO
     for core, scale in parts.items():

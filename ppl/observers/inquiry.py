@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from ppl.ir.frames import Builder, Check, Frame, Rows
 from ppl.ir.maths import INF, equal, select
 from ppl.ir.walk import substitute
 from ppl.observers.answers import NO_LAW, expectation, law_of, may_be_undefined
+from ppl.observers.cautions import caution, cuts_states
 from ppl.observers.certificate import Certificate, Refuted, some_rows
 from ppl.observers.checks import InnerFrame, breach, enforce, on_rows_of
 from ppl.observers.solving import Solver
@@ -31,10 +33,17 @@ from ppl.syntax import tree
 _NOT_A_NUMBER = "look for 0 / 0, or the log or square root of a negative number"
 
 
-def inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope) -> Value:
+def inquire(
+    evaluator: Evaluator, node: tree.Inquiry, scope: Scope, warnings: list[str] | None = None
+) -> Value:
+    """`warnings` gains a caution for each check that cuts some of the inner states."""
     name = node.model.name
     try:
-        return Inquiry(evaluator, node, scope).answer()
+        inquiry = Inquiry(evaluator, node, scope)
+        answer = inquiry.answer()
+        if warnings is not None:
+            warnings += [text for text in inquiry.cautions() if text not in warnings]
+        return answer
     except Unsolved as blocked:
         message = f"`{name}` has no exact solution for this question: `{blocked}` is in the way"
         note = (
@@ -96,7 +105,8 @@ class Inquiry:
         (asked,) = asking.checks
         model = inner.model([*self.subjects.values(), *(check.broken for check in asked)])
         checks = self._inner_only(model.checks, model)
-        self.guards = [check.broken for check in checks if check.nature != "fatal"]
+        self.cutting = [check for check in checks if check.nature != "fatal"]
+        self.guards = [check.broken for check in self.cutting]
         self.solver = Solver(model, self.guards, self.site)
         # Asking a question must not change the posterior, so its checks rule out no state.
         fatal = [check for check in checks if check.nature == "fatal"]
@@ -152,6 +162,11 @@ class Inquiry:
             shown = [data(math.nan) if among(solver.unknowns, x) else x for x in shown]
             enforce(replace(check, broken=broken, shown=shown), self.frame)
 
+    def cautions(self) -> list[str]:
+        cut = (check for check in self.cutting if cuts_states(self.solver, check, self.frame))
+        names = self.frame.builder.origin.name, self.node.model.name
+        return list(dict.fromkeys(caution(check, *names) for check in cut))
+
     def _require(self, holds: Expr, message: str, hint: str | None = None) -> None:
         self.frame.require(holds, self.node.span, lambda: message, hint=hint, kind=InferenceError)
 
@@ -206,7 +221,7 @@ class Inquiry:
                 certificate.check_law(self.subjects[()], law)
 
 
-class _Moved(Law):
+class Moved(Law):
     """A law of the caller's rows, on rows within them."""
 
     def __init__(self, law: Law, home: Frame, site: Site) -> None:
@@ -216,6 +231,22 @@ class _Moved(Law):
 
     def _moved(self, expr: Expr) -> Expr:
         return self.site.frame.lift(expr, self.home)
+
+    def in_its_family(self) -> Law:
+        """The same law, as one of its own family whose parameters are on these rows."""
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, Expr):
+                return self._moved(value)
+            if isinstance(value, list | tuple):
+                return type(value)(map(moved, value))
+            if isinstance(value, Law):
+                law = copy.copy(value)
+                vars(law).update({k: moved(v) for k, v in vars(value).items()}, site=self.site)
+                return law
+            return value
+
+        return moved(self.law)
 
     def _at(self, formula: Any, x: Expr) -> Expr:
         place = symbol(x.bounds)
@@ -236,6 +267,6 @@ class _Moved(Law):
 
 def _as_distribution(law: Law, home: Frame, node: tree.Inquiry) -> Distribution:
     def moved(frame: Frame, indices: Indices, value: Any) -> Law:
-        return _Moved(law, home, Site(frame, "posterior", node.span))
+        return Moved(law, home, Site(frame, "posterior", node.span))
 
     return Distribution(home, (), moved)

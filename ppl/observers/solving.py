@@ -49,6 +49,10 @@ class Weight:
 NO_WEIGHT = Weight(MINUS_INF, True)
 
 
+def size_of(scope: Iterable[Expr]) -> int:
+    return math.prod(len(values_of(x)) for x in scope)
+
+
 def _makes_zero(x: Expr) -> bool:
     if x.op in ("log", "log1p"):
         return x.args[0].low <= (0 if x.op == "log" else -1)
@@ -59,7 +63,11 @@ def product(weights: Sequence[Weight]) -> Weight:
     """A zero wins over NaN. The choice also keeps the gradient of log(0) from spreading."""
     if any(weight.log is MINUS_INF for weight in weights):
         return NO_WEIGHT
-    zero = functools.reduce(Expr.__or__, (weight.is_zero for weight in weights), ZERO)
+    if all(weight.log.op == "data" and not weight.log.varying for weight in weights):
+        number = sum(weight.log.value for weight in weights)  # no partial sum need be a node
+        if math.isfinite(number):
+            return Weight(data(number), False)
+    zero = functools.reduce(Expr.__or__, (w.is_zero for w in weights if w.may_vanish), ZERO)
     log = select(zero, MINUS_INF, total(weight.log for weight in weights))
     return Weight(log, not zero.equals(0))
 
@@ -152,7 +160,7 @@ class Solver:
         return tuple(x for x in self.discrete if x in present)
 
     def settings(self, scope: Sequence[Expr]) -> Iterator[tuple[Key, Setting]]:
-        if math.prod(len(values_of(x)) for x in scope) > MOST_SETTINGS:
+        if size_of(scope) > MOST_SETTINGS:
             raise Unsolved(self.unknowns[scope[0]].name)
         ranges = (map(data, values_of(x)) for x in scope)
         return ((key, dict(zip(scope, key))) for key in itertools.product(*ranges))
@@ -209,10 +217,21 @@ class Solver:
         found = [(s, product([f.at(s) for f in factors])) for _, s in self.settings(scope)]
         return [(setting, weight) for setting, weight in found if weight.log is not MINUS_INF]
 
-    def cases(self, subject: Expr) -> list[Case]:
+    def _bearing_on(self, subject: Expr) -> tuple[list[Group], tuple[Expr, ...]]:
+        """The groups that a subject reads, and the discrete unknowns that it or they read."""
         present = set(nodes([subject]))
         groups = [group for group in self.groups if group.members & present]
-        scope = self.scope([subject, *(x for group in groups for x in group.scope)])
+        return groups, self.scope([subject, *(x for group in groups for x in group.scope)])
+
+    def is_entangled(self, subject: Expr) -> bool:
+        """Whether one table of the elimination holds all that bears on a subject. Then its cases
+        cost no more than those of any one of its terms."""
+        scope = set(self._bearing_on(subject)[1])
+        tables = ({x for factor in bucket for x in factor.scope} for _, bucket in self.buckets)
+        return size_of(scope) <= MOST_SETTINGS and any(scope <= table for table in tables)
+
+    def cases(self, subject: Expr) -> list[Case]:
+        groups, scope = self._bearing_on(subject)
         found = []
         for setting, weight in self.marginal(scope):
             integrals = [g.integrals[tuple(setting[x] for x in g.scope)] for g in groups]

@@ -53,6 +53,7 @@ class InnerModel:
     terms: list[Expr]
     checks: list[Check]
     has_factor: bool
+    priors: dict[Expr, Expr]  # the terms that each integrate to 1 over one unknown
 
 
 @dataclass(eq=False)
@@ -527,6 +528,7 @@ class Unrolled:
             [term.log for term in self.terms if term.prior_of is None or term.prior_of in needed],
             list(checks.values()),
             any(isinstance(entry.node, tree.Factor) for entry in self.outline.entries),
+            {x: term.log for x, term in priors.items() if x in needed},
         )
 
 

@@ -32,6 +32,7 @@ from ppl.ir.arrays import Array, Indices, element_of, fold
 from ppl.ir.expr import Expr, data, noise
 from ppl.ir.frames import Frame
 from ppl.ir.maths import LOG_2, ONE, ZERO, absolute, clamp, equal, exp, minimum, select, total
+from ppl.observers.inquiry import Moved
 from ppl.syntax import tree
 
 MAX_VALUES = 100  # of a discrete variable whose quantile is kept
@@ -100,6 +101,8 @@ class Coupling:
             return old.blend(lambda side: self.same(side, new))
         if isinstance(new, Either):
             return new.blend(lambda side: self.same(old, side))
+        if old not in self.written or new not in self.written:
+            return self._same_parameters(_plain(old), _plain(new))
         first, second = self.written[old], self.written[new]
         if first.family != second.family or first.arguments.keys() != second.arguments.keys():
             return ZERO
@@ -108,7 +111,21 @@ class Coupling:
         numbers = (_same_argument(first, second, name) for name in first.arguments)
         return _all([*numbers, *map(self.same, _inner(old), _inner(new))])
 
+    def _same_parameters(self, old: Any, new: Any) -> Expr:
+        """For the solution of an inner model, which no call has made."""
+        if isinstance(old, Expr) and isinstance(new, Expr):
+            return _close(old, new) | ~(equal(old, old) | equal(new, new))  # NaN has no weight
+        if type(old) is not type(new):
+            return ZERO
+        if isinstance(old, Law):
+            first, second = vars(old), vars(new)
+            return _all(self._same_parameters(first[k], second[k]) for k in first if k in second)
+        if isinstance(old, list | tuple):
+            return _all([data(len(old) == len(new)), *map(self._same_parameters, old, new)])
+        return ONE
+
     def carried(self, old: Law, new: Law, x: Expr) -> Expr:
+        old, new = _plain(old), _plain(new)
         if isinstance(old, Either):
             return _lazily(old.condition, *(self._later(side, new, x) for side in old.parts))
         if isinstance(new, Either):
@@ -180,6 +197,11 @@ class Coupling:
         from_first = values[0] + _count_within(chances[:-1], below)
         from_last = values[-1] - _count_within(chances[:0:-1], above)
         return select(below < above, from_first, from_last)
+
+
+def _plain(law: Law) -> Law:
+    """The answer to `posterior(...)` follows the rule of the family that it turns out to have."""
+    return law.in_its_family() if isinstance(law, Moved) else law
 
 
 def _lazily(condition: Expr, then: Callable[[], Expr], otherwise: Callable[[], Expr]) -> Expr:
