@@ -98,3 +98,11 @@ def test_faults_and_warnings():
     model = ppl.parse("data y[N]\nz[1..N] ~ Normal(0, 1)\ncondition z > 0\ny ~ Normal(z, 1)")
     fit = model.infer({"y": [1.0]}, seed=1)
     assert not fit.predict().warnings and "do not obey" in fit.predict({"N": 2}).warnings[0]
+
+
+@pytest.mark.parametrize("inputs", ["x[N], y[N]", "z[N], x[N], y[N]", "x, z, y[N]"])
+def test_a_column_that_is_never_read_still_counts_the_new_rows(inputs):
+    model = ppl.parse(f"data {inputs}\nm ~ Normal(0, 1)\nfor i in 1..N: y[i] ~ Normal(m, 1e-6)")
+    fit = model.infer({"x": [1, 2, 3], "y": [2, 2, 2], "z": [0, 0, 0]}, seed=1)
+    new = fit.predict({"x": [1, 2], **({} if "x[N]" in inputs else {"N": 2})})
+    assert new["y"].shape[2:] == (2,) and close(new["y"], 2)

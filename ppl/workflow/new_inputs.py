@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ppl.data import Dataset
 from ppl.data.dataset import Entry as DataEntry
@@ -10,6 +10,7 @@ from ppl.errors import DataError, suggestion
 from ppl.graph.binding import Binder
 from ppl.graph.outline import Entry, indices_of, references
 from ppl.graph.stored import Stored
+from ppl.results.variable import Axis
 from ppl.syntax import tree
 
 
@@ -27,7 +28,7 @@ class NewInputs:
     """The rows of a model are the first axes of what it observes."""
 
     def __init__(self, fitted: Dataset, old: Binder, data: Dataset) -> None:
-        self.old, self.outline, self.data = old, old.outline, data
+        self.old, self.outline, self.fitted, self.data = old, old.outline, fitted, data
         names = dict.fromkeys([*self.outline.inputs, *self.outline.sizes])
         self.supplied = {name for name in names if data.find(name) is not None}
         if not self.supplied:
@@ -50,7 +51,8 @@ class NewInputs:
             for name in (
                 (table & self.outline.inputs.keys()) - self.supplied - self.outline.sizes.keys()
             ):
-                if lengths and not variables[name].axes and variables[name].known[0] in rows:
+                count = variables.get(name)
+                if lengths and count is not None and not count.axes and count.known[0] in rows:
                     yield name, lengths[0]
 
     def _outcomes(self) -> Iterator[str]:
@@ -74,11 +76,20 @@ class NewInputs:
         columns = {
             name
             for name in self.outline.inputs
-            if name in variables
-            for axis in variables[name].axes[:1]
+            for axis in self._axes(name)[:1]
             if axis.name in sizes or (None in (axis.name, rows.name) and axis.size == rows.size)
         }
         return {outcome, *sizes, *columns}
+
+    def _axes(self, name: str) -> Sequence[Axis]:
+        """Of an input. One that is never read was not bound, but it can still set a size."""
+        if name in self.old.bound.variables:
+            return self.old.bound.variables[name].axes
+        declared, found = self.outline.inputs[name].shape, self.fitted.find(name)
+        shape = () if found is None else found.shape
+        if declared and isinstance(declared[0], tree.Name):
+            return [Axis(shape[0] if shape else 0, declared[0].name)]
+        return [Axis(size) for size in shape]
 
     def is_per_row(self, latent: Stored) -> bool:
         """Decided by how the variable is written, since new rows may be as many as the old."""
