@@ -324,3 +324,16 @@ def test_a_point_estimate_has_no_score():
     text = "data y[N]\nm ~ Normal(0, 5)\nz[1..N] ~ Bernoulli(0.5)\ny ~ Normal(m * z, 1)"
     with pytest.raises(ppl.UsageError, match="`em` gives a point estimate"):
         fit(text, {"y": Y}, method="em").loo()
+
+
+def test_other_data_do_not_make_a_parameter_local():
+    text = """
+data y[N], x = [0.8, -0.4]
+m ~ Normal(0, 1)
+s ~ LogNormal(0, 1)
+x ~ Normal(m, s)
+t ~ LogNormal(0, 1)
+for i in 1..N: y[i] ~ Normal(0, t)
+"""
+    bound = ppl.parse(text).problem({"y": Y}).bind().bound
+    assert not len(likelihood.Graph(bound, likelihood.Units(bound.observations)).local.cells)

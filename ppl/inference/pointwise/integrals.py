@@ -36,6 +36,7 @@ ROUGH = 0.1  # an error for which a draw is done again with more nodes
 REFINEMENT = 8  # times the nodes, for one draw in as many at most
 BATCH = 1 << 14  # integrals; their arrays then fit the cache
 NUMPY_WORK = 15  # for each unit at each node, beside the kernel's
+PLACING_WORK = 100  # for each coordinate of a node, which all units share
 MAX_WORK_PER_DRAW = 4e7  # about 40 s for 1,000 draws
 
 
@@ -156,7 +157,8 @@ class Integral:
 
     @property
     def _work_of_node(self) -> float:
-        return self.integrand.kernel.work + NUMPY_WORK * len(self.units)
+        placing = PLACING_WORK * len(self._scales)
+        return self.integrand.kernel.work + NUMPY_WORK * len(self.units) + placing
 
     @np.errstate(all="ignore")
     def __call__(self, draws: Draws, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

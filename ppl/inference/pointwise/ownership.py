@@ -15,7 +15,7 @@ import numpy as np
 from ppl.graph.bound import Bound
 from ppl.inference.pointwise.units import Units
 from ppl.ir.grouping import join
-from ppl.ir.tables import Call, Random, Table, merge_randoms
+from ppl.ir.tables import Call, Random, Table, grouped, merge_randoms
 from ppl.plan.joint import MANY_TABLES, fewer, fewer_definitions, prune
 
 NONE = -1
@@ -198,10 +198,21 @@ class Graph:
         cells = np.flatnonzero(scalar & few_terms & self.has_evidence & (self.owner == NONE))
         readers = self.readers[cells]
         is_unit = (readers != NONE) & (readers < count)
-        # What half of the data read is a parameter, however few the data are.
-        most = min(MAX_LOCAL_UNITS, max(1, (count - 1) // 2))
+        # What half of the data read is a parameter, however few the data are. For a continuous
+        # unknown, only the variables that read it count, so that other data change nothing.
+        peers = np.where(is_unit, self._peers()[np.where(is_unit, readers, 0)], 0).max(1)
+        peers = np.where(self.is_discrete[cells], count, peers)
+        most = np.clip((peers - 1) // 2, 1, MAX_LOCAL_UNITS)
         rows, columns = np.nonzero(is_unit & (is_unit.sum(1) <= most)[:, None])
         self.local = Assignment(cells[rows], readers[rows, columns])
+
+    def _peers(self) -> np.ndarray:
+        """For each unit, how many its variable has."""
+        peers = np.zeros(self.units.count, np.int64)
+        for terms in grouped(self.observations, lambda term: term.table.origin.name):
+            units = np.unique(_joined([term.units for term in terms if term.units is not None]))
+            peers[units] = len(units)
+        return peers
 
     def reaches(self, cells: np.ndarray) -> np.ndarray:
         """Whether each node reads one of the cells, directly or through definitions."""
