@@ -18,6 +18,7 @@ from ppl.graph.outline import Outline, outline_of
 from ppl.graph.reporting import report
 from ppl.graph.review import review
 from ppl.graph.statements import binding_order, statement_graph
+from ppl.graph.targets import Target
 from ppl.syntax import tree
 
 if TYPE_CHECKING:
@@ -77,16 +78,27 @@ class Problem:
         return binder
 
 
+def _set_by_do(binder: Binder, name: str) -> Iterator[int]:
+    """The offsets of a variable's elements that an intervention replaces."""
+    for entry in binder.outline.about.get(name, ()):
+        if isinstance(entry.node, tree.Do):
+            scope = binder.blocks.scope(entry.context)
+            if scope.frame.count:
+                target = Target(entry.node.target, scope, binder.evaluator)
+                yield from target.place(binder.bound.variables[name]).offsets
+
+
 def _unused_values(binder: Binder) -> Iterator[str]:
     """Supplied values of an observed input that no `~` covers and no statement can read."""
     outline = binder.outline
     for name, (variable, values) in binder.bound.observed.items():
         supplied = int(np.count_nonzero(~np.isnan(values)))
-        unused = supplied - len(variable.elements)
-        if unused and name in outline.inputs:
+        if supplied > len(variable.elements) and name in outline.inputs:
+            spare = np.setdiff1d(np.flatnonzero(~np.isnan(values)), variable.elements)
+            unused = len(np.setdiff1d(spare, list(_set_by_do(binder, name))))
             read = (found.name for entry in outline.entries for found, _ in outline.reads(entry))
             drawn = all(isinstance(e.node, tree.Sample) for e in outline.defined.get(name, ()))
-            if drawn and name not in read:
+            if unused and drawn and name not in read:
                 yield (
                     f"no `~` covers {unused:,} of the {supplied:,} values of `{name}`, so the fit "
                     "ignores that much of the data: check the loop's range"

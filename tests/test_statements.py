@@ -300,3 +300,18 @@ def test_neither_graph_nor_tables_grow_with_the_data():
         return len(problem.structure.graph), len(bound.randoms), len(bound.evidence)
 
     assert counts(10) == counts(1_000_000)
+
+
+@pytest.mark.parametrize(
+    "definition", ["x ~ Censored(Normal(m, 1), lower=0)", "h ~ Normal(m, 1)\nx = max(h, 0)"]
+)
+def test_a_condition_may_ask_for_the_mass_at_a_bound(definition):
+    result = ppl.parse(f"m ~ Normal(0, 1)\n{definition}\ncondition x == 0\nquery m").infer(seed=1)
+    assert result.converged
+    assert result.mean("m") == pytest.approx(-(np.pi**-0.5), abs=0.06)
+
+
+def test_data_that_do_replaces_are_not_called_uncovered():
+    model = ppl.parse("data y[N] = [1, 2]\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)")
+    result = model.infer(do={"y[1]": 5})
+    assert not result.warnings and result.mean("m") == pytest.approx(1)

@@ -41,6 +41,28 @@ def _equalities(table: Table) -> list[Expr]:
     return [x for x in leaves if x.op == "eq" and not all(arg.whole for arg in x.args)]
 
 
+def _has_no_masses(root: Expr, continuous: np.ndarray) -> bool:
+    """Whether it follows a continuous cell, and no clamp, branch or zero factor holds it still."""
+    smooth = differentiable([root], lambda leaf: bool(np.any(read_of(leaf).hits(continuous))))
+    moving: set[Expr] = set()
+    for x in filter(smooth.__contains__, nodes([root])):
+        if x.op in ("min", "max"):
+            moves = all(arg in moving or arg.low == np.inf or arg.high == -np.inf for arg in x.args)
+        elif x.op == "select" and not x.args[0].is_data:
+            moves = moving.issuperset(x.args[1:])
+        elif x.op in ("mul", "weigh") and any(map(_may_be_zero, x.args)):
+            moves = False
+        else:
+            moves = x.op in ("cell", "gather") or not moving.isdisjoint(x.args)
+        if moves:
+            moving.add(x)
+    return root in moving
+
+
+def _may_be_zero(x: Expr) -> bool:
+    return x.whole and not x.is_data and x.low <= 0 <= x.high
+
+
 def _refuse_continuous_equality(bound: Bound) -> None:
     suspects = [(table, x) for table in bound.constraints for x in _equalities(table)]
     if not suspects:
@@ -48,9 +70,7 @@ def _refuse_continuous_equality(bound: Bound) -> None:
     continuous = bound.builder.cells.mask(r.target for r in bound.randoms if not r.discrete)
 
     def varies_smoothly(x: Expr) -> bool:
-        return not x.whole and x in differentiable(
-            [x], lambda leaf: bool(np.any(read_of(leaf).hits(continuous)))
-        )
+        return not x.whole and _has_no_masses(x, continuous)
 
     for statement in bound.builder.definitions:
         if isinstance(statement, Call) or varies_smoothly(statement.expr):
