@@ -12,7 +12,19 @@ from ppl.distributions.discrete import Bernoulli, DiscreteUniform
 from ppl.distributions.law import Law, Site
 from ppl.ir.algebra import from_terms, terms
 from ppl.ir.expr import Expr
-from ppl.ir.maths import MINUS_INF, ONE, ZERO, clamp, exp, logsumexp, select, sigmoid, total, weigh
+from ppl.ir.maths import (
+    MINUS_INF,
+    ONE,
+    ZERO,
+    absolute,
+    clamp,
+    exp,
+    logsumexp,
+    select,
+    sigmoid,
+    total,
+    weigh,
+)
 from ppl.ir.tables import grouped
 from ppl.ir.walk import nodes
 from ppl.observers.solving import Case, Solver, Weight, size_of, summed
@@ -54,7 +66,10 @@ def expectation(solver: Solver, subject: Expr) -> Expr:
     if not math.isfinite(subject.high - subject.low):
         return result
     # Rounding aside it lies in the subject's range; saying so spares its readers a check.
-    return clamp(result, subject.low, subject.high)
+    clamped = clamp(result, subject.low, subject.high)
+    if result.is_data:  # the range is that of doubles, and the mean of a log may lie beyond it
+        return select(absolute(result - clamped) > 1e-6 * (1 + absolute(clamped)), result, clamped)
+    return clamped
 
 
 def may_be_undefined(mean: Expr) -> bool:

@@ -2,7 +2,8 @@
 
 Let u be the unknown's logit or log, and u = mode + width sinh(t). In t the density dies off doubly
 exponentially, so the trapezoidal rule's error is roughly squared when its step is halved. The step
-is halved until two results agree.
+is halved until two results agree. The function is rewritten in u, where log x and 1 - x keep their
+precision though x rounds onto a bound.
 """
 
 from __future__ import annotations
@@ -11,13 +12,14 @@ import numpy as np
 
 from ppl.distributions.continuous import Beta
 from ppl.distributions.law import Law
-from ppl.ir.expr import Expr, data
-from ppl.ir.walk import columns, containing, nodes
+from ppl.ir.expr import Expr, data, make, symbol
+from ppl.ir.walk import columns, containing, nodes, substitute
 from ppl.observers.blocks import as_gamma
 from ppl.observers.probes import Points, Probes
 
 TOLERANCE = 1e-9  # between two results, relative to E|f|
 REACH = 9.0  # of t, which is 4,000 widths from the mode
+ROUNDING = 36.0  # the |u| beyond which 1 + exp(-|u|) rounds to 1
 FIRST_STEPS = 128
 MAX_STEPS = 2**17
 MAX_POINTS = 2**19  # held at once
@@ -39,6 +41,8 @@ def quadrature(f: Expr, x: Expr, law: Law) -> Expr | None:
         if y.op not in _SMOOTH and not (y.op == "select" and y.args[0] not in random):
             return None
 
+    u = symbol()
+    f = substitute(f, {x: make("sigmoid" if isinstance(law, Beta) else "exp", u)})
     count = max((len(column.value) for column in columns(roots)), default=1)
     means = np.full(count, np.nan)
     pending = np.arange(count)
@@ -49,7 +53,7 @@ def quadrature(f: Expr, x: Expr, law: Law) -> Expr | None:
         unsettled = []
         for rows in np.array_split(pending, 1 + len(pending) * steps // MAX_POINTS):
             with np.errstate(all="ignore"):
-                means[rows], settled = _trapezoid(f, x, law, Probes(rows), steps)
+                means[rows], settled = _trapezoid(f, u, law, Probes(rows), steps)
             unsettled.append(rows[~settled])
         pending = np.concatenate(unsettled)
         steps *= 2
@@ -62,27 +66,32 @@ def _gamma_parameters(law: Law) -> list[Expr]:
 
 
 def _trapezoid(
-    f: Expr, x: Expr, law: Law, probes: Probes, steps: int
+    f: Expr, u: Expr, law: Law, probes: Probes, steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rule's result on each row, and whether the rule on every other node agrees."""
     t = np.linspace(-REACH, REACH, steps + 1)
     values, log_density = _nodes(law, probes, np.sinh(t))
     weights = np.exp(log_density) * np.cosh(t)
-    points = Points(probes, np.repeat(np.arange(probes.count), len(t)), {x: values.ravel()})
+    points = Points(probes, np.repeat(np.arange(probes.count), len(t)), {u: values.ravel()})
     heights = points.evaluate([f])[0].reshape(values.shape)
-    areas = np.where(weights < 1e-300, 0.0, weights * heights)
+    lost = (weights < 1e-300) | (~np.isfinite(heights) & (np.abs(values) > ROUNDING))
+    areas = np.where(lost, 0.0, weights * heights)
 
     fine = areas.sum(1) / weights.sum(1)
     coarse = areas[:, ::2].sum(1) / weights[:, ::2].sum(1)
     size = np.abs(areas).sum(1) / weights.sum(1)
     agree = np.abs(fine - coarse) <= TOLERANCE * size
+    # Nodes may be left out only where both the density and the integrand have died away.
+    beside_lost = np.roll(lost, 1, 1) | np.roll(lost, -1, 1)
+    agree &= (weights * lost).sum(1) <= TOLERANCE * weights.sum(1)
+    agree &= (np.abs(areas) * beside_lost).max(1) <= TOLERANCE * size * weights.mean(1)
     if f.op != "ndtr":  # a narrow peak may have been missed altogether
         agree &= size > 0
     return fine, (agree & np.isfinite(fine)) | np.isnan(fine)
 
 
 def _nodes(law: Law, probes: Probes, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The unknown at z widths from the mode of u, and u's log density relative to the mode's."""
+    """u at z widths from its mode, and its log density relative to the mode's."""
     if isinstance(law, Beta):  # the density of the logit is x^a (1 - x)^b
         a, b = (probes.value(parameter)[:, None] for parameter in (law.a, law.b))
         mode = np.log(a / b)
@@ -90,8 +99,8 @@ def _nodes(law: Law, probes: Probes, z: np.ndarray) -> tuple[np.ndarray, np.ndar
         log_x = -np.logaddexp(0, -u)
         log_rest = -np.logaddexp(0, u)
         fall = a * (log_x + np.logaddexp(0, -mode)) + b * (log_rest + np.logaddexp(0, mode))
-        return np.exp(log_x), fall
+        return u, fall
     # The density of the log is x^shape exp(-rate x).
     shape, rate = (probes.value(parameter)[:, None] for parameter in _gamma_parameters(law))
     step = z / np.sqrt(shape)
-    return (shape / rate * np.exp(step)) ** as_gamma(law)[1], shape * (step - np.expm1(step))
+    return (np.log(shape / rate) + step) * as_gamma(law)[1], shape * (step - np.expm1(step))
