@@ -142,13 +142,15 @@ def summarise(parts: Mixture, values: range | None) -> Marginals:
     def average(of: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """A part of weight zero may hold anything."""
         total = np.zeros(count)
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             for weight, mean, variance in moments:
                 np.add(total, weight * of(mean, variance), total, where=weight > 0)
         return total
 
     mean = average(lambda own, variance: own)
-    sd = np.sqrt(average(lambda own, variance: variance + (own - mean) ** 2))
+    within = average(lambda own, variance: variance)
+    between = average(lambda own, variance: (own - mean) ** 2)
+    sd = np.sqrt(np.where(within == np.inf, np.inf, within + between))
     if all(belief.family == "point" for _, belief in parts):
         quantiles = _discrete_quantiles(
             [weight for weight, _ in parts], [b.shift for _, b in parts]
@@ -168,6 +170,16 @@ def summarise(parts: Mixture, values: range | None) -> Marginals:
             table[slots[0] if same else (slots, np.arange(count))] += weight
         probabilities = table.T
     return Marginals(mean, sd, quantiles, probabilities, forms)
+
+
+def lacks_moments(parts: Mixture, found: Marginals) -> np.ndarray:
+    """The rows whose mean or sd is not finite, though no part's family has tails that heavy."""
+    lacking = ~np.isfinite(found.mean) | ~np.isfinite(found.sd)
+    for weight, belief in parts if lacking.any() else ():
+        with np.errstate(all="ignore"):
+            variance = _STANDARD[belief.family].moments(belief.a, belief.b)[1]
+        lacking &= ~((weight > 0) & (belief.scale != 0) & (variance == np.inf))
+    return lacking
 
 
 def _discrete_quantiles(weights: Any, points: Any) -> np.ndarray:

@@ -53,17 +53,24 @@ def _is_normal(random: Random) -> bool:
     )
 
 
-def _with_finite_range(random: Random) -> Random:
-    """A predicted count is cut where what is left is far below a double's precision."""
-    if random.discrete and random.upper.high == np.inf and random.moments:
+def is_open_count(random: Random) -> bool:
+    return random.discrete and random.upper.high == np.inf
+
+
+def _with_finite_range(random: Random, reach: float) -> Random:
+    """A predicted count is cut. At a `reach` of 1, a Poisson loses less than a double can show."""
+    if is_open_count(random) and random.moments:
         mean, variance = random.moments
-        return replace(random, upper=data(np.floor(mean.high + 12 * np.sqrt(variance.high) + 40)))
+        upper = mean.high + reach * (12 * np.sqrt(variance.high) + 40)
+        return replace(random, upper=data(np.floor(upper)))
     return random
 
 
-def posed(bound: Bound, joint: Joint, predicted: Sequence[Random]) -> tuple[Joint, list[Question]]:
+def posed(
+    bound: Bound, joint: Joint, predicted: Sequence[Random], reach: float
+) -> tuple[Joint, list[Question]]:
     """The joint with the predicted variables that reports depend on, and the questions to ask of
-    it."""
+    it. `reach` scales the ranges of the counts that have no greatest value."""
     cells, reported = joint.cells, bound.reported_cells
     drawings = [random.drawing for random in predicted]
     needed, computing = Flow([*joint.definitions, *drawings], cells.size).upstream(
@@ -85,7 +92,7 @@ def posed(bound: Bound, joint: Joint, predicted: Sequence[Random]) -> tuple[Join
             & ~read[whole.target]
             & (parents if whole.discrete else _is_normal(whole) and not parents)
         )
-        added += map(_with_finite_range, where(whole, needed[whole.target] & ~apart))
+        added += [_with_finite_range(r, reach) for r in where(whole, needed[whole.target] & ~apart)]
         for leaf in where(whole, apart):
             if leaf.discrete:
                 questions.append(Question(leaf.target, leaf.density, leaf=leaf))

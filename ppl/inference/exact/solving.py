@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,9 +19,9 @@ from ppl.inference.certificate import (
     Uncertified,
     describe,
 )
-from ppl.inference.exact.beliefs import NotExact, summarise
+from ppl.inference.exact.beliefs import NotExact, lacks_moments, summarise
 from ppl.inference.exact.finite import Finite
-from ppl.inference.exact.questions import Question, posed, refusal
+from ppl.inference.exact.questions import Question, is_open_count, posed, refusal
 from ppl.inference.exact.switches import Switches, anchors
 from ppl.inference.forward import audit, impossible
 from ppl.ir.grouping import components
@@ -38,6 +38,8 @@ MOST_SETTINGS = {"auto": 128, "exact": 4096}  # of the switches of one group
 WITNESSES = 3  # points at which an answer is certified
 EXACT_TOLERANCE = 1e-6  # in log density, unless rounding explains more
 RELATIVE_TOLERANCE = 1e-11  # of a log density that is a long sum
+FIRST_REACH, WIDENING = 2 / 3, 1.5  # of the range at which a predicted count is cut
+RANGE_TOLERANCE = 1e-9  # between the moments under two ranges, relative to |mean| + sd
 SOLVING = 4
 Solver = Finite | Switches
 
@@ -99,7 +101,9 @@ def _solvers(joint: Joint, questions: Sequence[Question], settings: Settings) ->
     return solvers
 
 
-def _marginals(bound: Bound, solvers: Sequence[Solver]) -> dict[str, Marginals]:
+def _marginals(bound: Bound, solvers: Sequence[Solver]) -> tuple[dict[str, Marginals], list[str]]:
+    """With a message for each variable whose moments overflow, or have no value."""
+    faults = []
     owner, row = np.zeros((2, bound.reported_cells.max(initial=0) + 1), np.int32)
     for number, item in enumerate(bound.reported):
         owner[item.cells], row[item.cells] = number, np.arange(len(item.cells))
@@ -109,10 +113,17 @@ def _marginals(bound: Bound, solvers: Sequence[Solver]) -> dict[str, Marginals]:
         for number in np.unique(owners) if owners.min() < owners.max() else owners[:1]:
             mine = slice(None) if owners.min() == owners.max() else owners == number
             own = [(weight[mine], belief.take(mine)) for weight, belief in mixture]
-            found[number].append(
-                (row[cells[mine]], summarise(own, bound.reported[number].variable.values))
-            )
-    return {item.variable.name: _assembled(parts) for item, parts in zip(bound.reported, found)}
+            variable, rows = bound.reported[number].variable, row[cells[mine]]
+            summary = summarise(own, variable.values)
+            found[number].append((rows, summary))
+            known = bound.variables[variable.name].known[variable.elements[rows]]
+            if (lacks_moments(own, summary) & np.isnan(known)).any():
+                faults.append(
+                    f"the mean or sd of `{variable.name}` cannot be computed: "
+                    "some of its values are too large, or are not numbers"
+                )
+    marginals = {i.variable.name: _assembled(parts) for i, parts in zip(bound.reported, found)}
+    return marginals, list(dict.fromkeys(faults))
 
 
 def _assembled(parts: Sequence[tuple[np.ndarray, Marginals]]) -> Marginals:
@@ -191,6 +202,56 @@ def _require_defined(fitted: Joint, log_evidence: float, settings: Settings, nam
         raise NotExact(f"`{name}` has no value in some states")
 
 
+@dataclass(frozen=True, eq=False)
+class _Solution:
+    joint: Joint
+    solvers: list[Solver]
+    marginals: dict[str, Marginals] | None = None
+    undefined: Sequence[str] = ()
+
+    @property
+    def log_evidence(self) -> float:
+        return sum(solver.log_evidence for solver in self.solvers)
+
+    def agrees_with(self, narrower: _Solution) -> bool:
+        """In every moment that is finite. A wider range cannot mend one that has overflowed."""
+        if self.marginals is None or narrower.marginals is None:
+            return self.marginals is narrower.marginals
+        for new, old in zip(self.marginals.values(), narrower.marginals.values()):
+            size = np.abs(new.mean) + np.where(np.isfinite(new.sd), new.sd, 0)
+            for a, b in ((new.mean, old.mean), (new.sd, old.sd)):
+                with np.errstate(invalid="ignore"):
+                    if (np.isfinite(a) & (np.abs(a - b) > RANGE_TOLERANCE * size)).any():
+                        return False
+        return abs(self.log_evidence - narrower.log_evidence) <= RANGE_TOLERANCE + (
+            RELATIVE_TOLERANCE * abs(self.log_evidence)
+        )
+
+
+def _summarised(
+    bound: Bound, fitted: Joint, predicted: Sequence[Random], settings: Settings
+) -> _Solution:
+    """The ranges of predicted counts grow until that changes nothing that is reported, or until
+    they are too long to sum over."""
+
+    def solved(reach: float) -> _Solution:
+        joint, questions = posed(bound, fitted, predicted, reach)
+        solution = _Solution(joint, _solvers(joint, questions, settings))
+        if not abs(solution.log_evidence) < math.inf:
+            return solution
+        return _Solution(joint, solution.solvers, *_marginals(bound, solution.solvers))
+
+    reach = FIRST_REACH
+    solution = solved(reach)
+    counts = fitted.mask([random for random in predicted if is_open_count(random)])
+    while any(counts[random.target].any() for random in solution.joint.randoms):
+        reach *= WIDENING
+        narrower, solution = solution, solved(reach)
+        if solution.agrees_with(narrower):
+            break
+    return solution
+
+
 def _solve(bound: Bound, settings: Settings, summaries: bool) -> Answer:
     fitted, predicted, _ = simplified(bound, settings.off)
     try:
@@ -198,10 +259,12 @@ def _solve(bound: Bound, settings: Settings, summaries: bool) -> Answer:
     except NotExact as reason:
         reason.of_posterior = True
         raise
-    joint, questions = posed(bound, fitted, predicted) if summaries else (fitted, [])
+    if summaries:
+        solution = _summarised(bound, fitted, predicted, settings)
+    else:
+        solution = _Solution(fitted, _solvers(fitted, [], settings))
+    joint, solvers, log_evidence = solution.joint, solution.solvers, solution.log_evidence
     added = joint.terms[len(fitted.terms) :]
-    solvers = _solvers(joint, questions, settings)
-    log_evidence = sum(solver.log_evidence for solver in solvers)
     warnings = audit(bound, settings, everything=True)
     if guard := next((table for table in added if table.origin.role == "guard"), None):
         _require_defined(fitted, log_evidence, settings, guard.origin.name)
@@ -221,11 +284,11 @@ def _solve(bound: Bound, settings: Settings, summaries: bool) -> Answer:
             ],
         )
 
-    marginals = _marginals(bound, solvers) if summaries else None
     return Answer(
         "exact",
         _steps(bound, joint, solvers),
-        marginals=marginals,
+        marginals=solution.marginals,
+        undefined=list(solution.undefined),
         sampler=sampler,
         warnings=warnings,
         log_evidence=log_evidence,
