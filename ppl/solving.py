@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ppl.data import Dataset, gather
 from ppl.errors import DataError, InferenceError, UsageError, counted, suggestion
 from ppl.graph.binding import Binder
 from ppl.graph.bound import Bound
+from ppl.inference import extremes
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.certificate import certified
 from ppl.inference.completion import checked_report, complete_and_check, reported_draws
@@ -66,6 +67,7 @@ class Fit:
         answer, bound, source = self.answer, self.bound, self.problem.structure.source
         if answer.reported is None and answer.draws is not None:
             answer.reported, answer.undefined = checked_report(bound, answer.draws, self.settings)
+        faults = answer.undefined or self._extremes()
         return kind(
             method=answer.method,
             seed=self.settings.seed,
@@ -84,10 +86,9 @@ class Fit:
             warnings=[
                 *bound.warnings,
                 *answer.warnings,
-                *answer.undefined,
-                *_not_finite(answer.reported or {}),
+                *faults,
             ],
-            converged=answer.converged and not answer.undefined,
+            converged=answer.converged and not faults,
             details=answer.details,
             observed=bound.observed,
             sampler_stats=answer.sampler_stats,
@@ -95,6 +96,18 @@ class Fit:
             model_name=source.name,
             engine=self,
         )
+
+    def _extremes(self) -> list[str]:
+        answer, bound = self.answer, self.bound
+        compared = extremes.operand_cells(bound, self.binder.evaluator.settled)
+        if answer.marginals is None and answer.draws is not None and answer.reported is not None:
+            return extremes.reported_faults(
+                bound, answer.draws, answer.reported, compared, self.settings
+            )
+        if compared and answer.sampler is not None:
+            draws = answer.sampler(extremes.PROBED_DRAWS)
+            return extremes.lost_to_rounding(bound, draws, compared, self.settings)
+        return []
 
     def _sample(self, count: int) -> dict[str, np.ndarray]:
         assert self.answer.sampler is not None
@@ -134,15 +147,23 @@ class Fit:
     def evaluate(self, expression: str) -> np.ndarray:
         binder, node = self.binder, parse_expression(expression)
         binder.builder.origin = Origin(expression, node.span)
+        earlier = len(binder.evaluator.settled)
         value = binder.evaluator.numeric(node, binder.top)
         frame, flat = value.flat() if isinstance(value, Array) else (binder.top.frame, value)
         cells, shape = frame.store(flat), value.fixed_shape() if isinstance(value, Array) else ()
         self.bound.use(frame.rows, cells)
         self.bound.preset_known()
-        (values,), faults = complete_and_check(self.bound, self.draws, [cells], self.settings)
+        draws = self.draws
+        (values,), faults = complete_and_check(self.bound, draws, [cells], self.settings)
         if faults:
             hint = "guard it with `if` or `and`, as in `x > 0 and log(x) > 1`"
             raise InferenceError("this has no value in some draws", node.span, faults, hint)
+        compared = extremes.operand_cells(self.bound, binder.evaluator.settled[earlier:])
+        if faults := extremes.faults(
+            self.bound, draws, {expression: cells}, {expression: values}, compared, self.settings
+        ):
+            hint = "narrow the priors, or give the prior on the log or logit scale"
+            raise InferenceError("the draws cannot answer this", node.span, faults, hint)
         return values.reshape(*values.shape[:2], *shape)
 
     def probability(self, predicate: str) -> float:
@@ -164,9 +185,9 @@ class Fit:
                 structure=self.problem.structure.plus([truth]), queries=(name,)
             )
             try:
-                return float(
-                    solve(asked, dataclasses.replace(self.settings, method="exact")).mean(name.name)
-                )
+                exact = solve(asked, dataclasses.replace(self.settings, method="exact"))
+                if exact.converged:
+                    return float(exact.mean(name.name))
             except UsageError:
                 pass  # it has no closed form, so count draws
         return float((self.evaluate(predicate) != 0).mean())
@@ -210,14 +231,6 @@ class Fit:
 
         diagram = Diagram(self.problem.structure.outline)
         return diagram.plot() if diagram.is_legible else None
-
-
-def _not_finite(reported: Mapping[str, np.ndarray]) -> Iterator[str]:
-    for name, values in reported.items():
-        ends = [values.min(initial=0), values.max(initial=0)]
-        if not np.isfinite(ends).all():
-            fault = "not a number" if np.isnan(ends).any() else "infinite"
-            yield f"`{name}` is {fault} in some draws"
 
 
 def _initial_values(bound: Bound, init: Dataset) -> tuple[np.ndarray, np.ndarray]:

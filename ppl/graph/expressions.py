@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from ppl.ir.arrays import Array, Indices, constant, element_of, fold, home_for, 
 from ppl.ir.expr import Expr, data, make
 from ppl.ir.frames import Frame, number
 from ppl.ir.maths import ONE, ZERO, choose, equal, floor, is_whole, maximum, select
+from ppl.ir.walk import has_free_symbol
 from ppl.results.variable import Axis
 from ppl.syntax import tree
 
@@ -66,6 +68,7 @@ class Evaluator:
     ) -> None:
         self.outline, self.enums, self.inquire = outline, enums, inquire
         self.calls = 0
+        self.settled: list[tuple[str, Expr]] = []  # operands of comparisons that intervals decided
 
     def value(self, node: tree.Expression, scope: Scope) -> Value:
         return getattr(self, "_" + type(node).__name__.lower())(node, scope)
@@ -139,8 +142,15 @@ class Evaluator:
                 if link.op in _TESTS:
                     left = numbers_only(left, frame, link.left)
                     right = numbers_only(right, inner.frame, link.right)
-                left = mapped(_OPERATORS[link.op], frame, [left, right])
+                left = mapped(partial(self._operate, link), frame, [left, right])
         return left
+
+    def _operate(self, node: tree.Binary, *operands: Expr) -> Expr:
+        result = _OPERATORS[node.op](*operands)
+        if result.is_data and node.op in _TESTS:
+            real = (x for x in operands if not (x.is_data or x.whole or has_free_symbol(x)))
+            self.settled += [(node.span.text, x) for x in real]
+        return result
 
     def _product(self, node: tree.Binary, left: Any, right: Any, frame: Frame) -> Expr | Array:
         fits = all(isinstance(x, Array) and len(x.shape) <= 2 for x in (left, right))

@@ -18,6 +18,7 @@ from ppl.inference.certificate import certified
 from ppl.inference.completion import checked_report, reported_draws, require_room
 from ppl.inference.exact import solving as exact
 from ppl.inference.exact.beliefs import Mixture, NotExact, summarise
+from ppl.inference.extremes import reported_faults
 from ppl.inference.forward import audit
 from ppl.inference.methods import method_named
 from ppl.native import jit
@@ -293,6 +294,8 @@ def _refitted(line: Timeline, settings: Settings, notes: Sequence[Step]) -> dict
         if answer.reported is None:
             assert answer.draws is not None
             answer.reported, answer.undefined = checked_report(bound, answer.draws, own)
+        if answer.draws is not None and not answer.undefined:
+            answer.undefined = reported_faults(bound, answer.draws, answer.reported, {}, own)
         steps.append(answer.reported)
         found = found or _description(answer) | {"converged": True}
         found["converged"] &= answer.converged and not answer.undefined

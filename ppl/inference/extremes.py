@@ -1,0 +1,157 @@
+"""Values that draws cannot summarise, whichever method made them.
+
+A draw may overflow. It may round onto a bound of its support, as most draws of Beta(5, 0.01) do:
+that is harmless unless a result changes as such draws are moved a little way inside. And a function
+of a count may grow so fast that its mean lies in values too rare to be drawn.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ppl.graph.bound import Bound
+from ppl.inference.answer import Draws, Settings
+from ppl.inference.completion import complete
+from ppl.ir.expr import Expr
+from ppl.ir.schedule import Flow
+from ppl.ir.tables import Origin, Table
+from ppl.ir.walk import columns
+
+PROBED_DRAWS = 1000
+PROBED_VALUES = 2_000_000
+LEAST_GAP = 1e-300  # from a bound of zero; samplers clamp their draws a little below this
+INWARD = (2.0**8, 2.0**16)  # the range of a move, in gaps
+MATERIAL = 0.01  # the mean change that matters, in standard deviations
+NEGLIGIBLE = 1e-7  # a change that never does, relative to 1 + |mean|
+LARGEST_SHARE = 0.005  # of the draws; they must not hold most of the spread
+PROBING = 17  # the purpose of this module's random stream
+Groups = Mapping[str, np.ndarray]  # cells, or their draws, by the name that a message gives them
+
+
+def reported_faults(
+    bound: Bound, draws: Draws, reported: Groups, compared: Groups, settings: Settings
+) -> list[str]:
+    """Why the draws of what is reported are no answer. See `operand_cells` for `compared`."""
+    cells, values = {}, {}
+    for item in bound.reported:
+        name = item.variable.name
+        unknown = np.isnan(bound.variables[name].known[item.variable.elements])
+        cells[name] = item.cells[unknown]
+        values[name] = reported[name] if unknown.all() else reported[name][..., unknown]
+    return faults(bound, draws, cells, values, compared, settings)
+
+
+def faults(
+    bound: Bound, draws: Draws, cells: Groups, values: Groups, compared: Groups, settings: Settings
+) -> list[str]:
+    """Of any groups of cells, given with their values."""
+    return list(not_finite(values)) or [
+        *lost_to_rounding(bound, draws, {**cells, **compared}, settings),
+        *_ruled_by_rare_counts(bound, cells, values),
+    ]
+
+
+def not_finite(reported: Groups) -> Iterator[str]:
+    for name, values in reported.items():
+        ends = [values.min(initial=0), values.max(initial=0)]
+        if not np.isfinite(ends).all():
+            fault = "not a number" if np.isnan(ends).any() else "infinite"
+            yield f"`{name}` is {fault} in some draws"
+
+
+def operand_cells(bound: Bound, operands: Sequence[tuple[str, Expr]]) -> Groups:
+    """Cells for the operands of comparisons that intervals settled.
+
+    Intervals know only doubles: to them logit(p) > 50 is false, as no double p is that near to 1.
+    """
+    found: dict[str, list[np.ndarray]] = {}
+    for text, operand in dict.fromkeys(operands):
+        count = max((len(column.value) for column in columns([operand])), default=1)
+        target = bound.builder.cells.allocate(count)
+        bound.builder.definitions.append(Table(count, operand, Origin(text), target))
+        found.setdefault(text, []).append(target)
+    return {text: np.concatenate(parts) for text, parts in found.items()}
+
+
+def _open_ends(bound: Bound, wanted: np.ndarray) -> np.ndarray:
+    """Each wanted cell's lower and upper bound, where it has one that it never truly takes."""
+    ends = np.full((2, len(wanted)), np.nan)
+    for random in bound.randoms:
+        if random.lower.low < random.value.low:
+            ends[0, random.target] = random.lower.low
+        if random.value.high < random.upper.high:
+            ends[1, random.target] = random.upper.high
+    return ends[:, wanted]
+
+
+def _moved_inward(values: np.ndarray, ends: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """By unequal amounts, so that ties are broken too."""
+    for end, sign in zip(ends, (1, -1)):
+        gap = np.maximum(4 * np.spacing(np.abs(end)), LEAST_GAP)
+        rounded = sign * (values - end) <= gap
+        if rounded.any():
+            values = np.where(
+                rounded, end + sign * gap * rng.uniform(*INWARD, values.shape), values
+            )
+    return values
+
+
+def lost_to_rounding(bound: Bound, draws: Draws, groups: Groups, settings: Settings) -> list[str]:
+    """The computed values that depend on how near to its bound a rounded draw really is."""
+    space, definitions = bound.builder.cells, bound.builder.definitions
+    random = space.mask(r.target for r in bound.randoms)
+    groups = {name: cells[~random[cells]] for name, cells in groups.items()}
+    wanted, total = space.mask(groups.values()), math.prod(draws.values.shape[:2])
+    if not wanted.any() or total < 2:  # a point estimate may lie on a bound
+        return []
+    read = Flow(definitions, space.size).upstream(wanted)[0] & random
+    inputs, ends = np.flatnonzero(read), _open_ends(bound, read)
+    bounded = np.isfinite(ends).any(0)
+    if not bounded.any():
+        return []
+    count = np.clip(PROBED_VALUES // (len(inputs) + wanted.sum()), 10, PROBED_DRAWS)
+    some = draws.every(max(1, total // int(count)))
+    rng = np.random.default_rng(settings.streams(PROBING, 1)[0])
+    (values,) = complete(bound, some, [inputs[bounded]], settings)
+    if _moved_inward(values, ends[:, bounded], rng) is values:
+        return []
+    (values,) = complete(bound, some, [inputs], settings)
+    before, after = (
+        complete(bound, Draws(inputs, held), list(groups.values()), settings)
+        for held in (values, _moved_inward(values, ends, rng))
+    )
+    return [
+        f"`{name}` depends on draws that are too near to a bound to be told from it"
+        for name, old, new in zip(groups, before, after)
+        if _differ(old, new)
+    ]
+
+
+def _differ(old: np.ndarray, new: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        same = (old == new) | (np.isnan(old) & np.isnan(new))
+        change = np.where(same, 0, np.abs(new - old)).mean((0, 1))
+        allowed = MATERIAL * old.std((0, 1)) + NEGLIGIBLE * (1 + np.abs(old.mean((0, 1))))
+    return not ((change == 0) | (change < allowed)).all()
+
+
+def _ruled_by_rare_counts(bound: Bound, cells: Groups, values: Groups) -> Iterator[str]:
+    space = bound.builder.cells
+    counts = space.mask(r.target for r in bound.randoms if r.discrete and r.upper.high == np.inf)
+    if not counts.any():
+        return
+    computed = Flow(bound.builder.definitions, space.size).downstream(counts) & ~counts
+    for name, own in cells.items():
+        if any(map(_is_top_heavy, (values[name][..., k] for k in np.flatnonzero(computed[own])))):
+            yield f"the mean of `{name}` rests on values that are too rare to be drawn"
+
+
+def _is_top_heavy(draws: np.ndarray) -> bool:
+    """Draws at the median do not count, so that a rare event of ordinary size passes."""
+    spread = np.abs(draws - np.median(draws))
+    spread = np.sort(spread[spread > 0])
+    largest = int(LARGEST_SHARE * len(spread))
+    return largest > 0 and bool(spread[-largest:].sum() > spread.sum() / 2)
