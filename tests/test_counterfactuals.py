@@ -282,3 +282,22 @@ def test_a_gaussian_belief_keeps_its_residual():
     text = BELIEF.format(prior="Normal(0, 1)", noise="Normal(a * h, 1)", law=ASKED)
     found = imagined(text + "observe x = 1\nobserve y = 1.5", {"a": 2}, query="y")["y"]
     assert found == pytest.approx(2 / 5 + (1.5 - 1 / 2) * (2 / 5) ** 0.5)
+
+
+@pytest.mark.parametrize("prior", ["m ~ Normal(mean(y), 10)", "c = mean(y)\nm ~ Normal(c, 10)"])
+def test_data_that_a_prior_reads_are_constants(prior):
+    model = ppl.parse(f"data x[N], y[N]\n{prior}\ny ~ Normal(m + 2 * x, 1)\nquery m, y")
+    data = {"x": [1, 2, 3], "y": [1, 2, 3]}
+    result = model.infer(data, what_if={"x": [0, 0, 0]}, seed=1)
+    np.testing.assert_allclose(result.mean("y"), [-1, -2, -3])
+    assert result.mean("m") == pytest.approx(-5.98 / 3.01, abs=0.03)
+    result = model.infer(data, what_if={"y": [50, 50, 50]}, seed=1)
+    assert result.mean("m") == pytest.approx(-5.98 / 3.01, abs=0.03)
+
+
+def test_a_state_reads_imagined_data_though_its_start_reads_the_actual():
+    model = ppl.parse(
+        "data x = 0, y[2] = [1, 2]\ns[1] ~ Normal(mean(y), 1)\ns[2] ~ Normal(y[1], 1)\n"
+        "for t in 1..2: y[t] ~ Normal(s[t] + x, 1)"
+    )
+    np.testing.assert_allclose(model.infer(what_if={"x": 1}, seed=1).mean("y"), [2, 4])

@@ -25,6 +25,7 @@ from ppl.ir.frames import Check, Frame
 from ppl.ir.schedule import Flow
 from ppl.problem import Problem
 from ppl.questions.elements import descendants, name_graph
+from ppl.questions.priors import priors_on_data
 from ppl.questions.twin import TwinBinder, changes_structure
 from ppl.results.posterior import Posterior
 from ppl.results.variable import Step
@@ -47,7 +48,8 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     start = time.perf_counter()
     doings = options.statements(problem.structure.outline.names, None, changes, (), "--what-if")
     targets = _targets(problem.structure.outline, doings)
-    structure = problem.structure.without(tree.Observe, tree.Condition, tree.Factor).plus(doings)
+    unobserved = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
+    structure = unobserved.plus(doings)
     imagined = problem.having(structure=structure, drawn=True)
     graph = name_graph(structure.outline)
     downstream = descendants(graph, targets)
@@ -55,7 +57,8 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     posterior = solve(problem, settings)
     fit = posterior.engine
     assert isinstance(fit, Fit)
-    twin = TwinBinder(imagined, fit.binder, downstream)
+    priors = priors_on_data(problem.having(structure=unobserved), fit.binder)
+    twin = TwinBinder(imagined, fit.binder, downstream, priors)
     try:
         twin.bind()
     except ModelError as error:

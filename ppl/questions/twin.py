@@ -28,6 +28,7 @@ from ppl.ir.maths import ZERO, select
 from ppl.ir.tables import Origin, Random
 from ppl.problem import Problem
 from ppl.questions.mechanisms import Coupling, RecordingEvaluator, Rule, Written
+from ppl.questions.priors import ImaginingBinder, Priors
 from ppl.syntax import tree
 
 
@@ -37,13 +38,13 @@ def changes_structure(span: Span | None) -> UsageError:
     return UsageError(message, span, hint=hint)
 
 
-class TwinBinder(Binder):
+class TwinBinder(ImaginingBinder):
     """Binds the variables that are `downstream` again, and takes the others from `actual`."""
 
-    def __init__(self, problem: Problem, actual: Binder, downstream: Collection[str]) -> None:
-        structure = problem.structure
-        super().__init__(structure.outline, structure.order, problem.dataset, drawn=True)
-        self.actual = actual
+    def __init__(
+        self, problem: Problem, actual: Binder, downstream: Collection[str], priors: Priors
+    ) -> None:
+        super().__init__(problem, actual, priors)
         self.builder.cells = self.inputs.cells = actual.builder.cells
         self.bound.simulating = False  # a check that fails here is no evidence
         self.builder.definitions += actual.builder.definitions
@@ -51,6 +52,7 @@ class TwinBinder(Binder):
             self.bound.variables[name] = actual.bound.variables[name]
         self.written: dict[Law, Written] = {}
         self.evaluator = RecordingEvaluator(self.evaluator, self.written)
+        self.evaluator.settled += actual.evaluator.settled
         self.blocks = Blocks(self.outline, self.evaluator, self.top)
         recording = RecordingEvaluator(actual.evaluator, self.written)
         self.actual_blocks = Blocks(actual.outline, recording, actual.top)
