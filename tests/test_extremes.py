@@ -58,13 +58,14 @@ def test_what_rounding_or_overflow_has_spoilt_fails(text):
     assert not infer(text).converged
 
 
-def test_a_chain_that_clamps_its_draws_fails_too():
-    result = infer(NEARLY_ONE + "; v = logit(p)", method="gibbs")
+@pytest.mark.parametrize("statement", ["v = logit(p)", "v ~ Normal(logit(p), 1)"])
+def test_a_chain_that_clamps_its_draws_fails_too(statement):
+    result = infer(f"{NEARLY_ONE}; {statement}", method="gibbs")
     assert not result.converged and any("`v`" in text for text in result.warnings)
 
 
 def test_smooth_functions_of_rounded_draws_pass():
-    result = infer(NEARLY_ONE + "; v = sqrt(1 - p); w = p * p; u = p > 0")
+    result = infer(NEARLY_ONE + "; v = sqrt(1 - p); w = p * p; u = p > 0; n ~ Binomial(9, p)")
     assert result.converged and not result.warnings
     assert result.mean("w") == pytest.approx(stats.beta(5.01, 0.01).moment(2), abs=0.002)
 
@@ -105,6 +106,13 @@ def test_an_inner_model_integrates_up_to_its_bounds(law, subject, wanted):
 def test_a_mean_beyond_the_range_of_doubles_is_not_clamped_to_it():
     with pytest.raises(ppl.Error, match="fails its check"):
         infer("model m():\n    p ~ Beta(5, 0.001)\nr = expect(logit(p) in m()); query r")
+
+
+def test_intervals_do_not_decide_an_inner_model_s_extreme_comparison():
+    inner = "model m():\n    p ~ Beta(5, 0.01)\nquery r\n"
+    assert infer(inner + "r = expect(log(p) <= 0 in m())").mean("r") == 1
+    with pytest.raises(ppl.Error, match="too extreme"):
+        infer(inner + "r = expect(logit(p) > 50 in m())")
 
 
 @pytest.mark.parametrize("b", [1, 0.5])

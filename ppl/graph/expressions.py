@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -29,10 +30,10 @@ from ppl.graph.scope import (
 )
 from ppl.ir import linear
 from ppl.ir.arrays import Array, Indices, constant, element_of, fold, home_for, listed, mapped
-from ppl.ir.expr import Expr, data, make
+from ppl.ir.expr import Expr, data, make, symbol
 from ppl.ir.frames import Frame, number
 from ppl.ir.maths import ONE, ZERO, choose, equal, floor, is_whole, maximum, select
-from ppl.ir.walk import has_free_symbol
+from ppl.ir.walk import has_free_symbol, rewrite
 from ppl.results.variable import Axis
 from ppl.syntax import tree
 
@@ -57,6 +58,15 @@ _OPERATORS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "or": Expr.__or__,
 }
 _TESTS = ("<", "<=", ">", ">=", "==", "!=", "and", "or")  # each would take NaN for false or true
+
+
+def _unbounded_log(x: Expr) -> Expr | None:
+    """A stand-in for a log whose interval is bounded below only by the precision of doubles."""
+    if (x.op == "log" and x.args[0].low < 1e-300) or (
+        x.op == "log1p" and x.args[0].low < 1e-15 - 1
+    ):
+        return symbol((-math.inf, x.high, False))
+    return None
 
 
 class Evaluator:
@@ -148,8 +158,12 @@ class Evaluator:
     def _operate(self, node: tree.Binary, *operands: Expr) -> Expr:
         result = _OPERATORS[node.op](*operands)
         if result.is_data and node.op in _TESTS:
-            real = (x for x in operands if not (x.is_data or x.whole or has_free_symbol(x)))
-            self.settled += [(node.span.text, x) for x in real]
+            real = [x for x in operands if not (x.is_data or x.whole)]
+            if not any(map(has_free_symbol, real)):
+                self.settled += [(node.span.text, x) for x in real]
+            elif not _OPERATORS[node.op](*rewrite(operands, _unbounded_log)).is_data:
+                message = "this compares a log with a value too extreme for its argument to reach"
+                raise ModelError(message, node.span, hint="give the prior on the log scale")
         return result
 
     def _product(self, node: tree.Binary, left: Any, right: Any, frame: Frame) -> Expr | Array:

@@ -41,15 +41,35 @@ def reported_faults(
         unknown = np.isnan(bound.variables[name].known[item.variable.elements])
         cells[name] = item.cells[unknown]
         values[name] = reported[name] if unknown.all() else reported[name][..., unknown]
-    return faults(bound, draws, cells, values, compared, settings)
+    operands = {**compared, **operand_cells(bound, _parameters_of_predictions(bound, draws))}
+    return faults(bound, draws, cells, values, operands, settings)
+
+
+def _parameters_of_predictions(bound: Bound, draws: Draws) -> list[tuple[str, Expr]]:
+    """Of those that reports rest on. Their own noise would hide a change, so these stand in."""
+    space = bound.builder.cells
+    drawn = space.mask([draws.cells, *(r.target for block, _ in draws.redraws for r in block)])
+    fresh = [r for r in bound.randoms if r.draw is not None and not drawn[r.target].any()]
+    if not fresh:
+        return []
+    flow = Flow([*bound.builder.definitions, *(r.drawing for r in fresh)], space.size)
+    needed = flow.upstream(space.mask([bound.reported_cells]))[0]
+    return [
+        (random.origin.name, parameter)
+        for random in fresh
+        if needed[random.target].any()
+        for parameter in random.location_scale or random.moments[:1]
+        if not parameter.is_data
+    ]
 
 
 def faults(
     bound: Bound, draws: Draws, cells: Groups, values: Groups, compared: Groups, settings: Settings
 ) -> list[str]:
     """Of any groups of cells, given with their values."""
+    joined = {name: np.r_[own, cells.get(name, own[:0])] for name, own in compared.items()}
     return list(not_finite(values)) or [
-        *lost_to_rounding(bound, draws, {**cells, **compared}, settings),
+        *lost_to_rounding(bound, draws, {**cells, **joined}, settings),
         *_ruled_by_rare_counts(bound, cells, values),
     ]
 
@@ -63,7 +83,7 @@ def not_finite(reported: Groups) -> Iterator[str]:
 
 
 def operand_cells(bound: Bound, operands: Sequence[tuple[str, Expr]]) -> Groups:
-    """Cells for the operands of comparisons that intervals settled.
+    """Cells for named expressions, such as the operands of comparisons that intervals settled.
 
     Intervals know only doubles: to them logit(p) > 50 is false, as no double p is that near to 1.
     """
