@@ -185,3 +185,11 @@ def test_a_censored_count_has_the_masses_of_the_clamped_one(step, low, high):
     posterior = ppl.parse(text).infer()
     assert posterior.mean("k") == pytest.approx(np.average(values, weights=weights))
     assert posterior.log_evidence == pytest.approx(np.log(weights.sum()))
+
+
+def test_a_bound_is_certain_when_the_whole_base_lies_beyond_it():
+    text = "m ~ Uniform(0, 3)\ny ~ Censored(Affine(Exponential(1), m, 1), upper=2)\nobserve y = 2"
+    wanted = mean_of(lambda m: np.exp(min(m - 2, 0)), 0, 3)
+    assert_means(ppl.parse(text).infer(seed=1), {"m": wanted})
+    text = "n ~ DiscreteUniform(0, 3)\ny ~ Censored(Binomial(n, 0.5), lower=2)\nobserve y = 2"
+    assert ppl.parse(text).infer().log_evidence == pytest.approx(np.log((3 + 7 / 8) / 4))

@@ -234,8 +234,10 @@ class Bounded(Law):
             )
         if d.discrete:
             lower, upper = -floor(-lower), floor(upper)
-        self.cuts = {"lower": lower, "upper": upper}
-        self.lower, self.upper = maximum(lower, d.lower), minimum(upper, d.upper)
+        self.restrict(lower, upper)
+
+    def restrict(self, lower: Expr, upper: Expr) -> None:
+        self.lower, self.upper = maximum(lower, self.base.lower), minimum(upper, self.base.upper)
 
 
 @family
@@ -286,27 +288,32 @@ class Censored(Bounded):
     def mixed(self) -> bool:  # type: ignore[override]
         return not self.discrete
 
+    def restrict(self, lower: Expr, upper: Expr) -> None:
+        super().restrict(lower, upper)
+        self.cuts = {"lower": lower} if self.lower is not self.base.lower else {}
+        self.cuts |= {"upper": upper} if self.upper is not self.base.upper else {}
+        # If the whole base lies beyond a bound, that bound is certain.
+        self.lower, self.upper = minimum(self.lower, upper), maximum(self.upper, lower)
+
     def atom(self, x: Expr) -> Expr:
-        cut = (
-            equal(x, end)
-            for end, own in ((self.lower, self.base.lower), (self.upper, self.base.upper))
-            if end is not own
-        )
-        return Law.atom(self, x) | functools.reduce(Expr.__or__, cut, ZERO)
+        at_cuts = (equal(x, end) for end in self.cuts.values())
+        return functools.reduce(Expr.__or__, at_cuts, Law.atom(self, x))
 
     def contains(self, x: Expr) -> Expr:
         return Law.contains(self, x)
 
     def logpdf(self, x: Expr) -> Expr:
-        base = self.base
+        base, lower, upper = self.base, self.cuts.get("lower"), self.cuts.get("upper")
         value = base.density(x) if self.discrete else base.logpdf(x)  # a lattice may have gaps
         if x.is_data and not self.discrete:
             self._require_off_unknown_bounds(x)
-        if self.upper is not base.upper:
-            value = select(x >= self.upper, base.log_above(base.just_before(self.upper)), value)
-        if self.lower is not base.lower:
-            value = select(x <= self.lower, base.log_below(self.lower), value)
-        return select(self.lower < self.upper, value, ZERO) if self.discrete else value
+        if upper is not None:
+            value = select(x >= upper, base.log_above(base.just_before(upper)), value)
+        if lower is not None:
+            value = select(x <= lower, base.log_below(lower), value)
+        if self.discrete and lower is not None and upper is not None:
+            value = select(lower < upper, value, ZERO)
+        return value
 
     def _require_off_unknown_bounds(self, x: Expr) -> None:
         """Otherwise x has a mass in some states and a density in others, which do not compare."""
