@@ -193,3 +193,35 @@ def test_a_bound_is_certain_when_the_whole_base_lies_beyond_it():
     assert_means(ppl.parse(text).infer(seed=1), {"m": wanted})
     text = "n ~ DiscreteUniform(0, 3)\ny ~ Censored(Binomial(n, 0.5), lower=2)\nobserve y = 2"
     assert ppl.parse(text).infer().log_evidence == pytest.approx(np.log((3 + 7 / 8) / 4))
+
+
+@pytest.mark.parametrize("base", ["Uniform(0, u)", "Poisson(floor(u))", "Binomial(floor(u), 0.5)"])
+def test_a_truncation_that_leaves_nothing_in_some_states_fails(base):
+    posterior = ppl.parse(f"u ~ Uniform(0, 3)\ny ~ Truncated({base}, lower=1)").infer(seed=1)
+    assert not posterior.converged and "leave no probability" in posterior.warnings[0]
+
+
+CURVES = {
+    "1 - exp(-sqrt(b * x)) / 2": lambda b, x: 1 - np.exp(-np.sqrt(b * x)) / 2,
+    "1 - exp(-(x / b) ^ b) / 2": lambda b, x: 1 - np.exp(-((x / b) ** b)) / 2,
+    "0.3 + 0.6 * Phi(b * log(x / b))": lambda b, x: 0.3 + 0.6 * stats.norm.cdf(b * np.log(x / b)),
+    "0.3 + 0.6 * exp(-b * (-log(x)) ^ b)": lambda b, x: 0.3 + 0.6 * np.exp(-b * (-np.log(x)) ** b),
+}
+
+
+@pytest.mark.parametrize("curve", CURVES)
+def test_a_zero_in_the_data_does_not_spoil_the_gradient(curve):
+    x, k = np.array([0, 0.3, 0.6, 1]), [4, 6, 7, 9]
+    model = ppl.parse(f"data x[N], k[N]\nb ~ Gamma(3, 3)\nk ~ Binomial(10, {curve})")
+    posterior = model.infer({"x": x, "k": k}, method="nuts", seed=1)
+
+    def density(b):
+        with np.errstate(all="ignore"):
+            return stats.gamma.pdf(3 * b, 3) * stats.binom.pmf(k, 10, CURVES[curve](b, x)).prod()
+
+    assert_means(posterior, {"b": mean_of(density, 0, 12)})
+
+
+def test_rates_that_round_to_zero_pass_the_certificate():
+    text = "data k = [0, 0]\na ~ Exponential(1)\nr[1..2] ~ Gamma(a, 1)\nk ~ Poisson(r)"
+    assert_means(ppl.parse(text).infer(seed=1), {"a": 1 / (1 + 2 * np.log(2))})

@@ -399,6 +399,8 @@ IMPROPER = {
     "a scale from one point": "s ~ HalfFlat()\ny ~ Normal(0, s)\nobserve y = 1",
     "an unused element": "a[1..2] ~ Flat()\ny ~ Normal(a[1], 1)\nobserve y = 1\nquery a[1]",
     "one-sided evidence": "x ~ Flat()\ny ~ Bernoulli(Phi(x))\nobserve y = 1",
+    "two shapes that grow together": "data y = [2, 9, 4, 7, 1]\na ~ HalfFlat()\nb ~ HalfFlat()\n"
+    "y ~ BetaBinomial(10, a, b)",
     "a factor that outgrows the prior": "x ~ Exponential(1)\nfactor 2 * x",
     "a pole at zero": "x ~ Uniform(0, 1)\nfactor -log(x)",
     "a scale that collapses": (
@@ -508,10 +510,10 @@ def test_a_region_beyond_a_step_is_weighed_or_reported(seed):
         "data y[N]\nk ~ Exponential(1)\nx ~ Normal(k, k)\n"
         "y ~ VonMises(-0.8 * x - 0.35 * floor((x - 0.08) / 1.5), k)"
     )
-    posterior = model.infer({"y": y}, seed=seed, draws=1000)
+    posterior = model.infer({"y": y}, seed=seed)
     k, x = np.meshgrid(np.geomspace(1e-3, 15, 400), np.linspace(-40, 60, 5001))
     centre = -0.8 * x - 0.35 * np.floor((x - 0.08) / 1.5)
     logs = np.log(k) - k + norm.logpdf(x, k, k) - len(y) * np.log(special.i0(k))
     far = special.softmax(logs + sum(k * np.cos(v - centre) for v in y))[x > 3].sum()
     assert far > 0.05
-    assert not posterior.converged or posterior.prob("x > 3") == pytest.approx(far, abs=0.05)
+    assert not posterior.converged or posterior.prob("x > 3") == pytest.approx(far, abs=0.04)

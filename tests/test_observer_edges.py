@@ -9,8 +9,6 @@ from scipy import integrate, special, stats
 from test_observers import CUES, check, combined, either_route
 
 import ppl
-from ppl.graph import binding
-from ppl.observers.inquiry import inquire
 from ppl.observers.solving import Solver
 
 
@@ -493,10 +491,16 @@ def test_a_sum_of_entangled_unknowns_is_taken_in_one_pass(monkeypatch):
         ("x ~ Bernoulli(j / k); j ~ DiscreteUniform(1, k)", "0", False),
     ],
 )
-def test_a_check_that_cuts_inner_states_gives_a_caution(body, argument, cuts, monkeypatch):
-    warnings = []
-    monkeypatch.setattr(binding, "_inquire", lambda *asked, **_: inquire(*asked[:3], warnings))
+def test_a_check_that_cuts_inner_states_gives_a_caution(body, argument, cuts):
     model = inner(f"k ~ DiscreteUniform(1, 4); {body}")
-    ppl.parse(f"{model}p ~ Beta(2, 2)\ny = expect(k in m({argument}) given x = 1)").problem().bind()
+    asked = ppl.parse(f"{model}p ~ Beta(2, 2)\ny = expect(k in m({argument}) given x = 1)")
+    warnings = asked.infer(seed=1).warnings
     top = ppl.parse("\nk ~ DiscreteUniform(1, 4)\nx ~ Bernoulli(0.3 * k)\nobserve x = 1").infer()
     assert warnings == [top.warnings[0].replace("for `x`", "in `m`")] * cuts
+
+
+def test_an_index_in_a_row_of_a_comprehension_is_checked():
+    model = inner("v = [1, 2, 3]; k ~ DiscreteUniform(1, a); u = [v[k + [0, 1]] for i in 1..2]")
+    assert answer(model + "y = expect(u[1, 2] in m(2))") == pytest.approx(2.5)
+    with pytest.raises(ppl.errors.ModelError, match="index 4 is outside"):
+        answer(model + "y = expect(u[1, 2] in m(3))")

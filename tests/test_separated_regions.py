@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from engine_helpers import assert_means
-from scipy import stats
+from scipy import special, stats
 from scipy.special import expit, logsumexp
 
 import ppl
@@ -169,7 +169,47 @@ condition n[1] == n[2] and n[2] == n[3] and n[1] <= 2
     return text, {"n[1]": weights @ np.arange(3) / weights.sum()}
 
 
+def far_from_the_prior():
+    """The data are either near their mean or very noisy, and no draw of the prior is near it."""
+    y = 800 + np.linspace(-4, 4, 15)
+    text = f"data y = {y.round(3).tolist()}\nm ~ StudentT(3, 0, 2)\ns ~ HalfCauchy(2)\n"
+    return text + "y ~ Normal(m, s)\nnear = m > 400", {"near": 1.0}
+
+
+def unknown_frequency():
+    rng = np.random.default_rng(5)
+    t = rng.uniform(0, 150, 30).round(2)
+    y = (np.cos(11.3 * t) + rng.normal(0, 0.5, 30)).round(2)
+    w = np.linspace(0, 60, 300_001)
+    logs = stats.norm.logpdf(y, np.cos(np.outer(w, t)), 0.5).sum(1) - 0.1 * w
+    text = f"data t = {t.tolist()}, y = {y.tolist()}\nw ~ Exponential(0.1)\n"
+    return text + "y ~ Normal(cos(w * t), 0.5)", {"w": special.softmax(logs) @ w}
+
+
+def count_that_pins_a_size():
+    n = np.arange(1, 60)
+    weights = stats.poisson.pmf(n, 12) * stats.norm.pdf(40, 3 * n, np.hypot(0.6 * n, 0.02))
+    text = "n ~ Poisson(12)\nsize ~ Normal(3, 0.6)\ny ~ Normal(n * size, 0.02)\nobserve y = 40"
+    return text, {"n": np.average(n, weights=weights)}
+
+
+def sign_of_a_loading():
+    """The joint peaks have a much larger loading than the draws, and so other odds."""
+    rng = np.random.default_rng(2)
+    k = rng.binomial(15, special.expit(1.2 * rng.normal(size=30)))
+    a, trait = np.linspace(-3, 3, 601), np.linspace(-5, 5, 201)
+    chances = special.expit(np.outer(a, trait))[..., None]
+    each = np.tensordot(stats.binom.pmf(k, 15, chances), stats.norm.pdf(trait), (1, 0))
+    weights = special.softmax(np.log(each).sum(1) + stats.norm.logpdf(a, 1, 1))
+    text = f"data k = {k.tolist()}\na ~ Normal(1, 1)\nf[1..30] ~ Normal(0, 1)\n"
+    return text + "k ~ Binomial(15, sigmoid(a * f))", {"a": weights @ a}
+
+
 CASES = {
+    "far from the prior": far_from_the_prior,
+    "unknown frequency": unknown_frequency,
+    "a count that pins a size": count_that_pins_a_size,
+    "the sign of a loading": sign_of_a_loading,
     "spike and slab": lambda: spike_and_slab([22, 39, 30, 42, 21, 33, 27], 0.5, 0.25),
     "spike and slab, seldom drawn": lambda: spike_and_slab([17, 43, 30, 45, 19, 33], 0.002, 0.3),
     "spike and slab, 150 wide": lambda: spike_and_slab([23, 38, 30, 36, 24] * 30, 0.5, 0.13),

@@ -256,9 +256,10 @@ class Truncated(Bounded):
         if not self.proper:
             return ZERO
         mass = self._log_mass(self.just_before(self.lower), self.upper)
-        if mass.is_data:
-            message = "the bounds of Truncated leave no probability"
-            self.site.frame.require(mass > MINUS_INF, self.site.span, lambda: message)
+        has_gaps = self.discrete or isinstance(self.base, Compound | Affine)
+        some_left = mass > MINUS_INF if has_gaps or mass.is_data else self.lower < self.upper
+        message = "the bounds of Truncated leave no probability"
+        self.site.frame.require(some_left, self.site.span, lambda: message)
         return mass
 
     def contains(self, x: Expr) -> Expr:

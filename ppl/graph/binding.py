@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,12 +39,12 @@ LONGEST_FOLDED_RECURRENCE = 20_000  # rows; a longer one on data alone is left t
 Guess = tuple[tuple[Axis, ...], Bounds | None]
 
 
-def _inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope) -> Value:
+def _inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope, warnings: list[str]) -> Value:
     from ppl.observers.inquiry import (
         inquire,
     )  # it loads the planner, which most models' checks can skip
 
-    return inquire(evaluator, node, scope)
+    return inquire(evaluator, node, scope, warnings)
 
 
 class _ParentFailed(Exception):
@@ -59,7 +60,8 @@ class Binder:
         self.bound = Bound(Builder(), simulating=drawn)
         self.builder = self.bound.builder
         self.enums = enum_labels(outline, dataset, self.bound.warnings)
-        self.evaluator = Evaluator(outline, self.enums, _inquire)
+        inquire = partial(_inquire, warnings=self.bound.warnings)
+        self.evaluator = Evaluator(outline, self.enums, inquire)
         self.top = Scope(self.builder.root(), {}, self._lookup)
         self.blocks = Blocks(outline, self.evaluator, self.top)
         self.inputs = Inputs(outline, dataset, self.enums, self.builder.cells, self.numbers)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -184,7 +184,7 @@ def listed(home: Frame, child: Frame, items: Expr | Array) -> Array:
         if indices[0].is_data:
             rows = np.minimum(starts[owner] + position(indices[0].value, longest), child.count - 1)
             if isinstance(items, Array):
-                moved = Frame(frame.builder, Rows(frame.count, child.rows, rows), frame.taken)
+                moved = replace(frame, rows=Rows(frame.count, child.rows, rows))
                 return items.at(moved, indices[1:])
             return take(items, rows)
         is_data = isinstance(items, Expr) and items.is_data

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+import numpy as np
+
 from ppl.ir.expr import Expr, make
 from ppl.ir.maths import (
     LOG_2PI,
@@ -42,6 +44,17 @@ def _by_difference(position: int) -> Partial:
     return partial
 
 
+def _off_zero(x: Expr, slope: Expr) -> Expr:
+    """A root is infinitely steep at zero. But x is exactly zero only where it is held there, as by
+    a zero in the data, and then nothing moves."""
+    return select(x > 0, slope, ZERO)
+
+
+def _power_by_base(y: Expr, a: Expr, b: Expr) -> Expr:
+    slope = weigh(b, a ** (b - 1))
+    return slope if b.low >= 1 else _off_zero(absolute(a), slope)
+
+
 def _log_phi(x: Expr) -> Expr:
     return -0.5 * (x * x + LOG_2PI)
 
@@ -62,7 +75,7 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
     "weigh": (lambda y, a, b: b, lambda y, a, b: a),
     "div": (lambda y, a, b: 1 / b, lambda y, a, b: -y * (1 / b)),
     "mod": (lambda y, a, b: ONE, lambda y, a, b: -floor(a / b)),
-    "pow": (lambda y, a, b: weigh(b, a ** (b - 1)), lambda y, a, b: weigh(y, log(a))),
+    "pow": (_power_by_base, lambda y, a, b: weigh(y, log(a))),
     "gauss": (lambda y, r, w: -(w * r), lambda y, r, w: -0.5 * (r * r)),
     "min": (lambda y, a, b: a <= b, lambda y, a, b: b < a),
     "max": (lambda y, a, b: b <= a, lambda y, a, b: a < b),
@@ -72,7 +85,7 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
     "log": (lambda y, x: 1 / x,),
     "log10": (lambda y, x: 1 / (x * math.log(10)),),
     "log1p": (lambda y, x: 1 / (1 + x),),
-    "sqrt": (lambda y, x: 0.5 / y,),
+    "sqrt": (lambda y, x: _off_zero(x, 0.5 / y),),
     "tanh": (lambda y, x: 1 - y * y,),
     "sigmoid": (lambda y, x: (e := exp(-absolute(x))) / ((1 + e) * (1 + e)),),
     "softplus": (lambda y, x: sigmoid(x),),
@@ -141,6 +154,22 @@ def backpropagate(
                 if x in gated or x.op in _GATES or _scales_by_zero(x):
                     gated.add(arg)
     return adjoints
+
+
+def passes_through_infinity(expr: Expr) -> bool:
+    """Whether data make a value infinite on some row, as the log of a zero dose is. What follows
+    may be finite, with an adjoint of exactly zero."""
+
+    def holds_zero(x: Expr) -> bool:
+        factors = x.args if x.op in ("mul", "weigh", "div") else ()
+        return not np.all(x.value) if x.is_data else any(map(holds_zero, factors))
+
+    return any(
+        (x.is_data and x.varying and np.isinf(x.value).any())
+        or (x.op == "log" and holds_zero(x.args[0]))
+        or (x.op == "div" and holds_zero(x.args[1]))
+        for x in nodes([expr])
+    )
 
 
 def _scales_by_zero(x: Expr) -> bool:

@@ -290,7 +290,8 @@ def make(op: str, *operands: Operand) -> Expr:
     whole = whole or (op == "pow" and args[0].whole and args[1].whole and args[1].low >= 0)
     if kind == "always" and low == high:
         return data(low)
-    bounds = (float(low) if low == low else -inf, float(high) if high == high else inf, whole)
+    # What may be as large as a double can be may be infinite, as the logsumexp of -inf is.
+    bounds = (float(low) if low > -1e308 else -inf, float(high) if high < 1e308 else inf, whole)
     return _new((op, args), op, args, None, bounds, any(arg.varying for arg in args))
 
 

@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 
-from ppl.ir.derivative import backpropagate, differentiable
+from ppl.ir.derivative import backpropagate, differentiable, passes_through_infinity
 from ppl.ir.expr import COLUMNS, Expr, cell, symbol
 from ppl.ir.maths import ONE, exp, log
 from ppl.ir.tables import Table, read_of
@@ -72,8 +72,9 @@ class Rows(Values):
         if active is not None and (backward or self.target is None):
             self.active = differentiable([expr], lambda x: bool(active[read_of(x).cells()].any()))
         moving = containing([expr], changes)
+        guarded = backward or (bool(self.active) and passes_through_infinity(expr))
         self.adjoints = backpropagate(
-            {expr: self.seed}, self.active, lambda x: x not in moving, backward
+            {expr: self.seed}, self.active, lambda x: x not in moving, guarded
         )
         self.expr, self.roots = expr, [*self.adjoints.values(), *([] if backward else [expr])]
         self.roots += [

@@ -11,6 +11,8 @@ from ppl.errors import UsageError
 from ppl.graph.bound import Bound
 from ppl.ir.algebra import can_be_impossible, terms
 from ppl.ir.cost import work_of
+from ppl.ir.expr import Expr
+from ppl.ir.maths import ONE
 from ppl.ir.schedule import Block, computing
 from ppl.ir.tables import Random, Statement, Table
 from ppl.plan.clamps import Clamps, with_clamps
@@ -83,12 +85,6 @@ class Plan:
         ]
 
     @property
-    def has_labels(self) -> bool:
-        """Whether it looks like a mixture, whose parts could trade places."""
-        many = self.summed is not None and sum(random.count for random in self.summed.randoms) > 4
-        return many or bool(self.bound.builder.mixtures)
-
-    @property
     def has_switches(self) -> bool:
         """Whether a discrete choice, summed out or not, may split the posterior."""
         discrete = any(random.discrete for random in self.full.randoms)
@@ -106,9 +102,12 @@ class Plan:
         jacobians = [table for chart in charts for table in chart.jacobian]
         return joint.having(definitions=definitions, terms=[*joint.terms, *jacobians])
 
-    def density(self) -> list[Block]:
+    def density(self, prior_power: Expr = ONE) -> list[Block]:
         """The log density that the continuous block is sampled from, with every constant."""
         joint = self.charted(self.reduced if self.collapsed else self.full)
+        priors = {chart.random.origin for chart in self.block}
+        terms = [t.having(prior_power * t.expr) if t.origin in priors else t for t in joint.terms]
+        joint = joint.having(terms=terms)
         head = [
             *(self.summed.density if self.summed else ()),
             *(self.integrated.statements if self.integrated else ()),

@@ -123,11 +123,16 @@ def _closed_form(case: Case, size: int, rng: Rng) -> Reference | None:
     states = {e: x[rows] for e, x in switches.items()}
     states |= dict(zip(real, (mean[rows] + noise[..., 0]).T))
     # The fit must also hold where its mass is: a narrow bump or rounding can escape the probes.
-    offsets, few = noise[:200], rows[:200]
+    # And where the prior's is: a kink far from the origin may hide a second mode.
+    few, offsets = rows[:200], noise[:200].copy()
+    drawn = np.column_stack([prior.states[element][:40] for element in real])
+    offsets[:40, :, 0] = np.where(np.isfinite(drawn), drawn - mean[few[:40]], offsets[:40, :, 0])
+    probes = {e: x[:200] for e, x in states.items()}
+    probes |= dict(zip(real, (mean[few] + offsets[..., 0]).T))
     squares = (offsets * np.linalg.solve(cov[few], offsets)).sum((1, 2))
     fitted = found[0][few] - 0.5 * (squares + np.linalg.slogdet(2 * np.pi * cov[few])[1])
-    actual = case.evaluate(200, {e: x[:200] for e, x in states.items()}).log_density()
-    if not np.allclose(fitted, actual, 0, 1e-6):
+    actual = case.evaluate(200, probes).log_density()
+    if not np.allclose(fitted, actual, 1e-8, 1e-6):
         return None
     return Reference("closed form", states, np.full(size, 1 / size), size, evidence, 0, moments)
 

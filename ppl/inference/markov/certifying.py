@@ -74,7 +74,7 @@ class Certificate:
     def _check_density(self) -> None:
         plan, chain = self.plan, self.chain
         claimed = self.machine.density(chain) - self.machine.constrain(chain)
-        if not abs(claimed) < ABOUT_TO_OVERFLOW:  # or a value has rounded onto its bound
+        if not abs(claimed) < ABOUT_TO_OVERFLOW or self._has_rounded_onto_a_bound():
             return
         if plan.collapsed:
             claimed += sum(map(self._draw, self.blocks))
@@ -82,6 +82,15 @@ class Certificate:
         for block in () if plan.collapsed else self.blocks:
             first, second = (-self._draw(block) + self.written(chain) for _ in range(2))
             self._require(first - second, partial(self._rule_of, block))
+
+    def _has_rounded_onto_a_bound(self) -> bool:
+        """Then only the coordinates hold the state, and the model as written cannot read it."""
+        for random in (chart.random for chart in self.plan.charts):
+            values = self.chain.state[random.target]
+            margins = np.minimum(values - random.value.low, random.value.high - values)
+            if random.geometry != "correlation" and (margins < 1 / ABOUT_TO_OVERFLOW).any():
+                return True
+        return False
 
     def _check_conditional(self, made: Conditional, other: np.ndarray) -> None:
         """Between two values, the density must change as the conditional's statistics say."""

@@ -16,6 +16,8 @@ from ppl.inference.markov.position import Position
 from ppl.inference.markov.regions import Region
 from ppl.inference.threads import each, slices
 from ppl.ir.algebra import can_be_impossible, terms
+from ppl.ir.expr import cell
+from ppl.ir.ops import TINY
 from ppl.ir.schedule import Block
 from ppl.ir.tables import Random, reads_in
 from ppl.native.kernel import Kernel
@@ -52,6 +54,8 @@ class Machine:
         )
         self.stats = self.cells.allocate(len(STATS) + self.size)  # and then the gradient
         self.wide = self.cells.reserve(2)  # which kind of start to draw: a wide one, a far one
+        self.prior_power = int(self.cells.allocate(1)[0])  # 1, except in a climb to the data
+        self.cells.preset(np.array([self.prior_power]), 1.0)
         self._conjugate = [made.drawing(plan.full) for made in plan.conditionals]
         state = self.cells.state()
         self.chains = [
@@ -70,7 +74,7 @@ class Machine:
 
     @cached_property
     def _density(self) -> list[Block]:
-        return self.plan.density()
+        return self.plan.density(cell(self.prior_power, (TINY, 1, False)))
 
     @cached_property
     def value(self) -> Kernel:

@@ -73,10 +73,13 @@ class _Sampling:
         self.kept = np.empty((self.settings.chains, 0, len(self.cells)))
         self._watched = np.array([c for chart in self.plan.block for c in chart.random.target[:2]])
         self.trail = self.kept  # of positions, over the latest stretch of the run
+        self.earlier: list[np.ndarray] = []  # a few from each stretch before it
         self.thin, self.answer = self.settings.thin, Answer("mcmc", [])
 
     def run(self) -> Answer:
         answer, states = self.answer, [chain.state for chain in self.machine.chains]
+        for state in states:
+            state[list(self.bound.builder.checks)] = 0  # what warm-up met does not count
         try:
             faults = self._sample()
         except KeyboardInterrupt:
@@ -128,7 +131,8 @@ class _Sampling:
             count = self.kept.shape[1]
             doubling = machine.sweep_work * self.settings.chains * count * self.thin
             spent = machine.work_done + doubling > BUDGET or 2 * machine.sweeps > MOST_SWEEPS
-            may_retune = retunes < 3 and not spent and self.settings.warmup != 0
+            may_restart = not spent and self.settings.warmup != 0
+            may_retune = may_restart and retunes < 3
             if may_retune and self._too_rough():
                 warmup.again(400, careful=True)
                 self.kept, (count, self.thin), retunes = self.kept[:, :0], first, retunes + 1
@@ -137,11 +141,11 @@ class _Sampling:
                 warmup.again(400, careful=False)
                 self.kept, (count, self.thin) = self.kept[:, :0], first
                 continue
-            verdict, hopeless = self._assess(), list(improper_tails(machine, self.kept))
+            verdict, hopeless = self._assess(), [*dict.fromkeys(improper_tails(machine, self.kept))]
             if verdict.worst_rhat > APART and not hopeless:
                 if warmup.regions and count > first[0]:  # the hops between them do not work
                     return Verdict([self._unweighed(warmup.regions), *verdict.faults]), []
-                if may_part and may_retune and (regions := self._parted()):
+                if may_part and may_restart and (regions := self._parted()):
                     return verdict, regions
             if not verdict.faults or hopeless or asked or spent:
                 verdict.faults = [*hopeless, *verdict.faults, *self._too_rough()]
@@ -165,7 +169,8 @@ class _Sampling:
         if not self.trail.size:
             return []
         scouts = self._scouts(self.trail)
-        return [*scouts.known, *rivals] if (rivals := scouts.search()) else []
+        rivals = scouts.search([point for part in self.earlier for point in np.concatenate(part)])
+        return [*scouts.known, *rivals] if rivals else []
 
     def _parted(self) -> list[Region]:
         """The regions of chains that disagree, if they stay in them."""
@@ -176,7 +181,7 @@ class _Sampling:
 
     def _unsurveyed(self) -> list[str]:
         survey = self.warmup.survey
-        if survey and not survey.complete and not self.warmup.regions:
+        if survey and not survey.complete and not (self.warmup.regions and survey.is_product):
             return ["the posterior has more separated modes than could be weighed"]
         return []
 
@@ -186,8 +191,8 @@ class _Sampling:
 
     def _extend(self, count: int) -> None:
         machine = self.machine
-        for chain in machine.chains if not self.kept.shape[1] else ():
-            chain.state[list(self.bound.builder.checks)] = 0  # what warm-up met does not count
+        if self.trail.size:
+            self.earlier.append(self.trail[:, :: 1 + self.trail.shape[1] // 8].copy())
         sweeps, size = count * self.thin, 8 * self.settings.chains * len(machine.position.cells)
         length = min(TRAIL, max(TRAIL // 10, TRAIL_BYTES // max(size, 1)))
         try:

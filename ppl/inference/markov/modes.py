@@ -9,7 +9,8 @@ from math import inf
 
 import numpy as np
 
-from ppl.inference.markov.machine import Machine
+from ppl.inference.completion import replay
+from ppl.inference.markov.machine import NO_CELLS, Machine
 from ppl.inference.markov.starts import Starter
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
@@ -19,6 +20,9 @@ MOST_DIMENSIONS = 120  # for a Hessian
 NEGLIGIBLE = 12.0  # a mode with less than e^-12 of the main one's mass is dropped
 MOST_MODES = 48
 MOST_FAILURES = 4  # of Newton's method; the remaining peaks are left to scouts
+FEW_DIMENSIONS = 3
+FAINT = 1e-6  # the power of a prior that is all but left out
+SEARCH_WORK = 5e8  # for the peaks of a rugged density
 RUNAWAY = 3.0  # e-folds by which a scale may shrink in a climb before a pole is suspected
 
 
@@ -79,6 +83,19 @@ def climb(
         gradient.address, chain.address, first, size, rounds, tolerance, goal, work
     )
     return Peak(value, chain.state[first : first + size].copy(), work[:size].copy())
+
+
+def climb_to_the_data(machine: Machine, chain: Chain) -> None:
+    """Climb with the priors all but left out. Where a prior and the data conflict, each may have a
+    mode, and no draw from the prior leads to that of the data."""
+    start = chain.state[machine.coordinates]
+    chain.state[machine.prior_power] = FAINT
+    try:
+        climb(machine.gradient, chain, machine.first, machine.size, 60, tolerance=1e-9)
+    finally:
+        chain.state[machine.prior_power] = 1
+    if not -inf < machine.gradient(chain) < inf:
+        chain.state[machine.coordinates] = start
 
 
 def mode_at(
@@ -148,9 +165,43 @@ def climb_from_many(
                     offset = chain.state[machine.coordinates] - away_from
                     chain.state[machine.coordinates] += chain.rng.uniform(0, 2.5) * offset
                 peaks.append(_climb_safely(machine, chain, rounds))
+        if number < 2 and starter.start(chain, number, search=False) > -inf:
+            climb_to_the_data(machine, chain)
+            peaks.append(_climb_safely(machine, chain, rounds))
         return sorted(peaks, key=lambda peak: -peak.value)
 
     return machine.each(climbs, count * work)
+
+
+def is_rugged(peaks: Sequence[Peak], modes: Sequence[Mode]) -> bool:
+    """Whether a few climbs have ended in so many places that there may well be more."""
+    places = len(modes)
+    if len(peaks[0].point) <= FEW_DIMENSIONS:  # climbs then converge, so heights tell them apart
+        places = max(places, 1 + int((np.diff(np.sort([p.value for p in peaks])) > 0.1).sum()))
+    return places > 2
+
+
+def highest_modes(
+    machine: Machine, starter: Starter, peaks: list[Peak], modes: list[Mode]
+) -> list[Mode]:
+    """Search a rugged density, such as that of an unknown period. Its best basin may be tiny, so
+    the climbs set out from the highest of very many starts."""
+    chain, gradient = machine.chains[0], machine.gradient
+    work = gradient.work + starter.kernel.work + 30 * machine.size
+    count = int(np.clip(SEARCH_WORK / (8 * work), 32, 4000))
+    for _ in range(4):
+        points = starter.scattered(chain, count, machine.coordinates)
+        heights = replay(gradient, chain, machine.coordinates, points, NO_CELLS)[0]
+        order = np.argsort(-np.nan_to_num(heights, nan=-inf), kind="stable")
+        more = []
+        # Half are the highest starts and half any, since a poor scale can hide a good period.
+        for point in (*points[order[: count // 64 + 4]], *points[: count // 64 + 4]):
+            chain.state[machine.coordinates] = point
+            more.append(climb(gradient, chain, machine.first, machine.size, 60))
+        least = max(peak.value for peak in (*peaks, *more)) - NEGLIGIBLE - 6
+        peaks += (high := [peak for peak in more if least < peak.value < inf])
+        modes = distinct_modes(machine, high, weighty(modes, 2 * NEGLIGIBLE))
+    return modes
 
 
 def all_modes(

@@ -20,6 +20,8 @@ class Position:
         self.free = np.repeat([True, *(random.width == 1 for random in others)], counts)
         ranges = [(random.value.low, random.value.high) for random in others]
         self.limits = np.repeat([(-np.inf, np.inf), *ranges], counts, 0)
+        groups = [chart.random.target for chart in plan.block if chart.centring is not None]
+        self.non_centred = np.concatenate([np.empty(0, np.int64), *groups])  # cells of the values
         sizes = [len(chart.coordinates) for chart in plan.block]
         self._array_sizes = np.repeat(sizes, sizes)
 

@@ -13,6 +13,8 @@ from ppl.inference.markov.machine import Machine
 from ppl.plan.coordinates import Chart
 from ppl.plan.planner import Plan, plan_chain
 
+LOG_REACHES = 10.0, 25.0, 60.0  # of a step, where the coordinate is a log
+
 
 def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
     """Under an improper prior or a factor, the density must go on falling, faster than 1 /
@@ -20,7 +22,6 @@ def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
     joint = machine.plan.full
     if machine.plan.method not in ("auto", "nuts") and any(r.draw is None for r in joint.randoms):
         yield from _as_auto_sees_it(machine, kept)
-        return
     factors = [table for table in joint.terms if table.origin.role == "factor"]
     factored = joint.behind(factors) if factors else joint.cells.mask()
     for random in machine.plan.reduced.randoms:
@@ -32,7 +33,9 @@ def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
         with np.errstate(all="ignore"):
             centre, spread = values.mean((0, 1)), values.std((0, 1))
         charts = [chart for chart in machine.plan.block if chart.random is random]
-        if not spread.max() < 1e40 or any(_levels_off(machine, c, centre, spread) for c in charts):
+        if not spread.max() < 1e40 or any(
+            _is_unbounded(machine, c, centre, spread) for c in charts
+        ):
             name = random.origin.name
             yield (
                 f"the posterior of `{name}` is improper: the data do not bound it, "
@@ -53,28 +56,54 @@ def _as_auto_sees_it(machine: Machine, kept: np.ndarray) -> Iterator[str]:
     yield from improper_tails(other, kept[..., np.minimum(columns, len(machine.state_cells) - 1)])
 
 
-def _levels_off(machine: Machine, chart: Chart, centre: np.ndarray, spread: np.ndarray) -> bool:
-    chain, count = machine.chains[0], len(chart.coordinates)
-    free = math.isinf(chart.random.lower.low) and math.isinf(chart.random.upper.high)
+def _is_free(chart: Chart) -> bool:
+    return math.isinf(chart.random.lower.low) and math.isinf(chart.random.upper.high)
+
+
+def _is_unbounded(machine: Machine, chart: Chart, centre: np.ndarray, spread: np.ndarray) -> bool:
+    count = len(chart.coordinates)
+    directions = [*np.eye(min(count, 8), count), *([np.sign(centre)] if count > 1 else [])]
+    # A plateau of any height is improper; but under a proper prior, only a rise can be.
+    depth = math.inf if chart.random.draw is None else 30.0
+    if _is_free(chart):
+        steps = [reach * spread * d for d in directions for reach in (10, 30, 1e3, 1e6)]
+        return _levels_off(machine, chart.coordinates, steps, depth, least_fall=0.7)
+    steps = [reach * direction for direction in directions for reach in LOG_REACHES]
+    if _levels_off(machine, chart.coordinates, steps, depth):
+        return True
+    # Scales may also grow together, as a Beta's two shapes do.
+    scales = [c for c in machine.plan.block if c.random.draw is None and not _is_free(c)]
+    if len(scales) < 2 or chart is not scales[0]:
+        return False
+    cells = np.concatenate([scale.coordinates for scale in scales])
+    return _levels_off(machine, cells, [np.full(len(cells), r) for r in LOG_REACHES], depth)
+
+
+def _levels_off(
+    machine: Machine,
+    cells: np.ndarray,
+    steps: Sequence[np.ndarray],
+    depth: float,
+    least_fall: float = 1e-3,
+) -> bool:
+    """Whether the log density hardly falls from one step out to two, within `depth` of here."""
+    chain = machine.chains[0]
     saved = chain.state.copy()
     machine.constrain(chain)
     for centred in (other.centring for other in machine.plan.block if other.centring is not None):
         chain.state[centred[0]], chain.state[centred[1]] = 1, 0  # so that groups follow their scale
         machine.unconstrain(chain)
-    here = chain.state[chart.coordinates]
-    directions = [*np.eye(min(count, 8), count), *([np.sign(centre)] if count > 1 else [])]
-    reaches = [r * spread for r in (10, 30, 1e3, 1e6)] if free else [10, 25, 60]
+    here = chain.state[cells]
 
     def density(step: np.ndarray) -> float:
-        chain.state[chart.coordinates] = here + step
+        chain.state[cells] = here + step
         return machine.density(chain)
 
-    # A plateau of any height is improper; but under a proper prior, only a rise can be.
-    floor = -math.inf if chart.random.draw is None else density(0 * here) - 30
+    floor = density(0 * here) - depth
     found = any(
-        floor < (far := density(2 * sign * reach * direction)) < math.inf
-        and -math.inf < density(sign * reach * direction) - far < (0.7 if free else 1e-3)
-        for direction, sign, reach in itertools.product(directions, (1, -1), reaches)
+        floor < (far := density(2 * sign * step)) < math.inf
+        and -math.inf < density(sign * step) - far < least_fall
+        for step, sign in itertools.product(steps, (1, -1))
     )
     chain.state[:] = saved
     return found

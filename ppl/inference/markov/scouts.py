@@ -1,9 +1,9 @@
 """The search for mass that the chains have missed, which no test of their own draws can see.
 
-Scouts are chains sent out from four kinds of start: a draw with a stuck switch held at another
-value, a draw with one coordinate moved to a plausible place far off, the lesser peaks of the
-survey, and fresh draws. Where one stays in a place that the run did not visit, all chains explore
-that region, so that its mass can be estimated.
+Scouts are chains sent out from several kinds of start: a draw with a stuck switch held at another
+value, a draw with one coordinate moved to a plausible place far off, the peaks of the survey, the
+places of discarded runs, and fresh draws. Where one stays in a place that the run did not visit,
+all chains explore that region, so that its mass can be estimated.
 """
 
 from __future__ import annotations
@@ -18,8 +18,9 @@ import numpy as np
 
 from ppl.inference.completion import replay
 from ppl.inference.markov.machine import NO_CELLS
-from ppl.inference.markov.modes import MOST_MODES, climb
+from ppl.inference.markov.modes import MOST_MODES, Mode, climb, climb_to_the_data
 from ppl.inference.markov.regions import NEGLIGIBLE, RARE, Coverage, Region, heaviest
+from ppl.inference.markov.starts import some_measurements
 from ppl.inference.markov.warmup import Warmup
 from ppl.ir.maths import LOG_2PI
 from ppl.ir.tables import Random
@@ -29,6 +30,9 @@ from ppl.plan.potentials import value_range
 SHARE = 0.1  # of the run's work, that each kind of start may take
 LEAST_WORK = 2e6  # that it may take in any case
 FEWEST_SCOUTS, MOST_SCOUTS = 8, 24  # of a kind
+RUGGED = 0.2  # the share of scouts that get stuck, from which on more are sent
+RUGGED_WORK = 2e8  # for those
+PYTHON_WORK = 4e5  # of sending and judging one
 MOST_STARTS = 8000  # from which the best are picked, where a climb cannot see its way
 SETTLING = 2, 6  # sweeps of local steps; after each stretch, scouts that have come home are done
 PATIENCE = 16, 16  # sweeps; a region that is left sooner is entered often enough to be weighed
@@ -36,11 +40,13 @@ CLAMPED = 4  # sweeps in which the rest adapts to a switch, before a climb and a
 CLIMB = 100  # iterations
 FEW_VALUES = 12  # of a discrete cell, each of which is tried
 PROBED_IN_AN_ARRAY = 4  # stuck cells that have no clamp
-SCANNED_VALUES = 32
+SCANNED_VALUES, MEASURED_VALUES = 40, 8  # of a coordinate; and of those, taken from the data
 EXPLORING = (40, 1), (100, 6)  # a glance and then a good look: sweeps of tuning, and rounds
 ROUND = 25  # sweeps, after which chains that have left a region are put back
 HOPELESS = 25.0  # in log mass: so far below the draws that a glance can tell
-MOST_EXPLORED = 6
+EXPLORED_SWEEPS = sum(tuning + rounds * ROUND for tuning, rounds in EXPLORING)
+FEWEST_EXPLORED = 6  # regions, if there are as many
+FAR_FROM_A_MODE = 1.5  # standard deviations, between it and the mean of its draws
 CHEAP_TO_SEARCH = 2000  # the work of a density, below which every scout may search for a start
 
 
@@ -62,6 +68,7 @@ class Scouts:
         self.budget, self.coverage = max(LEAST_WORK, SHARE * work), Coverage(points)
         self.known = warmup.regions or self._by_mode(points)
         self.home = heaviest(self.known)
+        self._strays = 0  # scouts that have settled and not come home
 
     def _by_mode(self, points: np.ndarray) -> list[Region]:
         """A region for each of the modes that the chains jumped between."""
@@ -72,11 +79,24 @@ class Scouts:
         often = np.flatnonzero(np.bincount(nearest) >= min(30, len(points) / len(modes)))
         return [self.machine.region(points[nearest == k]) for k in often]
 
-    def search(self) -> list[Region]:
-        """The regions that the draws lack and that matter."""
+    @cached_property
+    def _survey_holds(self) -> bool:
+        """Whether the draws lie as the survey's Gaussians say. If not, as when many latent values
+        pull a joint peak away from the mass, its weights cannot dismiss a mode."""
+        modes, size = self.warmup.modes, self.machine.size
+
+        def describes(mode: Mode, region: Region) -> bool:
+            scale = region.scale[:size]
+            near = abs(mode.centre - region.centre[:size]) < FAR_FROM_A_MODE * scale
+            return bool(near.all() and (scale < 3 * mode.scale).all())
+
+        return any(describes(mode, self.home) for mode in modes)
+
+    def search(self, visited: Sequence[np.ndarray]) -> list[Region]:
+        """The regions that the draws lack and that matter. `visited` is from earlier runs."""
         with self.warmup.scouting():
             finds = [*self._beside_stuck_values(), *self._along_axes()]
-            finds += [*self._from_the_survey(), *self._from_afar()]
+            finds += [*self._from_the_survey(), *self._revisiting(visited), *self._from_afar()]
             return self._weighty(finds)
 
     def follow(self, points: Sequence[np.ndarray]) -> list[Region]:
@@ -114,8 +134,8 @@ class Scouts:
         """Let the chains run, and see which of those that were sent out stay away."""
         finds: dict[int, Find] = {}
         self.warmup.set_out()
-        for sweeps in (*SETTLING, *PATIENCE):
-            settling = sweeps in SETTLING
+        for stage, sweeps in enumerate((*SETTLING, *PATIENCE)):
+            settling = stage < len(SETTLING)
             self.warmup.align()
             with self.warmup.locally() if settling else nullcontext():
                 paths = self.machine.trail(sweeps, adapting=True)[:, sweeps // 2 :]
@@ -123,6 +143,7 @@ class Scouts:
             for number in sent:
                 path, height = paths[number], self.machine.height(self.chains[number])
                 if (signs := self._signs(path, height).mean(0) > 0.7).any():
+                    self._strays += stage == len(SETTLING)
                     promise = math.inf if settling else self._promise(path[-1], height)
                     if piecemeal or promise > -NEGLIGIBLE:
                         finds[number] = Find(path, signs, promise, piecemeal)
@@ -136,7 +157,26 @@ class Scouts:
         draws, frozen = self.coverage.draws, self._frozen
         spike = np.broadcast_to(heights > self._highest, len(points))
         unseen = [not (draws[:, frozen] == point[frozen]).all(1).any() for point in points]
-        return np.column_stack([self.coverage.lacks(points), spike, unseen])
+        return np.column_stack([self._lacks(points), spike, unseen])
+
+    def _lacks(self, points: np.ndarray) -> np.ndarray:
+        """A value that is far from all draws can have a usual non-centred coordinate, when its
+        scale is large too. So the values of such variables are compared as well."""
+        lacking = self.coverage.lacks(points)
+        if not len(self.machine.position.non_centred):
+            return lacking
+        return np.column_stack([lacking, self._value_coverage.lacks(self._values_at(points))])
+
+    @cached_property
+    def _value_coverage(self) -> Coverage:
+        return Coverage(self._values_at(self.coverage.draws))
+
+    def _values_at(self, points: np.ndarray) -> np.ndarray:
+        machine, chain = self.machine, self.chains[0]
+        saved = chain.state[machine.lasting]
+        values = replay(machine.constrain, chain, self.cells, points, machine.position.non_centred)
+        chain.state[machine.lasting] = saved
+        return values[1]
 
     @cached_property
     def _highest(self) -> float:
@@ -201,12 +241,18 @@ class Scouts:
         return found
 
     def _rarely_drawn(self, random: Random, row: int) -> list[float]:
-        drawn = self.coverage.draws[:, np.argmax(self.cells == random.target[row])]
+        column = np.argmax(self.cells == random.target[row])
+        drawn = self.coverage.draws[:, column]
         low, high = (end[row] for end in value_range(random))
         options = np.arange(low, high + 1) if high - low <= FEW_VALUES else np.empty(0)
         # A count that moves freely thins out at its ends, and is not stuck there.
-        if high - low > FEW_VALUES and (np.diff(drawn) == 0).mean() > 0.9:
-            options = np.unique([low, drawn.min() - 1, drawn.max() + 1, high])
+        if high - low > FEW_VALUES and (
+            column in self._frozen or np.mean(np.diff(drawn) == 0) > 0.9
+        ):
+            reach = np.arange(1, FEW_VALUES + 1 if random.count == 1 else 2)
+            beside = np.column_stack([drawn.min() - reach, drawn.max() + reach]).ravel()
+            gaps = np.setdiff1d(drawn + 1, np.append(drawn, beside))
+            options = np.array([*dict.fromkeys([*gaps, *beside[:2], low, high, *beside[2:]])])
         possible = options[np.isfinite(options) & (low <= options) & (options <= high)]
         return [x for x in possible.tolist() if (drawn == x).mean() < 4 * RARE]
 
@@ -262,7 +308,10 @@ class Scouts:
         machine, chain = self.machine, self.chains[0]
         if not machine.size:
             return
-        values = np.sort(self.starter.scattered(chain, SCANNED_VALUES, machine.coordinates), 0)
+        values = self.starter.scattered(chain, SCANNED_VALUES, machine.coordinates)
+        seen = some_measurements(machine.plan.bound, MEASURED_VALUES)
+        values[: len(seen), ~machine.bounded] = seen[:, None]  # a location may sit at any of them
+        values.sort(0)
         here = chain.state[self.cells] = self.home.points[-1]
         height = machine.height(chain)
         most = max(FEWEST_SCOUTS, int(self.budget / (SCANNED_VALUES * machine.height.work)))
@@ -303,36 +352,55 @@ class Scouts:
         survey = self.warmup.survey
         if survey is None or not survey.modes:
             return
-        peaks = [(mode.centre, mode.value) for mode in survey.modes[1:]]
+        modes = survey.modes if self._survey_holds else [*survey.modes, *survey.light]
+        peaks = [(mode.centre, mode.value) for mode in modes]
         peaks += [(peak.point, peak.value) for peak in survey.loose]
         points = [
             point
             for point, height in peaks
-            if self._promise(point, height) > -NEGLIGIBLE and self.coverage.lacks(point[None]).any()
+            if self._promise(point, height) > -NEGLIGIBLE and self._lacks(point[None]).any()
         ]
         yield from self._from(points[:MOST_MODES])
 
+    def _revisiting(self, visited: Sequence[np.ndarray]) -> Iterator[Find]:
+        """Chains that disagreed may have come to agree by losing a region."""
+        if visited:
+            lost = np.array(visited)[self._lacks(np.array(visited)).any(1)]
+            yield from self._from(list(lost[:: 1 + len(lost) // FEWEST_SCOUTS]))
+
     def _from_afar(self) -> Iterator[Find]:
-        machine, survey = self.machine, self.warmup.survey
-        stepped, walled_in = self.warmup.stepped, self.starter.has_searched
-        if survey and survey.modes and not (stepped or walled_in):
+        """More are sent for as long as many get stuck on the way home."""
+        machine, stepped = self.machine, self.warmup.stepped
+        if self._survey_holds and not (stepped or self.starter.has_searched):
             return  # its climbs came from afar
-        count = self._count((sum(SETTLING) + PATIENCE[0]) * machine.sweep_work + self._climbing)
+        work = (sum(SETTLING) + PATIENCE[0]) * machine.sweep_work + self._climbing
+        usual = most = self._count(work)
         if stepped:
-            yield from self._from(self._best_of_many_starts(count))
-        for batch in range(-(-count // len(self.chains))):
+            yield from self._from(self._best_of_many_starts(usual))
+        if stepped or machine.plan.discrete:
+            most = max(usual, int(RUGGED_WORK / (work + PYTHON_WORK)))
+        self._strays = 0
+        for first in range(0, most, len(self.chains)):
+            if first >= usual and self._strays < RUGGED * first:
+                break
             self._go_home()
-            sent = []
-            for number, chain in enumerate(self.chains):
-                home = chain.state[self.cells]
-                search = batch == 0 or (walled_in and machine.height.work < CHEAP_TO_SEARCH)
-                if self.starter.start(chain, batch + number, search, far=True) == -math.inf:
-                    chain.state[self.cells] = home
-                    continue
-                sent.append(number)
-                if not stepped or batch % 2:
-                    self._climb(chain)
+            sent = [k for k, chain in enumerate(self.chains) if self._send(chain, first + k)]
             yield from self._settled(sent)
+
+    def _send(self, chain: Chain, number: int) -> bool:
+        """Give a scout a fresh start, of the kind whose turn it is."""
+        machine, home, batch = self.machine, chain.state[self.cells], number // len(self.chains)
+        cheap = machine.height.work < CHEAP_TO_SEARCH and number < MOST_SCOUTS
+        search = batch == 0 or (self.starter.has_searched and cheap)
+        if self.starter.start(chain, batch + number, search, far=True) == -math.inf:
+            chain.state[self.cells] = home
+            return False
+        if number % 8 in (1, 4) and machine.by_gradient:
+            climb_to_the_data(machine, chain)
+        # A climb fits the continuous values to discrete ones that are only guesses.
+        if not (self.warmup.stepped or machine.plan.discrete) or batch % 2:
+            self._climb(chain)
+        return True
 
     def _best_of_many_starts(self, count: int) -> list[np.ndarray]:
         """The highest of those that lie where no draw does."""
@@ -342,7 +410,7 @@ class Scouts:
             chain, int(np.clip(self.budget / work, 32, MOST_STARTS)), self.cells
         )
         heights = replay(machine.height, chain, self.cells, points, NO_CELLS)[0]
-        rows = np.flatnonzero(np.isfinite(heights) & self.coverage.lacks(points).any(1))
+        rows = np.flatnonzero(np.isfinite(heights) & self._lacks(points).any(1))
         return list(points[rows[np.argsort(-heights[rows], kind="stable")[:count]]])
 
     def _weighty(self, finds: Sequence[Find]) -> list[Region]:
@@ -353,10 +421,15 @@ class Scouts:
             return any(not region.coverage.lacks_path(path).any() for region in explored)
 
         for find in sorted(finds, key=lambda find: (not find.piecemeal, -find.promise)):
-            if tries == MOST_EXPLORED or is_explored(find.path):
+            if tries == self._most_explored or is_explored(find.path):
                 continue
             smooth = not (find.piecemeal or self.warmup.stepped)
-            if survey and smooth and survey.leads_to_a_light_mode(find.path[-1]):
+            if (
+                survey
+                and smooth
+                and self._survey_holds
+                and survey.leads_to_a_light_mode(find.path[-1])
+            ):
                 continue
             tries += 1
             region = self._explore(find)
@@ -366,6 +439,11 @@ class Scouts:
             if region.piecemeal or not region.is_negligible_beside(self.home):
                 rivals.append(region)
         return rivals
+
+    @property
+    def _most_explored(self) -> int:
+        work = len(self.chains) * EXPLORED_SWEEPS * self.machine.sweep_work + 30 * PYTHON_WORK
+        return int(np.clip(2 * RUGGED_WORK / work, FEWEST_EXPLORED, MOST_SCOUTS))
 
     def _explore(self, find: Find) -> Region | None:
         """Draws from the region, by steps tuned to it; or None if the chains will not stay."""

@@ -8,6 +8,7 @@ from math import inf
 
 import numpy as np
 
+from ppl.graph.bound import Bound
 from ppl.inference.certificate import Uncertified
 from ppl.inference.completion import replay
 from ppl.inference.faults import undetermined, zero_density
@@ -64,6 +65,15 @@ def _violation(expr: Expr) -> Expr:
         distance = violation(core.args[0]) if is_wall(core) else ~finite(core)
         parts.append(weigh(absolute(weight) > 0, select(distance < inf, distance, 1e6)))
     return -total(parts)
+
+
+def some_measurements(bound: Bound, count: int) -> np.ndarray:
+    """Observed continuous values, from the least to the greatest."""
+    names = {seen.table.origin.name for seen in bound.observations if not seen.discrete}
+    arrays = [bound.variables[name].known for name in sorted(names & bound.variables.keys())]
+    values = np.concatenate([np.empty(0), *(array[:: 1 + len(array) // 5000] for array in arrays)])
+    values = np.unique(values[np.isfinite(values)])
+    return values[np.linspace(0, len(values) - 1, min(count, len(values))).astype(np.int64)]
 
 
 class Starter:

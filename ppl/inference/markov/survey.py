@@ -15,6 +15,8 @@ from ppl.inference.markov.modes import (
     climb,
     climb_from_many,
     distinct_modes,
+    highest_modes,
+    is_rugged,
     weighty,
 )
 from ppl.inference.markov.relabelling import Labels
@@ -69,6 +71,8 @@ class Survey:
         machine, labels, modes = self.machine, self.labels, distinct_modes(self.machine, peaks)
         if not modes:
             return
+        if labels is None and is_rugged(peaks, modes):
+            modes = highest_modes(machine, self.starter, peaks, modes)
         if labels is None and len(weighty(modes, 7)) > 1:
             modes, self.complete = all_modes(machine, self.starter, peaks, modes)
         self.loose = [p for p in peaks if not any(m.explains(p.value, p.point) for m in modes)]
