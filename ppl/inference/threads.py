@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
@@ -42,11 +42,20 @@ def each(
         serve()
     finally:
         list(numbers)
-        wait([helper for helper in helpers if not helper.cancel()])  # they write into our arrays
+        _outlast([helper for helper in helpers if not helper.cancel()])
     for helper in helpers:
         if not helper.cancelled():
             helper.result()
     return [results[number] for number in range(count)]
+
+
+def _outlast(helpers: list[Future[None]]) -> None:
+    """They write into our arrays, so even Ctrl-C must wait for them."""
+    try:
+        wait(helpers)
+    except KeyboardInterrupt:
+        _outlast(helpers)
+        raise
 
 
 def slices(total: int, work: float, most: int | None = None) -> Iterator[tuple[int, int]]:
