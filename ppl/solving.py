@@ -205,13 +205,13 @@ class Fit:
         settings = Settings("rejection", self.settings.seed, chains=1, draws=checked_number("n", n))
         return solve(problem.having(structure=structure, queries=queries, drawn=True), settings)
 
-    def predict(self, data: Any, seed: int | None) -> Posterior:
+    def predict(self, data: Any, seed: int | None, free: bool) -> Posterior:
         from ppl.workflow.prediction import predict
 
         seed = self.settings.seed if seed is None else checked_number("seed", seed)
         inputs = None if data is None else gather(data)
         problem, binder, answer = predict(
-            self.problem, self.binder, self.draws, self.settings, inputs
+            self.problem, self.binder, self.draws, self.settings, inputs, free
         )
         fit = self.answer
         answer.independent = fit.independent or fit.sampler is not None

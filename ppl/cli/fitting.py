@@ -28,6 +28,7 @@ def _lists(context: click.Context, option: click.Parameter, items: tuple[str, ..
 @questions.run_options
 @click.option("--init", metavar="FILE", help="Starting values, in any data format.")
 @click.option("--predict", metavar="FILE", help="Report predictions for these new inputs instead.")
+@click.option("--free", is_flag=True, help="With --predict, let a series run on its own draws.")
 @shared.repeated("--by", "COLUMN", "Fit each group of rows by itself, into one table.")
 @shared.repeated("--sweep", "NAME=V1,V2", SWEEP_HELP, callback=_lists)
 @shared.place_options
@@ -35,7 +36,9 @@ def _lists(context: click.Context, option: click.Parameter, items: tuple[str, ..
     "Save draws (.npz, .csv, .nc), a report (.html) or a table of fits (.csv, .json)."
 )
 @shared.json_option
-def run(model: str, predict: str | None, out: str | None, as_json: bool, **options: Any) -> int:
+def run(
+    model: str, predict: str | None, free: bool, out: str | None, as_json: bool, **options: Any
+) -> int:
     """Fit a model and summarise its posterior.
 
     MODEL is a .ppl, BUGS/JAGS or .bif file, or the name of a gallery model.
@@ -44,6 +47,8 @@ def run(model: str, predict: str | None, out: str | None, as_json: bool, **optio
     from ppl.results.files import FORMATS
 
     options = shared.supplied(options)
+    if free and predict is None:
+        raise UsageError("--free says how to predict, so it needs --predict FILE")
     if "by" in options or "sweep" in options:
         if predict is not None:
             raise UsageError("--predict takes one fit, so it cannot go with --by or --sweep")
@@ -57,7 +62,9 @@ def run(model: str, predict: str | None, out: str | None, as_json: bool, **optio
     new_inputs = None if predict is None else gather(predict)
     with terminal.progress_bar() as progress:
         result = shared.open_model(model).infer(**options, progress=progress)
-    return shared.deliver(result if predict is None else result.predict(new_inputs), out, as_json)
+    if predict is not None:
+        result = result.predict(new_inputs, free=free)
+    return shared.deliver(result, out, as_json)
 
 
 def _run_each(model: str, out: str | None, as_json: bool, options: dict[str, Any]) -> int:

@@ -72,6 +72,7 @@ class Function:
     apply: Callable[[Invocation], Any]
     absent: float | None = None  # of a reduction: what stands for a term that a filter drops
     boolean: bool = False
+    reduces: bool = False
 
 
 FUNCTIONS: dict[str, Function] = {}
@@ -85,6 +86,13 @@ def function(name: str, least: int = 1, most: int = 0, **details: Any) -> Callab
         return apply
 
     return register
+
+
+def is_reduction(node: tree.Node) -> bool:
+    """Whether a node is a call that takes a whole array to one number."""
+    if not isinstance(node, tree.Call) or node.name not in FUNCTIONS:
+        return False
+    return FUNCTIONS[node.name].reduces and len(node.args) == 1
 
 
 def _elementwise(formula: Callable[..., Expr]) -> Callable[[Invocation], Any]:
@@ -152,7 +160,7 @@ def _reduction(name: str, absent: float | None = None, **details: Any) -> Callab
                 )
             return call.frame.lift(formula(array), array.home)
 
-        return function(name, absent=absent, **details)(apply)
+        return function(name, absent=absent, reduces=True, **details)(apply)
 
     return register
 

@@ -43,7 +43,7 @@ class Engine(Protocol):
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
         """For each observed variable, (chain, draw, observations)."""
 
-    def predict(self, data: Any, seed: int | None) -> Posterior:
+    def predict(self, data: Any, seed: int | None, free: bool) -> Posterior:
         """Posterior predictive draws; on new inputs, if `data` is not None."""
 
     def prior(self, n: int) -> Posterior:
@@ -117,9 +117,15 @@ class Posterior(Record):
             return float(self.mean(predicate))
         return float(self._engine_for(f"the probability of `{predicate}`").probability(predicate))
 
-    def predict(self, data: Any = None, seed: int | None = None) -> Posterior:
-        """Posterior predictive draws of the observed variables; on new inputs, if given."""
-        return self._engine_for("predict()").predict(data, seed)
+    def predict(
+        self, data: Any = None, seed: int | None = None, *, free: bool = False
+    ) -> Posterior:
+        """Posterior predictive draws of the observed variables; on new inputs, if given.
+
+        An outcome that feeds its own later rows is predicted one step ahead of its recorded
+        values. With `free`, it runs on its own draws.
+        """
+        return self._engine_for("predict()").predict(data, seed, free)
 
     def prior(self, n: int = 2000) -> Posterior:
         """Draws from the prior and the prior predictive distribution."""

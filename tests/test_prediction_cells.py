@@ -1,0 +1,230 @@
+"""What a prediction carries from the fit, and how it follows a recorded series.
+
+Most models are fitted with noise 1 and predict with none, so predictions are exact in the draws.
+"""
+
+import numpy as np
+import pytest
+
+import ppl
+
+QUIET = {"noise": 1e-12}
+ERRORS = 5  # standard errors
+
+
+def fit_of(text, **data):
+    return ppl.parse("data noise = 1\n" + text).infer(data, seed=1, draws=500)
+
+
+def unrelated(a, b):
+    return abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < ERRORS / np.sqrt(a.size)
+
+
+def steps(prediction):
+    return {step.step: step.variables for step in prediction.plan}
+
+
+@pytest.mark.parametrize("again", [{}, {"u": [-5, 5]}])
+def test_groups_with_an_observed_array_of_their_own_keep_their_parameters(again):
+    text = """
+data u[J], g[N], y[N]
+for j in 1..J:
+    th[j] ~ Normal(0, 10)
+    u[j] ~ Normal(th[j], 1)
+y ~ Normal(th[g], noise)
+"""
+    fit = fit_of(text, u=[-5, 5], g=[1, 2], y=[-5, 5])
+    assert np.allclose(fit.predict({"g": [2, 1], **again, **QUIET})["y"], fit["th"][..., ::-1])
+
+
+@pytest.mark.parametrize(
+    "coefficients",
+    [
+        "b ~ Normal(zeros(size(X, 2)), 10)",
+        "b ~ Normal(prior, 10)",
+        "b ~ MvNormal(prior, eye(2))",
+        "for k in 1..size(X, 2): b[k] ~ Normal(0, 10 / sd(X[:, k]))",
+        "b[1..size(X[1])] ~ Normal(0, 10)",
+    ],
+)
+def test_coefficients_are_not_rows_however_they_are_written(coefficients):
+    text = f"data X, y, prior\n{coefficients}\ny ~ Normal(X @ b, noise)"
+    fit = fit_of(text, X=np.eye(2), y=[1, 2], prior=[0, 1])
+    for new in ([[1, 1]], [[1, 1], [2, 0]]):
+        assert np.allclose(fit.predict({"X": new, **QUIET})["y"], fit["b"] @ np.transpose(new))
+
+
+@pytest.mark.parametrize(
+    "reference", ["observe b[1] = 2", "data b[2]", "do b[1] = 2"], ids=["observe", "data", "do"]
+)
+def test_a_partly_known_array_keeps_its_values_and_its_draws(reference):
+    text = (
+        f"data x[N], y[N]\nb[1..2] ~ Normal(0, 9)\n{reference}\ny ~ Normal(b[1] + b[2] * x, noise)"
+    )
+    known = {"b": [2, None]} if "data" in reference else {}
+    fit = fit_of(text, x=[1, 2], y=[3, 4], **known)
+    assert np.allclose(fit.predict({"x": [5], **QUIET})["y[1]"], 2 + 5 * fit["b[2]"])
+    error = fit.predict()["y[2]"] - 2 - 2 * fit["b[2]"]
+    assert error.std() == pytest.approx(1, abs=ERRORS / np.sqrt(2 * error.size))
+
+
+def test_an_observed_cause_that_is_not_supplied_again_keeps_its_value():
+    text = "data c, x[N], y[N]\nc ~ Normal(0, 9)\nb ~ Normal(0, 9)\ny ~ Normal(c + b * x, noise)"
+    fit = fit_of(text, c=3, x=[1], y=[4])
+    assert np.allclose(fit.predict({"x": [2], **QUIET})["y[1]"], 3 + 2 * fit["b"])
+
+
+@pytest.mark.parametrize("times", [[3, 4], [3, 4, 5]])
+def test_new_trials_keep_the_subjects_but_not_the_trials_own_unknowns(times):
+    text = """
+data y[S, T], x[T]
+for s in 1..S:
+    b[s] ~ Normal(0, 10)
+    for t in 1..T:
+        e[s, t] ~ Normal(0, 1)
+        y[s, t] ~ Normal(b[s] * x[t] + e[s, t], noise)
+query b, e
+"""
+    fit = fit_of(text, y=[[1, 2], [-1, -2]], x=[1, 2])
+    new = fit.predict({"x": times, **QUIET})
+    assert np.allclose(new["y"], fit["b"][..., None] * times + new["e"])
+    assert unrelated(new["e[1,1]"], fit["e[1,1]"])
+
+
+def test_a_new_setting_keeps_the_rows_unknowns_unless_it_causes_them():
+    text = """
+data y[N], dose
+for i in 1..N:
+    own[i] ~ Normal(0, 1)
+    response[i] ~ Normal(dose, 1)
+    y[i] ~ Normal(own[i] + response[i], noise)
+query own, response
+"""
+    fit = fit_of(text, y=[1, 2], dose=0)
+    new = fit.predict({"dose": 50})
+    assert np.array_equal(new["own"], fit["own"])
+    assert new["response"].mean() == pytest.approx(50, abs=ERRORS / np.sqrt(new["own"].size))
+
+
+def test_a_forecast_in_the_model_follows_its_new_input():
+    text = (
+        "data x[N], y[N], at\nb ~ Normal(0, 9)\ny ~ Normal(b * x, 1)\nnext ~ Normal(b * at, noise)"
+    )
+    fit = fit_of(text + "\nquery b, next", x=[1], y=[2], at=1)
+    assert np.allclose(fit.predict({"at": 7, **QUIET})["next"], 7 * fit["b"])
+
+
+def test_a_censored_parameter_is_carried_to_more_groups():
+    text = """
+data g[N]: G, y[N]
+for j in G: a[j] ~ Censored(Normal(0, 3), lower=0)
+y ~ Normal(a[g], noise)
+"""
+    fit = fit_of(text, g=["m", "z"], y=[0.5, 2])
+    assert np.allclose(fit.predict({"g": ["z", "b"], **QUIET})["y[1]"], fit["a[z]"])
+
+
+def test_a_function_of_a_whole_vector_is_predicted_for_each_row():
+    fit = fit_of("data y[N]\nm ~ Normal(0, 9)\nlog(y) ~ Normal(m, noise)", y=[1, 2])
+    assert fit.predict({"N": 3})["log(y)"].shape[2:] == (3,)
+
+
+AUTOREGRESSION = """
+data y[T]
+r ~ Normal(0, 1)
+y[1] ~ Normal(0, noise)
+for t in 2..T: y[t] ~ Normal(r * y[t - 1], noise)
+"""
+
+
+def test_a_series_is_predicted_from_its_record_and_its_gaps_from_draws():
+    fit = fit_of(AUTOREGRESSION, y=[1, 2, 1])
+    new, r = fit.predict({"y": [4, None, 3, None, None], **QUIET}), fit["r"]
+    assert np.allclose(new["y"], np.stack([0 * r, 4 * r, 4 * r**2, 3 * r, 3 * r**2], -1))
+    assert steps(new)["one step ahead"] == ("y",)
+
+
+def test_a_series_runs_free_if_asked_or_if_it_has_no_record():
+    fit = fit_of(AUTOREGRESSION, y=[1, 2, 1])
+    for new in (fit.predict({"y": [4, 4], **QUIET}, free=True), fit.predict({"T": 2, **QUIET})):
+        assert np.allclose(new["y"], 0) and steps(new)["free running"] == ("y",)
+
+
+def test_with_no_new_data_the_record_is_the_fitted_one():
+    fit = fit_of(AUTOREGRESSION, y=[1, 20, None, 30])
+    new = fit.predict()
+    for error in (new["y[2]"] - fit["r"], new["y[4]"] - fit["r"] * fit["y[3]"]):
+        assert error.std() == pytest.approx(1, abs=ERRORS / np.sqrt(2 * error.size))
+    assert "free running" in steps(fit.predict(free=True))
+
+
+def test_the_order_of_an_autoregression_is_not_its_length():
+    text = """
+data y[T], p = 2
+for k in 1..p:
+    phi[k] ~ Normal(0, 1)
+    y[k] ~ Normal(0, 1)
+for t in p + 1..T: y[t] ~ Normal(phi @ y[t - p..t - 1], noise)
+"""
+    fit = fit_of(text, y=[1, 2, 1, 3])
+    assert np.allclose(fit.predict({"y": [4, 5, 6], **QUIET})["y[3]"], fit["phi"] @ [4, 5])
+
+
+LEARNERS = """
+data choice[S, T], reward[S, T]
+for s in 1..S:
+    beta[s] ~ Gamma(2, 1)
+    Q[s, 1] = zeros(2)
+    for t in 1..T:
+        {reward}
+        p[s, t] = softmax(beta[s] * Q[s, t])
+        choice[s, t] ~ Categorical(p[s, t])
+        Q[s, t + 1] = Q[s, t] + 0.5 * (reward[s, t] - Q[s, t]) * ((1..2) == choice[s, t])
+query p, beta
+"""
+
+
+@pytest.mark.parametrize("reward", ["", "reward[s, t] ~ Bernoulli(0.5)"])
+def test_fitted_learners_keep_their_parameters_and_their_histories(reward):
+    data = {"choice": [[1, 1, 2], [2, 1, 2]], "reward": [[1, 1, 0], [1, 0, 1]]}
+    fit = fit_of(LEARNERS.format(reward=reward), **data)
+    for new in (fit.predict(), fit.predict(data)):
+        assert np.allclose(new["p"], fit["p"])
+        chosen, chance = new["choice[1,3]"] == 1, fit["p[1,3,1]"].mean()
+        assert chosen.mean() == pytest.approx(chance, abs=ERRORS * 0.5 / np.sqrt(chosen.size))
+    others = fit.predict({**data, "choice": [[2, 2, 2], [1, 1, 1]]})
+    assert unrelated(others["beta[1]"], fit["beta[1]"])
+
+
+def test_a_function_of_a_series_cannot_run_free():
+    text = "data y[T]\nd ~ Normal(0, 1)\nfor t in 2..T: log(y[t]) ~ Normal(log(y[t-1]) + d, noise)"
+    fit = fit_of(text, y=[1, 2, 4])
+    assert np.allclose(fit.predict({"y": [np.e, 1], **QUIET})["log(y)[2]"], 1 + fit["d"])
+    with pytest.raises(ppl.UsageError, match="cannot run on its own draws"):
+        fit.predict(free=True)
+
+
+INDEPENDENT_ROWS = [
+    "b ~ Normal(0, 2)\ny ~ Normal(b * x, 1)",
+    "for j in G: a[j] ~ Normal(m, 1)\nm ~ Normal(0, 2)\ny ~ Normal(a[g] + x, 1)",
+    "for j in G: a[j] ~ Normal(0, 2)\nobserve a[1] = 1\ny ~ Normal(a[g] * x, 1)",
+    "m ~ Normal(0, 2)\nz ~ Normal(m * x, 1)\ny ~ Normal(z, 0.5)",
+    "m ~ Normal(0, 2)\nx ~ Normal(m, 1)\ny ~ Normal(m + x, 1)",
+]
+
+
+@pytest.mark.parametrize("text", INDEPENDENT_ROWS)
+def test_prediction_equals_appending_blank_rows(text):
+    model = ppl.parse("data x[N], g[N]: G, y[N]\n" + text)
+    old = {"x": [1.0, 2.0, -1.0], "g": ["a", "b", "b"], "y": [2.0, 3.0, 0.0]}
+    new = {"x": [3.0, None if "x ~" in text else 0.5, -2.0], "g": ["c", "a", "b"], "y": [None] * 3}
+    longer = {name: old[name] + new[name] for name in old}
+    if "x ~" in text:  # a supplied cause is held, but in a blank row it would be evidence
+        new["x"] = longer["x"][3:] = [None] * 3
+    blank = model.infer(longer, query="y", seed=1)
+    predicted = model.infer(old, seed=1).predict(new)["y"]
+    count = predicted[..., 0].size
+    for row in range(3):
+        mean, sd = blank.mean(f"y[{row + 4}]"), blank.sd(f"y[{row + 4}]")
+        assert predicted[..., row].mean() == pytest.approx(mean, abs=ERRORS * sd / np.sqrt(count))
+        assert predicted[..., row].std() == pytest.approx(sd, rel=ERRORS / np.sqrt(2 * count))

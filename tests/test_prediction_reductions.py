@@ -1,0 +1,167 @@
+"""Reductions over the fitted rows keep their values, so new rows do not bear on each other.
+
+Each model is fitted with noise 1 and predicts with none, so predictions are exact in the draws.
+"""
+
+import numpy as np
+import pytest
+
+import ppl
+
+X, NEW = np.array([1.0, 2.0, 4.0, 9.0]), np.array([10.0, 3.0, -2.0, 7.0])
+G, NEW_G = np.array([1, 1, 2, 2]), np.array([2, 1, 2, 2])
+Y = np.array([0.5, 1.0, 2.5, 4.0])
+QUIET = {"noise": 1e-12}
+Z = (NEW - X.mean()) / X.std(ddof=1)
+GROUP_MEANS = np.array([1.5, 6.5])[NEW_G - 1]
+ROWS = "for i in 1..N: u[i] = "
+
+# How a predictor u is made from x and g, and its value on the new rows.
+PREDICTORS = {
+    "u = x - mean(x)": NEW - 4,
+    "u = (x - mean(x)) / sd(x)": Z,
+    "m = mean(x)\nv = sd(x)\n" + ROWS + "(x[i] - m) / v": Z,
+    "def z(v) = (v - mean(v)) / sd(v)\nu = z(x)": Z,
+    "def c(v) = v - mean(v)\ndef z(v) = c(v) / sd(c(v))\nu = z(x)": Z,
+    "def m(v, n) = sum(v[i] for i in 1..n) / n\n" + ROWS + "x[i] - m(x, N)": NEW - 4,
+    "u = (x - min(x)) / (max(x) - min(x))": (NEW - 1) / 8,
+    "u = x - sum(x) / N": NEW - 4,
+    "u = x - sum(x) / size(x)": NEW - 4,
+    "n = size(x)\nm = sum(x) / n\nfor i in 1..n: u[i] = x[i] - m": NEW - 4,
+    "u = x / sqrt(x @ x)": NEW / np.sqrt(102),
+    "u = x - ones(N) @ x / N": NEW - 4,
+    "square = x ^ 2\nu = square - mean(square)": NEW**2 - 25.5,
+    "u = x - mean(x[i] for i in 1..N if g[i] == 1)": NEW - 1.5,
+    "u = x - mean(v for v in x)": NEW - 4,
+    "u = x > mean(x)": NEW > 4,
+    "u = x - x[1]": NEW - 1,
+    "u = x - mean(x[1..2])": NEW - 1.5,
+    "u = x - sort(x)[N // 2]": NEW - 2,
+    "u = x - x[argmax(x)]": NEW - 9,
+    "u = x - logsumexp(x)": NEW - np.log(np.exp(X).sum()),
+    "data centre = mean(x)\nu = x - centre": NEW - 4,
+    "u = x - mean(y)": NEW - 2,
+    ROWS + "x[i] - mean(x[k] for k in 1..N if g[k] == g[i])": NEW - GROUP_MEANS,
+    "for j in 1..2: m[j] = sum(x * (g == j)) / sum(g == j)\nu = x - m[g]": NEW - GROUP_MEANS,
+    "for j in 1..max(g): m[j] = mean(x[k] for k in 1..N if g[k] == j)\nu = m[g]": GROUP_MEANS,
+    ROWS + "sum(exp(-abs(x[i] - x)))": np.exp(-abs(NEW[:, None] - X)).sum(1),
+    ROWS + "mean(x < x[i])": (NEW[:, None] > X).mean(1),
+    ROWS + "sum([x[i], g[i]])": NEW + NEW_G,
+    "for i in 1..N:\n  d = x - mean(x)\n  u[i] = d[i] / sd(d)": Z,
+    "for i in 1..N:\n  if x[i] > mean(x): u[i] = 1\n  else: u[i] = 0": NEW > 4,
+    "for i in 1..N: M[i] = [x[i], g[i]]\n"
+    "for k in 1..2: m[k] = mean(M[:, k])\n" + ROWS + "sum(M[i] - m)": NEW + NEW_G - 5.5,
+}
+
+# These are the new rows' own history, or their place among the new rows.
+HISTORIES = {
+    "u = cumsum(x)": NEW.cumsum(),
+    ROWS + "mean(x[1..i])": NEW.cumsum() / [1, 2, 3, 4],
+    ROWS + "sum(x[k] for k in 1..N if k <= i)": NEW.cumsum(),
+    ROWS + "sum(x[k] * 0.5 ^ (i - k) for k in 1..i)": [10, 8, 2, 8],
+    ROWS + "sum(g[k] for k in 1..N if x[k] < x[i])": [5, 2, 0, 3],
+    "u[1] = x[1]\nfor i in 2..N: u[i] = u[i - 1] + x[i]": NEW.cumsum(),
+    "u[1] = x[1] - mean(x)\nfor i in 2..N: u[i] = u[i - 1] + x[i] - mean(x)": (NEW - 4).cumsum(),
+}
+
+
+def fitted(predictor):
+    head = "data x[N], g[N], y[N], noise = 1\nb ~ Normal(0, 3)\ny ~ Normal(b * u, noise)\n"
+    return ppl.parse(head + predictor).infer({"x": X, "g": G, "y": Y}, seed=1, draws=20)
+
+
+def predicted_predictor(fit, rows):
+    new = fit.predict({"x": NEW[rows], "g": NEW_G[rows], **QUIET})
+    return new["y"] / fit["b"][..., None]
+
+
+@pytest.mark.parametrize("predictor", PREDICTORS)
+def test_a_row_is_predicted_alike_whatever_the_other_new_rows(predictor):
+    fit, expected = fitted(predictor), np.asarray(PREDICTORS[predictor], float)
+    for rows in ([0, 1, 2, 3], [1], [3, 0, 0, 2, 1, 1]):
+        assert np.allclose(predicted_predictor(fit, rows), expected[rows], atol=1e-6)
+
+
+@pytest.mark.parametrize("predictor", HISTORIES)
+def test_a_history_is_that_of_the_new_rows(predictor):
+    assert np.allclose(predicted_predictor(fitted(predictor), [0, 1, 2, 3]), HISTORIES[predictor])
+
+
+def test_the_number_of_rows_is_held_as_a_value_but_not_as_a_place():
+    rows = [0, 1, 2, 3, 0, 1]
+    assert np.allclose(predicted_predictor(fitted(ROWS + "i / N"), rows), np.arange(1, 7) / 4)
+    assert np.allclose(predicted_predictor(fitted(ROWS + "i > N / 2"), rows), np.arange(6) > 1)
+    assert np.allclose(predicted_predictor(fitted(ROWS + "i == N"), rows), np.arange(6) == 5)
+
+
+def test_the_plan_names_what_is_held():
+    new = fitted("u = (x - mean(x)) / sd(x)").predict({"x": [1], "g": [1]})
+    assert ("mean(x)", "sd(x)") in [step.variables for step in new.plan]
+
+
+def test_a_prior_may_read_the_outcome():
+    model = ppl.parse("data y[N], noise = 1\nm ~ Normal(mean(y), 10 * sd(y))\ny ~ Normal(m, noise)")
+    fit = model.infer({"y": Y}, seed=1, draws=20)
+    assert np.allclose(fit.predict({"N": 1, **QUIET})["y"][..., 0], fit["m"])
+    assert np.allclose(fit.predict(QUIET)["y"][..., 3], fit["m"])
+    assert "one step ahead" not in [step.step for step in fit.predict().plan]
+
+
+def test_the_number_of_categories_may_come_from_the_outcome():
+    model = ppl.parse("data y[N]\nK = max(y)\np ~ Dirichlet(ones(K))\ny ~ Categorical(p)")
+    new = model.infer({"y": [1, 3, 3]}, seed=1).predict({"N": 1})["y"]
+    assert (new == 3).mean() == pytest.approx(0.5, abs=5 * 0.5 / np.sqrt(new.size))
+
+
+def test_a_mean_of_group_effects_is_over_the_fitted_groups():
+    model = ppl.parse("""
+data g[N]: G, y[N], noise = 1
+for j in G: a[j] ~ Normal(0, 3)
+y ~ Normal(a[g] - mean(a), noise)
+""")
+    fit = model.infer({"g": ["m", "z"], "y": [1, 3]}, seed=1, draws=20)
+    new = fit.predict({"g": ["z", "b"], **QUIET})
+    assert np.allclose(new["y[1]"], fit["a[z]"] - fit["a"].mean(-1))
+
+
+@pytest.mark.parametrize("centre", ["mean(age)", "mean(age[j] for j in G)", "mean(age[g])"])
+def test_a_covariate_of_groups_is_centred_on_the_fitted_groups(centre):
+    model = ppl.parse(f"""
+data g[N]: G, age[G], y[N], noise = 1
+b ~ Normal(0, 3)
+y ~ Normal(b * (age[g] - {centre}), noise)
+""")
+    fit = model.infer({"g": ["m", "z"], "age": [20, 30], "y": [1, 3]}, seed=1, draws=20)
+    new = fit.predict({"g": ["z", "b"], "age": [60, 30], **QUIET})
+    assert np.allclose(new["y"], fit["b"][..., None] * [5, 35])
+
+
+def test_a_summary_of_the_predictions_is_over_the_new_rows():
+    model = ppl.parse("""
+data x[N], y[N]
+b ~ Normal(0, 3)
+y ~ Normal(b * (x - mean(x)), 1)
+exposure = sum(x)
+rate = sum(y) / exposure
+intercept = -b * mean(x)
+query rate, intercept, b
+""")
+    new = model.infer({"x": X, "y": Y}, seed=1, draws=20).predict({"x": [10, 20]})
+    assert np.allclose(new["rate"], new["y"].sum(-1) / 30)
+    assert np.allclose(new["intercept"], -4 * new["b"])
+
+
+def test_shares_of_one_total_are_not_rows():
+    model = ppl.parse("""
+data v[K], y[K]
+b ~ Normal(0, 1)
+y ~ Multinomial(10, exp(b * v) / sum(exp(b * v)))
+""")
+    fit = model.infer({"v": [0, 1], "y": [3, 7]}, seed=1)
+    assert (fit.predict({"v": [0, 1, 2]})["y"].sum(-1) == 10).all()
+
+
+def test_a_new_group_has_no_fitted_mean():
+    fit = fitted(ROWS + "x[i] - mean(x[k] for k in 1..N if g[k] == g[i])")
+    with pytest.raises(ppl.ModelError, match="reads the fitted rows"):
+        fit.predict({"x": [1], "g": [3]})
