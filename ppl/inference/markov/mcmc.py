@@ -24,7 +24,9 @@ from ppl.inference.markov.convergence import Verdict, judge
 from ppl.inference.markov.machine import STATS, Machine
 from ppl.inference.markov.probes import improper_tails, never_moved
 from ppl.inference.markov.regions import Region
-from ppl.inference.markov.scouts import Scouts
+from ppl.inference.markov.search import missed_regions, regions_around
+from ppl.inference.markov.search.home import Home
+from ppl.inference.markov.search.scouts import Scouts
 from ppl.inference.markov.warmup import Warmup
 from ppl.plan.planner import plan_chain
 from ppl.results.variable import Step
@@ -36,6 +38,8 @@ TOLERATED_DIVERGENCES = 0.001
 TRAIL, TRAIL_BYTES = 250, 50_000_000  # positions of each chain that scouts are compared with
 LONGEST_STALL = 40  # sweeps; a well-tuned chain stays put in about one of ten
 APART = 1.5  # the R-hat of chains that never meet
+BADLY_TUNED = 1.06  # an R-hat
+MOST_RETUNES, RETUNING = 3, 400  # times, and sweeps
 MOST_WEIGHINGS = 3  # times that a run begins again with more regions
 
 
@@ -111,73 +115,92 @@ class _Sampling:
             if weighings == MOST_WEIGHINGS or self.settings.warmup == 0:
                 return [*verdict.faults, self._unweighed(regions)] if sealed else verdict.faults
             self.warmup.weigh([region.marked(sealed=False) for region in regions])
-            self.kept, weighings = self.kept[:, :0], weighings + 1
+            weighings += 1
 
     def _until_it_passes(self, may_part: bool) -> tuple[Verdict, list[Region]]:
         """Double the run, and begin again if it looks badly tuned. Ends early, with the regions,
         if the chains are in separate ones."""
-        machine, warmup, asked, retunes = self.machine, self.warmup, self.settings.draws, 0
-        row = 8 * self.settings.chains * max(1, len(self.cells))
-        room = min(MOST_STORED, max(USUAL_BYTES // row, min(250, MOST_BYTES // (2 * row)), 10))
-        count, self.thin = asked or (1000 if machine.sweep_work < 2e6 else 250), self.settings.thin
-        if not asked and count > room:
-            count, self.thin = room, self.thin * -(-count // room)
-        first = count, self.thin
+        machine, warmup, retunes = self.machine, self.warmup, 0
+        count = first = self._begin()
         while True:
             self._extend(count)
             if collapse := list(self.certificate.collapses(machine.chains[0])):
                 return Verdict(collapse + self._assess().faults), []
             self.certificate.check_extremes(self.kept[..., : self.width])
-            count = self.kept.shape[1]
-            doubling = machine.sweep_work * self.settings.chains * count * self.thin
-            spent = machine.work_done + doubling > BUDGET or 2 * machine.sweeps > MOST_SWEEPS
-            may_restart = not spent and self.settings.warmup != 0
-            may_retune = may_restart and retunes < 3
+            count, is_last = self.kept.shape[1], not self._may_double()
+            may_restart = not is_last and self.settings.warmup != 0
+            may_retune = may_restart and retunes < MOST_RETUNES
+            may_drop_jumps = may_retune and warmup.leans_on_jumps
+
             if may_retune and self._too_rough():
-                warmup.again(400, careful=True)
-                self.kept, (count, self.thin), retunes = self.kept[:, :0], first, retunes + 1
+                warmup.again(RETUNING, careful=True)
+                count, retunes = self._begin(), retunes + 1
                 continue
-            if warmup.leans_on_jumps and may_retune and warmup.jumps and warmup.jumps.miss_a_tail:
-                warmup.again(400, careful=False)
-                self.kept, (count, self.thin) = self.kept[:, :0], first
+            if may_drop_jumps and warmup.jumps and warmup.jumps.miss_a_tail:
+                warmup.again(RETUNING, careful=False)
+                count = self._begin()
                 continue
-            verdict, hopeless = self._assess(), [*dict.fromkeys(improper_tails(machine, self.kept))]
-            if verdict.worst_rhat > APART and not hopeless:
-                if warmup.regions and count > first[0]:  # the hops between them do not work
+
+            verdict = self._assess()
+            improper = list(dict.fromkeys(improper_tails(machine, self.kept)))
+            if verdict.worst_rhat > APART and not improper:
+                if warmup.regions and count > first:  # the hops between them do not work
                     return Verdict([self._unweighed(warmup.regions), *verdict.faults]), []
                 if may_part and may_restart and (regions := self._parted()):
                     return verdict, regions
-            if not verdict.faults or hopeless or asked or spent:
-                verdict.faults = [*hopeless, *verdict.faults, *self._too_rough()]
+            if not verdict.faults or improper or self.settings.draws or is_last:
+                verdict.faults = [*improper, *verdict.faults, *self._too_rough()]
                 verdict.faults = verdict.faults or list(never_moved(self.plan, verdict.frozen))
                 return verdict, []
-            if warmup.leans_on_jumps and count > first[0] and may_retune:  # they stick in a tail
-                warmup.again(400, careful=False)
-                self.kept, (count, self.thin) = self.kept[:, :0], first
-            elif verdict.worst_rhat > 1.06 and may_retune:
-                warmup.again(min(count * self.thin, 800 * 4**retunes), careful=False)
+
+            if may_drop_jumps and count > first:  # they stick in a tail
+                warmup.again(RETUNING, careful=False)
+                count = self._begin()
+            elif may_retune and verdict.worst_rhat > BADLY_TUNED:
+                warmup.again(min(count * self.thin, 2 * RETUNING * 4**retunes), careful=False)
                 self.kept, count, retunes = self.kept[:, :0], 2 * count, retunes + 1
-            if count + self.kept.shape[1] > room:
+            if count + self.kept.shape[1] > self._room:
                 self.kept, count, self.thin = self.kept[:, ::2], count // 2, 2 * self.thin
+
+    @property
+    def _room(self) -> int:
+        """How many draws of a chain may be stored."""
+        row = 8 * self.settings.chains * max(1, len(self.cells))
+        return min(MOST_STORED, max(USUAL_BYTES // row, min(250, MOST_BYTES // (2 * row)), 10))
+
+    def _begin(self) -> int:
+        """Discard the draws so far, and return how many to take first."""
+        self.kept, self.thin = self.kept[:, :0], self.settings.thin
+        if self.settings.draws:
+            return self.settings.draws
+        count = 1000 if self.machine.sweep_work < 2e6 else 250
+        self.thin *= -(-count // self._room)
+        return min(count, self._room)
+
+    def _may_double(self) -> bool:
+        machine = self.machine
+        work = machine.sweep_work * self.thin * math.prod(self.kept.shape[:2])
+        return machine.work_done + work <= BUDGET and 2 * machine.sweeps <= MOST_SWEEPS
 
     def _scouts(self, trail: np.ndarray) -> Scouts:
         work = self.machine.sweep_work * self.thin * math.prod(self.kept.shape[:2])
-        return Scouts(self.warmup, trail.reshape(-1, trail.shape[-1]), work)
+        return Scouts(Home(self.warmup, trail.reshape(-1, trail.shape[-1])), work)
 
     def _scouted(self) -> list[Region]:
         """The known regions and those that the draws lack; or none, if they lack nothing."""
         if not self.trail.size:
             return []
         scouts = self._scouts(self.trail)
-        rivals = scouts.search([point for part in self.earlier for point in np.concatenate(part)])
-        return [*scouts.known, *rivals] if rivals else []
+        visited = [point for part in self.earlier for point in np.concatenate(part)]
+        rivals = missed_regions(scouts, visited)
+        return [*scouts.home.known, *rivals] if rivals else []
 
     def _parted(self) -> list[Region]:
         """The regions of chains that disagree, if they stay in them."""
         lowest = int(np.argmin([self.machine.density(chain) for chain in self.machine.chains]))
         scouts = self._scouts(self.trail[lowest, self.trail.shape[1] // 2 :])
-        rivals = scouts.follow(list(np.delete(self.trail[:, -1], lowest, 0)))
-        return [*scouts.known, *rivals] if any(region.sealed for region in rivals) else []
+        rivals = regions_around(scouts, list(np.delete(self.trail[:, -1], lowest, 0)))
+        return [*scouts.home.known, *rivals] if any(region.sealed for region in rivals) else []
 
     def _unsurveyed(self) -> list[str]:
         survey = self.warmup.survey

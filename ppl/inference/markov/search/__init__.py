@@ -1,0 +1,32 @@
+"""The search for mass that the chains have missed, which no test of their own draws can see.
+
+`home` says where the draws lie. `switches`, `axes` and `afar` choose starts for `scouts`, and
+`exploring` weighs what they find. All of it only proposes: the hops between regions are exact.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.inference.markov.regions import Region
+from ppl.inference.markov.search.afar import FarStarts
+from ppl.inference.markov.search.axes import AxisScan
+from ppl.inference.markov.search.exploring import Explorer
+from ppl.inference.markov.search.scouts import Scouts
+from ppl.inference.markov.search.switches import StuckSwitches
+
+
+def missed_regions(scouts: Scouts, visited: Sequence[np.ndarray]) -> list[Region]:
+    """The regions that the draws lack and that matter. `visited` is from earlier runs."""
+    with scouts.warmup.scouting():
+        finds = [*StuckSwitches(scouts).finds(), *AxisScan(scouts).finds()]
+        finds += FarStarts(scouts).finds(visited)
+        return Explorer(scouts).weighty(finds)
+
+
+def regions_around(scouts: Scouts, points: Sequence[np.ndarray]) -> list[Region]:
+    """The same, with scouts only from the given points."""
+    with scouts.warmup.scouting():
+        return Explorer(scouts).weighty(list(scouts.from_points(points)))

@@ -1,0 +1,67 @@
+"""Starts that differ from a draw in one coordinate, for modes that each element has of its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppl.inference.completion import replay
+from ppl.inference.markov.machine import NO_CELLS
+from ppl.inference.markov.regions import RARE
+from ppl.inference.markov.search.scouts import (
+    FEWEST_SCOUTS,
+    Errand,
+    Find,
+)
+from ppl.inference.markov.starts import some_measurements
+from ppl.ir.maths import LOG_2PI
+
+SCANNED_VALUES, MEASURED_VALUES = 40, 8  # of a coordinate; and of those, taken from the data
+
+
+class AxisScan(Errand):
+    def finds(self) -> Iterator[Find]:
+        """Scan single coordinates of a draw, the others being held."""
+        machine, chain = self.machine, self.chains[0]
+        if not machine.size:
+            return
+        values = self.starter.scattered(chain, SCANNED_VALUES, machine.coordinates)
+        seen = some_measurements(machine.plan.bound, MEASURED_VALUES)
+        values[: len(seen), ~machine.bounded] = seen[:, None]  # a location may sit at any of them
+        values.sort(0)
+        here = chain.state[self.cells] = self.home.region.points[-1]
+        height = machine.height(chain)
+        most = max(FEWEST_SCOUTS, int(self.scouts.budget / (SCANNED_VALUES * machine.height.work)))
+        columns = machine.position.from_the_top(chain.rng)[:most].tolist()
+        found = {k: far for k in columns if (far := self._scan(k, values[:, k], height))}
+        best = sorted(found, key=lambda k: -found[k][1])[: len(self.chains) - 1]
+        points = []
+        for moved in [[k] for k in best] + [list(found)] * (len(found) > 1):
+            chain.state[self.cells] = here
+            chain.state[self.cells[moved]] = [found[k][0] for k in moved]
+            points += [chain.state[self.cells]] * math.isfinite(machine.height(chain))
+        yield from self.scouts.from_points(points, piecemeal=len(found) > 1)
+
+    def _scan(self, column: int, values: np.ndarray, height: float) -> tuple[float, float] | None:
+        """The value off the beaten track that may hold the most mass, and the log of that."""
+        machine, chain, scale = self.machine, self.chains[0], self.home.region.scale[column]
+        cell, here = self.cells[column : column + 1], chain.state[self.cells[column]]
+        tried = np.append(values, self.home.region.centre[column])[:, None]
+        heights = replay(machine.height, chain, cell, tried, NO_CELLS)[0]
+        gains = heights[:-1] - np.fmax(height, heights[-1])
+        chain.state[cell] = here
+        visited = self.home.coverage.ascending[:, column]
+        nearest = np.clip(visited.searchsorted(values) + np.array([[-1], [0]]), 0, len(visited) - 1)
+        distances = abs(visited[nearest] - values).min(0)
+        gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+        widths = np.minimum(np.maximum(gaps[:-1], gaps[1:]), distances)
+        with np.errstate(all="ignore"):
+            masses = np.where(
+                distances > scale / 2, gains + np.log(widths / scale) - LOG_2PI / 2, -np.inf
+            )
+        masses = np.where(heights[:-1] > self.home.highest, gains, masses)
+        masses[~np.isfinite(masses)] = -np.inf
+        best = int(np.argmax(masses))
+        return (values[best], masses[best]) if masses[best] > math.log(RARE) else None

@@ -1,0 +1,118 @@
+"""Where the draws of a run lie, and the ways in which a point can be unlike them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from ppl.inference.completion import replay
+from ppl.inference.markov.machine import NO_CELLS
+from ppl.inference.markov.modes import Mode
+from ppl.inference.markov.regions import Coverage, Region, heaviest
+from ppl.inference.markov.warmup import Warmup
+
+FAR_FROM_A_MODE = 1.5  # standard deviations, between it and the mean of its draws
+
+
+class Home:
+    def __init__(self, warmup: Warmup, points: np.ndarray) -> None:
+        self.warmup, self.machine = warmup, warmup.machine
+        self.chains, self.cells = self.machine.chains, self.machine.position.cells
+        self.coverage = Coverage(points)
+        self.known = warmup.regions or self._by_mode(points)
+        self.region = heaviest(self.known)
+
+    def _by_mode(self, points: np.ndarray) -> list[Region]:
+        """A region for each of the modes that the chains jumped between."""
+        modes = self.warmup.modes
+        if len(modes) < 2:
+            return [self.machine.region(points)]
+        nearest = np.argmax([mode.log_density(points) for mode in modes], 0)
+        often = np.flatnonzero(np.bincount(nearest) >= min(30, len(points) / len(modes)))
+        return [self.machine.region(points[nearest == k]) for k in often]
+
+    @cached_property
+    def survey_holds(self) -> bool:
+        """Whether the draws lie as the survey's Gaussians say. If not, as when many latent values
+        pull a joint peak away from the mass, its weights cannot dismiss a mode."""
+        modes, size = self.warmup.modes, self.machine.size
+
+        def describes(mode: Mode, region: Region) -> bool:
+            scale = region.scale[:size]
+            near = abs(mode.centre - region.centre[:size]) < FAR_FROM_A_MODE * scale
+            return bool(near.all() and (scale < 3 * mode.scale).all())
+
+        return any(describes(mode, self.region) for mode in modes)
+
+    def signs(self, points: np.ndarray, heights: np.ndarray | float) -> np.ndarray:
+        """For each point, the ways in which it is unlike the draws: those of `Coverage.lacks`; as
+        a spike, which may lie in their midst but is far higher; and as a new combination."""
+        draws, frozen = self.coverage.draws, self.frozen
+        spike = np.broadcast_to(heights > self.highest, len(points))
+        unseen = [not (draws[:, frozen] == point[frozen]).all(1).any() for point in points]
+        return np.column_stack([self.lacks(points), spike, unseen])
+
+    def lacks(self, points: np.ndarray) -> np.ndarray:
+        """A value that is far from all draws can have a usual non-centred coordinate, when its
+        scale is large too. So the values of such variables are compared as well."""
+        lacking = self.coverage.lacks(points)
+        if not len(self.machine.position.non_centred):
+            return lacking
+        return np.column_stack([lacking, self._value_coverage.lacks(self._values_at(points))])
+
+    @cached_property
+    def _value_coverage(self) -> Coverage:
+        return Coverage(self._values_at(self.coverage.draws))
+
+    def _values_at(self, points: np.ndarray) -> np.ndarray:
+        machine, chain = self.machine, self.chains[0]
+        saved = chain.state[machine.lasting]
+        values = replay(machine.constrain, chain, self.cells, points, machine.position.non_centred)
+        chain.state[machine.lasting] = saved
+        return values[1]
+
+    @cached_property
+    def highest(self) -> float:
+        heights = [region.log_densities for region in self.known]
+        return max(own.max() + 2 * own.std() for own in heights) + 5
+
+    @cached_property
+    def frozen(self) -> np.ndarray:
+        """The discrete columns that only hops change, so that each combination is a region."""
+        if len(self.known) < 2:
+            return NO_CELLS
+        still = np.all([region.scale == 0 for region in self.known], 0)
+        return np.flatnonzero(self.region.discrete & still)
+
+    def promise(self, point: np.ndarray, height: float) -> float:
+        """In each cell a region may be as wide as it is far away, or as its curvature allows."""
+        home, usual = self.region, self.region.log_densities
+        spread = np.maximum(home.scale, np.where(home.discrete, 0.3, 1e-300))
+        widths = 2 * abs(point - home.centre) / spread
+        widths[: self.machine.size] = np.fmax(widths[: self.machine.size], 2 * self.widening(point))
+        room = np.log(widths[widths > 6]).sum()
+        return float(height - usual.mean() + 3 * usual.std() + 2 + room)
+
+    def widening(self, point: np.ndarray) -> np.ndarray:
+        """For each coordinate, how much wider the density's curvature is here than at home."""
+        if not self.machine.by_gradient:
+            return np.ones(self.machine.size)
+        with np.errstate(all="ignore"):
+            ratios = np.sqrt(self._usual_stiffness / self._stiffness(point))
+        return np.clip(np.nan_to_num(ratios, nan=1), 1e-6, 1e6)
+
+    @cached_property
+    def _usual_stiffness(self) -> np.ndarray:
+        return self._stiffness(self.region.points[-1])
+
+    def _stiffness(self, point: np.ndarray) -> np.ndarray:
+        """The size of each row of the Hessian, from how the gradient answers random nudges."""
+        machine, chain, size = self.machine, self.chains[0], self.machine.size
+        points, saved = np.tile(point, (5, 1)), chain.state[self.cells]
+        signs = np.random.default_rng(0).choice([-1, 1], (4, size))  # the same at every point
+        points[1:, :size] += 1e-4 * self.region.scale[:size] * signs
+        slopes = replay(machine.gradient, chain, self.cells, points, machine.coordinates, True)[1]
+        chain.state[self.cells] = saved
+        with np.errstate(all="ignore"):
+            return np.sqrt(np.square(slopes[1:] - slopes[0]).mean(0))

@@ -1,0 +1,108 @@
+"""Starts beside the discrete values that the chains next to never took."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppl.inference.completion import replay
+from ppl.inference.markov.machine import NO_CELLS
+from ppl.inference.markov.regions import RARE
+from ppl.inference.markov.search.scouts import (
+    LEAST_WORK,
+    MOST_SCOUTS,
+    SETTLING,
+    Errand,
+    Find,
+)
+from ppl.ir.tables import Random
+from ppl.native.library import Chain
+from ppl.plan.potentials import value_range
+
+CLAMPED = 4  # sweeps in which the rest adapts to a switch, before a climb and after it
+FEW_VALUES = 12  # of a discrete cell, each of which is tried
+PROBED_IN_AN_ARRAY = 4  # stuck cells that have no clamp
+
+
+class StuckSwitches(Errand):
+    def finds(self) -> Iterator[Find]:
+        """Hold the cell at the other value, so that the rest can adapt, and then let it go."""
+        machine = self.machine
+        work = (2 * CLAMPED + sum(SETTLING)) * machine.sweep_work + self.scouts.climbing
+        pending = self._stuck_values()[: self.scouts.count(work)]
+        while pending:
+            self.scouts.go_home()
+            sent = []
+            for number, chain in enumerate(self.chains):
+                while pending and number not in sent:
+                    sent += [number] * self._hold(chain, *pending.pop(0))
+            self.warmup.set_out()
+            for _ in range(2 if sent else 0):
+                for number in sent:
+                    self.scouts.climb(self.chains[number])
+                with self.warmup.locally():
+                    machine.run(CLAMPED, NO_CELLS, adapting=True)
+            for chain in self.chains:
+                machine.plan.clamps.release(chain.state)
+            yield from self.scouts.settled(sent) if sent else ()
+
+    def _hold(self, chain: Chain, cell: int, value: float) -> bool:
+        """Give a cell another value and the chain a valid state, or leave it as it was."""
+        clamps, saved = self.machine.plan.clamps, chain.state[self.machine.lasting]
+        chain.state[cell] = value
+        clamps.hold(chain.state, cell, value)
+        if math.isfinite(self.machine.height(chain)):
+            return True
+        if self.starter.repair(
+            chain, max(LEAST_WORK, self.scouts.budget / MOST_SCOUTS), frozen=cell
+        ):
+            return True
+        clamps.release(chain.state)
+        chain.state[self.machine.lasting] = saved
+        return False
+
+    def _stuck_values(self) -> list[tuple[int, float]]:
+        """Values that discrete cells next to never take. Small arrays, which steer, come first."""
+        plan, found = self.machine.plan, []
+        for random in sorted(plan.full.randoms, key=lambda random: random.count):
+            clamped = np.isin(random.target, plan.clamps.switches)
+            stepped = np.isin(random.target, self.cells) & random.discrete
+            rows = self.chains[0].rng.permutation(np.flatnonzero(clamped | stepped))
+            own = [
+                (int(random.target[row]), value)
+                for row in rows[:MOST_SCOUTS]
+                for value in (self._rarely_drawn if stepped[row] else self._unlikely)(random, row)
+            ]
+            found += own if clamped.any() else own[:PROBED_IN_AN_ARRAY]
+        return found
+
+    def _rarely_drawn(self, random: Random, row: int) -> list[float]:
+        column = np.argmax(self.cells == random.target[row])
+        drawn = self.home.coverage.draws[:, column]
+        low, high = (end[row] for end in value_range(random))
+        options = np.arange(low, high + 1) if high - low <= FEW_VALUES else np.empty(0)
+        # A count that moves freely thins out at its ends, and is not stuck there.
+        if high - low > FEW_VALUES and (
+            column in self.home.frozen or np.mean(np.diff(drawn) == 0) > 0.9
+        ):
+            reach = np.arange(1, FEW_VALUES + 1 if random.count == 1 else 2)
+            beside = np.column_stack([drawn.min() - reach, drawn.max() + reach]).ravel()
+            gaps = np.setdiff1d(drawn + 1, np.append(drawn, beside))
+            options = np.array([*dict.fromkeys([*gaps, *beside[:2], low, high, *beside[2:]])])
+        possible = options[np.isfinite(options) & (low <= options) & (options <= high)]
+        return [x for x in possible.tolist() if (drawn == x).mean() < 4 * RARE]
+
+    def _unlikely(self, random: Random, row: int) -> list[float]:
+        """Of a switch that is summed out: P(value | rest) is the ratio of two densities."""
+        machine, chain, clamps = self.machine, self.chains[0], self.machine.plan.clamps
+        low, high = (end[row] for end in value_range(random))
+        points = self.home.coverage.draws[:: 1 + len(self.home.coverage.draws) // 12]
+        free, found = replay(machine.height, chain, self.cells, points, NO_CELLS)[0], []
+        for value in np.unique(np.linspace(low, high, FEW_VALUES).round()).tolist():
+            clamps.hold(chain.state, random.target[row], value)
+            held = replay(machine.height, chain, self.cells, points, NO_CELLS)[0]
+            found += [value] * (not np.exp(held - free).mean() > 4 * RARE)
+        clamps.release(chain.state)
+        return found
