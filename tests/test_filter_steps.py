@@ -263,3 +263,10 @@ def test_a_searched_path_counts_only_if_a_second_start_confirms_it(fault, monkey
         monkeypatch.setattr(Starter, "start", only_the_first)
     doubtful = model.most_probable_path(seed=1)
     assert not doubtful.converged and "a higher one may exist" in doubtful.warnings[-1]
+
+
+def test_a_sampled_step_leaves_nothing_behind_for_the_next():
+    text = "data y[N] = [1, 2, 0]\nm ~ Laplace(0, 1)\ny ~ Normal(m, 1)\nnext ~ Normal(m, 1)"
+    curve = ppl.parse(text).filter(seed=1)
+    last = ppl.parse(text).infer(seed=1)
+    assert curve.mean("next")[-1] == pytest.approx(last.mean("next"), abs=0.2)

@@ -63,6 +63,7 @@ class Timeline:
         """The model with the evidence so far, reporting what is believed at this step."""
         builder = copy.copy(self.bound.builder)
         builder.cells = builder.cells.branch()  # what one fit allocates, the next can reuse
+        builder.definitions = list(builder.definitions)
         reported = []
         for item in self.bound.reported:
             due = self.due(item, step)
@@ -73,7 +74,10 @@ class Timeline:
             seen = steps <= step
             for table in where(whole.table, seen):
                 part = dataclasses.replace(
-                    whole, offsets=whole.offsets[seen], group=whole.group[seen]
+                    whole,
+                    offsets=whole.offsets[seen],
+                    group=whole.group[seen],
+                    masses=whole.masses[seen],
                 )
                 observations.append(dataclasses.replace(part, table=table))
         bound = dataclasses.replace(
