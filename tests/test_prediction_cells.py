@@ -194,6 +194,7 @@ def test_fitted_learners_keep_their_parameters_and_their_histories(reward):
         assert chosen.mean() == pytest.approx(chance, abs=ERRORS * 0.5 / np.sqrt(chosen.size))
     others = fit.predict({**data, "choice": [[2, 2, 2], [1, 1, 1]]})
     assert unrelated(others["beta[1]"], fit["beta[1]"])
+    assert "do not update the fresh draws of `beta`" in others.warnings[0]
 
 
 def test_a_function_of_a_series_cannot_run_free():
@@ -228,3 +229,42 @@ def test_prediction_equals_appending_blank_rows(text):
         mean, sd = blank.mean(f"y[{row + 4}]"), blank.sd(f"y[{row + 4}]")
         assert predicted[..., row].mean() == pytest.approx(mean, abs=ERRORS * sd / np.sqrt(count))
         assert predicted[..., row].std() == pytest.approx(sd, rel=ERRORS / np.sqrt(2 * count))
+
+
+@pytest.mark.parametrize("known", ["observe b[1] = 1", "data b[3] = [1, 2, 3]"])
+def test_parameters_that_form_a_chain_are_no_series(known):
+    chain = "b[1] ~ Normal(0, 1)\nfor k in 2..3: b[k] ~ Normal(b[k - 1], spread)"
+    text = f"data g[N], y[N], spread = 1\n{chain}\n{known}\ny ~ Normal(b[g], noise)"
+    fit = fit_of(text, g=[2, 3], y=[1, 2], **({"b": [1, None, None]} if "data" in known else {}))
+    new = fit.predict({"g": [3, 1], "spread": 2, **QUIET})
+    assert np.allclose(new["y[1]"], fit["b[3]"]) and np.allclose(new["y[2]"], 1)
+
+
+def test_an_observed_mediator_follows_a_new_setting():
+    text = (
+        "data m[N], y[N], dose\nb ~ Normal(0, 1)\nm ~ Normal(dose, noise)\ny ~ Normal(b * m, noise)"
+    )
+    fit = fit_of(text, m=[1, 2], y=[1, 2], dose=1)
+    assert np.allclose(fit.predict({"dose": 5, **QUIET})["y[1]"], 5 * fit["b"])
+
+
+def test_a_new_label_may_not_redefine_a_fitted_one():
+    text = """
+data g[N]: G, y[N]
+J = size(G)
+for j in 1..J - 1: a[j] ~ Normal(0, 3)
+a[J] = -sum(a[1..J - 1])
+y ~ Normal(a[g], noise)
+"""
+    fit = fit_of(text, g=["a", "b"], y=[1, -1])
+    assert np.allclose(fit.predict({"g": ["b"], **QUIET})["y[1]"], -fit["a[1]"])
+    with pytest.raises(ppl.UsageError, match=r"another statement defines `a\[2\]`"):
+        fit.predict({"g": ["b", "c"]})
+
+
+def test_a_measurement_of_a_new_rows_unknown_is_not_ignored():
+    text = "data seen[N], y[N]\nx[1..N] ~ Normal(0, 3)\nseen ~ Normal(x, 1)\ny ~ Normal(x, noise)"
+    fit = fit_of(text, seen=[1, 2], y=[1, 2])
+    with pytest.raises(ppl.UsageError, match="`seen` bear on `y` through `x`"):
+        fit.predict({"seen": [5]})
+    assert not fit.predict({"N": 1}).warnings

@@ -33,6 +33,9 @@ PREDICTORS = {
     "square = x ^ 2\nu = square - mean(square)": NEW**2 - 25.5,
     "u = x - mean(x[i] for i in 1..N if g[i] == 1)": NEW - 1.5,
     "u = x - mean(v for v in x)": NEW - 4,
+    "u = normalize(x)": NEW / 16,
+    "u = softmax(x)": np.exp(NEW) / np.exp(X).sum(),
+    "for i in 1..N:\n  if g[i] == 1: v = x\n  else: v = -x\n  u[i] = mean(v)": [-4, 4, -4, -4],
     "u = x > mean(x)": NEW > 4,
     "u = x - x[1]": NEW - 1,
     "u = x - mean(x[1..2])": NEW - 1.5,
@@ -56,6 +59,8 @@ PREDICTORS = {
 # These are the new rows' own history, or their place among the new rows.
 HISTORIES = {
     "u = cumsum(x)": NEW.cumsum(),
+    ROWS + "sum(x * ((1..N) <= i))": NEW.cumsum(),
+    ROWS + "sum(g * (x < x[i]))": [5, 2, 0, 3],
     ROWS + "mean(x[1..i])": NEW.cumsum() / [1, 2, 3, 4],
     ROWS + "sum(x[k] for k in 1..N if k <= i)": NEW.cumsum(),
     ROWS + "sum(x[k] * 0.5 ^ (i - k) for k in 1..i)": [10, 8, 2, 8],
@@ -165,3 +170,47 @@ def test_a_new_group_has_no_fitted_mean():
     fit = fitted(ROWS + "x[i] - mean(x[k] for k in 1..N if g[k] == g[i])")
     with pytest.raises(ppl.ModelError, match="reads the fitted rows"):
         fit.predict({"x": [1], "g": [3]})
+
+
+OBSERVER = """
+model observer(centre):
+    m ~ Normal({prior}, 1)
+    d ~ Normal(m, 1)
+"""
+
+
+@pytest.mark.parametrize(
+    "asking",
+    [
+        ROWS + "expect(m in observer(mean(x)) given d = x[i] - min(x))",
+        "def seen(v, own) = expect(m in observer(mean(v)) given d = own - min(v))\n"
+        f"{ROWS}seen(x, x[i])",
+    ],
+)
+def test_what_is_passed_to_an_observer_is_held(asking):
+    fit = fitted(OBSERVER.format(prior="centre") + asking)
+    assert np.allclose(predicted_predictor(fit, [0]), (4 + 9) / 2)
+
+
+def test_an_observer_may_not_reduce_the_new_rows():
+    asking = ROWS + "expect(m in observer(x) given d = x[i])"
+    with pytest.raises(ppl.UsageError, match="pass in the number"):
+        predicted_predictor(fitted(OBSERVER.format(prior="mean(centre)") + asking), [0])
+
+
+def test_probabilities_over_the_rows_still_sum_to_one():
+    fit = fitted("p = ones(N) / N\nchange ~ Categorical(p)\n" + ROWS + "(i > change) + i / N")
+    expected = (fit["change"] < 2) + 2 / 4
+    assert np.allclose(predicted_predictor(fit, [0, 1, 2, 3, 0])[..., 1], expected)
+
+
+def test_a_count_goes_with_a_sum_within_each_row():
+    model = ppl.parse("""
+data x[S, T], y[S, T], noise = 1
+b ~ Normal(0, 1)
+for s in 1..S:
+    total[s] = sum(x[s])
+    y[s] ~ Normal(b * (x[s] - total[s] / T), noise)
+""")
+    fit = model.infer({"x": [[1, 3]], "y": [[1, 2]]}, seed=1, draws=20)
+    assert np.allclose(fit.predict({"x": [[3, 4, 8]], **QUIET})["y[1,3]"], 3 * fit["b"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -43,8 +43,9 @@ class NewInputs:
             raise DataError("the new data supply none of the model's inputs", hint=hint)
         self.outcomes = outcomes_of(fit)
         self.new_lengths = dict(self._new_lengths())
+        self.touched = self.shapes.following(self.new_lengths)
         self.first_axes = {dim for name in self.outcomes for dim in self.shapes.dims(name)[:1]}
-        self.groups = set(self._groups())
+        self.groups = self._gathered(self.supplied)  # their places are their names
         observed = {dim for name in self.outcomes for dim in self.shapes.dims(name)}
         self.replaced = {dim for dim in observed if self._is_replaced(dim)}
         self.rows = self.replaced & self.first_axes
@@ -65,20 +66,20 @@ class NewInputs:
         same = self.shapes.same(dim)
         return next((length for d, length in self.new_lengths.items() if d in same), None)
 
-    def _groups(self) -> Iterator[Dim]:
-        """Axes that a column of new rows points into, as `g` does in a[g[i]], keep their places."""
-        rows = self.shapes.following(self.first_axes)
-        for dim, column in dict.fromkeys(self.shapes.gathers):
-            along = self.shapes.dims(column)[0]
-            is_new = column in self.supplied and column not in self.outcomes
-            if is_new and along in rows and along not in self.shapes.same(dim):
-                yield from self.shapes.same(dim)
+    def _gathered(self, columns: Collection[str]) -> set[Dim]:
+        """The axes that some predictors point into, as `g` does in a[g[i]]."""
+        rows, found = self.shapes.following(self.first_axes), set[Dim]()
+        for dim, column in set(self.shapes.gathers):
+            along, same = self.shapes.dims(column)[0], self.shapes.same(dim)
+            is_predictor = column in columns and column not in self.outcomes
+            if is_predictor and along in rows and along not in same:
+                found |= same
+        return found
 
     def _is_replaced(self, dim: Dim) -> bool:
         same = self.shapes.same(dim)
         is_labelled = not same.isdisjoint(self.fit.enums)
-        setters = (d for d in self.new_lengths if dim in self.shapes.following([d]))
-        return not is_labelled and dim not in self.groups and any(True for _ in setters)
+        return dim in self.touched and dim not in self.groups and not is_labelled
 
     def _dataset(self) -> Dataset:
         """The new inputs, and the fitted ones that still fit them."""
@@ -117,7 +118,7 @@ class NewInputs:
 
     def moving(self) -> set[Dim]:
         """The axes of cases that may differ from the fit's: rows, trials and groups."""
-        shapes, touched = self.shapes, self.shapes.following(self.new_lengths)
+        shapes, touched = self.shapes, self.touched
         labelled = {
             enum
             for enum, items in self.outline.open_enums.items()
@@ -125,7 +126,8 @@ class NewInputs:
             and (enum in touched or len(self._labels(enum)) > len(self.fit.enums[enum]))
         }
         computed = {dim for dim, read in shapes.computed.items() if read & self.supplied}
-        return shapes.following(self.replaced | labelled | computed | (self.groups & touched))
+        groups = self._gathered(self.names) & touched
+        return shapes.following(self.replaced | labelled | computed | groups)
 
     def _labels(self, enum: str) -> tuple[str, ...]:
         columns = (self.data.find(item.name) for item in self.outline.open_enums[enum])

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import networkx as nx
 import numpy as np
 
 from ppl.data import Dataset
@@ -21,10 +20,17 @@ from ppl.options import rewritten
 from ppl.problem import Problem, Structure
 from ppl.results.variable import Step
 from ppl.syntax import tree
-from ppl.workflow.carrying import Carried, Roles
+from ppl.workflow.carrying import Carried
+from ppl.workflow.forward_only import (
+    ignored_evidence,
+    ignored_values,
+    require_same_definitions,
+    require_whole_vectors,
+)
 from ppl.workflow.new_inputs import NewInputs
 from ppl.workflow.recalling import RecallingBinder, Recollection
 from ppl.workflow.reductions import Reductions, fitted_name
+from ppl.workflow.roles import Roles
 
 PLUG_IN_DRAWS = 1000  # around a point estimate
 
@@ -57,9 +63,10 @@ def predict(
     answer = Answer("predictive", [])
     answer.draws = _held_draws(carried, new, draws, settings)
     kept = new.bound.builder.cells.mask([answer.draws.cells])
-    _require_whole_vectors(new, kept)
+    require_whole_vectors(new, kept)
+    require_same_definitions(new, inputs)
     answer.plan, fresh = _plan(new, kept, reductions, roles)
-    answer.warnings = _ignored_evidence(problem, fresh)
+    answer.warnings = [*ignored_evidence(problem, fresh), *ignored_values(carried, fresh)]
     _tell_of_new_labels(fit, new, answer)
     return asked, new, answer
 
@@ -129,15 +136,19 @@ def _plan(
     """The steps, and the variables that are drawn afresh."""
     random = new.bound.builder.cells.mask(r.target for r in new.bound.randoms)
     fresh = new.bound.names_of(random & ~kept)
-    ahead = tuple(name for name in roles.series if name in roles.recorded)
-    running = tuple(name for name in roles.series if name not in roles.recorded)
-    others = tuple(name for name in fresh if name not in roles.series)
+    others = tuple(name for name in fresh if name not in {*roles.ahead, *roles.free})
     held = new.bound.names_of(random & kept)
     steps = [
         Step(held, "held", "at the fit's draws, or at the values supplied"),
         Step(tuple(reductions.held), "held", "at the value over the fitted rows"),
-        Step(ahead, "one step ahead", "each row is predicted from the recorded rows before it"),
-        Step(running, "free running", "each row follows from the model's own earlier draws"),
+        Step(
+            tuple(dict.fromkeys(roles.ahead)),
+            "one step ahead",
+            "each row is predicted from the recorded rows before it",
+        ),
+        Step(
+            tuple(roles.free), "free running", "each row follows from the model's own earlier draws"
+        ),
         Step(others, "ancestral sampling", "drawn afresh, given what is held"),
     ]
     return [step for step in steps if step.variables], fresh
@@ -168,25 +179,3 @@ def _as_variable(node: tree.Statement) -> tree.Statement:
     if picks:
         target = tree.Index(node.target.span, target, indices_of(picks[0]))
     return dataclasses.replace(node, target=target)
-
-
-def _require_whole_vectors(new: Binder, kept: np.ndarray) -> None:
-    for random in new.bound.randoms:
-        if random.width > 1:
-            held = kept[random.target].reshape(-1, random.width)
-            if (held.any(1) & ~held.all(1)).any():
-                raise UsageError(
-                    f"the new inputs add elements to `{random.origin.name}`, which is drawn whole",
-                    random.origin.span,
-                    hint="list every label in an `enum` before fitting",
-                )
-
-
-def _ignored_evidence(problem: Problem, fresh: Sequence[str]) -> list[str]:
-    graph = problem.structure.graph
-    return [
-        f"predictions do not obey `{key}`, which bears on a variable that is drawn afresh"
-        for key, kind in graph.nodes(data="kind")
-        if kind in ("condition", "factor")
-        and any(graph.nodes[parent]["name"] in fresh for parent in nx.ancestors(graph, key))
-    ]

@@ -16,7 +16,7 @@ from ppl.distributions import FAMILIES
 from ppl.graph.binding import Binder
 from ppl.graph.expressions import arguments
 from ppl.graph.functions import is_reduction
-from ppl.graph.outline import Entry, indices_of
+from ppl.graph.outline import Branch, Entry, indices_of
 from ppl.syntax import tree
 
 Dim = Hashable  # an axis of a variable or of an expression, or a number that counts one
@@ -55,7 +55,21 @@ def base_of(node: tree.Expression) -> tree.Expression:
     return node
 
 
+def _either(entries: Sequence[Entry]) -> tree.Expression:
+    """The value of a temporary, from whichever branch defines it."""
+    value = entries[-1].value
+    for entry in entries[:-1]:
+        otherwise, value = value, entry.value
+        for item in entry.context[entry.context.index(entry.loops[-1]) + 1 :][::-1]:
+            assert isinstance(item, Branch)
+            sides = (value, otherwise) if item.holds else (otherwise, value)
+            value = tree.Conditional(entry.value.span, item.node.condition, *sides)
+    return value
+
+
 class Shapes:
+    """`of` gives the axes of every expression in the program."""
+
     def __init__(self, fit: Binder) -> None:
         self.fit, self.outline = fit, fit.outline
         self.sets = nx.DiGraph()  # an edge from each length to those that follow from it
@@ -263,9 +277,10 @@ class Shapes:
     def _name(self, node: tree.Name, names: Names) -> Dims:
         found = names.get(node.name)
         if isinstance(found, list):
-            if len(found) == 1:
-                self.meaning[node] = found[0].value
-            return self._pair([self._visit(entry.value, self._inside(entry)) for entry in found])
+            for entry in found:
+                self._visit(entry.value, self._inside(entry))
+            self.meaning[node] = _either(found)
+            return self._visit(self.meaning[node], names)
         if found is not None:
             self.loop[node] = found
             return ()
@@ -347,8 +362,7 @@ class Shapes:
     def _defined(self, node: tree.Call, names: Names) -> Dims | None:
         """A call of a `def` means its body, with the arguments written in."""
         function = self.outline.functions[node.name]
-        asks = any(isinstance(part, tree.Inquiry) for part in function.body.walk())
-        if asks or node.name in self._calling:
+        if node.name in self._calling:
             return None
         given = arguments(node, function.parameters, ())
         self.meaning[node] = self._written_in(function.body, given)
@@ -361,6 +375,8 @@ class Shapes:
         if isinstance(node, tree.Name):
             value = values.get(node.name, node)
             return value if value in self.of else dataclasses.replace(value)
+        if isinstance(node, tree.Inquiry):
+            return self._written_in_inquiry(node, values)
         if not isinstance(node, tree.Comprehension):
             return rebuilt(dataclasses.replace(node), lambda x: self._written_in(x, values))
         clauses = []
@@ -371,3 +387,19 @@ class Shapes:
             condition = clause.condition and self._written_in(clause.condition, values)
             clauses.append(tree.Clause(clause.span, name, over, condition))
         return tree.Comprehension(node.span, self._written_in(node.element, values), (*clauses,))
+
+    def _written_in_inquiry(
+        self, node: tree.Inquiry, values: Mapping[str, tree.Expression]
+    ) -> tree.Inquiry:
+        """The inner model's own names hide the function's parameters."""
+        inner = self.outline.models[node.model.name].names
+        outer = {name: value for name, value in values.items() if name not in inner}
+        given = []
+        for item in node.given:
+            target: tree.Expression = base_of(item.target)
+            if indices := tuple(self._written_in(x, values) for x in indices_of(item.target)):
+                target = tree.Index(item.target.span, target, indices)
+            given.append(tree.Given(item.span, target, self._written_in(item.value, values)))
+        subject = node.subject and self._written_in(node.subject, outer)
+        model = self._written_in(node.model, values)
+        return tree.Inquiry(node.span, node.kind, subject, model, tuple(given))

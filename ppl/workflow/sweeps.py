@@ -1,0 +1,222 @@
+"""Which expressions sweep the fitted cases, as opposed to one case or its history."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import networkx as nx
+
+from ppl.graph.functions import is_reduction
+from ppl.graph.outline import Outline, indices_of
+from ppl.syntax import tree
+from ppl.workflow.new_inputs import NewInputs
+from ppl.workflow.shapes import Dim, Loop, base_of, left_operands
+
+OTHER_CASES, ROWS = 1, 2  # levels of axes: a sum over groups or trials may lie within one row
+SCALINGS = ("normalize", "softmax")  # each divides by a total
+_SHARING = ("Categorical", "Multinomial", "Dirichlet")
+_ORDERS = ("<", "<=", ">", ">=")
+_COMPARISONS = (*_ORDERS, "==", "!=")
+
+
+def dependencies(outline: Outline) -> nx.DiGraph:
+    """An edge from each name to the variables that read it, and to each `f(y)` that is observed."""
+    graph = nx.DiGraph()
+    graph.add_nodes_from(outline.names)
+    for entry in outline.entries:
+        if entry.target is not None:
+            reader = entry.name or entry.target
+            graph.add_edges_from((name.name, reader) for name, _ in outline.reads(entry))
+    return graph
+
+
+class Sweeps:
+    """Cases are rows, trials and groups: whatever a model treats alike, one by one."""
+
+    def __init__(self, inputs: NewInputs) -> None:
+        self.inputs, self.shapes, self.outline = inputs, inputs.shapes, inputs.outline
+        self.moving = inputs.moving()
+        self.rows = self.shapes.following(inputs.first_axes)
+        self.observed_axes = self.shapes.following(
+            dim for name in inputs.outcomes for dim in self.shapes.dims(name)
+        )
+        self.graph = dependencies(self.outline)
+        self.redrawn = self._below(inputs.fit.bound.observed)
+        self.shares = self._shares()
+        self.summaries = self._summaries()
+
+    def live(self, root: tree.Node) -> set[Dim]:
+        """The axes that an expression sweeps as they are in the new inputs."""
+        sweeps = (part for part in self.shapes.parts(root) if not self.is_held(part))
+        return set().union(*map(self.swept, sweeps))
+
+    def _below(self, names: Iterable[str]) -> set[Any]:
+        found = set(names)
+        return found.union(*(nx.descendants(self.graph, name) for name in found))
+
+    def _shares(self) -> dict[tree.Node, set[Dim]]:
+        """For each part of a vector of probabilities, the axis along which they must sum to 1."""
+        shapes, found = self.shapes, dict[tree.Node, set[Dim]]()
+        calls = (part for entry in self.outline.entries for part in shapes.parts(entry.value))
+        for call in calls:
+            if isinstance(call, tree.Call) and call.name in _SHARING and call.args:
+                axis = set().union(*map(shapes.same, shapes.of.get(call.args[-1], ())[-1:]))
+                pending = [call.args[-1]]
+                while pending:
+                    root = pending.pop()
+                    found |= dict.fromkeys(shapes.parts(root), axis)
+                    along = (name for name in shapes.names_in(root) if axis & {*shapes.dims(name)})
+                    entries = (e for name in along for e in self.outline.defined.get(name, ()))
+                    pending += [entry.value for entry in entries if entry.value not in found]
+        return found
+
+    def _summaries(self) -> set[str]:
+        """Variables such as `total = sum(y)`, which describe the predictions and feed none."""
+        shapes, graph = self.shapes, self.graph
+        random = self._below(name for name in self.outline.defined if self.outline.is_random(name))
+        evidence = {*self.inputs.outcomes, *(x for x in graph if not isinstance(x, str))}
+        feeding = evidence.union(*(nx.ancestors(graph, name) for name in evidence))
+        found = self._below(
+            name
+            for name, entries in self.outline.defined.items()
+            if name not in feeding and self.rows.isdisjoint(shapes.dims(name))
+            for entry in entries
+            for part in shapes.parts(entry.value)
+            if self.swept(part) & self.rows and shapes.names_in(part) & random
+        )
+        found = {name for name in found if self.rows.isdisjoint(shapes.dims(name))}
+        while helpers := {
+            parent
+            for name in found
+            for parent in graph.pred[name]
+            if parent not in found and parent not in feeding and found >= set(graph[parent])
+        }:
+            found |= helpers
+        return found
+
+    def swept(self, node: tree.Node) -> set[Dim]:
+        """The axes that a reduction, a scaling or a product with @ runs over."""
+        of = self.shapes.of
+        if node not in of or node in self.shapes.meaning:
+            return set()
+        if isinstance(node, tree.Binary) and node.op == "@":
+            return set(of[node.left][-1:])
+        if not isinstance(node, tree.Call) or not (is_reduction(node) or node.name in SCALINGS):
+            return set()
+        return set(of[node.args[0]])
+
+    def _level(self, dims: Iterable[Dim], moving: set[Dim]) -> int:
+        """The highest among some axes, or 0 if all stay as they were fitted."""
+        levels = (ROWS if dim in self.rows else OTHER_CASES for dim in dims if dim in moving)
+        return max(levels, default=0)
+
+    def moving_for(self, node: tree.Node) -> set[Dim]:
+        """Outcomes are drawn again, so they differ from the fit's even on the same rows."""
+        is_redrawn = bool(self.shapes.names_in(node) & self.redrawn)
+        moving = self.moving | self.observed_axes if is_redrawn else self.moving
+        return moving - self.shapes.following(self.shares.get(node, ()))
+
+    def is_held(self, node: tree.Node) -> bool:
+        """Whether it sweeps cases, and is neither within one case nor over its history."""
+        if not self.swept(node):
+            return False
+        shapes, moving = self.shapes, self.moving_for(node)
+        level, outer = self._level(self.swept(node), moving), shapes.loops_in(node)
+        if getattr(node, "name", None) in SCALINGS:  # over other axes, these share out a choice
+            if level < ROWS or outer:
+                return False
+        elif self._level(shapes.of[node], moving) >= level:  # type: ignore[index]
+            return False
+        parts = [part for part in shapes.parts(node) if part in shapes.of]
+        return not any(
+            self._is_own(part, outer, moving, level)
+            or self._relates_places(part, outer, moving, level)
+            or (part is not _term(node) and self._looks_back(part, outer))
+            for part in parts
+        )
+
+    def _is_own(self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: int) -> bool:
+        """Whether it belongs to the present case, as X[i, :] and 1..t do."""
+        if isinstance(node, tree.Range):
+            return bool(self.shapes.loops_in(node) & outer)
+        if not isinstance(node, tree.Index):
+            return False
+        own, others = (self._level(dims, moving) for dims in self.split(node, outer))
+        return own > level or (own == level and others > 0)
+
+    def split(self, node: tree.Index, outer: set[Loop]) -> tuple[list[Dim], list[Dim]]:
+        """An array's axes: those at which an outer loop picks an element, and the others."""
+        dims = self.shapes.of[base_of(node)]
+        picks = zip(dims, indices_of(node))
+        own = [dim for dim, index in picks if self.shapes.loops_in(index) & outer]
+        return own, [dim for dim in dims if dim not in own]
+
+    def _looks_back(self, node: tree.Node, outer: set[Loop]) -> bool:
+        """Whether it orders rows against the present one, as trial[k] < trial[i] does."""
+        if not isinstance(node, tree.Binary) or node.op not in _ORDERS:
+            return False
+        shapes, sides = self.shapes, (node.left, node.right)
+        are_outer = {bool(shapes.loops_in(side) & outer) for side in sides}
+        return len(are_outer) == 2 and bool(set.intersection(*map(shapes.names_in, sides)))
+
+    def _relates_places(
+        self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: int
+    ) -> bool:
+        """As `k < t` and `t - k` do, which mean nothing between a fitted row and a new one."""
+        if not isinstance(node, tree.Binary) or node.op not in ("-", *_COMPARISONS):
+            return False
+        of, places = self.shapes.of, self._places(node)
+        present = [dim for loop in places & outer for dim in of[loop.over]]
+        others = [dim for loop in places - outer for dim in of[loop.over]]
+        return all(self._level(dims, moving) >= level for dims in (present, [*others, *of[node]]))
+
+    def _places(self, node: tree.Expression) -> set[Loop]:
+        """The loops whose index an expression counts from, as `t - 1` does."""
+        node = self.shapes.meaning.get(node, node)
+        if isinstance(node, tree.Binary | tree.Unary | tree.Call) and not is_reduction(node):
+            operands = left_operands(node) if isinstance(node, tree.Binary) else []
+            parts = [x.right if isinstance(x, tree.Binary) else x for x in operands]
+            rest = [node.right] if isinstance(node, tree.Binary) else list(node.children())
+            return set().union(*map(self._places, [*parts, *rest]))
+        return {self.shapes.loop[node]} if node in self.shapes.loop else set()
+
+    def tests_a_place(self, node: tree.Node) -> bool:
+        """As `t < T` and `t + 1 == T` do, but not `t > T / 2`."""
+        if not isinstance(node, tree.Binary) or node.op not in _COMPARISONS:
+            return False
+        parts = [part for side in node.children() for part in self.shapes.parts(side)]
+        is_offset = all(part.op in ("+", "-") for part in parts if isinstance(part, tree.Binary))
+        sides = (self._places(node.left), self._places(node.right))
+        return is_offset and any(sides)
+
+    def picks_a_row(self, node: tree.Node) -> bool:
+        """As the baselines `year[1]` and `mean(x[1..10])` do."""
+        shapes = self.shapes
+        if isinstance(node, tree.Index):
+            return self._picks(node) and not shapes.of[node.indices[0]]
+        if not is_reduction(node) or shapes.loops_in(node):
+            return False
+        indexed = (part for part in shapes.parts(node) if isinstance(part, tree.Index))
+        return any(self._picks(x) and isinstance(x.indices[0], tree.Range) for x in indexed)
+
+    def _picks(self, node: tree.Index) -> bool:
+        """Whether it reads fixed rows. In a series they are the new series' own start."""
+        shapes = self.shapes
+        if not shapes.of.get(node.base):
+            return False
+        first, index = shapes.of[node.base][0], node.indices[0]
+        rows = (self.moving & self.rows) - self.shares.get(node, set())
+        return (
+            first in rows
+            and not isinstance(index, tree.Everything)
+            and rows.isdisjoint(shapes.of[index])
+            and not shapes.loops_in(index)
+            and shapes.following([first]).isdisjoint(shapes.stepped)
+        )
+
+
+def _term(node: tree.Node) -> tree.Node:
+    """What a reduction combines. If that is itself a comparison, it is a rank: mean(x < x[i])."""
+    operand = next(node.children())
+    return operand.element if isinstance(operand, tree.Comprehension) else operand
