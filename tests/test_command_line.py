@@ -239,3 +239,15 @@ def test_fits_from_several_threads_are_those_made_one_by_one():
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(fit, range(8)))
     assert all(np.array_equal(draws, fit(seed)) for seed, draws in enumerate(together))
+
+
+def test_a_series_is_predicted_one_step_ahead_unless_it_runs_free(cli):
+    Path("walk.ppl").write_text(
+        "data y[T]\nd ~ Normal(0, 1e-6)\nfor t in 2..T: y[t] ~ Normal(y[t-1] + d, 1)"
+    )
+    Path("walk.csv").write_text("y\n0\n100\n100\n")
+    run = ("run", "walk.ppl", "--data", "walk.csv", "--json", "--seed", "1")
+    for free, expected in (((), 100), (("--free",), 0)):
+        last = json.loads(cli(*run, "--predict", "walk.csv", *free)[1])["variables"]["y[3]"]
+        assert last["mean"] == pytest.approx(expected, abs=5 * last["mcse"])
+    assert cli(*run, "--free")[0] == 2
