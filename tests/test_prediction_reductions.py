@@ -214,3 +214,21 @@ for s in 1..S:
 """)
     fit = model.infer({"x": [[1, 3]], "y": [[1, 2]]}, seed=1, draws=20)
     assert np.allclose(fit.predict({"x": [[3, 4, 8]], **QUIET})["y[1,3]"], 3 * fit["b"])
+
+
+def test_a_sum_over_features_follows_the_new_inputs():
+    model = ppl.parse("""
+data w[D], y, noise = 1
+b[1..D] ~ Normal(0, 1)
+mu = sum(w * b)
+y ~ Normal(mu, noise)
+""")
+    fit = model.infer({"w": [1, 2], "y": 1}, seed=1, draws=20)
+    assert np.allclose(fit.predict({"w": [5, 6], **QUIET})["y"], fit["b"] @ [5, 6])
+
+
+@pytest.mark.parametrize("number", ["c = dose * N", "data c = dose * N", "c = dose * mean(x)"])
+def test_a_number_keeps_its_reductions_but_follows_a_new_setting(number):
+    fit = fitted(f"data dose = 1\n{number}\nu = c * x + sum(c * x)")
+    new = fit.predict({"x": [1], "g": [1], "dose": 3, **QUIET})
+    assert np.allclose(new["y[1]"], 12 * (1 + 16) * fit["b"])

@@ -125,7 +125,12 @@ class NewInputs:
             if not any(item.name in self.outcomes for item in items)
             and (enum in touched or len(self._labels(enum)) > len(self.fit.enums[enum]))
         }
-        computed = {dim for dim, read in shapes.computed.items() if read & self.supplied}
+        axes = {dim for name in self.fit.bound.variables for dim in shapes.dims(name)}
+        computed = {
+            dim
+            for dim, read in shapes.computed.items()
+            if read & self.supplied and shapes.following([dim]) & axes
+        }
         groups = self._gathered(self.names) & touched
         return shapes.following(self.replaced | labelled | computed | groups)
 

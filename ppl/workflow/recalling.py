@@ -98,15 +98,16 @@ class RecallingBinder(Binder):
         return self._records[name]
 
     def _lookup(self, node: tree.Name, scope: Scope) -> Value | None:
-        if node.name not in self.recorded:
+        record = self.record(node.name) if node.name in self.recorded else None
+        if record is None or not record.defined.any():
             return super()._lookup(node, scope)
-        record = self.record(node.name)
-        whole = record.value(scope.frame, node.span) if record.defined.all() else None
-        if whole is not None or not record.axes:
-            return super()._lookup(node, scope) if whole is None else whole
+        if record.defined.all():
+            return record.value(scope.frame, node.span)
+        return self._filled(record, node, scope)
 
-        # A gap in the record is filled by the model's own draw.
-        filler = record.known[record.defined].min(initial=np.inf) if record.defined.any() else 1.0
+    def _filled(self, record: Stored, node: tree.Name, scope: Scope) -> Array:
+        """A record with the model's own draws in its gaps."""
+        filler = record.known[record.defined][0]  # never taken, but it must be a valid index
         values, present = (
             Stored(record.name, record.axes, record.cells, known, np.ones(len(known), bool))
             for known in (np.where(record.defined, record.known, filler), 1.0 * record.defined)

@@ -122,7 +122,14 @@ class Reductions:
         if use > Use.VALUE and (is_number or node in self.shapes.meaning):
             self.uses[node.name] = max(use, self.uses.get(node.name, use))
         is_held = use is Use.VALUE and is_number and self._counts(node, [node.name])
-        return self._hold(node) if is_held else node
+        return self._hold(node) if is_held and not self._holds_itself(node.name) else node
+
+    def _holds_itself(self, name: str) -> bool:
+        """Whether a number has a definition in which the counts are already the fitted ones."""
+        item = self.outline.inputs.get(name)
+        is_computed = item.default is not None if item else name in self.outline.defined
+        is_size = name in self.uses or name in self.outline.sizes
+        return is_computed and not is_size and name not in self.inputs.supplied
 
     def _inquiry(self, node: tree.Inquiry) -> tree.Inquiry:
         """What is passed to an inner model is rewritten; its own statements cannot be."""
@@ -185,6 +192,8 @@ class Reductions:
         if base not in shapes.variables:
             is_enum = base is node and node.name in moving and bool(shapes.of[node])
             return self._read(node.name, node.span) if is_enum else node
+        if not shapes.of[base] and self._holds_itself(base.name):
+            return node
         dims: Collection[Dim] = shapes.of[base] or [base.name]
         if base is not node:
             dims = self.sweeps.split(node, outer)[1]

@@ -150,7 +150,9 @@ class Shapes:
         """An axis is as long as `size` says."""
         counts = self._counts(size)
         self.sets.add_edges_from((count, dim) for count in counts)
-        if len(counts) == 1 and not isinstance(self.meaning.get(size, size), tree.Binary):
+        size = self.meaning.get(size, size)
+        is_plain = isinstance(size, tree.Name) or getattr(size, "name", None) == "size"
+        if len(counts) == 1 and is_plain:
             self._tie(dim, *counts)
 
     def _counts(self, size: tree.Expression) -> set[Dim]:
