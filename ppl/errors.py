@@ -15,6 +15,7 @@ class Source:
 
     name: str
     text: str = field(repr=False)
+    asked: bool = False  # is it an option or a question to a result, and no part of a model?
 
 
 @dataclass(frozen=True, slots=True)

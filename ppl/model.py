@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ppl import options
 from ppl.data import Dataset, gather
 from ppl.errors import UsageError, suggestion
+from ppl.graph.enums import with_shared_headers
 from ppl.inference.answer import Progress, Settings
 from ppl.inference.methods import method_named
 from ppl.problem import Problem, Structure
@@ -49,7 +50,8 @@ class Simulation(Posterior):
 
         if not isinstance(fit := self._engine_for("making a data set"), Fit):
             raise UsageError("this model declares no data, so there is no data set to make")
-        return data_set(fit.binder, first_draw(fit.binder, fit.draws, fit.settings))
+        values = first_draw(fit.binder, fit.draws, fit.settings)
+        return data_set(fit.binder, values, as_plain_text=True)
 
     def save(self, path: PathLike) -> Path:
         """As a posterior is saved, or as .json: one data set."""
@@ -89,8 +91,8 @@ class Model:
         outline = self.structure_for(dataset).outline
         return frozenset((*outline.inputs, *outline.sizes))
 
-    def _rows(self, data: Any, where: Texts) -> Dataset:
-        dataset = gather(data)
+    def _rows(self, data: Any, where: Texts, sheet: Texts) -> Dataset:
+        dataset = gather(data, sheet)
         if not where:
             return dataset
         from ppl.workflow import rows
@@ -107,11 +109,12 @@ class Model:
         do: Values = None,
         query: Texts = None,
         where: Texts = None,
+        sheet: Texts = None,
         drawn: bool = False,
     ) -> Problem:
         """The inputs that `infer`, `simulate`, `explain` and `check` share."""
         dataset = (
-            self._rows(data, where)
+            self._rows(data, where, sheet)
             .with_values(self.defaults, self.program.source.name)
             .with_values(set or {}, "--set")
         )
@@ -132,6 +135,7 @@ class Model:
             structure = structure.without(tree.Observe)
         extra = options.statements(outline.names, given, do, options.as_list(condition))
         queries = tuple(options.targets(options.as_list(query), "--query", outline.names))
+        dataset = with_shared_headers(outline, dataset)
         return Problem(structure.plus(extra), dataset, queries, drawn)
 
     def infer(
@@ -144,6 +148,7 @@ class Model:
         do: Values = None,
         query: Texts = None,
         where: Texts = None,
+        sheet: Texts = None,
         method: str = "auto",
         chains: int = 4,
         draws: int | None = None,
@@ -164,7 +169,14 @@ class Model:
 
         settings = settings_for(method, seed, chains, draws, warmup, thin, off, threads, progress)
         problem = self.problem(
-            data, set=set, given=given, condition=condition, do=do, query=query, where=where
+            data,
+            set=set,
+            given=given,
+            condition=condition,
+            do=do,
+            query=query,
+            where=where,
+            sheet=sheet,
         )
         if filter or along or path or what_if:
             from ppl.questions.asking import ask
@@ -248,6 +260,7 @@ class Model:
         by: Texts = None,
         sweep: Values = None,
         where: Texts = None,
+        sheet: Texts = None,
         seed: int | None = None,
         workers: int | None = None,
         executor: Executor | None = None,
@@ -262,7 +275,7 @@ class Model:
         from ppl.workflow.many import fit_each
         from ppl.workflow.parallel import Place
 
-        place, dataset = Place(workers, executor, scheduler), self._rows(data, where)
+        place, dataset = Place(workers, executor, scheduler), self._rows(data, where, sheet)
         outline = self.structure_for(dataset).outline
         more["seed"] = settings_for("auto", seed).seed
         columns = options.as_list(by)

@@ -36,7 +36,7 @@ def checked_number(name: str, value: Any) -> Any:
 
 
 def _whole(name: str, text: str) -> Span:
-    return Span(Source(name, text), 0, len(text))
+    return Span(Source(name, text, asked=True), 0, len(text))
 
 
 def target(text: str, option: str, names: Collection[str]) -> tree.Expression:

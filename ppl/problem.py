@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl import options
-from ppl.data import Dataset
+from ppl.data import Dataset, gather
 from ppl.errors import Source
 from ppl.graph.binding import Binder
+from ppl.graph.enums import with_shared_headers
 from ppl.graph.outline import Outline, outline_of
 from ppl.graph.reporting import report
 from ppl.graph.review import review
@@ -65,6 +66,10 @@ class Problem:
 
     def having(self, **changes: Any) -> Problem:
         return dataclasses.replace(self, **changes)
+
+    def reading(self, data: Any) -> Dataset:
+        """Further data, read as this problem's own were."""
+        return with_shared_headers(self.structure.outline, gather(data))
 
     def binder(self) -> Binder:
         """One that has bound nothing yet."""

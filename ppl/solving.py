@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.data import Dataset, gather
+from ppl.data import Dataset
 from ppl.errors import DataError, InferenceError, UsageError, counted, suggestion
 from ppl.graph.binding import Binder
 from ppl.graph.bound import Bound
@@ -209,7 +209,7 @@ class Fit:
         from ppl.workflow.prediction import predict
 
         seed = self.settings.seed if seed is None else checked_number("seed", seed)
-        inputs = None if data is None else gather(data)
+        inputs = None if data is None else self.problem.reading(data)
         problem, binder, answer = predict(
             self.problem, self.binder, self.draws, self.settings, inputs, free
         )

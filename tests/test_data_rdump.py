@@ -65,8 +65,8 @@ def test_winbugs(read, text, expected):
 
 def test_factors_are_labels(read):
     x = read('x <- structure(c(2L, NA, 1L), levels = c("u", "a"), class = "factor")').find("x")
-    assert_array_equal(x.labels()[0], [0, -1, 1])
-    assert x.labels()[1] == ("a", "u")
+    assert_array_equal(x.labels()[0], [1, -1, 0])
+    assert x.labels()[1] == ("u", "a")
 
 
 @pytest.mark.parametrize(

@@ -85,8 +85,15 @@ def test_spaces_separate_in_txt(read):
         ("x,y\nTRUE,1\nno,1\n,1\n", [1, 0, NAN]),
         ("x,y\n1.234,1\n", [1.234]),
         ("x;y\n1,234;1\n0,5;1\n", [1.234, 0.5]),
-        ("x;y\n1,234;0,5\n", [1.234]),
-        ("x;y\n1.234;0.5\n", [1.234]),
+        ("x\ty\n1.234\t1,5\n", [1.234]),
+        ("x,y\n.,1\nnull,1\n2,1\n", [NAN, NAN, 2]),
+        ("x,y\n1970-01-03,1\nNA,1\n1970-01-01T12:00,1\n", [2, NAN, 0.5]),
+        ("x,y\n1970-01-01 07:00:00+01:00,1\n", [0.25]),
+        ('"g","x"\n"2","a",1\n"5","b",2\n', [1, 2]),
+        ("g,x\na,1\n\nb,\nc,3\n", [1, NAN, 3]),
+        ("g,x\n\na,1\n\nb,\n\nc,3\n", [1, NAN, 3]),
+        ("g,h,x\na,u,1\nb,v,2\n\nSource:,lab book,\n\nDraft,,\n", [1, 2]),
+        ("g,x\nF,1\nF,3\nM,2\n", [1, 3, 2]),
         ("x;y\n1.234;1\n2.000,5;1\n", [1234, 2000.5]),
         ("x\ty\n1,234\t1\n1,000,000\t1\n", [1234, 1e6]),
         ("x;y\n1\u00a0234,5;1\n1'000;1\n", [1234.5, 1000]),
@@ -104,6 +111,16 @@ def test_numbers(read, text, expected):
         ('x,y\n5,1\n"1,234",1\n', r"`1,234` \(t.csv, row 3\), which is ambiguous"),
         ("x;y\n1.234;1\n", "ambiguous"),
         ("x;y\n1.234;0,5\n", "ambiguous"),
+        ("x;y\n1,234;0,5\n", "ambiguous"),
+        ("x;y\n1.234;0.5\n", "ambiguous"),
+        ("x,y\n9/1/2024,1\n", "year-month-day"),
+        ("x,y\n3 March 2024,1\n", "year-month-day"),
+        ("x,y\n2024-02-28,1\n2024-02-30,1\n", "`2024-02-30` .* not a number or an ISO date"),
+        ("x,y\n1.5,1\n2024-05-01,1\n", "a date among numbers"),
+        ("g,x\na,1\nb,2\n\n,1.5\n", "row 5 follows a blank row"),
+        ("g,x\na,1\nb,2\n\n,1.5\n\nc,4\n", "row 5 follows a blank row"),
+        ("g,x\na,1\nb,2\n\nSD,0.7\n", "row 5 is headed `SD`"),
+        ("g,x\na,1\nb,2\nM,1.5\nSD,0.7\n", "row 4 is headed `M`"),
         ("x\ty\n1,234\t1\n0.5\t1\n", "ambiguous"),
         ("Title,\nx,y\n\n1,1\n4O2,1\n", r"x\[2\] is `4O2` \(t.csv, row 5\)"),
         ('y,x\n"a\nb",1\nc,?\n', "row 3"),
@@ -137,13 +154,6 @@ def test_labels_are_as_written(read):
     assert spelt(data.find("b")) == ["007", "7", None, "1.10"]
     assert [data.find(x).is_boolean for x in "abc"] == [False, False, True]
     assert not any(data.find(x).is_text for x in "abc")
-
-
-def test_lookalike_labels_are_pointed_out(read):
-    data = read("g,h\nold,a\nOld.,b\nnew,c\n")
-    (warning,) = data.find("g").label_warnings()
-    assert "`Old.` (t.csv, row 3), `old` (t.csv, row 2)" in warning
-    assert data.find("h").label_warnings() == []
 
 
 def test_exact_names_come_first(read):

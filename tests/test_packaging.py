@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 CONFIG = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 SETUP = CONFIG["tool"]["setuptools"]
 DISTRIBUTIONS = {"bs4": "beautifulsoup4"}  # where the name differs from the module's
-OPTIONAL = {"arviz", "xarray", "pandas", "distributed"}  # of the `arviz` and `dask` extras
+OPTIONAL = {"arviz", "xarray", "pandas", "distributed", "pyreadstat", "rdata"}  # of the extras
 
 
 def source_files():

@@ -13,6 +13,7 @@ from ppl.errors import Error, ModelError, UsageError
 from ppl.graph.binding import Binder
 from ppl.model import Model, Values
 from ppl.problem import Problem, Structure
+from ppl.syntax import tree
 from ppl.syntax.parser import checked_source
 from ppl.syntax.printer import format_program
 
@@ -22,6 +23,9 @@ class _Warned(Problem):
     """A problem that also reports where the dialects would have disagreed."""
 
     warnings: tuple[str, ...] = ()
+
+    def reading(self, data: Any) -> Dataset:
+        return super().reading(data).with_codes()
 
     def bind(self) -> Binder:
         try:
@@ -45,7 +49,7 @@ class BugsModel(Model):
             raise ModelError(f"{name} has no statement", hint="write one inside `model { }`")
 
     def structure_for(self, dataset: Dataset) -> Structure:
-        program, warnings = lower(self.program.source, dataset, self._drawn)
+        program, warnings = lower(self.program.source, dataset.with_codes(), self._drawn)
         self._warnings = tuple(warnings)
         return Structure(program.source, program.statements)
 
@@ -53,7 +57,9 @@ class BugsModel(Model):
         own = copy.copy(self)  # so that calls on one model do not share a lowering's state
         own._drawn = drawn
         made = Model.problem(own, data, drawn=drawn, **inputs)
-        return _Warned(made.structure, made.dataset, made.queries, drawn, own._warnings)
+        return _Warned(
+            made.structure, made.dataset.with_codes(), made.queries, drawn, own._warnings
+        )
 
 
 def convert(model: Model | str | os.PathLike[str], data: Any = None, *, set: Values = None) -> str:
@@ -70,8 +76,12 @@ def convert(model: Model | str | os.PathLike[str], data: Any = None, *, set: Val
         model.problem(
             dataset, set=set
         ).bind()  # faults are shown in the BUGS file, not in the output
-    program, warnings = lower(model.program.source, dataset)
+    program, warnings = lower(model.program.source, dataset.with_codes())
     notes = [warning.partition("\n")[0] for warning in warnings]
+    for item in program.statements:
+        found = dataset.find(item.name) if isinstance(item, tree.Data) else None
+        if found is not None and found.as_codes() is not found:
+            notes.append(f"`{found.name}` is a factor: supply its codes, or declare its labels.")
     if not dataset.entries:
         notes.append("No data were given, so nothing is observed: add `data y` for each such y.")
     comments = (f"# {line}\n" for note in notes for line in note.splitlines())

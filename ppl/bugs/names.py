@@ -96,7 +96,7 @@ class Names:
 
     def is_single(self, name: str) -> bool:
         """Whether it is supplied as one number, which BUGS also lets stand for an array of one."""
-        return name in self.supplied and self.supplied[name].cells.size == 1
+        return name in self.supplied and set(self.supplied[name].shape) <= {1}
 
     def _ranks(self, uses: list[Reference]) -> dict[str, int]:
         """Of the names that are supplied or indexed. BUGS has no short form for a row."""

@@ -64,16 +64,19 @@ def graph(model: str, mermaid: bool, out: str | None, **options: Any) -> None:
 @shared.data_option
 @shared.set_option
 @shared.out_option("Save the model (.ppl), and print nothing.")
-def convert(model: str, data: tuple[str, ...], set: dict[str, Any], out: str | None) -> None:
+def convert(
+    model: str, data: tuple[str, ...], sheet: tuple[str, ...], set: dict[str, Any], out: str | None
+) -> None:
     """Translate a BUGS or JAGS model into ppl.
 
     The data tell which of its names are inputs or observed.
     """
     from ppl import bugs
+    from ppl.data import gather
     from ppl.results.files import write_text
 
     shared.check_out(out, (".ppl",))
-    text = bugs.convert(shared.open_model(model), data or None, set=set)
+    text = bugs.convert(shared.open_model(model), gather(data, sheet), set=set)
     if out is not None:
         write_text(out, text)
     else:

@@ -58,7 +58,10 @@ def _values(context: click.Context, option: click.Parameter, items: tuple[str, .
 
 
 model_argument = click.argument("model")
-data_option = repeated("--data", "FILE", "Data: .csv, .tsv, .xlsx, .json, .npz, .R or .txt.")
+data_option = together(
+    repeated("--data", "FILE", "Data: .csv, .xlsx, .json, .mat, .R and others, or a folder."),
+    repeated("--sheet", "NAME", "Read only this sheet of a workbook."),
+)
 set_option = repeated("--set", "NAME=VALUE", "Supply an input or a size.", callback=_values)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 seed_option = whole("--seed", "Make the run repeatable. By default one is drawn and reported.")
@@ -110,6 +113,9 @@ def check_out(out: str | None, formats: Collection[str]) -> None:
     for name in filter(None, inputs):
         if path.exists() and os.path.exists(name) and path.samefile(name):
             raise UsageError(f"--out {out} would overwrite an input", hint="choose another name")
+        if os.path.isdir(name) and path.parent.samefile(name):
+            message = f"--out {out} is in the folder of data, whose files are all read as inputs"
+            raise UsageError(message, hint="choose another folder")
 
 
 def deliver(result: Posterior | Tabular, out: str | None, as_json: bool) -> int:

@@ -1,8 +1,9 @@
 """Data as people have it, from files, mappings and frames, found by name."""
 
 from ppl.data.dataset import Dataset
+from ppl.data.labels import Labels
 from ppl.data.option import parse_value
 from ppl.data.sources import gather
 from ppl.data.supplied import Supplied
 
-__all__ = ["Dataset", "Supplied", "gather", "parse_value"]
+__all__ = ["Dataset", "Labels", "Supplied", "gather", "parse_value"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date, time
 from itertools import chain
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ppl.data.cells import as_text
+from ppl.data.labels import Labels
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
 
@@ -19,6 +21,7 @@ MOST_IMPLIED_CELLS = 50_000_000  # what padding or a range may add to the cells 
 
 _SCALARS = (numbers.Number, np.bool_, str, date, time, type(None))
 _PANDAS_MISSING = {"NAType", "NaTType"}
+_NUMPY_INTEGERS = {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
 _NESTED = (list, tuple, range, np.ndarray)
 
 
@@ -27,7 +30,7 @@ class Unusable(Exception):
 
 
 def is_frame(value: Any) -> bool:
-    return _library(value) is not None and hasattr(type(value), "columns")
+    return _library(value) in ("pandas", "polars") and hasattr(type(value), "columns")
 
 
 def frame_columns(frame: Any) -> list[tuple[str, Any]]:
@@ -51,13 +54,21 @@ def named_index(frame: Any) -> list[tuple[str, Any]]:
 
 def supply(name: str, value: Any, origin: str) -> Supplied | DataError:
     """The value as a variable, or the error to raise if the model turns out to use it."""
+    if isinstance(value, Supplied):
+        return replace(value, name=name, origin=origin)
     try:
         if is_frame(value):
             columns = frame_columns(value)
             cells = side_by_side([_cells(series)[0] for _, series in columns])
-            return Supplied(name, origin, cells, column_labels=tuple(x for x, _ in columns))
+            headers = value.columns if _library(value) == "pandas" else [x for x, _ in columns]
+            names = (row_names(value, origin), axis_names(headers, origin))
+            return Supplied(name, origin, cells, names=names)
         cells, padding = _cells(value)
-        return Supplied(name, origin, cells, padding=padding)
+        levels = _levels(value, f"`{name}` in {origin}")
+        if levels is not None and cells.dtype != object:
+            cells = as_texts(cells)
+        axes = _names(value, origin)
+        return Supplied(name, origin, cells, names=axes, levels=levels, padding=padding)
     except Unusable as fault:
         return DataError(
             f"`{name}` ({origin}) {fault}",
@@ -65,23 +76,63 @@ def supply(name: str, value: Any, origin: str) -> Supplied | DataError:
         )
 
 
+def axis_names(index: Any, origin: str) -> Supplied | None:
+    """The names along an axis. The 0, 1, 2 that pandas gives by default are none."""
+    if index is None:
+        return None
+    unnamed = _library(index) == "pandas" and index.name is None and index.dtype.kind == "i"
+    if unnamed and np.array_equal(index, np.arange(len(index))):
+        return None
+    names = supply("", index, origin)
+    if isinstance(names, Supplied) and len(names.shape) == 1:
+        return names
+    return Supplied("", origin, _flat_text(list(index)))  # such as the tuples of a MultiIndex
+
+
+def row_names(value: Any, origin: str) -> Supplied | None:
+    index = getattr(value, "index", None) if _library(value) == "pandas" else None
+    return axis_names(index, origin)
+
+
+def _names(value: Any, origin: str) -> tuple[Supplied | None, ...]:
+    if _library(value) == "xarray" and hasattr(value, "indexes"):
+        return tuple(axis_names(value.indexes.get(dim), origin) for dim in value.dims)
+    names = row_names(value, origin)
+    return () if names is None else (names,)
+
+
+def _levels(value: Any, origin: str) -> Labels | None:
+    """Of a pandas Categorical or a polars Enum."""
+    dtype: Any = getattr(value, "dtype", None)
+    if _library(value) == "polars" and type(dtype).__name__ == "Enum":
+        return Labels.levels(dtype.categories, True, origin)
+    if _library(value) == "pandas" and hasattr(dtype, "categories"):
+        return Labels.levels(map(as_text, dtype.categories), bool(dtype.ordered), origin)
+    return None
+
+
 def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Columns of cells as a matrix."""
     if not columns or any(column.ndim != 1 for column in columns):
         raise Unusable("is not a matrix of single values")
     if any(column.dtype == object for column in columns):
-        columns = [x if x.dtype == object else _flat_text(x.tolist()) for x in columns]
+        columns = list(map(as_texts, columns))
     return np.stack(columns, axis=1)
 
 
+def as_texts(cells: np.ndarray) -> np.ndarray:
+    return _flat_text(cells.ravel().tolist()).reshape(cells.shape)
+
+
 def _library(value: Any) -> str | None:
-    """Tells pandas and polars objects, subclasses too, without importing either."""
+    """Tells these libraries' objects, subclasses too, without importing them."""
     packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    return next((name for name in ("pandas", "polars") if name in packages), None)
+    return next((name for name in ("pandas", "polars", "xarray") if name in packages), None)
 
 
 def _cells(value: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    if _library(value) and hasattr(value, "to_numpy") and hasattr(value, "dtype"):
+    tabular = _library(value) in ("pandas", "polars")
+    if tabular and hasattr(value, "to_numpy") and hasattr(value, "dtype"):
         value = _series_values(value)
     elif hasattr(value, "__array__"):
         value = np.asanyarray(value)
@@ -97,20 +148,20 @@ def _cells(value: Any) -> tuple[np.ndarray, np.ndarray | None]:
     if kind in "Vcm":
         raise Unusable(f"holds values of type {value.dtype}")
     if kind == "M":
-        days = value.astype("datetime64[D]")
-        dates = days if ((days == value) | np.isnat(value)).all() else value
-        value = np.where(np.isnat(value), "", dates.astype(str))
+        value = value.astype("datetime64[us]")  # finer units become integers, not datetimes
     return _nested_cells(value.tolist())  # a masked cell becomes None
 
 
 def _series_values(series: Any) -> Any:
     if _library(series) == "polars":
-        plain = series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count())
+        whole = str(series.dtype) in _NUMPY_INTEGERS and not series.null_count()
+        plain = whole or str(series.dtype) in ("Float32", "Float64")
         return series.to_numpy() if plain else series.to_list()
     if isinstance(series.dtype, np.dtype) and series.dtype != object:
         return series.to_numpy()
-    of_ranges = getattr(series.dtype, "categories", series).dtype.name.startswith("interval")
-    values = (series.astype(str) if of_ranges else series).to_numpy(dtype=object)  # as from `cut`
+    values = series.to_numpy(dtype=object)
+    if getattr(series.dtype, "categories", series).dtype.name.startswith(("interval", "period")):
+        values = np.array(list(map(str, values)), object)  # as from `cut`
     return np.where(np.asarray(series.isna()), np.array(None), values)
 
 

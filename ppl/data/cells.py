@@ -1,4 +1,4 @@
-"""What the text of a cell means: a number, a boolean, a label or nothing."""
+"""What the text of a cell means: a number, a boolean, a date or nothing."""
 
 from __future__ import annotations
 
@@ -6,15 +6,17 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, time
 from typing import Any
 
 import numpy as np
 
-MISSING = frozenset({"", "NA", "NaN", "nan", "N/A", "#N/A", "<NA>"})
+MISSING = frozenset({"", "NA", "NaN", "nan", "N/A", "#N/A", "<NA>", "null", "."})
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+SECONDS_A_DAY = 86_400
 
-# Among numbers these words can mean one thing only, though `null` or `Na` is a fair label.
-_WORDS = BOOLEANS | dict.fromkeys([*map(str.lower, MISSING), "null"], math.nan)
+# Among numbers these words can mean one thing only, though `Null` or `Na` is a fair label.
+_WORDS = BOOLEANS | dict.fromkeys(map(str.lower, MISSING), math.nan)
 _AS_NAN = dict.fromkeys(MISSING, "nan")
 _TYPOGRAPHY = str.maketrans("\u2212\u2013－＋．，\u00a0\u202f\u2009’", "---+.,   '")
 _OTHER_MARK = {".": ",", ",": "."}
@@ -26,6 +28,12 @@ _GROUPED = re.compile(
 )
 _DOTTED_CODE = re.compile(r".*\.\d\d\.")
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0+")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_ANY_DATE = re.compile(
+    rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}\b|\d\d?[-/ .]*{_MONTH}[-/ ,]*\d|{_MONTH} \d\d?,? \d",
+    re.IGNORECASE,
+)
 
 
 class NotNumeric(Exception):
@@ -40,6 +48,11 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def loose(name: str) -> str:
+    """A header, without the differences that do not count in matching it to a name."""
+    return re.sub(r"[\s._-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
 def as_text(value: Any) -> str:
     """A Python value as a table would hold it."""
     if value is None:
@@ -48,24 +61,48 @@ def as_text(value: Any) -> str:
         return "true" if value else "false"
     if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e16:
         return str(int(value))
+    if isinstance(value, datetime) and value.tzinfo is None and value.time() == time():
+        return str(value.date())
     return str(value)
 
 
-def is_number(text: str) -> bool:
+def numeral(text: str) -> float | None:
+    """The value of a cell that is written as a number."""
     value = _read(_plain(text), grouping=set())
-    return value is not None and not math.isnan(value) and text.strip().lower() not in BOOLEANS
+    return None if value is None or math.isnan(value) or text.strip().lower() in BOOLEANS else value
 
 
-def decimal_marks(texts: Iterable[str]) -> set[str]:
-    """The marks that some cell can only be using as its decimal mark."""
-    return _marks_shown(map(_plain, texts))[0]
+def is_number(text: str) -> bool:
+    return numeral(text) is not None
+
+
+def is_value(text: str) -> bool:
+    """Whether a cell is no word, as a header or a note would be."""
+    return is_number(text) or text.lower() in BOOLEANS or days(text) is not None
+
+
+def days(text: str) -> float | None:
+    """An ISO date as days since 1970-01-01. A time is part of a day, in UTC if it has a zone."""
+    if not _ISO_DATE.fullmatch(text):
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_A_DAY
+
+
+def looks_like_date(text: str) -> bool:
+    return _ANY_DATE.match(text.strip()) is not None
 
 
 def read_numbers(texts: Sequence[str], mark: str | None) -> np.ndarray:
-    """The cells as floats. `mark` is the decimal mark of the rest of the file, if it is known."""
+    """The cells as floats. `mark` is the decimal mark to assume if no cell shows one."""
     quick = _read_uniform(texts, mark)
     if quick is not None:
         return quick
+    if _ISO_DATE.fullmatch(next((x for x in map(str.strip, texts) if x not in MISSING), "")):
+        return _read_dates(texts)
     plain = {}
     for text in dict.fromkeys(texts):
         plain[text] = _plain(text)
@@ -82,30 +119,16 @@ def read_numbers(texts: Sequence[str], mark: str | None) -> np.ndarray:
     return np.fromiter(map(values.__getitem__, texts), float, len(texts))
 
 
-def read_labels(texts: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each cell's position among the sorted distinct labels (-1 if missing), and the labels."""
-    distinct = set(texts)
-    label_of = {text: label for text in distinct if (label := tidy(text)) not in MISSING}
-    if all(map(is_number, label_of.values())):
-        label_of = {text: _without_zero_fraction(label) for text, label in label_of.items()}
-        labels = sorted(set(label_of.values()), key=lambda x: (_read(_plain(x), set()), x))
-    else:
-        labels = sorted(set(label_of.values()))
-    position = {label: code for code, label in enumerate(labels)}
-    code_of = dict.fromkeys(distinct, -1) | {text: position[x] for text, x in label_of.items()}
-    return np.fromiter(map(code_of.__getitem__, texts), np.int64, len(texts)), tuple(labels)
+def _read_dates(texts: Sequence[str]) -> np.ndarray:
+    values = {}
+    for text in dict.fromkeys(texts):
+        values[text] = math.nan if text.strip() in MISSING else days(text.strip())
+        if values[text] is None:
+            raise NotNumeric(text)
+    return np.fromiter(map(values.__getitem__, texts), float, len(texts))
 
 
-def lookalikes(labels: Iterable[str]) -> list[tuple[str, ...]]:
-    """Groups of labels that differ only in letter case, width, spacing or a last full stop."""
-    groups: dict[str, list[str]] = {}
-    for label in labels:
-        key = "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".,;")
-        groups.setdefault(key, []).append(label)
-    return [tuple(group) for group in groups.values() if len(group) > 1]
-
-
-def _without_zero_fraction(label: str) -> str:
+def without_zero_fraction(label: str) -> str:
     whole = _WHOLE.fullmatch(label)
     return whole[1] if whole and not _EITHER.fullmatch(label) else label
 
@@ -120,7 +143,7 @@ def _read_uniform(texts: Sequence[str], mark: str | None) -> np.ndarray | None:
     used = [candidate for candidate in ".," if candidate in joined]
     if "_" in joined or len(used) > 1:  # float() would take the label 1_2 for 12
         return None
-    if used and used != [mark] and used[0] not in decimal_marks(texts[:1000]):
+    if used and used != [mark] and used[0] not in _marks_shown(map(_plain, texts[:1000]))[0]:
         return None
     cells = joined.replace(",", ".").split("\n") if used == [","] else texts
     if len(cells) != len(texts):

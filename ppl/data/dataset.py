@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import re
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ppl.data.arrays import side_by_side, supply
-from ppl.data.cells import tidy
+from ppl.data.arrays import (
+    MOST_IMPLIED_CELLS,
+    axis_names,
+    frame_columns,
+    named_index,
+    row_names,
+    side_by_side,
+    supply,
+)
+from ppl.data.cells import loose, tidy
+from ppl.data.labels import Labels
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
 
@@ -26,10 +35,7 @@ class Entry:
     name: str
     value: Supplied | DataError
     rank: int = 0  # a higher rank overrides a lower
-
-    @property
-    def is_header(self) -> bool:
-        return isinstance(self.value, Supplied) and self.value.from_table
+    is_header: bool = False  # a header need not match a name exactly
 
 
 @dataclass(frozen=True)
@@ -51,13 +57,50 @@ class Dataset:
     @classmethod
     def of_columns(cls, columns: Sequence[Supplied]) -> Dataset:
         """One table. Its columns `on[A]` and `on[B]` also make a matrix, `on`."""
+        table = tuple(columns)
+        columns = [replace(column, table=table) for column in table]
         groups: dict[str, list[tuple[str, Supplied]]] = {}
         for column in columns:
-            if column.cells.ndim == 1 and (indexed := _INDEXED.fullmatch(column.name)):
+            if len(column.shape) == 1 and (indexed := _INDEXED.fullmatch(column.name)):
                 label = indexed[2].strip().strip("\"'")
-                groups.setdefault(_loose(indexed[1]), []).append((label, column))
-        entries = [Entry(column.name, column) for column in columns]
+                groups.setdefault(loose(indexed[1]), []).append((label, column))
+        entries = [Entry(column.name, column, is_header=True) for column in columns]
         return cls((*entries, *map(_matrix, groups.values())))
+
+    @classmethod
+    def of_table(
+        cls,
+        columns: Iterable[tuple[str, Any]],
+        origin: str,
+        finish: Callable[[Supplied], Supplied] = lambda column: column,
+    ) -> Dataset:
+        """One table of Python values. A column that is no array matters only if it is used."""
+        entries = cls.of_values(columns, origin).entries
+        usable = [x.value for x in entries if isinstance(x.value, Supplied)]
+        faults = [replace(x, is_header=True) for x in entries if isinstance(x.value, DataError)]
+        table = cls.of_columns([finish(replace(x, from_table=True)) for x in usable])
+        return cls((*table.entries, *faults))
+
+    @classmethod
+    def of_frame(
+        cls,
+        frame: Any,
+        origin: str,
+        finish: Callable[[Supplied], Supplied] = lambda column: column,
+    ) -> Dataset:
+        columns = [*named_index(frame), *frame_columns(frame)]
+        rows = np.arange(1, len(columns[0][1]) + 1) if columns else None
+        names = (row_names(frame, origin),)
+        bare = ((name, getattr(series, "array", series)) for name, series in columns)
+        return cls.of_table(bare, origin, lambda x: finish(replace(x, rows=rows, names=names)))
+
+    @classmethod
+    def of_records(cls, records: Sequence[Mapping[str, Any]], origin: str) -> Dataset:
+        names = dict.fromkeys(chain.from_iterable(records))
+        if len(names) * len(records) - sum(map(len, records)) > MOST_IMPLIED_CELLS:
+            raise DataError(f"{origin} is not a table: its records share few of their names")
+        columns = ((name, [record.get(name) for record in records]) for name in names)
+        return cls.of_table(((name, _field(name, x, origin)) for name, x in columns), origin)
 
     @classmethod
     def joining(cls, parts: Sequence[Dataset]) -> Dataset:
@@ -80,39 +123,55 @@ class Dataset:
         added = [replace(x, rank=rank) for x in Dataset.of_values(values.items(), origin).entries]
         return replace(self, entries=(*self.entries, *added))
 
+    def with_codes(self) -> Dataset:
+        """A dataset in which each factor's numbers are its codes."""
+        entries = (
+            replace(x, value=x.value.as_codes()) if isinstance(x.value, Supplied) else x
+            for x in self.entries
+        )
+        return replace(self, entries=tuple(entries))
+
+    def columns_like(self, name: str) -> list[Entry]:
+        """Every table's columns whose headers could stand for this name."""
+        return [x for x in self._by_loose_name.get(loose(name), []) if x.is_header]
+
     def take(
         self,
         positions: np.ndarray,
         count: int,
-        spared: Iterable[str] = (),
-        labelled: Iterable[str] = (),
+        spared: Collection[str] = (),
+        labelled: Collection[str] = (),
+        joined: Collection[str] = (),
+        spared_tables: Collection[str] = (),
     ) -> Dataset:
-        """These rows of every array that has `count` rows and is not `spared`.
+        """These rows of every array that has `count` rows and is not spared.
 
         Those that are `labelled` keep the labels of the other rows too.
         """
-        whole, keeping = (
-            {x.name for n in names for x in self._matches(n)} for names in (spared, labelled)
+        whole, keeping, joining = (
+            {x.name for n in names for x in self._matches(n)}
+            for names in (spared, labelled, joined)
         )
-        entries = tuple(
-            replace(entry, value=entry.value.take(positions, entry.name in keeping))
-            if isinstance(entry.value, Supplied)
-            and entry.value.shape[:1] == (count,)
-            and entry.name not in whole
-            else entry
-            for entry in self.entries
-        )
-        return replace(self, entries=entries)
+
+        def taken(entry: Entry) -> Entry:
+            value, name = entry.value, entry.name
+            if isinstance(value, DataError) or value.shape[:1] != (count,) or name in whole:
+                return entry
+            if value.from_table and value.origin in spared_tables:
+                return entry
+            return replace(entry, value=value.take(positions, name in keeping, name in joining))
+
+        return replace(self, entries=tuple(map(taken, self.entries)))
 
     @cached_property
     def _by_loose_name(self) -> dict[str, list[Entry]]:
         index: dict[str, list[Entry]] = {}
         for entry in self.entries:
-            index.setdefault(_loose(entry.name), []).append(entry)
+            index.setdefault(loose(entry.name), []).append(entry)
         return index
 
     def _matches(self, name: str) -> list[Entry]:
-        alike = self._by_loose_name.get(_loose(name), [])
+        alike = self._by_loose_name.get(loose(name), [])
         return [x for x in alike if x.name == tidy(name)] or [x for x in alike if x.is_header]
 
     def _search(self, name: str) -> Supplied | None:
@@ -125,7 +184,7 @@ class Dataset:
             if not first.agrees_with(other):
                 hint = "rename or remove one of them"
                 if first.from_table and other.from_table and first.origin != other.origin:
-                    hint += "; files and sheets are not stacked, so join their rows in one table"
+                    hint += "; to stack files, pass their folder, and to pick a sheet, use --sheet"
                 raise DataError(
                     f"`{name}` is supplied twice, with different values",
                     notes=[f"`{x.name}` in {x.origin}" for x in (first, other)],
@@ -140,8 +199,15 @@ def _usable(entry: Entry) -> Supplied:
     return entry.value
 
 
-def _loose(name: str) -> str:
-    return re.sub(r"[\s._-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+def _field(name: str, values: list[Any], origin: str) -> Any:
+    """A field that is nested in only some records, such as a survey's, is text in those."""
+    whole = supply(name, values, origin)
+    nested = [isinstance(value, dict | list) for value in values]
+    if isinstance(whole, Supplied):
+        return whole
+    if all(is_nested or value is None for value, is_nested in zip(values, nested)):
+        return values
+    return [str(value) if is_nested else value for value, is_nested in zip(values, nested)]
 
 
 def _matrix(members: list[tuple[str, Supplied]]) -> Entry:
@@ -152,6 +218,16 @@ def _matrix(members: list[tuple[str, Supplied]]) -> Entry:
     if len(set(labels)) < len(labels):
         repeated = next(label for label in labels if labels.count(label) > 1)
         message = f"{columns[0].origin} has two columns named `{name}[{repeated}]`"
-        return Entry(name, DataError(message, hint="rename or remove one of them"))
-    cells = side_by_side([column.cells for column in columns])
-    return Entry(name, replace(columns[0], name=name, cells=cells, column_labels=labels))
+        return Entry(name, DataError(message, hint="rename or remove one of them"), is_header=True)
+    first = columns[0]
+    valued = any(x.values is not None for x in columns) and all(x.is_numeric for x in columns)
+    declared = any(column.levels is not None for column in columns)
+    matrix = replace(
+        first,
+        name=name,
+        stored=side_by_side([column.cells for column in columns]),
+        names=(first.names_along(0), axis_names(list(labels), first.origin)),
+        levels=Labels.merged([column.labels()[1] for column in columns]) if declared else None,
+        values=side_by_side([column.numbers() for column in columns]) if valued else None,
+    )
+    return Entry(name, matrix, is_header=True)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import suppress
-from functools import cache, partial
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -19,45 +17,45 @@ from ppl.errors import DataError
 
 SEPARATORS = "\t;|,"  # of two that fit equally, the earlier is less likely to be part of a cell
 NO_SEPARATOR = "\x1f"
-SAMPLED_ROWS = 5000
+BLOCK_CELLS = 100_000  # are held as Python strings at once
 
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 def read_delimited(text: str, origin: str, spaces_separate: bool) -> Dataset:
     """Read a table, trying spaces as a last separator if `spaces_separate`."""
-    lines = _lines(text)
-    if lines and (declared := _DECLARED.fullmatch(lines[0])) and declared[1] != '"':
-        separator, lines = declared[1], lines[1:]
+    top = [line.rstrip("\n") for line in islice(_lines(text), TOP_ROWS + 1)]
+    if top and (declared := _DECLARED.fullmatch(top[0])) and declared[1] != '"':
+        separator, skipped = declared[1], 1
     else:
-        separator = _find_separator(lines[:TOP_ROWS], SEPARATORS + " " * spaces_separate)
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    top, ends = _top_rows(lines, separator, origin)
-    position = find_header(top, origin)
-    header, first_row = top[position], position + 2
-    lines = lines[ends[position] :]
+        separator, skipped = _find_separator(top[:TOP_ROWS], SEPARATORS + " " * spaces_separate), 0
 
-    # NumPy's parser is several times faster, but knows nothing of spaces before a quote.
-    regular = separator != " " and ('"' not in text or f'{separator} "' not in text)
-    body = _regular_body(lines, separator, len(header)) if regular else None
-    if body is None:
-        rows = _rows(lines, separator, origin, first_row)
-        if _has_row_names(rows, len(header), separator):
-            header = ["", *header]
-        _check_lengths(rows, len(header), separator, origin, first_row)
-        body = as_grid(rows, len(header), origin)
+    def lines(start: int) -> Iterator[str]:
+        own = islice(_lines(text), skipped + start, None)
+        return (x.replace("\t", " ").strip() + "\n" for x in own) if separator == " " else own
+
+    rows, ends = _top_rows(lines(0), separator, origin)
+    position = find_header(rows, origin)
+    header, first_row, start = rows[position], position + 2, ends[position]
+    quoted = all(line.startswith('"') for line in lines(start - 1) if line.strip())
+    if _has_row_names(_rows(lines(start), separator, origin, first_row), header, separator, quoted):
+        header = ["", *header]
+    blocks = _blocks(
+        _rows(lines(start), separator, origin, first_row), len(header), separator, origin, first_row
+    )
     # Semicolons are the custom where 1.234 is a thousand and more, so the point proves nothing.
-    return read_table(header, body, first_row, origin, mark=None if separator == ";" else ".")
+    return read_table(header, blocks, first_row, origin, mark=None if separator == ";" else ".")
 
 
-def _lines(text: str) -> list[str]:
-    lines = text.split("\n")
-    while lines and not lines[-1].strip(" \x1a"):
-        lines.pop()
-    if len(lines) > 1 and lines[0].startswith("```") and lines[-1].strip() == "```":
-        return ["", *lines[1:-1]]
-    return lines
+def _lines(text: str) -> Iterator[str]:
+    """With their ends, so that a quoted cell keeps its line breaks; without a Markdown fence."""
+    start, end = 0, len(text)
+    while end and text[end - 1] in " \n\x1a":
+        end -= 1
+    if text.startswith("```") and text.endswith("\n```", 0, end):
+        start, end = text.index("\n"), end - 3
+    return (line[0] for line in _LINE.finditer(text, start, end))
 
 
 def _find_separator(lines: list[str], candidates: str) -> str:
@@ -89,9 +87,11 @@ def _find_separator(lines: list[str], candidates: str) -> str:
     return best
 
 
-def _top_rows(lines: list[str], separator: str, origin: str) -> tuple[list[list[str]], list[int]]:
+def _top_rows(
+    lines: Iterable[str], separator: str, origin: str
+) -> tuple[list[list[str]], list[int]]:
     """The first rows, and the number of lines up to the end of each."""
-    reader = csv.reader(_ended(lines), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, ends = [], []
     try:
         for row in islice(reader, TOP_ROWS):
@@ -102,36 +102,28 @@ def _top_rows(lines: list[str], separator: str, origin: str) -> tuple[list[list[
     return rows, ends
 
 
-def _ended(lines: list[str]) -> Iterable[str]:
-    """With their ends, so that a quoted cell keeps its line breaks."""
-    return (line + "\n" for line in lines)
-
-
-def _regular_body(lines: list[str], separator: str, width: int) -> np.ndarray | None:
-    """The cells, if each line is blank or one row of the header's width."""
-    if not any(lines) or lines[-1].count('"') % 2:
-        return None
-    if "" in lines:
-        lines = [line or '""' + separator * (width - 1) for line in lines]
-    parse = partial(np.loadtxt, dtype=object, comments=None, delimiter=separator, quotechar='"')
-    with suppress(ValueError):
-        # Equal cells share one string in columns that repeat, which halves a long table's memory.
-        sample = parse(lines[:SAMPLED_ROWS], ndmin=2)
-        repeating = [j for j, cells in enumerate(sample.T) if len(set(cells)) < 0.9 * len(cells)]
-        body = parse(lines, ndmin=2, converters={j: cache(str) for j in repeating})
-        if body.shape == (len(lines), width):
-            return body
-    return None
-
-
-def _rows(lines: list[str], separator: str, origin: str, first_row: int) -> list[tuple[str, ...]]:
-    reader = csv.reader(_ended(lines), delimiter=separator, skipinitialspace=True, strict=True)
-    rows: list[tuple[str, ...]] = []
+def _rows(
+    lines: Iterable[str], separator: str, origin: str, first_row: int
+) -> Iterator[tuple[str, ...]]:
+    number = first_row
     try:
-        rows.extend(map(tuple, reader))
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
+            yield tuple(row)
+            number += 1
     except csv.Error as fault:
-        raise _bad_quotes(origin, first_row + len(rows), fault) from None
-    return rows
+        raise _bad_quotes(origin, number, fault) from None
+
+
+def _blocks(
+    rows: Iterator[tuple[str, ...]], width: int, separator: str, origin: str, first_row: int
+) -> Iterator[np.ndarray]:
+    while block := list(islice(rows, max(1, BLOCK_CELLS // width))):
+        if set(map(len, block)) == {width}:
+            yield np.array(block, object)
+        else:
+            _check_lengths(block, width, separator, origin, first_row)
+            yield as_grid([row[:width] for row in block], width, origin)
+        first_row += len(block)
 
 
 def _bad_quotes(origin: str, row: int, fault: csv.Error) -> DataError:
@@ -141,15 +133,20 @@ def _bad_quotes(origin: str, row: int, fault: csv.Error) -> DataError:
     )
 
 
-def _has_row_names(rows: list[tuple[str, ...]], width: int, separator: str) -> bool:
+def _has_row_names(
+    rows: Iterable[tuple[str, ...]], header: list[str], separator: str, quoted: bool
+) -> bool:
     """R's write.table starts each row with a distinct name, and gives that column no header."""
-    rows = [row for row in rows if row]
-    if not rows or any(len(row) != width + 1 or not row[-1].strip() for row in rows):
+    names = []
+    for row in filter(None, rows):
+        if len(row) != len(header) + 1 or not row[-1].strip():
+            return False
+        names.append(row[0])
+    if not names or len(set(names)) < len(names):
         return False
-    names = [row[0] for row in rows]
-    if separator == ",":  # the extra cell may come of a decimal comma
-        return len(rows) > 2 and names == [str(i + 1) for i in range(len(rows))]
-    return len(set(names)) == len(names) and (separator != " " or len(rows) > 1)
+    if separator == "," and not quoted:  # the extra cell may come of a decimal comma
+        return len(names) > 2 and names == [str(i + 1) for i in range(len(names))]
+    return separator != " " or len(names) > 1
 
 
 def _check_lengths(

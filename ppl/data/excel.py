@@ -4,47 +4,77 @@ from __future__ import annotations
 
 import io
 import warnings
-from datetime import datetime, time
+from dataclasses import dataclass, field
 from typing import Any
 
 from ppl.data.cells import as_text
 from ppl.data.dataset import Dataset
 from ppl.data.table import TOP_ROWS, as_grid, find_header, read_table
-from ppl.errors import DataError
+from ppl.errors import DataError, UsageError, suggestion
 
 Sheet = list[tuple[Any, ...]]
 
 
-def read_workbook(raw: bytes, origin: str) -> Dataset:
-    sheets = _sheets(raw, origin, formulas=False)
+@dataclass
+class Sheets:
+    """The sheets that `--sheet` picks from the workbooks of one call."""
+
+    wanted: list[str]
+    seen: dict[str, None] = field(default_factory=dict)
+
+    def pick(self, titles: list[str], visible: list[str], origin: str) -> list[str]:
+        """A workbook with one sheet has nothing to choose from, and is read as it is."""
+        self.seen |= dict.fromkeys(titles)
+        picked = [title for title in titles if title in self.wanted]
+        if self.wanted and not picked and len(visible) > 1:
+            raise _no_sheet(origin, self.wanted[0], visible)
+        return picked or visible
+
+    def require_all_found(self) -> None:
+        for name in self.wanted:
+            if name not in self.seen:
+                raise _no_sheet("--data", name, list(self.seen))
+
+
+def _no_sheet(origin: str, name: str, titles: list[str]) -> UsageError:
+    listed = f"the sheets are {', '.join(titles)}" if titles else "only .xlsx files have sheets"
+    return UsageError(f"{origin} has no sheet `{name}`", hint=suggestion(name, titles) or listed)
+
+
+def read_workbook(raw: bytes, origin: str, choice: Sheets) -> Dataset:
+    sheets = _sheets(raw, origin, choice, formulas=False)
     if any(None in row for sheet in sheets.values() for row in sheet):
-        _show_unevaluated(sheets, _sheets(raw, origin, formulas=True))
+        _show_unevaluated(sheets, _sheets(raw, origin, choice, formulas=True))
     tables, faults = [], []
     for title, sheet in sheets.items():
-        rows = [[_text(value) for value in row] for row in sheet]
-        name = origin if len(sheets) == 1 else f"{origin}, sheet {title}"
+        rows = [[as_text(value) for value in row] for row in sheet]
+        name = origin if len(sheets) == 1 and not choice.wanted else f"{origin}, sheet {title}"
         try:
             position = find_header(rows[:TOP_ROWS], name)
         except DataError as fault:  # a blank or scratch sheet does not spoil the others
             faults.append(fault)
             continue
         body = as_grid(rows[position + 1 :], len(rows[position]), name)
-        tables.append(read_table(rows[position], body, position + 2, name))
+        tables.append(read_table(rows[position], [body], position + 2, name))
     if not tables:
         raise faults[0] if faults else DataError(f"{origin} has no visible sheet")
     return Dataset.joining(tables)
 
 
-def _sheets(raw: bytes, origin: str, formulas: bool) -> dict[str, Sheet]:
+def _sheets(raw: bytes, origin: str, choice: Sheets, formulas: bool) -> dict[str, Sheet]:
     import openpyxl
 
     try:
         with warnings.catch_warnings(action="ignore"):  # of styles and other parts not needed
             book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=not formulas)
-            visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            for sheet in visible:
+            titles = [sheet.title for sheet in book.worksheets]
+            visible = [title for title in titles if book[title].sheet_state == "visible"]
+            picked = [book[title] for title in choice.pick(titles, visible, origin)]
+            for sheet in picked:
                 sheet.reset_dimensions()  # some programs record a wrong size, which would cut rows
-            return {sheet.title: list(sheet.iter_rows(values_only=True)) for sheet in visible}
+            return {sheet.title: list(sheet.iter_rows(values_only=True)) for sheet in picked}
+    except UsageError:
+        raise
     except Exception as fault:  # a damaged workbook raises whatever its ZIP or XML reader does
         raise DataError(
             f"{origin} cannot be read as an Excel workbook ({fault})",
@@ -59,8 +89,3 @@ def _show_unevaluated(sheets: dict[str, Sheet], formulas: dict[str, Sheet]) -> N
             sheet[i] = tuple(
                 w if v is None and '""' not in str(w) else v for v, w in zip(values, written)
             )
-
-
-def _text(value: Any) -> str:
-    midnight = isinstance(value, datetime) and value.time() == time()
-    return as_text(value.date() if midnight else value)

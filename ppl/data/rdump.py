@@ -16,8 +16,11 @@ from typing import Any
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from ppl.data.arrays import MOST_DIMENSIONS, MOST_IMPLIED_CELLS
+from ppl.data.arrays import MOST_DIMENSIONS, MOST_IMPLIED_CELLS, axis_names, supply
+from ppl.data.cells import SECONDS_A_DAY, as_text
 from ppl.data.dataset import Dataset
+from ppl.data.labels import Labels
+from ppl.data.supplied import Supplied
 from ppl.errors import DataError, Source, Span
 
 Fields = list[tuple[str, Any]]  # an R list, or a call's arguments; "" where there is no name
@@ -33,10 +36,19 @@ _PARAMETERS = {
     "numeric": ("length",),
     "double": ("length",),
     "rep": ("x", "times"),
-    "matrix": ("data", "nrow", "ncol", "byrow"),
-    "array": ("data", "dim"),
+    "matrix": ("data", "nrow", "ncol", "byrow", "dimnames"),
+    "array": ("data", "dim", "dimnames"),
 }
 _PLAIN_VALUES = "a data file holds plain values; compute them in R and write them with dump()"
+
+
+@dataclass(frozen=True)
+class _Frame:
+    columns: Fields
+    row_names: Supplied | None
+
+
+Value = np.ndarray | Supplied | Fields | _Frame  # an array with names or levels is Supplied
 
 
 class _Invalid(Exception):
@@ -54,7 +66,7 @@ def read_dump(text: str, origin: str) -> Dataset:
     try:
         statements: list[Any] = _parser().parse(text).children
         winbugs = any(statement.data == "call" for statement in statements)
-        values = list(_Reader(source, winbugs).variables(statements))
+        parts = list(_Reader(source, winbugs).datasets(statements))
     except UnexpectedInput as fault:
         ended = getattr(getattr(fault, "token", None), "type", "") == "$END"
         start = fault.pos_in_stream or 0
@@ -67,7 +79,7 @@ def read_dump(text: str, origin: str) -> Dataset:
         raise DataError(f"{origin} is nested too deeply to read") from None
     if not statements:
         raise DataError(f"{origin} is empty", hint="R data look like x <- c(1, 2)")
-    return replace(Dataset.of_values(values, origin), winbugs=winbugs)
+    return replace(Dataset.joining(parts), winbugs=winbugs)
 
 
 @dataclass
@@ -78,7 +90,7 @@ class _Reader:
     winbugs: bool
     in_list: bool = False
 
-    def variables(self, statements: list[Tree[Any]]) -> Iterator[tuple[str, Any]]:
+    def datasets(self, statements: list[Tree[Any]]) -> Iterator[Dataset]:
         if self.winbugs and len(statements) > 1:
             raise self.error(
                 "WinBUGS data are one list(...), with nothing beside it",
@@ -92,13 +104,20 @@ class _Reader:
             for key, item in value if isinstance(value, list) else [(_unquoted(name), value)]:
                 if not key:
                     raise self.error("a value here has no name", node, "write name = value")
-                yield key, dict(item) if isinstance(item, list) else item
+                yield self.dataset(key, item)
+
+    def dataset(self, name: str, value: Value) -> Dataset:
+        if isinstance(value, _Frame):
+            origin, names = f"{self.source.name}, {name}", (value.row_names,)
+            columns = [(key, _plain(item)) for key, item in value.columns]
+            return Dataset.of_table(columns, origin, lambda x: _as_column(x, names))
+        return Dataset.of_values([(name, _plain(value))], self.source.name)
 
     def error(self, message: str, node: Tree[Any], hint: str | None = None) -> DataError:
         span = Span(self.source, node.meta.start_pos, node.meta.end_pos)
         return DataError(message, span, hint=hint)
 
-    def value(self, node: Any) -> np.ndarray | Fields:
+    def value(self, node: Any) -> Value:
         first = node.children[0]
         try:
             match node.data:
@@ -121,7 +140,7 @@ class _Reader:
         except _Invalid as fault:
             raise self.error(fault.args[0], node, *fault.args[1:]) from None
 
-    def call(self, function: str, nodes: list[Any]) -> np.ndarray | Fields:
+    def call(self, function: str, nodes: list[Any]) -> Value:
         if function not in {"list", "c", "structure", *_PARAMETERS}:
             raise _Invalid(f"the R function `{function}` is not supported", _PLAIN_VALUES)
         if function != "list" and len(nodes) > 1 and None in nodes:
@@ -132,20 +151,55 @@ class _Reader:
         if function == "list":
             return arguments
         if function == "c":
-            return _concatenate([_array(value).ravel("F") for _, value in arguments])
+            vector = _concatenate([_array(value).ravel("F") for _, value in arguments])
+            names = [name for name, _ in arguments]
+            named = any(names) and len(names) == len(vector)
+            return self.labelled(vector, [np.array(names, object)]) if named else vector
         if function == "structure":
             return self.structure(dict(arguments))
-        return _build(function, _bind(function, arguments))
+        given = _bind(function, arguments)
+        return self.labelled(_build(function, given), _dimnames(given.get("dimnames")))
 
-    def structure(self, fields: dict[str, Any]) -> np.ndarray | Fields:
+    def labelled(
+        self, array: np.ndarray, names: list[np.ndarray], levels: Labels | None = None
+    ) -> np.ndarray | Supplied:
+        """An array with its levels and the names along its axes, where NULL stands for none."""
+        if not names and levels is None:
+            return array
+        array = np.atleast_1d(array)
+        if names and [x.size or n for x, n in zip(names, array.shape)] != list(array.shape):
+            raise _Invalid("the names are not as many as the values")
+        axes = tuple(axis_names(x.ravel() if x.size else None, self.source.name) for x in names)
+        found = supply("", array, self.source.name)
+        assert isinstance(found, Supplied)
+        return replace(found, names=axes, levels=levels)
+
+    def structure(self, fields: dict[str, Any]) -> Value:
         content = fields.get(".Data", fields.get(""))
-        if isinstance(content, list):  # a data frame
-            return content
-        content = _array(content)
-        if (levels := fields.get("levels", fields.get(".Label"))) is not None:
-            content = _factor(content, _array(levels).ravel())
+        classes = _array(fields.get("class", np.zeros(0))).ravel().tolist()
+        names = fields.get("names", fields.get(".Names"))
+        if isinstance(content, list):
+            if names is not None:  # where older versions of R put them
+                keys = map(as_text, _array(names).ravel())
+                content = [(key, item) for key, (_, item) in zip(keys, content)]
+            if "data.frame" not in classes:
+                return content
+            rows = _array(fields.get("row.names", np.zeros(0))).ravel()
+            return _Frame(content, axis_names(rows, self.source.name))
+        along = _dimnames(fields.get("dimnames", fields.get(".Dimnames")))
+        if names is not None:
+            along = [_array(names)]
+        elif isinstance(content, Supplied) and not along and not {"dim", ".Dim"} & fields.keys():
+            along = [np.zeros(0) if x is None else x.cells for x in content.names]
+        content, levels = _array(content), None
+        if "POSIXct" in classes:  # a Date is in days already
+            content = _numeric(content) / SECONDS_A_DAY
+        if (given := fields.get("levels", fields.get(".Label"))) is not None:
+            texts = [as_text(level) for level in _array(given).ravel().tolist()]
+            content = _factor(content, texts)
+            levels = Labels.levels(texts, "ordered" in classes, f"a factor in {self.source.name}")
         if (dimensions := fields.get(".Dim", fields.get("dim"))) is None:
-            return content
+            return self.labelled(content, along, levels)
         array = _reshape(content, _shape(dimensions), by_rows=self.winbugs)
         if self.in_list and self.winbugs != (".Data" in fields) and array.squeeze().ndim > 1:
             raise _Invalid(
@@ -153,7 +207,26 @@ class _Reader:
                 "for rows write list(x = structure(.Data = c(...), .Dim = c(...))); "
                 "for columns write x <- structure(c(...), .Dim = c(...))",
             )
-        return array
+        return self.labelled(array, along, levels)
+
+
+def _plain(value: Value) -> Any:
+    """A list within a list is no array, which is reported only if the model uses it."""
+    return {} if isinstance(value, list | _Frame) else value
+
+
+def _as_column(column: Supplied, names: tuple[Supplied | None]) -> Supplied:
+    """R writes a column of one row as a bare value, and default row names as c(NA, -n)."""
+    column = replace(column, stored=np.atleast_1d(column.cells))
+    own = names[0]
+    named = (
+        own is not None and own.shape == column.shape[:1] and own.labels()[0].min(initial=0) >= 0
+    )
+    return replace(column, names=(*names, *column.names[1:])) if named else column
+
+
+def _dimnames(value: Any) -> list[np.ndarray]:
+    return [_array(names) for _, names in value] if isinstance(value, list) else []
 
 
 def _unquoted(name: Token | str) -> str:
@@ -174,6 +247,8 @@ def _numbers(text: str) -> np.ndarray:
 
 
 def _array(value: Any) -> np.ndarray:
+    if isinstance(value, Supplied):
+        return value.cells
     if not isinstance(value, np.ndarray):
         raise _Invalid("a vector is needed here, such as c(1, 2)")
     return value
@@ -182,7 +257,7 @@ def _array(value: Any) -> np.ndarray:
 def _numeric(value: Any) -> np.ndarray:
     if _array(value).dtype == object:
         raise _Invalid("numbers are needed here, not text")
-    return np.asarray(value, float)
+    return np.asarray(_array(value), float)
 
 
 def _whole(value: Any) -> int:
@@ -217,11 +292,11 @@ def _concatenate(parts: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(parts) if parts else np.zeros(0)
 
 
-def _factor(codes: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _factor(codes: np.ndarray, levels: list[str]) -> np.ndarray:
     codes = _numeric(codes).ravel()
     if not np.isin(codes[~np.isnan(codes)], np.arange(1, len(levels) + 1)).all():
         raise _Invalid("this factor has a code that is not one of its levels")
-    return np.array([None, *levels], object)[np.nan_to_num(codes).astype(int)]
+    return np.array(["", *levels], object)[np.nan_to_num(codes).astype(int)]
 
 
 def _reshape(values: np.ndarray, shape: tuple[int, ...], by_rows: bool) -> np.ndarray:

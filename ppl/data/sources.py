@@ -2,66 +2,106 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ppl.data.arrays import MOST_IMPLIED_CELLS, frame_columns, is_frame, named_index
-from ppl.data.dataset import Dataset, Entry
+from ppl.data import binary
+from ppl.data.arrays import is_frame
+from ppl.data.dataset import Dataset
 from ppl.data.delimited import read_delimited
-from ppl.data.excel import read_workbook
+from ppl.data.excel import Sheets, read_workbook
+from ppl.data.folder import stack
 from ppl.data.rectangular import read_rectangular
-from ppl.data.supplied import Supplied
-from ppl.errors import DataError, Source, Span, suggestion
+from ppl.errors import DataError, Source, Span, describe, suggestion
 from ppl.text import decode
 
 IN_MEMORY = "the data"
-FORMATS = "data files are .csv, .tsv, .xlsx, .json, .npz, .R, .txt or .dat"
+FORMATS = (
+    "data files are .csv, .tsv, .xlsx, .json, .npz, .mat, .parquet, .dta, .sav, .rds, .R, "
+    ".txt or .dat"
+)
 
 _TEXT_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".r", ".rdump", ".dump", ".txt", ".dat", ".data"}
+_WORKBOOK_SUFFIXES = {".xlsx", ".xlsm"}
+_SUFFIXES = {*_TEXT_SUFFIXES, *_WORKBOOK_SUFFIXES, *binary.READERS}
+_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _COMMENTS = r"(?:\s|#[^\n]*+)*+"
 _R_START = re.compile(_COMMENTS + r"""(?:list\s*\(|["'`]?[\w.]+["'`]?\s*(?:<-|=\s*c\())""")
 _RECTANGULAR_START = re.compile(_COMMENTS + r"[\w.]+\[\s*(?:,[\d\s,]+)?\](?:\s|$)")
 
 
-def gather(sources: Any) -> Dataset:
+def gather(sources: Any, sheet: str | Iterable[str] | None = None) -> Dataset:
     """Read None, a path, a mapping, a data frame, a dataset, or a list of any of these."""
-    if sources is None:
-        return Dataset()
-    if isinstance(sources, Dataset):
-        return sources
-    if isinstance(sources, str | os.PathLike):
-        return _read_file(Path(sources))
-    if isinstance(sources, Mapping):
-        return Dataset.of_values(sources.items(), IN_MEMORY)
-    if is_frame(sources):
-        return _table([*named_index(sources), *frame_columns(sources)], IN_MEMORY, numbered=True)
+    sheets = Sheets([sheet] if isinstance(sheet, str) else list(sheet or ()))
+    flat = list(_flattened(sources))
+    several = sum(map(is_frame, flat)) > 1
+    parts = [
+        _read(source, f"frame {number}" if several and is_frame(source) else IN_MEMORY, sheets)
+        for number, source in enumerate(flat, 1)
+    ]
+    sheets.require_all_found()
+    return parts[0] if len(parts) == 1 else Dataset.joining(parts)
+
+
+def _flattened(sources: Any) -> Iterator[Any]:
     if isinstance(sources, list | tuple):
-        return Dataset.joining([gather(source) for source in sources])
+        for source in sources:
+            yield from _flattened(source)
+    elif sources is not None:
+        yield sources
+
+
+def _read(source: Any, origin: str, sheets: Sheets) -> Dataset:
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, str | os.PathLike):
+        is_folder = os.path.isdir(os.path.expanduser(source))
+        return (_read_folder if is_folder else _read_file)(Path(source), sheets)
+    if isinstance(source, Mapping):
+        return Dataset.of_values(source.items(), origin)
+    if is_frame(source):
+        return Dataset.of_frame(source, origin)
     raise DataError(
-        f"a value of type {type(sources).__name__} cannot be data, since it names no variable",
+        f"a value of type {type(source).__name__} cannot be data, since it names no variable",
         hint='pass a mapping such as {"y": values}, a data frame or a path',
     )
 
 
-def _read_file(path: Path) -> Dataset:
+def _read_folder(folder: Path, sheets: Sheets) -> Dataset:
+    try:
+        names = sorted(os.listdir(folder.expanduser()))
+    except OSError as fault:
+        raise DataError(f"the folder {folder} cannot be read: {fault.strerror}") from None
+    # Office leaves a file named ~$... beside each that is open.
+    visible = [x for x in names if not x.startswith((".", "~$")) and x.lower() not in _SYSTEM_FILES]
+    paths = [folder / name for name in visible if Path(name).suffix.lower() in _SUFFIXES]
+    if not paths:
+        raise DataError(f"the folder {folder} holds no data file", hint=FORMATS)
+    dataset = stack({path: _read_file(path, sheets) for path in paths}, str(folder))
+    others = sorted(set(visible) - {path.name for path in paths})
+    if not others:
+        return dataset
+    listed = ", ".join(others[:5]) + f" and {len(others) - 5:,} more" * (len(others) > 5)
+    warning = describe("warning", f"left out what is no data file in {folder}: {listed}")
+    return replace(dataset, warnings=(warning,))
+
+
+def _read_file(path: Path, sheets: Sheets) -> Dataset:
     origin, suffix = str(path), path.suffix.lower()
     raw = _read_bytes(path)
-    if suffix in {".xlsx", ".xlsm"}:
-        return read_workbook(raw, origin)
-    if suffix == ".npz":
-        return _read_npz(raw, origin)
+    if suffix in _WORKBOOK_SUFFIXES:
+        return read_workbook(raw, origin, sheets)
+    if suffix in binary.READERS:
+        return binary.READERS[suffix](raw, origin)
     if suffix and suffix not in _TEXT_SUFFIXES:
         raise DataError(f"{origin}: ppl does not read {path.suffix} files", hint=FORMATS)
     text = decode(raw, origin)
+    del raw  # it is as large as the text
     if suffix == ".json" or (not suffix and text.lstrip().startswith(("{", "["))):
         return _read_json(text, origin)
     if suffix in {".csv", ".tsv"}:
@@ -84,14 +124,6 @@ def _read_bytes(path: Path) -> bytes:
     except (OSError, ValueError, RuntimeError) as fault:
         cause = getattr(fault, "strerror", fault)
         raise DataError(f"the data file {path} cannot be read: {cause}") from None
-
-
-def _table(columns: Iterable[tuple[str, Any]], origin: str, numbered: bool) -> Dataset:
-    entries = Dataset.of_values(columns, origin).entries
-    usable = [entry.value for entry in entries if isinstance(entry.value, Supplied)]
-    rows = np.arange(1, usable[0].shape[0] + 1) if usable and numbered else None
-    table = Dataset.of_columns([replace(x, from_table=True, rows=rows) for x in usable])
-    return Dataset((*table.entries, *(x for x in entries if isinstance(x.value, DataError))))
 
 
 def _read_json(text: str, origin: str) -> Dataset:
@@ -118,31 +150,8 @@ def _read_json(text: str, origin: str) -> Dataset:
     if isinstance(content, dict):
         return Dataset.of_values(content.items(), origin)
     if isinstance(content, list) and content and set(map(type, content)) == {dict}:
-        names = dict.fromkeys(chain.from_iterable(content))
-        if len(names) * len(content) > MOST_IMPLIED_CELLS + len(text):
-            raise DataError(f"{origin} is not a table: its records share few of their names")
-        columns = ((name, [record.get(name) for record in content]) for name in names)
-        return _table(columns, origin, numbered=False)
+        return Dataset.of_records(content, origin)
     raise DataError(
         f"{origin} names no variable",
         hint='write an object such as {"y": [1, 2]}, or rows such as [{"y": 1}, {"y": 2}]',
     )
-
-
-def _read_npz(raw: bytes, origin: str) -> Dataset:
-    # Damage raises whatever NumPy's ZIP, zlib or header reader does, hence the wide nets.
-    try:
-        archive = np.lib.npyio.NpzFile(io.BytesIO(raw), allow_pickle=False)
-    except Exception:
-        raise DataError(f"{origin} is not an .npz archive", hint="save it with np.savez") from None
-    parts = []
-    for name in archive.files:
-        try:
-            array = archive[name]
-        except Exception as fault:
-            hint = "save arrays of numbers or strings; Python objects are never loaded"
-            error = DataError(f"`{name}` ({origin}) cannot be read: {fault}", hint=hint)
-            parts.append(Dataset((Entry(name, error),)))
-        else:
-            parts.append(Dataset.of_values([(name, array)], origin))
-    return Dataset.joining(parts)

@@ -16,16 +16,18 @@ from ppl.errors import DataError, Error, InferenceError, LimitError, ModelError,
 from ppl.graph.blocks import Blocks
 from ppl.graph.bound import Bound, Observation
 from ppl.graph.defining import Definer, condition, observation
+from ppl.graph.enums import enum_labels
 from ppl.graph.expressions import Evaluator
 from ppl.graph.guards import drop_needless_number_checks
-from ppl.graph.inputs import Inputs, enum_labels
+from ppl.graph.inputs import Inputs
 from ppl.graph.outline import Entry, Outline
+from ppl.graph.review import MISSING_CELL
 from ppl.graph.scope import Scope, Value, fixed
 from ppl.graph.soundness import check_soundness, cycle_error
 from ppl.graph.stored import Stored, hull
 from ppl.graph.targets import require_same_shape
 from ppl.ir.arrays import Array, span_out
-from ppl.ir.expr import UNBOUNDED, Bounds, Expr, truth
+from ppl.ir.expr import UNBOUNDED, Bounds, Expr, data, truth
 from ppl.ir.frames import Builder
 from ppl.ir.interpret import interpret
 from ppl.ir.maths import equal, finite
@@ -64,7 +66,7 @@ class Binder:
         self.evaluator = Evaluator(outline, self.enums, inquire)
         self.top = Scope(self.builder.root(), {}, self._lookup)
         self.blocks = Blocks(outline, self.evaluator, self.top)
-        self.inputs = Inputs(outline, dataset, self.enums, self.builder.cells, self.numbers)
+        self.inputs = Inputs(self.evaluator.rules, dataset, self.bound, self.default)
         self.group_of = {name: group for group in groups for name in group}
         self.random: dict[str, np.ndarray] = {}  # which elements of each variable `~` defines
         self.given: dict[str, Stored | None] = {}
@@ -119,9 +121,16 @@ class Binder:
             return None
         return self.variable(node.name, node).value(scope.frame, node.span)
 
-    def numbers(self, node: tree.Expression) -> np.ndarray:
+    def default(self, node: tree.Expression) -> np.ndarray:
+        """The value of an input's default, in which NA is a missing cell unless it has a use."""
+        labelled = any(labels.number(MISSING_CELL) for labels in self.enums.values())
+        if labelled or MISSING_CELL in self.outline.names:
+            return self.numbers(node)
+        return self.numbers(node, self.top.having({MISSING_CELL: lambda _: data(math.nan)}))
+
+    def numbers(self, node: tree.Expression, scope: Scope | None = None) -> np.ndarray:
         """The value of an expression of data."""
-        value = self.evaluator.numeric(node, self.top)
+        value = self.evaluator.numeric(node, scope or self.top)
         frame, flat = value.flat() if isinstance(value, Array) else (self.top.frame, value)
         shape = value.fixed_shape() if isinstance(value, Array) else ()
         return fixed(flat, node, "this").column(frame.count).reshape(shape)

@@ -79,10 +79,10 @@ class Definer:
         text = (
             getattr(written, "label", None) or getattr(written, "name", None) or written.span.text
         )
-        if text in labels:
-            return data(labels.index(text) + 1)
+        if number := labels.number(text):
+            return data(number)
         if isinstance(written, tree.Name | tree.Label) and text not in self.blocks.outline.names:
-            hint = suggestion(text, labels) or f"its labels are {', '.join(labels[:20])}"
+            hint = suggestion(text, labels) or f"its labels are {labels.listing()}"
             raise ModelError(f"`{text}` is not a value of `{self.name}`", written.span, hint=hint)
         return None
 
@@ -119,7 +119,7 @@ class Definer:
         if over is index and name not in enums and not isinstance(index, tree.Range):
             label = getattr(index, "label", None if text in self.blocks.outline.names else text)
             name = getattr(index, "enum", None) or next(
-                (e for e in enums if label in enums[e]), None
+                (e for e in enums if enums[e].number(label or "")), None
             )
         return Axis(0, name, enums.get(name)) if name else None
 

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ppl.data import Labels
 from ppl.distributions import FAMILIES
 from ppl.distributions.built import Either
 from ppl.distributions.law import Distribution, Law, Site, common_home, common_shape
 from ppl.errors import LimitError, ModelError, counted, suggestion
 from ppl.graph.functions import FUNCTIONS, Invocation
 from ppl.graph.indexing import Subscript, subscript
+from ppl.graph.label_rules import LabelRules
 from ppl.graph.outline import Outline, references
 from ppl.graph.review import unknown_name
 from ppl.graph.scope import (
@@ -73,14 +75,20 @@ class Evaluator:
     def __init__(
         self,
         outline: Outline,
-        enums: Mapping[str, tuple[str, ...]],
+        enums: Mapping[str, Labels],
         inquire: Callable[[Evaluator, tree.Inquiry, Scope], Value],
     ) -> None:
         self.outline, self.enums, self.inquire = outline, enums, inquire
         self.calls = 0
         self.settled: list[tuple[str, Expr]] = []  # operands of comparisons that intervals decided
+        self.rules = LabelRules(outline, enums)
+        self.rules.check_program()
 
     def value(self, node: tree.Expression, scope: Scope) -> Value:
+        if node.span.source.asked:
+            self.rules.check_question(node)
+        if node in self.rules.meant:
+            return data(self.rules.meant[node])
         return getattr(self, "_" + type(node).__name__.lower())(node, scope)
 
     def numeric(self, node: tree.Expression, scope: Scope) -> Expr | Array:
@@ -107,9 +115,9 @@ class Evaluator:
             return Array(
                 scope.frame.top, (data(axis.size),), lambda at, k: k[0], name, axes=(axis,)
             )
-        labels = [label for labels in self.enums.values() for label in labels]
-        if name in labels:
+        if any(labels.number(name) for labels in self.enums.values()):
             return self._label(tree.Label(node.span, None, name), scope)
+        labels = [label for labels in self.enums.values() for label in labels]
         visible = self.outline.names if scope.outer else ()
         raise unknown_name(node, [*scope.names, *visible, *labels], self.outline.names)
 
@@ -119,14 +127,16 @@ class Evaluator:
             hint: str | None = suggestion(node.enum, self.enums) or quoted
             raise ModelError(f"there is no enum `{node.enum}`", node.span, hint=hint)
         enums = list(self.enums) if node.enum is None else [node.enum]
-        owners = [enum for enum in enums if node.label in self.enums[enum]]
+        numbers = {enum: k for enum in enums if (k := self.enums[enum].number(node.label))}
+        owners = list(numbers)
         if not owners:
             hint = suggestion(node.label, (label for e in enums for label in self.enums[e]))
             raise ModelError(f"there is no label `{node.label}`", node.span, hint=hint)
-        if len({self.enums[enum].index(node.label) for enum in owners}) > 1:
+        if len(set(numbers.values())) > 1:
             message = f"`{node.label}` is a label of both {owners[0]} and {owners[1]}"
-            raise ModelError(message, node.span, hint=f"write {owners[0]}.{node.label}")
-        return data(self.enums[owners[0]].index(node.label) + 1)
+            label = node.label if node.label.isidentifier() else f'"{node.label}"'
+            raise ModelError(message, node.span, hint=f"write {owners[0]}.{label}")
+        return data(numbers[owners[0]])
 
     def _unary(self, node: tree.Unary, scope: Scope) -> Value:
         operand = self.numeric(node.operand, scope)
@@ -211,7 +221,17 @@ class Evaluator:
     def _everything(self, node: tree.Everything, scope: Scope) -> Value:
         raise ModelError("`:` can stand only as an index", node.span)
 
-    def subscripts(self, nodes: Sequence[tree.Expression], scope: Scope) -> list[Subscript]:
+    def subscripts(
+        self,
+        nodes: Sequence[tree.Expression],
+        scope: Scope,
+        axes: Sequence[Axis | None] = (),
+        base: tree.Node | None = None,
+    ) -> list[Subscript]:
+        """The indices put on `base`, each read by its axis's labels where those are known."""
+        for node, axis in zip(nodes, axes):
+            if base is not None and axis is not None and axis.labels:
+                self.rules.check_index(node, axis, base.span.text, scope.names)
         return [
             Subscript(
                 node, None if isinstance(node, tree.Everything) else self.numeric(node, scope)
@@ -224,7 +244,9 @@ class Evaluator:
         if isinstance(base, Expr):
             message = f"`{node.base.span.text}` is one number, so it takes no index"
             raise ModelError(message, node.span)
-        return subscript(scope.frame, base, self.subscripts(node.indices, scope), node)
+        return subscript(
+            scope.frame, base, self.subscripts(node.indices, scope, base.axes, node.base), node
+        )
 
     def _listof(self, node: tree.ListOf, scope: Scope) -> Value:
         frame, items = scope.frame, [self.value(item, scope) for item in node.items]

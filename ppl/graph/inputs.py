@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppl.data import Dataset, Supplied
-from ppl.errors import DataError, Error, ModelError, counted, suggestion
-from ppl.graph.outline import Outline
+from ppl.data import Dataset, Labels, Supplied
+from ppl.data.joins import Join, require_same_order
+from ppl.errors import DataError, Error, ModelError, counted, describe, suggestion
+from ppl.graph.bound import Bound
+from ppl.graph.label_rules import LabelRules
 from ppl.graph.stored import Stored, require_size
-from ppl.ir.tables import Cells
 from ppl.results.variable import Axis
 from ppl.syntax import tree
 
@@ -34,47 +35,17 @@ def not_supplied(item: tree.Data, dataset: Dataset) -> Error:
     return DataError(f"no value was supplied for `{item.name}`", item.span, notes, hint)
 
 
-def enum_labels(
-    outline: Outline, dataset: Dataset, warnings: list[str]
-) -> dict[str, tuple[str, ...]]:
-    """Every enum's labels: as declared, or the sorted distinct values of its inputs."""
-    enums = {name: enum.labels for name, enum in outline.enums.items()}
-    for name, items in outline.open_enums.items():
-        columns = [s for item in items if (s := supplied_for(item, dataset)) is not None]
-        written = [
-            n
-            for item in items
-            if item.default
-            for n in item.default.walk()
-            if isinstance(n, tree.Label)
-        ]
-        if not columns and written:
-            enums[name] = tuple(sorted({node.label for node in written}))
-            continue
-        if not columns:
-            error = not_supplied(items[0], dataset)
-            error.notes += (f"with no `enum {name} = {{...}}`, its labels must come from the data",)
-            raise error
-        labels = {label: None for column in columns for label in column.labels()[1]}
-        as_numbers = not any(column.is_text or column.is_boolean for column in columns)
-        enums[name] = tuple(
-            labels if len(columns) == 1 else sorted(labels, key=float if as_numbers else None)
-        )
-        warnings += [warning for column in columns for warning in column.label_warnings()]
-    return enums
-
-
 class Inputs:
     def __init__(
         self,
-        outline: Outline,
+        rules: LabelRules,
         dataset: Dataset,
-        enums: dict[str, tuple[str, ...]],
-        cells: Cells,
+        bound: Bound,
         numbers: Callable[[tree.Expression], np.ndarray],
     ) -> None:
-        self.outline, self.dataset, self.enums = outline, dataset, enums
-        self.cells, self.numbers = cells, numbers
+        self.rules, self.outline, self.enums = rules, rules.outline, rules.enums
+        self.dataset = dataset
+        self.cells, self.warnings, self.numbers = bound.builder.cells, bound.warnings, numbers
         self.sizes: dict[str, tuple[int, str]] = {}  # each with what set it
 
     def size(self, name: str) -> int:
@@ -130,7 +101,7 @@ class Inputs:
 
     def axis(self, size: tree.Expression) -> Axis:
         name = size.name if isinstance(size, tree.Name) else None
-        if name in self.enums:
+        if name is not None and name in self.enums:
             return Axis(len(self.enums[name]), name, self.enums[name])
         if name in self.outline.sizes:
             return Axis(self.size(name), name)
@@ -146,7 +117,7 @@ class Inputs:
         assert item is not None
         found, values = supplied_for(item, self.dataset), None
         if found is not None:
-            values = self._values(item, found)
+            found, values = self._values(item, found)
         elif item.default is not None:
             values = self.numbers(item.default)
         elif not optional:
@@ -164,40 +135,85 @@ class Inputs:
         if values is None or (drawn and found is None and values.shape != shape):
             values = np.full(shape, np.nan)
         elif item.shape is not None:
-            values = self._in_order(
-                item, found, axes, values.reshape(self._fitted(item, values.shape))
-            )
+            values = values.reshape(self._fitted(item, values.shape))
+            self._require_lengths(item, found, axes, values)
         known = np.array(values, float).reshape(size)
         stored = Stored(name, axes, self.cells, known, ~np.isnan(known), item.enum, found)
         if found is not None and found.padding is not None and len(shape) == 2:
             stored.row_lengths = (~found.padding).sum(1)
         return stored
 
-    def _values(self, item: tree.Data, found: Supplied) -> np.ndarray:
+    def _values(self, item: tree.Data, found: Supplied) -> tuple[Supplied, np.ndarray]:
         try:
-            return found.numbers() if item.enum is None else self._codes(item.enum, found)
+            self._require_paired_rows(item, found)
+            found, absent = self._joined(item, found)
+            values = found.numbers() if item.enum is None else self._codes(item.enum, found)
+            return found, np.where(absent, np.nan, values) if absent.any() else values
         except Error as error:
             raise DataError(error.message, item.span, error.notes, error.hint) from None
 
     def _codes(self, enum: str, found: Supplied) -> np.ndarray:
-        (codes, written), labels = found.labels(), self.enums[enum]
-        places = {label: place for place, label in enumerate(labels, 1)}
+        labels, (codes, written) = self.enums[enum], found.labels()
+        numbers = found.numbers_among(labels)
         if not any(label[:1].isdigit() for label in labels) and not found.is_text:
-            places |= {str(place): place for place in places.values()}  # labels given by number
-        for code, label in enumerate(written):
-            if label not in places:
-                index = tuple(map(int, np.argwhere(codes == code)[0]))
-                raise DataError(
-                    f"`{label}` in `{found.name}` is not a label of {enum} ({found.place(index)})",
-                    notes=[f"its labels are {', '.join(labels[:20])}"],
-                    hint=suggestion(label, labels),
-                )
-        return np.array([*(places[label] for label in written), np.nan])[codes]
+            by_number = found.numbers_among(Labels(str(k + 1) for k in range(len(labels))))
+            numbers = np.where(numbers == 0, by_number, numbers)
+        if len(strays := np.argwhere((numbers == 0) & (codes >= 0))):
+            index = tuple(map(int, strays[0]))
+            label = written[codes[index]]
+            raise DataError(
+                f"`{label}` in `{found.name}` is not a label of {enum} ({found.place(index)})",
+                notes=[f"its labels are {labels.listing()}"],
+                hint=suggestion(label, labels),
+            )
+        return np.where(numbers == 0, np.nan, numbers)
 
-    def _in_order(
+    def _joined(self, item: tree.Data, found: Supplied) -> tuple[Supplied, np.ndarray]:
+        """The values along each enum's labels, and the cells that no chosen row fills."""
+        absent = np.array(False)
+        sizes = [getattr(size, "name", None) for size in item.shape or ()]
+        for axis in range(len(found.shape)):
+            enum = sizes[axis] if len(sizes) == len(found.shape) else None
+            if enum is None or enum not in self.enums:
+                if picking := self.rules.picked_by.get((item.name, axis)):
+                    self._join(item, picking).require_in_place(found, axis)
+                continue
+            join = self._join(item, enum)
+            if matched := join.match(found, axis):
+                found, gaps, left = matched
+                absent = absent | gaps.reshape(-1, *[1] * (len(found.shape) - axis - 1))
+                if left and join.observed:
+                    self._tell_of_lost(item, found, join, Labels(left))
+        return found, absent
+
+    def _join(self, item: tree.Data, enum: str) -> Join:
+        keys = [other.name for other in self.outline.inputs.values() if other.enum == enum]
+        observed = self.outline.is_random(item.name)
+        return Join(enum, self.enums[enum], keys, self.outline.inputs.keys(), observed)
+
+    def _tell_of_lost(self, item: tree.Data, found: Supplied, join: Join, left: Labels) -> None:
+        """A table of covariates may list more than the labels, but an outcome would be lost."""
+        message = f"`{item.name}` ({found.origin}) has values for what is no label of {join.enum}"
+        if join.labels.origin is None:
+            hint = "add them to the `enum` line, or leave them out of the data"
+            raise DataError(f"{message}: {left.listing()}", hint=hint)
+        warning = describe("warning", f"{message}, so the fit leaves out {left.listing()}")
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def _require_paired_rows(self, item: tree.Data, found: Supplied) -> None:
+        size = getattr(item.shape[0], "name", None) if item.shape else None
+        for other, axis in self.outline.sizes.get(size or "", ()):
+            if other is item:
+                return
+            earlier = None if axis else supplied_for(other, self.dataset)
+            one_table = earlier is not None and found.from_table and earlier.origin == found.origin
+            if earlier is not None and not one_table and earlier.shape[:1] == found.shape[:1]:
+                require_same_order(earlier, found, size or "")
+
+    def _require_lengths(
         self, item: tree.Data, found: Supplied | None, axes: tuple[Axis, ...], values: np.ndarray
-    ) -> np.ndarray:
-        """Check the lengths, and put labelled columns in their enum's order."""
+    ) -> None:
         for number, (axis, length) in enumerate(zip(axes, values.shape), 1):
             if axis.size != length and (values.size or np.prod([a.size for a in axes])):
                 where = f" along axis {number}" * (len(axes) > 1)
@@ -211,17 +227,3 @@ class Inputs:
                 raise kind(
                     f"`{item.name}` has {counted(length, 'value')}{where}, but {wanted}", item.span
                 )
-        written, labels = found.column_labels if found else None, axes[-1].labels if axes else None
-        if (
-            written is None
-            or labels is None
-            or (
-                written == tuple(str(k + 1) for k in range(len(labels)))
-                and set(written) != set(labels)
-            )
-        ):
-            return values
-        if set(written) != set(labels):
-            message = f"the columns of `{item.name}` are {', '.join(written)}"
-            raise DataError(f"{message}, but {axes[-1].name} has {', '.join(labels)}", item.span)
-        return values[..., [written.index(label) for label in labels]]

@@ -129,6 +129,13 @@ class Outline:
         return found
 
     @cached_property
+    def joined(self) -> set[str]:
+        """The inputs that have a row for each label, such as `age[Subject]`."""
+        enums = {*self.enums, *self.open_enums}
+        firsts = {name: item.shape[0] for name, item in self.inputs.items() if item.shape}
+        return {name for name, x in firsts.items() if isinstance(x, tree.Name) and x.name in enums}
+
+    @cached_property
     def sizes(self) -> dict[str, list[tuple[tree.Data, int]]]:
         """Names that stand for the length of an input's axis."""
         found: dict[str, list[tuple[tree.Data, int]]] = {}

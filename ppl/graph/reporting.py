@@ -9,8 +9,8 @@ import numpy as np
 from ppl.errors import ModelError, suggestion
 from ppl.graph.binding import Binder
 from ppl.graph.bound import Reported
-from ppl.graph.functions import FUNCTIONS
-from ppl.graph.outline import Outline, base_name
+from ppl.graph.kinds import BOOLEAN
+from ppl.graph.outline import base_name
 from ppl.graph.stored import Stored, hull
 from ppl.graph.targets import Target
 from ppl.ir.expr import data
@@ -18,23 +18,22 @@ from ppl.results.variable import Kind, Variable
 from ppl.syntax import tree
 
 MOST_VALUES = 1000  # a discrete variable with more is summarised like a continuous one
-BOOLEAN = "true or false"
 
 
 def report(binder: Binder, queries: Sequence[tree.Expression]) -> None:
     """Fill in what the bound model reports and observes, and put known values in their cells."""
-    bound, kinds = binder.bound, Kinds(binder.outline)
+    bound, kinds = binder.bound, binder.evaluator.rules.kinds
     wanted = _queried(binder, queries) if queries else _by_default(binder)
     for name, mask in wanted.items():
         if mask.any():
             stored, elements = bound.variables[name], np.flatnonzero(mask)
-            variable = _variable(binder, stored, elements, kinds.of_name(name))
+            variable = _variable(binder, stored, elements, kinds.of_name(name, kinds.top))
             bound.reported.append(Reported(variable, stored.first + elements))
     for name, random in binder.random.items():
         stored = bound.variables[name]
         seen = np.flatnonzero(random & ~np.isnan(stored.known))
         if len(seen):
-            variable = _variable(binder, stored, seen, kinds.of_name(name))
+            variable = _variable(binder, stored, seen, kinds.of_name(name, kinds.top))
             bound.observed[name] = variable, stored.known.reshape(stored.shape)
     bound.preset_known()
 
@@ -92,50 +91,3 @@ def _variable(
     return Variable(
         stored.name, stored.axes, kind, elements, fixed, labels if kind == "label" else None, values
     )
-
-
-class Kinds:
-    """Whether an expression is written as a truth value or as an enum's label."""
-
-    def __init__(self, outline: Outline) -> None:
-        self.outline = outline
-        self.names: dict[str, str | None] = {}
-
-    def of_name(self, name: str, depth: int = 0) -> str | None:
-        if name not in self.names:
-            self.names[name] = None
-            item, entries = self.outline.inputs.get(name), self.outline.defined.get(name, ())
-            declared = [
-                item.enum if item else None,
-                *(getattr(e.node, "enum", None) for e in entries),
-            ]
-            owners = [
-                e.name for e in self.outline.enums.values() if name in e.labels and not entries
-            ]
-            written = (self.of(entry.value, depth + 1) for entry in entries)
-            self.names[name] = next(filter(None, (*declared, *owners, *written)), None)
-        return self.names[name]
-
-    def of(self, node: tree.Expression, depth: int = 0) -> str | None:
-        if depth > 100:
-            return None
-        match node:
-            case tree.Number(value=bool()) | tree.Unary(op="not"):
-                return BOOLEAN
-            case tree.Binary(op="<" | "<=" | ">" | ">=" | "==" | "!=" | "and" | "or"):
-                return BOOLEAN
-            case tree.Name():
-                return self.of_name(node.name, depth + 1)
-            case tree.Label():
-                return node.enum or self.of_name(node.label, depth + 1)
-            case tree.Index(base=inner) | tree.Comprehension(element=inner):
-                return self.of(inner, depth + 1)
-            case tree.Conditional():
-                sides = {self.of(side, depth + 1) for side in (node.then, node.otherwise)}
-                return sides.pop() if len(sides) == 1 else None
-            case tree.Call() if node.name in self.outline.functions:
-                return self.of(self.outline.functions[node.name].body, depth + 1)
-            case tree.Call():
-                truthful = node.name in FUNCTIONS and FUNCTIONS[node.name].boolean
-                return BOOLEAN if truthful or node.name == "Bernoulli" else None
-        return None

@@ -12,6 +12,8 @@ from ppl.graph.functions import FUNCTIONS
 from ppl.graph.outline import Outline, references
 from ppl.syntax import tree
 
+MISSING_CELL = "NA"  # in a default
+
 _OTHER_SPELLINGS = {
     "Gaussian": "Normal",
     "N": "Normal",
@@ -80,8 +82,9 @@ def _unknown_names(top: Outline) -> Iterator[Error]:
         free = (name for name, _ in references(function.body, top.models))
         yield from among(free, shared | set(function.parameters))
     extras = [part for d in top.inputs.values() for part in (*(d.shape or ()), d.default) if part]
-    free = (name for root in (*extras, *top.queries) for name, _ in references(root))
-    yield from among(free, top.names | shared)
+    for roots, known in ((extras, {MISSING_CELL}), (top.queries, set())):
+        free = (name for root in roots for name, _ in references(root))
+        yield from among(free, top.names | shared | known)
 
 
 def _unknown_calls(outline: Outline, statements: Iterable[tree.Statement]) -> Iterator[Error]:

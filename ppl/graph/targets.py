@@ -39,7 +39,7 @@ class Placed:
 
 class Target:
     def __init__(self, node: tree.Expression, scope: Scope, evaluator: Evaluator) -> None:
-        self.node, self.frame = node, scope.frame
+        self.node, self.frame, self.scope, self.evaluator = node, scope.frame, scope, evaluator
         self.subscripts: list[Subscript] = evaluator.subscripts(indices_of(node), scope)
         self.extents: list[int] = []
         for item in self.subscripts:
@@ -77,7 +77,11 @@ class Target:
             return whole if shape else whole.at(self.frame, ())
         if not shape:
             raise ModelError(f"`{stored.name}` is one number, so it takes no index", self.node.span)
-        return subscript(self.frame, whole, self.subscripts, self.node)
+        subscripts = self.subscripts
+        if any(axis.labels for axis in stored.axes):  # they say what a number in an index means
+            nodes = indices_of(self.node)
+            subscripts = self.evaluator.subscripts(nodes, self.scope, stored.axes, self.node.base)
+        return subscript(self.frame, whole, subscripts, self.node)
 
     def require_fit(self, stored: Stored, value: Value, written: tree.Node) -> None:
         if getattr(value, "shape", ()):

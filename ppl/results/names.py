@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ppl.data import Labels
 from ppl.results.variable import Axis, Variable
 
 
@@ -49,7 +50,8 @@ def _position(axis: Axis, text: str) -> int | None:
     bare = text.strip()
     if axis.labels:
         spellings = (text, bare, bare.strip("\"'`"))
-        return next((axis.labels.index(s) for s in spellings if s in axis.labels), None)
+        numbers = map(Labels.of(axis.labels).number, spellings)
+        return next((number - 1 for number in numbers if number), None)
     return int(bare) - 1 if bare.isdecimal() and 1 <= int(bare) <= axis.size else None
 
 

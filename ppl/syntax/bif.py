@@ -150,10 +150,27 @@ class _Reader:
         name = _word(token)
         if self.declarations.setdefault(name, token) is not token:
             raise ModelError(f"`{name}` is declared twice", self._span(token))
-        self.states[name] = self._distinct(_children(states), f"the states of `{name}`")
-        if int(count) != len(_children(states)):
-            message = f"expected {count} states for `{name}`, found {len(_children(states))}"
+        phrases = self._phrases(_children(states), int(count))
+        self.states[name] = self._distinct(phrases, f"the states of `{name}`")
+        if int(count) != len(phrases):
+            message = f"expected {count} states for `{name}`, found {len(phrases)}"
             raise ModelError(message, self._span(count))
+
+    def _phrases(self, words: Sequence[Token], count: int) -> Sequence[Token]:
+        """Spaces may separate states or lie within them. The number of states tells which."""
+        if len(words) == count:
+            return words
+        runs = [[words[0]]]
+        for word in words[1:]:
+            if "," in self.source.text[runs[-1][-1].end_pos : word.start_pos]:
+                runs.append([])
+            runs[-1].append(word)
+        if len(runs) != count:
+            return words
+        return [
+            Token("NAME", " ".join(map(_word, run)), run[0].start_pos, end_pos=run[-1].end_pos)
+            for run in runs
+        ]
 
     def _node(self, family: Tree, *entries: Tree) -> NetworkNode:
         span = self._span(_children(family)[0])
@@ -195,6 +212,7 @@ class _Reader:
         return NetworkNode(name, tuple(self.states[name]), tuple(parents), table, span)
 
     def _place(self, keys: Sequence[Token], parents: Sequence[str]) -> tuple[int, ...]:
+        keys = self._phrases(keys, len(parents))
         if len(keys) != len(parents):
             message = f"expected a state for each of {len(parents)} parents, found {len(keys)}"
             raise ModelError(message, self._span(keys[0], keys[-1]))

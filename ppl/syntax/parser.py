@@ -34,21 +34,21 @@ def parse_program(text: str, name: str = "<model>") -> tree.Program:
 
 
 def parse_expression(text: str, name: str = "<expression>") -> tree.Expression:
-    return _parse(checked_source(text, name), "lone_expression")
+    return _parse(checked_source(text, name, asked=True), "lone_expression")
 
 
 def parse_target(text: str, name: str = "<name>") -> tree.Expression:
     """A Name or an Index."""
-    return _parse(checked_source(text, name), "lone_target")
+    return _parse(checked_source(text, name, asked=True), "lone_target")
 
 
-def checked_source(text: str, name: str) -> Source:
+def checked_source(text: str, name: str, asked: bool = False) -> Source:
     if len(text) > LONGEST_TEXT:
         raise LimitError(
             f"{name} is longer than the {LONGEST_TEXT // 10**6} MB that a model may be",
             hint="keep data in a file of their own, and declare them with `data`",
         )
-    return Source(name, unify_newlines(text))
+    return Source(name, unify_newlines(text), asked)
 
 
 class _SuppliedTokens(lark.lexer.Lexer):

@@ -40,7 +40,7 @@ def compare(
     named = _named(models)
     if len(named) < 2:
         raise UsageError("a comparison needs two models or more")
-    dataset, values = gather(data), options.pop("set", None) or {}
+    dataset, values = gather(data, options.pop("sheet", None)), options.pop("set", None) or {}
     inputs = {n: m.inputs(dataset) for n, m in named.items() if isinstance(m, Model)}
     unknown = set(values).difference(*inputs.values())  # left in, so that `infer` reports them
     posteriors: dict[str, Posterior] = {}

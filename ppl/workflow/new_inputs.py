@@ -137,7 +137,7 @@ class NewInputs:
     def _labels(self, enum: str) -> tuple[str, ...]:
         columns = (self.data.find(item.name) for item in self.outline.open_enums[enum])
         added = (label for column in filter(None, columns) for label in column.labels()[1])
-        return tuple(dict.fromkeys([*self.fit.enums[enum], *added]))
+        return self.fit.enums[enum].plus(added)
 
     def enums(self) -> list[tree.Enum]:
         """Labels that came from the fitted data keep their places, and new ones follow them."""

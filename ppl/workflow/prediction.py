@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppl.data import Dataset
-from ppl.data.cells import lookalikes
+from ppl.data.labels import lookalikes
 from ppl.data.supplied import MOST_WARNINGS
 from ppl.errors import Error, UsageError
 from ppl.graph.binding import Binder

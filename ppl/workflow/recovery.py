@@ -65,7 +65,11 @@ class Replication:
         truth = first_draw(binder, simulation.draws, once)
         data = self.refitted.dataset.with_values(data_set(binder, truth), "the simulation")
         settings = dataclasses.replace(self.settings, seed=fitting, threads=threads)
-        posterior = uninterrupted(solve(self.refitted.having(dataset=data), settings))
+        # The simulated cells alone would not tell the labels' order, or those that are unused.
+        open_enums = binder.outline.open_enums.items()
+        enums = [tree.Enum(items[0].span, name, binder.enums[name]) for name, items in open_enums]
+        refitted = self.refitted.having(structure=self.refitted.structure.plus(enums), dataset=data)
+        posterior = uninterrupted(solve(refitted, settings))
         names, parts = [], [np.empty((3, 0))]
         for variable in (v for v in posterior.variables if v.name in truth):
             true, draws = truth[variable.name][variable.elements], posterior.flat_draws(variable)

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ppl.data import Dataset, Supplied
+from ppl.data import Dataset, Labels, Supplied
 from ppl.errors import DataError, Span, UsageError, describe, suggestion
+from ppl.graph.enums import lookup_tables, with_shared_headers
 from ppl.graph.inputs import supplied_for
+from ppl.graph.label_rules import enum_line
 from ppl.graph.outline import Outline, references
 from ppl.problem import Problem, Structure
 from ppl.results.digits import counted
@@ -22,9 +24,10 @@ UNDECIDED = 0.5  # Kleene's logic: `and` is min, `or` is max, and `not` is 1 - x
 
 def where(dataset: Dataset, predicates: Sequence[str], outline: Outline) -> Dataset:
     """The rows for which every predicate holds, with a warning of those that cannot be judged."""
+    dataset = with_shared_headers(outline, dataset)
     for text in predicates:
         node = parse_expression(text, "--where")
-        predicate = _Predicate(node, dataset)
+        predicate = _Predicate(node, dataset, outline)
         truth = predicate.truth(node)
         if not (truth == 1).any():
             raise DataError(f"none of the {len(truth):,} rows meets this condition", node.span)
@@ -41,6 +44,7 @@ def groups(
     dataset: Dataset, names: Sequence[str], outline: Outline
 ) -> Iterator[tuple[dict[str, str], Dataset]]:
     """For each combination of the columns' values that occurs, those values and their rows."""
+    dataset = with_shared_headers(outline, dataset)
     columns = [dataset.find(name) or _no_column(name, dataset) for name in names]
     count = _common_length(columns, None)
     codes, labels = zip(*(column.labels() for column in columns))
@@ -56,7 +60,7 @@ def groups(
     changes = np.flatnonzero(np.diff(np.array(codes)[:, order]).any(0)) + 1
     for rows in np.split(order, changes) if count else ():
         key = {name: known[own[rows[0]]] for name, own, known in zip(names, codes, labels)}
-        yield key, table.subset(rows)
+        yield key, table.subset(rows, share_labels=True)
 
 
 class _Table:
@@ -67,6 +71,8 @@ class _Table:
     ) -> None:
         self.dataset, self.count = dataset, count
         self.labelled = [item.name for items in outline.open_enums.values() for item in items]
+        self.joined = outline.joined
+        self.lookups = lookup_tables(outline, dataset) - {column.origin for column in columns}
         found = {name: supplied_for(item, dataset) for name, item in outline.inputs.items()}
         alike = {n: x for n, x in found.items() if x is not None and x.shape[:1] == (count,)}
         chooser = next(column for column in columns if column.shape)
@@ -85,6 +91,8 @@ class _Table:
         beside = {n for n, x in alike.items() if x.origin in {c.origin for c in columns}}
         surely = {n for n in beside if alike[n].from_table or n in {c.name for c in columns}}
         own = {sizes[name] for name in surely or beside or alike if name in sizes}
+        if surely:  # the rows that are joined on labels are not as many as the labels
+            own -= {sizes[name] for name in surely & self.joined if alike[name].from_table}
         if len(own) > 1 and not surely:
             raise DataError(
                 f"the rows of `{chooser.name}` could be those of {' or '.join(sorted(own))}",
@@ -97,9 +105,10 @@ class _Table:
             n for n in own & outline.sizes.keys() if (x := dataset.find(n)) and not x.shape
         ]
 
-    def subset(self, rows: np.ndarray) -> Dataset:
+    def subset(self, rows: np.ndarray, share_labels: bool = False) -> Dataset:
         """A supplied size that counts the rows follows them."""
-        part = self.dataset.take(rows, self.count, self.spared, self.labelled)
+        labelled = self.labelled if share_labels else ()
+        part = self.dataset.take(rows, self.count, self.spared, labelled, self.joined, self.lookups)
         return part.with_values(dict.fromkeys(self.sizes, len(rows)), "the chosen rows")
 
 
@@ -123,7 +132,8 @@ def _common_length(columns: Sequence[Supplied], span: Span | None) -> int:
 class _Predicate:
     """The language's own expressions, on columns that the model need not declare."""
 
-    def __init__(self, root: tree.Expression, dataset: Dataset) -> None:
+    def __init__(self, root: tree.Expression, dataset: Dataset, outline: Outline) -> None:
+        self.outline = outline
         names = sorted((name for name, _ in references(root)), key=lambda name: name.span.start)
         found = {name.name: dataset.find(name.name) for name in names}
         self.columns = {name: column for name, column in found.items() if column is not None}
@@ -132,7 +142,7 @@ class _Predicate:
             for node in root.walk()
             if isinstance(node, tree.Binary)
             for a, b in ((node.left, node.right), (node.right, node.left))
-            if isinstance(a, tree.Name) and (isinstance(b, tree.Label) or self._is_yes_or_no(a, b))
+            if isinstance(a, tree.Name) and (isinstance(b, tree.Label) or self._is_worded(a, b))
         }
         self.texts = {n: c.labels() for n, c in self.columns.items() if c.is_text or n in quoted}
         self.labels = sorted({label for _, labels in self.texts.values() for label in labels})
@@ -143,10 +153,11 @@ class _Predicate:
                 _no_column(name.name, dataset, name.span)
         self.count = _common_length(list(self.columns.values()), root.span)
 
-    def _is_yes_or_no(self, name: tree.Name, other: tree.Node) -> bool:
-        """Whether a column of truth values is compared with a bare word."""
+    def _is_worded(self, name: tree.Name, other: tree.Node) -> bool:
+        """Whether truth values, or numbers with value labels, are compared with a bare word."""
+        column = self.columns.get(name.name)
         bare = isinstance(other, tree.Name) and other.name not in self.columns
-        return bare and name.name in self.columns and self.columns[name.name].is_boolean
+        return bare and column is not None and (column.is_boolean or column.values is not None)
 
     def truth(self, node: tree.Expression) -> np.ndarray:
         match node:
@@ -157,20 +168,20 @@ class _Predicate:
             case tree.Unary(op="not"):
                 return 1 - self.truth(node.operand)
         self._require_like_with_like(node)
-        values = {
-            n.name: self._numbers(n.name) for n, _ in references(node) if n.name in self.columns
-        }
+        names = [name.name for name, _ in references(node) if name.name in self.columns]
+        labels = self._order(node, names)
+        values = {name: self._numbers(name, labels) for name in names}
         present = np.ones(self.count, bool)
         for column in values.values():
             present &= ~np.isnan(column).any(tuple(range(1, column.ndim)))
         truth = np.full(self.count, UNDECIDED)
         if present.any():
             kept = {name: x[present] if x.ndim else x for name, x in values.items()}
-            truth[present] = self._evaluate(node, kept, int(present.sum())) != 0
+            truth[present] = self._evaluate(node, kept, labels, int(present.sum())) != 0
         return truth
 
     def _require_like_with_like(self, node: tree.Expression) -> None:
-        """Text is held as its place in the alphabet, which must not pass for a number."""
+        """Text is held as its place among the labels, which must not pass for a number."""
 
         def is_text(side: tree.Node) -> bool:
             if isinstance(side, tree.Name):
@@ -184,18 +195,41 @@ class _Predicate:
                 if name.name in self.columns and self.columns[name.name].is_text:
                     self.columns[name.name].numbers()  # raises, naming the cell that is text
 
-    def _numbers(self, name: str) -> np.ndarray:
+    def _order(self, node: tree.Expression, names: Sequence[str]) -> Labels:
+        """The labels that number the text: any will do, except under `<` and its kin."""
+        worded = [name for name in names if name in self.texts]
+        if not (worded and isinstance(node, tree.Binary) and node.op in ("<", "<=", ">", ">=")):
+            return Labels(self.labels)
+        parts = [self.texts[name][1] for name in worded]
+        item = self.outline.inputs.get(worded[0])
+        enum = item.enum if item else None
+        if enum in self.outline.enums:
+            parts.insert(0, Labels(self.outline.enums[enum].labels))
+        if not any(part.declared for part in parts):  # a date need not be one of the column's
+            quoted = [side.label for side in node.children() if isinstance(side, tree.Label)]
+            parts.append(Labels.found(quoted, "--where"))
+        labels = Labels.merged(parts)
+        if not labels.ordered:
+            enum = enum or worded[0].title()
+            raise UsageError(
+                f"`{node.op}` needs an order, but the labels of `{worded[0]}` have none",
+                node.span,
+                hint=f"use == and `or`; or declare `data {worded[0]}[N]: {enum}`, and list them "
+                f"all in their order: {enum_line(enum, labels)}",
+            )
+        return labels
+
+    def _numbers(self, name: str, labels: Labels) -> np.ndarray:
         if name not in self.texts:
             return self.columns[name].numbers()
-        codes, labels = self.texts[name]
-        places = {label: place for place, label in enumerate(self.labels, 1)}
-        return np.array([*(places[label] for label in labels), np.nan])[codes]
+        numbers = self.columns[name].numbers_among(labels)
+        return np.where(numbers == 0, np.nan, numbers)
 
     def _evaluate(
-        self, node: tree.Expression, values: dict[str, np.ndarray], count: int
+        self, node: tree.Expression, values: dict[str, np.ndarray], labels: Labels, count: int
     ) -> np.ndarray:
         declared: list[tree.Statement] = [tree.Data(node.span, name) for name in values]
-        declared.append(tree.Enum(node.span, TEXT, tuple(self.labels)))
+        declared.append(tree.Enum(node.span, TEXT, tuple(labels)))
         structure = Structure(node.span.source, tuple(declared))
         result = (
             Problem(structure, Dataset.of_values(values.items(), "the data")).bind().numbers(node)

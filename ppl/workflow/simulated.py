@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.data import Labels
 from ppl.errors import UsageError
 from ppl.graph.binding import Binder
 from ppl.graph.stored import Stored
@@ -29,8 +30,13 @@ def first_draw(binder: Binder, draws: Draws, settings: Settings) -> dict[str, np
     return values
 
 
-def data_set(binder: Binder, values: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """The drawn data and the inputs that were supplied, in JSON's types."""
+def data_set(
+    binder: Binder, values: Mapping[str, np.ndarray], as_plain_text: bool = False
+) -> dict[str, Any]:
+    """The drawn data and the inputs that were supplied, in JSON's types.
+
+    Plain text loses a factor's levels, so its arrays follow the order that the text will sort in.
+    """
     outline = binder.outline
     drawn = [name for name in outline.inputs if name in binder.random and binder.random[name].any()]
     if not drawn:
@@ -45,14 +51,16 @@ def data_set(binder: Binder, values: Mapping[str, np.ndarray]) -> dict[str, Any]
             stored, mask = binder.bound.variables[name], binder.random[name]
             fixed = binder.inputs.bind(name, True, True).known if supplied else np.nan
             given = fixed if np.size(fixed) == len(mask) else np.nan
-            found[name] = _nested(binder, stored, np.where(mask, values[name], given))
+            found[name] = _nested(
+                binder, stored, np.where(mask, values[name], given), as_plain_text
+            )
         elif supplied:
             stored = binder.inputs.bind(name, optional=False, drawn=False)
-            found[name] = _nested(binder, stored, stored.known)
+            found[name] = _nested(binder, stored, stored.known, as_plain_text)
     return found
 
 
-def _nested(binder: Binder, stored: Stored, flat: np.ndarray) -> Any:
+def _nested(binder: Binder, stored: Stored, flat: np.ndarray, as_plain_text: bool) -> Any:
     present = ~np.isnan(flat)
     values = flat[present]
     if stored.enum is not None:
@@ -63,7 +71,13 @@ def _nested(binder: Binder, stored: Stored, flat: np.ndarray) -> Any:
         values = values.astype(np.int64)
     cells = np.full(len(flat), None)
     cells[present] = values.tolist()
-    rows = cells.reshape(stored.shape).tolist()
-    if stored.row_lengths is None:
-        return rows
-    return [row[:length] for row, length in zip(rows, stored.row_lengths)]
+    cells, lengths = cells.reshape(stored.shape), stored.row_lengths
+    for number, axis in enumerate(stored.axes):
+        if as_plain_text and axis.name in binder.outline.open_enums:
+            labels = binder.enums[axis.name]
+            order = labels.numbers(Labels.found(labels, stored.name)) - 1
+            cells = cells.take(order, number)
+            lengths = lengths if lengths is None or number else lengths[order]
+    if lengths is None:
+        return cells.tolist()
+    return [row[:length] for row, length in zip(cells.tolist(), lengths)]

@@ -1,0 +1,219 @@
+"""Laying supplied values along an enum's labels: by label, never by position."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl.data.cells import loose, numeral
+from ppl.data.labels import Labels, without_case_or_spacing
+from ppl.data.supplied import Supplied
+from ppl.errors import DataError
+
+ABSENT = -1
+
+
+@dataclass(frozen=True)
+class Join:
+    """How one axis of an input meets an enum."""
+
+    enum: str
+    labels: Labels
+    key_names: Collection[str]  # of the inputs that the model declares to hold these labels
+    input_names: Collection[str]
+    observed: bool
+
+    def match(self, found: Supplied, axis: int) -> tuple[Supplied, np.ndarray, list[str]] | None:
+        """The values in the labels' order, which labels have none, and the names left over.
+
+        None if the axis has no labels, so that it goes by position.
+        """
+        whole = found.whole if found.whole is not None and axis == 0 else found
+        keys = self.keys(whole, axis)
+        if not keys:
+            self._require_plain_list(whole, axis)
+            return None
+        kept = np.arange(whole.shape[axis]) if whole is found else found.kept
+        assert kept is not None
+        key, positions = self._agreed(whole, axis, keys, kept)
+        codes, names = key.labels()
+        used = np.unique(codes[kept])
+        left = [names[code] for code in used[used >= 0] if not self.labels.number(names[code])]
+        return whole.arranged(axis, np.maximum(positions, 0)), positions == ABSENT, left
+
+    def keys(self, found: Supplied, axis: int) -> list[Supplied]:
+        """The columns that hold the most labels, or failing those the names along the axis."""
+        columns = [x for x in found.table if axis == 0 and len(x.shape) == 1]
+        columns = [x for x in columns if loose(x.name) != loose(found.name)]
+        wanted = set(map(loose, (self.enum, *self.key_names)))
+        if named := [column for column in columns if loose(column.name) in wanted]:
+            return named
+        shares = [np.count_nonzero(self.labels.numbers(x.labels()[1])) for x in columns]
+        names = found.names_along(axis)
+        # Row numbers that only count may hold 1..n by chance, so any real column comes first.
+        numbered = names is None or _counts(names) or not names.is_text
+        own = 0 if names is None else np.count_nonzero(self.labels.numbers(names.labels()[1]))
+        most = max(shares, default=0)
+        if most and (numbered or most >= own):
+            return [column for column, share in zip(columns, shares) if share == most]
+        if names is None or (found.from_table and axis == 0 and numbered and not own):
+            return []
+        words = not any(numeral(label) is not None for label in self.labels)
+        return [] if _counts(names) and words else [names]
+
+    def require_in_place(self, found: Supplied, axis: int) -> None:
+        """An axis that labels pick from by position must not be labelled in another order."""
+        count = len(self.labels)
+        for key in self.keys(found, axis):
+            numbers = key.numbers_among(self.labels)
+            is_key = key.is_text or len(np.unique(numbers[numbers > 0])) == count
+            in_place = np.array_equal(numbers[:count], np.arange(1, count + 1))
+            if numbers.any() and is_key and not in_place:
+                raise DataError(
+                    f"labels of {self.enum} pick from `{found.name}` by position, "
+                    f"but {found.origin} labels its values in another order",
+                    hint=f"to match by label, declare it with {self.enum} as that size: "
+                    f"`data {found.name}[{'..., ' * bool(axis)}{self.enum}]`",
+                )
+
+    def _require_plain_list(self, found: Supplied, axis: int) -> None:
+        """A column with no key goes by position only where the labels have places of their own."""
+        if not found.from_table or axis:
+            return
+        inputs = set(map(loose, self.input_names))
+        unread = [x for x in found.table if loose(x.name) not in inputs and len(x.shape) == 1]
+        identifiers = [x for x in unread if self._identifies(x)]
+        if identifiers or not self.labels.ordered:
+            raise DataError(
+                f"no column of {found.origin} holds labels of {self.enum}, "
+                f"so `{found.name}` cannot be matched to them",
+                notes=[
+                    f"the labels are {self.labels.listing()}",
+                    *(f"`{x.name}` holds {x.labels()[1].listing()}" for x in identifiers[:2]),
+                ],
+                hint=f"add a column that says which {self.enum} each row is about",
+            )
+
+    def _identifies(self, column: Supplied) -> bool:
+        names = column.labels()[1]
+        numbered = all(map(str.isdecimal, names)) and not self.labels.declared
+        return len(names) == column.shape[0] and (column.is_text or numbered)
+
+    def _agreed(
+        self, found: Supplied, axis: int, keys: Sequence[Supplied], kept: np.ndarray
+    ) -> tuple[Supplied, np.ndarray]:
+        """Of several columns that could be the key, all that work must give the same values."""
+        values = _comparable(found, axis)
+        working: list[tuple[Supplied, np.ndarray]] = []
+        faults: list[DataError] = []
+        for key in keys:
+            try:
+                working.append((key, self._positions(found, values, key, kept)))
+            except DataError as fault:
+                faults.append(fault)
+        if not working:
+            raise faults[0]
+        (key, positions), *others = working
+        for other, theirs in others:
+            if not np.array_equal(values[positions], values[theirs], equal_nan=True):
+                raise DataError(
+                    f"`{key.name}` and `{other.name}` in {found.origin} both hold labels of "
+                    f"{self.enum}, and give `{found.name}` different values",
+                    hint=f"name one column, the one to match by, `{self.enum}`",
+                )
+        return key, positions
+
+    def _positions(
+        self, found: Supplied, values: np.ndarray, key: Supplied, kept: np.ndarray
+    ) -> np.ndarray:
+        """For each label, a position that holds its value."""
+        numbers = key.numbers_among(self.labels)
+        if not (seen := np.isin(np.arange(1, len(self.labels) + 1), numbers)).all():
+            raise self._no_value(found, key, self.labels[int(seen.argmin())])
+        positions, clashes = _first_of_each(numbers, values, kept, len(self.labels))
+        if len(clashes):
+            label = numbers[clashes[0]] - 1
+            rows = (int(positions[label]), int(clashes[0]))
+            raise DataError(
+                f"`{found.name}` has two values for `{self.labels[label]}`",
+                notes=[f"one is in {key.place((row,))}" for row in rows if key.rows is not None],
+                hint=f"correct one; if it varies within {self.enum}, declare `{found.name}[N]`",
+            )
+        if not self.observed and (positions == ABSENT).any():
+            # A label whose rows were all left out keeps its covariates, though not its outcomes.
+            everywhere = np.arange(len(numbers))
+            others, clashes = _first_of_each(numbers, values, everywhere, len(self.labels))
+            others[numbers[clashes] - 1] = ABSENT
+            positions = np.where(positions == ABSENT, others, positions)
+        return positions
+
+    def _no_value(self, found: Supplied, key: Supplied, label: str) -> DataError:
+        names = key.labels()[1]
+        spelling = without_case_or_spacing(label).lstrip("0")
+        near = [name for name in names if without_case_or_spacing(name).lstrip("0") == spelling]
+        hint = "add one, or leave that label's rows out with --where"
+        if not found.from_table:
+            hint = "add one; to go by position, pass a plain list, which has no names"
+        return DataError(
+            f"`{found.name}` ({found.origin}) has no value for `{label}`, a label of {self.enum}",
+            notes=[f"it has values for {names.listing() or 'none'}"],
+            hint=f"`{near[0]}` and `{label}` differ; spell them alike" if near else hint,
+        )
+
+
+def require_same_order(first: Supplied, second: Supplied, size: str) -> None:
+    """Inputs that share a size pair up by position, which their own labels must not contradict."""
+    theirs = {loose(key.name): key for key in _row_keys(second)}
+    for key in _row_keys(first):
+        other = theirs.get(loose(key.name))
+        own = {loose(first.name), loose(second.name)}
+        if other is None or other is key or loose(key.name) in own:
+            continue
+        (codes, names), (other_codes, other_names) = key.labels(), other.labels()
+        shuffled = names == other_names and np.array_equal(np.sort(codes), np.sort(other_codes))
+        if shuffled and not np.array_equal(codes, other_codes):
+            raise DataError(
+                f"`{first.name}` ({first.origin}) and `{second.name}` ({second.origin}) share "
+                f"the size {size}, but their rows are in different orders",
+                notes=[f"`{key.name}` tells the rows apart"] if key.name else [],
+                hint="put them in one table, or match them by label: `data id[N]: Id, x[Id]`",
+            )
+
+
+def _row_keys(found: Supplied) -> list[Supplied]:
+    names = found.names_along(0)
+    return [x for x in (*found.table, names) if x is not None and x.shape == found.shape[:1]]
+
+
+def _counts(names: Supplied) -> bool:
+    """Whether names are just 1, 2, and so on, as in the columns `on[1]` and `on[2]`."""
+    codes, labels = names.labels()
+    in_order = np.array_equal(codes, np.arange(len(codes)))
+    return in_order and labels == tuple(str(k + 1) for k in range(len(codes)))
+
+
+def _comparable(found: Supplied, axis: int) -> np.ndarray:
+    """A row of numbers for each position along the axis, equal where the values are."""
+    if found.is_numeric:
+        values = found.numbers()
+    else:
+        values = np.where(found.labels()[0] < 0, np.nan, found.labels()[0])
+    values = np.moveaxis(values, axis, 0)
+    return values.reshape(len(values), int(np.prod(values.shape[1:])))
+
+
+def _first_of_each(
+    numbers: np.ndarray, values: np.ndarray, rows: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's first row that has a value, and the rows that contradict those."""
+    rows = rows[numbers[rows] > 0]
+    blank = np.isnan(values[rows]).all(1)
+    rows, filled = np.concatenate([rows[~blank], rows[blank]]), rows[~blank]
+    labels, firsts = np.unique(numbers[rows], return_index=True)
+    positions = np.full(count, ABSENT)
+    positions[labels - 1] = rows[firsts]
+    own, first = values[filled], values[positions[numbers[filled] - 1]]
+    same = (own == first) | (np.isnan(own) & np.isnan(first))
+    return positions, filled[~same.all(1)]

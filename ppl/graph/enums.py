@@ -1,0 +1,95 @@
+"""Each enum's labels, and which table has them when several seem to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ppl.data import Dataset, Labels, Supplied
+from ppl.data.dataset import Entry
+from ppl.data.labels import lookalikes, without_case_or_spacing
+from ppl.data.supplied import MOST_WARNINGS
+from ppl.errors import DataError
+from ppl.graph.inputs import not_supplied, supplied_for
+from ppl.graph.outline import Outline
+from ppl.syntax import tree
+
+
+def enum_labels(outline: Outline, dataset: Dataset, warnings: list[str]) -> dict[str, Labels]:
+    """Every enum's labels: from its `enum` line, or else from its inputs."""
+    enums = {name: Labels.of(enum.labels) for name, enum in outline.enums.items()}
+    for name, items in outline.open_enums.items():
+        columns = [found for item in items if (found := supplied_for(item, dataset)) is not None]
+        if not columns:
+            enums[name] = _from_defaults(name, items, dataset)
+            continue
+        labels = enums[name] = Labels.merged([column.labels()[1] for column in columns])
+        for group in lookalikes(labels, without_case_or_spacing):
+            raise DataError(
+                f"labels of {name} differ only in case or spacing: {_cells(group, columns)}",
+                items[0].span,
+                hint=f"spell them alike; if they do differ, list all in `enum {name} = {{...}}`",
+            )
+        warnings += [
+            f"`{columns[0].name}` has labels that look alike but count as different: "
+            + _cells(group, columns)
+            for group in lookalikes(labels)[:MOST_WARNINGS]
+        ]
+    return enums
+
+
+def _from_defaults(name: str, items: Sequence[tree.Data], dataset: Dataset) -> Labels:
+    nodes = (node for item in items if item.default for node in item.default.walk())
+    written = [node.label for node in nodes if isinstance(node, tree.Label)]
+    if not written:
+        error = not_supplied(items[0], dataset)
+        error.notes += (f"with no `enum {name} = {{...}}`, its labels must come from the data",)
+        raise error
+    return Labels.found(written, f"the default of `{items[0].name}`")
+
+
+def _cells(group: Sequence[str], columns: Sequence[Supplied]) -> str:
+    def first_use(label: str) -> str:
+        places = (column.first_place(label) for column in columns)
+        return f"`{label}` ({next(filter(None, places), 'in no row')})"
+
+    return ", ".join(map(first_use, group))
+
+
+def lookup_tables(outline: Outline, dataset: Dataset) -> set[str]:
+    """The tables with a row a label: all that they alone supply is declared like `age[Subject]`."""
+    by_label: dict[str, list[bool]] = {}
+    for name in outline.inputs:
+        origins = {column.origin for _, column in _columns(dataset, name)}
+        if len(origins) == 1:
+            by_label.setdefault(origins.pop(), []).append(name in outline.joined)
+    return {origin for origin, flags in by_label.items() if all(flags)}
+
+
+def with_shared_headers(outline: Outline, dataset: Dataset) -> Dataset:
+    """Settle what a header means that several tables have.
+
+    In a lookup table it is only a key. Any other two must agree, however each spells it.
+    """
+    if len({x.value.origin for x in dataset.entries if isinstance(x.value, Supplied)}) < 2:
+        return dataset
+    lookups = lookup_tables(outline, dataset)
+    changed: dict[int, Entry | None] = {}
+    for name in dict.fromkeys([*outline.inputs, *dataset.names()]):
+        columns = list(_columns(dataset, name))
+        others = [(entry, x) for entry, x in columns if x.origin not in lookups]
+        is_key = name not in outline.inputs or outline.inputs[name].enum is not None
+        if others and is_key and name not in outline.joined:
+            changed |= {id(entry): None for entry, x in columns if x.origin in lookups}
+        exact = {x.origin for entry, x in others if entry.name == name}
+        for entry, column in others if exact and name in outline.inputs else ():
+            if column.origin not in exact and entry.name not in outline.inputs:
+                changed[id(entry)] = replace(entry, name=name)
+    entries = (changed.get(id(entry), entry) for entry in dataset.entries)
+    return replace(dataset, entries=tuple(filter(None, entries)))
+
+
+def _columns(dataset: Dataset, name: str) -> Iterator[tuple[Entry, Supplied]]:
+    for entry in dataset.columns_like(name):
+        if isinstance(entry.value, Supplied):
+            yield entry, entry.value

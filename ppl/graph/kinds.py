@@ -1,0 +1,126 @@
+"""Whether an expression is written as a truth value, or as a label of some enum."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ppl.data import Labels
+from ppl.graph.functions import FUNCTIONS
+from ppl.graph.outline import Context, Entry, Outline
+from ppl.syntax import tree
+
+BOOLEAN = "true or false"
+DEEPEST = 100  # definitions that are followed from one to the next
+
+Kind = str | None  # an enum's name, BOOLEAN, or None for any other number
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where an expression stands: in which model, and among which local names."""
+
+    outline: Outline
+    names: Mapping[str, Kind] = field(default_factory=dict)
+
+    def having(self, names: Mapping[str, Kind]) -> Place:
+        return Place(self.outline, {**self.names, **names})
+
+
+class Kinds:
+    def __init__(self, outline: Outline, enums: Mapping[str, Labels]) -> None:
+        self.outline, self.enums, self.top = outline, enums, Place(outline)
+        self._variables: dict[tuple[Outline, str], Kind] = {}
+        self._results: dict[tuple[str, tuple[Kind, ...]], Kind] = {}
+        self._loops: dict[Context, Place] = {}
+
+    def of(self, node: tree.Expression, place: Place, depth: int = 0) -> Kind:
+        if depth > DEEPEST:
+            return None
+        match node:
+            case tree.Number(value=bool()) | tree.Unary(op="not"):
+                return BOOLEAN
+            case tree.Binary(op="<" | "<=" | ">" | ">=" | "==" | "!=" | "and" | "or"):
+                return BOOLEAN
+            case tree.Name():
+                return self.of_name(node.name, place, depth + 1)
+            case tree.Label():
+                return node.enum or self._owner(node.label)
+            case tree.Index():
+                return self.of(node.base, place, depth + 1)
+            case tree.Comprehension():
+                return self.of(node.element, self.inside(node, place), depth + 1)
+            case tree.ListOf(items=(_, *_)) | tree.Conditional():
+                parts = node.items if isinstance(node, tree.ListOf) else (node.then, node.otherwise)
+                kinds = {self.of(part, place, depth + 1) for part in parts}
+                return kinds.pop() if len(kinds) == 1 else None
+            case tree.Call() if node.name in self.outline.functions:
+                return self._result(node, place, depth + 1)
+            case tree.Call():
+                truthful = node.name in FUNCTIONS and FUNCTIONS[node.name].boolean
+                return BOOLEAN if truthful or node.name == "Bernoulli" else None
+        return None
+
+    def of_name(self, name: str, place: Place, depth: int = 0) -> Kind:
+        outline = place.outline
+        if name in place.names:
+            return place.names[name]
+        if name not in outline.names:
+            return name if name in self.enums else self._owner(name)
+        if (outline, name) not in self._variables:
+            item, entries = outline.inputs.get(name), outline.defined.get(name, ())
+            declared = (getattr(node, "enum", None) for node in (item, *(e.node for e in entries)))
+            # A recurrence meets its own name, and then finds only what is declared.
+            self._variables[outline, name] = kind = next(filter(None, declared), None)
+            written = (self.of(e.value, self.around(e, outline), depth + 1) for e in entries)
+            self._variables[outline, name] = kind or next(filter(None, written), None)
+        return self._variables[outline, name]
+
+    def _owner(self, label: str) -> Kind:
+        owners = [name for name, labels in self.enums.items() if labels.number(label)]
+        return owners[0] if len(owners) == 1 else None
+
+    def around(self, entry: Entry, outline: Outline) -> Place:
+        """The place of a statement, inside its loops."""
+        return self.within(entry.context, outline)
+
+    def within(self, context: Context, outline: Outline) -> Place:
+        if not context:
+            return Place(outline)
+        loop, outer = context[-1], self.within(context[:-1], outline)
+        if not isinstance(loop, tree.For):
+            return outer
+        if context not in self._loops:
+            named = outline.locals.get(loop, {})
+            self._loops[context] = outer.having(dict.fromkeys([loop.name, *named]))
+            self._learn(context, loop.name, self.of(loop.over, outer))
+            for name, (first, *_) in named.items():
+                declared = getattr(first.node, "enum", None)
+                self._learn(context, name, declared or self.of(first.value, self._loops[context]))
+        return self._loops[context]
+
+    def _learn(self, context: Context, name: str, kind: Kind) -> None:
+        self._loops[context] = self._loops[context].having({name: kind})
+
+    def inside(self, node: tree.Comprehension, place: Place) -> Place:
+        for clause in node.clauses:
+            place = place.having({clause.name: self.of(clause.over, place)})
+        return place
+
+    def called(self, node: tree.Call, place: Place, depth: int = 0) -> Place:
+        """The place of a function's body, for this call."""
+        parameters = self.outline.functions[node.name].parameters
+        given = dict(zip(parameters, node.args)) | {k.name: k.value for k in node.keywords}
+        kinds = {p: self.of(given[p], place, depth) if p in given else None for p in parameters}
+        return Place(_NO_VARIABLES, kinds)
+
+    def _result(self, node: tree.Call, place: Place, depth: int) -> Kind:
+        inner = self.called(node, place, depth)
+        key = (node.name, tuple(inner.names.values()))
+        if key not in self._results:
+            self._results[key] = None
+            self._results[key] = self.of(self.outline.functions[node.name].body, inner, depth)
+        return self._results[key]
+
+
+_NO_VARIABLES = Outline()  # a function sees only its parameters
