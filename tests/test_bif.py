@@ -99,3 +99,14 @@ def test_lowering_shares_enums_and_avoids_the_networks_names():
         "a_table_": [0.5, 0.5],
         "a_table_table": [[1, 0], [0.25, 0.75]],
     }
+
+
+def test_states_may_hold_spaces_or_be_separated_by_them():
+    a, b = parse_network("""
+        variable a { type discrete [ 2 ] { very low, above average }; }
+        variable b { type discrete [ 2 ] { no yes }; }
+        probability ( a ) { table 0.3, 0.7; }
+        probability ( b | a ) { ( above average ) 0.25, 0.75; ( very low ) 0.5, 0.5; }
+    """).nodes
+    assert (a.states, b.states) == (("very low", "above average"), ("no", "yes"))
+    assert b.table.tolist() == [[0.5, 0.5], [0.25, 0.75]]

@@ -45,7 +45,7 @@ def folder(tmp_path, monkeypatch):
         ("run coin.ppl t.csv", 2, "--data FILE"),
         ("run t.csv", 2, "is a data file"),
         ("run fit.nc", 2, "load_posterior"),
-        ("run coin.ppl --data t.csv --data u.csv", 2, "not stacked"),
+        ("run coin.ppl --data t.csv --data u.csv", 2, "pass their folder"),
         ("run coin --out r.json", 2, "--json > r.json"),
         ("check empty.ppl", 2, "has no statement"),
         ("run scale.ppl --init negative.json", 2, "initial value -1 of `s`"),
@@ -118,7 +118,7 @@ def test_an_array_that_is_as_long_by_chance_keeps_its_rows():
 
 
 def test_labels_keep_their_numbers_in_every_group():
-    model = ppl.parse("data y[N], g[N]: G\nd ~ Normal(0, 1)\ny ~ Normal(d * (g - 1), 1)")
+    model = ppl.parse("data y[N], g[N]: G\nd ~ Normal(0, 1)\ny ~ Normal(d * (g == hard), 1)")
     fits = model.infer_each({"y": [5, 4], "g": ["easy", "hard"]}, by="g")
     assert [fits[g].mean("d") for g in fits] == pytest.approx([0, 2])
 

@@ -185,7 +185,9 @@ class LabelRules:
             for part in node.items if isinstance(node, tree.ListOf) else _cases(node):
                 self._beside(part, enum, subject, place)
         elif number := self._label(node, labels, enum, subject, place):
-            self.meant[node] = number
+            if self.meant.setdefault(node, number) != number:  # a function serves two enums
+                message = f"`{node.span.text}` stands for labels of two enums"
+                raise ModelError(message, node.span, hint="pass the label as an argument")
         elif other := self._enum(node, place):
             require_same_labels(node, other, self.enums[other], enum, labels)
 
