@@ -145,8 +145,10 @@ def _read_rds(raw: bytes, origin: str) -> Dataset:
     with _reading(origin, "an R file", "in R, save a data frame or a named list with saveRDS"):
         import rdata
 
-        # A Date is already days. These two classes would otherwise give seconds, and raw bits.
+        # A Date is already days. The last two would otherwise give seconds, and raw bits.
         classes = dict(rdata.conversion.DEFAULT_CLASS_MAP) | {
+            "factor": _factor,
+            "ordered": _factor,
             "POSIXct": lambda seconds, _: seconds / SECONDS_A_DAY,
             "integer64": lambda bits, _: np.ma.masked_equal(bits.view(np.int64), -(2**63)),
         }
@@ -155,6 +157,14 @@ def _read_rds(raw: bytes, origin: str) -> Dataset:
         return Dataset.of_frame(content, origin)
     variables = content if isinstance(content, Mapping) else {PurePath(origin).stem: content}
     return _members({str(name): _unless_single(x) for name, x in variables.items()}, origin)
+
+
+def _factor(codes: np.ndarray, attributes: Mapping[str, Any]) -> Any:
+    """The library's own writer marks a missing cell with 0, which it reads as the last level."""
+    import pandas as pd
+
+    ordered = "ordered" in attributes["class"]
+    return pd.Categorical.from_codes(np.ma.filled(codes, 0) - 1, attributes["levels"], ordered)
 
 
 def _unless_single(value: Any) -> Any:
