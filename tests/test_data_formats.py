@@ -9,9 +9,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import polars as pl
-import pyreadstat
 import pytest
-import rdata
 import scipy.io
 from numpy.testing import assert_array_equal
 
@@ -19,6 +17,9 @@ import ppl
 from ppl.cli import main
 from ppl.data import gather
 from ppl.errors import DataError, UsageError
+
+pyreadstat = pytest.importorskip("pyreadstat")
+rdata = pytest.importorskip("rdata")
 
 NAN = np.nan
 MEAN = ppl.parse("data y[N]\nm ~ Normal(0, 1e6)\ny ~ Normal(m, 1)")

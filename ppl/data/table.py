@@ -11,7 +11,7 @@ from ppl.data.arrays import MOST_IMPLIED_CELLS
 from ppl.data.cells import MISSING, is_number, is_value, tidy
 from ppl.data.dataset import Dataset
 from ppl.data.notes import Body, data_rows
-from ppl.data.packed import Packed
+from ppl.data.packed import Packed, pack
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
 
@@ -92,15 +92,16 @@ def read_table(
 
 def _packed(blocks: Iterable[np.ndarray], width: int) -> tuple[list[Packed], np.ndarray]:
     """The columns, and which of their cells hold anything."""
-    parts: list[list[Packed]] = [[] for _ in range(width)]
+    texts = [bytearray() for _ in range(width)]
     filled = [np.zeros((0, width), bool)]
     for block in blocks:
         filled.append(np.zeros((len(block), width), bool))
         for j in range(width):
             cells = block[:, j].tolist()
-            parts[j].append(Packed.of(cells))
+            texts[j] += pack(cells)
             filled[-1][:, j] = np.fromiter(map(str.strip, cells), bool, len(cells))
-    return [Packed.stacked(parts.pop(0)) for _ in range(width)], np.concatenate(filled)
+    count = sum(map(len, filled))
+    return [Packed(text, (count,)) for text in texts], np.concatenate(filled)
 
 
 def _no_data(rows: dict[int, list[str]], header: int, end: int) -> bool:
