@@ -354,6 +354,12 @@ def test_past_the_limit_exact_refuses_and_auto_samples():
         ppl.parse(switches).infer(method="exact")
 
 
+def test_a_prediction_with_no_closed_form_is_named_and_not_its_parent():
+    model = ppl.parse("data y = 9\na ~ Normal(9, 1)\ny ~ Normal(a, 1)\nfuture ~ Poisson(a)")
+    with pytest.raises(UsageError, match="`future` has no closed form"):
+        model.infer(method="exact")
+
+
 def test_with_no_closed_form_exact_refuses_and_auto_samples():
     model = ppl.parse("data y = 2\nm ~ Laplace(0, 1)\ny ~ Normal(m, 1)")
     with pytest.raises(UsageError, match="`m` has no closed form"):

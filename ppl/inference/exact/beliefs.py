@@ -19,6 +19,7 @@ LEVELS = np.array([0.05, 0.5, 0.95])
 class NotExact(Exception):
     """Why there is no exact answer."""
 
+    variable = ""  # the one that has no closed form, if that is the reason
     of_posterior = False  # true if the fault is known to lie there, and not in what is asked of it
     uncertified = False  # true if there was an answer, and the model as written refuted it
 

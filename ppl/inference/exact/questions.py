@@ -124,4 +124,6 @@ def posed(
 
 
 def refusal(name: str) -> NotExact:
-    return NotExact(f"`{name}` has no closed form")
+    reason = NotExact(f"`{name}` has no closed form")
+    reason.variable = name
+    return reason

@@ -228,6 +228,22 @@ class _Solution:
         )
 
 
+def _blamed(reason: NotExact, fitted: Joint, joint: Joint, settings: Settings) -> NotExact:
+    """A fitted variable may lose its closed form only to a prediction's terms, which are then at
+    fault."""
+    own = fitted.mask([r for r in fitted.randoms if r.origin.name == reason.variable])
+    cells = np.flatnonzero(own)
+    for table in joint.terms[len(fitted.terms) :] if len(cells) else ():
+        if joint.behind([table])[cells].any():
+            try:
+                _solvers(fitted, [], settings)
+            except NotExact as of_posterior:
+                of_posterior.of_posterior = True
+                return of_posterior
+            return refusal(table.origin.name)
+    return reason
+
+
 def _summarised(
     bound: Bound, fitted: Joint, predicted: Sequence[Random], settings: Settings
 ) -> _Solution:
@@ -236,7 +252,10 @@ def _summarised(
 
     def solved(reach: float) -> _Solution:
         joint, questions = posed(bound, fitted, predicted, reach)
-        solution = _Solution(joint, _solvers(joint, questions, settings))
+        try:
+            solution = _Solution(joint, _solvers(joint, questions, settings))
+        except NotExact as reason:
+            raise _blamed(reason, fitted, joint, settings) from None
         if not abs(solution.log_evidence) < math.inf:
             return solution
         return _Solution(joint, solution.solvers, *_marginals(bound, solution.solvers))
