@@ -35,6 +35,17 @@ def test_draws_of_a_tame_function_of_a_count_pass():
     assert infer(text, method="rejection").converged
 
 
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_an_infinite_mean_fails_whatever_the_seed(seed):
+    result = ppl.parse("k ~ Geometric(0.5)\npay = 2^k").infer(seed=seed)
+    assert not result.converged and "`pay`" in result.warnings[0]
+
+
+def test_a_power_of_a_geometric_count_and_a_rare_step_pass():
+    text = "k ~ Geometric(0.5); v = k^2; j ~ Poisson(0.015); e ~ Normal(0, 1); w = 1000 * j + e"
+    assert infer(text, method="rejection").converged
+
+
 def test_a_mixture_with_an_infinite_mean_has_an_infinite_sd():
     result = infer("z ~ Bernoulli(0.5); v ~ InverseGamma(0.5, 1); w = v if z else 1")
     assert result.converged and result.mean("w") == result.sd("w") == np.inf

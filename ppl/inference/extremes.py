@@ -27,6 +27,9 @@ INWARD = (2.0**8, 2.0**16)  # the range of a move, in gaps
 MATERIAL = 0.01  # the mean change that matters, in standard deviations
 NEGLIGIBLE = 1e-7  # a change that never does, relative to 1 + |mean|
 LARGEST_SHARE = 0.005  # of the draws; they must not hold most of the spread
+WORST_SHAPE = 0.7  # of a Pareto tail; past it, a mean of draws converges too slowly to be of use
+LEVEL_SHAPE = 0.3  # below it, the largest draws have stopped growing
+SHORTEST_TAIL = 40  # draws
 PROBING = 17  # the purpose of this module's random stream
 Groups = Mapping[str, np.ndarray]  # cells, or their draws, by the name that a message gives them
 
@@ -174,4 +177,19 @@ def _is_top_heavy(draws: np.ndarray) -> bool:
     spread = np.abs(draws - np.median(draws))
     spread = np.sort(spread[spread > 0])
     largest = int(LARGEST_SHARE * len(spread))
-    return largest > 0 and bool(spread[-largest:].sum() > spread.sum() / 2)
+    if largest > 0 and spread[-largest:].sum() > spread.sum() / 2:
+        return True
+    tail = spread[::-1][: int(min(len(spread) / 5, 3 * math.sqrt(len(spread))))]
+    if len(tail) < SHORTEST_TAIL:
+        return False
+    # A step up to a rare level is steep too, but its top is flat.
+    return _pareto_shape(tail) > WORST_SHAPE and _pareto_shape(tail[: len(tail) // 4]) > LEVEL_SHAPE
+
+
+def _pareto_shape(descending: np.ndarray) -> float:
+    """k, if the value of rank r is proportional to r^-k; from k = 1 there is no mean.
+
+    A line is fitted to the logs (the QQ estimator), since ties mislead a fit by likelihood.
+    """
+    ranks = np.arange(len(descending)) + 0.5
+    return -float(np.polyfit(np.log(ranks), np.log(descending), 1)[0])
