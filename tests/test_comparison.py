@@ -104,11 +104,12 @@ def test_evidence_of_another_event_or_of_none_gives_no_probability(other):
 
 
 def test_an_evidence_that_fails_its_diagnostics_is_left_out(monkeypatch):
-    def with_few_particles(problem, settings):
-        return solve(problem, comparison.dataclasses.replace(settings, draws=40))
+    def with_few_particles(bound, settings, **options):
+        return run(bound, comparison.dataclasses.replace(settings, draws=40), **options)
 
-    solve = comparison.solve
-    monkeypatch.setattr(comparison, "solve", with_few_particles)
+    run = comparison.smc.run
+    monkeypatch.setattr(comparison.smc, "run", with_few_particles)
+    monkeypatch.setattr(comparison, "bridged", lambda *_: None)
     result = compare({"y": Y}, mean=MEAN, spread="data y[N]\ns ~ HalfNormal(2)\ny ~ Normal(2, s)")
     assert math.isnan(result.figures["spread"]["log_evidence"])
     assert np.isnan(column(result, "probability")).all()

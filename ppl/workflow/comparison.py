@@ -7,6 +7,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ import numpy as np
 from ppl.data import gather
 from ppl.errors import DataError, Error, LimitError, UsageError
 from ppl.graph.binding import Binder
+from ppl.inference.answer import Settings
+from ppl.inference.approximate import smc
+from ppl.inference.approximate.bridging import Estimate, bridged
+from ppl.inference.certificate import certified
 from ppl.ir.arrays import Array
 from ppl.ir.tables import grouped
 from ppl.model import Model
@@ -27,6 +32,8 @@ from ppl.workflow.refitting import refitted
 from ppl.workflow.tabular import Grid, Tabular
 
 Candidate = Model | Posterior
+EVIDENCE_BUDGET = 1e10  # counted work of a run of tempering
+SAMPLERS = ("mcmc", "direct", "rejection")  # whose draws are those of the posterior itself
 FIGURES = (
     *("elpd_loo", "elpd_se", "p_loo", "elpd_difference", "difference_se", "unreliable"),
     *("log_evidence", "log_evidence_error", "probability"),
@@ -202,16 +209,12 @@ class Comparison(Tabular):
     def _find_evidence(self) -> None:
         for name, posterior in self.posteriors.items():
             try:
-                source = _with_evidence(posterior)
+                found = _evidence(posterior)
             except Error as error:
                 self.warnings.append(f"{name}: no evidence: {error.message}")
                 continue
-            assert source.log_evidence is not None
-            error_size = 0.0 if source.method == "exact" else source.log_evidence_error
-            self.figures[name]["log_evidence"] = source.log_evidence
-            self.figures[name]["log_evidence_error"] = (
-                math.nan if error_size is None else error_size
-            )
+            self.figures[name]["log_evidence"] = found.log_evidence
+            self.figures[name]["log_evidence_error"] = found.error
 
     def _check_same_measure(self, binders: Sequence[Binder]) -> bool:
         """A density has the units of its variable, so no probability can be set against it."""
@@ -284,7 +287,8 @@ class Comparison(Tabular):
 
     def shown(self) -> Grid:
         def figure(value: float, error: float = 0.0) -> str:
-            return "" if math.isnan(value) else f"{value:z.2f}" + f" ± {error:.2f}" * (error > 0)
+            margin = f" ± {max(error, 0.01):.2f}" if error > 0 else ""
+            return "" if math.isnan(value) else f"{value:z.2f}{margin}"
 
         rows = [
             [
@@ -300,25 +304,43 @@ class Comparison(Tabular):
         return ["", "elpd (LOO)", "difference", "p_loo", "log evidence", "probability"], rows
 
 
-def _with_evidence(posterior: Posterior) -> Posterior:
-    """This result or another of the same problem that has a log evidence: exact, if it can be."""
-    fit = posterior.engine
-    has_one = posterior.log_evidence is not None and posterior.converged
-    if has_one and (posterior.method == "exact" or fit is None):
-        return posterior
+def _evidence(posterior: Posterior) -> Estimate:
+    """Exact if it can be; else the fit's own; else from the fit's draws; else from particles."""
+    fit, own = posterior.engine, _own_evidence(posterior)
+    if own and (posterior.method == "exact" or fit is None):
+        return own
     if not isinstance(fit, Fit):
         raise UsageError("a loaded result has no model to estimate it from")
     if any(random.draw is None for random in fit.bound.randoms):
         raise UsageError("it is not defined under an improper prior")
     settings = dataclasses.replace(fit.settings, draws=None, warmup=None, thin=1, init=None)
     try:
-        found = solve(fit.problem, dataclasses.replace(settings, method="exact"))
+        exact = solve(fit.problem, dataclasses.replace(settings, method="exact"))
     except (UsageError, LimitError):
-        if has_one and not posterior.approximate:
-            return posterior
-        found = uninterrupted(solve(fit.problem, dataclasses.replace(settings, method="smc")))
-    if found.log_evidence is None:
-        raise UsageError(f"`{found.method}` gives none for this model")
-    if not found.converged:
-        raise UsageError(f"its estimate failed: {'; '.join(found.warnings)}")
-    return found
+        return own if own and not posterior.approximate else _estimated(posterior, fit, settings)
+    if found := _own_evidence(exact):
+        return found
+    raise UsageError(f"its estimate failed: {'; '.join(exact.warnings)}")
+
+
+def _own_evidence(posterior: Posterior) -> Estimate | None:
+    if posterior.log_evidence is None or not posterior.converged:
+        return None
+    error = 0.0 if posterior.method in ("exact", "direct") else posterior.log_evidence_error
+    return Estimate(posterior.log_evidence, math.nan if error is None else error)
+
+
+def _estimated(posterior: Posterior, fit: Fit, settings: Settings) -> Estimate:
+    trusted = posterior.converged and posterior.method in SAMPLERS
+    if trusted and (found := bridged(fit.bound, fit.draws, settings)):
+        return found
+    run = partial(smc.run, witness=fit.answer if trusted else None, budget=EVIDENCE_BUDGET)
+    try:
+        answer = certified(run, fit.bound, dataclasses.replace(settings, method="smc"))
+    except LimitError as error:
+        remedy = "`run --method smc` has no limit on work"
+        raise LimitError(f"the draws do not give it, and {error.message}; {remedy}") from None
+    if not answer.converged:
+        raise UsageError(f"its estimate failed: {'; '.join(answer.warnings)}")
+    assert answer.log_evidence is not None and answer.log_evidence_error is not None
+    return Estimate(answer.log_evidence, answer.log_evidence_error)

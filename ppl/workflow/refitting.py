@@ -16,13 +16,13 @@ from ppl.errors import Error
 from ppl.graph.bound import Bound, Observation
 from ppl.inference import auto
 from ppl.inference.answer import Answer, Draws
+from ppl.inference.approximate.bridging import bridge
 from ppl.inference.certificate import certified
 from ppl.inference.pointwise.integrand import branched
 from ppl.inference.pointwise.likelihood import Likelihood
 from ppl.inference.pointwise.units import Units
 from ppl.ir.cost import work_of
 from ppl.plan.planner import simplified
-from ppl.results.diagnostics import diagnose
 from ppl.results.psis import Loo
 from ppl.solving import Fit
 
@@ -109,7 +109,7 @@ def _left_out(fit: Fit, draws: Draws, likelihood: Likelihood, unit: int) -> floa
     both = [likelihood.whole(full).values, likelihood.whole(reduced, bound).values]
     logs = likelihood.score(Draws(likelihood.cells, np.concatenate(both, 1)), unit)[0][:, unit]
     at_full, at_reduced = np.split(np.where(logs < np.inf, logs, -np.inf), [both[0].shape[1]])
-    elpd, error = _bridge(
+    elpd, error = bridge(
         at_full.reshape(full.values.shape[:2]), at_reduced.reshape(reduced.values.shape[:2])
     )
     return elpd if error <= MAX_ERROR else None
@@ -117,27 +117,3 @@ def _left_out(fit: Fit, draws: Draws, likelihood: Likelihood, unit: int) -> floa
 
 def _thinned(draws: Draws) -> Draws:
     return draws.every(math.ceil(math.prod(draws.values.shape[:2]) / BRIDGE_DRAWS))
-
-
-@np.errstate(all="ignore")
-def _bridge(at_full: np.ndarray, at_reduced: np.ndarray) -> tuple[float, float]:
-    """log Z / Z_i and its standard error, from y_i's log likelihood l at each fit's draws.
-
-    The estimate c solves mean_reduced sigmoid(l - c) = mean_full sigmoid(c - l): each side is the
-    overlap of the two posteriors.
-    """
-
-    def overlaps(c: float) -> list[np.ndarray]:
-        return [1 / (1 + np.exp(c - at_reduced)), 1 / (1 + np.exp(at_full - c))]
-
-    high = max(at_full.max(), at_reduced.max())
-    low = at_full.min() - math.log(at_reduced.size) - 1  # an overlap below that is never measured
-    for _ in range(60):
-        middle = (low + high) / 2
-        left, right = overlaps(middle)
-        low, high = (middle, high) if left.mean() > right.mean() else (low, middle)
-    variance = 0.0
-    for shares in overlaps(low):
-        ess = np.fmin(diagnose(shares[:, :, None]).ess_mean[0], shares.size)
-        variance += shares.var() / shares.mean() ** 2 / ess
-    return float(low), math.sqrt(variance)

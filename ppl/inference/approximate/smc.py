@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from ppl.inference.approximate.particle_filter import ParticleFilter
 from ppl.inference.approximate.proposing import forward_steps, require_drawable
 from ppl.inference.approximate.state_space import state_space
 from ppl.inference.approximate.tempering import Tempering, tempering_plan
+from ppl.inference.approximate.witness import contradiction, second_opinion
 from ppl.inference.faults import invalid_states
 from ppl.inference.forward import audit
 from ppl.plan.joint import prune
@@ -25,7 +27,7 @@ BUDGET = 2e10  # counted work of a run that repeats a poor one
 
 
 def _planned(
-    bound: Bound, settings: Settings
+    bound: Bound, settings: Settings, budget: float = math.inf
 ) -> tuple[list[Step], Callable[[], ParticleFilter | Tempering]]:
     joint, predicted = prune(bound, "prune" not in settings.off)
     require_drawable(bound, joint, "smc")
@@ -46,21 +48,25 @@ def _planned(
         replace(step, why="it moves the particles at each stage") if step.step == "NUTS" else step
         for step in plan.steps
     ]
-    return steps, partial(Tempering, plan, settings)
+    return steps, partial(Tempering, plan, settings, budget)
 
 
 def explain(bound: Bound, settings: Settings) -> list[Step]:
     return _planned(bound, settings)[0]
 
 
-def run(bound: Bound, settings: Settings) -> Answer:
-    steps, build = _planned(bound, settings)
+def run(
+    bound: Bound, settings: Settings, witness: Answer | None = None, budget: float = math.inf
+) -> Answer:
+    """`witness` is another method's answer, with which the particles must agree. A run of tempering
+    that would pass the `budget` raises LimitError."""
+    steps, build = _planned(bound, settings, budget)
     audit(bound, settings)
     sampler = build()
     count = settings.draws or sampler.usual
     found = sampler.run(count)
     while not (settings.draws or _enough(found)):
-        if GROWTH * count > sampler.most or GROWTH * found.work > BUDGET:
+        if GROWTH * count > sampler.most or GROWTH * found.work > min(BUDGET, budget / 2):
             break
         count *= GROWTH
         found = sampler.run(count)
@@ -73,12 +79,18 @@ def run(bound: Bound, settings: Settings) -> Answer:
     warnings += improper
     if found.fault and not improper:
         warnings.append(f"{found.fault}: give more particles with --draws, or use auto")
+    sound = found.fault is None and not improper
+    if sound and witness is None and isinstance(sampler, Tempering):
+        witness = second_opinion(bound, settings)
+    if sound and witness and (fault := contradiction(bound, found, witness, settings)):
+        warnings.append(f"the particles may have lost a mode: {fault}")
+        sound = False
     return Answer(
         "smc",
         steps,
         replace(found.draws, values=values),
         warnings=warnings,
-        converged=found.fault is None and not improper,
+        converged=sound,
         details={"particles": ISLANDS * island_size(count), **found.details},
         log_evidence=found.log_evidence,
         log_evidence_error=found.error,

@@ -16,7 +16,7 @@ from typing import cast
 
 import numpy as np
 
-from ppl.errors import InferenceError, UsageError
+from ppl.errors import InferenceError, LimitError, UsageError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.approximate.certifying import certify
@@ -43,6 +43,7 @@ MOST_SWEEPS = 12  # in a stage
 FORGOTTEN = 0.3  # a stage's sweeps end when the densities' correlation with their start is this low
 PILOTS = 30  # particles on which each worker tunes its steps
 DEEPEST = 6  # of a NUTS tree
+FEWEST_STAGES = 8  # that are expected, if one is not enough
 SEARCH_WORK = 5e8  # for particles that the evidence allows
 
 
@@ -97,8 +98,8 @@ class _Tempered(Machine):
 class Tempering:
     """A particle is a row of `cells`: the coordinates, then the discrete cells."""
 
-    def __init__(self, plan: Plan, settings: Settings) -> None:
-        self.bound, self.settings = plan.bound, settings
+    def __init__(self, plan: Plan, settings: Settings, budget: float = math.inf) -> None:
+        self.bound, self.settings, self.budget = plan.bound, settings, budget
         drawn = np.flatnonzero(plan.full.mask(plan.reduced.randoms))
         self.proposal = Proposal(plan.bound, plan.full, drawn, [])
         self.machine = machine = _Tempered(plan, settings)
@@ -132,6 +133,8 @@ class Tempering:
                 chosen.append(island * count + weights.resample(count, self.rng))
             rows = np.concatenate(chosen)
             values, densities = self._moved(values[rows], densities[:, rows], power)
+            if power < 1 and self.work * max(1, FEWEST_STAGES / stages) > self.budget:
+                raise LimitError("tempering would take too long")
             if self.settings.progress:
                 self.settings.progress("tempering", power)
         self._set_power(1)
