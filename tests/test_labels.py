@@ -62,6 +62,17 @@ second_is_better = effect[2] > effect[1]
     assert_means(ppl.parse(text).infer(seed=1), {"second_is_better": 0.5})
 
 
+def test_an_order_statistic_leaves_the_elements_their_names():
+    text = """
+bid[1..3] ~ LogNormal(0, 1)
+price ~ Normal(sort(bid)[2], 0.1)
+observe price = 2
+first_wins = bid[1] == max(bid)
+query first_wins
+"""
+    assert_means(ppl.parse(text).infer(seed=1), {"first_wins": 1 / 3})
+
+
 def test_a_sort_that_is_only_reported_moves_nothing():
     text = "x[1..3] ~ Laplace(0, 1)\ny ~ Normal(sum(x), 1)\nobserve y = 0\nranked = sort(x)"
     posterior = ppl.parse(text).infer(seed=1, query=["x", "ranked"])

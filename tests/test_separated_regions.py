@@ -205,7 +205,36 @@ def sign_of_a_loading():
     return text + "k ~ Binomial(15, sigmoid(a * f))", {"a": weights @ a}
 
 
+def indicator_on_raw_years():
+    """A sliver of the model with a slope stands on the null model's broad mode, and hides its
+    width."""
+    year = np.repeat(np.arange(1991.0, 2021), 4)
+    y = (3 + 0.042 * (year - 2005) + np.tile([-1.2, -0.4, 0.4, 1.2], 30)).round(3)
+    flat = np.eye(120) + 100**2
+    covariances = (flat, flat + np.outer(year, year))
+    logs = [-(np.linalg.slogdet(c)[1] + y @ np.linalg.solve(c, y)) / 2 for c in covariances]
+    text = f"data year = {year.tolist()}, y = {y.tolist()}\nm ~ Bernoulli(0.5)\n"
+    text += "a ~ Normal(0, 100)\nb ~ Normal(0, 1)\ns ~ LogNormal(0, 0.001)\n"
+    return text + "y ~ Normal(a + b * year if m else a, s)", {"m": special.softmax(logs)[1]}
+
+
+def switches_that_gate_counts():
+    """No site can turn on or off unless its count changes too, and 12 make 4,096 combinations."""
+    text = "for s in 1..12:\n    on[s] ~ Bernoulli(0.5)\n    n[s] ~ Poisson(30 * on[s])\n"
+    text += "    seen[s] ~ Binomial(n[s], 0.02)\n    observe seen[s] = 0"
+    return text, {f"on[{s}]": special.expit(-0.6) for s in range(1, 13)}
+
+
+def pairs_that_change_sign_together():
+    text = "for s in 1..3:\n    a[s] ~ Normal(0, 1)\n    b[s] ~ Normal(0, 1)\n"
+    text += "    condition a[s] * b[s] > 1\nalike = all(a > 0) or all(a < 0)"
+    return text, {"a[1]": 0, "a[2]": 0, "a[3]": 0, "alike": 0.25}
+
+
 CASES = {
+    "pairs that change sign together": pairs_that_change_sign_together,
+    "switches that gate counts": switches_that_gate_counts,
+    "an indicator on raw years": indicator_on_raw_years,
     "far from the prior": far_from_the_prior,
     "unknown frequency": unknown_frequency,
     "a count that pins a size": count_that_pins_a_size,

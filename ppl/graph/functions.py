@@ -283,7 +283,8 @@ def _sort(call: Invocation) -> Array:
         column = values.column(each.count)
         return listed(home, each, data(column[np.lexsort([column, each.rows.within(home.rows)])]))
     if not x.shape[0].varying and x.shape[0].value <= LONGEST_UNROLLED:
-        home.note_mixture([x.at(home, [data(k + 1)]) for k in range(int(x.shape[0].value))])
+        parts = [x.at(home, [data(k + 1)]) for k in range(int(x.shape[0].value))]
+        home.note_mixture(parts, sorts=True)
     pairs, j = each.expand(each.lift(x.shape[0], home))
     others = x.at(pairs, [j])
     ranks = linear.materialised(

@@ -98,6 +98,7 @@ class Mixture:
     statement: Hashable
     count: int  # of rows
     parts: Sequence[Expr]
+    sorts: bool
 
 
 @dataclass
@@ -178,9 +179,9 @@ class Frame:
             positions -= (np.cumsum(sizes) - sizes)[owner]
         return self.subset(owner), data(positions)
 
-    def note_mixture(self, parts: Sequence[Expr]) -> None:
+    def note_mixture(self, parts: Sequence[Expr], sorts: bool = False) -> None:
         if self.count and all(map(self.can_store, parts)):
-            self.builder.mixtures.append(Mixture(self.builder.statement, self.count, parts))
+            self.builder.mixtures.append(Mixture(self.builder.statement, self.count, parts, sorts))
 
     def can_store(self, expr: Expr) -> bool:
         return not self.builder.symbolic and not has_free_symbol(expr)

@@ -34,6 +34,7 @@ class Labelling:
     names: tuple[str, ...]
     flips: np.ndarray = field(default_factory=lambda: NO_CELLS)  # p becomes 1 - p
     exchangeable: bool = False  # is it proved that no exchange alters the density?
+    sorts: bool = False  # the program sorts them, so unsorted they keep their meaning
 
     def exchanged(self, point: Point, pairs: Sequence[tuple[int, int]]) -> Point:
         state, weights = point.state.copy(), point.weights.copy()
@@ -53,6 +54,7 @@ class _Components:
     reads: list[np.ndarray]
     holders: np.ndarray = field(default_factory=lambda: NO_CELLS)
     low: int = 1
+    sorts: bool = False
 
 
 def labelling_of(bound: Bound, joint: Joint) -> Labelling | None:
@@ -119,14 +121,15 @@ def _by_mixtures(bound: Bound, joint: Joint) -> Iterator[_Components]:
     for mixture in bound.builder.mixtures:
         if mixture.statement in used and 2 <= len(mixture.parts) <= MOST_LABELS:
             parts = (joint.inliner.inline(part, mixture.count) for part in mixture.parts)
-            yield _Components([_cells_read([part]) for part in parts])
+            yield _Components([_cells_read([part]) for part in parts], sorts=mixture.sorts)
 
 
 def _together(sources: Sequence[_Components]) -> _Components:
     """Several mixtures may share their components, or their weights."""
     low = next((source.low for source in sources if len(source.holders)), 1)
     holders = np.unique(np.concatenate([s.holders for s in sources if s.low == low]))
-    return _Components(list(map(np.concatenate, zip(*(s.reads for s in sources)))), holders, low)
+    reads = list(map(np.concatenate, zip(*(source.reads for source in sources))))
+    return _Components(reads, holders, low, any(source.sorts for source in sources))
 
 
 def _guesses(bound: Bound, joint: Joint, source: _Components) -> Iterator[Labelling]:
@@ -220,4 +223,6 @@ def _labelling(
     own = sum(block.shape[1] for block in blocks if not rank(block)[0])
     names = dict.fromkeys(name for block in blocks for name in bound.names_of(cells.mask([block])))
     members = np.concatenate(blocks, 1)
-    return Labelling(members, own, source.holders, source.low, tuple(names)) if own else None
+    if not own:
+        return None
+    return Labelling(members, own, source.holders, source.low, tuple(names), sorts=source.sorts)

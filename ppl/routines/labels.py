@@ -84,8 +84,23 @@ def align(handle: Ints, chain: Ints, adapting: int) -> float:
 
 
 @routine
+def shuffle(handle: Ints, chain: Ints, adapting: int) -> float:
+    """A uniform permutation (Fisher & Yates), noted for `restore`."""
+    state, notes = doubles(chain[STATE]), doubles(handle[SCRATCH])
+    for a in range(handle[LABELS]):
+        b = int((a + 1) * random_standard_uniform(chain[RNG]))
+        if a != b:
+            exchange(handle, state, a, b)
+        notes[1 + 2 * a], notes[2 + 2 * a] = a, b
+    notes[0] = handle[LABELS]
+    return 0.0
+
+
+@routine
 def restore(handle: Ints, chain: Ints, adapting: int) -> float:
     notes = doubles(handle[SCRATCH])
     for k in range(int(notes[0]) - 1, -1, -1):
-        exchange(handle, doubles(chain[STATE]), int(notes[1 + 2 * k]), int(notes[2 + 2 * k]))
+        a, b = int(notes[1 + 2 * k]), int(notes[2 + 2 * k])
+        if a != b:
+            exchange(handle, doubles(chain[STATE]), a, b)
     return 0.0

@@ -264,7 +264,9 @@ class Tempering:
         machine, labels, cells = self.machine, self.labels, self.proposal.cells
         kernel = machine.constrain
         drawn = self.crew.replay(kernel, kernel.work, self.cells, values, cells)[1]
-        if labels and labels.exchangeable and np.isin(labels.labelling.members, cells).all():
+        if labels is None or labels.labelling.sorts:
+            return drawn
+        if labels.exchangeable and np.isin(labels.labelling.members, cells).all():
             chain, self.relabelling = self.chains[0], [labels.ordering]
             chain.state[self.cells] = values[np.argmax(self._densities(values).sum(0))]
             labels.set_pivot(chain)

@@ -18,9 +18,9 @@ INFLATION = 1.05  # of a scale from a few hundred draws
 
 
 def hops_between(machine: Machine, regions: Sequence[Region]) -> list[Move]:
-    """One move on all the cells that differ, and one on each continuous cell alone.
+    """One move on all the cells that differ, one on each unit of them, and one on each alone.
 
-    The latter reach every combination when many cells have modes of their own.
+    The last two reach every combination when many units have modes of their own.
     """
     discrete = regions[0].discrete
     spans = np.max([np.ptp(region.points, axis=0) for region in regions], 0)
@@ -30,11 +30,12 @@ def hops_between(machine: Machine, regions: Sequence[Region]) -> list[Move]:
     if not len(columns):
         return []
     moves = [_hop(machine, regions, columns, JOINT_TRIES)]
-    singles = columns[~discrete[columns]] if len(columns) > 1 else columns[:0]
-    for column in singles:
-        moves.append(_hop(machine, regions, column[None], SINGLE_TRIES))
-        moves[-1].period = 1 + len(singles) // MOST_SINGLES
-    if len(singles) > 1:
+    units = [unit for unit in machine.position.units(columns) if len(unit) > 1]
+    parts = [part for part in (*units, *columns[:, None]) if len(part) < len(columns)]
+    for part in parts:
+        moves.append(_hop(machine, regions, part, SINGLE_TRIES))
+        moves[-1].period = 1 + len(parts) // MOST_SINGLES
+    if (~discrete[columns]).sum() > 1:
         moves += _correlated(machine, regions)
     return moves
 

@@ -148,6 +148,9 @@ class _Sampling:
                     return Verdict([self._unweighed(warmup.regions), *verdict.faults]), []
                 if may_part and may_restart and (regions := self._parted()):
                     return verdict, regions
+            fails_again = bool(verdict.faults) and count > first and not improper
+            if fails_again and may_part and may_restart and (regions := self._modes_as_drawn()):
+                return verdict, regions
             if not verdict.faults or improper or self.settings.draws or is_last:
                 verdict.faults = [*improper, *verdict.faults, *self._too_rough()]
                 verdict.faults = verdict.faults or list(never_moved(self.plan, verdict.frozen))
@@ -201,6 +204,13 @@ class _Sampling:
         scouts = self._scouts(self.trail[lowest, self.trail.shape[1] // 2 :])
         rivals = regions_around(scouts, list(np.delete(self.trail[:, -1], lowest, 0)))
         return [*scouts.home.known, *rivals] if any(region.sealed for region in rivals) else []
+
+    def _modes_as_drawn(self) -> list[Region]:
+        """Curvature may have given jumps a poor shape for a mode. Its draws give a better one."""
+        if self.warmup.regions or len(self.warmup.modes) < 2:
+            return []
+        known = self._scouts(self.trail).home.known
+        return known if len(known) > 1 else []
 
     def _unsurveyed(self) -> list[str]:
         survey = self.warmup.survey

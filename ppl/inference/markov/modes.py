@@ -247,6 +247,28 @@ def distinct_modes(
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
+def widened(machine: Machine, mode: Mode) -> Mode:
+    """A slight bump on a broad mode sets its curvature, as where a switch leaves a coefficient to
+    its prior. So along each coordinate, see how far the log density really takes to fall by 2."""
+    chain, cells = machine.chains[0], machine.coordinates
+    scales, reaches = 1 / np.linalg.norm(mode.inverse, axis=0), 3 * 1.5 ** np.arange(40)
+
+    def falls(steps: np.ndarray) -> np.ndarray:
+        """The greater fall of the two sides."""
+        points = mode.centre + np.concatenate([steps, -steps])
+        heights = replay(machine.gradient, chain, cells, points, NO_CELLS)[0]
+        return mode.value - np.nan_to_num(heights, nan=-inf).reshape(2, -1).min(0)
+
+    added = np.zeros(len(scales))
+    for k in np.flatnonzero(falls(reaches[0] * np.diag(scales)) < 1):
+        steps = np.outer(reaches * scales[k], np.eye(len(scales))[k])
+        added[k] = scales[k] * reaches[np.argmax(falls(steps) > 2)] / 2.5
+    if not added.any():
+        return mode
+    factor = np.linalg.qr(np.concatenate([mode.factor.T, np.diag(added)])).R.T
+    return Mode(mode.value, mode.centre, factor, np.linalg.inv(factor))
+
+
 def weighty(modes: Sequence[Mode], margin: float = NEGLIGIBLE) -> list[Mode]:
     """Of modes in order of falling mass, those with at least e^-margin of the first one's."""
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - margin]

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
+from ppl.ir.grouping import components
+from ppl.ir.tables import grouped, reads_in
 from ppl.plan.planner import Plan
+
+FEW_VALUES = 12  # of a discrete cell, so that each can be tried
 
 
 class Position:
     """The block's coordinates, and then the values of whatever else a chain moves."""
 
     def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         charted = [chart.random for chart in plan.block]
         moved = plan.reduced.randoms if plan.collapsed else plan.full.randoms
         others = [random for random in moved if random not in charted]
@@ -22,10 +27,34 @@ class Position:
         self.limits = np.repeat([(-np.inf, np.inf), *ranges], counts, 0)
         groups = [chart.random.target for chart in plan.block if chart.centring is not None]
         self.non_centred = np.concatenate([np.empty(0, np.int64), *groups])  # cells of the values
-        sizes = [len(chart.coordinates) for chart in plan.block]
+        sizes = [*(len(chart.coordinates) for chart in plan.block), *counts[1:]]
         self._array_sizes = np.repeat(sizes, sizes)
 
+    def units(self, columns: np.ndarray) -> list[np.ndarray]:
+        """These columns in groups, such as one site's switch and count. Two are joined if a term
+        reads both and their variables are of one size, which leaves out what all units share."""
+        joint = self.plan.written
+        place, size = np.full(joint.cells.size, -1), np.zeros(joint.cells.size, np.int64)
+        place[self.cells[columns]] = np.arange(len(columns))
+        for chart in self.plan.block:
+            if len(chart.coordinates) == chart.random.count:
+                place[chart.random.target] = place[chart.coordinates]
+        for parts in grouped(joint.randoms, lambda random: random.origin.name):
+            size[joint.mask(parts)] = sum(part.count for part in parts)
+        links = [np.empty((2, 0), np.int64)]
+        for table in joint.terms:
+            reads = reads_in(joint.inliner.inline(table.expr, table.count))
+            pairs = np.hstack([links[0], *(read.pairs(table.count) for read in reads)])
+            rows, cells = pairs[:, place[pairs[1]] >= 0]
+            keys = rows * joint.cells.size + size[cells]
+            _, firsts, same = np.unique(keys, return_index=True, return_inverse=True)
+            links.append(place[np.array([cells, cells[firsts[same]]])])
+        labels = components(len(columns), *np.hstack(links))
+        return [columns[labels == label] for label in np.unique(labels)]
+
     def from_the_top(self, rng: np.random.Generator) -> np.ndarray:
-        """The coordinates' columns: first those of small arrays, which steer the large ones."""
-        shuffled = rng.permutation(len(self._array_sizes))
+        """The columns of coordinates and of counts: first those of small arrays, which steer."""
+        counts = self.discrete & (np.ptp(self.limits, axis=1) > FEW_VALUES)
+        counts[: len(self.plan.coordinates)] = True
+        shuffled = rng.permutation(np.flatnonzero(counts))
         return shuffled[np.argsort(self._array_sizes[shuffled], kind="stable")]

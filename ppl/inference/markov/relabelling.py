@@ -80,8 +80,9 @@ class Labels:
 
     def report_in_order(self) -> Step:
         machine = self.machine
+        routine = labels.shuffle if self.labelling.sorts else labels.align
         align = machine.per_chain(
-            labels.align, 100, lambda: (*self._arguments(), self.pivot, self.weights)
+            routine, 100, lambda: (*self._arguments(), self.pivot, self.weights)
         )
         restore = Move([step(labels.restore, *handle.items) for handle in align.handles], 50)
         machine.around_record = ([align], [restore])
@@ -89,12 +90,12 @@ class Labels:
 
     @property
     def ordering(self) -> Step:
+        names = self.labelling.names
+        if self.labelling.sorts:
+            why = "the evidence reads only the sorted values, so every order is as probable"
+            return Step(names, "shuffled in each draw", why)
         why = "the labels are exchangeable, so an average over them would mean nothing"
-        return Step(
-            self.labelling.names,
-            f"relabelled in each draw, in order of `{self.labelling.names[0]}`",
-            why,
-        )
+        return Step(names, f"relabelled in each draw, to match one in order of `{names[0]}`", why)
 
     def swap_in_sweeps(self) -> Step:
         machine = self.machine

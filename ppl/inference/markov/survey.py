@@ -18,6 +18,7 @@ from ppl.inference.markov.modes import (
     highest_modes,
     is_rugged,
     weighty,
+    widened,
 )
 from ppl.inference.markov.relabelling import Labels
 from ppl.inference.markov.starts import Starter
@@ -75,22 +76,30 @@ class Survey:
             modes = highest_modes(machine, self.starter, peaks, modes)
         if labels is None and len(weighty(modes, 7)) > 1:
             modes, self.complete = all_modes(machine, self.starter, peaks, modes)
+        if len(modes) > 1:
+            modes = sorted((widened(machine, m) for m in modes), key=lambda mode: -mode.log_mass)
         self.loose = [p for p in peaks if not any(m.explains(p.value, p.point) for m in modes)]
         self.modes = weighty(modes)
         self.light = modes[len(self.modes) :]
         if labels and not labels.exchangeable:
             self.modes = labels.relabelled_modes(self.modes)
 
-    def leads_to_a_light_mode(self, point: np.ndarray) -> bool:
-        """Whether a climb from here ends at a smooth mode with next to no mass."""
+    def lies_in_a_light_mode(self, path: np.ndarray) -> bool:
+        """Whether a scout's path is what a smooth mode with next to no mass would give. A narrow
+        peak on a broad region says nothing of that region's mass."""
         machine = self.machine
         if not self.modes:
             return False
-        self._place(0, point)
+        self._place(0, path[-1])
         peak = climb(machine.gradient, machine.chains[0], machine.first, machine.size)
         modes = distinct_modes(machine, [peak], [*self.modes, *self.light])
         self.light = modes[len(weighty(modes)) :]
-        return any(mode.explains(peak.value, peak.point) for mode in self.light)
+        usual_fall = machine.size + 8  # far in the tail of half a chi-squared
+        return any(
+            mode.explains(peak.value, peak.point)
+            and mode.log_density(path).min() > mode.value - usual_fall
+            for mode in self.light
+        )
 
     def forget(self) -> None:
         """The mass has turned out to lie elsewhere."""

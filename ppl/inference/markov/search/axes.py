@@ -25,16 +25,17 @@ class AxisScan(Errand):
     def finds(self) -> Iterator[Find]:
         """Scan single coordinates of a draw, the others being held."""
         machine, chain = self.machine, self.chains[0]
-        if not machine.size:
+        most = max(FEWEST_SCOUTS, int(self.scouts.budget / (SCANNED_VALUES * machine.height.work)))
+        columns = machine.position.from_the_top(chain.rng)[:most].tolist()
+        if not columns:
             return
-        values = self.starter.scattered(chain, SCANNED_VALUES, machine.coordinates)
+        values = self.starter.scattered(chain, SCANNED_VALUES, self.cells)
         seen = some_measurements(machine.plan.bound, MEASURED_VALUES)
-        values[: len(seen), ~machine.bounded] = seen[:, None]  # a location may sit at any of them
+        locations = np.flatnonzero(np.logical_not(machine.bounded))
+        values[: len(seen), locations] = seen[:, None]  # each may sit at any of them
         values.sort(0)
         here = chain.state[self.cells] = self.home.region.points[-1]
         height = machine.height(chain)
-        most = max(FEWEST_SCOUTS, int(self.scouts.budget / (SCANNED_VALUES * machine.height.work)))
-        columns = machine.position.from_the_top(chain.rng)[:most].tolist()
         found = {k: far for k in columns if (far := self._scan(k, values[:, k], height))}
         best = sorted(found, key=lambda k: -found[k][1])[: len(self.chains) - 1]
         points = []
@@ -46,9 +47,12 @@ class AxisScan(Errand):
 
     def _scan(self, column: int, values: np.ndarray, height: float) -> tuple[float, float] | None:
         """The value off the beaten track that may hold the most mass, and the log of that."""
-        machine, chain, scale = self.machine, self.chains[0], self.home.region.scale[column]
+        machine, chain, region = self.machine, self.chains[0], self.home.region
+        scale, centre = region.scale[column], region.centre[column]
+        if region.discrete[column]:
+            values, scale, centre = np.unique(values), max(scale, 0.4), round(centre)
         cell, here = self.cells[column : column + 1], chain.state[self.cells[column]]
-        tried = np.append(values, self.home.region.centre[column])[:, None]
+        tried = np.append(values, centre)[:, None]
         heights = replay(machine.height, chain, cell, tried, NO_CELLS)[0]
         gains = heights[:-1] - np.fmax(height, heights[-1])
         chain.state[cell] = here

@@ -24,6 +24,14 @@ FEWEST_EXPLORED = 6  # regions, if there are as many
 EXPLORING_WORK = 4e8  # for more than those
 
 
+def _best_first(finds: Sequence[Find]) -> list[Find]:
+    """By promise and by height in turn, since the promise of a distant place is generous."""
+    promising = sorted(finds, key=lambda find: -find.promise)
+    high = sorted(finds, key=lambda find: -find.height)
+    in_turn = dict.fromkeys(find for pair in zip(promising, high) for find in pair)
+    return sorted(in_turn, key=lambda find: not find.piecemeal)
+
+
 class Explorer(Errand):
     def weighty(self, finds: Sequence[Find]) -> list[Region]:
         """The regions of the finds, without those that hold next to no mass."""
@@ -33,12 +41,12 @@ class Explorer(Errand):
         def is_explored(path: np.ndarray) -> bool:
             return any(not region.coverage.lacks_path(path).any() for region in explored)
 
-        for find in sorted(finds, key=lambda find: (not find.piecemeal, -find.promise)):
+        for find in _best_first(finds):
             if tries == self._most_explored or is_explored(find.path):
                 continue
             smooth = not (find.piecemeal or self.warmup.stepped)
             may_dismiss = smooth and self.home.survey_holds
-            if survey and may_dismiss and survey.leads_to_a_light_mode(find.path[-1]):
+            if survey and may_dismiss and survey.lies_in_a_light_mode(find.path):
                 continue
             tries += 1
             region = self._explore(find)

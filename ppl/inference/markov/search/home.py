@@ -48,7 +48,7 @@ class Home:
     def signs(self, points: np.ndarray, heights: np.ndarray | float) -> np.ndarray:
         """For each point, the ways in which it is unlike the draws: those of `Coverage.lacks`; as
         a spike, which may lie in their midst but is far higher; and as a new combination."""
-        draws, frozen = self.coverage.draws, self.frozen
+        draws, frozen = self.coverage.draws, self._combined
         spike = np.broadcast_to(heights > self.highest, len(points))
         unseen = [not (draws[:, frozen] == point[frozen]).all(1).any() for point in points]
         return np.column_stack([self.lacks(points), spike, unseen])
@@ -84,6 +84,12 @@ class Home:
             return NO_CELLS
         still = np.all([region.scale == 0 for region in self.known], 0)
         return np.flatnonzero(self.region.discrete & still)
+
+    @cached_property
+    def _combined(self) -> np.ndarray:
+        """Those, unless hops have made new combinations of them, and so can make any."""
+        combinations = np.unique(self.coverage.draws[:, self.frozen], axis=0)
+        return self.frozen if len(combinations) <= len(self.known) else NO_CELLS
 
     def promise(self, point: np.ndarray, height: float) -> float:
         """In each cell a region may be as wide as it is far away, or as its curvature allows."""

@@ -30,6 +30,7 @@ class Find:
     path: np.ndarray  # its last few points
     signs: np.ndarray  # which of `Home.signs` set it apart from the draws
     promise: float  # an upper estimate of the region's log mass, over that of the draws
+    height: float
     piecemeal: bool
 
 
@@ -85,7 +86,7 @@ class Scouts:
                     self.strays += stage == len(SETTLING)
                     promise = math.inf if settling else self.home.promise(path[-1], height)
                     if piecemeal or promise > -NEGLIGIBLE:
-                        finds[number] = Find(path, signs, promise, piecemeal)
+                        finds[number] = Find(path, signs, promise, height, piecemeal)
             if not (sent := list(finds)):
                 break
         return list(finds.values())

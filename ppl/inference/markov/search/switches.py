@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.inference.completion import replay
 from ppl.inference.markov.machine import NO_CELLS
+from ppl.inference.markov.position import FEW_VALUES
 from ppl.inference.markov.regions import RARE
 from ppl.inference.markov.search.scouts import (
     LEAST_WORK,
@@ -22,8 +23,7 @@ from ppl.native.library import Chain
 from ppl.plan.potentials import value_range
 
 CLAMPED = 4  # sweeps in which the rest adapts to a switch, before a climb and after it
-FEW_VALUES = 12  # of a discrete cell, each of which is tried
-PROBED_IN_AN_ARRAY = 4  # stuck cells that have no clamp
+PROBED_IN_AN_ARRAY = 4  # stuck cells that have no clamp, until one has led to a region
 
 
 class StuckSwitches(Errand):
@@ -75,7 +75,7 @@ class StuckSwitches(Errand):
                 for row in rows[:MOST_SCOUTS]
                 for value in (self._rarely_drawn if stepped[row] else self._unlikely)(random, row)
             ]
-            found += own if clamped.any() else own[:PROBED_IN_AN_ARRAY]
+            found += own if clamped.any() or self.warmup.regions else own[:PROBED_IN_AN_ARRAY]
         return found
 
     def _rarely_drawn(self, random: Random, row: int) -> list[float]:
@@ -103,6 +103,8 @@ class StuckSwitches(Errand):
         for value in np.unique(np.linspace(low, high, FEW_VALUES).round()).tolist():
             clamps.hold(chain.state, random.target[row], value)
             held = replay(machine.height, chain, self.cells, points, NO_CELLS)[0]
-            found += [value] * (not np.exp(held - free).mean() > 4 * RARE)
+            # Jumps between modes may visit a value often, and yet only a sliver of its region.
+            if len(self.warmup.modes) > 1 or not np.exp(held - free).mean() > 4 * RARE:
+                found.append(value)
         clamps.release(chain.state)
         return found
