@@ -337,3 +337,13 @@ for i in 1..N: y[i] ~ Normal(0, t)
 """
     bound = ppl.parse(text).problem({"y": Y}).bind().bound
     assert not len(likelihood.Graph(bound, likelihood.Units(bound.observations)).local.cells)
+
+
+def test_a_row_that_all_but_rules_a_region_out_is_not_trusted():
+    text = """
+data x[N] = [1, 2, 3, 4, 5, 6], y[N] = [0, 0, 0, 1, 1, 1]
+c ~ Uniform(0, 7)
+y ~ Bernoulli(0.9999 if x > c else 0.0001)
+"""
+    for seed in (1, 2):
+        assert ppl.parse(text).infer(seed=seed).loo().unreliable

@@ -23,7 +23,7 @@ from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 
 STEPS = (0.5, 2.0, 6.0)  # in standard deviations, of which a probe takes one times a Gaussian
-FORBIDDING = 12.0  # a fall in a unit's log likelihood; no draw in 100,000 would make it
+FORBIDDING = 7.0  # a fall in a unit's log likelihood; no draw in 1,000 would make it
 ACCEPTING = 2.0  # the most that the other terms may fall
 FEWEST_HITS = 3  # fewer are the far tail of a sound unit
 BATCH = 1 << 20  # values
