@@ -69,12 +69,13 @@ def test_evidence_that_would_cost_too_much_is_left_out(monkeypatch):
     assert result.converged and "would take too long" in result.warnings[0]
 
 
-def test_smc_is_right_or_fails():
+@pytest.mark.parametrize("method", ["smc", "laplace", "vi"])
+def test_an_indicator_is_weighed_rightly_or_the_answer_fails(method):
     data = trend(0.0105)
     flat, either = true_evidences(data)
-    result = ppl.parse(EITHER).infer(data, method="smc", seed=1)
+    result = ppl.parse(EITHER).infer(data, method=method, seed=1)
     wanted = 1 - math.exp(flat - either) / 2
-    assert not result.converged or result.mean("m") == pytest.approx(wanted, abs=0.05)
+    assert not result.converged or result.mean("m") == pytest.approx(wanted, abs=0.02)
 
 
 def test_one_chain_in_a_heavier_region_refutes_the_particles():

@@ -18,7 +18,7 @@ from ppl.inference.approximate.weighting import FEWEST_EFFECTIVE, WORKERS, Crew,
 from ppl.inference.completion import default_draws
 from ppl.inference.forward import audit
 from ppl.inference.markov.machine import Machine
-from ppl.inference.markov.modes import Mode, Peak, climb_from_many, distinct_modes, weighty
+from ppl.inference.markov.modes import Mode, Peak, climb_from_many, distinct_modes, weighty, widened
 from ppl.inference.markov.relabelling import labels_of
 from ppl.inference.markov.starts import Starter
 from ppl.plan.planner import Plan, plan_chain
@@ -27,7 +27,7 @@ from ppl.results.variable import Step
 FEWEST_CHECKED = 2000  # draws
 WORST_SHIFT = 0.5  # of a mean under the weights, in standard deviations
 WORST_SPREAD = 1.25  # a factor on an sd; a 90% interval then holds 81%
-WORST_RIVAL = 0.05  # the share of the mass that other modes may hold
+WORST_RIVAL = 0.02  # the share of the mass that other modes may hold
 CLOSE = 0.1  # standard deviations, by which a mean or an sd may be off when k is high
 
 
@@ -104,7 +104,10 @@ class Surface:
         return sorted((p for p in found if math.isfinite(p.value)), key=lambda p: -p.value) or peaks
 
     def modes(self) -> list[Mode]:
-        return weighty(distinct_modes(self.machine, self.peaks))
+        modes = distinct_modes(self.machine, self.peaks)
+        if len(modes) > 1:
+            modes = [widened(self.machine, mode) for mode in modes]
+        return weighty(sorted(modes, key=lambda mode: -mode.log_mass))
 
     def answer(
         self, method: str, steps: list[Step], gaussian: Gaussian, modes: Sequence[Mode]
