@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ppl.data.arrays import row_names
+from ppl.data.cells import as_text, tidy
 from ppl.errors import Error, Source, Span, UsageError
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression, parse_target
@@ -73,6 +75,14 @@ def _value(value: Any, option: str) -> tree.Expression:
     return tree.Number(_whole(option, str(value).lower()), value)
 
 
+def _index_labels(value: Any) -> list[str] | None:
+    """Of a Series, unless its index is only the numbers of a table's rows."""
+    names = row_names(value, "")
+    if names is None or value.ndim != 1 or not (names.is_text or value.index.name):
+        return None
+    return [tidy(as_text(name)) for name in names.cells.tolist()]
+
+
 def as_list(items: str | Iterable[str] | None) -> list[str]:
     return [] if items is None else [items] if isinstance(items, str) else list(items)
 
@@ -88,7 +98,12 @@ def statements(
     for kind, option, values in ((tree.Observe, "--given", given), (tree.Do, do_option, do)):
         for text, value in (values or {}).items():
             node = target(text, option, names)
-            found.append(kind(node.span, node, _value(value, option)))
+            if (labels := _index_labels(value)) is None:
+                found.append(kind(node.span, node, _value(value, option)))
+                continue
+            for label, item in zip(labels, value):
+                element = tree.Index(node.span, node, (tree.Label(node.span, None, label),))
+                found.append(kind(node.span, element, _value(item, option)))
     for text in conditions:
         predicate = parse_expression(text, "--condition")
         found.append(tree.Condition(predicate.span, predicate))

@@ -154,6 +154,46 @@ def test_where_drops_labels_and_by_shares_them():
         assert_allclose(fits["s10"].mean("m"), [21, 30, 22])
 
 
+@pytest.mark.parametrize("form", ["csv", "another name", "series", "R frame"])
+def test_a_joined_table_chooses_trials(form):
+    data = [pd.DataFrame(TRIALS), PEOPLE[form]()]
+    assert list(bound(AGES, data, "y", where="age < 25").values()) == [1, 3, 4]
+    assert list(bound(AGES, data, "y", where=["age > 21 and y > 1", "age < 30"]).values()) == [4]
+    model = ppl.parse(AGES + "m ~ Normal(sum(y), 1)")
+    fits = model.infer_each(data, by="age", workers=1)
+    assert {age: fits[age].mean("m") for age in fits} == pytest.approx({"21": 3, "22": 5, "30": 2})
+
+
+def test_a_table_that_supplies_no_input_chooses_by_label():
+    data = [pd.DataFrame(NUMERALS), saved("p.csv", "id,arm\n5,a\n3,b\n2,b\n")]
+    assert list(bound(MEANS, data, "y", where="arm == a").values()) == [30]
+
+
+def test_a_new_subject_is_looked_up_in_the_fitted_table():
+    people = saved("p.csv", "id,age\ns7,70\ns1,21\ns2,22\ns10,30\n")
+    fit = ppl.parse(AGES + "z ~ Normal(0, 1)").infer([TRIALS, people], seed=1)
+    new = pd.DataFrame({"subject": ["s7", "s2"]})
+    for data in (new, [new, people]):
+        assert_allclose(fit.predict(data).mean("y"), [70, 22], atol=0.2)
+
+
+def test_values_are_not_taken_for_the_key():
+    model = "data s[N]: S, rank[S], age[S], mate[S]: S\nx = sum(age[mate[s]] * rank[s])"
+    people = saved("p.csv", "s,rank,mate,age\n2,1,1,22\n1,2,2,21\n")
+    assert bound(model, [pd.DataFrame({"s": [1, 2, 1]}), people], "age") == {
+        "age[1]": 21,
+        "age[2]": 22,
+    }
+    sites = saved("k.csv", "site,k\nb,9\na,1\n")
+    text = "data site[Site]: Site, k[Site]\nx = k[site[a]]"
+    assert ppl.parse(text).infer(sites).mean("x") == 1
+
+
+def test_a_series_of_evidence_goes_by_label():
+    model = ppl.parse("enum S = {a, b}\nfor s in S: m[s] ~ Normal(0, 1)\nx ~ Normal(m[a], 1)")
+    assert model.infer(given={"m": pd.Series({"b": 1, "a": 2})}).mean("x") == pytest.approx(2)
+
+
 def test_a_value_need_be_constant_only_in_the_chosen_rows():
     trials = pd.DataFrame(TRIALS | {"age": [22, 30, 21, 23]})
     assert bound(AGES, trials, "age", where="y > 1")["age[s2]"] == 23

@@ -21,7 +21,8 @@ class Join:
 
     enum: str
     labels: Labels
-    key_names: Collection[str]  # of the inputs that the model declares to hold these labels
+    key_names: Collection[str]  # of inputs such as `subject[N]: Subject`
+    value_names: Collection[str]  # of inputs such as `rank[Subject]`, which are never keys
     input_names: Collection[str]
     observed: bool
 
@@ -32,6 +33,8 @@ class Join:
         """
         whole = found.whole if found.whole is not None and axis == 0 else found
         keys = self.keys(whole, axis)
+        if not keys and whole.from_table and whole.is_text and self._share(whole):
+            keys = [whole] if len(whole.shape) == 1 else []  # as in `site[Site]: Site`
         if not keys:
             self._require_plain_list(whole, axis)
             return None
@@ -45,32 +48,38 @@ class Join:
 
     def keys(self, found: Supplied, axis: int) -> list[Supplied]:
         """The columns that hold the most labels, or failing those the names along the axis."""
+        values = set(map(loose, (found.name, *self.value_names)))
         columns = [x for x in found.table if axis == 0 and len(x.shape) == 1]
-        columns = [x for x in columns if loose(x.name) != loose(found.name)]
+        columns = [x for x in columns if loose(x.name.partition("[")[0]) not in values]
         wanted = set(map(loose, (self.enum, *self.key_names)))
         if named := [column for column in columns if loose(column.name) in wanted]:
             return named
-        shares = [np.count_nonzero(self.labels.numbers(x.labels()[1])) for x in columns]
-        names = found.names_along(axis)
-        # Row numbers that only count may hold 1..n by chance, so any real column comes first.
-        numbered = names is None or _counts(names) or not names.is_text
-        own = 0 if names is None else np.count_nonzero(self.labels.numbers(names.labels()[1]))
+        shares = list(map(self._share, columns))
         most = max(shares, default=0)
-        if most and (numbered or most >= own):
+        names = found.names_along(axis)
+        # Row numbers may hold numerals by chance, so any real column comes before them.
+        if most and (names is None or not names.is_text or most >= self._share(names)):
             return [column for column, share in zip(columns, shares) if share == most]
-        if names is None or (found.from_table and axis == 0 and numbered and not own):
+        if names is None:
             return []
-        words = not any(numeral(label) is not None for label in self.labels)
-        return [] if _counts(names) and words else [names]
+        if found.from_table and axis == 0 and not names.is_text and not self._share(names):
+            return []
+        are_words = all(numeral(label) is None for label in self.labels)
+        return [] if _counts(names) and are_words else [names]
+
+    def _share(self, column: Supplied) -> int:
+        return int(np.count_nonzero(self.labels.numbers(column.labels()[1])))
+
+    def is_key(self, column: Supplied) -> bool:
+        """Where the model declares no join, a few numbers that are also labels are not enough."""
+        share = self._share(column)
+        return share > 0 and (column.is_text or share == len(self.labels))
 
     def require_in_place(self, found: Supplied, axis: int) -> None:
         """An axis that labels pick from by position must not be labelled in another order."""
-        count = len(self.labels)
-        for key in self.keys(found, axis):
-            numbers = key.numbers_among(self.labels)
-            is_key = key.is_text or len(np.unique(numbers[numbers > 0])) == count
-            in_place = np.array_equal(numbers[:count], np.arange(1, count + 1))
-            if numbers.any() and is_key and not in_place:
+        places = np.arange(1, len(self.labels) + 1)
+        for key in filter(self.is_key, self.keys(found, axis)):
+            if not np.array_equal(key.numbers_among(self.labels)[: len(places)], places):
                 raise DataError(
                     f"labels of {self.enum} pick from `{found.name}` by position, "
                     f"but {found.origin} labels its values in another order",

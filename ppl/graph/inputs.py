@@ -11,6 +11,7 @@ from ppl.data.joins import Join, require_same_order
 from ppl.errors import DataError, Error, ModelError, counted, describe, suggestion
 from ppl.graph.bound import Bound
 from ppl.graph.label_rules import LabelRules
+from ppl.graph.outline import Outline
 from ppl.graph.stored import Stored, require_size
 from ppl.results.variable import Axis
 from ppl.syntax import tree
@@ -33,6 +34,12 @@ def not_supplied(item: tree.Data, dataset: Dataset) -> Error:
         ", or with `data=` in Python"
     )
     return DataError(f"no value was supplied for `{item.name}`", item.span, notes, hint)
+
+
+def join_for(outline: Outline, enum: str, labels: Labels, observed: bool) -> Join:
+    labelled = {name for name, item in outline.inputs.items() if item.enum == enum}
+    keys, values = labelled - outline.joined, outline.joined - labelled
+    return Join(enum, labels, keys, values, outline.inputs.keys(), observed)
 
 
 class Inputs:
@@ -187,9 +194,7 @@ class Inputs:
         return found, absent
 
     def _join(self, item: tree.Data, enum: str) -> Join:
-        keys = [other.name for other in self.outline.inputs.values() if other.enum == enum]
-        observed = self.outline.is_random(item.name)
-        return Join(enum, self.enums[enum], keys, self.outline.inputs.keys(), observed)
+        return join_for(self.outline, enum, self.enums[enum], self.outline.is_random(item.name))
 
     def _tell_of_lost(self, item: tree.Data, found: Supplied, join: Join, left: Labels) -> None:
         """A table of covariates may list more than the labels, but an outcome would be lost."""

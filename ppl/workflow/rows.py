@@ -17,6 +17,7 @@ from ppl.problem import Problem, Structure
 from ppl.results.digits import counted
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression
+from ppl.workflow.lookups import choosing_column
 
 TEXT = "the text of the data"  # the enum of every label, under a name that no column has
 UNDECIDED = 0.5  # Kleene's logic: `and` is min, `or` is max, and `not` is 1 - x
@@ -45,7 +46,9 @@ def groups(
 ) -> Iterator[tuple[dict[str, str], Dataset]]:
     """For each combination of the columns' values that occurs, those values and their rows."""
     dataset = with_shared_headers(outline, dataset)
-    columns = [dataset.find(name) or _no_column(name, dataset) for name in names]
+    columns = [
+        choosing_column(name, dataset, outline) or _no_column(name, dataset) for name in names
+    ]
     count = _common_length(columns, None)
     codes, labels = zip(*(column.labels() for column in columns))
     for column, own in zip(columns, codes):
@@ -89,10 +92,10 @@ class _Table:
         firsts = {name: (outline.inputs[name].shape or [None])[0] for name in alike}
         sizes = {name: size.name for name, size in firsts.items() if isinstance(size, tree.Name)}
         beside = {n for n, x in alike.items() if x.origin in {c.origin for c in columns}}
-        surely = {n for n in beside if alike[n].from_table or n in {c.name for c in columns}}
+        choosers = {column.name for column in columns} - self.joined
+        surely = {n for n in beside if alike[n].from_table or n in choosers}
         own = {sizes[name] for name in surely or beside or alike if name in sizes}
-        if surely:  # the rows that are joined on labels are not as many as the labels
-            own -= {sizes[name] for name in surely & self.joined if alike[name].from_table}
+        own -= {sizes[name] for name in self.joined & sizes.keys()}  # an enum counts no rows
         if len(own) > 1 and not surely:
             raise DataError(
                 f"the rows of `{chooser.name}` could be those of {' or '.join(sorted(own))}",
@@ -135,7 +138,7 @@ class _Predicate:
     def __init__(self, root: tree.Expression, dataset: Dataset, outline: Outline) -> None:
         self.outline = outline
         names = sorted((name for name, _ in references(root)), key=lambda name: name.span.start)
-        found = {name.name: dataset.find(name.name) for name in names}
+        found = {name.name: choosing_column(name.name, dataset, outline) for name in names}
         self.columns = {name: column for name, column in found.items() if column is not None}
         quoted = {
             a.name
