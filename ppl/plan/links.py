@@ -159,7 +159,18 @@ def _stable(expr: Expr) -> Expr:
         scale, b, a = found
         return scale, formula(sums[x].link or "", _stable(b), _stable(a))
 
+    def is_nonnegative(x: Expr) -> Expr:
+        """F rises, so the check on a difference needs no value of F."""
+        if x.op == "min":
+            return is_nonnegative(x.args[0]) & is_nonnegative(x.args[1])
+        found = rewritten(x, lambda link, b, a: a <= b)
+        return _stable(x) >= 0 if found is None else found[1]
+
     def replace(x: Expr) -> Expr | None:
+        if x.op == "le" and x.args[0].equals(0):
+            return is_nonnegative(x.args[1])
+        if x in sums and not any(np.any(weight.value) for weight in sums[x].weights.values()):
+            return sums[x].constant  # as in the sum of all the differences
         if x.op == "log" and (found := rewritten(x.args[0], _log_of_difference)):
             return log(found[0]) + found[1]
         found = rewritten(x, _difference)
