@@ -93,6 +93,17 @@ def _rules_out_a_draw(prior: Evaluation, switches: States, logs: np.ndarray) -> 
     return not impossible.isdisjoint(zip(*(prior.states[e][possible] for e in switches)))
 
 
+def _misses_a_value(case: Case, switches: States, possible: np.ndarray) -> bool:
+    """The ranges come from prior draws, which may lack a rare parent that widens one."""
+    if not switches or not possible.any():
+        return False
+    laws = case.evaluate(int(possible.sum()), {e: x[possible] for e, x in switches.items()}).laws
+    return any(
+        laws[element].support[0] < x.min() or laws[element].support[1] > x.max()
+        for element, x in switches.items()
+    )
+
+
 def _closed_form(case: Case, size: int, rng: Rng) -> Reference | None:
     """For finite unknowns, given which the others, if any, are jointly Gaussian."""
     prior = case.prior
@@ -108,6 +119,8 @@ def _closed_form(case: Case, size: int, rng: Rng) -> Reference | None:
 
     found = gaussian_integrals(log_density, real, rng) if real else [log_density({})[:, 0]]
     if found is None or (real and _rules_out_a_draw(prior, switches, found[0])):
+        return None
+    if not real and _misses_a_value(case, switches, np.isfinite(found[0])):
         return None
     evidence = float(logsumexp(found[0]))
     weights = np.exp(found[0] - evidence) if evidence > -math.inf else np.zeros(len(found[0]))

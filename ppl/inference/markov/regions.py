@@ -28,6 +28,7 @@ class Coverage:
         quarter = len(draws) // 4
         self.width = (self.ascending[quarter:] - self.ascending[: len(draws) - quarter]).min(0)
 
+    @np.errstate(invalid="ignore")  # a scout may have run off to infinity
     def _neighbours(self, points: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The reach grows with distance, so that a heavy tail is not taken for gaps."""
         x, ascending = points[:, columns], self.ascending[:, columns]
@@ -124,6 +125,7 @@ class Region:
             total += 0.5 * float(np.log(spectrum[spectrum > 1e-12]).sum())  # a simplex has a zero
         return total + 0.5 * math.log(2 * math.pi * math.e) * int(smooth.sum())
 
+    @np.errstate(all="ignore")
     def log_mass_over(self, other: Region) -> float:
         """Roughly, from log Z = E[log p] + entropy."""
         size, fewest = len(self.discrete), min(len(self.points), len(other.points))
