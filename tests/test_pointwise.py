@@ -347,3 +347,16 @@ y ~ Bernoulli(0.9999 if x > c else 0.0001)
 """
     for seed in (1, 2):
         assert ppl.parse(text).infer(seed=seed).loo().unreliable
+
+
+@pytest.mark.parametrize(
+    ("shift", "values"),
+    [("Uniform(-1, 1)", np.linspace(-0.999, 0.999, 1000)), ("DiscreteUniform(0, 2)", np.arange(3))],
+)
+def test_a_row_unknown_with_a_constant_density_keeps_it(shift, values):
+    y, m = np.array([0.5, 1.2, -0.3, 0.9, 2, 0.1]), np.linspace(-5, 5, 401)
+    text = f"data y[N]\nm ~ Normal(0, 1)\ns[1..N] ~ {shift}\ny ~ Normal(m + s, 1)"
+    each = stats.norm.pdf(y[:, None, None], m[:, None] + values).mean(2)
+    joint = stats.norm.pdf(m) * each.prod(0)
+    wanted = np.log(joint.sum() / (joint / each).sum(1)).sum()
+    assert ppl.parse(text).infer({"y": y}, seed=1).loo().elpd == pytest.approx(wanted, abs=0.15)

@@ -231,7 +231,15 @@ def pairs_that_change_sign_together():
     return text, {"a[1]": 0, "a[2]": 0, "a[3]": 0, "alike": 0.25}
 
 
+def factors_of_a_number():
+    a = np.array([1, 2, 3, 4, 6, 8, 12, 24])
+    weights = 0.9 ** (a + 24 / a)
+    text = "a ~ Geometric(0.1)\nb ~ Geometric(0.1)\ncondition a * b == 24\nfar = a == 1 or b == 1"
+    return text, {"far": (weights[0] + weights[-1]) / weights.sum()}
+
+
 CASES = {
+    "factors of a number": factors_of_a_number,
     "pairs that change sign together": pairs_that_change_sign_together,
     "switches that gate counts": switches_that_gate_counts,
     "an indicator on raw years": indicator_on_raw_years,

@@ -102,6 +102,8 @@ class Graph:
         self.randoms = merge_randoms(bound.randoms) if many else bound.randoms
         self.observations = [self._term(o.table, units.of_rows[o]) for o in bound.observations]
         self.priors = [self._term(random.density) for random in self.randoms]
+        for random, prior in zip(self.randoms, self.priors):
+            self._link(prior.nodes, random.target)  # a uniform density does not read its value
         self.constraints = [self._term(table) for table in fewer(bound.constraints)]
         self.guards = [self._term(table) for table in fewer(prune(bound)[0].guards)]
         self.edges = np.concatenate(self._edges, 1)

@@ -84,9 +84,9 @@ class StuckSwitches(Errand):
         low, high = (end[row] for end in value_range(random))
         options = np.arange(low, high + 1) if high - low <= FEW_VALUES else np.empty(0)
         # A count that moves freely thins out at its ends, and is not stuck there.
-        if high - low > FEW_VALUES and (
-            column in self.home.frozen or np.mean(np.diff(drawn) == 0) > 0.9
-        ):
+        has_gaps = len(np.unique(drawn)) < min(2 * FEW_VALUES, np.ptp(drawn) / 2)
+        is_stuck = has_gaps or column in self.home.frozen or np.mean(np.diff(drawn) == 0) > 0.9
+        if high - low > FEW_VALUES and is_stuck:
             reach = np.arange(1, FEW_VALUES + 1 if random.count == 1 else 2)
             beside = np.column_stack([drawn.min() - reach, drawn.max() + reach]).ravel()
             gaps = np.setdiff1d(drawn + 1, np.append(drawn, beside))
