@@ -58,7 +58,9 @@ def check_every_variable(source):
                 supplied = data.find(name)
                 codes, labels = supplied.labels()
                 assert codes.shape == supplied.shape
-                assert codes.max(initial=-1) == len(labels) - 1
+                used = set(codes.ravel().tolist()) - {-1}
+                every = set(range(len(labels)))
+                assert used <= every if labels.declared else used == every
                 assert supplied.numbers().shape == supplied.shape
                 assert not supplied.is_text
 

@@ -63,6 +63,14 @@ def test_winbugs(read, text, expected):
     assert data.find("X") is None
 
 
+def test_a_frame_from_dput(tmp_path):
+    path = tmp_path / "d.R"
+    path.write_text('structure(list(y = c(1, 2)), class = "data.frame", row.names = c("a", "b"))')
+    data = gather(path)
+    assert_array_equal(data.find("y").numbers(), [1, 2])
+    assert data.find("y").names_along(0).labels()[1] == ("a", "b")
+
+
 def test_factors_are_labels(read):
     x = read('x <- structure(c(2L, NA, 1L), levels = c("u", "a"), class = "factor")').find("x")
     assert_array_equal(x.labels()[0], [1, -1, 0])

@@ -50,6 +50,8 @@ SAVED = {
     "row names": 'arm\twait_time\n"r1"\té\t1.5\n"r2"\tb\t-2\n',
     "last separator": "arm,wait_time\né,1.5,\nb,-2,\n",
     "unnamed notes": "arm,wait_time,\né,1.5,\nb,-2,came late\n",
+    "words after a quote": 'arm,note,wait_time\né,"no" she said,1.5\nb,5" tall,-2\n',
+    "long cell": f"arm,audio,wait_time\né,{'A' * 200_000},1.5\nb,,-2\n",
     "messy column": 'arm,note,wait_time\né,"a,\n""b""",1.5\nb,4O2,-2\n',
 }
 

@@ -94,6 +94,10 @@ def row_names(value: Any, origin: str) -> Supplied | None:
     return axis_names(index, origin)
 
 
+def without_index(series: Any) -> Any:
+    return series.reset_index(drop=True) if hasattr(series, "reset_index") else series
+
+
 def _names(value: Any, origin: str) -> tuple[Supplied | None, ...]:
     if _library(value) == "xarray" and hasattr(value, "indexes"):
         return tuple(axis_names(value.indexes.get(dim), origin) for dim in value.dims)

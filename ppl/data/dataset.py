@@ -19,6 +19,7 @@ from ppl.data.arrays import (
     row_names,
     side_by_side,
     supply,
+    without_index,
 )
 from ppl.data.cells import loose, tidy
 from ppl.data.labels import Labels
@@ -91,7 +92,7 @@ class Dataset:
         columns = [*named_index(frame), *frame_columns(frame)]
         rows = np.arange(1, len(columns[0][1]) + 1) if columns else None
         names = (row_names(frame, origin),)
-        bare = ((name, getattr(series, "array", series)) for name, series in columns)
+        bare = ((name, without_index(series)) for name, series in columns)
         return cls.of_table(bare, origin, lambda x: finish(replace(x, rows=rows, names=names)))
 
     @classmethod

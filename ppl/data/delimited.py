@@ -6,6 +6,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -17,6 +18,7 @@ from ppl.errors import DataError
 
 SEPARATORS = "\t;|,"  # of two that fit equally, the earlier is less likely to be part of a cell
 NO_SEPARATOR = "\x1f"
+LONGEST_CELL = 2**31 - 1  # the library's own limit is less than a recording in an unused column
 BLOCK_CELLS = 100_000  # are held as Python strings at once
 
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
@@ -25,6 +27,7 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 def read_delimited(text: str, origin: str, spaces_separate: bool) -> Dataset:
     """Read a table, trying spaces as a last separator if `spaces_separate`."""
+    csv.field_size_limit(LONGEST_CELL)
     top = [line.rstrip("\n") for line in islice(_lines(text), TOP_ROWS + 1)]
     if top and (declared := _DECLARED.fullmatch(top[0])) and declared[1] != '"':
         separator, skipped = declared[1], 1
@@ -35,7 +38,7 @@ def read_delimited(text: str, origin: str, spaces_separate: bool) -> Dataset:
         own = islice(_lines(text), skipped + start, None)
         return (x.replace("\t", " ").strip() + "\n" for x in own) if separator == " " else own
 
-    rows, ends = _top_rows(lines(0), separator, origin)
+    rows, ends = _top_rows(lines(0), separator)
     position = find_header(rows, origin)
     header, first_row, start = rows[position], position + 2, ends[position]
     quoted = all(line.startswith('"') for line in lines(start - 1) if line.strip())
@@ -87,31 +90,39 @@ def _find_separator(lines: list[str], candidates: str) -> str:
     return best
 
 
-def _top_rows(
-    lines: Iterable[str], separator: str, origin: str
-) -> tuple[list[list[str]], list[int]]:
+def _top_rows(lines: Iterable[str], separator: str) -> tuple[list[list[str]], list[int]]:
     """The first rows, and the number of lines up to the end of each."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, ends = [], []
-    try:
-        for row in islice(reader, TOP_ROWS):
-            rows.append(row)
-            ends.append(reader.line_num)
-    except csv.Error as fault:
-        raise _bad_quotes(origin, len(rows) + 1, fault) from None
+    for row in islice(reader, TOP_ROWS):
+        rows.append(row)
+        ends.append(reader.line_num)
     return rows, ends
 
 
 def _rows(
     lines: Iterable[str], separator: str, origin: str, first_row: int
 ) -> Iterator[tuple[str, ...]]:
-    number = first_row
-    try:
-        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
-            yield tuple(row)
-            number += 1
-    except csv.Error as fault:
-        raise _bad_quotes(origin, number, fault) from None
+    """A quote that runs over lines must end properly, or it would swallow rows unseen."""
+    held: list[str] = []  # the lines of the row that is being read
+
+    def noting() -> Iterator[str]:
+        for line in lines:
+            held.append(line)
+            yield line
+
+    parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    for number, row in enumerate(parse(noting()), first_row):
+        if len(held) > 1 or held[0].count('"') % 2:
+            try:
+                list(parse(held, strict=True))
+            except csv.Error as fault:
+                raise DataError(
+                    f"{origin}, row {number} has a cell that does not end properly ({fault})",
+                    hint='close the quote just before the separator; within a cell, write it as ""',
+                ) from None
+        held.clear()
+        yield tuple(row)
 
 
 def _blocks(
@@ -124,13 +135,6 @@ def _blocks(
             _check_lengths(block, width, separator, origin, first_row)
             yield as_grid([row[:width] for row in block], width, origin)
         first_row += len(block)
-
-
-def _bad_quotes(origin: str, row: int, fault: csv.Error) -> DataError:
-    return DataError(
-        f"{origin}, row {row} has a cell that does not end properly ({fault})",
-        hint='close the quote just before the separator; a quote inside a cell is written ""',
-    )
 
 
 def _has_row_names(

@@ -102,13 +102,14 @@ class _Reader:
             name, node = ("", statement) if self.winbugs else statement.children
             value = self.value(node)
             for key, item in value if isinstance(value, list) else [(_unquoted(name), value)]:
-                if not key:
+                if not key and not isinstance(item, _Frame):
                     raise self.error("a value here has no name", node, "write name = value")
                 yield self.dataset(key, item)
 
     def dataset(self, name: str, value: Value) -> Dataset:
         if isinstance(value, _Frame):
-            origin, names = f"{self.source.name}, {name}", (value.row_names,)
+            origin = f"{self.source.name}, {name}" if name else self.source.name
+            names = (value.row_names,)
             columns = [(key, _plain(item)) for key, item in value.columns]
             return Dataset.of_table(columns, origin, lambda x: _as_column(x, names))
         return Dataset.of_values([(name, _plain(value))], self.source.name)
@@ -164,9 +165,8 @@ class _Reader:
         self, array: np.ndarray, names: list[np.ndarray], levels: Labels | None = None
     ) -> np.ndarray | Supplied:
         """An array with its levels and the names along its axes, where NULL stands for none."""
-        if not names and levels is None:
+        if not array.ndim or (not names and levels is None):
             return array
-        array = np.atleast_1d(array)
         if names and [x.size or n for x, n in zip(names, array.shape)] != list(array.shape):
             raise _Invalid("the names are not as many as the values")
         axes = tuple(axis_names(x.ravel() if x.size else None, self.source.name) for x in names)
