@@ -18,7 +18,7 @@ def is_wall(x: Expr) -> bool:
     return x.op == "select" and x.args[2].equals(-inf)
 
 
-def _summands(x: Expr) -> list[tuple[Expr, Expr]] | None:
+def linear_parts(x: Expr) -> list[tuple[Expr, Expr]] | None:
     """x as a sum of (data weight, part), if it opens one step."""
     if x.op in ("add", "sub", "neg"):
         signs = {"add": (ONE, ONE), "sub": (ONE, -ONE), "neg": (-ONE,)}[x.op]
@@ -29,6 +29,13 @@ def _summands(x: Expr) -> list[tuple[Expr, Expr]] | None:
         return [(1 / x.args[1], x.args[0])]
     if x.op == "select" and x.args[0].is_data:
         return [(truth(x.args[0]), x.args[1]), (~x.args[0], x.args[2])]
+    return None
+
+
+def _summands(x: Expr) -> list[tuple[Expr, Expr]] | None:
+    """The same, with walls and logs opened too."""
+    if parts := linear_parts(x):
+        return parts
     if is_wall(x) and not x.args[1].equals(0):
         return [(ONE, x.args[1]), (ONE, wall(x.args[0]))]
     return _logs(x.args[0]) if x.op == "log" else None

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl.graph.bound import Bound
-from ppl.ir.expr import Expr, data, make, truth
+from ppl.ir.algebra import linear_parts
+from ppl.ir.expr import Expr, data, make
 from ppl.ir.maths import INF, MINUS_INF, ONE, ZERO, exp, expm1, log, log_difference, select, weigh
 from ppl.ir.schedule import Flow
 from ppl.ir.tables import Origin, Statement, Table, read_of, rows_reading
@@ -76,27 +77,12 @@ def _as_link(x: Expr) -> Combination | None:
     return None
 
 
-def _linear_parts(x: Expr) -> list[tuple[Expr, Expr]] | None:
-    """x as a sum of (weight from data, part)."""
-    if x.op in ("add", "sub"):
-        return [(ONE, x.args[0]), (ONE if x.op == "add" else -ONE, x.args[1])]
-    if x.op == "neg":
-        return [(-ONE, x.args[0])]
-    if x.op in ("mul", "weigh") and x.args[0].is_data:
-        return [(x.args[0], x.args[1])]
-    if x.op == "div" and x.args[1].is_data:
-        return [(1 / x.args[1], x.args[0])]
-    if x.op == "select" and x.args[0].is_data:
-        return [(truth(x.args[0]), x.args[1]), (~x.args[0], x.args[2])]
-    return None
-
-
 def _combinations(expr: Expr) -> dict[Expr, Combination]:
     """The nodes that are linear in the values of one link."""
     found: dict[Expr, Combination] = {}
     for x in nodes([expr]):
         own = Combination(None, x, {}) if x.is_data else _as_link(x)
-        parts = _linear_parts(x) if own is None else None
+        parts = linear_parts(x) if own is None else None
         if parts is not None and all(part in found for _, part in parts):
             own = Combination(None, ZERO, {})
             for weight, part in parts:
@@ -195,15 +181,15 @@ def _subtracts(table: Table, linked: np.ndarray) -> bool:
         return _is_link(x) or (x.op == "cell" and bool(linked[read_of(x).cells()].any()))
 
     def is_linear(x: Expr) -> bool:
-        return not _is_link(x) and _linear_parts(x) is not None
+        return not _is_link(x) and linear_parts(x) is not None
 
     taken = [x.args[-1] for x in nodes([table.expr]) if x.op in ("sub", "neg")]
     return any(map(is_linked, nodes(taken, is_linear)))
 
 
 def _is_linear_in_links(table: Table) -> bool:
-    below = nodes([table.expr], lambda x: not _is_link(x) and _linear_parts(x) is not None)
-    return all(_is_link(x) or x.op in ("cell", "data") or _linear_parts(x) for x in below)
+    below = nodes([table.expr], lambda x: not _is_link(x) and linear_parts(x) is not None)
+    return all(_is_link(x) or x.op in ("cell", "data") or linear_parts(x) for x in below)
 
 
 def with_stable_links(
