@@ -283,3 +283,20 @@ def test_regions_that_cannot_be_weighed_are_reported():
     posterior = model.infer(seed=1)
     assert not posterior.converged
     assert any("separated" in warning for warning in posterior.warnings)
+
+
+def test_many_modes_that_overlap_are_no_fault():
+    rng = np.random.default_rng(4)
+    x, y = rng.normal(size=(4, 8)), rng.normal(0, 3, 4)
+    text = """
+data x[N, 8], y[N]
+for d in 1..8:
+    on[d] ~ Bernoulli(0.5)
+    b[d] ~ Normal(0, 1.5 if on[d] else 0.1)
+y ~ Normal(x @ b, 0.8)
+"""
+    settings = np.indices([2] * 8).reshape(8, -1).T
+    covariances = [x * np.where(on, 1.5, 0.1) ** 2 @ x.T + 0.64 * np.eye(4) for on in settings]
+    weights = special.softmax([stats.multivariate_normal.logpdf(y, cov=c) for c in covariances])
+    wanted = {f"on[{d + 1}]": chance for d, chance in enumerate(weights @ settings)}
+    assert_means(ppl.parse(text).infer({"x": x, "y": y}, seed=1), wanted)

@@ -24,7 +24,7 @@ from ppl.inference.markov.convergence import Verdict, judge
 from ppl.inference.markov.machine import STATS, Machine
 from ppl.inference.markov.probes import improper_tails, never_moved
 from ppl.inference.markov.regions import Region
-from ppl.inference.markov.search import missed_regions, regions_around
+from ppl.inference.markov.search import missed_regions, modes_are_joined, regions_around
 from ppl.inference.markov.search.home import Home
 from ppl.inference.markov.search.scouts import Scouts
 from ppl.inference.markov.warmup import Warmup
@@ -213,10 +213,14 @@ class _Sampling:
         return known if len(known) > 1 else []
 
     def _unsurveyed(self) -> list[str]:
-        survey = self.warmup.survey
-        if survey and not survey.complete and not (self.warmup.regions and survey.is_product):
-            return ["the posterior has more separated modes than could be weighed"]
-        return []
+        """Modes that were never found are weighed too, if hops combine known ones into them, or if
+        local steps cross between modes anyway."""
+        warmup, survey = self.warmup, self.warmup.survey
+        if survey is None or survey.complete or (warmup.regions and survey.is_product):
+            return []
+        if modes_are_joined(warmup):
+            return []
+        return ["the posterior has more separated modes than could be weighed"]
 
     def _unweighed(self, regions: Sequence[Region]) -> str:
         name, *_ = self.warmup.names_apart(regions) or ["the state"]

@@ -16,6 +16,10 @@ from ppl.inference.markov.search.axes import AxisScan
 from ppl.inference.markov.search.exploring import Explorer
 from ppl.inference.markov.search.scouts import Scouts
 from ppl.inference.markov.search.switches import StuckSwitches
+from ppl.inference.markov.warmup import Warmup
+from ppl.results.diagnostics import split_rhat
+
+CROSSING = 600  # sweeps in which local steps may show that they cross between modes
 
 
 def missed_regions(scouts: Scouts, visited: Sequence[np.ndarray]) -> list[Region]:
@@ -30,3 +34,12 @@ def regions_around(scouts: Scouts, points: Sequence[np.ndarray]) -> list[Region]
     """The same, with scouts only from the given points."""
     with scouts.warmup.scouting():
         return Explorer(scouts).weighty(list(scouts.from_points(points)))
+
+
+def modes_are_joined(warmup: Warmup) -> bool:
+    """Whether local steps alone take each chain to several modes, and make the chains agree."""
+    with warmup.scouting(), warmup.locally():
+        warmup.set_out()
+        paths = warmup.machine.trail(CROSSING, adapting=True)
+    nearest = np.argmax([mode.log_density(paths) for mode in warmup.modes], 0)
+    return all(len(np.unique(own)) > 2 for own in nearest) and split_rhat(paths).max() < 1.1
