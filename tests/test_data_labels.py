@@ -399,3 +399,73 @@ def test_shuffling_and_renaming_change_nothing(labels, trials, people, form, whe
     plain = list("abcde")
     expected = study(plain, plain, plain, range(12), range(5), WRITERS["frame"], where)
     assert_allclose(study(*labels, trials, people, WRITERS[form], where), expected, atol=1e-9)
+
+
+NUMBERED = {"subject": [1, 2, 3], "y": [1, 2, 3]}
+
+
+@pytest.mark.parametrize("ids", [["s2", "s10", "s1"], [3, 1, 2]])
+def test_a_plain_list_must_not_contradict_the_labels_beside_it(ids):
+    trials = {"subject": ids, "y": [1, 2, 3]}
+    with pytest.raises(DataError, match="`id` beside it has the labels of Subject in another"):
+        bound(AGES, [trials, {"id": ids, "age": [7, 8, 9]}], "age")
+    for people in ({"id": sorted(ids), "age": [7, 8, 9]}, {"age": [7, 8, 9]}):
+        assert list(bound(AGES, [trials, people], "age").values()) == [7, 8, 9]
+
+
+@pytest.mark.parametrize(
+    ("people", "message"),
+    [
+        ('"",id,age\n1,s3,30\n2,s1,10\n3,s2,20\n', "no column of p.csv holds labels"),
+        ('"",id,age\n1,103,30\n2,101,10\n3,102,20\n', "no column of p.csv holds labels"),
+        ("order,id,age\n1,3,30\n2,1,10\n3,4,40\n", "`order` in p.csv counts the rows"),
+    ],
+)
+def test_row_numbers_do_not_overrule_identifiers(people, message):
+    with pytest.raises(DataError, match=message):
+        bound(AGES, [NUMBERED, saved("p.csv", people)], "age")
+
+
+def test_identifiers_may_count_the_rows():
+    people = saved("p.csv", "id,name,age\n1,Cy,10\n2,Al,20\n3,Bo,30\n")
+    assert list(bound(AGES, [NUMBERED, people], "age").values()) == [10, 20, 30]
+
+
+def test_a_table_with_shuffled_codes_is_no_plain_list():
+    text = "enum Dose = {low, high}\ndata cost[Dose]\nx ~ Normal(cost[low], 1)"
+    with pytest.raises(DataError, match="`code` holds 1, 2"):
+        bound(text, saved("p.csv", "code,cost\n2,20\n1,10\n"), "cost")
+
+
+def test_labels_in_another_order_are_caught_through_a_computed_variable():
+    text = "data subject[N]: Subject, y[N], age[S]\nc = age - 20\ny ~ Normal(c[subject], 1)"
+    with pytest.raises(DataError, match="labels its values in another order"):
+        bound(text, [TRIALS, PEOPLE["another name"]()], "age")
+
+
+@pytest.mark.parametrize("second", ["who,y\nb,2\na,1\nc,3\n", "id,y\nb,2\nc,3\nd,4\n"])
+def test_rows_that_pair_up_must_have_their_identifiers_in_step(second):
+    data = [saved("x.csv", "id,x\na,1\nb,2\nc,3\n"), saved("y.csv", second)]
+    with pytest.raises(DataError, match="rows are in different orders"):
+        bound("data x[N], y[N]\ny ~ Normal(x, 1)", data, "y")
+
+
+def test_headers_and_an_index_that_share_a_size_must_be_in_step():
+    text = "data X[N, K], b[K]\ny ~ Normal(sum(X @ b), 1)"
+    design, weights = pd.DataFrame({"a": [1], "b": [2]}), pd.Series({"b": 5, "a": 7})
+    with pytest.raises(DataError, match="share the size K"):
+        bound(text, {"X": design, "b": weights}, "b")
+    assert bound(text, {"X": design, "b": weights.sort_index()}, "b") == {"b[1]": 7, "b[2]": 5}
+
+
+def test_means_grouped_by_two_columns_are_a_table():
+    trials = pd.DataFrame({"s": list("bbaa"), "c": list("xyxx"), "y": [1, 2, 3, 5]})
+    means = trials.groupby(["s", "c"]).mean()
+    assert list(bound(MEANS, means, "y").values()) == [4, 1, 2]
+    assert gather({"y": means["y"]}).find("y").shape == (3,)
+
+
+def test_a_folder_is_stacked_in_counting_order(tmp_path):
+    for day in (1, 2, 10):
+        saved(f"day{day}.csv", f"y\n{day}\n")
+    assert_array_equal(gather(tmp_path).find("y").numbers(), [1, 2, 10])

@@ -83,7 +83,7 @@ def axis_names(index: Any, origin: str) -> Supplied | None:
     unnamed = _library(index) == "pandas" and index.name is None and index.dtype.kind == "i"
     if unnamed and np.array_equal(index, np.arange(len(index))):
         return None
-    names = supply("", index, origin)
+    names = supply("", index, origin) if getattr(index, "nlevels", 1) == 1 else None
     if isinstance(names, Supplied) and len(names.shape) == 1:
         return names
     return Supplied("", origin, _flat_text(list(index)))  # such as the tuples of a MultiIndex

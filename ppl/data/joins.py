@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -41,6 +42,8 @@ class Join:
         kept = np.arange(whole.shape[axis]) if whole is found else found.kept
         assert kept is not None
         key, positions = self._agreed(whole, axis, keys, kept)
+        if whole.from_table and not axis and not self._is_named(key) and _numbers_rows(key):
+            self._require_no_rival(whole, key)
         codes, names = key.labels()
         used = np.unique(codes[kept])
         left = [names[code] for code in used[used >= 0] if not self.labels.number(names[code])]
@@ -51,8 +54,7 @@ class Join:
         values = set(map(loose, (found.name, *self.value_names)))
         columns = [x for x in found.table if axis == 0 and len(x.shape) == 1]
         columns = [x for x in columns if loose(x.name.partition("[")[0]) not in values]
-        wanted = set(map(loose, (self.enum, *self.key_names)))
-        if named := [column for column in columns if loose(column.name) in wanted]:
+        if named := list(filter(self._is_named, columns)):
             return named
         shares = list(map(self._share, columns))
         most = max(shares, default=0)
@@ -66,6 +68,28 @@ class Join:
             return []
         are_words = all(numeral(label) is None for label in self.labels)
         return [] if _counts(names) and are_words else [names]
+
+    def _is_named(self, column: Supplied) -> bool:
+        return loose(column.name) in map(loose, (self.enum, *self.key_names))
+
+    def _unread(self, columns: Sequence[Supplied]) -> list[Supplied]:
+        inputs = set(map(loose, self.input_names))
+        return [x for x in columns if loose(x.name) not in inputs and len(x.shape) == 1]
+
+    def _require_no_rival(self, found: Supplied, counter: Supplied) -> None:
+        """Row numbers hold the labels 1..n by chance, so they cannot overrule identifiers."""
+        if not counter.name:
+            self._require_plain_list(found, 0)
+        for column in self._unread(found.table):
+            share = self._share(column)
+            mostly = len(self.labels) / 2 < share < len(self.labels)
+            if mostly and _is_distinct(column) and not _numbers_rows(column):
+                raise DataError(
+                    f"`{counter.name or 'the first column'}` in {found.origin} counts the rows, "
+                    f"and `{column.name}` holds {share} of the {len(self.labels)} labels of "
+                    f"{self.enum}, so either could say whose `{found.name}` is",
+                    hint=f"name one column, the one to match by, `{self.enum}`",
+                )
 
     def _share(self, column: Supplied) -> int:
         return int(np.count_nonzero(self.labels.numbers(column.labels()[1])))
@@ -87,13 +111,30 @@ class Join:
                     f"`data {found.name}[{'..., ' * bool(axis)}{self.enum}]`",
                 )
 
+    def require_no_key_beside(self, found: Supplied, arrays: Sequence[Supplied]) -> None:
+        """A plain list goes by position, which a list of the labels beside it must bear out."""
+        places = np.arange(1, len(self.labels) + 1)
+        alike = [x for x in self._unread(arrays) if x.shape == found.shape[:1] == places.shape]
+        keys = [x for x in alike if self._share(x) == len(places)]
+        if keys and not any(np.array_equal(x.numbers_among(self.labels), places) for x in keys):
+            raise DataError(
+                f"`{found.name}` ({found.origin}) is a plain list, which goes by position, "
+                f"but `{keys[0].name}` beside it has the labels of {self.enum} in another order",
+                notes=[f"the order of the labels is {self.labels.listing()}"],
+                hint="to match by label, pass the two as a table: a frame, a CSV file or JSON rows",
+            )
+
+    def is_named_along(self, found: Supplied, axis: int) -> bool:
+        """Whether an axis has one place for each label, and words that say which."""
+        count = len(self.labels)
+        keys = self.keys(found, axis) if found.shape[axis] == count else []
+        return any(key.is_text and self._share(key) == count for key in keys)
+
     def _require_plain_list(self, found: Supplied, axis: int) -> None:
         """A column with no key goes by position only where the labels have places of their own."""
         if not found.from_table or axis:
             return
-        inputs = set(map(loose, self.input_names))
-        unread = [x for x in found.table if loose(x.name) not in inputs and len(x.shape) == 1]
-        identifiers = [x for x in unread if self._identifies(x)]
+        identifiers = list(filter(self._identifies, self._unread(found.table)))
         if identifiers or not self.labels.ordered:
             raise DataError(
                 f"no column of {found.origin} holds labels of {self.enum}, "
@@ -108,7 +149,8 @@ class Join:
     def _identifies(self, column: Supplied) -> bool:
         names = column.labels()[1]
         numbered = all(map(str.isdecimal, names)) and not self.labels.declared
-        return len(names) == column.shape[0] and (column.is_text or numbered)
+        codes = names == tuple(str(k + 1) for k in range(len(names))) and not _counts(column)
+        return len(names) == column.shape[0] and (column.is_text or numbered or codes)
 
     def _agreed(
         self, found: Supplied, axis: int, keys: Sequence[Supplied], kept: np.ndarray
@@ -172,28 +214,59 @@ class Join:
         )
 
 
-def require_same_order(first: Supplied, second: Supplied, size: str) -> None:
+def require_same_order(
+    first: Supplied, first_axis: int, second: Supplied, second_axis: int, size: str
+) -> None:
     """Inputs that share a size pair up by position, which their own labels must not contradict."""
-    theirs = {loose(key.name): key for key in _row_keys(second)}
-    for key in _row_keys(first):
-        other = theirs.get(loose(key.name))
-        own = {loose(first.name), loose(second.name)}
-        if other is None or other is key or loose(key.name) in own:
-            continue
-        (codes, names), (other_codes, other_names) = key.labels(), other.labels()
-        shuffled = names == other_names and np.array_equal(np.sort(codes), np.sort(other_codes))
-        if shuffled and not np.array_equal(codes, other_codes):
+    own = {loose(first.name), loose(second.name)}
+    ours, theirs = (
+        [key for key in _keys_along(found, axis) if loose(key.name) not in own]
+        for found, axis in ((first, first_axis), (second, second_axis))
+    )
+    pairs = [(a, b) for a, b in product(ours, theirs) if loose(a.name) == loose(b.name)]
+    # Words that tell the rows apart are the same identifiers under any header.
+    worded = list(product(filter(_names_each_row, ours), filter(_names_each_row, theirs)))
+    if not any(key.agrees_with(other) for key, other in worded):
+        pairs += worded
+    for key, other in pairs:
+        if key is not other and _out_of_step(key, other):
+            parts = "labels" if first_axis or second_axis else "rows"
             raise DataError(
                 f"`{first.name}` ({first.origin}) and `{second.name}` ({second.origin}) share "
-                f"the size {size}, but their rows are in different orders",
+                f"the size {size}, but their {parts} are in different orders",
                 notes=[f"`{key.name}` tells the rows apart"] if key.name else [],
                 hint="put them in one table, or match them by label: `data id[N]: Id, x[Id]`",
             )
 
 
-def _row_keys(found: Supplied) -> list[Supplied]:
-    names = found.names_along(0)
-    return [x for x in (*found.table, names) if x is not None and x.shape == found.shape[:1]]
+def _keys_along(found: Supplied, axis: int) -> list[Supplied]:
+    keys = (*(() if axis else found.table), found.names_along(axis))
+    return [x for x in keys if x is not None and x.shape == (found.shape[axis],)]
+
+
+def _is_distinct(column: Supplied) -> bool:
+    codes = column.labels()[0]
+    return len(np.unique(codes[codes >= 0])) == len(codes)
+
+
+def _names_each_row(column: Supplied) -> bool:
+    return column.is_text and _is_distinct(column)
+
+
+def _out_of_step(key: Supplied, other: Supplied) -> bool:
+    """Whether two keys have the same identifiers, or mostly the same words, in other places."""
+    (codes, names), theirs = key.labels(), other.numbers_among(key.labels()[1]) - 1
+    if _names_each_row(key) and _names_each_row(other):
+        shared = theirs >= 0
+        return 2 * shared.sum() > len(codes) and not np.array_equal(codes[shared], theirs[shared])
+    shuffled = names == other.labels()[1] and np.array_equal(np.sort(codes), np.sort(theirs))
+    return shuffled and not np.array_equal(codes, theirs)
+
+
+def _numbers_rows(column: Supplied) -> bool:
+    """Whether a column only counts the rows, from 0 or from 1."""
+    counts = (np.arange(column.shape[0]) + start for start in (0, 1))
+    return column.is_numeric and any(np.array_equal(column.numbers(), x) for x in counts)
 
 
 def _counts(names: Supplied) -> bool:

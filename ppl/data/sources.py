@@ -74,7 +74,7 @@ def _read(source: Any, origin: str, sheets: Sheets) -> Dataset:
 
 def _read_folder(folder: Path, sheets: Sheets) -> Dataset:
     try:
-        names = sorted(os.listdir(folder.expanduser()))
+        names = sorted(os.listdir(folder.expanduser()), key=_counting_order)
     except OSError as fault:
         raise DataError(f"the folder {folder} cannot be read: {fault.strerror}") from None
     # Office leaves a file named ~$... beside each that is open.
@@ -89,6 +89,11 @@ def _read_folder(folder: Path, sheets: Sheets) -> Dataset:
     listed = ", ".join(others[:5]) + f" and {len(others) - 5:,} more" * (len(others) > 5)
     warning = describe("warning", f"left out what is no data file in {folder}: {listed}")
     return replace(dataset, warnings=(warning,))
+
+
+def _counting_order(name: str) -> tuple[str, str]:
+    """Sorts `day2` before `day10`, since a model of learning reads the rows as time."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
 def _read_file(path: Path, sheets: Sheets) -> Dataset:

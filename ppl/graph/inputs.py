@@ -182,7 +182,8 @@ class Inputs:
         for axis in range(len(found.shape)):
             enum = sizes[axis] if len(sizes) == len(found.shape) else None
             if enum is None or enum not in self.enums:
-                if picking := self.rules.picked_by.get((item.name, axis)):
+                picking = self.rules.picked_by.get((item.name, axis))
+                if picking := picking or self._named_by(item, found, axis, enum or ""):
                     self._join(item, picking).require_in_place(found, axis)
                 continue
             join = self._join(item, enum)
@@ -191,6 +192,8 @@ class Inputs:
                 absent = absent | gaps.reshape(-1, *[1] * (len(found.shape) - axis - 1))
                 if left and join.observed:
                     self._tell_of_lost(item, found, join, Labels(left))
+            elif not axis and not found.from_table:
+                join.require_no_key_beside(found, self._arrays_beside(found))
         return found, absent
 
     def _join(self, item: tree.Data, enum: str) -> Join:
@@ -207,14 +210,27 @@ class Inputs:
             self.warnings.append(warning)
 
     def _require_paired_rows(self, item: tree.Data, found: Supplied) -> None:
-        size = getattr(item.shape[0], "name", None) if item.shape else None
-        for other, axis in self.outline.sizes.get(size or "", ()):
-            if other is item:
-                return
-            earlier = None if axis else supplied_for(other, self.dataset)
-            one_table = earlier is not None and found.from_table and earlier.origin == found.origin
-            if earlier is not None and not one_table and earlier.shape[:1] == found.shape[:1]:
-                require_same_order(earlier, found, size or "")
+        for axis, size in enumerate((item.shape or ())[: len(found.shape)]):
+            name = getattr(size, "name", "")
+            for other, other_axis in self.outline.sizes.get(name, ()):
+                if other is item:
+                    break
+                earlier = supplied_for(other, self.dataset)
+                if earlier is None or earlier.shape[other_axis:][:1] != (found.shape[axis],):
+                    continue
+                one_table = found.from_table and earlier.origin == found.origin
+                if axis or other_axis or not one_table:
+                    require_same_order(earlier, other_axis, found, axis, name)
+
+    def _named_by(self, item: tree.Data, found: Supplied, axis: int, size: str) -> str | None:
+        """The enum whose labels name the places of `age[S]`, if no input says whose they are."""
+        sharing = [other for other, _ in self.outline.sizes.get(size, ())]
+        enums = self.outline.open_enums if sharing and not any(x.enum for x in sharing) else ()
+        return next((x for x in enums if self._join(item, x).is_named_along(found, axis)), None)
+
+    def _arrays_beside(self, found: Supplied) -> list[Supplied]:
+        arrays = (x.value for x in self.dataset.entries if isinstance(x.value, Supplied))
+        return [x for x in arrays if x.origin == found.origin and not x.from_table]
 
     def _require_lengths(
         self, item: tree.Data, found: Supplied | None, axes: tuple[Axis, ...], values: np.ndarray
