@@ -236,7 +236,7 @@ def test_parameters_that_form_a_chain_are_no_series(known):
     chain = "b[1] ~ Normal(0, 1)\nfor k in 2..3: b[k] ~ Normal(b[k - 1], spread)"
     text = f"data g[N], y[N], spread = 1\n{chain}\n{known}\ny ~ Normal(b[g], noise)"
     fit = fit_of(text, g=[2, 3], y=[1, 2], **({"b": [1, None, None]} if "data" in known else {}))
-    new = fit.predict({"g": [3, 1], "spread": 2, **QUIET})
+    new = fit.predict({"g": [3, 1], "spread": 1, **QUIET})
     assert np.allclose(new["y[1]"], fit["b[3]"]) and np.allclose(new["y[2]"], 1)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppl.graph.binding import Binder
 from ppl.plan.joint import prune
+from ppl.workflow.alignment import Alignment
 from ppl.workflow.new_inputs import NewInputs
 from ppl.workflow.recalling import RecallingBinder, matching
 from ppl.workflow.roles import Roles
@@ -17,7 +18,7 @@ class Carried:
 
     def __init__(self, new: RecallingBinder, inputs: NewInputs, roles: Roles) -> None:
         self.new, self.fit, self.inputs, self.roles = new, new.fit, inputs, roles
-        self.shapes = inputs.shapes
+        self.shapes, self.alignment = inputs.shapes, Alignment(inputs)
         self.rows = self.shapes.following(inputs.rows - self._same_subjects())
         # What no evidence bore on was never learnt, and must follow the new inputs.
         joint, predicted = prune(self.fit.bound)
@@ -26,7 +27,7 @@ class Carried:
         draws, constants = [(nothing, nothing), *new.copied], [(nothing, np.empty(0))]
         for name in new.random.keys() & self.fit.random.keys():
             if new.random[name].any():
-                cells, values = _random_cells(name, new), self._values(name)
+                cells, values = random_cells(name, new), self._values(name)
                 is_fixed = (cells > 0) & ~np.isnan(values)
                 constants.append((cells[is_fixed], values[is_fixed]))
                 if self._keeps_draws(name):
@@ -50,7 +51,7 @@ class Carried:
 
     def is_per_row(self, name: str) -> bool:
         """Whether its elements belong to observations that the new inputs replace."""
-        dims = set(self.shapes.dims(name))
+        dims = self.alignment.dims(name)
         if dims & self.rows:
             return True
         for outcome in self.inputs.outcomes:
@@ -59,7 +60,8 @@ class Carried:
                 continue
             if dims & self.shapes.following([first]):
                 has_new_trials = dims & self.shapes.following(self.inputs.replaced & {*others})
-                is_per_label = len(dims) == 1 and self.shapes.same(first) & self.fit.enums.keys()
+                is_vector = len(self.shapes.dims(name)) == 1
+                is_per_label = is_vector and self.shapes.same(first) & self.fit.enums.keys()
                 if has_new_trials or (name in self.roles.affected and not is_per_label):
                     return True
         return False
@@ -85,7 +87,7 @@ class Carried:
 
     def _draws(self, name: str, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         before, after = matching(self.fit.bound.variables[name], self.new.bound.variables[name])
-        sources, targets = _random_cells(name, self.fit)[before], cells[after]
+        sources, targets = random_cells(name, self.fit)[before], cells[after]
         both = self.learnt[sources] & (targets > 0)
         return sources[both], targets[both]
 
@@ -96,7 +98,7 @@ def _in_order(pairs: list[tuple[np.ndarray, np.ndarray]], key: int) -> list[np.n
     return [column[order] for column in columns]
 
 
-def _random_cells(name: str, binder: Binder) -> np.ndarray:
+def random_cells(name: str, binder: Binder) -> np.ndarray:
     """The cell that is drawn for each element, or 0. A censored one is computed from another."""
     bound, stored = binder.bound, binder.bound.variables[name]
     cells = np.zeros(len(stored.known), np.int64)

@@ -14,7 +14,7 @@ from ppl.workflow.carrying import Carried
 from ppl.workflow.new_inputs import NewInputs
 from ppl.workflow.recalling import RecallingBinder, matching
 
-_REFIT = "append the new rows to the data, with empty cells for what is to be predicted, and fit"
+REFIT = "append the new rows to the data, with empty cells for what is to be predicted, and fit"
 
 
 def require_whole_vectors(new: Binder, kept: np.ndarray) -> None:
@@ -53,7 +53,7 @@ def require_same_definitions(new: RecallingBinder, inputs: NewInputs) -> None:
                 raise UsageError(
                     f"the new inputs resize `{name}`, so another statement defines `{element}`",
                     entries[old[moved.argmax()]].node.span,
-                    hint=_REFIT,
+                    hint=REFIT,
                 )
 
 
@@ -83,7 +83,7 @@ def ignored_values(carried: Carried, fresh: Sequence[str]) -> Iterator[str]:
                 f"the new values of `{measures[0]}` bear on `{others[0]}` through `{latent}`, "
                 "and a prediction cannot infer that",
                 new.outline.defined[latent][0].node.span,
-                hint=f"{_REFIT}; or leave `{measures[0]}` out",
+                hint=f"{REFIT}; or leave `{measures[0]}` out",
             )
         if measures and (others or not roles.recorded.isdisjoint(measures)):
             yield f"the new values of `{measures[0]}` do not update the fresh draws of `{latent}`"

@@ -11,6 +11,7 @@ from ppl.data.dataset import Entry as DataEntry
 from ppl.errors import DataError, suggestion
 from ppl.graph.binding import Binder
 from ppl.syntax import tree
+from ppl.workflow.relabelling import ByLabel
 from ppl.workflow.shapes import Dim, Shapes
 
 
@@ -49,6 +50,7 @@ class NewInputs:
         observed = {dim for name in self.outcomes for dim in self.shapes.dims(name)}
         self.replaced = {dim for dim in observed if self._is_replaced(dim)}
         self.rows = self.replaced & self.first_axes
+        self.by_label = ByLabel(fit, self.data, self.outcomes)
         self.dataset = self._dataset() if self.are_given else fit.dataset
 
     def _new_lengths(self) -> Iterator[tuple[Dim, int | None]]:
@@ -87,13 +89,15 @@ class NewInputs:
         resized = {d for d in self.new_lengths if self.new_lengths[d] != shapes.length(d)}
         changed = self.rows | (shapes.following(resized) & (self.replaced | self.groups))
         gone = set().union(*map(shapes.same, changed))
+        labelled = self.outline.open_enums.keys() - self.by_label.narrowed
+        gone = gone.difference(*map(shapes.same, labelled))  # values stay with their labels
         kept, filled = [], dict[str, object]()
         for name in self.names:
             dims, found = shapes.dims(name), self.data.find(name)
             if found is None and gone.isdisjoint(dims or [name]):
                 found = self.fit.dataset.find(name)
             if found is not None:
-                kept.append(DataEntry(name, found))
+                kept.append(DataEntry(name, self.by_label.values(name, found)))
             elif not dims and (length := self._size(name, name in gone)) is not None:
                 filled[name] = length
             elif name in self.fit.bound.observed and self.outline.inputs[name].shape is None:
@@ -114,6 +118,8 @@ class NewInputs:
     def differs(self, name: str) -> bool:
         """Whether an input has other values than it had in the fit."""
         new, old = self.data.find(name), self.fit.dataset.find(name)
+        if new is not None and name in self.by_label.merged:
+            return self.by_label.differs(name)
         return new is not None and (old is None or not new.agrees_with(old))
 
     def moving(self) -> set[Dim]:
@@ -123,7 +129,7 @@ class NewInputs:
             enum
             for enum, items in self.outline.open_enums.items()
             if not any(item.name in self.outcomes for item in items)
-            and (enum in touched or len(self._labels(enum)) > len(self.fit.enums[enum]))
+            and (enum in touched or len(self.by_label.labels[enum]) > len(self.fit.enums[enum]))
         }
         axes = {dim for name in self.fit.bound.variables for dim in shapes.dims(name)}
         computed = {
@@ -134,21 +140,10 @@ class NewInputs:
         groups = self._gathered(self.names) & touched
         return shapes.following(self.replaced | labelled | computed | groups)
 
-    def _labels(self, enum: str) -> tuple[str, ...]:
-        columns = (self.data.find(item.name) for item in self.outline.open_enums[enum])
-        added = (label for column in filter(None, columns) for label in column.labels()[1])
-        return self.fit.enums[enum].plus(added)
-
     def enums(self) -> list[tree.Enum]:
-        """Labels that came from the fitted data keep their places, and new ones follow them."""
-        indexed = {
-            size.name
-            for name in self.supplied & set(self.outline.inputs)
-            for size in self.outline.inputs[name].shape or ()
-            if isinstance(size, tree.Name)
-        }
+        """The labels that came from the data, as `enum` lines."""
         return [
-            tree.Enum(items[0].span, enum, self._labels(enum))
+            tree.Enum(items[0].span, enum, self.by_label.labels[enum])
             for enum, items in self.outline.open_enums.items()
-            if self.are_given and enum not in indexed  # else a new array has the new labels alone
+            if self.are_given
         ]

@@ -27,10 +27,13 @@ from ppl.workflow.forward_only import (
     require_same_definitions,
     require_whole_vectors,
 )
+from ppl.workflow.heeded import require_same_priors, require_some_effect
 from ppl.workflow.new_inputs import NewInputs
 from ppl.workflow.recalling import RecallingBinder, Recollection
 from ppl.workflow.reductions import Reductions, fitted_name
 from ppl.workflow.roles import Roles
+from ppl.workflow.separate_rows import SeparateRows
+from ppl.workflow.simulated import first_draw
 
 PLUG_IN_DRAWS = 1000  # around a point estimate
 
@@ -49,10 +52,11 @@ def predict(
     reductions = Reductions(generative.statements, inputs)
     structure = _predictive(generative, reductions, inputs)
     roles = Roles(structure.outline, inputs, free)
+    reported = _reported(problem, fit, structure)
     asked = Recollection(
         structure,
         inputs.dataset,
-        _reported(problem, fit, structure),
+        reported,
         drawn=True,
         fit=fit,
         fitted=reductions.fitted,
@@ -67,6 +71,12 @@ def predict(
     require_same_definitions(new, inputs)
     answer.plan, fresh = _plan(new, kept, reductions, roles)
     answer.warnings = [*ignored_evidence(problem, fresh), *ignored_values(carried, fresh)]
+    if inputs.are_given:
+        require_some_effect(carried, [name.name for name in reported])
+        values = first_draw(new, answer.draws, settings)
+        require_same_priors(carried, values)
+        if not free:
+            SeparateRows(asked, carried, reductions.sweeps, values).require()
     _tell_of_new_labels(fit, new, answer)
     return asked, new, answer
 

@@ -59,11 +59,11 @@ class RecallingBinder(Binder):
         """The fit's numbers for some labels, as the numbers that those labels have here."""
         if enum is None or enum not in self.fit.outline.open_enums:
             return values
-        places = {label: place for place, label in enumerate(self._labels(enum), 1)}
+        places = {label: place for place, label in enumerate(self.labels(enum), 1)}
         codes = np.array([np.nan, *(places[label] for label in self.fit.enums[enum])])
         return codes[np.nan_to_num(values).astype(np.int64)]
 
-    def _labels(self, enum: str) -> tuple[str, ...]:
+    def labels(self, enum: str) -> tuple[str, ...]:
         """Those of the prediction, then any that only the fit had."""
         return tuple(dict.fromkeys([*self.enums[enum], *self.fit.enums[enum]]))
 
@@ -88,7 +88,7 @@ class RecallingBinder(Binder):
     def _widened(self, axis: Axis) -> Axis:
         if not axis.labels or axis.name not in self.fit.outline.open_enums:
             return axis
-        labels = self._labels(axis.name)
+        labels = self.labels(axis.name)
         return Axis(len(labels), axis.name, labels)
 
     def record(self, name: str) -> Stored:

@@ -111,7 +111,7 @@ class Reductions:
         if self.sweeps.is_held(node):
             return self._as_size(node) if use is Use.SIZE else self._hold(node)
         if use is Use.VALUE and self.sweeps.picks_a_row(node):
-            return self._hold(node)
+            return self._hold(node, picked=True)
         if isinstance(node, tree.Binary) and not self.sweeps.tests_a_place(node):
             for operand in left_operands(node):
                 self._rewrite(operand, use)
@@ -178,9 +178,13 @@ class Reductions:
             return tree.Call(node.span, "max", (node, self._hold(node)))
         return node
 
-    def _hold(self, node: tree.Expression) -> tree.Expression:
+    def _hold(self, node: tree.Expression, picked: bool = False) -> tree.Expression:
+        """An element that an outer loop reads is the new row's own, unless it is a `picked` row."""
         self.held[" ".join(node.span.text.split())] = None
-        return self._as_fitted(node, self.shapes.loops_in(node), self.sweeps.moving_for(node))
+        outer = self.shapes.loops_in(node)
+        if picked and isinstance(node, tree.Index):
+            outer -= self.shapes.loops_in(node.indices[0])
+        return self._as_fitted(node, outer, self.sweeps.moving_for(node))
 
     def _as_fitted(self, node: Any, outer: set[Loop], moving: set[Dim]) -> Any:
         shapes = self.shapes

@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from ppl.errors import UsageError
-from ppl.graph.outline import Outline
+from ppl.graph.outline import Outline, references
 from ppl.syntax import tree
 from ppl.workflow.new_inputs import NewInputs
 from ppl.workflow.sweeps import dependencies
@@ -19,8 +19,11 @@ class Roles:
 
     def __init__(self, outline: Outline, inputs: NewInputs, free: bool) -> None:
         self.inputs, self.graph, fit = inputs, dependencies(outline), inputs.fit
-        changed = filter(inputs.differs, inputs.supplied)
-        self.affected = set().union(*(nx.descendants(self.graph, name) for name in changed))
+        for name, item in outline.inputs.items():
+            if item.default is not None and inputs.dataset.find(name) is None:
+                self.graph.add_edges_from((x.name, name) for x, _ in references(item.default))
+        self.changed = set(filter(inputs.differs, inputs.supplied))
+        self.affected = set().union(*(nx.descendants(self.graph, name) for name in self.changed))
         observed = dict.fromkeys(
             [*fit.bound.observed, *sorted(inputs.supplied & fit.random.keys())]
         )
@@ -81,10 +84,11 @@ class Roles:
 def _transformed_series(inputs: NewInputs) -> Iterator[tuple[str, tree.Expression]]:
     """In `log(y[t]) ~ Normal(log(y[t - 1]), s)`, later rows can read only the recorded `y`."""
     shapes, graph = inputs.shapes, dependencies(inputs.outline)
+    stepped = shapes.stepped.union(dim for dim, _ in shapes.slides)
     for entry in inputs.outline.entries:
         if entry.name is None and entry.target is not None:
             left, right = shapes.names_in(entry.target), shapes.names_in(entry.value)
             right = right.union(*(nx.ancestors(graph, name) for name in right))
             for name in sorted(left & right):
-                if not shapes.stepped.isdisjoint(shapes.following(shapes.dims(name))):
+                if not stepped.isdisjoint(shapes.following(shapes.dims(name))):
                     yield name, entry.target

@@ -79,6 +79,7 @@ class Shapes:
         self.variables: set[tree.Expression] = set()  # the names that are variables of the model
         self.gathers: list[tuple[Dim, str]] = []  # an axis, and an input whose values index it
         self.stepped: set[Dim] = set()  # axes along which an element's place matters
+        self.slides: list[tuple[Dim, tree.Expression]] = []  # an axis, and t's range in x[t - 1]
         self.computed: dict[Dim, set[str]] = {}  # lengths such as max(g), and what they read
         self._lengths: dict[Dim, int] = {}
         self._calling: list[str] = []
@@ -214,7 +215,7 @@ class Shapes:
             runs = [self.of[loop.over][:1] for loop in self.loops_in(index)] + [self.of[index]]
             if not any(runs) and not isinstance(index, tree.Everything):
                 self.stepped.add(dim)
-            if entry.name not in self.outline.inputs and self._runs(index):
+            if entry.name not in self.outline.inputs and self.runs(index):
                 self.sets.add_edges_from((run, dim) for some in runs for run in some)
 
     def _inside(self, entry: Entry) -> Names:
@@ -307,29 +308,29 @@ class Shapes:
         shapes = [self._visit(index, names) for index in node.indices]
         for dim, index, own in zip(base, node.indices, shapes):
             kept += [dim] if isinstance(index, tree.Everything) else own
-            runs = self._runs(index)
+            runs = self.runs(index)
             for run in runs:
                 self._run_along(run, dim)
                 if isinstance(run, tree.Name) and run.name in self.fit.enums:
                     self._run_along(run, run.name)
             if runs and index not in self.loop and self.loops_in(index):
-                self.stepped.add(dim)
+                self.slides += [(dim, run) for run in runs]
             if not runs:
-                self.gathers += [(dim, name) for name in self._columns_in(index)]
+                self.gathers += [(dim, name) for name in self.columns_in(index)]
         return (*kept, *base[len(node.indices) :])
 
-    def _runs(self, index: tree.Expression) -> list[tree.Expression]:
+    def runs(self, index: tree.Expression) -> list[tree.Expression]:
         """The ranges that an index steps through, as in x[t], x[t - 1] and x[2..T]."""
         index = self.meaning.get(index, index)
         if index in self.loop:
             over = self.loop[index].over
-            return [over] if self._runs(over) else []
+            return [over] if self.runs(over) else []
         if isinstance(index, tree.Binary) and index.op in ("+", "-"):
-            return self._runs(index.left) + self._runs(index.right)
+            return self.runs(index.left) + self.runs(index.right)
         is_enum = isinstance(index, tree.Name) and index.name in self.fit.enums
         return [index] if is_enum or isinstance(index, tree.Range) else []
 
-    def _columns_in(self, index: tree.Expression) -> list[str]:
+    def columns_in(self, index: tree.Expression) -> list[str]:
         return [name for name in sorted(self.names_in(index)) if self.dims(name)]
 
     def _call(self, node: tree.Call, names: Names) -> Dims:

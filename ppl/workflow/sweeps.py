@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import networkx as nx
 
 from ppl.graph.functions import is_reduction
-from ppl.graph.outline import Outline, indices_of
+from ppl.graph.outline import Entry, Outline, indices_of
 from ppl.syntax import tree
 from ppl.workflow.new_inputs import NewInputs
 from ppl.workflow.shapes import Dim, Loop, base_of, left_operands
@@ -45,6 +46,63 @@ class Sweeps:
         self.redrawn = self._below(inputs.fit.bound.observed)
         self.shares = self._shares()
         self.summaries = self._summaries()
+        self.written = self._written()
+        slid = (dim for dim, run in self.shapes.slides if not self._is_apart(run))
+        self.stepped = self.shapes.stepped.union(slid)
+
+    def _written(self) -> set[Dim]:
+        """The axes of the rows that statements define, as that of `k` in y[k] ~ Normal(x[k], 1)."""
+        shapes, found = self.shapes, set[Dim]()
+        for entry in self.outline.entries:
+            if entry.target is not None:
+                dims = (dim for name in shapes.names_in(entry.target) for dim in shapes.dims(name))
+                if not self.observed_axes.isdisjoint(dims):
+                    loops = (shapes.of[loop.over] for loop in shapes.loops_in(entry.target))
+                    found.update(*map(shapes.same, chain(shapes.of[entry.target], *loops)))
+        return found
+
+    def _is_apart(self, over: tree.Expression) -> bool:
+        """Whether a loop runs over something else than cases, such as the knots of a spline."""
+        cases = self.shapes.following(self.written) | self.moving
+        return (
+            cases.isdisjoint(self.shapes.of[over])
+            and self.inputs.supplied.isdisjoint(self.shapes.columns_in(over))
+            and all(self._is_apart(loop.over) for loop in self.shapes.loops_in(over))
+        )
+
+    def _parts(self) -> Iterator[tuple[Entry, tree.Node]]:
+        for entry in self.outline.entries:
+            tests = (x.node.condition for x in entry.context if not isinstance(x, tree.For))
+            for root in (entry.value, *tests):
+                yield from ((entry, part) for part in self.shapes.parts(root))
+
+    def tests_the_end(self, axis: Dim) -> bool:
+        """Whether the last row is told from the others, as by `t < T`."""
+        counts = self.shapes.following([axis])
+        tests = (part for _, part in self._parts() if self.tests_a_place(part))
+        return any(self.shapes.names_in(x) & counts for x in tests if not self.shapes.of[x])
+
+    def has_history(self, axis: Dim) -> bool:
+        """Whether a row is meant to read others: by a lag, a sum, or a column of row numbers."""
+        shapes, along = self.shapes, self.shapes.following([axis])
+        pointed = {dim for dim, column in shapes.gathers if along & {*shapes.dims(column)}}
+        swept = (self.live(e.value) for e in self.outline.entries if e.name not in self.summaries)
+        ranges = (x for _, x in self._parts() if isinstance(x, tree.Range) and shapes.loops_in(x))
+        spans = (shapes.of[loop.over] for x in ranges for loop in shapes.loops_in(x))
+        return not along.isdisjoint(self.stepped.union(pointed, *swept, *spans))
+
+    def across_rows(self, axis: Dim) -> set[Any]:
+        """What may read later rows: shares of one total, and a history that a column orders."""
+        shapes, along, found = self.shapes, self.shapes.following([axis]), set[Any]()
+        for entry, part in self._parts():
+            is_history = along & self.swept(part) and not self.is_held(part)
+            is_history = is_history and any(
+                self._looks_back(x, shapes.loops_in(part)) for x in shapes.parts(part)
+            )
+            if is_history or along & self.shares.get(part, set()):
+                found.add(entry.name or entry.target)
+        below = self._below(found & self.graph.nodes.keys())
+        return below.union(*(shapes.names_in(x) for x in below if not isinstance(x, str)))
 
     def live(self, root: tree.Node) -> set[Dim]:
         """The axes that an expression sweeps as they are in the new inputs."""
@@ -191,14 +249,22 @@ class Sweeps:
         return is_offset and any(sides)
 
     def picks_a_row(self, node: tree.Node) -> bool:
-        """As the baselines `year[1]` and `mean(x[1..10])` do."""
+        """As the baselines `year[1]`, `x[[1, 3]]` and `mean(x[1..10])` do."""
         shapes = self.shapes
         if isinstance(node, tree.Index):
-            return self._picks(node) and not shapes.of[node.indices[0]]
+            return self._picks(node) and not self._picks_new_rows(node)
         if not is_reduction(node) or shapes.loops_in(node):
             return False
         indexed = (part for part in shapes.parts(node) if isinstance(part, tree.Index))
         return any(self._picks(x) and isinstance(x.indices[0], tree.Range) for x in indexed)
+
+    def _picks_new_rows(self, node: tree.Index) -> bool:
+        """Whether it lists the rows that are predicted, or row numbers that the new data give."""
+        shapes, index = self.shapes, node.indices[0]
+        numbers = set(shapes.columns_in(index)) - shapes.names_in(node.base)
+        is_supplied = not self.inputs.supplied.isdisjoint(numbers)
+        is_many = bool(shapes.of[index] or shapes.loops_in(index))
+        return (is_many and is_supplied) or not self.written.isdisjoint(shapes.of[index])
 
     def _picks(self, node: tree.Index) -> bool:
         """Whether it reads fixed rows. In a series they are the new series' own start."""
@@ -211,8 +277,8 @@ class Sweeps:
             first in rows
             and not isinstance(index, tree.Everything)
             and rows.isdisjoint(shapes.of[index])
-            and not shapes.loops_in(index)
-            and shapes.following([first]).isdisjoint(shapes.stepped)
+            and all(self._is_apart(loop.over) for loop in shapes.loops_in(index))
+            and shapes.following([first]).isdisjoint(self.stepped)
         )
 
 

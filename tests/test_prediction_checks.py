@@ -1,0 +1,151 @@
+"""What a prediction cannot get right it refuses, however the model is spelt."""
+
+import numpy as np
+import pytest
+
+import ppl
+
+X, Y = np.array([1.0, 2, 4, 7]), [2, 3, 9, 13]
+QUIET = {"noise": 1e-12}
+SLOPE = "data x[N], y[N]\nb ~ Normal(0, 10)\n"
+ROWS = "for i in 1..N: "
+KERNEL = ROWS + "K[i] = exp(-(x - x[i]) ^ 2 / 8) + 0.1 * ((1..N) == i)\n"
+
+
+def fit_of(text, **data):
+    return ppl.parse("data noise = 1\n" + text).infer(data or {"x": X, "y": Y}, seed=1, draws=50)
+
+
+@pytest.mark.parametrize(
+    "predictor",
+    [
+        "u = x / cumsum(x)[N]",
+        "c[1] = x[1]\nfor i in 2..N: c[i] = c[i - 1] + x[i]\nu = x - c[N] / N",
+        "m[1] = x[1]\nfor i in 2..N: m[i] = max(m[i - 1], x[i])\nu = x / m[N]",
+        "r[N] = x[N]\nfor i in 1..N - 1: r[i] = r[i + 1] + x[i]\nu = x / r[1]",
+        "u = (eye(N) - ones(N, N) / N) @ x",
+        ROWS + "D[i] = abs(x - x[i])\n" + ROWS + "u[i] = mean(D[i])",
+    ],
+)
+@pytest.mark.parametrize("outcome", ["y", "log(y)"])
+def test_a_total_that_is_no_reduction_is_refused(predictor, outcome):
+    fit = fit_of(f"{SLOPE}{predictor}\n{outcome} ~ Normal(b * u, 1)")
+    for new in ([10, 20], [3]):
+        with pytest.raises(ppl.UsageError, match="would depend on the other new rows"):
+            fit.predict({"x": new})
+
+
+def test_free_rows_are_a_data_set_of_their_own():
+    fit = fit_of(SLOPE + "y ~ Normal(b * x / cumsum(x)[N], noise)")
+    new = fit.predict({"x": [1, 3], **QUIET}, free=True)
+    assert np.allclose(new["y"], fit["b"][..., None] * [0.25, 0.75])
+
+
+@pytest.mark.parametrize(
+    "knots",
+    [
+        "kn = x[[1, 2]]",
+        "kn = x[1..2]",
+        "kn = sort(x)[[3, 2]]",
+        "data at[2] = [4, 2]\nkn = x[at]",
+        "for k in 1..2: kn[k] = x[k]",
+        "for k in 1..2: kn[k] = x[3 - k + 1]",
+        "for k in 1..2: kn[k] = sort(x)[k * N // 3]",
+        "data from[2] = [1, 2], to[2] = [4, 2]\nfor k in 1..2: kn[k] = mean(x[from[k]..to[k]])",
+        "def q(v, p) = sort(v)[ceil(p * size(v))]\nkn = [q(x, k / 4) for k in 1..3]",
+    ],
+)
+def test_knots_are_those_of_the_fitted_rows(knots):
+    fit = fit_of(f"{SLOPE}{knots}\ny ~ Normal(b * (x - kn[2]), noise)")
+    for new in ([10], [30, 10, 20]):
+        expected = fit["b"][..., None] * (np.array(new) - 2)
+        assert np.allclose(fit.predict({"x": new, **QUIET})["y"], expected)
+
+
+@pytest.mark.parametrize(
+    "model",
+    ["y[1..2] ~ Normal(b * x[1..2], noise)", "for k in 1..2: y[k] ~ Normal(b * x[k], noise)"],
+)
+def test_rows_that_are_listed_to_be_predicted_are_the_new_ones(model):
+    fit = fit_of(f"{SLOPE}{model}\ny[3..N] ~ Normal(b * x[3..N], noise)")
+    assert np.allclose(fit.predict({"x": [5, 6, 7], **QUIET})["y"], fit["b"][..., None] * [5, 6, 7])
+
+
+def test_an_input_that_acts_through_held_draws_is_refused():
+    fit = fit_of(SLOPE + "data dose = 1\nm ~ Normal(b * dose, 1)\ny ~ Normal(m * x + dose, noise)")
+    with pytest.raises(ppl.UsageError, match="`dose` changes the distribution of `m`"):
+        fit.predict({"dose": 2})
+
+
+def test_further_groups_leave_the_fitted_ones_held():
+    text = "data g[N], u[J], y[N]\nb ~ Normal(0, 9)\na ~ Normal(b * u, 1)\ny ~ Normal(a[g], noise)"
+    fit = fit_of(text, g=[1, 1, 2, 2], u=[1, 5], y=Y)
+    assert np.allclose(fit.predict({"g": [3, 2], "u": [1, 5, 9], **QUIET})["y[2]"], fit["a[2]"])
+    with pytest.raises(ppl.UsageError, match=r"`u` changes the distribution of `a\[2\]`"):
+        fit.predict({"u": [1, 20]})
+
+
+def test_a_change_point_outlasts_a_new_number_of_rows():
+    text = f"data y[N]\nz ~ DiscreteUniform(1, N)\n{ROWS}y[i] ~ Normal(10 * (i >= z), noise)"
+    new = fit_of(text, y=Y).predict({"N": 6, **QUIET})
+    assert np.allclose(new["y"], [0, 0, 10, 10, 10, 10])
+
+
+def test_an_input_that_reaches_no_prediction_is_refused():
+    fit = fit_of(SLOPE + "data pull = 1\nfactor -pull * b ^ 2\ny ~ Normal(b * x, 1)")
+    with pytest.raises(ppl.UsageError, match="`pull` bears on nothing"):
+        fit.predict({"pull": 2})
+
+
+@pytest.mark.parametrize("effects", ["a[1..N] ~ Normal(0, 9)", "e[1..N] ~ Normal(0, 1)\na = 9 * e"])
+def test_groups_are_no_rows_though_declared_as_many(effects):
+    fit = fit_of(
+        f"data g[N], y[N]\n{effects}\ny ~ Normal(a[g], noise)\nquery a", g=[1, 1, 2, 2], y=Y
+    )
+    assert np.allclose(fit.predict({"g": [2, 1], **QUIET})["y"], fit["a"][..., [1, 0]])
+
+
+@pytest.mark.parametrize("unknowns", ["z[1..10] ~ Normal(0, 1)", "e[1..10] ~ Normal(0, 1)\nz = -e"])
+def test_the_rows_unknowns_are_drawn_afresh_though_declared_longer(unknowns):
+    fit = fit_of(f"data x[N], y[N]\n{unknowns}\n{ROWS}y[i] ~ Normal(x[i] + z[i], noise)")
+    error = fit.predict({"x": X + 1, **QUIET})["y[4]"] - 8
+    assert error.mean() == pytest.approx(0, abs=5 / np.sqrt(error.size))
+
+
+@pytest.mark.parametrize(
+    "level",
+    [
+        "l[1] ~ Normal(0, 10)\nfor t in 2..N: l[t] ~ Normal(l[t - 1], 1)",
+        "e[1..N] ~ Normal(0, 1)\nl = cumsum(e)",
+        KERNEL + "l ~ MvNormal(zeros(N), K)",
+        KERNEL + "e[1..N] ~ Normal(0, 1)\nl = cholesky(K) @ e",
+    ],
+)
+def test_unknowns_that_link_the_rows_are_not_forgotten(level):
+    fit = fit_of(f"data x[N], y[N]\n{level}\ny ~ Normal(l, 1)")
+    for new in ({"x": [*X, 8], "y": [*Y, None]}, {"x": [3]}):
+        with pytest.raises(ppl.UsageError, match=r"links the rows"):
+            fit.predict(new)
+    assert fit.predict({"x": [3]}, free=True)["y"].shape[2:] == (1,)
+
+
+def test_outcomes_that_covary_over_the_rows_are_not_forgotten():
+    fit = fit_of(SLOPE + KERNEL + "y ~ MvNormal(b * x, K)")
+    with pytest.raises(ppl.UsageError, match="empty cells"):
+        fit.predict({"x": [3]})
+
+
+def test_a_new_subject_has_a_latent_series_of_its_own():
+    text = """
+data x[S, T], y[S, T]
+for s in 1..S:
+    e[s, 1..T] ~ Normal(0, 1)
+    y[s] ~ Normal(x[s] + cumsum(e[s]), 1)
+"""
+    fit = fit_of(text, x=[X, X], y=[Y, Y])
+    assert fit.predict({"x": [[1, 2]]})["y"].shape[2:] == (1, 2)
+
+
+def test_an_intervention_on_a_fitted_row_does_not_pass_to_a_new_one():
+    with pytest.raises(ppl.UsageError, match="sets a fitted row"):
+        fit_of(SLOPE + "y ~ Normal(b * x, 1)\ndo y[1] = 100").predict({"x": [3]})
