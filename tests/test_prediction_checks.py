@@ -129,6 +129,12 @@ def test_unknowns_that_link_the_rows_are_not_forgotten(level):
     assert fit.predict({"x": [3]}, free=True)["y"].shape[2:] == (1,)
 
 
+def test_an_observed_series_may_have_an_unknown_for_each_row():
+    text = "data y[T]\ne[2..T] ~ Normal(0, 1)\ny[2..T] ~ Normal(y[1..T - 1] + e[2..T], noise)"
+    new = fit_of(text + "\nquery e", y=Y).predict({"y": [1, None, None], **QUIET})
+    assert np.allclose(new["y[3]"], 1 + new["e[2]"] + new["e[3]"])
+
+
 def test_outcomes_that_covary_over_the_rows_are_not_forgotten():
     fit = fit_of(SLOPE + KERNEL + "y ~ MvNormal(b * x, K)")
     with pytest.raises(ppl.UsageError, match="empty cells"):

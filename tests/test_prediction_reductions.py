@@ -59,6 +59,8 @@ PREDICTORS = {
 # These are the new rows' own history, or their place among the new rows.
 HISTORIES = {
     "u = cumsum(x)": NEW.cumsum(),
+    ROWS + "x[max(i - 1, 1)]": NEW[[0, 0, 1, 2]],
+    ROWS + "x[g[i]]": NEW[NEW_G - 1],
     ROWS + "sum(x * ((1..N) <= i))": NEW.cumsum(),
     ROWS + "sum(g * (x < x[i]))": [5, 2, 0, 3],
     ROWS + "mean(x[1..i])": NEW.cumsum() / [1, 2, 3, 4],

@@ -212,24 +212,32 @@ class SeparateRows:
                     )
 
     def _shared_cells(self, axis: Dim, binder: Binder) -> Iterator[np.ndarray]:
-        """For some ways to split the rows in two, the cells that lie behind both parts."""
+        """For some ways to split the rows in two, the cells that lie behind both parts.
+
+        A path through another row's outcome is that of a series, and does not count.
+        """
         bound, cells = binder.bound, binder.builder.cells
-        links = [dataclasses.replace(r.density, target=r.target) for r in bound.randoms]
-        flow = Flow([*bound.builder.definitions, *links], cells.size)
-        outcomes = []
+        row = np.full(cells.size, -1)  # of each outcome's cell
         for name in self.drawn:
             source = self._fitted_name(name)
             if source in self.inputs.outcomes and (places := self._places(source, axis)):
                 own = random_cells(name, binder).reshape(bound.variables[name].shape)
-                outcomes.append(np.moveaxis(own, places[0], 0))
-        # Any two rows differ in some bit of their numbers.
-        for bit in range(max((len(own) - 1 for own in outcomes), default=0).bit_length()):
-            behind = [
-                flow.upstream(
-                    cells.mask(own[(np.arange(len(own)) >> bit) & 1 == side] for own in outcomes)
-                )[0]
-                for side in (0, 1)
-            ]
-            shared = behind[0] & behind[1]
+                row[np.moveaxis(own, places[0], -1)] = np.arange(own.shape[places[0]])
+        row[0] = -1
+        outcomes = [random for random in bound.randoms if (row[random.target] >= 0).any()]
+        links = [
+            dataclasses.replace(random.density, target=random.target)
+            for random in bound.randoms
+            if random not in outcomes
+        ]
+        flow = Flow([*bound.builder.definitions, *links], cells.size)
+
+        def behind(chosen: np.ndarray) -> np.ndarray:
+            read = (x.cells(chosen[r.target]) for r in outcomes for x in r.density.reads)
+            return flow.upstream(cells.mask(read))[0]
+
+        for bit in range(int(row.max()).bit_length()):  # any two rows differ in some bit
+            is_set = (row >> bit) & 1 == 1
+            shared = behind(is_set) & behind(~is_set)
             shared[0] = False
             yield shared

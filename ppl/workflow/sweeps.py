@@ -79,17 +79,31 @@ class Sweeps:
     def tests_the_end(self, axis: Dim) -> bool:
         """Whether the last row is told from the others, as by `t < T`."""
         counts = self.shapes.following([axis])
-        tests = (part for _, part in self._parts() if self.tests_a_place(part))
+        tests = (
+            x for _, x in self._parts() if isinstance(x, tree.Binary) and self.tests_a_place(x)
+        )
         return any(self.shapes.names_in(x) & counts for x in tests if not self.shapes.of[x])
 
     def has_history(self, axis: Dim) -> bool:
         """Whether a row is meant to read others: by a lag, a sum, or a column of row numbers."""
         shapes, along = self.shapes, self.shapes.following([axis])
-        pointed = {dim for dim, column in shapes.gathers if along & {*shapes.dims(column)}}
         swept = (self.live(e.value) for e in self.outline.entries if e.name not in self.summaries)
-        ranges = (x for _, x in self._parts() if isinstance(x, tree.Range) and shapes.loops_in(x))
-        spans = (shapes.of[loop.over] for x in ranges for loop in shapes.loops_in(x))
-        return not along.isdisjoint(self.stepped.union(pointed, *swept, *spans))
+        found = self.stepped.union(*swept)
+        for _, part in self._parts():
+            if isinstance(part, tree.Range):
+                found.update(*(shapes.of[loop.over] for loop in shapes.loops_in(part)))
+            elif isinstance(part, tree.Index) and part in shapes.of:
+                picks = zip(shapes.of[part.base], part.indices)
+                found.update(dim for dim, index in picks if self._is_another(index, along))
+        return not along.isdisjoint(found)
+
+    def _is_another(self, index: tree.Expression, along: set[Dim]) -> bool:
+        """Whether it goes with the row without being it, as `max(t - 1, 1)` and `1..T - 1` do."""
+        shapes = self.shapes
+        if index in shapes.loop or isinstance(index, tree.Everything):
+            return False
+        loops = (shapes.of[loop.over] for loop in shapes.loops_in(index))
+        return not (along | self.written).isdisjoint(chain(shapes.of[index], *loops))
 
     def across_rows(self, axis: Dim) -> set[Any]:
         """What may read later rows: shares of one total, and a history that a column orders."""
