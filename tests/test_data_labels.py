@@ -469,3 +469,31 @@ def test_a_folder_is_stacked_in_counting_order(tmp_path):
     for day in (1, 2, 10):
         saved(f"day{day}.csv", f"y\n{day}\n")
     assert_array_equal(gather(tmp_path).find("y").numbers(), [1, 2, 10])
+
+
+def test_a_list_of_series_is_matched_by_their_index():
+    rows = [pd.Series({"b": 2, "a": 1}), pd.Series({"a": 3, "b": 4})]
+    text = "enum C = {a, b}\ndata m[2, C]\nx ~ Normal(sum(m), 1)"
+    assert list(bound(text, {"m": rows}, "m").values()) == [1, 2, 3, 4]
+
+
+def test_a_frame_given_as_a_matrix_keeps_its_levels():
+    answers = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
+    text = "data m[N, K]: Answer\nx ~ Normal(sum(m), 1)"
+    values = bound(text, {"m": pd.DataFrame({"q1": answers, "q2": answers})}, "m")
+    assert list(values.values()) == [1, 1, 2, 2]
+
+
+def test_a_key_may_give_declared_labels_by_number():
+    text = "enum Dose = {low, high}\ndata dose[N]: Dose, cost[Dose]\nx ~ Normal(cost[dose], 1)"
+    table = saved("t.csv", "dose,cost\n2,20\n1,10\n2,20\n")
+    assert bound(text, table, "cost") == {"cost[low]": 10, "cost[high]": 20}
+
+
+@pytest.mark.parametrize(("ids", "warned"), [([3, 1, 2], True), ([1, 2, 3], False)])
+def test_plain_numbers_that_pick_from_shuffled_rows_warn(ids, warned):
+    model = ppl.parse("data subject[N], y[N], age[S]\ny ~ Normal(age[subject], 1)")
+    people = pd.DataFrame({"id": ids, "age": [30, 10, 20]})
+    for ages in (people, {"age": people.set_index("id")["age"]}):
+        warnings = model.check([NUMBERED, ages])
+        assert any("picks from `age` by position" in x for x in warnings) == warned

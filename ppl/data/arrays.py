@@ -62,7 +62,14 @@ def supply(name: str, value: Any, origin: str) -> Supplied | DataError:
             cells = side_by_side([_cells(series)[0] for _, series in columns])
             headers = value.columns if _library(value) == "pandas" else [x for x, _ in columns]
             names = (row_names(value, origin), axis_names(headers, origin))
-            return Supplied(name, origin, cells, names=names)
+            each = [_levels(series, f"`{name}` in {origin}") for _, series in columns]
+            declared = [x for x in each if x is not None]
+            shared = Labels.merged(declared) if len(declared) == len(each) else None
+            return Supplied(name, origin, cells, names=names, levels=shared)
+        if headers := _shared_index(value):
+            rows = [_as_list(row.loc[headers]) for row in value]
+            names = (None, axis_names(headers, origin))
+            return Supplied(name, origin, _cells(rows)[0], names=names)
         cells, padding = _cells(value)
         levels = _levels(value, f"`{name}` in {origin}")
         if levels is not None and cells.dtype != object:
@@ -74,6 +81,17 @@ def supply(name: str, value: Any, origin: str) -> Supplied | DataError:
             f"`{name}` ({origin}) {fault}",
             hint="a variable is a number, a boolean, a label, or nested lists of those",
         )
+
+
+def _shared_index(rows: Any) -> list[str]:
+    """The words that index each of a list of Series, if all have the same, in whatever order."""
+    if not isinstance(rows, list | tuple) or not rows:
+        return []
+    if not all(_library(row) == "pandas" and hasattr(row, "loc") and row.ndim == 1 for row in rows):
+        return []
+    words = set(rows[0].index)
+    alike = all(row.index.is_unique and set(row.index) == words for row in rows)
+    return list(rows[0].index) if alike and all(isinstance(x, str) for x in words) else []
 
 
 def axis_names(index: Any, origin: str) -> Supplied | None:

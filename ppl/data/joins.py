@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -55,7 +55,7 @@ class Join:
         columns = [x for x in found.table if axis == 0 and len(x.shape) == 1]
         columns = [x for x in columns if loose(x.name.partition("[")[0]) not in values]
         if named := list(filter(self._is_named, columns)):
-            return named
+            return list(map(self._decoded, named))
         shares = list(map(self._share, columns))
         most = max(shares, default=0)
         names = found.names_along(axis)
@@ -71,6 +71,16 @@ class Join:
 
     def _is_named(self, column: Supplied) -> bool:
         return loose(column.name) in map(loose, (self.enum, *self.key_names))
+
+    def _decoded(self, key: Supplied) -> Supplied:
+        """A key may give worded labels by their numbers, as any input of the enum may."""
+        if key.is_text or self._share(key) or any(x[:1].isdigit() for x in self.labels):
+            return key
+        numbers = key.numbers_among(Labels(str(k + 1) for k in range(len(self.labels))))
+        if not self.labels.ordered or not numbers.all():
+            return key
+        words = np.array(self.labels, object)[numbers - 1]
+        return replace(key, stored=words, levels=None, values=None)
 
     def _unread(self, columns: Sequence[Supplied]) -> list[Supplied]:
         inputs = set(map(loose, self.input_names))
@@ -237,6 +247,16 @@ def require_same_order(
                 notes=[f"`{key.name}` tells the rows apart"] if key.name else [],
                 hint="put them in one table, or match them by label: `data id[N]: Id, x[Id]`",
             )
+
+
+def shuffled_numbers(found: Supplied, axis: int) -> list[Supplied]:
+    """The keys that number an axis from 1, if none does so in the order of its places."""
+    places = np.arange(1, found.shape[axis] + 1)
+    keys = [x for x in _keys_along(found, axis) if loose(x.name) != loose(found.name)]
+    keys = [x for x in keys if x.is_numeric and np.array_equal(np.sort(x.numbers()), places)]
+    if any(key.name and _counts(key) for key in keys):
+        return []
+    return [key for key in keys if not _counts(key)]
 
 
 def _keys_along(found: Supplied, axis: int) -> list[Supplied]:

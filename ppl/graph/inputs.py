@@ -7,11 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ppl.data import Dataset, Labels, Supplied
-from ppl.data.joins import Join, require_same_order
+from ppl.data.cells import loose
+from ppl.data.joins import Join, require_same_order, shuffled_numbers
 from ppl.errors import DataError, Error, ModelError, counted, describe, suggestion
 from ppl.graph.bound import Bound
 from ppl.graph.label_rules import LabelRules
-from ppl.graph.outline import Outline
+from ppl.graph.outline import Outline, base_name, references
 from ppl.graph.stored import Stored, require_size
 from ppl.results.variable import Axis
 from ppl.syntax import tree
@@ -185,6 +186,8 @@ class Inputs:
                 picking = self.rules.picked_by.get((item.name, axis))
                 if picking := picking or self._named_by(item, found, axis, enum or ""):
                     self._join(item, picking).require_in_place(found, axis)
+                elif enum is not None:
+                    self._tell_of_shuffled(item, found, axis)
                 continue
             join = self._join(item, enum)
             if matched := join.match(found, axis):
@@ -208,6 +211,33 @@ class Inputs:
         warning = describe("warning", f"{message}, so the fit leaves out {left.listing()}")
         if warning not in self.warnings:
             self.warnings.append(warning)
+
+    def _tell_of_shuffled(self, item: tree.Data, found: Supplied, axis: int) -> None:
+        """In `age[subject]` a plain number picks a row, though the rows may be numbered too."""
+        picker = self._picker(item, axis)
+        if picker is None or picker.enum is not None:
+            return
+        inputs = set(map(loose, self.outline.inputs))
+        for key in [x for x in shuffled_numbers(found, axis) if loose(x.name) not in inputs][:1]:
+            warning = describe(
+                "warning",
+                f"`{picker.name}` picks from `{item.name}` by position, but "
+                f"{f'`{key.name}`' if key.name else 'its index'} in {found.origin} numbers the "
+                f"values in another order; to match by number, declare `{picker.name}` with an "
+                f"enum, and make that enum the size of `{item.name}`",
+            )
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+
+    def _picker(self, item: tree.Data, axis: int) -> tree.Data | None:
+        """An input whose values index this axis."""
+        for entry in self.outline.entries:
+            for name, indices in references(entry.value):
+                index = base_name(indices[axis]) if axis < len(indices) else None
+                picker = self.outline.inputs.get(index or "")
+                if name.name == item.name and picker is not None and picker.shape:
+                    return picker
+        return None
 
     def _require_paired_rows(self, item: tree.Data, found: Supplied) -> None:
         for axis, size in enumerate((item.shape or ())[: len(found.shape)]):
