@@ -93,6 +93,20 @@ def _rules_out_a_draw(prior: Evaluation, switches: States, logs: np.ndarray) -> 
     return not impossible.isdisjoint(zip(*(prior.states[e][possible] for e in switches)))
 
 
+def _from_the_peak(
+    case: Case,
+    switches: States,
+    real: Sequence[Element],
+    logs: np.ndarray,
+    mean: np.ndarray,
+    cov: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The integrals again, from the density at the mean: one from a distant origin loses digits."""
+    peaks = case.evaluate(len(mean), switches | dict(zip(real, mean.T))).log_density()
+    again = peaks + 0.5 * np.linalg.slogdet(2 * np.pi * cov)[1]
+    return np.where(np.isclose(again, logs, 0, 1e-3), again, logs), mean, cov
+
+
 def _misses_a_value(case: Case, switches: States, possible: np.ndarray) -> bool:
     """The ranges come from prior draws, which may lack a rare parent that widens one."""
     if not switches or not possible.any():
@@ -120,6 +134,8 @@ def _closed_form(case: Case, size: int, rng: Rng) -> Reference | None:
     found = gaussian_integrals(log_density, real, rng) if real else [log_density({})[:, 0]]
     if found is None or (real and _rules_out_a_draw(prior, switches, found[0])):
         return None
+    if real:
+        found = _from_the_peak(case, switches, real, *found)
     if not real and _misses_a_value(case, switches, np.isfinite(found[0])):
         return None
     evidence = float(logsumexp(found[0]))
