@@ -21,6 +21,7 @@ from ppl.inference.certificate import certified
 from ppl.inference.pointwise.integrand import branched
 from ppl.inference.pointwise.likelihood import Likelihood
 from ppl.inference.pointwise.units import Units
+from ppl.inference.pointwise.validity import units_of_uses
 from ppl.ir.cost import work_of
 from ppl.plan.planner import simplified
 from ppl.results.psis import Loo
@@ -65,7 +66,14 @@ def _work_of_fit(fit: Fit) -> float:
     return SETTING_UP + DENSITIES_PER_STEP * density * float(steps)
 
 
-def _without(bound: Bound, units: Units, unit: int) -> Bound:
+def _without(bound: Bound, unit: int) -> Bound:
+    """The model with one unit unobserved, and so without the checks that only it relies on."""
+    units = Units(bound.observations)
+    observed = units_of_uses(bound, units)
+    uses = [
+        replace(use, seen=use.seen & (observed[use] != unit)) if use in observed else use
+        for use in bound.uses
+    ]
     kept: list[Observation] = []
     for observation in bound.observations:
         rows = np.flatnonzero(units.of_rows[observation] != unit)
@@ -82,7 +90,7 @@ def _without(bound: Bound, units: Units, unit: int) -> Bound:
                     masses=observation.masses[rows],
                 )
             )
-    return replace(branched(bound), observations=kept)
+    return replace(branched(bound), observations=kept, uses=uses)
 
 
 def _exact_evidence(answer: Answer) -> float | None:
@@ -91,7 +99,7 @@ def _exact_evidence(answer: Answer) -> float | None:
 
 def _left_out(fit: Fit, draws: Draws, likelihood: Likelihood, unit: int) -> float | None:
     """log p(y_i | y_-i), or None if the refit cannot give it."""
-    bound = _without(fit.bound, likelihood.units, unit)
+    bound = _without(fit.bound, unit)
     settings = replace(fit.settings, method="auto", draws=None, warmup=None, thin=1)
     answer = certified(auto.run, bound, settings)
     if answer.details.get("interrupted"):

@@ -23,11 +23,12 @@ from ppl.graph.bound import Bound
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.completion import complete
 from ppl.inference.pointwise.integrals import Integral, Ranges, plan_integrals
-from ppl.inference.pointwise.integrand import Round, branched, values_of
+from ppl.inference.pointwise.integrand import Round, values_of
 from ppl.inference.pointwise.ownership import NONE, Assignment, Graph
 from ppl.inference.pointwise.probing import excluding_units
 from ppl.inference.pointwise.summing import FiniteSum
 from ppl.inference.pointwise.units import Units, first_rows
+from ppl.inference.pointwise.validity import with_checks_in_units
 from ppl.ir.frames import Frame, Rows
 from ppl.plan.potentials import is_finite
 from ppl.results.pointwise import Pointwise
@@ -62,7 +63,8 @@ class Likelihood:
     """Decides from a fit's draws what to integrate out for each unit, and then scores any draws."""
 
     def __init__(self, bound: Bound, draws: Draws, settings: Settings) -> None:
-        self.bound, self.settings = branched(bound), settings
+        bound, self._breaches = with_checks_in_units(bound)
+        self.bound, self.settings = bound, settings
         self.units = Units(bound.observations)
         self.graph = graph = Graph(self.bound, self.units)
         self.cells = np.flatnonzero(graph.has_evidence)
@@ -231,14 +233,18 @@ class Likelihood:
         for ratio in self._ratios:
             is_plain[ratio.units] = False
 
-        def counts(cells: np.ndarray, units: np.ndarray) -> np.ndarray:
-            """What is integrated out would follow a continuous move, but in a probe it cannot."""
-            is_covered = is_summed_cell[cells] & is_summed_unit[units]
-            return is_plain[units] | (graph.is_discrete[cells] & ~is_covered)
+        def counts(cells: np.ndarray, units: np.ndarray, breaks: np.ndarray) -> np.ndarray:
+            """What is integrated out would follow a continuous move, but in a probe it cannot.
 
+            It may be unable to repair a broken check, so such a move counts all the same.
+            """
+            is_covered = is_summed_cell[cells] & is_summed_unit[units]
+            return is_plain[units] | ((graph.is_discrete[cells] | breaks) & ~is_covered)
+
+        checks = [(breaches.table, breaches.units) for breaches in self._breaches]
         is_probed = graph.has_evidence & ~self._is_integrated
         return excluding_units(
-            self.bound, graph, self._pilot, self._ranges, is_probed, counts, self._rng
+            self.bound, graph, self._pilot, self._ranges, is_probed, counts, checks, self._rng
         )
 
     def stride(self, draws: Draws) -> int:

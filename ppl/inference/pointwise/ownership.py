@@ -19,6 +19,7 @@ from ppl.ir.tables import Call, Random, Table, grouped, merge_randoms
 from ppl.plan.joint import MANY_TABLES, fewer, fewer_definitions, prune
 
 NONE = -1
+SEVERAL = -2  # in place of a unit: more than one, or evidence that is no unit
 # Integrating over a local unknown costs its terms for each of its units. Among more units than
 # this, no one of them holds much of the information, so importance sampling does well without.
 MAX_LOCAL_UNITS = 4
@@ -165,6 +166,9 @@ class Graph:
         below = spread(upwards, self.size, *self._observed_rows(), most=1)
         seeds = _joined(restricted)
         is_restricted = spread(upwards, self.size, seeds, 0 * seeds, most=0)[:, 0] != NONE
+
+        is_shared = is_restricted | (below[:, 1] != NONE)
+        self.unit_below = np.where(is_shared, SEVERAL, below[:, 0])  # for any node
 
         is_random = self.mask(self.randoms)
         self.has_evidence = is_random & ((below[:, 0] != NONE) | is_restricted)

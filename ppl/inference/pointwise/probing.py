@@ -8,7 +8,7 @@ terms accept and a single unit forbids.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ppl.inference.pointwise.integrals import Ranges
 from ppl.inference.pointwise.integrand import branched, totalling
 from ppl.inference.pointwise.ownership import NONE, Graph
 from ppl.ir.schedule import supporting
+from ppl.ir.tables import Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 
@@ -29,20 +30,26 @@ FEWEST_HITS = 3  # fewer are the far tail of a sound unit
 BATCH = 1 << 20  # values
 
 
-class _Totals:
-    """Each unit's log likelihood with the priors of its own unknowns, then all the other terms."""
+Parts = Sequence[tuple[Table, np.ndarray]]  # tables, and the total that each row goes to
 
-    def __init__(self, bound: Bound, graph: Graph, inputs: np.ndarray) -> None:
-        cells, rest = branched(bound).builder.cells, graph.units.count
-        parts = [(term.table, term.units) for term in graph.observations if term.units is not None]
-        for random, prior in zip(graph.randoms, graph.priors):
-            owner = graph.owner[random.target]
-            positions = np.where(owner == NONE, rest, owner)
-            parts.append(
-                (prior.table, np.where(graph.has_evidence[random.target], positions, NONE))
-            )
-        parts += [(term.table, np.full(term.table.count, rest)) for term in graph.constraints]
-        self.inputs, self.outputs = inputs, cells.allocate(rest + 1)
+
+def _density(graph: Graph) -> Parts:
+    """Each unit's log likelihood with the priors of its own unknowns, then all the other terms."""
+    rest = graph.units.count
+    parts = [(term.table, term.units) for term in graph.observations if term.units is not None]
+    for random, prior in zip(graph.randoms, graph.priors):
+        owner = graph.owner[random.target]
+        positions = np.where(owner == NONE, rest, owner)
+        parts.append((prior.table, np.where(graph.has_evidence[random.target], positions, NONE)))
+    return parts + [(term.table, np.full(term.table.count, rest)) for term in graph.constraints]
+
+
+class _Totals:
+    """The sum of some rows for each unit, and then one for the rows of no unit."""
+
+    def __init__(self, bound: Bound, graph: Graph, inputs: np.ndarray, parts: Parts) -> None:
+        cells = branched(bound).builder.cells
+        self.inputs, self.outputs = inputs, cells.allocate(graph.units.count + 1)
         sums = totalling(parts, self.outputs)
         self.kernel = Kernel([*supporting(graph.definitions, sums, cells.size), *sums])
         self.chain = Chain(cells.state(), np.random.SeedSequence(0))  # it draws nothing
@@ -58,12 +65,14 @@ def excluding_units(
     pilot: Draws,
     ranges: Ranges,
     is_probed: np.ndarray,
-    counts: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    counts: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
+    checks: Parts,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Whether each unit was caught, by moves of the cells marked `is_probed`.
 
-    `counts(cells, units)` says whether a move of each cell can count against each unit.
+    `counts(cells, units, breaks)` says whether a move of each cell can count against each unit,
+    given whether it breaks one of the unit's `checks`.
     """
     hits = np.zeros(graph.units.count, np.int64)
     choices = [r.target[is_probed[r.target]] for r in graph.randoms if r.width == 1]
@@ -78,7 +87,8 @@ def excluding_units(
         low[random.target], high[random.target] = random.value.low, random.value.high
     low, high = np.maximum(low, ranges.low), np.minimum(high, ranges.high)
 
-    totals, draws = _Totals(bound, graph, pilot.cells), pilot.values[0]
+    totals, draws = _Totals(bound, graph, pilot.cells, _density(graph)), pilot.values[0]
+    breaches = _Totals(bound, graph, pilot.cells, checks) if checks else None
     sds = draws.std(0)
     for values in np.array_split(draws, min(len(draws), 1 + len(draws) * len(hits) // BATCH)):
         before, rows = totals(values), np.arange(len(values))
@@ -98,5 +108,6 @@ def excluding_units(
             forbidden = falls[rows, worst] > FORBIDDING
             falls[rows, worst] = 0
             accepted = inside & (falls.sum(1) < ACCEPTING)
-            np.add.at(hits, worst, forbidden & accepted & counts(cells, worst))
+            breaks = breaches(moved)[rows, worst] > 0 if breaches else np.zeros(len(rows), bool)
+            np.add.at(hits, worst, forbidden & accepted & counts(cells, worst, breaks))
     return hits >= FEWEST_HITS
