@@ -145,3 +145,38 @@ def test_other_elements_are_other_data(target):
     y = [1.0, 1.0, 1.0] if target == "y[i]" else [1.0, 2.0, 3.0]
     with pytest.raises(ppl.DataError, match="different elements or different values"):
         compare({"y": y}, early=over("1..2"), late=over("2..3"))
+
+
+@pytest.mark.parametrize(
+    "event",
+    ["condition a > c", "t = a > c\ncondition t", "t = a + 0\nobserve t = c", "factor -a * c"],
+)
+def test_conditions_on_other_data_are_other_events(event):
+    def die(c, sides=6):
+        return f"data c = {c}, sides = {sides}\na ~ DiscreteUniform(1, sides)\n{event}"
+
+    assert np.isnan(column(compare({}, low=die(2), high=die(4)), "probability")).all()
+    assert np.isfinite(column(compare({}, few=die(2), many=die(2, 8)), "probability")).all()
+
+
+@pytest.mark.parametrize(
+    ("other", "alike"),
+    [("Beta(1, 2)", False), ("MvNormal(zeros(3), S)", False), ("Dirichlet(ones(3))", True)],
+)
+@pytest.mark.parametrize("target", ["y", "(y / sum(y))"])
+def test_densities_of_unlike_dimension_are_not_compared(target, other, alike):
+    header = f"data y[3], S[3, 3]\n{target} ~ "
+    data = {"y": [0.2, 0.3, 0.5], "S": np.eye(3)}
+    result = compare(data, simplex=header + "Dirichlet([1, 2, 3])", other=header + other)
+    for key in ("probability", "elpd_difference"):
+        assert np.isfinite(column(result, key)).all() == alike
+
+
+def test_spaces_do_not_change_what_is_observed():
+    result = compare(
+        {"y": K},
+        wide="data y[N]\n(y == 1) ~ Bernoulli(0.3)",
+        tight="data y[N]\n(y==1) ~ Bernoulli(0.5)",
+    )
+    wanted = stats.bernoulli.logpmf(K == 1, 0.5).sum() - stats.bernoulli.logpmf(K == 1, 0.3).sum()
+    assert result.figures["tight"]["elpd_difference"] == pytest.approx(wanted)

@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 
 from ppl.data import gather
+from ppl.distributions.law import Distribution
 from ppl.errors import DataError, Error, LimitError, UsageError
 from ppl.graph.binding import Binder
+from ppl.graph.outline import references
 from ppl.inference.answer import Settings
 from ppl.inference.approximate import smc
 from ppl.inference.approximate.bridging import Estimate, bridged
 from ppl.inference.certificate import certified
-from ppl.ir.arrays import Array
+from ppl.ir.arrays import Array, span_out
 from ppl.ir.tables import grouped
 from ppl.model import Model
 from ppl.results.digits import probability
@@ -27,6 +29,7 @@ from ppl.results.names import unused
 from ppl.results.posterior import Posterior
 from ppl.results.psis import Loo
 from ppl.solving import Fit, solve
+from ppl.syntax import tree
 from ppl.workflow.many import uninterrupted
 from ppl.workflow.refitting import refitted
 from ppl.workflow.tabular import Grid, Tabular
@@ -34,6 +37,7 @@ from ppl.workflow.tabular import Grid, Tabular
 Candidate = Model | Posterior
 EVIDENCE_BUDGET = 1e10  # counted work of a run of tempering
 SAMPLERS = ("mcmc", "direct", "rejection")  # whose draws are those of the posterior itself
+SURFACES = ("simplex", "covariance", "correlation")
 FIGURES = (
     *("elpd_loo", "elpd_se", "p_loo", "elpd_difference", "difference_se", "unreliable"),
     *("log_evidence", "log_evidence_error", "probability"),
@@ -84,6 +88,10 @@ def _binder(posterior: Posterior) -> Binder | None:
     return posterior.engine.binder if isinstance(posterior.engine, Fit) else None
 
 
+def _unspaced(text: str) -> str:
+    return "".join(text.split())
+
+
 def _functions_observed(binder: Binder) -> dict[str, np.ndarray]:
     """The values of each observed function of data, such as `log(y)`, in the order of its rows."""
     found: dict[str, np.ndarray] = {}
@@ -96,7 +104,7 @@ def _functions_observed(binder: Binder) -> dict[str, np.ndarray]:
             frame, flat = (
                 value.flat(scope.frame) if isinstance(value, Array) else (scope.frame, value)
             )
-            text = entry.target.span.text
+            text = _unspaced(entry.target.span.text)
             found[text] = np.append(found.get(text, []), flat.column(frame.count))
     return found
 
@@ -136,11 +144,54 @@ def _require_same_data(first: tuple[str, Posterior], second: tuple[str, Posterio
 def _masses(binder: Binder) -> dict[str, np.ndarray]:
     """For each observed element, whether its likelihood is a probability and not a density."""
     found = {}
-    for group in grouped(binder.bound.observations, lambda o: o.table.origin.name):
+    for group in grouped(binder.bound.observations, lambda o: _unspaced(o.table.origin.name)):
         offsets = np.concatenate([observation.offsets for observation in group])
         masses = np.concatenate([observation.masses for observation in group])
-        found[group[0].table.origin.name] = masses[offsets.argsort(kind="stable")]
+        found[_unspaced(group[0].table.origin.name)] = masses[offsets.argsort(kind="stable")]
     return found
+
+
+def _surfaces(binder: Binder) -> set[tuple[str, str, int]]:
+    """What is observed on a simplex or the like, so that its density has fewer dimensions than it
+    has elements: each name, with the geometry and the number of elements."""
+    observations = binder.bound.observations
+    spans = {o.table.origin.span for o in observations if o.joint and not o.discrete}
+    if not spans:
+        return set()
+    binder = Binder(binder.outline, binder.groups, binder.dataset, drawn=False)
+    binder.bind()  # a copy, since building a law again adds to the model
+    found = set()
+    for entry in binder.outline.entries:
+        if entry.node.span not in spans or entry.target is None:
+            continue
+        scope = binder.blocks.scope(entry.context)
+        value = binder.evaluator.numeric(entry.target, scope)
+        distribution = binder.evaluator.value(entry.value, scope)
+        if isinstance(value, Array) and isinstance(distribution, Distribution):
+            law = distribution.at(*span_out(scope.frame, value.sizes(scope.frame)), value)
+            if law.geometry in SURFACES:
+                name = entry.name or _unspaced(entry.target.span.text)
+                found.add((name, law.geometry, law.width))
+    return found
+
+
+def _known_to_other_evidence(binder: Binder) -> dict[str, np.ndarray]:
+    """The known values that conditions and factors read, directly or through `=`."""
+    bound, outline = binder.bound, binder.outline
+    spans = {table.origin.span for table in bound.constraints if table.origin.role != "order"}
+    pending = [entry for entry in outline.entries if entry.node.span in spans]
+    names: set[str] = set()
+    while pending:
+        entry = pending.pop()
+        around = [x.over if isinstance(x, tree.For) else x.node.condition for x in entry.context]
+        roots = [entry.value, *around, *([entry.target] if entry.target else [])]
+        for name in {node.name for root in roots for node, _ in references(root)} - names:
+            names.add(name)
+            scopes = [outline.about, *outline.locals.values()]
+            about = (other for scope in scopes for other in scope.get(name, ()))
+            pending += [other for other in about if not isinstance(other.node, tree.Sample)]
+    known = {name: bound.variables[name].known for name in names & bound.variables.keys()}
+    return {name: values for name, values in known.items() if not np.isnan(values).all()}
 
 
 def _other_evidence(binder: Binder) -> Counter[str]:
@@ -148,7 +199,7 @@ def _other_evidence(binder: Binder) -> Counter[str]:
     rows: Counter[str] = Counter()
     for table in binder.bound.constraints:
         if table.origin.role != "order":
-            rows["".join(table.origin.name.split())] += table.count
+            rows[_unspaced(table.origin.name)] += table.count
     return rows
 
 
@@ -203,7 +254,11 @@ class Comparison(Tabular):
             if loo.unreliable:
                 self.converged = False
                 self.warnings.append(f"{name}: {str(loo).partition('warning: ')[2]}")
-            found[name] = loo
+            found[name] = dataclasses.replace(
+                loo,
+                places={_unspaced(key): place for key, place in loo.places.items()},
+                units={_unspaced(key): units for key, units in loo.units.items()},
+            )
         return found
 
     def _find_evidence(self) -> None:
@@ -227,7 +282,13 @@ class Comparison(Tabular):
         }
         for name in sorted(differing):
             self.warnings.append(f"`{name}` is discrete in one model and continuous in another")
-        return not differing
+        surfaces = [_surfaces(binder) for binder in binders]
+        unlike = {
+            item[0] for first, second in itertools.pairwise(surfaces) for item in first ^ second
+        }
+        for name in sorted(unlike):
+            self.warnings.append(f"the models' densities of `{name}` differ in dimension")
+        return not differing and not unlike
 
     def _check_same_event(self, binders: Sequence[Binder]) -> bool:
         extras = [_other_evidence(binder) for binder in binders]
@@ -236,7 +297,19 @@ class Comparison(Tabular):
             self.warnings.append(
                 "the models' conditions or factors differ, and evidence counts them as data"
             )
-        return same
+            return False
+        known = [_known_to_other_evidence(binder) for binder in binders]
+        differing = {
+            name
+            for first, second in itertools.combinations(known, 2)
+            for name in first.keys() & second.keys()
+            if not np.array_equal(first[name], second[name], equal_nan=True)
+        }
+        for name in sorted(differing):
+            self.warnings.append(
+                f"the models' conditions or factors read different values of `{name}`"
+            )
+        return not differing
 
     def _find_differences(self, estimates: Mapping[str, Loo]) -> None:
         """Scores of unlike units answer unlike questions, so then none of them is the best."""
