@@ -436,20 +436,9 @@ EACH = "d = [1, 0, 1]\nfor t in 1..3: y[t] = "
             "does not define it",
         ),
         (
-            "x[1..3] ~ Normal(0, 1); v ~ Normal(x[3], 1)",
-            EACH + "evidence(m(0) given v = 1, x[1..t] = d[1..t])",
-            "only on some trials",
-        ),
-        (
             f"x[1..3] ~ MvNormal([0, 0, 0], {COVARIANCE.tolist()})",
             EACH + "evidence(m(0) given x[t..3] = d[t..3])",
             "same elements on every trial",
-        ),
-        (
-            f"x[1..3] ~ MvNormal([0, 0, 0], {COVARIANCE.tolist()})\n"
-            "    for k in 1..3:\n        if k >= a: observe x[k] = 1",
-            EACH + "evidence(m(t))",
-            "only on some trials",
         ),
         ("k ~ Binomial(2, 0.5)", "y = expect(log(k - 0.5) > 0 in m(0))", "must be a number"),
     ],
@@ -504,3 +493,26 @@ def test_an_index_in_a_row_of_a_comprehension_is_checked():
     assert answer(model + "y = expect(u[1, 2] in m(2))") == pytest.approx(2.5)
     with pytest.raises(ppl.errors.ModelError, match="index 4 is outside"):
         answer(model + "y = expect(u[1, 2] in m(3))")
+
+
+@pytest.mark.parametrize("subject", ["s * u", "s + u * u", "3 * s * u + 1", "t^0.01 * (s * u)"])
+def test_a_product_has_a_mean_only_if_its_factors_allow(subject):
+    model = inner("t ~ Gamma(a, 1); s ~ Normal(0, precision=t); u ~ Normal(0, 1)")
+    assert np.isfinite(answer(model + f"y = expect({subject} in m(0.6))"))
+    assert answer(model + "y = expect(s * s in m(0.6))") == np.inf
+    with pytest.raises(ppl.Error, match="no expectation"):
+        answer(model + f"y = expect({subject} in m(0.4))")
+
+
+@pytest.mark.parametrize(
+    ("subject", "wanted"),
+    [
+        ("2^s", 2 * np.exp(np.log(2) ** 2 / 8)),
+        ("exp(s) * exp(s)", np.exp(2.5)),
+        ("1 / sqrt(exp(s))", np.exp(-0.5 + 1 / 32)),
+        ("cdf(Normal(s, 2), 2)", special.ndtr(1 / np.sqrt(4.25))),
+    ],
+)
+def test_exp_and_phi_are_known_however_they_are_written(subject, wanted):
+    found = answer(inner("s ~ Normal(a, 0.5)") + f"y = expect({subject} in m(1))")
+    assert found == pytest.approx(wanted)

@@ -251,11 +251,34 @@ class GaussianAverage(Average):
         return slope * (_normal_density(start) - _normal_density(stop))
 
     def of_smooth(self, x: Expr) -> Expr:
-        if x.op not in ("exp", "ndtr"):
+        if x.op == "exp" and x.args[0].op == "log_ndtr":
+            x = _ndtr(*x.args[0].args)
+        if x.op == "ndtr":
+            variance = self.variance(x.args[0])
+            return _ndtr(self.of(x.args[0]) / sqrt(1 + variance))
+        exponent = self._logarithm(x)
+        variance = self.variance(exponent)
+        return exp(self.of(exponent) + variance / 2)
+
+    def _logarithm(self, x: Expr) -> Expr:
+        """Of a product of exponentials and positive constants."""
+
+        def of(part: Expr) -> Expr:
+            if part.op == "exp":
+                return part.args[0]
+            if not self.is_random(part):
+                if part.low > 0:
+                    return log(part)
+            elif part.op == "pow":
+                return part.args[1] * of(part.args[0])
+            elif part.op == "sqrt":
+                return of(part.args[0]) / 2
+            elif part.op in ("mul", "div"):
+                a, b = map(of, part.args)
+                return a + b if part.op == "mul" else a - b
             raise self.unsolved(x)
-        variance = self.variance(x.args[0])
-        mean = self.of(x.args[0])
-        return exp(mean + variance / 2) if x.op == "exp" else _ndtr(mean / sqrt(1 + variance))
+
+        return of(x)
 
 
 class ConjugateAverage(Average):
@@ -337,19 +360,42 @@ class Posterior:
         found = self.gaussians.of(expr)
         for average in self.conjugates:
             found = average.of(found)
-        return select(self.has_mean(expr), found, math.nan)
+        exists = self.has_mean(expr) if self.laws else ONE
+        if not exists.equals(1) and self._variance_parts(expr) is None:
+            exists |= ~finite(found)  # the mean of a square may be infinite
+        return select(exists, found, math.nan)
 
     def has_mean(self, expr: Expr) -> Expr:
         """A Gaussian of unknown scale has a mean only if that scale has: a Cauchy has none."""
-        form = linear_form(expr, self.gaussians.means.__contains__) if self.laws else None
-        if form is None:
-            return ONE
         exists = ONE
-        for part in terms(self.gaussians.covariance(form, form)):
+        for part in self._squared_scales(expr):
             for x in among(self.laws, part):
                 if power := monomial(part, x):
                     exists &= has_moment(self.laws[x], power[1] / 2)
         return exists
+
+    def _variance_parts(self, expr: Expr) -> list[Expr] | None:
+        """The summands of the variance of a linear function of the Gaussians."""
+        form = linear_form(expr, self.gaussians.means.__contains__)
+        return None if form is None else list(terms(self.gaussians.covariance(form, form)))
+
+    def _squared_scales(self, expr: Expr) -> list[Expr]:
+        """How the square of a polynomial in the Gaussians grows with the conjugate unknowns."""
+        if (parts := self._variance_parts(expr)) is not None:
+            return parts
+        if expr.op in ("add", "sub", "neg"):
+            cores = terms(expr)
+            linear = {x: w for x, w in cores.items() if self._variance_parts(x) is not None}
+            rest = [x for x in cores if x not in linear and x is not expr]
+            return [p for x in (from_terms(linear.items()), *rest) for p in self._squared_scales(x)]
+        if expr.op == "select" and not self.gaussians.is_random(expr.args[0]):
+            return [part for x in expr.args[1:] for part in self._squared_scales(x)]
+        if expr.op not in ("mul", "weigh", "div"):
+            return []
+        a, b = (
+            self._squared_scales(x) if self.gaussians.is_random(x) else [x * x] for x in expr.args
+        )
+        return [p / q if expr.op == "div" else p * q for p in a for q in b]
 
     def law_of(self, expr: Expr) -> tuple[Law, Expr]:
         """The law of a linear function of Gaussians, or of one conjugate unknown; and whether it

@@ -29,3 +29,8 @@ def among(unknowns: Container[Expr], *exprs: Expr) -> list[Expr]:
 def values_of(x: Expr) -> range:
     """Of a discrete unknown."""
     return range(int(x.low), int(x.high) + 1)
+
+
+def is_inseparable(law: Law) -> bool:
+    """Is it an element of a vector or matrix whose density is normalised only as a whole?"""
+    return law.width > 1 or law.geometry == "ordered"

@@ -29,20 +29,12 @@ from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.frames import Check, Frame
 from ppl.ir.maths import ONE, ZERO, choose, equal, exp, select, wall
 from ppl.observers.checks import InnerFrame
-from ppl.observers.unknowns import Unknown, Unsolved, among
+from ppl.observers.relevance import Relevance, Term
+from ppl.observers.unknowns import Unknown, Unsolved, among, is_inseparable
 from ppl.syntax import tree
 
 MOST_ELEMENTS = 5000
 Index = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Term:
-    """A statement's share of the log density."""
-
-    log: Expr
-    checks: Sequence[list[Check]] = ()
-    prior_of: Expr | None = None  # the unknown over which it integrates to 1
 
 
 @dataclass(frozen=True)
@@ -68,6 +60,14 @@ class Instance:
     @property
     def checks(self) -> Sequence[list[Check]]:
         return _inner(self.scope).checks
+
+    def part_with_checks(self, shared: int) -> list[Check]:
+        """Give up the checks made for one element, which may count on other rows than the rest."""
+        own = self.checks[-1][shared:] if self.scope.frame.count > 1 else []
+        if own:
+            del self.checks[-1][shared:]
+            self.value = None  # the next element must repeat any of them that it shares
+        return own
 
 
 @dataclass(eq=False)
@@ -285,9 +285,7 @@ class Unrolled:
     def element(self, name: str, index: Index, asker: tree.Node) -> Expr:
         value = self._built(name, index, asker)
         if (name, index) in self.sometimes_given:
-            message = (
-                f"`{name}` is continuous and given only on some trials, so nothing may depend on it"
-            )
+            message = f"the vector `{name}` is given only on some trials, so nothing may read it"
             raise ModelError(message, asker.span)
         return value
 
@@ -326,6 +324,8 @@ class Unrolled:
         indices = [data(k + 1) for k in within]
         seen, mask = self.given.get((name, index), (ZERO, ZERO))
         counted = covered & mask  # evidence counts only on the rows that define the element
+        rows = counted if counted.is_data else mask
+        shared = len(instance.checks[-1])
         if not isinstance(value, Distribution):
             found = element_of(numeric(value, node), self.frame, frame, indices)
             if not (found.whole or mask.equals(0)):
@@ -335,23 +335,30 @@ class Unrolled:
                     node.span,
                     hint=hint,
                 )
-            self.terms.append(Term(select(counted, wall(equal(found, seen)), ZERO), checks))
+            checks.append(instance.part_with_checks(shared))
+            agrees = select(counted, wall(equal(found, seen)), ZERO)
+            self.terms += [Term(agrees), Term(ZERO, checks, rows=rows, defines=found)]
             return found
-        if value.joint:
-            law = self._given_siblings(name, index, lambda own: value.at(frame, indices, own))
-        else:
-            law = value.at(frame, indices, None)
-        if mask.equals(0) or (law.discrete and not mask.equals(1)):
-            x = self._unknown(_named(name, index), law, instance, checks)
+        law_given = functools.partial(value.at, frame, indices)
+        law = self._given_siblings(name, index, law_given, mask) if value.joint else law_given(None)
+        label, is_finite = _named(name, index), law.upper.high - law.lower.low < math.inf
+        if mask.equals(0) or (law.discrete and is_finite and not mask.equals(1)):
+            x = self._unknown(label, law, instance, checks, covered)
             self.terms.append(Term(select(counted, wall(equal(x, seen)), ZERO)))
         else:
             x = seen
-            density = self._density(_named(name, index), law, x)
-            self.terms.append(Term(select(counted, density, ZERO), checks))
-            if not mask.equals(1):
+            density = self._density(label, law, x)
+            self.terms.append(Term(select(counted, density, ZERO), checks, rows=rows))
+            if not mask.equals(1) and is_inseparable(law):
                 self.sometimes_given.add((name, index))
+            elif not mask.equals(1):
+                if value.joint:
+                    law = self._given_siblings(name, index, law_given, ZERO)
+                x = select(mask, seen, self._unknown(label, law, instance, checks, covered))
+        if not is_inseparable(law):
+            checks.append(instance.part_with_checks(shared))
         inner.values[index] = x
-        if _is_inseparable(law):
+        if is_inseparable(law):
             for sibling in self._siblings(name, instance):
                 if sibling not in inner.values:
                     self._built(name, sibling, node)
@@ -362,8 +369,11 @@ class Unrolled:
         sources = self.variables[name].sources
         return [index for index in sources if any(i is instance for i, _ in sources[index])]
 
-    def _given_siblings(self, name: str, index: Index, law_given: Callable[[Any], Law]) -> Law:
-        """The law of an element of a vector that is drawn as a whole.
+    def _given_siblings(
+        self, name: str, index: Index, law_given: Callable[[Any], Law], rows: Expr
+    ) -> Law:
+        """The law of an element of a vector that is drawn as a whole, on the `rows` where it is
+        given; or, if there are none, as an unknown.
 
         It is built first on stand-ins, to learn which of the other elements it reads.
         """
@@ -373,7 +383,6 @@ class Unrolled:
         assert isinstance(node, tree.Sample)
         siblings = self._siblings(name, instance)
         given = {k: self.given.get((name, k), (ZERO, ZERO)) for k in siblings}
-        rows = given[index][1]
         if any((name, k) in self.set for k in siblings):
             message = f"`{name}` is drawn as a whole, so `do` must set all of it"
             raise ModelError(message, node.span, hint="to condition on one element, observe it")
@@ -387,7 +396,7 @@ class Unrolled:
             return law_given(own)
 
         first = law()
-        if first.width > 1 and any(mask is not rows for _, mask in given.values()):
+        if is_inseparable(first) and any(mask is not rows for _, mask in given.values()):
             raise ModelError(f"`{name}` must be given as a whole, or not at all", node.span)
         needed = among(stand_ins, first.density(symbol()))
         for k in map(stand_ins.__getitem__, needed):
@@ -401,14 +410,21 @@ class Unrolled:
         return law() if needed else first
 
     def _unknown(
-        self, name: str, law: Law, family: object, checks: Sequence[list[Check]] = ()
+        self,
+        name: str,
+        law: Law,
+        family: object,
+        checks: Sequence[list[Check]] = (),
+        covered: Expr = ONE,
     ) -> Expr:
         if isinstance(law, LogNormal):
-            return exp(self._unknown(name, law.normal, family, checks))
+            return exp(self._unknown(name, law.normal, family, checks, covered))
         x = symbol(support_bounds(law))
         self.unknowns[x] = Unknown(name, law, family)
         density = self._density(name, law, x)
-        self.terms.append(Term(density, checks, None if _is_inseparable(law) else x))
+        prior_of = None if is_inseparable(law) else x
+        rows = ONE if law.geometry == "ordered" else ZERO  # its given elements bound it
+        self.terms.append(Term(density, checks, prior_of, rows, x, covered))
         return x
 
     def _density(self, name: str, law: Law, x: Expr) -> Expr:
@@ -510,31 +526,30 @@ class Unrolled:
         """Only ancestors of the evidence and of what is asked: any other unknown sums to 1."""
         priors = {term.prior_of: term for term in self.terms if term.prior_of is not None}
         pending = [Term(ZERO, self.frame.checks), *(t for t in self.terms if t.prior_of is None)]
-        needed = {x for x, unknown in self.unknowns.items() if _is_inseparable(unknown.law)}
-        checks: dict[Expr, Check] = {}
+        needed = {x for x, unknown in self.unknowns.items() if is_inseparable(unknown.law)}
+        checked: set[Expr] = set()
+        always = pending[0]
         roots = list(asked)
         while pending:
             for check in (c for term in pending for group in term.checks for c in group):
-                if check.broken not in checks and not among(self.stand_ins, check.broken):
-                    checks[check.broken] = check
+                if check.broken not in checked and not among(self.stand_ins, check.broken):
+                    checked.add(check.broken)
                     roots.append(check.broken)
             roots += [term.log for term in pending]
             parents = [x for x in among(priors, *roots) if x not in needed]
             needed.update(parents)
             pending = [priors[x] for x in parents]
             roots = []
+        terms = [always, *(t for t in self.terms if t.prior_of is None or t.prior_of in needed)]
+        relevance = Relevance(terms, asked, self.unknowns, self.frame)
+        logs = {term: relevance.log(term) for term in terms}
         return InnerModel(
             {x: unknown for x, unknown in self.unknowns.items() if x in needed},
-            [term.log for term in self.terms if term.prior_of is None or term.prior_of in needed],
-            list(checks.values()),
+            list(logs.values()),
+            relevance.checks(checked),
             any(isinstance(entry.node, tree.Factor) for entry in self.outline.entries),
-            {x: term.log for x, term in priors.items() if x in needed},
+            {x: logs[term] for x, term in priors.items() if x in needed},
         )
-
-
-def _is_inseparable(law: Law) -> bool:
-    """Is it an element of a vector or matrix whose density is normalised only as a whole?"""
-    return law.width > 1 or law.geometry == "ordered"
 
 
 def _named(name: str, index: Index) -> str:

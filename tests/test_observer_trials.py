@@ -1,0 +1,129 @@
+"""A trial's answer does not depend on what the other trials are given or ask."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from test_observer_edges import COVARIANCE, answer, inner
+
+import ppl
+
+LIMITS = np.arange(1, 11)
+SEEN = "data v[4] = [1, 0, 0, 1]\n"
+
+
+def curve(body, question):
+    return answer(f"{SEEN}{inner(body)}for t in 1..4: y[t] = {question}")
+
+
+def belief(seen, valid=0):
+    """Of L, when e[k] ~ Bernoulli(k / L)."""
+    weights = (max(len(seen), valid) <= LIMITS) * 1.0
+    for k, e in enumerate(seen, 1):
+        weights *= k / LIMITS if e else 1 - k / LIMITS
+    return weights / weights.sum()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for k in 1..4: e[k] ~ Bernoulli(k / L)",
+        "e ~ Bernoulli([1, 2, 3, 4] / L)",
+        "for k in 1..4: u[k] ~ Bernoulli(k / L); for k in 1..4: e[k] = u[k]",
+        "for k in 1..4: u[k] ~ Bernoulli(k / L); for k in 1..4: e[k] ~ Bernoulli(u[k])",
+        "for k in 1..4: p[k] = exp(logpdf(Bernoulli(k / L), 1)); e ~ Bernoulli(p)",
+    ],
+)
+def test_trials_not_yet_seen_cut_no_belief(body):
+    found = curve(
+        f"L ~ DiscreteUniform(1, 10); {body}", "expect(L in m(0) given e[1..t] = v[1..t])"
+    )
+    assert found == pytest.approx([belief([1, 0, 0, 1][:t]) @ LIMITS for t in range(1, 5)])
+
+
+def test_asking_for_the_next_trial_brings_in_no_later_one():
+    body = "L ~ DiscreteUniform(1, 10); for k in 1..4: e[k] ~ Bernoulli(k / L)"
+    found = curve(body, "expect(e[t] in m(0) given e[1..t-1] = v[1..t-1])")
+    wanted = [belief([1, 0, 0][: t - 1], t) @ (t / LIMITS) for t in range(1, 5)]
+    assert found == pytest.approx(wanted)
+
+
+def test_a_continuous_parent_of_an_unseen_trial_cuts_no_belief():
+    body = "L ~ DiscreteUniform(1, 10); for k in 1..4: u[k] ~ Normal(0, L - k); e ~ Normal(u, 1)"
+    weights, wanted = np.ones(10), []
+    for k, e in enumerate([1, 0, 0, 1], 1):
+        weights *= (k < LIMITS) * stats.norm.pdf(e, 0, np.hypot(LIMITS - k, 1))
+        wanted.append(np.average(LIMITS, weights=weights))
+    assert curve(body, "expect(L in m(0) given e[1..t] = v[1..t])") == pytest.approx(wanted)
+
+
+def test_an_ordered_vector_is_not_given_in_part():
+    model = inner("z ~ Bernoulli(0.5); x[1..2] ~ Ordered(Normal(z, 1))")
+    asked = "for t in 1..2: y[t] = expect(z in m(0) given x[1..t] = v[1..t])"
+    with pytest.raises(ppl.errors.ModelError, match="as a whole"):
+        answer(f"data v[2] = [0, 1]\n{model}{asked}")
+
+
+def test_a_learning_curve_of_counts():
+    body = "l ~ Gamma(1, 1); for k in 1..4: e[k] ~ Poisson(l)"
+    found = curve(body, "expect(l in m(0) given e[1..t] = v[1..t])")
+    assert found == pytest.approx([2 / 2, 2 / 3, 2 / 4, 3 / 5])
+
+
+def test_the_surprise_of_each_trial():
+    body = "s ~ Normal(0, 1); for k in 1..4: e[k] ~ Normal(s, 1)"
+    found = curve(body, "logpdf(posterior(e[t] in m(0) given e[1..t-1] = v[1..t-1]), v[t])")
+    sd = np.sqrt(1 + 1 / np.arange(1, 5))
+    assert found == pytest.approx(stats.norm.logpdf([1, 0, 0, 1], [0, 1 / 2, 1 / 3, 1 / 4], sd))
+
+
+def test_a_flat_prior_counts_only_on_the_trials_that_define_it():
+    body = (
+        "s ~ Normal(0, 1); d ~ Normal(s, 1); if a > 2: u ~ Flat(); if a > 2: c ~ Normal(u + s, 1)"
+    )
+    found = curve(body, "evidence(m(t) given d = 1, c = 1)")
+    assert found == pytest.approx([stats.norm.logpdf(1, 0, np.sqrt(2))] * 4)
+
+
+@pytest.mark.parametrize("law", ["Bernoulli(3 / L)", "Categorical([3 / L, 1 - 3 / L])"])
+def test_a_check_that_elements_share_holds_for_each(law):
+    body = f"L ~ DiscreteUniform(1, 10); e[1..4] ~ {law}"
+    found = curve(body, "expect(e[t] == 1 in m(0))")
+    assert found == pytest.approx([np.mean(3 / LIMITS[2:])] * 4)
+
+
+def test_a_parent_of_evidence_is_unknown_until_it_is_given():
+    body = "x[1..4] ~ Normal(0, 1); w ~ Normal(x[3], 1)"
+    found = curve(body, "evidence(m(0) given w = 1, x[1..t] = v[1..t])")
+    own = stats.norm.logpdf([1, 0, 0, 1]).cumsum()
+    assert found == pytest.approx(own + stats.norm.logpdf(1, 0, np.sqrt([2, 2, 1, 1])))
+
+
+def test_a_chain_is_predicted_from_as_much_as_is_seen():
+    body = "x[1] ~ Normal(0, 1); for k in 2..4: x[k] ~ Normal(x[k-1] / 2 + 1, 1)"
+    found = curve(body, "expect(x[4] in m(0) given x[1..t] = v[1..t])")
+    assert found == pytest.approx([1.875, 1.5, 1, 1])
+
+
+def test_the_rest_of_a_normal_vector_is_predicted_from_its_start():
+    model = inner(f"x[1..3] ~ MvNormal([1, 2, 3], {COVARIANCE.tolist()})")
+    asked = "for t in 1..4: y[t] = expect(x[3] in m(0) given x[1..t-1] = v[1..t-1])"
+    errors = np.array([1, 0, 0]) - [1, 2, 3]
+    shifts = [COVARIANCE[2, :t] @ np.linalg.solve(COVARIANCE[:t, :t], errors[:t]) for t in range(4)]
+    assert answer(SEEN + model + asked) == pytest.approx(3 + np.array(shifts))
+
+
+def test_the_end_of_a_normal_vector_has_its_marginal_density():
+    law = f"x[1..3] ~ MvNormal([0, 0, 0], {COVARIANCE.tolist()})"
+    model = inner(f"{law}; for k in 1..3:\n        if k >= a: observe x[k] = 1")
+    wanted = [
+        stats.multivariate_normal.logpdf(np.ones(3 - t), cov=COVARIANCE[t:, t:]) for t in range(3)
+    ]
+    assert answer(model + "for t in 1..3: y[t] = evidence(m(t))") == pytest.approx(wanted)
+
+
+def test_a_vector_given_whole_on_some_trials_says_nothing_on_the_others():
+    model = inner(
+        "z ~ Bernoulli(0.5); x[1..2] ~ Ordered(Normal(z, 1)); if a > 1: observe x = [1, 2]"
+    )
+    found = answer(model + "for t in 1..2: y[t] = expect(z in m(t))")
+    assert found == pytest.approx([0.5, 1 / (1 + np.exp(-2))])
