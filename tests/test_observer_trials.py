@@ -127,3 +127,13 @@ def test_a_vector_given_whole_on_some_trials_says_nothing_on_the_others():
     )
     found = answer(model + "for t in 1..2: y[t] = expect(z in m(t))")
     assert found == pytest.approx([0.5, 1 / (1 + np.exp(-2))])
+
+
+def test_trials_not_yet_seen_cut_no_outer_state():
+    model = inner("z ~ Bernoulli(0.5); for k in 1..4: e[k] ~ Bernoulli(k / a if z else 0.5)")
+    asked = "for t in 1..2: factor evidence(m(L * t) given e[1..3*t-2] = v[1..3*t-2])"
+    fit = ppl.parse(f"{SEEN}{model}L ~ DiscreteUniform(1, 10)\n{asked}").infer(seed=1)
+    first = 1 / LIMITS + 0.5
+    p = np.arange(1, 5)[:, None] / (2 * LIMITS)
+    second = (LIMITS >= 2) * p[0] * (1 - p[1]) * (1 - p[2]) * p[3] + 0.5**4
+    assert fit.mean("L") == pytest.approx(np.average(LIMITS, weights=first * second))
