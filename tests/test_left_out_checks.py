@@ -68,3 +68,17 @@ for i in 1..N:
     y[i] ~ Bernoulli(b * x[i] * (1 if z[i] else 0.9))"""
     either = [np.nan_to_num(stats.bernoulli.pmf(Y, GRID * X * scale)) for scale in (1, 0.9)]
     assert_refit_gives(left_out(1, np.mean(either, 0)), text, {"x": X, "y": Y})
+
+
+@pytest.mark.parametrize(("centre", "sd"), [(0, 20), (5, 2)])
+def test_a_row_that_alone_rules_out_a_distant_mode_is_refitted(centre, sd):
+    text = f"""data x[N], y[N]
+m ~ Normal({centre}, {sd})
+y ~ Normal(abs(m - {centre}) if x == 0 else m - {centre}, 0.2)"""
+    x, y, m = np.array([0, 0, 0, 0, 0, 1]), np.array([2, 2.1, 1.9, 2, 2.05, 2]), 8 * GRID - 4
+    likelihoods = stats.norm.pdf(y, np.where(x, m, abs(m)), 0.2)
+    wanted = left_out(stats.norm.pdf(m[:, 0], 0, sd), likelihoods)
+    post = ppl.parse(text).infer({"x": x, "y": y}, seed=1)
+    assert post.loo().k[-1] == np.inf
+    loo = refitting.refitted(post.engine, post.loo())
+    assert not loo.unreliable and loo.pointwise == pytest.approx(wanted, abs=0.15)

@@ -9,6 +9,8 @@ terms accept and a single unit forbids.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from ppl.inference.pointwise.integrals import Ranges
 from ppl.inference.pointwise.integrand import branched, totalling
 from ppl.inference.pointwise.ownership import NONE, Graph
 from ppl.ir.schedule import supporting
-from ppl.ir.tables import Table
+from ppl.ir.tables import Table, where
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 
@@ -30,6 +32,7 @@ FEWEST_HITS = 3  # fewer are the far tail of a sound unit
 BATCH = 1 << 20  # values
 
 
+Move = Callable[[np.ndarray, np.ndarray], np.ndarray]  # a new value for one column of each draw
 Parts = Sequence[tuple[Table, np.ndarray]]  # tables, and the total that each row goes to
 
 
@@ -56,6 +59,43 @@ class _Totals:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         return replay(self.kernel, self.chain, self.inputs, values, self.outputs)[1]
+
+
+def _moves(bound: Bound, graph: Graph, pilot: Draws, rng: np.random.Generator) -> list[Move]:
+    """Steps find the edges of the posterior. A change of sign, or a draw from the prior, can land
+    in a distant mode."""
+    sds, is_discrete = pilot.values[0].std(0), graph.is_discrete[pilot.cells]
+
+    def step(size: float, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        z = size * rng.standard_normal(len(values))
+        whole = np.sign(z) * np.ceil(np.abs(z) * np.maximum(sds[columns], 1))
+        return _picked(values, columns) + np.where(is_discrete[columns], whole, z * sds[columns])
+
+    def reflect(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return -_picked(values, columns)
+
+    cells = branched(bound).builder.cells
+    fresh = cells.allocate(len(pilot.cells))
+    cells.preset(fresh, np.full(len(fresh), np.nan))  # with no draw, a move is outside any range
+    fresh_of = np.zeros(graph.size, np.int64)
+    fresh_of[pilot.cells] = fresh
+    drawings = [
+        replace(part.drawing, target=fresh_of[part.target])
+        for random in graph.randoms
+        if random.draw is not None and random.width == 1
+        for part in where(random, graph.has_evidence[random.target])
+    ]
+    kernel = Kernel([*supporting(graph.definitions, drawings, cells.size), *drawings])
+    chain = Chain(cells.state(), np.random.SeedSequence(int(rng.integers(1 << 32))))
+
+    def redraw(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return _picked(replay(kernel, chain, pilot.cells, values, fresh)[1], columns)
+
+    return [*(partial(step, size) for size in STEPS), reflect, redraw]
+
+
+def _picked(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return values[np.arange(len(values)), columns]
 
 
 @np.errstate(all="ignore")
@@ -89,18 +129,14 @@ def excluding_units(
 
     totals, draws = _Totals(bound, graph, pilot.cells, _density(graph)), pilot.values[0]
     breaches = _Totals(bound, graph, pilot.cells, checks) if checks else None
-    sds = draws.std(0)
+    moves = _moves(bound, graph, pilot, rng)
     for values in np.array_split(draws, min(len(draws), 1 + len(draws) * len(hits) // BATCH)):
         before, rows = totals(values), np.arange(len(values))
-        for step in STEPS:
+        for move in moves:
             columns = rng.choice(len(pilot.cells), len(values), p=chance[pilot.cells])
             cells = pilot.cells[columns]
-            z = step * rng.standard_normal(len(values))
-            whole_steps = np.sign(z) * np.ceil(np.abs(z) * np.maximum(sds[columns], 1))
             moved = values.copy()
-            moved[rows, columns] += np.where(
-                graph.is_discrete[cells], whole_steps, z * sds[columns]
-            )
+            moved[rows, columns] = move(values, columns)
             inside = (low[cells] <= moved[rows, columns]) & (moved[rows, columns] <= high[cells])
 
             falls = np.nan_to_num(before - totals(moved), nan=np.inf, posinf=np.inf)
