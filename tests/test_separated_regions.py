@@ -300,3 +300,25 @@ y ~ Normal(x @ b, 0.8)
     weights = special.softmax([stats.multivariate_normal.logpdf(y, cov=c) for c in covariances])
     wanted = {f"on[{d + 1}]": chance for d, chance in enumerate(weights @ settings)}
     assert_means(ppl.parse(text).infer({"x": x, "y": y}, seed=1), wanted)
+
+
+def test_a_narrow_group_beside_a_hierarchy_is_weighed_or_reported():
+    """The other groups make the log density so noisy that the narrow region does not stand out."""
+    y = np.array([10, 4, 13, 10, 4, 10, 4, 6, 5, 10, 11, 14])
+    tally = [6, 5, 4, 2, 10, 9, 9, 4, 4, 2, 6, 3, 15, 2, 3, 6, 3, 11, 7, 0, 22, 4, 10, 16, 4]
+    text = """
+data y[N], tally[J]
+varied ~ Bernoulli(0.5)
+level ~ LogNormal(2.5, 0.3)
+shape = 10 if varied else 300
+risk[1..N] ~ Gamma(shape, shape)
+y ~ Poisson(level * risk)
+tau ~ LogNormal(-0.4, 0.3)
+u[1..J] ~ Normal(0, tau)
+tally ~ Poisson(exp(2 + u))
+"""
+    levels = np.exp(stats.norm.ppf(np.linspace(0.0005, 0.9995, 1000), 2.5, 0.3))[:, None]
+    narrow, wide = (stats.nbinom.pmf(y, k, k / (k + levels)).prod(1).mean() for k in (300, 10))
+    posterior = ppl.parse(text).infer({"y": y, "tally": tally}, seed=3, draws=1000)
+    wanted = pytest.approx(wide / (narrow + wide), abs=0.12)
+    assert not posterior.converged or posterior.mean("varied") == wanted

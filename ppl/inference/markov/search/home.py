@@ -22,6 +22,7 @@ class Home:
         self.coverage = Coverage(points)
         self.known = warmup.regions or self._by_mode(points)
         self.region = heaviest(self.known)
+        self.rare: list[tuple[int, float]] = []  # summed switches, and values that they seldom took
 
     def _by_mode(self, points: np.ndarray) -> list[Region]:
         """A region for each of the modes that the chains jumped between."""
@@ -47,11 +48,25 @@ class Home:
 
     def signs(self, points: np.ndarray, heights: np.ndarray | float) -> np.ndarray:
         """For each point, the ways in which it is unlike the draws: those of `Coverage.lacks`; as
-        a spike, which may lie in their midst but is far higher; and as a new combination."""
+        a spike, which may lie in their midst but is far higher; as a new combination; and as a
+        place where a rare value of a switch is the likely one."""
         draws, frozen = self.coverage.draws, self._combined
         spike = np.broadcast_to(heights > self.highest, len(points))
         unseen = [not (draws[:, frozen] == point[frozen]).all(1).any() for point in points]
-        return np.column_stack([self.lacks(points), spike, unseen])
+        switched = (self.chances(points, cell, value) > 0.5 for cell, value in self.rare)
+        return np.column_stack([self.lacks(points), spike, unseen, *switched])
+
+    def chances(self, points: np.ndarray, cell: int, value: float) -> np.ndarray:
+        """Of a switch that is summed out: P(value | point) is the ratio of two densities."""
+        machine, chain = self.machine, self.chains[0]
+        saved = chain.state[machine.lasting]
+        free = replay(machine.height, chain, self.cells, points, NO_CELLS)[0]
+        machine.plan.clamps.hold(chain.state, cell, value)
+        held = replay(machine.height, chain, self.cells, points, NO_CELLS)[0]
+        machine.plan.clamps.release(chain.state)
+        chain.state[machine.lasting] = saved
+        with np.errstate(invalid="ignore"):
+            return np.exp(held - free)
 
     def lacks(self, points: np.ndarray) -> np.ndarray:
         """A value that is far from all draws can have a usual non-centred coordinate, when its

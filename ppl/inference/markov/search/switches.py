@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl.inference.completion import replay
 from ppl.inference.markov.machine import NO_CELLS
 from ppl.inference.markov.position import FEW_VALUES
 from ppl.inference.markov.regions import RARE
@@ -23,6 +22,7 @@ from ppl.native.library import Chain
 from ppl.plan.potentials import value_range
 
 CLAMPED = 4  # sweeps in which the rest adapts to a switch, before a climb and after it
+MOST_WATCHED = 8  # rare values whose probability is followed along every scout's path
 PROBED_IN_AN_ARRAY = 4  # stuck cells that have no clamp, until one has led to a region
 
 
@@ -95,16 +95,15 @@ class StuckSwitches(Errand):
         return [x for x in possible.tolist() if (drawn == x).mean() < 4 * RARE]
 
     def _unlikely(self, random: Random, row: int) -> list[float]:
-        """Of a switch that is summed out: P(value | rest) is the ratio of two densities."""
-        machine, chain, clamps = self.machine, self.chains[0], self.machine.plan.clamps
+        """The same, of a switch that is summed out."""
+        cell, draws, found = int(random.target[row]), self.home.coverage.draws, []
         low, high = (end[row] for end in value_range(random))
-        points = self.home.coverage.draws[:: 1 + len(self.home.coverage.draws) // 12]
-        free, found = replay(machine.height, chain, self.cells, points, NO_CELLS)[0], []
         for value in np.unique(np.linspace(low, high, FEW_VALUES).round()).tolist():
-            clamps.hold(chain.state, random.target[row], value)
-            held = replay(machine.height, chain, self.cells, points, NO_CELLS)[0]
+            chance = self.home.chances(draws[:: 1 + len(draws) // 12], cell, value).mean()
+            is_rare = not chance > 4 * RARE
+            if is_rare and len(self.home.rare) < MOST_WATCHED:
+                self.home.rare.append((cell, value))
             # Jumps between modes may visit a value often, and yet only a sliver of its region.
-            if len(self.warmup.modes) > 1 or not np.exp(held - free).mean() > 4 * RARE:
+            if is_rare or len(self.warmup.modes) > 1:
                 found.append(value)
-        clamps.release(chain.state)
         return found
