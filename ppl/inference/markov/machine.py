@@ -282,12 +282,18 @@ class Machine:
     def sweep_work(self) -> float:
         return 30 + sum(move.work / move.period for move in self.moves if move.period)
 
-    def region(self, points: np.ndarray) -> Region:
-        chain, cells = self.chains[0], self.position.cells
+    def at_points(
+        self, kernel: Kernel, points: np.ndarray, outputs: np.ndarray = NO_CELLS
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A kernel's results and outputs at each position. The chains stay where they are."""
+        chain = self.chains[0]
         saved = chain.state[self.lasting]
-        some = points[:: 1 + len(points) // HEIGHTS]
-        log_densities = replay(self.height, chain, cells, some, NO_CELLS)[0]
+        found = replay(kernel, chain, self.position.cells, points, outputs)
         chain.state[self.lasting] = saved
+        return found
+
+    def region(self, points: np.ndarray) -> Region:
+        log_densities = self.at_points(self.height, points[:: 1 + len(points) // HEIGHTS])[0]
         return Region(points, self.position.discrete, log_densities)
 
     @contextmanager

@@ -180,14 +180,17 @@ class _Sampling:
         self.thin *= -(-count // self._room)
         return min(count, self._room)
 
+    @property
+    def _work(self) -> float:
+        """Of the draws that are kept."""
+        return self.machine.sweep_work * self.thin * math.prod(self.kept.shape[:2])
+
     def _may_double(self) -> bool:
         machine = self.machine
-        work = machine.sweep_work * self.thin * math.prod(self.kept.shape[:2])
-        return machine.work_done + work <= BUDGET and 2 * machine.sweeps <= MOST_SWEEPS
+        return machine.work_done + self._work <= BUDGET and 2 * machine.sweeps <= MOST_SWEEPS
 
     def _scouts(self, trail: np.ndarray) -> Scouts:
-        work = self.machine.sweep_work * self.thin * math.prod(self.kept.shape[:2])
-        return Scouts(Home(self.warmup, trail.reshape(-1, trail.shape[-1])), work)
+        return Scouts(Home(self.warmup, trail.reshape(-1, trail.shape[-1])), self._work)
 
     def _scouted(self) -> list[Region]:
         """The known regions and those that the draws lack; or none, if they lack nothing."""

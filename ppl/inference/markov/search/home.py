@@ -58,13 +58,11 @@ class Home:
 
     def chances(self, points: np.ndarray, cell: int, value: float) -> np.ndarray:
         """Of a switch that is summed out: P(value | point) is the ratio of two densities."""
-        machine, chain = self.machine, self.chains[0]
-        saved = chain.state[machine.lasting]
-        free = replay(machine.height, chain, self.cells, points, NO_CELLS)[0]
-        machine.plan.clamps.hold(chain.state, cell, value)
-        held = replay(machine.height, chain, self.cells, points, NO_CELLS)[0]
-        machine.plan.clamps.release(chain.state)
-        chain.state[machine.lasting] = saved
+        machine, state = self.machine, self.chains[0].state
+        free = machine.at_points(machine.height, points)[0]
+        machine.plan.clamps.hold(state, cell, value)
+        held = machine.at_points(machine.height, points)[0]
+        machine.plan.clamps.release(state)
         with np.errstate(invalid="ignore"):
             return np.exp(held - free)
 
@@ -81,11 +79,8 @@ class Home:
         return Coverage(self._values_at(self.coverage.draws))
 
     def _values_at(self, points: np.ndarray) -> np.ndarray:
-        machine, chain = self.machine, self.chains[0]
-        saved = chain.state[machine.lasting]
-        values = replay(machine.constrain, chain, self.cells, points, machine.position.non_centred)
-        chain.state[machine.lasting] = saved
-        return values[1]
+        machine = self.machine
+        return machine.at_points(machine.constrain, points, machine.position.non_centred)[1]
 
     @cached_property
     def highest(self) -> float:
