@@ -8,7 +8,7 @@ from ppl.errors import Error, ModelError
 from ppl.graph.bound import Bound
 from ppl.ir.derivative import differentiable
 from ppl.ir.expr import Expr
-from ppl.ir.schedule import Cycle, schedule
+from ppl.ir.schedule import Cycle, require_no_cycle
 from ppl.ir.tables import Call, Table, read_of
 from ppl.ir.walk import nodes
 
@@ -17,7 +17,7 @@ def check_soundness(bound: Bound, recurrent: bool) -> None:
     if recurrent:
         drawings = [random.drawing for random in bound.randoms if random.draw is not None]
         try:
-            schedule([*bound.builder.definitions, *drawings], bound.builder.cells.size)
+            require_no_cycle([*bound.builder.definitions, *drawings], bound.builder.cells.size)
         except Cycle as cycle:
             raise cycle_error(bound, cycle) from None
     _refuse_continuous_equality(bound)

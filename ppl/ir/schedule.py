@@ -75,6 +75,15 @@ def schedule(statements: Sequence[Statement], size: int) -> list[Block]:
     return [_recurrence(group, size) if cyclic else group[0] for group, cyclic in groups]
 
 
+def require_no_cycle(statements: Sequence[Statement], size: int) -> None:
+    """Raise what `schedule` would, without ordering rows that read only earlier ones."""
+    for group, cyclic in _groups(statements, size):
+        if cyclic:
+            _, readers, sources = _links(group, size)
+            if (sources >= readers).any():
+                _recurrence(group, size)
+
+
 def _links(group: Sequence[Statement], size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """With the group's rows numbered end to end: where each starts, and (reader, writer) pairs."""
     starts = np.cumsum([0, *(s.count for s in group)])
@@ -116,6 +125,11 @@ def _recurrence(group: Sequence[Statement], size: int) -> Recurrence:
 
 def _in_fronts(table: Table, readers: np.ndarray, sources: np.ndarray) -> Recurrence | None:
     """Many short recurrences, as one for each subject, can advance together by vectors."""
+    # Rows that each read the one before need a front each, and the search below is slow to see it.
+    starts = np.ones(table.count + 1, bool)
+    starts[readers[readers == sources + 1]] = False
+    if NARROWEST_FRONT * (np.diff(np.flatnonzero(starts)).max(initial=1) - 1) > table.count:
+        return None
     waiting = np.bincount(readers, minlength=table.count)
     order = np.argsort(sources, kind="stable")
     readers, sources, fronts = readers[order], sources[order], [np.flatnonzero(waiting == 0)]
