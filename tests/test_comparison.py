@@ -172,6 +172,19 @@ def test_densities_of_unlike_dimension_are_not_compared(target, other, alike):
         assert np.isfinite(column(result, key)).all() == alike
 
 
+COINS = "a ~ Bernoulli(0.5)\nb ~ Bernoulli(0.5)\nt = a + b\nobserve t = 1"
+
+
+def test_a_computed_value_that_is_observed_is_data():
+    result = compare({}, coins=COINS, count="t ~ Binomial(2, 0.3)\nobserve t = 1")
+    assert result.figures["coins"]["probability"] == pytest.approx(0.5 / (0.5 + 0.42))
+    assert result.ranked_by == "log_evidence"
+    with pytest.raises(ppl.DataError, match="different values of `t`"):
+        compare({}, coins=COINS, count="t ~ Binomial(2, 0.3)\nobserve t = 2")
+    result = compare({}, coins=COINS, measure="t ~ Normal(0, 1)\nobserve t = 1")
+    assert np.isnan(column(result, "probability")).all()
+
+
 def test_spaces_do_not_change_what_is_observed():
     result = compare(
         {"y": K},

@@ -329,7 +329,9 @@ class Binder:
             group = frame.rows.within(scope.frame.rows)
             masses = law.masses(x, frame.count)
             self.bound.observations.append(
-                Observation(table, rows, law.discrete, d.joint, group, masses)
+                Observation(
+                    table, rows, law.discrete, d.joint, group, masses, law.geometry, law.width
+                )
             )
 
 

@@ -24,6 +24,18 @@ class Observation:
     joint: bool  # rows of one vector or matrix are not separate observations
     group: np.ndarray  # which iteration of its statement each row belongs to
     masses: np.ndarray  # see Law.masses
+    geometry: str  # see Law.geometry
+    width: int  # how many elements share that geometry
+
+
+@dataclass(frozen=True, eq=False)
+class ComputedObservation:
+    """`observe` on elements that `=` defines. It is a condition, so its likelihood is a mass."""
+
+    name: str
+    table: Table  # one of the constraints
+    offsets: np.ndarray
+    values: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +62,7 @@ class Bound:
     randoms: list[Random] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
     constraints: list[Table] = field(default_factory=list)  # conditions, factors and orderings
+    computed_observations: list[ComputedObservation] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)  # by which guards find their statements
     reported: list[Reported] = field(default_factory=list)
     observed: dict[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from ppl.distributions.built import Censored, Following
 from ppl.distributions.law import Distribution, Law
 from ppl.errors import DataError, InferenceError, ModelError, suggestion
 from ppl.graph.blocks import Blocks
-from ppl.graph.bound import Bound, Observation
+from ppl.graph.bound import Bound, ComputedObservation, Observation
 from ppl.graph.outline import Entry
 from ppl.graph.scope import Scope, Value, describe, fixed, numeric
 from ppl.graph.stored import Stored, hull, require_size
@@ -313,9 +313,10 @@ class Definer:
         )
         table = observation(part.entry, placed.frame, law, x, name, placed.offsets)
         self.bound.use(placed.frame.rows)
+        masses = law.masses(x, table.count)
         self.bound.observations.append(
             Observation(
-                table, placed.offsets, law.discrete, joint, group, law.masses(x, table.count)
+                table, placed.offsets, law.discrete, joint, group, masses, law.geometry, law.width
             )
         )
 
@@ -376,7 +377,11 @@ class Definer:
             found = self.stored.read(
                 placed.frame, [data(i + 1) for i in steps], part.entry.node.span
             )
-            self.bound.constraints.append(condition(part.entry, placed.frame, equal(found, values)))
+            table = condition(part.entry, placed.frame, equal(found, values))
+            self.bound.constraints.append(table)
+            self.bound.computed_observations.append(
+                ComputedObservation(self.name, table, placed.offsets, values.column(table.count))
+            )
 
 
 def support_bounds(law: Law) -> Bounds:

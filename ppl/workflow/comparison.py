@@ -6,14 +6,13 @@ import dataclasses
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ppl.data import gather
-from ppl.distributions.law import Distribution
 from ppl.errors import DataError, Error, LimitError, UsageError
 from ppl.graph.binding import Binder
 from ppl.graph.outline import references
@@ -21,8 +20,8 @@ from ppl.inference.answer import Settings
 from ppl.inference.approximate import smc
 from ppl.inference.approximate.bridging import Estimate, bridged
 from ppl.inference.certificate import certified
-from ppl.ir.arrays import Array, span_out
-from ppl.ir.tables import grouped
+from ppl.ir.arrays import Array
+from ppl.ir.tables import Table, grouped
 from ppl.model import Model
 from ppl.results.digits import probability
 from ppl.results.names import unused
@@ -60,8 +59,9 @@ def compare(
             own = {key: value for key, value in values.items() if key in inputs[name] | unknown}
             model = uninterrupted(model.infer(dataset, set=own, **options))
             options["seed"] = model.seed
+        for earlier in posteriors.items():
+            _require_same_data(earlier, (name, model))
         posteriors[name] = model
-        _require_same_data(next(iter(posteriors.items())), (name, model))
     return Comparison(posteriors)
 
 
@@ -109,20 +109,33 @@ def _functions_observed(binder: Binder) -> dict[str, np.ndarray]:
     return found
 
 
-def _observed(posterior: Posterior) -> dict[str, list[Any]]:
+def _data_names(posteriors: Iterable[Posterior]) -> set[str]:
+    """What some model observes as a random variable. Another may compute it, and observe that."""
+    return {name for posterior in posteriors for name in posterior.observed}
+
+
+def _observed(posterior: Posterior, data: Collection[str]) -> dict[str, list[Any]]:
     """The values that the likelihood is a density of, each with its element."""
     found: dict[str, list[Any]] = {}
+
+    def note(name: str, elements: np.ndarray, values: np.ndarray, labels: Sequence[str]) -> None:
+        shown = [labels[int(x) - 1] for x in values] if labels else values.tolist()
+        found[name] = sorted({*found.get(name, ()), *zip(elements.tolist(), shown)})
+
     for name, (variable, values) in posterior.observed.items():
-        seen = np.ravel(values)[variable.elements].tolist()
-        shown = [variable.labels[int(x) - 1] for x in seen] if variable.labels else seen
-        found[name] = list(zip(variable.elements.tolist(), shown))
+        note(name, variable.elements, np.ravel(values)[variable.elements], variable.labels or ())
     if binder := _binder(posterior):
+        for item in binder.bound.computed_observations:
+            if item.name in data:
+                enum = binder.bound.variables[item.name].enum
+                note(item.name, item.offsets, item.values, binder.enums[enum] if enum else ())
         found |= {text: values.tolist() for text, values in _functions_observed(binder).items()}
     return found
 
 
 def _require_same_data(first: tuple[str, Posterior], second: tuple[str, Posterior]) -> None:
-    a, b = _observed(first[1]), _observed(second[1])
+    data = _data_names([first[1], second[1]])
+    a, b = _observed(first[1], data), _observed(second[1], data)
     if a != b:
         notes = [
             f"{name} observes {', '.join(f'`{key}`' for key in seen) or 'nothing'}"
@@ -141,44 +154,39 @@ def _require_same_data(first: tuple[str, Posterior], second: tuple[str, Posterio
         )
 
 
-def _masses(binder: Binder) -> dict[str, np.ndarray]:
+def _masses(binder: Binder, data: Collection[str]) -> dict[str, np.ndarray]:
     """For each observed element, whether its likelihood is a probability and not a density."""
+    bound = binder.bound
+    parts = [(_unspaced(x.table.origin.name), x.offsets, x.masses) for x in bound.observations]
+    computed = (x for x in bound.computed_observations if x.name in data)
+    parts += [(x.name, x.offsets, np.ones(len(x.offsets), bool)) for x in computed]
     found = {}
-    for group in grouped(binder.bound.observations, lambda o: _unspaced(o.table.origin.name)):
-        offsets = np.concatenate([observation.offsets for observation in group])
-        masses = np.concatenate([observation.masses for observation in group])
-        found[_unspaced(group[0].table.origin.name)] = masses[offsets.argsort(kind="stable")]
+    for group in grouped(parts, lambda part: part[0]):
+        names, offsets, masses = zip(*group)
+        found[names[0]] = np.concatenate(masses)[np.concatenate(offsets).argsort(kind="stable")]
     return found
 
 
 def _surfaces(binder: Binder) -> set[tuple[str, str, int]]:
     """What is observed on a simplex or the like, so that its density has fewer dimensions than it
     has elements: each name, with the geometry and the number of elements."""
-    observations = binder.bound.observations
-    spans = {o.table.origin.span for o in observations if o.joint and not o.discrete}
-    if not spans:
-        return set()
-    binder = Binder(binder.outline, binder.groups, binder.dataset, drawn=False)
-    binder.bind()  # a copy, since building a law again adds to the model
-    found = set()
-    for entry in binder.outline.entries:
-        if entry.node.span not in spans or entry.target is None:
-            continue
-        scope = binder.blocks.scope(entry.context)
-        value = binder.evaluator.numeric(entry.target, scope)
-        distribution = binder.evaluator.value(entry.value, scope)
-        if isinstance(value, Array) and isinstance(distribution, Distribution):
-            law = distribution.at(*span_out(scope.frame, value.sizes(scope.frame)), value)
-            if law.geometry in SURFACES:
-                name = entry.name or _unspaced(entry.target.span.text)
-                found.add((name, law.geometry, law.width))
-    return found
+    return {
+        (_unspaced(item.table.origin.name), item.geometry, item.width)
+        for item in binder.bound.observations
+        if item.geometry in SURFACES
+    }
 
 
-def _known_to_other_evidence(binder: Binder) -> dict[str, np.ndarray]:
+def _conditions(binder: Binder, data: Collection[str]) -> list[Table]:
+    """Its conditions and factors, less those that observe `data` and the orders of priors."""
+    counted = {item.table for item in binder.bound.computed_observations if item.name in data}
+    return [x for x in binder.bound.constraints if x.origin.role != "order" and x not in counted]
+
+
+def _known_to_other_evidence(binder: Binder, data: Collection[str]) -> dict[str, np.ndarray]:
     """The known values that conditions and factors read, directly or through `=`."""
     bound, outline = binder.bound, binder.outline
-    spans = {table.origin.span for table in bound.constraints if table.origin.role != "order"}
+    spans = {table.origin.span for table in _conditions(binder, data)}
     pending = [entry for entry in outline.entries if entry.node.span in spans]
     names: set[str] = set()
     while pending:
@@ -194,12 +202,11 @@ def _known_to_other_evidence(binder: Binder) -> dict[str, np.ndarray]:
     return {name: values for name, values in known.items() if not np.isnan(values).all()}
 
 
-def _other_evidence(binder: Binder) -> Counter[str]:
-    """How many rows each condition and factor has. An ordering is part of its prior."""
+def _other_evidence(binder: Binder, data: Collection[str]) -> Counter[str]:
+    """How many rows each condition and factor has."""
     rows: Counter[str] = Counter()
-    for table in binder.bound.constraints:
-        if table.origin.role != "order":
-            rows[_unspaced(table.origin.name)] += table.count
+    for table in _conditions(binder, data):
+        rows[_unspaced(table.origin.name)] += table.count
     return rows
 
 
@@ -225,6 +232,7 @@ class Comparison(Tabular):
     def __init__(self, posteriors: Mapping[str, Posterior]) -> None:
         self.posteriors = dict(posteriors)
         self.warnings = []
+        self._data = _data_names(posteriors.values())
         self.converged = all(posterior.converged for posterior in posteriors.values())
         self.figures = {name: dict.fromkeys(FIGURES, math.nan) for name in posteriors}
         for name, posterior in posteriors.items():
@@ -273,7 +281,7 @@ class Comparison(Tabular):
 
     def _check_same_measure(self, binders: Sequence[Binder]) -> bool:
         """A density has the units of its variable, so no probability can be set against it."""
-        masses = [_masses(binder) for binder in binders]
+        masses = [_masses(binder, self._data) for binder in binders]
         differing = {
             name
             for first, second in itertools.pairwise(masses)
@@ -291,14 +299,14 @@ class Comparison(Tabular):
         return not differing and not unlike
 
     def _check_same_event(self, binders: Sequence[Binder]) -> bool:
-        extras = [_other_evidence(binder) for binder in binders]
+        extras = [_other_evidence(binder, self._data) for binder in binders]
         same = all(extra == extras[0] for extra in extras)
         if not same:
             self.warnings.append(
                 "the models' conditions or factors differ, and evidence counts them as data"
             )
             return False
-        known = [_known_to_other_evidence(binder) for binder in binders]
+        known = [_known_to_other_evidence(binder, self._data) for binder in binders]
         differing = {
             name
             for first, second in itertools.combinations(known, 2)
