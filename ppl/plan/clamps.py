@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +14,8 @@ from ppl.ir.tables import Origin, Random, Table, grouped
 from ppl.plan.joint import Joint
 
 MOST_SWITCHES = 24  # cells; the elements of a larger array each steer little
+
+Switch = tuple[int, float]  # a cell, and a value to hold it at
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,18 @@ class Clamps:
 
     def release(self, state: np.ndarray) -> None:
         state[self.penalties] = 0
+
+    @contextmanager
+    def only(self, state: np.ndarray, held: Switch | None) -> Iterator[None]:
+        """For a while, this switch is held at this value and all others are free."""
+        saved = state[self.values], state[self.penalties]
+        self.release(state)
+        if held is not None:
+            self.hold(state, *held)
+        try:
+            yield
+        finally:
+            state[self.values], state[self.penalties] = saved
 
 
 def _size(randoms: list[Random]) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from ppl.ir.algebra import terms
 from ppl.ir.expr import Expr, cell, data, symbol
 from ppl.ir.grouping import distinct_rows
-from ppl.ir.maths import equal, minimum, select, wall, weigh
+from ppl.ir.maths import choose, equal, minimum, select, wall, weigh
 from ppl.ir.tables import Cells, Random, Table
 from ppl.ir.walk import columns, live_rows, nodes, rewrite, substitute, take
 
@@ -163,11 +163,8 @@ def potentials(table: Table, domains: Domains, query: int = -1) -> list[Potentia
             for piece in (_cut(part, domains) if cut else [part])
         ]
     last = len(tables) - 1
-    return [
-        p
-        for n, part in enumerate(tables)
-        for p in _by_pattern(_slotted(part, domains, query if n == last else -1))
-    ]
+    slotted = [_slotted(part, domains, query if n == last else -1) for n, part in enumerate(tables)]
+    return [part for p in slotted for part in _by_pattern(_without_repeats(p, domains))]
 
 
 def _slotted(table: Table, domains: Domains, query: int) -> Potential:
@@ -194,6 +191,26 @@ def _slotted(table: Table, domains: Domains, query: int) -> Potential:
             )
     matrix = np.stack(cells, 1) if cells else np.empty((table.count, 0), np.int64)
     return Potential(table.having(substitute(table.expr, values)), tuple(slots), matrix, query)
+
+
+def _without_repeats(potential: Potential, domains: Domains) -> Potential:
+    """One slot for each variable, if all the rows together read fewer variables than there are
+    slots. Nested indices read the same few again and again, and each slot multiplies the table."""
+    if len(potential.slots) < 3:
+        return potential
+    variables = np.unique(potential.cells[potential.cells > 0])
+    if not 0 < len(variables) < len(potential.slots):
+        return potential
+    lows = domains.low[variables]
+    highs = lows + domains.size[variables] - 1
+    slots = [symbol((float(low), float(high), True)) for low, high in zip(lows, highs)]
+    values = {
+        old: choose(data(1.0 + variables.searchsorted(column)), slots)
+        for old, column in zip(potential.slots, potential.cells.T)
+    }
+    is_read = (potential.cells[:, :, None] == variables).any(1)
+    table = potential.table.having(substitute(potential.table.expr, values))
+    return replace(potential, table=table, slots=tuple(slots), cells=np.where(is_read, variables, 0))
 
 
 def _by_pattern(potential: Potential) -> list[Potential]:

@@ -149,7 +149,7 @@ class _Sampling:
                 if may_part and may_restart and (regions := self._parted()):
                     return verdict, regions
             fails_again = bool(verdict.faults) and count > first and not improper
-            if fails_again and may_part and may_restart and (regions := self._modes_as_drawn()):
+            if fails_again and may_part and may_restart and (regions := self._regions_as_drawn()):
                 return verdict, regions
             if not verdict.faults or improper or self.settings.draws or is_last:
                 verdict.faults = [*improper, *verdict.faults, *self._too_rough()]
@@ -208,12 +208,13 @@ class _Sampling:
         rivals = regions_around(scouts, list(np.delete(self.trail[:, -1], lowest, 0)))
         return [*scouts.home.known, *rivals] if any(region.sealed for region in rivals) else []
 
-    def _modes_as_drawn(self) -> list[Region]:
-        """Curvature may have given jumps a poor shape for a mode. Its draws give a better one."""
-        if self.warmup.regions or len(self.warmup.modes) < 2:
+    def _regions_as_drawn(self) -> list[Region]:
+        """Regions that the chains visit, but cross between too seldom. Curvature may have given
+        jumps a poor shape for a mode, and its draws give a better one."""
+        if self.warmup.regions or not self.trail.size:
             return []
-        known = self._scouts(self.trail).home.known
-        return known if len(known) > 1 else []
+        home = self._scouts(self.trail).home
+        return home.known if len(home.known) > 1 else home.by_slowest_switch()
 
     def _unsurveyed(self) -> list[str]:
         """Modes that were never found are weighed too, if hops combine known ones into them, or if

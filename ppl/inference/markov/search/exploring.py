@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -44,12 +45,15 @@ class Explorer(Errand):
         for find in _best_first(finds):
             if tries == self._most_explored or is_explored(find.path):
                 continue
-            smooth = not (find.piecemeal or self.warmup.stepped)
+            smooth = not (find.piecemeal or find.held or self.warmup.stepped)
             may_dismiss = smooth and self.home.survey_holds
             if survey and may_dismiss and survey.lies_in_a_light_mode(find.path):
                 continue
             tries += 1
-            region = self._explore(find)
+            with ExitStack() as holding:
+                for chain in self.chains:
+                    holding.enter_context(self.machine.plan.clamps.only(chain.state, find.held))
+                region = self._explore(find)
             if region is None or is_explored(region.points[:: 1 + len(region.points) // 20]):
                 continue
             explored.append(region)
@@ -68,6 +72,8 @@ class Explorer(Errand):
         inside = np.tile(find.path[-1], (len(self.chains), 1))
 
         def is_inside(points: np.ndarray) -> np.ndarray:
+            if find.held is not None:
+                return self.home.chances(points, *find.held) > 0.5
             heights = replay(machine.height, self.chains[0], self.cells, points, NO_CELLS)[0]
             return self.home.signs(points, heights)[:, find.signs].mean(1) > 0.3
 

@@ -9,10 +9,17 @@ import numpy as np
 from ppl.inference.completion import replay
 from ppl.inference.markov.machine import NO_CELLS
 from ppl.inference.markov.modes import Mode
-from ppl.inference.markov.regions import Coverage, Region, heaviest
+from ppl.inference.markov.position import FEW_VALUES
+from ppl.inference.markov.regions import RARE, Coverage, Region, heaviest
 from ppl.inference.markov.warmup import Warmup
+from ppl.plan.clamps import Switch
+from ppl.plan.potentials import value_range
 
 FAR_FROM_A_MODE = 1.5  # standard deviations, between it and the mean of its draws
+DRAWS_FOR_A_CHANCE = 12
+FEWEST_DRAWS = 30  # that describe a region
+SLOW_SWITCHING = 0.1  # changes, for each draw on the rarer side
+MOST_WATCHED = 8  # rare values whose probability is followed along every scout's path
 
 
 class Home:
@@ -22,7 +29,6 @@ class Home:
         self.coverage = Coverage(points)
         self.known = warmup.regions or self._by_mode(points)
         self.region = heaviest(self.known)
-        self.rare: list[tuple[int, float]] = []  # summed switches, and values that they seldom took
 
     def _by_mode(self, points: np.ndarray) -> list[Region]:
         """A region for each of the modes that the chains jumped between."""
@@ -30,7 +36,7 @@ class Home:
         if len(modes) < 2:
             return [self.machine.region(points)]
         nearest = np.argmax([mode.log_density(points) for mode in modes], 0)
-        often = np.flatnonzero(np.bincount(nearest) >= min(30, len(points) / len(modes)))
+        often = np.flatnonzero(np.bincount(nearest) >= min(FEWEST_DRAWS, len(points) / len(modes)))
         return [self.machine.region(points[nearest == k]) for k in often]
 
     @cached_property
@@ -53,18 +59,52 @@ class Home:
         draws, frozen = self.coverage.draws, self._combined
         spike = np.broadcast_to(heights > self.highest, len(points))
         unseen = [not (draws[:, frozen] == point[frozen]).all(1).any() for point in points]
-        switched = (self.chances(points, cell, value) > 0.5 for cell, value in self.rare)
+        watched = self.rare[:MOST_WATCHED]
+        switched = (self.chances(points, cell, value) > 0.5 for cell, value in watched)
         return np.column_stack([self.lacks(points), spike, unseen, *switched])
+
+    @cached_property
+    def summed_switches(self) -> dict[Switch, float]:
+        """For each cell and value of the switches that are summed out, its chance at the draws."""
+        plan, draws = self.machine.plan, self.coverage.draws
+        some_draws = draws[:: 1 + len(draws) // DRAWS_FOR_A_CHANCE]
+        summed = np.setdiff1d(plan.clamps.switches, self.cells)
+        chances = {}
+        for random in sorted(plan.full.randoms, key=lambda random: random.count):
+            for row in np.flatnonzero(np.isin(random.target, summed)):
+                cell = int(random.target[row])
+                low, high = (end[row] for end in value_range(random))
+                for value in np.unique(np.linspace(low, high, FEW_VALUES).round()).tolist():
+                    chances[cell, value] = float(self.chances(some_draws, cell, value).mean())
+        return chances
+
+    @cached_property
+    def rare(self) -> list[Switch]:
+        """The cells and values of summed switches that the draws seldom took."""
+        return [switch for switch, chance in self.summed_switches.items() if not chance > 4 * RARE]
 
     def chances(self, points: np.ndarray, cell: int, value: float) -> np.ndarray:
         """Of a switch that is summed out: P(value | point) is the ratio of two densities."""
         machine, state = self.machine, self.chains[0].state
-        free = machine.at_points(machine.height, points)[0]
-        machine.plan.clamps.hold(state, cell, value)
-        held = machine.at_points(machine.height, points)[0]
-        machine.plan.clamps.release(state)
+        with machine.plan.clamps.only(state, None):
+            free = machine.at_points(machine.height, points)[0]
+        with machine.plan.clamps.only(state, (cell, value)):
+            held = machine.at_points(machine.height, points)[0]
         with np.errstate(invalid="ignore"):
             return np.exp(held - free)
+
+    def by_slowest_switch(self) -> list[Region]:
+        """The draws, which are in the order of their run, on each side of a switch that seldom
+        changes; or nothing, if there is no such switch."""
+        draws = self.coverage.draws
+        for (cell, value), chance in self.summed_switches.items():
+            if not 0 < chance < 1:
+                continue
+            likely = self.chances(draws, cell, value) > 0.5
+            fewest = min(likely.sum(), (~likely).sum())
+            if fewest >= FEWEST_DRAWS and np.diff(likely).sum() < SLOW_SWITCHING * fewest:
+                return [self.machine.region(draws[side]) for side in (likely, ~likely)]
+        return []
 
     def lacks(self, points: np.ndarray) -> np.ndarray:
         """A value that is far from all draws can have a usual non-centred coordinate, when its

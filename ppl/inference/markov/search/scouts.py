@@ -13,6 +13,7 @@ from ppl.inference.markov.modes import climb
 from ppl.inference.markov.regions import NEGLIGIBLE
 from ppl.inference.markov.search.home import Home
 from ppl.native.library import Chain
+from ppl.plan.clamps import Switch
 
 SHARE = 0.1  # of the run's work, that each kind of start may take
 LEAST_WORK = 2e6  # that it may take in any case
@@ -32,6 +33,7 @@ class Find:
     promise: float  # an upper estimate of the region's log mass, over that of the draws
     height: float
     piecemeal: bool
+    held: Switch | None = None  # a summed switch, and the value that is likely only here
 
 
 class Scouts:

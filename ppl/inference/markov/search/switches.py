@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ppl.inference.markov.machine import NO_CELLS
 from ppl.inference.markov.position import FEW_VALUES
-from ppl.inference.markov.regions import RARE
+from ppl.inference.markov.regions import NEGLIGIBLE, RARE
 from ppl.inference.markov.search.scouts import (
     LEAST_WORK,
     MOST_SCOUTS,
@@ -19,10 +18,10 @@ from ppl.inference.markov.search.scouts import (
 )
 from ppl.ir.tables import Random
 from ppl.native.library import Chain
+from ppl.plan.clamps import Switch
 from ppl.plan.potentials import value_range
 
 CLAMPED = 4  # sweeps in which the rest adapts to a switch, before a climb and after it
-MOST_WATCHED = 8  # rare values whose probability is followed along every scout's path
 PROBED_IN_AN_ARRAY = 4  # stuck cells that have no clamp, until one has led to a region
 
 
@@ -34,19 +33,45 @@ class StuckSwitches(Errand):
         pending = self._stuck_values()[: self.scouts.count(work)]
         while pending:
             self.scouts.go_home()
-            sent = []
+            sent: dict[int, Switch] = {}
             for number, chain in enumerate(self.chains):
                 while pending and number not in sent:
-                    sent += [number] * self._hold(chain, *pending.pop(0))
-            self.warmup.set_out()
-            for _ in range(2 if sent else 0):
-                for number in sent:
-                    self.scouts.climb(self.chains[number])
-                with self.warmup.locally():
-                    machine.run(CLAMPED, NO_CELLS, adapting=True)
+                    switch = pending.pop(0)
+                    if self._hold(chain, *switch):
+                        sent[number] = switch
+            if not sent:
+                return
+            paths = self._adapt(sent)
+            held = {k: self._weighed_while_held(k, paths[k], switch) for k, switch in sent.items()}
             for chain in self.chains:
                 machine.plan.clamps.release(chain.state)
-            yield from self.scouts.settled(sent) if sent else ()
+            yield from (find for find in held.values() if find and find.promise > -NEGLIGIBLE)
+            yield from self.scouts.settled([number for number in sent if not held[number]])
+
+    def _adapt(self, sent: Iterable[int]) -> np.ndarray:
+        """Let the rest follow the held switches, and return the end of each chain's path."""
+        self.warmup.set_out()
+        for _ in range(2):
+            for number in sent:
+                self.scouts.climb(self.chains[number])
+            with self.warmup.locally():
+                paths = self.machine.trail(CLAMPED, adapting=True)
+        return paths
+
+    def _weighed_while_held(self, number: int, path: np.ndarray, switch: Switch) -> Find | None:
+        """A summed switch whose rare value is the likely one along a held scout's path.
+
+        That the scout comes home when it is let go would prove nothing: its steps are tuned to a
+        narrow region, and the run's steps may be too long ever to enter it.
+        """
+        home = self.home
+        if switch not in home.rare or not home.chances(path, *switch).mean() > 0.5:
+            return None
+        if any(home.chances(region.points[-1:], *switch) > 0.5 for region in self.warmup.regions):
+            return None  # hops have weighed it
+        height = self.machine.height(self.chains[number])
+        promise = home.promise(path[-1], height)
+        return Find(path, np.empty(0, bool), promise, height, piecemeal=False, held=switch)
 
     def _hold(self, chain: Chain, cell: int, value: float) -> bool:
         """Give a cell another value and the chain a valid state, or leave it as it was."""
@@ -63,7 +88,7 @@ class StuckSwitches(Errand):
         chain.state[self.machine.lasting] = saved
         return False
 
-    def _stuck_values(self) -> list[tuple[int, float]]:
+    def _stuck_values(self) -> list[Switch]:
         """Values that discrete cells next to never take. Small arrays, which steer, come first."""
         plan, found = self.machine.plan, []
         for random in sorted(plan.full.randoms, key=lambda random: random.count):
@@ -96,14 +121,7 @@ class StuckSwitches(Errand):
 
     def _unlikely(self, random: Random, row: int) -> list[float]:
         """The same, of a switch that is summed out."""
-        cell, draws, found = int(random.target[row]), self.home.coverage.draws, []
-        low, high = (end[row] for end in value_range(random))
-        for value in np.unique(np.linspace(low, high, FEW_VALUES).round()).tolist():
-            chance = self.home.chances(draws[:: 1 + len(draws) // 12], cell, value).mean()
-            is_rare = not chance > 4 * RARE
-            if is_rare and len(self.home.rare) < MOST_WATCHED:
-                self.home.rare.append((cell, value))
-            # Jumps between modes may visit a value often, and yet only a sliver of its region.
-            if is_rare or len(self.warmup.modes) > 1:
-                found.append(value)
-        return found
+        cell, home = int(random.target[row]), self.home
+        # Jumps between modes may visit a value often, and yet only a sliver of its region.
+        doubtful = home.summed_switches if len(self.warmup.modes) > 1 else home.rare
+        return [value for switch, value in doubtful if switch == cell]
