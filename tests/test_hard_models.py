@@ -394,6 +394,14 @@ def test_a_partly_observed_vector(family, x, wanted):
 
 
 IMPROPER = {
+    "a threshold that a small slope makes up for": (
+        "data x = [1, 2, 3, 4, 5], y = [-1.1, -0.4, 0.1, 0.4, 1.0]\n"
+        "a ~ Flat()\nb ~ Flat()\ny ~ Normal(a * (x - b), 0.1)"
+    ),
+    "a saturating curve that may be a line": (
+        "data x = [1, 2, 4, 8, 16], y = [3.1, 4.4, 6.1, 7.1, 8.0]\n"
+        "top ~ HalfFlat()\nhalf ~ HalfFlat()\ny ~ Normal(top * x / (half + x), 0.1)"
+    ),
     "no data": "x ~ Flat()",
     "only a sum is seen": "a ~ Flat()\nb ~ Flat()\ny ~ Normal(a + b, 1)\nobserve y = 1",
     "a scale from one point": "s ~ HalfFlat()\ny ~ Normal(0, s)\nobserve y = 1",

@@ -13,7 +13,8 @@ from ppl.inference.answer import Settings
 from ppl.inference.markov.machine import Machine
 from ppl.ir.derivative import _PARTIALS
 from ppl.ir.expr import cell, make
-from ppl.ir.ops import OPS
+from ppl.ir.maths import log
+from ppl.ir.ops import OPS, TINY
 from ppl.ir.schedule import schedule
 from ppl.ir.tables import Cells, Origin, Table
 from ppl.native.kernel import Kernel
@@ -224,3 +225,10 @@ def test_rotations_and_cholesky_give_one_density_and_gradient(text):
         assert_close(chain.adjoint[cells], slopes, 1e-5, 1e-7)
         found.append(nudged[-1])
     assert_close(*found)
+
+
+def test_a_log_may_lie_below_that_of_the_least_double():
+    posterior = ppl.parse("u ~ Normal(0, 1000)\nfar = log(sigmoid(u)) < -800").infer(seed=1)
+    assert posterior.mean("far") == pytest.approx(stats.norm.cdf(-0.8), abs=0.025)
+    share = cell(1, (TINY, 1, False))
+    assert not (log(share) < -800).is_data

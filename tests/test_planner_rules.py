@@ -1,10 +1,13 @@
 """Each rule fires where it should, declines a near miss, and never changes the posterior."""
 
+import numpy as np
 import pytest
 from oracle.checks import Trial
 from oracle.densities import planned_faults
 from oracle.generator import Case, case_of
+from scipy import stats
 
+import ppl
 from ppl.plan.rules import RULES
 
 ROWS = "data y = [sin(i) for i in 1..60]\nm ~ StudentT(5, 0, 1)\n"
@@ -152,3 +155,19 @@ def test_a_model_that_no_rule_fits_gets_the_right_answer(method):
     model = case_of(NO_RULE_FITS).model
     assert model.explain(method=method) == model.explain(method=method, off=RULES)
     assert Trial(case_of(NO_RULE_FITS), 1).answered(method, ()) == ("right", "")
+
+
+def test_nested_indices_are_tabulated_over_each_variable_once():
+    text = """
+data start = [1, 2, 3, 2], y = [0.9, 2.2, 2.8, 1.1]
+next[1..3] ~ Categorical([0.2, 0.3, 0.5])
+for i in 1..4: y[i] ~ Normal(next[next[next[next[next[next[start[i]]]]]]], 0.7)
+"""
+    maps = np.indices([3] * 3).reshape(3, -1).T
+    ends = np.tile([0, 1, 2, 1], (len(maps), 1))
+    for _ in range(6):
+        ends = np.take_along_axis(maps, ends, 1)
+    likelihoods = stats.norm.pdf([0.9, 2.2, 2.8, 1.1], ends + 1, 0.7).prod(1)
+    weights = likelihoods * np.array([0.2, 0.3, 0.5])[maps].prod(1)
+    posterior = ppl.parse(text).infer(method="exact")
+    assert posterior.mean("next") == pytest.approx(weights @ (maps + 1) / weights.sum())

@@ -302,7 +302,8 @@ y ~ Normal(x @ b, 0.8)
     assert_means(ppl.parse(text).infer({"x": x, "y": y}, seed=1), wanted)
 
 
-def test_a_narrow_group_beside_a_hierarchy_is_weighed_or_reported():
+@pytest.mark.parametrize("seed", [1, 10, 12, 16])
+def test_a_narrow_group_beside_a_hierarchy_is_weighed(seed):
     """The other groups make the log density so noisy that the narrow region does not stand out."""
     y = np.array([10, 4, 13, 10, 4, 10, 4, 6, 5, 10, 11, 14])
     tally = [6, 5, 4, 2, 10, 9, 9, 4, 4, 2, 6, 3, 15, 2, 3, 6, 3, 11, 7, 0, 22, 4, 10, 16, 4]
@@ -319,6 +320,26 @@ tally ~ Poisson(exp(2 + u))
 """
     levels = np.exp(stats.norm.ppf(np.linspace(0.0005, 0.9995, 1000), 2.5, 0.3))[:, None]
     narrow, wide = (stats.nbinom.pmf(y, k, k / (k + levels)).prod(1).mean() for k in (300, 10))
-    posterior = ppl.parse(text).infer({"y": y, "tally": tally}, seed=3, draws=1000)
-    wanted = pytest.approx(wide / (narrow + wide), abs=0.12)
-    assert not posterior.converged or posterior.mean("varied") == wanted
+    posterior = ppl.parse(text).infer({"y": y, "tally": tally}, seed=seed)
+    assert_means(posterior, {"varied": wide / (narrow + wide)})
+
+
+def test_one_outlier_among_many_groups_keeps_its_second_mode():
+    y = np.random.default_rng(0).normal(size=400)
+    y[0] = 12
+    model = ppl.parse("data y[N]\nb[1..N] ~ StudentT(4, 0, 1)\ny ~ StudentT(4, b, 0.7)")
+
+    def log_density(b):
+        return stats.t.logpdf(b, 4) + stats.t.logpdf(12, 4, b, 0.7)
+
+    assert_means(model.infer({"y": y}, seed=1), {"b[1]": on_grid(log_density, -100, 100)})
+
+
+def test_counts_under_a_product_reach_every_factorisation():
+    text = "for k in 1..3: n[k] ~ Geometric(0.15)\ncondition n[1] * n[2] * n[3] == 24\n"
+    posterior = ppl.parse(text + "lopsided = max(n) == 24\nquery n, lopsided").infer(seed=1)
+    settings = np.indices([25] * 3).reshape(3, -1).T
+    settings = settings[settings.prod(1) == 24]
+    weights = special.softmax(np.log(0.85) * settings.sum(1))
+    wanted = {"n[1]": weights @ settings[:, 0], "lopsided": weights @ (settings.max(1) == 24)}
+    assert_means(posterior, wanted)

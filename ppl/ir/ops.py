@@ -13,6 +13,7 @@ import numpy as np
 from ppl.routines import special
 
 TINY = 5e-324  # as a lower bound, it says "strictly positive"
+VERY_LOW = -1e30  # as a lower bound, it says "finite"; a few such can be multiplied
 Range = tuple[float, float]
 
 
@@ -60,6 +61,18 @@ def _rising(compute: Callable[..., Any], start: float = -inf, floor: float = -in
 
     def range_(x: Ranged) -> Range:
         return max(floor, compute(max(x.low, start))), max(floor, compute(max(x.high, start)))
+
+    return Op(compute, range_)
+
+
+def _logarithm(compute: Callable[..., Any], pole: float) -> Op:
+    """A bound that is one double above the pole says only that the pole is never reached. True
+    values may lie nearer to it than that, so their logs are finite but have no useful bound."""
+    rising = _rising(compute, start=pole)
+
+    def range_(x: Ranged) -> Range:
+        low, high = rising.range(x)
+        return (VERY_LOW if x.low == math.nextafter(pole, inf) else low), high
 
     return Op(compute, range_)
 
@@ -132,9 +145,9 @@ OPS: dict[str, Op] = {
     "select": Op(np.where, lambda c, a, b: (min(a.low, b.low), max(a.high, b.high)), "args"),
     "exp": _rising(np.exp, floor=TINY),
     "expm1": _rising(np.expm1),
-    "log": _rising(np.log, start=0.0),
-    "log10": _rising(np.log10, start=0.0),
-    "log1p": _rising(np.log1p, start=-1.0),
+    "log": _logarithm(np.log, pole=0.0),
+    "log10": _logarithm(np.log10, pole=0.0),
+    "log1p": _logarithm(np.log1p, pole=-1.0),
     "sqrt": _rising(np.sqrt, start=0.0),
     "tanh": _rising(np.tanh),
     "sigmoid": _rising(_sigmoid, floor=TINY),

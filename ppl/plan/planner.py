@@ -18,6 +18,7 @@ from ppl.ir.tables import Random, Statement, Table
 from ppl.plan.clamps import Clamps, with_clamps
 from ppl.plan.conjugate import Conditional, conditional
 from ppl.plan.coordinates import Chart, charts_for, dimension, with_bounds_from_evidence
+from ppl.plan.count_bounds import with_bounds_on_counts
 from ppl.plan.gaussian import gaussian_terms
 from ppl.plan.inlining import Inliner
 from ppl.plan.integrating import Integrated, integrate
@@ -195,7 +196,7 @@ def plan_chain(bound: Bound, method: str = "auto", off: Collection[str] = ()) ->
     joint, predicted, steps = simplified(bound, off)
     narrowed: list[Random] = []
     if "bounds" not in off:
-        joint, narrowed = with_bounds_from_evidence(joint)
+        joint, narrowed = with_bounds_from_evidence(with_bounds_on_counts(joint))
     joint, clamps = with_clamps(joint)
     plan = Plan(bound, method, frozenset(off), joint, predicted, joint, clamps, steps)
     plan.say(

@@ -210,7 +210,9 @@ def _without_repeats(potential: Potential, domains: Domains) -> Potential:
     }
     is_read = (potential.cells[:, :, None] == variables).any(1)
     table = potential.table.having(substitute(potential.table.expr, values))
-    return replace(potential, table=table, slots=tuple(slots), cells=np.where(is_read, variables, 0))
+    return replace(
+        potential, table=table, slots=tuple(slots), cells=np.where(is_read, variables, 0)
+    )
 
 
 def _by_pattern(potential: Potential) -> list[Potential]:

@@ -33,14 +33,17 @@ def climb(
     rounds: int,
     tolerance: float,
     goal: float,
+    held: int,
     work: Doubles,
 ) -> float:
     """Ascend to the goal, or until the predicted gain is below the tolerance. Returns the log
-    density reached."""
+    density reached. The coordinate `held` stays as it is; -1 holds none."""
     u, gradient = at(doubles(chain[STATE]), first), at(doubles(chain[ADJOINT]), first)
     variances, origin, slope, direction = work, at(work, n), at(work, 2 * n), at(work, 3 * n)
     history, numbers = at(work, 4 * n), at(work, WORK_VECTORS * n)
     value, stored, calm = log_density(kernel, chain, 0), 0, 0
+    if held >= 0:
+        gradient[held] = 0
     for k in range(n):
         variances[k] = 1 / (1 + abs(gradient[k]))
     for _ in range(rounds if value > -inf else 0):
@@ -67,6 +70,8 @@ def climb(
             copy(u, origin, n)
             add_multiple(u, direction, step, n)
             found = log_density(kernel, chain, 0)
+            if held >= 0:
+                gradient[held] = 0
             if not (
                 found >= value + 1e-4 * step * promise and abs(dot(gradient, direction, n)) < inf
             ):

@@ -77,10 +77,11 @@ def climb(
     rounds: int = 400,
     tolerance: float = 1e-3,
     goal: float = inf,
+    held: int = -1,
 ) -> Peak:
     work = np.empty(climbing.WORK_VECTORS * size + 2 * climbing.MEMORY)
     value = native(climbing.climb)(
-        gradient.address, chain.address, first, size, rounds, tolerance, goal, work
+        gradient.address, chain.address, first, size, rounds, tolerance, goal, held, work
     )
     return Peak(value, chain.state[first : first + size].copy(), work[:size].copy())
 

@@ -10,10 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.inference.markov.machine import Machine
+from ppl.inference.markov.modes import Peak, climb
+from ppl.native.library import native
 from ppl.plan.coordinates import Chart
 from ppl.plan.planner import Plan, plan_chain
+from ppl.routines import climbing
 
 LOG_REACHES = 10.0, 25.0, 60.0  # of a step, where the coordinate is a log
+RIDGE_REACHES = 10.0, 100.0, 1e4, 1e5  # in units of an unknown's size; each climb starts the next
+MAX_RIDGE_DIMENSIONS = 12  # in more, a short climb does not find the top of a ridge
+LEVEL = 0.1  # in log density, over the last of those reaches
 
 
 def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
@@ -34,7 +40,9 @@ def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
             centre, spread = values.mean((0, 1)), values.std((0, 1))
         charts = [chart for chart in machine.plan.block if chart.random is random]
         if not spread.max() < 1e40 or any(
-            _is_unbounded(machine, c, centre, spread) for c in charts
+            _is_unbounded(machine, chart, centre, spread)
+            or _has_a_level_ridge(machine, chart, abs(centre) + spread)
+            for chart in charts
         ):
             name = random.origin.name
             yield (
@@ -77,6 +85,54 @@ def _is_unbounded(machine: Machine, chart: Chart, centre: np.ndarray, spread: np
         return False
     cells = np.concatenate([scale.coordinates for scale in scales])
     return _levels_off(machine, cells, [np.full(len(cells), r) for r in LOG_REACHES], depth)
+
+
+def _has_a_level_ridge(machine: Machine, chart: Chart, size: np.ndarray) -> bool:
+    """Whether other unknowns can make up for this one however far it goes, as the slope does for
+    the threshold in a (x - b), or the plateau for the half-way point of a saturating curve.
+
+    The marginal density is about the highest density given this unknown, times the width of the
+    others there (Tierney & Kadane 1986). On a level ridge, it falls only as the width does.
+    """
+    is_flat_scalar = chart.random.draw is None and chart.random.count == 1
+    if not (is_flat_scalar and machine.by_gradient and 1 < machine.size <= MAX_RIDGE_DIMENSIONS):
+        return False
+    chain, held = machine.chains[0], int(chart.coordinates[0]) - machine.first
+    here = chain.state[machine.coordinates]
+    saved = chain.state.copy()
+
+    def is_level(sign: int) -> bool:
+        chain.state[machine.coordinates] = here
+        peaks = []
+        for reach in RIDGE_REACHES:
+            step = reach * size[0] if _is_free(chart) else math.log(reach)
+            chain.state[chart.coordinates] = here[held] + sign * step
+            peak = climb(machine.gradient, chain, machine.first, machine.size, 60, 1e-6, held=held)
+            # With a free coordinate, d x = x d log x; a log has that Jacobian in its density.
+            peaks.append((peak, peak.value - (0 if _is_free(chart) else sign * step)))
+        (near, near_height), (far, far_height) = peaks[-2:]
+        if not abs(near_height - far_height) < LEVEL:
+            return False
+        narrowing = _log_width(machine, near, held) - _log_width(machine, far, held)
+        return narrowing < math.log(RIDGE_REACHES[-1] / RIDGE_REACHES[-2]) + LEVEL
+
+    is_improper = is_level(1) or (_is_free(chart) and is_level(-1))
+    chain.state[:] = saved
+    return is_improper
+
+
+def _log_width(machine: Machine, peak: Peak, held: int) -> float:
+    """-log det(H) / 2, where H is the curvature in all coordinates but one; NaN if it has none."""
+    chain, size = machine.chains[0], machine.size
+    chain.state[machine.coordinates] = peak.point
+    hessian = np.empty((size + 1, size))
+    native(climbing.curvature)(
+        machine.gradient.address, chain.address, machine.first, size, peak.variances, hessian
+    )
+    others = np.delete(np.arange(size), held)
+    with np.errstate(all="ignore"):
+        sign, log_determinant = np.linalg.slogdet(hessian[np.ix_(others, others)])
+    return -log_determinant / 2 if sign > 0 else math.nan
 
 
 def _levels_off(

@@ -19,6 +19,7 @@ from ppl.inference.markov.starts import some_measurements
 from ppl.ir.maths import LOG_2PI
 
 SCANNED_VALUES, MEASURED_VALUES = 40, 8  # of a coordinate; and of those, taken from the data
+FAR = 3.0  # standard deviations from the draws
 
 
 class AxisScan(Errand):
@@ -26,8 +27,8 @@ class AxisScan(Errand):
         """Scan single coordinates of a draw, the others being held."""
         machine, chain = self.machine, self.chains[0]
         most = max(FEWEST_SCOUTS, int(self.scouts.budget / (SCANNED_VALUES * machine.height.work)))
-        columns = machine.position.from_the_top(chain.rng)[:most].tolist()
-        if not columns:
+        candidates = machine.position.from_the_top(chain.rng).tolist()
+        if not candidates:
             return
         values = self.starter.scattered(chain, SCANNED_VALUES, self.cells)
         seen = some_measurements(machine.plan.bound, MEASURED_VALUES)
@@ -36,6 +37,7 @@ class AxisScan(Errand):
         values.sort(0)
         here = chain.state[self.cells] = self.home.region.points[-1]
         height = machine.height(chain)
+        columns = candidates[:most] + self._with_another_peak(candidates[most:], values)[:most]
         found = {k: far for k in columns if (far := self._scan(k, values[:, k], height))}
         best = sorted(found, key=lambda k: -found[k][1])[: len(self.chains) - 1]
         points = []
@@ -44,6 +46,26 @@ class AxisScan(Errand):
             chain.state[self.cells[moved]] = [found[k][0] for k in moved]
             points += [chain.state[self.cells]] * math.isfinite(machine.height(chain))
         yield from self.scouts.from_points(points, piecemeal=len(found) > 1)
+
+    def _with_another_peak(self, columns: list[int], values: np.ndarray) -> list[int]:
+        """Of coordinates too many to scan singly, those along which the density rises on the way
+        out from the draws. The elements of an array are moved together: if they are independent
+        given the rest, each one's gradient is what it would be alone."""
+        machine, region = self.machine, self.home.region
+        rises = np.zeros(len(self.cells))
+        for chart in machine.plan.block if machine.by_gradient else ():
+            own = np.intersect1d(chart.coordinates - machine.first, columns).astype(np.int64)
+            if not len(own):
+                continue
+            chain, cells = self.chains[0], self.cells[own]
+            here = chain.state[cells]
+            slopes = replay(machine.gradient, chain, cells, values[:, own], cells, True)[1]
+            chain.state[cells] = here
+            with np.errstate(all="ignore"):
+                offsets = values[:, own] - region.centre[own]
+                is_far = abs(offsets) > FAR * region.scale[own]
+                rises[own] = (is_far & (slopes * offsets > 0)).sum(0)
+        return np.argsort(-rises, kind="stable")[: np.count_nonzero(rises)].tolist()
 
     def _scan(self, column: int, values: np.ndarray, height: float) -> tuple[float, float] | None:
         """The value off the beaten track that may hold the most mass, and the log of that."""
