@@ -516,3 +516,30 @@ def test_a_product_has_a_mean_only_if_its_factors_allow(subject):
 def test_exp_and_phi_are_known_however_they_are_written(subject, wanted):
     found = answer(inner("s ~ Normal(a, 0.5)") + f"y = expect({subject} in m(1))")
     assert found == pytest.approx(wanted)
+
+
+@either_route
+@pytest.mark.parametrize(
+    ("first", "second", "laws"),
+    [
+        ("Normal(a, 1)", "LogNormal(0, a)", (stats.norm(1), stats.lognorm(1))),
+        ("LogNormal(1, a)", "LogNormal(0, a)", (stats.lognorm(1, scale=np.e), stats.lognorm(1))),
+        ("Gamma(2, a)", "Beta(2, 3)", (stats.gamma(2), stats.beta(2, 3))),
+    ],
+)
+@pytest.mark.parametrize("form", ["{} if z else {}", "Mixture([0.3, 0.7], [{}, {}])"])
+def test_a_switch_between_supports(route, first, second, laws, form):
+    model = inner(f"z ~ Bernoulli(0.3); x ~ {form.format(first, second)}")
+    wanted = {
+        "expect(x in m(a))": np.dot([0.3, 0.7], [law.mean() for law in laws]),
+        "expect(x > 0.5 in m(a))": np.dot([0.3, 0.7], [law.sf(0.5) for law in laws]),
+        "cdf(posterior(x in m(a)), 2)": np.dot([0.3, 0.7], [law.cdf(2) for law in laws]),
+    }
+    check(model, route, wanted, a=1.0)
+
+
+def test_the_part_of_a_switch_that_is_not_chosen_may_be_invalid_or_improper():
+    body = "z ~ Bernoulli(0.3); x ~ Gamma(2 * z, 1) if z else Normal(1, 1 - z)"
+    assert_close(answer(inner(body) + "y = expect(x in m(0))"), 1.3)
+    body = "z ~ Bernoulli(0.3); x ~ HalfFlat() if z else Gamma(2, 1); n ~ Poisson(x)"
+    assert_close(answer(inner(body) + "y = evidence(m(0) given n = 0)"), np.log(0.3 + 0.7 / 4))

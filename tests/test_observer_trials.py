@@ -8,6 +8,7 @@ from test_observer_edges import COVARIANCE, answer, inner
 import ppl
 
 LIMITS = np.arange(1, 11)
+CHECKED = "exp(logpdf(Bernoulli(k / L), 1))"  # k / L, which must be a probability
 SEEN = "data v[4] = [1, 0, 0, 1]\n"
 
 
@@ -31,20 +32,61 @@ def belief(seen, valid=0):
         "for k in 1..4: u[k] ~ Bernoulli(k / L); for k in 1..4: e[k] = u[k]",
         "for k in 1..4: u[k] ~ Bernoulli(k / L); for k in 1..4: e[k] ~ Bernoulli(u[k])",
         "for k in 1..4: p[k] = exp(logpdf(Bernoulli(k / L), 1)); e ~ Bernoulli(p)",
+        f"for k in 1..4: p[k] = {CHECKED}; for k in 1..4: e[k] ~ Bernoulli(p[k])",
+        f"e ~ Bernoulli([{CHECKED} for k in 1..4])",
+        f"for k in 1..4: p[k] = {CHECKED}; e ~ Bernoulli([p[k] for k in 1..4])",
+        f"for k in 1..4: p[k] = {CHECKED} / k; e ~ Bernoulli(cumsum(p))",
+        f"for k in 1..4: p[k] = log({CHECKED}); for k in 1..4: e[k] ~ Bernoulli(exp(p[k]))",
+        f"p = [{CHECKED} for k in 1..4]; for k in 1..4: e[k] ~ Bernoulli(p[k])",
+        f"e ~ Bernoulli([max([{CHECKED} for k in 1..j]) for j in 1..4])",
+        "if a > 2: e ~ Bernoulli([1, 2, 3, 4] / L); else: e ~ Bernoulli([2, 4, 6, 8] / (2 * L))",
     ],
 )
 def test_trials_not_yet_seen_cut_no_belief(body):
-    found = curve(
-        f"L ~ DiscreteUniform(1, 10); {body}", "expect(L in m(0) given e[1..t] = v[1..t])"
-    )
-    assert found == pytest.approx([belief([1, 0, 0, 1][:t]) @ LIMITS for t in range(1, 5)])
+    body = f"L ~ DiscreteUniform(1, 10); {body}"
+    wanted = [belief([1, 0, 0, 1][:t]) @ LIMITS for t in range(1, 5)]
+    assert curve(body, "expect(L in m(t) given e[1..t] = v[1..t])") == pytest.approx(wanted)
+    assert curve(body, "expect(L in m(t) given e[1] = 1)") == pytest.approx([wanted[0]] * 4)
 
 
 def test_asking_for_the_next_trial_brings_in_no_later_one():
-    body = "L ~ DiscreteUniform(1, 10); for k in 1..4: e[k] ~ Bernoulli(k / L)"
-    found = curve(body, "expect(e[t] in m(0) given e[1..t-1] = v[1..t-1])")
+    body = "L ~ DiscreteUniform(1, 10); for k in 1..4: e[k] ~ Bernoulli(k / L); condition L >= a"
+    found = curve(body, "expect(e[t] in m(t) given e[1..t-1] = v[1..t-1])")
     wanted = [belief([1, 0, 0][: t - 1], t) @ (t / LIMITS) for t in range(1, 5)]
     assert found == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(
+    ("body", "subject"),
+    [
+        ("for k in 1..4: e[k] ~ Bernoulli(k / L)", "e[4]"),
+        ("e ~ Bernoulli([1, 2, 3, 4] / L)", "e[4]"),
+        ("e[1..4] ~ Bernoulli(1 / L); u ~ DiscreteUniform(4, L)", "u"),
+        ("e[1..4] ~ Bernoulli(1 / L); u ~ Normal(0, L - 1)", "u"),
+        ("e[1..4] ~ Bernoulli(1 / L); u = logpdf(Bernoulli(4 / L), 1)", "u"),
+        ("e[1..4] ~ Bernoulli(1 / L); u ~ DiscreteUniform(4, L); w ~ Bernoulli(a / u)", "w"),
+    ],
+)
+@pytest.mark.parametrize("given", ["e[1] = 1", "e[1..t] = [1, 1, 1, 1][1..t]"])
+def test_a_prediction_that_is_asked_for_must_be_valid(body, subject, given):
+    body = f"L ~ DiscreteUniform(1, 10); {body}"
+    question = f"expect({subject} in m(1) given {given})"
+    with pytest.raises(ppl.errors.InferenceError, match="no value in some inner states"):
+        curve(body, question)
+    assert np.isfinite(curve(f"{body}; condition L > 3", question)).all()
+
+
+def test_an_invalid_prediction_rules_out_the_outer_state_whose_evidence_reads_it():
+    model = inner("k ~ DiscreteUniform(1, 2); u ~ Bernoulli(a * k)")
+    program = "L ~ DiscreteUniform(1, 10)\nr ~ Bernoulli(expect(u in m(1 / L)))\nobserve r = 1"
+    wanted = np.average(LIMITS[1:], weights=1 / LIMITS[1:])
+    assert ppl.parse(model + program).infer(seed=1).mean("L") == pytest.approx(wanted)
+
+
+def test_a_copy_of_an_unseen_trial_adds_nothing_to_the_evidence():
+    body = "for k in 1..4: u[k] ~ Bernoulli(0.2); for k in 1..4: e[k] = u[k]"
+    found = curve(body, "evidence(m(0) given e[1..t] = v[1..t])")
+    assert found == pytest.approx(np.log([0.2, 0.8, 0.8, 0.2]).cumsum())
 
 
 def test_a_continuous_parent_of_an_unseen_trial_cuts_no_belief():
@@ -87,8 +129,9 @@ def test_a_flat_prior_counts_only_on_the_trials_that_define_it():
 @pytest.mark.parametrize("law", ["Bernoulli(3 / L)", "Categorical([3 / L, 1 - 3 / L])"])
 def test_a_check_that_elements_share_holds_for_each(law):
     body = f"L ~ DiscreteUniform(1, 10); e[1..4] ~ {law}"
-    found = curve(body, "expect(e[t] == 1 in m(0))")
-    assert found == pytest.approx([np.mean(3 / LIMITS[2:])] * 4)
+    body += "; for k in 1..4:\n        if k == a: observe e[k] = 1"
+    found = curve(body, "expect(L in m(t))")
+    assert found == pytest.approx([np.average(LIMITS[2:], weights=3 / LIMITS[2:])] * 4)
 
 
 def test_a_parent_of_evidence_is_unknown_until_it_is_given():

@@ -331,7 +331,7 @@ class Evaluator:
         items = self.value(node.element, inner) if child.count else ZERO
         if isinstance(items, Distribution):
             return self._each_distribution(node, home, inner)
-        return listed(home, child, numeric(items, node.element))
+        return child.as_entries(listed(home, child, numeric(items, node.element)))
 
     def _each_distribution(self, node: tree.Comprehension, home: Frame, inner: Scope) -> Value:
         count, (clause, *more) = inner.frame.count // home.count, node.clauses

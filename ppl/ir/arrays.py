@@ -305,7 +305,8 @@ def running_total(array: Array) -> Array:
     child, place = home.expand(array.shape[0])
     if array.shape[0].high <= 8 or home.builder.symbolic:
         inner, k = child.expand(place)
-        return listed(home, child, fold("add", child, inner, array.at(inner, [k])))
+        totals = fold("add", child, inner, array.at(inner, [k]))
+        return child.as_entries(listed(home, child, totals))
     values = array.at(child, [place])
     if values.is_data:
         starts = np.flatnonzero(place.column(child.count) == 1)[1:]

@@ -221,13 +221,21 @@ class Frame:
             row = int(np.argmax(broken.column(self.count)))
             values = [x.column(self.count)[row] if x.is_data else np.nan for x in shown]
             raise check.error(row, values)
-        if self.can_store(broken):
+        self.defer(check)
+
+    def defer(self, check: Check) -> None:
+        """Keep a check that data cannot settle, as a guard on the unknowns."""
+        if self.can_store(check.broken):
             counter = int(self.builder.cells.allocate(2)[0])  # see AFTERWARDS
             self.builder.checks[counter] = check
-            origin = Origin(self.builder.origin.name, span, self.rows, "guard")
-            count = self.count if broken.varying else 1
-            table = Table(count, fault(broken, counter), origin)
+            origin = Origin(self.builder.origin.name, check.span, self.rows, "guard")
+            count = self.count if check.broken.varying else 1
+            table = Table(count, fault(check.broken, counter), origin)
             self.builder.guards.append(Guard(table, self.builder.statement))
+
+    def as_entries(self, array: Made) -> Made:
+        """A list with an entry for each of these rows. An inner model gives each its own checks."""
+        return array
 
     def require_number(self, value: Expr, span: Span | None, subject: str) -> Expr:
         """For a value on its way to something that would hide a NaN, as a comparison does."""

@@ -12,10 +12,10 @@ from ppl.ir.frames import Check, Frame
 from ppl.ir.maths import MINUS_INF
 from ppl.observers.certificate import some_rows
 from ppl.observers.checks import breach
+from ppl.observers.joint import InnerModel
 from ppl.observers.probes import Probes
 from ppl.observers.solving import Solver
 from ppl.observers.unknowns import among
-from ppl.observers.unrolling import InnerModel
 
 
 def caution(check: Check, asker: str, model: str) -> str:
@@ -54,4 +54,4 @@ def _prior(solver: Solver, scope: Sequence[Expr]) -> Solver:
         known = wider
     priors = {x: priors[x] for x in known if x in priors}
     unknowns = {x: solver.unknowns[x] for x in known}
-    return Solver(InnerModel(unknowns, list(priors.values()), [], False, priors), [], solver.site)
+    return Solver(InnerModel(unknowns, list(priors.values()), priors), [], solver.site)

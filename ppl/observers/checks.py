@@ -1,25 +1,29 @@
 """Checks on the parameters and indices of an inner model.
 
 They mean what they mean at top level. One that reads no inner unknown is the caller's. Otherwise an
-inner state with an invalid parameter has zero density, and an index out of range is an error in
-any state that has weight.
+inner state with an invalid parameter has zero density if evidence relies on that parameter. If only
+the question does, or if an index is out of range, it is an error in any state that has weight.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ppl.errors import Error, ModelError, Span
+from ppl.errors import Span
+from ppl.graph.scope import Scope, Value
 from ppl.ir.algebra import conjuncts, constant_value, is_partial, monomial, sources_of_nan
+from ppl.ir.arrays import Array, Indices, listed
 from ppl.ir.expr import Expr, data, make
-from ppl.ir.frames import Check, Frame, Nature
+from ppl.ir.frames import Check, Frame
 from ppl.ir.maths import HALF, ONE, absolute, total
 from ppl.ir.tables import grouped
 from ppl.ir.walk import containing, nodes, rewrite, substitute, take_all
+from ppl.observers.terms import Ledger, Reading
 from ppl.observers.unknowns import Unknown, Unsolved, among
 
 
@@ -27,17 +31,18 @@ from ppl.observers.unknowns import Unknown, Unsolved, among
 class InnerFrame(Frame):
     """A frame that keeps its checks, since a guard cannot read unknowns that have no cells."""
 
-    checks: tuple[list[Check], ...] = ()  # of each enclosing pass of a loop, and last its own
+    ledgers: tuple[Ledger, ...] = ()  # of each enclosing pass of a loop, and last its own
+    caller: Frame | None = None  # where the question about this model is asked
 
     @staticmethod
-    def over(frame: Frame) -> InnerFrame:
-        return InnerFrame(frame.builder, frame.rows, frame.taken, ([],))
+    def over(caller: Frame) -> InnerFrame:
+        return InnerFrame(caller.builder, caller.rows, caller.taken, ([],), caller)
 
     def nested(self) -> InnerFrame:
-        return replace(self, checks=(*self.checks, []))
+        return replace(self, ledgers=(*self.ledgers, []))
 
     def like(self, frame: Frame) -> InnerFrame:
-        """Another frame's rows, with this one's checks."""
+        """Another frame's rows, with this one's ledgers."""
         return replace(self, rows=frame.rows, taken=frame.taken)
 
     @property
@@ -50,22 +55,51 @@ class InnerFrame(Frame):
     def subset(self, rows: np.ndarray) -> InnerFrame:
         return self.like(super().subset(rows))
 
-    def require(
-        self,
-        holds: Expr,
-        span: Span | None,
-        message: Callable[..., str],
-        shown: Sequence[Expr] = (),
-        hint: str | None = None,
-        kind: type[Error] = ModelError,
-        nature: Nature = "range",
-    ) -> None:
-        broken = self.taken & ~holds
-        if broken.is_data:
-            super().require(holds, span, message, shown, hint, kind, nature)
-        elif self.count:
-            check = Check(broken, self.rows, span, message, shown, hint, kind, nature)
-            self.checks[-1].append(check)
+    def defer(self, check: Check) -> None:
+        self.ledgers[-1].append(check)
+
+    def note(self, reading: Reading, home: InnerFrame) -> None:
+        """Record that a computed element of the home's model is read here."""
+        if self.caller is home.caller:
+            if not reading.where.equals(0):
+                self.ledgers[-1].append(reading)
+        else:  # in a question that the home's model asks of another
+            assert isinstance(self.caller, InnerFrame)
+            self.caller.note(reading, home)
+
+    def where_taken(self) -> Expr:
+        """The rows on which data allow the enclosing branches to be taken."""
+        return functools.reduce(Expr.__and__, (x for x in conjuncts(self.taken) if x.is_data), ONE)
+
+    def as_entries(self, array: Any) -> Any:
+        """A list is built for all its entries at once. In `e ~ Bernoulli([f(k) for k in 1..N])`
+        e[1] must not rely on every f(k), so an entry's checks count only when it is read."""
+        ledger = self.ledgers[-1]
+        own = [entry for entry in ledger if self.rows in entry.rows.lineage()]
+        if not own:
+            return array
+        ledger[:] = [entry for entry in ledger if self.rows not in entry.rows.lineage()]
+        checks = [part for c in own if isinstance(c, Check) for part in on_rows_of(c, self)]
+        readings = [(r.source, r.on(self.rows)) for r in own if isinstance(r, Reading)]
+
+        @functools.cache
+        def as_list(column: Expr) -> Array:
+            return listed(array.home, self, column)
+
+        def element(at: InnerFrame, indices: Indices) -> Expr:
+            picked = indices[:1]
+            if not indices[0].is_data:  # any entry may be the one
+                picked = [data(k + 1) for k in range(int(array.shape[0].high))]
+            for k in picked:
+                is_entry = at.where_taken() & (k <= array.sizes(at)[0])
+                for check in checks:
+                    broken, *shown = (as_list(x).at(at, [k]) for x in (check.broken, *check.shown))
+                    enforce(replace(check, broken=is_entry & broken, rows=at.rows, shown=shown), at)
+                for source, where in readings:
+                    at.note(Reading(source, at.rows, is_entry & as_list(where).at(at, [k])), self)
+            return array.at(at, indices)
+
+        return replace(array, element=element, _built={})
 
     def require_number(self, value: Expr, span: Span | None, subject: str) -> Expr:
         """If no inner unknown can make a NaN, check just the parts that are the caller's."""
@@ -80,8 +114,20 @@ class InnerFrame(Frame):
         return value
 
 
+def frame_of(scope: Scope) -> InnerFrame:
+    assert isinstance(scope.frame, InnerFrame)
+    return scope.frame
+
+
+def brought_in(value: Value, scope: Scope) -> Value:
+    """A value of the caller's, such that the checks made on it are kept."""
+    if isinstance(value, Array):
+        return replace(value, home=frame_of(scope).like(value.home))
+    return value
+
+
 def enforce(check: Check, caller: Frame) -> None:
-    """Make a check that reads no inner unknown the caller's own."""
+    """Make a check the caller's own."""
     frame = replace(caller, rows=check.rows, taken=ONE)
     frame.require(
         ~check.broken, check.span, check.message, check.shown, check.hint, check.kind, check.nature

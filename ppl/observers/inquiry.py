@@ -1,4 +1,4 @@
-"""`expect`, `posterior` and `evidence`."""
+"""Answer `expect`, `posterior` and `evidence`: state the inner model, solve it, and check."""
 
 from __future__ import annotations
 
@@ -19,18 +19,25 @@ from ppl.graph.scope import Binding, Scope, Value
 from ppl.ir.arrays import Array, Indices, from_elements
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.frames import Builder, Check, Frame, Rows
-from ppl.ir.maths import INF, equal, select
+from ppl.ir.maths import INF, ZERO, equal, select
 from ppl.ir.walk import substitute
 from ppl.observers.answers import NO_LAW, expectation, law_of, may_be_undefined
 from ppl.observers.cautions import caution, cuts_states
 from ppl.observers.certificate import Certificate, Refuted, some_rows
-from ppl.observers.checks import InnerFrame, breach, enforce, on_rows_of
+from ppl.observers.checks import InnerFrame, breach, brought_in, enforce, on_rows_of
+from ppl.observers.elements import Elements
+from ppl.observers.evidence import attach_evidence
 from ppl.observers.solving import Solver
+from ppl.observers.terms import Term
 from ppl.observers.unknowns import Unsolved, among
-from ppl.observers.unrolling import InnerModel, Unrolled, brought_in, elements
+from ppl.observers.unrolling import each_element
 from ppl.syntax import tree
 
 _NOT_A_NUMBER = "look for 0 / 0, or the log or square root of a negative number"
+_NO_VALUE = (
+    "the question has no value in some inner states; "
+    "keep the parameter valid, or rule those states out with `condition`"
+)
 
 
 def inquire(
@@ -92,28 +99,31 @@ class Inquiry:
         self.shape: tuple[int, ...] = ()
         self.subjects: dict[tuple[int, ...], Expr] = {}
         with _at_depth(self.frame.builder, self.depth + 1):
-            inner = Unrolled(outline, evaluator, parameters)
-            inner.add_evidence(node.given, caller, values)
+            inner = Elements(outline, evaluator, parameters)
+            attach_evidence(inner, node.given, caller, values)
             if node.subject is not None:
                 subject = evaluator.numeric(node.subject, self._inside(inner, asking))
                 self.shape = subject.fixed_shape() if isinstance(subject, Array) else ()
-                self.subjects = dict(elements(subject, asking))
+                self.subjects = dict(each_element(subject, asking))
         if node.kind == "posterior" and self.shape:
             hint = "ask for each element"
             raise ModelError("posterior(...) takes one number", node.span, hint=hint)
 
-        (asked,) = asking.checks
-        model = inner.model([*self.subjects.values(), *(check.broken for check in asked)])
-        checks = self._inner_only(model.checks, model)
-        self.cutting = [check for check in checks if check.nature != "fatal"]
-        self.guards = [check.broken for check in self.cutting]
+        self.joint = inner.joint
+        model = self.joint.model(Term(ZERO, asking.ledgers, asks=list(self.subjects.values())))
+        for check in (*model.evidence_checks, *model.question_checks):
+            if not among(model.unknowns, check.broken):
+                self._enforce(check)
+        self.cutting = self._on_parameters(model.evidence_checks)
+        predicted = self._on_parameters(model.question_checks)
+        self.guards = [check.broken for check in (*self.cutting, *predicted)]
         self.solver = Solver(model, self.guards, self.site)
-        # Asking a question must not change the posterior, so its checks rule out no state.
-        fatal = [check for check in checks if check.nature == "fatal"]
-        for check in [*fatal, *self._inner_only(asked, model)]:
-            self._require_unreached(check)
+        for check in self._inner_only([*model.evidence_checks, *model.question_checks]):
+            if check.nature == "fatal" and self._may_fail(check):
+                self._require_unreached(check, self.solver)
+        self._require_valid_predictions(predicted)
 
-    def _inside(self, inner: Unrolled, frame: InnerFrame) -> Scope:
+    def _inside(self, inner: Elements, frame: InnerFrame) -> Scope:
         """The inner model's names come first, then the caller's."""
 
         def callers(find: Callable[..., Value | None], *args: Any) -> Any:
@@ -130,37 +140,59 @@ class Inquiry:
         visible: dict[str, Binding] = {
             name: functools.partial(callers, binding) for name, binding in self.caller.names.items()
         }
-        visible.update(inner.top.names)
+        visible.update(inner.unroller.top.names)
         return Scope(
             frame, {n: b for n, b in visible.items() if n not in inner.outline.defined}, outer
         )
 
-    def _inner_only(self, checks: Sequence[Check], model: InnerModel) -> list[Check]:
-        """The checks that read inner unknowns. The others go to the caller."""
-        found: list[Check] = []
-        for check in checks:
-            if among(model.unknowns, check.broken):
-                found += on_rows_of(check, self.frame)
-            else:
-                shown = [data(math.nan) if among(model.unknowns, x) else x for x in check.shown]
-                enforce(replace(check, shown=shown), self.frame)
-        return found
+    def _enforce(self, check: Check) -> None:
+        """Hand a check that reads no inner unknown to the caller."""
+        unknowns = self.joint.unknowns
+        shown = [data(math.nan) if among(unknowns, x) else x for x in check.shown]
+        enforce(replace(check, shown=shown), self.frame)
 
-    def _require_unreached(self, check: Check) -> None:
+    def _inner_only(self, checks: Sequence[Check]) -> list[Check]:
+        """The checks that read inner unknowns, on the caller's rows."""
+        inner = (check for check in checks if among(self.joint.unknowns, check.broken))
+        return [part for check in inner for part in on_rows_of(check, self.frame)]
+
+    def _on_parameters(self, checks: Sequence[Check]) -> list[Check]:
+        return self._inner_only([check for check in checks if check.nature != "fatal"])
+
+    def _may_fail(self, check: Check) -> bool:
+        settings = self.solver.settings(self.solver.scope([check.broken]))
+        unknowns = self.solver.unknowns
+        return not all(breach(check.broken, setting, unknowns).equals(0) for _, setting in settings)
+
+    def _require_valid_predictions(self, checks: Sequence[Check]) -> None:
+        """Asking a question must not change the posterior, so its checks may rule out no state.
+
+        An invalid prediction has no density, and would hide the weight of the very states in which
+        it fails. So each check is judged in the model that holds only the evidence and what the
+        check reads: first those of the last predictions, then those of their ancestors.
+        """
+        pending = {check.broken: check for check in checks if self._may_fail(check)}
+        while pending:
+            model = self.joint.model(Term(ZERO, asks=list(pending)))
+            upstream = self._on_parameters(model.question_checks)
+            later = {check.broken: check for check in upstream if self._may_fail(check)}
+            if later.keys() == pending.keys():  # the elements of one vector read each other
+                later = {}
+            solver = Solver(model, [*(check.broken for check in self.cutting), *later], self.site)
+            for broken, check in pending.items():
+                if broken not in later:
+                    failure = replace(check, kind=InferenceError, hint=_NO_VALUE)
+                    self._require_unreached(failure, solver)
+            pending = later
+
+    def _require_unreached(self, check: Check, solver: Solver) -> None:
         """A check must hold in every inner state that has weight."""
-        solver = self.solver
-        scope = solver.scope([check.broken])
-        if all(
-            breach(check.broken, s, solver.unknowns).equals(0) for _, s in solver.settings(scope)
-        ):
-            return
         if check.nature == "number":  # its value is gone, so the binder must not judge it needless
             check = replace(check, nature="range")
-        for setting, weight in solver.marginal(scope):
+        for setting, weight in solver.marginal(solver.scope([check.broken])):
             broken = ~weight.is_zero & breach(check.broken, setting, solver.unknowns)
             shown = [substitute(x, setting) for x in check.shown]
-            shown = [data(math.nan) if among(solver.unknowns, x) else x for x in shown]
-            enforce(replace(check, broken=broken, shown=shown), self.frame)
+            self._enforce(replace(check, broken=broken, shown=shown))
 
     def cautions(self) -> list[str]:
         cut = (check for check in self.cutting if cuts_states(self.solver, check, self.frame))

@@ -2,13 +2,14 @@
 
 One solution serves every row, but `given e[1..t]` makes an element evidence on some rows and an
 unreported prediction on the rest. There it must cut no state, and must sum or integrate to 1.
+So rows spread from the evidence, and then from the question, to all that they read.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ppl.distributions.continuous import InverseGamma
 from ppl.ir.expr import Expr, data
@@ -16,89 +17,70 @@ from ppl.ir.frames import Check, Frame
 from ppl.ir.maths import LOG_2PI, ONE, ZERO, equal, gauss, log, select
 from ppl.ir.walk import containing
 from ppl.observers.checks import breach, on_rows_of
+from ppl.observers.terms import Term
 from ppl.observers.unknowns import Unknown, Unsolved, is_inseparable, values_of
-
-
-@dataclass(frozen=True, eq=False)
-class Term:
-    """A statement's share of the log density."""
-
-    log: Expr
-    checks: Sequence[list[Check]] = ()
-    prior_of: Expr | None = None  # the unknown over which it integrates to 1
-    rows: Expr = ONE  # where it counts, whatever reads it
-    defines: Expr | None = None  # it also counts wherever this is read
-    covered: Expr = ONE  # but never outside these rows
-
-    def all_checks(self) -> Iterator[Check]:
-        return (check for group in self.checks for check in group)
 
 
 class Relevance:
     def __init__(
-        self,
-        terms: Sequence[Term],
-        asked: Sequence[Expr],
-        unknowns: Mapping[Expr, Unknown],
-        frame: Frame,
+        self, terms: Sequence[Term], question: Term, unknowns: Mapping[Expr, Unknown], frame: Frame
     ) -> None:
+        """`terms` holds the question, and whatever it or the evidence reads."""
         self.unknowns = unknowns
         self.frame = frame
-        self.rows = dict.fromkeys(terms, ZERO)
-        self.read: dict[Expr, Expr] = {}
-        self.definitions: dict[object, list[Term]] = {}
+        self.rows = dict.fromkeys(terms, ZERO)  # where each term counts
+        self.read: dict[Expr, Expr] = {}  # where each expression is read
+        self.priors: dict[object, list[Term]] = {}
         for term in terms:
-            if term.defines is not None:
-                self.definitions.setdefault(self._whole(term.defines), []).append(term)
-        self.reads = {term: [term.log, *self._conditions(term)] for term in terms}
-        roots = [*asked, *(x for reads in self.reads.values() for x in reads)]
+            if term.draws is not None:
+                self.priors.setdefault(self._unit(term.draws), []).append(term)
+        self.reads = {term: [term.log, *term.asks, *self._conditions(term)] for term in terms}
+        roots = [x for reads in self.reads.values() for x in reads]
         self.random = containing(roots, unknowns.__contains__)
-        self._spread([*((x, ONE) for x in asked), *((t, t.rows) for t in reversed(terms))])
-        # A value that was folded into its readers cannot be traced, so it counts on every row.
-        computed = (t for t in terms if t.defines is not None and t.defines not in unknowns)
-        self._spread(
-            (t, ONE) for t in computed if t.defines not in self.read and any(t.all_checks())
-        )
 
-    def _whole(self, x: Expr) -> object:
+        self._spread([(term, term.rows) for term in reversed(terms) if term is not question])
+        self.evidence_rows = dict(self.rows)
+        self._spread([(question, ONE)])
+
+    def _unit(self, x: Expr) -> object:
         """To read one element of a vector that is normalised as a whole is to read them all."""
         unknown = self.unknowns.get(x)
         return unknown.family if unknown and is_inseparable(unknown.law) else x
 
     def _conditions(self, term: Term) -> Iterator[Expr]:
-        for check in term.all_checks():
+        for check in term.checks():
             if check.rows is self.frame.rows:
                 yield check.broken
             elif containing([check.broken], self.unknowns.__contains__):
                 yield from (part.broken for part in on_rows_of(check, self.frame))
 
-    def _spread(self, start: Iterable[tuple[Expr | Term, Expr]]) -> None:
-        pending = list(start)
+    def _spread(self, pending: list[tuple[Expr | Term, Expr]]) -> None:
         while pending:
             item, rows = pending.pop()
             if isinstance(item, Term):
-                rows = self.rows[item] | (rows & item.covered if item.covered.is_data else rows)
+                rows = self.rows[item] | (rows & item.covered)
                 if rows is not self.rows[item]:
                     self.rows[item] = rows
                     pending += [(x, rows) for x in self.reads[item]]
-            elif item in self.random:
-                before = self.read.get(item)
-                if before is None or not (rows & ~before).equals(0):
-                    self.read[item] = rows if before is None else rows | before
-                    pending += [
-                        (term, rows) for term in self.definitions.get(self._whole(item), ())
-                    ]
-                    pending += _arguments(item, rows)
+                    pending += [(r.source, rows & r.on(self.frame.rows)) for r in item.readings()]
+            elif item in self.random and _widen(self.read, item, rows):
+                pending += [(term, rows) for term in self.priors.get(self._unit(item), ())]
+                pending += _arguments(item, rows)
 
-    def checks(self, wanted: Container[Expr]) -> list[Check]:
-        """Those whose conditions are wanted, each on the rows where a statement of its counts."""
-        found: dict[Expr, tuple[Check, Expr]] = {}
+    def checks(self, is_wanted: Callable[[Check], bool]) -> tuple[list[Check], list[Check]]:
+        """Each check on the rows where evidence relies on it, and where only the question does."""
+        first: dict[Expr, Check] = {}
+        for_evidence: dict[Expr, Expr] = {}
+        for_either: dict[Expr, Expr] = {}
         for term, rows in self.rows.items():
-            for check in term.all_checks():
-                if check.broken in wanted:
-                    first, before = found.get(check.broken, (check, ZERO))
-                    found[check.broken] = first, before | rows
-        return [self._confined(check, rows) for check, rows in found.values()]
+            for check in term.checks():
+                first.setdefault(check.broken, check)
+                _widen(for_evidence, check.broken, self.evidence_rows[term])
+                _widen(for_either, check.broken, rows)
+        wanted = [check for check in first.values() if is_wanted(check)]
+        evidence = [self._confined(c, for_evidence[c.broken]) for c in wanted]
+        asked = [self._confined(c, for_either[c.broken] & ~for_evidence[c.broken]) for c in wanted]
+        return _that_may_fail(evidence), _that_may_fail(asked)
 
     def _confined(self, check: Check, rows: Expr) -> Check:
         if rows.equals(1):
@@ -109,13 +91,13 @@ class Relevance:
     def log(self, term: Term) -> Expr:
         """Where nothing reads an unknown, a prior that might not come to 1 gives way to one that
         does."""
-        x, rows = term.defines, self.rows[term]
-        if x is None or x not in self.unknowns or rows.equals(1):
+        rows = self.rows[term]
+        if term.draws is None or rows.equals(1):
             return term.log
-        unknown = self.unknowns[x]
-        invalid = any(self._may_fail(check) for check in term.all_checks())
-        if unknown.law.discrete or invalid or not unknown.law.proper:
-            return select(rows, term.log, _neutral(x, unknown))
+        unknown = self.unknowns[term.draws]
+        may_be_invalid = any(term.readings()) or any(map(self._may_fail, term.checks()))
+        if unknown.law.discrete or may_be_invalid or not unknown.law.proper:
+            return select(rows, term.log, neutral_density(term.draws, unknown))
         return term.log
 
     def _may_fail(self, check: Check) -> bool:
@@ -123,6 +105,18 @@ class Relevance:
             return not breach(check.broken, {}, self.unknowns).equals(0)
         except Unsolved:
             return True
+
+
+def _that_may_fail(checks: Sequence[Check]) -> list[Check]:
+    return [check for check in checks if not check.broken.equals(0)]
+
+
+def _widen(table: dict[Expr, Expr], x: Expr, rows: Expr) -> bool:
+    """Add rows to an entry, and say whether that changed the table."""
+    if x in table and (rows & ~table[x]).equals(0):
+        return False
+    table[x] = rows | table.get(x, ZERO)
+    return True
 
 
 def _arguments(x: Expr, rows: Expr) -> list[tuple[Expr, Expr]]:
@@ -138,7 +132,7 @@ def _arguments(x: Expr, rows: Expr) -> list[tuple[Expr, Expr]]:
     return [(arg, rows) for arg in x.args]
 
 
-def _neutral(x: Expr, unknown: Unknown) -> Expr:
+def neutral_density(x: Expr, unknown: Unknown) -> Expr:
     """A normalised log density with no parameters, in the family that the unknown is solved in."""
     law = unknown.law
     if law.discrete:

@@ -16,8 +16,8 @@ from ppl.ir.walk import nodes, rewrite, substitute
 from ppl.observers.checks import breach
 from ppl.observers.expectations import Posterior
 from ppl.observers.integrals import Integral
+from ppl.observers.joint import InnerModel
 from ppl.observers.unknowns import Unknown, Unsolved, among, values_of
-from ppl.observers.unrolling import InnerModel
 from ppl.plan.junction import elimination_order
 
 MOST_SETTINGS = 4096  # of one table
