@@ -25,6 +25,7 @@ from ppl.options import checked_number
 from ppl.problem import Problem
 from ppl.results.posterior import Posterior
 from ppl.results.record import default_draws
+from ppl.results.tails import tail_cautions
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression
 
@@ -68,7 +69,7 @@ class Fit:
         if answer.reported is None and answer.draws is not None:
             answer.reported, answer.undefined = checked_report(bound, answer.draws, self.settings)
         faults = answer.undefined or self._extremes()
-        return kind(
+        result = kind(
             method=answer.method,
             seed=self.settings.seed,
             variables=[item.variable for item in bound.reported],
@@ -96,6 +97,8 @@ class Fit:
             model_name=source.name,
             engine=self,
         )
+        result.warnings = [*result.warnings, *tail_cautions(result)]
+        return result
 
     def _extremes(self) -> list[str]:
         answer, bound = self.answer, self.bound

@@ -82,3 +82,27 @@ y ~ Normal(abs(m - {centre}) if x == 0 else m - {centre}, 0.2)"""
     assert post.loo().k[-1] == np.inf
     loo = refitting.refitted(post.engine, post.loo())
     assert not loo.unreliable and loo.pointwise == pytest.approx(wanted, abs=0.15)
+
+
+def test_a_sensor_that_alone_rules_out_a_mirror_image_is_refitted():
+    text = """
+data d[N], u[N], v[N]
+a ~ Normal(0, 10)
+b ~ Normal(0, 10)
+d ~ Normal(sqrt((a - u)^2 + (b - v)^2), 0.05)
+"""
+    u = np.append(np.linspace(-5, 5, 20), 1)
+    v = np.append(0.7 * u[:-1], 1.5)
+    post = ppl.parse(text).infer({"d": np.hypot(u + 1, v - 4), "u": u, "v": v}, seed=1)
+    loo = post.loo()
+    assert np.flatnonzero(loo.k > loo.k_limit).tolist() == [20]
+    # The line passes through the prior's centre, so the image holds half of the mass.
+    again = refitting.refitted(post.engine, loo)
+    assert again.pointwise[20] == pytest.approx(loo.pointwise[20] - np.log(2), abs=0.15)
+
+
+def test_a_time_that_alone_rules_out_an_alias_is_unreliable():
+    text = "data y[N], t[N]\nw ~ Uniform(0, 6.28)\ny ~ Normal(cos(w * t), 0.02)"
+    t = np.append(np.arange(1, 16), 2.5)
+    loo = ppl.parse(text).infer({"y": np.cos(1.1 * t), "t": t}, seed=1).loo()
+    assert np.flatnonzero(loo.k > loo.k_limit).tolist() == [15]

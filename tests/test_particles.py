@@ -127,3 +127,36 @@ def test_too_few_particles_are_flagged():
     text = "data y[T]\nx[1] ~ Normal(0, 1)\nfor t in 2..T: x[t] ~ Normal(x[t-1], 1)\n"
     post = fit(text + "y ~ Normal(x, 0.01)", {"y": np.sin(np.arange(60))}, draws=200)
     assert not post.converged and "--draws" in post.warnings[0]
+
+
+@BOTH
+def test_a_mode_that_the_prior_seldom_visits_is_not_lost_in_silence(method):
+    post = fit("x ~ Normal(0, 1)\nfactor log(1 + 1e9 * exp(-(x - 6)^2 / 0.02))", method=method)
+    assert not post.converged and "lost a mode" in post.warnings[0]
+
+
+def test_a_filter_that_loses_a_rare_state_late_in_a_long_chain_fails():
+    text = """
+data y[T]
+z[1] ~ Bernoulli(1e-9)
+for t in 2..T: z[t] ~ Bernoulli(0.9 if z[t-1] else 1e-9)
+y ~ Normal(8 * z, 1)
+"""
+    y = np.zeros(300)
+    y[280:283] = 8
+    post = fit(text, {"y": y})
+    assert "particle filter" in post.plan[0].step
+    assert not post.converged and "z[28" in post.warnings[0]
+
+
+def test_chains_that_stick_do_not_count_against_a_filter():
+    text = """
+data y[T]
+x[1] ~ Normal(0, 2)
+for t in 2..T: x[t] ~ Normal(x[t-1] / 2 + 25 * x[t-1] / (1 + x[t-1]^2) + 8 * cos(1.2 * t), 3)
+y ~ Normal(x^2 / 20, 1)
+"""
+    rng, x = np.random.default_rng(0), [0.0]
+    for t in range(2, 41):
+        x.append(rng.normal(x[-1] / 2 + 25 * x[-1] / (1 + x[-1] ** 2) + 8 * math.cos(1.2 * t), 3))
+    assert fit(text, {"y": rng.normal(np.square(x) / 20)}).converged

@@ -88,6 +88,5 @@ def _variable(
     elif whole and low >= 0 and high <= 1 and (stored.boolean or written == BOOLEAN):
         kind, values = "boolean", range(2)
     fixed = stored.known.reshape(stored.shape) if len(known) else None
-    return Variable(
-        stored.name, stored.axes, kind, elements, fixed, labels if kind == "label" else None, values
-    )
+    labels, unbounded = labels if kind == "label" else None, bool(np.isinf([low, high]).any())
+    return Variable(stored.name, stored.axes, kind, elements, fixed, labels, values, unbounded)

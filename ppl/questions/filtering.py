@@ -26,6 +26,7 @@ from ppl.problem import Problem
 from ppl.questions.recursions import RECURSIONS, Stepwise
 from ppl.questions.steps import Timeline, timeline
 from ppl.results.posterior import Posterior
+from ppl.results.tails import tail_cautions
 from ppl.results.variable import Axis, Marginals, Step, Variable
 
 MOST_EXACT_REFITS, MOST_SAMPLED_REFITS = 2000, 200
@@ -72,6 +73,7 @@ def filtered(problem: Problem, settings: Settings, along: str | None = None) -> 
         result.log_evidence = None
     if settings.draws and result.sampler:
         result.sample(settings.chains * settings.draws)
+    result.warnings = [*result.warnings, *tail_cautions(result)]
     compiling = jit.seconds_compiling() - compiled
     inferring = time.perf_counter() - begun - compiling
     result.seconds = {"compile": begun - start + compiling, "infer": inferring}

@@ -13,6 +13,7 @@ from ppl.results.blocks import blocks, moments, order_statistics, tally
 from ppl.results.diagnostics import diagnose
 from ppl.results.names import element_names, possible_values, value_name, value_names
 from ppl.results.record import Record
+from ppl.results.tails import estimable_moments
 from ppl.results.variable import Variable
 
 LEVELS = (0.05, 0.5, 0.95)
@@ -50,7 +51,7 @@ def estimate(record: Record, variable: Variable, rows: np.ndarray | slice = EVER
     values = possible_values(variable) if total > 1 else None
     probabilities = np.empty((count, len(values))) if values else None
     for place, block in blocks(draws) if total else ():
-        mean[place], sd[place] = moments(block)
+        mean[place], sd[place] = estimable_moments(block) if variable.unbounded else moments(block)
         if total > 1:
             quantiles[place] = _quantiles(block, interpolate=variable.kind == "real")
         if values and probabilities is not None:
@@ -89,7 +90,8 @@ def precision(
     if record.is_markov_chain:
         found = diagnose(draws[:, :, rows])
         tail = found.ess_tail if variable.kind == "real" else absent
-        return Precision(found.mcse, found.ess_bulk, tail, found.rhat)
+        mcse = np.where(np.isnan(sd), np.nan, found.mcse)
+        return Precision(mcse, found.ess_bulk, tail, found.rhat)
     size: float = draws.shape[0] * draws.shape[1]
     if size < 2:
         return Precision(*[absent] * 4)

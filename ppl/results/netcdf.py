@@ -80,6 +80,7 @@ def _describe(record: Record, terms: Pointwise, own: dict[str, Array]) -> dict[s
             "name": v.name,
             "axes": [asdict(axis) for axis in v.axes],
             "kind": v.kind,
+            "unbounded": v.unbounded,
             "elements": keep(v.elements),
             "fixed": keep(v.fixed),
             "labels": v.labels,
@@ -149,6 +150,7 @@ def _restore(root: Any, description: dict[str, Any]) -> dict[str, Any]:
             read("ppl", v["fixed"]),
             _tuple(v["labels"]),
             None if v["values"] is None else range(*v["values"]),
+            v.get("unbounded", False),
         )
 
     def flat(group: str, name: str) -> np.ndarray:

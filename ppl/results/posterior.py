@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.errors import Error, UsageError
 from ppl.results import export
-from ppl.results.blocks import blocks, moments
+from ppl.results.blocks import blocks
 from ppl.results.diagnostics import diagnose
 from ppl.results.figures import EVERY, as_dict, estimate
 from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture
@@ -21,6 +21,7 @@ from ppl.results.pointwise import Pointwise
 from ppl.results.psis import Loo, leave_one_out_of
 from ppl.results.record import DEFAULT_DRAWS, LARGE_ARRAY, Record, spread
 from ppl.results.summary import DEFAULT_ROWS, Summary
+from ppl.results.tails import estimable_moments
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -106,7 +107,7 @@ class Posterior(Record):
             flat = values.reshape(*values.shape[:2], -1)
             figures = np.empty((2, flat.shape[2]))
             for place, rows in blocks(flat):
-                figures[:, place] = moments(rows)
+                figures[:, place] = estimable_moments(rows)
             both = list(figures.reshape(2, *values.shape[2:]))
         return [np.array(figure) if figure.ndim else float(figure) for figure in both]
 

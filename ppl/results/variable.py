@@ -28,6 +28,7 @@ class Variable:
     fixed: np.ndarray | None = None  # the whole array: known values, NaN elsewhere
     labels: tuple[str, ...] | None = None  # of the values 1..n, when kind is "label"
     values: range | None = None  # every possible value, when it is discrete and they are few
+    unbounded: bool = False  # so that its tail may be too heavy for a mean
 
     @property
     def shape(self) -> tuple[int, ...]:

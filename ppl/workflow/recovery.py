@@ -77,7 +77,8 @@ class Replication:
             count = draws.shape[0] * draws.shape[1]
             rank = (below + rng.random(len(true)) * (tied + 1)) / (count + 1)  # ties fall at random
             names += element_names(variable)
-            mean = estimate(posterior, variable).mean
+            found = estimate(posterior, variable)
+            mean = np.where(np.isnan(found.mean), found.quantiles[:, 1], found.mean)  # a heavy tail
             parts.append(np.array([true, mean, rank if count > 1 else rank * np.nan]))
         trouble = None if posterior.converged else "; ".join(posterior.warnings) or "not converged"
         return Replicate(names, np.concatenate(parts, 1), trouble)

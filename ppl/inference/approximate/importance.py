@@ -14,6 +14,7 @@ from ppl.inference.approximate.proposing import (
     require_drawable,
 )
 from ppl.inference.approximate.weighting import WORKERS, WORST_K, Crew, Weights
+from ppl.inference.approximate.witness import witnessed
 from ppl.inference.completion import USUAL_BYTES, bytes_per_draw, require_room
 from ppl.inference.faults import invalid_states
 from ppl.inference.forward import audit
@@ -74,7 +75,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
             f"{weights.fault}: too few draws of the prior fit the evidence; "
             "smc gives the evidence too, and auto the posterior"
         )
-    return answer
+    return witnessed(bound, answer, settings)
 
 
 def _enough(logs: np.ndarray) -> bool:

@@ -14,7 +14,7 @@ from ppl.inference.approximate.particle_filter import ParticleFilter
 from ppl.inference.approximate.proposing import forward_steps, require_drawable
 from ppl.inference.approximate.state_space import state_space
 from ppl.inference.approximate.tempering import Tempering, tempering_plan
-from ppl.inference.approximate.witness import contradiction, second_opinion
+from ppl.inference.approximate.witness import witnessed
 from ppl.inference.faults import invalid_states
 from ppl.inference.forward import audit
 from ppl.plan.joint import prune
@@ -79,23 +79,18 @@ def run(
     warnings += improper
     if found.fault and not improper:
         warnings.append(f"{found.fault}: give more particles with --draws, or use auto")
-    sound = found.fault is None and not improper
-    if sound and witness is None and isinstance(sampler, Tempering):
-        witness = second_opinion(bound, settings)
-    if sound and witness and (fault := contradiction(bound, found, witness, settings)):
-        warnings.append(f"the particles may have lost a mode: {fault}")
-        sound = False
-    return Answer(
+    answer = Answer(
         "smc",
         steps,
         replace(found.draws, values=values),
         warnings=warnings,
-        converged=sound,
+        converged=found.fault is None and not improper,
         details={"particles": ISLANDS * island_size(count), **found.details},
         log_evidence=found.log_evidence,
         log_evidence_error=found.error,
         effective_size=found.effective_size,
     )
+    return witnessed(bound, answer, settings, witness, isinstance(sampler, ParticleFilter))
 
 
 def _enough(found: Population) -> bool:

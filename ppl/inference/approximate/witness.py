@@ -1,7 +1,7 @@
-"""Particles are held to draws that were found another way.
+"""Weighted draws and particles are held to draws that were found another way.
 
-Tempering loses a mode that has next to no mass until the likelihood's power nears 1. Every island
-then loses it, so their agreement shows nothing. Markov chains search for modes at full power.
+Both start from the prior, and lose a mode that the prior seldom visits. Their weights then look
+sound and their islands agree, which shows nothing. Markov chains search for modes of the posterior.
 """
 
 from __future__ import annotations
@@ -15,23 +15,48 @@ from ppl.errors import Error
 from ppl.graph.bound import Bound
 from ppl.inference import auto
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.approximate.bridging import bridged
-from ppl.inference.approximate.islands import Population
+from ppl.inference.approximate.bridging import Estimate, bridged
 from ppl.inference.certificate import certified
 from ppl.inference.completion import complete
 from ppl.plan.planner import plan_chain
 from ppl.results.diagnostics import diagnose
 
 CHAINS, DRAWS = 4, 1000
-MOST_COMPARED = 200  # cells; those of small arrays come first
+MOST_COMPARED = 200  # cells; those whose means differ most, if there are more
 MOST_DRAWS = 8000
+SCREENED_DRAWS = 400  # that choose those cells
+SCREENED_VALUES = 4_000_000  # at most, unless that leaves too few draws for a mean
+FEWEST_SCREENED = 40
 LEVELS = np.linspace(0.025, 0.975, 20)  # the quantiles at which two distributions are compared
 HARMLESS_GAP = 0.02  # between two probabilities, beyond Monte Carlo error
-HARMLESS_EXCESS = 0.1  # of one chain's log evidence over the particles', likewise
+HARMLESS_EXCESS = 0.1  # of the witness's log evidence over the particles', likewise
 
 
-def second_opinion(bound: Bound, settings: Settings) -> Answer | None:
-    """A short run of `auto`. None if it cannot serve the model."""
+def witnessed(
+    bound: Bound,
+    answer: Answer,
+    settings: Settings,
+    witness: Answer | None = None,
+    filtered: bool = False,
+) -> Answer:
+    """The answer, which now fails if it disagrees with the witness: by default, a run of `auto`.
+
+    Along a sequence with many modes, chains stick where a filter does not. So only a witness that
+    converged counts against `filtered` particles.
+    """
+    if not answer.converged:
+        return answer
+    witness = witness or _second_opinion(bound, settings)
+    if witness is None or (filtered and not witness.converged):
+        return answer
+    if fault := _contradiction(bound, answer, witness, settings):
+        answer.warnings.append(f"the particles may have lost a mode: {fault}")
+        answer.converged = False
+    return answer
+
+
+def _second_opinion(bound: Bound, settings: Settings) -> Answer | None:
+    """None if `auto` cannot serve the model."""
     short = replace(settings, method="auto", chains=CHAINS, draws=DRAWS, warmup=None, thin=1)
     try:
         answer = certified(auto.run, bound, short)
@@ -42,16 +67,30 @@ def second_opinion(bound: Bound, settings: Settings) -> Answer | None:
     return answer
 
 
-def contradiction(
-    bound: Bound, found: Population, witness: Answer, settings: Settings
-) -> str | None:
-    """What the witness's draws show to be wrong with the particles, if anything."""
+def _contradiction(bound: Bound, answer: Answer, witness: Answer, settings: Settings) -> str | None:
     assert witness.draws is not None
-    draws = witness.draws.every(math.ceil(math.prod(witness.draws.values.shape[:2]) / MOST_DRAWS))
-    fault = _differing_marginal(bound, found, draws, settings)
-    if fault or witness.converged:
+    draws = _at_most(MOST_DRAWS, witness.draws)
+    if fault := _differing_marginal(bound, answer, draws, settings):
         return fault
-    return _heavier_region(bound, found, draws, settings)
+    # Chains that disagree say little of marginals. But wherever one of them stays, the mass there
+    # is a lower bound on the evidence.
+    for values in () if witness.converged else draws.values:
+        own = bridged(bound, replace(draws, values=values[None]), settings)
+        if own and (excess := _excess(own, answer)):
+            return f"a Markov chain found a region whose log evidence alone is {excess:.1f} higher"
+    return None
+
+
+def _at_most(count: int, draws: Draws) -> Draws:
+    return draws.every(math.ceil(math.prod(draws.values.shape[:2]) / count))
+
+
+def _excess(other: Estimate, answer: Answer) -> float | None:
+    """Of another log evidence over the answer's, if it matters."""
+    assert answer.log_evidence is not None and answer.log_evidence_error is not None
+    excess = other.log_evidence - answer.log_evidence
+    allowed = HARMLESS_EXCESS + 5 * math.hypot(other.error, answer.log_evidence_error)
+    return excess if excess > allowed else None
 
 
 def _compared_cells(bound: Bound, off: frozenset[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -63,13 +102,29 @@ def _compared_cells(bound: Bound, off: frozenset[str]) -> tuple[np.ndarray, np.n
     if labels is not None and labels.exchangeable:
         moved = np.concatenate([labels.members.ravel(), labels.holders, labels.flips])
         cells, own = cells[~np.isin(cells, moved)], labels.members[:, : labels.own]
-    return cells[:MOST_COMPARED], own[:, : MOST_COMPARED // len(own)]
+    return cells, own[:, : MOST_COMPARED // len(own)]
+
+
+def _suspects(
+    bound: Bound, cells: np.ndarray, sources: tuple[Draws, Draws], settings: Settings
+) -> np.ndarray:
+    """The cells to compare in full: the first, which are parameters, and those that differ most."""
+    if len(cells) <= MOST_COMPARED:
+        return cells
+    count = int(np.clip(SCREENED_VALUES // len(cells), FEWEST_SCREENED, SCREENED_DRAWS))
+    a, b = (complete(bound, _at_most(count, draws), [cells], settings)[0] for draws in sources)
+    with np.errstate(all="ignore"):
+        gaps = abs(a.mean((0, 1)) - b.mean((0, 1))) / a.std((0, 1))
+    gaps[: MOST_COMPARED // 2] = np.inf
+    return cells[np.argsort(-gaps, kind="stable")[:MOST_COMPARED]]
 
 
 def _differing_marginal(
-    bound: Bound, found: Population, draws: Draws, settings: Settings
+    bound: Bound, answer: Answer, draws: Draws, settings: Settings
 ) -> str | None:
-    plain, labelled = _compared_cells(bound, settings.off)
+    assert answer.draws is not None and answer.effective_size is not None
+    every, labelled = _compared_cells(bound, settings.off)
+    plain = _suspects(bound, every, (answer.draws, draws), settings)
     if not len(cells := np.concatenate([plain, labelled.ravel()])):
         return None
 
@@ -79,10 +134,10 @@ def _differing_marginal(
         ordered = np.sort(values[..., len(plain) :].reshape(*shape, *labelled.shape), 2)
         return np.concatenate([values[..., : len(plain)], ordered.reshape(*shape, -1)], 2)
 
-    particles = found.draws.every(math.ceil(math.prod(found.draws.values.shape[:2]) / MOST_DRAWS))
-    ours, theirs = compared(particles), compared(draws)
-    worth = min(found.effective_size, math.prod(ours.shape[:2]))
-    limit = 3 + math.sqrt(math.log(len(cells) * len(LEVELS)))  # in standard errors
+    ours, theirs = compared(_at_most(MOST_DRAWS, answer.draws)), compared(draws)
+    worth = min(answer.effective_size, math.prod(ours.shape[:2]))
+    tests = (len(every) + labelled.size) * len(LEVELS)
+    limit = 3 + math.sqrt(math.log(tests))  # in standard errors
     for column, cell in enumerate(cells):
         a, b = ours[..., column], theirs[..., column]
         marks = np.unique(np.quantile(np.append(a, b), LEVELS, method="lower"))
@@ -96,19 +151,4 @@ def _differing_marginal(
         if excess[k] > limit * math.sqrt(variances[k] * (1 / worth + 1 / np.nanmin(sizes))):
             event = f"P({bound.cell_name(cell)} <= {marks[k]:.4g})"
             return f"{event} is {p[k]:.2f} among the particles, but {q[k]:.2f} by `auto`"
-    return None
-
-
-def _heavier_region(
-    bound: Bound, found: Population, draws: Draws, settings: Settings
-) -> str | None:
-    """Chains that disagree say little of marginals. But wherever one of them stays, the mass there
-    is a lower bound on the evidence."""
-    for values in draws.values:
-        own = bridged(bound, replace(draws, values=values[None]), settings)
-        if own is None:
-            continue
-        excess = own.log_evidence - found.log_evidence
-        if excess > HARMLESS_EXCESS + 5 * math.hypot(own.error, found.error):
-            return f"a Markov chain found a region whose log evidence alone is {excess:.1f} higher"
     return None

@@ -3,11 +3,13 @@
 Importance sampling reweights the draws that there are. If one observation rules a region out, as
 the largest does under Uniform(0, top), no draw lies there, the weights look harmless, and the
 estimate is wrong. So one unknown of a draw is moved at a time, in search of a state that the other
-terms accept and a single unit forbids.
+terms accept and a single unit forbids. Such moves miss a narrow mode, so there are also climbs from
+far off, on the density with its worst unit forgiven.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,9 +19,10 @@ import numpy as np
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Draws
 from ppl.inference.completion import replay
-from ppl.inference.pointwise.integrals import Ranges
+from ppl.inference.pointwise.integrals import RIVAL_DISTANCE, Ranges
 from ppl.inference.pointwise.integrand import branched, totalling
 from ppl.inference.pointwise.ownership import NONE, Graph
+from ppl.inference.pointwise.quadrature import Peak, climb, integrate
 from ppl.ir.schedule import supporting
 from ppl.ir.tables import Table, where
 from ppl.native.kernel import Kernel
@@ -30,9 +33,16 @@ FORBIDDING = 7.0  # a fall in a unit's log likelihood; no draw in 1,000 would ma
 ACCEPTING = 2.0  # the most that the other terms may fall
 FEWEST_HITS = 3  # fewer are the far tail of a sound unit
 BATCH = 1 << 20  # values
+CLIMBED = 4  # unknowns at once; the cost of a Hessian grows with their square
+FEWEST_CLIMBS, MOST_CLIMBS = 4, 64
+CLIMBING_UNITS = 30_000  # summed over the climbs, each of which reads every unit about 500 times
+FAR = (5.0, 500.0)  # standard deviations; the range of a start that is not drawn from the prior
+MODE_NODES = 32  # that weigh a mode
+MATERIAL_MODE = 0.05  # its mass over the posterior's, which is about the error in the unit's elpd
 
 
 Move = Callable[[np.ndarray, np.ndarray], np.ndarray]  # a new value for one column of each draw
+Counts = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 Parts = Sequence[tuple[Table, np.ndarray]]  # tables, and the total that each row goes to
 
 
@@ -98,6 +108,76 @@ def _picked(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return values[np.arange(len(values)), columns]
 
 
+class _Slices:
+    """The density along a few columns of each of some draws, in the form that `climb` takes."""
+
+    def __init__(
+        self, totals: _Totals, values: np.ndarray, columns: np.ndarray, support: np.ndarray
+    ) -> None:
+        self.totals, self.values, self.columns = totals, values, columns  # (CLIMBED, draws)
+        self.rows, self.support = np.arange(len(values)), support[:, columns]
+        self.start = values[self.rows, columns][..., None]
+        self.usual = totals(values)[:, :-1]
+
+    def _terms(self, points: np.ndarray) -> np.ndarray:
+        moved, (low, high) = self.values.copy(), self.support
+        inside = ((low <= points[..., 0]) & (points[..., 0] <= high)).all(0)
+        moved[self.rows, self.columns] = np.where(inside, points[..., 0], self.start[..., 0])
+        terms = self.totals(moved)
+        return np.where((terms < np.inf) & inside[:, None], terms, -np.inf)
+
+    def falls(self, points: np.ndarray) -> np.ndarray:
+        """Of each unit's log likelihood, from its value at the draw."""
+        return self.usual - self._terms(points)[:, :-1]
+
+    def whole(self, points: np.ndarray) -> np.ndarray:
+        return self._terms(points).sum(1, keepdims=True)
+
+    def forgiving(self, points: np.ndarray) -> np.ndarray:
+        """The unit that falls furthest keeps its value at the draw."""
+        terms = self._terms(points)
+        worst = self.rows, (self.usual - terms[:, :-1]).argmax(1)
+        terms[worst] = np.maximum(terms[worst], self.usual[worst])
+        return terms.sum(1, keepdims=True)
+
+
+def _hiding_modes(
+    totals: _Totals,
+    draws: np.ndarray,
+    chance: np.ndarray,
+    support: np.ndarray,
+    redraw: Move,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The units without which a distant mode would matter. `chance` and `support` go by column."""
+    count = np.clip(CLIMBING_UNITS // len(totals.outputs), FEWEST_CLIMBS, MOST_CLIMBS)
+    values, size = rng.choice(draws, count), min(CLIMBED, np.count_nonzero(chance))
+    columns = np.transpose([rng.choice(len(chance), size, False, chance) for _ in values])
+    slices, sds = _Slices(totals, values, columns, support), draws.std(0)[columns, None]
+
+    def guess(centre: np.ndarray) -> Peak:
+        unit = Peak.at(centre, np.ones((size, 1)))
+        return replace(unit, factor=unit.factor * sds)
+
+    # A prior may be flat or far too vague, so half of the starts are long steps instead.
+    lengths = np.exp(rng.uniform(*np.log(FAR), (count, 1)))
+    stepped = slices.start + lengths * sds * rng.standard_normal(sds.shape)
+    possible = (slices.support[0, ..., None] < stepped) & (stepped < slices.support[1, ..., None])
+    drawn = np.array([redraw(values, own) for own in columns])[..., None]
+    from_prior = np.isfinite(drawn) & (rng.random((count, 1)) < 0.5)
+    starts = np.where(from_prior, drawn, np.where(possible, stepped, slices.start))
+
+    home, away = climb(slices.whole, guess(slices.start)), climb(slices.forgiving, guess(starts))
+    masses = [
+        integrate(density, peak, MODE_NODES, rng)[0]
+        for density, peak in ((slices.whole, home), (slices.forgiving, away))
+    ]
+    found = masses[1] - masses[0] > math.log(MATERIAL_MODE)
+    found &= np.isfinite(away.height) & (home.distance_to(away.centre) > RIVAL_DISTANCE)
+    falls = slices.falls(away.centre)
+    return falls.argmax(1)[found[:, 0] & (falls.max(1) > FORBIDDING)]
+
+
 @np.errstate(all="ignore")
 def excluding_units(
     bound: Bound,
@@ -105,7 +185,7 @@ def excluding_units(
     pilot: Draws,
     ranges: Ranges,
     is_probed: np.ndarray,
-    counts: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
+    counts: Counts,
     checks: Parts,
     rng: np.random.Generator,
 ) -> np.ndarray:
@@ -146,4 +226,12 @@ def excluding_units(
             accepted = inside & (falls.sum(1) < ACCEPTING)
             breaks = breaches(moved)[rows, worst] > 0 if breaches else np.zeros(len(rows), bool)
             np.add.at(hits, worst, forbidden & accepted & counts(cells, worst, breaks))
-    return hits >= FEWEST_HITS
+
+    caught = hits >= FEWEST_HITS
+    climbed = chance[pilot.cells] * (~graph.is_discrete[pilot.cells] & (draws.std(0) > 0))
+    if climbed.any():
+        support = np.array([low, high])[:, pilot.cells]
+        units = _hiding_modes(totals, draws, climbed / climbed.sum(), support, moves[-1], rng)
+        cells = np.full(len(units), pilot.cells[climbed.argmax()])  # any continuous one
+        caught[units] |= counts(cells, units, np.zeros(len(units), bool))
+    return caught
