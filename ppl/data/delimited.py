@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from functools import partial
-from itertools import islice
+from itertools import islice, tee
 
 import numpy as np
 
@@ -21,44 +22,58 @@ NO_SEPARATOR = "\x1f"
 LONGEST_CELL = 2**31 - 1  # the library's own limit is less than a recording in an unused column
 BLOCK_CELLS = 100_000  # are held as Python strings at once
 
+_BLANK = " \n\x1a"  # DOS ends a file with the last
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
-def read_delimited(text: str, origin: str, spaces_separate: bool) -> Dataset:
-    """Read a table, trying spaces as a last separator if `spaces_separate`."""
+def read_delimited(text: Iterable[str], origin: str, spaces_separate: bool) -> Dataset:
+    """Read a table from pieces of whole lines. If `spaces_separate`, those are a last resort."""
     csv.field_size_limit(LONGEST_CELL)
-    top = [line.rstrip("\n") for line in islice(_lines(text), TOP_ROWS + 1)]
+    (pieces,) = tee(_trimmed(text), 1)  # a copy looks ahead; what the last pass has read is freed
+    top = [line.rstrip("\n") for line in islice(_lines(copy(pieces)), TOP_ROWS + 1)]
     if top and (declared := _DECLARED.fullmatch(top[0])) and declared[1] != '"':
         separator, skipped = declared[1], 1
     else:
         separator, skipped = _find_separator(top[:TOP_ROWS], SEPARATORS + " " * spaces_separate), 0
 
-    def lines(start: int) -> Iterator[str]:
-        own = islice(_lines(text), skipped + start, None)
+    def lines(start: int, last_pass: bool = False) -> Iterator[str]:
+        own = islice(_lines(pieces if last_pass else copy(pieces)), skipped + start, None)
         return (x.replace("\t", " ").strip() + "\n" for x in own) if separator == " " else own
 
     rows, ends = _top_rows(lines(0), separator)
     position = find_header(rows, origin)
     header, first_row, start = rows[position], position + 2, ends[position]
-    quoted = all(line.startswith('"') for line in lines(start - 1) if line.strip())
+
+    def quoted() -> bool:
+        return all(line.startswith('"') for line in lines(start - 1) if line.strip())
+
     if _has_row_names(_rows(lines(start), separator, origin, first_row), header, separator, quoted):
         header = ["", *header]
-    blocks = _blocks(
-        _rows(lines(start), separator, origin, first_row), len(header), separator, origin, first_row
-    )
+    body = _rows(lines(start, last_pass=True), separator, origin, first_row)
+    blocks = _blocks(body, len(header), separator, origin, first_row)
     # Semicolons are the custom where 1.234 is a thousand and more, so the point proves nothing.
     return read_table(header, blocks, first_row, origin, mark=None if separator == ";" else ".")
 
 
-def _lines(text: str) -> Iterator[str]:
-    """With their ends, so that a quoted cell keeps its line breaks; without a Markdown fence."""
-    start, end = 0, len(text)
-    while end and text[end - 1] in " \n\x1a":
-        end -= 1
-    if text.startswith("```") and text.endswith("\n```", 0, end):
-        start, end = text.index("\n"), end - 3
-    return (line[0] for line in _LINE.finditer(text, start, end))
+def _trimmed(pieces: Iterable[str]) -> Iterator[str]:
+    """Without a blank end or a Markdown fence."""
+    pieces = iter(pieces)
+    held = next(pieces, "")
+    if fenced := held.startswith("```"):
+        held = "\n" + held.partition("\n")[2]
+    for piece in pieces:
+        if piece.strip(_BLANK):
+            yield held
+            held = ""
+        held += piece
+    last = held.rstrip(_BLANK)
+    yield last.removesuffix("```") if fenced else last
+
+
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    """With their ends, so that a quoted cell keeps its line breaks."""
+    return (line[0] for piece in pieces for line in _LINE.finditer(piece))
 
 
 def _find_separator(lines: list[str], candidates: str) -> str:
@@ -138,7 +153,7 @@ def _blocks(
 
 
 def _has_row_names(
-    rows: Iterable[tuple[str, ...]], header: list[str], separator: str, quoted: bool
+    rows: Iterable[tuple[str, ...]], header: list[str], separator: str, quoted: Callable[[], bool]
 ) -> bool:
     """R's write.table starts each row with a distinct name, and gives that column no header."""
     names = []
@@ -148,7 +163,7 @@ def _has_row_names(
         names.append(row[0])
     if not names or len(set(names)) < len(names):
         return False
-    if separator == "," and not quoted:  # the extra cell may come of a decimal comma
+    if separator == "," and not quoted():  # the extra cell may come of a decimal comma
         return len(names) > 2 and names == [str(i + 1) for i in range(len(names))]
     return separator != " " or len(names) > 1
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ppl.data import binary
 from ppl.data.arrays import is_frame
@@ -18,7 +18,7 @@ from ppl.data.excel import Sheets, read_workbook
 from ppl.data.folder import stack
 from ppl.data.rectangular import read_rectangular
 from ppl.errors import DataError, Source, Span, describe, suggestion
-from ppl.text import decode
+from ppl.text import decode_in_pieces
 
 IN_MEMORY = "the data"
 FORMATS = (
@@ -98,31 +98,34 @@ def _counting_order(name: str) -> tuple[str, str]:
 
 def _read_file(path: Path, sheets: Sheets) -> Dataset:
     origin, suffix = str(path), path.suffix.lower()
-    raw = _read_bytes(path)
-    if suffix in _WORKBOOK_SUFFIXES:
-        return read_workbook(raw, origin, sheets)
-    if suffix in binary.READERS:
-        return binary.READERS[suffix](raw, origin)
-    if suffix and suffix not in _TEXT_SUFFIXES:
-        raise DataError(f"{origin}: ppl does not read {path.suffix} files", hint=FORMATS)
-    text = decode(raw, origin)
-    del raw  # it is as large as the text
+    with _opened(path) as file:
+        if suffix in _WORKBOOK_SUFFIXES:
+            return read_workbook(file.read(), origin, sheets)
+        if suffix in binary.READERS:
+            return binary.READERS[suffix](file.read(), origin)
+        if suffix and suffix not in _TEXT_SUFFIXES:
+            raise DataError(f"{origin}: ppl does not read {path.suffix} files", hint=FORMATS)
+        pieces = decode_in_pieces(file, origin)
+        if suffix in {".csv", ".tsv"}:
+            return read_delimited(pieces, origin, spaces_separate=False)
+        return _read_text("".join(pieces), origin, suffix)
+
+
+def _read_text(text: str, origin: str, suffix: str) -> Dataset:
     if suffix == ".json" or (not suffix and text.lstrip().startswith(("{", "["))):
         return _read_json(text, origin)
-    if suffix in {".csv", ".tsv"}:
-        return read_delimited(text, origin, spaces_separate=False)
     if suffix in {".r", ".rdump", ".dump"} or _R_START.match(text):
         from ppl.data.rdump import read_dump  # its parser is slow to import
 
         return read_dump(text, origin)
     if _RECTANGULAR_START.match(text):
         return read_rectangular(text, origin)
-    return read_delimited(text, origin, spaces_separate=True)
+    return read_delimited([text], origin, spaces_separate=True)
 
 
-def _read_bytes(path: Path) -> bytes:
+def _opened(path: Path) -> BinaryIO:
     try:
-        return path.expanduser().read_bytes()
+        return path.expanduser().open("rb")
     except FileNotFoundError:
         hint = suggestion(path.name, (near.name for near in path.parent.glob("*")))
         raise DataError(f"the data file {path} does not exist", hint=hint) from None
