@@ -78,8 +78,15 @@ def _value(value: Any, option: str) -> tree.Expression:
 def _index_labels(value: Any) -> list[str] | None:
     """Of a Series, unless its index is only the numbers of a table's rows."""
     names = row_names(value, "")
-    if names is None or value.ndim != 1 or not (names.is_text or value.index.name):
+    if names is None or value.ndim != 1:
         return None
+    if not (names.is_text or value.index.name):
+        if value.index.is_monotonic_increasing:  # then labels and positions agree
+            return None
+        raise UsageError(
+            "the index of this Series could be labels, or row numbers that sorting has left",
+            hint='if they are labels, name it with rename_axis("id"); otherwise pass a list',
+        )
     return [tidy(as_text(name)) for name in names.cells.tolist()]
 
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.data import Dataset
-from ppl.errors import DataError, InferenceError, UsageError, counted, suggestion
+from ppl.errors import DataError, InferenceError, UsageError, counted
 from ppl.graph.binding import Binder
-from ppl.graph.bound import Bound
+from ppl.graph.initial import started, starting_numbers
 from ppl.inference import extremes
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.certificate import certified
@@ -44,7 +44,7 @@ def solve(
     start = time.perf_counter()
     method, binder = method_named(settings.method), problem.bind()
     if init is not None:
-        settings = dataclasses.replace(settings, init=_initial_values(binder.bound, init))
+        settings = dataclasses.replace(settings, init=_initial_values(binder, init))
     begun, compiled = time.perf_counter(), jit.seconds_compiling()
     fit = Fit(problem, binder, certified(method.run, binder.bound, settings), settings)
     posterior, end = fit.posterior(kind), time.perf_counter()
@@ -236,20 +236,11 @@ class Fit:
         return diagram.plot() if diagram.is_legible else None
 
 
-def _initial_values(bound: Bound, init: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    cells, values = [np.empty(0, np.int64)], [np.empty(0)]
+def _initial_values(binder: Binder, init: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    bound, cells, values = binder.bound, [np.empty(0, np.int64)], [np.empty(0)]
     latent = bound.builder.cells.mask(random.target for random in bound.randoms)
-    for name in (name for name in init.names() if not name.startswith(".RNG")):
-        stored, found = bound.variables.get(name), init.find(name)
-        if stored is None or found is None or not stored.has_cells:
-            raise UsageError(
-                f"`{name}` has an initial value, but is not an unknown of the model",
-                hint=suggestion(name, bound.variables),
-            )
-        if found.is_text:
-            message = f"the initial value of `{name}` ({found.origin}) is not a number"
-            raise DataError(message, hint="give a label by its position, from 1")
-        given = found.numbers().ravel()
+    for stored, found in started(binder, init):
+        name, given = stored.name, starting_numbers(binder, stored, found)
         if len(given) != len(stored.known):
             raise DataError(
                 f"`{name}` has {counted(len(stored.known), 'element')}, "

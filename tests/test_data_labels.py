@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ppl
 from ppl.data import Labels, gather
 from ppl.errors import DataError, Error, ModelError
+from ppl.solving import _initial_values
 
 AGES = "data subject[N]: Subject, y[N], age[Subject]\ny ~ Normal(age[subject], 1)\n"
 MEANS = "data s[N]: S, y[N]\nfor k in S: m[k] ~ Normal(0, 1e6)\ny ~ Normal(m[s], 1)\n"
@@ -370,16 +371,18 @@ WRITERS = {
     "frame": lambda table, _: table,
     "csv": lambda table, name: table.to_csv(f"{name}.csv", index=False) or f"{name}.csv",
     "json": lambda table, name: table.to_json(f"{name}.json", orient="records") or f"{name}.json",
+    "xlsx": lambda table, name: table.to_excel(f"{name}.xlsx", index=False) or f"{name}.xlsx",
 }
 
 
-def study(subjects, items, arms, trial_order, people_order, write, where):
+def study(subjects, items, arms, trial_order, people_order, write, where, key):
     """The evidence, and every posterior mean in the order of the labels that were passed."""
     rng = np.random.default_rng(0)
     rows = [(subjects[k % 5], items[k % 3], round(rng.normal(), 2), k) for k in range(12)]
     trials = pd.DataFrame(rows, columns=["subject", "item", "y", "trial"])
     ages, sides = [0.5, 1.5, -1.5, 2.5, 0.25], [arms[k % 2] for k in range(5)]
     people = pd.DataFrame({"subject": subjects, "age": ages, "arm": sides})
+    people = people.rename(columns={"subject": key})
     tables = {"trials": trials.iloc[trial_order], "people": people.iloc[people_order]}
     post = STUDY.infer([write(table, name) for name, table in tables.items()], where=where)
     names = [f"u[{x}]" for x in subjects[1:]] + [f"v[{x}]" for x in items[:3]]
@@ -393,12 +396,14 @@ def study(subjects, items, arms, trial_order, people_order, write, where):
     st.permutations(range(12)),
     st.permutations(range(5)),
     st.sampled_from(list(WRITERS)),
-    st.sampled_from([None, "trial % 5 != 0"]),
+    st.sampled_from([None, "trial % 5 != 0", "age != 0.5"]),
+    st.sampled_from(["subject", "id"]),
 )
-def test_shuffling_and_renaming_change_nothing(labels, trials, people, form, where):
+def test_shuffling_and_renaming_change_nothing(labels, trials, people, form, where, key):
     plain = list("abcde")
-    expected = study(plain, plain, plain, range(12), range(5), WRITERS["frame"], where)
-    assert_allclose(study(*labels, trials, people, WRITERS[form], where), expected, atol=1e-9)
+    expected = study(plain, plain, plain, range(12), range(5), WRITERS["frame"], where, "subject")
+    found = study(*labels, trials, people, WRITERS[form], where, key)
+    assert_allclose(found, expected, atol=1e-9)
 
 
 NUMBERED = {"subject": [1, 2, 3], "y": [1, 2, 3]}
@@ -490,10 +495,187 @@ def test_a_key_may_give_declared_labels_by_number():
     assert bound(text, table, "cost") == {"cost[low]": 10, "cost[high]": 20}
 
 
-@pytest.mark.parametrize(("ids", "warned"), [([3, 1, 2], True), ([1, 2, 3], False)])
-def test_plain_numbers_that_pick_from_shuffled_rows_warn(ids, warned):
-    model = ppl.parse("data subject[N], y[N], age[S]\ny ~ Normal(age[subject], 1)")
-    people = pd.DataFrame({"id": ids, "age": [30, 10, 20]})
-    for ages in (people, {"age": people.set_index("id")["age"]}):
-        warnings = model.check([NUMBERED, ages])
-        assert any("picks from `age` by position" in x for x in warnings) == warned
+PICKS = {
+    "directly": "y ~ Normal(age[subject], 1)",
+    "through an unknown": "for s in 1..S: u[s] ~ Normal(age[s], 1)\ny ~ Normal(u[subject], 1)",
+    "through a local": "for i in 1..N:\n    a = age[subject[i]]\n    y[i] ~ Normal(a, 1)",
+}
+
+
+@pytest.mark.parametrize("use", PICKS.values(), ids=PICKS)
+def test_plain_numbers_do_not_pick_from_rows_that_are_numbered_otherwise(use):
+    model = ppl.parse(f"data subject[N], y[N], age[S]\n{use}")
+    people = pd.DataFrame({"id": [3, 1, 2], "age": [30, 10, 20], "rank": [2, 1, 3]})
+    for table in (people, people.assign(row=[1, 2, 3]), {"age": people.set_index("id")["age"]}):
+        with pytest.raises(DataError, match="`subject` picks from `age` by position"):
+            model.check([NUMBERED, table])
+    assert not model.check([NUMBERED, people.iloc[[1, 2, 0]].assign(rank=[3, 1, 2])])
+
+
+@pytest.mark.parametrize(
+    ("subjects", "ids"),
+    [
+        ("abcd", "dcba"),
+        ("aabb", "dcba"),
+        ([1, 2, 3, 4], [4, 3, 2, 1]),
+        ([7, 7, 8, 8], [9, 8, 7, 6]),
+    ],
+)
+def test_a_table_of_subjects_does_not_choose_trials_by_position(subjects, ids):
+    trials = pd.DataFrame({"subject": list(subjects), "y": [0.5, 1.5, 2.5, 3.5]})
+    people = pd.DataFrame({"id": list(ids), "age": [20.5, 20.5, 60.5, 60.5]})
+    model = "data y[N]\ny ~ Normal(0, 1)"
+    with pytest.raises(DataError, match="match them by label"):
+        bound(model, [trials, people], "y", where="age > 40")
+    joined = bound("data subject[N]: S\n" + model, [trials, people], "y", where="age > 40")
+    ages = dict(zip(people["id"], people["age"]))
+    assert list(joined.values()) == list(trials["y"][trials["subject"].map(ages) > 40])
+    for flags in (people[["age"]], people.assign(id=list(subjects))):
+        assert list(bound(model, [trials, flags], "y", where="age > 40").values()) == [2.5, 3.5]
+
+
+def test_row_numbers_that_sorting_left_do_not_pass_for_subjects_from_0():
+    trials = {"subject": [0, 1, 2], "y": [1, 2, 3]}
+    people = pd.DataFrame({"id": [2, 0, 1], "age": [30, 10, 20]}).sort_values("id")
+    for ages in ({"age": people["age"]}, people[["age"]]):
+        with pytest.raises(DataError, match="row numbers that sorting has left"):
+            bound(AGES, [trials, ages], "age")
+    named = pd.Series([30, 10, 20], [2, 0, 1]).rename_axis("Subject")
+    for ages in (people, {"age": named}, people[["age"]].reset_index(drop=True)):
+        assert list(bound(AGES, [trials, ages], "age").values()) == [10, 20, 30]
+
+
+def test_evidence_with_a_shuffled_index_must_say_what_that_is():
+    model, values = ppl.parse(MEANS + 'x ~ Normal(m["2"], 1)'), pd.Series({5: 1, 2: 7, 3: 4})
+    with pytest.raises(Error, match="rename_axis"):
+        model.infer(NUMERALS, given={"m": values})
+    assert model.infer(NUMERALS, given={"m": values.rename_axis("s")}).mean("x") == pytest.approx(7)
+
+
+PAIRED = "data x[N], y[N]\ny ~ Normal(x, 1)"
+
+
+@pytest.mark.parametrize("where", [None, "x > 1"])
+def test_a_shuffled_series_does_not_pair_with_one_in_its_first_order(where):
+    x = pd.Series([3.0, 1.0, 2.0, 4.0])
+    with pytest.raises(DataError, match="reset_index"):
+        bound(PAIRED, {"x": x, "y": x.sort_values()}, "y", where=where)
+    for y in (list(x), x, x.set_axis([2, 5, 7, 8])):
+        assert bound(PAIRED, {"x": x, "y": y}, "y", where=where)["y[1]"] == 3
+
+
+@pytest.mark.parametrize("ids", [["a", "b", "c"], [11, 12, 13]])
+def test_identifiers_in_step_excuse_an_index_that_is_not(ids):
+    first = pd.DataFrame({"id": ids, "x": [0.5, 1.5, 2.5]})
+    second = pd.DataFrame({"who": ids[::-1], "y": [3.5, 2.5, 1.5]})
+    assert bound(PAIRED, [first, second.sort_values("who")], "y")["y[1]"] == 1.5
+    with pytest.raises(DataError, match="different orders"):
+        bound(PAIRED, [first, second], "y")
+
+
+@pytest.mark.parametrize("names", [["c", "s"], [None, None], ["cond", "who"]])
+def test_swapped_levels_of_an_index_are_compared_level_by_level(names):
+    trials = pd.DataFrame({"s": list("aabb"), "c": list("xyxy"), "v": [1, 2, 3, 4]})
+    x = trials.groupby(["s", "c"])["v"].mean()
+    swapped = x.swaplevel().rename_axis(names)
+    assert list(bound(PAIRED, {"x": x, "y": swapped}, "y").values()) == [1, 2, 3, 4]
+    with pytest.raises(DataError, match="different orders"):
+        bound(PAIRED, {"x": x, "y": swapped.sort_index()}, "y")
+
+
+@pytest.mark.parametrize("lowest", [0, 1])
+def test_counts_of_whole_numbers_go_by_those_numbers(lowest):
+    answers = pd.Series([0, 1, 1, 1, 2, 2]) + lowest
+    counts, model = answers.value_counts(), "p ~ Dirichlet([1, 1, 1])\nk ~ Multinomial(6, p)"
+    with pytest.raises(DataError, match="sort_index"):
+        bound("data k[K]\n" + model, {"k": counts}, "k")
+    for line, k in (("data k[K]", counts.sort_index()), ("data a[N]: A, k[A]", counts)):
+        assert list(bound(f"{line}\n{model}", {"k": k, "a": answers}, "k").values()) == [1, 3, 2]
+
+
+@pytest.mark.parametrize("labels", [["a", "b"], [1, 2]])
+def test_a_square_matrix_has_its_rows_and_columns_in_one_order(labels):
+    text, d = "data d[K, K]\nx ~ Normal(sum(d), 1)", pd.DataFrame([[0, 5], [6, 0]], labels, labels)
+    assert list(bound(text, {"d": d}, "d").values()) == [0, 5, 6, 0]
+    with pytest.raises(DataError, match="two axes of `d`"):
+        bound(text, {"d": d[labels[::-1]]}, "d")
+
+
+def started(text, data, init):
+    return _initial_values(ppl.parse(text).problem(data).bind(), gather(init))[1].tolist()
+
+
+def test_initial_values_go_by_label():
+    data = {"s": ["s2", "s10", "s1"], "y": [0, 0, 0]}
+    for init in (
+        {"m": pd.Series({"s1": 1, "s2": 2, "s10": 10})},
+        saved("i.csv", "who,m\ns2,2\ns7,7\ns1,1\ns10,10\n"),
+        saved("i.R", "m <- c(s2 = 2, s1 = 1, s10 = 10)"),
+        {"m": [1, 10, 2]},
+    ):
+        assert started(MEANS, data, init) == [1, 10, 2]
+    with pytest.raises(DataError, match="no value for `s10`"):
+        started(MEANS, data, {"m": pd.Series({"s1": 1, "s2": 2, "s3": 3})})
+    with pytest.raises(Error, match="`n` has an initial value"):
+        started(MEANS, data, saved("i.csv", "who,m,n\ns2,2,0\ns1,1,0\ns10,10,0\n"))
+
+
+def test_an_initial_value_may_be_a_label():
+    text = MEANS + "z: S ~ Categorical([0.2, 0.3, 0.5])"
+    assert started(text, NUMERALS, {"z": 3}) == [2]
+    assert started(text, NUMERALS | {"s": list("abc")}, {"z": "c"}) == [3]
+
+
+@pytest.mark.parametrize("doses", [[0, 10, 50], ["2024-01-01", "2024-01-02", "2024-03-01"]])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "b ~ Normal(0, 1)\nx = b * dose",
+        "x ~ Normal(dose, 1)",
+        "x = log(dose)",
+        "x = dose[1] - dose[2]",
+        "dose ~ Poisson(3)",
+        "model inner(d):\n    m ~ Normal(d, 1)\nx = expect(m in inner(dose[1]))",
+    ],
+)
+def test_labels_with_values_do_not_compute_as_their_positions(line, doses):
+    model = ppl.parse(f"data dose[N]: Dose\n{line}")
+    with pytest.raises(ModelError, match="their positions, not their values"):
+        model.check({"dose": doses})
+    model.check({"dose": [1, 2, 3]})
+
+
+def test_the_positions_of_numerals_can_be_asked_for():
+    text = """data dose[N]: Dose, back = 1
+for d in Dose: w[d] = 10 * (1..size(Dose))[d]
+x = w[dose[1]] + w[dose[1] - back] + sum(dose > "0")"""
+    assert ppl.parse(text).infer({"dose": [50, 0, 10]}, query="x").mean("x") == 52
+
+
+@pytest.mark.parametrize(
+    ("body", "question"),
+    [
+        ("m ~ Normal(2 * d, 1)", "expect(m in inner(dose[1]))"),
+        ("e = d\n    m ~ Normal(e, 1)", "expect(m in inner(d=dose[1]))"),
+        ("m ~ Normal(0, 1)", "expect(m + d in inner(dose[1]))"),
+        ("m ~ Normal(expect(v in core(d)), 1)", "expect(m in inner(dose[1]))"),
+        ("m ~ Normal(d, 1)\n    o ~ Normal(m, 1)", "expect(m in inner(0) given o = dose[1])"),
+    ],
+)
+def test_labels_keep_their_rules_in_an_inner_model(body, question):
+    text = "data dose[N]: Dose\nmodel core(c):\n    v ~ Normal(c, 1)\n"
+    text += f"model inner(d):\n    {body}\nx = {question}"
+    with pytest.raises(ModelError, match="needs an order"):
+        ppl.parse(text).check({"dose": ["low", "high"]})
+    ppl.parse("enum Dose = {low, high}\n" + text).check({"dose": ["low", "high"]})
+
+
+def test_a_joined_table_brings_only_the_labels_of_the_rows_in_use():
+    text = "data arm[Subject]: Arm\n" + AGES + "for a in Arm: lift[a] ~ Normal(0, 1)\nn = size(Arm)"
+    people = saved("p.csv", "id,age,arm\ns1,21,a\ns2,22,b\ns10,30,a\ns7,70,pilot\n")
+    model, data = ppl.parse(text), [pd.DataFrame(TRIALS), people]
+    assert model.infer(data, where="age != 22", query="n").mean("n") == 1
+    assert model.infer(data, query="n").mean("n") == 2
+    fit = ppl.parse(text.replace("(age[subject]", "(lift[arm[subject]] + age[subject]")).infer(data)
+    new = fit.predict(pd.DataFrame({"subject": ["s7"]}), seed=1)
+    assert_allclose([new.mean("y")[0], new["y"].std()], [70, 2**0.5], atol=0.2)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.data.cells import as_text
 from ppl.data.labels import Labels
-from ppl.data.supplied import Supplied
+from ppl.data.supplied import Index, Supplied
 from ppl.errors import DataError
 
 MOST_DIMENSIONS = 16
@@ -22,6 +22,7 @@ MOST_IMPLIED_CELLS = 50_000_000  # what padding or a range may add to the cells 
 _SCALARS = (numbers.Number, np.bool_, str, date, time, type(None))
 _PANDAS_MISSING = {"NAType", "NaTType"}
 _NUMPY_INTEGERS = {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
+_TALLIES = ("count", "proportion")  # what `value_counts` calls its result
 _NESTED = (list, tuple, range, np.ndarray)
 
 
@@ -94,22 +95,30 @@ def _shared_index(rows: Any) -> list[str]:
     return list(rows[0].index) if alike and all(isinstance(x, str) for x in words) else []
 
 
-def axis_names(index: Any, origin: str) -> Supplied | None:
-    """The names along an axis. The 0, 1, 2 that pandas gives by default are none."""
+def axis_names(index: Any, origin: str, are_labels: bool = False) -> Supplied | None:
+    """The names along an axis. Those of a MultiIndex have its levels as their table."""
     if index is None:
         return None
+    levels = getattr(index, "nlevels", 1)
+    names = supply("", index, origin) if levels == 1 else None
+    if not isinstance(names, Supplied) or len(names.shape) != 1:
+        each = [index.get_level_values(k) for k in range(levels)] if levels > 1 else []
+        parts = (supply(as_text(level.name), level, origin) for level in each)
+        table = tuple(part for part in parts if isinstance(part, Supplied))
+        return Supplied("", origin, _flat_text(list(index)), table=table)
     unnamed = _library(index) == "pandas" and index.name is None and index.dtype.kind == "i"
-    if unnamed and np.array_equal(index, np.arange(len(index))):
-        return None
-    names = supply("", index, origin) if getattr(index, "nlevels", 1) == 1 else None
-    if isinstance(names, Supplied) and len(names.shape) == 1:
+    if are_labels or not unnamed:
         return names
-    return Supplied("", origin, _flat_text(list(index)))  # such as the tuples of a MultiIndex
+    is_default = np.array_equal(index, np.arange(len(index)))
+    return replace(names, index=Index.DEFAULT if is_default else Index.UNNAMED)
 
 
 def row_names(value: Any, origin: str) -> Supplied | None:
     index = getattr(value, "index", None) if _library(value) == "pandas" else None
-    return axis_names(index, origin)
+    if index is None:
+        return None
+    is_tally = value.ndim == 1 and value.name in _TALLIES and value.is_monotonic_decreasing
+    return axis_names(index, origin, are_labels=is_tally and type(index).__name__ != "RangeIndex")
 
 
 def without_index(series: Any) -> Any:

@@ -227,7 +227,7 @@ def _matrix(members: list[tuple[str, Supplied]]) -> Entry:
         first,
         name=name,
         stored=side_by_side([column.cells for column in columns]),
-        names=(first.names_along(0), axis_names(list(labels), first.origin)),
+        names=(next(iter(first.names), None), axis_names(list(labels), first.origin)),
         levels=Labels.merged([column.labels()[1] for column in columns]) if declared else None,
         values=side_by_side([column.numbers() for column in columns]) if valued else None,
     )

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 
 import numpy as np
 
 from ppl.data.cells import loose, numeral
 from ppl.data.labels import Labels, without_case_or_spacing
-from ppl.data.supplied import Supplied
+from ppl.data.pairing import is_distinct
+from ppl.data.supplied import Index, Supplied
 from ppl.errors import DataError
 
 ABSENT = -1
@@ -44,6 +44,7 @@ class Join:
         key, positions = self._agreed(whole, axis, keys, kept)
         if whole.from_table and not axis and not self._is_named(key) and _numbers_rows(key):
             self._require_no_rival(whole, key)
+        self._require_meant(whole, key)
         codes, names = key.labels()
         used = np.unique(codes[kept])
         left = [names[code] for code in used[used >= 0] if not self.labels.number(names[code])]
@@ -93,13 +94,24 @@ class Join:
         for column in self._unread(found.table):
             share = self._share(column)
             mostly = len(self.labels) / 2 < share < len(self.labels)
-            if mostly and _is_distinct(column) and not _numbers_rows(column):
+            if mostly and is_distinct(column) and not _numbers_rows(column):
                 raise DataError(
                     f"`{counter.name or 'the first column'}` in {found.origin} counts the rows, "
                     f"and `{column.name}` holds {share} of the {len(self.labels)} labels of "
                     f"{self.enum}, so either could say whose `{found.name}` is",
                     hint=f"name one column, the one to match by, `{self.enum}`",
                 )
+
+    def _require_meant(self, found: Supplied, key: Supplied) -> None:
+        """Sorting a frame leaves its old row numbers as the index, and those may be labels too."""
+        rows = np.arange(key.shape[0])
+        if key.index is Index.UNNAMED and np.array_equal(np.sort(key.numbers()), rows):
+            raise DataError(
+                f"the index of `{found.name}` ({found.origin}) could be labels of {self.enum}, "
+                "or row numbers that sorting has left",
+                hint=f'if they are labels, name it with rename_axis("{self.enum}"); '
+                "otherwise set_index to the column of labels, or reset_index(drop=True)",
+            )
 
     def _share(self, column: Supplied) -> int:
         return int(np.count_nonzero(self.labels.numbers(column.labels()[1])))
@@ -222,65 +234,6 @@ class Join:
             notes=[f"it has values for {names.listing() or 'none'}"],
             hint=f"`{near[0]}` and `{label}` differ; spell them alike" if near else hint,
         )
-
-
-def require_same_order(
-    first: Supplied, first_axis: int, second: Supplied, second_axis: int, size: str
-) -> None:
-    """Inputs that share a size pair up by position, which their own labels must not contradict."""
-    own = {loose(first.name), loose(second.name)}
-    ours, theirs = (
-        [key for key in _keys_along(found, axis) if loose(key.name) not in own]
-        for found, axis in ((first, first_axis), (second, second_axis))
-    )
-    pairs = [(a, b) for a, b in product(ours, theirs) if loose(a.name) == loose(b.name)]
-    # Words that tell the rows apart are the same identifiers under any header.
-    worded = list(product(filter(_names_each_row, ours), filter(_names_each_row, theirs)))
-    if not any(key.agrees_with(other) for key, other in worded):
-        pairs += worded
-    for key, other in pairs:
-        if key is not other and _out_of_step(key, other):
-            parts = "labels" if first_axis or second_axis else "rows"
-            raise DataError(
-                f"`{first.name}` ({first.origin}) and `{second.name}` ({second.origin}) share "
-                f"the size {size}, but their {parts} are in different orders",
-                notes=[f"`{key.name}` tells the rows apart"] if key.name else [],
-                hint="put them in one table, or match them by label: `data id[N]: Id, x[Id]`",
-            )
-
-
-def shuffled_numbers(found: Supplied, axis: int) -> list[Supplied]:
-    """The keys that number an axis from 1, if none does so in the order of its places."""
-    places = np.arange(1, found.shape[axis] + 1)
-    keys = [x for x in _keys_along(found, axis) if loose(x.name) != loose(found.name)]
-    keys = [x for x in keys if x.is_numeric and np.array_equal(np.sort(x.numbers()), places)]
-    if any(key.name and _counts(key) for key in keys):
-        return []
-    return [key for key in keys if not _counts(key)]
-
-
-def _keys_along(found: Supplied, axis: int) -> list[Supplied]:
-    keys = (*(() if axis else found.table), found.names_along(axis))
-    return [x for x in keys if x is not None and x.shape == (found.shape[axis],)]
-
-
-def _is_distinct(column: Supplied) -> bool:
-    codes = column.labels()[0]
-    return len(np.unique(codes[codes >= 0])) == len(codes)
-
-
-def _names_each_row(column: Supplied) -> bool:
-    return column.is_text and _is_distinct(column)
-
-
-def _out_of_step(key: Supplied, other: Supplied) -> bool:
-    """Whether two keys have the same identifiers, or mostly the same words, in other places."""
-    (codes, names), theirs = key.labels(), other.numbers_among(key.labels()[1]) - 1
-    if _names_each_row(key) and _names_each_row(other):
-        shared = theirs >= 0
-        return 2 * shared.sum() > len(codes) and not np.array_equal(codes[shared], theirs[shared])
-    shuffled = names == other.labels()[1] and np.array_equal(np.sort(codes), np.sort(theirs))
-    return shuffled and not np.array_equal(codes, theirs)
 
 
 def _numbers_rows(column: Supplied) -> bool:

@@ -89,6 +89,11 @@ class Labels(tuple[str, ...]):
         """Whether some label is written as a number other than the one that it stands for."""
         return any(numeral(text) not in (None, number) for number, text in enumerate(self, 1))
 
+    @cached_property
+    def has_values(self) -> bool:
+        """Whether they are written as quantities, which arithmetic on positions would ignore."""
+        return self.has_numerals or any(days(text) is not None for text in self)
+
     def listing(self) -> str:
         return ", ".join(self[:MOST_LISTED]) + ", ..." * (len(self) > MOST_LISTED)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +27,14 @@ LONGEST_QUOTE = 60
 MOST_WARNINGS = 5
 
 
+class Index(Enum):
+    """What the names along an axis are worth."""
+
+    LABELS = auto()
+    UNNAMED = auto()  # whole numbers from pandas: labels, or row numbers that sorting left
+    DEFAULT = auto()  # the 0, 1, 2 of pandas, which are no labels
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Supplied:
     """An array as the user gave it, and where it came from."""
@@ -44,6 +53,7 @@ class Supplied:
     decimal_mark: str | None = "."  # the file's; None if it leaves that open
     whole: Supplied | None = None  # as it was before rows were chosen, if a join needs that
     kept: np.ndarray | None = None  # the rows of `whole` that were chosen
+    index: Index = Index.LABELS  # if it is the names along another's axis
 
     def __repr__(self) -> str:
         return f"<{self.name}{list(self.shape)} from {self.origin}>"
@@ -56,8 +66,13 @@ class Supplied:
     def shape(self) -> tuple[int, ...]:
         return self.stored.shape
 
+    def is_beside(self, other: Supplied) -> bool:
+        """Whether the two are columns of one table."""
+        return self.from_table and other.from_table and self.origin == other.origin
+
     def names_along(self, axis: int) -> Supplied | None:
-        return self.names[axis] if axis < len(self.names) else None
+        names = self.names[axis] if axis < len(self.names) else None
+        return None if names is None or names.index is Index.DEFAULT else names
 
     @property
     def column_labels(self) -> tuple[str, ...] | None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from ppl.data import Dataset, Labels, Supplied
 from ppl.data.dataset import Entry
 from ppl.data.labels import lookalikes, without_case_or_spacing
 from ppl.data.supplied import MOST_WARNINGS
 from ppl.errors import DataError
-from ppl.graph.inputs import not_supplied, supplied_for
+from ppl.graph.inputs import join_for, not_supplied, supplied_for
 from ppl.graph.outline import Outline
 from ppl.syntax import tree
 
@@ -18,8 +20,10 @@ from ppl.syntax import tree
 def enum_labels(outline: Outline, dataset: Dataset, warnings: list[str]) -> dict[str, Labels]:
     """Every enum's labels: from its `enum` line, or else from its inputs."""
     enums = {name: Labels.of(enum.labels) for name, enum in outline.enums.items()}
-    for name, items in outline.open_enums.items():
-        columns = [found for item in items if (found := supplied_for(item, dataset)) is not None]
+    # An enum such as that of `arm[Subject]: Arm` needs the subjects first.
+    for name, items in sorted(outline.open_enums.items(), key=lambda x: _depth(outline, x[0])):
+        supplied = ((item, supplied_for(item, dataset)) for item in items)
+        columns = [rows_in_use(outline, item, x, enums) for item, x in supplied if x is not None]
         if not columns:
             enums[name] = _from_defaults(name, items, dataset)
             continue
@@ -35,7 +39,32 @@ def enum_labels(outline: Outline, dataset: Dataset, warnings: list[str]) -> dict
             + _cells(group, columns)
             for group in lookalikes(labels)[:MOST_WARNINGS]
         ]
-    return enums
+    return {name: enums[name] for name in (*outline.enums, *outline.open_enums)}
+
+
+def _depth(outline: Outline, enum: str, above: frozenset[str] = frozenset()) -> int:
+    """How many joins lie between the trials and an enum's inputs."""
+    sizes = {_first_size(item) for item in outline.open_enums.get(enum, ())} - {enum, *above}
+    inner = sizes & outline.open_enums.keys()
+    return max((1 + _depth(outline, size, above | {enum}) for size in inner), default=0)
+
+
+def _first_size(item: tree.Data) -> str:
+    return getattr(item.shape[0], "name", "") if item.shape else ""
+
+
+def rows_in_use(
+    outline: Outline, item: tree.Data, found: Supplied, enums: Mapping[str, Labels]
+) -> Supplied:
+    """Of `arm[Subject]: Arm`, only the subjects' rows: the others bring no labels of Arm."""
+    enum = _first_size(item)
+    if enum not in enums or enum == item.enum or not found.shape:
+        return found
+    try:
+        matched = join_for(outline, enum, enums[enum], outline.is_random(item.name)).match(found, 0)
+    except DataError:  # binding the input reports it, with its place
+        return found
+    return found if matched is None else matched[0].arranged(0, np.flatnonzero(~matched[1]))
 
 
 def _from_defaults(name: str, items: Sequence[tree.Data], dataset: Dataset) -> Labels:

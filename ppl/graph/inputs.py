@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ppl.data import Dataset, Labels, Supplied
 from ppl.data.cells import loose
-from ppl.data.joins import Join, require_same_order, shuffled_numbers
+from ppl.data.joins import Join
+from ppl.data.pairing import misplaced_numbers, require_same_order
 from ppl.errors import DataError, Error, ModelError, counted, describe, suggestion
 from ppl.graph.bound import Bound
-from ppl.graph.label_rules import LabelRules
-from ppl.graph.outline import Outline, base_name, references
+from ppl.graph.label_rules import LabelRules, literal
+from ppl.graph.outline import Outline, base_name
 from ppl.graph.stored import Stored, require_size
 from ppl.results.variable import Axis
 from ppl.syntax import tree
@@ -155,12 +156,13 @@ class Inputs:
         try:
             self._require_paired_rows(item, found)
             found, absent = self._joined(item, found)
-            values = found.numbers() if item.enum is None else self._codes(item.enum, found)
+            values = found.numbers() if item.enum is None else self.codes(item.enum, found)
             return found, np.where(absent, np.nan, values) if absent.any() else values
         except Error as error:
             raise DataError(error.message, item.span, error.notes, error.hint) from None
 
-    def _codes(self, enum: str, found: Supplied) -> np.ndarray:
+    def codes(self, enum: str, found: Supplied) -> np.ndarray:
+        """What each cell stands for, with NaN for a missing one."""
         labels, (codes, written) = self.enums[enum], found.labels()
         numbers = found.numbers_among(labels)
         if not any(label[:1].isdigit() for label in labels) and not found.is_text:
@@ -187,7 +189,7 @@ class Inputs:
                 if picking := picking or self._named_by(item, found, axis, enum or ""):
                     self._join(item, picking).require_in_place(found, axis)
                 elif enum is not None:
-                    self._tell_of_shuffled(item, found, axis)
+                    self._require_numbered_in_place(item, found, axis, enum)
                 continue
             join = self._join(item, enum)
             if matched := join.match(found, axis):
@@ -212,45 +214,77 @@ class Inputs:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
-    def _tell_of_shuffled(self, item: tree.Data, found: Supplied, axis: int) -> None:
-        """In `age[subject]` a plain number picks a row, though the rows may be numbered too."""
-        picker = self._picker(item, axis)
-        if picker is None or picker.enum is not None:
+    def _require_numbered_in_place(
+        self, item: tree.Data, found: Supplied, axis: int, size: str
+    ) -> None:
+        """A plain number picks a place, so the data must not give that number to another."""
+        if not found.table and not found.names:
+            return
+        picker = self._picker(item, found, axis)
+        # Of `value_counts()`, the results would print p[1] for the commonest value.
+        sharing = (self.dataset.find(x.name) for x, _ in self.outline.sizes.get(size, ()))
+        alone = not found.from_table and sum(bool(x and x.names) for x in sharing) == 1
+        if picker is None and not alone:
             return
         inputs = set(map(loose, self.outline.inputs))
-        for key in [x for x in shuffled_numbers(found, axis) if loose(x.name) not in inputs][:1]:
-            warning = describe(
-                "warning",
-                f"`{picker.name}` picks from `{item.name}` by position, but "
-                f"{f'`{key.name}`' if key.name else 'its index'} in {found.origin} numbers the "
-                f"values in another order; to match by number, declare `{picker.name}` with an "
-                f"enum, and make that enum the size of `{item.name}`",
+        for key in misplaced_numbers(found, axis, picker or ""):
+            if loose(key.name) in inputs:
+                continue
+            use = f"`{picker}` picks from `{item.name}`" if picker else f"`{item.name}` goes"
+            owner = f"`{key.name}`" if key.name else "its index"
+            fix = f"sort the table by {owner}" if key.name else "sort it, as with sort_index()"
+            if picker in self.outline.inputs:
+                fix += f", or declare `data {picker}[N]: Id, {item.name}[Id]`"
+            raise DataError(
+                f"{use} by position, but {owner} in {found.origin} numbers the values in "
+                "another order",
+                hint=f"to match by number, {fix}; to go by position, leave out {owner}",
             )
-            if warning not in self.warnings:
-                self.warnings.append(warning)
 
-    def _picker(self, item: tree.Data, axis: int) -> tree.Data | None:
-        """An input whose values index this axis."""
-        for entry in self.outline.entries:
-            for name, indices in references(entry.value):
-                index = base_name(indices[axis]) if axis < len(indices) else None
-                picker = self.outline.inputs.get(index or "")
-                if name.name == item.name and picker is not None and picker.shape:
-                    return picker
+    def _picker(self, item: tree.Data, found: Supplied, axis: int) -> str | None:
+        """A number or a plain input that indexes this axis, or an input that numbers one as long.
+
+        The last is the `subject` of `u[subject]`, where `u[s]` reads `age[s]`.
+        """
+        length = found.shape[axis]
+        for array, place, index in self._indices():
+            is_direct = (array, place) == (item.name, axis)
+            if (
+                is_direct
+                and literal(index)
+                and not found.from_table
+                and not self.outline.is_random(item.name)
+            ):
+                return index.span.text
+            picker = self.outline.inputs.get(base_name(index) or "")
+            if picker is None or picker is item or picker.enum is not None or not picker.shape:
+                continue
+            values = self.dataset.find(picker.name)
+            if values is None or not values.is_numeric:
+                continue
+            # The last subjects may have no trials, or `--where` may have left them out.
+            as_long = length / 2 < np.nanmax(values.numbers(), initial=0) <= length
+            if is_direct or (as_long and not values.is_beside(found)):
+                return picker.name
         return None
+
+    def _indices(self) -> Iterator[tuple[str, int, tree.Expression]]:
+        """Each index in the program, with the array and the axis that it is put on."""
+        for entry in self.outline.entries:
+            for name, indices in self.outline.reads(entry):
+                yield from ((name.name, axis, index) for axis, index in enumerate(indices))
 
     def _require_paired_rows(self, item: tree.Data, found: Supplied) -> None:
         for axis, size in enumerate((item.shape or ())[: len(found.shape)]):
             name = getattr(size, "name", "")
             for other, other_axis in self.outline.sizes.get(name, ()):
-                if other is item:
+                if other is item and other_axis == axis:
                     break
                 earlier = supplied_for(other, self.dataset)
                 if earlier is None or earlier.shape[other_axis:][:1] != (found.shape[axis],):
                     continue
-                one_table = found.from_table and earlier.origin == found.origin
-                if axis or other_axis or not one_table:
-                    require_same_order(earlier, other_axis, found, axis, name)
+                if axis or other_axis or not found.is_beside(earlier):
+                    require_same_order(earlier, other_axis, found, axis, f"share the size {name}")
 
     def _named_by(self, item: tree.Data, found: Supplied, axis: int, size: str) -> str | None:
         """The enum whose labels name the places of `age[S]`, if no input says whose they are."""

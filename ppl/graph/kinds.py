@@ -34,6 +34,13 @@ class Kinds:
         self._results: dict[tuple[str, tuple[Kind, ...]], Kind] = {}
         self._loops: dict[Context, Place] = {}
 
+    def entered(self, node: tree.Call, place: Place) -> Kinds:
+        """The kinds within an inner model, whose parameters have those of this call's arguments."""
+        model, kinds = self.outline.models[node.name], Kinds(self.outline, self.enums)
+        for name, kind in self._arguments(node, model.parameters, place).items():
+            kinds._variables[model, name] = kind
+        return kinds
+
     def of(self, node: tree.Expression, place: Place, depth: int = 0) -> Kind:
         if depth > DEEPEST:
             return None
@@ -110,9 +117,13 @@ class Kinds:
     def called(self, node: tree.Call, place: Place, depth: int = 0) -> Place:
         """The place of a function's body, for this call."""
         parameters = self.outline.functions[node.name].parameters
+        return Place(_NO_VARIABLES, self._arguments(node, parameters, place, depth))
+
+    def _arguments(
+        self, node: tree.Call, parameters: tuple[str, ...], place: Place, depth: int = 0
+    ) -> dict[str, Kind]:
         given = dict(zip(parameters, node.args)) | {k.name: k.value for k in node.keywords}
-        kinds = {p: self.of(given[p], place, depth) if p in given else None for p in parameters}
-        return Place(_NO_VARIABLES, kinds)
+        return {p: self.of(given[p], place, depth) if p in given else None for p in parameters}
 
     def _result(self, node: tree.Call, place: Place, depth: int) -> Kind:
         inner = self.called(node, place, depth)

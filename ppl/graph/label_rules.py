@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 
 from ppl.data import Labels
@@ -27,14 +28,14 @@ class LabelRules:
         self.meant: dict[tree.Node, int] = {}
         self.picked_by: dict[tuple[str, int], str] = {}  # whose labels index an input's axis
         self._index_enums: dict[tree.Node, str] = {}
+        self._in_index: set[tree.Node] = set()  # where a label can only mean its position
         self._checked: set[tree.Node] = set()
         self._calls: set[tuple[str, tuple[Kind, ...]]] = set()
 
     def check_program(self) -> None:
         errors: list[Error] = []
         for outline in (self.outline, *self.outline.models.values()) if self.enums else ():
-            local = [e for named in outline.locals.values() for es in named.values() for e in es]
-            for entry in (*outline.entries, *local):
+            for entry in _statements(outline):
                 try:
                     self._statement(entry, outline)
                 except ModelError as error:
@@ -80,12 +81,16 @@ class LabelRules:
         self._walk(entry.value, place)
 
     def _assigned(self, entry: Entry, target: tree.Expression, enum: str, place: Place) -> None:
-        if not isinstance(entry.node, tree.Sample):
+        if isinstance(entry.node, tree.Sample):
+            self._drawn(entry, target, place)
+        else:
             self._beside(entry.value, enum, target.span.text, place)
-            return
+
+    def _drawn(self, entry: Entry, value: tree.Expression, place: Place) -> None:
+        """A value that a `~` statement's family has to read."""
         for call in _cases(entry.value):
             if isinstance(call, tree.Call) and call.name in FAMILIES.keys() - _NOMINAL_FAMILIES:
-                self._require_order(target, place, call.name)
+                self._require_number(value, place, call.name)
 
     def _walk(self, root: tree.Node, place: Place) -> None:
         pending = [(root, place)]
@@ -105,7 +110,7 @@ class LabelRules:
             case tree.Binary():
                 self._binary(node, place)
             case tree.Unary():
-                self._require_order(node.operand, place, "`-`")
+                self._require_number(node.operand, place, "`-`")
             case tree.Range():
                 for end in node.children():
                     self._require_order(end, place, "a range")
@@ -127,6 +132,7 @@ class LabelRules:
     def _index(self, index: tree.Expression, place: Place) -> Iterator[tuple[tree.Node, Place]]:
         if enum := self._enum(index, place):
             self._index_enums[index] = enum
+        self._in_index.update(index.walk())
         # In `level[year - 1]` the 1 can only be a step along the labels.
         if isinstance(index, tree.Binary) and index.op in "+-" and literal(index.right):
             self._require_order(index.left, place, f"`{index.op}`")
@@ -141,14 +147,27 @@ class LabelRules:
                     self.picked_by[name, axis] = enum
 
     def _inquiry(self, node: tree.Inquiry, place: Place) -> Iterator[tuple[tree.Node, Place]]:
-        inner = Place(self.outline.models[node.model.name])
-        own = {name: self.kinds.of_name(name, inner) for name in inner.outline.names}
+        model = self.outline.models[node.model.name]
+        within = copy.copy(self)  # it shares all that is noted
+        within.kinds = self.kinds.entered(node.model, place)
+        own = {name: within.kinds.of_name(name, Place(model)) for name in model.names}
+        passed = tuple(own[name] for name in model.parameters)
+        key = (node.model.name, passed)
+        if any(kind in self.enums for kind in passed) and key not in self._calls:
+            self._calls.add(key)
+            for entry in _statements(model):
+                within._statement(entry, model)
         yield from ((argument, place) for argument in node.model.children())
         for given in node.given:
             if enum := self._enum(given.target, place.having(own)):
                 self._beside(given.value, enum, given.target.span.text, place)
+            else:
+                for entry in model.defined.get(base_name(given.target) or "", ()):
+                    self._drawn(entry, given.value, place)
             yield given.value, place
         if node.subject is not None:
+            if node.kind == "expect":
+                self._require_number(node.subject, place.having(own), "expect")
             yield node.subject, place.having(own)
 
     def _call(self, node: tree.Call, place: Place) -> Iterator[tuple[tree.Node, Place]]:
@@ -163,7 +182,7 @@ class LabelRules:
         passes_on = isinstance(first, tree.Name) and first.name in self.outline.functions
         if not (counts or passes_on or node.name in _NOMINAL_ARGUMENTS):
             for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
-                self._require_order(argument, place, node.name)
+                self._require_number(argument, place, node.name)
 
     def _binary(self, node: tree.Binary, place: Place) -> None:
         compares = node.op in ("==", "!=", "<", "<=", ">", ">=")
@@ -176,7 +195,9 @@ class LabelRules:
             if compares:
                 self._beside(other, enum, side.span.text, place)
             elif literal(other) and self.enums[enum].has_numerals and not node.span.source.asked:
-                raise self._as_number(side, other, enum)
+                raise self._as_number(side, enum, other.span.text)
+            else:
+                self._require_number(side, place, f"`{node.op}`")
 
     def _beside(self, node: tree.Expression, enum: str, subject: str, place: Place) -> None:
         """An expression that stands where a label of this enum is expected."""
@@ -218,14 +239,22 @@ class LabelRules:
                 f"list them in their order: {enum_line(enum, labels)}",
             )
 
-    def _as_number(self, side: tree.Node, other: tree.Node, enum: str) -> ModelError:
+    def _require_number(self, node: tree.Node, place: Place, user: str) -> None:
+        """A label computes as its position, which a dose of 0, 10 or 50 must not pass for."""
+        self._require_order(node, place, user)
+        enum = self._enum(node, place)
+        if enum is not None and self.enums[enum].has_values and node not in self._in_index:
+            raise self._as_number(node, enum)
+
+    def _as_number(self, side: tree.Node, enum: str, beside: str = "") -> ModelError:
         text, labels = side.span.text, self.enums[enum]
-        example = other.span.text if labels.number(other.span.text) else labels[-1]
+        example = beside if labels.number(beside) else labels[-1]
         return ModelError(
             f"`{text}` holds labels of {enum}, so this would use their positions, not their values",
             side.span,
             [f"the labels are {labels.listing()}"],
-            f'compare it, as in ({text} == "{example}"), or declare it without `: {enum}`',
+            f"for its values, declare it without `: {enum}`; for its positions, write "
+            f'(1..size({enum}))[{text}]; or compare it, as in ({text} == "{example}")',
         )
 
     def _enum(self, node: tree.Node, place: Place) -> str | None:
@@ -293,6 +322,11 @@ def require_same_labels(
 def enum_line(enum: str, labels: Labels) -> str:
     written = [label if label.isidentifier() else f'"{label}"' for label in labels[:_LISTED]]
     return f"enum {enum} = {{{', '.join(written)}{', ...' * (len(labels) > _LISTED)}}}"
+
+
+def _statements(outline: Outline) -> list[Entry]:
+    local = [e for named in outline.locals.values() for es in named.values() for e in es]
+    return [*outline.entries, *local]
 
 
 def _text(node: tree.Node) -> str:

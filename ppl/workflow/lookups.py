@@ -24,8 +24,15 @@ def choosing_column(name: str, dataset: Dataset, outline: Outline) -> Supplied |
             return found
     elif name not in outline.joined:
         return found
+    # A table that the model joins describes that enum, whatever labels another happens to share.
+    declared = {
+        getattr(item.shape[0], "name", None)
+        for item in map(outline.inputs.__getitem__, outline.joined)
+        if item.shape and (x := dataset.find(item.name)) and (x is found or x.is_beside(found))
+    }
+    candidates = [pair for pair in per_row if pair[0].enum in declared] or per_row
     spread = {}
-    for item, column in per_row:
+    for item, column in candidates:
         if item.enum is not None and (own := _spread(found, column, item.enum, outline)):
             spread[item.name] = own
     if len(spread) > 1:

@@ -11,6 +11,7 @@ from ppl.data import Dataset, Labels, Supplied
 from ppl.data.arrays import axis_names
 from ppl.errors import DataError
 from ppl.graph.binding import Binder
+from ppl.graph.enums import rows_in_use
 from ppl.graph.inputs import join_for
 
 
@@ -26,6 +27,11 @@ class ByLabel:
         supplied = [name for name in self.outline.inputs if data.find(name) is not None]
         self.own = {enum: self._own_labels(enum) for enum in self.outline.open_enums}
         self.labels = {enum: fit.enums[enum].plus(own) for enum, own in self.own.items()}
+        for name in sorted(self.outline.joined - set(supplied)):  # a new subject may bring an arm
+            item, found = self.outline.inputs[name], fit.dataset.find(name)
+            if item.enum in self.labels and found is not None:
+                used = rows_in_use(self.outline, item, found, {**fit.enums, **self.labels})
+                self.labels[item.enum] = self.labels[item.enum].plus(used.labels()[1])
         indexed, observed = (
             {enum for name in names for enum in self._axes(name).values()}
             for names in (supplied, outcomes)

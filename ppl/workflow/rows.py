@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ppl.data import Dataset, Labels, Supplied
+from ppl.data.pairing import require_rows_in_step
 from ppl.errors import DataError, Span, UsageError, describe, suggestion
 from ppl.graph.enums import lookup_tables, with_shared_headers
 from ppl.graph.inputs import supplied_for
@@ -104,6 +105,8 @@ class _Table:
         self.spared = [
             name for name, size in sizes.items() if size not in own and name not in surely
         ]
+        cut = [x for name, x in alike.items() if name not in {*self.spared, *self.joined}]
+        require_rows_in_step([column for column in columns if column.shape], cut)
         self.sizes = [
             n for n in own & outline.sizes.keys() if (x := dataset.find(n)) and not x.shape
         ]
