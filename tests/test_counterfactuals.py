@@ -295,6 +295,21 @@ def test_data_that_a_prior_reads_are_constants(prior):
     assert result.mean("m") == pytest.approx(-5.98 / 3.01, abs=0.03)
 
 
+@pytest.mark.parametrize("scale", ["sd(y)", "s"])
+def test_a_summary_of_the_data_in_their_own_distribution_is_a_constant(scale):
+    data = "data x = 0, y[3] = [1, 2, 6]\ns = sd(y)\n"
+    assert_always(imagined(data + f"y ~ Normal(x, {scale})", {"x": 1})["y[3]"], 7)
+    series = data + f"for t in 2..3: y[t] ~ Normal(y[t - 1] + x, {scale})"
+    assert_always(imagined(series, {"x": 1})["y[3]"], 8)  # the lag reads the imagined data
+
+
+def test_what_the_change_itself_moves_is_no_constant():
+    text = "data k = 1, y[3] = [1, 2, 6]\n"
+    assert_always(imagined(text + "y ~ Normal(0, k * sd(y))", {"k": 2})["y[3]"], 12)
+    with pytest.raises(ModelError, match="run in a circle"):
+        imagined(text + "s = k * sd(y)\ny ~ Normal(0, s)", {"k": 2})
+
+
 def test_a_state_reads_imagined_data_though_its_start_reads_the_actual():
     model = ppl.parse(
         "data x = 0, y[2] = [1, 2]\ns[1] ~ Normal(mean(y), 1)\ns[2] ~ Normal(y[1], 1)\n"

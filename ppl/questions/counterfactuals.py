@@ -57,7 +57,7 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     posterior = solve(problem, settings)
     fit = posterior.engine
     assert isinstance(fit, Fit)
-    priors = priors_on_data(problem.having(structure=unobserved), fit.binder)
+    priors = priors_on_data(problem.having(structure=unobserved), fit.binder, targets)
     twin = TwinBinder(imagined, fit.binder, downstream, priors)
     try:
         twin.bind()

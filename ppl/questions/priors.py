@@ -2,13 +2,14 @@
 
 Such a statement is no mechanism by which y causes m, so what it reads of y is a constant of the
 actual world. A state that reads earlier observations is a mechanism. Only the elements tell the two
-apart: with the data drawn, the first runs in a circle.
+apart: with the data drawn, the first runs in a circle. The same holds for a summary of the data in
+their own distribution, as in `y ~ Normal(m, sd(y))`.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -16,14 +17,17 @@ from ppl.errors import Error, Span
 from ppl.graph.binding import Binder, Guess
 from ppl.graph.blocks import Blocks
 from ppl.graph.defining import Definer, Part
-from ppl.graph.outline import Entry
+from ppl.graph.functions import is_reduction
+from ppl.graph.outline import Entry, Outline
 from ppl.graph.scope import Scope, Value
 from ppl.graph.targets import Target
 from ppl.ir.schedule import Cycle, schedule
 from ppl.problem import Problem
+from ppl.questions.elements import descendants, name_graph
 from ppl.syntax import tree
 
-Priors = Mapping[Span, Collection[str]]  # for each statement, the names that are constants to it
+Priors = Mapping[Span, Collection[tree.Name]]  # for each statement, its reads of constants
+Suspect = tuple[Entry, tree.Name]
 
 
 class ImaginingBinder(Binder):
@@ -48,7 +52,7 @@ class ImaginingBinder(Binder):
             return part
 
         def lookup(node: tree.Name, scope: Scope) -> Value | None:
-            if node.name in constants:
+            if node in constants:
                 return self.actual.bound.variables[node.name].value(scope.frame, node.span)
             return self._lookup(node, scope)
 
@@ -57,28 +61,55 @@ class ImaginingBinder(Binder):
         return Part(entry, scope, Target(part.target.node, scope, self.evaluator))
 
 
-def priors_on_data(problem: Problem, actual: Binder) -> Priors:
+def priors_on_data(problem: Problem, actual: Binder, changed: Collection[str]) -> Priors:
     """Of a problem without its evidence, which `actual` has bound with it."""
-    outline, variables = actual.outline, actual.bound.variables
-    suspects: dict[Span, set[str]] = {}
-    owners = {}
+    suspects = list(_suspects(actual, changed))
+
+    def as_priors(chosen: Iterable[Suspect]) -> Priors:
+        found: dict[Span, set[tree.Name]] = {}
+        for entry, read in chosen:
+            found.setdefault(entry.node.span, set()).add(read)
+        return found
+
+    def is_circular(suspect: Suspect) -> bool:
+        others = as_priors(other for other in suspects if other != suspect)
+        return _runs_in_a_circle(ImaginingBinder(problem, actual, others), suspect[0].name or "")
+
+    return as_priors(filter(is_circular, suspects))
+
+
+def _suspects(actual: Binder, changed: Collection[str]) -> Iterator[Suspect]:
+    """Where a `~` reads known values that it may help to explain."""
+    outline, variables, observed = actual.outline, actual.bound.variables, actual.bound.observed
+    graph = name_graph(outline)
+    graph.remove_nodes_from(observed)
+    moved = descendants(graph, graph.nodes & changed)  # by the change itself, not through the data
     for name, entries in outline.defined.items():
-        group = actual.group_of[name]
         known = {
             other
-            for other in group
-            if other in actual.bound.observed or not np.isnan(variables[other].known).any()
+            for other in actual.group_of[name]
+            if other in observed or not (np.isnan(variables[other].known).any() or other in moved)
         }
-        for entry in entries if np.isnan(variables[name].known).any() else ():
-            read = {found.name for found, _ in outline.reads(entry)} & (known - {name})
-            if read and isinstance(entry.node, tree.Sample):
-                suspects[entry.node.span], owners[entry.node.span] = read, name
-    priors = {}
-    for span, read in suspects.items():
-        others = {other: names for other, names in suspects.items() if other != span}
-        if _runs_in_a_circle(ImaginingBinder(problem, actual, others), owners[span]):
-            priors[span] = read
-    return priors
+        is_data = name in observed
+        for entry in (entry for entry in entries if isinstance(entry.node, tree.Sample)):
+            reduced = _reduced(outline, entry)
+            for read in dict.fromkeys(read for read, _ in outline.reads(entry)):
+                if read.name not in known:
+                    continue
+                is_summary = read in reduced or not (
+                    read.name in observed or variables[read.name].axes
+                )
+                is_prior = read.name != name and np.isnan(variables[name].known).any()
+                if is_prior or (is_data and is_summary):
+                    yield entry, read
+
+
+def _reduced(outline: Outline, entry: Entry) -> set[tree.Node]:
+    """What stands within a reduction, in a statement or in the temporaries of its loops."""
+    named = (outline.locals.get(loop, {}).values() for loop in entry.loops)
+    entries = [entry, *(local for some in named for branches in some for local in branches)]
+    calls = (call for item in entries for call in item.value.walk() if is_reduction(call))
+    return {part for call in calls for part in call.walk()}
 
 
 def _runs_in_a_circle(binder: ImaginingBinder, name: str) -> bool:
