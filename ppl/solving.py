@@ -219,7 +219,7 @@ class Fit:
         fit = self.answer
         answer.independent = fit.independent or fit.sampler is not None
         answer.approximate, answer.effective_size = fit.approximate, fit.effective_size
-        answer.converged = fit.converged
+        answer.converged &= fit.converged
         answer.warnings += [] if fit.converged else fit.warnings
         # The fit's own streams have already made the draws that are held.
         fresh = int(np.random.default_rng([seed, self.settings.seed]).integers(2**63))

@@ -194,7 +194,62 @@ def test_fitted_learners_keep_their_parameters_and_their_histories(reward):
         assert chosen.mean() == pytest.approx(chance, abs=ERRORS * 0.5 / np.sqrt(chosen.size))
     others = fit.predict({**data, "choice": [[2, 2, 2], [1, 1, 1]]})
     assert unrelated(others["beta[1]"], fit["beta[1]"])
-    assert "do not update the fresh draws of `beta`" in others.warnings[0]
+    assert "does not update the fresh draws of `beta`" in others.warnings[0]
+    assert not others.converged
+
+
+def test_a_record_fails_only_where_it_would_inform_a_fresh_unknown():
+    text = """
+data g: G, y[T]
+for j in G: a[j] ~ Normal(0, 5)
+e[2..T] ~ Normal(0, 1)
+for t in 2..T: y[t] ~ Normal(a[g] + y[t - 1] + e[t], 1)
+"""
+    fit = fit_of(text, g="old", y=[1, 2, 3])
+    assert not fit.predict({"g": "new", "y": [1, 5, None]}).converged
+    for new in (
+        fit.predict({"g": "old", "y": [1, 5, None]}),
+        fit.predict({"g": "new", "y": [1, None, None]}),  # no `~` covers the first row
+        fit.predict({"g": "new", "y": [1, 5, None]}, free=True),
+    ):
+        assert new.converged and not new.warnings
+
+
+def test_reading_its_own_size_makes_no_series_of_an_outcome():
+    text = "data g[N]: G, y[N]\nfor j in G: a[j] ~ Normal(0, 5)\n"
+    fit = fit_of(text + "for i in 1..size(y): y[i] ~ Normal(a[g[i]], 1)", g=["a", "b"], y=[1, 2])
+    new = fit.predict({"g": ["c", "c"], "y": [1, 2]})
+    assert new.converged and steps(new)["ancestral sampling"] == ("a", "y")
+
+
+def test_a_start_that_copies_the_record_is_no_own_value():
+    text = "data y[T]\nr ~ Normal(0, 1)\n"
+    text += "for t in 1..T: m[t] = y[t] if t == 1 else r * y[max(t - 1, 1)]\n"
+    fit = fit_of(text + "for t in 2..T: y[t] ~ Normal(m[t], noise)", y=[1, 2, 1])
+    assert np.allclose(fit.predict({"y": [4, 5, None], **QUIET})["y[3]"], 5 * fit["r"])
+
+
+def test_a_setting_that_only_a_query_reads_keeps_its_value():
+    text = "data x[N], y[N]\nb ~ Normal(0, 9)\ny ~ Normal(b * x, 1)\nd = b + c\nquery b, d\n"
+    fit = fit_of(text + "c ~ Normal(0, 1)\nobserve c = 30", x=[1], y=[2])
+    for new in (None, {"x": [5]}):
+        assert np.allclose(fit.predict(new)["d"], fit["b"] + 30)
+    fit = fit_of(text + "data c\nc ~ Normal(0, 1)", x=[1], y=[2], c=30)
+    assert np.allclose(fit.predict({"x": [5]})["d"], fit["b"] + 30)
+    assert np.allclose(fit.predict({"c": 10})["d"], fit["b"] + 10)
+
+
+@pytest.mark.parametrize("mean", ["b", "0"], ids=["evidence", "the only outcome"])
+def test_an_observed_number_that_causes_no_other_is_an_outcome(mean):
+    fit = fit_of(
+        f"b ~ Normal(0, 1)\nc ~ Normal({mean}, noise)\nobserve c = 3\nd = c + 1\nquery b, d"
+    )
+    assert np.allclose(fit.predict(QUIET)["d"], 1 + (fit["b"] if mean == "b" else 0))
+
+
+def test_the_plan_names_a_censored_outcome():
+    fit = fit_of("data y[N]\nm ~ Normal(0, 1)\ny ~ Censored(Normal(m, 1), upper=2)", y=[1, 2])
+    assert steps(fit.predict())["ancestral sampling"] == ("y",)
 
 
 def test_a_function_of_a_series_cannot_run_free():
@@ -210,6 +265,8 @@ INDEPENDENT_ROWS = [
     "for j in G: a[j] ~ Normal(m, 1)\nm ~ Normal(0, 2)\ny ~ Normal(a[g] + x, 1)",
     "for j in G: a[j] ~ Normal(0, 2)\nobserve a[1] = 1\ny ~ Normal(a[g] * x, 1)",
     "m ~ Normal(0, 2)\nz ~ Normal(m * x, 1)\ny ~ Normal(z, 0.5)",
+    "b ~ Normal(0, 2)\nfor i in 1..size(y): y[i] ~ Normal(b * (x[i] - x[1]), exp(x[i] / 3))",
+    "for j in G: a[j] ~ Normal(0, 1)\nz[1..N] ~ Normal(0, 2)\ny ~ Normal(a[g] + z * x, 1)",
     "m ~ Normal(0, 2)\nx ~ Normal(m, 1)\ny ~ Normal(m + x, 1)",
 ]
 

@@ -35,6 +35,61 @@ def test_a_total_that_is_no_reduction_is_refused(predictor, outcome):
             fit.predict({"x": new})
 
 
+@pytest.mark.parametrize("new", [[10, 20, 30, 40], [5, 2, 4, 7], [1, 2, 4, 9]])
+def test_a_total_is_found_under_a_fixed_size(new):
+    head = "data x[4], y[4]\nb ~ Normal(0, 10)\n"
+    with pytest.raises(ppl.UsageError, match="would depend on the other new rows"):
+        fit_of(head + "y ~ Normal(b * x / cumsum(x)[4], 1)").predict({"x": new})
+    for predictor, expected in {
+        "x / sum(x)": np.array(new) / 14,
+        "cumsum(x)": np.cumsum(new),
+    }.items():
+        fit = fit_of(head + f"y ~ Normal(b * {predictor}, noise)")
+        assert np.allclose(fit.predict({"x": new, **QUIET})["y"], fit["b"][..., None] * expected)
+
+
+def test_a_total_over_new_trials_of_the_fitted_subjects_is_refused():
+    text = "data x[T], y[S, T]\nb ~ Normal(0, 9)\nfor s in 1..S: y[s] ~ "
+    with pytest.raises(ppl.UsageError, match="would depend on the other new rows"):
+        fit_of(text + "Normal(b * x / cumsum(x)[T], 1)", x=X, y=[Y, Y]).predict({"x": [1, 3]})
+    vectors = fit_of(text + "MvNormal(b * x, eye(T) + 1)", x=X, y=[Y, Y])
+    assert vectors.predict({"x": 2 * X})["y"].shape[2:] == (2, 4)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ROWS + "\n  if y[i] < 10: y[i] ~ Normal(b * x[i], 1)",
+        ROWS + "y[i] ~ Normal(b * x[i], 1 if y[i] < 10 else 2)",
+        "low = y < 10\n" + ROWS + "y[i] ~ Normal(b * x[i], 1 + low[i])",
+        "y ~ Normal(b * x, sqrt(y))",
+    ],
+)
+def test_an_outcome_is_not_predicted_from_its_own_value(model):
+    fit = fit_of(SLOPE + model)
+    for new in (None, {"x": [3]}, {"x": [3], "y": [5]}):
+        with pytest.raises(ppl.UsageError, match=r"(?s)depends on its own value.*Censored"):
+            fit.predict(new)
+
+
+@pytest.mark.parametrize(
+    ("evidence", "is_obeyed"),
+    [
+        ("condition a > 0", False),
+        ("condition min(a) > 0", False),
+        ("factor -sum(a ^ 2)", False),
+        ("condition a[1] < a[2]", True),
+        ("condition a[1] < max(y)", True),
+    ],
+)
+def test_a_prediction_fails_if_evidence_restricts_a_fresh_draw(evidence, is_obeyed):
+    text = f"data g[N]: G, y[N]\nfor j in G: a[j] ~ Normal(0, 9)\n{evidence}\ny ~ Normal(a[g], 1)"
+    fit = ppl.parse(text).infer({"g": list("aabb"), "y": Y}, seed=1)
+    assert fit.predict().converged and fit.predict({"g": ["b"]}).converged
+    new = fit.predict({"g": ["c"]})
+    assert new.converged == is_obeyed == (not new.warnings)
+
+
 def test_free_rows_are_a_data_set_of_their_own():
     fit = fit_of(SLOPE + "y ~ Normal(b * x / cumsum(x)[N], noise)")
     new = fit.predict({"x": [1, 3], **QUIET}, free=True)

@@ -118,3 +118,16 @@ y ~ Normal(b * (x + w), noise)
     table = pd.DataFrame({"id": ["c", "a", "b"], "x": [3, 1, 2], "y": [3, 1, 2]})
     fit = model.infer([table, {"w": [10, 20, 30]}], seed=1, draws=20)
     assert predictor(fit, pd.DataFrame({"id": ["c", "b"], "x": [5, 4]})) == [24, 35]
+    assert predictor(fit, pd.DataFrame({"id": ["d"], "x": [5], "w": [1]})) == [6]
+    assert not fit.predict(pd.DataFrame({"id": ["c"], "x": [5]})).warnings
+
+
+def test_rows_that_an_enum_lists_keep_their_reductions():
+    model = ppl.parse("""
+enum Site = {up, down, far}
+data x[Site], y[Site], noise = 1
+b ~ Normal(0, 1)
+y ~ Normal(b * (x - mean(x)), noise)
+""")
+    fit = model.infer({"x": [1, 2, 3], "y": [-1, 0, 1]}, seed=1, draws=20)
+    assert predictor(fit, {"x": [12, 4, 3]}) == [10, 2, 1]

@@ -110,3 +110,9 @@ def random_cells(name: str, binder: Binder) -> np.ndarray:
                 own = next(use.target for use in uses if use.target is not None)
             cells[own - stored.first] = random.target
     return cells
+
+
+def drawn_among(mask: np.ndarray, binder: Binder) -> tuple[str, ...]:
+    """The variables that are drawn in any of these cells."""
+    names = dict.fromkeys(random.origin.name for random in binder.bound.randoms)
+    return tuple(name for name in names if mask[random_cells(name, binder)].any())

@@ -9,7 +9,6 @@ import numpy as np
 
 from ppl.errors import UsageError
 from ppl.graph.binding import Binder
-from ppl.problem import Problem
 from ppl.workflow.carrying import Carried
 from ppl.workflow.new_inputs import NewInputs
 from ppl.workflow.recalling import RecallingBinder, matching
@@ -27,16 +26,6 @@ def require_whole_vectors(new: Binder, kept: np.ndarray) -> None:
                     random.origin.span,
                     hint="list every label in an `enum` before fitting",
                 )
-
-
-def ignored_evidence(problem: Problem, fresh: Sequence[str]) -> list[str]:
-    graph = problem.structure.graph
-    return [
-        f"predictions do not obey `{key}`, which bears on a variable that is drawn afresh"
-        for key, kind in graph.nodes(data="kind")
-        if kind in ("condition", "factor")
-        and any(graph.nodes[parent]["name"] in fresh for parent in nx.ancestors(graph, key))
-    ]
 
 
 def require_same_definitions(new: RecallingBinder, inputs: NewInputs) -> None:
@@ -85,5 +74,5 @@ def ignored_values(carried: Carried, fresh: Sequence[str]) -> Iterator[str]:
                 new.outline.defined[latent][0].node.span,
                 hint=f"{REFIT}; or leave `{measures[0]}` out",
             )
-        if measures and (others or not roles.recorded.isdisjoint(measures)):
+        if measures and others:
             yield f"the new values of `{measures[0]}` do not update the fresh draws of `{latent}`"

@@ -94,7 +94,7 @@ class NewInputs:
         kept, filled = [], dict[str, object]()
         for name in self.names:
             dims, found = shapes.dims(name), self.data.find(name)
-            if found is None and gone.isdisjoint(dims or [name]):
+            if found is None and gone.isdisjoint(dims or [name]) and not self._is_relabelled(name):
                 found = self.fit.dataset.find(name)
             if found is not None:
                 kept.append(DataEntry(name, self.by_label.values(name, found)))
@@ -105,6 +105,14 @@ class NewInputs:
                 if dims and None not in lengths:  # it has no declared size to take
                     filled[name] = np.full(lengths, np.nan)  # type: ignore[arg-type]
         return Dataset(tuple(kept)).with_values(filled, "the new data")
+
+    def _is_relabelled(self, name: str) -> bool:
+        """Whether it is wholly an outcome, with a row for each label, and those are replaced."""
+        if name not in self.fit.bound.observed:
+            return False
+        stored = self.fit.bound.variables[name]
+        is_narrowed = any(axis.name in self.by_label.narrowed for axis in stored.axes)
+        return is_narrowed and bool(self.fit.random[name][stored.defined].all())
 
     def _size(self, name: str, is_replaced: bool) -> int | None:
         """Of a number that counts an axis, unless a supplied array is declared with it."""
@@ -131,6 +139,8 @@ class NewInputs:
             if not any(item.name in self.outcomes for item in items)
             and (enum in touched or len(self.by_label.labels[enum]) > len(self.fit.enums[enum]))
         }
+        listed = self.fit.enums.keys() - self.outline.open_enums.keys()
+        labelled |= listed & touched & shapes.following(self.first_axes)
         axes = {dim for name in self.fit.bound.variables for dim in shapes.dims(name)}
         computed = {
             dim

@@ -20,20 +20,21 @@ from ppl.options import rewritten
 from ppl.problem import Problem, Structure
 from ppl.results.variable import Step
 from ppl.syntax import tree
-from ppl.workflow.carrying import Carried
+from ppl.workflow.carrying import Carried, drawn_among
 from ppl.workflow.forward_only import (
-    ignored_evidence,
     ignored_values,
     require_same_definitions,
     require_whole_vectors,
 )
 from ppl.workflow.heeded import require_same_priors, require_some_effect
 from ppl.workflow.new_inputs import NewInputs
+from ppl.workflow.own_values import blame_own_value, require_no_own_value
 from ppl.workflow.recalling import RecallingBinder, Recollection
 from ppl.workflow.reductions import Reductions, fitted_name
 from ppl.workflow.roles import Roles
 from ppl.workflow.separate_rows import SeparateRows
 from ppl.workflow.simulated import first_draw
+from ppl.workflow.unheeded import broken_conditions, unused_records
 
 PLUG_IN_DRAWS = 1000  # around a point estimate
 
@@ -48,9 +49,10 @@ def predict(
 ) -> tuple[Problem, Binder, Answer]:
     """The problem of predicting, its binding, and the draws that its other cells follow from."""
     inputs = NewInputs(fit, data)
-    generative = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
+    generative = problem.structure.without(tree.Observe)
     reductions = Reductions(generative.statements, inputs)
-    structure = _predictive(generative, reductions, inputs)
+    restricted = _predictive(generative, reductions, inputs)
+    structure = restricted.without(tree.Condition, tree.Factor)
     roles = Roles(structure.outline, inputs, free)
     reported = _reported(problem, fit, structure)
     asked = Recollection(
@@ -63,14 +65,22 @@ def predict(
         recorded=roles.recorded,
     )
     new = _bind(asked, reductions)
+    require_no_own_value(asked, new)
     carried = Carried(new, inputs, roles)
     answer = Answer("predictive", [])
     answer.draws = _held_draws(carried, new, draws, settings)
     kept = new.bound.builder.cells.mask([answer.draws.cells])
     require_whole_vectors(new, kept)
     require_same_definitions(new, inputs)
-    answer.plan, fresh = _plan(new, kept, reductions, roles)
-    answer.warnings = [*ignored_evidence(problem, fresh), *ignored_values(carried, fresh)]
+    random = new.builder.cells.mask(r.target for r in new.bound.randoms)
+    fresh = random & ~kept
+    answer.plan = _plan(new, random & kept, fresh, reductions, roles)
+    failures = [
+        *broken_conditions(dataclasses.replace(asked, structure=restricted), new, fresh),
+        *unused_records(carried, reductions.sweeps.stepped, fresh),
+    ]
+    answer.converged = not failures
+    answer.warnings = [*failures, *ignored_values(carried, drawn_among(fresh, new))]
     if inputs.are_given:
         require_some_effect(carried, [name.name for name in reported])
         values = first_draw(new, answer.draws, settings)
@@ -122,6 +132,7 @@ def _bind(asked: Recollection, reductions: Reductions) -> RecallingBinder:
         if error.span is not None and " ".join(error.span.text.split()) in reductions.held:
             error.notes += ("in a prediction this reads the fitted rows, not the new ones",)
             error.hint = "for a group that the fit never saw, supply the value as a column"
+        blame_own_value(asked, error)
         raise
     assert isinstance(new, RecallingBinder)
     return new
@@ -141,15 +152,13 @@ def _held_draws(carried: Carried, new: RecallingBinder, draws: Draws, settings: 
 
 
 def _plan(
-    new: Binder, kept: np.ndarray, reductions: Reductions, roles: Roles
-) -> tuple[list[Step], tuple[str, ...]]:
-    """The steps, and the variables that are drawn afresh."""
-    random = new.bound.builder.cells.mask(r.target for r in new.bound.randoms)
-    fresh = new.bound.names_of(random & ~kept)
-    others = tuple(name for name in fresh if name not in {*roles.ahead, *roles.free})
-    held = new.bound.names_of(random & kept)
+    new: Binder, held: np.ndarray, fresh: np.ndarray, reductions: Reductions, roles: Roles
+) -> list[Step]:
+    """`held` and `fresh` are masks of the random cells."""
+    series = {*roles.ahead, *roles.free}
+    others = tuple(name for name in drawn_among(fresh, new) if name not in series)
     steps = [
-        Step(held, "held", "at the fit's draws, or at the values supplied"),
+        Step(drawn_among(held, new), "held", "at the fit's draws, or at the values supplied"),
         Step(tuple(reductions.held), "held", "at the value over the fitted rows"),
         Step(
             tuple(dict.fromkeys(roles.ahead)),
@@ -161,7 +170,7 @@ def _plan(
         ),
         Step(others, "ancestral sampling", "drawn afresh, given what is held"),
     ]
-    return [step for step in steps if step.variables], fresh
+    return [step for step in steps if step.variables]
 
 
 def _tell_of_new_labels(old: Binder, new: Binder, answer: Answer) -> None:

@@ -67,6 +67,13 @@ class RecallingBinder(Binder):
         """Those of the prediction, then any that only the fit had."""
         return tuple(dict.fromkeys([*self.enums[enum], *self.fit.enums[enum]]))
 
+    def as_supplied(self, values: np.ndarray, enum: str | None) -> np.ndarray:
+        """Values as data would give them: labels by their text."""
+        if enum is None:
+            return values
+        labels = np.array([None, *self.labels(enum)], object)
+        return labels[np.nan_to_num(values).astype(np.intp)]
+
     def _copy(self, name: str) -> Stored:
         cells = self.builder.cells
         if name in self.fit.enums:

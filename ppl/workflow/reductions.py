@@ -11,6 +11,8 @@ from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
+
 from ppl.errors import UsageError
 from ppl.graph.expressions import arguments
 from ppl.graph.functions import is_reduction
@@ -73,7 +75,23 @@ class Reductions:
                 return rebuilt(
                     node, lambda x: self._target(x) if x is target else self._value(x, use)
                 )
+            case tree.Condition() | tree.Factor():
+                return rebuilt(node, self._with_statistics)
         return node
+
+    def _with_statistics(self, node: Any) -> Any:
+        """In evidence, `max(y)` is a fitted number, but `all(z > 0)` restricts each new `z` too."""
+        if not any(map(self._is_statistic, node.walk())):
+            return node
+        return (
+            self._hold(node) if self._is_statistic(node) else rebuilt(node, self._with_statistics)
+        )
+
+    def _is_statistic(self, node: tree.Node) -> bool:
+        if not is_reduction(node) or not self.sweeps.is_held(node):
+            return False
+        read = (self.inputs.fit.variable(name, None) for name in self.shapes.names_in(node))
+        return not any(np.isnan(stored.known).any() for stored in read)
 
     def _target(self, node: tree.Expression) -> tree.Expression:
         if not isinstance(node, tree.Index):

@@ -68,9 +68,22 @@ class Roles:
         effects = self.effects[name].intersection(inputs.outcomes)
         return all(own.isdisjoint(shapes.dims(effect)) for effect in effects)
 
+    def _is_setting(self, name: str) -> bool:
+        """As `c` is under `--given c=3`, if only queries read it: it is evidence of nothing."""
+        is_read = bool(self.graph.succ[name])
+        is_same = name in self.inputs.supplied or name not in self.affected
+        others = filter(self._is_evidence, self.inputs.outcomes)
+        return is_read and is_same and not self._is_evidence(name) and any(others)
+
+    def _is_evidence(self, name: str) -> bool:
+        """Whether a random variable lies behind it, or it has no `~` of its own, as in log(y)."""
+        is_random = self.inputs.outline.is_random
+        behind = nx.ancestors(self.graph, name) | (self.graph.pred[name].keys() & {name})
+        return not is_random(name) or any(map(is_random, behind))
+
     def _is_cause(self, name: str) -> bool:
         inputs = self.inputs
-        if not self.effects[name]:
+        if not self.effects[name] and not self._is_setting(name):
             return False
         if name in inputs.supplied:
             return True

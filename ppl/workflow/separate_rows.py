@@ -6,7 +6,7 @@ They bind the program to both sets of rows, stacked, so they do not depend on ho
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from ppl.errors import Error, UsageError
 from ppl.graph.binding import Binder
 from ppl.graph.outline import indices_of
 from ppl.graph.stored import Stored
-from ppl.ir.schedule import Flow
 from ppl.syntax import tree
 from ppl.workflow.carrying import Carried, random_cells
 from ppl.workflow.forward_only import REFIT
@@ -22,6 +21,9 @@ from ppl.workflow.recalling import Recollection
 from ppl.workflow.shapes import Dim
 from ppl.workflow.snapshots import Snapshot, differing, tiled
 from ppl.workflow.sweeps import Sweeps
+from ppl.workflow.unheeded import CellsBehind
+
+Counts = tuple[int, int]  # of the first and the second set of rows in a stack
 
 _FREE = "to simulate a separate data set, pass `free=True` or --free"
 
@@ -74,17 +76,38 @@ class SeparateRows:
     def _require_along(self, axis: Dim, old: Rows, new: Rows) -> None:
         fitted = self._bound(axis, [old])
         self._require_own_unknowns(axis, fitted or self.new)
-        if axis not in self.inputs.rows or self._is_unchanged(axis, old, new):
+        if not self._runs_over_cases(axis) or self._is_unchanged(axis, old, new):
             return
-        both = self._bound(axis, [old, new])
-        spared = self.sweeps.tests_the_end(axis)
-        self._require_alike(axis, fitted, both, range(old.count - spared))
+        if self._require_apart(axis, fitted, (old.count, new.count), (new.count, old.count)):
+            return
+        # Under a fixed size, as in `data x[4]`, the two sets must share its rows between them.
+        for head in sorted({1, new.count // 2} - {0, new.count}):
+            split = (head, new.count - head)
+            self._require_apart(axis, fitted, split, split)
+
+    def _require_apart(
+        self, axis: Dim, fitted: Binder | None, old_first: Counts, new_first: Counts
+    ) -> bool:
+        """Stack so many rows of each set, in both orders. False if the model cannot take them."""
+        fit, new, spared = self.inputs.fit, self.new, self.sweeps.tests_the_end(axis)
+
+        def stacked(first: Binder, second: Binder, counts: Counts) -> Binder | None:
+            return self._bound(axis, list(map(Rows, (first, second), counts)))
+
+        def leading(count: int, whole: int) -> range:
+            return range(min(count, whole - spared))
+
+        both = stacked(fit, new, old_first)
         self._require_alike(
-            axis, self.new, self._bound(axis, [new, old]), range(new.count - spared)
+            axis, fitted, both, leading(old_first[0], self.shapes.length(axis) or 0)
+        )
+        self._require_alike(
+            axis, new, stacked(new, fit, new_first), leading(new_first[0], self._count(axis))
         )
         if not self.sweeps.has_history(axis):
-            others = self._bound(axis, [Rows(self.new, old.count), new])
-            self._require_alike(axis, both, others, range(old.count, old.count + new.count))
+            others = stacked(new, new, old_first)
+            self._require_alike(axis, both, others, range(old_first[0], sum(old_first)))
+        return both is not None
 
     def _require_no_set_row(self, axis: Dim) -> None:
         """`do y[1] = 0` is about a fitted row, and not about whichever new one comes first."""
@@ -100,6 +123,11 @@ class SeparateRows:
                             hint=f"{REFIT}; or, {_FREE}",
                         )
 
+    def _runs_over_cases(self, axis: Dim) -> bool:
+        """Whether it is that of the rows, or of new trials for the fitted subjects."""
+        rows = self.inputs.rows
+        return axis in rows if rows else not self.sweeps.is_taken_whole(axis)
+
     def _is_unchanged(self, axis: Dim, old: Rows, new: Rows) -> bool:
         columns = (name for name in self.inputs.supplied if self._places(name, axis))
         return old.count == new.count and not any(map(self.inputs.differs, columns))
@@ -110,7 +138,7 @@ class SeparateRows:
         return [place for place, dim in enumerate(self.shapes.dims(name)) if dim in along]
 
     def _bound(self, axis: Dim, parts: Sequence[Rows]) -> Binder | None:
-        """The program on these rows, or None if it cannot take them, as under `data x[4]`."""
+        """The program on these rows, or None if it cannot take them."""
         dataset, same, stacked = self.asked.dataset, self.shapes.same(axis), dict[str, object]()
         try:
             for name in filter(dataset.find, self.inputs.names):
@@ -139,10 +167,7 @@ class SeparateRows:
             block = whole[tuple(span if n in places else slice(None) for n in range(whole.ndim))]
             block[...] = tiled(known.reshape(stored.shape), block.shape)
             start = span.stop
-        if own.enum is None:
-            return whole
-        labels = np.array([None, *self.new.labels(own.enum)], object)
-        return labels[np.nan_to_num(whole).astype(np.intp)]
+        return self.new.as_supplied(whole, own.enum)
 
     def _snapshot(self, binder: Binder) -> Snapshot:
         def values(stored: Stored) -> np.ndarray:
@@ -201,43 +226,24 @@ class SeparateRows:
             and other_rows.isdisjoint(self.carried.alignment.dims(name))
             and (axis in self.carried.rows or self.carried.rows.isdisjoint(self.shapes.dims(name)))
         ]
-        for shared in self._shared_cells(axis, binder) if latents else ():
-            for name in latents:
-                if shared[random_cells(name, binder)].any():
-                    raise UsageError(
-                        f"`{name}` links the rows, so drawing it afresh for the new ones would "
-                        "lose what the fit learnt of it",
-                        self.new.outline.defined[name][-1].node.span,
-                        hint=f"to forecast or interpolate, {REFIT}; {_FREE}",
-                    )
+        if not latents:
+            return
+        shared = CellsBehind(binder, self._row_numbers(axis, binder)).several()
+        for name in latents:
+            if shared[random_cells(name, binder)].any():
+                raise UsageError(
+                    f"`{name}` links the rows, so drawing it afresh for the new ones would "
+                    "lose what the fit learnt of it",
+                    self.new.outline.defined[name][-1].node.span,
+                    hint=f"to forecast or interpolate, {REFIT}; {_FREE}",
+                )
 
-    def _shared_cells(self, axis: Dim, binder: Binder) -> Iterator[np.ndarray]:
-        """For some ways to split the rows in two, the cells that lie behind both parts.
-
-        A path through another row's outcome is that of a series, and does not count.
-        """
-        bound, cells = binder.bound, binder.builder.cells
-        row = np.full(cells.size, -1)  # of each outcome's cell
+    def _row_numbers(self, axis: Dim, binder: Binder) -> np.ndarray:
+        """For each cell of an outcome, its place along the axis; -1 for other cells."""
+        row = np.full(binder.builder.cells.size, -1)
         for name in self.drawn:
             source = self._fitted_name(name)
             if source in self.inputs.outcomes and (places := self._places(source, axis)):
-                own = random_cells(name, binder).reshape(bound.variables[name].shape)
+                own = random_cells(name, binder).reshape(binder.bound.variables[name].shape)
                 row[np.moveaxis(own, places[0], -1)] = np.arange(own.shape[places[0]])
-        row[0] = -1
-        outcomes = [random for random in bound.randoms if (row[random.target] >= 0).any()]
-        links = [
-            dataclasses.replace(random.density, target=random.target)
-            for random in bound.randoms
-            if random not in outcomes
-        ]
-        flow = Flow([*bound.builder.definitions, *links], cells.size)
-
-        def behind(chosen: np.ndarray) -> np.ndarray:
-            read = (x.cells(chosen[r.target]) for r in outcomes for x in r.density.reads)
-            return flow.upstream(cells.mask(read))[0]
-
-        for bit in range(int(row.max()).bit_length()):  # any two rows differ in some bit
-            is_set = (row >> bit) & 1 == 1
-            shared = behind(is_set) & behind(~is_set)
-            shared[0] = False
-            yield shared
+        return row

@@ -26,7 +26,7 @@ Names = Mapping[str, Loop | list[Entry]]  # loop indices, and the temporaries of
 SomeNode = TypeVar("SomeNode", bound=tree.Node)
 
 FILLED = ("ones", "zeros", "eye")  # their arguments are lengths
-_VECTOR_FAMILIES = ("Dirichlet", "Multinomial", "MvNormal", "Wishart")
+VECTOR_FAMILIES = ("Dirichlet", "Multinomial", "MvNormal", "Wishart")
 
 
 def rebuilt(node: SomeNode, change: Callable[[Any], tree.Node]) -> SomeNode:
@@ -343,7 +343,7 @@ class Shapes:
             for dim, size in zip(dims, given):
                 self._follow(dim, size)
             return dims * 2 if node.name == "eye" else dims
-        if node.name in _VECTOR_FAMILIES:
+        if node.name in VECTOR_FAMILIES:
             dims = tuple(dim for shape in shapes for dim in shape)
             return self._pair([(dim,) for dim in dims]) * (2 if node.name == "Wishart" else 1)
         if is_reduction(node) or node.name == "size":

@@ -12,7 +12,7 @@ from ppl.graph.functions import is_reduction
 from ppl.graph.outline import Entry, Outline, indices_of
 from ppl.syntax import tree
 from ppl.workflow.new_inputs import NewInputs
-from ppl.workflow.shapes import Dim, Loop, base_of, left_operands
+from ppl.workflow.shapes import VECTOR_FAMILIES, Dim, Loop, base_of, left_operands
 
 OTHER_CASES, ROWS = 1, 2  # levels of axes: a sum over groups or trials may lie within one row
 SCALINGS = ("normalize", "softmax")  # each divides by a total
@@ -22,14 +22,30 @@ _COMPARISONS = (*_ORDERS, "==", "!=")
 
 
 def dependencies(outline: Outline) -> nx.DiGraph:
-    """An edge from each name to the variables that read it, and to each `f(y)` that is observed."""
-    graph = nx.DiGraph()
+    """An edge from each name to the variables that read it, and to each `f(y)` that is observed.
+
+    `size(y)` reads no value that is drawn, so it makes no series of `y`.
+    """
+    graph, measured = nx.DiGraph(), set(_measured(outline))
     graph.add_nodes_from(outline.names)
     for entry in outline.entries:
         if entry.target is not None:
             reader = entry.name or entry.target
-            graph.add_edges_from((name.name, reader) for name, _ in outline.reads(entry))
+            reads = (name for name, _ in outline.reads(entry) if name not in measured)
+            graph.add_edges_from((name.name, reader) for name in reads)
     return graph
+
+
+def _measured(outline: Outline) -> Iterator[tree.Name]:
+    """The random variables that stand in a call of `size`."""
+    for entry in outline.entries:
+        headers = (x.over if isinstance(x, tree.For) else x.node.condition for x in entry.context)
+        for root in filter(None, (entry.target, entry.value, *headers)):
+            for call in root.walk():
+                if isinstance(call, tree.Call) and call.name == "size" and call.args:
+                    array = base_of(call.args[0])
+                    if isinstance(array, tree.Name) and outline.is_random(array.name):
+                        yield array
 
 
 class Sweeps:
@@ -96,6 +112,16 @@ class Sweeps:
                 picks = zip(shapes.of[part.base], part.indices)
                 found.update(dim for dim, index in picks if self._is_another(index, along))
         return not along.isdisjoint(found)
+
+    def is_taken_whole(self, axis: Dim) -> bool:
+        """Whether each row reduces this further axis, or draws a vector along it."""
+        found: set[Dim] = set()
+        for entry, part in self._parts():
+            if isinstance(part, tree.Call) and part.name in VECTOR_FAMILIES:
+                found.update(self.shapes.of.get(part, ()))
+            elif entry.name not in self.summaries and not self.is_held(part):
+                found |= self.swept(part)
+        return not found.isdisjoint(self.shapes.following([axis]))
 
     def _is_another(self, index: tree.Expression, along: set[Dim]) -> bool:
         """Whether it goes with the row without being it, as `max(t - 1, 1)` and `1..T - 1` do."""
