@@ -229,6 +229,21 @@ def test_a_start_that_copies_the_record_is_no_own_value():
     assert np.allclose(fit.predict({"y": [4, 5, None], **QUIET})["y[3]"], 5 * fit["r"])
 
 
+@pytest.mark.parametrize("limit", ["inf if event[n] else time[n]", "temporary", "computed[n]"])
+def test_a_censored_rows_own_time_is_its_limit(limit):
+    text = f"""
+data g[N]: G, time[N], event[N]
+for j in G: rate[j] ~ Gamma(2, 1)
+for n in 1..N:
+    temporary = inf if event[n] else time[n]
+    computed[n] = temporary
+    time[n] ~ Censored(Exponential(rate[g[n]]), upper={limit})
+"""
+    rows = {"time": [0.1, 0.5], "event": [1, 0]}
+    new = fit_of(text, g=["a", "a"], **rows).predict({"g": ["b", "b"], **rows})
+    assert new.converged and new["time[2]"].max() == 0.5 < new["time[1]"].max()
+
+
 def test_a_setting_that_only_a_query_reads_keeps_its_value():
     text = "data x[N], y[N]\nb ~ Normal(0, 9)\ny ~ Normal(b * x, 1)\nd = b + c\nquery b, d\n"
     fit = fit_of(text + "c ~ Normal(0, 1)\nobserve c = 30", x=[1], y=[2])

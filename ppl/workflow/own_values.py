@@ -1,6 +1,7 @@
 """An outcome whose distribution reads that very value, as under `if y[i] < 10`, cannot be drawn.
 
-It looks like a series, but its record would give the answer away.
+It looks like a series, but its record would give the answer away. A bound of `Censored` is the
+exception: in survival data a censored row's time is also its limit, a part of the design.
 """
 
 from __future__ import annotations
@@ -67,6 +68,21 @@ def _reads_in_step(outline: Outline, entry: Entry) -> Iterator[tree.Name]:
     """The variables that a statement reads at the indices of its target."""
     assert entry.target is not None
     own = [index.span.text for index in indices_of(entry.target)]
+    limits = _in_limits(outline, entry)
     for read, indices in outline.reads(entry):
-        if [index.span.text for index in indices] == own:
+        if [index.span.text for index in indices] == own and read not in limits:
             yield read
+
+
+def _in_limits(outline: Outline, entry: Entry) -> set[tree.Node]:
+    """What stands in the bounds of `Censored`, or in the temporaries that those read."""
+    calls = (x for x in entry.value.walk() if isinstance(x, tree.Call) and x.name == "Censored")
+    pending: list[tree.Node] = [x for call in calls for x in (*call.args[1:], *call.keywords)]
+    found: set[tree.Node] = set()
+    while pending:
+        parts = set(pending.pop().walk()) - found
+        found |= parts
+        for name in (part.name for part in parts if isinstance(part, tree.Name)):
+            named = (outline.locals.get(loop, {}).get(name, ()) for loop in entry.loops)
+            pending += [local.value for branches in named for local in branches]
+    return found

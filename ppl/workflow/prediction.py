@@ -77,7 +77,7 @@ def predict(
     answer.plan = _plan(new, random & kept, fresh, reductions, roles)
     failures = [
         *broken_conditions(dataclasses.replace(asked, structure=restricted), new, fresh),
-        *unused_records(carried, reductions.sweeps.stepped, fresh),
+        *unused_records(carried, reductions.sweeps, fresh),
     ]
     answer.converged = not failures
     answer.warnings = [*failures, *ignored_values(carried, drawn_among(fresh, new))]

@@ -16,7 +16,7 @@ from ppl.graph.binding import Binder
 from ppl.ir.schedule import Flow, mark
 from ppl.workflow.carrying import Carried, drawn_among, random_cells
 from ppl.workflow.recalling import Recollection
-from ppl.workflow.shapes import Dim
+from ppl.workflow.sweeps import Sweeps
 
 
 def broken_conditions(restricted: Recollection, new: Binder, fresh: np.ndarray) -> list[str]:
@@ -52,14 +52,16 @@ def _restricts(restricted: Recollection, new: Binder, fresh: np.ndarray) -> bool
     )
 
 
-def unused_records(carried: Carried, stepped: set[Dim], fresh: np.ndarray) -> Iterator[str]:
+def unused_records(carried: Carried, sweeps: Sweeps, fresh: np.ndarray) -> Iterator[str]:
     """A row one step ahead should learn of any unknown that it shares with the recorded ones."""
     new, shapes = carried.new, carried.shapes
     latents = [x for x in drawn_among(fresh, new) if x not in new.fit.bound.observed]
     for name in sorted(carried.roles.recorded) if latents else ():
-        cells, shape = random_cells(name, new), new.bound.variables[name].shape
         dims = shapes.dims(name)
-        times = [n for n, dim in enumerate(dims) if stepped & shapes.following([dim])]
+        if not any(map(sweeps.has_history, dims)):  # the record only sets each row's own limit
+            continue
+        cells, shape = random_cells(name, new), new.bound.variables[name].shape
+        times = [n for n, dim in enumerate(dims) if sweeps.stepped & shapes.following([dim])]
         step = np.zeros(shape, np.int64)
         for axis in times or range(len(shape)):
             step = step * shape[axis] + np.indices(shape)[axis]
