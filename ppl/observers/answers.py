@@ -1,4 +1,7 @@
-"""The mean or the law of a subject, as a mixture over the settings of the discrete unknowns."""
+"""The mean or the law of a subject, as a mixture over the settings z of the discrete unknowns.
+
+E[f | y] = sum_z p(z | y) E[f | z, y], and likewise for the distribution function.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ from ppl.ir.walk import nodes
 from ppl.observers.solving import Case, Solver, Weight, size_of, summed
 from ppl.observers.unknowns import Unsolved, among
 
-MOST_JOINT_SETTINGS = 64  # past this, the expectation of a sum is taken term by term
+MAX_JOINT_SETTINGS = 64  # past this, the expectation of a sum is taken term by term
 NO_LAW = "posterior(...) takes a continuous or a whole-valued quantity"
 
 
@@ -38,8 +41,8 @@ def _probabilities(logs: Sequence[Expr]) -> list[Expr]:
     if len(logs) < 2:
         return [ONE]
     if len(logs) > 2:
-        whole = logsumexp(logs)
-        return [exp(log - whole) for log in logs]
+        log_total = logsumexp(logs)
+        return [exp(log - log_total) for log in logs]
     odds = logs[1] - logs[0]
     if any(x.op == "gauss" for x in nodes([odds])):
         parts = sorted(terms(odds).items(), key=lambda part: part[0].op == "gauss")
@@ -56,7 +59,7 @@ def _share(case: Case, probability: Expr) -> Expr:
 
 def expectation(solver: Solver, subject: Expr) -> Expr:
     parts = {subject: ONE}
-    if size_of(solver.scope([subject])) > MOST_JOINT_SETTINGS and not solver.is_entangled(subject):
+    if size_of(solver.scope([subject])) > MAX_JOINT_SETTINGS and not solver.is_entangled(subject):
         parts = terms(subject)
     result = ZERO
     for core, scale in parts.items():
@@ -82,8 +85,8 @@ class _Cases(Blend):
     """A mixture whose parts may be invalid where they have no weight."""
 
     def __init__(self, site: Site, weights: Sequence[Weight], parts: Sequence[Law]) -> None:
-        whole = summed(weights).log
-        super().__init__(site, [weight.log - whole for weight in weights], parts)
+        log_total = summed(weights).log
+        super().__init__(site, [weight.log - log_total for weight in weights], parts)
         self.absent = [weight.is_zero for weight in weights]
 
     def blend(self, formula: Callable[[Law], Expr]) -> Expr:
@@ -97,7 +100,7 @@ def law_of(solver: Solver, subject: Expr, site: Site) -> tuple[Law, Expr]:
     if not cases or subject.bounds == (0, 1, True):
         return Bernoulli(site, expectation(solver, subject)), ONE
     if subject.whole:
-        return _law_of_whole(cases, site), ONE
+        return _law_of_integer(cases, site), ONE
     laws = []
     has_density = ONE
     for case in cases:
@@ -111,7 +114,7 @@ def law_of(solver: Solver, subject: Expr, site: Site) -> tuple[Law, Expr]:
     return _Cases(site, [case.weight for case in cases], laws), has_density
 
 
-def _law_of_whole(cases: Sequence[Case], site: Site) -> Law:
+def _law_of_integer(cases: Sequence[Case], site: Site) -> Law:
     for case in cases:
         unknowns = case.posterior.unknowns
         if continuous := among(unknowns, case.subject):

@@ -38,8 +38,8 @@ TEMPERATURES = (2, 4, 8, 16, 32)
 class Refuted(Exception):
     """The solution disagrees with the model."""
 
-    def __init__(self, what: str, claimed: float, found: float, row: int) -> None:
-        super().__init__(f"{what} came to {claimed:.6g}, but the model gives {found:.6g}")
+    def __init__(self, what: str, claimed: float, reference: float, row: int) -> None:
+        super().__init__(f"{what} came to {claimed:.6g}, but the model gives {reference:.6g}")
         self.row = row
 
 
@@ -102,22 +102,24 @@ class Certificate:
         else:
             wrong &= np.isfinite(claimed)
         for probe, repeat in np.argwhere(wrong):
-            found = self.estimates[probe, repeat]
-            raise Refuted("the log evidence", self.evidence[probe], found, self.probes.rows[probe])
+            reference = self.estimates[probe, repeat]
+            raise Refuted(
+                "the log evidence", self.evidence[probe], reference, self.probes.rows[probe]
+            )
 
     def check_expectation(self, subject: Expr, answer: Expr) -> None:
         claimed = self.probes.value(answer)
         if self._is_summed(subject):
             (values,) = self.points.evaluate([subject])
-            found = self._summed(values)[:, 0]
+            reference = self._summed(values)[:, 0]
             tolerance = self.slack[:, 0] * self._summed(np.abs(values))[:, 0] + ROUNDING
         else:
             values = self._at(self._sample, subject)
-            found = values.mean(1)
+            reference = values.mean(1)
             tolerance = _sampling_error(values) + TOLERANCE * np.abs(values).mean(1) + ROUNDING
-            if (np.abs(found - claimed) > tolerance).any():
-                tolerance += self._unseen(subject, found)
-        self._compare("the expectation", claimed, found, tolerance)
+            if (np.abs(reference - claimed) > tolerance).any():
+                tolerance += self._unseen(subject, reference)
+        self._compare("the expectation", claimed, reference, tolerance)
 
     def check_law(self, subject: Expr, law: Law) -> None:
         """Compare the distribution function with the share of the weight, at three quantiles."""
@@ -140,10 +142,10 @@ class Certificate:
             blur = 0.0 if subject.whole else ROUNDING * (1 + np.abs(quantile))
             least = (weights * (values <= (quantile - blur)[:, None])).sum(1)
             most = (weights * (values <= (quantile + blur)[:, None])).sum(1)
-            found = np.clip(claimed, least, most)
-            error = STANDARD_ERRORS * np.sqrt(found * np.abs(1 - found) / DRAWS) + UNSEEN
+            reference = np.clip(claimed, least, most)
+            error = STANDARD_ERRORS * np.sqrt(reference * np.abs(1 - reference) / DRAWS) + UNSEEN
             tolerance = self.slack[:, 0] if exact else error
-            self._compare("the distribution function", claimed, found, tolerance)
+            self._compare("the distribution function", claimed, reference, tolerance)
 
     def _is_summed(self, subject: Expr) -> bool:
         return self.enumerable and not among(self.continuous, subject)
@@ -174,13 +176,13 @@ class Certificate:
         return allowance
 
     def _compare(
-        self, what: str, claimed: np.ndarray, found: np.ndarray, tolerance: np.ndarray | float
+        self, what: str, claimed: np.ndarray, reference: np.ndarray, tolerance: np.ndarray | float
     ) -> None:
         """A probe at which the model is invalid, or the answer not finite, proves nothing."""
         valid = np.isfinite(self.evidence) & np.isfinite(self.estimates).all(1)
-        wrong = valid & np.isfinite(claimed) & (np.abs(claimed - found) > tolerance)
+        wrong = valid & np.isfinite(claimed) & (np.abs(claimed - reference) > tolerance)
         for probe in np.flatnonzero(wrong):
-            raise Refuted(what, claimed[probe], found[probe], self.probes.rows[probe])
+            raise Refuted(what, claimed[probe], reference[probe], self.probes.rows[probe])
 
 
 def _sampling_error(values: np.ndarray) -> np.ndarray:

@@ -22,12 +22,12 @@ _lgamma = OPS["lgamma"].compute
 
 def log_product(logs: Sequence[np.ndarray]) -> np.ndarray:
     """The sum of logs, in which a zero wins over NaN."""
-    whole = np.zeros(())
+    log_total = np.zeros(())
     zero = np.zeros((), bool)
     for log in logs:
-        whole = whole + log
+        log_total = log_total + log
         zero = zero | (log == -np.inf)
-    return np.where(zero, -np.inf, whole)
+    return np.where(zero, -np.inf, log_total)
 
 
 class Drawer:
@@ -78,8 +78,8 @@ class Drawer:
         rows = _offsets([y for y in scope if y is not x], points, points.probe)
         # With row r's distribution function raised by r, one search serves every row.
         ends = np.minimum(np.nan_to_num(np.exp(logs)).cumsum(1), 1) + np.arange(len(logs))[:, None]
-        found = np.searchsorted(ends.ravel(), rows + self.rng.random(len(rows)), side="right")
-        choices = np.clip(found - rows * size, 0, size - 1)
+        places = np.searchsorted(ends.ravel(), rows + self.rng.random(len(rows)), side="right")
+        choices = np.clip(places - rows * size, 0, size - 1)
         points.values[x] = choices + float(values_of(x).start)
         return logs[rows, choices]
 

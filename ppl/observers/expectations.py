@@ -163,11 +163,11 @@ class Average:
         below = Interval(axis, interval.low, minimum(interval.high, threshold))
         above = Interval(axis, maximum(interval.low, threshold), interval.high)
         passing, failing = (below, above) if ratio.low > 0 else (above, below)
-        found = ZERO
+        mean = ZERO
         for outcome, side, holds in ((ONE, passing, at_mean), (ZERO, failing, ~at_mean)):
             if side.low.low <= side.high.high:
-                found += given(outcome, replace(side, holds_at_mean=interval.holds_at_mean & holds))
-        return found
+                mean += given(outcome, replace(side, holds_at_mean=interval.holds_at_mean & holds))
+        return mean
 
     def _on(self, interval: Interval, value: Expr) -> Expr:
         """E[value, on the interval], for a value with no comparison left in it."""
@@ -175,7 +175,8 @@ class Average:
             return self.of(value)
         axis = from_terms(interval.axis.items())
         varies = self.varies(axis)
-        low, high = interval.low, maximum(interval.high, interval.low)
+        low = interval.low
+        high = maximum(interval.high, low)
         chance = select(varies, self.probability(axis, low, high), interval.holds_at_mean)
         if not self.is_random(value):
             return weigh(chance, value)
@@ -323,18 +324,18 @@ class ConjugateAverage(Average):
         if x.op == "ndtr" and (factor := self.factor_of(x.args[0], 0.5)) is not None:
             # E Phi(c sqrt(y)) = P(z / sqrt(y) < c)
             return exp(self.student(ZERO, ONE).log_cdf(factor))
-        found = quadrature(x, unknown, law)
-        if found is None:
+        mean = quadrature(x, unknown, law)
+        if mean is None:
             raise self.unsolved(x)
-        return found
+        return mean
 
     def factor_of(self, expr: Expr, power: float) -> Expr | None:
         """c, if the expression is c y^power and y, the unknown or its reciprocal, is Gamma."""
         x, law = next(iter(self.block.laws.items()))
-        found = monomial(expr, x)
-        if isinstance(law, Beta) or found is None or found[1] != power * as_gamma(law)[1]:
+        factor, exponent = monomial(expr, x) or (None, None)
+        if isinstance(law, Beta) or exponent != power * as_gamma(law)[1]:
             return None
-        return found[0]
+        return factor
 
     def student(self, loc: Expr, variance: Expr) -> Law:
         """Normal(loc, var=variance / y), for y ~ Gamma(a, b), is Student's t with 2a degrees of

@@ -257,9 +257,12 @@ class Moved(Law):
     """A law of the caller's rows, on rows within them."""
 
     def __init__(self, law: Law, home: Frame, site: Site) -> None:
-        self.law, self.home, self.site = law, home, site
+        self.law = law
+        self.home = home
+        self.site = site
         self.lower, self.upper = self._moved(law.lower), self._moved(law.upper)
-        self.discrete, self.boolean = law.discrete, law.boolean
+        self.discrete = law.discrete
+        self.boolean = law.boolean
 
     def _moved(self, expr: Expr) -> Expr:
         return self.site.frame.lift(expr, self.home)

@@ -47,15 +47,16 @@ def _rotate(
         and weight.op != "weigh"
         and not (weight.is_data and weight.low == 0)
     ):
-        gain, left = a, ZERO
+        gain = a
+        leftover = ZERO
     else:
-        gain, left = weight * a / joined, weigh(held, weight / joined)
         empty = equal(joined, 0)
-        gain, left = select(empty, ZERO, gain), select(empty, weight, left)
+        gain = select(empty, ZERO, weight * a / joined)
+        leftover = select(empty, weight, weigh(held, weight / joined))
     for j in {*row, *pivot}:
         row[j] = row.get(j, ZERO) - _times(a, pivot.get(j, ZERO))
         pivot[j] = pivot.get(j, ZERO) + _times(gain, row[j])
-    return joined, left
+    return joined, leftover
 
 
 class Integral:
@@ -91,8 +92,10 @@ class Integral:
         Kalman filter. The leftovers are the innovations, as one would write them by hand.
         """
         place = {x: k for k, x in enumerate(self.order)}
-        weights, pivots = [ZERO] * len(place), [dict[int, Expr]() for _ in place]
-        parts, value = terms(density), ZERO
+        weights = [ZERO] * len(place)
+        pivots: list[dict[int, Expr]] = [{} for _ in place]
+        parts = terms(density)
+        value = ZERO
         inside = containing(parts, place.__contains__)
         position = {x: k for k, x in enumerate(nodes([density]))}
         for core in sorted(parts, key=lambda core: position.get(core, -1)):
@@ -124,16 +127,17 @@ class Integral:
 
     def _conjugate(self, group: Sequence[Expr]) -> Conjugate:
         """By Bayes' rule at a central point x: p(y) = p(x, y) / p(x | y)."""
-        name, law = self.unknowns[group[0]].name, self.unknowns[group[0]].law
+        name = self.unknowns[group[0]].name
+        law = self.unknowns[group[0]].law
         try:
-            found = statistics(self.value, lambda x: any(x is y for y in group))
+            summands = statistics(self.value, lambda x: any(x is y for y in group))
         except NotConjugate:
             raise Unsolved(name) from None
-        family = family_of(law, {statistic for _, statistic, _ in found})
-        if family is None or among(self.unknowns, *(c for _, _, c in found)):
+        family = family_of(law, {statistic for _, statistic, _ in summands})
+        if family is None or among(self.unknowns, *(c for _, _, c in summands)):
             raise Unsolved(name)
         sums = [
-            [total(c for y, own, c in found if y is x and own == s) for s in family.statistics]
+            [total(c for y, own, c in summands if y is x and own == s) for s in family.statistics]
             for x in group
         ]
         parameters = []
@@ -152,8 +156,8 @@ class Integral:
             self.value = substitute(self.value, {group[0]: point}) - posterior.logpdf(point)
             return Conjugate({group[0]: posterior})
         alphas = dict(zip(group, (own["alpha"] for own in parameters)))
-        whole = total(alphas.values())
-        at_mean = substitute(self.value, {x: a / whole for x, a in alphas.items()})
-        log_posterior = total((a - 1) * log(a / whole) - lgamma(a) for a in alphas.values())
-        self.value = at_mean - lgamma(whole) - log_posterior
-        return Conjugate({x: Beta(self.site, a, whole - a) for x, a in alphas.items()})
+        alpha_0 = total(alphas.values())
+        at_mean = substitute(self.value, {x: a / alpha_0 for x, a in alphas.items()})
+        log_posterior = total((a - 1) * log(a / alpha_0) - lgamma(a) for a in alphas.values())
+        self.value = at_mean - lgamma(alpha_0) - log_posterior
+        return Conjugate({x: Beta(self.site, a, alpha_0 - a) for x, a in alphas.items()})

@@ -38,12 +38,12 @@ class Probes:
     def learn(self, x: Expr) -> None:
         if x.op in ("data", "address", "cell"):
             column = x.value[self.rows] if x.varying else x.value
-            found = _plausible(x, column, np.arange(self.count)) if x.op == "cell" else column
+            value = _plausible(x, column, np.arange(self.count)) if x.op == "cell" else column
         elif x.op == "symbol":  # an unknown of an enclosing inner model
-            found = _plausible(x, len(self.known), np.arange(self.count))
+            value = _plausible(x, len(self.known), np.arange(self.count))
         else:
-            found = _apply(x, [self.known[arg] for arg in x.args], np.arange(self.count))
-        self.known[x] = found
+            value = _apply(x, [self.known[arg] for arg in x.args], np.arange(self.count))
+        self.known[x] = value
 
 
 class Points:

@@ -1,4 +1,9 @@
-"""Sums over an inner model's discrete unknowns: variable elimination on tables of expressions."""
+"""Sums over an inner model's discrete unknowns: variable elimination on tables of expressions.
+
+p(y) = sum_z prod_f f(z). Each connected group of continuous unknowns is first integrated out in
+every setting of the z that it reads, which leaves one more factor f. Then each z in turn is summed
+out of the product of the factors that hold it.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +25,7 @@ from ppl.observers.joint import InnerModel
 from ppl.observers.unknowns import Unknown, Unsolved, among, values_of
 from ppl.plan.junction import elimination_order
 
-MOST_SETTINGS = 4096  # of one table
+MAX_SETTINGS = 4096  # of one table
 Setting = Mapping[Expr, Expr]
 Key = tuple[Expr, ...]  # the values of the unknowns of a scope
 
@@ -118,7 +123,7 @@ class Solver:
         self.site = site
         self.discrete = [x for x, unknown in self.unknowns.items() if unknown.law.discrete]
         for x, unknown in self.unknowns.items():
-            if unknown.law.mixed or (unknown.law.discrete and not x.high - x.low < MOST_SETTINGS):
+            if unknown.law.mixed or (unknown.law.discrete and not x.high - x.low < MAX_SETTINGS):
                 raise Unsolved(unknown.name)
         self.may_diverge = False
         self.factors: list[Factor] = []
@@ -160,7 +165,7 @@ class Solver:
         return tuple(x for x in self.discrete if x in present)
 
     def settings(self, scope: Sequence[Expr]) -> Iterator[tuple[Key, Setting]]:
-        if size_of(scope) > MOST_SETTINGS:
+        if size_of(scope) > MAX_SETTINGS:
             raise Unsolved(self.unknowns[scope[0]].name)
         ranges = (map(data, values_of(x)) for x in scope)
         return ((key, dict(zip(scope, key))) for key in itertools.product(*ranges))
@@ -172,7 +177,8 @@ class Solver:
         surely_proper = not self.model.has_factor and all(u.law.proper for u in own.values())
         # What all settings share comes first.
         terms = sorted(terms, key=lambda term: len(self.scope([term])))
-        integrals, weights = {}, {}
+        integrals = {}
+        weights = {}
         for key, setting in self.settings(scope):
             settled = rewrite(terms, setting.get)
             integral = integrals[key] = Integral(settled, own, self.site)
@@ -189,7 +195,7 @@ class Solver:
         number = {x: k for k, x in enumerate(x for x in self.discrete if x not in kept)}
         sizes = {k: len(values_of(x)) for x, k in number.items()}
         scopes = [[number[x] for x in factor.scope if x in number] for factor in self.factors]
-        cliques, left = elimination_order(scopes, sizes, MOST_SETTINGS)
+        cliques, left = elimination_order(scopes, sizes, MAX_SETTINGS)
         symbols = list(number)
         if left:
             raise Unsolved(self.unknowns[symbols[min(left)]].name)
@@ -214,8 +220,8 @@ class Solver:
         """The possible settings of some discrete unknowns, with unnormalised weights."""
         factors = self._keeping(scope)[1] if scope else []
         factors = [factor for factor in factors if factor.scope]
-        found = [(s, product([f.at(s) for f in factors])) for _, s in self.settings(scope)]
-        return [(setting, weight) for setting, weight in found if weight.log is not MINUS_INF]
+        weighted = [(s, product([f.at(s) for f in factors])) for _, s in self.settings(scope)]
+        return [(setting, weight) for setting, weight in weighted if weight.log is not MINUS_INF]
 
     def _bearing_on(self, subject: Expr) -> tuple[list[Group], tuple[Expr, ...]]:
         """The groups that a subject reads, and the discrete unknowns that it or they read."""
@@ -228,17 +234,17 @@ class Solver:
         cost no more than those of any one of its terms."""
         scope = set(self._bearing_on(subject)[1])
         tables = ({x for factor in bucket for x in factor.scope} for _, bucket in self.buckets)
-        return size_of(scope) <= MOST_SETTINGS and any(scope <= table for table in tables)
+        return size_of(scope) <= MAX_SETTINGS and any(scope <= table for table in tables)
 
     def cases(self, subject: Expr) -> list[Case]:
         groups, scope = self._bearing_on(subject)
-        found = []
+        cases = []
         for setting, weight in self.marginal(scope):
             integrals = [g.integrals[tuple(setting[x] for x in g.scope)] for g in groups]
-            found.append(
+            cases.append(
                 Case(weight, substitute(subject, setting), Posterior(integrals, self.site))
             )
-        return found
+        return cases
 
 
 def _joined_by(x: Expr, unknown: Unknown) -> object:
