@@ -391,6 +391,24 @@ EACH = "d = [1, 0, 1]\nfor t in 1..3: y[t] = "
         ("u ~ Uniform(0, 5)", "y = expect(u in m(0))", "`u` is in the way"),
         ("u ~ Censored(Affine(Exponential(1), -1, 1), lower=0)", "y = expect(u in m(0))", "`u` is"),
         ("s ~ Flat()", "y = expect(s in m(0))", "improper"),
+        (
+            "s ~ Flat(); u ~ Flat(); x[1..3] ~ Normal(0.3 * s + 0.7 * u, [1, 3, 7])",
+            "y = expect(s in m(0) given x = [1, 2, 4])",
+            "improper",
+        ),
+        (
+            "z ~ Bernoulli(0.5); x ~ Beta(0.5 + z, 2)",
+            "y = expect(z in m(0) given x = 0)",
+            "infinite density",
+        ),
+        ("v ~ InverseGamma(300, 300)", "y = expect(exp(v) in m(0))", "`v` is in the way"),
+        ("v ~ InverseGamma(300, 300)", "y = expect(2^v in m(0))", "`v` is in the way"),
+        ("v ~ Gamma(30, 30)", "y = expect(1 / (v - 3) in m(0))", "`v` is in the way"),
+        (
+            "v ~ InverseGamma(0.5, 1); p ~ Beta(1, 1)",
+            "y = expect(v * (p - 0.5) in m(0))",
+            "no expectation",
+        ),
         ("r ~ HalfFlat()", "y = expect(r in m(0))", "improper"),
         ("p ~ Beta(1, 1); factor -2 * log(p)", "y = evidence(m(0))", "improper"),
         (
@@ -495,7 +513,10 @@ def test_an_index_in_a_row_of_a_comprehension_is_checked():
         answer(model + "y = expect(u[1, 2] in m(3))")
 
 
-@pytest.mark.parametrize("subject", ["s * u", "s + u * u", "3 * s * u + 1", "t^0.01 * (s * u)"])
+@pytest.mark.parametrize(
+    "subject",
+    ["s * u", "s + u * u", "3 * s * u + 1", "t^0.01 * (s * u)", "s * (u > 0)", "s if u > 0 else 0"],
+)
 def test_a_product_has_a_mean_only_if_its_factors_allow(subject):
     model = inner("t ~ Gamma(a, 1); s ~ Normal(0, precision=t); u ~ Normal(0, 1)")
     assert np.isfinite(answer(model + f"y = expect({subject} in m(0.6))"))
@@ -543,3 +564,12 @@ def test_the_part_of_a_switch_that_is_not_chosen_may_be_invalid_or_improper():
     assert_close(answer(inner(body) + "y = expect(x in m(0))"), 1.3)
     body = "z ~ Bernoulli(0.3); x ~ HalfFlat() if z else Gamma(2, 1); n ~ Poisson(x)"
     assert_close(answer(inner(body) + "y = evidence(m(0) given n = 0)"), np.log(0.3 + 0.7 / 4))
+
+
+def test_flat_priors_are_determined_by_nearly_collinear_cues():
+    model = inner("s ~ Flat(); u ~ Flat(); x ~ Normal(s + u, 1); w ~ Normal(s + 1.000001 * u, 1)")
+    assert_close(answer(model + "y = expect(u in m(0) given x = 1, w = 2)"), 1e6, rtol=1e-6)
+
+
+def test_an_exponential_that_a_tail_outweighs_has_a_mean():
+    assert_close(answer(inner("v ~ Gamma(2, 3)") + "y = expect(exp(v) in m(0))"), 2.25, rtol=1e-8)

@@ -358,13 +358,28 @@ class Posterior:
 
     def expectation(self, expr: Expr) -> Expr:
         """It is NaN where there is none."""
-        found = self.gaussians.of(expr)
+        given_conjugates = mean = self.gaussians.of(expr)
         for average in self.conjugates:
-            found = average.of(found)
-        exists = self.has_mean(expr) if self.laws else ONE
+            mean = average.of(mean)
+        if not self.laws:
+            return mean
+        exists = self.has_mean(expr)
         if not exists.equals(1) and self._variance_parts(expr) is None:
-            exists |= ~finite(found)  # the mean of a square may be infinite
-        return select(exists, found, math.nan)
+            exists |= ~finite(mean)  # the mean of a square may be infinite
+        factors_exist = self._factors_have_means(given_conjugates)
+        if not factors_exist.equals(1):
+            exists &= factors_exist | ~finite(mean)
+        return select(exists, mean, math.nan)
+
+    def _factors_have_means(self, expr: Expr) -> Expr:
+        """For independent unknowns E[x^k g(y)] = E x^k E g(y), unless that is infinity times 0."""
+        exists = ONE
+        for core, weight in terms(expr).items():
+            for x in among(self.laws, core):
+                factor, power = monomial(core, x) or (ONE, 0.0)
+                if among(self.laws, factor):
+                    exists &= has_moment(self.laws[x], power) | equal(weight, 0)
+        return exists
 
     def has_mean(self, expr: Expr) -> Expr:
         """A Gaussian of unknown scale has a mean only if that scale has: a Cauchy has none."""
@@ -389,10 +404,10 @@ class Posterior:
             linear = {x: w for x, w in cores.items() if self._variance_parts(x) is not None}
             rest = [x for x in cores if x not in linear and x is not expr]
             return [p for x in (from_terms(linear.items()), *rest) for p in self._squared_scales(x)]
-        if expr.op == "select" and not self.gaussians.is_random(expr.args[0]):
+        if expr.op == "select":
             return [part for x in expr.args[1:] for part in self._squared_scales(x)]
         if expr.op not in ("mul", "weigh", "div"):
-            return []
+            return [ONE]  # such as a comparison, which does not tame a factor beside it
         a, b = (
             self._squared_scales(x) if self.gaussians.is_random(x) else [x * x] for x in expr.args
         )

@@ -212,6 +212,9 @@ class Inquiry:
             message = f"the density of `{name}` is not a number in some of its states"
             self._require(equal(evidence.log, evidence.log), message, _NOT_A_NUMBER)
         if self.node.subject is not None:
+            if evidence.log.is_data:
+                message = f"the evidence given to `{name}` has an infinite density in it"
+                self._require(evidence.log < INF, message, "move it off the bound of its support")
             self._require(~evidence.is_zero, f"the evidence given to `{name}` is impossible in it")
 
     def answer(self) -> Value:

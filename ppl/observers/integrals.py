@@ -30,6 +30,9 @@ from ppl.observers.blocks import Conjugate, Gaussian
 from ppl.observers.unknowns import Unknown, Unsolved, among
 from ppl.plan.conjugate import NotConjugate, family_of, statistics
 
+# Rounding leaves a pivot of about 1e-32 of its diagonal entry where the exact pivot is 0.
+MIN_RELATIVE_PIVOT = 1e-24
+
 
 def _times(a: Expr, b: Expr) -> Expr:
     return ZERO if a.equals(0) or b.equals(0) else a * b
@@ -95,6 +98,8 @@ class Integral:
         weights = [ZERO] * len(place)
         pivots: list[dict[int, Expr]] = [{} for _ in place]
         parts = terms(density)
+        diagonal = [ZERO] * len(place)  # of the precision matrix, if that may be singular
+        may_be_singular = not all(self.unknowns[x].law.proper for x in place)
         value = ZERO
         inside = containing(parts, place.__contains__)
         position = {x: k for k, x in enumerate(nodes([density]))}
@@ -109,14 +114,18 @@ class Integral:
             # Key len(place) holds the constant. Rows that data switch off may hold anything.
             row = {place.get(x, len(place)): select(parts[core], a, ZERO) for x, a in form.items()}
             weight = weigh(parts[core], core.args[1])
+            if may_be_singular:
+                for j in row.keys() - {len(place)}:
+                    diagonal[j] += weigh(weight, row[j] * row[j])
             while (i := min(row)) < len(place) and not weight.equals(0):
                 weights[i], weight = _rotate(weights[i], pivots[i], weight, row.pop(i), row)
             value += ZERO if weight.equals(0) else gauss(row[len(place)], weight)
-        for weight in weights:
+        for weight, entry in zip(weights, diagonal):
             value += 0.5 * (LOG_2PI - log(weight))
             # The conjugate unknowns in a precision are positive, and its log must be linear in
             # theirs, so any one value of them tells its sign.
-            self.proper &= substitute(weight, dict.fromkeys(self.unknowns, HALF)) > 0
+            excess = weight - MIN_RELATIVE_PIVOT * maximum(entry, ZERO)
+            self.proper &= substitute(excess, dict.fromkeys(self.unknowns, HALF)) > 0
         offsets = [pivot.pop(len(place), ZERO) for pivot in pivots]
         means: dict[Expr, Expr] = {}
         for i in reversed(range(len(place))):

@@ -13,6 +13,7 @@ import numpy as np
 from ppl.distributions.continuous import Beta
 from ppl.distributions.law import Law
 from ppl.ir.expr import Expr, data, make, symbol
+from ppl.ir.maths import log
 from ppl.ir.walk import columns, containing, nodes, substitute
 from ppl.observers.blocks import as_gamma
 from ppl.observers.probes import Points, Probes
@@ -73,7 +74,11 @@ def _trapezoid(
     values, log_density = _nodes(law, probes, np.sinh(t))
     weights = np.exp(log_density) * np.cosh(t)
     points = Points(probes, np.repeat(np.arange(probes.count), len(t)), {u: values.ravel()})
-    heights = points.evaluate([f])[0].reshape(values.shape)
+
+    def at_nodes(expr: Expr) -> np.ndarray:
+        return points.evaluate([expr])[0].reshape(values.shape)
+
+    heights = at_nodes(f)
     lost = (weights < 1e-300) | (~np.isfinite(heights) & (np.abs(values) > ROUNDING))
     areas = np.where(lost, 0.0, weights * heights)
 
@@ -87,7 +92,26 @@ def _trapezoid(
     agree &= (np.abs(areas) * beside_lost).max(1) <= TOLERANCE * size * weights.mean(1)
     if f.op != "ndtr":  # a narrow peak may have been missed altogether
         agree &= size > 0
+    # A pole or an explosive tail leaves no mean, however little weight lies near it.
+    for divisor in map(at_nodes, _divisors(f)):
+        agree &= ~((divisor < 0).any(1) & (divisor > 0).any(1))
+    for exponent in map(at_nodes, _exponents(f)):
+        agree &= ~(lost & np.isinf(heights) & (exponent + log_density > 0)).any(1)
     return fine, (agree & np.isfinite(fine)) | np.isnan(fine)
+
+
+def _divisors(f: Expr) -> list[Expr]:
+    """The factors of whatever f divides by. Where one changes sign, f has a pole."""
+    divisors = [y.args[1] for y in nodes([f]) if y.op == "div"]
+    divisors += [y.args[0] for y in nodes([f]) if y.op == "pow" and y.args[1].low < 0]
+    factors = nodes(divisors, lambda y: y.op in ("mul", "weigh", "pow", "sqrt"))
+    return [y for y in factors if y.low < 0 < y.high]
+
+
+def _exponents(f: Expr) -> list[Expr]:
+    """The logs of the exponentials in f, which stay finite where those overflow."""
+    exponents = [y.args[0] for y in nodes([f]) if y.op in ("exp", "expm1")]
+    return exponents + [y.args[1] * log(y.args[0]) for y in nodes([f]) if y.op == "pow"]
 
 
 def _nodes(law: Law, probes: Probes, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
