@@ -115,14 +115,14 @@ def test_an_inner_model_integrates_up_to_its_bounds(law, subject, wanted):
 
 
 def test_a_mean_beyond_the_range_of_doubles_is_not_clamped_to_it():
-    with pytest.raises(ppl.Error, match="fails its check"):
-        infer("model m():\n    p ~ Beta(5, 0.001)\nr = expect(logit(p) in m()); query r")
+    result = infer("model m():\n    p ~ Beta(5, 0.001)\nr = expect(logit(p) in m()); query r")
+    assert result.mean("r") == pytest.approx(special.digamma(5) - special.digamma(0.001))
 
 
 def test_intervals_do_not_decide_an_inner_model_s_extreme_comparison():
     inner = "model m():\n    p ~ Beta(5, 0.01)\nquery r\n"
     assert infer(inner + "r = expect(log(p) <= 0 in m())").mean("r") == 1
-    with pytest.raises(ppl.Error, match="too extreme"):
+    with pytest.raises(ppl.Error, match="no exact solution"):
         infer(inner + "r = expect(logit(p) > 50 in m())")
 
 

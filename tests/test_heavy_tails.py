@@ -17,21 +17,21 @@ def infer(text, **options):
 
 
 @pytest.mark.parametrize(
-    ("law", "has_mean", "has_sd"),
+    ("law", "has_moments"),
     [
-        (stats.cauchy(1e6), False, False),
-        (stats.halfcauchy(scale=1e-9), False, False),
-        (stats.invgamma(0.5), False, False),
-        (stats.t(1.5), True, False),
-        (stats.t(3), True, True),
-        (stats.lognorm(1), True, True),
-        (stats.gamma(0.01), True, True),
-        (stats.bernoulli(0.002), True, True),
+        (stats.cauchy(1e6), False),
+        (stats.halfcauchy(scale=1e-9), False),
+        (stats.invgamma(0.5), False),
+        (stats.t(1.5), True),
+        (stats.t(3), True),
+        (stats.lognorm(1), True),
+        (stats.gamma(0.01), True),
+        (stats.bernoulli(0.002), True),
     ],
 )
-def test_which_moments_a_law_s_quantiles_give(law, has_mean, has_sd):
+def test_which_moments_a_law_s_quantiles_give(law, has_moments):
     mean, sd = estimable_moments(law.ppf(LEVELS)[None])
-    assert (np.isfinite(mean[0]), np.isfinite(sd[0])) == (has_mean, has_sd)
+    assert np.isfinite(mean[0]) == np.isfinite(sd[0]) == has_moments
 
 
 def test_a_power_of_a_scale_with_few_data_keeps_only_its_quantiles():
@@ -54,3 +54,8 @@ def test_a_ratio_has_a_mean_only_if_its_denominator_keeps_clear_of_zero(tmp_path
 def test_a_bounded_variable_always_has_its_moments():
     post = infer("p ~ Beta(0.002, 1)", method="rejection")
     assert not post.warnings and post.sd("p") > 0
+
+
+def test_a_doubtful_sd_is_kept_with_a_caution():
+    post = infer("x ~ StudentT(1.5, 0, 1)", method="rejection", draws=10_000)
+    assert post.sd("x") > 0 and "`x` is too heavy to trust its sd" in post.warnings[0]

@@ -23,7 +23,9 @@ from ppl.results.blocks import blocks, moments, standardise
 from ppl.results.names import element_names
 from ppl.results.record import Record
 
-NO_SD, NO_MEAN = 0.5, 0.7  # Pareto shapes
+# Pareto shapes. Draws of the square of a skewed variable can pass the first, though it has
+# every moment, so that one earns only a caution.
+DOUBTFUL_SD, NO_MEAN = 0.5, 0.7
 DOUBT = 2.0  # standard errors, by which a shape must pass those
 SHORTEST_TAIL = 40  # draws
 # Where there is a variance, the share of it that the furthest draw holds tends to 0.
@@ -59,26 +61,27 @@ def _least_shape(draws: np.ndarray) -> float:
 
 
 def tail_cautions(record: Record) -> Iterator[str]:
-    """Which figures of the summary are left out, and why."""
-    no_mean, no_sd = list[str](), list[str]()
+    """Which figures of the summary are left out or in doubt, and why."""
+    no_mean, doubtful_sd = list[str](), list[str]()
     for variable in record.variables:
         draws = (record.draws or {}).get(variable.name)
         if draws is None or not draws.size or record.exact(variable) or not variable.unbounded:
             continue
         shapes = np.concatenate([least_shapes(rows) for _, rows in blocks(draws)])
         no_mean += element_names(variable, np.flatnonzero(shapes > NO_MEAN))
-        no_sd += element_names(variable, np.flatnonzero((shapes > NO_SD) & (shapes <= NO_MEAN)))
-    for names, figures in ((no_mean, "a mean or sd"), (no_sd, "an sd")):
+        doubtful = (shapes > DOUBTFUL_SD) & (shapes <= NO_MEAN)
+        doubtful_sd += element_names(variable, np.flatnonzero(doubtful))
+    verdicts = (no_mean, "for a mean or sd to be estimated"), (doubtful_sd, "to trust its sd")
+    for names, verdict in verdicts:
         if names:
             listed = ", ".join(f"`{name}`" for name in names[:MOST_NAMED])
             rest = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-            yield (
-                f"the tail of {listed}{rest} is too heavy for {figures} to be estimated: "
-                "report the median and quantiles"
-            )
+            advice = "report the median and quantiles"
+            yield f"the tail of {listed}{rest} is too heavy {verdict}: {advice}"
 
 
 def estimable_moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the sd of each row; NaN where its tail rules them out."""
-    (mean, sd), shapes = moments(rows), least_shapes(rows)
-    return np.where(shapes > NO_MEAN, np.nan, mean), np.where(shapes > NO_SD, np.nan, sd)
+    mean, sd = moments(rows)
+    too_heavy = least_shapes(rows) > NO_MEAN
+    return np.where(too_heavy, np.nan, mean), np.where(too_heavy, np.nan, sd)

@@ -150,8 +150,8 @@ def _hiding_modes(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """The units without which a distant mode would matter. `chance` and `support` go by column."""
-    count = np.clip(CLIMBING_UNITS // len(totals.outputs), FEWEST_CLIMBS, MOST_CLIMBS)
-    values, size = rng.choice(draws, count), min(CLIMBED, np.count_nonzero(chance))
+    count = int(np.clip(CLIMBING_UNITS // len(totals.outputs), FEWEST_CLIMBS, MOST_CLIMBS))
+    values, size = rng.choice(draws, count), min(CLIMBED, int(np.count_nonzero(chance)))
     columns = np.transpose([rng.choice(len(chance), size, False, chance) for _ in values])
     slices, sds = _Slices(totals, values, columns, support), draws.std(0)[columns, None]
 
@@ -160,7 +160,7 @@ def _hiding_modes(
         return replace(unit, factor=unit.factor * sds)
 
     # A prior may be flat or far too vague, so half of the starts are long steps instead.
-    lengths = np.exp(rng.uniform(*np.log(FAR), (count, 1)))
+    lengths = np.exp(rng.uniform(*np.log(FAR), size=(count, 1)))
     stepped = slices.start + lengths * sds * rng.standard_normal(sds.shape)
     possible = (slices.support[0, ..., None] < stepped) & (stepped < slices.support[1, ..., None])
     drawn = np.array([redraw(values, own) for own in columns])[..., None]
