@@ -17,7 +17,6 @@ from ppl.inference.methods import method_named
 from ppl.problem import Problem, Structure
 from ppl.results.files import FORMATS, PathLike, check_destination, write_text
 from ppl.results.posterior import Posterior
-from ppl.results.variable import Step
 from ppl.syntax import tree
 
 if TYPE_CHECKING:
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
 
     import networkx as nx
 
+    from ppl.plan.explanation import Explanation
     from ppl.workflow.diagram import Diagram
     from ppl.workflow.many import Fits
     from ppl.workflow.recovery import Recovery
@@ -236,10 +236,13 @@ class Model:
 
     def explain(
         self, data: Any = None, *, method: str = "auto", off: Texts = None, **inputs: Any
-    ) -> list[Step]:
+    ) -> Explanation:
         """The plan, and why. It takes the inputs of `infer`."""
+        from ppl.plan.explanation import Explanation
+
         settings = settings_for(method, 0, off=off)
-        return method_named(method).explain(self.problem(data, **inputs).bind().bound, settings)
+        bound = self.problem(data, **inputs).bind().bound
+        return Explanation(bound, method_named(method).explain(bound, settings))
 
     def check(self, data: Any = None, **inputs: Any) -> list[str]:
         """Raise the model's faults, and return its warnings. With no data, check what can be."""
@@ -323,7 +326,7 @@ def settings_for(
     progress: Progress | None = None,
 ) -> Settings:
     """Checked settings. With no seed, one is drawn, and reported with the answer."""
-    from ppl.plan.rules import check_rules
+    from ppl.plan.strategies import check_rules
 
     counts = {"chains": chains, "draws": draws, "warmup": warmup, "thin": thin, "threads": threads}
     checked = {name: options.checked_number(name, value) for name, value in counts.items()}

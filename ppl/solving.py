@@ -22,6 +22,7 @@ from ppl.ir.arrays import Array
 from ppl.ir.tables import Origin
 from ppl.native import jit
 from ppl.options import checked_number
+from ppl.plan.steps import sentences
 from ppl.problem import Problem
 from ppl.results.posterior import Posterior
 from ppl.results.record import default_draws
@@ -83,7 +84,7 @@ class Fit:
             if any(r.draw is None for r in bound.randoms)
             else answer.log_evidence,
             log_evidence_error=answer.log_evidence_error,
-            plan=answer.plan,
+            plan=sentences(answer.plan),
             warnings=[
                 *bound.warnings,
                 *answer.warnings,

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 import ppl
 from ppl.inference.exact import gaussians
 from ppl.ir import interpret
-from ppl.plan import integrating, planner
+from ppl.plan import integrating, simplification
 
 
 def says_a_check_failed(posterior):
@@ -107,7 +107,7 @@ def test_an_integral_that_loses_a_term(monkeypatch):
     def without_one_square(joint, randoms, squares, *rest, **options):
         return right(joint, randoms, squares[:1], *rest, **options)
 
-    monkeypatch.setattr(planner, "integrate", without_one_square)
+    monkeypatch.setattr("ppl.plan.rules.integrate.integrate", without_one_square)
     posterior = ppl.parse(GROUPS).infer(seed=1)
     tau = np.linspace(0, 15, 3001)
     likelihood = stats.norm.pdf([[2.1], [0.4], [1.3], [3.0], [-1.8]], 0, np.hypot(tau, 1)).prod(0)
@@ -118,8 +118,8 @@ def test_an_integral_that_loses_a_term(monkeypatch):
 
 
 def test_sums_of_data_that_drop_a_row(monkeypatch):
-    right = planner.compress
-    monkeypatch.setattr(planner, "compress", lambda t: right(t.take(np.arange(1, t.count))))
+    right = simplification.compress
+    monkeypatch.setattr(simplification, "compress", lambda t: right(t.take(np.arange(1, t.count))))
     y = np.append(30.0, np.linspace(-1, 1, 199))
     model = ppl.parse("data y[N]\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)")
     for off in ([], ["exact"]):

@@ -19,7 +19,7 @@ import pytest
 import ppl
 from ppl.cli import main
 from ppl.inference.methods import METHODS
-from ppl.plan.rules import RULES
+from ppl.plan.strategies import RULES
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

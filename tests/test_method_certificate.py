@@ -1,10 +1,14 @@
 """Each method holds its plan to the model as written. The faults here are planted in the rules."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import ppl
-from ppl.plan import planner
+from ppl.plan import simplification
+from ppl.plan.rule import Declined, Rule
+from ppl.plan.strategies import STRATEGIES
 
 Y = np.random.default_rng(0).normal(1, 1, 200)
 POOLED = "data y[N]\nm ~ Normal(1, 0.2)\nfor i in 1..N: y[i] ~ Normal(m, 1)"
@@ -25,29 +29,31 @@ for i in 1..3:
 
 
 def plant_wrong_sums(monkeypatch):
-    compress = planner.compress
+    compress = simplification.compress
 
     def doubled(table):
         parts = compress(table)
         return parts if parts == [table] else [part.having(2 * part.expr) for part in parts]
 
-    monkeypatch.setattr(planner, "compress", doubled)
+    monkeypatch.setattr(simplification, "compress", doubled)
 
 
 def plant_wrong_elimination(monkeypatch, rule):
     """The rule eliminates its block from a model in which the data count twice."""
-    eliminate = getattr(planner, rule)
 
-    def faulty(plan):
-        right, full = plan.reduced, plan.full
-        terms = [t.having(2 * t.expr) if t.origin.role == "observation" else t for t in right.terms]
-        plan.reduced = plan.full = wrong = right.having(terms=terms)
-        eliminate(plan)
-        plan.full = full
-        if plan.reduced is wrong:
-            plan.reduced = right
+    def with_the_fault(right):
+        def faulty(plan):
+            terms = plan.reduced.terms
+            terms = [t.having(2 * t.expr) if t.origin.role == "observation" else t for t in terms]
+            wrong = plan.reduced.having(terms=terms)
+            outcome = right.apply(replace(plan, full=wrong, reduced=wrong))
+            return outcome if isinstance(outcome, Declined) else replace(outcome, full=plan.full)
 
-    monkeypatch.setattr(planner, rule, faulty)
+        return Rule(right.name, faulty) if right.name == rule else right
+
+    for name, strategy in STRATEGIES.items():
+        rules = tuple(map(with_the_fault, strategy.rules))
+        monkeypatch.setitem(STRATEGIES, name, replace(strategy, rules=rules))
 
 
 def dropped(post):
@@ -68,7 +74,7 @@ def test_a_wrong_integral_is_dropped(method, monkeypatch):
     model = ppl.parse(NESTED)
     right = model.infer(method=method, seed=1, off="integrate")
     assert not dropped(model.infer(method=method, seed=1))
-    plant_wrong_elimination(monkeypatch, "_integrate")
+    plant_wrong_elimination(monkeypatch, "integrate")
     post = model.infer(method=method, seed=1)
     assert "integrate" in dropped(post)
     assert np.array_equal(post["a"], right["a"])
@@ -78,7 +84,7 @@ def test_a_wrong_integral_is_dropped(method, monkeypatch):
 def test_a_wrong_sum_over_labels_is_dropped(method, monkeypatch):
     model = ppl.parse(LABELLED)
     right = model.infer(method=method, seed=1, off="sum_out")
-    plant_wrong_elimination(monkeypatch, "_sum_out")
+    plant_wrong_elimination(monkeypatch, "sum_out")
     post = model.infer(method=method, seed=1)
     assert dropped(post) == ["sum_out"]
     assert np.array_equal(post["m"], right["m"])
@@ -86,7 +92,7 @@ def test_a_wrong_sum_over_labels_is_dropped(method, monkeypatch):
 
 @pytest.mark.parametrize("method", ["em", "laplace", "vi"])
 def test_a_method_that_needs_the_wrong_rule_says_so(method, monkeypatch):
-    plant_wrong_elimination(monkeypatch, "_sum_out")
+    plant_wrong_elimination(monkeypatch, "sum_out")
     with pytest.raises(ppl.errors.InferenceError, match="`sum_out` failed its check"):
         ppl.parse(LABELLED).infer(method=method, seed=1)
 
@@ -103,7 +109,7 @@ def test_every_question_that_fits_again_survives_a_wrong_rule(monkeypatch):
 
 
 def test_the_steps_of_a_filter_survive_a_wrong_rule(monkeypatch):
-    plant_wrong_elimination(monkeypatch, "_integrate")
+    plant_wrong_elimination(monkeypatch, "integrate")
     post = ppl.parse(NESTED).filter(method="laplace", seed=1)
     assert "integrate" in dropped(post)
     assert post.mean("a") == pytest.approx([0.05, 1.1, 0.95], abs=0.08)

@@ -8,7 +8,7 @@ from oracle.generator import Case, case_of
 from scipy import stats
 
 import ppl
-from ppl.plan.rules import RULES
+from ppl.plan.strategies import RULES
 
 ROWS = "data y = [sin(i) for i in 1..60]\nm ~ StudentT(5, 0, 1)\n"
 CHAIN = """

@@ -14,8 +14,9 @@ from ppl.cli import shared, terminal
 @shared.model_argument
 @shared.input_options
 @shared.sampling_options
+@click.option("--ir", is_flag=True, help="Also print the density at each stage of planning.")
 @shared.json_option
-def explain(model: str, as_json: bool, **options: Any) -> None:
+def explain(model: str, ir: bool, as_json: bool, **options: Any) -> None:
     """Show how a model would be fitted, and why."""
     from dataclasses import asdict
 
@@ -23,9 +24,16 @@ def explain(model: str, as_json: bool, **options: Any) -> None:
         del options[name]
     plan = shared.open_model(model).explain(**shared.supplied(options))
     if as_json:
-        terminal.show(json.dumps({"plan": [asdict(step) for step in plan]}))
-    else:
-        terminal.show("\n".join(f"{', '.join(s.variables)}: {s.step}\n    {s.why}" for s in plan))
+        described = {"plan": [asdict(step) for step in plan], "declined": plan.declined}
+        terminal.show(json.dumps(described | ({"ir": plan.ir()} if ir else {})))
+        return
+    lines = [f"{', '.join(step.variables)}: {step.step}\n    {step.why}" for step in plan]
+    if plan.declined:
+        lines += ["", "rules that declined:"]
+        lines += [f"    {rule}: {reason}" for rule, reason in plan.declined.items()]
+    if ir:
+        lines += ["", plan.ir()]
+    terminal.show("\n".join(lines))
 
 
 @click.command()

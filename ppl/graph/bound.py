@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -66,9 +65,6 @@ class Bound:
     uses: list[Use] = field(default_factory=list)  # by which guards find their statements
     reported: list[Reported] = field(default_factory=list)
     observed: dict[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)
-    simplified: dict[Any, Any] = field(
-        default_factory=dict
-    )  # kept by the planner, for rival methods
     warnings: list[str] = field(default_factory=list)
 
     @property

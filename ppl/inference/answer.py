@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ppl.ir.tables import Random, Statement
-from ppl.results.variable import Marginals, Step
+from ppl.plan.steps import PlanStep
+from ppl.results.variable import Marginals
 
 Progress = Callable[[str, float], None]  # the stage, and the part of it that is done
 
@@ -50,7 +51,7 @@ class Draws:
 @dataclass(eq=False)
 class Answer:
     method: str
-    plan: list[Step]
+    plan: list[PlanStep]
     draws: Draws | None = None
     reported: dict[str, np.ndarray] | None = None  # completed from `draws`, if not given
     undefined: list[str] = field(default_factory=list)  # why some reported draws have no value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from types import ModuleType
 
 from ppl.graph.bound import Bound
@@ -12,8 +13,12 @@ from ppl.inference.completion import default_draws
 from ppl.inference.exact import solving as exact
 from ppl.inference.exact.beliefs import NotExact
 from ppl.native import jit
-from ppl.plan.planner import simplified
-from ppl.results.variable import Step
+from ppl.plan import steps
+from ppl.plan.explanation import Planned
+from ppl.plan.plan import Stage
+from ppl.plan.planner import SWITCHED_OFF, shared_stages
+from ppl.plan.simplification import simplified
+from ppl.plan.steps import PlanStep
 
 
 def _has_evidence(bound: Bound) -> bool:
@@ -21,28 +26,36 @@ def _has_evidence(bound: Bound) -> bool:
     return improper or any(not table.expr.is_data for table in bound.evidence)
 
 
-def _without_a_chain(bound: Bound, settings: Settings, notes: list[Step]) -> Answer | None:
-    """`notes` gains a step if there was an exact answer, and it failed its certificate."""
+@dataclass
+class _Attempt:
+    """At an answer that needs no Markov chain."""
+
+    answer: Answer | None = None
+    declined: str | None = None  # why it is not exact
+    notes: list[PlanStep] = field(default_factory=list)  # of exact answers that failed their check
+
+
+def _without_a_chain(bound: Bound, settings: Settings) -> _Attempt:
     if "exact" in settings.off:
-        return None
+        return _Attempt(declined=SWITCHED_OFF)
     names = tuple(item.variable.name for item in bound.reported)
-    try:
-        return exact.solve(bound, settings)
-    except NotExact as reason:
-        if reason.uncertified:
-            notes.append(Step(names, "sampled, not solved exactly", str(reason)))
-        if reason.of_posterior or not _has_evidence(bound):
-            return None
-        why = f"the posterior is known exactly, but {reason}"
-    try:
-        answer = exact.solve(bound, settings, summaries=False)
-    except NotExact as reason:
-        if reason.uncertified:
-            notes.append(Step(names, "sampled, not solved exactly", str(reason)))
-        return None
-    answer.method, answer.independent = "direct", True
-    answer.plan.append(Step(names, "independent draws", why))
-    return answer
+    attempt = _Attempt()
+    # If only the summaries lack a closed form, the posterior can still be drawn from directly.
+    for summaries in (True, False):
+        try:
+            attempt.answer = exact.solve(bound, settings, summaries)
+            break
+        except NotExact as reason:
+            attempt.declined = str(reason)
+            if reason.uncertified:
+                attempt.notes.append(steps.SampledInstead(names, str(reason)))
+            if reason.of_posterior or not _has_evidence(bound):
+                break
+    if attempt.answer and attempt.declined:
+        attempt.answer.method = "direct"
+        attempt.answer.independent = True
+        attempt.answer.plan.append(steps.IndependentDraws(names, attempt.declined))
+    return attempt
 
 
 def _sampler(bound: Bound) -> ModuleType:
@@ -54,23 +67,26 @@ def _sampler(bound: Bound) -> ModuleType:
     return mcmc
 
 
-def explain(bound: Bound, settings: Settings) -> list[Step]:
-    notes: list[Step] = []
-    answer = _without_a_chain(bound, settings, notes)
-    return answer.plan if answer else _sampler(bound).explain(bound, settings) + notes
+def explain(bound: Bound, settings: Settings) -> Planned:
+    attempt = _without_a_chain(bound, settings)
+    if attempt.answer:
+        return Planned(attempt.answer.plan, shared_stages(bound, settings.off))
+    planned = _sampler(bound).explain(bound, settings)
+    stages = [Stage("exact", declined=attempt.declined), *planned.stages]
+    return Planned([*planned.steps, *attempt.notes], stages, planned.density)
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
-    notes: list[Step] = []
-    answer = _without_a_chain(bound, settings, notes)
+    attempt = _without_a_chain(bound, settings)
+    answer = attempt.answer
     if answer is None:
         answer = certified(_sampler(bound).run, bound, settings)
-        answer.plan += notes
+        answer.plan += attempt.notes
         return answer
     if answer.marginals is None or settings.draws:
         assert answer.sampler is not None
         count = default_draws(
-            bound, settings, sum(r.count for r in simplified(bound, settings.off)[0].randoms)
+            bound, settings, sum(r.count for r in simplified(bound, settings.off).joint.randoms)
         )
         draws = answer.sampler(settings.chains * count)
         answer.draws = Draws(draws.cells, draws.values.reshape(settings.chains, count, -1))

@@ -20,8 +20,9 @@ from ppl.ir.schedule import Block, Recurrence
 from ppl.ir.tables import Call
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
+from ppl.plan import steps
 from ppl.plan.joint import Joint
-from ppl.results.variable import Step
+from ppl.plan.steps import PlanStep
 
 CERTIFYING = 6  # the purpose of the certificates' random streams
 TOLERANCE = 0.01  # in log density; a mean that is off by 1% of its sd leaves a gap of about this
@@ -36,10 +37,10 @@ class Uncertified(Exception):
         super().__init__(rule)
         self.rule, self.cells, self.gap = rule, cells, gap
 
-    def step(self, bound: Bound) -> Step:
+    def step(self, bound: Bound) -> PlanStep:
         """For the plan of the method that was taken next."""
         names = bound.names_of(bound.builder.cells.mask([self.cells]))
-        return Step(names, f"solved without the rule `{self.rule}`", f"it {describe(self.gap)}")
+        return steps.SolvedWithoutRule(names, self.rule, describe(self.gap))
 
 
 def describe(gap: float) -> str:

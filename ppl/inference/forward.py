@@ -22,8 +22,10 @@ from ppl.ir.maths import ONE
 from ppl.ir.tables import Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native, step
+from ppl.plan import steps
+from ppl.plan.explanation import Planned
 from ppl.plan.joint import Joint, fewer, prune
-from ppl.results.variable import Step
+from ppl.plan.plan import Stage
 from ppl.routines import driving
 
 PATIENCE = 2e9  # work, with nothing accepted
@@ -72,7 +74,7 @@ def weights_of(bound: Bound, joint: Joint) -> list[Table]:
     return [table for table in (*bound.evidence, *joint.guards) if not table.expr.is_data]
 
 
-def explain(bound: Bound, settings: Settings) -> list[Step]:
+def explain(bound: Bound, settings: Settings) -> Planned:
     joint, predicted = prune(bound)
     for random in joint.randoms:
         if random.draw is None and settings.method == "rejection":
@@ -83,16 +85,13 @@ def explain(bound: Bound, settings: Settings) -> list[Step]:
             raise improper(random)
     envelope(bound, joint)
     tried, rest = (bound.names_of(joint.mask(randoms)) for randoms in (joint.randoms, predicted))
-    why = "each draw from the prior is kept in proportion to the evidence's probability"
-    steps = [
-        Step(tried, "rejection sampling", why),
-        Step(rest, "ancestral sampling", "no evidence lies on or below it"),
-    ]
-    return [item for item in steps if item.variables]
+    pruning = Stage("prune", joint)
+    return Planned([steps.RejectionSampling(tried), steps.AncestralSampling(rest)], [pruning])
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
-    plan, (joint, _) = explain(bound, settings), prune(bound)
+    plan = list(explain(bound, settings).steps)
+    joint, _ = prune(bound)
     cells = np.flatnonzero(joint.mask(joint.randoms))
     count = default_draws(bound, settings, len(cells))
     values = np.empty((settings.chains, count, len(cells)))

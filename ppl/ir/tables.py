@@ -121,6 +121,10 @@ def reads_in(*roots: Expr) -> list[Read]:
     return [read_of(x, live) for x, live in live_rows(roots).items() if x.op in ("cell", "gather")]
 
 
+def reads_any(marked: np.ndarray, *roots: Expr) -> bool:
+    return any(marked[read.cells()].any() for read in reads_in(*roots))
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """On each row: target = expr, or target += expr, or with no target a term of the log

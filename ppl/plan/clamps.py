@@ -49,6 +49,9 @@ class Clamps:
             state[self.values], state[self.penalties] = saved
 
 
+NO_CLAMPS = Clamps(*np.empty((3, 0), np.int64))
+
+
 def _size(randoms: list[Random]) -> int:
     return sum(random.count for random in randoms)
 

@@ -37,7 +37,7 @@ from ppl.ir.maths import (
     sqrt,
     tanh,
 )
-from ppl.ir.tables import Cells, Random, Statement, Table, reads_in
+from ppl.ir.tables import Cells, Random, Statement, Table, reads_any, reads_in
 from ppl.ir.walk import take
 from ppl.plan.joint import Joint
 
@@ -64,27 +64,19 @@ def dimension(random: Random) -> int:
 
 
 def charts_for(
-    joint: Joint, randoms: Sequence[Random], unusable: np.ndarray, non_centre: bool
+    joint: Joint, randoms: Sequence[Random], unusable: np.ndarray, non_centred: Sequence[Random]
 ) -> list[Chart]:
     """Coordinates are consecutive cells. No transform reads an `unusable` cell."""
     sizes = [dimension(random) for random in randoms]
     pieces = np.split(joint.cells.allocate(sum(sizes)), np.cumsum(sizes)[:-1])
-    uncertain = joint.flow.downstream(
-        joint.mask([random for random in joint.randoms if not random.discrete])
-    )
-
-    def reads(marked: np.ndarray, *exprs: Expr) -> bool:
-        return any(marked[read.cells()].any() for read in reads_in(*exprs))
-
     charts = []
     for random, coordinates in zip(randoms, pieces):
         chart = Chart(random, coordinates)
-        placed = random.location_scale
         if random.geometry in _SHAPED:
             _SHAPED[random.geometry](chart, joint.cells)
-        elif non_centre and placed and reads(uncertain, placed[1]) and not reads(unusable, *placed):
+        elif random in non_centred:
             _non_centred(chart, joint.cells)
-        elif reads(unusable, random.lower, random.upper):
+        elif reads_any(unusable, random.lower, random.upper):
             _interval(chart, data(random.lower.low), data(random.upper.high))
         else:
             _interval(chart, random.lower, random.upper)

@@ -26,10 +26,11 @@ MAX_COUNTS = 24  # each takes some dozens of proofs
 Ranges = dict[int, tuple[float, float]]  # the least and greatest value of each cell
 
 
-def with_bounds_on_counts(joint: Joint) -> Joint:
+def with_bounds_on_counts(joint: Joint) -> tuple[Joint, list[Random]]:
+    """Also returns the counts that it narrowed."""
     counts = [random for random in joint.randoms if random.discrete and not is_finite(random)]
     if not 0 < sum(random.count for random in counts) <= MAX_COUNTS:
-        return joint
+        return joint, []
     ranges: Ranges = {}
     for random in counts:
         ranges.update(zip(random.target.tolist(), zip(*value_range(random))))
@@ -43,7 +44,8 @@ def with_bounds_on_counts(joint: Joint) -> Joint:
         for random in joint.randoms
         for part in (_bounded(random, ranges) if random in counts else [random])
     ]
-    return joint.having(randoms=randoms)
+    narrowed = [random for random in randoms if random not in joint.randoms and is_finite(random)]
+    return joint.having(randoms=randoms), narrowed
 
 
 def _conditions(joint: Joint, counts: np.ndarray) -> list[Expr]:

@@ -90,6 +90,10 @@ class Integrated:
         return self.call.forward is rotations.solve
 
     @property
+    def factorisation(self) -> str:
+        return "rotations" if self.by_rotations else "sparse Cholesky"
+
+    @property
     def draw(self) -> Call:
         """It may follow `statements`, as often as is wanted."""
         work = 10.0 * len(self.skyline.order) + self.skyline.entries

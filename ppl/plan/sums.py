@@ -16,6 +16,7 @@ from ppl.ir.tables import Statement, Table
 from ppl.ir.walk import columns, nodes, rewrite, take, take_all
 
 FEWEST_ROWS = 12
+FEWEST_SHARED_ROWS = 100  # of a definition, for a search for rows that compute the same value
 WORTHWHILE = 0.7  # of the rows, or of the work, that may remain
 
 

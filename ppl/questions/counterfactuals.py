@@ -23,24 +23,22 @@ from ppl.ir.arrays import fold
 from ppl.ir.expr import data
 from ppl.ir.frames import Check, Frame
 from ppl.ir.schedule import Flow
+from ppl.plan import steps
+from ppl.plan.steps import PlanStep
 from ppl.problem import Problem
 from ppl.questions.elements import descendants, name_graph
 from ppl.questions.priors import priors_on_data
 from ppl.questions.twin import TwinBinder, changes_structure
 from ppl.results.posterior import Posterior
-from ppl.results.variable import Step
 from ppl.solving import Fit, solve
 from ppl.syntax import tree
 
 IMAGINED = "this is in the world that --what-if imagines"
 RULES = {
-    "held": ("held fixed", "its distribution is as it was, so it keeps its value"),
-    "residual": ("recomputed with its noise held fixed", "it keeps (value - location) / scale"),
-    "quantile": ("recomputed with its noise held fixed", "it keeps its quantile"),
-    "fresh": (
-        "drawn afresh where its distribution changes",
-        "no rule keeps the noise of its family; elsewhere it keeps its value",
-    ),
+    "held": steps.Unchanged,
+    "residual": steps.ResidualKept,
+    "quantile": steps.QuantileKept,
+    "fresh": steps.RedrawnWhereChanged,
 }
 
 
@@ -73,10 +71,10 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
 
     asked = ", ".join(f"{name} = {value}" for name, value in changes.items())
     sampled = posterior.method != "exact"
-    setting = Step(tuple(targets), f"what if {asked}", "set after inference")
+    setting = steps.WhatIf(tuple(targets), asked)
     answer = Answer(
         posterior.method if sampled else "direct",
-        [*posterior.plan, setting, *_steps(twin), *undrawn],
+        [*fit.answer.plan, setting, *_steps(twin), *undrawn],
         draws,
         warnings=[*fit.bound.warnings, *fit.answer.warnings, *undefined],
         converged=fit.answer.converged and not undefined,
@@ -140,7 +138,7 @@ def _subjects(outline: Outline, entry: Entry) -> set[str]:
 
 def _guard_undrawn_data(
     twin: TwinBinder, outline: Outline, graph: nx.DiGraph, downstream: set[str]
-) -> list[Step]:
+) -> list[PlanStep]:
     """Data under a function on the left of `~` have no imagined value, since the function may
     have no inverse. Their actual value can stand only if their distribution is as it was."""
     graph = graph.copy()
@@ -153,7 +151,7 @@ def _guard_undrawn_data(
             }
             graph.add_edges_from((a, b) for a in causes[entry] for b in _subjects(outline, entry))
     reported = {item.variable.name for item in twin.bound.reported}
-    steps = []
+    unimagined: list[PlanStep] = []
     for entry, parents in causes.items():
         if not parents & downstream:
             continue
@@ -168,8 +166,8 @@ def _guard_undrawn_data(
             hint = "leave it out of the query; or supply that value as data, with a name of its own"
             twin.require_same_law(entry, message, hint)
         else:
-            steps.append(Step((text,), "not imagined", "a function of data is evidence only"))
-    return steps
+            unimagined.append(steps.NotImagined((text,)))
+    return unimagined
 
 
 def _both_worlds(fit: Fit, both: Bound, settings: Settings) -> tuple[Draws, list[str]]:
@@ -218,10 +216,10 @@ def _flag(top: Frame, check: Check) -> np.ndarray:
     return top.store(fold("or", top, rows, check.broken))
 
 
-def _steps(twin: TwinBinder) -> Iterator[Step]:
+def _steps(twin: TwinBinder) -> Iterator[PlanStep]:
     """What became of each random variable."""
     names: dict[str, list[str]] = {rule: [] for rule in RULES}
     for name, rules in twin.rules.items():
         for rule in rules - {"held"} or rules:
             names[rule].append(name)
-    return (Step(tuple(names[rule]), *RULES[rule]) for rule in RULES if names[rule])
+    return (step(tuple(names[rule])) for rule, step in RULES.items())

@@ -22,12 +22,21 @@ from ppl.inference.extremes import reported_faults
 from ppl.inference.forward import audit
 from ppl.inference.methods import method_named
 from ppl.native import jit
+from ppl.plan.steps import (
+    AfreshAtEachStep,
+    EvidenceFromTheStart,
+    Filtering,
+    PlanStep,
+    RefittedInstead,
+    SampledInstead,
+    sentences,
+)
 from ppl.problem import Problem
 from ppl.questions.recursions import RECURSIONS, Stepwise
 from ppl.questions.steps import Timeline, timeline
 from ppl.results.posterior import Posterior
 from ppl.results.tails import tail_cautions
-from ppl.results.variable import Axis, Marginals, Step, Variable
+from ppl.results.variable import Axis, Marginals, Variable
 
 MOST_EXACT_REFITS, MOST_SAMPLED_REFITS = 2000, 200
 EARLY_STEP = 20  # the certificate's earlier step is at most this, which keeps its fit small
@@ -43,21 +52,21 @@ def filtered(problem: Problem, settings: Settings, along: str | None = None) -> 
     line = timeline(problem, binder, along)
     begun, compiled = time.perf_counter(), jit.seconds_compiling()
     bound, source, found = line.bound, problem.structure.source, None
-    notes: list[Step] = []
+    notes: list[PlanStep] = []
     if settings.method in ("auto", "exact") and "exact" not in settings.off:
         found = _in_one_pass(line, settings, notes) or _refitted_exactly(line, settings, notes)
     found = found or _refitted(line, settings, notes)
     variables = [_by_step(line, item) for item in bound.reported]
     steps = f"the {line.axis.size:,} steps" + (f" of {line.axis.name}" if line.axis.name else "")
-    what = f"at each of {steps}, the belief given the evidence so far"
-    found["plan"] = [
-        Step(tuple(v.name for v in variables), "filtering", what),
-        *found["plan"],
-        *notes,
-    ]
-    if early := {t.origin.name: None for t, own in line.evidence if not own.any()}:
-        why = f"it does not run along {steps}"
-        found["plan"].append(Step(tuple(early), "evidence from the start", why))
+    early = {table.origin.name: None for table, own in line.evidence if not own.any()}
+    found["plan"] = sentences(
+        [
+            Filtering(tuple(v.name for v in variables), steps),
+            *found["plan"],
+            *notes,
+            EvidenceFromTheStart(tuple(early), steps),
+        ]
+    )
     found["warnings"] = [*bound.warnings, *found["warnings"]]
     result = Posterior(
         seed=settings.seed,
@@ -94,21 +103,23 @@ def _by_step(line: Timeline, item: Reported) -> Variable:
     )
 
 
-def _in_one_pass(line: Timeline, settings: Settings, notes: list[Step]) -> dict[str, Any] | None:
+def _in_one_pass(
+    line: Timeline, settings: Settings, notes: list[PlanStep]
+) -> dict[str, Any] | None:
     """`notes` gains a step if a filter applies, and fails its certificate."""
     model = Stepwise.of(line)
     if model is None:
         return None
     reported = line.bound.reported
-    attempts = ((recursion(model), how) for recursion, *how in RECURSIONS)
-    beliefs, how = next(((found, how) for found, how in attempts if found), ([], []))
-    if not beliefs:
+    attempts = ((recursion(model), step) for recursion, step in RECURSIONS)
+    beliefs, step = next((attempt for attempt in attempts if attempt[0]), (None, None))
+    if not beliefs or not step:
         return None
     marginals = [summarise(parts, item.variable.values) for item, parts in zip(reported, beliefs)]
     whole, fault = _certify(line, marginals, settings)
     if fault:
         names = tuple(item.variable.name for item in reported)
-        notes.append(Step(names, "refitted, not filtered in one pass", fault))
+        notes.append(RefittedInstead(names, fault))
         return None
     if whole is None:  # the evidence alone is out of reach
         whole = Answer("exact", [], warnings=audit(line.bound, settings, everything=True))
@@ -121,7 +132,7 @@ def _in_one_pass(line: Timeline, settings: Settings, notes: list[Step]) -> dict[
 
     return {
         "method": "exact",
-        "plan": [Step(tuple(by_name), *how)],
+        "plan": [step(tuple(by_name))],
         "marginals": dict(zip(by_name, marginals)),
         "sampler": sampler,
         "log_evidence": whole.log_evidence,
@@ -202,12 +213,12 @@ def _at_step(step: int) -> Iterator[None]:
         raise
 
 
-def _require_few(line: Timeline, most: int, notes: Sequence[Step]) -> None:
+def _require_few(line: Timeline, most: int, notes: Sequence[PlanStep]) -> None:
     if line.axis.size > most:
         raise LimitError(
             f"filtering this model takes a fit for each of {line.axis.size:,} steps, "
             f"past the limit of {most:,}",
-            notes=[note.why for note in notes],
+            notes=[note.sentence().why for note in notes],
             hint="use fewer steps. Finite chains, conjugate pairs and linear-Gaussian chains "
             "have no limit, if nothing else is unknown and only their own variables are queried",
         )
@@ -242,7 +253,7 @@ def _joined_marginals(line: Timeline, item: Reported, parts: Sequence[Marginals]
 
 
 def _refitted_exactly(
-    line: Timeline, settings: Settings, notes: list[Step]
+    line: Timeline, settings: Settings, notes: list[PlanStep]
 ) -> dict[str, Any] | None:
     _require_few(line, MOST_EXACT_REFITS, notes)
     solve, steps, found = exact.run if settings.method == "exact" else exact.solve, [], None
@@ -262,7 +273,7 @@ def _refitted_exactly(
         except NotExact as reason:
             if reason.uncertified:
                 names = tuple(item.variable.name for item in line.bound.reported)
-                notes.append(Step(names, "sampled, not solved exactly", str(reason)))
+                notes.append(SampledInstead(names, str(reason)))
             return None
         steps.append(answer.marginals or {})
         found = found or _description(answer)
@@ -279,11 +290,11 @@ def _refitted_exactly(
 def _description(last: Answer) -> dict[str, Any]:
     kept = ("method", "warnings", "independent", "approximate", "effective_size")
     kept += ("log_evidence", "log_evidence_error")  # type: ignore[assignment]
-    plan = [dataclasses.replace(s, step=f"{s.step}, afresh at each step") for s in last.plan]
+    plan = [AfreshAtEachStep(step.variables, step.sentence()) for step in last.plan]
     return {field: getattr(last, field) for field in kept} | {"plan": plan}
 
 
-def _refitted(line: Timeline, settings: Settings, notes: Sequence[Step]) -> dict[str, Any]:
+def _refitted(line: Timeline, settings: Settings, notes: Sequence[PlanStep]) -> dict[str, Any]:
     _require_few(line, MOST_SAMPLED_REFITS, notes)
     sampling = dataclasses.replace(settings, off=settings.off | {"exact"})
     method, steps, warnings = method_named(settings.method), [], []

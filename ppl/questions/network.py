@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ from ppl.inference.completion import require_room
 from ppl.inference.exact.beliefs import LEVELS
 from ppl.model import Model, Simulation, Values, settings_for
 from ppl.native import jit
+from ppl.plan import steps
+from ppl.plan.description import StepFor
 from ppl.problem import Problem
 from ppl.questions.tables import Sampler, States, Tables, Tree
 from ppl.results.posterior import Posterior
-from ppl.results.variable import Marginals, Step, Variable
+from ppl.results.variable import Marginals, Variable
 from ppl.solving import Fit
 from ppl.syntax.bif import Network, network_program
 
@@ -96,20 +98,18 @@ class NetworkModel(Model):
         log_evidence, probabilities = tree.marginals(plain.given, plain.do)
         if probabilities is None:  # if the evidence is really impossible, this raises
             result = super().infer(data, **asked)
-            why = "the network's own tree failed its check against the tables"
-            result.plan = [*result.plan, Step(tuple(result), "solved as a general model", why)]
+            result.plan = [*result.plan, steps.SolvedAsGeneralModel(tuple(result)).sentence()]
             return result
         engine = _Deferred(self, plain, settings, drawn=False)
         engine.draw = lambda count: tree.draws(
             plain.given, plain.do, count, settings.streams(DRAWING, 1)[0]
         )
-        why = f"finite and discrete, in tables of at most {tree.largest:,} entries"
         result = Posterior(
             method="exact",
             marginals=self._marginals(probabilities, plain.reported),
             sampler=engine.sample,
             log_evidence=log_evidence if plain.given else 0.0,
-            **self._record(engine, "exact: junction tree", why),
+            **self._record(engine, partial(steps.JunctionTree, entries=tree.largest)),
         )
         result.seconds = _seconds(start, begun, compiled)
         return result
@@ -132,7 +132,7 @@ class NetworkModel(Model):
             method="ancestral",
             draws=engine.sample(settings.draws or 1),
             independent=True,
-            **self._record(engine, "ancestral sampling", "no evidence lies on or below it"),
+            **self._record(engine, steps.AncestralSampling),
         )
         result.single, result.seconds = n is None, _seconds(start, begun, compiled)
         return result
@@ -150,13 +150,13 @@ class NetworkModel(Model):
             for k in nodes
         }
 
-    def _record(self, engine: _Deferred, step: str, why: str) -> dict[str, Any]:
+    def _record(self, engine: _Deferred, step: StepFor) -> dict[str, Any]:
         """What every answer carries."""
         variables = [self.variables[k] for k in engine.plain.reported]
         return {
             "seed": engine.settings.seed,
             "variables": variables,
-            "plan": [Step(tuple(variable.name for variable in variables), step, why)],
+            "plan": [step(tuple(variable.name for variable in variables)).sentence()],
             "observed": {
                 self.variables[k].name: (self.variables[k], np.array(state + 1.0))
                 for k, state in engine.plain.given.items()

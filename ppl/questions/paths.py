@@ -22,12 +22,12 @@ from ppl.ir.interpret import interpret
 from ppl.ir.schedule import Flow, computing
 from ppl.native import jit
 from ppl.native.library import Chain
+from ppl.plan import steps
 from ppl.plan.joint import Joint, prune
 from ppl.plan.potentials import is_finite
 from ppl.problem import Problem
 from ppl.questions.steps import some_of, without_missing_cells
 from ppl.results.posterior import Posterior
-from ppl.results.variable import Step
 from ppl.solving import Fit, solve
 
 
@@ -70,11 +70,10 @@ def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
     state = solver.chain.state
     if joint.definitions:
         interpret(computing(joint.definitions, cells.mask([bound.reported_cells])), state)
-    how = "max-product on a junction tree" if "tree" in solver.summed.shapes else "Viterbi"
-    why = "the one joint setting that is most probable given the evidence"
+    kind = steps.PathOnTree if "tree" in solver.summed.shapes else steps.Viterbi
     answer = Answer(
         "map",
-        [Step(bound.names_of(joint.mask(joint.randoms)), f"most probable path: {how}", why)],
+        [kind(bound.names_of(joint.mask(joint.randoms)))],
         Draws(solver.cells, state[solver.cells][None, None]),
         {
             item.variable.name: state[item.cells].astype(storage_type(item.variable))[None, None]
@@ -140,7 +139,7 @@ def _searched(problem: Problem, settings: Settings, why: str) -> Posterior:
         raise InferenceError(f"there is no exact path: {why}", hint="leave out --method, to search")
     search = dataclasses.replace(settings, method="map", off=settings.off | {"sum_out"})
     result = solve(problem, search)
-    result.plan = [*result.plan, Step(tuple(result), "searched for, not found exactly", why)]
+    result.plan = [*result.plan, steps.SearchedInstead(tuple(result), why).sentence()]
     if result.converged:  # or else the search has said what is wrong
         tally = "{starts_agreeing} of {starts} starts".format_map(result.details)
         note = f"this path comes from a search: {tally} reached it, and none found a better one"

@@ -21,6 +21,7 @@ from ppl.native.library import native
 from ppl.plan.conjugate import NotConjugate, family_of, statistics
 from ppl.plan.gaussian import Square, gaussian_terms
 from ppl.plan.joint import Joint, prune
+from ppl.plan.steps import ConjugateUpdates, ForwardFilter, KalmanFilter
 from ppl.questions.reads import latest_read
 from ppl.questions.steps import Timeline
 from ppl.routines import kalman, markov
@@ -237,7 +238,7 @@ def gaussian(model: Stepwise) -> list[Mixture] | None:
 
 
 RECURSIONS = (
-    (forward, "exact: forward filter", "a finite Markov chain with known parameters"),
-    (conjugate, "exact: conjugate updates", "the evidence enters through running sums"),
-    (gaussian, "exact: Kalman filter", "every term is linear and Gaussian"),
+    (forward, ForwardFilter),
+    (conjugate, ConjugateUpdates),
+    (gaussian, KalmanFilter),
 )

@@ -87,7 +87,6 @@ class Timeline:
             constraints=[p for t, steps in self.constraints for p in where(t, steps <= step)],
             uses=self._uses_until(step),
             reported=reported,
-            simplified={},
         )
         self._drop_later_improper(bound, step)
         return bound

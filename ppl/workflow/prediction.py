@@ -17,8 +17,9 @@ from ppl.graph.outline import indices_of, references
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.completion import USUAL_BYTES, bytes_per_draw, complete
 from ppl.options import rewritten
+from ppl.plan import steps
+from ppl.plan.steps import PlanStep
 from ppl.problem import Problem, Structure
-from ppl.results.variable import Step
 from ppl.syntax import tree
 from ppl.workflow.carrying import Carried, drawn_among
 from ppl.workflow.forward_only import (
@@ -153,31 +154,24 @@ def _held_draws(carried: Carried, new: RecallingBinder, draws: Draws, settings: 
 
 def _plan(
     new: Binder, held: np.ndarray, fresh: np.ndarray, reductions: Reductions, roles: Roles
-) -> list[Step]:
+) -> list[PlanStep]:
     """`held` and `fresh` are masks of the random cells."""
     series = {*roles.ahead, *roles.free}
     others = tuple(name for name in drawn_among(fresh, new) if name not in series)
-    steps = [
-        Step(drawn_among(held, new), "held", "at the fit's draws, or at the values supplied"),
-        Step(tuple(reductions.held), "held", "at the value over the fitted rows"),
-        Step(
-            tuple(dict.fromkeys(roles.ahead)),
-            "one step ahead",
-            "each row is predicted from the recorded rows before it",
-        ),
-        Step(
-            tuple(roles.free), "free running", "each row follows from the model's own earlier draws"
-        ),
-        Step(others, "ancestral sampling", "drawn afresh, given what is held"),
+    return [
+        steps.HeldAtDraws(drawn_among(held, new)),
+        steps.HeldAtFittedValue(tuple(reductions.held)),
+        steps.OneStepAhead(tuple(dict.fromkeys(roles.ahead))),
+        steps.FreeRunning(tuple(roles.free)),
+        steps.DrawnAfresh(others),
     ]
-    return [step for step in steps if step.variables]
 
 
 def _tell_of_new_labels(old: Binder, new: Binder, answer: Answer) -> None:
     for enum in old.outline.open_enums:
         if added := set(new.enums[enum]) - set(old.enums[enum]):
             listed = ", ".join(sorted(added)[:10]) + ", ..." * (len(added) > 10)
-            answer.plan.append(Step((enum,), "new labels", f"the fit saw no data for {listed}"))
+            answer.plan.append(steps.NewLabels((enum,), listed))
             answer.warnings += [
                 f"a new label of {enum} looks like another but counts as different: "
                 + ", ".join(f"`{label}`" for label in group)

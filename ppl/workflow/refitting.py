@@ -23,7 +23,7 @@ from ppl.inference.pointwise.likelihood import Likelihood
 from ppl.inference.pointwise.units import Units
 from ppl.inference.pointwise.validity import units_of_uses
 from ppl.ir.cost import work_of
-from ppl.plan.planner import simplified
+from ppl.plan.simplification import simplified
 from ppl.results.psis import Loo
 from ppl.solving import Fit
 
@@ -59,7 +59,7 @@ def refitted(fit: Fit, loo: Loo) -> Loo:
 
 
 def _work_of_fit(fit: Fit) -> float:
-    joint = simplified(fit.bound, fit.settings.off)[0]
+    joint = simplified(fit.bound, fit.settings.off).joint
     density = sum(map(work_of, joint.program(joint.terms)))
     counted = np.nansum(fit.answer.sampler_stats.get("n_steps", 0))
     steps = counted or STEPS_PER_DRAW * math.prod(fit.draws.values.shape[:2])

@@ -17,7 +17,7 @@ import numpy as np
 import ppl
 from ppl.errors import InferenceError, UsageError
 from ppl.plan import sums
-from ppl.plan.rules import RULES
+from ppl.plan.strategies import RULES
 
 from .case import Case
 from .choices import Choices

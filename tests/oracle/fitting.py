@@ -11,7 +11,8 @@ from ppl.inference.approximate import importance, smc
 from ppl.inference.exact import closed, finite, gaussians, solving, switches
 from ppl.inference.markov import mcmc
 from ppl.inference.markov.machine import Machine
-from ppl.plan import blankets, inlining, integrating, joint, planner, potentials, summing, sums
+from ppl.plan import blankets, inlining, integrating, joint, potentials, summing, sums
+from ppl.plan.rules import conjugate_draws, integrate, seldom, sum_out
 from ppl.results.posterior import Posterior
 
 from .case import Case
@@ -30,14 +31,14 @@ LOW_LIMITS = (
     (inlining, {"LONGEST_UNROLLED_RECURRENCE": 2}),
     (summing, {"MOST_TABULATED": 30}),
     (summing, {"MOST_TREE_VARIABLES": 3}),
-    (planner, {"CLIQUE_ENTRIES_PER_TERM": (4, 2)}),
-    (planner, {"COSTLY_CLIQUE": 3, "CLIQUE_ENTRIES_PER_TERM": (3000, 1)}),
-    (planner, {"MOST_COLLAPSED_PARAMETERS": 1}),
+    (sum_out, {"ENTRIES_IN_A_SMALL_MODEL": 4, "ENTRIES_PER_TERM": 2}),
+    (seldom, {"COSTLY_CLIQUE": 3, "ENTRIES_PER_TERM": 1}),
+    (conjugate_draws, {"MAX_COLLAPSED_PARAMETERS": 1}),
     (integrating, {"MOST_PAIRS": 6}),
     (gaussians, {"MOST_WORK": 20}),
     (gaussians, {"CHEAP_ROTATIONS": 0}),
     (switches, {"MOST_KEPT_CELLS": 0}),
-    (planner, {"ROTATIONS_PER_CHOLESKY": 1}),
+    (integrate, {"ROTATIONS_PER_CHOLESKY": 1}),
     (closed, {"MOST_PREDICTED_VALUES": 3}),
     (finite, {"MOST_ENTRIES": 8}),
     (solving, {"MOST_SETTINGS": {"auto": 2, "exact": 2}}),

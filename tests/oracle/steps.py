@@ -16,7 +16,9 @@ from ppl.inference.markov.machine import Machine
 from ppl.inference.markov.warmup import Warmup
 from ppl.native.kernel import Kernel
 from ppl.native.library import address_of
+from ppl.plan.description import steps_of
 from ppl.plan.planner import plan_chain
+from ppl.plan.steps import sentences
 
 from .case import Case
 from .densities import bind, cells_of
@@ -77,7 +79,7 @@ def drift(
     change = (events(after) - events(before)) * start.weights
     errors = abs(change.sum(1)) / np.sqrt((change**2).sum(1) + 1e-300)
     moved = ~np.isclose(before, after).all(0) @ start.weights
-    steps = [*plan.steps, *warmup.steps.values()]
+    steps = sentences([*steps_of(plan), *warmup.steps.values()])
     return Drift(float(errors.max()), float(moved), "; ".join(step.step for step in steps))
 
 

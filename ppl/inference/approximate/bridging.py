@@ -24,7 +24,7 @@ from ppl.inference.approximate.weighting import WORKERS, Crew
 from ppl.inference.certificate import Uncertified
 from ppl.inference.completion import complete
 from ppl.inference.markov.machine import Machine
-from ppl.plan.planner import Plan
+from ppl.plan.plan import Plan
 from ppl.results.diagnostics import diagnose
 
 MOST_DRAWS, FEWEST_DRAWS = 8000, 200

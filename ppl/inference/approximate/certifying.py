@@ -11,7 +11,7 @@ from ppl.inference.completion import replay
 from ppl.inference.markov.certifying import Certificate
 from ppl.inference.markov.machine import Machine
 from ppl.native.library import Chain
-from ppl.plan.planner import as_written, simplified
+from ppl.plan.simplification import as_written, simplified
 
 WITNESSES = 2  # points that are checked, besides those with extreme scales
 MOST_SEARCHED = 2000  # points, for the extreme ones
@@ -36,8 +36,8 @@ def certify(machine: Machine, cells: np.ndarray, points: np.ndarray) -> None:
 
 def certify_sums(bound: Bound, settings: Settings, cells: np.ndarray, points: np.ndarray) -> None:
     """For a method whose only rule is the sums of data, at values of all its random cells."""
-    joint = simplified(bound, settings.off)[0]
-    claimed, written = AsWritten(joint), AsWritten(as_written(bound, settings.off)[0])
+    joint = simplified(bound, settings.off).joint
+    claimed, written = AsWritten(joint), AsWritten(as_written(bound, settings.off).joint)
     chain = _chain(joint.cells.state(), settings)
     for point in points[:: -(-len(points) // WITNESSES)]:
         chain.state[cells] = point

@@ -36,8 +36,10 @@ from ppl.ir.expr import cell
 from ppl.ir.maths import weigh
 from ppl.ir.tables import Table
 from ppl.native.kernel import Kernel
-from ppl.plan.planner import Plan
-from ppl.results.variable import Step
+from ppl.plan import steps
+from ppl.plan.explanation import Planned
+from ppl.plan.plan import Plan
+from ppl.plan.steps import PlanStep
 
 MOST_ITERATIONS = 60  # from one start; then L-BFGS on the objective itself ends EM's slow approach
 LEAST_GAIN = 1e-7  # as a part of the objective
@@ -51,17 +53,18 @@ def _plan(bound: Bound, settings: Settings) -> Plan:
     return without_jacobians(plan)
 
 
-def _steps(plan: Plan) -> list[Step]:
-    told = replace(plan, steps=[])
-    told.say(plan.eliminated, "E step: averaged over, then drawn given the estimate", "finite")
-    how = "M step: a point estimate" if plan.summed else "a point estimate, in one M step"
-    told.say(plan.reduced.randoms, how, "the mode of its posterior, with the labels summed out")
-    told.say(plan.predicted, "drawn forward, given the estimate", "no evidence lies on or below it")
-    return told.steps
+def _steps(plan: Plan) -> list[PlanStep]:
+    m_step = steps.MStep if plan.summed else steps.SingleMStep
+    return [
+        steps.EStep(plan.names(plan.eliminated)),
+        m_step(plan.names(plan.reduced.randoms)),
+        steps.DrawnGivenEstimate(plan.names(plan.predicted)),
+    ]
 
 
-def explain(bound: Bound, settings: Settings) -> list[Step]:
-    return _steps(_plan(bound, settings))
+def explain(bound: Bound, settings: Settings) -> Planned:
+    plan = _plan(bound, settings)
+    return Planned.of(plan, _steps(plan))
 
 
 def run(bound: Bound, settings: Settings) -> Answer:

@@ -9,7 +9,6 @@ from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.approximate.certifying import certify_sums
 from ppl.inference.approximate.proposing import (
     Proposal,
-    forward_steps,
     nothing_fits,
     require_drawable,
 )
@@ -19,8 +18,10 @@ from ppl.inference.completion import USUAL_BYTES, bytes_per_draw, require_room
 from ppl.inference.faults import invalid_states
 from ppl.inference.forward import audit
 from ppl.native.library import Chain
-from ppl.plan.planner import simplified
-from ppl.results.variable import Step
+from ppl.plan import steps
+from ppl.plan.explanation import Planned
+from ppl.plan.planner import shared_stages
+from ppl.plan.simplification import simplified
 
 DEFAULT_DRAWS = 10_000
 WANTED_ESS = 1000
@@ -29,16 +30,17 @@ BUDGET = 5e9
 PROPOSING = 10  # the purpose of the random streams
 
 
-def explain(bound: Bound, settings: Settings) -> list[Step]:
-    joint, predicted, steps = simplified(bound, settings.off)
+def explain(bound: Bound, settings: Settings) -> Planned:
+    joint, predicted, summed_once = simplified(bound, settings.off)
     require_drawable(bound, joint, "importance")
-    why = "each draw from the prior is weighted by the evidence's probability, then resampled"
-    step = Step(bound.names_of(joint.mask(joint.randoms)), "importance sampling", why)
-    return steps + forward_steps(bound, joint, predicted, step)
+    weighted = steps.ImportanceSampling(bound.names_of(joint.mask(joint.randoms)))
+    rest = steps.DrawnForward(bound.names_of(joint.mask(predicted)))
+    return Planned([*summed_once, weighted, rest], shared_stages(bound, settings.off))
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
-    plan, joint = explain(bound, settings), simplified(bound, settings.off)[0]
+    plan = list(explain(bound, settings).steps)
+    joint = simplified(bound, settings.off).joint
     audit(bound, settings)
     cells = np.flatnonzero(joint.mask(joint.randoms))
     size = bytes_per_draw(bound) + 8 * len(cells) + 8

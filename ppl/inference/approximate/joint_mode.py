@@ -32,10 +32,13 @@ from ppl.inference.markov.certifying import Certificate
 from ppl.inference.markov.machine import NO_CELLS, Machine
 from ppl.inference.markov.relabelling import labels_of
 from ppl.inference.markov.starts import Starter
+from ppl.plan import steps
+from ppl.plan.explanation import Planned
 from ppl.plan.joint import prune
-from ppl.plan.planner import Plan, plan_chain
+from ppl.plan.plan import Plan
+from ppl.plan.planner import plan_chain
 from ppl.plan.potentials import value_range
-from ppl.results.variable import Step
+from ppl.plan.steps import PlanStep
 
 MOST_ROUNDS = 200
 COOLING = np.geomspace(1, 300, 12)  # powers of the density
@@ -50,19 +53,19 @@ def _plan(bound: Bound, settings: Settings) -> Plan:
     )
 
 
-def _steps(plan: Plan) -> list[Step]:
-    told = replace(plan, steps=[])
-    climbing = [chart.random for chart in plan.block]
-    told.say(climbing, "climbed to the joint mode by L-BFGS", "continuous; no Jacobian is added")
-    told.say(plan.eliminated, "set to the best joint value by max-product", "finite")
-    told.say(plan.discrete, "annealed", "discrete, and too entangled or unbounded for max-product")
-    why = "though no evidence lies on or below it, its density is part of the joint"
-    told.say(prune(plan.bound)[1], "maximised with the rest", why)
-    return told.steps
+def _steps(plan: Plan) -> list[PlanStep]:
+    _, beyond_evidence = prune(plan.bound)
+    return [
+        steps.Optimised(plan.names([chart.random for chart in plan.block])),
+        steps.MaxProduct(plan.names(plan.eliminated)),
+        steps.Annealed(plan.names(plan.discrete)),
+        steps.MaximisedWithTheRest(plan.names(beyond_evidence)),
+    ]
 
 
-def explain(bound: Bound, settings: Settings) -> list[Step]:
-    return _steps(_plan(bound, settings))
+def explain(bound: Bound, settings: Settings) -> Planned:
+    plan = _plan(bound, settings)
+    return Planned.of(plan, _steps(plan))
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
@@ -106,7 +109,7 @@ class _Search:
             collapsed=not plan.summed,
         )
         if plan.discrete and not plan.summed:
-            self.plan.reduced = self.plan.full
+            self.plan = replace(self.plan, reduced=self.plan.full)
         self.machine = machine = Machine(self.plan, replace(settings, chains=1))
         self.chain, self.starter = machine.chains[0], Starter(machine)
         self.starter.start_all()

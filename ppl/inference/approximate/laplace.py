@@ -12,27 +12,29 @@ from ppl.inference.approximate.smooth import (
     Surface,
     in_better_coordinates,
     smooth_plan,
-    steps_with,
 )
-from ppl.plan.planner import Plan
-from ppl.results.variable import Step
+from ppl.plan import steps
+from ppl.plan.description import steps_of
+from ppl.plan.explanation import Planned
+from ppl.plan.plan import Plan
+from ppl.plan.steps import PlanStep
 
 MOST_COORDINATES = 1000  # the Hessian is dense
 
 
-def _steps(plan: Plan) -> list[Step]:
+def _steps(plan: Plan) -> list[PlanStep]:
     if (size := len(plan.coordinates)) > MOST_COORDINATES:
         raise UsageError(
             f"laplace cannot serve this model: it has {size:,} continuous unknowns, "
             f"and a dense Hessian is kept to {MOST_COORDINATES:,}",
             hint="vi and auto can serve it",
         )
-    why = "a Gaussian with the curvature at the mode, in unconstrained coordinates"
-    return steps_with(plan, "Laplace approximation", why)
+    return steps_of(plan, steps.LaplaceApproximation)
 
 
-def explain(bound: Bound, settings: Settings) -> list[Step]:
-    return _steps(smooth_plan(bound, "laplace", settings.off))
+def explain(bound: Bound, settings: Settings) -> Planned:
+    plan = smooth_plan(bound, "laplace", settings.off)
+    return Planned.of(plan, _steps(plan))
 
 
 def run(bound: Bound, settings: Settings) -> Answer:

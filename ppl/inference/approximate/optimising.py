@@ -15,7 +15,7 @@ from ppl.inference.markov.relabelling import Labels
 from ppl.inference.markov.starts import Starter
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
-from ppl.plan.planner import Plan
+from ppl.plan.plan import Plan
 
 AS_WRITTEN = frozenset({"integrate", "conjugate", "non_centre"})  # rules that would move a mode
 PRECISE = 1e-14  # the gain, as a part of the height, at which a climb ends

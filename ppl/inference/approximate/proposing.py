@@ -13,10 +13,9 @@ from ppl.inference.completion import completing
 from ppl.inference.faults import zero_density
 from ppl.inference.forward import NOTHING
 from ppl.inference.markov.machine import NO_CELLS
-from ppl.ir.tables import Random, Table
+from ppl.ir.tables import Table
 from ppl.native.kernel import Kernel
 from ppl.plan.joint import Joint
-from ppl.results.variable import Step
 
 ORDERING_WORK = 5e9  # spent on drawing one batch again until its ordered vectors increase
 
@@ -42,15 +41,6 @@ def orderings(bound: Bound) -> list[Table]:
     """The walls that keep unobserved `Ordered` vectors increasing, which are part of the prior."""
     seen = {o.table.origin.name for o in bound.observations}
     return [t for t in bound.constraints if t.origin.role == "order" and t.origin.name not in seen]
-
-
-def forward_steps(
-    bound: Bound, joint: Joint, predicted: Sequence[Random], step: Step
-) -> list[Step]:
-    """A method's one step, and then what no evidence bears on."""
-    rest = bound.names_of(joint.mask(predicted))
-    after = Step(rest, "drawn forward, after inference", "no evidence lies on or below it")
-    return [item for item in (step, after) if item.variables]
 
 
 def nothing_fits(bound: Bound, crew: Crew, what: str) -> InferenceError:

@@ -21,8 +21,9 @@ from ppl.inference.markov.machine import Machine
 from ppl.inference.markov.modes import Mode, Peak, climb_from_many, distinct_modes, weighty, widened
 from ppl.inference.markov.relabelling import labels_of
 from ppl.inference.markov.starts import Starter
-from ppl.plan.planner import Plan, plan_chain
-from ppl.results.variable import Step
+from ppl.plan.plan import Plan
+from ppl.plan.planner import plan_chain, require_continuous
+from ppl.plan.steps import PlanStep
 
 FEWEST_CHECKED = 2000  # draws
 WORST_SHIFT = 0.5  # of a mean under the weights, in standard deviations
@@ -33,11 +34,8 @@ CLOSE = 0.1  # standard deviations, by which a mean or an sd may be off when k i
 
 def smooth_plan(bound: Bound, method: str, off: frozenset[str]) -> Plan:
     """Every discrete variable is summed out, and something continuous is left."""
-    try:
-        plan = plan_chain(bound, "nuts", off)
-    except UsageError as error:
-        message = error.message.replace("nuts", method, 1)
-        raise UsageError(message, hint="auto, smc and map can serve it") from None
+    plan = plan_chain(bound, "nuts", off)
+    require_continuous(plan, method, hint="auto, smc and map can serve it")
     if not len(plan.coordinates):
         message = f"{method} cannot serve this model: the evidence bears on no continuous variable"
         raise UsageError(message, hint="auto, smc and map can serve it")
@@ -54,10 +52,6 @@ def in_better_coordinates(
         with contextlib.suppress(Error):  # a centred funnel may have no peak
             answers.append(fit(smooth_plan(bound, method, off | {"non_centre"})))
     return max(answers, key=lambda a: (a.converged, a.details.get("elbo", -math.inf)))
-
-
-def steps_with(plan: Plan, how: str, why: str) -> list[Step]:
-    return [replace(s, step=how, why=why) if s.step == "NUTS" else s for s in plan.steps]
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +104,7 @@ class Surface:
         return weighty(sorted(modes, key=lambda mode: -mode.log_mass))
 
     def answer(
-        self, method: str, steps: list[Step], gaussian: Gaussian, modes: Sequence[Mode]
+        self, method: str, told: list[PlanStep], gaussian: Gaussian, modes: Sequence[Mode]
     ) -> Answer:
         """Draws of the Gaussian as it is. The weights p / q only judge it."""
         machine, crew, cells = self.machine, self.crew, self.machine.state_cells
@@ -142,7 +136,7 @@ class Surface:
             fault = fault or _rivalry(modes) or found.fault
         answer = Answer(
             method,
-            steps,
+            told,
             Draws(cells, values[None], self.plan.redrawing()),
             converged=fault is None,
             details={**details, "elbo": float(weights.logs[valid].mean())},

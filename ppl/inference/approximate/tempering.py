@@ -8,7 +8,6 @@ Markov chain's own steps. The evidence is the product of the stages' mean weight
 
 from __future__ import annotations
 
-import contextlib
 import math
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from typing import cast
 
 import numpy as np
 
-from ppl.errors import InferenceError, LimitError, UsageError
+from ppl.errors import InferenceError, LimitError
 from ppl.graph.bound import Bound
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.approximate.certifying import certify
@@ -32,8 +31,9 @@ from ppl.inference.markov.relabelling import Labels, labels_of
 from ppl.native.kernel import Kernel
 from ppl.native.library import Handle, address_of, step
 from ppl.plan.coordinates import RING_WIDTH
-from ppl.plan.planner import Plan, plan_chain
-from ppl.results.variable import Step
+from ppl.plan.plan import Plan
+from ppl.plan.planner import plan_chain
+from ppl.plan.steps import PlanStep
 from ppl.routines import particles
 
 DEFAULT_PARTICLES = 2000
@@ -51,11 +51,10 @@ def tempering_plan(bound: Bound, off: frozenset[str]) -> Plan:
     """Eliminate what can be, so long as the prior of the rest does not depend on it."""
     off |= {"bounds", "conjugate"}
     for more in (set(), {"integrate"}):
-        with contextlib.suppress(UsageError):  # some discrete variable cannot be summed out
-            plan = plan_chain(bound, "nuts", off | more)
-            parents = plan.full.behind([random.density for random in plan.reduced.randoms])
-            if not (parents & plan.full.mask(plan.eliminated)).any():
-                return plan
+        plan = plan_chain(bound, "nuts", off | more)
+        parents = plan.full.behind([random.density for random in plan.reduced.randoms])
+        if not plan.discrete and not (parents & plan.full.mask(plan.eliminated)).any():
+            return plan
     return plan_chain(bound, "auto", off | {"integrate", "sum_out"})
 
 
@@ -107,7 +106,7 @@ class Tempering:
         self.cells = np.concatenate([machine.coordinates, *(r.target for r in plan.discrete)])
         self.nuts = Nuts(machine) if machine.size else None
         self.labels: Labels | None = None
-        self.relabelling: list[Step] = []  # for the plan, if the labels were put in order
+        self.relabelling: list[PlanStep] = []  # for the plan, if the labels were put in order
         self.improper: list[str] = []  # what the latest run found
         self.rng, self.work = self.chains[0].rng, 0.0
         self.particle_bytes = 32 * (len(drawn) + 1) + bytes_per_draw(plan.bound)

@@ -16,10 +16,12 @@ from ppl.inference.approximate.smooth import (
     Surface,
     in_better_coordinates,
     smooth_plan,
-    steps_with,
 )
-from ppl.plan.planner import Plan
-from ppl.results.variable import Step
+from ppl.plan import steps
+from ppl.plan.description import steps_of
+from ppl.plan.explanation import Planned
+from ppl.plan.plan import Plan
+from ppl.plan.steps import PlanStep
 
 MOST_FULL_RANK = 150  # coordinates; past this they are taken to be independent
 RATE = 0.5
@@ -28,14 +30,14 @@ MOST_WINDOWS = 50
 AVERAGED = 60  # iterations at a falling rate, which average the noise away
 
 
-def _steps(plan: Plan) -> list[Step]:
+def _steps(plan: Plan) -> list[PlanStep]:
     kind = "full-rank" if len(plan.coordinates) <= MOST_FULL_RANK else "mean-field"
-    why = "the Gaussian in unconstrained coordinates that has the highest ELBO"
-    return steps_with(plan, f"variational approximation, {kind}", why)
+    return steps_of(plan, lambda names: steps.VariationalApproximation(names, kind))
 
 
-def explain(bound: Bound, settings: Settings) -> list[Step]:
-    return _steps(smooth_plan(bound, "vi", settings.off))
+def explain(bound: Bound, settings: Settings) -> Planned:
+    plan = smooth_plan(bound, "vi", settings.off)
+    return Planned.of(plan, _steps(plan))
 
 
 def run(bound: Bound, settings: Settings) -> Answer:

@@ -5,7 +5,7 @@ The evidence comes from Bayes' rule at one point: p(y) = p(x, y) / p(x | y).
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -21,10 +21,12 @@ from ppl.ir.ops import OPS
 from ppl.ir.tables import Random, reads_in
 from ppl.ir.walk import nodes, substitute
 from ppl.native.library import Chain
+from ppl.plan import steps
 from ppl.plan.conjugate import STATISTICS, Conditional, NotConjugate, conditional, statistics
 from ppl.plan.gaussian import Linear, Square, gaussian_terms, linear_in
 from ppl.plan.joint import Joint
 from ppl.plan.potentials import value_range
+from ppl.plan.steps import PlanStep
 
 MOST_PREDICTED_VALUES = 5000
 _lgamma = OPS["lgamma"].compute
@@ -216,19 +218,14 @@ class Closed:
             return self.block.singular()
         return undetermined(next(r for r in self.joint.randoms if improper[r.target].any()))
 
-    def reasons(self) -> list[tuple[np.ndarray, str, str]]:
-        found = [
-            (
-                made.random.target,
-                f"conjugate {made.family.name}",
-                f"its density is linear in {' and '.join(made.family.statistics)}",
-            )
-            for made in self.conditionals
-        ]
+    def steps(self, names: steps.Namer) -> Iterator[PlanStep]:
+        for known in self.conditionals:
+            family = known.family
+            statistics = " and ".join(family.statistics)
+            yield steps.ExactConjugate(names(known.random.target), family.name, statistics)
         if self.block is not None:
-            why = "every term that reads it is linear and Gaussian"
-            found.append((self.block.cells, self.block.description, why))
-        return found
+            kind = steps.KalmanSmoother if self.block.is_a_chain else steps.ExactGaussian
+            yield kind(names(self.block.cells), self.block.integrated.factorisation)
 
     def _linear(self, question: Question) -> tuple[Linear | None, Expr | None]:
         """The question as a linear function, or as a comparison of one with zero (then also

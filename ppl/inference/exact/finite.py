@@ -19,8 +19,10 @@ from ppl.ir.maths import sqrt
 from ppl.ir.schedule import supporting
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
+from ppl.plan import steps
 from ppl.plan.joint import Joint
 from ppl.plan.potentials import Marginal
+from ppl.plan.steps import PlanStep
 from ppl.plan.summing import sum_out
 
 MOST_ENTRIES = 50_000_000  # of all cliques together
@@ -57,6 +59,15 @@ class Finite:
         """A draw of the cells, and the log probability that this solution gives it."""
         log_chance = Program(self.summed.draws)(self.chain)
         return self.chain.state[self.cells], log_chance
+
+    def steps(self, names: steps.Namer) -> Iterator[PlanStep]:
+        for shape, cells in self.summed.shapes.items():
+            if shape == "chain":
+                yield steps.ForwardBackward(names(cells))
+            elif shape == "labels":
+                yield steps.ExactEnumeration(names(cells))
+            else:
+                yield steps.JunctionTree(names(cells), self.summed.largest)
 
     def beliefs(self) -> Iterator[tuple[np.ndarray, Mixture]]:
         for call in self.summed.calls:

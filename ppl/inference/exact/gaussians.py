@@ -43,10 +43,10 @@ class GaussianBlock:
         self.cells = found.skyline.order
 
     @property
-    def description(self) -> str:
+    def is_a_chain(self) -> bool:
+        """Whether its precision is a long, narrow band, as in a state-space model."""
         band = self.layout.entries // len(self.cells)
-        kind = "Kalman smoother" if band > 1 and len(self.cells) > 10 * band + 10 else "Gaussian"
-        return f"{kind}, by {'rotations' if self.integrated.by_rotations else 'sparse Cholesky'}"
+        return band > 1 and len(self.cells) > 10 * band + 10
 
     def solve(self, chain: Chain) -> np.ndarray:
         """Put the mean in the cells. Returns -log of each one's density there, given those after

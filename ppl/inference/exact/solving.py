@@ -28,11 +28,14 @@ from ppl.ir.grouping import components
 from ppl.ir.tables import Random, Table, reads_in, where
 from ppl.native.library import Chain
 from ppl.plan.conjugate import could_be_conjugate
+from ppl.plan.explanation import Planned
 from ppl.plan.gaussian import is_candidate
 from ppl.plan.joint import Joint
-from ppl.plan.planner import as_written, simplified
+from ppl.plan.planner import shared_stages
 from ppl.plan.potentials import is_finite
-from ppl.results.variable import Marginals, Step
+from ppl.plan.simplification import as_written, simplified
+from ppl.plan.steps import PlanStep
+from ppl.results.variable import Marginals
 
 MOST_SETTINGS = {"auto": 128, "exact": 4096}  # of the switches of one group
 WITNESSES = 3  # points at which an answer is certified
@@ -144,25 +147,11 @@ def _assembled(parts: Sequence[tuple[np.ndarray, Marginals]]) -> Marginals:
     return Marginals(joined("mean"), joined("sd"), joined("quantiles"), probabilities, named)
 
 
-def _steps(bound: Bound, joint: Joint, solvers: Sequence[Solver]) -> list[Step]:
-    steps = []
-    for solver in solvers:
-        if isinstance(solver, Switches):
-            how = [(cells, f"exact: {what}", why) for cells, what, why in solver.reasons]
-        else:
-            why = f"finite and discrete, in tables of at most {solver.summed.largest:,} entries"
-            texts = {
-                "chain": ("exact: forward-backward", "a finite Markov chain with known parameters"),
-                "labels": ("exact: enumeration", "finite, and independent given the evidence"),
-                "tree": ("exact: junction tree", why),
-            }
-            how = [(cells, *texts[shape]) for shape, cells in solver.summed.shapes.items()]
-        steps += [
-            Step(names, *text)
-            for cells, *text in how
-            if (names := bound.names_of(joint.cells.mask([cells])))
-        ]
-    return steps
+def _steps(bound: Bound, joint: Joint, solvers: Sequence[Solver]) -> list[PlanStep]:
+    def names(cells: np.ndarray) -> tuple[str, ...]:
+        return bound.names_of(joint.cells.mask([cells]))
+
+    return [step for solver in solvers for step in solver.steps(names)]
 
 
 def solve(bound: Bound, settings: Settings, summaries: bool = True) -> Answer:
@@ -289,7 +278,7 @@ def _solve(bound: Bound, settings: Settings, summaries: bool) -> Answer:
         _require_defined(fitted, log_evidence, settings, guard.origin.name)
     if not abs(log_evidence) < math.inf:
         raise impossible(bound, settings)
-    written = as_written(bound, settings.off)[0]
+    written = as_written(bound, settings.off).joint
     written = written.having(randoms=joint.randoms, terms=[*written.terms, *added])
     _certify(written, solvers, settings.streams(CERTIFYING, 1)[0])
 
@@ -322,5 +311,5 @@ def run(bound: Bound, settings: Settings) -> Answer:
         raise UsageError(f"exact cannot serve this model: {reason}", hint=hint) from None
 
 
-def explain(bound: Bound, settings: Settings) -> list[Step]:
-    return run(bound, settings).plan
+def explain(bound: Bound, settings: Settings) -> Planned:
+    return Planned(run(bound, settings).plan, shared_stages(bound, settings.off))

@@ -15,8 +15,10 @@ from ppl.ir.interpret import evaluate
 from ppl.ir.maths import select
 from ppl.ir.tables import Table, reads_in
 from ppl.ir.walk import nodes, rewrite
+from ppl.plan import steps
 from ppl.plan.joint import Joint
 from ppl.plan.potentials import value_range
+from ppl.plan.steps import PlanStep
 
 MOST_ROWS = 30_000_000  # over all settings
 MOST_KEPT_CELLS = 2_000_000  # in the solutions that are kept for drawing from
@@ -69,8 +71,7 @@ class Switches:
                 self.solutions[setting] = closed
         self.possible = np.array(logs) > -np.inf
         self.by_cholesky = closed.block is not None and not closed.block.integrated.by_rotations
-        self.reasons = closed.reasons()
-        self.reasons.append((self.switches, "enumeration", "each setting leaves a closed form"))
+        self._one_setting = closed
         with np.errstate(invalid="ignore"):
             totals = np.logaddexp.reduce(logs, 0)
             self.log_evidence = float(totals.sum())
@@ -149,6 +150,9 @@ class Switches:
         if np.isnan(log[possible]).any():
             raise NotExact("the density is not a number under some setting of the switches")
         return np.where(possible, log, -np.inf)
+
+    def steps(self, names: steps.Namer) -> list[PlanStep]:
+        return [*self._one_setting.steps(names), steps.SwitchesEnumerated(names(self.switches))]
 
     def beliefs(self) -> Iterator[tuple[np.ndarray, Mixture]]:
         for number, (question, groups) in enumerate(zip(self.questions, self.question_groups)):

@@ -23,7 +23,7 @@ from ppl.ir.tables import Random, reads_in
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, Handle, native, pointer, step
 from ppl.plan.blankets import blanket_program, writes_cells
-from ppl.plan.planner import Plan
+from ppl.plan.plan import Plan, Update
 from ppl.plan.potentials import value_range
 from ppl.plan.sums import arranged
 from ppl.routines import driving, single_site
@@ -86,7 +86,7 @@ class Machine:
 
     @property
     def by_gradient(self) -> bool:
-        return self.size > 0 and self.plan.method in ("auto", "nuts")
+        return self.size > 0 and self.plan.update is Update.NUTS
 
     @property
     def density(self) -> Kernel:
@@ -195,10 +195,10 @@ class Machine:
                 else np.full((2, len(cells)), [[-np.inf], [np.inf]])
             )
             routine, calls = single_site.slice_sites, 6.0
-            if plan.method == "metropolis":
+            if plan.update is Update.METROPOLIS:
                 routine, calls = single_site.metropolis_sites, 2.0
             elif randoms and (high - low).max() < (
-                2 if plan.method == "slice" else MOST_ENUMERATED
+                2 if plan.update is Update.SLICE else MOST_ENUMERATED
             ):
                 routine, calls = single_site.enumerate_sites, float((high - low).mean() + 1)
             moves.append(

@@ -28,8 +28,11 @@ from ppl.inference.markov.search import missed_regions, modes_are_joined, region
 from ppl.inference.markov.search.home import Home
 from ppl.inference.markov.search.scouts import Scouts
 from ppl.inference.markov.warmup import Warmup
-from ppl.plan.planner import plan_chain
-from ppl.results.variable import Step
+from ppl.plan import steps
+from ppl.plan.description import steps_of
+from ppl.plan.explanation import Planned
+from ppl.plan.plan import Plan
+from ppl.plan.planner import plan_chain, require_continuous
 
 BUDGET = 1.5e11  # counted work over all chains: about two minutes of one core
 MOST_SWEEPS = 1_100_000  # of a chain
@@ -43,13 +46,22 @@ MOST_RETUNES, RETUNING = 3, 400  # times, and sweeps
 MOST_WEIGHINGS = 3  # times that a run begins again with more regions
 
 
-def explain(bound: Bound, settings: Settings) -> list[Step]:
-    return plan_chain(bound, settings.method, settings.off).steps
+def _plan(bound: Bound, settings: Settings) -> Plan:
+    plan = plan_chain(bound, settings.method, settings.off)
+    if settings.method == "nuts":
+        hint = "auto puts NUTS among Gibbs steps; gibbs, slice and metropolis also serve"
+        require_continuous(plan, "nuts", hint)
+    return plan
+
+
+def explain(bound: Bound, settings: Settings) -> Planned:
+    plan = _plan(bound, settings)
+    return Planned.of(plan, steps_of(plan))
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
     audit(bound, settings)
-    plan = plan_chain(bound, settings.method, settings.off)
+    plan = _plan(bound, settings)
     machine = Machine(plan, settings)
     draw_size = bytes_per_draw(bound) + 8 * len(machine.state_cells)
     require_room(settings.chains * (settings.draws or 0) * draw_size)
@@ -58,7 +70,9 @@ def run(bound: Bound, settings: Settings) -> Answer:
     certificate = Certificate(machine)
     certificate.check(machine.chains[:2])
     answer = _Sampling(machine, warmup, certificate).run()
-    answer.plan = [s for s in plan.steps if not (warmup.leans_on_jumps and s.step == "NUTS")]
+    answer.plan = steps_of(plan)
+    if warmup.leans_on_jumps:
+        answer.plan = [step for step in answer.plan if not isinstance(step, steps.SampledByNuts)]
     answer.plan += warmup.steps.values()
     return answer
 

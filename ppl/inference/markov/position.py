@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl.ir.grouping import components
 from ppl.ir.tables import grouped, reads_in
-from ppl.plan.planner import Plan
+from ppl.plan.plan import Plan
 
 FEW_VALUES = 12  # of a discrete cell, so that each can be tried
 

@@ -13,7 +13,8 @@ from ppl.inference.markov.machine import Machine
 from ppl.inference.markov.modes import Peak, climb
 from ppl.native.library import native
 from ppl.plan.coordinates import Chart
-from ppl.plan.planner import Plan, plan_chain
+from ppl.plan.plan import Plan, Update
+from ppl.plan.planner import plan_chain
 from ppl.routines import climbing
 
 LOG_REACHES = 10.0, 25.0, 60.0  # of a step, where the coordinate is a log
@@ -26,7 +27,7 @@ def improper_tails(machine: Machine, kept: np.ndarray) -> Iterator[str]:
     """Under an improper prior or a factor, the density must go on falling, faster than 1 /
     distance."""
     joint = machine.plan.full
-    if machine.plan.method not in ("auto", "nuts") and any(r.draw is None for r in joint.randoms):
+    if machine.plan.update is not Update.NUTS and any(r.draw is None for r in joint.randoms):
         yield from _as_auto_sees_it(machine, kept)
     factors = [table for table in joint.terms if table.origin.role == "factor"]
     factored = joint.behind(factors) if factors else joint.cells.mask()

@@ -10,8 +10,9 @@ import numpy as np
 from ppl.inference.markov.machine import Machine, Move
 from ppl.inference.markov.modes import MOST_MODES, NEGLIGIBLE, Mode, Peak, distinct_modes, weighty
 from ppl.native.library import Chain, native, step
+from ppl.plan import steps
+from ppl.plan.steps import PlanStep
 from ppl.plan.symmetry import Labelling
-from ppl.results.variable import Step
 from ppl.routines import labels
 
 MOST_ORDERS = 8
@@ -78,7 +79,7 @@ class Labels:
         self.handle(chain)
         self.machine.unconstrain(chain)
 
-    def report_in_order(self) -> Step:
+    def report_in_order(self) -> PlanStep:
         machine = self.machine
         routine = labels.shuffle if self.labelling.sorts else labels.align
         align = machine.per_chain(
@@ -89,15 +90,11 @@ class Labels:
         return self.ordering
 
     @property
-    def ordering(self) -> Step:
-        names = self.labelling.names
-        if self.labelling.sorts:
-            why = "the evidence reads only the sorted values, so every order is as probable"
-            return Step(names, "shuffled in each draw", why)
-        why = "the labels are exchangeable, so an average over them would mean nothing"
-        return Step(names, f"relabelled in each draw, to match one in order of `{names[0]}`", why)
+    def ordering(self) -> PlanStep:
+        kind = steps.Shuffled if self.labelling.sorts else steps.Relabelled
+        return kind(self.labelling.names)
 
-    def swap_in_sweeps(self) -> Step:
+    def swap_in_sweeps(self) -> PlanStep:
         machine = self.machine
         kernels = (
             machine.density,
@@ -111,9 +108,7 @@ class Labels:
         )
         move.period = 4
         machine.label_moves = [move]
-        return Step(
-            self.labelling.names, "label-swapping moves", "the labels are nearly exchangeable"
-        )
+        return steps.LabelsSwapped(self.labelling.names)
 
     def improve(self, chain: Chain) -> None:
         """Make every exchange that raises the density."""

@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,8 +20,10 @@ from ppl.inference.markov.relabelling import labels_of
 from ppl.inference.markov.starts import Starter
 from ppl.inference.markov.survey import Survey
 from ppl.inference.markov.tuning import tune
-from ppl.plan.steps import has_steps
-from ppl.results.variable import Step
+from ppl.plan import steps
+from ppl.plan.discontinuities import has_steps
+from ppl.plan.plan import Update
+from ppl.plan.steps import PlanStep
 
 GOOD_ACCEPTANCE = 0.55
 FEW_MODES = 8  # more may be combinations, of which some have not been found
@@ -30,7 +31,6 @@ DRAWS_OF_A_MODE = 100
 SWEEPS_BETWEEN_REGIONS = 120  # of a warm-up that keeps the metric
 DEEPEST_OF_SCOUTS, DEEPEST_ELSEWHERE = 5, 6  # of their trees
 NUTS_PERIOD = 32  # beside jumps, NUTS frees a chain that has landed far out in a tail
-BETWEEN_MODES = "jumps between modes"
 
 
 class Warmup:
@@ -46,10 +46,10 @@ class Warmup:
         self.cliffs = False  # are divergences put down to steps in the density?
         self._scouts: Nuts | None = None
         self.regions: list[Region] = []  # between which the chains hop
-        self.steps: dict[str, Step] = {}
+        self.steps: dict[str, PlanStep] = {}
         plan = self.plan
         self.names = plan.bound.names_of(plan.full.mask([chart.random for chart in plan.block]))
-        self.may_jump = plan.alone and plan.method == "auto" and "jump" not in plan.off
+        self.may_jump = plan.may_jump
 
     @property
     def modes(self) -> list[Mode]:
@@ -71,7 +71,7 @@ class Warmup:
             self.steps["labels"] = labels.swap_in_sweeps()
         worth_trying = len(modes) > 1 or (jumps_serve and asked != 0)
         if self.nuts is None:
-            usual = 1000 if self.plan.method == "metropolis" else 200
+            usual = 1000 if self.plan.update is Update.METROPOLIS else 200
             self._settle_in(usual if asked is None else asked)
         elif not (worth_trying and self._try_jumps(self.nuts, modes, tuned=False)):
             self._tune(self.nuts, asked)
@@ -102,7 +102,9 @@ class Warmup:
         """Jumps stay only if there are modes for them to cross between."""
         assert self.jumps is not None
         self.leans_on_jumps, nuts.move.period = False, 1
-        self.steps["jump"] = replace(self.steps["jump"], step=BETWEEN_MODES)
+        told = self.steps["jump"]
+        assert isinstance(told, steps.IndependenceMetropolis)
+        self.steps["jump"] = steps.JumpsBetweenModes(self.names, told.acceptance, told.modes)
         if len(self.modes) < 2:
             self.machine.block_moves.remove(self.jumps.move)
             self.jumps = None
@@ -197,9 +199,7 @@ class Warmup:
         if self.nuts:
             self.nuts.move.period = 1
             self.nuts.allow_for([region.scale[: machine.size] for region in regions])
-        why = "the posterior has separated regions, which local steps would not weigh"
-        names = self.names_apart(regions)
-        self.steps["hop"] = Step(names, f"hops between {len(regions)} regions", why)
+        self.steps["hop"] = steps.HopsBetweenRegions(self.names_apart(regions), len(regions))
 
     def names_apart(self, regions: Sequence[Region]) -> tuple[str, ...]:
         """The variables in which regions differ."""
@@ -277,8 +277,7 @@ class Warmup:
         size, places = self.machine.size, max(len(self.modes), len(self.regions))
         points = tune(nuts, sweeps, places, self._recall_strays)
         if nuts.slices:
-            why = "the density has walls or jumps, which gradients cannot see"
-            self.steps["slice"] = Step(self.names, "slice sampling too", why)
+            self.steps["slice"] = steps.SlicedToo(self.names)
         hopeful = self.may_jump and not self.modes and size <= 30 and len(points) > 10 * size
         if hopeful and (fitted := gaussian_of(points)) is not None:
             self._try_jumps(nuts, [fitted], tuned=True)
@@ -294,12 +293,12 @@ class Warmup:
         jumps.repeat_for(rate)
         self.jumps = jumps
         machine.block_moves.insert(0, jumps.move)
-        shape = "a Gaussian" if len(modes) == 1 else f"Gaussians at its {len(modes)} modes"
-        why = (
-            f"in warm-up {rate:.0%} of proposals from {shape} were accepted; they need no gradient"
-        )
-        how = f"independence Metropolis, with NUTS on one sweep in {NUTS_PERIOD}"
-        self.steps["jump"] = Step(self.names, how if enough else BETWEEN_MODES, why)
+        if enough:
+            self.steps["jump"] = steps.IndependenceMetropolis(
+                self.names, rate, len(modes), NUTS_PERIOD
+            )
+        else:
+            self.steps["jump"] = steps.JumpsBetweenModes(self.names, rate, len(modes))
         if enough and not tuned:
             nuts.restart(0.7 * machine.size**-0.25)
             if jumps.work < CHEAP:  # otherwise the mode's curvature has set the step well enough

@@ -29,7 +29,7 @@ def branched(bound: Bound) -> Bound:
     """A copy to add cells and definitions to, which leaves the model as it is."""
     builder = bound.builder
     builder = replace(builder, cells=builder.cells.branch(), definitions=list(builder.definitions))
-    return replace(bound, builder=builder, simplified={})
+    return replace(bound, builder=builder)
 
 
 def values_of(bound: Bound, draws: Draws, cells: np.ndarray, settings: Settings) -> np.ndarray:
@@ -131,7 +131,7 @@ class Integrand:
             if not random.discrete
         ]
         joint = Joint(cells, graph.definitions, randoms, ())
-        charts = charts_for(joint, continuous, cells.mask(), non_centre=False)
+        charts = charts_for(joint, continuous, cells.mask(), non_centred=())
         return charts + [_rounding_chart(random, cells) for random in randoms if random.discrete]
 
     def _coordinates(self, charts: Sequence[Chart]) -> np.ndarray:

@@ -160,7 +160,7 @@ def _hiding_modes(
         return replace(unit, factor=unit.factor * sds)
 
     # A prior may be flat or far too vague, so half of the starts are long steps instead.
-    lengths = np.exp(rng.uniform(*np.log(FAR), size=(count, 1)))
+    lengths = np.exp(rng.uniform(np.log(FAR[0]), np.log(FAR[1]), (count, 1)))
     stepped = slices.start + lengths * sds * rng.standard_normal(sds.shape)
     possible = (slices.support[0, ..., None] < stepped) & (stepped < slices.support[1, ..., None])
     drawn = np.array([redraw(values, own) for own in columns])[..., None]

@@ -1,0 +1,74 @@
+"""The steps of a Markov chain's plan, read off what its rules have decided."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from ppl.plan import steps
+from ppl.plan.plan import Plan, Update
+from ppl.plan.steps import PlanStep
+
+StepFor = Callable[[tuple[str, ...]], PlanStep]
+
+
+def steps_of(plan: Plan, for_nuts: StepFor = steps.SampledByNuts) -> list[PlanStep]:
+    """`for_nuts` says what a method does with the variables that a chain would give to NUTS."""
+    return [
+        *plan.rewrites,
+        *_summed(plan),
+        *_integrated(plan),
+        *_conjugate(plan),
+        *_updates(plan, for_nuts),
+        steps.DrawnForward(plan.names(plan.predicted)),
+    ]
+
+
+def _summed(plan: Plan) -> Iterator[PlanStep]:
+    if plan.summed is None:
+        return
+    # With no continuous variable to move, a sum serves only to draw from.
+    in_the_density = plan.collapsed and bool(plan.block)
+    for shape, cells in plan.summed.shapes.items():
+        names = plan.bound.names_of(plan.full.cells.mask([cells]))
+        if shape == "chain":
+            yield (steps.ChainSummedOut if in_the_density else steps.ChainDrawn)(names)
+        elif shape == "labels":
+            yield (steps.LabelsSummedOut if in_the_density else steps.LabelsDrawn)(names)
+        else:
+            kind = steps.TreeSummedOut if in_the_density else steps.TreeDrawn
+            yield kind(names, plan.summed.largest)
+
+
+def _integrated(plan: Plan) -> Iterator[PlanStep]:
+    if plan.integrated:
+        kind = steps.IntegratedOut if plan.collapsed else steps.GaussianDrawn
+        yield kind(plan.names(plan.integrated.randoms), plan.integrated.factorisation)
+
+
+def _conjugate(plan: Plan) -> Iterator[PlanStep]:
+    for conditional in plan.conditionals:
+        family = conditional.family
+        names = plan.names([conditional.random])
+        yield steps.ConjugateDraw(names, family.name, " and ".join(family.statistics))
+
+
+def _updates(plan: Plan, for_nuts: StepFor) -> Iterator[PlanStep]:
+    non_centred = [chart.random for chart in plan.block if chart.centring is not None]
+    yield steps.NonCentred(plan.names(non_centred))
+
+    everything = plan.names([*plan.continuous, *plan.discrete])
+    if plan.update is Update.METROPOLIS:
+        yield steps.SampledByMetropolis(everything)
+        return
+    if plan.update is Update.SLICE:
+        yield steps.SampledBySlices(everything)
+        return
+
+    discrete = plan.names(plan.discrete)
+    if plan.seldom:
+        yield steps.EnumeratedForSpeed(discrete)
+        yield steps.SeldomDrawnOnTree(discrete)
+    else:
+        yield steps.Enumerated(discrete)
+    kind = for_nuts if plan.update is Update.NUTS else steps.SlicedWithinGibbs
+    yield kind(plan.names(plan.continuous))

@@ -1,0 +1,186 @@
+"""The plan of a Markov chain, and the programs that its sampler compiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from ppl.graph.bound import Bound
+from ppl.ir.expr import Expr
+from ppl.ir.maths import ONE
+from ppl.ir.schedule import Block, computing
+from ppl.ir.tables import Random, Statement, Table
+from ppl.plan.clamps import NO_CLAMPS, Clamps
+from ppl.plan.conjugate import Conditional
+from ppl.plan.coordinates import Chart
+from ppl.plan.inlining import Inliner
+from ppl.plan.integrating import Integrated
+from ppl.plan.joint import Joint, fewer
+from ppl.plan.steps import PlanStep
+from ppl.plan.summing import Summed
+from ppl.plan.sums import arranged
+from ppl.plan.symmetry import Labelling
+
+MAX_ROWS_WITH_TRANSFORM = 2000  # of a prior; a longer one would compute each transform twice
+
+
+class Update(Enum):
+    """How the variables that no rule has taken are moved."""
+
+    NUTS = auto()  # continuous ones together; discrete ones as under GIBBS
+    GIBBS = auto()  # one at a time: by enumeration if the values are few, else by slice sampling
+    SLICE = auto()
+    METROPOLIS = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A rule's turn: what it left to sample, or else why it declined."""
+
+    rule: str
+    joint: Joint | None = None
+    declined: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Each rule returns a changed copy."""
+
+    bound: Bound
+    off: frozenset[str]
+    update: Update
+    written: Joint  # all that the evidence bears on, as it was written
+    predicted: Sequence[Random]  # the rest, which is drawn forward afterwards
+    full: Joint  # the same density rewritten, with nothing eliminated
+    reduced: Joint  # what is left of it to sample
+    collapsed: bool = True  # or else `summed` and `integrated` are drawn, each given all the rest
+    summed: Summed | None = None
+    integrated: Integrated | None = None
+    seldom: Summed | None = None  # a costly tree, on which stepped variables are drawn now and then
+    conditionals: Sequence[Conditional] = ()
+    non_centred: Sequence[Random] = ()
+    labelling: Labelling | None = None
+    may_jump: bool = False  # may warm-up put independence Metropolis in the place of NUTS?
+    clamps: Clamps = NO_CLAMPS
+    charts: Sequence[Chart] = ()  # of the block, then of the conditionals
+    rewrites: Sequence[PlanStep] = ()  # what the rules that rewrote `full` have to say
+    stages: Sequence[Stage] = ()
+
+    def rewritten(self, joint: Joint, *steps: PlanStep) -> Plan:
+        """With another writing of the same density, before anything is eliminated from it."""
+        assert self.reduced is self.full
+        return replace(self, full=joint, reduced=joint, rewrites=(*self.rewrites, *steps))
+
+    def names(self, randoms: Sequence[Random]) -> tuple[str, ...]:
+        return self.bound.names_of(self.full.mask(randoms))
+
+    @property
+    def block(self) -> Sequence[Chart]:
+        """The transforms of the continuous variables that the sampler moves."""
+        return self.charts[: len(self.charts) - len(self.conditionals)]
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        """The cells of the block's unconstrained values."""
+        return np.concatenate([np.empty(0, np.int64), *(chart.coordinates for chart in self.block)])
+
+    @property
+    def continuous(self) -> list[Random]:
+        """The continuous variables that no rule has taken."""
+        left = (random for random in self.reduced.randoms if not random.discrete)
+        return [random for random in left if random not in self.conjugate]
+
+    @property
+    def discrete(self) -> list[Random]:
+        """The discrete variables that no rule has taken, which are updated one at a time."""
+        return [random for random in self.reduced.randoms if random.discrete]
+
+    @property
+    def conjugate(self) -> list[Random]:
+        return [conditional.random for conditional in self.conditionals]
+
+    @property
+    def eliminated(self) -> list[Random]:
+        blocks = (block for block in (self.summed, self.integrated) if block)
+        return [random for block in blocks for random in block.randoms]
+
+    @property
+    def sampled(self) -> Joint:
+        """The joint whose variables make up a chain's position."""
+        return self.reduced if self.collapsed else self.full
+
+    @property
+    def unusable(self) -> np.ndarray:
+        """The cells that no transform may read. An eliminated variable has no value while the
+        block moves, and a conjugate draw holds its children's values fixed."""
+        return self.full.flow.downstream(self.full.mask([*self.eliminated, *self.conjugate]))
+
+    @property
+    def has_switches(self) -> bool:
+        """Whether a discrete choice, summed out or not, may split the posterior."""
+        has_discrete = any(random.discrete for random in self.full.randoms)
+        return has_discrete or bool(self.bound.builder.mixtures)
+
+    @property
+    def alone(self) -> bool:
+        """Whether the continuous block is all that the chain moves."""
+        return not (self.discrete or self.conditionals or (self.eliminated and not self.collapsed))
+
+    def charted(self, joint: Joint, charts: Sequence[Chart] | None = None) -> Joint:
+        """A joint as a function of the block's unconstrained values."""
+        charts = self.block if charts is None else charts
+        constraining = [statement for chart in charts for statement in chart.constrain]
+        jacobians = [table for chart in charts for table in chart.jacobian]
+        return joint.having(
+            definitions=[*joint.definitions, *constraining], terms=[*joint.terms, *jacobians]
+        )
+
+    def density(self, prior_power: Expr = ONE) -> list[Block]:
+        """The log density that the continuous block is sampled from, with every constant."""
+        joint = self.charted(self.sampled)
+        priors = {chart.random.origin for chart in self.block}
+        terms = [t.having(prior_power * t.expr) if t.origin in priors else t for t in joint.terms]
+        joint = joint.having(terms=terms)
+        eliminating: list[Statement] = []
+        if self.collapsed and self.summed:
+            eliminating += self.summed.density
+        if self.collapsed and self.integrated:
+            eliminating += self.integrated.statements
+        return joint.program([*eliminating, *arranged(self.in_coordinates(joint))])
+
+    def in_coordinates(self, joint: Joint) -> list[Table]:
+        """The terms, with scalar transforms written into the priors, so that log(exp(u)) cancels
+        and nothing underflows."""
+        scalar = [
+            chart.constrain[-1]
+            for chart in self.block
+            if chart.random.geometry != "circle" and chart.centring is None
+        ]
+        inliner = Inliner(scalar, joint.cells.size, thorough=False)
+
+        def inlined(term: Table) -> Table:
+            if term.origin.role != "prior" or term.count > MAX_ROWS_WITH_TRANSFORM:
+                return term
+            return term.having(inliner.inline(term.expr, term.count))
+
+        return fewer([inlined(term) for term in joint.terms])
+
+    def constraining(self, charts: Sequence[Chart]) -> list[Block]:
+        """From unconstrained values to the variables; it returns the log Jacobian."""
+        joint = self.charted(self.full, charts)
+        jacobians = [table for chart in charts for table in chart.jacobian]
+        written = joint.cells.mask(s.writes for chart in charts for s in chart.constrain)
+        return [*computing(joint.definitions, written | joint.behind(jacobians)), *jacobians]
+
+    def unconstraining(self, charts: Sequence[Chart]) -> list[Block]:
+        inverses = [statement for chart in charts for statement in chart.unconstrain]
+        wanted = self.full.cells.mask(chart.coordinates for chart in charts)
+        return computing([*self.full.definitions, *inverses], wanted)
+
+    def redrawing(self) -> list[tuple[list[Random], list[Statement]]]:
+        """For each eliminated block, what draws it given the rest; the last to go comes first."""
+        blocks = (block for block in (self.integrated, self.summed) if block)
+        return [(block.randoms, block.drawing) for block in blocks]

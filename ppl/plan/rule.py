@@ -1,0 +1,21 @@
+"""What a planner rule is: a name, and a function from a plan to a better plan or a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ppl.plan.plan import Plan
+
+
+@dataclass(frozen=True)
+class Declined:
+    """Why a rule left the plan as it was, in the modeller's words. `ppl explain` shows it."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str  # by which `--off` switches it off
+    apply: Callable[[Plan], Plan | Declined]  # it must leave the posterior as it is

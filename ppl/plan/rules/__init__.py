@@ -1,0 +1,1 @@
+"""The planner's rules, one to a file. `ppl.plan.rule` has their interface."""

@@ -1,0 +1,66 @@
+"""A variable whose full conditional is a known family is drawn from that family."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ppl.ir.tables import Random
+from ppl.plan.conjugate import Conditional, conditional
+from ppl.plan.coordinates import dimension
+from ppl.plan.joint import Joint
+from ppl.plan.plan import Plan
+from ppl.plan.rule import Declined, Rule
+
+MAX_COLLAPSED_PARAMETERS = 60  # past this, conjugate draws given the labels beat NUTS without them
+MOSTLY_CONJUGATE = 0.7  # of the parameters; with fewer, NUTS would still do most of the work
+
+NONE_CONJUGATE = Declined("no full conditional is of a known family")
+
+
+def _everywhere(plan: Plan) -> Plan | Declined:
+    conditionals = _conditionals(plan.full, plan.continuous)
+    return replace(plan, conditionals=conditionals) if conditionals else NONE_CONJUGATE
+
+
+def _where_faster(plan: Plan) -> Plan | Declined:
+    """Only beside discrete updates: alone, NUTS moves all the parameters together."""
+    continuous = plan.continuous
+    has_many = sum(map(dimension, continuous)) > MAX_COLLAPSED_PARAMETERS
+    if not (has_many if plan.summed else plan.discrete):
+        return Declined("NUTS moves the continuous variables together, which mixes better")
+    conditionals = _conditionals(plan.full, _outside_hierarchies(plan.full, continuous))
+    if not conditionals:
+        return Declined("no full conditional outside a hierarchy is of a known family")
+    if plan.summed is None:
+        return replace(plan, conditionals=conditionals)
+    conjugate = sum(made.random.count for made in conditionals)
+    if conjugate < MOSTLY_CONJUGATE * sum(random.count for random in continuous):
+        return Declined("too few parameters are conjugate to be worth sampling the labels")
+    return replace(plan, conditionals=conditionals, collapsed=False)
+
+
+def _outside_hierarchies(joint: Joint, randoms: Sequence[Random]) -> list[Random]:
+    """Alternating between the levels of a hierarchy mixes badly, so those are left to NUTS."""
+    parents = {random: joint.behind([random.density]) for random in randoms}
+
+    def are_linked(one: Random, other: Random) -> bool:
+        return bool(parents[one][other.target].any() or parents[other][one.target].any())
+
+    return [
+        random
+        for random in randoms
+        if not any(are_linked(random, other) for other in randoms if other is not random)
+    ]
+
+
+def _conditionals(joint: Joint, randoms: Sequence[Random]) -> list[Conditional]:
+    # A factor could make a conditional improper, which a closed-form draw would not notice.
+    factored = joint.behind([table for table in joint.terms if table.origin.role == "factor"])
+    candidates = (random for random in randoms if not factored[random.target].any())
+    conditionals = (conditional(joint, random) for random in candidates)
+    return [made for made in conditionals if made is not None]
+
+
+EVERYWHERE = Rule("conjugate", _everywhere)
+WHERE_FASTER = Rule("conjugate", _where_faster)

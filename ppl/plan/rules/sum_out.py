@@ -1,0 +1,34 @@
+"""Finite discrete variables are summed out, where the tables that this needs are small."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from ppl.plan.plan import Plan
+from ppl.plan.potentials import is_finite
+from ppl.plan.rule import Declined, Rule
+from ppl.plan.steps import quoted
+from ppl.plan.summing import sum_out
+
+# Entries of a junction tree, for each term of the density that it covers.
+ENTRIES_PER_TERM = 40  # in a large model: the tree then costs about as much as the terms do
+ENTRIES_IN_A_SMALL_MODEL = 3000  # there a gradient is cheap even so, and exact sums mix best
+SMALL_MODEL = 20  # terms; past this, the allowance of a small model is shared among them
+WITH_NO_OTHER_WAY = 50  # times those, for a sampler that cannot move a discrete variable
+
+
+def _sum_out(plan: Plan, generosity: float) -> Plan | Declined:
+    finite = [random for random in plan.full.randoms if is_finite(random)]
+    if not finite:
+        return Declined("no unknown is discrete with a finite range")
+    terms = sum(table.count for table in plan.full.terms)
+    shared_out = ENTRIES_IN_A_SMALL_MODEL * SMALL_MODEL / max(terms, SMALL_MODEL)
+    summed, reduced = sum_out(plan.full, generosity * max(ENTRIES_PER_TERM, shared_out))
+    if summed is None:
+        return Declined(f"the tables for a sum over {quoted(plan.names(finite))} are too large")
+    return replace(plan, summed=summed, reduced=reduced)
+
+
+WHERE_CHEAP = Rule("sum_out", partial(_sum_out, generosity=1))
+WHERE_POSSIBLE = Rule("sum_out", partial(_sum_out, generosity=WITH_NO_OTHER_WAY))

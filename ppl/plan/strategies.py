@@ -1,0 +1,76 @@
+"""Each kind of Markov chain: the rules that are tried, in order, and the update for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ppl.errors import UsageError, suggestion
+from ppl.plan.plan import Update
+from ppl.plan.rule import Rule
+from ppl.plan.rules import (
+    bounds,
+    conjugate_draws,
+    integrate,
+    jump,
+    label_swaps,
+    non_centre,
+    seldom,
+    sum_out,
+)
+
+# Rules that give another writing of the same density. They come first, in every strategy.
+REWRITES: tuple[Rule, ...] = (bounds.RULE,)
+
+
+@dataclass(frozen=True)
+class Strategy:
+    rules: tuple[Rule, ...]  # that take variables from the sampler, or help it
+    update: Update
+    collapsed: bool = True  # are summed and Gaussian blocks left out of the chain's state?
+
+
+STRATEGIES = {
+    "auto": Strategy(
+        (
+            sum_out.WHERE_CHEAP,
+            seldom.RULE,
+            conjugate_draws.WHERE_FASTER,
+            integrate.RULE,
+            non_centre.RULE,
+            label_swaps.RULE,
+            jump.RULE,
+        ),
+        Update.NUTS,
+    ),
+    "nuts": Strategy(
+        (sum_out.WHERE_POSSIBLE, integrate.UNLESS_ALL, non_centre.RULE, label_swaps.RULE),
+        Update.NUTS,
+    ),
+    "gibbs": Strategy(
+        (sum_out.WHERE_CHEAP, conjugate_draws.EVERYWHERE, integrate.AS_A_BLOCK, label_swaps.RULE),
+        Update.GIBBS,
+        collapsed=False,
+    ),
+    "slice": Strategy((label_swaps.RULE,), Update.SLICE),
+    "metropolis": Strategy((label_swaps.RULE,), Update.METROPOLIS),
+}
+
+# What `--off` accepts. `prune` and `sums` act in `simplification`, for every method; `cholesky`
+# is a choice within `integrate`; and `exact` is what `auto` tries before any chain.
+RULES = (
+    "prune",
+    "sums",
+    *(rule.name for rule in REWRITES),
+    *dict.fromkeys(rule.name for strategy in STRATEGIES.values() for rule in strategy.rules),
+    "cholesky",
+    "exact",
+)
+
+
+def check_rules(off: Collection[str]) -> frozenset[str]:
+    for name in off:
+        if name not in RULES:
+            hint = suggestion(name, RULES) or f"the rules are {', '.join(RULES)}"
+            raise UsageError(f"there is no planner rule `{name}`", hint=hint)
+    return frozenset(off)
