@@ -105,7 +105,9 @@ class Trial:
 
     @functools.cached_property
     def closer(self) -> Comparison:
-        return Comparison(self.plain, reference(self.plain, self.rng, 60_000), sorting=True)
+        """A disagreement is not excused by a larger reference that cannot be trusted."""
+        larger = reference(self.plain, self.rng, 60_000)
+        return Comparison(self.plain, larger if larger.trusted else self.reference, sorting=True)
 
     @property
     def likely_state(self) -> States:

@@ -6,8 +6,10 @@ for each of many states.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +23,8 @@ from .laws import ARRAY_FAMILIES, SCALAR_FAMILIES, Law, Mixture, Ordered, Point,
 Element = tuple[Any, ...]  # a name, then indices
 States = dict[Element, np.ndarray]
 Scope = dict[str, Callable[[], Value]]
+
+MOST_FRAMES = 6000  # some twenty for each step of the longest recurrence that is generated
 
 
 def elements_of(value: Value, at: Element) -> Iterator[tuple[Element, Value]]:
@@ -37,6 +41,17 @@ def _filled(shape: Sequence[int], at: Element) -> Value:
 
 def _constant(value: Value) -> Callable[[], Value]:
     return lambda: value
+
+
+@contextlib.contextmanager
+def _deep_stack() -> Iterator[None]:
+    """A recurrence is read from its end. ppl itself must manage with the usual limit."""
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(usual, MOST_FRAMES))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(usual)
 
 
 class Evaluation:
@@ -58,6 +73,7 @@ class Evaluation:
         self.observed: dict[Element, Law] = {}
         self.likelihoods: dict[Element, np.ndarray] = {}  # of each observation
         self.factors: list[np.ndarray] = []  # all other evidence
+        self.gaps: list[Callable[[], np.ndarray]] = []  # log marginals, of partly known vectors
         self.known = dict(given or {})
         self.definitions: dict[Element, Callable[[], Value]] = {}
         self.replaced: dict[Element, Callable[[], Value]] = {}
@@ -65,7 +81,7 @@ class Evaluation:
         self.functions = {s.name: s for s in statements if isinstance(s, tree.Function)}
         self.models = {s.name: s for s in statements if isinstance(s, tree.InnerModel)}
         self.pending: list[tuple[Value, Callable[[], Any]]] = []  # each with its target, if any
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), _deep_stack():
             self._read_inputs(statements, data)
             self._unroll(statements, {})
             self._finish()
@@ -213,8 +229,11 @@ class Evaluation:
         if len(unknown) < len(own):
             self.observed |= {element: law for element in own if element in self.known}
             self.likelihoods[own[0]] = law.logpdf(value)
+            if unknown:
+                places = list(map(own.index, unknown))
+                self.gaps.append(functools.partial(law.log_marginal, value, places))
             if unknown and not self.scored:  # the gaps of a vector were drawn from their marginal
-                self.factors.append(-law.log_marginal(value, list(map(own.index, unknown))))
+                self.factors.append(-self.gaps[-1]())
         elif self.scored:
             self.priors[own] = law.logpdf(value)
         return value

@@ -1,22 +1,26 @@
-"""The right posterior, by brute force: enumeration, a closed form, or weighted prior draws."""
+"""The right posterior, by brute force: enumeration, a closed form, or weighted draws."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
+from .annealing import annealed_draws
 from .case import PRIOR_DRAWS, Case
 from .evaluator import Element, Evaluation, States, combinations
 from .laws import Flat, Law, Mixture, MvNormal, Rng, Scipy
 
 MOST_ENUMERATED = 40_000
 LEAST_EFFECTIVE = 200
+# Past this Pareto shape the weights have no variance. Their effective number and standard errors
+# then mean nothing: most samples lack the few draws that hold much of the mass.
+HEAVIEST_TAIL = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,11 @@ class Reference:
     log_evidence: float
     evidence_error: float
     moments: dict[Element, tuple[float, float]]  # mean and sd, where they are known exactly
+    tail: float = -math.inf  # the Pareto shape of the largest weights
+
+    @property
+    def trusted(self) -> bool:
+        return self.kind != "none" and self.tail <= HEAVIEST_TAIL
 
 
 NO_REFERENCE = Reference("none", {}, np.empty(0), 0, math.nan, math.inf, {})
@@ -166,28 +175,42 @@ def _closed_form(case: Case, size: int, rng: Rng) -> Reference | None:
     return Reference("closed form", states, np.full(size, 1 / size), size, evidence, 0, moments)
 
 
+def tail_shape(weights: np.ndarray) -> float:
+    """Of a generalised Pareto fit to the largest 3 sqrt(n) weights (Zhang and Stephens 2009)."""
+    top = np.sort(weights)[-int(3 * len(weights) ** 0.5) - 1 :]
+    excess = top[top > top[0] * (1 + 1e-9)] - top[0]
+    if len(excess) < 5:
+        return -math.inf
+    spread = (1 - np.sqrt(43 / np.arange(0.5, 43))) / (3 * excess[len(excess) // 4])
+    rates = 1 / excess[-1] + spread
+    shapes = np.log1p(-rates[:, None] * excess).mean(1)
+    fits = len(excess) * (np.log(-rates / shapes) - shapes - 1)
+    return float(np.log1p(-(rates @ softmax(fits)) * excess).mean())
+
+
 def weighted_draws(case: Case, size: int, rng: Rng) -> Reference:
-    return _weighted(case.evaluate(size, rng=rng), rng)
+    draws = case.evaluate(size, rng=rng)
+    return _weighted("weighted draws", draws.states, draws.log_weight, rng)
 
 
-def _weighted(draws: Evaluation, rng: Rng) -> Reference:
-    logs, size = draws.log_weight, draws.size
+def _weighted(kind: str, states: States, logs: np.ndarray, rng: Rng) -> Reference:
     if not np.isfinite(logs).any():
         return NO_REFERENCE
     weights = np.exp(logs - logsumexp(logs))
-    effective = 1 / (weights**2).sum()
+    size, effective, tail = len(logs), 1 / (weights**2).sum(), tail_shape(weights)
     # Resampling the lightest states keeps every expectation, and spares work on the negligible.
     floor = 0.1 / effective
     kept = rng.random(size) * floor < weights
     weights = np.maximum(weights[kept], floor)
     return Reference(
-        "weighted draws" if effective >= LEAST_EFFECTIVE else "none",
-        {element: x[kept] for element, x in draws.states.items()},
+        kind if effective >= LEAST_EFFECTIVE else "none",
+        {element: x[kept] for element, x in states.items()},
         weights / weights.sum(),
         effective,
         float(logsumexp(logs) - math.log(size)),
         effective**-0.5,
         {},
+        tail,
     )
 
 
@@ -198,5 +221,14 @@ def reference(case: Case, rng: Rng, size: int = PRIOR_DRAWS) -> Reference:
         return found
     if case.improper:
         return NO_REFERENCE
-    found = _weighted(case.prior, rng) if size == PRIOR_DRAWS else weighted_draws(case, size, rng)
-    return weighted_draws(case, 8 * size, rng) if 25 < found.effective < 600 else found
+    draws = case.prior if size == PRIOR_DRAWS else case.evaluate(size, rng=rng)
+    found = _weighted("weighted draws", draws.states, draws.log_weight, rng)
+    if 25 < found.effective < 600:
+        found = weighted_draws(case, 8 * size, rng)
+    if found.kind == "none" or found.trusted:
+        return found
+    for slowness in (1, 3):
+        found = _weighted("annealed draws", *annealed_draws(case, size // 2, slowness, rng), rng)
+        if found.trusted:
+            return found
+    return replace(found, kind="none")
