@@ -16,7 +16,7 @@ from .checks import Outcome
 from .generator import generate
 from .jobs import Result, check, is_poor, write
 from .tally import Tally
-from .workers import Death, results
+from .workers import PATIENCE, Death, results
 
 PROGRESS = 100  # programs between reports
 SLOW = 10  # CPU seconds, past which a program is named
@@ -61,7 +61,10 @@ class Run:
 @click.option("--every", is_flag=True, help="Try every method, rule and relation on each program.")
 @click.option("--branches", is_flag=True, help="Report branch coverage of rules and exact solvers.")
 @click.option("--out", default="build/oracle", type=Path, help="Where failures and counts go.")
-def main(programs: int, first: int, workers: int, every: bool, branches: bool, out: Path) -> None:
+@click.option("--patience", default=PATIENCE, help="Seconds after which a program counts as hung.")
+def main(
+    programs: int, first: int, workers: int, every: bool, branches: bool, out: Path, patience: int
+) -> None:
     """Check random programs against the oracle, and against their own metamorphoses.
 
     The exit status is 1 if a check fails, 1% or more of the default runs are flagged, too few
@@ -74,7 +77,7 @@ def main(programs: int, first: int, workers: int, every: bool, branches: bool, o
         from .branches import Reach
 
         reach = Reach()
-    stream = results(job, range(first, first + programs), workers)
+    stream = results(job, range(first, first + programs), workers, patience)
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(stream):
         for seed, result in stream:
             if isinstance(result, Death):

@@ -25,6 +25,7 @@ def _serve(job: Callable[[int], Any], pipe: Connection) -> None:
     faulthandler.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # or ppl would return a short run as an answer
     try:
+        pipe.send(None)  # ready: imports do not count against a job's time
         while True:
             pipe.send(job(pipe.recv()))
     except (EOFError, BrokenPipeError):
@@ -38,6 +39,7 @@ class _Worker:
         self.process = context.Process(target=_serve, args=(job, theirs), daemon=True)
         self.process.start()
         theirs.close()
+        self.pipe.recv()
 
     def begin(self, seed: int, patience: float) -> None:
         self.seed, self.deadline = seed, time.monotonic() + patience
