@@ -12,7 +12,7 @@ import coverage
 import ppl
 
 PACKAGE = Path(ppl.__file__).parent
-FILES = sorted([*PACKAGE.glob("plan/*.py"), *PACKAGE.glob("inference/exact/*.py")])
+FILES = sorted([*PACKAGE.glob("plan/**/*.py"), *PACKAGE.glob("inference/exact/**/*.py")])
 Arcs = dict[str, list[tuple[int, int]]]  # of each file, the jumps from line to line that were taken
 
 

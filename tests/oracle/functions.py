@@ -105,6 +105,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "probit": special.ndtri,
     "logpdf": lambda law, x: law.logpdf(x),
     "cdf": lambda law, x: law.cdf(x),
+    "quantile": lambda law, p: law.family.ppf(p, *law.shapes, **law.place),
 }
 ON_ARRAYS: dict[str, Callable[..., Value]] = {
     "@": product,

@@ -8,6 +8,7 @@ that every function that the exchange leaves alone, sorted values included, is p
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,12 @@ SCREENED, CONFIRMED = 16, 500  # states at which each exchange is tried, and the
 MOST_MIXING_ROUNDS = 6
 
 
+def _label_in(name: str) -> int:
+    """2 for `mu2` or `mu2_far`, and 0 for a name with no digit."""
+    digit = re.search(r"\d", name)
+    return int(digit[0]) if digit else 0
+
+
 @dataclass(frozen=True)
 class Exchange:
     """How a permutation of the labels acts on a state."""
@@ -30,6 +37,7 @@ class Exchange:
     axes: dict[str, tuple[int, ...]]  # of each array, those that the labels index
     holders: dict[str, float]  # variables whose values are labels, each with the first label
     flips: tuple[str, ...]  # weights of one of two labels: p becomes 1 - p
+    numbered: tuple[str, ...] = ()  # variables whose names hold their label, as mu1 and mu2 do
 
     def applied(self, states: States, order: Sequence[int]) -> States | None:
         """Label k + 1 becomes label order[k] + 1. None if an unknown would land on a known cell."""
@@ -42,6 +50,9 @@ class Exchange:
                 x = first + np.take(order, (x - first).astype(int))
             elif name in self.flips and order[0] == 1:
                 x = 1 - x
+            elif name in self.numbered:
+                label = _label_in(name)
+                name = name.replace(str(label), str(order[label - 1] + 1), 1)
             moved[name, *indices] = x
         return moved if moved.keys() == states.keys() else None
 
@@ -69,15 +80,18 @@ def _candidates(case: Case, names: Collection[str]) -> Iterator[Exchange]:
             supports[name] = min(low, law.support[0]), max(high, law.support[1])
     outside = {e[0] for e, x in case.prior.states.items() if x.min() < 0 or x.max() > 1}
     named = [name for name in shapes if name in names]
-    for count in sorted({int(n) for name in named for n in shapes[name] if 1 < n <= 5}):
+    numbered = tuple(name for name in named if _label_in(name) and not len(shapes[name]))
+    counts = {int(n) for name in named for n in shapes[name]} | set(map(_label_in, numbered))
+    for count in sorted(n for n in counts if 1 < n <= 5):
+        own = tuple(name for name in numbered if _label_in(name) <= count)
         axes = [_subsets(np.flatnonzero(shapes[name] == count).tolist()) for name in named]
         labels = [name for name, (low, high) in supports.items() if high - low + 1 == count]
         weights = [name for name in named if count == 2 and name not in {*outside, *supports}]
-        for chosen, holders, flips in itertools.product(
-            itertools.product(*axes), _subsets(labels), _subsets(weights)
+        for chosen, holders, flips, renamed in itertools.product(
+            itertools.product(*axes), _subsets(labels), _subsets(weights), dict.fromkeys([(), own])
         ):
             first = {name: supports[name][0] for name in holders}
-            yield Exchange(count, dict(zip(named, chosen)), first, flips)
+            yield Exchange(count, dict(zip(named, chosen)), first, flips, renamed)
 
 
 def _preserving(case: Case, exchanges: Sequence[Exchange], states: States) -> list[Exchange]:
@@ -114,7 +128,7 @@ def exchanges(case: Case, names: Collection[str], drawn: States) -> list[Exchang
         return {e: np.append(case.prior.states[e][: count // 2], x[rows]) for e, x in drawn.items()}
 
     def moves_a_parameter(exchange: Exchange) -> bool:
-        return any(exchange.axes.get(name) for name, *_ in case.prior.borne)
+        return any(exchange.axes.get(e[0]) or e[0] in exchange.numbered for e in case.prior.borne)
 
     found = list(filter(moves_a_parameter, _candidates(case, names)))
     for count in (SCREENED, CONFIRMED):

@@ -74,4 +74,40 @@ def long_table(author: Author) -> Case:
     return author.case(f"{head}    y[i] ~ {law}\n", rows, inputs)
 
 
-FAMILIES = (hierarchy, network, long_table)
+def two_instruments(author: Author) -> Case:
+    """Rows from two instruments, in no order, perhaps with a power prior from other data."""
+    rows = 40
+    law = author.one(
+        "Normal(a[group[i]], precision=0.1 + tau)",
+        "Normal(a[group[i]], 3)",
+        "Logistic(a[group[i]] * x[i], 1)",
+    )
+    power_prior = lines(
+        f"data earlier = {author.predictor(12)}",
+        "for g in 1..G:",
+        f"    for j in 1..12: factor {author.one(0.2, -0.2)} * logpdf(Normal(a[g], 3), earlier[j])",
+    )
+    text = lines(
+        "data G = 2",
+        "data group[N], x[N], y[N]",
+        "for g in 1..G: a[g] ~ Normal(0, 0.5)",
+        "tau ~ Gamma(20, 100)" * ("tau" in law),
+        author.maybe(0.5, power_prior),
+        f"for i in 1..N: y[i] ~ {law}",
+    )
+    return author.case(text, rows, {"group": author.groups(rows, 2), "x": author.predictor(rows)})
+
+
+def long_walk(author: Author) -> Case:
+    """A walk of unknown step size that is seen now and then, through noise that is not Gaussian."""
+    text = lines(
+        "data y[4]",
+        "s ~ LogNormal(-2, 0.3)",
+        "x[1] ~ Normal(0, 1)",
+        "for day in 2..40: x[day] ~ Normal(x[day - 1], s)",
+        f"for k in 1..4: y[k] ~ {author.one('Logistic(x[10 * k], 1)', 'Poisson(exp(x[10 * k]))')}",
+    )
+    return author.case(text, 4)
+
+
+FAMILIES = (hierarchy, network, long_table, two_instruments, long_walk)
