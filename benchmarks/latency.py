@@ -3,7 +3,7 @@
 import statistics
 from functools import partial
 
-from ppl.loading import gallery
+from ppl.api.loading import gallery
 
 import workloads
 from racing import fit

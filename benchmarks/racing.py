@@ -35,7 +35,7 @@ SHORTENED = {
     ("summaries", "numpyro"): 0.3,
     ("gp", "numpyro"): 0.3,
 }
-AGREEMENT_SD, MOST_RHAT = 0.35, 1.03
+AGREEMENT_SD, MAX_RHAT = 0.35, 1.03
 COLUMNS = ["Workload", "ppl ESS/s", "Peer", "Peer ESS/s", "Ratio", "Means agree"]
 COLUMNS += ["ppl process (s)", "Peer process (s)"]
 RATIO, VERDICT = 3, 4  # among the cells after the name
@@ -69,7 +69,7 @@ def fit(bench, model, data, monitor, seed):
 
 
 def verdict(fits, theirs):
-    if not all(ours["rhat"] < MOST_RHAT for ours in fits):
+    if not all(ours["rhat"] < MAX_RHAT for ours in fits):
         return f"no: R-hat {max(ours['rhat'] for ours in fits):.2f}"
     gap = np.max([abs(ours["mean"] - theirs["mean"]) / theirs["sd"] for ours in fits])
     return "yes" if gap <= AGREEMENT_SD else f"no: {gap:.2f} sd apart"
@@ -133,7 +133,7 @@ def race_tables(options):
         The peer is the fastest one installed, run once on two cores with 1,000 warm-up steps, on
         an expert's form: discrete states summed out, a Kalman filter, non-centring, a dense metric
         and starting values where they help. Means agree when each is within {AGREEMENT_SD}
-        posterior sd of the peer's and ppl's R-hat is under {MOST_RHAT}. A process is timed from
+        posterior sd of the peer's and ppl's R-hat is under {MAX_RHAT}. A process is timed from
         launch to exit, with the model compiled afresh.""",
         COLUMNS,
         {name: partial(race, name, peers(name), 3) for name in RANKING},

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from ppl.errors import DataError, Error, InferenceError, LimitError, ModelError, UsageError
 
 if TYPE_CHECKING:
-    from ppl.loading import example, load, parse
-    from ppl.model import Model, Simulation
+    from ppl.api.comparing import compare
+    from ppl.api.loading import example, load, parse
+    from ppl.api.model import Model, Simulation
     from ppl.results.posterior import Posterior, load_posterior
-    from ppl.workflow.comparison import compare
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,10 +33,10 @@ __all__ = [
 
 # Imported on first use, so that `ppl --help` does not wait for NumPy.
 _HOMES = {
-    **dict.fromkeys(("example", "load", "parse"), "ppl.loading"),
-    **dict.fromkeys(("Model", "Simulation"), "ppl.model"),
+    **dict.fromkeys(("example", "load", "parse"), "ppl.api.loading"),
+    **dict.fromkeys(("Model", "Simulation"), "ppl.api.model"),
     **dict.fromkeys(("Posterior", "load_posterior"), "ppl.results.posterior"),
-    "compare": "ppl.workflow.comparison",
+    "compare": "ppl.api.comparing",
 }
 
 
@@ -48,8 +48,8 @@ def __getattr__(name: str) -> Any:
 
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext ppl` adds the `%%ppl` cell magic."""
-    from ppl.loading import parse
-    from ppl.workflow.notebook import register
+    from ppl.api.loading import parse
+    from ppl.api.notebook import register
 
     register(shell, parse)
 

@@ -11,7 +11,7 @@ import re
 import stat
 from pathlib import Path
 
-MOST_BYTES = 500_000_000
+MAX_BYTES = 500_000_000
 WRITES_PER_TRIM = 32  # on average: listing a full folder costs more than a write
 CHECKSUM_BYTES = 32
 
@@ -102,5 +102,5 @@ def _trim(directory: Path) -> None:
     total = 0
     for _, size, path in sorted(entries, reverse=True):
         total += size
-        if total > MOST_BYTES:
+        if total > MAX_BYTES:
             path.unlink(missing_ok=True)

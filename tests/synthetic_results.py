@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppl.results.posterior import Posterior
-from ppl.results.variable import Axis, Marginals, Step, Variable
+from ppl.variables import Axis, Marginals, Step, Variable
 
 HOSTILE = ("<script>alert(1)</script>", 'a"b,c', "=1+1", r"$\frac{$")
 WEATHER = ("sunny", "rainy", "snowy")

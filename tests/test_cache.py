@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ppl import cache
-from ppl.syntax.tables import load_parser
+from ppl.syntax.lalr import load_parser
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_readers_see_whole_entries_among_writers(folder):
 
 
 def test_trimming_drops_the_oldest_and_only_its_own(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 2500)
+    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
     monkeypatch.setattr(cache, "WRITES_PER_TRIM", 1)
     notes = cache.folder() / "notes.txt"
     notes.write_text("mine" * 1000)

@@ -8,9 +8,9 @@ import pytest
 import ppl
 from ppl.cli import main
 from ppl.errors import Error
+from ppl.syntax.formatter import format_program
 from ppl.syntax.parser import parse_program
-from ppl.syntax.printer import format_program
-from ppl.workflow.many import failures
+from ppl.workflow.many_fits import failures
 from ppl.workflow.parallel import UNFINISHED
 
 COIN = "data hit[N]\np ~ Beta(1, 1)\nhit ~ Bernoulli(p)\n"

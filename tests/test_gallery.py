@@ -11,8 +11,8 @@ from engine_helpers import assert_close, assert_means
 from scipy import special, stats
 
 import ppl
+from ppl.api.loading import gallery
 from ppl.cli.gallery import title_of
-from ppl.loading import gallery
 
 DOCS = Path(__file__).parent.parent / "docs"
 A, B, AB = [1, 0], [0, 1], [1, 1]

@@ -19,7 +19,7 @@ from oracle.textbook import FAMILIES, textbook_model
 from oracle.workers import Death, results
 from scipy import stats
 
-from ppl.results.variable import Step
+from ppl.variables import Step
 
 COV = [[2.0, 0.3], [0.3, 1.0]]
 MATRIX = [[1.5, -0.2], [-0.2, 0.7]]

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import ppl
 from jags import r_dump, run_jags
-from ppl.results.diagnostics import diagnose
+from ppl.diagnostics.convergence import diagnose
 from studies import STUDIES, Study
 
 CHAINS, CORES = 4, 2

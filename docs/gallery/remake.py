@@ -21,8 +21,8 @@ import statistics_figures
 from matplotlib.figure import Figure
 from PIL import Image
 
+from ppl.api.loading import gallery
 from ppl.cli.gallery import title_of
-from ppl.loading import gallery
 
 HERE = Path(__file__).parent
 LONG_DATA = re.compile(r"^(data [^\n]* = \[)\n.*?^\]", re.MULTILINE | re.DOTALL)

@@ -19,7 +19,7 @@ Body = tuple[tree.Statement, ...]
 
 
 @dataclass(frozen=True)
-class Interval:
+class CensoringInterval:
     span: Span
     lower: tree.Expression | None
     upper: tree.Expression | None
@@ -52,7 +52,7 @@ class Interval:
 
 def bands(
     span: Span, code: tree.Expression, cuts: tree.Expression, single: bool
-) -> list[tuple[tree.Expression | None, Interval]]:
+) -> list[tuple[tree.Expression | None, CensoringInterval]]:
     """dinterval's cases, each with its test. The code counts the cuts strictly below the value."""
 
     def piece(text: str) -> tree.Expression:
@@ -60,13 +60,13 @@ def bands(
 
     if single:
         return [
-            (piece("y == 0"), Interval(span, None, cuts, True)),
-            (piece("y == 1"), Interval(span, cuts, None, True)),
+            (piece("y == 0"), CensoringInterval(span, None, cuts, True)),
+            (piece("y == 1"), CensoringInterval(span, cuts, None, True)),
         ]
     return [
-        (piece("y == 0"), Interval(span, None, _picked(cuts, piece("1")), True)),
-        (piece("y == size(cuts)"), Interval(span, _picked(cuts, code), None, True)),
-        (None, Interval(span, _picked(cuts, code), _picked(cuts, piece("y + 1")), True)),
+        (piece("y == 0"), CensoringInterval(span, None, _picked(cuts, piece("1")), True)),
+        (piece("y == size(cuts)"), CensoringInterval(span, _picked(cuts, code), None, True)),
+        (None, CensoringInterval(span, _picked(cuts, code), _picked(cuts, piece("y + 1")), True)),
     ]
 
 

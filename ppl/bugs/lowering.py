@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ppl.bugs.expressions import Expressions
+from ppl.bugs.bugs_parser import colon_warnings, parse_file
+from ppl.bugs.bugs_tree import Logical, Loops, Stochastic, relations
+from ppl.bugs.data_queries import Prober
+from ppl.bugs.expression_lowering import Expressions
 from ppl.bugs.formulas import helpers_for, rebuilt
-from ppl.bugs.names import Names, outside
-from ppl.bugs.parser import colon_warnings, parse_file
-from ppl.bugs.probing import Prober
+from ppl.bugs.name_roles import Names, outside
 from ppl.bugs.sorting import only_sorted, shuffled
 from ppl.bugs.stochastic import Stochastics
-from ppl.bugs.syntax import Logical, Loops, Stochastic, relations
 from ppl.bugs.vocabulary import INVERSE_LINKS, OBSERVABLE
 from ppl.data import Dataset
 from ppl.errors import Error, LimitError, ModelError, Source, Span, raise_together
-from ppl.graph.outline import base_name
+from ppl.graph.symbol_table import base_name
 from ppl.syntax import tree
 
 

@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from ppl.bugs.bugs_tree import File, Stochastic, spelling
 from ppl.bugs.formulas import formula
-from ppl.bugs.names import Names
-from ppl.bugs.syntax import File, Stochastic, spelling
+from ppl.bugs.name_roles import Names
 from ppl.bugs.vocabulary import FAMILIES, canonical
-from ppl.graph.outline import base_name, references
+from ppl.graph.symbol_table import base_name, references
 from ppl.syntax import tree
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ppl.bugs.censoring import Body, Interval, bands, branches, literal
-from ppl.bugs.expressions import named
+from ppl.bugs.bugs_tree import Bounds, Stochastic, spelling
+from ppl.bugs.censoring import Body, CensoringInterval, bands, branches, literal
+from ppl.bugs.data_queries import Prober
+from ppl.bugs.expression_lowering import named
 from ppl.bugs.formulas import formula
-from ppl.bugs.names import is_element
-from ppl.bugs.probing import Prober
-from ppl.bugs.syntax import Bounds, Stochastic, spelling
-from ppl.bugs.vocabulary import FAMILIES, OBSERVABLE, Family, canonical
+from ppl.bugs.name_roles import is_element
+from ppl.bugs.vocabulary import FAMILIES, OBSERVABLE, BugsFamily, canonical
 from ppl.errors import ModelError, describe
-from ppl.graph.outline import base_name, indices_of
+from ppl.graph.symbol_table import base_name, indices_of
 from ppl.syntax import tree
 
 
@@ -106,7 +106,7 @@ class Stochastics:
         self,
         relation: Stochastic,
         target: tree.Expression,
-        family: Family,
+        family: BugsFamily,
         parts: dict[str, tree.Expression],
     ) -> Body:
         w, span = self._hidden(relation, target, "mixing"), relation.distribution.span
@@ -131,7 +131,7 @@ class Stochastics:
         lower, upper = (
             end and self.expressions.lower(end, loops).node for end in (bounds.lower, bounds.upper)
         )
-        interval, missing = Interval(bounds.span, lower, upper), self.names.missing(name)
+        interval, missing = CensoringInterval(bounds.span, lower, upper), self.names.missing(name)
         fixed = self.names.are_fixed(written, loops)
         prior = bounds.kind == "I" and name not in self.names.supplied and name not in self.computed
         if bounds.kind == "T" or (
@@ -178,7 +178,9 @@ class Stochastics:
         # Only `~` lets some elements be supplied and others not.
         return (tree.Sample(span, target, formula("DiscreteUniform(x, x)", call.span, x=value)),)
 
-    def _intervals(self, evidence: Stochastic) -> list[tuple[tree.Expression | None, Interval]]:
+    def _intervals(
+        self, evidence: Stochastic
+    ) -> list[tuple[tree.Expression | None, CensoringInterval]]:
         call, loops = evidence.distribution, self.names.loops[evidence]
         y = self.expressions.target(evidence.target, loops)
         args = [self.expressions.lower(arg, loops) for arg in call.args]
@@ -186,7 +188,7 @@ class Stochastics:
             return bands(evidence.span, y, named(call, "t cuts", args)["cuts"], not args[1].rank)
         digits = named(call, "t digits", args)["digits"]
         ends = (formula(f"y {op} 0.5 / 10^d", call.span, y=y, d=digits) for op in "-+")
-        return [(None, Interval(evidence.span, next(ends), next(ends)))]
+        return [(None, CensoringInterval(evidence.span, next(ends), next(ends)))]
 
     def _constrained(self, evidence: Stochastic, sample: tree.Sample, own: Stochastic) -> Body:
         call, loops, span = evidence.distribution, self.names.loops[evidence], evidence.span

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Family:
+class BugsFamily:
     parameters: str
     formula: str
     rank: int = 0  # of a value
@@ -20,41 +20,41 @@ class Family:
 SCALE = "1 / sqrt(tau)"
 
 FAMILIES = {
-    "dbeta": Family("a b", "Beta(a, b)"),
-    "dchisqr": Family("k", "ChiSquared(k)"),
-    "ddexp": Family("mu tau", "Laplace(mu, 1 / tau)"),
-    "dexp": Family("lambda", "Exponential(lambda)"),
-    "df": Family("n m", "FisherF(n, m)"),
-    "dflat": Family("", "Flat()"),
-    "dgamma": Family("r lambda", "Gamma(r, lambda)"),
-    "dgen.gamma": Family("r lambda b", "GeneralizedGamma(r, lambda, b)"),
-    "dlnorm": Family("mu tau", f"LogNormal(mu, {SCALE})"),
-    "dlogis": Family("mu tau", "Logistic(mu, 1 / tau)"),
-    "dnchisqr": Family("k delta", "ChiSquared(k + 2 * w)", mixing="Poisson(delta / 2)"),
-    "dnorm": Family("mu tau", "Normal(mu, precision=tau)"),
-    "dnt": Family(
+    "dbeta": BugsFamily("a b", "Beta(a, b)"),
+    "dchisqr": BugsFamily("k", "ChiSquared(k)"),
+    "ddexp": BugsFamily("mu tau", "Laplace(mu, 1 / tau)"),
+    "dexp": BugsFamily("lambda", "Exponential(lambda)"),
+    "df": BugsFamily("n m", "FisherF(n, m)"),
+    "dflat": BugsFamily("", "Flat()"),
+    "dgamma": BugsFamily("r lambda", "Gamma(r, lambda)"),
+    "dgen.gamma": BugsFamily("r lambda b", "GeneralizedGamma(r, lambda, b)"),
+    "dlnorm": BugsFamily("mu tau", f"LogNormal(mu, {SCALE})"),
+    "dlogis": BugsFamily("mu tau", "Logistic(mu, 1 / tau)"),
+    "dnchisqr": BugsFamily("k delta", "ChiSquared(k + 2 * w)", mixing="Poisson(delta / 2)"),
+    "dnorm": BugsFamily("mu tau", "Normal(mu, precision=tau)"),
+    "dnt": BugsFamily(
         "mu tau k", "Normal(mu / sqrt(w), precision=tau * w)", mixing="Gamma(k / 2, k / 2)"
     ),
-    "dpar": Family("alpha c", "Pareto(alpha, c)"),
-    "dt": Family("mu tau k", f"StudentT(k, mu, {SCALE})"),
-    "dunif": Family("a b", "Uniform(a, b)"),
+    "dpar": BugsFamily("alpha c", "Pareto(alpha, c)"),
+    "dt": BugsFamily("mu tau k", f"StudentT(k, mu, {SCALE})"),
+    "dunif": BugsFamily("a b", "Uniform(a, b)"),
     # The density takes the log of the scale, so in this form no power can overflow.
-    "dweib": Family("v lambda", "Weibull(v, exp(-log(lambda) / v))"),
-    "dbern": Family("p", "Bernoulli(p)", discrete=True),
-    "dbetabin": Family("a b n", "BetaBinomial(n, a, b)", discrete=True),
-    "dbin": Family("p n", "Binomial(n, p)", discrete=True),
-    "dcat": Family("p", "Categorical(weights=p)", discrete=True),
-    "dhyper": Family("n1 n2 m1 psi", "Hypergeometric(n1, n2, m1, psi)", discrete=True),
-    "dnegbin": Family("p r", "NegativeBinomial(r * (1 - p) / p, r)", discrete=True),
-    "dpois": Family("lambda", "Poisson(lambda)", discrete=True),
-    "ddirch": Family("alpha", "Dirichlet(alpha)", 1),
-    "dmnorm": Family("mu Omega", "MvNormal(mu, precision=Omega)", 1),
-    "dmnorm.vcov": Family("mu Sigma", "MvNormal(mu, Sigma)", 1),
-    "dmt": Family(
+    "dweib": BugsFamily("v lambda", "Weibull(v, exp(-log(lambda) / v))"),
+    "dbern": BugsFamily("p", "Bernoulli(p)", discrete=True),
+    "dbetabin": BugsFamily("a b n", "BetaBinomial(n, a, b)", discrete=True),
+    "dbin": BugsFamily("p n", "Binomial(n, p)", discrete=True),
+    "dcat": BugsFamily("p", "Categorical(weights=p)", discrete=True),
+    "dhyper": BugsFamily("n1 n2 m1 psi", "Hypergeometric(n1, n2, m1, psi)", discrete=True),
+    "dnegbin": BugsFamily("p r", "NegativeBinomial(r * (1 - p) / p, r)", discrete=True),
+    "dpois": BugsFamily("lambda", "Poisson(lambda)", discrete=True),
+    "ddirch": BugsFamily("alpha", "Dirichlet(alpha)", 1),
+    "dmnorm": BugsFamily("mu Omega", "MvNormal(mu, precision=Omega)", 1),
+    "dmnorm.vcov": BugsFamily("mu Sigma", "MvNormal(mu, Sigma)", 1),
+    "dmt": BugsFamily(
         "mu Omega k", "MvNormal(mu, precision=w * Omega)", 1, mixing="Gamma(k / 2, k / 2)"
     ),
-    "dmulti": Family("p n", "Multinomial(n, normalize(p))", 1, discrete=True),
-    "dwish": Family("R k", "Wishart(k, inverse(R))", 2),
+    "dmulti": BugsFamily("p n", "Multinomial(n, normalize(p))", 1, discrete=True),
+    "dwish": BugsFamily("R k", "Wishart(k, inverse(R))", 2),
 }
 
 # Functions that may also stand on the right of `~`, where their value can be observed.
@@ -86,7 +86,7 @@ OPERATORS = {"&&": "and", "||": "or", "%*%": "@"}
 
 
 @dataclass(frozen=True)
-class Function:
+class BugsFunction:
     parameters: str
     formula: str
     rank: int | None = None  # of the result; None if it goes element by element
@@ -96,29 +96,29 @@ _SAME = ("abs", "cos", "exp", "log", "logit", "probit", "sin", "sqrt", "tan", "t
 _HELPED = ("arccos", "arccosh", "arcsin", "arcsinh", "arctanh", "cosh", "sinh", "trunc")
 
 FUNCTIONS = {
-    **{name: Function("x", f"{name}(x)") for name in (*_SAME, *_HELPED, "cloglog", "icloglog")},
-    "arctan": Function("x", "atan2(x, 1)"),
-    "dround": Function("x digits", "round_even(x * 10^digits) / 10^digits"),
-    "equals": Function("x y", "x == y"),
-    "ifelse": Function("test a b", "a if test else b"),
-    "ilogit": Function("x", "sigmoid(x)"),
-    "logfact": Function("x", "lgamma(x + 1)"),
-    "loggam": Function("x", "lgamma(x)"),
-    "phi": Function("x", "Phi(x)"),
-    "pow": Function("x z", "x^z"),
-    "qnorm": Function("p mu tau", "mu + probit(p) / sqrt(tau)"),
-    "round": Function("x", "floor(x + 0.5)"),  # JAGS rounds a half up, whatever its manual says
-    "step": Function("x", "x >= 0"),
-    "dinterval": Function("t cuts", "sum(cuts < t)", 0),
-    "interp.lin": Function("e xs ys", "interpolate(e, xs, ys)", 0),
-    "logdet": Function("m", "logdet(m)", 0),
-    "mean": Function("x", "mean(x)", 0),
-    "ranked": Function("v s", "sort(v)[s]", 0),
-    "sd": Function("x", "sd(x)", 0),
-    "order": Function("v", "order(v)", 1),
-    "rank": Function("v", "rank(v)", 1),
-    "sort": Function("v", "sort(v)", 1),
-    "inverse": Function("m", "inverse(m)", 2),
+    **{name: BugsFunction("x", f"{name}(x)") for name in (*_SAME, *_HELPED, "cloglog", "icloglog")},
+    "arctan": BugsFunction("x", "atan2(x, 1)"),
+    "dround": BugsFunction("x digits", "round_even(x * 10^digits) / 10^digits"),
+    "equals": BugsFunction("x y", "x == y"),
+    "ifelse": BugsFunction("test a b", "a if test else b"),
+    "ilogit": BugsFunction("x", "sigmoid(x)"),
+    "logfact": BugsFunction("x", "lgamma(x + 1)"),
+    "loggam": BugsFunction("x", "lgamma(x)"),
+    "phi": BugsFunction("x", "Phi(x)"),
+    "pow": BugsFunction("x z", "x^z"),
+    "qnorm": BugsFunction("p mu tau", "mu + probit(p) / sqrt(tau)"),
+    "round": BugsFunction("x", "floor(x + 0.5)"),  # JAGS rounds a half up, whatever its manual says
+    "step": BugsFunction("x", "x >= 0"),
+    "dinterval": BugsFunction("t cuts", "sum(cuts < t)", 0),
+    "interp.lin": BugsFunction("e xs ys", "interpolate(e, xs, ys)", 0),
+    "logdet": BugsFunction("m", "logdet(m)", 0),
+    "mean": BugsFunction("x", "mean(x)", 0),
+    "ranked": BugsFunction("v s", "sort(v)[s]", 0),
+    "sd": BugsFunction("x", "sd(x)", 0),
+    "order": BugsFunction("v", "order(v)", 1),
+    "rank": BugsFunction("v", "rank(v)", 1),
+    "sort": BugsFunction("v", "sort(v)", 1),
+    "inverse": BugsFunction("m", "inverse(m)", 2),
 }
 
 # What ppl lacks. A program gets the definitions that it uses; each follows those that it calls.

@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from ppl import __version__
-from ppl.cli import fitting, gallery, inspecting, questions, studies, terminal
+from ppl.cli import fitting, gallery, graph_questions, inspecting, studies, terminal
 from ppl.errors import Error, describe
 
 
@@ -32,7 +32,7 @@ for command in (
     *fitting.COMMANDS,
     *inspecting.COMMANDS,
     *studies.COMMANDS,
-    *questions.COMMANDS,
+    *graph_questions.COMMANDS,
     gallery.examples,
 ):
     commands.add_command(command)

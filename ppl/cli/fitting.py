@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ppl.cli import questions, shared, terminal
+from ppl.cli import graph_questions, shared, terminal
 from ppl.errors import UsageError
 
 USUAL_DRAWS, USUAL_VALUES = 1000, 25_000_000  # of a simulation
@@ -25,7 +25,7 @@ def _lists(context: click.Context, option: click.Parameter, items: tuple[str, ..
 @shared.model_argument
 @shared.input_options
 @shared.sampling_options
-@questions.run_options
+@graph_questions.run_options
 @click.option("--init", metavar="FILE", help="Starting values, in any data format.")
 @click.option("--predict", metavar="FILE", help="Report predictions for these new inputs instead.")
 @click.option("--free", is_flag=True, help="With --predict, let a series run on its own draws.")
@@ -68,7 +68,7 @@ def run(
 
 
 def _run_each(model: str, out: str | None, as_json: bool, options: dict[str, Any]) -> int:
-    from ppl.workflow.many import Fits
+    from ppl.workflow.many_fits import Fits
 
     shared.check_out(out, Fits.formats)
     with terminal.progress_bar() as progress:
@@ -85,7 +85,7 @@ def _run_each(model: str, out: str | None, as_json: bool, options: dict[str, Any
 @shared.json_option
 def simulate(model: str, n: int | None, out: str | None, as_json: bool, **options: Any) -> int:
     """Draw from a model's prior, data included."""
-    from ppl.model import Simulation
+    from ppl.api.model import Simulation
 
     shared.check_out(out, Simulation.formats)
     if out is not None and out.lower().endswith(".json"):

@@ -22,7 +22,7 @@ def title_of(text: str) -> str:
 @shared.json_option
 def examples(name: str | None, as_json: bool) -> None:
     """List the gallery, or copy the model NAME to NAME.ppl."""
-    from ppl import loading
+    from ppl.api import loading
     from ppl.results.files import write_text
 
     texts = loading.gallery()

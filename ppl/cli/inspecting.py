@@ -57,7 +57,7 @@ def check(model: str, as_json: bool, **options: Any) -> None:
 @shared.out_option("Save a picture (.png, .svg, .pdf), DOT (.dot, .gv) or Mermaid (.mmd).")
 def graph(model: str, mermaid: bool, out: str | None, **options: Any) -> None:
     """Draw a model's plate diagram, with observed variables shaded."""
-    from ppl.workflow.diagram import FORMATS
+    from ppl.workflow.diagram.plates import FORMATS
 
     shared.check_out(out, FORMATS)
     diagram = shared.open_model(model).diagram(**shared.supplied(options))
@@ -79,12 +79,12 @@ def convert(
 
     The data tell which of its names are inputs or observed.
     """
-    from ppl import bugs
+    from ppl.api import conversion
     from ppl.data import gather
     from ppl.results.files import write_text
 
     shared.check_out(out, (".ppl",))
-    text = bugs.convert(shared.open_model(model), gather(data, sheet), set=set)
+    text = conversion.convert(shared.open_model(model), gather(data, sheet), set=set)
     if out is not None:
         write_text(out, text)
     else:

@@ -12,7 +12,7 @@ from ppl.cli import terminal
 from ppl.errors import Error, UsageError, suggestion
 
 if TYPE_CHECKING:
-    from ppl.model import Model
+    from ppl.api.model import Model
     from ppl.results.posterior import Posterior
     from ppl.workflow.tabular import Tabular
 
@@ -138,7 +138,7 @@ def deliver(result: Posterior | Tabular, out: str | None, as_json: bool) -> int:
 
 def open_model(name: str) -> Model:
     """The file of that name, or else the gallery's model."""
-    from ppl import loading
+    from ppl.api import loading
 
     if not os.path.exists(name) or os.path.isdir(name):
         names = loading.gallery()

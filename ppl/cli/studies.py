@@ -19,12 +19,13 @@ TRUTH_HELP = "Simulate with this value, not one from the prior."
 @shared.json_option
 def compare(models: tuple[str, ...], out: str | None, as_json: bool, **options: Any) -> int:
     """Rank models of the same data by cross-validation and evidence."""
-    from ppl.workflow import comparison
+    from ppl.api import comparing
+    from ppl.workflow.compare.comparison import Comparison
 
-    shared.check_out(out, comparison.Comparison.formats)
+    shared.check_out(out, Comparison.formats)
     opened = [shared.open_model(name) for name in models]
     with terminal.progress_bar() as progress:
-        result = comparison.compare(opened, **shared.supplied(options), progress=progress)
+        result = comparing.compare(opened, **shared.supplied(options), progress=progress)
     return shared.deliver(result, out, as_json)
 
 

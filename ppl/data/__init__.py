@@ -2,7 +2,7 @@
 
 from ppl.data.dataset import Dataset
 from ppl.data.labels import Labels
-from ppl.data.option import parse_value
+from ppl.data.set_option import parse_value
 from ppl.data.sources import gather
 from ppl.data.supplied import Supplied
 

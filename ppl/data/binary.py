@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from ppl.data.arrays import as_texts, is_frame
-from ppl.data.cells import SECONDS_A_DAY, as_text, tidy
-from ppl.data.dataset import Dataset, Entry
+from ppl.data.cell_text import SECONDS_A_DAY, as_text, tidy
+from ppl.data.dataset import DataEntry, Dataset
 from ppl.data.labels import Labels
+from ppl.data.python_values import as_texts, is_frame
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
 
@@ -47,7 +47,7 @@ def _read_npz(raw: bytes, origin: str) -> Dataset:
         except Exception as fault:
             hint = "save arrays of numbers or strings; Python objects are never loaded"
             error = DataError(f"`{name}` ({origin}) cannot be read: {fault}", hint=hint)
-            parts.append(Dataset((Entry(name, error),)))
+            parts.append(Dataset((DataEntry(name, error),)))
         else:
             parts.append(Dataset.of_values([(name, array)], origin))
     return Dataset.joining(parts)

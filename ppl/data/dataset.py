@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ppl.data.arrays import (
-    MOST_IMPLIED_CELLS,
+from ppl.data.cell_text import loose, tidy
+from ppl.data.labels import Labels
+from ppl.data.python_values import (
+    MAX_IMPLIED_CELLS,
     axis_names,
     frame_columns,
     named_index,
@@ -21,8 +23,6 @@ from ppl.data.arrays import (
     supply,
     without_index,
 )
-from ppl.data.cells import loose, tidy
-from ppl.data.labels import Labels
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
 
@@ -30,7 +30,7 @@ _INDEXED = re.compile(r"([^\[\]]+)\[([^\[\]]+)\]")
 
 
 @dataclass(frozen=True)
-class Entry:
+class DataEntry:
     """A name and its values, or the fault to raise if that name is ever asked for."""
 
     name: str
@@ -43,7 +43,7 @@ class Entry:
 class Dataset:
     """Named values from any number of sources."""
 
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[DataEntry, ...] = ()
     winbugs: bool = False
     warnings: tuple[str, ...] = ()  # for any answer on these data
     _found: dict[str, Supplied | None] = field(
@@ -53,7 +53,7 @@ class Dataset:
     @classmethod
     def of_values(cls, values: Iterable[tuple[Any, Any]], origin: str) -> Dataset:
         named = ((tidy(str(name)), value) for name, value in values)
-        return cls(tuple(Entry(name, supply(name, value, origin)) for name, value in named))
+        return cls(tuple(DataEntry(name, supply(name, value, origin)) for name, value in named))
 
     @classmethod
     def of_columns(cls, columns: Sequence[Supplied]) -> Dataset:
@@ -65,7 +65,7 @@ class Dataset:
             if len(column.shape) == 1 and (indexed := _INDEXED.fullmatch(column.name)):
                 label = indexed[2].strip().strip("\"'")
                 groups.setdefault(loose(indexed[1]), []).append((label, column))
-        entries = [Entry(column.name, column, is_header=True) for column in columns]
+        entries = [DataEntry(column.name, column, is_header=True) for column in columns]
         return cls((*entries, *map(_matrix, groups.values())))
 
     @classmethod
@@ -98,7 +98,7 @@ class Dataset:
     @classmethod
     def of_records(cls, records: Sequence[Mapping[str, Any]], origin: str) -> Dataset:
         names = dict.fromkeys(chain.from_iterable(records))
-        if len(names) * len(records) - sum(map(len, records)) > MOST_IMPLIED_CELLS:
+        if len(names) * len(records) - sum(map(len, records)) > MAX_IMPLIED_CELLS:
             raise DataError(f"{origin} is not a table: its records share few of their names")
         columns = ((name, [record.get(name) for record in records]) for name in names)
         return cls.of_table(((name, _field(name, x, origin)) for name, x in columns), origin)
@@ -132,7 +132,7 @@ class Dataset:
         )
         return replace(self, entries=tuple(entries))
 
-    def columns_like(self, name: str) -> list[Entry]:
+    def columns_like(self, name: str) -> list[DataEntry]:
         """Every table's columns whose headers could stand for this name."""
         return [x for x in self._by_loose_name.get(loose(name), []) if x.is_header]
 
@@ -154,7 +154,7 @@ class Dataset:
             for names in (spared, labelled, joined)
         )
 
-        def taken(entry: Entry) -> Entry:
+        def taken(entry: DataEntry) -> DataEntry:
             value, name = entry.value, entry.name
             if isinstance(value, DataError) or value.shape[:1] != (count,) or name in whole:
                 return entry
@@ -165,13 +165,13 @@ class Dataset:
         return replace(self, entries=tuple(map(taken, self.entries)))
 
     @cached_property
-    def _by_loose_name(self) -> dict[str, list[Entry]]:
-        index: dict[str, list[Entry]] = {}
+    def _by_loose_name(self) -> dict[str, list[DataEntry]]:
+        index: dict[str, list[DataEntry]] = {}
         for entry in self.entries:
             index.setdefault(loose(entry.name), []).append(entry)
         return index
 
-    def _matches(self, name: str) -> list[Entry]:
+    def _matches(self, name: str) -> list[DataEntry]:
         alike = self._by_loose_name.get(loose(name), [])
         return [x for x in alike if x.name == tidy(name)] or [x for x in alike if x.is_header]
 
@@ -194,7 +194,7 @@ class Dataset:
         return first if first.name == name else replace(first, name=name)
 
 
-def _usable(entry: Entry) -> Supplied:
+def _usable(entry: DataEntry) -> Supplied:
     if isinstance(entry.value, DataError):
         raise DataError(*entry.value.args)  # a copy, since callers add to what they catch
     return entry.value
@@ -211,7 +211,7 @@ def _field(name: str, values: list[Any], origin: str) -> Any:
     return [str(value) if is_nested else value for value, is_nested in zip(values, nested)]
 
 
-def _matrix(members: list[tuple[str, Supplied]]) -> Entry:
+def _matrix(members: list[tuple[str, Supplied]]) -> DataEntry:
     if all(label.isdecimal() for label, _ in members):
         members = sorted(members, key=lambda member: float(member[0]))
     labels, columns = zip(*members)
@@ -219,7 +219,9 @@ def _matrix(members: list[tuple[str, Supplied]]) -> Entry:
     if len(set(labels)) < len(labels):
         repeated = next(label for label in labels if labels.count(label) > 1)
         message = f"{columns[0].origin} has two columns named `{name}[{repeated}]`"
-        return Entry(name, DataError(message, hint="rename or remove one of them"), is_header=True)
+        return DataEntry(
+            name, DataError(message, hint="rename or remove one of them"), is_header=True
+        )
     first = columns[0]
     valued = any(x.values is not None for x in columns) and all(x.is_numeric for x in columns)
     declared = any(column.levels is not None for column in columns)
@@ -231,4 +233,4 @@ def _matrix(members: list[tuple[str, Supplied]]) -> Entry:
         levels=Labels.merged([column.labels()[1] for column in columns]) if declared else None,
         values=side_by_side([column.numbers() for column in columns]) if valued else None,
     )
-    return Entry(name, matrix, is_header=True)
+    return DataEntry(name, matrix, is_header=True)

@@ -12,9 +12,9 @@ from itertools import islice, tee
 
 import numpy as np
 
-from ppl.data.cells import MISSING, is_number
+from ppl.data.cell_text import MISSING, is_number
+from ppl.data.columns import TOP_ROWS, as_grid, find_header, read_table
 from ppl.data.dataset import Dataset
-from ppl.data.table import TOP_ROWS, as_grid, find_header, read_table
 from ppl.errors import DataError
 
 SEPARATORS = "\t;|,"  # of two that fit equally, the earlier is less likely to be part of a cell

@@ -7,9 +7,9 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-from ppl.data.cells import as_text
+from ppl.data.cell_text import as_text
+from ppl.data.columns import TOP_ROWS, as_grid, find_header, read_table
 from ppl.data.dataset import Dataset
-from ppl.data.table import TOP_ROWS, as_grid, find_header, read_table
 from ppl.errors import DataError, UsageError, suggestion
 
 Sheet = list[tuple[Any, ...]]

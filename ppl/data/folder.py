@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ppl.data.arrays import as_texts
-from ppl.data.cells import loose
-from ppl.data.dataset import Dataset, Entry
+from ppl.data.cell_text import loose
+from ppl.data.dataset import DataEntry, Dataset
 from ppl.data.labels import Labels
 from ppl.data.packed import Packed
+from ppl.data.python_values import as_texts
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
 
@@ -33,7 +33,7 @@ def stack(tables: Mapping[Path, Dataset], origin: str) -> Dataset:
             parts = [_column(name, *item, count) for item, count in zip(tables.items(), counts)]
             columns.append(replace(_stacked(parts), origin=origin, rows=rows, files=files))
         except DataError as fault:  # it matters only if the model uses this column
-            faults.append(Entry(name, fault, is_header=True))
+            faults.append(DataEntry(name, fault, is_header=True))
     return Dataset((*Dataset.of_columns(columns).entries, *faults))
 
 
@@ -83,7 +83,7 @@ def _column_names(tables: Sequence[Dataset]) -> list[str]:
     return [name for spellings in names.values() for name in spellings]
 
 
-def _is_matrix(entry: Entry) -> bool:
+def _is_matrix(entry: DataEntry) -> bool:
     return isinstance(entry.value, Supplied) and entry.value.column_labels is not None
 
 

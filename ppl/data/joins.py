@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl.data.cells import loose, numeral
+from ppl.data.cell_text import loose, numeral
 from ppl.data.labels import Labels, without_case_or_spacing
 from ppl.data.pairing import is_distinct
-from ppl.data.supplied import Index, Supplied
+from ppl.data.supplied import IndexKind, Supplied
 from ppl.errors import DataError
 
 ABSENT = -1
@@ -105,7 +105,7 @@ class Join:
     def _require_meant(self, found: Supplied, key: Supplied) -> None:
         """Sorting a frame leaves its old row numbers as the index, and those may be labels too."""
         rows = np.arange(key.shape[0])
-        if key.index is Index.UNNAMED and np.array_equal(np.sort(key.numbers()), rows):
+        if key.index is IndexKind.UNNAMED and np.array_equal(np.sort(key.numbers()), rows):
             raise DataError(
                 f"the index of `{found.name}` ({found.origin}) could be labels of {self.enum}, "
                 "or row numbers that sorting has left",

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl.data.cells import MISSING, days, numeral, tidy, without_zero_fraction
+from ppl.data.cell_text import MISSING, days, numeral, tidy, without_zero_fraction
 
-MOST_LISTED = 20
+MAX_LISTED = 20
 
 
 class Labels(tuple[str, ...]):
@@ -95,7 +95,7 @@ class Labels(tuple[str, ...]):
         return self.has_numerals or any(days(text) is not None for text in self)
 
     def listing(self) -> str:
-        return ", ".join(self[:MOST_LISTED]) + ", ..." * (len(self) > MOST_LISTED)
+        return ", ".join(self[:MAX_LISTED]) + ", ..." * (len(self) > MAX_LISTED)
 
 
 def read_labels(

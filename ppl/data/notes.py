@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl.data.cells import NotNumeric, is_value, read_numbers
+from ppl.data.cell_text import NotNumeric, is_value, read_numbers
 from ppl.data.packed import Packed
 from ppl.errors import DataError
 

@@ -8,8 +8,8 @@ from itertools import combinations, product
 
 import numpy as np
 
-from ppl.data.cells import loose
-from ppl.data.supplied import Index, Supplied
+from ppl.data.cell_text import loose
+from ppl.data.supplied import IndexKind, Supplied
 from ppl.errors import DataError
 
 BY_LABEL = "put them in one table, or match them by label: `data id[N]: Id, x[Id]`"
@@ -41,7 +41,7 @@ def require_same_order(
             f"`{first.name}` ({first.origin}) and `{second.name}` ({second.origin}) {reason}, "
             f"but their {parts} are in different orders",
             notes=[f"`{key.name}` tells the rows apart"] if key.name else [],
-            hint=BY_LABEL if key.index is Index.LABELS else f"{BY_LABEL}; {indexes}",
+            hint=BY_LABEL if key.index is IndexKind.LABELS else f"{BY_LABEL}; {indexes}",
         )
 
 
@@ -52,10 +52,10 @@ def _rivals(
     pairs = list(product(ours, theirs))
     yield from ((a, b) for a, b in pairs if a.name and loose(a.name) == loose(b.name))
     distinct = list(product(filter(_identifies, ours), filter(_identifies, theirs)))
-    meant = [(a, b) for a, b in pairs if a.index is b.index is Index.LABELS]
+    meant = [(a, b) for a, b in pairs if a.index is b.index is IndexKind.LABELS]
     for tier in (
         [(a, b) for a, b in distinct if a.is_text and b.is_text],
-        [(a, b) for a, b in distinct if a.index is b.index is Index.LABELS],
+        [(a, b) for a, b in distinct if a.index is b.index is IndexKind.LABELS],
     ):
         if any(a.agrees_with(b) for a, b in tier):
             return
@@ -82,7 +82,8 @@ def require_rows_in_step(choosers: Sequence[Supplied], inputs: Sequence[Supplied
 def _require_no_lookup(chooser: Supplied, found: Supplied) -> None:
     """A table with a row for each subject cannot choose trials by position, though as long."""
     ours, theirs = (
-        [key for key in _keys_along(x, 0) if key.index is Index.LABELS] for x in (chooser, found)
+        [key for key in _keys_along(x, 0) if key.index is IndexKind.LABELS]
+        for x in (chooser, found)
     )
     pairs = list(product(filter(_identifies, ours), theirs))
     if any(key.agrees_with(other) for key, other in pairs):
@@ -106,7 +107,7 @@ def misplaced_numbers(found: Supplied, axis: int, picker: str = "") -> list[Supp
 
     def is_misplaced(key: Supplied) -> bool:
         numbers = key.numbers()
-        if not key.name and key.index is Index.LABELS and np.isin(numbers, places).any():
+        if not key.name and key.index is IndexKind.LABELS and np.isin(numbers, places).any():
             return bool((np.diff(numbers) < 0).any())
         return np.array_equal(np.sort(numbers), places) and not np.array_equal(numbers, places)
 

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from ppl.data.arrays import MOST_DIMENSIONS, MOST_IMPLIED_CELLS, axis_names, supply
-from ppl.data.cells import SECONDS_A_DAY, as_text
+from ppl.data.cell_text import SECONDS_A_DAY, as_text
 from ppl.data.dataset import Dataset
 from ppl.data.labels import Labels
+from ppl.data.python_values import MAX_DIMENSIONS, MAX_IMPLIED_CELLS, axis_names, supply
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError, Source, Span
 
@@ -66,7 +66,7 @@ def read_dump(text: str, origin: str) -> Dataset:
     try:
         statements: list[Any] = _parser().parse(text).children
         winbugs = any(statement.data == "call" for statement in statements)
-        parts = list(_Reader(source, winbugs).datasets(statements))
+        parts = list(_DumpReader(source, winbugs).datasets(statements))
     except UnexpectedInput as fault:
         ended = getattr(getattr(fault, "token", None), "type", "") == "$END"
         start = fault.pos_in_stream or 0
@@ -83,7 +83,7 @@ def read_dump(text: str, origin: str) -> Dataset:
 
 
 @dataclass
-class _Reader:
+class _DumpReader:
     """Turns the syntax tree into arrays, and R lists into fields."""
 
     source: Source
@@ -268,15 +268,15 @@ def _whole(value: Any) -> int:
 
 
 def _size(count: int) -> int:
-    if not 0 <= count <= MOST_IMPLIED_CELLS:
-        raise _Invalid(f"a size must be from 0 to {MOST_IMPLIED_CELLS}, not {count}")
+    if not 0 <= count <= MAX_IMPLIED_CELLS:
+        raise _Invalid(f"a size must be from 0 to {MAX_IMPLIED_CELLS}, not {count}")
     return count
 
 
 def _shape(dimensions: Any) -> tuple[int, ...]:
     sizes = _numeric(dimensions).ravel()
-    if not 1 <= len(sizes) <= MOST_DIMENSIONS:
-        raise _Invalid(f"an array has from 1 to {MOST_DIMENSIONS} dimensions")
+    if not 1 <= len(sizes) <= MAX_DIMENSIONS:
+        raise _Invalid(f"an array has from 1 to {MAX_DIMENSIONS} dimensions")
     shape = tuple(_size(_whole(np.array(size))) for size in sizes)
     _size(math.prod(max(size, 1) for size in shape))
     return shape

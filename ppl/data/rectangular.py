@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 
-from ppl.data.arrays import MOST_DIMENSIONS
-from ppl.data.dataset import Dataset, Entry
+from ppl.data.dataset import DataEntry, Dataset
+from ppl.data.python_values import MAX_DIMENSIONS
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
 
@@ -45,7 +45,7 @@ def read_rectangular(text: str, origin: str) -> Dataset:
         Supplied(name, origin, _array(name, sorted(parts), body, origin), rows=starts)
         for name, parts in columns.items()
     ]
-    return Dataset(tuple(Entry(array.name, array) for array in arrays), winbugs=True)
+    return Dataset(tuple(DataEntry(array.name, array) for array in arrays), winbugs=True)
 
 
 def _check_rows(rows: np.ndarray, width: int, origin: str) -> None:
@@ -66,7 +66,7 @@ def _array(
 ) -> np.ndarray:
     indices, positions = zip(*parts)
     shape = indices[-1]
-    complete = len(shape) < MOST_DIMENSIONS and math.prod(shape) == len(indices)
+    complete = len(shape) < MAX_DIMENSIONS and math.prod(shape) == len(indices)
     if not complete or list(indices) != [tuple(i + 1 for i in x) for x in np.ndindex(shape)]:
         raise DataError(
             f"{origin}: the columns of `{name}` do not fill an array",

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ppl.data import binary
-from ppl.data.arrays import is_frame
 from ppl.data.dataset import Dataset
 from ppl.data.delimited import read_delimited
 from ppl.data.excel import Sheets, read_workbook
 from ppl.data.folder import stack
+from ppl.data.python_values import is_frame
 from ppl.data.rectangular import read_rectangular
 from ppl.errors import DataError, Source, Span, describe, suggestion
 from ppl.text import decode_in_pieces

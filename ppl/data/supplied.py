@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.data.cells import (
+from ppl.data.cell_text import (
     BOOLEANS,
     MISSING,
     NotNumeric,
@@ -24,10 +24,10 @@ from ppl.data.packed import Packed
 from ppl.errors import DataError
 
 LONGEST_QUOTE = 60
-MOST_WARNINGS = 5
+MAX_WARNINGS = 5
 
 
-class Index(Enum):
+class IndexKind(Enum):
     """What the names along an axis are worth."""
 
     LABELS = auto()
@@ -53,7 +53,7 @@ class Supplied:
     decimal_mark: str | None = "."  # the file's; None if it leaves that open
     whole: Supplied | None = None  # as it was before rows were chosen, if a join needs that
     kept: np.ndarray | None = None  # the rows of `whole` that were chosen
-    index: Index = Index.LABELS  # if it is the names along another's axis
+    index: IndexKind = IndexKind.LABELS  # if it is the names along another's axis
 
     def __repr__(self) -> str:
         return f"<{self.name}{list(self.shape)} from {self.origin}>"
@@ -72,7 +72,7 @@ class Supplied:
 
     def names_along(self, axis: int) -> Supplied | None:
         names = self.names[axis] if axis < len(self.names) else None
-        return None if names is None or names.index is Index.DEFAULT else names
+        return None if names is None or names.index is IndexKind.DEFAULT else names
 
     @property
     def column_labels(self) -> tuple[str, ...] | None:

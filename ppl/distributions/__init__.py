@@ -1,6 +1,6 @@
 """One definition per family. Importing a module registers its families."""
 
-from ppl.distributions import built, continuous, discrete, multivariate, rare
+from ppl.distributions import combinators, continuous, discrete, multivariate, uncommon
 from ppl.distributions.law import FAMILIES
 
-__all__ = ["FAMILIES", "built", "continuous", "discrete", "multivariate", "rare"]
+__all__ = ["FAMILIES", "combinators", "continuous", "discrete", "multivariate", "uncommon"]

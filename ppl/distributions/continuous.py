@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ppl.distributions.law import Law, Site, family
-from ppl.ir.expr import Expr, Operand, data, make, noise
+from ppl.ir.expr import Expr, Operand, data, make, variate
 from ppl.ir.maths import (
     HALF,
     INF,
@@ -101,7 +101,7 @@ class Normal(Symmetric):
         return log_ndtr(z)
 
     def standard_draw(self) -> Expr:
-        return noise("normal")
+        return variate("normal")
 
     def moments(self) -> tuple[Expr, ...]:
         return self.loc, 1 / self.precision
@@ -126,7 +126,7 @@ class StudentT(Symmetric):
         return select(absolute(z) < 1e-4, near, select(z < 0, tail, log1mexp(tail)))
 
     def standard_draw(self) -> Expr:
-        return noise("normal") * sqrt(self.df / 2) * exp(-0.5 * noise("log_gamma", self.df / 2))
+        return variate("normal") * sqrt(self.df / 2) * exp(-0.5 * variate("log_gamma", self.df / 2))
 
 
 @family
@@ -138,7 +138,7 @@ class Cauchy(Symmetric):
         return log(atan2(ONE, -z) / math.pi)
 
     def standard_draw(self) -> Expr:
-        return tan(math.pi * (noise("uniform") - 0.5))
+        return tan(math.pi * (variate("uniform") - 0.5))
 
 
 @family
@@ -150,7 +150,7 @@ class Laplace(Symmetric):
         return select(z < 0, z - LOG_2, log1p(-0.5 * exp(-z)))
 
     def standard_draw(self) -> Expr:
-        return noise("exponential") - noise("exponential")
+        return variate("exponential") - variate("exponential")
 
 
 @family
@@ -162,7 +162,7 @@ class Logistic(Symmetric):
         return -softplus(-z)
 
     def standard_draw(self) -> Expr:
-        return logit(noise("uniform"))
+        return logit(variate("uniform"))
 
 
 class Half(Law):
@@ -241,7 +241,7 @@ class Uniform(Law):
         return log((self.upper - x) / (self.upper - self.lower))
 
     def draw(self) -> Expr:
-        return self.lower + (self.upper - self.lower) * noise("uniform")
+        return self.lower + (self.upper - self.lower) * variate("uniform")
 
 
 @family
@@ -261,7 +261,7 @@ class Beta(Law):
         return log_beta_tail(self.b, self.a, 1 - x)
 
     def draw(self) -> Expr:
-        return sigmoid(noise("log_gamma", self.a) - noise("log_gamma", self.b))
+        return sigmoid(variate("log_gamma", self.a) - variate("log_gamma", self.b))
 
     def moments(self) -> tuple[Expr, ...]:
         mean = self.a / (self.a + self.b)
@@ -292,7 +292,7 @@ class Gamma(Law):
         return log_gamma_tail(self.shape, self.rate * x, 1.0)
 
     def draw(self) -> Expr:
-        return exp(noise("log_gamma", self.shape)) / self.rate
+        return exp(variate("log_gamma", self.shape)) / self.rate
 
     def moments(self) -> tuple[Expr, ...]:
         return self.shape / self.rate, self.shape / self.rate**2
@@ -354,7 +354,7 @@ class Exponential(ByHazard):
         return -self.rate * x
 
     def draw(self) -> Expr:
-        return noise("exponential") / self.rate
+        return variate("exponential") / self.rate
 
 
 @family
@@ -371,7 +371,7 @@ class Weibull(ByHazard):
         return -select(x > 0, exp(self.shape * (log(x) - log(self.scale))), ZERO)
 
     def draw(self) -> Expr:
-        return self.scale * noise("exponential") ** (1 / self.shape)
+        return self.scale * variate("exponential") ** (1 / self.shape)
 
 
 @family
@@ -386,7 +386,7 @@ class Pareto(ByHazard):
         return self.shape * (log(self.lower) - log(x))
 
     def draw(self) -> Expr:
-        return self.lower * exp(noise("exponential") / self.shape)
+        return self.lower * exp(variate("exponential") / self.shape)
 
 
 def wrapped(angle: Operand) -> Expr:
@@ -413,7 +413,7 @@ class VonMises(Law):
         return log(turn[0] - turn[1])
 
     def draw(self) -> Expr:
-        return wrapped(noise("von_mises", wrapped(self.mean), self.kappa))
+        return wrapped(variate("von_mises", wrapped(self.mean), self.kappa))
 
 
 @family

@@ -9,7 +9,7 @@ from ppl.distributions.continuous import Beta
 from ppl.distributions.law import Distribution, Law, Site, array_family, family
 from ppl.ir.algebra import constant_value
 from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, fold, log_total, once, over, reduce
-from ppl.ir.expr import Expr, data, node, noise, symbol
+from ppl.ir.expr import Expr, data, node, symbol, variate
 from ppl.ir.frames import Frame, number
 from ppl.ir.maths import (
     ONE,
@@ -68,7 +68,7 @@ class Bernoulli(Discrete):
         return log(self.p)
 
     def draw(self) -> Expr:
-        return noise("uniform") < self.p
+        return variate("uniform") < self.p
 
 
 @family
@@ -86,7 +86,7 @@ class Binomial(Discrete):
         return log_beta_tail(x + 1, self.upper - x, self.p)
 
     def draw(self) -> Expr:
-        return noise("binomial", self.upper, self.p)
+        return variate("binomial", self.upper, self.p)
 
 
 @family
@@ -102,7 +102,7 @@ class BetaBinomial(Discrete):
         return self._summed_cdf(x, lambda k: exp(self.density(k)))
 
     def draw(self) -> Expr:
-        return noise("binomial", self.upper, self.beta.draw())
+        return variate("binomial", self.upper, self.beta.draw())
 
 
 @family
@@ -119,7 +119,7 @@ class DiscreteUniform(Discrete):
         return log((x - self.lower + 1) / self.size)
 
     def draw(self) -> Expr:
-        return self.lower + floor(self.size * noise("uniform"))
+        return self.lower + floor(self.size * variate("uniform"))
 
 
 @family
@@ -137,7 +137,7 @@ class Poisson(Discrete):
         return log_gamma_tail(x + 1, self.rate, 0.0)
 
     def draw(self) -> Expr:
-        return noise("poisson", self.rate)
+        return variate("poisson", self.rate)
 
     def moments(self) -> tuple[Expr, ...]:
         return self.rate, self.rate
@@ -158,7 +158,7 @@ class Geometric(Discrete):
         return (x + 1) * log1p(-self.p)
 
     def draw(self) -> Expr:
-        return floor(-noise("exponential") / log1p(-self.p))
+        return floor(-variate("exponential") / log1p(-self.p))
 
 
 @family
@@ -182,7 +182,7 @@ class NegativeBinomial(Discrete):
         return log_beta_tail(x + 1, r, self.mean / (r + self.mean))
 
     def draw(self) -> Expr:
-        return noise("poisson", exp(noise("log_gamma", self.r)) * self.mean / self.r)
+        return variate("poisson", exp(variate("log_gamma", self.r)) * self.mean / self.r)
 
 
 def vector(site: Site, name: str, value: Any) -> Array:
@@ -232,7 +232,7 @@ def probabilities(site: Site, name: str, value: Any, normalised: bool = True) ->
         site.on(home).require(name, whole, whole > 0, "of positive sum")
         return normalized(p)
     subject = site.subject(name)
-    continuous = any(x.op in ("cell", "gather") and not x.whole for x in nodes([whole]))
+    continuous = any(x.op in ("cell", "gather") and not x.is_integer for x in nodes([whole]))
     home.require(
         absolute(whole - 1) <= SUM_TOLERANCE,
         site.spans.get(name, site.span),
@@ -273,7 +273,7 @@ class Choice(Discrete):
 
     def draw(self) -> Expr:
         k = symbol((1.0, self.upper.high, True))
-        return node("pick", (noise("uniform"), self.upper, self.mass(k)), k, k.bounds)
+        return node("pick", (variate("uniform"), self.upper, self.mass(k)), k, k.bounds)
 
 
 @array_family("Categorical")

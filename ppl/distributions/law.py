@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.errors import ModelError, Span
 from ppl.ir.arrays import Array, Indices, element_of, home_for
-from ppl.ir.expr import Expr, node, noise, symbol
+from ppl.ir.expr import Expr, node, symbol, variate
 from ppl.ir.frames import Frame, Nature, number
 from ppl.ir.maths import (
     INF,
@@ -114,7 +114,7 @@ class Law:
         return log1mexp(self.log_cdf(x))
 
     def draw(self) -> Expr:
-        u = log(noise("uniform"))
+        u = log(variate("uniform"))
         return self.least(lambda x: self.log_below(x) >= u)
 
     def moments(self) -> tuple[Expr, ...]:

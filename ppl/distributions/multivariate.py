@@ -10,9 +10,9 @@ from typing import Any
 from ppl.distributions.continuous import Beta, Normal
 from ppl.distributions.discrete import Binomial, probabilities, softmax, vector
 from ppl.distributions.law import Distribution, Law, Site, array_family, common_home
-from ppl.ir import linear
+from ppl.ir import linear_algebra
 from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, listed, over, reduce, span_out
-from ppl.ir.expr import Expr, noise
+from ppl.ir.expr import Expr, variate
 from ppl.ir.frames import Frame, number
 from ppl.ir.maths import (
     INF,
@@ -34,7 +34,7 @@ from ppl.ir.maths import (
 )
 
 
-class Part(Law):
+class JointElement(Law):
     """One element of a simplex or a matrix, with its share of the joint log density."""
 
     def __init__(
@@ -95,13 +95,13 @@ def dirichlet(site: Site, alpha: Any) -> Distribution:
 
     @functools.cache
     def drawn(value: Array) -> Array:
-        return softmax(_drawn_once(value, lambda at, k: noise("log_gamma", alpha.at(at, k))))
+        return softmax(_drawn_once(value, lambda at, k: variate("log_gamma", alpha.at(at, k))))
 
     def law(frame: Frame, k: Indices, value: Any) -> Law:
         _require_total(site, value, ONE, SUM_TOLERANCE)
         own = site.on(frame).positive("alpha", alpha.at(frame, k))
         rest = frame.lift(constant, alpha.home) - lgamma(own)
-        return Part(
+        return JointElement(
             site.on(frame),
             "simplex",
             alpha.sizes(frame)[0],
@@ -154,8 +154,14 @@ def mv_normal(site: Site, mean: Any, cov: Any = None, *, precision: Any = None) 
     W is lower triangular however the matrix is given, so that each element follows those before it.
     """
     name, matrix = ("cov", cov) if precision is None else ("precision", precision)
-    factor = linear.cholesky(matrix, site.subject(name), site.spans.get(name), upper=cov is None)
-    whitener = linear.inverse_of_lower(factor) if precision is None else linear.transpose(factor)
+    factor = linear_algebra.cholesky(
+        matrix, site.subject(name), site.spans.get(name), upper=cov is None
+    )
+    whitener = (
+        linear_algebra.inverse_of_lower(factor)
+        if precision is None
+        else linear_algebra.transpose(factor)
+    )
     home = common_home(site.frame, [vector(site, "mean", mean), matrix])
     (length,), order = mean.sizes(home), matrix.sizes(home)[0]
     rule = f"as long as `{name}` is wide ({order.high:.0f})"
@@ -182,15 +188,15 @@ def _log_diagonal(site: Site) -> Callable[[Array, Frame, Expr], Expr]:
     @functools.cache
     def factor(value: Array) -> Array:
         drawn = not value.flat()[1].is_data
-        return linear.cholesky(value, f"a value of {site.family}", site.span, sound=drawn)
+        return linear_algebra.cholesky(value, f"a value of {site.family}", site.span, sound=drawn)
 
     return lambda value, frame, i: log(factor(value).at(frame, [i, i]))
 
 
 @array_family("Wishart")
 def wishart(site: Site, df: Any, scale: Any) -> Distribution:
-    factor = linear.cholesky(scale, site.subject("scale"), site.spans.get("scale"))
-    inverse = linear.gram(linear.transpose(linear.inverse_of_lower(factor)))
+    factor = linear_algebra.cholesky(scale, site.subject("scale"), site.spans.get("scale"))
+    inverse = linear_algebra.gram(linear_algebra.transpose(linear_algebra.inverse_of_lower(factor)))
     home, size = common_home(site.frame, [_scalar(site, "df", df), scale]), scale.fixed_shape()[0]
     site.require("df", df, df > size - 1, f"above {size - 1}")
     log_diagonal = _log_diagonal(site)
@@ -199,12 +205,12 @@ def wishart(site: Site, df: Any, scale: Any) -> Distribution:
     def drawn(value: Array) -> Array:
         def bartlett(at: Frame, ij: Indices) -> Expr:
             i, j = ij
-            chi = sqrt(2 * exp(noise("log_gamma", (at.lift(df, home) - i + 1) / 2)))
-            return select(j < i, noise("normal"), select(equal(i, j), chi, ZERO))
+            chi = sqrt(2 * exp(variate("log_gamma", (at.lift(df, home) - i + 1) / 2)))
+            return select(j < i, variate("normal"), select(equal(i, j), chi, ZERO))
 
-        product = linear.matmul(value.home, factor, _drawn_once(value, bartlett))
+        product = linear_algebra.matmul(value.home, factor, _drawn_once(value, bartlett))
         assert isinstance(product, Array)
-        return linear.gram(product)
+        return linear_algebra.gram(product)
 
     def law(frame: Frame, ij: Indices, value: Any) -> Law:
         (i, j), n = ij, frame.lift(df, home)
@@ -213,7 +219,7 @@ def wishart(site: Site, df: Any, scale: Any) -> Distribution:
             factor.at(frame, [i, i])
         )
         rest = select(equal(i, j), diagonal - constant, ZERO)
-        return Part(
+        return JointElement(
             site.on(frame),
             "covariance",
             ZERO + size * size,
@@ -242,14 +248,14 @@ def lkj(site: Site, dim: Any, eta: Any) -> Distribution:
         def partial(at: Frame, ij: Indices) -> Expr:
             return 2 * Beta(site.on(at), shape_of(at, ij[1]), shape_of(at, ij[1])).draw() - 1
 
-        return linear.correlation_matrix(_drawn_once(value, partial))
+        return linear_algebra.correlation_matrix(_drawn_once(value, partial))
 
     def law(frame: Frame, ij: Indices, value: Any) -> Law:
         (i, j), b = ij, shape_of(frame, ij[1])
         diagonal = 2 * (frame.lift(eta, home) - 1) * log_diagonal(value, frame, i)
         constant = (2 * b - 1) * LOG_2 + log_beta(b, b)
         share = select(equal(i, j), diagonal, select(j < i, -constant, ZERO))
-        return Part(
+        return JointElement(
             site.on(frame),
             "correlation",
             frame.lift(size * size, home),

@@ -1,1 +1,1 @@
-"""From a syntax tree and data to the graph of tables."""
+"""What a program says before any data: its names, and the networkx graph of its statements."""

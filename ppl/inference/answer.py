@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ppl.ir.tables import Random, Statement
+from ppl.ir.statements import Random, Statement
 from ppl.plan.steps import PlanStep
-from ppl.results.variable import Marginals
+from ppl.variables import Marginals
 
 Progress = Callable[[str, float], None]  # the stage, and the part of it that is done
 

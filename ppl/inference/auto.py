@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from types import ModuleType
 
-from ppl.graph.bound import Bound
+from ppl.bind.bound import Bound
 from ppl.inference import forward
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.certificate import certified
-from ppl.inference.completion import default_draws
-from ppl.inference.exact import solving as exact
-from ppl.inference.exact.beliefs import NotExact
+from ppl.inference.exact import solve as exact
+from ppl.inference.exact.marginals import NotExact
+from ppl.inference.generated_quantities import default_draws
 from ppl.native import jit
 from ppl.plan import steps
 from ppl.plan.explanation import Planned
@@ -62,9 +62,9 @@ def _sampler(bound: Bound) -> ModuleType:
     if not _has_evidence(bound):
         return forward
     with jit.compiling():
-        from ppl.inference.markov import mcmc
+        from ppl.inference.mcmc import sampling
 
-    return mcmc
+    return sampling
 
 
 def explain(bound: Bound, settings: Settings) -> Planned:

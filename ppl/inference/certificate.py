@@ -12,16 +12,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppl.bind.bound import Bound
 from ppl.errors import InferenceError, UsageError
-from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Settings
-from ppl.ir.interpret import interpret
+from ppl.ir.interpreter import interpret
 from ppl.ir.schedule import Block, Recurrence
-from ppl.ir.tables import Call
+from ppl.ir.statements import RoutineCall
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
+from ppl.passes.joint import Joint
 from ppl.plan import steps
-from ppl.plan.joint import Joint
 from ppl.plan.steps import PlanStep
 
 CERTIFYING = 6  # the purpose of the certificates' random streams
@@ -67,14 +67,14 @@ def certified(run: Callable[[Bound, Settings], Answer], bound: Bound, settings: 
         return answer
 
 
-def run_call(call: Call, chain: Chain, backward: bool = False) -> float:
+def run_call(call: RoutineCall, chain: Chain, backward: bool = False) -> float:
     routine = call.backward if backward else call.forward
     assert routine is not None
     run = native(routine)
     return sum(run(chain.state, chain.adjoint, chain.stream, row) for row in call.arguments)
 
 
-class Program:
+class InterpretedProgram:
     """Blocks that are run only a few times: by the interpreter, except for long loops."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
@@ -85,7 +85,7 @@ class Program:
         for part in self.parts:
             if isinstance(part, Kernel):
                 total += part(chain)
-            elif isinstance(part, Call):
+            elif isinstance(part, RoutineCall):
                 total += run_call(part, chain)
             else:
                 total += interpret([part], chain.state)
@@ -98,7 +98,7 @@ def _is_long(block: Block) -> bool:
     return len(block.turns if block.fronts is None else block.fronts) > LONGEST_INTERPRETED
 
 
-class AsWritten(Program):
+class AsWritten(InterpretedProgram):
     """The log density of a joint, at the values that a chain's cells hold."""
 
     def __init__(self, joint: Joint) -> None:

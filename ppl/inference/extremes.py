@@ -12,17 +12,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ppl.graph.bound import Bound
+from ppl.bind.bound import Bound
 from ppl.inference.answer import Draws, Settings
-from ppl.inference.completion import complete
+from ppl.inference.generated_quantities import complete
 from ppl.ir.expr import Expr
 from ppl.ir.schedule import Flow
-from ppl.ir.tables import Origin, Table
+from ppl.ir.statements import Origin, Table
 from ppl.ir.walk import columns
 
 PROBED_DRAWS = 1000
 PROBED_VALUES = 2_000_000
-LEAST_GAP = 1e-300  # from a bound of zero; samplers clamp their draws a little below this
+MIN_GAP = 1e-300  # from a bound of zero; samplers clamp their draws a little below this
 INWARD = (2.0**8, 2.0**16)  # the range of a move, in gaps
 MATERIAL = 0.01  # the mean change that matters, in standard deviations
 NEGLIGIBLE = 1e-7  # a change that never does, relative to 1 + |mean|
@@ -113,7 +113,7 @@ def _open_ends(bound: Bound, wanted: np.ndarray) -> np.ndarray:
 def _moved_inward(values: np.ndarray, ends: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """By unequal amounts, so that ties are broken too."""
     for end, sign in zip(ends, (1, -1)):
-        gap = np.maximum(4 * np.spacing(np.abs(end)), LEAST_GAP)
+        gap = np.maximum(4 * np.spacing(np.abs(end)), MIN_GAP)
         rounded = sign * (values - end) <= gap
         if rounded.any():
             values = np.where(

@@ -6,27 +6,24 @@ import math
 
 import numpy as np
 
+from ppl.bind.bound import Bound
 from ppl.errors import Error, InferenceError, UsageError
-from ppl.graph.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.completion import (
-    completing,
-    default_draws,
-    improper,
-)
-from ppl.inference.faults import breach, invalid_states, zero_density
+from ppl.inference.generated_quantities import completing, default_draws, improper
 from ppl.inference.threads import each, slices
+from ppl.inference.zero_density import breach, invalid_states, zero_density
 from ppl.ir.algebra import terms
 from ppl.ir.frames import Check
 from ppl.ir.maths import ONE
-from ppl.ir.tables import Table
+from ppl.ir.statements import Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native, step
+from ppl.passes.joint import Joint, fewer
 from ppl.plan import steps
 from ppl.plan.explanation import Planned
-from ppl.plan.joint import Joint, fewer, prune
 from ppl.plan.plan import Stage
-from ppl.routines import driving
+from ppl.plan.pruning import prune
+from ppl.routines import drivers
 
 PATIENCE = 2e9  # work, with nothing accepted
 BUDGET = 2e10
@@ -116,12 +113,12 @@ def _accept(
     answer: Answer,
 ) -> np.ndarray:
     weights, (chains, count, _) = fewer(weights_of(bound, joint)), values.shape
-    needed = np.flatnonzero(joint.behind(weights) | joint.mask(joint.randoms))
+    needed = np.flatnonzero(joint.ancestors(weights) | joint.mask(joint.randoms))
     kernel, top = Kernel([*completing(bound, NOTHING, needed), *weights]), envelope(bound, joint)
     state = joint.cells.state()
     workers = [Chain(state, stream) for stream in settings.streams(PROPOSING, chains)]
-    recorders = [step(driving.record, cells, len(cells), rows) for rows in values]
-    counts, tried, accept = np.tile([count, 0], (chains, 1)), 0, native(driving.accept_draws)
+    recorders = [step(drivers.record, cells, len(cells), rows) for rows in values]
+    counts, tried, accept = np.tile([count, 0], (chains, 1)), 0, native(drivers.accept_draws)
     patience = int(PATIENCE / kernel.work / chains) + 1
 
     def advance(number: int) -> None:
@@ -211,7 +208,7 @@ def _from_the_prior(
     joint = prune(bound)[0]
     try:
         kernel = Kernel(
-            [*completing(bound, NOTHING, np.flatnonzero(joint.behind(tables))), *fewer(tables)]
+            [*completing(bound, NOTHING, np.flatnonzero(joint.ancestors(tables))), *fewer(tables)]
         )
     except InferenceError:
         return None

@@ -14,7 +14,7 @@ from ppl.ir.walk import containing, nodes
 _TESTS = ("lt", "le", "eq", "and", "or", "not")
 
 
-def is_wall(x: Expr) -> bool:
+def is_constraint(x: Expr) -> bool:
     return x.op == "select" and x.args[2].equals(-inf)
 
 
@@ -36,7 +36,7 @@ def _summands(x: Expr) -> list[tuple[Expr, Expr]] | None:
     """The same, with walls and logs opened too."""
     if parts := linear_parts(x):
         return parts
-    if is_wall(x) and not x.args[1].equals(0):
+    if is_constraint(x) and not x.args[1].equals(0):
         return [(ONE, x.args[1]), (ONE, wall(x.args[0]))]
     return _logs(x.args[0]) if x.op == "log" else None
 
@@ -209,10 +209,10 @@ def is_partial(x: Expr) -> bool:
     if x.op == "ndtri":
         return x.args[0].low < 0 or x.args[0].high > 1
     if x.op == "pow":
-        return x.args[0].low < 0 and not x.args[1].whole
+        return x.args[0].low < 0 and not x.args[1].is_integer
     if x.op in ("div", "mod"):  # a continuous divisor is never exactly zero
         divisor = x.args[1]
-        return divisor.whole and not divisor.is_data and divisor.low <= 0 <= divisor.high
+        return divisor.is_integer and not divisor.is_data and divisor.low <= 0 <= divisor.high
     return False
 
 
@@ -225,4 +225,4 @@ def sources_of_nan(expr: Expr) -> list[Expr]:
 def can_be_impossible(core: Expr) -> bool:
     if core.op == "log":
         return core.args[0].low <= 0
-    return is_wall(core) or core.op == "fault" or (core.op == "select" and core.low == -inf)
+    return is_constraint(core) or core.op == "fault" or (core.op == "select" and core.low == -inf)

@@ -23,14 +23,15 @@ from ppl.ir.expr import (
     make,
     position,
 )
-from ppl.ir.frames import Frame, Rows
+from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, ZERO, choose, exp, log, select, shift_for
 from ppl.ir.ops import OPS
+from ppl.ir.rows import Rows
 from ppl.ir.walk import nodes, take
 
 Indices = Sequence[Expr]
 LONGEST_UNROLLED = 64  # terms of a reduction written out in one expression
-MOST_AXES = 16
+MAX_AXES = 16
 UNROLLED_NODES = 1600
 SUM_TOLERANCE = 1e-6
 
@@ -50,9 +51,9 @@ class Array:
     _built: dict[Any, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if len(self.shape) > MOST_AXES:
+        if len(self.shape) > MAX_AXES:
             raise LimitError(
-                f"an array may have at most {MOST_AXES} axes", self.home.builder.origin.span
+                f"an array may have at most {MAX_AXES} axes", self.home.builder.origin.span
             )
 
     def at(self, frame: Frame, indices: Indices) -> Any:
@@ -261,8 +262,16 @@ def fold(op: str, frame: Frame, child: Frame, term: Expr) -> Expr:
         for end in (first.low, first.high)
         for n in (first_lengths.min(), first_lengths.max())
     ]
-    bounds = (float(max(result.low, min(ends))), float(min(result.high, max(ends))), result.whole)
-    return cell(frame.store(result), bounds) if result.whole and bounds != result.bounds else result
+    bounds = (
+        float(max(result.low, min(ends))),
+        float(min(result.high, max(ends))),
+        result.is_integer,
+    )
+    return (
+        cell(frame.store(result), bounds)
+        if result.is_integer and bounds != result.bounds
+        else result
+    )
 
 
 def _written_out(op: str, term: Expr, starts: np.ndarray, lengths: np.ndarray, step: Any) -> Expr:
@@ -312,7 +321,7 @@ def running_total(array: Array) -> Array:
         starts = np.flatnonzero(place.column(child.count) == 1)[1:]
         parts = np.split(values.column(child.count), starts)
         return listed(home, child, data(np.concatenate([np.cumsum(part) for part in parts])))
-    bounds = (values.low if values.low >= 0 else -math.inf, math.inf, values.whole)
+    bounds = (values.low if values.low >= 0 else -math.inf, math.inf, values.is_integer)
     here = home.builder.cells.size + np.arange(child.count)
     before = select(place > ONE, read(here - 1, (), (), bounds), ZERO)
     return listed(home, child, read(child.store(before + values), (), (), bounds))

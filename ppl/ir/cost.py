@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from ppl.ir.schedule import Block, Recurrence
-from ppl.ir.tables import Call
+from ppl.ir.statements import RoutineCall
 from ppl.ir.walk import nodes
 
 # On one row. Operations missing here cost a multiplication; the first group does not vectorise.
 _SCALAR = {
     **dict.fromkeys(
-        ("sin", "cos", "tan", "atan2", "pow", "mod", "erf", "ndtr", "noise", "pick"), 12.0
+        ("sin", "cos", "tan", "atan2", "pow", "mod", "erf", "ndtr", "variate", "pick"), 12.0
     ),
     **dict.fromkeys(("lgamma", "log_rising", "digamma", "log_ndtr", "log_bessel"), 25.0),
     **dict.fromkeys(("ndtri", "log_gamma_tail", "log_beta_tail", "von_mises_turns"), 200.0),
@@ -30,7 +30,7 @@ def work_of(block: Block, lanes: int = 8) -> float:
         return work_of(block.statements[0], 4) + 20 * len(block.fronts)
     if isinstance(block, Recurrence):
         return sum(work_of(statement, 1) + 4 * statement.count for statement in block.statements)
-    if isinstance(block, Call):
+    if isinstance(block, RoutineCall):
         return block.count * block.work
     total = 2.0
     for x in nodes([block.expr]):

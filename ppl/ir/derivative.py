@@ -174,7 +174,7 @@ def passes_through_infinity(expr: Expr) -> bool:
 
 def _scales_by_zero(x: Expr) -> bool:
     """exp(-inf) is an exact zero, as for a mixture component that cannot have made a point."""
-    return x.op == "exp" and x.args[0].op == "sub" and x.args[0].args[1].op == "stop"
+    return x.op == "exp" and x.args[0].op == "sub" and x.args[0].args[1].op == "stop_gradient"
 
 
 def _share(x: Expr, position: int, adjoint: Expr, gated: bool) -> Expr | None:

@@ -27,13 +27,13 @@ UNBOUNDED: Bounds = (-inf, inf, False)
 
 
 class Expr:
-    __slots__ = ("__weakref__", "args", "high", "low", "op", "value", "varying", "whole")
+    __slots__ = ("__weakref__", "args", "high", "is_integer", "low", "op", "value", "varying")
     op: str
     args: tuple[Expr, ...]
     value: Any
     low: float
     high: float
-    whole: bool
+    is_integer: bool
     varying: bool  # may differ between rows
     __array_ufunc__ = None
 
@@ -43,7 +43,7 @@ class Expr:
 
     @property
     def bounds(self) -> Bounds:
-        return self.low, self.high, self.whole
+        return self.low, self.high, self.is_integer
 
     def equals(self, number: float) -> bool:
         return self.op == "data" and not self.varying and self.value == number
@@ -145,14 +145,14 @@ def _new(
 ) -> Expr:
     made = Expr()
     made.op, made.args, made.value, made.varying = op, args, value, varying
-    made.low, made.high, made.whole = bounds
+    made.low, made.high, made.is_integer = bounds
     with _interning:
         return _interned.setdefault(key, made)
 
 
 def node(op: str, args: Sequence[Expr], value: Hashable, bounds: Bounds) -> Expr:
     """An operation outside OPS, whose bounds its maker knows."""
-    varying = op in ("symbol", "noise") or any(arg.varying for arg in args)
+    varying = op in ("symbol", "variate") or any(arg.varying for arg in args)
     return _new((op, tuple(args), value, bounds), op, tuple(args), value, bounds, varying)
 
 
@@ -205,9 +205,9 @@ def symbol(bounds: Bounds = UNBOUNDED) -> Expr:
     return node("symbol", (), next(_serials), bounds)
 
 
-def noise(kind: str, *parameters: Operand) -> Expr:
+def variate(kind: str, *parameters: Operand) -> Expr:
     """A fresh draw on each row, from a routine of `routines.variates`."""
-    return node("noise", [data(p) for p in parameters], (kind, next(_serials)), UNBOUNDED)
+    return node("variate", [data(p) for p in parameters], (kind, next(_serials)), UNBOUNDED)
 
 
 def fault(happened: Expr, counter: int) -> Expr:
@@ -284,10 +284,12 @@ def make(op: str, *operands: Operand) -> Expr:
         if simpler is not None:
             return simpler
         low, high = OPS[op].range(*args)
-    kind = OPS[op].whole
+    kind = OPS[op].is_integer
     values = args[1:] if op == "select" else args
-    whole = kind == "always" or (kind == "args" and all(arg.whole for arg in values))
-    whole = whole or (op == "pow" and args[0].whole and args[1].whole and args[1].low >= 0)
+    whole = kind == "always" or (kind == "args" and all(arg.is_integer for arg in values))
+    whole = whole or (
+        op == "pow" and args[0].is_integer and args[1].is_integer and args[1].low >= 0
+    )
     if kind == "always" and low == high:
         return data(low)
     # What may be as large as a double can be may be infinite, as the logsumexp of -inf is.
@@ -297,7 +299,7 @@ def make(op: str, *operands: Operand) -> Expr:
 
 def truth(x: Expr) -> Expr:
     """1 where x is not zero, else 0."""
-    return x if x.whole and x.low >= 0 and x.high <= 1 else ~make("eq", x, 0.0)
+    return x if x.is_integer and x.low >= 0 and x.high <= 1 else ~make("eq", x, 0.0)
 
 
 def is_finite(x: Expr) -> bool:
@@ -424,7 +426,7 @@ _RULES: dict[str, Callable[..., Expr | None]] = {
     "or": _logic(True),
     "not": lambda x: truth(x.args[0]) if x.op == "not" else None,
     "eq": lambda a, b: data(1.0) if a is b and is_finite(a) else None,
-    "floor": lambda x: x if x.whole else None,
+    "floor": lambda x: x if x.is_integer else None,
     "abs": lambda x: x if x.low >= 0 else None,
     "min": _extreme,
     "max": lambda a, b: None if (less := _extreme(a, b)) is None else b if less is a else a,

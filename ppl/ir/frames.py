@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -12,12 +12,12 @@ from ppl.errors import Error, LimitError, ModelError, Span
 from ppl.ir.algebra import sources_of_nan
 from ppl.ir.expr import Expr, cell, data, fault, truth
 from ppl.ir.maths import ONE
-from ppl.ir.tables import Cells, Origin, Statement, Table
+from ppl.ir.rows import Rows
+from ppl.ir.statements import Cells, Origin, Statement, Table
 from ppl.ir.walk import has_free_symbol, take
 
-MOST_ROWS = 50_000_000
+MAX_ROWS = 50_000_000
 AFTERWARDS = 1  # a check has two tallies: of states in inference, and next to it, of finished draws
-Note = Callable[[int], str | None]  # says something about one row
 Made = TypeVar("Made")
 
 # What a check on unknowns asks for, and so what a breach means:
@@ -26,43 +26,6 @@ Made = TypeVar("Made")
 #   identity  an equality, such as a sum of 1: a fault of the model if no state meets it
 #   fatal     a fault of the model if any state breaks it, as an index out of range is
 Nature = Literal["range", "number", "identity", "fatal"]
-
-
-class Rows:
-    """The iterations of nested loops. Each row belongs to one row of the parent."""
-
-    def __init__(self, count: int, parent: Rows | None = None, owner: np.ndarray | None = None):
-        self.count, self.parent, self.owner = count, parent, owner
-        self.loop: Note | None = None  # the loop index, as "t = 12"
-        self.notes: list[Note] = []  # the data that were read, as "x[12] is 0 (file, row 13)"
-
-    def lineage(self) -> Iterator[Rows]:
-        """These rows, their parent, and so on outwards."""
-        rows: Rows | None = self
-        while rows is not None:
-            yield rows
-            rows = rows.parent
-
-    def within(self, ancestor: Rows) -> np.ndarray:
-        """For each row, the ancestor's row that it belongs to."""
-        rows, current = None, self
-        while current is not ancestor:
-            assert current.parent is not None and current.owner is not None
-            if ancestor.count == 1:
-                return np.broadcast_to(0, self.count)
-            rows, current = current.owner if rows is None else current.owner[rows], current.parent
-        return np.arange(self.count) if rows is None else rows
-
-    def describe(self, row: int) -> list[str]:
-        notes, loops = [], []
-        current: Rows | None = self
-        while current is not None:
-            if current.parent is not None:
-                notes += [note(row) for note in reversed(current.notes)]
-            loops += [current.loop(row)] if current.loop else []
-            row, current = 0 if current.owner is None else int(current.owner[row]), current.parent
-        lines = list(dict.fromkeys(filter(None, notes)))[:4]
-        return lines + (["when " + ", ".join(filter(None, loops[::-1]))] if loops else [])
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +129,7 @@ class Frame:
         sizes = np.fmax(lengths.column(self.count), 0)
         if self.taken.is_data and self.taken.varying and lengths.varying:
             sizes = np.where(self.taken.value, sizes, 0)
-        if sizes.sum() > MOST_ROWS:
+        if sizes.sum() > MAX_ROWS:
             raise too_many("this needs", sizes.sum(), self.builder.origin.span)
         sizes = sizes.astype(np.int64)
         owner = (
@@ -255,7 +218,7 @@ def too_many(subject: str, count: float, span: Span | None) -> LimitError:
     amount = f"{count:,.0f}" if count < 1e18 else "more than 10^18"
     hint = "check the ranges and indices; counts of repeated rows can stand for the rows"
     return LimitError(
-        f"{subject} {amount} elements, past the limit of {MOST_ROWS:,}", span, hint=hint
+        f"{subject} {amount} elements, past the limit of {MAX_ROWS:,}", span, hint=hint
     )
 
 

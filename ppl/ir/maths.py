@@ -22,7 +22,9 @@ sqrt, absolute, floor, lgamma = map(_function, ("sqrt", "abs", "floor", "lgamma"
 sin, cos, tan, atan2, tanh = map(_function, ("sin", "cos", "tan", "atan2", "tanh"))
 sigmoid, softplus, log_ndtr = map(_function, ("sigmoid", "softplus", "log_ndtr"))
 minimum, maximum, select, equal = map(_function, ("min", "max", "select", "eq"))
-weigh, gauss, stop, log_bessel = map(_function, ("weigh", "gauss", "stop", "log_bessel"))
+weigh, gauss, stop_gradient, log_bessel = map(
+    _function, ("weigh", "gauss", "stop_gradient", "log_bessel")
+)
 log_rising = _function("log_rising")
 log_gamma_tail, log_beta_tail = map(_function, ("log_gamma_tail", "log_beta_tail"))
 
@@ -44,7 +46,7 @@ def logit(p: Expr) -> Expr:
 
 
 def is_whole(x: Expr) -> Expr:
-    return ONE if x.whole else equal(x, floor(x))
+    return ONE if x.is_integer else equal(x, floor(x))
 
 
 def finite(x: Expr) -> Expr:
@@ -62,7 +64,7 @@ def wall(allowed: Expr) -> Expr:
 
 def shift_for(largest: Expr) -> Expr:
     """What to subtract from logs before exponentiating them. It cancels, so it has no gradient."""
-    return stop(clamp(largest, -1e308, 1e308))
+    return stop_gradient(clamp(largest, -1e308, 1e308))
 
 
 def logsumexp(terms: Sequence[Expr]) -> Expr:

@@ -20,14 +20,14 @@ Range = tuple[float, float]
 class Ranged(Protocol):
     low: float
     high: float
-    whole: bool
+    is_integer: bool
 
 
 @dataclass(frozen=True)
 class Op:
     compute: Callable[..., Any]
     range: Callable[..., Range]
-    whole: str = "never"  # is the result an integer: "always", "never", or if its "args" are
+    is_integer: str = "never"  # is the result an integer: "always", "never", or if its "args" are
 
 
 def _mapped(function: Callable[..., float], otherwise: float = math.nan) -> Callable[..., Any]:
@@ -103,7 +103,7 @@ def _power(a: Ranged, b: Ranged) -> Range:
 
 
 def _modulo(a: Ranged, b: Ranged) -> Range:
-    return (0.0, b.high - (a.whole and b.whole)) if b.low > 0 else (-inf, inf)
+    return (0.0, b.high - (a.is_integer and b.is_integer)) if b.low > 0 else (-inf, inf)
 
 
 def _comparison(compute: Callable[..., Any], sure: Callable[[Any, Any], bool], never: Any) -> Op:
@@ -135,7 +135,7 @@ OPS: dict[str, Op] = {
     "max": Op(np.maximum, lambda a, b: (max(a.low, b.low), max(a.high, b.high)), "args"),
     "abs": Op(np.abs, lambda x: (max(0.0, x.low, -x.high), max(-x.low, x.high)), "args"),
     "floor": Op(np.floor, lambda x: (np.floor(x.low), np.floor(x.high)), "always"),
-    "stop": Op(lambda x: x, lambda x: (x.low, x.high), "args"),  # passes no gradient
+    "stop_gradient": Op(lambda x: x, lambda x: (x.low, x.high), "args"),  # passes no gradient
     "lt": _comparison(np.less, lambda a, b: a.high < b.low, lambda a, b: a.low >= b.high),
     "le": _comparison(np.less_equal, lambda a, b: a.high <= b.low, lambda a, b: a.low > b.high),
     "eq": _comparison(np.equal, lambda a, b: False, lambda a, b: a.low > b.high or b.low > a.high),

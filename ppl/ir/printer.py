@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.ir.expr import Expr
 from ppl.ir.schedule import Block, Recurrence
-from ppl.ir.tables import Call, Random, Table
+from ppl.ir.statements import Random, RoutineCall, Table
 from ppl.ir.walk import nodes
 
 INFIX = {
@@ -36,13 +36,13 @@ class Printer:
         for block in blocks:
             if isinstance(block, Recurrence):
                 lines += ["row by row:", *_indented(self.blocks(block.statements))]
-            elif isinstance(block, Call):
+            elif isinstance(block, RoutineCall):
                 lines += _over_rows(block.count, [self._call(block)])
             else:
                 lines += _over_rows(block.count, self._table(block))
         return lines
 
-    def _call(self, call: Call) -> str:
+    def _call(self, call: RoutineCall) -> str:
         module = call.forward.__module__.rpartition(".")[2]
         routine = f"{module}.{call.forward.__name__}({self._cells(call.inputs)})"
         written = f"{self._cells(call.writes)} = " if call.writes.size else ""

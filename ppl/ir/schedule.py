@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 
 from ppl.ir.grouping import join
-from ppl.ir.tables import Read, Statement, Table, rows_reading, where
+from ppl.ir.statements import Read, Statement, Table, rows_reading, where
 
 NARROWEST_FRONT = 6
 

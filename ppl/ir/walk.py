@@ -125,7 +125,7 @@ def form(roots: Sequence[Expr]) -> Hashable:
 
 
 def _detail(x: Expr) -> Hashable:
-    return x.value[0] if x.op == "noise" else x.value
+    return x.value[0] if x.op == "variate" else x.value
 
 
 def concatenate(parts: Sequence[Sequence[Expr]], lengths: Sequence[int]) -> list[Expr]:
@@ -140,7 +140,7 @@ def concatenate(parts: Sequence[Sequence[Expr]], lengths: Sequence[int]) -> list
             else:
                 column = np.repeat([x.value for x in peers], lengths)
             hull = Expr()
-            hull.op, hull.whole = first.op, all(x.whole for x in peers)
+            hull.op, hull.is_integer = first.op, all(x.is_integer for x in peers)
             hull.low, hull.high = min(x.low for x in peers), max(x.high for x in peers)
             joined[first] = with_column(hull, column)
     return rewrite(parts[0], joined.get)

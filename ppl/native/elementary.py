@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ppl.native.writer import Writer
+from ppl.native.llvm_writer import Writer
 
 # log 2 in two parts; the first has 21 trailing zero bits, so its small multiples are exact.
 LOG_2_HIGH = float.fromhex("0x1.62e42feep-1")

@@ -10,12 +10,12 @@ import numpy as np
 from ppl.ir.cost import work_of
 from ppl.ir.derivative import differentiable
 from ppl.ir.schedule import Block, Recurrence, statements_of
-from ppl.ir.tables import Call, Statement, Table, read_of
+from ppl.ir.statements import RoutineCall, Statement, Table, read_of
 from ppl.native import jit
+from ppl.native.instructions import linked
 from ppl.native.library import Handle
-from ppl.native.rows import Rows
-from ppl.native.values import linked
-from ppl.native.writer import Writer
+from ppl.native.llvm_writer import Writer
+from ppl.native.table_code import TableCode
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Kernel(Handle):
 
 
 def _passes_gradient(statement: Statement, active: np.ndarray) -> bool:
-    if isinstance(statement, Call):
+    if isinstance(statement, RoutineCall):
         return statement.backward is not None and bool(active[statement.inputs].any())
     reaches = differentiable([statement.expr], lambda x: bool(active[read_of(x).cells()].any()))
     return statement.expr in reaches
@@ -89,24 +89,24 @@ class _Emitter:
     def _block(self, block: Block | BySite, backward: bool) -> None:
         w = self.w
         if isinstance(block, Table):
-            Rows(w, block, self.total, self.active, backward).runs()
+            TableCode(w, block, self.total, self.active, backward).runs()
         elif isinstance(block, BySite):
-            rows = Rows(w, block.table, self.total, cuts=block.offsets)
+            rows = TableCode(w, block.table, self.total, cuts=block.offsets)
             runs = w.argument(np.searchsorted(rows.layout.starts, block.offsets))
             rows.runs(
                 w.load(runs, "%site", "i64"), w.load(runs, w.integer("add", "%site", 1), "i64")
             )
-        elif isinstance(block, Call):
+        elif isinstance(block, RoutineCall):
             self._in_turn([block], None, backward)
         elif block.fronts is not None:
             assert isinstance(block.statements[0], Table)
-            Rows(
+            TableCode(
                 w, block.statements[0], self.total, self.active, backward, cuts=block.fronts
             ).runs()
         else:
             self._in_turn(block.statements, block.turns, backward)
 
-    def _caller(self, call: Call, backward: bool) -> Callable[[str], None]:
+    def _caller(self, call: RoutineCall, backward: bool) -> Callable[[str], None]:
         w, routine = self.w, call.backward if backward else call.forward
         table, width = w.argument(call.arguments), w.argument(call.arguments.shape[1])
 
@@ -125,10 +125,10 @@ class _Emitter:
         w, tables, runners = self.w, [], []
         written = np.concatenate([statement.writes.ravel() for statement in statements])
         for statement in statements:
-            if isinstance(statement, Call):
+            if isinstance(statement, RoutineCall):
                 runners.append(self._caller(statement, backward))
             else:
-                tables.append(Rows(w, statement, self.total, self.active, backward, written))
+                tables.append(TableCode(w, statement, self.total, self.active, backward, written))
                 tables[-1].begin("0")
                 runners.append(tables[-1].step)
         count = w.argument(sum(statement.count for statement in statements))

@@ -41,7 +41,7 @@ def _sources(module_name: str) -> str:
     for name in modules:
         texts.append(Path(sys.modules[name].__file__ or "").read_text("utf-8"))
         modules += [m for m in re.findall(r"from (ppl\.\S+) import", texts[-1]) if m not in modules]
-    return "".join(texts)
+    return "".join([module_name, *texts])  # the name is in the symbols
 
 
 @functools.cache

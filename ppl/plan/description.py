@@ -24,11 +24,11 @@ def steps_of(plan: Plan, for_nuts: StepFor = steps.SampledByNuts) -> list[PlanSt
 
 
 def _summed(plan: Plan) -> Iterator[PlanStep]:
-    if plan.summed is None:
+    if plan.marginalised is None:
         return
     # With no continuous variable to move, a sum serves only to draw from.
     in_the_density = plan.collapsed and bool(plan.block)
-    for shape, cells in plan.summed.shapes.items():
+    for shape, cells in plan.marginalised.shapes.items():
         names = plan.bound.names_of(plan.full.cells.mask([cells]))
         if shape == "chain":
             yield (steps.ChainSummedOut if in_the_density else steps.ChainDrawn)(names)
@@ -36,7 +36,7 @@ def _summed(plan: Plan) -> Iterator[PlanStep]:
             yield (steps.LabelsSummedOut if in_the_density else steps.LabelsDrawn)(names)
         else:
             kind = steps.TreeSummedOut if in_the_density else steps.TreeDrawn
-            yield kind(names, plan.summed.largest)
+            yield kind(names, plan.marginalised.largest)
 
 
 def _integrated(plan: Plan) -> Iterator[PlanStep]:
@@ -53,7 +53,7 @@ def _conjugate(plan: Plan) -> Iterator[PlanStep]:
 
 
 def _updates(plan: Plan, for_nuts: StepFor) -> Iterator[PlanStep]:
-    non_centred = [chart.random for chart in plan.block if chart.centring is not None]
+    non_centred = [transform.random for transform in plan.block if transform.centring is not None]
     yield steps.NonCentred(plan.names(non_centred))
 
     everything = plan.names([*plan.continuous, *plan.discrete])

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ppl.graph.bound import Bound
+from ppl.bind.bound import Bound
 from ppl.ir.printer import Printer
 from ppl.ir.schedule import Block
-from ppl.plan.joint import Joint
+from ppl.passes.joint import Joint
 from ppl.plan.plan import Plan, Stage
 from ppl.plan.steps import PlanStep, sentences
-from ppl.results.variable import Step
+from ppl.variables import Step
 
 
 @dataclass(frozen=True)

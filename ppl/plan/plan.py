@@ -8,21 +8,21 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ppl.graph.bound import Bound
+from ppl.bind.bound import Bound
+from ppl.distributions.transforms import Transform
 from ppl.ir.expr import Expr
 from ppl.ir.maths import ONE
 from ppl.ir.schedule import Block, computing
-from ppl.ir.tables import Random, Statement, Table
-from ppl.plan.clamps import NO_CLAMPS, Clamps
-from ppl.plan.conjugate import Conditional
-from ppl.plan.coordinates import Chart
-from ppl.plan.inlining import Inliner
-from ppl.plan.integrating import Integrated
-from ppl.plan.joint import Joint, fewer
+from ppl.ir.statements import Random, Statement, Table
+from ppl.passes.clamps import NO_CLAMPS, Clamps
+from ppl.passes.full_conditionals import FullConditional
+from ppl.passes.gaussian_elimination import Integrated
+from ppl.passes.inlining import Inliner
+from ppl.passes.joint import Joint, fewer
+from ppl.passes.marginalisation import Marginalised
+from ppl.passes.sufficient_statistics import arranged
+from ppl.plan.label_symmetry import Labelling
 from ppl.plan.steps import PlanStep
-from ppl.plan.summing import Summed
-from ppl.plan.sums import arranged
-from ppl.plan.symmetry import Labelling
 
 MAX_ROWS_WITH_TRANSFORM = 2000  # of a prior; a longer one would compute each transform twice
 
@@ -57,15 +57,17 @@ class Plan:
     full: Joint  # the same density rewritten, with nothing eliminated
     reduced: Joint  # what is left of it to sample
     collapsed: bool = True  # or else `summed` and `integrated` are drawn, each given all the rest
-    summed: Summed | None = None
+    marginalised: Marginalised | None = None
     integrated: Integrated | None = None
-    seldom: Summed | None = None  # a costly tree, on which stepped variables are drawn now and then
-    conditionals: Sequence[Conditional] = ()
+    seldom: Marginalised | None = (
+        None  # a costly tree, on which stepped variables are drawn now and then
+    )
+    conditionals: Sequence[FullConditional] = ()
     non_centred: Sequence[Random] = ()
     labelling: Labelling | None = None
     may_jump: bool = False  # may warm-up put independence Metropolis in the place of NUTS?
     clamps: Clamps = NO_CLAMPS
-    charts: Sequence[Chart] = ()  # of the block, then of the conditionals
+    transforms: Sequence[Transform] = ()  # of the block, then of the conditionals
     rewrites: Sequence[PlanStep] = ()  # what the rules that rewrote `full` have to say
     stages: Sequence[Stage] = ()
 
@@ -78,14 +80,16 @@ class Plan:
         return self.bound.names_of(self.full.mask(randoms))
 
     @property
-    def block(self) -> Sequence[Chart]:
+    def block(self) -> Sequence[Transform]:
         """The transforms of the continuous variables that the sampler moves."""
-        return self.charts[: len(self.charts) - len(self.conditionals)]
+        return self.transforms[: len(self.transforms) - len(self.conditionals)]
 
     @property
     def coordinates(self) -> np.ndarray:
         """The cells of the block's unconstrained values."""
-        return np.concatenate([np.empty(0, np.int64), *(chart.coordinates for chart in self.block)])
+        return np.concatenate(
+            [np.empty(0, np.int64), *(transform.coordinates for transform in self.block)]
+        )
 
     @property
     def continuous(self) -> list[Random]:
@@ -104,7 +108,7 @@ class Plan:
 
     @property
     def eliminated(self) -> list[Random]:
-        blocks = (block for block in (self.summed, self.integrated) if block)
+        blocks = (block for block in (self.marginalised, self.integrated) if block)
         return [random for block in blocks for random in block.randoms]
 
     @property
@@ -129,24 +133,24 @@ class Plan:
         """Whether the continuous block is all that the chain moves."""
         return not (self.discrete or self.conditionals or (self.eliminated and not self.collapsed))
 
-    def charted(self, joint: Joint, charts: Sequence[Chart] | None = None) -> Joint:
+    def transformed(self, joint: Joint, transforms: Sequence[Transform] | None = None) -> Joint:
         """A joint as a function of the block's unconstrained values."""
-        charts = self.block if charts is None else charts
-        constraining = [statement for chart in charts for statement in chart.constrain]
-        jacobians = [table for chart in charts for table in chart.jacobian]
+        transforms = self.block if transforms is None else transforms
+        constraining = [statement for transform in transforms for statement in transform.constrain]
+        jacobians = [table for transform in transforms for table in transform.jacobian]
         return joint.having(
             definitions=[*joint.definitions, *constraining], terms=[*joint.terms, *jacobians]
         )
 
     def density(self, prior_power: Expr = ONE) -> list[Block]:
         """The log density that the continuous block is sampled from, with every constant."""
-        joint = self.charted(self.sampled)
-        priors = {chart.random.origin for chart in self.block}
+        joint = self.transformed(self.sampled)
+        priors = {transform.random.origin for transform in self.block}
         terms = [t.having(prior_power * t.expr) if t.origin in priors else t for t in joint.terms]
         joint = joint.having(terms=terms)
         eliminating: list[Statement] = []
-        if self.collapsed and self.summed:
-            eliminating += self.summed.density
+        if self.collapsed and self.marginalised:
+            eliminating += self.marginalised.density
         if self.collapsed and self.integrated:
             eliminating += self.integrated.statements
         return joint.program([*eliminating, *arranged(self.in_coordinates(joint))])
@@ -155,9 +159,9 @@ class Plan:
         """The terms, with scalar transforms written into the priors, so that log(exp(u)) cancels
         and nothing underflows."""
         scalar = [
-            chart.constrain[-1]
-            for chart in self.block
-            if chart.random.geometry != "circle" and chart.centring is None
+            transform.constrain[-1]
+            for transform in self.block
+            if transform.random.geometry != "circle" and transform.centring is None
         ]
         inliner = Inliner(scalar, joint.cells.size, thorough=False)
 
@@ -168,19 +172,21 @@ class Plan:
 
         return fewer([inlined(term) for term in joint.terms])
 
-    def constraining(self, charts: Sequence[Chart]) -> list[Block]:
+    def constraining(self, transforms: Sequence[Transform]) -> list[Block]:
         """From unconstrained values to the variables; it returns the log Jacobian."""
-        joint = self.charted(self.full, charts)
-        jacobians = [table for chart in charts for table in chart.jacobian]
-        written = joint.cells.mask(s.writes for chart in charts for s in chart.constrain)
-        return [*computing(joint.definitions, written | joint.behind(jacobians)), *jacobians]
+        joint = self.transformed(self.full, transforms)
+        jacobians = [table for transform in transforms for table in transform.jacobian]
+        written = joint.cells.mask(
+            s.writes for transform in transforms for s in transform.constrain
+        )
+        return [*computing(joint.definitions, written | joint.ancestors(jacobians)), *jacobians]
 
-    def unconstraining(self, charts: Sequence[Chart]) -> list[Block]:
-        inverses = [statement for chart in charts for statement in chart.unconstrain]
-        wanted = self.full.cells.mask(chart.coordinates for chart in charts)
+    def unconstraining(self, transforms: Sequence[Transform]) -> list[Block]:
+        inverses = [statement for transform in transforms for statement in transform.unconstrain]
+        wanted = self.full.cells.mask(transform.coordinates for transform in transforms)
         return computing([*self.full.definitions, *inverses], wanted)
 
     def redrawing(self) -> list[tuple[list[Random], list[Statement]]]:
         """For each eliminated block, what draws it given the rest; the last to go comes first."""
-        blocks = (block for block in (self.integrated, self.summed) if block)
+        blocks = (block for block in (self.integrated, self.marginalised) if block)
         return [(block.randoms, block.drawing) for block in blocks]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from ppl.bind.bound import Bound
+from ppl.distributions.transforms import transforms_for
 from ppl.errors import UsageError
-from ppl.graph.bound import Bound
-from ppl.plan.clamps import with_clamps
-from ppl.plan.coordinates import charts_for
+from ppl.passes.clamps import with_clamps
 from ppl.plan.plan import Plan, Stage
 from ppl.plan.rule import Declined, Rule
 from ppl.plan.simplification import as_written, simplified
@@ -40,7 +40,9 @@ def plan_chain(bound: Bound, method: str = "auto", off: Collection[str] = ()) ->
     plan = _apply_in_turn(strategy.rules, plan)
 
     randoms = [*plan.continuous, *plan.conjugate]
-    return replace(plan, charts=charts_for(plan.full, randoms, plan.unusable, plan.non_centred))
+    return replace(
+        plan, transforms=transforms_for(plan.full.cells, randoms, plan.unusable, plan.non_centred)
+    )
 
 
 def _apply_in_turn(rules: Sequence[Rule], plan: Plan) -> Plan:

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from ppl.graph.bound import Bound
-from ppl.ir.tables import Random
-from ppl.plan.inlining import Inliner
-from ppl.plan.joint import Joint, prune
-from ppl.plan.links import with_stable_links
+import numpy as np
+
+from ppl.bind.bound import Bound
+from ppl.ir.expr import data
+from ppl.ir.statements import Origin, Random, Table
+from ppl.passes.inlining import Inliner
+from ppl.passes.joint import Joint
+from ppl.passes.stable_links import with_stable_links
+from ppl.passes.sufficient_statistics import MIN_SHARED_ROWS, compress, shared, with_guards_joined
+from ppl.plan.pruning import prune
 from ppl.plan.steps import PlanStep, SummedOnce
-from ppl.plan.sums import FEWEST_SHARED_ROWS, compress, shared, with_guards_joined
 
 
 class Simplified(NamedTuple):
@@ -31,8 +36,8 @@ def as_written(bound: Bound, off: Collection[str] = ()) -> Simplified:
     made = _made.setdefault(bound, {})
     if (pruning,) not in made:
         joint, predicted = prune(bound, pruning)
-        definitions, terms = with_stable_links(bound, joint.definitions, joint.terms)
-        made[pruning,] = Simplified(joint.having(definitions=definitions, terms=terms), predicted)
+        joint = with_stable_links(joint, partial(_known_neighbours, bound))
+        made[pruning,] = Simplified(joint, predicted)
     return made[pruning,]
 
 
@@ -49,7 +54,7 @@ def _simplify(written: Simplified, summing: bool) -> Simplified:
     joint = written.joint
     inliner = Inliner(joint.definitions, joint.cells.size, thorough=False)
     tables = [table.having(inliner.inline(table.expr, table.count)) for table in joint.terms]
-    if summing and any(statement.count >= FEWEST_SHARED_ROWS for statement in joint.definitions):
+    if summing and any(statement.count >= MIN_SHARED_ROWS for statement in joint.definitions):
         definitions, tables = shared(joint.definitions, tables, joint.cells.size)
         joint = joint.having(definitions=definitions)
     terms, steps = [], []
@@ -60,3 +65,15 @@ def _simplify(written: Simplified, summing: bool) -> Simplified:
         if rows < table.count:
             steps.append(SummedOnce((table.origin.name,), rows, table.count))
     return Simplified(joint.having(terms=terms), written.predicted, tuple(steps))
+
+
+def _known_neighbours(bound: Bound, linked: np.ndarray) -> list[Table]:
+    """The constants in an array of cumulative probabilities, such as the 0 and 1 at its ends."""
+    tables = []
+    for name in bound.names_of(linked):
+        stored = bound.variables[name]
+        known = np.flatnonzero(~np.isnan(stored.known))
+        if len(known):
+            values = data(stored.known[known])
+            tables.append(Table(len(known), values, Origin(name), stored.first + known))
+    return tables

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ppl.results.variable import Step
+from ppl.variables import Step
 
 NO_EVIDENCE = "no evidence lies on or below it"
 ASKED_FOR = "the method that was asked for"

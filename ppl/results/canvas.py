@@ -12,13 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ppl.results.names import possible_values, printable, value_name
-from ppl.results.variable import Variable
+from ppl.data.element_names import possible_values, printable, value_name
+from ppl.variables import Variable
 
 BLUE, ORANGE, GREY, INK = "#3b75af", "#d9822b", "#a3a9b0", "#22262a"
 BINS = 256
 FEW_VALUES = 12  # each gets a bar, even if it is never drawn
-MOST_BARS = 60
+MAX_BARS = 60
 LONGEST_LABEL = 32
 
 
@@ -142,7 +142,7 @@ def bar_values(variable: Variable, *samples: np.ndarray) -> np.ndarray | None:
     if possible and (variable.labels or len(possible) <= FEW_VALUES):
         return np.array(possible)
     ends = [end for s in samples if len(values := finite(s)) for end in window(values)]
-    if not ends or max(ends) - min(ends) >= MOST_BARS:
+    if not ends or max(ends) - min(ends) >= MAX_BARS:
         return None
     return np.arange(int(min(ends)), int(max(ends)) + 1)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-MOST_DIGITS = 16
+MAX_DIGITS = 16
 
 
 def number(value: float, spread: float = math.nan) -> str:
@@ -15,7 +15,7 @@ def number(value: float, spread: float = math.nan) -> str:
         whole = value == round(value) and abs(value) < 1e15
         return str(int(value)) if whole else f"{value:.6g}"
     leading = _exponent(max(abs(value), spread))
-    last = max(_exponent(spread) - 2, leading - MOST_DIGITS + 1)
+    last = max(_exponent(spread) - 2, leading - MAX_DIGITS + 1)
     if (leading < -4 and last < -6) or last > 4 or leading >= 15:
         digits = _exponent(value) - last if value else -1
         return f"{value:.{digits}e}" if digits >= 0 else "0"

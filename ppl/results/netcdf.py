@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from ppl.diagnostics.log_likelihood import Pointwise
 from ppl.errors import DataError
-from ppl.results.figures import plain
+from ppl.results.arviz_groups import ArvizLayout, LabelledArray, provenance
+from ppl.results.estimates import plain
 from ppl.results.files import PathLike, atomic_file
-from ppl.results.layout import Array, Layout, provenance
-from ppl.results.pointwise import Pointwise
 from ppl.results.record import Record
-from ppl.results.variable import Axis, Marginals, Step, Variable
+from ppl.variables import Axis, Marginals, Step, Variable
 
 FORMAT_VERSION = 1
 PLAIN_FIELDS = (
@@ -34,8 +34,8 @@ MARGINAL_ARRAYS = ("mean", "sd", "quantiles", "probabilities")
 def write_netcdf(record: Record, log_likelihood: Mapping[str, np.ndarray], path: PathLike) -> None:
     import h5netcdf
 
-    layout = Layout(record, log_likelihood)
-    own: dict[str, Array] = {}
+    layout = ArvizLayout(record, log_likelihood)
+    own: dict[str, LabelledArray] = {}
     description = _describe(record, Pointwise.of(log_likelihood), own) | {"names": layout.names}
     image = io.BytesIO()  # HDF5 crashes the process if a write fails, so it never sees the disk
     with h5netcdf.File(image, "w") as root:
@@ -46,13 +46,15 @@ def write_netcdf(record: Record, log_likelihood: Mapping[str, np.ndarray], path:
             group = root.create_group(name)
             group.attrs.update(provenance(record))
             coordinates = layout.coordinates(arrays.values())
-            _write_arrays(group, {d: Array((d,), c) for d, c in coordinates.items()} | arrays)
+            _write_arrays(
+                group, {d: LabelledArray((d,), c) for d, c in coordinates.items()} | arrays
+            )
         _write_arrays(root.create_group("ppl"), own)
     with atomic_file(path) as file:
         file.write(image.getbuffer())
 
 
-def _write_arrays(group: Any, arrays: Mapping[str, Array]) -> None:
+def _write_arrays(group: Any, arrays: Mapping[str, LabelledArray]) -> None:
     import h5py
 
     for name, array in arrays.items():
@@ -67,12 +69,14 @@ def _write_arrays(group: Any, arrays: Mapping[str, Array]) -> None:
         stored.attrs.update(attributes)
 
 
-def _describe(record: Record, terms: Pointwise, own: dict[str, Array]) -> dict[str, Any]:
+def _describe(record: Record, terms: Pointwise, own: dict[str, LabelledArray]) -> dict[str, Any]:
     def keep(values: np.ndarray | None) -> str | None:
         if values is None:
             return None
         name, values = f"array_{len(own)}", np.asarray(values)
-        own[name] = Array(tuple(f"size_{i}_{n}" for i, n in enumerate(values.shape)), values)
+        own[name] = LabelledArray(
+            tuple(f"size_{i}_{n}" for i, n in enumerate(values.shape)), values
+        )
         return name
 
     def variable(v: Variable) -> dict[str, Any]:

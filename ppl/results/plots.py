@@ -11,17 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ppl.data.element_names import index_names, possible_values, value_names
 from ppl.errors import UsageError
 from ppl.results import canvas
 from ppl.results.canvas import BLUE, ORANGE, literal
-from ppl.results.figures import estimate
-from ppl.results.names import index_names, possible_values, value_names
+from ppl.results.estimates import estimate
 from ppl.results.record import Record
 from ppl.results.selection import Element, Names, choose, listed
-from ppl.results.variable import Variable
+from ppl.variables import Variable
 
-MOST_POINTS = 1000  # along a line; more would be finer than the pixels
-MOST_STATES = 20
+MAX_POINTS = 1000  # along a line; more would be finer than the pixels
+MAX_STATES = 20
 
 
 def select(
@@ -46,7 +46,7 @@ def draw_marginal(
     values: np.ndarray | None
     if exact and exact.probabilities is not None:
         values, heights = np.array(possible_values(variable)), exact.probabilities[element.row]
-        if len(values) > canvas.MOST_BARS:
+        if len(values) > canvas.MAX_BARS:
             visible = heights >= heights.max() / 1000
             values, heights = values[visible], heights[visible]
     else:
@@ -76,7 +76,7 @@ def trace(figure: Figure, record: Record, names: Names) -> None:
     panels = canvas.panels(figure, len(chosen), 2, width=4.5, height=1.7)
     for axes, element in zip(panels, chosen):
         draws = element.draws(record)
-        shown = np.arange(0, draws.shape[1], max(1, math.ceil(draws.shape[1] / MOST_POINTS)))
+        shown = np.arange(0, draws.shape[1], max(1, math.ceil(draws.shape[1] / MAX_POINTS)))
         for chain, series in enumerate(draws[:, shown], 1):
             name = f"chain {chain}" if len(draws) <= 8 else None
             axes.plot(shown + 1, series, linewidth=0.6, alpha=0.75, label=name)
@@ -150,7 +150,7 @@ def states(figure: Figure, record: Record, names: Names) -> None:
         raise UsageError("a plot of states needs a variable with one index, such as z[t]")
     for axes, variable in zip(canvas.panels(figure, len(variables), 1, 9, 2.2), variables):
         found = estimate(record, variable)
-        if found.probabilities is not None and found.probabilities.shape[1] <= MOST_STATES:
+        if found.probabilities is not None and found.probabilities.shape[1] <= MAX_STATES:
             marks, labels = _stack(axes, variable, found.probabilities), value_names(variable)
         else:
             figures = np.column_stack([found.mean, found.quantiles[:, ::2]])
@@ -190,7 +190,7 @@ def _stack(axes: Axes, variable: Variable, probabilities: np.ndarray) -> list:
 def _along(variable: Variable, figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Edges on the index, and each column's average between them; NaN where nothing is reported."""
     first, last = variable.elements[[0, -1]]
-    step = math.ceil((last - first + 1) / MOST_POINTS)
+    step = math.ceil((last - first + 1) / MAX_POINTS)
     bins = (variable.elements - first) // step
     counts = np.bincount(bins)
     sums = np.stack([np.bincount(bins, column) for column in figures.T])

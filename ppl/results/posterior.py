@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from ppl.diagnostics.chunks import blocks
+from ppl.diagnostics.convergence import diagnose
+from ppl.diagnostics.log_likelihood import Pointwise
+from ppl.diagnostics.psis import Loo, leave_one_out_of
 from ppl.errors import Error, UsageError
 from ppl.results import export
-from ppl.results.blocks import blocks
-from ppl.results.diagnostics import diagnose
-from ppl.results.figures import EVERY, as_dict, estimate
+from ppl.results.estimates import EVERY, as_dict, estimate
 from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture
-from ppl.results.pointwise import Pointwise
-from ppl.results.psis import Loo, leave_one_out_of
+from ppl.results.heavy_tails import estimable_moments
 from ppl.results.record import DEFAULT_DRAWS, LARGE_ARRAY, Record, spread
 from ppl.results.summary import DEFAULT_ROWS, Summary
-from ppl.results.tails import estimable_moments
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -187,7 +187,7 @@ class Posterior(Record):
 
         By default it holds the pointwise log likelihood if the model has one that is not huge.
         """
-        from ppl.results.layout import as_arviz
+        from ppl.results.arviz_groups import as_arviz
 
         return as_arviz(self, self._exported_log_likelihood(log_likelihood))
 
@@ -217,7 +217,7 @@ class Posterior(Record):
         `names` are variables or elements. `path` saves the picture as .png, .svg or .pdf.
         `figure` is an empty figure to draw on, such as pyplot's.
         """
-        from ppl.results import canvas, checks, plots
+        from ppl.results import canvas, plots, predictive_plots
 
         if kind not in (kinds := (*plots.PLOTS, *CHECKS)):
             hint = f"the kinds are {', '.join(kinds)}"
@@ -230,10 +230,10 @@ class Posterior(Record):
         if kind in plots.PLOTS:
             plots.PLOTS[kind](figure, self, names)
         elif kind == "prior":
-            checks.prior_against_posterior(figure, self, self.prior(), names)
+            predictive_plots.prior_against_posterior(figure, self, self.prior(), names)
         else:
             predicted = self.predict(seed=self.seed) if kind == "predictive" else self.prior()
-            checks.predictive(figure, self, predicted, names)
+            predictive_plots.predictive(figure, self, predicted, names)
         if destination:
             write_picture(destination, figure)
         return figure

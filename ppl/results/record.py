@@ -9,13 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from ppl.data.element_names import element_names, offset_of
 from ppl.errors import LimitError, UsageError, suggestion
-from ppl.results.names import element_names, offset_of
-from ppl.results.variable import Marginals, Step, Variable
+from ppl.variables import Marginals, Step, Variable
 
 DEFAULT_DRAWS = 4000
 LARGE_ARRAY = 1 << 25  # values; past this, memory comes before convenience
-MOST_PADDING = 1 << 28  # values that an array may hold for elements that are not reported
+MAX_PADDING = 1 << 28  # values that an array may hold for elements that are not reported
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -61,7 +61,7 @@ class Record:
         draws = self.flat_draws(variable)
         if row is not None:
             return natural_type(variable, draws[:, :, row])
-        if padding(variable, draws) > MOST_PADDING:
+        if padding(variable, draws) > MAX_PADDING:
             raise LimitError(
                 f"`{name}` has {math.prod(variable.shape):,} elements, of which only "
                 f"{len(variable.elements):,} have draws; the whole array would not fit in memory",

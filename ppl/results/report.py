@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.errors import Error
 from ppl.results.digits import number
-from ppl.results.figures import estimate, precision
+from ppl.results.estimates import estimate, precision
 from ppl.results.files import PathLike, atomic_file
 from ppl.results.plots import long_series
 from ppl.results.record import Record

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppl.data.element_names import element_names
 from ppl.errors import UsageError
-from ppl.results.names import element_names
 from ppl.results.record import Record
-from ppl.results.variable import Variable
+from ppl.variables import Variable
 
 Names = str | Sequence[str] | None
 

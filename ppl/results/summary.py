@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from ppl.data.element_names import printable
 from ppl.results.digits import counted, number
-from ppl.results.figures import EVERY, element_entries, plain
-from ppl.results.names import printable
+from ppl.results.estimates import EVERY, element_entries, plain
 from ppl.results.record import Record
-from ppl.results.table import COLUMNS, Row, variable_rows
-from ppl.results.variable import Variable
+from ppl.results.summary_table import COLUMNS, Row, variable_rows
+from ppl.variables import Variable
 
 WIDTH = 100
 DEFAULT_ROWS = 12

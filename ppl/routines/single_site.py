@@ -20,13 +20,13 @@ from ppl.routines.abi import (
     random_standard_uniform,
     routine,
 )
-from ppl.routines.hamiltonian import FIRST, METRIC, RANK, SIZE, WORK, transform
+from ppl.routines.nuts import FIRST, METRIC, RANK, SIZE, WORK, transform
 from ppl.routines.vectors import copy, log_density, pick
 
 # Arguments. RESTORES: the kernel writes cells, so its last call must be at the value that is kept.
 # SCALES holds each site's step size, then the number of adapting sweeps so far.
 KERNEL, CELLS, COUNT, LOWS, HIGHS, DISCRETE, RESTORES, SCALES, SCRATCH = range(1, 10)
-MOST_STEPS_OUT = 40
+MAX_STEPS_OUT = 40
 WINDOW = 1024
 
 
@@ -72,12 +72,12 @@ def slice_along(kernel: int, chain: Ints, site: int, x: Doubles, n: int, line: D
     rng = chain[RNG]
     level = density_at(kernel, chain, site, x, n, line, 0.0) - random_standard_exponential(rng)
     left = -random_standard_uniform(rng)
-    right, leftward = left + 1, int(MOST_STEPS_OUT * random_standard_uniform(rng))
+    right, leftward = left + 1, int(MAX_STEPS_OUT * random_standard_uniform(rng))
     for _ in range(leftward):
         if density_at(kernel, chain, site, x, n, line, left) <= level:
             break
         left -= 1
-    for _ in range(MOST_STEPS_OUT - 1 - leftward):
+    for _ in range(MAX_STEPS_OUT - 1 - leftward):
         if density_at(kernel, chain, site, x, n, line, right) <= level:
             break
         right += 1

@@ -7,7 +7,7 @@ from math import erfc, exp, inf, lgamma, log, log1p, nan, pi, sin, sqrt, tan
 from ppl.routines.abi import routine
 
 STRICT_ARITHMETIC = True
-MOST_TERMS = 1_000_000
+MAX_TERMS = 1_000_000
 
 
 @routine
@@ -123,7 +123,7 @@ def log_gamma_tail(a: float, x: float, upper: float) -> float:
     front = a * log(x) - x - lgamma(a)
     if x < a + 1:  # 8.7.1
         term = total = 1 / a
-        for k in range(1, MOST_TERMS):
+        for k in range(1, MAX_TERMS):
             term *= x / (a + k)
             total += term
             if term < 1e-17 * total:
@@ -132,7 +132,7 @@ def log_gamma_tail(a: float, x: float, upper: float) -> float:
     b = x + 1 - a  # 8.9.2, by Lentz's method
     c, d = 1e300, 1 / b
     fraction = d
-    for k in range(1, MOST_TERMS):
+    for k in range(1, MAX_TERMS):
         b += 2
         d = 1 / away_from_zero(b - k * (k - a) * d)
         c = away_from_zero(b - k * (k - a) / c)
@@ -154,7 +154,7 @@ def log_beta_tail(a: float, b: float, x: float) -> float:
     if mirrored:
         a, b, x = b, a, 1 - x
     c, d, fraction = 1e300, 1.0, 1.0  # 8.17.22, by Lentz's method
-    for k in range(1, MOST_TERMS):
+    for k in range(1, MAX_TERMS):
         m = k // 2
         top = m * (b - m) if k % 2 == 0 else -(a + m) * (a + b + m)
         term = top * x / ((a + k - 1) * (a + k))

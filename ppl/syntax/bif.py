@@ -16,12 +16,12 @@ from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 
 from ppl.errors import LimitError, ModelError, Source, Span, suggestion
 from ppl.syntax import tree
-from ppl.syntax.tables import load_parser
+from ppl.syntax.lalr import load_parser
 from ppl.text import unify_newlines
 
 ROW_TOLERANCE = 0.002  # admits rows rounded to three decimals, such as 0.333 thrice
-MOST_PROBABILITIES = 50_000_000  # one `default` row can stand for a table of any size
-MOST_PARENTS = 32
+MAX_PROBABILITIES = 50_000_000  # one `default` row can stand for a table of any size
+MAX_PARENTS = 32
 DESCRIPTIONS = {
     "NAME": "a name",
     "_LABEL": "a name",
@@ -49,7 +49,7 @@ class Network:
 
 def parse_network(text: str, name: str = "<network>") -> Network:
     source = Source(name, unify_newlines(text))
-    return Network(source, _Reader(source).nodes())
+    return Network(source, _BifReader(source).nodes())
 
 
 def network_program(network: Network) -> tuple[tree.Program, dict[str, np.ndarray]]:
@@ -96,7 +96,7 @@ def _word(token: Token) -> str:
     return token.strip('"')
 
 
-class _Reader:
+class _BifReader:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.declarations: dict[str, Token] = {}
@@ -179,10 +179,10 @@ class _Reader:
             self._require(token, self.states, "a declared variable")
         shape = tuple(len(self.states[variable]) for variable in (*parents, name))
         self.probabilities += math.prod(shape)
-        if len(parents) > MOST_PARENTS:
-            raise LimitError(f"`{name}` has more than {MOST_PARENTS} parents", span)
-        if self.probabilities > MOST_PROBABILITIES:
-            raise LimitError(f"the tables hold over {MOST_PROBABILITIES:,} probabilities", span)
+        if len(parents) > MAX_PARENTS:
+            raise LimitError(f"`{name}` has more than {MAX_PARENTS} parents", span)
+        if self.probabilities > MAX_PROBABILITIES:
+            raise LimitError(f"the tables hold over {MAX_PROBABILITIES:,} probabilities", span)
 
         table = np.full(shape, np.nan)
         default = None

@@ -12,10 +12,10 @@ from lark.exceptions import UnexpectedToken
 
 from ppl.errors import Error, LimitError, ModelError, Source, raise_together
 from ppl.syntax import tree
-from ppl.syntax.builder import DEEPEST_TREE, Builder, too_deep
+from ppl.syntax.lalr import load_parser
 from ppl.syntax.lexer import Lexer, Piece
-from ppl.syntax.slips import syntax_error
-from ppl.syntax.tables import load_parser
+from ppl.syntax.syntax_hints import syntax_error
+from ppl.syntax.tree_builder import DEEPEST_TREE, TreeBuilder, too_deep
 from ppl.text import unify_newlines
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 LONGEST_TEXT = 10_000_000
 DEEPEST_STACK = 5 * DEEPEST_TREE  # no level of the tree waits on more than a few symbols
 TOKENS_AFTER_ERROR = 50_000  # how far to look for more errors
-MOST_ERRORS = 10
+MAX_ERRORS = 10
 DECLARED = ("NAME", "NUMBER", "STRING", "NEWLINE", "INDENT", "DEDENT", "$END")
 
 
@@ -68,7 +68,7 @@ def _grammar() -> tuple[lark.Lark, dict[str, str]]:
         "ppl.lark",
         start=["program", "lone_expression", "lone_target"],
         lexer=_SuppliedTokens,
-        transformer=Builder(),
+        transformer=TreeBuilder(),
         keep_all_tokens=True,
     )
     terminals = {terminal.pattern.value: terminal.name for terminal in parser.terminals}
@@ -120,7 +120,7 @@ def _errors(read: list[Piece], start: str, lexer: Lexer, rest: Iterator[Piece]) 
     """The error at the end of `read`, then any that later lines have when parsed alone."""
     line = read if read[-1].kind == "NEWLINE" else read + _rest_of_line(rest)
     errors: list[Error] = [_explain(line, len(read) - 1, start, lexer)]
-    while start == "program" and len(errors) < MOST_ERRORS and (line := _rest_of_line(rest)):
+    while start == "program" and len(errors) < MAX_ERRORS and (line := _rest_of_line(rest)):
         if line[0].kind in ("elif", "else", "}", "$END"):
             continue
         try:

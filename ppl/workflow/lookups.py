@@ -6,34 +6,34 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppl.bind.inputs import join_for, supplied_for
 from ppl.data import Dataset, Labels, Supplied
 from ppl.errors import DataError
-from ppl.graph.inputs import join_for, supplied_for
-from ppl.graph.outline import Outline
+from ppl.graph.symbol_table import SymbolTable
 
 
-def choosing_column(name: str, dataset: Dataset, outline: Outline) -> Supplied | None:
+def choosing_column(name: str, dataset: Dataset, symbols: SymbolTable) -> Supplied | None:
     """The column of that name; as `age[subject]` if it describes subjects and not trials."""
     found = dataset.find(name)
     if found is None or len(found.shape) != 1:
         return found
-    inputs = [item for item in outline.inputs.values() if item.name not in outline.joined]
+    inputs = [item for item in symbols.inputs.values() if item.name not in symbols.joined]
     per_row = [(item, x) for item in inputs if (x := supplied_for(item, dataset)) and x.shape]
     if found.from_table:
         if any(x.origin == found.origin for _, x in per_row):
             return found
-    elif name not in outline.joined:
+    elif name not in symbols.joined:
         return found
     # A table that the model joins describes that enum, whatever labels another happens to share.
     declared = {
         getattr(item.shape[0], "name", None)
-        for item in map(outline.inputs.__getitem__, outline.joined)
+        for item in map(symbols.inputs.__getitem__, symbols.joined)
         if item.shape and (x := dataset.find(item.name)) and (x is found or x.is_beside(found))
     }
     candidates = [pair for pair in per_row if pair[0].enum in declared] or per_row
     spread = {}
     for item, column in candidates:
-        if item.enum is not None and (own := _spread(found, column, item.enum, outline)):
+        if item.enum is not None and (own := _spread(found, column, item.enum, symbols)):
             spread[item.name] = own
     if len(spread) > 1:
         owners = " or of ".join(f"`{owner}`" for owner in spread)
@@ -44,11 +44,11 @@ def choosing_column(name: str, dataset: Dataset, outline: Outline) -> Supplied |
     return next(iter(spread.values()), found)
 
 
-def _spread(found: Supplied, column: Supplied, enum: str, outline: Outline) -> Supplied | None:
+def _spread(found: Supplied, column: Supplied, enum: str, symbols: SymbolTable) -> Supplied | None:
     """The value for each of a column's labels, if the table has a key to look them up by."""
     codes, labels = column.labels()
     used = Labels(labels[code] for code in np.unique(codes[codes >= 0]))
-    join = join_for(outline, enum, used, observed=False)
+    join = join_for(symbols, enum, used, observed=False)
     if not any(map(join.is_key, join.keys(found.whole or found, 0))):
         return None
     if codes.ndim != 1 or (codes < 0).any():

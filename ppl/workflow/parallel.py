@@ -11,10 +11,10 @@ from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from ppl.bind.call_options import checked_number
 from ppl.errors import Error, InferenceError, LimitError, UsageError
 from ppl.inference.answer import Progress
 from ppl.inference.threads import cores
-from ppl.options import checked_number
 
 Result = TypeVar("Result")
 Job = Callable[[int | None], Result]  # picklable; it takes the number of threads that it may use

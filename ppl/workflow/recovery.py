@@ -15,18 +15,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppl.bind.problem import Problem
+from ppl.data.element_names import element_names
 from ppl.errors import Error, UsageError
 from ppl.inference.answer import Progress, Settings
 from ppl.inference.certificate import certified
 from ppl.inference.methods import method_named
-from ppl.problem import Problem
 from ppl.results.digits import counted, number
-from ppl.results.figures import estimate
+from ppl.results.estimates import estimate
 from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture
-from ppl.results.names import element_names
-from ppl.solving import solve
 from ppl.syntax import tree
-from ppl.workflow.many import failures, uninterrupted
+from ppl.workflow.fit import solve
+from ppl.workflow.many_fits import failures, uninterrupted
 from ppl.workflow.parallel import Place, run_all
 from ppl.workflow.simulated import data_set, first_draw
 from ppl.workflow.tabular import Grid, Tabular
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FALSE_ALARMS = 0.001  # the chance that a calibrated model is flagged, over all its elements
-MOST_SHOWN, MOST_DRAWN = 30, 6
+MAX_SHOWN, MAX_DRAWN = 30, 6
 FIGURES = ("correlation", "bias", "rmse", "coverage50", "coverage90", "calibration_p")
 
 
@@ -66,7 +66,7 @@ class Replication:
         data = self.refitted.dataset.with_values(data_set(binder, truth), "the simulation")
         settings = dataclasses.replace(self.settings, seed=fitting, threads=threads)
         # The simulated cells alone would not tell the labels' order, or those that are unused.
-        open_enums = binder.outline.open_enums.items()
+        open_enums = binder.symbols.open_enums.items()
         enums = [tree.Enum(items[0].span, name, binder.enums[name]) for name, items in open_enums]
         refitted = self.refitted.having(structure=self.refitted.structure.plus(enums), dataset=data)
         posterior = uninterrupted(solve(refitted, settings))
@@ -93,7 +93,7 @@ def recover(
     progress: Progress | None,
 ) -> Recovery:
     """`truth` are interventions on the simulation alone."""
-    for entry in problem.structure.outline.entries:
+    for entry in problem.structure.symbols.entries:
         if entry.name is None and entry.target is not None:
             hint = "declare the transformed values as the data"
             raise UsageError("a function of data cannot be simulated", entry.target.span, hint=hint)
@@ -179,15 +179,15 @@ class Recovery(Tabular):
             ]
             for name, f in self.figures.items()
         ]
-        if len(rows) > MOST_SHOWN:
-            rows[MOST_SHOWN:] = [[f"... {len(rows) - MOST_SHOWN:,} more", *[""] * len(FIGURES)]]
+        if len(rows) > MAX_SHOWN:
+            rows[MAX_SHOWN:] = [[f"... {len(rows) - MAX_SHOWN:,} more", *[""] * len(FIGURES)]]
         return ["", "correlation", "bias", "RMSE", "in 50%", "in 90%", "calibration p"], rows
 
     def plot(self) -> Figure:
         """For the first few elements, estimates against the truth, and the truth's ranks."""
         from ppl.results import canvas
 
-        figure, names = canvas.Picture(), list(self.figures)[:MOST_DRAWN]
+        figure, names = canvas.Picture(), list(self.figures)[:MAX_DRAWN]
         panels = canvas.panels(figure, 2 * max(1, len(names)), 4 if len(names) > 2 else 2, 2.8, 2.4)
         for name, scatter, bars in zip(names, panels[::2], panels[1::2]):
             truth, rank = self.truth[name], canvas.finite(self.rank[name])

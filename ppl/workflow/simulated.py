@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ppl.bind.binder import Binder
+from ppl.bind.stored import Stored
 from ppl.data import Labels
 from ppl.errors import UsageError
-from ppl.graph.binding import Binder
-from ppl.graph.stored import Stored
 from ppl.inference.answer import Draws, Settings
-from ppl.inference.completion import complete
+from ppl.inference.generated_quantities import complete
 
 
 def first_draw(binder: Binder, draws: Draws, settings: Settings) -> dict[str, np.ndarray]:
@@ -37,15 +37,15 @@ def data_set(
 
     Plain text loses a factor's levels, so its arrays follow the order that the text will sort in.
     """
-    outline = binder.outline
-    drawn = [name for name in outline.inputs if name in binder.random and binder.random[name].any()]
+    symbols = binder.symbols
+    drawn = [name for name in symbols.inputs if name in binder.random and binder.random[name].any()]
     if not drawn:
         raise UsageError(
             "this model has no data to simulate: no input is defined by `~`",
             hint="declare what would be observed, as in `data y[N]`",
         )
     found: dict[str, Any] = {}
-    for name in dict.fromkeys([*outline.sizes, *outline.inputs]):
+    for name in dict.fromkeys([*symbols.sizes, *symbols.inputs]):
         supplied = binder.dataset.find(name) is not None
         if name in drawn:
             stored, mask = binder.bound.variables[name], binder.random[name]
@@ -73,7 +73,7 @@ def _nested(binder: Binder, stored: Stored, flat: np.ndarray, as_plain_text: boo
     cells[present] = values.tolist()
     cells, lengths = cells.reshape(stored.shape), stored.row_lengths
     for number, axis in enumerate(stored.axes):
-        if as_plain_text and axis.name in binder.outline.open_enums:
+        if as_plain_text and axis.name in binder.symbols.open_enums:
             labels = binder.enums[axis.name]
             order = labels.numbers(Labels.found(labels, stored.name)) - 1
             cells = cells.take(order, number)

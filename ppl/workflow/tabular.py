@@ -9,10 +9,10 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from ppl.data.element_names import printable
+from ppl.results.estimates import plain
 from ppl.results.export import import_pandas
-from ppl.results.figures import plain
 from ppl.results.files import PathLike, check_destination, write_csv, write_text
-from ppl.results.names import printable
 from ppl.results.summary import GAP, WIDTH, pad, terminal_width, titled
 
 Grid = tuple[list[str], list[list[Any]]]  # a header, and rows

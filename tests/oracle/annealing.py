@@ -15,7 +15,7 @@ from .evaluator import Element, Evaluation, States
 from .laws import Rng, Scipy
 
 SD_OF_A_RISE = 0.06  # in the log weights; it is small because one sweep does not mix fully
-FEWEST_RISES, MOST_RISES = 5, 100
+MIN_RISES, MAX_RISES = 5, 100
 
 
 class _Walkers:
@@ -61,7 +61,7 @@ def annealed_draws(case: Case, size: int, slowness: int, rng: Rng) -> tuple[Stat
     while beta < 1 and alive.any():
         own, weights = walkers.terms[0, alive], np.exp(logs[alive] - logs.max())
         sd = np.average((own - np.average(own, weights=weights)) ** 2, weights=weights) ** 0.5
-        rises = np.clip(sd / SD_OF_A_RISE, FEWEST_RISES, MOST_RISES)
+        rises = np.clip(sd / SD_OF_A_RISE, MIN_RISES, MAX_RISES)
         higher = min(1, beta + 1 / (slowness * rises))
         logs[alive] += (higher - beta) * own
         walkers.sweep(beta := higher)

@@ -12,7 +12,9 @@ import coverage
 import ppl
 
 PACKAGE = Path(ppl.__file__).parent
-FILES = sorted([*PACKAGE.glob("plan/**/*.py"), *PACKAGE.glob("inference/exact/**/*.py")])
+FOLDERS = "passes", "plan", "inference/exact"
+ELSEWHERE = "explanation.py", "network_tables.py"  # no fit of a program runs these
+FILES = sorted(p for f in FOLDERS for p in (PACKAGE / f).rglob("*.py") if p.name not in ELSEWHERE)
 Arcs = dict[str, list[tuple[int, int]]]  # of each file, the jumps from line to line that were taken
 
 

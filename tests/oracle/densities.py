@@ -8,15 +8,15 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 from scipy.special import logsumexp
 
-from ppl.graph.bound import Bound
+from ppl.bind.bound import Bound
+from ppl.distributions.transforms import Transform
 from ppl.inference.answer import Settings
-from ppl.inference.markov.machine import Machine
-from ppl.ir.tables import Random
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.ir.statements import Random
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
-from ppl.plan.coordinates import Chart
-from ppl.plan.joint import prune
 from ppl.plan.planner import plan_chain
+from ppl.plan.pruning import prune
 
 from .case import Case
 from .evaluator import Element, States, combinations
@@ -79,41 +79,41 @@ def joint_faults(case: Case, count: int = 12) -> Iterator[str]:
             yield f"the slope is {slope}, not {(above - below) / (2 * STEP)}, at {at}"
 
 
-def _free_cells(chart: Chart) -> np.ndarray:
+def _free_cells(transform: Transform) -> np.ndarray:
     """The elements that the density is with respect to."""
-    random, order = chart.random, math.isqrt(chart.random.width)
+    random, order = transform.random, math.isqrt(transform.random.width)
     groups = random.target.reshape(-1, random.width)
     if random.geometry in ("covariance", "correlation"):
         return groups[:, np.tri(order, k=-(random.geometry == "correlation"), dtype=bool).ravel()]
     return groups[:, :-1] if random.geometry == "simplex" else groups
 
 
-def _jacobian_faults(machine: Machine) -> Iterator[str]:
-    chain, charts = machine.chains[0], machine.plan.block
-    if not machine.size or any(chart.random.geometry == "circle" for chart in charts):
+def _jacobian_faults(sampler: Sampler) -> Iterator[str]:
+    chain, transforms = sampler.chains[0], sampler.plan.block
+    if not sampler.size or any(transform.random.geometry == "circle" for transform in transforms):
         return
-    free, columns = np.concatenate([_free_cells(chart).ravel() for chart in charts]), []
-    here = chain.state[machine.coordinates]
-    for change in STEP * np.eye(machine.size):
+    free, columns = np.concatenate([_free_cells(transform).ravel() for transform in transforms]), []
+    here = chain.state[sampler.coordinates]
+    for change in STEP * np.eye(sampler.size):
         ends = []
         for point in (here - change, here + change):
-            chain.state[machine.coordinates] = point
-            machine.constrain(chain)
+            chain.state[sampler.coordinates] = point
+            sampler.constrain(chain)
             ends.append(chain.state[free])
         columns.append((ends[1] - ends[0]) / (2 * STEP))
-    chain.state[machine.coordinates] = here
-    found, expected = machine.constrain(chain), np.linalg.slogdet(columns)[1]
+    chain.state[sampler.coordinates] = here
+    found, expected = sampler.constrain(chain), np.linalg.slogdet(columns)[1]
     if _differs(found, expected, 1e-3):
         yield f"the log Jacobian is {found}, not {expected}"
 
 
-def _gradient_faults(machine: Machine, rng: Rng) -> Iterator[str]:
-    chain, direction = machine.chains[0], rng.standard_normal(machine.size)
-    here, values = chain.state[machine.coordinates], []
+def _gradient_faults(sampler: Sampler, rng: Rng) -> Iterator[str]:
+    chain, direction = sampler.chains[0], rng.standard_normal(sampler.size)
+    here, values = chain.state[sampler.coordinates], []
     for sign in (-1, 1, 0):
-        chain.state[machine.coordinates] = here + sign * STEP * direction
-        values.append(machine.gradient(chain))
-    slope = chain.adjoint[machine.coordinates] @ direction
+        chain.state[sampler.coordinates] = here + sign * STEP * direction
+        values.append(sampler.gradient(chain))
+    slope = chain.adjoint[sampler.coordinates] @ direction
     if _slope_differs(slope, values[0], values[2], values[1]):
         yield f"the planned slope is {slope}, not {(values[1] - values[0]) / (2 * STEP)}"
 
@@ -128,7 +128,9 @@ def planned_faults(case: Case, state: States, rng: Rng, off: Collection[str] = (
     def among(randoms: Sequence[Random]) -> list[Element]:
         return list(np.array([*laws, None], object)[:-1][plan.full.mask(randoms)[cells]])
 
-    summed, integrated = (among(p.randoms) if p else [] for p in (plan.summed, plan.integrated))
+    summed, integrated = (
+        among(p.randoms) if p else [] for p in (plan.marginalised, plan.integrated)
+    )
     pruned, sites = set(among(plan.predicted)), case.evaluate(1, state).priors
     without = frozenset(element for site in sites if pruned.issuperset(site) for element in site)
     for element in sorted(pruned - without):  # the last elements, or the gaps, of a vector
@@ -149,12 +151,12 @@ def planned_faults(case: Case, state: States, rng: Rng, off: Collection[str] = (
     else:
         yield f"{integrated} are integrated out, but are not Gaussian"
         return
-    machine = Machine(plan, Settings(chains=1))
-    chain = machine.chains[0]
+    sampler = Sampler(plan, Settings(chains=1))
+    chain = sampler.chains[0]
     chain.state[cells] = [state[element][0] for element in laws]
-    jacobian = machine.unconstrain(chain)
-    if _differs(found := machine.density(chain) - jacobian, expected, 1e-6):
+    jacobian = sampler.unconstrain(chain)
+    if _differs(found := sampler.density(chain) - jacobian, expected, 1e-6):
         yield f"the planned log density is {found}, not {expected}, at {state}"
-    if machine.size:
-        yield from _gradient_faults(machine, rng)
-        yield from _jacobian_faults(machine)
+    if sampler.size:
+        yield from _gradient_faults(sampler, rng)
+        yield from _jacobian_faults(sampler)

@@ -24,7 +24,7 @@ Element = tuple[Any, ...]  # a name, then indices
 States = dict[Element, np.ndarray]
 Scope = dict[str, Callable[[], Value]]
 
-MOST_FRAMES = 6000  # some twenty for each step of the longest recurrence that is generated
+MAX_FRAMES = 6000  # some twenty for each step of the longest recurrence that is generated
 
 
 def elements_of(value: Value, at: Element) -> Iterator[tuple[Element, Value]]:
@@ -47,7 +47,7 @@ def _constant(value: Value) -> Callable[[], Value]:
 def _deep_stack() -> Iterator[None]:
     """A recurrence is read from its end. ppl itself must manage with the usual limit."""
     usual = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(usual, MOST_FRAMES))
+    sys.setrecursionlimit(max(usual, MAX_FRAMES))
     try:
         yield
     finally:

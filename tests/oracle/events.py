@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-MOST_ERRORS = 5.0  # standard errors
+MAX_ERRORS = 5.0  # standard errors
 BATCHES = 32
 LEVELS = (0.1, 0.5, 0.9)
 
@@ -33,7 +33,7 @@ class Events:
 
     def faults(self, found: np.ndarray, chances: np.ndarray, variance: np.ndarray) -> Iterator[str]:
         errors = abs(found - chances) / np.sqrt(variance)
-        if errors[worst := int(errors.argmax())] > MOST_ERRORS:
+        if errors[worst := int(errors.argmax())] > MAX_ERRORS:
             yield (
                 f"P({self.names[worst]}) is {found[worst]:.3f}, not {chances[worst]:.3f}: "
                 f"{errors[worst]:.1f} standard errors"

@@ -7,11 +7,19 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from ppl.inference.approximate import importance, smc
-from ppl.inference.exact import closed, finite, gaussians, solving, switches
-from ppl.inference.markov import mcmc
-from ppl.inference.markov.machine import Machine
-from ppl.plan import blankets, inlining, integrating, joint, potentials, summing, sums
+from ppl.inference.exact import closed_forms, cutset, finite, gaussian_block, solve
+from ppl.inference.mcmc import sampling
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.smc import importance, sequential
+from ppl.passes import (
+    blankets,
+    gaussian_elimination,
+    inlining,
+    joint,
+    marginalisation,
+    potentials,
+    sufficient_statistics,
+)
 from ppl.plan.rules import conjugate_draws, integrate, seldom, sum_out
 from ppl.results.posterior import Posterior
 
@@ -24,24 +32,24 @@ OVERRUN = 3  # budgets, after which an impatient fit gives up
 
 # What only a huge model would otherwise reach. No limit may change the answer.
 LOW_LIMITS = (
-    (sums, {"FEWEST_ROWS": 2, "WORTHWHILE": 1000}),
+    (sufficient_statistics, {"MIN_ROWS": 2, "WORTHWHILE": 1000}),
     (joint, {"MANY_TABLES": 1}),
     (potentials, {"WIDEST_POTENTIAL": 4}),
-    (blankets, {"MOST_COPIED_ROWS": 2}),
+    (blankets, {"MAX_COPIED_ROWS": 2}),
     (inlining, {"LONGEST_UNROLLED_RECURRENCE": 2}),
-    (summing, {"MOST_TABULATED": 30}),
-    (summing, {"MOST_TREE_VARIABLES": 3}),
+    (marginalisation, {"MAX_TABULATED": 30}),
+    (marginalisation, {"MAX_TREE_VARIABLES": 3}),
     (sum_out, {"ENTRIES_IN_A_SMALL_MODEL": 4, "ENTRIES_PER_TERM": 2}),
     (seldom, {"COSTLY_CLIQUE": 3, "ENTRIES_PER_TERM": 1}),
     (conjugate_draws, {"MAX_COLLAPSED_PARAMETERS": 1}),
-    (integrating, {"MOST_PAIRS": 6}),
-    (gaussians, {"MOST_WORK": 20}),
-    (gaussians, {"CHEAP_ROTATIONS": 0}),
-    (switches, {"MOST_KEPT_CELLS": 0}),
+    (gaussian_elimination, {"MAX_PAIRS": 6}),
+    (gaussian_block, {"MAX_WORK": 20}),
+    (gaussian_block, {"CHEAP_ROTATIONS": 0}),
+    (cutset, {"MAX_KEPT_CELLS": 0}),
     (integrate, {"ROTATIONS_PER_CHOLESKY": 1}),
-    (closed, {"MOST_PREDICTED_VALUES": 3}),
-    (finite, {"MOST_ENTRIES": 8}),
-    (solving, {"MOST_SETTINGS": {"auto": 2, "exact": 2}}),
+    (closed_forms, {"MAX_PREDICTED_VALUES": 3}),
+    (finite, {"MAX_ENTRIES": 8}),
+    (solve, {"MAX_SETTINGS": {"auto": 2, "exact": 2}}),
 )
 
 
@@ -54,7 +62,7 @@ def low_limits(seed: int) -> Iterator[None]:
             if choices.chance(0.35):
                 stack.enter_context(mock.patch.multiple(module, **limits))
         if choices.chance(0.15):  # no exact answer passes its certificate, so another must serve
-            stack.enter_context(mock.patch.multiple(solving, EXACT_TOLERANCE=-1, TOLERANCE=-1))
+            stack.enter_context(mock.patch.multiple(solve, EXACT_TOLERANCE=-1, TOLERANCE=-1))
         yield
 
 
@@ -64,19 +72,19 @@ class GivenUp(Exception):
 
 def _capped(most: float) -> Any:
     """The budget stops only the doubling of a run. This stops its warm-up and first draws too."""
-    run = Machine.run
+    run = Sampler.run
 
-    def capped(machine: Machine, count: int, *args: Any, **named: Any) -> Any:
-        if machine.work_done + machine.sweep_work * count * len(machine.chains) > most:
+    def capped(sampler: Sampler, count: int, *args: Any, **named: Any) -> Any:
+        if sampler.work_done + sampler.sweep_work * count * len(sampler.chains) > most:
             raise GivenUp("the oracle gave up on these costly chains")
-        return run(machine, count, *args, **named)
+        return run(sampler, count, *args, **named)
 
-    return mock.patch.object(Machine, "run", capped)
+    return mock.patch.object(Sampler, "run", capped)
 
 
 def fit(case: Case, budget: float = BUDGET, patient: bool = True, **options: Any) -> Posterior:
     with contextlib.ExitStack() as stack:
-        for method in (mcmc, importance, smc):
+        for method in (sampling, importance, sequential):
             stack.enter_context(mock.patch.object(method, "BUDGET", budget))
         if not patient:
             stack.enter_context(_capped(OVERRUN * budget))

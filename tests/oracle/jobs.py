@@ -24,7 +24,7 @@ from .checks import DEFAULT, FAILURES, Outcome, Trial, variants
 from .fitting import GivenUp
 from .generator import generate
 
-MOST_SECONDS = 2  # of CPU time, for a check other than the default run; `--every` has no limit
+MAX_SECONDS = 2  # of CPU time, for a check other than the default run; `--every` has no limit
 
 
 @dataclass
@@ -71,10 +71,10 @@ def _time_limit() -> Iterator[None]:
     def expire(number: int, frame: FrameType | None) -> None:
         # Code that is compiled once for all later runs must be left to finish.
         if all(own.f_code.co_filename != jit.__file__ for own, _ in traceback.walk_stack(frame)):
-            raise GivenUp(f"the oracle gave up after {MOST_SECONDS} CPU seconds")
+            raise GivenUp(f"the oracle gave up after {MAX_SECONDS} CPU seconds")
 
     signal.signal(signal.SIGVTALRM, expire)
-    signal.setitimer(signal.ITIMER_VIRTUAL, MOST_SECONDS, 0.5)
+    signal.setitimer(signal.ITIMER_VIRTUAL, MAX_SECONDS, 0.5)
     try:
         yield
     finally:

@@ -9,11 +9,11 @@ import numpy as np
 
 from .case import Case, written
 from .evaluator import Element, States
-from .events import MOST_ERRORS, Events, variance_of_chance
+from .events import MAX_ERRORS, Events, variance_of_chance
 from .readings import Reading, read_all
 from .reference import Reference
 
-MOST_SORTED = 4  # elements of a vector whose sorted values are compared too
+MAX_SORTED = 4  # elements of a vector whose sorted values are compared too
 
 
 class Comparison:
@@ -66,7 +66,7 @@ class Comparison:
             return
         error = math.hypot(self.reference.evidence_error, reading.answer.log_evidence_error or 0)
         rounding = 1e-7 if reading.case.probed else 1e-6
-        if not abs(found - expected) < rounding + MOST_ERRORS * error:
+        if not abs(found - expected) < rounding + MAX_ERRORS * error:
             yield f"the log evidence is {found}, not {expected}"
 
     def _moment_faults(self, reading: Reading) -> Iterator[str]:
@@ -84,7 +84,7 @@ class Comparison:
                     yield f"{written(element)} has mean and sd {found}, not {expected}"
             elif math.isfinite(found[1]):
                 error = max(found[1], sd) / math.sqrt(reference.effective)
-                if abs(found[0] - mean) > 1e-9 + (MOST_ERRORS + 1) * error:
+                if abs(found[0] - mean) > 1e-9 + (MAX_ERRORS + 1) * error:
                     yield f"{written(element)} has mean {found[0]}, not {mean}"
 
 
@@ -92,4 +92,4 @@ def _short_vectors(states: States) -> dict[str, list[Element]]:
     vectors: dict[str, list[Element]] = {}
     for element in sorted(element for element in states if len(element) == 2):
         vectors.setdefault(element[0], []).append(element)
-    return {name: own for name, own in vectors.items() if 1 < len(own) <= MOST_SORTED}
+    return {name: own for name, own in vectors.items() if 1 < len(own) <= MAX_SORTED}

@@ -16,8 +16,8 @@ from .case import PRIOR_DRAWS, Case
 from .evaluator import Element, Evaluation, States, combinations
 from .laws import Flat, Law, Mixture, MvNormal, Rng, Scipy
 
-MOST_ENUMERATED = 40_000
-LEAST_EFFECTIVE = 200
+MAX_ENUMERATED = 40_000
+MIN_EFFECTIVE = 200
 # Past this Pareto shape the weights have no variance. Their effective number and standard errors
 # then mean nothing: most samples lack the few draws that hold much of the mass.
 HEAVIEST_TAIL = 0.5
@@ -132,7 +132,7 @@ def _closed_form(case: Case, size: int, rng: Rng) -> Reference | None:
     prior = case.prior
     real = [element for element, law in prior.laws.items() if not law.discrete]
     discrete = {element: law for element, law in prior.laws.items() if law.discrete}
-    switches = combinations(discrete, MOST_ENUMERATED // (1 + len(real) ** 2 + 12 * bool(real)))
+    switches = combinations(discrete, MAX_ENUMERATED // (1 + len(real) ** 2 + 12 * bool(real)))
     if switches is None or not all(_is_gaussian(prior.laws[element]) for element in real):
         return None
 
@@ -203,7 +203,7 @@ def _weighted(kind: str, states: States, logs: np.ndarray, rng: Rng) -> Referenc
     kept = rng.random(size) * floor < weights
     weights = np.maximum(weights[kept], floor)
     return Reference(
-        kind if effective >= LEAST_EFFECTIVE else "none",
+        kind if effective >= MIN_EFFECTIVE else "none",
         {element: x[kept] for element, x in states.items()},
         weights / weights.sum(),
         effective,

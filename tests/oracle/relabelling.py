@@ -20,7 +20,7 @@ from .evaluator import Element, States
 from .laws import Rng
 
 SCREENED, CONFIRMED = 16, 500  # states at which each exchange is tried, and then each that passes
-MOST_MIXING_ROUNDS = 6
+MAX_MIXING_ROUNDS = 6
 
 
 def _label_in(name: str) -> int:
@@ -138,7 +138,7 @@ def exchanges(case: Case, names: Collection[str], drawn: States) -> list[Exchang
 
 def unlabelled(states: States, found: Sequence[Exchange], rng: Rng) -> States:
     """If several exchanges hold, ppl may have used any, so they take turns until all are mixed."""
-    for _ in range(min(len(found), MOST_MIXING_ROUNDS)):
+    for _ in range(min(len(found), MAX_MIXING_ROUNDS)):
         for exchange in found:
             states = exchange.shuffled(states, rng)
     return states

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ppl.syntax import tree
+from ppl.syntax.formatter import format_expression as text_of
+from ppl.syntax.formatter import format_program
 from ppl.syntax.parser import parse_program
-from ppl.syntax.printer import format_expression as text_of
-from ppl.syntax.printer import format_program
 
 from .case import Case
 from .choices import Choices

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ppl.inference.answer import Draws, Settings
-from ppl.inference.completion import complete
-from ppl.inference.markov.machine import Machine
-from ppl.inference.markov.warmup import Warmup
+from ppl.inference.generated_quantities import complete
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.mcmc.warmup import Warmup
 from ppl.native.kernel import Kernel
 from ppl.native.library import address_of
 from ppl.plan.description import steps_of
@@ -51,24 +51,24 @@ def drift(
     start = weighted_draws(case, 20_000, np.random.default_rng(seed))
     bound, settings = bind(case), Settings(method, seed, off=frozenset(off), threads=1)
     plan = plan_chain(bound, method, {"prune", *off})
-    machine = Machine(plan, settings)
-    warmup = Warmup(machine)
+    sampler = Sampler(plan, settings)
+    warmup = Warmup(sampler)
     warmup.run()
-    handles = [move.handles[0] for move in machine.moves]
+    handles = [move.handles[0] for move in sampler.moves]
     if routine:
         wanted = [handle for handle in handles if handle.words[0] == address_of(routine)]
         assert wanted, f"the plan has no {routine.__name__} step"
         handles = [handle for handle in handles if handle in wanted or isinstance(handle, Kernel)]
-    chain, cells = machine.chains[0], cells_of(bound, start.states)
+    chain, cells = sampler.chains[0], cells_of(bound, start.states)
     before, kept = np.array(list(start.states.values())), []
     for state in before.T:
         chain.state[cells] = state
-        machine.unconstrain(chain)
-        for handle in (*handles * 3, machine.constrain):
+        sampler.unconstrain(chain)
+        for handle in (*handles * 3, sampler.constrain):
             handle(chain)
-        kept.append(chain.state[machine.state_cells])
+        kept.append(chain.state[sampler.state_cells])
     redraws = [item for item in plan.redrawing() if plan.collapsed or item[0][0].discrete]
-    draws = Draws(machine.state_cells, np.array([kept]), redraws)
+    draws = Draws(sampler.state_cells, np.array([kept]), redraws)
     after = complete(bound, draws, [cells], settings)[0][0].T
 
     def events(values: np.ndarray) -> np.ndarray:

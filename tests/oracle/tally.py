@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from .checks import DEFAULT, FAILURES, VERDICTS, Outcome
 
-MOST_FLAGGED = 0.01  # of the default runs; this share or more fails
+MAX_FLAGGED = 0.01  # of the default runs; this share or more fails
 # Flagging or declining everything is never wrong, so these shares must end as right.
-LEAST_RIGHT_BY_DEFAULT, LEAST_RIGHT = 0.9, 0.85
+MIN_RIGHT_BY_DEFAULT, MIN_RIGHT = 0.9, 0.85
 
 
 class Tally:
@@ -28,8 +28,8 @@ class Tally:
     def shortfalls(self) -> list[str]:
         """The floors on right answers that were not reached."""
         floors = (
-            ("default runs", self.counts[DEFAULT], LEAST_RIGHT_BY_DEFAULT),
-            ("checks", self.total, LEAST_RIGHT),
+            ("default runs", self.counts[DEFAULT], MIN_RIGHT_BY_DEFAULT),
+            ("checks", self.total, MIN_RIGHT),
         )
         return [
             f"only {found['right']} of {found.total()} {what} are right: {floor:.0%} must be"
@@ -41,10 +41,8 @@ class Tally:
         """Why a long run fails, if it does."""
         found = [f"{self.total[verdict]} {verdict}" for verdict in FAILURES if self.total[verdict]]
         flagged, runs = self.counts[DEFAULT]["unconverged"], self.counts[DEFAULT].total()
-        if flagged and flagged >= MOST_FLAGGED * runs:
-            found.append(
-                f"{flagged} of {runs} default runs are flagged: {MOST_FLAGGED:.0%} or more"
-            )
+        if flagged and flagged >= MAX_FLAGGED * runs:
+            found.append(f"{flagged} of {runs} default runs are flagged: {MAX_FLAGGED:.0%} or more")
         return found + self.shortfalls()
 
     def table(self) -> str:

@@ -1,1 +1,1 @@
-"""Weighting, particles, optimisers and Gaussian approximations."""
+"""Point estimates, Gaussian approximations, and the evidence by bridge sampling."""

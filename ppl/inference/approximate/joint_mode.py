@@ -11,12 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl.graph.bound import Bound
+from ppl.bind.bound import Bound
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.approximate.optimising import (
+from ppl.inference.approximate.point_estimates import (
     AS_WRITTEN,
     SAME_HEIGHT,
-    Summit,
+    Optimum,
     ascend,
     from_many_starts,
     polish,
@@ -26,25 +26,25 @@ from ppl.inference.approximate.optimising import (
     unbounded,
     without_jacobians,
 )
-from ppl.inference.approximate.powers import raised
 from ppl.inference.forward import audit
-from ppl.inference.markov.certifying import Certificate
-from ppl.inference.markov.machine import NO_CELLS, Machine
-from ppl.inference.markov.relabelling import labels_of
-from ppl.inference.markov.starts import Starter
+from ppl.inference.mcmc.initialise import Starter
+from ppl.inference.mcmc.plan_certificate import PlanCertificate
+from ppl.inference.mcmc.relabel import labels_of
+from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
+from ppl.inference.smc.powers import raised
+from ppl.passes.potentials import value_range
 from ppl.plan import steps
 from ppl.plan.explanation import Planned
-from ppl.plan.joint import prune
 from ppl.plan.plan import Plan
 from ppl.plan.planner import plan_chain
-from ppl.plan.potentials import value_range
+from ppl.plan.pruning import prune
 from ppl.plan.steps import PlanStep
 
-MOST_ROUNDS = 200
+MAX_ROUNDS = 200
 COOLING = np.geomspace(1, 300, 12)  # powers of the density
 FROZEN = 1e9  # a power at which no step goes down
 KINK_GAIN = 1e-6  # on a smooth peak, a climb leaves less than this for polishing
-MOST_NUDGED = 8  # discrete cells, each of whose neighbouring values gets a climb of its own
+MAX_NUDGED = 8  # discrete cells, each of whose neighbouring values gets a climb of its own
 
 
 def _plan(bound: Bound, settings: Settings) -> Plan:
@@ -56,7 +56,7 @@ def _plan(bound: Bound, settings: Settings) -> Plan:
 def _steps(plan: Plan) -> list[PlanStep]:
     _, beyond_evidence = prune(plan.bound)
     return [
-        steps.Optimised(plan.names([chart.random for chart in plan.block])),
+        steps.Optimised(plan.names([transform.random for transform in plan.block])),
         steps.MaxProduct(plan.names(plan.eliminated)),
         steps.Annealed(plan.names(plan.discrete)),
         steps.MaximisedWithTheRest(plan.names(beyond_evidence)),
@@ -71,21 +71,21 @@ def explain(bound: Bound, settings: Settings) -> Planned:
 def run(bound: Bound, settings: Settings) -> Answer:
     audit(bound, settings)
     plan = _plan(bound, settings)
-    search = _Search(plan, settings)
-    machine, chain = search.machine, search.chain
-    exact = not (machine.size or plan.discrete)
-    work = 200 * (machine.density.work + machine.sweep_work)
-    best, ends = from_many_starts(machine, search.starter, np.inf if exact else work, search.run)
+    search = _JointModeSearch(plan, settings)
+    sampler, chain = search.sampler, search.chain
+    exact = not (sampler.size or plan.discrete)
+    work = 200 * (sampler.density.work + sampler.sweep_work)
+    best, ends = from_many_starts(sampler, search.starter, np.inf if exact else work, search.run)
     chain.state[:] = best.state
     if not best.unbounded:
         search.certify()
     put_in_order(search.labels, chain)
-    faults, warnings = review(machine, machine.density, best, ends)
+    faults, warnings = review(sampler, sampler.density, best, ends)
     faults += warnings if any(end.unbounded for end in ends) else []
     if best.on_a_kink:
         warnings.append("the mode lies on a wall or a kink, so its last digits are uncertain")
     cells = np.flatnonzero(plan.full.mask(plan.full.randoms))
-    density = machine.density(chain) - machine.constrain(chain)
+    density = sampler.density(chain) - sampler.constrain(chain)
     return Answer(
         "map",
         _steps(plan),
@@ -97,88 +97,88 @@ def run(bound: Bound, settings: Settings) -> Answer:
     )
 
 
-class _Search:
+class _JointModeSearch:
     def __init__(self, plan: Plan, settings: Settings) -> None:
         self.power = plan.full.cells.reserve(1)
         plan.full.cells.preset(np.array([self.power]), 1.0)
-        self.summing = Machine(plan, replace(settings, chains=1)) if plan.summed else None
+        self.summing = Sampler(plan, replace(settings, chains=1)) if plan.marginalised else None
         self.plan = replace(
             plan,
             full=raised(plan.full, self.power, lambda table: True) if plan.discrete else plan.full,
-            summed=plan.summed and plan.summed.maximising(),
-            collapsed=not plan.summed,
+            marginalised=plan.marginalised and plan.marginalised.maximising(),
+            collapsed=not plan.marginalised,
         )
-        if plan.discrete and not plan.summed:
+        if plan.discrete and not plan.marginalised:
             self.plan = replace(self.plan, reduced=self.plan.full)
-        self.machine = machine = Machine(self.plan, replace(settings, chains=1))
-        self.chain, self.starter = machine.chains[0], Starter(machine)
+        self.sampler = sampler = Sampler(self.plan, replace(settings, chains=1))
+        self.chain, self.starter = sampler.chains[0], Starter(sampler)
         self.starter.start_all()
-        self.labels = labels_of(machine)
+        self.labels = labels_of(sampler)
         self._highest = -np.inf
         self._has_kinks = False
 
     def certify(self) -> None:
         """At the chain's state. Max-product has no density to check, but the sum over the same
         potentials has."""
-        machine = self.summing or self.machine
-        chain = machine.chains[0]
+        sampler = self.summing or self.sampler
+        chain = sampler.chains[0]
         chain.state[:] = self.chain.state[: len(chain.state)]
-        Certificate(machine).check([chain])
+        PlanCertificate(sampler).check([chain])
 
-    def run(self, number: int) -> Summit:
-        machine, chain = self.machine, self.chain
-        if self.summing and machine.size and number % 4 < 3:
+    def run(self, number: int) -> Optimum:
+        sampler, chain = self.sampler, self.chain
+        if self.summing and sampler.size and number % 4 < 3:
             # With the labels summed out there are fewer local modes to be caught in.
-            ascend(machine, self.summing.gradient, chain, 1e-9)
+            ascend(sampler, self.summing.gradient, chain, 1e-9)
         for power in COOLING if self.plan.discrete else ():
             self._sweep(power, 8)
             if number % 2:
-                ascend(machine, machine.density, chain, 1e-8)
+                ascend(sampler, sampler.density, chain, 1e-8)
         value, settled = self._alternate()
         if self.labels and not self.labels.exchangeable and self.labels.count <= 8:
             self.labels.improve(chain)
             value, settled = self._alternate()
-        poles = unbounded(machine, machine.density, chain)
-        if not poles and machine.size and sum(r.count for r in self.plan.discrete) <= MOST_NUDGED:
+        poles = unbounded(sampler, sampler.density, chain)
+        if not poles and sampler.size and sum(r.count for r in self.plan.discrete) <= MAX_NUDGED:
             value = self._nudge(value)
         gain = 0.0 if poles else self._polish(value)
-        return Summit(value + gain, chain.state.copy(), poles, settled, on_a_kink=gain > KINK_GAIN)
+        return Optimum(value + gain, chain.state.copy(), poles, settled, on_a_kink=gain > KINK_GAIN)
 
     def _polish(self, value: float) -> float:
         """It is costly, so only a new best gets it, until it shows that climbs stall on a kink."""
         if not self._has_kinks and value < self._highest + SAME_HEIGHT:
             return 0.0
-        gain = polish(self.machine, self.machine.density, self.chain)
+        gain = polish(self.sampler, self.sampler.density, self.chain)
         self._highest = max(self._highest, value + gain)
         self._has_kinks |= gain > KINK_GAIN
         return gain
 
     def _sweep(self, power: float, count: int) -> None:
         self.chain.state[self.power] = power
-        self.machine.run(count, NO_CELLS, adapting=False)
+        self.sampler.run(count, NO_CELLS, adapting=False)
         self.chain.state[self.power] = 1
 
     def _alternate(self) -> tuple[float, bool]:
-        machine, value = self.machine, -np.inf
-        for _ in range(MOST_ROUNDS):
+        sampler, value = self.sampler, -np.inf
+        for _ in range(MAX_ROUNDS):
             if not self.plan.alone:
                 self._sweep(FROZEN, 12 if self.plan.discrete else 1)
-            before, (value, settled) = value, ascend(machine, machine.density, self.chain)
+            before, (value, settled) = value, ascend(sampler, sampler.density, self.chain)
             if self.plan.alone or not value - before > 1e-9 * (1 + abs(value)):
                 return value, settled
         return value, False
 
     def _nudge(self, value: float) -> float:
         """Follow a ridge, on which neither a count nor the continuous variables can move alone."""
-        machine, state = self.machine, self.chain.state
+        sampler, state = self.sampler, self.chain.state
         sites = [site for r in self.plan.discrete for site in zip(r.target, *value_range(r))]
-        for _ in range(MOST_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             before = value
             for (cell, low, high), stride in itertools.product(sites, (1.0, -1.0)):
                 while low <= state[cell] + stride <= high and abs(stride) < 1e9:
                     saved = state.copy()
                     state[cell] += stride
-                    found = ascend(machine, machine.density, self.chain)[0]
+                    found = ascend(sampler, sampler.density, self.chain)[0]
                     if not found > value + 1e-9:
                         state[:] = saved
                         break

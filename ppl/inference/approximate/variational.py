@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ppl.graph.bound import Bound
+from ppl.bind.bound import Bound
 from ppl.inference.answer import Answer, Settings
-from ppl.inference.approximate.smooth import (
-    Gaussian,
+from ppl.inference.approximate.gaussian_fit import (
+    GaussianFit,
     Surface,
     in_better_coordinates,
     smooth_plan,
@@ -23,15 +23,15 @@ from ppl.plan.explanation import Planned
 from ppl.plan.plan import Plan
 from ppl.plan.steps import PlanStep
 
-MOST_FULL_RANK = 150  # coordinates; past this they are taken to be independent
+MAX_FULL_RANK = 150  # coordinates; past this they are taken to be independent
 RATE = 0.5
 WINDOW = 20  # iterations, over which progress is judged
-MOST_WINDOWS = 50
+MAX_WINDOWS = 50
 AVERAGED = 60  # iterations at a falling rate, which average the noise away
 
 
 def _steps(plan: Plan) -> list[PlanStep]:
-    kind = "full-rank" if len(plan.coordinates) <= MOST_FULL_RANK else "mean-field"
+    kind = "full-rank" if len(plan.coordinates) <= MAX_FULL_RANK else "mean-field"
     return steps_of(plan, lambda names: steps.VariationalApproximation(names, kind))
 
 
@@ -46,19 +46,19 @@ def run(bound: Bound, settings: Settings) -> Answer:
 
 def _fit(plan: Plan, settings: Settings) -> Answer:
     steps, surface = _steps(plan), Surface(plan, settings)
-    full, peak = surface.machine.size <= MOST_FULL_RANK, surface.peaks[0]
+    full, peak = surface.sampler.size <= MAX_FULL_RANK, surface.peaks[0]
     modes = surface.modes() if full else []
     scales = np.sqrt(np.clip(peak.variances, 1e-20, 1))
-    gaussian = Gaussian(peak.point, np.diag(scales) if full else scales)
-    gaussian = Gaussian(modes[0].centre, modes[0].factor) if modes else gaussian
+    gaussian = GaussianFit(peak.point, np.diag(scales) if full else scales)
+    gaussian = GaussianFit(modes[0].centre, modes[0].factor) if modes else gaussian
     best, settled, iterations = -np.inf, False, AVERAGED
-    for window in range(MOST_WINDOWS):
+    for window in range(MAX_WINDOWS):
         bounds = np.empty(WINDOW)
         for k in range(WINDOW):
             gaussian, bounds[k] = _improved(surface, gaussian, RATE)
         iterations += WINDOW
         if settings.progress:
-            settings.progress("fitting", window / MOST_WINDOWS)
+            settings.progress("fitting", window / MAX_WINDOWS)
         if settled := bool(-np.inf < np.median(bounds) < best + 0.01):
             break
         best = max(best, float(np.median(bounds)))
@@ -73,27 +73,27 @@ def _fit(plan: Plan, settings: Settings) -> Answer:
 
 
 def _whitened_gradients(
-    surface: Surface, gaussian: Gaussian, z: np.ndarray
+    surface: Surface, gaussian: GaussianFit, z: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The log densities, which are -inf where there is no gradient, and h."""
-    kernel, cells, factor = surface.machine.gradient, surface.machine.coordinates, gaussian.factor
+    kernel, cells, factor = surface.sampler.gradient, surface.sampler.coordinates, gaussian.factor
     points = gaussian.centre + gaussian.stretch(z)
-    logs, slopes = surface.crew.replay(kernel, kernel.work, cells, points, cells, adjoints=True)
+    logs, slopes = surface.workers.replay(kernel, kernel.work, cells, points, cells, adjoints=True)
     valid = (logs > -np.inf) & (abs(slopes) < 1e100).all(1)
     slopes[~valid] = 0
     return np.where(valid, logs, -np.inf), slopes * factor if factor.ndim == 1 else slopes @ factor
 
 
-def _improved(surface: Surface, gaussian: Gaussian, rate: float) -> tuple[Gaussian, float]:
+def _improved(surface: Surface, gaussian: GaussianFit, rate: float) -> tuple[GaussianFit, float]:
     """One step, and an estimate of the ELBO before it."""
     factor, size = gaussian.factor, len(gaussian.centre)
-    half = surface.machine.chains[0].rng.standard_normal(
+    half = surface.sampler.chains[0].rng.standard_normal(
         (16 if factor.ndim == 1 else 64 + size, size)
     )
     z = np.concatenate([half, -half])
     logs, h = _whitened_gradients(surface, gaussian, z)
     if (valid := logs > -np.inf).mean() < 0.4:
-        return Gaussian(gaussian.centre, factor / 2), -np.inf
+        return GaussianFit(gaussian.centre, factor / 2), -np.inf
     z, h = z[valid], h[valid]
     elbo, pull = float((logs[valid] - gaussian.log_density(z)).mean()), h.mean(0)
     # Along the pull, a secant gives the curvature that the factor does not yet account for.
@@ -106,10 +106,10 @@ def _improved(surface: Surface, gaussian: Gaussian, rate: float) -> tuple[Gaussi
     )
     centre = gaussian.centre + gaussian.stretch(move)
     if factor.ndim == 1:
-        return Gaussian(centre, factor * _rescaling(((h + z) * z).mean(0), rate)), elbo
+        return GaussianFit(centre, factor * _rescaling(((h + z) * z).mean(0), rate)), elbo
     excess = (h + z).T @ z / len(z)
     values, axes = np.linalg.eigh((excess + excess.T) / 2)
-    return Gaussian(centre, factor @ (axes * _rescaling(values, rate)) @ axes.T), elbo
+    return GaussianFit(centre, factor @ (axes * _rescaling(values, rate)) @ axes.T), elbo
 
 
 def _rescaling(excess: np.ndarray, rate: float) -> np.ndarray:

@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl.graph.bound import Bound
+from ppl.bind.bound import Bound
+from ppl.distributions.transforms import Transform, transforms_for
 from ppl.inference.answer import Draws, Settings
-from ppl.inference.completion import complete, replay
+from ppl.inference.generated_quantities import complete, replay
 from ppl.inference.pointwise.ownership import NONE, Assignment, Graph
 from ppl.ir.expr import cell, data
 from ppl.ir.maths import ZERO, clamp, floor, wall
 from ppl.ir.schedule import Flow, computing, mark, statements_of
-from ppl.ir.tables import Cells, Origin, Random, Statement, Table, where
+from ppl.ir.statements import Cells, Origin, Random, Statement, Table, where
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
-from ppl.plan.coordinates import Chart, charts_for
-from ppl.plan.inlining import Inliner
-from ppl.plan.joint import Joint, fewer
-from ppl.plan.potentials import value_range
+from ppl.passes.inlining import Inliner
+from ppl.passes.joint import Joint, fewer
+from ppl.passes.potentials import value_range
 
 ORIGIN = Origin("pointwise likelihood")
 
@@ -48,12 +48,12 @@ def totalling(parts: Sequence[tuple[Table, np.ndarray]], totals: np.ndarray) -> 
     return [Table(len(totals), ZERO, ORIGIN, totals), *fewer(sums)]
 
 
-def _rounding_chart(random: Random, cells: Cells) -> Chart:
+def _rounding_transform(random: Random, cells: Cells) -> Transform:
     """A count with too many values to list is a rounded real number: the sum is an integral."""
     coordinates = cells.allocate(random.count)
     low, high = map(data, value_range(random))
     rounded = floor(cell(coordinates) + 0.5)
-    return Chart(
+    return Transform(
         random,
         coordinates,
         constrain=[Table(random.count, clamp(rounded, low, high), ORIGIN, random.target)],
@@ -91,12 +91,12 @@ class Integrand:
 
         listed = varied[round_.is_listed[varied]]
         self.listed = self._by_unit(listed, listed)
-        charts = self._charts(varied[~round_.is_listed[varied]])
-        self.coordinates = self._coordinates(charts)
+        transforms = self._transforms(varied[~round_.is_listed[varied]])
+        self.coordinates = self._coordinates(transforms)
         self._totals = cells.allocate(len(units))
-        sums = totalling(self._terms(charts, observed), self._totals)
+        sums = totalling(self._terms(transforms, observed), self._totals)
 
-        moving: list[Statement] = [s for chart in charts for s in chart.constrain]
+        moving: list[Statement] = [s for transform in transforms for s in transform.constrain]
         is_moved = Flow(graph.definitions, cells.size).downstream(cells.mask([varied]))
         for statement in graph.definitions:
             moving += where(statement, is_moved[statement.writes].any(1))
@@ -109,7 +109,9 @@ class Integrand:
         mark(read, (read for statement in statements for read in statement.reads))
         written = cells.mask([self.listed, self.coordinates, *(s.writes for s in statements)])
         self.fixed = np.flatnonzero(read & ~written)
-        self.bound.builder.definitions += [s for chart in charts for s in chart.unconstrain]
+        self.bound.builder.definitions += [
+            s for transform in transforms for s in transform.unconstrain
+        ]
         self._chain = Chain(cells.state(), np.random.SeedSequence(0))  # it draws nothing
         self.evaluations = 0  # counted by the draw
 
@@ -121,7 +123,7 @@ class Integrand:
         order = np.lexsort((cells, self._position_of(random_cells)))
         return cells[order].reshape(len(self.units), -1).T
 
-    def _charts(self, varied: np.ndarray) -> list[Chart]:
+    def _transforms(self, varied: np.ndarray) -> list[Transform]:
         cells, graph = self.bound.builder.cells, self.round.graph
         mask = cells.mask([varied])
         randoms = [part for r in graph.randoms for part in where(r, mask[r.target])]
@@ -131,21 +133,27 @@ class Integrand:
             if not random.discrete
         ]
         joint = Joint(cells, graph.definitions, randoms, ())
-        charts = charts_for(joint, continuous, cells.mask(), non_centred=())
-        return charts + [_rounding_chart(random, cells) for random in randoms if random.discrete]
+        transforms = transforms_for(joint.cells, continuous, cells.mask(), non_centred=())
+        return transforms + [
+            _rounding_transform(random, cells) for random in randoms if random.discrete
+        ]
 
-    def _coordinates(self, charts: Sequence[Chart]) -> np.ndarray:
+    def _coordinates(self, transforms: Sequence[Transform]) -> np.ndarray:
         coordinates, random_cells = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-        for chart in charts:
-            firsts = chart.random.target[:: chart.random.width]
-            coordinates.append(chart.coordinates)
-            random_cells.append(np.repeat(firsts, len(chart.coordinates) // len(firsts)))
+        for transform in transforms:
+            firsts = transform.random.target[:: transform.random.width]
+            coordinates.append(transform.coordinates)
+            random_cells.append(np.repeat(firsts, len(transform.coordinates) // len(firsts)))
         return self._by_unit(np.concatenate(coordinates), np.concatenate(random_cells))
 
-    def _terms(self, charts: Sequence[Chart], observed: bool) -> list[tuple[Table, np.ndarray]]:
+    def _terms(
+        self, transforms: Sequence[Transform], observed: bool
+    ) -> list[tuple[Table, np.ndarray]]:
         """Each term, and for each row the position of the unit whose total it belongs to."""
         # With transforms written in, log(exp(u)) cancels, and far nodes do not underflow.
-        scalar = [chart.constrain[-1] for chart in charts if chart.random.width == 1]
+        scalar = [
+            transform.constrain[-1] for transform in transforms if transform.random.width == 1
+        ]
         inliner = Inliner(scalar, self.bound.builder.cells.size, thorough=False)
         parts = []
         for term in self.round.graph.terms:
@@ -156,8 +164,10 @@ class Integrand:
             for table in where(term.table, positions != NONE):
                 inlined = table.having(inliner.inline(table.expr, table.count))
                 parts.append((inlined, positions[positions != NONE]))
-        for chart in charts:
-            parts += [(table, self._position_of(chart.random.target)) for table in chart.jacobian]
+        for transform in transforms:
+            parts += [
+                (table, self._position_of(transform.random.target)) for table in transform.jacobian
+            ]
         return parts
 
     def coordinates_in(self, draws: Draws) -> np.ndarray:

@@ -19,19 +19,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl.graph.bound import Bound
+from ppl.bind.bound import Bound
+from ppl.diagnostics.log_likelihood import Pointwise
 from ppl.inference.answer import Draws, Settings
-from ppl.inference.completion import complete
-from ppl.inference.pointwise.integrals import Integral, Ranges, plan_integrals
+from ppl.inference.generated_quantities import complete
+from ppl.inference.pointwise.excluded_regions import excluding_units
 from ppl.inference.pointwise.integrand import Round, values_of
 from ppl.inference.pointwise.ownership import NONE, Assignment, Graph
-from ppl.inference.pointwise.probing import excluding_units
-from ppl.inference.pointwise.summing import FiniteSum
+from ppl.inference.pointwise.unit_integrals import Ranges, UnitIntegral, plan_integrals
+from ppl.inference.pointwise.unit_sums import FiniteSum
 from ppl.inference.pointwise.units import Units, first_rows
 from ppl.inference.pointwise.validity import with_checks_in_units
-from ppl.ir.frames import Frame, Rows
-from ppl.plan.potentials import is_finite
-from ppl.results.pointwise import Pointwise
+from ppl.ir.frames import Frame
+from ppl.ir.rows import Rows
+from ppl.passes.potentials import is_finite
 
 INTEGRATING = 40  # the purpose of this module's random streams
 PILOT_DRAWS = 400
@@ -43,7 +44,7 @@ INFLUENTIAL = 0.1
 AIM = (0.01, 0.05)
 LIMIT = (0.15, 0.5)
 USUAL_WORK = 4e9  # about 4 s; past this, leave-one-out thins the draws
-FEWEST_DRAWS = 1000  # after thinning
+MIN_DRAWS = 1000  # after thinning
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +52,8 @@ class Ratio:
     """The integrals that give some units' likelihoods."""
 
     units: np.ndarray
-    numerators: list[Integral]
-    divisors: list[Integral]
+    numerators: list[UnitIntegral]
+    divisors: list[UnitIntegral]
 
     @property
     def work(self) -> float:
@@ -120,11 +121,11 @@ class Likelihood:
         blankets = graph.blankets(assignment)
         round_ = Round(self.bound, graph, assignment, blankets, ranges.is_listed, self.settings)
 
-        def plan(observed: bool) -> list[Integral]:
+        def plan(observed: bool) -> list[UnitIntegral]:
             tolerance = self._tolerance(AIM)
             return list(plan_integrals(round_, ranges, observed, self._pilot, tolerance, self._rng))
 
-        def covered(integrals: list[Integral]) -> np.ndarray:
+        def covered(integrals: list[UnitIntegral]) -> np.ndarray:
             return self._mask(np.concatenate([blankets[:0], *(i.units for i in integrals)]))
 
         numerators = plan(observed=True)
@@ -250,7 +251,7 @@ class Likelihood:
     def stride(self, draws: Draws) -> int:
         """Leave-one-out uses one draw in this many."""
         total = math.prod(draws.values.shape[:2])
-        return max(1, min(math.ceil(total * self.work / USUAL_WORK), total // FEWEST_DRAWS))
+        return max(1, min(math.ceil(total * self.work / USUAL_WORK), total // MIN_DRAWS))
 
 
 def pointwise(bound: Bound, draws: Draws, settings: Settings) -> Pointwise:

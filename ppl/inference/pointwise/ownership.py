@@ -12,11 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl.graph.bound import Bound
+from ppl.bind.bound import Bound
 from ppl.inference.pointwise.units import Units
 from ppl.ir.grouping import join
-from ppl.ir.tables import Call, Random, Table, grouped, merge_randoms
-from ppl.plan.joint import MANY_TABLES, fewer, fewer_definitions, prune
+from ppl.ir.statements import Random, RoutineCall, Table, grouped, merge_randoms
+from ppl.passes.joint import MANY_TABLES, fewer, fewer_definitions
+from ppl.plan.pruning import prune
 
 NONE = -1
 SEVERAL = -2  # in place of a unit: more than one, or evidence that is no unit
@@ -27,7 +28,7 @@ MAX_LOCAL_TERMS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class OwnedTerm:
     """A table of the log density, with a node of the graph for each row."""
 
     table: Table
@@ -93,7 +94,7 @@ class Graph:
         self._edges = [np.empty((2, 0), np.int64)]
         self.definitions = fewer_definitions(bound.builder.definitions)
         for statement in self.definitions:
-            if isinstance(statement, Call):
+            if isinstance(statement, RoutineCall):
                 rows = self._new_nodes(statement.count)[:, None]
                 self._link(statement.writes, rows)
                 self._link(rows, statement.inputs)
@@ -113,7 +114,7 @@ class Graph:
         self._find_local_unknowns()
 
     @property
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[OwnedTerm]:
         return [*self.observations, *self.priors, *self.constraints, *self.guards]
 
     def _new_nodes(self, count: int) -> np.ndarray:
@@ -136,10 +137,10 @@ class Graph:
             self._link(readers, blocks[which])
             self._link(blocks[:, None], np.add.outer(distinct, read.spread))
 
-    def _term(self, table: Table, units: np.ndarray | None = None) -> Term:
+    def _term(self, table: Table, units: np.ndarray | None = None) -> OwnedTerm:
         nodes = self._new_nodes(table.count)
         self._link_reads(nodes, table)
-        return Term(table, nodes, units)
+        return OwnedTerm(table, nodes, units)
 
     def mask(self, randoms: Sequence[Random]) -> np.ndarray:
         mask = np.zeros(self.size, bool)

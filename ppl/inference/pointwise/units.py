@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.graph.bound import Observation
-from ppl.ir.tables import grouped
+from ppl.bind.bound import Observation
+from ppl.ir.statements import grouped
 
 
 def first_rows(observation: Observation) -> np.ndarray:

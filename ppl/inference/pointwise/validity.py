@@ -13,15 +13,16 @@ from typing import cast
 
 import numpy as np
 
-from ppl.graph.bound import Bound, Observation, Use
+from ppl.bind.bound import Bound, Observation, Use
 from ppl.inference.pointwise.integrand import branched
 from ppl.inference.pointwise.ownership import NONE, SEVERAL, Graph
 from ppl.inference.pointwise.units import Units
 from ppl.ir.arrays import fold
 from ppl.ir.expr import data, fault
-from ppl.ir.frames import Builder, Frame, Rows
+from ppl.ir.frames import Builder, Frame
 from ppl.ir.maths import MINUS_INF, select
-from ppl.ir.tables import Table, grouped
+from ppl.ir.rows import Rows
+from ppl.ir.statements import Table, grouped
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ppl.plan.coordinates import with_bounds_from_evidence
-from ppl.plan.count_bounds import with_bounds_on_counts
+from ppl.passes.count_bounds import with_bounds_on_counts
+from ppl.passes.evidence_bounds import with_bounds_from_evidence
 from ppl.plan.plan import Plan
 from ppl.plan.rule import Declined, Rule
 from ppl.plan.steps import CountBounded, KeptWithinBounds

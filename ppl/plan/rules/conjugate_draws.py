@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ppl.ir.tables import Random
-from ppl.plan.conjugate import Conditional, conditional
-from ppl.plan.coordinates import dimension
-from ppl.plan.joint import Joint
+from ppl.distributions.transforms import dimension
+from ppl.ir.statements import Random
+from ppl.passes.full_conditionals import FullConditional, conditional
+from ppl.passes.joint import Joint
 from ppl.plan.plan import Plan
 from ppl.plan.rule import Declined, Rule
 
@@ -27,12 +27,12 @@ def _where_faster(plan: Plan) -> Plan | Declined:
     """Only beside discrete updates: alone, NUTS moves all the parameters together."""
     continuous = plan.continuous
     has_many = sum(map(dimension, continuous)) > MAX_COLLAPSED_PARAMETERS
-    if not (has_many if plan.summed else plan.discrete):
+    if not (has_many if plan.marginalised else plan.discrete):
         return Declined("NUTS moves the continuous variables together, which mixes better")
     conditionals = _conditionals(plan.full, _outside_hierarchies(plan.full, continuous))
     if not conditionals:
         return Declined("no full conditional outside a hierarchy is of a known family")
-    if plan.summed is None:
+    if plan.marginalised is None:
         return replace(plan, conditionals=conditionals)
     conjugate = sum(made.random.count for made in conditionals)
     if conjugate < MOSTLY_CONJUGATE * sum(random.count for random in continuous):
@@ -42,7 +42,7 @@ def _where_faster(plan: Plan) -> Plan | Declined:
 
 def _outside_hierarchies(joint: Joint, randoms: Sequence[Random]) -> list[Random]:
     """Alternating between the levels of a hierarchy mixes badly, so those are left to NUTS."""
-    parents = {random: joint.behind([random.density]) for random in randoms}
+    parents = {random: joint.ancestors([random.density]) for random in randoms}
 
     def are_linked(one: Random, other: Random) -> bool:
         return bool(parents[one][other.target].any() or parents[other][one.target].any())
@@ -54,9 +54,9 @@ def _outside_hierarchies(joint: Joint, randoms: Sequence[Random]) -> list[Random
     ]
 
 
-def _conditionals(joint: Joint, randoms: Sequence[Random]) -> list[Conditional]:
+def _conditionals(joint: Joint, randoms: Sequence[Random]) -> list[FullConditional]:
     # A factor could make a conditional improper, which a closed-form draw would not notice.
-    factored = joint.behind([table for table in joint.terms if table.origin.role == "factor"])
+    factored = joint.ancestors([table for table in joint.terms if table.origin.role == "factor"])
     candidates = (random for random in randoms if not factored[random.target].any())
     conditionals = (conditional(joint, random) for random in candidates)
     return [made for made in conditionals if made is not None]

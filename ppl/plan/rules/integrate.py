@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from ppl.ir.cost import work_of
-from ppl.plan.gaussian import gaussian_terms
-from ppl.plan.integrating import integrate
+from ppl.passes.gaussian_elimination import integrate
+from ppl.passes.gaussian_terms import gaussian_terms
 from ppl.plan.plan import Plan
 from ppl.plan.rule import Declined, Rule
 from ppl.plan.steps import quoted
@@ -23,8 +23,8 @@ def _integrate(
 ) -> Plan | Declined:
     joint = plan.sampled
     pinned = joint.mask(() if takes_conjugates else plan.conjugate)
-    if plan.summed and plan.collapsed:
-        pinned |= joint.behind(plan.summed.statements)
+    if plan.marginalised and plan.collapsed:
+        pinned |= joint.ancestors(plan.marginalised.statements)
     randoms, squares, terms = gaussian_terms(joint, pinned, shorten="sums" not in plan.off)
     if not randoms:
         return Declined("no variables are jointly Gaussian given the rest")

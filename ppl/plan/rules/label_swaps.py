@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ppl.plan.label_symmetry import labelling_of
 from ppl.plan.plan import Plan
 from ppl.plan.rule import Declined, Rule
-from ppl.plan.symmetry import labelling_of
 
 
 def _find_labels(plan: Plan) -> Plan | Declined:

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ppl.ir.tables import Random, reads_any
+from ppl.ir.statements import Random, reads_any
 from ppl.plan.plan import Plan
 from ppl.plan.rule import Declined, Rule
 

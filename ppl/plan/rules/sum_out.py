@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from ppl.passes.marginalisation import marginalise
+from ppl.passes.potentials import is_finite
 from ppl.plan.plan import Plan
-from ppl.plan.potentials import is_finite
 from ppl.plan.rule import Declined, Rule
 from ppl.plan.steps import quoted
-from ppl.plan.summing import sum_out
 
 # Entries of a junction tree, for each term of the density that it covers.
 ENTRIES_PER_TERM = 40  # in a large model: the tree then costs about as much as the terms do
@@ -24,10 +24,10 @@ def _sum_out(plan: Plan, generosity: float) -> Plan | Declined:
         return Declined("no unknown is discrete with a finite range")
     terms = sum(table.count for table in plan.full.terms)
     shared_out = ENTRIES_IN_A_SMALL_MODEL * SMALL_MODEL / max(terms, SMALL_MODEL)
-    summed, reduced = sum_out(plan.full, generosity * max(ENTRIES_PER_TERM, shared_out))
+    summed, reduced = marginalise(plan.full, generosity * max(ENTRIES_PER_TERM, shared_out))
     if summed is None:
         return Declined(f"the tables for a sum over {quoted(plan.names(finite))} are too large")
-    return replace(plan, summed=summed, reduced=reduced)
+    return replace(plan, marginalised=summed, reduced=reduced)
 
 
 WHERE_CHEAP = Rule("sum_out", partial(_sum_out, generosity=1))

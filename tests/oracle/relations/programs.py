@@ -27,7 +27,7 @@ from .subject import (
     moment_differences,
 )
 
-MOST_VALUES = 5  # of a cell that is blanked
+MAX_VALUES = 5  # of a cell that is blanked
 
 
 def add_offset_or_rescale(subject: Subject) -> Iterator[str]:
@@ -126,7 +126,7 @@ def _finite_cell(subject: Subject) -> tuple[Element, range]:
         for element, law in case.prior.observed.items()
         if law.discrete and element[1:] and element[0] in case.data
     ]
-    element, (low, high) = subject.pick([s for s in supports if np.ptp(s[1]) < MOST_VALUES])
+    element, (low, high) = subject.pick([s for s in supports if np.ptp(s[1]) < MAX_VALUES])
     return element, range(int(low), int(high) + 1)
 
 

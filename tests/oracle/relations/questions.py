@@ -14,11 +14,11 @@ from ppl.syntax import tree
 from .. import rewriting
 from ..case import Case, written
 from ..evaluator import Element
-from ..events import BATCHES, MOST_ERRORS, variance_of_mean
+from ..events import BATCHES, MAX_ERRORS, variance_of_mean
 from ..readings import Reading
 from .subject import TOLERANCE, Declined, Inapplicable, Subject, differences, elements_in
 
-MOST_INNER_SETTINGS = 1024  # an observer writes each one out, which takes minutes for thousands
+MAX_INNER_SETTINGS = 1024  # an observer writes each one out, which takes minutes for thousands
 RELIABLE_K = 0.5  # past this, a leave-one-out estimate has no standard error
 QUADRATURE = 1e-3  # the error allowed to the integral over a row's own unknowns
 
@@ -100,7 +100,7 @@ def run_as_inner_model(subject: Subject) -> Iterator[str]:
     if default.answer.method not in ("exact", "direct") or case.improper:
         raise Inapplicable
     sizes = [np.ptp(law.support) + 1 for law in case.prior.laws.values() if law.discrete]
-    if math.prod(size for size in sizes if size < math.inf) > MOST_INNER_SETTINGS:
+    if math.prod(size for size in sizes if size < math.inf) > MAX_INNER_SETTINGS:
         raise Inapplicable
     elements = [e for e in elements_in(default) if e not in case.prior.known]
     computed = [element for element in elements if element not in case.prior.states]
@@ -119,7 +119,7 @@ def run_as_inner_model(subject: Subject) -> Iterator[str]:
     for k, (text, x) in enumerate(zip(asked, (draws, 1.0 * (draws > cut))), 1):
         found, expected = inner[f"answer{k}",][0], x.mean()
         rare = (1 + abs(found)) / len(x)  # what the draws may have missed altogether
-        slack = MOST_ERRORS * (math.sqrt(max(variance_of_mean(x), x.var() / len(x))) + 2 * rare)
+        slack = MAX_ERRORS * (math.sqrt(max(variance_of_mean(x), x.var() / len(x))) + 2 * rare)
         if k == 1 and top.exact:
             expected = top.moments[element][0]
             slack = TOLERANCE * (1 + abs(expected))
@@ -150,7 +150,7 @@ def score_two_writings(subject: Subject) -> Iterator[str]:
         raise Inapplicable
     found, expected = written_out.answer.loo(name), plain.answer.loo(name)
     # The error of the plain writing stands for both: the other's must be no excuse.
-    slack = QUADRATURE + MOST_ERRORS * 2 * _monte_carlo_error(plain, name)
+    slack = QUADRATURE + MAX_ERRORS * 2 * _monte_carlo_error(plain, name)
     differs = ~(abs(found.pointwise - expected.pointwise) <= slack)
     for row in np.flatnonzero(differs & (expected.k < RELIABLE_K)):
         yield (

@@ -18,7 +18,7 @@ from ..readings import Reading
 from ..rewriting import samples
 from .subject import Inapplicable, Subject, differences, elements_in
 
-MOST_SAMPLED_STEPS = 4  # a filter that is not exact makes a fit for each
+MAX_SAMPLED_STEPS = 4  # a filter that is not exact makes a fit for each
 WORDS = ("oak", "Elm", "ash", "red fir")
 
 
@@ -123,7 +123,7 @@ def predict_as_blank_rows(subject: Subject) -> Iterator[str]:
 def filter_to_row(subject: Subject) -> Iterator[str]:
     """The belief at a step is the plain fit of the rows so far."""
     table, case, default = Table(subject.case), subject.case, subject.default
-    costly = not default.exact and table.length > MOST_SAMPLED_STEPS
+    costly = not default.exact and table.length > MAX_SAMPLED_STEPS
     if costly or case.improper or default.relabelled or not case.reports_all_unknowns:
         raise Inapplicable
     step = subject.one(table.length, subject.random.randint(1, table.length))

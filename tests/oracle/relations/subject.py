@@ -12,7 +12,7 @@ import numpy as np
 from ..case import Case, written
 from ..choices import Choices
 from ..evaluator import Element
-from ..events import MOST_ERRORS, sample_faults
+from ..events import MAX_ERRORS, sample_faults
 from ..fitting import BUDGET, LARGER_BUDGET, fit
 from ..readings import DRAWS_READ, Reading
 
@@ -108,6 +108,6 @@ def evidence_differences(found: Reading, expected: Reading, gap: float) -> Itera
     if new.log_evidence is None or old.log_evidence is None or math.isnan(gap):
         return
     error = math.hypot(new.log_evidence_error or 0, old.log_evidence_error or 0)
-    slack = TOLERANCE * (1 + abs(old.log_evidence)) + MOST_ERRORS * error
+    slack = TOLERANCE * (1 + abs(old.log_evidence)) + MAX_ERRORS * error
     if not abs(new.log_evidence - gap - old.log_evidence) <= slack:
         yield f"the log evidence is {new.log_evidence}, not {old.log_evidence + gap}"

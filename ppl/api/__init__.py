@@ -1,0 +1,1 @@
+"""What Python users hold: models, and the functions that load and compare them."""

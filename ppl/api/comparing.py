@@ -1,0 +1,57 @@
+"""`ppl.compare`: fit whichever candidates are still models, and rank them all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ppl.api.model import Model
+from ppl.data import gather
+from ppl.data.element_names import unused
+from ppl.errors import UsageError
+from ppl.results.posterior import Posterior
+from ppl.workflow.compare.comparison import Comparison, require_same_data
+from ppl.workflow.many_fits import uninterrupted
+
+Candidate = Model | Posterior
+
+
+def compare(
+    models: Mapping[str, Candidate] | Iterable[Candidate], data: Any = None, **options: Any
+) -> Comparison:
+    """Rank models, or their posteriors. Models are fitted to `data` with the options of `infer`."""
+    named = _named(models)
+    if len(named) < 2:
+        raise UsageError("a comparison needs two models or more")
+    dataset, values = gather(data, options.pop("sheet", None)), options.pop("set", None) or {}
+    inputs = {n: m.inputs(dataset) for n, m in named.items() if isinstance(m, Model)}
+    unknown = set(values).difference(*inputs.values())  # left in, so that `infer` reports them
+    posteriors: dict[str, Posterior] = {}
+    for name, model in named.items():
+        if isinstance(model, Model):
+            own = {key: value for key, value in values.items() if key in inputs[name] | unknown}
+            model = uninterrupted(model.infer(dataset, set=own, **options))
+            options["seed"] = model.seed
+        for earlier in posteriors.items():
+            require_same_data(earlier, (name, model))
+        posteriors[name] = model
+    return Comparison(posteriors)
+
+
+def _named(models: Mapping[str, Candidate] | Iterable[Candidate]) -> dict[str, Candidate]:
+    if isinstance(models, Model | Posterior | str):
+        raise UsageError(
+            "compare takes a list or a mapping of models", hint="compare([a, b], data)"
+        )
+    items = list(models.values() if isinstance(models, Mapping) else models)
+    for item in items:
+        if not isinstance(item, Model | Posterior):
+            raise UsageError(f"expected a model or a posterior, found {type(item).__name__}")
+    if isinstance(models, Mapping):
+        return {str(name): item for name, item in models.items()}
+    names = [m.program.source.name if isinstance(m, Model) else m.model_name for m in items]
+    taken: set[str] = set()
+    return {
+        unused(name if names.count(name) == 1 else f"{name} ({number})", taken): item
+        for number, (name, item) in enumerate(zip(names, items), 1)
+    }

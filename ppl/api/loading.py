@@ -1,0 +1,67 @@
+"""Models from text, from files and from the gallery."""
+
+from __future__ import annotations
+
+import os
+import re
+from importlib import resources
+from pathlib import Path
+
+from ppl.api.model import Model
+from ppl.errors import ModelError, UsageError, suggestion
+from ppl.syntax.parser import parse_program
+
+BUGS_EXTENSIONS = (".bug", ".bugs", ".jags", ".txt")
+DATA_EXTENSIONS = (".csv", ".tsv", ".xlsx", ".json", ".npz", ".r")
+
+
+def parse(text: str, name: str = "<model>") -> Model:
+    """A model from its text."""
+    if re.fullmatch(r"[^\n~=#]+\.(ppl|bugs?|jags|bif)", text):
+        hint = f"to read that file, write ppl.load({text!r})"
+        raise UsageError(f"`{text}` is a file's name, not the text of a model", hint=hint)
+    program = parse_program(text, name)
+    if not program.statements:
+        raise ModelError(f"{name} has no statement", hint="write one, such as `x ~ Normal(0, 1)`")
+    return Model(program)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """A model from a file, in the language that its extension names."""
+    from ppl.text import read_text
+
+    name, suffix = os.fspath(path), Path(path).suffix.lower()
+    if suffix in DATA_EXTENSIONS:
+        hint = f"name the model first, as in `ppl run model.ppl --data {name}`"
+        raise UsageError(f"{name} is a data file, not a model", hint=hint)
+    if suffix == ".nc":
+        hint = f"open it in Python with ppl.load_posterior({name!r})"
+        raise UsageError(f"{name} is a saved result, not a model", hint=hint)
+    text = read_text(path)
+    if suffix == ".bif":
+        from ppl.api.network_model import NetworkModel
+        from ppl.syntax.bif import parse_network
+
+        return NetworkModel(parse_network(text, name))
+    if suffix in BUGS_EXTENSIONS:
+        from ppl.api.bugs_model import BugsModel
+
+        return BugsModel(text, name)
+    return parse(text, name)
+
+
+def gallery() -> dict[str, str]:
+    """The text of each gallery model, by name."""
+    files = sorted(resources.files("ppl.examples").iterdir(), key=lambda file: file.name)
+    return {
+        f.name.removesuffix(".ppl"): f.read_text("utf-8") for f in files if f.name.endswith(".ppl")
+    }
+
+
+def example(name: str) -> Model:
+    """A model of the gallery."""
+    texts = gallery()
+    if name not in texts:
+        hint = suggestion(name, texts) or "`ppl examples` lists them"
+        raise UsageError(f"there is no gallery model `{name}`", hint=hint)
+    return parse(texts[name], f"{name}.ppl")

@@ -1,0 +1,105 @@
+"""A model bound to its data: what the planner and the methods work on."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ppl.bind.stored import Stored
+from ppl.ir.frames import Builder
+from ppl.ir.rows import Rows
+from ppl.ir.statements import Random, Table
+from ppl.variables import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """The log density of observed elements, one a row."""
+
+    table: Table
+    offsets: np.ndarray  # into the variable named by the table's origin
+    discrete: bool
+    joint: bool  # rows of one vector or matrix are not separate observations
+    group: np.ndarray  # which iteration of its statement each row belongs to
+    masses: np.ndarray  # see Law.masses
+    geometry: str  # see Law.geometry
+    width: int  # how many elements share that geometry
+
+
+@dataclass(frozen=True, eq=False)
+class ComputedObservation:
+    """`observe` on elements that `=` defines. It is a condition, so its likelihood is a mass."""
+
+    name: str
+    table: Table  # one of the constraints
+    offsets: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """Rows of a statement that define cells or, with no target, are evidence."""
+
+    statement: Hashable
+    rows: Rows
+    target: np.ndarray | None = None
+    seen: np.ndarray | bool = True  # the rows of evidence that count
+
+
+@dataclass(frozen=True, eq=False)
+class Reported:
+    variable: Variable
+    cells: np.ndarray  # one for each of variable.elements
+
+
+@dataclass(eq=False)
+class Bound:
+    builder: Builder
+    simulating: bool = False  # are the data drawn, not observed?
+    variables: dict[str, Stored] = field(default_factory=dict)
+    randoms: list[Random] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
+    constraints: list[Table] = field(default_factory=list)  # conditions, factors and orderings
+    computed_observations: list[ComputedObservation] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)  # by which guards find their statements
+    reported: list[Reported] = field(default_factory=list)
+    observed: dict[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def evidence(self) -> list[Table]:
+        return [*(o.table for o in self.observations), *self.constraints]
+
+    def use(self, rows: Rows, target: np.ndarray | None = None) -> None:
+        """Note rows of the statement that is being built."""
+        self.uses.append(Use(self.builder.statement, rows, target))
+
+    def preset_known(self) -> None:
+        for stored in self.variables.values():
+            if stored.has_cells and len(known := np.flatnonzero(~np.isnan(stored.known))):
+                self.builder.cells.preset(stored.first + known, stored.known[known])
+
+    @property
+    def reported_cells(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, np.int64), *(item.cells for item in self.reported)])
+
+    def locate(self, address: int) -> tuple[Stored, int] | None:
+        """The variable that a cell belongs to, and its offset there."""
+        for stored in self.variables.values():
+            if stored.has_cells and 0 <= address - stored.first < len(stored.known):
+                return stored, address - stored.first
+        return None
+
+    def cell_name(self, address: int) -> str | None:
+        found = self.locate(address)
+        return found[0].element_name(found[1]) if found else None
+
+    def names_of(self, mask: np.ndarray) -> tuple[str, ...]:
+        """The variables that have a cell in a mask."""
+        return tuple(
+            name
+            for name, stored in self.variables.items()
+            if stored.has_cells and mask[stored.first : stored.first + len(stored.known)].any()
+        )

@@ -1,0 +1,132 @@
+"""Evidence, interventions and queries that come with a call, as statements of the program."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.data.cell_text import as_text, tidy
+from ppl.data.python_values import row_names
+from ppl.errors import Error, Source, Span, UsageError
+from ppl.syntax import tree
+from ppl.syntax.parser import parse_expression, parse_target
+
+_TARGET = re.compile(r"""(?:`[^`]*`|\[(?:"[^"]*"|[^\]])*+\]|[^,])++""")
+_RANGES = {
+    "seed": (0, 2**63),
+    "chains": (1, 1000),
+    "draws": (1, 10**9),
+    "n": (1, 10**9),
+    "warmup": (0, 10**9),
+    "thin": (1, 10**6),
+    "threads": (1, 1000),
+    "workers": (1, 1000),
+    "datasets": (2, 10**6),
+}
+
+
+def checked_number(name: str, value: Any) -> Any:
+    """A count or a seed as an int; None stays None."""
+    least, most = _RANGES[name]
+    if value is not None and not (isinstance(value, int | np.integer) and least <= value <= most):
+        raise UsageError(f"`{name}` must be a whole number from {least} to {most:,}, not {value!r}")
+    return None if value is None else int(value)
+
+
+def _whole(name: str, text: str) -> Span:
+    return Span(Source(name, text, asked=True), 0, len(text))
+
+
+def target(text: str, option: str, names: Collection[str]) -> tree.Expression:
+    """A variable or element. A name that would need backticks in a file needs none here."""
+    name, bracket, rest = text.strip().partition("[")
+    if text.strip() in names:
+        return tree.Name(_whole(option, text), text.strip())
+    return parse_target(
+        f"`{name}`[{rest}" if bracket and name in names and not name.isidentifier() else text,
+        option,
+    )
+
+
+def targets(texts: Iterable[str], option: str, names: Collection[str]) -> list[tree.Expression]:
+    """Each text is one target, or several with commas between them."""
+    return [
+        target(part, option, names)
+        for text in texts
+        for part in ([text] if text.strip() in names else _TARGET.findall(text) or [text])
+    ]
+
+
+def _value(value: Any, option: str) -> tree.Expression:
+    if isinstance(value, str):
+        try:
+            return parse_expression(value, option)
+        except Error:
+            return tree.Label(_whole(option, value), None, value.strip())
+    if np.ndim(value):
+        return tree.ListOf(_whole(option, "[...]"), tuple(_value(item, option) for item in value))
+    value = np.asarray(value).item()
+    if not isinstance(value, bool | int | float) or value != value:
+        raise UsageError(f"{option} takes numbers, truth values and labels, not {value!r}")
+    return tree.Number(_whole(option, str(value).lower()), value)
+
+
+def _index_labels(value: Any) -> list[str] | None:
+    """Of a Series, unless its index is only the numbers of a table's rows."""
+    names = row_names(value, "")
+    if names is None or value.ndim != 1:
+        return None
+    if not (names.is_text or value.index.name):
+        if value.index.is_monotonic_increasing:  # then labels and positions agree
+            return None
+        raise UsageError(
+            "the index of this Series could be labels, or row numbers that sorting has left",
+            hint='if they are labels, name it with rename_axis("id"); otherwise pass a list',
+        )
+    return [tidy(as_text(name)) for name in names.cells.tolist()]
+
+
+def as_list(items: str | Iterable[str] | None) -> list[str]:
+    return [] if items is None else [items] if isinstance(items, str) else list(items)
+
+
+def statements(
+    names: Collection[str],
+    given: Mapping[str, Any] | None,
+    do: Mapping[str, Any] | None,
+    conditions: Sequence[str],
+    do_option: str = "--do",
+) -> list[tree.Statement]:
+    found: list[tree.Statement] = []
+    for kind, option, values in ((tree.Observe, "--given", given), (tree.Do, do_option, do)):
+        for text, value in (values or {}).items():
+            node = target(text, option, names)
+            if (labels := _index_labels(value)) is None:
+                found.append(kind(node.span, node, _value(value, option)))
+                continue
+            for label, item in zip(labels, value):
+                element = tree.Index(node.span, node, (tree.Label(node.span, None, label),))
+                found.append(kind(node.span, element, _value(item, option)))
+    for text in conditions:
+        predicate = parse_expression(text, "--condition")
+        found.append(tree.Condition(predicate.span, predicate))
+    return found
+
+
+def rewritten(
+    body: Sequence[tree.Statement], change: Callable[[tree.Statement], tree.Statement | None]
+) -> tuple[tree.Statement, ...]:
+    """Each statement changed, or dropped for None, inside loops and branches too."""
+    found = []
+    for node in body:
+        if isinstance(node, tree.For):
+            node = dataclasses.replace(node, body=rewritten(node.body, change))
+        elif isinstance(node, tree.If):
+            then, otherwise = rewritten(node.then, change), rewritten(node.otherwise, change)
+            node = dataclasses.replace(node, then=then, otherwise=otherwise)
+        found.append(change(node))
+    return tuple(filter(None, found))

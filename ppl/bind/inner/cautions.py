@@ -1,0 +1,57 @@
+"""Whether a check takes away inner states that the prior allows, so that a caution is due."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.bind.inner.inner_certificate import some_rows
+from ppl.bind.inner.inner_checks import breach
+from ppl.bind.inner.inner_joint import InnerDensity
+from ppl.bind.inner.probes import Probes
+from ppl.bind.inner.unknowns import among
+from ppl.bind.inner.variable_elimination import Solver
+from ppl.ir.expr import Expr
+from ppl.ir.frames import Check, Frame
+from ppl.ir.maths import MINUS_INF
+
+
+def caution(check: Check, asker: str, model: str) -> str:
+    """A law's rule names the statement that was being bound, which here is only the asker."""
+    place = f"line {check.span.line}" if check.span else "the model"
+    rule = check.message(*[math.nan] * len(check.shown)).partition(", but")[0]
+    rule = rule.replace(f"(for `{asker}`)", f"(in `{model}`)")
+    return f"{place} fails in some states, which were given zero density: {rule}"
+
+
+def cuts_states(solver: Solver, check: Check, caller: Frame) -> bool:
+    """Where it turns on the caller's unknowns, it is tried at a few plausible values of them."""
+    scope = solver.scope([check.broken])
+    breaches = {key: breach(check.broken, s, solver.unknowns) for key, s in solver.settings(scope)}
+    rows = some_rows(caller)
+    if not len(rows) or all(broken.equals(0) for broken in breaches.values()):
+        return False
+    probes = Probes(rows)
+    for setting, weight in _prior(solver, scope).marginal(scope):
+        broken = breaches[tuple(setting[x] for x in scope)]
+        if check.nature == "identity" and not broken.is_data:
+            continue  # plausible values of a simplex do not sum to one
+        cut = broken & (weight.log > MINUS_INF) if weight.log.is_data else broken
+        with np.errstate(all="ignore"):
+            if np.any(cut.value if cut.is_data else probes.value(cut & (weight.log > MINUS_INF))):
+                return True
+    return False
+
+
+def _prior(solver: Solver, scope: Sequence[Expr]) -> Solver:
+    """Of some discrete unknowns. One with a continuous parent may take any of its values."""
+    continuous = {x for x in solver.unknowns if x not in solver.discrete}
+    priors = {x: log for x, log in solver.model.priors.items() if not among(continuous, log)}
+    known = tuple(scope)
+    while len(wider := solver.scope([*known, *(priors.get(x, x) for x in known)])) > len(known):
+        known = wider
+    priors = {x: priors[x] for x in known if x in priors}
+    unknowns = {x: solver.unknowns[x] for x in known}
+    return Solver(InnerDensity(unknowns, list(priors.values()), priors), [], solver.site)

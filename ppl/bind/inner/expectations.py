@@ -1,0 +1,446 @@
+"""Expectations over continuous unknowns, and the laws of linear functions of them.
+
+By the law of total expectation, E f = E[E[f | conjugate unknowns]]: first the Gaussians are
+averaged over, with the conjugate unknowns held fixed, and then each of those in turn.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ppl.bind.inner.conjugate_quadrature import quadrature
+from ppl.bind.inner.inner_integrals import InnerIntegral
+from ppl.bind.inner.integrated_posteriors import (
+    InnerConjugate,
+    InnerGaussian,
+    as_gamma,
+    has_moment,
+    moment,
+)
+from ppl.bind.inner.unknowns import Unknown, Unsolved, among
+from ppl.distributions.combinators import Affine
+from ppl.distributions.continuous import Beta, LogNormal, Normal, StudentT
+from ppl.distributions.law import Law, Site
+from ppl.ir.algebra import Linear, from_terms, linear_form, monomial, terms
+from ppl.ir.expr import Expr, make, rebuild, truth
+from ppl.ir.maths import (
+    INF,
+    LOG_2PI,
+    MINUS_INF,
+    ONE,
+    ZERO,
+    equal,
+    exp,
+    finite,
+    log,
+    maximum,
+    minimum,
+    select,
+    sqrt,
+    total,
+    weigh,
+)
+from ppl.ir.ops import TINY
+from ppl.ir.walk import containing, nodes, substitute
+
+MAX_COMPARISONS = 10  # in one product; each may double the number of intervals
+_COMPARISONS = ("lt", "le", "eq")
+_KINKS: dict[str, Callable[..., Expr]] = {
+    "abs": lambda x: select(x < 0, -x, x),
+    "max": lambda a, b: select(a < b, b, a),
+    "min": lambda a, b: select(b < a, b, a),
+}
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The event low < axis < high, where the axis is a linear function of the unknowns."""
+
+    axis: Mapping[Expr, Expr]  # as `terms` gives it; empty while nothing has been compared
+    low: Expr = MINUS_INF
+    high: Expr = INF
+    holds_at_mean: Expr = ONE  # decides the event if the axis has no variance
+
+
+class Average:
+    """Expectations over one block of unknowns, with all else held fixed."""
+
+    def __init__(self, means: Mapping[Expr, Expr], unknowns: Mapping[Expr, Unknown]) -> None:
+        self.means = means
+        self.unknowns = unknowns  # of this block and the others
+
+    def covariance(self, a: Linear, b: Linear) -> Expr:
+        raise NotImplementedError
+
+    def varies(self, axis: Expr) -> Expr:
+        """Whether a linear function has a density, rather than one value."""
+        raise NotImplementedError
+
+    def probability(self, axis: Expr, low: Expr, high: Expr) -> Expr:
+        """P(low < axis < high), for low <= high."""
+        raise NotImplementedError
+
+    def excess(self, value: Expr, axis: Expr, low: Expr, high: Expr) -> Expr:
+        """E[(value - E value) (low < axis < high)]"""
+        raise self.unsolved(value)
+
+    def of_smooth(self, x: Expr) -> Expr:
+        """The expectation of a function that is neither linear nor a product of two that are."""
+        raise NotImplementedError
+
+    def is_random(self, expr: Expr) -> bool:
+        return bool(among(self.means, expr))
+
+    def unsolved(self, expr: Expr) -> Unsolved:
+        return Unsolved(self.unknowns[among(self.means, expr)[0]].name)
+
+    def linear(self, expr: Expr) -> Linear:
+        form = linear_form(expr, self.means.__contains__)
+        if form is None:
+            raise self.unsolved(expr)
+        return form
+
+    def of(self, expr: Expr) -> Expr:
+        if not self.means or not self.is_random(expr):
+            return expr
+        return total(weigh(weight, self._of_core(core)) for core, weight in terms(expr).items())
+
+    def _of_core(self, x: Expr) -> Expr:
+        random = containing([x], self.means.__contains__)
+        if x not in random:
+            return x
+        if x in self.means:
+            return self.means[x]
+        a, b = x.args[0], x.args[-1]
+        if x.op in ("mul", "weigh") and a not in random:
+            return weigh(a, self.of(b))
+        if x.op in ("mul", "weigh", "div") and b not in random:
+            return make(x.op, self.of(a), b)
+        if x.op == "select" and a not in random:
+            return select(a, self.of(x.args[1]), self.of(b))
+        if x.op == "and" and not (a in random and b in random):
+            return weigh(self.of(truth(a)), self.of(truth(b)))
+        breaks = [y for y in random if y.op in _COMPARISONS or y.op in _KINKS]
+        if len(breaks) > MAX_COMPARISONS:
+            raise self.unsolved(x)
+        if breaks:
+            return self._piecewise(_without_kinks(x, random), Interval({}))
+        if x.op in ("mul", "weigh"):
+            first, second = (linear_form(factor, self.means.__contains__) for factor in (a, b))
+            if first is not None and second is not None:
+                return self.of(a) * self.of(b) + self.covariance(first, second)
+        return self.of_smooth(x)
+
+    def _piecewise(self, expr: Expr, interval: Interval) -> Expr:
+        """E[expr, on the interval]. The innermost comparison splits the interval in two.
+
+        Only when no branch is left beneath it can `==` be taken to have probability 0.
+        """
+        random = containing([expr], self.means.__contains__)
+        test = next((x for x in nodes([expr]) if x in random and x.op in _COMPARISONS), None)
+        if test is None:
+            return self._on(interval, expr)
+
+        def given(outcome: Expr, where: Interval) -> Expr:
+            return self._piecewise(substitute(expr, {test: outcome}), where)
+
+        left, right = test.args
+        if all(side.op == "exp" or side not in random for side in test.args):
+            left, right = (log(maximum(side, ZERO)) for side in test.args)
+        parts = terms(left - right)
+        slope = {core: weight for core, weight in parts.items() if self.is_random(core)}
+        rest = from_terms(part for part in parts.items() if part[0] not in slope)
+        if not slope:
+            return given(make(test.op, rest, ZERO), interval)
+        gap = from_terms(slope.items())
+        varies = self.varies(gap)
+        at_mean = make(test.op, self.of(gap) + rest, ZERO)
+        if test.op == "eq":
+            return given(~varies & at_mean, interval)
+
+        # The test is ratio * axis + rest < 0.
+        axis = interval.axis or slope
+        ratio = _ratio(slope, axis)
+        if ratio is None:
+            raise self.unsolved(gap)
+        threshold = -rest / ratio
+        below = Interval(axis, interval.low, minimum(interval.high, threshold))
+        above = Interval(axis, maximum(interval.low, threshold), interval.high)
+        passing, failing = (below, above) if ratio.low > 0 else (above, below)
+        mean = ZERO
+        for outcome, side, holds in ((ONE, passing, at_mean), (ZERO, failing, ~at_mean)):
+            if side.low.low <= side.high.high:
+                mean += given(outcome, replace(side, holds_at_mean=interval.holds_at_mean & holds))
+        return mean
+
+    def _on(self, interval: Interval, value: Expr) -> Expr:
+        """E[value, on the interval], for a value with no comparison left in it."""
+        if not interval.axis or value.equals(0):
+            return self.of(value)
+        axis = from_terms(interval.axis.items())
+        varies = self.varies(axis)
+        low = interval.low
+        high = maximum(interval.high, low)
+        chance = select(varies, self.probability(axis, low, high), interval.holds_at_mean)
+        if not self.is_random(value):
+            return weigh(chance, value)
+        excess = select(varies, self.excess(value, axis, low, high), ZERO)
+        return weigh(chance, self.of(value)) + excess
+
+
+def _without_kinks(expr: Expr, random: set[Expr]) -> Expr:
+    """Write abs, max and min of unknowns as choices between their branches."""
+    new: dict[Expr, Expr] = {}
+    for x in nodes([expr], random.__contains__):
+        if x in random and x.args:
+            args = [new.get(arg, arg) for arg in x.args]
+            new[x] = _KINKS[x.op](*args) if x.op in _KINKS else rebuild(x, args)
+    return new[expr]
+
+
+def _ratio(a: Mapping[Expr, Expr], b: Mapping[Expr, Expr]) -> Expr | None:
+    """The nonzero number r for which a = r b, if there is one."""
+    if a.keys() != b.keys():
+        return None
+    first = next(iter(a))
+    for ratio in (ONE, -ONE, a[first] / b[first]):
+        if not ratio.varying and all((a[core] - ratio * b[core]).equals(0) for core in a):
+            return ratio
+    return None
+
+
+def _ndtr(z: Expr) -> Expr:
+    return make("ndtr", z)
+
+
+def _normal_density(z: Expr) -> Expr:
+    return exp(-0.5 * (z * z + LOG_2PI))
+
+
+class GaussianAverage(Average):
+    def __init__(self, blocks: Sequence[InnerGaussian], unknowns: Mapping[Expr, Unknown]) -> None:
+        super().__init__({x: m for block in blocks for x, m in block.means.items()}, unknowns)
+        self.blocks = blocks
+
+    def covariance(self, a: Linear, b: Linear) -> Expr:
+        return total(block.covariance(a, b) for block in self.blocks)
+
+    def variance(self, expr: Expr) -> Expr:
+        form = self.linear(expr)
+        return self.covariance(form, form)
+
+    def varies(self, axis: Expr) -> Expr:
+        return self.variance(axis) > 0
+
+    def _standardised(self, end: Expr, axis: Expr) -> Expr:
+        z = (end - self.of(axis)) / sqrt(self.variance(axis))
+        return select(finite(end), z, end) if end.is_data else z
+
+    def probability(self, axis: Expr, low: Expr, high: Expr) -> Expr:
+        start, stop = (self._standardised(end, axis) for end in (low, high))
+        if start.equals(-math.inf):
+            return _ndtr(stop)
+        if stop.equals(math.inf):
+            return _ndtr(-start)
+        if among(self.unknowns, start):  # quadrature will need it smooth
+            return _ndtr(stop) - _ndtr(start)
+        # In the upper tail the two terms would cancel, so take the mirror image.
+        sign = select(start > 0, -ONE, ONE)
+        return sign * (_ndtr(sign * stop) - _ndtr(sign * start))
+
+    def excess(self, value: Expr, axis: Expr, low: Expr, high: Expr) -> Expr:
+        """By Stein's lemma it is cov(value, z) (phi(z_low) - phi(z_high)), for the standardised
+        axis z."""
+        start, stop = (self._standardised(end, axis) for end in (low, high))
+        slope = self.covariance(self.linear(value), self.linear(axis)) / sqrt(self.variance(axis))
+        return slope * (_normal_density(start) - _normal_density(stop))
+
+    def of_smooth(self, x: Expr) -> Expr:
+        if x.op == "exp" and x.args[0].op == "log_ndtr":
+            x = _ndtr(*x.args[0].args)
+        if x.op == "ndtr":
+            variance = self.variance(x.args[0])
+            return _ndtr(self.of(x.args[0]) / sqrt(1 + variance))
+        exponent = self._logarithm(x)
+        variance = self.variance(exponent)
+        return exp(self.of(exponent) + variance / 2)
+
+    def _logarithm(self, x: Expr) -> Expr:
+        """Of a product of exponentials and positive constants."""
+
+        def of(part: Expr) -> Expr:
+            if part.op == "exp":
+                return part.args[0]
+            if not self.is_random(part):
+                if part.low > 0:
+                    return log(part)
+            elif part.op == "pow":
+                return part.args[1] * of(part.args[0])
+            elif part.op == "sqrt":
+                return of(part.args[0]) / 2
+            elif part.op in ("mul", "div"):
+                a, b = map(of, part.args)
+                return a + b if part.op == "mul" else a - b
+            raise self.unsolved(x)
+
+        return of(x)
+
+
+class ConjugateAverage(Average):
+    def __init__(self, block: InnerConjugate, unknowns: Mapping[Expr, Unknown], site: Site) -> None:
+        super().__init__({x: law.moments()[0] for x, law in block.laws.items()}, unknowns)
+        self.block = block
+        self.site = site
+
+    def covariance(self, a: Linear, b: Linear) -> Expr:
+        return self.block.covariance(a, b)
+
+    def _only(self, expr: Expr) -> Expr:
+        """The one unknown of the block that an expression reads."""
+        x, *others = among(self.means, expr)
+        if others:
+            raise self.unsolved(expr)
+        return x
+
+    def varies(self, axis: Expr) -> Expr:
+        return ~equal(self.linear(axis)[self._only(axis)], 0)
+
+    def law_of(self, expr: Expr) -> Law:
+        x = self._only(expr)
+        form = self.linear(expr)
+        return Affine(self.site, self.block.laws[x], form[ONE], form[x])
+
+    def probability(self, axis: Expr, low: Expr, high: Expr) -> Expr:
+        law = self.law_of(axis)
+        if high.equals(math.inf):
+            return exp(law.log_above(low))
+        if low.equals(-math.inf):
+            return exp(law.log_below(high))
+        before = exp(law.log_below(low))
+        from_above = exp(law.log_above(low)) - exp(law.log_above(high))
+        return select(before < 0.5, exp(law.log_below(high)) - before, from_above)
+
+    def of_smooth(self, x: Expr) -> Expr:
+        unknown = self._only(x)
+        law = self.block.laws[unknown]
+        if power := monomial(x, unknown):
+            return weigh(power[0], moment(law, power[1]))
+        if x.op == "ndtr" and (factor := self.factor_of(x.args[0], 0.5)) is not None:
+            # E Phi(c sqrt(y)) = P(z / sqrt(y) < c)
+            return exp(self.student(ZERO, ONE).log_cdf(factor))
+        mean = quadrature(x, unknown, law)
+        if mean is None:
+            raise self.unsolved(x)
+        return mean
+
+    def factor_of(self, expr: Expr, power: float) -> Expr | None:
+        """c, if the expression is c y^power and y, the unknown or its reciprocal, is Gamma."""
+        x, law = next(iter(self.block.laws.items()))
+        factor, exponent = monomial(expr, x) or (None, None)
+        if isinstance(law, Beta) or exponent != power * as_gamma(law)[1]:
+            return None
+        return factor
+
+    def student(self, loc: Expr, variance: Expr) -> Law:
+        """Normal(loc, var=variance / y), for y ~ Gamma(a, b), is Student's t with 2a degrees of
+        freedom and squared scale variance b / a."""
+        gamma, _ = as_gamma(next(iter(self.block.laws.values())))
+        scale = sqrt(variance * gamma.rate / gamma.shape)
+        return StudentT(self.site, 2 * gamma.shape, loc, scale)
+
+
+class InnerPosterior:
+    """Independent integrals, taken together."""
+
+    def __init__(self, integrals: Sequence[InnerIntegral], site: Site) -> None:
+        self.site = site
+        self.unknowns = {x: u for part in integrals for x, u in part.unknowns.items()}
+        self.gaussians = GaussianAverage([part.gaussian for part in integrals], self.unknowns)
+        blocks = [block for part in integrals for block in part.conjugates]
+        self.conjugates = [ConjugateAverage(block, self.unknowns, site) for block in blocks]
+        self.laws = {x: law for block in blocks for x, law in block.laws.items()}
+
+    def expectation(self, expr: Expr) -> Expr:
+        """It is NaN where there is none."""
+        given_conjugates = mean = self.gaussians.of(expr)
+        for average in self.conjugates:
+            mean = average.of(mean)
+        if not self.laws:
+            return mean
+        exists = self.has_mean(expr)
+        if not exists.equals(1) and self._variance_parts(expr) is None:
+            exists |= ~finite(mean)  # the mean of a square may be infinite
+        factors_exist = self._factors_have_means(given_conjugates)
+        if not factors_exist.equals(1):
+            exists &= factors_exist | ~finite(mean)
+        return select(exists, mean, math.nan)
+
+    def _factors_have_means(self, expr: Expr) -> Expr:
+        """For independent unknowns E[x^k g(y)] = E x^k E g(y), unless that is infinity times 0."""
+        exists = ONE
+        for core, weight in terms(expr).items():
+            for x in among(self.laws, core):
+                factor, power = monomial(core, x) or (ONE, 0.0)
+                if among(self.laws, factor):
+                    exists &= has_moment(self.laws[x], power) | equal(weight, 0)
+        return exists
+
+    def has_mean(self, expr: Expr) -> Expr:
+        """A Gaussian of unknown scale has a mean only if that scale has: a Cauchy has none."""
+        exists = ONE
+        for part in self._squared_scales(expr):
+            for x in among(self.laws, part):
+                if power := monomial(part, x):
+                    exists &= has_moment(self.laws[x], power[1] / 2)
+        return exists
+
+    def _variance_parts(self, expr: Expr) -> list[Expr] | None:
+        """The summands of the variance of a linear function of the Gaussians."""
+        form = linear_form(expr, self.gaussians.means.__contains__)
+        return None if form is None else list(terms(self.gaussians.covariance(form, form)))
+
+    def _squared_scales(self, expr: Expr) -> list[Expr]:
+        """How the square of a polynomial in the Gaussians grows with the conjugate unknowns."""
+        if (parts := self._variance_parts(expr)) is not None:
+            return parts
+        if expr.op in ("add", "sub", "neg"):
+            cores = terms(expr)
+            linear = {x: w for x, w in cores.items() if self._variance_parts(x) is not None}
+            rest = [x for x in cores if x not in linear and x is not expr]
+            return [p for x in (from_terms(linear.items()), *rest) for p in self._squared_scales(x)]
+        if expr.op == "select":
+            return [part for x in expr.args[1:] for part in self._squared_scales(x)]
+        if expr.op not in ("mul", "weigh", "div"):
+            return [ONE]  # such as a comparison, which does not tame a factor beside it
+        a, b = (
+            self._squared_scales(x) if self.gaussians.is_random(x) else [x * x] for x in expr.args
+        )
+        return [p / q if expr.op == "div" else p * q for p in a for q in b]
+
+    def law_of(self, expr: Expr) -> tuple[Law, Expr]:
+        """The law of a linear function of Gaussians, or of one conjugate unknown; and whether it
+        has a density."""
+        if not self.gaussians.is_random(expr):
+            average = self._only_conjugate(expr)
+            return average.law_of(expr), average.varies(expr)
+        logged = expr.op == "exp"
+        linear = expr.args[0] if logged else expr
+        variance = self.gaussians.variance(linear)
+        mean = self.gaussians.of(linear)
+        if not among(self.laws, mean, variance):
+            family = LogNormal if logged else Normal
+            return family(self.site, mean, maximum(sqrt(variance), TINY)), variance > 0
+        average = self._only_conjugate(mean, variance)
+        loc = average.factor_of(mean, 0)
+        spread = average.factor_of(variance, -1)
+        if logged or loc is None or spread is None:
+            raise Unsolved(self.unknowns[among(self.laws, mean, variance)[0]].name)
+        return average.student(loc, spread), spread > 0
+
+    def _only_conjugate(self, *exprs: Expr) -> ConjugateAverage:
+        x, *others = among(self.laws, *exprs)
+        if others:
+            raise Unsolved(self.unknowns[x].name)
+        return next(average for average in self.conjugates if x in average.means)

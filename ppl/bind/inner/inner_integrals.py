@@ -1,0 +1,172 @@
+"""Integrals over an inner model's continuous unknowns, by the planner's proofs, as expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ppl.bind.inner.integrated_posteriors import InnerConjugate, InnerGaussian
+from ppl.bind.inner.unknowns import Unknown, Unsolved, among
+from ppl.distributions.continuous import Beta, InverseGamma
+from ppl.distributions.law import Site
+from ppl.ir.algebra import linear_form, terms
+from ppl.ir.expr import Expr
+from ppl.ir.maths import (
+    HALF,
+    INF,
+    LOG_2PI,
+    MINUS_INF,
+    ONE,
+    ZERO,
+    equal,
+    gauss,
+    lgamma,
+    log,
+    maximum,
+    select,
+    total,
+    weigh,
+)
+from ppl.ir.ops import TINY
+from ppl.ir.walk import containing, nodes, substitute
+from ppl.passes.full_conditionals import NotConjugate, family_of, statistics
+
+# Rounding leaves a pivot of about 1e-32 of its diagonal entry where the exact pivot is 0.
+MIN_RELATIVE_PIVOT = 1e-24
+
+
+def _times(a: Expr, b: Expr) -> Expr:
+    return ZERO if a.equals(0) or b.equals(0) else a * b
+
+
+def _rotate(
+    held: Expr, pivot: dict[int, Expr], weight: Expr, a: Expr, row: dict[int, Expr]
+) -> tuple[Expr, Expr]:
+    """W (x + p)^2 + w (a x + r)^2 = W' (x + p + w a (r - a p) / W')^2 + w W / W' (r - a p)^2,
+    for W' = W + w a^2. Updates p and r in place, and returns W' and the leftover's weight."""
+    joined = held + weight * (a * a)
+    if (
+        held.equals(0)
+        and (a.equals(1) or a.equals(-1))
+        and weight.op != "weigh"
+        and not (weight.is_data and weight.low == 0)
+    ):
+        gain = a
+        leftover = ZERO
+    else:
+        empty = equal(joined, 0)
+        gain = select(empty, ZERO, weight * a / joined)
+        leftover = select(empty, weight, weigh(held, weight / joined))
+    for j in {*row, *pivot}:
+        row[j] = row.get(j, ZERO) - _times(a, pivot.get(j, ZERO))
+        pivot[j] = pivot.get(j, ZERO) + _times(gain, row[j])
+    return joined, leftover
+
+
+class InnerIntegral:
+    """The log of the integral of exp(sum of terms), and the normalised result.
+
+    That is a product of conjugate posteriors, times a Gaussian whose parameters may read them.
+    """
+
+    def __init__(
+        self, log_terms: Sequence[Expr], unknowns: Mapping[Expr, Unknown], site: Site
+    ) -> None:
+        self.unknowns = unknowns
+        self.site = site
+        self.order = [
+            x for x, u in unknowns.items() if (u.law.lower, u.law.upper) == (MINUS_INF, INF)
+        ]
+        self.proper = ONE  # is the integral finite? If not, all else here is meaningless
+        self.conjugates: list[InnerConjugate] = []
+        self.value = self._gaussians(total(log_terms))
+        others = [x for x in unknowns if x not in self.gaussian.means]
+        while others:
+            first = unknowns[others[0]]
+            group = others[:1]
+            if first.law.width > 1:
+                group = [x for x in others if unknowns[x].family is first.family]
+            self.conjugates.append(self._conjugate(group))
+            others = [x for x in others if x not in group]
+
+    def _gaussians(self, density: Expr) -> Expr:
+        """Rewrite the squares as one for each unknown, W (x + later unknowns + r)^2, and leftovers.
+
+        Each square is rotated into the pivots in turn (Gentleman 1973), which on a chain is the
+        Kalman filter. The leftovers are the innovations, as one would write them by hand.
+        """
+        place = {x: k for k, x in enumerate(self.order)}
+        weights = [ZERO] * len(place)
+        pivots: list[dict[int, Expr]] = [{} for _ in place]
+        parts = terms(density)
+        diagonal = [ZERO] * len(place)  # of the precision matrix, if that may be singular
+        may_be_singular = not all(self.unknowns[x].law.proper for x in place)
+        value = ZERO
+        inside = containing(parts, place.__contains__)
+        position = {x: k for k, x in enumerate(nodes([density]))}
+        for core in sorted(parts, key=lambda core: position.get(core, -1)):
+            if core not in inside:
+                value += weigh(parts[core], core)
+                continue
+            plain = core.op == "gauss" and core.args[1] not in inside
+            form = linear_form(core.args[0], place.__contains__) if plain else None
+            if form is None:
+                raise Unsolved(next(self.unknowns[x].name for x in nodes([core]) if x in place))
+            # Key len(place) holds the constant. Rows that data switch off may hold anything.
+            row = {place.get(x, len(place)): select(parts[core], a, ZERO) for x, a in form.items()}
+            weight = weigh(parts[core], core.args[1])
+            if may_be_singular:
+                for j in row.keys() - {len(place)}:
+                    diagonal[j] += weigh(weight, row[j] * row[j])
+            while (i := min(row)) < len(place) and not weight.equals(0):
+                weights[i], weight = _rotate(weights[i], pivots[i], weight, row.pop(i), row)
+            value += ZERO if weight.equals(0) else gauss(row[len(place)], weight)
+        for weight, entry in zip(weights, diagonal):
+            value += 0.5 * (LOG_2PI - log(weight))
+            # The conjugate unknowns in a precision are positive, and its log must be linear in
+            # theirs, so any one value of them tells its sign.
+            excess = weight - MIN_RELATIVE_PIVOT * maximum(entry, ZERO)
+            self.proper &= substitute(excess, dict.fromkeys(self.unknowns, HALF)) > 0
+        offsets = [pivot.pop(len(place), ZERO) for pivot in pivots]
+        means: dict[Expr, Expr] = {}
+        for i in reversed(range(len(place))):
+            later = total(entry * means[self.order[j]] for j, entry in pivots[i].items())
+            means[self.order[i]] = -offsets[i] - later
+        self.gaussian = InnerGaussian(self.order, means, pivots, [1 / weight for weight in weights])
+        return value
+
+    def _conjugate(self, group: Sequence[Expr]) -> InnerConjugate:
+        """By Bayes' rule at a central point x: p(y) = p(x, y) / p(x | y)."""
+        name = self.unknowns[group[0]].name
+        law = self.unknowns[group[0]].law
+        try:
+            summands = statistics(self.value, lambda x: any(x is y for y in group))
+        except NotConjugate:
+            raise Unsolved(name) from None
+        family = family_of(law, {statistic for _, statistic, _ in summands})
+        if family is None or among(self.unknowns, *(c for _, _, c in summands)):
+            raise Unsolved(name)
+        sums = [
+            [total(c for y, own, c in summands if y is x and own == s) for s in family.statistics]
+            for x in group
+        ]
+        parameters = []
+        for own in sums:
+            named = family.parameters(*own)
+            for parameter in named.values():
+                self.proper &= parameter > 0
+            # The floor tells the intervals what `proper` assures.
+            parameters.append({key: maximum(p, TINY) for key, p in named.items()})
+        if family.law is not None:
+            posterior = family.law(self.site, **parameters[0])
+            if isinstance(posterior, InverseGamma):  # its mean may be infinite
+                point = posterior.gamma.rate / (posterior.gamma.shape + 1)
+            else:
+                point = posterior.moments()[0]
+            self.value = substitute(self.value, {group[0]: point}) - posterior.logpdf(point)
+            return InnerConjugate({group[0]: posterior})
+        alphas = dict(zip(group, (own["alpha"] for own in parameters)))
+        alpha_0 = total(alphas.values())
+        at_mean = substitute(self.value, {x: a / alpha_0 for x, a in alphas.items()})
+        log_posterior = total((a - 1) * log(a / alpha_0) - lgamma(a) for a in alphas.values())
+        self.value = at_mean - lgamma(alpha_0) - log_posterior
+        return InnerConjugate({x: Beta(self.site, a, alpha_0 - a) for x, a in alphas.items()})

@@ -1,0 +1,311 @@
+"""Answer `expect`, `posterior` and `evidence`: state the inner model, solve it, and check."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppl.bind.evaluator import Evaluator
+from ppl.bind.inner.answers import NO_LAW, expectation, law_of, may_be_undefined
+from ppl.bind.inner.cautions import caution, cuts_states
+from ppl.bind.inner.inner_certificate import InnerCertificate, Refuted, some_rows
+from ppl.bind.inner.inner_checks import InnerFrame, breach, brought_in, enforce, on_rows_of
+from ppl.bind.inner.inner_elements import InnerElements
+from ppl.bind.inner.inner_evidence import attach_evidence
+from ppl.bind.inner.terms import InnerTerm
+from ppl.bind.inner.unknowns import Unsolved, among
+from ppl.bind.inner.unrolling import each_element
+from ppl.bind.inner.variable_elimination import Solver
+from ppl.bind.scope import Binding, Scope, Value
+from ppl.distributions.law import Distribution, Law, Site
+from ppl.errors import InferenceError, ModelError
+from ppl.ir.arrays import Array, Indices, from_elements
+from ppl.ir.expr import Expr, data, symbol
+from ppl.ir.frames import Builder, Check, Frame
+from ppl.ir.maths import INF, ZERO, equal, select
+from ppl.ir.rows import Rows
+from ppl.ir.walk import substitute
+from ppl.syntax import tree
+
+_NOT_A_NUMBER = "look for 0 / 0, or the log or square root of a negative number"
+_NO_VALUE = (
+    "the question has no value in some inner states; "
+    "keep the parameter valid, or rule those states out with `condition`"
+)
+
+
+def inquire(
+    evaluator: Evaluator, node: tree.Inquiry, scope: Scope, warnings: list[str] | None = None
+) -> Value:
+    """`warnings` gains a caution for each check that cuts some of the inner states."""
+    name = node.model.name
+    try:
+        inquiry = InquirySolver(evaluator, node, scope)
+        answer = inquiry.answer()
+        if warnings is not None:
+            warnings += [text for text in inquiry.cautions() if text not in warnings]
+        return answer
+    except Unsolved as blocked:
+        message = f"`{name}` has no exact solution for this question: `{blocked}` is in the way"
+        note = (
+            "an inner model is finite discrete, conjugate or linear-Gaussian, "
+            "or a finite switch over those"
+        )
+        hint = (
+            f"put `{blocked}` on a grid with Categorical, or give it a conjugate "
+            "prior and ask for a linear function of it"
+        )
+        raise ModelError(message, node.span, [note], hint) from None
+    except Refuted as fault:
+        message = f"the solution of `{name}` fails its check against the model as written"
+        notes = [str(fault), *scope.frame.rows.describe(fault.row)]
+        hint = (
+            "centre and rescale extreme numbers, or put the unknowns on a grid with Categorical; "
+            "if the numbers are moderate, this is a fault in ppl"
+        )
+        raise InferenceError(message, node.span, notes, hint) from None
+
+
+@contextmanager
+def _at_depth(builder: Builder, depth: int) -> Iterator[None]:
+    """Build within so many inner models."""
+    before = builder.symbolic
+    builder.symbolic = depth
+    try:
+        yield
+    finally:
+        builder.symbolic = before
+
+
+class InquirySolver:
+    def __init__(self, evaluator: Evaluator, node: tree.Inquiry, caller: Scope) -> None:
+        self.node = node
+        self.caller = caller
+        self.frame = caller.frame
+        self.depth = self.frame.builder.symbolic
+        # It has no rows, so the laws that a solution is made of check nothing.
+        self.site = Site(Frame(self.frame.builder, Rows(0)), node.kind, node.span)
+
+        symbols = evaluator.symbols.models[node.model.name]
+        parameters = evaluator.called(node.model, symbols.parameters, caller)
+        values = [evaluator.numeric(item.value, caller) for item in node.given]
+        asking = InnerFrame.over(self.frame)
+        self.shape: tuple[int, ...] = ()
+        self.subjects: dict[tuple[int, ...], Expr] = {}
+        with _at_depth(self.frame.builder, self.depth + 1):
+            inner = InnerElements(symbols, evaluator, parameters)
+            attach_evidence(inner, node.given, caller, values)
+            if node.subject is not None:
+                subject = evaluator.numeric(node.subject, self._inside(inner, asking))
+                self.shape = subject.fixed_shape() if isinstance(subject, Array) else ()
+                self.subjects = dict(each_element(subject, asking))
+        if node.kind == "posterior" and self.shape:
+            hint = "ask for each element"
+            raise ModelError("posterior(...) takes one number", node.span, hint=hint)
+
+        self.joint = inner.joint
+        model = self.joint.model(InnerTerm(ZERO, asking.ledgers, asks=list(self.subjects.values())))
+        for check in (*model.evidence_checks, *model.question_checks):
+            if not among(model.unknowns, check.broken):
+                self._enforce(check)
+        self.cutting = self._on_parameters(model.evidence_checks)
+        predicted = self._on_parameters(model.question_checks)
+        self.guards = [check.broken for check in (*self.cutting, *predicted)]
+        self.solver = Solver(model, self.guards, self.site)
+        for check in self._inner_only([*model.evidence_checks, *model.question_checks]):
+            if check.nature == "fatal" and self._may_fail(check):
+                self._require_unreached(check, self.solver)
+        self._require_valid_predictions(predicted)
+
+    def _inside(self, inner: InnerElements, frame: InnerFrame) -> Scope:
+        """The inner model's names come first, then the caller's."""
+
+        def callers(find: Callable[..., Value | None], *args: Any) -> Any:
+            # A variable that is met here for the first time is bound now, as the caller's.
+            with _at_depth(frame.builder, self.depth):
+                value = find(*args)
+            return None if value is None else brought_in(value, args[-1])
+
+        def outer(node: tree.Name, scope: Scope) -> Value | None:
+            if node.name in inner.symbols.defined:
+                return inner.lookup(node, scope)
+            return callers(self.caller.outer, node, scope) if self.caller.outer else None
+
+        visible: dict[str, Binding] = {
+            name: functools.partial(callers, binding) for name, binding in self.caller.names.items()
+        }
+        visible.update(inner.unroller.top.names)
+        return Scope(
+            frame, {n: b for n, b in visible.items() if n not in inner.symbols.defined}, outer
+        )
+
+    def _enforce(self, check: Check) -> None:
+        """Hand a check that reads no inner unknown to the caller."""
+        unknowns = self.joint.unknowns
+        shown = [data(math.nan) if among(unknowns, x) else x for x in check.shown]
+        enforce(replace(check, shown=shown), self.frame)
+
+    def _inner_only(self, checks: Sequence[Check]) -> list[Check]:
+        """The checks that read inner unknowns, on the caller's rows."""
+        inner = (check for check in checks if among(self.joint.unknowns, check.broken))
+        return [part for check in inner for part in on_rows_of(check, self.frame)]
+
+    def _on_parameters(self, checks: Sequence[Check]) -> list[Check]:
+        return self._inner_only([check for check in checks if check.nature != "fatal"])
+
+    def _may_fail(self, check: Check) -> bool:
+        settings = self.solver.settings(self.solver.scope([check.broken]))
+        unknowns = self.solver.unknowns
+        return not all(breach(check.broken, setting, unknowns).equals(0) for _, setting in settings)
+
+    def _require_valid_predictions(self, checks: Sequence[Check]) -> None:
+        """Asking a question must not change the posterior, so its checks may rule out no state.
+
+        An invalid prediction has no density, and would hide the weight of the very states in which
+        it fails. So each check is judged in the model that holds only the evidence and what the
+        check reads: first those of the last predictions, then those of their ancestors.
+        """
+        pending = {check.broken: check for check in checks if self._may_fail(check)}
+        while pending:
+            model = self.joint.model(InnerTerm(ZERO, asks=list(pending)))
+            upstream = self._on_parameters(model.question_checks)
+            later = {check.broken: check for check in upstream if self._may_fail(check)}
+            if later.keys() == pending.keys():  # the elements of one vector read each other
+                later = {}
+            solver = Solver(model, [*(check.broken for check in self.cutting), *later], self.site)
+            for broken, check in pending.items():
+                if broken not in later:
+                    failure = replace(check, kind=InferenceError, hint=_NO_VALUE)
+                    self._require_unreached(failure, solver)
+            pending = later
+
+    def _require_unreached(self, check: Check, solver: Solver) -> None:
+        """A check must hold in every inner state that has weight."""
+        if check.nature == "number":  # its value is gone, so the binder must not judge it needless
+            check = replace(check, nature="range")
+        for setting, weight in solver.marginal(solver.scope([check.broken])):
+            broken = ~weight.is_zero & breach(check.broken, setting, solver.unknowns)
+            shown = [substitute(x, setting) for x in check.shown]
+            self._enforce(replace(check, broken=broken, shown=shown))
+
+    def cautions(self) -> list[str]:
+        cut = (check for check in self.cutting if cuts_states(self.solver, check, self.frame))
+        names = self.frame.builder.origin.name, self.node.model.name
+        return list(dict.fromkeys(caution(check, *names) for check in cut))
+
+    def _require(self, holds: Expr, message: str, hint: str | None = None) -> None:
+        self.frame.require(holds, self.node.span, lambda: message, hint=hint, kind=InferenceError)
+
+    def _require_posterior(self) -> None:
+        name = self.node.model.name
+        evidence = self.solver.evidence
+        if self.solver.may_diverge:
+            message = f"the posterior of `{name}` is improper: what is given does not determine it"
+            self._require(~equal(evidence.log, INF), message, "give its unknowns proper priors")
+        if evidence.log.is_data:
+            message = f"the density of `{name}` is not a number in some of its states"
+            self._require(equal(evidence.log, evidence.log), message, _NOT_A_NUMBER)
+        if self.node.subject is not None:
+            if evidence.log.is_data:
+                message = f"the evidence given to `{name}` has an infinite density in it"
+                self._require(evidence.log < INF, message, "move it off the bound of its support")
+            self._require(~evidence.is_zero, f"the evidence given to `{name}` is impossible in it")
+
+    def answer(self) -> Value:
+        self._require_posterior()
+        if self.node.subject is None:
+            self._certify({}, None)
+            return self.solver.evidence.log
+        if self.node.kind == "posterior":
+            law, has_density = law_of(self.solver, self.subjects[()], self.site)
+            self.frame.require(has_density, self.node.span, lambda: NO_LAW)
+            self._certify({}, law)
+            return _as_distribution(law, self.frame, self.node)
+        means = {index: self._mean(subject) for index, subject in self.subjects.items()}
+        self._certify(means, None)
+        return from_elements(self.frame, self.shape, means.__getitem__)
+
+    def _mean(self, subject: Expr) -> Expr:
+        mean = expectation(self.solver, subject)
+        if may_be_undefined(mean):
+            message = f"this has no expectation in `{self.node.model.name}`"
+            hint = f"{_NOT_A_NUMBER}, or a prior whose tails are too heavy for it to have a mean"
+            self._require(equal(mean, mean), message, hint)
+        impossible = self.solver.evidence.is_zero
+        if mean.is_data and not impossible.is_data:
+            # As a constant it would be folded away, and the check on the evidence with it.
+            return select(impossible, math.nan, mean)
+        return mean
+
+    def _certify(self, means: Mapping[tuple[int, ...], Expr], law: Law | None) -> None:
+        rows = some_rows(self.frame)
+        if not len(rows):
+            return
+        with np.errstate(all="ignore"):
+            certificate = InnerCertificate(self.solver, self.guards, rows)
+            certificate.check_posterior()
+            for index, mean in means.items():
+                certificate.check_expectation(self.subjects[index], mean)
+            if law is not None:
+                certificate.check_law(self.subjects[()], law)
+
+
+class Moved(Law):
+    """A law of the caller's rows, on rows within them."""
+
+    def __init__(self, law: Law, home: Frame, site: Site) -> None:
+        self.law = law
+        self.home = home
+        self.site = site
+        self.lower, self.upper = self._moved(law.lower), self._moved(law.upper)
+        self.discrete = law.discrete
+        self.boolean = law.boolean
+
+    def _moved(self, expr: Expr) -> Expr:
+        return self.site.frame.lift(expr, self.home)
+
+    def in_its_family(self) -> Law:
+        """The same law, as one of its own family whose parameters are on these rows."""
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, Expr):
+                return self._moved(value)
+            if isinstance(value, list | tuple):
+                return type(value)(map(moved, value))
+            if isinstance(value, Law):
+                law = copy.copy(value)
+                vars(law).update({k: moved(v) for k, v in vars(value).items()}, site=self.site)
+                return law
+            return value
+
+        return moved(self.law)
+
+    def _at(self, formula: Any, x: Expr) -> Expr:
+        place = symbol(x.bounds)
+        return substitute(self._moved(formula(place)), {place: x})
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self._at(self.law.density, x)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return self._at(self.law.log_below, x)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self._at(self.law.log_above, x)
+
+    def draw(self) -> Expr:
+        return self._moved(self.law.draw())
+
+
+def _as_distribution(law: Law, home: Frame, node: tree.Inquiry) -> Distribution:
+    def moved(frame: Frame, indices: Indices, value: Any) -> Law:
+        return Moved(law, home, Site(frame, "posterior", node.span))
+
+    return Distribution(home, (), moved)

@@ -1,0 +1,254 @@
+"""Sums over an inner model's discrete unknowns: variable elimination on tables of expressions.
+
+p(y) = sum_z prod_f f(z). Each connected group of continuous unknowns is first integrated out in
+every setting of the z that it reads, which leaves one more factor f. Then each z in turn is summed
+out of the product of the factors that hold it.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ppl.bind.inner.expectations import InnerPosterior
+from ppl.bind.inner.inner_checks import breach
+from ppl.bind.inner.inner_integrals import InnerIntegral
+from ppl.bind.inner.inner_joint import InnerDensity
+from ppl.bind.inner.unknowns import Unknown, Unsolved, among, values_of
+from ppl.distributions.law import Site
+from ppl.ir.expr import Expr, data
+from ppl.ir.maths import INF, MINUS_INF, ZERO, equal, logsumexp, select, total, wall
+from ppl.ir.statements import grouped
+from ppl.ir.walk import nodes, rewrite, substitute
+from ppl.passes.elimination_order import elimination_order
+
+MAX_SETTINGS = 4096  # of one table
+Setting = Mapping[Expr, Expr]
+Key = tuple[Expr, ...]  # the values of the unknowns of a scope
+
+
+@dataclass(frozen=True)
+class Weight:
+    """The weight of a setting. Where it is zero, whatever it multiplies may be NaN, as 0 / 0."""
+
+    log: Expr
+    may_vanish: bool
+
+    @staticmethod
+    def of(log: Expr, terms: Sequence[Expr]) -> Weight:
+        """A weight that can vanish only where one of the terms does."""
+        if log.high == -math.inf:
+            return NO_WEIGHT
+        if log.is_data:
+            return Weight(log, log.low == -math.inf)
+        return Weight(log, any(map(_makes_zero, nodes(terms))))
+
+    @property
+    def is_zero(self) -> Expr:
+        return equal(self.log, MINUS_INF) if self.may_vanish else ZERO
+
+
+NO_WEIGHT = Weight(MINUS_INF, True)
+
+
+def size_of(scope: Iterable[Expr]) -> int:
+    return math.prod(len(values_of(x)) for x in scope)
+
+
+def _makes_zero(x: Expr) -> bool:
+    if x.op in ("log", "log1p"):
+        return x.args[0].low <= (0 if x.op == "log" else -1)
+    return x.is_data and x.low == -math.inf
+
+
+def product(weights: Sequence[Weight]) -> Weight:
+    """A zero wins over NaN. The choice also keeps the gradient of log(0) from spreading."""
+    if any(weight.log is MINUS_INF for weight in weights):
+        return NO_WEIGHT
+    if all(weight.log.op == "data" and not weight.log.varying for weight in weights):
+        number = sum(weight.log.value for weight in weights)  # no partial sum need be a node
+        if math.isfinite(number):
+            return Weight(data(number), False)
+    zero = functools.reduce(Expr.__or__, (w.is_zero for w in weights if w.may_vanish), ZERO)
+    log = select(zero, MINUS_INF, total(weight.log for weight in weights))
+    return Weight(log, not zero.equals(0))
+
+
+def summed(weights: Iterable[Weight]) -> Weight:
+    possible = [weight for weight in weights if weight.log is not MINUS_INF]
+    if not possible:
+        return NO_WEIGHT
+    log = logsumexp([weight.log for weight in possible])
+    return Weight(log, all(weight.may_vanish for weight in possible))
+
+
+@dataclass(frozen=True, eq=False)
+class InnerFactor:
+    scope: tuple[Expr, ...]
+    weights: dict[Key, Weight]  # in row-major order
+
+    def at(self, setting: Setting) -> Weight:
+        return self.weights[tuple(setting[x] for x in self.scope)]
+
+
+@dataclass(frozen=True, eq=False)
+class FactorGroup:
+    """Connected continuous unknowns, integrated out in each setting of their discrete scope."""
+
+    members: set[Expr]
+    scope: tuple[Expr, ...]
+    integrals: dict[Key, InnerIntegral]  # in row-major order
+
+
+@dataclass(frozen=True)
+class DiscreteCase:
+    """One setting of the discrete unknowns that matter to a subject."""
+
+    weight: Weight  # not normalised
+    subject: Expr
+    posterior: InnerPosterior  # of the continuous unknowns
+
+
+Bucket = tuple[Expr, list[InnerFactor]]  # an unknown, and the factors that it is summed out of
+
+
+class Solver:
+    def __init__(self, model: InnerDensity, guards: Sequence[Expr], site: Site) -> None:
+        """A state in which one of the `guards` is true has zero density."""
+        self.model = model
+        self.unknowns = model.unknowns
+        self.site = site
+        self.discrete = [x for x, unknown in self.unknowns.items() if unknown.law.discrete]
+        for x, unknown in self.unknowns.items():
+            if unknown.law.mixed or (unknown.law.discrete and not x.high - x.low < MAX_SETTINGS):
+                raise Unsolved(unknown.name)
+        self.may_diverge = False
+        self.factors: list[InnerFactor] = []
+        connected = self._tabulate(model.terms)
+        self.groups = [self._integrated(members, terms) for members, terms in connected]
+        for guard in guards:
+            self._forbid(guard)
+        self.buckets, left = self._keeping(())
+        self.evidence = product([factor.at({}) for factor in left])
+
+    def _tabulate(self, terms: Sequence[Expr]) -> list[tuple[set[Expr], list[Expr]]]:
+        """Make a factor of each discrete term, and group the rest by their continuous unknowns."""
+        continuous = {x: u for x, u in self.unknowns.items() if not u.law.discrete}
+        together = grouped(continuous, lambda x: _joined_by(x, continuous[x]))
+        groups: list[tuple[set[Expr], list[Expr]]] = [(set(members), []) for members in together]
+        for term in terms:
+            own = set(among(continuous, term))
+            if not own:
+                scope = self.scope([term])
+                logs = {key: substitute(term, setting) for key, setting in self.settings(scope)}
+                weights = {key: Weight.of(log, [log]) for key, log in logs.items()}
+                self.factors.append(InnerFactor(scope, weights))
+                continue
+            joined = [group for group in groups if group[0] & own]
+            groups = [group for group in groups if not group[0] & own]
+            members = own.union(*(members for members, _ in joined))
+            groups.append((members, [*(t for _, earlier in joined for t in earlier), term]))
+        return groups
+
+    def _forbid(self, guard: Expr) -> None:
+        scope = self.scope([guard])
+        logs = {key: wall(~breach(guard, s, self.unknowns)) for key, s in self.settings(scope)}
+        if not all(log.equals(0) for log in logs.values()):
+            weights = {key: Weight.of(log, [log]) for key, log in logs.items()}
+            self.factors.append(InnerFactor(scope, weights))
+
+    def scope(self, exprs: Iterable[Expr]) -> tuple[Expr, ...]:
+        present = set(nodes(exprs))
+        return tuple(x for x in self.discrete if x in present)
+
+    def settings(self, scope: Sequence[Expr]) -> Iterator[tuple[Key, Setting]]:
+        if size_of(scope) > MAX_SETTINGS:
+            raise Unsolved(self.unknowns[scope[0]].name)
+        ranges = (map(data, values_of(x)) for x in scope)
+        return ((key, dict(zip(scope, key))) for key in itertools.product(*ranges))
+
+    def _integrated(self, members: set[Expr], terms: list[Expr]) -> FactorGroup:
+        scope = self.scope(terms)
+        own = {x: unknown for x, unknown in self.unknowns.items() if x in members}
+        # A proper prior times the probability of data has a finite integral.
+        surely_proper = not self.model.has_factor and all(u.law.proper for u in own.values())
+        # What all settings share comes first.
+        terms = sorted(terms, key=lambda term: len(self.scope([term])))
+        integrals = {}
+        weights = {}
+        for key, setting in self.settings(scope):
+            settled = rewrite(terms, setting.get)
+            integral = integrals[key] = InnerIntegral(settled, own, self.site)
+            log = integral.value
+            if not integral.proper.equals(1) and (integral.proper.is_data or not surely_proper):
+                log = select(integral.proper, log, INF)
+                self.may_diverge = True
+            weights[key] = Weight.of(log, settled)
+        self.factors.append(InnerFactor(scope, weights))
+        return FactorGroup(members, scope, integrals)
+
+    def _keeping(self, kept: Sequence[Expr]) -> tuple[list[Bucket], list[InnerFactor]]:
+        """Sum out every other discrete unknown. Returns the steps, and the factors left."""
+        number = {x: k for k, x in enumerate(x for x in self.discrete if x not in kept)}
+        sizes = {k: len(values_of(x)) for x, k in number.items()}
+        scopes = [[number[x] for x in factor.scope if x in number] for factor in self.factors]
+        cliques, left = elimination_order(scopes, sizes, MAX_SETTINGS)
+        symbols = list(number)
+        if left:
+            raise Unsolved(self.unknowns[symbols[min(left)]].name)
+        factors = self.factors
+        buckets = []
+        for x in (symbols[k] for k, _ in cliques):
+            bucket = [factor for factor in factors if x in factor.scope]
+            buckets.append((x, bucket))
+            factors = [factor for factor in factors if x not in factor.scope]
+            factors.append(self._summed_out(x, bucket))
+        return buckets, factors
+
+    def _summed_out(self, x: Expr, bucket: Sequence[InnerFactor]) -> InnerFactor:
+        scope = self.scope(y for factor in bucket for y in factor.scope if y is not x)
+        weights = {}
+        for key, setting in self.settings(scope):
+            extended = ({**setting, **own} for _, own in self.settings([x]))
+            weights[key] = summed(product([f.at(s) for f in bucket]) for s in extended)
+        return InnerFactor(scope, weights)
+
+    def marginal(self, scope: Sequence[Expr]) -> list[tuple[Setting, Weight]]:
+        """The possible settings of some discrete unknowns, with unnormalised weights."""
+        factors = self._keeping(scope)[1] if scope else []
+        factors = [factor for factor in factors if factor.scope]
+        weighted = [(s, product([f.at(s) for f in factors])) for _, s in self.settings(scope)]
+        return [(setting, weight) for setting, weight in weighted if weight.log is not MINUS_INF]
+
+    def _bearing_on(self, subject: Expr) -> tuple[list[FactorGroup], tuple[Expr, ...]]:
+        """The groups that a subject reads, and the discrete unknowns that it or they read."""
+        present = set(nodes([subject]))
+        groups = [group for group in self.groups if group.members & present]
+        return groups, self.scope([subject, *(x for group in groups for x in group.scope)])
+
+    def is_entangled(self, subject: Expr) -> bool:
+        """Whether one table of the elimination holds all that bears on a subject. Then its cases
+        cost no more than those of any one of its terms."""
+        scope = set(self._bearing_on(subject)[1])
+        tables = ({x for factor in bucket for x in factor.scope} for _, bucket in self.buckets)
+        return size_of(scope) <= MAX_SETTINGS and any(scope <= table for table in tables)
+
+    def cases(self, subject: Expr) -> list[DiscreteCase]:
+        groups, scope = self._bearing_on(subject)
+        cases = []
+        for setting, weight in self.marginal(scope):
+            integrals = [g.integrals[tuple(setting[x] for x in g.scope)] for g in groups]
+            cases.append(
+                DiscreteCase(
+                    weight, substitute(subject, setting), InnerPosterior(integrals, self.site)
+                )
+            )
+        return cases
+
+
+def _joined_by(x: Expr, unknown: Unknown) -> object:
+    """The elements of a simplex are integrated together, whatever terms they share."""
+    return unknown.family if unknown.law.width > 1 else x

@@ -1,0 +1,110 @@
+"""A program with its data, evidence and queries: one question, ready to bind and answer."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.bind import call_options
+from ppl.bind.binder import Binder
+from ppl.bind.enums import with_shared_headers
+from ppl.bind.name_checks import review
+from ppl.bind.reporting import report
+from ppl.bind.targets import Target
+from ppl.data import Dataset, gather
+from ppl.errors import Source
+from ppl.graph.statement_graph import binding_order, statement_graph
+from ppl.graph.symbol_table import SymbolTable, symbol_table_of
+from ppl.syntax import tree
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """What is known of a program before any data are seen."""
+
+    source: Source
+    statements: tuple[tree.Statement, ...]
+
+    @cached_property
+    def symbols(self) -> SymbolTable:
+        symbols = symbol_table_of(self.statements)
+        review(symbols, self.statements)
+        return symbols
+
+    @cached_property
+    def graph(self) -> nx.DiGraph:
+        return statement_graph(self.symbols)
+
+    @cached_property
+    def order(self) -> list[list[str]]:
+        return binding_order(self.graph)
+
+    def plus(self, extra: Sequence[tree.Statement]) -> Structure:
+        return Structure(self.source, (*self.statements, *extra)) if extra else self
+
+    def without(self, *kinds: type) -> Structure:
+        def kept(node: tree.Statement) -> tree.Statement | None:
+            return None if isinstance(node, kinds) else node
+
+        return Structure(self.source, call_options.rewritten(self.statements, kept))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    structure: Structure
+    dataset: Dataset
+    queries: tuple[tree.Expression, ...] = ()  # in place of the program's own
+    drawn: bool = False  # are data that `~` defines simulated, not observed?
+
+    def having(self, **changes: Any) -> Problem:
+        return dataclasses.replace(self, **changes)
+
+    def reading(self, data: Any) -> Dataset:
+        """Further data, read as this problem's own were."""
+        return with_shared_headers(self.structure.symbols, gather(data))
+
+    def binder(self) -> Binder:
+        """One that has bound nothing yet."""
+        return Binder(self.structure.symbols, self.structure.order, self.dataset, self.drawn)
+
+    def bind(self) -> Binder:
+        binder = self.binder()
+        binder.bind().warnings.extend(self.dataset.warnings)
+        report(binder, self.queries or binder.symbols.queries)
+        binder.bound.warnings.extend(_unused_values(binder))
+        return binder
+
+
+def _set_by_do(binder: Binder, name: str) -> Iterator[int]:
+    """The offsets of a variable's elements that an intervention replaces."""
+    for entry in binder.symbols.about.get(name, ()):
+        if isinstance(entry.node, tree.Do):
+            scope = binder.blocks.scope(entry.context)
+            if scope.frame.count:
+                target = Target(entry.node.target, scope, binder.evaluator)
+                yield from target.place(binder.bound.variables[name]).offsets
+
+
+def _unused_values(binder: Binder) -> Iterator[str]:
+    """Supplied values of an observed input that no `~` covers and no statement can read."""
+    symbols = binder.symbols
+    for name, (variable, values) in binder.bound.observed.items():
+        supplied = int(np.count_nonzero(~np.isnan(values)))
+        if supplied > len(variable.elements) and name in symbols.inputs:
+            spare = np.setdiff1d(np.flatnonzero(~np.isnan(values)), variable.elements)
+            unused = len(np.setdiff1d(spare, list(_set_by_do(binder, name))))
+            read = (found.name for entry in symbols.entries for found, _ in symbols.reads(entry))
+            drawn = all(isinstance(e.node, tree.Sample) for e in symbols.defined.get(name, ()))
+            if unused and drawn and name not in read:
+                yield (
+                    f"no `~` covers {unused:,} of the {supplied:,} values of `{name}`, so the fit "
+                    "ignores that much of the data: check the loop's range"
+                )

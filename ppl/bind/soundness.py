@@ -1,0 +1,91 @@
+"""Faults that show only when the whole model is bound."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ppl.bind.bound import Bound
+from ppl.errors import Error, ModelError
+from ppl.ir.derivative import differentiable
+from ppl.ir.expr import Expr
+from ppl.ir.schedule import Cycle, require_no_cycle
+from ppl.ir.statements import RoutineCall, Table, read_of
+from ppl.ir.walk import nodes
+
+
+def check_soundness(bound: Bound, recurrent: bool) -> None:
+    if recurrent:
+        drawings = [random.drawing for random in bound.randoms if random.draw is not None]
+        try:
+            require_no_cycle([*bound.builder.definitions, *drawings], bound.builder.cells.size)
+        except Cycle as cycle:
+            raise cycle_error(bound, cycle) from None
+    _refuse_continuous_equality(bound)
+
+
+def cycle_error(bound: Bound, cycle: Cycle) -> Error:
+    found = [bound.cell_name(int(statement.writes[row, 0])) for statement, row in cycle.members]
+    names = [f"`{name}`" for name in found if name is not None]
+    shown = names if len(names) <= 8 else [*names[:6], "..."]
+    return ModelError(
+        f"the definitions run in a circle: {', which needs '.join([*shown, names[0]])}",
+        cycle.members[0][0].origin.span,
+        hint="feedback takes time: index by t, and let one of them read the step before",
+    )
+
+
+def _equalities(table: Table) -> list[Expr]:
+    if table.origin.role != "condition" or table.expr.op != "select":
+        return []
+    leaves = nodes([table.expr.args[0]], lambda x: x.op in ("and", "or"))
+    return [x for x in leaves if x.op == "eq" and not all(arg.is_integer for arg in x.args)]
+
+
+def _has_no_masses(root: Expr, continuous: np.ndarray) -> bool:
+    """Whether it follows a continuous cell, and no clamp, branch or zero factor holds it still."""
+    smooth = differentiable([root], lambda leaf: bool(np.any(read_of(leaf).hits(continuous))))
+    moving: set[Expr] = set()
+    for x in filter(smooth.__contains__, nodes([root])):
+        if x.op in ("min", "max"):
+            moves = all(arg in moving or arg.low == np.inf or arg.high == -np.inf for arg in x.args)
+        elif x.op == "select" and not x.args[0].is_data:
+            moves = moving.issuperset(x.args[1:])
+        elif x.op in ("mul", "weigh") and any(map(_may_be_zero, x.args)):
+            moves = False
+        else:
+            moves = x.op in ("cell", "gather") or not moving.isdisjoint(x.args)
+        if moves:
+            moving.add(x)
+    return root in moving
+
+
+def _may_be_zero(x: Expr) -> bool:
+    return x.is_integer and not x.is_data and x.low <= 0 <= x.high
+
+
+def _refuse_continuous_equality(bound: Bound) -> None:
+    suspects = [(table, x) for table in bound.constraints for x in _equalities(table)]
+    if not suspects:
+        return
+    continuous = bound.builder.cells.mask(r.target for r in bound.randoms if not r.discrete)
+
+    def varies_smoothly(x: Expr) -> bool:
+        return not x.is_integer and _has_no_masses(x, continuous)
+
+    for statement in bound.builder.definitions:
+        if isinstance(statement, RoutineCall) or varies_smoothly(statement.expr):
+            continuous[statement.writes] = True
+    for table, equality in suspects:
+        for side in filter(varies_smoothly, equality.args):
+            found = bound.locate(int(np.ravel(side.value)[0])) if side.op == "cell" else None
+            name = found[0].name if found else "x"
+            if any(random.origin.name == name for random in bound.randoms):
+                hint = f"for a measured value, write `observe {name} = ...`"
+            else:
+                hint = (
+                    f"add noise and observe that: `seen ~ Normal({name}, "
+                    "0.1)`, `observe seen = ...`"
+                )
+            subject = f"`{name}`" if found else "this value"
+            message = f"{subject} is continuous, so it equals any one number with probability zero"
+            raise ModelError(message, table.origin.span, hint=hint)

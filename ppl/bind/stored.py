@@ -1,0 +1,168 @@
+"""A variable's elements: which are known, which are cells, and which are gaps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ppl.data import Supplied
+from ppl.data.element_names import index_names
+from ppl.errors import DataError, ModelError, Span
+from ppl.ir.arrays import Array, Indices, read, strides, sums_to_one
+from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data, position
+from ppl.ir.frames import MAX_ROWS, Frame, number, too_many
+from ppl.ir.statements import Cells
+from ppl.variables import Axis
+
+
+def hull(a: Bounds | None, b: Bounds) -> Bounds:
+    return b if a is None else (min(a[0], b[0]), max(a[1], b[1]), a[2] and b[2])
+
+
+def require_size(name: str, shape: tuple[int, ...], span: Span | None) -> int:
+    size = math.prod(shape)
+    if size > MAX_ROWS:
+        raise too_many(f"`{name}` would have", size, span)
+    return size
+
+
+@dataclass(eq=False)
+class Stored:
+    name: str
+    axes: tuple[Axis, ...]
+    cells: Cells
+    known: np.ndarray  # flat; NaN where the value is not known
+    defined: np.ndarray  # flat; False in gaps
+    enum: str | None = None  # whose labels its values are
+    supplied: Supplied | None = None
+    boolean: bool = False
+    bounds: Bounds | None = None  # of the unknown elements
+    assumed: Bounds | None = None  # the narrowest bounds that a reader has been given
+    simplex: np.ndarray | None = None  # flat; for each element drawn on a simplex, its first
+    row_lengths: np.ndarray | None = None
+    _first: int | None = None
+    _table: Content | None = field(default=None, repr=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def first(self) -> int:
+        """The address of the first element. Arrays that are wholly known seldom need one."""
+        if self._first is None:
+            self._first = self.cells.reserve(len(self.known))
+        return self._first
+
+    @property
+    def has_cells(self) -> bool:
+        return self._first is not None
+
+    def learn(self, offsets: np.ndarray, values: np.ndarray | float) -> None:
+        self.known[offsets], self._table = values, None
+
+    def note_simplexes(self, offsets: np.ndarray) -> None:
+        """Each row of `offsets` lists the elements of one draw on the simplex."""
+        if self.simplex is None:
+            self.simplex = np.full(len(self.known), -1)
+        self.simplex[offsets] = offsets.min(1, keepdims=True)
+
+    def _drawn_whole(self) -> np.ndarray | bool:
+        """For each vector along the last axis, whether it is all of one draw on the simplex."""
+        if self.simplex is None:
+            return False
+        draws = self.simplex.reshape(self.shape)
+        firsts = draws[..., 0]
+        sizes = np.bincount(self.simplex + 1)[firsts + 1]
+        return (firsts >= 0) & (draws == draws[..., :1]).all(-1) & (sizes == self.shape[-1])
+
+    def element_name(self, offset: int) -> str:
+        return (
+            f"{self.name}[{index_names(self.axes, np.array([offset]))[0]}]"
+            if self.axes
+            else self.name
+        )
+
+    def place(self, offset: int) -> str:
+        if self.supplied is None:
+            return ""
+        index = np.unravel_index(offset, self.supplied.shape) if self.supplied.shape else ()
+        return f" ({self.supplied.place(tuple(map(int, index)))})"
+
+    def note(self, frame: Frame, offsets: np.ndarray | int) -> None:
+        """Remember what was read, to show if something goes wrong on one of these rows."""
+
+        def describe(row: int) -> str | None:
+            offset = int(offsets[row] if np.ndim(offsets) else offsets)  # type: ignore[index]
+            value = self.known[offset]
+            shown = f"{self.element_name(offset)} is {number(value)}{self.place(offset)}"
+            return shown if value == value else None
+
+        if self.axes and self.supplied is not None:
+            frame.rows.notes.append(describe)
+
+    def value(self, frame: Frame, span: Span | None) -> Expr | Array:
+        def element(at: Frame, indices: Indices) -> Expr:
+            return self.read(at, indices, span)
+
+        def simplex() -> bool:
+            rows = self.known.reshape(self.shape)
+            return bool((sums_to_one(rows) | self._drawn_whole()).all() and self.defined.all())
+
+        if not self.axes:
+            return element(frame, ())
+        shape = tuple(map(data, self.shape))
+        return Array(frame.top, shape, element, self.name, simplex, self.axes, self.row_lengths)
+
+    def read(self, frame: Frame, indices: Indices, span: Span | None) -> Expr:
+        if not len(self.known):
+            return data(np.nan)  # only a branch not taken gets here
+        if not all(index.is_data for index in indices):
+            return self._gather(frame, indices, span)
+        steps = zip(indices, strides(self.shape), self.shape)
+        offsets = sum(stride * position(index.value, size) for index, stride, size in steps)
+        values, defined = self.known[offsets], self.defined[offsets]
+        if not defined.all():
+            self._require_defined(frame, data(defined), data(offsets), span)
+        self.note(frame, offsets)
+        unknown = np.isnan(values)
+        if not (unknown & defined).any():
+            return data(values)
+        return cell(self.first + offsets, self._bounds(values))
+
+    def _gather(self, frame: Frame, indices: Indices, span: Span | None) -> Expr:
+        def looked_up(values: np.ndarray, table: Content | None = None) -> Expr:
+            return read(0, self.shape, indices, data(values).bounds, table or Content(values))
+
+        if not self.defined.all():
+            offsets = looked_up(np.arange(len(self.known), dtype=float))
+            self._require_defined(frame, looked_up(self.defined.astype(float)), offsets, span)
+        if (np.isnan(self.known) & self.defined).any():
+            return read(self.first, self.shape, indices, self._bounds(self.known))
+        self._table = self._table or Content(self.known.copy())
+        return looked_up(self._table.array, self._table)
+
+    def _bounds(self, values: np.ndarray) -> Bounds:
+        own = self.bounds or UNBOUNDED
+        self.assumed = self.assumed or own
+        known = np.atleast_1d(values)[~np.isnan(np.atleast_1d(values))]
+        return hull(own, data(known).bounds) if len(known) else own
+
+    def _require_defined(
+        self, frame: Frame, defined: Expr, offsets: Expr, span: Span | None
+    ) -> None:
+        message: Callable[[float], str]
+        if self.supplied is None:
+            kind, hint = ModelError, "give it a statement of its own, or start the loop later"
+            message = lambda k: f"`{self.element_name(int(k))}` is read but never defined"  # noqa: E731
+        else:
+            kind = DataError  # type: ignore[assignment]
+            hint = (
+                f"fill it in, drop the row, or give `{self.name}` a "
+                "distribution so that it is inferred"
+            )
+            message = lambda k: f"`{self.element_name(int(k))}` is missing{self.place(int(k))}"  # noqa: E731
+        frame.require(defined, span, message, [offsets], hint, kind, nature="fatal")

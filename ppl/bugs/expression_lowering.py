@@ -1,0 +1,325 @@
+"""BUGS expressions as ppl's. What a call means often depends on the ranks of its arguments."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ppl.bugs import vocabulary
+from ppl.bugs.bugs_tree import Brackets, Logical, Loops, Stochastic, spelling
+from ppl.bugs.formulas import formula
+from ppl.bugs.name_roles import Names
+from ppl.bugs.vocabulary import FAMILIES, FUNCTIONS, OPERATORS, SCALE, BugsFamily, canonical
+from ppl.errors import ModelError, suggestion
+from ppl.graph.symbol_table import base_name, indices_of
+from ppl.syntax import tree
+
+_REDUCTIONS = {"sum": "+", "dsum": "+", "prod": "*", "min": None, "max": None}
+_BY_RANK = ("c", "dim", "inprod", "length", "rep", "t")
+
+
+@dataclass(frozen=True)
+class Lowered:
+    node: tree.Expression
+    rank: int = 0
+    fixed: bool = True  # by the data
+    logged: bool = False  # it holds a log that may be infinite
+    row: bool = False  # a transposed vector
+
+
+def unsupported(what: str, call: tree.Call, known: Sequence[str]) -> ModelError:
+    hint = vocabulary.UNSUPPORTED.get(call.name) or suggestion(call.name, known)
+    return ModelError(f"the {what} `{call.name}` is not supported", call.span, hint=hint)
+
+
+def named(call: tree.Call, parameters: str, args: Sequence[Lowered]) -> dict[str, tree.Expression]:
+    wanted = parameters.split()
+    if len(args) != len(wanted):
+        message = f"{call.name} takes {len(wanted)} argument(s), not {len(args)}"
+        raise ModelError(message, call.span, hint=f"write {call.name}({', '.join(wanted)})")
+    return {name: arg.node for name, arg in zip(wanted, args)}
+
+
+class Expressions:
+    def __init__(self, names: Names, ordered: Mapping[str, str]) -> None:
+        """`ordered` names the variables that stand for sort() of others."""
+        self.names, self.ordered = names, ordered
+
+    def lower(self, root: tree.Expression, loops: Loops) -> Lowered:
+        """Children first and without recursion, since a long sum is a deep tree."""
+        counters, done = {loop.name for loop in loops}, dict[tree.Node, Lowered]()
+        for node in reversed(list(root.walk())):
+            parts = [done[child] for child in node.children()]
+            if isinstance(node, tree.Name):
+                done[node] = Lowered(node) if node.name in counters else self._variable(node)
+            elif isinstance(node, Brackets) or (isinstance(node, tree.Unary) and node.op == "+"):
+                done[node] = parts[0]
+            else:
+                made, rank = self._combine(node, parts)
+                name = node.name if isinstance(node, tree.Call) else None
+                done[node] = Lowered(
+                    made,
+                    rank,
+                    all(part.fixed for part in parts),
+                    self._may_be_infinite(name, parts),
+                    name == "t" and rank == 1 and not parts[0].row,
+                )
+        return done[root]
+
+    def target(self, node: tree.Expression, loops: Loops, filling: bool = False) -> tree.Expression:
+        """With `filling`, the right side gives no size, so an empty index takes it from `var`."""
+        name, declared = base_name(node), self.names.declared.get(base_name(node) or "", ())
+        if any(loop.name == name for loop in loops):
+            raise ModelError(f"`{name}` counts a loop, so it cannot be defined in it", node.span)
+        if filling and declared:
+            indices = indices_of(node) or (tree.Everything(node.span),) * len(declared)
+            filled = tuple(
+                formula("1..n", node.span, n=size) if isinstance(index, tree.Everything) else index
+                for index, size in zip(indices, declared)
+            )
+            node = tree.Index(node.span, tree.Name(node.span, name or ""), filled)
+        return self.lower(node, loops).node
+
+    def domain(self, loop: tree.For, loops: Loops) -> tree.Expression:
+        over = self.lower(loop.over, loops)
+        return over.node if over.rank else tree.ListOf(loop.over.span, (over.node,))
+
+    def _may_be_infinite(self, function: str | None, args: list[Lowered]) -> bool:
+        if function != "log":
+            return function == "logit" or any(arg.logged for arg in args)
+        x, name = args[0].node, base_name(args[0].node) or ""
+        if isinstance(x, tree.Number):
+            return x.value == 0
+        return not (name in self.names.supplied and (self.names.supplied[name].numbers() > 0).all())
+
+    def _variable(self, node: tree.Name) -> Lowered:
+        rank, fixed = self._rank(node.name), node.name not in self.names.random
+        if rank and self.names.is_single(node.name):
+            first = (tree.Number(node.span, 1.0),) * rank
+            return Lowered(tree.Index(node.span, node, first), 0, fixed)
+        return Lowered(node, rank, fixed)
+
+    def _rank(self, name: str) -> int:
+        """A name that is never indexed has the rank of its definition."""
+        ranks = self.names.ranks
+        if name not in ranks:
+            ranks[name] = 0  # a cycle is reported when the model is bound
+            for relation in self.names.defining.get(name, ())[:1]:
+                if isinstance(relation, Logical):
+                    ranks[name] = self.lower(relation.value, self.names.loops[relation]).rank
+                elif isinstance(relation, Stochastic):
+                    family = FAMILIES.get(canonical(relation.distribution.name))
+                    ranks[name] = family.rank if family else 0
+        return ranks[name]
+
+    def _combine(self, node: tree.Node, parts: list[Lowered]) -> tuple[tree.Expression, int]:
+        span, nodes = node.span, [part.node for part in parts]
+        match node:
+            case tree.Index(base=base):
+                rank = sum(part.rank for part in parts[1:])
+                if all(isinstance(index, tree.Everything) for index in nodes[1:]):
+                    return base, rank
+                return tree.Index(span, base, tuple(nodes[1:])), rank
+            case tree.Range():
+                return tree.Range(span, *nodes), 1
+            case tree.Unary(op=op):
+                return tree.Unary(span, "not" if op == "!" else op, nodes[0]), parts[0].rank
+            case tree.Binary():
+                return _binary(node, *parts)
+            case tree.Call():
+                return self._call(node, parts)
+        assert isinstance(node, tree.Number | tree.Everything)
+        return node, isinstance(node, tree.Everything)
+
+    def _call(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
+        name, widest = canonical(call.name), max((arg.rank for arg in args), default=0)
+        if not args and name in (*_REDUCTIONS, "c"):
+            raise ModelError(f"{name} needs at least one argument", call.span)
+        if name in _REDUCTIONS:
+            return _reduced(call, args), 0
+        if name in _BY_RANK:
+            return getattr(self, f"_{name}")(call, args)
+        if name == "sort" and len(args) == 1 and (own := base_name(call.args[0])) in self.ordered:
+            return tree.Name(call.span, self.ordered[own or ""]), 1
+        if name == "rank" and len(args) == 2:  # WinBUGS's form
+            return formula("sum(v <= v[s])", call.span, **named(call, "v s", args)), 0
+        if name in FUNCTIONS:
+            function = FUNCTIONS[name]
+            made = formula(function.formula, call.span, **named(call, function.parameters, args))
+            return made, widest if function.rank is None else function.rank
+        return _of_family(call, args), 0 if name.startswith("logdensity.") else widest
+
+    def _sizes(self, call: tree.Call, args: list[Lowered]) -> list[tree.Expression]:
+        """An array's sizes, if possible without reading it: a loop over them may define it."""
+        x, span = named(call, "x", args)["x"], call.span
+        name = base_name(x) or ""
+        whole: Sequence[tree.Expression] = [
+            tree.Name(span, n) for n in self.names.sizes.get(name, ())
+        ]
+        declared = self.names.declared.get(name, ())
+        # A call in a declared size may in turn read it off this array.
+        if not whole and not any(
+            isinstance(n, tree.Call) for size in declared for n in size.walk()
+        ):
+            whole = [self.lower(size, ()).node for size in declared]
+        picks = zip(whole, indices_of(x) or [tree.Everything(span)] * len(whole))
+        sizes = [
+            size if isinstance(index, tree.Everything) else formula("size(r)", span, r=index)
+            for size, index in picks
+            if isinstance(index, tree.Everything | tree.Range)
+        ]
+        if len(sizes) != args[0].rank:
+            texts = [f"size(x, {axis + 1})" for axis in range(args[0].rank)]
+            sizes = [formula(text, span, x=x) for text in (texts if texts[1:] else ["size(x)"])]
+        return sizes or [tree.Number(span, 1.0)]
+
+    def _length(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
+        sizes = self._sizes(call, args)
+        return functools.reduce(lambda a, b: tree.Binary(call.span, "*", a, b), sizes), 0
+
+    def _dim(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
+        return tree.ListOf(call.span, tuple(self._sizes(call, args))), 1
+
+    def _c(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
+        if not any(arg.rank for arg in args):
+            return tree.ListOf(call.span, tuple(arg.node for arg in args)), 1
+        vectors = [_as_vector(call, arg) for arg in args]
+        return functools.reduce(lambda a, b: tree.Call(call.span, "join", (a, b)), vectors), 1
+
+    def _inprod(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
+        text = "x @ y" if all(arg.rank == 1 for arg in args) else "sum(x * y)"
+        return formula(text, call.span, **named(call, "x y", args)), 0
+
+    def _rep(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
+        parts = named(call, "v n", args)
+        if not args[0].rank and not args[1].rank:
+            return formula("v * ones(n)", call.span, **parts), 1
+        helper = "repeat_each" if args[1].rank else "repeat"
+        return tree.Call(call.span, helper, (_as_vector(call, args[0]), parts["n"])), 1
+
+    def _t(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
+        parts, rank = named(call, "x", args), args[0].rank
+        return formula("transpose(x)" if rank > 1 else "x", call.span, **parts), rank
+
+    def distribution(
+        self, call: tree.Call, loops: Loops
+    ) -> tuple[BugsFamily, dict[str, tree.Expression]]:
+        """A family, and its arguments by name."""
+        name = canonical(call.name)
+        if name not in FAMILIES:
+            raise unsupported("distribution", call, [*FAMILIES, *vocabulary.OBSERVABLE])
+        family = FAMILIES[name]
+        parts = named(call, family.parameters, [self.lower(arg, loops) for arg in call.args])
+        if SCALE in family.formula and (scale := _scale_behind(parts["tau"])):
+            parts["scale"] = scale
+            family = replace(family, formula=family.formula.replace(SCALE, "scale"))
+        if name in ("dcat", "dmulti") and self._is_dirichlet_row(call.args[0], loops):
+            p = parts["p"]
+            if isinstance(p, tree.Index):  # the planner knows that a whole row sums to 1
+                rest = p.indices[:-1]
+                whole = tree.Index(p.span, p.base, (*rest, tree.Everything(p.span)))
+                parts["p"] = whole if rest else p.base
+            text = "Categorical(p)" if name == "dcat" else "Multinomial(n, p)"
+            family = BugsFamily(family.parameters, text, family.rank, discrete=True)
+        return family, parts
+
+    def _is_dirichlet_row(self, node: tree.Expression, loops: Loops) -> bool:
+        def extent(reference: tree.Expression) -> str | None:
+            """The last index, if it alone runs over elements, and is the same in every loop."""
+            *others, last = indices_of(reference) or (tree.Everything(node.span),)
+            if any(isinstance(index, tree.Range | tree.Everything) for index in others):
+                return None
+            if isinstance(last, tree.Everything):
+                return ""
+            constant = isinstance(last, tree.Range) and all(
+                isinstance(end, tree.Number)
+                or (isinstance(end, tree.Name) and end.name not in counters)
+                for end in (last.first, last.last)
+            )
+            return spelling(last) if constant and spelling(last).startswith("1:") else None
+
+        name = base_name(node) or ""
+        definitions = self.names.defining.get(name, ())
+        nests = [loops, *(self.names.loops[relation] for relation in definitions)]
+        counters = {loop.name for nest in nests for loop in nest}
+        extents = {
+            extent(relation.target)
+            if isinstance(relation, Stochastic)
+            and canonical(relation.distribution.name) == "ddirch"
+            else None
+            for relation in definitions
+        }
+        if len(extents) != 1 or None in extents or name in self.names.supplied:
+            return False
+        return extent(node) in ("", *extents)
+
+
+def _scale_behind(precision: tree.Expression) -> tree.Expression | None:
+    """The scale, where a precision is plainly made from one."""
+    match precision:
+        case tree.Number(value=1):
+            return precision
+        case tree.Binary(
+            _, "/", tree.Number(value=1), tree.Binary(_, "^", x, tree.Number(value=2))
+        ):
+            return tree.Call(precision.span, "abs", (x,))
+        case tree.Binary(_, "^", x, tree.Unary(_, "-", tree.Number(value=2))):
+            return tree.Call(precision.span, "abs", (x,))
+    return None
+
+
+def _as_vector(call: tree.Call, arg: Lowered) -> tree.Expression:
+    if arg.rank > 1:
+        message = f"{call.name} of a matrix is not supported"
+        raise ModelError(message, call.span, hint="pass its columns one by one, as in m[, 1]")
+    return arg.node if arg.rank else tree.ListOf(call.span, (arg.node,))
+
+
+def _binary(node: tree.Binary, left: Lowered, right: Lowered) -> tuple[tree.Expression, int]:
+    span, op, rank = node.span, OPERATORS.get(node.op, node.op), max(left.rank, right.rank)
+    if op.startswith("%"):
+        hint = "the only operator of this form is %*%; for a remainder write a - b * trunc(a / b)"
+        raise ModelError(f"the operator `{op}` is not supported", span, hint=hint)
+    if op == "@" and left.rank == 1 and right.row:
+        return tree.Call(span, "outer", (left.node, right.node)), 2
+    if op == "@" and left.rank and right.rank:
+        rank = left.rank + right.rank - 2
+    elif op == "@":
+        op = "*"
+    elif op == "*":  # in JAGS, zero times an infinite log is zero
+        for weight, other in ((left, right), (right, left)):
+            if other.logged and not (isinstance(weight.node, tree.Number) and weight.node.value):
+                if isinstance(other.node, tree.Call) and other.node.name == "log":
+                    return tree.Call(span, "xlogy", (weight.node, *other.node.args)), rank
+                if weight.fixed or not other.fixed:
+                    return tree.Call(span, "times", (weight.node, other.node)), rank
+    return tree.Binary(span, op, left.node, right.node), rank
+
+
+def _reduced(call: tree.Call, args: list[Lowered]) -> tree.Expression:
+    """These take all the elements of all their arguments."""
+    name, op = call.name.removeprefix("d"), _REDUCTIONS[call.name]
+    parts = [tree.Call(call.span, name, (arg.node,)) if arg.rank else arg.node for arg in args]
+    if op is None:
+        return functools.reduce(lambda a, b: tree.Call(call.span, name, (a, b)), parts)
+    return functools.reduce(lambda a, b: tree.Binary(call.span, op, a, b), parts)
+
+
+def _of_family(call: tree.Call, args: list[Lowered]) -> tree.Expression:
+    """dnorm(x, ...), pnorm(x, ...), qnorm(p, ...) and logdensity.norm(x, ...)."""
+    forms = {
+        "logdensity.": "logpdf(d, x)",
+        "d": "exp(logpdf(d, x))",
+        "p": "cdf(d, x)",
+        "q": "quantile(d, x)",
+    }
+    for prefix, text in forms.items():
+        family = FAMILIES.get(canonical("d" + call.name.removeprefix(prefix)))
+        if call.name.startswith(prefix) and family and not family.mixing:
+            if prefix != "logdensity." and family.rank:
+                break
+            parts = named(call, f"x {family.parameters}", args)
+            d = formula(family.formula, call.span, **parts)
+            return formula(text, call.span, d=d, x=parts["x"])
+    raise unsupported("function", call, [*FUNCTIONS, *_REDUCTIONS, *_BY_RANK])

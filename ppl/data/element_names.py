@@ -1,0 +1,89 @@
+"""The names of elements and of values, such as `A[1,2]`, `blicket[B]` and `rainy`."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.data import Labels
+from ppl.variables import Axis, Variable
+
+
+def index_names(axes: Sequence[Axis], offsets: np.ndarray) -> list[str]:
+    """What stands between the brackets, for each row-major offset."""
+    indices = np.unravel_index(np.asarray(offsets, np.intp), [axis.size for axis in axes])
+    columns = [
+        map(axis.labels.__getitem__, index.tolist())
+        if axis.labels
+        else map(str, (index + 1).tolist())
+        for axis, index in zip(axes, indices)
+    ]
+    return list(map(",".join, zip(*columns)))
+
+
+def element_names(variable: Variable, rows: np.ndarray | slice = slice(None)) -> list[str]:
+    """The names of the reported elements, or of some of them."""
+    offsets = variable.elements[rows]
+    if not variable.axes or not len(offsets):
+        return [variable.name] * len(offsets)
+    return [f"{variable.name}[{index}]" for index in index_names(variable.axes, offsets)]
+
+
+def offset_of(axes: Sequence[Axis], index: str) -> int | None:
+    """The row-major offset that text such as `2, B` names, if it names one."""
+    if not axes:
+        return None
+    first, *rest = axes
+    if not rest:
+        return _position(first, index)
+    # A label may hold commas itself, so any comma may be the one that ends it.
+    for comma in (i for i, character in enumerate(index) if character == ","):
+        outer = _position(first, index[:comma])
+        if outer is not None and (inner := offset_of(rest, index[comma + 1 :])) is not None:
+            return outer * int(np.prod([axis.size for axis in rest])) + inner
+    return None
+
+
+def _position(axis: Axis, text: str) -> int | None:
+    bare = text.strip()
+    if axis.labels:
+        spellings = (text, bare, bare.strip("\"'`"))
+        numbers = map(Labels.of(axis.labels).number, spellings)
+        return next((number - 1 for number in numbers if number), None)
+    return int(bare) - 1 if bare.isdecimal() and 1 <= int(bare) <= axis.size else None
+
+
+def possible_values(variable: Variable) -> range | None:
+    """The values that probabilities are reported for."""
+    if variable.values is not None:
+        return variable.values
+    if variable.kind == "boolean":
+        return range(2)
+    return range(1, len(variable.labels) + 1) if variable.labels else None
+
+
+def value_name(variable: Variable, value: int) -> str:
+    if variable.kind == "boolean":
+        return "true" if value else "false"
+    if variable.labels and 1 <= value <= len(variable.labels):
+        return variable.labels[value - 1]
+    return str(value)
+
+
+def value_names(variable: Variable) -> list[str]:
+    return [value_name(variable, value) for value in possible_values(variable) or ()]
+
+
+def unused(name: str, taken: set[str]) -> str:
+    """The name, with underscores added until it is new; it is then taken."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def printable(text: str) -> str:
+    """Control characters in a label must not reach a terminal or a picture."""
+    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)

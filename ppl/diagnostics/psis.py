@@ -1,0 +1,155 @@
+"""Pareto-smoothed importance sampling, and leave-one-out cross-validation by it.
+
+Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance sampling".
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ppl.diagnostics.chunks import blocks
+from ppl.diagnostics.log_likelihood import Pointwise
+from ppl.errors import UsageError
+
+SHORTEST_TAIL = 5
+LEVEL = 0.05  # log weights that all lie within this range have no tail, whatever its shape
+LOG_TINY = math.log(np.finfo(float).tiny)
+
+
+@dataclass(frozen=True, repr=False)
+class Loo:
+    """The expected log predictive density of new data, estimated by leaving each point out."""
+
+    pointwise: np.ndarray
+    k: np.ndarray  # each point's Pareto shape; inf if it is unreliable for another reason
+    k_limit: float  # a point with a larger k is not estimated reliably
+    fitted: np.ndarray  # each point's log predictive density when it is not left out
+    places: Mapping[str, slice] = field(default_factory=dict)  # of each variable's points
+    units: Mapping[str, np.ndarray] = field(default_factory=dict)  # where known: see Pointwise
+
+    @property
+    def elpd(self) -> float:
+        return float(self.pointwise.sum())
+
+    @property
+    def se(self) -> float:
+        return math.sqrt(len(self.pointwise) * self.pointwise.var())
+
+    @property
+    def p_loo(self) -> float:
+        """The effective number of parameters."""
+        return float((self.fitted - self.pointwise).sum())
+
+    @property
+    def unreliable(self) -> int:
+        return int((self.k > self.k_limit).sum())
+
+    def __repr__(self) -> str:
+        text = f"elpd_loo {self.elpd:.2f} ± {self.se:.2f}, p_loo {self.p_loo:.2f}"
+        if self.unreliable:
+            text += (
+                f"\nwarning: {self.unreliable} of {len(self.k)} observations have Pareto k above "
+                f"{self.k_limit:.2f}, so the estimate may be too high"
+            )
+        return text
+
+
+def pareto_smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, float]:
+    """Log weights with the largest replaced by quantiles of a fitted tail, and its shape k.
+
+    The weights keep their scale: they are not normalised. `efficiency` is ESS / draws.
+    k is inf if the tail is too short to fit, and -inf if the largest weights are all equal:
+    those are bounded, which is the best case (ArviZ reports inf for both).
+    """
+    original = np.array(log_weights, dtype=np.float64)
+    count = original.size
+    length = math.ceil(min(count / 5, 3 * math.sqrt(count / efficiency)))
+    if length < SHORTEST_TAIL or not np.isfinite(peak := original.max()):
+        return original, math.inf
+    shifted = original.ravel() - peak
+    largest = np.argpartition(shifted, -length - 1)[-length - 1 :]
+    largest = largest[shifted[largest].argsort()]
+    cutoff = max(shifted[largest[0]], LOG_TINY)
+    tail = largest[shifted[largest] > cutoff]
+    excess = np.exp(shifted[tail]) - math.exp(cutoff)
+    if not excess.any():
+        return original, -math.inf
+    if len(tail) < SHORTEST_TAIL:
+        return original, math.inf
+    k, sigma = _fit_generalised_pareto(excess)
+    if not (math.isfinite(k) and sigma > 0):
+        return original, math.inf
+    # F^-1(p) = sigma ((1 - p)^-k - 1) / k
+    exponential = -np.log1p(-(np.arange(len(tail)) + 0.5) / len(tail))
+    with np.errstate(over="ignore"):
+        quantiles = sigma * (np.expm1(k * exponential) / k if k else exponential)
+    original.flat[tail] = peak + np.minimum(np.log(quantiles + math.exp(cutoff)), 0)
+    return original, k
+
+
+def _fit_generalised_pareto(ascending: np.ndarray) -> tuple[float, float]:
+    # Zhang and Stephens (2009): average theta = -k / sigma over a grid, weighted by its profile
+    # likelihood n (log(-theta / k) - k - 1), where k(theta) = mean(log(1 - theta x)).
+    n = len(ascending)
+    points = 30 + math.isqrt(n)
+    quartile = ascending[(n + 2) // 4 - 1]
+    with np.errstate(all="ignore"):
+        spread = 1 - np.sqrt(points / (np.arange(points) + 0.5))
+        grid = 1 / ascending[-1] + spread / (3 * quartile)
+        shapes = np.log1p(-np.outer(grid, ascending)).mean(axis=1)
+        profile = n * (np.log(-grid / shapes) - shapes - 1)
+        profile[np.isnan(profile)] = -np.inf  # 0 / 0, where the grid meets theta = 0
+        theta = grid @ np.exp(profile - _log_sum_exp(profile))
+        k = np.log1p(-theta * ascending).mean()
+        # The paper's weak prior: ten more observations at k = 0.5.
+        return float((n * k + 5) / (n + 10)), float(-k / theta)
+
+
+def _log_sum_exp(values: np.ndarray) -> float:
+    peak = float(values.max())
+    return peak + math.log(np.exp(values - peak).sum()) if math.isfinite(peak) else peak
+
+
+def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> Loo:
+    """PSIS-LOO from a pointwise log likelihood shaped (chain, draw, observations)."""
+    chains, length, count = log_likelihood.shape
+    draws = chains * length
+    if count == 0 or draws < 2:
+        raise UsageError(
+            f"leave-one-out needs observations and draws; there are {count} and {draws}"
+        )
+    pointwise, fitted, k = np.empty((3, count))
+    for place, rows in blocks(log_likelihood):
+        for point, row in enumerate(rows, place.start):
+            if not np.isfinite(row).all():
+                raise UsageError(f"the log likelihood of observation {point + 1} is not finite")
+            pointwise[point], k[point] = _left_out(row, efficiency)
+            fitted[point] = _log_sum_exp(row) - math.log(draws)
+    return Loo(pointwise, k, min(1 - 1 / math.log10(draws), 0.7), fitted)
+
+
+def leave_one_out_of(terms: Pointwise, names: Sequence[str], efficiency: float) -> Loo:
+    """PSIS-LOO over the observations of some variables, in that order."""
+    if terms.stride > 1:
+        efficiency = min(1.0, efficiency * terms.stride)
+    arrays = [terms.thinned(name) for name in names]
+    loo = leave_one_out(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, 2), efficiency)
+    ends = itertools.accumulate((array.shape[2] for array in arrays), initial=0)
+    places = {name: slice(*pair) for name, pair in zip(names, itertools.pairwise(ends))}
+    for name in terms.doubtful.keys() & places.keys():
+        loo.k[places[name]][terms.doubtful[name]] = math.inf
+    return replace(loo, places=places, units=terms.units)
+
+
+def _left_out(log_likelihood: np.ndarray, efficiency: float) -> tuple[float, float]:
+    """One observation's elpd, and the Pareto k of its weights."""
+    # elpd = log(sum_s w_s p(y | theta_s) / sum_s w_s), w_s ~ 1 / p(y | theta_s)
+    weights, k = pareto_smooth(-log_likelihood, efficiency)
+    if np.ptp(log_likelihood) < LEVEL:
+        k = -math.inf
+    return _log_sum_exp(weights + log_likelihood) - _log_sum_exp(weights), k

@@ -1,0 +1,236 @@
+"""What a program says before any data are seen: its names, and what each statement reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ppl.errors import Error, ModelError, raise_together
+from ppl.syntax import tree
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One side of an `if`."""
+
+    node: tree.If
+    holds: bool
+
+
+Context = tuple[tree.For | Branch, ...]
+Defining = tree.Sample | tree.Assign | tree.Observe | tree.Do
+Reference = tuple[tree.Name, tuple[tree.Expression, ...]]  # a name, and the indices put on it
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A statement, with the loops and branches around it."""
+
+    node: Defining | tree.Condition | tree.Factor
+    context: Context
+
+    @property
+    def target(self) -> tree.Expression | None:
+        return self.node.target if isinstance(self.node, Defining) else None
+
+    @property
+    def name(self) -> str | None:
+        """The variable that it defines, observes or sets."""
+        return None if self.target is None else base_name(self.target)
+
+    @property
+    def value(self) -> tree.Expression:
+        if isinstance(self.node, tree.Sample):
+            return self.node.distribution
+        return self.node.predicate if isinstance(self.node, tree.Condition) else self.node.value
+
+    @property
+    def loops(self) -> list[tree.For]:
+        return [item for item in self.context if isinstance(item, tree.For)]
+
+
+def base_name(target: tree.Expression) -> str | None:
+    while isinstance(target, tree.Index):
+        target = target.base
+    return target.name if isinstance(target, tree.Name) else None
+
+
+def indices_of(target: tree.Expression) -> tuple[tree.Expression, ...]:
+    return (*indices_of(target.base), *target.indices) if isinstance(target, tree.Index) else ()
+
+
+def references(root: tree.Node, models: Mapping[str, SymbolTable] = {}) -> Iterator[Reference]:
+    """The names that an expression takes from outside itself."""
+    pending: list[tuple[tree.Node, frozenset[str]]] = [(root, frozenset())]
+    while pending:
+        node, bound = pending.pop()
+        if isinstance(node, tree.Name | tree.Index) and base_name(node) is not None:
+            name, indices = node, indices_of(node)
+            while isinstance(name, tree.Index):
+                name = name.base  # type: ignore[assignment]
+            if name.name not in bound:
+                yield name, indices
+            pending += [(index, bound) for index in indices]
+        elif isinstance(node, tree.Comprehension):
+            for clause in node.clauses:
+                pending.append((clause.over, bound))
+                bound |= {clause.name}
+                pending += [(clause.condition, bound)] if clause.condition else []
+            pending.append((node.element, bound))
+        elif isinstance(node, tree.Inquiry):
+            inner = models[node.model.name].names if node.model.name in models else set()
+            pending += [(node.model, bound), *((given.value, bound) for given in node.given)]
+            pending += [(i, bound) for given in node.given for i in indices_of(given.target)]
+            pending += [(node.subject, bound | inner)] if node.subject else []
+        else:
+            pending += [(child, bound) for child in node.children()]
+
+
+@dataclass(eq=False)
+class SymbolTable:
+    parameters: tuple[str, ...] = ()  # of an inner model
+    inputs: dict[str, tree.Data] = field(default_factory=dict)
+    enums: dict[str, tree.Enum] = field(default_factory=dict)
+    functions: dict[str, tree.Function] = field(default_factory=dict)
+    models: dict[str, SymbolTable] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+    locals: dict[tree.For, dict[str, list[Entry]]] = field(default_factory=dict)
+    queries: list[tree.Expression] = field(default_factory=list)
+    _reads: dict[Entry, list[Reference]] = field(default_factory=dict)
+
+    @cached_property
+    def about(self) -> dict[str, list[Entry]]:
+        """For each variable, the statements that define, observe or set it."""
+        found: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            if entry.name is not None:
+                found.setdefault(entry.name, []).append(entry)
+        return found
+
+    @cached_property
+    def defined(self) -> dict[str, list[Entry]]:
+        found = {
+            name: [e for e in entries if isinstance(e.node, tree.Sample | tree.Assign)]
+            for name, entries in self.about.items()
+        }
+        return {name: entries for name, entries in found.items() if entries}
+
+    def is_random(self, name: str) -> bool:
+        return any(isinstance(entry.node, tree.Sample) for entry in self.defined.get(name, ()))
+
+    @cached_property
+    def open_enums(self) -> dict[str, list[tree.Data]]:
+        """Enums that take their labels from the data, and the inputs that supply them."""
+        found: dict[str, list[tree.Data]] = {}
+        for item in self.inputs.values():
+            if item.enum is not None and item.enum not in self.enums:
+                found.setdefault(item.enum, []).append(item)
+        return found
+
+    @cached_property
+    def joined(self) -> set[str]:
+        """The inputs that have a row for each label, such as `age[Subject]`."""
+        enums = {*self.enums, *self.open_enums}
+        firsts = {name: item.shape[0] for name, item in self.inputs.items() if item.shape}
+        return {name for name, x in firsts.items() if isinstance(x, tree.Name) and x.name in enums}
+
+    @cached_property
+    def sizes(self) -> dict[str, list[tuple[tree.Data, int]]]:
+        """Names that stand for the length of an input's axis."""
+        found: dict[str, list[tuple[tree.Data, int]]] = {}
+        taken = {*self.enums, *self.open_enums, *self.defined}
+        for item in self.inputs.values():
+            for axis, size in enumerate(item.shape or ()):
+                if isinstance(size, tree.Name) and size.name not in taken:
+                    found.setdefault(size.name, []).append((item, axis))
+        return found
+
+    @cached_property
+    def names(self) -> set[str]:
+        return {*self.parameters, *self.inputs, *self.sizes, *self.defined}
+
+    def reads(self, entry: Entry) -> list[Reference]:
+        """What a statement reads from outside its loops, through its locals too."""
+        if entry not in self._reads:
+            self._reads[entry] = []  # a local that reads itself is reported when it is evaluated
+            target = entry.target
+            own = [] if target is None else indices_of(target) if entry.name else [target]
+            found = list(self._outside([entry.value, *own], entry.context))
+            for depth, item in enumerate(entry.context):
+                header = item.over if isinstance(item, tree.For) else item.node.condition
+                found += self._outside([header], entry.context[:depth])
+            self._reads[entry] = list(dict.fromkeys(found))
+        return self._reads[entry]
+
+    def _outside(self, roots: Iterable[tree.Node], context: Context) -> Iterator[Reference]:
+        loops = [item for item in reversed(context) if isinstance(item, tree.For)]
+        for name, indices in (found for root in roots for found in references(root, self.models)):
+            loop = next((f for f in loops if name.name in (f.name, *self.locals.get(f, ()))), None)
+            if loop is None:
+                yield name, indices
+            elif name.name != loop.name:
+                for local in self.locals[loop][name.name]:
+                    yield from self.reads(local)
+
+
+def symbol_table_of(statements: Sequence[tree.Statement]) -> SymbolTable:
+    symbols, errors = SymbolTable(), list[Error]()
+    _collect(symbols, symbols, statements, (), {}, errors)
+    raise_together(errors)
+    return symbols
+
+
+def _collect(
+    top: SymbolTable,
+    symbols: SymbolTable,
+    statements: Sequence[tree.Statement],
+    context: Context,
+    declared: dict[str, tree.Statement],
+    errors: list[Error],
+) -> None:
+    loop = next((item for item in reversed(context) if isinstance(item, tree.For)), None)
+    for node in statements:
+        if isinstance(node, tree.For):
+            _collect(top, symbols, node.body, (*context, node), declared, errors)
+        elif isinstance(node, tree.If):
+            for holds, body in ((True, node.then), (False, node.otherwise)):
+                _collect(top, symbols, body, (*context, Branch(node, holds)), declared, errors)
+        elif isinstance(node, tree.Assign) and loop and isinstance(node.target, tree.Name):
+            named = symbols.locals.setdefault(loop, {})
+            named.setdefault(node.target.name, []).append(Entry(node, context))
+        elif isinstance(node, Defining | tree.Condition | tree.Factor):
+            symbols.entries.append(Entry(node, context))
+        elif context or symbols is not top:
+            word = node.span.text.split()[0] if not isinstance(node, tree.Data) else "data"
+            hint = "move it out of the block, to the left margin"
+            errors.append(ModelError(f"`{word}` belongs at the top level", node.span, hint=hint))
+        elif isinstance(node, tree.Query):
+            symbols.queries += node.targets
+        elif isinstance(node, tree.Data | tree.Enum | tree.Function | tree.InnerModel):
+            _declare(top, node, declared, errors)
+
+
+def _declare(
+    top: SymbolTable,
+    node: tree.Data | tree.Enum | tree.Function | tree.InnerModel,
+    declared: dict[str, tree.Statement],
+    errors: list[Error],
+) -> None:
+    callable_ = isinstance(node, tree.Function | tree.InnerModel)
+    first = declared.setdefault(node.name + "()" * callable_, node)
+    if first is not node:
+        note = f"it is first declared on line {first.span.line}"
+        errors.append(ModelError(f"`{node.name}` is declared twice", node.span, [note]))
+    elif isinstance(node, tree.Data):
+        top.inputs[node.name] = node
+    elif isinstance(node, tree.Enum):
+        top.enums[node.name] = node
+        if len(set(node.labels)) < len(node.labels):
+            errors.append(ModelError(f"`{node.name}` has the same label twice", node.span))
+    elif isinstance(node, tree.Function):
+        top.functions[node.name] = node
+    else:
+        inner = SymbolTable(node.parameters, {}, top.enums, top.functions, top.models)
+        top.models[node.name] = inner
+        _collect(top, inner, node.body, (), declared, errors)

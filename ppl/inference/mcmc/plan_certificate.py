@@ -1,0 +1,154 @@
+"""The certificate of a plan: what it sums, integrates or draws exactly, against the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from ppl.inference.certificate import (
+    CERTIFYING,
+    ROUNDINGS,
+    TOLERANCE,
+    AsWritten,
+    InterpretedProgram,
+    Uncertified,
+)
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.ir.interpreter import evaluate
+from ppl.native.library import Chain
+from ppl.passes.full_conditionals import STATISTICS, FullConditional
+from ppl.passes.gaussian_elimination import Integrated
+from ppl.passes.marginalisation import Marginalised
+
+MAX_SCALES = 3  # whose extremes are checked
+ABOUT_TO_OVERFLOW = 1e300
+SPOILT_BY_ROUNDING = 0.1  # in log density
+
+
+class PlanCertificate:
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler, self.plan = sampler, sampler.plan
+        self.written = AsWritten(self.plan.written)
+        self.chain = Chain(sampler.chains[0].state, sampler.settings.streams(CERTIFYING, 1)[0])
+        self.blocks = {
+            block: InterpretedProgram(self.plan.full.program(block.statements))
+            for block in (self.plan.integrated, self.plan.marginalised)
+            if block is not None
+        }
+
+    def check(self, chains: Sequence[Chain]) -> None:
+        """At the states of these chains. Raises Uncertified."""
+        for chain in chains:
+            self.chain.state[:] = chain.state
+            self._check_density()
+        for made in self.plan.conditionals:
+            self._check_conditional(made, chains[0].state[made.random.target])
+
+    def check_extremes(self, draws: np.ndarray) -> None:
+        """At the draws of the state whose scales are least and greatest, which strain a Cholesky
+        factor the most."""
+        sampler, plan = self.sampler, self.plan
+        if plan.integrated is None or plan.integrated.by_rotations or not plan.collapsed:
+            return
+        draws = np.concatenate(draws)
+        scales = np.flatnonzero(draws.min(0) > 0)
+        ranges = np.log(draws[:, scales].max(0)) - np.log(draws[:, scales].min(0))
+        widest = draws[:, scales[np.argsort(-ranges, kind="stable")[:MAX_SCALES]]]
+        to_coordinates = InterpretedProgram(plan.unconstraining(plan.block))
+        for row in np.union1d(widest.argmin(0), widest.argmax(0)):
+            self.chain.state[:] = sampler.chains[0].state
+            self.chain.state[sampler.state_cells] = draws[row]
+            to_coordinates(self.chain)
+            self._check_density()
+
+    def _draw(self, block: Integrated | Marginalised) -> float:
+        """Draw a block given the rest, and return the log density that it claims for the draw."""
+        self.blocks[block](self.chain)
+        if isinstance(block, Marginalised):
+            return InterpretedProgram(block.draws)(self.chain)
+        InterpretedProgram([block.draw])(self.chain)
+        return float(block.log_densities(self.chain.state).sum())
+
+    def _check_density(self) -> None:
+        plan, chain = self.plan, self.chain
+        claimed = self.sampler.density(chain) - self.sampler.constrain(chain)
+        if not abs(claimed) < ABOUT_TO_OVERFLOW or self._has_rounded_onto_a_bound():
+            return
+        if plan.collapsed:
+            claimed += sum(map(self._draw, self.blocks))
+        self._require(self.written(chain) - claimed, self._culprit)
+        for block in () if plan.collapsed else self.blocks:
+            first, second = (-self._draw(block) + self.written(chain) for _ in range(2))
+            self._require(first - second, partial(self._rule_of, block))
+
+    def _has_rounded_onto_a_bound(self) -> bool:
+        """Then only the coordinates hold the state, and the model as written cannot read it."""
+        for random in (transform.random for transform in self.plan.transforms):
+            values = self.chain.state[random.target]
+            margins = np.minimum(values - random.value.low, random.value.high - values)
+            if random.geometry != "correlation" and (margins < 1 / ABOUT_TO_OVERFLOW).any():
+                return True
+        return False
+
+    def _check_conditional(self, made: FullConditional, other: np.ndarray) -> None:
+        """Between two values, the density must change as the conditional's statistics say."""
+        chain, target, count = self.chain, made.random.target, made.random.count
+        InterpretedProgram(self.plan.full.program(made.sums))(chain)
+        coefficients = [evaluate(c, chain.state, count).copy() for c in made.coefficients]
+        statistics = [STATISTICS[name] for name in made.family.statistics]
+        remainders = []
+        for values in (other, chain.state[target]):
+            chain.state[target] = values
+            with np.errstate(all="ignore"):
+                claimed = sum(c @ f(values) for c, f in zip(coefficients, statistics))
+            remainders.append(self.written(chain) - float(claimed))
+        if np.isfinite(remainders).all():
+            self._require(remainders[0] - remainders[1], lambda: ("conjugate", target))
+
+    def _require(self, gap: float, blame: Callable[[], tuple[str, np.ndarray]]) -> None:
+        if abs(gap) <= TOLERANCE:
+            return
+        allowed = TOLERANCE + ROUNDINGS * self.written.rounding(self.chain)
+        if allowed != np.inf and not abs(gap) <= allowed:
+            raise Uncertified(*blame(), gap)
+
+    def _rule_of(self, block: Integrated | Marginalised) -> tuple[str, np.ndarray]:
+        cells = np.flatnonzero(self.plan.full.mask(block.randoms))
+        if isinstance(block, Marginalised):
+            return "sum_out", cells
+        return "integrate" if block.by_rotations else "cholesky", cells
+
+    def _culprit(self) -> tuple[str, np.ndarray]:
+        """The sums of data, if the terms are already wrong; else the last rule to eliminate."""
+        full = self.plan.full
+        gap = AsWritten(full)(self.chain) - self.written(self.chain)
+        if self.blocks and not abs(gap) > TOLERANCE:
+            return self._rule_of(next(iter(self.blocks)))
+        return "sums", np.flatnonzero(full.mask(full.randoms))
+
+    def collapses(self, chain: Chain) -> Iterator[str]:
+        """Observations that the last bits of the unknowns make or break, at a chain's state.
+
+        That is where a chain ends up when data can be fitted exactly and their scale may be zero.
+        """
+        joint = self.plan.written
+        self.chain.state[:] = chain.state
+        self.sampler.constrain(self.chain)
+        for block in self.blocks if self.plan.collapsed else ():
+            self._draw(block)
+        free = [r for r in joint.randoms if not r.discrete and r.value.high - r.value.low == np.inf]
+        cells = np.flatnonzero(joint.mask(free))
+        for seen in self.plan.bound.observations:
+            if seen.discrete:
+                continue
+            density = AsWritten(joint.having(terms=[seen.table]))
+            if SPOILT_BY_ROUNDING < density.rounding(self.chain, cells) < np.inf:
+                name = seen.table.origin.name
+                yield (
+                    f"the posterior is improper, or too narrow to compute: `{name}` can be fitted "
+                    "exactly, so its density is unbounded as its scale nears zero. "
+                    "Give the scale a prior that vanishes there"
+                )
+                return

@@ -1,0 +1,103 @@
+"""Each unit's likelihood given the other data, with all finite unknowns summed out together.
+
+Let Z be the sum over the finite unknowns, and Z_i the same without unit i's likelihood f_i. The
+answer is Z / Z_i. If each f_i is replaced by f_i + exp(a_i), with exp(a_i) too small to matter,
+
+    d log Z / d a_i = exp(a_i) Z_i / Z,
+
+so one gradient of the forward algorithm or junction tree gives the answer for every unit, even
+where f_i is zero for some values, which no draw could then show.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ppl.bind.bound import Bound, Observation
+from ppl.inference.answer import Draws
+from ppl.inference.generated_quantities import replay
+from ppl.inference.pointwise.integrand import branched
+from ppl.inference.pointwise.ownership import Graph
+from ppl.inference.pointwise.units import first_rows
+from ppl.inference.threads import slices
+from ppl.ir.arrays import fold
+from ppl.ir.expr import cell
+from ppl.ir.frames import Builder, Frame
+from ppl.ir.maths import logsumexp
+from ppl.ir.rows import Rows
+from ppl.ir.statements import Table, rows_reading, where
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+from ppl.passes.joint import Joint, fewer
+from ppl.passes.marginalisation import marginalise
+
+MARGIN = 300.0  # a_i lies this far below a typical log f_i: well clear of underflow, at -708
+CLIQUE_ENTRIES_PER_TERM = 3000
+MAX_CLIQUE_ENTRIES = 2e6  # in all; each draw takes a pass over them
+
+
+def _row_for_each_unit(observation: Observation, builder: Builder) -> Table:
+    table = observation.table
+    if not observation.joint:
+        return table
+    starts = first_rows(observation)
+    owner = np.repeat(np.arange(len(starts)), np.diff(starts, append=table.count))
+    units = Frame(builder, Rows(len(starts)))
+    return Table(units.count, fold("add", units, units.subset(owner), table.expr), table.origin)
+
+
+class FiniteSum:
+    """For some units, given the typical log likelihood of every unit.
+
+    `is_summed` marks the cells that the planner could afford to sum over.
+    """
+
+    def __init__(self, bound: Bound, graph: Graph, units: np.ndarray, typical: np.ndarray) -> None:
+        builder = branched(bound).builder
+        builder.definitions = list(graph.definitions)
+        cells = builder.cells
+        self.units = units
+        self._floors = typical[units] - MARGIN
+        self._floor_cells = cells.allocate(len(units))
+        cells.preset(self._floor_cells, self._floors)
+
+        floor_of = np.zeros(graph.units.count, np.int64)
+        floor_of[units] = self._floor_cells
+        terms = []
+        for observation in bound.observations:
+            table = _row_for_each_unit(observation, builder)
+            floors = floor_of[graph.units.of_rows[observation][first_rows(observation)]]
+            terms += where(table, floors == 0)
+            for part in where(table, floors > 0):
+                terms.append(part.having(logsumexp([part.expr, cell(floors[floors > 0])])))
+        randoms = [part for r in graph.randoms for part in where(r, graph.has_evidence[r.target])]
+        terms += [random.density for random in randoms]
+        terms += [term.table for term in graph.constraints]
+        predicted = graph.reaches(np.flatnonzero(graph.is_predicted))
+        for guard in graph.guards:
+            terms += where(guard.table, ~predicted[guard.nodes])
+
+        joint = Joint(cells, builder.definitions, randoms, fewer(terms))
+        summed, rest = marginalise(joint, CLIQUE_ENTRIES_PER_TERM, total=MAX_CLIQUE_ENTRIES)
+        self.is_summed = graph.mask(summed.randoms if summed else [])
+        self.work = 0.0  # for a draw
+        if summed is None:
+            return
+        is_floor = cells.mask([self._floor_cells])
+        outside = [part for t in rest.terms for part in where(t, rows_reading(t, is_floor))]
+        self._kernel = Kernel(joint.program([*summed.statements, *outside]), is_floor)
+        self._chain = Chain(cells.state(), np.random.SeedSequence(0))  # it draws nothing
+        self.work = self._kernel.work
+
+    @np.errstate(all="ignore")
+    def __call__(self, draws: Draws) -> tuple[np.ndarray, bool]:
+        """The logs, shaped (draws, units), and whether the floors were too low to matter."""
+        values = draws.values.reshape(-1, len(draws.cells))
+        logs = np.empty((len(values), len(self.units)))
+        for first, last in slices(len(values), self.work):
+            rows = values[first:last]
+            slopes = replay(self._kernel, self._chain, draws.cells, rows, self._floor_cells, True)[
+                1
+            ]
+            logs[first:last] = self._floors - np.log(slopes)
+        return logs, bool((logs.min(0) > self._floors + MARGIN / 10).all())

@@ -1,0 +1,167 @@
+"""Run the IR with NumPy, for work done once: exact answers, certificates and explaining faults.
+
+It gives every operation the meaning that a kernel gives it, and raises on one that it lacks.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.ir.expr import COLUMNS, LOOPS, Expr, position
+from ppl.ir.ops import OPS
+from ppl.ir.schedule import Block, Recurrence
+from ppl.ir.statements import RoutineCall, Statement, Table
+from ppl.ir.walk import containing, nodes
+
+Selection = int | slice | None  # of a table's rows; None is all of them
+
+
+class Uninterpretable(NotImplementedError):
+    """An operation that has no value outside a kernel, such as a random draw."""
+
+
+def evaluate(expr: Expr, state: np.ndarray, count: int) -> np.ndarray:
+    return np.broadcast_to(_value(_order(expr), state, None, {}), count)
+
+
+def _order(expr: Expr) -> list[Expr]:
+    """A loop evaluates its own arguments, since its body needs a value for the symbol."""
+    return nodes([expr], lambda x: x.op not in LOOPS)
+
+
+def _value(
+    order: Sequence[Expr], state: np.ndarray, rows: Selection, known: Mapping[Expr, Any]
+) -> Any:
+    values = dict(known)
+    last_use = {arg: x for x in order for arg in x.args}
+    with np.errstate(all="ignore"):
+        for x in order:
+            if x in known:
+                continue
+            if x.op in LOOPS:
+                values[x] = _loop(x, state, rows, known)
+                continue
+            values[x] = _operation(x, [values[arg] for arg in x.args], state, rows)
+            for arg in x.args:
+                if last_use[arg] is x:
+                    values.pop(arg, None)
+    return values[order[-1]]
+
+
+def _operation(x: Expr, args: Sequence[Any], state: np.ndarray, rows: Selection) -> Any:
+    if x.op in OPS:
+        return np.asarray(OPS[x.op].compute(*args), np.float64)
+    if x.op in COLUMNS:
+        column = x.value[rows] if x.varying and rows is not None else x.value
+        return state[column] if x.op == "cell" else column
+    if x.op == "gather":
+        return state[_addresses(x, args)]
+    if x.op == "lookup":
+        return x.value[1].array[_addresses(x, args)]
+    if x.op == "fault":
+        return np.where(args[0], -np.inf, 0.0)
+    raise Uninterpretable(f"the interpreter cannot evaluate `{x.op}`")
+
+
+def _addresses(x: Expr, args: Sequence[Any]) -> Any:
+    """Where a gather or lookup reads."""
+    base, *indices = args
+    steps = (stride * position(index, size) for index, (stride, size) in zip(indices, x.value[0]))
+    return base + sum(steps)
+
+
+def _loop(x: Expr, state: np.ndarray, rows: Selection, known: Mapping[Expr, Any]) -> Any:
+    """`pick` and `bisect` evaluate their last argument at many values of a symbol."""
+    *plain, body = x.args
+    moving = containing([body], lambda node: node is x.value)
+    order = nodes([body], lambda node: node in moving and node.op not in LOOPS)
+    fixed = dict(known)
+    for part in [*plain, *(node for node in order if node not in moving)]:
+        fixed[part] = _value(_order(part), state, rows, known)
+
+    def body_at(value: Any) -> Any:
+        return _value(order, state, rows, {**fixed, x.value: value})
+
+    return (_pick if x.op == "pick" else _bisect)(body_at, *(fixed[arg] for arg in plain))
+
+
+def _pick(mass_at: Callable[[Any], Any], u: Any, size: Any) -> Any:
+    """The last k of positive mass that the masses before it leave u in reach of."""
+    below: Any = 0.0
+    chosen: Any = 1.0
+    for k in range(1, int(np.max(size)) + 1):
+        mass = np.where(k <= size, mass_at(float(k)), 0.0)
+        chosen = np.where((below <= u) & (mass > 0), k, chosen)
+        below = below + mass
+    return chosen
+
+
+def _bisect(holds_at: Callable[[Any], Any], needed: Any, lower: Any, upper: Any) -> Any:
+    """Doubles are ordered like integers once negative ones are flipped, so 64 halvings do."""
+
+    def flipped(bits: np.ndarray) -> np.ndarray:
+        return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
+
+    low = flipped(np.asarray(lower, np.float64).view(np.int64))
+    high = flipped(np.asarray(upper, np.float64).view(np.int64))
+    for _ in range(64):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        holds = holds_at(flipped(middle).view(np.float64)) != 0
+        low = np.where(holds, low, middle)
+        high = np.where(holds, middle, high)
+    return np.where(needed, flipped(high).view(np.float64), upper)
+
+
+def _run_table(table: Table, order: Sequence[Expr], state: np.ndarray, rows: Selection) -> float:
+    value = _value(order, state, rows, {})
+    if table.scatter is not None:
+        place = [evaluate(arg, state, table.count) for arg in table.scatter.args]
+        target = _addresses(table.scatter, place)
+    elif table.target is not None:
+        target = table.target
+    else:
+        with np.errstate(all="ignore"):
+            return float(np.broadcast_to(value, table.count).sum())
+    target = target if rows is None else target[rows]
+    if table.adds:
+        np.add.at(state, target, value)
+    else:
+        state[target] = value
+    return 0.0
+
+
+def _run(statement: Statement, order: Sequence[Expr], state: np.ndarray, row: int | None) -> float:
+    if isinstance(statement, Table):
+        return _run_table(statement, order, state, row)
+    rows = statement.arguments if row is None else statement.arguments[row : row + 1]
+    with np.errstate(all="ignore"):  # only pure routines run as Python
+        return sum(statement.forward(state, state, 0, arguments) for arguments in rows)
+
+
+def interpret(blocks: Iterable[Block], state: np.ndarray) -> float:
+    """Run blocks that draw no noise on a state, and return their log density."""
+
+    def order_of(statement: Statement) -> list[Expr]:
+        return [] if isinstance(statement, RoutineCall) else _order(statement.expr)
+
+    total = 0.0
+    for block in blocks:
+        if not isinstance(block, Recurrence):
+            total += _run(block, order_of(block), state, None)
+        elif block.fronts is not None:
+            (table,) = block.statements
+            assert isinstance(table, Table)
+            order = order_of(table)
+            for first, last in itertools.pairwise(block.fronts.tolist()):
+                _run_table(table, order, state, slice(first, last))
+        else:
+            orders = list(map(order_of, block.statements))
+            rows = [0] * len(block.statements)
+            for turn in block.turns.tolist():
+                total += _run(block.statements[turn], orders[turn], state, rows[turn])
+                rows[turn] += 1
+    return total

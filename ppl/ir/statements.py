@@ -1,0 +1,294 @@
+"""Statements: each is a table whose rows share one expression."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import LimitError, Span
+from ppl.ir.expr import Expr
+from ppl.ir.rows import Rows
+from ppl.ir.walk import Mask, concatenate, form, live_rows, take, take_all
+
+MAX_CELLS = 200_000_000
+
+
+class Cells:
+    """The flat vector that holds every unknown. Cell 0 takes writes that go nowhere."""
+
+    def __init__(self) -> None:
+        self.size = 1
+        self._presets: list[tuple[np.ndarray, Any]] = []
+
+    def reserve(self, count: int) -> int:
+        """The first of `count` new cells."""
+        if self.size + count > MAX_CELLS:
+            raise LimitError(f"the model needs more than {MAX_CELLS:,} values in memory")
+        self.size += count
+        return self.size - count
+
+    def allocate(self, count: int) -> np.ndarray:
+        return np.arange(self.reserve(count), self.size)
+
+    def branch(self) -> Cells:
+        """A copy to allocate and preset in, leaving this one as it is."""
+        other = Cells()
+        other.size, other._presets = self.size, list(self._presets)
+        return other
+
+    def preset(self, where: np.ndarray, values: Any) -> None:
+        self._presets.append((where, values))
+
+    def state(self) -> np.ndarray:
+        """A fresh vector with the known values in place, padded for whole-vector loads."""
+        state = np.zeros(self.size + 16)
+        for where, values in self._presets:
+            state[where] = values
+        return state
+
+    def mask(self, groups: Iterable[np.ndarray] = ()) -> np.ndarray:
+        mask = np.zeros(self.size, bool)
+        for where in groups:
+            mask[where] = True
+        return mask
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The statement that a table came from."""
+
+    name: str
+    span: Span | None = None
+    rows: Rows | None = None  # valid until the table's rows are rearranged
+    role: str = "definition"  # or prior, observation, condition, factor, guard, order
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """On each live row, the cells base + spread (spread is more than [0] for a random index)."""
+
+    base: Any
+    live: Mask = None
+    spread: np.ndarray | None = None
+
+    def bases(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """The bases on the live rows, or on those among a mask of rows."""
+        live = self.live if rows is None else rows if self.live is None else rows & self.live
+        if not isinstance(self.base, np.ndarray):
+            return np.array([self.base] if live is None or live.any() else [], np.int64)
+        return self.base if live is None else self.base[live]
+
+    def cells(self, rows: np.ndarray | None = None) -> np.ndarray:
+        bases = self.bases(rows)
+        return bases if self.spread is None else np.add.outer(np.unique(bases), self.spread).ravel()
+
+    def hits(self, marked: np.ndarray) -> Any:
+        """Whether each row reads a marked cell."""
+        if self.spread is None:
+            hit = marked[self.base]
+        else:
+            distinct, where = np.unique(self.base, return_inverse=True)
+            hit = marked[np.add.outer(distinct, self.spread)].any(1)[where]
+        return hit if self.live is None else hit & self.live
+
+    def pairs(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Every (row, cell) that is read."""
+        rows = np.arange(count) if self.live is None else np.flatnonzero(self.live)
+        bases = np.broadcast_to(self.base, count)[rows]
+        if self.spread is None:
+            return rows, bases
+        return np.repeat(rows, len(self.spread)), np.add.outer(bases, self.spread).ravel()
+
+
+def read_of(x: Expr, live: Mask = None) -> Read:
+    """What a `cell` or `gather` node reads."""
+    if x.op == "cell":
+        return Read(x.value, live)
+    spread = np.zeros(1, np.int64)
+    for stride, size in x.value[0]:
+        spread = np.add.outer(spread, stride * np.arange(size)).ravel()
+    return Read(x.args[0].value, live, spread)
+
+
+def reads_in(*roots: Expr) -> list[Read]:
+    return [read_of(x, live) for x, live in live_rows(roots).items() if x.op in ("cell", "gather")]
+
+
+def reads_any(marked: np.ndarray, *roots: Expr) -> bool:
+    return any(marked[read.cells()].any() for read in reads_in(*roots))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """On each row: target = expr, or target += expr, or with no target a term of the log
+    density."""
+
+    count: int
+    expr: Expr
+    origin: Origin
+    target: np.ndarray | None = None
+    adds: bool = False
+    scatter: Expr | None = None  # a `gather` node that gives the target, in a table of sums
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        return reads_in(self.expr, *(() if self.scatter is None else self.scatter.args))
+
+    @property
+    def writes(self) -> np.ndarray:
+        """Shaped (rows, cells of a row)."""
+        return np.empty((self.count, 0), np.int64) if self.target is None else self.target[:, None]
+
+    def take(self, rows: np.ndarray) -> Table:
+        target = None if self.target is None else self.target[rows]
+        scatter = None if self.scatter is None else take(self.scatter, rows)
+        return Table(len(rows), take(self.expr, rows), self.origin, target, self.adds, scatter)
+
+    def having(self, expr: Expr) -> Table:
+        return self if expr is self.expr else dataclasses.replace(self, expr=expr)
+
+
+Routine = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class RoutineCall:
+    """On each row, forward(state, adjoint, rng, arguments[row]), which adds to the log density."""
+
+    forward: Routine
+    backward: Routine | None
+    arguments: np.ndarray
+    inputs: np.ndarray  # (rows, cells read by a row)
+    writes: np.ndarray  # (rows, cells written by a row)
+    origin: Origin
+    work: float = 0.0  # arithmetic operations a row, roughly
+    keep: Any = None  # arrays that the arguments point to
+
+    @property
+    def count(self) -> int:
+        return len(self.arguments)
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        first = self.inputs[:, :1]
+        return [Read(first[:, 0], None, self.inputs[0] - first[0])] if self.inputs.size else []
+
+    def take(self, rows: np.ndarray) -> RoutineCall:
+        picked = (self.arguments[rows], self.inputs[rows], self.writes[rows])
+        return RoutineCall(self.forward, self.backward, *picked, self.origin, self.work, self.keep)
+
+
+Statement = Table | RoutineCall
+
+
+@dataclass(frozen=True, eq=False)
+class Random:
+    """Unobserved random cells, one a row. A simplex or matrix spans `width` adjacent rows."""
+
+    target: np.ndarray
+    origin: Origin
+    value: Expr  # reads the target
+    logp: Expr
+    lower: Expr
+    upper: Expr
+    draw: Expr | None  # None under an improper prior
+    discrete: bool
+    geometry: str = "interval"  # or circle, ordered, simplex, covariance, correlation
+    width: int = 1
+    location_scale: tuple[Expr, ...] = ()  # when the family shifts and stretches
+    moments: tuple[Expr, ...] = ()  # mean and variance given the parents, where known
+
+    @property
+    def count(self) -> int:
+        return len(self.target)
+
+    @cached_property
+    def density(self) -> Table:
+        return Table(self.count, self.logp, self.origin)
+
+    @cached_property
+    def drawing(self) -> Table:
+        assert self.draw is not None
+        return Table(self.count, self.draw, self.origin, self.target)
+
+    def expressions(self) -> list[Expr]:
+        drawn = [] if self.draw is None else [self.draw]
+        return [
+            self.value,
+            self.logp,
+            self.lower,
+            self.upper,
+            *self.location_scale,
+            *self.moments,
+            *drawn,
+        ]
+
+    def having(self, target: np.ndarray, exprs: Sequence[Expr]) -> Random:
+        """Another table of this kind, from the counterparts of `expressions()`."""
+        value, logp, lower, upper, *rest = exprs
+        draw = None if self.draw is None else rest.pop()
+        split = len(self.location_scale)
+        parts = (self.discrete, self.geometry, self.width, tuple(rest[:split]), tuple(rest[split:]))
+        return Random(target, self.origin, value, logp, lower, upper, draw, *parts)
+
+    def take(self, rows: np.ndarray) -> Random:
+        return self.having(self.target[rows], take_all(self.expressions(), rows))
+
+
+def where(statement: Any, mask: np.ndarray) -> list[Any]:
+    """The statement on the rows of a mask: a list of one, or none if no row is left."""
+    if mask.all():
+        return [statement]
+    return [statement.take(np.flatnonzero(mask))] if mask.any() else []
+
+
+def rows_reading(statement: Statement, marked: np.ndarray) -> np.ndarray:
+    hit = np.zeros(statement.count, bool)
+    for read in statement.reads:
+        hit |= read.hits(marked)
+    return hit
+
+
+def grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> Iterator[list[Any]]:
+    groups: dict[Any, list[Any]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return iter(groups.values())
+
+
+def merge_tables(tables: Iterable[Table]) -> list[Table]:
+    """Join tables of one form, so that code does not grow with repetitive models."""
+
+    def key(table: Table) -> Any:
+        if table.scatter is not None:
+            return table
+        return table.target is None, table.adds, form([table.expr])
+
+    merged = []
+    for group in grouped(tables, key):
+        first, counts = group[0], [table.count for table in group]
+        if len(group) > 1:
+            (expr,) = concatenate([[table.expr] for table in group], counts)
+            target = None if first.target is None else np.concatenate([t.target for t in group])
+            first = Table(sum(counts), expr, first.origin, target, first.adds)
+        merged.append(first)
+    return merged
+
+
+def merge_randoms(randoms: Iterable[Random]) -> list[Random]:
+    def key(r: Random) -> Any:
+        return r.discrete, r.geometry, r.width, len(r.location_scale), form(r.expressions())
+
+    merged = []
+    for group in grouped(randoms, key):
+        first = group[0]
+        if len(group) > 1:
+            exprs = concatenate([r.expressions() for r in group], [r.count for r in group])
+            first = first.having(np.concatenate([r.target for r in group]), exprs)
+        merged.append(first)
+    return merged

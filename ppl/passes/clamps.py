@@ -1,0 +1,72 @@
+"""Terms by which a run can hold a switch at one value, even if the switch is summed out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl.ir.expr import cell
+from ppl.ir.maths import equal, weigh
+from ppl.ir.statements import Origin, Random, Table, grouped
+from ppl.passes.joint import Joint
+
+MAX_SWITCHES = 24  # cells; the elements of a larger array each steer little
+
+Switch = tuple[int, float]  # a cell, and a value to hold it at
+
+
+@dataclass(frozen=True, eq=False)
+class Clamps:
+    """Switch k adds the cell penalties[k] to the density unless it equals the cell values[k].
+
+    Penalties are 0 except while a switch is held.
+    """
+
+    switches: np.ndarray
+    values: np.ndarray
+    penalties: np.ndarray
+
+    def hold(self, state: np.ndarray, switch: int, value: float) -> None:
+        state[self.values[self.switches == switch]] = value
+        state[self.penalties[self.switches == switch]] = -np.inf
+
+    def release(self, state: np.ndarray) -> None:
+        state[self.penalties] = 0
+
+    @contextmanager
+    def only(self, state: np.ndarray, held: Switch | None) -> Iterator[None]:
+        """For a while, this switch is held at this value and all others are free."""
+        saved = state[self.values], state[self.penalties]
+        self.release(state)
+        if held is not None:
+            self.hold(state, *held)
+        try:
+            yield
+        finally:
+            state[self.values], state[self.penalties] = saved
+
+
+NO_CLAMPS = Clamps(*np.empty((3, 0), np.int64))
+
+
+def _size(randoms: list[Random]) -> int:
+    return sum(random.count for random in randoms)
+
+
+def with_clamps(joint: Joint) -> tuple[Joint, Clamps]:
+    chosen: list[Random] = []
+    discrete = [random for random in joint.randoms if random.discrete]
+    for parts in sorted(grouped(discrete, lambda random: random.origin.name), key=_size):
+        if _size([*chosen, *parts]) <= MAX_SWITCHES:
+            chosen += parts
+    switches = np.concatenate([np.empty(0, np.int64), *(random.target for random in chosen)])
+    values, penalties = joint.cells.allocate(2 * len(switches)).reshape(2, -1)
+    terms, done = list(joint.terms), 0
+    for random in chosen:
+        own = slice(done, done := done + random.count)
+        penalty = weigh(~equal(random.value, cell(values[own])), cell(penalties[own]))
+        terms.append(Table(random.count, penalty, Origin(random.origin.name, role="prior")))
+    return joint.having(terms=terms), Clamps(switches, values, penalties)

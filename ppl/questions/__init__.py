@@ -1,1 +1,0 @@
-"""Questions beyond the posterior: filters, paths, independence, counterfactuals, and networks."""

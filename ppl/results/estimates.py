@@ -1,0 +1,164 @@
+"""The summary figures of a variable's elements, and the JSON object that holds them all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl.data.element_names import element_names, possible_values, value_name, value_names
+from ppl.diagnostics.chunks import blocks, moments, order_statistics, tally
+from ppl.diagnostics.convergence import diagnose
+from ppl.results.heavy_tails import estimable_moments
+from ppl.results.record import Record
+from ppl.variables import Variable
+
+LEVELS = (0.05, 0.5, 0.95)
+EVERY = slice(None)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """An entry an element; NaN where a figure does not apply."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    quantiles: np.ndarray  # (elements, 3)
+    probabilities: np.ndarray | None  # (elements, possible values)
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How far the estimates can be trusted; NaN where a figure does not apply."""
+
+    mcse: np.ndarray
+    ess: np.ndarray
+    ess_tail: np.ndarray
+    rhat: np.ndarray
+
+
+def estimate(record: Record, variable: Variable, rows: np.ndarray | slice = EVERY) -> Estimates:
+    if exact := record.exact(variable):
+        known = None if exact.probabilities is None else exact.probabilities[rows]
+        return Estimates(exact.mean[rows], exact.sd[rows], exact.quantiles[rows], known)
+    draws = record.flat_draws(variable)[:, :, rows]
+    count, total = draws.shape[2], draws.shape[0] * draws.shape[1]
+    mean, sd = np.full((2, count), np.nan)
+    quantiles = np.full((count, len(LEVELS)), np.nan)
+    values = possible_values(variable) if total > 1 else None
+    probabilities = np.empty((count, len(values))) if values else None
+    for place, block in blocks(draws) if total else ():
+        mean[place], sd[place] = estimable_moments(block) if variable.unbounded else moments(block)
+        if total > 1:
+            quantiles[place] = _quantiles(block, interpolate=variable.kind == "real")
+        if values and probabilities is not None:
+            probabilities[place] = _frequencies(block, values)
+    return Estimates(mean, sd, quantiles, probabilities)
+
+
+def _quantiles(rows: np.ndarray, interpolate: bool) -> np.ndarray:
+    count = rows.shape[1]
+    if interpolate:
+        fraction, lower = np.modf(np.multiply(LEVELS, count - 1))
+        positions = [int(position) + step for step in (0, 1) for position in lower]
+        below, above = np.split(order_statistics(rows, positions), 2, axis=1)
+        with np.errstate(invalid="ignore"):
+            between = (1 - fraction) * below + fraction * above
+        found = np.where((below == above) | (fraction == 0), below, between)
+    else:
+        found = order_statistics(rows, [math.ceil(level * count) - 1 for level in LEVELS])
+    return np.where(np.isnan(rows).any(axis=1, keepdims=True), np.nan, found)
+
+
+def _frequencies(rows: np.ndarray, values: range) -> np.ndarray:
+    codes = (rows - values.start) / values.step
+    listed = (codes >= 0) & (codes < len(values)) & (codes == np.rint(codes))
+    counts = tally(np.where(listed, codes, len(values)).astype(np.intp), len(values) + 1)
+    return counts[:, :-1] / rows.shape[1]
+
+
+def precision(
+    record: Record, variable: Variable, sd: np.ndarray, rows: np.ndarray | slice = EVERY
+) -> Precision:
+    absent = np.full(len(sd), np.nan)
+    if record.exact(variable):
+        return Precision(absent if record.approximate else np.zeros(len(sd)), *[absent] * 3)
+    draws = record.flat_draws(variable)
+    if record.is_markov_chain:
+        found = diagnose(draws[:, :, rows])
+        tail = found.ess_tail if variable.kind == "real" else absent
+        mcse = np.where(np.isnan(sd), np.nan, found.mcse)
+        return Precision(mcse, found.ess_bulk, tail, found.rhat)
+    size: float = draws.shape[0] * draws.shape[1]
+    if size < 2:
+        return Precision(*[absent] * 4)
+    if record.effective_size is not None:
+        size = min(size, record.effective_size)
+    return Precision(sd / math.sqrt(size), np.full(len(sd), float(size)), absent, absent)
+
+
+def element_entries(
+    record: Record, variable: Variable, rows: np.ndarray | slice = EVERY
+) -> dict[str, dict[str, Any]]:
+    """Each element's figures by its name, as JSON holds them."""
+    found = estimate(record, variable, rows)
+    trust = precision(record, variable, found.sd, rows)
+    columns = (found.mean, found.sd, *found.quantiles.T, trust.mcse, trust.ess, trust.rhat)
+    entries: list[dict[str, Any]] = [
+        {"mean": m, "sd": s, "q5": a, "q50": b, "q95": c, "mcse": e, "ess": n, "rhat": r}
+        for m, s, a, b, c, e, n, r in zip(*map(_finite_or_none, columns))
+    ]
+    exact = record.exact(variable)
+    if found.probabilities is not None:
+        keys = value_names(variable)
+        for entry, shares in zip(entries, _finite_or_none(found.probabilities)):
+            entry["probabilities"] = dict(zip(keys, shares))
+    elif record.is_point and variable.kind == "label" and not exact:
+        for entry in entries:
+            if entry["mean"] is not None:
+                entry["label"] = value_name(variable, int(entry["mean"]))
+    if exact and exact.forms:
+        for entry, row in zip(entries, np.arange(len(exact.forms))[rows].tolist()):
+            if exact.forms[row]:
+                entry["form"] = exact.forms[row]
+    return dict(zip(element_names(variable, rows), entries))
+
+
+def _finite_or_none(values: np.ndarray) -> list[Any]:
+    finite = np.isfinite(values)
+    return (
+        values if finite.all() else np.where(finite, values.astype(object), np.array(None))
+    ).tolist()
+
+
+def plain(value: Any) -> Any:
+    """The value in JSON's types, with null for what is not finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_dict(record: Record) -> dict[str, Any]:
+    variables: dict[str, Any] = {}
+    for variable in record.variables:
+        variables.update(element_entries(record, variable))
+    answer = {
+        "method": record.method,
+        "seed": plain(record.seed),
+        "variables": variables,
+        "log_evidence": plain(record.log_evidence),
+        "log_evidence_error": plain(record.log_evidence_error),
+        "converged": bool(record.converged),
+        "approximate": bool(record.approximate),
+        "warnings": list(record.warnings),
+        "plan": [plain(asdict(step)) for step in record.plan],
+        "seconds": plain(record.seconds),
+    }
+    return answer | {key: item for key, item in plain(record.details).items() if key not in answer}

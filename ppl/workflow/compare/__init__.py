@@ -1,0 +1,1 @@
+"""Comparing fits of the same data."""

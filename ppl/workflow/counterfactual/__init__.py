@@ -1,0 +1,1 @@
+"""What would have happened: inference, an intervention, and prediction with the same noise."""

@@ -1,0 +1,1 @@
+"""Plate diagrams, as text and as pictures."""

@@ -1,0 +1,129 @@
+"""A plate diagram as a picture, measured in inches. Importing this loads matplotlib."""
+
+from __future__ import annotations
+
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse, FancyArrowPatch, FancyBboxPatch, Rectangle
+
+from ppl.results.canvas import GREY, INK, Picture, literal
+from ppl.results.summary import terminal_width
+from ppl.workflow.diagram.placement import MARGIN, DiagramLayout, Plate
+
+LETTER, ROUND_HEIGHT, BOX_HEIGHT = 0.088, 0.5, 0.32
+LABEL_ROOM, LOOP_ROOM = 0.1, 0.24  # under a plate's contents, and beside a node that reads itself
+MAX_INCHES, MAX_PIXELS = 200, 6000
+BENDS = (0.0, 0.15, -0.15, 0.3, -0.3, 0.45, -0.45, 0.6, -0.6)
+
+
+def draw(graph: nx.DiGraph, shade: str) -> Figure:
+    figure = Picture()
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    if not graph:
+        return figure
+    _Drawing(graph, axes, shade).draw()
+    (left, bottom), (right, top) = axes.dataLim.padded(0.15).get_points()
+    axes.set(xlim=(left, right), ylim=(bottom, top))
+    size = np.array([right - left, top - bottom])
+    figure.set_size_inches(*size * min(1, MAX_INCHES / size.max()))
+    figure.set_dpi(min(150, MAX_PIXELS / figure.get_size_inches().max()))
+    return figure
+
+
+class _Drawing:
+    def __init__(self, graph: nx.DiGraph, axes: Axes, shade: str) -> None:
+        self.graph, self.axes, self.shade = graph, axes, shade
+        self.labels = {node: literal(label) for node, label in graph.nodes(data="label")}
+        self.round = {n: k in ("random", "deterministic") for n, k in graph.nodes(data="kind")}
+        self.sizes = {node: self._size(node) for node in graph}
+        loops = {node: 2 * LOOP_ROOM * graph.has_edge(node, node) for node in graph}
+        self.layout = DiagramLayout(
+            graph, {node: self.sizes[node][0] + loops[node] for node in graph}
+        )
+        depth = max(len(plates) for _, plates in graph.nodes(data="plates"))
+        pitch = ROUND_HEIGHT + max(0.45, 0.12 + depth * (1.5 * MARGIN + LABEL_ROOM))
+        self.at = {n: np.array([self.layout.x[n], -pitch * self.layout.row[n]]) for n in graph}
+        self.centres, self.halves = (
+            np.array([*self.at.values()]),
+            np.array([*self.sizes.values()]) / 2,
+        )
+
+    def _size(self, node: int) -> np.ndarray:
+        text = LETTER * terminal_width(self.labels[node])
+        if self.round[node]:
+            return np.array([max(ROUND_HEIGHT, text + 0.25), ROUND_HEIGHT])
+        return np.array([max(BOX_HEIGHT, text + 0.15), BOX_HEIGHT])
+
+    def draw(self) -> None:
+        for plate in self.layout.plates.inner.values():
+            self._plate(plate)
+        for node in self.graph:
+            self._node(node)
+        for parent, child in self.graph.edges:
+            points = self._loop(child) if parent == child else self._route(parent, child)
+            self.axes.plot(*points[:-1].T, color=INK, linewidth=0.9, zorder=2)
+            head = FancyArrowPatch(points[-6], points[-1], arrowstyle="-|>", shrinkA=0, shrinkB=0)
+            head.set(mutation_scale=11, color=INK, linewidth=0.9, zorder=2)
+            self.axes.add_artist(head)
+
+    def _plate(self, plate: Plate) -> tuple[float, float]:
+        """Draw it, and give its bottom and top."""
+        ends = [self.at[n][1] + sign * self.sizes[n][1] / 2 for n in plate.own for sign in (1, -1)]
+        ends += [end for inner in plate.inner.values() for end in self._plate(inner)]
+        bottom, top = min(ends) - 0.75 * MARGIN - LABEL_ROOM, max(ends) + 0.75 * MARGIN
+        left, right = self.layout.span(plate)
+        size = right - left, top - bottom
+        frame = FancyBboxPatch((left, bottom), *size, boxstyle="round,pad=0,rounding_size=0.08")
+        frame.set(fill=False, edgecolor=GREY, linewidth=1.1)
+        self.axes.add_patch(frame)
+        # The label takes the lower corner that the edges lead away from.
+        leaving = nx.edge_boundary(self.graph, plate.nodes)
+        rightwards = sum(self.at[child][0] - (left + right) / 2 for _, child in leaving) > 0.2
+        x, side = (left + 0.06, "left") if rightwards else (right - 0.06, "right")
+        self.axes.text(
+            x, bottom + 0.03, literal(plate.label), ha=side, va="bottom", size=8.5, c=INK
+        )
+        return bottom, top
+
+    def _node(self, node: int) -> None:
+        found, centre = self.graph.nodes[node], self.at[node]
+        x, y = centre
+        doubled = found["kind"] in ("deterministic", "intervention")
+        for size in (self.sizes[node], self.sizes[node] - 0.07)[: 1 + doubled]:
+            shape = (
+                Ellipse((x, y), *size) if self.round[node] else Rectangle(centre - size / 2, *size)
+            )
+            fill = self.shade if found["observed"] else "white"
+            shape.set(facecolor=fill, edgecolor=INK, linewidth=1, zorder=3)
+            self.axes.add_patch(shape)
+        self.axes.text(x, y, self.labels[node], ha="center", va="center", size=10, c=INK, zorder=4)
+
+    def _outside(self, node: int, points: np.ndarray) -> np.ndarray:
+        scaled = np.abs(points - self.at[node]) / (self.sizes[node] / 2)
+        return np.linalg.norm(scaled, 2 if self.round[node] else np.inf, axis=1) >= 1
+
+    def _loop(self, node: int) -> np.ndarray:
+        turn = np.linspace(np.pi, -np.pi, 80)
+        centre = self.at[node] + [self.sizes[node][0] / 2 + LOOP_ROOM - 0.16, 0]
+        points = centre + 0.16 * np.column_stack([np.cos(turn), np.sin(turn)])
+        return points[self._outside(node, points)]
+
+    def _route(self, parent: int, child: int) -> np.ndarray:
+        """The straightest parabola that clears the other nodes, or else that hits the fewest."""
+        start, end = self.at[parent], self.at[child]
+        others = np.array([node not in (parent, child) for node in self.graph])
+        t = np.linspace(0, 1, 30 + int(60 * np.linalg.norm(end - start)))[:, None]
+        sideways = (end - start)[::-1] * [1, -1]
+        best, fewest = start, np.inf
+        for bend in BENDS[self.graph.has_edge(child, parent) :]:  # an edge each way must part
+            points = start + t * (end - start) + 2 * t * (1 - t) * bend * sideways
+            offsets = np.abs(points[::4, None] - self.centres[others])
+            hits = (offsets < self.halves[others] + 0.03).all(2).any(0).sum()
+            if hits < fewest:
+                best, fewest = points, hits
+            if not hits:
+                break
+        return best[self._outside(parent, best) & self._outside(child, best)]

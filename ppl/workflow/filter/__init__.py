@@ -1,0 +1,1 @@
+"""Filtering: the belief after each step, given only the evidence so far."""

@@ -1,0 +1,1 @@
+"""Posterior prediction, for the fitted rows or for new ones."""

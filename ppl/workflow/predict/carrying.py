@@ -1,0 +1,118 @@
+"""What each random cell of a prediction takes from the fit: its draws, its value, or nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ppl.bind.binder import Binder
+from ppl.plan.pruning import prune
+from ppl.workflow.predict.alignment import Alignment
+from ppl.workflow.predict.new_inputs import NewInputs
+from ppl.workflow.predict.recalling import RecallingBinder, matching
+from ppl.workflow.predict.roles import Roles
+from ppl.workflow.predict.shapes import Dim
+
+
+class Carried:
+    """Cells `targets` take the draws of the fit's `sources`, and cells `fixed` take `values`."""
+
+    def __init__(self, new: RecallingBinder, inputs: NewInputs, roles: Roles) -> None:
+        self.new, self.fit, self.inputs, self.roles = new, new.fit, inputs, roles
+        self.shapes, self.alignment = inputs.shapes, Alignment(inputs)
+        self.rows = self.shapes.following(inputs.rows - self._same_subjects())
+        # What no evidence bore on was never learnt, and must follow the new inputs.
+        joint, predicted = prune(self.fit.bound)
+        self.learnt = joint.mask([*joint.randoms, *(() if inputs.are_given else predicted)])
+        nothing = np.empty(0, np.int64)
+        draws, constants = [(nothing, nothing), *new.copied], [(nothing, np.empty(0))]
+        for name in new.random.keys() & self.fit.random.keys():
+            if new.random[name].any():
+                cells, values = random_cells(name, new), self._values(name)
+                is_fixed = (cells > 0) & ~np.isnan(values)
+                constants.append((cells[is_fixed], values[is_fixed]))
+                if self._keeps_draws(name):
+                    draws.append(self._draws(name, np.where(is_fixed, 0, cells)))
+        # In the order of the cells, so that a seed always gives the same draws.
+        self.sources, self.targets = _in_order(draws, 1)
+        self.fixed, self.values = _in_order(constants, 0)
+
+    def _same_subjects(self) -> set[Dim]:
+        """Rows of a matrix of series are the fitted subjects if their records begin alike."""
+        found: set[Dim] = set()
+        for name in self.roles.recorded.intersection(self.roles.ahead):
+            before, after = self.fit.bound.variables[name], self.new.record(name)
+            if len(before.axes) > 1 and len(after.axes) == len(before.axes):
+                sources, targets = matching(before, after)
+                values = self.new.recoded(before.known, before.enum)
+                alike = (values[sources] == after.known[targets]).sum()
+                if alike == np.count_nonzero(~np.isnan(values)):
+                    found |= self.shapes.same((name, 0))
+        return found
+
+    def is_per_row(self, name: str) -> bool:
+        """Whether its elements belong to observations that the new inputs replace."""
+        dims = self.alignment.dims(name)
+        if dims & self.rows:
+            return True
+        for outcome in self.inputs.outcomes:
+            first, *others = self.shapes.dims(outcome) or [None]
+            if first in self.inputs.groups or self.roles.is_parameter_array(outcome):
+                continue
+            if dims & self.shapes.following([first]):
+                has_new_trials = dims & self.shapes.following(self.inputs.replaced & {*others})
+                is_vector = len(self.shapes.dims(name)) == 1
+                is_per_label = is_vector and self.shapes.same(first) & self.fit.enums.keys()
+                if has_new_trials or (name in self.roles.affected and not is_per_label):
+                    return True
+        return False
+
+    def _values(self, name: str) -> np.ndarray:
+        """Those at which its elements are held; NaN for the others."""
+        before, after = self.fit.bound.variables[name], self.new.bound.variables[name]
+        values = np.full(len(after.known), np.nan)
+        if name not in self.roles.causes:
+            return values
+        if name in self.inputs.supplied:
+            return self.new.record(name).known
+        sources, targets = matching(before, after)
+        values[targets] = self.new.recoded(before.known[sources], before.enum)
+        return values
+
+    def _keeps_draws(self, name: str) -> bool:
+        """Whether the elements that the fit did not observe keep their draws."""
+        if name not in self.fit.bound.observed or name in self.roles.causes:
+            return not self.is_per_row(name)
+        # An imputed value serves as a record does; beside fresh draws it would not fit.
+        return not self.inputs.are_given and name in self.roles.recorded
+
+    def _draws(self, name: str, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        before, after = matching(self.fit.bound.variables[name], self.new.bound.variables[name])
+        sources, targets = random_cells(name, self.fit)[before], cells[after]
+        both = self.learnt[sources] & (targets > 0)
+        return sources[both], targets[both]
+
+
+def _in_order(pairs: list[tuple[np.ndarray, np.ndarray]], key: int) -> list[np.ndarray]:
+    columns = [np.concatenate(column) for column in zip(*pairs)]
+    order = np.argsort(columns[key])
+    return [column[order] for column in columns]
+
+
+def random_cells(name: str, binder: Binder) -> np.ndarray:
+    """The cell that is drawn for each element, or 0. A censored one is computed from another."""
+    bound, stored = binder.bound, binder.bound.variables[name]
+    cells = np.zeros(len(stored.known), np.int64)
+    for random in bound.randoms:
+        if random.origin.name == name:
+            own = random.target
+            if not 0 <= own[0] - stored.first < len(cells):
+                uses = (use for use in reversed(bound.uses) if use.rows is random.origin.rows)
+                own = next(use.target for use in uses if use.target is not None)
+            cells[own - stored.first] = random.target
+    return cells
+
+
+def drawn_among(mask: np.ndarray, binder: Binder) -> tuple[str, ...]:
+    """The variables that are drawn in any of these cells."""
+    names = dict.fromkeys(random.origin.name for random in binder.bound.randoms)
+    return tuple(name for name in names if mask[random_cells(name, binder)].any())

@@ -1,0 +1,159 @@
+"""New inputs for a fitted model: which rows they replace, and the data that result."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from ppl.bind.binder import Binder
+from ppl.data import Dataset
+from ppl.data.dataset import DataEntry as DataEntry
+from ppl.errors import DataError, suggestion
+from ppl.syntax import tree
+from ppl.workflow.predict.new_labels import ByLabel
+from ppl.workflow.predict.shapes import Dim, Shapes
+
+
+def outcomes_of(fit: Binder) -> list[str]:
+    """The variables that the fit observed: as data, by `observe`, or as in `log(y) ~ ...`."""
+    names = list(fit.bound.observed)
+    for entry in fit.symbols.entries:
+        if entry.name is not None and isinstance(entry.node, tree.Observe):
+            names.append(entry.name)
+        elif entry.name is None and entry.target is not None:
+            read = (part.name for part in entry.target.walk() if isinstance(part, tree.Name))
+            names += [name for name in read if name in fit.symbols.inputs]
+    return list(dict.fromkeys(names))
+
+
+class NewInputs:
+    """The rows of a model are the first axes of what it observes.
+
+    They are replaced if the new data supply an input along them, or their number.
+    """
+
+    def __init__(self, fit: Binder, data: Dataset | None) -> None:
+        self.fit, self.symbols, self.shapes = fit, fit.symbols, Shapes(fit)
+        self.are_given, self.data = data is not None, data or Dataset()
+        self.names = list(dict.fromkeys([*self.symbols.inputs, *self.symbols.sizes]))
+        self.supplied = {name for name in self.names if self.data.find(name) is not None}
+        if self.are_given and not self.supplied:
+            hints = (suggestion(name, self.names) for name in self.data.names())
+            hint = next(filter(None, hints), f"its inputs are {', '.join(self.names) or 'none'}")
+            raise DataError("the new data supply none of the model's inputs", hint=hint)
+        self.outcomes = outcomes_of(fit)
+        self.new_lengths = dict(self._new_lengths())
+        self.touched = self.shapes.following(self.new_lengths)
+        self.first_axes = {dim for name in self.outcomes for dim in self.shapes.dims(name)[:1]}
+        self.groups = self._gathered(self.supplied)  # their places are their names
+        observed = {dim for name in self.outcomes for dim in self.shapes.dims(name)}
+        self.replaced = {dim for dim in observed if self._is_replaced(dim)}
+        self.rows = self.replaced & self.first_axes
+        self.by_label = ByLabel(fit, self.data, self.outcomes)
+        self.dataset = self._dataset() if self.are_given else fit.dataset
+
+    def _new_lengths(self) -> Iterator[tuple[Dim, int | None]]:
+        """The axes of what is supplied, and the numbers that are, since those may be sizes."""
+        for name in sorted(self.supplied):
+            found, dims = self.data.find(name), self.shapes.dims(name)
+            assert found is not None
+            if dims:
+                yield from zip(dims, (*found.shape, *[1] * len(dims)))
+            elif found.shape in ((), (1,)):
+                value = np.nan if found.is_text else found.numbers().item()
+                yield name, int(value) if value >= 0 and value.is_integer() else None
+
+    def _new_length(self, dim: Dim) -> int | None:
+        same = self.shapes.same(dim)
+        return next((length for d, length in self.new_lengths.items() if d in same), None)
+
+    def _gathered(self, columns: Collection[str]) -> set[Dim]:
+        """The axes that some predictors point into, as `g` does in a[g[i]]."""
+        rows, found = self.shapes.following(self.first_axes), set[Dim]()
+        for dim, column in set(self.shapes.gathers):
+            along, same = self.shapes.dims(column)[0], self.shapes.same(dim)
+            is_predictor = column in columns and column not in self.outcomes
+            if is_predictor and along in rows and along not in same:
+                found |= same
+        return found
+
+    def _is_replaced(self, dim: Dim) -> bool:
+        same = self.shapes.same(dim)
+        is_labelled = not same.isdisjoint(self.fit.enums)
+        return dim in self.touched and dim not in self.groups and not is_labelled
+
+    def _dataset(self) -> Dataset:
+        """The new inputs, and the fitted ones that still fit them."""
+        shapes = self.shapes
+        resized = {d for d in self.new_lengths if self.new_lengths[d] != shapes.length(d)}
+        changed = self.rows | (shapes.following(resized) & (self.replaced | self.groups))
+        gone = set().union(*map(shapes.same, changed))
+        labelled = self.symbols.open_enums.keys() - self.by_label.narrowed
+        gone = gone.difference(*map(shapes.same, labelled))  # values stay with their labels
+        kept, filled = [], dict[str, object]()
+        for name in self.names:
+            dims, found = shapes.dims(name), self.data.find(name)
+            if found is None and gone.isdisjoint(dims or [name]) and not self._is_relabelled(name):
+                found = self.fit.dataset.find(name)
+            if found is not None:
+                kept.append(DataEntry(name, self.by_label.values(name, found)))
+            elif not dims and (length := self._size(name, name in gone)) is not None:
+                filled[name] = length
+            elif name in self.fit.bound.observed and self.symbols.inputs[name].shape is None:
+                lengths = [self._new_length(d) if d in gone else shapes.length(d) for d in dims]
+                if dims and None not in lengths:  # it has no declared size to take
+                    filled[name] = np.full(lengths, np.nan)  # type: ignore[arg-type]
+        return Dataset(tuple(kept)).with_values(filled, "the new data")
+
+    def _is_relabelled(self, name: str) -> bool:
+        """Whether it is wholly an outcome, with a row for each label, and those are replaced."""
+        if name not in self.fit.bound.observed:
+            return False
+        stored = self.fit.bound.variables[name]
+        is_narrowed = any(axis.name in self.by_label.narrowed for axis in stored.axes)
+        return is_narrowed and bool(self.fit.random[name][stored.defined].all())
+
+    def _size(self, name: str, is_replaced: bool) -> int | None:
+        """Of a number that counts an axis, unless a supplied array is declared with it."""
+        users = [item.name for item, _ in self.symbols.sizes.get(name, ())]
+        if not self.supplied.isdisjoint(users):
+            return None
+        if is_replaced:
+            return self._new_length(name)
+        return self.shapes.length(name) if users else None
+
+    def differs(self, name: str) -> bool:
+        """Whether an input has other values than it had in the fit."""
+        new, old = self.data.find(name), self.fit.dataset.find(name)
+        if new is not None and name in self.by_label.merged:
+            return self.by_label.differs(name)
+        return new is not None and (old is None or not new.agrees_with(old))
+
+    def moving(self) -> set[Dim]:
+        """The axes of cases that may differ from the fit's: rows, trials and groups."""
+        shapes, touched = self.shapes, self.touched
+        labelled = {
+            enum
+            for enum, items in self.symbols.open_enums.items()
+            if not any(item.name in self.outcomes for item in items)
+            and (enum in touched or len(self.by_label.labels[enum]) > len(self.fit.enums[enum]))
+        }
+        listed = self.fit.enums.keys() - self.symbols.open_enums.keys()
+        labelled |= listed & touched & shapes.following(self.first_axes)
+        axes = {dim for name in self.fit.bound.variables for dim in shapes.dims(name)}
+        computed = {
+            dim
+            for dim, read in shapes.computed.items()
+            if read & self.supplied and shapes.following([dim]) & axes
+        }
+        groups = self._gathered(self.names) & touched
+        return shapes.following(self.replaced | labelled | computed | groups)
+
+    def enums(self) -> list[tree.Enum]:
+        """The labels that came from the data, as `enum` lines."""
+        return [
+            tree.Enum(items[0].span, enum, self.by_label.labels[enum])
+            for enum, items in self.symbols.open_enums.items()
+            if self.are_given
+        ]

@@ -1,0 +1,194 @@
+"""Posterior prediction: the model bound afresh, with what the fit learnt held at its draws."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppl.bind.binder import Binder
+from ppl.bind.call_options import rewritten
+from ppl.bind.problem import Problem, Structure
+from ppl.data import Dataset
+from ppl.data.labels import lookalikes
+from ppl.data.supplied import MAX_WARNINGS
+from ppl.errors import Error, UsageError
+from ppl.graph.symbol_table import indices_of, references
+from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.generated_quantities import USUAL_BYTES, bytes_per_draw, complete
+from ppl.plan import steps
+from ppl.plan.steps import PlanStep
+from ppl.syntax import tree
+from ppl.workflow.predict.carrying import Carried, drawn_among
+from ppl.workflow.predict.forward_only import (
+    ignored_values,
+    require_same_definitions,
+    require_whole_vectors,
+)
+from ppl.workflow.predict.heeded import require_same_priors, require_some_effect
+from ppl.workflow.predict.new_inputs import NewInputs
+from ppl.workflow.predict.own_values import blame_own_value, require_no_own_value
+from ppl.workflow.predict.recalling import RecallingBinder, Recollection
+from ppl.workflow.predict.reductions import Reductions, fitted_name
+from ppl.workflow.predict.roles import Roles
+from ppl.workflow.predict.separate_rows import SeparateRows
+from ppl.workflow.predict.unheeded import broken_conditions, unused_records
+from ppl.workflow.simulated import first_draw
+
+PLUG_IN_DRAWS = 1000  # around a point estimate
+
+
+def predict(
+    problem: Problem,
+    fit: Binder,
+    draws: Draws,
+    settings: Settings,
+    data: Dataset | None,
+    free: bool,
+) -> tuple[Problem, Binder, Answer]:
+    """The problem of predicting, its binding, and the draws that its other cells follow from."""
+    inputs = NewInputs(fit, data)
+    generative = problem.structure.without(tree.Observe)
+    reductions = Reductions(generative.statements, inputs)
+    restricted = _predictive(generative, reductions, inputs)
+    structure = restricted.without(tree.Condition, tree.Factor)
+    roles = Roles(structure.symbols, inputs, free)
+    reported = _reported(problem, fit, structure)
+    asked = Recollection(
+        structure,
+        inputs.dataset,
+        reported,
+        drawn=True,
+        fit=fit,
+        fitted=reductions.fitted,
+        recorded=roles.recorded,
+    )
+    new = _bind(asked, reductions)
+    require_no_own_value(asked, new)
+    carried = Carried(new, inputs, roles)
+    answer = Answer("predictive", [])
+    answer.draws = _held_draws(carried, new, draws, settings)
+    kept = new.bound.builder.cells.mask([answer.draws.cells])
+    require_whole_vectors(new, kept)
+    require_same_definitions(new, inputs)
+    random = new.builder.cells.mask(r.target for r in new.bound.randoms)
+    fresh = random & ~kept
+    answer.plan = _plan(new, random & kept, fresh, reductions, roles)
+    failures = [
+        *broken_conditions(dataclasses.replace(asked, structure=restricted), new, fresh),
+        *unused_records(carried, reductions.sweeps, fresh),
+    ]
+    answer.converged = not failures
+    answer.warnings = [*failures, *ignored_values(carried, drawn_among(fresh, new))]
+    if inputs.are_given:
+        require_some_effect(carried, [name.name for name in reported])
+        values = first_draw(new, answer.draws, settings)
+        require_same_priors(carried, values)
+        if not free:
+            SeparateRows(asked, carried, reductions.sweeps, values).require()
+    _tell_of_new_labels(fit, new, answer)
+    return asked, new, answer
+
+
+def _predictive(generative: Structure, reductions: Reductions, inputs: NewInputs) -> Structure:
+    """The program with its reductions held, and a variable for each observed function of data."""
+    statements = rewritten(reductions.statements, _as_variable)
+    copies = [tree.Data(span, fitted_name(name)) for name, span in reductions.fitted.items()]
+    shaped = _transformed_inputs(generative, inputs)
+    return Structure(generative.source, (*statements, *copies, *shaped, *inputs.enums()))
+
+
+def _transformed_inputs(generative: Structure, inputs: NewInputs) -> Iterator[tree.Data]:
+    """In `log(y) ~ Normal(m, s)`, only the declaration of `y` gives the shape."""
+    symbols = generative.symbols
+    for entry in symbols.entries:
+        target = entry.target
+        if entry.name is None and target is not None and inputs.shapes.of[target]:
+            whole = not any(isinstance(part, tree.Index) for part in target.walk())
+            read = (symbols.inputs.get(name.name) for name, _ in references(target))
+            shape = next((item.shape for item in read if item and item.shape), None)
+            if whole and shape:
+                yield tree.Data(target.span, target.span.text, shape)
+
+
+def _reported(problem: Problem, fit: Binder, structure: Structure) -> tuple[tree.Name, ...]:
+    """The observed variables, and whatever the fit queried."""
+    symbols = structure.symbols
+    evidence = (e.name for e in fit.symbols.entries if isinstance(e.node, tree.Observe))
+    queries = (next(references(query))[0].name for query in problem.queries or symbols.queries)
+    transformed = (name for name in symbols.defined if name not in fit.symbols.defined)
+    names = [*fit.bound.observed, *filter(None, evidence), *transformed]
+    if not names:
+        raise UsageError("there is nothing to predict: the fit observed no variable")
+    span = tree.Span(structure.source, 0, 0)
+    return tuple(tree.Name(span, name) for name in dict.fromkeys([*names, *queries]))
+
+
+def _bind(asked: Recollection, reductions: Reductions) -> RecallingBinder:
+    try:
+        new = asked.bind()
+    except Error as error:
+        if error.span is not None and " ".join(error.span.text.split()) in reductions.held:
+            error.notes += ("in a prediction this reads the fitted rows, not the new ones",)
+            error.hint = "for a group that the fit never saw, supply the value as a column"
+        blame_own_value(asked, error)
+        raise
+    assert isinstance(new, RecallingBinder)
+    return new
+
+
+def _held_draws(carried: Carried, new: RecallingBinder, draws: Draws, settings: Settings) -> Draws:
+    """The fit's draws in their new cells, thinned if the predictions would fill the memory."""
+    cells = np.concatenate([carried.targets, carried.fixed])
+    chains, length, _ = draws.values.shape
+    room = max(1, USUAL_BYTES // (chains * (bytes_per_draw(new.bound) + 8 * len(cells) + 1)))
+    thinned = draws.every(math.ceil(length / room))
+    (learnt,) = complete(new.fit.bound, thinned, [carried.sources], settings)
+    if chains * length == 1:
+        learnt = np.repeat(learnt, min(PLUG_IN_DRAWS, room), 1)
+    constants = np.broadcast_to(carried.values, (*learnt.shape[:2], len(carried.values)))
+    return Draws(cells, np.concatenate([learnt, constants], 2))
+
+
+def _plan(
+    new: Binder, held: np.ndarray, fresh: np.ndarray, reductions: Reductions, roles: Roles
+) -> list[PlanStep]:
+    """`held` and `fresh` are masks of the random cells."""
+    series = {*roles.ahead, *roles.free}
+    others = tuple(name for name in drawn_among(fresh, new) if name not in series)
+    return [
+        steps.HeldAtDraws(drawn_among(held, new)),
+        steps.HeldAtFittedValue(tuple(reductions.held)),
+        steps.OneStepAhead(tuple(dict.fromkeys(roles.ahead))),
+        steps.FreeRunning(tuple(roles.free)),
+        steps.DrawnAfresh(others),
+    ]
+
+
+def _tell_of_new_labels(old: Binder, new: Binder, answer: Answer) -> None:
+    for enum in old.symbols.open_enums:
+        if added := set(new.enums[enum]) - set(old.enums[enum]):
+            listed = ", ".join(sorted(added)[:10]) + ", ..." * (len(added) > 10)
+            answer.plan.append(steps.NewLabels((enum,), listed))
+            answer.warnings += [
+                f"a new label of {enum} looks like another but counts as different: "
+                + ", ".join(f"`{label}`" for label in group)
+                for group in lookalikes(dict.fromkeys([*old.enums[enum], *new.enums[enum]]))
+                if not added.isdisjoint(group)
+            ][:MAX_WARNINGS]
+
+
+def _as_variable(node: tree.Statement) -> tree.Statement:
+    """`log(y[i]) ~ ...` cannot be solved for y, so it predicts a variable named `log(y)`."""
+    if not isinstance(node, tree.Sample) or isinstance(node.target, tree.Name | tree.Index):
+        return node
+    picks = [part for part in node.target.walk() if isinstance(part, tree.Index)]
+    name = node.target.span.text
+    for pick in picks:
+        name = name.replace(pick.span.text, pick.base.span.text)
+    target: tree.Expression = tree.Name(node.target.span, name)
+    if picks:
+        target = tree.Index(node.target.span, target, indices_of(picks[0]))
+    return dataclasses.replace(node, target=target)

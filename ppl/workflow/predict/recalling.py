@@ -1,0 +1,138 @@
+"""Binding a program that also reads the fit's variables, and the recorded values of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl.bind.binder import Binder
+from ppl.bind.problem import Problem
+from ppl.bind.scope import Scope, Value
+from ppl.bind.stored import Stored
+from ppl.ir.arrays import Array, Indices
+from ppl.ir.expr import Expr, data
+from ppl.ir.frames import Frame
+from ppl.ir.maths import select
+from ppl.syntax import tree
+from ppl.variables import Axis
+from ppl.workflow.predict.reductions import fitted_name
+
+Pair = tuple[np.ndarray, np.ndarray]
+
+
+def matching(before: Stored, after: Stored) -> Pair:
+    """The offsets of the elements that both have: by label where there are labels."""
+    sources, targets = np.zeros(1, np.int64), np.zeros(1, np.int64)
+    for a, b in zip(before.axes, after.axes):
+        if a.labels and b.labels:
+            _, i, j = np.intersect1d(a.labels, b.labels, return_indices=True)
+        else:
+            i = j = np.arange(min(a.size, b.size))
+        sources = np.add.outer(sources * a.size, i).ravel()
+        targets = np.add.outer(targets * b.size, j).ravel()
+    return sources, targets
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Recollection(Problem):
+    fit: Binder
+    fitted: Collection[str]  # variables and enums that are read as the fit had them
+    recorded: Collection[str]  # outcomes whose readers see the data, not the draws
+
+    def binder(self) -> RecallingBinder:
+        return RecallingBinder(self)
+
+
+class RecallingBinder(Binder):
+    def __init__(self, problem: Recollection) -> None:
+        structure = problem.structure
+        super().__init__(structure.symbols, structure.order, problem.dataset, problem.drawn)
+        self.fit, self.recorded = problem.fit, problem.recorded
+        self.copied: list[Pair] = []  # cells of the fit, and those here that take their draws
+        self._records: dict[str, Stored] = {}
+        for name in problem.fitted:
+            self.bound.variables[fitted_name(name)] = self._copy(name)
+
+    def recoded(self, values: np.ndarray, enum: str | None) -> np.ndarray:
+        """The fit's numbers for some labels, as the numbers that those labels have here."""
+        if enum is None or enum not in self.fit.symbols.open_enums:
+            return values
+        places = {label: place for place, label in enumerate(self.labels(enum), 1)}
+        codes = np.array([np.nan, *(places[label] for label in self.fit.enums[enum])])
+        return codes[np.nan_to_num(values).astype(np.int64)]
+
+    def labels(self, enum: str) -> tuple[str, ...]:
+        """Those of the prediction, then any that only the fit had."""
+        return tuple(dict.fromkeys([*self.enums[enum], *self.fit.enums[enum]]))
+
+    def as_supplied(self, values: np.ndarray, enum: str | None) -> np.ndarray:
+        """Values as data would give them: labels by their text."""
+        if enum is None:
+            return values
+        labels = np.array([None, *self.labels(enum)], object)
+        return labels[np.nan_to_num(values).astype(np.intp)]
+
+    def _copy(self, name: str) -> Stored:
+        cells = self.builder.cells
+        if name in self.fit.enums:
+            codes = self.recoded(np.arange(1.0, len(self.fit.enums[name]) + 1), name)
+            return Stored(fitted_name(name), (Axis(len(codes)),), cells, codes, codes > 0)
+        source = self.fit.variable(name, None)
+        axes = tuple(map(self._widened, source.axes))
+        size = int(np.prod([axis.size for axis in axes]))
+        copy = Stored(fitted_name(name), axes, cells, np.full(size, np.nan), np.zeros(size, bool))
+        copy.enum, copy.bounds, copy.row_lengths = source.enum, source.bounds, source.row_lengths
+        before, after = matching(source, copy)
+        copy.known[after] = self.recoded(source.known[before], source.enum)
+        copy.defined[after] = source.defined[before]
+        unknown = np.isnan(copy.known[after]) & copy.defined[after]
+        if unknown.any():
+            self.copied.append((source.first + before[unknown], copy.first + after[unknown]))
+        return copy
+
+    def _widened(self, axis: Axis) -> Axis:
+        if not axis.labels or axis.name not in self.fit.symbols.open_enums:
+            return axis
+        labels = self.labels(axis.name)
+        return Axis(len(labels), axis.name, labels)
+
+    def record(self, name: str) -> Stored:
+        """The values that are supplied for an outcome."""
+        if name not in self._records:
+            self._records[name] = self.inputs.bind(name, optional=True, drawn=False)
+        return self._records[name]
+
+    def _lookup(self, node: tree.Name, scope: Scope) -> Value | None:
+        record = self.record(node.name) if node.name in self.recorded else None
+        if record is None or not record.defined.any():
+            return super()._lookup(node, scope)
+        if record.defined.all():
+            return record.value(scope.frame, node.span)
+        return self._filled(record, node, scope)
+
+    def _filled(self, record: Stored, node: tree.Name, scope: Scope) -> Array:
+        """A record with the model's own draws in its gaps."""
+        filler = record.known[record.defined][0]  # never taken, but it must be a valid index
+        values, present = (
+            Stored(record.name, record.axes, record.cells, known, np.ones(len(known), bool))
+            for known in (np.where(record.defined, record.known, filler), 1.0 * record.defined)
+        )
+
+        def element(at: Frame, indices: Indices) -> Expr:
+            is_recorded, value = (x.read(at, indices, node.span) for x in (present, values))
+            if is_recorded.equals(1):
+                return value
+            drawn = self.variable(node.name, node).read(at.branch(~is_recorded), indices, node.span)
+            return select(is_recorded, value, drawn)
+
+        shape = tuple(map(data, record.shape))
+        return Array(
+            scope.frame.top,
+            shape,
+            element,
+            node.name,
+            axes=record.axes,
+            row_lengths=record.row_lengths,
+        )

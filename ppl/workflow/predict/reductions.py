@@ -1,0 +1,264 @@
+"""A program whose reductions over the fitted rows read the fit, so new rows cannot move them.
+
+`x - mean(x)` becomes `x - mean(fitted x)`. Only what is swept is replaced, so in
+`mean(x[k] for k in 1..N if g[k] == g[i])` a new row `i` finds the fitted mean of its own group.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from ppl.bind.builtin_functions import is_reduction
+from ppl.bind.call_options import rewritten
+from ppl.bind.evaluator import arguments
+from ppl.errors import UsageError
+from ppl.graph.symbol_table import SymbolTable, base_name, indices_of, references
+from ppl.syntax import tree
+from ppl.workflow.predict.new_inputs import NewInputs
+from ppl.workflow.predict.shapes import FILLED, Dim, Loop, base_of, left_operands, rebuilt
+from ppl.workflow.predict.sweeps import SCALINGS, Sweeps
+
+
+class ReductionUse(IntEnum):
+    """What an expression is for. The later ones must follow the new rows more."""
+
+    VALUE = 0  # the N of sum(x) / N is the fitted one
+    PLACE = 1  # the N of x[N], or of t < N, is the new one
+    SIZE = 2  # so is a reduction, as in 1..sum(n)
+
+
+def fitted_name(name: str) -> str:
+    return f"fitted {name}"
+
+
+class Reductions:
+    """`statements` is the rewritten program, and `fitted` lists what it reads from the fit."""
+
+    def __init__(self, statements: Iterable[tree.Statement], inputs: NewInputs) -> None:
+        self.inputs, self.shapes, self.symbols = inputs, inputs.shapes, inputs.symbols
+        self.sweeps = sweeps = Sweeps(inputs)
+        # The T of total[s] / T goes with a sum that another statement takes within each row.
+        values = (entry.value for entry in self.symbols.entries)
+        self.within_rows = set().union(*map(sweeps.live, values)) - sweeps.rows
+        self.uses: dict[str, ReductionUse] = {}  # of the numbers that serve as places and sizes
+        program, before = tuple(statements), None
+        while before != self.uses:  # a size may be defined above or below its use
+            before = dict(self.uses)
+            self.fitted: dict[str, tree.Span] = {}
+            self.held: dict[str, None] = {}  # as they are written
+            self.statements = rewritten(program, self._statement)
+
+    def _statement(self, node: tree.Statement) -> tree.Statement:
+        self._done: dict[tuple[tree.Node, ReductionUse], Any] = {}
+        self._live: set[Dim] = set()  # axes that the statement sweeps as they are now
+        match node:
+            case tree.For():
+                return dataclasses.replace(node, over=self._rewrite(node.over, ReductionUse.SIZE))
+            case tree.If():
+                return dataclasses.replace(
+                    node, condition=self._value(node.condition, ReductionUse.VALUE)
+                )
+            case tree.Data() if node.name not in self.inputs.supplied:
+                use = self.uses.get(node.name, ReductionUse.VALUE)
+                shape = node.shape and tuple(
+                    self._rewrite(x, ReductionUse.SIZE) for x in node.shape
+                )
+                default = node.default and self._value(node.default, use)
+                return dataclasses.replace(node, shape=shape, default=default)
+            case tree.Sample() | tree.Assign() | tree.Do():
+                name = base_name(node.target) or ""
+                if name in self.sweeps.summaries:
+                    return node
+                use = self.uses.get(name, ReductionUse.VALUE)
+                target = node.target
+                return rebuilt(
+                    node, lambda x: self._target(x) if x is target else self._value(x, use)
+                )
+            case tree.Condition() | tree.Factor():
+                return rebuilt(node, self._with_statistics)
+        return node
+
+    def _with_statistics(self, node: Any) -> Any:
+        """In evidence, `max(y)` is a fitted number, but `all(z > 0)` restricts each new `z` too."""
+        if not any(map(self._is_statistic, node.walk())):
+            return node
+        return (
+            self._hold(node) if self._is_statistic(node) else rebuilt(node, self._with_statistics)
+        )
+
+    def _is_statistic(self, node: tree.Node) -> bool:
+        if not is_reduction(node) or not self.sweeps.is_held(node):
+            return False
+        read = (self.inputs.fit.variable(name, None) for name in self.shapes.names_in(node))
+        return not any(np.isnan(stored.known).any() for stored in read)
+
+    def _target(self, node: tree.Expression) -> tree.Expression:
+        if not isinstance(node, tree.Index):
+            return node
+        base = node.base
+        return rebuilt(
+            node, lambda x: self._target(x) if x is base else self._rewrite(x, ReductionUse.PLACE)
+        )
+
+    def _value(self, node: tree.Expression, use: ReductionUse) -> tree.Expression:
+        sweeps = self.sweeps
+        held = (sweeps.swept(part) for part in self.shapes.parts(node) if sweeps.is_held(part))
+        self._live = sweeps.live(node) | self.within_rows.difference(*held)
+        return self._rewrite(node, use)
+
+    def _rewrite(self, node: Any, use: ReductionUse) -> Any:
+        if (node, use) not in self._done:
+            self._done[node, use] = self._rewritten(node, use)
+        return self._done[node, use]
+
+    def _rewritten(self, node: Any, use: ReductionUse) -> Any:
+        shapes = self.shapes
+        if isinstance(node, tree.Name):
+            return self._name(node, use)
+        if node in shapes.meaning:
+            body = self._rewrite(shapes.meaning[node], use)
+            return node if body is shapes.meaning[node] else body
+        if isinstance(node, tree.Inquiry):
+            return self._inquiry(node)
+        if isinstance(node, tree.Call) and node.name == "size" and node in shapes.of:
+            is_held = use is ReductionUse.VALUE and self._counts(node, shapes.counted(node))
+            return self._hold(node) if is_held and not shapes.loops_in(node) else node
+        if self.sweeps.is_held(node) and getattr(node, "name", None) in SCALINGS:
+            return self._scaled(node)
+        if self.sweeps.is_held(node):
+            return self._as_size(node) if use is ReductionUse.SIZE else self._hold(node)
+        if use is ReductionUse.VALUE and self.sweeps.picks_a_row(node):
+            return self._hold(node, picked=True)
+        if isinstance(node, tree.Binary) and not self.sweeps.tests_a_place(node):
+            for operand in left_operands(node):
+                self._rewrite(operand, use)
+        return rebuilt(node, lambda part: self._rewrite(part, self._use(node, part, use)))
+
+    def _name(self, node: tree.Name, use: ReductionUse) -> tree.Expression:
+        is_number = node in self.shapes.variables and not self.shapes.of[node]
+        if use > ReductionUse.VALUE and (is_number or node in self.shapes.meaning):
+            self.uses[node.name] = max(use, self.uses.get(node.name, use))
+        is_held = use is ReductionUse.VALUE and is_number and self._counts(node, [node.name])
+        return self._hold(node) if is_held and not self._holds_itself(node.name) else node
+
+    def _holds_itself(self, name: str) -> bool:
+        """Whether a number has a definition in which the counts are already the fitted ones."""
+        item = self.symbols.inputs.get(name)
+        is_computed = item.default is not None if item else name in self.symbols.defined
+        is_size = name in self.uses or name in self.symbols.sizes
+        return is_computed and not is_size and name not in self.inputs.supplied
+
+    def _inquiry(self, node: tree.Inquiry) -> tree.Inquiry:
+        """What is passed to an inner model is rewritten; its own statements cannot be."""
+        inner = self.symbols.models[node.model.name]
+        for name, passed in arguments(node.model, inner.parameters, ()).items():
+            if self.sweeps.moving & self.sweeps.rows & set(self.shapes.of[passed]):
+                _refuse_reduction(inner, name, passed)
+        model = rebuilt(node.model, lambda part: self._rewrite(part, ReductionUse.PLACE))
+        given = tuple(
+            rebuilt(
+                item, lambda x: self._rewrite(x, ReductionUse.VALUE) if x in self.shapes.of else x
+            )
+            for item in node.given
+        )
+        is_same = model is node.model and given == node.given
+        return node if is_same else dataclasses.replace(node, model=model, given=given)
+
+    def _scaled(self, node: tree.Call) -> tree.Expression:
+        """`normalize(w)` is w / sum(w), and `softmax(u)` is exp(u - logsumexp(u))."""
+        span, weights = node.span, self._rewrite(node.args[0], ReductionUse.VALUE)
+        fitted = self._hold(node).args  # type: ignore[attr-defined]
+        if node.name == "normalize":
+            return tree.Binary(span, "/", weights, tree.Call(span, "sum", fitted))
+        shifted = tree.Binary(span, "-", weights, tree.Call(span, "logsumexp", fitted))
+        return tree.Call(span, "exp", (shifted,))
+
+    def _use(self, node: tree.Node, part: tree.Node, use: ReductionUse) -> ReductionUse:
+        """Of a part of a node."""
+        if isinstance(node, tree.Range) or (isinstance(node, tree.Call) and node.name in FILLED):
+            return ReductionUse.SIZE
+        if isinstance(node, tree.Index) and part is not node.base:
+            return ReductionUse.PLACE
+        if use is ReductionUse.PLACE and isinstance(node, tree.Binary) and node.op == "/":
+            return ReductionUse.VALUE
+        return ReductionUse.PLACE if self.sweeps.tests_a_place(node) else use
+
+    def _counts(self, node: tree.Expression, dims: Collection[Dim]) -> bool:
+        """Whether a number counts fitted cases, and does not go with a sum over the new ones."""
+        live = self._live | self.sweeps.shares.get(node, set())
+        is_moving = not self.sweeps.moving.isdisjoint(dims)
+        return is_moving and live.isdisjoint(self.shapes.following(dims))
+
+    def _as_size(self, node: Any) -> tree.Expression:
+        """A size follows the new rows, unless it comes from an outcome."""
+        if self.shapes.names_in(node) & self.sweeps.redrawn:
+            return self._hold(node)
+        if isinstance(node, tree.Call) and node.name == "max":  # new rows may lack the last group
+            return tree.Call(node.span, "max", (node, self._hold(node)))
+        return node
+
+    def _hold(self, node: tree.Expression, picked: bool = False) -> tree.Expression:
+        """An element that an outer loop reads is the new row's own, unless it is a `picked` row."""
+        self.held[" ".join(node.span.text.split())] = None
+        outer = self.shapes.loops_in(node)
+        if picked and isinstance(node, tree.Index):
+            outer -= self.shapes.loops_in(node.indices[0])
+        return self._as_fitted(node, outer, self.sweeps.moving_for(node))
+
+    def _as_fitted(self, node: Any, outer: set[Loop], moving: set[Dim]) -> Any:
+        shapes = self.shapes
+        if node in shapes.meaning:
+            return self._as_fitted(shapes.meaning[node], outer, moving)
+        base = base_of(node)
+        if node not in shapes.of or not isinstance(base, tree.Name) or base in shapes.meaning:
+            return rebuilt(node, lambda part: self._as_fitted(part, outer, moving))
+        if base not in shapes.variables:
+            is_enum = base is node and node.name in moving and bool(shapes.of[node])
+            return self._read(node.name, node.span) if is_enum else node
+        if not shapes.of[base] and self._holds_itself(base.name):
+            return node
+        dims: Collection[Dim] = shapes.of[base] or [base.name]
+        if base is not node:
+            dims = self.sweeps.split(node, outer)[1]
+        indices = [self._as_fitted(index, outer, moving) for index in indices_of(node)]
+        if not moving.isdisjoint(dims):
+            indices = list(self._fitted_labels(base, indices))
+            base = self._read(base.name, base.span)
+        return tree.Index(node.span, base, tuple(indices)) if indices else base
+
+    def _fitted_labels(
+        self, array: tree.Name, indices: list[tree.Expression]
+    ) -> Iterator[tree.Expression]:
+        """The indices, with a whole axis of labels narrowed to those that the fit saw."""
+        fit = self.inputs.fit
+        axes = fit.variable(array.name, array).axes
+        for place, axis in enumerate(axes):
+            index = indices[place] if place < len(indices) else tree.Everything(array.span)
+            is_whole = isinstance(index, tree.Everything)
+            if is_whole and axis.labels and axis.name in self.symbols.open_enums:
+                index = self._read(axis.name, array.span)
+            yield index
+
+    def _read(self, name: str, span: tree.Span) -> tree.Name:
+        self.fitted[name] = span
+        return tree.Name(span, fitted_name(name))
+
+
+def _refuse_reduction(inner: SymbolTable, parameter: str, passed: tree.Expression) -> None:
+    """An inner model would take its reduction of a whole column over the new rows."""
+    temporaries = (e for named in inner.locals.values() for es in named.values() for e in es)
+    for entry in (*inner.entries, *temporaries):
+        for call in filter(is_reduction, entry.value.walk()):
+            reads = [(name.name, indices) for name, indices in references(call)]
+            if (parameter, ()) in reads:
+                raise UsageError(
+                    "an inner model cannot keep this at its value over the fitted rows",
+                    call.span,
+                    [f"`{parameter}` is `{passed.span.text}`, which the new data replace"],
+                    "work it out in the outer model, and pass in the number",
+                )

@@ -1,0 +1,328 @@
+"""Which expressions sweep the fitted cases, as opposed to one case or its history."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import networkx as nx
+
+from ppl.bind.builtin_functions import is_reduction
+from ppl.graph.symbol_table import Entry, SymbolTable, indices_of
+from ppl.syntax import tree
+from ppl.workflow.predict.new_inputs import NewInputs
+from ppl.workflow.predict.shapes import VECTOR_FAMILIES, Dim, Loop, base_of, left_operands
+
+OTHER_CASES, ROWS = 1, 2  # levels of axes: a sum over groups or trials may lie within one row
+SCALINGS = ("normalize", "softmax")  # each divides by a total
+_SHARING = ("Categorical", "Multinomial", "Dirichlet")
+_ORDERS = ("<", "<=", ">", ">=")
+_COMPARISONS = (*_ORDERS, "==", "!=")
+
+
+def dependencies(symbols: SymbolTable) -> nx.DiGraph:
+    """An edge from each name to the variables that read it, and to each `f(y)` that is observed.
+
+    `size(y)` reads no value that is drawn, so it makes no series of `y`.
+    """
+    graph, measured = nx.DiGraph(), set(_measured(symbols))
+    graph.add_nodes_from(symbols.names)
+    for entry in symbols.entries:
+        if entry.target is not None:
+            reader = entry.name or entry.target
+            reads = (name for name, _ in symbols.reads(entry) if name not in measured)
+            graph.add_edges_from((name.name, reader) for name in reads)
+    return graph
+
+
+def _measured(symbols: SymbolTable) -> Iterator[tree.Name]:
+    """The random variables that stand in a call of `size`."""
+    for entry in symbols.entries:
+        headers = (x.over if isinstance(x, tree.For) else x.node.condition for x in entry.context)
+        for root in filter(None, (entry.target, entry.value, *headers)):
+            for call in root.walk():
+                if isinstance(call, tree.Call) and call.name == "size" and call.args:
+                    array = base_of(call.args[0])
+                    if isinstance(array, tree.Name) and symbols.is_random(array.name):
+                        yield array
+
+
+class Sweeps:
+    """Cases are rows, trials and groups: whatever a model treats alike, one by one."""
+
+    def __init__(self, inputs: NewInputs) -> None:
+        self.inputs, self.shapes, self.symbols = inputs, inputs.shapes, inputs.symbols
+        self.moving = inputs.moving()
+        self.rows = self.shapes.following(inputs.first_axes)
+        self.observed_axes = self.shapes.following(
+            dim for name in inputs.outcomes for dim in self.shapes.dims(name)
+        )
+        self.graph = dependencies(self.symbols)
+        self.redrawn = self._below(inputs.fit.bound.observed)
+        self.shares = self._shares()
+        self.summaries = self._summaries()
+        self.written = self._written()
+        slid = (dim for dim, run in self.shapes.slides if not self._is_apart(run))
+        self.stepped = self.shapes.stepped.union(slid)
+
+    def _written(self) -> set[Dim]:
+        """The axes of the rows that statements define, as that of `k` in y[k] ~ Normal(x[k], 1)."""
+        shapes, found = self.shapes, set[Dim]()
+        for entry in self.symbols.entries:
+            if entry.target is not None:
+                dims = (dim for name in shapes.names_in(entry.target) for dim in shapes.dims(name))
+                if not self.observed_axes.isdisjoint(dims):
+                    loops = (shapes.of[loop.over] for loop in shapes.loops_in(entry.target))
+                    found.update(*map(shapes.same, chain(shapes.of[entry.target], *loops)))
+        return found
+
+    def _is_apart(self, over: tree.Expression) -> bool:
+        """Whether a loop runs over something else than cases, such as the knots of a spline."""
+        cases = self.shapes.following(self.written) | self.moving
+        return (
+            cases.isdisjoint(self.shapes.of[over])
+            and self.inputs.supplied.isdisjoint(self.shapes.columns_in(over))
+            and all(self._is_apart(loop.over) for loop in self.shapes.loops_in(over))
+        )
+
+    def _parts(self) -> Iterator[tuple[Entry, tree.Node]]:
+        for entry in self.symbols.entries:
+            tests = (x.node.condition for x in entry.context if not isinstance(x, tree.For))
+            for root in (entry.value, *tests):
+                yield from ((entry, part) for part in self.shapes.parts(root))
+
+    def tests_the_end(self, axis: Dim) -> bool:
+        """Whether the last row is told from the others, as by `t < T`."""
+        counts = self.shapes.following([axis])
+        tests = (
+            x for _, x in self._parts() if isinstance(x, tree.Binary) and self.tests_a_place(x)
+        )
+        return any(self.shapes.names_in(x) & counts for x in tests if not self.shapes.of[x])
+
+    def has_history(self, axis: Dim) -> bool:
+        """Whether a row is meant to read others: by a lag, a sum, or a column of row numbers."""
+        shapes, along = self.shapes, self.shapes.following([axis])
+        swept = (self.live(e.value) for e in self.symbols.entries if e.name not in self.summaries)
+        found = self.stepped.union(*swept)
+        for _, part in self._parts():
+            if isinstance(part, tree.Range):
+                found.update(*(shapes.of[loop.over] for loop in shapes.loops_in(part)))
+            elif isinstance(part, tree.Index) and part in shapes.of:
+                picks = zip(shapes.of[part.base], part.indices)
+                found.update(dim for dim, index in picks if self._is_another(index, along))
+        return not along.isdisjoint(found)
+
+    def is_taken_whole(self, axis: Dim) -> bool:
+        """Whether each row reduces this further axis, or draws a vector along it."""
+        found: set[Dim] = set()
+        for entry, part in self._parts():
+            if isinstance(part, tree.Call) and part.name in VECTOR_FAMILIES:
+                found.update(self.shapes.of.get(part, ()))
+            elif entry.name not in self.summaries and not self.is_held(part):
+                found |= self.swept(part)
+        return not found.isdisjoint(self.shapes.following([axis]))
+
+    def _is_another(self, index: tree.Expression, along: set[Dim]) -> bool:
+        """Whether it goes with the row without being it, as `max(t - 1, 1)` and `1..T - 1` do."""
+        shapes = self.shapes
+        if index in shapes.loop or isinstance(index, tree.Everything):
+            return False
+        loops = (shapes.of[loop.over] for loop in shapes.loops_in(index))
+        return not (along | self.written).isdisjoint(chain(shapes.of[index], *loops))
+
+    def across_rows(self, axis: Dim) -> set[Any]:
+        """What may read later rows: shares of one total, and a history that a column orders."""
+        shapes, along, found = self.shapes, self.shapes.following([axis]), set[Any]()
+        for entry, part in self._parts():
+            is_history = along & self.swept(part) and not self.is_held(part)
+            is_history = is_history and any(
+                self._looks_back(x, shapes.loops_in(part)) for x in shapes.parts(part)
+            )
+            if is_history or along & self.shares.get(part, set()):
+                found.add(entry.name or entry.target)
+        below = self._below(found & self.graph.nodes.keys())
+        return below.union(*(shapes.names_in(x) for x in below if not isinstance(x, str)))
+
+    def live(self, root: tree.Node) -> set[Dim]:
+        """The axes that an expression sweeps as they are in the new inputs."""
+        sweeps = (part for part in self.shapes.parts(root) if not self.is_held(part))
+        return set().union(*map(self.swept, sweeps))
+
+    def _below(self, names: Iterable[str]) -> set[Any]:
+        found = set(names)
+        return found.union(*(nx.descendants(self.graph, name) for name in found))
+
+    def _shares(self) -> dict[tree.Node, set[Dim]]:
+        """For each part of a vector of probabilities, the axis along which they must sum to 1."""
+        shapes, found = self.shapes, dict[tree.Node, set[Dim]]()
+        calls = (part for entry in self.symbols.entries for part in shapes.parts(entry.value))
+        for call in calls:
+            if isinstance(call, tree.Call) and call.name in _SHARING and call.args:
+                axis = set().union(*map(shapes.same, shapes.of.get(call.args[-1], ())[-1:]))
+                pending = [call.args[-1]]
+                while pending:
+                    root = pending.pop()
+                    found |= dict.fromkeys(shapes.parts(root), axis)
+                    along = (name for name in shapes.names_in(root) if axis & {*shapes.dims(name)})
+                    entries = (e for name in along for e in self.symbols.defined.get(name, ()))
+                    pending += [entry.value for entry in entries if entry.value not in found]
+        return found
+
+    def _summaries(self) -> set[str]:
+        """Variables such as `total = sum(y)`, which describe the predictions and feed none."""
+        shapes, graph = self.shapes, self.graph
+        random = self._below(name for name in self.symbols.defined if self.symbols.is_random(name))
+        evidence = {*self.inputs.outcomes, *(x for x in graph if not isinstance(x, str))}
+        feeding = evidence.union(*(nx.ancestors(graph, name) for name in evidence))
+        found = self._below(
+            name
+            for name, entries in self.symbols.defined.items()
+            if name not in feeding and self.rows.isdisjoint(shapes.dims(name))
+            for entry in entries
+            for part in shapes.parts(entry.value)
+            if self.swept(part) & self.rows and shapes.names_in(part) & random
+        )
+        found = {name for name in found if self.rows.isdisjoint(shapes.dims(name))}
+        while helpers := {
+            parent
+            for name in found
+            for parent in graph.pred[name]
+            if parent not in found and parent not in feeding and found >= set(graph[parent])
+        }:
+            found |= helpers
+        return found
+
+    def swept(self, node: tree.Node) -> set[Dim]:
+        """The axes that a reduction, a scaling or a product with @ runs over."""
+        of = self.shapes.of
+        if node not in of or node in self.shapes.meaning:
+            return set()
+        if isinstance(node, tree.Binary) and node.op == "@":
+            return set(of[node.left][-1:])
+        if not isinstance(node, tree.Call) or not (is_reduction(node) or node.name in SCALINGS):
+            return set()
+        return set(of[node.args[0]])
+
+    def _level(self, dims: Iterable[Dim], moving: set[Dim]) -> int:
+        """The highest among some axes, or 0 if all stay as they were fitted."""
+        levels = (ROWS if dim in self.rows else OTHER_CASES for dim in dims if dim in moving)
+        return max(levels, default=0)
+
+    def moving_for(self, node: tree.Node) -> set[Dim]:
+        """Outcomes are drawn again, so they differ from the fit's even on the same rows."""
+        is_redrawn = bool(self.shapes.names_in(node) & self.redrawn)
+        moving = self.moving | self.observed_axes if is_redrawn else self.moving
+        return moving - self.shapes.following(self.shares.get(node, ()))
+
+    def is_held(self, node: tree.Node) -> bool:
+        """Whether it sweeps cases, and is neither within one case nor over its history."""
+        if not self.swept(node):
+            return False
+        shapes, moving = self.shapes, self.moving_for(node)
+        level, outer = self._level(self.swept(node), moving), shapes.loops_in(node)
+        if getattr(node, "name", None) in SCALINGS:  # over other axes, these share out a choice
+            if level < ROWS or outer:
+                return False
+        elif self._level(shapes.of[node], moving) >= level:  # type: ignore[index]
+            return False
+        parts = [part for part in shapes.parts(node) if part in shapes.of]
+        return not any(
+            self._is_own(part, outer, moving, level)
+            or self._relates_places(part, outer, moving, level)
+            or (part is not _term(node) and self._looks_back(part, outer))
+            for part in parts
+        )
+
+    def _is_own(self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: int) -> bool:
+        """Whether it belongs to the present case, as X[i, :] and 1..t do."""
+        if isinstance(node, tree.Range):
+            return bool(self.shapes.loops_in(node) & outer)
+        if not isinstance(node, tree.Index):
+            return False
+        own, others = (self._level(dims, moving) for dims in self.split(node, outer))
+        return own > level or (own == level and others > 0)
+
+    def split(self, node: tree.Index, outer: set[Loop]) -> tuple[list[Dim], list[Dim]]:
+        """An array's axes: those at which an outer loop picks an element, and the others."""
+        dims = self.shapes.of[base_of(node)]
+        picks = zip(dims, indices_of(node))
+        own = [dim for dim, index in picks if self.shapes.loops_in(index) & outer]
+        return own, [dim for dim in dims if dim not in own]
+
+    def _looks_back(self, node: tree.Node, outer: set[Loop]) -> bool:
+        """Whether it orders rows against the present one, as trial[k] < trial[i] does."""
+        if not isinstance(node, tree.Binary) or node.op not in _ORDERS:
+            return False
+        shapes, sides = self.shapes, (node.left, node.right)
+        are_outer = {bool(shapes.loops_in(side) & outer) for side in sides}
+        return len(are_outer) == 2 and bool(set.intersection(*map(shapes.names_in, sides)))
+
+    def _relates_places(
+        self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: int
+    ) -> bool:
+        """As `k < t` and `t - k` do, which mean nothing between a fitted row and a new one."""
+        if not isinstance(node, tree.Binary) or node.op not in ("-", *_COMPARISONS):
+            return False
+        of, places = self.shapes.of, self._places(node)
+        present = [dim for loop in places & outer for dim in of[loop.over]]
+        others = [dim for loop in places - outer for dim in of[loop.over]]
+        return all(self._level(dims, moving) >= level for dims in (present, [*others, *of[node]]))
+
+    def _places(self, node: tree.Expression) -> set[Loop]:
+        """The loops whose index an expression counts from, as `t - 1` does."""
+        node = self.shapes.meaning.get(node, node)
+        if isinstance(node, tree.Binary | tree.Unary | tree.Call) and not is_reduction(node):
+            operands = left_operands(node) if isinstance(node, tree.Binary) else []
+            parts = [x.right if isinstance(x, tree.Binary) else x for x in operands]
+            rest = [node.right] if isinstance(node, tree.Binary) else list(node.children())
+            return set().union(*map(self._places, [*parts, *rest]))
+        return {self.shapes.loop[node]} if node in self.shapes.loop else set()
+
+    def tests_a_place(self, node: tree.Node) -> bool:
+        """As `t < T` and `t + 1 == T` do, but not `t > T / 2`."""
+        if not isinstance(node, tree.Binary) or node.op not in _COMPARISONS:
+            return False
+        parts = [part for side in node.children() for part in self.shapes.parts(side)]
+        is_offset = all(part.op in ("+", "-") for part in parts if isinstance(part, tree.Binary))
+        sides = (self._places(node.left), self._places(node.right))
+        return is_offset and any(sides)
+
+    def picks_a_row(self, node: tree.Node) -> bool:
+        """As the baselines `year[1]`, `x[[1, 3]]` and `mean(x[1..10])` do."""
+        shapes = self.shapes
+        if isinstance(node, tree.Index):
+            return self._picks(node) and not self._picks_new_rows(node)
+        if not is_reduction(node) or shapes.loops_in(node):
+            return False
+        indexed = (part for part in shapes.parts(node) if isinstance(part, tree.Index))
+        return any(self._picks(x) and isinstance(x.indices[0], tree.Range) for x in indexed)
+
+    def _picks_new_rows(self, node: tree.Index) -> bool:
+        """Whether it lists the rows that are predicted, or row numbers that the new data give."""
+        shapes, index = self.shapes, node.indices[0]
+        numbers = set(shapes.columns_in(index)) - shapes.names_in(node.base)
+        is_supplied = not self.inputs.supplied.isdisjoint(numbers)
+        is_many = bool(shapes.of[index] or shapes.loops_in(index))
+        return (is_many and is_supplied) or not self.written.isdisjoint(shapes.of[index])
+
+    def _picks(self, node: tree.Index) -> bool:
+        """Whether it reads fixed rows. In a series they are the new series' own start."""
+        shapes = self.shapes
+        if not shapes.of.get(node.base):
+            return False
+        first, index = shapes.of[node.base][0], node.indices[0]
+        rows = (self.moving & self.rows) - self.shares.get(node, set())
+        return (
+            first in rows
+            and not isinstance(index, tree.Everything)
+            and rows.isdisjoint(shapes.of[index])
+            and all(self._is_apart(loop.over) for loop in shapes.loops_in(index))
+            and shapes.following([first]).isdisjoint(self.stepped)
+        )
+
+
+def _term(node: tree.Node) -> tree.Node:
+    """What a reduction combines. If that is itself a comparison, it is a rank: mean(x < x[i])."""
+    operand = next(node.children())
+    return operand.element if isinstance(operand, tree.Comprehension) else operand

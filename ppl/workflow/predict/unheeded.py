@@ -1,0 +1,105 @@
+"""Evidence that bears on cells which a prediction draws afresh, and which those draws ignore.
+
+Such a prediction is not the model's, so it fails. Names only raise the suspicion; cells decide.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+import networkx as nx
+import numpy as np
+
+from ppl.bind.binder import Binder
+from ppl.errors import Error
+from ppl.ir.schedule import Flow, mark
+from ppl.workflow.predict.carrying import Carried, drawn_among, random_cells
+from ppl.workflow.predict.recalling import Recollection
+from ppl.workflow.predict.sweeps import Sweeps
+
+
+def broken_conditions(restricted: Recollection, new: Binder, fresh: np.ndarray) -> list[str]:
+    """`restricted` is the prediction with its conditions and factors; `fresh` marks cells."""
+    graph, names = restricted.structure.graph, drawn_among(fresh, new)
+    suspects = [
+        key
+        for key, kind in graph.nodes(data="kind")
+        if kind in ("condition", "factor")
+        and any(graph.nodes[parent]["name"] in names for parent in nx.ancestors(graph, key))
+    ]
+    if suspects and _restricts(restricted, new, fresh):
+        return [
+            f"predictions do not obey `{key}`, which bears on a variable that is drawn afresh"
+            for key in suspects
+        ]
+    return []
+
+
+def _restricts(restricted: Recollection, new: Binder, fresh: np.ndarray) -> bool:
+    """Whether a condition or factor reads a fresh cell. One that cannot be bound might."""
+    try:
+        binder = restricted.bind()
+    except Error:
+        return True
+    builder = binder.builder
+    tables = (table for table in binder.bound.constraints if table.origin.role != "order")
+    read = mark(builder.cells.mask(), (x for table in tables for x in table.reads))
+    behind = Flow(builder.definitions, builder.cells.size).upstream(read)[0]
+    return any(
+        (behind[random_cells(name, binder)] & fresh[random_cells(name, new)]).any()
+        for name in drawn_among(fresh, new)
+    )
+
+
+def unused_records(carried: Carried, sweeps: Sweeps, fresh: np.ndarray) -> Iterator[str]:
+    """A row one step ahead should learn of any unknown that it shares with the recorded ones."""
+    new, shapes = carried.new, carried.shapes
+    latents = [x for x in drawn_among(fresh, new) if x not in new.fit.bound.observed]
+    for name in sorted(carried.roles.recorded) if latents else ():
+        dims = shapes.dims(name)
+        if not any(map(sweeps.has_history, dims)):  # the record only sets each row's own limit
+            continue
+        cells, shape = random_cells(name, new), new.bound.variables[name].shape
+        times = [n for n, dim in enumerate(dims) if sweeps.stepped & shapes.following([dim])]
+        step = np.zeros(shape, np.int64)
+        for axis in times or range(len(shape)):
+            step = step * shape[axis] + np.indices(shape)[axis]
+        row = np.full(len(fresh), -1)
+        row[cells] = step.ravel()
+        recorded = new.builder.cells.mask([cells[new.record(name).defined]])
+        behind = CellsBehind(new, row)
+        shared = behind.several() & behind.some(recorded) & fresh
+        for latent in (x for x in latents if shared[random_cells(x, new)].any()):
+            yield f"the record of `{name}` does not update the fresh draws of `{latent}`"
+
+
+class CellsBehind:
+    """What the outcomes' distributions rest on. `row` numbers their cells, and is -1 elsewhere.
+
+    A path through another row's outcome is that of a series, and does not count.
+    """
+
+    def __init__(self, binder: Binder, row: np.ndarray) -> None:
+        bound, self.cells, self.row = binder.bound, binder.builder.cells, row
+        self.outcomes = [random for random in bound.randoms if (row[random.target] >= 0).any()]
+        links = [
+            dataclasses.replace(random.density, target=random.target)
+            for random in bound.randoms
+            if random not in self.outcomes
+        ]
+        self.flow = Flow([*bound.builder.definitions, *links], self.cells.size)
+
+    def some(self, chosen: np.ndarray) -> np.ndarray:
+        """The cells behind any of the chosen outcomes."""
+        read = (x.cells(chosen[r.target]) for r in self.outcomes for x in r.density.reads)
+        return self.flow.upstream(self.cells.mask(read))[0]
+
+    def several(self) -> np.ndarray:
+        """The cells behind more than one row."""
+        shared = self.cells.mask()
+        for bit in range(int(self.row[1:].max(initial=0)).bit_length()):  # two rows differ in a bit
+            is_set = (self.row >> bit) & 1 == 1
+            shared |= self.some(is_set) & self.some(~is_set)
+        shared[0] = False
+        return shared

@@ -1,0 +1,108 @@
+"""A validity check that one observation alone relies on is left out with it."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import ppl
+from ppl.workflow.compare import refitting
+
+GRID = (np.arange(20000)[:, None] + 0.5) / 20000
+X, Y = np.array([1, 1, 1, 1, 8]), np.array([0, 0, 0, 0, 1])
+
+
+def left_out(prior, likelihoods):
+    """From likelihoods shaped (states, rows), which are NaN where a row is invalid."""
+    f = np.nan_to_num(likelihoods)
+    without = [(prior * np.delete(f, i, 1).prod(1)).sum() for i in range(f.shape[1])]
+    return np.log((prior * f.prod(1)).sum() / np.array(without))
+
+
+def assert_refit_gives(wanted, text, data):
+    post = ppl.parse(text).infer(data, seed=1)
+    loo = refitting.refitted(post.engine, post.loo())
+    assert not loo.unreliable
+    assert loo.pointwise == pytest.approx(wanted, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "y ~ Bernoulli(b * x)",
+        "for i in 1..N: y[i] ~ Bernoulli(b * x[i])",
+        "y[1] ~ Bernoulli(b)\nfor i in 2..N: y[i] ~ Bernoulli(b * x[i])",
+        "for i in 1..N:\n    z[i] ~ Bernoulli(b * x[i])\n    y[i] ~ Bernoulli(z[i])",
+    ],
+)
+def test_a_row_that_alone_bounds_a_parameter_is_refitted_without_its_check(rows):
+    wanted = left_out(1, stats.bernoulli.pmf(Y, GRID * X))
+    assert_refit_gives(wanted, f"data y[N], x[N]\nb ~ Uniform(0, 1)\n{rows}", {"x": X, "y": Y})
+
+
+def test_a_negative_rate_predicts_nothing():
+    x, y, b = np.array([1, 1, 1, -5]), np.array([1, 2, 1, 3]), 12 * GRID - 6
+    wanted = left_out(stats.norm.pdf(b[:, 0]), stats.poisson.pmf(y, 2 + b * x))
+    text = "data y[N], x[N]\nb ~ Normal(0, 1)\ny ~ Poisson(2 + b * x)"
+    assert_refit_gives(wanted, text, {"x": x, "y": y})
+
+
+def test_a_finite_unknown_is_summed_over_the_values_that_the_other_rows_allow():
+    text = "data e[T]\nL ~ DiscreteUniform(1, 10)\nfor k in 1..T: e[k] ~ Bernoulli(k^2 / L)"
+    e, chances = [0, 0, 1], np.array([1, 4, 9]) / np.arange(1, 11)[:, None]
+    loo = ppl.parse(text).infer({"e": e}, seed=1).loo()
+    assert not loo.unreliable
+    assert loo.pointwise == pytest.approx(left_out(1, stats.bernoulli.pmf(e, chances)))
+
+
+def test_a_check_that_rows_share_stays_in_force():
+    post = ppl.parse("data y[N]\nb ~ Uniform(0, 2)\ny ~ Bernoulli(b)").infer({"y": Y}, seed=1)
+    wanted = left_out(1, stats.bernoulli.pmf(Y, GRID))
+    assert post.loo().pointwise == pytest.approx(wanted, abs=0.15)
+
+
+def test_a_check_that_no_value_of_the_rows_own_label_meets_is_found():
+    text = """data y[N], x[N]
+b ~ Uniform(0, 1)
+for i in 1..N:
+    z[i] ~ Bernoulli(0.5)
+    y[i] ~ Bernoulli(b * x[i] * (1 if z[i] else 0.9))"""
+    either = [np.nan_to_num(stats.bernoulli.pmf(Y, GRID * X * scale)) for scale in (1, 0.9)]
+    assert_refit_gives(left_out(1, np.mean(either, 0)), text, {"x": X, "y": Y})
+
+
+@pytest.mark.parametrize(("centre", "sd"), [(0, 20), (5, 2)])
+def test_a_row_that_alone_rules_out_a_distant_mode_is_refitted(centre, sd):
+    text = f"""data x[N], y[N]
+m ~ Normal({centre}, {sd})
+y ~ Normal(abs(m - {centre}) if x == 0 else m - {centre}, 0.2)"""
+    x, y, m = np.array([0, 0, 0, 0, 0, 1]), np.array([2, 2.1, 1.9, 2, 2.05, 2]), 8 * GRID - 4
+    likelihoods = stats.norm.pdf(y, np.where(x, m, abs(m)), 0.2)
+    wanted = left_out(stats.norm.pdf(m[:, 0], 0, sd), likelihoods)
+    post = ppl.parse(text).infer({"x": x, "y": y}, seed=1)
+    assert post.loo().k[-1] == np.inf
+    loo = refitting.refitted(post.engine, post.loo())
+    assert not loo.unreliable and loo.pointwise == pytest.approx(wanted, abs=0.15)
+
+
+def test_a_sensor_that_alone_rules_out_a_mirror_image_is_refitted():
+    text = """
+data d[N], u[N], v[N]
+a ~ Normal(0, 10)
+b ~ Normal(0, 10)
+d ~ Normal(sqrt((a - u)^2 + (b - v)^2), 0.05)
+"""
+    u = np.append(np.linspace(-5, 5, 20), 1)
+    v = np.append(0.7 * u[:-1], 1.5)
+    post = ppl.parse(text).infer({"d": np.hypot(u + 1, v - 4), "u": u, "v": v}, seed=1)
+    loo = post.loo()
+    assert np.flatnonzero(loo.k > loo.k_limit).tolist() == [20]
+    # The line passes through the prior's centre, so the image holds half of the mass.
+    again = refitting.refitted(post.engine, loo)
+    assert again.pointwise[20] == pytest.approx(loo.pointwise[20] - np.log(2), abs=0.15)
+
+
+def test_a_time_that_alone_rules_out_an_alias_is_unreliable():
+    text = "data y[N], t[N]\nw ~ Uniform(0, 6.28)\ny ~ Normal(cos(w * t), 0.02)"
+    t = np.append(np.arange(1, 16), 2.5)
+    loo = ppl.parse(text).infer({"y": np.cos(1.1 * t), "t": t}, seed=1).loo()
+    assert np.flatnonzero(loo.k > loo.k_limit).tolist() == [15]
