@@ -9,7 +9,7 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.errors import Error, InferenceError, UsageError
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.generated_quantities import completing, default_draws, improper
+from ppl.inference.generated_quantities import completing, default_draws, improper, recorder
 from ppl.inference.threads import each, slices
 from ppl.inference.zero_density import breach, invalid_states, zero_density
 from ppl.ir.algebra import terms
@@ -17,13 +17,14 @@ from ppl.ir.frames import Check
 from ppl.ir.maths import ONE
 from ppl.ir.statements import Table
 from ppl.native.kernel import Kernel
-from ppl.native.library import Chain, native, step
+from ppl.native.library import Chain, native
 from ppl.passes.joint import Joint, fewer
 from ppl.plan import steps
 from ppl.plan.explanation import Planned
 from ppl.plan.plan import Stage
 from ppl.plan.pruning import prune
 from ppl.routines import drivers
+from ppl.routines.structs import Structs
 
 PATIENCE = 2e9  # work, with nothing accepted
 BUDGET = 2e10
@@ -117,32 +118,33 @@ def _accept(
     kernel, top = Kernel([*completing(bound, NOTHING, needed), *weights]), envelope(bound, joint)
     state = joint.cells.state()
     workers = [Chain(state, stream) for stream in settings.streams(PROPOSING, chains)]
-    recorders = [step(drivers.record, cells, len(cells), rows) for rows in values]
-    counts, tried, accept = np.tile([count, 0], (chains, 1)), 0, native(drivers.accept_draws)
+    recorders = [recorder(cells, rows) for rows in values]
+    quotas = Structs(drivers.Quota, chains, draws=count, tries=0)
+    draws_left, tries_left = quotas.column("draws"), quotas.column("tries")
+    tried = 0
+    accept = native(drivers.accept_draws)
     patience = int(PATIENCE / kernel.work / chains) + 1
 
     def advance(number: int) -> None:
-        accept(
-            kernel.address, recorders[number].address, workers[number].address, top, counts[number]
-        )
+        accept(kernel, recorders[number], workers[number], top, quotas[number])
 
     try:
         for allowed in (patience, int(BUDGET / PATIENCE) * patience + 20 * count):
             for first, last in slices(allowed, chains * kernel.work):
-                counts[:, 1] = last - first
+                tries_left[:] = last - first
                 each(advance, chains, kernel.work * min(last - first, 10 * count), settings.threads)
-                tried += int((last - first - counts[:, 1]).sum())
+                tried += int((last - first - tries_left).sum())
                 if settings.progress:
-                    settings.progress("rejection", 1 - counts[:, 0].mean() / count)
-                if not counts[:, 0].any():
+                    settings.progress("rejection", 1 - draws_left.mean() / count)
+                if not draws_left.any():
                     break
-            if not counts[:, 0].any() or (counts[:, 0] == count).all():
+            if not draws_left.any() or (draws_left == count).all():
                 break
     except KeyboardInterrupt:
-        if (counts[:, 0] == count).all():
+        if (draws_left == count).all():
             raise
         answer.details["interrupted"] = True
-    accepted = count - counts[:, 0]
+    accepted = count - draws_left
     if not accepted.any():
         culprit = zero_density(bound, workers[0].state, proven=False)
         message = (
@@ -152,7 +154,7 @@ def _accept(
         raise InferenceError(message, culprit.span, culprit.notes, "auto can reach rare evidence")
     answer.details["acceptance_rate"] = float(accepted.sum() / tried)
     answer.warnings += [warning for _, warning in invalid_states(bound, [w.state for w in workers])]
-    if counts[:, 0].any():
+    if draws_left.any():
         answer.converged = (
             settings.draws is None and accepted.sum() >= 400 and "interrupted" not in answer.details
         )

@@ -18,7 +18,7 @@ from ppl.ir.frames import AFTERWARDS
 from ppl.ir.schedule import Block, Flow, mark, schedule, statements_of, supporting
 from ppl.ir.statements import Random, Statement, merge_randoms, where
 from ppl.native.kernel import Kernel
-from ppl.native.library import Chain, Handle, step
+from ppl.native.library import BoundStep, Chain, Handle, native
 from ppl.passes.joint import MANY_TABLES, fewer, fewer_definitions
 from ppl.routines import drivers
 from ppl.variables import Variable
@@ -40,18 +40,24 @@ def replay(
     """For each row of values, set the input cells and run the kernel: its results, and the
     outputs."""
     results, kept = np.empty(len(values)), np.empty((len(values), len(outputs)))
-    arguments = (
-        inputs,
-        len(inputs),
-        np.asarray(values, float),
-        outputs,
-        len(outputs),
-        kept,
-        results,
-        adjoints,
+    job = drivers.Replay(
+        kernel=kernel,
+        input_cells=inputs,
+        input_count=len(inputs),
+        inputs=values,
+        output_cells=outputs,
+        output_count=len(outputs),
+        outputs=kept,
+        of_adjoints=adjoints,
+        results=results,
     )
-    step(drivers.replay, kernel, *arguments)(chain, len(values))
+    native(drivers.replay)(job, chain, len(values))
     return results, kept
+
+
+def recorder(cells: np.ndarray, draws: np.ndarray) -> BoundStep[drivers.Recorder]:
+    """A step that copies the cells to the next row of `draws`."""
+    return BoundStep(drivers.record, drivers.Recorder(cells=cells, count=len(cells), draws=draws))
 
 
 def improper(random: Random) -> InferenceError:

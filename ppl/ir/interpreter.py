@@ -137,7 +137,7 @@ def _run_table(table: Table, order: Sequence[Expr], state: np.ndarray, rows: Sel
 def _run(statement: Statement, order: Sequence[Expr], state: np.ndarray, row: int | None) -> float:
     if isinstance(statement, Table):
         return _run_table(statement, order, state, row)
-    rows = statement.arguments if row is None else statement.arguments[row : row + 1]
+    rows = statement.arguments if row is None else [statement.arguments[row]]
     with np.errstate(all="ignore"):  # only pure routines run as Python
         return sum(statement.forward(state, state, 0, arguments) for arguments in rows)
 

@@ -14,6 +14,7 @@ from ppl.ir.frames import Frame, number
 from ppl.ir.maths import ONE, ZERO, absolute, equal, finite, select, sqrt, total
 from ppl.ir.statements import RoutineCall
 from ppl.routines import dense_cholesky
+from ppl.routines.structs import Structs
 
 
 def transpose(matrix: Array) -> Array:
@@ -91,8 +92,15 @@ def _matrix_call(
         return _written_out(matrix, lower)
     builder, inputs = home.builder, child.store(values).reshape(-1, n * n)
     outputs = builder.cells.allocate(child.count).reshape(-1, n * n)
-    rest = np.tile([builder.cells.allocate(n * n)[0], n, lower], (home.count, 1))
-    arguments = np.column_stack([inputs[:, 0], outputs[:, 0], rest])
+    arguments = Structs(
+        dense_cholesky.MatrixCells,
+        home.count,
+        matrix=inputs[:, 0],
+        result=outputs[:, 0],
+        scratch=builder.cells.reserve(n * n),
+        n=n,
+        lower=lower,
+    )
     builder.definitions.append(
         RoutineCall(*routines, arguments, inputs, outputs, builder.origin, n**3 / 50 + 2 * n**2)
     )

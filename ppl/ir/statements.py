@@ -14,6 +14,7 @@ from ppl.errors import LimitError, Span
 from ppl.ir.expr import Expr
 from ppl.ir.rows import Rows
 from ppl.ir.walk import Mask, concatenate, form, live_rows, take, take_all
+from ppl.routines.structs import Structs
 
 MAX_CELLS = 200_000_000
 
@@ -162,7 +163,7 @@ class RoutineCall:
 
     forward: Routine
     backward: Routine | None
-    arguments: np.ndarray
+    arguments: Structs[Any] | np.ndarray
     inputs: np.ndarray  # (rows, cells read by a row)
     writes: np.ndarray  # (rows, cells written by a row)
     origin: Origin
@@ -173,13 +174,23 @@ class RoutineCall:
     def count(self) -> int:
         return len(self.arguments)
 
+    @property
+    def words(self) -> np.ndarray:
+        return self.arguments.words if isinstance(self.arguments, Structs) else self.arguments
+
     @cached_property
     def reads(self) -> list[Read]:
         first = self.inputs[:, :1]
         return [Read(first[:, 0], None, self.inputs[0] - first[0])] if self.inputs.size else []
 
     def take(self, rows: np.ndarray) -> RoutineCall:
-        picked = (self.arguments[rows], self.inputs[rows], self.writes[rows])
+        picked = (
+            self.arguments.take(rows)
+            if isinstance(self.arguments, Structs)
+            else self.arguments[rows],
+            self.inputs[rows],
+            self.writes[rows],
+        )
         return RoutineCall(self.forward, self.backward, *picked, self.origin, self.work, self.keep)
 
 

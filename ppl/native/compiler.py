@@ -15,20 +15,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ppl.native import jit
+from ppl.native.numba_types import numba_type
 from ppl.routines import abi
 
-_TYPES = {
-    "float": (types.float64, "double"),
-    "int": (types.int64, "i64"),
-    "bool": (types.boolean, "i8"),
-    "None": (types.none, "void"),
-    "Doubles": (types.CPointer(types.float64), "ptr"),
-    "Ints": (types.CPointer(types.int64), "ptr"),
-}
+_SCALARS = {"float": "double", "int": "i64", "Callee": "i64", "bool": "i8", "None": "void"}
 
 
 def _signature(function: Callable[..., Any]) -> Any:
-    *takes, gives = (_TYPES[kind][0] for kind in function.__annotations__.values())
+    annotations = function.__annotations__.values()
+    *takes, gives = (numba_type(kind, function.__globals__) for kind in annotations)
     return gives(*takes)
 
 
@@ -105,7 +100,7 @@ def _jitted(function: Callable[..., Any]) -> Any:
 
 def _wrapper(symbol: str, function: Callable[..., Any], inner: str) -> str:
     """A C entry point. Numba's own convention returns a status, and the result by pointer."""
-    *takes, gives = (_TYPES[kind][1] for kind in function.__annotations__.values())
+    *takes, gives = (_SCALARS.get(kind, "ptr") for kind in function.__annotations__.values())
     parameters = [f"{kind} %a{number}" for number, kind in enumerate(takes)]
     leave = (
         "ret void" if gives == "void" else f"%value = load {gives}, ptr %result\nret {gives} %value"

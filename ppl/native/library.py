@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -18,9 +18,12 @@ import numpy.random
 
 from ppl.native import jit
 from ppl.routines import abi
+from ppl.routines.structs import pointer
 
 log = logging.getLogger("ppl")
 _C_TYPES = {"float": ctypes.c_double, "int": ctypes.c_int64, "None": None}
+Arguments = TypeVar("Arguments", bound=abi.Closure)
+StepRoutine = Callable[[Arguments, abi.ChainMemory, int], float]
 
 
 def symbol_of(function: Callable[..., Any]) -> str:
@@ -37,10 +40,13 @@ def _link_variates() -> None:
 
 def _sources(module_name: str) -> str:
     """The text of a module of routines, of those that it takes names from, and of the compiler."""
-    modules, texts = [module_name], [Path(__file__).with_name("compiler.py").read_text("utf-8")]
+    modules = [module_name]
+    compiler = "compiler.py", "numba_types.py"
+    texts = [Path(__file__).with_name(name).read_text("utf-8") for name in compiler]
     for name in modules:
         texts.append(Path(sys.modules[name].__file__ or "").read_text("utf-8"))
-        modules += [m for m in re.findall(r"from (ppl\.\S+) import", texts[-1]) if m not in modules]
+        imported = re.findall(r"from (ppl\.routines\.\w+) import", texts[-1])
+        modules += [module for module in imported if module not in modules]
     return "".join([module_name, *texts])  # the name is in the symbols
 
 
@@ -71,20 +77,22 @@ def address_of(function: Callable[..., Any]) -> int:
 
 @functools.cache
 def native(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A routine's machine code, to call with arrays and numbers. It releases the GIL."""
+    """A routine's machine code, to call with numbers, arrays and structs. It releases the GIL."""
     *takes, gives = (
         _C_TYPES.get(kind, ctypes.c_void_p) for kind in function.__annotations__.values()
     )
     entry = ctypes.CFUNCTYPE(gives, *takes)(address_of(function))  # type: ignore[arg-type]
 
     def invoke(*arguments: Any) -> Any:
-        return entry(*[pointer(a) if isinstance(a, np.ndarray) else a for a in arguments])
+        return entry(*map(_by_address, arguments))
 
     return invoke
 
 
-def pointer(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+def _by_address(argument: Any) -> Any:
+    if isinstance(argument, np.ndarray):
+        return pointer(argument)
+    return getattr(argument, "address", argument)
 
 
 class Handle:
@@ -114,11 +122,23 @@ def _word(item: Any) -> int:
         return pointer(item)
     if isinstance(item, float):
         return int(np.float64(item).view(np.int64))
-    return item.address if isinstance(item, Handle) else 0 if item is None else int(item)
+    return 0 if item is None else int(_by_address(item))
+
+
+class BoundStep(Generic[Arguments]):
+    """A routine of the form f(closure, chain, site), with its closure."""
+
+    def __init__(self, function: StepRoutine[Arguments], closure: Arguments) -> None:
+        self.closure = closure
+        self.address = closure.address
+        closure.code = address_of(function)
+
+    def __call__(self, chain: Chain, site: int = 0) -> float:
+        return _ENTRY(self.closure.code)(self.address, chain.address, site)
 
 
 def step(function: Callable[..., Any], *items: Any) -> Handle:
-    """A routine of the form f(handle, chain, site), with its arguments."""
+    """A routine of the form f(handle, chain, site), with its arguments by position."""
     return Handle(address_of(function), *items)
 
 
@@ -130,8 +150,8 @@ class Chain:
         np.copyto(self.state, state, where=state != 0)  # pages that stay untouched cost no memory
         self.rng = np.random.Generator(np.random.SFC64(seed))
         self.stream = _capsule_pointer(self.rng.bit_generator.capsule, b"BitGenerator")
-        self.words = np.array([pointer(self.state), pointer(self.adjoint), self.stream], np.int64)
-        self.address = pointer(self.words)
+        self.memory = abi.ChainMemory(state=self.state, adjoint=self.adjoint, rng=self.stream)
+        self.address = self.memory.address
 
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

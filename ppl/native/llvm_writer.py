@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.routines.abi import ADJOINT, RNG, STATE
+from ppl.routines.abi import ChainMemory
 
 
 class Writer:
@@ -27,7 +27,10 @@ class Writer:
         self._shared: dict[str, str] = {}
         self.state, self.adjoint, self.rng = (
             self.do(f"load {kind}, ptr {self.offset('%chain', slot)}")
-            for kind, slot in (("ptr", STATE), ("ptr", ADJOINT), ("i64", RNG))
+            for kind, slot in zip(
+                ("ptr", "ptr", "i64"),
+                (ChainMemory.fields[name].position for name in ("state", "adjoint", "rng")),
+            )
         )
 
     def fresh(self, prefix: str = "%v") -> str:

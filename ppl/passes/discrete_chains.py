@@ -11,9 +11,9 @@ from ppl.ir.expr import cell, data
 from ppl.ir.maths import MINUS_INF, ZERO, exp, logsumexp, select, stop_gradient
 from ppl.ir.statements import Origin, RoutineCall, Table
 from ppl.ir.walk import substitute
-from ppl.native.library import pointer
 from ppl.passes.potentials import CliqueMarginal, Domains, Potential, stored
 from ppl.routines import hmm
+from ppl.routines.structs import pointer
 
 
 def off_chains(potentials: Sequence[Potential], size: int) -> np.ndarray:

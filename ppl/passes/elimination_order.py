@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from ppl.ir.statements import Cells, Origin, RoutineCall
-from ppl.native.library import pointer
 from ppl.routines import junction_tree
+from ppl.routines.structs import pointer
 
 Source = tuple[int, dict[int, int]]  # a table of logs: its first cell, and each variable's stride
 Clique = tuple[int, list[int]]  # the variable summed out, and its neighbours then

@@ -24,11 +24,11 @@ from ppl.ir.expr import Expr, data
 from ppl.ir.maths import ZERO, sqrt, stop_gradient, weigh
 from ppl.ir.statements import Cells, Origin, Random, RoutineCall, Statement, Table
 from ppl.ir.walk import take
-from ppl.native.library import pointer
 from ppl.passes.gaussian_terms import Linear, Square
 from ppl.passes.joint import Joint, fewer
 from ppl.passes.sufficient_statistics import summed_by_target
 from ppl.routines import givens, sparse_cholesky
+from ppl.routines.structs import pointer
 
 MAX_PAIRS = 20_000_000
 ORIGIN = Origin("Gaussian block")

@@ -62,7 +62,7 @@ class Marginalised:
         """Max-product in place of sum-product; its `draws` then trace the most probable setting."""
 
         def switched(call: RoutineCall) -> RoutineCall:
-            arguments = call.arguments.copy()
+            arguments = call.words.copy()
             arguments[:, (hmm if call.forward is hmm.forward else junction_tree).MAXIMISE] = 1
             return replace(call, arguments=arguments)
 

@@ -1,20 +1,41 @@
 """What a routine may use: raw pointers and a few primitives that `native.library` supplies.
 
-A routine is a plain Python function over pointers and scalars. Numba compiles each module of them
-once; after that they load as machine code, without Numba. Pure ones also run as ordinary Python.
+A routine is a plain Python function over pointers, scalars and `structs`. Numba compiles each
+module of them once; after that they load as machine code, without Numba. Pure ones also run as
+ordinary Python.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
+
+from ppl.routines.structs import Struct
 
 Doubles = Any  # double*
 Ints = Any  # int64*
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# A chain is an array of addresses: its cells, their adjoints, and its bit generator.
-STATE, ADJOINT, RNG = range(3)
+
+class Callee(Protocol):
+    """A kernel or a step, which `call` runs: the address of its code, then of its arguments."""
+
+    @property
+    def address(self) -> int: ...
+
+
+class Closure(Struct):
+    """The arguments of a step, which is a routine of the form f(closure, chain, site) -> float."""
+
+    code: int = 0  # set by `native.library.BoundStep`
+
+
+class ChainMemory(Struct):
+    """What one chain works on."""
+
+    state: Doubles  # its cells
+    adjoint: Doubles  # of each cell
+    rng: int  # the address of its bit generator
 
 
 def routine(function: Function) -> Function:
@@ -58,8 +79,8 @@ def stack_doubles(count: int) -> Doubles:
     return _primitive(count)
 
 
-def call(kernel: int, chain: Ints, site: int) -> float:
-    """Run a kernel or a step. Its handle holds its code's address, then its arguments."""
+def call(kernel: Callee, chain: ChainMemory, site: int) -> float:
+    """Run a kernel or a step."""
     return _primitive(kernel, chain, site)
 
 

@@ -1,85 +1,123 @@
-"""Dense Cholesky factors and inverses, and their adjoints.
-
-Arguments: the first cell of the input, of the output and of scratch space; the order n; and for
-an inverse, whether the input is lower triangular.
-"""
+"""Dense Cholesky factors and inverses, and their adjoints. Matrices are stored by rows."""
 
 from __future__ import annotations
 
 from math import nan, sqrt
 
-from ppl.routines.abi import Doubles, Ints, at, routine
-from ppl.routines.vectors import add_multiple, dot
+from ppl.routines.abi import Doubles, at, inline, routine
+from ppl.routines.structs import Struct
+from ppl.routines.vectors import add_multiple, copy, dot
+
+
+class MatrixCells(Struct):
+    """The first cell of each n x n matrix."""
+
+    matrix: int
+    result: int
+    scratch: int
+    n: int
+    lower: bool  # is the matrix lower triangular? Only an inverse asks
 
 
 @routine
-def cholesky(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
-    matrix, factor, n = at(state, arguments[0]), at(state, arguments[1]), arguments[3]
+def cholesky(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> float:
+    """L[i,j] = (A[i,j] - sum over k < j of L[i,k] L[j,k]) / L[j,j], with a root on the diagonal."""
+    matrix = at(state, cells.matrix)
+    factor = at(state, cells.result)
+    n = cells.n
     for i in range(n):
         row = at(factor, i * n)
-        for j in range(i + 1):
+        for j in range(i):
             other = at(factor, j * n)
-            rest = matrix[i * n + j] - dot(row, other, j)
-            row[j] = rest / other[j] if j < i else sqrt(rest) if rest > 0 else nan
+            row[j] = (matrix[i * n + j] - dot(row, other, j)) / other[j]
+        rest = matrix[i * n + i] - dot(row, row, i)
+        row[i] = sqrt(rest) if rest > 0 else nan
     return 0.0
 
 
 @routine
-def cholesky_adjoint(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
+def cholesky_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> float:
     """The loop above, backwards."""
-    factor, n = at(state, arguments[1]), arguments[3]
-    d_matrix, d_factor = at(adjoint, arguments[0]), at(adjoint, arguments[1])
+    factor = at(state, cells.result)
+    d_matrix = at(adjoint, cells.matrix)
+    d_factor = at(adjoint, cells.result)
+    n = cells.n
     for i in range(n - 1, -1, -1):
         for j in range(i, -1, -1):
-            d_rest = d_factor[i * n + j] / factor[j * n + j] * (1.0 if j < i else 0.5)
+            d_rest = d_factor[i * n + j] / factor[j * n + j]
             if j < i:
                 d_factor[j * n + j] -= d_rest * factor[i * n + j]
+            else:
+                d_rest *= 0.5
             d_matrix[i * n + j] += d_rest
             add_multiple(at(d_factor, i * n), at(factor, j * n), -d_rest, j)
             add_multiple(at(d_factor, j * n), at(factor, i * n), -d_rest, j)
     return 0.0
 
 
+def pivot_row(work: Doubles, n: int, column: int) -> int:
+    """The row, from the diagonal down, whose entry in the column is largest."""
+    best = column
+    for i in range(column + 1, n):
+        if abs(work[i * n + column]) > abs(work[best * n + column]):
+            best = i
+    return best
+
+
+def swap_and_scale(matrix: Doubles, n: int, source: int, target: int, scale: float) -> None:
+    """Exchange two rows, and scale the one that ends up at `target`."""
+    for k in range(n):
+        moved = matrix[source * n + k]
+        matrix[source * n + k] = matrix[target * n + k]
+        matrix[target * n + k] = moved * scale
+
+
 @routine
-def inverse(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
+def inverse(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> float:
     """Gauss-Jordan elimination, with partial pivoting unless the matrix is triangular."""
-    matrix, result = at(state, arguments[0]), at(state, arguments[1])
-    work, n, lower = at(state, arguments[2]), arguments[3], arguments[4]
+    result = at(state, cells.result)
+    work = at(state, cells.scratch)
+    n, lower = cells.n, cells.lower
+    copy(work, at(state, cells.matrix), n * n)
     for k in range(n * n):
-        work[k], result[k] = matrix[k], 0.0
+        result[k] = 0.0
     for k in range(n):
         result[k * n + k] = 1.0
+
     for j in range(n):
-        best = j
-        for i in range(j + 1, j if lower else n):
-            best = i if abs(work[i * n + j]) > abs(work[best * n + j]) else best
-        scale = 1 / work[best * n + j]
-        for k in range(n):
-            work[best * n + k], work[j * n + k] = work[j * n + k], work[best * n + k] * scale
-            result[best * n + k], result[j * n + k] = (
-                result[j * n + k],
-                result[best * n + k] * scale,
-            )
+        pivot = j if lower else pivot_row(work, n, j)
+        scale = 1 / work[pivot * n + j]
+        swap_and_scale(work, n, pivot, j, scale)
+        swap_and_scale(result, n, pivot, j, scale)
         for i in range(j + 1 if lower else 0, n):
-            if i != j:
-                factor = -work[i * n + j]
-                add_multiple(at(work, i * n), at(work, j * n), factor, 0 if lower else n)
-                add_multiple(at(result, i * n), at(result, j * n), factor, j + 1 if lower else n)
+            if i == j:
+                continue
+            factor = -work[i * n + j]
+            if not lower:  # the rest of a triangle's row j is zero
+                add_multiple(at(work, i * n), at(work, j * n), factor, n)
+            add_multiple(at(result, i * n), at(result, j * n), factor, row_length(cells, j))
     return 0.0
 
 
+@inline
+def row_length(cells: MatrixCells, row: int) -> int:
+    """How many entries of a row may be other than zero."""
+    return row + 1 if cells.lower else cells.n
+
+
 @routine
-def inverse_adjoint(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
+def inverse_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> float:
     """For Y = inverse(X): dX = -Y' dY Y'."""
-    result, work = at(state, arguments[1]), at(state, arguments[2])
-    d_matrix, d_result = at(adjoint, arguments[0]), at(adjoint, arguments[1])
-    n, lower = arguments[3], arguments[4]
+    result = at(state, cells.result)
+    work = at(state, cells.scratch)  # dY Y'
+    d_matrix = at(adjoint, cells.matrix)
+    d_result = at(adjoint, cells.result)
+    n = cells.n
     for i in range(n):
-        for j in range(i + 1 if lower else n):
-            work[i * n + j] = dot(at(d_result, i * n), at(result, j * n), j + 1 if lower else n)
+        for j in range(row_length(cells, i)):
+            work[i * n + j] = dot(at(d_result, i * n), at(result, j * n), row_length(cells, j))
     for k in range(n):
-        for i in range(k + 1 if lower else n):
-            add_multiple(
-                at(d_matrix, i * n), at(work, k * n), -result[k * n + i], i + 1 if lower else n
-            )
+        for i in range(row_length(cells, k)):
+            factor = -result[k * n + i]
+            add_multiple(at(d_matrix, i * n), at(work, k * n), factor, row_length(cells, i))
     return 0.0

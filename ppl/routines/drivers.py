@@ -5,18 +5,17 @@ from __future__ import annotations
 from math import inf
 
 from ppl.routines.abi import (
-    ADJOINT,
-    RNG,
-    STATE,
+    Callee,
+    ChainMemory,
+    Closure,
     Doubles,
     Ints,
     at,
     call,
-    doubles,
-    ints,
     random_standard_exponential,
     routine,
 )
+from ppl.routines.structs import Struct
 from ppl.routines.vectors import log_density
 
 
@@ -26,7 +25,9 @@ def gather(to: Doubles, source: Doubles, cells: Ints, count: int) -> None:
 
 
 @routine
-def sweep(steps: Ints, count: int, chain: Ints, first: int, last: int, adapting: int) -> None:
+def sweep(
+    steps: Ints, count: int, chain: ChainMemory, first: int, last: int, adapting: int
+) -> None:
     """Sweeps first+1..last. Each step is a row (handle, period); a period of 0 turns it off."""
     for number in range(first + 1, last + 1):
         for k in range(count):
@@ -35,38 +36,62 @@ def sweep(steps: Ints, count: int, chain: Ints, first: int, last: int, adapting:
                 call(steps[2 * k], chain, adapting)
 
 
+class Recorder(Closure):
+    cells: Ints
+    count: int  # of the cells
+    draws: Doubles  # [draw][cell]
+    recorded: int = 0  # draws so far
+
+
 @routine
-def record(handle: Ints, chain: Ints, site: int) -> float:
-    """Arguments: cells, their count, and the address at which to write the next row."""
-    gather(doubles(handle[3]), doubles(chain[STATE]), ints(handle[1]), handle[2])
-    handle[3] += 8 * handle[2]
+def record(recorder: Recorder, chain: ChainMemory, site: int) -> float:
+    row = at(recorder.draws, recorder.recorded * recorder.count)
+    gather(row, chain.state, recorder.cells, recorder.count)
+    recorder.recorded += 1
     return 0.0
 
 
+class Quota(Struct):
+    """What rejection sampling may still do. Both counts are run down."""
+
+    draws: int
+    tries: int
+
+
 @routine
-def accept_draws(propose: int, recorder: int, chain: Ints, bound: float, counts: Ints) -> None:
-    """Rejection sampling. `counts` holds the draws and the tries still allowed, and is run down."""
-    while counts[0] > 0 and counts[1] > 0:
-        counts[1] -= 1
-        gap = bound - log_density(propose, chain, 0)
-        if gap <= 0 or (gap < inf and gap < random_standard_exponential(chain[RNG])):
+def accept_draws(
+    propose: Callee, recorder: Callee, chain: ChainMemory, log_bound: float, quota: Quota
+) -> None:
+    """Rejection sampling: a proposal is kept with probability weight / bound."""
+    while quota.draws > 0 and quota.tries > 0:
+        quota.tries -= 1
+        gap = log_bound - log_density(propose, chain, 0)
+        if gap <= 0 or (gap < inf and gap < random_standard_exponential(chain.rng)):
             call(recorder, chain, 0)
-            counts[0] -= 1
+            quota.draws -= 1
+
+
+class Replay(Struct):
+    kernel: Callee
+    input_cells: Ints
+    input_count: int
+    inputs: Doubles  # [row][input]
+    output_cells: Ints
+    output_count: int
+    outputs: Doubles  # [row][output]
+    of_adjoints: bool  # are the outputs the adjoints of their cells?
+    results: Doubles  # the kernel's, one for each row
 
 
 @routine
-def replay(handle: Ints, chain: Ints, rows: int) -> float:
-    """For each row: set some cells, run a kernel, and keep its value and other cells.
-
-    Arguments: kernel; input cells, their count, their values; output cells, their count, room for
-    them; room for the kernel's values; whether the outputs are read from the adjoints.
-    """
-    state, inputs, outputs = doubles(chain[STATE]), ints(handle[2]), ints(handle[5])
-    source = doubles(chain[ADJOINT]) if handle[9] else state
+def replay(job: Replay, chain: ChainMemory, rows: int) -> None:
+    """For each row: set the inputs, run the kernel, and keep its result and the outputs."""
+    state = chain.state
+    source = chain.adjoint if job.of_adjoints else state
     for row in range(rows):
-        values = at(doubles(handle[4]), row * handle[3])
-        for k in range(handle[3]):
-            state[inputs[k]] = values[k]
-        doubles(handle[8])[row] = call(handle[1], chain, 0)
-        gather(at(doubles(handle[7]), row * handle[6]), source, outputs, handle[6])
-    return 0.0
+        inputs = at(job.inputs, row * job.input_count)
+        for k in range(job.input_count):
+            state[job.input_cells[k]] = inputs[k]
+        job.results[row] = call(job.kernel, chain, 0)
+        outputs = at(job.outputs, row * job.output_count)
+        gather(outputs, source, job.output_cells, job.output_count)

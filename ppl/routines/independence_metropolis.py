@@ -8,8 +8,7 @@ from __future__ import annotations
 from math import exp, inf, log1p, sqrt
 
 from ppl.routines.abi import (
-    RNG,
-    STATE,
+    ChainMemory,
     Doubles,
     Ints,
     at,
@@ -59,10 +58,10 @@ def log_proposal(handle: Ints, u: Doubles) -> float:
 
 
 @routine
-def jump(handle: Ints, chain: Ints, adapting: int) -> float:
-    n, rng, tuning = handle[SIZE], chain[RNG], doubles(handle[TUNING])
+def jump(handle: Ints, chain: ChainMemory, adapting: int) -> float:
+    n, rng, tuning = handle[SIZE], chain.rng, doubles(handle[TUNING])
     u, point, z = (
-        at(doubles(chain[STATE]), handle[FIRST]),
+        at(chain.state, handle[FIRST]),
         doubles(handle[POINT]),
         doubles(handle[WORK]),
     )
@@ -88,6 +87,6 @@ def jump(handle: Ints, chain: Ints, adapting: int) -> float:
             point[0], point[1], excess = value, 0.0, proposed
             copy(at(point, 2), u, n)
     copy(u, at(point, 2), n)
-    stats = at(doubles(chain[STATE]), handle[STATS])
+    stats = at(chain.state, handle[STATS])
     stats[0], stats[1], stats[2], stats[3] = point[0], 0.0, 0.0, 0.0
     return 0.0

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ppl.routines.abi import (
-    RNG,
-    STATE,
+    ChainMemory,
     Doubles,
     Ints,
     at,
@@ -39,9 +38,9 @@ def exchange(handle: Ints, state: Doubles, a: int, b: int) -> None:
 
 
 @routine
-def swap(handle: Ints, chain: Ints, adapting: int) -> float:
+def swap(handle: Ints, chain: ChainMemory, adapting: int) -> float:
     """A Metropolis move. The two kernels that change coordinates return the log Jacobian."""
-    state, rng, saved = doubles(chain[STATE]), chain[RNG], doubles(handle[SCRATCH])
+    state, rng, saved = chain.state, chain.rng, doubles(handle[SCRATCH])
     a = int(handle[LABELS] * random_standard_uniform(rng))
     b = int(handle[LABELS] * random_standard_uniform(rng))
     if a != b:
@@ -66,10 +65,10 @@ def distance(handle: Ints, state: Doubles, label: int, place: int) -> float:
 
 
 @routine
-def align(handle: Ints, chain: Ints, adapting: int) -> float:
+def align(handle: Ints, chain: ChainMemory, adapting: int) -> float:
     """Exchange labels until the state is nearest to the pivot, noting each exchange for
     `restore`."""
-    state, notes, labels = doubles(chain[STATE]), doubles(handle[SCRATCH]), handle[LABELS]
+    state, notes, labels = chain.state, doubles(handle[SCRATCH]), handle[LABELS]
     count, before = 0, -1
     while before < count < labels * labels:
         before = count
@@ -84,11 +83,11 @@ def align(handle: Ints, chain: Ints, adapting: int) -> float:
 
 
 @routine
-def shuffle(handle: Ints, chain: Ints, adapting: int) -> float:
+def shuffle(handle: Ints, chain: ChainMemory, adapting: int) -> float:
     """A uniform permutation (Fisher & Yates), noted for `restore`."""
-    state, notes = doubles(chain[STATE]), doubles(handle[SCRATCH])
+    state, notes = chain.state, doubles(handle[SCRATCH])
     for a in range(handle[LABELS]):
-        b = int((a + 1) * random_standard_uniform(chain[RNG]))
+        b = int((a + 1) * random_standard_uniform(chain.rng))
         if a != b:
             exchange(handle, state, a, b)
         notes[1 + 2 * a], notes[2 + 2 * a] = a, b
@@ -97,10 +96,10 @@ def shuffle(handle: Ints, chain: Ints, adapting: int) -> float:
 
 
 @routine
-def restore(handle: Ints, chain: Ints, adapting: int) -> float:
+def restore(handle: Ints, chain: ChainMemory, adapting: int) -> float:
     notes = doubles(handle[SCRATCH])
     for k in range(int(notes[0]) - 1, -1, -1):
         a, b = int(notes[1 + 2 * k]), int(notes[2 + 2 * k])
         if a != b:
-            exchange(handle, doubles(chain[STATE]), a, b)
+            exchange(handle, chain.state, a, b)
     return 0.0

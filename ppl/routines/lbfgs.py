@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from math import inf, sqrt
 
-from ppl.routines.abi import ADJOINT, STATE, Doubles, Ints, at, call, doubles, routine
+from ppl.routines.abi import (
+    Callee,
+    ChainMemory,
+    Doubles,
+    at,
+    call,
+    routine,
+)
 from ppl.routines.vectors import add_multiple, copy, dot, log_density
 
 MEMORY = 10
@@ -26,8 +33,8 @@ def update_diagonal(variances: Doubles, s: Doubles, y: Doubles, n: int) -> None:
 
 @routine
 def climb(
-    kernel: int,
-    chain: Ints,
+    kernel: Callee,
+    chain: ChainMemory,
     first: int,
     n: int,
     rounds: int,
@@ -38,7 +45,7 @@ def climb(
 ) -> float:
     """Ascend to the goal, or until the predicted gain is below the tolerance. Returns the log
     density reached. The coordinate `held` stays as it is; -1 holds none."""
-    u, gradient = at(doubles(chain[STATE]), first), at(doubles(chain[ADJOINT]), first)
+    u, gradient = at(chain.state, first), at(chain.adjoint, first)
     variances, origin, slope, direction = work, at(work, n), at(work, 2 * n), at(work, 3 * n)
     history, numbers = at(work, 4 * n), at(work, WORK_VECTORS * n)
     value, stored, calm = log_density(kernel, chain, 0), 0, 0
@@ -96,13 +103,13 @@ def climb(
 
 @routine
 def curvature(
-    kernel: int, chain: Ints, first: int, n: int, variances: Doubles, out: Doubles
+    kernel: Callee, chain: ChainMemory, first: int, n: int, variances: Doubles, out: Doubles
 ) -> float:
     """Fill `out` with minus the Hessian, by differences of gradients, and then the gradient.
 
     Each difference is retaken until its step is a small part of that coordinate's own scale.
     """
-    u, gradient = at(doubles(chain[STATE]), first), at(doubles(chain[ADJOINT]), first)
+    u, gradient = at(chain.state, first), at(chain.adjoint, first)
     value, slope = call(kernel, chain, 0), at(out, n * n)
     copy(slope, gradient, n)
     for i in range(n):
@@ -121,7 +128,7 @@ def curvature(
 
 
 @routine
-def draw_start(start: int, density: int, chain: Ints, kind: int, tries: int) -> float:
+def draw_start(start: Callee, density: Callee, chain: ChainMemory, kind: int, tries: int) -> float:
     """Draw until the density is positive, from starts of this kind first and then of the other."""
     for attempt in range(tries):
         call(start, chain, 0)
@@ -129,5 +136,5 @@ def draw_start(start: int, density: int, chain: Ints, kind: int, tries: int) -> 
         if value > -inf:
             return value
         if attempt >= 3:
-            doubles(chain[STATE])[kind] = attempt & 1
+            chain.state[kind] = attempt & 1
     return -inf

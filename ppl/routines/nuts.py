@@ -9,9 +9,7 @@ from __future__ import annotations
 from math import exp, inf, log1p, sqrt
 
 from ppl.routines.abi import (
-    ADJOINT,
-    RNG,
-    STATE,
+    ChainMemory,
     Doubles,
     Ints,
     at,
@@ -34,9 +32,9 @@ WORK_VECTORS = 12 + 3 * (MAX_DEPTH + 1)
 DIVERGENCE = 1000.0
 
 
-def is_current(handle: Ints, chain: Ints) -> bool:
+def is_current(handle: Ints, chain: ChainMemory) -> bool:
     """Whether the remembered point still describes the state."""
-    u, point = at(doubles(chain[STATE]), handle[FIRST]), doubles(handle[POINT])
+    u, point = at(chain.state, handle[FIRST]), doubles(handle[POINT])
     same = handle[ALONE] != 0
     for k in range(handle[SIZE]):
         same &= u[k] == point[2 + k]
@@ -58,17 +56,19 @@ def whiten(handle: Ints, gradient: Doubles, out: Doubles, scratch: Doubles) -> N
     transform(metric, n, handle[RANK], scratch, out)
 
 
-def leapfrog(handle: Ints, chain: Ints, end: Doubles, step: float, scratch: Doubles) -> float:
+def leapfrog(
+    handle: Ints, chain: ChainMemory, end: Doubles, step: float, scratch: Doubles
+) -> float:
     """Advance one end of the trajectory: its position, momentum and whitened gradient."""
     n, metric = handle[SIZE], doubles(handle[METRIC])
-    p, g, u = at(end, n), at(end, 2 * n), at(doubles(chain[STATE]), handle[FIRST])
+    p, g, u = at(end, n), at(end, 2 * n), at(chain.state, handle[FIRST])
     add_multiple(p, g, step / 2, n)
     transform(metric, n, handle[RANK], p, scratch)
     for k in range(n):
         end[k] += step * metric[k] * scratch[k]
     copy(u, end, n)
     value = call(handle[KERNEL], chain, 0)
-    whiten(handle, at(doubles(chain[ADJOINT]), handle[FIRST]), g, scratch)
+    whiten(handle, at(chain.adjoint, handle[FIRST]), g, scratch)
     add_multiple(p, g, step / 2, n)
     return value
 
@@ -106,11 +106,11 @@ def adapt(tuning: Doubles, accepted: float) -> None:
 
 
 @routine
-def nuts(handle: Ints, chain: Ints, adapting: int) -> float:
-    n, rng, tuning = handle[SIZE], chain[RNG], doubles(handle[TUNING])
+def nuts(handle: Ints, chain: ChainMemory, adapting: int) -> float:
+    n, rng, tuning = handle[SIZE], chain.rng, doubles(handle[TUNING])
     u, gradient = (
-        at(doubles(chain[STATE]), handle[FIRST]),
-        at(doubles(chain[ADJOINT]), handle[FIRST]),
+        at(chain.state, handle[FIRST]),
+        at(chain.adjoint, handle[FIRST]),
     )
     point, ends = doubles(handle[POINT]), doubles(handle[WORK])
     scratch, candidate, tree, spans = (
@@ -172,7 +172,7 @@ def nuts(handle: Ints, chain: Ints, adapting: int) -> float:
     tuning[LEAPS] += leaps
     tuning[DIVERGED] += diverged
     tuning[USES] += 1
-    stats = at(doubles(chain[STATE]), handle[STATS])
+    stats = at(chain.state, handle[STATS])
     stats[0], stats[1], stats[2], stats[3], stats[4] = point[0], diverged, depth, leaps, step
     if adapting:
         copy(at(stats, 5), at(point, 2 + n), n)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from math import exp, inf, log
 
 from ppl.routines.abi import (
-    ADJOINT,
-    RNG,
-    STATE,
+    ChainMemory,
     Doubles,
     Ints,
     at,
@@ -40,9 +38,9 @@ def load_past(handle: Ints, state: Doubles, t: int, particle: int) -> None:
 
 
 @routine
-def advance(handle: Ints, chain: Ints, first: int, last: int, evidence: float) -> float:
+def advance(handle: Ints, chain: ChainMemory, first: int, last: int, evidence: float) -> float:
     """The bootstrap filter, with systematic resampling. Returns the log evidence so far."""
-    state, weights = doubles(chain[STATE]), doubles(handle[WEIGHTS])
+    state, weights = chain.state, doubles(handle[WEIGHTS])
     starts, count = ints(handle[STARTS]), handle[COUNT]
     for t in range(first, last):
         kept, top, total = at(ints(handle[KEPT]), t * count), -inf, 0.0
@@ -59,7 +57,7 @@ def advance(handle: Ints, chain: Ints, first: int, last: int, evidence: float) -
             total += exp(weights[j] - top)
             weights[j] = total
         evidence += top + log(total / count)
-        offset, parent = 1 - random_standard_uniform(chain[RNG]), 0
+        offset, parent = 1 - random_standard_uniform(chain.rng), 0
         for j in range(count):
             while weights[parent] < total * ((j + offset) / count):
                 parent += 1
@@ -67,9 +65,9 @@ def advance(handle: Ints, chain: Ints, first: int, last: int, evidence: float) -
     return evidence
 
 
-def linking(handle: Ints, chain: Ints, t: int, particle: int) -> float:
+def linking(handle: Ints, chain: ChainMemory, t: int, particle: int) -> float:
     """The log density of the future that is in the cells, given a particle's past."""
-    load_past(handle, doubles(chain[STATE]), t, particle)
+    load_past(handle, chain.state, t, particle)
     total = 0.0
     for s in range(t + 1, min(t + 1 + handle[LAG], handle[STEPS])):
         total += log_density(handle[LINK], chain, s)
@@ -77,14 +75,14 @@ def linking(handle: Ints, chain: Ints, t: int, particle: int) -> float:
 
 
 @routine
-def retrace(handle: Ints, chain: Ints, first: int, last: int) -> None:
+def retrace(handle: Ints, chain: ChainMemory, first: int, last: int) -> None:
     """Backward sampling, with steps counted from the end.
 
     Each path starts from its true parent, and Metropolis offers it others from the filter. That
     costs the same for any number of particles, where exact backward sampling weighs them all.
     """
-    state, starts, cursors = doubles(chain[STATE]), ints(handle[STARTS]), ints(handle[CURSORS])
-    steps, count, rng = handle[STEPS], handle[COUNT], chain[RNG]
+    state, starts, cursors = chain.state, ints(handle[STARTS]), ints(handle[CURSORS])
+    steps, count, rng = handle[STEPS], handle[COUNT], chain.rng
     for t in range(steps - 1 - first, steps - 1 - last, -1):
         kept = at(ints(handle[KEPT]), t * count)
         for j in range(handle[PATH_COUNT]):
@@ -103,14 +101,14 @@ def retrace(handle: Ints, chain: Ints, first: int, last: int) -> None:
 
 
 @routine
-def blend(handle: Ints, chain: Ints, site: int) -> float:
+def blend(handle: Ints, chain: ChainMemory, site: int) -> float:
     """(1 - power) * one kernel + power * another, and its gradient.
 
     Arguments: the two kernels, the cell of the power, the first coordinate, their count, and the
     first of as many spare cells.
     """
-    state, count = doubles(chain[STATE]), handle[5]
-    power, gradient = state[handle[3]], at(doubles(chain[ADJOINT]), handle[4])
+    state, count = chain.state, handle[5]
+    power, gradient = state[handle[3]], at(chain.adjoint, handle[4])
     if power == 0 or power == 1:
         return call(handle[1 + int(power)], chain, site)
     value, spare = (1 - power) * call(handle[1], chain, site), at(state, handle[6])
@@ -122,7 +120,7 @@ def blend(handle: Ints, chain: Ints, site: int) -> float:
 
 
 @routine
-def in_turn(handle: Ints, chain: Ints, site: int) -> float:
+def in_turn(handle: Ints, chain: ChainMemory, site: int) -> float:
     """Several steps as one. Arguments: their handles, their count, and whether they adapt."""
     for k in range(handle[2]):
         call(ints(handle[1])[k], chain, handle[3])

@@ -9,8 +9,7 @@ from __future__ import annotations
 from math import inf, log
 
 from ppl.routines.abi import (
-    RNG,
-    STATE,
+    ChainMemory,
     Doubles,
     Ints,
     at,
@@ -68,8 +67,8 @@ def propose(handle: Ints, state: Doubles, rng: int) -> bool:
 
 
 @routine
-def hop(handle: Ints, chain: Ints, adapting: int) -> float:
-    state, rng = doubles(chain[STATE]), chain[RNG]
+def hop(handle: Ints, chain: ChainMemory, adapting: int) -> float:
+    state, rng = chain.state, chain.rng
     cells, saved = ints(handle[CELLS]), doubles(handle[SAVED])
     excess = log_density(handle[KERNEL], chain, 0) - log_proposal(handle, state)
     for _ in range(handle[TRIES]):

@@ -7,8 +7,8 @@ from math import exp, inf, sqrt
 import numpy as np
 
 from ppl.routines.abi import (
-    RNG,
-    STATE,
+    Callee,
+    ChainMemory,
     Doubles,
     Ints,
     at,
@@ -31,14 +31,14 @@ WINDOW = 1024
 
 
 @routine
-def enumerate_sites(handle: Ints, chain: Ints, adapting: int) -> float:
+def enumerate_sites(handle: Ints, chain: ChainMemory, adapting: int) -> float:
     """A site with too many values is drawn within a window, placed at random over its value."""
-    state, weights = doubles(chain[STATE]), doubles(handle[SCRATCH])
+    state, weights = chain.state, doubles(handle[SCRATCH])
     for site in range(handle[COUNT]):
         cell = ints(handle[CELLS])[site]
         low, high = doubles(handle[LOWS])[site], doubles(handle[HIGHS])[site]
         if high - low >= WINDOW:
-            first = state[cell] - np.floor(WINDOW * random_standard_uniform(chain[RNG]))
+            first = state[cell] - np.floor(WINDOW * random_standard_uniform(chain.rng))
             low, high = max(low, first), min(high, first + WINDOW - 1)
         size, current, top = int(min(high - low + 1, WINDOW)), int(state[cell] - low), -inf
         for turn in range(1, size + 1):  # the current value comes last
@@ -49,7 +49,7 @@ def enumerate_sites(handle: Ints, chain: Ints, adapting: int) -> float:
         if top > -inf:
             for k in range(size):
                 weights[k] = exp(weights[k] - top)
-            chosen = pick(weights, size, chain[RNG])
+            chosen = pick(weights, size, chain.rng)
             state[cell] = low + chosen
             if handle[RESTORES] and chosen != current:
                 call(handle[KERNEL], chain, site)
@@ -57,7 +57,7 @@ def enumerate_sites(handle: Ints, chain: Ints, adapting: int) -> float:
 
 
 def density_at(
-    kernel: int, chain: Ints, site: int, x: Doubles, n: int, line: Doubles, t: float
+    kernel: Callee, chain: ChainMemory, site: int, x: Doubles, n: int, line: Doubles, t: float
 ) -> float:
     """`line` holds the least and greatest value, whether values are whole, a point and a
     direction."""
@@ -67,9 +67,11 @@ def density_at(
     return log_density(kernel, chain, site) if line[0] <= x[0] <= line[1] else -inf
 
 
-def slice_along(kernel: int, chain: Ints, site: int, x: Doubles, n: int, line: Doubles) -> float:
+def slice_along(
+    kernel: Callee, chain: ChainMemory, site: int, x: Doubles, n: int, line: Doubles
+) -> float:
     """Stepping out and shrinking (Neal 2003, figures 3 and 5). Returns how far it moved."""
-    rng = chain[RNG]
+    rng = chain.rng
     level = density_at(kernel, chain, site, x, n, line, 0.0) - random_standard_exponential(rng)
     left = -random_standard_uniform(rng)
     right, leftward = left + 1, int(MAX_STEPS_OUT * random_standard_uniform(rng))
@@ -97,15 +99,15 @@ def adaptation_rate(handle: Ints, adapting: int) -> float:
 
 
 @routine
-def slice_sites(handle: Ints, chain: Ints, adapting: int) -> float:
+def slice_sites(handle: Ints, chain: ChainMemory, adapting: int) -> float:
     """A whole number is sliced as the floor of a real one."""
     scales, line = doubles(handle[SCALES]), doubles(handle[SCRATCH])
     rate, whole = adaptation_rate(handle, adapting), handle[DISCRETE]
     for site in range(handle[COUNT]):
-        x = at(doubles(chain[STATE]), ints(handle[CELLS])[site])
+        x = at(chain.state, ints(handle[CELLS])[site])
         line[0], line[1], line[2] = doubles(handle[LOWS])[site], doubles(handle[HIGHS])[site], whole
         line[3], line[4] = (
-            x[0] + (random_standard_uniform(chain[RNG]) if whole else 0.0),
+            x[0] + (random_standard_uniform(chain.rng) if whole else 0.0),
             scales[site],
         )
         moved = slice_along(handle[KERNEL], chain, site, x, 1, line)
@@ -114,10 +116,10 @@ def slice_sites(handle: Ints, chain: Ints, adapting: int) -> float:
 
 
 @routine
-def slice_block(handle: Ints, chain: Ints, adapting: int) -> float:
+def slice_block(handle: Ints, chain: ChainMemory, adapting: int) -> float:
     """Slice along each axis of the metric in turn; its arguments are those of `nuts`."""
     n, metric, line = handle[SIZE], doubles(handle[METRIC]), doubles(handle[WORK])
-    u, axis = at(doubles(chain[STATE]), handle[FIRST]), at(line, 3 + 2 * n)
+    u, axis = at(chain.state, handle[FIRST]), at(line, 3 + 2 * n)
     line[0], line[1], line[2] = -inf, inf, 0.0
     for chosen in range(n):
         for k in range(n):
@@ -139,9 +141,9 @@ def proposal(x: float, low: float, high: float, scale: float, whole: int, rng: i
 
 
 @routine
-def metropolis_sites(handle: Ints, chain: Ints, adapting: int) -> float:
+def metropolis_sites(handle: Ints, chain: ChainMemory, adapting: int) -> float:
     """Each site's scale adapts towards accepting 44% (Roberts & Rosenthal 2009)."""
-    state, scales, rng = doubles(chain[STATE]), doubles(handle[SCALES]), chain[RNG]
+    state, scales, rng = chain.state, doubles(handle[SCALES]), chain.rng
     rate, whole = adaptation_rate(handle, adapting), handle[DISCRETE]
     for site in range(handle[COUNT]):
         cell, low, high = (
@@ -171,13 +173,13 @@ def metropolis_sites(handle: Ints, chain: Ints, adapting: int) -> float:
 
 
 @routine
-def move_pairs(handle: Ints, chain: Ints, adapting: int) -> float:
+def move_pairs(handle: Ints, chain: ChainMemory, adapting: int) -> float:
     """Metropolis on two discrete cells at once, which a hard constraint may tie together.
 
     CELLS lists pairs, and the kernel's site is the pair. The proposal is an exchange of values, a
     step in opposite or equal directions, or two fresh values: each is its own reverse.
     """
-    state, rng, cells = doubles(chain[STATE]), chain[RNG], ints(handle[CELLS])
+    state, rng, cells = chain.state, chain.rng, ints(handle[CELLS])
     lows, highs = doubles(handle[LOWS]), doubles(handle[HIGHS])
     for site in range(handle[COUNT]):
         a, b = 2 * site, 2 * site + 1
@@ -201,9 +203,9 @@ def move_pairs(handle: Ints, chain: Ints, adapting: int) -> float:
 
 
 @routine
-def repair(handle: Ints, chain: Ints, tries: int) -> float:
+def repair(handle: Ints, chain: ChainMemory, tries: int) -> float:
     """Search for a valid state. The kernel gives minus the violation; DISCRETE is an array here."""
-    state, rng = doubles(chain[STATE]), chain[RNG]
+    state, rng = chain.state, chain.rng
     score = log_density(handle[KERNEL], chain, 0)
     for _ in range(tries):
         if score == 0:

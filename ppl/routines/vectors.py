@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf
 
-from ppl.routines.abi import Doubles, Ints, call, random_standard_uniform
+from ppl.routines.abi import Callee, ChainMemory, Doubles, call, random_standard_uniform
 
 
 def copy(to: Doubles, source: Doubles, count: int) -> None:
@@ -37,7 +37,7 @@ def pick(weights: Doubles, count: int, rng: int) -> int:
     return chosen
 
 
-def log_density(kernel: int, chain: Ints, site: int) -> float:
+def log_density(kernel: Callee, chain: ChainMemory, site: int) -> float:
     """A kernel's value. NaN and +inf come from overflow or bad parameters, and count as no mass."""
     value = call(kernel, chain, site)
     return value if value < inf else -inf

@@ -56,7 +56,11 @@ def drift(
     warmup.run()
     handles = [move.handles[0] for move in sampler.moves]
     if routine:
-        wanted = [handle for handle in handles if handle.words[0] == address_of(routine)]
+        wanted = [
+            handle
+            for handle in handles
+            if getattr(handle, "closure", handle).words[0] == address_of(routine)
+        ]
         assert wanted, f"the plan has no {routine.__name__} step"
         handles = [handle for handle in handles if handle in wanted or isinstance(handle, Kernel)]
     chain, cells = sampler.chains[0], cells_of(bound, start.states)

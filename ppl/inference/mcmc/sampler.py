@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ppl.inference.answer import Settings
-from ppl.inference.generated_quantities import replay
+from ppl.inference.generated_quantities import recorder, replay
 from ppl.inference.mcmc.position import Position
 from ppl.inference.mcmc.regions import Region
 from ppl.inference.threads import each, slices
@@ -21,12 +21,13 @@ from ppl.ir.ops import TINY
 from ppl.ir.schedule import Block
 from ppl.ir.statements import Random, reads_in
 from ppl.native.kernel import Kernel
-from ppl.native.library import Chain, Handle, native, pointer, step
+from ppl.native.library import Chain, native, step
 from ppl.passes.blankets import blanket_program, writes_cells
 from ppl.passes.potentials import value_range
 from ppl.passes.sufficient_statistics import arranged
 from ppl.plan.plan import Plan, Update
 from ppl.routines import drivers, single_site
+from ppl.routines.structs import pointer
 
 SAMPLING = 0  # the purpose of the chains' random streams
 NO_CELLS = np.empty(0, np.int64)
@@ -39,7 +40,7 @@ STATS = ("lp", "diverging", "tree_depth", "n_steps", "step_size")
 class Move:
     """One step of a sweep, with a handle for each chain. It runs on every `period`-th sweep."""
 
-    handles: Sequence[Handle]
+    handles: Sequence[Any]
     work: float
     period: int = 1
 
@@ -309,7 +310,7 @@ class Sampler:
         """An array that is filled with each chain's position, as the next sweeps are run."""
         cells, count = self.position.cells, sweeps // every
         points = np.empty((len(self.chains), count + 1, len(cells)))  # the first may come early
-        handles = [step(drivers.record, cells, len(cells), rows) for rows in points]
+        handles = [recorder(cells, rows) for rows in points]
         self._trails = [Move(handles, len(cells), every)]
         try:
             yield points[:, :count]
@@ -327,11 +328,9 @@ class Sampler:
         """Run count * thin sweeps of every chain, and return `count` draws of the cells."""
         kept = np.empty((len(self.chains), count, len(cells)))
         self.drawn = kept[:, :0]
-        recorder = Move(
-            [step(drivers.record, cells, len(cells), rows) for rows in kept], len(cells)
-        )
+        record = Move([recorder(cells, rows) for rows in kept], len(cells))
         before, after = self.around_record
-        recording = [self.shared(self.constrain), *before, recorder, *after] if len(cells) else []
+        recording = [self.shared(self.constrain), *before, record, *after] if len(cells) else []
         moves = [*self.moves, *self._trails]
         periods = [move.period for move in moves] + [thin] * len(recording)
         tables = [

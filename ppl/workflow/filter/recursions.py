@@ -99,7 +99,7 @@ def _filtered_chances(
     calls, state = solver.marginalised.calls, solver.chain.state
     if "tree" in solver.marginalised.shapes or not np.isfinite(solver.log_evidence):
         return None
-    widest = max(int(call.arguments[0, hmm.STATES]) for call in calls)
+    widest = max(int(call.words[0, hmm.STATES]) for call in calls)
     chances, lows = np.zeros((widest, len(steps))), np.zeros(len(steps))
     for call in calls:
         (edges, _, order, low), arguments = call.keep, call.arguments[0]
