@@ -43,6 +43,14 @@ def _constant(value: Value) -> Callable[[], Value]:
     return lambda: value
 
 
+def _picked(index: np.ndarray, *options: Value) -> np.ndarray:
+    """In each state, the option that its index names, counting from 1."""
+    picked = np.zeros(max(map(np.size, (index, *options))))
+    for k, option in enumerate(options, 1):
+        np.copyto(picked, option, where=index == k)
+    return picked
+
+
 @contextlib.contextmanager
 def _deep_stack() -> Iterator[None]:
     """A recurrence is read from its end. ppl itself must manage with the usual limit."""
@@ -269,8 +277,7 @@ class Evaluation:
 
         def at(k: Value) -> Value:
             if np.ndim(k):
-                options = (each(np.where, k == j, at(j), 0.0) for j in range(1, length + 1))
-                return functools.reduce(functools.partial(each, np.add), options)
+                return each(_picked, k, *map(at, range(1, length + 1)))
             assert 1 <= k <= length, "an index is out of range"
             inner = (*base, int(k)) if isinstance(base, tuple) else base[int(k) - 1]
             return self._indexed(inner, indices[1:])
