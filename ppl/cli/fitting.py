@@ -10,11 +10,13 @@ import click
 from ppl.cli import graph_questions, shared, terminal
 from ppl.errors import UsageError
 
-USUAL_DRAWS, USUAL_VALUES = 1000, 25_000_000  # of a simulation
+DEFAULT_DRAWS = 1000  # of a simulation
+USUAL_VALUES = 25_000_000  # in all its draws: 200 MB
 SWEEP_HELP = "Fit once for each value of an input. 'given NAME=...' and 'do NAME=...' work too."
 
 
-def _lists(context: click.Context, option: click.Parameter, items: tuple[str, ...]) -> Any:
+def _sweep_values(context: click.Context, option: click.Parameter, items: tuple[str, ...]) -> Any:
+    """Each `NAME=V1,V2` as a name and a list."""
     from ppl.data import parse_value
 
     texts = shared.pairs(context, option, items)
@@ -26,18 +28,25 @@ def _lists(context: click.Context, option: click.Parameter, items: tuple[str, ..
 @shared.input_options
 @shared.sampling_options
 @graph_questions.run_options
-@click.option("--init", metavar="FILE", help="Starting values, in any data format.")
-@click.option("--predict", metavar="FILE", help="Report predictions for these new inputs instead.")
+@shared.repeated("--init", "FILE", "Starting values, in any data format.")
+@shared.repeated("--predict", "FILE", "Report predictions for these new inputs instead.")
+@shared.repeated("--predict-sheet", "NAME", "Read only this sheet of the workbook of --predict.")
 @click.option("--free", is_flag=True, help="With --predict, let a series run on its own draws.")
 @shared.repeated("--by", "COLUMN", "Fit each group of rows by itself, into one table.")
-@shared.repeated("--sweep", "NAME=V1,V2", SWEEP_HELP, callback=_lists)
+@shared.repeated("--sweep", "NAME=V1,V2", SWEEP_HELP, callback=_sweep_values)
 @shared.place_options
 @shared.out_option(
     "Save draws (.npz, .csv, .nc), a report (.html) or a table of fits (.csv, .json)."
 )
 @shared.json_option
 def run(
-    model: str, predict: str | None, free: bool, out: str | None, as_json: bool, **options: Any
+    model: str,
+    predict: tuple[str, ...],
+    predict_sheet: tuple[str, ...],
+    free: bool,
+    out: str | None,
+    as_json: bool,
+    **options: Any,
 ) -> int:
     """Fit a model and summarise its posterior.
 
@@ -47,10 +56,12 @@ def run(
     from ppl.results.files import FORMATS
 
     options = shared.supplied(options)
-    if free and predict is None:
+    if free and not predict:
         raise UsageError("--free says how to predict, so it needs --predict FILE")
+    if predict_sheet and not predict:
+        raise UsageError("--predict-sheet picks from the new inputs, so it needs --predict FILE")
     if "by" in options or "sweep" in options:
-        if predict is not None:
+        if predict:
             raise UsageError("--predict takes one fit, so it cannot go with --by or --sweep")
         return _run_each(model, out, as_json, options)
     if "workers" in options or "scheduler" in options:
@@ -59,15 +70,16 @@ def run(
         hint = f"for the summary, write --json > {out}; --out takes {', '.join(FORMATS)}"
         raise UsageError("--out cannot save one fit as .json", hint=hint)
     shared.check_out(out, FORMATS)
-    new_inputs = None if predict is None else gather(predict)
+    new_inputs = gather(predict, predict_sheet) if predict else None
     with terminal.progress_bar() as progress:
         result = shared.open_model(model).infer(**options, progress=progress)
-    if predict is not None:
+    if predict:
         result = result.predict(new_inputs, free=free)
     return shared.deliver(result, out, as_json)
 
 
 def _run_each(model: str, out: str | None, as_json: bool, options: dict[str, Any]) -> int:
+    """One fit for each group of --by and each value of --sweep."""
     from ppl.workflow.many_fits import Fits
 
     shared.check_out(out, Fits.formats)
@@ -96,7 +108,7 @@ def simulate(model: str, n: int | None, out: str | None, as_json: bool, **option
     draw = functools.partial(shared.open_model(model).simulate, **shared.supplied(options))
     if n is None:
         size = sum(len(variable.elements) for variable in draw().variables)
-        n = max(1, min(USUAL_DRAWS, USUAL_VALUES // max(1, size)))
+        n = max(1, min(DEFAULT_DRAWS, USUAL_VALUES // max(1, size)))
     return shared.deliver(draw(n=n), out, as_json)
 
 

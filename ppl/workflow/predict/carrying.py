@@ -80,10 +80,9 @@ class Carried:
 
     def _keeps_draws(self, name: str) -> bool:
         """Whether the elements that the fit did not observe keep their draws."""
-        if name not in self.fit.bound.observed or name in self.roles.causes:
-            return not self.is_per_row(name)
-        # An imputed value serves as a record does; beside fresh draws it would not fit.
-        return not self.inputs.are_given and name in self.roles.recorded
+        # A gap in an outcome is drawn again: the fit's imputation has seen the later rows.
+        is_outcome = name in self.fit.bound.observed and name not in self.roles.causes
+        return not is_outcome and not self.is_per_row(name)
 
     def _draws(self, name: str, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         before, after = matching(self.fit.bound.variables[name], self.new.bound.variables[name])

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from ppl.bind.binder import Binder
-from ppl.data import Dataset
+from ppl.data import Dataset, Labels, Supplied
 from ppl.data.dataset import DataEntry as DataEntry
-from ppl.errors import DataError, suggestion
+from ppl.errors import DataError, Error, suggestion
 from ppl.syntax import tree
+from ppl.workflow.predict.named_axes import NamedAxes
 from ppl.workflow.predict.new_labels import ByLabel
 from ppl.workflow.predict.shapes import Dim, Shapes
 
@@ -27,6 +28,16 @@ def outcomes_of(fit: Binder) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _is_supplied(data: Dataset, name: str) -> bool:
+    try:
+        return data.find(name) is not None
+    except DataError as error:
+        columns = (entry.value for entry in data.columns_like(name))
+        if len({column.origin for column in columns if isinstance(column, Supplied)}) > 1:
+            error.hint = "keep one of them in the new data; to pick a sheet, use --predict-sheet"
+        raise
+
+
 class NewInputs:
     """The rows of a model are the first axes of what it observes.
 
@@ -37,7 +48,7 @@ class NewInputs:
         self.fit, self.symbols, self.shapes = fit, fit.symbols, Shapes(fit)
         self.are_given, self.data = data is not None, data or Dataset()
         self.names = list(dict.fromkeys([*self.symbols.inputs, *self.symbols.sizes]))
-        self.supplied = {name for name in self.names if self.data.find(name) is not None}
+        self.supplied = {name for name in self.names if _is_supplied(self.data, name)}
         if self.are_given and not self.supplied:
             hints = (suggestion(name, self.names) for name in self.data.names())
             hint = next(filter(None, hints), f"its inputs are {', '.join(self.names) or 'none'}")
@@ -50,6 +61,7 @@ class NewInputs:
         observed = {dim for name in self.outcomes for dim in self.shapes.dims(name)}
         self.replaced = {dim for dim in observed if self._is_replaced(dim)}
         self.rows = self.replaced & self.first_axes
+        self.data = NamedAxes(self.shapes, self.data, self.outcomes, self.rows).in_fitted_order()
         self.by_label = ByLabel(fit, self.data, self.outcomes)
         self.dataset = self._dataset() if self.are_given else fit.dataset
 
@@ -149,6 +161,22 @@ class NewInputs:
         }
         groups = self._gathered(self.names) & touched
         return shapes.following(self.replaced | labelled | computed | groups)
+
+    def hint_at_new_data(self, fault: Error) -> None:
+        """The cure for an input that lacks values lies in the new data, not in a fit's options."""
+        declared_at = {item.span: name for name, item in self.symbols.inputs.items()}
+        for error in (fault, *fault.others):
+            if not isinstance(error, DataError) or error.span not in declared_at:
+                continue
+            name = declared_at[error.span]
+            if (supplied := self.dataset.find(name)) is not None:
+                self.by_label.hint_at_lacking_label(error, supplied)
+            else:
+                error.notes = (f"the new data have: {Labels(self.data.names()).listing()}",)
+                unread = set(self.data.names()) - self.supplied
+                error.hint = suggestion(name, unread) or (
+                    f"add `{name}` to the new data, which replace the rows that it was fitted with"
+                )
 
     def enums(self) -> list[tree.Enum]:
         """The labels that came from the data, as `enum` lines."""

@@ -11,8 +11,9 @@ from ppl.bind.binder import Binder
 from ppl.bind.enums import rows_in_use
 from ppl.bind.inputs import join_for
 from ppl.data import Dataset, Labels, Supplied
+from ppl.data.labels import lookalikes
 from ppl.data.python_values import axis_names
-from ppl.errors import DataError
+from ppl.errors import DataError, Error
 
 
 class ByLabel:
@@ -126,8 +127,9 @@ class ByLabel:
         try:
             matched = join_for(self.symbols, enum, labels, False).match(found, axis)
         except DataError as error:
-            span = self.symbols.inputs[found.name].span
-            raise DataError(error.message, span, error.notes, error.hint) from None
+            error.span = self.symbols.inputs[found.name].span
+            self.hint_at_lacking_label(error, found, labels)
+            raise
         return found if matched is None else matched[0]
 
     def _fitted(self, name: str, axis: int, enum: str) -> Supplied | None:
@@ -140,6 +142,22 @@ class ByLabel:
             return found.numbers()
         codes, labels = found.labels()
         return np.array([*labels, ""], object)[codes]
+
+    def hint_at_lacking_label(
+        self, error: Error, supplied: Supplied, labels: Labels | None = None
+    ) -> None:
+        """If an input has no value for one of `labels` (by default, for any), say where it goes."""
+        for axis, enum in self._axes(supplied.name).items():
+            listed = {x for key in self._keys(supplied, axis, enum) for x in key.labels()[1]}
+            lacking = [label for label in labels or self.labels[enum] if label not in listed]
+            if not listed or not lacking:
+                continue
+            is_misspelt = any(lacking[0] in group for group in lookalikes([*listed, lacking[0]]))
+            if not is_misspelt:  # the join's own hint names the other spelling
+                error.hint = (
+                    f"give `{supplied.name}` for `{lacking[0]}` in the new data: "
+                    "as a column beside the new rows, or in a second table"
+                )
 
     def differs(self, name: str) -> bool:
         """Whether a fitted label has another value, or there are new labels."""

@@ -133,6 +133,7 @@ def _bind(asked: Recollection, reductions: Reductions) -> RecallingBinder:
         if error.span is not None and " ".join(error.span.text.split()) in reductions.held:
             error.notes += ("in a prediction this reads the fitted rows, not the new ones",)
             error.hint = "for a group that the fit never saw, supply the value as a column"
+        reductions.inputs.hint_at_new_data(error)
         blame_own_value(asked, error)
         raise
     assert isinstance(new, RecallingBinder)

@@ -10,8 +10,8 @@ import numpy as np
 from ppl.errors import UsageError
 from ppl.graph.symbol_table import SymbolTable, references
 from ppl.syntax import tree
+from ppl.workflow.predict.name_dependencies import dependencies
 from ppl.workflow.predict.new_inputs import NewInputs
-from ppl.workflow.predict.sweeps import dependencies
 
 
 class Roles:

@@ -183,10 +183,11 @@ class Shapes:
         return dims[int(axis.value) - 1 :][:1] if isinstance(axis, tree.Number) else ()
 
     def _tie_columns(self) -> None:
-        """Columns of one file have its rows, where the model gives them no size of its own."""
-        found = {name: self.fit.dataset.find(name) for name in self.symbols.inputs}
-        for name, column in found.items():
-            if column is not None and column.from_table and self.dims(name):
+        """Columns of one file have its rows, unless they are joined to an enum's labels."""
+        for name, item in self.symbols.inputs.items():
+            column = self.fit.dataset.find(name)
+            is_joined = bool(item.shape) and getattr(item.shape[0], "name", None) in self.fit.enums
+            if column is not None and column.from_table and self.dims(name) and not is_joined:
                 self._run_along(("table", column.origin), (name, 0))
 
     def _declaration(self, item: tree.Data) -> None:

@@ -9,8 +9,9 @@ from typing import Any
 import networkx as nx
 
 from ppl.bind.builtin_functions import is_reduction
-from ppl.graph.symbol_table import Entry, SymbolTable, indices_of
+from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
+from ppl.workflow.predict.name_dependencies import dependencies
 from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.shapes import VECTOR_FAMILIES, Dim, Loop, base_of, left_operands
 
@@ -19,33 +20,6 @@ SCALINGS = ("normalize", "softmax")  # each divides by a total
 _SHARING = ("Categorical", "Multinomial", "Dirichlet")
 _ORDERS = ("<", "<=", ">", ">=")
 _COMPARISONS = (*_ORDERS, "==", "!=")
-
-
-def dependencies(symbols: SymbolTable) -> nx.DiGraph:
-    """An edge from each name to the variables that read it, and to each `f(y)` that is observed.
-
-    `size(y)` reads no value that is drawn, so it makes no series of `y`.
-    """
-    graph, measured = nx.DiGraph(), set(_measured(symbols))
-    graph.add_nodes_from(symbols.names)
-    for entry in symbols.entries:
-        if entry.target is not None:
-            reader = entry.name or entry.target
-            reads = (name for name, _ in symbols.reads(entry) if name not in measured)
-            graph.add_edges_from((name.name, reader) for name in reads)
-    return graph
-
-
-def _measured(symbols: SymbolTable) -> Iterator[tree.Name]:
-    """The random variables that stand in a call of `size`."""
-    for entry in symbols.entries:
-        headers = (x.over if isinstance(x, tree.For) else x.node.condition for x in entry.context)
-        for root in filter(None, (entry.target, entry.value, *headers)):
-            for call in root.walk():
-                if isinstance(call, tree.Call) and call.name == "size" and call.args:
-                    array = base_of(call.args[0])
-                    if isinstance(array, tree.Name) and symbols.is_random(array.name):
-                        yield array
 
 
 class Sweeps:

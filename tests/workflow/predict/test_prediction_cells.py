@@ -153,9 +153,19 @@ def test_a_series_runs_free_if_asked_or_if_it_has_no_record():
 def test_with_no_new_data_the_record_is_the_fitted_one():
     fit = fit_of(AUTOREGRESSION, y=[1, 20, None, 30])
     new = fit.predict()
-    for error in (new["y[2]"] - fit["r"], new["y[4]"] - fit["r"] * fit["y[3]"]):
+    for error in (new["y[2]"] - fit["r"], new["y[4]"] - fit["r"] * new["y[3]"]):
         assert error.std() == pytest.approx(1, abs=ERRORS / np.sqrt(2 * error.size))
     assert "free running" in steps(fit.predict(free=True))
+
+
+def test_a_gap_in_the_fitted_record_is_filled_without_sight_of_the_later_rows():
+    walk = ppl.parse("data y[T]\nd ~ Normal(0, 0.001)\nfor t in 2..T: y[t] ~ Normal(y[t-1] + d, 1)")
+    data = {"y": [0, None, 10]}
+    fit = walk.infer(data, seed=1)
+    for new in (fit.predict(), fit.predict(data)):
+        last = new["y[3]"]
+        assert last.mean() == pytest.approx(0, abs=ERRORS * np.sqrt(2 / last.size))
+        assert last.std() == pytest.approx(np.sqrt(2), abs=ERRORS / np.sqrt(last.size))
 
 
 def test_the_order_of_an_autoregression_is_not_its_length():
