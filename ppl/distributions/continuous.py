@@ -332,6 +332,9 @@ class InverseGamma(Law):
         mean = select(shape > 1, self.gamma.rate / (shape - 1), INF)
         return mean, select(shape > 2, mean * mean / (shape - 2), INF)
 
+    def central_point(self) -> Expr:
+        return self.gamma.rate / (self.gamma.shape + 1)  # the mode, since the mean may be infinite
+
 
 class ByHazard(Law):
     """A law whose cumulative hazard -log P(X > x) is simple."""

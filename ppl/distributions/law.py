@@ -121,6 +121,10 @@ class Law:
         """The mean and variance, where they are finite and simple."""
         return ()
 
+    def central_point(self) -> Expr:
+        """A point well inside the support. Only the conjugate families are asked for one."""
+        return self.moments()[0]
+
     def contains(self, x: Expr) -> Expr:
         inside = (self.lower <= x) & (x <= self.upper)
         return inside & is_whole(x) if self.discrete else inside

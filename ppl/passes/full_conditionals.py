@@ -1,155 +1,156 @@
-"""Conjugacy. One proof serves every pair: the density is linear in the statistics of a family."""
+"""The proof of conjugacy: a density is linear in the sufficient statistics of a family.
+
+This file finds the coefficient of each statistic, and `distributions/conjugacy.py` turns the
+coefficients into a posterior.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
-from ppl.distributions.continuous import Beta, Gamma, InverseGamma, Normal
-from ppl.distributions.discrete import softmax
-from ppl.distributions.law import Law, Site
+from ppl.distributions.conjugacy import (
+    BETA,
+    DIRICHLET,
+    GAMMA,
+    INVERSE_GAMMA,
+    NORMAL,
+    ConjugateFamily,
+    Statistic,
+)
+from ppl.distributions.law import Law
 from ppl.ir.algebra import linear_form, monomial, terms
-from ppl.ir.arrays import listed
-from ppl.ir.expr import Expr, address, cell, data, node, variate
-from ppl.ir.frames import Builder, Frame
+from ppl.ir.expr import Expr, address, cell, node
+from ppl.ir.frames import Builder
 from ppl.ir.maths import ONE, ZERO, clamp, log, select, weigh
 from ppl.ir.ops import TINY
-from ppl.ir.rows import Rows
 from ppl.ir.statements import Random, Statement, Table, read_of, rows_reading, where
 from ppl.ir.walk import containing, nodes
 from ppl.passes.joint import Joint
 
-_POWERS = {1.0: "x", 2.0: "x^2", -1.0: "1/x"}
-STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "x": lambda x: x,
-    "x^2": np.square,
-    "1/x": lambda x: 1 / x,
-    "log x": np.log,
-    "log(1-x)": lambda x: np.log1p(-x),
-}
-Statistic = tuple[
-    Expr, str, Expr
-]  # the node that reads the variable, the statistic, its coefficient
+FAMILIES = (NORMAL, GAMMA, INVERSE_GAMMA, BETA, DIRICHLET)  # in the order in which they are tried
+STATISTICS = {statistic: statistic.of for statistic in Statistic}
+MIN_POSITIVE_DRAW = 1e-308  # about the least double whose reciprocal is finite
 
-
-@dataclass(frozen=True)
-class ConjugateFamily:
-    name: str
-    support: tuple[float, float]
-    statistics: tuple[str, ...]
-    parameters: Callable[..., dict[str, Expr]]  # from the coefficients of the statistics
-    law: Callable[..., Law] | None
-
-
-FAMILIES = (
-    ConjugateFamily(
-        "Normal",
-        (-inf, inf),
-        ("x", "x^2"),
-        lambda a, b: {"mean": -a / (2 * b), "precision": -2 * b},
-        Normal,
-    ),
-    ConjugateFamily(
-        "Gamma", (0, inf), ("log x", "x"), lambda a, b: {"shape": a + 1, "rate": -b}, Gamma
-    ),
-    ConjugateFamily(
-        "InverseGamma",
-        (0, inf),
-        ("log x", "1/x"),
-        lambda a, b: {"shape": -a - 1, "scale": -b},
-        InverseGamma,
-    ),
-    ConjugateFamily(
-        "Beta", (0, 1), ("log x", "log(1-x)"), lambda a, b: {"a": a + 1, "b": b + 1}, Beta
-    ),
-    ConjugateFamily("Dirichlet", (0, 1), ("log x",), lambda a: {"alpha": a + 1}, None),
-)
+_POWERS = {1.0: Statistic.X, 2.0: Statistic.SQUARE, -1.0: Statistic.RECIPROCAL}
 
 
 class NotConjugate(Exception):
-    pass
+    """The density reads the variable through something other than a sufficient statistic."""
 
 
-def statistics(expr: Expr, is_variable: Callable[[Expr], bool]) -> list[Statistic]:
-    """The expression as a sum of coefficient * statistic, up to what is free of the variable."""
-    inside = containing([expr], is_variable)
+class StatisticTerm(NamedTuple):
+    """coefficient * statistic(variable)"""
 
-    def one_variable(x: Expr) -> Expr:
-        found = [leaf for leaf in nodes([x]) if is_variable(leaf)]
-        if len(found) != 1 or any(arg in inside for arg in found[0].args):
-            raise NotConjugate
-        return found[0]
+    variable: Expr  # the node that reads it
+    statistic: Statistic
+    coefficient: Expr
 
-    def power(x: Expr) -> tuple[Expr, Expr, float]:
-        found = monomial(x, variable := one_variable(x))
-        if found is None:
-            raise NotConjugate
-        return variable, *found
 
-    def of(x: Expr, scale: Expr) -> Iterator[Statistic]:
-        if x not in inside and not any(map(is_variable, nodes([x]))):
+def statistics(expr: Expr, is_variable: Callable[[Expr], bool]) -> list[StatisticTerm]:
+    """The expression as a sum of such terms, up to what is free of the variable."""
+    expansion = _StatisticExpansion(expr, is_variable)
+    return [term for core, weight in terms(expr).items() for term in expansion.of(core, weight)]
+
+
+class _StatisticExpansion:
+    """Each method yields the terms of `scale` times an expression, or raises NotConjugate."""
+
+    def __init__(self, expr: Expr, is_variable: Callable[[Expr], bool]) -> None:
+        self.is_variable = is_variable
+        self.dependent = containing([expr], is_variable)
+
+    def of(self, x: Expr, scale: Expr) -> Iterator[StatisticTerm]:
+        self.dependent.update(containing([x], self.is_variable))  # x may be newly built
+        if x not in self.dependent:
             return
-        inside.update(containing([x], is_variable))
-        a, b = (x.args[0], x.args[-1]) if x.args else (x, x)
-        if x.op in ("add", "sub", "neg"):
-            yield from of(a, -scale if x.op == "neg" else scale)
-            yield from of(b, scale if x.op == "add" else -scale) if x.op != "neg" else ()
-        elif x.op in ("mul", "weigh") and (a not in inside or b not in inside):
-            yield from of(b, weigh(scale, a)) if a not in inside else of(a, weigh(scale, b))
-        elif x.op == "select" and a not in inside:
-            yield from of(x.args[1], select(a, scale, ZERO))
-            yield from of(b, select(a, ZERO, scale))
-        elif x.op == "log" and a.op == "select" and a.args[0] not in inside:
-            yield from of(log(a.args[1]), select(a.args[0], scale, ZERO))
-            yield from of(log(a.args[2]), select(a.args[0], ZERO, scale))
+        is_free = [arg not in self.dependent for arg in x.args]
+        if x.op == "neg":
+            yield from self.of(x.args[0], -scale)
+        elif x.op in ("add", "sub"):
+            yield from self.of(x.args[0], scale)
+            yield from self.of(x.args[1], scale if x.op == "add" else -scale)
+        elif x.op in ("mul", "weigh") and any(is_free):
+            factor, dependent = x.args if is_free[0] else x.args[::-1]
+            yield from self.of(dependent, weigh(scale, factor))
+        elif x.op == "select" and is_free[0]:
+            yield from self._of_branches(x.args[0], x.args[1], x.args[2], scale)
         elif x.op == "log":
-            variable, _, exponent = power(a)
-            yield variable, "log x", scale * exponent
-        elif x.op == "log1p" and a.op == "neg" and is_variable(a.args[0]):
-            yield one_variable(a), "log(1-x)", scale
-        elif x.op == "gauss" and b not in inside:
-            variable = one_variable(a)
-            form = linear_form(a, is_variable)
-            if form is None:
-                raise NotConjugate
-            slope = weigh(scale, b * form[variable])
-            yield variable, "x", -weigh(slope, form[ONE])
-            yield variable, "x^2", -0.5 * weigh(slope, form[variable])
+            yield from self._of_log(x.args[0], scale)
+        elif x.op == "log1p" and x.args[0].op == "neg" and self.is_variable(x.args[0].args[0]):
+            yield StatisticTerm(self._only_variable(x), Statistic.LOG_COMPLEMENT, scale)
+        elif x.op == "gauss" and is_free[1]:
+            yield from self._of_square(x.args[0], x.args[1], scale)
         else:
-            variable, factor, exponent = power(x)
+            variable, factor, exponent = self._as_power(x)
             if exponent not in _POWERS:
                 raise NotConjugate
-            yield variable, _POWERS[exponent], weigh(scale, factor)
+            yield StatisticTerm(variable, _POWERS[exponent], weigh(scale, factor))
 
-    return [found for core, weight in terms(expr).items() for found in of(core, weight)]
+    def _of_branches(
+        self, condition: Expr, then: Expr, otherwise: Expr, scale: Expr
+    ) -> Iterator[StatisticTerm]:
+        yield from self.of(then, select(condition, scale, ZERO))
+        yield from self.of(otherwise, select(condition, ZERO, scale))
+
+    def _of_log(self, argument: Expr, scale: Expr) -> Iterator[StatisticTerm]:
+        if argument.op == "select" and argument.args[0] not in self.dependent:
+            condition, then, otherwise = argument.args
+            yield from self._of_branches(condition, log(then), log(otherwise), scale)
+        else:
+            variable, _, exponent = self._as_power(argument)
+            yield StatisticTerm(variable, Statistic.LOG, scale * exponent)
+
+    def _of_square(self, residual: Expr, precision: Expr, scale: Expr) -> Iterator[StatisticTerm]:
+        """-w (a x + r)^2 / 2 = -w a r x - w a^2 x^2 / 2 + constant"""
+        variable = self._only_variable(residual)
+        form = linear_form(residual, self.is_variable)
+        if form is None:
+            raise NotConjugate
+        weighted_slope = weigh(scale, precision * form[variable])
+        yield StatisticTerm(variable, Statistic.X, -weigh(weighted_slope, form[ONE]))
+        yield StatisticTerm(
+            variable, Statistic.SQUARE, -0.5 * weigh(weighted_slope, form[variable])
+        )
+
+    def _only_variable(self, x: Expr) -> Expr:
+        """The one node of x that reads the variable, by an index that is free of it."""
+        reads = [leaf for leaf in nodes([x]) if self.is_variable(leaf)]
+        if len(reads) != 1 or any(index in self.dependent for index in reads[0].args):
+            raise NotConjugate
+        return reads[0]
+
+    def _as_power(self, x: Expr) -> tuple[Expr, Expr, float]:
+        """(variable, factor, exponent), such that x = factor * variable^exponent."""
+        variable = self._only_variable(x)
+        form = monomial(x, variable)
+        if form is None:
+            raise NotConjugate
+        return variable, *form
 
 
-def family_of(random: Random | Law, names: set[str]) -> ConjugateFamily | None:
+def family_of(prior: Random | Law, needed: set[Statistic]) -> ConjugateFamily | None:
+    """The first family that has the prior's support, and at least those statistics."""
+    if prior.discrete:
+        return None
     for family in FAMILIES:
-        fits = random.lower.equals(family.support[0]) and random.upper.equals(family.support[1])
-        if (
-            fits
-            and names <= set(family.statistics)
-            and (family.law is None) == (random.geometry == "simplex")
-        ):
-            return (
-                family
-                if random.geometry in ("interval", "simplex") and not random.discrete
-                else None
-            )
+        lower, upper = family.support
+        same_bounds = prior.lower.equals(lower) and prior.upper.equals(upper)
+        if same_bounds and prior.geometry == family.geometry and needed <= set(family.statistics):
+            return family
     return None
 
 
 def could_be_conjugate(random: Random) -> bool:
     """A quick test, of the prior alone."""
     try:
-        found = statistics(random.logp, lambda x: x is random.value)
+        of_prior = statistics(random.logp, lambda x: x is random.value)
     except NotConjugate:
         return False
-    return family_of(random, {name for _, name, _ in found}) is not None
+    return family_of(random, {term.statistic for term in of_prior}) is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,24 +160,16 @@ class FullConditional:
     random: Random
     family: ConjugateFamily
     sums: list[Table]
-    coefficients: list[Expr]
+    coefficients: list[Expr]  # these read those cells
 
     def drawing(self, joint: Joint) -> list[Statement]:
-        random, builder = self.random, Builder(joint.cells, origin=self.random.origin)
-        parameters = self.family.parameters(*self.coefficients)
-        if self.family.law is None:
-            groups = Frame(builder, Rows(random.count // random.width))
-            child, k = groups.expand(data(random.width))
-            logs = listed(groups, child, child.stored(variate("log_gamma", parameters["alpha"])))
-            drawn = softmax(logs).at(child, [k])
-        else:
-            drawn = self.family.law(
-                Site(Frame(builder, Rows(0)), self.family.name, None), **parameters
-            ).draw()
+        """The statements of a Gibbs draw."""
+        random = self.random
+        builder = Builder(joint.cells, origin=random.origin)
+        drawn = self.family.draw(builder, self.coefficients, random.count, random.width)
         # A draw that underflows is kept as the nearest double inside the support.
-        drawn = clamp(
-            drawn, 1e-308 if random.value.low == TINY else random.value.low, random.value.high
-        )
+        least = MIN_POSITIVE_DRAW if random.value.low == TINY else random.value.low
+        drawn = clamp(drawn, least, random.value.high)
         return [
             *self.sums,
             *builder.definitions,
@@ -189,52 +182,54 @@ def conditional(joint: Joint, random: Random) -> FullConditional | None:
     if family_of(random, set()) is None:
         return None
     block = joint.mask([random])
-    affected, found = joint.flow.downstream(block), []
+    affected = joint.flow.downstream(block)
 
     def is_variable(x: Expr) -> bool:
         if x.op not in ("cell", "gather"):
             return False
         cells = read_of(x).cells()
-        if (affected[cells] & ~block[cells]).any():
+        if (affected[cells] & ~block[cells]).any():  # it reads a definition that was not inlined
             raise NotConjugate
         return bool(block[cells].any())
 
+    summands: list[tuple[Table, StatisticTerm]] = []
     try:
-        for whole in joint.terms:
-            for table in where(whole, rows_reading(whole, affected)):
+        for all_rows in joint.terms:
+            for table in where(all_rows, rows_reading(all_rows, affected)):
                 expr = joint.inliner.inline(table.expr, table.count)
-                found += [(table, statistic) for statistic in statistics(expr, is_variable)]
+                summands += [(table, term) for term in statistics(expr, is_variable)]
     except (NotConjugate, RecursionError):
         return None
-    family = family_of(random, {name for _, (_, name, _) in found})
-    return None if family is None else _summed(joint, random, family, found)
+    family = family_of(random, {term.statistic for _, term in summands})
+    return None if family is None else _summed(joint, random, family, summands)
 
 
 def _summed(
-    joint: Joint, random: Random, family: ConjugateFamily, found: Sequence[tuple[Table, Statistic]]
+    joint: Joint,
+    random: Random,
+    family: ConjugateFamily,
+    summands: Sequence[tuple[Table, StatisticTerm]],
 ) -> FullConditional:
     """Each statistic gets cells that mirror the variable's, so a random index serves for both."""
-    read = np.concatenate([random.target, *(read_of(x).cells() for _, (x, _, _) in found)])
-    first, span = int(read.min()), int(np.ptp(read)) + 1
+    read = np.concatenate([random.target, *(read_of(t.variable).cells() for _, t in summands)])
+    first = int(read.min())
+    span = int(read.max()) - first + 1
     mirror = joint.cells.allocate(span * len(family.statistics))
-    shift = {name: int(mirror[k * span]) - first for k, name in enumerate(family.statistics)}
+    shifts = {
+        statistic: int(mirror[k * span]) - first for k, statistic in enumerate(family.statistics)
+    }
     sums = [Table(len(mirror), ZERO, random.origin, mirror)]
-    for table, (x, name, coefficient) in found:
-        if x.op == "cell":
-            sums.append(
-                Table(
-                    table.count,
-                    coefficient,
-                    table.origin,
-                    x.column(table.count) + shift[name],
-                    True,
-                )
-            )
-        else:
-            scatter = node(
-                "gather", (address(x.args[0].value + shift[name]), *x.args[1:]), x.value, x.bounds
-            )
-            sums.append(Table(table.count, coefficient, table.origin, None, True, scatter))
-    return FullConditional(
-        random, family, sums, [cell(random.target + shift[name]) for name in family.statistics]
-    )
+    sums += [_adding(table, term, shifts[term.statistic]) for table, term in summands]
+    coefficients = [cell(random.target + shift) for shift in shifts.values()]
+    return FullConditional(random, family, sums, coefficients)
+
+
+def _adding(table: Table, term: StatisticTerm, shift: int) -> Table:
+    """Add each row's coefficient to the cell that lies `shift` beyond the one that it reads."""
+    read = term.variable
+    if read.op == "cell":
+        target = read.column(table.count) + shift
+        return Table(table.count, term.coefficient, table.origin, target, adds=True)
+    base, *indices = read.args
+    scatter = node("gather", (address(base.value + shift), *indices), read.value, read.bounds)
+    return Table(table.count, term.coefficient, table.origin, adds=True, scatter=scatter)

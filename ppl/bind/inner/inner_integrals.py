@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ppl.bind.inner.integrated_posteriors import InnerConjugate, InnerGaussian
 from ppl.bind.inner.unknowns import Unknown, Unsolved, among
-from ppl.distributions.continuous import Beta, InverseGamma
+from ppl.distributions.conjugacy import Statistic
 from ppl.distributions.law import Site
 from ppl.ir.algebra import linear_form, terms
 from ppl.ir.expr import Expr
@@ -19,14 +19,12 @@ from ppl.ir.maths import (
     ZERO,
     equal,
     gauss,
-    lgamma,
     log,
     maximum,
     select,
     total,
     weigh,
 )
-from ppl.ir.ops import TINY
 from ppl.ir.walk import containing, nodes, substitute
 from ppl.passes.full_conditionals import NotConjugate, family_of, statistics
 
@@ -142,31 +140,17 @@ class InnerIntegral:
             summands = statistics(self.value, lambda x: any(x is y for y in group))
         except NotConjugate:
             raise Unsolved(name) from None
-        family = family_of(law, {statistic for _, statistic, _ in summands})
-        if family is None or among(self.unknowns, *(c for _, _, c in summands)):
+        family = family_of(law, {term.statistic for term in summands})
+        if family is None or among(self.unknowns, *(term.coefficient for term in summands)):
             raise Unsolved(name)
-        sums = [
-            [total(c for y, own, c in summands if y is x and own == s) for s in family.statistics]
-            for x in group
-        ]
-        parameters = []
-        for own in sums:
-            named = family.parameters(*own)
-            for parameter in named.values():
-                self.proper &= parameter > 0
-            # The floor tells the intervals what `proper` assures.
-            parameters.append({key: maximum(p, TINY) for key, p in named.items()})
-        if family.law is not None:
-            posterior = family.law(self.site, **parameters[0])
-            if isinstance(posterior, InverseGamma):  # its mean may be infinite
-                point = posterior.gamma.rate / (posterior.gamma.shape + 1)
-            else:
-                point = posterior.moments()[0]
-            self.value = substitute(self.value, {group[0]: point}) - posterior.logpdf(point)
-            return InnerConjugate({group[0]: posterior})
-        alphas = dict(zip(group, (own["alpha"] for own in parameters)))
-        alpha_0 = total(alphas.values())
-        at_mean = substitute(self.value, {x: a / alpha_0 for x, a in alphas.items()})
-        log_posterior = total((a - 1) * log(a / alpha_0) - lgamma(a) for a in alphas.values())
-        self.value = at_mean - lgamma(alpha_0) - log_posterior
-        return InnerConjugate({x: Beta(self.site, a, alpha_0 - a) for x, a in alphas.items()})
+
+        def coefficient(x: Expr, statistic: Statistic) -> Expr:
+            matching = (t for t in summands if t.variable is x and t.statistic is statistic)
+            return total(term.coefficient for term in matching)
+
+        coefficients = [[coefficient(x, s) for s in family.statistics] for x in group]
+        posterior = family.symbolic_posterior(self.site, coefficients)
+        self.proper &= posterior.proper
+        log_joint = substitute(self.value, dict(zip(group, posterior.central_point)))
+        self.value = log_joint - posterior.log_density
+        return InnerConjugate(dict(zip(group, posterior.marginals)))

@@ -66,7 +66,7 @@ class CutsetConditioning:
             logs.append(log)
             # Nothing can be asked of a setting that no group can take.
             possible = (log[1:] > -np.inf).any() or len(log) == 1 or not setting
-            self.found.append([closed.belief(q) if possible else [] for q in asked])
+            self.found.append([closed.marginal(q) if possible else [] for q in asked])
             if not setting or (setting + 1) * len(closed.chain.state) <= MAX_KEPT_CELLS:
                 self.solutions[setting] = closed
         self.possible = np.array(logs) > -np.inf

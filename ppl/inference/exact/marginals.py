@@ -5,15 +5,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from ppl.ir.ops import OPS
+from ppl.distributions import numeric
+from ppl.distributions.numeric import NumericLaw, NumericNormal, PointMass
 from ppl.variables import Marginals
 
-LEVELS = np.array([0.05, 0.5, 0.95])
+LEVELS = np.array([0.05, 0.5, 0.95])  # of the quantiles that are reported
+MAX_NAMED_ROWS = 1000  # of a variable whose elements are each named, as in "Beta(3, 5)"
+BISECTIONS = 45  # these leave a quantile within 3e-14 of the gap between those of the parts
+LEVEL_ROUNDING = 1e-12  # a sum of masses that falls this far short of a level has reached it
+
+POINT_MASS = PointMass()
+STANDARD_NORMAL = NumericNormal(mean=0.0, precision=1.0)
 
 
 class NotExact(Exception):
@@ -26,183 +32,185 @@ class NotExact(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Marginal:
-    """shift + scale * X on each row, for X of a standard family. `family` may be "point"."""
+    """On each row, the distribution of shift + scale * X, for X drawn from `law`."""
 
-    family: str
+    law: Any
     shift: np.ndarray
     scale: np.ndarray
     a: Any = None
     b: Any = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.law, str):  # for callers that still give a family by name
+            law = STANDARD_NORMAL
+            if self.law != "Normal":
+                law = getattr(numeric, f"Numeric{self.law}")(self.a, self.b)
+            object.__setattr__(self, "law", law)
+
+    @property
+    def family(self) -> str:
+        return str(self.law.name)
+
     @classmethod
     def point(cls, values: np.ndarray) -> Marginal:
-        return cls("point", values, np.broadcast_to(0.0, len(values)))
+        return cls(POINT_MASS, values, np.broadcast_to(0.0, len(values)))
+
+    @classmethod
+    def normal(cls, mean: np.ndarray, sd: np.ndarray) -> Marginal:
+        """The sd may be zero."""
+        return cls(STANDARD_NORMAL, mean, sd)
+
+    @classmethod
+    def of(cls, law: NumericLaw) -> Marginal:
+        """X itself."""
+        if isinstance(law, NumericNormal):
+            return cls.normal(law.mean, law.sd)
+        count = len(law.parameters[0])
+        return cls(law.marginals(), np.zeros(count), np.ones(count))
+
+    @property
+    def is_point(self) -> bool:
+        return self.law is POINT_MASS
 
     def take(self, rows: Any) -> Marginal:
-        parts = (self.shift, self.scale, self.a, self.b)
-        return Marginal(self.family, *(None if part is None else part[rows] for part in parts))  # type: ignore[arg-type]
+        return Marginal(self.law.take(rows), self.shift[rows], self.scale[rows])
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        if self.family == "point":
+        """The mean and variance."""
+        if self.is_point:
             return self.shift, self.scale
+        constant = self.scale == 0  # even if X has no moments
         with np.errstate(all="ignore"):
-            mean, variance = _STANDARD[self.family].moments(self.a, self.b)
-            still = self.scale == 0
-            return self.shift + np.where(still, 0, self.scale * mean), np.where(
-                still, 0, self.scale**2 * variance
-            )
+            mean, variance = self.law.moments()
+            mean = self.shift + np.where(constant, 0, self.scale * mean)
+            return mean, np.where(constant, 0, self.scale**2 * variance)
+
+    def has_heavy_tails(self) -> np.ndarray:
+        """On each row, whether the variance is truly infinite, and has not merely overflowed."""
+        with np.errstate(all="ignore"):
+            return (self.scale != 0) & (self.law.moments()[1] == np.inf)
 
     def cdf(self, x: Any, strict: bool = False) -> np.ndarray:
-        sure = self.shift < x if strict else self.shift <= x
-        if self.family == "point":
-            return sure.astype(float)
+        """P(value <= x), or P(value < x) if `strict`."""
+        if_constant = self.shift < x if strict else self.shift <= x
+        if self.is_point:
+            return if_constant.astype(float)
         with np.errstate(all="ignore"):
-            below = _STANDARD[self.family].cdf(self.a, self.b, (x - self.shift) / self.scale)
-        return np.where(self.scale == 0, sure, np.where(self.scale > 0, below, 1 - below))
+            below = self.law.cdf((x - self.shift) / self.scale)
+        below = np.where(self.scale > 0, below, 1 - below)
+        return np.where(self.scale == 0, if_constant, below)
 
-    def quantile(self, level: float) -> np.ndarray:
+    def quantile(self, level: Any) -> np.ndarray:
         with np.errstate(all="ignore"):
-            standard = _STANDARD[self.family].quantile
-            either = np.where(self.scale > 0, standard(self.a, self.b, level), 0.0)
+            x = np.where(self.scale > 0, self.law.quantile(level), 0.0)
             if (self.scale < 0).any():
-                either = np.where(self.scale < 0, standard(self.a, self.b, 1 - level), either)
-            return self.shift + self.scale * either
+                x = np.where(self.scale < 0, self.law.quantile(1 - level), x)
+            return self.shift + self.scale * x
+
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """As [draw, row], with each row drawn on its own."""
+        shape = (count, len(self.shift))
+        if self.law is STANDARD_NORMAL:
+            return rng.normal(self.shift, self.scale, shape)
+        return self.quantile(rng.random(shape))
 
     def form(self, row: int) -> str:
-        a, b, shift, scale = (
-            None if v is None else float(np.broadcast_to(v, len(self.shift))[row])
-            for v in (self.a, self.b, self.shift, self.scale)
-        )
-        assert shift is not None and scale is not None
-        parameters = _STANDARD[self.family].parameters(a, b, shift, scale) if scale else None
-        return f"{self.family}({', '.join(f'{p:.6g}' for p in parameters)})" if parameters else ""
+        """A row's distribution as the language writes it, or "" if it is of no family."""
+        shift, scale = float(self.shift[row]), float(self.scale[row])
+        parameters = self.law.take(row).affine_parameters(shift, scale) if scale else None
+        if parameters is None:
+            return ""
+        return f"{self.law.name}({', '.join(f'{p:.6g}' for p in parameters)})"
 
-
-@dataclass(frozen=True)
-class _Standard:
-    moments: Callable[..., tuple[Any, Any]]
-    cdf: Callable[..., Any]
-    quantile: Callable[..., Any]
-    parameters: Callable[..., Sequence[float] | None]
-
-
-def _special(name: str, *arguments: Any) -> Any:
-    import scipy.special
-
-    return getattr(scipy.special, name)(*arguments)
-
-
-def _normal_cdf(x: np.ndarray) -> Any:
-    return OPS["ndtr"].compute(x) if x.size < 200 else _special("ndtr", x)
-
-
-_STANDARD = {
-    "point": _Standard(lambda a, b: (0, 0), lambda a, b, x: x, lambda a, b, p: 0, lambda *_: None),
-    "Normal": _Standard(
-        lambda a, b: (0, 1),
-        lambda a, b, x: _normal_cdf(x),
-        lambda a, b, p: NormalDist().inv_cdf(p),
-        lambda a, b, shift, scale: (shift, abs(scale)),
-    ),
-    "StudentT": _Standard(
-        lambda a, b: (np.where(a > 1, 0, np.nan), np.where(a > 2, 1 / (1 - 2 / a), np.inf)),
-        lambda a, b, x: _special("stdtr", a, x),
-        lambda a, b, p: _special("stdtrit", a, p),
-        lambda a, b, shift, scale: (a, shift, abs(scale)),
-    ),
-    "Beta": _Standard(
-        lambda a, b: (a / (a + b), a * b / (a + b) ** 2 / (a + b + 1)),
-        lambda a, b, x: _special("betainc", a, b, np.clip(x, 0, 1)),
-        lambda a, b, p: _special("betaincinv", a, b, p),
-        lambda a, b, shift, scale: (a, b) if (shift, scale) == (0, 1) else None,
-    ),
-    "Gamma": _Standard(
-        lambda a, b: (a / b, a / b**2),
-        lambda a, b, x: _special("gammainc", a, b * np.maximum(x, 0)),
-        lambda a, b, p: _special("gammaincinv", a, p) / b,
-        lambda a, b, shift, scale: (a, b / scale) if shift == 0 < scale else None,
-    ),
-    "InverseGamma": _Standard(
-        lambda a, b: (
-            np.where(a > 1, b / (a - 1), np.inf),
-            np.where(a > 2, (b / (a - 1)) ** 2 / (a - 2), np.inf),
-        ),
-        lambda a, b, x: _special("gammaincc", a, b / np.maximum(x, 0)),
-        lambda a, b, p: b / _special("gammainccinv", a, p),
-        lambda a, b, shift, scale: (a, b * scale) if shift == 0 < scale else None,
-    ),
-}
 
 Mixture = list[tuple[np.ndarray, Marginal]]  # each part with its weight on every row
 
 
 def summarise(parts: Mixture, values: range | None) -> Marginals:
-    count, probabilities, forms = len(parts[0][0]), None, None
-    moments = [(weight, *belief.moments()) for weight, belief in parts]
+    """`values` are those of a discrete variable whose probabilities are to be listed."""
+    count = len(parts[0][0])
+    mean, sd = _mean_and_sd(parts)
+    forms = None
+    if all(part.is_point for _, part in parts):
+        weights = [weight for weight, _ in parts]
+        quantiles = _discrete_quantiles(weights, [part.shift for _, part in parts])
+    else:
+        quantiles = np.stack([_quantile(parts, level) for level in LEVELS], 1)
+        if len(parts) == 1 and count <= MAX_NAMED_ROWS:
+            forms = tuple(map(parts[0][1].form, range(count)))
+    probabilities = None if values is None else _probabilities(parts, values)
+    return Marginals(mean, sd, quantiles, probabilities, forms)
+
+
+def _mean_and_sd(parts: Mixture) -> tuple[np.ndarray, np.ndarray]:
+    """The variance is the mean of the parts' variances, plus the variance of their means."""
+    moments = [(weight, *part.moments()) for weight, part in parts]
 
     def average(of: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """A part of weight zero may hold anything."""
-        total = np.zeros(count)
+        total = np.zeros(len(parts[0][0]))
         with np.errstate(invalid="ignore", over="ignore"):
             for weight, mean, variance in moments:
                 np.add(total, weight * of(mean, variance), total, where=weight > 0)
         return total
 
-    mean = average(lambda own, variance: own)
-    within = average(lambda own, variance: variance)
-    between = average(lambda own, variance: (own - mean) ** 2)
-    sd = np.sqrt(np.where(within == np.inf, np.inf, within + between))
-    if all(belief.family == "point" for _, belief in parts):
-        quantiles = _discrete_quantiles(
-            [weight for weight, _ in parts], [b.shift for _, b in parts]
-        )
-    else:
-        used = np.array([weight > 0 for weight, _ in parts])
-        quantiles = np.stack([_quantile(parts, used, level) for level in LEVELS], 1)
-        if len(parts) == 1 and count <= 1000:
-            forms = tuple(map(parts[0][1].form, range(count)))
-    if values is not None:
-        table = np.zeros((len(values), count))
-        for weight, own, _ in moments:
-            same = own.min() == own.max()
-            slots = np.clip(
-                np.nan_to_num(own[:1] if same else own) - values.start, 0, len(values) - 1
-            ).astype(np.int64)
-            table[slots[0] if same else (slots, np.arange(count))] += weight
-        probabilities = table.T
-    return Marginals(mean, sd, quantiles, probabilities, forms)
+    overall = average(lambda mean, variance: mean)
+    within = average(lambda mean, variance: variance)
+    between = average(lambda mean, variance: (mean - overall) ** 2)
+    return overall, np.sqrt(np.where(within == np.inf, np.inf, within + between))
 
 
-def lacks_moments(parts: Mixture, found: Marginals) -> np.ndarray:
+def _probabilities(parts: Mixture, values: range) -> np.ndarray:
+    """As [row, value], for a mixture of point masses."""
+    count = len(parts[0][0])
+    table = np.zeros((len(values), count))
+
+    def position(value: np.ndarray) -> np.ndarray:
+        return np.clip(np.nan_to_num(value) - values.start, 0, len(values) - 1).astype(np.int64)
+
+    for weight, part in parts:
+        value, _ = part.moments()
+        if value.min() == value.max():  # the usual case, which needs no indexing by row
+            table[position(value[0])] += weight
+        else:
+            table[position(value), np.arange(count)] += weight
+    return table.T
+
+
+def lacks_moments(parts: Mixture, summary: Marginals) -> np.ndarray:
     """The rows whose mean or sd is not finite, though no part's family has tails that heavy."""
-    lacking = ~np.isfinite(found.mean) | ~np.isfinite(found.sd)
-    for weight, belief in parts if lacking.any() else ():
-        with np.errstate(all="ignore"):
-            variance = _STANDARD[belief.family].moments(belief.a, belief.b)[1]
-        lacking &= ~((weight > 0) & (belief.scale != 0) & (variance == np.inf))
+    lacking = ~np.isfinite(summary.mean) | ~np.isfinite(summary.sd)
+    if lacking.any():
+        for weight, part in parts:
+            lacking &= ~((weight > 0) & part.has_heavy_tails())
     return lacking
 
 
-def _discrete_quantiles(weights: Any, points: Any) -> np.ndarray:
+def _discrete_quantiles(weights: Sequence[np.ndarray], points: Sequence[np.ndarray]) -> np.ndarray:
+    """As [row, level]: the least point at which the masses add up to the level."""
     if not all((a <= b).all() for a, b in itertools.pairwise(points)):
         order = np.argsort(points, 0)
-        weights, points = (np.take_along_axis(np.array(a), order, 0) for a in (weights, points))
-    quantiles, below = np.tile(points[0], (len(LEVELS), 1)), np.zeros(len(points[0]))
-    for weight, point in zip(weights, points[1:]):
+        weights = list(np.take_along_axis(np.array(weights), order, 0))
+        points = list(np.take_along_axis(np.array(points), order, 0))
+    quantiles = np.tile(points[0], (len(LEVELS), 1))
+    below = np.zeros(len(points[0]))
+    for weight, next_point in zip(weights, points[1:]):
         below += weight
-        np.copyto(quantiles, point, where=below < LEVELS[:, None] - 1e-12)
+        np.copyto(quantiles, next_point, where=below < LEVELS[:, None] - LEVEL_ROUNDING)
     return quantiles.T
 
 
-def _quantile(parts: Mixture, used: np.ndarray, level: float) -> np.ndarray:
-    """A mixture's quantile lies between those of its parts."""
-    own = np.array([belief.quantile(level) for _, belief in parts])
-    low, high = np.where(used, own, np.inf).min(0), np.where(used, own, -np.inf).max(0)
-    for _ in range(45 if (low < high).any() else 0):
+def _quantile(parts: Mixture, level: float) -> np.ndarray:
+    """By bisection: a mixture's quantile lies between those of its parts."""
+    present = np.array([weight > 0 for weight, _ in parts])
+    of_parts = np.array([part.quantile(level) for _, part in parts])
+    low = np.where(present, of_parts, np.inf).min(0)
+    high = np.where(present, of_parts, -np.inf).max(0)
+    if not (low < high).any():
+        return high
+    for _ in range(BISECTIONS):
         middle = (low + high) / 2
-        reached = (
-            sum(np.where(weight > 0, weight * belief.cdf(middle), 0) for weight, belief in parts)
-            >= level
-        )
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        below = sum(np.where(weight > 0, weight * part.cdf(middle), 0) for weight, part in parts)
+        low = np.where(below >= level, low, middle)
+        high = np.where(below >= level, middle, high)
     return high
