@@ -1,6 +1,17 @@
-"""One definition per family. Importing a module registers its families."""
+"""The families of distributions, each written once in the IR.
 
-from ppl.distributions import combinators, continuous, discrete, multivariate, uncommon
-from ppl.distributions.law import FAMILIES
+Importing a module registers its families, so a new file needs only to be named in the first import.
+"""
 
-__all__ = ["FAMILIES", "combinators", "continuous", "discrete", "multivariate", "uncommon"]
+from ppl.distributions import (  # noqa: F401
+    combinators,
+    continuous,
+    discrete,
+    mixtures,
+    multivariate,
+    ordered,
+    uncommon,
+)
+from ppl.distributions.registry import FAMILIES
+
+__all__ = ["FAMILIES"]

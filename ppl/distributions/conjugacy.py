@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.distributions.continuous import Beta, Gamma, InverseGamma, Normal
-from ppl.distributions.discrete import softmax
 from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import Law, Site
 from ppl.distributions.numeric import (
@@ -33,6 +32,7 @@ from ppl.distributions.numeric import (
     NumericLaw,
     NumericNormal,
 )
+from ppl.distributions.probability_vectors import softmax
 from ppl.ir.arrays import listed
 from ppl.ir.expr import Expr, data, variate
 from ppl.ir.frames import Builder, Frame

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ppl.distributions.law import Law, Site, family
+from ppl.distributions.geometry import Geometry
+from ppl.distributions.law import Law, Site
+from ppl.distributions.registry import family
 from ppl.ir.expr import Expr, Operand, data, make, variate
 from ppl.ir.maths import (
     HALF,
@@ -42,13 +44,22 @@ from ppl.ir.maths import (
     xlogy,
 )
 
+MAX_DF_IN_CDF = 1e9  # past this, df / (df + z^2) rounds away more than a larger df would add
+MIN_Z_IN_CDF = 1e-4  # nearer to zero that ratio rounds to 1, and the CDF is as good as linear
+
 
 class Symmetric(Law):
     """location + scale * Z, for a standard Z that is symmetric about zero."""
 
     def __init__(self, site: Site, loc: Expr, scale: Expr) -> None:
-        self.loc, self.scale = site.real("loc", loc), site.positive("scale", scale)
+        self.loc = site.real("loc", loc)
+        self.scale = site.positive("scale", scale)
         self.location_scale = (loc, scale)
+
+    def shape_parameters(self) -> tuple[Expr, ...]:
+        """All that Z depends on. It is whatever else the law keeps, so none can be forgotten."""
+        others = (value for name, value in vars(self).items() if name not in ("loc", "scale"))
+        return tuple(value for value in others if isinstance(value, Expr))
 
     def standard_logpdf(self, z: Expr) -> Expr:
         raise NotImplementedError
@@ -84,15 +95,23 @@ class Normal(Symmetric):
         precision: Expr | None = None,
     ) -> None:
         if sd is not None:
-            self.precision, self.log_sd = 1 / (site.positive("sd", sd) * sd), log(sd)
+            self.precision = 1 / (site.positive("sd", sd) * sd)
+            self.log_sd = log(sd)
         elif var is not None:
             sd = sqrt(site.positive("var", var))
-            self.precision, self.log_sd = 1 / var, 0.5 * log(var)
+            self.precision = 1 / var
+            self.log_sd = 0.5 * log(var)
         else:
             assert precision is not None
             sd = 1 / sqrt(site.positive("precision", precision))
-            self.precision, self.log_sd = precision, -0.5 * log(precision)
-        self.loc, self.scale = self.location_scale = (site.real("mean", mean), sd)
+            self.precision = precision
+            self.log_sd = -0.5 * log(precision)
+        self.loc = site.real("mean", mean)
+        self.scale = sd
+        self.location_scale = (mean, sd)
+
+    def shape_parameters(self) -> tuple[Expr, ...]:
+        return ()
 
     def logpdf(self, x: Expr) -> Expr:
         return gauss(x - self.loc, self.precision) - (self.log_sd + 0.5 * LOG_2PI)
@@ -115,15 +134,15 @@ class StudentT(Symmetric):
 
     def standard_logpdf(self, z: Expr) -> Expr:
         df = self.df
-        return -(df + 1) / 2 * log1p(z * z * (1 / df)) + (
-            log_rising(df / 2, HALF) - 0.5 * log(math.pi * df)
-        )
+        kernel = -(df + 1) / 2 * log1p(z * z * (1 / df))
+        return kernel + (log_rising(df / 2, HALF) - 0.5 * log(math.pi * df))
 
     def standard_log_cdf(self, z: Expr) -> Expr:
-        df = minimum(self.df, 1e9)  # past this the tail's argument rounds away more than df adds
+        """P(Z < -|z|) = I_x(df / 2, 1 / 2) / 2, at x = df / (df + z^2)."""
+        df = minimum(self.df, MAX_DF_IN_CDF)
         tail = log_beta_tail(df / 2, HALF, df / (df + z * z)) - LOG_2
-        near = log(0.5 + z * exp(self.standard_logpdf(ZERO)))  # the tail's argument rounds to 1
-        return select(absolute(z) < 1e-4, near, select(z < 0, tail, log1mexp(tail)))
+        near_zero = log(0.5 + z * exp(self.standard_logpdf(ZERO)))
+        return select(absolute(z) < MIN_Z_IN_CDF, near_zero, select(z < 0, tail, log1mexp(tail)))
 
     def standard_draw(self) -> Expr:
         return variate("normal") * sqrt(self.df / 2) * exp(-0.5 * variate("log_gamma", self.df / 2))
@@ -169,37 +188,37 @@ class Half(Law):
     """The absolute value of a symmetric law about zero."""
 
     lower = ZERO
-    whole: Symmetric
+    unfolded: Symmetric
 
     def logpdf(self, x: Expr) -> Expr:
-        return self.whole.logpdf(x) + LOG_2
+        return self.unfolded.logpdf(x) + LOG_2
 
     def log_sf(self, x: Expr) -> Expr:
-        return self.whole.log_sf(x) + LOG_2
+        return self.unfolded.log_sf(x) + LOG_2
 
     def log_cdf(self, x: Expr) -> Expr:
         return log1mexp(self.log_sf(x))
 
     def draw(self) -> Expr:
-        return absolute(self.whole.draw())
+        return absolute(self.unfolded.draw())
 
 
 @family
 class HalfNormal(Half):
     def __init__(self, site: Site, sd: Expr) -> None:
-        self.whole = Normal(site, ZERO, sd)
+        self.unfolded = Normal(site, ZERO, sd)
 
 
 @family
 class HalfCauchy(Half):
     def __init__(self, site: Site, scale: Expr) -> None:
-        self.whole = Cauchy(site, ZERO, scale)
+        self.unfolded = Cauchy(site, ZERO, scale)
 
 
 @family
 class HalfStudentT(Half):
     def __init__(self, site: Site, df: Expr, scale: Expr) -> None:
-        self.whole = StudentT(site, df, ZERO, scale)
+        self.unfolded = StudentT(site, df, ZERO, scale)
 
 
 @family
@@ -228,7 +247,8 @@ class LogNormal(Law):
 @family
 class Uniform(Law):
     def __init__(self, site: Site, lower: Expr, upper: Expr) -> None:
-        self.lower, self.upper = site.real("lower", lower), site.real("upper", upper)
+        self.lower = site.real("lower", lower)
+        self.upper = site.real("upper", upper)
         site.require("upper", upper, lower < upper, "above `lower`")
 
     def logpdf(self, x: Expr) -> Expr:
@@ -246,10 +266,12 @@ class Uniform(Law):
 
 @family
 class Beta(Law):
-    lower, upper = ZERO, ONE
+    lower = ZERO
+    upper = ONE
 
     def __init__(self, site: Site, a: Expr, b: Expr) -> None:
-        self.a, self.b = site.positive("a", a), site.positive("b", b)
+        self.a = site.positive("a", a)
+        self.b = site.positive("b", b)
 
     def logpdf(self, x: Expr) -> Expr:
         return xlogy(self.a - 1, x) + xlogy(self.b - 1, 1 - x) - log_beta(self.a, self.b)
@@ -282,7 +304,8 @@ class Gamma(Law):
             self.rate = site.positive("rate", rate)
 
     def logpdf(self, x: Expr) -> Expr:
-        shape, rate = self.shape, self.rate
+        shape = self.shape
+        rate = self.rate
         return xlogy(shape - 1, x) - rate * x + (shape * log(rate) - lgamma(shape))
 
     def log_cdf(self, x: Expr) -> Expr:
@@ -315,7 +338,8 @@ class InverseGamma(Law):
         return x > 0
 
     def logpdf(self, x: Expr) -> Expr:
-        shape, scale = self.gamma.shape, self.gamma.rate
+        shape = self.gamma.shape
+        scale = self.gamma.rate
         return -(shape + 1) * log(x) - scale / x + (shape * log(scale) - lgamma(shape))
 
     def log_cdf(self, x: Expr) -> Expr:
@@ -363,7 +387,8 @@ class Exponential(ByHazard):
 @family
 class Weibull(ByHazard):
     def __init__(self, site: Site, shape: Expr, scale: Expr) -> None:
-        self.shape, self.scale = site.positive("shape", shape), site.positive("scale", scale)
+        self.shape = site.positive("shape", shape)
+        self.scale = site.positive("scale", scale)
 
     def logpdf(self, x: Expr) -> Expr:
         # The scale's log is taken once: two of them would cancel badly when the shape is tiny.
@@ -380,7 +405,8 @@ class Weibull(ByHazard):
 @family
 class Pareto(ByHazard):
     def __init__(self, site: Site, shape: Expr, minimum: Expr) -> None:
-        self.shape, self.lower = site.positive("shape", shape), site.positive("minimum", minimum)
+        self.shape = site.positive("shape", shape)
+        self.lower = site.positive("minimum", minimum)
 
     def logpdf(self, x: Expr) -> Expr:
         return log(self.shape) - log(x) + self.log_sf(x)
@@ -399,11 +425,13 @@ def wrapped(angle: Operand) -> Expr:
 
 @family
 class VonMises(Law):
-    lower, upper = data(-math.pi), data(math.pi)
-    geometry = "circle"
+    lower = data(-math.pi)
+    upper = data(math.pi)
+    geometry = Geometry.CIRCLE
 
     def __init__(self, site: Site, mean: Expr, kappa: Expr) -> None:
-        self.mean, self.kappa = site.real("mean", mean), site.nonnegative("kappa", kappa)
+        self.mean = site.real("mean", mean)
+        self.kappa = site.nonnegative("kappa", kappa)
 
     def contains(self, x: Expr) -> Expr:
         return ONE  # the density is periodic
@@ -412,8 +440,10 @@ class VonMises(Law):
         return self.kappa * (cos(x - self.mean) - 1) - (log_bessel(0.0, self.kappa) + LOG_2PI)
 
     def log_cdf(self, x: Expr) -> Expr:
-        turn = [make("von_mises_turns", end - self.mean, self.kappa) for end in (x, self.lower)]
-        return log(turn[0] - turn[1])
+        def from_mean_to(end: Expr) -> Expr:
+            return make("von_mises_turns", end - self.mean, self.kappa)
+
+        return log(from_mean_to(x) - from_mean_to(self.lower))
 
     def draw(self) -> Expr:
         return wrapped(variate("von_mises", wrapped(self.mean), self.kappa))
@@ -421,8 +451,13 @@ class VonMises(Law):
 
 @family
 class Flat(Law):
+    """Improper: its density is 1."""
+
+    proper = False
+
     def __init__(self, site: Site, lower: Expr = MINUS_INF, upper: Expr = INF) -> None:
-        self.lower, self.upper, self.proper = lower, upper, False
+        self.lower = lower
+        self.upper = upper
         site.require("upper", upper, lower < upper, "above `lower`")
 
     def logpdf(self, x: Expr) -> Expr:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from ppl.distributions.continuous import Beta
-from ppl.distributions.law import Distribution, Law, Site, array_family, family
-from ppl.ir.algebra import constant_value
-from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, fold, log_total, once, over, reduce
+from ppl.distributions.law import Distribution, Law, Site
+from ppl.distributions.probability_vectors import normalized as normalized
+from ppl.distributions.probability_vectors import probabilities, vector
+from ppl.distributions.probability_vectors import softmax as softmax
+from ppl.distributions.registry import array_family, family
+from ppl.ir.arrays import Array, over
 from ppl.ir.expr import Expr, data, node, symbol, variate
-from ppl.ir.frames import Frame, number
+from ppl.ir.frames import Frame
 from ppl.ir.maths import (
     ONE,
     ZERO,
-    absolute,
     exp,
     expm1,
     floor,
@@ -30,20 +31,26 @@ from ppl.ir.maths import (
     weigh,
     xlogy,
 )
-from ppl.ir.walk import nodes
+
+MAX_SUMMED_VALUES = 2000  # in a CDF with no closed form; each is a term of the compiled code
+MAX_RELATIVE_DISPERSION = 1e8  # past this, r / (r + mean) rounds away more than a larger r adds
 
 
 class Discrete(Law):
+    """A law of integers. If they are few, a family need define only `logpdf`."""
+
     discrete = True
     lower = ZERO
 
-    def _summed_cdf(self, x: Expr, mass: Callable[[Expr], Expr]) -> Expr:
-        """For finite laws with no closed form: add the masses up to x."""
-        first, last = self.lower.low, self.upper.high
-        if last - first > 2000:
-            raise self.site.error(f"the CDF of {self.site.family} needs at most 2,000 values")
+    def log_cdf(self, x: Expr) -> Expr:
+        """Add up the masses as far as x."""
+        first = self.lower.low
+        last = self.upper.high
+        if last - first > MAX_SUMMED_VALUES:
+            limit = f"at most {MAX_SUMMED_VALUES:,} values"
+            raise self.site.error(f"the CDF of {self.site.family} needs {limit}")
         values = map(data, range(int(first), int(last) + 1))
-        return log(total(select(k <= x, mass(k), ZERO) for k in values))
+        return log(total(select(k <= x, exp(self.density(k)), ZERO) for k in values))
 
 
 def log_choose(n: Expr, k: Expr) -> Expr:
@@ -74,7 +81,8 @@ class Bernoulli(Discrete):
 @family
 class Binomial(Discrete):
     def __init__(self, site: Site, n: Expr, p: Expr) -> None:
-        self.upper, self.p = site.count("n", n), site.probability("p", p)
+        self.upper = site.count("n", n)
+        self.p = site.probability("p", p)
 
     def logpdf(self, x: Expr) -> Expr:
         return xlogy(x, self.p) + xlogy(self.upper - x, 1 - self.p) + log_choose(self.upper, x)
@@ -92,14 +100,14 @@ class Binomial(Discrete):
 @family
 class BetaBinomial(Discrete):
     def __init__(self, site: Site, n: Expr, a: Expr, b: Expr) -> None:
-        self.upper, self.beta = site.count("n", n), Beta(site, a, b)
+        self.upper = site.count("n", n)
+        self.beta = Beta(site, a, b)
 
     def logpdf(self, x: Expr) -> Expr:
-        n, a, b = self.upper, self.beta.a, self.beta.b
+        n = self.upper
+        a = self.beta.a
+        b = self.beta.b
         return log_rising(a, x) + log_rising(b, n - x) - log_rising(a + b, n) + log_choose(n, x)
-
-    def log_cdf(self, x: Expr) -> Expr:
-        return self._summed_cdf(x, lambda k: exp(self.density(k)))
 
     def draw(self) -> Expr:
         return variate("binomial", self.upper, self.beta.draw())
@@ -108,7 +116,8 @@ class BetaBinomial(Discrete):
 @family
 class DiscreteUniform(Discrete):
     def __init__(self, site: Site, lower: Expr, upper: Expr) -> None:
-        self.lower, self.upper = site.integer("lower", lower), site.integer("upper", upper)
+        self.lower = site.integer("lower", lower)
+        self.upper = site.integer("upper", upper)
         site.require("upper", upper, lower <= upper, "at least `lower`")
         self.size = upper - lower + 1
 
@@ -145,6 +154,8 @@ class Poisson(Discrete):
 
 @family
 class Geometric(Discrete):
+    """The number of failures before a success."""
+
     def __init__(self, site: Site, p: Expr) -> None:
         self.p = site.positive("p", site.probability("p", p))
 
@@ -166,87 +177,29 @@ class NegativeBinomial(Discrete):
     """Its variance is mean + mean^2 / dispersion."""
 
     def __init__(self, site: Site, mean: Expr, dispersion: Expr) -> None:
-        self.mean, self.r = site.nonnegative("mean", mean), site.positive("dispersion", dispersion)
+        self.mean = site.nonnegative("mean", mean)
+        self.r = site.positive("dispersion", dispersion)
 
     def logpdf(self, x: Expr) -> Expr:
-        mean, r = self.mean, self.r
-        ways = log_rising(r, x) - lgamma(x + 1)
-        return weigh(x, log(mean) - log(r)) - (x + r) * log1p(mean / r) + ways
+        mean = self.mean
+        r = self.r
+        log_coefficient = log_rising(r, x) - lgamma(x + 1)
+        return weigh(x, log(mean) - log(r)) - (x + r) * log1p(mean / r) + log_coefficient
+
+    def _capped_dispersion(self) -> Expr:
+        return minimum(self.r, MAX_RELATIVE_DISPERSION * (1 + self.mean))
 
     def log_cdf(self, x: Expr) -> Expr:
-        r = minimum(self.r, 1e8 * (1 + self.mean))  # past this, rounding costs more than r adds
+        r = self._capped_dispersion()
         return log_beta_tail(r, x + 1, r / (r + self.mean))
 
     def log_sf(self, x: Expr) -> Expr:
-        r = minimum(self.r, 1e8 * (1 + self.mean))
+        r = self._capped_dispersion()
         return log_beta_tail(x + 1, r, self.mean / (r + self.mean))
 
     def draw(self) -> Expr:
+        """A Poisson whose rate is Gamma."""
         return variate("poisson", exp(variate("log_gamma", self.r)) * self.mean / self.r)
-
-
-def vector(site: Site, name: str, value: Any) -> Array:
-    if not isinstance(value, Array) or len(value.shape) != 1:
-        example = "zeros(3)" if name == "mean" else "[0.2, 0.8]"
-        hint = f"write a vector, such as {example}, or pick one row, such as A[k]"
-        raise site.error(f"{site.subject(name)} must be a vector", name, hint)
-    site.on(value.home).require(name, value.shape[0], value.shape[0] > 0, "of length 1 or more")
-    return value
-
-
-def softmax(logits: Array) -> Array:
-    home = logits.home
-    shift = once(home, logits.flat()[0], log_total(logits))
-
-    def element(at: Frame, k: Indices) -> Expr:
-        return exp(logits.at(at, k) - at.lift(shift, home))
-
-    return Array(home, logits.shape, element, simplex=lambda: len(logits.shape) == 1)
-
-
-def normalized(weights: Array) -> Array:
-    home = weights.home
-    child, elements = weights.flat()
-    whole = once(home, child, reduce("add", weights))
-
-    def element(at: Frame, k: Indices) -> Expr:
-        return weights.at(at, k) / at.lift(whole, home)
-
-    proven = len(weights.shape) == 1 and elements.low >= 0 and whole.low > 0
-    return Array(home, weights.shape, element, simplex=lambda: proven)
-
-
-def probabilities(site: Site, name: str, value: Any, normalised: bool = True) -> Array:
-    """A vector checked to hold probabilities, or weights that can be made into them."""
-    p = vector(site, name, value)
-    if p.simplex():
-        return p
-    home = _under(site.frame, p.home)
-    child, elements = p.flat(home)
-    if elements.is_data or elements.low >= 0:
-        site.on(child).nonnegative(name, elements)
-    else:  # on the vector's own rows, where it can share work with the density
-        site.on(home).nonnegative(name, fold("min", home, child, elements))
-    whole = constant_value(home.lift(reduce("add", p), p.home))
-    if not normalised:
-        site.on(home).require(name, whole, whole > 0, "of positive sum")
-        return normalized(p)
-    subject = site.subject(name)
-    continuous = any(x.op in ("cell", "gather") and not x.is_integer for x in nodes([whole]))
-    home.require(
-        absolute(whole - 1) <= SUM_TOLERANCE,
-        site.spans.get(name, site.span),
-        lambda found: f"{subject} must sum to 1, but sums to {number(found)}",
-        [whole],
-        "normalize(...) scales weights so that they sum to 1",
-        nature="identity" if continuous else "fatal",
-    )
-    return p
-
-
-def _under(frame: Frame, home: Frame) -> Frame:
-    """The frame to check an array on: its home, unless only some branch uses it."""
-    return home if frame.taken.is_data and home.rows is not frame.rows else frame
 
 
 class Choice(Discrete):
@@ -255,7 +208,9 @@ class Choice(Discrete):
     lower = ONE
 
     def __init__(self, site: Site, p: Array) -> None:
-        self.site, self.p, (self.upper,) = site, p, p.sizes(site.frame)
+        self.site = site
+        self.p = p
+        (self.upper,) = p.sizes(site.frame)
 
     def mass(self, k: Expr) -> Expr:
         return self.p.at(self.site.frame, [minimum(k, self.upper) if self.upper.varying else k])
@@ -282,7 +237,8 @@ def categorical(
 ) -> Distribution:
     if logits is not None:
         p = softmax(vector(site, "logits", logits))
+    elif weights is not None:
+        p = probabilities(site, "weights", weights, normalised=False)
     else:
-        name, given = ("p", p) if weights is None else ("weights", weights)
-        p = probabilities(site, name, given, normalised=weights is None)
+        p = probabilities(site, "p", p)
     return Distribution(p.home, (), lambda frame, indices, value: Choice(site.on(frame), p))

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from ppl.distributions.geometry import Geometry
 from ppl.errors import ModelError, Span
-from ppl.ir.arrays import Array, Indices, element_of, home_for
+from ppl.ir.arrays import Array, Indices, home_for
 from ppl.ir.expr import Expr, node, symbol, variate
 from ppl.ir.frames import Frame, Nature, number
 from ppl.ir.maths import (
@@ -30,12 +30,15 @@ from ppl.ir.maths import (
 
 @dataclass(frozen=True)
 class Site:
-    """Where a family is used: the rows, and the places to blame for bad parameters."""
+    """Where a family is used: the rows, and the places to blame for bad parameters.
+
+    Each check takes a parameter's name and value, and returns the value.
+    """
 
     frame: Frame
     family: str
-    span: Span | None
-    spans: Mapping[str, Span] = field(default_factory=dict)
+    span: Span | None  # of the call
+    spans: Mapping[str, Span] = field(default_factory=dict)  # of each argument
 
     def on(self, frame: Frame) -> Site:
         return Site(frame, self.family, self.span, self.spans)
@@ -52,10 +55,11 @@ class Site:
         hint: str = "",
         nature: Nature = "range",
     ) -> Expr:
+        """Where `holds` fails, the message says that the parameter "must be" `rule`."""
         subject = self.subject(name)
 
-        def message(found: float) -> str:
-            return f"{subject} must be {rule}, but is {number(found)}"
+        def message(actual: float) -> str:
+            return f"{subject} must be {rule}, but is {number(actual)}"
 
         span = self.spans.get(name, self.span)
         self.frame.require(holds, span, message, [value], hint, nature=nature)
@@ -84,22 +88,32 @@ class Site:
     def count(self, name: str, value: Expr) -> Expr:
         return self.nonnegative(name, self.integer(name, value))
 
+    def unmixed(self, name: str, law: Law) -> Law:
+        if law.mixed:
+            message = f"{self.family} cannot take a distribution that has both masses and a density"
+            raise self.error(message, name, "put Censored or Mixture outermost")
+        return law
+
     def error(self, message: str, parameter: str = "", hint: str | None = None) -> ModelError:
         return ModelError(message, self.spans.get(parameter, self.span), hint=hint)
 
 
 class Law:
-    """The distribution of one scalar on each row. Formulas may assume x is in the support."""
+    """The distribution of one scalar on each row.
 
-    lower: Expr = MINUS_INF
+    A family defines `logpdf`, and `log_cdf` or `draw` or both. Its formulas may assume that x is in
+    the support; `density`, `log_below` and `log_above` extend them to any x.
+    """
+
+    lower: Expr = MINUS_INF  # the bounds of the support
     upper: Expr = INF
     discrete = False
-    boolean = False
+    boolean = False  # are its values shown as false and true?
     proper = True
     mixed = False  # has it both masses and a density, or parts of unlike geometry?
-    geometry = "interval"
+    geometry = Geometry.INTERVAL
     width = 1  # elements that share a simplex or a matrix
-    location_scale: tuple[Expr, ...] = ()
+    location_scale: tuple[Expr, ...] = ()  # if X = location + scale * Z, with Z free of both
     site: Site
 
     def logpdf(self, x: Expr) -> Expr:
@@ -114,8 +128,9 @@ class Law:
         return log1mexp(self.log_cdf(x))
 
     def draw(self) -> Expr:
-        u = log(variate("uniform"))
-        return self.least(lambda x: self.log_below(x) >= u)
+        """By inverting the CDF, for a family that has no quicker way."""
+        log_u = log(variate("uniform"))
+        return self.least(lambda x: self.log_below(x) >= log_u)
 
     def moments(self) -> tuple[Expr, ...]:
         """The mean and variance, where they are finite and simple."""
@@ -153,21 +168,26 @@ class Law:
         return self._tail(self.log_sf, x, ZERO, MINUS_INF)
 
     def _tail(self, tail: Callable[[Expr], Expr], x: Expr, before: Expr, after: Expr) -> Expr:
-        early = x < self.lower if self.discrete else x <= self.lower
-        if early.equals(1) or (x >= self.upper).equals(1):
-            return select(early, before, after)
+        """`before` and `after` are the tail's values on either side of the support."""
+        is_before = x < self.lower if self.discrete else x <= self.lower
+        is_after = x >= self.upper
+        if is_before.equals(1) or is_after.equals(1):
+            return select(is_before, before, after)
         inside = tail(floor(x) if self.discrete else x)
-        return select(early, before, select(x >= self.upper, after, inside))
+        return select(is_before, before, select(is_after, after, inside))
 
     def just_before(self, x: Expr) -> Expr:
         """The point y for which P(X < x) = P(X <= y)."""
         return -floor(-x) - 1 if self.discrete else x
 
     def least(self, holds: Callable[[Expr], Expr], needed: Expr = ONE) -> Expr:
-        """The least x in the support at which a monotone predicate holds, by bisection."""
+        """The least x in the support at which a monotone predicate holds, by bisection.
+
+        The search is skipped on rows where it is not `needed`.
+        """
         x = symbol()
-        found = node("bisect", (needed, self.lower, self.upper, holds(x)), x, x.bounds)
-        return floor(found) if self.discrete else clamp(found, self.lower, self.upper)
+        root = node("bisect", (needed, self.lower, self.upper, holds(x)), x, x.bounds)
+        return floor(root) if self.discrete else clamp(root, self.lower, self.upper)
 
 
 @dataclass(frozen=True)
@@ -178,7 +198,7 @@ class Distribution:
     it reads from `value`: so the elements' densities multiply to the joint density.
     """
 
-    home: Frame
+    home: Frame  # the rows on which its shape is given
     shape: tuple[Expr, ...]
     law: Callable[[Frame, Indices, Any], Law]
     joint: bool = False  # do the elements depend on each other?
@@ -190,74 +210,13 @@ class Distribution:
         return tuple(frame.lift(size, self.home) for size in self.shape)
 
 
-@dataclass(frozen=True)
-class Family:
-    name: str
-    required: tuple[str, ...]
-    optional: tuple[str, ...]
-    alternatives: tuple[str, ...]  # other ways to give the last required parameter
-    build: Callable[..., Distribution]
-    elementwise: bool  # must its array arguments share one shape?
-
-
-FAMILIES: dict[str, Family] = {}
-Maker = TypeVar("Maker", bound=Callable[..., Any])
-
-
-def _register(name: str, maker: Callable[..., Any], build: Any, elementwise: bool) -> None:
-    """Parameters come from the signature; keyword-only ones replace the last positional one."""
-    parameters = list(inspect.signature(maker).parameters.values())[1:]
-    named = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-    ordered = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
-    required = tuple(p.name for p in ordered if p.default is p.empty or named)
-    optional = tuple(p.name for p in ordered if p.name not in required)
-    FAMILIES[name] = Family(name, required, optional, named, build, elementwise)
-
-
-def family(maker: Maker) -> Maker:
-    """Register a scalar law. Array arguments give one law for each element."""
-
-    def build(site: Site, **arguments: Any) -> Distribution:
-        for name, argument in arguments.items():
-            if not isinstance(argument, Distribution if name == "d" else Expr | Array):
-                wanted = "a distribution" if name == "d" else "a number, not a distribution"
-                raise site.error(f"`{name}` of {site.family} must be {wanted}", name)
-        parts = list(arguments.values())
-        home = common_home(site.frame, parts)
-
-        def law(frame: Frame, indices: Indices, value: Any) -> Law:
-            def element(part: Any) -> Any:
-                if isinstance(part, Distribution):
-                    return part.at(frame, indices, value)
-                return element_of(part, home, frame, indices)
-
-            made = maker(site.on(frame), **{name: element(a) for name, a in arguments.items()})
-            made.site = site.on(frame)
-            return made
-
-        if any(isinstance(part, Distribution) and part.joint for part in parts):
-            raise site.error(f"{site.family} takes a distribution of one number", "d")
-        return Distribution(home, common_shape(home, parts), law)
-
-    _register(maker.__name__, maker, build, elementwise=True)
-    return maker
-
-
-def array_family(name: str) -> Callable[[Maker], Maker]:
-    """Register a function that builds a Distribution from whole arrays."""
-
-    def register(maker: Maker) -> Maker:
-        _register(name, maker, maker, elementwise=False)
-        return maker
-
-    return register
-
-
 def common_home(frame: Frame, parts: Sequence[Any]) -> Frame:
+    """The outermost frame on which all the arguments of a family can be read."""
     nested = any(isinstance(p, Distribution) and p.home.rows.parent is not None for p in parts)
     return frame if nested else home_for(frame, parts)
 
 
 def common_shape(home: Frame, parts: Sequence[Any]) -> tuple[Expr, ...]:
+    """That of the first argument with a shape. The binder has checked that the others agree."""
     shaped = [part for part in parts if isinstance(part, Array | Distribution) and part.shape]
     return shaped[0].sizes(home) if shaped else ()

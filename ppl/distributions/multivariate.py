@@ -8,8 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ppl.distributions.continuous import Beta, Normal
-from ppl.distributions.discrete import Binomial, probabilities, softmax, vector
-from ppl.distributions.law import Distribution, Law, Site, array_family, common_home
+from ppl.distributions.discrete import Binomial
+from ppl.distributions.geometry import Geometry
+from ppl.distributions.law import Distribution, Law, Site, common_home
+from ppl.distributions.probability_vectors import probabilities, softmax, vector
+from ppl.distributions.registry import array_family
 from ppl.ir import linear_algebra
 from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, listed, over, reduce, span_out
 from ppl.ir.expr import Expr, variate
@@ -32,6 +35,15 @@ from ppl.ir.maths import (
     sqrt,
     xlogy,
 )
+from ppl.ir.ops import TINY
+
+UNIT_DIAGONAL_TOLERANCE = 1e-8  # of an observed correlation matrix
+
+_BOUNDS = {
+    Geometry.SIMPLEX: (ZERO, ONE),
+    Geometry.CORRELATION: (-ONE, ONE),
+    Geometry.COVARIANCE: (MINUS_INF, INF),
+}
 
 
 class JointElement(Law):
@@ -40,17 +52,19 @@ class JointElement(Law):
     def __init__(
         self,
         site: Site,
-        geometry: str,
+        geometry: Geometry,
         width: Expr,
         share: Callable[[Expr], Expr],
         drawn: Callable[[], Expr],
     ) -> None:
         if width.varying:
             raise site.error(f"{site.family} must have the same size in every iteration")
-        self.site, self.geometry, self.width = site, geometry, int(width.value)
-        self.share, self.drawn = share, drawn
-        ends = {"simplex": (ZERO, ONE), "correlation": (-ONE, ONE)}
-        self.lower, self.upper = ends.get(geometry, (MINUS_INF, INF))
+        self.site = site
+        self.geometry = geometry
+        self.width = int(width.value)
+        self.share = share
+        self.drawn = drawn
+        self.lower, self.upper = _BOUNDS[geometry]
 
     def logpdf(self, x: Expr) -> Expr:
         return self.share(x)
@@ -60,8 +74,9 @@ class JointElement(Law):
 
 
 def _drawn_once(value: Array, element: Callable[[Frame, Indices], Expr]) -> Array:
-    """An array of noise, shaped like the value, that all its readers share."""
-    home, shape = value.home, value.fixed_shape()
+    """An array of variates, shaped like the value, that all its readers share."""
+    home = value.home
+    shape = value.fixed_shape()
     child, indices = span_out(home, value.shape)
     flat = listed(home, child, child.stored(element(child, indices)))
     if len(shape) == 1:
@@ -75,23 +90,30 @@ def _scalar(site: Site, name: str, value: Any) -> Expr:
     return value
 
 
+def _is_known(value: Array) -> bool:
+    _, elements = value.flat()
+    return elements.is_data
+
+
 def _require_total(site: Site, value: Array, wanted: Expr, tolerance: float) -> None:
-    if value.flat()[1].is_data and wanted.is_data:
-        found, name = reduce("add", value), site.frame.builder.origin.name
+    if _is_known(value) and wanted.is_data:
+        actual = reduce("add", value)
+        name = site.frame.builder.origin.name
         value.home.require(
-            absolute(found - wanted) <= tolerance,
+            absolute(actual - wanted) <= tolerance,
             site.span,
             lambda a, b: (
                 f"`{name}` sums to {number(a)}, but under {site.family} it must sum to {number(b)}"
             ),
-            [found, wanted],
+            [actual, wanted],
         )
 
 
 @array_family("Dirichlet")
 def dirichlet(site: Site, alpha: Any) -> Distribution:
+    """log p(x) = lgamma(sum alpha) + sum_k ((alpha_k - 1) log x_k - lgamma(alpha_k))"""
     alpha = vector(site, "alpha", alpha)
-    constant = lgamma(reduce("add", alpha)) / alpha.shape[0]
+    shared = lgamma(reduce("add", alpha)) / alpha.shape[0]
 
     @functools.cache
     def drawn(value: Array) -> Array:
@@ -99,13 +121,13 @@ def dirichlet(site: Site, alpha: Any) -> Distribution:
 
     def law(frame: Frame, k: Indices, value: Any) -> Law:
         _require_total(site, value, ONE, SUM_TOLERANCE)
-        own = site.on(frame).positive("alpha", alpha.at(frame, k))
-        rest = frame.lift(constant, alpha.home) - lgamma(own)
+        alpha_k = site.on(frame).positive("alpha", alpha.at(frame, k))
+        constant = frame.lift(shared, alpha.home) - lgamma(alpha_k)
         return JointElement(
             site.on(frame),
-            "simplex",
+            Geometry.SIMPLEX,
             alpha.sizes(frame)[0],
-            lambda x: xlogy(own - 1, x) + rest,
+            lambda x: xlogy(alpha_k - 1, x) + constant,
             lambda: drawn(value).at(frame, k),
         )
 
@@ -115,34 +137,40 @@ def dirichlet(site: Site, alpha: Any) -> Distribution:
 class Count(Law):
     """One of a vector of known counts: the plain form of the density, which is conjugate."""
 
-    discrete, lower = True, ZERO
+    discrete = True
+    lower = ZERO
 
-    def __init__(self, n: Expr, p: Expr, rest: Expr) -> None:
-        self.upper, self.p, self.rest = n, p, rest
+    def __init__(self, n: Expr, p: Expr, constant: Expr) -> None:
+        self.upper = n
+        self.p = p
+        self.constant = constant
 
     def logpdf(self, x: Expr) -> Expr:
-        return xlogy(x, self.p) - lgamma(x + 1) + self.rest
+        return xlogy(x, self.p) - lgamma(x + 1) + self.constant
 
 
 @array_family("Multinomial")
 def multinomial(site: Site, n: Any, p: Any) -> Distribution:
-    n, p = site.count("n", _scalar(site, "n", n)), probabilities(site, "p", p)
+    """Unless all the counts are known, each is a binomial share of what the earlier ones leave."""
+    n = site.count("n", _scalar(site, "n", n))
+    p = probabilities(site, "p", p)
     home = common_home(site.frame, [n, p])
 
     def law(frame: Frame, indices: Indices, value: Any) -> Law:
-        (k,), (size,), trials = indices, p.sizes(frame), frame.lift(n, home)
-        if value.flat()[1].is_data:
+        (k,) = indices
+        (size,) = p.sizes(frame)
+        trials = frame.lift(n, home)
+        if _is_known(value):
             wanted = value.home.lift(n, home)
             _require_total(site, value, wanted, 0)
             matches = frame.lift(equal(reduce("add", value), wanted), value.home)
-            return Count(
-                trials, p.at(frame, [k]), select(matches, lgamma(trials + 1) / size, MINUS_INF)
-            )
+            constant = select(matches, lgamma(trials + 1) / size, MINUS_INF)
+            return Count(trials, p.at(frame, [k]), constant)
         used = over("add", frame, k - 1, lambda at, j: value.at(at, [j]))
         later = over("add", frame, size - k, lambda at, j: p.at(at, [at.lift(k, frame) + j]))
-        own = p.at(frame, [k])
-        chance = clamp(select(own > 0, own / (own + later), ZERO), ZERO, ONE)
-        return Binomial(site.on(frame), maximum(trials - used, ZERO), chance)
+        p_k = p.at(frame, [k])
+        share = clamp(select(p_k > 0, p_k / (p_k + later), ZERO), ZERO, ONE)
+        return Binomial(site.on(frame), maximum(trials - used, ZERO), share)
 
     return Distribution(home, p.sizes(home), law, joint=True)
 
@@ -157,27 +185,26 @@ def mv_normal(site: Site, mean: Any, cov: Any = None, *, precision: Any = None) 
     factor = linear_algebra.cholesky(
         matrix, site.subject(name), site.spans.get(name), upper=cov is None
     )
-    whitener = (
-        linear_algebra.inverse_of_lower(factor)
-        if precision is None
-        else linear_algebra.transpose(factor)
-    )
+    if precision is None:
+        whitener = linear_algebra.inverse_of_lower(factor)
+    else:
+        whitener = linear_algebra.transpose(factor)
     home = common_home(site.frame, [vector(site, "mean", mean), matrix])
-    (length,), order = mean.sizes(home), matrix.sizes(home)[0]
+    (length,) = mean.sizes(home)
+    order = matrix.sizes(home)[0]
     rule = f"as long as `{name}` is wide ({order.high:.0f})"
     site.on(home).require("mean", length, equal(length, order), rule)
 
     def law(frame: Frame, indices: Indices, value: Any) -> Law:
         (k,) = indices
 
-        def pull(at: Frame, j: Expr) -> Expr:
+        def whitened(at: Frame, j: Expr) -> Expr:
             residual = value.at(at, [j]) - mean.at(at, [j])
             return whitener.at(at, [at.lift(k, frame), j]) * residual
 
-        sd = maximum(1 / whitener.at(frame, [k, k]), 5e-324)
-        return Normal(
-            site.on(frame), mean.at(frame, [k]) - over("add", frame, k - 1, pull) * sd, sd
-        )
+        sd = maximum(1 / whitener.at(frame, [k, k]), TINY)  # tells interval arithmetic its sign
+        given_earlier = mean.at(frame, [k]) - over("add", frame, k - 1, whitened) * sd
+        return Normal(site.on(frame), given_earlier, sd)
 
     return Distribution(home, (length,), law, joint=True)
 
@@ -187,17 +214,25 @@ def _log_diagonal(site: Site) -> Callable[[Array, Frame, Expr], Expr]:
 
     @functools.cache
     def factor(value: Array) -> Array:
-        drawn = not value.flat()[1].is_data
-        return linear_algebra.cholesky(value, f"a value of {site.family}", site.span, sound=drawn)
+        subject = f"a value of {site.family}"
+        return linear_algebra.cholesky(value, subject, site.span, sound=not _is_known(value))
 
     return lambda value, frame, i: log(factor(value).at(frame, [i, i]))
 
 
 @array_family("Wishart")
 def wishart(site: Site, df: Any, scale: Any) -> Distribution:
+    """For a scale S of order K, with n degrees of freedom,
+
+    log p(X) = ((n - K - 1) log|X| - n log|S| - tr(S^-1 X) - n K log 2) / 2 - log Gamma_K(n / 2).
+
+    Each element takes its term of the trace, and the diagonal takes the rest. Draws are by
+    Bartlett's decomposition.
+    """
     factor = linear_algebra.cholesky(scale, site.subject("scale"), site.spans.get("scale"))
     inverse = linear_algebra.gram(linear_algebra.transpose(linear_algebra.inverse_of_lower(factor)))
-    home, size = common_home(site.frame, [_scalar(site, "df", df), scale]), scale.fixed_shape()[0]
+    home = common_home(site.frame, [_scalar(site, "df", df), scale])
+    size = scale.fixed_shape()[0]
     site.require("df", df, df > size - 1, f"above {size - 1}")
     log_diagonal = _log_diagonal(site)
 
@@ -213,17 +248,17 @@ def wishart(site: Site, df: Any, scale: Any) -> Distribution:
         return linear_algebra.gram(product)
 
     def law(frame: Frame, ij: Indices, value: Any) -> Law:
-        (i, j), n = ij, frame.lift(df, home)
+        (i, j) = ij
+        n = frame.lift(df, home)
         constant = n / 2 * LOG_2 + (size - 1) / 4 * math.log(math.pi) + lgamma((n + 1 - i) / 2)
-        diagonal = (n - size - 1) * log_diagonal(value, frame, i) - n * log(
-            factor.at(frame, [i, i])
-        )
-        rest = select(equal(i, j), diagonal - constant, ZERO)
+        of_scale = n * log(factor.at(frame, [i, i]))
+        determinants = (n - size - 1) * log_diagonal(value, frame, i) - of_scale
+        on_diagonal = select(equal(i, j), determinants - constant, ZERO)
         return JointElement(
             site.on(frame),
-            "covariance",
+            Geometry.COVARIANCE,
             ZERO + size * size,
-            lambda x: rest - 0.5 * inverse.at(frame, ij) * x,
+            lambda x: on_diagonal - 0.5 * inverse.at(frame, ij) * x,
             lambda: drawn(value).at(frame, ij),
         )
 
@@ -232,13 +267,18 @@ def wishart(site: Site, df: Any, scale: Any) -> Distribution:
 
 @array_family("LKJ")
 def lkj(site: Site, dim: Any, eta: Any) -> Distribution:
-    """The partial correlations of column j are Beta(b, b) on (-1, 1), b = eta + (dim - 1 - j) /
-    2."""
-    size, eta = _scalar(site, "dim", dim), site.positive("eta", _scalar(site, "eta", eta))
+    """The density is in proportion to |X|^(eta - 1) (Lewandowski, Kurowicka and Joe 2009).
+
+    The partial correlations of column j are then Beta(b, b) on (-1, 1), independently, with
+    b = eta + (dim - 1 - j) / 2. That gives the normaliser and the draws.
+    """
+    size = _scalar(site, "dim", dim)
+    eta = site.positive("eta", _scalar(site, "eta", eta))
     if not size.is_data:
         raise site.error("`dim` of LKJ must be fixed by data", "dim")
     site.positive("dim", site.integer("dim", size))
-    home, log_diagonal = common_home(site.frame, [size, eta]), _log_diagonal(site)
+    home = common_home(site.frame, [size, eta])
+    log_diagonal = _log_diagonal(site)
 
     def shape_of(at: Frame, j: Expr) -> Expr:
         return at.lift(eta, home) + maximum(at.lift(size, home) - 1 - j, ZERO) / 2
@@ -251,19 +291,23 @@ def lkj(site: Site, dim: Any, eta: Any) -> Distribution:
         return linear_algebra.correlation_matrix(_drawn_once(value, partial))
 
     def law(frame: Frame, ij: Indices, value: Any) -> Law:
-        (i, j), b = ij, shape_of(frame, ij[1])
+        (i, j) = ij
+        b = shape_of(frame, ij[1])
         diagonal = 2 * (frame.lift(eta, home) - 1) * log_diagonal(value, frame, i)
         constant = (2 * b - 1) * LOG_2 + log_beta(b, b)
         share = select(equal(i, j), diagonal, select(j < i, -constant, ZERO))
+
+        def logpdf(x: Expr) -> Expr:
+            if not x.is_data:  # the transform keeps the diagonal at 1
+                return share
+            is_invalid = equal(i, j) & (absolute(x - 1) > UNIT_DIAGONAL_TOLERANCE)
+            return select(is_invalid, MINUS_INF, share)
+
         return JointElement(
             site.on(frame),
-            "correlation",
+            Geometry.CORRELATION,
             frame.lift(size * size, home),
-            lambda x: (
-                select(equal(i, j) & (absolute(x - 1) > 1e-8), MINUS_INF, share)
-                if x.is_data
-                else share
-            ),
+            logpdf,
             lambda: drawn(value).at(frame, ij),
         )
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
 import numpy as np
 
+from ppl.distributions.geometry import Geometry
 from ppl.ir import linear_algebra
 from ppl.ir.arrays import Array, Indices, listed, over, running_total, span_out
 from ppl.ir.expr import Expr, cell, data, variate
@@ -40,25 +41,35 @@ from ppl.ir.statements import Cells, Random, Statement, Table, reads_any, reads_
 from ppl.ir.walk import take
 
 RING_WIDTH = 0.25  # an angle is the direction of a point whose log radius has this sd
+MAX_SEPARATELY_CENTRED = 32  # linked elements; a longer chain is centred or not as a whole
+START_RADIUS = 2  # a dispersed start is uniform on (-2, 2), as in Stan
+MAX_FREE_START = 1e100  # its square is still finite
+MAX_CONSTRAINED_START = 25  # further out, exp(-u) leaves a value within 1e-11 of its bound
 
 
 @dataclass(eq=False)
 class Transform:
+    """The statements that map a variable to its coordinates and back."""
+
     random: Random
     coordinates: np.ndarray  # cells
     constrain: list[Statement] = field(default_factory=list)  # coordinates to the variable
     unconstrain: list[Statement] = field(default_factory=list)  # and back
-    jacobian: list[Table] = field(default_factory=list)
-    centring: np.ndarray | None = (
-        None  # cells (4, rows): weight, shift, then the last location and scale
-    )
+    jacobian: list[Table] = field(default_factory=list)  # the terms of its log determinant
+    # If non-centred, cells as [4, rows]: weight, shift, and the latest location and scale.
+    centring: np.ndarray | None = None
 
 
 def dimension(random: Random) -> int:
-    groups, order = random.count // random.width, math.isqrt(random.width)
-    sizes = {"circle": 2, "simplex": random.width - 1}
-    sizes |= {"covariance": order * (order + 1) // 2, "correlation": order * (order - 1) // 2}
-    return groups * sizes.get(random.geometry, 1)
+    """The number of the variable's coordinates."""
+    order = math.isqrt(random.width)
+    sizes: dict[str, int] = {
+        Geometry.CIRCLE: 2,
+        Geometry.SIMPLEX: random.width - 1,
+        Geometry.COVARIANCE: order * (order + 1) // 2,
+        Geometry.CORRELATION: order * (order - 1) // 2,
+    }
+    return random.count // random.width * sizes.get(random.geometry, 1)
 
 
 def transforms_for(
@@ -70,8 +81,8 @@ def transforms_for(
     transforms = []
     for random, coordinates in zip(randoms, pieces):
         transform = Transform(random, coordinates)
-        if random.geometry in _SHAPED:
-            _SHAPED[random.geometry](transform, cells)
+        if random.geometry in _BY_GEOMETRY:
+            _BY_GEOMETRY[random.geometry](transform, cells)
         elif random in non_centred:
             _non_centred(transform, cells)
         elif reads_any(unusable, random.lower, random.upper):
@@ -83,6 +94,7 @@ def transforms_for(
 
 
 def _scalar(transform: Transform, x: Expr, u: Expr, log_jacobian: Expr) -> None:
+    """`x` is the value in terms of the coordinate, and `u` the coordinate in terms of the value."""
     random = transform.random
     transform.constrain.append(Table(random.count, x, random.origin, random.target))
     transform.unconstrain.append(Table(random.count, u, random.origin, transform.coordinates))
@@ -91,11 +103,16 @@ def _scalar(transform: Transform, x: Expr, u: Expr, log_jacobian: Expr) -> None:
 
 
 def _interval(transform: Transform, lower: Expr, upper: Expr) -> None:
-    u, x = cell(transform.coordinates), cell(transform.random.target)
-    below, above = _is_bounded(lower, -inf), _is_bounded(upper, inf)
+    """A logit between two bounds, and the log of the distance from one."""
+    u = cell(transform.coordinates)
+    x = cell(transform.random.target)
+    has_lower = _is_bounded(lower, -inf)
+    has_upper = _is_bounded(upper, inf)
 
-    def by_case(both: Expr, low: Expr, high: Expr, free: Expr) -> Expr:
-        return select(below, select(above, both, low), select(above, high, free))
+    def by_case(both: Expr, lower_only: Expr, upper_only: Expr, neither: Expr) -> Expr:
+        with_lower = select(has_upper, both, lower_only)
+        without_lower = select(has_upper, upper_only, neither)
+        return select(has_lower, with_lower, without_lower)
 
     width = upper - lower
     _scalar(
@@ -126,13 +143,16 @@ def _non_centred(transform: Transform, cells: Cells) -> None:
     """
     random = transform.random
     transform.centring = cells.allocate(4 * random.count).reshape(4, -1)
-    if _longest_chain(random) > 32:
-        transform.centring[0] = transform.centring[0, 0]  # a chain is centred or not as a whole
+    if _longest_chain(random) > MAX_SEPARATELY_CENTRED:
+        transform.centring[0] = transform.centring[0, 0]  # one weight serves all
     cells.preset(transform.centring[0], 1.0)
-    (location, scale), (weight, shift) = random.location_scale, map(cell, transform.centring[:2])
-    centre, stretch = shift + weight * location, weight * log(scale)
-    x, u = cell(random.target), cell(transform.coordinates)
-    _scalar(transform, centre + exp(stretch) * u, (x - centre) * exp(-stretch), stretch)
+    (location, scale) = random.location_scale
+    (weight, shift) = map(cell, transform.centring[:2])
+    centre = shift + weight * location
+    log_scale = weight * log(scale)
+    x = cell(random.target)
+    u = cell(transform.coordinates)
+    _scalar(transform, centre + exp(log_scale) * u, (x - centre) * exp(-log_scale), log_scale)
     kept = zip(random.location_scale, transform.centring[2:])
     transform.constrain += [
         Table(random.count, expr, random.origin, target) for expr, target in kept
@@ -141,18 +161,22 @@ def _non_centred(transform: Transform, cells: Cells) -> None:
 
 def _longest_chain(random: Random) -> int:
     """The most elements that are linked by reading one another."""
-    size, links = int(random.target.max()) + 1, [np.empty((2, 0), np.int64)]
+    size = int(random.target.max()) + 1
+    links = [np.empty((2, 0), np.int64)]
     for read in reads_in(*random.location_scale):
         rows, cells = read.pairs(random.count)
-        own = np.isin(cells, random.target)
-        links.append(np.array([random.target[rows[own]], cells[own]]))
+        is_link = np.isin(cells, random.target)
+        links.append(np.array([random.target[rows[is_link]], cells[is_link]]))
     return int(np.bincount(components(size, *np.concatenate(links, 1))[random.target]).max())
 
 
 def _circle(transform: Transform, cells: Cells) -> None:
     """A point in the plane has no seam. The radius's density integrates to one."""
-    random, (across, up) = transform.random, transform.coordinates.reshape(2, -1)
-    a, b, x = cell(across), cell(up), cell(random.target)
+    random = transform.random
+    (across, up) = transform.coordinates.reshape(2, -1)
+    a = cell(across)
+    b = cell(up)
+    x = cell(random.target)
     log_radius = 0.5 * log(a * a + b * b)
     transform.constrain.append(Table(random.count, atan2(b, a), random.origin, random.target))
     transform.unconstrain += [
@@ -163,10 +187,9 @@ def _circle(transform: Transform, cells: Cells) -> None:
 
 
 def _groups(transform: Transform, cells: Cells) -> Frame:
-    return Frame(
-        Builder(cells, origin=transform.random.origin),
-        Rows(transform.random.count // transform.random.width),
-    )
+    """A fresh frame, with a row for each simplex or matrix."""
+    random = transform.random
+    return Frame(Builder(cells, origin=random.origin), Rows(random.count // random.width))
 
 
 def _cells_as_array(groups: Frame, where: np.ndarray, *shape: int) -> Array:
@@ -180,28 +203,41 @@ def _cells_as_array(groups: Frame, where: np.ndarray, *shape: int) -> Array:
 
 
 def _simplex(transform: Transform, cells: Cells) -> None:
-    """Stick-breaking, under which a Dirichlet's coordinates are independent: element k takes the
-    share sigmoid(u[k] - log(K - k)) of what is left. The Jacobian is the product of the
-    elements."""
-    random, groups, size = transform.random, _groups(transform, cells), transform.random.width
+    """Stick-breaking, under which a Dirichlet's coordinates are independent.
+
+    Element k takes the share sigmoid(u[k] - log(K - k)) of what is left. The Jacobian is the
+    product of the elements.
+    """
+    random = transform.random
+    size = random.width
     if size == 1:
         transform.constrain.append(Table(random.count, ONE, random.origin, random.target))
         return
+    groups = _groups(transform, cells)
     breaks, k = groups.expand(data(size - 1))
-    odds = cell(transform.coordinates) - log(size - k)
-    spent = running_total(listed(groups, breaks, breaks.stored(softplus(odds))))
-    child, place = groups.expand(data(size))
-    own = select(place < size, listed(groups, breaks, odds).at(child, [place]), ZERO)
-    logs = own - spent.at(child, [minimum(place, size - 1)])
+    log_odds = cell(transform.coordinates) - log(size - k)
+    # After each break, -log of what is left.
+    spent = running_total(listed(groups, breaks, breaks.stored(softplus(log_odds))))
+    elements, j = groups.expand(data(size))
+    over_remainder = select(j < size, listed(groups, breaks, log_odds).at(elements, [j]), ZERO)
+    log_x = over_remainder - spent.at(elements, [minimum(j, size - 1)])
     transform.constrain += [
         *groups.builder.definitions,
-        Table(random.count, exp(logs), random.origin, random.target),
+        Table(random.count, exp(log_x), random.origin, random.target),
     ]
-    transform.jacobian.append(Table(random.count, logs, random.origin))
-    groups, grid = _groups(transform, cells), random.target.reshape(-1, size)
+    transform.jacobian.append(Table(random.count, log_x, random.origin))
+    _unconstrain_simplex(transform, cells)
+
+
+def _unconstrain_simplex(transform: Transform, cells: Cells) -> None:
+    """u[k] = log(x[k] / (x[k + 1] + ... + x[K])) + log(K - k)"""
+    random = transform.random
+    size = random.width
+    groups = _groups(transform, cells)
+    x = random.target.reshape(-1, size)
     breaks, k = groups.expand(data(size - 1))
-    later = running_total(listed(groups, breaks, cell(grid[:, :0:-1]))).at(breaks, [size - k])
-    u = log(cell(grid[:, :-1])) - log(later) + log(size - k)
+    from_last = running_total(listed(groups, breaks, cell(x[:, :0:-1])))
+    u = log(cell(x[:, :-1])) - log(from_last.at(breaks, [size - k])) + log(size - k)
     transform.unconstrain += [
         *groups.builder.definitions,
         Table(breaks.count, u, random.origin, transform.coordinates),
@@ -212,30 +248,37 @@ def _triangle(
     transform: Transform, cells: Cells, diagonal: bool
 ) -> tuple[Frame, Array, np.ndarray]:
     """The coordinates as the lower triangle of a matrix, and which elements they are."""
-    groups, order = _groups(transform, cells), math.isqrt(transform.random.width)
+    groups = _groups(transform, cells)
+    order = math.isqrt(transform.random.width)
     used = np.tile(np.tri(order, k=0 if diagonal else -1, dtype=bool).ravel(), groups.count)
-    where = np.zeros(len(used), np.int64) + (
-        transform.coordinates[0] if len(transform.coordinates) else 0
-    )
-    where[used] = transform.coordinates
-    return groups, _cells_as_array(groups, where, order, order), np.flatnonzero(used)
+    filler = transform.coordinates[0] if len(transform.coordinates) else 0  # its value is unused
+    addresses = np.full(len(used), filler, np.int64)
+    addresses[used] = transform.coordinates
+    return groups, _cells_as_array(groups, addresses, order, order), np.flatnonzero(used)
 
 
-def _finish_matrix(
-    transform: Transform, x: Array, jacobian: Expr, used: np.ndarray, back: object
+def _matrix(
+    transform: Transform,
+    x: Array,
+    log_jacobian: Expr,
+    used: np.ndarray,
+    coordinate: Callable[[Array, Frame, Indices], Expr],
 ) -> None:
-    random, groups = transform.random, x.home
-    values = x.flat()[1]
+    """`x` is the value in terms of the coordinates. `coordinate` finds one of those from the
+    value's Cholesky factor."""
+    random = transform.random
+    builder = x.home.builder
+    _, elements = x.flat()
     transform.constrain += [
-        *groups.builder.definitions,
-        Table(random.count, values, random.origin, random.target),
+        *builder.definitions,
+        Table(random.count, elements, random.origin, random.target),
     ]
-    transform.jacobian.append(Table(random.count, jacobian, random.origin))
-    groups = _groups(transform, groups.builder.cells)
-    factor = linear_algebra.cholesky(
-        _cells_as_array(groups, random.target, *x.fixed_shape()), "", None, sound=True
-    )
-    u = take(back(factor, *span_out(groups, x.shape)), used)  # type: ignore[operator]
+    transform.jacobian.append(Table(random.count, log_jacobian, random.origin))
+
+    groups = _groups(transform, builder.cells)
+    stored = _cells_as_array(groups, random.target, *x.fixed_shape())
+    factor = linear_algebra.cholesky(stored, "", None, sound=True)
+    u = take(coordinate(factor, *span_out(groups, x.shape)), used)
     transform.unconstrain += [
         *groups.builder.definitions,
         Table(len(used), u, random.origin, transform.coordinates),
@@ -249,55 +292,50 @@ def _covariance(transform: Transform, cells: Cells) -> None:
     def factor(at: Frame, ij: Indices) -> Expr:
         return select(equal(*ij), exp(u.at(at, ij)), select(ij[1] < ij[0], u.at(at, ij), ZERO))
 
-    def back(factor: Array, at: Frame, ij: Indices) -> Expr:
+    def coordinate(factor: Array, at: Frame, ij: Indices) -> Expr:
         return select(equal(*ij), log(factor.at(at, ij)), factor.at(at, ij))
 
     child, (i, j) = span_out(groups, u.shape)
     jacobian = select(equal(i, j), LOG_2 + (u.shape[0] - i + 2) * u.at(child, [i, j]), ZERO)
-    _finish_matrix(
-        transform, linear_algebra.gram(Array(groups, u.shape, factor)), jacobian, used, back
-    )
+    x = linear_algebra.gram(Array(groups, u.shape, factor))
+    _matrix(transform, x, jacobian, used, coordinate)
 
 
 def _correlation(transform: Transform, cells: Cells) -> None:
     """Partial correlations z = tanh u; the Jacobian is prod (1 - z[i,j]^2)^((K - j + 1) / 2)."""
     groups, u, used = _triangle(transform, cells, diagonal=False)
 
-    def back(factor: Array, at: Frame, ij: Indices) -> Expr:
-        taken = over(
-            "add", at, ij[1] - 1, lambda child, m: factor.at(child, [child.lift(ij[0], at), m]) ** 2
-        )
-        z = factor.at(at, ij) / sqrt(1 - taken)
+    def coordinate(factor: Array, at: Frame, ij: Indices) -> Expr:
+        i, j = ij
+
+        def square(child: Frame, m: Expr) -> Expr:
+            return factor.at(child, [child.lift(i, at), m]) ** 2
+
+        earlier = over("add", at, j - 1, square)
+        z = factor.at(at, ij) / sqrt(1 - earlier)
         return 0.5 * (log1p(z) - log1p(-z))
 
     child, (i, j) = span_out(groups, u.shape)
-    own = u.at(child, [i, j])
-    jacobian = select(j < i, (u.shape[0] - j + 1) * (LOG_2 + own - softplus(2 * own)), ZERO)
+    u_ij = u.at(child, [i, j])
+    log_sech = LOG_2 + u_ij - softplus(2 * u_ij)  # half of log(1 - z^2)
+    jacobian = select(j < i, (u.shape[0] - j + 1) * log_sech, ZERO)
     partial = Array(groups, u.shape, lambda at, ij: tanh(u.at(at, ij)))
-    _finish_matrix(transform, linear_algebra.correlation_matrix(partial), jacobian, used, back)
+    _matrix(transform, linear_algebra.correlation_matrix(partial), jacobian, used, coordinate)
 
 
-_SHAPED = {
-    "circle": _circle,
-    "simplex": _simplex,
-    "covariance": _covariance,
-    "correlation": _correlation,
+_BY_GEOMETRY: dict[str, Callable[[Transform, Cells], None]] = {
+    Geometry.CIRCLE: _circle,
+    Geometry.SIMPLEX: _simplex,
+    Geometry.COVARIANCE: _covariance,
+    Geometry.CORRELATION: _correlation,
 }
 
 
 def scattered(transform: Transform, wide: Expr) -> Table:
-    """A start for the coordinates: as they are, unless `wide` is set or they are out of all
-    reason."""
-    u, count = cell(transform.coordinates), len(transform.coordinates)
-    free = (
-        transform.random.lower.equals(-inf)
-        and transform.random.upper.equals(inf)
-        and transform.random.width == 1
-    )
-    keep = ~wide & (absolute(u) < (1e100 if free else 25))
-    return Table(
-        count,
-        select(keep, u, 4 * variate("uniform") - 2),
-        transform.random.origin,
-        transform.coordinates,
-    )
+    """A start for the coordinates. Each is drawn afresh if `wide` is set or if it is extreme."""
+    random = transform.random
+    u = cell(transform.coordinates)
+    is_free = random.lower.equals(-inf) and random.upper.equals(inf) and random.width == 1
+    keep = ~wide & (absolute(u) < (MAX_FREE_START if is_free else MAX_CONSTRAINED_START))
+    start = select(keep, u, 2 * START_RADIUS * variate("uniform") - START_RADIUS)
+    return Table(len(transform.coordinates), start, random.origin, transform.coordinates)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ppl.distributions.continuous import Gamma
 from ppl.distributions.discrete import Discrete, log_choose
-from ppl.distributions.law import Law, Site, family
+from ppl.distributions.law import Law, Site
+from ppl.distributions.registry import family
 from ppl.ir.arrays import Array, Indices, log_total
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
@@ -12,7 +13,6 @@ from ppl.ir.maths import (
     MINUS_INF,
     ONE,
     ZERO,
-    exp,
     lgamma,
     log,
     log1p,
@@ -24,7 +24,7 @@ from ppl.ir.maths import (
     xlogy,
 )
 
-WIDEST_RANDOM_SUPPORT = 2000
+MAX_RANDOM_COUNT = 2000  # of a Hypergeometric, whose normaliser has a term for each possible value
 
 
 @family
@@ -34,11 +34,13 @@ class FisherF(Law):
     lower = ZERO
 
     def __init__(self, site: Site, df1: Expr, df2: Expr) -> None:
-        self.a, self.b = site.positive("df1", df1) / 2, site.positive("df2", df2) / 2
+        self.a = site.positive("df1", df1) / 2
+        self.b = site.positive("df2", df2) / 2
         self.site = site
 
     def logpdf(self, x: Expr) -> Expr:
-        a, b = self.a, self.b
+        a = self.a
+        b = self.b
         return xlogy(a - 1, x) - (a + b) * log1p(a * x / b) + (a * log(a / b) - log_beta(a, b))
 
     def log_cdf(self, x: Expr) -> Expr:
@@ -59,13 +61,15 @@ class GeneralizedGamma(Law):
 
     def __init__(self, site: Site, shape: Expr, rate: Expr, power: Expr) -> None:
         self.gamma = Gamma(site, shape, ONE)
-        self.rate, self.power = site.positive("rate", rate), site.positive("power", power)
+        self.rate = site.positive("rate", rate)
+        self.power = site.positive("power", power)
 
     def _standard(self, x: Expr) -> Expr:
         return (self.rate * x) ** self.power
 
     def logpdf(self, x: Expr) -> Expr:
-        shape, order = self.gamma.shape, self.gamma.shape * self.power
+        shape = self.gamma.shape
+        order = self.gamma.shape * self.power
         constant = log(self.power) + order * log(self.rate) - lgamma(shape)
         return xlogy(order - 1, x) - self._standard(x) + constant
 
@@ -88,28 +92,27 @@ class Hypergeometric(Discrete):
         for name, count in zip(("white", "black", "drawn"), self.counts):
             site.count(name, count)
         site.require("drawn", drawn, drawn <= white + black, "at most `white` + `black`")
-        self.site, self.log_odds = site, log(site.positive("odds", odds))
-        self.lower, self.upper = maximum(ZERO, drawn - black), minimum(white, drawn)
+        self.site = site
+        self.log_odds = log(site.positive("odds", odds))
+        self.lower = maximum(ZERO, drawn - black)
+        self.upper = minimum(white, drawn)
         width = self.upper - self.lower + 1
-        if not width.is_data and self.upper.high > WIDEST_RANDOM_SUPPORT:
+        if not width.is_data and self.upper.high > MAX_RANDOM_COUNT:
             raise site.error(f"random counts of {site.family} must have a small upper bound")
         length = width if width.is_data else data(self.upper.high + 1)
 
         def term(at: Frame, k: Indices) -> Expr:
-            first, last, *rest = (
+            first, last, *parameters = (
                 at.lift(part, site.frame)
                 for part in (self.lower, self.upper, *self.counts, self.log_odds)
             )
             x = first + k[0] - 1
-            return select(x <= last, _log_weight(minimum(x, last), *rest), MINUS_INF)
+            return select(x <= last, _log_weight(minimum(x, last), *parameters), MINUS_INF)
 
         self.log_total = log_total(Array(site.frame, (length,), term))
 
     def logpdf(self, x: Expr) -> Expr:
         return _log_weight(x, *self.counts, self.log_odds) - self.log_total
-
-    def log_cdf(self, x: Expr) -> Expr:
-        return self._summed_cdf(x, lambda k: exp(self.density(k)))
 
 
 def _log_weight(x: Expr, white: Expr, black: Expr, drawn: Expr, log_odds: Expr) -> Expr:

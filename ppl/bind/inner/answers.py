@@ -12,9 +12,9 @@ import numpy as np
 
 from ppl.bind.inner.unknowns import Unsolved, among
 from ppl.bind.inner.variable_elimination import DiscreteCase, Solver, Weight, size_of, summed
-from ppl.distributions.combinators import Blend
 from ppl.distributions.discrete import Bernoulli, DiscreteUniform
 from ppl.distributions.law import Law, Site
+from ppl.distributions.mixtures import Blend
 from ppl.ir.algebra import from_terms, terms
 from ppl.ir.expr import Expr
 from ppl.ir.maths import (

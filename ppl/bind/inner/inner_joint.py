@@ -11,10 +11,10 @@ from ppl.bind.inner.inner_checks import InnerFrame
 from ppl.bind.inner.relevance import Relevance, neutral_density
 from ppl.bind.inner.terms import InnerTerm, Ledger
 from ppl.bind.inner.unknowns import Unknown, among, is_inseparable
-from ppl.distributions.combinators import Blend, Compound, Either
 from ppl.distributions.continuous import LogNormal
 from ppl.distributions.discrete import DiscreteUniform
 from ppl.distributions.law import Law
+from ppl.distributions.mixtures import Blend, Compound, Either
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.frames import Check
 from ppl.ir.maths import ONE, ZERO, choose, equal, exp, select
