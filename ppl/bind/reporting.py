@@ -3,56 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.bind.bound import Reported
 from ppl.bind.expression_kinds import BOOLEAN
-from ppl.bind.stored import Stored, hull
+from ppl.bind.stored import hull
 from ppl.bind.targets import Target
 from ppl.errors import ModelError, suggestion
 from ppl.graph.symbol_table import base_name
 from ppl.ir.expr import data
 from ppl.syntax import tree
-from ppl.variables import Kind, Variable
+from ppl.variables import Variable
 
 MAX_VALUES = 1000  # a discrete variable with more is summarised like a continuous one
+# A wider range says nothing about the tail. Ranges are worked out in doubles, where a probability
+# stops at 1 - 1e-16, so the odds p / (1 - p) seem to end at 1e16, and their square root at 1e8.
+MAX_BOUNDED_WIDTH = 1e6
 
 
 def report(binder: Binder, queries: Sequence[tree.Expression]) -> None:
     """Fill in what the bound model reports and observes, and put known values in their cells."""
-    bound, kinds = binder.bound, binder.evaluator.rules.kinds
+    bound = binder.bound
     wanted = _queried(binder, queries) if queries else _by_default(binder)
     for name, mask in wanted.items():
         if mask.any():
-            stored, elements = bound.variables[name], np.flatnonzero(mask)
-            variable = _variable(binder, stored, elements, kinds.of_name(name, kinds.top))
+            stored = bound.variables[name]
+            elements = np.flatnonzero(mask)
+            variable = _describe(binder, name, elements)
             bound.reported.append(Reported(variable, stored.first + elements))
     for name, random in binder.random.items():
         stored = bound.variables[name]
         seen = np.flatnonzero(random & ~np.isnan(stored.known))
         if len(seen):
-            variable = _variable(binder, stored, seen, kinds.of_name(name, kinds.top))
+            variable = _describe(binder, name, seen)
             bound.observed[name] = variable, stored.known.reshape(stored.shape)
     bound.preset_known()
 
 
 def _by_default(binder: Binder) -> dict[str, np.ndarray]:
-    wanted = {}
+    """Masks of the unknown scalars, and of the unknown random elements of arrays."""
+    wanted: dict[str, np.ndarray] = {}
     for name in binder.symbols.defined:
         stored = binder.bound.variables[name]
         unknown = np.isnan(stored.known) & stored.defined
         wanted[name] = unknown & binder.random[name] if stored.axes else unknown
-    if not any(mask.any() for mask in wanted.values()):  # nothing is random: show what is computed
-        scalars = (
-            n for n in wanted if not binder.bound.variables[n].axes and not binder.random[n][0]
-        )
-        return {name: np.ones(1, bool) for name in scalars}
-    return wanted
+    if any(mask.any() for mask in wanted.values()):
+        return wanted
+    # Nothing is unknown, so show the scalars that the model computes.
+    scalars = [name for name in wanted if not binder.bound.variables[name].axes]
+    return {name: np.ones(1, bool) for name in scalars if not binder.random[name][0]}
 
 
 def _queried(binder: Binder, queries: Sequence[tree.Expression]) -> dict[str, np.ndarray]:
+    """Masks of the queried elements. Observed ones count only if a query names nothing else."""
     wanted: dict[str, np.ndarray] = {}
     for node in queries:
         name = base_name(node)
@@ -74,19 +80,30 @@ def _queried(binder: Binder, queries: Sequence[tree.Expression]) -> dict[str, np
     return wanted
 
 
-def _variable(
-    binder: Binder, stored: Stored, elements: np.ndarray, written: str | None
-) -> Variable:
+def _describe(binder: Binder, name: str, elements: np.ndarray) -> Variable:
+    """The variable's kind and possible values, from its range and from how it is written."""
+    stored = binder.bound.variables[name]
+    kinds = binder.evaluator.rules.kinds
+    written_kind = kinds.of_name(name, kinds.top)
     known = stored.known[~np.isnan(stored.known)]
     bounds = hull(stored.bounds, data(known).bounds) if len(known) else stored.bounds
-    low, high, whole = bounds or (-np.inf, np.inf, False)
-    labels = binder.enums.get(stored.enum or written or "")
-    kind: Kind = "integer" if whole else "real"
-    values = range(int(low), int(high) + 1) if whole and high - low < MAX_VALUES else None
-    if whole and labels and low >= 1 and high <= len(labels):
-        kind, values = "label", range(1, len(labels) + 1)
-    elif whole and low >= 0 and high <= 1 and (stored.boolean or written == BOOLEAN):
-        kind, values = "boolean", range(2)
-    fixed = stored.known.reshape(stored.shape) if len(known) else None
-    labels, unbounded = labels if kind == "label" else None, bool(np.isinf([low, high]).any())
-    return Variable(stored.name, stored.axes, kind, elements, fixed, labels, values, unbounded)
+    low, high, is_integer = bounds or (-np.inf, np.inf, False)
+    width = float(high) - float(low)
+
+    variable = Variable(
+        stored.name,
+        stored.axes,
+        "real",
+        elements,
+        fixed=stored.known.reshape(stored.shape) if len(known) else None,
+        unbounded=not width <= MAX_BOUNDED_WIDTH,
+    )
+    if not is_integer:
+        return variable
+    labels = binder.enums.get(stored.enum or written_kind or "")
+    if labels and low >= 1 and high <= len(labels):
+        return replace(variable, kind="label", labels=labels, values=range(1, len(labels) + 1))
+    if low >= 0 and high <= 1 and (stored.boolean or written_kind == BOOLEAN):
+        return replace(variable, kind="boolean", values=range(2))
+    values = range(int(low), int(high) + 1) if width < MAX_VALUES else None
+    return replace(variable, kind="integer", values=values)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-BLOCK_VALUES = 1 << 17
+BLOCK_VALUES = 1 << 17  # a megabyte of doubles
+PEEKED_DRAWS = 8  # enough to see at no cost that a continuous element is not an integer
 
 
 def blocks(draws: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -20,33 +22,43 @@ def blocks(draws: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         yield slice(start, start + len(block)), block.reshape(len(block), chains * length)
 
 
-def standardise(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(unit, origin, scale) with rows = origin + scale * unit, and unit safe to square.
+class Standardised(NamedTuple):
+    """rows = origin + scale * scaled, where `scaled` is safe to square."""
+
+    scaled: np.ndarray
+    origin: np.ndarray
+    scale: np.ndarray
+
+
+def standardise(rows: np.ndarray) -> Standardised:
+    """Shift and scale each row. One that is not finite becomes NaN.
 
     The scale is a power of two and the origin is a draw, so a huge offset costs no digits and a
-    row that never changes becomes exactly 0. A row that is not finite has a unit of NaN.
+    row that never changes becomes exactly 0.
     """
     largest = np.abs(rows).max(axis=1).astype(np.float64)
     finite = np.isfinite(largest)
-    scale = np.ldexp(1.0, np.frexp(np.where(finite, largest, 1.0))[1] - 1)
-    unit = rows / scale[:, None]
-    unit[~finite] = np.nan
-    unit -= unit[:, :1].copy()
-    return unit, rows[:, 0], scale
+    _, exponent = np.frexp(np.where(finite, largest, 1.0))
+    scale = np.ldexp(1.0, exponent - 1)
+    scaled = rows / scale[:, None]
+    scaled[~finite] = np.nan
+    scaled -= scaled[:, :1].copy()
+    return Standardised(scaled, rows[:, 0], scale)
 
 
 def moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the sd (over n - 1) of each row."""
-    unit, origin, scale = standardise(rows)
+    scaled, origin, scale = standardise(rows)
     with np.errstate(all="ignore"):
-        mean = (origin / scale + unit.mean(axis=1)) * scale
         if rows.dtype.kind == "i":
             mean = rows.mean(axis=1)
-        unbounded = np.isnan(mean)
-        mean[unbounded] = rows[unbounded].mean(axis=1)
+        else:
+            mean = (origin / scale + scaled.mean(axis=1)) * scale
+        not_finite = np.isnan(mean)
+        mean[not_finite] = rows[not_finite].mean(axis=1)  # an infinite mean keeps its sign
         if rows.shape[1] < 2:
             return mean, np.full(len(rows), np.nan)
-        return mean, unit.std(axis=1, ddof=1) * scale
+        return mean, scaled.std(axis=1, ddof=1) * scale
 
 
 def tally(codes: np.ndarray, width: int) -> np.ndarray:
@@ -56,9 +68,10 @@ def tally(codes: np.ndarray, width: int) -> np.ndarray:
 
 
 def as_codes(rows: np.ndarray) -> np.ndarray | None:
-    """The rows less their minima, if those are few whole numbers, which can be counted."""
+    """The rows less their minima, if those are small integers: counting beats sorting."""
     with np.errstate(invalid="ignore", over="ignore"):
-        if rows.dtype.kind == "f" and (rows[:, :8] != np.rint(rows[:, :8])).any():
+        first = rows[:, :PEEKED_DRAWS]
+        if rows.dtype.kind == "f" and (first != np.rint(first)).any():
             return None
         shifted = rows - rows.min(axis=1, keepdims=True)
         if not shifted.max() <= rows.shape[1]:
@@ -72,6 +85,6 @@ def order_statistics(rows: np.ndarray, positions: list[int]) -> np.ndarray:
     codes = as_codes(rows)
     if codes is None:
         return np.sort(rows, axis=1)[:, positions]
-    reached = tally(codes, int(codes.max()) + 1).cumsum(axis=1)
-    found = np.stack([(reached <= position).sum(axis=1) for position in positions], axis=1)
-    return found + rows.min(axis=1, keepdims=True)
+    cumulative = tally(codes, int(codes.max()) + 1).cumsum(axis=1)
+    ranked = np.stack([(cumulative <= position).sum(axis=1) for position in positions], axis=1)
+    return ranked + rows.min(axis=1, keepdims=True)

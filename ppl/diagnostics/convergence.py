@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from ppl.diagnostics.chunks import as_codes, blocks, order_statistics, standardise, tally
 
 MIN_DRAWS = 4  # per chain: each half needs a variance
-TAILS = (0.05, 0.95)
+TAILS = (0.05, 0.95)  # the quantiles whose ESS is the tail ESS
+FIRST_PAIRS = 6  # of lags; where chains mix well, Geyer's sum ends within these
+MAX_DIRECT_LAGS = 16  # past this, an FFT is cheaper than a dot product for each lag
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Diagnostics:
 def diagnose(draws: np.ndarray) -> Diagnostics:
     """The diagnostics of draws shaped (chain, draw, elements)."""
     chains, length, count = draws.shape
-    figures = np.full((5, count), np.nan)
+    figures = np.full((len(fields(Diagnostics)), count), np.nan)
     if chains and length >= MIN_DRAWS:
         with np.errstate(all="ignore"):
             for place, rows in blocks(draws):
@@ -49,23 +51,24 @@ def split_rhat(draws: np.ndarray) -> np.ndarray:
     if chains and length >= MIN_DRAWS:
         with np.errstate(all="ignore"):
             for place, rows in blocks(draws):
-                safe = rows if rows.dtype.kind == "i" else standardise(rows)[0]
+                safe = rows if rows.dtype.kind == "i" else standardise(rows).scaled
                 rhat[place] = _rhat(_halves(safe, chains))
     return rhat
 
 
 def _diagnose_rows(rows: np.ndarray, chains: int) -> np.ndarray:
+    """The fields of Diagnostics, in their order: (fields, elements)."""
     halves = _halves(rows, chains)
     pooled = halves.reshape(len(rows), -1)
     bulk, folded = (scores.reshape(halves.shape) for scores in _bulk_and_folded_scores(pooled))
     rhat = np.fmax(_rhat(bulk), _rhat(folded))  # folding can leave a two-valued element constant
 
-    cuts = order_statistics(rows, [int(tail * (rows.shape[1] - 1)) for tail in TAILS])
-    low, high = (_ess(halves <= cut[:, None, None]) for cut in cuts.T)
+    quantiles = order_statistics(rows, [int(tail * (rows.shape[1] - 1)) for tail in TAILS])
+    low, high = (_ess(halves <= quantile[:, None, None]) for quantile in quantiles.T)
 
-    unit, _, scale = standardise(rows)
-    ess_mean = _ess(_halves(unit, chains))
-    mcse = unit.std(axis=1, ddof=1) / np.sqrt(ess_mean) * scale
+    scaled, _, scale = standardise(rows)
+    ess_mean = _ess(_halves(scaled, chains))
+    mcse = scaled.std(axis=1, ddof=1) / np.sqrt(ess_mean) * scale
     return np.stack([rhat, _ess(bulk), np.minimum(low, high), ess_mean, mcse])
 
 
@@ -102,12 +105,13 @@ def _bulk_and_folded_scores(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distance = np.abs(ascending - median)
     distance[np.isnan(distance)] = 0  # an infinite median
     # The distances fall and then rise, and a stable sort merges two runs in linear time.
-    refold = distance.argsort(axis=1, kind="stable") + starts
-    folded = _sorted_scores(distance.take(refold), order.take(refold))
+    folded_order = distance.argsort(axis=1, kind="stable") + starts
+    folded = _sorted_scores(distance.take(folded_order), order.take(folded_order))
     return _sorted_scores(ascending, order), folded
 
 
 def _counted_scores(codes: np.ndarray) -> np.ndarray:
+    """The scores of small integers. Tied draws share the mean of their first and last ranks."""
     width = int(codes.max()) + 1
     counts = tally(codes, width)
     first_plus_last = 2 * counts.cumsum(axis=1) - counts - 1
@@ -151,16 +155,15 @@ def _rhat(series: np.ndarray) -> np.ndarray:
 
 def _ess(series: np.ndarray) -> np.ndarray:
     # rho_t = 1 - (W - mean autocovariance_t) / ((n - 1) / n W + var(chain means))
-    # ESS = draws / (-1 + 2 sum_k P_k), with P_k = rho_2k + rho_2k+1 kept while positive and
-    # made non-increasing (Geyer 1992).
+    # ESS = draws / tau, with tau at least 1 / log10(draws)
     count, chains, n = series.shape
     total = chains * n
     deviations, between = _centre(series)
     last_pair = max(0, (n - 3) // 2)
     ess = np.full(count, float(total))
     pending = np.flatnonzero(deviations.any(axis=(1, 2)) | (between != 0))
-    # The sum ends within a few lags if chains mix well, and those cost far less than an FFT.
-    for pairs in (min(6, last_pair + 1), last_pair + 1):
+    # A few lags first, and all of them only for the elements whose sum has not ended by then.
+    for pairs in (min(FIRST_PAIRS, last_pair + 1), last_pair + 1):
         if not len(pending):
             break
         chosen = deviations if len(pending) == count else deviations[pending]
@@ -168,22 +171,35 @@ def _ess(series: np.ndarray) -> np.ndarray:
         variance = covariance[:, :1]
         rho = 1 - (variance * n / (n - 1) - covariance) / (variance + between[pending, None])
         rho[:, 0] = 1
-        sums = rho[:, 0::2] + rho[:, 1::2]
-        ends = ~(sums > 0)
-        ends[:, last_pair:] = True
-        end, each = ends.argmax(axis=1), np.arange(len(pending))
-        kept = np.minimum.accumulate(sums, axis=1) * (np.arange(pairs) < end[:, None])
-        even = rho[each, 2 * end]
-        time = -1 + 2 * kept.sum(axis=1) + np.where(sums[each, end] >= 0, even, even.clip(0))
-        ess[pending] = total / np.maximum(time, 1 / math.log10(total))
-        pending = pending[~ends.any(axis=1)]
+        tau, has_ended = _autocorrelation_time(rho, last_pair)
+        ess[pending] = total / np.maximum(tau, 1 / math.log10(total))
+        pending = pending[~has_ended]
     return ess
+
+
+def _autocorrelation_time(rho: np.ndarray, last_pair: int) -> tuple[np.ndarray, np.ndarray]:
+    """tau for each row of autocorrelations, and whether its sum ended within these lags.
+
+    tau = -1 + 2 sum_k P_k, where P_k = rho_2k + rho_2k+1 is kept while it is positive, and is made
+    non-increasing (Geyer 1992). The next even lag is added once, as ArviZ does.
+    """
+    pair_sums = rho[:, 0::2] + rho[:, 1::2]
+    ends_sum = ~(pair_sums > 0)
+    ends_sum[:, last_pair:] = True
+    end = ends_sum.argmax(axis=1)
+    is_kept = np.arange(pair_sums.shape[1]) < end[:, None]
+    monotone = np.minimum.accumulate(pair_sums, axis=1) * is_kept
+
+    rows = np.arange(len(rho))
+    next_even = rho[rows, 2 * end]
+    next_even = np.where(pair_sums[rows, end] >= 0, next_even, next_even.clip(0))
+    return -1 + 2 * monotone.sum(axis=1) + next_even, ends_sum.any(axis=1)
 
 
 def _autocovariance(deviations: np.ndarray, lags: int) -> np.ndarray:
     """At lags 0..lags-1, averaged over chains: (elements, lags)."""
     _, chains, n = deviations.shape
-    if lags <= 16:
+    if lags <= MAX_DIRECT_LAGS:
         products = [np.vecdot(deviations[..., t:], deviations[..., : n - t]) for t in range(lags)]
         return np.stack(products, axis=1).sum(axis=2) / (chains * n)
     size = 1 << (2 * n - 1).bit_length()

@@ -28,17 +28,19 @@ class Pointwise(Mapping[str, np.ndarray]):
     def of(terms: Mapping[str, np.ndarray]) -> Pointwise:
         return terms if isinstance(terms, Pointwise) else Pointwise(terms)
 
-    def whole(self) -> Pointwise:
+    def unthinned(self) -> Pointwise:
+        """Itself, once the terms of every draw have been computed."""
         if self.at_every_draw is not None:
             self.terms = self.at_every_draw()
             self.at_every_draw = None
         return self
 
     def thinned(self, name: str) -> np.ndarray:
+        """A variable's terms at the draws that leave-one-out uses."""
         return self.terms[name] if self.at_every_draw else self.terms[name][:, :: self.stride]
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.whole().terms[name]
+        return self.unthinned().terms[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self.terms

@@ -16,8 +16,13 @@ from ppl.diagnostics.chunks import blocks
 from ppl.diagnostics.log_likelihood import Pointwise
 from ppl.errors import UsageError
 
-SHORTEST_TAIL = 5
-LEVEL = 0.05  # log weights that all lie within this range have no tail, whatever its shape
+MIN_TAIL_LENGTH = 5  # fewer weights cannot be fitted
+MIN_LOG_RANGE = 0.05  # log weights that all lie within this have no tail, whatever its shape
+MAX_K = 0.7  # the paper's limit, however many draws there are
+MIN_GRID_POINTS = 30  # of the generalised Pareto fit
+# The paper's weak prior on k: as much as this many more weights, at this shape.
+PRIOR_WEIGHTS = 10
+PRIOR_K = 0.5
 LOG_TINY = math.log(np.finfo(float).tiny)
 
 
@@ -49,14 +54,18 @@ class Loo:
     def unreliable(self) -> int:
         return int((self.k > self.k_limit).sum())
 
+    @property
+    def warning(self) -> str | None:
+        if not self.unreliable:
+            return None
+        return (
+            f"{self.unreliable} of {len(self.k)} observations have Pareto k above "
+            f"{self.k_limit:.2f}, so the estimate may be too high"
+        )
+
     def __repr__(self) -> str:
         text = f"elpd_loo {self.elpd:.2f} ± {self.se:.2f}, p_loo {self.p_loo:.2f}"
-        if self.unreliable:
-            text += (
-                f"\nwarning: {self.unreliable} of {len(self.k)} observations have Pareto k above "
-                f"{self.k_limit:.2f}, so the estimate may be too high"
-            )
-        return text
+        return f"{text}\nwarning: {self.warning}" if self.warning else text
 
 
 def pareto_smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, float]:
@@ -66,37 +75,39 @@ def pareto_smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.
     k is inf if the tail is too short to fit, and -inf if the largest weights are all equal:
     those are bounded, which is the best case (ArviZ reports inf for both).
     """
-    original = np.array(log_weights, dtype=np.float64)
-    count = original.size
+    weights = np.array(log_weights, dtype=np.float64)
+    count = weights.size
     length = math.ceil(min(count / 5, 3 * math.sqrt(count / efficiency)))
-    if length < SHORTEST_TAIL or not np.isfinite(peak := original.max()):
-        return original, math.inf
-    shifted = original.ravel() - peak
+    peak = weights.max(initial=-np.inf)
+    if length < MIN_TAIL_LENGTH or not np.isfinite(peak):
+        return weights, math.inf
+    shifted = weights.ravel() - peak
     largest = np.argpartition(shifted, -length - 1)[-length - 1 :]
     largest = largest[shifted[largest].argsort()]
     cutoff = max(shifted[largest[0]], LOG_TINY)
     tail = largest[shifted[largest] > cutoff]
     excess = np.exp(shifted[tail]) - math.exp(cutoff)
     if not excess.any():
-        return original, -math.inf
-    if len(tail) < SHORTEST_TAIL:
-        return original, math.inf
+        return weights, -math.inf
+    if len(tail) < MIN_TAIL_LENGTH:
+        return weights, math.inf
     k, sigma = _fit_generalised_pareto(excess)
     if not (math.isfinite(k) and sigma > 0):
-        return original, math.inf
+        return weights, math.inf
     # F^-1(p) = sigma ((1 - p)^-k - 1) / k
     exponential = -np.log1p(-(np.arange(len(tail)) + 0.5) / len(tail))
     with np.errstate(over="ignore"):
         quantiles = sigma * (np.expm1(k * exponential) / k if k else exponential)
-    original.flat[tail] = peak + np.minimum(np.log(quantiles + math.exp(cutoff)), 0)
-    return original, k
+    weights.flat[tail] = peak + np.minimum(np.log(quantiles + math.exp(cutoff)), 0)
+    return weights, k
 
 
 def _fit_generalised_pareto(ascending: np.ndarray) -> tuple[float, float]:
+    """The shape k and the scale sigma."""
     # Zhang and Stephens (2009): average theta = -k / sigma over a grid, weighted by its profile
     # likelihood n (log(-theta / k) - k - 1), where k(theta) = mean(log(1 - theta x)).
     n = len(ascending)
-    points = 30 + math.isqrt(n)
+    points = MIN_GRID_POINTS + math.isqrt(n)
     quartile = ascending[(n + 2) // 4 - 1]
     with np.errstate(all="ignore"):
         spread = 1 - np.sqrt(points / (np.arange(points) + 0.5))
@@ -106,8 +117,8 @@ def _fit_generalised_pareto(ascending: np.ndarray) -> tuple[float, float]:
         profile[np.isnan(profile)] = -np.inf  # 0 / 0, where the grid meets theta = 0
         theta = grid @ np.exp(profile - _log_sum_exp(profile))
         k = np.log1p(-theta * ascending).mean()
-        # The paper's weak prior: ten more observations at k = 0.5.
-        return float((n * k + 5) / (n + 10)), float(-k / theta)
+        sigma = -k / theta
+        return float((n * k + PRIOR_WEIGHTS * PRIOR_K) / (n + PRIOR_WEIGHTS)), float(sigma)
 
 
 def _log_sum_exp(values: np.ndarray) -> float:
@@ -130,7 +141,8 @@ def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> Loo:
                 raise UsageError(f"the log likelihood of observation {point + 1} is not finite")
             pointwise[point], k[point] = _left_out(row, efficiency)
             fitted[point] = _log_sum_exp(row) - math.log(draws)
-    return Loo(pointwise, k, min(1 - 1 / math.log10(draws), 0.7), fitted)
+    k_limit = min(1 - 1 / math.log10(draws), MAX_K)
+    return Loo(pointwise, k, k_limit, fitted)
 
 
 def leave_one_out_of(terms: Pointwise, names: Sequence[str], efficiency: float) -> Loo:
@@ -138,7 +150,8 @@ def leave_one_out_of(terms: Pointwise, names: Sequence[str], efficiency: float) 
     if terms.stride > 1:
         efficiency = min(1.0, efficiency * terms.stride)
     arrays = [terms.thinned(name) for name in names]
-    loo = leave_one_out(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, 2), efficiency)
+    joined = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=2)  # spares a copy
+    loo = leave_one_out(joined, efficiency)
     ends = itertools.accumulate((array.shape[2] for array in arrays), initial=0)
     places = {name: slice(*pair) for name, pair in zip(names, itertools.pairwise(ends))}
     for name in terms.doubtful.keys() & places.keys():
@@ -150,6 +163,6 @@ def _left_out(log_likelihood: np.ndarray, efficiency: float) -> tuple[float, flo
     """One observation's elpd, and the Pareto k of its weights."""
     # elpd = log(sum_s w_s p(y | theta_s) / sum_s w_s), w_s ~ 1 / p(y | theta_s)
     weights, k = pareto_smooth(-log_likelihood, efficiency)
-    if np.ptp(log_likelihood) < LEVEL:
+    if np.ptp(log_likelihood) < MIN_LOG_RANGE:
         k = -math.inf
     return _log_sum_exp(weights + log_likelihood) - _log_sum_exp(weights), k

@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.data.element_names import index_names, unused
 from ppl.errors import UsageError
-from ppl.results.record import Record, is_sparse, natural_type, spread
+from ppl.results.record import Record, full_array, is_sparse, natural_type
 from ppl.variables import Axis, Variable
 
 DRAW_DIMENSIONS = ("chain", "draw")
@@ -34,7 +34,8 @@ class ArvizLayout:
         self._dimensions: dict[tuple[str, Axis], str] = {}
         self._coordinates: dict[str, np.ndarray] = {}
         names = dict.fromkeys([*record, *record.observed, *log_likelihood])
-        self.names = {name: self._claim(name) for name in sorted(names, key=_altered)}
+        # Names that can stay as they are claim theirs first.
+        self.names = {name: self._claim(name) for name in sorted(names, key=_needs_renaming)}
         drawn = [(v, record.flat_draws(v)) for v in record.variables if record.has_draws(v)]
         groups = {
             "posterior": {self.names[v.name]: self._draws(v, draws) for v, draws in drawn},
@@ -47,7 +48,7 @@ class ArvizLayout:
                 for name, (v, values) in record.observed.items()
             },
             "log_likelihood": {
-                self.names[name]: self._terms(record, name, values)
+                self.names[name]: self._log_likelihood(record, name, values)
                 for name, values in log_likelihood.items()
             },
         }
@@ -59,7 +60,8 @@ class ArvizLayout:
         return {d: self._coordinates.get(d, np.arange(size)) for d, size in sizes.items()}
 
     def _claim(self, name: str) -> str:
-        return unused(_legal(name), self._taken)
+        """A legal name that nothing else has, or will be given."""
+        return unused(_legal_name(name), self._taken)
 
     def _dimension(self, name: str, axis: Axis) -> str:
         if (name, axis) not in self._dimensions:
@@ -70,6 +72,7 @@ class ArvizLayout:
         return self._dimensions[name, axis]
 
     def _axes(self, variable: Variable) -> tuple[str, ...]:
+        """The names of its dimensions. The second axis of A[K, K] is K_2."""
         names = [axis.name or f"{variable.name}_dim_{i}" for i, axis in enumerate(variable.axes)]
         repeats = [names[: i + 1].count(name) for i, name in enumerate(names)]
         return tuple(
@@ -81,15 +84,17 @@ class ArvizLayout:
         return LabelledArray((*leading, *self._axes(variable)), values, _attributes(variable))
 
     def _draws(self, variable: Variable, draws: np.ndarray) -> LabelledArray:
+        """In the variable's shape; if it is sparse, along one dimension of reported elements."""
         if not is_sparse(variable, draws):
-            whole = _numeric(variable, spread(variable, draws, variable.fixed))
-            return self._array(variable, whole, *DRAW_DIMENSIONS)
+            values = _numeric(variable, full_array(variable, draws, variable.fixed))
+            return self._array(variable, values, *DRAW_DIMENSIONS)
         indices = tuple(index_names(variable.axes, variable.elements))
         dimension = self._dimension(f"{variable.name}_element", Axis(len(indices), None, indices))
         values = _numeric(variable, draws)
         return LabelledArray((*DRAW_DIMENSIONS, dimension), values, _attributes(variable))
 
-    def _terms(self, record: Record, name: str, values: np.ndarray) -> LabelledArray:
+    def _log_likelihood(self, record: Record, name: str, values: np.ndarray) -> LabelledArray:
+        """In the variable's shape, if each of its elements is one observation."""
         variable = record.observed[name][0] if name in record.observed else None
         if variable and variable.axes and math.prod(variable.shape) == values.shape[2]:
             shaped = values.reshape(values.shape[:2] + variable.shape)
@@ -104,13 +109,13 @@ def _numeric(variable: Variable, values: np.ndarray) -> np.ndarray:
     return typed.astype(np.int8) if typed.dtype == bool else typed
 
 
-def _legal(name: str) -> str:
+def _legal_name(name: str) -> str:
     """A slash or a leading dot would be a path in netCDF and in a DataTree."""
     return re.sub(r"[/\x00-\x1f]|^\.|^$", "_", name)
 
 
-def _altered(name: str) -> bool:
-    return name != _legal(name) or name in DRAW_DIMENSIONS
+def _needs_renaming(name: str) -> bool:
+    return name != _legal_name(name) or name in DRAW_DIMENSIONS
 
 
 def _attributes(variable: Variable) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ppl.results.record import Record
 from ppl.variables import Variable
 
 LEVELS = (0.05, 0.5, 0.95)
-EVERY = slice(None)
+ALL_ROWS = slice(None)
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,24 @@ class Precision:
     rhat: np.ndarray
 
 
-def estimate(record: Record, variable: Variable, rows: np.ndarray | slice = EVERY) -> Estimates:
+def estimate(record: Record, variable: Variable, rows: np.ndarray | slice = ALL_ROWS) -> Estimates:
+    """For some of the reported elements: exact if the result has their marginals."""
     if exact := record.exact(variable):
-        known = None if exact.probabilities is None else exact.probabilities[rows]
-        return Estimates(exact.mean[rows], exact.sd[rows], exact.quantiles[rows], known)
-    draws = record.flat_draws(variable)[:, :, rows]
-    count, total = draws.shape[2], draws.shape[0] * draws.shape[1]
+        probabilities = None if exact.probabilities is None else exact.probabilities[rows]
+        return Estimates(exact.mean[rows], exact.sd[rows], exact.quantiles[rows], probabilities)
+    return _from_draws(variable, record.flat_draws(variable)[:, :, rows])
+
+
+def _from_draws(variable: Variable, draws: np.ndarray) -> Estimates:
+    chains, length, count = draws.shape
+    total = chains * length
     mean, sd = np.full((2, count), np.nan)
     quantiles = np.full((count, len(LEVELS)), np.nan)
     values = possible_values(variable) if total > 1 else None
     probabilities = np.empty((count, len(values))) if values else None
-    for place, block in blocks(draws) if total else ():
+    if not total:
+        return Estimates(mean, sd, quantiles, probabilities)
+    for place, block in blocks(draws):
         mean[place], sd[place] = estimable_moments(block) if variable.unbounded else moments(block)
         if total > 1:
             quantiles[place] = _quantiles(block, interpolate=variable.kind == "real")
@@ -60,6 +67,7 @@ def estimate(record: Record, variable: Variable, rows: np.ndarray | slice = EVER
 
 
 def _quantiles(rows: np.ndarray, interpolate: bool) -> np.ndarray:
+    """As NumPy's "linear" method; without `interpolate`, as "inverted_cdf", which gives a draw."""
     count = rows.shape[1]
     if interpolate:
         fraction, lower = np.modf(np.multiply(LEVELS, count - 1))
@@ -67,13 +75,14 @@ def _quantiles(rows: np.ndarray, interpolate: bool) -> np.ndarray:
         below, above = np.split(order_statistics(rows, positions), 2, axis=1)
         with np.errstate(invalid="ignore"):
             between = (1 - fraction) * below + fraction * above
-        found = np.where((below == above) | (fraction == 0), below, between)
+        quantiles = np.where((below == above) | (fraction == 0), below, between)
     else:
-        found = order_statistics(rows, [math.ceil(level * count) - 1 for level in LEVELS])
-    return np.where(np.isnan(rows).any(axis=1, keepdims=True), np.nan, found)
+        quantiles = order_statistics(rows, [math.ceil(level * count) - 1 for level in LEVELS])
+    return np.where(np.isnan(rows).any(axis=1, keepdims=True), np.nan, quantiles)
 
 
 def _frequencies(rows: np.ndarray, values: range) -> np.ndarray:
+    """The share of each row that takes each value. Any other value is counted in a spare bin."""
     codes = (rows - values.start) / values.step
     listed = (codes >= 0) & (codes < len(values)) & (codes == np.rint(codes))
     counts = tally(np.where(listed, codes, len(values)).astype(np.intp), len(values) + 1)
@@ -81,41 +90,55 @@ def _frequencies(rows: np.ndarray, values: range) -> np.ndarray:
 
 
 def precision(
-    record: Record, variable: Variable, sd: np.ndarray, rows: np.ndarray | slice = EVERY
+    record: Record, variable: Variable, sd: np.ndarray, rows: np.ndarray | slice = ALL_ROWS
 ) -> Precision:
+    """The Monte Carlo error and diagnostics of the same elements, given their `sd`."""
     absent = np.full(len(sd), np.nan)
+    unknown = Precision(mcse=absent, ess=absent, ess_tail=absent, rhat=absent)
     if record.exact(variable):
-        return Precision(absent if record.approximate else np.zeros(len(sd)), *[absent] * 3)
+        return unknown if record.approximate else replace(unknown, mcse=np.zeros(len(sd)))
     draws = record.flat_draws(variable)
     if record.is_markov_chain:
-        found = diagnose(draws[:, :, rows])
-        tail = found.ess_tail if variable.kind == "real" else absent
-        mcse = np.where(np.isnan(sd), np.nan, found.mcse)
-        return Precision(mcse, found.ess_bulk, tail, found.rhat)
+        diagnostics = diagnose(draws[:, :, rows])
+        return Precision(
+            mcse=np.where(np.isnan(sd), np.nan, diagnostics.mcse),
+            ess=diagnostics.ess_bulk,
+            ess_tail=diagnostics.ess_tail if variable.kind == "real" else absent,
+            rhat=diagnostics.rhat,
+        )
     size: float = draws.shape[0] * draws.shape[1]
     if size < 2:
-        return Precision(*[absent] * 4)
+        return unknown
     if record.effective_size is not None:
         size = min(size, record.effective_size)
-    return Precision(sd / math.sqrt(size), np.full(len(sd), float(size)), absent, absent)
+    return replace(unknown, mcse=sd / math.sqrt(size), ess=np.full(len(sd), float(size)))
 
 
 def element_entries(
-    record: Record, variable: Variable, rows: np.ndarray | slice = EVERY
+    record: Record, variable: Variable, rows: np.ndarray | slice = ALL_ROWS
 ) -> dict[str, dict[str, Any]]:
     """Each element's figures by its name, as JSON holds them."""
-    found = estimate(record, variable, rows)
-    trust = precision(record, variable, found.sd, rows)
-    columns = (found.mean, found.sd, *found.quantiles.T, trust.mcse, trust.ess, trust.rhat)
-    entries: list[dict[str, Any]] = [
-        {"mean": m, "sd": s, "q5": a, "q50": b, "q95": c, "mcse": e, "ess": n, "rhat": r}
-        for m, s, a, b, c, e, n, r in zip(*map(_finite_or_none, columns))
-    ]
+    estimates = estimate(record, variable, rows)
+    errors = precision(record, variable, estimates.sd, rows)
+    q5, q50, q95 = estimates.quantiles.T
+    columns = {
+        "mean": estimates.mean,
+        "sd": estimates.sd,
+        "q5": q5,
+        "q50": q50,
+        "q95": q95,
+        "mcse": errors.mcse,
+        "ess": errors.ess,
+        "rhat": errors.rhat,
+    }
+    table = zip(*map(_finite_or_none, columns.values()))
+    entries = [dict(zip(columns, figures)) for figures in table]
+
     exact = record.exact(variable)
-    if found.probabilities is not None:
-        keys = value_names(variable)
-        for entry, shares in zip(entries, _finite_or_none(found.probabilities)):
-            entry["probabilities"] = dict(zip(keys, shares))
+    if estimates.probabilities is not None:
+        names = value_names(variable)
+        for entry, probabilities in zip(entries, _finite_or_none(estimates.probabilities)):
+            entry["probabilities"] = dict(zip(names, probabilities))
     elif record.is_point and variable.kind == "label" and not exact:
         for entry in entries:
             if entry["mean"] is not None:
@@ -129,9 +152,9 @@ def element_entries(
 
 def _finite_or_none(values: np.ndarray) -> list[Any]:
     finite = np.isfinite(values)
-    return (
-        values if finite.all() else np.where(finite, values.astype(object), np.array(None))
-    ).tolist()
+    if finite.all():
+        return values.tolist()
+    return np.where(finite, values.astype(object), np.array(None)).tolist()
 
 
 def plain(value: Any) -> Any:
@@ -139,13 +162,14 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(entry) for entry in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def as_dict(record: Record) -> dict[str, Any]:
+    """The object that `--json` prints. A method's details stand beside the standard keys."""
     variables: dict[str, Any] = {}
     for variable in record.variables:
         variables.update(element_entries(record, variable))
@@ -161,4 +185,6 @@ def as_dict(record: Record) -> dict[str, Any]:
         "plan": [plain(asdict(step)) for step in record.plan],
         "seconds": plain(record.seconds),
     }
-    return answer | {key: item for key, item in plain(record.details).items() if key not in answer}
+    return answer | {
+        key: entry for key, entry in plain(record.details).items() if key not in answer
+    }

@@ -11,7 +11,7 @@ from ppl.data.element_names import element_names, unused
 from ppl.diagnostics.chunks import BLOCK_VALUES
 from ppl.errors import UsageError
 from ppl.results.files import PathLike, atomic_file, write_csv
-from ppl.results.record import Record, is_sparse, natural_type, spread
+from ppl.results.record import Record, full_array, is_sparse, natural_type
 from ppl.variables import Variable
 
 
@@ -29,14 +29,14 @@ def _arrays(record: Record) -> Iterator[tuple[str, np.ndarray]]:
     for variable in record.variables:
         draws = record.flat_draws(variable)
         if is_sparse(variable, draws):
-            yield from zip(
-                element_names(variable), np.moveaxis(natural_type(variable, draws), 2, 0)
-            )
+            by_element = np.moveaxis(natural_type(variable, draws), 2, 0)
+            yield from zip(element_names(variable), by_element)
         else:
-            yield variable.name, natural_type(variable, spread(variable, draws, variable.fixed))
+            yield variable.name, natural_type(variable, full_array(variable, draws, variable.fixed))
 
 
 def _header(record: Record) -> list[str]:
+    """The columns of a table of draws. A variable called `chain` keeps its name."""
     names = [name for variable in record.variables for name in element_names(variable)]
     taken = set(names)
     return [unused("chain", taken), unused("draw", taken), *names]
@@ -54,6 +54,7 @@ def write_draws_csv(record: Record, path: PathLike) -> None:
 
 
 def _draw_rows(record: Record, batch: int) -> Iterator[list[Any]]:
+    """A row a draw. Only `batch` draws at a time become Python objects."""
     arrays = [record.flat_draws(variable) for variable in record.variables]
     chains, length = record.draw_shape
     for chain in range(chains):

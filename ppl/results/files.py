@@ -30,12 +30,12 @@ def check_destination(path: PathLike, formats: Collection[str] = FORMATS) -> Pat
             f"cannot tell what to write to {path} from its extension",
             hint=f"end the name with one of {', '.join(formats)}",
         )
-    with _beside(path):
+    with _temporary_beside(path):
         return path
 
 
 @contextlib.contextmanager
-def _beside(path: Path) -> Iterator[tuple[IO[bytes], Path]]:
+def _temporary_beside(path: Path) -> Iterator[tuple[IO[bytes], Path]]:
     """A temporary file in the destination's folder, and the destination with links followed."""
     try:
         target = Path(os.path.realpath(os.path.expanduser(path)))
@@ -59,7 +59,7 @@ def _beside(path: Path) -> Iterator[tuple[IO[bytes], Path]]:
 @contextlib.contextmanager
 def atomic_file(path: PathLike) -> Iterator[IO[bytes]]:
     """A binary file that takes the place of `path` only once the block has written all of it."""
-    with _beside(Path(path)) as (file, target):
+    with _temporary_beside(Path(path)) as (file, target):
         yield file
         file.flush()
         os.fsync(file.fileno())
@@ -72,12 +72,13 @@ def atomic_file(path: PathLike) -> Iterator[IO[bytes]]:
 def csv_cell(value: Any) -> Any:
     """None and NaN are empty; text that a spreadsheet would run gets a leading apostrophe."""
     if isinstance(value, str):
-        runs = value.lstrip().startswith(FORMULA_STARTS) or value.startswith(("\t", "\r"))
+        is_formula = value.lstrip().startswith(FORMULA_STARTS) or value.startswith(("\t", "\r"))
         negative_number = value[:1] == "-" and value[1:].replace(".", "", 1).isdecimal()
-        return f"'{value}" if runs and not negative_number else value
+        return f"'{value}" if is_formula and not negative_number else value
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    return None if value != value else value
+    is_nan = value != value
+    return None if is_nan else value
 
 
 def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:

@@ -1,87 +1,138 @@
 """Draws whose tail is too heavy for a mean or a standard deviation.
 
 If P(|x| > t) falls as t^(-1/k), there is no variance from k = 1/2 and no mean from k = 1, as with a
-Cauchy or a ratio of Gaussians. Draws still have both, and their standard error looks small. From
-k = 0.7 a mean of draws converges too slowly to be of use (Vehtari, Simpson, Gelman, Yao and Gabry
-2024, "Pareto smoothed importance sampling").
+Cauchy or a ratio of Gaussians. Draws still have both, and their standard error looks small.
 
 k is found by Hill's estimator from the m largest distances to the median, d_1 >= ... >= d_m:
 
-    k = mean(log(d_i / d_(m+1))),  with standard error k / sqrt(m).
+    k_m = mean(log(d_i / d_(m+1))),  and for a Pareto tail  m k_m / k ~ Gamma(m, 1).
 
-That is half the error of the generalised Pareto fit, which could not tell a Cauchy from k = 0.7.
+A large k_m proves little. A power of a Gaussian, a rare slab and a horseshoe weight all look steep
+over some range, and have every moment. So a figure is questioned only if the draws themselves
+estimate it badly, and a mean is withheld only if the tail fits k >= 1 all the way to its end.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from enum import IntEnum
 
 import numpy as np
 
 from ppl.data.element_names import element_names
 from ppl.diagnostics.chunks import blocks, moments, standardise
+from ppl.results.digits import abridged
 from ppl.results.record import Record
 
-# Pareto shapes. Draws of the square of a skewed variable can pass the first, though it has
-# every moment, so that one earns only a caution.
-DOUBTFUL_SD, NO_MEAN = 0.5, 0.7
-DOUBT = 2.0  # standard errors, by which a shape must pass those
-SHORTEST_TAIL = 40  # draws
-# Where there is a variance, the share of it that the furthest draw holds tends to 0.
-MIN_SHARE = 0.03
-# A rare slab or a sparse weight has a steep tail too, but it flattens towards the top. The few
-# largest draws of a Pareto tail show under half of its shape once in 300 times.
-TOP_DRAWS, FLATTENED = 20, 0.5
+NO_VARIANCE_SHAPE = 0.5
+NO_MEAN_SHAPE = 1.0
+TAIL_SHARE = 0.2  # of the draws, at most; the tail's length is that of Pareto smoothing
+MIN_TAIL_LENGTH = 40  # a shorter tail cannot tell the two shapes apart
+TOP_LENGTHS = (10, 20, 50)  # the ends of the tail in which to look for flattening
+# A tail that is far steeper than a Cauchy's may flatten and still fit k = 1, as a Gamma of tiny
+# shape does. The top 20 of a Pareto tail show under half of its shape once in 300 times.
+FLAT_TOP_LENGTH = 20
+FLAT_TOP_RATIO = 0.5
+Z_SCORE = 2.6  # the one-sided 0.5% point, for each test of a shape
+# Standard errors below which the draws estimate a figure well, whatever their tail looks like.
+# A Cauchy's draws seldom get below either.
+GOOD_SD_ERROR = 0.12  # relative to the sd
+GOOD_MEAN_ERROR = 0.05  # relative to the mean distance from the median
 MAX_NAMED = 5  # elements in a caution
 
 
-def least_shapes(rows: np.ndarray) -> np.ndarray:
-    """For each row of draws, a Pareto shape that its tail has beyond doubt; 0 if it is light."""
-    shapes = np.zeros(len(rows))
-    squares = standardise(rows)[0]
-    squares -= squares.mean(1, keepdims=True)
+class TailWeight(IntEnum):
+    LIGHT = 0
+    DOUBTFUL_SD = 1
+    NO_MEAN = 2
+
+
+VERDICTS = {
+    TailWeight.NO_MEAN: "for a mean or sd to be estimated",
+    TailWeight.DOUBTFUL_SD: "to trust its sd or the standard error of its mean",
+}
+
+
+def judge_tails(rows: np.ndarray) -> np.ndarray:
+    """The TailWeight of each row of draws."""
+    weights = np.full(len(rows), TailWeight.LIGHT)
+    for row in np.flatnonzero(_has_noisy_sd(rows)):
+        weights[row] = _judge_tail(rows[row])
+    return weights
+
+
+def _has_noisy_sd(rows: np.ndarray) -> np.ndarray:
+    """With deviations d, the relative standard error of an sd is sqrt(sum d^4) / (2 sum d^2)."""
+    squares = standardise(rows).scaled
+    squares -= squares.mean(axis=1, keepdims=True)
     squares *= squares
-    for row in np.flatnonzero(squares.max(1) > MIN_SHARE * squares.sum(1)):
-        shapes[row] = _least_shape(rows[row])
-    return shapes
+    return np.sqrt(np.vecdot(squares, squares)) > 2 * GOOD_SD_ERROR * squares.sum(axis=1)
 
 
-def _least_shape(draws: np.ndarray) -> float:
-    """Draws at the median do not count, so that a rare event of ordinary size passes."""
-    if len(draws) < 5 * SHORTEST_TAIL:
-        return 0.0
-    distances = np.abs(draws / 2 - np.median(draws / 2))  # halved, so that none overflows
-    logs = np.log(np.sort(distances[distances > 0])[::-1])
-    length = int(min(len(logs) / 5, 3 * math.sqrt(len(logs))))
-    if length < SHORTEST_TAIL:
-        return 0.0
-    shape, top = (float(logs[:m].mean() - logs[m]) for m in (length, TOP_DRAWS))
-    return 0.0 if top < min(FLATTENED * shape, 1) else shape / (1 + DOUBT / math.sqrt(length))
+def _judge_tail(draws: np.ndarray) -> TailWeight:
+    halves = draws / 2  # so that no difference overflows
+    distances = np.abs(halves - np.median(halves))
+    # Draws at the median do not count, so that a rare event of ordinary size passes.
+    distances = np.sort(distances[distances > 0])[::-1]
+    length = int(min(TAIL_SHARE * len(distances), 3 * math.sqrt(len(distances))))
+    if length < MIN_TAIL_LENGTH:
+        return TailWeight.LIGHT
+    logs = np.log(distances[: length + 1])
+    shape = _hill(logs, length)
+    if shape < NO_VARIANCE_SHAPE * _hill_quantile(length, Z_SCORE):
+        return TailWeight.LIGHT
+    if _hill(logs, FLAT_TOP_LENGTH) < min(FLAT_TOP_RATIO * shape, NO_MEAN_SHAPE):
+        return TailWeight.LIGHT
+    if _fits_shape(logs, NO_MEAN_SHAPE) and _has_noisy_mean(distances):
+        return TailWeight.NO_MEAN
+    return TailWeight.DOUBTFUL_SD if _fits_shape(logs, NO_VARIANCE_SHAPE) else TailWeight.LIGHT
 
 
-def tail_cautions(record: Record) -> Iterator[str]:
-    """Which figures of the summary are left out or in doubt, and why."""
-    no_mean, doubtful_sd = list[str](), list[str]()
-    for variable in record.variables:
-        draws = (record.draws or {}).get(variable.name)
-        if draws is None or not draws.size or record.exact(variable) or not variable.unbounded:
-            continue
-        shapes = np.concatenate([least_shapes(rows) for _, rows in blocks(draws)])
-        no_mean += element_names(variable, np.flatnonzero(shapes > NO_MEAN))
-        doubtful = (shapes > DOUBTFUL_SD) & (shapes <= NO_MEAN)
-        doubtful_sd += element_names(variable, np.flatnonzero(doubtful))
-    verdicts = (no_mean, "for a mean or sd to be estimated"), (doubtful_sd, "to trust its sd")
-    for names, verdict in verdicts:
-        if names:
-            listed = ", ".join(f"`{name}`" for name in names[:MAX_NAMED])
-            rest = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
-            advice = "report the median and quantiles"
-            yield f"the tail of {listed}{rest} is too heavy {verdict}: {advice}"
+def _hill(descending_logs: np.ndarray, length: int) -> float:
+    return float(descending_logs[:length].mean() - descending_logs[length])
+
+
+def _hill_quantile(length: int, z: float) -> float:
+    """The quantile of k_m / k at a normal score, by Wilson and Hilferty's cube-root rule."""
+    variance = 1 / (9 * length)
+    return (1 - variance + z * math.sqrt(variance)) ** 3
+
+
+def _fits_shape(descending_logs: np.ndarray, shape: float) -> bool:
+    """Whether neither the whole tail nor any end of it is clearly lighter than this shape."""
+    whole = len(descending_logs) - 1
+    lengths = [length for length in TOP_LENGTHS if length < whole] + [whole]
+    return all(
+        _hill(descending_logs, length) >= shape * _hill_quantile(length, -Z_SCORE)
+        for length in lengths
+    )
+
+
+def _has_noisy_mean(descending: np.ndarray) -> bool:
+    """A mean's standard error, over the mean distance d, is at most sqrt(sum d^2) / sum d."""
+    relative = descending / descending[0]
+    return bool(np.linalg.norm(relative) > GOOD_MEAN_ERROR * relative.sum())
 
 
 def estimable_moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the sd of each row; NaN where its tail rules them out."""
     mean, sd = moments(rows)
-    too_heavy = least_shapes(rows) > NO_MEAN
+    too_heavy = judge_tails(rows) == TailWeight.NO_MEAN
     return np.where(too_heavy, np.nan, mean), np.where(too_heavy, np.nan, sd)
+
+
+def tail_cautions(record: Record) -> Iterator[str]:
+    """Which figures of the summary are left out or in doubt, and why."""
+    names: dict[TailWeight, list[str]] = {weight: [] for weight in VERDICTS}
+    for variable in record.variables:
+        draws = (record.draws or {}).get(variable.name)
+        if draws is None or not draws.size or record.exact(variable) or not variable.unbounded:
+            continue
+        weights = np.concatenate([judge_tails(rows) for _, rows in blocks(draws)])
+        for weight in VERDICTS:
+            names[weight] += element_names(variable, np.flatnonzero(weights == weight))
+    for weight, verdict in VERDICTS.items():
+        if names[weight]:
+            listed = abridged([f"`{name}`" for name in names[weight]], MAX_NAMED)
+            yield f"the tail of {listed} is too heavy {verdict}: report the median and quantiles"

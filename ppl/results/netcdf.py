@@ -24,9 +24,21 @@ from ppl.results.record import Record
 from ppl.variables import Axis, Marginals, Step, Variable
 
 FORMAT_VERSION = 1
+# The fields of a Record that JSON holds as they are.
 PLAIN_FIELDS = (
-    *("method", "seed", "independent", "effective_size", "approximate", "converged", "warnings"),
-    *("log_evidence", "log_evidence_error", "seconds", "details", "model_text", "model_name"),
+    "method",
+    "seed",
+    "independent",
+    "effective_size",
+    "approximate",
+    "converged",
+    "warnings",
+    "log_evidence",
+    "log_evidence_error",
+    "seconds",
+    "details",
+    "model_text",
+    "model_name",
 )
 MARGINAL_ARRAYS = ("mean", "sd", "quantiles", "probabilities")
 
@@ -35,8 +47,8 @@ def write_netcdf(record: Record, log_likelihood: Mapping[str, np.ndarray], path:
     import h5netcdf
 
     layout = ArvizLayout(record, log_likelihood)
-    own: dict[str, LabelledArray] = {}
-    description = _describe(record, Pointwise.of(log_likelihood), own) | {"names": layout.names}
+    extras = _ExtraArrays()
+    description = _describe(record, Pointwise.of(log_likelihood), extras) | {"names": layout.names}
     image = io.BytesIO()  # HDF5 crashes the process if a write fails, so it never sees the disk
     with h5netcdf.File(image, "w") as root:
         root.attrs.update(provenance(record))
@@ -45,11 +57,12 @@ def write_netcdf(record: Record, log_likelihood: Mapping[str, np.ndarray], path:
         for name, arrays in layout.groups.items():
             group = root.create_group(name)
             group.attrs.update(provenance(record))
-            coordinates = layout.coordinates(arrays.values())
-            _write_arrays(
-                group, {d: LabelledArray((d,), c) for d, c in coordinates.items()} | arrays
-            )
-        _write_arrays(root.create_group("ppl"), own)
+            coordinates = {
+                dimension: LabelledArray((dimension,), values)
+                for dimension, values in layout.coordinates(arrays.values()).items()
+            }
+            _write_arrays(group, coordinates | arrays)
+        _write_arrays(root.create_group("ppl"), extras.arrays)
     with atomic_file(path) as file:
         file.write(image.getbuffer())
 
@@ -63,39 +76,56 @@ def _write_arrays(group: Any, arrays: Mapping[str, LabelledArray]) -> None:
             if dimension not in group.dimensions:
                 group.dimensions[dimension] = size
         if values.dtype == bool:  # netCDF has no booleans; this is xarray's convention
-            values, attributes = values.astype(np.int8), attributes | {"dtype": "bool"}
+            values = values.astype(np.int8)
+            attributes = attributes | {"dtype": "bool"}
         dtype = h5py.string_dtype() if values.dtype == object else values.dtype
         stored = group.create_variable(name, array.dimensions, dtype, data=values)
         stored.attrs.update(attributes)
 
 
-def _describe(record: Record, terms: Pointwise, own: dict[str, LabelledArray]) -> dict[str, Any]:
-    def keep(values: np.ndarray | None) -> str | None:
+class _ExtraArrays:
+    """The arrays that ArviZ's groups have no place for."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, LabelledArray] = {}
+
+    def add(self, values: np.ndarray | None) -> str | None:
+        """Returns the name by which the description refers to the array."""
         if values is None:
             return None
-        name, values = f"array_{len(own)}", np.asarray(values)
-        own[name] = LabelledArray(
-            tuple(f"size_{i}_{n}" for i, n in enumerate(values.shape)), values
-        )
+        name = f"array_{len(self.arrays)}"
+        dimensions = tuple(f"size_{axis}_{size}" for axis, size in enumerate(np.shape(values)))
+        self.arrays[name] = LabelledArray(dimensions, np.asarray(values))
         return name
 
-    def variable(v: Variable) -> dict[str, Any]:
-        return {
-            "name": v.name,
-            "axes": [asdict(axis) for axis in v.axes],
-            "kind": v.kind,
-            "unbounded": v.unbounded,
-            "elements": keep(v.elements),
-            "fixed": keep(v.fixed),
-            "labels": v.labels,
-            "values": None if v.values is None else (v.values.start, v.values.stop, v.values.step),
-        }
 
+def _describe_variable(variable: Variable, extras: _ExtraArrays) -> dict[str, Any]:
+    values = variable.values
+    return {
+        "name": variable.name,
+        "axes": [asdict(axis) for axis in variable.axes],
+        "kind": variable.kind,
+        "unbounded": variable.unbounded,
+        "elements": extras.add(variable.elements),
+        "fixed": extras.add(variable.fixed),
+        "labels": variable.labels,
+        "values": None if values is None else (values.start, values.stop, values.step),
+    }
+
+
+def _describe_marginals(marginals: Marginals, extras: _ExtraArrays) -> dict[str, Any]:
+    arrays = {part: extras.add(getattr(marginals, part)) for part in MARGINAL_ARRAYS}
+    return arrays | {"forms": marginals.forms}
+
+
+def _describe(record: Record, terms: Pointwise, extras: _ExtraArrays) -> dict[str, Any]:
     return {
         "fields": {name: _field(getattr(record, name)) for name in PLAIN_FIELDS},
         "plan": [asdict(step) for step in record.plan],
-        "variables": [variable(v) for v in record.variables],
-        "observed": {name: variable(v) for name, (v, _) in record.observed.items()},
+        "variables": [_describe_variable(v, extras) for v in record.variables],
+        "observed": {
+            name: _describe_variable(v, extras) for name, (v, _) in record.observed.items()
+        },
         "dtypes": {
             name: d.dtype.name for name, d in (record.draws or {}).items() if name in record
         },
@@ -103,12 +133,12 @@ def _describe(record: Record, terms: Pointwise, own: dict[str, LabelledArray]) -
         "terms": list(terms),
         "pointwise": {
             "stride": terms.stride,
-            "doubtful": {name: keep(mask) for name, mask in terms.doubtful.items()},
-            "units": {name: keep(units) for name, units in terms.units.items()},
+            "doubtful": {name: extras.add(mask) for name, mask in terms.doubtful.items()},
+            "units": {name: extras.add(units) for name, units in terms.units.items()},
         },
         "marginals": {
-            name: {part: keep(getattr(m, part)) for part in MARGINAL_ARRAYS} | {"forms": m.forms}
-            for name, m in (record.marginals or {}).items()
+            name: _describe_marginals(marginals, extras)
+            for name, marginals in (record.marginals or {}).items()
         },
     }
 
@@ -127,74 +157,86 @@ def read_netcdf(path: PathLike) -> dict[str, Any]:
                 raise DataError(
                     f"{path} was not written by ppl", hint="arviz.from_netcdf may open it"
                 )
-            if (version := int(root.attrs["ppl_format_version"])) > FORMAT_VERSION:
+            version = int(root.attrs["ppl_format_version"])
+            if version > FORMAT_VERSION:
                 raise DataError(
                     f"{path} has format version {version}; this ppl reads up to {FORMAT_VERSION}",
                     hint="upgrade ppl",
                 )
-            return _restore(root, json.loads(root.attrs["ppl_record"]))
+            return _SavedResult(root).keywords()
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or "it is damaged, or is not a .nc file"
         raise DataError(f"cannot load {path}: {cause}") from error
 
 
-def _restore(root: Any, description: dict[str, Any]) -> dict[str, Any]:
-    def read(group: str, name: str | None) -> Any:
-        if name is None:
-            return None
-        stored = root[group][name]
+class _SavedResult:
+    """An open file, read by way of its description."""
+
+    def __init__(self, root: Any) -> None:
+        self.root = root
+        self.description = json.loads(root.attrs["ppl_record"])
+        self.stored_names = self.description["names"]
+
+    def keywords(self) -> dict[str, Any]:
+        saved = self.description
+        variables = [self._variable(entry) for entry in saved["variables"]]
+        fields = {name: saved["fields"][name] for name in PLAIN_FIELDS}
+        return fields | {
+            "variables": variables,
+            "draws": {v.name: self._draws(v) for v in variables if v.name in saved["dtypes"]},
+            "marginals": {name: self._marginals(m) for name, m in saved["marginals"].items()},
+            "plan": [Step(tuple(s["variables"]), s["step"], s["why"]) for s in saved["plan"]],
+            "observed": {name: self._observed(name) for name in saved["observed"]},
+            "sampler_stats": {n: self._array("sample_stats", n) for n in saved["sampler_stats"]},
+            "stored_log_likelihood": self._pointwise(),
+        }
+
+    def _array(self, group: str, name: str) -> np.ndarray:
+        stored = self.root[group][name]
         return np.asarray(stored[...], bool if stored.attrs.get("dtype") == "bool" else None)
 
-    def variable(v: dict[str, Any]) -> Variable:
-        return Variable(
-            v["name"],
-            tuple(Axis(a["size"], a["name"], _tuple(a["labels"])) for a in v["axes"]),
-            v["kind"],
-            read("ppl", v["elements"]),
-            read("ppl", v["fixed"]),
-            _tuple(v["labels"]),
-            None if v["values"] is None else range(*v["values"]),
-            v.get("unbounded", False),
-        )
+    def _extra(self, name: str | None) -> Any:
+        return None if name is None else self._array("ppl", name)
 
-    def flat(group: str, name: str) -> np.ndarray:
-        values = read(group, names[name])
+    def _flat(self, group: str, name: str) -> np.ndarray:
+        """A variable's array as (chain, draw, elements)."""
+        values = self._array(group, self.stored_names[name])
         return values.reshape(*values.shape[:2], int(np.prod(values.shape[2:])))
 
-    def draws(v: Variable) -> np.ndarray:
-        values = flat("posterior", v.name)
-        reported = values if values.shape[2] == len(v.elements) else values[:, :, v.elements]
-        return reported.astype(dtypes[v.name], copy=False)
+    def _variable(self, entry: dict[str, Any]) -> Variable:
+        return Variable(
+            name=entry["name"],
+            axes=tuple(Axis(a["size"], a["name"], _tuple(a["labels"])) for a in entry["axes"]),
+            kind=entry["kind"],
+            elements=self._extra(entry["elements"]),
+            fixed=self._extra(entry["fixed"]),
+            labels=_tuple(entry["labels"]),
+            values=None if entry["values"] is None else range(*entry["values"]),
+            unbounded=entry.get("unbounded", False),  # the format does not require it
+        )
 
-    def pointwise() -> Pointwise:
-        terms = {name: flat("log_likelihood", name) for name in description["terms"]}
-        if (extra := description.get("pointwise")) is None:  # the format does not require it
+    def _draws(self, variable: Variable) -> np.ndarray:
+        values = self._flat("posterior", variable.name)
+        if values.shape[2] != len(variable.elements):
+            values = values[:, :, variable.elements]
+        return values.astype(self.description["dtypes"][variable.name], copy=False)
+
+    def _marginals(self, entry: dict[str, Any]) -> Marginals:
+        arrays = {part: self._extra(entry[part]) for part in MARGINAL_ARRAYS}
+        return Marginals(**arrays, forms=_tuple(entry["forms"]))
+
+    def _observed(self, name: str) -> tuple[Variable, np.ndarray]:
+        values = self._array("observed_data", self.stored_names[name])
+        return self._variable(self.description["observed"][name]), values.astype(float)
+
+    def _pointwise(self) -> Pointwise:
+        terms = {name: self._flat("log_likelihood", name) for name in self.description["terms"]}
+        entry = self.description.get("pointwise")
+        if entry is None:  # the format does not require it
             return Pointwise(terms)
-        doubtful = {name: read("ppl", array) for name, array in extra["doubtful"].items()}
-        units = {name: read("ppl", array) for name, array in extra["units"].items()}
-        return Pointwise(terms, extra["stride"], doubtful, units)
-
-    names, dtypes = description["names"], description["dtypes"]
-    variables = [variable(v) for v in description["variables"]]
-    return {name: description["fields"][name] for name in PLAIN_FIELDS} | {
-        "variables": variables,
-        "draws": {v.name: draws(v) for v in variables if v.name in dtypes},
-        "marginals": {
-            name: Marginals(
-                **{part: read("ppl", m[part]) for part in MARGINAL_ARRAYS}, forms=_tuple(m["forms"])
-            )
-            for name, m in description["marginals"].items()
-        },
-        "plan": [Step(tuple(s["variables"]), s["step"], s["why"]) for s in description["plan"]],
-        "observed": {
-            name: (variable(v), read("observed_data", names[name]).astype(float))
-            for name, v in description["observed"].items()
-        },
-        "sampler_stats": {
-            name: read("sample_stats", name) for name in description["sampler_stats"]
-        },
-        "stored_log_likelihood": pointwise(),
-    }
+        doubtful = {name: self._extra(array) for name, array in entry["doubtful"].items()}
+        units = {name: self._extra(array) for name, array in entry["units"].items()}
+        return Pointwise(terms, entry["stride"], doubtful, units)
 
 
 def _tuple(items: list[str] | None) -> tuple[str, ...] | None:

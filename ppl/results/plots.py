@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -15,24 +16,43 @@ from ppl.data.element_names import index_names, possible_values, value_names
 from ppl.errors import UsageError
 from ppl.results import canvas
 from ppl.results.canvas import BLUE, ORANGE, literal
-from ppl.results.estimates import estimate
+from ppl.results.estimates import Estimates, estimate
 from ppl.results.record import Record
 from ppl.results.selection import Element, Names, choose, listed
 from ppl.variables import Variable
 
 MAX_POINTS = 1000  # along a line; more would be finer than the pixels
-MAX_STATES = 20
+MAX_SCATTER_POINTS = 2000
+MAX_STATES = 20  # the palette has no more colours
+MAX_NAMED_CHAINS = 8  # a row of the legend
+MAX_SERIES = 4  # in a plot of states, unless they are named
+MIN_LONG_SERIES = 13  # elements; a density plot shows fewer whole
+MIN_BAR_HEIGHT = 1e-3  # relative to the tallest, where there are too many bars
+MIN_MISSED_SHARE = 0.01  # of the draws, for a note that they are off the scale
+
+
+class ElementLimit(NamedTuple):
+    """How many elements a kind of plot shows."""
+
+    by_default: int
+    if_named: int
+
+
+DENSITY_LIMIT = ElementLimit(12, 24)
+TRACE_LIMIT = ElementLimit(8, 16)
+PAIRS_LIMIT = ElementLimit(4, 8)
+FOREST_LIMIT = ElementLimit(30, 100)
 
 
 def select(
     figure: Figure,
     record: Record,
     names: Names,
-    most: int,
+    limit: ElementLimit,
     suits: Callable[[Variable], bool] = lambda _: True,
 ) -> list[Element]:
     """The elements to draw, with a note on the figure if some are left out."""
-    chosen, total = choose(record, names, most, suits)
+    chosen, total = choose(record, names, limit.if_named if names else limit.by_default, suits)
     if len(chosen) < total:
         canvas.footnote(figure, f"{len(chosen)} of {total:,} elements")
     return chosen
@@ -42,12 +62,14 @@ def draw_marginal(
     axes: Axes, record: Record, element: Element, label: str | None = None
 ) -> canvas.Curve | None:
     """Bars for a discrete element, exact where they are known; else its density."""
-    variable, exact = element.variable, record.exact(element.variable)
+    variable = element.variable
+    exact = record.exact(variable)
     values: np.ndarray | None
     if exact and exact.probabilities is not None:
-        values, heights = np.array(possible_values(variable)), exact.probabilities[element.row]
+        values = np.array(possible_values(variable))
+        heights = exact.probabilities[element.row]
         if len(values) > canvas.MAX_BARS:
-            visible = heights >= heights.max() / 1000
+            visible = heights >= MIN_BAR_HEIGHT * heights.max()
             values, heights = values[visible], heights[visible]
     else:
         draws = element.draws(record).ravel()
@@ -55,7 +77,8 @@ def draw_marginal(
         if values is None:
             curve = canvas.draw_density(axes, draws, BLUE, label)
             axes.set_ylim(bottom=0)
-            if (missed := curve.missed if curve else 1 - np.isfinite(draws).mean()) >= 0.01:
+            missed = curve.missed if curve else 1 - np.isfinite(draws).mean()
+            if missed >= MIN_MISSED_SHARE:
                 axes.set_xlabel(f"{missed:.0%} of the draws are off this scale", fontsize=8)
             return curve
         heights = canvas.shares(draws, values)
@@ -65,22 +88,23 @@ def draw_marginal(
 
 
 def density(figure: Figure, record: Record, names: Names) -> None:
-    chosen = select(figure, record, names, 24 if names else 12)
+    chosen = select(figure, record, names, DENSITY_LIMIT)
     for axes, element in zip(canvas.panels(figure, len(chosen), 3), chosen):
         draw_marginal(axes, record, element)
         canvas.title(axes, element.name)
 
 
 def trace(figure: Figure, record: Record, names: Names) -> None:
-    chosen = select(figure, record, names, 16 if names else 8)
+    chosen = select(figure, record, names, TRACE_LIMIT)
     panels = canvas.panels(figure, len(chosen), 2, width=4.5, height=1.7)
     for axes, element in zip(panels, chosen):
         draws = element.draws(record)
         shown = np.arange(0, draws.shape[1], max(1, math.ceil(draws.shape[1] / MAX_POINTS)))
         for chain, series in enumerate(draws[:, shown], 1):
-            name = f"chain {chain}" if len(draws) <= 8 else None
+            name = f"chain {chain}" if len(draws) <= MAX_NAMED_CHAINS else None
             axes.plot(shown + 1, series, linewidth=0.6, alpha=0.75, label=name)
-        if (values := canvas.bar_values(element.variable, draws)) is not None:
+        values = canvas.bar_values(element.variable, draws)
+        if values is not None:
             canvas.name_values(axes, element.variable, values, vertical=True)
         axes.margins(x=0)
         canvas.title(axes, element.name)
@@ -88,12 +112,12 @@ def trace(figure: Figure, record: Record, names: Names) -> None:
 
 
 def pairs(figure: Figure, record: Record, names: Names) -> None:
-    chosen = select(figure, record, names, 8 if names else 4, lambda v: v.kind == "real")
+    chosen = select(figure, record, names, PAIRS_LIMIT, lambda v: v.kind == "real")
     count = len(chosen)
     if count < 2:
         raise UsageError("a pairs plot needs two elements", hint="choose them with `names=`")
     draws = [element.draws(record).ravel() for element in chosen]
-    shown = slice(None, None, max(1, len(draws[0]) // 2000))
+    shown = slice(None, None, max(1, len(draws[0]) // MAX_SCATTER_POINTS))
     diverged = np.flatnonzero(record.sampler_stats.get("diverging", ()))
     panels = canvas.panels(figure, count * count, count, width=2.1, height=2.0)
     for place, axes in enumerate(panels):
@@ -119,13 +143,14 @@ def pairs(figure: Figure, record: Record, names: Names) -> None:
 
 
 def forest(figure: Figure, record: Record, names: Names) -> None:
-    chosen = select(figure, record, names, 100 if names else 30, lambda v: v.kind == "real")
+    chosen = select(figure, record, names, FOREST_LIMIT, lambda v: v.kind == "real")
     (axes,) = canvas.panels(figure, 1, 1, width=7, height=0.7 + 0.24 * len(chosen))
-    found = [estimate(record, e.variable, slice(e.row, e.row + 1)) for e in chosen]
-    low, _, high = np.concatenate([f.quantiles for f in found]).T
+    estimates = [estimate(record, e.variable, slice(e.row, e.row + 1)) for e in chosen]
+    low, _, high = np.concatenate([each.quantiles for each in estimates]).T
     places = np.arange(len(chosen))
     axes.hlines(places, low, high, color=BLUE, linewidth=2, label="5% to 95%")
-    axes.plot([f.mean[0] for f in found], places, "o", color=canvas.INK, markersize=4, label="mean")
+    means = [each.mean[0] for each in estimates]
+    axes.plot(means, places, "o", color=canvas.INK, markersize=4, label="mean")
     axes.set_yticks(places, [literal(element.name) for element in chosen])
     axes.set_ylim(len(chosen) - 0.5, -0.5)
     axes.grid(axis="x", alpha=0.3)
@@ -139,26 +164,27 @@ def is_series(variable: Variable) -> bool:
 def long_series(record: Record) -> list[Variable]:
     """The vectors that read better as a line than as a panel an element."""
     vectors = [v for v in record.variables if is_series(v) and not v.axes[0].labels]
-    return [v for v in vectors if len(v.elements) > 12]
+    return [v for v in vectors if len(v.elements) >= MIN_LONG_SERIES]
 
 
 def states(figure: Figure, record: Record, names: Names) -> None:
     """Along each vector: the probability of each state, or a mean with its interval."""
-    asked = [record.locate(name)[0] for name in listed(names)]
-    variables = asked or (long_series(record) or list(filter(is_series, record.variables)))[:4]
+    variables = [record.locate(name)[0] for name in listed(names)]
+    if not variables:
+        series = long_series(record) or list(filter(is_series, record.variables))
+        variables = series[:MAX_SERIES]
     if not variables or not all(map(is_series, variables)):
         raise UsageError("a plot of states needs a variable with one index, such as z[t]")
-    for axes, variable in zip(canvas.panels(figure, len(variables), 1, 9, 2.2), variables):
-        found = estimate(record, variable)
-        if found.probabilities is not None and found.probabilities.shape[1] <= MAX_STATES:
-            marks, labels = _stack(axes, variable, found.probabilities), value_names(variable)
+    panels = canvas.panels(figure, len(variables), 1, width=9, height=2.2)
+    for axes, variable in zip(panels, variables):
+        estimates = estimate(record, variable)
+        probabilities = estimates.probabilities
+        if probabilities is not None and probabilities.shape[1] <= MAX_STATES:
+            marks = _draw_stacked(axes, variable, probabilities)
+            labels = value_names(variable)
         else:
-            figures = np.column_stack([found.mean, found.quantiles[:, ::2]])
-            edges, (mean, low, high) = _along(variable, figures)
-            band = axes.stairs(high, edges, baseline=low, fill=True, color=BLUE, alpha=0.25, lw=0)
-            line = axes.stairs(mean, edges, baseline=None, color=BLUE, linewidth=1.3)
-            marks, labels = [line, band], ["mean", "5% to 95%"]
-            band.sticky_edges.y.clear()
+            marks = _draw_band(axes, variable, estimates)
+            labels = ["mean", "5% to 95%"]
         axes.legend(
             marks,
             map(literal, labels),
@@ -171,13 +197,22 @@ def states(figure: Figure, record: Record, names: Names) -> None:
         axes.margins(x=0)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         if variable.axes[0].labels:
-            ticks = variable.elements[:: math.ceil(len(variable.elements) / 12)]
+            ticks = variable.elements[:: math.ceil(len(variable.elements) / canvas.MAX_TICKS)]
             axes.set_xticks(ticks + 1, map(literal, index_names(variable.axes, ticks)))
         canvas.title(axes, variable.name)
 
 
-def _stack(axes: Axes, variable: Variable, probabilities: np.ndarray) -> list:
-    edges, layers = _along(variable, probabilities)
+def _draw_band(axes: Axes, variable: Variable, estimates: Estimates) -> list:
+    q5, _, q95 = estimates.quantiles.T
+    edges, (mean, low, high) = _binned(variable, np.column_stack([estimates.mean, q5, q95]))
+    band = axes.stairs(high, edges, baseline=low, fill=True, color=BLUE, alpha=0.25, lw=0)
+    line = axes.stairs(mean, edges, baseline=None, color=BLUE, linewidth=1.3)
+    band.sticky_edges.y.clear()  # or the band would touch the panel's edge
+    return [line, band]
+
+
+def _draw_stacked(axes: Axes, variable: Variable, probabilities: np.ndarray) -> list:
+    edges, layers = _binned(variable, probabilities)
     palette = colormaps["tab10" if len(layers) <= 10 else "tab20"]
     axes.set_ylim(0, 1)
     axes.set_ylabel("probability", fontsize=9)
@@ -187,7 +222,7 @@ def _stack(axes: Axes, variable: Variable, probabilities: np.ndarray) -> list:
     ]
 
 
-def _along(variable: Variable, figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _binned(variable: Variable, figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Edges on the index, and each column's average between them; NaN where nothing is reported."""
     first, last = variable.elements[[0, -1]]
     step = math.ceil((last - first + 1) / MAX_POINTS)

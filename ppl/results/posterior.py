@@ -17,10 +17,10 @@ from ppl.diagnostics.log_likelihood import Pointwise
 from ppl.diagnostics.psis import Loo, leave_one_out_of
 from ppl.errors import Error, UsageError
 from ppl.results import export
-from ppl.results.estimates import EVERY, as_dict, estimate
+from ppl.results.estimates import as_dict, estimate
 from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture
 from ppl.results.heavy_tails import estimable_moments
-from ppl.results.record import DEFAULT_DRAWS, LARGE_ARRAY, Record, spread
+from ppl.results.record import DEFAULT_DRAWS, LARGE_ARRAY, Record, full_array
 from ppl.results.summary import DEFAULT_ROWS, Summary
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from ppl.results.selection import Names
 
-CHECKS = ("prior", "predictive", "prior_predictive")
+CHECK_PLOTS = ("prior", "predictive", "prior_predictive")
 POINT_ESTIMATORS = ("map", "em")
 
 
@@ -60,9 +60,8 @@ class Posterior(Record):
 
     engine: Engine | None = None
     stored_log_likelihood: Mapping[str, np.ndarray] | None = None  # from a file
-    question: str | None = (
-        None  # what it is, if not the posterior of one model: "a filtered result"
-    )
+    # What it is, if not the posterior of one model: "a filtered result".
+    question: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         for variable in self.variables:
@@ -90,33 +89,44 @@ class Posterior(Record):
         return self._moments(name)[1]
 
     def _moments(self, name: str) -> list[Any]:
-        if not isinstance(name, str) or name.isidentifier() or name in self:
-            variable, row = self.locate(name)
-            found = estimate(self, variable, EVERY if row is None else slice(row, row + 1))
-            if row is not None:
-                return [float(found.mean[0]), float(found.sd[0])]
-            certain = (
-                None if variable.fixed is None else np.where(np.isnan(variable.fixed), np.nan, 0)
-            )
-            both = [
-                spread(variable, found.mean, variable.fixed),
-                spread(variable, found.sd, certain),
-            ]
-        else:
-            values = np.asarray(self._engine_for(f"evaluating `{name}`").evaluate(name))
-            flat = values.reshape(*values.shape[:2], -1)
-            figures = np.empty((2, flat.shape[2]))
-            for place, rows in blocks(flat):
-                figures[:, place] = estimable_moments(rows)
-            both = list(figures.reshape(2, *values.shape[2:]))
-        return [np.array(figure) if figure.ndim else float(figure) for figure in both]
+        """The mean and the sd."""
+        is_expression = isinstance(name, str) and not name.isidentifier() and name not in self
+        moments = self._expression_moments(name) if is_expression else self._variable_moments(name)
+        return [np.array(moment) if moment.ndim else float(moment) for moment in moments]
+
+    def _variable_moments(self, name: str) -> list[np.ndarray]:
+        variable, row = self.locate(name)
+        if row is not None:
+            estimates = estimate(self, variable, slice(row, row + 1))
+            return [estimates.mean[0], estimates.sd[0]]
+        estimates = estimate(self, variable)
+        known = variable.fixed
+        known_sd = None if known is None else np.where(np.isnan(known), np.nan, 0)
+        return [
+            full_array(variable, estimates.mean, known),
+            full_array(variable, estimates.sd, known_sd),
+        ]
+
+    def _expression_moments(self, expression: str) -> list[np.ndarray]:
+        engine = self._engine_for(f"evaluating `{expression}`")
+        values = np.asarray(engine.evaluate(expression))
+        flat = values.reshape(*values.shape[:2], -1)
+        moments = np.empty((2, flat.shape[2]))
+        for place, rows in blocks(flat):
+            moments[:, place] = estimable_moments(rows)
+        return list(moments.reshape(2, *values.shape[2:]))
 
     def prob(self, predicate: str) -> float:
         """The probability of a predicate, such as `mu[1] < 0`."""
-        variable, row = self.find(predicate) or (None, None)
-        if variable and variable.kind == "boolean" and (row is not None or not variable.axes):
+        if self._is_reported_boolean(predicate):
             return float(self.mean(predicate))
         return float(self._engine_for(f"the probability of `{predicate}`").probability(predicate))
+
+    def _is_reported_boolean(self, name: str) -> bool:
+        if name not in self:
+            return False
+        variable, row = self.locate(name)
+        return variable.kind == "boolean" and (row is not None or not variable.axes)
 
     def predict(
         self, data: Any = None, seed: int | None = None, *, free: bool = False
@@ -157,9 +167,9 @@ class Posterior(Record):
         if name is not None and name not in terms:
             raise UsageError(f"`{name}` is not observed", hint=f"choose from {', '.join(terms)}")
         names = list(terms) if name is None else [name]
-        return leave_one_out_of(terms, names, self._efficiency())
+        return leave_one_out_of(terms, names, self._relative_efficiency())
 
-    def _efficiency(self) -> float:
+    def _relative_efficiency(self) -> float:
         """ESS / draws, averaged over the elements as ArviZ does; it sets the tail's length."""
         if not self.is_markov_chain or not self.variables:
             return 1.0
@@ -193,10 +203,10 @@ class Posterior(Record):
 
     def _exported_log_likelihood(self, wanted: bool | None) -> Mapping[str, np.ndarray]:
         if wanted is not None:
-            return self._pointwise().whole() if wanted else {}
+            return self._pointwise().unthinned() if wanted else {}
         if self.stored_log_likelihood or self._data_are_small():
             with contextlib.suppress(Error):  # the draws are worth saving without it
-                return self._pointwise().whole()
+                return self._pointwise().unthinned()
         return {}
 
     def _data_are_small(self) -> bool:
@@ -219,7 +229,8 @@ class Posterior(Record):
         """
         from ppl.results import canvas, plots, predictive_plots
 
-        if kind not in (kinds := (*plots.PLOTS, *CHECKS)):
+        kinds = (*plots.PLOTS, *CHECK_PLOTS)
+        if kind not in kinds:
             hint = f"the kinds are {', '.join(kinds)}"
             raise UsageError(
                 f"there is no plot of kind {kind!r}",

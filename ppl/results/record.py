@@ -14,6 +14,7 @@ from ppl.errors import LimitError, UsageError, suggestion
 from ppl.variables import Marginals, Step, Variable
 
 DEFAULT_DRAWS = 4000
+MIN_DEFAULT_DRAWS = 100  # however many elements there are
 LARGE_ARRAY = 1 << 25  # values; past this, memory comes before convenience
 MAX_PADDING = 1 << 28  # values that an array may hold for elements that are not reported
 
@@ -67,7 +68,7 @@ class Record:
                 f"{len(variable.elements):,} have draws; the whole array would not fit in memory",
                 hint="ask for single elements, or use to_frame()",
             )
-        return natural_type(variable, spread(variable, draws, variable.fixed))
+        return natural_type(variable, full_array(variable, draws, variable.fixed))
 
     def find(self, name: str) -> tuple[Variable, int | None] | None:
         """A variable and, if the name is a reported element's, its row among them."""
@@ -86,12 +87,13 @@ class Record:
         """As `find`, but an unknown name is an error."""
         if not isinstance(name, str):
             raise UsageError(f"expected the name of a variable, found {name!r}")
-        if found := self.find(name):
-            return found
+        if location := self.find(name):
+            return location
         hint = "to report a variable of the model, add it to `query`"
         if near := suggestion(name.partition("[")[0], self._by_name):
             hint = f"{near} Or, {hint}"
-        if (variable := self._indexed(name)) and len(variable.elements):
+        variable = self._indexed(name)
+        if variable and len(variable.elements):
             first, last = element_names(variable, np.array([0, -1]))
             hint = f"the reported elements lie between `{first}` and `{last}`"
             if first == last:
@@ -101,6 +103,7 @@ class Record:
         raise UsageError(f"`{name}` is not among the reported variables", hint=hint)
 
     def _indexed(self, name: str) -> Variable | None:
+        """The variable of a name such as `z[3]`. Its own name may hold brackets too."""
         if not name.endswith("]"):
             return None
         stems = (name[:i] for i, character in enumerate(name) if character == "[")
@@ -156,7 +159,7 @@ class Record:
 def default_draws(variables: Sequence[Variable]) -> int:
     """How many draws an exact result makes unasked."""
     elements = sum(len(variable.elements) for variable in variables)
-    return min(DEFAULT_DRAWS, max(100, LARGE_ARRAY // max(1, elements)))
+    return min(DEFAULT_DRAWS, max(MIN_DEFAULT_DRAWS, LARGE_ARRAY // max(1, elements)))
 
 
 def padding(variable: Variable, draws: np.ndarray) -> int:
@@ -169,24 +172,27 @@ def is_sparse(variable: Variable, draws: np.ndarray) -> bool:
     return padding(variable, draws) > max(LARGE_ARRAY, draws.size)
 
 
-def spread(variable: Variable, values: np.ndarray, fill: np.ndarray | None) -> np.ndarray:
+def full_array(variable: Variable, values: np.ndarray, fill: np.ndarray | None) -> np.ndarray:
     """(..., reported elements) as (..., *shape); other elements come from `fill`, or are NaN."""
-    leading, size = values.shape[:-1], math.prod(variable.shape)
+    leading = values.shape[:-1]
+    size = math.prod(variable.shape)
     if len(variable.elements) < size:
-        whole = np.empty((*leading, size))
-        whole[...] = np.nan if fill is None else np.ravel(fill)
-        whole[..., variable.elements] = values
-        values = whole
+        padded = np.empty((*leading, size))
+        padded[...] = np.nan if fill is None else np.ravel(fill)
+        padded[..., variable.elements] = values
+        values = padded
     return values.reshape(leading + variable.shape)
 
 
+def _fit_int64(values: np.ndarray) -> bool:
+    if values.dtype.kind != "f":
+        return True
+    return bool(((np.abs(values) < 2.0**63) & (values == np.rint(values))).all())
+
+
 def natural_type(variable: Variable, values: np.ndarray) -> np.ndarray:
-    """Booleans as bool and integers as integers, where all are whole. Read-only if not a copy."""
-    whole = variable.kind != "real" and (
-        values.dtype.kind != "f"
-        or bool(((np.abs(values) < 2.0**63) & (values == np.rint(values))).all())
-    )
-    if not whole:
+    """Booleans as bool and integers as integers, unless some are NaN. Read-only if not a copy."""
+    if variable.kind == "real" or not _fit_int64(values):
         typed = values.astype(np.float64, copy=False)
     elif variable.kind == "boolean":
         typed = values.astype(bool, copy=False)

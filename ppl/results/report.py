@@ -18,8 +18,12 @@ from ppl.results.files import PathLike, atomic_file
 from ppl.results.plots import long_series
 from ppl.results.record import Record
 from ppl.results.summary import Summary, cautions_html, facts_html, heading, plan_html
+from ppl.results.text_table import TextTable
+from ppl.variables import Variable
 
-ROWS = 24
+MAX_ROWS = 24  # of one array, in the summary
+MIN_FOREST_ELEMENTS = 4  # the densities show fewer well enough
+DIAGNOSTICS = ("elements", "largest R-hat", "least bulk ESS", "least tail ESS", "largest MCSE")
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #22262a; background: #fff;
@@ -53,14 +57,14 @@ def write_report(
     """`plot` draws a figure of a kind; `checks` adds those that need new draws from the model."""
     name = escape(record.model_name or "ppl report")
     picture = embedded(diagram, "Plate diagram") if diagram else ""
+    model = f'<div class="model"><pre>{escape(record.model_text)}</pre>{picture}</div>'
+    table = Summary(record, MAX_ROWS).table_html()
     sections = {
-        "Model": record.model_text
-        and f'<div class="model"><pre>{escape(record.model_text)}</pre>{picture}</div>',
-        "Plan": record.plan and plan_html(record),
-        "Summary": f'<div class="wide">{Summary(record, ROWS).table_html()}</div>'
-        + facts_html(record),
+        "Model": model if record.model_text else "",
+        "Plan": plan_html(record) if record.plan else "",
+        "Summary": f'<div class="wide">{table}</div>{facts_html(record)}',
         "Diagnostics": _diagnostics(record),
-        "Plots": "\n".join(_picture(plot, kind) for kind in _kinds(record, checks)),
+        "Plots": "\n".join(_picture(plot, kind) for kind in _plot_kinds(record, checks)),
     }
     page = [
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
@@ -82,33 +86,36 @@ def _diagnostics(record: Record) -> str:
         return f"<p>The summary is exact. Densities are plotted from random draws.</p>{timing}"
     if record.is_point:
         return f"<p>A single point has no sampling diagnostics.</p>{timing}"
-    titles = ("", "elements", "largest R-hat", "least bulk ESS", "least tail ESS", "largest MCSE")
-    rows = []
-    for variable in record.variables:
-        trust = precision(record, variable, estimate(record, variable).sd)
-        rhat, mcse = (np.fmax.reduce(f, initial=np.nan) for f in (trust.rhat, trust.mcse))
-        sizes = (np.fmin.reduce(f, initial=np.nan) for f in (trust.ess, trust.ess_tail))
-        cells = [f"{len(variable.elements):,}", number(rhat, 0.1)]
-        cells += [*(number(size, 100) for size in sizes), number(mcse, 10 * mcse)]
-        rows.append(f"<tr><th>{escape(variable.name)}</th><td>{'</td><td>'.join(cells)}</td></tr>")
-    return (
-        f'<div class="wide"><table><thead><tr><th>{"</th><th>".join(titles)}</th></tr></thead>'
-        f"<tbody>{''.join(rows)}</tbody></table></div>{timing}"
-    )
+    rows = [_diagnostics_row(record, variable) for variable in record.variables]
+    return f'<div class="wide">{TextTable(["", *DIAGNOSTICS], rows).html()}</div>{timing}'
 
 
-def _kinds(record: Record, checks: bool) -> Iterator[str]:
+def _diagnostics_row(record: Record, variable: Variable) -> list[str]:
+    """The worst of each figure over the variable's elements."""
+    errors = precision(record, variable, estimate(record, variable).sd)
+    mcse = np.fmax.reduce(errors.mcse, initial=np.nan)
+    return [
+        variable.name,
+        f"{len(variable.elements):,}",
+        number(np.fmax.reduce(errors.rhat, initial=np.nan), spread=0.1),
+        number(np.fmin.reduce(errors.ess, initial=np.nan), spread=100),
+        number(np.fmin.reduce(errors.ess_tail, initial=np.nan), spread=100),
+        number(mcse, spread=10 * mcse),
+    ]
+
+
+def _plot_kinds(record: Record, checks: bool) -> Iterator[str]:
     if not record.variables:
         return
     reals = sum(len(v.elements) for v in record.variables if v.kind == "real")
-    spread_out = not record.is_point
+    has_draws = not record.is_point
     wanted = {
-        "density": spread_out,
+        "density": has_draws,
         "states": bool(long_series(record)),
-        "forest": reals > 3,
+        "forest": reals >= MIN_FOREST_ELEMENTS,
         "trace": record.is_markov_chain,
-        "pairs": spread_out and reals > 1,
-        "prior": checks and spread_out and bool(record.observed),
+        "pairs": has_draws and reals > 1,
+        "prior": checks and has_draws and bool(record.observed),
         "predictive": checks and bool(record.observed),
     }
     yield from (kind for kind, suits in wanted.items() if suits)

@@ -34,20 +34,28 @@ def listed(names: Names) -> list[str]:
 
 
 def choose(
-    record: Record, names: Names, most: int, suits: Callable[[Variable], bool] = lambda _: True
+    record: Record, names: Names, limit: int, suits: Callable[[Variable], bool] = lambda _: True
 ) -> tuple[list[Element], int]:
-    """Up to `most` elements of the names, else of the variables that suit; and how many they have.
-
-    Small variables are shown whole before a long array gets more than its first element.
-    """
+    """Up to `limit` elements of the names, or of the variables that suit; and how many exist."""
     asked = [record.locate(name) for name in listed(names)]
-    asked = asked or [(variable, None) for variable in record.variables if suits(variable)]
+    if asked:
+        limit = max(limit, len(asked))  # everything that is named is shown
+    else:
+        asked = [(variable, None) for variable in record.variables if suits(variable)]
     rows = [range(len(v.elements)) if row is None else range(row, row + 1) for v, row in asked]
-    room = max(most, len(asked)) if names else most
-    quota = [min(len(r), 1) if i < room else 0 for i, r in enumerate(rows)]
-    for i in sorted(range(len(rows)), key=lambda i: len(rows[i])):
-        quota[i] = min(len(rows[i]), quota[i] + room - sum(quota))
-    chosen = [Element(v, row) for (v, _), r, n in zip(asked, rows, quota) for row in r[:n]]
+    sizes = [len(candidates) for candidates in rows]
+    chosen = []
+    for (variable, _), candidates, quota in zip(asked, rows, _quotas(sizes, limit)):
+        chosen += [Element(variable, row) for row in candidates[:quota]]
     if not chosen:
         raise UsageError("no reported variable suits this plot", hint="choose some with `names=`")
-    return chosen, sum(map(len, rows))
+    return chosen, sum(sizes)
+
+
+def _quotas(sizes: list[int], limit: int) -> list[int]:
+    """One element for each variable while there is room, and then the smallest variables whole."""
+    quotas = [min(size, 1) if i < limit else 0 for i, size in enumerate(sizes)]
+    for i in sorted(range(len(sizes)), key=sizes.__getitem__):
+        spare = limit - sum(quotas)
+        quotas[i] = min(sizes[i], quotas[i] + spare)
+    return quotas

@@ -3,40 +3,45 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import json
-import textwrap
-import unicodedata
-from collections.abc import Sequence
+from dataclasses import replace
 from html import escape
 from typing import Any
 
 import numpy as np
 
-from ppl.data.element_names import printable
-from ppl.results.digits import counted, number
-from ppl.results.estimates import EVERY, element_entries, plain
+from ppl.results.digits import abridged, counted, number
+from ppl.results.estimates import ALL_ROWS, element_entries, plain
 from ppl.results.record import Record
 from ppl.results.summary_table import COLUMNS, Row, variable_rows
+from ppl.results.text_table import GAP, WIDTH, TextTable, pad, terminal_width, wrap
 from ppl.variables import Variable
 
-WIDTH = 100
+__all__ = ["GAP", "WIDTH", "pad", "terminal_width"]
+
 DEFAULT_ROWS = 12
-WIDEST_NAME = 32
-GAP = "  "
+MAX_NAME_WIDTH = 32
+MIN_NAME_WIDTH = len("...")
+MAX_NAMES = 20  # in a list of variables
+MAX_DETAIL_LENGTH = 300  # characters
+ZERO_LOG_EVIDENCE = 1e-9  # the rounding of a total probability of 1
 
 
 class Summary:
     """Prints as a table; `summary["mu[1]"]` holds an element's figures as the JSON does."""
 
     def __init__(self, record: Record, rows: int | None = DEFAULT_ROWS) -> None:
-        self._record, self._most = record, rows
+        self._record = record
+        self._max_rows = rows
 
     def __getitem__(self, name: str) -> dict[str, Any]:
         """An element's figures; for an array, those of each element by its name."""
         variable, row = self._record.locate(name)
-        entries = element_entries(self._record, variable, EVERY if row is None else np.array([row]))
-        return entries if row is None and variable.axes else next(iter(entries.values()), {})
+        rows = ALL_ROWS if row is None else np.array([row])
+        entries = element_entries(self._record, variable, rows)
+        if row is None and variable.axes:
+            return entries
+        return next(iter(entries.values()), {})
 
     def __contains__(self, name: object) -> bool:
         return name in self._record
@@ -44,25 +49,38 @@ class Summary:
     @functools.cached_property
     def _rows(self) -> list[Row]:
         record = self._record
-        return [row for v in record.variables for row in variable_rows(record, v, self._most)]
+        return [row for v in record.variables for row in variable_rows(record, v, self._max_rows)]
 
-    @property
-    def _columns(self) -> list[str]:
-        return [c for c in ("value", *COLUMNS) if any(row.cells.get(c) for row in self._rows)]
+    def _table(self, histograms: bool = True) -> TextTable:
+        columns = [c for c in COLUMNS if any(row.cells.get(c) for row in self._rows)]
+        if not histograms and "histogram" in columns:
+            columns.remove("histogram")
+        return TextTable(
+            header=["", *columns],
+            rows=[[row.name, *(row.cells.get(c, "") for c in columns)] for row in self._rows],
+            remarks=[row.remark for row in self._rows],
+            bar_columns=["histogram"],
+            max_name_width=MAX_NAME_WIDTH,
+        )
+
+    def _table_text(self) -> str:
+        """To fit the page, the histograms go first, and then the room for names."""
+        if not self._rows:
+            return "no variables are reported"
+        table = self._table()
+        if table.excess_width:
+            table = self._table(histograms=False)
+            name_width = max(MIN_NAME_WIDTH, table.widths[0] - table.excess_width)
+            table = replace(table, max_name_width=name_width)
+        return table.text()
 
     def __str__(self) -> str:
         record = self._record
-        steps = (f"{_listed(step.variables)}: {step.step}" for step in record.plan)
-        plan = [
-            line
-            for title, step in zip(steps, record.plan)
-            for line in (*_wrap(title, "  ", "    "), *_wrap(step.why, "      ", "      "))
-        ]
         sections = [
-            _wrap(heading(record)),
-            _table_lines(self._rows, self._columns),
-            [line for key, text in facts(record) for line in _wrap(f"{key}: {text}")],
-            ["plan:", *plan] if plan else [],
+            wrap(heading(record)),
+            [self._table_text()],
+            [line for key, text in facts(record) for line in wrap(f"{key}: {text}")],
+            _plan_lines(record),
             [line for text in cautions(record) for line in _warning_lines(text)],
         ]
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -70,80 +88,100 @@ class Summary:
     __repr__ = __str__
 
     def table_html(self) -> str:
-        columns = self._columns
-        remarks = any(row.remark for row in self._rows)
-        left = ' style="text-align:left"'
-        bars = ' style="text-align:left;white-space:pre;font-family:monospace;color:#3b75af"'
-        head = "".join(f"<th{left * (c == 'histogram')}>{c}</th>" for c in columns)
-        lines = [f"<table><thead><tr><th></th>{head}{'<th></th>' * remarks}</tr></thead><tbody>"]
-        for row in self._rows:
-            cells = "".join(
-                f"<td{bars * (c == 'histogram')}>{escape(row.cells.get(c, ''))}</td>"
-                for c in columns
-            )
-            remark = f"<td{left}>{escape(row.remark)}</td>" * remarks
-            lines.append(f"<tr><th{left}>{escape(row.name)}</th>{cells}{remark}</tr>")
-        return "\n".join([*lines, "</tbody></table>"])
+        return self._table().html()
 
     def _repr_html_(self) -> str:
         record = self._record
-        plan = f"<details><summary>plan</summary>{plan_html(record)}</details>" * bool(record.plan)
-        # The classes stop notebooks from reading dollar signs in labels as mathematics.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(heading(record))}</b></p>'
-            f"{cautions_html(record)}{self.table_html()}{facts_html(record)}{plan}</div>"
-        )
+        body = cautions_html(record) + self.table_html() + facts_html(record)
+        if record.plan:
+            body += f"<details><summary>plan</summary>{plan_html(record)}</details>"
+        return notebook_html(heading(record), body)
+
+
+def notebook_html(title: str, body: str) -> str:
+    """The classes stop notebooks from reading dollar signs in labels as mathematics."""
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(title)}</b></p>{body}</div>'
 
 
 def heading(record: Record, named: bool = True) -> str:
-    chains, length = record.draw_shape
+    """How the result was found, such as "hmm: mcmc, 4 chains of 1,000 draws, seed 1"."""
     parts = [record.method]
-    if record.is_point:
-        parts.append("one draw" if record.independent else "a point estimate")
-    elif chains and not all(map(record.exact, record.variables)):
-        if record.is_markov_chain:
-            parts.append(f"{counted(chains, 'chain')} of {counted(length, 'draw')}")
-        elif record.effective_size is not None:
-            parts.append(f"{counted(chains * length, 'draw')} worth {record.effective_size:,.0f}")
-        else:
-            parts.append(counted(chains * length, "independent draw"))
+    if draws := _describe_draws(record):
+        parts.append(draws)
     if record.approximate and not record.is_point:
         parts.append("an approximation")
     if record.method != "exact":
         parts.append(f"seed {record.seed}")
     if not record.converged:
         parts.append("NOT CONVERGED")
-    return (f"{record.model_name}: " if named and record.model_name else "") + ", ".join(parts)
+    text = ", ".join(parts)
+    return f"{record.model_name}: {text}" if named and record.model_name else text
+
+
+def _describe_draws(record: Record) -> str | None:
+    chains, length = record.draw_shape
+    if record.is_point:
+        return "one draw" if record.independent else "a point estimate"
+    if not chains or all(map(record.exact, record.variables)):
+        return None
+    if record.is_markov_chain:
+        return f"{counted(chains, 'chain')} of {counted(length, 'draw')}"
+    if record.effective_size is not None:
+        return f"{counted(chains * length, 'draw')} worth {record.effective_size:,.0f}"
+    return counted(chains * length, "independent draw")
 
 
 def facts(record: Record) -> list[tuple[str, str]]:
-    """What is shown under the table."""
-    found = []
+    """What is shown under the table, each with its title."""
+    lines = []
     if record.observed:
         names = [
             f"{name} ({_coverage(variable, values)})" if variable.axes else name
             for name, (variable, values) in record.observed.items()
         ]
-        found.append(("observed", _listed(names)))
-    # With no evidence, its probability is 1 and says nothing.
-    if record.log_evidence is not None and (record.observed or abs(record.log_evidence) > 1e-9):
-        text = f"{record.log_evidence:z.4f}"
-        if error := record.log_evidence_error:
-            text = f"{number(record.log_evidence, 10 * error)} ± {number(error, 10 * error)}"
-        found.append(("log evidence", text))
+        lines.append(("observed", abridged(names, MAX_NAMES)))
+    if evidence := _log_evidence_text(record):
+        lines.append(("log evidence", evidence))
     for key, value in plain(record.details).items():
-        if isinstance(value, float):
-            value = number(value) if value.is_integer() or abs(value) >= 1e4 else f"{value:.4g}"
         if value is not None:
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            found.append((key.replace("_", " "), text if len(text) < 300 else text[:300] + "..."))
-    return found
+            lines.append((key.replace("_", " "), _detail_text(value)))
+    return lines
 
 
 def _coverage(variable: Variable, values: np.ndarray) -> str:
+    """How many of the supplied values the model observes."""
     present = ~np.isnan(values).ravel()
-    seen, supplied = int(present[variable.elements].sum()), int(present.sum())
-    return f"{seen:,} of " * (seen < supplied) + counted(supplied, "value")
+    observed = int(present[variable.elements].sum())
+    supplied = int(present.sum())
+    total = counted(supplied, "value")
+    return f"{observed:,} of {total}" if observed < supplied else total
+
+
+def _log_evidence_text(record: Record) -> str | None:
+    value, error = record.log_evidence, record.log_evidence_error
+    if value is None:
+        return None
+    if not record.observed and not abs(value) > ZERO_LOG_EVIDENCE:
+        return None  # with no evidence, its probability is 1 and says nothing
+    if not error:
+        return f"{value:z.4f}"
+    spread = 10 * error  # gives two digits of the error
+    return f"{number(value, spread)} ± {number(error, spread)}"
+
+
+def _detail_text(value: Any) -> str:
+    if isinstance(value, float):
+        return number(value) if value.is_integer() or abs(value) >= 1e4 else f"{value:.4g}"
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) < MAX_DETAIL_LENGTH else text[:MAX_DETAIL_LENGTH] + "..."
+
+
+def _plan_lines(record: Record) -> list[str]:
+    lines = ["plan:"] if record.plan else []
+    for step in record.plan:
+        lines += wrap(f"{abridged(step.variables, MAX_NAMES)}: {step.step}", " " * 2, " " * 4)
+        lines += wrap(step.why, " " * 6, " " * 6)
+    return lines
 
 
 def cautions(record: Record) -> list[str]:
@@ -164,16 +202,11 @@ def cautions_html(record: Record) -> str:
 
 def plan_html(record: Record) -> str:
     items = (
-        f"<li><b>{escape(_listed(s.variables))}</b>: {escape(s.step)}<br>"
+        f"<li><b>{escape(abridged(s.variables, MAX_NAMES))}</b>: {escape(s.step)}<br>"
         f"<i>{escape(s.why)}</i></li>"
         for s in record.plan
     )
     return f"<ul>{''.join(items)}</ul>"
-
-
-def _listed(names: Sequence[str], most: int = 20) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
 
 
 def titled(warning: str) -> str:
@@ -182,69 +215,5 @@ def titled(warning: str) -> str:
 
 
 def _warning_lines(warning: str) -> list[str]:
-    first, *rest = titled(warning).split("\n")
-    return _wrap(first) + [part for line in rest for part in _wrap(line, "", "    ")]
-
-
-def _wrap(text: str, first: str = "", later: str = "  ", width: int = WIDTH) -> list[str]:
-    return textwrap.wrap(
-        printable(text),
-        width,
-        initial_indent=first,
-        subsequent_indent=later,
-        break_on_hyphens=False,
-    )
-
-
-def terminal_width(text: str) -> int:
-    """The columns of a terminal that the text takes."""
-    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
-    return len(text) + wide - sum(bool(unicodedata.combining(c)) for c in text)
-
-
-def pad(text: str, width: int, left: bool) -> str:
-    fill = " " * (width - terminal_width(text))
-    return text + fill if left else fill + text
-
-
-def _table_lines(rows: list[Row], columns: list[str]) -> list[str]:
-    if not rows:
-        return ["no variables are reported"]
-    rows = [
-        Row(printable(row.name), {c: printable(t) for c, t in row.cells.items()}, row.remark)
-        for row in rows
-    ]
-    widths = {
-        c: max(len(c), *(terminal_width(row.cells.get(c, "")) for row in rows)) for c in columns
-    }
-    name_width = min(WIDEST_NAME, max(terminal_width(row.name) for row in rows))
-    if name_width + sum(len(GAP) + width for width in widths.values()) > WIDTH:
-        widths.pop("histogram", None)
-        name_width = max(3, min(name_width, WIDTH - sum(len(GAP) + w for w in widths.values())))
-    header = [Row("", {c: c for c in widths})] if widths else []
-    return [line.rstrip() for row in header + rows for line in _row_lines(row, name_width, widths)]
-
-
-def _row_lines(row: Row, name_width: int, widths: dict[str, int]) -> list[str]:
-    """A remark takes the row's empty leading cells if it fits, else its end, else new lines."""
-    lines = [] if terminal_width(row.name) <= name_width else _wrap(row.name)
-    start = pad("" if lines else row.name, name_width, left=True) + GAP
-    cells = [pad(row.cells.get(c, ""), w, left=c == "histogram") for c, w in widths.items()]
-    remark, figures = printable(row.remark), GAP.join(cells).rstrip()
-    if not remark:
-        return [*lines, start + figures]
-    vacant = list(itertools.takewhile(str.isspace, cells))
-    room = len(GAP.join(vacant))
-    if figures and terminal_width(remark) <= room:
-        return [*lines, start + pad(remark, room, left=True) + figures[room:]]
-    if not figures:
-        indent = " " * terminal_width(start)
-        first, *rest = _wrap(remark, indent, indent) or [""]
-        return [*lines, start + first.lstrip(), *rest]
-    if terminal_width(whole := start + GAP.join([*cells, remark])) <= WIDTH:
-        return [*lines, whole]
-    return [
-        *lines,
-        start + figures,
-        *_wrap(remark, " " * terminal_width(start), " " * terminal_width(start)),
-    ]
+    first, *later = titled(warning).split("\n")
+    return wrap(first) + [part for line in later for part in wrap(line, "", " " * 4)]

@@ -9,14 +9,16 @@ import numpy as np
 
 from ppl.data.element_names import element_names, value_name, value_names
 from ppl.results.digits import number, probability
-from ppl.results.estimates import estimate, precision
+from ppl.results.estimates import Estimates, estimate, precision
 from ppl.results.record import Record
 from ppl.variables import Variable
 
-COLUMNS = ("mean", "sd", "5%", "95%", "histogram", "ESS", "R-hat")
+COLUMNS = ("value", "mean", "sd", "5%", "95%", "histogram", "ESS", "R-hat")
 BARS = " ▁▂▃▄▅▆▇█"
 BINS = 12
-MAX_VALUES = 8
+TRIMMED_ONE_IN = 200  # draws, at each end of a histogram
+MAX_INTEGER_SPAN = 1e6  # past this, bins need not hold equal numbers of integers
+MAX_VALUES = 8  # whose probabilities are shown
 
 
 @dataclass
@@ -26,12 +28,12 @@ class Row:
     remark: str = ""  # probabilities, a closed form, or a count of the rows left out
 
 
-def variable_rows(record: Record, variable: Variable, most: int | None) -> list[Row]:
-    """A row an element; past `most`, the first few, a count of the rest, and the last."""
+def variable_rows(record: Record, variable: Variable, max_rows: int | None) -> list[Row]:
+    """A row an element; past `max_rows`, the first few, a count of the others, and the last."""
     count = len(variable.elements)
-    if most is None or count <= most:
+    if max_rows is None or count <= max_rows:
         return _element_rows(record, variable, np.arange(count))
-    head = max(1, most // 2 - 1)
+    head = max(1, max_rows // 2 - 1)
     rows = _element_rows(record, variable, np.array([*range(head), count - 1]))
     if count > len(rows):
         rows.insert(head, Row("...", remark=f"{count - len(rows):,} more of {variable.name}"))
@@ -39,67 +41,87 @@ def variable_rows(record: Record, variable: Variable, most: int | None) -> list[
 
 
 def _element_rows(record: Record, variable: Variable, chosen: np.ndarray) -> list[Row]:
-    found = estimate(record, variable, chosen)
-    trust = precision(record, variable, found.sd, chosen)
+    estimates = estimate(record, variable, chosen)
     exact = record.exact(variable)
-    rows = [Row(name) for name in element_names(variable, chosen)]
+    names = element_names(variable, chosen)
+    if record.is_point and not exact:
+        values = [_point_text(variable, value) for value in estimates.mean.tolist()]
+        return [Row(name, {"value": value}) for name, value in zip(names, values)]
+
+    errors = precision(record, variable, estimates.sd, chosen)
+    rows = [Row(name) for name in names]
     for i, row in enumerate(rows):
-        mean, sd = float(found.mean[i]), float(found.sd[i])
-        if record.is_point and not exact:
-            named = variable.kind != "real" and mean.is_integer()
-            row.cells["value"] = value_name(variable, int(mean)) if named else number(mean) or "nan"
-            continue
-        shares = None if found.probabilities is None else found.probabilities[i]
-        if shares is None or variable.kind == "integer":
-            low, _, high = found.quantiles[i].tolist()
-            # A heavy tail inflates the sd, which must not round the interval away.
-            spread = min((s for s in (sd, high - low) if s > 0), default=math.nan)
-            step = spread if variable.kind == "real" else math.nan
-            row.cells = {
-                "mean": number(mean, sd if math.isfinite(sd) else spread) or "nan",
-                "sd": number(sd, sd),
-                "5%": number(low, step),
-                "95%": number(high, step),
-            }
+        row.cells = _diagnostic_cells(errors.ess[i], errors.rhat[i])
+        if estimates.probabilities is not None:
+            row.remark = _probabilities_text(variable, estimates.probabilities[i])
+        if estimates.probabilities is None or variable.kind == "integer":
+            row.cells |= _moment_cells(variable, estimates, i)
             if not exact:
                 draws = record.flat_draws(variable)[:, :, chosen[i]]
-                row.cells["histogram"] = histogram(draws, variable.kind != "real")
-        if shares is not None:
-            row.remark = _shares(variable, shares)
+                row.cells["histogram"] = histogram(draws, discrete=variable.kind != "real")
         if exact and exact.forms and variable.kind in ("real", "integer"):
             row.remark = exact.forms[chosen[i]] or row.remark
-        if math.isfinite(trust.ess[i]):
-            row.cells["ESS"] = f"{trust.ess[i]:.0f}"
-        if not math.isnan(rhat := trust.rhat[i]):
-            row.cells["R-hat"] = f"{rhat:.3f}" if rhat < 100 else f"{rhat:.3g}"
     return rows
 
 
-def _shares(variable: Variable, shares: np.ndarray) -> str:
-    if variable.kind == "boolean":
-        true = dict(zip(value_names(variable), shares)).get("true", 0.0)
-        return f"P(true) = {probability(true)}"
+def _point_text(variable: Variable, value: float) -> str:
+    if variable.kind != "real" and value.is_integer():
+        return value_name(variable, int(value))
+    return number(value) or "nan"
+
+
+def _moment_cells(variable: Variable, estimates: Estimates, i: int) -> dict[str, str]:
+    mean, sd = float(estimates.mean[i]), float(estimates.sd[i])
+    low, _, high = estimates.quantiles[i].tolist()
+    # A heavy tail inflates the sd, which must not round the interval away.
+    spread = min((width for width in (sd, high - low) if width > 0), default=math.nan)
+    quantile_spread = spread if variable.kind == "real" else math.nan
+    return {
+        "mean": number(mean, sd if math.isfinite(sd) else spread) or "nan",
+        "sd": number(sd, sd),
+        "5%": number(low, quantile_spread),
+        "95%": number(high, quantile_spread),
+    }
+
+
+def _diagnostic_cells(ess: float, rhat: float) -> dict[str, str]:
+    cells = {}
+    if math.isfinite(ess):
+        cells["ESS"] = f"{ess:.0f}"
+    if not math.isnan(rhat):
+        cells["R-hat"] = f"{rhat:.3f}" if rhat < 100 else f"{rhat:.3g}"
+    return cells
+
+
+def _probabilities_text(variable: Variable, probabilities: np.ndarray) -> str:
+    """Those of the likeliest few values, in the values' own order."""
     names = value_names(variable)
-    shown = np.sort(np.argsort(-shares, kind="stable")[:MAX_VALUES])
-    if len(shares) > MAX_VALUES:
-        shown = shown[shares[shown] > 0]
-    parts = [f"{names[i]}: {probability(shares[i])}" for i in shown]
-    if (rest := np.delete(shares, shown).sum()) > 0:
-        parts.append(f"others: {probability(rest)}")
+    if variable.kind == "boolean":
+        true = dict(zip(names, probabilities)).get("true", 0.0)
+        return f"P(true) = {probability(true)}"
+    shown = np.sort(np.argsort(-probabilities, kind="stable")[:MAX_VALUES])
+    if len(probabilities) > MAX_VALUES:
+        shown = shown[probabilities[shown] > 0]
+    parts = [f"{names[i]}: {probability(probabilities[i])}" for i in shown]
+    others = np.delete(probabilities, shown).sum()
+    if others > 0:
+        parts.append(f"others: {probability(others)}")
     return ", ".join(parts)
 
 
 def histogram(draws: np.ndarray, discrete: bool) -> str:
     """The central 99% of the draws, in block characters."""
     values = np.sort(draws[np.isfinite(draws)]).astype(np.float64)
-    trimmed = len(values) // 200
+    trimmed = len(values) // TRIMMED_ONE_IN
     values = values[trimmed : len(values) - trimmed]
     if not len(values) or values[0] == values[-1]:
         return ""
-    if discrete and (span := float(values[-1]) - float(values[0]) + 1) < 1e6:
+    span = float(values[-1]) - float(values[0]) + 1
+    if discrete and span < MAX_INTEGER_SPAN:
         bins = (values - values[0]) // math.ceil(span / BINS)
     else:
-        values /= np.abs(values).max()
+        values /= np.abs(values).max()  # so that no difference overflows
         bins = np.minimum((values - values[0]) / (values[-1] - values[0]) * BINS, BINS - 1)
     counts = np.bincount(bins.astype(np.intp))
-    return "".join(BARS[math.ceil(8 * count / counts.max())] for count in counts)
+    tallest = len(BARS) - 1
+    return "".join(BARS[math.ceil(tallest * count / counts.max())] for count in counts)

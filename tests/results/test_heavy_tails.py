@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import ppl
-from ppl.results.heavy_tails import estimable_moments
+from ppl.results.heavy_tails import TailWeight, estimable_moments, judge_tails
 
 LEVELS = (np.arange(4000) + 0.5) / 4000
 
@@ -59,3 +59,55 @@ def test_a_bounded_variable_always_has_its_moments():
 def test_a_doubtful_sd_is_kept_with_a_caution():
     post = infer("x ~ StudentT(1.5, 0, 1)", method="rejection", draws=10_000)
     assert post.sd("x") > 0 and "`x` is too heavy to trust its sd" in post.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "p ~ Beta(1, 1); k ~ Binomial(10, p); observe k = 10; o = p / (1 - p)",
+        "p ~ Beta(10.5, 0.5); o = sqrt(p / (1 - p))",
+        "p ~ Beta(0.5, 0.5); o = 1 / (1 - p)",
+        "p ~ Gamma(0.3, 1); o = 1 / sqrt(p)",
+    ],
+)
+def test_a_range_that_only_rounding_makes_finite_is_no_bound(text):
+    post = infer(text)
+    assert math.isnan(post.mean("o")) and math.isfinite(post.mean("p"))
+    assert any("`o` is too heavy for a mean" in warning for warning in post.warnings)
+
+
+def horseshoe_weight(rng, shape, scale=0.01):
+    """Its posterior given a datum of 0 with unit variance, by rejection."""
+    prior = rng.normal(0, scale * abs(rng.standard_cauchy(2 * math.prod(shape))))
+    accepted = prior[rng.random(len(prior)) < np.exp(-(prior**2) / 2)]
+    return accepted[: math.prod(shape)].reshape(shape)
+
+
+# Each has every moment, and 4,000 draws give its mean to about 5%.
+STEEP_BUT_LIGHT = {
+    "power of a Gaussian": lambda rng, shape: rng.normal(size=shape) ** 4,
+    "square of a skewed variable": lambda rng, shape: rng.exponential(size=shape) ** 2,
+    "lognormal": lambda rng, shape: rng.lognormal(0, 1.5, shape),
+    "small-shape gamma": lambda rng, shape: rng.gamma(0.1, size=shape),
+    "rare slab": lambda rng, shape: rng.normal(0, np.where(rng.random(shape) < 0.02, 1, 0.03)),
+    "horseshoe weight": horseshoe_weight,
+}
+
+
+@pytest.mark.parametrize("law", STEEP_BUT_LIGHT)
+def test_a_mean_that_the_draws_estimate_well_is_kept(law):
+    draws = STEEP_BUT_LIGHT[law](np.random.default_rng(1), (200, 4000))
+    assert np.isfinite(estimable_moments(draws)[0]).all()
+
+
+def test_enough_draws_give_a_long_tailed_lognormal_its_mean():
+    draws = np.random.default_rng(1).lognormal(0, 2.5, (1, 1_000_000))
+    mean, _ = estimable_moments(draws)
+    standard_error = math.sqrt(math.expm1(2.5**2) / draws.size)
+    assert mean[0] == pytest.approx(math.exp(2.5**2 / 2), rel=4 * standard_error)
+
+
+def test_a_cauchy_seldom_keeps_its_mean():
+    weights = judge_tails(np.random.default_rng(1).standard_cauchy((500, 4000)))
+    assert (weights == TailWeight.NO_MEAN).mean() > 0.95
+    assert (weights == TailWeight.LIGHT).mean() < 0.02
