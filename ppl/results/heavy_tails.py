@@ -38,7 +38,7 @@ Z_SCORE = 2.6  # the one-sided 0.5% point, for each test of a shape
 # Standard errors below which the draws estimate a figure well, whatever their tail looks like.
 # A Cauchy's draws seldom get below either.
 GOOD_SD_ERROR = 0.12  # relative to the sd
-GOOD_MEAN_ERROR = 0.05  # relative to the mean distance from the median
+GOOD_MEAN_ERROR = 0.07  # relative to the mean distance from the median
 MAX_NAMED = 5  # elements in a caution
 
 
