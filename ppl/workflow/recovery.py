@@ -21,10 +21,12 @@ from ppl.errors import Error, UsageError
 from ppl.inference.answer import Progress, Settings
 from ppl.inference.certificate import certified
 from ppl.inference.methods import method_named
-from ppl.results.digits import counted, number
+from ppl.results.digits import abridged, counted, number
 from ppl.results.estimates import estimate
 from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture
+from ppl.results.posterior import Posterior
 from ppl.syntax import tree
+from ppl.variables import Variable
 from ppl.workflow.fit import solve
 from ppl.workflow.many_fits import failures, uninterrupted
 from ppl.workflow.parallel import Place, run_all
@@ -35,19 +37,26 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FALSE_ALARMS = 0.001  # the chance that a calibrated model is flagged, over all its elements
-MAX_SHOWN, MAX_DRAWN = 30, 6
+MAX_SHOWN = 30  # elements in the printed table
+MAX_DRAWN = 6  # elements in the plot
+MAX_NAMED = 10  # elements in a warning
+RANK_BINS = 10
 FIGURES = ("correlation", "bias", "rmse", "coverage50", "coverage90", "calibration_p")
 
 
 @dataclass(frozen=True)
 class Replicate:
+    """What the fit of one simulated data set found."""
+
     names: list[str]
     values: np.ndarray  # (3, elements): the truth, the posterior mean, and the truth's rank in 0..1
-    trouble: str | None
+    failure: str | None  # why the fit did not converge
 
 
 @dataclass(frozen=True)
 class Replication:
+    """The job of simulating one data set and fitting it, which may run in another process."""
+
     simulated: Problem
     refitted: Problem
     settings: Settings
@@ -55,33 +64,52 @@ class Replication:
 
     def __call__(self, threads: int | None) -> Replicate:
         rng = np.random.default_rng([self.settings.seed, self.number])
-        simulating, fitting = map(int, rng.integers(2**63, size=2))
-        binder, once = (
-            self.simulated.bind(),
-            Settings("rejection", simulating, 1, 1, threads=threads),
-        )
+        simulation_seed, fit_seed = map(int, rng.integers(2**63, size=2))
+        truth, problem = self._simulate(simulation_seed, threads)
+        settings = dataclasses.replace(self.settings, seed=fit_seed, threads=threads)
+        posterior = uninterrupted(solve(problem, settings))
+
+        names = []
+        parts = [np.empty((3, 0))]
+        for variable in posterior.variables:
+            if variable.name in truth:
+                true = truth[variable.name][variable.elements]
+                rank = _rank(true, posterior.flat_draws(variable), rng)
+                names += element_names(variable)
+                parts.append(np.array([true, _point_estimate(posterior, variable), rank]))
+        failure = None if posterior.converged else "; ".join(posterior.warnings) or "not converged"
+        return Replicate(names, np.concatenate(parts, axis=1), failure)
+
+    def _simulate(self, seed: int, threads: int | None) -> tuple[dict[str, np.ndarray], Problem]:
+        """One draw of every variable, and the problem of fitting the data among them."""
+        binder = self.simulated.bind()
+        once = Settings("rejection", seed, chains=1, draws=1, threads=threads)
         simulation = certified(method_named(once.method).run, binder.bound, once)
         assert simulation.draws is not None
         truth = first_draw(binder, simulation.draws, once)
         data = self.refitted.dataset.with_values(data_set(binder, truth), "the simulation")
-        settings = dataclasses.replace(self.settings, seed=fitting, threads=threads)
         # The simulated cells alone would not tell the labels' order, or those that are unused.
-        open_enums = binder.symbols.open_enums.items()
-        enums = [tree.Enum(items[0].span, name, binder.enums[name]) for name, items in open_enums]
-        refitted = self.refitted.having(structure=self.refitted.structure.plus(enums), dataset=data)
-        posterior = uninterrupted(solve(refitted, settings))
-        names, parts = [], [np.empty((3, 0))]
-        for variable in (v for v in posterior.variables if v.name in truth):
-            true, draws = truth[variable.name][variable.elements], posterior.flat_draws(variable)
-            below, tied = (draws < true).sum((0, 1)), (draws == true).sum((0, 1))
-            count = draws.shape[0] * draws.shape[1]
-            rank = (below + rng.random(len(true)) * (tied + 1)) / (count + 1)  # ties fall at random
-            names += element_names(variable)
-            found = estimate(posterior, variable)
-            mean = np.where(np.isnan(found.mean), found.quantiles[:, 1], found.mean)  # a heavy tail
-            parts.append(np.array([true, mean, rank if count > 1 else rank * np.nan]))
-        trouble = None if posterior.converged else "; ".join(posterior.warnings) or "not converged"
-        return Replicate(names, np.concatenate(parts, 1), trouble)
+        enums = [
+            tree.Enum(uses[0].span, name, binder.enums[name])
+            for name, uses in binder.symbols.open_enums.items()
+        ]
+        structure = self.refitted.structure.plus(enums)
+        return truth, self.refitted.having(structure=structure, dataset=data)
+
+
+def _rank(truth: np.ndarray, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each element's rank among its draws, in 0..1, with ties broken at random. NaN for a point."""
+    count = draws.shape[0] * draws.shape[1]
+    below = (draws < truth).sum(axis=(0, 1))
+    tied = (draws == truth).sum(axis=(0, 1))
+    rank = (below + rng.random(len(truth)) * (tied + 1)) / (count + 1)
+    return rank if count > 1 else np.full(len(truth), np.nan)
+
+
+def _point_estimate(posterior: Posterior, variable: Variable) -> np.ndarray:
+    """The posterior mean, or the median where the tail is too heavy for one."""
+    estimates = estimate(posterior, variable)
+    return np.where(np.isnan(estimates.mean), estimates.quantiles[:, 1], estimates.mean)
 
 
 def recover(
@@ -117,53 +145,62 @@ class Recovery(Tabular):
 
     def __init__(self, outcomes: Sequence[Replicate | Error], seed: int, from_prior: bool) -> None:
         done = [outcome for outcome in outcomes if isinstance(outcome, Replicate)]
-        self.seed, self.from_prior, self.count = seed, from_prior, len(done)
-        found: dict[str, list[np.ndarray]] = {}
+        self.seed = seed
+        self.from_prior = from_prior
+        self.count = len(done)
+        by_element: dict[str, list[np.ndarray]] = {}
         for replicate in done:
             for name, values in zip(replicate.names, replicate.values.T):
-                found.setdefault(name, []).append(values)
-        arrays = {name: np.array(values).T for name, values in found.items()}
-        self.truth, self.estimate, self.rank = (
-            {n: a[k] for n, a in arrays.items()} for k in range(3)
-        )
-        self.figures = {name: self._figures(*array) for name, array in arrays.items()}
+                by_element.setdefault(name, []).append(values)
+        self.truth: dict[str, np.ndarray] = {}
+        self.estimate: dict[str, np.ndarray] = {}
+        self.rank: dict[str, np.ndarray] = {}
+        for name, rows in by_element.items():
+            self.truth[name], self.estimate[name], self.rank[name] = np.array(rows).T
+        self.figures = {name: self._figures(name) for name in by_element}
+
         source = "the prior" if from_prior else "the given truth"
         self.heading = f"{counted(len(done), 'data set')} simulated from {source}, seed {seed}"
-        troubles = [str(o) if isinstance(o, Error) else o.trouble for o in outcomes]
-        self.warnings = failures(
-            [f"data set {k + 1}" for k in range(len(outcomes))], troubles, "fit"
-        )
-        level = FALSE_ALARMS / max(1, len(arrays))
-        if off := [name for name, f in self.figures.items() if f["calibration_p"] < level]:
-            self.warnings.append(
-                f"not calibrated: {', '.join(off[:10])}{', ...' * (len(off) > 10)}\n  hint: the "
-                "method may be approximate, or the labels of a mixture may have changed places"
-            )
+        titles = [f"data set {k + 1}" for k in range(len(outcomes))]
+        causes = [str(each) if isinstance(each, Error) else each.failure for each in outcomes]
+        self.warnings = failures(titles, causes, "fit") + self._calibration_warnings()
         self.converged = not self.warnings
 
-    def _figures(self, truth: np.ndarray, mean: np.ndarray, rank: np.ndarray) -> dict[str, float]:
-        ranked = not np.isnan(rank).any()
-        with np.errstate(all="ignore"):
-            varies = np.ptp(truth) > 0 and np.ptp(mean) > 0
-            figures = (
-                np.corrcoef(truth, mean)[0, 1] if varies else math.nan,
-                np.mean(mean - truth),
-                np.sqrt(np.mean((mean - truth) ** 2)),
-                *(np.mean(abs(rank - 0.5) < p / 2) if ranked else math.nan for p in (0.5, 0.9)),
-                uniformity(rank) if ranked and self.from_prior else math.nan,
-            )
-        return dict(zip(FIGURES, map(float, figures)))
+    @np.errstate(all="ignore")
+    def _figures(self, name: str) -> dict[str, float]:
+        truth, mean, rank = self.truth[name], self.estimate[name], self.rank[name]
+        figures = dict.fromkeys(FIGURES, math.nan)
+        figures["bias"] = float(np.mean(mean - truth))
+        figures["rmse"] = float(np.sqrt(np.mean((mean - truth) ** 2)))
+        if np.ptp(truth) > 0 and np.ptp(mean) > 0:
+            figures["correlation"] = float(np.corrcoef(truth, mean)[0, 1])
+        if not np.isnan(rank).any():
+            figures["coverage50"] = float(np.mean(abs(rank - 0.5) < 0.5 / 2))
+            figures["coverage90"] = float(np.mean(abs(rank - 0.5) < 0.9 / 2))
+            if self.from_prior:
+                figures["calibration_p"] = uniformity(rank)
+        return figures
+
+    def _calibration_warnings(self) -> list[str]:
+        level = FALSE_ALARMS / max(1, len(self.figures))  # Bonferroni's correction
+        names = [name for name, row in self.figures.items() if row["calibration_p"] < level]
+        if not names:
+            return []
+        return [
+            f"not calibrated: {abridged(names, MAX_NAMED)}\n  hint: the method may be "
+            "approximate, or the labels of a mixture may have changed places"
+        ]
 
     def contents(self) -> dict[str, Any]:
         variables = {
-            name: f
+            name: row
             | {"truth": self.truth[name], "estimate": self.estimate[name], "rank": self.rank[name]}
-            for name, f in self.figures.items()
+            for name, row in self.figures.items()
         }
         return {"seed": self.seed, "data_sets": self.count, "variables": variables}
 
     def table(self) -> Grid:
-        return ["variable", *FIGURES], [[name, *f.values()] for name, f in self.figures.items()]
+        return ["variable", *FIGURES], [[name, *row.values()] for name, row in self.figures.items()]
 
     def shown(self) -> Grid:
         def fixed(value: float, form: str) -> str:
@@ -172,12 +209,12 @@ class Recovery(Tabular):
         rows = [
             [
                 name,
-                fixed(f["correlation"], "z.2f"),
-                *(number(f[error], f["rmse"]) for error in ("bias", "rmse")),
-                *(fixed(f[share], ".0%") for share in ("coverage50", "coverage90")),
-                fixed(f["calibration_p"], ".2g"),
+                fixed(row["correlation"], "z.2f"),
+                *(number(row[error], row["rmse"]) for error in ("bias", "rmse")),
+                *(fixed(row[share], ".0%") for share in ("coverage50", "coverage90")),
+                fixed(row["calibration_p"], ".2g"),
             ]
-            for name, f in self.figures.items()
+            for name, row in self.figures.items()
         ]
         if len(rows) > MAX_SHOWN:
             rows[MAX_SHOWN:] = [[f"... {len(rows) - MAX_SHOWN:,} more", *[""] * len(FIGURES)]]
@@ -187,15 +224,18 @@ class Recovery(Tabular):
         """For the first few elements, estimates against the truth, and the truth's ranks."""
         from ppl.results import canvas
 
-        figure, names = canvas.Picture(), list(self.figures)[:MAX_DRAWN]
-        panels = canvas.panels(figure, 2 * max(1, len(names)), 4 if len(names) > 2 else 2, 2.8, 2.4)
+        figure = canvas.Picture()
+        names = list(self.figures)[:MAX_DRAWN]
+        columns = 4 if len(names) > 2 else 2
+        panels = canvas.panels(figure, 2 * max(1, len(names)), columns, width=2.8, height=2.4)
         for name, scatter, bars in zip(names, panels[::2], panels[1::2]):
-            truth, rank = self.truth[name], canvas.finite(self.rank[name])
+            truth = self.truth[name]
+            rank = canvas.finite(self.rank[name])
             scatter.plot(truth, self.estimate[name], ".", color=canvas.BLUE)
             scatter.axline((truth[0], truth[0]), slope=1, color=canvas.GREY, linewidth=1)
             scatter.set(xlabel="truth", ylabel="posterior mean")
-            bars.hist(rank, 10, range=(0, 1), color=canvas.BLUE, rwidth=0.9)
-            bars.axhline(len(rank) / 10, color=canvas.GREY, linewidth=1)
+            bars.hist(rank, RANK_BINS, range=(0, 1), color=canvas.BLUE, rwidth=0.9)
+            bars.axhline(len(rank) / RANK_BINS, color=canvas.GREY, linewidth=1)
             bars.set(xlabel="rank of the truth")
             canvas.title(scatter, name)
             canvas.title(bars, name)

@@ -8,7 +8,7 @@ heavy tails, at a density q, and
 
 The divisor estimates 1, and makes the result exact when f is Gaussian. The nodes are a Sobol
 sequence with a random shift for each draw. In one dimension that is the trapezoid rule, which
-converges very fast on smooth functions. On any other, the error is still noise and not bias, and
+converges very fast on smooth functions. On any other, the error is still random and not a bias, and
 the first half of the nodes alone gives a second estimate that measures it.
 """
 
@@ -24,11 +24,18 @@ import numpy as np
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
-MAX_STEPS = 25
+MAX_STEPS = 25  # of Newton's method
 PRECISION_LIMITS = (1 / 16, 256.0)  # a step widens a Gaussian 4 times at most, or narrows it 16
 FIRST_RADIUS = 16.0  # of the trust region, in standard deviations
-SETTLED_MOVE = 0.5  # standard deviations; the nodes' heavy tails make up for the rest
-SETTLED_RESCALING = 2.0  # of the precision
+RADIUS_GROWTH = 8  # after a step that gains
+RADIUS_SHRINKAGE = 4  # after one that does not
+UNFINISHED_GAIN = 1.0  # in the last step; it shows that the search ended far below the peak
+# The drops in log density that stand in for a step out of the support.
+MIN_DROP_AT_BOUND = 1.0
+DROP_BETWEEN_BOUNDS = 8.0  # both steps leave it: the Gaussian narrows 4 times
+CONVERGED_MOVE = 0.5  # standard deviations; the nodes' heavy tails make up for the rest
+CONVERGED_RESCALING = 2.0  # of the precision
+MIN_UNIFORM = 1e-12  # keeps the furthest nodes finite
 CHUNK = 4  # nodes that are added up together; half of the fewest that are ever used
 
 
@@ -39,29 +46,30 @@ class UnitPeak:
     centre: np.ndarray  # (dimensions, draws, units)
     factor: np.ndarray  # (dimensions, dimensions, draws, units); upper triangular
     height: np.ndarray  # the log density at the centre
-    rising: np.ndarray  # whether the search ended far below the top
+    is_unfinished: np.ndarray  # whether the search ended far below the top
 
     @staticmethod
     def at(centre: np.ndarray, scales: np.ndarray) -> UnitPeak:
         """A guess, from scales shaped (dimensions, units)."""
-        size, shape = len(centre), centre.shape[1:]
+        size, *shape = centre.shape
         factor = np.zeros((size, size, *shape))
         factor[range(size), range(size)] = scales[:, None]
         return UnitPeak(centre, factor, np.zeros(shape), np.zeros(shape, bool))
 
     @property
     def log_volume(self) -> np.ndarray:
+        """log |L|"""
         return np.log(np.diagonal(self.factor)).sum(-1)
 
     def distance_to(self, point: np.ndarray) -> np.ndarray:
-        """In standard deviations."""
+        """In standard deviations: |L^-1 (point - centre)|, by back substitution."""
         z = point - self.centre
         for j in reversed(range(len(z))):
             z[j] = (z[j] - (self.factor[j, j + 1 :] * z[j + 1 :]).sum(0)) / self.factor[j, j]
         return np.sqrt(np.square(z).sum(0))
 
 
-def _times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+def _matvec(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
     product = matrix[:, 0] * vector[0]
     for j in range(1, len(vector)):
         product += matrix[:, j] * vector[j]
@@ -79,10 +87,14 @@ def _differences(
     gradient, precision = np.empty_like(centre), np.empty_like(factor)
     for j in range(size):
         drops = [height - f(centre + sign * factor[:, j]) for sign in (1, -1)]
-        lesser = np.minimum(*drops)
+        smaller_drop = np.minimum(*drops)
         if not np.isfinite(drops[0] + drops[1]).all():
-            # A wall counts as the drop on the other side, and two walls as a steep fall.
-            stand_in = np.where(np.isfinite(lesser), np.maximum(lesser, 1), 8)
+            # A step out of the support counts as the drop on the other side.
+            stand_in = np.where(
+                np.isfinite(smaller_drop),
+                np.maximum(smaller_drop, MIN_DROP_AT_BOUND),
+                DROP_BETWEEN_BOUNDS,
+            )
             drops = [np.where(np.isfinite(drop), drop, stand_in) for drop in drops]
         gradient[j] = (drops[1] - drops[0]) / 2
         precision[j, j] = drops[0] + drops[1]
@@ -102,7 +114,7 @@ def _whitener(precision: np.ndarray) -> np.ndarray:
         column[j] = 1
         for k in range(j):
             column -= (precision[j] * whitener[:, k]).sum(0) * whitener[:, k]
-        column /= np.sqrt((column * _times(precision, column)).sum(0))
+        column /= np.sqrt((column * _matvec(precision, column)).sum(0))
     return whitener
 
 
@@ -113,38 +125,41 @@ def _newton_step(gradient: np.ndarray, precision: np.ndarray) -> tuple[np.ndarra
     limited = np.clip(diagonal, *PRECISION_LIMITS)
     whitener = np.zeros_like(precision)
     whitener[range(size), range(size)] = limited**-0.5
+    # Where the curvature is cut back, so is the gradient, which leaves Newton's move as it was.
     gradient = gradient * limited / np.maximum(diagonal, limited)
     if size > 1:  # where the Hessian is of no use, each axis goes its own way
         full = _whitener(precision)
         usable = (diagonal == limited).all(0) & np.isfinite(full).all((0, 1))
         whitener = np.where(usable, full, whitener)
-    return whitener, _times(whitener.swapaxes(0, 1), gradient)
+    return whitener, _matvec(whitener.swapaxes(0, 1), gradient)
 
 
-def climb(f: LogDensity, guess: UnitPeak) -> UnitPeak:
-    """Newton's method within a trust region."""
-    centre, factor, size = guess.centre, guess.factor, len(guess.centre)
+def find_peak(f: LogDensity, guess: UnitPeak) -> UnitPeak:
+    """Newton's method within a trust region. Each step also refits the Gaussian's scale."""
+    centre, factor = guess.centre, guess.factor
+    size = len(centre)
     height = f(centre)
     radius = np.full(height.shape, FIRST_RADIUS)
     active = np.isfinite(height)
     for _ in range(MAX_STEPS):
         whitener, move = _newton_step(*_differences(f, centre, factor, height))
-        rescaled = np.stack([_times(factor, whitener[:, j]) for j in range(size)], 1)
+        rescaled = np.stack([_matvec(factor, whitener[:, j]) for j in range(size)], 1)
         factor = np.where(active, rescaled, factor)
-        wanted = np.sqrt(np.square(move).sum(0))
-        length = np.minimum(wanted, radius)
+        newton_length = np.sqrt(np.square(move).sum(0))
+        length = np.minimum(newton_length, radius)
         rescaling = np.abs(2 * np.log(whitener[range(size), range(size)])).max(0)
-        active &= (length > SETTLED_MOVE) | (rescaling > math.log(SETTLED_RESCALING))
+        active &= (length > CONVERGED_MOVE) | (rescaling > math.log(CONVERGED_RESCALING))
 
-        trial = centre + _times(factor, move * np.minimum(1, radius / wanted))
-        found = f(trial)
-        gain = np.where(found > height, found - height, 0)
+        trial = centre + _matvec(factor, move * np.minimum(1, radius / newton_length))
+        trial_height = f(trial)
+        gain = np.where(trial_height > height, trial_height - height, 0)
         centre = np.where(gain > 0, trial, centre)
         height = height + gain
-        radius = np.where(gain > 0, 8 * radius, np.minimum(radius, np.maximum(length, 1)) / 4)
+        shrunk = np.minimum(radius, np.maximum(length, 1)) / RADIUS_SHRINKAGE
+        radius = np.where(gain > 0, RADIUS_GROWTH * radius, shrunk)
         if not active.any():
             break
-    return UnitPeak(centre, factor, height, active & (gain > 1))
+    return UnitPeak(centre, factor, height, active & (gain > UNFINISHED_GAIN))
 
 
 @functools.cache
@@ -167,13 +182,13 @@ def _nodes(uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     power = -1 / size
     slope = math.sqrt(2 * math.pi) + 4.5 / size**2  # at the median; a Gaussian has the first term
     scale = slope / 2 ** (2 - power)
-    v = np.clip(uniform, 1e-12, 1 - 1e-12)
+    v = np.clip(uniform, MIN_UNIFORM, 1 - MIN_UNIFORM)
     left, right = v**power, (1 - v) ** power
     return scale * (left - right) / power, np.log(left / v + right / (1 - v)).sum(1)
 
 
-def _log_total(logs: np.ndarray) -> np.ndarray:
-    shift = np.maximum(logs.max(0), -1e300)
+def _log_sum_exp(logs: np.ndarray) -> np.ndarray:
+    shift = np.maximum(logs.max(0), -1e300)  # finite, even if every term is -inf
     return shift + np.log(np.exp(logs - shift).sum(0))
 
 
@@ -186,11 +201,12 @@ def integrate(f: LogDensity, peak: UnitPeak, count: int, rng: np.random.Generato
         z, log_weights = _nodes((points[:, :, None] + shift) % 1)
         logs = np.empty((CHUNK, draws, units))
         for k in range(CHUNK):
-            logs[k] = f(peak.centre + _times(peak.factor, z[k, :, :, None]))
-        masses.append(_log_total(logs + log_weights[:, :, None]))
-        normalisers.append(_log_total(log_weights - np.square(z).sum(1) / 2))
+            logs[k] = f(peak.centre + _matvec(peak.factor, z[k, :, :, None]))
+        masses.append(_log_sum_exp(logs + log_weights[:, :, None]))
+        normalisers.append(_log_sum_exp(log_weights - np.square(z).sum(1) / 2))
     estimates = [
-        _log_total(np.array(masses[:chunks])) - _log_total(np.array(normalisers[:chunks]))[:, None]
+        _log_sum_exp(np.array(masses[:chunks]))
+        - _log_sum_exp(np.array(normalisers[:chunks]))[:, None]
         for chunks in (len(masses), len(masses) // 2)
     ]
     return np.array(estimates) + peak.log_volume + size / 2 * math.log(2 * math.pi)

@@ -3,14 +3,13 @@
 Importance sampling reweights the draws that there are. If one observation rules a region out, as
 the largest does under Uniform(0, top), no draw lies there, the weights look harmless, and the
 estimate is wrong. So one unknown of a draw is moved at a time, in search of a state that the other
-terms accept and a single unit forbids. Such moves miss a narrow mode, so there are also climbs from
-far off, on the density with its worst unit forgiven.
+terms accept and a single unit forbids. Such moves miss a narrow mode, which
+excluded_modes.py looks for.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -19,222 +18,147 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.inference.answer import Draws
 from ppl.inference.generated_quantities import replay
-from ppl.inference.pointwise.adaptive_quadrature import UnitPeak, climb, integrate
-from ppl.inference.pointwise.integrand import branched, totalling
-from ppl.inference.pointwise.ownership import NONE, Graph
-from ppl.inference.pointwise.unit_integrals import RIVAL_DISTANCE, Ranges
+from ppl.inference.pointwise.excluded_modes import FORBIDDING_DROP, Move, units_excluding_modes
+from ppl.inference.pointwise.integrand import branched
+from ppl.inference.pointwise.ownership import UnitGraph
+from ppl.inference.pointwise.unit_integrals import DiscreteRanges
+from ppl.inference.pointwise.unit_totals import Summands, UnitTotals, density_by_unit
 from ppl.ir.schedule import supporting
-from ppl.ir.statements import Table, where
+from ppl.ir.statements import where
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 
-STEPS = (0.5, 2.0, 6.0)  # in standard deviations, of which a probe takes one times a Gaussian
-FORBIDDING = 7.0  # a fall in a unit's log likelihood; no draw in 1,000 would make it
-ACCEPTING = 2.0  # the most that the other terms may fall
+STEP_SIZES = (0.5, 2.0, 6.0)  # in standard deviations; a step is one of them times a Gaussian
+MAX_ACCEPTED_DROP = 2.0  # in the log density of all the other terms
 MIN_HITS = 3  # fewer are the far tail of a sound unit
 BATCH = 1 << 20  # values
-CLIMBED = 4  # unknowns at once; the cost of a Hessian grows with their square
-MIN_CLIMBS, MAX_CLIMBS = 4, 64
-CLIMBING_UNITS = 30_000  # summed over the climbs, each of which reads every unit about 500 times
-FAR = (5.0, 500.0)  # standard deviations; the range of a start that is not drawn from the prior
-MODE_NODES = 32  # that weigh a mode
-MATERIAL_MODE = 0.05  # its mass over the posterior's, which is about the error in the unit's elpd
 
-
-Move = Callable[[np.ndarray, np.ndarray], np.ndarray]  # a new value for one column of each draw
-Counts = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-Parts = Sequence[tuple[Table, np.ndarray]]  # tables, and the total that each row goes to
-
-
-def _density(graph: Graph) -> Parts:
-    """Each unit's log likelihood with the priors of its own unknowns, then all the other terms."""
-    rest = graph.units.count
-    parts = [(term.table, term.units) for term in graph.observations if term.units is not None]
-    for random, prior in zip(graph.randoms, graph.priors):
-        owner = graph.owner[random.target]
-        positions = np.where(owner == NONE, rest, owner)
-        parts.append((prior.table, np.where(graph.has_evidence[random.target], positions, NONE)))
-    return parts + [(term.table, np.full(term.table.count, rest)) for term in graph.constraints]
-
-
-class _Totals:
-    """The sum of some rows for each unit, and then one for the rows of no unit."""
-
-    def __init__(self, bound: Bound, graph: Graph, inputs: np.ndarray, parts: Parts) -> None:
-        cells = branched(bound).builder.cells
-        self.inputs, self.outputs = inputs, cells.allocate(graph.units.count + 1)
-        sums = totalling(parts, self.outputs)
-        self.kernel = Kernel([*supporting(graph.definitions, sums, cells.size), *sums])
-        self.chain = Chain(cells.state(), np.random.SeedSequence(0))  # it draws nothing
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return replay(self.kernel, self.chain, self.inputs, values, self.outputs)[1]
-
-
-def _moves(bound: Bound, graph: Graph, pilot: Draws, rng: np.random.Generator) -> list[Move]:
-    """Steps find the edges of the posterior. A change of sign, or a draw from the prior, can land
-    in a distant mode."""
-    sds, is_discrete = pilot.values[0].std(0), graph.is_discrete[pilot.cells]
-
-    def step(size: float, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        z = size * rng.standard_normal(len(values))
-        whole = np.sign(z) * np.ceil(np.abs(z) * np.maximum(sds[columns], 1))
-        return _picked(values, columns) + np.where(is_discrete[columns], whole, z * sds[columns])
-
-    def reflect(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return -_picked(values, columns)
-
-    cells = branched(bound).builder.cells
-    fresh = cells.allocate(len(pilot.cells))
-    cells.preset(fresh, np.full(len(fresh), np.nan))  # with no draw, a move is outside any range
-    fresh_of = np.zeros(graph.size, np.int64)
-    fresh_of[pilot.cells] = fresh
-    drawings = [
-        replace(part.drawing, target=fresh_of[part.target])
-        for random in graph.randoms
-        if random.draw is not None and random.width == 1
-        for part in where(random, graph.has_evidence[random.target])
-    ]
-    kernel = Kernel([*supporting(graph.definitions, drawings, cells.size), *drawings])
-    chain = Chain(cells.state(), np.random.SeedSequence(int(rng.integers(1 << 32))))
-
-    def redraw(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return _picked(replay(kernel, chain, pilot.cells, values, fresh)[1], columns)
-
-    return [*(partial(step, size) for size in STEPS), reflect, redraw]
+# (cells, units, breaks_check): whether a move of each cell can count against each unit, given
+# whether it breaks one of the unit's validity checks.
+CountsAgainst = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def _picked(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return values[np.arange(len(values)), columns]
 
 
-class _Slices:
-    """The density along a few columns of each of some draws, in the form that `climb` takes."""
+def _local_moves(graph: UnitGraph, pilot: Draws, rng: np.random.Generator) -> list[Move]:
+    """Steps find the edges of the posterior. A change of sign can land in a mirror image."""
+    sds = pilot.values[0].std(0)
+    is_discrete = graph.is_discrete[pilot.cells]
 
-    def __init__(
-        self, totals: _Totals, values: np.ndarray, columns: np.ndarray, support: np.ndarray
-    ) -> None:
-        self.totals, self.values, self.columns = totals, values, columns  # (CLIMBED, draws)
-        self.rows, self.support = np.arange(len(values)), support[:, columns]
-        self.start = values[self.rows, columns][..., None]
-        self.usual = totals(values)[:, :-1]
+    def step(size: float, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        z = size * rng.standard_normal(len(values))
+        integer = np.sign(z) * np.ceil(np.abs(z) * np.maximum(sds[columns], 1))
+        return _picked(values, columns) + np.where(is_discrete[columns], integer, z * sds[columns])
 
-    def _terms(self, points: np.ndarray) -> np.ndarray:
-        moved, (low, high) = self.values.copy(), self.support
-        inside = ((low <= points[..., 0]) & (points[..., 0] <= high)).all(0)
-        moved[self.rows, self.columns] = np.where(inside, points[..., 0], self.start[..., 0])
-        terms = self.totals(moved)
-        return np.where((terms < np.inf) & inside[:, None], terms, -np.inf)
+    def reflect(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return -_picked(values, columns)
 
-    def falls(self, points: np.ndarray) -> np.ndarray:
-        """Of each unit's log likelihood, from its value at the draw."""
-        return self.usual - self._terms(points)[:, :-1]
-
-    def whole(self, points: np.ndarray) -> np.ndarray:
-        return self._terms(points).sum(1, keepdims=True)
-
-    def forgiving(self, points: np.ndarray) -> np.ndarray:
-        """The unit that falls furthest keeps its value at the draw."""
-        terms = self._terms(points)
-        worst = self.rows, (self.usual - terms[:, :-1]).argmax(1)
-        terms[worst] = np.maximum(terms[worst], self.usual[worst])
-        return terms.sum(1, keepdims=True)
+    return [*(partial(step, size) for size in STEP_SIZES), reflect]
 
 
-def _hiding_modes(
-    totals: _Totals,
-    draws: np.ndarray,
-    chance: np.ndarray,
-    support: np.ndarray,
-    redraw: Move,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """The units without which a distant mode would matter. `chance` and `support` go by column."""
-    count = int(np.clip(CLIMBING_UNITS // len(totals.outputs), MIN_CLIMBS, MAX_CLIMBS))
-    values, size = rng.choice(draws, count), min(CLIMBED, int(np.count_nonzero(chance)))
-    columns = np.transpose([rng.choice(len(chance), size, False, chance) for _ in values])
-    slices, sds = _Slices(totals, values, columns, support), draws.std(0)[columns, None]
+def _prior_move(bound: Bound, graph: UnitGraph, pilot: Draws, rng: np.random.Generator) -> Move:
+    """A draw from an unknown's prior, given its parents. It is NaN if the prior is improper."""
+    cells = branched(bound).builder.cells
+    fresh = cells.allocate(len(pilot.cells))
+    cells.preset(fresh, np.full(len(fresh), np.nan))
+    fresh_of = np.zeros(graph.size, np.int64)
+    fresh_of[pilot.cells] = fresh
+    drawings = []
+    for random in graph.randoms:
+        if random.draw is not None and random.width == 1:
+            parts = where(random, graph.has_evidence[random.target])
+            drawings += [replace(part.drawing, target=fresh_of[part.target]) for part in parts]
+    kernel = Kernel([*supporting(graph.definitions, drawings, cells.size), *drawings])
+    chain = Chain(cells.state(), np.random.SeedSequence(int(rng.integers(1 << 32))))
 
-    def guess(centre: np.ndarray) -> UnitPeak:
-        unit = UnitPeak.at(centre, np.ones((size, 1)))
-        return replace(unit, factor=unit.factor * sds)
+    def redraw(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        _, drawn = replay(kernel, chain, pilot.cells, values, fresh)
+        return _picked(drawn, columns)
 
-    # A prior may be flat or far too vague, so half of the starts are long steps instead.
-    lengths = np.exp(rng.uniform(np.log(FAR[0]), np.log(FAR[1]), (count, 1)))
-    stepped = slices.start + lengths * sds * rng.standard_normal(sds.shape)
-    possible = (slices.support[0, ..., None] < stepped) & (stepped < slices.support[1, ..., None])
-    drawn = np.array([redraw(values, own) for own in columns])[..., None]
-    from_prior = np.isfinite(drawn) & (rng.random((count, 1)) < 0.5)
-    starts = np.where(from_prior, drawn, np.where(possible, stepped, slices.start))
+    return redraw
 
-    home, away = (
-        climb(slices.whole, guess(slices.start)),
-        climb(slices.forgiving, guess(starts)),
-    )
-    masses = [
-        integrate(density, peak, MODE_NODES, rng)[0]
-        for density, peak in ((slices.whole, home), (slices.forgiving, away))
-    ]
-    found = masses[1] - masses[0] > math.log(MATERIAL_MODE)
-    found &= np.isfinite(away.height) & (home.distance_to(away.centre) > RIVAL_DISTANCE)
-    falls = slices.falls(away.centre)
-    return falls.argmax(1)[found[:, 0] & (falls.max(1) > FORBIDDING)]
+
+def _chance_of_moving(graph: UnitGraph, is_probed: np.ndarray) -> np.ndarray:
+    """By cell. Each statement of scalars gets an equal turn, however few cells it has."""
+    statements = [r.target[is_probed[r.target]] for r in graph.randoms if r.width == 1]
+    statements = [cells for cells in statements if len(cells)]
+    chance = np.zeros(graph.size)
+    for cells in statements:
+        chance[cells] = 1 / (len(cells) * len(statements))
+    return chance
+
+
+def _support(graph: UnitGraph, ranges: DiscreteRanges) -> np.ndarray:
+    """The lower and the upper bound of each cell: (2, cells)."""
+    low = np.full(graph.size, -np.inf)
+    high = np.full(graph.size, np.inf)
+    for random in graph.randoms:
+        low[random.target] = random.value.low
+        high[random.target] = random.value.high
+    return np.array([np.maximum(low, ranges.low), np.minimum(high, ranges.high)])
+
+
+def _sole_objections(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each move, from its UnitTotals: the worst-hit unit, and whether it alone forbids it."""
+    rows = np.arange(len(before))
+    drops = np.nan_to_num(before - after, nan=np.inf, posinf=np.inf)
+    worst = drops[:, :-1].argmax(1)
+    is_forbidden = drops[rows, worst] > FORBIDDING_DROP
+    drops[rows, worst] = 0
+    return worst, is_forbidden & (drops.sum(1) < MAX_ACCEPTED_DROP)
 
 
 @np.errstate(all="ignore")
 def excluding_units(
     bound: Bound,
-    graph: Graph,
+    graph: UnitGraph,
     pilot: Draws,
-    ranges: Ranges,
+    ranges: DiscreteRanges,
     is_probed: np.ndarray,
-    counts: Counts,
-    checks: Parts,
+    counts_against: CountsAgainst,
+    checks: Summands,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Whether each unit was caught, by moves of the cells marked `is_probed`.
+    """Whether each unit excludes a region, as moves of the cells marked `is_probed` show.
 
-    `counts(cells, units, breaks)` says whether a move of each cell can count against each unit,
-    given whether it breaks one of the unit's `checks`.
+    `checks` are 1 where a validity check that belongs to a unit is broken.
     """
     hits = np.zeros(graph.units.count, np.int64)
-    choices = [r.target[is_probed[r.target]] for r in graph.randoms if r.width == 1]
-    choices = [cells for cells in choices if len(cells)]
-    if not choices:
+    chance = _chance_of_moving(graph, is_probed)[pilot.cells]
+    if not chance.any():
         return hits > 0
-    chance = np.zeros(graph.size)  # each statement gets its turn, however few cells it has
-    low, high = np.full(graph.size, -np.inf), np.full(graph.size, np.inf)
-    for cells in choices:
-        chance[cells] = 1 / (len(cells) * len(choices))
-    for random in graph.randoms:
-        low[random.target], high[random.target] = random.value.low, random.value.high
-    low, high = np.maximum(low, ranges.low), np.minimum(high, ranges.high)
+    support = _support(graph, ranges)[:, pilot.cells]
+    draws = pilot.values[0]
+    totals = UnitTotals(bound, graph, pilot.cells, density_by_unit(graph))
+    broken_checks = UnitTotals(bound, graph, pilot.cells, checks) if checks else None
+    redraw = _prior_move(bound, graph, pilot, rng)
+    moves = [*_local_moves(graph, pilot, rng), redraw]
 
-    totals, draws = _Totals(bound, graph, pilot.cells, _density(graph)), pilot.values[0]
-    breaches = _Totals(bound, graph, pilot.cells, checks) if checks else None
-    moves = _moves(bound, graph, pilot, rng)
-    for values in np.array_split(draws, min(len(draws), 1 + len(draws) * len(hits) // BATCH)):
-        before, rows = totals(values), np.arange(len(values))
+    batches = min(len(draws), 1 + len(draws) * len(hits) // BATCH)
+    for values in np.array_split(draws, batches):
+        before = totals(values)
+        rows = np.arange(len(values))
         for move in moves:
-            columns = rng.choice(len(pilot.cells), len(values), p=chance[pilot.cells])
-            cells = pilot.cells[columns]
+            columns = rng.choice(len(chance), len(values), p=chance)
+            proposed = move(values, columns)
+            low, high = support[:, columns]
             moved = values.copy()
-            moved[rows, columns] = move(values, columns)
-            inside = (low[cells] <= moved[rows, columns]) & (moved[rows, columns] <= high[cells])
+            moved[rows, columns] = proposed
 
-            falls = np.nan_to_num(before - totals(moved), nan=np.inf, posinf=np.inf)
-            worst = falls[:, :-1].argmax(1)
-            forbidden = falls[rows, worst] > FORBIDDING
-            falls[rows, worst] = 0
-            accepted = inside & (falls.sum(1) < ACCEPTING)
-            breaks = breaches(moved)[rows, worst] > 0 if breaches else np.zeros(len(rows), bool)
-            np.add.at(hits, worst, forbidden & accepted & counts(cells, worst, breaks))
+            unit, is_hit = _sole_objections(before, totals(moved))
+            is_hit &= (low <= proposed) & (proposed <= high)
+            breaks_check = np.zeros(len(rows), bool)
+            if broken_checks:
+                breaks_check = broken_checks(moved)[rows, unit] > 0
+            np.add.at(hits, unit, is_hit & counts_against(pilot.cells[columns], unit, breaks_check))
+    is_excluding = hits >= MIN_HITS
 
-    caught = hits >= MIN_HITS
-    climbed = chance[pilot.cells] * (~graph.is_discrete[pilot.cells] & (draws.std(0) > 0))
-    if climbed.any():
-        support = np.array([low, high])[:, pilot.cells]
-        units = _hiding_modes(totals, draws, climbed / climbed.sum(), support, moves[-1], rng)
-        cells = np.full(len(units), pilot.cells[climbed.argmax()])  # any continuous one
-        caught[units] |= counts(cells, units, np.zeros(len(units), bool))
-    return caught
+    # The search for modes moves only continuous unknowns.
+    chance = chance * (~graph.is_discrete[pilot.cells] & (draws.std(0) > 0))
+    if chance.any():
+        units = units_excluding_modes(totals, draws, chance / chance.sum(), support, redraw, rng)
+        cells = np.full(len(units), pilot.cells[chance.argmax()])  # any of them stands for all
+        is_excluding[units] |= counts_against(cells, units, np.zeros(len(units), bool))
+    return is_excluding

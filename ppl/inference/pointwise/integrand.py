@@ -11,7 +11,7 @@ from ppl.bind.bound import Bound
 from ppl.distributions.transforms import Transform, transforms_for
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.generated_quantities import complete, replay
-from ppl.inference.pointwise.ownership import NONE, Assignment, Graph
+from ppl.inference.pointwise.ownership import NONE, Assignment, UnitGraph
 from ppl.ir.expr import cell, data
 from ppl.ir.maths import ZERO, clamp, floor, wall
 from ppl.ir.schedule import Flow, computing, mark, statements_of
@@ -19,7 +19,7 @@ from ppl.ir.statements import Cells, Origin, Random, Statement, Table, where
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.passes.inlining import Inliner
-from ppl.passes.joint import Joint, fewer
+from ppl.passes.joint import fewer
 from ppl.passes.potentials import value_range
 
 ORIGIN = Origin("pointwise likelihood")
@@ -38,7 +38,7 @@ def values_of(bound: Bound, draws: Draws, cells: np.ndarray, settings: Settings)
     return values.reshape(values.shape[0] * values.shape[1], len(cells))
 
 
-def totalling(parts: Sequence[tuple[Table, np.ndarray]], totals: np.ndarray) -> list[Table]:
+def summing_tables(parts: Sequence[tuple[Table, np.ndarray]], totals: np.ndarray) -> list[Table]:
     """Tables that add each row of a term to the total whose position comes with it, if any."""
     sums = []
     for table, positions in parts:
@@ -63,27 +63,31 @@ def _rounding_transform(random: Random, cells: Cells) -> Transform:
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
+class IntegrationRound:
     """Units that share no term, so that all their unknowns can be varied at once."""
 
     bound: Bound
-    graph: Graph
+    graph: UnitGraph
     assignment: Assignment
-    blankets: np.ndarray  # see Graph.blankets
+    blankets: np.ndarray  # see UnitGraph.blankets
     is_listed: np.ndarray  # by cell: whether it is summed over its values one by one
     settings: Settings
 
 
 class Integrand:
-    """For units of a round that have equal numbers of listed unknowns and of coordinates.
+    """The log density of each of some units' unknowns, given all the other unknowns.
 
-    Without `observed`, each unit's own observation is left out of its total.
+    A discrete unknown with few values is *listed*: summed over value by value. The others are
+    transformed to unconstrained *coordinates*. The units are of one round, and have equal numbers
+    of each. Without `observed`, each unit's own observation is left out of its total.
     """
 
-    def __init__(self, round_: Round, units: np.ndarray, observed: bool) -> None:
-        self.round, self.units = round_, units
+    def __init__(self, round_: IntegrationRound, units: np.ndarray, observed: bool) -> None:
+        self.round = round_
+        self.units = units
         self.bound = branched(round_.bound)
-        cells, graph = self.bound.builder.cells, round_.graph
+        cells = self.bound.builder.cells
+        graph = round_.graph
         # One more entry, so that the unit NONE has the position NONE.
         self._position = np.full(graph.units.count + 1, NONE)
         self._position[units] = np.arange(len(units))
@@ -94,14 +98,15 @@ class Integrand:
         transforms = self._transforms(varied[~round_.is_listed[varied]])
         self.coordinates = self._coordinates(transforms)
         self._totals = cells.allocate(len(units))
-        sums = totalling(self._terms(transforms, observed), self._totals)
+        sums = summing_tables(self._terms(transforms, observed), self._totals)
 
-        moving: list[Statement] = [s for transform in transforms for s in transform.constrain]
+        # The kernel recomputes only the definitions that lie between the unknowns and the terms.
+        recomputed: list[Statement] = [s for transform in transforms for s in transform.constrain]
         is_moved = Flow(graph.definitions, cells.size).downstream(cells.mask([varied]))
         for statement in graph.definitions:
-            moving += where(statement, is_moved[statement.writes].any(1))
+            recomputed += where(statement, is_moved[statement.writes].any(1))
         read = mark(cells.mask(), (read for table in sums for read in table.reads))
-        program = [*computing(moving, read), *sums]
+        program = [*computing(recomputed, read), *sums]
         self.kernel = Kernel(program)
 
         # What the unknowns do not affect is computed once for a draw, and not at every node.
@@ -109,6 +114,8 @@ class Integrand:
         mark(read, (read for statement in statements for read in statement.reads))
         written = cells.mask([self.listed, self.coordinates, *(s.writes for s in statements)])
         self.fixed = np.flatnonzero(read & ~written)
+
+        # So that a draw's coordinates can be read like any other cell.
         self.bound.builder.definitions += [
             s for transform in transforms for s in transform.unconstrain
         ]
@@ -116,6 +123,7 @@ class Integrand:
         self.evaluations = 0  # counted by the draw
 
     def _position_of(self, nodes: np.ndarray) -> np.ndarray:
+        """Where in `units` is the unit whose unknowns each node reads; or NONE."""
         return self._position[self.round.blankets[nodes]]
 
     def _by_unit(self, cells: np.ndarray, random_cells: np.ndarray) -> np.ndarray:
@@ -124,7 +132,8 @@ class Integrand:
         return cells[order].reshape(len(self.units), -1).T
 
     def _transforms(self, varied: np.ndarray) -> list[Transform]:
-        cells, graph = self.bound.builder.cells, self.round.graph
+        cells = self.bound.builder.cells
+        graph = self.round.graph
         mask = cells.mask([varied])
         randoms = [part for r in graph.randoms for part in where(r, mask[r.target])]
         continuous = [
@@ -132,14 +141,14 @@ class Integrand:
             for random in randoms
             if not random.discrete
         ]
-        joint = Joint(cells, graph.definitions, randoms, ())
-        transforms = transforms_for(joint.cells, continuous, cells.mask(), non_centred=())
+        transforms = transforms_for(cells, continuous, cells.mask(), non_centred=())
         return transforms + [
             _rounding_transform(random, cells) for random in randoms if random.discrete
         ]
 
     def _coordinates(self, transforms: Sequence[Transform]) -> np.ndarray:
-        coordinates, random_cells = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        coordinates = [np.empty(0, np.int64)]
+        random_cells = [np.empty(0, np.int64)]
         for transform in transforms:
             firsts = transform.random.target[:: transform.random.width]
             coordinates.append(transform.coordinates)
@@ -159,8 +168,8 @@ class Integrand:
         for term in self.round.graph.terms:
             positions = self._position_of(term.nodes)
             if term.units is not None:
-                own = self._position[term.units]
-                positions = np.where(own == NONE, positions, own if observed else NONE)
+                of_unit = self._position[term.units]
+                positions = np.where(of_unit == NONE, positions, of_unit if observed else NONE)
             for table in where(term.table, positions != NONE):
                 inlined = table.having(inliner.inline(table.expr, table.count))
                 parts.append((inlined, positions[positions != NONE]))
@@ -176,6 +185,7 @@ class Integrand:
         return values.reshape(len(values), *self.coordinates.shape).swapaxes(0, 1)
 
     def fixed_in(self, draws: Draws) -> np.ndarray:
+        """The kernel's other inputs, shaped (draws, cells)."""
         return values_of(self.bound, draws, self.fixed, self.round.settings)
 
     def given(self, fixed: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
@@ -189,8 +199,8 @@ class Integrand:
             for number, part in enumerate([*listed, *coordinates]):
                 values[:, number * width : (number + 1) * width] = part
             self.evaluations += len(values)
-            totals = replay(self.kernel, self._chain, inputs, values, self._totals)[1]
-            totals[~(totals < np.inf)] = -np.inf
+            _, totals = replay(self.kernel, self._chain, inputs, values, self._totals)
+            totals[~(totals < np.inf)] = -np.inf  # NaN or inf, at a node far out in a tail
             return totals
 
         return log_density

@@ -9,13 +9,14 @@ models"):
     p(y_i | x, y_-i) = integral of f_i(u) g(u) du / integral of g(u) du,
 
 where f_i is the unit's likelihood and g is every other term that reads u. For a unit's own
-unknowns g is their prior, and the divisor is 1.
+unknowns g is their prior, and the denominator is 1.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,9 +25,10 @@ from ppl.diagnostics.log_likelihood import Pointwise
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.generated_quantities import complete
 from ppl.inference.pointwise.excluded_regions import excluding_units
-from ppl.inference.pointwise.integrand import Round, values_of
-from ppl.inference.pointwise.ownership import NONE, Assignment, Graph
-from ppl.inference.pointwise.unit_integrals import Ranges, UnitIntegral, plan_integrals
+from ppl.inference.pointwise.integrand import IntegrationRound, values_of
+from ppl.inference.pointwise.ownership import NONE, Assignment, UnitGraph
+from ppl.inference.pointwise.quadrature_plan import QuadraturePlanner
+from ppl.inference.pointwise.unit_integrals import DiscreteRanges, UnitIntegral
 from ppl.inference.pointwise.unit_sums import FiniteSum
 from ppl.inference.pointwise.units import Units, first_rows
 from ppl.inference.pointwise.validity import with_checks_in_units
@@ -34,116 +36,137 @@ from ppl.ir.frames import Frame
 from ppl.ir.rows import Rows
 from ppl.passes.potentials import is_finite
 
-INTEGRATING = 40  # the purpose of this module's random streams
-PILOT_DRAWS = 400
+STREAM_PURPOSE = 40  # the purpose of this module's random streams
+PILOT_DRAWS = 400  # from which all is decided
+PILOT_THINNING = 8  # for the trial of an integral that is optional
 # The variance of a Gaussian unit's log likelihood is at least h^2 / 2, where its leverage h is also
 # its true Pareto k. This is h = 0.45, and is far less noisy than an estimate of k.
-INFLUENTIAL = 0.1
-# Noise of relative size e in a likelihood lowers its elpd by e^2. These bound one unit's e, and the
-# sum of e^2 over all units: first as aimed for, then as accepted.
-AIM = (0.01, 0.05)
-LIMIT = (0.15, 0.5)
+INFLUENTIAL_VARIANCE = 0.1
 USUAL_WORK = 4e9  # about 4 s; past this, leave-one-out thins the draws
 MIN_DRAWS = 1000  # after thinning
 
 
+class ErrorBounds(NamedTuple):
+    """A random error of relative size e in a likelihood lowers its elpd by e^2."""
+
+    of_unit: float  # on one unit's e
+    of_total: float  # on the sum of e^2 over all units
+
+    def for_each_of(self, count: int) -> float:
+        return min(self.of_unit, math.sqrt(self.of_total / count))
+
+
+TARGET_ERROR = ErrorBounds(of_unit=0.01, of_total=0.05)
+MAX_ERROR = ErrorBounds(of_unit=0.15, of_total=0.5)
+
+
+class UnitScores(NamedTuple):
+    logs: np.ndarray  # (draws, units)
+    is_doubtful: np.ndarray  # for each unit: whether its sums or integrals failed
+
+
 @dataclass(frozen=True, eq=False)
-class Ratio:
+class IntegralRatio:
     """The integrals that give some units' likelihoods."""
 
     units: np.ndarray
     numerators: list[UnitIntegral]
-    divisors: list[UnitIntegral]
+    denominators: list[UnitIntegral]
 
     @property
     def work(self) -> float:
-        return sum(integral.work for integral in (*self.numerators, *self.divisors))
+        return sum(integral.work for integral in (*self.numerators, *self.denominators))
 
 
 class Likelihood:
     """Decides from a fit's draws what to integrate out for each unit, and then scores any draws."""
 
     def __init__(self, bound: Bound, draws: Draws, settings: Settings) -> None:
-        bound, self._breaches = with_checks_in_units(bound)
-        self.bound, self.settings = bound, settings
+        bound, self._checks = with_checks_in_units(bound)
+        self.bound = bound
+        self.settings = settings
         self.units = Units(bound.observations)
-        self.graph = graph = Graph(self.bound, self.units)
+        self._max_error = MAX_ERROR.for_each_of(self.units.count)
+        graph = UnitGraph(self.bound, self.units)
+        self.graph = graph
         self.cells = np.flatnonzero(graph.has_evidence)
         builder = self.bound.builder
+        # The cells that hold the log density of each observed row.
         self._rows = [
             Frame(builder, Rows(o.table.count)).store(o.table.expr) for o in bound.observations
         ]
         self._finite_sum: FiniteSum | None = None
-        self._ratios: list[Ratio] = []  # a later one overrides an earlier one
+        self._ratios: list[IntegralRatio] = []  # a later one overrides an earlier one
         self._is_integrated = np.zeros(graph.size, bool)
-        self._is_unserved = np.zeros(self.units.count, bool)
-        self._rng = np.random.default_rng(settings.streams(INTEGRATING, 2)[0])
+        self._lacks_integral = np.zeros(self.units.count, bool)
+        self._rng = np.random.default_rng(settings.streams(STREAM_PURPOSE, 2)[0])
 
         total = math.prod(draws.values.shape[:2])
-        self._pilot = self.whole(draws.every(max(1, total // PILOT_DRAWS)))
-        self._ranges = Ranges.of(graph.size, graph.randoms, self._pilot)
-        # No test of weights sees a discrete value that is never drawn, so those always go.
-        always = (graph.is_discrete | (graph.sole_unit != NONE))[graph.local.cells]
-        needed = graph.own + graph.local.where(always)
+        self._pilot = self.completed(draws.every(max(1, total // PILOT_DRAWS)))
+        self._ranges = DiscreteRanges.of(graph.size, graph.randoms, self._pilot)
+        # No test of weights sees a discrete value that is never drawn, so those is_required go.
+        is_required = (graph.is_discrete | (graph.sole_unit != NONE))[graph.local.cells]
+        needed = graph.own + graph.local.where(is_required)
         self._integrate(self._sum_finite(needed))
-        self._integrate_for_influential(needed, graph.local.where(~always))
+        self._integrate_for_influential(needed, graph.local.where(~is_required))
 
-    def whole(self, draws: Draws, bound: Bound | None = None) -> Draws:
+    def completed(self, draws: Draws, bound: Bound | None = None) -> Draws:
         """Draws of all that evidence bears on, as one chain. `bound` is that of their fit."""
         values = values_of(bound or self.bound, draws, self.cells, self.settings)
         return Draws(self.cells, values[None])
 
-    def _tolerance(self, bounds: tuple[float, float]) -> float:
-        return min(bounds[0], math.sqrt(bounds[1] / self.units.count))
-
-    def _mask(self, units: np.ndarray) -> np.ndarray:
-        return np.bincount(units, minlength=self.units.count) > 0
-
     def _sum_finite(self, needed: Assignment) -> Assignment:
-        """Serve the units that need only finite unknowns summed out, and return what is left."""
+        """Sum out the finite unknowns for the units that need no more, and return what is left."""
         graph = self.graph
         finite = graph.mask([random for random in graph.randoms if is_finite(random)])
-        served = graph.units_reading(np.flatnonzero(finite & graph.has_evidence))
-        served &= ~self._mask(needed.units[~finite[needed.cells]])
-        if not served.any():
+        is_summed = graph.units_reading(np.flatnonzero(finite & graph.has_evidence))
+        is_summed &= ~self.units.mask(needed.units[~finite[needed.cells]])
+        if not is_summed.any():
             return needed
         typical = np.median(self.conditional(self._pilot), 0)
-        finite_sum = FiniteSum(self.bound, graph, np.flatnonzero(served), typical)
+        finite_sum = FiniteSum(self.bound, graph, np.flatnonzero(is_summed), typical)
         if not finite_sum.is_summed.any():
             return needed
         self._finite_sum = finite_sum
-        served &= ~self._mask(needed.units[~finite_sum.is_summed[needed.cells]])
-        self._is_integrated[needed.cells[served[needed.units]]] = True
-        return needed.where(~served[needed.units])
+        is_summed &= ~self.units.mask(needed.units[~finite_sum.is_summed[needed.cells]])
+        self._is_integrated[needed.cells[is_summed[needed.units]]] = True
+        return needed.where(~is_summed[needed.units])
 
-    def _ratio(self, assignment: Assignment) -> Ratio:
+    def _ratio(self, assignment: Assignment) -> IntegralRatio:
         graph, ranges = self.graph, self._ranges
         blankets = graph.blankets(assignment)
-        round_ = Round(self.bound, graph, assignment, blankets, ranges.is_listed, self.settings)
+        round_ = IntegrationRound(
+            self.bound, graph, assignment, blankets, ranges.is_listed, self.settings
+        )
 
         def plan(observed: bool) -> list[UnitIntegral]:
-            tolerance = self._tolerance(AIM)
-            return list(plan_integrals(round_, ranges, observed, self._pilot, tolerance, self._rng))
+            tolerance = TARGET_ERROR.for_each_of(self.units.count)
+            planner = QuadraturePlanner(round_, ranges, observed, self._pilot, tolerance, self._rng)
+            return list(planner.integrals())
 
         def covered(integrals: list[UnitIntegral]) -> np.ndarray:
-            return self._mask(np.concatenate([blankets[:0], *(i.units for i in integrals)]))
+            units = [np.empty(0, np.int64), *(integral.units for integral in integrals)]
+            return self.units.mask(np.concatenate(units))
 
         numerators = plan(observed=True)
-        if (graph.owner[assignment.cells] != NONE).all():
-            return Ratio(np.flatnonzero(covered(numerators)), numerators, [])
-        divisors = plan(observed=False)
-        return Ratio(np.flatnonzero(covered(numerators) & covered(divisors)), numerators, divisors)
+        if (graph.owner[assignment.cells] != NONE).all():  # a prior integrates to 1
+            return IntegralRatio(np.flatnonzero(covered(numerators)), numerators, [])
+        denominators = plan(observed=False)
+        return IntegralRatio(
+            np.flatnonzero(covered(numerators) & covered(denominators)), numerators, denominators
+        )
 
     def _integrate(self, needed: Assignment) -> None:
+        """Plan the integrals that units cannot do without, and mark the units that get none."""
         graph = self.graph
-        self._is_unserved[needed.units] = True
+        self._lacks_integral[needed.units] = True
         # Without its unit, an unknown with a flat prior has no distribution to predict from.
         improper = graph.mask([random for random in graph.randoms if random.draw is None])
-        hopeless = self._mask(graph.own.units[improper[graph.own.cells]])
-        for assignment in graph.in_rounds(needed.where(~hopeless[needed.units])):
+        has_flat_prior = self.units.mask(graph.own.units[improper[graph.own.cells]])
+        for assignment in graph.in_rounds(needed.where(~has_flat_prior[needed.units])):
             ratio = self._ratio(assignment)
             self._ratios.append(ratio)
-            self._is_unserved[ratio.units] = False
+            self._lacks_integral[ratio.units] = False
         self._is_integrated[needed.cells] = True
 
     def _integrate_for_influential(self, needed: Assignment, optional: Assignment) -> None:
@@ -151,15 +174,16 @@ class Likelihood:
         if not len(optional.cells):
             return
         with np.errstate(invalid="ignore"):
-            influential = self.score(self._pilot)[0].var(0) > INFLUENTIAL
-        chosen = influential & self._mask(optional.units) & ~self._is_unserved
+            influential = self.score(self._pilot).logs.var(0) > INFLUENTIAL_VARIANCE
+        chosen = influential & self.units.mask(optional.units) & ~self._lacks_integral
         both = needed + optional
         for assignment in self.graph.in_rounds(both.where(chosen[both.units])):
             ratio = self._ratio(assignment)
-            errors = self._evaluate(ratio, self._pilot.every(8), self._rng)[1]
-            sound = ratio.units[errors < self._tolerance(LIMIT) / 2]
-            self._ratios.append(Ratio(sound, ratio.numerators, ratio.divisors))
-            self._is_integrated[assignment.cells[self._mask(sound)[assignment.units]]] = True
+            _, errors = self._evaluate(ratio, self._pilot.every(PILOT_THINNING), self._rng)
+            # Half of the limit, so that the error at all the draws stays within it.
+            sound = ratio.units[errors < self._max_error / 2]
+            self._ratios.append(replace(ratio, units=sound))
+            self._is_integrated[assignment.cells[self.units.mask(sound)[assignment.units]]] = True
 
     @property
     def work(self) -> float:
@@ -170,8 +194,8 @@ class Likelihood:
     def conditional(self, draws: Draws) -> np.ndarray:
         """Each unit's log likelihood given every unknown, shaped (draws, units)."""
         parts, units = [], []
-        found = complete(self.bound, draws, self._rows, self.settings)
-        for observation, values in zip(self.bound.observations, found):
+        row_values = complete(self.bound, draws, self._rows, self.settings)
+        for observation, values in zip(self.bound.observations, row_values):
             starts = first_rows(observation)
             values = values.reshape(-1, values.shape[2])
             parts.append(np.add.reduceat(values, starts, 1) if observation.joint else values)
@@ -182,12 +206,12 @@ class Likelihood:
         return joined if (np.diff(order) > 0).all() else joined.take(order.argsort(), 1)
 
     def _evaluate(
-        self, ratio: Ratio, draws: Draws, rng: np.random.Generator
+        self, ratio: IntegralRatio, draws: Draws, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """The log likelihoods of a ratio's units, and their errors."""
         logs = np.zeros((draws.values.shape[1], len(ratio.units)))
         variances = np.zeros(len(ratio.units))
-        for sign, integrals in ((1, ratio.numerators), (-1, ratio.divisors)):
+        for sign, integrals in ((1, ratio.numerators), (-1, ratio.denominators)):
             for integral in integrals:
                 _, here, there = np.intersect1d(ratio.units, integral.units, return_indices=True)
                 if len(here):
@@ -197,13 +221,14 @@ class Likelihood:
                     variances[here] += errors[there] ** 2
         return logs, np.sqrt(variances)
 
-    def score(self, draws: Draws, only: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """For draws that are `whole`: the logs (draws, units), and which units cannot be trusted.
+    def score(self, draws: Draws, only: int | None = None) -> UnitScores:
+        """For draws that are `completed`.
 
-        Such a unit keeps its likelihood given every unknown. With `only`, the other units may too.
+        A doubtful unit keeps its likelihood given every unknown. So may any unit but `only`.
         """
-        rng = np.random.default_rng(self.settings.streams(INTEGRATING, 2)[1])
-        logs, doubtful = self.conditional(draws), self._is_unserved.copy()
+        rng = np.random.default_rng(self.settings.streams(STREAM_PURPOSE, 2)[1])
+        logs = self.conditional(draws)
+        doubtful = self._lacks_integral.copy()
 
         def adopt(units: np.ndarray, values: np.ndarray, accurate: np.ndarray) -> None:
             sound = accurate & (values < np.inf).all(0)
@@ -217,10 +242,10 @@ class Likelihood:
             adopt(self._finite_sum.units, values, np.array(sound or only is not None))
         for ratio in self._ratios:
             if only is not None:
-                ratio = Ratio(ratio.units[ratio.units == only], ratio.numerators, ratio.divisors)
+                ratio = replace(ratio, units=ratio.units[ratio.units == only])
             values, errors = self._evaluate(ratio, draws, rng)
-            adopt(ratio.units, values, errors <= self._tolerance(LIMIT))
-        return logs, doubtful | self._is_unserved
+            adopt(ratio.units, values, errors <= self._max_error)
+        return UnitScores(logs, doubtful | self._lacks_integral)
 
     def excluding_units(self) -> np.ndarray:
         """Whether each unit alone shuts the posterior out of some region."""
@@ -230,22 +255,31 @@ class Likelihood:
         if self._finite_sum:
             is_summed_unit[self._finite_sum.units] = True
             is_summed_cell = self._finite_sum.is_summed
-        is_plain = ~is_summed_unit
+        is_plain = ~is_summed_unit  # with nothing summed or integrated out
         for ratio in self._ratios:
             is_plain[ratio.units] = False
 
-        def counts(cells: np.ndarray, units: np.ndarray, breaks: np.ndarray) -> np.ndarray:
+        def counts_against(
+            cells: np.ndarray, units: np.ndarray, breaks_check: np.ndarray
+        ) -> np.ndarray:
             """What is integrated out would follow a continuous move, but in a probe it cannot.
 
-            It may be unable to repair a broken check, so such a move counts all the same.
+            It may be unable to repair a broken check, so such a move counts_against all the same.
             """
             is_covered = is_summed_cell[cells] & is_summed_unit[units]
-            return is_plain[units] | ((graph.is_discrete[cells] | breaks) & ~is_covered)
+            return is_plain[units] | ((graph.is_discrete[cells] | breaks_check) & ~is_covered)
 
-        checks = [(breaches.table, breaches.units) for breaches in self._breaches]
+        checks = [(checks.table, checks.units) for checks in self._checks]
         is_probed = graph.has_evidence & ~self._is_integrated
         return excluding_units(
-            self.bound, graph, self._pilot, self._ranges, is_probed, counts, checks, self._rng
+            self.bound,
+            graph,
+            self._pilot,
+            self._ranges,
+            is_probed,
+            counts_against,
+            checks,
+            self._rng,
         )
 
     def stride(self, draws: Draws) -> int:
@@ -255,20 +289,22 @@ class Likelihood:
 
 
 def pointwise(bound: Bound, draws: Draws, settings: Settings) -> Pointwise:
+    """The pointwise log likelihood of a fit."""
     if not bound.observations:
         return Pointwise({})
     likelihood = Likelihood(bound, draws, settings)
-    units, stride = likelihood.units, likelihood.stride(draws)
+    units = likelihood.units
+    stride = likelihood.stride(draws)
 
     def score(some: Draws) -> tuple[np.ndarray, np.ndarray]:
-        logs, doubtful = likelihood.score(likelihood.whole(some))
+        logs, doubtful = likelihood.score(likelihood.completed(some))
         return logs.reshape(*some.values.shape[:2], units.count), doubtful
 
     thinned, doubtful = score(draws.every(stride))
     doubtful |= likelihood.excluding_units()
 
     def at_every_draw() -> dict[str, np.ndarray]:
-        logs = score(draws)[0]
+        logs, _ = score(draws)
         logs[:, ::stride] = thinned  # so that a saved result gives the same estimate
         return units.by_variable(logs)
 

@@ -15,7 +15,7 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.inference.pointwise.units import Units
 from ppl.ir.grouping import join
-from ppl.ir.statements import Random, RoutineCall, Table, grouped, merge_randoms
+from ppl.ir.statements import Random, RoutineCall, Statement, Table, grouped, merge_randoms
 from ppl.passes.joint import MANY_TABLES, fewer, fewer_definitions
 from ppl.plan.pruning import prune
 
@@ -24,7 +24,7 @@ SEVERAL = -2  # in place of a unit: more than one, or evidence that is no unit
 # Integrating over a local unknown costs its terms for each of its units. Among more units than
 # this, no one of them holds much of the information, so importance sampling does well without.
 MAX_LOCAL_UNITS = 4
-MAX_LOCAL_TERMS = 10
+MAX_LOCAL_TERMS = 10  # its units, and the priors and conditions that read it
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,43 +50,65 @@ class Assignment:
         return Assignment(np.append(self.cells, other.cells), np.append(self.units, other.units))
 
 
-def spread(
-    edges: np.ndarray, size: int, nodes: np.ndarray, labels: np.ndarray, most: int
+def propagate(
+    edges: np.ndarray, size: int, nodes: np.ndarray, labels: np.ndarray, limit: int
 ) -> np.ndarray:
-    """Pass labels from nodes along edges, which are shaped (2, edges).
+    """Pass labels from nodes along edges, which are shaped (2, edges), breadth first.
 
-    Returns each node's labels, padded with NONE. A node keeps `most` + 1 of them, so a last column
-    that is filled means "more than `most`".
+    Returns each node's labels, padded with NONE. A node keeps `limit` + 1 of them, so a last column
+    that is filled means "more than `limit`".
     """
     origins, ends = edges[:, edges[0].argsort(kind="stable")]
-    held = np.full((size, most + 1), NONE, np.int32)
+    reached = np.full((size, limit + 1), NONE, np.int32)
     counts = np.zeros(size, np.int32)
     base = int(labels.max(initial=0)) + 1
     while len(nodes):
+        # The distinct pairs of a node and a label that it lacks, in the order of the nodes.
         nodes, labels = np.divmod(np.unique(nodes * base + labels), base)
-        is_new = (held[nodes] != labels[:, None]).all(1)
+        is_new = (reached[nodes] != labels[:, None]).all(1)
         nodes, labels = nodes[is_new], labels[is_new]
-        place = counts[nodes] + np.arange(len(nodes)) - np.searchsorted(nodes, nodes)
-        fits = place <= most
+
+        # Each label takes its node's next free column, if there is one.
+        column = counts[nodes] + np.arange(len(nodes)) - np.searchsorted(nodes, nodes)
+        fits = column <= limit
         nodes, labels = nodes[fits], labels[fits]
-        held[nodes, place[fits]] = labels
+        reached[nodes, column[fits]] = labels
         np.add.at(counts, nodes, 1)
+
         source, edge = join(nodes, origins)
         nodes, labels = ends[edge], labels[source]
-    return held
+    return reached
 
 
-def _sole(held: np.ndarray) -> np.ndarray:
+def _reachable(edges: np.ndarray, size: int, nodes: np.ndarray) -> np.ndarray:
+    """Whether each node is one of these, or lies on a path from one."""
+    return propagate(edges, size, nodes, np.zeros_like(nodes), limit=0)[:, 0] != NONE
+
+
+def _only_label(reached: np.ndarray) -> np.ndarray:
     """The label of each node that has exactly one, and otherwise NONE."""
-    return np.where(held[:, 1] == NONE, held[:, 0], NONE)
+    return np.where(reached[:, 1] == NONE, reached[:, 0], NONE)
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.empty(0, np.int64), *arrays])
 
 
-class Graph:
-    """Nodes are the cells, then the rows of terms. An edge goes from a reader to what it reads."""
+class UnitGraph:
+    """Nodes are the cells, then the rows of terms. An edge goes from a reader to what it reads.
+
+    These arrays have an entry for each node:
+
+        is_discrete    a discrete unknown
+        has_evidence   an unknown with an observation or a condition on or below it
+        is_predicted   any other unknown
+        unit_below     the one unit on or below the node; or NONE, or SEVERAL
+        sole_unit      for an unknown, the one unit below it, conditions aside; or NONE
+        owner          the same, if no condition lies below it either
+        readers        the labels of the terms that read it
+
+    `own` and `local` pair the unknowns of those two kinds with their units.
+    """
 
     def __init__(self, bound: Bound, units: Units) -> None:
         self.units = units
@@ -94,12 +116,7 @@ class Graph:
         self._edges = [np.empty((2, 0), np.int64)]
         self.definitions = fewer_definitions(bound.builder.definitions)
         for statement in self.definitions:
-            if isinstance(statement, RoutineCall):
-                rows = self._new_nodes(statement.count)[:, None]
-                self._link(statement.writes, rows)
-                self._link(rows, statement.inputs)
-            else:
-                self._link_reads(statement.writes[:, 0], statement)
+            self._link_definition(statement)
         many = len(bound.randoms) > MANY_TABLES
         self.randoms = merge_randoms(bound.randoms) if many else bound.randoms
         self.observations = [self._term(o.table, units.of_rows[o]) for o in bound.observations]
@@ -111,6 +128,7 @@ class Graph:
         self.edges = np.concatenate(self._edges, 1)
         self.is_discrete = self.mask([random for random in self.randoms if random.discrete])
         self._find_owners()
+        self._find_readers()
         self._find_local_unknowns()
 
     @property
@@ -123,6 +141,14 @@ class Graph:
 
     def _link(self, readers: np.ndarray, read: np.ndarray) -> None:
         self._edges.append(np.reshape(np.broadcast_arrays(readers, read), (2, -1)))
+
+    def _link_definition(self, statement: Statement) -> None:
+        if isinstance(statement, RoutineCall):  # all that a call writes depends on all its inputs
+            rows = self._new_nodes(statement.count)[:, None]
+            self._link(statement.writes, rows)
+            self._link(rows, statement.inputs)
+        else:
+            self._link_reads(statement.writes[:, 0], statement)
 
     def _link_reads(self, nodes: np.ndarray, table: Table) -> None:
         for read in table.reads:
@@ -164,9 +190,8 @@ class Graph:
             if random.geometry == "ordered":  # one element's share is no normalised density
                 restricted.append(random.target)
         upwards = np.concatenate(edges, 1)
-        below = spread(upwards, self.size, *self._observed_rows(), most=1)
-        seeds = _joined(restricted)
-        is_restricted = spread(upwards, self.size, seeds, 0 * seeds, most=0)[:, 0] != NONE
+        below = propagate(upwards, self.size, *self._observed_rows(), limit=1)
+        is_restricted = _reachable(upwards, self.size, _joined(restricted))
 
         is_shared = is_restricted | (below[:, 1] != NONE)
         self.unit_below = np.where(is_shared, SEVERAL, below[:, 0])  # for any node
@@ -174,12 +199,12 @@ class Graph:
         is_random = self.mask(self.randoms)
         self.has_evidence = is_random & ((below[:, 0] != NONE) | is_restricted)
         self.is_predicted = is_random & ~self.has_evidence
-        self.sole_unit = np.where(is_random, _sole(below), NONE)  # constraints aside
+        self.sole_unit = np.where(is_random, _only_label(below), NONE)  # constraints aside
         self.owner = np.where(is_restricted, NONE, self.sole_unit)
         cells = np.flatnonzero(self.owner != NONE)
         self.own = Assignment(cells, self.owner[cells])
 
-    def _find_local_unknowns(self) -> None:
+    def _find_readers(self) -> None:
         """Pass each term's label up to the cells that it reads.
 
         A unit, with the priors of its own unknowns, has its number for a label. Any other row has
@@ -196,10 +221,13 @@ class Graph:
         for term in self.constraints:
             nodes.append(term.nodes)
             labels.append(count + term.nodes)
-        self.readers = spread(
+        self.readers = propagate(
             self.edges, self.size, _joined(nodes), _joined(labels), MAX_LOCAL_TERMS
         )
 
+    def _find_local_unknowns(self) -> None:
+        """The shared scalars that few terms and few units read."""
+        count = self.units.count
         scalar = self.mask([random for random in self.randoms if random.width == 1])
         few_terms = self.readers[:, -1] == NONE
         cells = np.flatnonzero(scalar & few_terms & self.has_evidence & (self.owner == NONE))
@@ -209,8 +237,8 @@ class Graph:
         # unknown, only the variables that read it count, so that other data change nothing.
         peers = np.where(is_unit, self._peers()[np.where(is_unit, readers, 0)], 0).max(1)
         peers = np.where(self.is_discrete[cells], count, peers)
-        most = np.clip((peers - 1) // 2, 1, MAX_LOCAL_UNITS)
-        rows, columns = np.nonzero(is_unit & (is_unit.sum(1) <= most)[:, None])
+        max_units = np.clip((peers - 1) // 2, 1, MAX_LOCAL_UNITS)
+        rows, columns = np.nonzero(is_unit & (is_unit.sum(1) <= max_units)[:, None])
         self.local = Assignment(cells[rows], readers[rows, columns])
 
     def _peers(self) -> np.ndarray:
@@ -223,12 +251,12 @@ class Graph:
 
     def reaches(self, cells: np.ndarray) -> np.ndarray:
         """Whether each node reads one of the cells, directly or through definitions."""
-        return spread(self.edges[::-1], self.size, cells, 0 * cells, most=0)[:, 0] != NONE
+        return _reachable(self.edges[::-1], self.size, cells)
 
     def units_reading(self, cells: np.ndarray) -> np.ndarray:
         reached = self.reaches(cells)
         nodes, units = self._observed_rows()
-        return np.bincount(units[reached[nodes]], minlength=self.units.count) > 0
+        return self.units.mask(units[reached[nodes]])
 
     def blankets(self, assignment: Assignment) -> np.ndarray:
         """For each node, the one unit whose assigned cells it reads, or NONE.
@@ -236,11 +264,11 @@ class Graph:
         A row that reads a prediction is no part of the posterior, so it is in no blanket.
         """
         predicted = np.flatnonzero(self.is_predicted)
-        nobody = self.units.count
+        no_unit = self.units.count
         nodes = np.append(assignment.cells, predicted)
-        labels = np.append(assignment.units, np.full(len(predicted), nobody))
-        unit = _sole(spread(self.edges[::-1], self.size, nodes, labels, most=1))
-        return np.where(unit == nobody, NONE, unit)
+        labels = np.append(assignment.units, np.full(len(predicted), no_unit))
+        unit = _only_label(propagate(self.edges[::-1], self.size, nodes, labels, limit=1))
+        return np.where(unit == no_unit, NONE, unit)
 
     def in_rounds(self, assignment: Assignment) -> list[Assignment]:
         """Split it so that no term reads the cells of two units of a round, by greedy colouring.
@@ -257,7 +285,8 @@ class Graph:
         for unit, labels in sorted(blankets.items()):
             uses = [taken.setdefault(label, set()) for label in labels - {NONE}]
             busy = set().union(*uses)
-            rounds[unit] = chosen = min(set(range(1, len(busy) + 2)) - busy)
+            chosen = min(set(range(1, len(busy) + 2)) - busy)
+            rounds[unit] = chosen
             for use in uses:
                 use.add(chosen)
         numbers = rounds[assignment.units]

@@ -1,7 +1,7 @@
 """Each unit's likelihood given the other data, with all finite unknowns summed out together.
 
 Let Z be the sum over the finite unknowns, and Z_i the same without unit i's likelihood f_i. The
-answer is Z / Z_i. If each f_i is replaced by f_i + exp(a_i), with exp(a_i) too small to matter,
+answer is Z / Z_i. If each f_i is replaced by f_i + exp(a_i), with a floor a_i too low to matter,
 
     d log Z / d a_i = exp(a_i) Z_i / Z,
 
@@ -17,7 +17,7 @@ from ppl.bind.bound import Bound, Observation
 from ppl.inference.answer import Draws
 from ppl.inference.generated_quantities import replay
 from ppl.inference.pointwise.integrand import branched
-from ppl.inference.pointwise.ownership import Graph
+from ppl.inference.pointwise.ownership import NONE, UnitGraph
 from ppl.inference.pointwise.units import first_rows
 from ppl.inference.threads import slices
 from ppl.ir.arrays import fold
@@ -31,12 +31,14 @@ from ppl.native.library import Chain
 from ppl.passes.joint import Joint, fewer
 from ppl.passes.marginalisation import marginalise
 
-MARGIN = 300.0  # a_i lies this far below a typical log f_i: well clear of underflow, at -708
-CLIQUE_ENTRIES_PER_TERM = 3000
+FLOOR_DEPTH = 300.0  # a_i lies this far below a typical log f_i: well clear of underflow, at -708
+MIN_CLEARANCE = 30.0  # of every answer above its a_i, which then changes it by under 1e-13
+CLIQUE_ENTRIES_PER_TERM = 3000  # the most that a sum may cost, for each term that it covers
 MAX_CLIQUE_ENTRIES = 2e6  # in all; each draw takes a pass over them
 
 
 def _row_for_each_unit(observation: Observation, builder: Builder) -> Table:
+    """The observation's table, with the rows of each vector added up."""
     table = observation.table
     if not observation.joint:
         return table
@@ -46,30 +48,41 @@ def _row_for_each_unit(observation: Observation, builder: Builder) -> Table:
     return Table(units.count, fold("add", units, units.subset(owner), table.expr), table.origin)
 
 
+def _floored_likelihoods(
+    bound: Bound, graph: UnitGraph, builder: Builder, units: np.ndarray, floor_cells: np.ndarray
+) -> list[Table]:
+    """log(f_i + exp(a_i)) for these units, whose a_i are in `floor_cells`; log f_i for the rest."""
+    floor_of = np.full(graph.units.count, NONE)
+    floor_of[units] = floor_cells
+    terms = []
+    for observation in bound.observations:
+        table = _row_for_each_unit(observation, builder)
+        floors = floor_of[graph.units.of_rows[observation][first_rows(observation)]]
+        has_floor = floors != NONE
+        terms += where(table, ~has_floor)
+        for part in where(table, has_floor):
+            terms.append(part.having(logsumexp([part.expr, cell(floors[has_floor])])))
+    return terms
+
+
 class FiniteSum:
-    """For some units, given the typical log likelihood of every unit.
+    """log(Z / Z_i) for some units, given the typical log likelihood of every unit.
 
     `is_summed` marks the cells that the planner could afford to sum over.
     """
 
-    def __init__(self, bound: Bound, graph: Graph, units: np.ndarray, typical: np.ndarray) -> None:
+    def __init__(
+        self, bound: Bound, graph: UnitGraph, units: np.ndarray, typical: np.ndarray
+    ) -> None:
         builder = branched(bound).builder
         builder.definitions = list(graph.definitions)
         cells = builder.cells
         self.units = units
-        self._floors = typical[units] - MARGIN
+        self._floors = typical[units] - FLOOR_DEPTH
         self._floor_cells = cells.allocate(len(units))
         cells.preset(self._floor_cells, self._floors)
 
-        floor_of = np.zeros(graph.units.count, np.int64)
-        floor_of[units] = self._floor_cells
-        terms = []
-        for observation in bound.observations:
-            table = _row_for_each_unit(observation, builder)
-            floors = floor_of[graph.units.of_rows[observation][first_rows(observation)]]
-            terms += where(table, floors == 0)
-            for part in where(table, floors > 0):
-                terms.append(part.having(logsumexp([part.expr, cell(floors[floors > 0])])))
+        terms = _floored_likelihoods(bound, graph, builder, units, self._floor_cells)
         randoms = [part for r in graph.randoms for part in where(r, graph.has_evidence[r.target])]
         terms += [random.density for random in randoms]
         terms += [term.table for term in graph.constraints]
@@ -78,13 +91,13 @@ class FiniteSum:
             terms += where(guard.table, ~predicted[guard.nodes])
 
         joint = Joint(cells, builder.definitions, randoms, fewer(terms))
-        summed, rest = marginalise(joint, CLIQUE_ENTRIES_PER_TERM, total=MAX_CLIQUE_ENTRIES)
+        summed, remaining = marginalise(joint, CLIQUE_ENTRIES_PER_TERM, total=MAX_CLIQUE_ENTRIES)
         self.is_summed = graph.mask(summed.randoms if summed else [])
         self.work = 0.0  # for a draw
         if summed is None:
             return
         is_floor = cells.mask([self._floor_cells])
-        outside = [part for t in rest.terms for part in where(t, rows_reading(t, is_floor))]
+        outside = [part for t in remaining.terms for part in where(t, rows_reading(t, is_floor))]
         self._kernel = Kernel(joint.program([*summed.statements, *outside]), is_floor)
         self._chain = Chain(cells.state(), np.random.SeedSequence(0))  # it draws nothing
         self.work = self._kernel.work
@@ -96,8 +109,8 @@ class FiniteSum:
         logs = np.empty((len(values), len(self.units)))
         for first, last in slices(len(values), self.work):
             rows = values[first:last]
-            slopes = replay(self._kernel, self._chain, draws.cells, rows, self._floor_cells, True)[
-                1
-            ]
+            _, slopes = replay(
+                self._kernel, self._chain, draws.cells, rows, self._floor_cells, adjoints=True
+            )
             logs[first:last] = self._floors - np.log(slopes)
-        return logs, bool((logs.min(0) > self._floors + MARGIN / 10).all())
+        return logs, bool((logs.min(0) > self._floors + MIN_CLEARANCE).all())

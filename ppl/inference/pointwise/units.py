@@ -18,7 +18,7 @@ def first_rows(observation: Observation) -> np.ndarray:
 
 
 class Units:
-    """They are numbered variable by variable, and within a variable by their first elements."""
+    """The units' numbers: variable by variable, and within a variable by their first elements."""
 
     def __init__(self, observations: Sequence[Observation]) -> None:
         self.count = 0
@@ -29,9 +29,10 @@ class Units:
             self._number(group)
 
     def _number(self, group: Sequence[Observation]) -> None:
+        """Number the units of one variable, which several statements may observe."""
         starts = [first_rows(observation) for observation in group]
-        places = np.concatenate([o.offsets[rows] for o, rows in zip(group, starts)])
-        ranks = places.argsort(kind="stable").argsort()
+        first_elements = np.concatenate([o.offsets[rows] for o, rows in zip(group, starts)])
+        ranks = first_elements.argsort(kind="stable").argsort()
         lengths = [np.diff(rows, append=o.table.count) for o, rows in zip(group, starts)]
         of_rows = np.repeat(ranks, np.concatenate(lengths))
         ends = np.cumsum([observation.table.count for observation in group])
@@ -40,8 +41,12 @@ class Units:
         name = group[0].table.origin.name
         offsets = np.concatenate([observation.offsets for observation in group])
         self.of_elements[name] = of_rows[offsets.argsort(kind="stable")]
-        self.of_variable[name] = slice(self.count, self.count + len(places))
-        self.count += len(places)
+        self.of_variable[name] = slice(self.count, self.count + len(first_elements))
+        self.count += len(first_elements)
+
+    def mask(self, units: np.ndarray) -> np.ndarray:
+        """Whether each unit is among these."""
+        return np.bincount(units, minlength=self.count) > 0
 
     def by_variable(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Split an array whose last axis runs over the units."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound, Observation, Use
 from ppl.inference.pointwise.integrand import branched
-from ppl.inference.pointwise.ownership import NONE, SEVERAL, Graph
+from ppl.inference.pointwise.ownership import NONE, SEVERAL, UnitGraph
 from ppl.inference.pointwise.units import Units
 from ppl.ir.arrays import fold
 from ppl.ir.expr import data, fault
@@ -26,7 +26,7 @@ from ppl.ir.statements import Table, grouped
 
 
 @dataclass(frozen=True, eq=False)
-class Breaches:
+class BrokenChecks:
     """Rows that are 1 where a check is broken, and the unit that alone relies on each."""
 
     table: Table
@@ -35,24 +35,30 @@ class Breaches:
 
 def units_of_uses(bound: Bound, units: Units) -> dict[Use, np.ndarray]:
     """For the uses that are observations, the unit of each row."""
-    found = {
+    observed = {
         (o.table.origin.span, o.table.origin.rows): units.of_rows[o] for o in bound.observations
     }
-    keys = {use: (cast(tuple, use.statement)[1], use.rows) for use in bound.uses}
-    return {use: found[key] for use, key in keys.items() if use.target is None and key in found}
+    by_use = {}
+    for use in bound.uses:
+        span = cast(tuple, use.statement)[1]
+        if use.target is None and (span, use.rows) in observed:
+            by_use[use] = observed[span, use.rows]
+    return by_use
 
 
-def with_checks_in_units(bound: Bound) -> tuple[Bound, list[Breaches]]:
+def with_checks_in_units(bound: Bound) -> tuple[Bound, list[BrokenChecks]]:
     """A copy with the same density, in which such checks have moved into the observations."""
     bound = branched(bound)
     builder = bound.builder
     if not builder.guards:
         return bound, []
     units = Units(bound.observations)
-    below, observed = Graph(bound, units).unit_below, units_of_uses(bound, units)
+    below = UnitGraph(bound, units).unit_below
+    observed = units_of_uses(bound, units)
     uses = {group[0].statement: group for group in grouped(bound.uses, lambda use: use.statement)}
 
     def served_by(use: Use) -> np.ndarray:
+        """For each row of a statement, the one unit that needs it; or NONE, or SEVERAL."""
         if use.target is not None:
             return below[use.target]
         return np.where(use.seen, observed.get(use, np.full(use.rows.count, SEVERAL)), NONE)
@@ -62,15 +68,18 @@ def with_checks_in_units(bound: Bound) -> tuple[Bound, list[Breaches]]:
         table = shared[0].table
         relying = [use for guard in shared for use in uses.get(guard.statement, ())]
         owners = _owners(table, [(use.rows, served_by(use)) for use in relying])
-        is_owned, broken = (owners != NONE) & (owners != SEVERAL), table.expr.args[0]
+        is_owned = (owners != NONE) & (owners != SEVERAL)
+        broken = table.expr.args[0]  # a guard is fault(broken, message)
         if is_owned.any():
             rows = np.flatnonzero(is_owned)
-            moved.append(Breaches(table.having(broken).take(rows), owners[rows]))
+            moved.append(BrokenChecks(table.having(broken).take(rows), owners[rows]))
             table = table.having(fault(broken & data(~is_owned), table.expr.value))
         if not is_owned.all():
             remaining += [replace(guard, table=table) for guard in shared]
     builder.guards = remaining
-    bound.observations = [_checked(o, units.of_rows[o], moved, builder) for o in bound.observations]
+    bound.observations = [
+        _with_checks(o, units.of_rows[o], moved, builder) for o in bound.observations
+    ]
     return bound, moved
 
 
@@ -78,19 +87,22 @@ def _owners(guard: Table, uses: Sequence[tuple[Rows, np.ndarray]]) -> np.ndarray
     """For each row of a guard, the unit that is served in the same iteration of their loops."""
     rows = guard.origin.rows
     assert rows is not None
-    lineage, owners = list(rows.lineage()), np.full(guard.count, NONE)
+    lineage = list(rows.lineage())
+    owners = np.full(guard.count, NONE)
     for used, served in uses:
         shared = next((outer for outer in used.lineage() if outer in lineage), None)
         if shared is None:
-            found = np.repeat(_merged(served, np.zeros(used.count, np.int64), 1), rows.count)
+            units = np.repeat(
+                _unit_of_places(served, np.zeros(used.count, np.int64), 1), rows.count
+            )
         else:
-            found = _merged(served, used.within(shared), shared.count)[rows.within(shared)]
+            units = _unit_of_places(served, used.within(shared), shared.count)[rows.within(shared)]
         places = np.append(np.arange(guard.count), np.arange(rows.count) % guard.count)
-        owners = _merged(np.append(owners, found), places, guard.count)
+        owners = _unit_of_places(np.append(owners, units), places, guard.count)
     return owners
 
 
-def _merged(units: np.ndarray, places: np.ndarray, count: int) -> np.ndarray:
+def _unit_of_places(units: np.ndarray, places: np.ndarray, count: int) -> np.ndarray:
     """For each of `count` places, the one unit that falls there, or NONE, or SEVERAL."""
     units, places = units[units != NONE], places[units != NONE]
     merged = np.full(count, NONE)
@@ -99,20 +111,20 @@ def _merged(units: np.ndarray, places: np.ndarray, count: int) -> np.ndarray:
     return merged
 
 
-def _checked(
-    observation: Observation, units: np.ndarray, moved: Sequence[Breaches], builder: Builder
+def _with_checks(
+    observation: Observation, units: np.ndarray, moved: Sequence[BrokenChecks], builder: Builder
 ) -> Observation:
     """With no density on a unit's first row where one of the unit's checks is broken."""
     table = observation.table
     frame = Frame(builder, Rows(table.count))
     present, firsts = np.unique(units, return_index=True)
-    for breaches in moved:
-        rows = np.flatnonzero(np.isin(breaches.units, present))
+    for checks in moved:
+        rows = np.flatnonzero(np.isin(checks.units, present))
         if not len(rows):
             continue
-        places = firsts[np.searchsorted(present, breaches.units[rows])]
+        places = firsts[np.searchsorted(present, checks.units[rows])]
         order = places.argsort(kind="stable")
-        broken = breaches.table.take(rows[order]).expr
+        broken = checks.table.take(rows[order]).expr
         if not np.array_equal(places[order], np.arange(table.count)):
             broken = fold("add", frame, frame.subset(places[order]), broken) > 0
         table = table.having(select(broken, MINUS_INF, table.expr))

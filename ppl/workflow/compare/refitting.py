@@ -1,4 +1,4 @@
-"""Leaving an observation out in earnest, where reweighting the fit's draws cannot be trusted.
+"""Refitting without an observation, where reweighting the fit's draws cannot be trusted.
 
 p(y_i | y_-i) is Z / Z_i, the ratio of the evidence with and without y_i. It is exact if both are.
 Otherwise the draws of both fits estimate it by bridge sampling (Meng and Wong 1996).
@@ -27,8 +27,8 @@ from ppl.ir.cost import work_of
 from ppl.plan.simplification import simplified
 from ppl.workflow.fit import Fit
 
-BUDGET = 2e10  # about 20 s, for all the refits of a model
-SETTING_UP = 5e7  # the work of planning a fit, and of loading its kernels
+MAX_WORK = 2e10  # about 20 s, for all the refits of a model
+SETUP_WORK = 5e7  # the work of planning a fit, and of loading its kernels
 DENSITIES_PER_STEP = 5  # a gradient costs about three, and warm-up adds half as much again
 STEPS_PER_DRAW = 20  # where the sampler does not count them
 BRIDGE_DRAWS = 4000  # from each fit, at most
@@ -43,14 +43,15 @@ def refitted(fit: Fit, loo: Loo) -> Loo:
         return loo
     draws = fit.draws
     likelihood = Likelihood(fit.bound, draws, fit.settings)
-    affordable = int(BUDGET / (_work_of_fit(fit) + 2 * BRIDGE_DRAWS * likelihood.work))
+    affordable = int(MAX_WORK / (_work_of_fit(fit) + 2 * BRIDGE_DRAWS * likelihood.work))
     if loo.unreliable > affordable:
         return loo
     suspects = int((loo.k > min(SUSPECT_K, loo.k_limit)).sum())
     pointwise, k = loo.pointwise.copy(), loo.k.copy()
     for unit in np.argsort(-loo.k)[: min(suspects, affordable)].tolist():
         with contextlib.suppress(Error):  # as when the posterior is improper without it
-            if (elpd := _left_out(fit, draws, likelihood, unit)) is not None:
+            elpd = _refitted_elpd(fit, draws, likelihood, unit)
+            if elpd is not None:
                 pointwise[unit] = elpd
                 k[unit] = -math.inf
         if k[unit] > loo.k_limit:
@@ -63,7 +64,7 @@ def _work_of_fit(fit: Fit) -> float:
     density = sum(map(work_of, joint.program(joint.terms)))
     counted = np.nansum(fit.answer.sampler_stats.get("n_steps", 0))
     steps = counted or STEPS_PER_DRAW * math.prod(fit.draws.values.shape[:2])
-    return SETTING_UP + DENSITIES_PER_STEP * density * float(steps)
+    return SETUP_WORK + DENSITIES_PER_STEP * density * float(steps)
 
 
 def _without(bound: Bound, unit: int) -> Bound:
@@ -80,24 +81,25 @@ def _without(bound: Bound, unit: int) -> Bound:
         if len(rows) == observation.table.count:
             kept.append(observation)
         elif len(rows):
-            table = observation.table.take(rows)
-            kept.append(
-                replace(
-                    observation,
-                    table=table,
-                    offsets=observation.offsets[rows],
-                    group=observation.group[rows],
-                    masses=observation.masses[rows],
-                )
-            )
+            kept.append(_take_rows(observation, rows))
     return replace(branched(bound), observations=kept, uses=uses)
+
+
+def _take_rows(observation: Observation, rows: np.ndarray) -> Observation:
+    return replace(
+        observation,
+        table=observation.table.take(rows),
+        offsets=observation.offsets[rows],
+        group=observation.group[rows],
+        masses=observation.masses[rows],
+    )
 
 
 def _exact_evidence(answer: Answer) -> float | None:
     return answer.log_evidence if answer.method in ("exact", "direct") else None
 
 
-def _left_out(fit: Fit, draws: Draws, likelihood: Likelihood, unit: int) -> float | None:
+def _refitted_elpd(fit: Fit, draws: Draws, likelihood: Likelihood, unit: int) -> float | None:
     """log p(y_i | y_-i), or None if the refit cannot give it."""
     bound = _without(fit.bound, unit)
     settings = replace(fit.settings, method="auto", draws=None, warmup=None, thin=1)
@@ -114,9 +116,12 @@ def _left_out(fit: Fit, draws: Draws, likelihood: Likelihood, unit: int) -> floa
         assert answer.sampler is not None
         answer.draws = answer.sampler(BRIDGE_DRAWS)
     full, reduced = _thinned(draws), _thinned(answer.draws)
-    both = [likelihood.whole(full).values, likelihood.whole(reduced, bound).values]
-    logs = likelihood.score(Draws(likelihood.cells, np.concatenate(both, 1)), unit)[0][:, unit]
-    at_full, at_reduced = np.split(np.where(logs < np.inf, logs, -np.inf), [both[0].shape[1]])
+    # The two posteriors differ by the unit's likelihood, so the bridge needs it at both's draws.
+    parts = [likelihood.completed(full).values, likelihood.completed(reduced, bound).values]
+    pooled = Draws(likelihood.cells, np.concatenate(parts, axis=1))
+    logs = likelihood.score(pooled, only=unit).logs[:, unit]
+    logs = np.where(logs < np.inf, logs, -np.inf)
+    at_full, at_reduced = np.split(logs, [parts[0].shape[1]])
     elpd, error = bridge(
         at_full.reshape(full.values.shape[:2]), at_reduced.reshape(reduced.values.shape[:2])
     )

@@ -11,7 +11,7 @@ import ppl
 from ppl.inference.answer import Draws
 from ppl.inference.approximate.bridge_sampling import bridged
 from ppl.inference.smc import sequential
-from ppl.workflow.compare import comparison
+from ppl.workflow.compare import marginal_likelihood
 
 PRIORS = "data year[N], y[N]\na ~ Normal(0, 100)\nb ~ Normal(0, 1)\nsigma ~ HalfNormal(2)\n"
 FLAT = PRIORS + "y ~ Normal(a, sigma)"
@@ -54,7 +54,7 @@ def test_the_evidence_counts_a_mode_that_tempering_loses(data):
 
 
 def test_particles_that_contradict_the_fit_give_no_evidence(monkeypatch):
-    monkeypatch.setattr(comparison, "bridged", lambda *_: None)
+    monkeypatch.setattr(marginal_likelihood, "bridged", lambda *_: None)
     result = compare(data := trend(0.03))
     flat, either = (result.figures[name]["log_evidence"] for name in ("flat", "either"))
     assert flat == pytest.approx(true_evidences(data)[0], abs=0.3)
@@ -62,8 +62,8 @@ def test_particles_that_contradict_the_fit_give_no_evidence(monkeypatch):
 
 
 def test_evidence_that_would_cost_too_much_is_left_out(monkeypatch):
-    monkeypatch.setattr(comparison, "bridged", lambda *_: None)
-    monkeypatch.setattr(comparison, "EVIDENCE_BUDGET", 1e3)
+    monkeypatch.setattr(marginal_likelihood, "bridged", lambda *_: None)
+    monkeypatch.setattr(marginal_likelihood, "MAX_SMC_WORK", 1e3)
     result = compare(trend(0.03))
     assert math.isnan(result.figures["flat"]["log_evidence"])
     assert result.converged and "would take too long" in result.warnings[0]

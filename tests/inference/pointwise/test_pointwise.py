@@ -163,8 +163,10 @@ def test_a_rows_own_unknowns_are_integrated_out(kind):
     loop = "for i in 1..N:\n    " + body.replace("; ", "\n    ")
     post = fit(f"{header}{loop}\nquery m, s", {"y": y}, draws=100, warmup=150)
     errors = post.log_likelihood()["y"] - marginal(y, post["m"][..., None], post["s"][..., None])
-    assert errors.std() < likelihood.AIM[0]
-    assert abs(errors.mean((0, 1))).max() < 5 * likelihood.AIM[0] / math.sqrt(len(errors[0]) * 4)
+    assert errors.std() < likelihood.TARGET_ERROR.of_unit
+    assert abs(errors.mean((0, 1))).max() < 5 * likelihood.TARGET_ERROR.of_unit / math.sqrt(
+        len(errors[0]) * 4
+    )
     assert np.isfinite(post.loo().k.clip(0)).all()
 
 
@@ -254,7 +256,9 @@ def test_labels_beside_other_rows_with_real_unknowns():
         stats.nbinom.logpmf(COUNTS, 2, 0.5),
     ]
     assert loo.unreliable == 0
-    assert loo.pointwise == pytest.approx(np.concatenate(wanted), abs=likelihood.AIM[0])
+    assert loo.pointwise == pytest.approx(
+        np.concatenate(wanted), abs=likelihood.TARGET_ERROR.of_unit
+    )
 
 
 def test_a_count_that_three_observations_share():
@@ -336,7 +340,7 @@ t ~ LogNormal(0, 1)
 for i in 1..N: y[i] ~ Normal(0, t)
 """
     bound = ppl.parse(text).problem({"y": Y}).bind().bound
-    assert not len(likelihood.Graph(bound, likelihood.Units(bound.observations)).local.cells)
+    assert not len(likelihood.UnitGraph(bound, likelihood.Units(bound.observations)).local.cells)
 
 
 def test_a_row_that_all_but_rules_a_region_out_is_not_trusted():

@@ -1,13 +1,14 @@
 """What `compare` refits, what it leaves blank, and how it pairs and ranks."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import ppl
-from ppl.workflow.compare import comparison, refitting
+from ppl.workflow.compare import marginal_likelihood, refitting
 
 Y = np.array([0.4, 2.1, 1.3, 3.9, 0.8, 2.6, 1.7, 0.2, 2.9, 1.1])
 K = np.array([0, 3, 1, 4, 0, 2, 2, 5, 1, 1])
@@ -61,7 +62,7 @@ def test_a_refit_of_an_exact_model_is_exact():
 
 
 def test_a_score_that_cannot_be_mended_fails_and_does_not_rank(monkeypatch):
-    monkeypatch.setattr(refitting, "BUDGET", 0)
+    monkeypatch.setattr(refitting, "MAX_WORK", 0)
     result = compare({"y": Y}, top=TOP, mean=MEAN)
     assert not result.converged and "1 of 10 observations" in result.warnings[0]
     assert result.ranked_by == "log_evidence"
@@ -105,11 +106,11 @@ def test_evidence_of_another_event_or_of_none_gives_no_probability(other):
 
 def test_an_evidence_that_fails_its_diagnostics_is_left_out(monkeypatch):
     def with_few_particles(bound, settings, **options):
-        return run(bound, comparison.dataclasses.replace(settings, draws=40), **options)
+        return run(bound, replace(settings, draws=40), **options)
 
-    run = comparison.sequential.run
-    monkeypatch.setattr(comparison.sequential, "run", with_few_particles)
-    monkeypatch.setattr(comparison, "bridged", lambda *_: None)
+    run = marginal_likelihood.sequential.run
+    monkeypatch.setattr(marginal_likelihood.sequential, "run", with_few_particles)
+    monkeypatch.setattr(marginal_likelihood, "bridged", lambda *_: None)
     result = compare({"y": Y}, mean=MEAN, spread="data y[N]\ns ~ HalfNormal(2)\ny ~ Normal(2, s)")
     assert math.isnan(result.figures["spread"]["log_evidence"])
     assert np.isnan(column(result, "probability")).all()
