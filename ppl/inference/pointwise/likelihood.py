@@ -36,7 +36,7 @@ from ppl.ir.frames import Frame
 from ppl.ir.rows import Rows
 from ppl.passes.potentials import is_finite
 
-STREAM_PURPOSE = 40  # the purpose of this module's random streams
+STREAM_PURPOSE = 40  # keeps this module's random streams apart from all others
 PILOT_DRAWS = 400  # from which all is decided
 PILOT_THINNING = 8  # for the trial of an integral that is optional
 # The variance of a Gaussian unit's log likelihood is at least h^2 / 2, where its leverage h is also
@@ -104,7 +104,7 @@ class Likelihood:
         total = math.prod(draws.values.shape[:2])
         self._pilot = self.completed(draws.every(max(1, total // PILOT_DRAWS)))
         self._ranges = DiscreteRanges.of(graph.size, graph.randoms, self._pilot)
-        # No test of weights sees a discrete value that is never drawn, so those is_required go.
+        # No test of weights sees a discrete value that is never drawn, so those are always summed.
         is_required = (graph.is_discrete | (graph.sole_unit != NONE))[graph.local.cells]
         needed = graph.own + graph.local.where(is_required)
         self._integrate(self._sum_finite(needed))
@@ -264,7 +264,7 @@ class Likelihood:
         ) -> np.ndarray:
             """What is integrated out would follow a continuous move, but in a probe it cannot.
 
-            It may be unable to repair a broken check, so such a move counts_against all the same.
+            It may be unable to repair a broken check, so such a move counts all the same.
             """
             is_covered = is_summed_cell[cells] & is_summed_unit[units]
             return is_plain[units] | ((graph.is_discrete[cells] | breaks_check) & ~is_covered)
