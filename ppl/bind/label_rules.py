@@ -240,14 +240,7 @@ class LabelRules:
     def _require_order(self, node: tree.Node, place: Surroundings, user: str) -> None:
         enum = self._enum(node, place)
         if enum is not None and not self.enums[enum].ordered:
-            labels = self.enums[enum]
-            raise ModelError(
-                f"{user} needs an order, but `{node.span.text}` holds labels of {enum}, "
-                "which have none",
-                node.span,
-                [f"they come from {labels.origin}, where nothing says what their order is"],
-                f"list them in their order: {enum_line(enum, labels)}",
-            )
+            raise _no_order(node, user, enum, self.enums[enum])
 
     def _require_number(self, node: tree.Node, place: Surroundings, user: str) -> None:
         """A label computes as its position, which a dose of 0, 10 or 50 must not pass for."""
@@ -327,6 +320,25 @@ def require_same_labels(
             [f"{own} has {labels.listing()}", f"{expected} has {others.listing()}"],
             "if they name the same things, declare both inputs with one enum",
         )
+
+
+def _no_order(node: tree.Node, user: str, enum: str, labels: Labels) -> ModelError:
+    subject = f"{user} needs an order, but `{node.span.text}` holds labels of {enum}"
+    by_value = Labels.found(labels, enum)
+    if by_value.ordered:
+        return ModelError(
+            f"{subject}, which do not stand in the order of their values",
+            node.span,
+            [f"they are {labels.listing()}; in a prediction, new labels follow the fitted ones"],
+            f"for its values, declare it without `: {enum}`; "
+            f"or list them all in their order before fitting: {enum_line(enum, by_value)}",
+        )
+    return ModelError(
+        f"{subject}, which have none",
+        node.span,
+        [f"they come from {labels.origin}, where nothing says what their order is"],
+        f"list them in their order: {enum_line(enum, labels)}",
+    )
 
 
 def enum_line(enum: str, labels: Labels) -> str:

@@ -10,12 +10,13 @@ import numpy as np
 from ppl.data.cell_text import MISSING, is_number, is_value, tidy
 from ppl.data.dataset import Dataset
 from ppl.data.notes import Body, data_rows
-from ppl.data.packed import Packed, pack
+from ppl.data.packed import CellBlock, Packed
 from ppl.data.python_values import MAX_IMPLIED_CELLS
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
 
 TOP_ROWS = 60  # the separator and the header are sought among these
+MAX_UNCOMPRESSED_BYTES = 2**24  # of a table's text; below this, memory is not worth the time
 
 
 def find_header(top: Sequence[Sequence[str]], origin: str) -> int:
@@ -28,19 +29,25 @@ def find_header(top: Sequence[Sequence[str]], origin: str) -> int:
     if not rows:
         raise DataError(f"{origin} is empty", hint="a table has a header row, then its data")
     last_numeric = max((i for i, row in rows.items() if any(map(is_value, row))), default=-1)
-    header, widest = min(rows), -1
+    header = min(rows)
+    widest = -1
     for i, row in rows.items():
         filled = [cell for cell in row if cell]
-        width = len(filled) - bool(row[0])
-        words = not any(is_value(cell) or cell in MISSING for cell in filled)
-        if widest <= 0:
-            heads = words or (width > 1 and not is_value(filled[0]) and header == i - 1)
+        width = sum(map(bool, row[1:]))
+        is_words = not any(is_value(cell) or cell in MISSING for cell in filled)
+        has_data_below = i < last_numeric
+        if widest <= 0:  # under a title, a header may hold numbers, as in `country, 2020, 2021`
+            is_wide_header = width > 1 and not is_value(filled[0]) and header == i - 1
+            may_be_header = is_words or is_wide_header
         else:
-            heads = words and i < last_numeric
-        set_apart = words and i - 1 not in rows and i < last_numeric and _no_data(rows, header, i)
-        if (heads and width > widest) or (set_apart and width == widest):
+            may_be_header = is_words and has_data_below
+        is_set_apart = i - 1 not in rows and _is_preamble(rows, header, i)
+        if may_be_header and width > widest:
             header = i
-        if not row[0].startswith("#") or row[0] == "#":
+        if is_words and has_data_below and is_set_apart and width == widest:
+            header = i
+        is_comment = row[0].startswith("#") and row[0] != "#"
+        if not is_comment:
             widest = max(widest, width)
     if all(is_number(cell) or cell in MISSING for cell in rows[header]):
         raise DataError(
@@ -74,16 +81,18 @@ def read_table(
     """
     names = [tidy(name) for name in header]
     names[0] = names[0].removeprefix("# ")
-    body = Body(*_packed(blocks, len(names)), first_row, origin, mark)
-    kept = data_rows(body, one_column=bool(names[0]) and not any(names[1:]))
-    rows, columns = kept + first_row, body.columns
-    if len(kept) < len(body.filled):
-        for j, column in enumerate(columns):  # in place, so that the table is never held twice
-            columns[j] = column[kept]
+    columns, filled = _packed(blocks, len(names))
+    one_column = bool(names[0]) and not any(names[1:])
+    kept = data_rows(Body(columns, filled, first_row, origin, mark), one_column)
+    if len(kept) < len(filled):
+        columns = [column[kept] for column in columns]
+    rows = kept + first_row
     row_names = () if names[0] else (Supplied("", origin, columns[0], rows=rows),)
     return Dataset.of_columns(
         [
-            Supplied(name, origin, cells, True, names=row_names, rows=rows, decimal_mark=mark)
+            Supplied(
+                name, origin, cells, from_table=True, names=row_names, rows=rows, decimal_mark=mark
+            )
             for name, cells in zip(names, columns)
             if name
         ]
@@ -92,18 +101,19 @@ def read_table(
 
 def _packed(blocks: Iterable[np.ndarray], width: int) -> tuple[list[Packed], np.ndarray]:
     """The columns, and which of their cells hold anything."""
-    texts = [bytearray() for _ in range(width)]
+    columns: list[list[CellBlock]] = [[] for _ in range(width)]
     filled = [np.zeros((0, width), bool)]
+    bytes_held = 0
     for block in blocks:
         filled.append(np.zeros((len(block), width), bool))
-        for j in range(width):
+        for j, column in enumerate(columns):
             cells = block[:, j].tolist()
-            texts[j] += pack(cells)
+            column.append(CellBlock.of(cells, compress=bytes_held > MAX_UNCOMPRESSED_BYTES))
+            bytes_held += len(column[-1].content)
             filled[-1][:, j] = np.fromiter(map(str.strip, cells), bool, len(cells))
-    count = sum(map(len, filled))
-    return [Packed(text, (count,)) for text in texts], np.concatenate(filled)
+    return list(map(Packed.of, columns)), np.concatenate(filled)
 
 
-def _no_data(rows: dict[int, list[str]], header: int, end: int) -> bool:
+def _is_preamble(rows: dict[int, list[str]], header: int, end: int) -> bool:
     """Whether the rows from `header` to `end` are a preamble and not a table of their own."""
     return not any(is_value(x) for i, row in rows.items() if header < i < end for x in row)

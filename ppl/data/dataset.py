@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,11 @@ class DataEntry:
     value: Supplied | DataError
     rank: int = 0  # a higher rank overrides a lower
     is_header: bool = False  # a header need not match a name exactly
+    restack: Restack | None = None  # its folder's, if the rows there depend on the model
+
+
+# From the names of a model's inputs to a folder's entries; None if they stay as they are.
+Restack = Callable[[Collection[str]], tuple[DataEntry, ...] | None]
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Dataset:
     entries: tuple[DataEntry, ...] = ()
     winbugs: bool = False
     warnings: tuple[str, ...] = ()  # for any answer on these data
-    _found: dict[str, Supplied | None] = field(
+    _cache: dict[str, Supplied | None] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
 
@@ -62,7 +67,8 @@ class Dataset:
         columns = [replace(column, table=table) for column in table]
         groups: dict[str, list[tuple[str, Supplied]]] = {}
         for column in columns:
-            if len(column.shape) == 1 and (indexed := _INDEXED.fullmatch(column.name)):
+            indexed = _INDEXED.fullmatch(column.name)
+            if indexed and len(column.shape) == 1:
                 label = indexed[2].strip().strip("\"'")
                 groups.setdefault(loose(indexed[1]), []).append((label, column))
         entries = [DataEntry(column.name, column, is_header=True) for column in columns]
@@ -111,12 +117,35 @@ class Dataset:
 
     def find(self, name: str) -> Supplied | None:
         """The values for a declared name: an exact match, or else a table header like it."""
-        if name not in self._found:
-            self._found[name] = self._search(name)
-        return self._found[name]
+        if name not in self._cache:
+            self._cache[name] = self._search(name)
+        return self._cache[name]
 
     def names(self) -> list[str]:
         return list(dict.fromkeys(entry.name for entry in self.entries))
+
+    def arrays(self) -> list[Supplied]:
+        """All that could be read."""
+        return [entry.value for entry in self.entries if isinstance(entry.value, Supplied)]
+
+    def spellings(self, names: Iterable[str]) -> set[str]:
+        """What the entries that supply these declared names are called."""
+        return {entry.name for name in names for entry in self._matches(name)}
+
+    def without(self, arrays: Collection[Supplied]) -> Dataset:
+        if not arrays:
+            return self
+        return replace(self, entries=tuple(x for x in self.entries if x.value not in arrays))
+
+    def stacked_for(self, inputs: Collection[str]) -> Dataset:
+        """With each folder of arrays stacked by the rows of these inputs."""
+        if all(entry.restack is None for entry in self.entries):
+            return self
+        entries: list[DataEntry] = []
+        for restack, group in groupby(self.entries, lambda entry: entry.restack):
+            restacked = restack(inputs) if restack else None
+            entries += restacked or [replace(entry, restack=None) for entry in group]
+        return replace(self, entries=tuple(entries))
 
     def with_values(self, values: Mapping[str, Any], origin: str) -> Dataset:
         """A dataset in which these values override any others of the same names."""
@@ -133,36 +162,11 @@ class Dataset:
         return replace(self, entries=tuple(entries))
 
     def columns_like(self, name: str) -> list[DataEntry]:
-        """Every table's columns whose headers could stand for this name."""
-        return [x for x in self._by_loose_name.get(loose(name), []) if x.is_header]
+        """Every table's entries whose headers could stand for this name."""
+        return [entry for entry in self._by_loose_name.get(loose(name), []) if entry.is_header]
 
-    def take(
-        self,
-        positions: np.ndarray,
-        count: int,
-        spared: Collection[str] = (),
-        labelled: Collection[str] = (),
-        joined: Collection[str] = (),
-        spared_tables: Collection[str] = (),
-    ) -> Dataset:
-        """These rows of every array that has `count` rows and is not spared.
-
-        Those that are `labelled` keep the labels of the other rows too.
-        """
-        whole, keeping, joining = (
-            {x.name for n in names for x in self._matches(n)}
-            for names in (spared, labelled, joined)
-        )
-
-        def taken(entry: DataEntry) -> DataEntry:
-            value, name = entry.value, entry.name
-            if isinstance(value, DataError) or value.shape[:1] != (count,) or name in whole:
-                return entry
-            if value.from_table and value.origin in spared_tables:
-                return entry
-            return replace(entry, value=value.take(positions, name in keeping, name in joining))
-
-        return replace(self, entries=tuple(map(taken, self.entries)))
+    def readable_columns(self, name: str) -> list[Supplied]:
+        return [x.value for x in self.columns_like(name) if isinstance(x.value, Supplied)]
 
     @cached_property
     def _by_loose_name(self) -> dict[str, list[DataEntry]]:
@@ -183,15 +187,20 @@ class Dataset:
         first, *others = (_usable(entry) for entry in matches if entry.rank == rank)
         for other in others:
             if not first.agrees_with(other):
-                hint = "rename or remove one of them"
-                if first.from_table and other.from_table and first.origin != other.origin:
-                    hint += "; to stack files, pass their folder, and to pick a sheet, use --sheet"
-                raise DataError(
-                    f"`{name}` is supplied twice, with different values",
-                    notes=[f"`{x.name}` in {x.origin}" for x in (first, other)],
-                    hint=hint,
-                )
+                raise _supplied_twice(name, first, other)
         return first if first.name == name else replace(first, name=name)
+
+
+def _supplied_twice(name: str, first: Supplied, other: Supplied) -> DataError:
+    hint = "rename or remove one of them"
+    if first.from_table and other.from_table and first.origin != other.origin:
+        hint += "; to stack tables, save each as a file in one folder and pass that"
+        hint += "; to pick a sheet, use --sheet"
+    return DataError(
+        f"`{name}` is supplied twice, with different values",
+        notes=[f"`{array.name}` in {array.origin}" for array in (first, other)],
+        hint=hint,
+    )
 
 
 def _usable(entry: DataEntry) -> Supplied:
@@ -202,35 +211,39 @@ def _usable(entry: DataEntry) -> Supplied:
 
 def _field(name: str, values: list[Any], origin: str) -> Any:
     """A field that is nested in only some records, such as a survey's, is text in those."""
-    whole = supply(name, values, origin)
+    as_array = supply(name, values, origin)
+    if isinstance(as_array, Supplied):
+        return as_array
     nested = [isinstance(value, dict | list) for value in values]
-    if isinstance(whole, Supplied):
-        return whole
     if all(is_nested or value is None for value, is_nested in zip(values, nested)):
         return values
     return [str(value) if is_nested else value for value, is_nested in zip(values, nested)]
 
 
 def _matrix(members: list[tuple[str, Supplied]]) -> DataEntry:
+    """The columns `on[A]` and `on[B]`, each after its label, as the matrix `on`."""
     if all(label.isdecimal() for label, _ in members):
         members = sorted(members, key=lambda member: float(member[0]))
     labels, columns = zip(*members)
-    name = columns[0].name.partition("[")[0].strip()
+    first = columns[0]
+    name = first.name.partition("[")[0].strip()
     if len(set(labels)) < len(labels):
         repeated = next(label for label in labels if labels.count(label) > 1)
-        message = f"{columns[0].origin} has two columns named `{name}[{repeated}]`"
-        return DataEntry(
-            name, DataError(message, hint="rename or remove one of them"), is_header=True
-        )
-    first = columns[0]
-    valued = any(x.values is not None for x in columns) and all(x.is_numeric for x in columns)
-    declared = any(column.levels is not None for column in columns)
+        message = f"{first.origin} has two columns named `{name}[{repeated}]`"
+        fault = DataError(message, hint="rename or remove one of them")
+        return DataEntry(name, fault, is_header=True)
+    levels = None
+    if any(column.levels is not None for column in columns):
+        levels = Labels.merged([column.labels()[1] for column in columns])
+    values = None
+    if any(x.values is not None for x in columns) and all(x.is_numeric for x in columns):
+        values = side_by_side([column.numbers() for column in columns])
     matrix = replace(
         first,
         name=name,
         stored=side_by_side([column.cells for column in columns]),
         names=(next(iter(first.names), None), axis_names(list(labels), first.origin)),
-        levels=Labels.merged([column.labels()[1] for column in columns]) if declared else None,
-        values=side_by_side([column.numbers() for column in columns]) if valued else None,
+        levels=levels,
+        values=values,
     )
     return DataEntry(name, matrix, is_header=True)

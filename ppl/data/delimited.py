@@ -15,13 +15,17 @@ import numpy as np
 from ppl.data.cell_text import MISSING, is_number
 from ppl.data.columns import TOP_ROWS, as_grid, find_header, read_table
 from ppl.data.dataset import Dataset
+from ppl.data.labels import Labels
 from ppl.errors import DataError
 
 SEPARATORS = "\t;|,"  # of two that fit equally, the earlier is less likely to be part of a cell
 NO_SEPARATOR = "\x1f"
-LONGEST_CELL = 2**31 - 1  # the library's own limit is less than a recording in an unused column
+MAX_CELL_LENGTH = 2**31 - 1  # the library's limit is less than a recording in an unused column
+MIN_ROW_NUMBERS = 3  # with fewer, 1 and 2 could as well be the units of decimal commas
 BLOCK_CELLS = 100_000  # are held as Python strings at once
 
+_LONE_EMPTY_CELL = '""'  # how pandas and Excel tell a missing value from a blank line
+_MISSING_CELL = "#N/A"
 _BLANK = " \n\x1a"  # DOS ends a file with the last
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -29,28 +33,40 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 def read_delimited(text: Iterable[str], origin: str, spaces_separate: bool) -> Dataset:
     """Read a table from pieces of whole lines. If `spaces_separate`, those are a last resort."""
-    csv.field_size_limit(LONGEST_CELL)
+    csv.field_size_limit(MAX_CELL_LENGTH)
     (pieces,) = tee(_trimmed(text), 1)  # a copy looks ahead; what the last pass has read is freed
     top = [line.rstrip("\n") for line in islice(_lines(copy(pieces)), TOP_ROWS + 1)]
-    if top and (declared := _DECLARED.fullmatch(top[0])) and declared[1] != '"':
-        separator, skipped = declared[1], 1
+    declared = _DECLARED.fullmatch(top[0]) if top else None
+    if declared and declared[1] != '"':
+        separator = declared[1]
+        skipped = 1
     else:
-        separator, skipped = _find_separator(top[:TOP_ROWS], SEPARATORS + " " * spaces_separate), 0
+        separator = _find_separator(top[:TOP_ROWS], spaces_separate)
+        skipped = 0
 
     def lines(start: int, last_pass: bool = False) -> Iterator[str]:
-        own = islice(_lines(pieces if last_pass else copy(pieces)), skipped + start, None)
-        return (x.replace("\t", " ").strip() + "\n" for x in own) if separator == " " else own
+        source = pieces if last_pass else copy(pieces)
+        remaining = islice(_lines(source), skipped + start, None)
+        if separator == " ":
+            return (line.replace("\t", " ").strip() + "\n" for line in remaining)
+        return remaining
 
-    rows, ends = _top_rows(lines(0), separator)
+    rows, line_counts = _top_rows(lines(0), separator)
     position = find_header(rows, origin)
-    header, first_row, start = rows[position], position + 2, ends[position]
+    header = rows[position]
+    first_row = position + 2  # as a spreadsheet numbers the one under the header
+    first_line = line_counts[position]
 
-    def quoted() -> bool:
-        return all(line.startswith('"') for line in lines(start - 1) if line.strip())
+    def is_quoted() -> bool:
+        return all(line.startswith('"') for line in lines(first_line - 1) if line.strip())
 
-    if _has_row_names(_rows(lines(start), separator, origin, first_row), header, separator, quoted):
+    preview = _rows(lines(first_line), separator, origin, first_row)
+    if _has_row_names(preview, header, separator, is_quoted):
         header = ["", *header]
-    body = _rows(lines(start, last_pass=True), separator, origin, first_row)
+    body_lines = lines(first_line, last_pass=True)
+    if len(header) == 1:
+        body_lines = (_MISSING_CELL if x.strip() == _LONE_EMPTY_CELL else x for x in body_lines)
+    body = _rows(body_lines, separator, origin, first_row)
     blocks = _blocks(body, len(header), separator, origin, first_row)
     # Semicolons are the custom where 1.234 is a thousand and more, so the point proves nothing.
     return read_table(header, blocks, first_row, origin, mark=None if separator == ";" else ".")
@@ -60,7 +76,8 @@ def _trimmed(pieces: Iterable[str]) -> Iterator[str]:
     """Without a blank end or a Markdown fence."""
     pieces = iter(pieces)
     held = next(pieces, "")
-    if fenced := held.startswith("```"):
+    fenced = held.startswith("```")
+    if fenced:
         held = "\n" + held.partition("\n")[2]
     for piece in pieces:
         if piece.strip(_BLANK):
@@ -76,39 +93,47 @@ def _lines(pieces: Iterable[str]) -> Iterator[str]:
     return (line[0] for piece in pieces for line in _LINE.finditer(piece))
 
 
-def _find_separator(lines: list[str], candidates: str) -> str:
+def _find_separator(lines: list[str], spaces_separate: bool) -> str:
     """The candidate that splits most lines into the same number of cells."""
     lines = [line.strip(" ") for line in lines if line.strip()]
     lines = [line for line in lines if not line.startswith("# ")] or lines
     if lines and not any(separator in lines[0] for separator in SEPARATORS):
-        cells = [line.strip() for line in lines[1:]]
-        if " " in candidates and " " in lines[0] and len({len(x.split()) for x in lines}) == 1:
+        if spaces_separate and " " in lines[0] and len({len(x.split()) for x in lines}) == 1:
             return " "
-        if all(is_number(cell) or cell in MISSING for cell in cells):
+        if all(is_number(cell) or cell in MISSING for cell in map(str.strip, lines[1:])):
             return NO_SEPARATOR  # any commas are decimal commas
     unquoted = re.sub(r'"[^"]*"', "q", "\n".join(lines)).split("\n")
-    best, most = NO_SEPARATOR, 0
-    for separator in candidates:
-        if separator == " ":
-            widths = [len(line.split()) for line in unquoted] if not most else []
-        else:
-            widths = [line.count(separator) + 1 for line in unquoted]
-        split = [width for width in widths if width > 1]
-        if not split:
-            continue
-        start = widths.index(split[0])
-        if start and (len(split) < 2 or 2 * len(split) <= len(widths) - start):
-            continue
-        agreeing = len(split) + max(Counter(split).values())
-        if agreeing > most:
-            best, most = separator, agreeing
-    return best
+
+    def score(separator: str) -> int:
+        return _regularity([line.count(separator) + 1 for line in unquoted])
+
+    best = max(SEPARATORS, key=score)
+    if score(best):
+        return best
+    if spaces_separate and _regularity([len(line.split()) for line in unquoted]):
+        return " "
+    return NO_SEPARATOR
+
+
+def _regularity(widths: list[int]) -> int:
+    """The lines that a separator splits, plus those that it splits alike; 0 if it is none.
+
+    One that the first line lacks must split two lines, and most of those from there on.
+    """
+    split = [width for width in widths if width > 1]
+    if not split:
+        return 0
+    start = widths.index(split[0])
+    if start and (len(split) < 2 or 2 * len(split) <= len(widths) - start):
+        return 0
+    return len(split) + max(Counter(split).values())
 
 
 def _top_rows(lines: Iterable[str], separator: str) -> tuple[list[list[str]], list[int]]:
     """The first rows, and the number of lines up to the end of each."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows, ends = [], []
+    rows = []
+    ends = []
     for row in islice(reader, TOP_ROWS):
         rows.append(row)
         ends.append(reader.line_num)
@@ -164,7 +189,7 @@ def _has_row_names(
     if not names or len(set(names)) < len(names):
         return False
     if separator == "," and not quoted():  # the extra cell may come of a decimal comma
-        return len(names) > 2 and names == [str(i + 1) for i in range(len(names))]
+        return len(names) >= MIN_ROW_NUMBERS and tuple(names) == Labels.counting(len(names))
     return separator != " " or len(names) > 1
 
 

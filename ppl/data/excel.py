@@ -12,6 +12,8 @@ from ppl.data.columns import TOP_ROWS, as_grid, find_header, read_table
 from ppl.data.dataset import Dataset
 from ppl.errors import DataError, UsageError, suggestion
 
+WORKBOOK_SUFFIXES = {".xlsx", ".xlsm"}
+
 Sheet = list[tuple[Any, ...]]
 
 
@@ -86,6 +88,9 @@ def _show_unevaluated(sheets: dict[str, Sheet], formulas: dict[str, Sheet]) -> N
     """A formula saved with no result must not pass for a missing value, so its text is kept."""
     for title, sheet in sheets.items():
         for i, (values, written) in enumerate(zip(sheet, formulas[title])):
-            sheet[i] = tuple(
-                w if v is None and '""' not in str(w) else v for v, w in zip(values, written)
-            )
+            sheet[i] = tuple(map(_result_or_formula, values, written))
+
+
+def _result_or_formula(result: Any, formula: Any) -> Any:
+    may_give_empty_text = '""' in str(formula)  # as IF(A1 > 0, A1, "") does
+    return formula if result is None and not may_give_empty_text else result

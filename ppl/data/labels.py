@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -28,8 +28,15 @@ class Labels(tuple[str, ...]):
         origin: str | None = None,
     ) -> Labels:
         labels = super().__new__(cls, texts)
-        labels.ordered, labels.declared, labels.origin = ordered, declared, origin
+        labels.ordered = ordered
+        labels.declared = declared
+        labels.origin = origin
         return labels
+
+    @classmethod
+    def counting(cls, count: int) -> Labels:
+        """The numerals from 1 to `count`."""
+        return cls(map(str, range(1, count + 1)))
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Labels:
@@ -41,8 +48,9 @@ class Labels(tuple[str, ...]):
         distinct = sorted(set(texts))
         for value in (numeral, days):
             if all(value(text) is not None for text in distinct):
-                return cls(sorted(distinct, key=lambda x: value(x) or 0), True, False, origin)
-        return cls(distinct, False, False, origin)
+                by_value = sorted(distinct, key=lambda text: value(text) or 0)
+                return cls(by_value, ordered=True, declared=False, origin=origin)
+        return cls(distinct, ordered=False, declared=False, origin=origin)
 
     @classmethod
     def levels(cls, texts: Iterable[str], ordered: bool, origin: str) -> Labels:
@@ -51,7 +59,7 @@ class Labels(tuple[str, ...]):
         alphabetical = texts in (sorted(texts), sorted(texts, key=str.casefold))
         by_value = cls.found(texts, origin)
         meant = ordered or not alphabetical or (by_value.ordered and list(by_value) == texts)
-        return cls(texts, meant, True, origin)
+        return cls(texts, ordered=meant, origin=origin)
 
     @classmethod
     def merged(cls, parts: Sequence[Labels]) -> Labels:
@@ -63,7 +71,7 @@ class Labels(tuple[str, ...]):
         widest = max(declared, key=len)
         agree = all([x for x in widest if part.number(x)] == list(part) for part in declared)
         ordered = widest.ordered and agree and len(widest) == len(texts)
-        return cls(dict.fromkeys([*widest, *texts]), ordered, True, widest.origin)
+        return cls(dict.fromkeys([*widest, *texts]), ordered, origin=widest.origin)
 
     def plus(self, texts: Iterable[str]) -> Labels:
         """With any new texts after these. That spoils an order, unless they belong at its end."""
@@ -95,7 +103,8 @@ class Labels(tuple[str, ...]):
         return self.has_numerals or any(days(text) is not None for text in self)
 
     def listing(self) -> str:
-        return ", ".join(self[:MAX_LISTED]) + ", ..." * (len(self) > MAX_LISTED)
+        shown = ", ".join(self[:MAX_LISTED])
+        return f"{shown}, ..." if len(self) > MAX_LISTED else shown
 
 
 def read_labels(
@@ -104,7 +113,7 @@ def read_labels(
     """Each cell's position among the labels (-1 if missing), and the labels."""
     label_of = {text: tidy(text) for text in set(texts)}
     present = {text: label for text, label in label_of.items() if label not in MISSING}
-    if all(numeral(label) is not None for label in present.values()):
+    if all(numeral(label) is not None for label in present.values()):  # then 3.0 is 3
         for text, label in present.items():
             if levels is None or not levels.number(label):
                 label_of[text] = without_zero_fraction(label)
@@ -117,15 +126,10 @@ def without_case_or_spacing(label: str) -> str:
     return "".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
-def _without_punctuation(label: str) -> str:
-    return without_case_or_spacing(label).rstrip(".,;") or label
-
-
-def lookalikes(
-    labels: Iterable[str], key: Callable[[str], str] = _without_punctuation
-) -> list[tuple[str, ...]]:
-    """Groups of labels that differ only in letter case, width, spacing or a last full stop."""
+def lookalikes(labels: Iterable[str]) -> list[tuple[str, ...]]:
+    """Groups of labels that differ only in case, width, spacing or a last punctuation mark."""
     groups: dict[str, list[str]] = {}
     for label in labels:
-        groups.setdefault(key(label), []).append(label)
+        plain = without_case_or_spacing(label).rstrip(".,;") or label
+        groups.setdefault(plain, []).append(label)
     return [tuple(group) for group in groups.values() if len(group) > 1]

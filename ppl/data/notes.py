@@ -12,6 +12,7 @@ from ppl.data.packed import Packed
 from ppl.errors import DataError
 
 LAST_ROWS = 5  # totals that no blank row sets apart are sought among these
+TOTAL_TOLERANCE = 0.01  # relative; a sum or a mean is often typed rounded
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _MEAN = re.compile(r"(sum|summe|gesamt|mean|average|avg):?", re.IGNORECASE)
@@ -34,6 +35,9 @@ class Body:
         """The cells of a row that hold anything."""
         return [self.columns[j].cell(row).strip() for j in np.flatnonzero(self.filled[row])]
 
+    def first_word(self, row: int) -> str:
+        return self.columns[int(self.filled[row].argmax())].cell(row).strip()
+
     def is_headed_once(self, row: int) -> bool:
         """Whether a row's first word is in no other row, as a label would likely be."""
         column = self.columns[int(self.filled[row].argmax())]
@@ -41,6 +45,7 @@ class Body:
 
 
 def data_rows(body: Body, one_column: bool) -> np.ndarray:
+    """The positions of the rows that are observations."""
     rows = np.flatnonzero(body.filled.any(1))
     if not one_column:
         rows = _without_notes(body, rows)
@@ -64,18 +69,22 @@ def _without_notes(body: Body, rows: np.ndarray) -> np.ndarray:
         return rows
     first, *blocks = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
     double_spaced = all(len(block) == 1 for block in (first, *blocks[:-1]))
-    kept, always = [first], body.filled[first].all(0)
+    kept = [first]
+    always_filled = body.filled[first].all(0)
     for block in blocks:
-        partial = not body.filled[block][:, always].all(1).any()
-        alone = (body.filled[block].sum(1) == 1).all()
+        partial = not body.filled[block][:, always_filled].all(1).any()
+        one_cell_a_row = (body.filled[block].sum(1) == 1).all()
         if double_spaced:  # every row follows a blank one, so only a last phrase stands apart
-            partial, alone = False, alone and block is blocks[-1]
-        if (partial or alone) and all(_is_note(body.words(row), partial) for row in block):
+            partial = False
+            stands_apart = one_cell_a_row and block is blocks[-1]
+        else:
+            stands_apart = partial or one_cell_a_row
+        if stands_apart and all(_is_note(body.words(row), partial) for row in block):
             continue
         if not double_spaced:
             _refuse_summary(body, block, partial)
         kept.append(block)
-        always &= body.filled[block].all(0)
+        always_filled &= body.filled[block].all(0)
     return np.concatenate(kept)
 
 
@@ -93,7 +102,7 @@ def _refuse_summary(body: Body, block: np.ndarray, partial: bool) -> None:
             "columns, so it looks like a summary",
             hint="delete it; if it is an observation, delete the blank row above it",
         )
-    word = body.words(row)[0]
+    word = body.first_word(row)
     named = any(kind.fullmatch(word) for kind in (_TOTAL, _MEAN, _STATISTIC))
     if named and body.is_headed_once(row):
         raise _summary(body, row)
@@ -102,7 +111,7 @@ def _refuse_summary(body: Body, block: np.ndarray, partial: bool) -> None:
 def _refuse_totals(body: Body, rows: np.ndarray) -> None:
     """A row of totals would pass for one more observation."""
     start = max(1, len(rows) - LAST_ROWS)
-    words = [body.words(row)[0] for row in rows[start:]]
+    words = [body.first_word(row) for row in rows[start:]]
     for i, word in enumerate(words):
         before_sd = word == "M" and "SD" in words[i:]  # on its own, M is more often male
         is_mean = (_MEAN.fullmatch(word) or before_sd) and _sums_up(body, rows[: start + i + 1])
@@ -112,7 +121,7 @@ def _refuse_totals(body: Body, rows: np.ndarray) -> None:
 
 def _summary(body: Body, row: int) -> DataError:
     return DataError(
-        f"{body.origin}, row {body.first_row + row} is headed `{body.words(row)[0]}`, "
+        f"{body.origin}, row {body.first_row + row} is headed `{body.first_word(row)}`, "
         "so it looks like a summary",
         hint="delete that row; if it is an observation, give it another label",
     )
@@ -126,7 +135,9 @@ def _sums_up(body: Body, rows: np.ndarray) -> bool:
         except NotNumeric:
             continue
         above = values[:-1][np.isfinite(values[:-1])]
+        if above.size < 2:
+            continue
         with np.errstate(all="ignore"):
-            if above.size > 1 and np.isclose([above.sum(), above.mean()], values[-1], 0.01).any():
+            if np.isclose([above.sum(), above.mean()], values[-1], TOTAL_TOLERANCE).any():
                 return True
     return False

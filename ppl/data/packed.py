@@ -1,40 +1,103 @@
-"""A column of text in one string, since a Python object for each cell takes six times the room."""
+"""A column of text held as bytes, since a Python string for each cell takes six times the room.
+
+Most columns of a large table are never used, so nothing is decoded, or copied when rows are
+chosen, until the cells are asked for.
+"""
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-END = "\0"  # of each cell; no text file or workbook holds it
+CELL_END = "\0"  # no text file or workbook holds it
 
 
-def pack(cells: Sequence[str]) -> bytes:
-    return END.join([*cells, ""]).encode()
+class CellBlock(NamedTuple):
+    """Consecutive cells of a column, in UTF-8."""
+
+    content: bytes
+    length: int  # in cells
+    is_compressed: bool
+
+    @classmethod
+    def of(cls, cells: Sequence[str], compress: bool) -> CellBlock:
+        content = CELL_END.join([*cells, ""]).encode()
+        if compress:
+            # Digits have no repeats to search for; Huffman coding alone halves them, and is fast.
+            compressor = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
+            content = compressor.compress(content) + compressor.flush()
+        return cls(content, len(cells), compress)
+
+    def text(self) -> bytes:
+        return zlib.decompress(self.content) if self.is_compressed else self.content
 
 
 @dataclass(frozen=True)
-class Packed:
-    text: bytes | bytearray  # in UTF-8
-    shape: tuple[int]
+class ColumnText:
+    """All the cells of a column. Picking from it expands it once, for all later picks."""
 
-    @classmethod
-    def stacked(cls, parts: Sequence[Packed]) -> Packed:
-        return cls(b"".join(part.text for part in parts), (sum(part.shape[0] for part in parts),))
+    blocks: tuple[CellBlock, ...]
 
-    def unpack(self) -> np.ndarray:
-        return np.array(self.text.decode().split(END)[:-1], object)
+    @cached_property
+    def length(self) -> int:
+        return sum(block.length for block in self.blocks)
 
-    def cell(self, position: int) -> str:
-        return self.text[self._starts[position] : self._starts[position + 1] - 1].decode()
+    def pick(self, positions: np.ndarray) -> CellBlock:
+        starts = self._starts[positions].tolist()
+        ends = self._starts[positions + 1].tolist()
+        text = self._text
+        return CellBlock(b"".join([text[a:b] for a, b in zip(starts, ends)]), len(starts), False)
 
-    def __getitem__(self, positions: np.ndarray) -> Packed:
-        starts, ends = self._starts[positions].tolist(), self._starts[positions + 1].tolist()
-        return Packed(b"".join([self.text[a:b] for a, b in zip(starts, ends)]), (len(positions),))
+    @cached_property
+    def _text(self) -> bytes:
+        return b"".join(block.text() for block in self.blocks)
 
     @cached_property
     def _starts(self) -> np.ndarray:
-        ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord(END))
-        return np.append(0, ends + 1).astype(np.min_scalar_type(len(self.text)))
+        ends = np.flatnonzero(np.frombuffer(self._text, np.uint8) == ord(CELL_END))
+        return np.append(0, ends + 1).astype(np.min_scalar_type(len(self._text)))
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """Some rows of a column of text."""
+
+    column: ColumnText
+    positions: np.ndarray | None = None  # None for every row
+
+    @classmethod
+    def of(cls, blocks: Sequence[CellBlock]) -> Packed:
+        return cls(ColumnText(tuple(blocks)))
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Packed]) -> Packed:
+        return cls.of([block for part in parts for block in part.blocks()])
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.column.length if self.positions is None else len(self.positions),)
+
+    def blocks(self) -> tuple[CellBlock, ...]:
+        return self.column.blocks if self.positions is None else (self.column.pick(self.positions),)
+
+    def unpack(self) -> np.ndarray:
+        cells: list[str] = []
+        for block in self.blocks():
+            cells += block.text().decode().split(CELL_END)[:-1]
+        return np.array(cells, object)
+
+    def cell(self, position: int) -> str:
+        return str(self[np.array([position])].unpack()[0])
+
+    def __getitem__(self, positions: np.ndarray) -> Packed:
+        chosen = positions if self.positions is None else self.positions[positions]
+        return Packed(self.column, chosen)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process is sent only the chosen rows."""
+        return Packed.of, (self.blocks(),)

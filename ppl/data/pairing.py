@@ -13,7 +13,7 @@ from ppl.data.supplied import IndexKind, Supplied
 from ppl.errors import DataError
 
 BY_LABEL = "put them in one table, or match them by label: `data id[N]: Id, x[Id]`"
-FIRST_ROWS = 1000  # show of most columns that they are no key, which saves converting them
+SAMPLE_ROWS = 1000  # show of most columns that they are no key, which saves converting them
 
 _IDENTIFIER = re.compile(r"(.*_)?id")
 
@@ -23,8 +23,8 @@ def require_same_order(
 ) -> None:
     """Two axes pair up by position, for a `reason` such as "share the size N"."""
     ours, theirs = (
-        [key for key in _keys_along(found, axis) if not _is_part_of(key, first, second)]
-        for found, axis in ((first, first_axis), (second, second_axis))
+        [key for key in _keys_along(array, axis) if not _is_part_of(key, first, second)]
+        for array, axis in ((first, first_axis), (second, second_axis))
     )
     for key, other in _rivals(ours, theirs):
         if key is other or not _out_of_step(key, other):
@@ -51,7 +51,7 @@ def _rivals(
     """Keys that may say the same thing, the surest first. One that agrees excuses the less sure."""
     pairs = list(product(ours, theirs))
     yield from ((a, b) for a, b in pairs if a.name and loose(a.name) == loose(b.name))
-    distinct = list(product(filter(_identifies, ours), filter(_identifies, theirs)))
+    distinct = list(product(filter(identifies, ours), filter(identifies, theirs)))
     meant = [(a, b) for a, b in pairs if a.index is b.index is IndexKind.LABELS]
     for tier in (
         [(a, b) for a, b in distinct if a.is_text and b.is_text],
@@ -75,35 +75,35 @@ def require_rows_in_step(choosers: Sequence[Supplied], inputs: Sequence[Supplied
         require_same_order(first, 0, second, 0, "would be cut to the same rows")
     for chooser in choosers:
         if chooser.from_table and not any(map(chooser.is_beside, inputs)):
-            for found in inputs:
-                _require_no_lookup(chooser, found)
+            for array in inputs:
+                _require_no_lookup(chooser, array)
 
 
-def _require_no_lookup(chooser: Supplied, found: Supplied) -> None:
+def _require_no_lookup(chooser: Supplied, array: Supplied) -> None:
     """A table with a row for each subject cannot choose trials by position, though as long."""
     ours, theirs = (
         [key for key in _keys_along(x, 0) if key.index is IndexKind.LABELS]
-        for x in (chooser, found)
+        for x in (chooser, array)
     )
-    pairs = list(product(filter(_identifies, ours), theirs))
+    pairs = list(product(filter(identifies, ours), theirs))
     if any(key.agrees_with(other) for key, other in pairs):
         return
     for key, other in pairs:
-        if not _is_part_of(other, found) and other.numbers_among(key.labels()[1]).all():
+        if not _is_part_of(other, array) and other.numbers_among(key.labels()[1]).all():
             raise DataError(
-                f"`{chooser.name}` ({chooser.origin}) would choose rows of {found.origin} by "
+                f"`{chooser.name}` ({chooser.origin}) would choose rows of {array.origin} by "
                 f"position, but {_called(other)} there seems to refer to {_called(key)}",
                 hint="put them in one table, or match them by label: "
                 f"`data {other.name or 'id'}[N]: Id`",
             )
 
 
-def misplaced_numbers(found: Supplied, axis: int, picker: str = "") -> list[Supplied]:
+def misplaced_numbers(array: Supplied, axis: int, picker: str = "") -> list[Supplied]:
     """The keys that give the places of an axis other numbers than their positions.
 
     A column that counts the rows excuses the others, unless they are named as identifiers are.
     """
-    places = np.arange(1, found.shape[axis] + 1)
+    places = np.arange(1, array.shape[axis] + 1)
 
     def is_misplaced(key: Supplied) -> bool:
         numbers = key.numbers()
@@ -114,7 +114,7 @@ def misplaced_numbers(found: Supplied, axis: int, picker: str = "") -> list[Supp
     def is_named(key: Supplied) -> bool:
         return loose(key.name) == loose(picker) or bool(_IDENTIFIER.fullmatch(loose(key.name)))
 
-    keys = [x for x in _keys_along(found, axis) if not _is_part_of(x, found) and _identifies(x)]
+    keys = [x for x in _keys_along(array, axis) if not _is_part_of(x, array) and identifies(x)]
     keys = [x for x in keys if x.is_numeric]
     counters = [x for x in keys if x.name and np.array_equal(x.numbers(), places)]
     if any(map(is_named, counters)):
@@ -122,12 +122,12 @@ def misplaced_numbers(found: Supplied, axis: int, picker: str = "") -> list[Supp
     return [x for x in keys if is_misplaced(x) and (not counters or is_named(x))]
 
 
-def _keys_along(found: Supplied, axis: int) -> list[Supplied]:
+def _keys_along(array: Supplied, axis: int) -> list[Supplied]:
     """The columns of its table, its index (a default one too), and that index's levels."""
-    keys = [] if axis else list(found.table)
-    for names in filter(None, found.names[axis : axis + 1]):
+    keys = [] if axis else list(array.table)
+    for names in filter(None, array.names[axis : axis + 1]):
         keys += [names, *names.table]
-    return [key for key in keys if key.shape == (found.shape[axis],)]
+    return [key for key in keys if key.shape == (array.shape[axis],)]
 
 
 def _is_part_of(column: Supplied, *inputs: Supplied) -> bool:
@@ -143,15 +143,15 @@ def is_distinct(column: Supplied) -> bool:
     return len(np.unique(codes[codes >= 0])) == len(codes)
 
 
-def _identifies(column: Supplied) -> bool:
-    """Whether each row has a word, or a whole number, of its own."""
-    if column.shape[0] > FIRST_ROWS and not _identifies(column.arranged(0, np.arange(FIRST_ROWS))):
+def identifies(column: Supplied) -> bool:
+    """Whether each row has a word, or a are_integers number, of its own."""
+    if column.shape[0] > SAMPLE_ROWS and not identifies(column.arranged(0, np.arange(SAMPLE_ROWS))):
         return False
     if not column.is_numeric:
         return column.is_text and is_distinct(column)
     numbers = column.numbers()
-    whole = not column.is_boolean and np.array_equal(numbers, np.floor(numbers))
-    return whole and len(np.unique(numbers)) == len(numbers)
+    are_integers = not column.is_boolean and np.array_equal(numbers, np.floor(numbers))
+    return are_integers and len(np.unique(numbers)) == len(numbers)
 
 
 def _out_of_step(key: Supplied, other: Supplied) -> bool:

@@ -27,7 +27,19 @@ _NESTED = (list, tuple, range, np.ndarray)
 
 
 class Unusable(Exception):
-    """Why a value is no array; it completes the sentence "`x` (file) ..."."""
+    """Why a value is no array; the reason completes the sentence "`x` (file) ..."."""
+
+    def __init__(
+        self,
+        reason: str,
+        hint: str = "a variable is a number, a boolean, a label, or nested lists of those",
+    ) -> None:
+        super().__init__(reason)
+        self.hint = hint
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, _SCALARS) or type(value).__name__ in _PANDAS_MISSING
 
 
 def is_frame(value: Any) -> bool:
@@ -59,15 +71,9 @@ def supply(name: str, value: Any, origin: str) -> Supplied | DataError:
         return replace(value, name=name, origin=origin)
     try:
         if is_frame(value):
-            columns = frame_columns(value)
-            cells = side_by_side([_cells(series)[0] for _, series in columns])
-            headers = value.columns if _library(value) == "pandas" else [x for x, _ in columns]
-            names = (row_names(value, origin), axis_names(headers, origin))
-            each = [_levels(series, f"`{name}` in {origin}") for _, series in columns]
-            declared = [x for x in each if x is not None]
-            shared = Labels.merged(declared) if len(declared) == len(each) else None
-            return Supplied(name, origin, cells, names=names, levels=shared)
-        if headers := _shared_index(value):
+            return _frame_as_matrix(name, value, origin)
+        headers = _shared_index(value)
+        if headers:
             rows = [_as_list(row.loc[headers]) for row in value]
             names = (None, axis_names(headers, origin))
             return Supplied(name, origin, _cells(rows)[0], names=names)
@@ -78,10 +84,18 @@ def supply(name: str, value: Any, origin: str) -> Supplied | DataError:
         axes = _names(value, origin)
         return Supplied(name, origin, cells, names=axes, levels=levels, padding=padding)
     except Unusable as fault:
-        return DataError(
-            f"`{name}` ({origin}) {fault}",
-            hint="a variable is a number, a boolean, a label, or nested lists of those",
-        )
+        return DataError(f"`{name}` ({origin}) {fault}", hint=fault.hint)
+
+
+def _frame_as_matrix(name: str, frame: Any, origin: str) -> Supplied:
+    columns = frame_columns(frame)
+    cells = side_by_side([_cells(series)[0] for _, series in columns])
+    headers = frame.columns if _library(frame) == "pandas" else [header for header, _ in columns]
+    names = (row_names(frame, origin), axis_names(headers, origin))
+    column_levels = [_levels(series, f"`{name}` in {origin}") for _, series in columns]
+    declared = [levels for levels in column_levels if levels is not None]
+    shared = Labels.merged(declared) if len(declared) == len(columns) else None
+    return Supplied(name, origin, cells, names=names, levels=shared)
 
 
 def _shared_index(rows: Any) -> list[str]:
@@ -114,6 +128,7 @@ def axis_names(index: Any, origin: str, are_labels: bool = False) -> Supplied | 
 
 
 def row_names(value: Any, origin: str) -> Supplied | None:
+    """The index of a Series or a frame. That of `value_counts()` is labels, even if 0, 1, 2."""
     index = getattr(value, "index", None) if _library(value) == "pandas" else None
     if index is None:
         return None
@@ -162,6 +177,7 @@ def _library(value: Any) -> str | None:
 
 
 def _cells(value: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """The cells, and a mask of any that were added to pad ragged lists."""
     tabular = _library(value) in ("pandas", "polars")
     if tabular and hasattr(value, "to_numpy") and hasattr(value, "dtype"):
         value = _series_values(value)
@@ -170,23 +186,22 @@ def _cells(value: Any) -> tuple[np.ndarray, np.ndarray | None]:
     if not isinstance(value, np.ndarray):
         return _nested_cells(value)
     kind = value.dtype.kind
-    if kind in "biuf" and type(value) is np.ndarray:
-        return value.copy(), None
-    if kind in "biuf" and not np.ma.is_masked(value):
+    is_plain = type(value) is np.ndarray  # asked first, since `np.ma` is slow to import
+    if kind in "biuf" and (is_plain or not np.ma.is_masked(value)):
         return np.array(value), None
     if kind == "f":
         return np.array(np.ma.filled(value, np.nan)), None
-    if kind in "Vcm":
+    if kind in "Vcm":  # records, complex numbers, durations
         raise Unusable(f"holds values of type {value.dtype}")
-    if kind == "M":
+    if kind == "M":  # dates
         value = value.astype("datetime64[us]")  # finer units become integers, not datetimes
     return _nested_cells(value.tolist())  # a masked cell becomes None
 
 
 def _series_values(series: Any) -> Any:
     if _library(series) == "polars":
-        whole = str(series.dtype) in _NUMPY_INTEGERS and not series.null_count()
-        plain = whole or str(series.dtype) in ("Float32", "Float64")
+        is_integer = str(series.dtype) in _NUMPY_INTEGERS and not series.null_count()
+        plain = is_integer or str(series.dtype) in ("Float32", "Float64")
         return series.to_numpy() if plain else series.to_list()
     if isinstance(series.dtype, np.dtype) and series.dtype != object:
         return series.to_numpy()
@@ -227,12 +242,18 @@ def _as_list(item: Any) -> Any:
 
 
 def _flat_cells(values: list[Any], kinds: set[type]) -> np.ndarray:
-    if absent := {kind for kind in kinds if kind.__name__ in _PANDAS_MISSING}:
+    """As booleans or numbers if all the values are those, and otherwise as text."""
+    absent = {kind for kind in kinds if kind.__name__ in _PANDAS_MISSING}
+    if absent:
         values = [None if type(value) in absent else value for value in values]
         kinds = kinds - absent | {type(None)}
     for kind in kinds:
         if issubclass(kind, Mapping):
-            raise Unusable("holds named fields, not an array")
+            raise Unusable(
+                "holds named fields, not an array",
+                hint="for a value a label, pass a pandas Series or a table; "
+                'JSON holds a table as rows, as to_json(orient="records") writes them',
+            )
         if not issubclass(kind, _SCALARS) or issubclass(kind, complex | np.complexfloating):
             raise Unusable(f"holds a value of type {kind.__name__}")
     present = kinds - {type(None)}
@@ -242,9 +263,9 @@ def _flat_cells(values: list[Any], kinds: set[type]) -> np.ndarray:
     if present and present <= {bool, np.bool_}:
         return np.array(values, bool) if complete else _flat_text(values)
     if all(issubclass(kind, numbers.Number | np.bool_) for kind in present):
-        whole = complete and all(issubclass(kind, numbers.Integral) for kind in kinds)
+        are_integers = complete and all(issubclass(kind, numbers.Integral) for kind in kinds)
         try:
-            return np.array(values, np.int64 if whole else float)
+            return np.array(values, np.int64 if are_integers else float)
         except OverflowError:  # long identifiers keep every digit as text
             return _flat_text(values)
     return _flat_text(values)

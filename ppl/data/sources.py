@@ -13,23 +13,24 @@ from typing import Any, BinaryIO
 from ppl.data import binary
 from ppl.data.dataset import Dataset
 from ppl.data.delimited import read_delimited
-from ppl.data.excel import Sheets, read_workbook
+from ppl.data.excel import WORKBOOK_SUFFIXES, Sheets, read_workbook
 from ppl.data.folder import stack
-from ppl.data.python_values import is_frame
+from ppl.data.python_values import is_frame, is_scalar
 from ppl.data.rectangular import read_rectangular
 from ppl.errors import DataError, Source, Span, describe, suggestion
 from ppl.text import decode_in_pieces
 
 IN_MEMORY = "the data"
+MAX_FILES_LISTED = 5
 FORMATS = (
     "data files are .csv, .tsv, .xlsx, .json, .npz, .mat, .parquet, .dta, .sav, .rds, .R, "
     ".txt or .dat"
 )
 
 _TEXT_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".r", ".rdump", ".dump", ".txt", ".dat", ".data"}
-_WORKBOOK_SUFFIXES = {".xlsx", ".xlsm"}
-_SUFFIXES = {*_TEXT_SUFFIXES, *_WORKBOOK_SUFFIXES, *binary.READERS}
+_SUFFIXES = {*_TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *binary.READERS}
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
+_DOCUMENTS = {"readme", "license", "licence", "changes"}  # even as .txt, these hold no data
 _COMMENTS = r"(?:\s|#[^\n]*+)*+"
 _R_START = re.compile(_COMMENTS + r"""(?:list\s*\(|["'`]?[\w.]+["'`]?\s*(?:<-|=\s*c\())""")
 _RECTANGULAR_START = re.compile(_COMMENTS + r"[\w.]+\[\s*(?:,[\d\s,]+)?\](?:\s|$)")
@@ -39,29 +40,44 @@ def gather(sources: Any, sheet: str | Iterable[str] | None = None) -> Dataset:
     """Read None, a path, a mapping, a data frame, a dataset, or a list of any of these."""
     sheets = Sheets([sheet] if isinstance(sheet, str) else list(sheet or ()))
     flat = list(_flattened(sources))
-    several = sum(map(is_frame, flat)) > 1
-    parts = [
-        _read(source, f"frame {number}" if several and is_frame(source) else IN_MEMORY, sheets)
-        for number, source in enumerate(flat, 1)
-    ]
+    parts = [_read(source, origin, sheets) for source, origin in zip(flat, _origins(flat))]
     sheets.require_all_found()
     return parts[0] if len(parts) == 1 else Dataset.joining(parts)
 
 
 def _flattened(sources: Any) -> Iterator[Any]:
-    if isinstance(sources, list | tuple):
+    if isinstance(sources, list | tuple) and not _is_records(sources):
         for source in sources:
             yield from _flattened(source)
     elif sources is not None:
         yield sources
 
 
+def _is_records(items: Sequence[Any]) -> bool:
+    """Whether mappings are a table's rows: they hold single values, under the same names."""
+    if len(items) < 2 or not all(isinstance(item, Mapping) for item in items):
+        return False
+    same_names = all(item.keys() == items[0].keys() for item in items)
+    return same_names and all(is_scalar(value) for item in items for value in item.values())
+
+
+def _origins(sources: Sequence[Any]) -> list[str]:
+    """What messages call each source that has no file name. Tables are told apart by it."""
+    is_table = [is_frame(source) or isinstance(source, list | tuple) for source in sources]
+    if sum(is_table) < 2:
+        return [IN_MEMORY] * len(sources)
+    return [f"frame {number}" if table else IN_MEMORY for number, table in enumerate(is_table, 1)]
+
+
 def _read(source: Any, origin: str, sheets: Sheets) -> Dataset:
     if isinstance(source, Dataset):
         return source
     if isinstance(source, str | os.PathLike):
-        is_folder = os.path.isdir(os.path.expanduser(source))
-        return (_read_folder if is_folder else _read_file)(Path(source), sheets)
+        if os.path.isdir(os.path.expanduser(source)):
+            return _read_folder(Path(source), sheets)
+        return _read_file(Path(source), sheets)
+    if isinstance(source, list | tuple):
+        return Dataset.of_records(source, origin)
     if isinstance(source, Mapping):
         return Dataset.of_values(source.items(), origin)
     if is_frame(source):
@@ -79,16 +95,31 @@ def _read_folder(folder: Path, sheets: Sheets) -> Dataset:
         raise DataError(f"the folder {folder} cannot be read: {fault.strerror}") from None
     # Office leaves a file named ~$... beside each that is open.
     visible = [x for x in names if not x.startswith((".", "~$")) and x.lower() not in _SYSTEM_FILES]
-    paths = [folder / name for name in visible if Path(name).suffix.lower() in _SUFFIXES]
+    paths = [folder / name for name in visible if _is_data_file(Path(name))]
     if not paths:
         raise DataError(f"the folder {folder} holds no data file", hint=FORMATS)
-    dataset = stack({path: _read_file(path, sheets) for path in paths}, str(folder))
+    dataset = stack({path: _read_member(path, sheets) for path in paths}, str(folder))
     others = sorted(set(visible) - {path.name for path in paths})
     if not others:
         return dataset
-    listed = ", ".join(others[:5]) + f" and {len(others) - 5:,} more" * (len(others) > 5)
+    listed = ", ".join(others[:MAX_FILES_LISTED])
+    if len(others) > MAX_FILES_LISTED:
+        listed += f" and {len(others) - MAX_FILES_LISTED:,} more"
     warning = describe("warning", f"left out what is no data file in {folder}: {listed}")
     return replace(dataset, warnings=(warning,))
+
+
+def _is_data_file(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and path.stem.lower() not in _DOCUMENTS
+
+
+def _read_member(path: Path, sheets: Sheets) -> Dataset:
+    """A file that cannot be read is never skipped, since it may be a subject's."""
+    try:
+        return _read_file(path, sheets)
+    except DataError as fault:
+        notes = (*fault.notes, "if this file holds no data, move it out of the folder")
+        raise DataError(fault.message, fault.span, notes, fault.hint) from None
 
 
 def _counting_order(name: str) -> tuple[str, str]:
@@ -97,9 +128,10 @@ def _counting_order(name: str) -> tuple[str, str]:
 
 
 def _read_file(path: Path, sheets: Sheets) -> Dataset:
-    origin, suffix = str(path), path.suffix.lower()
+    origin = str(path)
+    suffix = path.suffix.lower()
     with _opened(path) as file:
-        if suffix in _WORKBOOK_SUFFIXES:
+        if suffix in WORKBOOK_SUFFIXES:
             return read_workbook(file.read(), origin, sheets)
         if suffix in binary.READERS:
             return binary.READERS[suffix](file.read(), origin)

@@ -12,26 +12,28 @@ import numpy as np
 from ppl.data.cell_text import (
     BOOLEANS,
     MISSING,
+    SAMPLE_CELLS,
     NotNumeric,
     as_text,
     days,
     is_number,
     looks_like_date,
     read_numbers,
+    starts_with_date,
 )
 from ppl.data.labels import Labels, read_labels
 from ppl.data.packed import Packed
 from ppl.errors import DataError
 
-LONGEST_QUOTE = 60
-MAX_WARNINGS = 5
+MAX_QUOTED_CHARACTERS = 60
+MAX_WARNINGS = 5  # of one kind, about labels
 
 
 class IndexKind(Enum):
     """What the names along an axis are worth."""
 
     LABELS = auto()
-    UNNAMED = auto()  # whole numbers from pandas: labels, or row numbers that sorting left
+    UNNAMED = auto()  # integers from pandas: labels, or row numbers that sorting left
     DEFAULT = auto()  # the 0, 1, 2 of pandas, which are no labels
 
 
@@ -45,15 +47,23 @@ class Supplied:
     from_table: bool = False
     table: tuple[Supplied, ...] = ()  # all the columns of its table
     names: tuple[Supplied | None, ...] = ()  # along each axis, such as a Series' index
+    index: IndexKind = IndexKind.LABELS  # if it is itself the names along an axis
+
+    # How its cells are read.
     levels: Labels | None = None  # its labels, if those are not just the ones in its cells
-    values: np.ndarray | None = None  # the numbers behind its labels, as in Stata and SPSS
+    values: np.ndarray | None = None  # the numbers that its labels stand for, as in Stata and SPSS
     padding: np.ndarray | None = None  # cells added to ragged lists
-    rows: np.ndarray | None = None  # each row's number in its file
-    files: np.ndarray | None = None  # each row's file, in a folder
     decimal_mark: str | None = "."  # the file's; None if it leaves that open
-    whole: Supplied | None = None  # as it was before rows were chosen, if a join needs that
+    mark_is_open: np.ndarray | None = None  # by row, in a folder whose files differ in that
+
+    # Where each row is, for messages.
+    rows: np.ndarray | None = None  # its number in its file
+    files: np.ndarray | None = None  # its file, in a folder
+
+    # After `--where` or `--by`.
+    is_subset: bool = False
+    whole: Supplied | None = None  # with all its rows, if a join needs those
     kept: np.ndarray | None = None  # the rows of `whole` that were chosen
-    index: IndexKind = IndexKind.LABELS  # if it is the names along another's axis
 
     def __repr__(self) -> str:
         return f"<{self.name}{list(self.shape)} from {self.origin}>"
@@ -98,11 +108,28 @@ class Supplied:
         present = cells[~np.isnan(self._reading)]
         return present.size > 0 and all(text.strip().lower() in BOOLEANS for text in present)
 
+    @property
+    def is_dates(self) -> bool:
+        cells = self.cells
+        return cells.dtype == object and self.is_numeric and starts_with_date(cells.ravel())
+
     def numbers(self) -> np.ndarray:
         """A fresh float array, with NaN for missing cells and 1 and 0 for booleans."""
         if isinstance(self._reading, NotNumeric):
-            raise self._explain(self._reading)
+            raise _not_numeric(self, self._reading)
         return self._reading.copy()
+
+    @cached_property
+    def _reading(self) -> np.ndarray | NotNumeric:
+        cells = self.cells if self.values is None else self.values
+        if cells.dtype != object:
+            return cells.astype(float, copy=False)
+        try:
+            if self.mark_is_open is not None:
+                return _read_by_custom(cells, self.mark_is_open)
+            return read_numbers(cells.ravel().tolist(), self.decimal_mark).reshape(self.shape)
+        except NotNumeric as fault:
+            return fault.with_traceback(None)
 
     def labels(self) -> tuple[np.ndarray, Labels]:
         """Codes from 0 (-1 for a missing cell), and the labels that they stand for."""
@@ -110,21 +137,35 @@ class Supplied:
 
     @cached_property
     def _labels(self) -> tuple[np.ndarray, Labels]:
-        flat, origin = self.cells.ravel(), f"`{self.name}` in {self.origin}"
+        flat = self.cells.ravel()
+        origin = f"`{self.name}` in {self.origin}"
         if flat.dtype == object:
             codes, labels = read_labels(flat.tolist(), origin, self.levels)
             return codes.reshape(self.shape), labels
-        distinct, places = np.unique(flat, return_inverse=True)
+        distinct, positions = np.unique(flat, return_inverse=True)
         codes, labels = read_labels(list(map(as_text, distinct)), origin, self.levels)
-        return codes[places].reshape(self.shape), labels
+        return codes[positions].reshape(self.shape), labels
+
+    def labels_in_use(self) -> Labels:
+        """Without any level that no cell holds."""
+        codes, labels = self.labels()
+        return Labels(labels[code] for code in np.unique(codes[codes >= 0]))
 
     def numbers_among(self, labels: Labels) -> np.ndarray:
         """What each cell stands for among these labels, or 0 if it is none of them."""
-        codes, own = self.labels()
-        numbers = np.array(np.append(labels.numbers(own), 0)[codes])
+        codes, written = self.labels()
+        number_of_code = np.append(labels.numbers(written), 0)  # the last is for code -1
+        numbers = np.array(number_of_code[codes])
         for word in filter(labels.number, MISSING):  # as under `enum H = {null, alternative}`
             numbers[self.cells == word] = labels.number(word)
         return numbers
+
+    def numbers_as_enum(self, labels: Labels) -> np.ndarray:
+        """The same, but where the labels are words a cell may also give one by its number."""
+        numbers = self.numbers_among(labels)
+        if any(label[:1].isdigit() for label in labels) or self.is_text:
+            return numbers
+        return np.where(numbers == 0, self.numbers_among(Labels.counting(len(labels))), numbers)
 
     def as_codes(self) -> Supplied:
         """A factor as the numbers of its levels, which is how BUGS has it."""
@@ -142,13 +183,12 @@ class Supplied:
 
     def first_place(self, label: str) -> str | None:
         """Where a label is first used, if it is."""
-        codes, labels = self.labels()
-        uses = np.argwhere(codes == (labels.number(label) or np.nan) - 1)
+        uses = np.argwhere(self.numbers_among(Labels([label])))
         return self.place(tuple(map(int, uses[0]))) if len(uses) else None
 
     def take(self, rows: np.ndarray, keep_labels: bool = False, joined: bool = False) -> Supplied:
         """These rows only. If asked, it keeps the labels of all rows, or what a join needs."""
-        part = self.arranged(0, rows)
+        part = replace(self.arranged(0, rows), is_subset=True)
         if keep_labels:
             part = replace(part, levels=self.labels()[1])
         if joined:
@@ -159,18 +199,26 @@ class Supplied:
     def arranged(self, axis: int, positions: np.ndarray) -> Supplied:
         """These positions along an axis, apart from any table."""
         index: Any = (*[slice(None)] * axis, positions)
-        names = [
-            own.arranged(0, positions) if own is not None and number == axis else own
-            for number, own in enumerate(self.names)
-        ]
+
+        def by_cell(array: np.ndarray | None) -> np.ndarray | None:
+            return None if array is None else array[index]
+
+        def by_row(array: np.ndarray | None) -> np.ndarray | None:
+            return by_cell(array) if axis == 0 else array
+
+        names = list(self.names)
+        along = names[axis] if axis < len(names) else None
+        if along is not None:
+            names[axis] = along.arranged(0, positions)
         return replace(
             self,
             stored=self.cells[index] if axis else self.stored[positions],
             names=tuple(names),
-            values=None if self.values is None else self.values[index],
-            padding=None if self.padding is None else self.padding[index],
-            rows=self.rows if self.rows is None or axis else self.rows[positions],
-            files=self.files if self.files is None or axis else self.files[positions],
+            values=by_cell(self.values),
+            padding=by_cell(self.padding),
+            mark_is_open=by_row(self.mark_is_open),
+            rows=by_row(self.rows),
+            files=by_row(self.files),
             table=(),
             whole=None,
             kept=None,
@@ -180,51 +228,68 @@ class Supplied:
         if self.shape != other.shape or self.column_labels != other.column_labels:
             return False
         if isinstance(self._reading, NotNumeric) or isinstance(other._reading, NotNumeric):
-            (codes, labels), (other_codes, other_labels) = self.labels(), other.labels()
+            codes, labels = self.labels()
+            other_codes, other_labels = other.labels()
             return labels == other_labels and np.array_equal(codes, other_codes)
         return np.array_equal(self._reading, other._reading, equal_nan=True)
 
-    @cached_property
-    def _reading(self) -> np.ndarray | NotNumeric:
-        cells = self.cells if self.values is None else self.values
-        if cells.dtype != object:
-            return cells.astype(float, copy=False)
+
+def _read_by_custom(cells: np.ndarray, mark_is_open: np.ndarray) -> np.ndarray:
+    """In a folder, files with a decimal point settle nothing for those with semicolons."""
+    customs = [(~mark_is_open, "."), (mark_is_open, None)]
+    if any(starts_with_date(cells[rows].ravel()) for rows, _ in customs):
+        return read_numbers(cells.ravel().tolist(), None).reshape(cells.shape)
+    numbers = np.empty(cells.shape)
+    for rows, mark in customs:
+        part = cells[rows]
         try:
-            return read_numbers(cells.ravel().tolist(), self.decimal_mark).reshape(self.shape)
+            numbers[rows] = read_numbers(part.ravel().tolist(), mark).reshape(part.shape)
         except NotNumeric as fault:
-            return fault.with_traceback(None)
+            fault.rows = rows
+            raise
+    return numbers
 
-    def _explain(self, fault: NotNumeric) -> DataError:
-        texts = self.cells.ravel().tolist()
-        index = tuple(map(int, np.unravel_index(texts.index(fault.text), self.shape)))
-        subscripts = [str(i + 1) for i in index]
-        if self.column_labels:
-            subscripts[1] = self.column_labels[index[1]]
-        element = f"{self.name}[{','.join(subscripts)}]" if index else self.name
-        text = " ".join(fault.text.split())
-        text = text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "..."
-        found = f"{element} is `{text}` ({self.place(index)})"
-        if fault.ambiguous:
-            whole = text.replace(",", "").replace(".", "")
-            return DataError(
-                f"{found}, which is ambiguous: its mark may be decimal or may group thousands",
-                hint=f"write {whole} with no separator, or {text}0 if it is a decimal",
-            )
-        if days(text) is not None:
-            hint = "a column holds numbers or dates; a spreadsheet may have made a date of this"
-            return DataError(f"{found}, which is a date among numbers", hint=hint)
-        if looks_like_date(text) or any(days(x) is not None for x in texts[:1000]):
-            hint = "write dates as year-month-day, such as 2024-03-31; they then count days"
-            return DataError(f"{found}, which is not a number or an ISO date", hint=hint)
-        if any(map(is_number, texts[:1000])) or is_number(text.strip("%$€£¥ ")):
-            hint = "write a plain number such as -1.5, with no unit; a missing value is empty or NA"
-            if self.rows is not None and index[0] == 0:
-                hint += "; if this row gives the units, delete it"
-        else:
-            size = f"[{', '.join('NMKL'[: len(index)])}]" if index else ""
-            hint = f"if these are labels, declare `data {self.name}{size}: {self._enum_name()}`"
-        return DataError(f"{found}, which is not a number", hint=hint)
 
-    def _enum_name(self) -> str:
-        name = self.name.title().replace("_", "")
-        return name if name != self.name else f"{name}Label"
+def _not_numeric(array: Supplied, fault: NotNumeric) -> DataError:
+    """The message that names the first cell which is no number."""
+    cells = array.cells
+    at_fault = np.array(cells == fault.text)
+    if fault.rows is not None:
+        at_fault[~fault.rows] = False
+    index = tuple(map(int, np.unravel_index(at_fault.argmax(), array.shape)))
+    subscripts = [str(i + 1) for i in index]
+    if array.column_labels:
+        subscripts[1] = array.column_labels[index[1]]
+    element = f"{array.name}[{','.join(subscripts)}]" if index else array.name
+    text = " ".join(fault.text.split())
+    if len(text) > MAX_QUOTED_CHARACTERS:
+        text = text[:MAX_QUOTED_CHARACTERS] + "..."
+    subject = f"{element} is `{text}` ({array.place(index)})"
+
+    if fault.ambiguous:
+        digits = text.replace(",", "").replace(".", "")
+        return DataError(
+            f"{subject}, which is ambiguous: its mark may be decimal or may group thousands",
+            hint=f"write {digits} with no separator, or {text}0 if it is a decimal",
+        )
+    if days(text) is not None:
+        hint = "a column holds numbers or dates; a spreadsheet may have made a date of this"
+        return DataError(f"{subject}, which is a date among numbers", hint=hint)
+    sample = cells.ravel()[:SAMPLE_CELLS].tolist()
+    if looks_like_date(text) or any(days(cell) is not None for cell in sample):
+        hint = "write dates as year-month-day, such as 2024-03-31; they then count days"
+        return DataError(f"{subject}, which is not a number or an ISO date", hint=hint)
+    if any(map(is_number, sample)) or is_number(text.strip("%$€£¥ ")):
+        hint = "write a plain number such as -1.5, with no unit; a missing value is empty or NA"
+        if array.rows is not None and index[0] == 0:
+            hint += "; if this row gives the units, delete it"
+    else:
+        sizes = f"[{', '.join('NMKL'[: len(index)])}]" if index else ""
+        hint = f"if these are labels, declare `data {array.name}{sizes}: {enum_name(array.name)}`"
+    return DataError(f"{subject}, which is not a number", hint=hint)
+
+
+def enum_name(column: str) -> str:
+    """The name that a hint proposes for a column's enum."""
+    name = column.title().replace("_", "")
+    return name if name != column else f"{name}Label"

@@ -2,43 +2,49 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ppl.bind.enums import lookup_tables, with_shared_headers
-from ppl.bind.inputs import supplied_for
-from ppl.bind.label_rules import enum_line
-from ppl.bind.problem import Problem, Structure
-from ppl.data import Dataset, Labels, Supplied
+from ppl.bind.builtin_functions import is_reduction
+from ppl.bind.declarations import first_size, supplied_for
+from ppl.bind.positional import indexings
+from ppl.bind.shared_headers import lookup_tables, with_shared_headers
+from ppl.data import Dataset, Supplied
+from ppl.data.dataset import DataEntry
 from ppl.data.pairing import require_rows_in_step
-from ppl.errors import DataError, Span, UsageError, describe, suggestion
-from ppl.graph.symbol_table import SymbolTable, references
-from ppl.results.digits import counted
+from ppl.errors import DataError, counted, describe
+from ppl.graph.symbol_table import Entry, SymbolTable, base_name, indices_of, references
 from ppl.syntax import tree
-from ppl.syntax.parser import parse_expression
 from ppl.workflow.lookups import choosing_column
-
-TEXT = "the text of the data"  # the enum of every label, under a name that no column has
-UNDECIDED = 0.5  # Kleene's logic: `and` is min, `or` is max, and `not` is 1 - x
+from ppl.workflow.row_predicate import (
+    UNDECIDED,
+    RowPredicate,
+    common_length,
+    no_column,
+    parse_predicate,
+    require_distinct_spellings,
+)
 
 
 def where(dataset: Dataset, predicates: Sequence[str], symbols: SymbolTable) -> Dataset:
     """The rows for which every predicate holds, with a warning of those that cannot be judged."""
     dataset = with_shared_headers(symbols, dataset)
     for text in predicates:
-        node = parse_expression(text, "--where")
-        predicate = _Predicate(node, dataset, symbols)
+        node = parse_predicate(text)
+        predicate = RowPredicate(node, dataset, symbols)
         truth = predicate.truth(node)
-        if not (truth == 1).any():
+        rows = np.flatnonzero(truth == 1)
+        if not len(rows):
             raise DataError(f"none of the {len(truth):,} rows meets this condition", node.span)
-        if undecided := int((truth == UNDECIDED).sum()):
+        undecided = int((truth == UNDECIDED).sum())
+        if undecided:
             message = f"left out {counted(undecided, 'row')} in which this reads a missing value"
             warning = describe("warning", message, node.span)
-            dataset = dataclasses.replace(dataset, warnings=(*dataset.warnings, warning))
-        table = _Table(dataset, list(predicate.columns.values()), len(truth), symbols)
-        dataset = table.subset(np.flatnonzero(truth == 1))
+            dataset = replace(dataset, warnings=(*dataset.warnings, warning))
+        choosers = list(predicate.columns.values())
+        dataset = _ChosenTable(dataset, choosers, len(truth), symbols).subset(rows)
     return dataset
 
 
@@ -47,199 +53,188 @@ def groups(
 ) -> Iterator[tuple[dict[str, str], Dataset]]:
     """For each combination of the columns' values that occurs, those values and their rows."""
     dataset = with_shared_headers(symbols, dataset)
-    columns = [
-        choosing_column(name, dataset, symbols) or _no_column(name, dataset) for name in names
-    ]
-    count = _common_length(columns, None)
-    codes, labels = zip(*(column.labels() for column in columns))
-    for column, own in zip(columns, codes):
-        if own.ndim != 1:
-            raise DataError(f"`{column.name}` is not one column, so it cannot name the groups")
-        if (own < 0).any():
-            place, name = column.place((int(own.argmin()),)), column.name
-            hint = f"fill it in, or leave such rows out with --where '{name} == {name}'"
-            raise DataError(f"`{name}` is missing ({place}), so the row has no group", hint=hint)
-    table = _Table(dataset, columns, count, symbols)
+    columns = []
+    for name in names:
+        column = choosing_column(name, dataset, symbols)
+        if column is None:
+            raise no_column(name, dataset)
+        columns.append(column)
+    count = common_length(columns, None)
+    for column in columns:
+        _require_one_group_a_row(column)
+        require_distinct_spellings([column], None, symbols, None)
+    table = _ChosenTable(dataset, columns, count, symbols)
+    if not count:
+        return
+    codes = np.array([column.labels()[0] for column in columns])
     order = np.lexsort(codes[::-1])
-    changes = np.flatnonzero(np.diff(np.array(codes)[:, order]).any(0)) + 1
-    for rows in np.split(order, changes) if count else ():
-        key = {name: known[own[rows[0]]] for name, own, known in zip(names, codes, labels)}
-        yield key, table.subset(rows, share_labels=True)
+    group_starts = np.flatnonzero(np.diff(codes[:, order]).any(0)) + 1
+    for rows in np.split(order, group_starts):
+        labels = [column.labels()[1][code] for column, code in zip(columns, codes[:, rows[0]])]
+        yield dict(zip(names, labels)), table.subset(rows, share_labels=True)
 
 
-class _Table:
-    """The inputs whose rows are those of the choosing columns, and not just as many."""
+def _require_one_group_a_row(column: Supplied) -> None:
+    name = column.name
+    codes = column.labels()[0]
+    if codes.ndim != 1:
+        raise DataError(f"`{name}` is not one column, so it cannot name the groups")
+    if (codes < 0).any():
+        raise DataError(
+            f"`{name}` is missing ({column.place((int(codes.argmin()),))}), "
+            "so the row has no group",
+            hint=f"fill it in, or leave such rows out with --where '{name} == {name}'",
+        )
+
+
+class _ChosenTable:
+    """The data whose rows are those of the choosing columns, and not just as many."""
 
     def __init__(
-        self, dataset: Dataset, columns: Sequence[Supplied], count: int, symbols: SymbolTable
+        self, dataset: Dataset, choosers: Sequence[Supplied], count: int, symbols: SymbolTable
     ) -> None:
-        self.dataset, self.count = dataset, count
-        self.labelled = [item.name for items in symbols.open_enums.values() for item in items]
-        self.joined = symbols.joined
-        self.lookups = lookup_tables(symbols, dataset) - {column.origin for column in columns}
-        found = {name: supplied_for(item, dataset) for name, item in symbols.inputs.items()}
-        alike = {n: x for n, x in found.items() if x is not None and x.shape[:1] == (count,)}
-        chooser = next(column for column in columns if column.shape)
-        if not alike:
+        self.dataset = dataset
+        self.count = count
+        self.symbols = symbols
+        self.choosers = [column for column in choosers if column.shape]
+        self.lookups = lookup_tables(symbols, dataset) - {column.origin for column in choosers}
+
+        inputs = self._inputs_as_long()
+        in_table = self._surely_in_table(inputs)
+        row_sizes = self._row_sizes(inputs, in_table)
+        self.spared = {
+            name
+            for name in inputs.keys() - in_table
+            if first_size(symbols.inputs[name]) not in {None, *row_sizes}
+        }
+        cut = [name for name in inputs if name not in self.spared | symbols.joined]
+        require_rows_in_step(self.choosers, [inputs[name] for name in cut])
+        self.picked_by_position = _picked_by_position(symbols, cut, row_sizes)
+        self.supplied_sizes = [name for name in row_sizes if self._is_supplied_size(name)]
+
+    def _inputs_as_long(self) -> dict[str, Supplied]:
+        supplied = (supplied_for(item, self.dataset) for item in self.symbols.inputs.values())
+        arrays = [array for array in supplied if array is not None and array.shape]
+        as_long = {array.name: array for array in arrays if array.shape[0] == self.count}
+        if not as_long:
+            chooser = self.choosers[0]
             raise DataError(
-                f"`{chooser.name}` ({chooser.origin}) has {counted(count, 'row')}, "
+                f"`{chooser.name}` ({chooser.origin}) has {counted(self.count, 'row')}, "
                 "but no input of the model has, so it chooses nothing",
-                notes=[
-                    f"`{n}` has {counted(x.shape[0], 'row')}"
-                    for n, x in found.items()
-                    if x and x.shape
-                ],
+                notes=[f"`{x.name}` has {counted(x.shape[0], 'row')}" for x in arrays],
             )
-        firsts = {name: (symbols.inputs[name].shape or [None])[0] for name in alike}
-        sizes = {name: size.name for name, size in firsts.items() if isinstance(size, tree.Name)}
-        beside = {n for n, x in alike.items() if x.origin in {c.origin for c in columns}}
-        choosers = {column.name for column in columns} - self.joined
-        surely = {n for n in beside if alike[n].from_table or n in choosers}
-        own = {sizes[name] for name in surely or beside or alike if name in sizes}
-        own -= {sizes[name] for name in self.joined & sizes.keys()}  # an enum counts no rows
-        if len(own) > 1 and not surely:
+        return as_long
+
+    def _beside_choosers(self, inputs: Mapping[str, Supplied]) -> set[str]:
+        origins = {column.origin for column in self.choosers}
+        return {name for name, array in inputs.items() if array.origin in origins}
+
+    def _surely_in_table(self, inputs: Mapping[str, Supplied]) -> set[str]:
+        """The columns of a chooser's table, and the choosers that are inputs themselves."""
+        choosing = {column.name for column in self.choosers} - self.symbols.joined
+        beside = self._beside_choosers(inputs)
+        return {name for name in beside if inputs[name].from_table or name in choosing}
+
+    def _row_sizes(self, inputs: Mapping[str, Supplied], in_table: set[str]) -> set[str]:
+        """The sizes that count the table's rows. An enum counts none."""
+        nearest = in_table or self._beside_choosers(inputs) or set(inputs)
+        declared = (first_size(self.symbols.inputs[x]) for x in nearest - self.symbols.joined)
+        sizes = set(filter(None, declared))
+        if len(sizes) > 1 and not in_table:
+            name = self.choosers[0].name
             raise DataError(
-                f"the rows of `{chooser.name}` could be those of {' or '.join(sorted(own))}",
-                hint=f"declare it with its size, as in `data {chooser.name}[{min(own)}]`",
+                f"the rows of `{name}` could be those of {' or '.join(sorted(sizes))}",
+                hint=f"declare it with its size, as in `data {name}[{min(sizes)}]`",
             )
-        self.spared = [
-            name for name, size in sizes.items() if size not in own and name not in surely
-        ]
-        cut = [x for name, x in alike.items() if name not in {*self.spared, *self.joined}]
-        require_rows_in_step([column for column in columns if column.shape], cut)
-        self.sizes = [
-            n for n in own & symbols.sizes.keys() if (x := dataset.find(n)) and not x.shape
-        ]
+        return sizes
+
+    def _is_supplied_size(self, name: str) -> bool:
+        supplied = self.dataset.find(name) if name in self.symbols.sizes else None
+        return supplied is not None and not supplied.shape
 
     def subset(self, rows: np.ndarray, share_labels: bool = False) -> Dataset:
-        """A supplied size that counts the rows follows them."""
-        labelled = self.labelled if share_labels else ()
-        part = self.dataset.take(rows, self.count, self.spared, labelled, self.joined, self.lookups)
-        return part.with_values(dict.fromkeys(self.sizes, len(rows)), "the chosen rows")
+        """These rows. A supplied size that counts the rows follows them."""
+        if self.picked_by_position and not np.array_equal(rows, np.arange(len(rows))):
+            raise self._renumbered(*self.picked_by_position)
+        labelled = [item.name for items in self.symbols.open_enums.values() for item in items]
+        keep_labels = self.dataset.spellings(labelled if share_labels else ())
+        joined = self.dataset.spellings(self.symbols.joined)
+        spared = self.dataset.spellings(self.spared)
 
+        def chosen(entry: DataEntry) -> DataEntry:
+            array = entry.value
+            if isinstance(array, DataError) or array.shape[:1] != (self.count,):
+                return entry
+            if entry.name in spared or (array.from_table and array.origin in self.lookups):
+                return entry
+            part = array.take(rows, entry.name in keep_labels, entry.name in joined)
+            return replace(entry, value=part)
 
-def _no_column(name: str, dataset: Dataset, span: Span | None = None) -> Supplied:
-    names = dataset.names()
-    listed = f"the data have {', '.join(names[:12])}" if names else "supply a table with --data"
-    hint = suggestion(name, names) or listed
-    raise UsageError(f"the data have no column `{name}`", span, hint=hint)
+        part = replace(self.dataset, entries=tuple(map(chosen, self.dataset.entries)))
+        return part.with_values(dict.fromkeys(self.supplied_sizes, len(rows)), "the chosen rows")
 
-
-def _common_length(columns: Sequence[Supplied], span: Span | None) -> int:
-    lengths = {column.name: column.shape[0] for column in columns if column.shape}
-    if not lengths:
-        raise UsageError("choosing rows needs a column of the data, and this names none", span)
-    if len(set(lengths.values())) > 1:
-        notes = [f"`{name}` has {counted(length, 'row')}" for name, length in lengths.items()]
-        raise UsageError("these columns do not belong to one table", span, notes)
-    return next(iter(lengths.values()))
-
-
-class _Predicate:
-    """The language's own expressions, on columns that the model need not declare."""
-
-    def __init__(self, root: tree.Expression, dataset: Dataset, symbols: SymbolTable) -> None:
-        self.symbols = symbols
-        names = sorted((name for name, _ in references(root)), key=lambda name: name.span.start)
-        found = {name.name: choosing_column(name.name, dataset, symbols) for name in names}
-        self.columns = {name: column for name, column in found.items() if column is not None}
-        quoted = {
-            a.name
-            for node in root.walk()
-            if isinstance(node, tree.Binary)
-            for a, b in ((node.left, node.right), (node.right, node.left))
-            if isinstance(a, tree.Name) and (isinstance(b, tree.Label) or self._is_worded(a, b))
-        }
-        self.texts = {n: c.labels() for n, c in self.columns.items() if c.is_text or n in quoted}
-        self.labels = sorted({label for _, labels in self.texts.values() for label in labels})
-        for name in names:
-            if name.name not in self.columns and name.name not in self.labels:
-                if near := suggestion(name.name, self.labels):
-                    raise UsageError(f"no row has the value `{name.name}`", name.span, hint=near)
-                _no_column(name.name, dataset, name.span)
-        self.count = _common_length(list(self.columns.values()), root.span)
-
-    def _is_worded(self, name: tree.Name, other: tree.Node) -> bool:
-        """Whether truth values, or numbers with value labels, are compared with a bare word."""
-        column = self.columns.get(name.name)
-        bare = isinstance(other, tree.Name) and other.name not in self.columns
-        return bare and column is not None and (column.is_boolean or column.values is not None)
-
-    def truth(self, node: tree.Expression) -> np.ndarray:
-        match node:
-            case tree.Binary(op="and"):
-                return np.minimum(self.truth(node.left), self.truth(node.right))
-            case tree.Binary(op="or"):
-                return np.maximum(self.truth(node.left), self.truth(node.right))
-            case tree.Unary(op="not"):
-                return 1 - self.truth(node.operand)
-        self._require_like_with_like(node)
-        names = [name.name for name, _ in references(node) if name.name in self.columns]
-        labels = self._order(node, names)
-        values = {name: self._numbers(name, labels) for name in names}
-        present = np.ones(self.count, bool)
-        for column in values.values():
-            present &= ~np.isnan(column).any(tuple(range(1, column.ndim)))
-        truth = np.full(self.count, UNDECIDED)
-        if present.any():
-            kept = {name: x[present] if x.ndim else x for name, x in values.items()}
-            truth[present] = self._evaluate(node, kept, labels, int(present.sum())) != 0
-        return truth
-
-    def _require_like_with_like(self, node: tree.Expression) -> None:
-        """Text is held as its place among the labels, which must not pass for a number."""
-
-        def is_text(side: tree.Node) -> bool:
-            if isinstance(side, tree.Name):
-                return side.name in self.texts or side.name not in self.columns
-            return isinstance(side, tree.Label)
-
-        sides = list(node.children())
-        compares = isinstance(node, tree.Binary) and node.op in ("==", "!=", "<", "<=", ">", ">=")
-        if not (compares and all(map(is_text, sides))):
-            for name, _ in references(node):
-                if name.name in self.columns and self.columns[name.name].is_text:
-                    self.columns[name.name].numbers()  # raises, naming the cell that is text
-
-    def _order(self, node: tree.Expression, names: Sequence[str]) -> Labels:
-        """The labels that number the text: any will do, except under `<` and its kin."""
-        worded = [name for name in names if name in self.texts]
-        if not (worded and isinstance(node, tree.Binary) and node.op in ("<", "<=", ">", ">=")):
-            return Labels(self.labels)
-        parts = [self.texts[name][1] for name in worded]
-        item = self.symbols.inputs.get(worded[0])
-        enum = item.enum if item else None
-        if enum in self.symbols.enums:
-            parts.insert(0, Labels(self.symbols.enums[enum].labels))
-        if not any(part.declared for part in parts):  # a date need not be one of the column's
-            quoted = [side.label for side in node.children() if isinstance(side, tree.Label)]
-            parts.append(Labels.found(quoted, "--where"))
-        labels = Labels.merged(parts)
-        if not labels.ordered:
-            enum = enum or worded[0].title()
-            raise UsageError(
-                f"`{node.op}` needs an order, but the labels of `{worded[0]}` have none",
-                node.span,
-                hint=f"use == and `or`; or declare `data {worded[0]}[N]: {enum}`, and list them "
-                f"all in their order: {enum_line(enum, labels)}",
-            )
-        return labels
-
-    def _numbers(self, name: str, labels: Labels) -> np.ndarray:
-        if name not in self.texts:
-            return self.columns[name].numbers()
-        numbers = self.columns[name].numbers_among(labels)
-        return np.where(numbers == 0, np.nan, numbers)
-
-    def _evaluate(
-        self, node: tree.Expression, values: dict[str, np.ndarray], labels: Labels, count: int
-    ) -> np.ndarray:
-        declared: list[tree.Statement] = [tree.Data(node.span, name) for name in values]
-        declared.append(tree.Enum(node.span, TEXT, tuple(labels)))
-        structure = Structure(node.span.source, tuple(declared))
-        result = (
-            Problem(structure, Dataset.of_values(values.items(), "the data")).bind().numbers(node)
+    def _renumbered(self, array: str, picker: str) -> DataError:
+        chooser = self.choosers[0]
+        return DataError(
+            f"choosing rows by `{chooser.name}` ({chooser.origin}) would renumber `{array}`, "
+            f"from which `{picker}` picks by position",
+            hint=f"match them by label: declare `data {picker}[N]: Id`, "
+            f"and use Id as the size of `{array}` and of the columns of {chooser.origin}",
         )
-        if result.shape not in ((), (count,)):
-            raise UsageError("this must give one truth value for each row", node.span)
-        return result
+
+
+def _picked_by_position(
+    symbols: SymbolTable, cut: Collection[str], sizes: Collection[str]
+) -> tuple[str, str] | None:
+    """An array along the cut rows, and a column beside other outcomes that indexes it, if any.
+
+    An index that is cut too is left alone, since it may count within each group.
+    """
+    outcome_sizes = {first_size(x) for x in symbols.inputs.values() if symbols.is_random(x.name)}
+    along = _along_rows(symbols, cut, sizes)
+    for array, axis, index in indexings(symbols):
+        picker = symbols.inputs.get(base_name(index) or "")
+        if axis or array not in along or picker is None or picker.name in cut:
+            continue
+        if picker.shape and first_size(picker) in outcome_sizes:
+            return array, picker.name
+    return None
+
+
+def _along_rows(symbols: SymbolTable, cut: Collection[str], sizes: Collection[str]) -> set[str]:
+    """The cut inputs, and the variables whose first axis follows their rows."""
+    along = set(cut)
+    while True:
+        more = {
+            name
+            for name, entries in symbols.defined.items()
+            if name not in along and any(_follows(entry, along, sizes) for entry in entries)
+        }
+        if not more:
+            return along
+        along |= more
+
+
+def _follows(entry: Entry, along: Collection[str], sizes: Collection[str]) -> bool:
+    """Whether it is `u[1..S] ~ ...`, `for s in 1..S: u[s] ~ ...` or `u = age - 20`."""
+    assert entry.target is not None
+    indices = indices_of(entry.target)
+    if not indices:
+        return _reads_elementwise(entry.value, along)
+    ranges = {loop.name: loop.over for loop in entry.loops}
+    extent = ranges.get(base_name(indices[0]) or "", indices[0])
+    counters = {*sizes, *along}  # as in 1..S or 1..size(age)
+    return isinstance(extent, tree.Range) and any(x.name in counters for x, _ in references(extent))
+
+
+def _reads_elementwise(node: tree.Node, along: Collection[str]) -> bool:
+    match node:
+        case tree.Name():
+            return node.name in along
+        case tree.Binary(op="@"):
+            return isinstance(node.left, tree.Name) and node.left.name in along
+        case tree.Call() if is_reduction(node) or node.name == "size":
+            return False
+        case tree.Index() | tree.Comprehension() | tree.Inquiry():
+            return False
+    return any(_reads_elementwise(child, along) for child in node.children())

@@ -202,3 +202,54 @@ def test_unused_columns_cost_only_their_text(tmp_path):
     tracemalloc.stop()
     assert held < 2 * path.stat().st_size
     assert data.find("c7").numbers() == pytest.approx(values[:, 7], abs=1e-6)
+
+
+def test_a_long_table_is_held_compressed(tmp_path, monkeypatch):
+    monkeypatch.setattr("ppl.data.columns.MAX_UNCOMPRESSED_BYTES", 0)
+    path, header = tmp_path / "wide.csv", ",".join(f"c{k}" for k in range(20))
+    values = np.random.default_rng(0).normal(size=(10_000, 20))
+    np.savetxt(path, values, "%.17g", ",", header=header, comments="")
+    column = gather(path).find("c7")
+    assert_array_equal(column.numbers(), values[:, 7])
+    assert_array_equal(column.take(np.array([9999, 3])).numbers(), values[[9999, 3], 7])
+    held = sum(len(block.content) for block in column.stored.blocks())
+    assert held < 0.55 * path.stat().st_size / 20
+
+
+def test_the_inputs_set_the_rows_of_a_folder_of_arrays(tmp_path):
+    unused = {"screen": [0, 0, 1920, 1080], "window": [0, 0, 800, 600], "keys": [{"k": 1}] * 2}
+    scipy.io.savemat(tmp_path / "a.mat", unused | {"y": [1, 2, 3], "age": 20})
+    scipy.io.savemat(tmp_path / "b.mat", unused | {"y": [4, 6], "age": 30})
+    trials = ppl.parse("data file[N]: S, y[N], age[S]\nm ~ Normal(sum(y * age[file]), 1)")
+    assert trials.infer(tmp_path).mean("m") == pytest.approx(420)
+    assert trials.infer(tmp_path, where="file == b").mean("m") == pytest.approx(300)
+    people = ppl.parse("data age[N]\nm ~ Normal(sum(age), 1)")
+    assert people.infer(tmp_path).mean("m") == pytest.approx(50)
+    with pytest.raises(DataError, match="must be equally long"):
+        ppl.parse("data y[N], screen[M]\nm ~ Normal(sum(y) + sum(screen), 1)").infer(tmp_path)
+
+
+def test_each_file_of_a_folder_keeps_its_decimal_mark(tmp_path):
+    files = {"a.csv": "t,y\n1,5.052\n2,3.1\n", "b.csv": "t;y\n1;2,5\n2;1.234,5\n"}
+    column = gather(folder(tmp_path, files)).find("y")
+    assert_array_equal(column.numbers(), [5.052, 3.1, 2.5, 1234.5])
+    assert_array_equal(column.take(np.array([2, 0])).numbers(), [2.5, 5.052])
+    with pytest.raises(DataError, match=r"b\.csv, row 2\), which is ambiguous"):
+        gather(folder(tmp_path, {"b.csv": "t;y\n1;5.052\n"})).find("y").numbers()
+
+
+def test_a_readme_is_no_data(tmp_path):
+    prose = "Data of experiment 1.\nCollected in 2024 by AB.\n"
+    data = gather(folder(tmp_path, {"a.csv": "y\n1\n", "README.txt": prose}))
+    assert_array_equal(data.find("y").numbers(), [1])
+    assert "README.txt" in data.warnings[0]
+    with pytest.raises(DataError, match="move it out of the folder"):
+        gather(folder(tmp_path, {"about.txt": prose}))
+    with pytest.raises(DataError, match="only a folder supplies `file`"):
+        ppl.parse("data file[N]: S\nm ~ Normal(size(S), 1)").infer(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("values", [[5, np.nan, np.nan], [np.nan, 1.5] * 3, [np.nan]])
+def test_the_empty_cells_that_pandas_writes_in_one_column_are_missing(tmp_path, values):
+    pd.DataFrame({"y": values}).to_csv(tmp_path / "y.csv", index=False)
+    assert_array_equal(gather(tmp_path / "y.csv").find("y").numbers(), values)

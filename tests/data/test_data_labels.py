@@ -342,8 +342,9 @@ def test_labels_that_look_alike():
     with pytest.raises(DataError, match=r"`Old` \(t.csv, row 3\), `old` \(t.csv, row 2\)"):
         ppl.parse(MEANS).check(saved("t.csv", "s,y\nold,1\nOld,2\n"))
     assert not ppl.parse("enum S = {old, Old}\n" + MEANS).infer("t.csv").warnings
-    (warning,) = ppl.parse(MEANS).infer(saved("t.csv", "s,y\nold,1\nold.,2\n")).warnings
-    assert "`old` (t.csv, row 2), `old.` (t.csv, row 3)" in warning
+    with pytest.raises(DataError, match=r"`old` \(t.csv, row 2\), `old.` \(t.csv, row 3\)"):
+        ppl.parse(MEANS).check(saved("t.csv", "s,y\nold,1\nold.,2\n"))
+    assert not ppl.parse('enum S = {old, "old."}\n' + MEANS).infer("t.csv").warnings
 
 
 def test_missing_words_and_defaults():
@@ -679,3 +680,84 @@ def test_a_joined_table_brings_only_the_labels_of_the_rows_in_use():
     fit = ppl.parse(text.replace("(age[subject]", "(lift[arm[subject]] + age[subject]")).infer(data)
     new = fit.predict(pd.DataFrame({"subject": ["s7"]}), seed=1)
     assert_allclose([new.mean("y")[0], new["y"].std()], [70, 2**0.5], atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("key", "ids"),
+    [
+        ("id", ["P01", "P02", "P03", "P04"]),
+        ("id", [1, 2, 3, 44]),
+        ("id", [1, 2, 2, 4]),
+        ("subject_id", [101, 102, 103, 104]),
+        ("who", ["sub-01", "sub-02", "sub-03", "sub-04"]),
+        ("who", [2, 1, 3, 44]),
+        ("who", [1, 2, None, 4]),
+    ],
+)
+def test_a_flawed_key_does_not_hand_the_join_to_another_column(key, ids):
+    trials = pd.DataFrame({"subject": [1, 2, 3, 4], "y": 0})
+    people = pd.DataFrame({key: ids, "test_order": [3, 4, 2, 1], "age": [20, 30, 40, 60]})
+    with pytest.raises(DataError, match=f"`{key}` seems to name each Subject too"):
+        bound(AGES, [trials, people], "age")
+    named = people.rename(columns={"test_order": "Subject"})
+    assert list(bound(AGES, [trials, named], "age").values()) == [60, 40, 20, 30]
+
+
+def test_a_partner_is_not_taken_for_a_mistyped_subject():
+    people = saved("p.csv", "who,partner,age\ns1,s2,21\ns2,s10,22\nS10,s1,30\n")
+    with pytest.raises(DataError, match="`who` seems to name each Subject too"):
+        bound(AGES, [TRIALS, people], "age")
+
+
+def test_names_and_scores_are_no_rivals_of_a_key():
+    people = saved(
+        "p.csv", "who,name,code,score,age\n3,Cy,P03,1,30\n1,Al,P01,2,10\n2,Bo,P02,2,20\n"
+    )
+    assert list(bound(AGES, [NUMBERED, people], "age").values()) == [10, 20, 30]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"), [("id,age\n", "p.csv has no rows"), ("id,age\n,1\n,2\n", "`id` is empty")]
+)
+def test_a_table_with_nothing_to_join_says_why(table, cause):
+    with pytest.raises(DataError, match=cause):
+        bound(AGES, [TRIALS, saved("p.csv", table)], "age")
+
+
+@pytest.mark.parametrize("form", ["csv", "another name"])
+def test_two_tables_may_give_a_label_the_same_value(form):
+    trials = pd.DataFrame(TRIALS | {"age": [22, 30, 21, 22]})
+    assert list(bound(AGES, [trials, PEOPLE[form]()], "age").values()) == [21, 30, 22]
+    assert list(bound(AGES, [trials, PEOPLE[form]()], "y", where="age < 25").values()) == [1, 3, 4]
+    with pytest.raises(DataError, match="supplied twice"):
+        bound(AGES, [trials.replace(30, 31), PEOPLE[form]()], "age")
+
+
+def test_matlab_arrays_that_may_be_columns_do_not_go_by_position():
+    from scipy.io import savemat
+
+    subjects = np.array(["s1", "s2", "s10"], object)
+    savemat("d.mat", {"subject": subjects, "y": [1, 2, 3], "age": [21, 22, 30]})
+    with pytest.raises(DataError, match="`subject` beside it has the labels of Subject in another"):
+        bound(AGES, "d.mat", "age")
+    savemat("d.mat", {"subject": subjects[[0, 2, 1]], "y": [1, 2, 3], "age": [21, 30, 22]})
+    assert list(bound(AGES, "d.mat", "age").values()) == [21, 30, 22]
+
+
+def test_a_list_of_rows_is_a_table():
+    people = [{"id": "s1", "age": 21}, {"id": "s2", "age": 22}, {"id": "s10", "age": 30}]
+    trials = pd.DataFrame(TRIALS).to_dict("records")
+    assert list(bound(AGES, [trials, people], "age").values()) == [21, 30, 22]
+    assert list(bound(MEANS, [{"s": 1, "y": 3}] * 2, "y")) == [
+        "y[1]",
+        "y[2]",
+    ]
+    with pytest.raises(DataError, match=r"(?s)named fields.*pandas Series"):
+        bound(AGES, TRIALS | {"age": {"s1": 21}}, "age")
+
+
+def test_a_new_numeral_among_the_fitted_ones_is_explained():
+    model = ppl.parse('data dose[N]: Dose, y[N]\nb ~ Normal(0, 1)\ny ~ Normal(b * (dose > "2"), 1)')
+    fit = model.infer({"dose": [2, 4, 6], "y": [0, 1, 1]})
+    with pytest.raises(ModelError, match=r'(?s)order of their values.*\{"2", "3", "4", "6"\}'):
+        fit.predict({"dose": [3]})

@@ -7,6 +7,7 @@ import openpyxl
 import pytest
 from numpy.testing import assert_array_equal
 
+import ppl
 from ppl.data import gather
 from ppl.errors import DataError
 
@@ -178,7 +179,8 @@ def test_indexed_columns_make_a_matrix(read):
 def test_selected_rows_keep_their_places_through_pickling(read):
     data = gather([read("x,y\nbad,1\n\n2,1\n3,1\n"), {"k": 3, "w": [1, 2]}])
     assert data.find("x").is_text
-    part = pickle.loads(pickle.dumps(data)).take(np.array([1, 2]), 3)
+    model = ppl.parse("data x[N], k, w[2]\nx ~ Normal(k, sum(w))")
+    part = model.problem(pickle.loads(pickle.dumps(data)), where="x != bad").dataset
     assert_array_equal(part.find("x").numbers(), [2, 3])
     assert part.find("x").place((0,)) == "t.csv, row 4"
     assert (part.find("k").shape, part.find("w").shape) == ((), (2,))
