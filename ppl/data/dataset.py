@@ -194,8 +194,8 @@ class Dataset:
 def _supplied_twice(name: str, first: Supplied, other: Supplied) -> DataError:
     hint = "rename or remove one of them"
     if first.from_table and other.from_table and first.origin != other.origin:
-        hint += "; to stack tables, save each as a file in one folder and pass that"
-        hint += "; to pick a sheet, use --sheet"
+        hint += "; to stack files, pass their folder; to pick a sheet, use --sheet"
+        hint += "; to stack sheets, first save each as a file"
     return DataError(
         f"`{name}` is supplied twice, with different values",
         notes=[f"`{array.name}` in {array.origin}" for array in (first, other)],

@@ -94,7 +94,7 @@ class KeySearch:
 
         A partner's code holds the labels too, and a test order holds 1..n by chance.
         """
-        if self.is_named(key) or self._is_called_id(key):
+        if self.is_named(key) or (self._is_called_id(key) and not counts_rows(key)):
             return
         if not key.name and counts_rows(key):
             self.require_plain_list(array)

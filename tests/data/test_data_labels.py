@@ -425,6 +425,7 @@ def test_a_plain_list_must_not_contradict_the_labels_beside_it(ids):
         ('"",id,age\n1,s3,30\n2,s1,10\n3,s2,20\n', "no column of p.csv holds labels"),
         ('"",id,age\n1,103,30\n2,101,10\n3,102,20\n', "no column of p.csv holds labels"),
         ("order,id,age\n1,3,30\n2,1,10\n3,4,40\n", "`order` in p.csv counts the rows"),
+        ("id,who,age\n1,3,30\n2,1,10\n3,4,40\n", "`id` in p.csv counts the rows"),
     ],
 )
 def test_row_numbers_do_not_overrule_identifiers(people, message):
