@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -17,7 +18,9 @@ Progress = Callable[[str, float], None]  # the stage, and the part of it that is
 
 @dataclass(frozen=True)
 class Settings:
-    method: str = "auto"
+    """The options of one run. A count of None leaves the choice to the method."""
+
+    method: str = "auto"  # the name of a `methods.Method`
     seed: int = 0
     chains: int = 4
     draws: int | None = None
@@ -35,7 +38,7 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Draws of some cells, from which `completion.complete` finds those of any others.
+    """Draws of some cells, from which `generated_quantities.complete` finds any others.
 
     Every random cell that evidence bears on is among `cells`, or is drawn by one of `redraws`.
     """
@@ -47,10 +50,51 @@ class Draws:
     def every(self, step: int) -> Draws:
         return Draws(self.cells, self.values[:, ::step], self.redraws)
 
+    def at_most(self, count: int) -> Draws:
+        """Thinned to about this many in all chains together, if there are more."""
+        return self.every(math.ceil(math.prod(self.values.shape[:2]) / count))
+
+
+class Details(TypedDict, total=False):
+    """Each method's own figures, which users read as `post.details`."""
+
+    interrupted: bool  # by Ctrl-C
+    note: str
+    # rejection
+    acceptance_rate: float
+    # Markov chains
+    divergences: int
+    thinned_by: int
+    draws_checked_but_not_kept: int
+    # importance, laplace and vi
+    proposals: int
+    weights_ess: float
+    pareto_k: float | None
+    elbo: float
+    possible_share: float  # of the Gaussian's draws; in place of `elbo`, if it is not 1
+    log_mass: float
+    iterations: int
+    # smc
+    particles: int
+    stages: int
+    steps: int
+    # map and em
+    log_density: float
+    log_likelihood: float
+    objective: list[float]
+    starts: int
+    starts_agreeing: int
+    # other questions than the posterior
+    filtered_steps: int
+    log_probability_of_path: float
+    what_if: Any
+
 
 @dataclass(eq=False)
 class Answer:
-    method: str
+    """What a method found: draws, exact marginals, or both."""
+
+    method: str  # a Method's name; or how auto answered: exact, direct, ancestral or mcmc
     plan: list[PlanStep]
     draws: Draws | None = None
     reported: dict[str, np.ndarray] | None = None  # completed from `draws`, if not given
@@ -59,11 +103,11 @@ class Answer:
     sampler: Callable[[int], Draws] | None = None  # of an exact answer
     warnings: list[str] = field(default_factory=list)
     converged: bool = True
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=lambda: Details())
     sampler_stats: Mapping[str, np.ndarray] = field(default_factory=dict)
     log_evidence: float | None = None
     log_evidence_error: float | None = None
-    independent: bool = False
-    approximate: bool = False
+    independent: bool = False  # are the draws?
+    approximate: bool = False  # would more draws still not give the posterior?
     effective_size: float | None = None
     summary_seconds: float = 0.0  # spent on the diagnostics of the final draws

@@ -22,8 +22,9 @@ from ppl.plan.steps import PlanStep
 
 
 def _has_evidence(bound: Bound) -> bool:
-    improper = any(random.draw is None for random in bound.randoms)
-    return improper or any(not table.expr.is_data for table in bound.evidence)
+    """Whether draws from the prior will not do. They cannot be made if it is improper."""
+    is_improper = any(random.draw is None for random in bound.randoms)
+    return is_improper or any(not table.expr.is_data for table in bound.evidence)
 
 
 @dataclass
@@ -38,7 +39,7 @@ class _Attempt:
 def _without_a_chain(bound: Bound, settings: Settings) -> _Attempt:
     if "exact" in settings.off:
         return _Attempt(declined=SWITCHED_OFF)
-    names = tuple(item.variable.name for item in bound.reported)
+    names = tuple(reported.variable.name for reported in bound.reported)
     attempt = _Attempt()
     # If only the summaries lack a closed form, the posterior can still be drawn from directly.
     for summaries in (True, False):
@@ -59,6 +60,7 @@ def _without_a_chain(bound: Bound, settings: Settings) -> _Attempt:
 
 
 def _sampler(bound: Bound) -> ModuleType:
+    """The module that samples. That of Markov chains is slow to import, so it waits till here."""
     if not _has_evidence(bound):
         return forward
     with jit.compiling():
@@ -84,11 +86,16 @@ def run(bound: Bound, settings: Settings) -> Answer:
         answer.plan += attempt.notes
         return answer
     if answer.marginals is None or settings.draws:
-        assert answer.sampler is not None
-        count = default_draws(
-            bound, settings, sum(r.count for r in simplified(bound, settings.off).joint.randoms)
-        )
-        draws = answer.sampler(settings.chains * count)
-        answer.draws = Draws(draws.cells, draws.values.reshape(settings.chains, count, -1))
-        answer.sampler = answer.sampler if answer.marginals else None
+        answer.draws = _independent_draws(bound, answer, settings)
+        if not answer.marginals:
+            answer.sampler = None
     return answer
+
+
+def _independent_draws(bound: Bound, answer: Answer, settings: Settings) -> Draws:
+    """Of an exact answer, dealt into chains."""
+    assert answer.sampler is not None
+    randoms = simplified(bound, settings.off).joint.randoms
+    count = default_draws(bound, settings, sum(random.count for random in randoms))
+    draws = answer.sampler(settings.chains * count)
+    return Draws(draws.cells, draws.values.reshape(settings.chains, count, -1))

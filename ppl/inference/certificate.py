@@ -27,7 +27,8 @@ from ppl.plan.steps import PlanStep
 CERTIFYING = 6  # the purpose of the certificates' random streams
 TOLERANCE = 0.01  # in log density; a mean that is off by 1% of its sd leaves a gap of about this
 ROUNDINGS = 30  # how many times the effect of the last bit a right answer may be off by
-LONGEST_INTERPRETED = 200  # steps of a recurrence; a longer one is done sooner by compiling it
+MAX_INTERPRETED_STEPS = 200  # of a recurrence; a longer one is done sooner by compiling it
+PERTURBATIONS = 2  # of the last bits, to measure rounding
 
 
 class Uncertified(Exception):
@@ -35,7 +36,9 @@ class Uncertified(Exception):
 
     def __init__(self, rule: str, cells: np.ndarray, gap: float) -> None:
         super().__init__(rule)
-        self.rule, self.cells, self.gap = rule, cells, gap
+        self.rule = rule
+        self.cells = cells  # that the rule dealt with
+        self.gap = gap  # in log density
 
     def step(self, bound: Bound) -> PlanStep:
         """For the plan of the method that was taken next."""
@@ -68,6 +71,7 @@ def certified(run: Callable[[Bound, Settings], Answer], bound: Bound, settings: 
 
 
 def run_call(call: RoutineCall, chain: Chain, backward: bool = False) -> float:
+    """Run a routine on each row of its arguments, without compiling a kernel around it."""
     routine = call.backward if backward else call.forward
     assert routine is not None
     run = native(routine)
@@ -95,7 +99,7 @@ class InterpretedProgram:
 def _is_long(block: Block) -> bool:
     if not isinstance(block, Recurrence):
         return False
-    return len(block.turns if block.fronts is None else block.fronts) > LONGEST_INTERPRETED
+    return len(block.turns if block.fronts is None else block.fronts) > MAX_INTERPRETED_STEPS
 
 
 class AsWritten(InterpretedProgram):
@@ -103,15 +107,24 @@ class AsWritten(InterpretedProgram):
 
     def __init__(self, joint: Joint) -> None:
         super().__init__(joint.program(joint.terms))
-        self.continuous = np.flatnonzero(joint.mask([r for r in joint.randoms if not r.discrete]))
+        continuous = [random for random in joint.randoms if not random.discrete]
+        self.continuous = np.flatnonzero(joint.mask(continuous))
 
     def rounding(self, chain: Chain, cells: np.ndarray | None = None) -> float:
-        """How far the log density moves when the last bits of the continuous values do."""
+        """How far the log density moves when the last bits of the continuous values do.
+
+        It is infinite at a state that can be checked no further: one whose neighbours have no
+        density, or whose density is finite although a value has overflowed and lost all its bits.
+        """
         cells = self.continuous if cells is None else cells
-        values, usual, changes = chain.state[cells], self(chain), []
-        for _ in range(2):
-            bits = np.finfo(float).eps * chain.rng.choice([-2, -1, 1, 2], len(cells))
-            chain.state[cells] = values * (1 + bits)
-            changes.append(abs(self(chain) - usual))
+        values = chain.state[cells]
+        unperturbed = self(chain)
+        changes = []
+        for _ in range(PERTURBATIONS):
+            last_bits = np.finfo(float).eps * chain.rng.choice([-2, -1, 1, 2], len(cells))
+            chain.state[cells] = values * (1 + last_bits)
+            changes.append(abs(self(chain) - unperturbed))
         chain.state[cells] = values
-        return math.inf if np.isnan(changes).any() and math.isfinite(usual) else max(changes)
+        if math.isfinite(unperturbed) and (np.isnan(changes).any() or np.isinf(values).any()):
+            return math.inf
+        return max(changes)

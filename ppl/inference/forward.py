@@ -1,4 +1,7 @@
-"""Ancestral sampling, and rejection of the draws that disagree with the evidence."""
+"""Ancestral sampling, and rejection of the draws that disagree with the evidence.
+
+A draw from the prior is accepted with probability likelihood / M, where M bounds the likelihood.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,13 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.errors import Error, InferenceError, UsageError
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.generated_quantities import completing, default_draws, improper, recorder
+from ppl.inference.audit import audit, auditing_chain, terms_at_a_prior_draw
+from ppl.inference.generated_quantities import default_draws, recorder
+from ppl.inference.methods import Method
+from ppl.inference.prior_draws import improper_prior, prior_program
 from ppl.inference.threads import each, slices
-from ppl.inference.zero_density import breach, invalid_states, zero_density
+from ppl.inference.zero_density import invalid_state_warnings, zero_density
 from ppl.ir.algebra import terms
-from ppl.ir.frames import Check
 from ppl.ir.maths import ONE
 from ppl.ir.statements import Table
 from ppl.native.kernel import Kernel
@@ -26,65 +31,73 @@ from ppl.plan.pruning import prune
 from ppl.routines import drivers
 from ppl.routines.structs import Structs
 
-PATIENCE = 2e9  # work, with nothing accepted
-BUDGET = 2e10
-AUDIT_WORK = 2e7
-PROPOSING, AUDITING = 2, 3
-NOTHING = Draws(np.empty(0, np.int64), np.empty((1, 1, 0)))
+MAX_FRUITLESS_WORK = 2e9  # with nothing accepted
+BUDGET = 2e10  # of work, once something is
+TRIES_PER_DRAW = 20  # are allowed beyond the budget, so that a large model is not cut short
+TYPICAL_TRIES = 10  # for each draw; only to judge whether threads are worth waking
+MIN_ACCEPTED = 400  # for a run that the budget ended to count as converged
+# A scale that may come as near to zero as it likes shows as a huge bound on a term, since the log
+# of the least double is finite. These tell such a bound from a true one.
+MAX_TERM_RANGE = 300
+MAX_TERM = 150
+PROPOSING = 2  # the purpose of the random streams
 
 
-def envelope(bound: Bound, joint: Joint) -> float:
-    """The log of an upper bound on the evidence's density, for the terms that are not constant."""
-    masses = {o.table for o in bound.observations if o.discrete}
+def _likelihood_terms(bound: Bound, joint: Joint) -> list[Table]:
+    """The terms by which a draw from the prior is weighed. Constant ones do not matter."""
+    return [table for table in (*bound.evidence, *joint.guards) if not table.expr.is_data]
+
+
+def _log_envelope(bound: Bound, joint: Joint) -> float:
+    """log M. Probabilities and constraints add nothing to it, as they are at most 1."""
+    masses = {observation.table for observation in bound.observations if observation.discrete}
     total = 0.0
-    for table in weights_of(bound, joint):
-        if table not in masses and table.origin.role in ("observation", "factor"):
-            whole = joint.inliner.inline(table.expr, table.count)
-            highest = np.zeros(table.count)
-            for core, weight in terms(whole).items():
-                scale = weight.column(table.count)
-                with np.errstate(invalid="ignore"):
-                    part = np.where(scale == 0, 0, scale * np.where(scale > 0, core.high, core.low))
-                # A scale that may come as near to zero as it likes shows as a huge bound.
-                highest += (
-                    part
-                    if core is ONE or max(-core.low, core.high) < 300
-                    else np.where(part > 150 * abs(scale), np.inf, part)
-                )
-            if not highest.max() < math.inf:
-                message = (
-                    "rejection cannot serve this model: the density of "
-                    f"`{table.origin.name}` has no upper bound"
-                )
-                note = (
-                    "a continuous observation is accepted in proportion to "
-                    "its density, which needs a bound"
-                )
-                raise UsageError(
-                    message, table.origin.span, [note], "importance, gibbs and auto can serve it"
-                )
-            total += highest.sum()
+    for table in _likelihood_terms(bound, joint):
+        if table in masses or table.origin.role not in ("observation", "factor"):
+            continue
+        highest = _upper_bounds(joint, table)
+        if not highest.max() < math.inf:
+            raise UsageError(
+                "rejection cannot serve this model: "
+                f"the density of `{table.origin.name}` has no upper bound",
+                table.origin.span,
+                [
+                    "a continuous observation is accepted in proportion to its density, "
+                    "which needs a bound"
+                ],
+                "importance, gibbs and auto can serve it",
+            )
+        total += highest.sum()
     return total
 
 
-def weights_of(bound: Bound, joint: Joint) -> list[Table]:
-    """The terms by which a draw from the prior is weighed."""
-    return [table for table in (*bound.evidence, *joint.guards) if not table.expr.is_data]
+def _upper_bounds(joint: Joint, table: Table) -> np.ndarray:
+    """On each row of a log density, from the intervals of its terms."""
+    highest = np.zeros(table.count)
+    for term, weight in terms(joint.inliner.inline(table.expr, table.count)).items():
+        scale = weight.column(table.count)
+        extreme = np.where(scale > 0, term.high, term.low)
+        with np.errstate(invalid="ignore"):
+            part = np.where(scale == 0, 0, scale * extreme)
+        if term is not ONE and max(-term.low, term.high) >= MAX_TERM_RANGE:
+            part = np.where(part > MAX_TERM * abs(scale), np.inf, part)
+        highest += part
+    return highest
 
 
 def explain(bound: Bound, settings: Settings) -> Planned:
     joint, predicted = prune(bound)
     for random in joint.randoms:
-        if random.draw is None and settings.method == "rejection":
+        if random.draw is None and settings.method == Method.REJECTION:
             name = random.origin.name
             message = f"rejection cannot serve this model: `{name}` has an improper prior"
             raise UsageError(message, random.origin.span, hint="auto and gibbs can serve it")
         if random.draw is None:
-            raise improper(random)
-    envelope(bound, joint)
-    tried, rest = (bound.names_of(joint.mask(randoms)) for randoms in (joint.randoms, predicted))
-    pruning = Stage("prune", joint)
-    return Planned([steps.RejectionSampling(tried), steps.AncestralSampling(rest)], [pruning])
+            raise improper_prior(random)
+    _log_envelope(bound, joint)  # refuses a likelihood that has no bound
+    rejection = steps.RejectionSampling(bound.names_of(joint.mask(joint.randoms)))
+    ancestral = steps.AncestralSampling(bound.names_of(joint.mask(predicted)))
+    return Planned([rejection, ancestral], [Stage("prune", joint)])
 
 
 def run(bound: Bound, settings: Settings) -> Answer:
@@ -92,136 +105,102 @@ def run(bound: Bound, settings: Settings) -> Answer:
     joint, _ = prune(bound)
     cells = np.flatnonzero(joint.mask(joint.randoms))
     count = default_draws(bound, settings, len(cells))
-    values = np.empty((settings.chains, count, len(cells)))
-    answer = Answer(
-        "rejection" if settings.method == "rejection" or len(cells) else "ancestral",
-        plan,
-        independent=True,
-    )
+    rejects = settings.method == Method.REJECTION or len(cells) > 0
+    draws = Draws(cells, np.empty((settings.chains, count, len(cells))))
+    answer = Answer("rejection" if rejects else "ancestral", plan, draws, independent=True)
     audit(bound, settings)
-    if weights_of(bound, joint) or len(cells):
-        values = _accept(bound, joint, cells, values, settings, answer)
-    answer.draws = Draws(cells, values)
+    if _likelihood_terms(bound, joint) or len(cells):
+        _Rejection(bound, joint, draws, settings).fill(answer)
     return answer
 
 
-def _accept(
-    bound: Bound,
-    joint: Joint,
-    cells: np.ndarray,
-    values: np.ndarray,
-    settings: Settings,
-    answer: Answer,
-) -> np.ndarray:
-    weights, (chains, count, _) = fewer(weights_of(bound, joint)), values.shape
-    needed = np.flatnonzero(joint.ancestors(weights) | joint.mask(joint.randoms))
-    kernel, top = Kernel([*completing(bound, NOTHING, needed), *weights]), envelope(bound, joint)
-    state = joint.cells.state()
-    workers = [Chain(state, stream) for stream in settings.streams(PROPOSING, chains)]
-    recorders = [recorder(cells, rows) for rows in values]
-    quotas = Structs(drivers.Quota, chains, draws=count, tries=0)
-    draws_left, tries_left = quotas.column("draws"), quotas.column("tries")
-    tried = 0
-    accept = native(drivers.accept_draws)
-    patience = int(PATIENCE / kernel.work / chains) + 1
+class _Rejection:
+    def __init__(self, bound: Bound, joint: Joint, draws: Draws, settings: Settings) -> None:
+        self.bound = bound
+        self.draws = draws
+        self.settings = settings
+        self.count = draws.values.shape[1]  # that each chain is to accept
+        likelihood = fewer(_likelihood_terms(bound, joint))
+        needed = joint.ancestors(likelihood) | joint.mask(joint.randoms)
+        self.kernel = Kernel([*prior_program(bound, needed), *likelihood])
+        self.log_envelope = _log_envelope(bound, joint)
+        state = joint.cells.state()
+        streams = settings.streams(PROPOSING, settings.chains)
+        self.chains = [Chain(state, stream) for stream in streams]
+        self.recorders = [recorder(draws.cells, rows) for rows in draws.values]
+        self.quotas = Structs(drivers.Quota, settings.chains, draws=self.count, tries=0)
+        self.draws_left = self.quotas.column("draws")
+        self.tried = 0
 
-    def advance(number: int) -> None:
-        accept(kernel, recorders[number], workers[number], top, quotas[number])
+    @property
+    def accepted(self) -> np.ndarray:
+        """By each chain."""
+        return self.count - self.draws_left
 
-    try:
-        for allowed in (patience, int(BUDGET / PATIENCE) * patience + 20 * count):
-            for first, last in slices(allowed, chains * kernel.work):
-                tries_left[:] = last - first
-                each(advance, chains, kernel.work * min(last - first, 10 * count), settings.threads)
-                tried += int((last - first - tries_left).sum())
-                if settings.progress:
-                    settings.progress("rejection", 1 - draws_left.mean() / count)
-                if not draws_left.any():
-                    break
-            if not draws_left.any() or (draws_left == count).all():
+    def fill(self, answer: Answer) -> None:
+        first_tries = int(MAX_FRUITLESS_WORK / self.kernel.work / len(self.chains)) + 1
+        further_tries = int(BUDGET / MAX_FRUITLESS_WORK) * first_tries + TRIES_PER_DRAW * self.count
+        interrupted = False
+        try:
+            self._propose(first_tries)
+            if self.accepted.any() and self.draws_left.any():
+                self._propose(further_tries)
+        except KeyboardInterrupt:
+            if not self.accepted.any():
+                raise
+            interrupted = answer.details["interrupted"] = True
+        total = int(self.accepted.sum())
+        if not total:
+            raise self._none_accepted()
+
+        answer.details["acceptance_rate"] = total / self.tried
+        answer.warnings += invalid_state_warnings(self.bound, self.chains)
+        if self.draws_left.any():
+            is_enough = self.settings.draws is None and total >= MIN_ACCEPTED
+            answer.converged = is_enough and not interrupted
+            wanted = len(self.chains) * self.count
+            answer.warnings.append(f"rejection stopped with {total:,} of {wanted:,} draws accepted")
+            filled = [rows[:count] for rows, count in zip(self.draws.values, self.accepted)]
+            answer.draws = Draws(self.draws.cells, np.concatenate(filled)[None])
+
+    def _propose(self, tries: int) -> None:
+        """Until each chain has its draws, or has tried this often."""
+        accept_draws = native(drivers.accept_draws)
+        tries_left = self.quotas.column("tries")
+        settings = self.settings
+
+        def advance(k: int) -> None:
+            accept_draws(
+                self.kernel, self.recorders[k], self.chains[k], self.log_envelope, self.quotas[k]
+            )
+
+        for first, last in slices(tries, len(self.chains) * self.kernel.work):
+            allowed = last - first
+            tries_left[:] = allowed
+            work = self.kernel.work * min(allowed, TYPICAL_TRIES * self.count)
+            try:
+                each(advance, len(self.chains), work, settings.threads)
+            finally:  # the draws of an interrupted slice are kept, so its tries count too
+                self.tried += int((allowed - tries_left).sum())
+            if settings.progress:
+                settings.progress("rejection", 1 - self.draws_left.mean() / self.count)
+            if not self.draws_left.any():
                 break
-    except KeyboardInterrupt:
-        if (draws_left == count).all():
-            raise
-        answer.details["interrupted"] = True
-    accepted = count - draws_left
-    if not accepted.any():
-        culprit = zero_density(bound, workers[0].state, proven=False)
+
+    def _none_accepted(self) -> InferenceError:
+        culprit = zero_density(self.bound, self.chains[0].state, proven=False)
         message = (
-            f"rejection accepted none of {tried:,} draws: the evidence "
-            "is impossible, or too rare for it"
+            f"rejection accepted none of {self.tried:,} draws: "
+            "the evidence is impossible, or too rare for it"
         )
-        raise InferenceError(message, culprit.span, culprit.notes, "auto can reach rare evidence")
-    answer.details["acceptance_rate"] = float(accepted.sum() / tried)
-    answer.warnings += [warning for _, warning in invalid_states(bound, [w.state for w in workers])]
-    if draws_left.any():
-        answer.converged = (
-            settings.draws is None and accepted.sum() >= 400 and "interrupted" not in answer.details
-        )
-        answer.warnings.append(
-            f"rejection stopped with {accepted.sum():,} of {chains * count:,} draws accepted"
-        )
-        return np.concatenate([rows[:kept] for rows, kept in zip(values, accepted)])[None]
-    return values
-
-
-def audit(bound: Bound, settings: Settings, everything: bool = False) -> list[str]:
-    """Try the checks on draws from the prior, and raise the faults of the model that they show.
-
-    An index that the prior can put out of range is such a fault, and so are probabilities that
-    never sum to one. With `everything`, returns a warning for each guard in force that fails.
-    """
-    guards = prune(bound)[0].guards if everything and bound.builder.guards else ()
-    checks = bound.builder.checks
-    strict = {c: check for c, check in checks.items() if check.nature in ("fatal", "identity")}
-    tables = [guard.table for guard in bound.builder.guards if guard.table.expr.value in strict]
-    tables = list(dict.fromkeys([*tables, *guards]))
-    found = _from_the_prior(bound, settings, tables) if tables else None
-    if found is None:
-        return []
-    kernel, chain = found
-    never_met = {counter for counter, check in strict.items() if check.nature == "identity"}
-    for _ in range(int(np.clip(AUDIT_WORK / kernel.work, 3, 1000))):
-        before = {counter: chain.state[counter] for counter in strict}
-        kernel(chain)
-        broken = {counter for counter in strict if chain.state[counter] > before[counter]}
-        never_met &= broken
-        for counter in sorted(broken):
-            if strict[counter].nature == "fatal":
-                _raise_breach(bound, strict[counter], chain, "some of")
-    for counter in sorted(never_met):
-        _raise_breach(bound, strict[counter], chain, "all")
-    asked = {guard.expr.value for guard in guards}
-    return [text for check, text in invalid_states(bound, [chain.state]) if check in asked]
-
-
-def _raise_breach(bound: Bound, check: Check, chain: Chain, extent: str) -> None:
-    # A vague prior may overflow on every draw, which says nothing of the model.
-    error = breach(bound, check, chain.state, overflow=check.nature == "fatal")
-    if error is not None:
-        error.notes += (f"this happens for {extent} the values that the model allows",)
-        raise error
-
-
-def _from_the_prior(
-    bound: Bound, settings: Settings, tables: list[Table]
-) -> tuple[Kernel, Chain] | None:
-    """A kernel that sums some terms at a fresh draw from the prior, unless that is improper."""
-    joint = prune(bound)[0]
-    try:
-        kernel = Kernel(
-            [*completing(bound, NOTHING, np.flatnonzero(joint.ancestors(tables))), *fewer(tables)]
-        )
-    except InferenceError:
-        return None
-    return kernel, Chain(joint.cells.state(), settings.streams(AUDITING, 1)[0])
+        return InferenceError(message, culprit.span, culprit.notes, "auto can reach rare evidence")
 
 
 def impossible(bound: Bound, settings: Settings) -> Error:
-    """For evidence that is proven impossible: blame what the prior's draws fail."""
-    found = _from_the_prior(bound, settings, weights_of(bound, prune(bound)[0]))
-    if found:
-        found[0](found[1])
-    return zero_density(
-        bound, found[1].state if found else bound.builder.cells.state(), proven=True
-    )
+    """For evidence that is proven impossible: blame what a draw from the prior fails."""
+    joint, _ = prune(bound)
+    kernel = terms_at_a_prior_draw(bound, _likelihood_terms(bound, joint))
+    chain = auditing_chain(bound, settings)
+    if kernel is not None:
+        kernel(chain)
+    return zero_density(bound, chain.state, proven=True)

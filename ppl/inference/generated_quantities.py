@@ -1,45 +1,51 @@
-"""From draws of some cells to draws of any: derived values, predictions, and what was
-eliminated."""
+"""From draws of some cells to draws of any: derived values, predictions, eliminated variables."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.bind.guards import guards_of_cells
-from ppl.errors import InferenceError, LimitError
+from ppl.errors import LimitError
 from ppl.inference.answer import Draws, Settings
+from ppl.inference.prior_draws import ancestry
 from ppl.inference.threads import each, slices
 from ppl.inference.zero_density import invalid_draws
 from ppl.ir.expr import fault
 from ppl.ir.frames import AFTERWARDS
-from ppl.ir.schedule import Block, Flow, mark, schedule, statements_of, supporting
-from ppl.ir.statements import Random, Statement, merge_randoms, where
+from ppl.ir.schedule import Block, Flow, mark, statements_of, supporting
+from ppl.ir.statements import Statement
 from ppl.native.kernel import Kernel
-from ppl.native.library import BoundStep, Chain, Handle, native
-from ppl.passes.joint import MANY_TABLES, fewer, fewer_definitions
+from ppl.native.library import BoundStep, Chain, native
+from ppl.passes.joint import fewer, fewer_definitions
 from ppl.routines import drivers
+from ppl.routines.abi import Callee
 from ppl.variables import Variable
 
 USUAL_BYTES = 200_000_000  # of stored draws; by default more are thinned
 MAX_BYTES = 4_000_000_000
-INDEPENDENT_DRAWS = 2500
+INDEPENDENT_DRAWS = 2500  # a chain, by default; four give a mean to 1% of its standard deviation
+MAX_BUFFERED_VALUES = 2_000_000  # of a chain, held as doubles before they take their storage type
 COMPLETING = 1  # the purpose of this module's random streams
 
 
 def replay(
-    kernel: Handle,
+    kernel: Callee,
     chain: Chain,
     inputs: np.ndarray,
     values: np.ndarray,
     outputs: np.ndarray,
     adjoints: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of values, set the input cells and run the kernel: its results, and the
-    outputs."""
-    results, kept = np.empty(len(values)), np.empty((len(values), len(outputs)))
+    """For each row of values, set the input cells and run the kernel.
+
+    Returns its results, and the values or adjoints that it leaves in the output cells.
+    """
+    results = np.empty(len(values))
+    output_values = np.empty((len(values), len(outputs)))
     job = drivers.Replay(
         kernel=kernel,
         input_cells=inputs,
@@ -47,12 +53,12 @@ def replay(
         inputs=values,
         output_cells=outputs,
         output_count=len(outputs),
-        outputs=kept,
+        outputs=output_values,
         of_adjoints=adjoints,
         results=results,
     )
     native(drivers.replay)(job, chain, len(values))
-    return results, kept
+    return results, output_values
 
 
 def recorder(cells: np.ndarray, draws: np.ndarray) -> BoundStep[drivers.Recorder]:
@@ -60,34 +66,28 @@ def recorder(cells: np.ndarray, draws: np.ndarray) -> BoundStep[drivers.Recorder
     return BoundStep(drivers.record, drivers.Recorder(cells=cells, count=len(cells), draws=draws))
 
 
-def improper(random: Random) -> InferenceError:
-    message = f"`{random.origin.name}` has an improper prior, which cannot be simulated"
-    hint = f"give it a proper prior, or fix it with --do {random.origin.name}=VALUE"
-    return InferenceError(message, random.origin.span, hint=hint)
-
-
 def completing(bound: Bound, draws: Draws, wanted: np.ndarray) -> list[Block]:
-    """What finds the wanted cells, once the drawn ones are set."""
+    """What finds the wanted cells, once the drawn ones are set.
+
+    Eliminated variables are drawn back from their posterior. What no evidence bears on is then
+    drawn from its prior.
+    """
     cells = bound.builder.cells
-    settled = cells.mask(
-        [draws.cells, *(r.target for randoms, _ in draws.redraws for r in randoms)]
-    )
-    randoms = merge_randoms(bound.randoms) if len(bound.randoms) > MANY_TABLES else bound.randoms
-    fresh = [part for random in randoms for part in where(random, ~settled[random.target])]
     definitions = fewer_definitions(bound.builder.definitions)
-    statements = [*definitions, *(random.drawing for random in fresh if random.draw is not None)]
-    needed, kept = Flow(statements, cells.size).upstream(cells.mask([wanted]))
-    for random in fresh:
-        if random.draw is None and needed[random.target].any():
-            raise improper(random)
+    needed, forward = ancestry(bound, definitions, cells.mask([wanted]), fitted_cells(bound, draws))
     redraws: list[Statement] = []
-    for block, redraw in reversed(draws.redraws):  # a later one may read an earlier one
-        if any(needed[random.target].any() for random in block):
-            redraws[:0] = redraw
-            needed = Flow(definitions, cells.size).upstream(
-                mark(needed, (r for s in redraw for r in s.reads))
-            )[0]
-    return [*supporting(definitions, redraws, cells.size), *redraws, *schedule(kept, cells.size)]
+    for randoms, statements in reversed(draws.redraws):  # a later one may read an earlier one
+        if any(needed[random.target].any() for random in randoms):
+            redraws = [*statements, *redraws]
+            reads = [read for statement in statements for read in statement.reads]
+            needed, _ = Flow(definitions, cells.size).upstream(mark(needed, reads))
+    return [*supporting(definitions, redraws, cells.size), *redraws, *forward]
+
+
+def fitted_cells(bound: Bound, draws: Draws) -> np.ndarray:
+    """A mask of the cells that the draws hold, or that are drawn back from their posterior."""
+    eliminated = [random.target for randoms, _ in draws.redraws for random in randoms]
+    return bound.builder.cells.mask([draws.cells, *eliminated])
 
 
 def complete(
@@ -111,56 +111,65 @@ def complete_and_check(
     """Those draws, and a message for each check that failed on the way to them."""
     chains, count, _ = draws.values.shape
     kinds = kinds or [np.float64] * len(groups)
-    require_room(chains * count * sum(len(g) * np.dtype(k).itemsize for g, k in zip(groups, kinds)))
-    column = np.full(bound.builder.cells.size, -1, np.int32)
-    column[draws.cells] = np.arange(len(draws.cells))
-    results: list[np.ndarray] = [
-        draws.values[..., column[group]].astype(kind, copy=False)
-        if (column[group] >= 0).all()
-        else np.empty((chains, count, len(group)), kind)
-        for group, kind in zip(groups, kinds)
-    ]
-    missing = [
-        (group, result) for group, result in zip(groups, results) if (column[group] < 0).any()
-    ]
+    draw_bytes = sum(len(group) * np.dtype(kind).itemsize for group, kind in zip(groups, kinds))
+    require_room(chains * count * draw_bytes)
+    column_of = np.full(bound.builder.cells.size, -1, np.int32)
+    column_of[draws.cells] = np.arange(len(draws.cells))
+    results: list[np.ndarray] = []
+    missing = []
+    for group, kind in zip(groups, kinds):
+        if (column_of[group] >= 0).all():
+            results.append(draws.values[..., column_of[group]].astype(kind, copy=False))
+        else:
+            results.append(np.empty((chains, count, len(group)), kind))
+            missing.append((group, results[-1]))
     if not missing:
         return results, []
+    return results, _generate(bound, draws, missing, settings)
+
+
+def _generate(
+    bound: Bound, draws: Draws, missing: list[tuple[np.ndarray, np.ndarray]], settings: Settings
+) -> list[str]:
+    """Fill the array that goes with each group of cells. Returns the messages of failed checks."""
+    chains, count, _ = draws.values.shape
     wanted = np.concatenate([group for group, _ in missing])
-    kernel, state = Kernel(_guarded(bound, draws, wanted)), bound.builder.cells.state()
-    ends, streams = (
-        np.cumsum([len(group) for group, _ in missing]),
-        settings.streams(COMPLETING, chains),
-    )
-    workers = [Chain(state, stream) for stream in streams]
+    ends = np.cumsum([len(group) for group, _ in missing])
+    kernel = Kernel(_guarded(bound, draws, wanted))
+    state = bound.builder.cells.state()
+    workers = [Chain(state, stream) for stream in settings.streams(COMPLETING, chains)]
+
+    def fill(rows: slice, chain: int) -> None:
+        _, values = replay(kernel, workers[chain], draws.cells, draws.values[chain, rows], wanted)
+        with np.errstate(invalid="ignore"):  # a NaN may be stored as an integer
+            for (group, result), end in zip(missing, ends):
+                result[chain, rows] = values[:, end - len(group) : end]
+
     work = kernel.work + len(wanted)
-    for first, last in slices(count, chains * work, max(1, 2_000_000 // len(wanted))):
-
-        def fill(number: int, rows: slice = slice(first, last)) -> None:
-            kept = replay(kernel, workers[number], draws.cells, draws.values[number, rows], wanted)[
-                1
-            ]
-            with np.errstate(invalid="ignore"):
-                for (group, result), end in zip(missing, ends):
-                    result[number, rows] = kept[:, end - len(group) : end]
-
-        each(fill, chains, work * (last - first), settings.threads)
-    return results, invalid_draws(bound, [worker.state for worker in workers])
+    for first, last in slices(count, chains * work, max(1, MAX_BUFFERED_VALUES // len(wanted))):
+        each(partial(fill, slice(first, last)), chains, work * (last - first), settings.threads)
+    return invalid_draws(bound, [worker.state for worker in workers])
 
 
 def _guarded(bound: Bound, draws: Draws, wanted: np.ndarray) -> list[Block]:
     """What finds the wanted cells, and then the guards on which it relies."""
     cells = bound.builder.cells
     blocks = completing(bound, draws, wanted)
-    guards = guards_of_cells(bound, cells.mask(s.writes for s in statements_of(blocks)))
+    written = cells.mask(statement.writes for statement in statements_of(blocks))
+    guards = guards_of_cells(bound, written)
     if not guards:
         return blocks
     needed = mark(cells.mask([wanted]), (read for guard in guards for read in guard.reads))
-    # Drawing a label back tries its invalid values too, and those must not count.
-    apart = [g.having(fault(g.expr.args[0], g.expr.value + AFTERWARDS)) for g in guards]
-    return [*completing(bound, draws, np.flatnonzero(needed)), *fewer(apart)]
+    # Drawing a label back tries its invalid values too. Those must not count, so these guards
+    # tally their failures in cells of their own.
+    tallied_apart = [
+        guard.having(fault(guard.expr.args[0], guard.expr.value + AFTERWARDS)) for guard in guards
+    ]
+    return [*completing(bound, draws, np.flatnonzero(needed)), *fewer(tallied_apart)]
 
 
 def require_room(size: int) -> None:
+    """Refuse to store this many bytes of draws, if they are too many."""
     if size > MAX_BYTES:
         message = (
             f"the draws would take {size / 1e9:,.1f} GB, past the limit of {MAX_BYTES / 1e9:.0f} GB"
@@ -170,17 +179,18 @@ def require_room(size: int) -> None:
 
 def storage_type(variable: Variable) -> type:
     """Labels and flags are stored as small integers."""
-    small = (
-        variable.values is not None
-        and variable.values.start >= -128
-        and variable.values.stop <= 128
-    )
-    return np.int8 if small else np.float64
+    values = variable.values
+    limits = np.iinfo(np.int8)
+    if values is not None and limits.min <= values.start and values.stop - 1 <= limits.max:
+        return np.int8
+    return np.float64
 
 
 def bytes_per_draw(bound: Bound) -> int:
+    """Of all that is reported."""
     return sum(
-        len(item.cells) * np.dtype(storage_type(item.variable)).itemsize for item in bound.reported
+        len(reported.cells) * np.dtype(storage_type(reported.variable)).itemsize
+        for reported in bound.reported
     )
 
 
@@ -200,7 +210,8 @@ def checked_report(
     bound: Bound, draws: Draws, settings: Settings
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """The draws of what is reported, and a message for each check that leaves some undefined."""
-    kinds = [storage_type(item.variable) for item in bound.reported]
-    groups = [item.cells for item in bound.reported]
-    found, faults = complete_and_check(bound, draws, groups, settings, kinds)
-    return {item.variable.name: values for item, values in zip(bound.reported, found)}, faults
+    names = [reported.variable.name for reported in bound.reported]
+    kinds = [storage_type(reported.variable) for reported in bound.reported]
+    groups = [reported.cells for reported in bound.reported]
+    values, faults = complete_and_check(bound, draws, groups, settings, kinds)
+    return dict(zip(names, values)), faults

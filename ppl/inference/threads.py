@@ -10,8 +10,10 @@ from functools import cache
 from typing import TypeVar
 
 Result = TypeVar("Result")
-SLICE_SECONDS = 0.2
-SMALLEST_SHARED_WORK = 100_000  # less than this is done sooner than a thread wakes
+MIN_THREAD_WORK = 100_000  # less than this is done sooner than a thread wakes
+SLICE_SECONDS = 0.2  # between two chances to show progress or to answer Ctrl-C
+FIRST_SLICE_WORK = 5e7  # well under that time
+MAX_SLICE_GROWTH = 4  # from one slice to the next, since a short one is timed poorly
 
 
 def cores() -> int:
@@ -29,40 +31,47 @@ def each(
 ) -> list[Result]:
     """task(0), task(1), ..., each of about `work`."""
     threads = min(count, threads or cores())
-    if threads == 1 or work < SMALLEST_SHARED_WORK:
+    if threads == 1 or work < MIN_THREAD_WORK:
         return [task(number) for number in range(count)]
-    numbers, results = iter(range(count)), dict[int, Result]()
+    queue = iter(range(count))
+    results: dict[int, Result] = {}
 
-    def serve() -> None:
-        for number in numbers:
+    def take_tasks() -> None:
+        for number in queue:
             results[number] = task(number)
 
-    helpers = [_pool(os.getpid()).submit(serve) for _ in range(threads - 1)]
+    futures = [_pool(os.getpid()).submit(take_tasks) for _ in range(threads - 1)]
     try:
-        serve()
+        take_tasks()
     finally:
-        list(numbers)
-        _outlast([helper for helper in helpers if not helper.cancel()])
-    for helper in helpers:
-        if not helper.cancelled():
-            helper.result()
+        list(queue)  # empty it, so that after an error no further task starts
+        started = [future for future in futures if not future.cancel()]
+        _wait_despite_interrupts(started)
+    for future in started:
+        future.result()  # raises what its task raised
     return [results[number] for number in range(count)]
 
 
-def _outlast(helpers: list[Future[None]]) -> None:
+def _wait_despite_interrupts(futures: list[Future[None]]) -> None:
     """They write into our arrays, so even Ctrl-C must wait for them."""
     try:
-        wait(helpers)
+        wait(futures)
     except KeyboardInterrupt:
-        _outlast(helpers)
+        _wait_despite_interrupts(futures)
         raise
 
 
 def slices(total: int, work: float, most: int | None = None) -> Iterator[tuple[int, int]]:
-    """Split 0..total into ranges that each take a moment, for items of about `work`."""
-    done, size = 0, max(1, int(5e7 / max(work, 1)))
+    """Split 0..total into ranges that each take a moment, for items of about `work`.
+
+    No range is longer than `most`.
+    """
+    done = 0
+    size = max(1, int(FIRST_SLICE_WORK / max(work, 1)))
     while done < total:
-        size, start = min(size, total - done, most or total), time.perf_counter()
+        size = min(size, total - done, most or total)
+        start = time.perf_counter()
         yield done, done + size
         done += size
-        size = max(1, int(size * min(4, SLICE_SECONDS / (time.perf_counter() - start + 1e-9))))
+        seconds = max(time.perf_counter() - start, SLICE_SECONDS / MAX_SLICE_GROWTH)
+        size = max(1, int(size * SLICE_SECONDS / seconds))

@@ -5,123 +5,173 @@ from __future__ import annotations
 from math import exp, inf, log
 
 from ppl.routines.abi import (
+    Callee,
     ChainMemory,
+    Closure,
     Doubles,
     Ints,
     at,
     call,
-    doubles,
-    ints,
     random_standard_exponential,
     random_standard_uniform,
     routine,
 )
+from ppl.routines.structs import Struct
 from ppl.routines.vectors import copy, log_density
 
-# Arguments of `advance` and `retrace`, whose kernels take the step as their site. Step t draws
-# CELLS[STARTS[t]] up to CELLS[STARTS[t + 1]], and reads at most LAG steps back. VALUES is
-# [cell][particle]. KEPT is [step][j]: the particle that resampling made the parent of the next
-# step's particle j. PATHS is [path][cell], and CURSORS holds each path's present particle.
-PROPOSE, LINK, CELLS, STARTS, STEPS, LAG, COUNT, VALUES, KEPT, WEIGHTS = range(1, 11)
-PATHS, PATH_COUNT, CURSORS = range(11, 14)
-TRIES = 2  # of each path, at each step, to change its past
+BACKWARD_PROPOSALS = 2  # of each path, at each step, to change its past
 
 
-def load_past(handle: Ints, state: Doubles, t: int, particle: int) -> None:
+class ParticleHistory(Struct):
+    """One run of the filter. Both kernels take the step as their site."""
+
+    propose: Callee  # draws a step, and returns the log probability of its evidence
+    transition: Callee  # the log density of the terms of a step that read earlier steps
+    cells: Ints  # step t draws cells[starts[t]] up to cells[starts[t + 1]]
+    starts: Ints
+    steps: int
+    lag: int  # how many steps back a step may read
+    particles: int
+    values: Doubles  # [cell][particle]
+    ancestors: Ints  # [step][j]: the parent, at this step, of the next step's particle j
+    weights: Doubles  # [particle], of the latest step
+    paths: Doubles  # [path][cell]
+    path_count: int
+    path_particles: Ints  # [path]: its particle at the step that backward sampling has reached
+
+
+def load_past(history: ParticleHistory, state: Doubles, t: int, particle: int) -> None:
     """Set the cells of step t, and of those before it that later steps read."""
-    starts, count = ints(handle[STARTS]), handle[COUNT]
-    for s in range(t, max(t - handle[LAG], -1), -1):
+    count = history.particles
+    for s in range(t, max(t - history.lag, -1), -1):
         if s < t:
-            particle = ints(handle[KEPT])[s * count + particle]
-        for k in range(starts[s], starts[s + 1]):
-            state[ints(handle[CELLS])[k]] = doubles(handle[VALUES])[k * count + particle]
+            particle = history.ancestors[s * count + particle]
+        for k in range(history.starts[s], history.starts[s + 1]):
+            state[history.cells[k]] = history.values[k * count + particle]
+
+
+def resample(cumulative: Doubles, count: int, rng: int, ancestors: Ints) -> None:
+    """Systematic resampling, from the cumulative sums of the weights."""
+    total = cumulative[count - 1]
+    offset = 1 - random_standard_uniform(rng)
+    parent = 0
+    for j in range(count):
+        while cumulative[parent] < total * ((j + offset) / count):
+            parent += 1
+        ancestors[j] = parent
 
 
 @routine
-def advance(handle: Ints, chain: ChainMemory, first: int, last: int, evidence: float) -> float:
-    """The bootstrap filter, with systematic resampling. Returns the log evidence so far."""
-    state, weights = chain.state, doubles(handle[WEIGHTS])
-    starts, count = ints(handle[STARTS]), handle[COUNT]
+def filter_forward(
+    history: ParticleHistory, chain: ChainMemory, first: int, last: int, log_evidence: float
+) -> float:
+    """The bootstrap filter (Gordon, Salmond & Smith 1993). Returns the log evidence so far."""
+    state = chain.state
+    weights = history.weights
+    count = history.particles
     for t in range(first, last):
-        kept, top, total = at(ints(handle[KEPT]), t * count), -inf, 0.0
+        largest = -inf
         for j in range(count):
-            if t:
-                load_past(handle, state, t - 1, at(kept, -count)[j])
-            weights[j] = log_density(handle[PROPOSE], chain, t)
-            top = max(top, weights[j])
-            for k in range(starts[t], starts[t + 1]):
-                doubles(handle[VALUES])[k * count + j] = state[ints(handle[CELLS])[k]]
-        if top == -inf:
+            if t > 0:
+                load_past(history, state, t - 1, history.ancestors[(t - 1) * count + j])
+            weights[j] = log_density(history.propose, chain, t)
+            largest = max(largest, weights[j])
+            for k in range(history.starts[t], history.starts[t + 1]):
+                history.values[k * count + j] = state[history.cells[k]]
+        if largest == -inf:
             return -inf
+
+        total = 0.0
         for j in range(count):
-            total += exp(weights[j] - top)
+            total += exp(weights[j] - largest)
             weights[j] = total
-        evidence += top + log(total / count)
-        offset, parent = 1 - random_standard_uniform(chain.rng), 0
-        for j in range(count):
-            while weights[parent] < total * ((j + offset) / count):
-                parent += 1
-            kept[j] = parent
-    return evidence
+        log_evidence += largest + log(total / count)
+        resample(weights, count, chain.rng, at(history.ancestors, t * count))
+    return log_evidence
 
 
-def linking(handle: Ints, chain: ChainMemory, t: int, particle: int) -> float:
+def log_transition(history: ParticleHistory, chain: ChainMemory, t: int, particle: int) -> float:
     """The log density of the future that is in the cells, given a particle's past."""
-    load_past(handle, chain.state, t, particle)
+    load_past(history, chain.state, t, particle)
     total = 0.0
-    for s in range(t + 1, min(t + 1 + handle[LAG], handle[STEPS])):
-        total += log_density(handle[LINK], chain, s)
+    for s in range(t + 1, min(t + 1 + history.lag, history.steps)):
+        total += log_density(history.transition, chain, s)
     return total
 
 
-@routine
-def retrace(handle: Ints, chain: ChainMemory, first: int, last: int) -> None:
-    """Backward sampling, with steps counted from the end.
+def backward_parent(history: ParticleHistory, chain: ChainMemory, t: int, parent: int) -> int:
+    """Metropolis steps from a path's true parent, with the filter's particles as proposals.
 
-    Each path starts from its true parent, and Metropolis offers it others from the filter. That
-    costs the same for any number of particles, where exact backward sampling weighs them all.
+    That costs the same for any number of particles, where exact backward sampling weighs them all.
     """
-    state, starts, cursors = chain.state, ints(handle[STARTS]), ints(handle[CURSORS])
-    steps, count, rng = handle[STEPS], handle[COUNT], chain.rng
+    resampled = at(history.ancestors, t * history.particles)
+    current = log_transition(history, chain, t, parent)
+    for _ in range(BACKWARD_PROPOSALS):
+        candidate = resampled[int(history.particles * random_standard_uniform(chain.rng))]
+        proposed = log_transition(history, chain, t, candidate)
+        if current - proposed < random_standard_exponential(chain.rng):
+            parent = candidate
+            current = proposed
+    return parent
+
+
+@routine
+def sample_backward(history: ParticleHistory, chain: ChainMemory, first: int, last: int) -> None:
+    """Extend every path back in time. `first` and `last` count steps from the end."""
+    starts = history.starts
+    steps = history.steps
+    count = history.particles
     for t in range(steps - 1 - first, steps - 1 - last, -1):
-        kept = at(ints(handle[KEPT]), t * count)
-        for j in range(handle[PATH_COUNT]):
-            path, particle = at(doubles(handle[PATHS]), j * starts[steps]), kept[cursors[j]]
-            for k in range(starts[t + 1], starts[min(t + 1 + handle[LAG], steps)]):
-                state[ints(handle[CELLS])[k]] = path[k]
-            score = linking(handle, chain, t, particle)
-            for _ in range(TRIES if t + 1 < steps else 0):
-                rival = kept[int(count * random_standard_uniform(rng))]
-                offered = linking(handle, chain, t, rival)
-                if score - offered < random_standard_exponential(rng):
-                    particle, score = rival, offered
-            cursors[j] = particle
+        for j in range(history.path_count):
+            path = at(history.paths, j * starts[steps])
+            for k in range(starts[t + 1], starts[min(t + 1 + history.lag, steps)]):
+                chain.state[history.cells[k]] = path[k]
+            particle = history.ancestors[t * count + history.path_particles[j]]
+            if t + 1 < steps:
+                particle = backward_parent(history, chain, t, particle)
+            history.path_particles[j] = particle
             for k in range(starts[t], starts[t + 1]):
-                path[k] = doubles(handle[VALUES])[k * count + particle]
+                path[k] = history.values[k * count + particle]
+
+
+class GeometricPath(Closure):
+    """Between two densities of the same coordinates. All chains share it."""
+
+    prior: Callee
+    posterior: Callee
+    power_cell: int
+    first_coordinate: int
+    dimensions: int
+    first_spare_cell: int  # of as many as there are coordinates
 
 
 @routine
-def blend(handle: Ints, chain: ChainMemory, site: int) -> float:
-    """(1 - power) * one kernel + power * another, and its gradient.
-
-    Arguments: the two kernels, the cell of the power, the first coordinate, their count, and the
-    first of as many spare cells.
-    """
-    state, count = chain.state, handle[5]
-    power, gradient = state[handle[3]], at(chain.adjoint, handle[4])
-    if power == 0 or power == 1:
-        return call(handle[1 + int(power)], chain, site)
-    value, spare = (1 - power) * call(handle[1], chain, site), at(state, handle[6])
-    copy(spare, gradient, count)
-    value += power * call(handle[2], chain, site)
-    for k in range(count):
-        gradient[k] = (1 - power) * spare[k] + power * gradient[k]
+def tempered_density(path: GeometricPath, chain: ChainMemory, site: int) -> float:
+    """(1 - power) * log prior + power * log posterior, and its gradient."""
+    power = chain.state[path.power_cell]
+    if power == 0:
+        return call(path.prior, chain, site)
+    if power == 1:
+        return call(path.posterior, chain, site)
+    gradient = at(chain.adjoint, path.first_coordinate)
+    prior_gradient = at(chain.state, path.first_spare_cell)
+    value = (1 - power) * call(path.prior, chain, site)
+    copy(prior_gradient, gradient, path.dimensions)
+    value += power * call(path.posterior, chain, site)
+    for k in range(path.dimensions):
+        gradient[k] = (1 - power) * prior_gradient[k] + power * gradient[k]
     return value
 
 
+class StepSequence(Closure):
+    steps: Ints  # their addresses
+    count: int
+    adapting: int
+
+
 @routine
-def in_turn(handle: Ints, chain: ChainMemory, site: int) -> float:
-    """Several steps as one. Arguments: their handles, their count, and whether they adapt."""
-    for k in range(handle[2]):
-        call(ints(handle[1])[k], chain, handle[3])
+def in_turn(sequence: StepSequence, chain: ChainMemory, site: int) -> float:
+    """Several steps as one."""
+    for k in range(sequence.count):
+        call(sequence.steps[k], chain, sequence.adapting)
     return 0.0

@@ -1,7 +1,6 @@
 """Whether the priors could have produced data of the size that was observed.
 
-This is a rough prior predictive check that compiles nothing: NumPy runs each family's own
-sampler, with approximate gamma, Poisson and binomial variates.
+This is a rough prior predictive check, which compiles nothing.
 """
 
 from __future__ import annotations
@@ -11,104 +10,70 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppl.bind.binder import Binder
-from ppl.bind.bound import Bound
 from ppl.bind.problem import Problem
 from ppl.errors import Error, describe
-from ppl.ir.expr import COLUMNS, UNBOUNDED, Expr, cell, data
-from ppl.ir.interpreter import interpret
-from ppl.ir.maths import ZERO, clamp, exp, floor, log, log_ndtr, maximum, sqrt
-from ppl.ir.ops import OPS
-from ppl.ir.schedule import Recurrence, schedule
-from ppl.ir.statements import Cells, Statement, Table
-from ppl.ir.walk import nodes, rewrite
+from ppl.inference.prior_draws import ApproximatePrior
+from ppl.ir.expr import UNBOUNDED
 from ppl.syntax import tree
 
-FAR = 3  # the data's median is this many times further from the centre than 99% of the draws
-VAGUE = 1e4  # the draws spread this many times wider than the data
-WORK, ROW_BY_ROW = 3e6, 300  # in values computed; a step of a recurrence costs as much as many
-FEWEST, MOST = 20, 200  # simulations
+PREDICTED_RANGE = (0.005, 0.995)  # quantiles of the simulated data
+MAX_DISTANCE = 3  # of the real data from the centre of that range, in units of its longer half
+MAX_SPREAD_RATIO = 1e4  # of the interquartile ranges, simulated over real
+MAX_WORK = 3e6  # in values computed, so that `ppl check` stays quick
+MIN_SIMULATIONS = 20  # fewer say too little, and the check is left out
+MAX_SIMULATIONS = 200
 
 
 def scale_warnings(problem: Problem, binder: Binder) -> Iterator[str]:
     observed = binder.bound.observed
-    if not observed or binder.bound.builder.cells.size > WORK / FEWEST:
+    if not observed or binder.bound.builder.cells.size > MAX_WORK / MIN_SIMULATIONS:
         return
     structure = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
     try:
         bound = problem.having(structure=structure, drawn=True).bind().bound
     except Error:
         return
-    states = _rough_draws(bound)
+    prior = ApproximatePrior(bound)
+    count = min(MAX_SIMULATIONS, int(MAX_WORK / prior.work))
+    if count < MIN_SIMULATIONS:
+        return
+    states = prior.draw(count, np.random.default_rng(0))
+
     for name, (variable, values) in observed.items():
-        seen = np.ravel(values)[variable.elements]
-        drawn = states[:, bound.variables[name].first + variable.elements]
-        least, most, whole = bound.variables[name].bounds or UNBOUNDED
-        if most - least < np.inf or not drawn.size or not np.isfinite(drawn).all():
+        real = np.ravel(values)[variable.elements]
+        simulated = states[:, bound.variables[name].first + variable.elements]
+        lower, upper, is_integer = bound.variables[name].bounds or UNBOUNDED
+        if upper - lower < np.inf:
             continue  # a bounded variable has no scale to miss
-        low, first, centre, third, high = np.quantile(drawn, [0.005, 0.25, 0.5, 0.75, 0.995])
-        lower, middle, upper = np.quantile(seen, [0.25, 0.5, 0.75])
-        reach = FAR * max(high - centre, centre - low, whole)
-        far = max(abs(middle - centre), (upper - lower) / 2) > reach > 0
-        if far or third - first > VAGUE * (upper - lower) > 0:
+        if not simulated.size or not np.isfinite(simulated).all():
+            continue
+        if _scales_differ(simulated, real, is_integer):
+            low, high = np.quantile(simulated, PREDICTED_RANGE)
             yield describe(
                 "warning",
                 f"the priors are far from the scale of `{name}`",
                 binder.symbols.defined[name][0].node.span,
                 [
                     f"they expect values from about {low:.3g} to {high:.3g}, "
-                    f"but the data run from {seen.min():.3g} to {seen.max():.3g}"
+                    f"but the data run from {real.min():.3g} to {real.max():.3g}"
                 ],
                 "check the units; `ppl simulate` shows what the priors imply",
             )
 
 
-def _rough_draws(bound: Bound) -> np.ndarray:
-    """(simulation, cell), with NaN for whatever cannot be drawn here."""
-    cells = bound.builder.cells
-    start = cells.size
-    drawings = [
-        Table(r.count, data(np.nan) if r.draw is None else r.draw, r.origin, r.target)
-        for r in bound.randoms
-    ]
-    statements = [_without_noise(s, cells) for s in (*bound.builder.definitions, *drawings)]
-    blocks = schedule(statements, cells.size)
-    steps = sum(len(block.turns) for block in blocks if isinstance(block, Recurrence))
-    count = min(MOST, int(WORK / (cells.size + ROW_BY_ROW * (steps + len(blocks)))))
-    states = np.tile(cells.state(), (count if count >= FEWEST else 0, 1))
-    states[:, start:] = np.random.default_rng(0).standard_normal(states[:, start:].shape)
-    for state in states:
-        interpret(blocks, state)
-    return states
+def _scales_differ(simulated: np.ndarray, real: np.ndarray, is_integer: bool) -> bool:
+    low, high = np.quantile(simulated, PREDICTED_RANGE)
+    centre = np.median(simulated)
+    reach = max(high - centre, centre - low)
+    if is_integer:
+        reach = max(reach, 1)  # rare counts may all be simulated as zero
+    real_spread = _interquartile_range(real)
+    distance = max(abs(np.median(real) - centre), real_spread / 2)
+    is_too_narrow = distance > MAX_DISTANCE * reach > 0
+    is_too_wide = _interquartile_range(simulated) > MAX_SPREAD_RATIO * real_spread > 0
+    return bool(is_too_narrow or is_too_wide)
 
 
-def _without_noise(statement: Statement, cells: Cells) -> Statement:
-    """The same statement, reading its randomness from new cells that hold standard normals."""
-    if not isinstance(statement, Table):
-        return statement
-    made: dict[Expr, Expr] = {}
-    for x in nodes([statement.expr]):
-        if x.op == "variate":
-            arguments = rewrite(x.args, made.get)
-            made[x] = _variate(
-                x.value[0], arguments, cell(cells.allocate(statement.count), UNBOUNDED)
-            )
-        elif x.op not in OPS and x.op not in (*COLUMNS, "gather", "lookup", "fault"):
-            return statement.having(data(np.nan))  # such as a search, which only native code does
-    return statement.having(rewrite([statement.expr], made.get)[0])
-
-
-def _variate(kind: str, arguments: list[Expr], z: Expr) -> Expr:
-    match kind, arguments:
-        case "normal", _:
-            return z
-        case "uniform", _:
-            return exp(log_ndtr(z))
-        case "exponential", _:
-            return -log_ndtr(z)
-        case "log_gamma", [a]:  # Wilson and Hilferty: the cube root of a gamma is nearly normal
-            return log(a) + 3 * log(maximum(1 - 1 / (9 * a) + z / (3 * sqrt(a)), data(0.01)))
-        case "poisson", [rate]:
-            return maximum(floor(rate + sqrt(rate) * z + 0.5), ZERO)
-        case "binomial", [n, p]:
-            return clamp(floor(n * p + sqrt(n * p * (1 - p)) * z + 0.5), ZERO, n)
-    return data(np.nan)
+def _interquartile_range(values: np.ndarray) -> float:
+    lower, upper = np.quantile(values, [0.25, 0.75])
+    return float(upper - lower)

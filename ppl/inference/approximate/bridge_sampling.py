@@ -19,20 +19,23 @@ from ppl.diagnostics.convergence import diagnose
 from ppl.errors import UsageError
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.approximate.gaussian_fit import smooth_plan
+from ppl.inference.approximate.gaussian_mixture import GaussianMixture
 from ppl.inference.certificate import Uncertified
 from ppl.inference.generated_quantities import complete
 from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.methods import Method
 from ppl.inference.point_certificate import certify
 from ppl.inference.smc.prior_proposal import orderings
-from ppl.inference.smc.weights import WORKERS, Workers
+from ppl.inference.workers import WORKERS, Workers
 from ppl.plan.plan import Plan
 
-MAX_DRAWS, MIN_DRAWS = 8000, 200
+MAX_DRAWS = 8000
+MIN_DRAWS = 200  # fewer give no trustworthy error
 DRAWS_PER_COORDINATE = 10  # that each Gaussian needs
 COMPONENTS = (1, 3, 8)  # tried in turn
-EM_ROUNDS = 20
-RIDGE = 1e-9  # on a component's variances, where those of all the draws are 1
-WANTED_ERROR, WORST_ERROR = 0.03, 0.1  # of the log evidence
+TARGET_ERROR = 0.03  # of the log evidence, at which no richer proposal is tried
+MAX_ERROR = 0.1  # a larger one shows too little overlap for the error itself to be trusted
+BISECTIONS = 60  # reach the precision of a double
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,16 @@ class Estimate:
 
 def bridged(bound: Bound, draws: Draws, settings: Settings) -> Estimate | None:
     """None if the model does not suit the method, or if no proposal overlaps the draws enough."""
-    draws = draws.every(math.ceil(math.prod(draws.values.shape[:2]) / MAX_DRAWS))
-    found = []
+    draws = draws.at_most(MAX_DRAWS)
+    usable = []
     with contextlib.suppress(UsageError, Uncertified, np.linalg.LinAlgError):
         for plan in _plans(bound, settings.off):
             for estimate in _estimates(plan, draws, settings):
-                if estimate.error <= WANTED_ERROR:
+                if estimate.error <= TARGET_ERROR:
                     return estimate
-                if estimate.error <= WORST_ERROR:
-                    found.append(estimate)
-    return min(found, key=lambda estimate: estimate.error, default=None)
+                if estimate.error <= MAX_ERROR:
+                    usable.append(estimate)
+    return min(usable, key=lambda estimate: estimate.error, default=None)
 
 
 def _plans(bound: Bound, off: frozenset[str]) -> Iterator[Plan]:
@@ -61,96 +64,51 @@ def _plans(bound: Bound, off: frozenset[str]) -> Iterator[Plan]:
     An ordered prior lacks its constant, an angle's draws lack their radius, and relabelled draws
     cover one order of many.
     """
-    plan = smooth_plan(bound, "nuts", off)
-    relabelled = plan.labelling is not None and plan.labelling.exchangeable
-    if relabelled or orderings(bound) or any(c.random.geometry == "circle" for c in plan.block):
+    plan = smooth_plan(bound, Method.NUTS, off)
+    is_relabelled = plan.labelling is not None and plan.labelling.exchangeable
+    has_angles = any(transform.random.geometry == "circle" for transform in plan.block)
+    if is_relabelled or has_angles or orderings(bound):
         return
     yield plan
     if any(transform.centring is not None for transform in plan.block):
-        yield smooth_plan(bound, "nuts", off | {"non_centre"})
+        yield smooth_plan(bound, Method.NUTS, off | {"non_centre"})
 
 
 def _estimates(plan: Plan, draws: Draws, settings: Settings) -> Iterator[Estimate]:
     """By ever richer proposals."""
-    (chains, count, _), size = draws.values.shape, len(plan.coordinates)
-    most = chains * (count // 2) // (DRAWS_PER_COORDINATE * size)
-    if not most or chains * count < MIN_DRAWS:
+    chains, count, _ = draws.values.shape
+    size = len(plan.coordinates)
+    half = count // 2
+    max_components = chains * half // (DRAWS_PER_COORDINATE * size)
+    if not max_components or chains * count < MIN_DRAWS:
         return
     sampler = Sampler(plan, replace(settings, chains=WORKERS))
-    workers, rng = Workers(sampler.chains, settings.threads), sampler.chains[0].rng
-    cells, back, density = sampler.state_cells, sampler.unconstrain, sampler.gradient
+    workers = Workers(sampler.chains, settings.threads)
+    rng = sampler.chains[0].rng
+    cells = sampler.state_cells
     values = complete(plan.bound, draws, [cells], settings)[0].reshape(chains * count, -1)
-    points = workers.replay(back, back.work, cells, values, sampler.coordinates)[1]
+    points = workers.outputs(sampler.unconstrain, cells, values, sampler.coordinates)
     if not np.isfinite(points).all():
         return
-    fitted, held = (
-        half.reshape(-1, size)
-        for half in np.split(points.reshape(chains, count, size), [count // 2], 1)
-    )
-    certify(sampler, sampler.coordinates, held)
+    by_chain = points.reshape(chains, count, size)
+    training = by_chain[:, :half].reshape(-1, size)
+    held_out = by_chain[:, half:].reshape(-1, size)
+    certify(sampler, sampler.coordinates, held_out)
 
     def log_density(at: np.ndarray) -> np.ndarray:
-        return workers.replay(density, density.work, sampler.coordinates, at)[0]
+        return workers.log_densities(sampler.gradient, sampler.coordinates, at)
 
-    if not np.isfinite(heights := log_density(held)).all():
+    held_out_log_p = log_density(held_out)
+    if not np.isfinite(held_out_log_p).all():
         return
-    for components in (number for number in COMPONENTS if number <= most):
-        proposal = _Mixture.fitted(fitted, components, rng)
-        proposed = proposal.draw(2 * len(held), rng)
-        at_draws = heights - proposal.log_density(held)
+    for components in COMPONENTS:
+        if components > max_components:
+            return
+        proposal = GaussianMixture.fitted(training, components, rng)
+        proposed = proposal.draw(2 * len(held_out), rng)
+        at_draws = held_out_log_p - proposal.log_density(held_out)
         at_proposed = log_density(proposed) - proposal.log_density(proposed)
         yield Estimate(*bridge(at_draws.reshape(chains, -1), at_proposed[None]))
-
-
-@dataclass(frozen=True, eq=False)
-class _Mixture:
-    shares: np.ndarray
-    centres: np.ndarray
-    factors: np.ndarray  # each covariance = factor @ factor.T, with a lower triangular factor
-
-    @classmethod
-    def fitted(cls, points: np.ndarray, components: int, rng: np.random.Generator) -> _Mixture:
-        """By EM, in coordinates that make the points' covariance the identity."""
-        centre, size = points.mean(0), points.shape[1]
-        factor = np.asarray(np.linalg.qr(points - centre, "r")).T / math.sqrt(len(points))
-        white = (points - centre) @ np.linalg.inv(factor).T
-        memberships = _scattered_groups(white, components, rng)
-        for _ in range(EM_ROUNDS if components > 1 else 1):
-            memberships = memberships[memberships.sum(1) > 2 * size]
-            weights = memberships / memberships.sum(1, keepdims=True)
-            centres = weights @ white
-            spreads = [(w * (white - c).T) @ (white - c) for w, c in zip(weights, centres)]
-            factors = np.linalg.cholesky(np.array(spreads) + RIDGE * np.eye(size))
-            found = cls(memberships.sum(1) / memberships.sum(), centres, factors)
-            logs = found._log_parts(white)
-            memberships = np.exp(logs - np.logaddexp.reduce(logs))
-        return cls(found.shares, centre + found.centres @ factor.T, factor @ found.factors)
-
-    def _log_parts(self, points: np.ndarray) -> np.ndarray:
-        z = (points - self.centres[:, None]) @ np.linalg.inv(self.factors).transpose(0, 2, 1)
-        peaks = np.log(self.shares) - np.linalg.slogdet(self.factors)[1]
-        return peaks[:, None] - (np.square(z).sum(2) + z.shape[2] * math.log(2 * math.pi)) / 2
-
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        return np.logaddexp.reduce(self._log_parts(points))
-
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        parts = [
-            centre + rng.standard_normal((number, len(centre))) @ factor.T
-            for number, centre, factor in zip(
-                rng.multinomial(count, self.shares), self.centres, self.factors
-            )
-        ]
-        return rng.permutation(np.concatenate(parts))
-
-
-def _scattered_groups(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A row of memberships for each of some seeds, which are drawn as in k-means++."""
-    distances: list[np.ndarray] = []
-    for _ in range(count):
-        odds = np.min(distances, 0) + RIDGE if distances else np.ones(len(points))
-        distances.append(np.square(points - rng.choice(points, p=odds / odds.sum())).sum(1))
-    return (np.argmin(distances, 0) == np.arange(count)[:, None]).astype(float)
 
 
 @np.errstate(all="ignore")
@@ -158,20 +116,23 @@ def bridge(at_first: np.ndarray, at_second: np.ndarray) -> tuple[float, float]:
     """log Z_1 / Z_2 and its standard error, from l = log p_1 - log p_2 at chains of draws of each.
 
     The estimate c solves mean_2 sigmoid(l - c) = mean_1 sigmoid(c - l): each side is the overlap of
-    the two distributions.
+    the two distributions. Its variance is the sum of the two means' relative variances.
     """
 
-    def overlaps(c: float) -> list[np.ndarray]:
-        return [1 / (1 + np.exp(c - at_second)), 1 / (1 + np.exp(at_first - c))]
+    def overlaps(c: float) -> tuple[np.ndarray, np.ndarray]:
+        return 1 / (1 + np.exp(c - at_second)), 1 / (1 + np.exp(at_first - c))
 
     high = max(at_first.max(), at_second.max())
     low = at_first.min() - math.log(at_second.size) - 1  # an overlap below that is never measured
-    for _ in range(60):
+    for _ in range(BISECTIONS):
         middle = (low + high) / 2
         left, right = overlaps(middle)
-        low, high = (middle, high) if left.mean() > right.mean() else (low, middle)
+        if left.mean() > right.mean():
+            low = middle
+        else:
+            high = middle
     variance = 0.0
-    for shares in overlaps(low):
-        ess = np.fmin(diagnose(shares[:, :, None]).ess_mean[0], shares.size)
-        variance += shares.var() / shares.mean() ** 2 / ess
+    for terms in overlaps(low):
+        ess = np.fmin(diagnose(terms[:, :, None]).ess_mean[0], terms.size)
+        variance += terms.var() / terms.mean() ** 2 / ess
     return float(low), math.sqrt(variance)

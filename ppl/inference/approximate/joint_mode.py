@@ -1,6 +1,6 @@
 """The joint mode (MAP) of every unobserved variable, in the units in which the model is written.
 
-Continuous variables climb the gradient. Given those, finite ones take their best joint setting by
+Continuous variables follow the gradient. Given those, finite ones take their best joint setting by
 max-product, and any other discrete ones are annealed. The steps alternate until none gains.
 """
 
@@ -12,22 +12,21 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.bind.bound import Bound
-from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.answer import Answer, Details, Draws, Settings
+from ppl.inference.approximate.optimum_checks import review, unbounded
 from ppl.inference.approximate.point_estimates import (
-    AS_WRITTEN,
+    RULES_THAT_MOVE_A_MODE,
     SAME_HEIGHT,
-    Optimum,
     ascend,
-    from_many_starts,
+    best_of_many_starts,
     polish,
     put_in_order,
-    review,
-    tally,
-    unbounded,
+    start_counts,
     without_jacobians,
 )
-from ppl.inference.forward import audit
+from ppl.inference.audit import audit
 from ppl.inference.mcmc.initialise import Starter
+from ppl.inference.mcmc.modes import Peak
 from ppl.inference.mcmc.plan_certificate import PlanCertificate
 from ppl.inference.mcmc.relabel import labels_of
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
@@ -40,17 +39,26 @@ from ppl.plan.planner import plan_chain
 from ppl.plan.pruning import prune
 from ppl.plan.steps import PlanStep
 
-MAX_ROUNDS = 200
-COOLING = np.geomspace(1, 300, 12)  # powers of the density
-FROZEN = 1e9  # a power at which no step goes down
-KINK_GAIN = 1e-6  # on a smooth peak, a climb leaves less than this for polishing
-MAX_NUDGED = 8  # discrete cells, each of whose neighbouring values gets a climb of its own
+SWEEPS_PER_START = 200  # typically; for choosing the number of starts
+MAX_ALTERNATIONS = 200
+MIN_GAIN = 1e-9  # less is rounding
+SUMMED_TOLERANCE = 1e-9  # looser than the last search needs, since this one only finds the basin
+ANNEALING_TOLERANCE = 1e-8  # likewise
+
+ANNEALING_POWERS = np.geomspace(1, 300, 12)  # of the density
+ANNEALING_SWEEPS = 8  # at each power
+GREEDY_POWER = 1e9  # at which no step goes down
+GREEDY_SWEEPS = 12
+
+MAX_EXCHANGED_LABELS = 8  # the cost of trying exchanges grows as their cube
+MAX_RIDGE_CELLS = 8  # discrete ones, each of whose neighbouring values gets a search of its own
+MAX_STRIDE = 1e9  # of a count along a ridge
+KINK_GAIN = 1e-6  # on a smooth peak, L-BFGS leaves less than this for polishing
 
 
 def _plan(bound: Bound, settings: Settings) -> Plan:
-    return without_jacobians(
-        plan_chain(bound, "auto", settings.off | AS_WRITTEN | {"prune", "seldom"})
-    )
+    off = settings.off | RULES_THAT_MOVE_A_MODE | {"prune", "seldom"}
+    return without_jacobians(plan_chain(bound, "auto", off))
 
 
 def _steps(plan: Plan) -> list[PlanStep]:
@@ -72,118 +80,159 @@ def run(bound: Bound, settings: Settings) -> Answer:
     audit(bound, settings)
     plan = _plan(bound, settings)
     search = _JointModeSearch(plan, settings)
-    sampler, chain = search.sampler, search.chain
-    exact = not (sampler.size or plan.discrete)
-    work = 200 * (sampler.density.work + sampler.sweep_work)
-    best, ends = from_many_starts(sampler, search.starter, np.inf if exact else work, search.run)
-    chain.state[:] = best.state
+    sampler = search.sampler
+    chain = search.chain
+    work = SWEEPS_PER_START * (sampler.density.work + sampler.sweep_work)
+    if not (sampler.size or plan.discrete):
+        work = np.inf  # max-product alone is exact, so the fewest starts will do
+    best, optima = best_of_many_starts(sampler, search.starter, work, search.run)
     if not best.unbounded:
         search.certify()
-    put_in_order(search.labels, chain)
-    faults, warnings = review(sampler, sampler.density, best, ends)
-    faults += warnings if any(end.unbounded for end in ends) else []
-    if best.on_a_kink:
-        warnings.append("the mode lies on a wall or a kink, so its last digits are uncertain")
+    put_in_order(sampler, search.labels)
+
+    faults, poles = review(sampler, sampler.density, best, optima)
+    faults += poles  # a density that is unbounded anywhere has no joint mode
+    warnings = faults
+    if best.on_a_kink and not faults:
+        warnings = ["the mode lies on a constraint or a kink, so its last digits are uncertain"]
     cells = np.flatnonzero(plan.full.mask(plan.full.randoms))
-    density = sampler.density(chain) - sampler.constrain(chain)
+    log_density = sampler.density(chain) - sampler.constrain(chain)
     return Answer(
         "map",
         _steps(plan),
         Draws(cells, chain.state[cells][None, None]),
-        warnings=faults or warnings,
+        warnings=warnings,
         converged=not faults,
-        details={"log_density": density, **tally(best, ends)},
+        details=Details(log_density=log_density) | start_counts(best, optima),
         approximate=True,
     )
 
 
+def _maximising(plan: Plan, power_cell: int) -> Plan:
+    """With maxima in place of sums over labels, and a power for annealing other discrete cells."""
+    full = raised(plan.full, power_cell, lambda table: True) if plan.discrete else plan.full
+    if plan.marginalised:
+        return replace(
+            plan, full=full, marginalised=plan.marginalised.maximising(), collapsed=False
+        )
+    return replace(plan, full=full, reduced=full if plan.discrete else plan.reduced, collapsed=True)
+
+
 class _JointModeSearch:
     def __init__(self, plan: Plan, settings: Settings) -> None:
-        self.power = plan.full.cells.reserve(1)
-        plan.full.cells.preset(np.array([self.power]), 1.0)
-        self.summing = Sampler(plan, replace(settings, chains=1)) if plan.marginalised else None
-        self.plan = replace(
-            plan,
-            full=raised(plan.full, self.power, lambda table: True) if plan.discrete else plan.full,
-            marginalised=plan.marginalised and plan.marginalised.maximising(),
-            collapsed=not plan.marginalised,
-        )
-        if plan.discrete and not plan.marginalised:
-            self.plan = replace(self.plan, reduced=self.plan.full)
-        self.sampler = sampler = Sampler(self.plan, replace(settings, chains=1))
-        self.chain, self.starter = sampler.chains[0], Starter(sampler)
+        self.power_cell = plan.full.cells.reserve(1)
+        plan.full.cells.preset(np.array([self.power_cell]), 1.0)
+        one_chain = replace(settings, chains=1)
+        self.summed = Sampler(plan, one_chain) if plan.marginalised else None
+        self.plan = _maximising(plan, self.power_cell)
+        self.sampler = Sampler(self.plan, one_chain)
+        self.chain = self.sampler.chains[0]
+        self.starter = Starter(self.sampler)
         self.starter.start_all()
-        self.labels = labels_of(sampler)
-        self._highest = -np.inf
+        self.labels = labels_of(self.sampler)
+        self._highest = -np.inf  # of the polished optima
         self._has_kinks = False
 
     def certify(self) -> None:
         """At the chain's state. Max-product has no density to check, but the sum over the same
         potentials has."""
-        sampler = self.summing or self.sampler
+        sampler = self.summed or self.sampler
         chain = sampler.chains[0]
         chain.state[:] = self.chain.state[: len(chain.state)]
         PlanCertificate(sampler).check([chain])
 
-    def run(self, number: int) -> Optimum:
-        sampler, chain = self.sampler, self.chain
-        if self.summing and sampler.size and number % 4 < 3:
+    def run(self, number: int) -> Peak:
+        """From the chain's state. The `number` of the start varies the route, since any one route
+        may always lead to the same local mode."""
+        sampler = self.sampler
+        chain = self.chain
+        labels = self.labels
+        if self.summed and sampler.size and number % 4 != 3:
             # With the labels summed out there are fewer local modes to be caught in.
-            ascend(sampler, self.summing.gradient, chain, 1e-9)
-        for power in COOLING if self.plan.discrete else ():
-            self._sweep(power, 8)
-            if number % 2:
-                ascend(sampler, sampler.density, chain, 1e-8)
-        value, settled = self._alternate()
-        if self.labels and not self.labels.exchangeable and self.labels.count <= 8:
-            self.labels.improve(chain)
-            value, settled = self._alternate()
+            ascend(sampler, self.summed.gradient, chain, SUMMED_TOLERANCE)
+        if self.plan.discrete:
+            self._anneal(with_ascents=number % 2 == 1)
+        optimum = self._alternate()
+        if labels and not labels.exchangeable and labels.count <= MAX_EXCHANGED_LABELS:
+            labels.improve(chain)
+            optimum = self._alternate()
+
         poles = unbounded(sampler, sampler.density, chain)
-        if not poles and sampler.size and sum(r.count for r in self.plan.discrete) <= MAX_NUDGED:
-            value = self._nudge(value)
-        gain = 0.0 if poles else self._polish(value)
-        return Optimum(value + gain, chain.state.copy(), poles, settled, on_a_kink=gain > KINK_GAIN)
+        if poles:
+            return replace(optimum, state=chain.state.copy(), unbounded=poles)
+        value = optimum.value
+        if sampler.size and sum(random.count for random in self.plan.discrete) <= MAX_RIDGE_CELLS:
+            value = self._follow_ridges(value)
+        gain = self._polish(value)
+        return replace(
+            optimum,
+            value=value + gain,
+            point=chain.state[sampler.coordinates],
+            state=chain.state.copy(),
+            on_a_kink=gain > KINK_GAIN,
+        )
+
+    def _sweep(self, power: float, count: int) -> None:
+        self.chain.state[self.power_cell] = power
+        self.sampler.run(count, NO_CELLS, adapting=False)
+        self.chain.state[self.power_cell] = 1
+
+    def _anneal(self, with_ascents: bool) -> None:
+        for power in ANNEALING_POWERS:
+            self._sweep(power, ANNEALING_SWEEPS)
+            if with_ascents:
+                ascend(self.sampler, self.sampler.density, self.chain, ANNEALING_TOLERANCE)
+
+    def _alternate(self) -> Peak:
+        """Maximise over the discrete and the continuous variables in turn."""
+        sampler = self.sampler
+        if self.plan.alone:
+            return ascend(sampler, sampler.density, self.chain)
+        previous = -np.inf
+        for _ in range(MAX_ALTERNATIONS):
+            self._sweep(GREEDY_POWER, GREEDY_SWEEPS if self.plan.discrete else 1)
+            optimum = ascend(sampler, sampler.density, self.chain)
+            if not optimum.value - previous > MIN_GAIN * (1 + abs(optimum.value)):
+                return optimum
+            previous = optimum.value
+        return replace(optimum, converged=False)
+
+    def _follow_ridges(self, value: float) -> float:
+        """On a ridge, neither a count nor the continuous variables can move alone."""
+        sites = [
+            site
+            for random in self.plan.discrete
+            for site in zip(random.target, *value_range(random))
+        ]
+        for _ in range(MAX_ALTERNATIONS):
+            previous = value
+            for (cell, low, high), stride in itertools.product(sites, (1.0, -1.0)):
+                value = self._stride_on(cell, low, high, stride, value)
+            if value == previous:
+                break
+            value = self._alternate().value
+        return value
+
+    def _stride_on(self, cell: int, low: float, high: float, stride: float, value: float) -> float:
+        """Move a count by doubling strides, with the continuous variables following, while that
+        gains. Returns the log density reached."""
+        state = self.chain.state
+        while low <= state[cell] + stride <= high and abs(stride) < MAX_STRIDE:
+            saved = state.copy()
+            state[cell] += stride
+            reached = ascend(self.sampler, self.sampler.density, self.chain).value
+            if not reached > value + MIN_GAIN:
+                state[:] = saved
+                break
+            value = reached
+            stride *= 2
+        return value
 
     def _polish(self, value: float) -> float:
-        """It is costly, so only a new best gets it, until it shows that climbs stall on a kink."""
+        """It is costly, so only a new best gets it, until it shows that L-BFGS stalls on a kink."""
         if not self._has_kinks and value < self._highest + SAME_HEIGHT:
             return 0.0
         gain = polish(self.sampler, self.sampler.density, self.chain)
         self._highest = max(self._highest, value + gain)
         self._has_kinks |= gain > KINK_GAIN
         return gain
-
-    def _sweep(self, power: float, count: int) -> None:
-        self.chain.state[self.power] = power
-        self.sampler.run(count, NO_CELLS, adapting=False)
-        self.chain.state[self.power] = 1
-
-    def _alternate(self) -> tuple[float, bool]:
-        sampler, value = self.sampler, -np.inf
-        for _ in range(MAX_ROUNDS):
-            if not self.plan.alone:
-                self._sweep(FROZEN, 12 if self.plan.discrete else 1)
-            before, (value, settled) = value, ascend(sampler, sampler.density, self.chain)
-            if self.plan.alone or not value - before > 1e-9 * (1 + abs(value)):
-                return value, settled
-        return value, False
-
-    def _nudge(self, value: float) -> float:
-        """Follow a ridge, on which neither a count nor the continuous variables can move alone."""
-        sampler, state = self.sampler, self.chain.state
-        sites = [site for r in self.plan.discrete for site in zip(r.target, *value_range(r))]
-        for _ in range(MAX_ROUNDS):
-            before = value
-            for (cell, low, high), stride in itertools.product(sites, (1.0, -1.0)):
-                while low <= state[cell] + stride <= high and abs(stride) < 1e9:
-                    saved = state.copy()
-                    state[cell] += stride
-                    found = ascend(sampler, sampler.density, self.chain)[0]
-                    if not found > value + 1e-9:
-                        state[:] = saved
-                        break
-                    value, stride = found, 2 * stride
-            if value == before:
-                break
-            value = self._alternate()[0]
-        return value

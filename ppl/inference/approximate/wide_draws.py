@@ -29,23 +29,16 @@ class WideDraws:
     log_proposal: np.ndarray  # up to a constant: at the Gaussian's own draws, then at the new ones
 
 
-def wide_draws(own: np.ndarray, factor: np.ndarray, rng: np.random.Generator) -> WideDraws:
-    """To add to the Gaussian's `own` draws. A `factor` that is a vector stands for a diagonal."""
-    count, size = own.shape
+def wide_draws(
+    gaussian_draws: np.ndarray, factor: np.ndarray, rng: np.random.Generator
+) -> WideDraws:
+    """To add to the Gaussian's draws. A `factor` that is a vector stands for a diagonal."""
+    count, size = gaussian_draws.shape
     student = rng.standard_normal((count, size))
     student *= np.sqrt(WIDE_DF / rng.chisquare(WIDE_DF, (count, 1)))
+    directions = _coordinate_directions(factor, rng)
+    z = np.concatenate([gaussian_draws, student, _cauchy_along(directions, rng)])
 
-    tried = rng.permutation(size)[: max(1, MAX_VALUES // (PER_COORDINATE * size))]
-    # z . direction is one coordinate of x, in standard deviations.
-    rows = factor[tried] if factor.ndim == 2 else tried[:, None] == np.arange(size)
-    directions = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    levels = (np.arange(PER_COORDINATE) + 0.5) / PER_COORDINATE
-    quantiles = np.tile(np.tan(np.pi * (levels - 0.5)), len(tried))
-    repeated = np.repeat(directions, PER_COORDINATE, 0)
-    along = rng.standard_normal(repeated.shape)
-    along += (quantiles - (along * repeated).sum(1))[:, None] * repeated
-
-    z = np.concatenate([own, student, along])
     squares = np.square(z).sum(1)
     log_gaussian = -(squares + size * math.log(2 * math.pi)) / 2
     log_student = (
@@ -55,11 +48,30 @@ def wide_draws(own: np.ndarray, factor: np.ndarray, rng: np.random.Generator) ->
         - (WIDE_DF + size) / 2 * np.log1p(squares / WIDE_DF)
     )
     # Along a coordinate at t, the density is the Gaussian's times cauchy(t) / phi(t).
-    t2 = np.square(z @ directions.T)
-    log_ratios = t2 / 2 - np.log1p(t2) + math.log(2 / math.pi) / 2
-    log_along = log_gaussian + np.logaddexp.reduce(log_ratios, 1)
+    t_squared = np.square(z @ directions.T)
+    log_ratios = t_squared / 2 - np.log1p(t_squared) + math.log(2 / math.pi) / 2
+    log_cauchy = log_gaussian + np.logaddexp.reduce(log_ratios, 1)
+    # Each kind counts by its number of draws.
     log_proposal = np.logaddexp(
         math.log(count) + np.logaddexp(log_gaussian, log_student),
-        math.log(PER_COORDINATE) + log_along,
+        math.log(PER_COORDINATE) + log_cauchy,
     )
     return WideDraws(z[count:], log_proposal)
+
+
+def _coordinate_directions(factor: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Unit rows, such that z . row is one coordinate of x, in standard deviations."""
+    size = len(factor)
+    chosen = rng.permutation(size)[: max(1, MAX_VALUES // (PER_COORDINATE * size))]
+    rows = factor[chosen] if factor.ndim == 2 else chosen[:, None] == np.arange(size)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def _cauchy_along(directions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Standard normal draws, but for a quantile of the Cauchy along one direction in each."""
+    levels = (np.arange(PER_COORDINATE) + 0.5) / PER_COORDINATE
+    quantiles = np.tile(np.tan(np.pi * (levels - 0.5)), len(directions))
+    repeated = np.repeat(directions, PER_COORDINATE, 0)
+    z = rng.standard_normal(repeated.shape)
+    z += (quantiles - (z * repeated).sum(1))[:, None] * repeated
+    return z

@@ -1,4 +1,4 @@
-"""A survey of the continuous block before sampling: its modes, and a start for each chain."""
+"""The search of the continuous block before sampling: its modes, and a start for each chain."""
 
 from __future__ import annotations
 
@@ -11,125 +11,175 @@ from ppl.inference.mcmc.modes import (
     MAX_DIMENSIONS,
     Mode,
     Peak,
-    all_modes,
-    climb_from_many,
     distinct_modes,
-    highest_modes,
-    is_rugged,
+    is_explained,
     optimise,
     weighty,
-    widened,
+    with_true_widths,
+)
+from ppl.inference.mcmc.multistart import (
+    FULL_ITERATIONS,
+    IMPORTANT,
+    ROUGH_ITERATIONS,
+    is_rugged,
+    optima_by_chain,
+    pooled,
+    search_rugged,
+    search_until_complete,
 )
 from ppl.inference.mcmc.relabel import LabelSwitching
 from ppl.inference.mcmc.sampler import Sampler
 
+HOPELESS = 100  # an optimum this far below the best is not worth trying other labellings on
+STARTING_MARGIN = 4.0  # chains start in the modes that have e^-4 of the main one's mass
+MAX_STARTING_FALL = 20  # of a start below its optimum, beyond what its dimensions account for
+TAIL_FALL = 8  # added to the dimensions, it lies far in the tail of half a chi-squared
+
 MAX_PLACES = 4  # in which the modes put one coordinate, if that is to explain their number
+SAME_PLACE_SDS = 2  # between two centres
+SAME_PLACE_RATIO = 3  # between two scales
+
+
+def relabelled(sampler: Sampler, labels: LabelSwitching, optimum: Peak) -> Peak:
+    """In the labelling of the pivot if labels are exchangeable, and else in its own best one."""
+    chain = sampler.chains[0]
+    chain.state[sampler.coordinates] = optimum.point
+    if labels.exchangeable:
+        labels.aligned(chain)
+    else:
+        labels.improve(chain)
+    return Peak(sampler.gradient(chain), chain.state[sampler.coordinates], optimum.variances)
+
+
+def _highest(optima: list[Peak]) -> Peak:
+    return max(optima, key=lambda optimum: optimum.value)
 
 
 class ModeSearch:
     def __init__(self, sampler: Sampler, starter: Starter, labels: LabelSwitching | None) -> None:
-        self.sampler, self.starter, self.labels = sampler, starter, labels
-        self.modes: list[Mode] = []
+        self.sampler = sampler
+        self.starter = starter
+        self.labels = labels
+        self.modes: list[Mode] = []  # by falling mass
         self.complete = True  # false if there are more modes than could be found
         self.light: list[Mode] = []  # with next to no mass
-        self.loose: list[Peak] = []  # peaks that are no smooth mode
+        self.loose: list[Peak] = []  # optima that are no smooth mode
+
         # The mode of a non-centred hierarchy says little of where its mass is.
-        centred = any(transform.centring is not None for transform in sampler.plan.block)
-        smooth = sampler.size <= MAX_DIMENSIONS and not centred
-        peaks = climb_from_many(sampler, starter, 300 if smooth else 60)
+        is_non_centred = any(transform.centring is not None for transform in sampler.plan.block)
+        wants_modes = sampler.size <= MAX_DIMENSIONS and not is_non_centred
+        iterations = FULL_ITERATIONS if wants_modes else ROUGH_ITERATIONS
+        by_chain = optima_by_chain(sampler, starter, iterations)
         if labels:
-            peaks = self._relabelled(labels, peaks)
-        everywhere = [peak for own in peaks for peak in own]
-        self.best = max(everywhere, key=lambda peak: peak.value)
-        if smooth:
-            self._find_modes(everywhere)
-        for number, own in enumerate(peaks):
-            self._start(number, own[0])
+            by_chain = self._in_one_labelling(labels, by_chain)
+        self.best = _highest(pooled(by_chain))
+        if wants_modes:
+            self._find_modes(pooled(by_chain))
+        for number, optima in enumerate(by_chain):
+            self._start_chain(number, optima[0])
 
     def _place(self, number: int, point: np.ndarray) -> float:
+        """Put a chain at a point, and return the log density there."""
         chain = self.sampler.chains[number]
         chain.state[self.sampler.coordinates] = point
         return self.sampler.gradient(chain)
 
-    def _relabelled(self, labels: LabelSwitching, peaks: list[list[Peak]]) -> list[list[Peak]]:
-        """Each chain's best peaks, in the labelling of the highest or in their own best one."""
-        sampler, chain = self.sampler, self.sampler.chains[0]
-        best = max((own[0] for own in peaks), key=lambda peak: peak.value)
+    def _in_one_labelling(
+        self, labels: LabelSwitching, by_chain: list[list[Peak]]
+    ) -> list[list[Peak]]:
+        best = _highest(pooled(by_chain))
         if labels.exchangeable:
             self._place(0, best.point)
-            labels.set_pivot(chain)
+            labels.set_pivot(self.sampler.chains[0])
 
-        def relabelled(peak: Peak) -> Peak:
-            if not labels.exchangeable and peak.value < best.value - 100:
-                return peak
-            self._place(0, peak.point)
-            (labels.aligned if labels.exchangeable else labels.improve)(chain)
-            return Peak(sampler.gradient(chain), chain.state[sampler.coordinates], peak.variances)
+        def if_worthwhile(optimum: Peak) -> Peak:
+            if not labels.exchangeable and optimum.value < best.value - HOPELESS:
+                return optimum
+            return relabelled(self.sampler, labels, optimum)
 
-        return [[relabelled(peak) for peak in own] for own in peaks]
+        return [[if_worthwhile(optimum) for optimum in optima] for optima in by_chain]
 
-    def _find_modes(self, peaks: list[Peak]) -> None:
-        sampler, labels, modes = self.sampler, self.labels, distinct_modes(self.sampler, peaks)
+    def _find_modes(self, optima: list[Peak]) -> None:
+        sampler = self.sampler
+        labels = self.labels
+        modes = distinct_modes(sampler, optima)
         if not modes:
             return
-        if labels is None and is_rugged(peaks, modes):
-            modes = highest_modes(sampler, self.starter, peaks, modes)
-        if labels is None and len(weighty(modes, 7)) > 1:
-            modes, self.complete = all_modes(sampler, self.starter, peaks, modes)
-        if len(modes) > 1:
-            modes = sorted((widened(sampler, m) for m in modes), key=lambda mode: -mode.log_mass)
-        self.loose = [p for p in peaks if not any(m.explains(p.value, p.point) for m in modes)]
+        if labels is None and is_rugged(optima, modes):
+            modes = search_rugged(sampler, self.starter, optima, modes)
+        if labels is None and len(weighty(modes, IMPORTANT)) > 1:
+            modes, self.complete = search_until_complete(sampler, self.starter, optima, modes)
+        modes = with_true_widths(sampler, modes)
+        self.loose = [
+            optimum for optimum in optima if not is_explained(optimum.value, optimum.point, modes)
+        ]
         self.modes = weighty(modes)
         self.light = modes[len(self.modes) :]
         if labels and not labels.exchangeable:
             self.modes = labels.relabelled_modes(self.modes)
 
+    def _start_chain(self, number: int, own_optimum: Peak) -> None:
+        """Deal the chains among the heavy modes; with none, each keeps its optimum if it is high.
+
+        Failing that, a chain starts at the best optimum.
+        """
+        size = self.sampler.size
+        heavy = weighty(self.modes, STARTING_MARGIN)
+        if heavy:
+            mode = heavy[number % len(heavy)]
+            z = self.sampler.chains[number].rng.standard_normal(size)
+            candidates = [mode.centre + mode.factor @ z, mode.centre]
+            floor = mode.value - MAX_STARTING_FALL - 3 * size  # a true Gaussian's draw: size / 2
+        else:
+            candidates = [own_optimum.point]
+            floor = self.best.value - MAX_STARTING_FALL - size / 2
+        for point in candidates:
+            if floor < self._place(number, point) < math.inf:
+                return
+        self._place(number, self.best.point)
+
     def lies_in_a_light_mode(self, path: np.ndarray) -> bool:
-        """Whether a scout's path is what a smooth mode with next to no mass would give. A narrow
-        peak on a broad region says nothing of that region's mass."""
+        """Whether a short chain's path is what a smooth mode with next to no mass would give.
+
+        All of the path must fit: a narrow peak on a broad region says nothing of its mass.
+        """
         sampler = self.sampler
         if not self.modes:
             return False
         self._place(0, path[-1])
-        peak = optimise(sampler.gradient, sampler.chains[0], sampler.first, sampler.size)
-        modes = distinct_modes(sampler, [peak], [*self.modes, *self.light])
+        optimum = optimise(sampler.gradient, sampler.chains[0], sampler.first, sampler.size)
+        modes = distinct_modes(sampler, [optimum], [*self.modes, *self.light])
         self.light = modes[len(weighty(modes)) :]
-        usual_fall = sampler.size + 8  # far in the tail of half a chi-squared
+        max_fall = sampler.size + TAIL_FALL
         return any(
-            mode.explains(peak.value, peak.point)
-            and mode.log_density(path).min() > mode.value - usual_fall
+            mode.explains(optimum.value, optimum.point)
+            and mode.log_density(path).min() > mode.value - max_fall
             for mode in self.light
         )
 
     def forget(self) -> None:
         """The mass has turned out to lie elsewhere."""
-        self.modes, self.light, self.loose = [], [], []
+        self.modes = []
+        self.light = []
+        self.loose = []
         self.complete = True
 
     @property
     def is_product(self) -> bool:
         """Whether the modes are the combinations of a few places for each coordinate."""
-        for column in range(self.sampler.size):
-            places: list[tuple[float, float]] = []
-            for mode in self.modes:
-                centre, scale = mode.centre[column], mode.scale[column]
-                if not any(
-                    abs(centre - c) < 2 * max(scale, s) and s / 3 < scale < 3 * s for c, s in places
-                ):
-                    places.append((centre, scale))
-            if len(places) > MAX_PLACES:
-                return False
-        return True
+        return all(self._places(k) <= MAX_PLACES for k in range(self.sampler.size))
 
-    def _start(self, number: int, own: Peak) -> None:
-        """Scatter the chains over the weighty modes; with none, each keeps its peak if it is
-        high."""
-        size, best, rng = self.sampler.size, self.best, self.sampler.chains[number].rng
-        heavy = weighty(self.modes, 4)
-        options = [(own.point, best.value - 20 - size / 2)]
-        if heavy:
-            mode = heavy[number % len(heavy)]
-            points = (mode.centre + mode.factor @ rng.standard_normal(size), mode.centre)
-            options = [(point, mode.value - 20 - 3 * size) for point in points]
-        if not any(least < self._place(number, point) < math.inf for point, least in options):
-            self._place(number, best.point)
+    def _places(self, coordinate: int) -> int:
+        """How many different marginals the modes give a coordinate."""
+        centres: list[float] = []
+        scales: list[float] = []
+        for mode in self.modes:
+            centre = mode.centre[coordinate]
+            scale = mode.scale[coordinate]
+            wider = np.maximum(scales, scale)
+            is_near = abs(np.array(centres) - centre) < SAME_PLACE_SDS * wider
+            is_alike = wider < SAME_PLACE_RATIO * np.minimum(scales, scale)
+            if not (is_near & is_alike).any():
+                centres.append(centre)
+                scales.append(scale)
+        return len(centres)

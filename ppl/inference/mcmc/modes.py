@@ -1,16 +1,17 @@
-"""The modes of the continuous block, each with the Gaussian that its curvature gives."""
+"""Local optima of the continuous block, and the Gaussians that their curvature gives."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
 from ppl.inference.generated_quantities import replay
-from ppl.inference.mcmc.initialise import Starter
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
@@ -18,55 +19,118 @@ from ppl.routines import lbfgs
 
 MAX_DIMENSIONS = 120  # for a Hessian
 NEGLIGIBLE = 12.0  # a mode with less than e^-12 of the main one's mass is dropped
-MAX_MODES = 48
-MAX_FAILURES = 4  # of Newton's method; the remaining peaks are left to scouts
-FEW_DIMENSIONS = 3
-FAINT = 1e-6  # the power of a prior that is all but left out
-SEARCH_WORK = 5e8  # for the peaks of a rugged density
-RUNAWAY = 3.0  # e-folds by which a scale may shrink in a climb before a pole is suspected
+MAX_MODES = 48  # that samplers move between
+MAX_CANDIDATE_MODES = 3 * MAX_MODES  # light ones included
+MAX_NEWTON_FAILURES = 4  # the optima that are left then stay without a Gaussian
+SPIKE_HEIGHT = 1.0  # above a mode, from which an optimum within it is another one
+
+FAINT_PRIOR = 1e-6  # the power of a prior that is all but left out
+LIKELIHOOD_ITERATIONS = 60  # need only reach the data's basin
+LIKELIHOOD_TOLERANCE = 1e-9  # small, since far from the data a likelihood may be nearly level
+
+MAX_NEWTON_STEPS = 12
+NEWTON_TOLERANCE = 0.02  # on the squared length of a step, in standard deviations
+BACKTRACKING = 0.25 ** np.arange(8)  # the shares of a Newton step that are tried
+MIN_EIGENVALUE = 1e-10  # of a Hessian with a unit diagonal; a smaller one shows a level ridge
+EIGENVALUE_FLOOR = 1e-12  # keeps a step along such a ridge finite
+
+REACHES = 3 * 1.5 ** np.arange(40)  # from a mode, in conditional standard deviations
+MIN_FALL = 1.0  # in log density at the first reach, where a Gaussian has fallen by 4.5
+EDGE_FALL = 2.0  # marks the edge of a mode, which a Gaussian has at 2 standard deviations
+EDGE_SDS = 2.5  # rather more than 2, since the reaches overshoot the edge
 
 
 @dataclass(frozen=True, eq=False)
 class Peak:
-    """Where a climb ended."""
+    """Where the search from one start ended."""
 
-    value: float
-    point: np.ndarray
-    variances: np.ndarray  # roughly
+    value: float  # the log density
+    point: np.ndarray  # the coordinates
+    variances: np.ndarray  # roughly, as L-BFGS has learnt them
+
+    # The rest is filled in only for a point estimate.
+    state: np.ndarray | None = None  # all cells, discrete ones too
+    converged: bool = True
+    unbounded: tuple[str, ...] = ()  # the variables along which the density still rises
+    on_a_kink: bool = False
+    history: tuple[float, ...] = ()  # of the value, by iteration
 
 
-@dataclass(frozen=True, eq=False)
 class Mode:
-    value: float
-    centre: np.ndarray
-    factor: np.ndarray  # covariance = factor @ factor.T
-    inverse: np.ndarray
+    """A Gaussian that stands for the posterior around a point, where its log density is `value`.
+
+    Its covariance is factor @ factor.T. A vector stands for a diagonal factor, but only in what
+    deals with standardised points z, for which x = centre + factor z.
+    """
+
+    def __init__(
+        self,
+        value: float,
+        centre: np.ndarray,
+        factor: np.ndarray,
+        inverse: np.ndarray | None = None,
+    ) -> None:
+        self.value = value
+        self.centre = centre
+        self.factor = factor
+        self._inverse = inverse
+
+    @property
+    def inverse(self) -> np.ndarray:
+        """Of the factor."""
+        if self._inverse is None:
+            self._inverse = np.linalg.inv(self.factor)
+        return self._inverse
+
+    @property
+    def is_diagonal(self) -> bool:
+        return self.factor.ndim == 1
+
+    @property
+    def scale(self) -> np.ndarray:
+        """The marginal standard deviations."""
+        return np.sqrt(np.square(self.factor).sum(1))
 
     @cached_property
     def log_volume(self) -> float:
+        if self.is_diagonal:
+            return float(np.log(self.factor).sum())
         return float(np.linalg.slogdet(self.factor)[1])
 
     @property
     def log_mass(self) -> float:
+        """Laplace's estimate, without the factor (2 pi)^(d / 2) that all modes share."""
         return self.value + self.log_volume
 
+    def with_mass(self, log_mass: float) -> Mode:
+        return Mode(log_mass - self.log_volume, self.centre, self.factor, self._inverse)
+
+    def with_shape(self, centre: np.ndarray, factor: np.ndarray) -> Mode:
+        return Mode(self.value, centre, factor)
+
+    def _squared_distance(self, points: np.ndarray) -> np.ndarray:
+        return np.square((points - self.centre) @ self.inverse.T).sum(-1)
+
     def holds(self, points: np.ndarray) -> np.ndarray:
-        return np.square((points - self.centre) @ self.inverse.T).sum(-1) < 1
+        """Whether each is within one standard deviation of the centre."""
+        return self._squared_distance(points) < 1
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Of the posterior, as this Gaussian has it."""
-        return self.value - np.square((points - self.centre) @ self.inverse.T).sum(-1) / 2
+        return self.value - self._squared_distance(points) / 2
 
     def explains(self, value: float, point: np.ndarray) -> bool:
-        """Whether a peak is this mode, and not a spike that stands on it."""
-        return value < self.value + 1 and bool(self.holds(point))
+        """Whether an optimum is this mode, and not a spike that stands on it."""
+        return value < self.value + SPIKE_HEIGHT and bool(self.holds(point))
 
-    @property
-    def scale(self) -> np.ndarray:
-        return np.sqrt(np.square(self.factor).sum(1))
+    def offsets(self, z: np.ndarray) -> np.ndarray:
+        """From the centre, of standardised points."""
+        return z * self.factor if self.is_diagonal else z @ self.factor.T
 
-    def with_mass(self, log_mass: float) -> Mode:
-        return replace(self, value=log_mass - self.log_volume)
+    def log_proposal(self, z: np.ndarray) -> np.ndarray:
+        """The normalised log density of x, at standardised points."""
+        constant = len(self.centre) * math.log(2 * math.pi)
+        return -self.log_volume - (np.square(z).sum(1) + constant) / 2
 
 
 def optimise(
@@ -79,197 +143,159 @@ def optimise(
     goal: float = inf,
     held: int = -1,
 ) -> Peak:
-    work = np.empty(lbfgs.WORK_VECTORS * size + 2 * lbfgs.MEMORY)
-    value = native(lbfgs.climb)(
-        gradient.address, chain.address, first, size, rounds, tolerance, goal, held, work
-    )
-    return Peak(value, chain.state[first : first + size].copy(), work[:size].copy())
+    """Move the chain's coordinates uphill, by at most `rounds` iterations of L-BFGS.
+
+    It stops early on passing the `goal`. The coordinate `held` stays as it is.
+    """
+    workspace = np.empty(lbfgs.workspace_size(size))
+    search = lbfgs.Lbfgs(kernel=gradient, first=first, size=size, held=held, workspace=workspace)
+    value = native(lbfgs.maximise)(search, chain, rounds, tolerance, goal)
+    return Peak(value, chain.state[first : first + size].copy(), workspace[:size].copy())
 
 
 def climb_to_the_data(sampler: Sampler, chain: Chain) -> None:
-    """Climb with the priors all but left out. Where a prior and the data conflict, each may have a
-    mode, and no draw from the prior leads to that of the data."""
+    """Optimise with the priors all but left out.
+
+    Where a prior and the data conflict, each may have a mode, and no draw from the prior leads to
+    that of the data.
+    """
     start = chain.state[sampler.coordinates]
-    chain.state[sampler.prior_power] = FAINT
+    chain.state[sampler.prior_power] = FAINT_PRIOR
     try:
-        optimise(sampler.gradient, chain, sampler.first, sampler.size, 60, tolerance=1e-9)
+        optimise(
+            sampler.gradient,
+            chain,
+            sampler.first,
+            sampler.size,
+            LIKELIHOOD_ITERATIONS,
+            LIKELIHOOD_TOLERANCE,
+        )
     finally:
         chain.state[sampler.prior_power] = 1
-    if not -inf < sampler.gradient(chain) < inf:
+    if not math.isfinite(sampler.gradient(chain)):
         chain.state[sampler.coordinates] = start
 
 
-def mode_at(
-    gradient: Kernel, chain: Chain, first: int, peak: Peak, tolerance: float = 0.02
-) -> Mode | None:
+class Curvature(NamedTuple):
+    value: float
+    gradient: np.ndarray
+    precision: np.ndarray  # minus the Hessian, which rounding leaves not quite symmetric
+
+
+def curvature_at(
+    sampler: Sampler, chain: Chain, point: np.ndarray, variances: np.ndarray
+) -> Curvature:
+    """By finite differences, whose steps the rough `variances` suggest."""
+    size = sampler.size
+    gradient = np.empty(size)
+    precision = np.empty((size, size))
+    chain.state[sampler.coordinates] = point
+    value = native(lbfgs.negative_hessian)(
+        sampler.gradient, chain, sampler.first, size, variances, gradient, precision
+    )
+    return Curvature(value, gradient, precision)
+
+
+def mode_at(sampler: Sampler, chain: Chain, optimum: Peak) -> Mode | None:
     """Finish by Newton's method. None if there is no smooth maximum there."""
-    size, point, variances = len(peak.point), peak.point, peak.variances
-    state, out = chain.state[first : first + size], np.empty((size + 1, size))
-    for _ in range(12):
-        state[:] = point
-        value = native(lbfgs.curvature)(
-            gradient.address, chain.address, first, size, variances, out
-        )
-        if not (np.isfinite(out).all() and (out.diagonal() > 0).all()):
+    point = optimum.point
+    variances = optimum.variances
+    for _ in range(MAX_NEWTON_STEPS):
+        value, gradient, precision = curvature_at(sampler, chain, point, variances)
+        is_finite = np.isfinite(precision).all() and np.isfinite(gradient).all()
+        if not (is_finite and (precision.diagonal() > 0).all()):
             return None
-        variances = 1 / out.diagonal()
+        # Scaled to a unit diagonal, the eigenvalues do not depend on the coordinates' units.
+        variances = 1 / precision.diagonal()
         scale = np.sqrt(variances)
-        curvatures, axes = np.linalg.eigh((out[:size] + out[:size].T) / 2 * scale * scale[:, None])
-        roots = np.sqrt(np.maximum(abs(curvatures), 1e-12))
+        eigenvalues, axes = np.linalg.eigh((precision + precision.T) / 2 * scale * scale[:, None])
+        roots = np.sqrt(np.maximum(abs(eigenvalues), EIGENVALUE_FLOOR))
         factor = scale[:, None] * axes / roots
-        pull = out[size] @ factor
-        if pull @ pull < tolerance:
-            found = Mode(
-                value + pull @ pull / 2, point + factor @ pull, factor, (axes * roots).T / scale
-            )
-            return found if curvatures[0] > 1e-10 else None
-        for shrink in 0.25 ** np.arange(8):
-            state[:] = point + shrink * (factor @ pull)
-            if value < gradient(chain) < inf:
-                point = state.copy()
+        step = gradient @ factor  # standardised
+        if step @ step < NEWTON_TOLERANCE:
+            if not eigenvalues[0] > MIN_EIGENVALUE:
+                return None
+            inverse = (axes * roots).T / scale
+            return Mode(value + step @ step / 2, point + factor @ step, factor, inverse)
+        for share in BACKTRACKING:
+            chain.state[sampler.coordinates] = point + share * (factor @ step)
+            if value < sampler.gradient(chain) < inf:
+                point = chain.state[sampler.coordinates]
                 break
         else:
             return None
     return None
 
 
-def _climb_safely(sampler: Sampler, chain: Chain, rounds: int) -> Peak:
-    """In a funnel the density rises for ever as a scale shrinks; then a short climb must do."""
-    arguments, start = (sampler.gradient, chain, sampler.first), chain.state[sampler.coordinates]
-    peak = optimise(*arguments, sampler.size, rounds)
-    if not abs(peak.point - start)[sampler.bounded].max(initial=0) > RUNAWAY:
-        return peak
-    chain.state[sampler.coordinates] = start
-    short = optimise(*arguments, sampler.size, 8)
-    ran_on = abs(peak.point - short.point)[sampler.bounded].max() > RUNAWAY
-    if ran_on and (sampler.size > MAX_DIMENSIONS or mode_at(*arguments, peak) is None):
-        peak = short
-    chain.state[sampler.coordinates] = peak.point
-    return peak
+def by_height(optima: Iterable[Peak]) -> list[Peak]:
+    """The highest first."""
+    return sorted(optima, key=lambda optimum: -optimum.value)
 
 
-def climb_from_many(
-    sampler: Sampler, starter: Starter, rounds: int, away_from: np.ndarray | None = None
-) -> list[list[Peak]]:
-    """For each chain, the ends of its climbs, best first. Cheap densities get more starts."""
-    plan, work = sampler.plan, 50 * sampler.gradient.work
-    total = np.clip((3e7 if plan.has_switches else 1e6) / (work + 20_000), 8, 32)
-    count = -(-int(total) // len(sampler.chains))
-
-    def climbs(number: int) -> list[Peak]:
-        chain, peaks = sampler.chains[number], []
-        for attempt in range(count):
-            if (attempt == 0 and away_from is None) or starter.start(
-                chain, number + attempt, search=False, far=attempt > 0
-            ) > -inf:
-                if away_from is not None and attempt % 3:  # modes in the prior's tails matter too
-                    offset = chain.state[sampler.coordinates] - away_from
-                    chain.state[sampler.coordinates] += chain.rng.uniform(0, 2.5) * offset
-                peaks.append(_climb_safely(sampler, chain, rounds))
-        if number < 2 and starter.start(chain, number, search=False) > -inf:
-            climb_to_the_data(sampler, chain)
-            peaks.append(_climb_safely(sampler, chain, rounds))
-        return sorted(peaks, key=lambda peak: -peak.value)
-
-    return sampler.each(climbs, count * work)
-
-
-def is_rugged(peaks: Sequence[Peak], modes: Sequence[Mode]) -> bool:
-    """Whether a few climbs have ended in so many places that there may well be more."""
-    places = len(modes)
-    if len(peaks[0].point) <= FEW_DIMENSIONS:  # climbs then converge, so heights tell them apart
-        places = max(places, 1 + int((np.diff(np.sort([p.value for p in peaks])) > 0.1).sum()))
-    return places > 2
-
-
-def highest_modes(
-    sampler: Sampler, starter: Starter, peaks: list[Peak], modes: list[Mode]
-) -> list[Mode]:
-    """Search a rugged density, such as that of an unknown period. Its best basin may be tiny, so
-    the climbs set out from the highest of very many starts."""
-    chain, gradient = sampler.chains[0], sampler.gradient
-    work = gradient.work + starter.kernel.work + 30 * sampler.size
-    count = int(np.clip(SEARCH_WORK / (8 * work), 32, 4000))
-    for _ in range(4):
-        points = starter.scattered(chain, count, sampler.coordinates)
-        heights = replay(gradient, chain, sampler.coordinates, points, NO_CELLS)[0]
-        order = np.argsort(-np.nan_to_num(heights, nan=-inf), kind="stable")
-        more = []
-        # Half are the highest starts and half any, since a poor scale can hide a good period.
-        for point in (*points[order[: count // 64 + 4]], *points[: count // 64 + 4]):
-            chain.state[sampler.coordinates] = point
-            more.append(optimise(gradient, chain, sampler.first, sampler.size, 60))
-        least = max(peak.value for peak in (*peaks, *more)) - NEGLIGIBLE - 6
-        peaks += (high := [peak for peak in more if least < peak.value < inf])
-        modes = distinct_modes(sampler, high, weighty(modes, 2 * NEGLIGIBLE))
-    return modes
-
-
-def all_modes(
-    sampler: Sampler, starter: Starter, peaks: list[Peak], modes: list[Mode]
-) -> tuple[list[Mode], bool]:
-    """Climb on until each mode that matters has been reached a few times, since the share of climbs
-    that end at a mode reached only once estimates the chance of a new one (Good 1953)."""
-    batches = int(np.clip(2e6 / sampler.gradient.work, 5, 60))
-    for batch in range(batches):
-        heavy = weighty(modes, 7)
-        if len(weighty(modes)) > MAX_MODES:
-            break
-        points = np.array([peak.point for peak in peaks])
-        searched = batch >= min(2 * len(heavy) - 2, batches // 2)
-        if searched and min(mode.holds(points).sum() for mode in heavy) >= 3:
-            return modes, True
-        middle = np.mean([mode.centre for mode in heavy], 0)
-        more = [peak for own in climb_from_many(sampler, starter, 300, middle) for peak in own]
-        peaks += more
-        modes = distinct_modes(sampler, more, modes)
-    return modes, False
-
-
-def distinct_modes(
-    sampler: Sampler, peaks: Sequence[Peak], known: Sequence[Mode] = ()
-) -> list[Mode]:
-    """The modes by falling mass; none if the highest peak is not a smooth mode.
-
-    A low peak is tried like any other, since it may be wide enough to hold the most.
-    """
-    modes, failures = list(known), 0
-    for peak in sorted(peaks, key=lambda peak: -peak.value):
-        if len(modes) > 3 * MAX_MODES or failures > MAX_FAILURES:
-            break
-        if any(mode.explains(peak.value, peak.point) for mode in modes):
-            continue
-        found = mode_at(sampler.gradient, sampler.chains[0], sampler.first, peak)
-        if found is None and not modes:
-            return []
-        failures += found is None
-        if found is not None and not any(m.explains(found.value, found.centre) for m in modes):
-            modes.append(found)
+def by_mass(modes: Iterable[Mode]) -> list[Mode]:
+    """The heaviest first."""
     return sorted(modes, key=lambda mode: -mode.log_mass)
-
-
-def widened(sampler: Sampler, mode: Mode) -> Mode:
-    """A slight bump on a broad mode sets its curvature, as where a switch leaves a coefficient to
-    its prior. So along each coordinate, see how far the log density really takes to fall by 2."""
-    chain, cells = sampler.chains[0], sampler.coordinates
-    scales, reaches = 1 / np.linalg.norm(mode.inverse, axis=0), 3 * 1.5 ** np.arange(40)
-
-    def falls(steps: np.ndarray) -> np.ndarray:
-        """The greater fall of the two sides."""
-        points = mode.centre + np.concatenate([steps, -steps])
-        heights = replay(sampler.gradient, chain, cells, points, NO_CELLS)[0]
-        return mode.value - np.nan_to_num(heights, nan=-inf).reshape(2, -1).min(0)
-
-    added = np.zeros(len(scales))
-    for k in np.flatnonzero(falls(reaches[0] * np.diag(scales)) < 1):
-        steps = np.outer(reaches * scales[k], np.eye(len(scales))[k])
-        added[k] = scales[k] * reaches[np.argmax(falls(steps) > 2)] / 2.5
-    if not added.any():
-        return mode
-    factor = np.linalg.qr(np.concatenate([mode.factor.T, np.diag(added)])).R.T
-    return Mode(mode.value, mode.centre, factor, np.linalg.inv(factor))
 
 
 def weighty(modes: Sequence[Mode], margin: float = NEGLIGIBLE) -> list[Mode]:
     """Of modes in order of falling mass, those with at least e^-margin of the first one's."""
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - margin]
+
+
+def is_explained(value: float, point: np.ndarray, modes: Iterable[Mode]) -> bool:
+    return any(mode.explains(value, point) for mode in modes)
+
+
+def distinct_modes(
+    sampler: Sampler, optima: Sequence[Peak], known: Sequence[Mode] = ()
+) -> list[Mode]:
+    """The modes by falling mass; none if the highest optimum is not a smooth mode.
+
+    A low optimum is tried like any other, since it may be wide enough to hold the most.
+    """
+    modes = list(known)
+    failures = 0
+    for optimum in by_height(optima):
+        if len(modes) > MAX_CANDIDATE_MODES or failures > MAX_NEWTON_FAILURES:
+            break
+        if is_explained(optimum.value, optimum.point, modes):
+            continue
+        mode = mode_at(sampler, sampler.chains[0], optimum)
+        if mode is None and not modes:
+            return []
+        if mode is None:
+            failures += 1
+        elif not is_explained(mode.value, mode.centre, modes):
+            modes.append(mode)
+    return by_mass(modes)
+
+
+def with_true_widths(sampler: Sampler, modes: list[Mode]) -> list[Mode]:
+    """By falling mass. Widths matter only between rivals, so a single mode is left as it is."""
+    if len(modes) < 2:
+        return modes
+    return by_mass(_widened(sampler, mode) for mode in modes)
+
+
+def _widened(sampler: Sampler, mode: Mode) -> Mode:
+    """A slight bump on a broad mode sets its curvature, as where a switch leaves a coefficient to
+    its prior. So along each coordinate, see how far the log density really takes to fall."""
+    chain = sampler.chains[0]
+    scales = 1 / np.linalg.norm(mode.inverse, axis=0)  # conditional standard deviations
+
+    def falls(steps: np.ndarray) -> np.ndarray:
+        """The greater fall of the two sides."""
+        points = mode.centre + np.concatenate([steps, -steps])
+        values, _ = replay(sampler.gradient, chain, sampler.coordinates, points, NO_CELLS)
+        return mode.value - np.nan_to_num(values, nan=-inf).reshape(2, -1).min(0)
+
+    added_sds = np.zeros(len(scales))
+    for k in np.flatnonzero(falls(REACHES[0] * np.diag(scales)) < MIN_FALL):
+        steps = np.outer(REACHES * scales[k], np.eye(len(scales))[k])
+        edge = REACHES[np.argmax(falls(steps) > EDGE_FALL)]
+        added_sds[k] = scales[k] * edge / EDGE_SDS
+    if not added_sds.any():
+        return mode
+    # A factor of covariance + diag(added_sds^2), found without squaring.
+    factor = np.linalg.qr(np.concatenate([mode.factor.T, np.diag(added_sds)])).R.T
+    return mode.with_shape(mode.centre, factor)

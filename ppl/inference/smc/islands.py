@@ -3,68 +3,84 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from ppl.inference.answer import Draws
-from ppl.inference.smc.weights import MIN_EFFECTIVE, Weights
+from ppl.inference.answer import Details, Draws
+from ppl.inference.smc.weights import MIN_ESS, Weights
+from ppl.plan.steps import PlanStep
 
 ISLANDS = 8
-WORST_ERROR = 0.3  # of the log evidence; past this its bias is as large as its error
-MIN_FOR_ANY_CELL = 3 * ISLANDS  # islands that have each collapsed to a point are worth one each
+MAX_EVIDENCE_ERROR = 0.3  # in logs; past this its bias is as large as its error
+MIN_ESS_OF_ANY_CELL = 3 * ISLANDS  # islands that have each collapsed to a point are worth one each
+ROUNDING_VARIANCE = 1e-24  # as a share of the squared mean; a cell with no more is constant
 
 
 def island_size(particles: int) -> int:
-    return -(-particles // ISLANDS)
+    return math.ceil(particles / ISLANDS)
 
 
 @dataclass(frozen=True, eq=False)
 class Population:
+    """The particles that one run ends with."""
+
     draws: Draws  # shaped (island, particle, cells)
-    evidences: np.ndarray  # each island's, in logs
+    log_evidences: np.ndarray  # each island's
     work: float
-    details: dict[str, Any]
+    details: Details
+    improper: Sequence[str] = ()  # messages, if the posterior is
+    plan: Sequence[PlanStep] = ()  # steps that only the run showed a need for
 
     @property
     def log_evidence(self) -> float:
         """Each island's evidence is unbiased, and its log is not: so average before the log."""
-        return Weights(self.evidences).log_mean
+        return Weights(self.log_evidences).log_mean
 
     @property
     def error(self) -> float:
-        """The delta method cannot pass one, however wide the spread; the spread of the logs can."""
-        logs = self.evidences[self.evidences > -np.inf]
-        return max(Weights(self.evidences).error, float(logs.std()) / math.sqrt(ISLANDS - 1))
+        """Of the log evidence.
+
+        The delta method never gives more than 1, however wide the spread. The logs' spread can.
+        """
+        finite = self.log_evidences[self.log_evidences > -np.inf]
+        by_spread = float(finite.std()) / math.sqrt(ISLANDS - 1)
+        return max(Weights(self.log_evidences).error, by_spread)
 
     @cached_property
-    def _inverse_sizes(self) -> np.ndarray:
+    def _inverse_ess(self) -> np.ndarray:
         """For each cell that varies, 1 / ESS = Var(mean) / Var(value)."""
         values = self.draws.values
         with np.errstate(all="ignore"):
             means = values.mean(1)
             between = means.var(0)
-            whole = between + sum(island.var(0) for island in values) / len(values)
-            varies = np.isfinite(whole) & (whole > 1e-24 * np.square(means).mean(0))
-            return (between / whole)[varies] / max(len(values) - 1, 1)
+            within = sum(island.var(0) for island in values) / len(values)
+            total = between + within
+            varies = np.isfinite(total) & (total > ROUNDING_VARIANCE * np.square(means).mean(0))
+            return (between / total)[varies] / max(len(values) - 1, 1)
 
     @property
     def effective_size(self) -> float:
-        """Of the worst cell, allowing for how large the largest of many chi-squares tends to be."""
-        inverses, (islands, count, _) = self._inverse_sizes, self.draws.values.shape
+        """Of the worst cell, allowing for chance.
+
+        Each estimate of 1 / ESS is a chi-square over its d degrees of freedom. The largest of n
+        tends to be too large by a factor of 1 + sqrt(2 t) + 2 t, where t = log(n) / d.
+        """
+        inverses = self._inverse_ess
+        particles = math.prod(self.draws.values.shape[:2])
         if not len(inverses):
-            return islands * count
-        tail = math.log(len(inverses)) / (ISLANDS - 1)
-        worst = inverses.max() / (1 + math.sqrt(2 * tail) + 2 * tail)
-        return float(1 / max(inverses.mean(), worst, 1 / (islands * count)))
+            return particles
+        t = math.log(len(inverses)) / (ISLANDS - 1)
+        worst = inverses.max() / (1 + math.sqrt(2 * t) + 2 * t)
+        return float(1 / max(inverses.mean(), worst, 1 / particles))
 
     @property
     def fault(self) -> str | None:
-        if self.error > WORST_ERROR or self.evidences.min() == -np.inf:
+        if self.error > MAX_EVIDENCE_ERROR or self.log_evidences.min() == -np.inf:
             return f"independent runs disagree on the log evidence (± {self.error:.2f})"
-        fewest = 1 / self._inverse_sizes.max(initial=1e-300)
-        if self.effective_size < MIN_EFFECTIVE or fewest < MIN_FOR_ANY_CELL:
-            return f"the particles are worth only {min(fewest, self.effective_size):,.0f} draws"
+        least = 1 / self._inverse_ess.max(initial=np.finfo(float).tiny)
+        if self.effective_size < MIN_ESS or least < MIN_ESS_OF_ANY_CELL:
+            return f"the particles are worth only {min(least, self.effective_size):,.0f} draws"
         return None

@@ -12,18 +12,22 @@ from ppl.ir.statements import Table
 from ppl.passes.joint import Joint
 
 
-def raised(joint: Joint, power: int, chosen: Callable[[Table], bool]) -> Joint:
-    """Multiply the chosen terms by a cell. What makes a state impossible does so at any power, and
-    stays in sight of the steps that look for hard constraints."""
-    factor = cell(power, (0, inf, False))
+def raised(joint: Joint, power_cell: int, is_chosen: Callable[[Table], bool]) -> Joint:
+    """The joint with the chosen terms of its log density multiplied by a cell.
 
-    def scaled(table: Table) -> Table:
+    What makes a state impossible does so at any power. It is left unmultiplied, so that the steps
+    that look for hard constraints still see it.
+    """
+    power = cell(power_cell, (0, inf, False))
+
+    def multiplied(table: Table) -> Table:
         parts: list[tuple[Expr, Expr]] = []
-        for core, weight in terms(table.expr).items():
-            hard = is_constraint(core) or core.op == "fault"
-            parts.append((core if hard else weigh(factor, core), weight))
-            if core.op == "log" and core.args[0].low <= 0:
-                parts.append((wall(core.args[0] > 0), data(weight.value > 0)))
+        for term, weight in terms(table.expr).items():
+            is_hard = is_constraint(term) or term.op == "fault"
+            parts.append((term if is_hard else weigh(power, term), weight))
+            if term.op == "log" and term.args[0].low <= 0:  # log 0 is a constraint too
+                parts.append((wall(term.args[0] > 0), data(weight.value > 0)))
         return table.having(from_terms(parts))
 
-    return joint.having(terms=[scaled(t) if chosen(t) else t for t in joint.terms])
+    tables = [multiplied(table) if is_chosen(table) else table for table in joint.terms]
+    return joint.having(terms=tables)

@@ -1,9 +1,13 @@
-"""Finding a state-space model in the graph: steps that each read only the few before them."""
+"""Finding a state-space model in the graph: steps that each read only the few before them.
+
+A latent cell's step is its depth in the graph of the prior. Separate chains are laid end to end.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,116 +17,170 @@ from ppl.ir.statements import Table, rows_reading, where
 from ppl.native.kernel import BySite
 from ppl.passes.joint import Joint
 
-LONGEST_LAG = 8  # a cell that is read for longer is a parameter, which resampling would exhaust
-WIDEST_STEP = 8  # cells; the particles that a step needs grow exponentially with them
-Links = tuple[np.ndarray, np.ndarray]  # rows, and the latent cells that they read
+MAX_LAG = 8  # a cell that is read for longer is a parameter, which resampling would exhaust
+MAX_STEP_WIDTH = 8  # cells; the particles that a step needs grow exponentially with them
 
 
 @dataclass(frozen=True, eq=False)
 class StateSpace:
-    """Separate chains lie end to end."""
-
     cells: np.ndarray  # step by step
     starts: np.ndarray  # of each step among the cells, and then their end
-    lag: int
+    lag: int  # how many steps back a step may read
     propose: list[BySite]  # draws a step, and gives the log probability of its evidence
-    link: list[BySite]  # the terms of a step that read earlier steps
+    transition: list[BySite]  # the terms of a step that read earlier steps
     constants: list[Table]  # the terms that read no latent cell
+
+    @property
+    def steps(self) -> int:
+        return len(self.starts) - 1
+
+
+class _StepsRead(NamedTuple):
+    """For each row of a table, the first and the last step that it reads."""
+
+    first: np.ndarray
+    last: np.ndarray
 
 
 def state_space(joint: Joint) -> StateSpace | None:
-    if not joint.randoms or any(r.geometry not in ("interval", "circle") for r in joint.randoms):
+    """None if the model has no such form."""
+    is_scalar = [random.geometry in ("interval", "circle") for random in joint.randoms]
+    if not joint.randoms or not all(is_scalar):
         return None
-    latent, size = joint.mask(joint.randoms), joint.cells.size
-    affected = joint.flow.downstream(latent)
-
-    def opened(tables: Sequence[Table]) -> list[Table]:
-        return [t.having(joint.inliner.inline(t.expr, t.count)) for t in tables]
-
-    draws = opened([random.drawing for random in joint.randoms])
-    if not any(isinstance(block, Recurrence) for block in schedule(draws, size)):
+    latent = joint.mask(joint.randoms)
+    draws = _inlined(joint, [random.drawing for random in joint.randoms])
+    if not any(isinstance(block, Recurrence) for block in schedule(draws, joint.cells.size)):
         return None
-    priors = opened([random.density for random in joint.randoms])
-    evidence = [table for table in joint.terms if table.origin.role != "prior"]
-    constants = [part for t in evidence for part in where(t, ~rows_reading(t, affected))]
-    evidence = opened([part for t in evidence for part in where(t, rows_reading(t, affected))])
+    priors = _inlined(joint, [random.density for random in joint.randoms])
+    evidence, constants = _evidence_and_constants(joint, latent)
     defined = joint.cells.mask(statement.writes for statement in joint.definitions)
     if any(rows_reading(table, defined).any() for table in (*draws, *priors, *evidence)):
         return None  # a deterministic recurrence, say, whose steps have no density
-    steps, longest = _steps(draws, evidence, latent)
-    spans = [_span(table, latent, steps) for table in (*priors, *evidence)]
-    lag = max(int((last - first).max()) for first, last in spans)
-    widths = np.bincount(steps[latent])
-    if lag > LONGEST_LAG or longest < 2 * lag + 3 or widths.max() > WIDEST_STEP:
+
+    step_of, longest_chain = _steps_of_cells(draws, evidence, latent)
+    steps_read = {table: _steps_read(table, latent, step_of) for table in (*priors, *evidence)}
+    lag = max(int((last - first).max()) for first, last in steps_read.values())
+    widths = np.bincount(step_of[latent])
+    is_short = longest_chain < 2 * lag + 3  # nearly all of it would be in reach of a single step
+    if is_short or lag > MAX_LAG or widths.max() > MAX_STEP_WIDTH:
         return None
 
-    def by_step(table: Table, when: np.ndarray, chosen: np.ndarray) -> list[BySite]:
-        rows = np.flatnonzero(chosen)[np.argsort(when[chosen], kind="stable")]
-        offsets = np.searchsorted(when[rows], np.arange(len(widths) + 1))
-        return [BySite(table.take(rows), offsets)] if len(rows) else []
+    count = len(widths)
+    propose = _draws_by_step(draws, latent, step_of, count)
+    for table in evidence:
+        propose += _by_step(table, steps_read[table].last, np.ones(table.count, bool), count)
+    transition: list[BySite] = []
+    for table in (*priors, *evidence):
+        first, last = steps_read[table]
+        transition += _by_step(table, last, first < last, count)
+    cells = np.flatnonzero(latent)[np.argsort(step_of[latent], kind="stable")]
+    return StateSpace(cells, np.append(0, np.cumsum(widths)), lag, propose, transition, constants)
 
-    propose, link = list[BySite](), list[BySite]()
-    for has_parents in (False, True):  # a cell with no parents may be read in its own step
+
+def _inlined(joint: Joint, tables: Sequence[Table]) -> list[Table]:
+    return [table.having(joint.inliner.inline(table.expr, table.count)) for table in tables]
+
+
+def _evidence_and_constants(joint: Joint, latent: np.ndarray) -> tuple[list[Table], list[Table]]:
+    """The rows of the evidence that depend on a latent cell, and those that do not."""
+    descendants = joint.flow.downstream(latent)
+    evidence: list[Table] = []
+    constants: list[Table] = []
+    for table in joint.terms:
+        if table.origin.role != "prior":
+            depends = rows_reading(table, descendants)
+            evidence += where(table, depends)
+            constants += where(table, ~depends)
+    return _inlined(joint, evidence), constants
+
+
+def _draws_by_step(
+    draws: Sequence[Table], latent: np.ndarray, step_of: np.ndarray, count: int
+) -> list[BySite]:
+    """Cells with no parents come first, since they may be read in their own step."""
+    blocks: list[BySite] = []
+    for has_parents in (False, True):
         for table in draws:
             chosen = rows_reading(table, latent) == has_parents
-            propose += by_step(table, steps[table.writes[:, 0]], chosen)
-    for table, (_, last) in zip(evidence, spans[len(priors) :]):
-        propose += by_step(table, last, last >= 0)
-    for table, (first, last) in zip((*priors, *evidence), spans):
-        link += by_step(table, last, first < last)
-    cells = np.flatnonzero(latent)[np.argsort(steps[latent], kind="stable")]
-    return StateSpace(cells, np.append(0, np.cumsum(widths)), lag, propose, link, constants)
+            blocks += _by_step(table, step_of[table.writes[:, 0]], chosen, count)
+    return blocks
 
 
-def _links(table: Table, latent: np.ndarray) -> Links:
-    pairs = [read.pairs(table.count) for read in table.reads if latent[read.cells()].any()]
-    rows, cells = (np.concatenate([np.empty(0, np.int64), *(p[k] for p in pairs)]) for k in (0, 1))
+def _by_step(table: Table, step_of_row: np.ndarray, chosen: np.ndarray, count: int) -> list[BySite]:
+    """The chosen rows, if any, with each of `count` steps as a site."""
+    rows = np.flatnonzero(chosen)[np.argsort(step_of_row[chosen], kind="stable")]
+    if not len(rows):
+        return []
+    offsets = np.searchsorted(step_of_row[rows], np.arange(count + 1))
+    return [BySite(table.take(rows), offsets)]
+
+
+def _latent_reads(table: Table, latent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a row and a latent cell that it reads."""
+    rows = cells = np.empty(0, np.int64)
+    for read in table.reads:
+        if latent[read.cells()].any():
+            more_rows, more_cells = read.pairs(table.count)
+            rows = np.append(rows, more_rows)
+            cells = np.append(cells, more_cells)
     return rows[latent[cells]], cells[latent[cells]]
 
 
-def _span(table: Table, latent: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the first and the last step that it reads."""
-    (rows, cells), last = _links(table, latent), np.zeros(table.count, np.int64)
-    np.maximum.at(last, rows, steps[cells])
+def _steps_read(table: Table, latent: np.ndarray, step_of: np.ndarray) -> _StepsRead:
+    rows, cells = _latent_reads(table, latent)
+    last = np.zeros(table.count, np.int64)
+    np.maximum.at(last, rows, step_of[cells])
     first = last.copy()
-    np.minimum.at(first, rows, steps[cells])
-    return first, last
+    np.minimum.at(first, rows, step_of[cells])
+    return _StepsRead(first, last)
 
 
 def _depths(
     draws: Sequence[Table], children: np.ndarray, parents: np.ndarray, size: int
 ) -> np.ndarray:
     """The length of the longest line of ancestors above each cell."""
-    rank, done = np.zeros(size, np.int64), 0
+    rank = np.zeros(size, np.int64)  # in the order in which the cells are drawn
+    drawn = 0
     for block in schedule(draws, size):
         if isinstance(block, Recurrence):
             for number, statement in enumerate(block.statements):
-                rank[statement.writes[:, 0]] = done + np.flatnonzero(block.turns == number)
-            done += len(block.turns)
+                rank[statement.writes[:, 0]] = drawn + np.flatnonzero(block.turns == number)
+            drawn += len(block.turns)
         else:
-            rank[block.writes], done = done, done + 1
-    order, depths = np.argsort(rank[children], kind="stable"), [0] * size
+            rank[block.writes] = drawn
+            drawn += 1
+    order = np.argsort(rank[children], kind="stable")
+    depths = [0] * size
     for child, parent in zip(children[order].tolist(), parents[order].tolist()):
         depths[child] = max(depths[child], depths[parent] + 1)
     return np.array(depths)
 
 
-def _steps(
+def _steps_of_cells(
     draws: Sequence[Table], evidence: Sequence[Table], latent: np.ndarray
 ) -> tuple[np.ndarray, int]:
     """Each latent cell's step, and the length of the longest chain."""
-    size, links = len(latent), [_links(table, latent) for table in draws]
-    children = np.concatenate([t.writes[rows, 0] for t, (rows, _) in zip(draws, links)])
-    parents = np.concatenate([cells for _, cells in links])
+    size = len(latent)
+    reads = [_latent_reads(table, latent) for table in draws]
+    children = np.concatenate([table.writes[rows, 0] for table, (rows, _) in zip(draws, reads)])
+    parents = np.concatenate([cells for _, cells in reads])
     depths = _depths(draws, children, parents, size)
-    for table in evidence:  # a row of evidence counts as the deepest cell that it reads
-        (rows, cells), deepest = _links(table, latent), np.zeros(table.count, np.int64)
-        np.maximum.at(deepest, rows, depths[cells] * size + cells)
-        children, parents = np.append(children, deepest[rows] % size), np.append(parents, cells)
-    needed = np.full(size, depths.max())
-    np.minimum.at(needed, parents, depths[children])
-    depths = np.where(depths == 0, needed, depths)  # a cell with no parents waits until it is read
-    keys = components(size, children, parents).astype(np.int64) * (depths.max() + 1) + depths
-    steps = np.zeros(size, np.int64)
-    steps[latent] = np.unique(keys[latent], return_inverse=True)[1]
-    return steps, int(depths[latent].max()) + 1
+
+    # A row of evidence counts as the latest cell that it reads.
+    for table in evidence:
+        rows, cells = _latent_reads(table, latent)
+        latest = np.zeros(table.count, np.int64)  # depth * size + cell, which sorts by depth
+        np.maximum.at(latest, rows, depths[cells] * size + cells)
+        children = np.append(children, latest[rows] % size)
+        parents = np.append(parents, cells)
+
+    # A cell with no parents waits until it is read.
+    first_read = np.full(size, depths.max())
+    np.minimum.at(first_read, parents, depths[children])
+    depths = np.where(depths == 0, first_read, depths)
+
+    chain_of = components(size, children, parents).astype(np.int64)
+    by_chain_and_depth = chain_of * (depths.max() + 1) + depths
+    step_of = np.zeros(size, np.int64)
+    step_of[latent] = np.unique(by_chain_and_depth[latent], return_inverse=True)[1]
+    return step_of, int(depths[latent].max()) + 1

@@ -1,64 +1,21 @@
-"""Importance weights: finding them for many draws, judging them, and resampling by them."""
+"""Importance weights: their mean, their diagnostics, and resampling by them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
 from ppl.diagnostics.psis import pareto_smooth
-from ppl.inference.generated_quantities import replay
-from ppl.inference.mcmc.sampler import NO_CELLS
-from ppl.inference.threads import each, slices
-from ppl.native.kernel import Kernel
-from ppl.native.library import Chain, Handle
+from ppl.inference.answer import Details
 
-WORKERS = 4  # fixed, since each has a random stream and results may depend only on the seed
-WORST_K = 0.7
-MIN_EFFECTIVE = 100
+MAX_PARETO_K = 0.7  # past it, a weighted mean converges too slowly to be of use
+MIN_ESS = 100  # a mean is then known to a tenth of its standard deviation
 HARMLESS_WEIGHT = 5.0  # times the mean: if none is larger, the shape of the tail does not matter
-TIES_AT_A_BOUND = 10
-
-
-@dataclass(frozen=True, eq=False)
-class Workers:
-    """Chains that share the rows of a `replay`, and give Python control now and then."""
-
-    chains: Sequence[Chain]
-    threads: int | None
-
-    def replay(
-        self,
-        handles: Handle | Sequence[Handle],
-        work: float,
-        inputs: np.ndarray,
-        values: np.ndarray,
-        outputs: np.ndarray = NO_CELLS,
-        adjoints: bool = False,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """With one handle for all chains, or one each. A result that is not finite is -inf."""
-        workers, work = len(self.chains), work + len(inputs) + len(outputs)
-        results, kept = np.empty(len(values)), np.empty((len(values), len(outputs)))
-        for first, last in slices(-(-len(values) // workers), workers * work):
-
-            def serve(number: int, start: int = first * workers, end: int = last * workers) -> None:
-                rows = slice(start + number, end, workers)
-                handle = handles if isinstance(handles, Handle) else handles[number]
-                results[rows], kept[rows] = replay(
-                    cast(Kernel, handle),
-                    self.chains[number],
-                    inputs,
-                    values[rows],
-                    outputs,
-                    adjoints,
-                )
-
-            each(serve, workers, work * (last - first), self.threads)
-        return np.where(np.isfinite(results), results, -np.inf), kept
+MIN_TIES = 10  # at the largest weight, to show that the weights are bounded
+TIE_TOLERANCE = 1e-9  # weights this close differ only by rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +24,7 @@ class Weights:
 
     @cached_property
     def relative(self) -> np.ndarray:
+        """As shares of the largest."""
         return np.exp(self.logs - self.logs.max())
 
     @property
@@ -75,7 +33,7 @@ class Weights:
 
     @cached_property
     def ess(self) -> float:
-        """(sum w)^2 / sum w^2"""
+        """The effective sample size, (sum w)^2 / sum w^2."""
         return float(self.relative.sum() ** 2 / np.square(self.relative).sum())
 
     @property
@@ -87,27 +45,31 @@ class Weights:
     @cached_property
     def pareto_k(self) -> float:
         """-inf if many draws share the largest weight, as in a discrete model: there is no tail."""
-        if (self.relative > 1 - 1e-9).sum() >= TIES_AT_A_BOUND:
+        if (self.relative > 1 - TIE_TOLERANCE).sum() >= MIN_TIES:
             return -math.inf
         return pareto_smooth(self.logs)[1]
 
     @property
-    def details(self) -> dict[str, float | str | None]:
+    def details(self) -> Details:
         k = self.pareto_k
-        found = {"weights_ess": self.ess, "pareto_k": k if math.isfinite(k) else None}
-        note = f"k is high but harmless, as no weight is over {HARMLESS_WEIGHT:g} times the mean"
-        return {**found, "note": note} if k > WORST_K and not self.fault else {**found}
+        details = Details(weights_ess=self.ess, pareto_k=k if math.isfinite(k) else None)
+        if k > MAX_PARETO_K and not self.fault:
+            details["note"] = (
+                f"k is high but harmless, as no weight is over {HARMLESS_WEIGHT:g} times the mean"
+            )
+        return details
 
     @property
     def fault(self) -> str | None:
-        if self.ess < MIN_EFFECTIVE:
+        if self.ess < MIN_ESS:
             return f"{len(self.logs):,} weighted draws are worth only {self.ess:,.0f}"
-        if self.pareto_k > WORST_K and 1 / self.relative.mean() > HARMLESS_WEIGHT:
-            return f"the weights have a heavy tail (Pareto k {self.pareto_k:.2f} > {WORST_K})"
+        largest_over_mean = 1 / self.relative.mean()
+        if self.pareto_k > MAX_PARETO_K and largest_over_mean > HARMLESS_WEIGHT:
+            return f"the weights have a heavy tail (Pareto k {self.pareto_k:.2f} > {MAX_PARETO_K})"
         return None
 
     def resample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Systematic resampling, in random order."""
-        sums = np.cumsum(self.relative)
-        marks = (np.arange(count) + 1 - rng.random()) / count
-        return rng.permutation(np.searchsorted(sums, sums[-1] * marks))
+        """The indices that systematic resampling chooses, in random order."""
+        cumulative = np.cumsum(self.relative)
+        levels = (np.arange(count) + 1 - rng.random()) / count
+        return rng.permutation(np.searchsorted(cumulative, cumulative[-1] * levels))

@@ -185,10 +185,10 @@ def test_a_mode_that_one_start_alone_reaches_fails():
     assert post.details["starts"] > 24
 
 
-def test_a_mode_on_a_wall():
+def test_a_mode_on_a_constraint():
     post = fit("map", "a ~ Normal(0, 1)\nb ~ Normal(0, 2)\ncondition a + b > 5")
     assert (post["a"].item(), post["b"].item()) == pytest.approx((1, 4), abs=1e-3)
-    assert post.converged and "a wall or a kink" in post.warnings[0]
+    assert post.converged and "a constraint or a kink" in post.warnings[0]
 
 
 def test_em_on_a_mixture_reaches_a_fixed_point():

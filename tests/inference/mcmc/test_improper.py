@@ -1,0 +1,30 @@
+"""A likelihood that levels off far below its peak, under a flat prior."""
+
+import pytest
+
+import ppl
+
+DECAY = """
+data x[5] = [1, 2, 3, 4, 5], y[5] = [0.6, 0.4, 0.2, 0.15, 0.1]
+k ~ {prior}
+y ~ Normal(exp(-k * x), 0.05)
+"""
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("method", ["auto", "vi"])
+def test_it_is_improper_whether_or_not_the_search_runs_off_to_infinity(method, seed):
+    post = ppl.parse(DECAY.format(prior="HalfFlat()")).infer(method=method, seed=seed)
+    assert not post.converged and "the posterior of `k` is improper" in post.warnings[0]
+
+
+def test_a_good_gaussian_at_the_peak_does_not_hide_it():
+    post = ppl.parse(DECAY.format(prior="HalfFlat()")).infer(method="laplace", seed=3)
+    assert not post.converged and "the posterior of `k` is improper" in post.warnings[0]
+
+
+@pytest.mark.parametrize("method", ["auto", "laplace", "vi"])
+def test_proper_posteriors_pass(method):
+    flat = "data y[4] = [1, 2, 0, 3]\nm ~ Flat()\ny ~ Normal(m, 1)"
+    for text in (flat, DECAY.format(prior="Exponential(1)")):
+        assert ppl.parse(text).infer(method=method, seed=1).converged
