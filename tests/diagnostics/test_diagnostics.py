@@ -154,3 +154,10 @@ def test_leave_one_out_warns_of_heavy_tails_and_refuses_infinities():
     values[0, 0, 1] = -np.inf
     with pytest.raises(UsageError, match="observation 2"):
         leave_one_out(values)
+
+
+def test_weights_that_hardly_vary_are_reliable_whatever_their_shape():
+    tail = np.random.default_rng(1).pareto(0.8, (1, 4000, 1))
+    log_likelihood = -0.01 * tail / tail.max()
+    assert pareto_smooth(-log_likelihood.ravel())[1] > 0.7
+    assert leave_one_out(log_likelihood).unreliable == 0

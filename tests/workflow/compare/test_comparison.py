@@ -61,6 +61,14 @@ def test_a_refit_of_an_exact_model_is_exact():
     assert refitting.refitted(post.engine, post.loo()).pointwise[9] == pytest.approx(wanted)
 
 
+def test_one_unreliable_observation_has_the_borderline_ones_refitted_too():
+    post = ppl.parse("data y[N]\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)").infer(
+        {"y": [0, 1, 2]}, seed=1
+    )
+    loo = replace(post.loo(), k=np.array([0.9, 0.6, 0.1]))
+    assert refitting.refitted(post.engine, loo).k.tolist() == [-math.inf, -math.inf, 0.1]
+
+
 def test_a_score_that_cannot_be_mended_fails_and_does_not_rank(monkeypatch):
     monkeypatch.setattr(refitting, "MAX_WORK", 0)
     result = compare({"y": Y}, top=TOP, mean=MEAN)
