@@ -1,6 +1,8 @@
 """Independence Metropolis from a fitted mixture: one density, and no gradient, for each proposal.
 
-Each mode is a Gaussian with, as a guard for the tails, a Student t of 4 degrees of freedom.
+With w = target density / proposal density, a proposal is accepted with probability
+min(1, w(new) / w(old)). Each mode gives the mixture two components of one centre and shape: a
+Gaussian and, as a guard for the tails, a Student t.
 """
 
 from __future__ import annotations
@@ -8,85 +10,117 @@ from __future__ import annotations
 from math import exp, inf, log1p, sqrt
 
 from ppl.routines.abi import (
+    Callee,
     ChainMemory,
+    Closure,
     Doubles,
-    Ints,
     at,
-    doubles,
     random_standard_exponential,
     random_standard_normal,
     routine,
 )
-from ppl.routines.nuts import (
-    FIRST,
-    KERNEL,
-    METRIC,
-    POINT,
-    RANK,
-    SIZE,
-    STATS,
-    TUNING,
-    WORK,
+from ppl.routines.continuous_block import (
+    DIVERGING,
+    LP,
+    N_STEPS,
+    TREE_DEPTH,
+    ContinuousBlock,
     is_current,
-    log_add,
 )
+from ppl.routines.log_probabilities import accepts, log_add
+from ppl.routines.structs import Struct
 from ppl.routines.vectors import copy, dot, log_density, pick
 
-# METRIC holds, for RANK modes: the weights of the Gaussian and t parts; the logs of their weighted
-# normalising constants; then for each mode its centre, a factor of its covariance, and its inverse.
-TRIES, PROPOSED, MOVED, WEIGHTS = range(4)  # the tuning array
-KEPT_WEIGHTS = 1024  # logs of density / proposal, of the latest proposals
+DEGREES_OF_FREEDOM = 4  # of the t; `propose` draws its chi-squared as two exponentials
+KEPT_WEIGHTS = 1024  # of each chain's latest proposals, to judge the tail of w by
+LOG_ZERO = -1e300  # finite, since log_add(-inf, -inf) is NaN
 
 
-def mode_at(handle: Ints, mode: int) -> Doubles:
-    n = handle[SIZE]
-    return at(doubles(handle[METRIC]), 4 * handle[RANK] + mode * n * (1 + 2 * n))
+class ProposalMixture(Struct):
+    size: int
+    modes: int
+    weights: Doubles  # [mode][Gaussian, t]
+    log_constants: Doubles  # likewise: the log of the weight times the normalising constant
+    centres: Doubles  # [mode][size]
+    factors: Doubles  # [mode][size][size], of the covariance: factor @ factor.T
+    inverse_factors: Doubles
 
 
-def log_proposal(handle: Ints, u: Doubles) -> float:
-    n, offset, total = handle[SIZE], doubles(handle[WORK]), -1e300
-    constants = at(doubles(handle[METRIC]), 2 * handle[RANK])
-    for mode in range(handle[RANK]):
-        centre, distance = mode_at(handle, mode), 0.0
-        for k in range(n):
-            offset[k] = u[k] - centre[k]
-        for k in range(n):
-            distance += dot(at(centre, n * (1 + n + k)), offset, n) ** 2
-        heavy = constants[2 * mode + 1] - (4 + n) / 2 * log1p(distance / 4)
-        total = log_add(total, log_add(constants[2 * mode] - distance / 2, heavy))
+class JumpClosure(Closure):
+    density: Callee
+    block: ContinuousBlock
+    mixture: ProposalMixture
+    scratch: Doubles
+    log_weights: Doubles  # log w of the latest proposals, in a ring
+    tries: int = 1  # proposals in one step
+    # Totals, which warm-up reads and resets.
+    proposals: int = 0
+    accept_sum: float = 0.0
+
+
+def log_proposal(mixture: ProposalMixture, position: Doubles, offset: Doubles) -> float:
+    size = mixture.size
+    total = LOG_ZERO
+    for mode in range(mixture.modes):
+        centre = at(mixture.centres, mode * size)
+        inverse = at(mixture.inverse_factors, mode * size * size)
+        for k in range(size):
+            offset[k] = position[k] - centre[k]
+        squared_distance = 0.0
+        for k in range(size):
+            squared_distance += dot(at(inverse, k * size), offset, size) ** 2
+        gaussian = mixture.log_constants[2 * mode] - squared_distance / 2
+        student = mixture.log_constants[2 * mode + 1]
+        student -= (DEGREES_OF_FREEDOM + size) / 2 * log1p(squared_distance / DEGREES_OF_FREEDOM)
+        total = log_add(total, log_add(gaussian, student))
     return total
 
 
+def propose(mixture: ProposalMixture, position: Doubles, variates: Doubles, rng: int) -> None:
+    size = mixture.size
+    component = pick(mixture.weights, 2 * mixture.modes, rng)
+    mode = component // 2
+    spread = 1.0
+    if component % 2:
+        half_chi_squared = random_standard_exponential(rng) + random_standard_exponential(rng)
+        spread = sqrt(DEGREES_OF_FREEDOM / 2 / half_chi_squared)
+    for k in range(size):
+        variates[k] = spread * random_standard_normal(rng)
+    centre = at(mixture.centres, mode * size)
+    factor = at(mixture.factors, mode * size * size)
+    for k in range(size):
+        position[k] = centre[k] + dot(at(factor, k * size), variates, size)
+
+
+def remember(block: ContinuousBlock, position: Doubles, its_log_density: float) -> None:
+    block.current.log_density = its_log_density
+    block.current.has_gradient = False
+    copy(block.current.position, position, block.size)
+
+
 @routine
-def jump(handle: Ints, chain: ChainMemory, adapting: int) -> float:
-    n, rng, tuning = handle[SIZE], chain.rng, doubles(handle[TUNING])
-    u, point, z = (
-        at(chain.state, handle[FIRST]),
-        doubles(handle[POINT]),
-        doubles(handle[WORK]),
-    )
-    if not is_current(handle, chain):
-        point[0], point[1] = log_density(handle[KERNEL], chain, 0), 0.0
-        copy(at(point, 2), u, n)
-    excess = point[0] - log_proposal(handle, u)
-    for _ in range(int(tuning[TRIES])):
-        part, spread = pick(doubles(handle[METRIC]), 2 * handle[RANK], rng), 1.0
-        if part & 1:
-            spread = sqrt(2 / (random_standard_exponential(rng) + random_standard_exponential(rng)))
-        centre = mode_at(handle, part >> 1)
-        for k in range(n):
-            z[k] = spread * random_standard_normal(rng)
-        for k in range(n):
-            u[k] = centre[k] + dot(at(centre, n * (1 + k)), z, n)
-        value = log_density(handle[KERNEL], chain, 0)
-        proposed = value - log_proposal(handle, u) if value > -inf else -inf
-        tuning[WEIGHTS + int(tuning[PROPOSED]) % KEPT_WEIGHTS] = proposed
-        tuning[PROPOSED] += 1
-        tuning[MOVED] += exp(min(proposed - excess, 0.0))
-        if excess - proposed < random_standard_exponential(rng):
-            point[0], point[1], excess = value, 0.0, proposed
-            copy(at(point, 2), u, n)
-    copy(u, at(point, 2), n)
-    stats = at(chain.state, handle[STATS])
-    stats[0], stats[1], stats[2], stats[3] = point[0], 0.0, 0.0, 0.0
+def jump(jumps: JumpClosure, chain: ChainMemory, adapting: int) -> float:
+    block = jumps.block
+    position = at(chain.state, block.first)
+    if not is_current(block, chain):
+        remember(block, position, log_density(jumps.density, chain, 0))
+    log_weight = block.current.log_density - log_proposal(jumps.mixture, position, jumps.scratch)
+
+    for _ in range(jumps.tries):
+        propose(jumps.mixture, position, jumps.scratch, chain.rng)
+        new_log_density = log_density(jumps.density, chain, 0)
+        new_log_weight = -inf
+        if new_log_density > -inf:
+            new_log_weight = new_log_density - log_proposal(jumps.mixture, position, jumps.scratch)
+        jumps.log_weights[jumps.proposals % KEPT_WEIGHTS] = new_log_weight
+        jumps.proposals += 1
+        jumps.accept_sum += exp(min(new_log_weight - log_weight, 0.0))
+        if accepts(new_log_weight - log_weight, chain.rng):
+            remember(block, position, new_log_density)
+            log_weight = new_log_weight
+
+    copy(position, block.current.position, block.size)
+    stats = at(chain.state, block.stats)
+    stats[LP] = block.current.log_density
+    stats[DIVERGING] = stats[TREE_DEPTH] = stats[N_STEPS] = 0.0
     return 0.0

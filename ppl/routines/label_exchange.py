@@ -1,105 +1,122 @@
-"""Exchanging the labels of a mixture or a hidden Markov model."""
+"""Exchanging the labels of a mixture or a hidden Markov model: as a move, and in a draw."""
 
 from __future__ import annotations
 
 from ppl.routines.abi import (
+    Callee,
     ChainMemory,
+    Closure,
     Doubles,
     Ints,
     at,
     call,
-    doubles,
-    ints,
-    random_standard_exponential,
     random_standard_uniform,
     routine,
 )
+from ppl.routines.log_probabilities import accepts
+from ppl.routines.structs import Struct
 from ppl.routines.vectors import copy, log_density
 
-# Arguments. MEMBERS is [label][WIDTH]: the cells that belong to each label, of which the first
-# OWN belong to no other. HOLDERS are the cells whose values are labels, counted from LOW.
-# With two labels, FLIPS are the probabilities of one of them.
-LABELS, WIDTH, OWN, MEMBERS, HOLDERS, HOLDER_COUNT, LOW, FLIPS, FLIP_COUNT, SCRATCH = range(1, 11)
-DENSITY, CONSTRAIN, UNCONSTRAIN, FIRST, SIZE = range(11, 16)  # for `swap`
-PIVOT, WEIGHTS = range(11, 13)  # for `align`
+
+class LabelCells(Struct):
+    """The cells that change when two labels are exchanged."""
+
+    count: int  # of labels
+    members: Ints  # [label][width]: the cells that belong to each label
+    width: int
+    parameters: int  # how many of those belong to no other label; they come first
+    assignments: Ints  # the cells whose values are labels
+    assignment_count: int
+    first_label: int  # the value that stands for the first
+    flips: Ints  # with two labels, the probabilities of one of them: p becomes 1 - p
+    flip_count: int
 
 
 @routine
-def exchange(handle: Ints, state: Doubles, a: int, b: int) -> None:
-    members, width, holders = ints(handle[MEMBERS]), handle[WIDTH], ints(handle[HOLDERS])
-    for m in range(width):
-        one, other = members[a * width + m], members[b * width + m]
-        state[one], state[other] = state[other], state[one]
-    for k in range(handle[FLIP_COUNT]):
-        state[ints(handle[FLIPS])[k]] = 1 - state[ints(handle[FLIPS])[k]]
-    for k in range(handle[HOLDER_COUNT]):
-        label = state[holders[k]] - handle[LOW]
-        state[holders[k]] += (b - a) * ((label == a) - (label == b))
+def exchange(labels: LabelCells, state: Doubles, a: int, b: int) -> None:
+    for m in range(labels.width):
+        of_a = labels.members[a * labels.width + m]
+        of_b = labels.members[b * labels.width + m]
+        state[of_a], state[of_b] = state[of_b], state[of_a]
+    for k in range(labels.flip_count):
+        state[labels.flips[k]] = 1 - state[labels.flips[k]]
+    for k in range(labels.assignment_count):
+        cell = labels.assignments[k]
+        label = state[cell] - labels.first_label
+        state[cell] += (b - a) * ((label == a) - (label == b))  # a to b, b to a, without a branch
+
+
+class SwapClosure(Closure):
+    labels: LabelCells
+    density: Callee
+    constrain: Callee  # this and the next return the log Jacobian
+    unconstrain: Callee
+    first: int  # the cell of the first coordinate
+    size: int
+    saved: Doubles  # room for the coordinates
 
 
 @routine
-def swap(handle: Ints, chain: ChainMemory, adapting: int) -> float:
-    """A Metropolis move. The two kernels that change coordinates return the log Jacobian."""
-    state, rng, saved = chain.state, chain.rng, doubles(handle[SCRATCH])
-    a = int(handle[LABELS] * random_standard_uniform(rng))
-    b = int(handle[LABELS] * random_standard_uniform(rng))
-    if a != b:
-        copy(saved, at(state, handle[FIRST]), handle[SIZE])
-        before = log_density(handle[DENSITY], chain, 0) - call(handle[CONSTRAIN], chain, 0)
-        exchange(handle, state, a, b)
-        jacobian = call(handle[UNCONSTRAIN], chain, 0)
-        if not before - log_density(
-            handle[DENSITY], chain, 0
-        ) + jacobian < random_standard_exponential(rng):
-            exchange(handle, state, a, b)
-            copy(at(state, handle[FIRST]), saved, handle[SIZE])
+def swap(swaps: SwapClosure, chain: ChainMemory, adapting: int) -> float:
+    """Metropolis on an exchange of two labels. It permutes values, not coordinates, so the ratio
+    is of densities without the Jacobian."""
+    a = int(swaps.labels.count * random_standard_uniform(chain.rng))
+    b = int(swaps.labels.count * random_standard_uniform(chain.rng))
+    if a == b:
+        return 0.0
+    coordinates = at(chain.state, swaps.first)
+    copy(swaps.saved, coordinates, swaps.size)
+    before = log_density(swaps.density, chain, 0) - call(swaps.constrain, chain, 0)
+    exchange(swaps.labels, chain.state, a, b)
+    log_jacobian = call(swaps.unconstrain, chain, 0)
+    after = log_density(swaps.density, chain, 0) - log_jacobian
+    if not accepts(after - before, chain.rng):
+        exchange(swaps.labels, chain.state, a, b)
+        copy(coordinates, swaps.saved, swaps.size)
     return 0.0
 
 
-def distance(handle: Ints, state: Doubles, label: int, place: int) -> float:
-    cells, total = at(ints(handle[MEMBERS]), label * handle[WIDTH]), 0.0
-    pivot, weights = at(doubles(handle[PIVOT]), place * handle[OWN]), doubles(handle[WEIGHTS])
-    for m in range(handle[OWN]):
-        total += weights[m] * (state[cells[m]] - pivot[m]) ** 2
+class RelabelClosure(Closure):
+    labels: LabelCells
+    pivot: Doubles  # [label][parameter]: the reference that draws are matched to
+    weights: Doubles  # of each parameter in the distance from it
+
+
+def distance(relabel: RelabelClosure, state: Doubles, label: int, pivot_label: int) -> float:
+    labels = relabel.labels
+    cells = at(labels.members, label * labels.width)
+    pivot = at(relabel.pivot, pivot_label * labels.parameters)
+    total = 0.0
+    for m in range(labels.parameters):
+        total += relabel.weights[m] * (state[cells[m]] - pivot[m]) ** 2
     return total
 
 
 @routine
-def align(handle: Ints, chain: ChainMemory, adapting: int) -> float:
-    """Exchange labels until the state is nearest to the pivot, noting each exchange for
-    `restore`."""
-    state, notes, labels = chain.state, doubles(handle[SCRATCH]), handle[LABELS]
-    count, before = 0, -1
-    while before < count < labels * labels:
-        before = count
-        for a in range(labels):
+def align(relabel: RelabelClosure, chain: ChainMemory, site: int) -> float:
+    """Exchange pairs of labels for as long as that brings the values nearer to the pivot."""
+    state = chain.state
+    count = relabel.labels.count
+    exchanges = 0
+    improved = True
+    while improved and exchanges < count * count:
+        improved = False
+        for a in range(count):
             for b in range(a):
-                kept = distance(handle, state, a, a) + distance(handle, state, b, b)
-                if distance(handle, state, a, b) + distance(handle, state, b, a) < kept:
-                    exchange(handle, state, a, b)
-                    notes[1 + 2 * count], notes[2 + 2 * count], count = a, b, count + 1
-    notes[0] = count
+                as_it_is = distance(relabel, state, a, a) + distance(relabel, state, b, b)
+                exchanged = distance(relabel, state, a, b) + distance(relabel, state, b, a)
+                if exchanged < as_it_is:
+                    exchange(relabel.labels, state, a, b)
+                    exchanges += 1
+                    improved = True
     return 0.0
 
 
 @routine
-def shuffle(handle: Ints, chain: ChainMemory, adapting: int) -> float:
-    """A uniform permutation (Fisher & Yates), noted for `restore`."""
-    state, notes = chain.state, doubles(handle[SCRATCH])
-    for a in range(handle[LABELS]):
+def shuffle(relabel: RelabelClosure, chain: ChainMemory, site: int) -> float:
+    """A uniform permutation of the labels (Fisher & Yates)."""
+    for a in range(relabel.labels.count):
         b = int((a + 1) * random_standard_uniform(chain.rng))
         if a != b:
-            exchange(handle, state, a, b)
-        notes[1 + 2 * a], notes[2 + 2 * a] = a, b
-    notes[0] = handle[LABELS]
-    return 0.0
-
-
-@routine
-def restore(handle: Ints, chain: ChainMemory, adapting: int) -> float:
-    notes = doubles(handle[SCRATCH])
-    for k in range(int(notes[0]) - 1, -1, -1):
-        a, b = int(notes[1 + 2 * k]), int(notes[2 + 2 * k])
-        if a != b:
-            exchange(handle, chain.state, a, b)
+            exchange(relabel.labels, chain.state, a, b)
     return 0.0

@@ -1,180 +1,315 @@
-"""The No-U-Turn sampler, with multinomial sampling along the trajectory (Betancourt 2017).
+"""The No-U-Turn sampler (Hoffman & Gelman 2014), with multinomial sampling (Betancourt 2017).
 
-The metric is a change of coordinates, u = scale * (I + V diag(stretch) V') y, in which the
-momentum is standard. With no V it is diagonal, and with a full V it is dense.
+A transition draws a momentum, and then doubles a tree of leapfrog steps, to the left or the right
+at random, until the tree turns back on itself, diverges, or reaches `max_tree_depth`. Each point
+has the weight exp(-H), where H = -log density + |momentum|^2 / 2, and the next state is drawn from
+the tree's points by those weights.
+
+It departs from the papers in three ways:
+
+- The metric is a change of coordinates (see `metric`), so momentum and velocity are one vector.
+- A subtree is built by a loop and a stack, since routines cannot recurse.
+- A step out of the support ends the tree, as a divergence does, but is not counted as one.
 """
 
 from __future__ import annotations
 
-from math import exp, inf, log1p, sqrt
+from math import exp, inf
 
 from ppl.routines.abi import (
+    Callee,
     ChainMemory,
+    Closure,
     Doubles,
-    Ints,
     at,
     call,
-    doubles,
     random_standard_normal,
     random_standard_uniform,
     routine,
 )
+from ppl.routines.continuous_block import (
+    DIVERGING,
+    GRADIENT,
+    LP,
+    N_STEPS,
+    STEP_SIZE,
+    TREE_DEPTH,
+    ContinuousBlock,
+    EvaluatedPoint,
+    is_current,
+)
+from ppl.routines.dual_averaging import DualAveraging, next_step_size
+from ppl.routines.log_probabilities import log_add
+from ppl.routines.metric import Metric, stretch_along_axes, whiten_gradient
+from ppl.routines.structs import Struct, Structs
 from ppl.routines.vectors import add_multiple, copy, dot
 
-# Arguments of a step on the block of continuous coordinates. POINT holds the log density, whether
-# the gradient is current, the coordinates and the gradient. METRIC holds scale, stretch and V.
-KERNEL, FIRST, SIZE, POINT, ALONE, TUNING, WORK, METRIC, RANK, STATS = range(1, 11)
-# The tuning array.
-STEP, TARGET, DEEPEST, WALLED, ANCHOR = range(5)
-ROUNDS, SHORTFALL, AVERAGE, LEAPS, DIVERGED, WALLS, USES, TUNING_SIZE = range(5, 13)
-MAX_DEPTH = 12
-WORK_VECTORS = 12 + 3 * (MAX_DEPTH + 1)
-DIVERGENCE = 1000.0
+MAX_ENERGY_ERROR = 1000.0  # the paper's Delta_max: a greater one is a divergence
+JITTER = 0.1  # of the step size, so that a tree's length cannot resonate with the target's period
+
+# The outcomes of extending a tree. All but the first end the transition.
+GROWING, TURNING, DIVERGED, LEFT_SUPPORT = range(4)
 
 
-def is_current(handle: Ints, chain: ChainMemory) -> bool:
-    """Whether the remembered point still describes the state."""
-    u, point = at(chain.state, handle[FIRST]), doubles(handle[POINT])
-    same = handle[ALONE] != 0
-    for k in range(handle[SIZE]):
-        same &= u[k] == point[2 + k]
-    return same
+class PhasePoint(Struct):
+    position: Doubles
+    momentum: Doubles
+    force: Doubles  # the gradient of the log density, in the metric's coordinates
 
 
-def transform(metric: Doubles, n: int, rank: int, x: Doubles, out: Doubles) -> None:
-    """out = (I + V diag(stretch) V') x"""
-    copy(out, x, n)
-    for r in range(rank):
-        direction = at(metric, 2 * n + r * n)
-        add_multiple(out, direction, metric[n + r] * dot(direction, x, n), n)
+class TrajectoryTree(Struct):
+    left: PhasePoint
+    right: PhasePoint
+    draw: EvaluatedPoint  # one of its points, chosen by weight
+    momentum_sum: Doubles  # the paper's rho
+    log_weight: float = 0.0  # of all its points, over that of the initial one
+    depth: int = 0
+    initial_energy: float = 0.0
+    leapfrog_steps: int = 0  # those of a rejected subtree included
+    accept_sum: float = 0.0  # over those steps, of min(1, exp(-energy error))
 
 
-def whiten(handle: Ints, gradient: Doubles, out: Doubles, scratch: Doubles) -> None:
-    metric, n = doubles(handle[METRIC]), handle[SIZE]
-    for k in range(n):
-        scratch[k] = metric[k] * gradient[k]
-    transform(metric, n, handle[RANK], scratch, out)
+class MomentumSpan(Struct):
+    """What the U-turn test needs of consecutive points, in the order in which they were reached."""
+
+    momentum_sum: Doubles
+    first_momentum: Doubles
+    last_momentum: Doubles
 
 
-def leapfrog(
-    handle: Ints, chain: ChainMemory, end: Doubles, step: float, scratch: Doubles
-) -> float:
-    """Advance one end of the trajectory: its position, momentum and whitened gradient."""
-    n, metric = handle[SIZE], doubles(handle[METRIC])
-    p, g, u = at(end, n), at(end, 2 * n), at(chain.state, handle[FIRST])
-    add_multiple(p, g, step / 2, n)
-    transform(metric, n, handle[RANK], p, scratch)
-    for k in range(n):
-        end[k] += step * metric[k] * scratch[k]
-    copy(u, end, n)
-    value = call(handle[KERNEL], chain, 0)
-    whiten(handle, at(chain.adjoint, handle[FIRST]), g, scratch)
-    add_multiple(p, g, step / 2, n)
-    return value
+class Subtree(Struct):
+    """The new half of a tree that is being doubled."""
+
+    draw: EvaluatedPoint
+    spans: Structs[MomentumSpan]  # a stack of its finished parts, the largest at the bottom
+    log_weight: float = 0.0
 
 
-def merge(left: Doubles, right: Doubles, n: int) -> bool:
-    """Join two spans, each (sum of momenta, first, last). True if the result or a seam turns
-    back."""
-    a = b = c = d = e = f = 0.0
-    for k in range(n):
-        whole = left[k] + right[k]
-        through, onward = left[k] + right[n + k], right[k] + left[2 * n + k]
-        a += whole * left[n + k]
-        b += whole * right[2 * n + k]
-        c += through * left[n + k]
-        d += through * right[n + k]
-        e += onward * left[2 * n + k]
-        f += onward * right[2 * n + k]
-    add_multiple(left, right, 1.0, n)
-    copy(at(left, 2 * n), at(right, 2 * n), n)
-    return not min(a, b, c, d, e, f) > 0
+class NutsClosure(Closure):
+    density: Callee  # which also leaves the gradient in the chain's adjoints
+    block: ContinuousBlock
+    metric: Metric
+    step_size: float
+    max_tree_depth: int
+    has_constraints: bool  # may a step leave the support?
+    averaging: DualAveraging
+    # Room to work in.
+    tree: TrajectoryTree  # its draw is the block's current point
+    subtree: Subtree
+    tree_span: MomentumSpan
+    scratch: Doubles
+    # Totals, which warm-up reads and resets.
+    transitions: int = 0
+    leapfrog_steps: int = 0
+    support_exits: int = 0
 
 
-def log_add(a: float, b: float) -> float:
-    return max(a, b) + log1p(exp(-abs(a - b)))
+def leapfrog(nuts: NutsClosure, chain: ChainMemory, point: PhasePoint, step: float) -> float:
+    """Move the point by one step, and return its new log density."""
+    size = nuts.block.size
+    position = point.position
+    velocity = nuts.scratch
+    scale = nuts.metric.scale
+
+    add_multiple(point.momentum, point.force, step / 2, size)
+
+    stretch_along_axes(nuts.metric, point.momentum, velocity)
+    for k in range(size):
+        position[k] += step * scale[k] * velocity[k]
+
+    copy(at(chain.state, nuts.block.first), position, size)
+    log_density = call(nuts.density, chain, 0)
+    whiten_gradient(nuts.metric, at(chain.adjoint, nuts.block.first), point.force, nuts.scratch)
+
+    add_multiple(point.momentum, point.force, step / 2, size)
+    return log_density
 
 
-def adapt(tuning: Doubles, accepted: float) -> None:
-    """Dual averaging of the log step (Hoffman & Gelman 2014, section 3.2)."""
-    tuning[ROUNDS] += 1
-    t = tuning[ROUNDS]
-    tuning[SHORTFALL] += (tuning[TARGET] - accepted - tuning[SHORTFALL]) / (t + 10)
-    log_step = tuning[ANCHOR] - sqrt(t) / 0.1 * tuning[SHORTFALL]
-    tuning[AVERAGE] += t**-0.75 * (log_step - tuning[AVERAGE])
-    tuning[STEP] = exp(max(log_step, -60.0))
+def energy(log_density: float, momentum: Doubles, size: int) -> float:
+    return 0.5 * dot(momentum, momentum, size) - log_density
+
+
+def is_turning(earlier: MomentumSpan, later: MomentumSpan, size: int) -> bool:
+    """The U-turn test of two adjacent spans: the momentum at an end opposes the sum of momenta.
+
+    As in Stan, it is put to their union, and to each with the nearest point of the other, which
+    catches a turn that falls between them.
+    """
+    union_at_first = union_at_last = 0.0
+    earlier_at_first = earlier_at_last = 0.0
+    later_at_first = later_at_last = 0.0
+    for k in range(size):  # six dot products in one pass
+        union = earlier.momentum_sum[k] + later.momentum_sum[k]
+        union_at_first += union * earlier.first_momentum[k]
+        union_at_last += union * later.last_momentum[k]
+
+        earlier_and_next = earlier.momentum_sum[k] + later.first_momentum[k]
+        earlier_at_first += earlier_and_next * earlier.first_momentum[k]
+        earlier_at_last += earlier_and_next * later.first_momentum[k]
+
+        later_and_previous = later.momentum_sum[k] + earlier.last_momentum[k]
+        later_at_first += later_and_previous * earlier.last_momentum[k]
+        later_at_last += later_and_previous * later.last_momentum[k]
+    least = min(
+        union_at_first,
+        union_at_last,
+        earlier_at_first,
+        earlier_at_last,
+        later_at_first,
+        later_at_last,
+    )
+    return not least > 0
+
+
+def start_span(span: MomentumSpan, momentum: Doubles, size: int) -> None:
+    """The span of one point."""
+    copy(span.momentum_sum, momentum, size)
+    copy(span.first_momentum, momentum, size)
+    copy(span.last_momentum, momentum, size)
+
+
+def join_spans(earlier: MomentumSpan, later: MomentumSpan, size: int) -> None:
+    """Make `earlier` their union."""
+    add_multiple(earlier.momentum_sum, later.momentum_sum, 1.0, size)
+    copy(earlier.last_momentum, later.last_momentum, size)
+
+
+def has_left_support(nuts: NutsClosure, point: PhasePoint, log_density: float) -> bool:
+    if log_density == -inf:
+        return True
+    # Past a constraint the other terms may be NaN. So may they be after an overflow.
+    is_nan = log_density != log_density
+    has_overflowed = not dot(point.position, point.position, nuts.block.size) < inf
+    return nuts.has_constraints and is_nan and not has_overflowed
+
+
+def build_subtree(nuts: NutsClosure, chain: ChainMemory, end: PhasePoint, step: float) -> int:
+    """Move an end of the tree by 2^depth steps, whose points make up `nuts.subtree`."""
+    size = nuts.block.size
+    tree = nuts.tree
+    subtree = nuts.subtree
+    spans = subtree.spans
+    top = -1  # of the stack
+    for leaf in range(1 << tree.depth):
+        log_density = leapfrog(nuts, chain, end, step)
+        tree.leapfrog_steps += 1
+        log_weight = tree.initial_energy - energy(log_density, end.momentum, size)
+        if not -MAX_ENERGY_ERROR < log_weight < inf:
+            return LEFT_SUPPORT if has_left_support(nuts, end, log_density) else DIVERGED
+        tree.accept_sum += exp(min(log_weight, 0.0))
+
+        # The new point becomes the draw with its share of the weight so far.
+        subtree.log_weight = log_add(subtree.log_weight, log_weight) if leaf else log_weight
+        if leaf == 0 or random_standard_uniform(chain.rng) < exp(log_weight - subtree.log_weight):
+            subtree.draw.log_density = log_density
+            copy(subtree.draw.position, end.position, size)
+            copy(subtree.draw.gradient, at(chain.adjoint, nuts.block.first), size)
+
+        # The recursion would return from one level for each trailing 1 in the leaf's number.
+        top += 1
+        start_span(spans[top], end.momentum, size)
+        bits = leaf
+        while bits & 1:
+            if is_turning(spans[top - 1], spans[top], size):
+                return TURNING
+            join_spans(spans[top - 1], spans[top], size)
+            top -= 1
+            bits >>= 1
+    return GROWING
+
+
+def extend(nuts: NutsClosure, chain: ChainMemory, step_size: float) -> int:
+    """Double the tree in a random direction. A subtree that turns or diverges is left out whole."""
+    size = nuts.block.size
+    tree = nuts.tree
+    subtree = nuts.subtree
+    if random_standard_uniform(chain.rng) < 0.5:
+        end, far_end, step = tree.right, tree.left, step_size
+    else:
+        end, far_end, step = tree.left, tree.right, -step_size
+
+    old_half = nuts.tree_span
+    old_half.momentum_sum = tree.momentum_sum
+    old_half.first_momentum = far_end.momentum
+    copy(old_half.last_momentum, end.momentum, size)  # a copy, since this end is about to move
+
+    outcome = build_subtree(nuts, chain, end, step)
+    if outcome != GROWING:
+        return outcome
+
+    # Biased progressive sampling: the new half wins with probability min(1, its weight / the old).
+    if random_standard_uniform(chain.rng) < exp(subtree.log_weight - tree.log_weight):
+        tree.draw.log_density = subtree.draw.log_density
+        copy(tree.draw.position, subtree.draw.position, size)
+        copy(tree.draw.gradient, subtree.draw.gradient, size)
+    tree.log_weight = log_add(tree.log_weight, subtree.log_weight)
+    tree.depth += 1
+
+    new_half = subtree.spans[0]
+    if is_turning(old_half, new_half, size):
+        return TURNING
+    add_multiple(tree.momentum_sum, new_half.momentum_sum, 1.0, size)
+    return GROWING
+
+
+def start_tree(nuts: NutsClosure, chain: ChainMemory) -> None:
+    """A tree of one point: the chain's position, with a fresh momentum."""
+    size = nuts.block.size
+    tree = nuts.tree
+    draw = tree.draw
+    position = at(chain.state, nuts.block.first)
+    if not (draw.has_gradient and is_current(nuts.block, chain)):
+        draw.log_density = call(nuts.density, chain, 0)
+        draw.has_gradient = True
+        copy(draw.position, position, size)
+        copy(draw.gradient, at(chain.adjoint, nuts.block.first), size)
+
+    momentum = tree.momentum_sum
+    for k in range(size):
+        momentum[k] = random_standard_normal(chain.rng)
+    whiten_gradient(nuts.metric, draw.gradient, tree.left.force, nuts.scratch)
+    copy(tree.right.force, tree.left.force, size)
+    for end in (tree.left, tree.right):
+        copy(end.position, position, size)
+        copy(end.momentum, momentum, size)
+
+    tree.initial_energy = energy(draw.log_density, momentum, size)
+    tree.log_weight = 0.0
+    tree.depth = 0
+    tree.leapfrog_steps = 0
+    tree.accept_sum = 0.0
+
+
+def transition(nuts: NutsClosure, chain: ChainMemory, step_size: float) -> int:
+    """Grow the tree to its end, move the chain to its draw, and return the last outcome."""
+    outcome = GROWING
+    while outcome == GROWING and nuts.tree.depth < nuts.max_tree_depth:
+        outcome = extend(nuts, chain, step_size)
+    copy(at(chain.state, nuts.block.first), nuts.tree.draw.position, nuts.block.size)
+    return outcome
 
 
 @routine
-def nuts(handle: Ints, chain: ChainMemory, adapting: int) -> float:
-    n, rng, tuning = handle[SIZE], chain.rng, doubles(handle[TUNING])
-    u, gradient = (
-        at(chain.state, handle[FIRST]),
-        at(chain.adjoint, handle[FIRST]),
-    )
-    point, ends = doubles(handle[POINT]), doubles(handle[WORK])
-    scratch, candidate, tree, spans = (
-        at(ends, 6 * n),
-        at(ends, 7 * n),
-        at(ends, 9 * n),
-        at(ends, 12 * n),
-    )
-    if not (point[1] and is_current(handle, chain)):
-        point[0], point[1] = call(handle[KERNEL], chain, 0), 1.0
-        copy(at(point, 2), u, n)
-        copy(at(point, 2 + n), gradient, n)
-    for k in range(n):
-        ends[k], ends[n + k] = u[k], random_standard_normal(rng)
-    whiten(handle, at(point, 2 + n), at(ends, 2 * n), scratch)
-    copy(at(ends, 3 * n), ends, 3 * n)
-    copy(tree, at(ends, n), n)
-    start = point[0] - 0.5 * dot(tree, tree, n)
-    # A little jitter keeps the trajectory's length from resonating with the target's period.
-    step = tuning[STEP] * (0.9 + 0.2 * random_standard_uniform(rng))
-    weight, accepted, leaps, depth, diverged, stopped = 0.0, 0.0, 0, 0, False, False
-    while not stopped and depth < tuning[DEEPEST]:
-        side = int(random_standard_uniform(rng) < 0.5)
-        end = at(ends, 3 * n * side)
-        copy(at(tree, n), at(ends, 3 * n * (1 - side) + n), n)
-        copy(at(tree, 2 * n), at(end, n), n)
-        new_weight, best, height = -inf, -inf, 0
-        for leaf in range(1 << depth):
-            value = leapfrog(handle, chain, end, step if side else -step, scratch)
-            gain = value - 0.5 * dot(at(end, n), at(end, n), n) - start
-            leaps += 1
-            if not -DIVERGENCE < gain < inf:
-                # A wall ends the path and is no fault. Past one, the other terms may be NaN.
-                past_wall = tuning[WALLED] > 0 and value != value and dot(end, end, n) < inf
-                diverged, stopped = value != -inf and not past_wall, True
-                tuning[WALLS] += not diverged
-                break
-            accepted += exp(min(gain, 0.0))
-            new_weight = log_add(new_weight, gain) if leaf else gain
-            if leaf == 0 or random_standard_uniform(rng) < exp(gain - new_weight):
-                best = value
-                copy(candidate, end, n)
-                copy(at(candidate, n), gradient, n)
-            for part in range(3):
-                copy(at(spans, (3 * height + part) * n), at(end, n), n)
-            carry = leaf
-            while carry & 1 and not stopped:  # spans pair up like the bits of a counter
-                stopped = merge(at(spans, 3 * (height - 1) * n), at(spans, 3 * height * n), n)
-                height, carry = height - 1, carry >> 1
-            height += 1
-            if stopped:
-                break
-        if not stopped:
-            if random_standard_uniform(rng) < exp(new_weight - weight):
-                point[0] = best
-                copy(at(point, 2), candidate, 2 * n)
-            weight, stopped, depth = log_add(weight, new_weight), merge(tree, spans, n), depth + 1
-    copy(u, at(point, 2), n)
-    tuning[LEAPS] += leaps
-    tuning[DIVERGED] += diverged
-    tuning[USES] += 1
-    stats = at(chain.state, handle[STATS])
-    stats[0], stats[1], stats[2], stats[3], stats[4] = point[0], diverged, depth, leaps, step
+def nuts_step(nuts: NutsClosure, chain: ChainMemory, adapting: int) -> float:
+    """One transition and its statistics; and in warm-up, an update of the step size."""
+    start_tree(nuts, chain)
+    step_size = nuts.step_size * (1 - JITTER + 2 * JITTER * random_standard_uniform(chain.rng))
+    outcome = transition(nuts, chain, step_size)
+
+    tree = nuts.tree
+    nuts.transitions += 1
+    nuts.leapfrog_steps += tree.leapfrog_steps
+    nuts.support_exits += outcome == LEFT_SUPPORT
+    stats = at(chain.state, nuts.block.stats)
+    stats[LP] = tree.draw.log_density
+    stats[DIVERGING] = outcome == DIVERGED
+    stats[TREE_DEPTH] = tree.depth
+    stats[N_STEPS] = tree.leapfrog_steps
+    stats[STEP_SIZE] = step_size
+
     if adapting:
-        copy(at(stats, 5), at(point, 2 + n), n)
-        adapt(tuning, accepted / leaps)
+        copy(
+            at(stats, GRADIENT), tree.draw.gradient, nuts.block.size
+        )  # the metric is fitted to these
+        nuts.step_size = next_step_size(nuts.averaging, tree.accept_sum / tree.leapfrog_steps)
     return 0.0

@@ -9,222 +9,227 @@ import numpy as np
 from ppl.routines.abi import (
     Callee,
     ChainMemory,
+    Closure,
     Doubles,
     Ints,
-    at,
     call,
-    doubles,
-    ints,
     random_standard_exponential,
     random_standard_normal,
     random_standard_uniform,
     routine,
 )
-from ppl.routines.nuts import FIRST, METRIC, RANK, SIZE, WORK, transform
-from ppl.routines.vectors import copy, log_density, pick
+from ppl.routines.log_probabilities import accepts
+from ppl.routines.slice_sampling import SliceLine, slice_along
+from ppl.routines.vectors import log_density, pick
 
-# Arguments. RESTORES: the kernel writes cells, so its last call must be at the value that is kept.
-# SCALES holds each site's step size, then the number of adapting sweeps so far.
-KERNEL, CELLS, COUNT, LOWS, HIGHS, DISCRETE, RESTORES, SCALES, SCRATCH = range(1, 10)
-MAX_STEPS_OUT = 40
-WINDOW = 1024
+WINDOW = 1024  # the most values that are enumerated at once
+MAX_UNIFORM_RANGE = 20  # an integer with no more values than this is proposed uniformly
+TARGET_ACCEPT = 0.44  # the best for a random walk in one dimension
+ODD_STEP_CHANCE = 0.15  # of a step of quite another size, for a density with more than one scale
+ODD_STEP_LOG_RANGE = 7  # such a step is up to e^7 times longer or shorter
+WIDTHS_PER_MOVE = 3  # a slice is about three times as wide as the mean move within it
+MAX_WIDENING = 10.0  # that one slice may ask for
+
+# A uniform variate picks a pair's proposal: the first kind whose figure it is below.
+EXCHANGE, OPPOSITE_STEPS, EQUAL_STEPS, SHORT_STEPS = 0.2, 0.6, 0.75, 0.85
+SHORT_STEP, LONG_STEP = 1.5, 5.0
+
+REPAIR_TEMPERATURE = 0.25  # in units of violation
+MAX_DRIFT = 20  # how far from zero a value may wander while the violation stays the same
+
+
+class SitesClosure(Closure):
+    blanket: Callee  # the terms of the log density that a site bears on
+    cells: Ints
+    count: int  # of sites
+    lower: Doubles  # the bounds of each cell
+    upper: Doubles
+    discrete: bool
+    writes_cells: bool  # if the kernel does, its last call must be at the value that is kept
+    scales: Doubles  # of each site's steps
+    weights: Doubles  # room for a WINDOW
+    line: SliceLine  # room for one
+    adapted_sweeps: int = 0
 
 
 @routine
-def enumerate_sites(handle: Ints, chain: ChainMemory, adapting: int) -> float:
-    """A site with too many values is drawn within a window, placed at random over its value."""
-    state, weights = chain.state, doubles(handle[SCRATCH])
-    for site in range(handle[COUNT]):
-        cell = ints(handle[CELLS])[site]
-        low, high = doubles(handle[LOWS])[site], doubles(handle[HIGHS])[site]
+def enumerate_sites(sites: SitesClosure, chain: ChainMemory, adapting: int) -> float:
+    """Gibbs. A site with too many values is drawn within a window, placed at random over its
+    value."""
+    state = chain.state
+    weights = sites.weights
+    for site in range(sites.count):
+        cell = sites.cells[site]
+        low, high = sites.lower[site], sites.upper[site]
         if high - low >= WINDOW:
-            first = state[cell] - np.floor(WINDOW * random_standard_uniform(chain.rng))
-            low, high = max(low, first), min(high, first + WINDOW - 1)
-        size, current, top = int(min(high - low + 1, WINDOW)), int(state[cell] - low), -inf
+            window_start = state[cell] - np.floor(WINDOW * random_standard_uniform(chain.rng))
+            low = max(low, window_start)
+            high = min(high, window_start + WINDOW - 1)
+        size = int(min(high - low + 1, WINDOW))
+        current = int(state[cell] - low)
+
+        greatest = -inf
         for turn in range(1, size + 1):  # the current value comes last
-            k = min(max(current + turn - (size if current + turn >= size else 0), 0), size - 1)
+            k = current + turn
+            if k >= size:
+                k -= size
+            k = min(max(k, 0), size - 1)  # the current value may be out of range
             state[cell] = low + k
-            weights[k] = log_density(handle[KERNEL], chain, site)
-            top = max(top, weights[k])
-        if top > -inf:
-            for k in range(size):
-                weights[k] = exp(weights[k] - top)
-            chosen = pick(weights, size, chain.rng)
-            state[cell] = low + chosen
-            if handle[RESTORES] and chosen != current:
-                call(handle[KERNEL], chain, site)
+            weights[k] = log_density(sites.blanket, chain, site)
+            greatest = max(greatest, weights[k])
+        if greatest == -inf:
+            continue
+
+        for k in range(size):
+            weights[k] = exp(weights[k] - greatest)
+        chosen = pick(weights, size, chain.rng)
+        state[cell] = low + chosen
+        if sites.writes_cells and chosen != current:
+            call(sites.blanket, chain, site)
     return 0.0
 
 
-def density_at(
-    kernel: Callee, chain: ChainMemory, site: int, x: Doubles, n: int, line: Doubles, t: float
-) -> float:
-    """`line` holds the least and greatest value, whether values are whole, a point and a
-    direction."""
-    for k in range(n):
-        value = line[3 + k] + t * line[3 + n + k]
-        x[k] = np.floor(value) if line[2] else value
-    return log_density(kernel, chain, site) if line[0] <= x[0] <= line[1] else -inf
-
-
-def slice_along(
-    kernel: Callee, chain: ChainMemory, site: int, x: Doubles, n: int, line: Doubles
-) -> float:
-    """Stepping out and shrinking (Neal 2003, figures 3 and 5). Returns how far it moved."""
-    rng = chain.rng
-    level = density_at(kernel, chain, site, x, n, line, 0.0) - random_standard_exponential(rng)
-    left = -random_standard_uniform(rng)
-    right, leftward = left + 1, int(MAX_STEPS_OUT * random_standard_uniform(rng))
-    for _ in range(leftward):
-        if density_at(kernel, chain, site, x, n, line, left) <= level:
-            break
-        left -= 1
-    for _ in range(MAX_STEPS_OUT - 1 - leftward):
-        if density_at(kernel, chain, site, x, n, line, right) <= level:
-            break
-        right += 1
-    for _ in range(200):
-        t = left + (right - left) * random_standard_uniform(rng)
-        if density_at(kernel, chain, site, x, n, line, t) > level:
-            return abs(t)
-        left, right = (t, right) if t < 0 else (left, t)
-    density_at(kernel, chain, site, x, n, line, 0.0)
-    return 0.0
-
-
-def adaptation_rate(handle: Ints, adapting: int) -> float:
-    scales = doubles(handle[SCALES])
-    scales[handle[COUNT]] += adapting
-    return adapting / sqrt(1 + scales[handle[COUNT]] / 4)
+def adaptation_rate(sites: SitesClosure, adapting: int) -> float:
+    """Counts this sweep, and gives a Robbins-Monro rate: 0 once warm-up is over."""
+    sites.adapted_sweeps += adapting
+    return adapting / sqrt(1 + sites.adapted_sweeps / 4)
 
 
 @routine
-def slice_sites(handle: Ints, chain: ChainMemory, adapting: int) -> float:
-    """A whole number is sliced as the floor of a real one."""
-    scales, line = doubles(handle[SCALES]), doubles(handle[SCRATCH])
-    rate, whole = adaptation_rate(handle, adapting), handle[DISCRETE]
-    for site in range(handle[COUNT]):
-        x = at(chain.state, ints(handle[CELLS])[site])
-        line[0], line[1], line[2] = doubles(handle[LOWS])[site], doubles(handle[HIGHS])[site], whole
-        line[3], line[4] = (
-            x[0] + (random_standard_uniform(chain.rng) if whole else 0.0),
-            scales[site],
-        )
-        moved = slice_along(handle[KERNEL], chain, site, x, 1, line)
-        scales[site] *= 1 + 0.5 * rate * (min(3 * moved, 10.0) - 1)
+def slice_sites(sites: SitesClosure, chain: ChainMemory, adapting: int) -> float:
+    """Each site's width adapts towards that of its slices."""
+    rate = adaptation_rate(sites, adapting)
+    line = sites.line
+    for site in range(sites.count):
+        line.site = site
+        line.first = sites.cells[site]
+        line.lower = sites.lower[site]
+        line.upper = sites.upper[site]
+        line.origin[0] = chain.state[line.first]
+        if sites.discrete:
+            line.origin[0] += random_standard_uniform(chain.rng)
+        line.direction[0] = sites.scales[site]
+        widening = min(WIDTHS_PER_MOVE * slice_along(line, chain), MAX_WIDENING)
+        sites.scales[site] *= 1 + 0.5 * rate * (widening - 1)
     return 0.0
 
 
-@routine
-def slice_block(handle: Ints, chain: ChainMemory, adapting: int) -> float:
-    """Slice along each axis of the metric in turn; its arguments are those of `nuts`."""
-    n, metric, line = handle[SIZE], doubles(handle[METRIC]), doubles(handle[WORK])
-    u, axis = at(chain.state, handle[FIRST]), at(line, 3 + 2 * n)
-    line[0], line[1], line[2] = -inf, inf, 0.0
-    for chosen in range(n):
-        for k in range(n):
-            axis[k] = 3.0 if k == chosen else 0.0
-        transform(metric, n, handle[RANK], axis, at(line, 3 + n))
-        for k in range(n):
-            line[3 + n + k] *= metric[k]
-        copy(at(line, 3), u, n)
-        slice_along(handle[KERNEL], chain, 0, u, n, line)
-    return 0.0
-
-
-def proposal(x: float, low: float, high: float, scale: float, whole: int, rng: int) -> float:
+def proposal(x: float, low: float, high: float, scale: float, discrete: bool, rng: int) -> float:
     """Symmetric. It may propose the current value, or a two-valued variable would flip in step."""
-    if whole and high - low < 20:
+    if not discrete:
+        return x + scale * random_standard_normal(rng)
+    if high - low < MAX_UNIFORM_RANGE:
         return low + np.floor((high - low + 1) * random_standard_uniform(rng))
-    step = scale * random_standard_normal(rng)
-    return x + (np.floor(step + 0.5) if whole else step)
+    return x + np.floor(max(scale, 1.0) * random_standard_normal(rng) + 0.5)
+
+
+def try_value(sites: SitesClosure, chain: ChainMemory, site: int, new: float) -> float:
+    """Accept or reject a symmetric proposal for one site. Returns the log of the ratio."""
+    cell = sites.cells[site]
+    old = chain.state[cell]
+    if new == old:
+        return 0.0
+    if not sites.lower[site] <= new <= sites.upper[site]:
+        return -inf
+    before = log_density(sites.blanket, chain, site)
+    chain.state[cell] = new
+    log_ratio = log_density(sites.blanket, chain, site) - before
+    if not accepts(log_ratio, chain.rng):
+        chain.state[cell] = old
+        if sites.writes_cells:
+            call(sites.blanket, chain, site)
+    return log_ratio
 
 
 @routine
-def metropolis_sites(handle: Ints, chain: ChainMemory, adapting: int) -> float:
-    """Each site's scale adapts towards accepting 44% (Roberts & Rosenthal 2009)."""
-    state, scales, rng = chain.state, doubles(handle[SCALES]), chain.rng
-    rate, whole = adaptation_rate(handle, adapting), handle[DISCRETE]
-    for site in range(handle[COUNT]):
-        cell, low, high = (
-            ints(handle[CELLS])[site],
-            doubles(handle[LOWS])[site],
-            doubles(handle[HIGHS])[site],
-        )
-        old, gain = state[cell], -inf
-        # Now and then a step of quite another size, for a density with more than one scale.
-        wild = random_standard_uniform(rng) < 0.15
-        stretch = exp(14 * random_standard_uniform(rng) - 7) if wild else 1.0
-        new = proposal(old, low, high, max(scales[site] * stretch, whole), whole, rng)
-        if new == old:
-            gain = 0.0
-        elif low <= new <= high:
-            before = log_density(handle[KERNEL], chain, site)
-            state[cell] = new
-            gain = log_density(handle[KERNEL], chain, site) - before
-            if not -gain < random_standard_exponential(rng):
-                state[cell] = old
-                if handle[RESTORES]:
-                    call(handle[KERNEL], chain, site)
-        if rate and not wild:
-            chance = exp(min(gain, 0.0)) if gain == gain else 0.0
-            scales[site] = max(scales[site] * exp(2 * rate * (chance - 0.44)), whole)
+def metropolis_sites(sites: SitesClosure, chain: ChainMemory, adapting: int) -> float:
+    """Each site's scale adapts towards TARGET_ACCEPT (Roberts & Rosenthal 2009)."""
+    rng = chain.rng
+    rate = adaptation_rate(sites, adapting)
+    min_scale = 1.0 if sites.discrete else 0.0
+    for site in range(sites.count):
+        scale = sites.scales[site]
+        is_odd = random_standard_uniform(rng) < ODD_STEP_CHANCE
+        if is_odd:
+            scale *= exp(2 * ODD_STEP_LOG_RANGE * random_standard_uniform(rng) - ODD_STEP_LOG_RANGE)
+        old = chain.state[sites.cells[site]]
+        new = proposal(old, sites.lower[site], sites.upper[site], scale, sites.discrete, rng)
+        log_ratio = try_value(sites, chain, site, new)
+        if rate and not is_odd:
+            is_nan = log_ratio != log_ratio
+            accept_stat = 0.0 if is_nan else exp(min(log_ratio, 0.0))
+            scale *= exp(2 * rate * (accept_stat - TARGET_ACCEPT))
+            sites.scales[site] = max(scale, min_scale)
     return 0.0
 
 
 @routine
-def move_pairs(handle: Ints, chain: ChainMemory, adapting: int) -> float:
+def move_pairs(pairs: SitesClosure, chain: ChainMemory, adapting: int) -> float:
     """Metropolis on two discrete cells at once, which a hard constraint may tie together.
 
-    CELLS lists pairs, and the kernel's site is the pair. The proposal is an exchange of values, a
-    step in opposite or equal directions, or two fresh values: each is its own reverse.
+    A site is two consecutive `cells`. The proposal is an exchange of values, a step in opposite or
+    equal directions, or two independent steps: each is its own reverse.
     """
-    state, rng, cells = chain.state, chain.rng, ints(handle[CELLS])
-    lows, highs = doubles(handle[LOWS]), doubles(handle[HIGHS])
-    for site in range(handle[COUNT]):
+    state = chain.state
+    rng = chain.rng
+    lower, upper = pairs.lower, pairs.upper
+    for site in range(pairs.count):
         a, b = 2 * site, 2 * site + 1
-        x, y, kind = state[cells[a]], state[cells[b]], random_standard_uniform(rng)
-        scale = 1.5 if kind < 0.85 else 5.0
-        new_x = proposal(x, lows[a], highs[a], scale, 1, rng)
-        new_y = proposal(y, lows[b], highs[b], scale, 1, rng)
-        if kind < 0.75:
-            new_x = y if kind < 0.2 else new_x
-            new_y = y - (new_x - x) if kind < 0.6 else y + (new_x - x)
-        if lows[a] <= new_x <= highs[a] and lows[b] <= new_y <= highs[b] and new_x != x:
-            before = log_density(handle[KERNEL], chain, site)
-            state[cells[a]], state[cells[b]] = new_x, new_y
-            if not before - log_density(handle[KERNEL], chain, site) < random_standard_exponential(
-                rng
-            ):
-                state[cells[a]], state[cells[b]] = x, y
-                if handle[RESTORES]:
-                    call(handle[KERNEL], chain, site)
+        x, y = state[pairs.cells[a]], state[pairs.cells[b]]
+        kind = random_standard_uniform(rng)
+        scale = SHORT_STEP if kind < SHORT_STEPS else LONG_STEP
+        new_x = proposal(x, lower[a], upper[a], scale, True, rng)
+        new_y = proposal(y, lower[b], upper[b], scale, True, rng)
+        if kind < EXCHANGE:
+            new_x, new_y = y, x
+        elif kind < OPPOSITE_STEPS:
+            new_y = y - (new_x - x)
+        elif kind < EQUAL_STEPS:
+            new_y = y + (new_x - x)
+        if new_x == x or not (lower[a] <= new_x <= upper[a] and lower[b] <= new_y <= upper[b]):
+            continue
+
+        before = log_density(pairs.blanket, chain, site)
+        state[pairs.cells[a]], state[pairs.cells[b]] = new_x, new_y
+        if not accepts(log_density(pairs.blanket, chain, site) - before, rng):
+            state[pairs.cells[a]], state[pairs.cells[b]] = x, y
+            if pairs.writes_cells:
+                call(pairs.blanket, chain, site)
     return 0.0
 
 
+class RepairClosure(Closure):
+    score: Callee  # minus the total violation of the constraints
+    cells: Ints
+    count: int  # of the cells
+    lower: Doubles
+    upper: Doubles
+    discrete: Ints  # for each cell
+
+
 @routine
-def repair(handle: Ints, chain: ChainMemory, tries: int) -> float:
-    """Search for a valid state. The kernel gives minus the violation; DISCRETE is an array here."""
-    state, rng = chain.state, chain.rng
-    score = log_density(handle[KERNEL], chain, 0)
+def repair(search: RepairClosure, chain: ChainMemory, tries: int) -> float:
+    """Search for a valid state by changing random cells. Returns the score, which is 0 at one."""
+    state = chain.state
+    rng = chain.rng
+    score = log_density(search.score, chain, 0)
     for _ in range(tries):
         if score == 0:
             break
-        site = int(handle[COUNT] * random_standard_uniform(rng))
-        cell, low, high = (
-            ints(handle[CELLS])[site],
-            doubles(handle[LOWS])[site],
-            doubles(handle[HIGHS])[site],
-        )
-        old, whole = state[cell], ints(handle[DISCRETE])[site]
-        scale = (1 + abs(old)) * exp(7 * random_standard_uniform(rng) - 5)
-        state[cell] = min(max(proposal(old, low, high, max(scale, whole), whole, rng), low), high)
-        found = log_density(handle[KERNEL], chain, 0)
-        # Discrete moves may go uphill, to leave dead ends; flat continuous ones would only drift.
-        if score - found < (0.25 * random_standard_exponential(rng) if whole else 0.0) or (
-            found == score and abs(state[cell]) < 20
-        ):
-            score = found
+        site = int(search.count * random_standard_uniform(rng))
+        cell = search.cells[site]
+        low, high = search.lower[site], search.upper[site]
+        discrete = search.discrete[site] != 0
+        old = state[cell]
+        scale = (1 + abs(old)) * exp(7 * random_standard_uniform(rng) - 5)  # e^-5 to e^2 of it
+        state[cell] = min(max(proposal(old, low, high, scale, discrete, rng), low), high)
+        new_score = log_density(search.score, chain, 0)
+
+        # A discrete move may do harm, to leave a dead end; continuous ones would only drift.
+        allowed_harm = REPAIR_TEMPERATURE * random_standard_exponential(rng) if discrete else 0.0
+        is_level = new_score == score and abs(state[cell]) < MAX_DRIFT
+        if score - new_score < allowed_harm or is_level:
+            score = new_score
         else:
             state[cell] = old
     return score

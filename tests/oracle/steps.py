@@ -15,7 +15,7 @@ from ppl.inference.generated_quantities import complete
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.mcmc.warmup import Warmup
 from ppl.native.kernel import Kernel
-from ppl.native.library import address_of
+from ppl.native.library import BoundStep, address_of
 from ppl.plan.description import steps_of
 from ppl.plan.planner import plan_chain
 from ppl.plan.steps import sentences
@@ -49,7 +49,8 @@ def drift(
     not plain draws are left out.
     """
     start = weighted_draws(case, 20_000, np.random.default_rng(seed))
-    bound, settings = bind(case), Settings(method, seed, off=frozenset(off), threads=1)
+    bound = bind(case)
+    settings = Settings(method, seed, off=frozenset(off), threads=1)
     plan = plan_chain(bound, method, {"prune", *off})
     sampler = Sampler(plan, settings)
     warmup = Warmup(sampler)
@@ -59,20 +60,21 @@ def drift(
         wanted = [
             handle
             for handle in handles
-            if getattr(handle, "closure", handle).words[0] == address_of(routine)
+            if isinstance(handle, BoundStep) and handle.closure.code == address_of(routine)
         ]
         assert wanted, f"the plan has no {routine.__name__} step"
         handles = [handle for handle in handles if handle in wanted or isinstance(handle, Kernel)]
-    chain, cells = sampler.chains[0], cells_of(bound, start.states)
-    before, kept = np.array(list(start.states.values())), []
+    chain = sampler.chains[0]
+    cells = cells_of(bound, start.states)
+    before = np.array(list(start.states.values()))
+    kept = []
     for state in before.T:
         chain.state[cells] = state
         sampler.unconstrain(chain)
         for handle in (*handles * 3, sampler.constrain):
             handle(chain)
         kept.append(chain.state[sampler.state_cells])
-    redraws = [item for item in plan.redrawing() if plan.collapsed or item[0][0].discrete]
-    draws = Draws(sampler.state_cells, np.array([kept]), redraws)
+    draws = Draws(sampler.state_cells, np.array([kept]), sampler.redraws)
     after = complete(bound, draws, [cells], settings)[0][0].T
 
     def events(values: np.ndarray) -> np.ndarray:
@@ -83,7 +85,7 @@ def drift(
     change = (events(after) - events(before)) * start.weights
     errors = abs(change.sum(1)) / np.sqrt((change**2).sum(1) + 1e-300)
     moved = ~np.isclose(before, after).all(0) @ start.weights
-    steps = sentences([*steps_of(plan), *warmup.steps.values()])
+    steps = sentences([*steps_of(plan), *warmup.steps()])
     return Drift(float(errors.max()), float(moved), "; ".join(step.step for step in steps))
 
 
@@ -102,7 +104,8 @@ def miscalibration(replicate: str, observed: str, method: str, seed: int = 0) ->
     answer = Case(f"data {observed}\n{text}", ()).model.infer(
         data, query=list(values), method=method, chains=2, draws=100, thin=4, seed=seed
     )
-    levels, worst = np.linspace(0.1, 0.9, 9), 0.0
+    levels = np.linspace(0.1, 0.9, 9)
+    worst = 0.0
     for name, true in values.items():
         draws = answer[name].reshape(200, *true.shape)
         below, ties = (draws < true).sum(0), (draws == true).sum(0)

@@ -1,9 +1,16 @@
-"""Tuning NUTS in windows of growing length, which end as soon as the metric has settled."""
+"""Tuning NUTS in windows of growing length, as Stan does.
+
+In each window the step size adapts by dual averaging. After it, the metric is fitted to the pooled
+draws of all the chains, and hierarchies are recentred. Unlike Stan's, the schedule ends as soon as
+the metric has settled. A last window adapts the step size alone.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,54 +19,116 @@ from ppl.inference.mcmc.centring import Centring
 from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.mcmc.sampler import NO_CELLS
 
-WINDOWS = (12, 16, 24, 40, 80, 160, 320)  # sweeps of each chain; the chains pool their draws
-LONG_TRAJECTORY = 150
+
+class AdaptationWindow(NamedTuple):
+    sweeps: int  # of each chain
+    max_tree_depth: int  # low at first, when a poor metric would make trajectories long
+    recentres: bool  # later there would be no time to fit the metric to the new coordinates
+    judges_trajectories: bool  # earlier, their length says more of the metric than of the density
 
 
-def tune(
-    nuts: Nuts, sweeps: int | None, modes: int, between: Callable[[], None], recentre: bool = True
-) -> np.ndarray:
-    """Run `sweeps`, or as few as will do, and return the last window's draws.
+SCHEDULE = (
+    AdaptationWindow(12, max_tree_depth=6, recentres=True, judges_trajectories=False),
+    AdaptationWindow(16, max_tree_depth=7, recentres=True, judges_trajectories=False),
+    AdaptationWindow(24, max_tree_depth=8, recentres=True, judges_trajectories=False),
+    AdaptationWindow(40, max_tree_depth=9, recentres=True, judges_trajectories=True),
+    AdaptationWindow(80, max_tree_depth=10, recentres=False, judges_trajectories=True),
+    AdaptationWindow(160, max_tree_depth=10, recentres=False, judges_trajectories=True),
+    AdaptationWindow(320, max_tree_depth=10, recentres=False, judges_trajectories=True),
+)
+FINAL_SWEEPS = 25  # for the step size alone
+MAX_WINDOW_SHARE = 0.85  # of a warm-up of fixed length; the rest is for the step size alone
+MIN_WINDOWS = 3  # or one fewer, if the curvature at a mode gave the first metric
+# A change of the metric is the root mean square of the logs of its scales' ratios.
+MAX_SETTLED_CHANGE = 0.2
+MAX_CHANGE_FOR_STEP_SIZE = 0.7  # after a greater one, the step size is found afresh
+MAX_SUPPORT_EXIT_RATE = 0.1  # of trajectories; with more, slice steps join NUTS
+LONG_TRAJECTORY = 150  # leapfrog steps; likewise
+NUTS_PERIOD_BESIDE_SLICES = 8  # if trajectories stay long, slices do most of the moving
 
-    `modes` have been found already. `between` is called before each window.
-    """
-    sampler, size = nuts.sampler, nuts.sampler.size
-    transforms = sampler.plan.block if recentre else []
-    centrings = [
-        Centring(nuts, transform) for transform in transforms if transform.centring is not None
-    ]
-    watched = [sampler.coordinates, nuts.gradient_cells, *(c.watched for c in centrings)]
-    ends = np.cumsum([len(cells) for cells in watched])[:-1]
-    step, spent, points = None, 0, np.empty((0, size))
-    for number, length in enumerate(WINDOWS):
-        if sweeps is not None and spent + length > 0.85 * sweeps:
-            break
-        between()
-        nuts.restart(step, deepest=min(10, 6 + number))
-        draws = sampler.run(length, np.concatenate(watched), True, stage="warm-up")[
-            :, length // 4 :
+
+@dataclass
+class AdaptationState:
+    draws: np.ndarray  # of the coordinates in the last window; none if they have since changed
+    step_size: float | None = None  # from which the next window starts; None for the default
+    windows: int = 0  # done so far
+    sweeps: int = 0
+    is_settled: bool = False
+
+
+class Adaptation:
+    def __init__(self, nuts: Nuts, known_modes: int = 0, recentre: bool = True) -> None:
+        self.nuts = nuts
+        self.sampler = nuts.sampler
+        self.known_modes = known_modes
+        self.centrings = [
+            Centring(nuts, transform)
+            for transform in self.sampler.plan.block
+            if recentre and transform.centring is not None
         ]
-        step, spent = nuts.settle(), spent + length
-        rough = nuts.walls > 0.1 or (number > 2 and nuts.leaps > LONG_TRAJECTORY)
-        if rough and nuts.may_slice:
+
+    def run(self, sweeps: int | None, before_window: Callable[[], None]) -> np.ndarray:
+        """Tune for `sweeps`, or for as few as will do. Returns the last window's draws."""
+        state = AdaptationState(draws=np.empty((0, self.sampler.size)))
+        for window in SCHEDULE:
+            if sweeps is None and state.is_settled:
+                break
+            if sweeps is not None and state.sweeps + window.sweeps > MAX_WINDOW_SHARE * sweeps:
+                break
+            before_window()
+            recorded = self._run_window(state, window)
+            if self.known_modes > 1:  # draws from several modes say nothing of any one's shape
+                break
+            self._refit(state, window, recorded)
+        self._finish(state, FINAL_SWEEPS if sweeps is None else sweeps - state.sweeps)
+        return state.draws
+
+    def _run_window(self, state: AdaptationState, window: AdaptationWindow) -> list[np.ndarray]:
+        """Returns the draws of the coordinates, of the gradient, and of what each centring
+        watches, without the window's first quarter."""
+        nuts = self.nuts
+        groups = [self.sampler.coordinates, nuts.gradient_cells]
+        groups += [centring.watched for centring in self.centrings]
+        nuts.restart(state.step_size, window.max_tree_depth)
+        draws = self.sampler.run(window.sweeps, np.concatenate(groups), True, stage="warm-up")
+        state.step_size = nuts.settle()
+        state.windows += 1
+        state.sweeps += window.sweeps
+
+        is_slow = window.judges_trajectories and nuts.mean_leapfrog_steps > LONG_TRAJECTORY
+        if nuts.may_slice and (is_slow or nuts.support_exit_rate > MAX_SUPPORT_EXIT_RATE):
             nuts.add_slices()
-        if modes > 1:  # draws from several modes say nothing of any one's shape
-            break
-        points, gradients, *rest = np.split(draws.reshape(-1, draws.shape[2]), ends, 1)
-        change = nuts.fit_draws(points, gradients)
-        step = step if change < 0.7 else None
-        recentred = [c.retune(gradients, own) for c, own in zip(centrings, rest) if number < 4]
-        if any(recentred):
-            step, points = None, points[:0]
-        elif sweeps is None and number >= 2 - modes and change < 0.2 and _mixed(draws[..., :size]):
-            break
-    nuts.restart(step)
-    sampler.run(25 if sweeps is None else sweeps - spent, NO_CELLS, True, stage="warm-up")
-    nuts.settle()
-    if nuts.slices and nuts.leaps > LONG_TRAJECTORY:
-        nuts.move.period = 8
-    return points
+        ends = np.cumsum([len(cells) for cells in groups])
+        return np.split(draws[:, window.sweeps // 4 :], ends[:-1], axis=2)
+
+    def _refit(
+        self, state: AdaptationState, window: AdaptationWindow, recorded: list[np.ndarray]
+    ) -> None:
+        state.draws, gradients, *watched = map(np.concatenate, recorded)
+        change = self.nuts.fit_draws(state.draws, gradients)
+        if not change < MAX_CHANGE_FOR_STEP_SIZE:
+            state.step_size = None
+
+        recentred = False
+        if window.recentres:
+            for centring, its_draws in zip(self.centrings, watched):
+                recentred |= centring.retune(gradients, its_draws)
+        if recentred:
+            state.step_size = None
+            state.draws = state.draws[:0]
+        elif state.windows >= MIN_WINDOWS - self.known_modes and change < MAX_SETTLED_CHANGE:
+            state.is_settled = _chains_agree(recorded[0])
+
+    def _finish(self, state: AdaptationState, sweeps: int) -> None:
+        nuts = self.nuts
+        nuts.restart(state.step_size)
+        self.sampler.run(sweeps, NO_CELLS, adapting=True, stage="warm-up")
+        nuts.settle()
+        if nuts.slices and nuts.mean_leapfrog_steps > LONG_TRAJECTORY:
+            nuts.move.period = NUTS_PERIOD_BESIDE_SLICES
 
 
-def _mixed(draws: np.ndarray) -> bool:
-    return np.nanmax(split_rhat(draws), initial=1) < 1.15 + 0.05 * math.log(draws.shape[2])
+def _chains_agree(draws: np.ndarray) -> bool:
+    """Loosely, since a window is short, and the worst of many R-hats is high by chance."""
+    max_rhat = 1.15 + 0.05 * math.log(draws.shape[2])
+    return np.nanmax(split_rhat(draws), initial=1) < max_rhat

@@ -1,5 +1,13 @@
-"""How far to non-centre each element of a hierarchy, measured in warm-up (see
-`plan.coordinates`)."""
+"""How far to non-centre each element of a hierarchy, measured in warm-up.
+
+An element x ~ Normal(location, scale) has the coordinate
+
+    u = (x - shift - w * location) / scale^w,
+
+which is centred at w = 0 and non-centred at w = 1 (see `distributions.transforms`). If the data
+give x the precision L, then w = 1 / (1 + L scale^2) makes u independent of the location. That
+denominator is the variance of the gradient with respect to x / scale, so warm-up can measure it.
+"""
 
 from __future__ import annotations
 
@@ -8,36 +16,56 @@ import numpy as np
 from ppl.distributions.transforms import Transform
 from ppl.inference.mcmc.nuts_move import Nuts
 
+# A weight above one of these is rounded up to 1. Where the scale may come near zero, only the fully
+# non-centred form has no funnel.
+ROUND_UP = 0.7
+ROUND_UP_IF_SCALE_VARIES = 0.25
+ROUND_UP_AFTER_DIVERGENCES = 0.05
+ROUND_UP_SHARED = 0.3  # the median weight of elements that must have one; below it they get 0
+MAX_STEADY_LOG_SCALE_SD = 0.4
+MIN_CHANGE = 0.08  # of the mean weight, to be worth fitting the metric again
+
 
 class Centring:
     def __init__(self, nuts: Nuts, transform: Transform) -> None:
         assert transform.centring is not None
-        self.nuts, self.own = nuts, transform.coordinates - nuts.sampler.first
-        self.weights, self.shifts, locations, scales = transform.centring
-        self.watched = np.concatenate([transform.random.target, locations, scales])
+        self.nuts = nuts
+        self.columns = transform.coordinates - nuts.sampler.first
+        self.weight_cells, self.shift_cells, location_cells, scale_cells = transform.centring
+        self.watched = np.concatenate([transform.random.target, location_cells, scale_cells])
 
     def retune(self, gradients: np.ndarray, watched: np.ndarray) -> bool:
-        """The standardised gradient has variance 1 + L scale^2, which is 1 / w. True if w
-        changed."""
-        sampler, (x, location, scale) = self.nuts.sampler, np.split(watched, 3, 1)
-        old = sampler.chains[0].state[self.weights]
+        """From draws of the block's gradient and of the `watched` cells. True if w changed."""
+        sampler = self.nuts.sampler
+        x, location, scale = np.split(watched, 3, axis=1)
+        old_weights = sampler.chains[0].state[self.weight_cells]
         with np.errstate(all="ignore"):
-            standardised, logs = gradients[:, self.own] * scale ** (1 - old), np.log(scale)
-            weight = np.nan_to_num(1 / np.mean(standardised**2, 0), nan=1)
-            # Where the scale may come near zero, only the fully non-centred form has no funnel.
-            full = weight > np.where(logs.std(0) > 0.4, 0.05 if self.nuts.careful else 0.25, 0.7)
-        if len(weight) > 1 and self.weights[0] == self.weights[-1]:
-            weight, full = 0 * weight, np.full(len(weight), np.median(weight) > 0.3)
-        weight = np.where(full, 1.0, weight)
-        if np.abs(weight - old).mean() < 0.08 or not np.isfinite(logs).all():
+            log_scale = np.log(scale)
+            standardised = gradients[:, self.columns] * scale ** (1 - old_weights)
+            weights = self._rounded(
+                np.nan_to_num(1 / np.mean(standardised**2, 0), nan=1), log_scale
+            )
+        if np.abs(weights - old_weights).mean() < MIN_CHANGE or not np.isfinite(log_scale).all():
             return False
+
+        shifts = np.where(weights == 1, 0, x.mean(0) - weights * location.mean(0))
         for chain in sampler.chains:
             sampler.constrain(chain)
-            chain.state[self.weights] = weight
-            chain.state[self.shifts] = np.where(full, 0, x.mean(0) - weight * location.mean(0))
+            chain.state[self.weight_cells] = weights
+            chain.state[self.shift_cells] = shifts
             sampler.unconstrain(chain)
-        scales = self.nuts.scale.copy()
-        scales[self.own] *= np.exp((old - weight) * logs.mean(0))
-        self.nuts.set_metric(scales)
+        metric_scale = self.nuts.scale.copy()
+        metric_scale[self.columns] *= np.exp((old_weights - weights) * log_scale.mean(0))
+        self.nuts.set_metric(metric_scale)
         self.nuts.forget()
         return True
+
+    def _rounded(self, weights: np.ndarray, log_scale: np.ndarray) -> np.ndarray:
+        is_shared = len(weights) > 1 and self.weight_cells[0] == self.weight_cells[-1]
+        if is_shared:  # as in a long random walk
+            return np.full(len(weights), float(np.median(weights) > ROUND_UP_SHARED))
+        if_varying = ROUND_UP_IF_SCALE_VARIES
+        if self.nuts.has_diverged:
+            if_varying = ROUND_UP_AFTER_DIVERGENCES
+        threshold = np.where(log_scale.std(0) > MAX_STEADY_LOG_SCALE_SD, if_varying, ROUND_UP)
+        return np.where(weights > threshold, 1.0, weights)

@@ -1,5 +1,7 @@
-"""Independence Metropolis: when a fitted Gaussian is close, one density buys nearly a fresh
-draw."""
+"""Jumps: independence Metropolis on the continuous block, from Gaussians fitted to its modes.
+
+When they fit well, one density buys nearly a fresh draw.
+"""
 
 from __future__ import annotations
 
@@ -9,74 +11,95 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.diagnostics.psis import pareto_smooth
+from ppl.inference.mcmc.gibbs_moves import Move
 from ppl.inference.mcmc.modes import Mode
-from ppl.inference.mcmc.sampler import Move, Sampler
-from ppl.native.library import step
-from ppl.routines import independence_metropolis
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.native.library import BoundStep
+from ppl.routines.continuous_block import ContinuousBlock
+from ppl.routines.independence_metropolis import (
+    DEGREES_OF_FREEDOM,
+    KEPT_WEIGHTS,
+    JumpClosure,
+    ProposalMixture,
+    jump,
+)
 
-WORST_K = 0.7
-HARMLESS_WEIGHT = 20  # times the mean: the chain stays about as many proposals at such a point
-CHEAP = 3000  # work of a proposal, below which a run's fixed costs outweigh more of them
+MAX_PARETO_K = 0.7
+MAX_HARMLESS_WEIGHT = 20  # times the mean: the chain stays about as many proposals at such a point
+MAX_CHEAP_WORK = 3000  # of a proposal; below it, a run's fixed costs outweigh more of them
+MIN_MODE_SHARE = 0.004  # of the proposals, since a mode's estimated mass may be far too low
+MAX_TRIES = 8  # proposals in a sweep
+MIN_CORRELATION_EIGENVALUE = 1e-12  # below it, draws lie in a subspace
+CHEAP_TRIAL, CHEAP_RETRIAL, COSTLY_TRIAL = 150, 60, 24  # sweeps
+MAX_REFITTED_DIMENSIONS = 12  # in more, a trial has too few draws for a covariance
+MIN_ACCEPTANCE_TO_REFIT = 0.25  # below it, a trial has too few distinct draws
+REFIT_ALLOWANCE = 0.12  # of acceptance, which the better cover of the tails is worth
 
 
 def gaussian_of(points: np.ndarray) -> Mode | None:
+    """With the draws' mean and covariance; None if that is singular."""
     scale = points.std(0)
     if not (np.isfinite(scale).all() and scale.all()):
         return None
     variances, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(points.T)))
-    if variances[0] < 1e-12:
+    if variances[0] < MIN_CORRELATION_EIGENVALUE:
         return None
     roots = np.sqrt(variances)
     return Mode(0.0, points.mean(0), scale[:, None] * axes * roots, (axes / roots).T / scale)
 
 
-class IndependenceSampler:
-    def __init__(self, sampler: Sampler, points: np.ndarray, modes: Sequence[Mode]) -> None:
-        """`points` are shared with NUTS, so that neither repeats the other's last evaluation."""
-        self.sampler, self.modes, size = sampler, modes, sampler.size
-        masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
-        heavy = 0.06 + 0.3 / size
-        weights = np.outer(np.maximum(masses / masses.sum(), 0.004), [1 - heavy, heavy])
-        student = math.lgamma(2 + size / 2) - size / 2 * math.log(
-            2
-        )  # against the Gaussian's constant
-        constants = np.log(weights) + np.array([0, student]) - [[mode.log_volume] for mode in modes]
-        parts = [
-            part.ravel() for mode in modes for part in (mode.centre, mode.factor, mode.inverse)
-        ]
-        mixture, self.tuning = (
-            np.concatenate([weights.ravel(), constants.ravel(), *parts]),
-            np.zeros(
-                (
-                    len(points),
-                    independence_metropolis.WEIGHTS + independence_metropolis.KEPT_WEIGHTS,
-                )
-            ),
-        )
-        arguments = (sampler.value, sampler.first, size)
-        handles = [
-            step(
-                independence_metropolis.jump,
-                *arguments,
-                point,
-                sampler.plan.alone,
-                tuning,
-                np.zeros(size),
-                mixture,
-                len(modes),
-                int(sampler.stats[0]),
-            )
-            for point, tuning in zip(points, self.tuning)
-        ]
-        self.work = sampler.value.work + 100 + size * (10 + size * 0.3 * (1 + len(modes)))
-        self.move = Move(handles, self.work)
-        self.tuning[:, independence_metropolis.TRIES] = 1
+def _mixture(modes: Sequence[Mode], size: int) -> ProposalMixture:
+    masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+    shares = np.maximum(masses / masses.sum(), MIN_MODE_SHARE)
+    student_share = 0.06 + 0.3 / size  # in more dimensions, fewer of its proposals are accepted
+    weights = np.outer(shares, [1 - student_share, student_share])
+    # The log of the t's normalising constant over the Gaussian's.
+    half = DEGREES_OF_FREEDOM / 2
+    student = math.lgamma(half + size / 2) - math.lgamma(half) - size / 2 * math.log(half)
+    log_volumes = np.array([mode.log_volume for mode in modes])
+    return ProposalMixture(
+        size=size,
+        modes=len(modes),
+        weights=weights,
+        log_constants=np.log(weights) + np.array([0, student]) - log_volumes[:, None],
+        centres=[mode.centre for mode in modes],
+        factors=[mode.factor for mode in modes],
+        inverse_factors=[mode.inverse for mode in modes],
+    )
 
-    def repeat_for(self, rate: float) -> None:
+
+class IndependenceSampler:
+    def __init__(
+        self, sampler: Sampler, blocks: Sequence[ContinuousBlock], modes: Sequence[Mode]
+    ) -> None:
+        """`blocks` may be those of NUTS, so that neither repeats the other's last evaluation."""
+        self.sampler = sampler
+        self.modes = modes
+        size = sampler.size
+        mixture = _mixture(modes, size)
+        self._closures = [
+            JumpClosure(
+                density=sampler.value,
+                block=block,
+                mixture=mixture,
+                scratch=np.zeros(size),
+                log_weights=np.zeros(KEPT_WEIGHTS),
+            )
+            for block in blocks
+        ]
+        # Of one proposal: the density, the variates, and the products with each factor.
+        self.work = sampler.value.work + 100 + size * (10 + size * 0.3 * (1 + len(modes)))
+        self.is_cheap = self.work < MAX_CHEAP_WORK
+        self.move = Move([BoundStep(jump, closure) for closure in self._closures], self.work)
+
+    def repeat_for(self, acceptance: float) -> None:
         """Propose often enough in a sweep that the chain seldom stays where it is."""
-        stay = 0.05 if self.work < CHEAP else 0.3
-        tries = min(8, math.ceil(math.log(stay) / math.log(np.clip(1 - rate, 1e-3, 0.99))))
-        self.tuning[:, independence_metropolis.TRIES], self.move.work = tries, tries * self.work
+        chance_to_stay = 0.05 if self.is_cheap else 0.3
+        rejection = np.clip(1 - acceptance, 1e-3, 0.99)
+        tries = min(MAX_TRIES, math.ceil(math.log(chance_to_stay) / math.log(rejection)))
+        for closure in self._closures:
+            closure.tries = tries
+        self.move.work = tries * self.work
 
     @property
     def miss_a_tail(self) -> bool:
@@ -84,44 +107,43 @@ class IndependenceSampler:
 
         The chain then enters that tail too seldom to show it, and sticks when it does.
         """
-        count = int(
-            min(
-                self.tuning[:, independence_metropolis.PROPOSED].min(),
-                independence_metropolis.KEPT_WEIGHTS,
-            )
-        )
-        logs = self.tuning[:, independence_metropolis.WEIGHTS :][:, :count].ravel()
-        largest = 1 / np.exp(logs - logs.max()).mean()
-        return bool(largest > HARMLESS_WEIGHT and pareto_smooth(logs)[1] > WORST_K)
+        count = min(KEPT_WEIGHTS, *(closure.proposals for closure in self._closures))
+        log_weights = np.concatenate([closure.log_weights[:count] for closure in self._closures])
+        largest = 1 / np.exp(log_weights - log_weights.max()).mean()
+        return bool(largest > MAX_HARMLESS_WEIGHT and pareto_smooth(log_weights)[1] > MAX_PARETO_K)
 
-    def trial(self, count: int) -> tuple[float, np.ndarray]:
-        """Run on its own: the mean chance of acceptance, and the draws."""
-        sampler, self.tuning[:, independence_metropolis.PROPOSED :] = self.sampler, 0
-        usual, sampler.block_moves = sampler.block_moves, [self.move]
-        draws = sampler.run(count, sampler.coordinates, adapting=False)
-        sampler.block_moves = usual
-        moved, proposed = (
-            self.tuning[:, column].sum()
-            for column in (independence_metropolis.MOVED, independence_metropolis.PROPOSED)
-        )
-        return float(moved / proposed), draws.reshape(-1, sampler.size)
+    def trial(self, sweeps: int) -> tuple[float, np.ndarray]:
+        """Run in the place of NUTS: the mean chance of acceptance, and the draws."""
+        sampler = self.sampler
+        for closure in self._closures:
+            closure.proposals = 0
+            closure.accept_sum = 0.0
+        with sampler.using([self.move], sampler.hops):
+            draws = sampler.run(sweeps, sampler.coordinates, adapting=False)
+        accept_sum = np.sum([closure.accept_sum for closure in self._closures])
+        proposals = sum(closure.proposals for closure in self._closures)
+        return float(accept_sum / proposals), draws.reshape(-1, sampler.size)
 
 
 def best_jumps(
-    sampler: Sampler, points: np.ndarray, modes: Sequence[Mode]
+    sampler: Sampler, blocks: Sequence[ContinuousBlock], modes: Sequence[Mode]
 ) -> tuple[IndependenceSampler, float]:
-    """Jumps from the modes or, if the posterior is skewed, from its moments; and their
-    acceptance."""
-    jumps = IndependenceSampler(sampler, points, modes)
-    cheap = jumps.work < CHEAP
-    rate, draws = jumps.trial(150 if cheap else 24)
-    if len(modes) > 1 or sampler.size > 12 or not 0.25 < rate < (0.9 if cheap else 0.75):
-        return jumps, rate
-    if not cheap:
+    """Jumps from the modes or, if the posterior is skewed, from its moments; and their acceptance
+    in a trial. Costly jumps get shorter trials."""
+    jumps = IndependenceSampler(sampler, blocks, modes)
+    cheap = jumps.is_cheap
+    acceptance, draws = jumps.trial(CHEAP_TRIAL if cheap else COSTLY_TRIAL)
+    good_enough = 0.9 if cheap else 0.75
+    may_refit = len(modes) == 1 and sampler.size <= MAX_REFITTED_DIMENSIONS
+    if not (may_refit and MIN_ACCEPTANCE_TO_REFIT < acceptance < good_enough):
+        return jumps, acceptance
+    if not cheap:  # that trial was too short to fit to
         draws = np.concatenate([draws, jumps.trial(12 * sampler.size + 30)[1]])
-    if (fitted := gaussian_of(draws)) is not None:
-        rival = IndependenceSampler(sampler, points, [fitted])
-        other = rival.trial(60 if cheap else 24)[0]
-        if other > rate - 0.12:  # it covers more of the tails, which is worth a little
-            return rival, other
-    return jumps, rate
+    fitted = gaussian_of(draws)
+    if fitted is None:
+        return jumps, acceptance
+    refitted = IndependenceSampler(sampler, blocks, [fitted])
+    refitted_acceptance, _ = refitted.trial(CHEAP_RETRIAL if cheap else COSTLY_TRIAL)
+    if refitted_acceptance > acceptance - REFIT_ALLOWANCE:
+        return refitted, refitted_acceptance
+    return jumps, acceptance

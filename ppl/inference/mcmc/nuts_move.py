@@ -1,201 +1,252 @@
-"""NUTS on the continuous block, and the fitting of its metric and step."""
+"""NUTS as a move of the sweep: its memory, and the metric and step size that the chains share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from ppl.inference.mcmc.compiled_plan import STATS
+from ppl.inference.mcmc.gibbs_moves import Move
+from ppl.inference.mcmc.metric_fitting import FittedMetric, fit_metric
 from ppl.inference.mcmc.modes import Mode
-from ppl.inference.mcmc.sampler import STATS, Move, Sampler
-from ppl.native.kernel import Kernel
-from ppl.native.library import step
-from ppl.routines import nuts as h
-from ppl.routines import single_site
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.native.library import BoundStep
+from ppl.routines.continuous_block import ContinuousBlock, EvaluatedPoint
+from ppl.routines.dual_averaging import DualAveraging
+from ppl.routines.metric import Metric
+from ppl.routines.nuts import (
+    MomentumSpan,
+    NutsClosure,
+    PhasePoint,
+    Subtree,
+    TrajectoryTree,
+    nuts_step,
+)
+from ppl.routines.slice_sampling import BlockSliceClosure, SliceLine, slice_block
+from ppl.routines.structs import Structs
 
+TARGET_ACCEPT = 0.8  # as in Stan
+MAX_TREE_DEPTH = 10  # as in Stan
+MAX_DENSE_DIMENSIONS = 128  # in more, the metric has at most MAX_RANK axes
 MAX_RANK = 64
-MAX_SLICED_DIMENSIONS = 50
-DEEPEST_BETWEEN_REGIONS = 6
+MIN_LOG_STRETCH = 0.08  # of an axis of a mode, for it to be worth its work
+MAX_SLICED_DIMENSIONS = 50  # a slice step costs several densities for each
+UNTUNED_LEAPFROG_STEPS = 4.0  # a guess, for counting work
+STUCK_SHRINKAGE = 0.1  # of the scale of a coordinate that did not move in a window
+# With several regions:
+MAX_SCALE_EXCESS = 3  # of the metric over the narrowest region, before its steps diverge there
+UNLIKE_SCALES = 10  # a ratio between regions, at which a trajectory cannot cross the widest
+MAX_DEPTH_FOR_UNLIKE_SCALES = 6
 
 
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, 1e-14) ** exponent) @ vectors.T
-
-
-def fit_metric(
-    points: np.ndarray, gradients: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Scales, and the variances and axes of what correlation remains.
-
-    For a Gaussian, Cov(gradient) is the inverse of Cov(point) in any sample, however short. So the
-    metric is the geometric mean of the one and the other's inverse (Seyboldt, Carlson & Carpenter).
-    """
-    # A gradient can overflow where the density does not, as that of exp(-exp(x)) does.
-    finite = (abs(gradients) < 1e150).all(1)
-    if finite.sum() > 1:
-        points, gradients = points[finite], gradients[finite]
-    with np.errstate(all="ignore"):
-        x, g = points - points.mean(0), gradients - gradients.mean(0)
-        # A gradient that never varies (a flat or exponential density) says nothing about the scale.
-        scale = np.minimum(
-            np.sqrt(x.std(0) / g.std(0)), 3 * x.std(0) + 3 / np.sqrt((gradients**2).mean(0))
-        )
-        scale = np.where(g.std(0) > 0, scale, x.std(0))
-    usable, size = np.isfinite(scale) & (scale > 0) & np.isfinite(g).all(0), x.shape[1]
-    if not usable.all():
-        return np.where(usable, scale, np.nan), np.empty(0), np.empty((0, size))
-    rows = slice(None, None, 1 + len(x) // (1000 if size < 300 else 150))
-    x, g = x[rows] / scale, g[rows] * scale
-    basis = np.linalg.qr(np.concatenate([x, g]).T)[0] if size > 2 * len(x) else np.eye(size)
-    ridge = np.eye(basis.shape[1]) * (1e-6 if len(x) > 2 * size else 0.02)
-    spread, pull = ((a @ basis).T @ (a @ basis) / len(a) + ridge for a in (x, g))
-    root, inverse_root = _power(pull, 0.5), _power(pull, -0.5)
-    variances, axes = np.linalg.eigh(
-        inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root
+def new_block(sampler: Sampler) -> ContinuousBlock:
+    """For one chain."""
+    return ContinuousBlock(
+        first=sampler.first,
+        size=sampler.size,
+        alone=sampler.plan.alone,
+        current=_unevaluated_point(sampler.size),
+        stats=int(sampler.stats[0]),
     )
-    noise = 1.15 + 2.5 * np.sqrt(min(size / len(x), 1))
-    keep = abs(np.log(np.maximum(variances, 1e-12))) > np.log(noise)
-    return scale, np.maximum(variances[keep], 1e-12), (basis @ axes[:, keep]).T
+
+
+def _unevaluated_point(size: int) -> EvaluatedPoint:
+    return EvaluatedPoint(position=np.full(size, np.nan), gradient=np.zeros(size))
+
+
+def _new_tree(draw: EvaluatedPoint, size: int) -> TrajectoryTree:
+    left, right = (
+        PhasePoint(position=position, momentum=momentum, force=force)
+        for position, momentum, force in np.zeros((2, 3, size))
+    )
+    return TrajectoryTree(left=left, right=right, draw=draw, momentum_sum=np.zeros(size))
+
+
+def _new_subtree(size: int) -> Subtree:
+    sums, firsts, lasts = np.zeros((3, MAX_TREE_DEPTH, size))
+    spans = Structs(
+        MomentumSpan, MAX_TREE_DEPTH, momentum_sum=sums, first_momentum=firsts, last_momentum=lasts
+    )
+    for name in MomentumSpan.fields:  # each span points to its own row
+        spans.column(name)[:] += np.arange(MAX_TREE_DEPTH) * sums.strides[0]
+    return Subtree(draw=_unevaluated_point(size), spans=spans)
 
 
 class Nuts:
+    """Making one adds its move to the sampler's sweep."""
+
     def __init__(self, sampler: Sampler) -> None:
-        self.sampler, size, chains = sampler, sampler.size, len(sampler.chains)
-        self.room = size if size <= 128 else MAX_RANK
-        self.metric = np.zeros(size * (2 + self.room))
-        self.tuning = np.zeros((chains, h.TUNING_SIZE))
-        self.points = np.full((chains, 2 + 2 * size), np.nan)
-        roles = {table.origin.role for table in sampler.plan.written.terms}
-        self.tuning[:, h.WALLED] = bool(roles & {"guard", "condition"})
-        self.tuning[:, h.TARGET], self.tuning[:, h.DEEPEST], self.points[:, 1] = 0.8, 10, 0
-        self.move = self._move(h.nuts, sampler.gradient, 4)
-        self.deepest = 10  # of a tree
-        self.careful = False  # has a run diverged?
+        self.sampler = sampler
+        size = sampler.size
+        max_rank = size if size <= MAX_DENSE_DIMENSIONS else MAX_RANK
+        self.metric = Metric(
+            size=size,
+            scale=np.zeros(size),
+            axes=np.zeros((max_rank, size)),
+            stretch=np.zeros(max_rank),
+        )
+        self.max_tree_depth = MAX_TREE_DEPTH
+        self.has_diverged = False  # in a run, so that the target acceptance has been raised
         self.slices: Move | None = None
-        self.rank, self.leaps, self.walls = 0, 4.0, 0.0
+        # For each transition of the last spell of adaptation:
+        self.mean_leapfrog_steps = UNTUNED_LEAPFROG_STEPS
+        self.support_exit_rate = 0.0
+
+        roles = {table.origin.role for table in sampler.plan.written.terms}
+        has_constraints = bool(roles & {"guard", "condition"})
+        self.blocks = [new_block(sampler) for _ in sampler.chains]
+        self._closures = [self._closure(block, has_constraints) for block in self.blocks]
+        handles = [BoundStep(nuts_step, closure) for closure in self._closures]
+        self.move = Move(handles, UNTUNED_LEAPFROG_STEPS * sampler.gradient.work)
         sampler.block_moves.append(self.move)
 
-    def _move(self, routine: Callable[..., float], kernel: Kernel, calls: float) -> Move:
-        sampler = self.sampler
-        handles = [
-            step(
-                routine,
-                kernel,
-                sampler.first,
-                sampler.size,
-                point,
-                sampler.plan.alone,
-                tuning,
-                np.zeros(h.WORK_VECTORS * sampler.size + 4),
-                self.metric,
-                0,
-                int(sampler.stats[0]),
-            )
-            for point, tuning in zip(self.points, self.tuning)
-        ]
-        return Move(handles, calls * sampler.gradient.work)
+    def _closure(self, block: ContinuousBlock, has_constraints: bool) -> NutsClosure:
+        size = block.size
+        return NutsClosure(
+            density=self.sampler.gradient,
+            block=block,
+            metric=self.metric,
+            step_size=0.0,
+            max_tree_depth=MAX_TREE_DEPTH,
+            has_constraints=has_constraints,
+            averaging=DualAveraging(target_accept=TARGET_ACCEPT),
+            tree=_new_tree(block.current, size),
+            subtree=_new_subtree(size),
+            tree_span=MomentumSpan(
+                momentum_sum=None, first_momentum=None, last_momentum=np.zeros(size)
+            ),
+            scratch=np.zeros(size),
+        )
 
-    def twin(self, deepest: int) -> Nuts:
-        """Another, with this metric and a step of its own."""
+    def twin(self, max_tree_depth: int) -> Nuts:
+        """Another, with a copy of this metric and a step size of its own."""
         other = Nuts(self.sampler)
-        other.metric[:], other.rank, other.deepest = self.metric, self.rank, deepest
-        other.move.work = min(self.leaps, 2**deepest) * self.leap_work
-        for handle in other.move.handles:
-            handle.words[h.RANK] = self.rank
+        other.metric.scale[:] = self.metric.scale
+        other.metric.axes[:] = self.metric.axes
+        other.metric.stretch[:] = self.metric.stretch
+        other.metric.rank = self.metric.rank
+        other.max_tree_depth = max_tree_depth
+        other.move.work = min(self.mean_leapfrog_steps, 2**max_tree_depth) * self.leap_work
         return other
 
     @property
-    def step(self) -> float:
-        return float(self.tuning[0, h.STEP])
+    def leap_work(self) -> float:
+        """Of one leapfrog step: the gradient, the vectors, and each axis of the metric."""
+        rank = self.metric.rank
+        return self.sampler.gradient.work + 60 + self.sampler.size * (1.5 + 0.4 * rank) + 15 * rank
+
+    @property
+    def gradient_cells(self) -> np.ndarray:
+        """Where an adapting step leaves the gradient at its draw."""
+        return self.sampler.stats[len(STATS) :]
+
+    def forget(self) -> None:
+        """The density or the coordinates have changed, so no remembered evaluation holds."""
+        for block in self.blocks:
+            block.current.position[:] = np.nan
+
+    # The metric
 
     @property
     def scale(self) -> np.ndarray:
-        return self.metric[: self.sampler.size]
+        return self.metric.scale
 
-    @property
-    def leap_work(self) -> float:
-        return (
-            self.sampler.gradient.work
-            + 60
-            + self.sampler.size * (1.5 + 0.4 * self.rank)
-            + 15 * self.rank
-        )
+    def set_metric(self, scale: np.ndarray) -> None:
+        """A diagonal one."""
+        self._adopt(FittedMetric.diagonal(scale))
 
-    def set_metric(
-        self, scale: np.ndarray, variances: np.ndarray | None = None, axes: np.ndarray | None = None
-    ) -> None:
-        size = self.sampler.size
-        self.scale[:], self.rank = scale, 0
-        if variances is not None and axes is not None:
-            strongest = np.argsort(-abs(np.log(variances)), kind="stable")[: self.room]
-            self.rank = len(strongest)
-            self.metric[size : size + self.rank] = np.sqrt(variances[strongest]) - 1
-            self.metric[2 * size : (2 + self.rank) * size] = axes[strongest].ravel()
-        for handle in (*self.move.handles, *(self.slices.handles if self.slices else ())):
-            handle.words[h.RANK] = self.rank
+    def _adopt(self, fitted: FittedMetric) -> None:
+        metric = self.metric
+        strongest = np.argsort(-abs(np.log(fitted.variances)), kind="stable")[: len(metric.axes)]
+        metric.scale[:] = fitted.scale
+        metric.rank = len(strongest)
+        metric.stretch[: metric.rank] = np.sqrt(fitted.variances[strongest]) - 1
+        metric.axes[: metric.rank] = fitted.axes[strongest]
 
     def fit_mode(self, mode: Mode) -> None:
         scale = mode.scale
-        axes, roots, _ = np.linalg.svd(mode.factor / scale[:, None])
-        keep = abs(np.log(roots)) > 0.08
-        self.set_metric(scale, roots[keep] ** 2, axes.T[keep])
-
-    def allow_for(self, scales: Sequence[np.ndarray]) -> None:
-        """One metric must serve several regions, and steps that suit a wide one diverge in a
-        narrow one. Paths are then kept short, since other moves cross the wide ones."""
-        narrowest = np.min(scales, 0)
-        if (narrowest > 0).all() and (3 * narrowest < self.scale).any():
-            self.set_metric(np.minimum(narrowest, self.scale))
-        if (10 * narrowest < np.max(scales, 0)).any():
-            self.deepest = DEEPEST_BETWEEN_REGIONS
+        axes, deviations, _ = np.linalg.svd(mode.factor / scale[:, None])
+        keep = abs(np.log(deviations)) > MIN_LOG_STRETCH
+        self._adopt(FittedMetric(scale, deviations[keep] ** 2, axes.T[keep]))
 
     def fit_draws(self, points: np.ndarray, gradients: np.ndarray) -> float:
         """Returns how far the scales moved, as a root mean square of logs."""
-        scale, variances, axes = fit_metric(points, gradients)
-        scale = np.where(np.isnan(scale), 0.1 * self.scale, scale)
+        fitted = fit_metric(points, gradients)
+        scale = np.where(np.isnan(fitted.scale), STUCK_SHRINKAGE * self.scale, fitted.scale)
         change = np.log(scale / self.scale)
-        self.set_metric(scale, variances, axes)
+        self._adopt(fitted._replace(scale=scale))
         return float(np.sqrt(np.mean(change**2)))
 
-    def restart(self, size: float | None = None, deepest: int = 10) -> None:
-        size = size or 0.9 * self.sampler.size**-0.25
-        self.tuning[:, h.ROUNDS :], self.tuning[:, h.DEEPEST] = 0, min(deepest, self.deepest)
-        self.tuning[:, h.STEP], self.tuning[:, h.ANCHOR] = size, np.log(size)
+    def allow_for(self, scales: Sequence[np.ndarray]) -> None:
+        """One metric must serve regions of these scales, and steps that suit a wide one diverge
+        in a narrow one. Trajectories are then kept short, since other moves cross the wide ones."""
+        narrowest = np.min(scales, 0)
+        if (narrowest > 0).all() and (MAX_SCALE_EXCESS * narrowest < self.scale).any():
+            self.set_metric(np.minimum(narrowest, self.scale))
+        if (UNLIKE_SCALES * narrowest < np.max(scales, 0)).any():
+            self.max_tree_depth = MAX_DEPTH_FOR_UNLIKE_SCALES
+
+    # The step size
+
+    @property
+    def step_size(self) -> float:
+        return self._closures[0].step_size
+
+    def restart(self, step_size: float | None = None, deepest: int = MAX_TREE_DEPTH) -> None:
+        """Begin a spell of dual averaging, in which trees are no deeper than `deepest`."""
+        # On a standard normal, the best step size falls as the fourth root of the dimension.
+        step_size = step_size or 0.9 * self.sampler.size**-0.25
+        for closure in self._closures:
+            closure.step_size = step_size
+            closure.max_tree_depth = min(deepest, self.max_tree_depth)
+            closure.averaging = DualAveraging(
+                target_accept=closure.averaging.target_accept, mu=np.log(step_size)
+            )
+            closure.transitions = closure.leapfrog_steps = closure.support_exits = 0
 
     def settle(self) -> float:
-        """End a spell of adaptation: all chains take the mean of their steps, which is returned."""
-        uses = self.tuning[:, h.USES].sum()
-        if uses:
-            self.tuning[:, h.STEP] = np.exp(np.median(self.tuning[:, h.AVERAGE]))
-            self.leaps, self.walls = (
-                self.tuning[:, h.LEAPS].sum() / uses,
-                self.tuning[:, h.WALLS].sum() / uses,
-            )
-        self.move.work = self.leaps * self.leap_work
-        return self.step
+        """End the spell: all chains take the median of their step sizes, which is returned."""
+        closures = self._closures
+        transitions = sum(closure.transitions for closure in closures)
+        if transitions:
+            log_step = np.median([closure.averaging.log_step_bar for closure in closures])
+            for closure in closures:
+                closure.step_size = np.exp(log_step)
+            self.mean_leapfrog_steps = sum(c.leapfrog_steps for c in closures) / transitions
+            self.support_exit_rate = sum(c.support_exits for c in closures) / transitions
+        self.move.work = self.mean_leapfrog_steps * self.leap_work
+        return self.step_size
 
-    def take_more_care(self) -> None:
-        self.careful = True
-        self.tuning[:, h.TARGET] += 0.75 * (1 - self.tuning[:, h.TARGET])
+    def raise_target_accept(self) -> None:
+        """To a quarter of the rejections: 0.8, 0.95, 0.9875, and so on."""
+        self.has_diverged = True
+        for closure in self._closures:
+            closure.averaging.target_accept += 0.75 * (1 - closure.averaging.target_accept)
 
-    def forget(self) -> None:
-        """The coordinates have changed their meaning, so no remembered density holds."""
-        self.points[:, 2:] = np.nan
+    # Slice steps, for what gradients cannot see
 
     @property
     def may_slice(self) -> bool:
         return self.sampler.size <= MAX_SLICED_DIMENSIONS
 
     def add_slices(self) -> None:
-        sampler = self.sampler
         if self.slices is not None:
             return
-        self.slices = self._move(single_site.slice_block, sampler.value, 3 * sampler.size)
-        for handle in self.slices.handles:
-            handle.words[h.RANK] = self.rank
+        sampler = self.sampler
+        handles = [BoundStep(slice_block, self._slice_closure()) for _ in sampler.chains]
+        gradients_per_axis = 3  # some six densities, each half the work of a gradient
+        self.slices = Move(handles, gradients_per_axis * sampler.size * sampler.gradient.work)
         sampler.block_moves.insert(0, self.slices)
 
-    @property
-    def gradient_cells(self) -> np.ndarray:
-        return self.sampler.stats[len(STATS) :]
+    def _slice_closure(self) -> BlockSliceClosure:
+        sampler = self.sampler
+        origin, direction, axis = np.zeros((3, sampler.size))
+        line = SliceLine(
+            density=sampler.value,
+            first=sampler.first,
+            size=sampler.size,
+            origin=origin,
+            direction=direction,
+        )
+        return BlockSliceClosure(line=line, metric=self.metric, axis=axis)

@@ -1,9 +1,15 @@
-"""The certificate of a plan: what it sums, integrates or draws exactly, against the model."""
+"""The certificate of a plan: what it sums, integrates or draws exactly, against the model.
+
+If q is the posterior of the eliminated variables x, then log p(x, rest) - log q(x | rest) is the
+density of the rest, at every x. So x is drawn, and the model as written must agree with what the
+plan claims. See `inference.certificate`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,12 +30,18 @@ from ppl.passes.marginalisation import Marginalised
 
 MAX_SCALES = 3  # whose extremes are checked
 ABOUT_TO_OVERFLOW = 1e300
-SPOILT_BY_ROUNDING = 0.1  # in log density
+MAX_ROUNDING_ERROR = 0.1  # in an observation's log density, from the last bits of the unknowns
+
+
+class Blame(NamedTuple):
+    rule: str  # to switch off
+    cells: np.ndarray  # that it rewrote
 
 
 class PlanCertificate:
     def __init__(self, sampler: Sampler) -> None:
-        self.sampler, self.plan = sampler, sampler.plan
+        self.sampler = sampler
+        self.plan = sampler.plan
         self.written = AsWritten(self.plan.written)
         self.chain = Chain(sampler.chains[0].state, sampler.settings.streams(CERTIFYING, 1)[0])
         self.blocks = {
@@ -43,8 +55,8 @@ class PlanCertificate:
         for chain in chains:
             self.chain.state[:] = chain.state
             self._check_density()
-        for made in self.plan.conditionals:
-            self._check_conditional(made, chains[0].state[made.random.target])
+        for conditional in self.plan.conditionals:
+            self._check_conditional(conditional, chains[0].state[conditional.random.target])
 
     def check_extremes(self, draws: np.ndarray) -> None:
         """At the draws of the state whose scales are least and greatest, which strain a Cholesky
@@ -53,7 +65,7 @@ class PlanCertificate:
         if plan.integrated is None or plan.integrated.by_rotations or not plan.collapsed:
             return
         draws = np.concatenate(draws)
-        scales = np.flatnonzero(draws.min(0) > 0)
+        scales = np.flatnonzero(draws.min(0) > 0)  # whatever is always positive may be one
         ranges = np.log(draws[:, scales].max(0)) - np.log(draws[:, scales].min(0))
         widest = draws[:, scales[np.argsort(-ranges, kind="stable")[:MAX_SCALES]]]
         to_coordinates = InterpretedProgram(plan.unconstraining(plan.block))
@@ -79,9 +91,15 @@ class PlanCertificate:
         if plan.collapsed:
             claimed += sum(map(self._draw, self.blocks))
         self._require(self.written(chain) - claimed, self._culprit)
-        for block in () if plan.collapsed else self.blocks:
-            first, second = (-self._draw(block) + self.written(chain) for _ in range(2))
-            self._require(first - second, partial(self._rule_of, block))
+        if not plan.collapsed:
+            for block in self.blocks:
+                gap = self._density_of_the_rest(block) - self._density_of_the_rest(block)
+                self._require(gap, partial(self._rule_of, block))
+
+    def _density_of_the_rest(self, block: Integrated | Marginalised) -> float:
+        """By a fresh draw of the block. Every draw must give the same."""
+        claimed = self._draw(block)
+        return self.written(self.chain) - claimed
 
     def _has_rounded_onto_a_bound(self) -> bool:
         """Then only the coordinates hold the state, and the model as written cannot read it."""
@@ -92,12 +110,13 @@ class PlanCertificate:
                 return True
         return False
 
-    def _check_conditional(self, made: FullConditional, other: np.ndarray) -> None:
+    def _check_conditional(self, conditional: FullConditional, other: np.ndarray) -> None:
         """Between two values, the density must change as the conditional's statistics say."""
-        chain, target, count = self.chain, made.random.target, made.random.count
-        InterpretedProgram(self.plan.full.program(made.sums))(chain)
-        coefficients = [evaluate(c, chain.state, count).copy() for c in made.coefficients]
-        statistics = [STATISTICS[name] for name in made.family.statistics]
+        chain = self.chain
+        target, count = conditional.random.target, conditional.random.count
+        InterpretedProgram(self.plan.full.program(conditional.sums))(chain)
+        coefficients = [evaluate(c, chain.state, count).copy() for c in conditional.coefficients]
+        statistics = [STATISTICS[name] for name in conditional.family.statistics]
         remainders = []
         for values in (other, chain.state[target]):
             chain.state[target] = values
@@ -105,30 +124,30 @@ class PlanCertificate:
                 claimed = sum(c @ f(values) for c, f in zip(coefficients, statistics))
             remainders.append(self.written(chain) - float(claimed))
         if np.isfinite(remainders).all():
-            self._require(remainders[0] - remainders[1], lambda: ("conjugate", target))
+            self._require(remainders[0] - remainders[1], lambda: Blame("conjugate", target))
 
-    def _require(self, gap: float, blame: Callable[[], tuple[str, np.ndarray]]) -> None:
+    def _require(self, gap: float, blame: Callable[[], Blame]) -> None:
         if abs(gap) <= TOLERANCE:
             return
         allowed = TOLERANCE + ROUNDINGS * self.written.rounding(self.chain)
         if allowed != np.inf and not abs(gap) <= allowed:
             raise Uncertified(*blame(), gap)
 
-    def _rule_of(self, block: Integrated | Marginalised) -> tuple[str, np.ndarray]:
+    def _rule_of(self, block: Integrated | Marginalised) -> Blame:
         cells = np.flatnonzero(self.plan.full.mask(block.randoms))
         if isinstance(block, Marginalised):
-            return "sum_out", cells
-        return "integrate" if block.by_rotations else "cholesky", cells
+            return Blame("sum_out", cells)
+        return Blame("integrate" if block.by_rotations else "cholesky", cells)
 
-    def _culprit(self) -> tuple[str, np.ndarray]:
+    def _culprit(self) -> Blame:
         """The sums of data, if the terms are already wrong; else the last rule to eliminate."""
         full = self.plan.full
         gap = AsWritten(full)(self.chain) - self.written(self.chain)
         if self.blocks and not abs(gap) > TOLERANCE:
             return self._rule_of(next(iter(self.blocks)))
-        return "sums", np.flatnonzero(full.mask(full.randoms))
+        return Blame("sums", np.flatnonzero(full.mask(full.randoms)))
 
-    def collapses(self, chain: Chain) -> Iterator[str]:
+    def perfect_fit_faults(self, chain: Chain) -> list[str]:
         """Observations that the last bits of the unknowns make or break, at a chain's state.
 
         That is where a chain ends up when data can be fitted exactly and their scale may be zero.
@@ -136,19 +155,24 @@ class PlanCertificate:
         joint = self.plan.written
         self.chain.state[:] = chain.state
         self.sampler.constrain(self.chain)
-        for block in self.blocks if self.plan.collapsed else ():
-            self._draw(block)
-        free = [r for r in joint.randoms if not r.discrete and r.value.high - r.value.low == np.inf]
-        cells = np.flatnonzero(joint.mask(free))
-        for seen in self.plan.bound.observations:
-            if seen.discrete:
+        if self.plan.collapsed:
+            for block in self.blocks:
+                self._draw(block)
+        unbounded = [
+            random
+            for random in joint.randoms
+            if not random.discrete and random.value.high - random.value.low == np.inf
+        ]
+        cells = np.flatnonzero(joint.mask(unbounded))
+        for observation in self.plan.bound.observations:
+            if observation.discrete:
                 continue
-            density = AsWritten(joint.having(terms=[seen.table]))
-            if SPOILT_BY_ROUNDING < density.rounding(self.chain, cells) < np.inf:
-                name = seen.table.origin.name
-                yield (
+            density = AsWritten(joint.having(terms=[observation.table]))
+            if MAX_ROUNDING_ERROR < density.rounding(self.chain, cells) < np.inf:
+                name = observation.table.origin.name
+                return [
                     f"the posterior is improper, or too narrow to compute: `{name}` can be fitted "
                     "exactly, so its density is unbounded as its scale nears zero. "
                     "Give the scale a prior that vanishes there"
-                )
-                return
+                ]
+        return []

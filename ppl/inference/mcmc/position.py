@@ -1,4 +1,4 @@
-"""The cells that the sampled density is a function of."""
+"""A chain's position: the cells that the sampled density is a function of."""
 
 from __future__ import annotations
 
@@ -12,51 +12,62 @@ FEW_VALUES = 12  # of a discrete cell, so that each can be tried
 
 
 class Position:
-    """The block's coordinates, and then the values of whatever else a chain moves."""
+    """Its columns are the block's coordinates, and then the values of all else that a chain
+    moves."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self.randoms = plan.reduced.randoms if plan.collapsed else plan.full.randoms
         transformed = [transform.random for transform in plan.block]
-        moved = plan.reduced.randoms if plan.collapsed else plan.full.randoms
-        others = [random for random in moved if random not in transformed]
-        counts = [len(plan.coordinates), *(random.count for random in others)]
+        others = [random for random in self.randoms if random not in transformed]
         self.cells = np.concatenate([plan.coordinates, *(random.target for random in others)])
+
+        # For each column:
+        other_counts = [random.count for random in others]
+        counts = [len(plan.coordinates), *other_counts]
         self.discrete = np.repeat([False, *(random.discrete for random in others)], counts)
+        # Can it change alone? An element of a simplex cannot.
         self.free = np.repeat([True, *(random.width == 1 for random in others)], counts)
         ranges = [(random.value.low, random.value.high) for random in others]
-        self.limits = np.repeat([(-np.inf, np.inf), *ranges], counts, 0)
-        groups = [
-            transform.random.target for transform in plan.block if transform.centring is not None
-        ]
-        self.non_centred = np.concatenate([np.empty(0, np.int64), *groups])  # cells of the values
-        sizes = [*(len(transform.coordinates) for transform in plan.block), *counts[1:]]
+        self.limits = np.repeat([(-np.inf, np.inf), *ranges], counts, axis=0)
+        sizes = [len(transform.coordinates) for transform in plan.block] + other_counts
         self._array_sizes = np.repeat(sizes, sizes)
+
+        # The cells of the values, not of the coordinates.
+        non_centred = [t.random.target for t in plan.block if t.centring is not None]
+        self.non_centred = np.concatenate([np.empty(0, np.int64), *non_centred])
 
     def units(self, columns: np.ndarray) -> list[np.ndarray]:
         """These columns in groups, such as one site's switch and count. Two are joined if a term
         reads both and their variables are of one size, which leaves out what all units share."""
         joint = self.plan.written
-        place, size = np.full(joint.cells.size, -1), np.zeros(joint.cells.size, np.int64)
-        place[self.cells[columns]] = np.arange(len(columns))
+        node_of_cell = np.full(joint.cells.size, -1)
+        node_of_cell[self.cells[columns]] = np.arange(len(columns))
         for transform in self.plan.block:
             if len(transform.coordinates) == transform.random.count:
-                place[transform.random.target] = place[transform.coordinates]
+                node_of_cell[transform.random.target] = node_of_cell[transform.coordinates]
+        variable_size = np.zeros(joint.cells.size, np.int64)
         for parts in grouped(joint.randoms, lambda random: random.origin.name):
-            size[joint.mask(parts)] = sum(part.count for part in parts)
-        links = [np.empty((2, 0), np.int64)]
+            variable_size[joint.mask(parts)] = sum(part.count for part in parts)
+
+        no_pairs = np.empty((2, 0), np.int64)
+        edges = [no_pairs]
         for table in joint.terms:
             reads = reads_in(joint.inliner.inline(table.expr, table.count))
-            pairs = np.hstack([links[0], *(read.pairs(table.count) for read in reads)])
-            rows, cells = pairs[:, place[pairs[1]] >= 0]
-            keys = rows * joint.cells.size + size[cells]
-            _, firsts, same = np.unique(keys, return_index=True, return_inverse=True)
-            links.append(place[np.array([cells, cells[firsts[same]]])])
-        labels = components(len(columns), *np.hstack(links))
-        return [columns[labels == label] for label in np.unique(labels)]
+            rows, cells = np.hstack([no_pairs, *(read.pairs(table.count) for read in reads)])
+            is_node = node_of_cell[cells] >= 0
+            rows, cells = rows[is_node], cells[is_node]
+            # Join each cell to the first that has the same row and size.
+            keys = rows * joint.cells.size + variable_size[cells]
+            _, firsts, group = np.unique(keys, return_index=True, return_inverse=True)
+            edges.append(node_of_cell[np.array([cells, cells[firsts[group]]])])
+        unit_of_column = components(len(columns), *np.hstack(edges))
+        return [columns[unit_of_column == unit] for unit in np.unique(unit_of_column)]
 
-    def from_the_top(self, rng: np.random.Generator) -> np.ndarray:
-        """The columns of coordinates and of counts: first those of small arrays, which steer."""
-        counts = self.discrete & (np.ptp(self.limits, axis=1) > FEW_VALUES)
-        counts[: len(self.plan.coordinates)] = True
-        shuffled = rng.permutation(np.flatnonzero(counts))
+    def scannable_columns(self, rng: np.random.Generator) -> np.ndarray:
+        """Those of coordinates and of counts. Small arrays come first, since they bear on the most;
+        otherwise the order is random."""
+        scannable = self.discrete & (np.ptp(self.limits, axis=1) > FEW_VALUES)
+        scannable[: len(self.plan.coordinates)] = True
+        shuffled = rng.permutation(np.flatnonzero(scannable))
         return shuffled[np.argsort(self._array_sizes[shuffled], kind="stable")]

@@ -1,9 +1,10 @@
-"""When an answer counts."""
+"""Whether draws have converged, by R-hat and effective sample size (Vehtari and others 2021)."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,13 @@ from ppl.bind.bound import Bound
 from ppl.diagnostics.convergence import diagnose, split_rhat
 from ppl.inference.answer import Draws
 
-RHAT, RHAT_IN_LARGE_ARRAYS, ESS = 1.01, 1.05, 400
-LARGE_ARRAY = 100
+MAX_RHAT = 1.01
+MAX_RHAT_IN_LARGE_ARRAYS = 1.05  # the worst of many is higher by chance
+MIN_ESS = 400
+MIN_DRAWS = 4  # of a chain, so that each half has a variance
+LARGE_ARRAY = 100  # elements
+SUSPECTS = 20  # elements of a large array that are checked in full
+INTEGER_SAMPLE = 50  # draws of a chain that tell whether an element is an integer
 
 
 @dataclass
@@ -22,57 +28,72 @@ class Verdict:
     frozen: list[int] = field(default_factory=list)  # cells of the chain's state that never changed
 
 
-Series = tuple[np.ndarray, np.ndarray]  # draws, and their cells
+class VariableDraws(NamedTuple):
+    values: np.ndarray  # (chain, draw, element)
+    cells: np.ndarray
 
 
-def _series(bound: Bound, draws: Draws, reported: Mapping[str, np.ndarray]) -> Iterator[Series]:
+def _variables(
+    bound: Bound, draws: Draws, reported: Mapping[str, np.ndarray]
+) -> Iterator[VariableDraws]:
     """The chain's own state, whatever is queried, and the reported values that are not part of
     it."""
     for stored in bound.variables.values():
-        if stored.has_cells:
-            first, last = np.searchsorted(
-                draws.cells, stored.first + np.array([0, len(stored.known)])
-            )
-            if first < last:
-                yield draws.values[..., first:last], draws.cells[first:last]
-    for item in bound.reported:
-        if item.variable.name in reported and not np.isin(item.cells, draws.cells).all():
-            yield reported[item.variable.name], item.cells
+        if not stored.has_cells:
+            continue
+        first, last = np.searchsorted(draws.cells, [stored.first, stored.first + len(stored.known)])
+        if first < last:
+            yield VariableDraws(draws.values[..., first:last], draws.cells[first:last])
+    for output in bound.reported:
+        name = output.variable.name
+        if name in reported and not np.isin(output.cells, draws.cells).all():
+            yield VariableDraws(reported[name], output.cells)
 
 
-def _screened(values: np.ndarray, cells: np.ndarray) -> Series:
-    """Of a large array, the elements whose plain split R-hat is worst."""
-    rhat = np.nan_to_num(split_rhat(values), nan=0)
-    suspects = np.argsort(-rhat, kind="stable")[:20]
-    return values[..., suspects], cells[suspects]
+def _suspects(variable: VariableDraws) -> VariableDraws:
+    """Of a large array, the elements whose plain split R-hat is worst; of any other, all."""
+    if len(variable.cells) <= LARGE_ARRAY:
+        return variable
+    rhat = np.nan_to_num(split_rhat(variable.values), nan=0)
+    worst = np.argsort(-rhat, kind="stable")[:SUSPECTS]
+    return VariableDraws(variable.values[..., worst], variable.cells[worst])
 
 
 def judge(bound: Bound, draws: Draws, reported: Mapping[str, np.ndarray]) -> Verdict:
-    still = draws.values.min((0, 1)) == draws.values.max((0, 1))
-    verdict, series = (
-        Verdict(frozen=draws.cells[still].tolist()),
-        list(_series(bound, draws, reported)),
-    )
-    if not series:
+    is_frozen = draws.values.min((0, 1)) == draws.values.max((0, 1))
+    verdict = Verdict(frozen=draws.cells[is_frozen].tolist())
+    variables = list(_variables(bound, draws, reported))
+    if not variables:
         return verdict
-    large = [len(cells) > LARGE_ARRAY for _, cells in series]
-    series = [_screened(*part) if many else part for part, many in zip(series, large)]
-    values, cells = (np.concatenate(column, -1) for column in zip(*series))
-    in_large = np.repeat(large, [len(cells) for _, cells in series])
-    found, whole = diagnose(values), (np.floor(values[:, :50]) == values[:, :50]).all((0, 1))
-    rhat = np.nan_to_num(found.rhat, nan=1, posinf=np.inf)
-    ess = np.fmin(found.ess_bulk, np.where(whole | in_large, np.inf, found.ess_tail))
-    ess = np.where(np.isnan(ess) | (whole & in_large), np.inf, ess)
-    excess, verdict.worst_rhat = (
-        (rhat - 1) / (np.where(in_large, RHAT_IN_LARGE_ARRAYS, RHAT) - 1),
-        rhat.max(),
+    checked = [_suspects(variable) for variable in variables]
+    values = np.concatenate([variable.values for variable in checked], -1)
+    cells = np.concatenate([variable.cells for variable in checked])
+    in_large_array = np.repeat(
+        [len(variable.cells) > LARGE_ARRAY for variable in variables],
+        [len(variable.cells) for variable in checked],
     )
-    if excess[k := np.argmax(excess)] > 1:
-        figure = f"R-hat of `{bound.cell_name(cells[k])}` is {rhat[k]:.3f}"
+    diagnosis = diagnose(values)
+
+    rhat = np.nan_to_num(diagnosis.rhat, nan=1, posinf=np.inf)
+    verdict.worst_rhat = rhat.max()
+    excess = (rhat - 1) / (np.where(in_large_array, MAX_RHAT_IN_LARGE_ARRAYS, MAX_RHAT) - 1)
+    worst = np.argmax(excess)
+    if excess[worst] > 1:
+        figure = f"R-hat of `{bound.cell_name(cells[worst])}` is {rhat[worst]:.3f}"
         verdict.faults.append(f"{figure}: the chains disagree, or are too short")
-    if ess[k := np.argmin(ess)] < ESS:
-        figure = f"the effective sample size of `{bound.cell_name(cells[k])}` is only {ess[k]:.0f}"
-        verdict.faults.append(f"{figure}: {ESS} are needed")
-    if draws.values.shape[1] < 4:
+
+    # Integers and large arrays need only the bulk, and large arrays of integers neither.
+    sample = values[:, :INTEGER_SAMPLE]
+    is_integer = (np.floor(sample) == sample).all((0, 1))
+    ess_tail = np.where(is_integer | in_large_array, np.inf, diagnosis.ess_tail)
+    ess = np.fmin(diagnosis.ess_bulk, ess_tail)
+    ess = np.where(np.isnan(ess) | (is_integer & in_large_array), np.inf, ess)
+    worst = np.argmin(ess)
+    if ess[worst] < MIN_ESS:
+        name = bound.cell_name(cells[worst])
+        figure = f"the effective sample size of `{name}` is only {ess[worst]:.0f}"
+        verdict.faults.append(f"{figure}: {MIN_ESS} are needed")
+
+    if draws.values.shape[1] < MIN_DRAWS:
         verdict.faults.append("there are too few draws to check convergence")
     return verdict

@@ -1,23 +1,31 @@
-"""Warm-up: finding the bulk of the posterior, tuning the steps, and choosing between rival ones."""
+"""Warm-up: finding the bulk of the posterior, choosing the moves, and tuning them.
+
+1. Find starts: by a search for modes if NUTS moves everything, else by `pilot_runs`.
+2. If labels are not exchangeable, add a move that swaps them.
+3. Try jumps from the modes (`jump_choice`). Unless they take its place, tune NUTS (`adaptation`).
+4. If labels are exchangeable, fix the pivot that draws will be matched to.
+
+After a failed run, step 3's tuning is done again, perhaps with hops between regions.
+"""
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from ppl.inference.mcmc.adaptation import tune
-from ppl.inference.mcmc.hops import hops_between
-from ppl.inference.mcmc.independence import CHEAP, IndependenceSampler, best_jumps, gaussian_of
+from ppl.inference.mcmc.adaptation import Adaptation
+from ppl.inference.mcmc.hops import differing_names, hops_between, region_of_mode
+from ppl.inference.mcmc.independence import IndependenceSampler
 from ppl.inference.mcmc.initialise import Starter
+from ppl.inference.mcmc.jump_choice import JumpChoice
 from ppl.inference.mcmc.mode_search import ModeSearch
-from ppl.inference.mcmc.modes import MAX_MODES, Mode, optimise, weighty
+from ppl.inference.mcmc.modes import MAX_MODES, Mode, weighty
 from ppl.inference.mcmc.nuts_move import Nuts
-from ppl.inference.mcmc.regions import NEGLIGIBLE, Region, differing, heaviest
+from ppl.inference.mcmc.pilot_runs import MIN_VARIANCE, rescue_stuck_chains, run_pilots
+from ppl.inference.mcmc.regions import MAX_LOG_MASS_GAP, Region, heaviest
 from ppl.inference.mcmc.relabel import labels_of
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.passes.discontinuities import has_steps
@@ -25,287 +33,168 @@ from ppl.plan import steps
 from ppl.plan.plan import Update
 from ppl.plan.steps import PlanStep
 
-GOOD_ACCEPTANCE = 0.55
-FEW_MODES = 8  # more may be combinations, of which some have not been found
-DRAWS_OF_A_MODE = 100
-SWEEPS_BETWEEN_REGIONS = 120  # of a warm-up that keeps the metric
-DEEPEST_OF_SCOUTS, DEEPEST_ELSEWHERE = 5, 6  # of their trees
-NUTS_PERIOD = 32  # beside jumps, NUTS frees a chain that has landed far out in a tail
+GIBBS_SWEEPS = 200  # of a warm-up without NUTS
+METROPOLIS_SWEEPS = 1000  # a random walk is slower to arrive
+RETUNING_SWEEPS = 400
+RETUNING_SWEEPS_WITH_HOPS = 120  # fewer, since the metric is kept
+MAX_MODES_WITHOUT_HOPS = 8  # more may be combinations, of which some have not been found
 
 
 class Warmup:
     def __init__(self, sampler: Sampler) -> None:
-        self.sampler, self.plan = sampler, sampler.plan
+        self.sampler = sampler
+        self.plan = sampler.plan
         self.starter = Starter(sampler)
         self.starter.start_all()
         self.labels = labels_of(sampler)
         self.nuts = Nuts(sampler) if sampler.by_gradient else None
-        self.survey: ModeSearch | None = None
-        self.jumps: IndependenceSampler | None = None
-        self.leans_on_jumps = False  # have they taken the place of NUTS, for speed?
-        self.cliffs = False  # are divergences put down to steps in the density?
-        self._scouts: Nuts | None = None
+        self._jump_choice = JumpChoice(self.nuts) if self.nuts else None
+        self.mode_search: ModeSearch | None = None
         self.regions: list[Region] = []  # between which the chains hop
-        self.steps: dict[str, PlanStep] = {}
-        plan = self.plan
-        self.names = plan.bound.names_of(
-            plan.full.mask([transform.random for transform in plan.block])
-        )
-        self.may_jump = plan.may_jump
+        self.excuses_divergences = False  # are they put down to discontinuities?
+        self._label_steps: list[PlanStep] = []
+
+    # What has been found and chosen
 
     @property
     def modes(self) -> list[Mode]:
-        return self.survey.modes if self.survey else []
+        return self.mode_search.modes if self.mode_search else []
+
+    @property
+    def jumps(self) -> IndependenceSampler | None:
+        return self._jump_choice.jumps if self._jump_choice else None
+
+    @property
+    def jumps_replace_nuts(self) -> bool:
+        return self._jump_choice is not None and self._jump_choice.replaces_nuts
 
     @cached_property
-    def stepped(self) -> bool:
+    def is_discontinuous(self) -> bool:
         return has_steps(self.plan.written)
 
+    def steps(self) -> list[PlanStep]:
+        """What warm-up has added to the plan."""
+        plan = self.plan
+        names = plan.bound.names_of(plan.full.mask([t.random for t in plan.block]))
+        added: list[PlanStep] = []
+        if self.nuts and self.nuts.slices:
+            added.append(steps.SlicedToo(names))
+        if self._jump_choice:
+            added += self._jump_choice.steps(names)
+        added += self._label_steps
+        if self.regions:
+            names = differing_names(self.sampler, self.regions)
+            added.append(steps.HopsBetweenRegions(names, len(self.regions)))
+        return added
+
+    # The first warm-up
+
     def run(self) -> None:
-        sampler, asked = self.sampler, self.sampler.settings.warmup
+        sampler, labels = self.sampler, self.labels
+        sweeps = sampler.settings.warmup  # None for as few as will do
+
         if self.nuts and self.plan.alone:
-            self._survey(self.nuts)
+            self._search_for_modes(self.nuts)
         else:
-            self._pilot()
-        labels, modes = self.labels, self.modes
-        jumps_serve = self.may_jump and 0 < len(modes) <= MAX_MODES
-        if labels and not labels.exchangeable and not jumps_serve:
-            self.steps["labels"] = labels.swap_in_sweeps()
-        worth_trying = len(modes) > 1 or (jumps_serve and asked != 0)
-        if self.nuts is None:
-            usual = 1000 if self.plan.update is Update.METROPOLIS else 200
-            self._settle_in(usual if asked is None else asked)
-        elif not (worth_trying and self._try_jumps(self.nuts, modes, tuned=False)):
-            self._tune(self.nuts, asked)
+            run_pilots(sampler, self.starter, self.nuts, labels)
+
+        jumps_reach_every_mode = self.plan.may_jump and 0 < len(self.modes) <= MAX_MODES
+        if labels and not labels.exchangeable and not jumps_reach_every_mode:
+            self._label_steps = [labels.swap_in_sweeps()]
+
+        if self._jump_choice and (len(self.modes) > 1 or (jumps_reach_every_mode and sweeps != 0)):
+            self._jump_choice.try_modes(self.modes)
+        if not self.jumps_replace_nuts:
+            self._tune(sweeps)
+
         if labels and labels.exchangeable:
             labels.set_pivot(max(sampler.chains, key=sampler.density))
-            self.steps["labels"] = labels.report_in_order()
             labels.refine_pivot()
-            self.align()
-        if asked is not None and asked > sampler.sweeps:
-            sampler.run(asked - sampler.sweeps, NO_CELLS, adapting=False, stage="warm-up")
+            self.align_chains()
+            self._label_steps = [labels.ordering]
 
-    def again(self, sweeps: int, careful: bool) -> None:
-        """Tune afresh after a failed run; `careful` takes smaller steps, against divergences."""
-        if self.nuts is None:
-            self._settle_in(sweeps)
+        if sweeps is not None and sweeps > sampler.sweeps:
+            sampler.run(sweeps - sampler.sweeps, NO_CELLS, adapting=False, stage="warm-up")
+
+    def _search_for_modes(self, nuts: Nuts) -> None:
+        """This also places the chains, and gives the first metric."""
+        search = self.mode_search = ModeSearch(self.sampler, self.starter, self.labels)
+        if not search.modes:
+            variances = np.clip(search.best.variances, MIN_VARIANCE, 1 / MIN_VARIANCE)
+            nuts.set_metric(np.sqrt(variances))
             return
-        if careful and self.nuts.careful and self.stepped and self.nuts.may_slice:
-            self.cliffs = True  # smaller steps have not helped, and slices can cross them
-            self.nuts.add_slices()
-        elif careful:
-            self.nuts.take_more_care()
-        if self.leans_on_jumps:
-            self._lean_on_nuts(self.nuts)
-        self.may_jump = False
-        self._tune(self.nuts, sweeps)
+        nuts.fit_mode(search.modes[0])
+        nuts.allow_for([mode.scale for mode in weighty(search.modes, MAX_LOG_MASS_GAP)])
+        if len(search.modes) > MAX_MODES_WITHOUT_HOPS and search.is_product:
+            modes = search.modes[:MAX_MODES]
+            self._add_hops([region_of_mode(self.sampler, mode) for mode in modes])
 
-    def _lean_on_nuts(self, nuts: Nuts) -> None:
-        """Jumps stay only if there are modes for them to cross between."""
-        assert self.jumps is not None
-        self.leans_on_jumps, nuts.move.period = False, 1
-        told = self.steps["jump"]
-        assert isinstance(told, steps.IndependenceMetropolis)
-        self.steps["jump"] = steps.JumpsBetweenModes(self.names, told.acceptance, told.modes)
-        if len(self.modes) < 2:
-            self.sampler.block_moves.remove(self.jumps.move)
-            self.jumps = None
-            del self.steps["jump"]
+    def _tune(self, sweeps: int | None) -> None:
+        if self.nuts is None:
+            self._tune_single_sites(sweeps)
+            return
+        known_modes = max(len(self.modes), len(self.regions))
+        draws = Adaptation(self.nuts, known_modes).run(sweeps, self._rescue_stuck_chains)
+        if self._jump_choice and not self.modes:
+            self._jump_choice.try_draws(draws)
 
-    def align(self) -> None:
-        """Put every chain in the same labelling, if labels are exchangeable."""
-        for chain in self.sampler.chains if self.labels and self.labels.exchangeable else ():
-            assert self.labels is not None
-            self.labels.aligned(chain)
-
-    @contextmanager
-    def scouting(self) -> Iterator[None]:
-        """The chains may be sent anywhere, and are back afterwards with their steps as they were.
-
-        Scouts have a NUTS of their own, whose step each adapts to wherever it is.
-        """
-        sampler, usual = self.sampler, list(self.sampler.block_moves)
-        saved = [chain.state[sampler.lasting] for chain in sampler.chains]
-        counters = list(self.plan.bound.builder.checks)  # what scouts meet says nothing of the run
-        tallies = [chain.state[counters] for chain in sampler.chains]
-        if self.nuts:
-            self._scouts = self.nuts.twin(DEEPEST_OF_SCOUTS)
-            sampler.block_moves.remove(self.nuts.move)
-        try:
-            yield
-        finally:
-            sampler.block_moves = usual
-            for chain, state, tally in zip(sampler.chains, saved, tallies):
-                chain.state[sampler.lasting], chain.state[counters] = state, tally
-
-    @contextmanager
-    def locally(self) -> Iterator[None]:
-        """Without jumps and hops, which would fetch a scout home before it had settled."""
-        sampler = self.sampler
-        usual = sampler.block_moves, sampler.hops
-        jumps = self.jumps.move if self.jumps else None
-        sampler.block_moves = [move for move in sampler.block_moves if move is not jumps]
-        sampler.hops = []
-        try:
-            yield
-        finally:
-            sampler.block_moves, sampler.hops = usual
-
-    def set_out(self) -> None:
-        """Ready the steps for scouts in new places."""
-        if self.nuts and self._scouts:
-            self._scouts.restart(self.nuts.step)
-
-    @contextmanager
-    def elsewhere(
-        self, scale: np.ndarray, between: Callable[[], None]
-    ) -> Iterator[Callable[[int], None]]:
-        """Local steps only, and a function that tunes them to where the chains are now. `between`
-        is called now and then."""
-        sampler = self.sampler
-        usual = sampler.block_moves, sampler.hops
-        sampler.block_moves, sampler.hops = [], []
-        nuts = Nuts(sampler) if self.nuts else None
-
-        def retune(sweeps: int) -> None:
-            if nuts:
-                tune(nuts, sweeps, 0, between, recentre=False)
-
-        try:
-            if nuts:
-                nuts.deepest = DEEPEST_ELSEWHERE
-                nuts.set_metric(np.maximum(scale, 1e-150))
-            yield retune
-        finally:
-            sampler.block_moves, sampler.hops = usual
-
-    def weigh(self, regions: Sequence[Region]) -> None:
-        """Start again with the chains spread over regions, and moves that hop between them."""
-        sampler, best = self.sampler, heaviest(regions)
-        heavy = [region for region in regions if not region.is_negligible_beside(best)]
-        heavy.sort(key=lambda region: -region.log_mass_over(best))
-        for chain, region in zip(sampler.chains, itertools.cycle(heavy)):
-            chain.state[sampler.position.cells] = region.points[
-                chain.rng.integers(len(region.points))
-            ]
-        regions = [region for region in regions if region in heavy or region.piecemeal]
-        if len(regions) > 1:
-            self._hop_between(regions)
-        elif self.survey:  # the chains had all been in the wrong place
-            self.survey.forget()
-        self.again(SWEEPS_BETWEEN_REGIONS if len(regions) > 1 else 400, careful=False)
-
-    def _hop_between(self, regions: Sequence[Region]) -> None:
-        sampler, self.regions = self.sampler, list(regions)
-        sampler.hops = hops_between(sampler, regions)
-        if self.nuts:
-            self.nuts.move.period = 1
-            self.nuts.allow_for([region.scale[: sampler.size] for region in regions])
-        self.steps["hop"] = steps.HopsBetweenRegions(self.names_apart(regions), len(regions))
-
-    def names_apart(self, regions: Sequence[Region]) -> tuple[str, ...]:
-        """The variables in which regions differ."""
-        sampler = self.sampler
-        cells = sampler.cells.mask([sampler.position.cells[differing(regions)]])
-        for transform in self.plan.block:
-            cells[transform.random.target] = cells[transform.coordinates].any()
-        return self.plan.bound.names_of(cells)
-
-    def _around(self, mode: Mode) -> Region:
-        """Draws of a mode's Gaussian, to propose from."""
-        sampler, rng = self.sampler, self.sampler.chains[0].rng
-        z = rng.standard_normal((DRAWS_OF_A_MODE, sampler.size))
-        points, heights = mode.centre + z @ mode.factor.T, mode.value - np.square(z).sum(1) / 2
-        return Region(points, sampler.position.discrete, heights, piecemeal=True)
-
-    def _survey(self, nuts: Nuts) -> None:
-        self.survey = survey = ModeSearch(self.sampler, self.starter, self.labels)
-        if survey.modes:
-            nuts.fit_mode(survey.modes[0])
-            nuts.allow_for([mode.scale for mode in weighty(survey.modes, NEGLIGIBLE)])
-            if len(survey.modes) > FEW_MODES and survey.is_product:
-                self._hop_between([self._around(mode) for mode in survey.modes[:MAX_MODES]])
-        else:
-            nuts.set_metric(np.sqrt(np.clip(survey.best.variances, 1e-20, 1e20)))
-
-    def _pilot(self) -> None:
-        """Without a survey, a chain over labels keeps the best of a few short runs."""
-        sampler, labels, chains = self.sampler, self.labels, self.sampler.chains
-        rounds = 3 if self.plan.labelling and sampler.settings.init is None else 0
-        heights, states = [-math.inf] * len(chains), [chain.state for chain in chains]
-        self._guess_metric()
-        for attempt in range(rounds):
-            if attempt:
-                self.starter.start_all()
-                self._guess_metric()
-            sampler.run(25, NO_CELLS, adapting=True, stage="finding starts")
-            for number, chain in enumerate(chains):
-                if labels and not labels.exchangeable and labels.count <= 8:
-                    labels.improve(chain)
-                if (height := sampler.density(chain)) > heights[number]:
-                    heights[number], states[number] = height, chain.state.copy()
-        for chain, state in zip(chains, states):
-            chain.state[:] = state
-
-    def _guess_metric(self) -> None:
-        sampler = self.sampler
-        if self.nuts:
-            peaks = [
-                optimise(sampler.gradient, c, sampler.first, sampler.size, 8)
-                for c in sampler.chains
-            ]
-            variances = np.median([peak.variances for peak in peaks], 0)
-            self.nuts.set_metric(np.sqrt(np.clip(variances, 1e-20, 1)))
-            self.nuts.restart(0.3, deepest=5)
-
-    def _settle_in(self, sweeps: int) -> None:
+    def _tune_single_sites(self, sweeps: int | None) -> None:
+        if sweeps is None:
+            sweeps = METROPOLIS_SWEEPS if self.plan.update is Update.METROPOLIS else GIBBS_SWEEPS
         for half in (sweeps // 2, sweeps - sweeps // 2):
-            self._recall_strays()
+            self._rescue_stuck_chains()
             self.sampler.run(half, NO_CELLS, adapting=True, stage="warm-up")
 
-    def _recall_strays(self) -> None:
-        """Move a chain whose density is lower than any difference in volume could make up for."""
-        sampler, plan = self.sampler, self.plan
-        if sampler.sweeps < 40 or not plan.labelling or len(self.modes) > 1 or self.regions:
-            return
-        values = [sampler.density(chain) for chain in sampler.chains]
-        moved = plan.reduced.randoms if plan.collapsed else plan.full.randoms
-        noise = math.sqrt(sum(random.count for random in moved if random.discrete))
-        leader = sampler.chains[int(np.argmax(values))]
-        for chain, value in zip(sampler.chains, values):
-            if value < max(values) - 30 - len(sampler.state_cells) / 2 - 6 * noise:
-                chain.state[:] = leader.state
+    def _rescue_stuck_chains(self) -> None:
+        """Only in a mixture, and only if the chains are not meant to be in different places."""
+        if self.labels and len(self.modes) < 2 and not self.regions:
+            rescue_stuck_chains(self.sampler)
 
-    def _tune(self, nuts: Nuts, sweeps: int | None) -> None:
-        size, places = self.sampler.size, max(len(self.modes), len(self.regions))
-        points = tune(nuts, sweeps, places, self._recall_strays)
-        if nuts.slices:
-            self.steps["slice"] = steps.SlicedToo(self.names)
-        hopeful = self.may_jump and not self.modes and size <= 30 and len(points) > 10 * size
-        if hopeful and (fitted := gaussian_of(points)) is not None:
-            self._try_jumps(nuts, [fitted], tuned=True)
+    def align_chains(self) -> None:
+        """Put every chain in the same labelling, if labels are exchangeable."""
+        if self.labels and self.labels.exchangeable:
+            for chain in self.sampler.chains:
+                self.labels.aligned(chain)
 
-    def _try_jumps(self, nuts: Nuts, modes: list[Mode], tuned: bool) -> bool:
-        """Adopt jumps if a trial shows that they pay. True if they take the place of NUTS."""
-        sampler = self.sampler
-        jumps, rate = best_jumps(sampler, nuts.points, modes)
-        much_cheaper = tuned and jumps.work < 0.3 * rate * nuts.move.work
-        enough = self.may_jump and rate > (0.35 if much_cheaper else GOOD_ACCEPTANCE)
-        if not enough and len(modes) == 1:
-            return False
-        jumps.repeat_for(rate)
-        self.jumps = jumps
-        sampler.block_moves.insert(0, jumps.move)
-        if enough:
-            self.steps["jump"] = steps.IndependenceMetropolis(
-                self.names, rate, len(modes), NUTS_PERIOD
-            )
+    # After a failed run
+
+    def retune(self, sweeps: int = RETUNING_SWEEPS) -> None:
+        """Tune afresh, with NUTS back in its place."""
+        if self._jump_choice:
+            self._jump_choice.restore_nuts(len(self.modes))
+        self._tune(sweeps)
+
+    def retune_against_divergences(self) -> None:
+        nuts = self.nuts
+        assert nuts is not None
+        if nuts.has_diverged and self.is_discontinuous and nuts.may_slice:
+            # Smaller steps have not helped, and slices can cross a discontinuity.
+            self.excuses_divergences = True
+            nuts.add_slices()
         else:
-            self.steps["jump"] = steps.JumpsBetweenModes(self.names, rate, len(modes))
-        if enough and not tuned:
-            nuts.restart(0.7 * sampler.size**-0.25)
-            if jumps.work < CHEAP:  # otherwise the mode's curvature has set the step well enough
-                sampler.run(20, NO_CELLS, adapting=True)
-                nuts.settle()
-        self.leans_on_jumps, nuts.move.period = enough, NUTS_PERIOD if enough else 1
-        return enough
+            nuts.raise_target_accept()
+        self.retune()
+
+    def retune_in(self, regions: Sequence[Region]) -> None:
+        """Spread the chains over the regions that hold mass, add hops between them, and tune."""
+        best = heaviest(regions)
+        heavy = [region for region in regions if not region.is_negligible_beside(best)]
+        heavy.sort(key=lambda region: -region.log_mass_over(best))
+        for chain, region in zip(self.sampler.chains, itertools.cycle(heavy)):
+            chain.state[self.sampler.position.cells] = region.random_point(chain.rng)
+
+        kept = [region for region in regions if region in heavy or region.cellwise]
+        if len(kept) > 1:
+            self._add_hops(kept)
+            self.retune(RETUNING_SWEEPS_WITH_HOPS)
+            return
+        if self.mode_search:  # the chains had all been in the wrong place
+            self.mode_search.forget()
+        self.retune()
+
+    def _add_hops(self, regions: Sequence[Region]) -> None:
+        self.regions = list(regions)
+        self.sampler.hops = hops_between(self.sampler, regions)
+        if self.nuts:
+            self.nuts.move.period = 1
+            self.nuts.allow_for([region.scale[: self.sampler.size] for region in regions])

@@ -98,8 +98,8 @@ UNSUMMED = ("sum_out",)
 
 # The model, the method, the rules that are off, and the routine or the plan's words for the step.
 STEPS = {
-    "NUTS": (SKEWED, "nuts", (), nuts.nuts),
-    "NUTS through transforms": (SHAPED, "nuts", (), nuts.nuts),
+    "NUTS": (SKEWED, "nuts", (), nuts.nuts_step),
+    "NUTS through transforms": (SHAPED, "nuts", (), nuts.nuts_step),
     "NUTS, non-centred": (FUNNEL, "nuts", (), "non-centred"),
     "NUTS over a summed chain": (MARKOV, "nuts", (), "forward algorithm"),
     "NUTS over integrated states": (WALK, "nuts", (), "integrated out"),

@@ -1,0 +1,84 @@
+"""Whether a point lies where some draws fell, judged column by column and by their ellipsoid."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+RARE = 0.0025  # the share of the draws below which a place counts as not visited
+MOST_OF_A_PATH = 0.7  # the share of a chain's points that must be unlike the draws, for it to be
+MAX_RADIUS_RATIO = 1.5  # of a point's Mahalanobis distance to that of the farthest draw
+MIN_DRAWS_PER_COLUMN = 10  # for an ellipsoid
+MIN_VARIANCE = 1e-12  # of standardised draws along an axis; a simplex has a zero
+
+
+class Ellipsoid(NamedTuple):
+    whitening: np.ndarray
+    radius: float  # of the farthest draw, once whitened
+
+
+class Coverage:
+    def __init__(self, draws: np.ndarray) -> None:
+        self.draws = draws
+        self.ascending = np.sort(draws, 0)
+        self.median = self.ascending[len(draws) // 2]
+        # The shortest span of a quarter of the draws is within one mode, however many there are.
+        quarter = len(draws) // 4
+        self.width = (self.ascending[quarter:] - self.ascending[: len(draws) - quarter]).min(0)
+
+    def lacks(self, points: np.ndarray) -> np.ndarray:
+        """For each point and column, whether next to no draw is near. One more column says whether
+        the point lies far outside the draws' ellipsoid."""
+        count, size = self.draws.shape
+        lacking = np.zeros((len(points), size + 1), bool)
+        lower_quartile, upper_quartile = self.ascending[[count // 4, -1 - count // 4]]
+        are_central = ((lower_quartile <= points) & (points <= upper_quartile)).all(0)
+        in_doubt = np.flatnonzero(~(are_central & self._has_no_central_gap))
+        lacking[:, in_doubt] = self._neighbours(points, in_doubt) < RARE * count
+        if self._ellipsoid is not None:
+            with np.errstate(all="ignore"):
+                whitened = (points - self.draws.mean(0)) @ self._ellipsoid.whitening
+                radii = np.linalg.norm(whitened, axis=1)
+            lacking[:, -1] = radii > MAX_RADIUS_RATIO * self._ellipsoid.radius
+        return lacking
+
+    def covers_path(self, path: np.ndarray) -> bool:
+        """Whether there is no way in which most of a chain's points are unlike the draws."""
+        return not (self.lacks(path).mean(0) > MOST_OF_A_PATH).any()
+
+    @np.errstate(invalid="ignore")  # a chain may have run off to infinity
+    def _neighbours(self, points: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """How many draws are near each point, in each of these columns. The reach grows with
+        distance, so that a heavy tail is not taken for gaps."""
+        x = points[:, columns]
+        reach = np.maximum(self.width[columns] / 2, abs(x - self.median[columns]) / 4)
+        counts = np.empty(x.shape)
+        for k, ascending in enumerate(np.ascontiguousarray(self.ascending[:, columns].T)):
+            first = ascending.searchsorted(x[:, k] - reach[:, k])
+            last = ascending.searchsorted(x[:, k] + reach[:, k], "right")
+            counts[:, k] = last - first
+        return counts
+
+    @cached_property
+    def _has_no_central_gap(self) -> np.ndarray:
+        """For each column, whether every value between its quartiles has neighbours enough. That
+        saves counting them."""
+        count = len(self.draws)
+        middle = self.ascending[count // 4 : count - count // 4]
+        enough = math.ceil(RARE * count)
+        return (middle[enough:] - middle[: len(middle) - enough] <= self.width / 2).all(0)
+
+    @cached_property
+    def _ellipsoid(self) -> Ellipsoid | None:
+        count, size = self.draws.shape
+        scale = np.where(self.ascending[-1] > self.ascending[0], self.draws.std(0), 1)
+        if not 1 < size <= count // MIN_DRAWS_PER_COLUMN or not np.isfinite(scale).all():
+            return None
+        standard = (self.draws - self.draws.mean(0)) / scale
+        variances, axes = np.linalg.eigh(standard.T @ standard / count)
+        whitening = axes / np.sqrt(np.maximum(variances, MIN_VARIANCE))
+        radius = float(np.linalg.norm(standard @ whitening, axis=1).max())
+        return Ellipsoid(whitening / scale[:, None], radius)

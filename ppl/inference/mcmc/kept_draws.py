@@ -1,0 +1,154 @@
+"""The draws that a run has kept so far, thinned as they outgrow their room."""
+
+from __future__ import annotations
+
+import math
+import time
+
+import numpy as np
+
+from ppl.inference.answer import Answer, Draws
+from ppl.inference.generated_quantities import (
+    MAX_BYTES,
+    USUAL_BYTES,
+    bytes_per_draw,
+    checked_report,
+)
+from ppl.inference.mcmc.compiled_plan import STATS
+from ppl.inference.mcmc.relabel import LabelSwitching
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.mcmc.verdict import Verdict, judge
+
+FIRST_DRAWS = 1000  # of a chain
+FIRST_DRAWS_IF_COSTLY = 250
+COSTLY_SWEEP = 2e6  # work
+MAX_STORED = 8000  # draws of a chain; a longer run is thinned
+MIN_STORED = 10  # however large a draw is
+HURRIED_BYTES = USUAL_BYTES // 20  # of what is reported after an interruption
+# The search for missed mass compares its probes with a trace of each chain's positions.
+MAX_TRACE = 250
+MIN_TRACE = 25
+MAX_TRACE_BYTES = 50_000_000
+EARLIER_POINTS = 8  # that are remembered of each chain's older traces
+
+
+class KeptDraws:
+    def __init__(self, sampler: Sampler, labels: LabelSwitching | None) -> None:
+        self.sampler = sampler
+        self.settings = sampler.settings
+        self._labels = labels if labels and labels.exchangeable else None
+        self._stat_names = STATS if sampler.by_gradient else ()
+        self._cells = np.concatenate([sampler.state_cells, sampler.stats[: len(self._stat_names)]])
+        self._values = np.empty((self.settings.chains, 0, len(self._cells)))
+        self.thin = self.settings.thin
+        self.trace = np.empty((self.settings.chains, 0, 0))  # over the latest stretch of the run
+        self.earlier_points: list[np.ndarray] = []  # a few from each stretch before it
+
+    @property
+    def count(self) -> int:
+        """Of each chain."""
+        return self._values.shape[1]
+
+    @property
+    def states(self) -> np.ndarray:
+        """(chain, draw, cell), of the sampler's `state_cells`."""
+        return self._values[..., : len(self.sampler.state_cells)]
+
+    @property
+    def stats(self) -> dict[str, np.ndarray]:
+        """Those of NUTS, if it runs."""
+        first = len(self.sampler.state_cells)
+        return {name: self._values[..., first + k] for k, name in enumerate(self._stat_names)}
+
+    @property
+    def work(self) -> float:
+        """What these draws took."""
+        return self.sampler.sweep_work * self.thin * math.prod(self._values.shape[:2])
+
+    @property
+    def _room(self) -> int:
+        """How many draws of a chain may be stored: in the usual memory, or if that is too few to
+        pass the checks, in up to half of the most."""
+        draw_bytes = 8 * self.settings.chains * max(1, len(self._cells))
+        needed = min(FIRST_DRAWS_IF_COSTLY, MAX_BYTES // (2 * draw_bytes))
+        return min(MAX_STORED, max(USUAL_BYTES // draw_bytes, needed, MIN_STORED))
+
+    def discard(self) -> None:
+        self._values = self._values[:, :0]
+
+    def restart(self) -> int:
+        """Discard the draws and their thinning, and return how many to take first."""
+        self.discard()
+        self.thin = self.settings.thin
+        if self.settings.draws:
+            return self.settings.draws
+        count = FIRST_DRAWS if self.sampler.sweep_work < COSTLY_SWEEP else FIRST_DRAWS_IF_COSTLY
+        self.thin *= math.ceil(count / self._room)
+        return min(count, self._room)
+
+    def make_room(self, more: int) -> int:
+        """Thin by two if `more` draws would not fit. Returns how many then span the same sweeps."""
+        if self.count + more <= self._room:
+            return more
+        self._values = self._values[:, ::2]
+        self.thin *= 2
+        return more // 2
+
+    def extend(self, count: int) -> None:
+        """Run the chains for more draws. If that is interrupted, those so far are kept."""
+        sampler = self.sampler
+        if self.trace.size:
+            some = self.trace[:, :: 1 + self.trace.shape[1] // EARLIER_POINTS]
+            self.earlier_points += list(np.concatenate(some))
+        sweeps = count * self.thin
+        point_bytes = 8 * self.settings.chains * len(sampler.position.cells)
+        trace_length = min(MAX_TRACE, max(MIN_TRACE, MAX_TRACE_BYTES // max(point_bytes, 1)))
+        cells = self._cells
+        if (
+            self._labels
+        ):  # the pass over the draws reads their parameters, even those integrated out
+            cells = np.append(cells, np.setdiff1d(self._labels.labelling.members, cells))
+
+        sampler.drawn = None
+        try:
+            with sampler.tracing(sweeps, math.ceil(sweeps / trace_length)) as self.trace:
+                sampler.run(count, cells, adapting=False, thin=self.thin, stage="sampling")
+        finally:
+            self._keep_drawn(cells)
+
+    def _keep_drawn(self, cells: np.ndarray) -> None:
+        drawn, self.sampler.drawn = self.sampler.drawn, None
+        if drawn is None:
+            return
+        if self._labels:
+            self._labels.relabel(drawn, cells)
+        drawn = drawn[..., : len(self._cells)]
+        self._values = np.concatenate([self._values, drawn], 1) if self.count else drawn
+
+    def assess(self, answer: Answer, hurried: bool = False) -> Verdict:
+        """Complete the answer from as many of the draws as there is room to report, and judge
+        them all."""
+        bound = self.sampler.plan.bound
+        chains = self.settings.chains
+        room = MAX_BYTES if self.settings.draws else USUAL_BYTES
+        if hurried:
+            room = HURRIED_BYTES
+        every = 1 + bytes_per_draw(bound) * chains * self.count // room
+
+        draws = Draws(self.sampler.state_cells, self.states, self.sampler.redraws)
+        answer.draws = draws.every(every)
+        answer.reported, answer.undefined = checked_report(bound, answer.draws, self.settings)
+        stats = {name: values[:, ::every] for name, values in self.stats.items()}
+        if stats:
+            stats["diverging"] = stats["diverging"] > 0
+            answer.details["divergences"] = int(stats["diverging"].sum())
+        answer.sampler_stats = stats
+        answer.details.pop("draws_checked_but_not_kept", None)  # of an earlier, longer attempt
+        if every > 1:
+            dropped = chains * (self.count - answer.draws.values.shape[1])
+            answer.details["draws_checked_but_not_kept"] = dropped
+
+        start = time.perf_counter()
+        verdict = judge(bound, draws, answer.reported if every == 1 else {})
+        answer.summary_seconds = time.perf_counter() - start
+        return verdict

@@ -1,0 +1,114 @@
+"""What a run does next, as a function of its state and of the checks of its draws."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ppl.inference.mcmc.regions import Region
+from ppl.inference.mcmc.run_checks import RunChecks
+
+MAX_RETUNES = 3  # for each set of regions
+MAX_REGION_RESTARTS = 3
+RHAT_OF_SEPARATE_CHAINS = 1.5  # that never meet
+RHAT_OF_POOR_TUNING = 1.06
+
+
+@dataclass(frozen=True)
+class RunState:
+    """After a stretch of sampling."""
+
+    retunes: int = 0  # since the regions last changed
+    region_restarts: int = 0
+    has_doubled: bool = False  # are there more draws than the first stretch took?
+    can_double: bool = True  # within the budget
+    has_fixed_length: bool = False  # by `draws`
+    may_warm_up: bool = True  # not with `warmup=0`
+    jumps_replace_nuts: bool = False
+    has_hops: bool = False
+
+    @property
+    def may_retune(self) -> bool:
+        return self.may_warm_up and self.can_double and self.retunes < MAX_RETUNES
+
+    @property
+    def may_restore_nuts(self) -> bool:
+        return self.may_retune and self.jumps_replace_nuts
+
+    @property
+    def may_add_regions(self) -> bool:
+        return self.may_warm_up and self.region_restarts < MAX_REGION_RESTARTS
+
+
+class RunAction(Enum):
+    STOP = auto()
+    DOUBLE = auto()  # keep the draws, and take as many again
+    # The others discard the draws, and warm up again.
+    SHRINK_STEPS = auto()
+    RESTORE_NUTS = auto()  # in the place of jumps
+    RETUNE_AND_DOUBLE = auto()
+    ADD_REGIONS = auto()
+
+
+@dataclass(frozen=True)
+class RunDecision:
+    action: RunAction
+    faults: Sequence[str] = ()  # with which to stop; none if the answer counts
+    regions: Sequence[Region] = ()  # to begin again in
+
+
+def decide(state: RunState, checks: RunChecks) -> RunDecision:
+    if state.may_retune and checks.step_size_faults:
+        return RunDecision(RunAction.SHRINK_STEPS)
+    if state.may_restore_nuts and checks.jumps_miss_a_tail:
+        return RunDecision(RunAction.RESTORE_NUTS)
+
+    verdict = checks.verdict
+    if checks.improper_faults:  # nothing can mend that
+        return _stop([*checks.improper_faults, *verdict.faults, *checks.step_size_faults])
+    if verdict.faults:
+        return _about_separated_regions(state, checks) or _after_failing(state, checks)
+    if faults := checks.step_size_faults or checks.frozen_faults:
+        return _stop(faults)
+    return _after_passing(state, checks)
+
+
+def _stop(faults: Sequence[str]) -> RunDecision:
+    return RunDecision(RunAction.STOP, faults=faults)
+
+
+def _about_separated_regions(state: RunState, checks: RunChecks) -> RunDecision | None:
+    """For draws that fail, if separated regions are the cause."""
+    are_separate = checks.verdict.worst_rhat > RHAT_OF_SEPARATE_CHAINS
+    if are_separate and state.has_hops and state.has_doubled:  # the hops do not work
+        return _stop([checks.unweighed_fault(), *checks.verdict.faults])
+    if not (state.may_add_regions and state.can_double):
+        return None
+    if are_separate and checks.regions_of_chains:
+        return RunDecision(RunAction.ADD_REGIONS, regions=checks.regions_of_chains)
+    if state.has_doubled and not state.has_hops and checks.regions_seldom_crossed:
+        return RunDecision(RunAction.ADD_REGIONS, regions=checks.regions_seldom_crossed)
+    return None
+
+
+def _after_failing(state: RunState, checks: RunChecks) -> RunDecision:
+    if state.has_fixed_length or not state.can_double:
+        return _stop([*checks.verdict.faults, *checks.step_size_faults])
+    if state.may_restore_nuts and state.has_doubled:  # jumps stick in a tail
+        return RunDecision(RunAction.RESTORE_NUTS)
+    if state.may_retune and checks.verdict.worst_rhat > RHAT_OF_POOR_TUNING:
+        return RunDecision(RunAction.RETUNE_AND_DOUBLE)
+    return RunDecision(RunAction.DOUBLE)
+
+
+def _after_passing(state: RunState, checks: RunChecks) -> RunDecision:
+    """Chains that agree may all have missed a region."""
+    regions = checks.regions_with_missed
+    is_isolated = any(region.isolated for region in regions)
+    # A region that chains leave by themselves is a tail. It gets hops once, as a help.
+    if not regions or (not is_isolated and state.region_restarts > 0):
+        return _stop(checks.unfound_mode_faults)
+    if state.may_add_regions:
+        return RunDecision(RunAction.ADD_REGIONS, regions=regions)
+    return _stop([checks.unweighed_fault(regions)] if is_isolated else checks.unfound_mode_faults)
