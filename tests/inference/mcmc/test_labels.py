@@ -79,3 +79,35 @@ def test_a_sort_that_is_only_reported_moves_nothing():
     assert not is_relabelled(posterior)
     assert_means(posterior, {"x[1]": 0, "x[3]": 0})
     assert np.all(np.diff(posterior["ranked"]) >= 0)
+
+
+LABELLED = {
+    "mixture": "w ~ Dirichlet([2, 2])\ny ~ Mixture(w, [Normal(mu[1], 1), Normal(mu[2], 1)])",
+    "labels": "w ~ Dirichlet([2, 2])\nz[1..N] ~ Categorical(w)\ny ~ Normal(mu[z], 1)",
+    "coins": "w ~ Beta(2, 2)\nz[1..N] ~ Bernoulli(w)\ny ~ Normal(mu[z + 1], 1)",
+    "chain": (
+        "for k in 1..2: A[k] ~ Dirichlet([1, 1])\nz[1] ~ Categorical([0.5, 0.5])\n"
+        "for t in 2..N: z[t] ~ Categorical(A[z[t - 1]])\ny ~ Normal(mu[z], 1)"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LABELLED)
+def test_exchangeable_labels_are_summarised_apart(name):
+    y = np.random.default_rng(0).normal(np.repeat([-6, 6], [20, 40]))
+    model = ppl.parse("data y[N]\nmu[1..2] ~ Normal(0, 10)\n" + LABELLED[name])
+    posterior = model.infer({"y": y}, seed=1)
+    assert posterior.converged, posterior.warnings
+    means = posterior.mean("mu")
+    assert np.sort(means) == pytest.approx([y[:20].mean(), y[20:].mean()], abs=0.06)
+    if name == "labels":
+        assert posterior.mean("w")[means.argmin()] == pytest.approx(22 / 64, abs=0.02)
+        assert posterior.mean("z")[0] == pytest.approx(means.argmin() + 1, abs=0.01)
+
+
+@pytest.mark.parametrize("off", [["sum_out", "conjugate"], ["sum_out", "integrate"]])
+def test_sampled_labels_follow_their_parameters(off):
+    """Even when the means are integrated out, and so are no part of a kept draw."""
+    posterior = ppl.parse(Y + EXCHANGEABLE["labels"]).infer(seed=1, off=["exact", *off])
+    assert is_relabelled(posterior)
+    assert_means(posterior, {"mu[1]": -10.3 / (5 + 0.25 / 9), "z[1]": 1, "z[12]": 2})
