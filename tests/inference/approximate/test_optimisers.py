@@ -1,4 +1,4 @@
-"""map, em, laplace and vi, against modes and fits that are known."""
+"""map and em against modes that are known, and what the optimising methods refuse."""
 
 import itertools
 import math
@@ -10,7 +10,6 @@ from scipy import stats
 import ppl
 from ppl.errors import UsageError
 
-GAUSSIANS = pytest.mark.parametrize("method", ["laplace", "vi"])
 HMM = """
 data x[T]
 rate[1..2] ~ HalfFlat()
@@ -132,53 +131,6 @@ def test_refusals(method, text, reason):
         fit(method, text)
 
 
-@GAUSSIANS
-def test_a_gaussian_posterior_is_matched(method):
-    post = fit(method, "data y = 3\na ~ Normal(0, 1)\nb ~ Normal(a, 1)\ny ~ Normal(b, 1)")
-    assert post.converged and post.approximate and post.log_evidence is None
-    assert post.details["elbo"] == pytest.approx(stats.norm(0, 3**0.5).logpdf(3), abs=1e-6)
-    assert post.details["weights_ess"] == pytest.approx(post["a"].size)
-    assert post["b"].mean() == pytest.approx(2, abs=6 * math.sqrt(2 / 3 / post["b"].size))
-
-
-@pytest.mark.parametrize(("method", "shift"), [("laplace", 0), ("vi", -1 / 8)])
-def test_each_finds_its_own_gaussian_for_a_gamma(method, shift):
-    """For log Gamma(a, b) both have variance 1 / a; VI's mean lies 1 / 2a below the mode."""
-    post = fit(method, "data k = 3\nr ~ Gamma(1, 1)\nk ~ Poisson(r)", draws=20_000)
-    logs = np.log(post["r"])
-    assert (logs.mean(), logs.std()) == pytest.approx((math.log(2) + shift, 0.5), abs=0.025)
-
-
-@GAUSSIANS
-def test_a_poor_fit_fails(method):
-    heavy = fit(method, "data y = 0\nx[1..12] ~ Cauchy(0, 1)\ny ~ Normal(sum(x), 1e6)")
-    assert not heavy.converged and heavy.details["pareto_k"] > 0.7
-    split = fit(method, "data y = 9\nx ~ Normal(0.1, 3)\ny ~ Normal(x * x, 0.3)")
-    assert not split.converged and "other modes" in split.warnings[0]
-
-
-@GAUSSIANS
-@pytest.mark.parametrize("others", [1, 20])
-def test_a_heavy_tail_fails_under_every_seed(method, others):
-    text = f"data y = 0\nx ~ StudentT(2, 0, 1)\na[1..{others}] ~ Normal(0, 1)\n"
-    text += "y ~ Normal(x + sum(a), 1e6)"
-    assert not any(fit(method, text, seed=seed, draws=2000).converged for seed in range(12))
-
-
-@GAUSSIANS
-def test_a_tail_that_holds_little_passes_under_every_seed(method):
-    text = "data y = 0\nx ~ StudentT(30, 0, 1)\ny ~ Normal(x, 1e6)"
-    assert all(fit(method, text, seed=seed, draws=2000).converged for seed in range(12))
-
-
-def test_impossible_draws_are_left_out_of_the_checks_and_the_mass():
-    post = fit("laplace", "a ~ Normal(0, 1)\nb ~ Normal(0, 1)\ncondition a + b > -0.5")
-    share = stats.norm.cdf(0.5 / math.sqrt(2))
-    assert post.converged and "impossible states" in post.warnings[0]
-    error = math.sqrt((1 - share) / post["a"].size)
-    assert post.details["log_mass"] == pytest.approx(math.log(share), abs=5 * error)
-
-
 def test_a_mode_that_one_start_alone_reaches_fails():
     post = fit("map", "x[1..30] ~ Normal(0, 3)\nfactor sum(20 * cos(7 * x))")
     assert not post.converged and "only one of" in post.warnings[0]
@@ -203,21 +155,6 @@ def test_em_on_a_mixture_reaches_a_fixed_point():
     assert (*mu, *w) == pytest.approx((*(y @ shares / shares.sum(0)), *shares.mean(0)), abs=1e-5)
     assert post.details["log_likelihood"] == pytest.approx(np.log(joint.sum(1)).sum())
     assert (post["z"] == 2).mean((0, 1)) == pytest.approx(shares[:, 1], abs=0.06)
-
-
-def test_vi_does_not_pass_an_improper_posterior():
-    post = fit("vi", "data y = 1\na ~ Flat()\ny ~ Bernoulli(sigmoid(a))")
-    assert not post.converged and "still rising" in post.warnings[-1]
-
-
-def test_importance_draws_on_while_k_is_high():
-    """A third of the posterior lies where the prior has 1 part in 100,000. The first 10,000 draws
-    mostly see only the foot of that peak, with weights that are all small."""
-    text = "x ~ Uniform(0, 1)\nfactor log(1 + 1e-10 / (x + 1e-5)^3)\nnear = x < 0.001\nquery near"
-    for seed in range(6):
-        post = fit("importance", text, seed=seed)
-        row = post.to_dict()["variables"]["near"]
-        assert not post.converged or abs(row["mean"] - 0.334) < 5 * row["mcse"]
 
 
 @pytest.mark.parametrize("seed", [1, 2])

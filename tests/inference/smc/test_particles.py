@@ -160,3 +160,13 @@ y ~ Normal(x^2 / 20, 1)
     for t in range(2, 41):
         x.append(rng.normal(x[-1] / 2 + 25 * x[-1] / (1 + x[-1] ** 2) + 8 * math.cos(1.2 * t), 3))
     assert fit(text, {"y": rng.normal(np.square(x) / 20)}).converged
+
+
+def test_importance_draws_on_while_k_is_high():
+    """A third of the posterior lies where the prior has 1 part in 100,000. The first 10,000 draws
+    mostly see only the foot of that peak, with weights that are all small."""
+    text = "x ~ Uniform(0, 1)\nfactor log(1 + 1e-10 / (x + 1e-5)^3)\nnear = x < 0.001\nquery near"
+    for seed in range(6):
+        post = ppl.parse(text).infer(method="importance", seed=seed)
+        row = post.to_dict()["variables"]["near"]
+        assert not post.converged or abs(row["mean"] - 0.334) < 5 * row["mcse"]
