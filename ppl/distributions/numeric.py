@@ -229,6 +229,8 @@ class NumericInverseGamma(ExponentialFamilyLaw):
 
 @dataclass(frozen=True, eq=False)
 class NumericBeta(ExponentialFamilyLaw):
+    """With b = 0 it is 1 for certain, as is the only element of a Dirichlet of length one."""
+
     a: Values
     b: Values
     name = "Beta"
@@ -238,13 +240,13 @@ class NumericBeta(ExponentialFamilyLaw):
         return self.a / total, self.a * self.b / total**2 / (total + 1)
 
     def cdf(self, x: Values) -> Values:
-        return _special().betainc(self.a, self.b, np.clip(x, 0, 1))
+        return np.where(self.b > 0, _special().betainc(self.a, self.b, np.clip(x, 0, 1)), x >= 1)
 
     def quantile(self, level: Values) -> Values:
-        return _special().betaincinv(self.a, self.b, level)
+        return np.where(self.b > 0, _special().betaincinv(self.a, self.b, level), 1.0)
 
     def affine_parameters(self, shift: float, scale: float) -> tuple[float, ...] | None:
-        return (self.a, self.b) if shift == 0 and scale == 1 else None
+        return (self.a, self.b) if shift == 0 and scale == 1 and self.b > 0 else None
 
     def coefficients(self) -> tuple[Values, ...]:
         return self.a - 1, self.b - 1

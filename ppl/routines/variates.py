@@ -1,4 +1,7 @@
-"""The noise that kernels draw. A branch not taken may pass any parameters, so all are guarded."""
+"""The random variates that kernels draw, from NumPy's generators.
+
+A branch that is not taken may pass any parameters, so invalid ones give NaN.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +19,16 @@ from ppl.routines.abi import (
     stack_doubles,
 )
 
+MIN_UNIFORM = 2.0**-54  # half the generator's spacing
+MAX_COUNT = 1e18  # NumPy's counts are int64; past this, limiting laws are exact to rounding
+MAX_POISSON_P = 1e-9  # below this a binomial of so many trials is Poisson, and above it normal
+BINOMIAL_WORDS = 24  # enough for NumPy's binomial_t
+
 
 @routine
 def uniform(rng: int) -> float:
     """Strictly between 0 and 1."""
-    return max(random_standard_uniform(rng), 2.0**-54)
+    return max(random_standard_uniform(rng), MIN_UNIFORM)
 
 
 @routine
@@ -51,7 +59,7 @@ def von_mises(rng: int, mean: float, kappa: float) -> float:
 
 @routine
 def poisson(rng: int, rate: float) -> float:
-    if rate > 1e18:  # past int64; the normal limit is exact to a double's precision here
+    if rate > MAX_COUNT:
         return rate + sqrt(rate) * random_standard_normal(rng)
     return float(random_poisson(rng, rate)) if rate >= 0 else nan
 
@@ -60,9 +68,10 @@ def poisson(rng: int, rate: float) -> float:
 def binomial(rng: int, n: float, p: float) -> float:
     if not (0 <= n < inf and 0 <= p <= 1):
         return nan
-    if n > 1e18:  # past int64; one of the two limits is exact to a double's precision here
-        spread = sqrt(n * p * (1 - p))
-        return poisson(rng, n * p) if p < 1e-9 else n * p + spread * random_standard_normal(rng)
-    scratch = stack_doubles(24)  # NumPy's binomial_t, whose first word says "not yet set up"
-    scratch[0] = 0.0
+    if n > MAX_COUNT:
+        if p < MAX_POISSON_P:
+            return poisson(rng, n * p)
+        return n * p + sqrt(n * p * (1 - p)) * random_standard_normal(rng)
+    scratch = stack_doubles(BINOMIAL_WORDS)
+    scratch[0] = 0.0  # its first word says "not yet set up"
     return float(random_binomial(rng, p, int(n), scratch))

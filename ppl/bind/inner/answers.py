@@ -5,6 +5,7 @@ E[f | y] = sum_z p(z | y) E[f | z, y], and likewise for the distribution functio
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -24,8 +25,11 @@ from ppl.ir.maths import (
     absolute,
     clamp,
     exp,
+    log,
     logsumexp,
+    maximum,
     select,
+    shift_for,
     sigmoid,
     total,
     weigh,
@@ -34,15 +38,17 @@ from ppl.ir.statements import grouped
 from ppl.ir.walk import nodes
 
 MAX_JOINT_SETTINGS = 64  # past this, the expectation of a sum is taken term by term
+RANGE_ROUNDING = 1e-6  # relative; a mean further than this outside its range truly lies there
 NO_LAW = "posterior(...) takes a continuous or a whole-valued quantity"
 
 
 def _probabilities(logs: Sequence[Expr]) -> list[Expr]:
+    """From log weights. Two are given by their log odds, which `logit` and `log` can recover."""
     if len(logs) < 2:
         return [ONE]
     if len(logs) > 2:
         log_total = logsumexp(logs)
-        return [exp(log - log_total) for log in logs]
+        return [exp(log_weight - log_total) for log_weight in logs]
     odds = logs[1] - logs[0]
     if any(x.op == "gauss" for x in nodes([odds])):
         parts = sorted(terms(odds).items(), key=lambda part: part[0].op == "gauss")
@@ -51,27 +57,63 @@ def _probabilities(logs: Sequence[Expr]) -> list[Expr]:
 
 
 def _share(case: DiscreteCase, probability: Expr) -> Expr:
+    """probability * mean, where the mean of an impossible case may be NaN."""
     mean = case.posterior.expectation(case.subject)
     if mean.is_data and np.isfinite(mean.value).all():
         return probability * mean
     return weigh(probability, select(case.weight.is_zero, ZERO, mean))
 
 
-def expectation(solver: Solver, subject: Expr) -> Expr:
+def _is_event(cases: Sequence[DiscreteCase]) -> bool:
+    """Whether data say in which cases the subject holds, and those must be summed."""
+    outcomes = [case.subject for case in cases]
+    if not all(x.is_data and x.is_integer and x.low >= 0 and x.high <= 1 for x in outcomes):
+        return False
+    varies = any(x.varying for x in outcomes)
+    return len(set(outcomes)) > 1 and (len(cases) > 2 or varies)
+
+
+def _probability_of_event(cases: Sequence[DiscreteCase]) -> Expr:
+    """The cases for and against are summed apart, each on its own scale. So neither the
+    probability nor its complement is lost to rounding."""
+
+    def shift(side: Callable[[Expr], Expr]) -> Expr:
+        logs = (select(side(case.subject), case.weight.log, MINUS_INF) for case in cases)
+        return shift_for(functools.reduce(maximum, logs))
+
+    shift_true = shift(lambda holds: holds)
+    shift_false = shift(lambda holds: ~holds)
+    sum_true = sum_false = ZERO
+    for case in cases:
+        weight = exp(case.weight.log - select(case.subject, shift_true, shift_false))
+        sum_true += select(case.subject, weight, ZERO)
+        sum_false += select(case.subject, ZERO, weight)
+    return _probabilities([shift_false + log(sum_false), shift_true + log(sum_true)])[1]
+
+
+def _mixed_mean(cases: Sequence[DiscreteCase], alone: bool) -> Expr:
+    logs = [case.weight.log for case in cases]
+    # The elements of an array share one normaliser in a kernel, which events summed apart cannot.
+    if _is_event(cases) and (alone or all(log_weight.is_data for log_weight in logs)):
+        return _probability_of_event(cases)
+    return total(map(_share, cases, _probabilities(logs)))
+
+
+def expectation(solver: Solver, subject: Expr, alone: bool = True) -> Expr:
+    """`alone` is false for an element of an array, which is asked about with the others."""
     parts = {subject: ONE}
     if size_of(solver.scope([subject])) > MAX_JOINT_SETTINGS and not solver.is_entangled(subject):
         parts = terms(subject)
     result = ZERO
     for core, scale in parts.items():
-        cases = solver.cases(core)
-        probabilities = _probabilities([case.weight.log for case in cases])
-        result += weigh(scale, total(map(_share, cases, probabilities)))
+        result += weigh(scale, _mixed_mean(solver.cases(core), alone and len(parts) == 1))
     if not math.isfinite(subject.high - subject.low):
         return result
     # Rounding aside it lies in the subject's range; saying so spares its readers a check.
     clamped = clamp(result, subject.low, subject.high)
     if result.is_data:  # the range is that of doubles, and the mean of a log may lie beyond it
-        return select(absolute(result - clamped) > 1e-6 * (1 + absolute(clamped)), result, clamped)
+        is_outside = absolute(result - clamped) > RANGE_ROUNDING * (1 + absolute(clamped))
+        return select(is_outside, result, clamped)
     return clamped
 
 
@@ -90,8 +132,11 @@ class _Cases(Blend):
         self.absent = [weight.is_zero for weight in weights]
 
     def blend(self, formula: Callable[[Law], Expr]) -> Expr:
-        parts = zip(self.absent, self.log_weights, self.parts)
-        return logsumexp([select(no, MINUS_INF, log + formula(part)) for no, log, part in parts])
+        logs = [
+            select(absent, MINUS_INF, log_weight + formula(part))
+            for absent, log_weight, part in zip(self.absent, self.log_weights, self.parts)
+        ]
+        return logsumexp(logs)
 
 
 def law_of(solver: Solver, subject: Expr, site: Site) -> tuple[Law, Expr]:

@@ -20,8 +20,9 @@ from ppl.ir.walk import columns, containing, nodes, substitute
 
 TOLERANCE = 1e-9  # between two results, relative to E|f|
 REACH = 9.0  # of t, which is 4,000 widths from the mode
-ROUNDING = 36.0  # the |u| beyond which 1 + exp(-|u|) rounds to 1
-FIRST_STEPS = 128
+SATURATION = 36.0  # the |u| beyond which 1 + exp(-|u|) rounds to 1
+MIN_WEIGHT = 1e-300  # of a node, relative to the mode; less has underflowed
+MIN_STEPS = 128  # with fewer, two rules could agree by chance
 MAX_STEPS = 2**17
 MAX_POINTS = 2**19  # held at once
 # A step or a kink could hide between the nodes of both rules.
@@ -47,7 +48,7 @@ def quadrature(f: Expr, x: Expr, law: Law) -> Expr | None:
     count = max((len(column.value) for column in columns(roots)), default=1)
     means = np.full(count, np.nan)
     pending = np.arange(count)
-    steps = FIRST_STEPS
+    steps = MIN_STEPS
     while len(pending):
         if steps > MAX_STEPS:
             return None
@@ -79,7 +80,7 @@ def _trapezoid(
         return points.evaluate([expr])[0].reshape(values.shape)
 
     heights = at_nodes(f)
-    lost = (weights < 1e-300) | (~np.isfinite(heights) & (np.abs(values) > ROUNDING))
+    lost = (weights < MIN_WEIGHT) | (~np.isfinite(heights) & (np.abs(values) > SATURATION))
     areas = np.where(lost, 0.0, weights * heights)
 
     fine = areas.sum(1) / weights.sum(1)
@@ -121,10 +122,12 @@ def _nodes(law: Law, probes: Probes, z: np.ndarray) -> tuple[np.ndarray, np.ndar
         mode = np.log(a / b)
         u = mode + np.sqrt(1 / a + 1 / b) * z
         log_x = -np.logaddexp(0, -u)
-        log_rest = -np.logaddexp(0, u)
-        fall = a * (log_x + np.logaddexp(0, -mode)) + b * (log_rest + np.logaddexp(0, mode))
-        return u, fall
+        log_complement = -np.logaddexp(0, u)
+        from_a = a * (log_x + np.logaddexp(0, -mode))
+        from_b = b * (log_complement + np.logaddexp(0, mode))
+        return u, from_a + from_b
     # The density of the log is x^shape exp(-rate x).
     shape, rate = (probes.value(parameter)[:, None] for parameter in _gamma_parameters(law))
     step = z / np.sqrt(shape)
-    return (np.log(shape / rate) + step) * as_gamma(law)[1], shape * (step - np.expm1(step))
+    _, sign = as_gamma(law)
+    return sign * (np.log(shape / rate) + step), shape * (step - np.expm1(step))

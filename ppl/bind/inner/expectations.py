@@ -1,7 +1,7 @@
-"""Expectations over continuous unknowns, and the laws of linear functions of them.
+"""Expectations over one block of continuous unknowns: the Gaussians, or one conjugate variable.
 
-By the law of total expectation, E f = E[E[f | conjugate unknowns]]: first the Gaussians are
-averaged over, with the conjugate unknowns held fixed, and then each of those in turn.
+An expression is taken apart by linearity, and split into intervals at its comparisons, until what
+is left has a formula.
 """
 
 from __future__ import annotations
@@ -11,17 +11,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ppl.bind.inner.conjugate_quadrature import quadrature
-from ppl.bind.inner.inner_integrals import InnerIntegral
 from ppl.bind.inner.integrated_posteriors import (
     InnerConjugate,
     InnerGaussian,
     as_gamma,
-    has_moment,
     moment,
 )
 from ppl.bind.inner.unknowns import Unknown, Unsolved, among
 from ppl.distributions.combinators import Affine
-from ppl.distributions.continuous import Beta, LogNormal, Normal, StudentT
+from ppl.distributions.continuous import Beta, StudentT
 from ppl.distributions.law import Law, Site
 from ppl.ir.algebra import Linear, from_terms, linear_form, monomial, terms
 from ppl.ir.expr import Expr, make, rebuild, truth
@@ -42,7 +40,6 @@ from ppl.ir.maths import (
     total,
     weigh,
 )
-from ppl.ir.ops import TINY
 from ppl.ir.walk import containing, nodes, substitute
 
 MAX_COMPARISONS = 10  # in one product; each may double the number of intervals
@@ -108,30 +105,39 @@ class Average:
         return total(weigh(weight, self._of_core(core)) for core, weight in terms(expr).items())
 
     def _of_core(self, x: Expr) -> Expr:
+        """The expectation of an expression that is not a sum."""
         random = containing([x], self.means.__contains__)
         if x not in random:
             return x
         if x in self.means:
             return self.means[x]
-        a, b = x.args[0], x.args[-1]
-        if x.op in ("mul", "weigh") and a not in random:
-            return weigh(a, self.of(b))
-        if x.op in ("mul", "weigh", "div") and b not in random:
-            return make(x.op, self.of(a), b)
-        if x.op == "select" and a not in random:
-            return select(a, self.of(x.args[1]), self.of(b))
-        if x.op == "and" and not (a in random and b in random):
-            return weigh(self.of(truth(a)), self.of(truth(b)))
-        breaks = [y for y in random if y.op in _COMPARISONS or y.op in _KINKS]
-        if len(breaks) > MAX_COMPARISONS:
+        mean = self._by_linearity(x, random)
+        if mean is not None:
+            return mean
+        breakpoints = [y for y in random if y.op in _COMPARISONS or y.op in _KINKS]
+        if len(breakpoints) > MAX_COMPARISONS:
             raise self.unsolved(x)
-        if breaks:
+        if breakpoints:
             return self._piecewise(_without_kinks(x, random), Interval({}))
         if x.op in ("mul", "weigh"):
+            a, b = x.args
             first, second = (linear_form(factor, self.means.__contains__) for factor in (a, b))
             if first is not None and second is not None:
                 return self.of(a) * self.of(b) + self.covariance(first, second)
         return self.of_smooth(x)
+
+    def _by_linearity(self, x: Expr, random: set[Expr]) -> Expr | None:
+        """Take out a factor, divisor or condition that is free of the block, if x has one."""
+        first, last = x.args[0], x.args[-1]
+        if x.op in ("mul", "weigh") and first not in random:
+            return weigh(first, self.of(last))
+        if x.op in ("mul", "weigh", "div") and last not in random:
+            return make(x.op, self.of(first), last)
+        if x.op == "select" and first not in random:
+            return select(first, self.of(x.args[1]), self.of(last))
+        if x.op == "and" and not (first in random and last in random):
+            return weigh(self.of(truth(first)), self.of(truth(last)))
+        return None
 
     def _piecewise(self, expr: Expr, interval: Interval) -> Expr:
         """E[expr, on the interval]. The innermost comparison splits the interval in two.
@@ -147,28 +153,23 @@ class Average:
             return self._piecewise(substitute(expr, {test: outcome}), where)
 
         left, right = test.args
-        if all(side.op == "exp" or side not in random for side in test.args):
+        if all(side.op == "exp" or side not in random for side in test.args):  # as of a LogNormal
             left, right = (log(maximum(side, ZERO)) for side in test.args)
         parts = terms(left - right)
         slope = {core: weight for core, weight in parts.items() if self.is_random(core)}
-        rest = from_terms(part for part in parts.items() if part[0] not in slope)
+        offset = from_terms(part for part in parts.items() if part[0] not in slope)
         if not slope:
-            return given(make(test.op, rest, ZERO), interval)
+            return given(make(test.op, offset, ZERO), interval)
         gap = from_terms(slope.items())
         varies = self.varies(gap)
-        at_mean = make(test.op, self.of(gap) + rest, ZERO)
+        at_mean = make(test.op, self.of(gap) + offset, ZERO)
         if test.op == "eq":
             return given(~varies & at_mean, interval)
 
-        # The test is ratio * axis + rest < 0.
-        axis = interval.axis or slope
-        ratio = _ratio(slope, axis)
-        if ratio is None:
+        sides = _split(interval, slope, offset)
+        if sides is None:
             raise self.unsolved(gap)
-        threshold = -rest / ratio
-        below = Interval(axis, interval.low, minimum(interval.high, threshold))
-        above = Interval(axis, maximum(interval.low, threshold), interval.high)
-        passing, failing = (below, above) if ratio.low > 0 else (above, below)
+        passing, failing = sides
         mean = ZERO
         for outcome, side, holds in ((ONE, passing, at_mean), (ZERO, failing, ~at_mean)):
             if side.low.low <= side.high.high:
@@ -183,11 +184,25 @@ class Average:
         varies = self.varies(axis)
         low = interval.low
         high = maximum(interval.high, low)
-        chance = select(varies, self.probability(axis, low, high), interval.holds_at_mean)
+        probability = select(varies, self.probability(axis, low, high), interval.holds_at_mean)
         if not self.is_random(value):
-            return weigh(chance, value)
+            return weigh(probability, value)
         excess = select(varies, self.excess(value, axis, low, high), ZERO)
-        return weigh(chance, self.of(value)) + excess
+        return weigh(probability, self.of(value)) + excess
+
+
+def _split(
+    interval: Interval, slope: Mapping[Expr, Expr], offset: Expr
+) -> tuple[Interval, Interval] | None:
+    """The parts where slope + offset < 0 and where not, if the slope lies along the axis."""
+    axis = interval.axis or slope
+    ratio = _ratio(slope, axis)
+    if ratio is None:
+        return None
+    threshold = -offset / ratio
+    below = Interval(axis, interval.low, minimum(interval.high, threshold))
+    above = Interval(axis, maximum(interval.low, threshold), interval.high)
+    return (below, above) if ratio.low > 0 else (above, below)
 
 
 def _without_kinks(expr: Expr, random: set[Expr]) -> Expr:
@@ -251,13 +266,13 @@ class GaussianAverage(Average):
         return sign * (_ndtr(sign * stop) - _ndtr(sign * start))
 
     def excess(self, value: Expr, axis: Expr, low: Expr, high: Expr) -> Expr:
-        """By Stein's lemma it is cov(value, z) (phi(z_low) - phi(z_high)), for the standardised
-        axis z."""
+        """By Stein's lemma, cov(value, z) (phi(z_low) - phi(z_high)) for the standardised axis."""
         start, stop = (self._standardised(end, axis) for end in (low, high))
         slope = self.covariance(self.linear(value), self.linear(axis)) / sqrt(self.variance(axis))
         return slope * (_normal_density(start) - _normal_density(stop))
 
     def of_smooth(self, x: Expr) -> Expr:
+        """For y ~ Normal(m, var=v): E Phi(y) = Phi(m / sqrt(1 + v)), E exp(y) = exp(m + v / 2)."""
         if x.op == "exp" and x.args[0].op == "log_ndtr":
             x = _ndtr(*x.args[0].args)
         if x.op == "ndtr":
@@ -318,18 +333,19 @@ class ConjugateAverage(Average):
             return exp(law.log_above(low))
         if low.equals(-math.inf):
             return exp(law.log_below(high))
-        before = exp(law.log_below(low))
+        before = exp(law.log_below(low))  # subtract in the smaller tail, where less cancels
         from_above = exp(law.log_above(low)) - exp(law.log_above(high))
         return select(before < 0.5, exp(law.log_below(high)) - before, from_above)
 
     def of_smooth(self, x: Expr) -> Expr:
         unknown = self._only(x)
         law = self.block.laws[unknown]
-        if power := monomial(x, unknown):
-            return weigh(power[0], moment(law, power[1]))
-        if x.op == "ndtr" and (factor := self.factor_of(x.args[0], 0.5)) is not None:
-            # E Phi(c sqrt(y)) = P(z / sqrt(y) < c)
-            return exp(self.student(ZERO, ONE).log_cdf(factor))
+        if form := monomial(x, unknown):
+            factor, power = form
+            return weigh(factor, moment(law, power))
+        c = self.factor_of(x.args[0], 0.5) if x.op == "ndtr" else None
+        if c is not None:  # E Phi(c sqrt(y)) = P(z / sqrt(y) < c)
+            return exp(self.student(ZERO, ONE).log_cdf(c))
         mean = quadrature(x, unknown, law)
         if mean is None:
             raise self.unsolved(x)
@@ -349,98 +365,3 @@ class ConjugateAverage(Average):
         gamma, _ = as_gamma(next(iter(self.block.laws.values())))
         scale = sqrt(variance * gamma.rate / gamma.shape)
         return StudentT(self.site, 2 * gamma.shape, loc, scale)
-
-
-class InnerPosterior:
-    """Independent integrals, taken together."""
-
-    def __init__(self, integrals: Sequence[InnerIntegral], site: Site) -> None:
-        self.site = site
-        self.unknowns = {x: u for part in integrals for x, u in part.unknowns.items()}
-        self.gaussians = GaussianAverage([part.gaussian for part in integrals], self.unknowns)
-        blocks = [block for part in integrals for block in part.conjugates]
-        self.conjugates = [ConjugateAverage(block, self.unknowns, site) for block in blocks]
-        self.laws = {x: law for block in blocks for x, law in block.laws.items()}
-
-    def expectation(self, expr: Expr) -> Expr:
-        """It is NaN where there is none."""
-        given_conjugates = mean = self.gaussians.of(expr)
-        for average in self.conjugates:
-            mean = average.of(mean)
-        if not self.laws:
-            return mean
-        exists = self.has_mean(expr)
-        if not exists.equals(1) and self._variance_parts(expr) is None:
-            exists |= ~finite(mean)  # the mean of a square may be infinite
-        factors_exist = self._factors_have_means(given_conjugates)
-        if not factors_exist.equals(1):
-            exists &= factors_exist | ~finite(mean)
-        return select(exists, mean, math.nan)
-
-    def _factors_have_means(self, expr: Expr) -> Expr:
-        """For independent unknowns E[x^k g(y)] = E x^k E g(y), unless that is infinity times 0."""
-        exists = ONE
-        for core, weight in terms(expr).items():
-            for x in among(self.laws, core):
-                factor, power = monomial(core, x) or (ONE, 0.0)
-                if among(self.laws, factor):
-                    exists &= has_moment(self.laws[x], power) | equal(weight, 0)
-        return exists
-
-    def has_mean(self, expr: Expr) -> Expr:
-        """A Gaussian of unknown scale has a mean only if that scale has: a Cauchy has none."""
-        exists = ONE
-        for part in self._squared_scales(expr):
-            for x in among(self.laws, part):
-                if power := monomial(part, x):
-                    exists &= has_moment(self.laws[x], power[1] / 2)
-        return exists
-
-    def _variance_parts(self, expr: Expr) -> list[Expr] | None:
-        """The summands of the variance of a linear function of the Gaussians."""
-        form = linear_form(expr, self.gaussians.means.__contains__)
-        return None if form is None else list(terms(self.gaussians.covariance(form, form)))
-
-    def _squared_scales(self, expr: Expr) -> list[Expr]:
-        """How the square of a polynomial in the Gaussians grows with the conjugate unknowns."""
-        if (parts := self._variance_parts(expr)) is not None:
-            return parts
-        if expr.op in ("add", "sub", "neg"):
-            cores = terms(expr)
-            linear = {x: w for x, w in cores.items() if self._variance_parts(x) is not None}
-            rest = [x for x in cores if x not in linear and x is not expr]
-            return [p for x in (from_terms(linear.items()), *rest) for p in self._squared_scales(x)]
-        if expr.op == "select":
-            return [part for x in expr.args[1:] for part in self._squared_scales(x)]
-        if expr.op not in ("mul", "weigh", "div"):
-            return [ONE]  # such as a comparison, which does not tame a factor beside it
-        a, b = (
-            self._squared_scales(x) if self.gaussians.is_random(x) else [x * x] for x in expr.args
-        )
-        return [p / q if expr.op == "div" else p * q for p in a for q in b]
-
-    def law_of(self, expr: Expr) -> tuple[Law, Expr]:
-        """The law of a linear function of Gaussians, or of one conjugate unknown; and whether it
-        has a density."""
-        if not self.gaussians.is_random(expr):
-            average = self._only_conjugate(expr)
-            return average.law_of(expr), average.varies(expr)
-        logged = expr.op == "exp"
-        linear = expr.args[0] if logged else expr
-        variance = self.gaussians.variance(linear)
-        mean = self.gaussians.of(linear)
-        if not among(self.laws, mean, variance):
-            family = LogNormal if logged else Normal
-            return family(self.site, mean, maximum(sqrt(variance), TINY)), variance > 0
-        average = self._only_conjugate(mean, variance)
-        loc = average.factor_of(mean, 0)
-        spread = average.factor_of(variance, -1)
-        if logged or loc is None or spread is None:
-            raise Unsolved(self.unknowns[among(self.laws, mean, variance)[0]].name)
-        return average.student(loc, spread), spread > 0
-
-    def _only_conjugate(self, *exprs: Expr) -> ConjugateAverage:
-        x, *others = among(self.laws, *exprs)
-        if others:
-            raise Unsolved(self.unknowns[x].name)
-        return next(average for average in self.conjugates if x in average.means)

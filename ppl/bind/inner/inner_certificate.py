@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.bind.inner.inner_draws import Drawer, log_product
+from ppl.bind.inner.inner_draws import InnerSampler, log_product
 from ppl.bind.inner.probes import Points, Probes
 from ppl.bind.inner.unknowns import among, values_of
 from ppl.bind.inner.variable_elimination import Solver
@@ -24,7 +24,7 @@ from ppl.ir.frames import Frame
 from ppl.ir.maths import wall
 from ppl.ir.walk import nodes
 
-PROBES = 3
+PROBES = 3  # rows of the caller: the first, the middle and the last
 DENSITY_POINTS = 3  # for each probe
 MAX_ENUMERATED = 1024  # settings of the discrete unknowns
 TOLERANCE = 1e-6  # of a log density, and relative, of an exact sum
@@ -32,7 +32,8 @@ ROUNDING = 1e-13  # the relative error allowed to any one number
 DRAWS = 4096  # for each probe
 STANDARD_ERRORS = 7.0  # a false alarm in 10^11
 UNSEEN = 16 / DRAWS  # the draws may miss a region of this probability, once in 10^7
-TEMPERATURES = (2, 4, 8, 16, 32)
+TEMPERATURES = (2, 4, 8, 16, 32)  # of the draws that explore the tails
+LEVELS = (0.1, 0.5, 0.9)  # at which a distribution function is checked
 
 
 class Refuted(Exception):
@@ -49,20 +50,20 @@ class InnerCertificate:
         self.terms = [*solver.model.terms, *(wall(~guard) for guard in guards)]
         self.continuous = {x for group in solver.groups for x in group.members}
         self.probes = Probes(rows)
-        self.drawer = Drawer(solver, self.probes)
+        self.sampler = InnerSampler(solver, self.probes)
         self.enumerable = math.prod(len(values_of(x)) for x in solver.discrete) <= MAX_ENUMERATED
         self.evidence = self.probes.value(solver.evidence.log)
 
         # These have an axis for the probes, one for repeats, and one for the settings summed over.
         repeats = DENSITY_POINTS if self.continuous or not self.enumerable else 1
-        choose = self._enumerate if self.enumerable else self.drawer.draw
+        choose = self._enumerate if self.enumerable else self.sampler.draw
         self.points, log_q = choose(repeats)
         log_p, rounding = self._log_joint(self.points)
         shape = (self.probes.count, repeats, -1)
         ratios = np.where(log_p == -np.inf, -np.inf, log_p - log_q).reshape(shape)
         self.estimates = np.logaddexp.reduce(ratios, axis=2)
         self.weights = np.exp(ratios - self.estimates[..., None])
-        self.slack = TOLERANCE + self._summed(rounding)
+        self.tolerance = TOLERANCE + self._summed(rounding)
 
     def _enumerate(self, repeats: int) -> tuple[Points, np.ndarray]:
         """Every discrete setting, with the continuous unknowns drawn given it."""
@@ -70,7 +71,7 @@ class InnerCertificate:
         columns = np.tile(settings.T, self.probes.count * repeats)
         probe = np.repeat(np.arange(self.probes.count), repeats * len(settings))
         points = Points(self.probes, probe, dict(zip(self.solver.discrete, columns)))
-        return points, self.drawer.complete(points)
+        return points, self.sampler.complete(points)
 
     def _log_joint(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
         """The log density as written, and how far rounding alone could move it."""
@@ -83,6 +84,7 @@ class InnerCertificate:
         for value in values:
             rounding += ROUNDING * np.abs(np.nan_to_num(value, posinf=0, neginf=0))
         if self.continuous:
+            # Move the unknowns in their last bits, by unequal amounts so that differences move too.
             nudged = Points(self.probes, points.probe, points.values)
             for k, x in enumerate(among(self.continuous, *self.terms)):
                 nudged.values[x] = points.values[x] * (1 - ROUNDING * (1 + k % 3))
@@ -91,12 +93,14 @@ class InnerCertificate:
         return log_product([np.zeros(len(points.probe)), *logs]), rounding
 
     def _summed(self, values: np.ndarray) -> np.ndarray:
+        """The posterior mean over the settings, as [probe, repeat]."""
         products = self.weights * values.reshape(self.weights.shape)
         return np.where(self.weights > 0, products, 0.0).sum(2)
 
     def check_posterior(self) -> None:
+        """Each estimate of the log evidence must equal the solver's."""
         claimed = self.evidence[:, None]
-        wrong = np.abs(self.estimates - claimed) > self.slack
+        wrong = np.abs(self.estimates - claimed) > self.tolerance
         if self.enumerable and not self.continuous:  # then the estimate owes nothing to q
             wrong |= np.isnan(claimed) & np.isfinite(self.estimates)
         else:
@@ -112,7 +116,7 @@ class InnerCertificate:
         if self._is_summed(subject):
             (values,) = self.points.evaluate([subject])
             reference = self._summed(values)[:, 0]
-            tolerance = self.slack[:, 0] * self._summed(np.abs(values))[:, 0] + ROUNDING
+            tolerance = self.tolerance[:, 0] * self._summed(np.abs(values))[:, 0] + ROUNDING
         else:
             values = self._at(self._sample, subject)
             reference = values.mean(1)
@@ -135,7 +139,7 @@ class InnerCertificate:
         each = np.arange(self.probes.count)
         place = symbol((-math.inf, math.inf, subject.is_integer))
         log_cdf = law.log_below(place)
-        for level in (0.1, 0.5, 0.9):
+        for level in LEVELS:
             quantile = values[each, order[each, np.argmax(running >= level, axis=1)]]
             claimed = np.exp(Points(self.probes, each, {place: quantile}).evaluate([log_cdf])[0])
             # Draws that round to the quantile may lie on either side of it.
@@ -144,7 +148,7 @@ class InnerCertificate:
             most = (weights * (values <= (quantile + blur)[:, None])).sum(1)
             reference = np.clip(claimed, least, most)
             error = STANDARD_ERRORS * np.sqrt(reference * np.abs(1 - reference) / DRAWS) + UNSEEN
-            tolerance = self.slack[:, 0] if exact else error
+            tolerance = self.tolerance[:, 0] if exact else error
             self._compare("the distribution function", claimed, reference, tolerance)
 
     def _is_summed(self, subject: Expr) -> bool:
@@ -152,11 +156,11 @@ class InnerCertificate:
 
     @functools.cached_property
     def _sample(self) -> Points:
-        return self.drawer.draw(DRAWS)[0]
+        return self.sampler.draw(DRAWS)[0]
 
     @functools.cached_property
     def _tempered(self) -> list[Points]:
-        return [Drawer(self.solver, self.probes, heat).draw(DRAWS)[0] for heat in TEMPERATURES]
+        return [InnerSampler(self.solver, self.probes, t).draw(DRAWS)[0] for t in TEMPERATURES]
 
     def _at(self, points: Points, subject: Expr) -> np.ndarray:
         return points.evaluate([subject])[0].reshape(self.probes.count, -1)

@@ -17,6 +17,7 @@ import numpy as np
 from ppl.bind.inner.terms import Ledger, TermReading
 from ppl.bind.inner.unknowns import Unknown, Unsolved, among
 from ppl.bind.scope import Scope, Value
+from ppl.distributions.geometry import Geometry
 from ppl.errors import Span
 from ppl.ir.algebra import conjuncts, constant_value, is_partial, monomial, sources_of_nan
 from ppl.ir.arrays import Array, Indices, listed
@@ -75,12 +76,12 @@ class InnerFrame(Frame):
         """A list is built for all its entries at once. In `e ~ Bernoulli([f(k) for k in 1..N])`
         e[1] must not rely on every f(k), so an entry's checks count only when it is read."""
         ledger = self.ledgers[-1]
-        own = [entry for entry in ledger if self.rows in entry.rows.lineage()]
-        if not own:
+        of_list = [entry for entry in ledger if self.rows in entry.rows.lineage()]
+        if not of_list:
             return array
         ledger[:] = [entry for entry in ledger if self.rows not in entry.rows.lineage()]
-        checks = [part for c in own if isinstance(c, Check) for part in on_rows_of(c, self)]
-        readings = [(r.source, r.on(self.rows)) for r in own if isinstance(r, TermReading)]
+        checks = [part for c in of_list if isinstance(c, Check) for part in on_rows_of(c, self)]
+        readings = [(r.source, r.on(self.rows)) for r in of_list if isinstance(r, TermReading)]
 
         @functools.cache
         def as_list(column: Expr) -> Array:
@@ -96,9 +97,8 @@ class InnerFrame(Frame):
                     broken, *shown = (as_list(x).at(at, [k]) for x in (check.broken, *check.shown))
                     enforce(replace(check, broken=is_entry & broken, rows=at.rows, shown=shown), at)
                 for source, where in readings:
-                    at.note(
-                        TermReading(source, at.rows, is_entry & as_list(where).at(at, [k])), self
-                    )
+                    is_read = is_entry & as_list(where).at(at, [k])
+                    at.note(TermReading(source, at.rows, is_read), self)
             return array.at(at, indices)
 
         return replace(array, element=element, _built={})
@@ -151,7 +151,7 @@ def on_rows_of(check: Check, caller: Frame) -> Iterator[Check]:
         yield replace(check, broken=data(place < lengths) & broken, rows=caller.rows, shown=shown)
 
 
-def breach(broken: Expr, setting: Mapping[Expr, Expr], unknowns: Mapping[Expr, Unknown]) -> Expr:
+def violation(broken: Expr, setting: Mapping[Expr, Expr], unknowns: Mapping[Expr, Unknown]) -> Expr:
     """Whether a check fails in a setting of the discrete unknowns. It must not turn on the rest."""
     broken = substitute(broken, setting)
     if broken.is_data:
@@ -178,14 +178,14 @@ def breach(broken: Expr, setting: Mapping[Expr, Expr], unknowns: Mapping[Expr, U
 
 def _last_shares(unknowns: Mapping[Expr, Unknown]) -> dict[Expr, Expr]:
     """The last element of each simplex, in terms of the others."""
-    shares = [x for x, unknown in unknowns.items() if unknown.law.geometry == "simplex"]
-    simplexes = grouped(shares, lambda x: unknowns[x].family)
+    shares = [x for x, unknown in unknowns.items() if unknown.law.geometry is Geometry.SIMPLEX]
+    simplexes = grouped(shares, lambda x: unknowns[x].vector)
     return {simplex[-1]: 1 - total(simplex[:-1]) for simplex in simplexes}
 
 
 def _without_positive_factors(expr: Expr, unknowns: Mapping[Expr, Unknown]) -> Expr:
     """For a positive unknown x, c x^p has the sign of c."""
     for x in among(unknowns, expr):
-        if x.low > 0 and (power := monomial(expr, x)):
-            expr = power[0]
+        if x.low > 0 and (form := monomial(expr, x)):
+            expr, _ = form
     return expr

@@ -16,7 +16,7 @@ from ppl.ir.expr import Expr
 from ppl.ir.maths import LOG_2PI
 from ppl.ir.ops import OPS
 
-SMALLEST = 1e-100  # a draw is kept this far inside its support, where its square still has a log
+MIN_DRAW = 1e-100  # a draw is kept this far inside its support, where its square still has a log
 _lgamma = OPS["lgamma"].compute
 
 
@@ -30,7 +30,7 @@ def log_product(logs: Sequence[np.ndarray]) -> np.ndarray:
     return np.where(zero, -np.inf, log_total)
 
 
-class Drawer:
+class InnerSampler:
     """At a `temperature` T it draws from about q^(1 / T), to reach the tails of the posterior q."""
 
     def __init__(self, solver: Solver, probes: Probes, temperature: float = 1.0) -> None:
@@ -48,8 +48,7 @@ class Drawer:
         return points, log_q + self.complete(points)
 
     def complete(self, points: Points) -> np.ndarray:
-        """Draw the continuous unknowns given the discrete. It returns log q, which is NaN where
-        the posterior is improper."""
+        """Draw the continuous unknowns given the discrete. Returns log q, or NaN if improper."""
         log_q = np.zeros(len(points.probe))
         for group in self.solver.groups:
             integrals = list(group.integrals.values())
@@ -58,12 +57,12 @@ class Drawer:
             for setting in np.flatnonzero(np.bincount(settings)):
                 integral = integrals[setting]
                 which = np.flatnonzero(settings == setting)
-                own = Points(self.probes, points.probe[which], {})
-                log = np.where(self.probes.value(integral.proper), 0.0, np.nan)[own.probe]
+                of_setting = Points(self.probes, points.probe[which], {})
+                log = np.where(self.probes.value(integral.proper), 0.0, np.nan)[of_setting.probe]
                 for block in integral.conjugates:
-                    log += self._conjugate(block, own)
-                log_q[which] += log + self._gaussian(integral.gaussian, own)
-                for x, column in own.values.items():
+                    log += self._conjugate(block, of_setting)
+                log_q[which] += log + self._gaussian(integral.gaussian, of_setting)
+                for x, column in of_setting.values.items():
                     points.values[x][which] = column
         return log_q
 
@@ -105,7 +104,7 @@ class Drawer:
         gamma, sign = as_gamma(law)
         shape = self.probes.value(gamma.shape)
         rate = self.probes.value(gamma.rate)
-        standard = np.maximum(np.exp(self._log_gamma(shape, points)), SMALLEST) * self.temperature
+        standard = np.maximum(np.exp(self._log_gamma(shape, points)), MIN_DRAW) * self.temperature
         points.values[x] = (standard / rate[points.probe]) ** sign
         # The density of log x is that of the log of the standard Gamma.
         of_log = shape[points.probe] * np.log(standard) - standard - _lgamma(shape)[points.probe]
@@ -117,7 +116,7 @@ class Drawer:
         alphas = np.array([self.probes.value(alpha) for alpha in parameters])
         logs = np.array([self._log_gamma(alpha, points) for alpha in alphas])
         shares = np.exp(logs - logs.max(0))
-        shares = np.clip(shares / shares.sum(0), SMALLEST, math.nextafter(1, 0))
+        shares = np.clip(shares / shares.sum(0), MIN_DRAW, math.nextafter(1, 0))
         if len(members) == 1:
             shares[1] = 1 - shares[0]  # as the model will round it
         points.values |= dict(zip(members, shares))

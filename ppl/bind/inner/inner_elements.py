@@ -55,9 +55,8 @@ class InnerVariable:
     # The passes that define each element, and its place within their right-hand sides.
     sources: dict[Index, list[tuple[Instance, Index]]] = field(default_factory=dict)
     values: dict[Index, Expr | None] = field(default_factory=dict)  # None while being worked out
-    checked: dict[Index, InnerTerm] = field(
-        default_factory=dict
-    )  # computed elements that have checks
+    # The computed elements that have checks.
+    checked: dict[Index, InnerTerm] = field(default_factory=dict)
 
 
 class Definition:
@@ -82,15 +81,17 @@ class Definition:
     def claim_checks(self) -> None:
         """Take from the statement what was checked for this element, and for it alone."""
         ledger = self.frame.ledgers[-1]
-        own: Ledger = ledger[self._shared :]
-        if own:
+        claimed: Ledger = ledger[self._shared :]
+        if claimed:
             del ledger[self._shared :]
-            self.ledgers.append(own)
+            self.ledgers.append(claimed)
             for instance in self.instances:
                 instance.value = None  # the next element must repeat any checks that it shares
 
 
 class InnerElements:
+    """Builds each element when it is first read, and adds its terms to `joint`."""
+
     def __init__(self, symbols: SymbolTable, evaluator: Evaluator, parameters: Scope) -> None:
         self.symbols = symbols
         self.evaluator = evaluator
@@ -269,6 +270,7 @@ class InnerElements:
     def _drawn(
         self, name: str, index: Index, definition: Definition, distribution: Distribution
     ) -> Expr:
+        """The element's value: what is given on the rows that give it, and else an unknown."""
         given = self._given(name, index)
         counted = definition.covered & given.rows  # evidence counts only where it is defined
         origin = InnerOrigin(label(name, index), definition.first, definition.ledgers)
@@ -282,6 +284,7 @@ class InnerElements:
         law = law_on(given.rows)
         is_finite = law.discrete and law.upper.high - law.lower.low < math.inf
         if given.rows.equals(0) or (is_finite and not given.rows.equals(1)):
+            # One unknown serves every row, and is held to its value where that is given.
             x = self.joint.unknown(law, origin, definition.covered)
             self.joint.terms.append(InnerTerm(select(counted, wall(equal(x, given.value)), ZERO)))
         else:
@@ -293,7 +296,7 @@ class InnerElements:
             elif not given.rows.equals(1):
                 unseen = law_on(ZERO) if distribution.joint else law
                 x = select(given.rows, x, self.joint.unknown(unseen, origin, definition.covered))
-        if is_inseparable(law):
+        if is_inseparable(law):  # its density is normalised only with those of its siblings
             self.variables[name].values[index] = x
             for sibling in self._siblings(name, definition.first):
                 if sibling not in self.variables[name].values:
@@ -310,9 +313,9 @@ class InnerElements:
     def _given_siblings(
         self, name: str, index: Index, law_given: Callable[[Any], Law], rows: Expr
     ) -> Law:
-        """The law of an element of a vector that is drawn as a whole, on the `rows` where it is
-        given; or, if there are none, as an unknown.
+        """The law of an element of a vector that is drawn as a whole.
 
+        It is for the `rows` where the element is given; or, if there are none, for an unknown.
         It is built first on stand-ins, to learn which of the other elements it reads.
         """
         variable = self.variables[name]

@@ -27,8 +27,10 @@ def attach_evidence(
     """`values` are the right-hand sides of `given`, which are the caller's."""
     outside = caller.on(elements.frame.nested())
     stated = [
-        Instance(Entry(tree.Observe(item.span, item.target, item.value), ()), outside, ONE, value)
-        for item, value in zip(given, values)
+        Instance(
+            Entry(tree.Observe(clause.span, clause.target, clause.value), ()), outside, ONE, value
+        )
+        for clause, value in zip(given, values)
     ]
     stated += _stated_within(elements)
     for instance in stated:

@@ -42,13 +42,9 @@ def _rotate(
     """W (x + p)^2 + w (a x + r)^2 = W' (x + p + w a (r - a p) / W')^2 + w W / W' (r - a p)^2,
     for W' = W + w a^2. Updates p and r in place, and returns W' and the leftover's weight."""
     joined = held + weight * (a * a)
-    if (
-        held.equals(0)
-        and (a.equals(1) or a.equals(-1))
-        and weight.op != "weigh"
-        and not (weight.is_data and weight.low == 0)
-    ):
-        gain = a
+    may_be_weightless = weight.op == "weigh" or (weight.is_data and weight.low == 0)
+    if held.equals(0) and (a.equals(1) or a.equals(-1)) and not may_be_weightless:
+        gain = a  # the square itself becomes the pivot
         leftover = ZERO
     else:
         empty = equal(joined, 0)
@@ -61,9 +57,10 @@ def _rotate(
 
 
 class InnerIntegral:
-    """The log of the integral of exp(sum of terms), and the normalised result.
+    """`value` is the log of the integral of exp(sum of terms).
 
-    That is a product of conjugate posteriors, times a Gaussian whose parameters may read them.
+    The normalised integrand is a product of conjugate posteriors, times a Gaussian whose
+    parameters may read them.
     """
 
     def __init__(
@@ -76,23 +73,25 @@ class InnerIntegral:
         ]
         self.proper = ONE  # is the integral finite? If not, all else here is meaningless
         self.conjugates: list[InnerConjugate] = []
-        self.value = self._gaussians(total(log_terms))
+        self.value, self.gaussian = self._gaussians(total(log_terms))
         others = [x for x in unknowns if x not in self.gaussian.means]
         while others:
             first = unknowns[others[0]]
             group = others[:1]
             if first.law.width > 1:
-                group = [x for x in others if unknowns[x].family is first.family]
+                group = [x for x in others if unknowns[x].vector is first.vector]
             self.conjugates.append(self._conjugate(group))
             others = [x for x in others if x not in group]
 
-    def _gaussians(self, density: Expr) -> Expr:
+    def _gaussians(self, density: Expr) -> tuple[Expr, InnerGaussian]:
         """Rewrite the squares as one for each unknown, W (x + later unknowns + r)^2, and leftovers.
 
         Each square is rotated into the pivots in turn (Gentleman 1973), which on a chain is the
         Kalman filter. The leftovers are the innovations, as one would write them by hand.
+        Returns the log of the integral over the Gaussians, and their posterior.
         """
         place = {x: k for k, x in enumerate(self.order)}
+        constant = len(place)  # the key of r in a row or a pivot
         weights = [ZERO] * len(place)
         pivots: list[dict[int, Expr]] = [{} for _ in place]
         parts = terms(density)
@@ -105,32 +104,38 @@ class InnerIntegral:
             if core not in inside:
                 value += weigh(parts[core], core)
                 continue
-            plain = core.op == "gauss" and core.args[1] not in inside
-            form = linear_form(core.args[0], place.__contains__) if plain else None
+            is_square = core.op == "gauss" and core.args[1] not in inside
+            form = linear_form(core.args[0], place.__contains__) if is_square else None
             if form is None:
                 raise Unsolved(next(self.unknowns[x].name for x in nodes([core]) if x in place))
-            # Key len(place) holds the constant. Rows that data switch off may hold anything.
-            row = {place.get(x, len(place)): select(parts[core], a, ZERO) for x, a in form.items()}
+            # Rows that data switch off may hold anything.
+            row = {place.get(x, constant): select(parts[core], a, ZERO) for x, a in form.items()}
             weight = weigh(parts[core], core.args[1])
             if may_be_singular:
-                for j in row.keys() - {len(place)}:
+                for j in row.keys() - {constant}:
                     diagonal[j] += weigh(weight, row[j] * row[j])
-            while (i := min(row)) < len(place) and not weight.equals(0):
+            while min(row) != constant and not weight.equals(0):
+                i = min(row)
                 weights[i], weight = _rotate(weights[i], pivots[i], weight, row.pop(i), row)
-            value += ZERO if weight.equals(0) else gauss(row[len(place)], weight)
+            if not weight.equals(0):
+                value += gauss(row[constant], weight)
         for weight, entry in zip(weights, diagonal):
             value += 0.5 * (LOG_2PI - log(weight))
             # The conjugate unknowns in a precision are positive, and its log must be linear in
             # theirs, so any one value of them tells its sign.
             excess = weight - MIN_RELATIVE_PIVOT * maximum(entry, ZERO)
             self.proper &= substitute(excess, dict.fromkeys(self.unknowns, HALF)) > 0
-        offsets = [pivot.pop(len(place), ZERO) for pivot in pivots]
+        offsets = [pivot.pop(constant, ZERO) for pivot in pivots]
+        means = self._means(pivots, offsets)
+        return value, InnerGaussian(self.order, means, pivots, [1 / weight for weight in weights])
+
+    def _means(self, pivots: list[dict[int, Expr]], offsets: list[Expr]) -> dict[Expr, Expr]:
+        """By back substitution: at the mean, every pivot's square is zero."""
         means: dict[Expr, Expr] = {}
-        for i in reversed(range(len(place))):
+        for i in reversed(range(len(self.order))):
             later = total(entry * means[self.order[j]] for j, entry in pivots[i].items())
             means[self.order[i]] = -offsets[i] - later
-        self.gaussian = InnerGaussian(self.order, means, pivots, [1 / weight for weight in weights])
-        return value
+        return means
 
     def _conjugate(self, group: Sequence[Expr]) -> InnerConjugate:
         """By Bayes' rule at a central point x: p(y) = p(x, y) / p(x | y)."""

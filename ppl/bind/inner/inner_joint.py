@@ -13,6 +13,7 @@ from ppl.bind.inner.terms import InnerTerm, Ledger
 from ppl.bind.inner.unknowns import Unknown, among, is_inseparable
 from ppl.distributions.continuous import LogNormal
 from ppl.distributions.discrete import DiscreteUniform
+from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import Law
 from ppl.distributions.mixtures import Blend, Compound, Either
 from ppl.ir.expr import Expr, data, symbol
@@ -37,11 +38,13 @@ class InnerOrigin:
     """The statement that draws an unknown."""
 
     name: str
-    family: object = None  # what the elements of one vector share
+    vector: object = None  # the same for the elements that one `~` draws together
     ledgers: Sequence[Ledger] = ()
 
 
 class InnerJoint:
+    """Collects unknowns and terms while the statements are read."""
+
     def __init__(self, frame: InnerFrame) -> None:
         self.frame = frame
         self.unknowns: dict[Expr, Unknown] = {}
@@ -58,13 +61,15 @@ class InnerJoint:
         if isinstance(law, Compound) and _has_unlike_parts(law):
             return self._switch(law, origin, covered, chosen)
         x = symbol(support_bounds(law))
-        unknown = self.unknowns[x] = Unknown(origin.name, law, origin.family)
+        unknown = self.unknowns[x] = Unknown(origin.name, law, origin.vector)
         log = self.density(law, x, origin.name)
         if not chosen.equals(1):
             log = select(chosen, log, neutral_density(x, unknown))
-        rows = ONE if law.geometry == "ordered" else ZERO  # its given elements bound it
+        rows = ONE if law.geometry is Geometry.ORDERED else ZERO  # its given elements bound it
         is_prior = not is_inseparable(law)
-        self.terms.append(InnerTerm(log, origin.ledgers, rows, x, covered, is_prior))
+        self.terms.append(
+            InnerTerm(log, origin.ledgers, rows, draws=x, covered=covered, is_prior=is_prior)
+        )
         return x
 
     def _switch(self, law: Compound, origin: InnerOrigin, covered: Expr, chosen: Expr) -> Expr:
@@ -76,7 +81,11 @@ class InnerJoint:
             which = symbol((1, len(law.parts), True))
             self.unknowns[which] = Unknown(origin.name, _part_number(law), None)
             log = select(chosen, choose(which, law.log_weights), -math.log(len(law.parts)))
-            self.terms.append(InnerTerm(log, origin.ledgers, ZERO, which, covered, is_prior=True))
+            self.terms.append(
+                InnerTerm(
+                    log, origin.ledgers, rows=ZERO, draws=which, covered=covered, is_prior=True
+                )
+            )
         parts = [
             self.unknown(part, origin, covered, chosen & equal(which, k))
             for k, part in enumerate(law.parts, 1)

@@ -14,9 +14,9 @@ import numpy as np
 
 from ppl.bind.evaluator import Evaluator
 from ppl.bind.inner.answers import NO_LAW, expectation, law_of, may_be_undefined
-from ppl.bind.inner.cautions import caution, cuts_states
+from ppl.bind.inner.excluded_states import cuts_states, warning_for
 from ppl.bind.inner.inner_certificate import InnerCertificate, Refuted, some_rows
-from ppl.bind.inner.inner_checks import InnerFrame, breach, brought_in, enforce, on_rows_of
+from ppl.bind.inner.inner_checks import InnerFrame, brought_in, enforce, on_rows_of, violation
 from ppl.bind.inner.inner_elements import InnerElements
 from ppl.bind.inner.inner_evidence import attach_evidence
 from ppl.bind.inner.terms import InnerTerm
@@ -44,13 +44,13 @@ _NO_VALUE = (
 def inquire(
     evaluator: Evaluator, node: tree.Inquiry, scope: Scope, warnings: list[str] | None = None
 ) -> Value:
-    """`warnings` gains a caution for each check that cuts some of the inner states."""
+    """`warnings` gains a message for each check that cuts some of the inner states."""
     name = node.model.name
     try:
         inquiry = InquirySolver(evaluator, node, scope)
         answer = inquiry.answer()
         if warnings is not None:
-            warnings += [text for text in inquiry.cautions() if text not in warnings]
+            warnings += [text for text in inquiry.warnings() if text not in warnings]
         return answer
     except Unsolved as blocked:
         message = f"`{name}` has no exact solution for this question: `{blocked}` is in the way"
@@ -85,6 +85,8 @@ def _at_depth(builder: Builder, depth: int) -> Iterator[None]:
 
 
 class InquirySolver:
+    """One question about an inner model. To construct it is to state the model and solve it."""
+
     def __init__(self, evaluator: Evaluator, node: tree.Inquiry, caller: Scope) -> None:
         self.node = node
         self.caller = caller
@@ -95,10 +97,10 @@ class InquirySolver:
 
         symbols = evaluator.symbols.models[node.model.name]
         parameters = evaluator.called(node.model, symbols.parameters, caller)
-        values = [evaluator.numeric(item.value, caller) for item in node.given]
-        asking = InnerFrame.over(self.frame)
+        values = [evaluator.numeric(clause.value, caller) for clause in node.given]
         self.shape: tuple[int, ...] = ()
-        self.subjects: dict[tuple[int, ...], Expr] = {}
+        self.subjects: dict[tuple[int, ...], Expr] = {}  # the elements of what is asked about
+        asking = InnerFrame.over(self.frame)
         with _at_depth(self.frame.builder, self.depth + 1):
             inner = InnerElements(symbols, evaluator, parameters)
             attach_evidence(inner, node.given, caller, values)
@@ -109,9 +111,12 @@ class InquirySolver:
         if node.kind == "posterior" and self.shape:
             hint = "ask for each element"
             raise ModelError("posterior(...) takes one number", node.span, hint=hint)
-
         self.joint = inner.joint
-        model = self.joint.model(InnerTerm(ZERO, asking.ledgers, asks=list(self.subjects.values())))
+        self._solve(InnerTerm(ZERO, asking.ledgers, asks=list(self.subjects.values())))
+
+    def _solve(self, question: InnerTerm) -> None:
+        """Each check is the caller's, or cuts inner states, or must hold in all that are left."""
+        model = self.joint.model(question)
         for check in (*model.evidence_checks, *model.question_checks):
             if not among(model.unknowns, check.broken):
                 self._enforce(check)
@@ -142,9 +147,8 @@ class InquirySolver:
             name: functools.partial(callers, binding) for name, binding in self.caller.names.items()
         }
         visible.update(inner.unroller.top.names)
-        return Scope(
-            frame, {n: b for n, b in visible.items() if n not in inner.symbols.defined}, outer
-        )
+        unhidden = {name: b for name, b in visible.items() if name not in inner.symbols.defined}
+        return Scope(frame, unhidden, outer)
 
     def _enforce(self, check: Check) -> None:
         """Hand a check that reads no inner unknown to the caller."""
@@ -163,7 +167,9 @@ class InquirySolver:
     def _may_fail(self, check: Check) -> bool:
         settings = self.solver.settings(self.solver.scope([check.broken]))
         unknowns = self.solver.unknowns
-        return not all(breach(check.broken, setting, unknowns).equals(0) for _, setting in settings)
+        return not all(
+            violation(check.broken, setting, unknowns).equals(0) for _, setting in settings
+        )
 
     def _require_valid_predictions(self, checks: Sequence[Check]) -> None:
         """Asking a question must not change the posterior, so its checks may rule out no state.
@@ -191,14 +197,14 @@ class InquirySolver:
         if check.nature == "number":  # its value is gone, so the binder must not judge it needless
             check = replace(check, nature="range")
         for setting, weight in solver.marginal(solver.scope([check.broken])):
-            broken = ~weight.is_zero & breach(check.broken, setting, solver.unknowns)
+            broken = ~weight.is_zero & violation(check.broken, setting, solver.unknowns)
             shown = [substitute(x, setting) for x in check.shown]
             self._enforce(replace(check, broken=broken, shown=shown))
 
-    def cautions(self) -> list[str]:
+    def warnings(self) -> list[str]:
         cut = (check for check in self.cutting if cuts_states(self.solver, check, self.frame))
         names = self.frame.builder.origin.name, self.node.model.name
-        return list(dict.fromkeys(caution(check, *names) for check in cut))
+        return list(dict.fromkeys(warning_for(check, *names) for check in cut))
 
     def _require(self, holds: Expr, message: str, hint: str | None = None) -> None:
         self.frame.require(holds, self.node.span, lambda: message, hint=hint, kind=InferenceError)
@@ -233,7 +239,7 @@ class InquirySolver:
         return from_elements(self.frame, self.shape, means.__getitem__)
 
     def _mean(self, subject: Expr) -> Expr:
-        mean = expectation(self.solver, subject)
+        mean = expectation(self.solver, subject, alone=len(self.subjects) == 1)
         if may_be_undefined(mean):
             message = f"this has no expectation in `{self.node.model.name}`"
             hint = f"{_NOT_A_NUMBER}, or a prior whose tails are too heavy for it to have a mean"
@@ -288,6 +294,7 @@ class Moved(Law):
         return moved(self.law)
 
     def _at(self, formula: Any, x: Expr) -> Expr:
+        """x is on these rows, so the formula is moved with a symbol in its place."""
         place = symbol(x.bounds)
         return substitute(self._moved(formula(place)), {place: x})
 

@@ -27,6 +27,7 @@ class InnerGaussian:
         return total(u * v * d for u, v, d in products if not (u.equals(0) or v.equals(0)))
 
     def _solved(self, form: Linear) -> list[Expr]:
+        """u, such that U'u is the form's coefficients."""
         solved = [form.get(x, ZERO) for x in self.order]
         for i, row in enumerate(self.factor):
             if solved[i].equals(0):

@@ -12,7 +12,8 @@ from ppl.ir.expr import Expr, position
 from ppl.ir.ops import OPS
 from ppl.ir.walk import nodes
 
-_GOLDEN = (math.sqrt(5) - 1) / 2
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, modulo 1
+MARGIN = 0.2  # the share of a range that is left out at each end, to keep off its bounds
 
 
 class Probes:
@@ -53,10 +54,6 @@ class Points:
         self.probes = probes
         self.probe = probe
         self.values = dict(values)
-
-    def subset(self, which: np.ndarray) -> Points:
-        values = {x: column[which] for x, column in self.values.items()}
-        return Points(self.probes, self.probe[which], values)
 
     def evaluate(self, roots: Sequence[Expr]) -> list[np.ndarray]:
         known = self.probes.known
@@ -100,4 +97,4 @@ def _plausible(x: Expr, address: Any, probe: np.ndarray) -> np.ndarray:
     if x.is_integer:
         return np.ceil(low) + (address + probe) % (np.floor(high) - np.ceil(low) + 1)
     fraction = (_GOLDEN * address + math.sqrt(2) * (probe + 1)) % 1
-    return low + (high - low) * (0.2 + 0.6 * fraction)
+    return low + (high - low) * (MARGIN + (1 - 2 * MARGIN) * fraction)

@@ -11,10 +11,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ppl.bind.inner.inner_checks import breach, on_rows_of
+from ppl.bind.inner.inner_checks import on_rows_of, violation
 from ppl.bind.inner.terms import InnerTerm
 from ppl.bind.inner.unknowns import Unknown, Unsolved, is_inseparable, values_of
 from ppl.distributions.continuous import InverseGamma
+from ppl.distributions.geometry import Geometry
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Check, Frame
 from ppl.ir.maths import LOG_2PI, ONE, ZERO, equal, gauss, log, select
@@ -49,7 +50,7 @@ class Relevance:
     def _unit(self, x: Expr) -> object:
         """To read one element of a vector that is normalised as a whole is to read them all."""
         unknown = self.unknowns.get(x)
-        return unknown.family if unknown and is_inseparable(unknown.law) else x
+        return unknown.vector if unknown and is_inseparable(unknown.law) else x
 
     def _conditions(self, term: InnerTerm) -> Iterator[Expr]:
         for check in term.checks():
@@ -59,17 +60,20 @@ class Relevance:
                 yield from (part.broken for part in on_rows_of(check, self.frame))
 
     def _spread(self, pending: list[tuple[Expr | InnerTerm, Expr]]) -> None:
+        """Each term or expression passes the rows on which it counts to all that it reads."""
         while pending:
-            item, rows = pending.pop()
-            if isinstance(item, InnerTerm):
-                rows = self.rows[item] | (rows & item.covered)
-                if rows is not self.rows[item]:
-                    self.rows[item] = rows
-                    pending += [(x, rows) for x in self.reads[item]]
-                    pending += [(r.source, rows & r.on(self.frame.rows)) for r in item.readings()]
-            elif item in self.random and _widen(self.read, item, rows):
-                pending += [(term, rows) for term in self.priors.get(self._unit(item), ())]
-                pending += _arguments(item, rows)
+            reached, rows = pending.pop()
+            if isinstance(reached, InnerTerm):
+                rows = self.rows[reached] | (rows & reached.covered)
+                if rows is not self.rows[reached]:
+                    self.rows[reached] = rows
+                    pending += [(x, rows) for x in self.reads[reached]]
+                    pending += [
+                        (r.source, rows & r.on(self.frame.rows)) for r in reached.readings()
+                    ]
+            elif reached in self.random and _widen(self.read, reached, rows):
+                pending += [(term, rows) for term in self.priors.get(self._unit(reached), ())]
+                pending += _arguments(reached, rows)
 
     def checks(self, is_wanted: Callable[[Check], bool]) -> tuple[list[Check], list[Check]]:
         """Each check on the rows where evidence relies on it, and where only the question does."""
@@ -93,8 +97,10 @@ class Relevance:
         return replace(check, broken=mask & check.broken)
 
     def log(self, term: InnerTerm) -> Expr:
-        """Where nothing reads an unknown, a prior that might not come to 1 gives way to one that
-        does."""
+        """The term's log density.
+
+        Where nothing reads an unknown, a prior that might not come to 1 gives way to one that does.
+        """
         rows = self.rows[term]
         if term.draws is None or rows.equals(1):
             return term.log
@@ -106,7 +112,7 @@ class Relevance:
 
     def _may_fail(self, check: Check) -> bool:
         try:
-            return not breach(check.broken, {}, self.unknowns).equals(0)
+            return not violation(check.broken, {}, self.unknowns).equals(0)
         except Unsolved:
             return True
 
@@ -142,7 +148,7 @@ def neutral_density(x: Expr, unknown: Unknown) -> Expr:
     if law.discrete:
         if math.isfinite(x.high - x.low):
             return data(-math.log(len(values_of(x))))
-    elif law.geometry == "simplex":
+    elif law.geometry is Geometry.SIMPLEX:
         return data(math.lgamma(law.width) / law.width)
     elif isinstance(law, InverseGamma):
         return -2 * log(x) - 1 / x

@@ -15,6 +15,8 @@ from ppl.ir.rows import Rows
 
 @dataclass(frozen=True, eq=False)
 class InnerTerm:
+    """A term of the log density. `rows` and `covered` are masks over the caller's rows."""
+
     log: Expr
     ledgers: Sequence[Ledger] = ()  # they may still grow, since arrays are built as they are read
     rows: Expr = ONE  # the caller's rows on which it counts, whatever reads it

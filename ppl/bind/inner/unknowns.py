@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass
 
+from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import Law
 from ppl.ir.expr import Expr
 from ppl.ir.walk import nodes
 
 
 class Unsolved(Exception):
-    """The name of the unknown that is in the way."""
+    """There is no exact solution. Its argument is the name of the unknown that is to blame."""
 
 
 @dataclass(frozen=True)
 class Unknown:
     name: str
     law: Law
-    family: object  # what the elements of one simplex share
+    vector: object  # the same for the elements that one `~` draws together
 
 
 def among(unknowns: Container[Expr], *exprs: Expr) -> list[Expr]:
@@ -33,4 +34,4 @@ def values_of(x: Expr) -> range:
 
 def is_inseparable(law: Law) -> bool:
     """Is it an element of a vector or matrix whose density is normalised only as a whole?"""
-    return law.width > 1 or law.geometry == "ordered"
+    return law.width > 1 or law.geometry is Geometry.ORDERED

@@ -51,14 +51,14 @@ class Unroller:
 
     def instances(self, entry: Entry) -> list[Instance]:
         reached = [(self.top, ONE)]
-        for depth, item in enumerate(entry.context, 1):
-            if isinstance(item, Branch):
-                reached = list(self._entering(item, reached))
+        for depth, block in enumerate(entry.context, 1):
+            if isinstance(block, Branch):
+                reached = list(self._entering(block, reached))
             else:
                 reached = [
                     (inner, applies)
                     for scope, applies in reached
-                    for inner in self._passes(item, scope, depth)
+                    for inner in self._passes(block, scope, depth)
                 ]
         return [Instance(entry, _with_own_ledger(scope), applies) for scope, applies in reached]
 

@@ -12,11 +12,12 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ppl.bind.inner.expectations import InnerPosterior
-from ppl.bind.inner.inner_checks import breach
+from ppl.bind.inner.inner_checks import violation
 from ppl.bind.inner.inner_integrals import InnerIntegral
 from ppl.bind.inner.inner_joint import InnerDensity
+from ppl.bind.inner.inner_posterior import InnerPosterior
 from ppl.bind.inner.unknowns import Unknown, Unsolved, among, values_of
 from ppl.distributions.law import Site
 from ppl.ir.expr import Expr, data
@@ -112,10 +113,19 @@ class DiscreteCase:
     posterior: InnerPosterior  # of the continuous unknowns
 
 
+class _Connected(NamedTuple):
+    """Continuous unknowns that terms join together, and those terms."""
+
+    members: set[Expr]
+    terms: list[Expr]
+
+
 Bucket = tuple[Expr, list[InnerFactor]]  # an unknown, and the factors that it is summed out of
 
 
 class Solver:
+    """Solves a model once, and then gives the marginals of any few of its unknowns."""
+
     def __init__(self, model: InnerDensity, guards: Sequence[Expr], site: Site) -> None:
         """A state in which one of the `guards` is true has zero density."""
         self.model = model
@@ -131,36 +141,38 @@ class Solver:
         self.groups = [self._integrated(members, terms) for members, terms in connected]
         for guard in guards:
             self._forbid(guard)
-        self.buckets, left = self._keeping(())
+        self.buckets, left = self._eliminate_all_but(())
         self.evidence = product([factor.at({}) for factor in left])
 
-    def _tabulate(self, terms: Sequence[Expr]) -> list[tuple[set[Expr], list[Expr]]]:
+    def _tabulate(self, terms: Sequence[Expr]) -> list[_Connected]:
         """Make a factor of each discrete term, and group the rest by their continuous unknowns."""
         continuous = {x: u for x, u in self.unknowns.items() if not u.law.discrete}
         together = grouped(continuous, lambda x: _joined_by(x, continuous[x]))
-        groups: list[tuple[set[Expr], list[Expr]]] = [(set(members), []) for members in together]
+        groups = [_Connected(set(members), []) for members in together]
         for term in terms:
-            own = set(among(continuous, term))
-            if not own:
+            read = set(among(continuous, term))
+            if not read:
                 scope = self.scope([term])
                 logs = {key: substitute(term, setting) for key, setting in self.settings(scope)}
                 weights = {key: Weight.of(log, [log]) for key, log in logs.items()}
                 self.factors.append(InnerFactor(scope, weights))
                 continue
-            joined = [group for group in groups if group[0] & own]
-            groups = [group for group in groups if not group[0] & own]
-            members = own.union(*(members for members, _ in joined))
-            groups.append((members, [*(t for _, earlier in joined for t in earlier), term]))
+            joined = [group for group in groups if group.members & read]
+            groups = [group for group in groups if not group.members & read]
+            members = read.union(*(group.members for group in joined))
+            earlier = [t for group in joined for t in group.terms]
+            groups.append(_Connected(members, [*earlier, term]))
         return groups
 
     def _forbid(self, guard: Expr) -> None:
         scope = self.scope([guard])
-        logs = {key: wall(~breach(guard, s, self.unknowns)) for key, s in self.settings(scope)}
+        logs = {key: wall(~violation(guard, s, self.unknowns)) for key, s in self.settings(scope)}
         if not all(log.equals(0) for log in logs.values()):
             weights = {key: Weight.of(log, [log]) for key, log in logs.items()}
             self.factors.append(InnerFactor(scope, weights))
 
     def scope(self, exprs: Iterable[Expr]) -> tuple[Expr, ...]:
+        """The discrete unknowns that the expressions read, in a fixed order."""
         present = set(nodes(exprs))
         return tuple(x for x in self.discrete if x in present)
 
@@ -172,16 +184,16 @@ class Solver:
 
     def _integrated(self, members: set[Expr], terms: list[Expr]) -> FactorGroup:
         scope = self.scope(terms)
-        own = {x: unknown for x, unknown in self.unknowns.items() if x in members}
+        unknowns = {x: unknown for x, unknown in self.unknowns.items() if x in members}
         # A proper prior times the probability of data has a finite integral.
-        surely_proper = not self.model.has_factor and all(u.law.proper for u in own.values())
+        surely_proper = not self.model.has_factor and all(u.law.proper for u in unknowns.values())
         # What all settings share comes first.
         terms = sorted(terms, key=lambda term: len(self.scope([term])))
         integrals = {}
         weights = {}
         for key, setting in self.settings(scope):
             settled = rewrite(terms, setting.get)
-            integral = integrals[key] = InnerIntegral(settled, own, self.site)
+            integral = integrals[key] = InnerIntegral(settled, unknowns, self.site)
             log = integral.value
             if not integral.proper.equals(1) and (integral.proper.is_data or not surely_proper):
                 log = select(integral.proper, log, INF)
@@ -190,7 +202,7 @@ class Solver:
         self.factors.append(InnerFactor(scope, weights))
         return FactorGroup(members, scope, integrals)
 
-    def _keeping(self, kept: Sequence[Expr]) -> tuple[list[Bucket], list[InnerFactor]]:
+    def _eliminate_all_but(self, kept: Sequence[Expr]) -> tuple[list[Bucket], list[InnerFactor]]:
         """Sum out every other discrete unknown. Returns the steps, and the factors left."""
         number = {x: k for k, x in enumerate(x for x in self.discrete if x not in kept)}
         sizes = {k: len(values_of(x)) for x, k in number.items()}
@@ -212,13 +224,13 @@ class Solver:
         scope = self.scope(y for factor in bucket for y in factor.scope if y is not x)
         weights = {}
         for key, setting in self.settings(scope):
-            extended = ({**setting, **own} for _, own in self.settings([x]))
+            extended = ({**setting, **of_x} for _, of_x in self.settings([x]))
             weights[key] = summed(product([f.at(s) for f in bucket]) for s in extended)
         return InnerFactor(scope, weights)
 
     def marginal(self, scope: Sequence[Expr]) -> list[tuple[Setting, Weight]]:
         """The possible settings of some discrete unknowns, with unnormalised weights."""
-        factors = self._keeping(scope)[1] if scope else []
+        factors = self._eliminate_all_but(scope)[1] if scope else []
         factors = [factor for factor in factors if factor.scope]
         weighted = [(s, product([f.at(s) for f in factors])) for _, s in self.settings(scope)]
         return [(setting, weight) for setting, weight in weighted if weight.log is not MINUS_INF]
@@ -241,14 +253,11 @@ class Solver:
         cases = []
         for setting, weight in self.marginal(scope):
             integrals = [g.integrals[tuple(setting[x] for x in g.scope)] for g in groups]
-            cases.append(
-                DiscreteCase(
-                    weight, substitute(subject, setting), InnerPosterior(integrals, self.site)
-                )
-            )
+            posterior = InnerPosterior(integrals, self.site)
+            cases.append(DiscreteCase(weight, substitute(subject, setting), posterior))
         return cases
 
 
 def _joined_by(x: Expr, unknown: Unknown) -> object:
     """The elements of a simplex are integrated together, whatever terms they share."""
-    return unknown.family if unknown.law.width > 1 else x
+    return unknown.vector if unknown.law.width > 1 else x

@@ -1,32 +1,36 @@
-"""What must be found: each reported element as an expression of the random cells, or as a
-prediction."""
+"""What an exact answer must give: each reported element, as an expression or as a prediction."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.bind.guards import guards_of_cells
+from ppl.distributions.geometry import Geometry
 from ppl.inference.exact.marginals import NotExact
-from ppl.ir.expr import Expr, cell, data
+from ppl.ir.algebra import linear_form, terms
+from ppl.ir.expr import UNBOUNDED, Expr, cell, data
 from ppl.ir.schedule import Flow, mark
 from ppl.ir.statements import Origin, Random, Table, where
-from ppl.ir.walk import nodes, take
+from ppl.ir.walk import containing, take
 from ppl.passes.joint import Joint
+
+# A predicted count is cut this far above its mean. A Poisson then loses less than a double shows.
+TAIL_SDS = 12
+TAIL_MARGIN = 40  # for small means, whose tails are long beside their sd
 
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """For each row, the distribution of `table`'s value: plus Gaussian noise of variance `noise`,
-    or, for a `leaf`, that of the leaf, whose log density the table then holds."""
+    """For each row, the distribution of `table`'s value."""
 
-    cells: np.ndarray
+    cells: np.ndarray  # that it answers for
     table: Table
-    noise: Expr | None = None
-    leaf: Random | None = None
+    noise: Expr | None = None  # the variance of Gaussian noise that is added to the value
+    leaf: Random | None = None  # if given, the table holds its log density, and it is what is asked
 
     @property
     def count(self) -> int:
@@ -42,14 +46,26 @@ class Question:
 
     def take(self, rows: np.ndarray) -> Question:
         noise = None if self.noise is None else take(self.noise, rows)
-        return Question(
-            self.cells[rows], self.table.take(rows), noise, self.leaf and self.leaf.take(rows)
-        )
+        leaf = None if self.leaf is None else self.leaf.take(rows)
+        return Question(self.cells[rows], self.table.take(rows), noise, leaf)
 
 
 def _is_normal(random: Random) -> bool:
-    return bool(random.location_scale and random.moments) and any(
-        x.op == "gauss" for x in nodes([random.logp])
+    """Whether its moments are known, and its density reads it only through linear squares."""
+    if not (random.location_scale and random.moments):
+        return False
+
+    def is_value(x: Expr) -> bool:
+        return x is random.value
+
+    cores = terms(random.logp)
+    dependent = containing(cores, is_value)
+    return all(
+        core.op == "gauss"
+        and core.args[1] not in dependent
+        and linear_form(core.args[0], is_value) is not None
+        for core in cores
+        if core in dependent
     )
 
 
@@ -58,10 +74,10 @@ def is_open_count(random: Random) -> bool:
 
 
 def _with_finite_range(random: Random, reach: float) -> Random:
-    """A predicted count is cut. At a `reach` of 1, a Poisson loses less than a double can show."""
+    """Cut a count that has no greatest value. `reach` scales the length of tail that is kept."""
     if is_open_count(random) and random.moments:
         mean, variance = random.moments
-        upper = mean.high + reach * (12 * np.sqrt(variance.high) + 40)
+        upper = mean.high + reach * (TAIL_SDS * np.sqrt(variance.high) + TAIL_MARGIN)
         return replace(random, upper=data(np.floor(upper)))
     return random
 
@@ -69,58 +85,70 @@ def _with_finite_range(random: Random, reach: float) -> Random:
 def posed(
     bound: Bound, joint: Joint, predicted: Sequence[Random], reach: float
 ) -> tuple[Joint, list[Question]]:
-    """The joint with the predicted variables that reports depend on, and the questions to ask of
-    it. `reach` scales the ranges of the counts that have no greatest value."""
-    cells, reported = joint.cells, bound.reported_cells
-    drawings = [random.drawing for random in predicted]
-    needed, computing = Flow([*joint.definitions, *drawings], cells.size).upstream(
-        cells.mask([reported])
-    )
-    read = mark(cells.mask(), (read for statement in computing for read in statement.reads))
-    uncertain = joint.flow.downstream(
-        joint.mask([r for r in (*joint.randoms, *predicted) if not r.discrete])
-    )
-    added, questions = [], []
-    for whole in predicted:
-        if whole.width > 1 or whole.geometry == "ordered":
-            added += [whole] if needed[whole.target].any() else []
+    """The joint with the predictions that reports depend on, and the questions to ask of it.
+
+    `reach` scales the ranges of the counts that have no greatest value.
+    """
+    cells = joint.cells
+    forward = Flow([*joint.definitions, *(random.drawing for random in predicted)], cells.size)
+    needed, computing = forward.upstream(cells.mask([bound.reported_cells]))
+    has_children = mark(cells.mask(), (read for statement in computing for read in statement.reads))
+    continuous = [random for random in (*joint.randoms, *predicted) if not random.discrete]
+    after_continuous = joint.flow.downstream(joint.mask(continuous))
+
+    added: list[Random] = []
+    questions: list[Question] = []
+    for random in predicted:
+        wanted = needed[random.target]
+        if random.width > 1 or random.geometry == Geometry.ORDERED:  # all its elements, or none
+            if wanted.any():
+                added.append(random)
             continue
-        parents = any(uncertain[r.cells()].any() for r in whole.drawing.reads)
-        # A leaf is asked about on its own, or it would multiply the settings of the switches.
-        apart = (
-            needed[whole.target]
-            & ~read[whole.target]
-            & (parents if whole.discrete else _is_normal(whole) and not parents)
-        )
-        added += [_with_finite_range(r, reach) for r in where(whole, needed[whole.target] & ~apart)]
-        for leaf in where(whole, apart):
-            if leaf.discrete:
-                questions.append(Question(leaf.target, leaf.density, leaf=leaf))
-            else:
-                questions.append(
-                    Question(
-                        leaf.target,
-                        Table(leaf.count, leaf.moments[0], leaf.origin),
-                        leaf.moments[1],
-                    )
-                )
-    asked = cells.mask(question.cells for question in questions)
-    for item in bound.reported:
-        stored, own = bound.variables[item.variable.name], ~asked[item.cells]
-        known = stored.known[item.variable.elements]
-        for rows in (own & np.isnan(known), own & ~np.isnan(known)):
-            if rows.any():
-                value = (
-                    cell(item.cells[rows], stored.bounds or (-np.inf, np.inf, False))
-                    if np.isnan(known[rows][0])
-                    else data(known[rows])
-                )
-                questions.append(
-                    Question(item.cells[rows], Table(int(rows.sum()), value, Origin(stored.name)))
-                )
+        is_leaf = wanted & ~has_children[random.target] & _can_stand_apart(random, after_continuous)
+        added += [_with_finite_range(part, reach) for part in where(random, wanted & ~is_leaf)]
+        questions += map(_about_leaf, where(random, is_leaf))
+    questions += _about_reported(bound, cells.mask(question.cells for question in questions))
+
     fitted = joint.ancestors(joint.terms) | joint.mask(joint.randoms)
-    terms = [*joint.terms, *(r.density for r in added), *guards_of_cells(bound, needed & ~fitted)]
-    return joint.having(randoms=[*joint.randoms, *added], terms=terms), questions
+    guards = guards_of_cells(bound, needed & ~fitted)
+    all_terms = [*joint.terms, *(random.density for random in added), *guards]
+    return joint.having(randoms=[*joint.randoms, *added], terms=all_terms), questions
+
+
+def _can_stand_apart(random: Random, after_continuous: np.ndarray) -> bool:
+    """Whether a prediction with no children is asked about on its own, outside the joint.
+
+    Inside it, a discrete child of continuous parents would multiply the settings of the cutset, and
+    a Gaussian child of discrete parents would need a cutset where sums alone serve.
+    """
+    has_continuous_parent = any(after_continuous[r.cells()].any() for r in random.drawing.reads)
+    if random.discrete:
+        return has_continuous_parent
+    return not has_continuous_parent and _is_normal(random)
+
+
+def _about_leaf(leaf: Random) -> Question:
+    if leaf.discrete:
+        return Question(leaf.target, leaf.density, leaf=leaf)
+    mean, variance = leaf.moments
+    return Question(leaf.target, Table(leaf.count, mean, leaf.origin), noise=variance)
+
+
+def _about_reported(bound: Bound, already_asked: np.ndarray) -> Iterator[Question]:
+    """For each reported variable, one question for its unknown elements and one for the known."""
+    for reported in bound.reported:
+        stored = bound.variables[reported.variable.name]
+        values = stored.known[reported.variable.elements]
+        unasked = ~already_asked[reported.cells]
+        origin = Origin(stored.name)
+        unknown = reported.cells[unasked & np.isnan(values)]
+        if len(unknown):
+            expr = cell(unknown, stored.bounds or UNBOUNDED)
+            yield Question(unknown, Table(len(unknown), expr, origin))
+        known = unasked & ~np.isnan(values)
+        if known.any():
+            table = Table(int(known.sum()), data(values[known]), origin)
+            yield Question(reported.cells[known], table)
 
 
 def refusal(name: str) -> NotExact:

@@ -1,4 +1,4 @@
-"""Whether a check takes away inner states that the prior allows, so that a caution is due."""
+"""Whether a check takes away inner states that the prior allows, so that a warning is due."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.bind.inner.inner_certificate import some_rows
-from ppl.bind.inner.inner_checks import breach
+from ppl.bind.inner.inner_checks import violation
 from ppl.bind.inner.inner_joint import InnerDensity
 from ppl.bind.inner.probes import Probes
 from ppl.bind.inner.unknowns import among
@@ -18,7 +18,7 @@ from ppl.ir.frames import Check, Frame
 from ppl.ir.maths import MINUS_INF
 
 
-def caution(check: Check, asker: str, model: str) -> str:
+def warning_for(check: Check, asker: str, model: str) -> str:
     """A law's rule names the statement that was being bound, which here is only the asker."""
     place = f"line {check.span.line}" if check.span else "the model"
     rule = check.message(*[math.nan] * len(check.shown)).partition(", but")[0]
@@ -29,18 +29,24 @@ def caution(check: Check, asker: str, model: str) -> str:
 def cuts_states(solver: Solver, check: Check, caller: Frame) -> bool:
     """Where it turns on the caller's unknowns, it is tried at a few plausible values of them."""
     scope = solver.scope([check.broken])
-    breaches = {key: breach(check.broken, s, solver.unknowns) for key, s in solver.settings(scope)}
+    violations = {
+        key: violation(check.broken, s, solver.unknowns) for key, s in solver.settings(scope)
+    }
     rows = some_rows(caller)
-    if not len(rows) or all(broken.equals(0) for broken in breaches.values()):
+    if not len(rows) or all(broken.equals(0) for broken in violations.values()):
         return False
     probes = Probes(rows)
     for setting, weight in _prior(solver, scope).marginal(scope):
-        broken = breaches[tuple(setting[x] for x in scope)]
+        broken = violations[tuple(setting[x] for x in scope)]
         if check.nature == "identity" and not broken.is_data:
             continue  # plausible values of a simplex do not sum to one
-        cut = broken & (weight.log > MINUS_INF) if weight.log.is_data else broken
+        if broken.equals(0):
+            continue
+        possible = weight.log > MINUS_INF
         with np.errstate(all="ignore"):
-            if np.any(cut.value if cut.is_data else probes.value(cut & (weight.log > MINUS_INF))):
+            cut = broken & possible if possible.is_data else broken
+            # Where data alone decide, every row is looked at.
+            if np.any(cut.value if cut.is_data else probes.value(cut & possible)):
                 return True
     return False
 
@@ -49,9 +55,12 @@ def _prior(solver: Solver, scope: Sequence[Expr]) -> Solver:
     """Of some discrete unknowns. One with a continuous parent may take any of its values."""
     continuous = {x for x in solver.unknowns if x not in solver.discrete}
     priors = {x: log for x, log in solver.model.priors.items() if not among(continuous, log)}
-    known = tuple(scope)
-    while len(wider := solver.scope([*known, *(priors.get(x, x) for x in known)])) > len(known):
-        known = wider
-    priors = {x: priors[x] for x in known if x in priors}
-    unknowns = {x: solver.unknowns[x] for x in known}
+    ancestors = tuple(scope)
+    while True:
+        with_parents = solver.scope([*ancestors, *(priors.get(x, x) for x in ancestors)])
+        if len(with_parents) == len(ancestors):
+            break
+        ancestors = with_parents
+    priors = {x: priors[x] for x in ancestors if x in priors}
+    unknowns = {x: solver.unknowns[x] for x in ancestors}
     return Solver(InnerDensity(unknowns, list(priors.values()), priors), [], solver.site)
