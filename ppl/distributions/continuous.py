@@ -56,11 +56,6 @@ class Symmetric(Law):
         self.scale = site.positive("scale", scale)
         self.location_scale = (loc, scale)
 
-    def shape_parameters(self) -> tuple[Expr, ...]:
-        """All that Z depends on. It is whatever else the law keeps, so none can be forgotten."""
-        others = (value for name, value in vars(self).items() if name not in ("loc", "scale"))
-        return tuple(value for value in others if isinstance(value, Expr))
-
     def standard_logpdf(self, z: Expr) -> Expr:
         raise NotImplementedError
 
@@ -250,6 +245,9 @@ class Uniform(Law):
         self.lower = site.real("lower", lower)
         self.upper = site.real("upper", upper)
         site.require("upper", upper, lower < upper, "above `lower`")
+
+    def shape_parameters(self) -> tuple[Expr, ...]:
+        return ()
 
     def logpdf(self, x: Expr) -> Expr:
         return -log(self.upper - self.lower)

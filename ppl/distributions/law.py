@@ -136,6 +136,14 @@ class Law:
         """The mean and variance, where they are finite and simple."""
         return ()
 
+    def shape_parameters(self) -> tuple[Expr, ...]:
+        """If X = loc + scale * Z, all that Z depends on.
+
+        It is every other expression that the law keeps, so that a new family cannot forget one.
+        """
+        others = (value for name, value in vars(self).items() if name not in ("loc", "scale"))
+        return tuple(value for value in others if isinstance(value, Expr))
+
     def central_point(self) -> Expr:
         """A point well inside the support. Only the conjugate families are asked for one."""
         return self.moments()[0]

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 from engine_helpers import assert_close
+from observer_helpers import PAYOFF, answer, inner
 from scipy import stats
-from test_observer_edges import PAYOFF, answer, inner
 
 import ppl
 from ppl.bind.inner import answers, expectations, inner_integrals, inquiry, variable_elimination

@@ -5,20 +5,11 @@ import itertools
 import numpy as np
 import pytest
 from engine_helpers import assert_close, assert_means
+from observer_helpers import COVARIANCE, CUES, PAYOFF, answer, check, combined, either_route, inner
 from scipy import integrate, special, stats
-from test_observers import CUES, check, combined, either_route
 
 import ppl
 from ppl.bind.inner.variable_elimination import Solver
-
-
-def inner(body):
-    """A model `m(a)`, from statements between semicolons."""
-    return "model m(a):\n" + "".join(f"    {line.strip()}\n" for line in body.split(";"))
-
-
-def answer(program, **inputs):
-    return ppl.parse(program).simulate(inputs, query="y", seed=1)["y"]
 
 
 def mean_of(function, law):
@@ -32,10 +23,6 @@ def mean_of(function, law):
 
 
 # A Gaussian whose mean or scale is a conjugate unknown
-
-PAYOFF = inner(
-    "p ~ Beta(a, 1); wins ~ Binomial(6, p); pay ~ Normal(8 * p, 1.5); b ~ Normal(pay, 2)"
-)
 
 
 @either_route
@@ -331,9 +318,6 @@ def test_a_multinomial_given_in_part_or_not_at_all(route):
         "evidence(m(a) given n[2] = 1)": stats.binom.logpmf(1, 5, 0.3),
     }
     check(model, route, wanted, a=0.2)
-
-
-COVARIANCE = np.array([[2, 0.8, 0.3], [0.8, 1, 0.4], [0.3, 0.4, 1.5]])
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from engine_helpers import assert_means
-from test_observer_edges import answer, inner
+from observer_helpers import answer, inner
 
 import ppl
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from observer_helpers import COVARIANCE, answer, inner
 from scipy import stats
-from test_observer_edges import COVARIANCE, answer, inner
 
 import ppl
 

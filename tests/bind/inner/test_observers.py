@@ -4,22 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from engine_helpers import ROUTES, assert_close, assert_means, values_of
+from engine_helpers import assert_close, assert_means, values_of
+from observer_helpers import CUES, answer, check, combined, either_route, inner
 from scipy import integrate, special, stats
 
 import ppl
-
-either_route = pytest.mark.parametrize("route", ROUTES)
-
-
-def check(models, route, wanted, rtol=1e-9, **inputs):
-    """Each question in `wanted` has its answer."""
-    lines = [f"answer_{k} = {question}" for k, question in enumerate(wanted)]
-    names = [f"answer_{k}" for k in range(len(wanted))]
-    found = values_of("\n".join([models, *lines]), names, route, **inputs)
-    for value, (question, truth) in zip(found, wanted.items()):
-        assert_close(value, truth, rtol=rtol, note=question)
-
 
 LAWN = """
 model lawn(p):
@@ -208,20 +197,6 @@ def test_inverse_gamma_variance(route):
         "evidence(spread(a) given y = 3)": stats.t.logpdf(3, 6, 1, np.sqrt(2 / 3)),
     }
     check(model, route, wanted, a=3.0)
-
-
-CUES = """
-model cues(sd_a, sd_b):
-    s ~ Normal(1, 2)
-    a ~ Normal(s, sd_a)
-    b ~ Normal(s, sd_b)
-"""
-
-
-def combined(a, b, sd_a, sd_b):
-    """The posterior of `s` in CUES."""
-    precision = 1 / 4 + sd_a**-2 + sd_b**-2
-    return stats.norm((1 / 4 + a / sd_a**2 + b / sd_b**2) / precision, precision**-0.5)
 
 
 @either_route
@@ -635,3 +610,47 @@ def test_an_observer_that_cannot_be_solved_says_why(body, question, words):
     )
     with pytest.raises(ppl.Error, match=words):
         ppl.parse(program).infer(query="y")
+
+
+# Probabilities that round to 0 or 1
+
+THREE_HYPOTHESES = inner("h ~ Categorical([0.2, 0.3, 0.5]); c ~ Normal(h, a)")
+
+
+def log_odds(cue, holds, sd=1):
+    logs = np.log([0.2, 0.3, 0.5]) + stats.norm.logpdf(cue, [1, 2, 3], sd)
+    return special.logsumexp(logs[holds]) - special.logsumexp(logs[~holds])
+
+
+@either_route
+@pytest.mark.parametrize("cue", [0.5, 45, -45, 2000])
+@pytest.mark.parametrize("event", ["h == 3", "h == 1", "h != 2", "h > 1"])
+def test_the_log_odds_of_one_of_many_hypotheses(event, cue, route):
+    program = THREE_HYPOTHESES + f"y = logit(expect({event} in m(1) given c = cue))"
+    (odds,) = values_of(program, ["y"], route, cue=cue)
+    assert_close(odds, log_odds(cue, eval(event, {"h": np.arange(1, 4)})))
+
+
+@either_route
+def test_the_log_odds_of_a_hypothesis_that_differs_by_trial(route):
+    program = THREE_HYPOTHESES + "for k in 1..3: y[k] = logit(expect(h == k in m(1) given c = cue))"
+    (odds,) = values_of(program, ["y"], route, cue=45)
+    assert_close(odds, [log_odds(45, np.arange(3) == k) for k in range(3)])
+
+
+def test_the_log_odds_of_an_array_of_hypotheses():
+    program = THREE_HYPOTHESES + "y = logit(expect(h == (1..3) in m(1) given c = 45))"
+    assert_close(answer(program), [log_odds(45, np.arange(3) == k) for k in range(3)])
+
+
+def test_an_event_that_is_certain_on_some_trials_has_a_gradient():
+    program = THREE_HYPOTHESES + (
+        "data yes = [1, 1, 0, 0]\nsd ~ Gamma(9, 6)\n"
+        "for k in 1..4: yes[k] ~ Bernoulli(expect(h >= k in m(sd) given c = 2.2))"
+    )
+    sd = np.linspace(0.1, 6, 2000)
+    weights = [[0.2], [0.3], [0.5]] * stats.norm.pdf(2.2, [[1], [2], [3]], sd)
+    p = weights / weights.sum(0)
+    density = stats.gamma.pdf(sd, 9, scale=1 / 6) * (1 - p[0]) * (1 - p[2])
+    posterior = ppl.parse(program).infer(method="nuts", seed=1)
+    assert_means(posterior, {"sd": sd @ density / density.sum()})
