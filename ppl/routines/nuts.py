@@ -163,9 +163,9 @@ def is_turning(earlier: MomentumSpan, later: MomentumSpan, size: int) -> bool:
 
 def start_span(span: MomentumSpan, momentum: Doubles, size: int) -> None:
     """The span of one point."""
-    copy(span.momentum_sum, momentum, size)
-    copy(span.first_momentum, momentum, size)
-    copy(span.last_momentum, momentum, size)
+    total, first, last = span.momentum_sum, span.first_momentum, span.last_momentum
+    for k in range(size):
+        total[k] = first[k] = last[k] = momentum[k]
 
 
 def join_spans(earlier: MomentumSpan, later: MomentumSpan, size: int) -> None:
