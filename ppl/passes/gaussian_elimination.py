@@ -6,15 +6,17 @@ If every term that reads x is -w (a . x + r)^2 / 2, then with Q = sum w a a' and
 
 So the terms stay as they are and are evaluated at the mean m, where nothing large cancels.
 
-Q = L D L' comes from rotations of the rows sqrt(w) a, which keep all the digits that the model has.
-Summing Q and factoring it is faster, but squares the condition number: it is used where speed
-matters, under a certificate.
+There are two ways to the one factor Q = L D L' of `routines.skyline`. Rotations of the rows
+sqrt(w) a keep all the digits that the model has. Summing Q and taking its Cholesky factor squares
+the condition number, but is faster (`routines.sparse_cholesky` says by how much). So that serves
+gradients and very large blocks, under a certificate, and rotations take over if it fails.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,50 +28,18 @@ from ppl.ir.statements import Cells, Origin, Random, RoutineCall, Statement, Tab
 from ppl.ir.walk import take
 from ppl.passes.gaussian_terms import Linear, Square
 from ppl.passes.joint import Joint, fewer
+from ppl.passes.skyline_layout import Links, Skyline, narrow_envelope
 from ppl.passes.sufficient_statistics import summed_by_target
-from ppl.routines import givens, sparse_cholesky
-from ppl.routines.structs import pointer
+from ppl.routines import givens, skyline, sparse_cholesky
+from ppl.routines.structs import Structs
 
-MAX_PAIRS = 20_000_000
+MAX_PAIRS = 20_000_000  # products that are summed into Q, and its stored entries: for the memory
 ORIGIN = Origin("Gaussian block")
-Pairs = tuple[Expr, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
-
-@dataclass(frozen=True, eq=False)
-class Skyline:
-    """Where the factor lies. Q[i, j], for firsts[i] <= j <= i, is the cell matrix + rows[i] + j."""
-
-    order: np.ndarray  # the block's cells, as the rows of Q
-    place: np.ndarray  # each cell's row of Q
-    firsts: np.ndarray
-    rows: np.ndarray
-    matrix: int
-    vector: int
-    noise: int
-
-    @classmethod
-    def allocated(
-        cls, cells: Cells, order: np.ndarray, place: np.ndarray, firsts: np.ndarray
-    ) -> Skyline:
-        size = len(order)
-        ends = np.cumsum(np.arange(size) - firsts + 1)
-        matrix = cells.reserve(int(ends[-1]) + 3 * size)
-        vector = matrix + int(ends[-1])
-        return cls(order, place, firsts, ends - 1 - np.arange(size), matrix, vector, vector + size)
-
-    @property
-    def entries(self) -> int:
-        return self.vector - self.matrix
-
-    @property
-    def diagonal(self) -> np.ndarray:
-        """The cells that hold 1 / D once Q is factored."""
-        return self.matrix + self.rows + np.arange(len(self.order))
-
-    @property
-    def arguments(self) -> list[int]:
-        firsts, rows, order = map(pointer, (self.firsts, self.rows, self.order))
-        return [len(self.order), firsts, rows, self.matrix, self.vector, order, self.noise]
+# Counted work, besides one for each entry that is visited.
+WORK_PER_ROTATION = 15  # a root and two divisions
+WORK_PER_PIVOT = 20
+WORK_PER_VARIATE = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +66,13 @@ class Integrated:
     @property
     def draw(self) -> RoutineCall:
         """It may follow `statements`, as often as is wanted."""
-        work = 10.0 * len(self.skyline.order) + self.skyline.entries
-        return replace(self.call, forward=sparse_cholesky.draw, backward=None, work=work)
+        return replace(
+            self.call,
+            forward=skyline.draw,
+            backward=None,
+            arguments=self.skyline.factor,
+            work=float(WORK_PER_VARIATE * self.skyline.size + self.skyline.entries),
+        )
 
     @property
     def drawing(self) -> list[Statement]:
@@ -105,201 +80,225 @@ class Integrated:
 
     def log_densities(self, state: np.ndarray) -> np.ndarray:
         """Of the last draw: for each row of Q, log N(z) + 1/2 log D."""
-        z = state[self.skyline.noise :][: len(self.skyline.order)]
+        z = state[self.skyline.variates :][: self.skyline.size]
         with np.errstate(all="ignore"):  # a factor that has failed is for the certificate to find
             return -0.5 * (z * z + np.log(2 * np.pi * state[self.skyline.diagonal]))
 
 
-def pairs_of(linear: Linear) -> list[Pairs]:
-    """The nonzero products of two slots: their core, and each one's row, two cells and weight."""
-    found = []
+class OuterProducts(NamedTuple):
+    """Entries of a a': on each of `rows`, weight * core is added at (one, other)."""
+
+    core: Expr
+    rows: np.ndarray
+    one: np.ndarray  # cells
+    other: np.ndarray
+    weights: np.ndarray
+
+
+def outer_products(linear: Linear) -> list[OuterProducts]:
+    """The nonzero entries of a a', for each pair of cores."""
+    products = []
     for core, (cells, weights) in linear.parts.items():
-        for other, (other_cells, other_weights) in linear.parts.items():
-            products = weights[:, None] * other_weights[None]
-            s, t, rows = np.nonzero(products)
+        for other_core, (other_cells, other_weights) in linear.parts.items():
+            outer = weights[:, None] * other_weights[None]
+            slots, other_slots, rows = nonzero = np.nonzero(outer)
             if len(rows):
-                found.append(
-                    (core * other, rows, cells[s, rows], other_cells[t, rows], products[s, t, rows])
-                )
-    return found
+                one = cells[slots, rows]
+                other = other_cells[other_slots, rows]
+                products.append(OuterProducts(core * other_core, rows, one, other, outer[nonzero]))
+    return products
 
 
-def pair_count(linear: Linear) -> int:
-    return linear.count * sum(len(cells) for cells, _ in linear.parts.values()) ** 2
-
-
-def _firsts(place: np.ndarray, a: np.ndarray, b: np.ndarray, size: int) -> tuple[np.ndarray, float]:
-    """Each row's first column, and the work of factorising with them."""
-    firsts = np.arange(size)
-    np.minimum.at(firsts, place[a], place[b])
-    lengths = np.arange(size) - firsts
-    before = np.append(0, np.cumsum(lengths))
-    overlaps = np.minimum(before[:-1] - before[firsts], lengths.astype(float) ** 2 / 2)
-    return firsts, float(8 * size + 3 * lengths.sum() + 0.3 * overlaps.sum())
-
-
-def _ordering(
-    randoms: Sequence[Random], a: np.ndarray, b: np.ndarray, size: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Large arrays first, as for random effects; or by breadth-first search, if that is much
-    better."""
-    names = [random.origin.name for random in randoms]
-    counts = {name: sum(r.count for r in randoms if r.origin.name == name) for name in names}
-    order = np.concatenate(
-        [
-            np.sort(np.concatenate([r.target for r in randoms if r.origin.name == name]))
-            for name in sorted(counts, key=lambda n: -counts[n])
-        ]
-    )
-
-    def tried(order: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        place = np.zeros(size, np.int64)
-        place[order] = np.arange(len(order))
-        return order, place, *_firsts(place, a, b, len(order))
-
-    best = tried(order)
-    if best[3] > 20_000 + 20 * len(a):
-        from scipy.sparse import csgraph, csr_array
-
-        graph = csr_array((np.ones(len(a)), (best[1][a], best[1][b])), (len(order), len(order)))
-        degrees = np.diff(graph.indptr)
-        hubs = degrees > 10 + 4 * np.median(degrees)
-        rest = np.flatnonzero(~hubs)
-        near = rest[csgraph.reverse_cuthill_mckee(graph[rest][:, rest], symmetric_mode=True)]
-        best = min(
-            best, tried(order[np.append(near, np.flatnonzero(hubs))]), key=lambda option: option[3]
-        )
-    return best
+def _end_to_end(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.int64), *arrays])
 
 
 def integrate(
     joint: Joint,
     randoms: list[Random],
     squares: Sequence[Square],
-    most: float,
+    max_work: float,
     rotating: float = 0.0,
     watched: Sequence[Linear] = (),
     gradient: bool = True,
 ) -> Integrated | None:
-    """None if it would take more than `most` work. Rotations are used if they take `rotating` or
-    less. Q keeps room for the covariances of `watched`."""
-    if sum(map(pair_count, [*(square.residual for square in squares), *watched])) > MAX_PAIRS:
+    """None if it would take more than `max_work`.
+
+    Rotations are used if they take no more work than `rotating`. The factor has room for the
+    covariances that the variances of the `watched` functions need.
+    """
+    linears = [*(square.residual for square in squares), *watched]
+    if sum(linear.count * linear.slots**2 for linear in linears) > MAX_PAIRS:
         return None
-    pairs = [(square, pair) for square in squares for pair in pairs_of(square.residual)]
-    links = [pair for _, pair in pairs] + [pair for linear in watched for pair in pairs_of(linear)]
-    a, b = (np.concatenate([np.empty(0, np.int64), *(link[k] for link in links)]) for k in (2, 3))
-    order, place, firsts, work = _ordering(randoms, a, b, joint.cells.size)
-    if work > most or (np.arange(len(order)) - firsts + 1).sum() > MAX_PAIRS:
+    products = [outer_products(linear) for linear in linears]
+    every = [product for of_linear in products for product in of_linear]
+    links = Links(
+        _end_to_end(product.one for product in every),
+        _end_to_end(product.other for product in every),
+    )
+    envelope = narrow_envelope(randoms, links, joint.cells.size)
+    if envelope.cholesky_work > max_work or envelope.entries > MAX_PAIRS:
         return None
-    layout = Skyline.allocated(joint.cells, order, place, firsts)
-    statements = _by_rotations(joint.cells, layout, squares, rotating, gradient)
-    statements = statements or _by_cholesky(layout, squares, pairs, work)
-    if sum(map(work_of, statements)) > most:
+    layout = Skyline.allocated(envelope, joint.cells)
+    statements = None
+    if rotating > 0:
+        statements = _by_rotations(joint.cells, layout, squares, rotating, gradient)
+    if statements is None:
+        statements = _by_cholesky(layout, squares, products, envelope.cholesky_work)
+    if sum(map(work_of, statements)) > max_work:
         return None
     return Integrated(randoms, statements, layout)
 
 
 def _by_cholesky(
-    layout: Skyline, squares: Sequence[Square], pairs: Sequence[tuple[Square, Pairs]], work: float
+    layout: Skyline,
+    squares: Sequence[Square],
+    products: Sequence[Sequence[OuterProducts]],
+    work: float,
 ) -> list[Statement]:
-    place, tables = layout.place, []
-    for square, (core, row, one, other, weight) in pairs:
-        lower = place[one] >= place[other]
-        if lower.any():
-            target = layout.matrix + layout.rows[place[one[lower]]] + place[other[lower]]
-            expr = take(weigh(square.precision, core), row[lower])
-            tables.append(summed_by_target(Table(len(target), expr, ORIGIN, target), weight[lower]))
+    sums = []
+    for square, of_square in zip(squares, products):
+        sums += _added_to_precision(layout, square, of_square)
     for square in squares:
-        for part, scale in terms(square.residual.offset).items():
-            for core, (cells, weights) in square.residual.parts.items():
-                products = -weigh(data((weights != 0).any(0)), scale).value * weights
-                slot, row = np.nonzero(products)
-                if len(row):
-                    expr = stop_gradient(take(weigh(square.precision, core * part), row))
-                    table = Table(len(row), expr, ORIGIN, layout.vector + place[cells[slot, row]])
-                    tables.append(summed_by_target(table, products[slot, row]))
-    both = np.arange(layout.matrix, layout.noise)
-    matrix, vector = np.split(both[None], [layout.entries], 1)
-    arguments = np.array([layout.arguments])
-    routines = sparse_cholesky.solve, sparse_cholesky.solve_adjoint
-    call = RoutineCall(*routines, arguments, matrix, vector, ORIGIN, work, layout)
-    return [Table(len(both), ZERO, ORIGIN, both), *fewer(tables), call]
+        sums += _added_to_right_side(layout, square)
+    matrix, vector = layout.matrix_cells, layout.vector_cells
+    both = np.append(matrix, vector)
+    call = RoutineCall(
+        sparse_cholesky.solve,
+        sparse_cholesky.solve_adjoint,
+        layout.factor,
+        inputs=matrix[None],
+        writes=vector[None],
+        origin=ORIGIN,
+        work=work,
+    )
+    return [Table(len(both), ZERO, ORIGIN, both), *fewer(sums), call]
+
+
+def _added_to_precision(
+    layout: Skyline, square: Square, products: Sequence[OuterProducts]
+) -> list[Table]:
+    """Q += w a a', in the lower triangle."""
+    tables = []
+    for product in products:
+        i, j = layout.place[product.one], layout.place[product.other]
+        lower = i >= j
+        if lower.any():
+            target = layout.cell_of(i[lower], j[lower])
+            expr = take(weigh(square.precision, product.core), product.rows[lower])
+            table = Table(len(target), expr, ORIGIN, target)
+            tables.append(summed_by_target(table, product.weights[lower]))
+    return tables
+
+
+def _added_to_right_side(layout: Skyline, square: Square) -> list[Table]:
+    """Q m -= w r a. It needs no gradient, since the density is flat at the mean."""
+    tables = []
+    for offset_core, offset_weight in terms(square.residual.offset).items():
+        for core, (cells, weights) in square.residual.parts.items():
+            reads_block = data((weights != 0).any(0))
+            products = -weigh(reads_block, offset_weight).value * weights
+            slots, rows = np.nonzero(products)
+            if len(rows):
+                expr = stop_gradient(take(weigh(square.precision, core * offset_core), rows))
+                target = layout.vector + layout.place[cells[slots, rows]]
+                table = Table(len(rows), expr, ORIGIN, target)
+                tables.append(summed_by_target(table, products[slots, rows]))
+    return tables
+
+
+class _DesignEntries(NamedTuple):
+    """Some entries of A, whose rows are sqrt(w) a."""
+
+    values: Expr
+    rows: np.ndarray
+    columns: np.ndarray
 
 
 def _leads(square: Square, layout: Skyline) -> np.ndarray:
     """Each row's first column, or one past the last if it reads no cell of the block."""
-    size = len(layout.order)
-    leads = np.full(square.residual.count, size)
+    leads = np.full(square.residual.count, layout.size)
     for cells, weights in square.residual.parts.values():
-        leads = np.minimum(leads, np.where(weights != 0, layout.place[cells], size).min(0))
+        columns = np.where(weights != 0, layout.place[cells], layout.size)
+        leads = np.minimum(leads, columns.min(0))
     return leads
 
 
-def _fronts(firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The skyline by columns: where each column starts, and the rows that it has."""
-    size = len(firsts)
-    lengths = np.arange(size) - firsts + 1
-    rows = np.repeat(np.arange(size), lengths)
-    columns = np.arange(len(rows)) - np.repeat(np.cumsum(lengths) - lengths - firsts, lengths)
-    starts = np.append(0, np.cumsum(np.bincount(columns, minlength=size)))
-    return starts, rows[np.argsort(columns, kind="stable")]
+def _design(
+    layout: Skyline, squares: Sequence[Square], row_of: np.ndarray, right_sides: int
+) -> tuple[list[Table], list[_DesignEntries]]:
+    """Tables that write b = -sqrt(w) r, and the entries of A.
+
+    `row_of` gives the row of A, or -1, for the rows of all the squares end to end.
+    """
+    tables, entries = [], []
+    ends = np.cumsum([square.residual.count for square in squares])
+    for square, design_rows in zip(squares, np.split(row_of, ends)):
+        root = sqrt(square.precision)
+        used = np.flatnonzero(design_rows >= 0)
+        if len(used):
+            side = stop_gradient(take(-weigh(root, square.residual.offset), used))
+            tables.append(Table(len(used), side, ORIGIN, right_sides + design_rows[used]))
+        for core, (cells, weights) in square.residual.parts.items():
+            slots, rows = np.nonzero(weights)
+            if len(rows):
+                values = data(weights[slots, rows]) * take(weigh(root, core), rows)
+                columns = layout.place[cells[slots, rows]]
+                entries.append(_DesignEntries(values, design_rows[rows], columns))
+    return tables, entries
 
 
 def _by_rotations(
-    cells: Cells, layout: Skyline, squares: Sequence[Square], most: float, gradient: bool
+    cells: Cells, layout: Skyline, squares: Sequence[Square], max_work: float, gradient: bool
 ) -> list[Statement] | None:
-    if most <= 0:
+    # The rows of A are those that read the block, in order of their first column.
+    leads = _end_to_end(_leads(square, layout) for square in squares)
+    count = int(np.count_nonzero(leads < layout.size))
+    by_lead = np.argsort(leads, kind="stable")[:count]
+    front_starts, fronts = layout.fronts()
+    widths = np.diff(front_starts)[leads[by_lead]].astype(float)
+    work = WORK_PER_PIVOT * layout.size + float((widths * (WORK_PER_ROTATION + widths)).sum())
+    if work > max_work:
         return None
-    size = len(layout.order)
-    leads = np.concatenate([np.empty(0, np.int64), *(_leads(s, layout) for s in squares)])
-    turns = np.argsort(leads, kind="stable")[: np.count_nonzero(leads < size)]
-    front_starts, fronts = _fronts(layout.firsts)
-    widths = np.diff(front_starts)[leads[turns]].astype(float)
-    work = 20.0 * size + float((widths * (15 + widths)).sum())
-    if work > most:
-        return None
-    turn = np.full(len(leads), -1)
-    turn[turns] = np.arange(len(turns))
-    sides = cells.reserve(len(turns))
-    tables: list[Table] = []
-    entries: list[tuple[Expr, np.ndarray, np.ndarray]] = []  # values, their rows and columns
-    for square, own in zip(squares, np.split(turn, np.cumsum([s.residual.count for s in squares]))):
-        root = sqrt(square.precision)
-        used = np.flatnonzero(own >= 0)
-        if len(used):
-            side = stop_gradient(take(-weigh(root, square.residual.offset), used))
-            tables.append(Table(len(used), side, ORIGIN, sides + own[used]))
-        for core, (read, weights) in square.residual.parts.items():
-            slot, row = np.nonzero(weights)
-            if len(row):
-                values = data(weights[slot, row]) * take(weigh(root, core), row)
-                entries.append((values, own[row], layout.place[read[slot, row]]))
-    rows, columns = (
-        np.concatenate([np.empty(0, np.int64), *(entry[k] for entry in entries)]) for k in (1, 2)
-    )
+    row_of = np.full(len(leads), -1)
+    row_of[by_lead] = np.arange(count)
+    right_sides = cells.reserve(count)
+    tables, entries = _design(layout, squares, row_of, right_sides)
+
+    # The routine reads the entries row by row.
+    rows = _end_to_end(part.rows for part in entries)
+    columns = _end_to_end(part.columns for part in entries)
     by_row = np.argsort(rows, kind="stable")
-    inputs = cells.allocate(len(rows))
-    targets = np.empty_like(inputs)
-    targets[by_row] = inputs
-    for (values, _, _), target in zip(
-        entries, np.split(targets, np.cumsum([len(entry[1]) for entry in entries]))
-    ):
-        tables.append(Table(len(target), values, ORIGIN, target))
-    starts = np.append(0, np.cumsum(np.bincount(rows, minlength=len(turns))))
-    keep = (layout, starts, columns[by_row], leads[turns], front_starts, fronts)
-    arguments = [
-        *layout.arguments,
-        len(turns),
-        *map(pointer, keep[1:3]),
-        sides + len(turns),  # the entries follow the sides
-        sides,
-        *map(pointer, keep[3:]),
-        cells.reserve(2 * size),
-        cells.reserve(2 * int(widths.sum())) if gradient else 0,
-    ]
-    vector = np.arange(layout.vector, layout.noise)
-    routines = givens.solve, givens.solve_adjoint
+    first_entry = cells.reserve(len(rows))
+    entry_cells = first_entry + np.arange(len(rows))
+    targets = np.empty_like(entry_cells)
+    targets[by_row] = entry_cells
+    ends = np.cumsum([len(part.rows) for part in entries])
+    for part, target in zip(entries, np.split(targets, ends)):
+        tables.append(Table(len(target), part.values, ORIGIN, target))
+
+    system = Structs(
+        givens.LeastSquares,
+        1,
+        factor=layout.factor[0],
+        count=count,
+        starts=np.append(0, np.cumsum(np.bincount(rows, minlength=count))),
+        columns=columns[by_row],
+        leads=leads[by_lead],
+        front_starts=front_starts,
+        fronts=fronts,
+        entries=first_entry,
+        right_sides=right_sides,
+        scratch=cells.reserve(2 * layout.size),
+        tape=cells.reserve(2 * int(widths.sum())) if gradient else 0,
+    )
     call = RoutineCall(
-        *routines, np.array([arguments]), inputs[None], vector[None], ORIGIN, work, keep
+        givens.solve,
+        givens.solve_adjoint,
+        system,
+        inputs=entry_cells[None],
+        writes=layout.vector_cells[None],
+        origin=ORIGIN,
+        work=work,
     )
     return [*fewer(tables), call]

@@ -1,13 +1,16 @@
 """The proof that variables are jointly Gaussian given the rest.
 
 It holds if every term that reads x is a square, -w (a . x + r)^2 / 2, with w, a and r free of x.
-`integrating` then lays the squares out for a factorisation.
+The variables that any other term reads are refused, and the proof is tried again without them.
+`gaussian_elimination` then lays the squares out for a factorisation.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,20 +23,39 @@ from ppl.ir.walk import containing, nodes
 from ppl.passes.joint import Joint
 from ppl.passes.sufficient_statistics import compress
 
+MAX_CORES = 12  # of one residual; the precision needs code for every pair of them
+MIN_FACTOR_RATIO = 2  # of the cells that two factors read, for one to count as the smaller
+
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """On each row, offset + the sum over parts and their slots of weight * core * cell."""
+    """On each row, offset + the sum over cores and their slots of weight * core * cell.
+
+    A core is the part of a coefficient that depends on other unknowns, or ONE. Weights are data,
+    and are 0 where the cell is not of the block.
+    """
 
     count: int
     offset: Expr
     parts: dict[Expr, tuple[np.ndarray, np.ndarray]]  # core: cells and weights, each (slots, rows)
 
+    @property
+    def slots(self) -> int:
+        return sum(len(cells) for cells, _ in self.parts.values())
+
 
 @dataclass(frozen=True, eq=False)
 class Square:
+    """-precision * residual^2 / 2"""
+
     residual: Linear
     precision: Expr
+
+
+class GaussianTerms(NamedTuple):
+    randoms: list[Random]
+    squares: list[Square]
+    terms: list[Table]  # all those of the density, reading the block directly
 
 
 def _reads(marked: np.ndarray, x: Expr) -> bool:
@@ -41,98 +63,127 @@ def _reads(marked: np.ndarray, x: Expr) -> bool:
 
 
 def linear_in(expr: Expr, count: int, block: np.ndarray, affected: np.ndarray) -> Linear | None:
+    """None if not linear in the block. `affected` marks it and what is computed from it."""
     form = linear_form(expr, lambda x: _reads(affected, x))
     if form is None:
         return None
-    offset, parts = form.pop(ONE), dict[Expr, list[tuple[np.ndarray, np.ndarray]]]()
+    offset = form.pop(ONE)
+    slot_cells: dict[Expr, list[np.ndarray]] = {}
+    slot_weights: dict[Expr, list[np.ndarray]] = {}
     for leaf, coefficient in form.items():
         if leaf.op != "cell" or (affected[leaf.value] & ~block[leaf.value]).any():
             return None
         cells = leaf.column(count)
         offset += select(data(block[cells]), ZERO, weigh(coefficient, leaf))
         for core, weight in terms(coefficient).items():
-            parts.setdefault(core, []).append((cells, np.where(block[cells], weight.value, 0.0)))
-    stacked = {
-        core: (np.array([c for c, _ in slots]), np.array([w for _, w in slots]))
-        for core, slots in parts.items()
+            slot_cells.setdefault(core, []).append(cells)
+            slot_weights.setdefault(core, []).append(np.where(block[cells], weight.value, 0.0))
+    parts = {
+        core: (np.array(slot_cells[core]), np.array(slot_weights[core])) for core in slot_cells
     }
-    return Linear(count, offset, stacked)
+    return Linear(count, offset, parts)
 
 
 def _smaller_factor(x: Expr, affected: np.ndarray) -> Expr:
     """A product such as `loading * score` is linear in one factor once the other is given."""
     if x.op != "mul":
         return x
-    a, b = (affected[mark(np.zeros_like(affected), reads_in(f))].sum() for f in x.args)
-    return x.args[int(b < a)] if 0 < 2 * min(a, b) < max(a, b) else x
+
+    def cells_read(factor: Expr) -> int:
+        return affected[mark(np.zeros_like(affected), reads_in(factor))].sum()
+
+    counts = list(map(cells_read, x.args))
+    if 0 < MIN_FACTOR_RATIO * min(counts) < max(counts):
+        return x.args[np.argmin(counts)]
+    return x
+
+
+def _culprits(term: Expr, affected: np.ndarray, reading: set[Expr]) -> list[Expr]:
+    """As little as possible of a term that is no square, so that the rest can be tried again."""
+    if term.op != "gauss":
+        return [term]
+    residual, precision = term.args
+    nonlinear = nonlinear_parts(residual, lambda x: _reads(affected, x))
+    suspects = [*(_smaller_factor(x, affected) for x in nonlinear), precision]
+    return [x for x in suspects if x in reading] or [term]
 
 
 def _squares(
     table: Table, block: np.ndarray, affected: np.ndarray, refused: np.ndarray
 ) -> list[Square]:
-    """The table's Gaussian terms. The cells that it reads in any other way are marked as
-    refused."""
-    squares, parts = [], terms(table.expr)
-    inside = containing(parts, lambda x: _reads(affected, x))
-    for core, weight in parts.items():
-        if core in inside:
-            plain = core.op == "gauss" and core.args[1] not in inside and weight.low >= 0
-            residual = linear_in(core.args[0], table.count, block, affected) if plain else None
-            if residual is None or len(residual.parts) > 12:
-                # Blame as little as possible, so that the rest can be tried again.
-                culprits = [core]
-                if core.op == "gauss":
-                    bent = nonlinear_parts(core.args[0], lambda x: _reads(affected, x))
-                    blamed = (*(_smaller_factor(x, affected) for x in bent), core.args[1])
-                    culprits = [x for x in blamed if x in inside] or culprits
-                mark(refused, reads_in(*culprits))
-            else:
-                squares.append(Square(residual, weigh(weight, core.args[1])))
+    """The table's squares. The cells that it reads in any other way are marked in `refused`."""
+    weights = terms(table.expr)
+    reading = containing(weights, lambda x: _reads(affected, x))
+    squares = []
+    for term, weight in weights.items():
+        if term not in reading:
+            continue
+        if term.op == "gauss":
+            residual, precision = term.args
+            if precision not in reading and weight.low >= 0:
+                linear = linear_in(residual, table.count, block, affected)
+                if linear is not None and len(linear.parts) <= MAX_CORES:
+                    squares.append(Square(linear, weigh(weight, precision)))
+                    continue
+        mark(refused, reads_in(*_culprits(term, affected, reading)))
     return squares
 
 
 def is_candidate(random: Random) -> bool:
-    if (
-        random.discrete
-        or not (random.lower.equals(-inf) and random.upper.equals(inf))
-        or random.width > 1
-    ):
+    """Whether it is an unbounded real with a flat prior, or one that has a Gaussian term."""
+    if random.discrete or random.width > 1:
+        return False
+    if not (random.lower.equals(-inf) and random.upper.equals(inf)):
         return False
     return random.draw is None or any(x.op == "gauss" for x in nodes([random.logp]))
 
 
+def _try_block(
+    joint: Joint, randoms: list[Random], shorten: bool
+) -> tuple[GaussianTerms, np.ndarray]:
+    """With a mask of the cells that spoil the proof."""
+    block = joint.mask(randoms)
+    affected = joint.flow.downstream(block)
+    refused = joint.cells.mask()
+    squares, tables = [], []
+    for table in joint.terms:
+        if not rows_reading(table, affected).any():
+            tables.append(table)
+            continue
+        inlined = table.having(joint.inliner.inline(table.expr, table.count))
+        parts = compress(inlined) if shorten and inlined is not table else [inlined]
+        for part in parts:
+            squares += _squares(part, block, affected, refused)
+        tables += parts
+    return GaussianTerms(randoms, squares, tables), joint.flow.upstream(refused)[0]
+
+
+def _parents_of_others(joint: Joint, block: Sequence[Random]) -> np.ndarray:
+    others = (random for random in joint.randoms if random not in block and not random.discrete)
+    return joint.ancestors([random.density for random in others])
+
+
 def gaussian_terms(
     joint: Joint, pinned: np.ndarray, shorten: bool = True, keep_parents: bool = True
-) -> tuple[list[Random], list[Square], list[Table]]:
-    """The largest Gaussian block with no pinned cell, its squares, and all terms with it laid
-    open."""
+) -> GaussianTerms:
+    """The largest Gaussian block with no pinned cell.
+
+    To `shorten` is to reduce terms to sufficient statistics. With `keep_parents`, a variable stays
+    out if the prior of a continuous one outside the block reads it, which can then be non-centred.
+    """
+
+    def free_of(refused: np.ndarray) -> list[Random]:
+        return [random for random in randoms if not refused[random.target].any()]
+
     randoms = [random for random in joint.randoms if is_candidate(random)]
-    while True:
-        # A variable that another's prior reads must stay, so that the other can be non-centred.
-        others = [
-            random.density
-            for random in joint.randoms
-            if random not in randoms and not random.discrete
-        ]
-        refused = joint.ancestors(others if keep_parents else [])
+    while randoms:
+        refused = _parents_of_others(joint, randoms) if keep_parents else joint.cells.mask()
         refused[: len(pinned)] |= pinned
-        kept = [random for random in randoms if not refused[random.target].any()]
-        if len(kept) == len(randoms) and kept:
-            block = joint.mask(kept)
-            affected, refused = joint.flow.downstream(block), joint.cells.mask()
-            squares, tables = [], []
-            for table in joint.terms:
-                if not rows_reading(table, affected).any():
-                    tables.append(table)
-                    continue
-                opened = table.having(joint.inliner.inline(table.expr, table.count))
-                for part in compress(opened) if shorten and opened is not table else [opened]:
-                    squares += _squares(part, block, affected, refused)
-                    tables.append(part)
-            refused = joint.flow.upstream(refused)[0]
-            kept = [random for random in kept if not refused[random.target].any()]
+        kept = free_of(refused)
+        if len(kept) == len(randoms):
+            proof, refused = _try_block(joint, randoms, shorten)
+            kept = free_of(refused)
             if len(kept) == len(randoms):
-                return kept, squares, tables
-        if not kept:
-            return [], [], list(joint.terms)
+                return proof
         randoms = kept
+    return GaussianTerms([], [], list(joint.terms))

@@ -1,11 +1,16 @@
-"""Summing out finite discrete variables: by the forward algorithm on chains, else by a junction
-tree."""
+"""Summing finite discrete variables out of the joint density.
+
+The terms that read them become potentials, which link the variables into connected groups. A group
+that is a chain, or a lone label, is summed by the forward algorithm, and any other on a junction
+tree. A group that would cost too much stays in the joint density, and the others are tried again.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 import numpy as np
 
@@ -22,22 +27,29 @@ from ppl.ir.statements import (
     where,
 )
 from ppl.ir.walk import nodes
+from ppl.passes.clique_layout import LogTable, lay_out_tree
 from ppl.passes.discrete_chains import as_one_term, lay_out_chains, off_chains
-from ppl.passes.elimination_order import (
-    Clique,
-    Source,
-    clique_entries,
-    elimination_order,
-    lay_out_tree,
-)
+from ppl.passes.elimination_order import Clique, elimination_order
+from ppl.passes.finite_domains import Domains, is_finite
 from ppl.passes.joint import Joint, fewer
-from ppl.passes.potentials import CliqueMarginal, Domains, Potential, is_finite, potentials, stored
+from ppl.passes.potentials import CliqueMarginal, Potential, potentials, tabulate
 from ppl.passes.sufficient_statistics import compress
 from ppl.routines import hmm, junction_tree
+from ppl.routines.structs import Structs
 
-MAX_TABULATED = 60_000_000  # entries of all potentials
-MAX_TREE_VARIABLES = 200_000
+MAX_TABULATED = 60_000_000  # entries of one potential over all its rows, to bound the memory
+MAX_TREE_VARIABLES = 200_000  # their order is found in Python, one variable at a time
+MAX_TREE_ENTRIES = 2e7  # of all cliques, unless the caller says; each chain holds a copy
 ORIGIN = Origin("sum")
+DRAW_AFTER = {hmm.forward: hmm.draw, junction_tree.collect: junction_tree.draw}
+
+
+class SumShape(StrEnum):
+    """How the variables of a group are linked."""
+
+    LABELS = "labels"  # not at all
+    CHAIN = "chain"
+    TREE = "tree"  # in any other way, so that they need a junction tree
 
 
 @dataclass(eq=False)
@@ -48,199 +60,257 @@ class Marginalised:
     domains: Domains
     statements: list[Statement] = field(default_factory=list)
     density: list[Statement] = field(default_factory=list)  # the same sum, if nothing is to follow
-    marginals: list[CliqueMarginal] = field(default_factory=list)
-    shapes: dict[str, np.ndarray] = field(
-        default_factory=dict
-    )  # the cells of each kind of structure
+    marginals: list[CliqueMarginal] = field(default_factory=list)  # of the queries
+    shapes: dict[SumShape, np.ndarray] = field(default_factory=dict)  # the cells of each
     largest: int = 0  # entries in the largest clique
 
     @property
     def calls(self) -> list[RoutineCall]:
         return [statement for statement in self.statements if isinstance(statement, RoutineCall)]
 
-    def maximising(self) -> Marginalised:
-        """Max-product in place of sum-product; its `draws` then trace the most probable setting."""
-
-        def switched(call: RoutineCall) -> RoutineCall:
-            arguments = call.words.copy()
-            arguments[:, (hmm if call.forward is hmm.forward else junction_tree).MAXIMISE] = 1
-            return replace(call, arguments=arguments)
-
-        statements = [switched(s) if isinstance(s, RoutineCall) else s for s in self.statements]
-        return replace(self, statements=statements, density=statements)
+    @property
+    def draws(self) -> list[RoutineCall]:
+        return [
+            replace(call, forward=DRAW_AFTER[call.forward], backward=None) for call in self.calls
+        ]
 
     @property
     def drawing(self) -> list[Statement]:
         return [*self.statements, *self.draws]
 
-    @property
-    def draws(self) -> list[RoutineCall]:
-        routines = {hmm.forward: hmm.draw, junction_tree.collect: junction_tree.draw}
-        return [replace(call, forward=routines[call.forward], backward=None) for call in self.calls]
+    def maximising(self) -> Marginalised:
+        """Max-product in place of sum-product; its `draws` then trace the most probable setting."""
+
+        def switched(statement: Statement) -> Statement:
+            if not isinstance(statement, RoutineCall):
+                return statement
+            assert isinstance(statement.arguments, Structs)
+            arguments = statement.arguments.take(slice(None), maximise=True)
+            return replace(statement, arguments=arguments)
+
+        statements = list(map(switched, self.statements))
+        return replace(self, statements=statements, density=statements)
 
 
 def marginalise(
-    joint: Joint, most: float, queries: Sequence[Table] = (), total: float = 2e7
+    joint: Joint,
+    entries_per_term: float,
+    queries: Sequence[Table] = (),
+    total: float = MAX_TREE_ENTRIES,
 ) -> tuple[Marginalised | None, Joint]:
-    """Sum out what is affordable; return that, and the joint of the rest.
+    """Sum out what is affordable. Returns that, and the joint density of what remains.
 
-    A connected group that is no chain may have cliques of `most` entries for each of its terms, and
-    `total` bounds all cliques together.
+    A group's cliques may have `entries_per_term` for each term that reads the group, and all
+    cliques together may have `total` entries.
     """
     randoms = [random for random in joint.randoms if is_finite(random)]
     while randoms:
-        affected = joint.flow.downstream(joint.mask(randoms))
-        touched = [rows_reading(table, affected) for table in joint.terms]
-        tables = [
-            (part, -1) for table, rows in zip(joint.terms, touched) for part in where(table, rows)
-        ]
-        tables += [(table, number) for number, table in enumerate(queries)]
-        opened = [(joint.inliner.opened(table, affected), query) for table, query in tables]
-        refused = _hidden(joint, [table for table, _ in opened], affected, joint.mask(randoms))
-        summed = Marginalised(randoms, Domains(joint.cells, randoms))
+        block = joint.mask(randoms)
+        affected = joint.flow.downstream(block)
+        inside, outside = [], []
+        for table in joint.terms:
+            reads_block = rows_reading(table, affected)
+            inside += where(table, reads_block)
+            outside += where(table, ~reads_block)
+        inside = [joint.inliner.opened(table, affected) for table in inside]
+        asked = [joint.inliner.opened(table, affected) for table in queries]
+
+        refused = _read_indirectly(joint, [*inside, *asked], affected, block)
         if not refused.any():
-            found = [p for table, query in opened for p in potentials(table, summed.domains, query)]
-            refused = _lay_out(summed, found, most, total)
-        if not any(refused[random.target].any() for random in randoms):
-            rest = [
-                part for table, rows in zip(joint.terms, touched) for part in where(table, ~rows)
-            ]
-            rest += [p.table for p in found if not p.slots and p.query < 0]
-            inside = joint.mask(randoms)
-            others = [
-                part for random in joint.randoms for part in where(random, ~inside[random.target])
-            ]
-            return summed, joint.having(randoms=others, terms=rest)
-        randoms = [part for random in randoms for part in where(random, ~refused[random.target])]
+            summed = Marginalised(randoms, Domains(joint.cells, randoms))
+            factors, constants = _potentials_of(inside, asked, summed)
+            refused = _lay_out(summed, factors, entries_per_term, total)
+            if not any(refused[random.target].any() for random in randoms):
+                remaining = _without(joint.randoms, block)
+                return summed, joint.having(randoms=remaining, terms=[*outside, *constants])
+        randoms = _without(randoms, refused)
     return None, joint
 
 
-def _hidden(
+def _without(randoms: Sequence[Random], cells: np.ndarray) -> list[Random]:
+    return [part for random in randoms for part in where(random, ~cells[random.target])]
+
+
+def _read_indirectly(
     joint: Joint, tables: Sequence[Table], affected: np.ndarray, block: np.ndarray
 ) -> np.ndarray:
-    """The block's cells that some term reads through a definition or a gather that cannot be
-    opened."""
-    hidden = joint.cells.mask()
+    """The block's cells that are read through a gather, or a definition that cannot be inlined."""
+    indirect = joint.cells.mask()
     for x in nodes(table.expr for table in tables):
         if x.op in ("cell", "gather"):
             cells = read_of(x).cells()
-            hidden[cells[affected[cells] & (~block[cells] | (x.op == "gather"))]] = True
-    return joint.flow.upstream(hidden)[0] & block if hidden.any() else hidden
+            cells = cells[affected[cells]]
+            indirect[cells if x.op == "gather" else cells[~block[cells]]] = True
+    return joint.flow.upstream(indirect)[0] & block if indirect.any() else indirect
+
+
+def _potentials_of(
+    terms: Sequence[Table], queries: Sequence[Table], summed: Marginalised
+) -> tuple[list[Potential], list[Table]]:
+    """Those that read a variable, and the terms that turn out to read none.
+
+    A query that reads none needs no sum, and gets its marginal here.
+    """
+    every = [potential for table in terms for potential in potentials(table, summed.domains)]
+    for number, table in enumerate(queries):
+        every += potentials(table, summed.domains, number)
+    factors, constants = [], []
+    for potential in every:
+        if potential.slots:
+            factors.append(potential)
+        elif potential.is_query:
+            summed.marginals.append(CliqueMarginal(potential, [], np.empty(0, np.int64), 0))
+        else:
+            constants.append(potential.table)
+    return factors, constants
+
+
+def linked_groups(size: int, links: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Each cell's connected group, known by its least cell. A link pairs off two arrays."""
+    nothing = np.empty(0, np.int64)
+    ends, other_ends = zip((nothing, nothing), *links)
+    return components(size, np.concatenate(ends), np.concatenate(other_ends))
+
+
+class _LinkedGroups:
+    """The connected groups of the variables. A mask of groups is indexed as one of cells is."""
+
+    def __init__(self, factors: Sequence[Potential], domains: Domains) -> None:
+        self.factors = factors
+        self.domains = domains
+        self.size = len(domains.size)
+        anchors = [factor.cells.max(1) for factor in factors]  # one variable of each row
+        links = []
+        for factor, anchor in zip(factors, anchors):
+            if len(factor.slots) > 1:
+                links += [(anchor[cells > 0], cells[cells > 0]) for cells in factor.cells.T]
+        self.of_cell = linked_groups(self.size, links)
+        self.of_rows = [self.of_cell[anchor] for anchor in anchors]
+
+    def holding(self, cells: np.ndarray) -> np.ndarray:
+        groups = np.zeros(self.size, bool)
+        groups[self.of_cell[cells]] = True
+        return groups
+
+    def cells_in(self, groups: np.ndarray) -> np.ndarray:
+        return np.flatnonzero((self.domains.size > 0) & groups[self.of_cell])
+
+    def factors_in(self, groups: np.ndarray) -> list[Potential]:
+        rows = (np.flatnonzero(groups[of_rows]) for of_rows in self.of_rows)
+        return [factor.take(kept) for factor, kept in zip(self.factors, rows) if len(kept)]
+
+    def too_large_to_tabulate(self) -> np.ndarray:
+        groups = np.zeros(self.size, bool)
+        for factor, of_rows in zip(self.factors, self.of_rows):
+            shares_one_table = len(factor.slots) > 1 and factor.has_equal_rows(self.domains)
+            tables = 1 if shares_one_table else factor.table.count
+            if tables * math.prod(map(float, factor.sizes(self.domains))) > MAX_TABULATED:
+                groups[of_rows] = True
+        return groups
 
 
 def _lay_out(
-    summed: Marginalised, found: Sequence[Potential], most: float, total: float
+    summed: Marginalised, factors: Sequence[Potential], entries_per_term: float, total: float
 ) -> np.ndarray:
-    """Fill in the statements; or return the cells of the groups that cost too much."""
-    domains, size = summed.domains, len(summed.domains.size)
-    summed.marginals += [
-        CliqueMarginal(p, [], np.empty(0, np.int64), 0)
-        for p in found
-        if not p.slots and p.query >= 0
-    ]
-    found = [p for p in found if p.slots]
-    anchors = [p.cells.max(1) for p in found]
-    links = [
-        (a[c > 0], c[c > 0]) for p, a in zip(found, anchors) if len(p.slots) > 1 for c in p.cells.T
-    ]
-    group = components(
-        size,
-        *(np.concatenate([np.empty(0, np.int64), *(link[k] for link in links)]) for k in (0, 1)),
-    )
-    costly, tangled = np.zeros(size, bool), np.zeros(size, bool)
-    for p, anchor in zip(found, anchors):
-        rows = 1 if len(p.slots) > 1 and p.alike(domains) else p.table.count
-        costly[group[anchor]] |= rows * math.prod(map(float, p.sizes(domains))) > MAX_TABULATED
-    tangled[group[off_chains(found, size)]] = True
-    block = domains.size > 0
-    in_tree = np.flatnonzero(block & tangled[group] & ~costly[group])
-    parts = [
-        p.take(np.flatnonzero(m))
-        for p, a in zip(found, anchors)
-        if (m := tangled[group[a]] & ~costly[group[a]]).any()
-    ]
-    cliques = _order(in_tree, parts, domains, group, costly, most, total) if len(in_tree) else []
-    if costly[group[block]].any():
-        return costly[group]
+    """Fill in the statements, unless some groups cost too much. Returns a mask of their cells."""
+    domains = summed.domains
+    groups = _LinkedGroups(factors, domains)
+    costly = groups.too_large_to_tabulate()
+    needs_tree = groups.holding(off_chains(factors, groups.size))
+
+    tree_cells = groups.cells_in(needs_tree & ~costly)
+    tree_factors = groups.factors_in(needs_tree & ~costly)
+    cliques, too_wide = _cliques(tree_cells, tree_factors, groups, entries_per_term, total)
+    costly |= too_wide
+    if len(groups.cells_in(costly)):
+        return costly[groups.of_cell]
     if cliques:
-        _add_tree(summed, cliques, in_tree, parts)
-    lined = np.flatnonzero(block & ~tangled[group])
-    widest = np.zeros(size, np.int32)
-    np.maximum.at(widest, group[lined], domains.size[lined])
-    for states in np.unique(widest[group[lined]]):
-        cells = lined[widest[group[lined]] == states]
-        parts = [
-            p.take(np.flatnonzero(m))
-            for p, a in zip(found, anchors)
-            if (m := widest[group[a]] == states).any()
-        ]
-        tables, call, marginals = lay_out_chains(
-            cells[np.argsort(group[cells], kind="stable")], parts, domains, ORIGIN
-        )
-        summed.statements += [*tables, call]
-        term = as_one_term(cells, parts, domains)
-        summed.density += [*tables, call] if term is None else compress(term)
-        summed.marginals += marginals
-        shape = "chain" if any(len(p.slots) == 2 for p in parts) else "labels"
-        summed.shapes[shape] = np.append(summed.shapes.get(shape, cells[:0]), cells)
-    return np.zeros(size, bool)
+        _add_tree(summed, cliques, tree_cells, tree_factors)
+
+    # Chains share a call if they have the same number of states.
+    chain_cells = groups.cells_in(~needs_tree)
+    chain_of = groups.of_cell[chain_cells]
+    states_of = np.zeros(groups.size, np.int32)
+    np.maximum.at(states_of, chain_of, domains.size[chain_cells])
+    for states in np.unique(states_of[chain_of]):
+        cells = chain_cells[states_of[chain_of] == states]
+        order = cells[np.argsort(groups.of_cell[cells], kind="stable")]
+        _add_chains(summed, cells, order, groups.factors_in(states_of == states))
+    return np.zeros(groups.size, bool)
 
 
-def _order(
+def _by_cell(values: np.ndarray, cells: np.ndarray) -> dict[int, int]:
+    return dict(zip(cells.tolist(), values[cells].tolist()))
+
+
+def _cliques(
     cells: np.ndarray,
-    parts: Sequence[Potential],
-    domains: Domains,
-    group: np.ndarray,
-    costly: np.ndarray,
-    most: float,
+    factors: Sequence[Potential],
+    groups: _LinkedGroups,
+    entries_per_term: float,
     total: float,
-) -> list[Clique]:
-    """The cliques; groups that pass the limits are marked as costly."""
-    if len(cells) > MAX_TREE_VARIABLES:
-        costly[group[cells]] = True
-        return []
-    sizes = dict(zip(cells.tolist(), domains.size[cells].tolist()))
-    scopes = {
-        tuple(filter(None, row)) for p in parts if len(p.slots) > 1 for row in p.cells.tolist()
-    }
-    allowed = min(most, total) * np.bincount(
-        np.concatenate([group[p.cells.max(1)] for p in parts]), minlength=len(group)
-    )
-    cliques, left = elimination_order(scopes, sizes, min(total, allowed.max()))
-    costly[group[list(left)]] = True
-    owners = group[[variable for variable, _ in cliques]]
-    entries = np.bincount(owners, [clique_entries(clique, sizes) for clique in cliques], len(group))
-    costly |= (entries > allowed) | ((entries > 0) & (entries.sum() > total))
-    return cliques
+) -> tuple[list[Clique], np.ndarray]:
+    """The cliques, and a mask of the groups that pass the limits."""
+    if not 0 < len(cells) <= MAX_TREE_VARIABLES:
+        return [], groups.holding(cells)
+    sizes = _by_cell(groups.domains.size, cells)
+    scopes: set[tuple[int, ...]] = set()
+    for factor in factors:
+        if len(factor.slots) > 1:
+            scopes.update(tuple(filter(None, row)) for row in factor.cells.tolist())
+    group_of_term = np.concatenate([groups.of_cell[factor.cells.max(1)] for factor in factors])
+    allowed = min(entries_per_term, total) * np.bincount(group_of_term, minlength=groups.size)
+
+    cliques, left_over = elimination_order(scopes, sizes, min(total, allowed.max()))
+    group_of_clique = groups.of_cell[[clique.variable for clique in cliques]]
+    clique_entries = [clique.entries(sizes) for clique in cliques]
+    entries = np.bincount(group_of_clique, clique_entries, groups.size)
+    costly = groups.holding(np.array(list(left_over), np.int64)) | (entries > allowed)
+    if entries.sum() > total:
+        costly |= entries > 0
+    return cliques, costly
+
+
+def _add_chains(
+    summed: Marginalised, cells: np.ndarray, order: np.ndarray, factors: Sequence[Potential]
+) -> None:
+    tables, call, marginals = lay_out_chains(order, factors, summed.domains, ORIGIN)
+    summed.statements += [*tables, call]
+    term = as_one_term(cells, factors, summed.domains)
+    summed.density += [*tables, call] if term is None else compress(term)
+    summed.marginals += marginals
+    is_linked = any(len(factor.slots) == 2 for factor in factors)
+    shape = SumShape.CHAIN if is_linked else SumShape.LABELS
+    summed.shapes[shape] = np.append(summed.shapes.get(shape, cells[:0]), cells)
 
 
 def _add_tree(
-    summed: Marginalised,
-    cliques: Sequence[Clique],
-    cells: np.ndarray,
-    parts: Sequence[Potential],
+    summed: Marginalised, cliques: Sequence[Clique], cells: np.ndarray, factors: Sequence[Potential]
 ) -> None:
-    domains, sources, inputs = summed.domains, list[Source](), []
+    domains = summed.domains
     tables: list[Table] = []
-    for potential in parts:
-        sizes = potential.sizes(domains)
-        writing, first, stride = stored(potential, domains, sizes)
-        tables += writing
-        inputs.append(first[0] + np.arange(stride * math.prod(sizes)))
-        if potential.query >= 0:
-            summed.marginals.append(CliqueMarginal(potential, sizes, first, stride))
-        steps = [stride * step for step in strides(sizes)]
-        for start, row in zip(first.tolist(), potential.cells.tolist()):
-            own: dict[int, int] = {}
-            for variable, step in zip(row, steps):
-                if variable:
-                    own[variable] = own.get(variable, 0) + step
-            sources.append((start, own))
-    sizes_of, lows = (
-        dict(zip(cells.tolist(), a[cells].tolist())) for a in (domains.size, domains.low)
-    )
-    call = lay_out_tree(cliques, sources, sizes_of, lows, domains.cells, ORIGIN)
-    summed.statements += [*fewer(tables), replace(call, inputs=np.concatenate(inputs)[None])]
-    summed.density += summed.statements
-    summed.shapes["tree"] = cells
-    summed.largest = max(clique_entries(clique, sizes_of) for clique in cliques)
+    inputs = []
+    log_tables = []
+    for factor in factors:
+        shape = factor.sizes(domains)
+        entries = tabulate(factor, domains, shape)
+        tables += entries.tables
+        inputs.append(entries.cells)
+        if factor.is_query:
+            summed.marginals.append(CliqueMarginal(factor, shape, entries.first, entries.stride))
+        slot_strides = [entries.stride * stride for stride in strides(shape)]
+        for first, variables in zip(entries.first.tolist(), factor.cells.tolist()):
+            stride_of: dict[int, int] = {}
+            for variable, stride in zip(variables, slot_strides):
+                if variable:  # one that fills two slots runs down their diagonal
+                    stride_of[variable] = stride_of.get(variable, 0) + stride
+            log_tables.append(LogTable(first, stride_of))
+
+    sizes = _by_cell(domains.size, cells)
+    lows = _by_cell(domains.low, cells)
+    call = lay_out_tree(cliques, log_tables, sizes, lows, domains.cells, ORIGIN)
+    statements = [*fewer(tables), replace(call, inputs=np.concatenate(inputs)[None])]
+    summed.statements += statements
+    summed.density += statements
+    summed.shapes[SumShape.TREE] = cells
+    summed.largest = max(clique.entries(sizes) for clique in cliques)

@@ -1,141 +1,217 @@
-"""A Gaussian block by Givens rotations of its weighted rows: A = Q R, so that R' R = A' A.
+"""Least squares by Givens rotations: the rows of A x = b are rotated into a triangle R x = z.
 
-The precision A' A is never formed, so its condition number is never squared. Rows come in order of
-their first column, and each is rotated into the rows of R that are open by then (George & Heath
-1980). The factor is left in the form that `skyline` keeps.
+R' R is the precision A' A. That is never formed, so its condition number is never squared. Rows
+come in order of their first column, and each is rotated into the rows of R that are open by then
+(George & Heath 1980).
+
+R[i, j] is kept where a `SkylineFactor` keeps L[j, i], and z in its vector. The front of column i
+lists i itself, and the later columns that row i of R can fill.
 """
 
 from __future__ import annotations
 
 from math import log, nan, pi, sqrt
 
-from ppl.routines.abi import Doubles, Ints, at, ints, routine
-from ppl.routines.sparse_cholesky import MATRIX, ROWS, SIZE, VECTOR, back_substitute, place_in_cells
+from ppl.routines.abi import Doubles, Ints, at, inline, routine
+from ppl.routines.skyline import SkylineFactor, place_mean
+from ppl.routines.structs import Struct
 
-# Arguments, after those of `skyline`. Row r of A has the entries STARTS[r]..STARTS[r + 1], with
-# columns in COLUMNS and values in the cells from ENTRIES; its right side is the cell SIDES + r, and
-# its first column LEADS[r]. The front of column i is FRONTS[FRONT_STARTS[i]..FRONT_STARTS[i + 1]]:
-# i itself, and the later columns that row i of R can fill. R[i, j] is kept where L[j, i] will be.
-# WORK is two vectors of cells. TAPE, unless it is 0, has room for each rotation's cosine and sine.
-COUNT, STARTS, COLUMNS, ENTRIES, SIDES, LEADS, FRONT_STARTS, FRONTS, WORK, TAPE = range(7, 17)
-SINGULAR = 1e-13  # of a column's length: what is left of it is rounding error
-NO_PIVOT = 2.0  # on the tape, in place of a cosine
+MIN_PIVOT = 1e-13  # as a part of its column's length in A; anything less is rounding error
+MIN_DIFFERENCE = 1e-14  # as a part of its terms; anything less is rounding error
+NO_PIVOT = 2.0  # in place of a cosine, where both entries were zero
 
 
-def rotate_in(state: Doubles, arguments: Ints, lead: int, side: float, tape: Doubles) -> int:
-    """Rotate the row in the work vector into R, and return the length of its front."""
-    rows, starts = ints(arguments[ROWS]), ints(arguments[FRONT_STARTS])
-    matrix, vector = at(state, arguments[MATRIX]), at(state, arguments[VECTOR])
-    row = at(state, arguments[WORK])
-    front = at(ints(arguments[FRONTS]), starts[lead])
-    width = starts[lead + 1] - starts[lead]
+class LeastSquares(Struct):
+    factor: SkylineFactor
+    count: int  # of the rows of A
+    starts: Ints  # row r has the entries starts[r]..starts[r + 1]
+    columns: Ints  # of each entry
+    leads: Ints  # each row's first column
+    front_starts: Ints  # the front of column i is fronts[front_starts[i]..front_starts[i + 1]]
+    fronts: Ints
+    # The first cells of:
+    entries: int
+    right_sides: int
+    scratch: int  # two vectors
+    tape: int  # each rotation's cosine and sine, for the adjoint; 0 if that is not wanted
+
+
+@inline
+def rotate(
+    state: Doubles,
+    factor: SkylineFactor,
+    front: Ints,
+    width: int,
+    row: Doubles,
+    side: float,
+    exact_zeros: bool,
+) -> tuple[float, float, float]:
+    """Zero row[i], for i = front[0], by a rotation with row i of R.
+
+    Returns the cosine, the sine and what is left of the row's right side. With `exact_zeros`, an
+    entry that cancels is set to zero, so that rounding cannot pass for information.
+    """
+    rows = factor.rows
+    matrix = at(state, factor.matrix)
+    vector = at(state, factor.vector)
+    i = front[0]
+    pivot = matrix[rows[i] + i]
+    length = sqrt(pivot * pivot + row[i] * row[i])
+    cosine = pivot / length
+    sine = row[i] / length
+    matrix[rows[i] + i] = length
+    row[i] = 0.0
+    for place in range(1, width):
+        j = front[place]
+        upper, lower = matrix[rows[j] + i], row[j]
+        matrix[rows[j] + i] = cosine * upper + sine * lower
+        remainder = cosine * lower - sine * upper
+        cancels = exact_zeros and abs(remainder) < MIN_DIFFERENCE * abs(cosine * lower)
+        row[j] = 0.0 if cancels else remainder
+    upper = vector[i]
+    vector[i] = cosine * upper + sine * side
+    return cosine, sine, cosine * side - sine * upper
+
+
+@inline
+def divide_by_pivot(state: Doubles, factor: SkylineFactor, front: Ints, width: int) -> None:
+    """Bring row i = front[0] to the form L D L': L[j, i] = R[i, j] / R[i, i], D[i] = R[i, i]^2."""
+    rows = factor.rows
+    matrix = at(state, factor.matrix)
+    i = front[0]
+    pivot = matrix[rows[i] + i]
+    for place in range(1, width):
+        matrix[rows[front[place]] + i] /= pivot
+    state[factor.vector + i] /= pivot
+    matrix[rows[i] + i] = 1 / (pivot * pivot)
+
+
+@inline
+def front_of(system: LeastSquares, column: int) -> Ints:
+    return at(system.fronts, system.front_starts[column])
+
+
+@inline
+def front_width(system: LeastSquares, column: int) -> int:
+    return system.front_starts[column + 1] - system.front_starts[column]
+
+
+def rotate_in(state: Doubles, system: LeastSquares, number: int, tape: Doubles) -> None:
+    """Rotate a row of A, which has been spread out in the scratch vector, into R."""
+    factor = system.factor
+    row = at(state, system.scratch)
+    side = state[system.right_sides + number]
+    front = front_of(system, system.leads[number])
+    width = front_width(system, system.leads[number])
     for place in range(width):
         i = front[place]
-        pivot = matrix[rows[i] + i]
-        cosine, sine = (1.0 if pivot else NO_PIVOT), 0.0
         if row[i] != 0:
-            length = sqrt(pivot * pivot + row[i] * row[i])
-            cosine, sine = pivot / length, row[i] / length
-            matrix[rows[i] + i] = length
-            row[i] = 0.0
-            for later in range(place + 1, width):
-                j = front[later]
-                held = matrix[rows[j] + i]
-                matrix[rows[j] + i] = cosine * held + sine * row[j]
-                row[j] = cosine * row[j] - sine * held
-            held = vector[i]
-            vector[i] = cosine * held + sine * side
-            side = cosine * side - sine * held
-        if arguments[TAPE]:
-            tape[2 * place], tape[2 * place + 1] = cosine, sine
-    return width
+            remaining = at(front, place)
+            cosine, sine, side = rotate(state, factor, remaining, width - place, row, side, False)
+        else:
+            cosine = 1.0 if state[factor.matrix + factor.rows[i] + i] else NO_PIVOT
+            sine = 0.0
+        if system.tape:
+            tape[2 * place] = cosine
+            tape[2 * place + 1] = sine
 
 
 @routine
-def solve(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
-    """Put the mean in the block's cells. Returns n/2 log(2 pi) - log det R."""
-    n, rows = arguments[SIZE], ints(arguments[ROWS])
-    starts, columns = ints(arguments[STARTS]), ints(arguments[COLUMNS])
-    matrix, vector = at(state, arguments[MATRIX]), at(state, arguments[VECTOR])
-    row, squares = at(state, arguments[WORK]), at(state, arguments[WORK] + n)
+def solve(state: Doubles, adjoint: Doubles, rng: int, system: LeastSquares) -> float:
+    """Put the mean in the variables. Returns n/2 log(2 pi) - log det R, or NaN if R is singular."""
+    factor = system.factor
+    n, rows = factor.size, factor.rows
+    starts, columns = system.starts, system.columns
+    matrix = at(state, factor.matrix)
+    vector = at(state, factor.vector)
+    entries = at(state, system.entries)
+    row = at(state, system.scratch)
+    squared_lengths = at(row, n)  # of the columns of A
     for k in range(rows[n - 1] + n):
         matrix[k] = 0.0
     for i in range(n):
-        vector[i] = row[i] = squares[i] = 0.0
-    used = 0
-    for r in range(arguments[COUNT]):
-        for k in range(starts[r], starts[r + 1]):
-            entry = state[arguments[ENTRIES] + k]
+        vector[i] = row[i] = squared_lengths[i] = 0.0
+
+    tape = at(state, system.tape)
+    for number in range(system.count):
+        for k in range(starts[number], starts[number + 1]):
+            entry = entries[k]
             row[columns[k]] += entry
-            squares[columns[k]] += entry * entry
-        lead, side = ints(arguments[LEADS])[r], state[arguments[SIDES] + r]
-        used += 2 * rotate_in(state, arguments, lead, side, at(state, arguments[TAPE] + used))
+            squared_lengths[columns[k]] += entry * entry
+        rotate_in(state, system, number, tape)
+        tape = at(tape, 2 * front_width(system, system.leads[number]))
+
     log_det = 0.0
-    front_starts, fronts = ints(arguments[FRONT_STARTS]), ints(arguments[FRONTS])
-    for i in range(n):  # L[j, i] = R[i, j] / R[i, i], and D[i] = R[i, i]^2
+    for i in range(n):
         pivot = matrix[rows[i] + i]
-        if not pivot > SINGULAR * sqrt(squares[i]):
+        if not pivot > MIN_PIVOT * sqrt(squared_lengths[i]):
             return nan
-        for k in range(front_starts[i] + 1, front_starts[i + 1]):
-            matrix[rows[fronts[k]] + i] /= pivot
-        vector[i] /= pivot
-        matrix[rows[i] + i] = 1 / (pivot * pivot)
+        divide_by_pivot(state, factor, front_of(system, i), front_width(system, i))
         log_det += log(pivot)
-    back_substitute(state, arguments, vector)
-    place_in_cells(state, arguments)
+    place_mean(state, factor)
     return 0.5 * n * log(2 * pi) - log_det
 
 
-def rotate_out(state: Doubles, adjoint: Doubles, arguments: Ints, lead: int, tape: Doubles) -> None:
+def rotate_out(
+    state: Doubles, adjoint: Doubles, system: LeastSquares, number: int, tape: Doubles
+) -> None:
     """Undo `rotate_in`, on the values and on their adjoints alike.
 
     The determinant is the same at any angle, so with p the row of R and r the other,
     adjoint(p) . r = adjoint(r) . p. That gives the adjoint of the entry that was zeroed.
     """
-    rows, starts = ints(arguments[ROWS]), ints(arguments[FRONT_STARTS])
-    matrix, bars = at(state, arguments[MATRIX]), at(adjoint, arguments[MATRIX])
-    row, row_bar = at(state, arguments[WORK]), at(state, arguments[WORK] + arguments[SIZE])
-    front = at(ints(arguments[FRONTS]), starts[lead])
-    width = starts[lead + 1] - starts[lead]
+    factor = system.factor
+    rows = factor.rows
+    matrix = at(state, factor.matrix)
+    d_matrix = at(adjoint, factor.matrix)
+    row = at(state, system.scratch)
+    d_row = at(row, factor.size)
+    front = front_of(system, system.leads[number])
+    width = front_width(system, system.leads[number])
     for place in range(width - 1, -1, -1):
         i = front[place]
-        row[i] = row_bar[i] = 0.0
+        row[i] = d_row[i] = 0.0
         cosine, sine = tape[2 * place], tape[2 * place + 1]
         if cosine == NO_PIVOT:
             continue
         for later in range(place + 1, width):
             j = front[later]
-            row_bar[i] += bars[rows[j] + i] * row[j] - row_bar[j] * matrix[rows[j] + i]
-        row_bar[i] /= matrix[rows[i] + i]
+            d_row[i] += d_matrix[rows[j] + i] * row[j] - d_row[j] * matrix[rows[j] + i]
+        d_row[i] /= matrix[rows[i] + i]
         for later in range(place, width):
             j = front[later]
-            held, held_bar = matrix[rows[j] + i], bars[rows[j] + i]
-            matrix[rows[j] + i] = cosine * held - sine * row[j]
-            row[j] = sine * held + cosine * row[j]
-            bars[rows[j] + i] = cosine * held_bar - sine * row_bar[j]
-            row_bar[j] = sine * held_bar + cosine * row_bar[j]
+            upper, d_upper = matrix[rows[j] + i], d_matrix[rows[j] + i]
+            matrix[rows[j] + i] = cosine * upper - sine * row[j]
+            row[j] = sine * upper + cosine * row[j]
+            d_matrix[rows[j] + i] = cosine * d_upper - sine * d_row[j]
+            d_row[j] = sine * d_upper + cosine * d_row[j]
 
 
 @routine
-def solve_adjoint(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
+def solve_adjoint(state: Doubles, adjoint: Doubles, rng: int, system: LeastSquares) -> float:
     """The gradient of -log det R in the entries of A. It uses the factor up."""
-    n, rows, leads = arguments[SIZE], ints(arguments[ROWS]), ints(arguments[LEADS])
-    starts, columns = ints(arguments[STARTS]), ints(arguments[COLUMNS])
-    front_starts, fronts = ints(arguments[FRONT_STARTS]), ints(arguments[FRONTS])
-    matrix, bars = at(state, arguments[MATRIX]), at(adjoint, arguments[MATRIX])
-    for i in range(n):
+    factor = system.factor
+    rows = factor.rows
+    matrix = at(state, factor.matrix)
+    d_matrix = at(adjoint, factor.matrix)
+    for i in range(factor.size):  # back from L D L' to R
         pivot = 1 / sqrt(matrix[rows[i] + i])
-        for k in range(front_starts[i] + 1, front_starts[i + 1]):
-            matrix[rows[fronts[k]] + i] *= pivot
-            bars[rows[fronts[k]] + i] = 0.0
+        front = front_of(system, i)
+        for place in range(1, front_width(system, i)):
+            matrix[rows[front[place]] + i] *= pivot
+            d_matrix[rows[front[place]] + i] = 0.0
         matrix[rows[i] + i] = pivot
-        bars[rows[i] + i] = -1 / pivot
-    used = 0
-    for r in range(arguments[COUNT]):
-        used += 2 * (front_starts[leads[r] + 1] - front_starts[leads[r]])
-    for r in range(arguments[COUNT] - 1, -1, -1):
-        used -= 2 * (front_starts[leads[r] + 1] - front_starts[leads[r]])
-        rotate_out(state, adjoint, arguments, leads[r], at(state, arguments[TAPE] + used))
-        for k in range(starts[r], starts[r + 1]):
-            adjoint[arguments[ENTRIES] + k] += state[arguments[WORK] + n + columns[k]]
+        d_matrix[rows[i] + i] = -1 / pivot
+
+    starts, columns = system.starts, system.columns
+    d_entries = at(adjoint, system.entries)
+    d_row = at(state, system.scratch + factor.size)
+    tape = at(state, system.tape)
+    for number in range(system.count):  # wind to its end
+        tape = at(tape, 2 * front_width(system, system.leads[number]))
+    for number in range(system.count - 1, -1, -1):
+        tape = at(tape, -2 * front_width(system, system.leads[number]))
+        rotate_out(state, adjoint, system, number, tape)
+        for k in range(starts[number], starts[number + 1]):
+            d_entries[k] += d_row[columns[k]]
     return 0.0

@@ -1,104 +1,152 @@
-"""Variable elimination on a tree of cliques, driven by a table; its adjoint is the outward pass.
+"""Variable elimination on a tree of cliques. Its adjoint is the outward pass.
 
-A clique is a record of integers: its number of axes and of inputs, the cells of its table and of
-its message; (size, cell, least value) for each axis, the last being the variable it sums out; and
-(cell, a stride for each axis) for each input. Inputs and messages hold logs. The table is left
-holding the probability of the last axis given the others.
+A clique sums out one variable x. Its other variables s are its separator, and its inputs are
+potentials and the messages of earlier cliques, all in logs:
+
+    message(s) = log sum over x of exp(sum of the inputs at (s, x)).
+
+Its table is left holding P(x | s), a row for each setting of s. A root has no separator, and its
+message is a term of the log of the whole sum.
 """
 
 from __future__ import annotations
 
 from math import inf, log
 
-from ppl.routines.abi import Doubles, Ints, at, ints, routine
-from ppl.routines.hmm import conditional
+from ppl.routines.abi import Doubles, Ints, at, inline, routine
+from ppl.routines.log_sum_exp import exponentiate
+from ppl.routines.structs import Struct, Structs
 from ppl.routines.vectors import pick
 
-RECORDS, STARTS, CLIQUES, SCRATCH, MAXIMISE = range(5)
+
+class CliqueAxis(Struct):
+    """A variable of a clique."""
+
+    size: int
+    cell: int
+    low: int  # its least value
 
 
-def clique_at(arguments: Ints, number: int) -> Ints:
-    return at(ints(arguments[RECORDS]), ints(arguments[STARTS])[number])
+class CliqueInput(Struct):
+    """A table of logs that a clique adds up."""
+
+    first_cell: int
+    first_stride: int  # in the tree's `strides`, which has one for each axis of the clique
 
 
-def separator_size(clique: Ints) -> int:
-    size = 1
-    for axis in range(clique[0] - 1):
-        size *= clique[4 + 3 * axis]
-    return size
+class CliqueRecord(Struct):
+    first_axis: int  # in the tree's `axes`: the separator's, then the variable that is summed out
+    separator_axes: int
+    first_input: int  # in the tree's `inputs`
+    input_count: int
+    rows: int  # of its table: the settings of the separator
+    table: int  # the first cell
+    message: int  # the first cell
 
 
-def addresses(clique: Ints, number: int, out: Doubles) -> int:
-    """Where an input is read for each setting of the separator. Returns its last axis's stride."""
-    entry, filled = at(clique, 4 + 3 * clique[0] + number * (1 + clique[0])), 1
-    out[0] = entry[0]
-    for axis in range(clique[0] - 2, -1, -1):
-        for k in range(1, clique[4 + 3 * axis]):
+class CliqueTree(Struct):
+    cliques: Structs[CliqueRecord]  # in the order of elimination
+    count: int  # of the cliques
+    axes: Structs[CliqueAxis]
+    inputs: Structs[CliqueInput]
+    strides: Ints
+    scratch: int  # the first of as many cells as any table has rows
+    maximise: bool = False  # max-product in place of sum-product
+
+
+@inline
+def summed_axis(tree: CliqueTree, clique: CliqueRecord) -> CliqueAxis:
+    return tree.axes[clique.first_axis + clique.separator_axes]
+
+
+def locate_rows(tree: CliqueTree, clique: CliqueRecord, number: int, starts: Doubles) -> int:
+    """Fill `starts` with the cell of an input at which each row of the clique begins.
+
+    Returns the input's stride along a row.
+    """
+    source = tree.inputs[clique.first_input + number]
+    strides = at(tree.strides, source.first_stride)
+    starts[0] = source.first_cell
+    filled = 1
+    for axis in range(clique.separator_axes - 1, -1, -1):
+        size = tree.axes[clique.first_axis + axis].size
+        stride = strides[axis]
+        for k in range(1, size):
             for i in range(filled):
-                out[k * filled + i] = out[i] + k * entry[1 + axis]
-        filled *= clique[4 + 3 * axis]
-    return entry[clique[0]]
+                starts[k * filled + i] = starts[i] + k * stride
+        filled *= size
+    return strides[clique.separator_axes]
 
 
 @routine
-def collect(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
-    places, total = at(state, arguments[SCRATCH]), 0.0
-    for number in range(arguments[CLIQUES]):
-        clique = clique_at(arguments, number)
-        table, rows, size = at(state, clique[2]), separator_size(clique), clique[1 + 3 * clique[0]]
+def collect(state: Doubles, adjoint: Doubles, rng: int, tree: CliqueTree) -> float:
+    """The inward pass. Returns the log of the sum, or of the maximum."""
+    starts = at(state, tree.scratch)
+    maximise = tree.maximise
+    total = 0.0
+    for turn in range(tree.count):
+        clique = tree.cliques[turn]
+        table = at(state, clique.table)
+        message = at(state, clique.message)
+        rows, size = clique.rows, summed_axis(tree, clique).size
         for i in range(rows * size):
             table[i] = 0.0
-        for source in range(clique[1]):
-            stride = addresses(clique, source, places)
+        for number in range(clique.input_count):
+            stride = locate_rows(tree, clique, number, starts)
             for i in range(rows):
                 for k in range(size):
-                    table[i * size + k] += state[int(places[i]) + k * stride]
+                    table[i * size + k] += state[int(starts[i]) + k * stride]
         for i in range(rows):
-            row, mass = at(table, i * size), 0.0
-            state[clique[3] + i] = conditional(row, row, 0, size, row, arguments[MAXIMISE])
+            row = at(table, i * size)
+            message[i] = exponentiate(row, size, maximise)
+            mass = 0.0
             for k in range(size):
                 mass += row[k]
             for k in range(size):
                 row[k] /= mass
-        if clique[0] == 1:
-            total += state[clique[3]]
+        if clique.separator_axes == 0:
+            total += message[0]
     return total if total < inf else -inf
 
 
 @routine
-def distribute(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
-    """The adjoint of a log potential is the marginal probability of its entry."""
-    places = at(state, arguments[SCRATCH])
-    for number in range(arguments[CLIQUES] - 1, -1, -1):
-        clique = clique_at(arguments, number)
-        table, rows, size = at(state, clique[2]), separator_size(clique), clique[1 + 3 * clique[0]]
-        if clique[0] == 1:
-            adjoint[clique[3]] = 1.0
-        for source in range(clique[1]):
-            stride = addresses(clique, source, places)
+def distribute(state: Doubles, adjoint: Doubles, rng: int, tree: CliqueTree) -> float:
+    """The outward pass: P(s, x) = P(s) P(x | s).
+
+    The adjoint of an entry of a log potential, or of a message, is its marginal probability.
+    """
+    starts = at(state, tree.scratch)
+    for turn in range(tree.count - 1, -1, -1):
+        clique = tree.cliques[turn]
+        table = at(state, clique.table)
+        of_separator = at(adjoint, clique.message)
+        rows, size = clique.rows, summed_axis(tree, clique).size
+        if clique.separator_axes == 0:
+            of_separator[0] = 1.0
+        for number in range(clique.input_count):
+            stride = locate_rows(tree, clique, number, starts)
             for i in range(rows):
                 for k in range(size):
-                    adjoint[int(places[i]) + k * stride] += (
-                        adjoint[clique[3] + i] * table[i * size + k]
-                    )
+                    adjoint[int(starts[i]) + k * stride] += of_separator[i] * table[i * size + k]
     return 0.0
 
 
 @routine
-def draw(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
-    """After `collect`: draw each variable given those that were summed out after it.
+def draw(state: Doubles, adjoint: Doubles, rng: int, tree: CliqueTree) -> float:
+    """After `collect`: draw each variable given its separator, which has been drawn by then.
 
     Returns the log probability of the draw.
     """
-    log_chance = 0.0
-    for number in range(arguments[CLIQUES] - 1, -1, -1):
-        clique, row = clique_at(arguments, number), 0
-        for axis in range(clique[0] - 1):
-            size, cell, low = clique[4 + 3 * axis], clique[5 + 3 * axis], clique[6 + 3 * axis]
-            row = row * size + int(state[cell]) - low
-        last = at(clique, 1 + 3 * clique[0])
-        chances = at(state, clique[2] + row * last[0])
-        chosen = pick(chances, last[0], rng)
-        state[last[1]] = last[2] + chosen
-        log_chance += log(chances[chosen])
-    return log_chance
+    log_probability = 0.0
+    for turn in range(tree.count - 1, -1, -1):
+        clique = tree.cliques[turn]
+        row = 0
+        for number in range(clique.separator_axes):
+            axis = tree.axes[clique.first_axis + number]
+            row = row * axis.size + int(state[axis.cell]) - axis.low
+        summed = summed_axis(tree, clique)
+        probabilities = at(state, clique.table + row * summed.size)
+        chosen = pick(probabilities, summed.size, rng)
+        state[summed.cell] = summed.low + chosen
+        log_probability += log(probabilities[chosen])
+    return log_probability

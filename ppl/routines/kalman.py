@@ -1,104 +1,121 @@
-"""The square-root information filter (Bierman 1977), on the cells that later steps may read.
+"""The square-root information filter (Bierman 1977), on the variables that later steps may read.
 
-Their density is exp(-|R x + z|^2 / 2), with R upper triangular. A term -w (a . x + r)^2 / 2 is one
-more row, sqrt(w) [a r], which Givens rotations merge into [R z]. R'R is never formed, so the
-condition number is not squared. Dropping the first rows and columns integrates their cells out.
+Their density is exp(-|R x - z|^2 / 2), with R upper triangular and stored as in `givens`. A term
+-(a . x - b)^2 / 2 is one more row [a b], which is rotated into [R z]. Dropping the first rows and
+columns integrates their variables out.
+
+The window has a slot for each variable: those of the last few steps, oldest first, and then the
+static ones. The current slots are the newest step's and the static ones.
 """
 
 from __future__ import annotations
 
-from math import sqrt
+from math import inf, sqrt
 
 from ppl.routines.abi import Doubles, Ints, at, routine
-
-# The window has SIZE slots: WIDTH for each of the last few steps, oldest first, then the static
-# cells. The last CURRENT slots are the newest step's and the static ones.
-SIZE, WIDTH, CURRENT, STEPS, READS = range(5)
-CANCELLED = 1e-14  # a sum that is this small beside its terms is only rounding
+from ppl.routines.givens import divide_by_pivot, rotate
+from ppl.routines.skyline import SkylineFactor, back_substitute
+from ppl.routines.structs import Struct
 
 
-def merge(window: Doubles, size: int, row: Doubles) -> None:
-    """Rotate a row into the window, leaving zeros in it."""
-    for k in range(size):
-        if row[k] != 0:
-            own = at(window, k * (size + 1))
-            length = sqrt(own[k] * own[k] + row[k] * row[k])
-            cosine = own[k] / length
-            sine = row[k] / length
-            for j in range(k + 1, size + 1):
-                kept = cosine * row[j]
-                left = kept - sine * own[j]
-                own[j] = cosine * own[j] + sine * row[j]
-                # Rounding must not pass for information on a cell that has none.
-                row[j] = 0.0 if j < size and abs(left) < CANCELLED * abs(kept) else left
-            own[k] = length
-            row[k] = 0.0
-    row[size] = 0.0
+class InformationFilter(Struct):
+    window: SkylineFactor  # R and z; dense
+    current: SkylineFactor  # room for the factor of the current slots; dense
+    slots_per_step: int
+    all_slots: Ints  # 0, 1, 2, ...: any tail of this is the front of a dense row
+    scratch: Doubles  # a zero for each slot
+    steps: int
+    ends: Ints  # the terms of step t end at ends[t]
+    reads: int  # slots that each term reads
+    slots: Ints  # [term][read]
+    coefficients: Doubles  # a, as [term][read]
+    right_sides: Doubles  # b
+    means: Doubles  # [step][current slot]
+    sds: Doubles  # [step][current slot]
 
 
-def advance(window: Doubles, size: int, width: int, current: int) -> None:
+def advance(state: Doubles, job: InformationFilter) -> None:
     """Drop the oldest step, and leave empty slots for a new one."""
-    new = size - current
-    static = new + width
-    for i in range(static):
-        row = at(window, i * (size + 1))
-        for j in range(size + 1):
-            empty = i >= new or new <= j < static
-            row[j] = 0.0 if empty else row[width * (size + 1) + (j + width if j < new else j)]
+    window = job.window
+    matrix = at(state, window.matrix)
+    vector = at(state, window.vector)
+    shift = job.slots_per_step
+    first_new = window.size - job.current.size
+    first_static = first_new + shift
+    for j in range(window.size):
+        column = at(matrix, window.rows[j])
+        is_new = first_new <= j < first_static
+        source = at(matrix, window.rows[j + shift]) if j < first_new else column
+        for i in range(min(j + 1, first_static)):
+            column[i] = 0.0 if is_new or i >= first_new else source[i + shift]
+    for i in range(first_static):
+        vector[i] = vector[i + shift] if i < first_new else 0.0
 
 
-def summarise(window: Doubles, size: int, first: int, column: Doubles, moments: Doubles) -> int:
-    """The mean -R^-1 z and the lengths of the rows of R^-1, for the slots from `first` on.
+def add_term(state: Doubles, job: InformationFilter, term: int) -> None:
+    size = job.window.size
+    row = job.scratch
+    for k in range(term * job.reads, (term + 1) * job.reads):
+        row[job.slots[k]] += job.coefficients[k]
+    side = job.right_sides[term]
+    for i in range(size):
+        if row[i] != 0:
+            _, _, side = rotate(state, job.window, at(job.all_slots, i), size - i, row, side, True)
 
-    A slot that no term has read gets an sd of 0. Returns 0 if the others have no proper belief.
-    """
-    for k in range(2 * (size - first)):
-        moments[k] = 0.0
-    for j in range(first, size + 1):  # solve for a column of the identity, and lastly for -z
-        used = j == size or window[j * (size + 2)] != 0
-        last = min(j, size - 1)
-        for i in range(last, first - 1, -1):
-            row = at(window, i * (size + 1))
-            if not used and row[j] != 0:
-                return 0
-            total = -row[size] if j == size else 1.0 if i == j else 0.0
-            for k in range(i + 1, last + 1):
-                total -= row[k] * column[k]
-            column[i] = total / row[i] if row[i] != 0 else 0.0
-            if j == size:
-                moments[2 * (i - first)] = column[i]
-                moments[2 * (i - first) + 1] = sqrt(moments[2 * (i - first) + 1])
-            else:
-                moments[2 * (i - first) + 1] += column[i] * column[i]
-    for k in range(size):
-        column[k] = 0.0
-    return 1
+
+def factor_current(state: Doubles, job: InformationFilter) -> bool:
+    """The last rows of [R z] are the current slots' marginal. Returns whether that is proper."""
+    window, current = job.window, job.current
+    first = window.size - current.size
+    for j in range(current.size):
+        source = at(state, window.matrix + window.rows[first + j] + first)
+        column = at(state, current.matrix + current.rows[j])
+        for i in range(j + 1):
+            if source[j] == 0 and source[i] != 0:
+                return False
+            column[i] = source[i]
+        if source[j] == 0:  # no term has read this slot, so pin it at zero
+            column[j] = inf
+        state[current.vector + j] = state[window.vector + first + j]
+    for i in range(current.size):
+        divide_by_pivot(state, current, at(job.all_slots, i), current.size - i)
+    return True
+
+
+def summarise(state: Doubles, job: InformationFilter, step: int) -> None:
+    """The covariance is the sum over j of y y' / D[j], where y is column j of L'^-1."""
+    factor = job.current
+    size = factor.size
+    means = at(job.means, step * size)
+    sds = at(job.sds, step * size)
+    y = job.scratch
+    for j in range(size):
+        means[j] = state[factor.vector + j]
+        sds[j] = 0.0
+        y[j] = 1.0
+        back_substitute(state, factor, j + 1, y)
+        inverse_pivot = state[factor.matrix + factor.rows[j] + j]
+        for i in range(j + 1):
+            sds[i] += y[i] * y[i] * inverse_pivot
+            y[i] = 0.0
+    back_substitute(state, factor, size, means)
+    for j in range(size):
+        sds[j] = sqrt(sds[j])
 
 
 @routine
-def run(
-    shape: Ints, ends: Ints, slots: Ints, terms: Doubles, window: Doubles, moments: Doubles
-) -> int:
-    """Leave each current slot's mean and sd in moments[step]. Returns 0 if a belief is improper.
+def run(state: Doubles, job: InformationFilter) -> int:
+    """Fill in the means and sds. Returns 0 if the posterior after some step is improper.
 
-    A row of `terms` is w, r and the weights of the READS `slots`; step t's rows end at ends[t].
-    The window has `size` rows of [R z], and one more to work in.
+    A slot that no term has read gets an sd of 0.
     """
-    size = shape[SIZE]
-    reads = shape[READS]
-    current = shape[CURRENT]
-    row = at(window, size * (size + 1))
     term = 0
-    for t in range(shape[STEPS]):
-        advance(window, size, shape[WIDTH], current)
-        while term < ends[t]:
-            given = at(terms, term * (2 + reads))
-            root = sqrt(given[0])
-            row[size] = root * given[1]
-            for i in range(reads):
-                row[slots[term * reads + i]] += root * given[2 + i]
-            merge(window, size, row)
+    for step in range(job.steps):
+        advance(state, job)
+        while term < job.ends[step]:
+            add_term(state, job, term)
             term += 1
-        if not summarise(window, size, size - current, row, at(moments, 2 * t * current)):
+        if not factor_current(state, job):
             return 0
+        summarise(state, job, step)
     return 1

@@ -1,117 +1,103 @@
-"""A Gaussian block by its sparse precision: Q = L D L', stored by rows from their first nonzero.
+"""The Cholesky factorisation Q = L D L' of a sparse precision, and its adjoint.
 
-On a chain this is the Kalman filter and smoother in information form; on random effects, the
-usual elimination of each group.
+Row by row, with U[i, j] = L[i, j] D[j]:
+
+    U[i, j] = Q[i, j] - sum over k < j of U[i, k] L[j, k]
+    D[i]    = Q[i, i] - sum over j < i of U[i, j] L[i, j]
+
+On a chain this is the Kalman filter and smoother in information form; on random effects, the usual
+elimination of each group.
+
+`givens` finds the same factor with no loss of digits. This one stays for speed: the observations
+are summed into Q by vectorised code, or once and for all, where rotations visit each of them in
+every gradient. By rotations, a whole gradient measured 4.5 times as long for an AR(2) chain of
+3,000 steps, and 7 times for a regression with 30 random effects (compare with `--off cholesky`).
 """
 
 from __future__ import annotations
 
-from math import log, nan, pi, sqrt
+from math import log, nan, pi
 
-from ppl.routines.abi import Doubles, Ints, at, ints, random_standard_normal, routine
+from ppl.routines.abi import Doubles, at, routine
+from ppl.routines.skyline import SkylineFactor, place_mean
 
-# Arguments. Row i holds columns FIRSTS[i]..i, with column j at cell MATRIX + ROWS[i] + j. The
-# factor overwrites the matrix, with 1 / D on its diagonal. VECTOR holds Q times the mean, and is
-# left holding the mean. NOISE is two vectors of cells.
-SIZE, FIRSTS, ROWS, MATRIX, VECTOR, CELLS, NOISE = range(7)
-
-
-def back_substitute(state: Doubles, arguments: Ints, x: Doubles) -> None:
-    """x becomes the solution of L' y = x."""
-    firsts, rows = ints(arguments[FIRSTS]), ints(arguments[ROWS])
-    for i in range(arguments[SIZE] - 1, -1, -1):
-        row, value = at(state, arguments[MATRIX] + rows[i]), x[i]
-        for j in range(firsts[i], i):
-            x[j] -= row[j] * value
-
-
-def place_in_cells(state: Doubles, arguments: Ints) -> None:
-    for i in range(arguments[SIZE]):
-        state[ints(arguments[CELLS])[i]] = state[arguments[VECTOR] + i]
+MIN_PIVOT = 1e-14  # as a part of Q[i, i]; anything less is rounding error
+# Pivots are multiplied within this range, to save a log for each.
+MIN_PRODUCT = 1e-100
+MAX_PRODUCT = 1e100
 
 
 @routine
-def solve(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
-    """Put the mean in the block's cells. Returns n/2 log(2 pi) - 1/2 log det Q."""
-    n, firsts, rows = arguments[SIZE], ints(arguments[FIRSTS]), ints(arguments[ROWS])
-    matrix, x = at(state, arguments[MATRIX]), at(state, arguments[VECTOR])
-    log_det, product = 0.0, 1.0
+def solve(state: Doubles, adjoint: Doubles, rng: int, factor: SkylineFactor) -> float:
+    """Overwrite Q with its factor, and Q m with the mean m, which also goes in the variables.
+
+    Returns n/2 log(2 pi) - 1/2 log det Q, or NaN if Q is singular.
+    """
+    n = factor.size
+    firsts, rows = factor.firsts, factor.rows
+    matrix = at(state, factor.matrix)
+    vector = at(state, factor.vector)
+    log_det = 0.0
+    product = 1.0  # of the pivots that are not yet in the log
     for i in range(n):
-        row, first = at(matrix, rows[i]), firsts[i]
+        row = at(matrix, rows[i])
+        first = firsts[i]
         for j in range(first + 1, i):
-            other, overlap = at(matrix, rows[j]), 0.0
+            earlier_row = at(matrix, rows[j])
+            overlap = 0.0
             for k in range(max(first, firsts[j]), j):
-                overlap += row[k] * other[k]
+                overlap += row[k] * earlier_row[k]
             row[j] -= overlap
-        pivot, rest = row[i], x[i]
+
+        pivot = row[i]
+        right_side = vector[i]  # forward substitution goes along with the factorisation
         for j in range(first, i):
             entry = row[j] * matrix[rows[j] + j]
             pivot -= entry * row[j]
-            rest -= entry * x[j]
+            right_side -= entry * vector[j]
             row[j] = entry
-        if not pivot > 1e-14 * row[i]:
+        if not pivot > MIN_PIVOT * row[i]:
             return nan
-        row[i], x[i] = 1 / pivot, rest
+        row[i] = 1 / pivot
+        vector[i] = right_side
+
         product *= pivot
-        if not 1e-100 < product < 1e100:
-            log_det, product = log_det + log(product), 1.0
+        if not MIN_PRODUCT < product < MAX_PRODUCT:
+            log_det += log(product)
+            product = 1.0
     for i in range(n):
-        x[i] *= matrix[rows[i] + i]
-    back_substitute(state, arguments, x)
-    place_in_cells(state, arguments)
+        vector[i] *= matrix[rows[i] + i]
+    place_mean(state, factor)
     return 0.5 * (n * log(2 * pi) - log_det - log(product))
 
 
 @routine
-def draw(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
-    """After a `solve`: put mean + L'^-1 D^-1/2 z in the cells, and z at NOISE."""
-    n, rows = arguments[SIZE], ints(arguments[ROWS])
-    z, deviation = at(state, arguments[NOISE]), at(state, arguments[NOISE] + n)
-    for i in range(n):
-        z[i] = random_standard_normal(rng)
-        deviation[i] = z[i] * sqrt(state[arguments[MATRIX] + rows[i] + i])
-    back_substitute(state, arguments, deviation)
-    for i in range(n):
-        state[ints(arguments[CELLS])[i]] = state[arguments[VECTOR] + i] + deviation[i]
-    return 0.0
-
-
-@routine
-def variance(state: Doubles, arguments: Ints, a: Doubles) -> float:
-    """After a `solve`: Var(a . x) = sum of y^2 / D, where L y = a. It leaves y in `a`."""
-    firsts, rows, total = ints(arguments[FIRSTS]), ints(arguments[ROWS]), 0.0
-    for i in range(arguments[SIZE]):
-        row = at(state, arguments[MATRIX] + rows[i])
-        for j in range(firsts[i], i):
-            a[i] -= row[j] * a[j]
-        total += a[i] * a[i] * row[i]
-    return total
-
-
-@routine
-def solve_adjoint(state: Doubles, adjoint: Doubles, rng: int, arguments: Ints) -> float:
+def solve_adjoint(state: Doubles, adjoint: Doubles, rng: int, factor: SkylineFactor) -> float:
     """The factorisation backwards. It leaves -Cov[i,j] below the diagonal and -Var[i] / 2 on it.
 
-    The mean needs no adjoint: the density is flat there.
+    The mean needs no adjoint, since the density is flat there; those cells hold D meanwhile.
     """
-    n, firsts, rows = arguments[SIZE], ints(arguments[FIRSTS]), ints(arguments[ROWS])
-    matrix, bars, pivots = (
-        at(state, arguments[MATRIX]),
-        at(adjoint, arguments[MATRIX]),
-        at(adjoint, arguments[VECTOR]),
-    )
+    n = factor.size
+    firsts, rows = factor.firsts, factor.rows
+    matrix = at(state, factor.matrix)
+    d_matrix = at(adjoint, factor.matrix)
+    pivots = at(adjoint, factor.vector)
     for i in range(n):
         pivots[i] = 1 / matrix[rows[i] + i]
     for i in range(n - 1, -1, -1):
-        row, bar, first = at(matrix, rows[i]), at(bars, rows[i]), firsts[i]
-        bar[i] -= 0.5 * row[i]
+        row = at(matrix, rows[i])
+        d_row = at(d_matrix, rows[i])
+        first = firsts[i]
+        d_row[i] -= 0.5 * row[i]
         for j in range(first, i):
-            scaled = bar[j] * matrix[rows[j] + j]
-            bars[rows[j] + j] += row[j] * (bar[i] * row[j] - scaled)
-            bar[j] = scaled - 2 * bar[i] * row[j]
+            scaled = d_row[j] * matrix[rows[j] + j]
+            d_matrix[rows[j] + j] += row[j] * (d_row[i] * row[j] - scaled)
+            d_row[j] = scaled - 2 * d_row[i] * row[j]
         for j in range(i - 1, first, -1):
-            other, other_bar, factor = at(matrix, rows[j]), at(bars, rows[j]), bar[j]
+            earlier_row = at(matrix, rows[j])
+            d_earlier_row = at(d_matrix, rows[j])
+            d_entry = d_row[j]
             for k in range(max(first, firsts[j]), j):
-                bar[k] -= factor * other[k]
-                other_bar[k] -= factor * row[k] * pivots[k]
+                d_row[k] -= d_entry * earlier_row[k]
+                d_earlier_row[k] -= d_entry * row[k] * pivots[k]
     return 0.0

@@ -117,14 +117,14 @@ def test_a_faulty_tree_gives_way_to_the_general_route(network, fault, monkeypatc
     def skewed(call, chain, backward=False):
         found = run_call(call, chain, backward)
         if backward:
-            chain.adjoint[tree.firsts[0] : tree.firsts[0] + 2] += [0.01, -0.01]
+            chain.adjoint[tree.first_indicators[0] : tree.first_indicators[0] + 2] += [0.01, -0.01]
         return found
 
     if fault == "table":
-        tree.logs[tree.places[3]] = np.roll(tree.logs[tree.places[3]], SIZES[3])
+        tree.logs[tree.table_cells[3]] = np.roll(tree.logs[tree.table_cells[3]], SIZES[3])
     elif fault == "evidence":
-        tree.firsts[0] = tree.firsts[6]
-        tree.logs[tree.flags[1]] = -np.inf
+        tree.first_indicators[0] = tree.first_indicators[6]
+        tree.logs[tree.indicators[1]] = -np.inf
     else:
         monkeypatch.setattr(network_tables, "run_call", skewed)
     result = faulty.infer(given={"n0": "s1"} if fault == "evidence" else {"n5": "s1"})

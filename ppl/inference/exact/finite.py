@@ -1,4 +1,8 @@
-"""Finite discrete models: one pass in and one pass out, over chains or a junction tree."""
+"""Exact inference in a model whose unknowns are all finite and discrete.
+
+An inward pass, over chains or a junction tree, gives the evidence. An outward pass gives the joint
+probabilities of the variables that each reported quantity reads, and so its marginal.
+"""
 
 from __future__ import annotations
 
@@ -17,109 +21,126 @@ from ppl.ir.expr import UNBOUNDED, Expr, node
 from ppl.ir.interpreter import evaluate
 from ppl.ir.maths import sqrt
 from ppl.ir.schedule import supporting
+from ppl.ir.statements import Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.passes.joint import Joint
-from ppl.passes.marginalisation import marginalise
+from ppl.passes.marginalisation import SumShape, marginalise
 from ppl.passes.potentials import CliqueMarginal
 from ppl.plan import steps
 from ppl.plan.steps import PlanStep
 
-MAX_ENTRIES = 50_000_000  # of all cliques together
+MAX_ENTRIES = 50_000_000  # of all cliques together: 400 MB
+MAX_POINT_MASSES = (
+    64  # of one quantity; past this, equal ones are joined before they are summarised
+)
+MAX_VALUES_AT_ONCE = 1_000_000  # that are drawn as doubles, before they are stored compactly
+WORK_PER_DRAWN_VALUE = 10
+
+
+def _as_query(question: Question) -> Table:
+    """A Gaussian question's mean and variance go through as one expression, a pair."""
+    if question.noise is None:
+        return question.table
+    return question.table.having(node("pair", question.expressions, None, UNBOUNDED))
 
 
 class Finite:
+    """Making one runs the inward pass. Raises NotExact if that would cost too much."""
+
     def __init__(
         self, joint: Joint, questions: Sequence[Question], seed: np.random.SeedSequence
     ) -> None:
-        self.questions = questions
-        # A pair carries a mean and a variance through as one expression.
-        tables = [
-            q.table
-            if q.noise is None
-            else q.table.having(node("pair", q.expressions, None, UNBOUNDED))
-            for q in questions
-        ]
-        summed, rest = marginalise(joint, math.inf, tables, MAX_ENTRIES)
-        if summed is None or rest.randoms:
-            name = (rest.randoms or joint.randoms)[0].origin.name
+        queries = list(map(_as_query, questions))
+        summed, remaining = marginalise(joint, math.inf, queries, MAX_ENTRIES)
+        if summed is None or remaining.randoms:
+            name = (remaining.randoms or joint.randoms)[0].origin.name
             raise NotExact(
                 f"summing out `{name}` needs tables of more than {MAX_ENTRIES:,} "
                 "entries, or a long recurrence"
             )
-        self.marginalised, self.chain = summed, Chain(joint.cells.state(), seed)
+        self.questions = questions
+        self.marginalised = summed
+        self.chain = Chain(joint.cells.state(), seed)
         self.cells = np.flatnonzero(joint.mask(joint.randoms))
+        density = [*summed.statements, *remaining.terms]
         asked = [marginal.potential.table for marginal in summed.marginals]
-        definitions = supporting(
-            joint.definitions, [*summed.statements, *rest.terms, *asked], joint.cells.size
-        )
-        self.log_evidence = InterpretedProgram([*definitions, *summed.statements, *rest.terms])(
-            self.chain
-        )
+        definitions = supporting(joint.definitions, [*density, *asked], joint.cells.size)
+        self.log_evidence = InterpretedProgram([*definitions, *density])(self.chain)
 
     def witness(self, number: int) -> tuple[np.ndarray, float]:
         """A draw of the cells, and the log probability that this solution gives it."""
-        log_chance = InterpretedProgram(self.marginalised.draws)(self.chain)
-        return self.chain.state[self.cells], log_chance
+        log_probability = InterpretedProgram(self.marginalised.draws)(self.chain)
+        return self.chain.state[self.cells], log_probability
 
     def steps(self, names: steps.Namer) -> Iterator[PlanStep]:
         for shape, cells in self.marginalised.shapes.items():
-            if shape == "chain":
-                yield steps.ForwardBackward(names(cells))
-            elif shape == "labels":
-                yield steps.ExactEnumeration(names(cells))
-            else:
-                yield steps.JunctionTree(names(cells), self.marginalised.largest)
+            match shape:
+                case SumShape.CHAIN:
+                    yield steps.ForwardBackward(names(cells))
+                case SumShape.LABELS:
+                    yield steps.ExactEnumeration(names(cells))
+                case SumShape.TREE:
+                    yield steps.JunctionTree(names(cells), self.marginalised.largest)
 
     def beliefs(self) -> Iterator[tuple[np.ndarray, Mixture]]:
+        """Run the outward pass. Yields some reported cells at a time, with their marginals."""
         for call in self.marginalised.calls:
             run_call(call, self.chain, backward=True)
         for marginal in self.marginalised.marginals:
-            potential, count = marginal.potential, marginal.potential.table.count
-            question, settings = self.questions[potential.query], math.prod(marginal.sizes)
-            weights = np.ones((1, count))
-            if marginal.sizes:
-                weights = self.chain.adjoint[
-                    marginal.first + marginal.stride * np.arange(settings)[:, None]
-                ]
+            potential = marginal.potential
+            assert potential.query is not None
+            question = self.questions[potential.query]
             cells = question.cells if potential.rows is None else question.cells[potential.rows]
+            weights = self._probabilities(marginal)
             if question.noise is None:
-                yield cells, _gathered(self._values(marginal, potential.table.expr), weights)
+                yield cells, _point_masses(self._values(marginal, potential.table.expr), weights)
             else:
                 mean, variance = potential.table.expr.args
-                means, sds = self._values(marginal, mean), self._values(marginal, sqrt(variance))
-                yield (
-                    cells,
-                    [(w, Marginal("Normal", m, sd)) for w, m, sd in zip(weights, means, sds)],
-                )
+                means = self._values(marginal, mean)
+                sds = self._values(marginal, sqrt(variance))
+                yield cells, list(zip(weights, map(Marginal.normal, means, sds)))
+
+    def _probabilities(self, marginal: CliqueMarginal) -> np.ndarray:
+        """As [setting, row]."""
+        if not marginal.sizes:
+            return np.ones((1, marginal.potential.table.count))
+        settings = np.arange(math.prod(marginal.sizes))
+        return self.chain.adjoint[marginal.first + marginal.stride * settings[:, None]]
 
     def _values(self, marginal: CliqueMarginal, expr: Expr) -> np.ndarray:
+        """Of an expression in the query's variables, as [setting, row]."""
         table = marginal.potential.table
-        potential, count = replace(marginal.potential, table=table.having(expr)), table.count
-        parts = potential.entries(self.marginalised.domains, marginal.sizes, count)
-        return np.concatenate(
-            [evaluate(e, self.chain.state, len(s) * count) for s, e in parts]
-        ).reshape(-1, count)
+        potential = replace(marginal.potential, table=table.having(expr))
+        parts = potential.entries(self.marginalised.domains, marginal.sizes, table.count)
+        values = [
+            evaluate(entries, self.chain.state, len(settings) * table.count)
+            for settings, entries in parts
+        ]
+        return np.concatenate(values).reshape(-1, table.count)
 
     def sample(self, count: int) -> np.ndarray:
-        low = self.marginalised.domains.low[self.cells]
-        small = (
-            low.min() >= -128 and (low + self.marginalised.domains.size[self.cells]).max() <= 128
-        )
-        values, kernel = (
-            np.empty((count, len(self.cells)), np.int8 if small else float),
-            Kernel(self.marginalised.draws),
-        )
-        for first, last in slices(count, 10 * len(self.cells), 1 + 1_000_000 // len(self.cells)):
-            values[first:last] = replay(
-                kernel, self.chain, self.cells[:0], np.empty((last - first, 0)), self.cells
-            )[1]
+        """Joint draws, as [draw, cell]."""
+        domains = self.marginalised.domains
+        low = domains.low[self.cells]
+        high = low + domains.size[self.cells] - 1
+        byte = np.iinfo(np.int8)
+        fits_a_byte = low.min() >= byte.min and high.max() <= byte.max
+        width = len(self.cells)
+        values = np.empty((count, width), np.int8 if fits_a_byte else float)
+        kernel = Kernel(self.marginalised.draws)
+        max_draws = 1 + MAX_VALUES_AT_ONCE // width
+        for first, last in slices(count, WORK_PER_DRAWN_VALUE * width, max_draws):
+            no_cells, no_inputs = self.cells[:0], np.empty((last - first, 0))
+            _, values[first:last] = replay(kernel, self.chain, no_cells, no_inputs, self.cells)
         return values
 
 
-def _gathered(values: np.ndarray, weights: np.ndarray) -> Mixture:
-    """Point masses, with equal ones joined if a row has many."""
-    if len(values) > 64 and values.shape[1] == 1:
-        distinct, where = np.unique(values[:, 0], return_inverse=True)
-        values, weights = distinct[:, None], np.bincount(where, weights[:, 0])[:, None]
+def _point_masses(values: np.ndarray, weights: np.ndarray) -> Mixture:
+    """Both are [setting, row]."""
+    settings, rows = values.shape
+    if settings > MAX_POINT_MASSES and rows == 1:
+        distinct, which = np.unique(values[:, 0], return_inverse=True)
+        values = distinct[:, None]
+        weights = np.bincount(which, weights[:, 0])[:, None]
     return [(weight, Marginal.point(value)) for weight, value in zip(weights, values)]

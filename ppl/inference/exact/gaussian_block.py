@@ -15,17 +15,21 @@ from ppl.inference.zero_density import undetermined
 from ppl.ir.statements import Random
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
-from ppl.passes.gaussian_elimination import integrate, pairs_of
+from ppl.passes.gaussian_elimination import integrate, outer_products
 from ppl.passes.gaussian_terms import Linear, Square
 from ppl.passes.joint import Joint
-from ppl.routines import sparse_cholesky
+from ppl.routines import skyline, sparse_cholesky
 
-MAX_WORK = 2e10
-CHEAP_ROTATIONS = 3e8  # work; past this a Cholesky factor is tried first
+MAX_WORK = 2e10  # counted; some tens of seconds
+CHEAP_ROTATIONS = 3e8  # counted work; past this a Cholesky factor is tried first
 SPOT_CHECKS = 16  # variances that are found a second way
+VARIANCE_TOLERANCE = 1e-8  # relative, between the two ways
+MIN_CHAIN_BANDS = 10  # times the width of its band, for the plan to call a block a chain
 
 
 class GaussianBlock:
+    """`watched` are the linear functions whose variances may be asked for."""
+
     def __init__(
         self,
         joint: Joint,
@@ -34,36 +38,45 @@ class GaussianBlock:
         watched: Sequence[Linear],
         off: frozenset[str],
     ) -> None:
-        rotating = MAX_WORK if "cholesky" in off else CHEAP_ROTATIONS
-        found = integrate(joint, randoms, squares, MAX_WORK, rotating, watched, gradient=False)
-        if found is None or ("cholesky" in off and not found.by_rotations):
+        must_rotate = "cholesky" in off
+        rotating = MAX_WORK if must_rotate else CHEAP_ROTATIONS
+        integrated = integrate(joint, randoms, squares, MAX_WORK, rotating, watched, gradient=False)
+        if integrated is None or (must_rotate and not integrated.by_rotations):
             name = randoms[0].origin.name
             raise NotExact(f"the Gaussian block of `{name}` is too large and dense")
-        self.integrated, self.layout = found, found.skyline
-        self.cells = found.skyline.order
+        self.integrated = integrated
+        self.layout = integrated.skyline
+        self.cells = integrated.skyline.order
 
     @property
     def is_a_chain(self) -> bool:
         """Whether its precision is a long, narrow band, as in a state-space model."""
         band = self.layout.entries // len(self.cells)
-        return band > 1 and len(self.cells) > 10 * band + 10
+        return band > 1 and len(self.cells) > MIN_CHAIN_BANDS * (band + 1)
 
     def solve(self, chain: Chain) -> np.ndarray:
-        """Put the mean in the cells. Returns -log of each one's density there, given those after
-        it; or +inf if the precision is singular."""
-        *tables, call = self.integrated.statements
+        """Put the mean in the cells.
+
+        Returns -log of each one's density there, given those after it; or +inf if Q is singular.
+        """
+        layout = self.layout
+        *tables, factorisation = self.integrated.statements
         InterpretedProgram(tables)(chain)
-        if math.isnan(InterpretedProgram([call])(chain)):
-            chain.state[self.layout.matrix : self.layout.noise] = 0
-            chain.state[self.layout.diagonal] = 1
+        if math.isnan(InterpretedProgram([factorisation])(chain)):
+            # Leave the identity in place of the failed factor, for whatever reads it next.
+            chain.state[layout.matrix_cells] = 0
+            chain.state[layout.vector_cells] = 0
+            chain.state[layout.diagonal] = 1
             return np.full(len(self.cells), np.inf)
-        return 0.5 * np.log(2 * np.pi * chain.state[self.layout.diagonal])
+        return 0.5 * np.log(2 * np.pi * chain.state[layout.diagonal])
 
     def singular(self) -> Exception:
-        randoms = self.integrated.randoms
+        """Only rotations prove that the posterior is improper. Cholesky may just lack digits."""
         if not self.integrated.by_rotations:
             return Uncertified("cholesky", self.cells, math.inf)
-        return undetermined(next((r for r in randoms if r.draw is None), randoms[0]))
+        randoms = self.integrated.randoms
+        flat = (random for random in randoms if random.draw is None)
+        return undetermined(next(flat, randoms[0]))
 
     def variances(self, linear: Linear, chain: Chain) -> np.ndarray:
         """Of a watched function whose coefficients are data.
@@ -73,32 +86,34 @@ class GaussianBlock:
         """
         quick = self._by_covariances(linear, chain)
         rows = np.unique(np.linspace(0, linear.count - 1, SPOT_CHECKS).astype(np.int64))
-        if np.allclose(quick[rows], self._by_substitution(linear, chain, rows), 1e-8, 0):
+        careful = self._by_substitution(linear, chain, rows)
+        if np.allclose(quick[rows], careful, rtol=VARIANCE_TOLERANCE, atol=0):
             return quick
         if linear.count * self.layout.entries > MAX_WORK:
             raise NotExact("the variances of a large, ill-conditioned block would lose digits")
         return self._by_substitution(linear, chain, np.arange(linear.count))
 
     def _by_covariances(self, linear: Linear, chain: Chain) -> np.ndarray:
-        layout, total = self.layout, np.zeros(linear.count)
-        if not chain.adjoint[layout.diagonal].any():
-            arguments = np.array(layout.arguments)
-            native(sparse_cholesky.solve_adjoint)(chain.state, chain.adjoint, 0, arguments)
-        for _, rows, a, b, weights in pairs_of(linear):
-            i = np.maximum(layout.place[a], layout.place[b])
-            j = np.minimum(layout.place[a], layout.place[b])
-            covariances = -chain.adjoint[layout.matrix + layout.rows[i] + j] * (1 + (i == j))
-            total += np.bincount(rows, weights * covariances, linear.count)
+        """a' Cov a, where Cov is the gradient of log det Q, which the adjoint routine leaves."""
+        layout = self.layout
+        if not chain.adjoint[layout.diagonal].any():  # once is enough
+            native(sparse_cholesky.solve_adjoint)(chain.state, chain.adjoint, 0, layout.factor)
+        total = np.zeros(linear.count)
+        for product in outer_products(linear):
+            i, j = layout.place[product.one], layout.place[product.other]
+            adjoints = chain.adjoint[layout.cell_of(np.maximum(i, j), np.minimum(i, j))]
+            covariances = -adjoints * np.where(i == j, 2, 1)
+            total += np.bincount(product.rows, product.weights * covariances, linear.count)
         return np.maximum(total, 0)
 
     def _by_substitution(self, linear: Linear, chain: Chain, rows: np.ndarray) -> np.ndarray:
         ((cells, weights),) = linear.parts.values()
-        arguments, variance = np.array(self.layout.arguments), native(sparse_cholesky.variance)
-        vectors = (
-            np.bincount(self.layout.place[cells[:, row]], weights[:, row], len(self.cells))
-            for row in rows
-        )
-        return np.array([variance(chain.state, arguments, vector) for vector in vectors])
+        variance = native(skyline.variance)
+        variances = np.empty(len(rows))
+        for number, row in enumerate(rows):
+            a = np.bincount(self.layout.place[cells[:, row]], weights[:, row], len(self.cells))
+            variances[number] = variance(chain.state, self.layout.factor, a)
+        return variances
 
     @cached_property
     def _drawing(self) -> Kernel:
@@ -107,9 +122,10 @@ class GaussianBlock:
     def deviations(self, chain: Chain, count: int) -> np.ndarray:
         """Of draws from the mean, which the cells hold again afterwards."""
         mean = chain.state[self.cells]
-        drawn = replay(self._drawing, chain, self.cells[:0], np.empty((count, 0)), self.cells)[1]
+        no_cells, no_inputs = self.cells[:0], np.empty((count, 0))
+        _, draws = replay(self._drawing, chain, no_cells, no_inputs, self.cells)
         chain.state[self.cells] = mean
-        return drawn - mean
+        return draws - mean
 
     def witness(self, chain: Chain) -> tuple[np.ndarray, np.ndarray]:
         """One draw's deviation from the mean, and each cell's part of its log density."""

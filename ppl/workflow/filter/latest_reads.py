@@ -24,27 +24,35 @@ def latest_read(table: Table, steps: np.ndarray) -> np.ndarray:
     return latest
 
 
-def passed_on(steps: np.ndarray, statements: Sequence[Statement]) -> np.ndarray:
-    """Give each cell that has no step the greatest one that it reads, through any statements."""
-    sources, targets = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+def _dependencies(statements: Sequence[Statement]) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of a cell that is read and a cell that is written from it."""
+    sources = [np.empty(0, np.int64)]
+    targets = [np.empty(0, np.int64)]
     for statement in statements:
         for read in statement.reads:
             rows, cells = read.pairs(statement.count)
             sources.append(np.repeat(cells, statement.writes.shape[1]))
             targets.append(statement.writes[rows].ravel())
-    source, target = np.concatenate(sources), np.concatenate(targets)
-    open_ = steps[target] == 0
-    order = np.argsort(source[open_], kind="stable")
-    source, target = source[open_][order], target[open_][order]
-    # Searching from the latest step first reaches each cell once, with its final value.
+    return np.concatenate(sources), np.concatenate(targets)
+
+
+def passed_on(steps: np.ndarray, statements: Sequence[Statement]) -> np.ndarray:
+    """Give each cell that has no step the greatest one that it reads, through any statements."""
+    source, target = _dependencies(statements)
+    edges = np.flatnonzero(steps[target] == 0)
+    edges = edges[np.argsort(source[edges], kind="stable")]
+    source = source[edges]
+    readers = target[edges].tolist()  # those of a cell run from starts[cell] to starts[cell + 1]
     starts = np.searchsorted(source, np.arange(len(steps) + 1)).tolist()
-    onward, latest = target.tolist(), steps.tolist()
+
+    # Searching from the latest step first reaches each cell once, with its final value.
+    latest = steps.tolist()
     seeds = np.unique(source[steps[source] > 0])
     for seed in seeds[np.argsort(-steps[seeds])].tolist():
         pending = [seed]
         while pending:
             cell = pending.pop()
-            for reader in onward[starts[cell] : starts[cell + 1]]:
+            for reader in readers[starts[cell] : starts[cell + 1]]:
                 if not latest[reader]:
                     latest[reader] = latest[seed]
                     pending.append(reader)
@@ -53,10 +61,13 @@ def passed_on(steps: np.ndarray, statements: Sequence[Statement]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ObservationsRead:
-    """The latest observed step that evidence depends on. The bound model does not show this, since
-    observed values are constants in it."""
+    """The latest observed step that evidence depends on.
 
-    of_elements: Mapping[str, np.ndarray]
+    The bound model does not show this, since observed values are constants in it. So the model is
+    bound again with nothing observed.
+    """
+
+    of_elements: Mapping[str, np.ndarray]  # of each observed array
     of_statements: Mapping[Span | None, np.ndarray]  # for each row
 
     @classmethod
@@ -64,31 +75,33 @@ class ObservationsRead:
         cls, problem: Problem, bound: Bound, steps: Mapping[str, np.ndarray]
     ) -> ObservationsRead:
         symbols = problem.structure.symbols
-        stepped = {name for name in bound.observed if steps[name].any()}
+        sequences = {name for name in bound.observed if steps[name].any()}
         read = {name.name for entry in symbols.entries for name, _ in symbols.reads(entry)}
-        if not read & stepped:
+        if not read & sequences:
             return cls({}, {})
         binder = unobserving(problem)
         with contextlib.suppress(Error):  # what needs a value as a constant stays unbound
             binder.bind()
-        free = binder.bound
-        places = {
-            name: free.variables[name].first + np.arange(len(steps[name]))
+        unobserved = binder.bound
+        cells_of = {
+            name: unobserved.variables[name].first + np.arange(len(steps[name]))
             for name in bound.observed
             if name in binder.random and len(binder.random[name]) == len(steps[name])
         }
-        observed = np.zeros(free.builder.cells.size, np.int64)
-        for name, cells in places.items():
-            seen = bound.observed[name][0].elements
-            observed[cells[seen]] = steps[name][seen]
-        priors = [replace(random.density, target=random.target) for random in free.randoms]
-        latest = passed_on(observed, [*free.builder.definitions, *priors])
-        before = np.zeros_like(latest)  # an observed cell's own step aside
-        for table in (*priors, *free.builder.definitions):
+        observed_at = np.zeros(unobserved.builder.cells.size, np.int64)
+        for name, cells in cells_of.items():
+            variable, _ = bound.observed[name]
+            seen = variable.elements
+            observed_at[cells[seen]] = steps[name][seen]
+        priors = [replace(random.density, target=random.target) for random in unobserved.randoms]
+        latest = passed_on(observed_at, [*unobserved.builder.definitions, *priors])
+        of_parents = np.zeros_like(latest)  # leaving out an observed cell's own step
+        for table in (*priors, *unobserved.builder.definitions):
             if isinstance(table, Table):
-                before[table.target] = latest_read(table, latest)
-        statements = [*(item.table for item in free.observations), *free.constraints]
+                of_parents[table.target] = latest_read(table, latest)
+        statements = [observation.table for observation in unobserved.observations]
+        statements += unobserved.constraints
         return cls(
-            {name: before[cells] for name, cells in places.items()},
+            {name: of_parents[cells] for name, cells in cells_of.items()},
             {table.origin.span: latest_read(table, latest) for table in statements},
         )

@@ -2,6 +2,9 @@
 
 They are joined when one size sets them, when one loop's variable indexes them (`x[t-1]` and
 `y[t]`), or when arrays meet element by element (`y ~ Normal(x, 1)`). Lengths play no part.
+
+This is type inference by unification: each expression gets a `Form`, and counters that must be the
+same are joined in a union-find structure.
 """
 
 from __future__ import annotations
@@ -19,6 +22,7 @@ from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Entry, SymbolTable
 from ppl.syntax import tree
 
+# Functions whose result has the axes of their arguments.
 KEEP_AXES = {*_SCALAR, "atan2", "xlogy", "cumsum", "softmax", "normalize", "cdf", "quantile"}
 
 
@@ -39,6 +43,10 @@ class Form:
     size: AxisCount | None = None  # the value is a length, as T - 1 is
     sliding: bool = False  # it runs over a window that moves, as t-3..t does
 
+    @property
+    def first_axis(self) -> AxisCount | None:
+        return self.axes[0] if self.axes else None
+
 
 @dataclass(eq=False)
 class Loop:
@@ -50,21 +58,25 @@ class Loop:
     @property
     def shift(self) -> int:
         """Iteration t of `1..T-1` exists once T is t + 1. Without a size, go by the indices."""
-        return -self.over.size.offset if self.over.size else self.lead or 0
+        if self.over.size:
+            return -self.over.size.offset
+        return self.lead or 0
 
 
 Names = Mapping[str, "Form | list[Entry]"]  # a local stands for its statements
 
 
 class Axes:
+    """The counters of a program, and which of them are the same."""
+
     def __init__(self, symbols: SymbolTable, bound: Bound) -> None:
         self.symbols = symbols
         self.ranks = {name: len(stored.axes) for name, stored in bound.variables.items()}
         self.joined = nx.utils.UnionFind()
         self.loops: dict[tree.For, Loop] = {}
         self._forms: dict[Entry, Form] = {}
-        for name, item in symbols.inputs.items():
-            for place, size in enumerate(item.shape or ()):
+        for name, declared in symbols.inputs.items():
+            for place, size in enumerate(declared.shape or ()):
                 self._join(AxisCount((name, place)), self._form(size, {}).size)
         for entry in symbols.entries:
             self.of(entry)
@@ -90,15 +102,16 @@ class Axes:
         return set(self.symbols.entries)
 
     def _names(self, entry: Entry) -> Names:
+        """The loop variables and locals that a statement can see."""
         names: dict[str, Form | list[Entry]] = {}
-        for item in entry.context:
-            if isinstance(item, tree.For):
-                if item not in self.loops:
-                    self.loops[item] = self._loop(item.over, names)
-                names[item.name] = _variable_of(self.loops[item])
-                names.update(self.symbols.locals.get(item, {}))
+        for block in entry.context:
+            if isinstance(block, tree.For):
+                if block not in self.loops:
+                    self.loops[block] = self._loop(block.over, names)
+                names[block.name] = _variable_of(self.loops[block])
+                names.update(self.symbols.locals.get(block, {}))
             else:
-                self._form(item.node.condition, names)
+                self._form(block.node.condition, names)  # for what it joins
         return names
 
     def _join(self, a: AxisCount | None, b: AxisCount | None) -> None:
@@ -111,15 +124,16 @@ class Axes:
         return loop
 
     def _elementwise(self, forms: Iterable[Form]) -> Form:
+        """Arrays of one rank meet axis by axis. Of different ranks, the higher gives the axes."""
         axes: tuple[AxisCount | None, ...] = ()
         for form in forms:
             if len(form.axes) == len(axes):
-                axes = tuple(map(self._met, axes, form.axes))
+                axes = tuple(map(self._meet, axes, form.axes))
             elif len(form.axes) > len(axes):
                 axes = form.axes
         return Form(axes)
 
-    def _met(self, a: AxisCount | None, b: AxisCount | None) -> AxisCount | None:
+    def _meet(self, a: AxisCount | None, b: AxisCount | None) -> AxisCount | None:
         """In `y[2..T] - y[1..T-1]`, the first element needs step 2."""
         self._join(a, b)
         return max(filter(None, (a, b)), key=lambda count: count.offset, default=None)
@@ -133,13 +147,7 @@ class Axes:
             case tree.Range():
                 return self._range(node, names)
             case tree.Binary():
-                chain = [node]  # a long sum is deep on the left
-                while isinstance(chain[-1].left, tree.Binary):
-                    chain.append(chain[-1].left)
-                form = self._form(chain[-1].left, names)
-                for link in reversed(chain):
-                    form = self._binary(link, form, self._form(link.right, names))
-                return form
+                return self._operations(node, names)
             case tree.Comprehension():
                 return self._comprehension(node, names)
             case tree.Call():
@@ -147,9 +155,19 @@ class Axes:
         parts = [self._form(child, names) for child in node.children()]
         if isinstance(node, tree.ListOf):
             return Form((None, *self._elementwise(parts).axes))
-        return (
-            self._elementwise(parts) if isinstance(node, tree.Unary | tree.Conditional) else Form()
-        )
+        if isinstance(node, tree.Unary | tree.Conditional):
+            return self._elementwise(parts)
+        return Form()
+
+    def _operations(self, node: tree.Binary, names: Names) -> Form:
+        """A long sum is deep on the left, so that side is walked without recursion."""
+        operations = [node]
+        while isinstance(operations[-1].left, tree.Binary):
+            operations.append(operations[-1].left)
+        form = self._form(operations[-1].left, names)
+        for operation in reversed(operations):
+            form = self._binary(operation, form, self._form(operation.right, names))
+        return form
 
     def _name(self, name: str, names: Names) -> Form:
         if name in names:
@@ -161,6 +179,7 @@ class Axes:
             return Form((AxisCount(name),), index=AxisCount(name), size=AxisCount(name))
         if rank := self.ranks.get(name):
             return Form(tuple(AxisCount((name, place)) for place in range(rank)))
+        # A scalar may be a size: that of its definition, as with `n = T - 1`, or one of its own.
         entries = self.symbols.defined.get(name, ())
         computed = self.of(entries[0]).size if len(entries) == 1 else None
         return Form(size=computed or AxisCount(name))
@@ -168,11 +187,13 @@ class Axes:
     def _range(self, node: tree.Range, names: Names) -> Form:
         first = self._form(node.first, names)
         last = self._form(node.last, names)
-        values = AxisCount(object())
+        values = AxisCount(object())  # a new counter
         self._join(values, last.size or last.index)
-        start = _whole_number(node.first)
+        start = _integer_literal(node.first)
         positions = None if start is None else AxisCount(values.counter, start - 1)
-        return Form((positions,), values, last.size, sliding=first.index is not None)
+        return Form(
+            axes=(positions,), index=values, size=last.size, sliding=first.index is not None
+        )
 
     def _indexed(self, node: tree.Index, names: Names) -> Form:
         base = self._form(node.base, names).axes
@@ -181,8 +202,8 @@ class Axes:
             axis = base[place] if place < len(base) else None
             index = self._form(written, names)
             self._join(axis, index.index)
-            if index.index and isinstance(loop := index.index.counter, Loop):
-                offset = index.index.offset
+            if index.index and isinstance(index.index.counter, Loop):
+                loop, offset = index.index.counter, index.index.offset
                 loop.lead = offset if loop.lead is None else max(loop.lead, offset)
             axes += [axis] if isinstance(written, tree.Everything) else index.axes
         return Form((*axes, *base[len(node.indices) :])) if base else Form()
@@ -190,10 +211,12 @@ class Axes:
     def _binary(self, node: tree.Binary, left: Form, right: Form) -> Form:
         if node.op == "@":
             return Form((*left.axes[:-1], *right.axes[1:])) if left.axes else Form()
-        if node.op in ("+", "-") and (amount := _whole_number(node.right)) is not None:
-            return _shifted(left, amount if node.op == "+" else -amount)
-        if node.op == "+" and (amount := _whole_number(node.left)) is not None:
-            return _shifted(right, amount)
+        on_left, on_right = _integer_literal(node.left), _integer_literal(node.right)
+        if node.op in ("+", "-") and on_right is not None:
+            return _shifted(left, on_right if node.op == "+" else -on_right)
+        if node.op == "+" and on_left is not None:
+            return _shifted(right, on_left)
+        # `t - k` still runs with t.
         is_lag = node.op == "-" and not left.sliding and not left.axes and not right.axes
         return Form(index=left.index) if is_lag else self._elementwise([left, right])
 
@@ -205,7 +228,7 @@ class Axes:
                 self._form(clause.condition, names)
         element = self._form(node.element, names)
         is_plain = len(node.clauses) == 1 and node.clauses[0].condition is None
-        positions = loop.over.axes[0] if is_plain and loop.over.axes else None
+        positions = loop.over.first_axis if is_plain else None
         return Form((positions, *element.axes))
 
     def _call(self, node: tree.Call, names: Names) -> Form:
@@ -226,17 +249,25 @@ class Axes:
         if name == "transpose" and parts:
             return Form(parts[0].axes[::-1])
         if name == "size" and parts:
-            axes = parts[0].axes
-            place = _whole_number(node.args[1]) if len(node.args) > 1 else int(len(axes) == 1)
-            return Form(size=axes[place - 1] if place and 0 < place <= len(axes) else None)
+            return Form(size=_axis_measured(node, parts[0]))
         return Form()
+
+
+def _axis_measured(call: tree.Call, array: Form) -> AxisCount | None:
+    """By `size(x)` of a vector, or by `size(x, k)`."""
+    if len(call.args) < 2:
+        return array.first_axis if len(array.axes) == 1 else None
+    place = _integer_literal(call.args[1])
+    if place is None or not 1 <= place <= len(array.axes):
+        return None
+    return array.axes[place - 1]
 
 
 def _variable_of(loop: Loop) -> Form:
     return Form(index=AxisCount(loop), sliding=loop.over.sliding)
 
 
-def _whole_number(node: tree.Node) -> int | None:
+def _integer_literal(node: tree.Node) -> int | None:
     if isinstance(node, tree.Number) and float(node.value).is_integer():
         return int(node.value)
     return None

@@ -10,7 +10,7 @@ from ppl.errors import InferenceError, LimitError, UsageError
 from ppl.inference.approximate import joint_mode
 from ppl.inference.mcmc.initialise import Starter
 from ppl.workflow import viterbi
-from ppl.workflow.filter import filtering
+from ppl.workflow.filter import one_pass
 
 REALS = [0.4, -1.1, None, 2.0, 0.7]
 FLAGS = [1, 0, 1, None, 1]
@@ -183,9 +183,10 @@ CHAINS = [
 def plant(monkeypatch, fault):
     """Give the one-pass filters a model that `fault` has changed."""
     planted = [
-        (lambda model, run=run: run(fault(model)), *how) for run, *how in filtering.RECURSIONS
+        recursion._replace(run=lambda model, run=recursion.run: run(fault(model)))
+        for recursion in one_pass.RECURSIONS
     ]
-    monkeypatch.setattr(filtering, "RECURSIONS", planted)
+    monkeypatch.setattr(one_pass, "RECURSIONS", planted)
 
 
 def doubled_evidence(model):
