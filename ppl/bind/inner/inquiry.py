@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +18,7 @@ from ppl.bind.inner.inner_certificate import InnerCertificate, Refuted, some_row
 from ppl.bind.inner.inner_checks import InnerFrame, brought_in, enforce, on_rows_of, violation
 from ppl.bind.inner.inner_elements import InnerElements
 from ppl.bind.inner.inner_evidence import attach_evidence
+from ppl.bind.inner.moved_law import Moved
 from ppl.bind.inner.terms import InnerTerm
 from ppl.bind.inner.unknowns import Unsolved, among
 from ppl.bind.inner.unrolling import each_element
@@ -27,7 +27,7 @@ from ppl.bind.scope import Binding, Scope, Value
 from ppl.distributions.law import Distribution, Law, Site
 from ppl.errors import InferenceError, ModelError
 from ppl.ir.arrays import Array, Indices, from_elements
-from ppl.ir.expr import Expr, data, symbol
+from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Builder, Check, Frame
 from ppl.ir.maths import INF, ZERO, equal, select
 from ppl.ir.rows import Rows
@@ -261,54 +261,6 @@ class InquirySolver:
                 certificate.check_expectation(self.subjects[index], mean)
             if law is not None:
                 certificate.check_law(self.subjects[()], law)
-
-
-class Moved(Law):
-    """A law of the caller's rows, on rows within them."""
-
-    def __init__(self, law: Law, home: Frame, site: Site) -> None:
-        self.law = law
-        self.home = home
-        self.site = site
-        self.lower, self.upper = self._moved(law.lower), self._moved(law.upper)
-        self.discrete = law.discrete
-        self.boolean = law.boolean
-
-    def _moved(self, expr: Expr) -> Expr:
-        return self.site.frame.lift(expr, self.home)
-
-    def in_its_family(self) -> Law:
-        """The same law, as one of its own family whose parameters are on these rows."""
-
-        def moved(value: Any) -> Any:
-            if isinstance(value, Expr):
-                return self._moved(value)
-            if isinstance(value, list | tuple):
-                return type(value)(map(moved, value))
-            if isinstance(value, Law):
-                law = copy.copy(value)
-                vars(law).update({k: moved(v) for k, v in vars(value).items()}, site=self.site)
-                return law
-            return value
-
-        return moved(self.law)
-
-    def _at(self, formula: Any, x: Expr) -> Expr:
-        """x is on these rows, so the formula is moved with a symbol in its place."""
-        place = symbol(x.bounds)
-        return substitute(self._moved(formula(place)), {place: x})
-
-    def logpdf(self, x: Expr) -> Expr:
-        return self._at(self.law.density, x)
-
-    def log_cdf(self, x: Expr) -> Expr:
-        return self._at(self.law.log_below, x)
-
-    def log_sf(self, x: Expr) -> Expr:
-        return self._at(self.law.log_above, x)
-
-    def draw(self) -> Expr:
-        return self._moved(self.law.draw())
 
 
 def _as_distribution(law: Law, home: Frame, node: tree.Inquiry) -> Distribution:
