@@ -43,7 +43,6 @@ MAX_GRADIENT = 1e100  # a larger one would overflow when squared and summed
 PROBE_SHARE = 0.5  # of the mean gradient, over which the curvature along it is measured
 MAX_PROBE = 0.1  # in standard deviations
 MAX_MOVE = 1  # of the centre, in standard deviations
-MAX_MEAN_FIELD_LENGTH = 4  # times the gradient: a diagonal's sds understate a correlated ridge
 PRECISION_CHANGES = (0.5, 4)  # the trust region of one step, as factors
 
 
@@ -149,8 +148,7 @@ def _next_centre(
     log_p_ahead, h_ahead = _whitened_gradients(posterior, gaussian, z + probe)
     fall = (h - h_ahead)[log_p_ahead > -np.inf].sum(0) @ probe / len(z)
     newton_length = (direction @ probe) / fall if fall > 0 else np.inf
-    max_length = MAX_MEAN_FIELD_LENGTH if gaussian.is_diagonal else 1
-    length = min(rate * min(newton_length, max_length), MAX_MOVE / steepest)
+    length = min(rate * min(newton_length, 1), MAX_MOVE / steepest)
     return gaussian.centre + gaussian.offsets(direction * length)
 
 

@@ -65,3 +65,16 @@ def test_impossible_draws_are_left_out_of_the_checks_and_the_mass():
 def test_vi_does_not_pass_an_improper_posterior():
     post = fit("vi", "data y = 1\na ~ Flat()\ny ~ Bernoulli(sigmoid(a))")
     assert not post.converged and "still rising" in post.warnings[-1]
+
+
+def test_vi_shrinks_until_most_draws_meet_a_narrow_condition():
+    post = fit("vi", "a ~ Normal(0, 1)\nb ~ Normal(0, 1)\ncondition abs(a - b) < 0.001")
+    assert post.details["possible_share"] > 0.4
+
+
+def test_mean_field_vi_matches_independent_gaussians():
+    text = "data y[N]\nx[1..N] ~ Normal(0, 1)\ny ~ Normal(x, 1)"
+    y = np.linspace(-2, 2, 160)
+    post = fit("vi", text, {"y": y}, off=["integrate", "conjugate"])
+    assert post.converged
+    assert post.details["elbo"] == pytest.approx(stats.norm(0, 2**0.5).logpdf(y).sum(), abs=0.01)

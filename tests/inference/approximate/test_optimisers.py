@@ -79,6 +79,11 @@ def test_a_count_follows_its_ridge():
             "unbounded as `s`",
         ),
         ("data y = 1\nb ~ Flat()\ny ~ Bernoulli(sigmoid(b))", "do not bound `b`"),
+        (
+            "data x = [1, 2, 3, 4], y = [0, 0, 1, 1]\na ~ Flat()\nb ~ Flat()\n"
+            "y ~ Bernoulli(sigmoid(a + b * x))",
+            "do not bound `a`, `b`",
+        ),
     ],
 )
 def test_a_missing_mode_is_said(text, complaint):
