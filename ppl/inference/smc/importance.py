@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.inference.answer import Answer, Details, Draws, Settings
-from ppl.inference.forward import audit
+from ppl.inference.audit import audit
 from ppl.inference.generated_quantities import USUAL_BYTES, bytes_per_draw, require_room
 from ppl.inference.methods import Method
 from ppl.inference.point_certificate import certify_sums

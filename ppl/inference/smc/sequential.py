@@ -9,7 +9,7 @@ from functools import partial
 
 from ppl.bind.bound import Bound
 from ppl.inference.answer import Answer, Details, Settings
-from ppl.inference.forward import audit
+from ppl.inference.audit import audit
 from ppl.inference.methods import Method
 from ppl.inference.smc.cross_check import cross_checked
 from ppl.inference.smc.islands import ISLANDS, Population, island_size
