@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions import numeric
 from ppl.distributions.numeric import NumericLaw, NumericNormal, PointMass
 from ppl.variables import Marginals
 
@@ -34,22 +33,9 @@ class NotExact(Exception):
 class Marginal:
     """On each row, the distribution of shift + scale * X, for X drawn from `law`."""
 
-    law: Any
+    law: NumericLaw
     shift: np.ndarray
     scale: np.ndarray
-    a: Any = None
-    b: Any = None
-
-    def __post_init__(self) -> None:
-        if isinstance(self.law, str):  # for callers that still give a family by name
-            law = STANDARD_NORMAL
-            if self.law != "Normal":
-                law = getattr(numeric, f"Numeric{self.law}")(self.a, self.b)
-            object.__setattr__(self, "law", law)
-
-    @property
-    def family(self) -> str:
-        return str(self.law.name)
 
     @classmethod
     def point(cls, values: np.ndarray) -> Marginal:
