@@ -63,6 +63,7 @@ def read_delimited(text: Iterable[str], origin: str, spaces_separate: bool) -> D
     preview = _rows(lines(first_line), separator, origin, first_row)
     if _has_row_names(preview, header, separator, is_quoted):
         header = ["", *header]
+    del preview  # while it lives, so does all the text that it has not read
     body_lines = lines(first_line, last_pass=True)
     if len(header) == 1:
         body_lines = (_MISSING_CELL if x.strip() == _LONE_EMPTY_CELL else x for x in body_lines)

@@ -144,7 +144,7 @@ def is_distinct(column: Supplied) -> bool:
 
 
 def identifies(column: Supplied) -> bool:
-    """Whether each row has a word, or a are_integers number, of its own."""
+    """Whether each row has a word, or an integer, of its own."""
     if column.shape[0] > SAMPLE_ROWS and not identifies(column.arranged(0, np.arange(SAMPLE_ROWS))):
         return False
     if not column.is_numeric:

@@ -216,6 +216,20 @@ def test_a_long_table_is_held_compressed(tmp_path, monkeypatch):
     assert held < 0.55 * path.stat().st_size / 20
 
 
+def test_the_text_of_a_long_file_is_never_held_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("ppl.data.columns.MAX_UNCOMPRESSED_BYTES", 0)
+    monkeypatch.setattr("ppl.data.delimited.BLOCK_CELLS", 1000)
+    monkeypatch.setattr("ppl.text.PIECE_BYTES", 1000)
+    header, row = ",".join("abcdefghijklmnopqrst"), ",".join(["1" * 99] * 20)
+    path = folder(tmp_path, {"d.csv": "\n".join([header, *[row] * 2000])}) / "d.csv"
+    gather(path)  # imports
+    tracemalloc.start()
+    gather(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size
+
+
 def test_the_inputs_set_the_rows_of_a_folder_of_arrays(tmp_path):
     unused = {"screen": [0, 0, 1920, 1080], "window": [0, 0, 800, 600], "keys": [{"k": 1}] * 2}
     scipy.io.savemat(tmp_path / "a.mat", unused | {"y": [1, 2, 3], "age": 20})
