@@ -7,7 +7,6 @@ variables to be summed out. A variable is known by its cell.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,12 +20,9 @@ from ppl.routines.structs import Structs
 WORK_PER_CLIQUE = 20
 WORK_PER_ENTRY = 6  # to exponentiate and normalise it
 
-
-class LogTable(NamedTuple):
-    """A potential or a message."""
-
-    first_cell: int
-    strides: dict[int, int]  # of each of its variables
+# A potential or a message: its first cell, and the stride of each of its variables. There is one
+# for every row of every term, and a plain tuple is the quickest to make.
+LogTable = tuple[int, dict[int, int]]
 
 
 def starts_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -47,7 +43,8 @@ def _buckets(cliques: Sequence[Clique], tables: Iterable[LogTable]) -> list[list
     turn = {clique.variable: number for number, clique in enumerate(cliques)}
     buckets: list[list[LogTable]] = [[] for _ in cliques]
     for table in tables:
-        buckets[min(map(turn.__getitem__, table.strides))].append(table)
+        _, strides = table
+        buckets[min(map(turn.__getitem__, strides))].append(table)
     return buckets
 
 
@@ -65,7 +62,7 @@ def lay_out_tree(
     message_cells = cells.allocate(int(rows.sum()))
     first_messages = message_cells[starts_of(rows)]
     messages = [
-        LogTable(first, _row_major(clique.separator, sizes))
+        (first, _row_major(clique.separator, sizes))
         for first, clique in zip(first_messages.tolist(), cliques)
         if clique.separator
     ]

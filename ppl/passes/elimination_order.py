@@ -19,11 +19,7 @@ class Clique(NamedTuple):
     separator: list[int]  # its neighbours at that time
 
     def entries(self, sizes: Mapping[int, int]) -> int:
-        return _table_size(self.variable, self.separator, sizes)
-
-
-def _table_size(variable: int, others: Iterable[int], sizes: Mapping[int, int]) -> int:
-    return sizes[variable] * math.prod(map(sizes.__getitem__, others))
+        return sizes[self.variable] * math.prod(map(sizes.__getitem__, self.separator))
 
 
 def elimination_order(
@@ -45,12 +41,15 @@ def elimination_order(
         around = neighbours[variable]
         if len(around) > MAX_NEIGHBOURS:
             return math.inf, math.inf, variable
-        entries = _table_size(variable, around, sizes)
+        entries = sizes[variable]
+        for other in around:
+            entries *= sizes[other]
         if entries > max_entries:
             return math.inf, math.inf, variable
-        if len(around) < 2:
-            return 0, entries, variable
-        return sum(len(around - neighbours[other]) - 1 for other in around), entries, variable
+        new_links = 0
+        for other in around:
+            new_links += len(around - neighbours[other]) - 1
+        return new_links, entries, variable
 
     scores = {variable: score(variable) for variable in neighbours}
     heap = sorted(scores.values())

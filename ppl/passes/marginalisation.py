@@ -19,6 +19,7 @@ from ppl.ir.grouping import components
 from ppl.ir.statements import (
     Origin,
     Random,
+    Routine,
     RoutineCall,
     Statement,
     Table,
@@ -41,7 +42,10 @@ MAX_TABULATED = 60_000_000  # entries of one potential over all its rows, to bou
 MAX_TREE_VARIABLES = 200_000  # their order is found in Python, one variable at a time
 MAX_TREE_ENTRIES = 2e7  # of all cliques, unless the caller says; each chain holds a copy
 ORIGIN = Origin("sum")
-DRAW_AFTER = {hmm.forward: hmm.draw, junction_tree.collect: junction_tree.draw}
+DRAW_AFTER: dict[Routine, Routine] = {
+    hmm.forward: hmm.draw,
+    junction_tree.collect: junction_tree.draw,
+}
 
 
 class SumShape(StrEnum):
@@ -290,7 +294,7 @@ def _add_tree(
     domains = summed.domains
     tables: list[Table] = []
     inputs = []
-    log_tables = []
+    log_tables: list[LogTable] = []
     for factor in factors:
         shape = factor.sizes(domains)
         entries = tabulate(factor, domains, shape)
@@ -304,12 +308,13 @@ def _add_tree(
             for variable, stride in zip(variables, slot_strides):
                 if variable:  # one that fills two slots runs down their diagonal
                     stride_of[variable] = stride_of.get(variable, 0) + stride
-            log_tables.append(LogTable(first, stride_of))
+            log_tables.append((first, stride_of))
 
     sizes = _by_cell(domains.size, cells)
     lows = _by_cell(domains.low, cells)
     call = lay_out_tree(cliques, log_tables, sizes, lows, domains.cells, ORIGIN)
-    statements = [*fewer(tables), replace(call, inputs=np.concatenate(inputs)[None])]
+    call = replace(call, inputs=np.concatenate(inputs)[None])
+    statements: list[Statement] = [*fewer(tables), call]
     summed.statements += statements
     summed.density += statements
     summed.shapes[SumShape.TREE] = cells

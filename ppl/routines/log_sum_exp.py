@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from math import exp, inf, log
 
-from ppl.routines.abi import Doubles
+from ppl.routines.abi import Doubles, inline
 
 LOG_UNDERFLOW = -745.0  # exp of anything less is zero in double precision
 
 
+@inline
 def exponentiate(logs: Doubles, count: int, maximise: bool) -> float:
     """Overwrite logs with the weights exp(log - maximum), and return log(sum of exp(log)).
 

@@ -75,15 +75,15 @@ class Tree:
         self.values = cells.allocate(len(tables.sizes))
         self.indicators = cells.allocate(int(tables.sizes.sum()))
         self.first_indicators = self.indicators[tables.first_states]
-        potentials = [
-            LogTable(first, {variable: 1})
+        potentials: list[LogTable] = [
+            (first, {variable: 1})
             for first, variable in zip(self.first_indicators.tolist(), self.values.tolist())
         ]
         self.table_cells = []
         for table, family in zip(tables.tables, tables.families_by_cell()):
             first = cells.reserve(table.size)
             self.table_cells.append(slice(first, first + table.size))
-            potentials.append(LogTable(first, dict(zip(family, strides(table.shape)))))
+            potentials.append((first, dict(zip(family, strides(table.shape)))))
         self._entries = slice(self.table_cells[0].start, self.table_cells[-1].stop)
         self.logs = np.zeros(cells.size)  # the cells so far, with no evidence
         self.logs[self._entries] = tables.logs
