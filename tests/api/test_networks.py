@@ -133,3 +133,18 @@ def test_a_faulty_tree_gives_way_to_the_general_route(network, fault, monkeypatc
     name = "n1" if fault == "evidence" else "n0"
     np.testing.assert_allclose(result.marginals[name].probabilities[0], wanted)
     assert "failed its check" in result.plan[-1].why
+
+
+def test_a_network_with_no_edges(tmp_path):
+    path = tmp_path / "apart.bif"
+    path.write_text(
+        "network apart {}\n"
+        "variable a { type discrete [2] { no, yes }; }\n"
+        "variable b { type discrete [2] { no, yes }; }\n"
+        "probability (a) { table 0.25, 0.75; }\n"
+        "probability (b) { table 0, 1; }\n"
+    )
+    model = ppl.load(path)
+    np.testing.assert_allclose(model.infer().marginals["a"].probabilities, [[0.25, 0.75]])
+    drawn = model.simulate(n=300, do={"a": "no"}, query="b", seed=1)
+    assert (np.asarray(drawn["b"]) == 2).all()

@@ -7,9 +7,6 @@ import pytest
 
 import ppl
 from ppl.errors import InferenceError, LimitError, UsageError
-from ppl.inference.approximate import joint_mode
-from ppl.inference.mcmc.initialise import Starter
-from ppl.workflow import viterbi
 from ppl.workflow.filter import one_pass
 
 REALS = [0.4, -1.1, None, 2.0, 0.7]
@@ -216,55 +213,6 @@ def test_evidence_that_acts_too_soon_is_caught(monkeypatch):
     result = ppl.parse("data y[T]\n" + CHAINS[2][0]).filter({"y": [1, 2, 3, 4]})
     close(result.mean("m"), [4 / 5, 12 / 9, 24 / 13, 40 / 17])
     assert result.plan[-1].why.endswith("at step 2")
-
-
-@pytest.mark.parametrize("fault", ["path", "probability"])
-def test_a_faulty_path_gives_way_to_a_search(fault, monkeypatch):
-    model = ppl.parse("data y[T] = [0, 1.2, 1, -0.3]\n" + CHAINS[1][0])
-    right, maximise = model.most_probable_path(), viterbi._maximise
-
-    def faulty(solver):
-        log_probability = maximise(solver)
-        if fault == "path":
-            solver.chain.state[solver.cells[1]] = 1 - solver.chain.state[solver.cells[1]]
-        return log_probability - 0.1 * (fault == "probability")
-
-    monkeypatch.setattr(viterbi, "_maximise", faulty)
-    result = model.most_probable_path(seed=1)
-    close(result.mean("z"), right.mean("z"))
-    assert "failed its check" in result.plan[-1].why
-    with pytest.raises(InferenceError, match="no exact path"):
-        model.most_probable_path(method="exact")
-
-
-def test_an_invalid_prediction_does_not_steer_the_path():
-    model = ppl.parse("n ~ Categorical([0.1, 0.2, 0.7])\nhit ~ Bernoulli(n / 2)")
-    with pytest.raises(InferenceError, match="`hit` has no value in some states"):
-        model.most_probable_path()
-    assert model.most_probable_path(query="n").mean("n") == 3
-
-
-@pytest.mark.parametrize("fault", ["the starts disagree", "there is one start"])
-def test_a_searched_path_counts_only_if_a_second_start_confirms_it(fault, monkeypatch):
-    model = ppl.parse("data y[T] = [0, 1.2, 1, -0.3]\n" + CHAINS[1][0])
-    monkeypatch.setattr(viterbi, "_certificate", lambda *_: 1.0)
-    confirmed = model.most_probable_path(seed=1)
-    assert confirmed.converged and "starts reached it" in confirmed.warnings[-1]
-    search, start = joint_mode._JointModeSearch.run, Starter.start
-
-    def lower_each_time(self, number):
-        end = search(self, number)
-        return dataclasses.replace(end, value=end.value - number)
-
-    def only_the_first(self, chain, number, search):
-        return -np.inf if number else start(self, chain, number, search)
-
-    if fault == "the starts disagree":
-        monkeypatch.setattr(joint_mode._JointModeSearch, "run", lower_each_time)
-    else:
-        monkeypatch.setattr(Starter, "start", only_the_first)
-    doubtful = model.most_probable_path(seed=1)
-    assert not doubtful.converged and "a higher one may exist" in doubtful.warnings[-1]
 
 
 def test_a_sampled_step_leaves_nothing_behind_for_the_next():

@@ -1,25 +1,16 @@
-"""Filters and most probable paths, against recursions and enumeration written out by hand."""
+"""Filters, against recursions and enumeration written out in full."""
 
-import itertools
 import json
 
 import numpy as np
 import pytest
 from scipy import stats
+from sequence_models import COIN, HMM, MU, A, X
 
 import ppl
 from ppl.cli import main
-from ppl.errors import InferenceError, LimitError, UsageError
+from ppl.errors import LimitError, UsageError
 
-A, MU = np.array([[0.7, 0.3], [0.2, 0.8]]), np.array([-1.0, 1.0])
-X = np.array([-0.8, 0.1, 1.9, -0.2, -1.4, 0.6])
-HMM = """
-data x[T], A = [[0.7, 0.3], [0.2, 0.8]], mu = [-1, 1]
-z[1] ~ Categorical([0.6, 0.4])
-for t in 2..T: z[t] ~ Categorical(A[z[t-1]])
-for t in 1..T: x[t] ~ Normal(mu[z[t]], 1)
-"""
-COIN = "data y[N]\np ~ Beta(2, 3)\nfor i in 1..N: y[i] ~ Bernoulli(p)\n"
 BLICKETS = """
 enum Block = {A, B}
 data on[N, Block] = [[1, 1], [1, 0]], lit[N] = [true, true]
@@ -204,45 +195,6 @@ def test_a_filter_prints_plots_and_saves(tmp_path):
         saved = np.load(result.save(tmp_path / "draws.npz"))[name]
         assert saved.shape[2:] == result.mean(name).shape
         assert result.plot("states" if result.mean(name).ndim == 1 else "density").axes
-
-
-def test_viterbi_against_enumeration():
-    paths = np.array(list(itertools.product((0, 1), repeat=len(X))))
-    weights = np.array([0.6, 0.4])[paths[:, 0]] * A[paths[:, :-1], paths[:, 1:]].prod(1)
-    weights *= stats.norm.pdf(X, MU[paths]).prod(1)
-    result = ppl.parse(HMM).most_probable_path({"x": X})
-    close(result.mean("z"), paths[weights.argmax()] + 1)
-    close(result.details["log_probability_of_path"], np.log(weights.max() / weights.sum()))
-    close(result.log_evidence, np.log(weights.sum()))
-
-
-def test_the_best_setting_is_not_each_variables_own_best():
-    model = ppl.parse(
-        "a ~ Bernoulli(0.6)\nb ~ Bernoulli(0.5 if a else 0.05)\n"
-        "c ~ Bernoulli(0.9 if a or b else 0.99)\nboth = a + c\ny ~ Normal(a, 1)"
-    )
-    result = model.most_probable_path()
-    assert {name: result.mean(name) for name in result} == {"a": 0, "b": 0, "c": 1, "both": 1}
-    close(result.details["log_probability_of_path"], np.log(0.4 * 0.95 * 0.99))
-
-
-def test_what_has_no_path():
-    with pytest.raises(UsageError, match="finite discrete"):
-        ppl.parse(COIN).most_probable_path({"y": [1]})
-    with pytest.raises(InferenceError, match="impossible"):
-        ppl.parse("a ~ Bernoulli(0.5)\nb = a\ncondition a != b").most_probable_path()
-
-
-def test_a_path_under_unknown_parameters_is_the_joint_mode():
-    model = ppl.parse(
-        HMM.replace("mu[z[t]], 1", "mu[z[t]] + shift, 0.3") + "shift ~ Normal(0, 0.1)"
-    )
-    data = {"x": [-1.0, -1.0, 1.0, 1.0]}
-    result = model.most_probable_path(data, seed=1)
-    close(result.mean("z"), [1, 1, 2, 2])
-    assert "joint mode" in result.warnings[-1]
-    with pytest.raises(UsageError, match="known parameters"):
-        model.most_probable_path(data, method="exact")
 
 
 def test_command_line(tmp_path, capsys):
