@@ -50,6 +50,11 @@ class KeptDraws:
         return self._values.shape[1]
 
     @property
+    def sweeps(self) -> int:
+        """Of each chain, that these draws span."""
+        return self.count * self.thin
+
+    @property
     def states(self) -> np.ndarray:
         """(chain, draw, cell), of the sampler's `state_cells`."""
         return self._values[..., : len(self.sampler.state_cells)]

@@ -8,7 +8,6 @@ The other methods here only help the search for modes and starts.
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from ppl.inference.generated_quantities import replay
 from ppl.inference.mcmc.gibbs_moves import Move
 from ppl.inference.mcmc.modes import MAX_MODES, NEGLIGIBLE, Mode, Peak, distinct_modes, weighty
 from ppl.inference.mcmc.sampler import Sampler
-from ppl.native.library import BoundStep, Chain, native, step
+from ppl.native.library import BoundStep, Chain, native
 from ppl.plan import steps
 from ppl.plan.label_symmetry import Labelling
 from ppl.plan.plan import Plan
@@ -64,7 +63,7 @@ class LabelSwitching:
         self._cells = _label_cells(sampler.plan, labelling)
         self._pivot = np.zeros(self.own.shape)
         self._weights = np.ones(labelling.own)
-        self.handle: Any = step(label_exchange.align, self._cells, self._pivot, self._weights)
+        self.handle = BoundStep(label_exchange.align, self._relabel_closure())
 
     def _relabel_closure(self) -> RelabelClosure:
         return RelabelClosure(labels=self._cells, pivot=self._pivot, weights=self._weights)
@@ -80,9 +79,9 @@ class LabelSwitching:
     def relabel(self, draws: np.ndarray, cells: np.ndarray) -> None:
         """The pass over draws of these cells, shaped (chain, draw, cell), which changes them in
         place. The cells must include all the labels' members. The chains stay as they are."""
-        routine = self.handle
+        step = self.handle
         if self.labelling.sorts:
-            routine = BoundStep(label_exchange.shuffle, self._relabel_closure())
+            step = BoundStep(label_exchange.shuffle, self._relabel_closure())
         labels = self._cells
         changing = np.concatenate([labels.members.ravel(), labels.assignments, labels.flips])
         columns = np.flatnonzero(np.isin(cells, changing))
@@ -91,7 +90,7 @@ class LabelSwitching:
         def relabel_chain(number: int) -> None:
             chain, rows = self.sampler.chains[number], draws[number]
             saved = chain.state[changing]
-            rows[:, columns] = replay(routine, chain, inputs, rows[:, columns], inputs)[1]
+            rows[:, columns] = replay(step, chain, inputs, rows[:, columns], inputs)[1]
             chain.state[changing] = saved
 
         self.sampler.each(relabel_chain, draws.shape[1] * len(changing))

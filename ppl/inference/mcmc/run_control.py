@@ -21,7 +21,7 @@ class RunState:
 
     retunes: int = 0  # since the regions last changed
     region_restarts: int = 0
-    has_doubled: bool = False  # are there more draws than the first stretch took?
+    has_doubled: bool = False  # do the draws span more sweeps than the first stretch did?
     can_double: bool = True  # within the budget
     has_fixed_length: bool = False  # by `draws`
     may_warm_up: bool = True  # not with `warmup=0`

@@ -69,7 +69,7 @@ class _Sampling:
         self.answer = Answer("mcmc", [])
         self.retunes = 0
         self.region_restarts = 0
-        self.first_count = self.kept.restart()  # the draws of a chain in the first stretch
+        self.first_sweeps = 0  # of the first stretch since the regions last changed
 
     def run(self) -> Answer:
         answer, kept = self.answer, self.kept
@@ -93,7 +93,7 @@ class _Sampling:
 
     def _sample(self) -> list[str]:
         """Returns the faults of the final draws."""
-        count = self.first_count
+        count = self._start_afresh()
         while True:
             self.kept.extend(count)
             checks = RunChecks(self.warmup, self.kept, self.answer)
@@ -105,13 +105,20 @@ class _Sampling:
                 return list(decision.faults)
             count = self._carry_out(decision)
 
+    def _start_afresh(self) -> int:
+        """Returns how many draws the first stretch takes."""
+        count = self.kept.restart()
+        self.first_sweeps = count * self.kept.thin
+        self.retunes = 0
+        return count
+
     def _state(self) -> RunState:
         sampler = self.sampler
         is_affordable = sampler.work_done + self.kept.work <= BUDGET
         return RunState(
             retunes=self.retunes,
             region_restarts=self.region_restarts,
-            has_doubled=self.kept.count > self.first_count,
+            has_doubled=self.kept.sweeps > self.first_sweeps,
             can_double=is_affordable and 2 * sampler.sweeps <= MAX_SWEEPS,
             has_fixed_length=bool(self.settings.draws),
             may_warm_up=self.settings.warmup != 0,
@@ -128,7 +135,7 @@ class _Sampling:
                 return kept.make_room(count)
             case RunAction.RETUNE_AND_DOUBLE:
                 max_sweeps = 2 * RETUNING_SWEEPS * RETUNING_GROWTH**self.retunes
-                warmup.retune(min(count * kept.thin, max_sweeps))
+                warmup.retune(min(kept.sweeps, max_sweeps))
                 self.retunes += 1
                 kept.discard()
                 return kept.make_room(2 * count)
@@ -143,7 +150,5 @@ class _Sampling:
                 # With hops between them, none is isolated any more.
                 warmup.retune_in([replace(region, isolated=False) for region in decision.regions])
                 self.region_restarts += 1
-                self.retunes = 0
-                self.first_count = kept.restart()
-                return self.first_count
+                return self._start_afresh()
         raise AssertionError(decision.action)

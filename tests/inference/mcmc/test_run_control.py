@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import ppl
+from ppl.inference.mcmc import kept_draws, sampling
 from ppl.inference.mcmc.run_control import (
     MAX_REGION_RESTARTS,
     MAX_RETUNES,
     RunAction,
+    RunDecision,
     RunState,
     decide,
 )
@@ -97,3 +99,18 @@ def test_an_interruption_at_the_first_report_of_sampling_leaves_draws():
     assert not posterior.converged
     assert posterior.to_dict()["interrupted"]
     assert np.isfinite(posterior["x"]).all() and posterior["x"].size > 0
+
+
+def test_a_run_that_is_thinned_at_once_still_counts_as_doubled(monkeypatch):
+    """As in a model so large that the first stretch fills the room for draws."""
+    states = []
+
+    def double_once(state, checks):
+        states.append(state)
+        return RunDecision(RunAction.DOUBLE) if len(states) == 1 else decide(state, checks)
+
+    monkeypatch.setattr(kept_draws, "MAX_STORED", kept_draws.FIRST_DRAWS)
+    monkeypatch.setattr(sampling, "decide", double_once)
+    posterior = ppl.parse("x ~ Laplace(0, 1)\ny ~ Logistic(x, 1)\nobserve y = 1").infer(seed=1)
+    assert posterior.to_dict()["thinned_by"] == 2
+    assert [state.has_doubled for state in states] == [False, True]

@@ -1,0 +1,59 @@
+"""The choices that warm-up makes, and its remedies after a failed run."""
+
+import numpy as np
+import pytest
+from oracle.densities import bind
+from oracle.generator import case_of
+
+from ppl.inference.answer import Settings
+from ppl.inference.mcmc.pilot_runs import rescue_stuck_chains
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.mcmc.warmup import Warmup
+from ppl.plan import steps
+from ppl.plan.planner import plan_chain
+
+SMOOTH = "data y = 1\nx ~ Normal(0, 1)\ny ~ Logistic(x, 1)"
+STEPPED = "data y = 1\nx ~ Normal(0, 1)\ny ~ Logistic(x + floor(x), 1)"
+
+
+def warmed_up(text, method="nuts", **settings):
+    plan = plan_chain(bind(case_of(text)), method, {"integrate"})
+    warmup = Warmup(Sampler(plan, Settings(method, seed=1, threads=1, **settings)))
+    warmup.run()
+    return warmup
+
+
+@pytest.mark.parametrize("method", ["nuts", "auto", "slice"])
+def test_a_warm_up_has_the_length_that_was_asked_for(method):
+    assert warmed_up(SMOOTH, method, warmup=700).sampler.sweeps == 700
+
+
+@pytest.mark.parametrize(("text", "is_sliced"), [(SMOOTH, False), (STEPPED, True)])
+def test_divergences_get_smaller_steps_and_then_slices_if_the_density_jumps(text, is_sliced):
+    warmup = warmed_up(text)
+    step_size = warmup.nuts.step_size
+    warmup.retune_against_divergences()
+    assert warmup.nuts.step_size < step_size
+    assert not warmup.excuses_divergences
+    warmup.retune_against_divergences()
+    assert warmup.excuses_divergences == is_sliced
+    assert any(isinstance(step, steps.SlicedToo) for step in warmup.steps()) == is_sliced
+
+
+@pytest.mark.parametrize(("noise", "weight"), [(0.01, 0), (30, 1)])
+def test_a_long_walk_is_centred_as_a_whole_if_its_data_are_strong(noise, weight):
+    y = np.random.default_rng(0).normal(size=50).cumsum().round(2).tolist()
+    warmup = warmed_up(
+        f"data y = {y}\ns ~ LogNormal(0, 0.3)\nx[1] ~ Normal(0, 1)\n"
+        f"for t in 2..50: x[t] ~ Normal(x[t - 1], s)\ny ~ Logistic(x, {noise})"
+    )
+    (centring,) = (t.centring for t in warmup.plan.block if t.centring is not None)
+    assert (warmup.sampler.chains[0].state[centring[0]] == weight).all()
+
+
+def test_only_a_chain_of_far_lower_density_is_rescued():
+    sampler = warmed_up(SMOOTH).sampler
+    for chain, x in zip(sampler.chains, [0.5, -4, 20, 1]):
+        chain.state[sampler.coordinates] = x
+    rescue_stuck_chains(sampler)
+    assert [chain.state[sampler.first] for chain in sampler.chains] == [0.5, -4, 0.5, 1]
