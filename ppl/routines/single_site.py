@@ -13,7 +13,6 @@ from ppl.routines.abi import (
     Doubles,
     Ints,
     call,
-    random_standard_exponential,
     random_standard_normal,
     random_standard_uniform,
     routine,
@@ -33,9 +32,6 @@ MAX_WIDENING = 10.0  # that one slice may ask for
 # A uniform variate picks a pair's proposal: the first kind whose figure it is below.
 EXCHANGE, OPPOSITE_STEPS, EQUAL_STEPS, SHORT_STEPS = 0.2, 0.6, 0.75, 0.85
 SHORT_STEP, LONG_STEP = 1.5, 5.0
-
-REPAIR_TEMPERATURE = 0.25  # in units of violation
-MAX_DRIFT = 20  # how far from zero a value may wander while the violation stays the same
 
 
 class SitesClosure(Closure):
@@ -196,40 +192,3 @@ def move_pairs(pairs: SitesClosure, chain: ChainMemory, adapting: int) -> float:
             if pairs.writes_cells:
                 call(pairs.blanket, chain, site)
     return 0.0
-
-
-class RepairClosure(Closure):
-    score: Callee  # minus the total violation of the constraints
-    cells: Ints
-    count: int  # of the cells
-    lower: Doubles
-    upper: Doubles
-    discrete: Ints  # for each cell
-
-
-@routine
-def repair(search: RepairClosure, chain: ChainMemory, tries: int) -> float:
-    """Search for a valid state by changing random cells. Returns the score, which is 0 at one."""
-    state = chain.state
-    rng = chain.rng
-    score = log_density(search.score, chain, 0)
-    for _ in range(tries):
-        if score == 0:
-            break
-        site = int(search.count * random_standard_uniform(rng))
-        cell = search.cells[site]
-        low, high = search.lower[site], search.upper[site]
-        discrete = search.discrete[site] != 0
-        old = state[cell]
-        scale = (1 + abs(old)) * exp(7 * random_standard_uniform(rng) - 5)  # e^-5 to e^2 of it
-        state[cell] = min(max(proposal(old, low, high, scale, discrete, rng), low), high)
-        new_score = log_density(search.score, chain, 0)
-
-        # A discrete move may do harm, to leave a dead end; continuous ones would only drift.
-        allowed_harm = REPAIR_TEMPERATURE * random_standard_exponential(rng) if discrete else 0.0
-        is_level = new_score == score and abs(state[cell]) < MAX_DRIFT
-        if score - new_score < allowed_harm or is_level:
-            score = new_score
-        else:
-            state[cell] = old
-    return score

@@ -38,7 +38,8 @@ REFIT_ALLOWANCE = 0.12  # of acceptance, which the better cover of the tails is 
 
 def gaussian_of(points: np.ndarray) -> Mode | None:
     """With the draws' mean and covariance; None if that is singular."""
-    scale = points.std(0)
+    with np.errstate(all="ignore"):  # a chain may have run off to infinity
+        scale = points.std(0)
     if not (np.isfinite(scale).all() and scale.all()):
         return None
     variances, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(points.T)))

@@ -105,8 +105,9 @@ class PlanCertificate:
         """Then only the coordinates hold the state, and the model as written cannot read it."""
         for random in (transform.random for transform in self.plan.transforms):
             values = self.chain.state[random.target]
-            margins = np.minimum(values - random.value.low, random.value.high - values)
-            if random.geometry != "correlation" and (margins < 1 / ABOUT_TO_OVERFLOW).any():
+            with np.errstate(invalid="ignore"):  # NaN, for a value that has overflowed
+                margins = np.minimum(values - random.value.low, random.value.high - values)
+            if random.geometry != "correlation" and not (margins >= 1 / ABOUT_TO_OVERFLOW).all():
                 return True
         return False
 

@@ -64,7 +64,8 @@ class RunChecks:
         sampler = self._sampler
         watched = np.concatenate([t.random.target[:WATCHED_CELLS] for t in sampler.plan.block])
         values = self._kept.states[..., np.searchsorted(sampler.state_cells, watched)]
-        moved = (np.diff(values, axis=1, prepend=np.nan, append=np.nan) != 0).any(2)
+        with np.errstate(all="ignore"):  # a chain may have run off to infinity
+            moved = (np.diff(values, axis=1, prepend=np.nan, append=np.nan) != 0).any(2)
         return self._kept.thin * (int(np.diff(np.flatnonzero(moved)).max()) - 1)
 
     @cached_property

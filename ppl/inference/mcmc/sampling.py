@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ppl.bind.bound import Bound
 from ppl.inference.answer import Answer, Settings
-from ppl.inference.forward import audit
+from ppl.inference.audit import audit
 from ppl.inference.generated_quantities import bytes_per_draw, require_room
 from ppl.inference.mcmc.kept_draws import KeptDraws
 from ppl.inference.mcmc.plan_certificate import PlanCertificate
@@ -14,6 +14,7 @@ from ppl.inference.mcmc.run_checks import RunChecks
 from ppl.inference.mcmc.run_control import RunAction, RunDecision, RunState, decide
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.mcmc.warmup import RETUNING_SWEEPS, Warmup
+from ppl.inference.methods import Method
 from ppl.inference.zero_density import invalid_states
 from ppl.plan import steps
 from ppl.plan.description import steps_of
@@ -28,7 +29,7 @@ RETUNING_GROWTH = 4  # how much longer each retuning may be than the last
 
 def _plan(bound: Bound, settings: Settings) -> Plan:
     plan = plan_chain(bound, settings.method, settings.off)
-    if settings.method == "nuts":
+    if settings.method == Method.NUTS:
         hint = "auto puts NUTS among Gibbs steps; gibbs, slice and metropolis also serve"
         require_continuous(plan, "nuts", hint)
     return plan

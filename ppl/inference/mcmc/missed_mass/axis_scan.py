@@ -117,9 +117,9 @@ class AxisScan:
         above = drawn.searchsorted(values)
         neighbours = drawn[np.clip([above - 1, above], 0, len(drawn) - 1)]
         distances = abs(neighbours - values).min(0)
-        gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-        widths = np.minimum(np.maximum(gaps[:-1], gaps[1:]), distances)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):  # a start from a vague prior may be infinite
+            gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+            widths = np.minimum(np.maximum(gaps[:-1], gaps[1:]), distances)
             log_masses = log_ratios + np.log(widths / scale) - LOG_2PI / 2
         log_masses[~(distances > scale / 2)] = -np.inf
         is_spike = log_densities > self.reference.spike_log_density
