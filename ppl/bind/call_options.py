@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from ppl.errors import Error, Source, Span, UsageError
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression, parse_target
 
+# One of several targets: up to a comma that is outside backticks and brackets.
 _TARGET = re.compile(r"""(?:`[^`]*`|\[(?:"[^"]*"|[^\]])*+\]|[^,])++""")
-_RANGES = {
+_RANGES = {  # the least and the greatest value of each option
     "seed": (0, 2**63),
     "chains": (1, 1000),
     "draws": (1, 10**9),
@@ -37,42 +38,44 @@ def checked_number(name: str, value: Any) -> Any:
     return None if value is None else int(value)
 
 
-def _whole(name: str, text: str) -> Span:
+def _span_of(name: str, text: str) -> Span:
     return Span(Source(name, text, asked=True), 0, len(text))
 
 
 def target(text: str, option: str, names: Collection[str]) -> tree.Expression:
     """A variable or element. A name that would need backticks in a file needs none here."""
-    name, bracket, rest = text.strip().partition("[")
     if text.strip() in names:
-        return tree.Name(_whole(option, text), text.strip())
-    return parse_target(
-        f"`{name}`[{rest}" if bracket and name in names and not name.isidentifier() else text,
-        option,
-    )
+        return tree.Name(_span_of(option, text), text.strip())
+    name, bracket, indices = text.strip().partition("[")
+    if bracket and name in names and not name.isidentifier():
+        text = f"`{name}`[{indices}"
+    return parse_target(text, option)
 
 
 def targets(texts: Iterable[str], option: str, names: Collection[str]) -> list[tree.Expression]:
     """Each text is one target, or several with commas between them."""
-    return [
-        target(part, option, names)
-        for text in texts
-        for part in ([text] if text.strip() in names else _TARGET.findall(text) or [text])
-    ]
+    parts = []
+    for text in texts:
+        if text.strip() in names:  # such as a name with a comma in it
+            parts.append(text)
+        else:
+            parts += _TARGET.findall(text) or [text]
+    return [target(part, option, names) for part in parts]
 
 
 def _value(value: Any, option: str) -> tree.Expression:
+    """A Python value as an expression. Text that does not parse is a label."""
     if isinstance(value, str):
         try:
             return parse_expression(value, option)
         except Error:
-            return tree.Label(_whole(option, value), None, value.strip())
+            return tree.Label(_span_of(option, value), None, value.strip())
     if np.ndim(value):
-        return tree.ListOf(_whole(option, "[...]"), tuple(_value(item, option) for item in value))
+        return tree.ListOf(_span_of(option, "[...]"), tuple(_value(x, option) for x in value))
     value = np.asarray(value).item()
     if not isinstance(value, bool | int | float) or value != value:
         raise UsageError(f"{option} takes numbers, truth values and labels, not {value!r}")
-    return tree.Number(_whole(option, str(value).lower()), value)
+    return tree.Number(_span_of(option, str(value).lower()), value)
 
 
 def _index_labels(value: Any) -> list[str] | None:
@@ -91,7 +94,9 @@ def _index_labels(value: Any) -> list[str] | None:
 
 
 def as_list(items: str | Iterable[str] | None) -> list[str]:
-    return [] if items is None else [items] if isinstance(items, str) else list(items)
+    if items is None:
+        return []
+    return [items] if isinstance(items, str) else list(items)
 
 
 def statements(
@@ -101,32 +106,44 @@ def statements(
     conditions: Sequence[str],
     do_option: str = "--do",
 ) -> list[tree.Statement]:
-    found: list[tree.Statement] = []
-    for kind, option, values in ((tree.Observe, "--given", given), (tree.Do, do_option, do)):
-        for text, value in (values or {}).items():
-            node = target(text, option, names)
-            if (labels := _index_labels(value)) is None:
-                found.append(kind(node.span, node, _value(value, option)))
-                continue
-            for label, item in zip(labels, value):
-                element = tree.Index(node.span, node, (tree.Label(node.span, None, label),))
-                found.append(kind(node.span, element, _value(item, option)))
+    """An `observe` for each of `given`, a `do` for each of `do`, and the conditions."""
+    added: list[tree.Statement] = []
+    for variable, value in _assignments(given, "--given", names):
+        added.append(tree.Observe(variable.span, variable, value))
+    for variable, value in _assignments(do, do_option, names):
+        added.append(tree.Do(variable.span, variable, value))
     for text in conditions:
         predicate = parse_expression(text, "--condition")
-        found.append(tree.Condition(predicate.span, predicate))
-    return found
+        added.append(tree.Condition(predicate.span, predicate))
+    return added
+
+
+def _assignments(
+    values: Mapping[str, Any] | None, option: str, names: Collection[str]
+) -> Iterator[tuple[tree.Expression, tree.Expression]]:
+    """Each target and its value. A Series with labels sets one element for each."""
+    for text, value in (values or {}).items():
+        node = target(text, option, names)
+        labels = _index_labels(value)
+        if labels is None:
+            yield node, _value(value, option)
+            continue
+        for label, cell in zip(labels, value):
+            element = tree.Index(node.span, node, (tree.Label(node.span, None, label),))
+            yield element, _value(cell, option)
 
 
 def rewritten(
     body: Sequence[tree.Statement], change: Callable[[tree.Statement], tree.Statement | None]
 ) -> tuple[tree.Statement, ...]:
     """Each statement changed, or dropped for None, inside loops and branches too."""
-    found = []
+    changed = []
     for node in body:
         if isinstance(node, tree.For):
             node = dataclasses.replace(node, body=rewritten(node.body, change))
         elif isinstance(node, tree.If):
-            then, otherwise = rewritten(node.then, change), rewritten(node.otherwise, change)
+            then = rewritten(node.then, change)
+            otherwise = rewritten(node.otherwise, change)
             node = dataclasses.replace(node, then=then, otherwise=otherwise)
-        found.append(change(node))
-    return tuple(filter(None, found))
+        changed.append(change(node))
+    return tuple(filter(None, changed))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ppl.bind.builtin_functions import FUNCTIONS
@@ -11,7 +11,7 @@ from ppl.graph.symbol_table import Context, Entry, SymbolTable
 from ppl.syntax import tree
 
 BOOLEAN = "true or false"
-DEEPEST = 100  # definitions that are followed from one to the next
+MAX_DEPTH = 100  # of definitions that are followed; it keeps within Python's recursion limit
 
 Kind = str | None  # an enum's name, BOOLEAN, or None for any other number
 
@@ -28,21 +28,26 @@ class Surroundings:
 
 
 class Kinds:
+    """Infers kinds from the text of a program, and remembers those of its variables."""
+
     def __init__(self, symbols: SymbolTable, enums: Mapping[str, Labels]) -> None:
-        self.symbols, self.enums, self.top = symbols, enums, Surroundings(symbols)
+        self.symbols = symbols
+        self.enums = enums
+        self.top = Surroundings(symbols)
         self._variables: dict[tuple[SymbolTable, str], Kind] = {}
         self._results: dict[tuple[str, tuple[Kind, ...]], Kind] = {}
         self._loops: dict[Context, Surroundings] = {}
 
     def entered(self, node: tree.Call, place: Surroundings) -> Kinds:
         """The kinds within an inner model, whose parameters have those of this call's arguments."""
-        model, kinds = self.symbols.models[node.name], Kinds(self.symbols, self.enums)
+        model = self.symbols.models[node.name]
+        kinds = Kinds(self.symbols, self.enums)
         for name, kind in self._arguments(node, model.parameters, place).items():
             kinds._variables[model, name] = kind
         return kinds
 
     def of(self, node: tree.Expression, place: Surroundings, depth: int = 0) -> Kind:
-        if depth > DEEPEST:
+        if depth > MAX_DEPTH:
             return None
         match node:
             case tree.Number(value=bool()) | tree.Unary(op="not"):
@@ -64,8 +69,8 @@ class Kinds:
             case tree.Call() if node.name in self.symbols.functions:
                 return self._result(node, place, depth + 1)
             case tree.Call():
-                truthful = node.name in FUNCTIONS and FUNCTIONS[node.name].boolean
-                return BOOLEAN if truthful or node.name == "Bernoulli" else None
+                is_boolean = node.name in FUNCTIONS and FUNCTIONS[node.name].boolean
+                return BOOLEAN if is_boolean or node.name == "Bernoulli" else None
         return None
 
     def of_name(self, name: str, place: Surroundings, depth: int = 0) -> Kind:
@@ -74,16 +79,18 @@ class Kinds:
             return place.names[name]
         if name not in symbols.names:
             return name if name in self.enums else self._owner(name)
-        if (symbols, name) not in self._variables:
-            item, entries = symbols.inputs.get(name), symbols.defined.get(name, ())
-            declared = (getattr(node, "enum", None) for node in (item, *(e.node for e in entries)))
-            # A recurrence meets its own name, and then finds only what is declared.
-            self._variables[symbols, name] = kind = next(filter(None, declared), None)
-            written = (self.of(e.value, self.around(e, symbols), depth + 1) for e in entries)
-            self._variables[symbols, name] = kind or next(filter(None, written), None)
-        return self._variables[symbols, name]
+        key = (symbols, name)
+        if key not in self._variables:
+            entries = symbols.defined.get(name, ())
+            statements = (symbols.inputs.get(name), *(entry.node for entry in entries))
+            declared = _first(getattr(node, "enum", None) for node in statements)
+            self._variables[key] = declared  # what a recurrence finds when it meets its own name
+            inferred = (self.of(x.value, self.around(x, symbols), depth + 1) for x in entries)
+            self._variables[key] = declared or _first(inferred)
+        return self._variables[key]
 
     def _owner(self, label: str) -> Kind:
+        """The enum that has this label, if only one has."""
         owners = [name for name, labels in self.enums.items() if labels.number(label)]
         return owners[0] if len(owners) == 1 else None
 
@@ -92,9 +99,11 @@ class Kinds:
         return self.within(entry.context, symbols)
 
     def within(self, context: Context, symbols: SymbolTable) -> Surroundings:
+        """The place inside these loops and branches, with each loop's variable and locals."""
         if not context:
             return Surroundings(symbols)
-        loop, outer = context[-1], self.within(context[:-1], symbols)
+        loop = context[-1]
+        outer = self.within(context[:-1], symbols)
         if not isinstance(loop, tree.For):
             return outer
         if context not in self._loops:
@@ -129,9 +138,13 @@ class Kinds:
         inner = self.called(node, place, depth)
         key = (node.name, tuple(inner.names.values()))
         if key not in self._results:
-            self._results[key] = None
+            self._results[key] = None  # in case the function calls itself
             self._results[key] = self.of(self.symbols.functions[node.name].body, inner, depth)
         return self._results[key]
+
+
+def _first(kinds: Iterable[Kind]) -> Kind:
+    return next(filter(None, kinds), None)
 
 
 _NO_VARIABLES = SymbolTable()  # a function sees only its parameters

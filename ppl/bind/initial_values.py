@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.bind.binder import Binder
-from ppl.bind.inputs import join_for
+from ppl.bind.declarations import join_for
 from ppl.bind.stored import Stored
 from ppl.data import Dataset, Labels, Supplied
 from ppl.data.joins import Join
@@ -17,17 +17,19 @@ from ppl.errors import DataError, UsageError, suggestion
 
 def started(binder: Binder, init: Dataset) -> Iterator[tuple[Stored, Supplied]]:
     """Each unknown that has initial values, and those values in the order of its elements."""
-    variables, keys = binder.bound.variables, set[str]()
-    names = [name for name in init.names() if not name.startswith(".RNG")]
+    variables = binder.bound.variables
+    names = [name for name in init.names() if not name.startswith(".RNG")]  # JAGS's seed
     unknowns = [name for name in names if name in variables and variables[name].has_cells]
+    keys: set[str] = set()
     for name in unknowns:
-        stored, found = variables[name], init.find(name)
-        assert found is not None
-        for axis, join in _joins(binder, stored, found, unknowns):
-            keys.update(key.name for key in join.keys(found, axis))
-            if matched := join.match(found, axis):
-                found = matched[0]
-        yield stored, found
+        array = init.find(name)
+        assert array is not None
+        for axis, join in _joins(binder, variables[name], array, unknowns):
+            keys.update(key.name for key in join.keys(array, axis))
+            matched = join.match(array, axis)
+            if matched is not None:
+                array = matched.array
+        yield variables[name], array
     for name in names:
         if name not in keys and name.partition("[")[0] not in unknowns:
             raise UsageError(
@@ -37,21 +39,23 @@ def started(binder: Binder, init: Dataset) -> Iterator[tuple[Stored, Supplied]]:
 
 
 def _joins(
-    binder: Binder, stored: Stored, found: Supplied, unknowns: list[str]
+    binder: Binder, stored: Stored, array: Supplied, unknowns: list[str]
 ) -> Iterator[tuple[int, Join]]:
     """The axes that have labels. A flat list for a matrix goes by position."""
-    for place, axis in enumerate(stored.axes if len(found.shape) == len(stored.axes) else ()):
+    if len(array.shape) != len(stored.axes):
+        return
+    for number, axis in enumerate(stored.axes):
         if axis.labels and axis.name in binder.enums:
             labels = Labels.of(axis.labels)
             join = join_for(binder.symbols, axis.name, labels, observed=False)
-            yield place, replace(join, value_names=unknowns, input_names=unknowns)
+            yield number, replace(join, value_names=unknowns, input_names=unknowns)
 
 
-def starting_numbers(binder: Binder, stored: Stored, found: Supplied) -> np.ndarray:
+def starting_numbers(binder: Binder, stored: Stored, array: Supplied) -> np.ndarray:
     """Flat, with NaN where the search is to find one."""
     if stored.enum is not None:
-        return binder.inputs.codes(stored.enum, found).ravel()
-    if found.is_text:
-        message = f"the initial value of `{stored.name}` ({found.origin}) is not a number"
+        return binder.inputs.codes(stored.enum, array).ravel()
+    if array.is_text:
+        message = f"the initial value of `{stored.name}` ({array.origin}) is not a number"
         raise DataError(message, hint="only a variable that is declared with an enum takes labels")
-    return found.numbers().ravel()
+    return array.numbers().ravel()

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl.bind.declarations import join_for, size_names, supplied_for
-from ppl.bind.label_rules import LabelRules, literal
+from ppl.bind.label_rules import LabelRules
+from ppl.bind.written_labels import literal
 from ppl.data import Dataset, Supplied
 from ppl.data.cell_text import loose
 from ppl.data.joins import Join

@@ -21,6 +21,7 @@ from ppl.data.supplied import Supplied
 from ppl.errors import DataError
 
 EXTRA = "pip install 'ppl-lang[formats]'"
+_NA_INTEGER64 = -(2**63)
 
 
 @contextmanager
@@ -76,7 +77,7 @@ def _members(variables: Mapping[str, Any], origin: str) -> Dataset:
         if isinstance(value, Mapping):
             parts.append(_members(value, origin))
         elif isinstance(value, list) and value and all(isinstance(x, dict) for x in value):
-            records = [{key: _unless_empty(x) for key, x in item.items()} for item in value]
+            records = [{key: _unless_empty(x) for key, x in row.items()} for row in value]
             parts.append(Dataset.of_records(records, f"{origin}, {name}"))
         elif is_frame(value):
             parts.append(Dataset.of_frame(value, f"{origin}, {name}"))
@@ -103,31 +104,31 @@ def _read_stata(raw: bytes, origin: str) -> Dataset:
     with _reading(origin, "a Stata file", "save it again, or export it as .csv"):
         import pyreadstat
 
-        frame, about = pyreadstat.read_dta(io.BytesIO(raw))
-    return _with_value_labels(frame, about, origin)
+        frame, metadata = pyreadstat.read_dta(io.BytesIO(raw))
+    return _with_value_labels(frame, metadata, origin)
 
 
 def _read_spss(raw: bytes, origin: str) -> Dataset:
-    about: Any
+    metadata: Any
     with _reading(origin, "an SPSS file", "save it again, or export it as .csv"):
         import pyreadstat
 
         # Only with `user_missing` does it tell which labels, such as "refused", are no levels.
-        frame, about = pyreadstat.read_sav(io.BytesIO(raw), user_missing=True)
-    for name, ranges in about.missing_ranges.items():
+        frame, metadata = pyreadstat.read_sav(io.BytesIO(raw), user_missing=True)
+    for name, ranges in metadata.missing_ranges.items():
         for ends in ranges:
             frame[name] = frame[name].mask(frame[name].between(ends["lo"], ends["hi"]))
-            named = about.variable_value_labels.get(name, {})
+            named = metadata.variable_value_labels.get(name, {})
             kept = {x: label for x, label in named.items() if not ends["lo"] <= x <= ends["hi"]}
-            about.variable_value_labels[name] = kept
-    return _with_value_labels(frame, about, origin)
+            metadata.variable_value_labels[name] = kept
+    return _with_value_labels(frame, metadata, origin)
 
 
-def _with_value_labels(frame: Any, about: Any, origin: str) -> Dataset:
+def _with_value_labels(frame: Any, metadata: Any, origin: str) -> Dataset:
     """Numbers with value labels are those numbers or those labels, as the model declares."""
 
     def labelled(column: Supplied) -> Supplied:
-        given = about.variable_value_labels.get(column.name, {})
+        given = metadata.variable_value_labels.get(column.name, {})
         named = {x: tidy(label) for x, label in given.items() if not isinstance(x, str)}
         if not named or column.cells.dtype == object:
             return column
@@ -135,7 +136,7 @@ def _with_value_labels(frame: Any, about: Any, origin: str) -> Dataset:
         distinct = sorted({*named, *np.unique(values[~np.isnan(values)]).tolist()})
         texts = {x: named.get(x, as_text(x)) for x in distinct}
         cells = as_texts(np.array([None if math.isnan(x) else texts[x] for x in values], object))
-        levels = Labels.levels(texts.values(), True, origin)
+        levels = Labels.levels(texts.values(), ordered=True, origin=origin)
         return replace(column, stored=cells, levels=levels, values=values)
 
     return Dataset.of_frame(frame, origin, labelled)
@@ -145,12 +146,12 @@ def _read_rds(raw: bytes, origin: str) -> Dataset:
     with _reading(origin, "an R file", "in R, save a data frame or a named list with saveRDS"):
         import rdata
 
-        # A Date is already days. The last two would otherwise give seconds, and raw bits.
+        # A Date is already days. POSIXct would otherwise give seconds, and integer64 raw bits.
         classes = dict(rdata.conversion.DEFAULT_CLASS_MAP) | {
             "factor": _factor,
             "ordered": _factor,
             "POSIXct": lambda seconds, _: seconds / SECONDS_A_DAY,
-            "integer64": lambda bits, _: np.ma.masked_equal(bits.view(np.int64), -(2**63)),
+            "integer64": lambda bits, _: np.ma.masked_equal(bits.view(np.int64), _NA_INTEGER64),
         }
         content = rdata.read_rds(io.BytesIO(raw), constructor_dict=classes)
     if is_frame(content):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,13 +15,14 @@ from ppl.variables import Axis, Variable
 def index_names(axes: Sequence[Axis], offsets: np.ndarray) -> list[str]:
     """What stands between the brackets, for each row-major offset."""
     indices = np.unravel_index(np.asarray(offsets, np.intp), [axis.size for axis in axes])
-    columns = [
-        map(axis.labels.__getitem__, index.tolist())
-        if axis.labels
-        else map(str, (index + 1).tolist())
-        for axis, index in zip(axes, indices)
-    ]
+    columns = [_position_names(axis, index) for axis, index in zip(axes, indices)]
     return list(map(",".join, zip(*columns)))
+
+
+def _position_names(axis: Axis, positions: np.ndarray) -> Iterator[str]:
+    if axis.labels:
+        return map(axis.labels.__getitem__, positions.tolist())
+    return map(str, (positions + 1).tolist())
 
 
 def element_names(variable: Variable, rows: np.ndarray | slice = slice(None)) -> list[str]:
@@ -35,18 +37,23 @@ def offset_of(axes: Sequence[Axis], index: str) -> int | None:
     """The row-major offset that text such as `2, B` names, if it names one."""
     if not axes:
         return None
-    first, *rest = axes
-    if not rest:
+    first, *later = axes
+    if not later:
         return _position(first, index)
     # A label may hold commas itself, so any comma may be the one that ends it.
-    for comma in (i for i, character in enumerate(index) if character == ","):
+    commas = [i for i, character in enumerate(index) if character == ","]
+    for comma in commas:
         outer = _position(first, index[:comma])
-        if outer is not None and (inner := offset_of(rest, index[comma + 1 :])) is not None:
-            return outer * int(np.prod([axis.size for axis in rest])) + inner
+        if outer is None:
+            continue
+        inner = offset_of(later, index[comma + 1 :])
+        if inner is not None:
+            return outer * math.prod(axis.size for axis in later) + inner
     return None
 
 
 def _position(axis: Axis, text: str) -> int | None:
+    """From 0, of a label with or without quotes, or of a number on an axis with no labels."""
     bare = text.strip()
     if axis.labels:
         spellings = (text, bare, bare.strip("\"'`"))

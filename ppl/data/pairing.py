@@ -8,12 +8,13 @@ from itertools import combinations, product
 
 import numpy as np
 
-from ppl.data.cell_text import loose
+from ppl.data.cell_text import SAMPLE_CELLS, loose
 from ppl.data.supplied import IndexKind, Supplied
 from ppl.errors import DataError
 
 BY_LABEL = "put them in one table, or match them by label: `data id[N]: Id, x[Id]`"
-SAMPLE_ROWS = 1000  # show of most columns that they are no key, which saves converting them
+
+KeyPair = tuple[Supplied, Supplied]
 
 _IDENTIFIER = re.compile(r"(.*_)?id")
 
@@ -22,11 +23,9 @@ def require_same_order(
     first: Supplied, first_axis: int, second: Supplied, second_axis: int, reason: str
 ) -> None:
     """Two axes pair up by position, for a `reason` such as "share the size N"."""
-    ours, theirs = (
-        [key for key in _keys_along(array, axis) if not _is_part_of(key, first, second)]
-        for array, axis in ((first, first_axis), (second, second_axis))
-    )
-    for key, other in _rivals(ours, theirs):
+    ours = [key for key in _keys_along(first, first_axis) if not _is_part_of(key, first, second)]
+    theirs = [x for x in _keys_along(second, second_axis) if not _is_part_of(x, first, second)]
+    for key, other in _comparable_keys(ours, theirs):
         if key is other or not _out_of_step(key, other):
             continue
         if first.name == second.name and first_axis != second_axis:
@@ -45,33 +44,38 @@ def require_same_order(
         )
 
 
-def _rivals(
-    ours: Sequence[Supplied], theirs: Sequence[Supplied]
-) -> Iterator[tuple[Supplied, Supplied]]:
-    """Keys that may say the same thing, the surest first. One that agrees excuses the less sure."""
+def _comparable_keys(ours: Sequence[Supplied], theirs: Sequence[Supplied]) -> Iterator[KeyPair]:
+    """Pairs of keys that may say the same thing, the surest first.
+
+    A pair of identifiers that agrees shows the rows to be in step, and excuses all less sure pairs.
+    """
     pairs = list(product(ours, theirs))
     yield from ((a, b) for a, b in pairs if a.name and loose(a.name) == loose(b.name))
-    distinct = list(product(filter(identifies, ours), filter(identifies, theirs)))
-    meant = [(a, b) for a, b in pairs if a.index is b.index is IndexKind.LABELS]
-    for tier in (
-        [(a, b) for a, b in distinct if a.is_text and b.is_text],
-        [(a, b) for a, b in distinct if a.index is b.index is IndexKind.LABELS],
-    ):
+
+    identifiers = list(product(filter(identifies, ours), filter(identifies, theirs)))
+    worded = [(a, b) for a, b in identifiers if a.is_text and b.is_text]
+    for tier in (worded, _without_row_numbers(identifiers)):
         if any(a.agrees_with(b) for a, b in tier):
             return
         yield from tier
+
     # The levels of a MultiIndex may be swapped, or have other names.
-    levels = [(a, b) for a, b in meant if not (a.from_table and b.from_table)]
+    levels = [(a, b) for a, b in _without_row_numbers(pairs) if not (a.from_table and b.from_table)]
     settled = {a for a, b in levels if a.agrees_with(b)}
     yield from ((a, b) for a, b in levels if a not in settled)
-    if not settled:
+
+    if not settled:  # the indexes themselves
         yield from ((a, b) for a, b in pairs if not a.name and not b.name)
+
+
+def _without_row_numbers(pairs: Sequence[KeyPair]) -> list[KeyPair]:
+    return [(a, b) for a, b in pairs if a.index is b.index is IndexKind.LABELS]
 
 
 def require_rows_in_step(choosers: Sequence[Supplied], inputs: Sequence[Supplied]) -> None:
     """Before rows are chosen, since afterwards two orders of the same rows cannot be told."""
-    sources = list({x.origin if x.from_table else id(x): x for x in (*choosers, *inputs)}.values())
-    for first, second in combinations(sources, 2):
+    one_of_each_table = {x.origin if x.from_table else id(x): x for x in (*choosers, *inputs)}
+    for first, second in combinations(one_of_each_table.values(), 2):
         require_same_order(first, 0, second, 0, "would be cut to the same rows")
     for chooser in choosers:
         if chooser.from_table and not any(map(chooser.is_beside, inputs)):
@@ -81,11 +85,8 @@ def require_rows_in_step(choosers: Sequence[Supplied], inputs: Sequence[Supplied
 
 def _require_no_lookup(chooser: Supplied, array: Supplied) -> None:
     """A table with a row for each subject cannot choose trials by position, though as long."""
-    ours, theirs = (
-        [key for key in _keys_along(x, 0) if key.index is IndexKind.LABELS]
-        for x in (chooser, array)
-    )
-    pairs = list(product(filter(identifies, ours), theirs))
+    identifiers = filter(identifies, _keys_along(chooser, 0))
+    pairs = _without_row_numbers(list(product(identifiers, _keys_along(array, 0))))
     if any(key.agrees_with(other) for key, other in pairs):
         return
     for key, other in pairs:
@@ -107,7 +108,8 @@ def misplaced_numbers(array: Supplied, axis: int, picker: str = "") -> list[Supp
 
     def is_misplaced(key: Supplied) -> bool:
         numbers = key.numbers()
-        if not key.name and key.index is IndexKind.LABELS and np.isin(numbers, places).any():
+        is_index = not key.name and key.index is IndexKind.LABELS
+        if is_index and np.isin(numbers, places).any():  # it may skip some, but must ascend
             return bool((np.diff(numbers) < 0).any())
         return np.array_equal(np.sort(numbers), places) and not np.array_equal(numbers, places)
 
@@ -139,13 +141,16 @@ def _called(key: Supplied) -> str:
 
 
 def is_distinct(column: Supplied) -> bool:
+    """Whether no cell is missing, and no two are alike."""
     codes = column.labels()[0]
     return len(np.unique(codes[codes >= 0])) == len(codes)
 
 
 def identifies(column: Supplied) -> bool:
     """Whether each row has a word, or an integer, of its own."""
-    if column.shape[0] > SAMPLE_ROWS and not identifies(column.arranged(0, np.arange(SAMPLE_ROWS))):
+    # The first rows show of most columns that they are no key, which saves converting the rest.
+    first_rows = np.arange(SAMPLE_CELLS)
+    if column.shape[0] > SAMPLE_CELLS and not identifies(column.arranged(0, first_rows)):
         return False
     if not column.is_numeric:
         return column.is_text and is_distinct(column)
@@ -157,9 +162,11 @@ def identifies(column: Supplied) -> bool:
 def _out_of_step(key: Supplied, other: Supplied) -> bool:
     """Whether two keys have the same identifiers, or mostly the same words, in other places."""
     if key.is_numeric and other.is_numeric:
-        ours, theirs = key.numbers(), other.numbers()
+        ours = key.numbers()
+        theirs = other.numbers()
     else:
-        ours, theirs = key.labels()[0], other.numbers_among(key.labels()[1]) - 1
+        ours, labels = key.labels()
+        theirs = other.numbers_among(labels) - 1
         if key.is_text and other.is_text and is_distinct(key) and is_distinct(other):
             shared = theirs >= 0
             return 2 * shared.sum() > len(ours) and not np.array_equal(ours[shared], theirs[shared])

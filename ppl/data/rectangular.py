@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,37 +16,49 @@ from ppl.errors import DataError
 _HEADER = re.compile(r"([\w.]+)\[\s*((?:,\s*\d{1,9}\s*)*)\]")
 
 
+class _ArrayColumn(NamedTuple):
+    subscripts: tuple[int, ...]  # (2, 1) for the header Y[,2,1]
+    position: int  # among the file's columns
+
+
 def read_rectangular(text: str, origin: str) -> Dataset:
     numbered = enumerate((line.partition("#")[0].strip() for line in text.splitlines()), 1)
     lines = [(number, line) for number, line in numbered if line]
     headers: list[tuple[str, str]] = []
     while lines and "[" in lines[0][1]:
         number, line = lines.pop(0)
-        if stray := _HEADER.sub("", line).strip():
-            raise DataError(
-                f"{origin}, row {number}: `{stray}` is not a column header",
-                hint="headers look like x[] or Y[,1]",
-            )
-        headers += _HEADER.findall(line)
+        headers += _headers(line, f"{origin}, row {number}")
+
     words = [word for _, line in lines for word in line.split()]
-    rows = np.array([number for number, line in lines for _ in line.split()], np.int64)
+    line_of_word = np.array([number for number, line in lines for _ in line.split()], np.int64)
     end = words.index("END") if "END" in words else len(words)
     if end + 1 < len(words):
         raise DataError(
-            f"{origin}, row {rows[end + 1]} comes after END",
+            f"{origin}, row {line_of_word[end + 1]} comes after END",
             hint="put each table in a file of its own, and pass them all",
         )
-    _check_rows(rows[:end], len(headers), origin)
+    _check_rows(line_of_word[:end], len(headers), origin)
     body = np.array(words[:end], object).reshape(-1, len(headers))
-    columns: dict[str, list[tuple[tuple[int, ...], int]]] = {}
-    for j, (name, subscripts) in enumerate(headers):
-        columns.setdefault(name, []).append((tuple(map(int, subscripts.split(",")[1:])), j))
-    starts = rows[: end : len(headers)]
+    rows = line_of_word[: end : len(headers)]
+
+    columns: dict[str, list[_ArrayColumn]] = {}
+    for position, (name, written) in enumerate(headers):
+        subscripts = tuple(map(int, written.split(",")[1:]))
+        columns.setdefault(name, []).append(_ArrayColumn(subscripts, position))
     arrays = [
-        Supplied(name, origin, _array(name, sorted(parts), body, origin), rows=starts)
+        Supplied(name, origin, _array(name, sorted(parts), body, origin), rows=rows)
         for name, parts in columns.items()
     ]
     return Dataset(tuple(DataEntry(array.name, array) for array in arrays), winbugs=True)
+
+
+def _headers(line: str, place: str) -> list[tuple[str, str]]:
+    """Each header's name, and what stands between its brackets."""
+    stray = _HEADER.sub("", line).strip()
+    if stray:
+        message = f"{place}: `{stray}` is not a column header"
+        raise DataError(message, hint="headers look like x[] or Y[,1]")
+    return _HEADER.findall(line)
 
 
 def _check_rows(rows: np.ndarray, width: int, origin: str) -> None:
@@ -61,9 +74,7 @@ def _check_rows(rows: np.ndarray, width: int, origin: str) -> None:
             )
 
 
-def _array(
-    name: str, parts: list[tuple[tuple[int, ...], int]], body: np.ndarray, origin: str
-) -> np.ndarray:
+def _array(name: str, parts: list[_ArrayColumn], body: np.ndarray, origin: str) -> np.ndarray:
     indices, positions = zip(*parts)
     shape = indices[-1]
     complete = len(shape) < MAX_DIMENSIONS and math.prod(shape) == len(indices)

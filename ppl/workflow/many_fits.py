@@ -21,8 +21,11 @@ from ppl.workflow import row_selection
 from ppl.workflow.parallel import UNFINISHED, Place, run_all
 from ppl.workflow.tabular import Grid, Tabular
 
-MAX_SHOWN = 24  # columns of figures in the printed table
-MAX_WARNINGS = 10
+MAX_SHOWN_COLUMNS = 24  # columns of figures in the printed table
+MAX_WARNINGS = 10  # fits whose trouble is given in full
+SAVED_FIGURES = ("mean", "sd", "q5", "q50", "q95", "mcse")
+_STATUSES = ("failed", "not converged", "ok")  # the worst first
+
 Summary = dict[str, Any]  # a Posterior's JSON object
 
 
@@ -62,10 +65,11 @@ def fit_each(
     if not by and not sweep:
         raise UsageError("say what differs between the fits, with `by` or `sweep`")
     settings = list(_swept(sweep, symbols, options))
+    groups = row_selection.groups(dataset, by, symbols) if by else [({}, dataset)]
     cases = [
-        Case(group | values, functools.partial(infer, part, **changed))
-        for group, part in (row_selection.groups(dataset, by, symbols) if by else [({}, dataset)])
-        for values, changed in settings
+        Case(group | values, functools.partial(infer, rows, **swept_options))
+        for group, rows in groups
+        for values, swept_options in settings
     ]
     if not cases:
         raise DataError("the data have no rows, so there is no group to fit")
@@ -88,6 +92,7 @@ def _swept(
 
 
 def _target(key: str, symbols: SymbolTable) -> tuple[str, str]:
+    """The option that a sweep sets (`set`, `given` or `do`), and the name that it sets there."""
     option, _, name = key.partition(" ")
     if option in ("do", "given") and name:
         return option, name.strip()
@@ -104,38 +109,72 @@ def _text(value: Any) -> str:
 
 
 def _is_categorical(figures: Summary) -> bool:
+    """Whether its values are labels or truth values, which have no mean worth showing."""
     return not all(v.lstrip("-").isdecimal() for v in figures.get("probabilities", ()))
 
 
 def failures(names: Sequence[str], troubles: Sequence[str | None], noun: str) -> list[str]:
     """A warning for each of the first few fits that had trouble, and a count of the rest."""
     unfinished = str(UNFINISHED)
-    found = [f"{name}: {t}" for name, t in zip(names, troubles) if t and t != unfinished]
-    rest = len(found) - MAX_WARNINGS
-    found = found[:MAX_WARNINGS] + [f"and {counted(rest, f'more {noun}')}"] * (rest > 0)
-    if left := troubles.count(unfinished):
-        found.append(f"interrupted after {len(names) - left:,} of {counted(len(names), noun)}")
-    return found
+    warnings = [
+        f"{name}: {trouble}"
+        for name, trouble in zip(names, troubles)
+        if trouble and trouble != unfinished
+    ]
+    if len(warnings) > MAX_WARNINGS:
+        warnings[MAX_WARNINGS:] = [f"and {counted(len(warnings) - MAX_WARNINGS, f'more {noun}')}"]
+    finished = len(names) - troubles.count(unfinished)
+    if finished < len(names):
+        warnings.append(f"interrupted after {finished:,} of {counted(len(names), noun)}")
+    return warnings
+
+
+def _status(outcome: Summary | Error) -> str:
+    if isinstance(outcome, Error):
+        return "failed"
+    return "ok" if outcome["converged"] else "not converged"
+
+
+def _trouble(outcome: Summary | Error) -> str:
+    return str(outcome) if isinstance(outcome, Error) else "\n  ".join(outcome["warnings"])
+
+
+def _saved_cells(name: str, figures: Summary) -> dict[str, Any]:
+    """One variable's columns in a file."""
+    if _is_categorical(figures):
+        return {f"P({name}={value})": p for value, p in figures["probabilities"].items()}
+    return {f"{name} {figure}": figures[figure] for figure in SAVED_FIGURES}
+
+
+def _shown_cells(name: str, figures: Summary) -> dict[str, Any]:
+    """One variable's columns in print."""
+    probabilities = figures.get("probabilities", {})
+    if set(probabilities) == {"true", "false"}:
+        return {f"P({name})": probability(probabilities["true"])}
+    if _is_categorical(figures):
+        return {f"P({name}={value})": probability(p) for value, p in probabilities.items()}
+    mean, sd = (math.nan if figures[key] is None else figures[key] for key in ("mean", "sd"))
+    spread = 10 * sd  # one digit fewer than the table of a single fit has
+    return {name: " ± ".join(filter(None, (number(mean, spread), number(sd, spread))))}
 
 
 class Fits(Tabular):
     """A row a fit. `fits["s1"]` is that fit's Posterior, made again from the same seed."""
 
     def __init__(self, cases: list[Case], outcomes: list[Summary | Error], seed: int) -> None:
-        self.cases, self.outcomes, self.seed = cases, outcomes, seed
+        self.cases = cases
+        self.outcomes = outcomes
+        self.seed = seed
         self.key_columns = len(cases[0].key)
-        self.statuses = [
-            "failed" if isinstance(o, Error) else "ok" if o["converged"] else "not converged"
-            for o in outcomes
-        ]
+        self.statuses = list(map(_status, outcomes))
         self.converged = set(self.statuses) == {"ok"}
         self.heading = f"{counted(len(cases), 'fit')}, mean ± sd"
-        if any(not isinstance(o, Error) and o["method"] != "exact" for o in outcomes):
+        summaries = [outcome for outcome in outcomes if not isinstance(outcome, Error)]
+        if any(summary["method"] != "exact" for summary in summaries):
             self.heading += f", seed {seed}"
-        notes = [str(o) if isinstance(o, Error) else "\n  ".join(o["warnings"]) for o in outcomes]
-        worst_first = sorted(range(len(cases)), key=self.statuses.__getitem__)
+        worst_first = sorted(range(len(cases)), key=lambda k: _STATUSES.index(self.statuses[k]))
         names = [cases[k].name for k in worst_first]
-        self.warnings = failures(names, [notes[k] for k in worst_first], "fit")
+        self.warnings = failures(names, [_trouble(outcomes[k]) for k in worst_first], "fit")
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -147,47 +186,36 @@ class Fits(Tabular):
             yield values if len(values) > 1 else values[0]
 
     def __getitem__(self, key: Any) -> Posterior:
-        wanted = [_text(value) for value in (key if isinstance(key, tuple) else (key,))]
+        values = key if isinstance(key, tuple) else (key,)
+        wanted = list(map(_text, values))
         for case in self.cases:
             if [_text(value) for value in case.key.values()] == wanted:
                 return case.infer()
         raise UsageError(f"there is no fit for {key!r}", hint=f"the first is {self.cases[0].name}")
 
     def contents(self) -> dict[str, Any]:
-        fits = [
-            {"key": case.key} | ({"error": str(o)} if isinstance(o, Error) else {"error": None} | o)
-            for case, o in zip(self.cases, self.outcomes)
-        ]
+        fits = []
+        for case, outcome in zip(self.cases, self.outcomes):
+            if isinstance(outcome, Error):
+                fits.append({"key": case.key, "error": str(outcome)})
+            else:
+                fits.append({"key": case.key, "error": None, **outcome})
         return {"seed": self.seed, "fits": fits}
 
     def table(self) -> Grid:
-        def cells(name: str, figures: Summary) -> dict[str, Any]:
-            if _is_categorical(figures):
-                return {f"P({name}={v})": p for v, p in figures["probabilities"].items()}
-            return {f"{name} {f}": figures[f] for f in ("mean", "sd", "q5", "q50", "q95", "mcse")}
-
-        header, rows = self._grid(cells, None)
+        header, rows = self._grid(_saved_cells, absent=None)
         taken = set(header)
         header += [unused(name, taken) for name in ("log evidence", "status", "messages")]
-        for row, status, o in zip(rows, self.statuses, self.outcomes):
-            if isinstance(o, Error):
-                row += [None, status, o.message]
+        for row, status, outcome in zip(rows, self.statuses, self.outcomes):
+            if isinstance(outcome, Error):
+                row += [None, status, outcome.message]
             else:
-                row += [o["log_evidence"], status, "\n".join(o["warnings"])]
+                row += [outcome["log_evidence"], status, "\n".join(outcome["warnings"])]
         return header, rows
 
     def shown(self) -> Grid:
-        def cells(name: str, figures: Summary) -> dict[str, Any]:
-            shares = figures.get("probabilities", {})
-            if set(shares) == {"true", "false"}:
-                return {f"P({name})": probability(shares["true"])}
-            if _is_categorical(figures):
-                return {f"P({name}={v})": probability(p) for v, p in shares.items()}
-            mean, sd = (math.nan if figures[f] is None else figures[f] for f in ("mean", "sd"))
-            return {name: " ± ".join(filter(None, (number(mean, 10 * sd), number(sd, 10 * sd))))}
-
-        header, rows = self._grid(cells, "")
-        end = self.key_columns + MAX_SHOWN
+        header, rows = self._grid(_shown_cells, absent="")
+        end = self.key_columns + MAX_SHOWN_COLUMNS
         if len(header) > end:
             header = [*header[:end], f"({len(header) - end:,} more: see --out or --query)"]
             rows = [[*row[:end], ""] for row in rows]
@@ -197,15 +225,17 @@ class Fits(Tabular):
         return header, [list(map(_text, row)) for row in rows]
 
     def _grid(self, cells: Callable[[str, Summary], dict[str, Any]], absent: Any) -> Grid:
-        found = [
-            {c: v for item in o["variables"].items() for c, v in cells(*item).items()}
-            if not isinstance(o, Error)
-            else {}
-            for o in self.outcomes
-        ]
-        columns = list(dict.fromkeys(column for row in found for column in row))
+        """The keys, then every column that `cells` makes of any fit's variables."""
+        by_fit = []
+        for outcome in self.outcomes:
+            variables = {} if isinstance(outcome, Error) else outcome["variables"]
+            fit: dict[str, Any] = {}
+            for name, figures in variables.items():
+                fit |= cells(name, figures)
+            by_fit.append(fit)
+        columns = list(dict.fromkeys(column for fit in by_fit for column in fit))
         rows = [
-            [*case.key.values(), *(row.get(column, absent) for column in columns)]
-            for case, row in zip(self.cases, found)
+            [*case.key.values(), *(fit.get(column, absent) for column in columns)]
+            for case, fit in zip(self.cases, by_fit)
         ]
         return [*self.cases[0].key, *columns], rows

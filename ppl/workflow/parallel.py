@@ -18,8 +18,8 @@ from ppl.inference.threads import cores
 
 Result = TypeVar("Result")
 Job = Callable[[int | None], Result]  # picklable; it takes the number of threads that it may use
-WORTH_PROCESSES = 2.0  # seconds of work left; starting a process takes about half of one
-CONNECTING_SECONDS = 10
+MIN_SECONDS_FOR_PROCESSES = 2.0  # seconds of work left; starting a process takes about half of one
+CONNECTING_SECONDS = 10  # to wait for a Dask scheduler
 UNFINISHED = InferenceError("interrupted before it ended")
 
 
@@ -48,17 +48,17 @@ def run_all(
     try:
         if place.scheduler is not None:
             with _cluster(place.scheduler) as executor:
-                batch.on(executor, batch.left())
+                batch.run_on(executor, batch.unfinished())
         elif place.executor is not None:
-            batch.on(place.executor, batch.left())
+            batch.run_on(place.executor, batch.unfinished())
         else:
-            batch.locally(place.workers or cores())
+            batch.run_locally(place.workers or cores())
     except KeyboardInterrupt:
         for future in batch.futures:
             future.cancel()
         if not batch.done:
             raise
-        batch.done |= dict.fromkeys(batch.left(), UNFINISHED)
+        batch.done |= dict.fromkeys(batch.unfinished(), UNFINISHED)
     died = LimitError("the process that ran this fit died", hint="it may have run out of memory")
     outcomes = [batch.done.get(number, died) for number in range(len(jobs))]
     if all(isinstance(outcome, Error) for outcome in outcomes):
@@ -78,12 +78,15 @@ def _attempt(job: Job[Result], threads: int | None) -> Result | Error:
 
 
 class _Batch(Generic[Result]):
+    """Jobs, and the outcomes of those that have ended, by their numbers."""
+
     def __init__(self, jobs: Sequence[Job[Result]], progress: Progress | None) -> None:
-        self.jobs, self.progress = jobs, progress
+        self.jobs = jobs
+        self.progress = progress
         self.done: dict[int, Any] = {}
         self.futures: dict[Future[Result | Error], int] = {}
 
-    def left(self) -> list[int]:
+    def unfinished(self) -> list[int]:
         return [number for number in range(len(self.jobs)) if number not in self.done]
 
     def record(self, number: int, outcome: Result | Error) -> None:
@@ -91,28 +94,34 @@ class _Batch(Generic[Result]):
         if self.progress:
             self.progress("fitting", len(self.done) / len(self.jobs))
 
-    def locally(self, workers: int) -> None:
+    def run_locally(self, workers: int) -> None:
         """The first fit fills the cache of compiled code; the next show if processes would pay."""
         for number, job in enumerate(self.jobs):
             began = time.perf_counter()
             self.record(number, _attempt(job, workers))
-            took, left = time.perf_counter() - began, len(self.jobs) - number - 1
-            if min(workers, left) > 1 and took * (left if number else 1) > WORTH_PROCESSES:
+            seconds = time.perf_counter() - began
+            jobs_left = len(self.jobs) - number - 1
+            # The first fit's time includes compiling, so it is not multiplied.
+            seconds_left = seconds * jobs_left if number else seconds
+            if min(workers, jobs_left) > 1 and seconds_left > MIN_SECONDS_FOR_PROCESSES:
                 break
         self._in_processes(workers)
 
     def _in_processes(self, workers: int) -> None:
         """A process that dies takes its pool with it, so the suspects are then run one by one."""
-        lost: set[int] = set()
-        while numbers := [number for number in self.left() if number not in lost]:
+        tried_alone: set[int] = set()
+        numbers = self.unfinished()
+        while numbers:
             with _processes(min(workers, len(numbers))) as pool:
-                self.on(pool, numbers)
-            for suspect in [number for number in numbers if number not in self.done][:workers]:
+                self.run_on(pool, numbers)
+            suspects = [number for number in numbers if number not in self.done][:workers]
+            for suspect in suspects:
                 with _processes(1) as pool:
-                    self.on(pool, [suspect])
-                lost.add(suspect)
+                    self.run_on(pool, [suspect])
+                tried_alone.add(suspect)
+            numbers = [number for number in self.unfinished() if number not in tried_alone]
 
-    def on(self, executor: Executor, numbers: Sequence[int]) -> None:
+    def run_on(self, executor: Executor, numbers: Sequence[int]) -> None:
         self.futures = {}
         with contextlib.suppress(BrokenExecutor):
             for number in numbers:
@@ -134,7 +143,7 @@ def _processes(count: int) -> Iterator[Executor]:
 
     pool = ProcessPoolExecutor(count, env={"OPENBLAS_NUM_THREADS": "1"})
     try:
-        with _deaf_children():
+        with _children_ignoring_interrupts():
             pool.submit(int)  # starts the processes
         yield pool
     finally:
@@ -142,8 +151,8 @@ def _processes(count: int) -> Iterator[Executor]:
 
 
 @contextlib.contextmanager
-def _deaf_children() -> Iterator[None]:
-    """Processes started now ignore Ctrl-C, which is their parent's to handle."""
+def _children_ignoring_interrupts() -> Iterator[None]:
+    """Processes started in this block ignore Ctrl-C, which is their parent's to handle."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

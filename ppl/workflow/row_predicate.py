@@ -14,8 +14,8 @@ import numpy as np
 
 from ppl.bind.declarations import listed_names
 from ppl.bind.enums import lookalike_error
-from ppl.bind.label_rules import enum_line, literal
 from ppl.bind.problem import Problem, Structure
+from ppl.bind.written_labels import enum_line, literal
 from ppl.data import Dataset, Labels, Supplied
 from ppl.data.cell_text import MAX_EXACT_INTEGER
 from ppl.data.labels import lookalikes

@@ -62,32 +62,37 @@ class Tabular(ABC):
         header, rows = self.shown()
         columns = [[printable(cell) for cell in column] for column in zip(header, *rows)]
         widths = [max(map(terminal_width, column)) for column in columns]
+        padded = [
+            [pad(cell, widths[k], k < self.key_columns) for cell in column]
+            for k, column in enumerate(columns)
+        ]
+        tables = []
+        for block in self._column_blocks(widths):
+            block_rows = zip(*(padded[k] for k in block))
+            tables.append("\n".join(GAP.join(row).rstrip() for row in block_rows))
+        lines = (printable(line) for text in self.warnings for line in titled(text).split("\n"))
+        return "\n\n".join(filter(None, [printable(self.heading), *tables, "\n".join(lines)]))
+
+    def _column_blocks(self, widths: Sequence[int]) -> list[list[int]]:
+        """A table that is too wide goes on below, beside the same keys."""
         keys = list(range(self.key_columns))
-        blocks = [list(keys)]  # a table that is too wide goes on below, under the same keys
-        for number in range(self.key_columns, len(columns)):
+        blocks = [list(keys)]
+        for number in range(self.key_columns, len(widths)):
             width = sum(widths[k] + len(GAP) for k in (*blocks[-1], number))
             if width > WIDTH and blocks[-1] != keys:
                 blocks.append(list(keys))
             blocks[-1].append(number)
-        tables = (
-            "\n".join(
-                GAP.join(pad(columns[k][row], widths[k], k in keys) for k in block).rstrip()
-                for row in range(len(rows) + 1)
-            )
-            for block in blocks
-        )
-        lines = (printable(line) for text in self.warnings for line in titled(text).split("\n"))
-        return "\n\n".join(filter(None, [printable(self.heading), *tables, "\n".join(lines)]))
+        return blocks
 
     def _repr_html_(self) -> str:
         header, rows = self.shown()
-        lines = [
-            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-            for tag, part in (("th", [header]), ("td", rows))
-            for row in part
-        ]
+        lines = [_html_row("th", header), *(_html_row("td", row) for row in rows)]
         warnings = "".join(f"<pre>{escape(titled(text))}</pre>" for text in self.warnings)
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self.heading)}</b></p>'
             f"<table>{''.join(lines)}</table>{warnings}</div>"
         )
+
+
+def _html_row(tag: str, cells: Sequence[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"

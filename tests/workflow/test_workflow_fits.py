@@ -80,7 +80,7 @@ def test_one_failed_fit_loses_no_other():
 
 
 def test_a_process_that_dies_loses_no_other(monkeypatch):
-    monkeypatch.setattr(parallel, "WORTH_PROCESSES", 0)
+    monkeypatch.setattr(parallel, "MIN_SECONDS_FOR_PROCESSES", 0)
     jobs = [lambda _: 1, lambda _: os._exit(1), lambda _: 3]
     first, died, last = run_all(jobs, Place(workers=2))
     assert (first, last) == (1, 3) and "died" in str(died)
@@ -103,7 +103,7 @@ def test_results_do_not_depend_on_where_they_ran(monkeypatch):
     here = figures(workers=1)
     with ThreadPoolExecutor(2) as pool:
         assert figures(executor=pool) == here
-    monkeypatch.setattr(parallel, "WORTH_PROCESSES", 0)
+    monkeypatch.setattr(parallel, "MIN_SECONDS_FOR_PROCESSES", 0)
     assert figures(workers=2) == here
 
 
