@@ -194,7 +194,7 @@ class Fits(Tabular):
         raise UsageError(f"there is no fit for {key!r}", hint=f"the first is {self.cases[0].name}")
 
     def contents(self) -> dict[str, Any]:
-        fits = []
+        fits: list[dict[str, Any]] = []
         for case, outcome in zip(self.cases, self.outcomes):
             if isinstance(outcome, Error):
                 fits.append({"key": case.key, "error": str(outcome)})
