@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.bind.evaluator import Evaluator, either
+from ppl.bind.conditionals import either
+from ppl.bind.evaluator import Evaluator
 from ppl.bind.scope import Binding, Scope, Value, bound, fixed
 from ppl.errors import ModelError
 from ppl.graph.symbol_table import Branch, Context, Entry, SymbolTable
@@ -21,37 +22,54 @@ RANDOM_IF = (
 
 
 class Blocks:
+    """Makes the scope of each nest of loops and branches once, for all the statements in it."""
+
     def __init__(self, symbols: SymbolTable, evaluator: Evaluator, top: Scope) -> None:
-        self.symbols, self.evaluator = symbols, evaluator
+        self.symbols = symbols
+        self.evaluator = evaluator
         self.scopes: dict[Context, Scope] = {(): top}
-        self.values: dict[tuple[Context, str], Any] = {}
-        self.unfinished: set[tuple[Context, str]] = set()
+        self.values: dict[tuple[Context, str], Any] = {}  # of locals, once they are read
+        self.unfinished: set[tuple[Context, str]] = set()  # locals that are being evaluated
 
     def scope(self, context: Context) -> Scope:
         if context not in self.scopes:
-            outer, item = self.scope(context[:-1]), context[-1]
+            outer = self.scope(context[:-1])
+            block = context[-1]
             if not outer.frame.count:
-                inner = outer
-            elif isinstance(item, Branch):
-                rows = np.flatnonzero(holds(self.evaluator, item, outer).column(outer.frame.count))
-                inner = outer.on(outer.frame.subset(rows))
-                # A local that this branch defines need be worked out only on the branch's rows.
-                loop = next((f for f in reversed(context) if isinstance(f, tree.For)), None)
-                for name, entries in self.symbols.locals.get(loop, {}).items() if loop else ():
-                    if len(entries) == 1 and entries[0].context == context:
-                        inner = inner.having({name: self._local(context, name, entries)})
+                self.scopes[context] = outer
+            elif isinstance(block, Branch):
+                self.scopes[context] = self._inside_branch(context, block, outer)
             else:
-                inner = self.evaluator.iterate(item.name, item.over, outer)
-                named = self.symbols.locals.get(item, {})
-                inner = inner.having(
-                    {name: self._local(context, name, named[name]) for name in named}
-                )
-            self.scopes[context] = inner
+                self.scopes[context] = self._inside_loop(context, block, outer)
         return self.scopes[context]
 
+    def _inside_loop(self, context: Context, loop: tree.For, outer: Scope) -> Scope:
+        inner = self.evaluator.iterate(loop.name, loop.over, outer)
+        return self._with_locals(inner, context, self.symbols.locals.get(loop, {}))
+
+    def _inside_branch(self, context: Context, branch: Branch, outer: Scope) -> Scope:
+        is_taken = holds(self.evaluator, branch, outer).column(outer.frame.count)
+        inner = outer.on(outer.frame.subset(np.flatnonzero(is_taken)))
+        loops = [block for block in context if isinstance(block, tree.For)]
+        if not loops:
+            return inner
+        # A local that only this branch defines need be worked out only on the branch's rows.
+        defined_here = {
+            name: entries
+            for name, entries in self.symbols.locals.get(loops[-1], {}).items()
+            if len(entries) == 1 and entries[0].context == context
+        }
+        return self._with_locals(inner, context, defined_here)
+
+    def _with_locals(self, scope: Scope, context: Context, named: dict[str, list[Entry]]) -> Scope:
+        return scope.having({name: self._local(context, name, named[name]) for name in named})
+
     def _local(self, context: Context, name: str, entries: list[Entry]) -> Binding:
+        """A local is evaluated when it is first read, so its statements may come in any order."""
+        key = (context, name)
+
         def binding(asking: Scope) -> Value:
-            scope, key = self.scopes[context], (context, name)
+            scope = self.scopes[context]
             if key in self.unfinished:
                 raise circular(entries[0])
             self.unfinished.add(key)
@@ -84,7 +102,8 @@ def local_value(
     value: Value | None = None
     covered = ZERO
     for entry in entries:
-        inner, applies = scope, ONE
+        inner = scope
+        applies = ONE
         for branch in entry.context[depth:]:
             assert isinstance(branch, Branch)
             applies &= holds(evaluator, branch, inner)
@@ -96,15 +115,15 @@ def local_value(
             hint="a name has one value; give the second a new name",
         )
         if not applies.equals(0):
-            found = evaluator.value(entry.value, inner)
-            value = (
-                found if value is None else either(scope.frame, applies, found, value, entry.node)
-            )
+            here = evaluator.value(entry.value, inner)
+            value = here if value is None else either(scope.frame, applies, here, value, entry.node)
         covered |= applies
     return ZERO if value is None else value, covered
 
 
 def holds(evaluator: Evaluator, branch: Branch, scope: Scope) -> Expr:
+    """1 on the rows that take this side of an `if` statement, and 0 on the others."""
     node = branch.node.condition
     condition = fixed(evaluator.scalar(node, scope), node, "an `if` statement", RANDOM_IF)
-    return ~~condition if branch.holds else ~condition
+    fails = ~condition
+    return ~fails if branch.holds else fails

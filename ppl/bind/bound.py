@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -50,16 +50,23 @@ class Use:
 
 @dataclass(frozen=True, eq=False)
 class Reported:
+    """The elements of a variable that an answer gives."""
+
     variable: Variable
     cells: np.ndarray  # one for each of variable.elements
 
 
 @dataclass(eq=False)
 class Bound:
-    builder: Builder
+    """The joint density is the sum of `randoms` and `evidence`, over the builder's cells.
+
+    Only binding adds to it. Later work that needs cells or tables of its own takes a `branch`.
+    """
+
+    builder: Builder  # the cells, the definitions of those that `=` computes, and the checks
     simulating: bool = False  # are the data drawn, not observed?
     variables: dict[str, Stored] = field(default_factory=dict)
-    randoms: list[Random] = field(default_factory=list)
+    randoms: list[Random] = field(default_factory=list)  # the priors of unknown elements
     observations: list[Observation] = field(default_factory=list)
     constraints: list[Table] = field(default_factory=list)  # conditions, factors and orderings
     computed_observations: list[ComputedObservation] = field(default_factory=list)
@@ -67,6 +74,32 @@ class Bound:
     reported: list[Reported] = field(default_factory=list)
     observed: dict[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+    def branch(self) -> Bound:
+        """A copy to add to, which leaves this one as it is. Tables and data are shared."""
+        cells = self.builder.cells.branch()
+        builder = replace(
+            self.builder,
+            cells=cells,
+            definitions=list(self.builder.definitions),
+            checks=dict(self.builder.checks),
+            guards=list(self.builder.guards),
+            mixtures=list(self.builder.mixtures),
+        )
+        return replace(
+            self,
+            builder=builder,
+            # One that has no cells yet will take them from the branch.
+            variables={name: replace(x, cells=cells) for name, x in self.variables.items()},
+            randoms=list(self.randoms),
+            observations=list(self.observations),
+            constraints=list(self.constraints),
+            computed_observations=list(self.computed_observations),
+            uses=list(self.uses),
+            reported=list(self.reported),
+            observed=dict(self.observed),
+            warnings=list(self.warnings),
+        )
 
     @property
     def evidence(self) -> list[Table]:
@@ -77,9 +110,12 @@ class Bound:
         self.uses.append(Use(self.builder.statement, rows, target))
 
     def preset_known(self) -> None:
+        """Put the known elements of each variable that has cells into those cells."""
         for stored in self.variables.values():
-            if stored.has_cells and len(known := np.flatnonzero(~np.isnan(stored.known))):
-                self.builder.cells.preset(stored.first + known, stored.known[known])
+            if stored.has_cells:
+                known = np.flatnonzero(~np.isnan(stored.known))
+                if len(known):
+                    self.builder.cells.preset(stored.first + known, stored.known[known])
 
     @property
     def reported_cells(self) -> np.ndarray:
@@ -93,8 +129,10 @@ class Bound:
         return None
 
     def cell_name(self, address: int) -> str | None:
-        found = self.locate(address)
-        return found[0].element_name(found[1]) if found else None
+        if (located := self.locate(address)) is None:
+            return None
+        stored, offset = located
+        return stored.element_name(offset)
 
     def names_of(self, mask: np.ndarray) -> tuple[str, ...]:
         """The variables that have a cell in a mask."""

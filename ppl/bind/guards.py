@@ -28,17 +28,17 @@ def _guards(bound: Bound, cells: np.ndarray, evidence: bool) -> list[Table]:
     if not bound.builder.guards:
         return []
     uses = {group[0].statement: group for group in grouped(bound.uses, lambda use: use.statement)}
-    found = []
-    for shared in grouped(bound.builder.guards, lambda guard: guard.table):
-        table = shared[0].table
+    in_force = []
+    for guards in grouped(bound.builder.guards, lambda guard: guard.table):
+        table = guards[0].table  # several statements may rely on one check
         needed = np.zeros(table.count, bool)
-        for use in (use for guard in shared for use in uses.get(guard.statement, ())):
+        for use in (use for guard in guards for use in uses.get(guard.statement, ())):
             if use.target is not None:
                 needed |= _relied_on(table, use, cells[use.target])
             elif evidence:
                 needed |= _relied_on(table, use, use.seen)
-        found += where(table, needed)
-    return found
+        in_force += where(table, needed)
+    return in_force
 
 
 def _relied_on(guard: Table, use: Use, live: np.ndarray | bool) -> np.ndarray | bool:
@@ -64,21 +64,21 @@ def _common_ancestor(a: Rows, b: Rows) -> Rows | None:
 def drop_needless_number_checks(bound: Bound) -> None:
     """Only now is it known which cells can hold NaN: those below a log, a root or the like."""
     builder = bound.builder
-    partial = [
+    sources = [
         statement.writes
         for statement in builder.definitions
         if isinstance(statement, Table) and any(map(is_partial, sources_of_nan(statement.expr)))
     ]
-    doubtful = builder.cells.mask(partial)
-    if partial:
-        doubtful = Flow(builder.definitions, builder.cells.size).downstream(doubtful)
+    may_be_nan = builder.cells.mask(sources)
+    if sources:
+        may_be_nan = Flow(builder.definitions, builder.cells.size).downstream(may_be_nan)
 
     def is_needed(guard: Table) -> bool:
         check = builder.checks[guard.expr.value]
-        return check.nature != "number" or any(
-            is_partial(x) or doubtful[read_of(x).cells()].any()
-            for x in sources_of_nan(check.shown[0])
-        )
+        if check.nature != "number":
+            return True
+        operands = sources_of_nan(check.shown[0])
+        return any(is_partial(x) or may_be_nan[read_of(x).cells()].any() for x in operands)
 
     builder.guards[:] = [guard for guard in builder.guards if is_needed(guard.table)]
     kept = {guard.table.expr.value for guard in builder.guards}

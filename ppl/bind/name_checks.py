@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 import networkx as nx
 
 from ppl.bind.builtin_functions import FUNCTIONS
 from ppl.distributions import FAMILIES
 from ppl.errors import Error, ModelError, raise_together, suggestion
-from ppl.graph.symbol_table import SymbolTable, references
+from ppl.graph.symbol_table import Entry, SymbolTable, references
 from ppl.syntax import tree
 
 MISSING_CELL = "NA"  # in a default
 
-_OTHER_SPELLINGS = {
+_OTHER_SPELLINGS = {  # those of other languages
     "Gaussian": "Normal",
     "N": "Normal",
     "MultivariateNormal": "MvNormal",
@@ -32,14 +33,22 @@ _OTHER_SPELLINGS = {
 
 
 def review(symbols: SymbolTable, statements: Iterable[tree.Statement]) -> None:
-    errors = [*_unknown_calls(symbols, statements), *_recursion(symbols), *_roles(symbols)]
-    errors += [error for own in (symbols, *symbols.models.values()) for error in _updates(own)]
+    errors = [*_unknown_calls(symbols, statements), *_recursion(symbols), *_enum_faults(symbols)]
+    for model in (symbols, *symbols.models.values()):
+        errors += _updates_in_loops(model)
     if not symbols.open_enums:  # otherwise a name may turn out to be a label
         errors += _unknown_names(symbols)
     raise_together(errors)
 
 
+def with_locals(symbols: SymbolTable) -> list[Entry]:
+    """A model's statements, and then those that define the locals of its loops."""
+    of_locals = (entries for named in symbols.locals.values() for entries in named.values())
+    return [*symbols.entries, *chain.from_iterable(of_locals)]
+
+
 def unknown_name(node: tree.Name, known: Collection[str], outside: Collection[str] = ()) -> Error:
+    """`outside` holds the names that exist, but that a function or an inner model cannot see."""
     name = node.name
     if name in outside:
         hint = "functions and inner models see only their parameters: pass it as one"
@@ -56,67 +65,84 @@ def unknown_name(node: tree.Name, known: Collection[str], outside: Collection[st
 
 
 def _unknown_names(top: SymbolTable) -> Iterator[Error]:
-    shared = {*top.enums, *(label for enum in top.enums.values() for label in enum.labels)}
-
-    def among(names: Iterable[tree.Name], known: set[str]) -> Iterator[Error]:
-        for node in (node for node in names if node.name not in known):
-            error = unknown_name(node, known, top.names)
-            if loop := next((f for f, named in top.locals.items() if node.name in named), None):
-                error.hint = (
-                    f"it is local to the loop on line {loop.span.line}; to keep "
-                    f"it, write {node.name}[{loop.name}] = ..."
-                )
-            yield error
-
+    labels = {label for enum in top.enums.values() for label in enum.labels}
+    everywhere = labels.union(top.enums)
     for symbols in (top, *top.models.values()):
-        local = [e for named in symbols.locals.values() for es in named.values() for e in es]
-        known = symbols.names | shared
-        for entry in (*symbols.entries, *local):
-            reads = [name for name, _ in symbols.reads(entry)]
-            if isinstance(entry.node, tree.Observe | tree.Do):  # a value may be any label's text
-                own = set(entry.value.walk()) if entry.value.span.text in shared else {entry.value}
-                reads = [name for name in reads if name not in own]
-                reads += [name for name, _ in references(entry.node.target)][:1]
-            yield from among(reads, known)
+        known = symbols.names | everywhere
+        for entry in with_locals(symbols):
+            yield from _not_among(known, _names_in_statement(symbols, entry, everywhere), top)
     for function in top.functions.values():
-        free = (name for name, _ in references(function.body, top.models))
-        yield from among(free, shared | set(function.parameters))
-    extras = [part for d in top.inputs.values() for part in (*(d.shape or ()), d.default) if part]
-    for roots, known in ((extras, {MISSING_CELL}), (top.queries, set())):
-        free = (name for root in roots for name, _ in references(root))
-        yield from among(free, top.names | shared | known)
+        reads = (name for name, _ in references(function.body, top.models))
+        yield from _not_among(everywhere.union(function.parameters), reads, top)
+    known = top.names | everywhere
+    sizes_and_defaults = (part for item in top.inputs.values() for part in item.children())
+    yield from _not_among(known | {MISSING_CELL}, _names_in(sizes_and_defaults), top)
+    yield from _not_among(known, _names_in(top.queries), top)
+
+
+def _names_in(roots: Iterable[tree.Node]) -> Iterator[tree.Name]:
+    return (name for root in roots for name, _ in references(root))
+
+
+def _names_in_statement(symbols: SymbolTable, entry: Entry, labels: set[str]) -> list[tree.Name]:
+    """The names in it that must be defined."""
+    reads = [name for name, _ in symbols.reads(entry)]
+    if not isinstance(entry.node, tree.Observe | tree.Do):
+        return reads
+    # The value may be a label, even one such as `a-b` that parses as an expression.
+    label = set(entry.value.walk()) if entry.value.span.text in labels else {entry.value}
+    subject = list(_names_in([entry.node.target]))[:1]
+    return [name for name in reads if name not in label] + subject
+
+
+def _not_among(known: set[str], names: Iterable[tree.Name], top: SymbolTable) -> Iterator[Error]:
+    for node in names:
+        if node.name in known:
+            continue
+        error = unknown_name(node, known, top.names)
+        loops = [loop for loop, named in top.locals.items() if node.name in named]
+        if loops:
+            error.hint = (
+                f"it is local to the loop on line {loops[0].span.line}; to keep "
+                f"it, write {node.name}[{loops[0].name}] = ..."
+            )
+        yield error
 
 
 def _unknown_calls(symbols: SymbolTable, statements: Iterable[tree.Statement]) -> Iterator[Error]:
     known = {*FAMILIES, *FUNCTIONS, *symbols.functions}
-    inner: set[tree.Node] = set()
+    model_calls: set[tree.Node] = set()
     for node in (node for statement in statements for node in statement.walk()):
         if isinstance(node, tree.Inquiry):
-            inner.add(node.model)
-            if node.model.name not in symbols.models:
-                hint = suggestion(node.model.name, symbols.models)
-                yield ModelError(
-                    f"there is no model `{node.model.name}`", node.model.span, hint=hint
-                )
-        elif isinstance(node, tree.Call) and node not in inner and node.name not in known:
-            if node.name in symbols.models:
-                hint = f"ask it a question: expect(x in {node.name}(...) given ...)"
-            elif node.name in symbols.names:
-                hint = f"index with square brackets: {node.name}[...]"
-            elif node.name in _OTHER_SPELLINGS:
-                hint = f"ppl calls it `{_OTHER_SPELLINGS[node.name]}`"
-            else:
-                hint = suggestion(node.name, known)
-            meant = node.name.casefold() in map(str.casefold, FAMILIES)
-            what = "distribution" if node.name[:1].isupper() or meant else "function"
-            yield ModelError(f"there is no {what} `{node.name}`", node.span, hint=hint)
+            model = node.model
+            model_calls.add(model)
+            if model.name not in symbols.models:
+                hint = suggestion(model.name, symbols.models)
+                yield ModelError(f"there is no model `{model.name}`", model.span, hint=hint)
+        elif isinstance(node, tree.Call) and node not in model_calls and node.name not in known:
+            yield _unknown_call(symbols, node, known)
+
+
+def _unknown_call(symbols: SymbolTable, node: tree.Call, known: set[str]) -> Error:
+    name = node.name
+    hint: str | None
+    if name in symbols.models:
+        hint = f"ask it a question: expect(x in {name}(...) given ...)"
+    elif name in symbols.names:
+        hint = f"index with square brackets: {name}[...]"
+    elif name in _OTHER_SPELLINGS:
+        hint = f"ppl calls it `{_OTHER_SPELLINGS[name]}`"
+    else:
+        hint = suggestion(name, known)
+    is_like_a_family = name[:1].isupper() or name.casefold() in map(str.casefold, FAMILIES)
+    kind = "distribution" if is_like_a_family else "function"
+    return ModelError(f"there is no {kind} `{name}`", node.span, hint=hint)
 
 
 def _recursion(symbols: SymbolTable) -> Iterator[Error]:
     bodies = {name: [function.body] for name, function in symbols.functions.items()}
     for name, inner in symbols.models.items():
-        local = [e for named in inner.locals.values() for es in named.values() for e in es]
-        bodies[name] = [entry.value for entry in (*inner.entries, *local)]
+        bodies[name] = [entry.value for entry in with_locals(inner)]
     calls = nx.DiGraph()
     for name, roots in bodies.items():
         for node in (node for root in roots for node in root.walk()):
@@ -124,34 +150,27 @@ def _recursion(symbols: SymbolTable) -> Iterator[Error]:
                 calls.add_edge(name, node.name, span=node.span)
     if calls and not nx.is_directed_acyclic_graph(calls):
         cycle = nx.find_cycle(calls)
-        path = " calls ".join(f"`{name}`" for name in (*(a for a, _ in cycle), cycle[0][0]))
+        callers = [caller for caller, _ in cycle]
+        path = " calls ".join(f"`{name}`" for name in (*callers, callers[0]))
         hint = "write the repetition as a reduction, such as prod(k for k in 1..n), or as an array"
-        yield ModelError(
-            f"recursion is not allowed: {path}", calls.edges[cycle[-1]]["span"], hint=hint
-        )
+        span = calls.edges[cycle[-1]]["span"]
+        yield ModelError(f"recursion is not allowed: {path}", span, hint=hint)
 
 
-def _updates(symbols: SymbolTable) -> Iterator[Error]:
+def _updates_in_loops(symbols: SymbolTable) -> Iterator[Error]:
     """A loop cannot change a name, as it would in an imperative language; it would be ignored."""
     for loop, named in symbols.locals.items():
         targets = {entry.target for entries in named.values() for entry in entries}
-        read = {n.name for n in loop.walk() if isinstance(n, tree.Name) and n not in targets}
+        read = {x.name for x in loop.walk() if isinstance(x, tree.Name) and x not in targets}
         for name, entries in named.items():
             hint = (
                 f"write a reduction, {name} = sum(... for {loop.name} in ...), "
                 f"or an array, {name}[{loop.name}] = ..."
             )
-            if own := next(
-                (
-                    e
-                    for e in entries
-                    if any(n.name == name for n, _ in references(e.value, symbols.models))
-                ),
-                None,
-            ):
-                yield ModelError(
-                    f"`{name}` is defined in terms of itself", own.node.span, hint=hint
-                )
+            updates = [entry for entry in entries if _reads(symbols, entry.value, name)]
+            if updates:
+                message = f"`{name}` is defined in terms of itself"
+                yield ModelError(message, updates[0].node.span, hint=hint)
             elif name in symbols.names and name not in read:
                 message = (
                     f"a loop cannot change `{name}`: this only makes a local that nothing reads"
@@ -159,13 +178,17 @@ def _updates(symbols: SymbolTable) -> Iterator[Error]:
                 yield ModelError(message, entries[0].node.span, hint=hint)
 
 
-def _roles(symbols: SymbolTable) -> Iterator[Error]:
+def _reads(symbols: SymbolTable, root: tree.Node, name: str) -> bool:
+    return any(read.name == name for read, _ in references(root, symbols.models))
+
+
+def _enum_faults(symbols: SymbolTable) -> Iterator[Error]:
+    enums = (*symbols.enums, *symbols.open_enums)
     for name, entries in symbols.defined.items():
-        first = entries[0].node
-        if name in symbols.enums or name in symbols.open_enums:
-            yield ModelError(f"`{name}` is already the name of an enum", first.span)
-        for node in (entry.node for entry in entries):
-            enum, enums = getattr(node, "enum", None), (*symbols.enums, *symbols.open_enums)
+        if name in enums:
+            yield ModelError(f"`{name}` is already the name of an enum", entries[0].node.span)
+        for entry in entries:
+            enum = getattr(entry.node, "enum", None)
             if enum is not None and enum not in enums:
                 hint = suggestion(enum, enums) or f"declare it: enum {enum} = {{...}}"
-                yield ModelError(f"there is no enum `{enum}`", node.span, hint=hint)
+                yield ModelError(f"there is no enum `{enum}`", entry.node.span, hint=hint)

@@ -45,12 +45,15 @@ class Structure:
 
     @cached_property
     def order(self) -> list[list[str]]:
+        """The variables, parents first; those that read each other share a group."""
         return binding_order(self.graph)
 
     def plus(self, extra: Sequence[tree.Statement]) -> Structure:
         return Structure(self.source, (*self.statements, *extra)) if extra else self
 
     def without(self, *kinds: type) -> Structure:
+        """The program less these kinds of statement."""
+
         def kept(node: tree.Statement) -> tree.Statement | None:
             return None if isinstance(node, kinds) else node
 
@@ -59,6 +62,8 @@ class Structure:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """Evidence and interventions that options give are among the statements of `structure`."""
+
     structure: Structure
     dataset: Dataset
     queries: tuple[tree.Expression, ...] = ()  # in place of the program's own
@@ -77,9 +82,10 @@ class Problem:
 
     def bind(self) -> Binder:
         binder = self.binder()
-        binder.bind().warnings.extend(self.dataset.warnings)
+        bound = binder.bind()
+        bound.warnings.extend(self.dataset.warnings)
         report(binder, self.queries or binder.symbols.queries)
-        binder.bound.warnings.extend(_unused_values(binder))
+        bound.warnings.extend(_unused_values(binder))
         return binder
 
 
@@ -97,14 +103,16 @@ def _unused_values(binder: Binder) -> Iterator[str]:
     """Supplied values of an observed input that no `~` covers and no statement can read."""
     symbols = binder.symbols
     for name, (variable, values) in binder.bound.observed.items():
-        supplied = int(np.count_nonzero(~np.isnan(values)))
-        if supplied > len(variable.elements) and name in symbols.inputs:
-            spare = np.setdiff1d(np.flatnonzero(~np.isnan(values)), variable.elements)
-            unused = len(np.setdiff1d(spare, list(_set_by_do(binder, name))))
-            read = (found.name for entry in symbols.entries for found, _ in symbols.reads(entry))
-            drawn = all(isinstance(e.node, tree.Sample) for e in symbols.defined.get(name, ()))
-            if unused and drawn and name not in read:
-                yield (
-                    f"no `~` covers {unused:,} of the {supplied:,} values of `{name}`, so the fit "
-                    "ignores that much of the data: check the loop's range"
-                )
+        present = np.flatnonzero(~np.isnan(values))
+        if name not in symbols.inputs or len(present) <= len(variable.elements):
+            continue
+        uncovered = np.setdiff1d(present, variable.elements)
+        unused = np.setdiff1d(uncovered, list(_set_by_do(binder, name)))
+        reads = (read for entry in symbols.entries for read, _ in symbols.reads(entry))
+        is_read = any(read.name == name for read in reads)
+        is_only_drawn = all(isinstance(e.node, tree.Sample) for e in symbols.defined[name])
+        if len(unused) and is_only_drawn and not is_read:
+            yield (
+                f"no `~` covers {len(unused):,} of the {len(present):,} values of `{name}`, so the "
+                "fit ignores that much of the data: check the loop's range"
+            )

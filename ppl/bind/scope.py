@@ -1,4 +1,4 @@
-"""What names mean at one place in a program."""
+"""What names mean at one place in a program, and checks on the kind of a value."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ Binding = Callable[["Scope"], Value]  # gives the value on the rows of the scope
 
 @dataclass(frozen=True)
 class Scope:
-    frame: Frame
-    names: Mapping[str, Binding] = field(default_factory=dict)
+    frame: Frame  # has a row for each iteration of the enclosing loops
+    names: Mapping[str, Binding] = field(default_factory=dict)  # indices, locals, parameters
     outer: Callable[[tree.Name, Scope], Value | None] | None = None  # the model's own variables
 
     def on(self, frame: Frame) -> Scope:
@@ -34,7 +34,21 @@ class Scope:
 
 
 def bound(value: Value, home: Frame) -> Binding:
+    """The binding of a name to a value that was built on `home`."""
     return lambda scope: scope.frame.lift(value, home) if isinstance(value, Expr) else value
+
+
+def on_rows_of(frame: Frame, value: Expr | Array) -> Expr | Array:
+    """An array as one for each row of a frame, even if those rows all share it."""
+    return Array(frame, value.sizes(frame), value.element) if isinstance(value, Array) else value
+
+
+def flattened(value: Expr | Array, top: Frame) -> tuple[Frame, Expr, tuple[int, ...]]:
+    """Of a value outside any loop: a frame with a row an element, the elements, and the shape."""
+    if isinstance(value, Expr):
+        return top, value, ()
+    frame, elements = value.flat()
+    return frame, elements, value.fixed_shape()
 
 
 def describe(value: Any, frame: Frame, row: int = 0) -> str:
@@ -68,13 +82,15 @@ def numbers_only(value: Expr | Array, frame: Frame, node: tree.Node) -> Expr | A
 
 
 def scalar(value: Value, node: tree.Node, frame: Frame, hint: str | None = None) -> Expr:
-    if isinstance(found := numeric(value, node), Expr):
-        return found
+    value = numeric(value, node)
+    if isinstance(value, Expr):
+        return value
     message = f"expected one number, but `{node.span.text}` is {describe(value, frame)}"
     raise ModelError(message, node.span, hint=hint)
 
 
 def fixed(value: Expr, node: tree.Node, what: str, hint: str | None = None) -> Expr:
+    """The value, which must not be random."""
     if not value.is_data:
         message = f"{what} must be fixed by data, but `{node.span.text}` is random"
         raise ModelError(message, node.span, hint=hint)
@@ -83,7 +99,11 @@ def fixed(value: Expr, node: tree.Node, what: str, hint: str | None = None) -> E
 
 def match_shapes(frame: Frame, parts: Sequence[tuple[Any, tree.Node]], node: tree.Node) -> None:
     """Only a scalar broadcasts: all arrays must have one shape."""
-    shaped = [(v, n) for v, n in parts if isinstance(v, Array | Distribution) and v.shape]
+    shaped = [
+        (value, written)
+        for value, written in parts
+        if isinstance(value, Array | Distribution) and value.shape
+    ]
     for value, written in shaped[1:]:
         first, first_written = shaped[0]
         differs = np.full(frame.count, len(first.shape) != len(value.shape))

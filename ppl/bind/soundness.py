@@ -12,6 +12,8 @@ from ppl.ir.schedule import Cycle, require_no_cycle
 from ppl.ir.statements import RoutineCall, Table, read_of
 from ppl.ir.walk import nodes
 
+MAX_NAMES_SHOWN = 8  # of a circle of definitions
+
 
 def check_soundness(bound: Bound, recurrent: bool) -> None:
     if recurrent:
@@ -24,9 +26,9 @@ def check_soundness(bound: Bound, recurrent: bool) -> None:
 
 
 def cycle_error(bound: Bound, cycle: Cycle) -> Error:
-    found = [bound.cell_name(int(statement.writes[row, 0])) for statement, row in cycle.members]
-    names = [f"`{name}`" for name in found if name is not None]
-    shown = names if len(names) <= 8 else [*names[:6], "..."]
+    cells = (int(statement.writes[row, 0]) for statement, row in cycle.members)
+    names = [f"`{name}`" for name in map(bound.cell_name, cells) if name is not None]
+    shown = names if len(names) <= MAX_NAMES_SHOWN else [*names[: MAX_NAMES_SHOWN - 2], "..."]
     return ModelError(
         f"the definitions run in a circle: {', which needs '.join([*shown, names[0]])}",
         cycle.members[0][0].origin.span,
@@ -35,6 +37,7 @@ def cycle_error(bound: Bound, cycle: Cycle) -> Error:
 
 
 def _equalities(table: Table) -> list[Expr]:
+    """The tests of a condition that ask a real number to equal another."""
     if table.origin.role != "condition" or table.expr.op != "select":
         return []
     leaves = nodes([table.expr.args[0]], lambda x: x.op in ("and", "or"))
@@ -64,6 +67,7 @@ def _may_be_zero(x: Expr) -> bool:
 
 
 def _refuse_continuous_equality(bound: Bound) -> None:
+    """`condition x == 1` has probability zero for a continuous x, so it defines no posterior."""
     suspects = [(table, x) for table in bound.constraints for x in _equalities(table)]
     if not suspects:
         return
@@ -77,15 +81,16 @@ def _refuse_continuous_equality(bound: Bound) -> None:
             continuous[statement.writes] = True
     for table, equality in suspects:
         for side in filter(varies_smoothly, equality.args):
-            found = bound.locate(int(np.ravel(side.value)[0])) if side.op == "cell" else None
-            name = found[0].name if found else "x"
-            if any(random.origin.name == name for random in bound.randoms):
-                hint = f"for a measured value, write `observe {name} = ...`"
-            else:
-                hint = (
-                    f"add noise and observe that: `seen ~ Normal({name}, "
-                    "0.1)`, `observe seen = ...`"
-                )
-            subject = f"`{name}`" if found else "this value"
-            message = f"{subject} is continuous, so it equals any one number with probability zero"
-            raise ModelError(message, table.origin.span, hint=hint)
+            raise _continuous_equality(bound, table, side)
+
+
+def _continuous_equality(bound: Bound, condition: Table, side: Expr) -> Error:
+    located = bound.locate(int(np.ravel(side.value)[0])) if side.op == "cell" else None
+    name = located[0].name if located else "x"
+    if any(random.origin.name == name for random in bound.randoms):
+        hint = f"for a measured value, write `observe {name} = ...`"
+    else:
+        hint = f"add noise and observe that: `seen ~ Normal({name}, 0.1)`, `observe seen = ...`"
+    subject = f"`{name}`" if located else "this value"
+    message = f"{subject} is continuous, so it equals any one number with probability zero"
+    return ModelError(message, condition.origin.span, hint=hint)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,7 +18,11 @@ from ppl.variables import Axis
 
 
 def hull(a: Bounds | None, b: Bounds) -> Bounds:
-    return b if a is None else (min(a[0], b[0]), max(a[1], b[1]), a[2] and b[2])
+    """The least interval that holds both."""
+    if a is None:
+        return b
+    lows, highs, are_integers = zip(a, b)
+    return min(lows), max(highs), all(are_integers)
 
 
 def require_size(name: str, shape: tuple[int, ...], span: Span | None) -> int:
@@ -31,6 +34,8 @@ def require_size(name: str, shape: tuple[int, ...], span: Span | None) -> int:
 
 @dataclass(eq=False)
 class Stored:
+    """An element is known if it has a value, unknown if it is only defined, and else a gap."""
+
     name: str
     axes: tuple[Axis, ...]
     cells: Cells
@@ -40,11 +45,17 @@ class Stored:
     supplied: Supplied | None = None
     boolean: bool = False
     bounds: Bounds | None = None  # of the unknown elements
-    assumed: Bounds | None = None  # the narrowest bounds that a reader has been given
+    assumed: Bounds | None = None  # the bounds that its first reader was given; see recurrences.py
     simplex: np.ndarray | None = None  # flat; for each element drawn on a simplex, its first
     row_lengths: np.ndarray | None = None
     _first: int | None = None
-    _table: Content | None = field(default=None, repr=False)
+    _table: Content | None = field(default=None, repr=False)  # `known`, for random indices
+
+    @classmethod
+    def blank(cls, name: str, axes: tuple[Axis, ...], cells: Cells) -> Stored:
+        """One whose elements are all gaps."""
+        size = math.prod(axis.size for axis in axes)
+        return cls(name, axes, cells, np.full(size, np.nan), np.zeros(size, bool))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,7 +73,8 @@ class Stored:
         return self._first is not None
 
     def learn(self, offsets: np.ndarray, values: np.ndarray | float) -> None:
-        self.known[offsets], self._table = values, None
+        self.known[offsets] = values
+        self._table = None
 
     def note_simplexes(self, offsets: np.ndarray) -> None:
         """Each row of `offsets` lists the elements of one draw on the simplex."""
@@ -70,7 +82,7 @@ class Stored:
             self.simplex = np.full(len(self.known), -1)
         self.simplex[offsets] = offsets.min(1, keepdims=True)
 
-    def _drawn_whole(self) -> np.ndarray | bool:
+    def _is_drawn_on_simplex(self) -> np.ndarray | bool:
         """For each vector along the last axis, whether it is all of one draw on the simplex."""
         if self.simplex is None:
             return False
@@ -80,51 +92,64 @@ class Stored:
         return (firsts >= 0) & (draws == draws[..., :1]).all(-1) & (sizes == self.shape[-1])
 
     def element_name(self, offset: int) -> str:
-        return (
-            f"{self.name}[{index_names(self.axes, np.array([offset]))[0]}]"
-            if self.axes
-            else self.name
-        )
+        if not self.axes:
+            return self.name
+        return f"{self.name}[{index_names(self.axes, np.array([offset]))[0]}]"
 
     def place(self, offset: int) -> str:
+        """Where the user finds an element's value, in brackets, to follow its name."""
         if self.supplied is None:
             return ""
         index = np.unravel_index(offset, self.supplied.shape) if self.supplied.shape else ()
         return f" ({self.supplied.place(tuple(map(int, index)))})"
+
+    def _shown(self, offset: int) -> str:
+        """A known value as the user wrote it: a label by its text, and not by its number."""
+        if self.enum is not None and self.supplied is not None:
+            codes, labels = self.supplied.labels()
+            if codes.flat[offset] >= 0:
+                return labels[codes.flat[offset]]
+        return number(self.known[offset])
 
     def note(self, frame: Frame, offsets: np.ndarray | int) -> None:
         """Remember what was read, to show if something goes wrong on one of these rows."""
 
         def describe(row: int) -> str | None:
             offset = int(offsets[row] if np.ndim(offsets) else offsets)  # type: ignore[index]
-            value = self.known[offset]
-            shown = f"{self.element_name(offset)} is {number(value)}{self.place(offset)}"
-            return shown if value == value else None
+            if np.isnan(self.known[offset]):
+                return None
+            return f"{self.element_name(offset)} is {self._shown(offset)}{self.place(offset)}"
 
         if self.axes and self.supplied is not None:
             frame.rows.notes.append(describe)
 
     def value(self, frame: Frame, span: Span | None) -> Expr | Array:
+        """What its name means in an expression at `span`."""
+
         def element(at: Frame, indices: Indices) -> Expr:
             return self.read(at, indices, span)
 
-        def simplex() -> bool:
+        def is_simplex() -> bool:
             rows = self.known.reshape(self.shape)
-            return bool((sums_to_one(rows) | self._drawn_whole()).all() and self.defined.all())
+            return bool(
+                (sums_to_one(rows) | self._is_drawn_on_simplex()).all() and self.defined.all()
+            )
 
         if not self.axes:
             return element(frame, ())
         shape = tuple(map(data, self.shape))
-        return Array(frame.top, shape, element, self.name, simplex, self.axes, self.row_lengths)
+        return Array(frame.top, shape, element, self.name, is_simplex, self.axes, self.row_lengths)
 
     def read(self, frame: Frame, indices: Indices, span: Span | None) -> Expr:
+        """One element on each row: as data if all are known, and otherwise from cells."""
         if not len(self.known):
             return data(np.nan)  # only a branch not taken gets here
         if not all(index.is_data for index in indices):
             return self._gather(frame, indices, span)
         steps = zip(indices, strides(self.shape), self.shape)
         offsets = sum(stride * position(index.value, size) for index, stride, size in steps)
-        values, defined = self.known[offsets], self.defined[offsets]
+        values = self.known[offsets]
+        defined = self.defined[offsets]
         if not defined.all():
             self._require_defined(frame, data(defined), data(offsets), span)
         self.note(frame, offsets)
@@ -134,6 +159,8 @@ class Stored:
         return cell(self.first + offsets, self._bounds(values))
 
     def _gather(self, frame: Frame, indices: Indices, span: Span | None) -> Expr:
+        """At indices that are random."""
+
         def looked_up(values: np.ndarray, table: Content | None = None) -> Expr:
             return read(0, self.shape, indices, data(values).bounds, table or Content(values))
 
@@ -146,23 +173,28 @@ class Stored:
         return looked_up(self._table.array, self._table)
 
     def _bounds(self, values: np.ndarray) -> Bounds:
-        own = self.bounds or UNBOUNDED
-        self.assumed = self.assumed or own
-        known = np.atleast_1d(values)[~np.isnan(np.atleast_1d(values))]
-        return hull(own, data(known).bounds) if len(known) else own
+        """Of elements with these values, among which NaN stands for an unknown."""
+        of_unknowns = self.bounds or UNBOUNDED
+        self.assumed = self.assumed or of_unknowns
+        values = np.atleast_1d(values)
+        known = values[~np.isnan(values)]
+        return hull(of_unknowns, data(known).bounds) if len(known) else of_unknowns
 
     def _require_defined(
         self, frame: Frame, defined: Expr, offsets: Expr, span: Span | None
     ) -> None:
-        message: Callable[[float], str]
+        def never_defined(offset: float) -> str:
+            return f"`{self.element_name(int(offset))}` is read but never defined"
+
+        def missing(offset: float) -> str:
+            return f"`{self.element_name(int(offset))}` is missing{self.place(int(offset))}"
+
         if self.supplied is None:
-            kind, hint = ModelError, "give it a statement of its own, or start the loop later"
-            message = lambda k: f"`{self.element_name(int(k))}` is read but never defined"  # noqa: E731
+            hint = "give it a statement of its own, or start the loop later"
+            frame.require(defined, span, never_defined, [offsets], hint, ModelError, "fatal")
         else:
-            kind = DataError  # type: ignore[assignment]
             hint = (
                 f"fill it in, drop the row, or give `{self.name}` a "
                 "distribution so that it is inferred"
             )
-            message = lambda k: f"`{self.element_name(int(k))}` is missing{self.place(int(k))}"  # noqa: E731
-        frame.require(defined, span, message, [offsets], hint, kind, nature="fatal")
+            frame.require(defined, span, missing, [offsets], hint, DataError, "fatal")

@@ -21,6 +21,8 @@ from ppl.ir.maths import total
 from ppl.syntax import tree
 from ppl.variables import Axis
 
+MAX_EXTENT = 2.0**62  # an infinite index must become an integer, to be refused as too large
+
 
 @dataclass(frozen=True)
 class Placed:
@@ -38,29 +40,33 @@ class Placed:
 
 
 class Target:
-    def __init__(self, node: tree.Expression, scope: Scope, evaluator: Evaluator) -> None:
-        self.node, self.frame, self.scope, self.evaluator = node, scope.frame, scope, evaluator
-        self.subscripts: list[Subscript] = evaluator.subscripts(indices_of(node), scope)
-        self.extents: list[int] = []
-        for item in self.subscripts:
-            index = item.value.flat()[1] if isinstance(item.value, Array) else item.value
-            hint = "define every element in a loop, and choose with `if` on the right"
-            highest = (
-                0 if index is None else fixed(index, item.node, "an index on the left", hint).high
-            )
-            self.extents.append(int(np.clip(np.nan_to_num(highest), 0, 2.0**62)))
+    """`x`, `x[i]` or `x[2..T, :]`, on every iteration of the loops around its statement."""
 
-    def axes(self, value: Value | None, labelled: Sequence[Axis | None]) -> list[Axis]:
-        """The least axes that hold these elements, given the value on the right if it is known."""
+    def __init__(self, node: tree.Expression, scope: Scope, evaluator: Evaluator) -> None:
+        self.node = node
+        self.scope = scope
+        self.frame = scope.frame
+        self.evaluator = evaluator
+        self.subscripts: list[Subscript] = evaluator.subscripts(indices_of(node), scope)
+        self.extents = list(map(_highest_index, self.subscripts))
+
+    def axes(self, value: Value | None, named: Sequence[Axis | None]) -> list[Axis]:
+        """The least axes that hold these elements, given the value on the right if it is known.
+
+        `named` gives a name and labels, or None, for each index.
+        """
         sizes = value.sizes(self.frame) if isinstance(value, Array | Distribution) else ()
-        names = getattr(value, "axes", ()) or [None] * len(sizes)
-        rest = [Axis(int(s.high), *((a.name, a.labels) if a else ())) for s, a in zip(sizes, names)]
+        value_names = getattr(value, "axes", ()) or [None] * len(sizes)
+        of_value = iter([_resized(x, int(size.high)) for size, x in zip(sizes, value_names)])
         axes = []
-        for item, extent, named in zip(self.subscripts, self.extents, labelled):
-            taken = rest.pop(0) if rest and not isinstance(item.value, Expr) else Axis(0)
-            own = Axis(extent, *((named.name, named.labels) if named else ()))
-            axes.append(taken if item.value is None else own)
-        return axes + rest
+        for index, extent, axis in zip(self.subscripts, self.extents, named):
+            if index.value is None:  # `:` is as long as the value
+                axes.append(next(of_value, Axis(0)))
+                continue
+            if isinstance(index.value, Array):  # a range uses up one of the value's axes
+                next(of_value, None)
+            axes.append(_resized(axis, extent))
+        return [*axes, *of_value]
 
     def view(
         self, stored: Stored, element: Callable[[Frame, Indices], Expr] | None = None
@@ -71,29 +77,45 @@ class Target:
             return total((i - 1) * stride for i, stride in zip(indices, strides(stored.shape)))
 
         shape = tuple(map(data, stored.shape))
-        whole = Array(self.frame.top, shape, element or offset, stored.name)
-        whole.row_lengths = stored.row_lengths
+        array = Array(self.frame.top, shape, element or offset, stored.name)
+        array.row_lengths = stored.row_lengths
         if not isinstance(self.node, tree.Index):
-            return whole if shape else whole.at(self.frame, ())
+            return array if shape else array.at(self.frame, ())
         if not shape:
             raise ModelError(f"`{stored.name}` is one number, so it takes no index", self.node.span)
         subscripts = self.subscripts
         if any(axis.labels for axis in stored.axes):  # they say what a number in an index means
             nodes = indices_of(self.node)
             subscripts = self.evaluator.subscripts(nodes, self.scope, stored.axes, self.node.base)
-        return subscript(self.frame, whole, subscripts, self.node)
+        return subscript(self.frame, array, subscripts, self.node)
 
     def require_fit(self, stored: Stored, value: Value, written: tree.Node) -> None:
+        """The right side must be one number, or have the shape of the left."""
         if getattr(value, "shape", ()):
             require_same_shape(self.frame, self.view(stored), self.node, value, written)
 
     def place(self, stored: Stored) -> Placed:
-        frame, view = self.frame, self.view(stored)
+        """The elements that it selects."""
+        frame = self.frame
+        view = self.view(stored)
         if isinstance(view, Expr):
             return Placed(frame, [], view.column(frame.count).astype(np.int64))
         child, indices = span_out(frame, view.sizes(frame))
         offsets = view.at(child, indices).column(child.count) if child.count else np.empty(0)
         return Placed(child, indices, offsets.astype(np.int64))
+
+
+def _highest_index(subscript: Subscript) -> int:
+    if subscript.value is None:
+        return 0
+    index = subscript.value.flat()[1] if isinstance(subscript.value, Array) else subscript.value
+    hint = "define every element in a loop, and choose with `if` on the right"
+    highest = fixed(index, subscript.node, "an index on the left", hint).high
+    return int(np.clip(np.nan_to_num(highest), 0, MAX_EXTENT))
+
+
+def _resized(axis: Axis | None, size: int) -> Axis:
+    return Axis(size) if axis is None else Axis(size, axis.name, axis.labels)
 
 
 def require_same_shape(

@@ -11,10 +11,11 @@ import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.bind.call_options import checked_number
-from ppl.bind.initial_values import started, starting_numbers
+from ppl.bind.operators import TESTS
 from ppl.bind.problem import Problem
+from ppl.bind.scope import flattened
 from ppl.data import Dataset
-from ppl.errors import DataError, InferenceError, UsageError, counted
+from ppl.errors import InferenceError, UsageError
 from ppl.inference import extremes
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.certificate import certified
@@ -29,11 +30,10 @@ from ppl.results.posterior import Posterior
 from ppl.results.record import default_draws
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression
+from ppl.workflow.initial_cells import initial_cells as _initial_values
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_TESTS = ("<", "<=", ">", ">=", "==", "!=", "and", "or", "not")
 
 
 def solve(
@@ -42,34 +42,46 @@ def solve(
     init: Dataset | None = None,
     kind: type[Posterior] = Posterior,
 ) -> Posterior:
+    """Bind a problem and run a method on it. Its seconds are those of compiling and inferring."""
     start = time.perf_counter()
-    method, binder = method_named(settings.method), problem.bind()
+    method = method_named(settings.method)
+    binder = problem.bind()
     if init is not None:
         settings = dataclasses.replace(settings, init=_initial_values(binder, init))
-    begun, compiled = time.perf_counter(), jit.seconds_compiling()
-    fit = Fit(problem, binder, certified(method.run, binder.bound, settings), settings)
-    posterior, end = fit.posterior(kind), time.perf_counter()
-    compiling = jit.seconds_compiling() - compiled
-    inferring = end - begun - compiling - fit.answer.summary_seconds
-    posterior.seconds = {"compile": begun - start + compiling, "infer": inferring}
+    binding = time.perf_counter() - start
+    compiling_before = jit.seconds_compiling()
+    answer = certified(method.run, binder.bound, settings)
+    posterior = Fit(problem, binder, answer, settings).posterior(kind)
+    compiling = binding + jit.seconds_compiling() - compiling_before
+    inferring = time.perf_counter() - start - compiling - answer.summary_seconds
+    posterior.seconds = {"compile": compiling, "infer": inferring}
     return posterior
 
 
 class Fit:
-    """An answer with the model that it came from: the engine behind a Posterior."""
+    """An answer with the model that it came from: the engine behind a Posterior.
+
+    Each question works on a branch of the bound model, so no answer depends on earlier questions.
+    The draws come first, since those of an exact answer may need cells of their own.
+    """
 
     def __init__(
         self, problem: Problem, binder: Binder, answer: Answer, settings: Settings
     ) -> None:
-        self.problem, self.binder, self.answer = problem, binder, answer
-        self.bound, self.settings = binder.bound, dataclasses.replace(settings, progress=None)
+        self.problem = problem
+        self.binder = binder
+        self.bound = binder.bound
+        self.answer = answer
+        self.settings = dataclasses.replace(settings, progress=None)
         self._unseen = 0  # exact draws that a question needed before the Posterior asked for any
 
     def posterior(self, kind: type[Posterior] = Posterior) -> Posterior:
-        answer, bound, source = self.answer, self.bound, self.problem.structure.source
+        answer, bound = self.answer, self.bound
+        source = self.problem.structure.source
         if answer.reported is None and answer.draws is not None:
             answer.reported, answer.undefined = checked_report(bound, answer.draws, self.settings)
-        faults = answer.undefined or self._extremes()
+        faults = answer.undefined or self._rounding_faults()
+        is_proper = all(random.draw is not None for random in bound.randoms)
         result = kind(
             method=answer.method,
             seed=self.settings.seed,
@@ -80,16 +92,10 @@ class Fit:
             independent=answer.independent,
             effective_size=answer.effective_size,
             approximate=answer.approximate,
-            log_evidence=None
-            if any(r.draw is None for r in bound.randoms)
-            else answer.log_evidence,
+            log_evidence=answer.log_evidence if is_proper else None,
             log_evidence_error=answer.log_evidence_error,
             plan=sentences(answer.plan),
-            warnings=[
-                *bound.warnings,
-                *answer.warnings,
-                *faults,
-            ],
+            warnings=[*bound.warnings, *answer.warnings, *faults],
             converged=answer.converged and not faults,
             details=answer.details,
             observed=bound.observed,
@@ -101,100 +107,114 @@ class Fit:
         result.warnings = [*result.warnings, *tail_cautions(result)]
         return result
 
-    def _extremes(self) -> list[str]:
-        answer, bound = self.answer, self.bound
-        compared = extremes.operand_cells(bound, self.binder.evaluator.settled)
+    def _rounding_faults(self) -> list[str]:
+        """Where overflow or rounding has spoilt reported values, or decided a comparison."""
+        answer = self.answer
+        settled = self.binder.evaluator.settled
         if answer.marginals is None and answer.draws is not None and answer.reported is not None:
+            bound = self.bound.branch()
+            compared = extremes.operand_cells(bound, settled)
             return extremes.reported_faults(
                 bound, answer.draws, answer.reported, compared, self.settings
             )
-        if compared and answer.sampler is not None:
+        if settled and answer.sampler is not None:
             draws = answer.sampler(extremes.PROBED_DRAWS)
+            bound = self.bound.branch()
+            compared = extremes.operand_cells(bound, settled)
             return extremes.lost_to_rounding(bound, draws, compared, self.settings)
         return []
 
     def _sample(self, count: int) -> dict[str, np.ndarray]:
-        assert self.answer.sampler is not None
-        if count != self._unseen or self.answer.reported is None:
-            self.answer.draws = self.answer.sampler(count)
-            self.answer.reported = reported_draws(self.bound, self.answer.draws, self.settings)
+        """Draws from an exact answer. Any that a question has used are the first to be shown."""
+        answer = self.answer
+        assert answer.sampler is not None
+        if count != self._unseen or answer.reported is None:
+            answer.draws = answer.sampler(count)
+            answer.reported = reported_draws(self.bound, answer.draws, self.settings)
         self._unseen = 0
-        return self.answer.reported
+        return answer.reported
 
     @property
     def draws(self) -> Draws:
         """The method's draws, with the reported random cells added, so that all questions agree."""
+        bound = self.bound
         if self.answer.draws is None:
-            count = default_draws([item.variable for item in self.bound.reported])
+            count = default_draws([item.variable for item in bound.reported])
             self._sample(count)
             self._unseen = count
-        draws, reported, bound = self.answer.draws, self.answer.reported, self.bound
+        draws, reported = self.answer.draws, self.answer.reported
         assert draws is not None and reported is not None
-        extra = bound.builder.cells.mask(random.target for random in bound.randoms)
-        extra[draws.cells] = False
-        parts = [
-            (item.cells[own], reported[item.variable.name][..., own])
-            for item in bound.reported
-            if (own := extra[item.cells]).any()
-        ]
-        cells = np.concatenate([draws.cells, *(cells for cells, _ in parts)])
-        held = bound.builder.cells.mask([cells])
+        is_lacking = bound.builder.cells.mask(random.target for random in bound.randoms)
+        is_lacking[draws.cells] = False
+        cells = [draws.cells]
+        values = [draws.values]
+        for item in bound.reported:
+            lacking = is_lacking[item.cells]
+            if lacking.any():
+                cells.append(item.cells[lacking])
+                values.append(reported[item.variable.name][..., lacking])
+        is_held = bound.builder.cells.mask(cells)
         redraws = [
-            item
-            for item in draws.redraws
-            if not all(held[random.target].all() for random in item[0])
+            redraw
+            for redraw in draws.redraws
+            if not all(is_held[random.target].all() for random in redraw[0])
         ]
-        return Draws(
-            cells, np.concatenate([draws.values, *(values for _, values in parts)], 2), redraws
-        )
+        return Draws(np.concatenate(cells), np.concatenate(values, 2), redraws)
 
     def evaluate(self, expression: str) -> np.ndarray:
-        binder, node = self.binder, parse_expression(expression)
-        binder.builder.origin = Origin(expression, node.span)
-        earlier = len(binder.evaluator.settled)
-        value = binder.evaluator.numeric(node, binder.top)
-        frame, flat = value.flat() if isinstance(value, Array) else (binder.top.frame, value)
-        cells, shape = frame.store(flat), value.fixed_shape() if isinstance(value, Array) else ()
-        self.bound.use(frame.rows, cells)
-        self.bound.preset_known()
+        """Draws of any expression in the model's variables, shaped (chain, draw, ...)."""
+        node = parse_expression(expression)
         draws = self.draws
-        (values,), faults = complete_and_check(self.bound, draws, [cells], self.settings)
+        binder = self.binder.branch()
+        bound = binder.bound
+        bound.builder.origin = Origin(expression, node.span)
+        value = binder.evaluator.numeric(node, binder.top)
+        frame, elements, shape = flattened(value, binder.top.frame)
+        cells = frame.store(elements)
+        bound.use(frame.rows, cells)
+        bound.preset_known()
+        (values,), faults = complete_and_check(bound, draws, [cells], self.settings)
         if faults:
             hint = "guard it with `if` or `and`, as in `x > 0 and log(x) > 1`"
             raise InferenceError("this has no value in some draws", node.span, faults, hint)
-        compared = extremes.operand_cells(self.bound, binder.evaluator.settled[earlier:])
-        if faults := extremes.faults(
-            self.bound, draws, {expression: cells}, {expression: values}, compared, self.settings
-        ):
+        compared = extremes.operand_cells(bound, binder.evaluator.settled)
+        faults = extremes.faults(
+            bound, draws, {expression: cells}, {expression: values}, compared, self.settings
+        )
+        if faults:
             hint = "narrow the priors, or give the prior on the log or logit scale"
             raise InferenceError("the draws cannot answer this", node.span, faults, hint)
         return values.reshape(*values.shape[:2], *shape)
 
     def probability(self, predicate: str) -> float:
+        """In closed form if the answer is exact and this has one too; else a share of the draws."""
         node = parse_expression(predicate)
-        if isinstance(self.binder.evaluator.numeric(node, self.binder.top), Array):
-            raise UsageError(
-                "a probability needs one truth value", node.span, hint="use any(...) or all(...)"
-            )
-        is_test = isinstance(node, tree.Binary | tree.Unary) and node.op in _TESTS
+        binder = self.binder.branch()
+        if isinstance(binder.evaluator.numeric(node, binder.top), Array):
+            hint = "use any(...) or all(...)"
+            raise UsageError("a probability needs one truth value", node.span, hint=hint)
+        is_test = isinstance(node, tree.Binary | tree.Unary) and node.op in (*TESTS, "not")
         if not is_test and not np.isin(self.evaluate(predicate), (0, 1)).all():
             hint = f"compare it with something, as in `{predicate.strip()} > 0`"
             raise UsageError("this is a number, not a test", node.span, hint=hint)
         if self.answer.marginals is not None:
-            name = tree.Name(node.span, f"P({predicate})")
-            truth = tree.Assign(
-                node.span, name, tree.Unary(node.span, "not", tree.Unary(node.span, "not", node))
-            )
-            asked = self.problem.having(
-                structure=self.problem.structure.plus([truth]), queries=(name,)
-            )
-            try:
-                exact = solve(asked, dataclasses.replace(self.settings, method="exact"))
-                if exact.converged:
-                    return float(exact.mean(name.name))
-            except UsageError:
-                pass  # it has no closed form, so count draws
+            exact = self._exact_probability(predicate, node)
+            if exact is not None:
+                return exact
         return float((self.evaluate(predicate) != 0).mean())
+
+    def _exact_probability(self, predicate: str, node: tree.Expression) -> float | None:
+        """Solve the model again, with the predicate as a variable."""
+        span = node.span
+        name = tree.Name(span, f"P({predicate})")
+        truth = tree.Unary(span, "not", tree.Unary(span, "not", node))
+        structure = self.problem.structure.plus([tree.Assign(span, name, truth)])
+        asked = self.problem.having(structure=structure, queries=(name,))
+        try:
+            exact = solve(asked, dataclasses.replace(self.settings, method="exact"))
+            return float(exact.mean(name.name)) if exact.converged else None
+        except UsageError:  # it has no closed form
+            return None
 
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
         from ppl.inference.pointwise.likelihood import pointwise
@@ -202,7 +222,9 @@ class Fit:
         return pointwise(self.bound, self.draws, self.settings)
 
     def prior(self, n: int) -> Posterior:
-        problem, span = self.problem, tree.Span(self.problem.structure.source, 0, 0)
+        """Draws of what the fit reports and observes, from the model without its evidence."""
+        problem = self.problem
+        span = tree.Span(problem.structure.source, 0, 0)
         names = [*(item.variable.name for item in self.bound.reported), *self.bound.observed]
         queries = tuple(tree.Name(span, name) for name in dict.fromkeys(names))
         structure = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
@@ -214,19 +236,21 @@ class Fit:
 
         seed = self.settings.seed if seed is None else checked_number("seed", seed)
         inputs = None if data is None else self.problem.reading(data)
+        draws = self.draws
         problem, binder, answer = predict(
-            self.problem, self.binder, self.draws, self.settings, inputs, free
+            self.problem, self.binder.branch(), draws, self.settings, inputs, free
         )
-        fit = self.answer
-        answer.independent = fit.independent or fit.sampler is not None
-        answer.approximate, answer.effective_size = fit.approximate, fit.effective_size
-        answer.converged &= fit.converged
-        answer.warnings += [] if fit.converged else fit.warnings
+        fitted = self.answer
+        answer.independent = fitted.independent or fitted.sampler is not None
+        answer.approximate = fitted.approximate
+        answer.effective_size = fitted.effective_size
+        if not fitted.converged:
+            answer.converged = False
+            answer.warnings += fitted.warnings
         # The fit's own streams have already made the draws that are held.
-        fresh = int(np.random.default_rng([seed, self.settings.seed]).integers(2**63))
-        result = Fit(
-            problem, binder, answer, dataclasses.replace(self.settings, seed=fresh)
-        ).posterior()
+        fresh_seed = int(np.random.default_rng([seed, self.settings.seed]).integers(2**63))
+        settings = dataclasses.replace(self.settings, seed=fresh_seed)
+        result = Fit(problem, binder, answer, settings).posterior()
         result.seed = seed
         return result
 
@@ -235,30 +259,3 @@ class Fit:
 
         diagram = Diagram(self.problem.structure.symbols)
         return diagram.plot() if diagram.is_legible else None
-
-
-def _initial_values(binder: Binder, init: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    bound, cells, values = binder.bound, [np.empty(0, np.int64)], [np.empty(0)]
-    latent = bound.builder.cells.mask(random.target for random in bound.randoms)
-    for stored, found in started(binder, init):
-        name, given = stored.name, starting_numbers(binder, stored, found)
-        if len(given) != len(stored.known):
-            raise DataError(
-                f"`{name}` has {counted(len(stored.known), 'element')}, "
-                f"but {counted(len(given), 'initial value')}"
-            )
-        offsets = np.flatnonzero(
-            ~np.isnan(given) & latent[stored.first : stored.first + len(given)]
-        )
-        for random in (random for random in bound.randoms if random.origin.name == name):
-            own = given[np.intersect1d(random.target - stored.first, offsets)]
-            low, high = random.lower.low, random.upper.high
-            if len(outside := own[(own < low) | (own > high)]):
-                raise DataError(
-                    f"the initial value {outside[0]:g} of `{name}` ({found.origin}) is impossible",
-                    random.origin.span,
-                    hint=f"give a value between {low:g} and {high:g}",
-                )
-        cells.append(stored.first + offsets)
-        values.append(given[offsets])
-    return np.concatenate(cells), np.concatenate(values)

@@ -14,19 +14,22 @@ from ppl.errors import UsageError
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.generated_quantities import complete
 
+MAX_EXACT_INTEGER = 2**53  # of a double
+
 
 def first_draw(binder: Binder, draws: Draws, settings: Settings) -> dict[str, np.ndarray]:
     """Every variable's elements, flat, with NaN in the gaps."""
     variables = binder.bound.variables
-    unknown = {name: np.flatnonzero(np.isnan(s.known) & s.defined) for name, s in variables.items()}
-    unknown = {name: offsets for name, offsets in unknown.items() if len(offsets)}
-    cells = [variables[name].first + offsets for name, offsets in unknown.items()]
+    unknown = {
+        name: np.flatnonzero(np.isnan(stored.known) & stored.defined)
+        for name, stored in variables.items()
+    }
+    names = [name for name in variables if len(unknown[name])]
+    cells = [variables[name].first + unknown[name] for name in names]
     first = Draws(draws.cells, draws.values[:1, :1], draws.redraws)
     values = {name: stored.known.copy() for name, stored in variables.items()}
-    for (name, offsets), drawn in zip(
-        unknown.items(), complete(binder.bound, first, cells, settings)
-    ):
-        values[name][offsets] = drawn[0, 0]
+    for name, drawn in zip(names, complete(binder.bound, first, cells, settings)):
+        values[name][unknown[name]] = drawn[0, 0]
     return values
 
 
@@ -44,40 +47,53 @@ def data_set(
             "this model has no data to simulate: no input is defined by `~`",
             hint="declare what would be observed, as in `data y[N]`",
         )
-    found: dict[str, Any] = {}
+    data: dict[str, Any] = {}
     for name in dict.fromkeys([*symbols.sizes, *symbols.inputs]):
-        supplied = binder.dataset.find(name) is not None
         if name in drawn:
-            stored, mask = binder.bound.variables[name], binder.random[name]
-            fixed = binder.inputs.bind(name, True, True).known if supplied else np.nan
-            given = fixed if np.size(fixed) == len(mask) else np.nan
-            found[name] = _nested(
-                binder, stored, np.where(mask, values[name], given), as_plain_text
-            )
-        elif supplied:
+            stored = binder.bound.variables[name]
+            elements = np.where(binder.random[name], values[name], _supplied_values(binder, name))
+        elif binder.dataset.find(name) is not None:
             stored = binder.inputs.bind(name, optional=False, drawn=False)
-            found[name] = _nested(binder, stored, stored.known, as_plain_text)
-    return found
+            elements = stored.known
+        else:
+            continue
+        data[name] = _nested_lists(binder, stored, elements, as_plain_text)
+    return data
 
 
-def _nested(binder: Binder, stored: Stored, flat: np.ndarray, as_plain_text: bool) -> Any:
-    present = ~np.isnan(flat)
-    values = flat[present]
+def _supplied_values(binder: Binder, name: str) -> np.ndarray | float:
+    """For the elements of an outcome that no `~` covers, such as the start of a series."""
+    if binder.dataset.find(name) is None:
+        return np.nan
+    supplied = binder.inputs.bind(name, optional=True, drawn=True).known
+    return supplied if len(supplied) == len(binder.random[name]) else np.nan
+
+
+def _nested_lists(binder: Binder, stored: Stored, elements: np.ndarray, as_plain_text: bool) -> Any:
+    cells = _json_values(binder, stored, elements).reshape(stored.shape)
+    lengths = stored.row_lengths
+    for place, axis in enumerate(stored.axes):
+        if as_plain_text and axis.name in binder.symbols.open_enums:
+            labels = binder.enums[axis.name]
+            order = labels.numbers(Labels.found(labels, stored.name)) - 1
+            cells = cells.take(order, place)
+            if place == 0 and lengths is not None:
+                lengths = lengths[order]
+    if lengths is None:
+        return cells.tolist()
+    return [row[:length] for row, length in zip(cells.tolist(), lengths)]
+
+
+def _json_values(binder: Binder, stored: Stored, elements: np.ndarray) -> np.ndarray:
+    """Labels, booleans, integers or floats, with None for NaN."""
+    present = ~np.isnan(elements)
+    values = elements[present]
     if stored.enum is not None:
         values = np.array(binder.enums[stored.enum], object)[values.astype(np.intp) - 1]
     elif stored.boolean:
         values = values.astype(bool)
-    elif ((np.abs(values) < 2**53) & (values == np.rint(values))).all():
+    elif ((np.abs(values) < MAX_EXACT_INTEGER) & (values == np.rint(values))).all():
         values = values.astype(np.int64)
-    cells = np.full(len(flat), None)
+    cells = np.full(len(elements), None)
     cells[present] = values.tolist()
-    cells, lengths = cells.reshape(stored.shape), stored.row_lengths
-    for number, axis in enumerate(stored.axes):
-        if as_plain_text and axis.name in binder.symbols.open_enums:
-            labels = binder.enums[axis.name]
-            order = labels.numbers(Labels.found(labels, stored.name)) - 1
-            cells = cells.take(order, number)
-            lengths = lengths if lengths is None or number else lengths[order]
-    if lengths is None:
-        return cells.tolist()
-    return [row[:length] for row, length in zip(cells.tolist(), lengths)]
+    return cells

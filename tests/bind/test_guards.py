@@ -225,3 +225,16 @@ def test_a_zero_in_the_data_does_not_spoil_the_gradient(curve):
 def test_rates_that_round_to_zero_pass_the_certificate():
     text = "data k = [0, 0]\na ~ Exponential(1)\nr[1..2] ~ Gamma(a, 1)\nk ~ Poisson(r)"
     assert_means(ppl.parse(text).infer(seed=1), {"a": 1 / (1 + 2 * np.log(2))})
+
+
+@pytest.mark.parametrize("test", ["log(2 * p) < -800", "log(p + p) < -800"])
+def test_an_inner_model_may_not_settle_a_test_by_the_precision_of_doubles(test):
+    text = f"model m():\n    p ~ Beta(0.001, 0.001)\nq = expect({test} in m())"  # q is near 0.22
+    with pytest.raises(ppl.ModelError, match="too extreme for its argument"):
+        ppl.parse(text).infer()
+
+
+def test_a_note_on_a_fault_shows_a_label_by_its_text():
+    model = ppl.parse("data g[N]: G, y[N], age[G]\nc ~ Normal(0, 1)\ny ~ Normal(c * age[g], 1)")
+    with pytest.raises(ppl.DataError, match=r"g\[2\] is s2 "):
+        model.infer({"g": ["s1", "s2"], "y": [2, 3], "age": [20, None]})

@@ -158,7 +158,7 @@ class _TwinDefiner(Definer):
         if not (self.random.any() or self.was_random.any()):
             return
         same_shape = self.actual is not None and self.actual.shape == self.stored.shape
-        if not same_shape or ((self.was_random & ~self.set) != self.random).any():
+        if not same_shape or ((self.was_random & ~self.intervened) != self.random).any():
             raise changes_structure(self.blocks.symbols.about[self.name][0].node.span)
 
     def _unobserved(self, part: Part, placed: Placed, law: Law, joint: bool) -> None:

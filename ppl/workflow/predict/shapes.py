@@ -186,7 +186,8 @@ class Shapes:
         """Columns of one file have its rows, unless they are joined to an enum's labels."""
         for name, item in self.symbols.inputs.items():
             column = self.fit.dataset.find(name)
-            is_joined = bool(item.shape) and getattr(item.shape[0], "name", None) in self.fit.enums
+            first_size = item.shape[0] if item.shape else None
+            is_joined = isinstance(first_size, tree.Name) and first_size.name in self.fit.enums
             if column is not None and column.from_table and self.dims(name) and not is_joined:
                 self._run_along(("table", column.origin), (name, 0))
 

@@ -1,0 +1,138 @@
+"""The log density of evidence: observed values, conditions and factors.
+
+Evidence that the data alone make impossible is refused here, with the element at fault.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ppl.bind.bound import Bound, Observation
+from ppl.bind.evaluator import Evaluator
+from ppl.bind.scope import Scope, fixed, on_rows_of
+from ppl.bind.targets import require_same_shape
+from ppl.distributions.law import Distribution, Law
+from ppl.errors import DataError, InferenceError, ModelError
+from ppl.graph.symbol_table import Entry
+from ppl.ir.algebra import conjuncts
+from ppl.ir.arrays import Array, span_out
+from ppl.ir.expr import Expr, data, truth
+from ppl.ir.frames import Frame, number
+from ppl.ir.maths import MINUS_INF, equal, finite, wall
+from ppl.ir.statements import Origin, Table
+from ppl.syntax import tree
+
+
+def add_evidence(bound: Bound, entry: Entry, scope: Scope, evaluator: Evaluator) -> None:
+    """A statement about no one variable: a condition, a factor, or `log(y) ~ ...`."""
+    value = evaluator.numeric(entry.target or entry.value, scope)
+    sizes = value.sizes(scope.frame) if isinstance(value, Array) else ()
+    frame, indices = span_out(scope.frame, sizes)
+    if not frame.count:
+        return
+    bound.use(frame.rows)
+    elements = value.at(frame, indices) if isinstance(value, Array) else value
+    if isinstance(entry.node, tree.Condition):
+        if not elements.is_integer:
+            hint = f"compare it with something, as in `condition {entry.value.span.text} > 0`"
+            raise ModelError("a condition must be true or false", entry.value.span, hint=hint)
+        bound.constraints.append(condition_table(entry, frame, truth(elements)))
+        return
+    if entry.target is None:
+        bound.constraints.append(_factor_table(entry, frame, elements))
+        return
+    hint = "to give a function of a random variable a distribution, draw it and then transform"
+    x = fixed(elements, entry.target, "a function on the left of `~`", hint)
+    distribution = evaluator.value(entry.value, scope)
+    if not isinstance(distribution, Distribution):
+        raise ModelError("`~` needs a distribution", entry.value.span)
+    require_same_shape(scope.frame, value, entry.target, distribution, entry.value)
+    law = distribution.at(frame, indices, on_rows_of(scope.frame, value))
+    text = entry.target.span.text
+    offsets = np.arange(frame.count)
+    bound.observations.append(
+        observation(entry, scope, frame, law, distribution.joint, x, offsets, lambda _: text)
+    )
+
+
+def condition_table(entry: Entry, frame: Frame, holds: Expr) -> Table:
+    """A log density of 0 where it holds, and -inf elsewhere."""
+    span = entry.node.span
+    if holds.is_data:
+        message = "the evidence is impossible: this can never hold, so it has zero probability"
+        frame.require(holds, span, lambda: message, kind=InferenceError)
+    return Table(frame.count, wall(holds), Origin(span.text, span, frame.rows, "condition"))
+
+
+def _factor_table(entry: Entry, frame: Frame, log_weight: Expr) -> Table:
+    span = entry.node.span
+    if log_weight.is_data:
+        message = "the evidence is impossible: this factor is -inf"
+        frame.require(~equal(log_weight, -math.inf), span, lambda: message, kind=InferenceError)
+        frame.require(
+            finite(log_weight),
+            span,
+            lambda x: f"a factor must be a finite number, not {x}",
+            [log_weight],
+        )
+    else:
+        frame.require_number(log_weight, span, "a factor")
+    return Table(frame.count, log_weight, Origin(span.text, span, frame.rows, "factor"))
+
+
+def observation(
+    entry: Entry,
+    scope: Scope,
+    frame: Frame,
+    law: Law,
+    joint: bool,
+    x: Expr,
+    offsets: np.ndarray,
+    element_name: Callable[[int], str],
+) -> Observation:
+    """The values `x` under a law. `scope` has a row an iteration, and `frame` a row an element."""
+    span = entry.node.span
+
+    def outside_support(offset: float, value: float) -> str:
+        shown = f"`{element_name(int(offset))}` is {number(value)}"
+        return f"{shown}, which is impossible under {entry.value.span.text}"
+
+    def zero_density(offset: float, value: float) -> str:
+        shown = f"`{element_name(int(offset))}` is {number(value)}"
+        return f"the evidence is impossible: {shown}, which has zero probability"
+
+    for holds in conjuncts(law.contains(x)):
+        if holds.is_data:
+            is_possible = holds & data(np.isfinite(x.value))
+            hint = _support_hint(law)
+            frame.require(is_possible, span, outside_support, [data(offsets), x], hint, DataError)
+    density = law.density(x)
+    if density.is_data:
+        is_positive = density > MINUS_INF
+        frame.require(is_positive, span, zero_density, [data(offsets), x], kind=InferenceError)
+    origin = Origin(frame.builder.origin.name, span, frame.rows, "observation")
+    return Observation(
+        Table(frame.count, density, origin),
+        offsets,
+        discrete=law.discrete,
+        joint=joint,
+        group=frame.rows.within(scope.frame.rows),
+        masses=law.masses(x, frame.count),
+        geometry=law.geometry,
+        width=law.width,
+    )
+
+
+def _support_hint(law: Law) -> str | None:
+    if any(end.varying or not end.is_data for end in (law.lower, law.upper)):
+        return None
+    lower, upper = law.lower.value, law.upper.value
+    kind = "whole numbers" if law.discrete else "numbers"
+    if upper < math.inf:
+        return f"it gives {kind} from {number(lower)} to {number(upper)}"
+    if lower == -math.inf:
+        return f"it gives finite {kind}"
+    return f"it gives finite {kind} {'from' if law.discrete else 'above'} {number(lower)}"
