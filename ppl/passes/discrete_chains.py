@@ -16,14 +16,7 @@ from ppl.ir.maths import MINUS_INF, ZERO, exp, logsumexp, select, stop_gradient
 from ppl.ir.statements import Origin, RoutineCall, Table
 from ppl.ir.walk import substitute
 from ppl.passes.finite_domains import Domains
-from ppl.passes.potentials import (
-    FEW_SETTINGS,
-    MIN_ROWS_FOR_SEVERAL_SETTINGS,
-    SEVERAL_SETTINGS,
-    CliqueMarginal,
-    Potential,
-    tabulate,
-)
+from ppl.passes.potentials import MAX_SETTINGS_APART, CliqueMarginal, Potential, tabulate
 from ppl.routines import hmm
 from ppl.routines.structs import Structs
 
@@ -191,8 +184,7 @@ class _ChainLayout:
             weight = select(cell(logs) > MINUS_INF, exp(cell(logs) - cell(maxima)), ZERO)
             return Table(len(weights), stop_gradient(weight), self.origin, weights)
 
-        is_long = self.steps >= MIN_ROWS_FOR_SEVERAL_SETTINGS
-        if self.states <= (SEVERAL_SETTINGS if is_long else FEW_SETTINGS):
+        if self.states <= MAX_SETTINGS_APART:
             return [table(logs, maxima, weights) for logs, weights in zip(self.logs, self.weights)]
         return [table(self.logs.ravel(), np.tile(maxima, self.states), self.weights.ravel())]
 

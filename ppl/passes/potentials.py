@@ -29,17 +29,9 @@ WIDEST_POTENTIAL = 20_000  # entries a row; past this, partial results become va
 MAX_PATTERNS = 8  # of used slots, that each get a potential and so code of their own
 
 # With code of its own for each setting, branches on the variables fold and no column of data is
-# copied. That repays compiling it if there are few settings, or a few more and very many rows.
-FEW_SETTINGS = 4
-MIN_ROWS_FOR_FEW_SETTINGS = 64
-SEVERAL_SETTINGS = 32
-MIN_ROWS_FOR_SEVERAL_SETTINGS = 20_000
-
-
-def _is_compiled_by_setting(settings: int, rows: int) -> bool:
-    if settings <= FEW_SETTINGS:
-        return rows >= MIN_ROWS_FOR_FEW_SETTINGS
-    return settings <= SEVERAL_SETTINGS and rows >= MIN_ROWS_FOR_SEVERAL_SETTINGS
+# copied. That repays compiling it if there are few settings and enough rows.
+MAX_SETTINGS_APART = 4
+MIN_ROWS_APART = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +74,7 @@ class Potential:
         Yields the settings' numbers, and an expression over those settings (slowest) and the rows.
         """
         every_setting = np.arange(math.prod(sizes))
-        by_setting = _is_compiled_by_setting(len(every_setting), count)
+        by_setting = len(every_setting) <= MAX_SETTINGS_APART and count >= MIN_ROWS_APART
         for settings in every_setting[:, None] if by_setting else every_setting[None]:
             yield settings, self._at(settings, domains, sizes, count)
 

@@ -31,9 +31,6 @@ from ppl.plan import steps
 from ppl.plan.steps import PlanStep
 
 MAX_ENTRIES = 50_000_000  # of all cliques together: 400 MB
-MAX_POINT_MASSES = (
-    64  # of one quantity; past this, equal ones are joined before they are summarised
-)
 MAX_VALUES_AT_ONCE = 1_000_000  # that are drawn as doubles, before they are stored compactly
 WORK_PER_DRAWN_VALUE = 10
 
@@ -137,9 +134,8 @@ class Finite:
 
 
 def _point_masses(values: np.ndarray, weights: np.ndarray) -> Mixture:
-    """Both are [setting, row]."""
-    settings, rows = values.shape
-    if settings > MAX_POINT_MASSES and rows == 1:
+    """Both are [setting, row]. A scalar's equal values are joined, which shortens its summary."""
+    if values.shape[1] == 1:
         distinct, which = np.unique(values[:, 0], return_inverse=True)
         values = distinct[:, None]
         weights = np.bincount(which, weights[:, 0])[:, None]
