@@ -238,7 +238,7 @@ def _filterable(
         if is_a_sequence or name not in reads_observations:
             filterable.append(reported)
         elif is_queried:
-            message = f"`{name}` reads the observations themselves, so it has no belief by step"
+            message = f"`{name}` reads the observations themselves, so it cannot be filtered"
             raise UsageError(message, hint="leave it out of the query")
     if not filterable:
         raise UsageError("there is no unknown variable to filter")
