@@ -2,25 +2,13 @@
 
 import numpy as np
 import pytest
-from oracle.densities import bind
-from oracle.generator import case_of
+from warmed_chains import warmed_up
 
-from ppl.inference.answer import Settings
 from ppl.inference.mcmc.pilot_runs import rescue_stuck_chains
-from ppl.inference.mcmc.sampler import Sampler
-from ppl.inference.mcmc.warmup import Warmup
 from ppl.plan import steps
-from ppl.plan.planner import plan_chain
 
 SMOOTH = "data y = 1\nx ~ Normal(0, 1)\ny ~ Logistic(x, 1)"
 STEPPED = "data y = 1\nx ~ Normal(0, 1)\ny ~ Logistic(x + floor(x), 1)"
-
-
-def warmed_up(text, method="nuts", **settings):
-    plan = plan_chain(bind(case_of(text)), method, {"integrate"})
-    warmup = Warmup(Sampler(plan, Settings(method, seed=1, threads=1, **settings)))
-    warmup.run()
-    return warmup
 
 
 @pytest.mark.parametrize("method", ["nuts", "auto", "slice"])
