@@ -36,7 +36,8 @@ class ImaginingBinder(Binder):
     def __init__(self, problem: Problem, actual: Binder, priors: Priors) -> None:
         structure = problem.structure
         super().__init__(structure.symbols, structure.order, problem.dataset, drawn=True)
-        self.actual, self.priors = actual, priors
+        self.actual = actual
+        self.priors = priors
 
     def _attempt(
         self, definers: list[Definer], recursive: set[Entry], guesses: dict[str, Guess]
@@ -80,7 +81,9 @@ def priors_on_data(problem: Problem, actual: Binder, changed: Collection[str]) -
 
 def _suspects(actual: Binder, changed: Collection[str]) -> Iterator[Suspect]:
     """Where a `~` reads known values that it may help to explain."""
-    symbols, variables, observed = actual.symbols, actual.bound.variables, actual.bound.observed
+    symbols = actual.symbols
+    variables = actual.bound.variables
+    observed = actual.bound.observed
     graph = name_graph(symbols)
     graph.remove_nodes_from(observed)
     moved = descendants(graph, graph.nodes & changed)  # by the change itself, not through the data

@@ -1,1 +1,28 @@
-"""Posterior prediction, for the fitted rows or for new ones."""
+"""Posterior prediction: the model is bound again, and drawn forwards from the fit's draws.
+
+`prediction.py` runs the stages in this order.
+
+1. Find what the new data replace.
+       axis_analysis       which axes of the program are one axis
+       new_inputs          which of them are replaced, and the data that result
+       named_axes          a matrix's named columns, in the fitted order
+       new_labels          new labels, and inputs that have a value for each label
+2. Rewrite the program, so that `mean(x)` keeps its fitted value.
+       reduction_analysis  which expressions reduce over the fitted rows
+       reduction_rewrite   the program in which those read the fit
+3. Bind it.
+       observed_roles      whether an observed variable is an outcome, a cause or a series
+       predictive_binder   a binder that also reads the fit, and the record of a series
+4. Choose what each random cell takes from the fit.
+       row_alignment       which latent variables have an element for each row
+       held_cells          draws that are held, values that are held, and cells drawn afresh
+5. Refuse, or fail, what drawing forwards would get wrong.
+       check_own_value     an outcome whose distribution reads its own value
+       check_definitions   vectors that grow, definitions that move, measurements that go unused
+       check_evidence      conditions and records that fresh draws ignore
+       check_inputs        new inputs that change a held prior, or that change nothing
+       check_rows          new rows that depend on each other, or on the fitted ones
+
+Several stages use `name_dependencies`, `syntax_edits` and `densities_at_draw`. A "case" is a row,
+a trial or a group: whatever the model treats alike, one by one.
+"""

@@ -9,7 +9,7 @@ import networkx as nx
 
 from ppl.graph.symbol_table import SymbolTable
 from ppl.syntax import tree
-from ppl.workflow.predict.shapes import base_of
+from ppl.workflow.predict.syntax_edits import base_of
 
 
 def dependencies(symbols: SymbolTable) -> nx.DiGraph:

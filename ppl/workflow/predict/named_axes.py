@@ -16,19 +16,19 @@ from ppl.data.cell_text import as_text
 from ppl.data.dataset import DataEntry
 from ppl.data.supplied import IndexKind
 from ppl.errors import DataError
+from ppl.workflow.predict.axis_analysis import AxisAnalysis, Dim
 from ppl.workflow.predict.name_dependencies import (
     dependencies,
     transformed_outcomes,
     with_ancestors,
 )
-from ppl.workflow.predict.shapes import Dim, Shapes
 
 
 class NamedAxes:
     """`rows` are the axes that the new data replace, and whose names are therefore free."""
 
     def __init__(
-        self, shapes: Shapes, data: Dataset, outcomes: Collection[str], rows: set[Dim]
+        self, shapes: AxisAnalysis, data: Dataset, outcomes: Collection[str], rows: set[Dim]
     ) -> None:
         self.shapes = shapes
         self.fit = shapes.fit

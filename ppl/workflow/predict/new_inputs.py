@@ -11,9 +11,9 @@ from ppl.data import Dataset, Labels, Supplied
 from ppl.data.dataset import DataEntry as DataEntry
 from ppl.errors import DataError, Error, suggestion
 from ppl.syntax import tree
+from ppl.workflow.predict.axis_analysis import AxisAnalysis, Dim
 from ppl.workflow.predict.named_axes import NamedAxes
-from ppl.workflow.predict.new_labels import ByLabel
-from ppl.workflow.predict.shapes import Dim, Shapes
+from ppl.workflow.predict.new_labels import LabelMerge
 
 
 def outcomes_of(fit: Binder) -> list[str]:
@@ -45,8 +45,11 @@ class NewInputs:
     """
 
     def __init__(self, fit: Binder, data: Dataset | None) -> None:
-        self.fit, self.symbols, self.shapes = fit, fit.symbols, Shapes(fit)
-        self.are_given, self.data = data is not None, data or Dataset()
+        self.fit = fit
+        self.symbols = fit.symbols
+        self.shapes = AxisAnalysis(fit)
+        self.are_given = data is not None
+        self.data = data or Dataset()
         self.names = list(dict.fromkeys([*self.symbols.inputs, *self.symbols.sizes]))
         self.supplied = {name for name in self.names if _is_supplied(self.data, name)}
         if self.are_given and not self.supplied:
@@ -62,13 +65,14 @@ class NewInputs:
         self.replaced = {dim for dim in observed if self._is_replaced(dim)}
         self.rows = self.replaced & self.first_axes
         self.data = NamedAxes(self.shapes, self.data, self.outcomes, self.rows).in_fitted_order()
-        self.by_label = ByLabel(fit, self.data, self.outcomes)
+        self.by_label = LabelMerge(fit, self.data, self.outcomes)
         self.dataset = self._dataset() if self.are_given else fit.dataset
 
     def _new_lengths(self) -> Iterator[tuple[Dim, int | None]]:
         """The axes of what is supplied, and the numbers that are, since those may be sizes."""
         for name in sorted(self.supplied):
-            found, dims = self.data.find(name), self.shapes.dims(name)
+            found = self.data.find(name)
+            dims = self.shapes.dims(name)
             assert found is not None
             if dims:
                 yield from zip(dims, (*found.shape, *[1] * len(dims)))
@@ -82,9 +86,11 @@ class NewInputs:
 
     def _gathered(self, columns: Collection[str]) -> set[Dim]:
         """The axes that some predictors point into, as `g` does in a[g[i]]."""
-        rows, found = self.shapes.following(self.first_axes), set[Dim]()
+        rows = self.shapes.following(self.first_axes)
+        found = set[Dim]()
         for dim, column in set(self.shapes.gathers):
-            along, same = self.shapes.dims(column)[0], self.shapes.same(dim)
+            along = self.shapes.dims(column)[0]
+            same = self.shapes.same(dim)
             is_predictor = column in columns and column not in self.outcomes
             if is_predictor and along in rows and along not in same:
                 found |= same
@@ -103,9 +109,11 @@ class NewInputs:
         gone = set().union(*map(shapes.same, changed))
         labelled = self.symbols.open_enums.keys() - self.by_label.narrowed
         gone = gone.difference(*map(shapes.same, labelled))  # values stay with their labels
-        kept, filled = [], dict[str, object]()
+        kept = []
+        filled = dict[str, object]()
         for name in self.names:
-            dims, found = shapes.dims(name), self.data.find(name)
+            dims = shapes.dims(name)
+            found = self.data.find(name)
             if found is None and gone.isdisjoint(dims or [name]) and not self._is_relabelled(name):
                 found = self.fit.dataset.find(name)
             if found is not None:
@@ -144,7 +152,8 @@ class NewInputs:
 
     def moving(self) -> set[Dim]:
         """The axes of cases that may differ from the fit's: rows, trials and groups."""
-        shapes, touched = self.shapes, self.touched
+        shapes = self.shapes
+        touched = self.touched
         labelled = {
             enum
             for enum, items in self.symbols.open_enums.items()

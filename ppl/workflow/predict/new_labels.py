@@ -16,7 +16,7 @@ from ppl.data.python_values import axis_names
 from ppl.errors import DataError, Error
 
 
-class ByLabel:
+class LabelMerge:
     """Fitted labels keep their places and their values, unless the new data give them others.
 
     New labels follow them. But where the new data have a row of outcomes for each label, only
@@ -24,12 +24,15 @@ class ByLabel:
     """
 
     def __init__(self, fit: Binder, data: Dataset, outcomes: Collection[str]) -> None:
-        self.fit, self.symbols, self.data = fit, fit.symbols, data
+        self.fit = fit
+        self.symbols = fit.symbols
+        self.data = data
         supplied = [name for name in self.symbols.inputs if data.find(name) is not None]
-        self.own = {enum: self._own_labels(enum) for enum in self.symbols.open_enums}
+        self.own = {enum: self._labels_of_new_rows(enum) for enum in self.symbols.open_enums}
         self.labels = {enum: fit.enums[enum].plus(own) for enum, own in self.own.items()}
         for name in sorted(self.symbols.joined - set(supplied)):  # a new subject may bring an arm
-            item, found = self.symbols.inputs[name], fit.dataset.find(name)
+            item = self.symbols.inputs[name]
+            found = fit.dataset.find(name)
             if item.enum in self.labels and found is not None:
                 used = rows_in_use(self.symbols, item, found, {**fit.enums, **self.labels})
                 self.labels[item.enum] = self.labels[item.enum].plus(used.labels()[1])
@@ -39,7 +42,8 @@ class ByLabel:
         )
         self.narrowed = indexed & observed
         for enum in self.narrowed:
-            own, labels = self.own[enum], self.labels[enum]
+            own = self.own[enum]
+            labels = self.labels[enum]
             keeps_places = labels.ordered and own == labels[: len(own)]
             self.labels[enum] = Labels(own, keeps_places, own.declared, own.origin)
         self.merged = {
@@ -48,7 +52,7 @@ class ByLabel:
             if self._axes(name) and observed.isdisjoint(self._axes(name).values())
         }
 
-    def _own_labels(self, enum: str) -> Labels:
+    def _labels_of_new_rows(self, enum: str) -> Labels:
         """Those of the new rows, in the order that a plain list beside them follows."""
         columns = (self.data.find(item.name) for item in self.symbols.open_enums[enum])
         parts = [column.labels()[1] for column in columns if column is not None]
@@ -72,7 +76,8 @@ class ByLabel:
         return self._merged(found) if name in self.merged else found
 
     def _has_key(self, found: Supplied, axis: int, labels: Labels) -> bool:
-        enum, whole = self._axes(found.name)[axis], found.whole or found
+        enum = self._axes(found.name)[axis]
+        whole = found.whole or found
         is_own_key = found.from_table and self.symbols.inputs[found.name].enum == enum
         return is_own_key or bool(join_for(self.symbols, enum, labels, False).keys(whole, axis))
 
@@ -90,7 +95,8 @@ class ByLabel:
 
     def _require_one_order(self, found: Supplied) -> None:
         for axis, enum in self._axes(found.name).items():
-            own, labels = self.own[enum], self.labels[enum]
+            own = self.own[enum]
+            labels = self.labels[enum]
             if len(own) == len(labels) and own != labels and self._is_plain(found, axis, own):
                 raise DataError(
                     f"the new `{found.name}` has no labels, and could follow either of two orders",
@@ -104,7 +110,8 @@ class ByLabel:
         if len(axes := self._axes(found.name)) > 1:
             return found
         ((axis, enum),) = axes.items()
-        labels, old = self.labels[enum], self._fitted(found.name, axis, enum)
+        labels = self.labels[enum]
+        old = self._fitted(found.name, axis, enum)
         keys = self._keys(found, axis, enum)
         listed = {label for key in keys for label in key.labels()[1]}
         kept = [label for label in self.fit.enums[enum] if label not in listed]

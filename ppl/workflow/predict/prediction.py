@@ -21,20 +21,20 @@ from ppl.inference.generated_quantities import USUAL_BYTES, bytes_per_draw, comp
 from ppl.plan import steps
 from ppl.plan.steps import PlanStep
 from ppl.syntax import tree
-from ppl.workflow.predict.carrying import Carried, drawn_among
-from ppl.workflow.predict.forward_only import (
+from ppl.workflow.predict.check_definitions import (
     ignored_values,
     require_same_definitions,
     require_whole_vectors,
 )
-from ppl.workflow.predict.heeded import require_same_priors, require_some_effect
+from ppl.workflow.predict.check_evidence import broken_conditions, unused_records
+from ppl.workflow.predict.check_inputs import require_same_priors, require_some_effect
+from ppl.workflow.predict.check_own_value import blame_own_value, require_no_own_value
+from ppl.workflow.predict.check_rows import RowIndependence
+from ppl.workflow.predict.held_cells import HeldCells, drawn_among
 from ppl.workflow.predict.new_inputs import NewInputs
-from ppl.workflow.predict.own_values import blame_own_value, require_no_own_value
-from ppl.workflow.predict.recalling import RecallingBinder, Recollection
-from ppl.workflow.predict.reductions import Reductions, fitted_name
-from ppl.workflow.predict.roles import Roles
-from ppl.workflow.predict.separate_rows import SeparateRows
-from ppl.workflow.predict.unheeded import broken_conditions, unused_records
+from ppl.workflow.predict.observed_roles import ObservedRoles
+from ppl.workflow.predict.predictive_binder import PredictiveBinder, PredictiveProblem
+from ppl.workflow.predict.reduction_rewrite import ReductionRewrite, fitted_name
 from ppl.workflow.simulated import first_draw
 
 PLUG_IN_DRAWS = 1000  # around a point estimate
@@ -51,12 +51,12 @@ def predict(
     """The problem of predicting, its binding, and the draws that its other cells follow from."""
     inputs = NewInputs(fit, data)
     generative = problem.structure.without(tree.Observe)
-    reductions = Reductions(generative.statements, inputs)
+    reductions = ReductionRewrite(generative.statements, inputs)
     restricted = _predictive(generative, reductions, inputs)
     structure = restricted.without(tree.Condition, tree.Factor)
-    roles = Roles(structure.symbols, inputs, free)
+    roles = ObservedRoles(structure.symbols, inputs, free)
     reported = _reported(problem, fit, structure)
-    asked = Recollection(
+    predictive = PredictiveProblem(
         structure,
         inputs.dataset,
         reported,
@@ -65,11 +65,11 @@ def predict(
         fitted=reductions.fitted,
         recorded=roles.recorded,
     )
-    new = _bind(asked, reductions)
-    require_no_own_value(asked, new)
-    carried = Carried(new, inputs, roles)
+    new = _bind(predictive, reductions)
+    require_no_own_value(predictive, new)
+    held_cells = HeldCells(new, inputs, roles)
     answer = Answer("predictive", [])
-    answer.draws = _held_draws(carried, new, draws, settings)
+    answer.draws = _held_draws(held_cells, new, draws, settings)
     kept = new.bound.builder.cells.mask([answer.draws.cells])
     require_whole_vectors(new, kept)
     require_same_definitions(new, inputs)
@@ -77,22 +77,24 @@ def predict(
     fresh = random & ~kept
     answer.plan = _plan(new, random & kept, fresh, reductions, roles)
     failures = [
-        *broken_conditions(dataclasses.replace(asked, structure=restricted), new, fresh),
-        *unused_records(carried, reductions.sweeps, fresh),
+        *broken_conditions(dataclasses.replace(predictive, structure=restricted), new, fresh),
+        *unused_records(held_cells, reductions.reducing, fresh),
     ]
     answer.converged = not failures
-    answer.warnings = [*failures, *ignored_values(carried, drawn_among(fresh, new))]
+    answer.warnings = [*failures, *ignored_values(held_cells, drawn_among(fresh, new))]
     if inputs.are_given:
-        require_some_effect(carried, [name.name for name in reported])
+        require_some_effect(held_cells, [name.name for name in reported])
         values = first_draw(new, answer.draws, settings)
-        require_same_priors(carried, values)
+        require_same_priors(held_cells, values)
         if not free:
-            SeparateRows(asked, carried, reductions.sweeps, values).require()
-    _tell_of_new_labels(fit, new, answer)
-    return asked, new, answer
+            RowIndependence(predictive, held_cells, reductions.reducing, values).require()
+    _report_new_labels(fit, new, answer)
+    return predictive, new, answer
 
 
-def _predictive(generative: Structure, reductions: Reductions, inputs: NewInputs) -> Structure:
+def _predictive(
+    generative: Structure, reductions: ReductionRewrite, inputs: NewInputs
+) -> Structure:
     """The program with its reductions held, and a variable for each observed function of data."""
     statements = rewritten(reductions.statements, _as_variable)
     copies = [tree.Data(span, fitted_name(name)) for name, span in reductions.fitted.items()]
@@ -126,49 +128,55 @@ def _reported(problem: Problem, fit: Binder, structure: Structure) -> tuple[tree
     return tuple(tree.Name(span, name) for name in dict.fromkeys([*names, *queries]))
 
 
-def _bind(asked: Recollection, reductions: Reductions) -> RecallingBinder:
+def _bind(predictive: PredictiveProblem, reductions: ReductionRewrite) -> PredictiveBinder:
     try:
-        new = asked.bind()
+        new = predictive.bind()
     except Error as error:
         if error.span is not None and " ".join(error.span.text.split()) in reductions.held:
             error.notes += ("in a prediction this reads the fitted rows, not the new ones",)
             error.hint = "for a group that the fit never saw, supply the value as a column"
         reductions.inputs.hint_at_new_data(error)
-        blame_own_value(asked, error)
+        blame_own_value(predictive, error)
         raise
-    assert isinstance(new, RecallingBinder)
+    assert isinstance(new, PredictiveBinder)
     return new
 
 
-def _held_draws(carried: Carried, new: RecallingBinder, draws: Draws, settings: Settings) -> Draws:
+def _held_draws(
+    held_cells: HeldCells, new: PredictiveBinder, draws: Draws, settings: Settings
+) -> Draws:
     """The fit's draws in their new cells, thinned if the predictions would fill the memory."""
-    cells = np.concatenate([carried.targets, carried.fixed])
+    cells = np.concatenate([held_cells.targets, held_cells.fixed])
     chains, length, _ = draws.values.shape
     room = max(1, USUAL_BYTES // (chains * (bytes_per_draw(new.bound) + 8 * len(cells) + 1)))
     thinned = draws.every(math.ceil(length / room))
-    (learnt,) = complete(new.fit.bound, thinned, [carried.sources], settings)
+    (learnt,) = complete(new.fit.bound, thinned, [held_cells.sources], settings)
     if chains * length == 1:
         learnt = np.repeat(learnt, min(PLUG_IN_DRAWS, room), 1)
-    constants = np.broadcast_to(carried.values, (*learnt.shape[:2], len(carried.values)))
+    constants = np.broadcast_to(held_cells.values, (*learnt.shape[:2], len(held_cells.values)))
     return Draws(cells, np.concatenate([learnt, constants], 2))
 
 
 def _plan(
-    new: Binder, held: np.ndarray, fresh: np.ndarray, reductions: Reductions, roles: Roles
+    new: Binder,
+    held: np.ndarray,
+    fresh: np.ndarray,
+    reductions: ReductionRewrite,
+    roles: ObservedRoles,
 ) -> list[PlanStep]:
     """`held` and `fresh` are masks of the random cells."""
-    series = {*roles.ahead, *roles.free}
+    series = {*roles.one_step_ahead, *roles.free}
     others = tuple(name for name in drawn_among(fresh, new) if name not in series)
     return [
         steps.HeldAtDraws(drawn_among(held, new)),
         steps.HeldAtFittedValue(tuple(reductions.held)),
-        steps.OneStepAhead(tuple(dict.fromkeys(roles.ahead))),
+        steps.OneStepAhead(tuple(dict.fromkeys(roles.one_step_ahead))),
         steps.FreeRunning(tuple(roles.free)),
         steps.DrawnAfresh(others),
     ]
 
 
-def _tell_of_new_labels(old: Binder, new: Binder, answer: Answer) -> None:
+def _report_new_labels(old: Binder, new: Binder, answer: Answer) -> None:
     for enum in old.symbols.open_enums:
         if added := set(new.enums[enum]) - set(old.enums[enum]):
             listed = ", ".join(sorted(added)[:10]) + ", ..." * (len(added) > 10)

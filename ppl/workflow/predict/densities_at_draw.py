@@ -10,16 +10,17 @@ from ppl.bind.binder import Binder
 from ppl.bind.stored import Stored
 from ppl.ir.interpreter import evaluate, interpret
 from ppl.ir.schedule import supporting
-from ppl.workflow.predict.carrying import random_cells
+from ppl.workflow.predict.held_cells import random_cells
 
 TOLERANCE = 1e-9
 
 
-class Snapshot:
+class DensitiesAtDraw:
     """`values` gives a variable's elements, flat. Only those that are not known are used."""
 
     def __init__(self, binder: Binder, values: Callable[[Stored], np.ndarray]) -> None:
-        self.binder, bound = binder, binder.bound
+        self.binder = binder
+        bound = binder.bound
         cells = bound.builder.cells
         self.state = cells.state()
         for name, stored in bound.variables.items():

@@ -1,6 +1,6 @@
 """A program whose reductions over the fitted rows read the fit, so new rows cannot move them.
 
-`x - mean(x)` becomes `x - mean(fitted x)`. Only what is swept is replaced, so in
+`x - mean(x)` becomes `x - mean(fitted x)`. Only what is reduced is replaced, so in
 `mean(x[k] for k in 1..N if g[k] == g[i])` a new row `i` finds the fitted mean of its own group.
 """
 
@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from ppl.bind.builtin_functions import is_reduction
+from ppl.bind.call_arguments import arguments
 from ppl.bind.call_options import rewritten
-from ppl.bind.evaluator import arguments
 from ppl.errors import UsageError
 from ppl.graph.symbol_table import SymbolTable, base_name, indices_of, references
 from ppl.syntax import tree
+from ppl.workflow.predict.axis_analysis import FILLED, Dim, Loop
 from ppl.workflow.predict.new_inputs import NewInputs
-from ppl.workflow.predict.shapes import FILLED, Dim, Loop, base_of, left_operands, rebuilt
-from ppl.workflow.predict.sweeps import SCALINGS, Sweeps
+from ppl.workflow.predict.reduction_analysis import SCALINGS, ReductionAnalysis
+from ppl.workflow.predict.syntax_edits import base_of, left_operands, rebuilt
 
 
 class ReductionUse(IntEnum):
@@ -36,17 +37,20 @@ def fitted_name(name: str) -> str:
     return f"fitted {name}"
 
 
-class Reductions:
+class ReductionRewrite:
     """`statements` is the rewritten program, and `fitted` lists what it reads from the fit."""
 
     def __init__(self, statements: Iterable[tree.Statement], inputs: NewInputs) -> None:
-        self.inputs, self.shapes, self.symbols = inputs, inputs.shapes, inputs.symbols
-        self.sweeps = sweeps = Sweeps(inputs)
+        self.inputs = inputs
+        self.shapes = inputs.shapes
+        self.symbols = inputs.symbols
+        self.reducing = reducing = ReductionAnalysis(inputs)
         # The T of total[s] / T goes with a sum that another statement takes within each row.
         values = (entry.value for entry in self.symbols.entries)
-        self.within_rows = set().union(*map(sweeps.live, values)) - sweeps.rows
+        self.within_rows = set().union(*map(reducing.reduced_over_new, values)) - reducing.rows
         self.uses: dict[str, ReductionUse] = {}  # of the numbers that serve as places and sizes
-        program, before = tuple(statements), None
+        program = tuple(statements)
+        before = None
         while before != self.uses:  # a size may be defined above or below its use
             before = dict(self.uses)
             self.fitted: dict[str, tree.Span] = {}
@@ -55,7 +59,7 @@ class Reductions:
 
     def _statement(self, node: tree.Statement) -> tree.Statement:
         self._done: dict[tuple[tree.Node, ReductionUse], Any] = {}
-        self._live: set[Dim] = set()  # axes that the statement sweeps as they are now
+        self._live: set[Dim] = set()  # axes that the statement reduces as they are now
         match node:
             case tree.For():
                 return dataclasses.replace(node, over=self._rewrite(node.over, ReductionUse.SIZE))
@@ -72,7 +76,7 @@ class Reductions:
                 return dataclasses.replace(node, shape=shape, default=default)
             case tree.Sample() | tree.Assign() | tree.Do():
                 name = base_name(node.target) or ""
-                if name in self.sweeps.summaries:
+                if name in self.reducing.summaries:
                     return node
                 use = self.uses.get(name, ReductionUse.VALUE)
                 target = node.target
@@ -92,7 +96,7 @@ class Reductions:
         )
 
     def _is_statistic(self, node: tree.Node) -> bool:
-        if not is_reduction(node) or not self.sweeps.is_held(node):
+        if not is_reduction(node) or not self.reducing.is_held(node):
             return False
         read = (self.inputs.fit.variable(name, None) for name in self.shapes.names_in(node))
         return not any(np.isnan(stored.known).any() for stored in read)
@@ -106,9 +110,13 @@ class Reductions:
         )
 
     def _value(self, node: tree.Expression, use: ReductionUse) -> tree.Expression:
-        sweeps = self.sweeps
-        held = (sweeps.swept(part) for part in self.shapes.parts(node) if sweeps.is_held(part))
-        self._live = sweeps.live(node) | self.within_rows.difference(*held)
+        reducing = self.reducing
+        held = (
+            reducing.reduced_axes(part)
+            for part in self.shapes.parts(node)
+            if reducing.is_held(part)
+        )
+        self._live = reducing.reduced_over_new(node) | self.within_rows.difference(*held)
         return self._rewrite(node, use)
 
     def _rewrite(self, node: Any, use: ReductionUse) -> Any:
@@ -128,13 +136,13 @@ class Reductions:
         if isinstance(node, tree.Call) and node.name == "size" and node in shapes.of:
             is_held = use is ReductionUse.VALUE and self._counts(node, shapes.counted(node))
             return self._hold(node) if is_held and not shapes.loops_in(node) else node
-        if self.sweeps.is_held(node) and getattr(node, "name", None) in SCALINGS:
+        if self.reducing.is_held(node) and getattr(node, "name", None) in SCALINGS:
             return self._scaled(node)
-        if self.sweeps.is_held(node):
+        if self.reducing.is_held(node):
             return self._as_size(node) if use is ReductionUse.SIZE else self._hold(node)
-        if use is ReductionUse.VALUE and self.sweeps.picks_a_row(node):
+        if use is ReductionUse.VALUE and self.reducing.picks_a_row(node):
             return self._hold(node, picked=True)
-        if isinstance(node, tree.Binary) and not self.sweeps.tests_a_place(node):
+        if isinstance(node, tree.Binary) and not self.reducing.tests_a_place(node):
             for operand in left_operands(node):
                 self._rewrite(operand, use)
         return rebuilt(node, lambda part: self._rewrite(part, self._use(node, part, use)))
@@ -144,9 +152,9 @@ class Reductions:
         if use > ReductionUse.VALUE and (is_number or node in self.shapes.meaning):
             self.uses[node.name] = max(use, self.uses.get(node.name, use))
         is_held = use is ReductionUse.VALUE and is_number and self._counts(node, [node.name])
-        return self._hold(node) if is_held and not self._holds_itself(node.name) else node
+        return self._hold(node) if is_held and not self._is_held_by_definition(node.name) else node
 
-    def _holds_itself(self, name: str) -> bool:
+    def _is_held_by_definition(self, name: str) -> bool:
         """Whether a number has a definition in which the counts are already the fitted ones."""
         item = self.symbols.inputs.get(name)
         is_computed = item.default is not None if item else name in self.symbols.defined
@@ -157,8 +165,8 @@ class Reductions:
         """What is passed to an inner model is rewritten; its own statements cannot be."""
         inner = self.symbols.models[node.model.name]
         for name, passed in arguments(node.model, inner.parameters, ()).items():
-            if self.sweeps.moving & self.sweeps.rows & set(self.shapes.of[passed]):
-                _refuse_reduction(inner, name, passed)
+            if self.reducing.moving & self.reducing.rows & set(self.shapes.of[passed]):
+                _refuse_inner_reduction(inner, name, passed)
         model = rebuilt(node.model, lambda part: self._rewrite(part, ReductionUse.PLACE))
         given = tuple(
             rebuilt(
@@ -171,7 +179,8 @@ class Reductions:
 
     def _scaled(self, node: tree.Call) -> tree.Expression:
         """`normalize(w)` is w / sum(w), and `softmax(u)` is exp(u - logsumexp(u))."""
-        span, weights = node.span, self._rewrite(node.args[0], ReductionUse.VALUE)
+        span = node.span
+        weights = self._rewrite(node.args[0], ReductionUse.VALUE)
         fitted = self._hold(node).args  # type: ignore[attr-defined]
         if node.name == "normalize":
             return tree.Binary(span, "/", weights, tree.Call(span, "sum", fitted))
@@ -186,17 +195,17 @@ class Reductions:
             return ReductionUse.PLACE
         if use is ReductionUse.PLACE and isinstance(node, tree.Binary) and node.op == "/":
             return ReductionUse.VALUE
-        return ReductionUse.PLACE if self.sweeps.tests_a_place(node) else use
+        return ReductionUse.PLACE if self.reducing.tests_a_place(node) else use
 
     def _counts(self, node: tree.Expression, dims: Collection[Dim]) -> bool:
         """Whether a number counts fitted cases, and does not go with a sum over the new ones."""
-        live = self._live | self.sweeps.shares.get(node, set())
-        is_moving = not self.sweeps.moving.isdisjoint(dims)
+        live = self._live | self.reducing.shares.get(node, set())
+        is_moving = not self.reducing.moving.isdisjoint(dims)
         return is_moving and live.isdisjoint(self.shapes.following(dims))
 
     def _as_size(self, node: Any) -> tree.Expression:
         """A size follows the new rows, unless it comes from an outcome."""
-        if self.shapes.names_in(node) & self.sweeps.redrawn:
+        if self.shapes.names_in(node) & self.reducing.redrawn:
             return self._hold(node)
         if isinstance(node, tree.Call) and node.name == "max":  # new rows may lack the last group
             return tree.Call(node.span, "max", (node, self._hold(node)))
@@ -208,7 +217,7 @@ class Reductions:
         outer = self.shapes.loops_in(node)
         if picked and isinstance(node, tree.Index):
             outer -= self.shapes.loops_in(node.indices[0])
-        return self._as_fitted(node, outer, self.sweeps.moving_for(node))
+        return self._as_fitted(node, outer, self.reducing.moving_for(node))
 
     def _as_fitted(self, node: Any, outer: set[Loop], moving: set[Dim]) -> Any:
         shapes = self.shapes
@@ -220,11 +229,11 @@ class Reductions:
         if base not in shapes.variables:
             is_enum = base is node and node.name in moving and bool(shapes.of[node])
             return self._read(node.name, node.span) if is_enum else node
-        if not shapes.of[base] and self._holds_itself(base.name):
+        if not shapes.of[base] and self._is_held_by_definition(base.name):
             return node
         dims: Collection[Dim] = shapes.of[base] or [base.name]
         if base is not node:
-            dims = self.sweeps.split(node, outer)[1]
+            dims = self.reducing.split(node, outer)[1]
         indices = [self._as_fitted(index, outer, moving) for index in indices_of(node)]
         if not moving.isdisjoint(dims):
             indices = list(self._fitted_labels(base, indices))
@@ -249,7 +258,7 @@ class Reductions:
         return tree.Name(span, fitted_name(name))
 
 
-def _refuse_reduction(inner: SymbolTable, parameter: str, passed: tree.Expression) -> None:
+def _refuse_inner_reduction(inner: SymbolTable, parameter: str, passed: tree.Expression) -> None:
     """An inner model would take its reduction of a whole column over the new rows."""
     temporaries = (e for named in inner.locals.values() for es in named.values() for e in es)
     for entry in (*inner.entries, *temporaries):

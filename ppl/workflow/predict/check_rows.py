@@ -15,13 +15,13 @@ from ppl.bind.stored import Stored
 from ppl.errors import Error, UsageError
 from ppl.graph.symbol_table import indices_of
 from ppl.syntax import tree
-from ppl.workflow.predict.carrying import Carried, random_cells
-from ppl.workflow.predict.forward_only import REFIT
-from ppl.workflow.predict.recalling import Recollection
-from ppl.workflow.predict.shapes import Dim
-from ppl.workflow.predict.snapshots import Snapshot, differing, tiled
-from ppl.workflow.predict.sweeps import Sweeps
-from ppl.workflow.predict.unheeded import CellsBehind
+from ppl.workflow.predict.axis_analysis import Dim
+from ppl.workflow.predict.check_definitions import REFIT
+from ppl.workflow.predict.check_evidence import OutcomeAncestors
+from ppl.workflow.predict.densities_at_draw import DensitiesAtDraw, differing, tiled
+from ppl.workflow.predict.held_cells import HeldCells, random_cells
+from ppl.workflow.predict.predictive_binder import PredictiveProblem
+from ppl.workflow.predict.reduction_analysis import ReductionAnalysis
 
 Counts = tuple[int, int]  # of the first and the second set of rows in a stack
 
@@ -36,18 +36,23 @@ class ResizedRows:
     count: int
 
 
-class SeparateRows:
+class RowIndependence:
     """`values` holds one draw of every variable of the prediction."""
 
     def __init__(
         self,
-        asked: Recollection,
-        carried: Carried,
-        sweeps: Sweeps,
+        predictive: PredictiveProblem,
+        held_cells: HeldCells,
+        reducing: ReductionAnalysis,
         values: Mapping[str, np.ndarray],
     ) -> None:
-        self.asked, self.carried, self.sweeps, self.values = asked, carried, sweeps, values
-        self.new, self.inputs, self.shapes = carried.new, carried.inputs, carried.shapes
+        self.predictive = predictive
+        self.held_cells = held_cells
+        self.reducing = reducing
+        self.values = values
+        self.new = held_cells.new
+        self.inputs = held_cells.inputs
+        self.shapes = held_cells.shapes
         self.drawn = [name for name, mask in self.new.random.items() if mask.any()]
 
     def require(self) -> None:
@@ -58,7 +63,7 @@ class SeparateRows:
                     done |= self.shapes.same(axis)
                     old = ResizedRows(self.inputs.fit, self.shapes.length(axis) or 0)
                     new = ResizedRows(self.new, self._count(axis))
-                    if axis in self.inputs.rows and not self.sweeps.has_history(axis):
+                    if axis in self.inputs.rows and not self.reducing.has_history(axis):
                         self._require_no_set_row(axis)
                     if old.count and new.count:
                         self._require_along(axis, old, new)
@@ -75,21 +80,23 @@ class SeparateRows:
 
     def _require_along(self, axis: Dim, old: ResizedRows, new: ResizedRows) -> None:
         fitted = self._bound(axis, [old])
-        self._require_own_unknowns(axis, fitted or self.new)
+        self._require_no_shared_latent(axis, fitted or self.new)
         if not self._runs_over_cases(axis) or self._is_unchanged(axis, old, new):
             return
-        if self._require_apart(axis, fitted, (old.count, new.count), (new.count, old.count)):
+        if self._require_independent(axis, fitted, (old.count, new.count), (new.count, old.count)):
             return
         # Under a fixed size, as in `data x[4]`, the two sets must share its rows between them.
         for head in sorted({1, new.count // 2} - {0, new.count}):
             split = (head, new.count - head)
-            self._require_apart(axis, fitted, split, split)
+            self._require_independent(axis, fitted, split, split)
 
-    def _require_apart(
+    def _require_independent(
         self, axis: Dim, fitted: Binder | None, old_first: Counts, new_first: Counts
     ) -> bool:
         """Stack so many rows of each set, in both orders. False if the model cannot take them."""
-        fit, new, spared = self.inputs.fit, self.new, self.sweeps.tests_the_end(axis)
+        fit = self.inputs.fit
+        new = self.new
+        spared = self.reducing.tests_the_end(axis)
 
         def stacked(first: Binder, second: Binder, counts: Counts) -> Binder | None:
             return self._bound(axis, list(map(ResizedRows, (first, second), counts)))
@@ -104,7 +111,7 @@ class SeparateRows:
         self._require_alike(
             axis, new, stacked(new, fit, new_first), leading(new_first[0], self._count(axis))
         )
-        if not self.sweeps.has_history(axis):
+        if not self.reducing.has_history(axis):
             others = stacked(new, new, old_first)
             self._require_alike(axis, both, others, range(old_first[0], sum(old_first)))
         return both is not None
@@ -126,7 +133,7 @@ class SeparateRows:
     def _runs_over_cases(self, axis: Dim) -> bool:
         """Whether it is that of the rows, or of new trials for the fitted subjects."""
         rows = self.inputs.rows
-        return axis in rows if rows else not self.sweeps.is_taken_whole(axis)
+        return axis in rows if rows else not self.reducing.is_taken_whole(axis)
 
     def _is_unchanged(self, axis: Dim, old: ResizedRows, new: ResizedRows) -> bool:
         columns = (name for name in self.inputs.supplied if self._places(name, axis))
@@ -139,7 +146,9 @@ class SeparateRows:
 
     def _bound(self, axis: Dim, parts: Sequence[ResizedRows]) -> Binder | None:
         """The program on these rows, or None if it cannot take them."""
-        dataset, same, stacked = self.asked.dataset, self.shapes.same(axis), dict[str, object]()
+        dataset = self.predictive.dataset
+        same = self.shapes.same(axis)
+        stacked = dict[str, object]()
         try:
             for name in filter(dataset.find, self.inputs.names):
                 places = [n for n, dim in enumerate(self.shapes.dims(name)) if dim in same]
@@ -148,7 +157,7 @@ class SeparateRows:
                 elif places:
                     stacked[name] = self._stacked(name, places, parts)
             dataset = dataset.with_values(stacked, "the fitted rows and the new")
-            return dataclasses.replace(self.asked, dataset=dataset).bind()
+            return dataclasses.replace(self.predictive, dataset=dataset).bind()
         except Error:
             return None
 
@@ -171,12 +180,12 @@ class SeparateRows:
             start = span.stop
         return self.new.as_supplied(whole, own.enum)
 
-    def _snapshot(self, binder: Binder) -> Snapshot:
+    def _densities(self, binder: Binder) -> DensitiesAtDraw:
         def values(stored: Stored) -> np.ndarray:
             shape = self.new.bound.variables[stored.name].shape
             return tiled(self.values[stored.name].reshape(shape), stored.shape).ravel()
 
-        return Snapshot(binder, values)
+        return DensitiesAtDraw(binder, values)
 
     def _require_alike(
         self, axis: Dim, one: Binder | None, other: Binder | None, rows: range
@@ -184,17 +193,18 @@ class SeparateRows:
         """Two bindings share these rows and differ in others, which must not bear on them."""
         if one is None or other is None:
             return
-        snapshots, exempt = list(map(self._snapshot, (one, other))), self.sweeps.across_rows(axis)
+        densities = list(map(self._densities, (one, other)))
+        exempt = self.reducing.across_rows(axis)
         for name in self.drawn:
             source = self._fitted_name(name)
             places = self._places(source, axis) if source and source not in exempt else []
-            if len(places) != 1 or self.carried.alignment.looked_up & {*self.shapes.dims(name)}:
+            if len(places) != 1 or self.held_cells.alignment.looked_up & {*self.shapes.dims(name)}:
                 continue
             shapes = [binder.bound.variables[name].shape for binder in (one, other)]
             shared = [range(min(sizes)) for sizes in zip(*shapes)]
             shared[places[0]] = shared[places[0]][rows.start : rows.stop]
             picked = np.ix_(*(np.array(run, np.intp) for run in shared))
-            laws = (x.laws(name).reshape(*shape, 2)[picked] for x, shape in zip(snapshots, shapes))
+            laws = (x.laws(name).reshape(*shape, 2)[picked] for x, shape in zip(densities, shapes))
             if differing(*laws).any():
                 raise UsageError(
                     f"a new row's `{name}` would depend on the other new rows, "
@@ -216,21 +226,24 @@ class SeparateRows:
                 return next((x for x in read if len(self.shapes.dims(x)) == rank), None)
         return None
 
-    def _require_own_unknowns(self, axis: Dim, binder: Binder) -> None:
+    def _require_no_shared_latent(self, axis: Dim, binder: Binder) -> None:
         """What the fit learnt of a row's unknown is lost, so no other row may rest on it."""
-        other_rows = self.carried.rows - self.shapes.following([axis])
+        other_rows = self.held_cells.rows - self.shapes.following([axis])
         latents = [
             name
             for name in self.drawn
             if name in self.inputs.fit.random
             and name not in {*self.inputs.outcomes, *self.inputs.supplied}
-            and self.carried.is_per_row(name)
-            and other_rows.isdisjoint(self.carried.alignment.dims(name))
-            and (axis in self.carried.rows or self.carried.rows.isdisjoint(self.shapes.dims(name)))
+            and self.held_cells.is_per_row(name)
+            and other_rows.isdisjoint(self.held_cells.alignment.dims(name))
+            and (
+                axis in self.held_cells.rows
+                or self.held_cells.rows.isdisjoint(self.shapes.dims(name))
+            )
         ]
         if not latents:
             return
-        shared = CellsBehind(binder, self._row_numbers(axis, binder)).several()
+        shared = OutcomeAncestors(binder, self._row_numbers(axis, binder)).several()
         for name in latents:
             if shared[random_cells(name, binder)].any():
                 raise UsageError(

@@ -1,4 +1,4 @@
-"""Which expressions sweep the fitted cases, as opposed to one case or its history."""
+"""Which expressions reduce over the fitted cases, as opposed to one case or its history."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ import networkx as nx
 from ppl.bind.builtin_functions import is_reduction
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
+from ppl.workflow.predict.axis_analysis import VECTOR_FAMILIES, Dim, Loop
 from ppl.workflow.predict.name_dependencies import dependencies
 from ppl.workflow.predict.new_inputs import NewInputs
-from ppl.workflow.predict.shapes import VECTOR_FAMILIES, Dim, Loop, base_of, left_operands
+from ppl.workflow.predict.syntax_edits import base_of, left_operands
 
 OTHER_CASES, ROWS = 1, 2  # levels of axes: a sum over groups or trials may lie within one row
 SCALINGS = ("normalize", "softmax")  # each divides by a total
@@ -22,11 +23,13 @@ _ORDERS = ("<", "<=", ">", ">=")
 _COMPARISONS = (*_ORDERS, "==", "!=")
 
 
-class Sweeps:
+class ReductionAnalysis:
     """Cases are rows, trials and groups: whatever a model treats alike, one by one."""
 
     def __init__(self, inputs: NewInputs) -> None:
-        self.inputs, self.shapes, self.symbols = inputs, inputs.shapes, inputs.symbols
+        self.inputs = inputs
+        self.shapes = inputs.shapes
+        self.symbols = inputs.symbols
         self.moving = inputs.moving()
         self.rows = self.shapes.following(inputs.first_axes)
         self.observed_axes = self.shapes.following(
@@ -37,12 +40,13 @@ class Sweeps:
         self.shares = self._shares()
         self.summaries = self._summaries()
         self.written = self._written()
-        slid = (dim for dim, run in self.shapes.slides if not self._is_apart(run))
+        slid = (dim for dim, run in self.shapes.slides if not self._is_not_over_cases(run))
         self.stepped = self.shapes.stepped.union(slid)
 
     def _written(self) -> set[Dim]:
         """The axes of the rows that statements define, as that of `k` in y[k] ~ Normal(x[k], 1)."""
-        shapes, found = self.shapes, set[Dim]()
+        shapes = self.shapes
+        found = set[Dim]()
         for entry in self.symbols.entries:
             if entry.target is not None:
                 dims = (dim for name in shapes.names_in(entry.target) for dim in shapes.dims(name))
@@ -51,13 +55,13 @@ class Sweeps:
                     found.update(*map(shapes.same, chain(shapes.of[entry.target], *loops)))
         return found
 
-    def _is_apart(self, over: tree.Expression) -> bool:
+    def _is_not_over_cases(self, over: tree.Expression) -> bool:
         """Whether a loop runs over something else than cases, such as the knots of a spline."""
         cases = self.shapes.following(self.written) | self.moving
         return (
             cases.isdisjoint(self.shapes.of[over])
             and self.inputs.supplied.isdisjoint(self.shapes.columns_in(over))
-            and all(self._is_apart(loop.over) for loop in self.shapes.loops_in(over))
+            and all(self._is_not_over_cases(loop.over) for loop in self.shapes.loops_in(over))
         )
 
     def _parts(self) -> Iterator[tuple[Entry, tree.Node]]:
@@ -76,15 +80,20 @@ class Sweeps:
 
     def has_history(self, axis: Dim) -> bool:
         """Whether a row is meant to read others: by a lag, a sum, or a column of row numbers."""
-        shapes, along = self.shapes, self.shapes.following([axis])
-        swept = (self.live(e.value) for e in self.symbols.entries if e.name not in self.summaries)
-        found = self.stepped.union(*swept)
+        shapes = self.shapes
+        along = self.shapes.following([axis])
+        reduced_axes = (
+            self.reduced_over_new(e.value)
+            for e in self.symbols.entries
+            if e.name not in self.summaries
+        )
+        found = self.stepped.union(*reduced_axes)
         for _, part in self._parts():
             if isinstance(part, tree.Range):
                 found.update(*(shapes.of[loop.over] for loop in shapes.loops_in(part)))
             elif isinstance(part, tree.Index) and part in shapes.of:
                 picks = zip(shapes.of[part.base], part.indices)
-                found.update(dim for dim, index in picks if self._is_another(index, along))
+                found.update(dim for dim, index in picks if self._is_another_row(index, along))
         return not along.isdisjoint(found)
 
     def is_taken_whole(self, axis: Dim) -> bool:
@@ -94,10 +103,10 @@ class Sweeps:
             if isinstance(part, tree.Call) and part.name in VECTOR_FAMILIES:
                 found.update(self.shapes.of.get(part, ()))
             elif entry.name not in self.summaries and not self.is_held(part):
-                found |= self.swept(part)
+                found |= self.reduced_axes(part)
         return not found.isdisjoint(self.shapes.following([axis]))
 
-    def _is_another(self, index: tree.Expression, along: set[Dim]) -> bool:
+    def _is_another_row(self, index: tree.Expression, along: set[Dim]) -> bool:
         """Whether it goes with the row without being it, as `max(t - 1, 1)` and `1..T - 1` do."""
         shapes = self.shapes
         if index in shapes.loop or isinstance(index, tree.Everything):
@@ -107,21 +116,25 @@ class Sweeps:
 
     def across_rows(self, axis: Dim) -> set[Any]:
         """What may read later rows: shares of one total, and a history that a column orders."""
-        shapes, along, found = self.shapes, self.shapes.following([axis]), set[Any]()
+        shapes = self.shapes
+        along = self.shapes.following([axis])
+        found = set[Any]()
         for entry, part in self._parts():
-            is_history = along & self.swept(part) and not self.is_held(part)
+            is_history = along & self.reduced_axes(part) and not self.is_held(part)
             is_history = is_history and any(
                 self._looks_back(x, shapes.loops_in(part)) for x in shapes.parts(part)
             )
             if is_history or along & self.shares.get(part, set()):
                 found.add(entry.name or entry.target)
-        below = self._below(found & self.graph.nodes.keys())
-        return below.union(*(shapes.names_in(x) for x in below if not isinstance(x, str)))
+        descendants = self._below(found & self.graph.nodes.keys())
+        return descendants.union(
+            *(shapes.names_in(x) for x in descendants if not isinstance(x, str))
+        )
 
-    def live(self, root: tree.Node) -> set[Dim]:
-        """The axes that an expression sweeps as they are in the new inputs."""
-        sweeps = (part for part in self.shapes.parts(root) if not self.is_held(part))
-        return set().union(*map(self.swept, sweeps))
+    def reduced_over_new(self, root: tree.Node) -> set[Dim]:
+        """The axes that an expression reduces as they are in the new inputs."""
+        reducing = (part for part in self.shapes.parts(root) if not self.is_held(part))
+        return set().union(*map(self.reduced_axes, reducing))
 
     def _below(self, names: Iterable[str]) -> set[Any]:
         found = set(names)
@@ -129,7 +142,8 @@ class Sweeps:
 
     def _shares(self) -> dict[tree.Node, set[Dim]]:
         """For each part of a vector of probabilities, the axis along which they must sum to 1."""
-        shapes, found = self.shapes, dict[tree.Node, set[Dim]]()
+        shapes = self.shapes
+        found = dict[tree.Node, set[Dim]]()
         calls = (part for entry in self.symbols.entries for part in shapes.parts(entry.value))
         for call in calls:
             if isinstance(call, tree.Call) and call.name in _SHARING and call.args:
@@ -145,7 +159,8 @@ class Sweeps:
 
     def _summaries(self) -> set[str]:
         """Variables such as `total = sum(y)`, which describe the predictions and feed none."""
-        shapes, graph = self.shapes, self.graph
+        shapes = self.shapes
+        graph = self.graph
         random = self._below(name for name in self.symbols.defined if self.symbols.is_random(name))
         evidence = {*self.inputs.outcomes, *(x for x in graph if not isinstance(x, str))}
         feeding = evidence.union(*(nx.ancestors(graph, name) for name in evidence))
@@ -155,7 +170,7 @@ class Sweeps:
             if name not in feeding and self.rows.isdisjoint(shapes.dims(name))
             for entry in entries
             for part in shapes.parts(entry.value)
-            if self.swept(part) & self.rows and shapes.names_in(part) & random
+            if self.reduced_axes(part) & self.rows and shapes.names_in(part) & random
         )
         found = {name for name in found if self.rows.isdisjoint(shapes.dims(name))}
         while helpers := {
@@ -167,7 +182,7 @@ class Sweeps:
             found |= helpers
         return found
 
-    def swept(self, node: tree.Node) -> set[Dim]:
+    def reduced_axes(self, node: tree.Node) -> set[Dim]:
         """The axes that a reduction, a scaling or a product with @ runs over."""
         of = self.shapes.of
         if node not in of or node in self.shapes.meaning:
@@ -190,11 +205,13 @@ class Sweeps:
         return moving - self.shapes.following(self.shares.get(node, ()))
 
     def is_held(self, node: tree.Node) -> bool:
-        """Whether it sweeps cases, and is neither within one case nor over its history."""
-        if not self.swept(node):
+        """Whether it reduces cases, and is neither within one case nor over its history."""
+        if not self.reduced_axes(node):
             return False
-        shapes, moving = self.shapes, self.moving_for(node)
-        level, outer = self._level(self.swept(node), moving), shapes.loops_in(node)
+        shapes = self.shapes
+        moving = self.moving_for(node)
+        level = self._level(self.reduced_axes(node), moving)
+        outer = shapes.loops_in(node)
         if getattr(node, "name", None) in SCALINGS:  # over other axes, these share out a choice
             if level < ROWS or outer:
                 return False
@@ -202,13 +219,15 @@ class Sweeps:
             return False
         parts = [part for part in shapes.parts(node) if part in shapes.of]
         return not any(
-            self._is_own(part, outer, moving, level)
+            self._belongs_to_case(part, outer, moving, level)
             or self._relates_places(part, outer, moving, level)
             or (part is not _term(node) and self._looks_back(part, outer))
             for part in parts
         )
 
-    def _is_own(self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: int) -> bool:
+    def _belongs_to_case(
+        self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: int
+    ) -> bool:
         """Whether it belongs to the present case, as X[i, :] and 1..t do."""
         if isinstance(node, tree.Range):
             return bool(self.shapes.loops_in(node) & outer)
@@ -228,7 +247,8 @@ class Sweeps:
         """Whether it orders rows against the present one, as trial[k] < trial[i] does."""
         if not isinstance(node, tree.Binary) or node.op not in _ORDERS:
             return False
-        shapes, sides = self.shapes, (node.left, node.right)
+        shapes = self.shapes
+        sides = (node.left, node.right)
         are_outer = {bool(shapes.loops_in(side) & outer) for side in sides}
         return len(are_outer) == 2 and bool(set.intersection(*map(shapes.names_in, sides)))
 
@@ -238,7 +258,8 @@ class Sweeps:
         """As `k < t` and `t - k` do, which mean nothing between a fitted row and a new one."""
         if not isinstance(node, tree.Binary) or node.op not in ("-", *_COMPARISONS):
             return False
-        of, places = self.shapes.of, self._places(node)
+        of = self.shapes.of
+        places = self._places(node)
         present = [dim for loop in places & outer for dim in of[loop.over]]
         others = [dim for loop in places - outer for dim in of[loop.over]]
         return all(self._level(dims, moving) >= level for dims in (present, [*others, *of[node]]))
@@ -274,7 +295,8 @@ class Sweeps:
 
     def _picks_new_rows(self, node: tree.Index) -> bool:
         """Whether it lists the rows that are predicted, or row numbers that the new data give."""
-        shapes, index = self.shapes, node.indices[0]
+        shapes = self.shapes
+        index = node.indices[0]
         numbers = set(shapes.columns_in(index)) - shapes.names_in(node.base)
         is_supplied = not self.inputs.supplied.isdisjoint(numbers)
         is_many = bool(shapes.of[index] or shapes.loops_in(index))
@@ -285,13 +307,14 @@ class Sweeps:
         shapes = self.shapes
         if not shapes.of.get(node.base):
             return False
-        first, index = shapes.of[node.base][0], node.indices[0]
+        first = shapes.of[node.base][0]
+        index = node.indices[0]
         rows = (self.moving & self.rows) - self.shares.get(node, set())
         return (
             first in rows
             and not isinstance(index, tree.Everything)
             and rows.isdisjoint(shapes.of[index])
-            and all(self._is_apart(loop.over) for loop in shapes.loops_in(index))
+            and all(self._is_not_over_cases(loop.over) for loop in shapes.loops_in(index))
             and shapes.following([first]).isdisjoint(self.stepped)
         )
 

@@ -6,28 +6,34 @@ import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.plan.pruning import prune
-from ppl.workflow.predict.alignment import Alignment
+from ppl.workflow.predict.axis_analysis import Dim
 from ppl.workflow.predict.new_inputs import NewInputs
-from ppl.workflow.predict.recalling import RecallingBinder, matching
-from ppl.workflow.predict.roles import Roles
-from ppl.workflow.predict.shapes import Dim
+from ppl.workflow.predict.observed_roles import ObservedRoles
+from ppl.workflow.predict.predictive_binder import PredictiveBinder, matching
+from ppl.workflow.predict.row_alignment import RowAlignment
 
 
-class Carried:
+class HeldCells:
     """Cells `targets` take the draws of the fit's `sources`, and cells `fixed` take `values`."""
 
-    def __init__(self, new: RecallingBinder, inputs: NewInputs, roles: Roles) -> None:
-        self.new, self.fit, self.inputs, self.roles = new, new.fit, inputs, roles
-        self.shapes, self.alignment = inputs.shapes, Alignment(inputs)
+    def __init__(self, new: PredictiveBinder, inputs: NewInputs, roles: ObservedRoles) -> None:
+        self.new = new
+        self.fit = new.fit
+        self.inputs = inputs
+        self.roles = roles
+        self.shapes = inputs.shapes
+        self.alignment = RowAlignment(inputs)
         self.rows = self.shapes.following(inputs.rows - self._same_subjects())
         # What no evidence bore on was never learnt, and must follow the new inputs.
         joint, predicted = prune(self.fit.bound)
         self.learnt = joint.mask([*joint.randoms, *(() if inputs.are_given else predicted)])
         nothing = np.empty(0, np.int64)
-        draws, constants = [(nothing, nothing), *new.copied], [(nothing, np.empty(0))]
+        draws = [(nothing, nothing), *new.copied]
+        constants = [(nothing, np.empty(0))]
         for name in new.random.keys() & self.fit.random.keys():
             if new.random[name].any():
-                cells, values = random_cells(name, new), self._values(name)
+                cells = random_cells(name, new)
+                values = self._values(name)
                 is_fixed = (cells > 0) & ~np.isnan(values)
                 constants.append((cells[is_fixed], values[is_fixed]))
                 if self._keeps_draws(name):
@@ -39,7 +45,7 @@ class Carried:
     def _same_subjects(self) -> set[Dim]:
         """Rows of a matrix of series are the fitted subjects if their records begin alike."""
         found: set[Dim] = set()
-        for name in self.roles.recorded.intersection(self.roles.ahead):
+        for name in self.roles.recorded.intersection(self.roles.one_step_ahead):
             before, after = self.fit.bound.variables[name], self.new.record(name)
             if len(before.axes) > 1 and len(after.axes) == len(before.axes):
                 sources, targets = matching(before, after)
@@ -99,7 +105,8 @@ def _in_order(pairs: list[tuple[np.ndarray, np.ndarray]], key: int) -> list[np.n
 
 def random_cells(name: str, binder: Binder) -> np.ndarray:
     """The cell that is drawn for each element, or 0. A censored one is computed from another."""
-    bound, stored = binder.bound, binder.bound.variables[name]
+    bound = binder.bound
+    stored = binder.bound.variables[name]
     cells = np.zeros(len(stored.known), np.int64)
     for random in bound.randoms:
         if random.origin.name == name:

@@ -10,8 +10,9 @@ from enum import Enum
 
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
+from ppl.workflow.predict.axis_analysis import Dim
 from ppl.workflow.predict.new_inputs import NewInputs
-from ppl.workflow.predict.shapes import Dim, base_of
+from ppl.workflow.predict.syntax_edits import base_of
 
 
 class Reading(Enum):
@@ -20,12 +21,14 @@ class Reading(Enum):
     OTHER = "z[2 * i]"
 
 
-class Alignment:
+class RowAlignment:
     def __init__(self, inputs: NewInputs) -> None:
-        self.shapes, self.symbols = inputs.shapes, inputs.symbols
+        self.shapes = inputs.shapes
+        self.symbols = inputs.symbols
         axes = {dim for name in inputs.outcomes for dim in self.shapes.dims(name)}
         self.in_step = {axis: self._reached(axis, {Reading.IN_STEP}.__contains__) for axis in axes}
-        direct, anyhow = set[Dim](), set[Dim]()
+        direct = set[Dim]()
+        anyhow = set[Dim]()
         for axis in axes:
             direct |= self._reached(axis, lambda how: how is not Reading.LOOKED_UP)
             anyhow |= self._reached(axis, lambda _: True)
@@ -39,7 +42,8 @@ class Alignment:
 
     def _reached(self, axis: Dim, follows: Callable[[Reading], bool]) -> set[Dim]:
         """The variables' axes that an outcome's axis leads back to, by some kinds of reading."""
-        found, pending = {axis}, [axis]
+        found = {axis}
+        pending = [axis]
         while pending:
             dim = pending.pop()
             along = self.shapes.following([dim])
@@ -67,7 +71,8 @@ class Alignment:
         for part in parts:
             if part in inner or not isinstance(part, tree.Name | tree.Index):
                 continue
-            base, indices = base_of(part), indices_of(part)
+            base = base_of(part)
+            indices = indices_of(part)
             if not isinstance(base, tree.Name) or base not in shapes.variables:
                 continue
             for place, dim in enumerate(shapes.dims(base.name)):

@@ -9,17 +9,19 @@ import numpy as np
 
 from ppl.bind.stored import Stored
 from ppl.errors import UsageError
-from ppl.workflow.predict.carrying import Carried, random_cells
-from ppl.workflow.predict.recalling import matching
-from ppl.workflow.predict.reductions import fitted_name
-from ppl.workflow.predict.snapshots import Snapshot, differing
+from ppl.workflow.predict.densities_at_draw import DensitiesAtDraw, differing
+from ppl.workflow.predict.held_cells import HeldCells, random_cells
+from ppl.workflow.predict.predictive_binder import matching
+from ppl.workflow.predict.reduction_rewrite import fitted_name
 
 
-def require_same_priors(carried: Carried, values: Mapping[str, np.ndarray]) -> None:
+def require_same_priors(held_cells: HeldCells, values: Mapping[str, np.ndarray]) -> None:
     """Draws that are held were learnt under the fit's distribution, so it must still be theirs."""
-    fit, new, roles = carried.fit, carried.new, carried.roles
-    held = new.builder.cells.mask([carried.targets])
-    changed = roles.changed - carried.inputs.moving()  # a change point outlasts a new `N`
+    fit = held_cells.fit
+    new = held_cells.new
+    roles = held_cells.roles
+    held = new.builder.cells.mask([held_cells.targets])
+    changed = roles.changed - held_cells.inputs.moving()  # a change point outlasts a new `N`
     names = [
         name
         for name in new.random
@@ -37,7 +39,10 @@ def require_same_priors(carried: Carried, values: Mapping[str, np.ndarray]) -> N
             found[sources] = values[name][targets]
         return found
 
-    before, after = Snapshot(fit, as_fitted), Snapshot(new, lambda stored: values[stored.name])
+    before, after = (
+        DensitiesAtDraw(fit, as_fitted),
+        DensitiesAtDraw(new, lambda stored: values[stored.name]),
+    )
     for name in names:
         stored = fit.bound.variables[name]
         sources, targets = matching(stored, new.bound.variables[name])
@@ -54,9 +59,11 @@ def require_same_priors(carried: Carried, values: Mapping[str, np.ndarray]) -> N
             )
 
 
-def require_some_effect(carried: Carried, reported: Collection[str]) -> None:
+def require_some_effect(held_cells: HeldCells, reported: Collection[str]) -> None:
     """A change in what the model reads must reach a result, unless it counts the rows."""
-    inputs, roles, shapes = carried.inputs, carried.roles, carried.shapes
+    inputs = held_cells.inputs
+    roles = held_cells.roles
+    shapes = held_cells.shapes
     counted = inputs.moving() | shapes.following(inputs.first_axes)
     read = {x.name for entry in inputs.symbols.entries for x, _ in inputs.symbols.reads(entry)}
     for name in sorted(roles.changed & inputs.symbols.inputs.keys()):

@@ -7,71 +7,34 @@ an operation pairs them element by element, or if one loop runs along the whole 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import networkx as nx
 
 from ppl.bind.binder import Binder
 from ppl.bind.builtin_functions import is_reduction
-from ppl.bind.evaluator import arguments
+from ppl.bind.call_arguments import arguments
 from ppl.distributions import FAMILIES
-from ppl.graph.symbol_table import Branch, Entry, indices_of
+from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
+from ppl.workflow.predict.syntax_edits import base_of, left_operands, rebuilt, value_of_local
 
 Dim = Hashable  # an axis of a variable or of an expression, or a number that counts one
 Dims = tuple[Dim, ...]
 Loop = tree.For | tree.Clause
 Names = Mapping[str, Loop | list[Entry]]  # loop indices, and the temporaries of loops
-SomeNode = TypeVar("SomeNode", bound=tree.Node)
 
 FILLED = ("ones", "zeros", "eye")  # their arguments are lengths
 VECTOR_FAMILIES = ("Dirichlet", "Multinomial", "MvNormal", "Wishart")
 
 
-def rebuilt(node: SomeNode, change: Callable[[Any], tree.Node]) -> SomeNode:
-    """The node with each child changed; the same object if none was."""
-    changed: dict[str, Any] = {}
-    for item in dataclasses.fields(node)[1:]:
-        old = getattr(node, item.name)
-        parts = old if isinstance(old, tuple) else (old,)
-        new = tuple(change(part) if isinstance(part, tree.Node) else part for part in parts)
-        if any(a is not b for a, b in zip(new, parts)):
-            changed[item.name] = new if isinstance(old, tuple) else new[0]
-    return dataclasses.replace(node, **changed) if changed else node
-
-
-def left_operands(node: tree.Binary) -> list[tree.Expression]:
-    """Innermost first. A long sum is too deep on the left to follow by recursion."""
-    chain = [node.left]
-    while isinstance(chain[-1], tree.Binary):
-        chain.append(chain[-1].left)
-    return chain[::-1]
-
-
-def base_of(node: tree.Expression) -> tree.Expression:
-    while isinstance(node, tree.Index):
-        node = node.base
-    return node
-
-
-def _either(entries: Sequence[Entry]) -> tree.Expression:
-    """The value of a temporary, from whichever branch defines it."""
-    value = entries[-1].value
-    for entry in entries[:-1]:
-        otherwise, value = value, entry.value
-        for item in entry.context[entry.context.index(entry.loops[-1]) + 1 :][::-1]:
-            assert isinstance(item, Branch)
-            sides = (value, otherwise) if item.holds else (otherwise, value)
-            value = tree.Conditional(entry.value.span, item.node.condition, *sides)
-    return value
-
-
-class Shapes:
+class AxisAnalysis:
     """`of` gives the axes of every expression in the program."""
 
     def __init__(self, fit: Binder) -> None:
-        self.fit, self.symbols = fit, fit.symbols
+        self.fit = fit
+        self.symbols = fit.symbols
         self.sets = nx.DiGraph()  # an edge from each length to those that follow from it
         self.of: dict[tree.Expression, Dims] = {}
         self.meaning: dict[tree.Expression, tree.Expression] = {}  # of temporaries and `def` calls
@@ -123,7 +86,8 @@ class Shapes:
 
     def parts(self, root: tree.Node) -> Iterator[tree.Node]:
         """Every node of an expression, through temporaries and `def` calls."""
-        pending, seen = [root], set()
+        pending = [root]
+        seen = set()
         while pending:
             node = pending.pop()
             if node not in seen:
@@ -284,7 +248,7 @@ class Shapes:
         if isinstance(found, list):
             for entry in found:
                 self._visit(entry.value, self._inside(entry))
-            self.meaning[node] = _either(found)
+            self.meaning[node] = value_of_local(found)
             return self._visit(self.meaning[node], names)
         if found is not None:
             self.loop[node] = found
@@ -306,7 +270,8 @@ class Shapes:
         return (node,)
 
     def _index(self, node: tree.Index, names: Names) -> Dims:
-        base, kept = self._visit(node.base, names), list[Dim]()
+        base = self._visit(node.base, names)
+        kept = list[Dim]()
         shapes = [self._visit(index, names) for index in node.indices]
         for dim, index, own in zip(base, node.indices, shapes):
             kept += [dim] if isinstance(index, tree.Everything) else own
@@ -339,7 +304,7 @@ class Shapes:
         given = [*node.args, *(keyword.value for keyword in node.keywords)]
         shapes = [self._visit(arg, names) for arg in given]
         if node.name in self.symbols.functions:
-            return self._defined(node, names) or ()
+            return self._call_of_def(node, names) or ()
         if node.name in FILLED:
             dims: Dims = tuple((node, "axis", place) for place in range(len(given)))
             for dim, size in zip(dims, given):
@@ -364,36 +329,36 @@ class Shapes:
         is_own_shape = node.name in FAMILIES and not FAMILIES[node.name].elementwise
         return () if is_own_shape else self._pair(shapes)
 
-    def _defined(self, node: tree.Call, names: Names) -> Dims | None:
+    def _call_of_def(self, node: tree.Call, names: Names) -> Dims | None:
         """A call of a `def` means its body, with the arguments written in."""
         function = self.symbols.functions[node.name]
         if node.name in self._calling:
             return None
         given = arguments(node, function.parameters, ())
-        self.meaning[node] = self._written_in(function.body, given)
+        self.meaning[node] = self._inlined(function.body, given)
         self._calling.append(node.name)
         shape = self._visit(self.meaning[node], names)
         self._calling.pop()
         return shape
 
-    def _written_in(self, node: Any, values: Mapping[str, tree.Expression]) -> Any:
+    def _inlined(self, node: Any, values: Mapping[str, tree.Expression]) -> Any:
         if isinstance(node, tree.Name):
             value = values.get(node.name, node)
             return value if value in self.of else dataclasses.replace(value)
         if isinstance(node, tree.Inquiry):
-            return self._written_in_inquiry(node, values)
+            return self._inlined_inquiry(node, values)
         if not isinstance(node, tree.Comprehension):
-            return rebuilt(dataclasses.replace(node), lambda x: self._written_in(x, values))
+            return rebuilt(dataclasses.replace(node), lambda x: self._inlined(x, values))
         clauses = []
         for clause in node.clauses:  # renamed, so that they capture no name in an argument
             name = f"{clause.name} of call {len(self.meaning)}"
-            over = self._written_in(clause.over, values)
+            over = self._inlined(clause.over, values)
             values = {**values, clause.name: tree.Name(clause.span, name)}
-            condition = clause.condition and self._written_in(clause.condition, values)
+            condition = clause.condition and self._inlined(clause.condition, values)
             clauses.append(tree.Clause(clause.span, name, over, condition))
-        return tree.Comprehension(node.span, self._written_in(node.element, values), (*clauses,))
+        return tree.Comprehension(node.span, self._inlined(node.element, values), (*clauses,))
 
-    def _written_in_inquiry(
+    def _inlined_inquiry(
         self, node: tree.Inquiry, values: Mapping[str, tree.Expression]
     ) -> tree.Inquiry:
         """The inner model's own names hide the function's parameters."""
@@ -402,9 +367,9 @@ class Shapes:
         given = []
         for item in node.given:
             target: tree.Expression = base_of(item.target)
-            if indices := tuple(self._written_in(x, values) for x in indices_of(item.target)):
+            if indices := tuple(self._inlined(x, values) for x in indices_of(item.target)):
                 target = tree.Index(item.target.span, target, indices)
-            given.append(tree.Given(item.span, target, self._written_in(item.value, values)))
-        subject = node.subject and self._written_in(node.subject, outer)
-        model = self._written_in(node.model, values)
+            given.append(tree.Given(item.span, target, self._inlined(item.value, values)))
+        subject = node.subject and self._inlined(node.subject, outer)
+        model = self._inlined(node.model, values)
         return tree.Inquiry(node.span, node.kind, subject, model, tuple(given))

@@ -9,9 +9,9 @@ import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.errors import UsageError
-from ppl.workflow.predict.carrying import Carried
+from ppl.workflow.predict.held_cells import HeldCells
 from ppl.workflow.predict.new_inputs import NewInputs
-from ppl.workflow.predict.recalling import RecallingBinder, matching
+from ppl.workflow.predict.predictive_binder import PredictiveBinder, matching
 
 REFIT = "append the new rows to the data, with empty cells for what is to be predicted, and fit"
 
@@ -28,9 +28,10 @@ def require_whole_vectors(new: Binder, kept: np.ndarray) -> None:
                 )
 
 
-def require_same_definitions(new: RecallingBinder, inputs: NewInputs) -> None:
+def require_same_definitions(new: PredictiveBinder, inputs: NewInputs) -> None:
     """A fitted group must keep its definition, which the last one loses in a[J] = -sum(...)."""
-    fit, shapes = new.fit, inputs.shapes
+    fit = new.fit
+    shapes = inputs.shapes
     cases = shapes.following(inputs.replaced)
     for name, entries in fit.symbols.defined.items():
         before, after = fit.bound.variables[name], new.bound.variables[name]
@@ -58,16 +59,18 @@ def _definers(name: str, binder: Binder) -> np.ndarray:
     return found
 
 
-def ignored_values(carried: Carried, fresh: Sequence[str]) -> Iterator[str]:
+def ignored_values(held_cells: HeldCells, fresh: Sequence[str]) -> Iterator[str]:
     """Supplied outcomes say something of the new unknowns behind them, but update nothing."""
-    inputs, roles, new = carried.inputs, carried.roles, carried.new
+    inputs = held_cells.inputs
+    roles = held_cells.roles
+    new = held_cells.new
     observed = inputs.fit.bound.observed
     seen = [name for name in observed if name in inputs.supplied and new.record(name).defined.any()]
     for latent in (name for name in fresh if name not in observed):
-        below = nx.descendants(roles.graph, latent)
-        measures = [name for name in seen if name in below]
-        others = [name for name in inputs.outcomes if name in below and name not in seen]
-        if measures and others and carried.is_per_row(latent):
+        descendants = nx.descendants(roles.graph, latent)
+        measures = [name for name in seen if name in descendants]
+        others = [name for name in inputs.outcomes if name in descendants and name not in seen]
+        if measures and others and held_cells.is_per_row(latent):
             raise UsageError(
                 f"the new values of `{measures[0]}` bear on `{others[0]}` through `{latent}`, "
                 "and a prediction cannot infer that",

@@ -14,14 +14,15 @@ import numpy as np
 from ppl.bind.binder import Binder
 from ppl.errors import Error
 from ppl.ir.schedule import Flow, mark
-from ppl.workflow.predict.carrying import Carried, drawn_among, random_cells
-from ppl.workflow.predict.recalling import Recollection
-from ppl.workflow.predict.sweeps import Sweeps
+from ppl.workflow.predict.held_cells import HeldCells, drawn_among, random_cells
+from ppl.workflow.predict.predictive_binder import PredictiveProblem
+from ppl.workflow.predict.reduction_analysis import ReductionAnalysis
 
 
-def broken_conditions(restricted: Recollection, new: Binder, fresh: np.ndarray) -> list[str]:
+def broken_conditions(restricted: PredictiveProblem, new: Binder, fresh: np.ndarray) -> list[str]:
     """`restricted` is the prediction with its conditions and factors; `fresh` marks cells."""
-    graph, names = restricted.structure.graph, drawn_among(fresh, new)
+    graph = restricted.structure.graph
+    names = drawn_among(fresh, new)
     suspects = [
         key
         for key, kind in graph.nodes(data="kind")
@@ -36,7 +37,7 @@ def broken_conditions(restricted: Recollection, new: Binder, fresh: np.ndarray) 
     return []
 
 
-def _restricts(restricted: Recollection, new: Binder, fresh: np.ndarray) -> bool:
+def _restricts(restricted: PredictiveProblem, new: Binder, fresh: np.ndarray) -> bool:
     """Whether a condition or factor reads a fresh cell. One that cannot be bound might."""
     try:
         binder = restricted.bind()
@@ -45,43 +46,49 @@ def _restricts(restricted: Recollection, new: Binder, fresh: np.ndarray) -> bool
     builder = binder.builder
     tables = (table for table in binder.bound.constraints if table.origin.role != "order")
     read = mark(builder.cells.mask(), (x for table in tables for x in table.reads))
-    behind = Flow(builder.definitions, builder.cells.size).upstream(read)[0]
+    ancestors = Flow(builder.definitions, builder.cells.size).upstream(read)[0]
     return any(
-        (behind[random_cells(name, binder)] & fresh[random_cells(name, new)]).any()
+        (ancestors[random_cells(name, binder)] & fresh[random_cells(name, new)]).any()
         for name in drawn_among(fresh, new)
     )
 
 
-def unused_records(carried: Carried, sweeps: Sweeps, fresh: np.ndarray) -> Iterator[str]:
+def unused_records(
+    held_cells: HeldCells, reducing: ReductionAnalysis, fresh: np.ndarray
+) -> Iterator[str]:
     """A row one step ahead should learn of any unknown that it shares with the recorded ones."""
-    new, shapes = carried.new, carried.shapes
+    new = held_cells.new
+    shapes = held_cells.shapes
     latents = [x for x in drawn_among(fresh, new) if x not in new.fit.bound.observed]
-    for name in sorted(carried.roles.recorded) if latents else ():
+    for name in sorted(held_cells.roles.recorded) if latents else ():
         dims = shapes.dims(name)
-        if not any(map(sweeps.has_history, dims)):  # the record only sets each row's own limit
+        if not any(map(reducing.has_history, dims)):  # the record only sets each row's own limit
             continue
-        cells, shape = random_cells(name, new), new.bound.variables[name].shape
-        times = [n for n, dim in enumerate(dims) if sweeps.stepped & shapes.following([dim])]
+        cells = random_cells(name, new)
+        shape = new.bound.variables[name].shape
+        times = [n for n, dim in enumerate(dims) if reducing.stepped & shapes.following([dim])]
         step = np.zeros(shape, np.int64)
         for axis in times or range(len(shape)):
             step = step * shape[axis] + np.indices(shape)[axis]
         row = np.full(len(fresh), -1)
         row[cells] = step.ravel()
         recorded = new.builder.cells.mask([cells[new.record(name).defined]])
-        behind = CellsBehind(new, row)
-        shared = behind.several() & behind.some(recorded) & fresh
+        ancestors = OutcomeAncestors(new, row)
+        shared = ancestors.several() & ancestors.some(recorded) & fresh
         for latent in (x for x in latents if shared[random_cells(x, new)].any()):
             yield f"the record of `{name}` does not update the fresh draws of `{latent}`"
 
 
-class CellsBehind:
+class OutcomeAncestors:
     """What the outcomes' distributions rest on. `row` numbers their cells, and is -1 elsewhere.
 
     A path through another row's outcome is that of a series, and does not count.
     """
 
     def __init__(self, binder: Binder, row: np.ndarray) -> None:
-        bound, self.cells, self.row = binder.bound, binder.builder.cells, row
+        bound = binder.bound
+        self.cells = binder.builder.cells
+        self.row = row
         self.outcomes = [random for random in bound.randoms if (row[random.target] >= 0).any()]
         links = [
             dataclasses.replace(random.density, target=random.target)

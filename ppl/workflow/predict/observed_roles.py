@@ -14,11 +14,13 @@ from ppl.workflow.predict.name_dependencies import dependencies
 from ppl.workflow.predict.new_inputs import NewInputs
 
 
-class Roles:
+class ObservedRoles:
     """Of the program that predicts, in which a held reduction reads nothing that is drawn."""
 
     def __init__(self, symbols: SymbolTable, inputs: NewInputs, free: bool) -> None:
-        self.inputs, self.graph, fit = inputs, dependencies(symbols), inputs.fit
+        self.inputs = inputs
+        self.graph = dependencies(symbols)
+        fit = inputs.fit
         for name, item in symbols.inputs.items():
             if item.default is not None and inputs.dataset.find(name) is None:
                 self.graph.add_edges_from((x.name, name) for x, _ in references(item.default))
@@ -28,12 +30,15 @@ class Roles:
             [*fit.bound.observed, *sorted(inputs.supplied & fit.random.keys())]
         )
         outcomes = {*inputs.outcomes, *(symbols.defined.keys() - fit.symbols.defined.keys())}
-        below = {name: nx.descendants(self.graph, name) for name in observed}
+        descendants = {name: nx.descendants(self.graph, name) for name in observed}
         self.effects = {
-            name: (below[name] & outcomes) - nx.ancestors(self.graph, name) for name in observed
+            name: (descendants[name] & outcomes) - nx.ancestors(self.graph, name)
+            for name in observed
         }
         feeding_back = [
-            name for name in observed if not {name, *below[name]}.isdisjoint(self.graph.pred[name])
+            name
+            for name in observed
+            if not {name, *descendants[name]}.isdisjoint(self.graph.pred[name])
         ]
         at_hand = inputs.supplied if inputs.are_given else set(symbols.inputs)
         self.causes = {  # they keep their values
@@ -42,13 +47,13 @@ class Roles:
             if self._is_cause(name) and not (name in feeding_back and name in at_hand)
         }
         series = [name for name in feeding_back if name not in self.causes]
-        self.ahead = [name for name in series if name in at_hand and not free]
-        self.free = [name for name in series if name not in self.ahead]
+        self.one_step_ahead = [name for name in series if name in at_hand and not free]
+        self.free = [name for name in series if name not in self.one_step_ahead]
         # Recorded choices would mean nothing beside rewards that are drawn again.
         self.recorded = {
             name
             for name in at_hand.intersection(observed)
-            if not {name, *below[name]}.isdisjoint(self.ahead)
+            if not {name, *descendants[name]}.isdisjoint(self.one_step_ahead)
         }
         for name, target in _transformed_series(inputs):
             if free:
@@ -57,11 +62,12 @@ class Roles:
                     target.span,
                     hint=f"give `{name}` itself a distribution, or predict one step ahead",
                 )
-            self.ahead.append(name)
+            self.one_step_ahead.append(name)
 
     def is_parameter_array(self, name: str) -> bool:
         """As [0, NA, NA] is: partly known, and with no rows in common with what it causes."""
-        inputs, shapes = self.inputs, self.inputs.shapes
+        inputs = self.inputs
+        shapes = self.inputs.shapes
         if not self.effects.get(name) or not np.isnan(inputs.fit.bound.variables[name].known).any():
             return False
         own = shapes.following(shapes.dims(name))
@@ -78,8 +84,8 @@ class Roles:
     def _is_evidence(self, name: str) -> bool:
         """Whether a random variable lies behind it, or it has no `~` of its own, as in log(y)."""
         is_random = self.inputs.symbols.is_random
-        behind = nx.ancestors(self.graph, name) | (self.graph.pred[name].keys() & {name})
-        return not is_random(name) or any(map(is_random, behind))
+        ancestors = nx.ancestors(self.graph, name) | (self.graph.pred[name].keys() & {name})
+        return not is_random(name) or any(map(is_random, ancestors))
 
     def _is_cause(self, name: str) -> bool:
         inputs = self.inputs
@@ -96,7 +102,8 @@ class Roles:
 
 def _transformed_series(inputs: NewInputs) -> Iterator[tuple[str, tree.Expression]]:
     """In `log(y[t]) ~ Normal(log(y[t - 1]), s)`, later rows can read only the recorded `y`."""
-    shapes, graph = inputs.shapes, dependencies(inputs.symbols)
+    shapes = inputs.shapes
+    graph = dependencies(inputs.symbols)
     stepped = shapes.stepped.union(dim for dim, _ in shapes.slides)
     for entry in inputs.symbols.entries:
         if entry.name is None and entry.target is not None:

@@ -17,7 +17,7 @@ from ppl.ir.frames import Frame
 from ppl.ir.maths import select
 from ppl.syntax import tree
 from ppl.variables import Axis
-from ppl.workflow.predict.reductions import fitted_name
+from ppl.workflow.predict.reduction_rewrite import fitted_name
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -36,20 +36,21 @@ def matching(before: Stored, after: Stored) -> Pair:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Recollection(Problem):
+class PredictiveProblem(Problem):
     fit: Binder
     fitted: Collection[str]  # variables and enums that are read as the fit had them
     recorded: Collection[str]  # outcomes whose readers see the data, not the draws
 
-    def binder(self) -> RecallingBinder:
-        return RecallingBinder(self)
+    def binder(self) -> PredictiveBinder:
+        return PredictiveBinder(self)
 
 
-class RecallingBinder(Binder):
-    def __init__(self, problem: Recollection) -> None:
+class PredictiveBinder(Binder):
+    def __init__(self, problem: PredictiveProblem) -> None:
         structure = problem.structure
         super().__init__(structure.symbols, structure.order, problem.dataset, problem.drawn)
-        self.fit, self.recorded = problem.fit, problem.recorded
+        self.fit = problem.fit
+        self.recorded = problem.recorded
         self.copied: list[Pair] = []  # cells of the fit, and those here that take their draws
         self._records: dict[str, Stored] = {}
         for name in problem.fitted:
@@ -83,7 +84,9 @@ class RecallingBinder(Binder):
         axes = tuple(map(self._widened, source.axes))
         size = int(np.prod([axis.size for axis in axes]))
         copy = Stored(fitted_name(name), axes, cells, np.full(size, np.nan), np.zeros(size, bool))
-        copy.enum, copy.bounds, copy.row_lengths = source.enum, source.bounds, source.row_lengths
+        copy.enum = source.enum
+        copy.bounds = source.bounds
+        copy.row_lengths = source.row_lengths
         before, after = matching(source, copy)
         copy.known[after] = self.recoded(source.known[before], source.enum)
         copy.defined[after] = source.defined[before]

@@ -14,27 +14,27 @@ import numpy as np
 from ppl.errors import Error, ModelError, UsageError
 from ppl.graph.symbol_table import Entry, SymbolTable, indices_of
 from ppl.syntax import tree
-from ppl.workflow.predict.recalling import RecallingBinder, Recollection
+from ppl.workflow.predict.predictive_binder import PredictiveBinder, PredictiveProblem
 
 
-def require_no_own_value(asked: Recollection, new: RecallingBinder) -> None:
+def require_no_own_value(predictive: PredictiveProblem, new: PredictiveBinder) -> None:
     """Indices that are written alike raise the suspicion; binding without the record decides."""
-    for name in sorted(new.fit.bound.observed.keys() & asked.recorded):
+    for name in sorted(new.fit.bound.observed.keys() & predictive.recorded):
         if any(_own_reads(new.symbols, name)):
             record = new.record(name)
             undrawn = np.where(new.random[name], np.nan, record.known).reshape(record.shape)
             blanked = new.as_supplied(undrawn, record.enum)
-            dataset = asked.dataset.with_values({name: blanked}, "the new data")
+            dataset = predictive.dataset.with_values({name: blanked}, "the new data")
             try:
-                dataclasses.replace(asked, dataset=dataset).bind()
+                dataclasses.replace(predictive, dataset=dataset).bind()
             except Error as error:
                 raise _refusal(new.symbols, name) from error
 
 
-def blame_own_value(asked: Recollection, error: Error) -> None:
+def blame_own_value(predictive: PredictiveProblem, error: Error) -> None:
     """With no record the binding itself fails: at the read, or in a circle through it."""
-    symbols = asked.structure.symbols
-    for name in asked.fit.bound.observed if isinstance(error, ModelError) else ():
+    symbols = predictive.structure.symbols
+    for name in predictive.fit.bound.observed if isinstance(error, ModelError) else ():
         reads = {read.span for read in _own_reads(symbols, name)}
         circle = (entry.node.span for entry in symbols.entries if reads)
         if error.span in {*reads, *circle}:
