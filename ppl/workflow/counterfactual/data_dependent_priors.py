@@ -13,11 +13,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from ppl.bind.binder import Binder, Guess
+from ppl.bind.binder import Binder
 from ppl.bind.block_scopes import Blocks
 from ppl.bind.builtin_functions import is_reduction
-from ppl.bind.definer import Definer, Part
+from ppl.bind.definer import Definer
+from ppl.bind.element_layout import Part
 from ppl.bind.problem import Problem
+from ppl.bind.recurrences import Guess
 from ppl.bind.scope import Scope, Value
 from ppl.bind.targets import Target
 from ppl.errors import Error, Span
@@ -67,10 +69,10 @@ def priors_on_data(problem: Problem, actual: Binder, changed: Collection[str]) -
     suspects = list(_suspects(actual, changed))
 
     def as_priors(chosen: Iterable[Suspect]) -> Priors:
-        found: dict[Span, set[tree.Name]] = {}
+        priors: dict[Span, set[tree.Name]] = {}
         for entry, read in chosen:
-            found.setdefault(entry.node.span, set()).add(read)
-        return found
+            priors.setdefault(entry.node.span, set()).add(read)
+        return priors
 
     def is_circular(suspect: Suspect) -> bool:
         others = as_priors(other for other in suspects if other != suspect)

@@ -18,11 +18,13 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
-from ppl.bind.evaluator import Evaluator, arguments
+from ppl.bind.call_arguments import arguments
+from ppl.bind.evaluator import Evaluator
 from ppl.bind.inner.inquiry import Moved
 from ppl.bind.scope import Scope, Value
 from ppl.distributions import FAMILIES
@@ -37,11 +39,19 @@ from ppl.syntax import tree
 
 MAX_VALUES = 100  # of a discrete variable whose quantile is kept
 ROUNDING = 1e-12  # one world may find a parameter by NumPy, and the other by native code
-Rule = str  # held, residual, quantile or fresh
+
+
+class CouplingRule(Enum):
+    """How a value is carried to the imagined world; see the table above."""
+
+    HELD = auto()
+    RESIDUAL = auto()
+    QUANTILE = auto()
+    FRESH = auto()
 
 
 @dataclass(frozen=True)
-class Written:
+class LawCall:
     """The call that made a law."""
 
     family: str
@@ -61,7 +71,7 @@ class Written:
 class RecordingEvaluator(Evaluator):
     """Keeps the arguments of each law, so that laws can be compared between worlds."""
 
-    def __init__(self, plain: Evaluator, written: dict[Law, Written]) -> None:
+    def __init__(self, plain: Evaluator, written: dict[Law, LawCall]) -> None:
         super().__init__(plain.symbols, plain.enums, plain.inquire)
         self.written = written
         self.latest: dict[tree.Expression, Value] = {}
@@ -71,29 +81,29 @@ class RecordingEvaluator(Evaluator):
         return self.latest[node]
 
     def _distribution(self, node: tree.Call, scope: Scope) -> Distribution:
-        d = super()._distribution(node, scope)
+        distribution = super()._distribution(node, scope)
         family = FAMILIES[node.name]
         given = arguments(node, family.required, family.optional, family.alternatives)
         values = {name: self.latest[argument] for name, argument in given.items()}
 
         def law(frame: Frame, indices: Indices, vector: Any) -> Law:
-            made = d.law(frame, indices, vector)
+            built = distribution.law(frame, indices, vector)
             elementwise = family.elementwise and vector is None
-            self.written[made] = Written(
+            self.written[built] = LawCall(
                 node.name, values, scope.frame, frame, indices, elementwise
             )
-            return made
+            return built
 
-        return dataclasses.replace(d, law=law)
+        return dataclasses.replace(distribution, law=law)
 
 
 class Coupling:
     """Carries values from actual laws to imagined ones, on the rows of an imagined frame."""
 
-    def __init__(self, written: dict[Law, Written], frame: Frame) -> None:
+    def __init__(self, written: dict[Law, LawCall], frame: Frame) -> None:
         self.written = written
         self.frame = frame
-        self.rules: set[Rule] = set()  # those that some row may need
+        self.rules: set[CouplingRule] = set()  # those that some row may need
 
     def same(self, old: Law, new: Law) -> Expr:
         """Whether two laws are of one family, with the same parameters."""
@@ -162,14 +172,14 @@ class Coupling:
             return new.shift + new.scale * self.carried(old, new.base, x)
         if isinstance(old, Affine):
             return self.carried(old.base, new, (x - old.shift) / old.scale)
-        self.rules.add("fresh")
+        self.rules.add(CouplingRule.FRESH)
         return new.draw()
 
     def _by_residual(self, old: Law, new: Law, x: Expr) -> Expr:
         (loc, scale), (new_loc, new_scale) = _location_scale(old), _location_scale(new)
 
         def shifted() -> Expr:
-            self.rules.add("residual")
+            self.rules.add(CouplingRule.RESIDUAL)
             return new_loc + new_scale * ((x - loc) / scale)
 
         def of_one_shape() -> Expr:
@@ -179,7 +189,7 @@ class Coupling:
 
     def _by_quantile(self, old: Law, new: Law, x: Expr) -> Expr:
         """G^-1(F(x)), by whichever tail is the smaller, which does not round to one."""
-        self.rules.add("quantile")
+        self.rules.add(CouplingRule.QUANTILE)
         below = old.log_below(x)
         above = old.log_above(x)
         return new.least(
@@ -188,7 +198,7 @@ class Coupling:
 
     def _by_discrete_quantile(self, old: Law, new: Law, x: Expr) -> Expr:
         """Count the values that u has passed, from whichever end is the nearer."""
-        self.rules.add("quantile")
+        self.rules.add(CouplingRule.QUANTILE)
         share = variate("uniform")
         masses = _masses(old)
         below = total(mass * select(k < x, ONE, equal(k, x) * share) for k, mass in masses)
@@ -229,7 +239,7 @@ def _inner(law: Law) -> list[Law]:
     return [base] if isinstance(base, Law) else []
 
 
-def _same_argument(first: Written, second: Written, name: str) -> Expr:
+def _same_argument(first: LawCall, second: LawCall, name: str) -> Expr:
     old, new = first.argument(name), second.argument(name)
     if isinstance(old, Expr) and isinstance(new, Expr):
         return _close(old, new)

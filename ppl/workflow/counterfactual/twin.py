@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ppl.bind.binder import Binder, Guess
+from ppl.bind.binder import Binder
 from ppl.bind.block_scopes import Blocks
 from ppl.bind.bound import Bound
-from ppl.bind.definer import Definer, Part, support_bounds
+from ppl.bind.definer import Definer, support_bounds
+from ppl.bind.element_layout import Part
 from ppl.bind.problem import Problem
+from ppl.bind.recurrences import Guess
 from ppl.bind.stored import Stored, hull
 from ppl.bind.targets import Placed, Target
 from ppl.distributions.law import Distribution, Law
@@ -29,7 +31,12 @@ from ppl.ir.maths import ZERO, select
 from ppl.ir.statements import Origin, Random
 from ppl.syntax import tree
 from ppl.workflow.counterfactual.data_dependent_priors import ImaginingBinder, Priors
-from ppl.workflow.counterfactual.mechanisms import Coupling, RecordingEvaluator, Rule, Written
+from ppl.workflow.counterfactual.mechanisms import (
+    Coupling,
+    CouplingRule,
+    LawCall,
+    RecordingEvaluator,
+)
 
 
 def changes_structure(span: Span | None) -> UsageError:
@@ -45,20 +52,21 @@ class TwinBinder(ImaginingBinder):
         self, problem: Problem, actual: Binder, downstream: Collection[str], priors: Priors
     ) -> None:
         super().__init__(problem, actual, priors)
+        # A check that fails in this world is no evidence, as it would be in a simulation.
+        self.bound = dataclasses.replace(self.bound, simulating=False)
         self.builder.cells = self.inputs.cells = actual.builder.cells
-        self.bound.simulating = False  # a check that fails here is no evidence
         self.builder.definitions += actual.builder.definitions
         for name in actual.bound.variables.keys() - downstream:
             self.bound.variables[name] = actual.bound.variables[name]
-        self.written: dict[Law, Written] = {}
+        self.written: dict[Law, LawCall] = {}
         self.evaluator = RecordingEvaluator(self.evaluator, self.written)
         self.evaluator.settled += actual.evaluator.settled
         self.blocks = Blocks(self.symbols, self.evaluator, self.top)
         recording = RecordingEvaluator(actual.evaluator, self.written)
         self.actual_blocks = Blocks(actual.symbols, recording, actual.top)
         # For each variable, the rules by which its random elements get their values.
-        self.rules: dict[str, set[Rule]] = {
-            name: {"held"} for name, random in actual.random.items() if random.any()
+        self.rules: dict[str, set[CouplingRule]] = {
+            name: {CouplingRule.HELD} for name, random in actual.random.items() if random.any()
         }
 
     def bind(self) -> Bound:
@@ -70,8 +78,8 @@ class TwinBinder(ImaginingBinder):
         self.builder.definitions += actual.builder.definitions[shared:]
         self.builder.checks |= actual.builder.checks
         self.builder.guards += guards
-        self.bound.uses += [use for use in actual.uses if use.target is not None]
-        self.bound.randoms += actual.randoms
+        self.bound.uses.extend(use for use in actual.uses if use.target is not None)
+        self.bound.randoms.extend(actual.randoms)
         actual.preset_known()
         return self.bound
 
@@ -95,14 +103,19 @@ class TwinBinder(ImaginingBinder):
             row_of = np.full(len(stored.known), -1)
             row_of[placed.offsets] = np.arange(len(placed.offsets))
             rows = row_of[offsets]
-            own = rows >= 0
-            if not own.any():
+            is_covered = rows >= 0
+            if not is_covered.any():
                 continue
-            d = blocks.evaluator.value(entry.value, scope)
-            assert isinstance(d, Distribution)
-            frame = placed.frame.subset(np.where(own, rows, rows.max()))
+            distribution = blocks.evaluator.value(entry.value, scope)
+            assert isinstance(distribution, Distribution)
+            frame = placed.frame.subset(np.where(is_covered, rows, rows.max()))
             indices = [frame.lift(index, placed.frame) for index in placed.indices]
-            yield own, d.at(frame, indices, _vector(target, stored) if d.joint else None)
+            yield (
+                is_covered,
+                distribution.at(
+                    frame, indices, _vector(target, stored) if distribution.joint else None
+                ),
+            )
 
     def require_same_law(self, entry: Entry, message: str, hint: str) -> None:
         """Of a function of data on the left of `~`, which the imagined world does not draw."""
@@ -126,13 +139,13 @@ def _law_of_data(blocks: Blocks, entry: Entry) -> tuple[Frame, Law | None]:
     if not scope.frame.count or entry.target is None:
         return scope.frame, None
     value = blocks.evaluator.numeric(entry.target, scope)
-    d = blocks.evaluator.value(entry.value, scope)
-    assert isinstance(d, Distribution)
+    distribution = blocks.evaluator.value(entry.value, scope)
+    assert isinstance(distribution, Distribution)
     if not isinstance(value, Array):
-        return scope.frame, d.at(scope.frame, (), value)
+        return scope.frame, distribution.at(scope.frame, (), value)
     value = Array(scope.frame, value.sizes(scope.frame), value.element)
     frame, indices = span_out(scope.frame, value.shape)
-    return frame, d.at(frame, indices, value) if frame.count else None
+    return frame, distribution.at(frame, indices, value) if frame.count else None
 
 
 def _vector(target: Target, stored: Stored) -> Any:
@@ -147,6 +160,8 @@ def _vector(target: Target, stored: Stored) -> Any:
 
 
 class _TwinDefiner(Definer):
+    """Gives each random element its value in the imagined world, in place of a prior."""
+
     def __init__(self, plain: Definer, twin: TwinBinder) -> None:
         super().__init__(plain.name, plain.blocks, plain.bound, plain.given)
         self.twin = twin
@@ -168,11 +183,11 @@ class _TwinDefiner(Definer):
         x = cell(self.actual.first + placed.offsets) if np.isnan(known).any() else data(known)
         coupling = Coupling(self.twin.written, placed.frame)
         value: Expr | None = None
-        for own, old in self.twin.actual_laws(self.name, placed.offsets):
+        for is_covered, old in self.twin.actual_laws(self.name, placed.offsets):
             carried = coupling.carried(old, law, x)
-            value = carried if value is None else select(data(own), carried, value)
+            value = carried if value is None else select(data(is_covered), carried, value)
         assert value is not None
-        self.rules |= coupling.rules or {"held"}
+        self.rules |= coupling.rules or {CouplingRule.HELD}
         if value.is_data:
             self.stored.learn(placed.offsets, value.value)
         else:

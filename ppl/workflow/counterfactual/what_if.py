@@ -29,27 +29,28 @@ from ppl.plan.steps import PlanStep
 from ppl.results.posterior import Posterior
 from ppl.syntax import tree
 from ppl.workflow.counterfactual.data_dependent_priors import priors_on_data
+from ppl.workflow.counterfactual.mechanisms import CouplingRule
 from ppl.workflow.counterfactual.twin import TwinBinder, changes_structure
 from ppl.workflow.element_graph import descendants, name_graph
 from ppl.workflow.fit import Fit, solve
 
 IMAGINED = "this is in the world that --what-if imagines"
 RULES = {
-    "held": steps.Unchanged,
-    "residual": steps.ResidualKept,
-    "quantile": steps.QuantileKept,
-    "fresh": steps.RedrawnWhereChanged,
+    CouplingRule.HELD: steps.Unchanged,
+    CouplingRule.RESIDUAL: steps.ResidualKept,
+    CouplingRule.QUANTILE: steps.QuantileKept,
+    CouplingRule.FRESH: steps.RedrawnWhereChanged,
 }
 
 
 def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Settings) -> Posterior:
     start = time.perf_counter()
-    doings = call_options.statements(
+    interventions = call_options.statements(
         problem.structure.symbols.names, None, changes, (), "--what-if"
     )
-    targets = _targets(problem.structure.symbols, doings)
+    targets = _targets(problem.structure.symbols, interventions)
     unobserved = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
-    structure = unobserved.plus(doings)
+    structure = unobserved.plus(interventions)
     imagined = problem.having(structure=structure, drawn=True)
     graph = name_graph(structure.symbols)
     downstream = descendants(graph, targets)
@@ -64,7 +65,9 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     except ModelError as error:
         error.notes += (IMAGINED,)
         raise
-    queries = problem.queries or structure.symbols.queries or _by_default(twin, graph, doings)
+    queries = (
+        problem.queries or structure.symbols.queries or _by_default(twin, graph, interventions)
+    )
     report(twin, queries)
     undrawn = _guard_undrawn_data(twin, problem.structure.symbols, graph, downstream)
     # Each stage has its own seed, so that no two share a stream of noise.
@@ -95,42 +98,43 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     return result
 
 
-def _targets(symbols: SymbolTable, doings: Sequence[tree.Statement]) -> list[str]:
+def _targets(symbols: SymbolTable, interventions: Sequence[tree.Statement]) -> list[str]:
+    """The variables that the interventions set."""
     names = []
-    for doing in doings:
-        assert isinstance(doing, tree.Do)
-        name = base_name(doing.target)
+    for intervention in interventions:
+        assert isinstance(intervention, tree.Do)
+        name = base_name(intervention.target)
         if name is None or name not in symbols.names:
             hint = suggestion(name or "", symbols.names)
             raise UsageError(
-                f"`{doing.target.span.text}` is not a variable of the model", hint=hint
+                f"`{intervention.target.span.text}` is not a variable of the model", hint=hint
             )
         if name in symbols.sizes:
-            raise changes_structure(doing.span)
+            raise changes_structure(intervention.span)
         names.append(name)
     return list(dict.fromkeys(names))
 
 
 def _by_default(
-    twin: TwinBinder, graph: nx.DiGraph, doings: Sequence[tree.Statement]
+    twin: TwinBinder, graph: nx.DiGraph, interventions: Sequence[tree.Statement]
 ) -> list[tree.Expression]:
     """Random variables, observed or not, and the scalars that follow from them or the change."""
-    targets = _targets(twin.symbols, doings)
+    targets = _targets(twin.symbols, interventions)
     random = {name for name, mask in twin.actual.random.items() if mask.any()}
     varying = descendants(graph, {*random, *targets}) - set(targets)
     names = []
     for name in twin.symbols.defined:
         if twin.rules.get(name) or (name in varying and not twin.bound.variables[name].axes):
             names.append(name)
-    return [tree.Name(doings[0].span, name) for name in names or targets]
+    return [tree.Name(interventions[0].span, name) for name in names or targets]
 
 
 def _subjects(symbols: SymbolTable, entry: Entry) -> set[str]:
     """The data of which a statement like `log(y[i]) ~ ...` speaks."""
     assert entry.target is not None
-    found = list(references(entry.target))
-    in_indices = {name for _, indices in found for i in indices for name, _ in references(i)}
-    written = {name for name, _ in found} - in_indices
+    reads = list(references(entry.target))
+    in_indices = {name for _, indices in reads for i in indices for name, _ in references(i)}
+    written = {name for name, _ in reads} - in_indices
     local = any(
         name.name in symbols.locals.get(loop, ()) for name in written for loop in entry.loops
     )
@@ -220,8 +224,8 @@ def _flag(top: Frame, check: Check) -> np.ndarray:
 
 def _steps(twin: TwinBinder) -> Iterator[PlanStep]:
     """What became of each random variable."""
-    names: dict[str, list[str]] = {rule: [] for rule in RULES}
+    names: dict[CouplingRule, list[str]] = {rule: [] for rule in RULES}
     for name, rules in twin.rules.items():
-        for rule in rules - {"held"} or rules:
+        for rule in rules - {CouplingRule.HELD} or rules:
             names[rule].append(name)
     return (step(tuple(names[rule])) for rule, step in RULES.items())

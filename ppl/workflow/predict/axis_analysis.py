@@ -57,8 +57,8 @@ class AxisAnalysis:
         if name in self.fit.bound.variables:
             shape = self.fit.bound.variables[name].shape
         else:  # an input that is never read can still set a size
-            found = self.fit.dataset.find(name)
-            shape = () if found is None else found.shape
+            supplied = self.fit.dataset.find(name)
+            shape = () if supplied is None else supplied.shape
         self._lengths |= {(name, axis): length for axis, length in enumerate(shape)}
         declared = self.symbols.inputs[name].shape if name in self.symbols.inputs else None
         return tuple((name, axis) for axis in range(len(declared or shape)))
@@ -76,8 +76,8 @@ class AxisAnalysis:
 
     def following(self, dims: Iterable[Dim]) -> set[Dim]:
         """These lengths, and all that change with them."""
-        found = set(dims)
-        return found.union(*(nx.descendants(self.sets, dim) for dim in found if dim in self.sets))
+        start = set(dims)
+        return start.union(*(nx.descendants(self.sets, dim) for dim in start if dim in self.sets))
 
     def same(self, dim: Dim) -> set[Dim]:
         """The axes that are this one, and the sizes that count it."""
@@ -101,9 +101,11 @@ class AxisAnalysis:
         return {self.loop[part] for part in parts if part in self.loop}.difference(parts)
 
     def names_in(self, root: tree.Node) -> set[str]:
+        """The model's variables that an expression reads."""
         return {part.name for part in self.parts(root) if part in self.variables}  # type: ignore[attr-defined]
 
     def _tie(self, one: Dim, other: Dim) -> None:
+        """Make two axes one."""
         self.sets.add_edges_from([(one, other), (other, one)])
 
     def _run_along(self, run: Hashable, dim: Dim) -> None:
@@ -165,6 +167,7 @@ class AxisAnalysis:
                 self._follow(item.name, item.default)
 
     def _statement(self, entry: Entry) -> None:
+        """Tie the two sides, and note the axes that the loops give to the variable."""
         names = self._inside(entry)
         value = self._visit(entry.value, names)
         if entry.target is None:
@@ -185,6 +188,7 @@ class AxisAnalysis:
                 self.sets.add_edges_from((run, dim) for some in runs for run in some)
 
     def _inside(self, entry: Entry) -> Names:
+        """The indices and locals that a statement can see."""
         names: dict[str, Loop | list[Entry]] = {}
         for item in entry.context:
             if isinstance(item, tree.For):
@@ -201,6 +205,7 @@ class AxisAnalysis:
         return self.of[node]
 
     def _shape(self, node: tree.Expression, names: Names) -> Dims:
+        """An expression's axes. Working them out ties those that it pairs."""
         match node:
             case tree.Name():
                 return self._name(node, names)
@@ -224,9 +229,9 @@ class AxisAnalysis:
                     if clause.condition is not None:
                         self._visit(clause.condition, names)
                 self.sets.add_edges_from((d, node) for c in node.clauses for d in self.of[c.over])
-                whole = len(node.clauses) == 1 and node.clauses[0].condition is None
-                own = self.of[node.clauses[0].over] if whole else (node,)
-                return (*own, *self._visit(node.element, names))
+                is_unfiltered = len(node.clauses) == 1 and node.clauses[0].condition is None
+                length = self.of[node.clauses[0].over] if is_unfiltered else (node,)
+                return (*length, *self._visit(node.element, names))
             case tree.Inquiry():
                 keywords = [keyword.value for keyword in node.model.keywords]
                 for part in (*node.model.args, *keywords, *(given.value for given in node.given)):
@@ -239,19 +244,20 @@ class AxisAnalysis:
         """Arrays that are combined element by element."""
         first = max(shapes, key=len, default=())
         for other in shapes:
-            for one, another in zip(first, other if len(other) == len(first) else ()):
-                self._tie(one, another)
+            if len(other) == len(first):
+                for one, another in zip(first, other):
+                    self._tie(one, another)
         return first
 
     def _name(self, node: tree.Name, names: Names) -> Dims:
-        found = names.get(node.name)
-        if isinstance(found, list):
-            for entry in found:
+        meaning = names.get(node.name)
+        if isinstance(meaning, list):
+            for entry in meaning:
                 self._visit(entry.value, self._inside(entry))
-            self.meaning[node] = value_of_local(found)
+            self.meaning[node] = value_of_local(meaning)
             return self._visit(self.meaning[node], names)
-        if found is not None:
-            self.loop[node] = found
+        if meaning is not None:
+            self.loop[node] = meaning
             return ()
         if node.name in self.symbols.names:
             self.variables.add(node)
@@ -270,11 +276,12 @@ class AxisAnalysis:
         return (node,)
 
     def _index(self, node: tree.Index, names: Names) -> Dims:
+        """The axes that are left. A loop's index ties its axis; a column's gathers from it."""
         base = self._visit(node.base, names)
         kept = list[Dim]()
         shapes = [self._visit(index, names) for index in node.indices]
-        for dim, index, own in zip(base, node.indices, shapes):
-            kept += [dim] if isinstance(index, tree.Everything) else own
+        for dim, index, index_dims in zip(base, node.indices, shapes):
+            kept += [dim] if isinstance(index, tree.Everything) else index_dims
             runs = self.runs(index)
             for run in runs:
                 self._run_along(run, dim)
@@ -298,6 +305,7 @@ class AxisAnalysis:
         return [index] if is_enum or isinstance(index, tree.Range) else []
 
     def columns_in(self, index: tree.Expression) -> list[str]:
+        """The arrays that an index reads, as `g` in `a[g[i]]`."""
         return [name for name in sorted(self.names_in(index)) if self.dims(name)]
 
     def _call(self, node: tree.Call, names: Names) -> Dims:
@@ -342,6 +350,7 @@ class AxisAnalysis:
         return shape
 
     def _inlined(self, node: Any, values: Mapping[str, tree.Expression]) -> Any:
+        """A copy of a function's body, with these values for its parameters."""
         if isinstance(node, tree.Name):
             value = values.get(node.name, node)
             return value if value in self.of else dataclasses.replace(value)

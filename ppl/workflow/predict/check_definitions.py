@@ -17,6 +17,7 @@ REFIT = "append the new rows to the data, with empty cells for what is to be pre
 
 
 def require_whole_vectors(new: Binder, kept: np.ndarray) -> None:
+    """A simplex or a matrix cannot keep some of its draws and draw the others afresh."""
     for random in new.bound.randoms:
         if random.width > 1:
             held = kept[random.target].reshape(-1, random.width)
@@ -51,12 +52,14 @@ def _definers(name: str, binder: Binder) -> np.ndarray:
     """For each unknown element, which of the variable's statements defines it; else -1."""
     stored = binder.bound.variables[name]
     numbers = {(name, e.node.span): n for n, e in enumerate(binder.symbols.defined[name])}
-    found = np.full(len(stored.known), -1)
+    statements = np.full(len(stored.known), -1)
     for use in binder.bound.uses:
         if use.target is not None and use.statement in numbers:
             offsets = use.target - stored.first
-            found[offsets[(offsets >= 0) & (offsets < len(found))]] = numbers[use.statement]
-    return found
+            statements[offsets[(offsets >= 0) & (offsets < len(statements))]] = numbers[
+                use.statement
+            ]
+    return statements
 
 
 def ignored_values(held_cells: HeldCells, fresh: Sequence[str]) -> Iterator[str]:

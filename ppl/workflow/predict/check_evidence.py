@@ -60,7 +60,9 @@ def unused_records(
     new = held_cells.new
     shapes = held_cells.shapes
     latents = [x for x in drawn_among(fresh, new) if x not in new.fit.bound.observed]
-    for name in sorted(held_cells.roles.recorded) if latents else ():
+    if not latents:
+        return
+    for name in sorted(held_cells.roles.recorded):
         dims = shapes.dims(name)
         if not any(map(reducing.has_history, dims)):  # the record only sets each row's own limit
             continue

@@ -33,11 +33,11 @@ def require_same_priors(held_cells: HeldCells, values: Mapping[str, np.ndarray])
         return
 
     def as_fitted(stored: Stored) -> np.ndarray:
-        found = np.full(len(stored.known), np.nan)
+        elements = np.full(len(stored.known), np.nan)
         for name in filter(values.__contains__, (stored.name, fitted_name(stored.name))):
             sources, targets = matching(stored, new.bound.variables[name])
-            found[sources] = values[name][targets]
-        return found
+            elements[sources] = values[name][targets]
+        return elements
 
     before, after = (
         DensitiesAtDraw(fit, as_fitted),

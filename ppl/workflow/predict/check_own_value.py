@@ -34,10 +34,12 @@ def require_no_own_value(predictive: PredictiveProblem, new: PredictiveBinder) -
 def blame_own_value(predictive: PredictiveProblem, error: Error) -> None:
     """With no record the binding itself fails: at the read, or in a circle through it."""
     symbols = predictive.structure.symbols
-    for name in predictive.fit.bound.observed if isinstance(error, ModelError) else ():
+    if not isinstance(error, ModelError):
+        return
+    for name in predictive.fit.bound.observed:
         reads = {read.span for read in _own_reads(symbols, name)}
-        circle = (entry.node.span for entry in symbols.entries if reads)
-        if error.span in {*reads, *circle}:
+        statements = {entry.node.span for entry in symbols.entries}
+        if reads and error.span in reads | statements:
             raise _refusal(symbols, name) from error
 
 
@@ -67,10 +69,10 @@ def _own_reads(symbols: SymbolTable, name: str) -> Iterator[tree.Name]:
 def _reads_in_step(symbols: SymbolTable, entry: Entry) -> Iterator[tree.Name]:
     """The variables that a statement reads at the indices of its target."""
     assert entry.target is not None
-    own = [index.span.text for index in indices_of(entry.target)]
+    on_the_left = [index.span.text for index in indices_of(entry.target)]
     limits = _in_limits(symbols, entry)
     for read, indices in symbols.reads(entry):
-        if [index.span.text for index in indices] == own and read not in limits:
+        if [index.span.text for index in indices] == on_the_left and read not in limits:
             yield read
 
 
@@ -78,11 +80,11 @@ def _in_limits(symbols: SymbolTable, entry: Entry) -> set[tree.Node]:
     """What stands in the bounds of `Censored`, or in the temporaries that those read."""
     calls = (x for x in entry.value.walk() if isinstance(x, tree.Call) and x.name == "Censored")
     pending: list[tree.Node] = [x for call in calls for x in (*call.args[1:], *call.keywords)]
-    found: set[tree.Node] = set()
+    in_limits: set[tree.Node] = set()
     while pending:
-        parts = set(pending.pop().walk()) - found
-        found |= parts
+        parts = set(pending.pop().walk()) - in_limits
+        in_limits |= parts
         for name in (part.name for part in parts if isinstance(part, tree.Name)):
             named = (symbols.locals.get(loop, {}).get(name, ()) for loop in entry.loops)
             pending += [local.value for branches in named for local in branches]
-    return found
+    return in_limits

@@ -56,6 +56,7 @@ class RowIndependence:
         self.drawn = [name for name, mask in self.new.random.items() if mask.any()]
 
     def require(self) -> None:
+        """Check each axis of the outcomes that the new data replace, once."""
         done: set[Dim] = set()
         for name in self.inputs.outcomes:
             for axis in self.shapes.dims(name):
@@ -101,8 +102,8 @@ class RowIndependence:
         def stacked(first: Binder, second: Binder, counts: Counts) -> Binder | None:
             return self._bound(axis, list(map(ResizedRows, (first, second), counts)))
 
-        def leading(count: int, whole: int) -> range:
-            return range(min(count, whole - spared))
+        def leading(count: int, total: int) -> range:
+            return range(min(count, total - spared))
 
         both = stacked(fit, new, old_first)
         self._require_alike(
@@ -165,9 +166,9 @@ class RowIndependence:
         self, name: str, places: Sequence[int], parts: Sequence[ResizedRows]
     ) -> np.ndarray:
         """An input's values. A matrix over pairs of rows has zeros between the parts."""
-        own = self.new.record(name)
+        record = self.new.record(name)
         total = sum(part.count for part in parts)
-        whole = np.zeros([total if n in places else size for n, size in enumerate(own.shape)])
+        stacked = np.zeros([total if n in places else size for n, size in enumerate(record.shape)])
         start = 0
         for part in parts:
             stored = part.binder.inputs.bind(name, optional=True, drawn=False)
@@ -175,10 +176,12 @@ class RowIndependence:
             if part.binder is not self.new:
                 known = self.new.recoded(known, stored.enum)
             span = slice(start, start + part.count)
-            block = whole[tuple(span if n in places else slice(None) for n in range(whole.ndim))]
+            block = stacked[
+                tuple(span if n in places else slice(None) for n in range(stacked.ndim))
+            ]
             block[...] = tiled(known.reshape(stored.shape), block.shape)
             start = span.stop
-        return self.new.as_supplied(whole, own.enum)
+        return self.new.as_supplied(stacked, record.enum)
 
     def _densities(self, binder: Binder) -> DensitiesAtDraw:
         def values(stored: Stored) -> np.ndarray:
@@ -259,6 +262,6 @@ class RowIndependence:
         for name in self.drawn:
             source = self._fitted_name(name)
             if source in self.inputs.outcomes and (places := self._places(source, axis)):
-                own = random_cells(name, binder).reshape(binder.bound.variables[name].shape)
-                row[np.moveaxis(own, places[0], -1)] = np.arange(own.shape[places[0]])
+                cells = random_cells(name, binder).reshape(binder.bound.variables[name].shape)
+                row[np.moveaxis(cells, places[0], -1)] = np.arange(cells.shape[places[0]])
         return row

@@ -38,13 +38,13 @@ class DensitiesAtDraw:
 
     def laws(self, name: str) -> np.ndarray:
         """For each element, its log density and its mean given its parents; NaN if it has none."""
-        found = np.full((self.binder.builder.cells.size, 2), np.nan)
+        by_cell = np.full((self.binder.builder.cells.size, 2), np.nan)
         for random in self.binder.bound.randoms:
             if random.origin.name == name:
                 for column, expr in enumerate((random.logp, *random.moments[:1])):
                     with np.errstate(all="ignore"):
-                        found[random.target, column] = evaluate(expr, self.state, random.count)
-        return found[random_cells(name, self.binder)]
+                        by_cell[random.target, column] = evaluate(expr, self.state, random.count)
+        return by_cell[random_cells(name, self.binder)]
 
 
 def differing(one: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ class HeldCells:
 
     def _same_subjects(self) -> set[Dim]:
         """Rows of a matrix of series are the fitted subjects if their records begin alike."""
-        found: set[Dim] = set()
+        same_rows: set[Dim] = set()
         for name in self.roles.recorded.intersection(self.roles.one_step_ahead):
             before, after = self.fit.bound.variables[name], self.new.record(name)
             if len(before.axes) > 1 and len(after.axes) == len(before.axes):
@@ -52,8 +52,8 @@ class HeldCells:
                 values = self.new.recoded(before.known, before.enum)
                 alike = (values[sources] == after.known[targets]).sum()
                 if alike == np.count_nonzero(~np.isnan(values)):
-                    found |= self.shapes.same((name, 0))
-        return found
+                    same_rows |= self.shapes.same((name, 0))
+        return same_rows
 
     def is_per_row(self, name: str) -> bool:
         """Whether its elements belong to observations that the new inputs replace."""
@@ -110,11 +110,11 @@ def random_cells(name: str, binder: Binder) -> np.ndarray:
     cells = np.zeros(len(stored.known), np.int64)
     for random in bound.randoms:
         if random.origin.name == name:
-            own = random.target
-            if not 0 <= own[0] - stored.first < len(cells):
+            elements = random.target
+            if not 0 <= elements[0] - stored.first < len(cells):
                 uses = (use for use in reversed(bound.uses) if use.rows is random.origin.rows)
-                own = next(use.target for use in uses if use.target is not None)
-            cells[own - stored.first] = random.target
+                elements = next(use.target for use in uses if use.target is not None)
+            cells[elements - stored.first] = random.target
     return cells
 
 

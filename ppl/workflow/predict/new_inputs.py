@@ -71,13 +71,13 @@ class NewInputs:
     def _new_lengths(self) -> Iterator[tuple[Dim, int | None]]:
         """The axes of what is supplied, and the numbers that are, since those may be sizes."""
         for name in sorted(self.supplied):
-            found = self.data.find(name)
+            supplied = self.data.find(name)
             dims = self.shapes.dims(name)
-            assert found is not None
+            assert supplied is not None
             if dims:
-                yield from zip(dims, (*found.shape, *[1] * len(dims)))
-            elif found.shape in ((), (1,)):
-                value = np.nan if found.is_text else found.numbers().item()
+                yield from zip(dims, (*supplied.shape, *[1] * len(dims)))
+            elif supplied.shape in ((), (1,)):
+                value = np.nan if supplied.is_text else supplied.numbers().item()
                 yield name, int(value) if value >= 0 and value.is_integer() else None
 
     def _new_length(self, dim: Dim) -> int | None:
@@ -87,16 +87,17 @@ class NewInputs:
     def _gathered(self, columns: Collection[str]) -> set[Dim]:
         """The axes that some predictors point into, as `g` does in a[g[i]]."""
         rows = self.shapes.following(self.first_axes)
-        found = set[Dim]()
+        gathered = set[Dim]()
         for dim, column in set(self.shapes.gathers):
             along = self.shapes.dims(column)[0]
             same = self.shapes.same(dim)
             is_predictor = column in columns and column not in self.outcomes
             if is_predictor and along in rows and along not in same:
-                found |= same
-        return found
+                gathered |= same
+        return gathered
 
     def _is_replaced(self, dim: Dim) -> bool:
+        """Whether the new data bring other cases along it, and not more of the fitted groups."""
         same = self.shapes.same(dim)
         is_labelled = not same.isdisjoint(self.fit.enums)
         return dim in self.touched and dim not in self.groups and not is_labelled
@@ -113,11 +114,15 @@ class NewInputs:
         filled = dict[str, object]()
         for name in self.names:
             dims = shapes.dims(name)
-            found = self.data.find(name)
-            if found is None and gone.isdisjoint(dims or [name]) and not self._is_relabelled(name):
-                found = self.fit.dataset.find(name)
-            if found is not None:
-                kept.append(DataEntry(name, self.by_label.values(name, found)))
+            supplied = self.data.find(name)
+            if (
+                supplied is None
+                and gone.isdisjoint(dims or [name])
+                and not self._is_relabelled(name)
+            ):
+                supplied = self.fit.dataset.find(name)
+            if supplied is not None:
+                kept.append(DataEntry(name, self.by_label.values(name, supplied)))
             elif not dims and (length := self._size(name, name in gone)) is not None:
                 filled[name] = length
             elif name in self.fit.bound.observed and self.symbols.inputs[name].shape is None:

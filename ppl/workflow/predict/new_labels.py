@@ -28,13 +28,17 @@ class LabelMerge:
         self.symbols = fit.symbols
         self.data = data
         supplied = [name for name in self.symbols.inputs if data.find(name) is not None]
-        self.own = {enum: self._labels_of_new_rows(enum) for enum in self.symbols.open_enums}
-        self.labels = {enum: fit.enums[enum].plus(own) for enum, own in self.own.items()}
+        self.of_new_rows = {
+            enum: self._labels_of_new_rows(enum) for enum in self.symbols.open_enums
+        }
+        self.labels = {
+            enum: fit.enums[enum].plus(new_labels) for enum, new_labels in self.of_new_rows.items()
+        }
         for name in sorted(self.symbols.joined - set(supplied)):  # a new subject may bring an arm
             item = self.symbols.inputs[name]
-            found = fit.dataset.find(name)
-            if item.enum in self.labels and found is not None:
-                used = rows_in_use(self.symbols, item, found, {**fit.enums, **self.labels})
+            column = fit.dataset.find(name)
+            if item.enum in self.labels and column is not None:
+                used = rows_in_use(self.symbols, item, column, {**fit.enums, **self.labels})
                 self.labels[item.enum] = self.labels[item.enum].plus(used.labels()[1])
         indexed, observed = (
             {enum for name in names for enum in self._axes(name).values()}
@@ -42,10 +46,12 @@ class LabelMerge:
         )
         self.narrowed = indexed & observed
         for enum in self.narrowed:
-            own = self.own[enum]
+            new_labels = self.of_new_rows[enum]
             labels = self.labels[enum]
-            keeps_places = labels.ordered and own == labels[: len(own)]
-            self.labels[enum] = Labels(own, keeps_places, own.declared, own.origin)
+            keeps_places = labels.ordered and new_labels == labels[: len(new_labels)]
+            self.labels[enum] = Labels(
+                new_labels, keeps_places, new_labels.declared, new_labels.origin
+            )
         self.merged = {
             name
             for name in supplied
@@ -58,8 +64,8 @@ class LabelMerge:
         parts = [column.labels()[1] for column in columns if column is not None]
         if not parts:
             return self.fit.enums[enum]
-        own = Labels.merged(parts)
-        return self.fit.enums[enum] if set(own) == set(self.fit.enums[enum]) else own
+        new_labels = Labels.merged(parts)
+        return self.fit.enums[enum] if set(new_labels) == set(self.fit.enums[enum]) else new_labels
 
     def _axes(self, name: str) -> dict[int, str]:
         """An input's axes whose labels come from the data, and their enums."""
@@ -67,87 +73,97 @@ class LabelMerge:
         sizes = enumerate(getattr(size, "name", "") for size in (item and item.shape) or ())
         return {axis: enum for axis, enum in sizes if enum in self.symbols.open_enums}
 
-    def values(self, name: str, found: Supplied) -> Supplied:
+    def values(self, name: str, column: Supplied) -> Supplied:
         """What is supplied for an input, in a form that the prediction matches by label."""
         if self.data.find(name) is None:
-            return self._named(found, self.fit.enums)
-        self._require_one_order(found)
-        found = self._named(self._named(found, self.own), self.labels)
-        return self._merged(found) if name in self.merged else found
+            return self._named(column, self.fit.enums)
+        self._require_one_order(column)
+        column = self._named(self._named(column, self.of_new_rows), self.labels)
+        return self._merged(column) if name in self.merged else column
 
-    def _has_key(self, found: Supplied, axis: int, labels: Labels) -> bool:
-        enum = self._axes(found.name)[axis]
-        whole = found.whole or found
-        is_own_key = found.from_table and self.symbols.inputs[found.name].enum == enum
+    def _has_key(self, column: Supplied, axis: int, labels: Labels) -> bool:
+        """Whether the data say which label each value along this axis belongs to."""
+        enum = self._axes(column.name)[axis]
+        whole = column.whole or column
+        is_own_key = column.from_table and self.symbols.inputs[column.name].enum == enum
         return is_own_key or bool(join_for(self.symbols, enum, labels, False).keys(whole, axis))
 
-    def _is_plain(self, found: Supplied, axis: int, labels: Labels) -> bool:
+    def _is_plain(self, column: Supplied, axis: int, labels: Labels) -> bool:
         """Whether it has a value for each of these labels, by position."""
-        if found.shape[axis : axis + 1] != (len(labels),) or self._has_key(found, axis, labels):
+        if column.shape[axis : axis + 1] != (len(labels),) or self._has_key(column, axis, labels):
             return False
-        return not found.from_table or bool(axis) or self.fit.dataset.find(found.name) is found
+        return not column.from_table or bool(axis) or self.fit.dataset.find(column.name) is column
 
-    def _named(self, found: Supplied, labels: Mapping[str, Labels]) -> Supplied:
-        for axis, enum in self._axes(found.name).items():
-            if self._is_plain(found, axis, labels[enum]):
-                found = _with_names(found, axis, labels[enum])
-        return found
+    def _named(self, column: Supplied, labels: Mapping[str, Labels]) -> Supplied:
+        """A plain list, with the labels that it follows by position written in."""
+        for axis, enum in self._axes(column.name).items():
+            if self._is_plain(column, axis, labels[enum]):
+                column = _with_names(column, axis, labels[enum])
+        return column
 
-    def _require_one_order(self, found: Supplied) -> None:
-        for axis, enum in self._axes(found.name).items():
-            own = self.own[enum]
+    def _require_one_order(self, column: Supplied) -> None:
+        """A plain list could follow the new rows' labels or the results', so those must agree."""
+        for axis, enum in self._axes(column.name).items():
+            new_labels = self.of_new_rows[enum]
             labels = self.labels[enum]
-            if len(own) == len(labels) and own != labels and self._is_plain(found, axis, own):
+            if (
+                len(new_labels) == len(labels)
+                and new_labels != labels
+                and self._is_plain(column, axis, new_labels)
+            ):
                 raise DataError(
-                    f"the new `{found.name}` has no labels, and could follow either of two orders",
-                    self.symbols.inputs[found.name].span,
-                    [f"the new rows have {own.listing()}", f"the results have {labels.listing()}"],
+                    f"the new `{column.name}` has no labels, and could follow either of two orders",
+                    self.symbols.inputs[column.name].span,
+                    [
+                        f"the new rows have {new_labels.listing()}",
+                        f"the results have {labels.listing()}",
+                    ],
                     f"supply it in a table with a column `{enum}`, or as a pandas Series",
                 )
 
-    def _merged(self, found: Supplied) -> Supplied:
+    def _merged(self, column: Supplied) -> Supplied:
         """With the fitted values for the labels that it lacks."""
-        if len(axes := self._axes(found.name)) > 1:
-            return found
+        if len(axes := self._axes(column.name)) > 1:
+            return column
         ((axis, enum),) = axes.items()
         labels = self.labels[enum]
-        old = self._fitted(found.name, axis, enum)
-        keys = self._keys(found, axis, enum)
+        old = self._fitted(column.name, axis, enum)
+        keys = self._keys(column, axis, enum)
         listed = {label for key in keys for label in key.labels()[1]}
         kept = [label for label in self.fit.enums[enum] if label not in listed]
         if old is None or not keys or not kept or listed.isdisjoint(labels):
-            return found
+            return column
         given = Labels(label for label in labels if label not in kept)
-        new = self._along(found, axis, enum, given)
+        new = self._along(column, axis, enum, given)
         parts = [self._cells(x) for x in (old.arranged(axis, labels.numbers(kept) - 1), new)]
         if len({np.moveaxis(part, axis, 0).shape[1:] for part in parts}) > 1:
-            return found
-        whole = Supplied(found.name, found.origin, np.concatenate(parts, axis))
+            return column
+        whole = Supplied(column.name, column.origin, np.concatenate(parts, axis))
         return _with_names(whole, axis, Labels([*kept, *given]))
 
-    def _keys(self, found: Supplied, axis: int, enum: str) -> list[Supplied]:
+    def _keys(self, column: Supplied, axis: int, enum: str) -> list[Supplied]:
         join = join_for(self.symbols, enum, self.labels[enum], False)
-        return join.keys(found, axis) if axis < len(found.shape) else []
+        return join.keys(column, axis) if axis < len(column.shape) else []
 
-    def _along(self, found: Supplied, axis: int, enum: str, labels: Labels) -> Supplied:
+    def _along(self, column: Supplied, axis: int, enum: str, labels: Labels) -> Supplied:
         """In the order of these labels."""
         try:
-            matched = join_for(self.symbols, enum, labels, False).match(found, axis)
+            matched = join_for(self.symbols, enum, labels, False).match(column, axis)
         except DataError as error:
-            error.span = self.symbols.inputs[found.name].span
-            self.hint_at_lacking_label(error, found, labels)
+            error.span = self.symbols.inputs[column.name].span
+            self.hint_at_lacking_label(error, column, labels)
             raise
-        return found if matched is None else matched[0]
+        return column if matched is None else matched[0]
 
     def _fitted(self, name: str, axis: int, enum: str) -> Supplied | None:
-        found = self.fit.dataset.find(name)
-        return found and self._along(found, axis, enum, self.fit.enums[enum])
+        column = self.fit.dataset.find(name)
+        return column and self._along(column, axis, enum, self.fit.enums[enum])
 
-    def _cells(self, found: Supplied) -> np.ndarray:
+    def _cells(self, column: Supplied) -> np.ndarray:
         """Numbers, or else the text of labels."""
-        if self.symbols.inputs[found.name].enum is None:
-            return found.numbers()
-        codes, labels = found.labels()
+        if self.symbols.inputs[column.name].enum is None:
+            return column.numbers()
+        codes, labels = column.labels()
         return np.array([*labels, ""], object)[codes]
 
     def hint_at_lacking_label(
@@ -181,9 +197,9 @@ class LabelMerge:
         return not replace(new, names=()).agrees_with(replace(old, names=()))
 
 
-def _with_names(found: Supplied, axis: int, labels: Labels) -> Supplied:
-    names = [found.names_along(place) for place in range(len(found.shape))]
-    names[axis] = axis_names(list(labels), found.origin)
+def _with_names(column: Supplied, axis: int, labels: Labels) -> Supplied:
+    names = [column.names_along(place) for place in range(len(column.shape))]
+    names[axis] = axis_names(list(labels), column.origin)
     if axis:
-        return replace(found, names=tuple(names))
-    return replace(found, names=tuple(names), table=(), from_table=False, whole=None, kept=None)
+        return replace(column, names=tuple(names))
+    return replace(column, names=tuple(names), table=(), from_table=False, whole=None, kept=None)

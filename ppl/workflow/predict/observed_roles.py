@@ -70,9 +70,9 @@ class ObservedRoles:
         shapes = self.inputs.shapes
         if not self.effects.get(name) or not np.isnan(inputs.fit.bound.variables[name].known).any():
             return False
-        own = shapes.following(shapes.dims(name))
+        along = shapes.following(shapes.dims(name))
         effects = self.effects[name].intersection(inputs.outcomes)
-        return all(own.isdisjoint(shapes.dims(effect)) for effect in effects)
+        return all(along.isdisjoint(shapes.dims(effect)) for effect in effects)
 
     def _is_setting(self, name: str) -> bool:
         """As `c` is under `--given c=3`, if only queries read it: it is evidence of nothing."""
@@ -88,6 +88,7 @@ class ObservedRoles:
         return not is_random(name) or any(map(is_random, ancestors))
 
     def _is_cause(self, name: str) -> bool:
+        """Whether an observed variable keeps its values, and is not predicted."""
         inputs = self.inputs
         if not self.effects[name] and not self._is_setting(name):
             return False

@@ -38,6 +38,7 @@ from ppl.workflow.predict.reduction_rewrite import ReductionRewrite, fitted_name
 from ppl.workflow.simulated import first_draw
 
 PLUG_IN_DRAWS = 1000  # around a point estimate
+MAX_LABELS_LISTED = 10  # in the plan
 
 
 def predict(
@@ -49,11 +50,13 @@ def predict(
     free: bool,
 ) -> tuple[Problem, Binder, Answer]:
     """The problem of predicting, its binding, and the draws that its other cells follow from."""
+    # The stages are numbered as in this package's map. 1, 2: the new data and the new program.
     inputs = NewInputs(fit, data)
     generative = problem.structure.without(tree.Observe)
     reductions = ReductionRewrite(generative.statements, inputs)
     restricted = _predictive(generative, reductions, inputs)
     structure = restricted.without(tree.Condition, tree.Factor)
+    # 3: bind it.
     roles = ObservedRoles(structure.symbols, inputs, free)
     reported = _reported(problem, fit, structure)
     predictive = PredictiveProblem(
@@ -67,10 +70,12 @@ def predict(
     )
     new = _bind(predictive, reductions)
     require_no_own_value(predictive, new)
+    # 4: hold what the fit learnt.
     held_cells = HeldCells(new, inputs, roles)
     answer = Answer("predictive", [])
     answer.draws = _held_draws(held_cells, new, draws, settings)
     kept = new.bound.builder.cells.mask([answer.draws.cells])
+    # 5: check that drawing forwards is right.
     require_whole_vectors(new, kept)
     require_same_definitions(new, inputs)
     random = new.builder.cells.mask(r.target for r in new.bound.randoms)
@@ -108,10 +113,10 @@ def _transformed_inputs(generative: Structure, inputs: NewInputs) -> Iterator[tr
     for entry in symbols.entries:
         target = entry.target
         if entry.name is None and target is not None and inputs.shapes.of[target]:
-            whole = not any(isinstance(part, tree.Index) for part in target.walk())
+            is_unindexed = not any(isinstance(part, tree.Index) for part in target.walk())
             read = (symbols.inputs.get(name.name) for name, _ in references(target))
             shape = next((item.shape for item in read if item and item.shape), None)
-            if whole and shape:
+            if is_unindexed and shape:
                 yield tree.Data(target.span, target.span.text, shape)
 
 
@@ -179,7 +184,9 @@ def _plan(
 def _report_new_labels(old: Binder, new: Binder, answer: Answer) -> None:
     for enum in old.symbols.open_enums:
         if added := set(new.enums[enum]) - set(old.enums[enum]):
-            listed = ", ".join(sorted(added)[:10]) + ", ..." * (len(added) > 10)
+            listed = ", ".join(sorted(added)[:MAX_LABELS_LISTED])
+            if len(added) > MAX_LABELS_LISTED:
+                listed += ", ..."
             answer.plan.append(steps.NewLabels((enum,), listed))
             answer.warnings += [
                 f"a new label of {enum} looks like another but counts as different: "

@@ -46,6 +46,8 @@ class PredictiveProblem(Problem):
 
 
 class PredictiveBinder(Binder):
+    """Binds `fitted x` to the fit's `x`, and reads of a series to its record."""
+
     def __init__(self, problem: PredictiveProblem) -> None:
         structure = problem.structure
         super().__init__(structure.symbols, structure.order, problem.dataset, problem.drawn)
@@ -76,6 +78,7 @@ class PredictiveBinder(Binder):
         return labels[np.nan_to_num(values).astype(np.intp)]
 
     def _copy(self, name: str) -> Stored:
+        """The fit's variable or enum, with its unknown elements in cells of this model."""
         cells = self.builder.cells
         if name in self.fit.enums:
             codes = self.recoded(np.arange(1.0, len(self.fit.enums[name]) + 1), name)
@@ -96,6 +99,7 @@ class PredictiveBinder(Binder):
         return copy
 
     def _widened(self, axis: Axis) -> Axis:
+        """With a place for each new label too."""
         if not axis.labels or axis.name not in self.fit.symbols.open_enums:
             return axis
         labels = self.labels(axis.name)

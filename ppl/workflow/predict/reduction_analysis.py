@@ -6,13 +6,16 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-import networkx as nx
-
 from ppl.bind.builtin_functions import is_reduction
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
 from ppl.workflow.predict.axis_analysis import VECTOR_FAMILIES, Dim, Loop
-from ppl.workflow.predict.name_dependencies import dependencies
+from ppl.workflow.predict.name_dependencies import (
+    dependencies,
+    transformed_outcomes,
+    with_ancestors,
+    with_descendants,
+)
 from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.syntax_edits import base_of, left_operands
 
@@ -36,7 +39,7 @@ class ReductionAnalysis:
             dim for name in inputs.outcomes for dim in self.shapes.dims(name)
         )
         self.graph = dependencies(self.symbols)
-        self.redrawn = self._below(inputs.fit.bound.observed)
+        self.redrawn = with_descendants(self.graph, inputs.fit.bound.observed)
         self.shares = self._shares()
         self.summaries = self._summaries()
         self.written = self._written()
@@ -46,14 +49,14 @@ class ReductionAnalysis:
     def _written(self) -> set[Dim]:
         """The axes of the rows that statements define, as that of `k` in y[k] ~ Normal(x[k], 1)."""
         shapes = self.shapes
-        found = set[Dim]()
+        written = set[Dim]()
         for entry in self.symbols.entries:
             if entry.target is not None:
                 dims = (dim for name in shapes.names_in(entry.target) for dim in shapes.dims(name))
                 if not self.observed_axes.isdisjoint(dims):
                     loops = (shapes.of[loop.over] for loop in shapes.loops_in(entry.target))
-                    found.update(*map(shapes.same, chain(shapes.of[entry.target], *loops)))
-        return found
+                    written.update(*map(shapes.same, chain(shapes.of[entry.target], *loops)))
+        return written
 
     def _is_not_over_cases(self, over: tree.Expression) -> bool:
         """Whether a loop runs over something else than cases, such as the knots of a spline."""
@@ -87,24 +90,24 @@ class ReductionAnalysis:
             for e in self.symbols.entries
             if e.name not in self.summaries
         )
-        found = self.stepped.union(*reduced_axes)
+        linked = self.stepped.union(*reduced_axes)
         for _, part in self._parts():
             if isinstance(part, tree.Range):
-                found.update(*(shapes.of[loop.over] for loop in shapes.loops_in(part)))
+                linked.update(*(shapes.of[loop.over] for loop in shapes.loops_in(part)))
             elif isinstance(part, tree.Index) and part in shapes.of:
                 picks = zip(shapes.of[part.base], part.indices)
-                found.update(dim for dim, index in picks if self._is_another_row(index, along))
-        return not along.isdisjoint(found)
+                linked.update(dim for dim, index in picks if self._is_another_row(index, along))
+        return not along.isdisjoint(linked)
 
     def is_taken_whole(self, axis: Dim) -> bool:
         """Whether each row reduces this further axis, or draws a vector along it."""
-        found: set[Dim] = set()
+        consumed: set[Dim] = set()
         for entry, part in self._parts():
             if isinstance(part, tree.Call) and part.name in VECTOR_FAMILIES:
-                found.update(self.shapes.of.get(part, ()))
+                consumed.update(self.shapes.of.get(part, ()))
             elif entry.name not in self.summaries and not self.is_held(part):
-                found |= self.reduced_axes(part)
-        return not found.isdisjoint(self.shapes.following([axis]))
+                consumed |= self.reduced_axes(part)
+        return not consumed.isdisjoint(self.shapes.following([axis]))
 
     def _is_another_row(self, index: tree.Expression, along: set[Dim]) -> bool:
         """Whether it goes with the row without being it, as `max(t - 1, 1)` and `1..T - 1` do."""
@@ -118,15 +121,15 @@ class ReductionAnalysis:
         """What may read later rows: shares of one total, and a history that a column orders."""
         shapes = self.shapes
         along = self.shapes.following([axis])
-        found = set[Any]()
+        readers = set[Any]()
         for entry, part in self._parts():
             is_history = along & self.reduced_axes(part) and not self.is_held(part)
             is_history = is_history and any(
                 self._looks_back(x, shapes.loops_in(part)) for x in shapes.parts(part)
             )
             if is_history or along & self.shares.get(part, set()):
-                found.add(entry.name or entry.target)
-        descendants = self._below(found & self.graph.nodes.keys())
+                readers.add(entry.name or entry.target)
+        descendants = with_descendants(self.graph, readers & self.graph.nodes.keys())
         return descendants.union(
             *(shapes.names_in(x) for x in descendants if not isinstance(x, str))
         )
@@ -136,14 +139,10 @@ class ReductionAnalysis:
         reducing = (part for part in self.shapes.parts(root) if not self.is_held(part))
         return set().union(*map(self.reduced_axes, reducing))
 
-    def _below(self, names: Iterable[str]) -> set[Any]:
-        found = set(names)
-        return found.union(*(nx.descendants(self.graph, name) for name in found))
-
     def _shares(self) -> dict[tree.Node, set[Dim]]:
         """For each part of a vector of probabilities, the axis along which they must sum to 1."""
         shapes = self.shapes
-        found = dict[tree.Node, set[Dim]]()
+        shares = dict[tree.Node, set[Dim]]()
         calls = (part for entry in self.symbols.entries for part in shapes.parts(entry.value))
         for call in calls:
             if isinstance(call, tree.Call) and call.name in _SHARING and call.args:
@@ -151,36 +150,39 @@ class ReductionAnalysis:
                 pending = [call.args[-1]]
                 while pending:
                     root = pending.pop()
-                    found |= dict.fromkeys(shapes.parts(root), axis)
+                    shares |= dict.fromkeys(shapes.parts(root), axis)
                     along = (name for name in shapes.names_in(root) if axis & {*shapes.dims(name)})
                     entries = (e for name in along for e in self.symbols.defined.get(name, ()))
-                    pending += [entry.value for entry in entries if entry.value not in found]
-        return found
+                    pending += [entry.value for entry in entries if entry.value not in shares]
+        return shares
 
     def _summaries(self) -> set[str]:
         """Variables such as `total = sum(y)`, which describe the predictions and feed none."""
         shapes = self.shapes
         graph = self.graph
-        random = self._below(name for name in self.symbols.defined if self.symbols.is_random(name))
-        evidence = {*self.inputs.outcomes, *(x for x in graph if not isinstance(x, str))}
-        feeding = evidence.union(*(nx.ancestors(graph, name) for name in evidence))
-        found = self._below(
-            name
-            for name, entries in self.symbols.defined.items()
-            if name not in feeding and self.rows.isdisjoint(shapes.dims(name))
-            for entry in entries
-            for part in shapes.parts(entry.value)
-            if self.reduced_axes(part) & self.rows and shapes.names_in(part) & random
+        random = with_descendants(graph, filter(self.symbols.is_random, self.symbols.defined))
+        evidence = {*self.inputs.outcomes, *transformed_outcomes(graph)}
+        feeding = with_ancestors(graph, evidence)
+        summaries = with_descendants(
+            graph,
+            (
+                name
+                for name, entries in self.symbols.defined.items()
+                if name not in feeding and self.rows.isdisjoint(shapes.dims(name))
+                for entry in entries
+                for part in shapes.parts(entry.value)
+                if self.reduced_axes(part) & self.rows and shapes.names_in(part) & random
+            ),
         )
-        found = {name for name in found if self.rows.isdisjoint(shapes.dims(name))}
-        while helpers := {
-            parent
-            for name in found
-            for parent in graph.pred[name]
-            if parent not in found and parent not in feeding and found >= set(graph[parent])
-        }:
-            found |= helpers
-        return found
+        summaries = {name for name in summaries if self.rows.isdisjoint(shapes.dims(name))}
+        while True:  # a variable that only summaries read is one too
+            parents = {parent for name in summaries for parent in graph.pred[name]}
+            candidates = parents - summaries - feeding
+            helpers = {name for name in candidates if summaries.issuperset(graph[name])}
+            if not helpers:
+                break
+            summaries |= helpers
+        return summaries
 
     def reduced_axes(self, node: tree.Node) -> set[Dim]:
         """The axes that a reduction, a scaling or a product with @ runs over."""
@@ -233,15 +235,15 @@ class ReductionAnalysis:
             return bool(self.shapes.loops_in(node) & outer)
         if not isinstance(node, tree.Index):
             return False
-        own, others = (self._level(dims, moving) for dims in self.split(node, outer))
-        return own > level or (own == level and others > 0)
+        picked, others = (self._level(dims, moving) for dims in self.split(node, outer))
+        return picked > level or (picked == level and others > 0)
 
     def split(self, node: tree.Index, outer: set[Loop]) -> tuple[list[Dim], list[Dim]]:
         """An array's axes: those at which an outer loop picks an element, and the others."""
         dims = self.shapes.of[base_of(node)]
         picks = zip(dims, indices_of(node))
-        own = [dim for dim, index in picks if self.shapes.loops_in(index) & outer]
-        return own, [dim for dim in dims if dim not in own]
+        picked = [dim for dim, index in picks if self.shapes.loops_in(index) & outer]
+        return picked, [dim for dim in dims if dim not in picked]
 
     def _looks_back(self, node: tree.Node, outer: set[Loop]) -> bool:
         """Whether it orders rows against the present one, as trial[k] < trial[i] does."""
@@ -270,8 +272,8 @@ class ReductionAnalysis:
         if isinstance(node, tree.Binary | tree.Unary | tree.Call) and not is_reduction(node):
             operands = left_operands(node) if isinstance(node, tree.Binary) else []
             parts = [x.right if isinstance(x, tree.Binary) else x for x in operands]
-            rest = [node.right] if isinstance(node, tree.Binary) else list(node.children())
-            return set().union(*map(self._places, [*parts, *rest]))
+            last = [node.right] if isinstance(node, tree.Binary) else list(node.children())
+            return set().union(*map(self._places, [*parts, *last]))
         return {self.shapes.loop[node]} if node in self.shapes.loop else set()
 
     def tests_a_place(self, node: tree.Node) -> bool:

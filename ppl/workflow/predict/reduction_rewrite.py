@@ -58,6 +58,7 @@ class ReductionRewrite:
             self.statements = rewritten(program, self._statement)
 
     def _statement(self, node: tree.Statement) -> tree.Statement:
+        """Sizes follow the new rows; values read the fit wherever they reduce over its rows."""
         self._done: dict[tuple[tree.Node, ReductionUse], Any] = {}
         self._live: set[Dim] = set()  # axes that the statement reduces as they are now
         match node:
@@ -96,6 +97,7 @@ class ReductionRewrite:
         )
 
     def _is_statistic(self, node: tree.Node) -> bool:
+        """Whether it is a held reduction of known values only."""
         if not is_reduction(node) or not self.reducing.is_held(node):
             return False
         read = (self.inputs.fit.variable(name, None) for name in self.shapes.names_in(node))
@@ -125,6 +127,7 @@ class ReductionRewrite:
         return self._done[node, use]
 
     def _rewritten(self, node: Any, use: ReductionUse) -> Any:
+        """An expression with each held part replaced by its fitted counterpart."""
         shapes = self.shapes
         if isinstance(node, tree.Name):
             return self._name(node, use)
@@ -220,6 +223,7 @@ class ReductionRewrite:
         return self._as_fitted(node, outer, self.reducing.moving_for(node))
 
     def _as_fitted(self, node: Any, outer: set[Loop], moving: set[Dim]) -> Any:
+        """The expression, reading the fit's copy of each array along a `moving` axis."""
         shapes = self.shapes
         if node in shapes.meaning:
             return self._as_fitted(shapes.meaning[node], outer, moving)

@@ -22,6 +22,8 @@ class Reading(Enum):
 
 
 class RowAlignment:
+    """Follows each axis of an outcome back through the statements that it rests on."""
+
     def __init__(self, inputs: NewInputs) -> None:
         self.shapes = inputs.shapes
         self.symbols = inputs.symbols
@@ -36,13 +38,13 @@ class RowAlignment:
 
     def dims(self, name: str) -> set[Dim]:
         """A variable's axes, less those that are only looked up, and with those they keep step."""
-        own = set(self.shapes.dims(name))
-        paced = {axis for axis, dims in self.in_step.items() if dims & own}
-        return (own - self.looked_up) | paced
+        declared = set(self.shapes.dims(name))
+        paced = {axis for axis, dims in self.in_step.items() if dims & declared}
+        return (declared - self.looked_up) | paced
 
     def _reached(self, axis: Dim, follows: Callable[[Reading], bool]) -> set[Dim]:
         """The variables' axes that an outcome's axis leads back to, by some kinds of reading."""
-        found = {axis}
+        reached = {axis}
         pending = [axis]
         while pending:
             dim = pending.pop()
@@ -50,9 +52,9 @@ class RowAlignment:
             for entry in self.symbols.entries:
                 if dim in self._defined_axes(entry):
                     read = {other for other, how in self._readings(entry, along) if follows(how)}
-                    pending += read - found
-                    found |= read
-        return found
+                    pending += read - reached
+                    reached |= read
+        return reached
 
     def _defined_axes(self, entry: Entry) -> set[Dim]:
         if entry.target is None:
@@ -67,7 +69,7 @@ class RowAlignment:
         tests = [item.node.condition for item in entry.context if not isinstance(item, tree.For)]
         parts = [part for root in (entry.value, *tests) for part in shapes.parts(root)]
         inner = {part.base for part in parts if isinstance(part, tree.Index)}
-        own = {index.span.text for index in indices_of(entry.target)}
+        on_the_left = {index.span.text for index in indices_of(entry.target)}
         for part in parts:
             if part in inner or not isinstance(part, tree.Name | tree.Index):
                 continue
@@ -81,7 +83,10 @@ class RowAlignment:
                 elif runs := shapes.runs(indices[place]):
                     is_paced = len(runs) == 1 and runs[0] in along
                     yield dim, Reading.IN_STEP if is_paced else Reading.OTHER
-                elif shapes.columns_in(indices[place]) and indices[place].span.text not in own:
+                elif (
+                    shapes.columns_in(indices[place])
+                    and indices[place].span.text not in on_the_left
+                ):
                     yield dim, Reading.LOOKED_UP
                 else:
                     yield dim, Reading.OTHER
