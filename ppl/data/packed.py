@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 CELL_END = "\0"  # no text file or workbook holds it
+PICKED_BLOCK_CELLS = 10_000  # are held as Python objects at once
 
 
 class CellBlock(NamedTuple):
@@ -83,9 +84,14 @@ class Packed:
         return (self.column.length if self.positions is None else len(self.positions),)
 
     def blocks(self) -> tuple[CellBlock, ...]:
-        return self.column.blocks if self.positions is None else (self.column.pick(self.positions),)
+        if self.positions is None:
+            return self.column.blocks
+        cuts = range(PICKED_BLOCK_CELLS, len(self.positions), PICKED_BLOCK_CELLS)
+        return tuple(map(self.column.pick, np.split(self.positions, cuts)))
 
     def unpack(self) -> np.ndarray:
+        if self.positions is not None and 2 * len(self.positions) > self.column.length:
+            return Packed(self.column).unpack()[self.positions]  # leaves the column compressed
         cells: list[str] = []
         for block in self.blocks():
             cells += block.text().decode().split(CELL_END)[:-1]

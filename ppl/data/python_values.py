@@ -251,7 +251,7 @@ def _flat_cells(values: list[Any], kinds: set[type]) -> np.ndarray:
         if issubclass(kind, Mapping):
             raise Unusable(
                 "holds named fields, not an array",
-                hint="for a value a label, pass a pandas Series or a table; "
+                hint="to give a value for each label, pass a pandas Series or a table; "
                 'JSON holds a table as rows, as to_json(orient="records") writes them',
             )
         if not issubclass(kind, _SCALARS) or issubclass(kind, complex | np.complexfloating):

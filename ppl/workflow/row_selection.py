@@ -160,6 +160,7 @@ class _ChosenTable:
         keep_labels = self.dataset.spellings(labelled if share_labels else ())
         joined = self.dataset.spellings(self.symbols.joined)
         spared = self.dataset.spellings(self.spared)
+        row_numbers: dict[int, np.ndarray | None] = {}  # one copy for all of a table's columns
 
         def chosen(entry: DataEntry) -> DataEntry:
             array = entry.value
@@ -168,7 +169,8 @@ class _ChosenTable:
             if entry.name in spared or (array.from_table and array.origin in self.lookups):
                 return entry
             part = array.take(rows, entry.name in keep_labels, entry.name in joined)
-            return replace(entry, value=part)
+            numbers = row_numbers.setdefault(id(array.rows), part.rows)
+            return replace(entry, value=replace(part, rows=numbers))
 
         part = replace(self.dataset, entries=tuple(map(chosen, self.dataset.entries)))
         return part.with_values(dict.fromkeys(self.supplied_sizes, len(rows)), "the chosen rows")
@@ -179,7 +181,7 @@ class _ChosenTable:
             f"choosing rows by `{chooser.name}` ({chooser.origin}) would renumber `{array}`, "
             f"from which `{picker}` picks by position",
             hint=f"match them by label: declare `data {picker}[N]: Id`, "
-            f"and use Id as the size of `{array}` and of the columns of {chooser.origin}",
+            f"and use Id as the size of `{array}` and of any other input from {chooser.origin}",
         )
 
 

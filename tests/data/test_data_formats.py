@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import pickle
 import sys
 import tracemalloc
 
@@ -212,6 +213,9 @@ def test_a_long_table_is_held_compressed(tmp_path, monkeypatch):
     column = gather(path).find("c7")
     assert_array_equal(column.numbers(), values[:, 7])
     assert_array_equal(column.take(np.array([9999, 3])).numbers(), values[[9999, 3], 7])
+    backwards = np.tile(np.arange(10_000)[::-1], 3)
+    for part in (column.take(backwards), pickle.loads(pickle.dumps(column.take(backwards)))):
+        assert_array_equal(part.numbers(), values[backwards, 7])
     held = sum(len(block.content) for block in column.stored.blocks())
     assert held < 0.55 * path.stat().st_size / 20
 

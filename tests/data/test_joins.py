@@ -319,6 +319,12 @@ def test_two_tables_may_give_a_label_the_same_value(form):
         bound(AGES, [trials.replace(30, 31), PEOPLE[form]()], "age")
 
 
+def test_simulated_data_with_a_row_a_subject_read_back_as_written():
+    design = pd.DataFrame({"subject": ["s1", "s2", "s10"], "age": [21, 22, 30]})
+    written = ppl.parse(AGES).simulate(design, seed=1).data_set()
+    assert bound(AGES, written, "age") == {"age[s1]": 21, "age[s10]": 30, "age[s2]": 22}
+
+
 def test_a_list_of_rows_is_a_table():
     people = [{"id": "s1", "age": 21}, {"id": "s2", "age": 22}, {"id": "s10", "age": 30}]
     trials = pd.DataFrame(TRIALS).to_dict("records")
