@@ -21,8 +21,9 @@
        check_definitions   vectors that grow, definitions that move, measurements that go unused
        check_evidence      conditions and records that fresh draws ignore
        check_inputs        new inputs that change a held prior, or that change nothing
+       row_links           where a row is meant to read others: lags, histories, shares of a total
        check_rows          new rows that depend on each other, or on the fitted ones
 
-Several stages use `name_dependencies`, `syntax_edits` and `densities_at_draw`. A "case" is a row,
-a trial or a group: whatever the model treats alike, one by one.
+Several stages use `name_dependencies`, `syntax_edits`, `call_inlining` and `densities_at_draw`.
+A "case" is a row, a trial or a group: whatever the model treats alike, one by one.
 """

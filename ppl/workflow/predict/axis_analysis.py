@@ -6,9 +6,7 @@ an operation pairs them element by element, or if one loop runs along the whole 
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import networkx as nx
 
@@ -18,7 +16,8 @@ from ppl.bind.call_arguments import arguments
 from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
-from ppl.workflow.predict.syntax_edits import base_of, left_operands, rebuilt, value_of_local
+from ppl.workflow.predict.call_inlining import CallInliner
+from ppl.workflow.predict.syntax_edits import left_operands, value_of_local
 
 Dim = Hashable  # an axis of a variable or of an expression, or a number that counts one
 Dims = tuple[Dim, ...]
@@ -343,42 +342,9 @@ class AxisAnalysis:
         if node.name in self._calling:
             return None
         given = arguments(node, function.parameters, ())
-        self.meaning[node] = self._inlined(function.body, given)
+        inliner = CallInliner(self.symbols, self.of, len(self.meaning))
+        self.meaning[node] = inliner.inlined(function.body, given)
         self._calling.append(node.name)
         shape = self._visit(self.meaning[node], names)
         self._calling.pop()
         return shape
-
-    def _inlined(self, node: Any, values: Mapping[str, tree.Expression]) -> Any:
-        """A copy of a function's body, with these values for its parameters."""
-        if isinstance(node, tree.Name):
-            value = values.get(node.name, node)
-            return value if value in self.of else dataclasses.replace(value)
-        if isinstance(node, tree.Inquiry):
-            return self._inlined_inquiry(node, values)
-        if not isinstance(node, tree.Comprehension):
-            return rebuilt(dataclasses.replace(node), lambda x: self._inlined(x, values))
-        clauses = []
-        for clause in node.clauses:  # renamed, so that they capture no name in an argument
-            name = f"{clause.name} of call {len(self.meaning)}"
-            over = self._inlined(clause.over, values)
-            values = {**values, clause.name: tree.Name(clause.span, name)}
-            condition = clause.condition and self._inlined(clause.condition, values)
-            clauses.append(tree.Clause(clause.span, name, over, condition))
-        return tree.Comprehension(node.span, self._inlined(node.element, values), (*clauses,))
-
-    def _inlined_inquiry(
-        self, node: tree.Inquiry, values: Mapping[str, tree.Expression]
-    ) -> tree.Inquiry:
-        """The inner model's own names hide the function's parameters."""
-        inner = self.symbols.models[node.model.name].names
-        outer = {name: value for name, value in values.items() if name not in inner}
-        given = []
-        for item in node.given:
-            target: tree.Expression = base_of(item.target)
-            if indices := tuple(self._inlined(x, values) for x in indices_of(item.target)):
-                target = tree.Index(item.target.span, target, indices)
-            given.append(tree.Given(item.span, target, self._inlined(item.value, values)))
-        subject = node.subject and self._inlined(node.subject, outer)
-        model = self._inlined(node.model, values)
-        return tree.Inquiry(node.span, node.kind, subject, model, tuple(given))

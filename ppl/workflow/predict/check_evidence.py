@@ -16,7 +16,7 @@ from ppl.errors import Error
 from ppl.ir.schedule import Flow, mark
 from ppl.workflow.predict.held_cells import HeldCells, drawn_among, random_cells
 from ppl.workflow.predict.predictive_binder import PredictiveProblem
-from ppl.workflow.predict.reduction_analysis import ReductionAnalysis
+from ppl.workflow.predict.row_links import RowLinks
 
 
 def broken_conditions(restricted: PredictiveProblem, new: Binder, fresh: np.ndarray) -> list[str]:
@@ -53,9 +53,7 @@ def _restricts(restricted: PredictiveProblem, new: Binder, fresh: np.ndarray) ->
     )
 
 
-def unused_records(
-    held_cells: HeldCells, reducing: ReductionAnalysis, fresh: np.ndarray
-) -> Iterator[str]:
+def unused_records(held_cells: HeldCells, row_links: RowLinks, fresh: np.ndarray) -> Iterator[str]:
     """A row one step ahead should learn of any unknown that it shares with the recorded ones."""
     new = held_cells.new
     shapes = held_cells.shapes
@@ -64,11 +62,13 @@ def unused_records(
         return
     for name in sorted(held_cells.roles.recorded):
         dims = shapes.dims(name)
-        if not any(map(reducing.has_history, dims)):  # the record only sets each row's own limit
+        if not any(map(row_links.has_history, dims)):  # the record only sets each row's own limit
             continue
         cells = random_cells(name, new)
         shape = new.bound.variables[name].shape
-        times = [n for n, dim in enumerate(dims) if reducing.stepped & shapes.following([dim])]
+        times = [
+            n for n, dim in enumerate(dims) if row_links.reducing.stepped & shapes.following([dim])
+        ]
         step = np.zeros(shape, np.int64)
         for axis in times or range(len(shape)):
             step = step * shape[axis] + np.indices(shape)[axis]

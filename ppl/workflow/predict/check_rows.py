@@ -21,7 +21,7 @@ from ppl.workflow.predict.check_evidence import OutcomeAncestors
 from ppl.workflow.predict.densities_at_draw import DensitiesAtDraw, differing, tiled
 from ppl.workflow.predict.held_cells import HeldCells, random_cells
 from ppl.workflow.predict.predictive_binder import PredictiveProblem
-from ppl.workflow.predict.reduction_analysis import ReductionAnalysis
+from ppl.workflow.predict.row_links import RowLinks
 
 Counts = tuple[int, int]  # of the first and the second set of rows in a stack
 
@@ -43,12 +43,12 @@ class RowIndependence:
         self,
         predictive: PredictiveProblem,
         held_cells: HeldCells,
-        reducing: ReductionAnalysis,
+        row_links: RowLinks,
         values: Mapping[str, np.ndarray],
     ) -> None:
         self.predictive = predictive
         self.held_cells = held_cells
-        self.reducing = reducing
+        self.row_links = row_links
         self.values = values
         self.new = held_cells.new
         self.inputs = held_cells.inputs
@@ -64,7 +64,7 @@ class RowIndependence:
                     done |= self.shapes.same(axis)
                     old = ResizedRows(self.inputs.fit, self.shapes.length(axis) or 0)
                     new = ResizedRows(self.new, self._count(axis))
-                    if axis in self.inputs.rows and not self.reducing.has_history(axis):
+                    if axis in self.inputs.rows and not self.row_links.has_history(axis):
                         self._require_no_set_row(axis)
                     if old.count and new.count:
                         self._require_along(axis, old, new)
@@ -97,7 +97,7 @@ class RowIndependence:
         """Stack so many rows of each set, in both orders. False if the model cannot take them."""
         fit = self.inputs.fit
         new = self.new
-        spared = self.reducing.tests_the_end(axis)
+        spared = self.row_links.tests_the_end(axis)
 
         def stacked(first: Binder, second: Binder, counts: Counts) -> Binder | None:
             return self._bound(axis, list(map(ResizedRows, (first, second), counts)))
@@ -112,7 +112,7 @@ class RowIndependence:
         self._require_alike(
             axis, new, stacked(new, fit, new_first), leading(new_first[0], self._count(axis))
         )
-        if not self.reducing.has_history(axis):
+        if not self.row_links.has_history(axis):
             others = stacked(new, new, old_first)
             self._require_alike(axis, both, others, range(old_first[0], sum(old_first)))
         return both is not None
@@ -134,7 +134,7 @@ class RowIndependence:
     def _runs_over_cases(self, axis: Dim) -> bool:
         """Whether it is that of the rows, or of new trials for the fitted subjects."""
         rows = self.inputs.rows
-        return axis in rows if rows else not self.reducing.is_taken_whole(axis)
+        return axis in rows if rows else not self.row_links.is_taken_whole(axis)
 
     def _is_unchanged(self, axis: Dim, old: ResizedRows, new: ResizedRows) -> bool:
         columns = (name for name in self.inputs.supplied if self._places(name, axis))
@@ -197,7 +197,7 @@ class RowIndependence:
         if one is None or other is None:
             return
         densities = list(map(self._densities, (one, other)))
-        exempt = self.reducing.across_rows(axis)
+        exempt = self.row_links.across_rows(axis)
         for name in self.drawn:
             source = self._fitted_name(name)
             places = self._places(source, axis) if source and source not in exempt else []

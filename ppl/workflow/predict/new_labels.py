@@ -40,10 +40,9 @@ class LabelMerge:
             if item.enum in self.labels and column is not None:
                 used = rows_in_use(self.symbols, item, column, {**fit.enums, **self.labels})
                 self.labels[item.enum] = self.labels[item.enum].plus(used.labels()[1])
-        indexed, observed = (
-            {enum for name in names for enum in self._axes(name).values()}
-            for names in (supplied, outcomes)
-        )
+        indexed = {enum for name in supplied for enum in self._axes(name).values()}
+        observed = {enum for name in outcomes for enum in self._axes(name).values()}
+        # The enums of which only the new data's labels are predicted.
         self.narrowed = indexed & observed
         for enum in self.narrowed:
             new_labels = self.of_new_rows[enum]
@@ -52,6 +51,7 @@ class LabelMerge:
             self.labels[enum] = Labels(
                 new_labels, keeps_places, new_labels.declared, new_labels.origin
             )
+        # The inputs that keep their fitted values for the labels that the new data lack.
         self.merged = {
             name
             for name in supplied

@@ -35,6 +35,7 @@ from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.observed_roles import ObservedRoles
 from ppl.workflow.predict.predictive_binder import PredictiveBinder, PredictiveProblem
 from ppl.workflow.predict.reduction_rewrite import ReductionRewrite, fitted_name
+from ppl.workflow.predict.row_links import RowLinks
 from ppl.workflow.simulated import first_draw
 
 PLUG_IN_DRAWS = 1000  # around a point estimate
@@ -81,9 +82,10 @@ def predict(
     random = new.builder.cells.mask(r.target for r in new.bound.randoms)
     fresh = random & ~kept
     answer.plan = _plan(new, random & kept, fresh, reductions, roles)
+    row_links = RowLinks(reductions.reducing)
     failures = [
         *broken_conditions(dataclasses.replace(predictive, structure=restricted), new, fresh),
-        *unused_records(held_cells, reductions.reducing, fresh),
+        *unused_records(held_cells, row_links, fresh),
     ]
     answer.converged = not failures
     answer.warnings = [*failures, *ignored_values(held_cells, drawn_among(fresh, new))]
@@ -92,7 +94,7 @@ def predict(
         values = first_draw(new, answer.draws, settings)
         require_same_priors(held_cells, values)
         if not free:
-            RowIndependence(predictive, held_cells, reductions.reducing, values).require()
+            RowIndependence(predictive, held_cells, row_links, values).require()
     _report_new_labels(fit, new, answer)
     return predictive, new, answer
 

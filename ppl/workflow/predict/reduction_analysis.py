@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
-from typing import Any
 
 from ppl.bind.builtin_functions import is_reduction
-from ppl.graph.symbol_table import Entry, indices_of
+from ppl.graph.symbol_table import indices_of
 from ppl.syntax import tree
-from ppl.workflow.predict.axis_analysis import VECTOR_FAMILIES, Dim, Loop
+from ppl.workflow.predict.axis_analysis import Dim, Loop
 from ppl.workflow.predict.name_dependencies import (
     dependencies,
     transformed_outcomes,
@@ -65,73 +64,6 @@ class ReductionAnalysis:
             cases.isdisjoint(self.shapes.of[over])
             and self.inputs.supplied.isdisjoint(self.shapes.columns_in(over))
             and all(self._is_not_over_cases(loop.over) for loop in self.shapes.loops_in(over))
-        )
-
-    def _parts(self) -> Iterator[tuple[Entry, tree.Node]]:
-        for entry in self.symbols.entries:
-            tests = (x.node.condition for x in entry.context if not isinstance(x, tree.For))
-            for root in (entry.value, *tests):
-                yield from ((entry, part) for part in self.shapes.parts(root))
-
-    def tests_the_end(self, axis: Dim) -> bool:
-        """Whether the last row is told from the others, as by `t < T`."""
-        counts = self.shapes.following([axis])
-        tests = (
-            x for _, x in self._parts() if isinstance(x, tree.Binary) and self.tests_a_place(x)
-        )
-        return any(self.shapes.names_in(x) & counts for x in tests if not self.shapes.of[x])
-
-    def has_history(self, axis: Dim) -> bool:
-        """Whether a row is meant to read others: by a lag, a sum, or a column of row numbers."""
-        shapes = self.shapes
-        along = self.shapes.following([axis])
-        reduced_axes = (
-            self.reduced_over_new(e.value)
-            for e in self.symbols.entries
-            if e.name not in self.summaries
-        )
-        linked = self.stepped.union(*reduced_axes)
-        for _, part in self._parts():
-            if isinstance(part, tree.Range):
-                linked.update(*(shapes.of[loop.over] for loop in shapes.loops_in(part)))
-            elif isinstance(part, tree.Index) and part in shapes.of:
-                picks = zip(shapes.of[part.base], part.indices)
-                linked.update(dim for dim, index in picks if self._is_another_row(index, along))
-        return not along.isdisjoint(linked)
-
-    def is_taken_whole(self, axis: Dim) -> bool:
-        """Whether each row reduces this further axis, or draws a vector along it."""
-        consumed: set[Dim] = set()
-        for entry, part in self._parts():
-            if isinstance(part, tree.Call) and part.name in VECTOR_FAMILIES:
-                consumed.update(self.shapes.of.get(part, ()))
-            elif entry.name not in self.summaries and not self.is_held(part):
-                consumed |= self.reduced_axes(part)
-        return not consumed.isdisjoint(self.shapes.following([axis]))
-
-    def _is_another_row(self, index: tree.Expression, along: set[Dim]) -> bool:
-        """Whether it goes with the row without being it, as `max(t - 1, 1)` and `1..T - 1` do."""
-        shapes = self.shapes
-        if index in shapes.loop or isinstance(index, tree.Everything):
-            return False
-        loops = (shapes.of[loop.over] for loop in shapes.loops_in(index))
-        return not (along | self.written).isdisjoint(chain(shapes.of[index], *loops))
-
-    def across_rows(self, axis: Dim) -> set[Any]:
-        """What may read later rows: shares of one total, and a history that a column orders."""
-        shapes = self.shapes
-        along = self.shapes.following([axis])
-        readers = set[Any]()
-        for entry, part in self._parts():
-            is_history = along & self.reduced_axes(part) and not self.is_held(part)
-            is_history = is_history and any(
-                self._looks_back(x, shapes.loops_in(part)) for x in shapes.parts(part)
-            )
-            if is_history or along & self.shares.get(part, set()):
-                readers.add(entry.name or entry.target)
-        descendants = with_descendants(self.graph, readers & self.graph.nodes.keys())
-        return descendants.union(
-            *(shapes.names_in(x) for x in descendants if not isinstance(x, str))
         )
 
     def reduced_over_new(self, root: tree.Node) -> set[Dim]:
@@ -223,7 +155,7 @@ class ReductionAnalysis:
         return not any(
             self._belongs_to_case(part, outer, moving, level)
             or self._relates_places(part, outer, moving, level)
-            or (part is not _term(node) and self._looks_back(part, outer))
+            or (part is not _term(node) and self.looks_back(part, outer))
             for part in parts
         )
 
@@ -245,7 +177,7 @@ class ReductionAnalysis:
         picked = [dim for dim, index in picks if self.shapes.loops_in(index) & outer]
         return picked, [dim for dim in dims if dim not in picked]
 
-    def _looks_back(self, node: tree.Node, outer: set[Loop]) -> bool:
+    def looks_back(self, node: tree.Node, outer: set[Loop]) -> bool:
         """Whether it orders rows against the present one, as trial[k] < trial[i] does."""
         if not isinstance(node, tree.Binary) or node.op not in _ORDERS:
             return False

@@ -1,0 +1,93 @@
+"""Ways in which a program means one row to read others, which the checks on new rows allow for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from ppl.graph.symbol_table import Entry
+from ppl.syntax import tree
+from ppl.workflow.predict.axis_analysis import VECTOR_FAMILIES, Dim
+from ppl.workflow.predict.name_dependencies import with_descendants
+from ppl.workflow.predict.reduction_analysis import ReductionAnalysis
+
+
+class RowLinks:
+    def __init__(self, reducing: ReductionAnalysis) -> None:
+        self.reducing = reducing
+        self.shapes = reducing.shapes
+        self.symbols = reducing.symbols
+
+    def tests_the_end(self, axis: Dim) -> bool:
+        """Whether the last row is told from the others, as by `t < T`."""
+        counts = self.shapes.following([axis])
+        tests = (
+            x
+            for _, x in self._parts()
+            if isinstance(x, tree.Binary) and self.reducing.tests_a_place(x)
+        )
+        return any(self.shapes.names_in(x) & counts for x in tests if not self.shapes.of[x])
+
+    def has_history(self, axis: Dim) -> bool:
+        """Whether a row is meant to read others: by a lag, a sum, or a column of row numbers."""
+        shapes = self.shapes
+        along = self.shapes.following([axis])
+        reduced_axes = (
+            self.reducing.reduced_over_new(e.value)
+            for e in self.symbols.entries
+            if e.name not in self.reducing.summaries
+        )
+        linked = self.reducing.stepped.union(*reduced_axes)
+        for _, part in self._parts():
+            if isinstance(part, tree.Range):
+                linked.update(*(shapes.of[loop.over] for loop in shapes.loops_in(part)))
+            elif isinstance(part, tree.Index) and part in shapes.of:
+                picks = zip(shapes.of[part.base], part.indices)
+                linked.update(dim for dim, index in picks if self._is_another_row(index, along))
+        return not along.isdisjoint(linked)
+
+    def is_taken_whole(self, axis: Dim) -> bool:
+        """Whether each row reduces this further axis, or draws a vector along it."""
+        consumed: set[Dim] = set()
+        for entry, part in self._parts():
+            if isinstance(part, tree.Call) and part.name in VECTOR_FAMILIES:
+                consumed.update(self.shapes.of.get(part, ()))
+            elif entry.name not in self.reducing.summaries and not self.reducing.is_held(part):
+                consumed |= self.reducing.reduced_axes(part)
+        return not consumed.isdisjoint(self.shapes.following([axis]))
+
+    def across_rows(self, axis: Dim) -> set[Any]:
+        """What may read later rows: shares of one total, and a history that a column orders."""
+        shapes = self.shapes
+        along = self.shapes.following([axis])
+        readers = set[Any]()
+        for entry, part in self._parts():
+            is_history = along & self.reducing.reduced_axes(part) and not self.reducing.is_held(
+                part
+            )
+            is_history = is_history and any(
+                self.reducing.looks_back(x, shapes.loops_in(part)) for x in shapes.parts(part)
+            )
+            if is_history or along & self.reducing.shares.get(part, set()):
+                readers.add(entry.name or entry.target)
+        descendants = with_descendants(
+            self.reducing.graph, readers & self.reducing.graph.nodes.keys()
+        )
+        return descendants.union(
+            *(shapes.names_in(x) for x in descendants if not isinstance(x, str))
+        )
+
+    def _is_another_row(self, index: tree.Expression, along: set[Dim]) -> bool:
+        """Whether it goes with the row without being it, as `max(t - 1, 1)` and `1..T - 1` do."""
+        shapes = self.shapes
+        if index in shapes.loop or isinstance(index, tree.Everything):
+            return False
+        loops = (shapes.of[loop.over] for loop in shapes.loops_in(index))
+        return not (along | self.reducing.written).isdisjoint(chain(shapes.of[index], *loops))
+
+    def _parts(self) -> Iterator[tuple[Entry, tree.Node]]:
+        for entry in self.symbols.entries:
+            tests = (x.node.condition for x in entry.context if not isinstance(x, tree.For))
+            for root in (entry.value, *tests):
+                yield from ((entry, part) for part in self.shapes.parts(root))
