@@ -30,7 +30,7 @@ class _Warned(Problem):
         except Error as error:  # the other dialect's reading may be what was meant
             error.notes += tuple(warning.partition("\n")[0] for warning in self.warnings)
             raise
-        binder.bound.warnings += self.warnings
+        binder.bound.warnings.extend(self.warnings)
         return binder
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ppl.bind import call_options
-from ppl.bind.enums import with_shared_headers
 from ppl.bind.problem import Problem, Structure
+from ppl.bind.shared_headers import with_shared_headers
 from ppl.data import Dataset, gather
 from ppl.errors import UsageError, suggestion
 from ppl.inference.answer import Progress, Settings

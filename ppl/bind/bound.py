@@ -56,7 +56,7 @@ class Reported:
     cells: np.ndarray  # one for each of variable.elements
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Bound:
     """The joint density is the sum of `randoms` and `evidence`, over the builder's cells.
 

@@ -10,7 +10,7 @@ import numpy as np
 from ppl.bind.builtin_calls import Builtin, Invocation
 from ppl.bind.builtin_reductions import element_count
 from ppl.bind.scope import numbers_only, numeric
-from ppl.distributions.discrete import normalized, softmax
+from ppl.distributions.probability_vectors import normalized, softmax
 from ppl.errors import ModelError
 from ppl.ir import linear_algebra
 from ppl.ir.arrays import (

@@ -11,7 +11,7 @@ from ppl.errors import ModelError
 from ppl.ir.arrays import Array, mapped
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame, number
-from ppl.ir.maths import is_whole
+from ppl.ir.maths import is_integer_valued
 from ppl.syntax import tree
 
 
@@ -40,7 +40,7 @@ class Invocation:
         if not value.is_data:
             raise ModelError(f"the size in {self.node.name} must be fixed by data", written.span)
         self.frame.require(
-            (value >= 0) & is_whole(value),
+            (value >= 0) & is_integer_valued(value),
             written.span,
             lambda x: f"a size must be a whole number, but is {number(x)}",
             [value],

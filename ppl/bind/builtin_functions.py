@@ -28,7 +28,7 @@ def _round(x: Expr) -> Expr:
     return select(x < 0, -floor(UNDER_HALF - x), floor(x + UNDER_HALF))
 
 
-_SCALAR: dict[str, Builtin] = {
+SCALAR_FUNCTIONS: dict[str, Builtin] = {
     **{op: _primitive(op) for op in ("exp", "log", "log1p", "log10", "expm1", "sqrt", "abs")},
     **{op: _primitive(op) for op in ("sin", "cos", "tan", "tanh", "erf")},
     **{op: _primitive(op) for op in ("sigmoid", "softplus", "lgamma")},
@@ -42,7 +42,7 @@ _SCALAR: dict[str, Builtin] = {
 }
 
 FUNCTIONS: dict[str, Builtin] = {
-    **_SCALAR,
+    **SCALAR_FUNCTIONS,
     "atan2": elementwise(atan2, count=2),
     "xlogy": elementwise(xlogy, count=2),
     "pi": Builtin(lambda call: data(math.pi), min_args=0),

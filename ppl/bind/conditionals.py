@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import Any
 
 from ppl.bind.scope import Value
-from ppl.distributions.combinators import Either
 from ppl.distributions.law import Distribution, Law, Site, common_home, common_shape
+from ppl.distributions.mixtures import Either
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, Indices, element_of
 from ppl.ir.expr import Expr

@@ -12,13 +12,14 @@ from ppl.bind.evidence_tables import condition_table, observation
 from ppl.bind.scope import numeric, on_rows_of
 from ppl.bind.stored import hull
 from ppl.bind.targets import Placed
-from ppl.distributions.combinators import Censored, Following
+from ppl.distributions.combinators import Censored
 from ppl.distributions.law import Distribution, Law
+from ppl.distributions.ordered import Following
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, element_of
 from ppl.ir.expr import Bounds, Expr, cell, data
 from ppl.ir.frames import Frame, number
-from ppl.ir.maths import clamp, equal, wall
+from ppl.ir.maths import clamp, constraint, equal
 from ppl.ir.statements import Origin, Random, Table
 from ppl.syntax import tree
 
@@ -131,7 +132,7 @@ class Definer(ElementLayout):
             stored.note_simplexes(placed.offsets.reshape(-1, law.width))
         stored.bounds = hull(stored.bounds, random.value.bounds)
         if isinstance(law, Following) and not law.alike:
-            in_order = wall(law.before <= cell(random.target))
+            in_order = constraint(law.before <= cell(random.target))
             origin = Origin(self.name, span, frame.rows, "order")
             self.bound.constraints.append(Table(frame.count, in_order, origin))
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ppl.bind.declarations import first_size, join_for, not_supplied, supplied_for
-from ppl.bind.shared_headers import with_shared_headers as with_shared_headers
 from ppl.data import Dataset, Labels, Supplied
 from ppl.data.labels import lookalikes
 from ppl.errors import DataError, Span

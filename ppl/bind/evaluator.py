@@ -41,7 +41,7 @@ from ppl.graph.symbol_table import SymbolTable, references
 from ppl.ir.arrays import Array, fold, home_for, listed, mapped
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame, number
-from ppl.ir.maths import ONE, ZERO, is_whole, maximum, select
+from ppl.ir.maths import ONE, ZERO, is_integer_valued, maximum, select
 from ppl.ir.walk import has_free_symbol
 from ppl.syntax import tree
 from ppl.variables import Axis
@@ -200,7 +200,7 @@ class Evaluator:
         hint = "run over the largest possible range, and select with `if`: sum(... if i <= n)"
         end = fixed(self.scalar(node, scope), node, "a range", hint)
         scope.frame.require(
-            is_whole(end),
+            is_integer_valued(end),
             node.span,
             lambda x: f"a range runs between whole numbers, but this is {number(x)}",
             [end],

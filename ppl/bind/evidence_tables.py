@@ -21,7 +21,7 @@ from ppl.ir.algebra import conjuncts
 from ppl.ir.arrays import Array, span_out
 from ppl.ir.expr import Expr, data, truth
 from ppl.ir.frames import Frame, number
-from ppl.ir.maths import MINUS_INF, equal, finite, wall
+from ppl.ir.maths import MINUS_INF, constraint, equal, finite
 from ppl.ir.statements import Origin, Table
 from ppl.syntax import tree
 
@@ -64,7 +64,7 @@ def condition_table(entry: Entry, frame: Frame, holds: Expr) -> Table:
     if holds.is_data:
         message = "the evidence is impossible: this can never hold, so it has zero probability"
         frame.require(holds, span, lambda: message, kind=InferenceError)
-    return Table(frame.count, wall(holds), Origin(span.text, span, frame.rows, "condition"))
+    return Table(frame.count, constraint(holds), Origin(span.text, span, frame.rows, "condition"))
 
 
 def _factor_table(entry: Entry, frame: Frame, log_weight: Expr) -> Table:

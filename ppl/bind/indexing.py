@@ -11,7 +11,7 @@ from ppl.errors import ModelError
 from ppl.ir.arrays import Array, Indices, home_for
 from ppl.ir.expr import Expr, data, position
 from ppl.ir.frames import Frame, number
-from ppl.ir.maths import ONE, clamp, is_whole
+from ppl.ir.maths import ONE, clamp, is_integer_valued
 from ppl.syntax import tree
 from ppl.variables import Axis
 
@@ -42,7 +42,7 @@ def checked(frame: Frame, array: Array, axis: int, index: Expr, node: tree.Expre
     if is_binary_unknown and frame.taken.equals(1):  # the commonest mistake needs no draws
         note = f"`{node.span.text}` is 0 or 1"
         raise ModelError(message(0, *(each.high for each in sizes)), node.span, [note], hint)
-    inside = (index >= 1) & (index <= size) & is_whole(index)
+    inside = (index >= 1) & (index <= size) & is_integer_valued(index)
     frame.require(inside, node.span, message, [index, *sizes], hint, nature="fatal")
     # On a row whose branch is not taken, it must still not run into a neighbour's elements.
     return clamp(index, ONE, size) if size.varying and index.is_data else index

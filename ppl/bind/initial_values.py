@@ -15,7 +15,7 @@ from ppl.data.joins import Join
 from ppl.errors import DataError, UsageError, suggestion
 
 
-def started(binder: Binder, init: Dataset) -> Iterator[tuple[Stored, Supplied]]:
+def initial_values_by_label(binder: Binder, init: Dataset) -> Iterator[tuple[Stored, Supplied]]:
     """Each unknown that has initial values, and those values in the order of its elements."""
     variables = binder.bound.variables
     names = [name for name in init.names() if not name.startswith(".RNG")]  # JAGS's seed

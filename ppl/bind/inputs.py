@@ -8,9 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.bind.bound import Bound
-from ppl.bind.declarations import blaming, not_supplied, size_names
-from ppl.bind.declarations import join_for as join_for
-from ppl.bind.declarations import supplied_for as supplied_for
+from ppl.bind.declarations import blaming, join_for, not_supplied, size_names, supplied_for
 from ppl.bind.label_rules import LabelRules
 from ppl.bind.positional import PositionChecks
 from ppl.bind.stored import Stored, require_size

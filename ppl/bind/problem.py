@@ -12,9 +12,9 @@ import numpy as np
 
 from ppl.bind import call_options
 from ppl.bind.binder import Binder
-from ppl.bind.enums import with_shared_headers
 from ppl.bind.name_checks import review
 from ppl.bind.reporting import report
+from ppl.bind.shared_headers import with_shared_headers
 from ppl.bind.targets import Target
 from ppl.data import Dataset, gather
 from ppl.errors import Source

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator
 
 import numpy as np
 
-from ppl.bind.inputs import supplied_for
+from ppl.bind.declarations import supplied_for
 from ppl.bugs.bugs_tree import File, Loops, Relation, Stochastic, relations, right_side, spelling
 from ppl.data import Dataset, Supplied
 from ppl.errors import Error, ModelError, raise_together

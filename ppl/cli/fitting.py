@@ -11,7 +11,7 @@ from ppl.cli import graph_questions, shared, terminal
 from ppl.errors import UsageError
 
 DEFAULT_DRAWS = 1000  # of a simulation
-USUAL_VALUES = 25_000_000  # in all its draws: 200 MB
+MAX_DEFAULT_VALUES = 25_000_000  # in all its draws: 200 MB
 SWEEP_HELP = "Fit once for each value of an input. 'given NAME=...' and 'do NAME=...' work too."
 
 
@@ -108,7 +108,7 @@ def simulate(model: str, n: int | None, out: str | None, as_json: bool, **option
     draw = functools.partial(shared.open_model(model).simulate, **shared.supplied(options))
     if n is None:
         size = sum(len(variable.elements) for variable in draw().variables)
-        n = max(1, min(DEFAULT_DRAWS, USUAL_VALUES // max(1, size)))
+        n = max(1, min(DEFAULT_DRAWS, MAX_DEFAULT_VALUES // max(1, size)))
     return shared.deliver(draw(n=n), out, as_json)
 
 

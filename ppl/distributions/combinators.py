@@ -10,10 +10,7 @@ from ppl.distributions.law import (
     Law,
     Site,
 )
-from ppl.distributions.mixtures import Blend as Blend
 from ppl.distributions.mixtures import Compound
-from ppl.distributions.mixtures import Either as Either
-from ppl.distributions.ordered import Following as Following
 from ppl.distributions.registry import family
 from ppl.ir.expr import Expr, variate
 from ppl.ir.maths import (

@@ -6,9 +6,7 @@ from typing import Any
 
 from ppl.distributions.continuous import Beta
 from ppl.distributions.law import Distribution, Law, Site
-from ppl.distributions.probability_vectors import normalized as normalized
-from ppl.distributions.probability_vectors import probabilities, vector
-from ppl.distributions.probability_vectors import softmax as softmax
+from ppl.distributions.probability_vectors import probabilities, softmax, vector
 from ppl.distributions.registry import array_family, family
 from ppl.ir.arrays import Array, over
 from ppl.ir.expr import Expr, data, node, symbol, variate

@@ -21,7 +21,7 @@ from ppl.ir.maths import (
     clamp,
     finite,
     floor,
-    is_whole,
+    is_integer_valued,
     log,
     log1mexp,
     select,
@@ -83,7 +83,9 @@ class Site:
 
     def integer(self, name: str, value: Expr) -> Expr:
         self.real(name, value)
-        return self.require(name, value, is_whole(value), "a whole number", nature="identity")
+        return self.require(
+            name, value, is_integer_valued(value), "a whole number", nature="identity"
+        )
 
     def count(self, name: str, value: Expr) -> Expr:
         return self.nonnegative(name, self.integer(name, value))
@@ -150,7 +152,7 @@ class Law:
 
     def contains(self, x: Expr) -> Expr:
         inside = (self.lower <= x) & (x <= self.upper)
-        return inside & is_whole(x) if self.discrete else inside
+        return inside & is_integer_valued(x) if self.discrete else inside
 
     def atom(self, x: Expr) -> Expr:
         """Whether `density` gives x a mass."""

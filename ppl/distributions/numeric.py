@@ -39,6 +39,8 @@ class NumericLaw:
         return [getattr(self, field.name) for field in fields(self)]
 
     def take(self, rows: Any) -> Self:
+        if not any(map(np.ndim, self.parameters)):
+            return self
         return type(self)(*(p[rows] if np.ndim(p) else p for p in self.parameters))
 
     def marginals(self) -> NumericLaw:

@@ -20,7 +20,7 @@ from ppl.ir.schedule import Flow
 from ppl.ir.statements import Origin, Table
 from ppl.ir.walk import columns
 
-PROBED_DRAWS = 1000  # if there is room
+MAX_PROBED_DRAWS = 1000  # if there is room
 MIN_PROBED_DRAWS = 10  # however large each is
 MAX_PROBED_VALUES = 2_000_000
 GAP_ULPS = 4  # a draw within this many doubles of a bound has rounded onto it
@@ -155,7 +155,7 @@ def lost_to_rounding(bound: Bound, draws: Draws, groups: Groups, settings: Setti
         return []
 
     room = MAX_PROBED_VALUES // (len(inputs) + wanted.sum())
-    count = int(np.clip(room, MIN_PROBED_DRAWS, PROBED_DRAWS))
+    count = int(np.clip(room, MIN_PROBED_DRAWS, MAX_PROBED_DRAWS))
     probed = draws.every(max(1, total // count))
     rng = np.random.default_rng(settings.streams(PROBING, 1)[0])
     # The bounded inputs are few, and most often none has rounded: so look at them alone first.

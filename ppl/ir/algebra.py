@@ -8,7 +8,7 @@ from math import inf, isfinite
 import numpy as np
 
 from ppl.ir.expr import Expr, data, truth
-from ppl.ir.maths import ONE, ZERO, log, select, total, wall, weigh
+from ppl.ir.maths import ONE, ZERO, constraint, log, select, total, weigh
 from ppl.ir.walk import containing, nodes
 
 _TESTS = ("lt", "le", "eq", "and", "or", "not")
@@ -37,7 +37,7 @@ def _summands(x: Expr) -> list[tuple[Expr, Expr]] | None:
     if parts := linear_parts(x):
         return parts
     if is_constraint(x) and not x.args[1].equals(0):
-        return [(ONE, x.args[1]), (ONE, wall(x.args[0]))]
+        return [(ONE, x.args[1]), (ONE, constraint(x.args[0]))]
     return _logs(x.args[0]) if x.op == "log" else None
 
 

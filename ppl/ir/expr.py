@@ -317,7 +317,8 @@ def _into_branches(op: str, args: tuple[Expr, ...]) -> Expr | None:
     if any(x.args[0] is not condition for x in choices):
         return None
     sides = [make(op, *(x if x.is_data else x.args[side] for x in args)) for side in (1, 2)]
-    return make("select", condition, *sides)
+    # A link that saturates stays unfolded, and `_select` would only take it out again.
+    return make("select", condition, *sides) if all(side.is_data for side in sides) else None
 
 
 def _add(a: Expr, b: Expr) -> Expr | None:

@@ -45,7 +45,7 @@ def logit(p: Expr) -> Expr:
     return log(p) - log(1 - p)
 
 
-def is_whole(x: Expr) -> Expr:
+def is_integer_valued(x: Expr) -> Expr:
     return ONE if x.is_integer else equal(x, floor(x))
 
 
@@ -57,7 +57,7 @@ def clamp(x: Expr, lower: Operand, upper: Operand) -> Expr:
     return minimum(maximum(x, lower), upper)
 
 
-def wall(allowed: Expr) -> Expr:
+def constraint(allowed: Expr) -> Expr:
     """The log of an indicator."""
     return select(allowed, ZERO, MINUS_INF)
 

@@ -163,20 +163,15 @@ class RoutineCall:
 
     forward: Routine
     backward: Routine | None
-    arguments: Structs[Any] | np.ndarray
+    arguments: Structs[Any]
     inputs: np.ndarray  # (rows, cells read by a row)
     writes: np.ndarray  # (rows, cells written by a row)
     origin: Origin
     work: float = 0.0  # arithmetic operations a row, roughly
-    keep: Any = None  # arrays that the arguments point to
 
     @property
     def count(self) -> int:
         return len(self.arguments)
-
-    @property
-    def words(self) -> np.ndarray:
-        return self.arguments.words if isinstance(self.arguments, Structs) else self.arguments
 
     @cached_property
     def reads(self) -> list[Read]:
@@ -184,14 +179,12 @@ class RoutineCall:
         return [Read(first[:, 0], None, self.inputs[0] - first[0])] if self.inputs.size else []
 
     def take(self, rows: np.ndarray) -> RoutineCall:
-        picked = (
-            self.arguments.take(rows)
-            if isinstance(self.arguments, Structs)
-            else self.arguments[rows],
-            self.inputs[rows],
-            self.writes[rows],
+        return dataclasses.replace(
+            self,
+            arguments=self.arguments.take(rows),
+            inputs=self.inputs[rows],
+            writes=self.writes[rows],
         )
-        return RoutineCall(self.forward, self.backward, *picked, self.origin, self.work, self.keep)
 
 
 Statement = Table | RoutineCall

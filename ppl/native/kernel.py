@@ -108,7 +108,7 @@ class _Emitter:
 
     def _caller(self, call: RoutineCall, backward: bool) -> Callable[[str], None]:
         w, routine = self.w, call.backward if backward else call.forward
-        table, width = w.argument(call.words), w.argument(call.words.shape[1])
+        table, width = w.argument(call.arguments.words), w.argument(call.arguments.words.shape[1])
 
         def run(row: str) -> None:
             if routine is not None:

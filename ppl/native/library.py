@@ -137,11 +137,6 @@ class BoundStep(Generic[Arguments]):
         return _ENTRY(self.closure.code)(self.address, chain.address, site)
 
 
-def step(function: Callable[..., Any], *items: Any) -> Handle:
-    """A routine of the form f(handle, chain, site), with its arguments by position."""
-    return Handle(address_of(function), *items)
-
-
 class Chain:
     """The cells, adjoints and random stream that one thread works on."""
 

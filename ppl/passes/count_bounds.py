@@ -17,8 +17,8 @@ from ppl.ir.algebra import is_constraint, terms
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.statements import Random, where
 from ppl.ir.walk import nodes, substitute
+from ppl.passes.finite_domains import is_finite, value_range
 from ppl.passes.joint import Joint
-from ppl.passes.potentials import is_finite, value_range
 
 MAX_VALUES = 200  # of a bounded count; tables over wider ones cost more than single-site steps
 MAX_COUNTS = 24  # each takes some dozens of proofs

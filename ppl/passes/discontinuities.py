@@ -11,7 +11,7 @@ from ppl.passes.joint import Joint
 _LOGIC = ("and", "or", "not", "fault")
 
 
-def has_steps(joint: Joint) -> bool:
+def is_discontinuous(joint: Joint) -> bool:
     """Whether the model rounds or branches on a continuous unknown, walls aside."""
     moving = joint.flow.downstream(joint.mask([r for r in joint.randoms if not r.discrete]))
     tables = [s for s in joint.program(joint.terms) if isinstance(s, Table)]

@@ -32,7 +32,6 @@ from ppl.ir.walk import containing, nodes
 from ppl.passes.joint import Joint
 
 FAMILIES = (NORMAL, GAMMA, INVERSE_GAMMA, BETA, DIRICHLET)  # in the order in which they are tried
-STATISTICS = {statistic: statistic.of for statistic in Statistic}
 MIN_POSITIVE_DRAW = 1e-308  # about the least double whose reciprocal is finite
 
 _POWERS = {1.0: Statistic.X, 2.0: Statistic.SQUARE, -1.0: Statistic.RECIPROCAL}

@@ -118,14 +118,14 @@ def integrate(
     randoms: list[Random],
     squares: Sequence[Square],
     max_work: float,
-    rotating: float = 0.0,
+    max_rotation_work: float = 0.0,
     watched: Sequence[Linear] = (),
     gradient: bool = True,
 ) -> Integrated | None:
     """None if it would take more than `max_work`.
 
-    Rotations are used if they take no more work than `rotating`. The factor has room for the
-    covariances that the variances of the `watched` functions need.
+    Rotations are used if they take no more work than `max_rotation_work`. The factor has room for
+    the covariances that the variances of the `watched` functions need.
     """
     linears = [*(square.residual for square in squares), *watched]
     if sum(linear.count * linear.slots**2 for linear in linears) > MAX_PAIRS:
@@ -141,8 +141,8 @@ def integrate(
         return None
     layout = Skyline.allocated(envelope, joint.cells)
     statements = None
-    if rotating > 0:
-        statements = _by_rotations(joint.cells, layout, squares, rotating, gradient)
+    if max_rotation_work > 0:
+        statements = _by_rotations(joint.cells, layout, squares, max_rotation_work, gradient)
     if statements is None:
         statements = _by_cholesky(layout, squares, products, envelope.cholesky_work)
     if sum(map(work_of, statements)) > max_work:

@@ -36,7 +36,6 @@ from ppl.passes.joint import Joint, fewer
 from ppl.passes.potentials import CliqueMarginal, Potential, potentials, tabulate
 from ppl.passes.sufficient_statistics import compress
 from ppl.routines import hmm, junction_tree
-from ppl.routines.structs import Structs
 
 MAX_TABULATED = 60_000_000  # entries of one potential over all its rows, to bound the memory
 MAX_TREE_VARIABLES = 200_000  # their order is found in Python, one variable at a time
@@ -88,7 +87,6 @@ class Marginalised:
         def switched(statement: Statement) -> Statement:
             if not isinstance(statement, RoutineCall):
                 return statement
-            assert isinstance(statement.arguments, Structs)
             arguments = statement.arguments.take(slice(None), maximise=True)
             return replace(statement, arguments=arguments)
 

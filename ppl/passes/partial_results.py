@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from ppl.ir.expr import Expr, cell, data
-from ppl.ir.maths import equal, select, wall
+from ppl.ir.maths import constraint, equal, select
 from ppl.ir.statements import Table
 from ppl.ir.walk import live_rows, nodes, rewrite, substitute
 from ppl.passes.finite_domains import Domains
@@ -64,7 +64,7 @@ def with_partial_results(table: Table, domains: Domains) -> list[Table]:
             domains.partial_results[key] = variable
         else:
             value = select(data(rows), value, x.low)
-        constraints.append(table.having(wall(equal(variable, value))))
+        constraints.append(table.having(constraint(equal(variable, value))))
         return variable
 
     scopes: dict[Expr, Scope | None] = {}

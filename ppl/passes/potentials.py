@@ -21,11 +21,9 @@ from ppl.ir.maths import choose, minimum, select, weigh
 from ppl.ir.statements import Table
 from ppl.ir.walk import columns, live_rows, nodes, substitute, take
 from ppl.passes.finite_domains import Domains
-from ppl.passes.finite_domains import is_finite as is_finite
-from ppl.passes.finite_domains import value_range as value_range
 from ppl.passes.partial_results import with_partial_results
 
-WIDEST_POTENTIAL = 20_000  # entries a row; past this, partial results become variables
+MAX_POTENTIAL_ENTRIES = 20_000  # entries a row; past this, partial results become variables
 MAX_PATTERNS = 8  # of used slots, that each get a potential and so code of their own
 
 # With code of its own for each setting, branches on the variables fold and no column of data is
@@ -113,7 +111,7 @@ def potentials(table: Table, domains: Domains, query: int | None = None) -> list
 
 def _is_too_wide(table: Table, domains: Domains) -> bool:
     sizes = (float(max(1, domains.size_of(x))) for x in nodes([table.expr]))
-    return math.prod(sizes) > WIDEST_POTENTIAL
+    return math.prod(sizes) > MAX_POTENTIAL_ENTRIES
 
 
 def _narrowed(table: Table, domains: Domains, is_a_sum: bool) -> list[Table]:

@@ -14,10 +14,8 @@ from ppl.results.digits import abridged, counted, number
 from ppl.results.estimates import ALL_ROWS, element_entries, plain
 from ppl.results.record import Record
 from ppl.results.summary_table import COLUMNS, Row, variable_rows
-from ppl.results.text_table import GAP, WIDTH, TextTable, pad, terminal_width, wrap
+from ppl.results.text_table import TextTable, wrap
 from ppl.variables import Variable
-
-__all__ = ["GAP", "WIDTH", "pad", "terminal_width"]
 
 DEFAULT_ROWS = 12
 MAX_NAME_WIDTH = 32

@@ -118,7 +118,7 @@ class Fit:
                 bound, answer.draws, answer.reported, compared, self.settings
             )
         if settled and answer.sampler is not None:
-            draws = answer.sampler(extremes.PROBED_DRAWS)
+            draws = answer.sampler(extremes.MAX_PROBED_DRAWS)
             bound = self.bound.branch()
             compared = extremes.operand_cells(bound, settled)
             return extremes.lost_to_rounding(bound, draws, compared, self.settings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ppl.bind.binder import Binder
-from ppl.bind.initial_values import started, starting_numbers
+from ppl.bind.initial_values import initial_values_by_label, starting_numbers
 from ppl.data import Dataset, Supplied
 from ppl.errors import DataError, counted
 from ppl.ir.statements import Random
@@ -17,7 +17,7 @@ def initial_cells(binder: Binder, init: Dataset) -> tuple[np.ndarray, np.ndarray
     is_random = bound.builder.cells.mask(random.target for random in bound.randoms)
     cells = [np.empty(0, np.int64)]
     values = [np.empty(0)]
-    for stored, supplied in started(binder, init):
+    for stored, supplied in initial_values_by_label(binder, init):
         numbers = starting_numbers(binder, stored, supplied)
         if len(numbers) != len(stored.known):
             raise DataError(

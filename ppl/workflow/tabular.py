@@ -13,7 +13,8 @@ from ppl.data.element_names import printable
 from ppl.results.estimates import plain
 from ppl.results.export import import_pandas
 from ppl.results.files import PathLike, check_destination, write_csv, write_text
-from ppl.results.summary import GAP, WIDTH, pad, terminal_width, titled
+from ppl.results.summary import notebook_html, titled
+from ppl.results.text_table import TextTable
 
 Grid = tuple[list[str], list[list[Any]]]  # a header, and rows
 
@@ -58,41 +59,15 @@ class Tabular(ABC):
             write_text(path, self.to_json() + "\n")
         return path
 
-    def __repr__(self) -> str:
+    def _text_table(self) -> TextTable:
         header, rows = self.shown()
-        columns = [[printable(cell) for cell in column] for column in zip(header, *rows)]
-        widths = [max(map(terminal_width, column)) for column in columns]
-        padded = [
-            [pad(cell, widths[k], k < self.key_columns) for cell in column]
-            for k, column in enumerate(columns)
-        ]
-        tables = []
-        for block in self._column_blocks(widths):
-            block_rows = zip(*(padded[k] for k in block))
-            tables.append("\n".join(GAP.join(row).rstrip() for row in block_rows))
-        lines = (printable(line) for text in self.warnings for line in titled(text).split("\n"))
-        return "\n\n".join(filter(None, [printable(self.heading), *tables, "\n".join(lines)]))
+        return TextTable(header, rows, self.key_columns)
 
-    def _column_blocks(self, widths: Sequence[int]) -> list[list[int]]:
-        """A table that is too wide goes on below, beside the same keys."""
-        keys = list(range(self.key_columns))
-        blocks = [list(keys)]
-        for number in range(self.key_columns, len(widths)):
-            width = sum(widths[k] + len(GAP) for k in (*blocks[-1], number))
-            if width > WIDTH and blocks[-1] != keys:
-                blocks.append(list(keys))
-            blocks[-1].append(number)
-        return blocks
+    def __repr__(self) -> str:
+        lines = (printable(line) for text in self.warnings for line in titled(text).split("\n"))
+        sections = [printable(self.heading), self._text_table().text(), "\n".join(lines)]
+        return "\n\n".join(filter(None, sections))
 
     def _repr_html_(self) -> str:
-        header, rows = self.shown()
-        lines = [_html_row("th", header), *(_html_row("td", row) for row in rows)]
         warnings = "".join(f"<pre>{escape(titled(text))}</pre>" for text in self.warnings)
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self.heading)}</b></p>'
-            f"<table>{''.join(lines)}</table>{warnings}</div>"
-        )
-
-
-def _html_row(tag: str, cells: Sequence[str]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+        return notebook_html(self.heading, self._text_table().html() + warnings)

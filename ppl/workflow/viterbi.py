@@ -13,12 +13,13 @@ from ppl.bind.bound import Bound, Reported
 from ppl.bind.problem import Problem
 from ppl.errors import InferenceError, LimitError, UsageError
 from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.audit import audit
 from ppl.inference.certificate import AsWritten, describe, run_call
 from ppl.inference.exact import solve as exact
 from ppl.inference.exact.finite import Finite
 from ppl.inference.exact.marginals import NotExact
 from ppl.inference.exact.solve import EXACT_TOLERANCE, RELATIVE_TOLERANCE, is_same_evidence
-from ppl.inference.forward import audit, impossible
+from ppl.inference.forward import impossible
 from ppl.inference.generated_quantities import storage_type
 from ppl.ir.interpreter import interpret
 from ppl.ir.schedule import Flow, computing
@@ -50,7 +51,7 @@ def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
     for random in prune(bound)[0].randoms:
         if not is_finite(random):
             return _with_parameters(problem, settings, random.origin.name)
-    bound.reported = _on_the_path(problem, binder)
+    bound = binder.bound = dataclasses.replace(bound, reported=_on_the_path(problem, binder))
     joint, _ = prune(bound, also=bound.builder.cells.mask([bound.reported_cells]))
     if not bound.reported or not joint.randoms:
         hint = "query the finite discrete variables; --method map serves the others"

@@ -129,7 +129,7 @@ def test_a_simulated_data_set_reads_back(cli):
 
 def test_simulate_makes_fewer_draws_when_they_are_huge(cli, monkeypatch):
     assert "1,000 independent draws" in cli("simulate", "spread.ppl", "--set", "N=98")[1]
-    monkeypatch.setattr("ppl.cli.fitting.USUAL_VALUES", 5000)
+    monkeypatch.setattr("ppl.cli.fitting.MAX_DEFAULT_VALUES", 5000)
     assert "50 independent draws" in cli("simulate", "spread.ppl", "--set", "N=98")[1]
 
 

@@ -72,7 +72,7 @@ def cubic_term():
 @pytest.mark.parametrize("planted", [False, True])
 def test_normal_equations_in_an_exact_answer(monkeypatch, planted):
     if planted:
-        monkeypatch.setattr(gaussian_block, "CHEAP_ROTATIONS", 0)
+        monkeypatch.setattr(gaussian_block, "MAX_ROTATION_WORK", 0)
     posterior = ppl.parse(CUBIC.format("= 0.1")).infer({"year": YEARS, "y": LEVELS}, seed=1)
     mean, error, _ = cubic_term()
     assert posterior.method == "exact" and says_a_check_failed(posterior) == planted

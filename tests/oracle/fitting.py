@@ -34,7 +34,7 @@ OVERRUN = 3  # budgets, after which an impatient fit gives up
 LOW_LIMITS = (
     (sufficient_statistics, {"MIN_ROWS": 2, "WORTHWHILE": 1000}),
     (joint, {"MANY_TABLES": 1}),
-    (potentials, {"WIDEST_POTENTIAL": 4}),
+    (potentials, {"MAX_POTENTIAL_ENTRIES": 4}),
     (blankets, {"MAX_COPIED_ROWS": 2}),
     (inlining, {"LONGEST_UNROLLED_RECURRENCE": 2}),
     (marginalisation, {"MAX_TABULATED": 30}),
@@ -44,7 +44,7 @@ LOW_LIMITS = (
     (conjugate_draws, {"MAX_COLLAPSED_PARAMETERS": 1}),
     (gaussian_elimination, {"MAX_PAIRS": 6}),
     (gaussian_block, {"MAX_WORK": 20}),
-    (gaussian_block, {"CHEAP_ROTATIONS": 0}),
+    (gaussian_block, {"MAX_ROTATION_WORK": 0}),
     (cutset, {"MAX_KEPT_CELLS": 0}),
     (integrate, {"ROTATIONS_PER_CHOLESKY": 1}),
     (closed_forms, {"MAX_PREDICTED_VALUES": 3}),

@@ -21,7 +21,7 @@ from ppl.bind.inner.variable_elimination import Solver
 from ppl.distributions.law import Law
 from ppl.ir.expr import Expr, symbol
 from ppl.ir.frames import Frame
-from ppl.ir.maths import wall
+from ppl.ir.maths import constraint
 from ppl.ir.walk import nodes
 
 PROBES = 3  # rows of the caller: the first, the middle and the last
@@ -47,7 +47,7 @@ class Refuted(Exception):
 class InnerCertificate:
     def __init__(self, solver: Solver, guards: Sequence[Expr], rows: np.ndarray) -> None:
         self.solver = solver
-        self.terms = [*solver.model.terms, *(wall(~guard) for guard in guards)]
+        self.terms = [*solver.model.terms, *(constraint(~guard) for guard in guards)]
         self.continuous = {x for group in solver.groups for x in group.members}
         self.probes = Probes(rows)
         self.sampler = InnerSampler(solver, self.probes)

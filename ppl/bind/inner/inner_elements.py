@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.bind.evaluator import Evaluator, either
+from ppl.bind.conditionals import either
+from ppl.bind.evaluator import Evaluator
 from ppl.bind.indexing import subscript
 from ppl.bind.inner.inner_checks import InnerFrame, brought_in, frame_of
 from ppl.bind.inner.inner_joint import InnerJoint, InnerOrigin
@@ -34,7 +35,7 @@ from ppl.graph.symbol_table import Entry, SymbolTable, indices_of
 from ppl.ir.arrays import Array, Indices, element_of, from_elements
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.frames import Frame
-from ppl.ir.maths import ZERO, equal, select, wall
+from ppl.ir.maths import ZERO, constraint, equal, select
 from ppl.syntax import tree
 
 Element = tuple[str, Index]  # a variable's name, and a place in it
@@ -259,7 +260,7 @@ class InnerElements:
             raise ModelError(message, definition.node.span, hint=hint)
         definition.claim_checks()
         counted = definition.covered & given.rows
-        agrees = select(counted, wall(equal(value, given.value)), ZERO)
+        agrees = select(counted, constraint(equal(value, given.value)), ZERO)
         term = InnerTerm(agrees, definition.ledgers, rows=counted)
         if not given.rows.equals(0):
             self.joint.terms.append(term)
@@ -286,7 +287,9 @@ class InnerElements:
         if given.rows.equals(0) or (is_finite and not given.rows.equals(1)):
             # One unknown serves every row, and is held to its value where that is given.
             x = self.joint.unknown(law, origin, definition.covered)
-            self.joint.terms.append(InnerTerm(select(counted, wall(equal(x, given.value)), ZERO)))
+            self.joint.terms.append(
+                InnerTerm(select(counted, constraint(equal(x, given.value)), ZERO))
+            )
         else:
             x = given.value
             density = select(counted, self.joint.density(law, x, origin.name), ZERO)

@@ -17,7 +17,7 @@ from ppl.errors import ModelError, suggestion
 from ppl.graph.symbol_table import Entry, base_name
 from ppl.ir.arrays import Array, element_of
 from ppl.ir.expr import Expr, data
-from ppl.ir.maths import ONE, ZERO, select, wall
+from ppl.ir.maths import ONE, ZERO, constraint, select
 from ppl.syntax import tree
 
 
@@ -107,5 +107,5 @@ def _weights(elements: InnerElements, instance: Instance) -> list[InnerTerm]:
     value = numeric(elements.unroller.value(instance), instance.entry.value)
     logs = [x for _, x in each_element(value, instance.scope.frame)]
     if isinstance(instance.entry.node, tree.Condition):
-        logs = [wall(x) for x in logs]
+        logs = [constraint(x) for x in logs]
     return [InnerTerm(select(instance.applies, log, ZERO)) for log in logs]

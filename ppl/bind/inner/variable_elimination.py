@@ -21,7 +21,7 @@ from ppl.bind.inner.inner_posterior import InnerPosterior
 from ppl.bind.inner.unknowns import Unknown, Unsolved, among, values_of
 from ppl.distributions.law import Site
 from ppl.ir.expr import Expr, data
-from ppl.ir.maths import INF, MINUS_INF, ZERO, equal, logsumexp, select, total, wall
+from ppl.ir.maths import INF, MINUS_INF, ZERO, constraint, equal, logsumexp, select, total
 from ppl.ir.statements import grouped
 from ppl.ir.walk import nodes, rewrite, substitute
 from ppl.passes.elimination_order import elimination_order
@@ -166,7 +166,9 @@ class Solver:
 
     def _forbid(self, guard: Expr) -> None:
         scope = self.scope([guard])
-        logs = {key: wall(~violation(guard, s, self.unknowns)) for key, s in self.settings(scope)}
+        logs = {
+            key: constraint(~violation(guard, s, self.unknowns)) for key, s in self.settings(scope)
+        }
         if not all(log.equals(0) for log in logs.values()):
             weights = {key: Weight.of(log, [log]) for key, log in logs.items()}
             self.factors.append(InnerFactor(scope, weights))

@@ -29,7 +29,7 @@ from ppl.inference.approximate.point_estimates import (
 from ppl.inference.audit import audit
 from ppl.inference.generated_quantities import default_draws
 from ppl.inference.mcmc.initialise import Starter
-from ppl.inference.mcmc.modes import Peak
+from ppl.inference.mcmc.modes import Optimum
 from ppl.inference.mcmc.plan_certificate import PlanCertificate
 from ppl.inference.mcmc.relabel import labels_of
 from ppl.inference.mcmc.sampler import Sampler
@@ -145,7 +145,7 @@ class _EmSearch:
         self.starter.start_all()
         self.labels = labels_of(self.sampler)
 
-    def run(self, number: int) -> Peak:
+    def run(self, number: int) -> Optimum:
         """From the chain's state. Every start takes the same route, whatever its `number`."""
         sampler = self.sampler
         chain = self.chain

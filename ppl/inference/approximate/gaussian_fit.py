@@ -21,10 +21,10 @@ from ppl.inference.mcmc.initialise import Starter
 from ppl.inference.mcmc.mode_search import relabelled
 from ppl.inference.mcmc.modes import (
     Mode,
-    Peak,
+    Optimum,
     by_height,
     distinct_modes,
-    weighty,
+    heavy_modes,
     with_true_widths,
 )
 from ppl.inference.mcmc.multistart import optima_by_chain, pooled
@@ -87,7 +87,7 @@ class SmoothPosterior:
         optima = by_height(pooled(optima_by_chain(sampler, starter, iterations)))
         self.optima = self._in_one_labelling(optima)
 
-    def _in_one_labelling(self, optima: list[Peak]) -> list[Peak]:
+    def _in_one_labelling(self, optima: list[Optimum]) -> list[Optimum]:
         if self.labels is None:
             return optima
         chain = self.sampler.chains[0]
@@ -98,7 +98,9 @@ class SmoothPosterior:
 
     def modes(self) -> list[Mode]:
         """Those that matter, by falling mass."""
-        return weighty(with_true_widths(self.sampler, distinct_modes(self.sampler, self.optima)))
+        return heavy_modes(
+            with_true_widths(self.sampler, distinct_modes(self.sampler, self.optima))
+        )
 
     def log_densities(self, points: np.ndarray) -> np.ndarray:
         return self.workers.log_densities(self.sampler.gradient, self.sampler.coordinates, points)

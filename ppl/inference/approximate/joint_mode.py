@@ -26,12 +26,12 @@ from ppl.inference.approximate.point_estimates import (
 )
 from ppl.inference.audit import audit
 from ppl.inference.mcmc.initialise import Starter
-from ppl.inference.mcmc.modes import Peak
+from ppl.inference.mcmc.modes import Optimum
 from ppl.inference.mcmc.plan_certificate import PlanCertificate
 from ppl.inference.mcmc.relabel import labels_of
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.inference.smc.powers import raised
-from ppl.passes.potentials import value_range
+from ppl.passes.finite_domains import value_range
 from ppl.plan import steps
 from ppl.plan.explanation import Planned
 from ppl.plan.plan import Plan
@@ -141,7 +141,7 @@ class _JointModeSearch:
         chain.state[:] = self.chain.state[: len(chain.state)]
         PlanCertificate(sampler).check([chain])
 
-    def run(self, number: int) -> Peak:
+    def run(self, number: int) -> Optimum:
         """From the chain's state. The `number` of the start varies the route, since any one route
         may always lead to the same local mode."""
         sampler = self.sampler
@@ -183,7 +183,7 @@ class _JointModeSearch:
             if with_ascents:
                 ascend(self.sampler, self.sampler.density, self.chain, ANNEALING_TOLERANCE)
 
-    def _alternate(self) -> Peak:
+    def _alternate(self) -> Optimum:
         """Maximise over the discrete and the continuous variables in turn."""
         sampler = self.sampler
         if self.plan.alone:

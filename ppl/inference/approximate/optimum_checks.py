@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.distributions.transforms import Transform
 from ppl.inference.approximate.point_estimates import agreeing
-from ppl.inference.mcmc.modes import Peak
+from ppl.inference.mcmc.modes import Optimum
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
@@ -97,7 +97,7 @@ def _listing(names: Iterable[str]) -> str:
 
 
 def review(
-    sampler: Sampler, gradient: Kernel, best: Peak, optima: Sequence[Peak]
+    sampler: Sampler, gradient: Kernel, best: Optimum, optima: Sequence[Optimum]
 ) -> tuple[list[str], list[str]]:
     """Faults of the best optimum, at which the first chain is; and warnings of poles elsewhere."""
     poles = [name for optimum in optima for name in optimum.unbounded]

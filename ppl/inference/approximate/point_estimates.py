@@ -11,7 +11,7 @@ import numpy as np
 from ppl.inference.answer import Details
 from ppl.inference.generated_quantities import replay
 from ppl.inference.mcmc.initialise import Starter
-from ppl.inference.mcmc.modes import Peak, optimise
+from ppl.inference.mcmc.modes import Optimum, optimise
 from ppl.inference.mcmc.multistart import multistart
 from ppl.inference.mcmc.relabel import LabelSwitching
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
@@ -53,11 +53,11 @@ def without_jacobians(plan: Plan) -> Plan:
     return replace(plan, transforms=transforms)
 
 
-def ascend(sampler: Sampler, gradient: Kernel, chain: Chain, tolerance: float = PRECISE) -> Peak:
+def ascend(sampler: Sampler, gradient: Kernel, chain: Chain, tolerance: float = PRECISE) -> Optimum:
     """Restart L-BFGS until a restart gains nothing."""
     value = gradient(chain)
     if not sampler.size:
-        return Peak(value, np.empty(0), np.empty(0))
+        return Optimum(value, np.empty(0), np.empty(0))
     iterations = int(np.clip(RESTART_WORK / gradient.work, MIN_ITERATIONS, MAX_ITERATIONS))
     for _ in range(MAX_RESTARTS):
         min_gain = tolerance * (1 + abs(value))
@@ -103,8 +103,8 @@ def polish(sampler: Sampler, density: Kernel, chain: Chain) -> float:
 
 
 def best_of_many_starts(
-    sampler: Sampler, starter: Starter, work: float, search: Callable[[int], Peak]
-) -> tuple[Peak, list[Peak]]:
+    sampler: Sampler, starter: Starter, work: float, search: Callable[[int], Optimum]
+) -> tuple[Optimum, list[Optimum]]:
     """Search from the first chain, restarted as often as searches of this much work allow.
 
     A best optimum that no other start has reached suggests a better one, so the search goes on.
@@ -115,7 +115,7 @@ def best_of_many_starts(
     usual = int(np.clip(MULTISTART_WORK / work, MIN_STARTS, MAX_STARTS))
     limit = usual * (1 + EXTRA_STARTS) if settings.init is None else 1
 
-    def from_start(number: int) -> Peak | None:
+    def from_start(number: int) -> Optimum | None:
         if number == 0:
             return search(number)
         if settings.progress:
@@ -123,7 +123,7 @@ def best_of_many_starts(
         is_valid = starter.start(chain, number, search=number < MIN_STARTS) > -inf
         return search(number) if is_valid else None
 
-    def is_done(number: int, optima: list[Peak]) -> bool:
+    def is_done(number: int, optima: list[Optimum]) -> bool:
         if number < usual:
             return False
         best = _best(optima)
@@ -135,17 +135,17 @@ def best_of_many_starts(
     return best, optima
 
 
-def _best(optima: Sequence[Peak]) -> Peak:
+def _best(optima: Sequence[Optimum]) -> Optimum:
     """The highest true mode; or the highest point, if none is one."""
     return max(optima, key=lambda optimum: (not optimum.unbounded, optimum.value))
 
 
-def agreeing(best: Peak, optima: Sequence[Peak]) -> int:
+def agreeing(best: Optimum, optima: Sequence[Optimum]) -> int:
     """How many starts reached the best optimum, its own included."""
     return max(1, sum(abs(optimum.value - best.value) < SAME_HEIGHT for optimum in optima))
 
 
-def start_counts(best: Peak, optima: Sequence[Peak]) -> Details:
+def start_counts(best: Optimum, optima: Sequence[Optimum]) -> Details:
     return Details(starts=len(optima), starts_agreeing=agreeing(best, optima))
 
 
@@ -153,4 +153,4 @@ def put_in_order(sampler: Sampler, labels: LabelSwitching | None) -> None:
     """Order the first chain's exchangeable labels by their first parameter, unless `init` has."""
     if labels and labels.exchangeable and sampler.settings.init is None:
         labels.set_pivot(sampler.chains[0])
-        labels.aligned(sampler.chains[0])
+        labels.align_chain(sampler.chains[0])

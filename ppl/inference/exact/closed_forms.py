@@ -28,10 +28,10 @@ from ppl.ir.interpreter import evaluate, interpret
 from ppl.ir.statements import Random, reads_any
 from ppl.ir.walk import substitute
 from ppl.native.library import Chain
+from ppl.passes.finite_domains import value_range
 from ppl.passes.full_conditionals import FullConditional, NotConjugate, conditional, statistics
 from ppl.passes.gaussian_terms import Linear, gaussian_terms, linear_in
 from ppl.passes.joint import Joint
-from ppl.passes.potentials import value_range
 from ppl.plan import steps
 from ppl.plan.steps import PlanStep
 
@@ -181,9 +181,9 @@ class ClosedForms:
     def _of_known(self, question: Question) -> Marginal:
         state, count = self.chain.state, question.count
         values = evaluate(question.table.expr, state, count)
-        if question.noise is None:
+        if question.noise_variance is None:
             return Marginal.point(values)
-        return Marginal.normal(values, np.sqrt(evaluate(question.noise, state, count)))
+        return Marginal.normal(values, np.sqrt(evaluate(question.noise_variance, state, count)))
 
     def _linear(self, question: Question) -> Linear | None:
         """The quantity, or the difference that it compares with zero, if that is linear in the

@@ -21,8 +21,8 @@ from ppl.ir.interpreter import evaluate
 from ppl.ir.maths import select
 from ppl.ir.statements import Table, reads_in
 from ppl.ir.walk import nodes, rewrite
+from ppl.passes.finite_domains import value_range
 from ppl.passes.joint import Joint
-from ppl.passes.potentials import value_range
 from ppl.plan import steps
 from ppl.plan.steps import PlanStep
 
@@ -198,7 +198,7 @@ class CutsetConditioning:
     def steps(self, names: steps.Namer) -> list[PlanStep]:
         return [*self._described.steps(names), steps.SwitchesEnumerated(names(self.cutset))]
 
-    def beliefs(self) -> Iterator[tuple[np.ndarray, Mixture]]:
+    def marginals_by_question(self) -> Iterator[tuple[np.ndarray, Mixture]]:
         """The cells of each question, and their marginal distributions."""
         for number, (question, groups) in enumerate(zip(self.questions, self.question_groups)):
             mixture = [

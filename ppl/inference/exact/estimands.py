@@ -29,7 +29,7 @@ class Question:
 
     cells: np.ndarray  # that it answers for
     table: Table
-    noise: Expr | None = None  # the variance of Gaussian noise that is added to the value
+    noise_variance: Expr | None = None  # the variance of Gaussian noise that is added to the value
     leaf: Random | None = None  # if given, the table holds its log density, and it is what is asked
 
     @property
@@ -38,14 +38,18 @@ class Question:
 
     @property
     def expressions(self) -> list[Expr]:
-        return [self.table.expr, *([] if self.noise is None else [self.noise])]
+        return [self.table.expr, *([] if self.noise_variance is None else [self.noise_variance])]
 
     def mapped(self, change: Callable[[Table], Table]) -> Question:
-        noise = None if self.noise is None else change(self.table.having(self.noise)).expr
-        return replace(self, table=change(self.table), noise=noise)
+        noise = (
+            None
+            if self.noise_variance is None
+            else change(self.table.having(self.noise_variance)).expr
+        )
+        return replace(self, table=change(self.table), noise_variance=noise)
 
     def take(self, rows: np.ndarray) -> Question:
-        noise = None if self.noise is None else take(self.noise, rows)
+        noise = None if self.noise_variance is None else take(self.noise_variance, rows)
         leaf = None if self.leaf is None else self.leaf.take(rows)
         return Question(self.cells[rows], self.table.take(rows), noise, leaf)
 
@@ -82,7 +86,7 @@ def _with_finite_range(random: Random, reach: float) -> Random:
     return random
 
 
-def posed(
+def pose_questions(
     bound: Bound, joint: Joint, predicted: Sequence[Random], reach: float
 ) -> tuple[Joint, list[Question]]:
     """The joint with the predictions that reports depend on, and the questions to ask of it.
@@ -131,7 +135,7 @@ def _about_leaf(leaf: Random) -> Question:
     if leaf.discrete:
         return Question(leaf.target, leaf.density, leaf=leaf)
     mean, variance = leaf.moments
-    return Question(leaf.target, Table(leaf.count, mean, leaf.origin), noise=variance)
+    return Question(leaf.target, Table(leaf.count, mean, leaf.origin), noise_variance=variance)
 
 
 def _about_reported(bound: Bound, already_asked: np.ndarray) -> Iterator[Question]:

@@ -37,7 +37,7 @@ WORK_PER_DRAWN_VALUE = 10
 
 def _as_query(question: Question) -> Table:
     """A Gaussian question's mean and variance go through as one expression, a pair."""
-    if question.noise is None:
+    if question.noise_variance is None:
         return question.table
     return question.table.having(node("pair", question.expressions, None, UNBOUNDED))
 
@@ -80,7 +80,7 @@ class Finite:
                 case SumShape.TREE:
                     yield steps.JunctionTree(names(cells), self.marginalised.largest)
 
-    def beliefs(self) -> Iterator[tuple[np.ndarray, Mixture]]:
+    def marginals_by_question(self) -> Iterator[tuple[np.ndarray, Mixture]]:
         """Run the outward pass. Yields some reported cells at a time, with their marginals."""
         for call in self.marginalised.calls:
             run_call(call, self.chain, backward=True)
@@ -90,7 +90,7 @@ class Finite:
             question = self.questions[potential.query]
             cells = question.cells if potential.rows is None else question.cells[potential.rows]
             weights = self._probabilities(marginal)
-            if question.noise is None:
+            if question.noise_variance is None:
                 yield cells, _point_masses(self._values(marginal, potential.table.expr), weights)
             else:
                 mean, variance = potential.table.expr.args

@@ -21,7 +21,7 @@ from ppl.passes.joint import Joint
 from ppl.routines import skyline, sparse_cholesky
 
 MAX_WORK = 2e10  # counted; some tens of seconds
-CHEAP_ROTATIONS = 3e8  # counted work; past this a Cholesky factor is tried first
+MAX_ROTATION_WORK = 3e8  # counted work; past this a Cholesky factor is tried first
 SPOT_CHECKS = 16  # variances that are found a second way
 VARIANCE_TOLERANCE = 1e-8  # relative, between the two ways
 MIN_CHAIN_BANDS = 10  # times the width of its band, for the plan to call a block a chain
@@ -39,8 +39,10 @@ class GaussianBlock:
         off: frozenset[str],
     ) -> None:
         must_rotate = "cholesky" in off
-        rotating = MAX_WORK if must_rotate else CHEAP_ROTATIONS
-        integrated = integrate(joint, randoms, squares, MAX_WORK, rotating, watched, gradient=False)
+        max_rotation_work = MAX_WORK if must_rotate else MAX_ROTATION_WORK
+        integrated = integrate(
+            joint, randoms, squares, MAX_WORK, max_rotation_work, watched, gradient=False
+        )
         if integrated is None or (must_rotate and not integrated.by_rotations):
             name = randoms[0].origin.name
             raise NotExact(f"the Gaussian block of `{name}` is too large and dense")

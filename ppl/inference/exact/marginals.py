@@ -56,7 +56,7 @@ class Marginal:
 
     @property
     def is_point(self) -> bool:
-        return self.law is POINT_MASS
+        return isinstance(self.law, PointMass)
 
     def take(self, rows: Any) -> Marginal:
         return Marginal(self.law.take(rows), self.shift[rows], self.scale[rows])

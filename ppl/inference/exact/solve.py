@@ -15,6 +15,7 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.errors import UsageError
 from ppl.inference.answer import Answer, Draws, Settings
+from ppl.inference.audit import audit
 from ppl.inference.certificate import (
     CERTIFYING,
     ROUNDINGS,
@@ -24,11 +25,11 @@ from ppl.inference.certificate import (
     describe,
 )
 from ppl.inference.exact.cutset import CutsetConditioning
-from ppl.inference.exact.estimands import Question, is_open_count, posed, refusal
+from ppl.inference.exact.estimands import Question, is_open_count, pose_questions, refusal
 from ppl.inference.exact.marginals import NotExact
 from ppl.inference.exact.reported_marginals import reported_marginals
 from ppl.inference.exact.solvers import Solver, require_tractable, solvers_for
-from ppl.inference.forward import audit, impossible
+from ppl.inference.forward import impossible
 from ppl.ir.statements import Random
 from ppl.native.library import Chain
 from ppl.passes.joint import Joint
@@ -77,7 +78,9 @@ class _Solution:
     def summarised(self, bound: Bound) -> _Solution:
         if not math.isfinite(self.log_evidence):
             return self
-        solved = (marginal for solver in self.solvers for marginal in solver.beliefs())
+        solved = (
+            marginal for solver in self.solvers for marginal in solver.marginals_by_question()
+        )
         marginals, undefined = reported_marginals(bound, solved)
         return replace(self, marginals=marginals, undefined=undefined)
 
@@ -187,7 +190,7 @@ def _with_predictions(
     """
 
     def solved(reach: float) -> _Solution:
-        joint, questions = posed(bound, fitted, predicted, reach)
+        joint, questions = pose_questions(bound, fitted, predicted, reach)
         try:
             solution = _Solution.of(joint, settings, questions)
         except NotExact as reason:

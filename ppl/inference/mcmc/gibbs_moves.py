@@ -15,7 +15,7 @@ from ppl.ir.statements import Random, reads_in
 from ppl.native.kernel import Kernel
 from ppl.native.library import BoundStep, StepRoutine
 from ppl.passes.blankets import blanket_program, writes_cells
-from ppl.passes.potentials import value_range
+from ppl.passes.finite_domains import value_range
 from ppl.passes.sufficient_statistics import arranged
 from ppl.plan.plan import Plan, Update
 from ppl.routines import single_site

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.distributions.transforms import Transform
-from ppl.inference.mcmc.modes import Peak, curvature_at, optimise
+from ppl.inference.mcmc.modes import Optimum, curvature_at, optimise
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.ir.statements import Random
 from ppl.plan.plan import Plan, Update
@@ -213,7 +213,7 @@ def _ridge_is_level(sampler: Sampler, transform: Transform, unit: float) -> bool
     return narrowing < log_ratio + LEVEL  # no faster than 1 / distance
 
 
-def _log_width(sampler: Sampler, optimum: Peak, held: int) -> float:
+def _log_width(sampler: Sampler, optimum: Optimum, held: int) -> float:
     """-log det(H) / 2, where H is the curvature in all coordinates but one; NaN if it has none."""
     curvature = curvature_at(sampler, sampler.chains[0], optimum.point, optimum.variances)
     others = np.delete(np.arange(sampler.size), held)

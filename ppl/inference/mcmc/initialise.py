@@ -28,8 +28,8 @@ from ppl.ir.schedule import Block, computing
 from ppl.ir.statements import Random
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
+from ppl.passes.finite_domains import value_range
 from ppl.passes.joint import fewer
-from ppl.passes.potentials import value_range
 from ppl.routines import starts
 
 DRAWING_WORK = 2e6  # on draws for one start
@@ -47,7 +47,7 @@ MAX_SCANNED_MEASUREMENTS = 5000  # of each variable
 
 
 class _StartKind(NamedTuple):
-    """The values of the two cells, from `Sampler.wide` on, that the kernel of a start reads."""
+    """What the kernel of a start reads, in two cells from `Sampler.start_kind_cell` on."""
 
     uniform: bool
     in_tails: bool
@@ -90,7 +90,7 @@ class Starter:
     def __init__(self, sampler: Sampler) -> None:
         self.sampler = sampler
         self.plan = plan = sampler.plan
-        self.kind_cells = sampler.wide + np.arange(len(_StartKind._fields))
+        self.kind_cells = sampler.start_kind_cell + np.arange(len(_StartKind._fields))
         blocks = self._drawing(plan.reduced.randoms if plan.collapsed else plan.full.randoms)
         if plan.marginalised and not plan.collapsed:
             _, label_draws = plan.redrawing()[-1]
@@ -116,12 +116,14 @@ class Starter:
             *plan.constraining(plan.transforms[len(plan.block) :]),
         ]
 
-    def start(self, chain: Chain, number: int, search: bool = True, far: bool = False) -> float:
+    def start(
+        self, chain: Chain, number: int, search: bool = True, in_tails: bool = False
+    ) -> float:
         """Put the chain in a fresh valid state, and return its log density; -inf if none is found.
 
         The kinds of start take turns by `number`. With `far`, the prior's tails are among them.
         """
-        chain.state[self.kind_cells] = self._kind(number, far)
+        chain.state[self.kind_cells] = self._kind(number, in_tails)
         affordable = DRAWING_WORK / (self.density.work + self.kernel.work)
         tries = int(np.clip(affordable, MIN_DRAWS, MAX_DRAWS))
         uniform_cell = int(self.kind_cells[0])
@@ -130,11 +132,11 @@ class Starter:
             return self._start_by_search(chain, number)
         return value
 
-    def _kind(self, number: int, far: bool) -> _StartKind:
+    def _kind(self, number: int, in_tails: bool) -> _StartKind:
         turns: tuple[_StartKind, ...] = (PRIOR, UNIFORM)
-        if far and self.plan.has_switches:  # the tails then hide rare labels too
+        if in_tails and self.plan.has_switches:  # the tails then hide rare labels too
             turns = (PRIOR, UNIFORM, TAILS, TAILS)
-        elif far:
+        elif in_tails:
             turns = (PRIOR, UNIFORM, TAILS, UNIFORM)
         return turns[number % len(turns)]
 
@@ -194,7 +196,7 @@ class Starter:
     def _start_by_search(self, chain: Chain, number: int) -> float:
         self.has_searched = True
         for attempt, share in enumerate(SEARCH_SHARES):
-            chain.state[self.kind_cells[0]] = self._kind(number + attempt, far=False).uniform
+            chain.state[self.kind_cells[0]] = self._kind(number + attempt, in_tails=False).uniform
             self._search.draw(chain)
             if self.repair(chain, share * SEARCH_WORK):
                 return self.density(chain)

@@ -10,11 +10,11 @@ from ppl.inference.mcmc.initialise import Starter
 from ppl.inference.mcmc.modes import (
     MAX_DIMENSIONS,
     Mode,
-    Peak,
+    Optimum,
     distinct_modes,
+    heavy_modes,
     is_explained,
     optimise,
-    weighty,
     with_true_widths,
 )
 from ppl.inference.mcmc.multistart import (
@@ -40,18 +40,18 @@ SAME_PLACE_SDS = 2  # between two centres
 SAME_PLACE_RATIO = 3  # between two scales
 
 
-def relabelled(sampler: Sampler, labels: LabelSwitching, optimum: Peak) -> Peak:
+def relabelled(sampler: Sampler, labels: LabelSwitching, optimum: Optimum) -> Optimum:
     """In the labelling of the pivot if labels are exchangeable, and else in its own best one."""
     chain = sampler.chains[0]
     chain.state[sampler.coordinates] = optimum.point
     if labels.exchangeable:
-        labels.aligned(chain)
+        labels.align_chain(chain)
     else:
         labels.improve(chain)
-    return Peak(sampler.gradient(chain), chain.state[sampler.coordinates], optimum.variances)
+    return Optimum(sampler.gradient(chain), chain.state[sampler.coordinates], optimum.variances)
 
 
-def _highest(optima: list[Peak]) -> Peak:
+def _highest(optima: list[Optimum]) -> Optimum:
     return max(optima, key=lambda optimum: optimum.value)
 
 
@@ -63,7 +63,7 @@ class ModeSearch:
         self.modes: list[Mode] = []  # by falling mass
         self.complete = True  # false if there are more modes than could be found
         self.light: list[Mode] = []  # with next to no mass
-        self.loose: list[Peak] = []  # optima that are no smooth mode
+        self.non_smooth: list[Optimum] = []  # optima that are no smooth mode
 
         # The mode of a non-centred hierarchy says little of where its mass is.
         is_non_centred = any(transform.centring is not None for transform in sampler.plan.block)
@@ -85,21 +85,21 @@ class ModeSearch:
         return self.sampler.gradient(chain)
 
     def _in_one_labelling(
-        self, labels: LabelSwitching, by_chain: list[list[Peak]]
-    ) -> list[list[Peak]]:
+        self, labels: LabelSwitching, by_chain: list[list[Optimum]]
+    ) -> list[list[Optimum]]:
         best = _highest(pooled(by_chain))
         if labels.exchangeable:
             self._place(0, best.point)
             labels.set_pivot(self.sampler.chains[0])
 
-        def if_worthwhile(optimum: Peak) -> Peak:
+        def if_worthwhile(optimum: Optimum) -> Optimum:
             if not labels.exchangeable and optimum.value < best.value - HOPELESS:
                 return optimum
             return relabelled(self.sampler, labels, optimum)
 
         return [[if_worthwhile(optimum) for optimum in optima] for optima in by_chain]
 
-    def _find_modes(self, optima: list[Peak]) -> None:
+    def _find_modes(self, optima: list[Optimum]) -> None:
         sampler = self.sampler
         labels = self.labels
         modes = distinct_modes(sampler, optima)
@@ -107,24 +107,24 @@ class ModeSearch:
             return
         if labels is None and is_rugged(optima, modes):
             modes = search_rugged(sampler, self.starter, optima, modes)
-        if labels is None and len(weighty(modes, IMPORTANT)) > 1:
+        if labels is None and len(heavy_modes(modes, IMPORTANT)) > 1:
             modes, self.complete = search_until_complete(sampler, self.starter, optima, modes)
         modes = with_true_widths(sampler, modes)
-        self.loose = [
+        self.non_smooth = [
             optimum for optimum in optima if not is_explained(optimum.value, optimum.point, modes)
         ]
-        self.modes = weighty(modes)
+        self.modes = heavy_modes(modes)
         self.light = modes[len(self.modes) :]
         if labels and not labels.exchangeable:
             self.modes = labels.relabelled_modes(self.modes)
 
-    def _start_chain(self, number: int, own_optimum: Peak) -> None:
+    def _start_chain(self, number: int, own_optimum: Optimum) -> None:
         """Deal the chains among the heavy modes; with none, each keeps its optimum if it is high.
 
         Failing that, a chain starts at the best optimum.
         """
         size = self.sampler.size
-        heavy = weighty(self.modes, STARTING_MARGIN)
+        heavy = heavy_modes(self.modes, STARTING_MARGIN)
         if heavy:
             mode = heavy[number % len(heavy)]
             z = self.sampler.chains[number].rng.standard_normal(size)
@@ -149,7 +149,7 @@ class ModeSearch:
         self._place(0, path[-1])
         optimum = optimise(sampler.gradient, sampler.chains[0], sampler.first, sampler.size)
         modes = distinct_modes(sampler, [optimum], [*self.modes, *self.light])
-        self.light = modes[len(weighty(modes)) :]
+        self.light = modes[len(heavy_modes(modes)) :]
         max_fall = sampler.size + TAIL_FALL
         return any(
             mode.explains(optimum.value, optimum.point)
@@ -161,7 +161,7 @@ class ModeSearch:
         """The mass has turned out to lie elsewhere."""
         self.modes = []
         self.light = []
-        self.loose = []
+        self.non_smooth = []
         self.complete = True
 
     @property

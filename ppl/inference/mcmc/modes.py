@@ -41,7 +41,7 @@ EDGE_SDS = 2.5  # rather more than 2, since the reaches overshoot the edge
 
 
 @dataclass(frozen=True, eq=False)
-class Peak:
+class Optimum:
     """Where the search from one start ended."""
 
     value: float  # the log density
@@ -138,22 +138,22 @@ def optimise(
     chain: Chain,
     first: int,
     size: int,
-    rounds: int = 400,
+    iterations: int = 400,
     tolerance: float = 1e-3,
     goal: float = inf,
     held: int = -1,
-) -> Peak:
-    """Move the chain's coordinates uphill, by at most `rounds` iterations of L-BFGS.
+) -> Optimum:
+    """Move the chain's coordinates uphill, by at most `iterations` iterations of L-BFGS.
 
     It stops early on passing the `goal`. The coordinate `held` stays as it is.
     """
     workspace = np.empty(lbfgs.workspace_size(size))
     search = lbfgs.Lbfgs(kernel=gradient, first=first, size=size, held=held, workspace=workspace)
-    value = native(lbfgs.maximise)(search, chain, rounds, tolerance, goal)
-    return Peak(value, chain.state[first : first + size].copy(), workspace[:size].copy())
+    value = native(lbfgs.maximise)(search, chain, iterations, tolerance, goal)
+    return Optimum(value, chain.state[first : first + size].copy(), workspace[:size].copy())
 
 
-def climb_to_the_data(sampler: Sampler, chain: Chain) -> None:
+def maximise_likelihood(sampler: Sampler, chain: Chain) -> None:
     """Optimise with the priors all but left out.
 
     Where a prior and the data conflict, each may have a mode, and no draw from the prior leads to
@@ -196,7 +196,7 @@ def curvature_at(
     return Curvature(value, gradient, precision)
 
 
-def mode_at(sampler: Sampler, chain: Chain, optimum: Peak) -> Mode | None:
+def mode_at(sampler: Sampler, chain: Chain, optimum: Optimum) -> Mode | None:
     """Finish by Newton's method. None if there is no smooth maximum there."""
     point = optimum.point
     variances = optimum.variances
@@ -227,7 +227,7 @@ def mode_at(sampler: Sampler, chain: Chain, optimum: Peak) -> Mode | None:
     return None
 
 
-def by_height(optima: Iterable[Peak]) -> list[Peak]:
+def by_height(optima: Iterable[Optimum]) -> list[Optimum]:
     """The highest first."""
     return sorted(optima, key=lambda optimum: -optimum.value)
 
@@ -237,7 +237,7 @@ def by_mass(modes: Iterable[Mode]) -> list[Mode]:
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
-def weighty(modes: Sequence[Mode], margin: float = NEGLIGIBLE) -> list[Mode]:
+def heavy_modes(modes: Sequence[Mode], margin: float = NEGLIGIBLE) -> list[Mode]:
     """Of modes in order of falling mass, those with at least e^-margin of the first one's."""
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - margin]
 
@@ -247,7 +247,7 @@ def is_explained(value: float, point: np.ndarray, modes: Iterable[Mode]) -> bool
 
 
 def distinct_modes(
-    sampler: Sampler, optima: Sequence[Peak], known: Sequence[Mode] = ()
+    sampler: Sampler, optima: Sequence[Optimum], known: Sequence[Mode] = ()
 ) -> list[Mode]:
     """The modes by falling mass; none if the highest optimum is not a smooth mode.
 

@@ -16,13 +16,13 @@ from ppl.inference.mcmc.modes import (
     MAX_MODES,
     NEGLIGIBLE,
     Mode,
-    Peak,
+    Optimum,
     by_height,
-    climb_to_the_data,
     distinct_modes,
+    heavy_modes,
+    maximise_likelihood,
     mode_at,
     optimise,
-    weighty,
 )
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.native.library import Chain
@@ -67,14 +67,14 @@ MAX_ROUNDS = 60
 
 def multistart(
     starts: Iterable[Start],
-    search: Callable[[Start], Peak | None],
-    is_done: Callable[[Start, list[Peak]], bool] | None = None,
-) -> list[Peak]:
+    search: Callable[[Start], Optimum | None],
+    is_done: Callable[[Start, list[Optimum]], bool] | None = None,
+) -> list[Optimum]:
     """The optimum that `search` reaches from each start; it gives None for an impossible start.
 
     `is_done` is asked before each start, with the optima so far.
     """
-    optima: list[Peak] = []
+    optima: list[Optimum] = []
     for start in starts:
         if is_done and is_done(start, optima):
             break
@@ -84,11 +84,11 @@ def multistart(
     return optima
 
 
-def _optimise_outside_funnels(sampler: Sampler, chain: Chain, iterations: int) -> Peak:
+def _optimise_outside_funnels(sampler: Sampler, chain: Chain, iterations: int) -> Optimum:
     """In a funnel the density rises for ever as a scale shrinks; then a short search must do."""
     start = chain.state[sampler.coordinates]
 
-    def has_run_away(optimum: Peak, origin: np.ndarray) -> bool:
+    def has_run_away(optimum: Optimum, origin: np.ndarray) -> bool:
         return bool(abs(optimum.point - origin)[sampler.bounded].max(initial=0) > RUNAWAY)
 
     optimum = optimise(sampler.gradient, chain, sampler.first, sampler.size, iterations)
@@ -105,7 +105,7 @@ def _optimise_outside_funnels(sampler: Sampler, chain: Chain, iterations: int) -
 
 def optima_by_chain(
     sampler: Sampler, starter: Starter, iterations: int, away_from: np.ndarray | None = None
-) -> list[list[Peak]]:
+) -> list[list[Optimum]]:
     """One round of starts: each chain's optima, highest first. Cheap densities get more starts.
 
     The first start is the chain's own state, unless the round is to look `away_from` a point.
@@ -115,13 +115,13 @@ def optima_by_chain(
     total = int(np.clip(budget / (start_work + START_OVERHEAD), MIN_STARTS, MAX_STARTS))
     count = math.ceil(total / len(sampler.chains))
 
-    def optima_of(number: int) -> list[Peak]:
+    def optima_of(number: int) -> list[Optimum]:
         chain = sampler.chains[number]
 
-        def from_a_draw(attempt: int) -> Peak | None:
+        def from_a_draw(attempt: int) -> Optimum | None:
             if attempt == 0 and away_from is None:
                 return _optimise_outside_funnels(sampler, chain, iterations)
-            if starter.start(chain, number + attempt, search=False, far=attempt > 0) == -inf:
+            if starter.start(chain, number + attempt, search=False, in_tails=attempt > 0) == -inf:
                 return None
             if away_from is not None and attempt % 3 != 0:  # modes in the prior's tails matter too
                 offset = chain.state[sampler.coordinates] - away_from
@@ -130,18 +130,18 @@ def optima_by_chain(
 
         optima = multistart(range(count), from_a_draw)
         if number < LIKELIHOOD_STARTS and starter.start(chain, number, search=False) > -inf:
-            climb_to_the_data(sampler, chain)
+            maximise_likelihood(sampler, chain)
             optima.append(_optimise_outside_funnels(sampler, chain, iterations))
         return by_height(optima)
 
     return sampler.each(optima_of, count * start_work)
 
 
-def pooled(by_chain: Iterable[list[Peak]]) -> list[Peak]:
+def pooled(by_chain: Iterable[list[Optimum]]) -> list[Optimum]:
     return [optimum for optima in by_chain for optimum in optima]
 
 
-def is_rugged(optima: Sequence[Peak], modes: Sequence[Mode]) -> bool:
+def is_rugged(optima: Sequence[Optimum], modes: Sequence[Mode]) -> bool:
     """Whether a few searches have ended in so many places that there may well be more."""
     places = len(modes)
     if len(optima[0].point) <= FEW_DIMENSIONS:
@@ -151,7 +151,7 @@ def is_rugged(optima: Sequence[Peak], modes: Sequence[Mode]) -> bool:
 
 
 def search_rugged(
-    sampler: Sampler, starter: Starter, optima: list[Peak], modes: list[Mode]
+    sampler: Sampler, starter: Starter, optima: list[Optimum], modes: list[Mode]
 ) -> list[Mode]:
     """The modes of a rugged density, such as that of an unknown period. Adds to `optima`.
 
@@ -162,7 +162,7 @@ def search_rugged(
     screened = int(np.clip(SCREENING_WORK / point_work, MIN_SCREENED, MAX_SCREENED))
     count = screened // SCREENED_PER_START + MIN_SCREENED_STARTS
 
-    def from_point(point: np.ndarray) -> Peak:
+    def from_point(point: np.ndarray) -> Optimum:
         chain.state[sampler.coordinates] = point
         return optimise(sampler.gradient, chain, sampler.first, sampler.size, ROUGH_ITERATIONS)
 
@@ -175,12 +175,12 @@ def search_rugged(
         floor = max(optimum.value for optimum in (*optima, *reached)) - NEGLIGIBLE_HEIGHT
         high = [optimum for optimum in reached if floor < optimum.value < inf]
         optima += high
-        modes = distinct_modes(sampler, high, weighty(modes, 2 * NEGLIGIBLE))
+        modes = distinct_modes(sampler, high, heavy_modes(modes, 2 * NEGLIGIBLE))
     return modes
 
 
 def search_until_complete(
-    sampler: Sampler, starter: Starter, optima: list[Peak], modes: list[Mode]
+    sampler: Sampler, starter: Starter, optima: list[Optimum], modes: list[Mode]
 ) -> tuple[list[Mode], bool]:
     """The modes after further rounds, and whether they seem to be all. Adds to `optima`.
 
@@ -189,9 +189,9 @@ def search_until_complete(
     """
     max_rounds = int(np.clip(REPEAT_WORK / sampler.gradient.work, MIN_ROUNDS, MAX_ROUNDS))
     for done in range(max_rounds):
-        if len(weighty(modes)) > MAX_MODES:
+        if len(heavy_modes(modes)) > MAX_MODES:
             break
-        important = weighty(modes, IMPORTANT)
+        important = heavy_modes(modes, IMPORTANT)
         points = np.array([optimum.point for optimum in optima])
         min_rounds = min(2 * (len(important) - 1), max_rounds // 2)  # two for each rival mode
         if done >= min_rounds and all(mode.holds(points).sum() >= MIN_VISITS for mode in important):

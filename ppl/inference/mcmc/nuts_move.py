@@ -127,11 +127,11 @@ class Nuts:
         other.metric.stretch[:] = self.metric.stretch
         other.metric.rank = self.metric.rank
         other.max_tree_depth = max_tree_depth
-        other.move.work = min(self.mean_leapfrog_steps, 2**max_tree_depth) * self.leap_work
+        other.move.work = min(self.mean_leapfrog_steps, 2**max_tree_depth) * self.leapfrog_work
         return other
 
     @property
-    def leap_work(self) -> float:
+    def leapfrog_work(self) -> float:
         """Of one leapfrog step: the gradient, the vectors, and each axis of the metric."""
         rank = self.metric.rank
         return self.sampler.gradient.work + 60 + self.sampler.size * (1.5 + 0.4 * rank) + 15 * rank
@@ -193,13 +193,13 @@ class Nuts:
     def step_size(self) -> float:
         return self._closures[0].step_size
 
-    def restart(self, step_size: float | None = None, deepest: int = MAX_TREE_DEPTH) -> None:
-        """Begin a spell of dual averaging, in which trees are no deeper than `deepest`."""
+    def restart(self, step_size: float | None = None, max_tree_depth: int = MAX_TREE_DEPTH) -> None:
+        """Begin a spell of dual averaging, in which trees are no deeper than `max_tree_depth`."""
         # On a standard normal, the best step size falls as the fourth root of the dimension.
         step_size = step_size or 0.9 * self.sampler.size**-0.25
         for closure in self._closures:
             closure.step_size = step_size
-            closure.max_tree_depth = min(deepest, self.max_tree_depth)
+            closure.max_tree_depth = min(max_tree_depth, self.max_tree_depth)
             closure.averaging = DualAveraging(
                 target_accept=closure.averaging.target_accept, mu=np.log(step_size)
             )
@@ -215,7 +215,7 @@ class Nuts:
                 closure.step_size = np.exp(log_step)
             self.mean_leapfrog_steps = sum(c.leapfrog_steps for c in closures) / transitions
             self.support_exit_rate = sum(c.support_exits for c in closures) / transitions
-        self.move.work = self.mean_leapfrog_steps * self.leap_work
+        self.move.work = self.mean_leapfrog_steps * self.leapfrog_work
         return self.step_size
 
     def raise_target_accept(self) -> None:

@@ -24,7 +24,7 @@ from ppl.inference.certificate import (
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.ir.interpreter import evaluate
 from ppl.native.library import Chain
-from ppl.passes.full_conditionals import STATISTICS, FullConditional
+from ppl.passes.full_conditionals import FullConditional
 from ppl.passes.gaussian_elimination import Integrated
 from ppl.passes.marginalisation import Marginalised
 
@@ -117,7 +117,7 @@ class PlanCertificate:
         target, count = conditional.random.target, conditional.random.count
         InterpretedProgram(self.plan.full.program(conditional.sums))(chain)
         coefficients = [evaluate(c, chain.state, count).copy() for c in conditional.coefficients]
-        statistics = [STATISTICS[name] for name in conditional.family.statistics]
+        statistics = [statistic.of for statistic in conditional.family.statistics]
         remainders = []
         for values in (other, chain.state[target]):
             chain.state[target] = values

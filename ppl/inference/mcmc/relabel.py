@@ -13,7 +13,14 @@ import numpy as np
 
 from ppl.inference.generated_quantities import replay
 from ppl.inference.mcmc.gibbs_moves import Move
-from ppl.inference.mcmc.modes import MAX_MODES, NEGLIGIBLE, Mode, Peak, distinct_modes, weighty
+from ppl.inference.mcmc.modes import (
+    MAX_MODES,
+    NEGLIGIBLE,
+    Mode,
+    Optimum,
+    distinct_modes,
+    heavy_modes,
+)
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.native.library import BoundStep, Chain, native
 from ppl.plan import steps
@@ -126,7 +133,7 @@ class LabelSwitching:
         self._pivot[:] = _ascending(np.median(tightest, 0))
         self._weights[:] = 1 / variances(tightest)
 
-    def aligned(self, chain: Chain) -> None:
+    def align_chain(self, chain: Chain) -> None:
         """Put the chain itself in the pivot's labelling, so that chains can be compared."""
         self.sampler.constrain(chain)
         self.handle(chain)
@@ -183,10 +190,10 @@ class LabelSwitching:
                 break
             visited.add(unvisited[0])
             peaks = self._exchanged_peaks(unvisited[0], modes)
-            modes = weighty(distinct_modes(self.sampler, peaks, modes))
+            modes = heavy_modes(distinct_modes(self.sampler, peaks, modes))
         return modes
 
-    def _exchanged_peaks(self, mode: Mode, known: list[Mode]) -> list[Peak]:
+    def _exchanged_peaks(self, mode: Mode, known: list[Mode]) -> list[Optimum]:
         """The new points of high density that are one exchange from a mode."""
         sampler = self.sampler
         chain = sampler.chains[0]
@@ -196,7 +203,7 @@ class LabelSwitching:
             is_high = mode.value + self._exchange(chain, a, b) > known[0].value - NEGLIGIBLE
             point = chain.state[sampler.coordinates]
             if is_high and not any(other.holds(point) for other in known):
-                peaks.append(Peak(sampler.density(chain), point, mode.scale**2))
+                peaks.append(Optimum(sampler.density(chain), point, mode.scale**2))
         return peaks
 
 

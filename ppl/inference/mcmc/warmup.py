@@ -22,13 +22,13 @@ from ppl.inference.mcmc.independence import IndependenceSampler
 from ppl.inference.mcmc.initialise import Starter
 from ppl.inference.mcmc.jump_choice import JumpChoice
 from ppl.inference.mcmc.mode_search import ModeSearch
-from ppl.inference.mcmc.modes import MAX_MODES, Mode, weighty
+from ppl.inference.mcmc.modes import MAX_MODES, Mode, heavy_modes
 from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.mcmc.pilot_runs import MIN_VARIANCE, rescue_stuck_chains, run_pilots
 from ppl.inference.mcmc.regions import MAX_LOG_MASS_GAP, Region, heaviest
 from ppl.inference.mcmc.relabel import labels_of
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
-from ppl.passes.discontinuities import has_steps
+from ppl.passes.discontinuities import is_discontinuous
 from ppl.plan import steps
 from ppl.plan.plan import Update
 from ppl.plan.steps import PlanStep
@@ -70,7 +70,7 @@ class Warmup:
 
     @cached_property
     def is_discontinuous(self) -> bool:
-        return has_steps(self.plan.written)
+        return is_discontinuous(self.plan.written)
 
     def steps(self) -> list[PlanStep]:
         """What warm-up has added to the plan."""
@@ -124,7 +124,7 @@ class Warmup:
             nuts.set_metric(np.sqrt(variances))
             return
         nuts.fit_mode(search.modes[0])
-        nuts.allow_for([mode.scale for mode in weighty(search.modes, MAX_LOG_MASS_GAP)])
+        nuts.allow_for([mode.scale for mode in heavy_modes(search.modes, MAX_LOG_MASS_GAP)])
         if len(search.modes) > MAX_MODES_WITHOUT_HOPS and search.is_product:
             modes = search.modes[:MAX_MODES]
             self._add_hops([region_of_mode(self.sampler, mode) for mode in modes])
@@ -154,7 +154,7 @@ class Warmup:
         """Put every chain in the same labelling, if labels are exchangeable."""
         if self.labels and self.labels.exchangeable:
             for chain in self.sampler.chains:
-                self.labels.aligned(chain)
+                self.labels.align_chain(chain)
 
     # After a failed run
 

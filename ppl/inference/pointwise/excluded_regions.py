@@ -19,7 +19,6 @@ from ppl.bind.bound import Bound
 from ppl.inference.answer import Draws
 from ppl.inference.generated_quantities import replay
 from ppl.inference.pointwise.excluded_modes import FORBIDDING_DROP, Move, units_excluding_modes
-from ppl.inference.pointwise.integrand import branched
 from ppl.inference.pointwise.ownership import UnitGraph
 from ppl.inference.pointwise.unit_integrals import DiscreteRanges
 from ppl.inference.pointwise.unit_totals import Summands, UnitTotals, density_by_unit
@@ -60,7 +59,7 @@ def _local_moves(graph: UnitGraph, pilot: Draws, rng: np.random.Generator) -> li
 
 def _prior_move(bound: Bound, graph: UnitGraph, pilot: Draws, rng: np.random.Generator) -> Move:
     """A draw from an unknown's prior, given its parents. It is NaN if the prior is improper."""
-    cells = branched(bound).builder.cells
+    cells = bound.branch().builder.cells
     fresh = cells.allocate(len(pilot.cells))
     cells.preset(fresh, np.full(len(fresh), np.nan))
     fresh_of = np.zeros(graph.size, np.int64)

@@ -13,23 +13,16 @@ from ppl.inference.answer import Draws, Settings
 from ppl.inference.generated_quantities import complete, replay
 from ppl.inference.pointwise.ownership import NONE, Assignment, UnitGraph
 from ppl.ir.expr import cell, data
-from ppl.ir.maths import ZERO, clamp, floor, wall
+from ppl.ir.maths import ZERO, clamp, constraint, floor
 from ppl.ir.schedule import Flow, computing, mark, statements_of
 from ppl.ir.statements import Cells, Origin, Random, Statement, Table, where
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
+from ppl.passes.finite_domains import value_range
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import fewer
-from ppl.passes.potentials import value_range
 
 ORIGIN = Origin("pointwise likelihood")
-
-
-def branched(bound: Bound) -> Bound:
-    """A copy to add cells and definitions to, which leaves the model as it is."""
-    builder = bound.builder
-    builder = replace(builder, cells=builder.cells.branch(), definitions=list(builder.definitions))
-    return replace(bound, builder=builder)
 
 
 def values_of(bound: Bound, draws: Draws, cells: np.ndarray, settings: Settings) -> np.ndarray:
@@ -58,7 +51,7 @@ def _rounding_transform(random: Random, cells: Cells) -> Transform:
         coordinates,
         constrain=[Table(random.count, clamp(rounded, low, high), ORIGIN, random.target)],
         unconstrain=[Table(random.count, cell(random.target), ORIGIN, coordinates)],
-        jacobian=[Table(random.count, wall((low <= rounded) & (rounded <= high)), ORIGIN)],
+        jacobian=[Table(random.count, constraint((low <= rounded) & (rounded <= high)), ORIGIN)],
     )
 
 
@@ -85,7 +78,7 @@ class Integrand:
     def __init__(self, round_: IntegrationRound, units: np.ndarray, observed: bool) -> None:
         self.round = round_
         self.units = units
-        self.bound = branched(round_.bound)
+        self.bound = round_.bound.branch()
         cells = self.bound.builder.cells
         graph = round_.graph
         # One more entry, so that the unit NONE has the position NONE.

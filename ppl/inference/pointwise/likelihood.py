@@ -34,7 +34,7 @@ from ppl.inference.pointwise.units import Units, first_rows
 from ppl.inference.pointwise.validity import with_checks_in_units
 from ppl.ir.frames import Frame
 from ppl.ir.rows import Rows
-from ppl.passes.potentials import is_finite
+from ppl.passes.finite_domains import is_finite
 
 STREAM_PURPOSE = 40  # keeps this module's random streams apart from all others
 PILOT_DRAWS = 400  # from which all is decided

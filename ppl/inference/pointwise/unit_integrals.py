@@ -14,7 +14,7 @@ from ppl.inference.answer import Draws
 from ppl.inference.pointwise.adaptive_quadrature import UnitPeak, find_peak, integrate
 from ppl.inference.pointwise.integrand import Integrand
 from ppl.ir.statements import Random
-from ppl.passes.potentials import value_range
+from ppl.passes.finite_domains import value_range
 
 MIN_NODES = 8
 FEW_DRAWS = 48  # enough to measure an error, or to average it away

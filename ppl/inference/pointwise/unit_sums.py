@@ -16,7 +16,6 @@ import numpy as np
 from ppl.bind.bound import Bound, Observation
 from ppl.inference.answer import Draws
 from ppl.inference.generated_quantities import replay
-from ppl.inference.pointwise.integrand import branched
 from ppl.inference.pointwise.ownership import NONE, UnitGraph
 from ppl.inference.pointwise.units import first_rows
 from ppl.inference.threads import slices
@@ -74,7 +73,7 @@ class FiniteSum:
     def __init__(
         self, bound: Bound, graph: UnitGraph, units: np.ndarray, typical: np.ndarray
     ) -> None:
-        builder = branched(bound).builder
+        builder = bound.branch().builder
         builder.definitions = list(graph.definitions)
         cells = builder.cells
         self.units = units

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.inference.generated_quantities import replay
-from ppl.inference.pointwise.integrand import branched, summing_tables
+from ppl.inference.pointwise.integrand import summing_tables
 from ppl.inference.pointwise.ownership import NONE, UnitGraph
 from ppl.ir.schedule import supporting
 from ppl.ir.statements import Table
@@ -35,7 +35,7 @@ class UnitTotals:
     def __init__(
         self, bound: Bound, graph: UnitGraph, inputs: np.ndarray, summands: Summands
     ) -> None:
-        cells = branched(bound).builder.cells
+        cells = bound.branch().builder.cells
         self.inputs = inputs
         self.outputs = cells.allocate(graph.units.count + 1)
         sums = summing_tables(summands, self.outputs)

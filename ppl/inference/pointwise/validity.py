@@ -14,7 +14,6 @@ from typing import cast
 import numpy as np
 
 from ppl.bind.bound import Bound, Observation, Use
-from ppl.inference.pointwise.integrand import branched
 from ppl.inference.pointwise.ownership import NONE, SEVERAL, UnitGraph
 from ppl.inference.pointwise.units import Units
 from ppl.ir.arrays import fold
@@ -48,7 +47,7 @@ def units_of_uses(bound: Bound, units: Units) -> dict[Use, np.ndarray]:
 
 def with_checks_in_units(bound: Bound) -> tuple[Bound, list[BrokenChecks]]:
     """A copy with the same density, in which such checks have moved into the observations."""
-    bound = branched(bound)
+    bound = bound.branch()
     builder = bound.builder
     if not builder.guards:
         return bound, []
@@ -77,10 +76,8 @@ def with_checks_in_units(bound: Bound) -> tuple[Bound, list[BrokenChecks]]:
         if not is_owned.all():
             remaining += [replace(guard, table=table) for guard in shared]
     builder.guards = remaining
-    bound.observations = [
-        _with_checks(o, units.of_rows[o], moved, builder) for o in bound.observations
-    ]
-    return bound, moved
+    observations = [_with_checks(o, units.of_rows[o], moved, builder) for o in bound.observations]
+    return replace(bound, observations=observations), moved
 
 
 def _owners(guard: Table, uses: Sequence[tuple[Rows, np.ndarray]]) -> np.ndarray:

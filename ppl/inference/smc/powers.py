@@ -7,7 +7,7 @@ from math import inf
 
 from ppl.ir.algebra import from_terms, is_constraint, terms
 from ppl.ir.expr import Expr, cell, data
-from ppl.ir.maths import wall, weigh
+from ppl.ir.maths import constraint, weigh
 from ppl.ir.statements import Table
 from ppl.passes.joint import Joint
 
@@ -26,7 +26,7 @@ def raised(joint: Joint, power_cell: int, is_chosen: Callable[[Table], bool]) ->
             is_hard = is_constraint(term) or term.op == "fault"
             parts.append((term if is_hard else weigh(power, term), weight))
             if term.op == "log" and term.args[0].low <= 0:  # log 0 is a constraint too
-                parts.append((wall(term.args[0] > 0), data(weight.value > 0)))
+                parts.append((constraint(term.args[0] > 0), data(weight.value > 0)))
         return table.having(from_terms(parts))
 
     tables = [multiplied(table) if is_chosen(table) else table for table in joint.terms]

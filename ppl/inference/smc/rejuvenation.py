@@ -118,8 +118,8 @@ class Rejuvenation:
         nuts.set_metric(np.where(nuts.scale > 0, nuts.scale, 1))
         with np.errstate(all="ignore"):
             nuts.fit_draws(sample[:, : sampler.size], _without_outliers(gradients))
-        nuts.restart(deepest=MAX_TREE_DEPTH)
-        nuts.move.work = 2**MAX_TREE_DEPTH * nuts.leap_work
+        nuts.restart(max_tree_depth=MAX_TREE_DEPTH)
+        nuts.move.work = 2**MAX_TREE_DEPTH * nuts.leapfrog_work
 
 
 def _without_outliers(gradients: np.ndarray) -> np.ndarray:

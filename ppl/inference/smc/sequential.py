@@ -56,9 +56,9 @@ def explain(bound: Bound, settings: Settings) -> Planned:
 
 
 def run(
-    bound: Bound, settings: Settings, witness: Answer | None = None, budget: float = math.inf
+    bound: Bound, settings: Settings, reference: Answer | None = None, budget: float = math.inf
 ) -> Answer:
-    """`witness` is another method's answer, with which the particles must agree.
+    """`reference` is another method's answer, with which the particles must agree.
 
     A run of tempering that would pass the `budget` raises LimitError.
     """
@@ -91,7 +91,7 @@ def run(
         effective_size=population.effective_size,
     )
     filtered = isinstance(sampler, ParticleFilter)
-    return cross_checked(bound, answer, settings, witness, filtered)
+    return cross_checked(bound, answer, settings, reference, filtered)
 
 
 def _is_enough(population: Population) -> bool:

@@ -36,7 +36,9 @@ def _integrate(
     by_rotations = "cholesky" in plan.off
     if by_rotations:
         max_work *= ROTATIONS_PER_CHOLESKY
-    block = integrate(joint, randoms, squares, max_work, rotating=max_work if by_rotations else 0)
+    block = integrate(
+        joint, randoms, squares, max_work, max_rotation_work=max_work if by_rotations else 0
+    )
     if block is None or block.by_rotations != by_rotations:
         return Declined(
             f"the Gaussian block of {quoted(plan.names(randoms))} is too dense to factor"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from ppl.passes.finite_domains import is_finite
 from ppl.passes.marginalisation import marginalise
-from ppl.passes.potentials import is_finite
 from ppl.plan.plan import Plan
 from ppl.plan.rule import Declined, Rule
 from ppl.plan.steps import quoted

@@ -16,15 +16,12 @@ from ppl.results.posterior import Posterior
 from ppl.workflow.compare.comparability import (
     condition_mismatches,
     measure_mismatches,
-    require_same_data,
     unspaced,
 )
 from ppl.workflow.compare.marginal_likelihood import evidence_of
 from ppl.workflow.compare.refitting import refitted
 from ppl.workflow.fit import Fit
 from ppl.workflow.tabular import Grid, Tabular
-
-__all__ = ["Comparison", "require_same_data"]
 
 FIGURES = (
     "elpd_loo",

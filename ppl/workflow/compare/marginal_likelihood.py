@@ -57,7 +57,7 @@ def _estimated_evidence(posterior: Posterior, fit: Fit, settings: Settings) -> E
         if evidence:
             return evidence
     # Particles can lose a mode, so they are checked against the fit's draws if those are sound.
-    run = partial(sequential.run, witness=fit.answer if is_trusted else None, budget=MAX_SMC_WORK)
+    run = partial(sequential.run, reference=fit.answer if is_trusted else None, budget=MAX_SMC_WORK)
     try:
         answer = certified(run, fit.bound, replace(settings, method="smc"))
     except LimitError as error:

@@ -19,7 +19,6 @@ from ppl.inference import auto
 from ppl.inference.answer import Answer, Draws
 from ppl.inference.approximate.bridge_sampling import bridge
 from ppl.inference.certificate import certified
-from ppl.inference.pointwise.integrand import branched
 from ppl.inference.pointwise.likelihood import Likelihood
 from ppl.inference.pointwise.units import Units
 from ppl.inference.pointwise.validity import units_of_uses
@@ -82,7 +81,7 @@ def _without(bound: Bound, unit: int) -> Bound:
             kept.append(observation)
         elif len(rows):
             kept.append(_take_rows(observation, rows))
-    return replace(branched(bound), observations=kept, uses=uses)
+    return replace(bound.branch(), observations=kept, uses=uses)
 
 
 def _take_rows(observation: Observation, rows: np.ndarray) -> Observation:

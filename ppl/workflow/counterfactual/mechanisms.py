@@ -28,9 +28,11 @@ from ppl.bind.evaluator import Evaluator
 from ppl.bind.inner.inquiry import Moved
 from ppl.bind.scope import Scope, Value
 from ppl.distributions import FAMILIES
-from ppl.distributions.combinators import Affine, Blend, Censored, Either, Following
-from ppl.distributions.continuous import StudentT, Uniform
+from ppl.distributions.combinators import Affine, Censored
+from ppl.distributions.continuous import Uniform
 from ppl.distributions.law import Distribution, Law
+from ppl.distributions.mixtures import Blend, Either
+from ppl.distributions.ordered import Following
 from ppl.ir.arrays import Array, Indices, element_of, fold
 from ppl.ir.expr import Expr, data, variate
 from ppl.ir.frames import Frame
@@ -260,9 +262,9 @@ def _location_scale(law: Law) -> tuple[Expr, ...]:
 
 def _same_shape(old: Law, new: Law) -> Expr:
     """Whether two location-scale laws have one standard form."""
-    if isinstance(old, StudentT) and isinstance(new, StudentT):
-        return _close(old.df, new.df)
-    return data(type(old) is type(new))
+    if type(old) is not type(new):
+        return ZERO
+    return _all(map(_close, old.shape_parameters(), new.shape_parameters()))
 
 
 def _has_few_values(law: Law) -> Expr:

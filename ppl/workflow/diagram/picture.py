@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse, FancyArrowPatch, FancyBboxPatch, Rectangle
 
 from ppl.results.canvas import GREY, INK, Picture, literal
-from ppl.results.summary import terminal_width
+from ppl.results.text_table import terminal_width
 from ppl.workflow.diagram.placement import MARGIN, DiagramLayout, Plate
 
 LETTER, ROUND_HEIGHT, BOX_HEIGHT = 0.088, 0.5, 0.32

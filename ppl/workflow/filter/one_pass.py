@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ppl.inference.answer import Answer, Settings
+from ppl.inference.audit import audit
 from ppl.inference.exact import solve as exact
 from ppl.inference.exact.marginals import Mixture, NotExact, summarise
-from ppl.inference.forward import audit
 from ppl.inference.generated_quantities import require_room
 from ppl.plan.steps import PlanStep, RefittedInstead
 from ppl.variables import Marginals

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -250,5 +251,5 @@ def timeline_of(problem: Problem, binder: Binder, along: str | None) -> Timeline
     steps = _StepAssigner(problem, binder, along)
     observations = [(observed, steps.of_observation(observed)) for observed in bound.observations]
     constraints = [(table, steps.of_statement(table)) for table in bound.constraints]
-    bound.reported = _filterable(problem, binder, steps.of_elements)
+    bound = replace(bound, reported=_filterable(problem, binder, steps.of_elements))
     return Timeline(bound, steps.axis, steps.of_cells, observations, constraints)

@@ -16,14 +16,23 @@ from functools import cached_property
 import networkx as nx
 
 from ppl.bind.bound import Bound
-from ppl.bind.builtin_functions import _SCALAR
-from ppl.bind.evaluator import arguments
+from ppl.bind.builtin_functions import SCALAR_FUNCTIONS
+from ppl.bind.call_arguments import arguments
 from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Entry, SymbolTable
 from ppl.syntax import tree
 
 # Functions whose result has the axes of their arguments.
-KEEP_AXES = {*_SCALAR, "atan2", "xlogy", "cumsum", "softmax", "normalize", "cdf", "quantile"}
+KEEP_AXES = {
+    *SCALAR_FUNCTIONS,
+    "atan2",
+    "xlogy",
+    "cumsum",
+    "softmax",
+    "normalize",
+    "cdf",
+    "quantile",
+}
 
 
 @dataclass(frozen=True)

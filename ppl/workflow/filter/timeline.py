@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
@@ -59,12 +58,8 @@ class Timeline:
 
     def until(self, step: int) -> Bound:
         """The model with the evidence so far, reporting the elements that are due at this step."""
-        builder = copy.copy(self.bound.builder)
-        builder.cells = builder.cells.branch()  # what one fit allocates, the next can reuse
-        builder.definitions = list(builder.definitions)
         bound = replace(
-            self.bound,
-            builder=builder,
+            self.bound.branch(),  # what one fit allocates, the next can reuse
             observations=self._observations_until(step),
             constraints=[
                 part for table, steps in self.constraints for part in where(table, steps <= step)
@@ -72,8 +67,7 @@ class Timeline:
             uses=self._uses_until(step),
             reported=self._reported_at(step),
         )
-        self._drop_later_improper(bound, step)
-        return bound
+        return self._without_later_improper(bound, step)
 
     def _reported_at(self, step: int) -> list[Reported]:
         parts = []
@@ -109,7 +103,7 @@ class Timeline:
             uses.append(use)
         return uses
 
-    def _drop_later_improper(self, bound: Bound, step: int) -> None:
+    def _without_later_improper(self, bound: Bound, step: int) -> Bound:
         """A later element with a flat prior does not integrate to one, so pruning would keep it.
 
         It goes, with its descendants, unless the evidence or the report depends on it.
@@ -118,12 +112,13 @@ class Timeline:
         later = cells.mask(random.target for random in bound.randoms if random.draw is None)
         later[: len(self.of_cells)] &= self.of_cells > step
         if not later.any():
-            return
+            return bound
         priors = [replace(random.density, target=random.target) for random in bound.randoms]
         flow = Flow([*bound.builder.definitions, *priors], cells.size)
         reads = (read for table in bound.evidence for read in table.reads)
         needed = flow.upstream(mark(cells.mask([bound.reported_cells]), reads))[0]
         dropped = flow.downstream(later & ~needed)
-        bound.randoms = [
+        randoms = [
             part for random in bound.randoms for part in where(random, ~dropped[random.target])
         ]
+        return replace(bound, randoms=randoms)

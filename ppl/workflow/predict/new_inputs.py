@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.data import Dataset, Labels, Supplied
-from ppl.data.dataset import DataEntry as DataEntry
+from ppl.data.dataset import DataEntry
 from ppl.errors import DataError, Error, suggestion
 from ppl.syntax import tree
 from ppl.workflow.predict.axis_analysis import AxisAnalysis, Dim

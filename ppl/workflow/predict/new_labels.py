@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.bind.binder import Binder
+from ppl.bind.declarations import join_for
 from ppl.bind.enums import rows_in_use
-from ppl.bind.inputs import join_for
 from ppl.data import Dataset, Labels, Supplied
 from ppl.data.labels import lookalikes
 from ppl.data.python_values import axis_names

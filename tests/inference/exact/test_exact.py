@@ -375,3 +375,10 @@ def test_with_no_closed_form_exact_refuses_and_auto_samples():
 def test_impossible_evidence():
     with pytest.raises(InferenceError, match="impossible"):
         exact("a ~ Bernoulli(0.5)\nb ~ Bernoulli(0.5)\ncondition a and b\ncondition a != b")
+
+
+def test_a_discrete_quantile_is_one_of_the_values():
+    model = ppl.parse("c ~ Categorical([0.2, 0.3, 0.5])\nb ~ Bernoulli(0.2)\np ~ Beta(1, 1)")
+    rows = model.infer().to_dict()["variables"]
+    quantiles = {name: [rows[name][key] for key in ("q5", "q50", "q95")] for name in "cb"}
+    assert quantiles == {"c": [1, 2, 3], "b": [0, 0, 1]}

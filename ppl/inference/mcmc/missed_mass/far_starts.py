@@ -17,7 +17,7 @@ from ppl.inference.mcmc.missed_mass.probe_chains import (
     CandidateRegion,
     ProbeChains,
 )
-from ppl.inference.mcmc.modes import MAX_MODES, climb_to_the_data
+from ppl.inference.mcmc.modes import MAX_MODES, maximise_likelihood
 from ppl.inference.mcmc.regions import MAX_LOG_MASS_GAP
 from ppl.inference.mcmc.sampler import NO_CELLS
 from ppl.native.library import Chain
@@ -53,7 +53,7 @@ class FarStarts:
             return []
         modes = search.modes if reference.modes_describe_draws else [*search.modes, *search.light]
         optima = [(mode.centre, mode.value) for mode in modes]
-        optima += [(optimum.point, optimum.value) for optimum in search.loose]
+        optima += [(optimum.point, optimum.value) for optimum in search.non_smooth]
         points = []
         for point, log_density in optima:
             may_matter = reference.max_log_mass(point, log_density) > -MAX_LOG_MASS_GAP
@@ -102,11 +102,11 @@ class FarStarts:
         is_cheap = sampler.cheapest_density.work < MAX_WORK_TO_REPAIR and number < MAX_PROBES
         may_repair = batch == 0 or (self.starter.has_searched and is_cheap)
         saved = chain.state[sampler.position.cells]
-        if self.starter.start(chain, batch + number, may_repair, far=True) == -math.inf:
+        if self.starter.start(chain, batch + number, may_repair, in_tails=True) == -math.inf:
             chain.state[sampler.position.cells] = saved
             return False
         if number % 8 in LIKELIHOOD_TURNS and sampler.by_gradient:
-            climb_to_the_data(sampler, chain)
+            maximise_likelihood(sampler, chain)
         # Optimising fits the continuous values to discrete ones that are only guesses, so then
         # every other batch goes without.
         if not self._may_be_rugged or batch % 2:

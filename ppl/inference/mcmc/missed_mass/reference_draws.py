@@ -14,7 +14,7 @@ from ppl.inference.mcmc.regions import Region, heaviest
 from ppl.inference.mcmc.sampler import NO_CELLS
 from ppl.inference.mcmc.warmup import Warmup
 from ppl.passes.clamps import Switch
-from ppl.passes.potentials import value_range
+from ppl.passes.finite_domains import value_range
 
 MIN_DRAWS = 30  # that describe a region
 # A mode describes the draws if it is within this many of their sd from their mean,

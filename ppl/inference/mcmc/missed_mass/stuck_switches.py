@@ -22,7 +22,7 @@ from ppl.inference.mcmc.position import FEW_VALUES
 from ppl.ir.statements import Random
 from ppl.native.library import Chain
 from ppl.passes.clamps import Switch
-from ppl.passes.potentials import value_range
+from ppl.passes.finite_domains import value_range
 
 HELD_ROUNDS = 2  # of an optimisation and some sweeps
 HELD_SWEEPS = 4
