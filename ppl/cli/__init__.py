@@ -63,10 +63,15 @@ def _dispatch(arguments: list[str]) -> int:
     except click.exceptions.Exit as early:
         return early.exit_code
     except click.ClickException as error:
-        path = (
-            error.ctx.command_path if isinstance(error, click.UsageError) and error.ctx else "ppl"
-        )
-        message, hint = error.format_message(), f"see `{path} --help`"
-        if "unexpected extra argument" in message:
-            hint = f"a data file follows --data, as in `{path} MODEL --data FILE`; {hint}"
-        raise Error(message, hint=hint) from None
+        raise Error(error.format_message(), hint=_usage_hint(error)) from None
+
+
+def _usage_hint(error: click.ClickException) -> str:
+    if not isinstance(error, click.UsageError) or error.ctx is None:
+        return "see `ppl --help`"
+    path = error.ctx.command_path
+    hint = f"see `{path} --help`"
+    # Within a command, click has a subclass for every fault but a surplus argument.
+    if type(error) is click.UsageError and "data" in error.ctx.params:
+        return f"a data file follows --data, as in `{path} MODEL --data FILE`; {hint}"
+    return hint

@@ -108,9 +108,14 @@ def check_out(out: str | None, formats: Collection[str]) -> None:
 
     if out is None:
         return
-    path, options = check_destination(out, formats), click.get_current_context().params
-    inputs = [*options.get("data", ()), *map(options.get, ("model", "init", "predict"))]
-    for name in filter(None, inputs):
+    path = check_destination(out, formats)
+    options = click.get_current_context().params
+    inputs = [
+        name for key in ("models", "data", "init", "predict") for name in options.get(key, ())
+    ]
+    if "model" in options:
+        inputs.append(options["model"])
+    for name in inputs:
         if path.exists() and os.path.exists(name) and path.samefile(name):
             raise UsageError(f"--out {out} would overwrite an input", hint="choose another name")
         if os.path.isdir(name) and path.parent.samefile(name):
