@@ -6,7 +6,8 @@ import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-WIDEST_EXCERPT = 120
+MAX_EXCERPT_WIDTH = 120  # characters of a source line that a message shows
+MIN_SIMILARITY = 0.6  # of a spelling worth suggesting, as difflib measures it
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +43,9 @@ class Span:
         """The span's first line, and carets beneath it."""
         column = self.column - 1
         line = self.source.text[self.start - column :].partition("\n")[0].replace("\t", " ")
-        skipped = max(0, column - WIDEST_EXCERPT // 2) if len(line) > WIDEST_EXCERPT else 0
-        line, column = line[skipped : skipped + WIDEST_EXCERPT], column - skipped
+        skipped = max(0, column - MAX_EXCERPT_WIDTH // 2) if len(line) > MAX_EXCERPT_WIDTH else 0
+        line = line[skipped : skipped + MAX_EXCERPT_WIDTH]
+        column -= skipped
         carets = "^" * max(1, min(self.end - self.start, len(line) - column))
         number = str(self.line)
         return [f"{number} | {line}", f"{' ' * len(number)} | {' ' * column}{carets}"]
@@ -57,9 +59,34 @@ def describe(
     hint: str | None = None,
 ) -> str:
     """The one layout of errors and warnings."""
+    lines = [_headline(severity, message, span)]
+    if span:
+        lines += span.excerpt()
+    lines += notes
+    if hint:
+        lines.append(f"hint: {hint}")
+    return "\n  ".join(lines)
+
+
+def _headline(severity: str, message: str, span: Span | None) -> str:
     place = f"{span.source.name}:{span.line}:{span.column}: " if span else ""
-    details = [*(span.excerpt() if span else []), *notes, *([f"hint: {hint}"] if hint else [])]
-    return "\n  ".join([f"{place}{severity}: {message}", *details])
+    return f"{place}{severity}: {message}"
+
+
+@dataclass(frozen=True)
+class SourceWarning:
+    """A warning about a place in a model, which may be shown in full or in one line."""
+
+    message: str
+    span: Span
+    hint: str
+
+    @property
+    def headline(self) -> str:
+        return _headline("warning", self.message, self.span)
+
+    def __str__(self) -> str:
+        return describe("warning", self.message, self.span, hint=self.hint)
 
 
 class Error(Exception):
@@ -111,11 +138,11 @@ def raise_together(errors: Sequence[Error], most: int = 10) -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str | None:
     """A hint naming the nearest spelling, if any is near."""
     spellings = {name.casefold(): name for name in known}
-    close = difflib.get_close_matches(word.casefold(), spellings, n=1, cutoff=0.6)
+    close = difflib.get_close_matches(word.casefold(), spellings, n=1, cutoff=MIN_SIMILARITY)
     return f"did you mean `{spellings[close[0]]}`?" if close else None

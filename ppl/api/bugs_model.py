@@ -11,15 +11,15 @@ from ppl.bind.binder import Binder
 from ppl.bind.problem import Problem, Structure
 from ppl.bugs.lowering import lower
 from ppl.data import Dataset
-from ppl.errors import Error, ModelError
+from ppl.errors import Error, ModelError, SourceWarning
 from ppl.syntax.parser import checked_source
 
 
 @dataclass(frozen=True, eq=False)
-class _Warned(Problem):
+class _BugsProblem(Problem):
     """A problem that also reports where the dialects would have disagreed."""
 
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[SourceWarning, ...] = ()
 
     def reading(self, data: Any) -> Dataset:
         return super().reading(data).with_codes()
@@ -28,9 +28,9 @@ class _Warned(Problem):
         try:
             binder = super().bind()
         except Error as error:  # the other dialect's reading may be what was meant
-            error.notes += tuple(warning.partition("\n")[0] for warning in self.warnings)
+            error.notes += tuple(warning.headline for warning in self.warnings)
             raise
-        binder.bound.warnings.extend(self.warnings)
+        binder.bound.warnings.extend(map(str, self.warnings))
         return binder
 
 
@@ -38,7 +38,7 @@ class BugsModel(Model):
     """Its `program` and `graph` are those with no data supplied."""
 
     _drawn = False
-    _warnings: tuple[str, ...] = ()  # of the latest lowering
+    _warnings: tuple[SourceWarning, ...] = ()  # of the latest lowering
 
     def __init__(self, text: str, name: str = "<model>") -> None:
         super().__init__(lower(checked_source(text, name), Dataset())[0])
@@ -51,9 +51,9 @@ class BugsModel(Model):
         return Structure(program.source, program.statements)
 
     def problem(self, data: Any = None, *, drawn: bool = False, **inputs: Any) -> Problem:
-        own = copy.copy(self)  # so that calls on one model do not share a lowering's state
-        own._drawn = drawn
-        made = Model.problem(own, data, drawn=drawn, **inputs)
-        return _Warned(
-            made.structure, made.dataset.with_codes(), made.queries, drawn, own._warnings
+        model = copy.copy(self)  # so that calls on one model do not share a lowering's state
+        model._drawn = drawn
+        problem = Model.problem(model, data, drawn=drawn, **inputs)
+        return _BugsProblem(
+            problem.structure, problem.dataset.with_codes(), problem.queries, drawn, model._warnings
         )

@@ -24,15 +24,14 @@ def convert(model: Model | str | os.PathLike[str], data: Any = None, *, set: Val
         raise UsageError(message, hint="those end in .bug, .bugs, .jags or .txt")
     dataset = gather(data).with_values(set or {}, "--set")
     if dataset.entries:
-        model.problem(
-            dataset, set=set
-        ).bind()  # faults are shown in the BUGS file, not in the output
+        # Faults are shown in the BUGS file, not in the output.
+        model.problem(dataset, set=set).bind()
     program, warnings = lower(model.program.source, dataset.with_codes())
-    notes = [warning.partition("\n")[0] for warning in warnings]
-    for item in program.statements:
-        found = dataset.find(item.name) if isinstance(item, tree.Data) else None
-        if found is not None and found.as_codes() is not found:
-            notes.append(f"`{found.name}` is a factor: supply its codes, or declare its labels.")
+    notes = [warning.headline for warning in warnings]
+    for statement in program.statements:
+        supplied = dataset.find(statement.name) if isinstance(statement, tree.Data) else None
+        if supplied is not None and supplied.as_codes() is not supplied:
+            notes.append(f"`{supplied.name}` is a factor: supply its codes, or declare its labels.")
     if not dataset.entries:
         notes.append("No data were given, so nothing is observed: add `data y` for each such y.")
     comments = (f"# {line}\n" for note in notes for line in note.splitlines())

@@ -10,11 +10,12 @@ from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 from lark.visitors import Transformer_NonRecursive
 
 from ppl.bugs.bugs_tree import Bounds, Brackets, File, Logical, Stochastic
-from ppl.errors import LimitError, ModelError, Source, Span, describe
+from ppl.errors import LimitError, ModelError, Source, SourceWarning, Span
 from ppl.syntax import tree
 from ppl.syntax.lalr import load_parser
 
-DEEPEST_STACK = 400  # symbols that wait on brackets and loops
+MAX_STACK_DEPTH = 400  # symbols that wait on brackets and loops
+HINT_REACH = 12  # tokens before a fault, in which an `if` is taken for its cause
 
 
 @functools.cache
@@ -29,7 +30,7 @@ def parse_file(source: Source, winbugs: bool = False) -> File:
         for token in parser.iter_parse():
             if winbugs and token.type == "COLON":
                 token.type = "LOOSE_COLON"
-            if len(parser.parser_state.state_stack) > DEEPEST_STACK:
+            if len(parser.parser_state.state_stack) > MAX_STACK_DEPTH:
                 raise LimitError("this is nested too deeply", _place(source, token))
             read.append(token)
         parsed = parser.feed_eof()
@@ -56,9 +57,9 @@ def _syntax_error(span: Span, before: list[lark.Token]) -> ModelError:
             opened.append(token)
         elif token.value in (")", "]", "}"):
             opened.pop()
-    rest, recent = span.source.text[span.start :], [token.value for token in before[-12:]]
+    recent = [token.value for token in before[-HINT_REACH:]]
     hint = None
-    if rest.startswith("/*"):
+    if span.source.text.startswith("/*", span.start):
         return ModelError("this comment is never closed", span, hint="end it with */")
     if "model" not in (token.value for token in before) and not opened:
         hint = "a BUGS file has the form model { ... }; a model in ppl's own language ends in .ppl"
@@ -128,13 +129,13 @@ class _Builder(Transformer_NonRecursive):
         return tree.Index(span, base, tuple(index or tree.Everything(span) for index in indices))
 
 
-def colon_warnings(file: File, winbugs: bool) -> list[str]:
+def colon_warnings(file: File, winbugs: bool) -> list[SourceWarning]:
     """Say which reading was taken wherever the dialects would read a `:` differently."""
     reading = "WinBUGS reads it, since the data have its form" if winbugs else "JAGS reads it"
     example = "1:(n-1)" if winbugs else "(1:n)-1"
     hint = f"1:n-1 means {example} here; brackets make it mean the same everywhere"
     return [
-        describe("warning", f"`{node.span.text}` is read as {reading}", node.span, hint=hint)
+        SourceWarning(f"`{node.span.text}` is read as {reading}", node.span, hint)
         for statement in (*file.data, *file.model)
         for node in statement.walk()
         if _is_ambiguous(node)

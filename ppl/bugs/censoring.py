@@ -41,10 +41,10 @@ class CensoringInterval:
             if a and b
         )
 
-    def plainly(self, sample: tree.Sample) -> Body:
+    def as_conditions(self, sample: tree.Sample) -> Body:
         return (sample, *self.conditions(sample.target))
 
-    def by_its_mass(self, sample: tree.Sample, discrete: bool) -> Body:
+    def as_truncation(self, sample: tree.Sample, discrete: bool) -> Body:
         inside = self.truncating(sample.distribution, discrete)
         mass = tree.Factor(self.span, formula("logmass(d)", self.span, d=inside))
         return tree.Sample(sample.span, sample.target, inside), mass

@@ -18,7 +18,7 @@ from ppl.graph.symbol_table import indices_of
 from ppl.syntax import tree
 
 
-class Prober:
+class DataQueries:
     def __init__(
         self,
         expressions: Expressions,
@@ -68,8 +68,11 @@ class Prober:
                 if isinstance(relation, Logical):
                     nest = self.names.loops[relation]
                     statements.append(self._nested(self.assignment(relation), nest))
-                    found = (*outside([relation.target, relation.value], nest), *in_headers(nest))
-                    pending += [other.name for other, _ in found]
+                    reads_of_relation = (
+                        *outside([relation.target, relation.value], nest),
+                        *in_headers(nest),
+                    )
+                    pending += [other.name for other, _ in reads_of_relation]
         program = (*self.names.inputs(), *helpers_for(statements), *statements)
         structure = Structure(question.span.source, program)
         binder = Binder(structure.symbols, structure.order, self.dataset, False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ppl.bugs import vocabulary
 from ppl.bugs.bugs_tree import Brackets, Logical, Loops, Stochastic, spelling
@@ -24,7 +24,7 @@ class Lowered:
     node: tree.Expression
     rank: int = 0
     fixed: bool = True  # by the data
-    logged: bool = False  # it holds a log that may be infinite
+    may_be_infinite: bool = False  # it holds a log that may be infinite
     row: bool = False  # a transposed vector
 
 
@@ -56,10 +56,10 @@ class Expressions:
             elif isinstance(node, Brackets) or (isinstance(node, tree.Unary) and node.op == "+"):
                 done[node] = parts[0]
             else:
-                made, rank = self._combine(node, parts)
+                combined, rank = self._combine(node, parts)
                 name = node.name if isinstance(node, tree.Call) else None
                 done[node] = Lowered(
-                    made,
+                    combined,
                     rank,
                     all(part.fixed for part in parts),
                     self._may_be_infinite(name, parts),
@@ -87,7 +87,7 @@ class Expressions:
 
     def _may_be_infinite(self, function: str | None, args: list[Lowered]) -> bool:
         if function != "log":
-            return function == "logit" or any(arg.logged for arg in args)
+            return function == "logit" or any(arg.may_be_infinite for arg in args)
         x, name = args[0].node, base_name(args[0].node) or ""
         if isinstance(x, tree.Number):
             return x.value == 0
@@ -133,7 +133,7 @@ class Expressions:
         return node, isinstance(node, tree.Everything)
 
     def _call(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
-        name, widest = canonical(call.name), max((arg.rank for arg in args), default=0)
+        name, highest_rank = canonical(call.name), max((arg.rank for arg in args), default=0)
         if not args and name in (*_REDUCTIONS, "c"):
             raise ModelError(f"{name} needs at least one argument", call.span)
         if name in _REDUCTIONS:
@@ -146,9 +146,9 @@ class Expressions:
             return formula("sum(v <= v[s])", call.span, **named(call, "v s", args)), 0
         if name in FUNCTIONS:
             function = FUNCTIONS[name]
-            made = formula(function.formula, call.span, **named(call, function.parameters, args))
-            return made, widest if function.rank is None else function.rank
-        return _of_family(call, args), 0 if name.startswith("logdensity.") else widest
+            lowered = formula(function.formula, call.span, **named(call, function.parameters, args))
+            return lowered, highest_rank if function.rank is None else function.rank
+        return _of_family(call, args), 0 if name.startswith("logdensity.") else highest_rank
 
     def _sizes(self, call: tree.Call, args: list[Lowered]) -> list[tree.Expression]:
         """An array's sizes, if possible without reading it: a loop over them may define it."""
@@ -211,15 +211,15 @@ class Expressions:
             raise unsupported("distribution", call, [*FAMILIES, *vocabulary.OBSERVABLE])
         family = FAMILIES[name]
         parts = named(call, family.parameters, [self.lower(arg, loops) for arg in call.args])
-        if SCALE in family.formula and (scale := _scale_behind(parts["tau"])):
-            parts["scale"] = scale
-            family = replace(family, formula=family.formula.replace(SCALE, "scale"))
+        if "tau" in parts:
+            tau = parts["tau"]
+            parts["scale"] = _written_scale(tau) or formula(SCALE, call.span, tau=tau)
         if name in ("dcat", "dmulti") and self._is_dirichlet_row(call.args[0], loops):
             p = parts["p"]
             if isinstance(p, tree.Index):  # the planner knows that a whole row sums to 1
-                rest = p.indices[:-1]
-                whole = tree.Index(p.span, p.base, (*rest, tree.Everything(p.span)))
-                parts["p"] = whole if rest else p.base
+                leading = p.indices[:-1]
+                whole = tree.Index(p.span, p.base, (*leading, tree.Everything(p.span)))
+                parts["p"] = whole if leading else p.base
             text = "Categorical(p)" if name == "dcat" else "Multinomial(n, p)"
             family = BugsFamily(family.parameters, text, family.rank, discrete=True)
         return family, parts
@@ -255,7 +255,7 @@ class Expressions:
         return extent(node) in ("", *extents)
 
 
-def _scale_behind(precision: tree.Expression) -> tree.Expression | None:
+def _written_scale(precision: tree.Expression) -> tree.Expression | None:
     """The scale, where a precision is plainly made from one."""
     match precision:
         case tree.Number(value=1):
@@ -289,7 +289,9 @@ def _binary(node: tree.Binary, left: Lowered, right: Lowered) -> tuple[tree.Expr
         op = "*"
     elif op == "*":  # in JAGS, zero times an infinite log is zero
         for weight, other in ((left, right), (right, left)):
-            if other.logged and not (isinstance(weight.node, tree.Number) and weight.node.value):
+            if other.may_be_infinite and not (
+                isinstance(weight.node, tree.Number) and weight.node.value
+            ):
                 if isinstance(other.node, tree.Call) and other.node.name == "log":
                     return tree.Call(span, "xlogy", (weight.node, *other.node.args)), rank
                 if weight.fixed or not other.fixed:
@@ -320,6 +322,8 @@ def _of_family(call: tree.Call, args: list[Lowered]) -> tree.Expression:
             if prefix != "logdensity." and family.rank:
                 break
             parts = named(call, f"x {family.parameters}", args)
+            if "tau" in parts:
+                parts["scale"] = formula(SCALE, call.span, tau=parts["tau"])
             d = formula(family.formula, call.span, **parts)
             return formula(text, call.span, d=d, x=parts["x"])
     raise unsupported("function", call, [*FUNCTIONS, *_REDUCTIONS, *_BY_RANK])

@@ -7,7 +7,7 @@ from typing import Any
 
 from ppl.bugs.bugs_parser import colon_warnings, parse_file
 from ppl.bugs.bugs_tree import Logical, Loops, Stochastic, relations
-from ppl.bugs.data_queries import Prober
+from ppl.bugs.data_queries import DataQueries
 from ppl.bugs.expression_lowering import Expressions
 from ppl.bugs.formulas import helpers_for, rebuilt
 from ppl.bugs.name_roles import Names, outside
@@ -15,12 +15,14 @@ from ppl.bugs.sorting import only_sorted, shuffled
 from ppl.bugs.stochastic import Stochastics
 from ppl.bugs.vocabulary import INVERSE_LINKS, OBSERVABLE
 from ppl.data import Dataset
-from ppl.errors import Error, LimitError, ModelError, Source, Span, raise_together
+from ppl.errors import Error, LimitError, ModelError, Source, SourceWarning, Span, raise_together
 from ppl.graph.symbol_table import base_name
 from ppl.syntax import tree
 
 
-def lower(source: Source, dataset: Dataset, drawn: bool = False) -> tuple[tree.Program, list[str]]:
+def lower(
+    source: Source, dataset: Dataset, drawn: bool = False
+) -> tuple[tree.Program, list[SourceWarning]]:
     """The program and its warnings. With `drawn`, it is to be simulated."""
     try:
         lowering = _Lowering(source, dataset, drawn)
@@ -38,7 +40,7 @@ class _Lowering:
         vectors = only_sorted(self.file, self.names)
         self.ordered = {name: self.names.fresh(f"{name}.sorted") for name in vectors}
         self.expressions = Expressions(self.names, self.ordered)
-        self.prober = Prober(self.expressions, dataset, self._assignment)
+        self.data_queries = DataQueries(self.expressions, dataset, self._assignment)
         self.in_data_block = {relation for relation, _ in relations(self.file.data)}
         self.observing: set[Logical] = set()  # those that give `~` variables their values
         self.renamed: dict[str, str] = {}  # arrays that the data block computes as a whole
@@ -46,7 +48,7 @@ class _Lowering:
         for name in self.names.defining:
             self._settle_overlap(name)
         self.computed = {*self.renamed, *(relation.name for relation in self.observing)}
-        self.stochastics = Stochastics(self.prober, self.computed, drawn)
+        self.stochastics = Stochastics(self.data_queries, self.computed, drawn)
 
     def _settle_overlap(self, name: str) -> None:
         """An element that has both `<-` and `~` is observed, at the value that `<-` gives it."""
@@ -61,8 +63,8 @@ class _Lowering:
             self._rename(name)
             return
         candidates = [r for r in logical if r in self.in_data_block or not self._reads_latent(r)]
-        random = set().union(*map(self.prober.elements, stochastic)) if candidates else set()
-        defined = {relation: self.prober.elements(relation) for relation in candidates}
+        random = set().union(*map(self.data_queries.elements, stochastic)) if candidates else set()
+        defined = {relation: self.data_queries.elements(relation) for relation in candidates}
         shared = {relation for relation in candidates if defined[relation] & random}
         plain = {r for r in shared if defined[r] <= random and name not in self._reads(r)}
         if by_data_block and plain != shared:
@@ -88,12 +90,14 @@ class _Lowering:
         body = [*self._block(self.file.data, ()), *self._block(self.file.model, ())]
         raise_together(self.errors)
         self.warnings += self.stochastics.warnings
-        remade = self.stochastics.assigned
-        inputs = [*self.names.inputs(remade), *self.stochastics.inputs]
+        assigned = self.stochastics.assigned
+        inputs = [*self.names.inputs(assigned), *self.stochastics.inputs]
         for name, copy in self.renamed.items():
-            if name not in remade:
+            if name not in assigned:
                 inputs.append(self.names.input(name, tree.Name(self.names.first[name].span, copy)))
-        queries = self._queries() if remade or self.ordered or self.stochastics.hides else []
+        queries = (
+            self._queries() if assigned or self.ordered or self.stochastics.has_auxiliaries else []
+        )
         return tree.Program(self.file.source, (*inputs, *helpers_for(body), *body, *queries))
 
     def _queries(self) -> list[tree.Statement]:
@@ -109,13 +113,13 @@ class _Lowering:
         return [tree.Query(Span(self.file.source, 0, 0), wanted)] if wanted else []
 
     def _block(self, body: Sequence[tree.Statement], loops: Loops) -> list[tree.Statement]:
-        made: list[tree.Statement] = []
+        lowered: list[tree.Statement] = []
         for node in body:
             try:
-                made += self._statement(node, loops)
+                lowered += self._statement(node, loops)
             except Error as error:
                 self.errors.append(error)
-        return made
+        return lowered
 
     def _statement(self, node: tree.Statement, loops: Loops) -> Sequence[tree.Statement]:
         if isinstance(node, tree.For):
@@ -126,20 +130,25 @@ class _Lowering:
                 raise ModelError("`~` in a data block is not supported", node.span, hint=hint)
             return self.stochastics.lower(node)
         assert isinstance(node, Logical)
-        made = self._assignment(node)
+        lowered = self._assignment(node)
         if node in self.observing:
-            return [tree.Observe(made.span, made.target, made.value)]
-        return [self._on_copies(made) if self.renamed and node in self.in_data_block else made]
+            return [tree.Observe(lowered.span, lowered.target, lowered.value)]
+        return [
+            self._on_copies(lowered) if self.renamed and node in self.in_data_block else lowered
+        ]
 
     def _loop(self, loop: tree.For, loops: Loops) -> list[tree.Statement]:
         over = self.expressions.domain(loop, loops)
         body, after = list[tree.Statement](), list[tree.Statement]()
-        for made in self._block(loop.body, (*loops, loop)):
-            if isinstance(made, tree.Sample) and (name := base_name(made.target)) in self.ordered:
+        for lowered in self._block(loop.body, (*loops, loop)):
+            if (
+                isinstance(lowered, tree.Sample)
+                and (name := base_name(lowered.target)) in self.ordered
+            ):
                 keys = self.names.fresh(f"{name}.shuffle")
-                after += shuffled(made, over, self.ordered[name or ""], keys)
+                after += shuffled(lowered, over, self.ordered[name or ""], keys)
             else:
-                body.append(made)
+                body.append(lowered)
         return [tree.For(loop.span, loop.name, over, tuple(body)), *after] if body else after
 
     def _on_copies(self, node: tree.Node) -> Any:

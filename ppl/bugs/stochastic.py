@@ -6,24 +6,24 @@ import numpy as np
 
 from ppl.bugs.bugs_tree import Bounds, Stochastic, spelling
 from ppl.bugs.censoring import Body, CensoringInterval, bands, branches, literal
-from ppl.bugs.data_queries import Prober
+from ppl.bugs.data_queries import DataQueries
 from ppl.bugs.expression_lowering import named
 from ppl.bugs.formulas import formula
 from ppl.bugs.name_roles import is_element
 from ppl.bugs.vocabulary import FAMILIES, OBSERVABLE, BugsFamily, canonical
-from ppl.errors import ModelError, describe
+from ppl.errors import ModelError, SourceWarning
 from ppl.graph.symbol_table import base_name, indices_of
 from ppl.syntax import tree
 
 
 class Stochastics:
-    def __init__(self, prober: Prober, computed: set[str], drawn: bool) -> None:
+    def __init__(self, queries: DataQueries, computed: set[str], drawn: bool) -> None:
         """`computed` names take their observed values from `<-`. With `drawn`, none is observed."""
-        self.prober, self.expressions, self.names = prober, prober.expressions, prober.names
+        self.queries, self.expressions, self.names = queries, queries.expressions, queries.names
         self.computed, self.drawn = computed, drawn
         self.inputs: list[tree.Data] = []
-        self.warnings: list[str] = []
-        self.hides = False  # are there variables that the user did not write?
+        self.warnings: list[SourceWarning] = []
+        self.has_auxiliaries = False  # are there variables that the user did not write?
         self.assigned: set[str] = set()  # names whose `~` has become `=`, and that take no data
         self.evidence: dict[Stochastic, Stochastic] = {}  # an observed function of each variable
         for relation in self.names.loops:
@@ -62,7 +62,7 @@ class Stochastics:
                     and relation not in self.evidence
                     and (summed or relation.bounds is None)
                     and (relation.bounds is None or relation.bounds.kind == "T")
-                    and _has_tails(relation)
+                    and _has_cdf(relation)
                     and not (call.name == "dround" and _is_discrete(relation))
                 ):
                     return relation
@@ -73,16 +73,16 @@ class Stochastics:
         target = self.expressions.target(relation.target, loops)
         if call.name in OBSERVABLE:
             if bounds is not None:
-                raise _unbounded(relation, bounds)
+                raise _bounds_refused(relation, bounds)
             return self._function(relation, target)
         family, parts = self.expressions.distribution(call, loops)
         if bounds and (family.rank or family.mixing):
-            raise _unbounded(relation, bounds)
+            raise _bounds_refused(relation, bounds)
         if not family.rank:
             target = self.expressions.target(relation.target, loops, filling=True)
         if family.mixing:
             return self._mixture(relation, target, family, parts)
-        if canonical(call.name) == "ddirch" and self.prober.has_zero(call.args[0], loops):
+        if canonical(call.name) == "ddirch" and self.queries.has_zero(call.args[0], loops):
             return self._sparse_dirichlet(relation, target, parts["alpha"])
         sample = tree.Sample(relation.span, target, formula(family.formula, call.span, **parts))
         body = self._bounded(relation, sample, family.discrete)
@@ -91,9 +91,11 @@ class Stochastics:
             return self._constrained(self.evidence[relation], body[0], relation)
         return body
 
-    def _hidden(self, relation: Stochastic, target: tree.Expression, role: str) -> tree.Expression:
+    def _auxiliary(
+        self, relation: Stochastic, target: tree.Expression, role: str
+    ) -> tree.Expression:
         """A new variable, with an element for each pass of the relation."""
-        self.hides, span = True, target.span
+        self.has_auxiliaries, span = True, target.span
         name = tree.Name(span, self.names.fresh(f"{relation.name}.{role}"))
         indices = tuple(
             index.first if isinstance(index, tree.Range) else index
@@ -109,7 +111,7 @@ class Stochastics:
         family: BugsFamily,
         parts: dict[str, tree.Expression],
     ) -> Body:
-        w, span = self._hidden(relation, target, "mixing"), relation.distribution.span
+        w, span = self._auxiliary(relation, target, "mixing"), relation.distribution.span
         return (
             tree.Sample(relation.span, w, formula(family.mixing or "", span, **parts)),
             tree.Sample(relation.span, target, formula(family.formula, span, w=w, **parts)),
@@ -119,19 +121,21 @@ class Stochastics:
         self, relation: Stochastic, target: tree.Expression, alpha: tree.Expression
     ) -> Body:
         """Normalised gamma variables, of which those with no weight are left out."""
-        g, span = self._hidden(relation, target, "gamma"), relation.distribution.span
+        g, span = self._auxiliary(relation, target, "gamma"), relation.distribution.span
         gammas = formula("Gamma(alpha + (alpha == 0), 1)", span, alpha=alpha)
         shares = formula("normalize(g * (alpha > 0))", span, g=g, alpha=alpha)
         return tree.Sample(relation.span, g, gammas), tree.Assign(relation.span, target, shares)
 
     def _bounded(self, relation: Stochastic, sample: tree.Sample, discrete: bool) -> Body:
+        """T(,) truncates and C(,) censors. I(,) censors data, and restricts a prior."""
         bounds, loops, name = relation.bounds, self.names.loops[relation], relation.name
         if bounds is None or not (written := list(bounds.children())):
             return (sample,)
         lower, upper = (
             end and self.expressions.lower(end, loops).node for end in (bounds.lower, bounds.upper)
         )
-        interval, missing = CensoringInterval(bounds.span, lower, upper), self.names.missing(name)
+        interval = CensoringInterval(bounds.span, lower, upper)
+        missing = self.names.missing(name)
         fixed = self.names.are_fixed(written, loops)
         prior = bounds.kind == "I" and name not in self.names.supplied and name not in self.computed
         if bounds.kind == "T" or (
@@ -142,11 +146,13 @@ class Stochastics:
         if prior:
             message = f"I(,) restricts `{name}` as in WinBUGS, with no renormalising"
             hint = "to truncate, write T(,)"
-            self.warnings.append(describe("warning", message, bounds.span, hint=hint))
+            self.warnings.append(SourceWarning(message, bounds.span, hint))
         elif self.drawn or name in self.computed or not missing.any():
             return (sample,)  # the bounds say nothing about a value that is known
-        by_mass = fixed and _has_tails(relation)
-        censored = interval.by_its_mass(sample, discrete) if by_mass else interval.plainly(sample)
+        by_mass = fixed and _has_cdf(relation)
+        censored = (
+            interval.as_truncation(sample, discrete) if by_mass else interval.as_conditions(sample)
+        )
         if missing.all():
             return censored
         span = bounds.span
@@ -190,38 +196,38 @@ class Stochastics:
         ends = (formula(f"y {op} 0.5 / 10^d", call.span, y=y, d=digits) for op in "-+")
         return [(None, CensoringInterval(evidence.span, next(ends), next(ends)))]
 
-    def _constrained(self, evidence: Stochastic, sample: tree.Sample, own: Stochastic) -> Body:
+    def _constrained(self, evidence: Stochastic, sample: tree.Sample, latent: Stochastic) -> Body:
         call, loops, span = evidence.distribution, self.names.loops[evidence], evidence.span
         y = self.expressions.target(evidence.target, loops)
         if call.name in ("dsum", "sum"):  # the last term is what the others leave of the total
-            self.assigned.add(own.name)
-            last = next(a for a in call.args[::-1] if spelling(a) == spelling(own.target))
+            self.assigned.add(latent.name)
+            last = next(a for a in call.args[::-1] if spelling(a) == spelling(latent.target))
             for arg in (self.expressions.lower(a, loops) for a in call.args if a is not last):
                 y = formula("y - sum(x)" if arg.rank else "y - x", span, y=y, x=arg.node)
             density = formula("logpdf(d, x)", sample.span, d=sample.distribution, x=sample.target)
             return tree.Assign(span, sample.target, y), tree.Factor(sample.span, density)
-        discrete = _is_discrete(own)
-        plain = self._uncensored_code(evidence, own)
+        discrete = _is_discrete(latent)
+        plain = self._uncensored_code(evidence, latent)
         cases = self._intervals(evidence)
-        bodies = [(test, interval.by_its_mass(sample, discrete)) for test, interval in cases]
+        bodies = [(test, interval.as_truncation(sample, discrete)) for test, interval in cases]
         if plain is not None and len(cases) == 2:
-            bodies[plain] = cases[plain][0], cases[plain][1].plainly(sample)
+            bodies[plain] = cases[plain][0], cases[plain][1].as_conditions(sample)
         elif plain is not None:
             value = self.expressions.lower(call, loops).node
             agrees = tree.Condition(span, tree.Binary(span, "==", value, y))
             bodies.insert(0, (formula(f"y == {plain}", span, y=y), (sample, agrees)))
         return branches(span, bodies, _impossible(evidence))
 
-    def _uncensored_code(self, evidence: Stochastic, own: Stochastic) -> int | None:
+    def _uncensored_code(self, evidence: Stochastic, latent: Stochastic) -> int | None:
         """The code of dinterval that only known values have. Their mass need not be computed."""
-        codes, missing = self.names.supplied.get(evidence.name), self.names.missing(own.name)
+        codes, missing = self.names.supplied.get(evidence.name), self.names.missing(latent.name)
         if evidence.distribution.name != "dinterval" or not codes or codes.shape != missing.shape:
             return None
         only_known = np.setdiff1d(codes.numbers()[~missing], codes.numbers()[missing])
         return next((code for code in (0, 1) if code in only_known), None)
 
 
-def _has_tails(relation: Stochastic) -> bool:
+def _has_cdf(relation: Stochastic) -> bool:
     """Whether it defines one number, by a family that has a cumulative distribution function."""
     name = canonical(relation.distribution.name)
     if name not in FAMILIES or name == "dflat" or not is_element(relation.target):
@@ -238,6 +244,6 @@ def _impossible(evidence: Stochastic) -> Body:
     return (tree.Condition(evidence.span, tree.Number(evidence.span, False)),)
 
 
-def _unbounded(relation: Stochastic, bounds: Bounds) -> ModelError:
+def _bounds_refused(relation: Stochastic, bounds: Bounds) -> ModelError:
     message = f"{bounds.kind}(,) is not supported on `{relation.distribution.name}`"
     return ModelError(message, bounds.span, hint="it serves the plain distributions of one number")

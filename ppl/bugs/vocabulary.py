@@ -17,6 +17,7 @@ class BugsFamily:
     mixing: str | None = None  # the distribution of a hidden `w` that the formula reads
 
 
+# Besides its parameters, the formula of a family with a precision `tau` may read this `scale`.
 SCALE = "1 / sqrt(tau)"
 
 FAMILIES = {
@@ -28,7 +29,7 @@ FAMILIES = {
     "dflat": BugsFamily("", "Flat()"),
     "dgamma": BugsFamily("r lambda", "Gamma(r, lambda)"),
     "dgen.gamma": BugsFamily("r lambda b", "GeneralizedGamma(r, lambda, b)"),
-    "dlnorm": BugsFamily("mu tau", f"LogNormal(mu, {SCALE})"),
+    "dlnorm": BugsFamily("mu tau", "LogNormal(mu, scale)"),
     "dlogis": BugsFamily("mu tau", "Logistic(mu, 1 / tau)"),
     "dnchisqr": BugsFamily("k delta", "ChiSquared(k + 2 * w)", mixing="Poisson(delta / 2)"),
     "dnorm": BugsFamily("mu tau", "Normal(mu, precision=tau)"),
@@ -36,7 +37,7 @@ FAMILIES = {
         "mu tau k", "Normal(mu / sqrt(w), precision=tau * w)", mixing="Gamma(k / 2, k / 2)"
     ),
     "dpar": BugsFamily("alpha c", "Pareto(alpha, c)"),
-    "dt": BugsFamily("mu tau k", f"StudentT(k, mu, {SCALE})"),
+    "dt": BugsFamily("mu tau k", "StudentT(k, mu, scale)"),
     "dunif": BugsFamily("a b", "Uniform(a, b)"),
     # The density takes the log of the scale, so in this form no power can overflow.
     "dweib": BugsFamily("v lambda", "Weibull(v, exp(-log(lambda) / v))"),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import graphlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import lark
+import networkx as nx
 import numpy as np
 from lark import Token, Tree
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
@@ -21,7 +21,8 @@ from ppl.text import unify_newlines
 
 ROW_TOLERANCE = 0.002  # admits rows rounded to three decimals, such as 0.333 thrice
 MAX_PROBABILITIES = 50_000_000  # one `default` row can stand for a table of any size
-MAX_PARENTS = 32
+MAX_PARENTS = 32  # each is an axis of a NumPy array
+MAX_QUOTED = 40  # characters of an unexpected word
 DESCRIPTIONS = {
     "NAME": "a name",
     "_LABEL": "a name",
@@ -119,12 +120,11 @@ class _BifReader:
         for name, token in self.declarations.items():
             if name not in nodes:
                 raise ModelError(f"`{name}` has no `probability` block", self._span(token))
-        try:
-            graphlib.TopologicalSorter({name: n.parents for name, n in nodes.items()}).prepare()
-        except graphlib.CycleError as error:
-            cycle = error.args[1]
-            message = f"the network has a cycle: {' -> '.join(cycle)}"
-            raise ModelError(message, nodes[cycle[0]].span) from None
+        graph = nx.DiGraph((parent, name) for name in nodes for parent in nodes[name].parents)
+        if not nx.is_directed_acyclic_graph(graph):
+            cycle = [parent for parent, _ in nx.find_cycle(graph)]
+            message = f"the network has a cycle: {' -> '.join([*cycle, cycle[0]])}"
+            raise ModelError(message, nodes[cycle[0]].span)
         return tuple(nodes[name] for name in self.declarations)
 
     def _parse(self) -> list[Any]:
@@ -137,7 +137,7 @@ class _BifReader:
             expected = error.accepts or error.expected
         except UnexpectedCharacters as error:
             start, expected = error.pos_in_stream, error.allowed
-        word = next(iter(text[start : start + 40].split()), "")
+        word = next(iter(text[start : start + MAX_QUOTED].split()), "")
         choices = {
             DESCRIPTIONS.get(name) or f"`{_parser().get_terminal(name).pattern.value}`"
             for name in expected
@@ -193,12 +193,14 @@ class _BifReader:
                     raise ModelError(f"`{name}` has two default rows", self._cover(numbers))
                 default = self._row(numbers, name)
                 continue
-            whole = entry.data == "table"
-            place = () if whole else self._place(keys, parents)
+            is_table = entry.data == "table"
+            place = () if is_table else self._place(keys, parents)
             if not np.isnan(table[place]).all():
                 message = f"these probabilities of `{name}` are given twice"
                 raise ModelError(message, self._cover(numbers))
-            table[place] = self._table(numbers, name, shape) if whole else self._row(numbers, name)
+            table[place] = (
+                self._table(numbers, name, shape) if is_table else self._row(numbers, name)
+            )
 
         missing = np.isnan(table[..., 0])
         if default is not None:

@@ -31,11 +31,11 @@ def format_program(program: tree.Program) -> str:
     lines: list[str] = []
     after_block = False
     for statement in program.statements:
-        own = list(_lines(statement))
-        if lines and (after_block or len(own) > 1):
+        written = list(_lines(statement))
+        if lines and (after_block or len(written) > 1):
             lines.append("")
-        lines += own
-        after_block = len(own) > 1
+        lines += written
+        after_block = len(written) > 1
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -76,14 +76,14 @@ def _lines(statement: tree.Statement) -> Iterator[str]:
             yield from _block(body)
         case tree.If():
             keyword = "if"
-            rest: Sequence[tree.Statement] = [statement]
-            while len(rest) == 1 and isinstance(branch := rest[0], tree.If):
+            remaining: Sequence[tree.Statement] = [statement]
+            while len(remaining) == 1 and isinstance(branch := remaining[0], tree.If):
                 yield f"{keyword} {format_expression(branch.condition)}:"
                 yield from _block(branch.then)
-                keyword, rest = "elif", branch.otherwise
-            if rest:
+                keyword, remaining = "elif", branch.otherwise
+            if remaining:
                 yield "else:"
-                yield from _block(rest)
+                yield from _block(remaining)
         case _:
             yield _render(_simple(statement))
 
@@ -131,7 +131,7 @@ def _simple(statement: tree.Statement) -> list[Fragment]:
 
 
 def _render(fragments: list[Fragment]) -> str:
-    """Keeps its own stack, since a long sum is deeper than Python lets a recursion go."""
+    """Keeps its written stack, since a long sum is deeper than Python lets a recursion go."""
     text, pending = [], fragments[::-1]
     while pending:
         fragment = pending.pop()
@@ -153,12 +153,6 @@ def _layout(node: tree.Node) -> tuple[int, list[Fragment]]:
     match node:
         case tree.Number(_, value):
             return _number(value)
-        case tree.Name(_, name):
-            return ATOM, [format_name(name)]
-        case tree.Label(_, enum, label):
-            if enum is None:
-                return ATOM, [_quote(label)]
-            return ATOM, [format_name(enum), ".", label if _is_plain(label) else _quote(label)]
         case tree.Unary(_, "not", operand):
             return NOT, ["not ", (operand, NOT)]
         case tree.Unary(_, op, operand):
@@ -173,26 +167,38 @@ def _layout(node: tree.Node) -> tuple[int, list[Fragment]]:
             return CHOICE, [(then, OR), " if ", (condition, OR), " else ", (otherwise, CHOICE)]
         case tree.Range(_, first, last):
             return RANGE, [(first, OR), "..", (last, OR)]
+    return ATOM, _atom(node)
+
+
+def _atom(node: tree.Node) -> list[Fragment]:
+    """A form that never needs brackets round it."""
+    match node:
+        case tree.Name(_, name):
+            return [format_name(name)]
+        case tree.Label(_, None, label):
+            return [_quote(label)]
+        case tree.Label(_, str(enum), label):
+            return [format_name(enum), ".", label if _is_plain(label) else _quote(label)]
         case tree.Everything():
-            return ATOM, [":"]
+            return [":"]
         case tree.Index(_, base, indices):
-            return ATOM, [(base, ATOM), "[", *_commas(indices), "]"]
+            return [(base, ATOM), "[", *_commas(indices), "]"]
         case tree.ListOf(_, items):
-            return ATOM, ["[", *_commas(items), "]"]
+            return ["[", *_commas(items), "]"]
         case tree.Comprehension():
-            return ATOM, ["[", *_generator(node), "]"]
+            return ["[", *_generator(node), "]"]
         case tree.Call(_, name, [tree.Comprehension() as only], []):
-            return ATOM, [_callee(name), "(", *_generator(only), ")"]
+            return [_callee(name), "(", *_generator(only), ")"]
         case tree.Call(_, name, args, keywords):
-            return ATOM, [_callee(name), "(", *_commas([*args, *keywords]), ")"]
+            return [_callee(name), "(", *_commas([*args, *keywords]), ")"]
         case tree.Keyword(_, name, argument):
-            return ATOM, [format_name(name), "=", (argument, RANGE)]
+            return [format_name(name), "=", (argument, RANGE)]
         case tree.Given(_, target, argument):
-            return ATOM, [(target, ATOM), " = ", (argument, RANGE)]
+            return [(target, ATOM), " = ", (argument, RANGE)]
         case tree.Inquiry(_, kind, subject, model, given):
             about: list[Fragment] = [(subject, RANGE), " in "] if subject else []
             evidence: list[Fragment] = [" given ", *_commas(given)] if given else []
-            return ATOM, [kind, "(", *about, (model, ATOM), *evidence, ")"]
+            return [kind, "(", *about, (model, ATOM), *evidence, ")"]
     raise TypeError(f"not an expression: {type(node).__name__}")
 
 

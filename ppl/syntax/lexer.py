@@ -10,7 +10,7 @@ from typing import Any
 from ppl.errors import LimitError, ModelError, Source, Span
 from ppl.syntax import words
 
-DEEPEST_NESTING = 100
+MAX_NESTING = 100
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 BLOCK_WORDS = frozenset({"for", "if", "elif", "else", "model"})
@@ -214,5 +214,5 @@ def _empty_block(place: Piece) -> ModelError:
 
 
 def _limit_nesting(depth: int, what: str, token: Piece) -> None:
-    if depth > DEEPEST_NESTING:
-        raise LimitError(f"{what} are nested more than {DEEPEST_NESTING} deep", token.span)
+    if depth > MAX_NESTING:
+        raise LimitError(f"{what} are nested more than {MAX_NESTING} deep", token.span)

@@ -15,15 +15,15 @@ from ppl.syntax import tree
 from ppl.syntax.lalr import load_parser
 from ppl.syntax.lexer import Lexer, Piece
 from ppl.syntax.syntax_hints import syntax_error
-from ppl.syntax.tree_builder import DEEPEST_TREE, TreeBuilder, too_deep
+from ppl.syntax.tree_builder import MAX_TREE_DEPTH, TreeBuilder, too_deep
 from ppl.text import unify_newlines
 
 if TYPE_CHECKING:
     from lark.parsers.lalr_interactive_parser import InteractiveParser
 
-LONGEST_TEXT = 10_000_000
-DEEPEST_STACK = 5 * DEEPEST_TREE  # no level of the tree waits on more than a few symbols
-TOKENS_AFTER_ERROR = 50_000  # how far to look for more errors
+MAX_CHARACTERS = 10_000_000
+MAX_STACK_DEPTH = 5 * MAX_TREE_DEPTH  # no level of the tree waits on more than a few symbols
+MAX_TOKENS_AFTER_ERROR = 50_000  # how far to look for more errors
 MAX_ERRORS = 10
 DECLARED = ("NAME", "NUMBER", "STRING", "NEWLINE", "INDENT", "DEDENT", "$END")
 
@@ -43,9 +43,9 @@ def parse_target(text: str, name: str = "<name>") -> tree.Expression:
 
 
 def checked_source(text: str, name: str, asked: bool = False) -> Source:
-    if len(text) > LONGEST_TEXT:
+    if len(text) > MAX_CHARACTERS:
         raise LimitError(
-            f"{name} is longer than the {LONGEST_TEXT // 10**6} MB that a model may be",
+            f"{name} is longer than the {MAX_CHARACTERS // 10**6} MB that a model may be",
             hint="keep data in a file of their own, and declare them with `data`",
         )
     return Source(name, unify_newlines(text), asked)
@@ -101,7 +101,7 @@ def _feed(parser: InteractiveParser, tokens: Iterable[Piece]) -> Any:
             raise _Refusal(line) from None
         if token.kind == "NEWLINE":
             line = []
-        elif len(stack) > DEEPEST_STACK:
+        elif len(stack) > MAX_STACK_DEPTH:
             raise too_deep(token.span)
     return result
 
@@ -112,7 +112,9 @@ def _parse(source: Source, start: str) -> Any:
     try:
         return _feed(_begin(start), tokens)
     except _Refusal as refusal:
-        errors = _errors(refusal.line, start, lexer, itertools.islice(tokens, TOKENS_AFTER_ERROR))
+        errors = _errors(
+            refusal.line, start, lexer, itertools.islice(tokens, MAX_TOKENS_AFTER_ERROR)
+        )
     raise_together(errors)
 
 

@@ -12,8 +12,8 @@ from ppl.errors import LimitError, ModelError, Span
 from ppl.syntax import tree, words
 from ppl.syntax.lexer import Piece
 
-DEEPEST_TREE = 2000
-LARGEST_CHAINED_TERM = 10_000
+MAX_TREE_DEPTH = 2000
+MAX_CHAINED_TERM_NODES = 10_000
 
 Parts = Sequence[Piece]
 RULES: dict[str, Callable[[Parts], Piece]] = {}
@@ -38,7 +38,7 @@ class TreeBuilder:
 
 def too_deep(span: Span) -> LimitError:
     return LimitError(
-        f"this is nested more than {DEEPEST_TREE:,} operations deep",
+        f"this is nested more than {MAX_TREE_DEPTH:,} operations deep",
         span,
         hint="use `sum(... for ...)`, or name some of its parts",
     )
@@ -56,7 +56,7 @@ def rule(build: Callable[[Span, Parts], object]) -> None:
         span = Span(first.source, first.start, parts[-1].end)
         value = build(span, parts)
         depth += kind == "chain" or isinstance(value, tree.Node)
-        if depth > DEEPEST_TREE:
+        if depth > MAX_TREE_DEPTH:
             raise too_deep(span)
         return Piece(kind, value, span.source, span.start, span.end, depth)
 
@@ -284,7 +284,7 @@ def _chain(span: Span, parts: Parts) -> tuple[tree.Binary, Piece]:
         return tree.Binary(span, op.kind, left.value, right.value), right
     so_far, middle = left.value
     # A middle term stands in two comparisons, so each nested chain doubles the tree.
-    if next(itertools.islice(middle.value.walk(), LARGEST_CHAINED_TERM, None), None):
+    if next(itertools.islice(middle.value.walk(), MAX_CHAINED_TERM_NODES, None), None):
         raise LimitError(
             "this term is too large to stand inside a chain of comparisons",
             middle.span,
