@@ -31,6 +31,13 @@ def is_element(node: tree.Expression) -> bool:
 
 
 class Names:
+    """The roles of a file's names, given its data.
+
+    `defining` has the relations with each name on their left, and `readers` the names whose
+    relations read it. `first` is its first mention, `declared` its sizes in `var`, and `measured`
+    the arrays that `length` or `dim` is asked of.
+    """
+
     def __init__(self, file: File, dataset: Dataset) -> None:
         self.loops = dict(relations((*file.data, *file.model)))
         self.defining: dict[str, list[Relation]] = {}
@@ -40,9 +47,12 @@ class Names:
         self.readers: dict[str, set[str]] = {}
         for relation, loops in self.loops.items():
             self.defining.setdefault(relation.name, []).append(relation)
-            own = [*in_headers(loops), *outside([relation.target, *right_side(relation)], loops)]
-            uses += own
-            for name, _ in own:
+            mentions = [
+                *in_headers(loops),
+                *outside([relation.target, *right_side(relation)], loops),
+            ]
+            uses += mentions
+            for name, _ in mentions:
                 unused.discard(name.name)
                 self.readers.setdefault(name.name, set()).add(relation.name)
         unused -= {name.name for name, _ in outside(sum(self.declared.values(), ()), ())}
@@ -116,14 +126,15 @@ class Names:
         return {n: len(s.shape) for n, s in self.supplied.items()} | ranks
 
     def _downstream(self, sources: Iterable[str], through_all: bool = False) -> set[str]:
-        found = set(sources)
-        pending = list(found)
+        """These names and what is computed from them; `through_all` follows `~` as well."""
+        reached = set(sources)
+        pending = list(reached)
         while pending:
-            for reader in self.readers.get(pending.pop(), set()) - found:
+            for reader in self.readers.get(pending.pop(), set()) - reached:
                 if through_all or not self.is_stochastic(reader):
-                    found.add(reader)
+                    reached.add(reader)
                     pending.append(reader)
-        return found
+        return reached
 
     def are_fixed(self, roots: Iterable[tree.Node], loops: Loops) -> bool:
         return not any(name.name in self.random for name, _ in outside(roots, loops))
@@ -133,12 +144,17 @@ class Names:
         name = base_name(element) or ""
         if base_name(node) == name:
             return spelling(node) == spelling(element) or not is_element(node)
-        below = self._downstream([name], through_all=True)
-        return any(read.name in below for read, _ in references(node))
+        return self.depends_on(node, name)
+
+    def depends_on(self, node: tree.Expression, name: str) -> bool:
+        """Whether an expression reads any element of a variable, or of its descendants."""
+        descendants = self._downstream([name], through_all=True)
+        return any(read.name in descendants for read, _ in references(node))
 
     def fresh(self, wanted: str) -> str:
         """A name for a variable that the lowering adds."""
-        name, count = wanted, 1
+        name = wanted
+        count = 1
         while name in self._taken:
             count += 1
             name = f"{wanted}{count}"

@@ -19,8 +19,11 @@ from ppl.syntax import tree
 class Stochastics:
     def __init__(self, queries: DataQueries, computed: set[str], drawn: bool) -> None:
         """`computed` names take their observed values from `<-`. With `drawn`, none is observed."""
-        self.queries, self.expressions, self.names = queries, queries.expressions, queries.names
-        self.computed, self.drawn = computed, drawn
+        self.queries = queries
+        self.expressions = queries.expressions
+        self.names = queries.names
+        self.computed = computed
+        self.drawn = drawn
         self.inputs: list[tree.Data] = []
         self.warnings: list[SourceWarning] = []
         self.has_auxiliaries = False  # are there variables that the user did not write?
@@ -69,7 +72,9 @@ class Stochastics:
         return None
 
     def lower(self, relation: Stochastic) -> Body:
-        call, loops, bounds = relation.distribution, self.names.loops[relation], relation.bounds
+        call = relation.distribution
+        loops = self.names.loops[relation]
+        bounds = relation.bounds
         target = self.expressions.target(relation.target, loops)
         if call.name in OBSERVABLE:
             if bounds is not None:
@@ -95,7 +100,8 @@ class Stochastics:
         self, relation: Stochastic, target: tree.Expression, role: str
     ) -> tree.Expression:
         """A new variable, with an element for each pass of the relation."""
-        self.has_auxiliaries, span = True, target.span
+        self.has_auxiliaries = True
+        span = target.span
         name = tree.Name(span, self.names.fresh(f"{relation.name}.{role}"))
         indices = tuple(
             index.first if isinstance(index, tree.Range) else index
@@ -111,7 +117,8 @@ class Stochastics:
         family: BugsFamily,
         parts: dict[str, tree.Expression],
     ) -> Body:
-        w, span = self._auxiliary(relation, target, "mixing"), relation.distribution.span
+        w = self._auxiliary(relation, target, "mixing")
+        span = relation.distribution.span
         return (
             tree.Sample(relation.span, w, formula(family.mixing or "", span, **parts)),
             tree.Sample(relation.span, target, formula(family.formula, span, w=w, **parts)),
@@ -121,20 +128,29 @@ class Stochastics:
         self, relation: Stochastic, target: tree.Expression, alpha: tree.Expression
     ) -> Body:
         """Normalised gamma variables, of which those with no weight are left out."""
-        g, span = self._auxiliary(relation, target, "gamma"), relation.distribution.span
+        g = self._auxiliary(relation, target, "gamma")
+        span = relation.distribution.span
         gammas = formula("Gamma(alpha + (alpha == 0), 1)", span, alpha=alpha)
         shares = formula("normalize(g * (alpha > 0))", span, g=g, alpha=alpha)
         return tree.Sample(relation.span, g, gammas), tree.Assign(relation.span, target, shares)
 
     def _bounded(self, relation: Stochastic, sample: tree.Sample, discrete: bool) -> Body:
         """T(,) truncates and C(,) censors. I(,) censors data, and restricts a prior."""
-        bounds, loops, name = relation.bounds, self.names.loops[relation], relation.name
+        bounds = relation.bounds
+        loops = self.names.loops[relation]
+        name = relation.name
         if bounds is None or not (written := list(bounds.children())):
             return (sample,)
         lower, upper = (
             end and self.expressions.lower(end, loops).node for end in (bounds.lower, bounds.upper)
         )
         interval = CensoringInterval(bounds.span, lower, upper)
+        if self._closes_circle(relation):
+            # A flat density is never renormalised, so a bound on it is the same as a condition.
+            above = CensoringInterval(bounds.span, lower, None).truncating(sample.distribution)
+            below = CensoringInterval(bounds.span, None, upper)
+            prior_above = above if lower else sample.distribution
+            return below.as_conditions(tree.Sample(sample.span, sample.target, prior_above))
         missing = self.names.missing(name)
         fixed = self.names.are_fixed(written, loops)
         prior = bounds.kind == "I" and name not in self.names.supplied and name not in self.computed
@@ -161,9 +177,28 @@ class Stochastics:
         test = tree.Index(span, mask, indices_of(sample.target))
         return (tree.If(span, test, censored, (sample,)),)
 
+    def _closes_circle(self, relation: Stochastic) -> bool:
+        """Whether this is a flat prior whose upper bound is in turn bounded below by it.
+
+        OpenBUGS orders cut points so: `cut[k] ~ dflat() T(cut[k - 1], cut[k + 1])`.
+        """
+        bounds = relation.bounds
+        if relation.distribution.name != "dflat" or not bounds or bounds.kind != "T":
+            return False
+        if bounds.upper is None or not self.names.depends_on(bounds.upper, relation.name):
+            return False
+        lower_bounds = (
+            other.bounds.lower
+            for other in self.names.loops
+            if isinstance(other, Stochastic) and other.bounds and other.bounds.lower
+        )
+        return any(self.names.depends_on(lower, relation.name) for lower in lower_bounds)
+
     def _function(self, relation: Stochastic, target: tree.Expression) -> Body:
         """dinterval, dround or dsum, on the right of `~`."""
-        call, loops, span = relation.distribution, self.names.loops[relation], relation.span
+        call = relation.distribution
+        loops = self.names.loops[relation]
+        span = relation.span
         value = self.expressions.lower(call, loops).node
         if relation in self.evidence.values():
             return ()  # it is written with the variable that it constrains
@@ -187,7 +222,8 @@ class Stochastics:
     def _intervals(
         self, evidence: Stochastic
     ) -> list[tuple[tree.Expression | None, CensoringInterval]]:
-        call, loops = evidence.distribution, self.names.loops[evidence]
+        call = evidence.distribution
+        loops = self.names.loops[evidence]
         y = self.expressions.target(evidence.target, loops)
         args = [self.expressions.lower(arg, loops) for arg in call.args]
         if call.name == "dinterval":
@@ -197,7 +233,9 @@ class Stochastics:
         return [(None, CensoringInterval(evidence.span, next(ends), next(ends)))]
 
     def _constrained(self, evidence: Stochastic, sample: tree.Sample, latent: Stochastic) -> Body:
-        call, loops, span = evidence.distribution, self.names.loops[evidence], evidence.span
+        call = evidence.distribution
+        loops = self.names.loops[evidence]
+        span = evidence.span
         y = self.expressions.target(evidence.target, loops)
         if call.name in ("dsum", "sum"):  # the last term is what the others leave of the total
             self.assigned.add(latent.name)
@@ -220,7 +258,8 @@ class Stochastics:
 
     def _uncensored_code(self, evidence: Stochastic, latent: Stochastic) -> int | None:
         """The code of dinterval that only known values have. Their mass need not be computed."""
-        codes, missing = self.names.supplied.get(evidence.name), self.names.missing(latent.name)
+        codes = self.names.supplied.get(evidence.name)
+        missing = self.names.missing(latent.name)
         if evidence.distribution.name != "dinterval" or not codes or codes.shape != missing.shape:
             return None
         only_known = np.setdiff1d(codes.numbers()[~missing], codes.numbers()[missing])

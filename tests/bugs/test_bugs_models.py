@@ -284,3 +284,24 @@ def test_a_weibull_with_a_minute_shape_keeps_its_density():
     seen = stats.CensoredData.right_censored(np.minimum(times, 30), over)
     assert posterior.converged, posterior.warnings
     assert posterior.mean("v") == pytest.approx(stats.weibull_min.fit(seen, floc=0)[0], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("body", "names"),
+    [
+        ("x[1] ~ dflat() T(0, x[2])  x[2] ~ dflat() T(x[1], 1)", ["x[1]", "x[2]"]),
+        ("a ~ dflat() T(0, b)  b ~ dflat() T(a, 1)", ["a", "b"]),
+        (
+            """x[1] ~ dflat() T(0, x[2])
+            for (k in 2:3) { x[k] ~ dflat() T(x[k - 1], x[k + 1]) }
+            x[4] ~ dflat() T(x[3], 1)""",
+            ["x[1]", "x[2]", "x[3]", "x[4]"],
+        ),
+    ],
+)
+def test_flat_priors_that_bound_each_other_are_uniform_order_statistics(body, names):
+    fit = BugsModel(f"model {{ {body} }}").infer(seed=1)
+    assert fit.converged
+    means = np.arange(1, len(names) + 1) / (len(names) + 1)
+    standard_error = 0.24 / np.sqrt(400)  # the largest sd, at the least ESS that passes
+    assert [fit.mean(name) for name in names] == pytest.approx(means, abs=4 * standard_error)
