@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `ppl --help` does not wait for NumPy.
-_HOMES = {
+_MODULE_OF = {
     **dict.fromkeys(("example", "load", "parse"), "ppl.api.loading"),
     **dict.fromkeys(("Model", "Simulation"), "ppl.api.model"),
     **dict.fromkeys(("Posterior", "load_posterior"), "ppl.results.posterior"),
@@ -41,9 +41,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'ppl' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_MODULE_OF[name]), name)
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -11,7 +11,7 @@ import threading
 from typing import Any, NoReturn
 
 INTERRUPTED = 130
-PATIENCE = 0.6  # seconds that native code may keep Ctrl-C waiting
+MAX_INTERRUPT_DELAY = 0.6  # seconds that native code may keep Ctrl-C waiting
 
 
 def script() -> NoReturn:
@@ -44,7 +44,7 @@ def _answer_interrupts(has_results: threading.Event) -> None:
 
     def watch(reader: socket.socket, _writer: socket.socket) -> None:
         reader.recv(1)
-        if not seen.wait(PATIENCE) and not has_results.is_set():
+        if not seen.wait(MAX_INTERRUPT_DELAY) and not has_results.is_set():
             stop()
 
     def unraisable(event: Any) -> None:

@@ -40,7 +40,8 @@ def read(name: str) -> bytes | None:
         stored = path.read_bytes()
     except OSError:
         return None
-    checksum, data = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
+    checksum = stored[:CHECKSUM_BYTES]
+    data = stored[CHECKSUM_BYTES:]
     if checksum != _checksum(name, data):
         return None
     with contextlib.suppress(OSError):
@@ -51,7 +52,8 @@ def read(name: str) -> bytes | None:
 def write(name: str, data: bytes) -> None:
     """Store an entry whole or not at all."""
     with contextlib.suppress(OSError):
-        path, nonce = _entry(name), os.urandom(8)
+        path = _entry(name)
+        nonce = os.urandom(8)
         draft = path.with_name(f"draft-{nonce.hex()}{SUFFIX}")
         try:
             draft.write_bytes(_checksum(name, data) + data)

@@ -100,12 +100,15 @@ class Error(Exception):
         hint: str | None = None,
     ) -> None:
         super().__init__(message, span, tuple(notes), hint)
-        self.message, self.span, self.notes, self.hint = message, span, tuple(notes), hint
+        self.message = message
+        self.span = span
+        self.notes = tuple(notes)
+        self.hint = hint
         self.others: list[Error] = []
 
     def __str__(self) -> str:
-        own = describe("error", self.message, self.span, self.notes, self.hint)
-        return "\n".join([own, *map(str, self.others)])
+        first = describe("error", self.message, self.span, self.notes, self.hint)
+        return "\n".join([first, *map(str, self.others)])
 
 
 class ModelError(Error):

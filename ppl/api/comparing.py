@@ -24,14 +24,17 @@ def compare(
     named = _named(models)
     if len(named) < 2:
         raise UsageError("a comparison needs two models or more")
-    dataset, values = gather(data, options.pop("sheet", None)), options.pop("set", None) or {}
+    dataset = gather(data, options.pop("sheet", None))
+    values = options.pop("set", None) or {}
     inputs = {n: m.inputs(dataset) for n, m in named.items() if isinstance(m, Model)}
     unknown = set(values).difference(*inputs.values())  # left in, so that `infer` reports them
     posteriors: dict[str, Posterior] = {}
     for name, model in named.items():
         if isinstance(model, Model):
-            own = {key: value for key, value in values.items() if key in inputs[name] | unknown}
-            model = uninterrupted(model.infer(dataset, set=own, **options))
+            accepted = {
+                key: value for key, value in values.items() if key in inputs[name] | unknown
+            }
+            model = uninterrupted(model.infer(dataset, set=accepted, **options))
             options["seed"] = model.seed
         for earlier in posteriors.items():
             require_same_data(earlier, (name, model))
@@ -44,15 +47,15 @@ def _named(models: Mapping[str, Candidate] | Iterable[Candidate]) -> dict[str, C
         raise UsageError(
             "compare takes a list or a mapping of models", hint="compare([a, b], data)"
         )
-    items = list(models.values() if isinstance(models, Mapping) else models)
-    for item in items:
-        if not isinstance(item, Model | Posterior):
-            raise UsageError(f"expected a model or a posterior, found {type(item).__name__}")
+    candidates = list(models.values() if isinstance(models, Mapping) else models)
+    for candidate in candidates:
+        if not isinstance(candidate, Model | Posterior):
+            raise UsageError(f"expected a model or a posterior, found {type(candidate).__name__}")
     if isinstance(models, Mapping):
-        return {str(name): item for name, item in models.items()}
-    names = [m.program.source.name if isinstance(m, Model) else m.model_name for m in items]
+        return {str(name): candidate for name, candidate in models.items()}
+    names = [m.program.source.name if isinstance(m, Model) else m.model_name for m in candidates]
     taken: set[str] = set()
     return {
-        unused(name if names.count(name) == 1 else f"{name} ({number})", taken): item
-        for number, (name, item) in enumerate(zip(names, items), 1)
+        unused(name if names.count(name) == 1 else f"{name} ({number})", taken): candidate
+        for number, (name, candidate) in enumerate(zip(names, candidates), 1)
     }

@@ -30,7 +30,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     """A model from a file, in the language that its extension names."""
     from ppl.text import read_text
 
-    name, suffix = os.fspath(path), Path(path).suffix.lower()
+    name = os.fspath(path)
+    suffix = Path(path).suffix.lower()
     if suffix in DATA_EXTENSIONS:
         hint = f"name the model first, as in `ppl run model.ppl --data {name}`"
         raise UsageError(f"{name} is a data file, not a model", hint=hint)

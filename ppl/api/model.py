@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     import networkx as nx
 
+    from ppl.graph.symbol_table import SymbolTable
     from ppl.plan.explanation import Explanation
     from ppl.workflow.diagram.plates import Diagram
     from ppl.workflow.many_fits import Fits
@@ -63,9 +64,12 @@ class Simulation(Posterior):
 
 
 class Model:
+    """A program, and the questions that can be put to it. `ppl.load` and `ppl.parse` make one."""
+
     def __init__(self, program: tree.Program, defaults: Values = None) -> None:
         """`defaults` are data that belong to the model itself, such as a network's tables."""
-        self.program, self.defaults = program, dict(defaults or {})
+        self.program = program
+        self.defaults = dict(defaults or {})
         self.structure = Structure(program.source, program.statements)
         _ = self.structure.symbols  # faults of naming are reported at once
 
@@ -123,16 +127,7 @@ class Model:
         structure = self.structure_for(dataset)
         symbols = structure.symbols
         for name in set or ():
-            if name not in symbols.inputs and name not in symbols.sizes:
-                hint = suggestion(name, [*symbols.inputs, *symbols.sizes])
-                hint = (
-                    "to observe it use --given; to intervene, --do"
-                    if name in symbols.names
-                    else hint
-                )
-                raise UsageError(
-                    f"--set {name}: the model has no input or size `{name}`", hint=hint
-                )
+            _require_input(name, symbols)
         if drawn:
             structure = structure.without(tree.Observe)
         extra = call_options.statements(symbols.names, given, do, call_options.as_list(condition))
@@ -209,7 +204,7 @@ class Model:
         return result
 
     def filter(self, data: Any = None, **inputs: Any) -> Posterior:
-        """The belief after each step, given the evidence so far. It takes the inputs of `infer`."""
+        """The posterior at each step, given the evidence so far. It takes `infer`'s inputs."""
         return self.infer(data, filter=True, **inputs)
 
     def most_probable_path(self, data: Any = None, **inputs: Any) -> Posterior:
@@ -280,7 +275,8 @@ class Model:
         from ppl.workflow.many_fits import fit_each
         from ppl.workflow.parallel import Place
 
-        place, dataset = Place(workers, executor, scheduler), self._rows(data, where, sheet)
+        place = Place(workers, executor, scheduler)
+        dataset = self._rows(data, where, sheet)
         symbols = self.structure_for(dataset).symbols
         more["seed"] = settings_for("auto", seed).seed
         columns = call_options.as_list(by)
@@ -310,13 +306,21 @@ class Model:
         from ppl.workflow.recovery import recover
 
         settings = settings_for(method, seed, chains, draws, warmup, thin, off)
-        problem, count = (
-            self.problem(data, **inputs),
-            call_options.checked_number("datasets", datasets),
-        )
+        problem = self.problem(data, **inputs)
+        count = call_options.checked_number("datasets", datasets)
         fixed = call_options.statements(problem.structure.symbols.names, None, truth, (), "--truth")
         place = Place(workers, executor, scheduler)
         return recover(problem, fixed, count, settings, place, progress)
+
+
+def _require_input(name: str, symbols: SymbolTable) -> None:
+    """Refuse a name that `set` cannot supply."""
+    if name in symbols.inputs or name in symbols.sizes:
+        return
+    hint = suggestion(name, [*symbols.inputs, *symbols.sizes])
+    if name in symbols.names:
+        hint = "to observe it use --given; to intervene, --do"
+    raise UsageError(f"--set {name}: the model has no input or size `{name}`", hint=hint)
 
 
 def settings_for(
@@ -336,5 +340,6 @@ def settings_for(
     counts = {"chains": chains, "draws": draws, "warmup": warmup, "thin": thin, "threads": threads}
     checked = {name: call_options.checked_number(name, value) for name, value in counts.items()}
     seed = random.SystemRandom().randrange(10**6) if seed is None else seed
-    seed, rules = call_options.checked_number("seed", seed), check_rules(call_options.as_list(off))
+    seed = call_options.checked_number("seed", seed)
+    rules = check_rules(call_options.as_list(off))
     return Settings(method, seed, off=rules, progress=progress, **checked)

@@ -1,4 +1,4 @@
-"""A model of a .bif file. Its plain questions go straight from its tables to the routines."""
+"""A model of a .bif file. Questions about its nodes go from its tables to the routines."""
 
 from __future__ import annotations
 
@@ -26,11 +26,12 @@ from ppl.variables import Marginals, Variable
 from ppl.workflow.fit import Fit
 
 DRAWING = 4  # the purpose of this module's random stream
+ROUNDING = 1e-12  # by which a cumulative probability may fall short of a quantile's level
 _FIRST = np.zeros(1, np.int64)
 
 
 @dataclass(frozen=True)
-class _Plain:
+class _NodeQuestion:
     """A question that names only nodes and their states."""
 
     given: States
@@ -42,7 +43,8 @@ class _Plain:
 class NetworkModel(Model):
     def __init__(self, network: Network) -> None:
         super().__init__(*network_program(network))
-        self.network, self.tables = network, Tables(network)
+        self.network = network
+        self.tables = Tables(network)
         self.variables = [
             Variable(n.name, (), "label", _FIRST, None, n.states, range(1, len(n.states) + 1))
             for n in network.nodes
@@ -60,22 +62,25 @@ class NetworkModel(Model):
         return AncestralSampler(self.tables)
 
     def _states(self, values: Values) -> dict[int, int] | None:
-        found = {}
+        chosen = {}
         for name, label in (values or {}).items():
             node = self.tables.numbers.get(name)
             states = () if node is None else self.network.nodes[node].states
             if node is None or not isinstance(label, str) or label not in states:
                 return None
-            found[node] = states.index(label)
-        return found
+            chosen[node] = states.index(label)
+        return chosen
 
-    def _plain(self, data: Any, asked: dict[str, Any], allowed: Sequence[str]) -> _Plain | None:
+    def _node_question(
+        self, data: Any, asked: dict[str, Any], allowed: Sequence[str]
+    ) -> _NodeQuestion | None:
         """None for anything else, faults included: the general path knows what to say."""
         others = [k for k, v in asked.items() if not (k in allowed or v is None or v is False)]
         if data is not None or others:
             return None
         inputs = {key: dict(asked.get(key) or {}) for key in ("given", "do")}
-        given, do = self._states(inputs["given"]), self._states(inputs["do"])
+        given = self._states(inputs["given"])
+        do = self._states(inputs["do"])
         if given is None or do is None or given.keys() & do.keys():
             return None
         free = {n: k for n, k in self.tables.numbers.items() if k not in given and k not in do}
@@ -83,66 +88,77 @@ class NetworkModel(Model):
         if not free or any(name not in free for name in query):
             return None
         reported = [free[name] for name in dict.fromkeys(query or free)]
-        return _Plain(given, do, reported, inputs | {"query": query})
+        return _NodeQuestion(given, do, reported, inputs | {"query": query})
 
     def infer(self, data: Any = None, **asked: Any) -> Posterior:
         """As `Model.infer`."""
         if not isinstance(asked.get("query"), str | None):
             asked["query"] = list(asked["query"])  # it is read twice
-        start, compiled, method = time.perf_counter(), jit.seconds_compiling(), asked.get("method")
-        plain = self._plain(data, asked, ("given", "do", "query", "method", "seed", "progress"))
-        if plain is None or method not in (None, "auto", "exact") or self._tree is None:
+        start = time.perf_counter()
+        compiled = jit.seconds_compiling()
+        method = asked.get("method")
+        question = self._node_question(
+            data, asked, ("given", "do", "query", "method", "seed", "progress")
+        )
+        if question is None or method not in (None, "auto", "exact") or self._tree is None:
             return super().infer(data, **asked)
-        tree, settings = self._tree, settings_for(method or "auto", asked.get("seed"))
-        begun = time.perf_counter()
-        log_evidence, probabilities = tree.marginals(plain.given, plain.do)
+        tree = self._tree
+        settings = settings_for(method or "auto", asked.get("seed"))
+        inference_start = time.perf_counter()
+        log_evidence, probabilities = tree.marginals(question.given, question.do)
         if probabilities is None:  # if the evidence is really impossible, this raises
             result = super().infer(data, **asked)
             result.plan = [*result.plan, steps.SolvedAsGeneralModel(tuple(result)).sentence()]
             return result
-        engine = _Deferred(self, plain, settings, drawn=False)
+        engine = _LazyFit(self, question, settings, drawn=False)
         engine.draw = lambda count: tree.draws(
-            plain.given, plain.do, count, settings.streams(DRAWING, 1)[0]
+            question.given, question.do, count, settings.streams(DRAWING, 1)[0]
         )
         result = Posterior(
             method="exact",
-            marginals=self._marginals(probabilities, plain.reported),
+            marginals=self._marginals(probabilities, question.reported),
             sampler=engine.sample,
-            log_evidence=log_evidence if plain.given else 0.0,
+            log_evidence=log_evidence if question.given else 0.0,
             **self._record(engine, partial(steps.JunctionTree, entries=tree.largest)),
         )
-        result.seconds = _seconds(start, begun, compiled)
+        result.seconds = _seconds(start, inference_start, compiled)
         return result
 
     def simulate(self, data: Any = None, **asked: Any) -> Simulation:
         """As `Model.simulate`."""
         if not isinstance(asked.get("query"), str | None):
             asked["query"] = list(asked["query"])
-        start, compiled, n = time.perf_counter(), jit.seconds_compiling(), asked.get("n")
-        plain = self._plain(data, asked, ("do", "query", "n", "seed"))
-        if plain is None:
+        start = time.perf_counter()
+        compiled = jit.seconds_compiling()
+        n = asked.get("n")
+        question = self._node_question(data, asked, ("do", "query", "n", "seed"))
+        if question is None:
             return super().simulate(data, **asked)
         settings = settings_for(
             "rejection", asked.get("seed"), 1, call_options.checked_number("n", n) or 1
         )
-        sampler, stream = self._sampler, settings.streams(DRAWING, 1)[0]
-        begun, engine = time.perf_counter(), _Deferred(self, plain, settings, drawn=True)
-        engine.draw = lambda count: sampler.draws(plain.do, count, stream)
+        sampler = self._sampler
+        stream = settings.streams(DRAWING, 1)[0]
+        inference_start = time.perf_counter()
+        engine = _LazyFit(self, question, settings, drawn=True)
+        engine.draw = lambda count: sampler.draws(question.do, count, stream)
         result = Simulation(
             method="ancestral",
             draws=engine.sample(settings.draws or 1),
             independent=True,
             **self._record(engine, steps.AncestralSampling),
         )
-        result.single, result.seconds = n is None, _seconds(start, begun, compiled)
+        result.single = n is None
+        result.seconds = _seconds(start, inference_start, compiled)
         return result
 
     def _marginals(self, probabilities: np.ndarray, nodes: Sequence[int]) -> dict[str, Marginals]:
-        values, sizes = np.arange(1.0, probabilities.shape[1] + 1), self.tables.sizes.tolist()
+        values = np.arange(1.0, probabilities.shape[1] + 1)
+        sizes = self.tables.sizes.tolist()
         mean = (probabilities * values).sum(1, keepdims=True)
         sd = np.sqrt((probabilities * (values - mean) ** 2).sum(1, keepdims=True))
         below = np.cumsum(probabilities, 1)[:, None, None]
-        quantiles = 1.0 + (below < LEVELS[:, None] - 1e-12).sum(3)
+        quantiles = 1.0 + (below < LEVELS[:, None] - ROUNDING).sum(3)
         return {
             self.variables[k].name: Marginals(
                 mean[k], sd[k], quantiles[k], probabilities[k : k + 1, : sizes[k]]
@@ -150,16 +166,16 @@ class NetworkModel(Model):
             for k in nodes
         }
 
-    def _record(self, engine: _Deferred, step: StepFor) -> dict[str, Any]:
+    def _record(self, engine: _LazyFit, step: StepFor) -> dict[str, Any]:
         """What every answer carries."""
-        variables = [self.variables[k] for k in engine.plain.reported]
+        variables = [self.variables[k] for k in engine.question.reported]
         return {
             "seed": engine.settings.seed,
             "variables": variables,
             "plan": [step(tuple(variable.name for variable in variables)).sentence()],
             "observed": {
                 self.variables[k].name: (self.variables[k], np.array(state + 1.0))
-                for k, state in engine.plain.given.items()
+                for k, state in engine.question.given.items()
             },
             "model_text": self.program.source.text,
             "model_name": self.program.source.name,
@@ -167,18 +183,26 @@ class NetworkModel(Model):
         }
 
 
-def _seconds(start: float, begun: float, compiled: float) -> dict[str, float]:
+def _seconds(start: float, inference_start: float, compiled: float) -> dict[str, float]:
     compiling = jit.seconds_compiling() - compiled
-    return {"compile": begun - start + compiling, "infer": time.perf_counter() - begun - compiling}
+    return {
+        "compile": inference_start - start + compiling,
+        "infer": time.perf_counter() - inference_start - compiling,
+    }
 
 
-class _Deferred:
+class _LazyFit:
     """The engine behind a result. It binds the program only if a further question needs it."""
 
     draw: Callable[[int], np.ndarray]  # as [node, draw]
 
-    def __init__(self, model: NetworkModel, plain: _Plain, settings: Settings, drawn: bool) -> None:
-        self.model, self.plain, self.settings, self.drawn = model, plain, settings, drawn
+    def __init__(
+        self, model: NetworkModel, question: _NodeQuestion, settings: Settings, drawn: bool
+    ) -> None:
+        self.model = model
+        self.question = question
+        self.settings = settings
+        self.drawn = drawn
         self.values: np.ndarray | None = None
         self.fit: Fit | None = None
 
@@ -186,13 +210,16 @@ class _Deferred:
         require_room(count * len(self.model.variables))
         self.values = values = self.draw(count)
         self.fit = None
-        return {self.model.variables[k].name: values[k][None, :, None] for k in self.plain.reported}
+        return {
+            self.model.variables[k].name: values[k][None, :, None] for k in self.question.reported
+        }
 
     def _fitted(self) -> Fit:
         """The general engine, holding the result's own draws so that all answers agree."""
-        problem: Problem = self.model.problem(**self.plain.inputs, drawn=self.drawn)
-        binder, variables = problem.bind(), self.model.variables
-        free = [k for k in range(len(variables)) if k not in self.plain.given | self.plain.do]
+        problem: Problem = self.model.problem(**self.question.inputs, drawn=self.drawn)
+        binder = problem.bind()
+        variables = self.model.variables
+        free = [k for k in range(len(variables)) if k not in self.question.given | self.question.do]
         cells = np.array([binder.bound.variables[variables[k].name].first for k in free])
         answer = Answer("ancestral" if self.drawn else "exact", [], independent=True)
         answer.marginals = None if self.drawn else {}

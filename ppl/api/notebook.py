@@ -17,7 +17,9 @@ def model_html(source: Source, diagram: Diagram) -> str:
 
     from ppl.syntax.highlight import PplLexer
 
-    text = source.text[:MAX_CHARACTERS] + "\n..." * (len(source.text) > MAX_CHARACTERS)
+    text = source.text
+    if len(text) > MAX_CHARACTERS:
+        text = text[:MAX_CHARACTERS] + "\n..."
     code = highlight(text, PplLexer(), HtmlFormatter(noclasses=True))
     picture = diagram._repr_html_() if diagram.is_legible else ""
     style = "display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start"

@@ -96,7 +96,9 @@ class _Builder(Transformer_NonRecursive):
     def _loop(self, span: Span, name: lark.Token, over: Any, body: Any) -> tree.For:
         return tree.For(span, str(name), over, body)
 
-    _stochastic, _logical, _group = Stochastic, Logical, Brackets
+    _stochastic = Stochastic
+    _logical = Logical
+    _group = Brackets
 
     def _linked(self, span: Span, link: lark.Token, target: Any, value: Any) -> Logical:
         return Logical(span, target, value, self._name(_place(self.source, link), link))

@@ -25,12 +25,15 @@ class DataQueries:
         dataset: Dataset,
         assignment: Callable[[Logical], tree.Statement],
     ) -> None:
-        self.expressions, self.names = expressions, expressions.names
-        self.dataset, self.assignment = dataset, assignment
+        self.expressions = expressions
+        self.names = expressions.names
+        self.dataset = dataset
+        self.assignment = assignment
 
     def elements(self, relation: Relation) -> set[tuple[int, ...]]:
         """The elements that a relation defines; none if the data do not settle that."""
-        loops, span = self.names.loops[relation], relation.span
+        loops = self.names.loops[relation]
+        span = relation.span
         target = self.expressions.target(relation.target, loops, filling=True)
         indices = indices_of(target)
         if not indices:

@@ -44,11 +44,13 @@ def named(call: tree.Call, parameters: str, args: Sequence[Lowered]) -> dict[str
 class Expressions:
     def __init__(self, names: Names, ordered: Mapping[str, str]) -> None:
         """`ordered` names the variables that stand for sort() of others."""
-        self.names, self.ordered = names, ordered
+        self.names = names
+        self.ordered = ordered
 
     def lower(self, root: tree.Expression, loops: Loops) -> Lowered:
         """Children first and without recursion, since a long sum is a deep tree."""
-        counters, done = {loop.name for loop in loops}, dict[tree.Node, Lowered]()
+        counters = {loop.name for loop in loops}
+        done: dict[tree.Node, Lowered] = {}
         for node in reversed(list(root.walk())):
             parts = [done[child] for child in node.children()]
             if isinstance(node, tree.Name):
@@ -69,7 +71,8 @@ class Expressions:
 
     def target(self, node: tree.Expression, loops: Loops, filling: bool = False) -> tree.Expression:
         """With `filling`, the right side gives no size, so an empty index takes it from `var`."""
-        name, declared = base_name(node), self.names.declared.get(base_name(node) or "", ())
+        name = base_name(node)
+        declared = self.names.declared.get(base_name(node) or "", ())
         if any(loop.name == name for loop in loops):
             raise ModelError(f"`{name}` counts a loop, so it cannot be defined in it", node.span)
         if filling and declared:
@@ -94,7 +97,8 @@ class Expressions:
         return not (name in self.names.supplied and (self.names.supplied[name].numbers() > 0).all())
 
     def _variable(self, node: tree.Name) -> Lowered:
-        rank, fixed = self._rank(node.name), node.name not in self.names.random
+        rank = self._rank(node.name)
+        fixed = node.name not in self.names.random
         if rank and self.names.is_single(node.name):
             first = (tree.Number(node.span, 1.0),) * rank
             return Lowered(tree.Index(node.span, node, first), 0, fixed)
@@ -114,7 +118,8 @@ class Expressions:
         return ranks[name]
 
     def _combine(self, node: tree.Node, parts: list[Lowered]) -> tuple[tree.Expression, int]:
-        span, nodes = node.span, [part.node for part in parts]
+        span = node.span
+        nodes = [part.node for part in parts]
         match node:
             case tree.Index(base=base):
                 rank = sum(part.rank for part in parts[1:])
@@ -133,7 +138,8 @@ class Expressions:
         return node, isinstance(node, tree.Everything)
 
     def _call(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
-        name, highest_rank = canonical(call.name), max((arg.rank for arg in args), default=0)
+        name = canonical(call.name)
+        highest_rank = max((arg.rank for arg in args), default=0)
         if not args and name in (*_REDUCTIONS, "c"):
             raise ModelError(f"{name} needs at least one argument", call.span)
         if name in _REDUCTIONS:
@@ -199,7 +205,8 @@ class Expressions:
         return tree.Call(call.span, helper, (_as_vector(call, args[0]), parts["n"])), 1
 
     def _t(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
-        parts, rank = named(call, "x", args), args[0].rank
+        parts = named(call, "x", args)
+        rank = args[0].rank
         return formula("transpose(x)" if rank > 1 else "x", call.span, **parts), rank
 
     def distribution(
@@ -277,7 +284,9 @@ def _as_vector(call: tree.Call, arg: Lowered) -> tree.Expression:
 
 
 def _binary(node: tree.Binary, left: Lowered, right: Lowered) -> tuple[tree.Expression, int]:
-    span, op, rank = node.span, OPERATORS.get(node.op, node.op), max(left.rank, right.rank)
+    span = node.span
+    op = OPERATORS.get(node.op, node.op)
+    rank = max(left.rank, right.rank)
     if op.startswith("%"):
         hint = "the only operator of this form is %*%; for a remainder write a - b * trunc(a / b)"
         raise ModelError(f"the operator `{op}` is not supported", span, hint=hint)
@@ -301,7 +310,8 @@ def _binary(node: tree.Binary, left: Lowered, right: Lowered) -> tuple[tree.Expr
 
 def _reduced(call: tree.Call, args: list[Lowered]) -> tree.Expression:
     """These take all the elements of all their arguments."""
-    name, op = call.name.removeprefix("d"), _REDUCTIONS[call.name]
+    name = call.name.removeprefix("d")
+    op = _REDUCTIONS[call.name]
     parts = [tree.Call(call.span, name, (arg.node,)) if arg.rank else arg.node for arg in args]
     if op is None:
         return functools.reduce(lambda a, b: tree.Call(call.span, name, (a, b)), parts)

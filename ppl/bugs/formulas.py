@@ -28,23 +28,27 @@ def _placed(node: tree.Node, span: Span, parts: Mapping[str, tree.Expression]) -
 
 def rebuilt(node: Any, change: Callable[[Any], tree.Node], **fields: Any) -> Any:
     """A copy of a node with each child changed."""
-    for item in dataclasses.fields(node)[1:]:
-        value = getattr(node, item.name)
+    for field in dataclasses.fields(node)[1:]:
+        value = getattr(node, field.name)
         if isinstance(value, tree.Node):
-            fields[item.name] = change(value)
+            fields[field.name] = change(value)
         elif isinstance(value, tuple):
-            fields[item.name] = tuple(change(x) if isinstance(x, tree.Node) else x for x in value)
+            fields[field.name] = tuple(change(x) if isinstance(x, tree.Node) else x for x in value)
     return dataclasses.replace(node, **fields)
 
 
 def helpers_for(statements: Iterable[tree.Node]) -> list[tree.Statement]:
     """The definitions that these statements call. A fault in one is shown at its first use."""
-    found: dict[str, tree.Statement] = {}
+    definitions: dict[str, tree.Statement] = {}
     pending = list(statements)
     for statement in pending:
         for node in statement.walk():
-            if isinstance(node, tree.Call) and node.name in HELPERS and node.name not in found:
+            if (
+                isinstance(node, tree.Call)
+                and node.name in HELPERS
+                and node.name not in definitions
+            ):
                 (definition,) = parse_program(HELPERS[node.name]).statements
-                found[node.name] = _placed(definition, node.span, {})
-                pending.append(found[node.name])
-    return [found[name] for name in HELPERS if name in found]
+                definitions[node.name] = _placed(definition, node.span, {})
+                pending.append(definitions[node.name])
+    return [definitions[name] for name in HELPERS if name in definitions]

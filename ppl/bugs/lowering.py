@@ -34,7 +34,8 @@ def lower(
 
 class _Lowering:
     def __init__(self, source: Source, dataset: Dataset, drawn: bool) -> None:
-        self.file, self.drawn = parse_file(source, dataset.winbugs), drawn
+        self.file = parse_file(source, dataset.winbugs)
+        self.drawn = drawn
         self.warnings = colon_warnings(self.file, dataset.winbugs)
         self.names = Names(self.file, dataset)
         vectors = only_sorted(self.file, self.names)
@@ -58,19 +59,19 @@ class _Lowering:
         if not logical or not stochastic:
             return
         by_data_block = self.in_data_block.issuperset(logical) and name not in self.names.supplied
-        functions = all(relation.distribution.name in OBSERVABLE for relation in stochastic)
-        if by_data_block and (functions or name in self.names.measured):
+        all_functions = all(relation.distribution.name in OBSERVABLE for relation in stochastic)
+        if by_data_block and (all_functions or name in self.names.measured):
             self._rename(name)
             return
         candidates = [r for r in logical if r in self.in_data_block or not self._reads_latent(r)]
-        random = set().union(*map(self.data_queries.elements, stochastic)) if candidates else set()
+        sampled = set().union(*map(self.data_queries.elements, stochastic)) if candidates else set()
         defined = {relation: self.data_queries.elements(relation) for relation in candidates}
-        shared = {relation for relation in candidates if defined[relation] & random}
-        plain = {r for r in shared if defined[r] <= random and name not in self._reads(r)}
-        if by_data_block and plain != shared:
+        shared = {relation for relation in candidates if defined[relation] & sampled}
+        observable = {r for r in shared if defined[r] <= sampled and name not in self._reads(r)}
+        if by_data_block and observable != shared:
             self._rename(name)
-        elif not functions:
-            self.observing |= plain
+        elif not all_functions:
+            self.observing |= observable
 
     def _rename(self, name: str) -> None:
         self.renamed[name] = self.names.fresh(f"{name}.data")
@@ -139,7 +140,8 @@ class _Lowering:
 
     def _loop(self, loop: tree.For, loops: Loops) -> list[tree.Statement]:
         over = self.expressions.domain(loop, loops)
-        body, after = list[tree.Statement](), list[tree.Statement]()
+        body: list[tree.Statement] = []
+        after: list[tree.Statement] = []
         for lowered in self._block(loop.body, (*loops, loop)):
             if (
                 isinstance(lowered, tree.Sample)
@@ -157,7 +159,9 @@ class _Lowering:
         return rebuilt(node, self._on_copies)
 
     def _assignment(self, relation: Logical) -> tree.Assign:
-        loops, written, link = self.names.loops[relation], relation.value, relation.link
+        loops = self.names.loops[relation]
+        written = relation.value
+        link = relation.link
         if link is not None:
             if link.name not in INVERSE_LINKS:
                 message = f"the link function `{link.name}` is not supported"

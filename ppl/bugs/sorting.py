@@ -31,15 +31,16 @@ def only_sorted(file: File, names: Names) -> Iterator[str]:
             continue
         for relation in names.defining.get(name, ()):
             loops = names.loops[relation]
-            if isinstance(relation, Stochastic) and len(loops) == 1 and _alike(relation, loops[0]):
+            if isinstance(relation, Stochastic) and len(loops) == 1 and _is_iid(relation, loops[0]):
                 whole = {name, f"{name}[]", f"{name}[{spelling(loops[0].over)}]"}
                 if whole.issuperset(written):
                     yield name
 
 
-def _alike(relation: Stochastic, loop: tree.For) -> bool:
+def _is_iid(relation: Stochastic, loop: tree.For) -> bool:
     """Whether a loop from 1 gives each element the same continuous distribution."""
-    family, bounds = FAMILIES.get(canonical(relation.distribution.name)), relation.bounds
+    family = FAMILIES.get(canonical(relation.distribution.name))
+    bounds = relation.bounds
     parts = list(relation.children())[1:]
     return (
         family is not None
@@ -58,10 +59,12 @@ def shuffled(
     """What stands for the whole loop of `sample`."""
     span = sample.span
     assert isinstance(sample.target, tree.Index)
-    own, sorted_, random = sample.target.base, tree.Name(span, ordered), tree.Name(span, keys)
+    vector = sample.target.base
+    sorted_ = tree.Name(span, ordered)
+    random = tree.Name(span, keys)
     prior = formula("Ordered(d)", sample.distribution.span, d=sample.distribution)
     return (
         tree.Sample(span, tree.Index(span, sorted_, (over,)), prior),
         tree.Sample(span, tree.Index(span, random, (over,)), formula("Uniform(0, 1)", span)),
-        tree.Assign(span, own, formula("x[rank(keys)]", span, x=sorted_, keys=random)),
+        tree.Assign(span, vector, formula("x[rank(keys)]", span, x=sorted_, keys=random)),
     )

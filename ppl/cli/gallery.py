@@ -32,7 +32,8 @@ def examples(name: str | None, as_json: bool) -> None:
         lines = (f"{name:{width}}  {title}" for name, title in titles.items())
         terminal.show(json.dumps(titles) if as_json else "\n".join(lines))
         return
-    text, path = loading.example(name).program.source.text, f"{name}.ppl"
+    text = loading.example(name).program.source.text
+    path = f"{name}.ppl"
     try:
         open(path, "x").close()  # claims the name, so nothing can be overwritten
     except FileExistsError:

@@ -10,7 +10,9 @@ import click
 from ppl.cli import shared, terminal
 
 run_options = shared.together(
-    click.option("--filter", is_flag=True, help="Report the belief after each step of the data."),
+    click.option(
+        "--filter", is_flag=True, help="Report the posterior after each step of the data."
+    ),
     click.option("--along", metavar="SIZE", help="Filter, with this size counting the steps."),
     click.option("--path", is_flag=True, help="Report the most probable discrete path."),
     shared.repeated(
@@ -48,8 +50,9 @@ def dsep(model: str, a: str, b: str, no_evidence: bool, as_json: bool, **options
     if as_json:
         terminal.show(json.dumps({"a": a, "b": b, "given": given, "d_separated": separated}))
         return
-    known = " and ".join([*given, *([] if no_evidence else ["the model's evidence"])]) or "nothing"
-    terminal.show(f"{a} and {b} are {'' if separated else 'not '}d-separated, given {known}")
+    known = given if no_evidence else [*given, "the model's evidence"]
+    verdict = "d-separated" if separated else "not d-separated"
+    terminal.show(f"{a} and {b} are {verdict}, given {' and '.join(known) or 'nothing'}")
 
 
 @click.command()
@@ -58,9 +61,9 @@ def dsep(model: str, a: str, b: str, no_evidence: bool, as_json: bool, **options
 @graph_options
 def blanket(model: str, name: str, as_json: bool, **options: Any) -> None:
     """List the Markov blanket of a variable or element."""
-    found = shared.open_model(model).markov_blanket(name, **shared.supplied(options))
-    text = "\n".join(found) or f"the Markov blanket of {name} is empty"
-    terminal.show(json.dumps({"name": name, "markov_blanket": found}) if as_json else text)
+    members = shared.open_model(model).markov_blanket(name, **shared.supplied(options))
+    text = "\n".join(members) or f"the Markov blanket of {name} is empty"
+    terminal.show(json.dumps({"name": name, "markov_blanket": members}) if as_json else text)
 
 
 COMMANDS = (dsep, blanket)

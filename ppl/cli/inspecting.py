@@ -42,7 +42,7 @@ def explain(model: str, ir: bool, as_json: bool, **options: Any) -> None:
 @click.option("--seed", type=int, hidden=True, expose_value=False)
 @shared.json_option
 def check(model: str, as_json: bool, **options: Any) -> None:
-    """Report a model's errors and likely slips, without fitting it."""
+    """Report a model's errors and likely mistakes, without fitting it."""
     from ppl.results.summary import titled
 
     warnings = shared.open_model(model).check(**shared.supplied(options))

@@ -39,22 +39,22 @@ def whole(flag: str, help: str) -> Decorator:
     return click.option(flag, metavar="N", type=int, help=help)
 
 
-def pairs(_: click.Context, option: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+def pairs(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     """NAME=VALUE texts, split at the first `=`."""
-    found: dict[str, str] = {}
-    for item in items:
-        name, _equals, value = (part.strip() for part in item.partition("="))
+    values: dict[str, str] = {}
+    for text in texts:
+        name, _equals, value = (part.strip() for part in text.partition("="))
         if not name or not value:
-            raise UsageError(f"{option.opts[0]} takes {option.metavar}, not `{item}`")
-        if found.setdefault(name, value) != value:
+            raise UsageError(f"{option.opts[0]} takes {option.metavar}, not `{text}`")
+        if values.setdefault(name, value) != value:
             raise UsageError(f"{option.opts[0]} gives `{name}` twice, with different values")
-    return found
+    return values
 
 
-def _values(context: click.Context, option: click.Parameter, items: tuple[str, ...]) -> Any:
+def _values(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     from ppl.data import parse_value
 
-    return {name: parse_value(text) for name, text in pairs(context, option, items).items()}
+    return {name: parse_value(text) for name, text in pairs(context, option, texts).items()}
 
 
 model_argument = click.argument("model")

@@ -18,19 +18,21 @@ from ppl.errors import UsageError
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-FAULT, UNCONVERGED, INTERRUPTED = 2, 3, 130
+FAULT = 2
+UNCONVERGED = 3
+INTERRUPTED = 130
 QUIET_SECONDS = 0.5  # of sampling, before a progress bar is worth its import
 HAS_RESULTS = threading.Event()  # work has begun that Ctrl-C should keep
-_PLAIN = dict(zip("▁▂▃▄▅▆▇█", "_.:-=+*#")) | {"±": "+/-"}
+_ASCII_FORMS = dict(zip("▁▂▃▄▅▆▇█", "_.:-=+*#")) | {"±": "+/-"}
 
 
 def _spell_plainly(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     text = error.object[error.start : error.end]
-    return "".join(_PLAIN.get(c) or ascii(c)[1:-1] for c in text), error.end
+    return "".join(_ASCII_FORMS.get(c) or ascii(c)[1:-1] for c in text), error.end
 
 
-class _Telling(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         tell(f"ppl: {record.getMessage()}")
 
@@ -42,7 +44,8 @@ def prepared() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="ppl")
-    log, handler = logging.getLogger("ppl"), _Telling()
+    log = logging.getLogger("ppl")
+    handler = _StderrHandler()
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

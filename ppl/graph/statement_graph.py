@@ -20,11 +20,13 @@ _KINDS = {
 def statement_graph(symbols: SymbolTable) -> nx.DiGraph:
     """Nodes are named by their targets (`mu`, `z[1]`, `z[t]`). Edges carry `index`, the ways in
     which the child picks from the parent: same, lag, gather, random gather, element or whole."""
-    graph, keys = nx.DiGraph(), dict[Entry, str]()
+    graph = nx.DiGraph()
+    keys: dict[Entry, str] = {}
     sources: dict[str, list[str]] = {}
 
     def add(key: str, name: str | None, node: tree.Statement, **attributes: object) -> str:
-        unique, copies = key, 1
+        unique = key
+        copies = 1
         while unique in graph:
             copies += 1
             unique = f"{key} ({copies})"
@@ -33,20 +35,23 @@ def statement_graph(symbols: SymbolTable) -> nx.DiGraph:
             sources.setdefault(name, []).append(unique)
         return unique
 
-    for name, item in symbols.inputs.items():
+    for name, data in symbols.inputs.items():
         if name not in symbols.defined:
-            plates = tuple(size.span.text for size in item.shape or ())
-            add(name, name, item, kind="data", observed=True, plates=plates)
+            plates = tuple(size.span.text for size in data.shape or ())
+            add(name, name, data, kind="data", observed=True, plates=plates)
     for entry in symbols.entries:
-        own, kind = entry.name, _KINDS[type(entry.node)]
+        variable = entry.name
+        kind = _KINDS[type(entry.node)]
         if kind == "observation":
             continue
-        evidence = any(isinstance(e.node, tree.Observe) for e in symbols.about.get(own or "", ()))
-        observed = evidence or own is None or own in symbols.inputs
+        evidence = any(
+            isinstance(e.node, tree.Observe) for e in symbols.about.get(variable or "", ())
+        )
+        observed = evidence or variable is None or variable in symbols.inputs
         written = entry.target.span.text if entry.target else entry.node.span.text
-        key = own if own and isinstance(entry.target, tree.Name) else written
+        key = variable if variable and isinstance(entry.target, tree.Name) else written
         plates = tuple(loop.over.span.text for loop in entry.loops)
-        keys[entry] = add(key, own, entry.node, kind=kind, observed=observed, plates=plates)
+        keys[entry] = add(key, variable, entry.node, kind=kind, observed=observed, plates=plates)
     for entry, key in keys.items():
         for parent, indices in symbols.reads(entry):
             way = _index_map(symbols, entry, indices)
@@ -66,14 +71,15 @@ def _index_map(symbols: SymbolTable, entry: Entry, indices: tuple[tree.Expressio
     if not names & loops:
         single = indices and all(isinstance(index, tree.Number) for index in indices)
         return "element" if single else "whole"
-    own = [index.span.text for index in indices_of(entry.target)] if entry.target else []
+    on_left = [index.span.text for index in indices_of(entry.target)] if entry.target else []
     plain = all(isinstance(i, tree.Name | tree.Number | tree.Everything) for i in indices)
-    return "same" if plain or own == [index.span.text for index in indices] else "lag"
+    return "same" if plain or on_left == [index.span.text for index in indices] else "lag"
 
 
 def binding_order(graph: nx.DiGraph) -> list[list[str]]:
     """Variables in groups, parents first. A group of several reads its own members."""
-    names, by_node = nx.DiGraph(), dict(graph.nodes(data="name"))
+    names = nx.DiGraph()
+    by_node = dict(graph.nodes(data="name"))
     names.add_nodes_from(name for name in by_node.values() if name is not None)
     names.add_edges_from((by_node[a], by_node[b]) for a, b in graph.edges if by_node[b] is not None)
     place = {name: number for number, name in enumerate(names)}

@@ -47,7 +47,7 @@ class Entry:
 
     @property
     def loops(self) -> list[tree.For]:
-        return [item for item in self.context if isinstance(item, tree.For)]
+        return [block for block in self.context if isinstance(block, tree.For)]
 
 
 def base_name(target: tree.Expression) -> str | None:
@@ -66,7 +66,8 @@ def references(root: tree.Node, models: Mapping[str, SymbolTable] = {}) -> Itera
     while pending:
         node, bound = pending.pop()
         if isinstance(node, tree.Name | tree.Index) and base_name(node) is not None:
-            name, indices = node, indices_of(node)
+            name = node
+            indices = indices_of(node)
             while isinstance(name, tree.Index):
                 name = name.base  # type: ignore[assignment]
             if name.name not in bound:
@@ -76,19 +77,23 @@ def references(root: tree.Node, models: Mapping[str, SymbolTable] = {}) -> Itera
             for clause in node.clauses:
                 pending.append((clause.over, bound))
                 bound |= {clause.name}
-                pending += [(clause.condition, bound)] if clause.condition else []
+                if clause.condition:
+                    pending.append((clause.condition, bound))
             pending.append((node.element, bound))
         elif isinstance(node, tree.Inquiry):
             inner = models[node.model.name].names if node.model.name in models else set()
             pending += [(node.model, bound), *((given.value, bound) for given in node.given)]
             pending += [(i, bound) for given in node.given for i in indices_of(given.target)]
-            pending += [(node.subject, bound | inner)] if node.subject else []
+            if node.subject:
+                pending.append((node.subject, bound | inner))
         else:
             pending += [(child, bound) for child in node.children()]
 
 
 @dataclass(eq=False)
 class SymbolTable:
+    """The declarations and statements of a program, or of one inner model."""
+
     parameters: tuple[str, ...] = ()  # of an inner model
     inputs: dict[str, tree.Data] = field(default_factory=dict)
     enums: dict[str, tree.Enum] = field(default_factory=dict)
@@ -102,19 +107,20 @@ class SymbolTable:
     @cached_property
     def about(self) -> dict[str, list[Entry]]:
         """For each variable, the statements that define, observe or set it."""
-        found: dict[str, list[Entry]] = {}
+        by_name: dict[str, list[Entry]] = {}
         for entry in self.entries:
             if entry.name is not None:
-                found.setdefault(entry.name, []).append(entry)
-        return found
+                by_name.setdefault(entry.name, []).append(entry)
+        return by_name
 
     @cached_property
     def defined(self) -> dict[str, list[Entry]]:
-        found = {
+        """For each variable that has any, its `~` and `=` statements."""
+        by_name = {
             name: [e for e in entries if isinstance(e.node, tree.Sample | tree.Assign)]
             for name, entries in self.about.items()
         }
-        return {name: entries for name, entries in found.items() if entries}
+        return {name: entries for name, entries in by_name.items() if entries}
 
     def is_random(self, name: str) -> bool:
         return any(isinstance(entry.node, tree.Sample) for entry in self.defined.get(name, ()))
@@ -122,29 +128,29 @@ class SymbolTable:
     @cached_property
     def open_enums(self) -> dict[str, list[tree.Data]]:
         """Enums that take their labels from the data, and the inputs that supply them."""
-        found: dict[str, list[tree.Data]] = {}
-        for item in self.inputs.values():
-            if item.enum is not None and item.enum not in self.enums:
-                found.setdefault(item.enum, []).append(item)
-        return found
+        by_name: dict[str, list[tree.Data]] = {}
+        for data in self.inputs.values():
+            if data.enum is not None and data.enum not in self.enums:
+                by_name.setdefault(data.enum, []).append(data)
+        return by_name
 
     @cached_property
     def joined(self) -> set[str]:
         """The inputs that have a row for each label, such as `age[Subject]`."""
         enums = {*self.enums, *self.open_enums}
-        firsts = {name: item.shape[0] for name, item in self.inputs.items() if item.shape}
+        firsts = {name: data.shape[0] for name, data in self.inputs.items() if data.shape}
         return {name for name, x in firsts.items() if isinstance(x, tree.Name) and x.name in enums}
 
     @cached_property
     def sizes(self) -> dict[str, list[tuple[tree.Data, int]]]:
         """Names that stand for the length of an input's axis."""
-        found: dict[str, list[tuple[tree.Data, int]]] = {}
+        by_name: dict[str, list[tuple[tree.Data, int]]] = {}
         taken = {*self.enums, *self.open_enums, *self.defined}
-        for item in self.inputs.values():
-            for axis, size in enumerate(item.shape or ()):
+        for data in self.inputs.values():
+            for axis, size in enumerate(data.shape or ()):
                 if isinstance(size, tree.Name) and size.name not in taken:
-                    found.setdefault(size.name, []).append((item, axis))
-        return found
+                    by_name.setdefault(size.name, []).append((data, axis))
+        return by_name
 
     @cached_property
     def names(self) -> set[str]:
@@ -154,28 +160,41 @@ class SymbolTable:
         """What a statement reads from outside its loops, through its locals too."""
         if entry not in self._reads:
             self._reads[entry] = []  # a local that reads itself is reported when it is evaluated
-            target = entry.target
-            own = [] if target is None else indices_of(target) if entry.name else [target]
-            found = list(self._outside([entry.value, *own], entry.context))
-            for depth, item in enumerate(entry.context):
-                header = item.over if isinstance(item, tree.For) else item.node.condition
-                found += self._outside([header], entry.context[:depth])
-            self._reads[entry] = list(dict.fromkeys(found))
+            reads = list(self._outside([entry.value, *_read_on_left(entry)], entry.context))
+            for depth, block in enumerate(entry.context):
+                header = block.over if isinstance(block, tree.For) else block.node.condition
+                reads += self._outside([header], entry.context[:depth])
+            self._reads[entry] = list(dict.fromkeys(reads))
         return self._reads[entry]
 
     def _outside(self, roots: Iterable[tree.Node], context: Context) -> Iterator[Reference]:
-        loops = [item for item in reversed(context) if isinstance(item, tree.For)]
-        for name, indices in (found for root in roots for found in references(root, self.models)):
-            loop = next((f for f in loops if name.name in (f.name, *self.locals.get(f, ()))), None)
-            if loop is None:
-                yield name, indices
-            elif name.name != loop.name:
-                for local in self.locals[loop][name.name]:
-                    yield from self.reads(local)
+        for root in roots:
+            for name, indices in references(root, self.models):
+                loop = self._loop_binding(name.name, context)
+                if loop is None:
+                    yield name, indices
+                elif name.name != loop.name:
+                    for local in self.locals[loop][name.name]:
+                        yield from self.reads(local)
+
+    def _loop_binding(self, name: str, context: Context) -> tree.For | None:
+        """The innermost loop that has this name as its counter or as a local."""
+        for block in reversed(context):
+            if isinstance(block, tree.For) and name in (block.name, *self.locals.get(block, ())):
+                return block
+        return None
+
+
+def _read_on_left(entry: Entry) -> Sequence[tree.Expression]:
+    """The indices of a variable, or the whole of a function of data such as `log(y)`."""
+    if entry.target is None:
+        return ()
+    return indices_of(entry.target) if entry.name else (entry.target,)
 
 
 def symbol_table_of(statements: Sequence[tree.Statement]) -> SymbolTable:
-    symbols, errors = SymbolTable(), list[Error]()
+    symbols = SymbolTable()
+    errors: list[Error] = []
     _collect(symbols, symbols, statements, (), {}, errors)
     raise_together(errors)
     return symbols
@@ -189,7 +208,7 @@ def _collect(
     declared: dict[str, tree.Statement],
     errors: list[Error],
 ) -> None:
-    loop = next((item for item in reversed(context) if isinstance(item, tree.For)), None)
+    loop = next((block for block in reversed(context) if isinstance(block, tree.For)), None)
     for node in statements:
         if isinstance(node, tree.For):
             _collect(top, symbols, node.body, (*context, node), declared, errors)
@@ -217,8 +236,8 @@ def _declare(
     declared: dict[str, tree.Statement],
     errors: list[Error],
 ) -> None:
-    callable_ = isinstance(node, tree.Function | tree.InnerModel)
-    first = declared.setdefault(node.name + "()" * callable_, node)
+    is_callable = isinstance(node, tree.Function | tree.InnerModel)  # these have their own names
+    first = declared.setdefault(f"{node.name}()" if is_callable else node.name, node)
     if first is not node:
         note = f"it is first declared on line {first.span.line}"
         errors.append(ModelError(f"`{node.name}` is declared twice", node.span, [note]))

@@ -69,9 +69,12 @@ def network_program(network: Network) -> tuple[tree.Program, dict[str, np.ndarra
             enums[node.states] = tree.Enum(node.span, fresh(f"{node.name}_states"), node.states)
     enum_of = {node.name: enums[node.states].name for node in network.nodes}
 
-    inputs, samples, tables = [], [], {}
+    inputs = []
+    samples = []
+    tables = {}
     for node in network.nodes:
-        span, table = node.span, fresh(f"{node.name}_table")
+        span = node.span
+        table = fresh(f"{node.name}_table")
         tables[table] = node.table
         shape = tuple(tree.Name(span, enum_of[name]) for name in (*node.parents, node.name))
         inputs.append(tree.Data(span, table, shape))
@@ -120,7 +123,7 @@ class _BifReader:
         for name, token in self.declarations.items():
             if name not in nodes:
                 raise ModelError(f"`{name}` has no `probability` block", self._span(token))
-        graph = nx.DiGraph((parent, name) for name in nodes for parent in nodes[name].parents)
+        graph = nx.DiGraph({name: node.parents for name, node in nodes.items()}).reverse()
         if not nx.is_directed_acyclic_graph(graph):
             cycle = [parent for parent, _ in nx.find_cycle(graph)]
             message = f"the network has a cycle: {' -> '.join([*cycle, cycle[0]])}"
@@ -136,7 +139,8 @@ class _BifReader:
             start = len(text.rstrip()) if ended else error.token.start_pos or 0
             expected = error.accepts or error.expected
         except UnexpectedCharacters as error:
-            start, expected = error.pos_in_stream, error.allowed
+            start = error.pos_in_stream
+            expected = error.allowed
         word = next(iter(text[start : start + MAX_QUOTED].split()), "")
         choices = {
             DESCRIPTIONS.get(name) or f"`{_parser().get_terminal(name).pattern.value}`"

@@ -80,7 +80,8 @@ def _lines(statement: tree.Statement) -> Iterator[str]:
             while len(remaining) == 1 and isinstance(branch := remaining[0], tree.If):
                 yield f"{keyword} {format_expression(branch.condition)}:"
                 yield from _block(branch.then)
-                keyword, remaining = "elif", branch.otherwise
+                keyword = "elif"
+                remaining = branch.otherwise
             if remaining:
                 yield "else:"
                 yield from _block(remaining)
@@ -131,8 +132,9 @@ def _simple(statement: tree.Statement) -> list[Fragment]:
 
 
 def _render(fragments: list[Fragment]) -> str:
-    """Keeps its written stack, since a long sum is deeper than Python lets a recursion go."""
-    text, pending = [], fragments[::-1]
+    """Keeps its own stack, since a long sum is deeper than Python lets a recursion go."""
+    text = []
+    pending = fragments[::-1]
     while pending:
         fragment = pending.pop()
         if isinstance(fragment, str):

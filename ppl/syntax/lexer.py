@@ -10,7 +10,8 @@ from typing import Any
 from ppl.errors import LimitError, ModelError, Source, Span
 from ppl.syntax import words
 
-MAX_NESTING = 100
+MAX_NESTING = 100  # of brackets, and of blocks
+BYTE_ORDER_MARK = "\ufeff"
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 BLOCK_WORDS = frozenset({"for", "if", "elif", "else", "model"})
@@ -63,11 +64,16 @@ class Lexer:
         self.functions = set(DEFINED_INQUIRY_WORD.findall(source.text))
 
     def tokens(self) -> Iterator[Piece]:
+        """The tokens, with layout as in Python: NEWLINE, INDENT and DEDENT, outside brackets.
+
+        INDENT follows a header's colon at once, so a block on the same line parses alike.
+        """
         previous = "NEWLINE"
         in_header = False
         opened = 0  # blocks begun on this line, or awaiting their first line
         fresh_line = self.statements
-        for token in self._scan(int(self.source.text.startswith("\ufeff"))):
+        start = 1 if self.source.text.startswith(BYTE_ORDER_MARK) else 0
+        for token in self._scan(start):
             kind = token.kind
             if kind == "NEWLINE":
                 if self.brackets or fresh_line or not self.statements:
@@ -76,25 +82,26 @@ class Lexer:
                 if previous != "INDENT":
                     yield self._layout("NEWLINE")
                     yield from self._close(opened)
-                    previous, opened, in_header = "NEWLINE", 0, False
+                    previous = "NEWLINE"
+                    opened = 0
+                    in_header = False
                 continue
             if fresh_line:
                 yield from self._indent(token, opened)
-                fresh_line, opened = False, 0
+                fresh_line = False
+                opened = 0
             if kind == "word":
                 kind = token.kind = self._classify(token, previous)
-            elif kind in CLOSERS:
-                self.brackets.append(token)
-                _limit_nesting(len(self.brackets), "brackets", token)
-            elif self.brackets and kind == CLOSERS[self.brackets[-1].kind]:
-                self.brackets.pop()
+            self._track_brackets(token)
             if kind in BLOCK_WORDS and previous in ("NEWLINE", "INDENT"):
                 in_header = True
             self.last_end = token.end
             yield token
             previous = kind
             if in_header and kind == ":" and not self.brackets:
-                previous, opened, in_header = "INDENT", opened + 1, False
+                previous = "INDENT"
+                opened = opened + 1
+                in_header = False
                 self.blocks += 1
                 _limit_nesting(self.blocks, "blocks", token)
                 yield self._layout("INDENT")
@@ -104,6 +111,13 @@ class Lexer:
             yield self._layout("NEWLINE")
         yield from self._close(self.blocks)
         yield self._layout("$END")
+
+    def _track_brackets(self, token: Piece) -> None:
+        if token.kind in CLOSERS:
+            self.brackets.append(token)
+            _limit_nesting(len(self.brackets), "brackets", token)
+        elif self.brackets and token.kind == CLOSERS[self.brackets[-1].kind]:
+            self.brackets.pop()
 
     def _scan(self, position: int) -> Iterator[Piece]:
         source = self.source
@@ -122,11 +136,13 @@ class Lexer:
                 elif not text.isascii():
                     text = unicodedata.normalize("NFC", text)
                     if not text[0].isidentifier():  # such as ½
-                        kind, end = text[0], start + 1
+                        kind = text[0]
+                        end = start + 1
             elif kind == "NUMBER":
                 text = text.replace("−", "-")
             elif kind == "quoted":
-                kind, text = "NAME", text[1:-1]
+                kind = "NAME"
+                text = text[1:-1]
             elif kind == "STRING":
                 text = re.sub(r"""\\([\\"'])""", r"\1", text[1:-1])
             yield Piece(kind, text, source, start, end)
@@ -149,7 +165,8 @@ class Lexer:
 
     def _is_defined_here(self, word: Piece) -> bool:
         """Whether the word, with any brackets after it, is followed by `~`, `=` or `: Enum`."""
-        depth, called = 0, False
+        depth = 0
+        called = False
         for token in self._scan(word.end):
             if token.kind in ("(", "["):
                 called |= depth == 0 and token.kind == "("
@@ -164,7 +181,7 @@ class Lexer:
     def _indent(self, first: Piece, opened: int) -> Iterator[Piece]:
         """Compare a line's margin with those before it, and close the blocks that it leaves."""
         text = self.source.text
-        margin = text[text.rfind("\n", 0, first.start) + 1 : first.start].lstrip("\ufeff")
+        margin = text[text.rfind("\n", 0, first.start) + 1 : first.start].lstrip(BYTE_ORDER_MARK)
         margin = margin and re.sub(r"[^\t ]", " ", margin)
         if not self.margins:
             self.margins.append((margin, 0))

@@ -122,7 +122,9 @@ def _errors(read: list[Piece], start: str, lexer: Lexer, rest: Iterator[Piece]) 
     """The error at the end of `read`, then any that later lines have when parsed alone."""
     line = read if read[-1].kind == "NEWLINE" else read + _rest_of_line(rest)
     errors: list[Error] = [_explain(line, len(read) - 1, start, lexer)]
-    while start == "program" and len(errors) < MAX_ERRORS and (line := _rest_of_line(rest)):
+    if start != "program":
+        return errors
+    while len(errors) < MAX_ERRORS and (line := _rest_of_line(rest)):
         if line[0].kind in ("elif", "else", "}", "$END"):
             continue
         try:

@@ -96,10 +96,10 @@ def _expectation(expected: Set[str]) -> str:
         return "an expression"
     if {"NUMBER", "STRING"} <= expected:
         return "a label"
-    telling = expected - CONTINUATIONS or expected
-    choices = sorted(DESCRIPTIONS.get(kind, f"`{kind}`") for kind in telling)
-    if "~" in telling:
-        choices = ["`~`", "`=`"] if "=" in telling else ["`~`"]
+    informative = expected - CONTINUATIONS or expected
+    choices = sorted(DESCRIPTIONS.get(kind, f"`{kind}`") for kind in informative)
+    if "~" in informative:
+        choices = ["`~`", "`=`"] if "=" in informative else ["`~`"]
     return " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
 
 
@@ -133,5 +133,8 @@ def _hint(line: Sequence[Piece], found: Piece, expected: Set[str]) -> str | None
 
 
 def _outline(token: Piece, refused: bool) -> str:
-    spelling = f"={token.value}" if token.value in ("T", "I", "model", "data") else ""
-    return "▸" * refused + token.kind + spelling * (token.kind == "NAME")
+    """A token as the patterns of HINTS see it."""
+    outline = token.kind
+    if token.kind == "NAME" and token.value in ("T", "I", "model", "data"):
+        outline += f"={token.value}"
+    return f"▸{outline}" if refused else outline

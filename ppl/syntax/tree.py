@@ -13,8 +13,8 @@ class Node:
     span: Span
 
     def children(self) -> Iterator[Node]:
-        for item in fields(self)[1:]:
-            value = getattr(self, item.name)
+        for field in fields(self)[1:]:
+            value = getattr(self, field.name)
             for child in value if isinstance(value, tuple) else (value,):
                 if isinstance(child, Node):
                     yield child

@@ -49,7 +49,8 @@ def rule(build: Callable[[Span, Parts], object]) -> None:
     kind = build.__name__.strip("_")
 
     def reduce(parts: Parts) -> Piece:
-        first, depth = parts[0], 0
+        first = parts[0]
+        depth = 0
         for part in parts:
             if part.depth > depth:
                 depth = part.depth

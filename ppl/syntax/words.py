@@ -1,4 +1,4 @@
-"""How names, numbers and labels are spelt, for the lexer, the printer and the highlighter."""
+"""How names, numbers and labels are spelt, for the lexer, the formatter and the highlighter."""
 
 from __future__ import annotations
 

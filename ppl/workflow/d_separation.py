@@ -25,7 +25,9 @@ def _unknown(elements: ElementGraph, names: Names) -> set[int]:
 def d_separated(problem: Problem, a: Names, b: Names, given: Names | None, evidence: bool) -> bool:
     """With `evidence`, what the model observes or conditions on is given too, but for a and b."""
     elements = element_graph(problem)
-    graph, one, other = elements.graph, _unknown(elements, a), _unknown(elements, b)
+    graph = elements.graph
+    one = _unknown(elements, a)
+    other = _unknown(elements, b)
     known = elements.named(given, "--given")
     if evidence:
         known |= elements.evidence - one - other
@@ -42,16 +44,18 @@ def d_separated(problem: Problem, a: Names, b: Names, given: Names | None, evide
 def markov_blanket(problem: Problem, names: Names) -> list[str]:
     """Parents, children and the children's other parents, looking through unobserved `=` nodes."""
     elements = element_graph(problem)
-    graph, own = elements.graph, _unknown(elements, names)
-    clear = elements.computed - elements.evidence
+    graph = elements.graph
+    subject = _unknown(elements, names)
+    transparent = elements.computed - elements.evidence
 
     def nearest(starts: set[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
-        pending, seen = list(starts), set[int]()
+        pending = list(starts)
+        seen: set[int] = set()
         while pending:
-            fresh = set(neighbours(pending.pop())) - seen
-            seen |= fresh
-            pending += fresh & clear
-        return seen - clear
+            unseen = set(neighbours(pending.pop())) - seen
+            seen |= unseen
+            pending += unseen & transparent
+        return seen - transparent
 
-    children = nearest(own - clear, graph.successors)
-    return elements.names((children | nearest(own | children, graph.predecessors)) - own)
+    children = nearest(subject - transparent, graph.successors)
+    return elements.names((children | nearest(subject | children, graph.predecessors)) - subject)

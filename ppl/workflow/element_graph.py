@@ -20,7 +20,9 @@ from ppl.graph.symbol_table import Entry, SymbolTable, base_name, references
 from ppl.ir.statements import Statement
 from ppl.syntax import tree
 
-MAX_NODES, MAX_EDGES = 300_000, 2_000_000
+# networkx takes some hundreds of bytes for each node and each edge.
+MAX_NODES = 300_000
+MAX_EDGES = 2_000_000
 
 
 class _Unobserving(Binder):
@@ -44,8 +46,8 @@ def name_graph(symbols: SymbolTable) -> nx.DiGraph:
     for name, entries in symbols.about.items():
         for entry in entries:
             graph.add_edges_from((parent.name, name) for parent, _ in symbols.reads(entry))
-    for name, item in symbols.inputs.items():
-        for part in item.children():
+    for name, data in symbols.inputs.items():
+        for part in data.children():
             graph.add_edges_from((parent.name, name) for parent, _ in references(part))
     return graph
 
@@ -80,19 +82,19 @@ class ElementGraph:
     evidence: set[int] = field(default_factory=set)
 
     def named(self, texts: str | Iterable[str] | None, role: str) -> set[int]:
-        found = set()
+        nodes = set()
         for text in call_options.as_list(texts):
             node = call_options.target(text, role, self.binder.symbols.names)
-            found |= self.nodes_of(*elements_of(self.binder, node))
-        return found
+            nodes |= self.nodes_of(*elements_of(self.binder, node))
+        return nodes
 
     def nodes_of(self, stored: Stored, offsets: np.ndarray) -> set[int]:
         cells = (stored.first + offsets).tolist() if stored.has_cells else []
         return {cell for cell in cells if cell in self.graph}
 
     def names(self, nodes: Iterable[int]) -> list[str]:
-        found = (self.binder.bound.cell_name(node) for node in sorted(nodes) if node > 0)
-        return [name for name in found if name]
+        names = (self.binder.bound.cell_name(node) for node in sorted(nodes) if node > 0)
+        return [name for name in names if name]
 
 
 def _too_large(what: str, most: int) -> LimitError:
@@ -101,10 +103,13 @@ def _too_large(what: str, most: int) -> LimitError:
 
 
 class _Edges:
-    def __init__(self, graph: nx.DiGraph) -> None:
-        self.graph, self.count = graph, 0
+    """Adds edges to a graph, and refuses before there are too many."""
 
-    def spend(self, count: int) -> None:
+    def __init__(self, graph: nx.DiGraph) -> None:
+        self.graph = graph
+        self.count = 0
+
+    def reserve(self, count: int) -> None:
         self.count += count
         if self.count > MAX_EDGES:
             raise _too_large("edges", MAX_EDGES)
@@ -113,7 +118,7 @@ class _Edges:
         """From what each row reads to its `targets`, shaped (rows, cells)."""
         for read in statement.reads:
             spread = 1 if read.spread is None else len(read.spread)
-            self.spend(statement.count * spread * targets.shape[1])
+            self.reserve(statement.count * spread * targets.shape[1])
             rows, cells = read.pairs(statement.count)
             for column in targets.T:
                 pairs = zip(cells.tolist(), column[rows].tolist())
@@ -126,7 +131,8 @@ def _vectors(bound: Bound) -> Iterator[list[int]]:
         if random.width > 1:
             yield from random.target.reshape(-1, random.width).tolist()
         elif random.geometry == "ordered":
-            name, stored = random.origin.name, bound.variables[random.origin.name]
+            name = random.origin.name
+            stored = bound.variables[random.origin.name]
             cells = np.concatenate([r.target for r in bound.randoms if r.origin.name == name])
             rows = (cells - stored.first) // stored.shape[-1]
             yield from (np.sort(cells[rows == row]).tolist() for row in np.unique(rows))
@@ -134,8 +140,11 @@ def _vectors(bound: Bound) -> Iterator[list[int]]:
 
 def element_graph(problem: Problem) -> ElementGraph:
     binder = unobserving(problem)
-    bound, found = binder.bind(), ElementGraph(binder)
-    definitions, graph, edges = bound.builder.definitions, found.graph, _Edges(found.graph)
+    bound = binder.bind()
+    elements = ElementGraph(binder)
+    definitions = bound.builder.definitions
+    graph = elements.graph
+    edges = _Edges(elements.graph)
     terms = [o.table for o in bound.observations]
     terms += [table for table in bound.constraints if table.origin.role != "order"]
     written = [*(s.writes for s in definitions), *(random.target for random in bound.randoms)]
@@ -143,53 +152,62 @@ def element_graph(problem: Problem) -> ElementGraph:
     if rows + sum(cells.size for cells in written) > MAX_NODES:
         raise _too_large("nodes", MAX_NODES)
     graph.add_nodes_from(cell for cells in written for cell in cells.ravel().tolist())
-    found.computed = {cell for s in definitions for cell in s.writes.ravel().tolist()}
+    elements.computed = {cell for s in definitions for cell in s.writes.ravel().tolist()}
     for statement in definitions:
         edges.add(statement, statement.writes)
     for random in bound.randoms:
         edges.add(random.density, random.target[:, None])
     for table in terms:
-        nodes = -1 - len(found.evidence) - np.arange(table.count)
-        found.evidence.update(nodes.tolist())
+        nodes = -1 - len(elements.evidence) - np.arange(table.count)
+        elements.evidence.update(nodes.tolist())
         graph.add_nodes_from(nodes.tolist())
         edges.add(table, nodes[:, None])
-    _drop_unnamed(found, edges)
+    _drop_unnamed(elements, edges)
     for vector in _vectors(bound):
-        parents = {parent for cell in vector for parent in graph.predecessors(cell)} - set(vector)
-        edges.spend(len(vector) * (len(vector) + len(parents)))
-        graph.remove_edges_from((a, b) for a in vector for b in vector)
-        for place, cell in enumerate(vector):
-            graph.add_edges_from((parent, cell) for parent in (*parents, *vector[:place]))
+        _chain_rule(vector, edges)
     graph.remove_edges_from(list(nx.selfloop_edges(graph)))
-    found.evidence |= _observed(problem, found)
-    return found
+    elements.evidence |= _observed(problem, elements)
+    return elements
 
 
-def _drop_unnamed(found: ElementGraph, edges: _Edges) -> None:
+def _chain_rule(vector: list[int], edges: _Edges) -> None:
+    """p(x | u) = prod_k p(x[k] | x[1..k-1], u): each element has all those as its parents."""
+    graph = edges.graph
+    parents = {parent for cell in vector for parent in graph.predecessors(cell)} - set(vector)
+    edges.reserve(len(vector) * (len(vector) + len(parents)))
+    graph.remove_edges_from((a, b) for a in vector for b in vector)
+    for position, cell in enumerate(vector):
+        graph.add_edges_from((parent, cell) for parent in (*parents, *vector[:position]))
+
+
+def _drop_unnamed(elements: ElementGraph, edges: _Edges) -> None:
     """Join the parents of each intermediate result to its children."""
-    bound, graph = found.binder.bound, found.graph
+    bound = elements.binder.bound
+    graph = elements.graph
     stores = (stored for stored in bound.variables.values() if stored.has_cells)
     named = bound.builder.cells.mask(s.first + np.arange(len(s.known)) for s in stores)
     for cell in [node for node in graph if node > 0 and not named[node]]:
-        parents, children = list(graph.predecessors(cell)), list(graph.successors(cell))
-        edges.spend(len(parents) * len(children))
+        parents = list(graph.predecessors(cell))
+        children = list(graph.successors(cell))
+        edges.reserve(len(parents) * len(children))
         graph.add_edges_from((a, b) for a in parents for b in children)
         graph.remove_node(cell)
-        if cell not in found.computed:  # its noise passes on, as to a censored value
-            found.computed -= set(children)
-        found.computed.discard(cell)
+        if cell not in elements.computed:  # its randomness passes on, as to a censored value
+            elements.computed -= set(children)
+        elements.computed.discard(cell)
 
 
-def _observed(problem: Problem, found: ElementGraph) -> set[int]:
-    binder, nodes = found.binder, set()
+def _observed(problem: Problem, elements: ElementGraph) -> set[int]:
+    binder = elements.binder
+    nodes = set()
     for name in binder.random.keys() & binder.symbols.inputs.keys():
         supplied = binder.inputs.bind(name, optional=True, drawn=True).known
         if len(supplied) == len(binder.random[name]):
             seen = np.flatnonzero(binder.random[name] & ~np.isnan(supplied))
-            nodes |= found.nodes_of(binder.bound.variables[name], seen)
+            nodes |= elements.nodes_of(binder.bound.variables[name], seen)
     for entry in problem.structure.symbols.entries:
         if isinstance(entry.node, tree.Observe) and entry.target is not None:
             scope = binder.blocks.scope(entry.context)
             if scope.frame.count:
-                nodes |= found.nodes_of(*elements_of(binder, entry.target, scope))
+                nodes |= elements.nodes_of(*elements_of(binder, entry.target, scope))
     return nodes

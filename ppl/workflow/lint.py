@@ -1,4 +1,4 @@
-"""`ppl check`: a model's faults as far as they can be found, and warnings of likely slips."""
+"""`ppl check`: a model's faults as far as they can be found, and warnings of likely mistakes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ppl.graph.symbol_table import Entry, SymbolTable, base_name, references
 from ppl.syntax import tree
 from ppl.workflow.prior_scales import scale_warnings
 
-POSITIVE = {
+POSITIVE_PARAMETERS = {
     "sd",
     "sigma",
     "scale",
@@ -36,30 +36,31 @@ def check(problem: Problem, without_data: bool) -> list[str]:
         if not without_data:
             raise
         return _check_in_part(problem, error)
-    slips = [*_unused(problem), *_negative_scales(symbols, binder)]
-    return [*binder.bound.warnings, *slips, *scale_warnings(problem, binder)]
+    mistakes = [*_unused(problem), *_negative_scales(symbols, binder)]
+    return [*binder.bound.warnings, *mistakes, *scale_warnings(problem, binder)]
 
 
 def _check_in_part(problem: Problem, error: Error) -> list[str]:
     symbols = problem.structure.symbols
     absent = {
-        item.span: name
-        for name, item in symbols.inputs.items()
-        if item.default is None and problem.dataset.find(name) is None
+        data.span: name
+        for name, data in symbols.inputs.items()
+        if data.default is None and problem.dataset.find(name) is None
     }
-    faults, error.others = [error, *error.others], []
+    faults = [error, *error.others]
+    error.others = []
     raise_together([f for f in faults if not (isinstance(f, DataError) and f.span in absent)])
-    slips = list(_unused(problem))
+    mistakes = list(_unused(problem))
     # Labels would come from the data, but any will do for finding the priors' supports.
-    enums = [tree.Enum(items[0].span, name, ("1",)) for name, items in symbols.open_enums.items()]
+    enums = [tree.Enum(inputs[0].span, name, ("1",)) for name, inputs in symbols.open_enums.items()]
     with contextlib.suppress(Error):
         binder = problem.having(structure=problem.structure.plus(enums)).binder()
         with contextlib.suppress(Error):
             binder.bind()
-        slips += _negative_scales(symbols, binder)
+        mistakes += _negative_scales(symbols, binder)
     names = ", ".join(f"`{name}`" for name in absent.values())
     message = f"what depends on {names} is not checked, since no data were supplied"
-    return [*slips, describe("warning", message, hint="add --data FILE")]
+    return [*mistakes, describe("warning", message, hint="add --data FILE")]
 
 
 def _all_entries(symbols: SymbolTable) -> list[Entry]:
@@ -67,7 +68,7 @@ def _all_entries(symbols: SymbolTable) -> list[Entry]:
     return [*symbols.entries, *(entry for entries in named for entry in entries)]
 
 
-def _unused(problem: Problem) -> Iterator[str]:
+def _used_names(problem: Problem) -> set[str]:
     symbols = problem.structure.symbols
     queries = [*symbols.queries, *problem.queries]
     used = {name.name for query in queries for name, _ in references(query)}
@@ -75,24 +76,35 @@ def _unused(problem: Problem) -> Iterator[str]:
         used |= {name.name for name, _ in symbols.reads(entry)} - {entry.name}
         if isinstance(entry.node, tree.Observe | tree.Do):
             used.add(entry.name or "")
-    for item in symbols.inputs.values():
-        parts = filter(None, (*(item.shape or ()), item.default))
+    for data in symbols.inputs.values():
+        parts = filter(None, (*(data.shape or ()), data.default))
         used |= {name.name for part in parts for name, _ in references(part)}
-    for name, item in symbols.inputs.items():
+    return used
+
+
+def _unused(problem: Problem) -> Iterator[str]:
+    symbols = problem.structure.symbols
+    used = _used_names(problem)
+    for name, data in symbols.inputs.items():
         if name not in used and name not in symbols.defined:
-            yield describe("warning", f"the input `{name}` is never used", item.span)
+            yield describe("warning", f"the input `{name}` is never used", data.span)
     for name, entries in symbols.defined.items():
-        if name not in used and name not in symbols.inputs and _is_idle(symbols, entries):
+        if name not in used and name not in symbols.inputs and _serves_nothing(symbols, entries):
             hint = "use it, remove it, or report it with `query`"
             yield describe("warning", f"`{name}` is never used", entries[0].node.span, hint=hint)
+    yield from _unused_locals(symbols)
+
+
+def _unused_locals(symbols: SymbolTable) -> Iterator[str]:
     for loop, named in symbols.locals.items():
         targets = {entry.target for entries in named.values() for entry in entries}
         read = {n.name for n in loop.walk() if isinstance(n, tree.Name) and n not in targets}
-        for name in (name for name in named if name not in read):
-            yield describe("warning", f"`{name}` is never used", named[name][0].node.span)
+        for name, entries in named.items():
+            if name not in read:
+                yield describe("warning", f"`{name}` is never used", entries[0].node.span)
 
 
-def _is_idle(symbols: SymbolTable, entries: list[Entry]) -> bool:
+def _serves_nothing(symbols: SymbolTable, entries: list[Entry]) -> bool:
     """What nothing reads may be a prediction or a derived figure, if its parents are random."""
     names = (name.name for entry in entries for name, _ in symbols.reads(entry))
     follows = any(name in symbols.defined for name in names)
@@ -106,32 +118,38 @@ def _is_idle(symbols: SymbolTable, entries: list[Entry]) -> bool:
     return has_randomness and not (follows and isinstance(entries[0].target, tree.Name))
 
 
-def _negative_scales(symbols: SymbolTable, binder: Binder) -> Iterator[str]:
-    conditions = (e for e in symbols.entries if isinstance(e.node, tree.Condition))
-    settled = {name.name for entry in conditions for name, _ in symbols.reads(entry)}
+def _positive_arguments(symbols: SymbolTable) -> Iterator[tuple[tree.Call, str, tree.Expression]]:
+    """Each argument that a distribution needs to be positive, after its call and its parameter."""
     for entry in _all_entries(symbols):
         for call in entry.value.walk():
-            family = FAMILIES.get(call.name) if isinstance(call, tree.Call) else None
-            if family is None or not family.elementwise or family.name == "Affine":
+            if not isinstance(call, tree.Call) or call.name not in FAMILIES:
+                continue
+            family = FAMILIES[call.name]
+            if not family.elementwise or family.name == "Affine":
                 continue  # a matrix may have negative entries, and Affine may flip
-            assert isinstance(call, tree.Call)
-            arguments = [*zip((*family.required, *family.optional), call.args)]
-            for parameter, value in (*arguments, *((k.name, k.value) for k in call.keywords)):
-                name = base_name(value) or ""
-                stored = binder.bound.variables.get(name)
-                negative = stored is not None and stored.bounds is not None and stored.bounds[0] < 0
-                if (
-                    parameter in POSITIVE
-                    and negative
-                    and symbols.is_random(name)
-                    and name not in settled
-                ):
-                    settled.add(name)
-                    prior = symbols.defined[name][0].value.span
-                    yield describe(
-                        "warning",
-                        f"`{name}` can be negative, but is the `{parameter}` of {call.name}",
-                        value.span,
-                        [f"its prior is {prior.text} (line {prior.line})"],
-                        "give it a prior on positive numbers, such as HalfNormal or LogNormal",
-                    )
+            arguments = list(zip((*family.required, *family.optional), call.args))
+            arguments += [(keyword.name, keyword.value) for keyword in call.keywords]
+            for parameter, value in arguments:
+                if parameter in POSITIVE_PARAMETERS:
+                    yield call, parameter, value
+
+
+def _negative_scales(symbols: SymbolTable, binder: Binder) -> Iterator[str]:
+    """Warn once of each variable that can be negative where it must not, unless conditioned on."""
+    conditions = (e for e in symbols.entries if isinstance(e.node, tree.Condition))
+    skipped = {name.name for entry in conditions for name, _ in symbols.reads(entry)}
+    for call, parameter, value in _positive_arguments(symbols):
+        name = base_name(value) or ""
+        if name in skipped or not symbols.is_random(name):
+            continue
+        stored = binder.bound.variables.get(name)
+        if stored is not None and stored.bounds is not None and stored.bounds[0] < 0:
+            skipped.add(name)
+            prior = symbols.defined[name][0].value.span
+            yield describe(
+                "warning",
+                f"`{name}` can be negative, but is the `{parameter}` of {call.name}",
+                value.span,
+                [f"its prior is {prior.text} (line {prior.line})"],
+                "give it a prior on positive numbers, such as HalfNormal or LogNormal",
+            )

@@ -12,10 +12,16 @@ from ppl.results.canvas import GREY, INK, Picture, literal
 from ppl.results.text_table import terminal_width
 from ppl.workflow.diagram.placement import MARGIN, DiagramLayout, Plate
 
-LETTER, ROUND_HEIGHT, BOX_HEIGHT = 0.088, 0.5, 0.32
-LABEL_ROOM, LOOP_ROOM = 0.1, 0.24  # under a plate's contents, and beside a node that reads itself
-MAX_INCHES, MAX_PIXELS = 200, 6000
-BENDS = (0.0, 0.15, -0.15, 0.3, -0.3, 0.45, -0.45, 0.6, -0.6)
+LETTER = 0.088  # the width of one in a node's label
+ROUND_HEIGHT = 0.5
+BOX_HEIGHT = 0.32
+OUTLINE_GAP = 0.07  # between the two outlines of a computed node
+LABEL_ROOM = 0.1  # under a plate's contents
+LOOP_ROOM = 0.24  # beside a node that reads itself
+LOOP_RADIUS = 0.16
+MAX_INCHES = 200
+MAX_PIXELS = 6000
+BENDS = (0.0, 0.15, -0.15, 0.3, -0.3, 0.45, -0.45, 0.6, -0.6)  # of an edge, in the order tried
 
 
 def draw(graph: nx.DiGraph, shade: str) -> Figure:
@@ -35,7 +41,9 @@ def draw(graph: nx.DiGraph, shade: str) -> Figure:
 
 class _Drawing:
     def __init__(self, graph: nx.DiGraph, axes: Axes, shade: str) -> None:
-        self.graph, self.axes, self.shade = graph, axes, shade
+        self.graph = graph
+        self.axes = axes
+        self.shade = shade
         self.labels = {node: literal(label) for node, label in graph.nodes(data="label")}
         self.round = {n: k in ("random", "deterministic") for n, k in graph.nodes(data="kind")}
         self.sizes = {node: self._size(node) for node in graph}
@@ -46,10 +54,8 @@ class _Drawing:
         depth = max(len(plates) for _, plates in graph.nodes(data="plates"))
         pitch = ROUND_HEIGHT + max(0.45, 0.12 + depth * (1.5 * MARGIN + LABEL_ROOM))
         self.at = {n: np.array([self.layout.x[n], -pitch * self.layout.row[n]]) for n in graph}
-        self.centres, self.halves = (
-            np.array([*self.at.values()]),
-            np.array([*self.sizes.values()]) / 2,
-        )
+        self.centres = np.array([*self.at.values()])
+        self.halves = np.array([*self.sizes.values()]) / 2
 
     def _size(self, node: int) -> np.ndarray:
         text = LETTER * terminal_width(self.labels[node])
@@ -71,7 +77,9 @@ class _Drawing:
 
     def _plate(self, plate: Plate) -> tuple[float, float]:
         """Draw it, and give its bottom and top."""
-        ends = [self.at[n][1] + sign * self.sizes[n][1] / 2 for n in plate.own for sign in (1, -1)]
+        ends = [
+            self.at[n][1] + sign * self.sizes[n][1] / 2 for n in plate.direct for sign in (1, -1)
+        ]
         ends += [end for inner in plate.inner.values() for end in self._plate(inner)]
         bottom, top = min(ends) - 0.75 * MARGIN - LABEL_ROOM, max(ends) + 0.75 * MARGIN
         left, right = self.layout.span(plate)
@@ -89,14 +97,17 @@ class _Drawing:
         return bottom, top
 
     def _node(self, node: int) -> None:
-        found, centre = self.graph.nodes[node], self.at[node]
+        attributes = self.graph.nodes[node]
+        centre = self.at[node]
         x, y = centre
-        doubled = found["kind"] in ("deterministic", "intervention")
-        for size in (self.sizes[node], self.sizes[node] - 0.07)[: 1 + doubled]:
+        outlines = [self.sizes[node]]
+        if attributes["kind"] in ("deterministic", "intervention"):
+            outlines.append(self.sizes[node] - OUTLINE_GAP)
+        for size in outlines:
             shape = (
                 Ellipse((x, y), *size) if self.round[node] else Rectangle(centre - size / 2, *size)
             )
-            fill = self.shade if found["observed"] else "white"
+            fill = self.shade if attributes["observed"] else "white"
             shape.set(facecolor=fill, edgecolor=INK, linewidth=1, zorder=3)
             self.axes.add_patch(shape)
         self.axes.text(x, y, self.labels[node], ha="center", va="center", size=10, c=INK, zorder=4)
@@ -107,23 +118,28 @@ class _Drawing:
 
     def _loop(self, node: int) -> np.ndarray:
         turn = np.linspace(np.pi, -np.pi, 80)
-        centre = self.at[node] + [self.sizes[node][0] / 2 + LOOP_ROOM - 0.16, 0]
-        points = centre + 0.16 * np.column_stack([np.cos(turn), np.sin(turn)])
+        centre = self.at[node] + [self.sizes[node][0] / 2 + LOOP_ROOM - LOOP_RADIUS, 0]
+        points = centre + LOOP_RADIUS * np.column_stack([np.cos(turn), np.sin(turn)])
         return points[self._outside(node, points)]
 
     def _route(self, parent: int, child: int) -> np.ndarray:
         """The straightest parabola that clears the other nodes, or else that hits the fewest."""
-        start, end = self.at[parent], self.at[child]
+        start = self.at[parent]
+        end = self.at[child]
         others = np.array([node not in (parent, child) for node in self.graph])
         t = np.linspace(0, 1, 30 + int(60 * np.linalg.norm(end - start)))[:, None]
         sideways = (end - start)[::-1] * [1, -1]
-        best, fewest = start, np.inf
-        for bend in BENDS[self.graph.has_edge(child, parent) :]:  # an edge each way must part
+        best = start
+        fewest = np.inf
+        is_mutual = self.graph.has_edge(child, parent)  # two straight edges would coincide
+        bends = BENDS[1:] if is_mutual else BENDS
+        for bend in bends:
             points = start + t * (end - start) + 2 * t * (1 - t) * bend * sideways
             offsets = np.abs(points[::4, None] - self.centres[others])
             hits = (offsets < self.halves[others] + 0.03).all(2).any(0).sum()
             if hits < fewest:
-                best, fewest = points, hits
+                best = points
+                fewest = hits
             if not hits:
                 break
         return best[self._outside(parent, best) & self._outside(child, best)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import networkx as nx
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 FORMATS = (".dot", ".gv", ".mmd", *PICTURE_FORMATS)
 SHADE = "#c9ced4"
 MAX_LEGIBLE = 60  # nodes
-LONGEST_EVIDENCE = 30  # characters of a condition or a factor
+MAX_EVIDENCE_LABEL = 30  # characters of a condition or a factor
 Plates = tuple[str, ...]  # outermost first
 _DOT_SHAPES = {
     "random": "shape=ellipse",
@@ -61,9 +61,10 @@ class Diagram:
             return '"' + plain.replace("&", "&amp;") + '"'
 
         def node(key: int) -> str:
-            found = self.graph.nodes[key]
-            fill = f', style=filled, fillcolor="{SHADE}"' * found["observed"]
-            return f"n{key} [label={quoted(found['label'])}, {_DOT_SHAPES[found['kind']]}{fill}]"
+            attributes = self.graph.nodes[key]
+            fill = f', style=filled, fillcolor="{SHADE}"' if attributes["observed"] else ""
+            shape = _DOT_SHAPES[attributes["kind"]]
+            return f"n{key} [label={quoted(attributes['label'])}, {shape}{fill}]"
 
         def plate(key: int, label: str) -> str:
             return f"subgraph cluster_{key} {{ label={quoted(label)}; labeljust=r; labelloc=b"
@@ -78,9 +79,10 @@ class Diagram:
             )
 
         def node(key: int) -> str:
-            found = self.graph.nodes[key]
-            shape = _MERMAID_SHAPES[found["kind"]].format(escaped(found["label"]))
-            return f"n{key}{shape}{':::observed' * found['observed']}"
+            attributes = self.graph.nodes[key]
+            shape = _MERMAID_SHAPES[attributes["kind"]].format(escaped(attributes["label"]))
+            style = ":::observed" if attributes["observed"] else ""
+            return f"n{key}{shape}{style}"
 
         body = self._nested(node, lambda key, label: f'subgraph p{key} ["{escaped(label)}"]', "end")
         edges = (f"  n{parent} --> n{child}" for parent, child in self.graph.edges)
@@ -90,20 +92,19 @@ class Diagram:
     def _nested(
         self, node: Callable[[int], str], plate: Callable[[int, str], str], end: str
     ) -> Iterator[str]:
+        """The lines of the nodes, each within the lines that open and end its plates."""
         inside: Plates = ()
         numbers = itertools.count()
-        for key, plates in (
-            *sorted(self.graph.nodes(data="plates"), key=lambda n: n[1]),
-            (None, ()),
-        ):
+        for key, plates in sorted(self.graph.nodes(data="plates"), key=lambda pair: pair[1]):
             while plates[: len(inside)] != inside:
                 yield "  " * len(inside) + end
                 inside = inside[:-1]
             while inside != plates:
                 inside = plates[: len(inside) + 1]
                 yield "  " * len(inside) + plate(next(numbers), inside[-1])
-            if key is not None:
-                yield "  " * (len(inside) + 1) + node(key)
+            yield "  " * (len(inside) + 1) + node(key)
+        for depth in range(len(inside), 0, -1):
+            yield "  " * depth + end
 
     def plot(self) -> Figure:
         """The picture, which needs no Graphviz."""
@@ -129,47 +130,68 @@ class Diagram:
         return embedded(self.plot(), "Plate diagram")
 
 
+class _Node(NamedTuple):
+    label: str
+    kind: str  # a key of the tables of shapes
+    observed: bool
+    plates: Plates
+
+
 def _variable_graph(symbols: SymbolTable) -> nx.DiGraph:
-    graph, keys = nx.DiGraph(), dict[str | Entry, int]()
-
-    def add(key: str | Entry, label: str, kind: str, observed: bool, plates: Plates) -> None:
-        keys[key] = len(keys)
-        graph.add_node(keys[key], label=label, kind=kind, observed=observed, plates=plates)
-
+    nodes: dict[str | Entry, _Node] = {}
     sizes = _sizes(symbols)
     for name in dict.fromkeys([*symbols.inputs, *symbols.defined]):
-        entries = symbols.about.get(name, [])
-        kinds = {type(entry.node) for entry in entries}
-        shape = symbols.inputs[name].shape if name in symbols.inputs else None
-        plates = max([tuple(map(_extent, shape or ())), *map(_plates, entries)], key=len)
-        if any(isinstance(e.node, tree.Do) and isinstance(e.target, tree.Name) for e in entries):
-            add(name, f"do {name}", "intervention", True, plates)
-        elif tree.Sample in kinds:
-            add(name, name, "random", name in symbols.inputs or tree.Observe in kinds, plates)
-        elif name in sizes and not plates:
-            continue  # it is shown as a plate's label
-        elif tree.Assign in kinds:
-            add(name, name, "deterministic", tree.Observe in kinds, plates)
-        else:
-            add(name, name, "data", True, plates)
+        node = _variable_node(symbols, name)
+        is_plate_label = name in sizes and not node.plates
+        if node.kind in ("random", "intervention") or not is_plate_label:
+            nodes[name] = node
+    nodes |= {entry: _evidence_node(entry) for entry in symbols.entries if entry.name is None}
+
+    numbers = {key: number for number, key in enumerate(nodes)}
+    graph = nx.DiGraph()
+    graph.add_nodes_from((numbers[key], node._asdict()) for key, node in nodes.items())
     for entry in symbols.entries:
-        own: set[tree.Node] = set()
-        if entry.name is None and entry.target is not None:
-            add(entry, entry.target.span.text, "random", True, _plates(entry))
-            own = set(entry.target.walk())
-        elif entry.name is None:
-            text = entry.node.span.text
-            label = text if len(text) <= LONGEST_EVIDENCE else text[: LONGEST_EVIDENCE - 3] + "..."
-            add(entry, label, "evidence", True, _plates(entry))
-        child = keys.get(entry.name or entry)
-        if child is None or isinstance(entry.node, tree.Observe):
-            continue
-        if graph.nodes[child]["kind"] != "intervention" or isinstance(entry.node, tree.Do):
-            parents = (n.name for n, _ in symbols.reads(entry) if n not in own and n.name in keys)
-            graph.add_edges_from((keys[parent], child) for parent in parents)
-    idle = [key for key in nx.isolates(graph) if graph.nodes[key]["kind"] == "data"]
-    graph.remove_nodes_from(idle)
+        child = entry.name or entry
+        if child in nodes:
+            for parent in _parents(symbols, entry, nodes[child]):
+                if parent in nodes:
+                    graph.add_edge(numbers[parent], numbers[child])
+    unread = [key for key in nx.isolates(graph) if graph.nodes[key]["kind"] == "data"]
+    graph.remove_nodes_from(unread)
     return graph
+
+
+def _variable_node(symbols: SymbolTable, name: str) -> _Node:
+    entries = symbols.about.get(name, [])
+    kinds = {type(entry.node) for entry in entries}
+    shape = symbols.inputs[name].shape if name in symbols.inputs else None
+    plates = max([tuple(map(_extent, shape or ())), *map(_plates, entries)], key=len)
+    if any(isinstance(e.node, tree.Do) and isinstance(e.target, tree.Name) for e in entries):
+        return _Node(f"do {name}", "intervention", True, plates)
+    if tree.Sample in kinds:
+        return _Node(name, "random", name in symbols.inputs or tree.Observe in kinds, plates)
+    if tree.Assign in kinds:
+        return _Node(name, "deterministic", tree.Observe in kinds, plates)
+    return _Node(name, "data", True, plates)
+
+
+def _evidence_node(entry: Entry) -> _Node:
+    """For an observed function of data, a condition or a factor."""
+    if entry.target is not None:
+        return _Node(entry.target.span.text, "random", True, _plates(entry))
+    label = entry.node.span.text
+    if len(label) > MAX_EVIDENCE_LABEL:
+        label = label[: MAX_EVIDENCE_LABEL - 3] + "..."
+    return _Node(label, "evidence", True, _plates(entry))
+
+
+def _parents(symbols: SymbolTable, entry: Entry, child: _Node) -> list[str]:
+    """The names from which a statement draws arrows to its node."""
+    is_cut_off = child.kind == "intervention" and not isinstance(entry.node, tree.Do)
+    if is_cut_off or isinstance(entry.node, tree.Observe):
+        return []
+    in_label = set(entry.target.walk()) if entry.target and entry.name is None else set()
+    return [name.name for name, _ in symbols.reads(entry) if name not in in_label]
 
 
 def _sizes(symbols: SymbolTable) -> set[str]:
