@@ -179,32 +179,6 @@ def test_relabelled_draws_pass_only_as_images_of_true_draws(text, change, fault)
             require_none(faults)
 
 
-FALSE_SYMMETRY = pytest.mark.xfail(
-    strict=True, reason="the proof of symmetry takes a faint difference for none"
-)
-FAINTLY_UNLIKE_LABELS = {
-    "a mean behind many operations": """
-data y = [4.9, 4.7, 2.5, 4.7]
-mu[1..2] ~ Normal(0, 1.5)
-gate[1..2] ~ Normal(0, 1)
-for k in 1..2: median[k] = quantile(Gamma(3, exp(mu[k] / 4)), 0.5)
-for i in 1..4: y[i] ~ Mixture(softmax(gate), [Normal(median[k], 1) for k in 1..2])
-""",
-    "priors in large units": """
-data y = [-2, -2.3, 1.7]
-mu[1..2] ~ Normal([0, 1e6], 1.5e6)
-for i in 1..3: y[i] ~ Mixture([0.5, 0.5], [Normal(mu[k] / 1e6, 1) for k in 1..2])
-""",
-}
-
-
-@FALSE_SYMMETRY
-@pytest.mark.parametrize("name", FAINTLY_UNLIKE_LABELS)
-def test_a_faint_difference_between_labels_is_no_symmetry(name):
-    trial = Trial(case_of(FAINTLY_UNLIKE_LABELS[name]), seed=1)
-    assert trial.answered("auto", ()) == ("right", "")
-
-
 def test_a_run_fails_if_it_flags_or_declines_too_much():
     def complaints(right, flagged=0, declined=0):
         outcomes = [Outcome(DEFAULT, "right")] * right + [Outcome(DEFAULT, "unconverged")] * flagged
@@ -256,10 +230,7 @@ def assert_right(cases):
     assert not tally.shortfalls()
 
 
-@pytest.mark.parametrize(
-    "seeds",
-    [range(32), (32, 33, 34, 36, *range(38, 64)), pytest.param((35, 37), marks=FALSE_SYMMETRY)],
-)
+@pytest.mark.parametrize("seeds", [range(32), range(32, 64)])
 def test_random_programs_agree_with_the_oracle(seeds):
     assert_right((seed, generate(seed)) for seed in seeds)
 

@@ -7,9 +7,11 @@ The difference may be spread over several statements, or hidden in 1 - p[1] - p[
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +24,11 @@ from ppl.ir.walk import nodes, rewrite
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import Joint
 
-ROUNDING = 1e-12  # by which weights that should cancel may fail to
+ROUNDING = 1e-15  # relative; by this much, weights that should cancel or be equal may fail to
+# A weight this much smaller than the one that it is added to is meant, as the floor in
+# log(p + 1e-16) is. The sum would lose it.
+NEGLIGIBLE = 1e-9
+LINKS = ("ndtr", "sigmoid", "exp")
 
 
 @dataclass(frozen=True)
@@ -31,19 +37,45 @@ class Combination:
 
     link: str | None  # None while it is only a constant
     constant: Expr
-    weights: dict[Expr, Expr]
+    weights: dict[Expr, Expr]  # by argument
 
     def scaled(self, factor: Expr) -> Combination:
         weights = {x: weigh(factor, weight) for x, weight in self.weights.items()}
         return Combination(self.link, weigh(factor, self.constant), weights)
 
     def plus(self, other: Combination) -> Combination | None:
+        """None if the links differ, or if adding would lose a term."""
         if self.link and other.link and self.link != other.link:
+            return None
+        constant = _sum_of_weights(self.constant, other.constant)
+        if constant is None:
             return None
         weights = dict(self.weights)
         for x, weight in other.weights.items():
-            weights[x] = weights.get(x, ZERO) + weight
-        return Combination(self.link or other.link, self.constant + other.constant, weights)
+            total = _sum_of_weights(weights.get(x, ZERO), weight)
+            if total is None:
+                return None
+            weights[x] = total
+        return Combination(self.link or other.link, constant, weights)
+
+
+class Difference(NamedTuple):
+    """scale * (F(b) - F(a))"""
+
+    link: str
+    scale: Expr
+    b: Expr
+    a: Expr
+
+
+def _sum_of_weights(a: Expr, b: Expr) -> Expr | None:
+    """Exactly zero where they cancel but for rounding. None if one is negligible on some row."""
+    smaller = np.minimum(abs(a.value), abs(b.value))
+    larger = np.maximum(abs(a.value), abs(b.value))
+    if np.any((smaller > 0) & (smaller < NEGLIGIBLE * larger)):
+        return None
+    total = a + b
+    return select(data(abs(total.value) < ROUNDING * larger), ZERO, total)
 
 
 def _of_link(link: str, x: Expr) -> Combination:
@@ -79,95 +111,105 @@ def _as_link(x: Expr) -> Combination | None:
 
 def _combinations(expr: Expr) -> dict[Expr, Combination]:
     """The nodes that are linear in the values of one link."""
-    found: dict[Expr, Combination] = {}
+    combinations: dict[Expr, Combination] = {}
     for x in nodes([expr]):
-        own = Combination(None, x, {}) if x.is_data else _as_link(x)
-        parts = linear_parts(x) if own is None else None
-        if parts is not None and all(part in found for _, part in parts):
-            own = Combination(None, ZERO, {})
-            for weight, part in parts:
-                own = own and own.plus(found[part].scaled(weight))
-        if own is not None:
-            found[x] = own
-    return found
+        if x.is_data:
+            combinations[x] = Combination(None, x, {})
+        elif combination := _as_link(x) or _from_parts(x, combinations):
+            combinations[x] = combination
+    return combinations
 
 
-def _as_difference(sum_: Combination) -> tuple[Expr, Expr, Expr] | None:
-    """(c, b, a) if on every row it is c (F(b) - F(a)), where F(-inf) = 0 and F(top) = 1."""
-    if sum_.link is None:
+def _from_parts(x: Expr, known: dict[Expr, Combination]) -> Combination | None:
+    parts = linear_parts(x)
+    if parts is None or not all(part in known for _, part in parts):
         return None
-    top = ZERO if sum_.link == "exp" else INF
-    ends = [top, *sum_.weights]
-    columns = np.broadcast_arrays(sum_.constant.value, *(w.value for w in sum_.weights.values()))
-    weights = np.nan_to_num(np.reshape(columns, (len(ends), -1)))
+    total: Combination | None = Combination(None, ZERO, {})
+    for weight, part in parts:
+        total = total and total.plus(known[part].scaled(weight))
+    return total
+
+
+def _as_difference(combination: Combination) -> Difference | None:
+    """If it is one on every row. F(-inf) is 0, and a constant is a multiple of F(top), or 1."""
+    if combination.link is None:
+        return None
+    top = ZERO if combination.link == "exp" else INF
+    ends = [top, *combination.weights]
+    columns = [weight.value for weight in (combination.constant, *combination.weights.values())]
+    weights = np.nan_to_num(np.reshape(np.broadcast_arrays(*columns), (len(ends), -1)))
+
     scale = abs(weights).max(0)
-    rising = weights >= scale * (1 - ROUNDING)
-    falling = weights <= -scale * (1 - ROUNDING)
-    absent = abs(weights) <= scale * ROUNDING
-    rising &= ~absent
-    falling &= ~absent
-    if not ((rising | falling | absent).all() and falling.any()):
+    if not ((weights == 0) | (abs(weights) >= scale * (1 - ROUNDING))).all():
         return None
-    if (rising.sum(0) > 1).any() or (falling.sum(0) > rising.sum(0)).any():
+    added, subtracted = weights > 0, weights < 0
+    if not subtracted.any() or (added.sum(0) > 1).any() or (subtracted.sum(0) > added.sum(0)).any():
         return None
+
     b = a = MINUS_INF
-    for end, up, down in zip(ends, rising, falling):
-        b = select(data(up), end, b)
-        a = select(data(down), end, a)
-    return data(scale), b, a
+    for end, is_added, is_subtracted in zip(ends, added, subtracted):
+        b = select(data(is_added), end, b)
+        a = select(data(is_subtracted), end, a)
+    return Difference(combination.link, data(scale), b, a)
 
 
-def _difference(link: str, b: Expr, a: Expr) -> Expr:
+def _value(difference: Difference) -> Expr:
+    link, scale, b, a = difference
+    if link != "exp":  # F(b) - F(a) = F(-a) - F(-b), of which the lower tail keeps its digits
+        sign = select(a + b > 0, -ONE, ONE)
+        return weigh(scale, sign * make(link, sign * b) - sign * make(link, sign * a))
+    # e^larger (1 - e^(smaller - larger)), in which neither factor can overflow.
+    in_order = a <= b
+    larger, smaller = select(in_order, b, a), select(in_order, a, b)
+    gap = select(smaller > MINUS_INF, -expm1(smaller - larger), ONE)
+    return weigh(scale, select(in_order, ONE, -ONE) * exp(larger) * gap)
+
+
+def _log_value(difference: Difference) -> Expr:
+    link, scale, b, a = difference
     if link == "exp":
-        return weigh(exp(b), -expm1(a - b))
-    sign = select(a + b > 0, -ONE, ONE)
-    return sign * make(link, sign * b) - sign * make(link, sign * a)
-
-
-def _log_of_difference(link: str, b: Expr, a: Expr) -> Expr:
-    if link == "exp":
-        return log_difference(b, a)
-    upper_tail = a + b > 0
-    ends = select(upper_tail, -a, b), select(upper_tail, -b, a)
-    return log_difference(*(log(make(link, end)) for end in ends))
+        return log(scale) + log_difference(b, a)
+    in_upper_tail = a + b > 0
+    larger, smaller = select(in_upper_tail, -a, b), select(in_upper_tail, -b, a)
+    return log(scale) + log_difference(log(make(link, larger)), log(make(link, smaller)))
 
 
 def _stable(expr: Expr) -> Expr:
-    sums = _combinations(expr)
+    combinations = _combinations(expr)
 
-    def rewritten(x: Expr, formula: Callable[[str, Expr, Expr], Expr]) -> tuple[Expr, Expr] | None:
+    def difference_at(x: Expr) -> Difference | None:
         """Plain links, and 1 - F(a), are already simplified as they are built."""
-        if x not in sums or x.op in ("ndtr", "sigmoid", "exp") or not sums[x].weights:
+        if x not in combinations or x.op in LINKS or not combinations[x].weights:
             return None
-        found = _as_difference(sums[x])
-        if found is None:
+        difference = _as_difference(combinations[x])
+        if difference is None:
             return None
-        scale, b, a = found
-        return scale, formula(sums[x].link or "", _stable(b), _stable(a))
+        return difference._replace(b=_stable(difference.b), a=_stable(difference.a))
 
     def is_nonnegative(x: Expr) -> Expr:
         """F rises, so the check on a difference needs no value of F."""
         if x.op == "min":
             return is_nonnegative(x.args[0]) & is_nonnegative(x.args[1])
-        found = rewritten(x, lambda link, b, a: a <= b)
-        return _stable(x) >= 0 if found is None else found[1]
+        difference = difference_at(x)
+        return _stable(x) >= 0 if difference is None else difference.a <= difference.b
 
-    def replace(x: Expr) -> Expr | None:
+    def has_no_links_left(x: Expr) -> bool:
+        """As in the sum of all the differences."""
+        weights = combinations[x].weights.values()
+        return not any(np.any(weight.value) for weight in weights)
+
+    @functools.cache
+    def replacement(x: Expr) -> Expr | None:
         if x.op == "le" and x.args[0].equals(0):
             return is_nonnegative(x.args[1])
-        if x in sums and not any(np.any(weight.value) for weight in sums[x].weights.values()):
-            return sums[x].constant  # as in the sum of all the differences
-        if x.op == "log" and (found := rewritten(x.args[0], _log_of_difference)):
-            return log(found[0]) + found[1]
-        found = rewritten(x, _difference)
-        return None if found is None else weigh(*found)
+        if x in combinations and has_no_links_left(x):
+            return combinations[x].constant
+        if x.op == "log" and (difference := difference_at(x.args[0])):
+            return _log_value(difference)
+        difference = difference_at(x)
+        return None if difference is None else _value(difference)
 
-    done: dict[Expr, Expr | None] = {}
-
-    def enters(x: Expr) -> bool:
-        return done.setdefault(x, replace(x)) is None
-
-    return rewrite([expr], done.get, enters)[0]
+    return rewrite([expr], replacement, lambda x: replacement(x) is None)[0]
 
 
 def _is_link(x: Expr) -> bool:
@@ -195,14 +237,17 @@ def _is_linear_in_links(table: Table) -> bool:
 def with_stable_links(joint: Joint, known_beside: Callable[[np.ndarray], list[Table]]) -> Joint:
     """Each difference of CDFs in its stable form. `known_beside` defines the constants that share
     an array with some cells."""
-    cells, definitions, terms = joint.cells, joint.definitions, joint.terms
-    linear = [s for s in definitions if isinstance(s, Table) and _is_linear_in_links(s)]
-    links = cells.mask(t.writes for t in linear if any(map(_is_link, nodes([t.expr]))))
-    linked = Flow(linear, cells.size).downstream(links) if links.any() else links
-    tables = [s for s in (*definitions, *terms) if isinstance(s, Table)]
-    subtracting = [table for table in tables if _subtracts(table, linked)]
+    cells = joint.cells
+    defining = [s for s in joint.definitions if isinstance(s, Table)]
+    linear = list(filter(_is_linear_in_links, defining))
+    linked = cells.mask(t.writes for t in linear if any(map(_is_link, nodes([t.expr]))))
+    if linked.any():
+        linked = Flow(linear, cells.size).downstream(linked)
+    subtracting = [table for table in (*defining, *joint.terms) if _subtracts(table, linked)]
     if not subtracting:
         return joint
+
+    # A difference may be spread over statements, so those are written into their readers.
     opened = [table for table in linear if linked[table.writes].any()]
     inliner = Inliner([*opened, *known_beside(linked)], cells.size, thorough=True)
     differences = cells.mask(table.writes for table in subtracting if table in opened)
@@ -213,5 +258,5 @@ def with_stable_links(joint: Joint, known_beside: Callable[[np.ndarray], list[Ta
             return table
         return table.having(_stable(inliner.inline(table.expr, table.count)))
 
-    definitions = [stable(s) if isinstance(s, Table) else s for s in definitions]
-    return joint.having(definitions=definitions, terms=list(map(stable, terms)))
+    definitions = [stable(s) if isinstance(s, Table) else s for s in joint.definitions]
+    return joint.having(definitions=definitions, terms=list(map(stable, joint.terms)))

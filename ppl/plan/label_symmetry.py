@@ -1,13 +1,14 @@
 """Which cells change places when two labels of a mixture or a chain are exchanged.
 
 What each label reads suggests how they act. That guess is enough for Metropolis moves that swap
-labels. Draws are relabelled only once `identities` has proved it to be a symmetry.
+labels. Draws are relabelled only once `symmetry_proof` has shown it to be a symmetry.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,27 +21,33 @@ from ppl.ir.walk import rewrite
 from ppl.passes.joint import Joint
 from ppl.passes.symmetry_proof import Identity, Point, Unproven, arbitrary_point
 
-MAX_LABELS = 50
+MAX_LABELS = 50  # the model is rewritten once for each; a longer range is a count, not a label
 MAX_OPTIONS = 4  # further arrays, or probabilities to flip, that are each tried on their own
-NO_CELLS = np.empty(0, np.int64)
+Option = TypeVar("Option")
+
+
+def _no_cells() -> np.ndarray:
+    return np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class Labelling:
-    members: np.ndarray  # (labels, cells that belong to each)
-    own: int  # how many of those belong to no other label; they come first, locations foremost
-    holders: np.ndarray  # the cells whose values are labels
-    low: int
+    members: np.ndarray  # [label, k]: the cells that go with each label
+    parameters: int  # how many of those go with no other label; they come first, locations foremost
+    assignments: np.ndarray  # the cells whose values are labels
+    first_label: int
     names: tuple[str, ...]
-    flips: np.ndarray = field(default_factory=lambda: NO_CELLS)  # p becomes 1 - p
+    flips: np.ndarray = field(default_factory=_no_cells)  # p becomes 1 - p
     exchangeable: bool = False  # is it proved that no exchange alters the density?
     sorts: bool = False  # the program sorts them, so unsorted they keep their meaning
 
     def exchanged(self, point: Point, pairs: Sequence[tuple[int, int]]) -> Point:
-        state, weights = point.state.copy(), point.weights.copy()
+        state = point.state.copy()
+        weights = point.weights.copy()
         for a, b in pairs:
-            own, shared = np.split(self.members[[a, b]], [self.own], 1)
-            for cells in (own, *shared.T):  # a transition matrix's rows, and then its columns
+            parameters, shared = np.split(self.members[[a, b]], [self.parameters], 1)
+            # One by one, since a transition matrix's rows and its columns have cells in common.
+            for cells in (parameters, *shared.T):
                 state[cells] = state[cells[::-1]]
             state[self.flips] = 1 - state[self.flips]
             weights[[a, b]] = weights[[b, a]]
@@ -52,67 +59,71 @@ class _Components:
     """For each label, the cells that are read under it, in the order in which they are read."""
 
     reads: list[np.ndarray]
-    holders: np.ndarray = field(default_factory=lambda: NO_CELLS)
-    low: int = 1
+    assignments: np.ndarray = field(default_factory=_no_cells)
+    first_label: int = 1
     sorts: bool = False
 
 
 def labelling_of(bound: Bound, joint: Joint) -> Labelling | None:
     """The first guess that is a symmetry; failing that, the first guess."""
-    sources = [*_by_label_variables(joint), *_by_mixtures(bound, joint)]
-    alike = grouped(sources, lambda source: len(source.reads))
-    sources += [_together(group) for group in alike if len(group) > 1]
+    sources = [*_of_label_variables(joint), *_of_mixtures(bound, joint)]
+    of_one_size = grouped(sources, lambda source: len(source.reads))
+    sources += [_together(group) for group in of_one_size if len(group) > 1]
     guesses = [guess for source in sources for guess in _guesses(bound, joint, source)]
-    proved = next((guess for guess in guesses if _is_symmetry(joint, guess)), None)
-    return replace(proved, exchangeable=True) if proved else next(iter(guesses), None)
+    for guess in guesses:
+        if _is_symmetry(joint, guess):
+            return replace(guess, exchangeable=True)
+    return guesses[0] if guesses else None
 
 
 def _is_symmetry(joint: Joint, guess: Labelling) -> bool:
     """One exchange and one rotation of all the labels generate every permutation."""
     size = len(guess.members)
-    point = arbitrary_point(joint, guess.holders, size, guess.low)
+    point = arbitrary_point(joint, guess.assignments, size, guess.first_label)
     rotation = [(k, k + 1) for k in range(size - 1)]
+    generators = [rotation] if size == 2 else [rotation[:1], rotation]
     try:
         identity = Identity(joint, np.append(guess.members, guess.flips), point)
-        generators = [rotation[:1], rotation][: size - 1]
         return all(identity.holds_at(guess.exchanged(point, pairs)) for pairs in generators)
     except Unproven:
         return False
 
 
 def _cells_read(exprs: Sequence[Expr]) -> np.ndarray:
-    return np.concatenate([NO_CELLS, *(read.cells() for x in exprs for read in reads_in(x))])
+    return np.concatenate([_no_cells(), *(read.cells() for x in exprs for read in reads_in(x))])
 
 
-def _by_label_variables(joint: Joint) -> Iterator[_Components]:
+def _of_label_variables(joint: Joint) -> Iterator[_Components]:
+    """Of each discrete array that has one fixed range, and more elements than values."""
     discrete = [random for random in joint.randoms if random.discrete]
     for parts in grouped(discrete, lambda random: random.origin.name):
         low, high = parts[0].lower, parts[0].upper
-        if not low.is_data or not high.is_data or low.varying or high.varying:
+        is_fixed = low.is_data and high.is_data and not low.varying and not high.varying
+        if not is_fixed or any(part.lower is not low or part.upper is not high for part in parts):
             continue
-        held, size = joint.mask(parts), high.value - low.value + 1
-        same_range = all(part.lower is low and part.upper is high for part in parts)
-        if not (same_range and 2 <= size <= MAX_LABELS and held.sum() > size):
+        assignments = joint.mask(parts)
+        size = high.value - low.value + 1
+        if not 2 <= size <= MAX_LABELS or assignments.sum() <= size:
             continue
-        affected = joint.flow.downstream(held)
+        affected = joint.flow.downstream(assignments)
         exprs = [
             joint.inliner.inline(table.expr, table.count)
             for table in joint.terms
             if table.origin.role != "guard" and rows_reading(table, affected).any()
         ]
         labels = low.value + np.arange(size)
-        reads = [_cells_read(_with_label(exprs, held, label)) for label in labels]
-        yield _Components(reads, np.flatnonzero(held), int(low.value))
+        reads = [_cells_read(_with_label(exprs, assignments, label)) for label in labels]
+        yield _Components(reads, np.flatnonzero(assignments), int(low.value))
 
 
-def _with_label(exprs: Sequence[Expr], held: np.ndarray, label: float) -> list[Expr]:
+def _with_label(exprs: Sequence[Expr], assignments: np.ndarray, label: float) -> list[Expr]:
     def fixed(x: Expr) -> Expr | None:
-        return data(label) if x.op == "cell" and held[x.value].any() else None
+        return data(label) if x.op == "cell" and assignments[x.value].any() else None
 
     return rewrite(exprs, fixed)
 
 
-def _by_mixtures(bound: Bound, joint: Joint) -> Iterator[_Components]:
+def _of_mixtures(bound: Bound, joint: Joint) -> Iterator[_Components]:
     """Of each `Mixture` and `sort` that the evidence bears on."""
     if not bound.builder.mixtures:
         return
@@ -126,53 +137,71 @@ def _by_mixtures(bound: Bound, joint: Joint) -> Iterator[_Components]:
 
 def _together(sources: Sequence[_Components]) -> _Components:
     """Several mixtures may share their components, or their weights."""
-    low = next((source.low for source in sources if len(source.holders)), 1)
-    holders = np.unique(np.concatenate([s.holders for s in sources if s.low == low]))
+    first_label = next((source.first_label for source in sources if len(source.assignments)), 1)
+    alike = [source.assignments for source in sources if source.first_label == first_label]
     reads = list(map(np.concatenate, zip(*(source.reads for source in sources))))
-    return _Components(reads, holders, low, any(source.sorts for source in sources))
+    sorts = any(source.sorts for source in sources)
+    return _Components(reads, np.unique(np.concatenate(alike)), first_label, sorts)
 
 
 def _guesses(bound: Bound, joint: Joint, source: _Components) -> Iterator[Labelling]:
+    """First with the cells that one label alone depends on, and then with more."""
     continuous = [random for random in joint.randoms if not random.discrete]
-    priors = [Table(r.count, r.logp, r.origin, r.target) for r in continuous if r.width == 1]
-    flow, uncertain = Flow([*joint.definitions, *priors], joint.cells.size), joint.mask(continuous)
-    behind = np.array(
-        [flow.upstream(joint.cells.mask([cells]))[0] & uncertain for cells in source.reads]
-    )
-    exclusive = behind & (behind.sum(0) == 1)
-    counts = exclusive.sum(1)
-    labels = np.arange(len(counts))
-    if counts.any() and not len(source.holders):
-        usual = np.bincount(counts)[1:].argmax() + 1
-        labels = labels[counts == usual]  # a part of another kind, as for outliers, stays put
-    if len(labels) < 2 or not counts[labels].all():
+    ancestors = _ancestors_by_label(joint, continuous, source)
+    exclusive = ancestors & (ancestors.sum(0) == 1)
+    labels = _alike_labels(exclusive.sum(1), source)
+    if len(labels) < 2:
         return
     blocks = _blocks(bound, exclusive[labels], [source.reads[k] for k in labels])
-    guess = _labelling(bound, continuous, blocks, source) if blocks else None
-    if guess is None:
+    plain = _labelling(bound, continuous, blocks, source)
+    if plain is None:
         return
-    options = [guess]
-    common = [bound.variables[name] for name in bound.names_of(behind.sum(0) == len(behind))]
-    arrays = [s for s in common if len(labels) in s.shape and s.name not in guess.names]
-    for more in _some_and_all(arrays):  # as the weights are that a softmax mixes
-        extra = [_slices(s, s.shape.index(len(labels)), range(len(labels))) for s in more]
-        if all(uncertain[block].all() for block in extra):
-            options += filter(None, [_labelling(bound, continuous, [*blocks, *extra], source)])
-    yield from options
-    if len(labels) == 2:
-        shares = [r.target for r in continuous if _is_share(r) and behind[:, r.target].any()]
-        for flips in _some_and_all(shares):
-            cells = np.concatenate(flips)
-            flipped = bound.names_of(joint.cells.mask([cells]))
-            for option in options:
-                yield replace(option, flips=cells, names=(*option.names, *flipped))
+
+    # An array that every label reads may still have a slice for each, as a softmax's weights do.
+    guesses = [plain]
+    common = [bound.variables[name] for name in bound.names_of(np.all(ancestors, axis=0))]
+    arrays = [s for s in common if len(labels) in s.shape and s.name not in plain.names]
+    is_continuous = joint.mask(continuous)
+    for chosen in _each_and_all(arrays):
+        extra = [_slices(s, s.shape.index(len(labels)), range(len(labels))) for s in chosen]
+        if all(is_continuous[block].all() for block in extra):
+            guesses += filter(None, [_labelling(bound, continuous, [*blocks, *extra], source)])
+    yield from guesses
+
+    if len(labels) == 2:  # their weights may be written p and 1 - p
+        probabilities = filter(_is_probability, continuous)
+        flippable = [r.target for r in probabilities if ancestors[:, r.target].any()]
+        for flips in map(np.concatenate, _each_and_all(flippable)):
+            flipped = bound.names_of(joint.cells.mask([flips]))
+            for guess in guesses:
+                yield replace(guess, flips=flips, names=(*guess.names, *flipped))
 
 
-def _some_and_all(items: list) -> list[list]:
-    return [[item] for item in items[:MAX_OPTIONS]] + ([items] if len(items) > 1 else [])
+def _ancestors_by_label(
+    joint: Joint, continuous: Sequence[Random], source: _Components
+) -> np.ndarray:
+    """[label, cell]: the continuous unknowns that each label reads, and those of their priors."""
+    priors = [Table(r.count, r.logp, r.origin, r.target) for r in continuous if r.width == 1]
+    flow = Flow([*joint.definitions, *priors], joint.cells.size)
+    ancestors = [flow.upstream(joint.cells.mask([cells]))[0] for cells in source.reads]
+    return np.array(ancestors) & joint.mask(continuous)
 
 
-def _is_share(random: Random) -> bool:
+def _alike_labels(parameter_counts: np.ndarray, source: _Components) -> np.ndarray:
+    """Those that might trade places. In a `Mixture`, a part of another kind, as for outliers,
+    stays put."""
+    if parameter_counts.any() and not len(source.assignments):
+        usual = np.bincount(parameter_counts)[1:].argmax() + 1
+        return np.flatnonzero(parameter_counts == usual)
+    return np.arange(len(parameter_counts) if parameter_counts.all() else 0)
+
+
+def _each_and_all(options: list[Option]) -> list[list[Option]]:
+    alone = [[option] for option in options[:MAX_OPTIONS]]
+    return [*alone, options] if len(options) > 1 else alone
+
+
+def _is_probability(random: Random) -> bool:
     return random.lower.equals(0) and random.upper.equals(1) and random.width == 1
 
 
@@ -182,26 +211,30 @@ def _slices(stored: Stored, axis: int, indices: Sequence[int]) -> np.ndarray:
 
 
 def _blocks(bound: Bound, exclusive: np.ndarray, reads: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Arrays shaped (labels, cells). A label takes whole slices along each axis that it indexes."""
-    blocks, loose = [], exclusive.copy()
-    for name in bound.names_of(exclusive.sum(0) > 0):
+    """Arrays of cells, as [label, k]. A label takes a full slice of each axis that it indexes."""
+    blocks = []
+    unsliced = exclusive.copy()
+    for name in bound.names_of(np.any(exclusive, axis=0)):
         stored = bound.variables[name]
         place = slice(stored.first, stored.first + len(stored.known))
         for axis in range(len(stored.shape)):
             along = np.unravel_index(np.arange(len(stored.known)), stored.shape)[axis]
-            indices = [np.unique(along[own[place]]).tolist() for own in exclusive]
-            if all(len(own) == 1 for own in indices) and len(np.unique(indices)) == len(indices):
-                blocks.append(_slices(stored, axis, [own[0] for own in indices]))
-                loose[:, place] = False
-    if not loose.any():
+            indices = [np.unique(along[mask[place]]).tolist() for mask in exclusive]
+            has_one_each = all(len(of_label) == 1 for of_label in indices)
+            if has_one_each and len(np.unique(indices)) == len(indices):
+                blocks.append(_slices(stored, axis, [index for (index,) in indices]))
+                unsliced[:, place] = False
+    if not unsliced.any():
         return blocks
-    if np.ptp(loose.sum(1)):
+    if np.ptp(unsliced.sum(1)):
         return []
+
     # Components that are separate variables correspond in the order in which they are read.
     rows = []
-    for own, read in zip(loose, reads):
-        cells = np.append(read[own[read]], np.flatnonzero(own))
-        rows.append(cells[np.sort(np.unique(cells, return_index=True)[1])])
+    for mask, read in zip(unsliced, reads):
+        cells = np.append(read[mask[read]], np.flatnonzero(mask))
+        first_readings = np.unique(cells, return_index=True)[1]
+        rows.append(cells[np.sort(first_readings)])
     return [*blocks, *np.array(rows).T[:, :, None]]
 
 
@@ -210,19 +243,26 @@ def _labelling(
 ) -> Labelling | None:
     cells = bound.builder.cells
     movable = cells.mask(r.target for r in continuous if r.geometry != "ordered")
-    if not all(movable[block].all() for block in blocks):
+    if not blocks or not all(movable[block].all() for block in blocks):
         return None
-    uses = np.bincount(np.concatenate([block.ravel() for block in blocks]))
-    simplex = cells.mask(r.target for r in continuous if r.geometry == "simplex")
-    bounded = cells.mask(r.target for r in continuous if r.value.low > -np.inf)
+    is_shared = np.bincount(np.concatenate([block.ravel() for block in blocks])) > 1
+    in_simplex = cells.mask(r.target for r in continuous if r.geometry == "simplex")
+    is_bounded = cells.mask(r.target for r in continuous if r.value.low > -np.inf)
 
-    def rank(block: np.ndarray) -> tuple[bool, ...]:
-        return tuple(bool(flags[block].any()) for flags in (uses > 1, simplex, bounded))
+    def rank(block: np.ndarray) -> list[bool]:
+        """Labels are put in the order of the first block, which had best be a location."""
+        return [bool(flags[block].any()) for flags in (is_shared, in_simplex, is_bounded)]
 
     blocks = sorted(blocks, key=rank)
-    own = sum(block.shape[1] for block in blocks if not rank(block)[0])
-    names = dict.fromkeys(name for block in blocks for name in bound.names_of(cells.mask([block])))
-    members = np.concatenate(blocks, 1)
-    if not own:
+    parameters = sum(block.shape[1] for block in blocks if not is_shared[block].any())
+    if not parameters:
         return None
-    return Labelling(members, own, source.holders, source.low, tuple(names), sorts=source.sorts)
+    names = dict.fromkeys(name for block in blocks for name in bound.names_of(cells.mask([block])))
+    return Labelling(
+        np.concatenate(blocks, 1),
+        parameters,
+        source.assignments,
+        source.first_label,
+        tuple(names),
+        sorts=source.sorts,
+    )

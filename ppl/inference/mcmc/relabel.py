@@ -38,7 +38,7 @@ MIN_RELATIVE_VARIANCE = 1e-6  # so that one which hardly differs between labels 
 
 
 def _label_cells(plan: Plan, labelling: Labelling) -> LabelCells:
-    assignments = labelling.holders
+    assignments = labelling.assignments
     if plan.marginalised and plan.collapsed:  # those have no value in a chain's state
         assignments = assignments[~plan.full.mask(plan.marginalised.randoms)[assignments]]
     count, width = labelling.members.shape
@@ -46,10 +46,10 @@ def _label_cells(plan: Plan, labelling: Labelling) -> LabelCells:
         count=count,
         members=labelling.members,
         width=width,
-        parameters=labelling.own,
+        parameters=labelling.parameters,
         assignments=assignments,
         assignment_count=len(assignments),
-        first_label=labelling.low,
+        first_label=labelling.first_label,
         flips=labelling.flips,
         flip_count=len(labelling.flips),
     )
@@ -66,10 +66,12 @@ class LabelSwitching:
         self.labelling = labelling
         self.exchangeable = labelling.exchangeable
         self.count = len(labelling.members)
-        self.own = labelling.members[:, : labelling.own]  # the cells of each label's parameters
+        self.parameter_cells = labelling.members[
+            :, : labelling.parameters
+        ]  # the cells of each label's parameters
         self._cells = _label_cells(sampler.plan, labelling)
-        self._pivot = np.zeros(self.own.shape)
-        self._weights = np.ones(labelling.own)
+        self._pivot = np.zeros(self.parameter_cells.shape)
+        self._weights = np.ones(labelling.parameters)
         self.handle = BoundStep(label_exchange.align, self._relabel_closure())
 
     def _relabel_closure(self) -> RelabelClosure:
@@ -105,7 +107,7 @@ class LabelSwitching:
     def set_pivot(self, chain: Chain) -> None:
         """The chain's own state, with the labels in the order of their first parameter."""
         self.sampler.constrain(chain)
-        values = chain.state[self.own]
+        values = chain.state[self.parameter_cells]
         self._pivot[:] = _ascending(values)
         variances = values.var(0) + MIN_RELATIVE_VARIANCE * (values**2).mean(0)
         self._weights[:] = 1 / (variances + MIN_VARIANCE)
@@ -116,7 +118,7 @@ class LabelSwitching:
         cells, columns = np.unique(members, return_inverse=True)
         draws = self.sampler.run(PIVOT_SWEEPS, cells, adapting=False)
         self.relabel(draws, cells)
-        parameters = columns.reshape(members.shape)[:, : self.labelling.own]
+        parameters = columns.reshape(members.shape)[:, : self.labelling.parameters]
         self.centre_on(np.ascontiguousarray(np.concatenate(draws)[:, parameters]))
 
     def centre_on(self, draws: np.ndarray) -> None:

@@ -101,8 +101,8 @@ def _comparable_cells(bound: Bound, off: frozenset[str]) -> tuple[np.ndarray, np
     labelling = plan.labelling
     if labelling is None or not labelling.exchangeable:
         return cells, np.empty((1, 0), np.int64)
-    relabelled = np.concatenate([labelling.members.ravel(), labelling.holders, labelling.flips])
-    by_label = labelling.members[:, : labelling.own]
+    relabelled = np.concatenate([labelling.members.ravel(), labelling.assignments, labelling.flips])
+    by_label = labelling.members[:, : labelling.parameters]
     return cells[~np.isin(cells, relabelled)], by_label[:, : MAX_COMPARED_CELLS // len(by_label)]
 
 

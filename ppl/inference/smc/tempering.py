@@ -184,7 +184,7 @@ class Tempering:
             _, values = Workers([chain], 1).replay(
                 labels.handle, PARTICLE_WORK, cells, values, cells
             )
-            labels.centre_on(values[:, np.searchsorted(cells, labels.own)])
+            labels.centre_on(values[:, np.searchsorted(cells, labels.parameter_cells)])
         return values
 
     def _improper(self, particles: Particles) -> list[str]:
