@@ -11,7 +11,7 @@ from sequence_models import COIN, HMM, MU, A, X
 import ppl
 from ppl.errors import InferenceError, UsageError
 from ppl.inference.approximate import joint_mode
-from ppl.inference.mcmc.initialise import Starter
+from ppl.inference.initialise import Starter
 from ppl.workflow import viterbi
 
 SWITCHING = """

@@ -16,8 +16,16 @@ from ppl.bind.bound import Bound
 from ppl.errors import UsageError
 from ppl.inference.answer import Answer, Details, Draws, Settings
 from ppl.inference.approximate.gaussian_fit import smooth_plan
-from ppl.inference.approximate.optimum_checks import review, unbounded
-from ppl.inference.approximate.point_estimates import (
+from ppl.inference.audit import audit
+from ppl.inference.generated_quantities import default_draws
+from ppl.inference.initialise import Starter
+from ppl.inference.mcmc.plan_certificate import PlanCertificate
+from ppl.inference.mcmc.relabel import labels_of
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.methods import Method
+from ppl.inference.optimise.modes import Optimum
+from ppl.inference.optimise.optimum_checks import review, unbounded
+from ppl.inference.optimise.point_estimates import (
     PRECISE,
     RULES_THAT_MOVE_A_MODE,
     ascend,
@@ -26,14 +34,6 @@ from ppl.inference.approximate.point_estimates import (
     start_counts,
     without_jacobians,
 )
-from ppl.inference.audit import audit
-from ppl.inference.generated_quantities import default_draws
-from ppl.inference.mcmc.initialise import Starter
-from ppl.inference.mcmc.modes import Optimum
-from ppl.inference.mcmc.plan_certificate import PlanCertificate
-from ppl.inference.mcmc.relabel import labels_of
-from ppl.inference.mcmc.sampler import Sampler
-from ppl.inference.methods import Method
 from ppl.ir.expr import cell
 from ppl.ir.maths import weigh
 from ppl.ir.schedule import Block

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.inference.answer import Details
 from ppl.inference.approximate.wide_draws import wide_draws
-from ppl.inference.mcmc.modes import Mode
+from ppl.inference.optimise.modes import Mode
 from ppl.inference.smc.weights import MIN_ESS, Weights
 
 MAX_SHIFT = 0.5  # of a mean under the weights, in standard deviations

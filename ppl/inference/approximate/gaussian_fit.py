@@ -16,10 +16,13 @@ from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.approximate.gaussian_checks import judge_gaussian
 from ppl.inference.audit import audit
 from ppl.inference.generated_quantities import default_draws
-from ppl.inference.mcmc.improper import improper_tails
-from ppl.inference.mcmc.initialise import Starter
-from ppl.inference.mcmc.mode_search import relabelled
-from ppl.inference.mcmc.modes import (
+from ppl.inference.improper import improper_tails
+from ppl.inference.initialise import Starter
+from ppl.inference.mcmc.relabel import labels_of
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.methods import Method
+from ppl.inference.optimise.mode_search import relabelled
+from ppl.inference.optimise.modes import (
     Mode,
     Optimum,
     by_height,
@@ -27,10 +30,7 @@ from ppl.inference.mcmc.modes import (
     heavy_modes,
     with_true_widths,
 )
-from ppl.inference.mcmc.multistart import optima_by_chain, pooled
-from ppl.inference.mcmc.relabel import labels_of
-from ppl.inference.mcmc.sampler import Sampler
-from ppl.inference.methods import Method
+from ppl.inference.optimise.multistart import optima_by_chain, pooled
 from ppl.inference.point_certificate import certify
 from ppl.inference.smc.weights import Weights
 from ppl.inference.workers import WORKERS, Workers

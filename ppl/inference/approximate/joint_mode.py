@@ -13,8 +13,14 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.inference.answer import Answer, Details, Draws, Settings
-from ppl.inference.approximate.optimum_checks import review, unbounded
-from ppl.inference.approximate.point_estimates import (
+from ppl.inference.audit import audit
+from ppl.inference.initialise import Starter
+from ppl.inference.mcmc.plan_certificate import PlanCertificate
+from ppl.inference.mcmc.relabel import labels_of
+from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
+from ppl.inference.optimise.modes import Optimum
+from ppl.inference.optimise.optimum_checks import review, unbounded
+from ppl.inference.optimise.point_estimates import (
     RULES_THAT_MOVE_A_MODE,
     SAME_HEIGHT,
     ascend,
@@ -24,12 +30,6 @@ from ppl.inference.approximate.point_estimates import (
     start_counts,
     without_jacobians,
 )
-from ppl.inference.audit import audit
-from ppl.inference.mcmc.initialise import Starter
-from ppl.inference.mcmc.modes import Optimum
-from ppl.inference.mcmc.plan_certificate import PlanCertificate
-from ppl.inference.mcmc.relabel import labels_of
-from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.inference.smc.powers import raised
 from ppl.passes.finite_domains import value_range
 from ppl.plan import steps

@@ -19,8 +19,8 @@ from ppl.inference.approximate.gaussian_fit import (
     in_better_coordinates,
     smooth_plan,
 )
-from ppl.inference.mcmc.modes import Mode
 from ppl.inference.methods import Method
+from ppl.inference.optimise.modes import Mode
 from ppl.plan import steps
 from ppl.plan.description import steps_of
 from ppl.plan.explanation import Planned

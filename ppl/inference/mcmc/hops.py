@@ -11,10 +11,10 @@ import numpy as np
 
 from ppl.inference.mcmc.gibbs_moves import Move
 from ppl.inference.mcmc.independence import IndependenceSampler, gaussian_of
-from ppl.inference.mcmc.modes import MAX_DIMENSIONS, Mode
 from ppl.inference.mcmc.nuts_move import new_block
 from ppl.inference.mcmc.regions import MAX_TABLE_WIDTH, Region, differing
 from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.optimise.modes import MAX_DIMENSIONS, Mode
 from ppl.native.library import BoundStep
 from ppl.routines.region_hops import CellProposal, HopClosure, hop
 from ppl.routines.structs import Structs

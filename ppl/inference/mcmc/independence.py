@@ -12,8 +12,8 @@ import numpy as np
 
 from ppl.diagnostics.psis import pareto_smooth
 from ppl.inference.mcmc.gibbs_moves import Move
-from ppl.inference.mcmc.modes import Mode
 from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.optimise.modes import Mode
 from ppl.native.library import BoundStep
 from ppl.routines.continuous_block import ContinuousBlock
 from ppl.routines.independence_metropolis import (

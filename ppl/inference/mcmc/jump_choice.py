@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.inference.mcmc.independence import IndependenceSampler, best_jumps, gaussian_of
-from ppl.inference.mcmc.modes import Mode
 from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.mcmc.sampler import NO_CELLS
+from ppl.inference.optimise.modes import Mode
 from ppl.plan import steps
 from ppl.plan.steps import PlanStep
 

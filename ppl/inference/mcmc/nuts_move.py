@@ -9,8 +9,8 @@ import numpy as np
 from ppl.inference.mcmc.compiled_plan import STATS
 from ppl.inference.mcmc.gibbs_moves import Move
 from ppl.inference.mcmc.metric_fitting import FittedMetric, fit_metric
-from ppl.inference.mcmc.modes import Mode
 from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.optimise.modes import Mode
 from ppl.native.library import BoundStep
 from ppl.routines.continuous_block import ContinuousBlock, EvaluatedPoint
 from ppl.routines.dual_averaging import DualAveraging

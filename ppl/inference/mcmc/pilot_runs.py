@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from ppl.inference.mcmc.initialise import Starter
-from ppl.inference.mcmc.modes import optimise
+from ppl.inference.initialise import Starter
 from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.mcmc.relabel import LabelSwitching
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
+from ppl.inference.optimise.modes import optimise
 
 PILOT_RUNS = 3  # of each chain
 PILOT_SWEEPS = 25

@@ -13,7 +13,8 @@ import numpy as np
 
 from ppl.inference.generated_quantities import replay
 from ppl.inference.mcmc.gibbs_moves import Move
-from ppl.inference.mcmc.modes import (
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.optimise.modes import (
     MAX_MODES,
     NEGLIGIBLE,
     Mode,
@@ -21,7 +22,6 @@ from ppl.inference.mcmc.modes import (
     distinct_modes,
     heavy_modes,
 )
-from ppl.inference.mcmc.sampler import Sampler
 from ppl.native.library import BoundStep, Chain, native
 from ppl.plan import steps
 from ppl.plan.label_symmetry import Labelling

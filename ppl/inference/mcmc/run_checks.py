@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from ppl.inference.answer import Answer
+from ppl.inference.improper import improper_tails, never_moved
 from ppl.inference.mcmc import missed_mass
 from ppl.inference.mcmc.hops import differing_names
-from ppl.inference.mcmc.improper import improper_tails, never_moved
 from ppl.inference.mcmc.kept_draws import KeptDraws
 from ppl.inference.mcmc.regions import Region
 from ppl.inference.mcmc.verdict import Verdict

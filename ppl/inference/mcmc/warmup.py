@@ -16,18 +16,18 @@ from functools import cached_property
 
 import numpy as np
 
+from ppl.inference.initialise import Starter
 from ppl.inference.mcmc.adaptation import Adaptation
 from ppl.inference.mcmc.hops import differing_names, hops_between, region_of_mode
 from ppl.inference.mcmc.independence import IndependenceSampler
-from ppl.inference.mcmc.initialise import Starter
 from ppl.inference.mcmc.jump_choice import JumpChoice
-from ppl.inference.mcmc.mode_search import ModeSearch
-from ppl.inference.mcmc.modes import MAX_MODES, Mode, heavy_modes
 from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.mcmc.pilot_runs import MIN_VARIANCE, rescue_stuck_chains, run_pilots
 from ppl.inference.mcmc.regions import MAX_LOG_MASS_GAP, Region, heaviest
 from ppl.inference.mcmc.relabel import labels_of
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
+from ppl.inference.optimise.mode_search import ModeSearch
+from ppl.inference.optimise.modes import MAX_MODES, Mode, heavy_modes
 from ppl.passes.discontinuities import is_discontinuous
 from ppl.plan import steps
 from ppl.plan.plan import Update

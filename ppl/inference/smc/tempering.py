@@ -18,7 +18,7 @@ from ppl.distributions.transforms import RING_WIDTH
 from ppl.errors import InferenceError, LimitError
 from ppl.inference.answer import Details, Draws, Settings
 from ppl.inference.generated_quantities import USUAL_BYTES, bytes_per_draw, require_room
-from ppl.inference.mcmc.improper import improper_tails
+from ppl.inference.improper import improper_tails
 from ppl.inference.mcmc.relabel import LabelSwitching, labels_of
 from ppl.inference.point_certificate import certify
 from ppl.inference.smc.islands import ISLANDS, Population, island_size

@@ -10,9 +10,9 @@ from oracle.densities import bind
 from oracle.generator import case_of
 
 from ppl.inference.answer import Settings
-from ppl.inference.mcmc.modes import Mode
 from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.optimise.modes import Mode
 from ppl.plan.planner import plan_chain
 
 SCALES = np.array([0.5, 1, 4])

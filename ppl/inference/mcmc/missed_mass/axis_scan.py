@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.inference.generated_quantities import replay
+from ppl.inference.initialise import some_measurements
 from ppl.inference.mcmc.draw_coverage import RARE
-from ppl.inference.mcmc.initialise import some_measurements
 from ppl.inference.mcmc.missed_mass.probe_chains import MIN_PROBES, CandidateRegion, ProbeChains
 from ppl.inference.mcmc.sampler import NO_CELLS
 from ppl.ir.maths import LOG_2PI

@@ -17,9 +17,9 @@ from ppl.inference.mcmc.missed_mass.probe_chains import (
     CandidateRegion,
     ProbeChains,
 )
-from ppl.inference.mcmc.modes import MAX_MODES, maximise_likelihood
 from ppl.inference.mcmc.regions import MAX_LOG_MASS_GAP
 from ppl.inference.mcmc.sampler import NO_CELLS
+from ppl.inference.optimise.modes import MAX_MODES, maximise_likelihood
 from ppl.native.library import Chain
 
 MIN_STUCK_SHARE = 0.2  # of the probes, for the density to count as rugged, and more to be started

@@ -11,8 +11,8 @@ import numpy as np
 from ppl.inference.mcmc.draw_coverage import MOST_OF_A_PATH
 from ppl.inference.mcmc.missed_mass.probe_moves import ProbeMoves
 from ppl.inference.mcmc.missed_mass.reference_draws import ReferenceDraws
-from ppl.inference.mcmc.modes import optimise
 from ppl.inference.mcmc.regions import MAX_LOG_MASS_GAP
+from ppl.inference.optimise.modes import optimise
 from ppl.native.library import Chain
 from ppl.passes.clamps import Switch
 

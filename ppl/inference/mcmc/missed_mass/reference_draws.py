@@ -8,11 +8,11 @@ import numpy as np
 
 from ppl.inference.generated_quantities import replay
 from ppl.inference.mcmc.draw_coverage import RARE, Coverage
-from ppl.inference.mcmc.modes import Mode
 from ppl.inference.mcmc.position import FEW_VALUES
 from ppl.inference.mcmc.regions import Region, heaviest
 from ppl.inference.mcmc.sampler import NO_CELLS
 from ppl.inference.mcmc.warmup import Warmup
+from ppl.inference.optimise.modes import Mode
 from ppl.passes.clamps import Switch
 from ppl.passes.finite_domains import value_range
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from ppl.inference.answer import Details
 from ppl.inference.generated_quantities import replay
-from ppl.inference.mcmc.initialise import Starter
-from ppl.inference.mcmc.modes import Optimum, optimise
-from ppl.inference.mcmc.multistart import multistart
+from ppl.inference.initialise import Starter
 from ppl.inference.mcmc.relabel import LabelSwitching
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
+from ppl.inference.optimise.modes import Optimum, optimise
+from ppl.inference.optimise.multistart import multistart
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.plan.plan import Plan

@@ -8,9 +8,9 @@ from math import inf
 import numpy as np
 
 from ppl.distributions.transforms import Transform
-from ppl.inference.approximate.point_estimates import agreeing
-from ppl.inference.mcmc.modes import Optimum
 from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.optimise.modes import Optimum
+from ppl.inference.optimise.point_estimates import agreeing
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 

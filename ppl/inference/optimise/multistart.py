@@ -10,8 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from ppl.inference.generated_quantities import replay
-from ppl.inference.mcmc.initialise import Starter
-from ppl.inference.mcmc.modes import (
+from ppl.inference.initialise import Starter
+from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
+from ppl.inference.optimise.modes import (
     MAX_DIMENSIONS,
     MAX_MODES,
     NEGLIGIBLE,
@@ -24,7 +25,6 @@ from ppl.inference.mcmc.modes import (
     mode_at,
     optimise,
 )
-from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.native.library import Chain
 
 Start = TypeVar("Start")

@@ -14,8 +14,8 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.distributions.transforms import Transform
-from ppl.inference.mcmc.modes import Optimum, curvature_at, optimise
 from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.optimise.modes import Optimum, curvature_at, optimise
 from ppl.ir.statements import Random
 from ppl.plan.plan import Plan, Update
 from ppl.plan.planner import plan_chain

@@ -6,8 +6,10 @@ import math
 
 import numpy as np
 
-from ppl.inference.mcmc.initialise import Starter
-from ppl.inference.mcmc.modes import (
+from ppl.inference.initialise import Starter
+from ppl.inference.mcmc.relabel import LabelSwitching
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.optimise.modes import (
     MAX_DIMENSIONS,
     Mode,
     Optimum,
@@ -17,7 +19,7 @@ from ppl.inference.mcmc.modes import (
     optimise,
     with_true_widths,
 )
-from ppl.inference.mcmc.multistart import (
+from ppl.inference.optimise.multistart import (
     FULL_ITERATIONS,
     IMPORTANT,
     ROUGH_ITERATIONS,
@@ -27,8 +29,6 @@ from ppl.inference.mcmc.multistart import (
     search_rugged,
     search_until_complete,
 )
-from ppl.inference.mcmc.relabel import LabelSwitching
-from ppl.inference.mcmc.sampler import Sampler
 
 HOPELESS = 100  # an optimum this far below the best is not worth trying other labellings on
 STARTING_MARGIN = 4.0  # chains start in the modes that have e^-4 of the main one's mass
