@@ -64,7 +64,8 @@ class DataQueries:
         pending = [name.name for name, _ in (*outside(reads, loops), *in_headers(loops))]
         needed: set[str] = set()
         while pending:
-            if (name := pending.pop()) in needed:
+            name = pending.pop()
+            if name in needed:
                 continue
             needed.add(name)
             for relation in self.names.defining.get(name, ()):

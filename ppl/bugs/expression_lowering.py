@@ -21,6 +21,8 @@ _BY_RANK = ("c", "dim", "inprod", "length", "rep", "t")
 
 @dataclass(frozen=True)
 class Lowered:
+    """An expression in ppl, with what its parent needs to know of it."""
+
     node: tree.Expression
     rank: int = 0
     fixed: bool = True  # by the data
@@ -63,9 +65,9 @@ class Expressions:
                 done[node] = Lowered(
                     combined,
                     rank,
-                    all(part.fixed for part in parts),
-                    self._may_be_infinite(name, parts),
-                    name == "t" and rank == 1 and not parts[0].row,
+                    fixed=all(part.fixed for part in parts),
+                    may_be_infinite=self._may_be_infinite(name, parts),
+                    row=name == "t" and rank == 1 and not parts[0].row,
                 )
         return done[root]
 
@@ -146,8 +148,10 @@ class Expressions:
             return _reduced(call, args), 0
         if name in _BY_RANK:
             return getattr(self, f"_{name}")(call, args)
-        if name == "sort" and len(args) == 1 and (own := base_name(call.args[0])) in self.ordered:
-            return tree.Name(call.span, self.ordered[own or ""]), 1
+        if name == "sort" and len(args) == 1:
+            vector = base_name(call.args[0]) or ""
+            if vector in self.ordered:
+                return tree.Name(call.span, self.ordered[vector]), 1
         if name == "rank" and len(args) == 2:  # WinBUGS's form
             return formula("sum(v <= v[s])", call.span, **named(call, "v s", args)), 0
         if name in FUNCTIONS:
@@ -176,8 +180,10 @@ class Expressions:
             if isinstance(index, tree.Everything | tree.Range)
         ]
         if len(sizes) != args[0].rank:
-            texts = [f"size(x, {axis + 1})" for axis in range(args[0].rank)]
-            sizes = [formula(text, span, x=x) for text in (texts if texts[1:] else ["size(x)"])]
+            if args[0].rank > 1:
+                sizes = [formula(f"size(x, {axis + 1})", span, x=x) for axis in range(args[0].rank)]
+            else:
+                sizes = [formula("size(x)", span, x=x)]
         return sizes or [tree.Number(span, 1.0)]
 
     def _length(self, call: tree.Call, args: list[Lowered]) -> tuple[tree.Expression, int]:
@@ -232,6 +238,8 @@ class Expressions:
         return family, parts
 
     def _is_dirichlet_row(self, node: tree.Expression, loops: Loops) -> bool:
+        """Whether it is the whole of one draw from ddirch, which needs no normalising."""
+
         def extent(reference: tree.Expression) -> str | None:
             """The last index, if it alone runs over elements, and is the same in every loop."""
             *others, last = indices_of(reference) or (tree.Everything(node.span),)

@@ -33,6 +33,8 @@ def lower(
 
 
 class _Lowering:
+    """One pass over a file's statements, for one data set."""
+
     def __init__(self, source: Source, dataset: Dataset, drawn: bool) -> None:
         self.file = parse_file(source, dataset.winbugs)
         self.drawn = drawn
@@ -64,7 +66,9 @@ class _Lowering:
             self._rename(name)
             return
         candidates = [r for r in logical if r in self.in_data_block or not self._reads_latent(r)]
-        sampled = set().union(*map(self.data_queries.elements, stochastic)) if candidates else set()
+        if not candidates:
+            return
+        sampled = set().union(*map(self.data_queries.elements, stochastic))
         defined = {relation: self.data_queries.elements(relation) for relation in candidates}
         shared = {relation for relation in candidates if defined[relation] & sampled}
         observable = {r for r in shared if defined[r] <= sampled and name not in self._reads(r)}

@@ -30,6 +30,12 @@ def is_element(node: tree.Expression) -> bool:
     return not any(isinstance(index, tree.Range | tree.Everything) for index in indices_of(node))
 
 
+def _measured_arrays(file: File) -> set[str | None]:
+    nodes = (node for statement in (*file.data, *file.model) for node in statement.walk())
+    calls = (node for node in nodes if isinstance(node, tree.Call))
+    return {base_name(arg) for call in calls if call.name in ("length", "dim") for arg in call.args}
+
+
 class Names:
     """The roles of a file's names, given its data.
 
@@ -42,28 +48,21 @@ class Names:
         self.loops = dict(relations((*file.data, *file.model)))
         self.defining: dict[str, list[Relation]] = {}
         self.declared = {base_name(node) or "": indices_of(node) for node in file.declarations}
-        uses = list(outside(file.declarations, ()))
-        unused = set(self.declared)
         self.readers: dict[str, set[str]] = {}
+        uses: list[Reference] = []
         for relation, loops in self.loops.items():
             self.defining.setdefault(relation.name, []).append(relation)
-            mentions = [
-                *in_headers(loops),
-                *outside([relation.target, *right_side(relation)], loops),
-            ]
-            uses += mentions
-            for name, _ in mentions:
-                unused.discard(name.name)
-                self.readers.setdefault(name.name, set()).add(relation.name)
-        unused -= {name.name for name, _ in outside(sum(self.declared.values(), ()), ())}
-        uses.sort(key=lambda use: use[0].span.start)
-        self.first: dict[str, tree.Name] = {}
-        for name, _ in uses:
-            if name.name not in unused:
-                self.first.setdefault(name.name, name)
-        self.supplied = {
-            name: found for name in self.first if (found := self._find(name, dataset)) is not None
-        }
+            both_sides = [relation.target, *right_side(relation)]
+            for use in (*in_headers(loops), *outside(both_sides, loops)):
+                uses.append(use)
+                self.readers.setdefault(use[0].name, set()).add(relation.name)
+        uses = sorted([*outside(file.declarations, ()), *uses], key=lambda use: use[0].span.start)
+        self.first = self._first_mentions(uses)
+        self.supplied: dict[str, Supplied] = {}
+        for name in self.first:
+            supplied = self._find(name, dataset)
+            if supplied is not None:
+                self.supplied[name] = supplied
         self.ranks = self._ranks(uses)
         self.random = self._downstream(
             name
@@ -71,19 +70,25 @@ class Names:
             if self.is_stochastic(name) and not self.is_complete(name)
         )
         self._taken = {*self.first, *(loop.name for nest in self.loops.values() for loop in nest)}
-        self.measured = {
-            base_name(arg)
-            for statement in (*file.data, *file.model)
-            for node in statement.walk()
-            if isinstance(node, tree.Call) and node.name in ("length", "dim")
-            for arg in node.args
-        }
+        self.measured = _measured_arrays(file)
         self.sizes: dict[str, tuple[str, ...]] = {}  # ppl's names for the lengths of an input
         for array in self.supplied:
             if array in self.defining and not self.is_single(array):
                 self.name_sizes(array)
 
+    def _first_mentions(self, uses: list[Reference]) -> dict[str, tree.Name]:
+        """Of every name but those that `var` declares and nothing uses."""
+        sizes = [size for shape in self.declared.values() for size in shape]
+        in_sizes = {name.name for name, _ in outside(sizes, ())}
+        unused = self.declared.keys() - self.readers.keys() - in_sizes
+        first: dict[str, tree.Name] = {}
+        for name, _ in uses:
+            if name.name not in unused:
+                first.setdefault(name.name, name)
+        return first
+
     def name_sizes(self, name: str) -> None:
+        """Name an input's lengths, so that a loop over them does not read what it defines."""
         if name in self.measured and (rank := self.ranks.get(name)):
             axes = ["length"] if rank == 1 else [f"dim{axis + 1}" for axis in range(rank)]
             self.sizes[name] = tuple(self.fresh(f"{name}.{axis}") for axis in axes)
@@ -116,7 +121,7 @@ class Names:
         for node, indices in uses:
             name = node.name
             if indices and ranks.setdefault(name, len(indices)) != len(indices):
-                count = f"{len(indices)} ind{'ex' if len(indices) == 1 else 'ices'}"
+                count = "1 index" if len(indices) == 1 else f"{len(indices)} indices"
                 message = f"`{name}` has {count} here, but {ranks[name]} {reasons[name]}"
                 hint = "give every index, and leave one empty to take all of it: x[i, ]"
                 errors.append(ModelError(message, node.span, hint=hint))

@@ -11,12 +11,16 @@ from ppl.bugs.expression_lowering import named
 from ppl.bugs.formulas import formula
 from ppl.bugs.name_roles import is_element
 from ppl.bugs.vocabulary import FAMILIES, OBSERVABLE, BugsFamily, canonical
-from ppl.errors import ModelError, SourceWarning
+from ppl.errors import ModelError, SourceWarning, Span
 from ppl.graph.symbol_table import base_name, indices_of
 from ppl.syntax import tree
 
+SUMS = ("dsum", "sum")
+
 
 class Stochastics:
+    """Lowers each `~`, and gathers the inputs and warnings that this gives rise to."""
+
     def __init__(self, queries: DataQueries, computed: set[str], drawn: bool) -> None:
         """`computed` names take their observed values from `<-`. With `drawn`, none is observed."""
         self.queries = queries
@@ -43,13 +47,10 @@ class Stochastics:
 
     def _argument_of(self, evidence: Stochastic) -> Stochastic | None:
         """The relation that defines just the elements that an observed function constrains."""
-
-        def nest(relation: Stochastic) -> list[tuple[str, str]]:
-            return [(loop.name, spelling(loop.over)) for loop in self.names.loops[relation]]
-
         call = evidence.distribution
-        summed = call.name in ("dsum", "sum")
-        for arg in call.args[::-1] if summed else call.args[:1]:
+        summed = call.name in SUMS
+        candidates = call.args[::-1] if summed else call.args[:1]
+        for arg in candidates:
             name = base_name(arg) or ""
             if summed and (name in self.names.supplied or name in self.computed):
                 continue
@@ -61,15 +62,23 @@ class Stochastics:
                 if (
                     isinstance(relation, Stochastic)
                     and spelling(relation.target) == spelling(arg)
-                    and nest(relation) == nest(evidence)
-                    and relation not in self.evidence
-                    and (summed or relation.bounds is None)
-                    and (relation.bounds is None or relation.bounds.kind == "T")
-                    and _has_cdf(relation)
-                    and not (call.name == "dround" and _is_discrete(relation))
+                    and self._can_absorb(relation, evidence)
                 ):
                     return relation
         return None
+
+    def _can_absorb(self, latent: Stochastic, evidence: Stochastic) -> bool:
+        """Whether an observed function can be written into the statement of its argument."""
+
+        def loops_of(relation: Stochastic) -> list[tuple[str, str]]:
+            return [(loop.name, spelling(loop.over)) for loop in self.names.loops[relation]]
+
+        if latent in self.evidence or loops_of(latent) != loops_of(evidence):
+            return False
+        function = evidence.distribution.name
+        if latent.bounds is not None and (function not in SUMS or latent.bounds.kind != "T"):
+            return False
+        return _has_cdf(latent) and not (function == "dround" and _is_discrete(latent))
 
     def lower(self, relation: Stochastic) -> Body:
         call = relation.distribution
@@ -146,36 +155,36 @@ class Stochastics:
         )
         interval = CensoringInterval(bounds.span, lower, upper)
         if self._closes_circle(relation):
-            # A flat density is never renormalised, so a bound on it is the same as a condition.
-            above = CensoringInterval(bounds.span, lower, None).truncating(sample.distribution)
-            below = CensoringInterval(bounds.span, None, upper)
-            prior_above = above if lower else sample.distribution
-            return below.as_conditions(tree.Sample(sample.span, sample.target, prior_above))
-        missing = self.names.missing(name)
+            return _flat_within(sample, interval)
         fixed = self.names.are_fixed(written, loops)
-        prior = bounds.kind == "I" and name not in self.names.supplied and name not in self.computed
-        if bounds.kind == "T" or (
-            prior and fixed and self.names.are_fixed([relation.distribution], loops)
-        ):
+        is_observed = name in self.names.supplied or name in self.computed
+        restricts_prior = bounds.kind == "I" and not is_observed
+        # With fixed bounds and parameters, the normalising constant makes no difference.
+        constant_mass = fixed and self.names.are_fixed([relation.distribution], loops)
+        if bounds.kind == "T" or (restricts_prior and constant_mass):
             truncated = interval.truncating(sample.distribution)
             return (tree.Sample(sample.span, sample.target, truncated),)
-        if prior:
+        missing = self.names.missing(name)
+        if restricts_prior:
             message = f"I(,) restricts `{name}` as in WinBUGS, with no renormalising"
-            hint = "to truncate, write T(,)"
-            self.warnings.append(SourceWarning(message, bounds.span, hint))
+            self.warnings.append(SourceWarning(message, bounds.span, "to truncate, write T(,)"))
         elif self.drawn or name in self.computed or not missing.any():
             return (sample,)  # the bounds say nothing about a value that is known
-        by_mass = fixed and _has_cdf(relation)
-        censored = (
-            interval.as_truncation(sample, discrete) if by_mass else interval.as_conditions(sample)
-        )
+        if fixed and _has_cdf(relation):
+            censored = interval.as_truncation(sample, discrete)
+        else:
+            censored = interval.as_conditions(sample)
         if missing.all():
             return censored
-        span = bounds.span
+        is_missing = self._missing_test(name, sample.target, bounds.span)
+        return (tree.If(bounds.span, is_missing, censored, (sample,)),)
+
+    def _missing_test(self, name: str, target: tree.Expression, span: Span) -> tree.Expression:
+        """Whether the target is missing, read from a new input that marks such elements."""
         mask = tree.Name(span, self.names.fresh(f"{name}.censored"))
-        self.inputs.append(tree.Data(span, mask.name, default=literal(span, missing)))
-        test = tree.Index(span, mask, indices_of(sample.target))
-        return (tree.If(span, test, censored, (sample,)),)
+        marks = literal(span, self.names.missing(name))
+        self.inputs.append(tree.Data(span, mask.name, default=marks))
+        return tree.Index(span, mask, indices_of(target))
 
     def _closes_circle(self, relation: Stochastic) -> bool:
         """Whether this is a flat prior whose upper bound is in turn bounded below by it.
@@ -203,7 +212,7 @@ class Stochastics:
         if relation in self.evidence.values():
             return ()  # it is written with the variable that it constrains
         if self._is_evidence(relation):
-            if call.name in ("dsum", "sum"):
+            if call.name in SUMS:
                 return (tree.Condition(span, tree.Binary(span, "==", value, target)),)
             x = self.expressions.lower(call.args[0], loops).node
             cases = [(test, band.conditions(x)) for test, band in self._intervals(relation)]
@@ -229,15 +238,16 @@ class Stochastics:
         if call.name == "dinterval":
             return bands(evidence.span, y, named(call, "t cuts", args)["cuts"], not args[1].rank)
         digits = named(call, "t digits", args)["digits"]
-        ends = (formula(f"y {op} 0.5 / 10^d", call.span, y=y, d=digits) for op in "-+")
-        return [(None, CensoringInterval(evidence.span, next(ends), next(ends)))]
+        lower = formula("y - 0.5 / 10^d", call.span, y=y, d=digits)
+        upper = formula("y + 0.5 / 10^d", call.span, y=y, d=digits)
+        return [(None, CensoringInterval(evidence.span, lower, upper))]
 
     def _constrained(self, evidence: Stochastic, sample: tree.Sample, latent: Stochastic) -> Body:
         call = evidence.distribution
         loops = self.names.loops[evidence]
         span = evidence.span
         y = self.expressions.target(evidence.target, loops)
-        if call.name in ("dsum", "sum"):  # the last term is what the others leave of the total
+        if call.name in SUMS:  # the last term is what the others leave of the total
             self.assigned.add(latent.name)
             last = next(a for a in call.args[::-1] if spelling(a) == spelling(latent.target))
             for arg in (self.expressions.lower(a, loops) for a in call.args if a is not last):
@@ -245,15 +255,15 @@ class Stochastics:
             density = formula("logpdf(d, x)", sample.span, d=sample.distribution, x=sample.target)
             return tree.Assign(span, sample.target, y), tree.Factor(sample.span, density)
         discrete = _is_discrete(latent)
-        plain = self._uncensored_code(evidence, latent)
+        uncensored = self._uncensored_code(evidence, latent)
         cases = self._intervals(evidence)
         bodies = [(test, interval.as_truncation(sample, discrete)) for test, interval in cases]
-        if plain is not None and len(cases) == 2:
-            bodies[plain] = cases[plain][0], cases[plain][1].as_conditions(sample)
-        elif plain is not None:
+        if uncensored is not None and len(cases) == 2:
+            bodies[uncensored] = cases[uncensored][0], cases[uncensored][1].as_conditions(sample)
+        elif uncensored is not None:
             value = self.expressions.lower(call, loops).node
             agrees = tree.Condition(span, tree.Binary(span, "==", value, y))
-            bodies.insert(0, (formula(f"y == {plain}", span, y=y), (sample, agrees)))
+            bodies.insert(0, (formula(f"y == {uncensored}", span, y=y), (sample, agrees)))
         return branches(span, bodies, _impossible(evidence))
 
     def _uncensored_code(self, evidence: Stochastic, latent: Stochastic) -> int | None:
@@ -264,6 +274,15 @@ class Stochastics:
             return None
         only_known = np.setdiff1d(codes.numbers()[~missing], codes.numbers()[missing])
         return next((code for code in (0, 1) if code in only_known), None)
+
+
+def _flat_within(sample: tree.Sample, interval: CensoringInterval) -> Body:
+    """A flat density is never renormalised, so its upper bound may as well be a condition."""
+    prior = sample.distribution
+    if interval.lower:
+        prior = CensoringInterval(interval.span, interval.lower, None).truncating(prior)
+    upper = CensoringInterval(interval.span, None, interval.upper)
+    return upper.as_conditions(tree.Sample(sample.span, sample.target, prior))
 
 
 def _has_cdf(relation: Stochastic) -> bool:

@@ -56,7 +56,8 @@ def rule(build: Callable[[Span, Parts], object]) -> None:
                 depth = part.depth
         span = Span(first.source, first.start, parts[-1].end)
         value = build(span, parts)
-        depth += kind == "chain" or isinstance(value, tree.Node)
+        if kind == "chain" or isinstance(value, tree.Node):
+            depth += 1
         if depth > MAX_TREE_DEPTH:
             raise too_deep(span)
         return Piece(kind, value, span.source, span.start, span.end, depth)

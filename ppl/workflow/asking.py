@@ -20,7 +20,8 @@ def ask(
     init: Any,
 ) -> Posterior:
     given = {"--filter": filter, "--path": path, "--what-if": what_if, "--init": init is not None}
-    if len(named := [option for option, value in given.items() if value]) > 1:
+    named = [option for option, value in given.items() if value]
+    if len(named) > 1:
         raise UsageError(f"{named[0]} cannot be combined with {named[1]}", hint="leave one out")
     if filter:
         from ppl.workflow.filter.filtering import filtered
