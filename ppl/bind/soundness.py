@@ -18,6 +18,12 @@ MAX_NAMES_SHOWN = 8  # of a circle of definitions
 def check_soundness(bound: Bound, recurrent: bool) -> None:
     if recurrent:
         drawings = [random.drawing for random in bound.randoms if random.draw is not None]
+        # An improper prior has no draw, but a start is still placed within its bounds.
+        drawings += [
+            Table(random.count, random.upper - random.lower, random.origin, random.target)
+            for random in bound.randoms
+            if random.draw is None
+        ]
         try:
             require_no_cycle([*bound.builder.definitions, *drawings], bound.builder.cells.size)
         except Cycle as cycle:

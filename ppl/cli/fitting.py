@@ -91,7 +91,7 @@ def _run_each(model: str, out: str | None, as_json: bool, options: dict[str, Any
 @click.command()
 @shared.model_argument
 @shared.input_options
-@shared.whole("-n", "The number of draws: 1000 by default, or fewer if each is huge.")
+@shared.integer_option("-n", "The number of draws: 1000 by default, or fewer if each is huge.")
 @shared.seed_option
 @shared.out_option("Save the draws (.npz, .csv, .nc), a report (.html) or one data set (.json).")
 @shared.json_option

@@ -35,7 +35,7 @@ def repeated(flag: str, metavar: str, help: str, **more: Any) -> Decorator:
     return click.option(flag, metavar=metavar, help=help, multiple=True, **more)
 
 
-def whole(flag: str, help: str) -> Decorator:
+def integer_option(flag: str, help: str) -> Decorator:
     return click.option(flag, metavar="N", type=int, help=help)
 
 
@@ -64,7 +64,9 @@ data_option = together(
 )
 set_option = repeated("--set", "NAME=VALUE", "Supply an input or a size.", callback=_values)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-seed_option = whole("--seed", "Make the run repeatable. By default one is drawn and reported.")
+seed_option = integer_option(
+    "--seed", "Make the run repeatable. By default one is drawn and reported."
+)
 input_options = together(
     data_option,
     repeated("--where", "EXPR", "Keep only the rows of the data for which this holds."),
@@ -80,15 +82,17 @@ plan_options = together(
 )
 sampling_options = together(
     plan_options,
-    whole("--chains", "The number of chains; 4 by default."),
-    whole("--draws", "Draws a chain, or particles. By default, as many as convergence takes."),
-    whole("--warmup", "Steps of each chain that are discarded."),
-    whole("--thin", "Keep every Nth draw."),
+    integer_option("--chains", "The number of chains; 4 by default."),
+    integer_option(
+        "--draws", "Draws a chain, or particles. By default, as many as convergence takes."
+    ),
+    integer_option("--warmup", "Steps of each chain that are discarded."),
+    integer_option("--thin", "Keep every Nth draw."),
     seed_option,
 )
 
 place_options = together(
-    whole("--workers", "The processes that share several fits; by default, one a core."),
+    integer_option("--workers", "The processes that share several fits; by default, one a core."),
     click.option("--scheduler", metavar="ADDRESS", help="Send the fits to this Dask cluster."),
 )
 

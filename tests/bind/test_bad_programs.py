@@ -43,6 +43,7 @@ BAD = [
     ("for i in 1..3: x ~ Normal(0, 1)", 1, "defined twice", "index it"),
     ("data y = 2\ny = 3", 2, "both supplied as data and defined"),
     ("a = b\nb = a", 1, "circle", "`a`", "`b`"),
+    ("a ~ Truncated(Flat(), -5, b)\nb ~ Truncated(Flat(), a, 5)", 1, "circle", "`a`", "`b`"),
     (M + "for i in 1..3: x[i] = x[4 - i] + m", 2, "circle", "`x[1]`", "`x[3]`"),
     (M + "if m > 0: x = 1", 2, "fixed by data", "expression"),
     (K + "for i in 1..k: x[i] = 1", 2, "`k` is random"),

@@ -15,6 +15,7 @@ DATA = {"v": [1, 2, 3], "m": [[2, 1], [1, 2]], "n": 2, "y": [1, None, 0]}
 
 # The body of a model, the text that is blamed, and part of the message.
 FAULTS = [
+    ("a ~ dflat()T(0, 1-b)  b ~ dflat()T(0, 1-a)", "a ~ dflat()T(0, 1-b)", "run in a circle"),
     ("x ~ dnrom(0, 1)", "dnrom(0, 1)", "did you mean `dnorm`"),
     ("x[1:3] ~ dsample(v, 2)", "dsample(v, 2)", "`dsample` is not supported"),
     ("x <- cut(n)", "cut(n)", "`cut` is not supported"),
