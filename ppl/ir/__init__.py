@@ -1,1 +1,10 @@
-"""The one IR: tables of scalar expressions over a flat vector of cells."""
+"""The intermediate representation (IR): tables of scalar expressions over a flat vector of cells.
+
+A cell holds one number: an element of an unknown, or of something computed from unknowns. A table
+is one statement of the model, with a row for each iteration of the loops around it.
+
+- What it is: `expr`, `ops`, `statements`, `geometry`.
+- Building it: `maths`, `rows`, `frames`, `checks`, `arrays`, `reductions`, `linear_algebra`.
+- Analysing it: `walk`, `algebra`, `derivative`, `schedule`, `dependencies`, `grouping`, `cost`.
+- Running and showing it: `interpreter`, `printer`.
+"""

@@ -12,17 +12,25 @@ from ppl.ir.maths import ONE, ZERO, constraint, log, select, total, weigh
 from ppl.ir.walk import containing, nodes
 
 _TESTS = ("lt", "le", "eq", "and", "or", "not")
+MAX_CANCELLED_WEIGHT = 1e-12  # what rounding may leave of weights that sum to zero
+
+Summands = list[tuple[Expr, Expr]]  # (weight, part)
+
+
+# Sums with weights that are data
 
 
 def is_constraint(x: Expr) -> bool:
+    """Whether it is a log density that is -inf unless a condition holds."""
     return x.op == "select" and x.args[2].equals(-inf)
 
 
-def linear_parts(x: Expr) -> list[tuple[Expr, Expr]] | None:
-    """x as a sum of (data weight, part), if it opens one step."""
-    if x.op in ("add", "sub", "neg"):
-        signs = {"add": (ONE, ONE), "sub": (ONE, -ONE), "neg": (-ONE,)}[x.op]
-        return list(zip(signs, x.args))
+def linear_parts(x: Expr) -> Summands | None:
+    """x as a weighted sum of its arguments, if it is one."""
+    if x.op == "neg":
+        return [(-ONE, x.args[0])]
+    if x.op in ("add", "sub"):
+        return [(ONE, x.args[0]), (ONE if x.op == "add" else -ONE, x.args[1])]
     if x.op in ("mul", "weigh") and x.args[0].is_data:
         return [(x.args[0], x.args[1])]
     if x.op == "div" and x.args[1].is_data:
@@ -32,16 +40,17 @@ def linear_parts(x: Expr) -> list[tuple[Expr, Expr]] | None:
     return None
 
 
-def _summands(x: Expr) -> list[tuple[Expr, Expr]] | None:
-    """The same, with walls and logs opened too."""
+def _summands(x: Expr) -> Summands | None:
+    """The same, with a constraint parted from its density, and logs expanded."""
     if parts := linear_parts(x):
         return parts
     if is_constraint(x) and not x.args[1].equals(0):
         return [(ONE, x.args[1]), (ONE, constraint(x.args[0]))]
-    return _logs(x.args[0]) if x.op == "log" else None
+    return _expanded_log(x.args[0]) if x.op == "log" else None
 
 
-def _logs(x: Expr) -> list[tuple[Expr, Expr]] | None:
+def _expanded_log(x: Expr) -> Summands | None:
+    """log(x) as a weighted sum of logs."""
     if x.op == "select" and x.args[0].is_data:
         return [(truth(x.args[0]), log(x.args[1])), (~x.args[0], log(x.args[2]))]
     if x.op in ("mul", "div") and all(arg.low >= 0 for arg in x.args):
@@ -54,27 +63,40 @@ def _logs(x: Expr) -> list[tuple[Expr, Expr]] | None:
 
 
 def terms(expr: Expr) -> dict[Expr, Expr]:
-    """{core: weight}, with expr = sum of weigh(weight, core). The key ONE holds the constant."""
-    opened: dict[Expr, list[tuple[Expr, Expr]] | None] = {}
-    order, pending = [], [(expr, False)]
-    while pending:
-        x, finished = pending.pop()
-        if finished:
-            order.append(x)
-        elif x not in opened:
-            opened[x] = _summands(x)
-            pending += [(x, True), *((part, False) for _, part in opened[x] or ())]
-    weights, found = {expr: ONE}, dict[Expr, Expr]()
-    for x in reversed(order):
+    """{core: weight}, with expr = sum of weigh(weight, core). The key ONE holds the constant.
+
+    A core is a part that is no weighted sum itself: 3 * log(p * q) has the cores log(p) and log(q).
+    """
+    weights = {expr: ONE}
+    cores: dict[Expr, Expr] = {}
+    for x, summands in reversed(_expansion(expr)):
         weight = weights[x]
-        for factor, part in opened[x] or ():
-            share = select(weight, weigh(factor, weight), ZERO)
-            weights[part] = weights.get(part, ZERO) + share
         if x.is_data:
-            found[ONE] = found.get(ONE, ZERO) + weigh(weight, x)
-        elif opened[x] is None:
-            found[x] = weight
-    return {core: weight for core, weight in found.items() if not weight.equals(0)}
+            cores[ONE] = cores.get(ONE, ZERO) + weigh(weight, x)
+        elif summands is None:
+            cores[x] = weight
+        else:
+            for factor, part in summands:
+                share = select(weight, weigh(factor, weight), ZERO)  # a zero in either wins
+                weights[part] = weights.get(part, ZERO) + share
+    return {core: weight for core, weight in cores.items() if not weight.equals(0)}
+
+
+def _expansion(expr: Expr) -> list[tuple[Expr, Summands | None]]:
+    """Each part with its summands, which come before it in the list."""
+    summands: dict[Expr, Summands | None] = {}
+    order = []
+    pending = [(expr, False)]
+    while pending:
+        x, is_finished = pending.pop()
+        if is_finished:
+            order.append((x, summands[x]))
+        elif x not in summands:
+            summands[x] = parts = _summands(x)
+            pending.append((x, True))
+            if parts:
+                pending += [(part, False) for _, part in parts]
+    return order
 
 
 def from_terms(parts: Iterable[tuple[Expr, Expr]]) -> Expr:
@@ -83,10 +105,13 @@ def from_terms(parts: Iterable[tuple[Expr, Expr]]) -> Expr:
 
 def constant_value(expr: Expr) -> Expr:
     """The expression as data if its unknowns cancel, as in p + (1 - p); else itself."""
-    found = terms(expr)
-    unknown = (np.abs(w.value).max() > 1e-12 for core, w in found.items() if core is not ONE)
-    return expr if any(unknown) else found.get(ONE, ZERO)
+    weights = terms(expr)
+    constant = weights.pop(ONE, ZERO)
+    remains = any(np.abs(weight.value).max() > MAX_CANCELLED_WEIGHT for weight in weights.values())
+    return expr if remains else constant
 
+
+# Linear forms and powers, whose coefficients may depend on other unknowns
 
 Linear = dict[Expr, Expr]  # {unknown: coefficient}; the key ONE holds the constant
 
@@ -97,7 +122,8 @@ def linear_form(expr: Expr, is_unknown: Callable[[Expr], bool]) -> Linear | None
     if expr not in inside:
         return {ONE: expr}
     # A coefficient is the sum over paths of the factors along them, as in a gradient.
-    scale, form = {expr: ONE}, {ONE: ZERO}
+    scale = {expr: ONE}
+    form = {ONE: ZERO}
     for x in reversed(nodes([expr], lambda x: x in inside and not is_unknown(x))):
         if x not in scale:
             continue
@@ -129,13 +155,12 @@ def nonlinear_parts(expr: Expr, is_unknown: Callable[[Expr], bool]) -> list[Expr
 
 
 def _linear_step(x: Expr, scale: Expr, inside: set[Expr]) -> list[tuple[Expr, Expr]] | None:
+    """Each argument with its coefficient in scale * x, if x is linear in the nodes `inside`."""
     a, b = x.args[0], x.args[-1]
-    if x.op in ("add", "sub", "neg"):
-        return (
-            [(a, -scale)]
-            if x.op == "neg"
-            else [(a, scale), (b, scale if x.op == "add" else -scale)]
-        )
+    if x.op == "neg":
+        return [(a, -scale)]
+    if x.op in ("add", "sub"):
+        return [(a, scale), (b, scale if x.op == "add" else -scale)]
     if x.op in ("mul", "weigh", "div") and b not in inside:
         return [(a, _scaled(scale, 1 / b if x.op == "div" else b))]
     if x.op in ("mul", "weigh") and a not in inside:
@@ -147,42 +172,63 @@ def _linear_step(x: Expr, scale: Expr, inside: set[Expr]) -> list[tuple[Expr, Ex
 
 def _scaled(scale: Expr, factor: Expr) -> Expr:
     """A branch not taken may hold NaN, which its zero scale must hide."""
-    if (
-        factor.is_data
-        and not scale.is_data
-        and isfinite(factor.high - factor.low)
-        and not np.isnan(factor.value).any()
-    ):
+    if not scale.is_data and _is_finite_data(factor):
         return scale * factor
     return weigh(scale, factor)
 
 
-def monomial(expr: Expr, x: Expr) -> tuple[Expr, float] | None:
+def _is_finite_data(x: Expr) -> bool:
+    return x.is_data and isfinite(x.high - x.low) and not np.isnan(x.value).any()
+
+
+Monomial = tuple[Expr, float]  # (c, p) stands for c x^p
+
+
+def monomial(expr: Expr, x: Expr) -> Monomial | None:
     """(c, p) such that expr = c x^p for positive x, with c free of x."""
     inside = containing([expr], lambda node: node is x)
-    forms: dict[Expr, tuple[Expr, float]] = {x: (ONE, 1.0)}
+    forms: dict[Expr, Monomial] = {x: (ONE, 1.0)}
     for node in nodes([expr], lambda node: node in inside and node is not x):
         if node not in inside or node is x:
             continue
-        (a, p), (b, q) = (forms.get(arg, (arg, 0.0)) for arg in (node.args[0], node.args[-1]))
-        if node.op in ("mul", "weigh", "div"):
-            forms[node] = (a / b, p - q) if node.op == "div" else (_scaled(a, b), p + q)
-        elif node.op in ("neg", "sqrt"):
-            forms[node] = (-a, p) if node.op == "neg" else (a**0.5, p / 2)
-        elif node.op == "pow" and b.is_data and not b.varying and not q:
-            forms[node] = (a**b, p * b.value)
-        elif node.op in ("add", "sub") and p == q:
-            forms[node] = (a + b if node.op == "add" else a - b, p)
-        elif node.op == "gauss" and not p:
-            forms[node] = (-0.5 * a * a * b, q)
-        else:
+        first, last = (forms.get(arg, (arg, 0.0)) for arg in (node.args[0], node.args[-1]))
+        form = _monomial_step(node.op, first, last)
+        if form is None:
             return None
+        forms[node] = form
     return forms.get(expr, (expr, 0.0))
 
 
+def _monomial_step(op: str, first: Monomial, last: Monomial) -> Monomial | None:
+    """An operation on a x^p and b x^q."""
+    a, p = first
+    b, q = last
+    match op:
+        case "mul" | "weigh":
+            return _scaled(a, b), p + q
+        case "div":
+            return a / b, p - q
+        case "neg":
+            return -a, p
+        case "sqrt":
+            return a**0.5, p / 2
+        case "pow" if q == 0 and b.is_data and not b.varying:
+            return a**b, p * b.value
+        case "add" if p == q:
+            return a + b, p
+        case "sub" if p == q:
+            return a - b, p
+        case "gauss" if p == 0:
+            return -0.5 * a * a * b, q
+    return None
+
+
+# Predicates, and values that may be NaN or -inf
+
+
 def conjuncts(predicate: Expr) -> list[Expr]:
-    found = nodes([predicate], lambda x: x.op == "and")
-    return [x for x in found if x.op != "and"]
+    """The parts that `and` joins."""
+    return [x for x in nodes([predicate], lambda x: x.op == "and") if x.op != "and"]
 
 
 def violation(predicate: Expr) -> Expr:
@@ -223,6 +269,7 @@ def sources_of_nan(expr: Expr) -> list[Expr]:
 
 
 def can_be_impossible(core: Expr) -> bool:
+    """Whether a core of a log density (see `terms`) can be -inf."""
     if core.op == "log":
         return core.args[0].low <= 0
     return is_constraint(core) or core.op == "fault" or (core.op == "select" and core.low == -inf)

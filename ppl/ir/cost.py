@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 from ppl.ir.schedule import Block, Recurrence
 from ppl.ir.statements import RoutineCall
 from ppl.ir.walk import nodes
 
-# On one row. Operations missing here cost a multiplication; the first group does not vectorise.
+LANES = 8  # rows in a vector
+LANES_IN_A_FRONT = 4  # a front is short, so its vectors are often part empty
+MULTIPLICATION = 0.15  # on a vector; also the cost of any operation that is not listed below
+TABLE_OVERHEAD = 2.0
+FRONT_OVERHEAD = 20
+TURN_OVERHEAD = 4  # of a row of a recurrence, which waits for the row before
+
+# Operations that run on one row at a time.
 _SCALAR = {
     **dict.fromkeys(
         ("sin", "cos", "tan", "atan2", "pow", "mod", "erf", "ndtr", "variate", "pick"), 12.0
@@ -17,6 +26,7 @@ _SCALAR = {
     "gather": 1.0,
     "lookup": 1.0,
 }
+# Operations that run on a vector of rows at once.
 _VECTOR = {
     **dict.fromkeys(("exp", "expm1", "log", "log1p", "sigmoid", "tanh"), 3.0),
     **dict.fromkeys(("div", "sqrt", "cell"), 1.2),
@@ -25,17 +35,24 @@ _VECTOR = {
 }
 
 
-def work_of(block: Block, lanes: int = 8) -> float:
-    if isinstance(block, Recurrence) and block.fronts is not None:
-        return work_of(block.statements[0], 4) + 20 * len(block.fronts)
+def work_of(block: Block, lanes: int = LANES) -> float:
+    """Of one run of a block, without its gradient."""
     if isinstance(block, Recurrence):
-        return sum(work_of(statement, 1) + 4 * statement.count for statement in block.statements)
+        return _work_of_recurrence(block)
     if isinstance(block, RoutineCall):
         return block.count * block.work
-    total = 2.0
+    total = TABLE_OVERHEAD
     for x in nodes([block.expr]):
         rows = block.count if x.varying else 1
-        total += (
-            rows * _SCALAR[x.op] if x.op in _SCALAR else -(-rows // lanes) * _VECTOR.get(x.op, 0.15)
-        )
+        if x.op in _SCALAR:
+            total += rows * _SCALAR[x.op]
+        else:
+            total += math.ceil(rows / lanes) * _VECTOR.get(x.op, MULTIPLICATION)
     return total
+
+
+def _work_of_recurrence(recurrence: Recurrence) -> float:
+    if recurrence.fronts is not None:
+        (table,) = recurrence.statements
+        return work_of(table, LANES_IN_A_FRONT) + FRONT_OVERHEAD * len(recurrence.fronts)
+    return sum(work_of(s, lanes=1) + TURN_OVERHEAD * s.count for s in recurrence.statements)

@@ -1,4 +1,8 @@
-"""Reverse-mode derivatives of one row's expression."""
+"""Reverse-mode derivatives of one row's expression.
+
+Each node y passes its adjoint down to its arguments: adjoint(x) += adjoint(y) * dy/dx. The
+adjoints are themselves expressions, so they are simplified and compiled like any other.
+"""
 
 from __future__ import annotations
 
@@ -29,17 +33,22 @@ from ppl.ir.walk import nodes
 
 Partial = Callable[..., Expr] | None  # of the result and the arguments; None where it is zero
 
+DIFFERENCE_STEP = 1e-5  # about the cube root of the rounding error, the best for central ones
+MAX_DIGAMMA_ARGUMENT = 1e8  # past this, digamma(a + n) - digamma(a) loses more than log1p(n / a)
+
 
 def _by_difference(position: int) -> Partial:
     """For the shape arguments of incomplete gamma and beta functions, which have no closed form."""
 
     def partial(y: Expr, *args: Expr) -> Expr:
-        step = 1e-5 * args[position] / (1 + args[position]) ** 0.5
-        sides = [
-            make(y.op, *(a + sign * step if i == position else a for i, a in enumerate(args)))
-            for sign in (1, -1)
-        ]
-        return (sides[0] - sides[1]) / (2 * step)
+        shape = args[position]
+        # These functions change on a scale of the shape if it is small, and of its root if not.
+        step = DIFFERENCE_STEP * shape / (1 + shape) ** 0.5
+
+        def at(value: Expr) -> Expr:
+            return make(y.op, *args[:position], value, *args[position + 1 :])
+
+        return (at(shape + step) - at(shape - step)) / (2 * step)
 
     return partial
 
@@ -55,11 +64,24 @@ def _power_by_base(y: Expr, a: Expr, b: Expr) -> Expr:
     return slope if b.low >= 1 else _off_zero(absolute(a), slope)
 
 
+def _sigmoid_slope(y: Expr, x: Expr) -> Expr:
+    """y (1 - y), in a form that is accurate in both tails."""
+    small = exp(-absolute(x))
+    return small / ((1 + small) * (1 + small))
+
+
+def _log_rising_by_base(y: Expr, a: Expr, n: Expr) -> Expr:
+    exact = make("digamma", a + n) - make("digamma", a)
+    return select(a < MAX_DIGAMMA_ARGUMENT, exact, make("log1p", n / a))
+
+
 def _log_phi(x: Expr) -> Expr:
+    """The log of the standard normal density."""
     return -0.5 * (x * x + LOG_2PI)
 
 
 def _gamma_tail(y: Expr, a: Expr, x: Expr, upper: Expr) -> Expr:
+    """d/dx log(tail) = ±density / tail, with the minus for the upper tail."""
     return (1 - 2 * upper) * exp(weigh(a - 1, log(x)) - x - lgamma(a) - y)
 
 
@@ -67,6 +89,7 @@ def _beta_tail(y: Expr, a: Expr, b: Expr, x: Expr) -> Expr:
     return exp(weigh(a - 1, log(x)) + weigh(b - 1, log(1 - x)) - log_beta(a, b) - y)
 
 
+# For each op, its partial derivative by each argument. The result is y.
 _PARTIALS: dict[str, Sequence[Partial]] = {
     "add": (lambda y, a, b: ONE, lambda y, a, b: ONE),
     "sub": (lambda y, a, b: ONE, lambda y, a, b: -ONE),
@@ -87,7 +110,7 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
     "log1p": (lambda y, x: 1 / (1 + x),),
     "sqrt": (lambda y, x: _off_zero(x, 0.5 / y),),
     "tanh": (lambda y, x: 1 - y * y,),
-    "sigmoid": (lambda y, x: (e := exp(-absolute(x))) / ((1 + e) * (1 + e)),),
+    "sigmoid": (_sigmoid_slope,),
     "softplus": (lambda y, x: sigmoid(x),),
     "erf": (lambda y, x: 2 / math.sqrt(math.pi) * exp(-x * x),),
     "ndtr": (lambda y, x: exp(_log_phi(x)),),
@@ -98,12 +121,7 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
     "tan": (lambda y, x: 1 + y * y,),
     "atan2": (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
     "lgamma": (lambda y, x: make("digamma", x),),
-    "log_rising": (
-        lambda y, a, n: select(
-            a < 1e8, make("digamma", a + n) - make("digamma", a), make("log1p", n / a)
-        ),
-        lambda y, a, n: make("digamma", a + n),
-    ),
+    "log_rising": (_log_rising_by_base, lambda y, a, n: make("digamma", a + n)),
     "log_bessel": (None, lambda y, order, x: exp(log_bessel(1.0, x) - y) - 1),  # of order 0
     "von_mises_turns": (
         lambda y, x, kappa: exp(kappa * (cos(x) - 1) - log_bessel(0.0, kappa) - LOG_2PI),
@@ -112,17 +130,22 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
     "log_gamma_tail": (_by_difference(0), _gamma_tail, None),
     "log_beta_tail": (_by_difference(0), _by_difference(1), _beta_tail),
 }
-_GATES = ("select", "weigh", "min", "max")
+_GATES = ("select", "weigh", "min", "max")  # they may pass down an adjoint of exactly zero
 
 
 def differentiable(roots: Sequence[Expr], is_input: Callable[[Expr], bool]) -> set[Expr]:
     """The nodes through which a gradient reaches an input (a `cell` or `gather` node)."""
-    found: set[Expr] = set()
+    active: set[Expr] = set()
     for x in nodes(roots):
-        through = x.args[1:] if x.op == "select" else x.args if x.op in _PARTIALS else ()
-        if is_input(x) if x.op in ("cell", "gather") else any(arg in found for arg in through):
-            found.add(x)
-    return found
+        if x.op in ("cell", "gather"):
+            is_active = is_input(x)
+        elif x.op == "select":
+            is_active = not active.isdisjoint(x.args[1:])
+        else:
+            is_active = x.op in _PARTIALS and not active.isdisjoint(x.args)
+        if is_active:
+            active.add(x)
+    return active
 
 
 def backpropagate(
@@ -161,8 +184,9 @@ def passes_through_infinity(expr: Expr) -> bool:
     may be finite, with an adjoint of exactly zero."""
 
     def holds_zero(x: Expr) -> bool:
-        factors = x.args if x.op in ("mul", "weigh", "div") else ()
-        return not np.all(x.value) if x.is_data else any(map(holds_zero, factors))
+        if x.is_data:
+            return not np.all(x.value)
+        return x.op in ("mul", "weigh", "div") and any(map(holds_zero, x.args))
 
     return any(
         (x.is_data and x.varying and np.isinf(x.value).any())
@@ -173,14 +197,18 @@ def passes_through_infinity(expr: Expr) -> bool:
 
 
 def _scales_by_zero(x: Expr) -> bool:
-    """exp(-inf) is an exact zero, as for a mixture component that cannot have made a point."""
+    """Whether it is a term exp(x - shift) of a logsumexp. That is exactly zero where x is -inf,
+    as for a mixture component that cannot have made a point."""
     return x.op == "exp" and x.args[0].op == "sub" and x.args[0].args[1].op == "stop_gradient"
 
 
 def _share(x: Expr, position: int, adjoint: Expr, gated: bool) -> Expr | None:
+    """What a node adds to the adjoint of one of its arguments."""
     if x.op == "select":
+        if position == 0:
+            return None
         sides = (adjoint, ZERO) if position == 1 else (ZERO, adjoint)
-        return select(x.args[0], *sides) if position else None
+        return select(x.args[0], *sides)
     rule = _PARTIALS[x.op][position]
     if rule is None:
         return None

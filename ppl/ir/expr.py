@@ -4,6 +4,19 @@ An expression stands for one value on each row of a table. Its leaves are column
 numbers, `cell` the addresses of cells to read, and `address` the base of a `gather` or `lookup`
 through a random index. A column that is the same on every row is stored as one number. An
 operation on data alone is done at once by NumPy, so kernels see only what depends on unknowns.
+
+Equal expressions are one object, so `is` compares them. Besides the columns and `ops.OPS`:
+
+    op       args                             value
+    gather   address, indices...              (axes, None): it reads the cells
+    lookup   address, indices...              (axes, table): it reads a table of data
+    symbol                                    a serial number
+    variate  parameters...                    (routine, serial number)
+    fault    condition                        the cell that counts the faults
+    pick     uniform, size, mass of k         the symbol k
+    bisect   needed, lower, upper, test of k  the symbol k
+
+The node type, `make` and the simplification rules call one another, so they share this file.
 """
 
 from __future__ import annotations
@@ -12,30 +25,37 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from math import inf, isfinite
+from math import inf, isfinite, isnan
 from typing import Any
 
 import numpy as np
 
-from ppl.ir.ops import OPS
+from ppl.ir.ops import ALWAYS, IF_ARGS, OPS
 
 COLUMNS = ("data", "cell", "address")
 LOOPS = ("pick", "bisect")  # each binds the symbol that is its value
 Bounds = tuple[float, float, bool]  # low, high, and whether every value is an integer
-_SATURATION = {"sigmoid": 18.0, "ndtr": 5.5}
 UNBOUNDED: Bounds = (-inf, inf, False)
+
+# The inverse links, which have F(-x) = 1 - F(x). Past this |x|, 1 - F(x) has lost half its digits.
+_SATURATION = {"sigmoid": 18.0, "ndtr": 5.5}
+_MAX_FINITE_BOUND = 1e308  # what may be this large may be infinite, as the logsumexp of -inf is
+_HASHED_ELEMENTS = 61  # about this many of a column, so that hashing a long one is quick
+_GLANCE = 8  # elements, which are enough to show that most columns are not of integers
 
 
 class Expr:
+    """A node. Build one with `make`, an operator or a leaf's function, and never change it."""
+
     __slots__ = ("__weakref__", "args", "high", "is_integer", "low", "op", "value", "varying")
     op: str
     args: tuple[Expr, ...]
     value: Any
-    low: float
+    low: float  # bounds on its value, over all rows and states
     high: float
     is_integer: bool
     varying: bool  # may differ between rows
-    __array_ufunc__ = None
+    __array_ufunc__ = None  # so that `array + expr` comes to `__radd__`
 
     @property
     def is_data(self) -> bool:
@@ -46,6 +66,7 @@ class Expr:
         return self.low, self.high, self.is_integer
 
     def equals(self, number: float) -> bool:
+        """Whether it is this number on every row."""
         return self.op == "data" and not self.varying and self.value == number
 
     def column(self, rows: int) -> np.ndarray:
@@ -123,7 +144,7 @@ class Content:
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
-        self.hash = hash((len(array), array[:: 1 + len(array) // 61].tobytes()))
+        self.hash = hash((len(array), array[:: 1 + len(array) // _HASHED_ELEMENTS].tobytes()))
 
     def __hash__(self) -> int:
         return self.hash
@@ -143,40 +164,61 @@ _serials = itertools.count()
 def _new(
     key: Hashable, op: str, args: tuple[Expr, ...], value: Any, bounds: Bounds, varying: bool
 ) -> Expr:
-    made = Expr()
-    made.op, made.args, made.value, made.varying = op, args, value, varying
-    made.low, made.high, made.is_integer = bounds
+    """A new node, unless one is interned under the key."""
+    expr = Expr()
+    expr.op = op
+    expr.args = args
+    expr.value = value
+    expr.varying = varying
+    expr.low, expr.high, expr.is_integer = bounds
     with _interning:
-        return _interned.setdefault(key, made)
+        return _interned.setdefault(key, expr)
 
 
 def node(op: str, args: Sequence[Expr], value: Hashable, bounds: Bounds) -> Expr:
     """An operation outside OPS, whose bounds its maker knows."""
+    args = tuple(args)
     varying = op in ("symbol", "variate") or any(arg.varying for arg in args)
-    return _new((op, tuple(args), value, bounds), op, tuple(args), value, bounds, varying)
+    return _new((op, args, value, bounds), op, args, value, bounds, varying)
+
+
+# Leaves, and reads through an index
 
 
 def data(values: Operand) -> Expr:
+    """A number, or a column with a number for each row. An expression is returned as it is."""
     if isinstance(values, Expr):
         return values
-    if isinstance(values, np.ndarray) and values.size != 1:
-        array = np.ascontiguousarray(values, np.float64)
-        low, high = float(array.min(initial=inf)), float(array.max(initial=-inf))
-        if low != high:
-            if low != low:  # NaN stands on rows that are never read
-                low, high = float(np.fmin.reduce(array)), float(np.fmax.reduce(array))
-            if low == low:
-                whole = not (np.floor(array[:8]) < array[:8]).any()
-                whole = whole and not (np.floor(array) < array).any()
-                return _new(("data", Content(array)), "data", (), array, (low, high, whole), True)
-        values = low
-    number = float(values.item() if isinstance(values, np.ndarray) else values) + 0.0
-    key = number if number == number else "nan"
-    found = _interned.get(key)
-    if found is not None:
-        return found
-    bounds = (number, number, number.is_integer()) if number == number else UNBOUNDED
+    if isinstance(values, np.ndarray):
+        if values.size != 1:
+            return _data_column(np.ascontiguousarray(values, np.float64))
+        values = values.item()
+    number = float(values) + 0.0  # -0 becomes 0
+    is_nan = number != number
+    key = "nan" if is_nan else number
+    interned = _interned.get(key)
+    if interned is not None:
+        return interned
+    bounds = UNBOUNDED if is_nan else (number, number, number.is_integer())
     return _new(key, "data", (), number, bounds, False)
+
+
+def _data_column(array: np.ndarray) -> Expr:
+    low = float(array.min(initial=inf))
+    high = float(array.max(initial=-inf))
+    if low == high:
+        return data(low)
+    if isnan(low):  # NaN stands on rows that are never read, so the bounds ignore it
+        low = float(np.fmin.reduce(array))
+        high = float(np.fmax.reduce(array))
+    if isnan(low):
+        return data(low)
+    is_integer = not (_has_fractions(array[:_GLANCE]) or _has_fractions(array))
+    return _new(("data", Content(array)), "data", (), array, (low, high, is_integer), True)
+
+
+def _has_fractions(array: np.ndarray) -> bool:
+    return bool((np.floor(array) < array).any())
 
 
 def _addresses(op: str, where: int | np.ndarray, bounds: Bounds) -> Expr:
@@ -189,6 +231,7 @@ def _addresses(op: str, where: int | np.ndarray, bounds: Bounds) -> Expr:
 
 
 def cell(where: int | np.ndarray, bounds: Bounds = UNBOUNDED) -> Expr:
+    """The value in a cell, or in a cell for each row."""
     return _addresses("cell", where, bounds)
 
 
@@ -196,8 +239,9 @@ def address(where: int | np.ndarray) -> Expr:
     return _addresses("address", where, UNBOUNDED)
 
 
-def with_column(leaf: Expr, column: np.ndarray) -> Expr:
-    return data(column) if leaf.is_data else _addresses(leaf.op, column, leaf.bounds)
+def with_column(leaf: Expr, column: np.ndarray, bounds: Bounds | None = None) -> Expr:
+    """A leaf of the same kind. Cells keep their bounds, unless others are given."""
+    return data(column) if leaf.is_data else _addresses(leaf.op, column, bounds or leaf.bounds)
 
 
 def symbol(bounds: Bounds = UNBOUNDED) -> Expr:
@@ -211,7 +255,7 @@ def variate(kind: str, *parameters: Operand) -> Expr:
 
 
 def fault(happened: Expr, counter: int) -> Expr:
-    """A log density of -inf where `happened`, which is tallied in a cell; else 0."""
+    """A log density of -inf where `happened`, which is counted in a cell; else 0."""
     if happened.is_data:
         return make("select", happened, -inf, 0.0)
     return node("fault", (happened,), counter, (-inf, 0.0, False))
@@ -227,17 +271,19 @@ def indexed(
 
     Indices are clamped to their axes, so no read leaves the array.
     """
-    offset, random = base.value, []
+    offset = base.value
+    random_indices = []
+    random_axes = []
     for index, (stride, size) in zip(indices, axes):
         if index.is_data:
             offset = offset + stride * position(index.value, size)
         else:
-            random.append((index, (stride, size)))
-    if not random:
+            random_indices.append(index)
+            random_axes.append((stride, size))
+    if not random_indices:
         return cell(offset, bounds) if table is None else data(table.array[offset])
-    args = (address(offset), *(index for index, _ in random))
-    value = (tuple(axis for _, axis in random), table)
-    return node("gather" if table is None else "lookup", args, value, bounds)
+    op = "gather" if table is None else "lookup"
+    return node(op, (address(offset), *random_indices), (tuple(random_axes), table), bounds)
 
 
 def position(index: Any, size: int) -> Any:
@@ -250,51 +296,49 @@ def rebuild(old: Expr, args: Sequence[Expr]) -> Expr:
     if old.op in OPS:
         return make(old.op, *args)
     if old.op in ("gather", "lookup"):
-        return indexed(args[0], args[1:], old.value[0], old.bounds, old.value[1])
+        axes, table = old.value
+        return indexed(args[0], args[1:], axes, old.bounds, table)
     if old.op == "fault":
         return fault(args[0], old.value)
     return node(old.op, args, old.value, old.bounds)
 
 
-def _saturates(op: str, x: Expr) -> bool:
-    """A link that rounds to 0 or 1 is not folded, so that its log can still take the stable
-    form."""
-    return op in _SATURATION and max(-x.low, x.high) > _SATURATION[op] and isfinite(x.high - x.low)
-
-
-def _is_unfolded(x: Expr) -> bool:
-    return x.op in _SATURATION and x.args[0].is_data
+# Operations
 
 
 def make(op: str, *operands: Operand) -> Expr:
+    """An operation of OPS: computed if it is on data alone, and simplified if a rule applies."""
     args = tuple([x if type(x) is Expr else data(x) for x in operands])
-    found = _interned.get((op, args))
-    if found is not None:
-        return found
+    interned = _interned.get((op, args))
+    if interned is not None:
+        return interned
+    operation = OPS[op]
     with np.errstate(all="ignore"):
         if all(arg.op == "data" for arg in args) and not _saturates(op, args[0]):
-            return data(OPS[op].compute(*[arg.value for arg in args]))
-        simpler = _RULES[op](*args) if op in _RULES else None
-        if simpler is None and any(map(_is_unfolded, args)):
-            return make(
-                op, *(OPS[x.op].compute(x.args[0].value) if _is_unfolded(x) else x for x in args)
-            )
-        if simpler is None and op != "select":
-            simpler = _into_branches(op, args)
+            return data(operation.compute(*[arg.value for arg in args]))
+        simpler = _simplified(op, args)
         if simpler is not None:
             return simpler
-        low, high = OPS[op].range(*args)
-    kind = OPS[op].is_integer
-    values = args[1:] if op == "select" else args
-    whole = kind == "always" or (kind == "args" and all(arg.is_integer for arg in values))
-    whole = whole or (
-        op == "pow" and args[0].is_integer and args[1].is_integer and args[1].low >= 0
-    )
-    if kind == "always" and low == high:
+        low, high = operation.range(*args)
+    if operation.is_integer is ALWAYS and low == high:
         return data(low)
-    # What may be as large as a double can be may be infinite, as the logsumexp of -inf is.
-    bounds = (float(low) if low > -1e308 else -inf, float(high) if high < 1e308 else inf, whole)
+    bounds = (
+        float(low) if low > -_MAX_FINITE_BOUND else -inf,  # a NaN bound becomes infinite too
+        float(high) if high < _MAX_FINITE_BOUND else inf,
+        _gives_integers(op, args),
+    )
     return _new((op, args), op, args, None, bounds, any(arg.varying for arg in args))
+
+
+def _gives_integers(op: str, args: tuple[Expr, ...]) -> bool:
+    if op == "pow":
+        base, exponent = args
+        return base.is_integer and exponent.is_integer and exponent.low >= 0
+    integrality = OPS[op].is_integer
+    if integrality is not IF_ARGS:
+        return integrality is ALWAYS
+    values = args[1:] if op == "select" else args
+    return all(arg.is_integer for arg in values)
 
 
 def truth(x: Expr) -> Expr:
@@ -303,67 +347,117 @@ def truth(x: Expr) -> Expr:
 
 
 def is_finite(x: Expr) -> bool:
+    """Whether it is sure to be finite. A cell is taken to be."""
     return x.op == "cell" or (isfinite(x.low) and isfinite(x.high))
+
+
+# Simplification. A rule returns a simpler expression, or None. In a log density -inf and NaN have
+# meanings, so 0 * x and x == x are simplified only for finite x, and x - x and x / x never.
+
+
+def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
+    rule = _RULES.get(op)
+    simpler = None if rule is None else rule(*args)
+    if simpler is not None:
+        return simpler
+    if any(map(_is_saturated_link, args)):  # no rule had a use for the link, so it is computed
+        return make(op, *map(_with_link_computed, args))
+    return None if op == "select" else _into_branches(op, args)
+
+
+def _saturates(op: str, x: Expr) -> bool:
+    """A link of data that rounds to 0 or 1 stays a node, so that its log can take the stable
+    form."""
+    return op in _SATURATION and max(-x.low, x.high) > _SATURATION[op] and isfinite(x.high - x.low)
+
+
+def _is_saturated_link(x: Expr) -> bool:
+    return x.op in _SATURATION and x.args[0].is_data
+
+
+def _with_link_computed(x: Expr) -> Expr:
+    return data(OPS[x.op].compute(x.args[0].value)) if _is_saturated_link(x) else x
 
 
 def _into_branches(op: str, args: tuple[Expr, ...]) -> Expr | None:
     """f(a if c else b) becomes f(a) if c else f(b), when both of those are data."""
     choices = [arg for arg in args if not arg.is_data]
-    if not choices or not all(
-        x.op == "select" and x.args[1].is_data and x.args[2].is_data for x in choices
-    ):
+    if not choices or not all(map(_chooses_between_data, choices)):
         return None
     condition = choices[0].args[0]
     if any(x.args[0] is not condition for x in choices):
         return None
     sides = [make(op, *(x if x.is_data else x.args[side] for x in args)) for side in (1, 2)]
-    # A link that saturates stays unfolded, and `_select` would only take it out again.
+    # A link that saturates stays a node, and `_select` would only take it out again.
     return make("select", condition, *sides) if all(side.is_data for side in sides) else None
 
 
+def _chooses_between_data(x: Expr) -> bool:
+    return x.op == "select" and x.args[1].is_data and x.args[2].is_data
+
+
 def _add(a: Expr, b: Expr) -> Expr | None:
-    if a.equals(0) or b.equals(0):
-        return b if a.equals(0) else a
+    if a.equals(0):
+        return b
+    if b.equals(0):
+        return a
     return a - b.args[0] if b.op == "neg" else None
 
 
 def _sub(a: Expr, b: Expr) -> Expr | None:
-    if b.equals(0) or a.equals(0):
-        return a if b.equals(0) else -b
-    if b.op == "sub" and b.args[0] is a:
+    if b.equals(0):
+        return a
+    if a.equals(0):
+        return -b
+    if b.op == "sub" and b.args[0] is a:  # a - (a - x) = x
         return b.args[1]
-    if a.equals(1) and b.op in ("sigmoid", "ndtr"):
+    if b.op in _SATURATION and a.equals(1):  # 1 - F(x) = F(-x)
         return make(b.op, -b.args[0])
-    return -make("expm1", b.args[0]) if a.equals(1) and b.op == "exp" else None
+    if b.op == "exp" and a.equals(1):
+        return -make("expm1", b.args[0])
+    return None
 
 
 def _mul(a: Expr, b: Expr) -> Expr | None:
-    if b.is_data:
+    if b.is_data:  # data go first, where the other rules and `algebra` look for them
         return b * a
-    if a.equals(1) or a.equals(-1):
-        return b if a.equals(1) else -b
+    if a.equals(1):
+        return b
+    if a.equals(-1):
+        return -b
     return a if a.equals(0) and is_finite(b) else None
 
 
 def _weigh(a: Expr, b: Expr) -> Expr | None:
+    """It is a plain product unless a zero can meet an infinity or NaN."""
     if a.equals(0):
         return a
-    harmless = b.is_data and not b.varying and is_finite(b)
-    return a * b if a.low > 0 or a.high < 0 or harmless else None
+    is_never_zero = a.low > 0 or a.high < 0
+    is_finite_number = b.is_data and not b.varying and is_finite(b)
+    return a * b if is_never_zero or is_finite_number else None
 
 
-def _pow(a: Expr, b: Expr) -> Expr | None:
-    if not b.is_data or b.varying:
-        return None
-    if b.value in (0, 0.5, 1):
-        return data(1.0) if b.value == 0 else a if b.value == 1 else make("sqrt", a)
-    if b.value in (2, 3, 4):
-        return a * a if b.value == 2 else a * a * a if b.value == 3 else (a * a) * (a * a)
-    return 1 / a**-b.value if b.value in (-0.5, -1, -2) else None
+_CHEAP_POWERS: dict[float, Callable[[Expr], Expr]] = {
+    -2: lambda x: 1 / (x * x),
+    -1: lambda x: 1 / x,
+    -0.5: lambda x: 1 / make("sqrt", x),
+    0: lambda x: data(1.0),
+    0.5: lambda x: make("sqrt", x),
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    4: lambda x: (x * x) * (x * x),
+}
+
+
+def _pow(base: Expr, exponent: Expr) -> Expr | None:
+    if exponent.is_data and not exponent.varying and exponent.value in _CHEAP_POWERS:
+        return _CHEAP_POWERS[exponent.value](base)
+    return None
 
 
 def _log(x: Expr) -> Expr | None:
-    """The stable forms of links."""
+    """Forms that stay accurate where x underflows, or rounds to 1."""
     if x.op == "exp":
         return x.args[0]
     if x.op == "sigmoid":
@@ -381,23 +475,25 @@ def _log(x: Expr) -> Expr | None:
 
 def _log1p(x: Expr) -> Expr | None:
     if x.op == "neg" and x.args[0].op in ("sigmoid", "ndtr", "exp"):
-        return make("log", 1 - x.args[0])
+        return make("log", 1 - x.args[0])  # `_sub` has a stable form of each
     return make("softplus", x.args[0]) if x.op == "exp" else None
 
 
-def _select(c: Expr, a: Expr, b: Expr) -> Expr | None:
-    if a is b or c.low > 0 or c.high < 0:
+def _select(condition: Expr, a: Expr, b: Expr) -> Expr | None:
+    if a is b or condition.low > 0 or condition.high < 0:
         return a
-    if c.equals(0):
+    if condition.equals(0):
         return b
     if a.equals(1) and b.equals(0):
-        return truth(c)
-    if a.op == b.op and a.op in ("sigmoid", "ndtr"):
-        return make(a.op, make("select", c, a.args[0], b.args[0]))
+        return truth(condition)
+    if a.op == b.op and a.op in _SATURATION:  # the link goes outside, where a log can meet it
+        return make(a.op, make("select", condition, a.args[0], b.args[0]))
     return None
 
 
 def _logic(absorbing: bool) -> Callable[[Expr, Expr], Expr | None]:
+    """The rule of `and`, in which false absorbs the other operand, or of `or`, where true does."""
+
     def rule(a: Expr, b: Expr) -> Expr | None:
         for x, other in ((a, b), (b, a)):
             if x.is_data and not x.varying:
@@ -407,9 +503,16 @@ def _logic(absorbing: bool) -> Callable[[Expr, Expr], Expr | None]:
     return rule
 
 
-def _extreme(a: Expr, b: Expr) -> Expr | None:
-    """The lesser of two, if their ranges settle it."""
-    return a if a.high <= b.low or a is b else b if b.high <= a.low else None
+def _min(a: Expr, b: Expr) -> Expr | None:
+    if a is b or a.high <= b.low:
+        return a
+    return b if b.high <= a.low else None
+
+
+def _max(a: Expr, b: Expr) -> Expr | None:
+    if a is b or a.high <= b.low:
+        return b
+    return a if b.high <= a.low else None
 
 
 _RULES: dict[str, Callable[..., Expr | None]] = {
@@ -423,12 +526,12 @@ _RULES: dict[str, Callable[..., Expr | None]] = {
     "log": _log,
     "log1p": _log1p,
     "select": _select,
-    "and": _logic(False),
-    "or": _logic(True),
+    "and": _logic(absorbing=False),
+    "or": _logic(absorbing=True),
     "not": lambda x: truth(x.args[0]) if x.op == "not" else None,
     "eq": lambda a, b: data(1.0) if a is b and is_finite(a) else None,
     "floor": lambda x: x if x.is_integer else None,
     "abs": lambda x: x if x.low >= 0 else None,
-    "min": _extreme,
-    "max": lambda a, b: None if (less := _extreme(a, b)) is None else b if less is a else a,
+    "min": _min,
+    "max": _max,
 }

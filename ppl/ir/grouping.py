@@ -6,44 +6,66 @@ from collections.abc import Sequence
 
 import numpy as np
 
+MAX_CODES_PER_ROW = 4  # up to this, a table with a slot for each code is quicker than sorting
+MAX_CODES = 2**62  # so that a code fits in 64 bits
+
 
 def distinct_rows(keys: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's group, in the order of the keys, and one row of each group."""
-    codes, size = np.zeros(count, np.int64), 1
+    """Each row's group, in the order of the keys, and one row of each group.
+
+    A row's keys are the digits of its code, in a mixed radix.
+    """
+    codes = np.zeros(count, np.int64)
+    code_count = 1
     for key in keys:
-        if key.dtype.kind == "f" or int(key.max()) - int(key.min()) > 4 * count:
-            key = np.unique(key, return_inverse=True)[1]
-        key = key.astype(np.int64) - int(key.min())
-        if size * (int(key.max()) + 1) > 2**62:
-            codes = np.unique(codes, return_inverse=True)[1]
-            size = int(codes.max()) + 1
-        size *= int(key.max()) + 1
-        codes = codes * (int(key.max()) + 1) + key
-    if size > 4 * count:
+        if key.dtype.kind == "f" or int(key.max()) - int(key.min()) > MAX_CODES_PER_ROW * count:
+            key = _ranks(key)
+        digits = key.astype(np.int64) - int(key.min())
+        radix = int(digits.max()) + 1
+        if code_count * radix > MAX_CODES:
+            codes = _ranks(codes)
+            code_count = int(codes.max()) + 1
+        codes = codes * radix + digits
+        code_count *= radix
+
+    if code_count > MAX_CODES_PER_ROW * count:
         _, examples, groups = np.unique(codes, return_index=True, return_inverse=True)
         return groups, examples
-    example = np.full(size, -1)
-    example[codes] = np.arange(count)
-    return (np.cumsum(example >= 0) - 1)[codes], example[example >= 0]
+    row_with_code = np.full(code_count, -1)
+    row_with_code[codes] = np.arange(count)
+    is_used = row_with_code >= 0
+    return (np.cumsum(is_used) - 1)[codes], row_with_code[is_used]
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1]
 
 
 def components(size: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """For each of 0..size-1, the least member of its connected component under the edges a-b."""
-    label = np.arange(size)
+    """For each of 0..size-1, the least member of its connected component under the edges a-b.
+
+    By hooking and pointer jumping (Shiloach & Vishkin 1982), which works on all edges at once.
+    """
+    parent = np.arange(size)
     while len(a):
-        np.minimum.at(label, np.maximum(a, b), np.minimum(a, b))
-        while not np.array_equal(above := label[label], label):
-            label = above
-        a, b = label[a], label[b]
-        a, b = a[a != b], b[a != b]
-    return label
+        np.minimum.at(parent, np.maximum(a, b), np.minimum(a, b))
+        while not np.array_equal(grandparent := parent[parent], parent):
+            parent = grandparent
+        a, b = parent[a], parent[b]
+        joins_two_trees = a != b
+        a, b = a[joins_two_trees], b[joins_two_trees]
+    return parent
 
 
 def join(keys: np.ndarray, sorted_keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every pair of positions at which the two hold the same key."""
-    first, last = (
-        np.searchsorted(sorted_keys, keys, "left"),
-        np.searchsorted(sorted_keys, keys, "right"),
-    )
-    left = np.repeat(np.arange(len(keys)), last - first)
-    return left, np.arange(len(left)) - np.repeat(np.cumsum(last - first) - last, last - first)
+    first = np.searchsorted(sorted_keys, keys, "left")
+    matches = np.searchsorted(sorted_keys, keys, "right") - first
+    left = np.repeat(np.arange(len(keys)), matches)
+    right = np.arange(len(left)) + np.repeat(first - starts_of(matches), matches)
+    return left, right
+
+
+def starts_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each run starts, when runs of these lengths are laid end to end."""
+    return np.cumsum(lengths) - lengths

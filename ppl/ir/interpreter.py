@@ -25,6 +25,7 @@ class Uninterpretable(NotImplementedError):
 
 
 def evaluate(expr: Expr, state: np.ndarray, count: int) -> np.ndarray:
+    """Its value on each of `count` rows, given the cells."""
     return np.broadcast_to(_value(_order(expr), state, None, {}), count)
 
 
@@ -36,8 +37,9 @@ def _order(expr: Expr) -> list[Expr]:
 def _value(
     order: Sequence[Expr], state: np.ndarray, rows: Selection, known: Mapping[Expr, Any]
 ) -> Any:
+    """Of the last node in `order`."""
     values = dict(known)
-    last_use = {arg: x for x in order for arg in x.args}
+    last_use = {arg: x for x in order for arg in x.args}  # after which a column is freed
     with np.errstate(all="ignore"):
         for x in order:
             if x in known:
@@ -61,7 +63,8 @@ def _operation(x: Expr, args: Sequence[Any], state: np.ndarray, rows: Selection)
     if x.op == "gather":
         return state[_addresses(x, args)]
     if x.op == "lookup":
-        return x.value[1].array[_addresses(x, args)]
+        _, table = x.value
+        return table.array[_addresses(x, args)]
     if x.op == "fault":
         return np.where(args[0], -np.inf, 0.0)
     raise Uninterpretable(f"the interpreter cannot evaluate `{x.op}`")
@@ -70,7 +73,8 @@ def _operation(x: Expr, args: Sequence[Any], state: np.ndarray, rows: Selection)
 def _addresses(x: Expr, args: Sequence[Any]) -> Any:
     """Where a gather or lookup reads."""
     base, *indices = args
-    steps = (stride * position(index, size) for index, (stride, size) in zip(indices, x.value[0]))
+    axes, _ = x.value
+    steps = (stride * position(index, size) for index, (stride, size) in zip(indices, axes))
     return base + sum(steps)
 
 
@@ -86,11 +90,12 @@ def _loop(x: Expr, state: np.ndarray, rows: Selection, known: Mapping[Expr, Any]
     def body_at(value: Any) -> Any:
         return _value(order, state, rows, {**fixed, x.value: value})
 
-    return (_pick if x.op == "pick" else _bisect)(body_at, *(fixed[arg] for arg in plain))
+    run = _pick if x.op == "pick" else _bisect
+    return run(body_at, *(fixed[arg] for arg in plain))
 
 
 def _pick(mass_at: Callable[[Any], Any], u: Any, size: Any) -> Any:
-    """The last k of positive mass that the masses before it leave u in reach of."""
+    """Invert a discrete CDF: the last k of positive mass such that P(K < k) <= u."""
     below: Any = 0.0
     chosen: Any = 1.0
     for k in range(1, int(np.max(size)) + 1):
@@ -101,7 +106,10 @@ def _pick(mass_at: Callable[[Any], Any], u: Any, size: Any) -> Any:
 
 
 def _bisect(holds_at: Callable[[Any], Any], needed: Any, lower: Any, upper: Any) -> Any:
-    """Doubles are ordered like integers once negative ones are flipped, so 64 halvings do."""
+    """The least double above `lower` at which a monotone test holds, or else `upper`.
+
+    Doubles are ordered like integers once negative ones are flipped, so 64 halvings do.
+    """
 
     def flipped(bits: np.ndarray) -> np.ndarray:
         return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
@@ -109,7 +117,7 @@ def _bisect(holds_at: Callable[[Any], Any], needed: Any, lower: Any, upper: Any)
     low = flipped(np.asarray(lower, np.float64).view(np.int64))
     high = flipped(np.asarray(upper, np.float64).view(np.int64))
     for _ in range(64):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)  # the mean, without overflow
         holds = holds_at(flipped(middle).view(np.float64)) != 0
         low = np.where(holds, low, middle)
         high = np.where(holds, middle, high)
@@ -117,6 +125,7 @@ def _bisect(holds_at: Callable[[Any], Any], needed: Any, lower: Any, upper: Any)
 
 
 def _run_table(table: Table, order: Sequence[Expr], state: np.ndarray, rows: Selection) -> float:
+    """Return what it adds to the log density."""
     value = _value(order, state, rows, {})
     if table.scatter is not None:
         place = [evaluate(arg, state, table.count) for arg in table.scatter.args]
@@ -143,25 +152,25 @@ def _run(statement: Statement, order: Sequence[Expr], state: np.ndarray, row: in
 
 
 def interpret(blocks: Iterable[Block], state: np.ndarray) -> float:
-    """Run blocks that draw no noise on a state, and return their log density."""
-
-    def order_of(statement: Statement) -> list[Expr]:
-        return [] if isinstance(statement, RoutineCall) else _order(statement.expr)
-
+    """Run blocks on a state, and return their log density. They must draw no variates."""
     total = 0.0
     for block in blocks:
         if not isinstance(block, Recurrence):
-            total += _run(block, order_of(block), state, None)
+            total += _run(block, _order_of(block), state, None)
         elif block.fronts is not None:
             (table,) = block.statements
             assert isinstance(table, Table)
-            order = order_of(table)
+            order = _order_of(table)
             for first, last in itertools.pairwise(block.fronts.tolist()):
                 _run_table(table, order, state, slice(first, last))
         else:
-            orders = list(map(order_of, block.statements))
-            rows = [0] * len(block.statements)
+            orders = list(map(_order_of, block.statements))
+            next_row = [0] * len(block.statements)
             for turn in block.turns.tolist():
-                total += _run(block.statements[turn], orders[turn], state, rows[turn])
-                rows[turn] += 1
+                total += _run(block.statements[turn], orders[turn], state, next_row[turn])
+                next_row[turn] += 1
     return total
+
+
+def _order_of(statement: Statement) -> list[Expr]:
+    return [] if isinstance(statement, RoutineCall) else _order(statement.expr)

@@ -8,25 +8,51 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ppl.ir.expr import Expr, Operand, data, make
 
-ZERO, ONE, HALF = data(0.0), data(1.0), data(0.5)
-INF, MINUS_INF = data(math.inf), data(-math.inf)
-LOG_2, LOG_2PI = math.log(2), math.log(2 * math.pi)
+ZERO = data(0.0)
+HALF = data(0.5)
+ONE = data(1.0)
+INF = data(math.inf)
+MINUS_INF = data(-math.inf)
+LOG_2 = math.log(2)
+LOG_2PI = math.log(2 * math.pi)
+MAX_SHIFT = 1e308  # a shift is finite, since -inf less -inf is NaN
 
 
 def _function(op: str) -> Callable[..., Expr]:
     return functools.partial(make, op)
 
 
-exp, expm1, log, log1p = map(_function, ("exp", "expm1", "log", "log1p"))
-sqrt, absolute, floor, lgamma = map(_function, ("sqrt", "abs", "floor", "lgamma"))
-sin, cos, tan, atan2, tanh = map(_function, ("sin", "cos", "tan", "atan2", "tanh"))
-sigmoid, softplus, log_ndtr = map(_function, ("sigmoid", "softplus", "log_ndtr"))
-minimum, maximum, select, equal = map(_function, ("min", "max", "select", "eq"))
-weigh, gauss, stop_gradient, log_bessel = map(
-    _function, ("weigh", "gauss", "stop_gradient", "log_bessel")
-)
+# `ops.OPS` says what each computes.
+absolute = _function("abs")
+floor = _function("floor")
+minimum = _function("min")
+maximum = _function("max")
+equal = _function("eq")
+select = _function("select")
+weigh = _function("weigh")
+gauss = _function("gauss")
+stop_gradient = _function("stop_gradient")
+
+sqrt = _function("sqrt")
+exp = _function("exp")
+expm1 = _function("expm1")
+log = _function("log")
+log1p = _function("log1p")
+sigmoid = _function("sigmoid")
+softplus = _function("softplus")
+
+sin = _function("sin")
+cos = _function("cos")
+tan = _function("tan")
+atan2 = _function("atan2")
+tanh = _function("tanh")
+
+lgamma = _function("lgamma")
 log_rising = _function("log_rising")
-log_gamma_tail, log_beta_tail = map(_function, ("log_gamma_tail", "log_beta_tail"))
+log_ndtr = _function("log_ndtr")
+log_bessel = _function("log_bessel")
+log_gamma_tail = _function("log_gamma_tail")
+log_beta_tail = _function("log_beta_tail")
 
 
 def total(terms: Iterable[Expr]) -> Expr:
@@ -34,6 +60,7 @@ def total(terms: Iterable[Expr]) -> Expr:
 
 
 def xlogy(x: Operand, y: Expr) -> Expr:
+    """x log(y), which is 0 where x is 0."""
     return weigh(x, log(y))
 
 
@@ -64,7 +91,7 @@ def constraint(allowed: Expr) -> Expr:
 
 def shift_for(largest: Expr) -> Expr:
     """What to subtract from logs before exponentiating them. It cancels, so it has no gradient."""
-    return stop_gradient(clamp(largest, -1e308, 1e308))
+    return stop_gradient(clamp(largest, -MAX_SHIFT, MAX_SHIFT))
 
 
 def logsumexp(terms: Sequence[Expr]) -> Expr:

@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 Note = Callable[[int], str | None]  # says something about one row
+MAX_NOTES = 4  # in a message, innermost first; more would bury the cause
 
 
 class Rows:
     """The iterations of nested loops. Each row belongs to one row of the parent."""
 
     def __init__(self, count: int, parent: Rows | None = None, owner: np.ndarray | None = None):
-        self.count, self.parent, self.owner = count, parent, owner
+        self.count = count
+        self.parent = parent
+        self.owner = owner  # for each row, the parent's row
         self.loop: Note | None = None  # the loop index, as "t = 12"
         self.notes: list[Note] = []  # the data that were read, as "x[12] is 0 (file, row 13)"
 
@@ -26,21 +29,27 @@ class Rows:
 
     def within(self, ancestor: Rows) -> np.ndarray:
         """For each row, the ancestor's row that it belongs to."""
-        rows, current = None, self
+        owners = None
+        current = self
         while current is not ancestor:
             assert current.parent is not None and current.owner is not None
             if ancestor.count == 1:
                 return np.broadcast_to(0, self.count)
-            rows, current = current.owner if rows is None else current.owner[rows], current.parent
-        return np.arange(self.count) if rows is None else rows
+            owners = current.owner if owners is None else current.owner[owners]
+            current = current.parent
+        return np.arange(self.count) if owners is None else owners
 
     def describe(self, row: int) -> list[str]:
-        notes, loops = [], []
-        current: Rows | None = self
-        while current is not None:
-            if current.parent is not None:
-                notes += [note(row) for note in reversed(current.notes)]
-            loops += [current.loop(row)] if current.loop else []
-            row, current = 0 if current.owner is None else int(current.owner[row]), current.parent
-        lines = list(dict.fromkeys(filter(None, notes)))[:4]
-        return lines + (["when " + ", ".join(filter(None, loops[::-1]))] if loops else [])
+        """Lines for a message: the data that a row read, and then its loop indices."""
+        notes: list[str | None] = []
+        loops: list[str | None] = []
+        for rows in self.lineage():
+            if rows.parent is not None:  # the top row's notes are of every statement
+                notes += [note(row) for note in reversed(rows.notes)]
+            if rows.loop:
+                loops.append(rows.loop(row))
+            row = 0 if rows.owner is None else int(rows.owner[row])
+        lines = list(dict.fromkeys(filter(None, notes)))[:MAX_NOTES]
+        if loops:
+            lines.append("when " + ", ".join(filter(None, reversed(loops))))
+        return lines

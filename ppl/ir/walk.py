@@ -39,16 +39,16 @@ def rewrite(
     enter: Callable[[Expr], bool] | None = None,
 ) -> list[Expr]:
     """Rebuild bottom-up, putting replace(node) for each original node that it answers for."""
-    new: dict[Expr, Expr] = {}
+    changed: dict[Expr, Expr] = {}
     for old in nodes(roots, enter):
-        made = replace(old)
-        if made is None:
-            args = [new.get(arg, arg) for arg in old.args]
+        new = replace(old)
+        if new is None:
+            args = [changed.get(arg, arg) for arg in old.args]
             if any(a is not b for a, b in zip(args, old.args)):
-                made = rebuild(old, args)
-        if made is not None:
-            new[old] = made
-    return [new.get(root, root) for root in roots]
+                new = rebuild(old, args)
+        if new is not None:
+            changed[old] = new
+    return [changed.get(root, root) for root in roots]
 
 
 def substitute(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
@@ -56,10 +56,12 @@ def substitute(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
 
 
 def take_all(roots: Sequence[Expr], rows: np.ndarray) -> list[Expr]:
-    def pick(x: Expr) -> Expr | None:
+    """`take` for several expressions, which may share nodes."""
+
+    def on_rows(x: Expr) -> Expr | None:
         return with_column(x, x.value[rows]) if x.varying and x.op in COLUMNS else None
 
-    return rewrite(roots, pick, lambda x: x.varying)
+    return rewrite(roots, on_rows, lambda x: x.varying)
 
 
 def take(expr: Expr, rows: np.ndarray) -> Expr:
@@ -74,18 +76,18 @@ def columns(roots: Iterable[Expr]) -> list[Expr]:
 
 def containing(roots: Iterable[Expr], wanted: Callable[[Expr], bool]) -> set[Expr]:
     """The nodes that are wanted, or have a wanted node beneath them."""
-    found: set[Expr] = set()
+    holders: set[Expr] = set()
     for x in nodes(roots):
-        if wanted(x) or any(arg in found for arg in x.args):
-            found.add(x)
-    return found
+        if wanted(x) or not holders.isdisjoint(x.args):
+            holders.add(x)
+    return holders
 
 
 def has_free_symbol(expr: Expr) -> bool:
     """Whether it reads the symbol of a loop around it, so that it has no value of its own."""
-    found = nodes([expr], lambda x: x.varying)
-    looped = {x.value for x in found if x.op in LOOPS}
-    return any(x.op == "symbol" and x not in looped for x in found)
+    varying = nodes([expr], lambda x: x.varying)
+    bound_symbols = {x.value for x in varying if x.op in LOOPS}
+    return any(x.op == "symbol" and x not in bound_symbols for x in varying)
 
 
 def live_rows(roots: Sequence[Expr]) -> dict[Expr, Mask]:
@@ -93,25 +95,38 @@ def live_rows(roots: Sequence[Expr]) -> dict[Expr, Mask]:
     live: dict[Expr, Mask] = dict.fromkeys(roots)
     for x in reversed(nodes(roots)):
         for arg, gate in zip(x.args, _gates(x)):
-            mine = live[x]
-            mask = gate if mine is None else mine if gate is None else mine & gate
-            if arg in live:
-                other = live[arg]
-                mask = None if other is None or mask is None else other | mask
-            live[arg] = mask
+            mask = live[x] if gate is None else intersection(gate, live[x])
+            live[arg] = _union(live[arg], mask) if arg in live else mask
     return live
 
 
+def intersection(a: Mask, b: Mask) -> Mask:
+    if a is None:
+        return b
+    return a if b is None else a & b
+
+
+def _union(a: Mask, b: Mask) -> Mask:
+    return None if a is None or b is None else a | b
+
+
 def _gates(x: Expr) -> Sequence[Mask]:
-    if x.op in ("select", "weigh", "mul", "and", "or"):
-        first, second = x.args[:2]
-        if first.is_data and first.varying and (x.op != "mul" or is_finite(second)):
-            on = first.value != 0
-            if not on.all():
-                return (None, on, ~on) if x.op == "select" else (None, ~on if x.op == "or" else on)
-        elif x.op in ("and", "or") and second.is_data and second.varying:
-            return ((second.value != 0) == (x.op == "and"), None)
-    return [None] * len(x.args)
+    """For each argument, the rows on which it can change the node's value."""
+    ungated = [None] * len(x.args)
+    if x.op not in ("select", "weigh", "mul", "and", "or"):
+        return ungated
+    first, second = x.args[:2]
+    if first.is_data and first.varying and (x.op != "mul" or is_finite(second)):
+        nonzero = first.value != 0
+        if nonzero.all():
+            return ungated
+        if x.op == "select":
+            return None, nonzero, ~nonzero
+        return None, (~nonzero if x.op == "or" else nonzero)
+    if x.op in ("and", "or") and second.is_data and second.varying:
+        nonzero = second.value != 0
+        return (~nonzero if x.op == "or" else nonzero), None
+    return ungated
 
 
 def form(roots: Sequence[Expr]) -> Hashable:
@@ -125,22 +140,28 @@ def form(roots: Sequence[Expr]) -> Hashable:
 
 
 def _detail(x: Expr) -> Hashable:
-    return x.value[0] if x.op == "variate" else x.value
+    """What tells a node from others of its op. A variate's serial number does not."""
+    if x.op == "variate":
+        routine, _ = x.value
+        return routine
+    return x.value
 
 
 def concatenate(parts: Sequence[Sequence[Expr]], lengths: Sequence[int]) -> list[Expr]:
-    """Lay expressions of one form end to end."""
-    orders = [nodes(roots) for roots in parts]
+    """Lay expressions of one form end to end. Each part has `lengths` rows."""
     joined: dict[Expr, Expr] = {}
-    for peers in zip(*orders):
+    for peers in zip(*map(nodes, parts)):
         first = peers[0]
         if first.op in COLUMNS and (first.varying or any(x is not first for x in peers)):
-            if any(x.varying for x in peers):
-                column = np.concatenate([x.column(n) for x, n in zip(peers, lengths)])
-            else:
-                column = np.repeat([x.value for x in peers], lengths)
-            hull = Expr()
-            hull.op, hull.is_integer = first.op, all(x.is_integer for x in peers)
-            hull.low, hull.high = min(x.low for x in peers), max(x.high for x in peers)
-            joined[first] = with_column(hull, column)
+            joined[first] = _joined_leaves(peers, lengths)
     return rewrite(parts[0], joined.get)
+
+
+def _joined_leaves(leaves: Sequence[Expr], lengths: Sequence[int]) -> Expr:
+    if any(x.varying for x in leaves):
+        column = np.concatenate([x.column(n) for x, n in zip(leaves, lengths)])
+    else:
+        column = np.repeat([x.value for x in leaves], lengths)
+    low = min(x.low for x in leaves)
+    high = max(x.high for x in leaves)
+    return with_column(leaves[0], column, (low, high, all(x.is_integer for x in leaves)))
