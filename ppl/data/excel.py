@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from ppl.data.cell_text import as_text
@@ -19,35 +20,41 @@ Sheet = list[tuple[Any, ...]]
 
 @dataclass
 class Sheets:
-    """The sheets that `--sheet` picks from the workbooks of one call."""
+    """The sheets that `--sheet` or `--predict-sheet` picks from the workbooks of one call."""
 
     wanted: list[str]
-    seen: dict[str, None] = field(default_factory=dict)
+    seen: dict[str, list[str]] = field(default_factory=dict)  # the titles in each workbook
 
     def pick(self, titles: list[str], visible: list[str], origin: str) -> list[str]:
         """A workbook with one sheet has nothing to choose from, and is read as it is."""
-        self.seen |= dict.fromkeys(titles)
+        self.seen[origin] = titles
         picked = [title for title in titles if title in self.wanted]
         if self.wanted and not picked and len(visible) > 1:
-            raise _no_sheet(origin, self.wanted[0], visible)
+            raise _no_sheet(self.wanted[0], [origin], visible)
         return picked or visible
 
     def require_all_found(self) -> None:
+        titles = list(dict.fromkeys(chain.from_iterable(self.seen.values())))
         for name in self.wanted:
-            if name not in self.seen:
-                raise _no_sheet("--data", name, list(self.seen))
+            if name not in titles:
+                raise _no_sheet(name, list(self.seen), titles)
 
 
-def _no_sheet(origin: str, name: str, titles: list[str]) -> UsageError:
-    listed = f"the sheets are {', '.join(titles)}" if titles else "only .xlsx files have sheets"
-    return UsageError(f"{origin} has no sheet `{name}`", hint=suggestion(name, titles) or listed)
+def _no_sheet(name: str, workbooks: list[str], titles: list[str]) -> UsageError:
+    if not workbooks:
+        return UsageError(f"there is no sheet `{name}`", hint="only .xlsx files have sheets")
+    return UsageError(
+        f"there is no sheet `{name}` in {' or '.join(workbooks)}",
+        hint=suggestion(name, titles) or f"the sheets are {', '.join(titles)}",
+    )
 
 
 def read_workbook(raw: bytes, origin: str, choice: Sheets) -> Dataset:
     sheets = _sheets(raw, origin, choice, formulas=False)
     if any(None in row for sheet in sheets.values() for row in sheet):
         _show_unevaluated(sheets, _sheets(raw, origin, choice, formulas=True))
-    tables, faults = [], []
+    tables = []
+    faults = []
     for title, sheet in sheets.items():
         rows = [[as_text(value) for value in row] for row in sheet]
         name = origin if len(sheets) == 1 and not choice.wanted else f"{origin}, sheet {title}"

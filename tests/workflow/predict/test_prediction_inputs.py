@@ -140,3 +140,12 @@ def test_the_new_rows_may_be_another_sheet_of_the_fitted_workbook(run):
     options = ("--data", "book.xlsx", "--sheet", "fit", "--predict", "book.xlsx")
     assert "use --predict-sheet" in run(*options).err
     assert mean_of_first(run(*options, "--predict-sheet", "new")) == pytest.approx(4, abs=0.001)
+
+
+def test_an_unknown_sheet_is_blamed_on_the_workbook_of_the_new_rows(run):
+    frame(subject=["s2"], x=[1]).to_excel("new.xlsx", sheet_name="later", index=False)
+    options = ("--data", "fit.csv", "--predict-sheet", "latter", "--predict")
+    message = run(*options, "new.xlsx").err
+    assert "no sheet `latter` in new.xlsx" in message and "did you mean `later`" in message
+    message = run(*options, "fit.csv").err
+    assert "only .xlsx files have sheets" in message and "--data" not in message
