@@ -59,7 +59,7 @@ class Binder:
         self.dataset = dataset
         self.drawn = drawn
         self.bound = Bound(Builder(), simulating=drawn)
-        self.enums = enum_labels(symbols, dataset, self.bound.warnings)
+        self.enums = enum_labels(symbols, dataset)
         inquire = partial(_inquire, warnings=self.bound.warnings)
         self.evaluator = Evaluator(symbols, self.enums, inquire)
         self._open_scopes()

@@ -14,7 +14,7 @@ from ppl.graph.symbol_table import SymbolTable
 from ppl.syntax import tree
 
 
-def enum_labels(symbols: SymbolTable, dataset: Dataset, warnings: list[str]) -> dict[str, Labels]:
+def enum_labels(symbols: SymbolTable, dataset: Dataset) -> dict[str, Labels]:
     enums = {name: Labels.of(enum.labels) for name, enum in symbols.enums.items()}
     # An enum such as that of `arm[Subject]: Arm` needs the subjects first.
     for name in sorted(symbols.open_enums, key=lambda enum: _join_depth(symbols, enum)):
