@@ -113,19 +113,17 @@ def _is_categorical(figures: Summary) -> bool:
     return not all(v.lstrip("-").isdecimal() for v in figures.get("probabilities", ()))
 
 
-def failures(names: Sequence[str], troubles: Sequence[str | None], noun: str) -> list[str]:
-    """A warning for each of the first few fits that had trouble, and a count of the rest."""
-    unfinished = str(UNFINISHED)
-    warnings = [
-        f"{name}: {trouble}"
-        for name, trouble in zip(names, troubles)
-        if trouble and trouble != unfinished
-    ]
+def fit_warnings(troubles: Sequence[tuple[str, Error | str | None]]) -> list[str]:
+    """A warning for each of the first few fits that had trouble, and a count of the others.
+
+    Each fit's name comes with the error that ended it, its warnings, or nothing.
+    """
+    finished = [(name, trouble) for name, trouble in troubles if trouble is not UNFINISHED]
+    warnings = [f"{name}: {trouble}" for name, trouble in finished if trouble]
     if len(warnings) > MAX_WARNINGS:
-        warnings[MAX_WARNINGS:] = [f"and {counted(len(warnings) - MAX_WARNINGS, f'more {noun}')}"]
-    finished = len(names) - troubles.count(unfinished)
-    if finished < len(names):
-        warnings.append(f"interrupted after {finished:,} of {counted(len(names), noun)}")
+        warnings[MAX_WARNINGS:] = [f"and {counted(len(warnings) - MAX_WARNINGS, 'more fit')}"]
+    if len(finished) < len(troubles):
+        warnings.append(f"interrupted after {len(finished):,} of {counted(len(troubles), 'fit')}")
     return warnings
 
 
@@ -135,8 +133,8 @@ def _status(outcome: Summary | Error) -> str:
     return "ok" if outcome["converged"] else "not converged"
 
 
-def _trouble(outcome: Summary | Error) -> str:
-    return str(outcome) if isinstance(outcome, Error) else "\n  ".join(outcome["warnings"])
+def _trouble(outcome: Summary | Error) -> Error | str:
+    return outcome if isinstance(outcome, Error) else "\n  ".join(outcome["warnings"])
 
 
 def _saved_cells(name: str, figures: Summary) -> dict[str, Any]:
@@ -173,8 +171,7 @@ class Fits(Tabular):
         if any(summary["method"] != "exact" for summary in summaries):
             self.heading += f", seed {seed}"
         worst_first = sorted(range(len(cases)), key=lambda k: _STATUSES.index(self.statuses[k]))
-        names = [cases[k].name for k in worst_first]
-        self.warnings = failures(names, [_trouble(outcomes[k]) for k in worst_first], "fit")
+        self.warnings = fit_warnings([(cases[k].name, _trouble(outcomes[k])) for k in worst_first])
 
     def __len__(self) -> int:
         return len(self.cases)

@@ -28,7 +28,7 @@ from ppl.results.posterior import Posterior
 from ppl.syntax import tree
 from ppl.variables import Variable
 from ppl.workflow.fit import solve
-from ppl.workflow.many_fits import failures, uninterrupted
+from ppl.workflow.many_fits import fit_warnings, uninterrupted
 from ppl.workflow.parallel import Place, run_all
 from ppl.workflow.simulated import data_set, first_draw
 from ppl.workflow.tabular import Grid, Tabular
@@ -77,7 +77,9 @@ class Replication:
                 rank = _rank(true, posterior.flat_draws(variable), rng)
                 names += element_names(variable)
                 parts.append(np.array([true, _point_estimate(posterior, variable), rank]))
-        failure = None if posterior.converged else "; ".join(posterior.warnings) or "not converged"
+        failure = None
+        if not posterior.converged:
+            failure = "; ".join(posterior.warnings) or "not converged"
         return Replicate(names, np.concatenate(parts, axis=1), failure)
 
     def _simulate(self, seed: int, threads: int | None) -> tuple[dict[str, np.ndarray], Problem]:
@@ -161,14 +163,18 @@ class Recovery(Tabular):
 
         source = "the prior" if from_prior else "the given truth"
         self.heading = f"{counted(len(done), 'data set')} simulated from {source}, seed {seed}"
-        titles = [f"data set {k + 1}" for k in range(len(outcomes))]
-        causes = [str(each) if isinstance(each, Error) else each.failure for each in outcomes]
-        self.warnings = failures(titles, causes, "fit") + self._calibration_warnings()
+        troubles = [
+            (f"data set {number}", outcome if isinstance(outcome, Error) else outcome.failure)
+            for number, outcome in enumerate(outcomes, 1)
+        ]
+        self.warnings = fit_warnings(troubles) + self._calibration_warnings()
         self.converged = not self.warnings
 
     @np.errstate(all="ignore")
     def _figures(self, name: str) -> dict[str, float]:
-        truth, mean, rank = self.truth[name], self.estimate[name], self.rank[name]
+        truth = self.truth[name]
+        mean = self.estimate[name]
+        rank = self.rank[name]
         figures = dict.fromkeys(FIGURES, math.nan)
         figures["bias"] = float(np.mean(mean - truth))
         figures["rmse"] = float(np.sqrt(np.mean((mean - truth) ** 2)))

@@ -1,4 +1,4 @@
-"""Choosing rows, many fits, comparison and recovery."""
+"""Choosing rows, many fits and comparison."""
 
 import math
 import os
@@ -10,8 +10,8 @@ from scipy import stats
 
 import ppl
 from ppl.workflow import parallel
-from ppl.workflow.parallel import Place, run_all
-from ppl.workflow.recovery import Recovery, Replicate
+from ppl.workflow.many_fits import fit_warnings
+from ppl.workflow.parallel import UNFINISHED, Place, run_all
 
 MEAN = ppl.parse("data y[N], k = 1\nm ~ Normal(0, k)\ny ~ Normal(m, 1)")
 SPREAD = ppl.parse("data y[N]\ns ~ HalfNormal(2)\ny ~ Normal(0, s)")
@@ -94,6 +94,11 @@ def test_ctrl_c_keeps_the_fits_so_far():
     assert first == 1 and all("interrupted" in str(outcome) for outcome in rest)
 
 
+def test_an_interruption_is_one_line():
+    troubles = [("a", None)] * 3 + [("b", UNFINISHED)] * 47
+    assert fit_warnings(troubles) == ["interrupted after 3 of 50 fits"]
+
+
 def figures(**place):
     fits = SPREAD.infer_each(TABLE, by="who", seed=3, draws=100, **place)
     return [fit["variables"] for fit in fits.to_dict()["fits"]]
@@ -142,23 +147,3 @@ def test_compare_refuses_different_data():
         ppl.compare([MEAN, logged], TABLE)
     with pytest.raises(ppl.DataError, match="different values of `y`"):
         ppl.compare([MEAN.infer({"y": Y}), MEAN.infer({"y": Y + 1})])
-
-
-def test_recovery_of_a_conjugate_model(tmp_path):
-    count = 40
-    recovery = MEAN.recover(set={"N": 3}, datasets=count, seed=1, workers=1)
-    found = recovery.figures["m"]
-    assert found["rmse"] == pytest.approx(0.5, abs=5 * 0.5 / math.sqrt(2 * count))
-    assert found["coverage90"] == pytest.approx(0.9, abs=5 * 0.3 / math.sqrt(count))
-    exact_ranks = stats.norm(recovery.estimate["m"], 0.5).cdf(recovery.truth["m"])
-    assert recovery.rank["m"] == pytest.approx(exact_ranks, abs=6 * 0.5 / math.sqrt(4000))
-    assert recovery.converged
-    assert recovery.save(tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_recovery_at_a_given_truth_and_miscalibration():
-    recovery = MEAN.recover(set={"N": 3}, truth={"m": 4}, datasets=10, seed=1, workers=1)
-    assert recovery.truth["m"].tolist() == [4] * 10
-    assert recovery.figures["m"]["bias"] == pytest.approx(-1, abs=5 * math.sqrt(3 / 16 / 10))
-    skewed = [Replicate(["m"], np.array([[u], [u], [u**3]]), None) for u in np.linspace(0, 1, 99)]
-    assert "not calibrated: m" in Recovery(skewed, 0, from_prior=True).warnings[0]
