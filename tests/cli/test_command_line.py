@@ -40,6 +40,20 @@ def cli(capsys):
     return call
 
 
+def test_every_file_of_init_is_used(cli):
+    Path("spread.ppl").write_text(SPREAD.replace("Normal(m,", "Logistic(m,"))  # so `m` is sampled
+    Path("m.json").write_text('{"m": 1.5}')
+    Path("s.json").write_text('{"s": 0.7}')
+
+    def summary(*files):
+        options = [part for file in files for part in ("--init", file)]
+        return json.loads(cli(*RUN, "--json", *options)[1])["variables"]
+
+    both = ppl.load("spread.ppl").infer("y.csv", seed=1, init={"m": 1.5, "s": 0.7})
+    assert summary("m.json", "s.json") == both.to_dict()["variables"]
+    assert summary("m.json") != both.to_dict()["variables"] != summary("s.json")
+
+
 def test_run_gives_what_python_gives(cli):
     status, out, _ = cli(*RUN, "--json", "--out", "draws.npz")
     posterior = ppl.load("spread.ppl").infer("y.csv", seed=1)

@@ -44,6 +44,23 @@ class Rayleigh(Law):
         return log1mexp(-self.rate * x * x / 2)
 
 
+class SkewLogistic(Law):
+    """A location-scale family with a shape: its CDF is the logistic one to the power `shape`."""
+
+    def __init__(self, site, loc, scale, shape):
+        self.loc = site.real("loc", loc)
+        self.scale = site.positive("scale", scale)
+        self.shape = site.positive("shape", shape)
+        self.location_scale = (loc, scale)
+
+    def logpdf(self, x):
+        z = (x - self.loc) / self.scale
+        return log(self.shape / self.scale) - z - (self.shape + 1) * log(1 + exp(-z))
+
+    def log_cdf(self, x):
+        return -self.shape * log(1 + exp(-(x - self.loc) / self.scale))
+
+
 class Ramp(Discrete):
     lower = ONE
 
@@ -69,7 +86,7 @@ class TwoHumps(Symmetric):
 
 @pytest.fixture(autouse=True)
 def registered():
-    laws = [family(law) for law in (Gumbel, Rayleigh, Ramp, TwoHumps)]
+    laws = [family(law) for law in (Gumbel, Rayleigh, SkewLogistic, Ramp, TwoHumps)]
     yield
     for law in laws:
         del FAMILIES[law.__name__]
@@ -114,6 +131,14 @@ def test_in_an_inner_model():
     program = "model m():\n    t ~ Gamma(2, 1)\n    y ~ Rayleigh(t)\n"
     program += "r = expect(t in m() given y = 2)"
     assert_close(ppl.parse(program).infer().mean("r"), 1.0)
+
+
+@pytest.mark.parametrize(("loc", "shape"), [(1, 2), (4, 2), (1, 5), (4, 5)])
+def test_a_counterfactual_keeps_the_quantile_whichever_parameter_changes(loc, shape):
+    model = ppl.parse("data loc = 1, shape = 2\ny ~ SkewLogistic(loc, 3, shape)")
+    imagined = model.infer(given={"y": 0.5}, what_if={"loc": loc, "shape": shape}, seed=1)
+    quantile = stats.genlogistic(2, 1, 3).cdf(0.5)
+    assert imagined.mean("y") == pytest.approx(stats.genlogistic(shape, loc, 3).ppf(quantile))
 
 
 def test_a_finite_family_needs_only_its_masses():
