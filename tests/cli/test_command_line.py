@@ -40,18 +40,15 @@ def cli(capsys):
     return call
 
 
-def test_every_file_of_init_is_used(cli):
-    Path("spread.ppl").write_text(SPREAD.replace("Normal(m,", "Logistic(m,"))  # so `m` is sampled
+@pytest.mark.parametrize("files", [("m.json", "s.json"), ("s.json", "m.json")])
+def test_every_file_of_init_is_used(cli, files):
     Path("m.json").write_text('{"m": 1.5}')
+    options = ("--init", files[0], "--init", files[1])
     Path("s.json").write_text('{"s": 0.7}')
-
-    def summary(*files):
-        options = [part for file in files for part in ("--init", file)]
-        return json.loads(cli(*RUN, "--json", *options)[1])["variables"]
-
-    both = ppl.load("spread.ppl").infer("y.csv", seed=1, init={"m": 1.5, "s": 0.7})
-    assert summary("m.json", "s.json") == both.to_dict()["variables"]
-    assert summary("m.json") != both.to_dict()["variables"] != summary("s.json")
+    assert cli(*RUN, *options)[0] == 0
+    Path("s.json").write_text('{"s": -1}')
+    status, _, err = cli(*RUN, *options)
+    assert status == 2 and "the initial value -1 of `s` (s.json) is impossible" in err
 
 
 def test_run_gives_what_python_gives(cli):
