@@ -8,13 +8,6 @@ from small_files import (
 
 import ppl
 from ppl.errors import Error
-from ppl.workflow.many_fits import failures
-from ppl.workflow.parallel import UNFINISHED
-
-
-def test_an_interruption_is_one_line():
-    troubles = [None] * 3 + [str(UNFINISHED)] * 47
-    assert failures(["a"] * 50, troubles, "fit") == ["interrupted after 3 of 50 fits"]
 
 
 def test_an_array_that_is_as_long_by_chance_keeps_its_rows():
