@@ -31,12 +31,8 @@ from ppl.ir.maths import ZERO, select
 from ppl.ir.statements import Origin, Random
 from ppl.syntax import tree
 from ppl.workflow.counterfactual.data_dependent_priors import ImaginingBinder, Priors
-from ppl.workflow.counterfactual.mechanisms import (
-    Coupling,
-    CouplingRule,
-    LawCall,
-    RecordingEvaluator,
-)
+from ppl.workflow.counterfactual.law_comparison import LawCalls, RecordingEvaluator, same_law
+from ppl.workflow.counterfactual.mechanisms import Coupling, CouplingRule
 
 
 def changes_structure(span: Span | None) -> UsageError:
@@ -58,11 +54,11 @@ class TwinBinder(ImaginingBinder):
         self.builder.definitions += actual.builder.definitions
         for name in actual.bound.variables.keys() - downstream:
             self.bound.variables[name] = actual.bound.variables[name]
-        self.written: dict[Law, LawCall] = {}
-        self.evaluator = RecordingEvaluator(self.evaluator, self.written)
+        self.law_calls: LawCalls = {}
+        self.evaluator = RecordingEvaluator(self.evaluator, self.law_calls)
         self.evaluator.settled += actual.evaluator.settled
         self.blocks = Blocks(self.symbols, self.evaluator, self.top)
-        recording = RecordingEvaluator(actual.evaluator, self.written)
+        recording = RecordingEvaluator(actual.evaluator, self.law_calls)
         self.actual_blocks = Blocks(actual.symbols, recording, actual.top)
         # For each variable, the rules by which its random elements get their values.
         self.rules: dict[str, set[CouplingRule]] = {
@@ -110,12 +106,8 @@ class TwinBinder(ImaginingBinder):
             assert isinstance(distribution, Distribution)
             frame = placed.frame.subset(np.where(is_covered, rows, rows.max()))
             indices = [frame.lift(index, placed.frame) for index in placed.indices]
-            yield (
-                is_covered,
-                distribution.at(
-                    frame, indices, _vector(target, stored) if distribution.joint else None
-                ),
-            )
+            vector = _vector(target, stored) if distribution.joint else None
+            yield is_covered, distribution.at(frame, indices, vector)
 
     def require_same_law(self, entry: Entry, message: str, hint: str) -> None:
         """Of a function of data on the left of `~`, which the imagined world does not draw."""
@@ -124,7 +116,7 @@ class TwinBinder(ImaginingBinder):
         frame, new = _law_of_data(self.blocks, entry)
         same = data(old_frame.count == frame.count)
         if old is not None and new is not None and same.equals(1):
-            same = Coupling(self.written, frame).same(old, new)
+            same = same_law(self.law_calls, old, new)
         self.builder.definitions += self.actual.builder.definitions[shared:]
         self.actual.bound.preset_known()
         blamed = frame if frame.count else frame.top
@@ -181,7 +173,7 @@ class _TwinDefiner(Definer):
         assert self.actual is not None
         known = self.actual.known[placed.offsets]
         x = cell(self.actual.first + placed.offsets) if np.isnan(known).any() else data(known)
-        coupling = Coupling(self.twin.written, placed.frame)
+        coupling = Coupling(self.twin.law_calls, placed.frame)
         value: Expr | None = None
         for is_covered, old in self.twin.actual_laws(self.name, placed.offsets):
             carried = coupling.carried(old, law, x)
