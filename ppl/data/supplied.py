@@ -26,7 +26,6 @@ from ppl.data.packed import Packed
 from ppl.errors import DataError
 
 MAX_QUOTED_CHARACTERS = 60
-MAX_WARNINGS = 5  # of one kind, about labels
 
 
 class IndexKind(Enum):

@@ -2,22 +2,40 @@
 
 Equal lengths prove nothing: there may be as many coefficients as rows. Two axes are tied only if
 an operation pairs them element by element, or if one loop runs along the whole of both.
+
+The result is a directed graph over axes and the numbers that count them. An edge from `a` to `b`
+says that `b` changes length when `a` does, as `2..N` does with `N`. Axes with a path each way are
+one axis. So in
+
+    data x[N], y[N], g[N]
+    for i in 1..N: y[i] ~ Normal(a[g[i]] + b * x[i], 1)
+
+`N`, `1..N` and the axes of `x`, `y` and `g` are one, and `g` *gathers* from the axis of `a`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import networkx as nx
 
 from ppl.bind.binder import Binder
 from ppl.bind.builtin_functions import is_reduction
 from ppl.bind.call_arguments import arguments
+from ppl.bind.declarations import first_size
 from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
 from ppl.workflow.predict.call_inlining import CallInliner
-from ppl.workflow.predict.syntax_edits import left_operands, value_of_local
+from ppl.workflow.predict.name_dependencies import with_descendants
+from ppl.workflow.predict.syntax_edits import (
+    family_arguments,
+    is_call_of,
+    left_operands,
+    operands,
+    value_of_local,
+)
 
 Dim = Hashable  # an axis of a variable or of an expression, or a number that counts one
 Dims = tuple[Dim, ...]
@@ -28,23 +46,37 @@ FILLED = ("ones", "zeros", "eye")  # their arguments are lengths
 VECTOR_FAMILIES = ("Dirichlet", "Multinomial", "MvNormal", "Wishart")
 
 
+class Gather(NamedTuple):
+    """In `a[g[i]]`, the values of the column `g` index the axis of `a`."""
+
+    axis: Dim
+    column: str
+
+
+class Lag(NamedTuple):
+    """In `x[t - 1]`, the axis of `x` is read at an offset from a loop over a range."""
+
+    axis: Dim
+    over: tree.Expression
+
+
 class AxisAnalysis:
     """`of` gives the axes of every expression in the program."""
 
     def __init__(self, fit: Binder) -> None:
         self.fit = fit
         self.symbols = fit.symbols
-        self.sets = nx.DiGraph()  # an edge from each length to those that follow from it
+        self.resizes = nx.DiGraph()  # an edge from each length to those that follow from it
         self.of: dict[tree.Expression, Dims] = {}
         self.meaning: dict[tree.Expression, tree.Expression] = {}  # of temporaries and `def` calls
         self.loop: dict[tree.Expression, Loop] = {}  # of each use of a loop's index
         self.variables: set[tree.Expression] = set()  # the names that are variables of the model
-        self.gathers: list[tuple[Dim, str]] = []  # an axis, and an input whose values index it
+        self.gathers: list[Gather] = []
         self.stepped: set[Dim] = set()  # axes along which an element's place matters
-        self.slides: list[tuple[Dim, tree.Expression]] = []  # an axis, and t's range in x[t - 1]
+        self.lags: list[Lag] = []
         self.computed: dict[Dim, set[str]] = {}  # lengths such as max(g), and what they read
         self._lengths: dict[Dim, int] = {}
-        self._calling: list[str] = []
+        self._calling: list[str] = []  # the `def`s being inlined, against recursion
         for item in self.symbols.inputs.values():
             self._declaration(item)
         for entry in self.symbols.entries:
@@ -76,12 +108,13 @@ class AxisAnalysis:
     def following(self, dims: Iterable[Dim]) -> set[Dim]:
         """These lengths, and all that change with them."""
         start = set(dims)
-        return start.union(*(nx.descendants(self.sets, dim) for dim in start if dim in self.sets))
+        return start | with_descendants(self.resizes, filter(self.resizes.has_node, start))
 
     def same(self, dim: Dim) -> set[Dim]:
         """The axes that are this one, and the sizes that count it."""
-        setters = nx.ancestors(self.sets, dim) if dim in self.sets else set()
-        return {dim} | (self.following([dim]) & setters)
+        if dim not in self.resizes:
+            return {dim}
+        return {dim} | (nx.descendants(self.resizes, dim) & nx.ancestors(self.resizes, dim))
 
     def parts(self, root: tree.Node) -> Iterator[tree.Node]:
         """Every node of an expression, through temporaries and `def` calls."""
@@ -101,11 +134,16 @@ class AxisAnalysis:
 
     def names_in(self, root: tree.Node) -> set[str]:
         """The model's variables that an expression reads."""
-        return {part.name for part in self.parts(root) if part in self.variables}  # type: ignore[attr-defined]
+        names = (part for part in self.parts(root) if isinstance(part, tree.Name))
+        return {name.name for name in names if name in self.variables}
+
+    def ranges_of(self, loops: Iterable[Loop]) -> list[Dim]:
+        """The axes that some loops run along."""
+        return [dim for loop in loops for dim in self.of[loop.over]]
 
     def _tie(self, one: Dim, other: Dim) -> None:
         """Make two axes one."""
-        self.sets.add_edges_from([(one, other), (other, one)])
+        self.resizes.add_edges_from([(one, other), (other, one)])
 
     def _run_along(self, run: Hashable, dim: Dim) -> None:
         """Of the axes that one loop or slice runs along, those of one length are one axis."""
@@ -115,9 +153,9 @@ class AxisAnalysis:
     def _follow(self, dim: Dim, size: tree.Expression) -> None:
         """An axis is as long as `size` says."""
         counts = self._counts(size)
-        self.sets.add_edges_from((count, dim) for count in counts)
+        self.resizes.add_edges_from((count, dim) for count in counts)
         size = self.meaning.get(size, size)
-        is_plain = isinstance(size, tree.Name) or getattr(size, "name", None) == "size"
+        is_plain = isinstance(size, tree.Name) or is_call_of(size, "size")
         if len(counts) == 1 and is_plain:
             self._tie(dim, *counts)
 
@@ -125,16 +163,18 @@ class AxisAnalysis:
         """The lengths that a number grows with."""
         size = self.meaning.get(size, size)
         match size:
-            case tree.Name() if size in self.variables or size.name in self.fit.enums:
-                return set() if size in self.variables and self.of[size] else {size.name}
+            case tree.Name() if size in self.variables:
+                is_array = bool(self.of[size])
+                return set() if is_array else {size.name}
+            case tree.Name() if size.name in self.fit.enums:
+                return {size.name}
             case tree.Call(name="size"):
                 return set(self.counted(size))
             case tree.Call() if is_reduction(size):
                 self.computed[size] = self.names_in(size)
                 return {size}
             case tree.Binary():
-                sides = [x.right if isinstance(x, tree.Binary) else x for x in left_operands(size)]
-                return set().union(*map(self._counts, [*sides, size.right]))
+                return set().union(*map(self._counts, operands(size)))
             case tree.Call() | tree.Unary():
                 return set().union(*(self._counts(x) for x in size.children() if x in self.of))
         return set()
@@ -145,14 +185,15 @@ class AxisAnalysis:
         if len(size.args) == 1:
             return dims
         axis = size.args[1]
-        return dims[int(axis.value) - 1 :][:1] if isinstance(axis, tree.Number) else ()
+        if not isinstance(axis, tree.Number):
+            return ()
+        return dims[int(axis.value) - 1 : int(axis.value)]
 
     def _tie_columns(self) -> None:
         """Columns of one file have its rows, unless they are joined to an enum's labels."""
         for name, item in self.symbols.inputs.items():
             column = self.fit.dataset.find(name)
-            first_size = item.shape[0] if item.shape else None
-            is_joined = isinstance(first_size, tree.Name) and first_size.name in self.fit.enums
+            is_joined = first_size(item) in self.fit.enums
             if column is not None and column.from_table and self.dims(name) and not is_joined:
                 self._run_along(("table", column.origin), (name, 0))
 
@@ -180,11 +221,12 @@ class AxisAnalysis:
         if not dims and isinstance(entry.node, tree.Assign):
             self._follow(entry.name, entry.value)
         for dim, index in zip(dims, indices_of(entry.target)):
-            runs = [self.of[loop.over][:1] for loop in self.loops_in(index)] + [self.of[index]]
-            if not any(runs) and not isinstance(index, tree.Everything):
+            looped = [axis for loop in self.loops_in(index) for axis in self.of[loop.over][:1]]
+            covered = [*looped, *self.of[index]]
+            if not covered and not isinstance(index, tree.Everything):  # a start, as in `u[1] = 0`
                 self.stepped.add(dim)
             if entry.name not in self.symbols.inputs and self.runs(index):
-                self.sets.add_edges_from((run, dim) for some in runs for run in some)
+                self.resizes.add_edges_from((axis, dim) for axis in covered)
 
     def _inside(self, entry: Entry) -> Names:
         """The indices and locals that a statement can see."""
@@ -199,7 +241,7 @@ class AxisAnalysis:
 
     def _visit(self, node: tree.Expression, names: Names) -> Dims:
         if node not in self.of:
-            self.of[node] = ()
+            self.of[node] = ()  # in case a temporary reads itself
             self.of[node] = self._shape(node, names)
         return self.of[node]
 
@@ -215,22 +257,9 @@ class AxisAnalysis:
             case tree.Call():
                 return self._call(node, names)
             case tree.Binary():
-                left = [self._visit(x, names) for x in left_operands(node)][-1]
-                right = self._visit(node.right, names)
-                if node.op != "@":
-                    return self._pair([left, right])
-                self._pair([left[-1:], right[:1]])
-                return (*left[:-1], *right[1:])
+                return self._binary(node, names)
             case tree.Comprehension():
-                for clause in node.clauses:
-                    self._visit(clause.over, names)
-                    names = {**names, clause.name: clause}
-                    if clause.condition is not None:
-                        self._visit(clause.condition, names)
-                self.sets.add_edges_from((d, node) for c in node.clauses for d in self.of[c.over])
-                is_unfiltered = len(node.clauses) == 1 and node.clauses[0].condition is None
-                length = self.of[node.clauses[0].over] if is_unfiltered else (node,)
-                return (*length, *self._visit(node.element, names))
+                return self._comprehension(node, names)
             case tree.Inquiry():
                 keywords = [keyword.value for keyword in node.model.keywords]
                 for part in (*node.model.args, *keywords, *(given.value for given in node.given)):
@@ -238,6 +267,29 @@ class AxisAnalysis:
                 return ()
         shared = self._pair([self._visit(part, names) for part in node.children()])  # type: ignore[arg-type]
         return (node, *shared) if isinstance(node, tree.ListOf) else shared
+
+    def _binary(self, node: tree.Binary, names: Names) -> Dims:
+        for operand in left_operands(node):
+            self._visit(operand, names)
+        left = self.of[node.left]
+        right = self._visit(node.right, names)
+        if node.op != "@":
+            return self._pair([left, right])
+        self._pair([left[-1:], right[:1]])
+        return (*left[:-1], *right[1:])
+
+    def _comprehension(self, node: tree.Comprehension, names: Names) -> Dims:
+        """It has its loop's axis; or, with a filter or several loops, one that follows theirs."""
+        for clause in node.clauses:
+            self._visit(clause.over, names)
+            names = {**names, clause.name: clause}
+            if clause.condition is not None:
+                self._visit(clause.condition, names)
+        self.resizes.add_edges_from((dim, node) for dim in self.ranges_of(node.clauses))
+        first, *others = node.clauses
+        is_plain = not others and first.condition is None
+        listed = self.of[first.over] if is_plain else (node,)
+        return (*listed, *self._visit(node.element, names))
 
     def _pair(self, shapes: Sequence[Dims]) -> Dims:
         """Arrays that are combined element by element."""
@@ -264,10 +316,11 @@ class AxisAnalysis:
         return (node.name,) if node.name in self.fit.enums else ()
 
     def _range(self, node: tree.Range, names: Names) -> Dims:
+        """`a..b` grows with `b`, unless `a` grows with it too. Only `1..N` is the axis of `N`."""
         self._visit(node.first, names)
         self._visit(node.last, names)
         counts = self._counts(node.last) - self._counts(node.first)
-        self.sets.add_edges_from((count, node) for count in counts)
+        self.resizes.add_edges_from((count, node) for count in counts)
         for count in counts:
             self._run_along(node, count)
         if isinstance(node.first, tree.Number) and node.first.value == 1:
@@ -287,9 +340,9 @@ class AxisAnalysis:
                 if isinstance(run, tree.Name) and run.name in self.fit.enums:
                     self._run_along(run, run.name)
             if runs and index not in self.loop and self.loops_in(index):
-                self.slides += [(dim, run) for run in runs]
+                self.lags += [Lag(dim, run) for run in runs]
             if not runs:
-                self.gathers += [(dim, name) for name in self.columns_in(index)]
+                self.gathers += [Gather(dim, name) for name in self.columns_in(index)]
         return (*kept, *base[len(node.indices) :])
 
     def runs(self, index: tree.Expression) -> list[tree.Expression]:
@@ -308,23 +361,18 @@ class AxisAnalysis:
         return [name for name in sorted(self.names_in(index)) if self.dims(name)]
 
     def _call(self, node: tree.Call, names: Names) -> Dims:
+        """The axes of a function's result, or of a draw from a distribution."""
         given = [*node.args, *(keyword.value for keyword in node.keywords)]
         shapes = [self._visit(arg, names) for arg in given]
         if node.name in self.symbols.functions:
-            return self._call_of_def(node, names) or ()
+            return self._call_of_def(node, names)
         if node.name in FILLED:
-            dims: Dims = tuple((node, "axis", place) for place in range(len(given)))
-            for dim, size in zip(dims, given):
-                self._follow(dim, size)
-            return dims * 2 if node.name == "eye" else dims
-        if node.name in VECTOR_FAMILIES:
-            dims = tuple(dim for shape in shapes for dim in shape)
-            return self._pair([(dim,) for dim in dims]) * (2 if node.name == "Wishart" else 1)
+            return self._filled(node)
+        if node.name in FAMILIES:
+            return self._distribution(node)
         if is_reduction(node) or node.name == "size":
             return ()
         match node.name, shapes:
-            case "Mixture", [_, [_, *component]]:
-                return tuple(component)
             case "transpose", [shape]:
                 return shape[::-1]
             case "outer", [left, right]:
@@ -333,14 +381,29 @@ class AxisAnalysis:
                 return shape * 2 if len(shape) == 1 else shape[:1]
             case "cumsum", [shape]:
                 self.stepped.update(shape)
-        is_own_shape = node.name in FAMILIES and not FAMILIES[node.name].elementwise
-        return () if is_own_shape else self._pair(shapes)
+        return self._pair(shapes)
 
-    def _call_of_def(self, node: tree.Call, names: Names) -> Dims | None:
+    def _filled(self, node: tree.Call) -> Dims:
+        """`ones(N, K)`, `zeros(N)` and `eye(N)` make axes of their own."""
+        dims = tuple((node, "axis", place) for place in range(len(node.args)))
+        for dim, size in zip(dims, node.args):
+            self._follow(dim, size)
+        return dims * 2 if node.name == "eye" else dims
+
+    def _distribution(self, node: tree.Call) -> Dims:
+        shapes = [self.of[argument] for argument in family_arguments(node).values()]
+        if node.name in VECTOR_FAMILIES:  # every axis of every parameter is the vector's
+            vector = self._pair([(dim,) for shape in shapes for dim in shape])
+            return vector * 2 if node.name == "Wishart" else vector
+        if node.name == "Mixture":  # the first axis of its components only lists them
+            return shapes[-1][1:]
+        return self._pair(shapes) if FAMILIES[node.name].elementwise else ()
+
+    def _call_of_def(self, node: tree.Call, names: Names) -> Dims:
         """A call of a `def` means its body, with the arguments written in."""
         function = self.symbols.functions[node.name]
         if node.name in self._calling:
-            return None
+            return ()
         given = arguments(node, function.parameters, ())
         inliner = CallInliner(self.symbols, self.of, len(self.meaning))
         self.meaning[node] = inliner.inlined(function.body, given)

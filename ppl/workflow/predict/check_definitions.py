@@ -39,7 +39,8 @@ def require_same_definitions(new: PredictiveBinder, inputs: NewInputs) -> None:
         if len(entries) > 1 and before.shape != after.shape and cases.isdisjoint(shapes.dims(name)):
             sources, targets = matching(before, after)
             old, now = _definers(name, fit)[sources], _definers(name, new)[targets]
-            if (moved := (old != now) & (old >= 0) & (now >= 0)).any():
+            moved = (old != now) & (old >= 0) & (now >= 0)
+            if moved.any():
                 element = before.element_name(sources[moved.argmax()])
                 raise UsageError(
                     f"the new inputs resize `{name}`, so another statement defines `{element}`",
@@ -56,14 +57,13 @@ def _definers(name: str, binder: Binder) -> np.ndarray:
     for use in binder.bound.uses:
         if use.target is not None and use.statement in numbers:
             offsets = use.target - stored.first
-            statements[offsets[(offsets >= 0) & (offsets < len(statements))]] = numbers[
-                use.statement
-            ]
+            is_inside = (offsets >= 0) & (offsets < len(statements))
+            statements[offsets[is_inside]] = numbers[use.statement]
     return statements
 
 
 def ignored_values(held_cells: HeldCells, fresh: Sequence[str]) -> Iterator[str]:
-    """Supplied outcomes say something of the new unknowns behind them, but update nothing."""
+    """Supplied outcomes say something of the new unknowns that they measure, but update nothing."""
     inputs = held_cells.inputs
     roles = held_cells.roles
     new = held_cells.new

@@ -66,9 +66,9 @@ def unused_records(held_cells: HeldCells, row_links: RowLinks, fresh: np.ndarray
             continue
         cells = random_cells(name, new)
         shape = new.bound.variables[name].shape
-        times = [
-            n for n, dim in enumerate(dims) if row_links.reducing.stepped & shapes.following([dim])
-        ]
+        # Number the time steps, along the axes that are read with a lag, or else along all.
+        stepped = row_links.reducing.stepped
+        times = [place for place, dim in enumerate(dims) if stepped & shapes.following([dim])]
         step = np.zeros(shape, np.int64)
         for axis in times or range(len(shape)):
             step = step * shape[axis] + np.indices(shape)[axis]
@@ -100,12 +100,12 @@ class OutcomeAncestors:
         self.flow = Flow([*bound.builder.definitions, *links], self.cells.size)
 
     def some(self, chosen: np.ndarray) -> np.ndarray:
-        """The cells behind any of the chosen outcomes."""
+        """The ancestors of any of the chosen outcomes."""
         read = (x.cells(chosen[r.target]) for r in self.outcomes for x in r.density.reads)
         return self.flow.upstream(self.cells.mask(read))[0]
 
     def several(self) -> np.ndarray:
-        """The cells behind more than one row."""
+        """The cells that are ancestors of more than one row."""
         shared = self.cells.mask()
         for bit in range(int(self.row[1:].max(initial=0)).bit_length()):  # two rows differ in a bit
             is_set = (self.row >> bit) & 1 == 1

@@ -39,10 +39,8 @@ def require_same_priors(held_cells: HeldCells, values: Mapping[str, np.ndarray])
             elements[sources] = values[name][targets]
         return elements
 
-    before, after = (
-        DensitiesAtDraw(fit, as_fitted),
-        DensitiesAtDraw(new, lambda stored: values[stored.name]),
-    )
+    before = DensitiesAtDraw(fit, as_fitted)
+    after = DensitiesAtDraw(new, lambda stored: values[stored.name])
     for name in names:
         stored = fit.bound.variables[name]
         sources, targets = matching(stored, new.bound.variables[name])

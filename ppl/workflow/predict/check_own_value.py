@@ -15,6 +15,7 @@ from ppl.errors import Error, ModelError, UsageError
 from ppl.graph.symbol_table import Entry, SymbolTable, indices_of
 from ppl.syntax import tree
 from ppl.workflow.predict.predictive_binder import PredictiveBinder, PredictiveProblem
+from ppl.workflow.predict.syntax_edits import family_arguments, is_call_of
 
 
 def require_no_own_value(predictive: PredictiveProblem, new: PredictiveBinder) -> None:
@@ -78,8 +79,11 @@ def _reads_in_step(symbols: SymbolTable, entry: Entry) -> Iterator[tree.Name]:
 
 def _in_limits(symbols: SymbolTable, entry: Entry) -> set[tree.Node]:
     """What stands in the bounds of `Censored`, or in the temporaries that those read."""
-    calls = (x for x in entry.value.walk() if isinstance(x, tree.Call) and x.name == "Censored")
-    pending: list[tree.Node] = [x for call in calls for x in (*call.args[1:], *call.keywords)]
+    pending: list[tree.Node] = []
+    for call in entry.value.walk():
+        if is_call_of(call, "Censored"):
+            _, *bounds = family_arguments(call).values()
+            pending += bounds
     in_limits: set[tree.Node] = set()
     while pending:
         parts = set(pending.pop().walk()) - in_limits

@@ -1,12 +1,18 @@
 """A prediction binds the new rows without the fitted ones. These checks test that it may.
 
 They bind the program to both sets of rows, stacked, so they do not depend on how it is spelt.
+With F the fitted rows and N the new, and every random variable at one draw, three things must hold:
+
+    the rows F have the same distributions alone as in (F, N)
+    the rows N have the same distributions alone as in (N, F)
+    the last rows, N, have the same distributions in (F, N) as in (N, N), unless they have a history
 """
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,9 +29,14 @@ from ppl.workflow.predict.held_cells import HeldCells, random_cells
 from ppl.workflow.predict.predictive_binder import PredictiveProblem
 from ppl.workflow.predict.row_links import RowLinks
 
-Counts = tuple[int, int]  # of the first and the second set of rows in a stack
-
 _FREE = "to simulate a separate data set, pass `free=True` or --free"
+
+
+class RowCounts(NamedTuple):
+    """Of the two sets of rows in a stack."""
+
+    first: int
+    second: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,56 +91,67 @@ class RowIndependence:
         return 0
 
     def _require_along(self, axis: Dim, old: ResizedRows, new: ResizedRows) -> None:
-        fitted = self._bound(axis, [old])
+        fitted = self._bind_stack(axis, [old])
         self._require_no_shared_latent(axis, fitted or self.new)
         if not self._runs_over_cases(axis) or self._is_unchanged(axis, old, new):
             return
-        if self._require_independent(axis, fitted, (old.count, new.count), (new.count, old.count)):
+        old_first = RowCounts(old.count, new.count)
+        new_first = RowCounts(new.count, old.count)
+        if self._require_independent(axis, fitted, old_first, new_first):
             return
         # Under a fixed size, as in `data x[4]`, the two sets must share its rows between them.
         for head in sorted({1, new.count // 2} - {0, new.count}):
-            split = (head, new.count - head)
+            split = RowCounts(head, new.count - head)
             self._require_independent(axis, fitted, split, split)
 
     def _require_independent(
-        self, axis: Dim, fitted: Binder | None, old_first: Counts, new_first: Counts
+        self, axis: Dim, fitted: Binder | None, old_first: RowCounts, new_first: RowCounts
     ) -> bool:
         """Stack so many rows of each set, in both orders. False if the model cannot take them."""
         fit = self.inputs.fit
         new = self.new
-        spared = self.row_links.tests_the_end(axis)
+        last_is_special = self.row_links.tests_the_end(axis)
 
-        def stacked(first: Binder, second: Binder, counts: Counts) -> Binder | None:
-            return self._bound(axis, list(map(ResizedRows, (first, second), counts)))
+        def stacked(first: Binder, second: Binder, counts: RowCounts) -> Binder | None:
+            parts = [ResizedRows(first, counts.first), ResizedRows(second, counts.second)]
+            return self._bind_stack(axis, parts)
 
-        def leading(count: int, total: int) -> range:
-            return range(min(count, total - spared))
+        def leading(counts: RowCounts, alone: int) -> range:
+            """The first set's rows, less one that is the last only when the set is alone."""
+            return range(min(counts.first, alone - 1 if last_is_special else alone))
 
-        both = stacked(fit, new, old_first)
-        self._require_alike(
-            axis, fitted, both, leading(old_first[0], self.shapes.length(axis) or 0)
-        )
-        self._require_alike(
-            axis, new, stacked(new, fit, new_first), leading(new_first[0], self._count(axis))
-        )
+        old_then_new = stacked(fit, new, old_first)
+        old_rows = leading(old_first, self.shapes.length(axis) or 0)
+        self._require_alike(axis, fitted, old_then_new, old_rows)
+
+        new_then_old = stacked(new, fit, new_first)
+        new_rows = leading(new_first, self._count(axis))
+        self._require_alike(axis, new, new_then_old, new_rows)
+
         if not self.row_links.has_history(axis):
-            others = stacked(new, new, old_first)
-            self._require_alike(axis, both, others, range(old_first[0], sum(old_first)))
-        return both is not None
+            new_then_new = stacked(new, new, old_first)
+            last_rows = range(old_first.first, sum(old_first))
+            self._require_alike(axis, old_then_new, new_then_new, last_rows)
+        return old_then_new is not None
 
     def _require_no_set_row(self, axis: Dim) -> None:
         """`do y[1] = 0` is about a fitted row, and not about whichever new one comes first."""
         for entry in self.inputs.symbols.entries:
-            if isinstance(entry.node, tree.Do) and entry.name is not None:
-                indices = dict(enumerate(indices_of(entry.node.target)))
-                for index in filter(None, map(indices.get, self._places(entry.name, axis))):
-                    is_one = not isinstance(index, tree.Everything) and not self.shapes.of[index]
-                    if is_one and not self.shapes.loops_in(index):
-                        raise UsageError(
-                            "this sets a fitted row, which the new data replace",
-                            entry.node.span,
-                            hint=f"{REFIT}; or, {_FREE}",
-                        )
+            if not isinstance(entry.node, tree.Do) or entry.name is None:
+                continue
+            places = self._places(entry.name, axis)
+            for place, index in enumerate(indices_of(entry.node.target)):
+                if place in places and self._is_one_element(index):
+                    raise UsageError(
+                        "this sets a fitted row, which the new data replace",
+                        entry.node.span,
+                        hint=f"{REFIT}; or, {_FREE}",
+                    )
+
+    def _is_one_element(self, index: tree.Expression) -> bool:
+        if isinstance(index, tree.Everything):
+            return False
+        return not self.shapes.of[index] and not self.shapes.loops_in(index)
 
     def _runs_over_cases(self, axis: Dim) -> bool:
         """Whether it is that of the rows, or of new trials for the fitted subjects."""
@@ -145,7 +167,7 @@ class RowIndependence:
         along = self.shapes.following([axis])
         return [place for place, dim in enumerate(self.shapes.dims(name)) if dim in along]
 
-    def _bound(self, axis: Dim, parts: Sequence[ResizedRows]) -> Binder | None:
+    def _bind_stack(self, axis: Dim, parts: Sequence[ResizedRows]) -> Binder | None:
         """The program on these rows, or None if it cannot take them."""
         dataset = self.predictive.dataset
         same = self.shapes.same(axis)
@@ -153,7 +175,7 @@ class RowIndependence:
         try:
             for name in filter(dataset.find, self.inputs.names):
                 places = [n for n, dim in enumerate(self.shapes.dims(name)) if dim in same]
-                if name in same:
+                if name in same:  # it is the number of rows
                     stacked[name] = sum(part.count for part in parts)
                 elif places:
                     stacked[name] = self._stacked(name, places, parts)
@@ -168,19 +190,21 @@ class RowIndependence:
         """An input's values. A matrix over pairs of rows has zeros between the parts."""
         record = self.new.record(name)
         total = sum(part.count for part in parts)
-        stacked = np.zeros([total if n in places else size for n, size in enumerate(record.shape)])
+        shape = list(record.shape)
+        for place in places:
+            shape[place] = total
+        stacked = np.zeros(shape)
         start = 0
         for part in parts:
             stored = part.binder.inputs.bind(name, optional=True, drawn=False)
             known = stored.known
             if part.binder is not self.new:
                 known = self.new.recoded(known, stored.enum)
-            span = slice(start, start + part.count)
-            block = stacked[
-                tuple(span if n in places else slice(None) for n in range(stacked.ndim))
-            ]
+            rows = slice(start, start + part.count)
+            where = [rows if place in places else slice(None) for place in range(len(shape))]
+            block = stacked[tuple(where)]
             block[...] = tiled(known.reshape(stored.shape), block.shape)
-            start = span.stop
+            start = rows.stop
         return self.new.as_supplied(stacked, record.enum)
 
     def _densities(self, binder: Binder) -> DensitiesAtDraw:
@@ -196,19 +220,18 @@ class RowIndependence:
         """Two bindings share these rows and differ in others, which must not bear on them."""
         if one is None or other is None:
             return
-        densities = list(map(self._densities, (one, other)))
+        first = self._densities(one)
+        second = self._densities(other)
         exempt = self.row_links.across_rows(axis)
         for name in self.drawn:
             source = self._fitted_name(name)
-            places = self._places(source, axis) if source and source not in exempt else []
-            if len(places) != 1 or self.held_cells.alignment.looked_up & {*self.shapes.dims(name)}:
+            if source is None or source in exempt:
                 continue
-            shapes = [binder.bound.variables[name].shape for binder in (one, other)]
-            shared = [range(min(sizes)) for sizes in zip(*shapes)]
-            shared[places[0]] = shared[places[0]][rows.start : rows.stop]
-            picked = np.ix_(*(np.array(run, np.intp) for run in shared))
-            laws = (x.laws(name).reshape(*shape, 2)[picked] for x, shape in zip(densities, shapes))
-            if differing(*laws).any():
+            places = self._places(source, axis)
+            is_looked_up = self.held_cells.alignment.looked_up.intersection(self.shapes.dims(name))
+            if len(places) != 1 or is_looked_up:
+                continue
+            if _differ_on_rows(first, second, name, places[0], rows):
                 raise UsageError(
                     f"a new row's `{name}` would depend on the other new rows, "
                     "where in the fit it depended on the fitted ones",
@@ -223,7 +246,7 @@ class RowIndependence:
             return name
         rank = len(self.new.bound.variables[name].axes)
         for entry in self.inputs.symbols.entries:
-            spans = (own.node.span for own in self.new.symbols.defined[name])
+            spans = (defining.node.span for defining in self.new.symbols.defined[name])
             if entry.target is not None and entry.node.span in spans:
                 read = sorted(self.shapes.names_in(entry.target))
                 return next((x for x in read if len(self.shapes.dims(x)) == rank), None)
@@ -231,19 +254,7 @@ class RowIndependence:
 
     def _require_no_shared_latent(self, axis: Dim, binder: Binder) -> None:
         """What the fit learnt of a row's unknown is lost, so no other row may rest on it."""
-        other_rows = self.held_cells.rows - self.shapes.following([axis])
-        latents = [
-            name
-            for name in self.drawn
-            if name in self.inputs.fit.random
-            and name not in {*self.inputs.outcomes, *self.inputs.supplied}
-            and self.held_cells.is_per_row(name)
-            and other_rows.isdisjoint(self.held_cells.alignment.dims(name))
-            and (
-                axis in self.held_cells.rows
-                or self.held_cells.rows.isdisjoint(self.shapes.dims(name))
-            )
-        ]
+        latents = [name for name in self.drawn if self._is_latent_of_rows(name, axis)]
         if not latents:
             return
         shared = OutcomeAncestors(binder, self._row_numbers(axis, binder)).several()
@@ -256,12 +267,42 @@ class RowIndependence:
                     hint=f"to forecast or interpolate, {REFIT}; {_FREE}",
                 )
 
+    def _is_latent_of_rows(self, name: str, axis: Dim) -> bool:
+        """Whether it is drawn afresh because this axis is replaced, and not because another is."""
+        inputs = self.inputs
+        if name not in inputs.fit.random or name in inputs.outcomes or name in inputs.supplied:
+            return False
+        if not self.held_cells.is_per_row(name):
+            return False
+        rows = self.held_cells.rows
+        other_rows = rows - self.shapes.following([axis])
+        if not other_rows.isdisjoint(self.held_cells.alignment.dims(name)):
+            return False
+        # A new subject's series is its own, however its trials are linked.
+        return axis in rows or rows.isdisjoint(self.shapes.dims(name))
+
     def _row_numbers(self, axis: Dim, binder: Binder) -> np.ndarray:
         """For each cell of an outcome, its place along the axis; -1 for other cells."""
         row = np.full(binder.builder.cells.size, -1)
         for name in self.drawn:
             source = self._fitted_name(name)
-            if source in self.inputs.outcomes and (places := self._places(source, axis)):
+            if source not in self.inputs.outcomes:
+                continue
+            places = self._places(source, axis)
+            if places:
                 cells = random_cells(name, binder).reshape(binder.bound.variables[name].shape)
                 row[np.moveaxis(cells, places[0], -1)] = np.arange(cells.shape[places[0]])
         return row
+
+
+def _differ_on_rows(
+    one: DensitiesAtDraw, other: DensitiesAtDraw, name: str, place: int, rows: range
+) -> bool:
+    """Whether a variable's distributions differ on `rows`, which run along its axis `place`."""
+    one_shape = one.binder.bound.variables[name].shape
+    other_shape = other.binder.bound.variables[name].shape
+    shared = [np.arange(min(sizes)) for sizes in zip(one_shape, other_shape)]
+    shared[place] = shared[place][rows.start : rows.stop]
+    one_laws = one.laws(name).reshape(*one_shape, 2)[np.ix_(*shared)]
+    other_laws = other.laws(name).reshape(*other_shape, 2)[np.ix_(*shared)]
+    return bool(differing(one_laws, other_laws).any())

@@ -12,7 +12,7 @@ from ppl.ir.interpreter import evaluate, interpret
 from ppl.ir.schedule import supporting
 from ppl.workflow.predict.held_cells import random_cells
 
-TOLERANCE = 1e-9
+TOLERANCE = 1e-9  # two bindings may add the same terms in another order
 
 
 class DensitiesAtDraw:

@@ -1,4 +1,11 @@
-"""What each observed variable is to a prediction: an outcome, a cause, or a series."""
+"""What each observed variable is to a prediction: an outcome, a cause, or a series.
+
+cause    It explains another observed variable, as `x` does in `x ~ ...; y ~ Normal(b * x, s)`,
+         and keeps its values.
+series   It feeds its own later rows. It is predicted one step ahead, from its record, or runs
+         free, on its own draws.
+outcome  Any other. It is drawn again.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +17,7 @@ import numpy as np
 from ppl.errors import UsageError
 from ppl.graph.symbol_table import SymbolTable, references
 from ppl.syntax import tree
-from ppl.workflow.predict.name_dependencies import dependencies
+from ppl.workflow.predict.name_dependencies import dependencies, with_ancestors, with_descendants
 from ppl.workflow.predict.new_inputs import NewInputs
 
 
@@ -19,42 +26,29 @@ class ObservedRoles:
 
     def __init__(self, symbols: SymbolTable, inputs: NewInputs, free: bool) -> None:
         self.inputs = inputs
-        self.graph = dependencies(symbols)
+        self.graph = _with_defaults(symbols, inputs)
         fit = inputs.fit
-        for name, item in symbols.inputs.items():
-            if item.default is not None and inputs.dataset.find(name) is None:
-                self.graph.add_edges_from((x.name, name) for x, _ in references(item.default))
         self.changed = set(filter(inputs.differs, inputs.supplied))
         self.affected = set().union(*(nx.descendants(self.graph, name) for name in self.changed))
-        observed = dict.fromkeys(
-            [*fit.bound.observed, *sorted(inputs.supplied & fit.random.keys())]
-        )
-        outcomes = {*inputs.outcomes, *(symbols.defined.keys() - fit.symbols.defined.keys())}
-        descendants = {name: nx.descendants(self.graph, name) for name in observed}
-        self.effects = {
-            name: (descendants[name] & outcomes) - nx.ancestors(self.graph, name)
-            for name in observed
-        }
-        feeding_back = [
-            name
-            for name in observed
-            if not {name, *descendants[name]}.isdisjoint(self.graph.pred[name])
-        ]
-        at_hand = inputs.supplied if inputs.are_given else set(symbols.inputs)
-        self.causes = {  # they keep their values
-            name
-            for name in observed
-            if self._is_cause(name) and not (name in feeding_back and name in at_hand)
-        }
+        newly_observed = sorted(inputs.supplied & fit.random.keys())
+        observed = list(dict.fromkeys([*fit.bound.observed, *newly_observed]))
+        transformed = symbols.defined.keys() - fit.symbols.defined.keys()  # such as `log(y)`
+        outcomes = {*inputs.outcomes, *transformed}
+        # For each observed variable, the outcomes that it explains and that do not feed it in turn.
+        self.effects = {name: self._downstream(name) & outcomes for name in observed}
+
+        may_have_record = inputs.supplied if inputs.are_given else set(symbols.inputs)
+        feeding_back = list(filter(self._feeds_itself, observed))
+        recorded_series = may_have_record.intersection(feeding_back)
+        self.causes = set(filter(self._is_cause, observed)) - recorded_series
         series = [name for name in feeding_back if name not in self.causes]
-        self.one_step_ahead = [name for name in series if name in at_hand and not free]
+        self.one_step_ahead = [name for name in series if name in recorded_series and not free]
         self.free = [name for name in series if name not in self.one_step_ahead]
-        # Recorded choices would mean nothing beside rewards that are drawn again.
-        self.recorded = {
-            name
-            for name in at_hand.intersection(observed)
-            if not {name, *descendants[name]}.isdisjoint(self.one_step_ahead)
-        }
+        # Whatever feeds a series is read from its record too: recorded choices would mean nothing
+        # beside rewards that are drawn again.
+        feeding_series = with_ancestors(self.graph, self.one_step_ahead)
+        self.recorded = may_have_record.intersection(observed, feeding_series)
+
         for name, target in _transformed_series(inputs):
             if free:
                 raise UsageError(
@@ -64,11 +58,19 @@ class ObservedRoles:
                 )
             self.one_step_ahead.append(name)
 
+    def _downstream(self, name: str) -> set[str]:
+        return nx.descendants(self.graph, name) - nx.ancestors(self.graph, name)
+
+    def _feeds_itself(self, name: str) -> bool:
+        return not with_descendants(self.graph, [name]).isdisjoint(self.graph.pred[name])
+
     def is_parameter_array(self, name: str) -> bool:
         """As [0, NA, NA] is: partly known, and with no rows in common with what it causes."""
         inputs = self.inputs
-        shapes = self.inputs.shapes
-        if not self.effects.get(name) or not np.isnan(inputs.fit.bound.variables[name].known).any():
+        shapes = inputs.shapes
+        if not self.effects.get(name):
+            return False
+        if not np.isnan(inputs.fit.bound.variables[name].known).any():
             return False
         along = shapes.following(shapes.dims(name))
         effects = self.effects[name].intersection(inputs.outcomes)
@@ -78,13 +80,13 @@ class ObservedRoles:
         """As `c` is under `--given c=3`, if only queries read it: it is evidence of nothing."""
         is_read = bool(self.graph.succ[name])
         is_same = name in self.inputs.supplied or name not in self.affected
-        others = filter(self._is_evidence, self.inputs.outcomes)
-        return is_read and is_same and not self._is_evidence(name) and any(others)
+        has_other_evidence = any(map(self._is_evidence, self.inputs.outcomes))
+        return is_read and is_same and not self._is_evidence(name) and has_other_evidence
 
     def _is_evidence(self, name: str) -> bool:
-        """Whether a random variable lies behind it, or it has no `~` of its own, as in log(y)."""
+        """Whether it has a random ancestor, or it has no `~` of its own, as in log(y)."""
         is_random = self.inputs.symbols.is_random
-        ancestors = nx.ancestors(self.graph, name) | (self.graph.pred[name].keys() & {name})
+        ancestors = with_ancestors(self.graph, self.graph.pred[name])  # itself, if it is a series
         return not is_random(name) or any(map(is_random, ancestors))
 
     def _is_cause(self, name: str) -> bool:
@@ -94,22 +96,33 @@ class ObservedRoles:
             return False
         if name in inputs.supplied:
             return True
-        if not inputs.shapes.following(inputs.rows).isdisjoint(inputs.shapes.dims(name)):
+        replaced = inputs.shapes.following(inputs.rows)
+        if not replaced.isdisjoint(inputs.shapes.dims(name)):  # its values went with the old rows
             return False
-        if name not in inputs.symbols.inputs or self.is_parameter_array(name):
+        is_given_parameter = name not in inputs.symbols.inputs  # by `observe` or --given
+        if is_given_parameter or self.is_parameter_array(name):
             return True
         return inputs.are_given and name not in self.affected  # else the data are drawn again
+
+
+def _with_defaults(symbols: SymbolTable, inputs: NewInputs) -> nx.DiGraph:
+    """The dependencies, in which an input that takes its default reads what the default does."""
+    graph = dependencies(symbols)
+    for name, item in symbols.inputs.items():
+        if item.default is not None and inputs.dataset.find(name) is None:
+            graph.add_edges_from((read.name, name) for read, _ in references(item.default))
+    return graph
 
 
 def _transformed_series(inputs: NewInputs) -> Iterator[tuple[str, tree.Expression]]:
     """In `log(y[t]) ~ Normal(log(y[t - 1]), s)`, later rows can read only the recorded `y`."""
     shapes = inputs.shapes
     graph = dependencies(inputs.symbols)
-    stepped = shapes.stepped.union(dim for dim, _ in shapes.slides)
+    stepped = shapes.stepped.union(lag.axis for lag in shapes.lags)
     for entry in inputs.symbols.entries:
         if entry.name is None and entry.target is not None:
-            left, right = shapes.names_in(entry.target), shapes.names_in(entry.value)
-            right = right.union(*(nx.ancestors(graph, name) for name in right))
+            left = shapes.names_in(entry.target)
+            right = with_ancestors(graph, shapes.names_in(entry.value))
             for name in sorted(left & right):
                 if not stepped.isdisjoint(shapes.following(shapes.dims(name))):
                     yield name, entry.target

@@ -12,8 +12,6 @@ from ppl.bind.binder import Binder
 from ppl.bind.call_options import rewritten
 from ppl.bind.problem import Problem, Structure
 from ppl.data import Dataset
-from ppl.data.labels import lookalikes
-from ppl.data.supplied import MAX_WARNINGS
 from ppl.errors import Error, UsageError
 from ppl.graph.symbol_table import indices_of, references
 from ppl.inference.answer import Answer, Draws, Settings
@@ -95,7 +93,7 @@ def predict(
         require_same_priors(held_cells, values)
         if not free:
             RowIndependence(predictive, held_cells, row_links, values).require()
-    _report_new_labels(fit, new, answer)
+    answer.plan += _new_labels(fit, new)
     return predictive, new, answer
 
 
@@ -183,19 +181,13 @@ def _plan(
     ]
 
 
-def _report_new_labels(old: Binder, new: Binder, answer: Answer) -> None:
-    for enum in old.symbols.open_enums:
-        if added := set(new.enums[enum]) - set(old.enums[enum]):
+def _new_labels(fit: Binder, new: Binder) -> Iterator[PlanStep]:
+    for enum in fit.symbols.open_enums:
+        if added := set(new.enums[enum]) - set(fit.enums[enum]):
             listed = ", ".join(sorted(added)[:MAX_LABELS_LISTED])
             if len(added) > MAX_LABELS_LISTED:
                 listed += ", ..."
-            answer.plan.append(steps.NewLabels((enum,), listed))
-            answer.warnings += [
-                f"a new label of {enum} looks like another but counts as different: "
-                + ", ".join(f"`{label}`" for label in group)
-                for group in lookalikes(dict.fromkeys([*old.enums[enum], *new.enums[enum]]))
-                if not added.isdisjoint(group)
-            ][:MAX_WARNINGS]
+            yield steps.NewLabels((enum,), listed)
 
 
 def _as_variable(node: tree.Statement) -> tree.Statement:

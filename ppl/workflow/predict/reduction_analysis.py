@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import Any
 
 from ppl.bind.builtin_functions import is_reduction
-from ppl.graph.symbol_table import indices_of
+from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
 from ppl.workflow.predict.axis_analysis import Dim, Loop
 from ppl.workflow.predict.name_dependencies import (
@@ -16,13 +17,22 @@ from ppl.workflow.predict.name_dependencies import (
     with_descendants,
 )
 from ppl.workflow.predict.new_inputs import NewInputs
-from ppl.workflow.predict.syntax_edits import base_of, left_operands
+from ppl.workflow.predict.syntax_edits import base_of, family_arguments, is_call_of, operands
 
-OTHER_CASES, ROWS = 1, 2  # levels of axes: a sum over groups or trials may lie within one row
 SCALINGS = ("normalize", "softmax")  # each divides by a total
-_SHARING = ("Categorical", "Multinomial", "Dirichlet")
+# For each family, the parameter that shares a total out among the elements.
+_SHARES = {"Categorical": "p", "Multinomial": "p", "Dirichlet": "alpha"}
+_STATISTICS = ("mean", "sd", "min", "max", "argmin", "argmax")  # the reductions that are no totals
 _ORDERS = ("<", "<=", ">", ">=")
 _COMPARISONS = (*_ORDERS, "==", "!=")
+
+
+class AxisLevel(IntEnum):
+    """A sum over a lower level, such as trials or groups, may lie within one case of a higher."""
+
+    AS_FITTED = 0
+    OTHER_CASES = 1
+    ROWS = 2
 
 
 class ReductionAnalysis:
@@ -42,28 +52,29 @@ class ReductionAnalysis:
         self.shares = self._shares()
         self.summaries = self._summaries()
         self.written = self._written()
-        slid = (dim for dim, run in self.shapes.slides if not self._is_not_over_cases(run))
-        self.stepped = self.shapes.stepped.union(slid)
+        lagged = (lag.axis for lag in self.shapes.lags if self._is_over_cases(lag.over))
+        self.stepped = self.shapes.stepped.union(lagged)
 
     def _written(self) -> set[Dim]:
         """The axes of the rows that statements define, as that of `k` in y[k] ~ Normal(x[k], 1)."""
         shapes = self.shapes
         written = set[Dim]()
         for entry in self.symbols.entries:
-            if entry.target is not None:
-                dims = (dim for name in shapes.names_in(entry.target) for dim in shapes.dims(name))
-                if not self.observed_axes.isdisjoint(dims):
-                    loops = (shapes.of[loop.over] for loop in shapes.loops_in(entry.target))
-                    written.update(*map(shapes.same, chain(shapes.of[entry.target], *loops)))
+            if entry.target is None:
+                continue
+            dims = (dim for name in shapes.names_in(entry.target) for dim in shapes.dims(name))
+            if not self.observed_axes.isdisjoint(dims):
+                looped = shapes.ranges_of(shapes.loops_in(entry.target))
+                written.update(*map(shapes.same, [*shapes.of[entry.target], *looped]))
         return written
 
-    def _is_not_over_cases(self, over: tree.Expression) -> bool:
-        """Whether a loop runs over something else than cases, such as the knots of a spline."""
+    def _is_over_cases(self, over: tree.Expression) -> bool:
+        """Whether a loop runs over cases, and not over such things as the knots of a spline."""
         cases = self.shapes.following(self.written) | self.moving
         return (
-            cases.isdisjoint(self.shapes.of[over])
-            and self.inputs.supplied.isdisjoint(self.shapes.columns_in(over))
-            and all(self._is_not_over_cases(loop.over) for loop in self.shapes.loops_in(over))
+            not cases.isdisjoint(self.shapes.of[over])
+            or not self.inputs.supplied.isdisjoint(self.shapes.columns_in(over))
+            or any(self._is_over_cases(loop.over) for loop in self.shapes.loops_in(over))
         )
 
     def reduced_over_new(self, root: tree.Node) -> set[Dim]:
@@ -71,22 +82,46 @@ class ReductionAnalysis:
         reducing = (part for part in self.shapes.parts(root) if not self.is_held(part))
         return set().union(*map(self.reduced_axes, reducing))
 
+    def summed_over_new(self, root: tree.Node) -> set[Dim]:
+        """The same, less the totals of probabilities, which no count outside them goes with."""
+        parts = (part for part in self.shapes.parts(root) if part not in self.shares)
+        return set().union(*(self.reduced_axes(x) for x in parts if not self.is_held(x)))
+
     def _shares(self) -> dict[tree.Node, set[Dim]]:
         """For each part of a vector of probabilities, the axis along which they must sum to 1."""
         shapes = self.shapes
         shares = dict[tree.Node, set[Dim]]()
-        calls = (part for entry in self.symbols.entries for part in shapes.parts(entry.value))
-        for call in calls:
-            if isinstance(call, tree.Call) and call.name in _SHARING and call.args:
-                axis = set().union(*map(shapes.same, shapes.of.get(call.args[-1], ())[-1:]))
-                pending = [call.args[-1]]
-                while pending:
-                    root = pending.pop()
-                    shares |= dict.fromkeys(shapes.parts(root), axis)
-                    along = (name for name in shapes.names_in(root) if axis & {*shapes.dims(name)})
-                    entries = (e for name in along for e in self.symbols.defined.get(name, ()))
-                    pending += [entry.value for entry in entries if entry.value not in shares]
+        for probabilities in self._probabilities():
+            axis = set().union(*map(shapes.same, shapes.of[probabilities][-1:]))
+            pending = [probabilities]
+            while pending:
+                node = pending.pop()
+                if node not in shares and not is_call_of(node, *_STATISTICS):
+                    shares[node] = axis
+                    pending += self._bearing_on_total(node, axis)
         return shares
+
+    def _probabilities(self) -> Iterator[tree.Expression]:
+        """Each vector of probabilities that the program gives to a distribution."""
+        for entry in self.symbols.entries:
+            for call in self.shapes.parts(entry.value):
+                if is_call_of(call, *_SHARES):
+                    vector = family_arguments(call).get(_SHARES[call.name])
+                    if vector in self.shapes.of:
+                        yield vector
+
+    def _bearing_on_total(self, node: tree.Node, axis: set[Dim]) -> list[Any]:
+        """What a part of some probabilities is made from, as far as it decides their total."""
+        shapes = self.shapes
+        if node in shapes.meaning:
+            return [shapes.meaning[node]]
+        if is_call_of(node, *SCALINGS):  # it sums to 1 whatever its argument is
+            return []
+        if isinstance(node, tree.Name) and node in shapes.variables:
+            is_along = not axis.isdisjoint(shapes.dims(node.name))
+            definitions = self.symbols.defined.get(node.name, ())
+            return [entry.value for entry in definitions] if is_along else []
+        return list(node.children())
 
     def _summaries(self) -> set[str]:
         """Variables such as `total = sum(y)`, which describe the predictions and feed none."""
@@ -95,18 +130,21 @@ class ReductionAnalysis:
         random = with_descendants(graph, filter(self.symbols.is_random, self.symbols.defined))
         evidence = {*self.inputs.outcomes, *transformed_outcomes(graph)}
         feeding = with_ancestors(graph, evidence)
-        summaries = with_descendants(
-            graph,
-            (
-                name
-                for name, entries in self.symbols.defined.items()
-                if name not in feeding and self.rows.isdisjoint(shapes.dims(name))
-                for entry in entries
-                for part in shapes.parts(entry.value)
-                if self.reduced_axes(part) & self.rows and shapes.names_in(part) & random
-            ),
-        )
-        summaries = {name for name in summaries if self.rows.isdisjoint(shapes.dims(name))}
+
+        def describes_draws(entry: Entry) -> bool:
+            parts = shapes.parts(entry.value)
+            over_rows = (part for part in parts if self.reduced_axes(part) & self.rows)
+            return any(shapes.names_in(part) & random for part in over_rows)
+
+        def has_no_rows(name: str) -> bool:
+            return self.rows.isdisjoint(shapes.dims(name))
+
+        reducing = [
+            name
+            for name, entries in self.symbols.defined.items()
+            if name not in feeding and has_no_rows(name) and any(map(describes_draws, entries))
+        ]
+        summaries = set(filter(has_no_rows, with_descendants(graph, reducing)))
         while True:  # a variable that only summaries read is one too
             parents = {parent for name in summaries for parent in graph.pred[name]}
             candidates = parents - summaries - feeding
@@ -127,10 +165,12 @@ class ReductionAnalysis:
             return set()
         return set(of[node.args[0]])
 
-    def _level(self, dims: Iterable[Dim], moving: set[Dim]) -> int:
-        """The highest among some axes, or 0 if all stay as they were fitted."""
-        levels = (ROWS if dim in self.rows else OTHER_CASES for dim in dims if dim in moving)
-        return max(levels, default=0)
+    def _level(self, dims: Iterable[Dim], moving: set[Dim]) -> AxisLevel:
+        """The highest among some axes."""
+        moved = moving.intersection(dims)
+        if not moved:
+            return AxisLevel.AS_FITTED
+        return AxisLevel.ROWS if moved & self.rows else AxisLevel.OTHER_CASES
 
     def moving_for(self, node: tree.Node) -> set[Dim]:
         """Outcomes are drawn again, so they differ from the fit's even on the same rows."""
@@ -146,8 +186,8 @@ class ReductionAnalysis:
         moving = self.moving_for(node)
         level = self._level(self.reduced_axes(node), moving)
         outer = shapes.loops_in(node)
-        if getattr(node, "name", None) in SCALINGS:  # over other axes, these share out a choice
-            if level < ROWS or outer:
+        if is_call_of(node, *SCALINGS):  # over other axes, these share out a choice
+            if level < AxisLevel.ROWS or outer:
                 return False
         elif self._level(shapes.of[node], moving) >= level:  # type: ignore[index]
             return False
@@ -160,7 +200,7 @@ class ReductionAnalysis:
         )
 
     def _belongs_to_case(
-        self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: int
+        self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: AxisLevel
     ) -> bool:
         """Whether it belongs to the present case, as X[i, :] and 1..t do."""
         if isinstance(node, tree.Range):
@@ -168,7 +208,7 @@ class ReductionAnalysis:
         if not isinstance(node, tree.Index):
             return False
         picked, others = (self._level(dims, moving) for dims in self.split(node, outer))
-        return picked > level or (picked == level and others > 0)
+        return picked > level or (picked == level and others > AxisLevel.AS_FITTED)
 
     def split(self, node: tree.Index, outer: set[Loop]) -> tuple[list[Dim], list[Dim]]:
         """An array's axes: those at which an outer loop picks an element, and the others."""
@@ -183,29 +223,29 @@ class ReductionAnalysis:
             return False
         shapes = self.shapes
         sides = (node.left, node.right)
-        are_outer = {bool(shapes.loops_in(side) & outer) for side in sides}
-        return len(are_outer) == 2 and bool(set.intersection(*map(shapes.names_in, sides)))
+        left_is_present, right_is_present = (bool(shapes.loops_in(x) & outer) for x in sides)
+        shared_columns = shapes.names_in(node.left) & shapes.names_in(node.right)
+        return left_is_present != right_is_present and bool(shared_columns)
 
     def _relates_places(
-        self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: int
+        self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: AxisLevel
     ) -> bool:
         """As `k < t` and `t - k` do, which mean nothing between a fitted row and a new one."""
         if not isinstance(node, tree.Binary) or node.op not in ("-", *_COMPARISONS):
             return False
         of = self.shapes.of
         places = self._places(node)
-        present = [dim for loop in places & outer for dim in of[loop.over]]
-        others = [dim for loop in places - outer for dim in of[loop.over]]
+        present = self.shapes.ranges_of(places & outer)
+        others = self.shapes.ranges_of(places - outer)
         return all(self._level(dims, moving) >= level for dims in (present, [*others, *of[node]]))
 
     def _places(self, node: tree.Expression) -> set[Loop]:
         """The loops whose index an expression counts from, as `t - 1` does."""
         node = self.shapes.meaning.get(node, node)
-        if isinstance(node, tree.Binary | tree.Unary | tree.Call) and not is_reduction(node):
-            operands = left_operands(node) if isinstance(node, tree.Binary) else []
-            parts = [x.right if isinstance(x, tree.Binary) else x for x in operands]
-            last = [node.right] if isinstance(node, tree.Binary) else list(node.children())
-            return set().union(*map(self._places, [*parts, *last]))
+        if isinstance(node, tree.Binary):
+            return set().union(*map(self._places, operands(node)))
+        if isinstance(node, tree.Unary | tree.Call) and not is_reduction(node):
+            return set().union(*map(self._places, node.children()))  # type: ignore[arg-type]
         return {self.shapes.loop[node]} if node in self.shapes.loop else set()
 
     def tests_a_place(self, node: tree.Node) -> bool:
@@ -248,7 +288,7 @@ class ReductionAnalysis:
             first in rows
             and not isinstance(index, tree.Everything)
             and rows.isdisjoint(shapes.of[index])
-            and all(self._is_not_over_cases(loop.over) for loop in shapes.loops_in(index))
+            and not any(self._is_over_cases(loop.over) for loop in shapes.loops_in(index))
             and shapes.following([first]).isdisjoint(self.stepped)
         )
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from ppl.syntax import tree
 from ppl.workflow.predict.axis_analysis import FILLED, Dim, Loop
 from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.reduction_analysis import SCALINGS, ReductionAnalysis
-from ppl.workflow.predict.syntax_edits import base_of, left_operands, rebuilt
+from ppl.workflow.predict.syntax_edits import base_of, is_call_of, left_operands, rebuilt
 
 
 class ReductionUse(IntEnum):
@@ -44,57 +45,60 @@ class ReductionRewrite:
         self.inputs = inputs
         self.shapes = inputs.shapes
         self.symbols = inputs.symbols
-        self.reducing = reducing = ReductionAnalysis(inputs)
+        self.reducing = ReductionAnalysis(inputs)
         # The T of total[s] / T goes with a sum that another statement takes within each row.
-        values = (entry.value for entry in self.symbols.entries)
-        self.within_rows = set().union(*map(reducing.reduced_over_new, values)) - reducing.rows
+        summed = (self.reducing.summed_over_new(entry.value) for entry in self.symbols.entries)
+        self.within_rows = set().union(*summed) - self.reducing.rows
         self.uses: dict[str, ReductionUse] = {}  # of the numbers that serve as places and sizes
         program = tuple(statements)
         before = None
         while before != self.uses:  # a size may be defined above or below its use
             before = dict(self.uses)
             self.fitted: dict[str, tree.Span] = {}
-            self.held: dict[str, None] = {}  # as they are written
+            self.held: dict[str, None] = {}  # the held expressions, as they are written
             self.statements = rewritten(program, self._statement)
 
     def _statement(self, node: tree.Statement) -> tree.Statement:
         """Sizes follow the new rows; values read the fit wherever they reduce over its rows."""
         self._done: dict[tuple[tree.Node, ReductionUse], Any] = {}
-        self._live: set[Dim] = set()  # axes that the statement reduces as they are now
+        self._summed_over_new: set[Dim] = set()  # the axes whose counts are then the new ones
         match node:
             case tree.For():
-                return dataclasses.replace(node, over=self._rewrite(node.over, ReductionUse.SIZE))
+                return dataclasses.replace(node, over=self._size(node.over))
             case tree.If():
-                return dataclasses.replace(
-                    node, condition=self._value(node.condition, ReductionUse.VALUE)
-                )
+                condition = self._value(node.condition, ReductionUse.VALUE)
+                return dataclasses.replace(node, condition=condition)
             case tree.Data() if node.name not in self.inputs.supplied:
-                use = self.uses.get(node.name, ReductionUse.VALUE)
-                shape = node.shape and tuple(
-                    self._rewrite(x, ReductionUse.SIZE) for x in node.shape
-                )
-                default = node.default and self._value(node.default, use)
-                return dataclasses.replace(node, shape=shape, default=default)
+                return self._declaration(node)
             case tree.Sample() | tree.Assign() | tree.Do():
-                name = base_name(node.target) or ""
-                if name in self.reducing.summaries:
-                    return node
-                use = self.uses.get(name, ReductionUse.VALUE)
-                target = node.target
-                return rebuilt(
-                    node, lambda x: self._target(x) if x is target else self._value(x, use)
-                )
+                return self._definition(node)
             case tree.Condition() | tree.Factor():
                 return rebuilt(node, self._with_statistics)
         return node
 
+    def _declaration(self, node: tree.Data) -> tree.Data:
+        use = self.uses.get(node.name, ReductionUse.VALUE)
+        shape = node.shape and tuple(map(self._size, node.shape))
+        default = node.default and self._value(node.default, use)
+        return dataclasses.replace(node, shape=shape, default=default)
+
+    def _definition(self, node: tree.Sample | tree.Assign | tree.Do) -> tree.Statement:
+        name = base_name(node.target) or ""
+        if name in self.reducing.summaries:
+            return node
+        use = self.uses.get(name, ReductionUse.VALUE)
+
+        def side(part: tree.Expression) -> tree.Expression:
+            return self._target(part) if part is node.target else self._value(part, use)
+
+        return rebuilt(node, side)
+
     def _with_statistics(self, node: Any) -> Any:
         """In evidence, `max(y)` is a fitted number, but `all(z > 0)` restricts each new `z` too."""
-        if not any(map(self._is_statistic, node.walk())):
-            return node
-        return (
-            self._hold(node) if self._is_statistic(node) else rebuilt(node, self._with_statistics)
-        )
+        if self._is_statistic(node):
+            return self._hold(node)
+        has_statistic = any(map(self._is_statistic, node.walk()))
+        return rebuilt(node, self._with_statistics) if has_statistic else node
 
     def _is_statistic(self, node: tree.Node) -> bool:
         """Whether it is a held reduction of known values only."""
@@ -104,21 +108,26 @@ class ReductionRewrite:
         return not any(np.isnan(stored.known).any() for stored in read)
 
     def _target(self, node: tree.Expression) -> tree.Expression:
+        """The left side of a statement: its indices are places among the new rows."""
         if not isinstance(node, tree.Index):
             return node
-        base = node.base
-        return rebuilt(
-            node, lambda x: self._target(x) if x is base else self._rewrite(x, ReductionUse.PLACE)
-        )
+
+        def base_or_index(part: tree.Expression) -> tree.Expression:
+            return self._target(part) if part is node.base else self._place(part)
+
+        return rebuilt(node, base_or_index)
+
+    def _size(self, node: tree.Expression) -> tree.Expression:
+        return self._rewrite(node, ReductionUse.SIZE)
+
+    def _place(self, node: tree.Expression) -> tree.Expression:
+        return self._rewrite(node, ReductionUse.PLACE)
 
     def _value(self, node: tree.Expression, use: ReductionUse) -> tree.Expression:
+        """A whole right side, or a condition. Its counts go with the sums that it takes."""
         reducing = self.reducing
-        held = (
-            reducing.reduced_axes(part)
-            for part in self.shapes.parts(node)
-            if reducing.is_held(part)
-        )
-        self._live = reducing.reduced_over_new(node) | self.within_rows.difference(*held)
+        held = map(reducing.reduced_axes, filter(reducing.is_held, self.shapes.parts(node)))
+        self._summed_over_new = reducing.summed_over_new(node) | self.within_rows.difference(*held)
         return self._rewrite(node, use)
 
     def _rewrite(self, node: Any, use: ReductionUse) -> Any:
@@ -136,26 +145,36 @@ class ReductionRewrite:
             return node if body is shapes.meaning[node] else body
         if isinstance(node, tree.Inquiry):
             return self._inquiry(node)
-        if isinstance(node, tree.Call) and node.name == "size" and node in shapes.of:
-            is_held = use is ReductionUse.VALUE and self._counts(node, shapes.counted(node))
-            return self._hold(node) if is_held and not shapes.loops_in(node) else node
-        if self.reducing.is_held(node) and getattr(node, "name", None) in SCALINGS:
-            return self._scaled(node)
+        if is_call_of(node, "size") and node in shapes.of:
+            return self._call_of_size(node, use)
         if self.reducing.is_held(node):
-            return self._as_size(node) if use is ReductionUse.SIZE else self._hold(node)
+            return self._reduction(node, use)
         if use is ReductionUse.VALUE and self.reducing.picks_a_row(node):
             return self._hold(node, picked=True)
         if isinstance(node, tree.Binary) and not self.reducing.tests_a_place(node):
-            for operand in left_operands(node):
+            for operand in left_operands(node):  # from the inside, so that no recursion is deep
                 self._rewrite(operand, use)
         return rebuilt(node, lambda part: self._rewrite(part, self._use(node, part, use)))
 
+    def _reduction(self, node: tree.Expression, use: ReductionUse) -> tree.Expression:
+        if is_call_of(node, *SCALINGS):
+            return self._scaled(node)
+        return self._as_size(node) if use is ReductionUse.SIZE else self._hold(node)
+
+    def _call_of_size(self, node: tree.Call, use: ReductionUse) -> tree.Expression:
+        """`size(x)` is a count like `N`, unless it measures one case's own elements."""
+        if use is not ReductionUse.VALUE or self.shapes.loops_in(node):
+            return node
+        return self._hold(node) if self._is_fitted_count(node, self.shapes.counted(node)) else node
+
     def _name(self, node: tree.Name, use: ReductionUse) -> tree.Expression:
+        """A count is held as a value. As a place or a size, its definition must follow suit."""
         is_number = node in self.shapes.variables and not self.shapes.of[node]
         if use > ReductionUse.VALUE and (is_number or node in self.shapes.meaning):
             self.uses[node.name] = max(use, self.uses.get(node.name, use))
-        is_held = use is ReductionUse.VALUE and is_number and self._counts(node, [node.name])
-        return self._hold(node) if is_held and not self._is_held_by_definition(node.name) else node
+        if use > ReductionUse.VALUE or not is_number or self._is_held_by_definition(node.name):
+            return node
+        return self._hold(node) if self._is_fitted_count(node, [node.name]) else node
 
     def _is_held_by_definition(self, name: str) -> bool:
         """Whether a number has a definition in which the counts are already the fitted ones."""
@@ -170,13 +189,13 @@ class ReductionRewrite:
         for name, passed in arguments(node.model, inner.parameters, ()).items():
             if self.reducing.moving & self.reducing.rows & set(self.shapes.of[passed]):
                 _refuse_inner_reduction(inner, name, passed)
-        model = rebuilt(node.model, lambda part: self._rewrite(part, ReductionUse.PLACE))
-        given = tuple(
-            rebuilt(
-                item, lambda x: self._rewrite(x, ReductionUse.VALUE) if x in self.shapes.of else x
-            )
-            for item in node.given
-        )
+
+        def outer_value(part: tree.Expression) -> tree.Expression:
+            is_outer = part in self.shapes.of  # the left of `given d = x[i]` is the inner model's
+            return self._rewrite(part, ReductionUse.VALUE) if is_outer else part
+
+        model = rebuilt(node.model, self._place)
+        given = tuple(rebuilt(item, outer_value) for item in node.given)
         is_same = model is node.model and given == node.given
         return node if is_same else dataclasses.replace(node, model=model, given=given)
 
@@ -192,7 +211,7 @@ class ReductionRewrite:
 
     def _use(self, node: tree.Node, part: tree.Node, use: ReductionUse) -> ReductionUse:
         """Of a part of a node."""
-        if isinstance(node, tree.Range) or (isinstance(node, tree.Call) and node.name in FILLED):
+        if isinstance(node, tree.Range) or is_call_of(node, *FILLED):
             return ReductionUse.SIZE
         if isinstance(node, tree.Index) and part is not node.base:
             return ReductionUse.PLACE
@@ -200,17 +219,17 @@ class ReductionRewrite:
             return ReductionUse.VALUE
         return ReductionUse.PLACE if self.reducing.tests_a_place(node) else use
 
-    def _counts(self, node: tree.Expression, dims: Collection[Dim]) -> bool:
+    def _is_fitted_count(self, node: tree.Expression, dims: Collection[Dim]) -> bool:
         """Whether a number counts fitted cases, and does not go with a sum over the new ones."""
-        live = self._live | self.reducing.shares.get(node, set())
+        following_new = self._summed_over_new | self.reducing.shares.get(node, set())
         is_moving = not self.reducing.moving.isdisjoint(dims)
-        return is_moving and live.isdisjoint(self.shapes.following(dims))
+        return is_moving and following_new.isdisjoint(self.shapes.following(dims))
 
     def _as_size(self, node: Any) -> tree.Expression:
         """A size follows the new rows, unless it comes from an outcome."""
         if self.shapes.names_in(node) & self.reducing.redrawn:
             return self._hold(node)
-        if isinstance(node, tree.Call) and node.name == "max":  # new rows may lack the last group
+        if is_call_of(node, "max"):  # new rows may lack the last group
             return tree.Call(node.span, "max", (node, self._hold(node)))
         return node
 
@@ -230,14 +249,14 @@ class ReductionRewrite:
         base = base_of(node)
         if node not in shapes.of or not isinstance(base, tree.Name) or base in shapes.meaning:
             return rebuilt(node, lambda part: self._as_fitted(part, outer, moving))
-        if base not in shapes.variables:
+        if base not in shapes.variables:  # a loop's index, or an enum as in `for j in G`
             is_enum = base is node and node.name in moving and bool(shapes.of[node])
             return self._read(node.name, node.span) if is_enum else node
         if not shapes.of[base] and self._is_held_by_definition(base.name):
             return node
         dims: Collection[Dim] = shapes.of[base] or [base.name]
         if base is not node:
-            dims = self.reducing.split(node, outer)[1]
+            _, dims = self.reducing.split(node, outer)  # those that no outer loop picks from
         indices = [self._as_fitted(index, outer, moving) for index in indices_of(node)]
         if not moving.isdisjoint(dims):
             indices = list(self._fitted_labels(base, indices))
@@ -264,7 +283,8 @@ class ReductionRewrite:
 
 def _refuse_inner_reduction(inner: SymbolTable, parameter: str, passed: tree.Expression) -> None:
     """An inner model would take its reduction of a whole column over the new rows."""
-    temporaries = (e for named in inner.locals.values() for es in named.values() for e in es)
+    definitions = (branches for named in inner.locals.values() for branches in named.values())
+    temporaries = chain.from_iterable(definitions)
     for entry in (*inner.entries, *temporaries):
         for call in filter(is_reduction, entry.value.walk()):
             reads = [(name.name, indices) for name, indices in references(call)]

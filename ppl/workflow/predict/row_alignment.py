@@ -5,14 +5,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from enum import Enum
 
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
 from ppl.workflow.predict.axis_analysis import Dim
 from ppl.workflow.predict.new_inputs import NewInputs
-from ppl.workflow.predict.syntax_edits import base_of
+from ppl.workflow.predict.syntax_edits import base_of, conditions_around
 
 
 class Reading(Enum):
@@ -28,12 +28,12 @@ class RowAlignment:
         self.shapes = inputs.shapes
         self.symbols = inputs.symbols
         axes = {dim for name in inputs.outcomes for dim in self.shapes.dims(name)}
-        self.in_step = {axis: self._reached(axis, {Reading.IN_STEP}.__contains__) for axis in axes}
+        self.in_step = {axis: self._reached(axis, {Reading.IN_STEP}) for axis in axes}
         direct = set[Dim]()
         anyhow = set[Dim]()
         for axis in axes:
-            direct |= self._reached(axis, lambda how: how is not Reading.LOOKED_UP)
-            anyhow |= self._reached(axis, lambda _: True)
+            direct |= self._reached(axis, {Reading.IN_STEP, Reading.OTHER})
+            anyhow |= self._reached(axis, set(Reading))
         self.looked_up = anyhow - direct
 
     def dims(self, name: str) -> set[Dim]:
@@ -42,7 +42,7 @@ class RowAlignment:
         paced = {axis for axis, dims in self.in_step.items() if dims & declared}
         return (declared - self.looked_up) | paced
 
-    def _reached(self, axis: Dim, follows: Callable[[Reading], bool]) -> set[Dim]:
+    def _reached(self, axis: Dim, kinds: Collection[Reading]) -> set[Dim]:
         """The variables' axes that an outcome's axis leads back to, by some kinds of reading."""
         reached = {axis}
         pending = [axis]
@@ -51,7 +51,7 @@ class RowAlignment:
             along = self.shapes.following([dim])
             for entry in self.symbols.entries:
                 if dim in self._defined_axes(entry):
-                    read = {other for other, how in self._readings(entry, along) if follows(how)}
+                    read = {other for other, how in self._readings(entry, along) if how in kinds}
                     pending += read - reached
                     reached |= read
         return reached
@@ -66,8 +66,8 @@ class RowAlignment:
         """Each axis of each variable that a statement reads."""
         shapes = self.shapes
         assert entry.target is not None
-        tests = [item.node.condition for item in entry.context if not isinstance(item, tree.For)]
-        parts = [part for root in (entry.value, *tests) for part in shapes.parts(root)]
+        roots = (entry.value, *conditions_around(entry))
+        parts = [part for root in roots for part in shapes.parts(root)]
         inner = {part.base for part in parts if isinstance(part, tree.Index)}
         on_the_left = {index.span.text for index in indices_of(entry.target)}
         for part in parts:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 from ppl.graph.symbol_table import Entry
@@ -11,6 +10,7 @@ from ppl.syntax import tree
 from ppl.workflow.predict.axis_analysis import VECTOR_FAMILIES, Dim
 from ppl.workflow.predict.name_dependencies import with_descendants
 from ppl.workflow.predict.reduction_analysis import ReductionAnalysis
+from ppl.workflow.predict.syntax_edits import conditions_around, is_call_of
 
 
 class RowLinks:
@@ -22,12 +22,11 @@ class RowLinks:
     def tests_the_end(self, axis: Dim) -> bool:
         """Whether the last row is told from the others, as by `t < T`."""
         counts = self.shapes.following([axis])
-        tests = (
-            x
-            for _, x in self._parts()
-            if isinstance(x, tree.Binary) and self.reducing.tests_a_place(x)
-        )
-        return any(self.shapes.names_in(x) & counts for x in tests if not self.shapes.of[x])
+        for _, part in self._parts():
+            is_test = isinstance(part, tree.Binary) and self.reducing.tests_a_place(part)
+            if is_test and not self.shapes.of[part] and self.shapes.names_in(part) & counts:  # type: ignore[index]
+                return True
+        return False
 
     def has_history(self, axis: Dim) -> bool:
         """Whether a row is meant to read others: by a lag, a sum, or a column of row numbers."""
@@ -41,7 +40,7 @@ class RowLinks:
         linked = self.reducing.stepped.union(*reduced_axes)
         for _, part in self._parts():
             if isinstance(part, tree.Range):
-                linked.update(*(shapes.of[loop.over] for loop in shapes.loops_in(part)))
+                linked.update(shapes.ranges_of(shapes.loops_in(part)))
             elif isinstance(part, tree.Index) and part in shapes.of:
                 picks = zip(shapes.of[part.base], part.indices)
                 linked.update(dim for dim, index in picks if self._is_another_row(index, along))
@@ -51,7 +50,7 @@ class RowLinks:
         """Whether each row reduces this further axis, or draws a vector along it."""
         consumed: set[Dim] = set()
         for entry, part in self._parts():
-            if isinstance(part, tree.Call) and part.name in VECTOR_FAMILIES:
+            if is_call_of(part, *VECTOR_FAMILIES):
                 consumed.update(self.shapes.of.get(part, ()))
             elif entry.name not in self.reducing.summaries and not self.reducing.is_held(part):
                 consumed |= self.reducing.reduced_axes(part)
@@ -63,31 +62,31 @@ class RowLinks:
         along = self.shapes.following([axis])
         readers = set[Any]()
         for entry, part in self._parts():
-            is_history = along & self.reducing.reduced_axes(part) and not self.reducing.is_held(
-                part
-            )
-            is_history = is_history and any(
-                self.reducing.looks_back(x, shapes.loops_in(part)) for x in shapes.parts(part)
-            )
-            if is_history or along & self.reducing.shares.get(part, set()):
+            is_share = along & self.reducing.shares.get(part, set())
+            if is_share or self._is_ordered_history(part, along):
                 readers.add(entry.name or entry.target)
-        descendants = with_descendants(
-            self.reducing.graph, readers & self.reducing.graph.nodes.keys()
-        )
-        return descendants.union(
-            *(shapes.names_in(x) for x in descendants if not isinstance(x, str))
-        )
+        graph = self.reducing.graph
+        exempt = with_descendants(graph, filter(graph.has_node, readers))
+        transformed = [node for node in exempt if not isinstance(node, str)]  # such as `log(y)`
+        return exempt.union(*map(shapes.names_in, transformed))
+
+    def _is_ordered_history(self, node: tree.Node, along: set[Dim]) -> bool:
+        """As `sum(x[k] for k in 1..N if trial[k] < trial[i])` is."""
+        reducing = self.reducing
+        if along.isdisjoint(reducing.reduced_axes(node)) or reducing.is_held(node):
+            return False
+        outer = self.shapes.loops_in(node)
+        return any(reducing.looks_back(part, outer) for part in self.shapes.parts(node))
 
     def _is_another_row(self, index: tree.Expression, along: set[Dim]) -> bool:
         """Whether it goes with the row without being it, as `max(t - 1, 1)` and `1..T - 1` do."""
         shapes = self.shapes
         if index in shapes.loop or isinstance(index, tree.Everything):
             return False
-        loops = (shapes.of[loop.over] for loop in shapes.loops_in(index))
-        return not (along | self.reducing.written).isdisjoint(chain(shapes.of[index], *loops))
+        looped = shapes.ranges_of(shapes.loops_in(index))
+        return not (along | self.reducing.written).isdisjoint([*shapes.of[index], *looped])
 
     def _parts(self) -> Iterator[tuple[Entry, tree.Node]]:
         for entry in self.symbols.entries:
-            tests = (x.node.condition for x in entry.context if not isinstance(x, tree.For))
-            for root in (entry.value, *tests):
+            for root in (entry.value, *conditions_around(entry)):
                 yield from ((entry, part) for part in self.shapes.parts(root))

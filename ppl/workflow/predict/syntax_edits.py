@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
+from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Branch, Entry
 from ppl.syntax import tree
 
@@ -32,6 +33,31 @@ def left_operands(node: tree.Binary) -> list[tree.Expression]:
     return chain[::-1]
 
 
+def operands(node: tree.Binary) -> list[tree.Expression]:
+    """Of a chain such as `a + b - c`, from the left."""
+    innermost, *chain = left_operands(node)
+    rights = [link.right for link in (*chain, node) if isinstance(link, tree.Binary)]
+    return [innermost, *rights]
+
+
+def is_call_of(node: tree.Node, *names: str) -> TypeGuard[tree.Call]:
+    return isinstance(node, tree.Call) and node.name in names
+
+
+def family_arguments(node: tree.Call) -> dict[str, tree.Expression]:
+    """Of a call such as `Normal(sd=s, mean=m)`: by name, in the order of the family's own."""
+    family = FAMILIES[node.name]
+    parameters = (*family.required, *family.optional)
+    given = dict(zip(parameters, node.args))
+    given |= {keyword.name: keyword.value for keyword in node.keywords}
+    return {name: given[name] for name in (*parameters, *family.alternatives) if name in given}
+
+
+def conditions_around(entry: Entry) -> list[tree.Expression]:
+    """Those of the `if` blocks that a statement is in."""
+    return [item.node.condition for item in entry.context if isinstance(item, Branch)]
+
+
 def base_of(node: tree.Expression) -> tree.Expression:
     while isinstance(node, tree.Index):
         node = node.base
@@ -44,7 +70,8 @@ def value_of_local(entries: Sequence[Entry]) -> tree.Expression:
     for entry in entries[:-1]:
         otherwise = value
         value = entry.value
-        for item in entry.context[entry.context.index(entry.loops[-1]) + 1 :][::-1]:
+        within_loop = entry.context[entry.context.index(entry.loops[-1]) + 1 :]
+        for item in reversed(within_loop):
             assert isinstance(item, Branch)
             sides = (value, otherwise) if item.holds else (otherwise, value)
             value = tree.Conditional(entry.value.span, item.node.condition, *sides)

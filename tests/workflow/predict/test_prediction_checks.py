@@ -63,6 +63,7 @@ def test_a_total_over_new_trials_of_the_fitted_subjects_is_refused():
         ROWS + "y[i] ~ Normal(b * x[i], 1 if y[i] < 10 else 2)",
         "low = y < 10\n" + ROWS + "y[i] ~ Normal(b * x[i], 1 + low[i])",
         "y ~ Normal(b * x, sqrt(y))",
+        ROWS + "y[i] ~ Censored(d=Normal(b * x[i], 1 + (y[i] < 10)), upper=99)",
     ],
 )
 def test_an_outcome_is_not_predicted_from_its_own_value(model):

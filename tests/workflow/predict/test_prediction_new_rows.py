@@ -25,6 +25,11 @@ def test_filtering_with_a_prediction():
 
 def test_a_new_label_is_named():
     fit = ppl.parse(GROUPS).infer({"y": [5, 4], "g": ["easy", "hard"]}, seed=1)
-    predicted = fit.predict({"g": ["Easy"]})
-    assert "no data for Easy" in predicted.plan[-1].why
-    assert "`easy`, `Easy`" in predicted.warnings[0]
+    assert "no data for medium" in fit.predict({"g": ["medium"]}).plan[-1].why
+
+
+@pytest.mark.parametrize(("new", "words"), [(["Easy"], "`easy` .*`Easy`"), (["a", "A."], "`A.`")])
+def test_a_new_label_that_looks_like_another_is_refused(new, words):
+    fit = ppl.parse(GROUPS).infer({"y": [5, 4], "g": ["easy", "hard"]}, seed=1)
+    with pytest.raises(ppl.DataError, match=f"labels of G differ only in case.*{words}"):
+        fit.predict({"g": new})

@@ -234,3 +234,26 @@ def test_a_number_keeps_its_reductions_but_follows_a_new_setting(number):
     fit = fitted(f"data dose = 1\n{number}\nu = c * x + sum(c * x)")
     new = fit.predict({"x": [1], "g": [1], "dose": 3, **QUIET})
     assert np.allclose(new["y[1]"], 12 * (1 + 16) * fit["b"])
+
+
+@pytest.mark.parametrize(
+    "distribution",
+    [
+        "Multinomial(n, softmax(b * (v - mean(v)) / sd(v)))",
+        "Multinomial(n, softmax(b * z))",
+        "Multinomial(n, exp(b * z) / sum(exp(b * z)))",
+        "Multinomial(n, normalize(exp(b * v * 3 / max(v))))",
+        "Multinomial(n, softmax(b * v * 2 / (sum(v) / K)))",
+        "Multinomial(n, p=exp(b * z) / sum(exp(b * z)))",
+        "Multinomial(p=exp(b * v - max(v)) / sum(exp(b * v - max(v))), n=n)",
+    ],
+)
+def test_within_probabilities_only_the_total_follows_the_new_inputs(distribution):
+    """On the fitted `v`, each of these is softmax(b * v)."""
+    head = "data v[K], y[K], n = 10\nb ~ Normal(0, 1)\nz = (v - mean(v)) / sd(v)\ny ~ "
+    fit = ppl.parse(head + distribution).infer({"v": [1, 2, 3], "y": [1, 2, 7]}, seed=1, draws=20)
+    v = np.array([2, 4, 6, 0])
+    n = 10**6
+    weights = np.exp(fit["b"][..., None] * v)
+    expected = weights / weights.sum(-1, keepdims=True)
+    assert fit.predict({"v": v, "n": n})["y"] / n == pytest.approx(expected, abs=5 * 0.5 / n**0.5)
