@@ -8,8 +8,10 @@
        named_axes          a matrix's named columns, in the fitted order
        new_labels          new labels, and inputs that have a value for each label
 2. Rewrite the program, so that `mean(x)` keeps its fitted value.
+       probability_shares  the totals that must still make probabilities sum to 1
        reduction_analysis  which expressions reduce over the fitted rows
        reduction_rewrite   the program in which those read the fit
+       transformed_data    `log(y) ~ ...` as a statement about a variable named `log(y)`
 3. Bind it.
        observed_roles      whether an observed variable is an outcome, a cause or a series
        predictive_binder   a binder that also reads the fit, and the record of a series

@@ -53,11 +53,12 @@ class Gather(NamedTuple):
     column: str
 
 
-class Lag(NamedTuple):
-    """In `x[t - 1]`, the axis of `x` is read at an offset from a loop over a range."""
+class Step(NamedTuple):
+    """Where the order along an axis matters: in `x[t - 1]`, `cumsum(x)` or a start `u[1] = 0`."""
 
     axis: Dim
-    over: tree.Expression
+    node: tree.Expression
+    over: tree.Expression | None = None  # the range of the loop, for a lag
 
 
 class AxisAnalysis:
@@ -72,8 +73,7 @@ class AxisAnalysis:
         self.loop: dict[tree.Expression, Loop] = {}  # of each use of a loop's index
         self.variables: set[tree.Expression] = set()  # the names that are variables of the model
         self.gathers: list[Gather] = []
-        self.stepped: set[Dim] = set()  # axes along which an element's place matters
-        self.lags: list[Lag] = []
+        self.steps: list[Step] = []
         self.computed: dict[Dim, set[str]] = {}  # lengths such as max(g), and what they read
         self._lengths: dict[Dim, int] = {}
         self._calling: list[str] = []  # the `def`s being inlined, against recursion
@@ -224,7 +224,7 @@ class AxisAnalysis:
             looped = [axis for loop in self.loops_in(index) for axis in self.of[loop.over][:1]]
             covered = [*looped, *self.of[index]]
             if not covered and not isinstance(index, tree.Everything):  # a start, as in `u[1] = 0`
-                self.stepped.add(dim)
+                self.steps.append(Step(dim, entry.target))
             if entry.name not in self.symbols.inputs and self.runs(index):
                 self.resizes.add_edges_from((axis, dim) for axis in covered)
 
@@ -340,7 +340,7 @@ class AxisAnalysis:
                 if isinstance(run, tree.Name) and run.name in self.fit.enums:
                     self._run_along(run, run.name)
             if runs and index not in self.loop and self.loops_in(index):
-                self.lags += [Lag(dim, run) for run in runs]
+                self.steps += [Step(dim, node, run) for run in runs]
             if not runs:
                 self.gathers += [Gather(dim, name) for name in self.columns_in(index)]
         return (*kept, *base[len(node.indices) :])
@@ -380,7 +380,7 @@ class AxisAnalysis:
             case "diag", [shape]:
                 return shape * 2 if len(shape) == 1 else shape[:1]
             case "cumsum", [shape]:
-                self.stepped.update(shape)
+                self.steps += [Step(dim, node) for dim in shape]
         return self._pair(shapes)
 
     def _filled(self, node: tree.Call) -> Dims:

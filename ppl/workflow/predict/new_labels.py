@@ -15,6 +15,11 @@ from ppl.data.joins import Join
 from ppl.data.labels import lookalikes
 from ppl.data.python_values import axis_names
 from ppl.errors import DataError, Error
+from ppl.workflow.predict.name_dependencies import (
+    dependencies,
+    transformed_outcomes,
+    with_descendants,
+)
 
 
 class LabelMerge:
@@ -28,6 +33,7 @@ class LabelMerge:
         self.fit = fit
         self.symbols = fit.symbols
         self.data = data
+        self.outcomes = outcomes
         self.supplied = [name for name in self.symbols.inputs if data.find(name) is not None]
         # For each enum, the labels that the new data have; then those that the results have.
         self.of_new_rows = {enum: self._of_new_rows(enum) for enum in self.symbols.open_enums}
@@ -49,11 +55,22 @@ class LabelMerge:
     def _of_new_rows(self, enum: str) -> Labels:
         """The new rows' labels, in the order that a plain list beside them follows."""
         fitted = self.fit.enums[enum]
-        parts = [column.labels()[1] for column in self._columns(enum, self.data)]
+        columns = self._columns(enum, self.data)
+        if enum not in self._enums_along(self.supplied):  # else the new data describe their labels
+            columns = [column for column in columns if not self._is_only_predicted(column.name)]
+        parts = [column.labels()[1] for column in columns]
         if not parts:
             return fitted
         new_labels = Labels.merged(parts)
         return fitted if set(new_labels) == set(fitted) else new_labels
+
+    def _is_only_predicted(self, name: str) -> bool:
+        """Whether it is an outcome that explains none, so that its new values add no category."""
+        if name not in self.fit.bound.observed:
+            return False
+        graph = dependencies(self.symbols)
+        outcomes = [*self.outcomes, *transformed_outcomes(graph)]
+        return with_descendants(graph, graph.succ[name]).isdisjoint(outcomes)
 
     def _columns(self, enum: str, data: Dataset) -> list[Supplied]:
         """Those that hold an enum's labels."""

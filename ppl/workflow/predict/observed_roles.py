@@ -118,7 +118,7 @@ def _transformed_series(inputs: NewInputs) -> Iterator[tuple[str, tree.Expressio
     """In `log(y[t]) ~ Normal(log(y[t - 1]), s)`, later rows can read only the recorded `y`."""
     shapes = inputs.shapes
     graph = dependencies(inputs.symbols)
-    stepped = shapes.stepped.union(lag.axis for lag in shapes.lags)
+    stepped = {step.axis for step in shapes.steps}
     for entry in inputs.symbols.entries:
         if entry.name is None and entry.target is not None:
             left = shapes.names_in(entry.target)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ppl.bind.call_options import rewritten
 from ppl.bind.problem import Problem, Structure
 from ppl.data import Dataset
 from ppl.errors import Error, UsageError
-from ppl.graph.symbol_table import indices_of, references
+from ppl.graph.symbol_table import references
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.generated_quantities import USUAL_BYTES, bytes_per_draw, complete
 from ppl.plan import steps
@@ -34,6 +35,7 @@ from ppl.workflow.predict.observed_roles import ObservedRoles
 from ppl.workflow.predict.predictive_binder import PredictiveBinder, PredictiveProblem
 from ppl.workflow.predict.reduction_rewrite import ReductionRewrite, fitted_name
 from ppl.workflow.predict.row_links import RowLinks
+from ppl.workflow.predict.transformed_data import as_variable, declarations
 from ppl.workflow.simulated import first_draw
 
 PLUG_IN_DRAWS = 1000  # around a point estimate
@@ -101,23 +103,10 @@ def _predictive(
     generative: Structure, reductions: ReductionRewrite, inputs: NewInputs
 ) -> Structure:
     """The program with its reductions held, and a variable for each observed function of data."""
-    statements = rewritten(reductions.statements, _as_variable)
+    statements = rewritten(reductions.statements, partial(as_variable, inputs.shapes))
     copies = [tree.Data(span, fitted_name(name)) for name, span in reductions.fitted.items()]
-    shaped = _transformed_inputs(generative, inputs)
+    shaped = declarations(inputs.shapes)
     return Structure(generative.source, (*statements, *copies, *shaped, *inputs.enums()))
-
-
-def _transformed_inputs(generative: Structure, inputs: NewInputs) -> Iterator[tree.Data]:
-    """In `log(y) ~ Normal(m, s)`, only the declaration of `y` gives the shape."""
-    symbols = generative.symbols
-    for entry in symbols.entries:
-        target = entry.target
-        if entry.name is None and target is not None and inputs.shapes.of[target]:
-            is_unindexed = not any(isinstance(part, tree.Index) for part in target.walk())
-            read = (symbols.inputs.get(name.name) for name, _ in references(target))
-            shape = next((item.shape for item in read if item and item.shape), None)
-            if is_unindexed and shape:
-                yield tree.Data(target.span, target.span.text, shape)
 
 
 def _reported(problem: Problem, fit: Binder, structure: Structure) -> tuple[tree.Name, ...]:
@@ -188,17 +177,3 @@ def _new_labels(fit: Binder, new: Binder) -> Iterator[PlanStep]:
             if len(added) > MAX_LABELS_LISTED:
                 listed += ", ..."
             yield steps.NewLabels((enum,), listed)
-
-
-def _as_variable(node: tree.Statement) -> tree.Statement:
-    """`log(y[i]) ~ ...` cannot be solved for y, so it predicts a variable named `log(y)`."""
-    if not isinstance(node, tree.Sample) or isinstance(node.target, tree.Name | tree.Index):
-        return node
-    picks = [part for part in node.target.walk() if isinstance(part, tree.Index)]
-    name = node.target.span.text
-    for pick in picks:
-        name = name.replace(pick.span.text, pick.base.span.text)
-    target: tree.Expression = tree.Name(node.target.span, name)
-    if picks:
-        target = tree.Index(node.target.span, target, indices_of(picks[0]))
-    return dataclasses.replace(node, target=target)

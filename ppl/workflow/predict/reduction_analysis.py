@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import IntEnum
-from typing import Any
 
 from ppl.bind.builtin_functions import is_reduction
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
-from ppl.workflow.predict.axis_analysis import Dim, Loop
+from ppl.workflow.predict.axis_analysis import Dim, Loop, Step
 from ppl.workflow.predict.name_dependencies import (
     dependencies,
     transformed_outcomes,
@@ -17,12 +16,14 @@ from ppl.workflow.predict.name_dependencies import (
     with_descendants,
 )
 from ppl.workflow.predict.new_inputs import NewInputs
-from ppl.workflow.predict.syntax_edits import base_of, family_arguments, is_call_of, operands
+from ppl.workflow.predict.probability_shares import SCALINGS, shares_of_totals
+from ppl.workflow.predict.syntax_edits import (
+    base_of,
+    conditions_around,
+    is_call_of,
+    operands,
+)
 
-SCALINGS = ("normalize", "softmax")  # each divides by a total
-# For each family, the parameter that shares a total out among the elements.
-_SHARES = {"Categorical": "p", "Multinomial": "p", "Dirichlet": "alpha"}
-_STATISTICS = ("mean", "sd", "min", "max", "argmin", "argmax")  # the reductions that are no totals
 _ORDERS = ("<", "<=", ">", ">=")
 _COMPARISONS = (*_ORDERS, "==", "!=")
 
@@ -49,11 +50,28 @@ class ReductionAnalysis:
         )
         self.graph = dependencies(self.symbols)
         self.redrawn = with_descendants(self.graph, inputs.fit.bound.observed)
-        self.shares = self._shares()
+        evidence = [*inputs.outcomes, *transformed_outcomes(self.graph)]
+        self.feeding = with_ancestors(self.graph, evidence)
+        self.shares = shares_of_totals(self.shapes)
         self.summaries = self._summaries()
         self.written = self._written()
-        lagged = (lag.axis for lag in self.shapes.lags if self._is_over_cases(lag.over))
-        self.stepped = self.shapes.stepped.union(lagged)
+        steps = list(filter(self._orders_cases, self.shapes.steps))
+        self.stepped = {step.axis for step in steps}
+        # A query such as `cumsum(y)` makes no series of the rows that it describes.
+        self.feeding_parts = self._feeding_parts()
+        self.series = {step.axis for step in steps if step.node in self.feeding_parts}
+
+    def _orders_cases(self, step: Step) -> bool:
+        return step.over is None or self._is_over_cases(step.over)
+
+    def _feeding_parts(self) -> set[tree.Node]:
+        """Every part of the defaults, and of the statements that an outcome rests on."""
+        roots = [item.default for item in self.symbols.inputs.values() if item.default]
+        for entry in self.symbols.entries:
+            if entry.target is not None and (entry.name or entry.target) in self.feeding:
+                ranges = (loop.over for loop in entry.loops)
+                roots += [entry.target, entry.value, *ranges, *conditions_around(entry)]
+        return {part for root in roots for part in self.shapes.parts(root)}
 
     def _written(self) -> set[Dim]:
         """The axes of the rows that statements define, as that of `k` in y[k] ~ Normal(x[k], 1)."""
@@ -87,49 +105,12 @@ class ReductionAnalysis:
         parts = (part for part in self.shapes.parts(root) if part not in self.shares)
         return set().union(*(self.reduced_axes(x) for x in parts if not self.is_held(x)))
 
-    def _shares(self) -> dict[tree.Node, set[Dim]]:
-        """For each part of a vector of probabilities, the axis along which they must sum to 1."""
-        shapes = self.shapes
-        shares = dict[tree.Node, set[Dim]]()
-        for probabilities in self._probabilities():
-            axis = set().union(*map(shapes.same, shapes.of[probabilities][-1:]))
-            pending = [probabilities]
-            while pending:
-                node = pending.pop()
-                if node not in shares and not is_call_of(node, *_STATISTICS):
-                    shares[node] = axis
-                    pending += self._bearing_on_total(node, axis)
-        return shares
-
-    def _probabilities(self) -> Iterator[tree.Expression]:
-        """Each vector of probabilities that the program gives to a distribution."""
-        for entry in self.symbols.entries:
-            for call in self.shapes.parts(entry.value):
-                if is_call_of(call, *_SHARES):
-                    vector = family_arguments(call).get(_SHARES[call.name])
-                    if vector in self.shapes.of:
-                        yield vector
-
-    def _bearing_on_total(self, node: tree.Node, axis: set[Dim]) -> list[Any]:
-        """What a part of some probabilities is made from, as far as it decides their total."""
-        shapes = self.shapes
-        if node in shapes.meaning:
-            return [shapes.meaning[node]]
-        if is_call_of(node, *SCALINGS):  # it sums to 1 whatever its argument is
-            return []
-        if isinstance(node, tree.Name) and node in shapes.variables:
-            is_along = not axis.isdisjoint(shapes.dims(node.name))
-            definitions = self.symbols.defined.get(node.name, ())
-            return [entry.value for entry in definitions] if is_along else []
-        return list(node.children())
-
     def _summaries(self) -> set[str]:
         """Variables such as `total = sum(y)`, which describe the predictions and feed none."""
         shapes = self.shapes
         graph = self.graph
         random = with_descendants(graph, filter(self.symbols.is_random, self.symbols.defined))
-        evidence = {*self.inputs.outcomes, *transformed_outcomes(graph)}
-        feeding = with_ancestors(graph, evidence)
+        feeding = self.feeding
 
         def describes_draws(entry: Entry) -> bool:
             parts = shapes.parts(entry.value)
@@ -284,12 +265,13 @@ class ReductionAnalysis:
         first = shapes.of[node.base][0]
         index = node.indices[0]
         rows = (self.moving & self.rows) - self.shares.get(node, set())
+        series = self.series if node in self.feeding_parts else self.stepped
         return (
             first in rows
             and not isinstance(index, tree.Everything)
             and rows.isdisjoint(shapes.of[index])
             and not any(self._is_over_cases(loop.over) for loop in shapes.loops_in(index))
-            and shapes.following([first]).isdisjoint(self.stepped)
+            and shapes.following([first]).isdisjoint(series)
         )
 
 

@@ -106,3 +106,20 @@ def test_a_column_that_is_never_read_still_counts_the_new_rows(inputs):
     fit = model.infer({"x": [1, 2, 3], "y": [2, 2, 2], "z": [0, 0, 0]}, seed=1)
     new = fit.predict({"x": [1, 2], **({} if "x[N]" in inputs else {"N": 2})})
     assert new["y"].shape[2:] == (2,) and close(new["y"], 2)
+
+
+@pytest.mark.parametrize(
+    ("statement", "name"),
+    [
+        ("log(y / c[g]) ~ Normal(b * x, noise)", "log(y / c)"),
+        ("log(y / y[1]) ~ Normal(b * x, noise)", "log(y / y)"),
+        ("for i in 1..N: log(y[i] / c[g[i]]) ~ Normal(b * x[i], noise)", "log(y / c)"),
+        ("for i in 1..N: log(c[g[i]] / y[i]) ~ Normal(b * x[i], noise)", "log(c / y)"),
+    ],
+)
+def test_a_function_of_several_arrays_is_predicted_for_each_row(statement, name):
+    model = ppl.parse("data x[N], y[N], g[N], c[J], noise = 1\nb ~ Normal(0, 1)\n" + statement)
+    fit = model.infer({"x": [1, 2], "y": [2, 3], "g": [1, 1], "c": [4]}, seed=1, draws=20)
+    for new in ({}, {"x": [5, 6, 7], "g": [1, 1, 1]}):
+        expected = fit["b"][..., None] * new.get("x", [1, 2])
+        assert fit.predict({**new, "noise": 1e-12})[name] == pytest.approx(expected, abs=1e-6)

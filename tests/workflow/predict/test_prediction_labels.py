@@ -131,3 +131,16 @@ y ~ Normal(b * (x - mean(x)), noise)
 """)
     fit = model.infer({"x": [1, 2, 3], "y": [-1, 0, 1]}, seed=1, draws=20)
     assert predictor(fit, {"x": [12, 4, 3]}) == [10, 2, 1]
+
+
+def test_the_new_values_of_an_outcome_add_no_category():
+    model = ppl.parse("""
+data x[N], y[N]: C
+for c in C: b[c] ~ Normal(0, 1)
+for i in 1..N: y[i] ~ Categorical(softmax(b * x[i]))
+""")
+    fit = model.infer({"x": [1, 2, 3], "y": ["p", "q", "q"]}, seed=1, draws=20)
+    alone = fit.predict({"x": [1, 2]})["y"]
+    assert np.array_equal(fit.predict({"x": [1, 2], "y": ["q", "q"]})["y"], alone)
+    with pytest.raises(ppl.DataError, match="`r` in `y` is not a label of C"):
+        fit.predict({"x": [1, 2], "y": ["q", "r"]})

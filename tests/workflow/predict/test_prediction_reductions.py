@@ -257,3 +257,14 @@ def test_within_probabilities_only_the_total_follows_the_new_inputs(distribution
     weights = np.exp(fit["b"][..., None] * v)
     expected = weights / weights.sum(-1, keepdims=True)
     assert fit.predict({"v": v, "n": n})["y"] / n == pytest.approx(expected, abs=5 * 0.5 / n**0.5)
+
+
+@pytest.mark.parametrize(
+    "running_total",
+    ["total = cumsum(y)", "total[1] = y[1]\nfor i in 2..N: total[i] = total[i - 1] + y[i]"],
+)
+def test_a_query_along_the_rows_leaves_a_baseline_held(running_total):
+    fit = fitted(f"u = x - x[1]\n{running_total}\nquery b, total")
+    new = fit.predict({"x": NEW, **QUIET})
+    assert np.allclose(new["y"], fit["b"][..., None] * (NEW - 1))
+    assert np.allclose(new["total"], new["y"].cumsum(-1))
