@@ -13,15 +13,22 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
-from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
-_ELEMENTS = {"Doubles": np.float64, "Ints": np.int64}
+_REQUIRED = object()  # the default of a field that has none
 
 
 def pointer(array: np.ndarray) -> int:
+    """The address of an array's first element."""
     return array.__array_interface__["data"][0]
+
+
+class OnePerRow(NamedTuple):
+    """As the value of an array field of `Structs`: row k points to `array[k]`."""
+
+    array: np.ndarray
 
 
 class Field:
@@ -34,62 +41,118 @@ class Field:
         self.default = default
 
     def __get__(self, struct: Struct | None, owner: type) -> Any:
-        if struct is None:
-            return self
-        if self.kind == "float":
-            return float(struct.words.view(np.float64)[self.position])
-        if self.kind == "int":
-            return int(struct.words[self.position])
-        if self.kind == "bool":
-            return bool(struct.words[self.position])
-        return struct.targets[self.name]
+        return self if struct is None else self.read(struct)
 
     def __set__(self, struct: Struct, value: Any) -> None:
         self.write(struct.words, struct.targets, value)
 
+    def read(self, struct: Struct) -> Any:
+        raise NotImplementedError
+
     def write(self, words: np.ndarray, targets: dict[str, Any], value: Any) -> None:
         """Into one struct's words, or a column of several. `targets` keeps alive what they point
-        to. None is the null pointer."""
-        if self.kind == "float":
-            words.view(np.float64)[..., self.position] = value
-        elif self.kind in ("int", "bool"):
-            words[..., self.position] = value
-        elif value is None:
-            targets[self.name] = None
+        to."""
+        raise NotImplementedError
+
+
+class _IntField(Field):
+    def read(self, struct: Struct) -> int:
+        return struct.words.item(self.position)
+
+    def write(self, words: np.ndarray, targets: dict[str, Any], value: Any) -> None:
+        words[..., self.position] = value
+
+
+class _BoolField(_IntField):
+    def read(self, struct: Struct) -> bool:
+        return bool(struct.words.item(self.position))
+
+
+class _FloatField(Field):
+    def read(self, struct: Struct) -> float:
+        return struct.words.view(np.float64).item(self.position)
+
+    def write(self, words: np.ndarray, targets: dict[str, Any], value: Any) -> None:
+        words.view(np.float64)[..., self.position] = value
+
+
+class _PointerField(Field):
+    """To a struct, to structs or to a Callee. None is the null pointer."""
+
+    def read(self, struct: Struct) -> Any:
+        return struct.targets.get(self.name)
+
+    def write(self, words: np.ndarray, targets: dict[str, Any], value: Any) -> None:
+        words[..., self.position] = 0 if value is None else value.address
+        targets[self.name] = value
+
+
+class _ArrayField(_PointerField):
+    """To Doubles or Ints. An array of another type, or with gaps, is copied."""
+
+    def write(self, words: np.ndarray, targets: dict[str, Any], value: Any) -> None:
+        element = np.float64 if self.kind == "Doubles" else np.int64
+        if value is None:
             words[..., self.position] = 0
-        elif self.kind in _ELEMENTS:
-            array = targets[self.name] = np.ascontiguousarray(value, _ELEMENTS[self.kind])
-            words[..., self.position] = pointer(array)
+        elif isinstance(value, OnePerRow):
+            array = np.ascontiguousarray(value.array, element)
+            if words.shape[:-1] != array.shape[:1]:
+                raise ValueError(f"{self.name} needs one slice for each row")
+            words[:, self.position] = pointer(array) + array.strides[0] * np.arange(len(array))
+            value = OnePerRow(array)
         else:
-            targets[self.name] = value
-            words[..., self.position] = value.address
+            value = np.ascontiguousarray(value, element)
+            words[..., self.position] = pointer(value)
+        targets[self.name] = value
+
+
+_FIELD_TYPES: dict[str, type[Field]] = {
+    "int": _IntField,
+    "bool": _BoolField,
+    "float": _FloatField,
+    "Doubles": _ArrayField,
+    "Ints": _ArrayField,
+}
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Struct:
+    """Subclasses declare their fields as a dataclass does, and take them by keyword."""
+
     fields: ClassVar[dict[str, Field]] = {}
+    _required: ClassVar[set[str]]
+    _default_words: ClassVar[np.ndarray]  # a new struct starts as a copy of these
 
     def __init_subclass__(cls) -> None:
         cls.fields = dict(cls.fields)
         for name, kind in inspect.get_annotations(cls).items():
-            default = vars(cls).get(name, inspect.Parameter.empty)
-            cls.fields[name] = Field(name, kind, len(cls.fields), default)
+            field_type = _FIELD_TYPES.get(kind, _PointerField)
+            default = vars(cls).get(name, _REQUIRED)
+            cls.fields[name] = field_type(name, kind, len(cls.fields), default)
             setattr(cls, name, cls.fields[name])
 
+        cls._required = set()
+        cls._default_words = np.zeros(len(cls.fields), np.int64)
+        for name, field in cls.fields.items():
+            if field.default is _REQUIRED:
+                cls._required.add(name)
+            elif field.default is not None:
+                assert not isinstance(field, _PointerField), "a pointer can default only to None"
+                field.write(cls._default_words, {}, field.default)
+
     def __init__(self, **values: Any) -> None:
-        self.words = np.zeros(len(self.fields), np.int64)
+        self.words = self._default_words.copy()
         self.targets: dict[str, Any] = {}
-        self.fill(self.words, self.targets, values)
+        self._fill(self.words, self.targets, values)
 
     @classmethod
-    def fill(cls, words: np.ndarray, targets: dict[str, Any], values: dict[str, Any]) -> None:
-        if unknown := values.keys() - cls.fields.keys():
-            raise TypeError(f"{cls.__name__} has no field {unknown.pop()}")
-        for name, field in cls.fields.items():
-            value = values.get(name, field.default)
-            if value is inspect.Parameter.empty:
-                raise TypeError(f"{cls.__name__} needs its field {name}")
-            field.write(words, targets, value)
+    def _fill(cls, words: np.ndarray, targets: dict[str, Any], values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            if name not in cls.fields:
+                raise TypeError(f"{cls.__name__} has no field {name}")
+            cls.fields[name].write(words, targets, value)
+        if missing := cls._required.difference(values):
+            raise TypeError(f"{cls.__name__} needs its field {min(missing)}")
 
     @property
     def address(self) -> int:
@@ -100,13 +163,17 @@ Kind = TypeVar("Kind", bound=Struct)
 
 
 class Structs(Generic[Kind]):
-    """An array of structs, made by columns. A number may differ by row; a pointer is shared."""
+    """An array of structs, made by columns.
+
+    A number may differ by row. A pointer is shared by all rows, unless it is given as `OnePerRow`.
+    """
 
     def __init__(self, kind: type[Kind], length: int, /, **columns: Any) -> None:
         self.kind = kind
-        self.words = np.zeros((length, len(kind.fields)), np.int64)
+        self.words = np.empty((length, len(kind.fields)), np.int64)
+        self.words[:] = kind._default_words
         self.targets: dict[str, Any] = {}
-        kind.fill(self.words, self.targets, columns)
+        kind._fill(self.words, self.targets, columns)
 
     @property
     def address(self) -> int:
@@ -120,6 +187,11 @@ class Structs(Generic[Kind]):
         struct = object.__new__(self.kind)
         struct.words = self.words[row]
         struct.targets = dict(self.targets)
+        for name, target in self.targets.items():
+            if isinstance(target, OnePerRow):
+                # By its address, since `take` may have moved the row.
+                offset = struct.words[self.kind.fields[name].position] - pointer(target.array)
+                struct.targets[name] = target.array[offset // max(target.array.strides[0], 1)]
         return struct
 
     def __iter__(self) -> Iterator[Kind]:

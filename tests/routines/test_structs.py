@@ -7,7 +7,7 @@ import pytest
 
 from ppl.native.library import native
 from ppl.routines.abi import Doubles, routine
-from ppl.routines.structs import Struct, Structs
+from ppl.routines.structs import OnePerRow, Struct, Structs
 
 
 class Summand(Struct):
@@ -64,3 +64,37 @@ def test_rows_are_taken_as_a_copy():
 def test_a_missing_or_misspelt_field_is_refused(fields):
     with pytest.raises(TypeError, match="Summand"):
         Summand(**fields)
+
+
+class Slot(Struct):
+    values: Doubles = None
+    scale: float = -2.5
+    length: int = 2
+
+
+@routine
+def scale_slots(slots: Structs[Slot], count: int) -> bool:
+    for k in range(count):
+        for j in range(slots[k].length):
+            slots[k].values[j] *= slots[k].scale
+    return count > 2
+
+
+def test_each_struct_starts_from_the_defaults():
+    Slot().scale = 1.0
+    Structs(Slot, 1)[0].length = 9
+    for slot in (Slot(), Structs(Slot, 2)[1]):
+        assert (slot.values, slot.scale, slot.length) == (None, -2.5, 2)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_each_row_may_point_to_its_own_slice(compiled):
+    matrix = np.ones((3, 2))
+    slots = Structs(Slot, 3, values=OnePerRow(matrix), scale=[2, 3, 4]).take(np.array([2, 0]))
+    assert (native(scale_slots) if compiled else scale_slots)(slots, 2) is False
+    assert matrix.tolist() == [[2, 2], [1, 1], [4, 4]]
+
+
+def test_too_few_slices_are_refused():
+    with pytest.raises(ValueError, match="one slice for each row"):
+        Structs(Slot, 3, values=OnePerRow(np.ones((1, 2))))

@@ -24,7 +24,7 @@ from ppl.routines.nuts import (
     nuts_step,
 )
 from ppl.routines.slice_sampling import BlockSliceClosure, SliceLine, slice_block
-from ppl.routines.structs import Structs
+from ppl.routines.structs import OnePerRow, Structs
 
 TARGET_ACCEPT = 0.8  # as in Stan
 MAX_TREE_DEPTH = 10  # as in Stan
@@ -66,10 +66,12 @@ def _new_tree(draw: EvaluatedPoint, size: int) -> TrajectoryTree:
 def _new_subtree(size: int) -> Subtree:
     sums, firsts, lasts = np.zeros((3, MAX_TREE_DEPTH, size))
     spans = Structs(
-        MomentumSpan, MAX_TREE_DEPTH, momentum_sum=sums, first_momentum=firsts, last_momentum=lasts
+        MomentumSpan,
+        MAX_TREE_DEPTH,
+        momentum_sum=OnePerRow(sums),
+        first_momentum=OnePerRow(firsts),
+        last_momentum=OnePerRow(lasts),
     )
-    for name in MomentumSpan.fields:  # each span points to its own row
-        spans.column(name)[:] += np.arange(MAX_TREE_DEPTH) * sums.strides[0]
     return Subtree(draw=_unevaluated_point(size), spans=spans)
 
 
