@@ -1,1 +1,7 @@
-"""From the IR to machine code."""
+"""From the IR to machine code, by two routes.
+
+A kernel is written for a model as LLVM text. Start at `kernel`, which writes each table through
+`table_code`, each expression through `instructions`, and each instruction through `llvm_writer`.
+
+A routine is the same for every model. `compiler` builds it with Numba, and `library` loads it.
+"""

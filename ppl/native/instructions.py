@@ -4,225 +4,281 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
-
-import numpy as np
 
 from ppl.ir.expr import COLUMNS, LOOPS, Expr
 from ppl.ir.walk import containing, nodes
 from ppl.native import elementary
-from ppl.native.library import address_of, symbol_of
+from ppl.native.library import linked_symbol
 from ppl.native.llvm_writer import Writer
 from ppl.routines import special, variates
 
+# These are written into the text. Any other number is an argument of the kernel.
 _LITERALS = (0.0, 1.0, -1.0, math.inf, -math.inf)
-_LOGIC = {"lt": "olt", "le": "ole", "eq": "oeq", "and": "and", "or": "or", "not": "xor"}
+
+_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq"}
+_MASK_OPS = frozenset({*_PREDICATES, "and", "or", "not"})  # their values are masks, not doubles
+
+Emit = Callable[..., str]  # takes the writer and the values of the arguments
 
 
-def _extreme(how: str) -> Callable[..., str]:
+def _c_function(name: str) -> Emit:
+    return lambda w, *args: w.each_lane(name, *args)
+
+
+def _extreme(predicate: str) -> Emit:
     def emit(w: Writer, a: str, b: str) -> str:  # NaN on either side gives NaN
-        return w.select(w.integer("or", w.compare(how, a, b), w.compare("uno", a, a), "i1"), a, b)
+        takes_a = w.mask_op("or", w.compare(predicate, a, b), w.compare("uno", a, a))
+        return w.select(takes_a, a, b)
 
     return emit
 
 
-def _libm(name: str) -> Callable[..., str]:
-    return lambda w, *args: w.each_lane(name, *args)
-
-
 def _mod(w: Writer, a: str, b: str) -> str:
     """With the sign of the divisor, as in Python."""
-    rest, zero = w.each_lane("fmod", a, b), w.number(0)
-    return w.select(w.compare("olt", w.mul(rest, b), zero), w.add(rest, b), rest)
+    remainder = w.each_lane("fmod", a, b)
+    signs_differ = w.compare("olt", w.mul(remainder, b), w.double(0))
+    return w.select(signs_differ, w.add(remainder, b), remainder)
 
 
-_ARITHMETIC: dict[str, Callable[..., str]] = {
-    **{op: getattr(Writer, op) for op in ("add", "sub", "mul", "div", "neg")},
-    **{
-        op: getattr(elementary, op)
-        for op in ("exp", "expm1", "log", "log1p", "sigmoid", "softplus", "tanh")
-    },
-    **{op: _libm(op) for op in ("pow", "log10", "sin", "cos", "tan", "atan2", "erf", "lgamma")},
-    "weigh": lambda w, a, b: w.select(w.compare("oeq", a, w.number(0)), w.number(0), w.mul(a, b)),
-    "gauss": lambda w, r, precision: w.mul(w.mul(w.mul(precision, r), r), w.number(-0.5)),
-    "ndtr": lambda w, x: w.mul(
-        w.each_lane("erfc", w.mul(x, w.number(-math.sqrt(0.5)))), w.number(0.5)
-    ),
+def _weigh(w: Writer, a: str, b: str) -> str:
+    """a b, or 0 where a is 0, even if b is infinite or NaN."""
+    return w.select(w.compare("oeq", a, w.double(0)), w.double(0), w.mul(a, b))
+
+
+def _gauss(w: Writer, residual: str, precision: str) -> str:
+    """-precision residual^2 / 2"""
+    return w.mul(w.mul(w.mul(precision, residual), residual), w.double(-0.5))
+
+
+def _ndtr(w: Writer, x: str) -> str:
+    """The normal CDF: erfc(-x / sqrt(2)) / 2."""
+    return w.mul(w.each_lane("erfc", w.mul(x, w.double(-math.sqrt(0.5)))), w.double(0.5))
+
+
+_IN_C_LIBRARY = ("pow", "log10", "sin", "cos", "tan", "atan2", "erf", "lgamma")
+
+# From doubles to a double. Those that are missing are the routines of `routines.special`.
+_ARITHMETIC: dict[str, Emit] = {
+    "add": Writer.add,
+    "sub": Writer.sub,
+    "mul": Writer.mul,
+    "div": Writer.div,
+    "neg": Writer.neg,
+    "weigh": _weigh,
+    "gauss": _gauss,
+    "mod": _mod,
     "min": _extreme("olt"),
     "max": _extreme("ogt"),
-    "mod": _mod,
     "abs": lambda w, x: w.intrinsic("fabs", x),
     "floor": lambda w, x: w.intrinsic("floor", x),
     "sqrt": lambda w, x: w.intrinsic("sqrt", x),
     "stop_gradient": lambda w, x: x,
+    "exp": elementary.exp,
+    "expm1": elementary.expm1,
+    "log": elementary.log,
+    "log1p": elementary.log1p,
+    "sigmoid": elementary.sigmoid,
+    "softplus": elementary.softplus,
+    "tanh": elementary.tanh,
+    "ndtr": _ndtr,
+    **{name: _c_function(name) for name in _IN_C_LIBRARY},
 }
 
 
-def linked(function: Callable[..., Any]) -> str:
-    address_of(function)
-    return symbol_of(function)
-
-
-class Values:
-    """The instructions written so far for one table. Subclasses say how its columns are read."""
+class ExpressionCode:
+    """The instructions written so far for one table. A subclass says how its columns are read."""
 
     def __init__(self, writer: Writer) -> None:
         self.w = writer
-        self.made: dict[Expr, tuple[str, int]] = {}  # a name and its width
+        self.values: dict[Expr, tuple[str, int]] = {}  # of each node so far, with its width
 
     def column(self, leaf: Expr) -> str:
         """A varying leaf's value: a double for `data` and `cell`, an integer for `address`."""
         raise NotImplementedError
 
-    def counted(self, mask: str) -> str:
+    def within_rows(self, mask: str) -> str:
         """The mask without the lanes that are past the last row."""
         raise NotImplementedError
 
-    def bind(self, x: Expr, name: str) -> None:
-        self.made[x] = (name, self.w.width)
+    def bind(self, x: Expr, value: str) -> None:
+        self.values[x] = (value, self.w.width)
 
     def emit(self, roots: Iterable[Expr]) -> None:
-        for x in nodes(roots, lambda x: x not in self.made and x.op not in LOOPS):
-            if x not in self.made:
-                self.bind(x, self._instruction(x))
+        """Write all that the roots need and that has no value yet."""
+        for x in nodes(roots, lambda x: x not in self.values and x.op not in LOOPS):
+            if x not in self.values:
+                self.bind(x, self._instructions(x))
 
-    def _raw(self, x: Expr, element: str) -> str:
-        name, width = self.made[x]
-        return name if width == self.w.width else self.w.splat(name, element)
+    # The value of a node that has been written
+
+    def _widened(self, x: Expr, element: str) -> str:
+        value, width = self.values[x]
+        return value if width == self.w.width else self.w.splat(value, element)
 
     def number(self, x: Expr) -> str:
-        if x.op in _LOGIC:
-            return self.w.select(self._raw(x, "i1"), self.w.number(1), self.w.number(0))
-        return self._raw(x, "double")
+        if x.op in _MASK_OPS:
+            return self.w.select(self._widened(x, "i1"), self.w.double(1), self.w.double(0))
+        return self._widened(x, "double")
 
     def mask(self, x: Expr) -> str:
-        return (
-            self._raw(x, "i1")
-            if x.op in _LOGIC
-            else self.w.compare("une", self.number(x), self.w.number(0))
-        )
+        if x.op in _MASK_OPS:
+            return self._widened(x, "i1")
+        return self.w.compare("une", self.number(x), self.w.double(0))
 
-    def _instruction(self, x: Expr) -> str:
-        w, op, args = self.w, x.op, x.args
-        if op in _ARITHMETIC:
-            return _ARITHMETIC[op](w, *map(self.number, args))
-        if op in COLUMNS:
-            return self.column(x) if x.varying else self._uniform(x)
-        if op in ("lt", "le", "eq"):
-            return w.compare(_LOGIC[op], *map(self.number, args))
-        if op in _LOGIC:
-            other = (
-                self.mask(args[1]) if op != "not" else "true" if w.width == 1 else "splat (i1 true)"
-            )
-            return w.integer(_LOGIC[op], self.mask(args[0]), other, "i1")
-        if op == "select":
-            return w.select(self.mask(args[0]), self.number(args[1]), self.number(args[2]))
-        if op in ("gather", "lookup"):
-            source = w.state if op == "gather" else w.argument(x.value[1].array)
-            return self.gathered(source, self.addresses(x))
-        if op == "variate":
-            arguments = [("i64", w.rng), *(("double", self.number(arg)) for arg in args)]
-            return w.do(w.call(linked(getattr(variates, x.value[0])), arguments))
-        if op == "fault":
-            return self._fault(x)
-        if op in LOOPS:
-            return self._loop(x)
-        return w.each_lane(linked(getattr(special, op)), *map(self.number, args))
+    # Writing one node
 
-    def _uniform(self, x: Expr) -> str:
+    def _instructions(self, x: Expr) -> str:
         w = self.w
-        if x.is_data and x.value in _LITERALS:
-            return w.number(x.value)
+        if x.op in _ARITHMETIC:
+            return _ARITHMETIC[x.op](w, *map(self.number, x.args))
+        if x.op in COLUMNS:
+            return self.column(x) if x.varying else self._same_on_all_rows(x)
+        if x.op in _MASK_OPS:
+            return self._logic(x)
+        if x.op == "select":
+            condition, if_true, if_false = x.args
+            return w.select(self.mask(condition), self.number(if_true), self.number(if_false))
+        if x.op == "gather":
+            return self.gathered(w.state, self.addresses(x))
+        if x.op == "lookup":
+            _, table = x.value
+            return self.gathered(w.argument(table.array), self.addresses(x))
+        if x.op == "variate":
+            return self._variate(x)
+        if x.op == "fault":
+            return self._fault(x)
+        if x.op in LOOPS:
+            return self._loop(x)
+        return w.each_lane(linked_symbol(getattr(special, x.op)), *map(self.number, x.args))
+
+    def _same_on_all_rows(self, leaf: Expr) -> str:
+        w = self.w
+        if leaf.is_data and leaf.value in _LITERALS:
+            return w.double(leaf.value)
         with w.lanes(1):
-            value = w.argument(x.value)
-            value = w.load(w.state, value) if x.op == "cell" else value
-        return w.splat(value, "i64" if x.op == "address" else "double")
+            value = w.argument(leaf.value)
+            if leaf.op == "cell":
+                value = w.load(w.state, value)
+        return w.splat(value, "i64" if leaf.op == "address" else "double")
+
+    def _logic(self, x: Expr) -> str:
+        w = self.w
+        if x.op in _PREDICATES:
+            return w.compare(_PREDICATES[x.op], *map(self.number, x.args))
+        if x.op == "not":
+            return w.mask_op("xor", self.mask(x.args[0]), w.true())
+        second = self.mask(x.args[1])
+        return w.mask_op(x.op, self.mask(x.args[0]), second)
 
     def addresses(self, x: Expr) -> list[str]:
-        """Where a gather or lookup reads. Indices are clamped first, and NaN goes to 1."""
-        w, where = self.w, self._raw(x.args[0], "i64")
-        for arg, (stride, size) in zip(x.args[1:], x.value[0]):
-            index, top = self.number(arg), w.splat(w.argument(float(size)))
-            index = w.select(w.compare("ogt", index, w.number(1)), index, w.number(1))
-            index = w.select(w.compare("olt", index, top), index, top)
-            place = w.integer("sub", w.cast("fptosi", index, "double", "i64"), w.whole(1))
-            step = (
-                place
-                if stride == 1
-                else w.integer("mul", place, w.splat(w.argument(stride), "i64"))
-            )
-            where = w.integer("add", where, step)
-        return [w.lane(where, lane, "i64") for lane in range(w.width)]
+        """Where a gather or lookup reads, on each lane: base + sum of (index - 1) * stride."""
+        w = self.w
+        base, *indices = x.args
+        axes, _ = x.value
+        address = self._widened(base, "i64")
+        for index, (stride, size) in zip(indices, axes):
+            step = self._position(index, size)
+            if stride != 1:
+                step = w.int_op("mul", step, w.splat(w.argument(stride), "i64"))
+            address = w.int_op("add", address, step)
+        return [w.lane(address, lane, "i64") for lane in range(w.width)]
 
-    def gathered(self, source: str, places: list[str]) -> str:
+    def _position(self, index: Expr, size: int) -> str:
+        """An index less 1, as an integer. It is clamped to 1..size first, and NaN goes to 1."""
+        w = self.w
+        value = self.number(index)
+        last = w.splat(w.argument(float(size)))
+        value = w.select(w.compare("ogt", value, w.double(1)), value, w.double(1))
+        value = w.select(w.compare("olt", value, last), value, last)
+        return w.int_op("sub", w.to_integer(value), w.integer(1))
+
+    def gathered(self, source: str, addresses: list[str]) -> str:
         w = self.w
         with w.lanes(1):
-            scalars = [w.load(source, place) for place in places]
+            scalars = [w.load(source, address) for address in addresses]
         return w.pack(scalars)
 
+    def _variate(self, x: Expr) -> str:
+        kind, _ = x.value
+        parameters = [("double", self.number(arg)) for arg in x.args]
+        routine = linked_symbol(getattr(variates, kind))
+        return self.w.call(routine, [("i64", self.w.rng), *parameters])
+
     def _fault(self, x: Expr) -> str:
-        w, happened = self.w, self.mask(x.args[0])
-        count = w.sum_of_lanes(w.select(self.counted(happened), w.number(1), w.number(0)))
+        """-inf where it happened and 0 elsewhere. Its cell counts the rows where it happened."""
+        w = self.w
+        happened = self.mask(x.args[0])
+        count = w.sum_of_lanes(w.select(self.within_rows(happened), w.double(1), w.double(0)))
         with w.lanes(1):
             w.increase(w.state, count, w.argument(x.value))
-        return w.select(happened, w.number(-math.inf), w.number(0))
+        return w.select(happened, w.double(-math.inf), w.double(0))
+
+    # Loops within a row, which always run on a single lane
 
     def _loop(self, x: Expr) -> str:
         """`pick` and `bisect` evaluate their last argument at many values of a symbol."""
-        *plain, body = x.args
-        inside = containing([body], lambda node: node is x.value)
-        reached = nodes([body], lambda node: node in inside and node.op not in LOOPS)
-        self.emit([*plain, *(node for node in reached if node not in inside)])
-        outside = dict(self.made)
+        *operands, body = x.args
+        symbol = x.value
+        dependent = containing([body], lambda node: node is symbol)
+        reached = nodes([body], lambda node: node in dependent and node.op not in LOOPS)
+        invariant = [node for node in reached if node not in dependent]
+        self.emit([*operands, *invariant])
+        outside = dict(self.values)
 
-        def at(value: str) -> Expr:
-            self.bind(x.value, value)
+        def body_at(value: str) -> Expr:
+            self.bind(symbol, value)
             self.emit([body])
             return body
 
-        result = (self._pick if x.op == "pick" else self._bisect)(at, *plain)
-        self.made = outside
+        write_loop = self._pick if x.op == "pick" else self._bisect
+        result = write_loop(body_at, *operands)
+        self.values = outside
         return result
 
-    def _pick(self, at: Callable[[str], Expr], u: Expr, size: Expr) -> str:
-        """The last k of positive mass that the masses before it leave u in reach of."""
+    def _pick(self, mass_at: Callable[[str], Expr], u: Expr, size: Expr) -> str:
+        """The inverse CDF on 1..size: the last k of positive mass with P(less than k) <= u."""
         w = self.w
-        below, chosen = w.variable(w.number(0)), w.variable(w.number(1))
-        with w.loop(0, w.cast("fptosi", self.number(size), "double", "i64")) as count:
-            k = w.cast("sitofp", w.integer("add", count, 1), "i64", "double")
-            mass = self.number(at(k))
-            reached = w.compare("ole", w.load(below), self.number(u))
-            takes = w.integer("and", reached, w.compare("ogt", mass, w.number(0)), "i1")
-            w.store(w.select(takes, k, w.load(chosen)), chosen)
-            w.increase(below, mass)
+        cumulative = w.variable(w.double(0))
+        chosen = w.variable(w.double(1))
+        with w.loop(0, w.to_integer(self.number(size))) as from_zero:
+            k = w.to_double(w.int_op("add", from_zero, 1))
+            mass = self.number(mass_at(k))
+            is_reached = w.compare("ole", w.load(cumulative), self.number(u))
+            is_taken = w.mask_op("and", is_reached, w.compare("ogt", mass, w.double(0)))
+            w.store(w.select(is_taken, k, w.load(chosen)), chosen)
+            w.increase(cumulative, mass)
         return w.load(chosen)
 
-    def _bisect(self, at: Callable[[str], Expr], needed: Expr, lower: Expr, upper: Expr) -> str:
-        """Doubles are ordered like integers once negative ones are flipped, so 64 halvings do."""
+    def _bisect(
+        self, test_at: Callable[[str], Expr], needed: Expr, lower: Expr, upper: Expr
+    ) -> str:
+        """The least double above `lower` at which a rising test holds; `upper` if not `needed`.
+
+        It bisects the ranks of the doubles, so 64 halvings find the very one.
+        """
         w = self.w
-
-        def flipped(bits: str) -> str:
-            return w.integer("xor", bits, w.integer("lshr", w.integer("ashr", bits, 63), 1))
-
-        def as_double(key: str) -> str:
-            return w.cast("bitcast", flipped(key), "i64", "double")
-
-        keys = [
-            flipped(w.cast("bitcast", self.number(end), "double", "i64")) for end in (lower, upper)
-        ]
-        low, high = (w.variable(key, "i64") for key in keys)
+        ranks = [_rank(w, self.number(end)) for end in (lower, upper)]
+        low, high = (w.variable(rank, "i64") for rank in ranks)
         with w.loop(0, w.select(self.mask(needed), "64", "0", "i64")):
-            a, b = w.load(low, 0, "i64"), w.load(high, 0, "i64")
-            middle = w.integer("add", a, w.integer("lshr", w.integer("sub", b, a), 1))
-            holds = self.mask(at(as_double(middle)))
+            a = w.load(low, 0, "i64")
+            b = w.load(high, 0, "i64")
+            middle = w.int_op("add", a, w.int_op("lshr", w.int_op("sub", b, a), 1))
+            holds = self.mask(test_at(_double_of_rank(w, middle)))
             w.store(w.select(holds, a, middle, "i64"), low, 0, "i64")
             w.store(w.select(holds, middle, b, "i64"), high, 0, "i64")
-        return as_double(w.load(high, 0, "i64"))
+        return _double_of_rank(w, w.load(high, 0, "i64"))
 
 
-def padded(column: np.ndarray) -> np.ndarray:
-    """A copy that starts on a cache line and repeats its last row, for whole-vector loads."""
-    room = np.empty(len(column) + 16, column.dtype)
-    copy = room[-room.__array_interface__["data"][0] // 8 % 8 :][: len(column) + 8]
-    copy[: len(column)], copy[len(column) :] = column, column[-1]
-    return copy
+def _rank(w: Writer, x: str) -> str:
+    """An integer that is ordered as the doubles are."""
+    return _flipped_if_negative(w, w.to_bits(x))
+
+
+def _double_of_rank(w: Writer, rank: str) -> str:
+    return w.from_bits(_flipped_if_negative(w, rank))
+
+
+def _flipped_if_negative(w: Writer, bits: str) -> str:
+    """Every bit but the sign is flipped."""
+    sign_in_all_bits = w.int_op("ashr", bits, 63)
+    return w.int_op("xor", bits, w.int_op("lshr", sign_in_all_bits, 1))

@@ -13,6 +13,10 @@ import llvmlite.binding as llvm
 
 from ppl import cache
 
+MAX_VECTOR_WIDTH = 8  # doubles in a register of AVX-512
+MAX_LOADED_KERNELS = 256  # kept after their last use, for the next fit of the same model
+KERNEL_OPTIMISATION = 1  # LLVM's level: a kernel's text is hoisted, shared and vectorised already
+
 LOCK = threading.RLock()  # LLVM's global context serves one thread at a time
 _clock = threading.local()
 
@@ -24,7 +28,9 @@ def seconds_compiling() -> float:
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    before, start = seconds_compiling(), time.perf_counter()
+    """Count the time inside towards `seconds_compiling`, once even if these are nested."""
+    before = seconds_compiling()
+    start = time.perf_counter()
     try:
         yield
     finally:
@@ -33,19 +39,24 @@ def compiling() -> Iterator[None]:
 
 @functools.cache
 def _host() -> tuple[str, str]:
+    """The name of this processor, and its features."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
 def vector_width() -> int:
-    return 8 if "+avx512f" in _host()[1] else 4
+    """How many doubles a kernel works on at once."""
+    _, features = _host()
+    return MAX_VECTOR_WIDTH if "+avx512f" in features else 4
 
 
-def target_machine(level: int = 2) -> llvm.TargetMachine:
+def target_machine(optimisation: int = 2) -> llvm.TargetMachine:
     cpu, features = _host()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu, features, level, codemodel="jitdefault", jit=True)
+    return target.create_target_machine(
+        cpu, features, optimisation, codemodel="jitdefault", jit=True
+    )
 
 
 def parse(text: str) -> llvm.ModuleRef:
@@ -55,7 +66,10 @@ def parse(text: str) -> llvm.ModuleRef:
 
 
 class Code:
-    """A loaded object file. Its memory is freed with it."""
+    """A loaded object file. Its memory is freed with it.
+
+    `identity` is all the text that the code depends on. `build` runs unless the cache has it.
+    """
 
     def __init__(self, identity: str, build: Callable[[], bytes]) -> None:
         stamp = repr((identity, _host(), llvm.llvm_version_info))
@@ -74,16 +88,16 @@ class Code:
             return self._engine.get_function_address(name)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=MAX_LOADED_KERNELS)
 def load_kernel(text: str) -> Code:
     def build() -> bytes:
-        module, machine = parse(text), target_machine(1)
+        machine = target_machine(KERNEL_OPTIMISATION)
+        module = parse(text)
         module.data_layout = str(machine.target_data)
         passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()  # the emitter has already hoisted, shared and vectorised
-        passes.run(
-            module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
-        )
+        passes.add_sroa_pass()  # moves the variables from the stack to registers
+        tuning = llvm.create_pipeline_tuning_options(KERNEL_OPTIMISATION)
+        passes.run(module, llvm.create_pass_builder(machine, tuning))
         return machine.emit_object(module)
 
     return Code(text, build)

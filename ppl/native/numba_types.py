@@ -1,4 +1,8 @@
-"""The annotations of routines as Numba's types. A struct is a bare pointer to its words."""
+"""The annotations of routines as Numba's types. A struct is a bare pointer to its words.
+
+Numba's extension interface comes in pairs: one function gives the type of an operation, and
+another writes its instructions.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +38,8 @@ PLAIN = {
 
 
 class StructPointer(types.Type):
+    """The type of a `Struct`."""
+
     def __init__(self, declared: type[Struct]) -> None:
         self.declared = declared
         super().__init__(f"{declared.__name__}*")
@@ -41,11 +47,14 @@ class StructPointer(types.Type):
     def field_type(self, name: str) -> types.Type | None:
         if name not in self.declared.fields:
             return None
+        # An inherited field names its type as the module of the base class does.
         owner = next(base for base in self.declared.__mro__ if name in vars(base))
         return numba_type(self.declared.fields[name].kind, vars(sys.modules[owner.__module__]))
 
 
 class StructArray(types.Type):
+    """The type of `Structs`."""
+
     def __init__(self, element: StructPointer) -> None:
         self.element = element
         super().__init__(f"{element.declared.__name__}[]")
@@ -56,7 +65,8 @@ def numba_type(annotation: str, scope: Mapping[str, Any]) -> types.Type:
     if annotation in PLAIN:
         return PLAIN[annotation]
     if annotation.startswith("Structs["):
-        return StructArray(StructPointer(scope[annotation.removeprefix("Structs[")[:-1]]))
+        element = annotation.removeprefix("Structs[").removesuffix("]")
+        return StructArray(StructPointer(scope[element]))
     return StructPointer(scope[annotation])
 
 
@@ -65,6 +75,9 @@ def numba_type(annotation: str, scope: Mapping[str, Any]) -> types.Type:
 class _WordPointer(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_kind: types.Type) -> None:
         super().__init__(manager, numba_kind, WORD.as_pointer())
+
+
+# struct.field
 
 
 @infer_getattr
@@ -91,9 +104,13 @@ def _load(context: Any, builder: Any, struct: StructPointer, words: Any, name: s
 
 @lower_setattr_generic(StructPointer)
 def _store(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
-    (struct, given), (words, value) = signature.args, args
+    struct, value_type = signature.args
+    words, value = args
     place, stored = _field(context, builder, struct, words, name)
-    builder.store(context.cast(builder, value, given, stored), place)
+    builder.store(context.cast(builder, value, value_type, stored), place)
+
+
+# structs[row]
 
 
 @type_callable(operator.getitem)

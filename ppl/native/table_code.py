@@ -1,224 +1,271 @@
-"""The code of one table: what is the same over a run of rows is done once, the rest by vectors."""
+"""The code of one table: what is the same over a run of rows is done once, the rest by vectors.
+
+    for each run:
+        begin_run: all that is the same on its rows
+        for each vector of rows:
+            rows: the rest of the value, and of the adjoints
+        end_run: add up the lanes, and finish the adjoints of what was done once
+
+The last vector of a run reaches past its end. Those lanes are computed, and then masked out.
+"""
 
 from __future__ import annotations
 
 import weakref
+from typing import NamedTuple
 
 import numpy as np
 
-from ppl.ir.derivative import backpropagate, differentiable, passes_through_infinity
-from ppl.ir.expr import COLUMNS, Expr, cell, symbol
-from ppl.ir.maths import ONE, exp, log
-from ppl.ir.statements import Table, read_of
-from ppl.ir.walk import columns, containing, nodes, rewrite
-from ppl.native.instructions import Values, padded
-from ppl.native.llvm_writer import Writer
-from ppl.native.run_layout import CONSECUTIVE, CONSTANT, IRREGULAR, RunLayout, layout_of
+from ppl.ir.derivative import backpropagate
+from ppl.ir.expr import COLUMNS, Expr, symbol
+from ppl.ir.statements import Table
+from ppl.ir.walk import nodes
+from ppl.native.instructions import ExpressionCode
+from ppl.native.jit import MAX_VECTOR_WIDTH
+from ppl.native.llvm_writer import Integer, Writer
+from ppl.native.run_layout import Pattern
+from ppl.native.table_formulas import TableFormulas
+from ppl.routines.structs import pointer
 
-_padded: weakref.WeakKeyDictionary[Expr, np.ndarray] = weakref.WeakKeyDictionary()
-_SEQUENTIAL = ("variate", "pick", "bisect")
+CACHE_LINE_WORDS = 8
+DISCARD_CELL = "0"  # takes the writes of lanes that are past the last row
 
-
-def _powers_by_logs(expr: Expr) -> Expr:
-    """a^b as exp(b log a), which vectorises, unless the last bit might decide something."""
-    order = nodes([expr])
-    exact = set(nodes(x for x in order if x.op in ("eq", "floor", "mod", "gather", "lookup")))
-    powers = {x for x in order if x.op == "pow" and x.args[0].low > 0 and not x.is_integer} - exact
-    done: dict[Expr, Expr] = {}
-    for x in (x for x in order if x in powers):
-        base, power = rewrite(x.args, done.get)
-        done[x] = exp(power * log(base))
-    return rewrite([expr], done.get)[0] if done else expr
+_padded_columns: weakref.WeakKeyDictionary[Expr, np.ndarray] = weakref.WeakKeyDictionary()
 
 
-class TableCode(Values):
+def _padded(leaf: Expr) -> np.ndarray:
+    """Its column, starting on a cache line and repeating its last row, for whole-vector loads."""
+    if leaf not in _padded_columns:
+        column = leaf.value
+        length = len(column) + MAX_VECTOR_WIDTH
+        memory = np.empty(length + CACHE_LINE_WORDS, column.dtype)
+        start = -(pointer(memory) // column.itemsize) % CACHE_LINE_WORDS
+        copy = memory[start : start + length]
+        copy[: len(column)] = column
+        copy[len(column) :] = column[-1]
+        _padded_columns[leaf] = copy
+    return _padded_columns[leaf]
+
+
+class KernelPass(NamedTuple):
+    """What all the blocks of a kernel share, on the way forwards or on the way back."""
+
+    writer: Writer
+    total: str  # the variable that sums the log density
+    active_cells: np.ndarray | None  # a mask of those whose adjoints are wanted
+    backward: bool
+
+    def ordered(self, k: str, count: str) -> str:
+        """The k-th of 0 to count - 1, in the direction of this pass."""
+        w = self.writer
+        return w.int_op("sub", w.int_op("sub", count, 1), k) if self.backward else k
+
+
+class TableCode(ExpressionCode):
     """Writes a table forwards, or backwards to pass its target's adjoint to what it reads."""
 
     def __init__(
         self,
-        writer: Writer,
+        kernel_pass: KernelPass,
         table: Table,
-        total: str,
-        active: np.ndarray | None = None,  # the cells whose adjoints are wanted
-        backward: bool = False,
-        recurrent: np.ndarray | None = None,  # cells that earlier rows may have written
-        cuts: np.ndarray | None = None,
+        recurrent_cells: np.ndarray | None = None,  # those that earlier rows may have written
+        cuts: np.ndarray | None = None,  # rows at which a run must start
     ) -> None:
-        super().__init__(writer)
-        self.table, self.total, self.backward = table, total, backward
-        self.target = table.scatter if table.target is None else cell(table.target)
-        expr = _powers_by_logs(table.expr) if table.count > 1 else table.expr
-        parts = [expr] if self.target is None else [expr, self.target]
-        leaves = columns(parts)
-        if recurrent is None:
-            vector = not any(x.op in _SEQUENTIAL for x in nodes(parts))
-            self.layout = layout_of(leaves, table.count, vector, cuts)
-        else:
-            self.layout = RunLayout(1, np.array([0, table.count]), dict.fromkeys(leaves, IRREGULAR))
-        self.seed = symbol() if backward else ONE
-
-        def changes(x: Expr) -> bool:
-            if (
-                x.op in ("cell", "gather")
-                and recurrent is not None
-                and np.isin(read_of(x).cells(), recurrent).any()
-            ):
-                return True
-            if x.varying and x.op in COLUMNS:
-                return self.layout.mode(x) != CONSTANT
-            return x.op in ("symbol", "variate")
-
-        self.active: set[Expr] = set()
-        if active is not None and (backward or self.target is None):
-            self.active = differentiable([expr], lambda x: bool(active[read_of(x).cells()].any()))
-        moving = containing([expr], changes)
-        guarded = backward or (bool(self.active) and passes_through_infinity(expr))
-        self.adjoints = backpropagate(
-            {expr: self.seed}, self.active, lambda x: x not in moving, guarded
+        super().__init__(kernel_pass.writer)
+        self.kernel_pass = kernel_pass
+        self.table = table
+        self.formulas = TableFormulas(
+            table, kernel_pass.active_cells, kernel_pass.backward, recurrent_cells, cuts
         )
-        self.expr, self.roots = expr, [*self.adjoints.values(), *([] if backward else [expr])]
-        self.roots += [
-            arg for x in self.adjoints if x.op == "gather" and x in moving for arg in x.args
-        ]
-        self.roots += () if table.scatter is None else table.scatter.args
-        self.moving = moving | containing(self.roots, changes)
-        self.row = self.start = self.valid = ""
+        self.layout = self.formulas.layout
 
-    def runs(self, first: object = 0, last: object = None) -> None:
-        """Loop over runs and, within each, over rows."""
-        w, starts, width = self.w, self.layout.starts, self.layout.width
-        if self.table.count == 1 and last is None:
-            self.begin("0")
-            self.step("0")
-            self.end()
-            return
-        table = w.argument(starts)
-        count = w.argument(len(starts) - 1) if last is None else last
-        with w.loop(first, count) as turn:
-            run = w.integer("sub", w.integer("sub", count, 1), turn) if self.backward else turn
-            start, end = w.load(table, run, "i64"), w.load(table, w.integer("add", run, 1), "i64")
-            self.begin(start)
-            with w.loop(start, end, width) as row:
-                self.step(row, end)
-            self.end()
+        # Of the run being written:
+        self._column_pointers: dict[Expr, str] = {}
+        self._address_less_row: dict[Expr, str] = {}  # of each column of consecutive addresses
+        self._adjoint_sums: dict[Expr, str] = {}  # a variable for each node that is done once
+        self._density_sum: str | None = None  # a variable, unless the table has a target
+        # Of the rows being written:
+        self._row = ""  # the first of them
+        self._live_lanes: str | None = None  # the mask of those within the run; None on one lane
 
-    def begin(self, start: str) -> None:
+    def all_runs(self) -> None:
+        if self.table.count == 1:
+            self.begin_run("0")
+            self.rows("0")
+            self.end_run()
+        else:
+            self.runs(0, None)
+
+    def runs(self, first: Integer, end: str | None) -> None:
+        """Loop over the runs from `first` up to `end`, or to the last, and over their rows."""
         w = self.w
-        self.row = self.start = start
-        self.valid, self.pointers, self.bases = "", dict[Expr, str](), dict[Expr, str]()
-        for leaf, mode in self.layout.modes.items():
-            by_row = mode == IRREGULAR or (mode == CONSTANT and leaf is self.target)
-            if by_row and leaf not in _padded:
-                _padded[leaf] = padded(leaf.value)
-            self.pointers[leaf] = w.argument(_padded[leaf] if by_row else leaf.value)
-            if mode == CONSECUTIVE:
-                self.bases[leaf] = w.integer(
-                    "sub", w.load(self.pointers[leaf], start, "i64"), start
-                )
-        self.emit(x for x in nodes(self.roots) if x not in self.moving)
+        starts = w.argument(self.layout.starts)
+        if end is None:
+            end = w.argument(len(self.layout.starts) - 1)
+        with w.loop(first, end) as k:
+            run = self.kernel_pass.ordered(k, end)
+            first_row = w.load(starts, run, "i64")
+            end_row = w.load(starts, w.int_op("add", run, 1), "i64")
+            self.begin_run(first_row)
+            with w.loop(first_row, end_row, self.layout.width) as row:
+                self.rows(row, end_row)
+            self.end_run()
+
+    def begin_run(self, first_row: str) -> None:
+        w = self.w
+        formulas = self.formulas
+        self._row = first_row
+        for leaf, pattern in self.layout.patterns.items():
+            is_read_on_each_row = pattern is Pattern.IRREGULAR or (
+                pattern is Pattern.CONSTANT and leaf is formulas.target
+            )
+            column = w.argument(_padded(leaf) if is_read_on_each_row else leaf.value)
+            self._column_pointers[leaf] = column
+            if pattern is Pattern.CONSECUTIVE:
+                first_address = w.load(column, first_row, "i64")
+                self._address_less_row[leaf] = w.int_op("sub", first_address, first_row)
+
+        self.emit(x for x in nodes(formulas.roots) if x not in formulas.changing)
         with w.lanes(self.layout.width):
-            self.sums = {x: w.variable(w.number(0)) for x in self.adjoints if x not in self.moving}
-            self.value = w.variable(w.number(0)) if self.target is None else None
+            for x in formulas.adjoints:
+                if x not in formulas.changing:
+                    self._adjoint_sums[x] = w.variable(w.double(0))
+            if formulas.target is None:
+                self._density_sum = w.variable(w.double(0))
 
-    def step(self, row: str, end: str = "") -> None:
-        w, outside, self.row = self.w, dict(self.made), row
-        left = w.integer("sub", end, row) if self.layout.width > 1 else ""
-        with w.lanes(self.layout.width):
-            if left:
-                lanes = ", ".join(f"i64 {lane}" for lane in range(w.width))
-                self.valid = w.integer("icmp slt", f"<{lanes}>", w.splat(left, "i64"))
-            if self.backward:
-                assert self.target is not None
-                self.bind(self.seed, self._read(w.adjoint, self.target))
-            self.emit(self.roots)
-            for x, adjoint in self.adjoints.items():
-                share = self._only_rows(self.number(adjoint))
-                if x in self.sums:
-                    w.increase(self.sums[x], share)
-                else:
-                    self._write(w.adjoint, x, share, adds=True)
-            if self.value is not None:
-                w.increase(self.value, self._only_rows(self.number(self.expr)))
-            elif not self.backward:
-                assert self.target is not None
-                value = self.number(self.expr)
-                self._write(
-                    w.state,
-                    self.target,
-                    self._only_rows(value) if self.table.adds else value,
-                    self.table.adds,
-                )
-        self.made, self.row, self.valid = outside, self.start, ""
-
-    def end(self) -> None:
-        """Add up the lanes, and carry the adjoints of what was done once down to its cells."""
-        w, seeds = self.w, {}
-
-        def summed(variable: str) -> str:
+    def rows(self, row: str, end_row: str | None = None) -> None:
+        """As many rows from `row` on as there are lanes. Several lanes need the end of the run."""
+        w = self.w
+        outside = dict(self.values)
+        first_row = self._row
+        self._row = row
+        if self.layout.width > 1:
+            assert end_row is not None
+            rows_left = w.int_op("sub", end_row, row)
             with w.lanes(self.layout.width):
-                return w.sum_of_lanes(w.load(variable))
+                self._live_lanes = w.first_lanes(rows_left)
+                self._value_and_adjoints()
+        else:
+            self._value_and_adjoints()
+        self.values = outside
+        self._row = first_row
+        self._live_lanes = None
 
-        if self.value is not None:
-            w.increase(self.total, summed(self.value))
-        for x, variable in self.sums.items():
+    def _value_and_adjoints(self) -> None:
+        w = self.w
+        formulas = self.formulas
+        if self.kernel_pass.backward:
+            assert formulas.target is not None
+            self.bind(formulas.seed, self._read(w.adjoint, formulas.target))
+        self.emit(formulas.roots)
+
+        for x, adjoint in formulas.adjoints.items():
+            amount = self._zero_past_the_end(self.number(adjoint))
+            if x in self._adjoint_sums:
+                w.increase(self._adjoint_sums[x], amount)
+            else:
+                self._add_to(w.adjoint, x, amount)
+        if self.kernel_pass.backward:
+            return
+
+        value = self.number(formulas.expr)
+        if formulas.target is None:
+            assert self._density_sum is not None
+            w.increase(self._density_sum, self._zero_past_the_end(value))
+        elif self.table.adds:
+            self._add_to(w.state, formulas.target, self._zero_past_the_end(value))
+        else:
+            self._assign(formulas.target, value)
+
+    def end_run(self) -> None:
+        """Add up the lanes, and carry the adjoints of what was done once down to its cells."""
+        w = self.w
+        if self._density_sum is not None:
+            w.increase(self.kernel_pass.total, self._summed(self._density_sum))
+        seeds = {}
+        for x, variable in self._adjoint_sums.items():
             seeds[x] = symbol()
-            self.bind(seeds[x], summed(variable))
-        for x, adjoint in backpropagate(seeds, self.active, guarded=True).items():
+            self.bind(seeds[x], self._summed(variable))
+        for x, adjoint in backpropagate(seeds, self.formulas.active, guarded=True).items():
             self.emit([adjoint, *x.args])
-            self._write(w.adjoint, x, self.number(adjoint), adds=True)
+            self._add_to(w.adjoint, x, self.number(adjoint))
 
-    def counted(self, mask: str) -> str:
-        return self.w.integer("and", mask, self.valid, "i1") if self.valid else mask
+    def _summed(self, variable: str) -> str:
+        with self.w.lanes(self.layout.width):
+            return self.w.sum_of_lanes(self.w.load(variable))
 
-    def _only_rows(self, value: str) -> str:
-        return self.w.select(self.valid, value, self.w.number(0)) if self.valid else value
+    # Lanes past the end of the run
+
+    def within_rows(self, mask: str) -> str:
+        if self._live_lanes is None:
+            return mask
+        return self.w.mask_op("and", mask, self._live_lanes)
+
+    def _zero_past_the_end(self, value: str) -> str:
+        if self._live_lanes is None:
+            return value
+        return self.w.select(self._live_lanes, value, self.w.double(0))
+
+    # Reading and writing
 
     def column(self, leaf: Expr) -> str:
+        w = self.w
         if leaf.op == "cell":
-            return self._read(self.w.state, leaf)
-        source = self.pointers.get(leaf) or self.w.argument(leaf.value)  # one that end() derived
-        return self.w.load(source, self.row, "double" if leaf.is_data else "i64")
+            return self._read(w.state, leaf)
+        # A column that `end_run` has just derived from the data has no pointer yet.
+        source = self._column_pointers.get(leaf) or w.argument(leaf.value)
+        return w.load(source, self._row, "double" if leaf.is_data else "i64")
 
-    def _consecutive(self, x: Expr) -> str | None:
+    def _first_address(self, x: Expr) -> str | None:
+        """That of the first lane, if the others follow it."""
+        if x not in self._address_less_row:
+            return None
         with self.w.lanes(1):
-            return self.w.integer("add", self.bases[x], self.row) if x in self.bases else None
+            return self.w.int_op("add", self._address_less_row[x], self._row)
 
-    def _places(self, x: Expr) -> list[str]:
-        """The address that each lane reads."""
-        w, width = self.w, self.w.width
+    def _lane_addresses(self, x: Expr) -> list[str]:
+        """Of a `cell` or a `gather`."""
+        w = self.w
+        lanes = range(w.width)
         if x.op not in COLUMNS:
             return self.addresses(x)
         if not x.varying:
-            return [w.argument(x.value)] * width
+            return [w.argument(x.value)] * len(lanes)
+        column = self._column_pointers[x]
         with w.lanes(1):
-            return [
-                w.load(self.pointers[x], w.integer("add", self.row, k), "i64") for k in range(width)
-            ]
+            return [w.load(column, w.int_op("add", self._row, lane), "i64") for lane in lanes]
 
     def _read(self, source: str, x: Expr) -> str:
-        first = self._consecutive(x)
-        return (
-            self.gathered(source, self._places(x)) if first is None else self.w.load(source, first)
-        )
+        first = self._first_address(x)
+        if first is None:
+            return self.gathered(source, self._lane_addresses(x))
+        return self.w.load(source, first)
 
-    def _write(self, destination: str, x: Expr, value: str, adds: bool) -> None:
-        w, first = self.w, self._consecutive(x)
-
-        def put(new: str, place: str) -> None:
-            w.store(w.add(w.load(destination, place), new) if adds else new, destination, place)
-
+    def _add_to(self, destination: str, x: Expr, amount: str) -> None:
+        """The amount must be zero on lanes past the end."""
+        w = self.w
+        first = self._first_address(x)
         if first is not None:
-            put(
-                w.select(self.valid, value, w.load(destination, first))
-                if self.valid and not adds
-                else value,
-                first,
-            )
+            w.increase(destination, amount, first)
             return
-        for lane, place in enumerate(self._places(x)):
-            scalar, counts = (
-                w.lane(value, lane),
-                w.lane(self.valid, lane, "i1") if self.valid and not adds else "",
-            )
+        for lane, address in enumerate(self._lane_addresses(x)):  # in turn: two may be the same
+            scalar = w.lane(amount, lane)
             with w.lanes(1):
-                put(scalar, w.select(counts, place, "0", "i64") if counts else place)
+                w.increase(destination, scalar, address)
+
+    def _assign(self, target: Expr, value: str) -> None:
+        w = self.w
+        live_lanes = self._live_lanes
+        first = self._first_address(target)
+        if first is not None:
+            if live_lanes is not None:
+                value = w.select(live_lanes, value, w.load(w.state, first))
+            w.store(value, w.state, first)
+            return
+        for lane, address in enumerate(self._lane_addresses(target)):
+            scalar = w.lane(value, lane)
+            is_live = None if live_lanes is None else w.lane(live_lanes, lane, "i1")
+            with w.lanes(1):
+                if is_live is not None:
+                    address = w.select(is_live, address, DISCARD_CELL, "i64")
+                w.store(scalar, w.state, address)

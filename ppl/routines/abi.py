@@ -1,8 +1,10 @@
-"""What a routine may use: raw pointers and a few primitives that `native.library` supplies.
+"""What a routine may use: raw pointers and a few primitives that `native.compiler` supplies.
 
 A routine is a plain Python function over pointers, scalars and `structs`. Numba compiles each
-module of them once; after that they load as machine code, without Numba. Pure ones also run as
-ordinary Python.
+module of them once; after that they load as machine code, without Numba. One that uses no
+primitive but `at` also runs as ordinary Python.
+
+Sums may be reordered so that they vectorise, unless the module sets STRICT_ARITHMETIC = True.
 """
 
 from __future__ import annotations
@@ -59,28 +61,17 @@ def _primitive(*arguments: Any) -> Any:
     raise NotImplementedError("this primitive exists only in compiled routines")
 
 
-def doubles(address: int) -> Doubles:
-    """The doubles at an address."""
-    return _primitive(address)
-
-
-def ints(address: int) -> Ints:
-    """The integers at an address."""
-    return _primitive(address)
-
-
-def real(word: int) -> float:
-    """The double whose bits a handle holds."""
-    return _primitive(word)
-
-
 def stack_doubles(count: int) -> Doubles:
     """A few doubles on the stack; `count` is a literal."""
     return _primitive(count)
 
 
 def call(kernel: Callee, chain: ChainMemory, site: int) -> float:
-    """Run a kernel or a step."""
+    """Run a kernel or a step.
+
+    `site` chooses the rows of a kernel's `BySite` tables. A step of a sweep is given 1 while the
+    sampler adapts, and 0 afterwards.
+    """
     return _primitive(kernel, chain, site)
 
 
@@ -112,4 +103,5 @@ def random_poisson(rng: int, rate: float) -> int:
 
 
 def random_binomial(rng: int, p: float, n: int, scratch: Doubles) -> int:
+    """`scratch` is where NumPy keeps the constants that it works out from p and n."""
     return _primitive(rng, p, n, scratch)

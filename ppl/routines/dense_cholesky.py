@@ -10,7 +10,7 @@ from ppl.routines.vectors import add_multiple, copy, dot
 
 
 class MatrixCells(Struct):
-    """The first cell of each n x n matrix."""
+    """Where the three n x n matrices of one call lie: the first cell of each."""
 
     matrix: int
     result: int
@@ -30,28 +30,31 @@ def cholesky(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> 
         for j in range(i):
             other = at(factor, j * n)
             row[j] = (matrix[i * n + j] - dot(row, other, j)) / other[j]
-        rest = matrix[i * n + i] - dot(row, row, i)
-        row[i] = sqrt(rest) if rest > 0 else nan
+        pivot = matrix[i * n + i] - dot(row, row, i)
+        row[i] = sqrt(pivot) if pivot > 0 else nan
     return 0.0
 
 
 @routine
 def cholesky_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> float:
-    """The loop above, backwards."""
+    """The loop above in reverse mode. It uses up the adjoint of the factor.
+
+    With s = A[i,j] - sum over k < j of L[i,k] L[j,k], an entry is s / L[j,j] or sqrt(s).
+    """
     factor = at(state, cells.result)
     d_matrix = at(adjoint, cells.matrix)
     d_factor = at(adjoint, cells.result)
     n = cells.n
     for i in range(n - 1, -1, -1):
         for j in range(i, -1, -1):
-            d_rest = d_factor[i * n + j] / factor[j * n + j]
+            d_s = d_factor[i * n + j] / factor[j * n + j]
             if j < i:
-                d_factor[j * n + j] -= d_rest * factor[i * n + j]
+                d_factor[j * n + j] -= d_s * factor[i * n + j]
             else:
-                d_rest *= 0.5
-            d_matrix[i * n + j] += d_rest
-            add_multiple(at(d_factor, i * n), at(factor, j * n), -d_rest, j)
-            add_multiple(at(d_factor, j * n), at(factor, i * n), -d_rest, j)
+                d_s *= 0.5
+            d_matrix[i * n + j] += d_s
+            add_multiple(at(d_factor, i * n), at(factor, j * n), -d_s, j)
+            add_multiple(at(d_factor, j * n), at(factor, i * n), -d_s, j)
     return 0.0
 
 
@@ -77,7 +80,8 @@ def inverse(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> f
     """Gauss-Jordan elimination, with partial pivoting unless the matrix is triangular."""
     result = at(state, cells.result)
     work = at(state, cells.scratch)
-    n, lower = cells.n, cells.lower
+    n = cells.n
+    lower = cells.lower
     copy(work, at(state, cells.matrix), n * n)
     for k in range(n * n):
         result[k] = 0.0

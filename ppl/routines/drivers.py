@@ -15,7 +15,7 @@ from ppl.routines.abi import (
     random_standard_exponential,
     routine,
 )
-from ppl.routines.structs import Struct
+from ppl.routines.structs import Struct, Structs
 from ppl.routines.vectors import log_density
 
 
@@ -24,16 +24,28 @@ def gather(to: Doubles, source: Doubles, cells: Ints, count: int) -> None:
         to[k] = source[cells[k]]
 
 
+class ScheduledStep(Struct):
+    """Python may pass an array of these as a matrix of integers, with rows (address, period)."""
+
+    step: Callee
+    period: int  # in sweeps; 0 turns the step off
+
+
 @routine
 def sweep(
-    steps: Ints, count: int, chain: ChainMemory, first: int, last: int, adapting: int
+    schedule: Structs[ScheduledStep],
+    count: int,
+    chain: ChainMemory,
+    first: int,
+    last: int,
+    adapting: int,
 ) -> None:
-    """Sweeps first+1..last. Each step is a row (handle, period); a period of 0 turns it off."""
+    """Run the sweeps numbered first + 1 to last, each of which takes the steps that are due."""
     for number in range(first + 1, last + 1):
         for k in range(count):
-            period = steps[2 * k + 1]
+            period = schedule[k].period
             if period == 1 or (period > 0 and number % period == 0):
-                call(steps[2 * k], chain, adapting)
+                call(schedule[k].step, chain, adapting)
 
 
 class Recorder(Closure):
@@ -45,6 +57,7 @@ class Recorder(Closure):
 
 @routine
 def record(recorder: Recorder, chain: ChainMemory, site: int) -> float:
+    """A step that copies some cells to the next row of the draws."""
     row = at(recorder.draws, recorder.recorded * recorder.count)
     gather(row, chain.state, recorder.cells, recorder.count)
     recorder.recorded += 1
@@ -62,7 +75,10 @@ class Quota(Struct):
 def accept_draws(
     propose: Callee, recorder: Callee, chain: ChainMemory, log_bound: float, quota: Quota
 ) -> None:
-    """Rejection sampling: a proposal is kept with probability weight / bound."""
+    """Rejection sampling: a proposal is kept with probability weight / bound.
+
+    That is the chance that a standard exponential variate exceeds log bound - log weight.
+    """
     while quota.draws > 0 and quota.tries > 0:
         quota.tries -= 1
         gap = log_bound - log_density(propose, chain, 0)
@@ -72,6 +88,8 @@ def accept_draws(
 
 
 class Replay(Struct):
+    """A kernel to run once for each row of a table of inputs, such as stored draws."""
+
     kernel: Callee
     input_cells: Ints
     input_count: int

@@ -13,6 +13,7 @@ def copy(to: Doubles, source: Doubles, count: int) -> None:
 
 
 def add_multiple(to: Doubles, source: Doubles, factor: float, count: int) -> None:
+    """to += factor * source. A factor of zero adds nothing, even of an infinite source."""
     if factor != 0:
         for k in range(count):
             to[k] += factor * source[k]
@@ -30,10 +31,12 @@ def pick(weights: Doubles, count: int, rng: int) -> int:
     total = 0.0
     for k in range(count):
         total += weights[k]
-    u, below, chosen = random_standard_uniform(rng) * total, 0.0, 0
-    for k in range(count):
-        chosen = k if (below <= u) & (weights[k] > 0) else chosen
-        below += weights[k]
+    u = random_standard_uniform(rng) * total
+    cumulative = 0.0
+    chosen = 0
+    for k in range(count):  # without a branch, which the processor could not predict
+        chosen = k if (cumulative <= u) & (weights[k] > 0) else chosen
+        cumulative += weights[k]
     return chosen
 
 

@@ -1,0 +1,85 @@
+"""The gradients of whole kernels, against finite differences."""
+
+import numpy as np
+import pytest
+from engine_helpers import assert_close
+
+import ppl
+from ppl.inference.answer import Settings
+from ppl.inference.mcmc.sampler import Sampler
+from ppl.ir.schedule import schedule
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+from ppl.plan.planner import plan_chain
+from ppl.plan.pruning import prune
+
+SEED = np.random.SeedSequence(1)
+
+
+SPD = "(outer(x, x) + diag(exp(x)))"
+FACTORS = [
+    f"sum(sin(cholesky({SPD})))",
+    f"sum(sin(inverse({SPD})))",
+    "sum(sin(inverse(outer(x, x ^ 2) + 9 * eye(n))))",
+    f"logpdf(MvNormal(x, {SPD}), x ^ 2)",
+    f"logpdf(MvNormal(x, precision={SPD}), x ^ 2)",
+    f"logpdf(Wishart(n + exp(x[1]), {SPD}), eye(n) + {SPD})",
+    "logpdf(Dirichlet(exp(x)), softmax(sin(x)))",
+    "sum(logpdf(VonMises(x[1], exp(3 * x)), x))",
+    "sum(logpdf(Truncated(Gamma(exp(x), 2), upper=exp(x[1]) + 1), 0.5))",
+    "sum(logpdf(Truncated(StudentT(exp(x), x[2], 2), lower=x[1] - 9), 0.5))",
+    "prod(1 + x / 9) + sd(x) + logsumexp(x) + max(x) - min(x)",
+    "prod(x * ((1..n) > 1))",
+    "sum(sin(cumsum(x))) + sort(x) @ (1..n)",
+    "sum(sqrt(x) if x > 0 else log(-x))",
+    "x[argmax(x)] ^ 2 + sum(x[1 + (x > 0)] * x)",
+    "sum(r)\nr[1] = x[1]\nfor t in 2..n: r[t] = tanh(r[t - 1] * x[t] + x[1])",
+    "r[n, 1]\nr[1] = x[1..2]\nfor t in 2..n: r[t] = softmax(r[t - 1] * x[t])",
+]
+
+
+@pytest.mark.parametrize("n", [3, 11, 70])
+@pytest.mark.parametrize("text", FACTORS)
+def test_gradients_of_programs(text, n):
+    bound = ppl.parse(f"n = {n}\nx[1..n] ~ Flat()\nfactor {text}").problem().bind().bound
+    cells, inputs = bound.builder.cells, bound.randoms[0].target
+    blocks = [*schedule(bound.builder.definitions, cells.size), *prune(bound)[0].terms]
+    kernel, chain = Kernel(blocks, cells.mask([inputs])), Chain(cells.state(), SEED)
+    rng, step = np.random.default_rng(n), 1e-6
+    point = rng.normal(size=n)
+
+    def density(at):
+        chain.state[inputs] = at
+        return kernel(chain)
+
+    assert np.isfinite(density(point))
+    gradient = chain.adjoint[inputs]
+    for direction in rng.normal(size=(3, n)):
+        change = density(point + step * direction) - density(point - step * direction)
+        assert gradient @ direction == pytest.approx(change / (2 * step), rel=1e-4, abs=1e-6)
+
+
+GAUSSIAN_BLOCKS = [
+    "x[1] ~ Normal(0, s[1])\nfor t in 2..6: x[t] ~ Normal(r * x[t - 1], s[2])\ny ~ Normal(x, s[3])",
+    "b[1..3] ~ Normal(r, s[1])\ny ~ Normal(b[1] + b[2] * (1..6) + b[3] * (1..6) ^ r, s[2] + s[3])",
+    "m ~ Normal(0, 3)\ng[1..3] ~ Normal(m, s)\ny ~ Normal(r * g[[1, 1, 2, 3, 3, 3]], s[1])",
+]
+
+
+@pytest.mark.parametrize("text", GAUSSIAN_BLOCKS)
+def test_rotations_and_cholesky_give_one_density_and_gradient(text):
+    head = "data y = [1, -2, 0.5, 3, 2, 2.5]\ns[1..3] ~ Gamma(2, 2)\nr ~ Beta(2, 2)\n"
+    bound, point, step = ppl.parse(head + text).problem().bind().bound, [0.3, -0.4, 0.1, 0.7], 1e-6
+    found = []
+    for off in ([], ["cholesky"]):
+        sampler = Sampler(plan_chain(bound, "auto", off), Settings(seed=1))
+        assert sampler.plan.integrated.by_rotations == bool(off)
+        chain, cells = sampler.chains[0], sampler.coordinates
+        nudged = []
+        for nudge in step * np.concatenate([np.eye(4), -np.eye(4), np.zeros((1, 4))]):
+            chain.state[cells] = point + nudge
+            nudged.append(sampler.gradient(chain))
+        slopes = np.subtract(nudged[:4], nudged[4:8]) / (2 * step)
+        assert_close(chain.adjoint[cells], slopes, 1e-5, 1e-7)
+        found.append(nudged[-1])
+    assert_close(*found)
