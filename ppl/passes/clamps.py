@@ -1,4 +1,8 @@
-"""Terms by which a run can hold a switch at one value, even if the switch is summed out."""
+"""Terms by which a run can hold a switch at one value, even if the switch is summed out.
+
+A switch is a discrete unknown that may choose between regions of the posterior, such as the
+indicator of a model. Holding it lets a chain visit a region that it would not reach by itself.
+"""
 
 from __future__ import annotations
 
@@ -39,14 +43,16 @@ class Clamps:
     @contextmanager
     def only(self, state: np.ndarray, held: Switch | None) -> Iterator[None]:
         """For a while, this switch is held at this value and all others are free."""
-        saved = state[self.values], state[self.penalties]
+        values = state[self.values]
+        penalties = state[self.penalties]
         self.release(state)
         if held is not None:
             self.hold(state, *held)
         try:
             yield
         finally:
-            state[self.values], state[self.penalties] = saved
+            state[self.values] = values
+            state[self.penalties] = penalties
 
 
 NO_CLAMPS = Clamps(*np.empty((3, 0), np.int64))
@@ -56,17 +62,27 @@ def _size(randoms: list[Random]) -> int:
     return sum(random.count for random in randoms)
 
 
-def with_clamps(joint: Joint) -> tuple[Joint, Clamps]:
+def _switches(joint: Joint) -> list[Random]:
+    """As many discrete variables as there is room for, smallest first, each with all its parts."""
     chosen: list[Random] = []
     discrete = [random for random in joint.randoms if random.discrete]
     for parts in sorted(grouped(discrete, lambda random: random.origin.name), key=_size):
-        if _size([*chosen, *parts]) <= MAX_SWITCHES:
+        if _size(chosen) + _size(parts) <= MAX_SWITCHES:
             chosen += parts
-    switches = np.concatenate([np.empty(0, np.int64), *(random.target for random in chosen)])
-    values, penalties = joint.cells.allocate(2 * len(switches)).reshape(2, -1)
-    terms, done = list(joint.terms), 0
-    for random in chosen:
-        own = slice(done, done := done + random.count)
-        penalty = weigh(~equal(random.value, cell(values[own])), cell(penalties[own]))
+    return chosen
+
+
+def with_clamps(joint: Joint) -> tuple[Joint, Clamps]:
+    randoms = _switches(joint)
+    switches = np.concatenate([np.empty(0, np.int64), *(random.target for random in randoms)])
+    values = joint.cells.allocate(len(switches))
+    penalties = joint.cells.allocate(len(switches))
+    terms = list(joint.terms)
+    first = 0
+    for random in randoms:
+        rows = slice(first, first + random.count)
+        first += random.count
+        differs = ~equal(random.value, cell(values[rows]))
+        penalty = weigh(differs, cell(penalties[rows]))
         terms.append(Table(random.count, penalty, Origin(random.origin.name, role="prior")))
     return joint.having(terms=terms), Clamps(switches, values, penalties)

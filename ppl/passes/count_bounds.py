@@ -33,17 +33,17 @@ def with_bounds_on_counts(joint: Joint) -> tuple[Joint, list[Random]]:
         return joint, []
     ranges: Ranges = {}
     for random in counts:
-        ranges.update(zip(random.target.tolist(), zip(*value_range(random))))
+        for cell, low, high in zip(random.target.tolist(), *value_range(random)):
+            ranges[cell] = low, high
     conditions = _conditions(joint, joint.mask(counts))
     for shave in (_shaved_below, _shaved_above):
         for condition in conditions:
             for leaf in _counts_in(condition, ranges):
                 ranges[leaf.value] = shave(condition, leaf, ranges)
-    randoms = [
-        part
-        for random in joint.randoms
-        for part in (_bounded(random, ranges) if random in counts else [random])
-    ]
+
+    randoms = []
+    for random in joint.randoms:
+        randoms += _bounded(random, ranges) if random in counts else [random]
     narrowed = [random for random in randoms if random not in joint.randoms and is_finite(random)]
     return joint.having(randoms=randoms), narrowed
 
@@ -69,15 +69,22 @@ def _counts_in(condition: Expr, ranges: Ranges) -> list[Expr]:
 
 
 def _is_ruled_out(condition: Expr, leaf: Expr, low: float, high: float, ranges: Ranges) -> bool:
-    values = {x: symbol((*ranges[x.value], True)) for x in _counts_in(condition, ranges)}
-    values[leaf] = symbol((low, high, True))
-    return substitute(condition, values).equals(0)
+    """Whether the condition is false wherever one count lies between `low` and `high`."""
+    unknowns = {x: _integer_between(*ranges[x.value]) for x in _counts_in(condition, ranges)}
+    unknowns[leaf] = _integer_between(low, high)
+    return substitute(condition, unknowns).equals(0)
+
+
+def _integer_between(low: float, high: float) -> Expr:
+    return symbol((low, high, True))
 
 
 def _shaved_below(condition: Expr, leaf: Expr, ranges: Ranges) -> tuple[float, float]:
     """Zero comes off first, since a factor that may be zero leaves the others free."""
     low, high = ranges[leaf.value]
-    return low + (low < high and _is_ruled_out(condition, leaf, low, low, ranges)), high
+    if low < high and _is_ruled_out(condition, leaf, low, low, ranges):
+        return low + 1, high
+    return low, high
 
 
 def _shaved_above(condition: Expr, leaf: Expr, ranges: Ranges) -> tuple[float, float]:
@@ -88,11 +95,14 @@ def _shaved_above(condition: Expr, leaf: Expr, ranges: Ranges) -> tuple[float, f
 
     if not is_ruled_out_past(MAX_VALUES):
         return low, high
-    return low, min(high, low + bisect_left(range(MAX_VALUES), True, key=is_ruled_out_past))
+    fewest_steps = bisect_left(range(MAX_VALUES), True, key=is_ruled_out_past)
+    return low, min(high, low + fewest_steps)
 
 
 def _bounded(random: Random, ranges: Ranges) -> list[Random]:
+    """The rows whose upper bounds have come down, then the others."""
     high = np.array([ranges[cell][1] for cell in random.target.tolist()])
-    narrowed = high < value_range(random)[1]
+    _, high_before = value_range(random)
+    narrowed = high < high_before
     bounded = [replace(part, upper=data(high[narrowed])) for part in where(random, narrowed)]
     return [*bounded, *where(random, ~narrowed)]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
+from math import inf, prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,122 +14,184 @@ from ppl.ir.schedule import Recurrence, schedule, writers
 from ppl.ir.statements import RoutineCall, Statement, Table, read_of
 from ppl.ir.walk import nodes, rewrite, take
 
-LONGEST_UNROLLED_RECURRENCE = 200
+# Past any of these limits, an expression goes on reading the cell, which is always right.
+MAX_NODES_THOROUGH = 20_000  # put into one expression; proofs walk them many times
+MAX_NODES_CHEAP = 600  # the same, where they will be compiled
+MAX_NODE_ROWS = 3e8  # nodes x rows, since any node may hold a column
+MAX_UNROLLED_ROWS = 200  # of a recurrence, in which each row is a table of its own
+MAX_GATHER_CHOICES = 256  # cells that a gather may read, for it to be spelt out
+MAX_GATHER_DEPTH = 4  # gathers that come to light as others are spelt out and inlined
+
+# Where inlining must add little work:
+MAX_SOURCES = 2  # tables that define one leaf, since every row computes all of them
+MAX_REPEATED_NODES = 40  # a larger definition is inlined only if ...
+MAX_READS_PER_ROW = 2  # ... its rows are read this seldom
+
+
+class _Resolved(NamedTuple):
+    """A definition with those beneath it inlined."""
+
+    expr: Expr
+    node_count: float  # infinite if it draws, since each copy would draw anew
 
 
 class Inliner:
     """A `thorough` one inlines all that it can; otherwise only what adds little work."""
 
     def __init__(self, definitions: Sequence[Statement], size: int, thorough: bool) -> None:
-        self.thorough, self.most_nodes = thorough, 20_000 if thorough else 600
-        self.tables: list[Table] = []
-        stored = np.zeros(size, bool)  # what a routine reads is computed anyway
-        for call in (statement for statement in definitions if isinstance(statement, RoutineCall)):
-            stored[call.inputs] = True
-        for block in schedule(definitions, size):
-            if isinstance(block, Table):
-                self.tables += [] if not thorough and stored[block.target].all() else [block]
-            elif (
-                thorough
-                and isinstance(block, Recurrence)
-                and len(block.turns) <= LONGEST_UNROLLED_RECURRENCE
-            ):
-                rows = [itertools.count() for _ in block.statements]
-                singles = (block.statements[n].take(np.array([next(rows[n])])) for n in block.turns)
-                self.tables += [single for single in singles if isinstance(single, Table)]
-        self.writer, self.row = (
-            writers(self.tables, size),
-            np.zeros(size if self.tables else 0, np.int64),
-        )
+        self.thorough = thorough
+        if thorough:
+            self.tables = _all_tables(definitions, size)
+        else:
+            self.tables = _avoidable_tables(definitions, size)
+        # For each cell, the number of the table that writes it, or -1, and the row.
+        self._writer = writers(self.tables, size)
+        self._row = np.zeros(size if self.tables else 0, np.int64)
         for table in self.tables:
-            self.row[table.target] = np.arange(table.count)
-        self.resolved: dict[int, tuple[Expr, int]] = {}
-
-    def _sources(self, leaf: Expr) -> list[int]:
-        where = np.atleast_1d(leaf.value)
-        found = self.writer[where[where < len(self.writer)]]
-        return (np.flatnonzero(np.bincount(found + 1)[1:])).tolist()
-
-    def _resolve(self, expr: Expr) -> None:
-        """Inline the tables beneath an expression into each other, earliest first."""
-        needed, pending = set(), [expr]
-        while pending:
-            for leaf in nodes([pending.pop()]):
-                for number in self._sources(leaf) if leaf.op == "cell" else ():
-                    if number not in needed and number not in self.resolved:
-                        needed.add(number)
-                        pending.append(self.tables[number].expr)
-        for number in sorted(needed):
-            inlined = self._inline(self.tables[number].expr, self.tables[number].count)
-            order = nodes([inlined])
-            self.resolved[number] = (
-                inlined,
-                10**9 if any(x.op == "variate" for x in order) else len(order),
-            )
-
-    def _inline(self, expr: Expr, count: int) -> Expr:
-        room = self.most_nodes
-
-        def replace(leaf: Expr) -> Expr | None:
-            nonlocal room
-            # A branch that is not taken may point at a table that is not resolved: its own.
-            sources = self._sources(leaf) if leaf.op == "cell" else []
-            sources = [number for number in sources if number in self.resolved]
-            size = sum(self.resolved[number][1] for number in sources)
-            if (
-                not sources
-                or size > room
-                or size * count > 3e8
-                or np.max(leaf.value) >= len(self.writer)
-            ):
-                return None
-            defined = sum(self.tables[number].count for number in sources)
-            if not self.thorough and (len(sources) > 2 or (size > 40 and count > 2 * defined)):
-                return None
-            room -= size
-            result, where = leaf, np.atleast_1d(leaf.value)
-            writer = self.writer[where]
-            for number in sources:
-                mine, rows = writer == number, self.row[where]
-                value = take(self.resolved[number][0], np.where(mine, rows, rows[np.argmax(mine)]))
-                whole = result is leaf and np.isin(writer, sources).all()
-                result = value if whole else select(data(mine), value, result)
-            return result
-
-        return rewrite([expr], replace)[0]
+            self._row[table.target] = np.arange(table.count)
+        self._resolved: dict[int, _Resolved] = {}
 
     def inline(self, expr: Expr, count: int) -> Expr:
+        """`count` is the number of rows of the expression."""
         if not self.tables:
             return expr
-        self._resolve(expr)
-        return self._inline(expr, count)
+        self._resolve_beneath(expr)
+        return self._inline_resolved(expr, count)
 
     def opened(self, table: Table, marked: np.ndarray) -> Table:
         """The table inlined, with each small gather from marked cells spelt out as a choice."""
         expr = self.inline(table.expr, table.count)
-        for _ in range(4):
-            spelt = _spell_out(expr, marked)
+        for _ in range(MAX_GATHER_DEPTH):
+            spelt = _with_gathers_spelt_out(expr, marked)
             if spelt is expr:
                 break
             expr = self.inline(spelt, table.count)
         return table.having(expr)
 
+    def _sources(self, x: Expr) -> list[int]:
+        """The numbers of the tables that write what a `cell` node reads."""
+        if x.op != "cell":
+            return []
+        cells = np.atleast_1d(x.value)
+        numbers = self._writer[cells[cells < len(self._writer)]]  # later passes add cells
+        return np.flatnonzero(np.bincount(numbers + 1)[1:]).tolist()
 
-def _spell_out(expr: Expr, marked: np.ndarray) -> Expr:
-    done: dict[Expr, Expr] = {}
+    def _resolve_beneath(self, expr: Expr) -> None:
+        """Inline the tables beneath an expression into each other, earliest first."""
+        needed = set()
+        pending = [expr]
+        while pending:
+            for x in nodes([pending.pop()]):
+                for number in self._sources(x):
+                    if number not in needed and number not in self._resolved:
+                        needed.add(number)
+                        pending.append(self.tables[number].expr)
+        for number in sorted(needed):
+            table = self.tables[number]
+            inlined = self._inline_resolved(table.expr, table.count)
+            order = nodes([inlined])
+            draws = any(x.op == "variate" for x in order)
+            self._resolved[number] = _Resolved(inlined, inf if draws else len(order))
+
+    def _inline_resolved(self, expr: Expr, count: int) -> Expr:
+        nodes_left: float = MAX_NODES_THOROUGH if self.thorough else MAX_NODES_CHEAP
+
+        def replacement(leaf: Expr) -> Expr | None:
+            nonlocal nodes_left
+            if leaf.op != "cell":
+                return None
+            # A branch that is not taken may point at a table that is not resolved: its own.
+            sources = [number for number in self._sources(leaf) if number in self._resolved]
+            if not sources or np.max(leaf.value) >= len(self._writer):
+                return None
+            node_count = sum(self._resolved[number].node_count for number in sources)
+            if node_count > nodes_left or node_count * count > MAX_NODE_ROWS:
+                return None
+            if not self.thorough and not self._is_cheap(sources, node_count, count):
+                return None
+            nodes_left -= node_count
+            return self._definition_of(leaf, sources)
+
+        return rewrite([expr], replacement)[0]
+
+    def _is_cheap(self, sources: list[int], node_count: float, reads: int) -> bool:
+        if len(sources) > MAX_SOURCES:
+            return False
+        defined_rows = sum(self.tables[number].count for number in sources)
+        return node_count <= MAX_REPEATED_NODES or reads <= MAX_READS_PER_ROW * defined_rows
+
+    def _definition_of(self, leaf: Expr, sources: list[int]) -> Expr:
+        """On each row, the expression that writes the leaf's cell; the leaf if no source does."""
+        cells = np.atleast_1d(leaf.value)
+        writer = self._writer[cells]
+        rows = self._row[cells]
+        covers_all_rows = np.isin(writer, sources).all()
+        result = leaf
+        for number in sources:
+            is_written = writer == number
+            stand_in = rows[np.argmax(is_written)]  # any valid row will do where it is not chosen
+            value = take(self._resolved[number].expr, np.where(is_written, rows, stand_in))
+            if result is leaf and covers_all_rows:
+                result = value
+            else:
+                result = select(data(is_written), value, result)
+        return result
+
+
+def _all_tables(definitions: Sequence[Statement], size: int) -> list[Table]:
+    """In running order, with short recurrences unrolled."""
+    tables = []
+    for block in schedule(definitions, size):
+        if isinstance(block, Table):
+            tables.append(block)
+        elif isinstance(block, Recurrence) and len(block.turns) <= MAX_UNROLLED_ROWS:
+            tables += _unrolled(block)
+    return tables
+
+
+def _unrolled(recurrence: Recurrence) -> list[Table]:
+    tables = []
+    next_rows = [0] * len(recurrence.statements)
+    for number in recurrence.turns:
+        statement = recurrence.statements[number]
+        if isinstance(statement, Table):
+            tables.append(statement.take(np.array([next_rows[number]])))
+        next_rows[number] += 1
+    return tables
+
+
+def _avoidable_tables(definitions: Sequence[Statement], size: int) -> list[Table]:
+    """In running order, without recurrences, and without what is computed anyway for a routine."""
+    read_by_routines = np.zeros(size, bool)
+    for statement in definitions:
+        if isinstance(statement, RoutineCall):
+            read_by_routines[statement.inputs] = True
+    tables = [block for block in schedule(definitions, size) if isinstance(block, Table)]
+    return [table for table in tables if not read_by_routines[table.target].all()]
+
+
+def _with_gathers_spelt_out(expr: Expr, marked: np.ndarray) -> Expr:
+    """x[k] becomes x[1] if k == 1 else x[2] if k == 2 else ..."""
+    choices: dict[Expr, Expr] = {}
     for x in nodes([expr]):
-        if (
-            x.op == "gather"
-            and np.prod([size for _, size in x.value[0]]) <= 256
-            and marked[read_of(x).cells()].any()
-        ):
-            base, *indices = rewrite(x.args, done.get)
-            done[x] = _choices(x, [base], indices)
-    return rewrite([expr], done.get)[0] if done else expr
+        if x.op != "gather" or prod(_axis_sizes(x)) > MAX_GATHER_CHOICES:
+            continue
+        if marked[read_of(x).cells()].any():
+            base, *indices = rewrite(x.args, choices.get)
+            choices[x] = _choice(x, base, [], indices)
+    return rewrite([expr], choices.get)[0] if choices else expr
 
 
-def _choices(gather: Expr, chosen: list[Expr], indices: Sequence[Expr]) -> Expr:
-    if not indices:
-        return rebuild(gather, chosen)
-    values = range(1, gather.value[0][len(chosen) - 1][1] + 1)
-    return choose(indices[0], [_choices(gather, [*chosen, data(k)], indices[1:]) for k in values])
+def _axis_sizes(gather: Expr) -> list[int]:
+    axes, _ = gather.value
+    return [size for _, size in axes]
+
+
+def _choice(gather: Expr, base: Expr, fixed: list[Expr], indices: Sequence[Expr]) -> Expr:
+    """The gather with its first indices fixed, as a choice over the values of the others."""
+    axis = len(fixed)
+    if axis == len(indices):
+        return rebuild(gather, [base, *fixed])
+    values = range(1, _axis_sizes(gather)[axis] + 1)
+    options = [_choice(gather, base, [*fixed, data(k)], indices) for k in values]
+    return choose(indices[axis], options)

@@ -12,16 +12,20 @@ from ppl.ir.schedule import Block, Flow, mark, supporting
 from ppl.ir.statements import Cells, Random, Statement, Table, merge_tables
 from ppl.passes.inlining import Inliner
 
-MANY_TABLES = 24  # past this, tables of one form are merged
+# Each table has its own code. Past these numbers, tables of one form are merged to save compiling.
+MANY_TABLES = 24
+DEFINITIONS_FACTOR = 4  # more of them, since a merged one that reads its own rows is a recurrence
 
 
 @dataclass(frozen=True, eq=False)
 class Joint:
+    """log p = the sum of the terms over all their rows, once the definitions have been run."""
+
     cells: Cells
     definitions: Sequence[Statement]
     randoms: Sequence[Random]
     terms: Sequence[Table]  # of the log density, priors included
-    guards: Sequence[Table] = ()  # that are in force, as they were written
+    guards: Sequence[Table] = ()  # the checks on parameters that are in force, as written
 
     def having(self, **changes: object) -> Joint:
         return replace(self, **changes)  # type: ignore[arg-type]
@@ -35,14 +39,14 @@ class Joint:
         return Inliner(self.definitions, self.cells.size, thorough=True)
 
     def mask(self, randoms: Sequence[Random]) -> np.ndarray:
+        """Of their cells."""
         return self.cells.mask(random.target for random in randoms)
 
     def ancestors(self, statements: Sequence[Statement]) -> np.ndarray:
         """The cells that statements read, directly or through definitions."""
-        read = mark(
-            self.cells.mask(), (read for statement in statements for read in statement.reads)
-        )
-        return self.flow.upstream(read)[0]
+        reads = (read for statement in statements for read in statement.reads)
+        ancestors, _ = self.flow.upstream(mark(self.cells.mask(), reads))
+        return ancestors
 
     def program(self, tail: Sequence[Statement]) -> list[Block]:
         """Statements that run in the order given, after the definitions that they need."""
@@ -50,11 +54,13 @@ class Joint:
 
 
 def fewer(tables: Sequence[Table]) -> list[Table]:
+    """The same rows, in fewer tables if there are many."""
     return merge_tables(tables) if len(tables) > MANY_TABLES else list(tables)
 
 
 def fewer_definitions(definitions: Sequence[Statement]) -> list[Statement]:
     tables = [s for s in definitions if isinstance(s, Table)]
-    if len(tables) <= 4 * MANY_TABLES:
+    if len(tables) <= DEFINITIONS_FACTOR * MANY_TABLES:
         return list(definitions)
-    return [*merge_tables(tables), *(s for s in definitions if not isinstance(s, Table))]
+    calls = [s for s in definitions if not isinstance(s, Table)]
+    return [*merge_tables(tables), *calls]

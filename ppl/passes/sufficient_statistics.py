@@ -1,8 +1,17 @@
-"""Where data enter only through sums, or rows repeat, do that work once."""
+"""Where data enter only through sums, or rows repeat, do that work once.
+
+A table of the density is a weighted sum of terms. Two identities shorten it:
+
+    rows that repeat:  sum_i w_i f(row_i) = sum_g (sum of w over group g) f(row_g)
+    normal residuals:  sum_i (X_i c)^2 = |R c|^2, where X = Q R is a matrix of data
+
+Neither knows of any distribution, and between them they give the usual sufficient statistics.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,158 +24,113 @@ from ppl.ir.schedule import schedule, statements_of
 from ppl.ir.statements import Statement, Table
 from ppl.ir.walk import columns, nodes, rewrite, take, take_all
 
-MIN_ROWS = 12
+MIN_ROWS = 12  # a shorter table takes only a vector or two as it is
 MIN_SHARED_ROWS = 100  # of a definition, for a search for rows that compute the same value
-WORTHWHILE = 0.7  # of the rows, or of the work, that may remain
+MAX_REMAINING_SHARE = 0.7  # of the rows, or of the work; a smaller saving is not worth a table
+MAX_QR_WORK = 4e9  # rows x columns^2, which is some seconds
 
+# A long column is not sorted into groups if a sample of it shows next to no repeats.
+SAMPLE_SIZE = 2000
+MAX_DISTINCT_SHARE = 0.98
 
-def _groups(
-    leaves: Sequence[Expr], count: int, most: float
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Rows grouped by their columns, unless there are more than `most` groups."""
-    for leaf in leaves if count > 4000 else ():
-        sample = leaf.value[:: count // 2000]
-        if len(np.unique(sample)) > 0.98 * len(sample):
-            return None
-    groups, examples = distinct_rows([leaf.value for leaf in leaves], count)
-    return (groups, examples) if len(examples) <= most else None
-
-
-def _repeated(table: Table, parts: Sequence[tuple[Expr, Expr]]) -> Table | None:
-    """sum_i w_i f(row_i) = sum_g (sum of w over g) f(row_g)"""
-    cores = [core for core, _ in parts]
-    found = _groups(columns(cores), table.count, WORTHWHILE * table.count)
-    if found is None:
-        return None
-    groups, examples = found
-    weights = [data(np.bincount(groups, weight.column(table.count))) for _, weight in parts]
-    return Table(len(examples), from_terms(zip(take_all(cores, examples), weights)), table.origin)
-
-
-def _design(residual: Expr) -> dict[Expr, Expr] | None:
-    """{coefficient: column of data} such that the residual is the sum of their products."""
-    design: dict[Expr, Expr] = {}
-    for core, weight in terms(residual).items():
-        form = linear_form(core, lambda x: x.is_data and x.varying) or {ONE: core}
-        for column, coefficient in form.items():
-            if not coefficient.equals(0):
-                key, factor = (ONE, coefficient) if coefficient.is_data else (coefficient, ONE)
-                design[key] = design.get(key, ZERO) + weigh(weight, column * factor)
-    return design or None
-
-
-def _triangles(matrix: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """R of the QR factorisation of each group's columns, by modified Gram-Schmidt: [row, column,
-    group].
-
-    Unlike X'X, it loses no accuracy to a large offset or to columns that are nearly alike.
-    """
-    width, lengths = len(matrix), np.diff(np.append(starts, matrix.shape[1]))
-    triangles = np.zeros((width, width, len(starts)))
-    for j in range(width):
-        norm = triangles[j, j] = np.sqrt(np.add.reduceat(matrix[j] ** 2, starts))
-        unit = matrix[j] / np.repeat(np.where(norm > 0, norm, 1), lengths)
-        for k in range(j + 1, width):
-            triangles[j, k] = np.add.reduceat(matrix[k] * unit, starts)
-            matrix[k] -= unit * np.repeat(triangles[j, k], lengths)
-    return triangles
-
-
-def _squares(table: Table, core: Expr, weight: Expr) -> Table | None:
-    """sum_i (X_i c)^2 = |R c|^2 for X = Q R: each group needs only as many rows as X has
-    columns."""
-    residual, precision = core.args
-    if len(scaled := terms(precision)) == 1:
-        ((precision, scale),) = scaled.items()
-        weight = weigh(weight, scale)
-    design, count = _design(residual), table.count
-    if design is None or weight.low < 0 or count * len(design) ** 2 > 4e9:
-        return None
-    found = _groups(columns([*design, precision]), count, WORTHWHILE * count / len(design))
-    if found is None:
-        return None
-    (groups, examples), keys = found, sorted(design, key=lambda key: key is ONE)
-    order = np.argsort(groups, kind="stable")
-    root = weight**0.5
-    matrix = np.array([weigh(root, design[key]).column(count)[order] for key in keys])
-    if not np.isfinite(matrix).all():
-        return None
-    triangles = _triangles(matrix, np.searchsorted(groups[order], np.arange(len(examples))))
-    rows, kept = np.nonzero(triangles.any(1))
-    *coefficients, precision = take_all([*keys, precision], examples[kept])
-    residual = from_terms((c, data(triangles[rows, k, kept])) for k, c in enumerate(coefficients))
-    return Table(len(rows), gauss(residual, precision), table.origin)
-
-
-def _together(parts: dict[Expr, Expr]) -> list[list[tuple[Expr, Expr]]]:
-    """Group terms by their columns. One that shares most of its work with a wider term joins
-    that."""
-    groups: list[tuple[set[Expr], set[Expr], list[tuple[Expr, Expr]]]] = []
-    for core in sorted(parts, key=lambda core: -len(columns([core]))):
-        keys, work = set(columns([core])), {x for x in nodes([core]) if x.varying and x.args}
-        for wider, done, members in groups:
-            if keys == wider or (keys <= wider and 2 * len(work & done) > len(work)):
-                members.append((core, parts[core]))
-                break
-        else:
-            groups.append((keys, work, [(core, parts[core])]))
-    return [members for _, _, members in groups]
+Terms = dict[Expr, Expr]  # the weight of each, as `algebra.terms` gives them
 
 
 def compress(table: Table) -> list[Table]:
     """Tables with the same sum and less work, or else the table itself."""
     if table.count < MIN_ROWS:
         return [table]
-    parts, smaller, rest = terms(table.expr), list[Table](), list[tuple[Expr, Expr]]()
+    parts = terms(table.expr)
     constant = data(parts.pop(ONE, ZERO).column(table.count).sum())
+
+    tables = []
     for core in [core for core in parts if core.op == "gauss"]:
-        if (summed := _squares(table, core, parts[core])) is not None:
-            smaller.append(summed)
+        summed = _sum_of_squares(table, core, parts[core])
+        if summed is not None:
+            tables.append(summed)
             del parts[core]
-    for group in _together(parts):
-        if (summed := _repeated(table, group)) is not None:
-            smaller.append(summed)
+    unsummed: Terms = {}
+    for alike in _grouped_by_columns(parts):
+        summed = _without_repeats(table, alike)
+        if summed is None:
+            unsummed.update(alike)
         else:
-            rest += group
-    result = [
-        *smaller,
-        *([table.having(from_terms(rest))] if rest else []),
-        Table(1, constant, table.origin),
-    ]
-    return result if sum(map(work_of, result)) < WORTHWHILE * work_of(table) else [table]
+            tables.append(summed)
+    if unsummed:
+        tables.append(table.having(from_terms(unsummed.items())))
+    tables.append(Table(1, constant, table.origin))
+
+    saves_work = sum(map(work_of, tables)) < MAX_REMAINING_SHARE * work_of(table)
+    return tables if saves_work else [table]
 
 
-def shared(
-    definitions: Sequence[Statement], tables: Sequence[Table], size: int
-) -> tuple[list[Statement], list[Table]]:
-    """Where rows of a definition are alike, point all their readers at one of them."""
-    alias, moved = np.arange(size), False
+# Rows that repeat
 
-    def redirected(table: Table) -> Table:
-        def leaf(x: Expr) -> Expr | None:
-            return with_column(x, alias[np.atleast_1d(x.value)]) if x.op == "cell" else None
 
-        return table.having(rewrite([table.expr], leaf)[0]) if moved else table
+class _RowGroups(NamedTuple):
+    of_row: np.ndarray  # the group of each row
+    examples: np.ndarray  # a row of each group
 
-    result: list[Statement] = []
-    for block in schedule(definitions, size):
-        if not isinstance(block, Table) or any(x.op == "variate" for x in nodes([block.expr])):
-            result += statements_of([block])
-            continue
-        result.append(table := redirected(block))
-        found = (
-            _groups(columns([table.expr]), table.count, WORTHWHILE * table.count)
-            if table.count >= 100
-            else None
-        )
-        if found is not None and table.target is not None and table.expr.args:
-            alias[table.target], moved = table.target[found[1]][found[0]], True
-    return result, list(map(redirected, tables))
+
+def _row_groups(exprs: Sequence[Expr], count: int, rows_per_group: int = 1) -> _RowGroups | None:
+    """Rows grouped by all the columns of these expressions, if that leaves few enough."""
+    keys = [leaf.value for leaf in columns(exprs)]
+    if count > 2 * SAMPLE_SIZE and any(map(_seems_all_distinct, keys)):
+        return None
+    groups = _RowGroups(*distinct_rows(keys, count))
+    max_groups = MAX_REMAINING_SHARE * count / rows_per_group
+    return groups if len(groups.examples) <= max_groups else None
+
+
+def _seems_all_distinct(column: np.ndarray) -> bool:
+    sample = column[:: len(column) // SAMPLE_SIZE]
+    return len(np.unique(sample)) > MAX_DISTINCT_SHARE * len(sample)
+
+
+def operations_by_row(expr: Expr) -> set[Expr]:
+    return {x for x in nodes([expr]) if x.varying and x.args}
+
+
+class _TermGroup(NamedTuple):
+    """Its leaves and operations are those of its first term, which has the most columns."""
+
+    leaves: set[Expr]
+    operations: set[Expr]
+    parts: Terms
+
+    def admits(self, leaves: set[Expr], operations: set[Expr]) -> bool:
+        shares_most_work = len(operations & self.operations) > len(operations) / 2
+        return leaves == self.leaves or (leaves <= self.leaves and shares_most_work)
+
+
+def _grouped_by_columns(parts: Terms) -> list[Terms]:
+    """A term that shares most of its work with one that has more columns joins that one."""
+    leaves_of = {core: set(columns([core])) for core in parts}
+    groups: list[_TermGroup] = []
+    for core in sorted(parts, key=lambda core: -len(leaves_of[core])):
+        operations = operations_by_row(core)
+        for group in groups:
+            if group.admits(leaves_of[core], operations):
+                group.parts[core] = parts[core]
+                break
+        else:
+            groups.append(_TermGroup(leaves_of[core], operations, {core: parts[core]}))
+    return [group.parts for group in groups]
+
+
+def _without_repeats(table: Table, parts: Terms) -> Table | None:
+    """sum_i w_i f(row_i) = sum_g (sum of w over g) f(row_g)"""
+    cores = list(parts)
+    groups = _row_groups(cores, table.count)
+    if groups is None:
+        return None
+    weights = [data(np.bincount(groups.of_row, w.column(table.count))) for w in parts.values()]
+    expr = from_terms(zip(take_all(cores, groups.examples), weights))
+    return Table(len(groups.examples), expr, table.origin)
 
 
 def summed_by_target(table: Table, weights: np.ndarray) -> Table:
-    """A table of sums whose rows are weights * expr, with rows that differ only in weight
-    joined."""
+    """target += weights * expr, with the rows that differ only in their weights made one."""
     assert table.target is not None
     keys = [table.target, *(leaf.value for leaf in columns([table.expr]))]
     groups, examples = distinct_rows(keys, table.count)
@@ -174,17 +138,131 @@ def summed_by_target(table: Table, weights: np.ndarray) -> Table:
     return Table(len(examples), expr, table.origin, table.target[examples], adds=True)
 
 
+# Normal residuals
+
+
+def _sum_of_squares(table: Table, core: Expr, weight: Expr) -> Table | None:
+    """sum_i w_i (X_i c)^2 = |R c|^2 for sqrt(w) X = Q R.
+
+    Rows are grouped by their coefficients c and their precision. A group then needs only as many
+    rows as X has columns.
+    """
+    count = table.count
+    residual, precision = core.args
+    precision_terms = terms(precision)
+    if len(precision_terms) == 1:  # a factor of data moves from the precision to the weight
+        precision, factor = precision_terms.popitem()
+        weight = weigh(weight, factor)
+    design = _design(residual)
+    if not design or weight.low < 0 or count * len(design) ** 2 > MAX_QR_WORK:
+        return None
+    groups = _row_groups([*design, precision], count, rows_per_group=len(design))
+    if groups is None:
+        return None
+
+    coefficients = sorted(design, key=lambda c: c is ONE)  # the column of the response comes last
+    order = np.argsort(groups.of_row, kind="stable")
+    root_weight = weight**0.5
+    matrix = np.array([weigh(root_weight, design[c]).column(count)[order] for c in coefficients])
+    if not np.isfinite(matrix).all():
+        return None
+    starts = np.searchsorted(groups.of_row[order], np.arange(len(groups.examples)))
+    r = _triangular_factors(matrix, starts)
+
+    rows, group_of_row = np.nonzero(r.any(1))  # the rows of each R that are not all zero
+    *coefficients, precision = take_all([*coefficients, precision], groups.examples[group_of_row])
+    residual = from_terms((c, data(r[rows, k, group_of_row])) for k, c in enumerate(coefficients))
+    return Table(len(rows), gauss(residual, precision), table.origin)
+
+
+def _design(residual: Expr) -> dict[Expr, Expr]:
+    """{coefficient: column of data} such that the residual is the sum of their products.
+
+    What is data alone, such as the response, has the coefficient ONE.
+    """
+    design: dict[Expr, Expr] = {}
+    for core, weight in terms(residual).items():
+        form = linear_form(core, lambda x: x.is_data and x.varying) or {ONE: core}
+        for column, coefficient in form.items():
+            if coefficient.equals(0):
+                continue
+            if coefficient.is_data:
+                column = column * coefficient
+                coefficient = ONE
+            design[coefficient] = design.get(coefficient, ZERO) + weigh(weight, column)
+    return design
+
+
+def _triangular_factors(matrix: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """R[row, column, group] of the QR factorisation of each group, by modified Gram-Schmidt.
+
+    `matrix` is [column, row], with a group beginning at each of `starts`; it is overwritten.
+    Unlike X'X, R loses no accuracy to a large offset or to columns that are nearly alike.
+    """
+    width, count = matrix.shape
+    lengths = np.diff(np.append(starts, count))
+    r = np.zeros((width, width, len(starts)))
+    for j in range(width):
+        norm = np.sqrt(np.add.reduceat(matrix[j] ** 2, starts))
+        r[j, j] = norm
+        unit = matrix[j] / np.repeat(np.where(norm > 0, norm, 1), lengths)
+        for k in range(j + 1, width):
+            r[j, k] = np.add.reduceat(matrix[k] * unit, starts)
+            matrix[k] -= unit * np.repeat(r[j, k], lengths)
+    return r
+
+
+# Definitions whose rows repeat
+
+
+def shared(
+    definitions: Sequence[Statement], tables: Sequence[Table], size: int
+) -> tuple[list[Statement], list[Table]]:
+    """Where rows of a definition are alike, point all their readers at one of them."""
+    aliases: np.ndarray | None = None  # the cell to read in place of each
+    redirected: list[Statement] = []
+    for block in schedule(definitions, size):
+        if not isinstance(block, Table) or any(x.op == "variate" for x in nodes([block.expr])):
+            redirected += statements_of([block])
+            continue
+        table = _reading_aliases(block, aliases)
+        redirected.append(table)
+        if table.count < MIN_SHARED_ROWS or table.target is None or not table.expr.args:
+            continue
+        groups = _row_groups([table.expr], table.count)
+        if groups is not None:
+            if aliases is None:
+                aliases = np.arange(size)
+            aliases[table.target] = table.target[groups.examples][groups.of_row]
+    return redirected, [_reading_aliases(table, aliases) for table in tables]
+
+
+def _reading_aliases(table: Table, aliases: np.ndarray | None) -> Table:
+    if aliases is None:
+        return table
+
+    def redirected(x: Expr) -> Expr | None:
+        return with_column(x, aliases[np.atleast_1d(x.value)]) if x.op == "cell" else None
+
+    return table.having(rewrite([table.expr], redirected)[0])
+
+
+# Joining and sorting tables
+
+MIN_ROWS_PER_CELL = 16  # for sorting to make runs of the length that kernels look for
+MAX_SORT_KEYS = 3  # a further key would seldom lengthen a run
+
+
 def with_guards_joined(tables: Sequence[Table]) -> list[Table]:
     """A check on a parameter joins the observation that uses it, so that the two share the work."""
+    guards = [table for table in tables if table.origin.role == "guard"]
     joined = [table for table in tables if table.origin.role != "guard"]
-    for guard in (table for table in tables if table.origin.role == "guard"):
-        work = {x for x in nodes([guard.expr]) if x.varying and x.args}
+    for guard in guards:
+        operations = operations_by_row(guard.expr)
         for place, other in enumerate(joined):
-            if (
-                other.origin.role == "observation"
-                and other.count == guard.count
-                and work.intersection(nodes([other.expr]))
-            ):
+            if other.origin.role != "observation" or other.count != guard.count:
+                continue
+            if not operations.isdisjoint(nodes([other.expr])):
                 joined[place] = other.having(other.expr + guard.expr)
                 break
         else:
@@ -193,33 +271,39 @@ def with_guards_joined(tables: Sequence[Table]) -> list[Table]:
 
 
 def arranged(tables: Sequence[Table]) -> list[Table]:
-    """Join terms that share work, and sort rows so that neighbours read the same cells."""
-    fused: list[tuple[Table, set[Expr]]] = []
+    """Join terms that share work, and sort rows so that neighbours read the same cells.
+
+    All terms of a single row are joined.
+    """
+    joined: list[Table] = []
+    operations_of_joined: list[set[Expr]] = []
     for table in tables:
-        own = {x for x in nodes([table.expr]) if x.args and (x.varying or table.count == 1)}
-        for place, (other, theirs) in enumerate(fused):
-            if other.count == table.count and (table.count == 1 or own & theirs):
-                fused[place] = (other.having(other.expr + table.expr), own | theirs)
+        operations = operations_by_row(table.expr)
+        for place, other in enumerate(joined):
+            if other.count != table.count:
+                continue
+            if table.count == 1 or operations & operations_of_joined[place]:
+                joined[place] = other.having(other.expr + table.expr)
+                operations_of_joined[place] |= operations
                 break
         else:
-            fused.append((table, own))
-    return [_sorted(table) for table, _ in fused]
+            joined.append(table)
+            operations_of_joined.append(operations)
+    return [_sorted_by_cells(table) for table in joined]
 
 
-def _sorted(table: Table) -> Table:
+def _sorted_by_cells(table: Table) -> Table:
+    """By the columns of addresses that span fewest cells, if that is likely to make runs."""
     addresses = [leaf.value for leaf in columns([table.expr]) if leaf.op == "cell"]
-    changes = [np.count_nonzero(np.diff(column)) for column in addresses]
-    spans = [int(np.ptp(column)) + 1 for column in addresses]
-    consecutive = any(
-        np.count_nonzero(np.diff(column) == 1) > table.count / 2 for column in addresses
-    )
-    if (
-        not addresses
-        or consecutive
-        or 16 * min(spans) > table.count
-        or 16 * max(changes) < table.count
-    ):
+    if not addresses:
         return table
-    return table.take(
-        np.lexsort([addresses[k] for k in np.argsort(spans, kind="stable")[:3][::-1]])
-    )
+    steps = [np.diff(column) for column in addresses]
+    if any(np.count_nonzero(step == 1) > table.count / 2 for step in steps):
+        return table  # mostly consecutive, which sorting would spoil
+    if MIN_ROWS_PER_CELL * max(map(np.count_nonzero, steps)) < table.count:
+        return table  # in long runs already
+    spans = [int(np.ptp(column)) + 1 for column in addresses]
+    if MIN_ROWS_PER_CELL * min(spans) > table.count:
+        return table  # no cell is read often enough
+    keys = [addresses[k] for k in np.argsort(spans, kind="stable")[:MAX_SORT_KEYS]]
+    return table.take(np.lexsort(keys[::-1]))  # which sorts by its last key first

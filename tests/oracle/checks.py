@@ -131,7 +131,7 @@ class Trial:
 
     def _planned(self) -> Verdict:
         """Sums of data pay only in long plates, so some programs are made to use them."""
-        eager = mock.patch.multiple(sufficient_statistics, MIN_ROWS=2, WORTHWHILE=1000)
+        eager = mock.patch.multiple(sufficient_statistics, MIN_ROWS=2, MAX_REMAINING_SHARE=1000)
         with (contextlib.nullcontext(), eager, low_limits(self.seed))[self.seed % 3]:
             return _first(planned_faults(self.case, self.likely_state, self.rng))
 

@@ -32,11 +32,11 @@ OVERRUN = 3  # budgets, after which an impatient fit gives up
 
 # What only a huge model would otherwise reach. No limit may change the answer.
 LOW_LIMITS = (
-    (sufficient_statistics, {"MIN_ROWS": 2, "WORTHWHILE": 1000}),
+    (sufficient_statistics, {"MIN_ROWS": 2, "MAX_REMAINING_SHARE": 1000}),
     (joint, {"MANY_TABLES": 1}),
     (potentials, {"MAX_POTENTIAL_ENTRIES": 4}),
     (blankets, {"MAX_COPIED_ROWS": 2}),
-    (inlining, {"LONGEST_UNROLLED_RECURRENCE": 2}),
+    (inlining, {"MAX_UNROLLED_ROWS": 2}),
     (marginalisation, {"MAX_TABULATED": 30}),
     (marginalisation, {"MAX_TREE_VARIABLES": 3}),
     (sum_out, {"ENTRIES_IN_A_SMALL_MODEL": 4, "ENTRIES_PER_TERM": 2}),
