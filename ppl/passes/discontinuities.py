@@ -15,7 +15,7 @@ _TAKES_TESTS = ("and", "or", "not", "fault")
 
 
 def is_discontinuous(joint: Joint) -> bool:
-    """Whether the model rounds or branches on a continuous unknown. Constraints do not count."""
+    """Whether the model rounds, wraps or branches on a continuous unknown, constraints aside."""
     continuous = [random for random in joint.randoms if not random.discrete]
     dependent_cells = joint.flow.downstream(joint.mask(continuous))
     roots = [block.expr for block in joint.program(joint.terms) if isinstance(block, Table)]
@@ -31,8 +31,8 @@ def _tests_among(exprs: Sequence[Expr]) -> list[Expr]:
 
 def _causes_of_jumps(x: Expr) -> list[Expr]:
     """The arguments in which x may jump. A comparison may serve as a number: 3 * (x > 0)."""
-    if x.op == "floor":
-        return [x.args[0]]
+    if x.op in ("floor", "mod"):
+        return list(x.args)
     if is_constraint(x) or x.op in _TAKES_TESTS:
         return []
     if x.op == "select":

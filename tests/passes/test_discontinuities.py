@@ -1,0 +1,39 @@
+"""Which densities are seen to have steps."""
+
+import pytest
+from engine_helpers import assert_means
+from known_answers import grid_mean
+from scipy.stats import norm
+
+import ppl
+from ppl.passes.discontinuities import is_discontinuous
+from ppl.plan.simplification import as_written
+
+HEAD = "x ~ Normal(0, 1)\nk ~ Poisson(2)\ndata y = 0.5\n"
+HAS_STEPS = {
+    "floor(x)": True,
+    "x % 1": True,
+    "7 % exp(x)": True,
+    "3 * (x > 0)": True,
+    "x if x > 1 else -x": True,
+    "abs(x)": False,
+    "x if k > 1 else -x": False,
+    "x * (k % 2)": False,
+}
+
+
+@pytest.mark.parametrize("mean", HAS_STEPS)
+def test_only_steps_in_continuous_unknowns_count(mean):
+    bound = ppl.parse(f"{HEAD}m = {mean}\ny ~ Normal(m, 1)").problem().bind().bound
+    assert is_discontinuous(as_written(bound).joint) == HAS_STEPS[mean]
+
+
+def test_a_constraint_is_not_a_step():
+    bound = ppl.parse(f"{HEAD}condition x > k").problem().bind().bound
+    assert not is_discontinuous(as_written(bound).joint)
+
+
+def test_a_remainder_is_sampled_across_its_steps():
+    model = ppl.parse("x ~ Normal(0, 1)\ndata y = 0.02\ny ~ Normal(x % 1, 0.02)")
+    wanted = grid_mean(lambda x: norm.logpdf(x) + norm.logpdf(x % 1, 0.02, 0.02), -6, 6)
+    assert_means(model.infer(seed=1), {"x": wanted})
