@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.distributions.geometry import Geometry
 from ppl.ir.algebra import conjuncts, is_constraint, linear_form, terms
 from ppl.ir.expr import Expr
 from ppl.ir.maths import ONE, maximum, minimum
@@ -40,7 +41,7 @@ def with_bounds_from_evidence(joint: Joint) -> tuple[Joint, list[Random]]:
     randoms = []
     narrowed = []
     for random in joint.randoms:
-        if random.geometry == "interval" and not random.discrete:
+        if random.geometry == Geometry.INTERVAL and not random.discrete:
             lower = maximum(random.lower, lowest[random.target])
             upper = minimum(random.upper, highest[random.target])
             if lower is not random.lower or upper is not random.upper:
