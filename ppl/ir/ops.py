@@ -20,6 +20,7 @@ from ppl.routines import special
 
 TINY = 5e-324  # as a lower bound, it says "strictly positive"
 VERY_LOW = -1e30  # as a lower bound, it says "finite"; a few such can be multiplied
+MIN_NORMAL = sys.float_info.min
 Range = tuple[float, float]
 
 
@@ -90,7 +91,7 @@ def _logarithm(compute: Callable[..., Any], pole: float) -> Op:
     so does the subnormal bound of `2 * p`. True values may lie nearer to the pole than any double,
     so their logs are finite but have no useful bound."""
     increasing = _increasing(compute, start=pole)
-    just_above = max(math.nextafter(pole, inf) - pole, sys.float_info.min)
+    just_above = max(math.nextafter(pole, inf) - pole, MIN_NORMAL)
 
     def range_(x: Ranged) -> Range:
         low, high = increasing.range(x)
@@ -110,9 +111,19 @@ def _times(a: Ranged, b: Ranged) -> Range:
     return low, max(corners)
 
 
+def _lower_end(x: Ranged) -> float:
+    """The lower bound, or 0 for one that is -0 or subnormal. Negation makes -0, whose reciprocal
+    has the wrong sign; and a root would turn TINY into what looks like a true bound."""
+    return 0.0 if 0 <= x.low < MIN_NORMAL else x.low
+
+
 def _at_corners(compute: Callable[..., Any], a: Ranged, b: Ranged) -> list[float]:
-    """Adding 0 turns a bound of -0, which negation makes, into 0: 1 / -0 has the wrong sign."""
-    return [float(compute(x + 0.0, y + 0.0)) for x in (a.low, a.high) for y in (b.low, b.high)]
+    return [float(compute(x, y)) for x in (_lower_end(a), a.high) for y in (_lower_end(b), b.high)]
+
+
+def _root(x: Ranged) -> Range:
+    low = math.sqrt(max(_lower_end(x), 0.0))
+    return (max(low, TINY) if x.low > 0 else low), math.sqrt(max(x.high, 0.0))
 
 
 def _over(a: Ranged, b: Ranged) -> Range:
@@ -184,7 +195,7 @@ OPS: dict[str, Op] = {
     "log": _logarithm(np.log, pole=0.0),
     "log10": _logarithm(np.log10, pole=0.0),
     "log1p": _logarithm(np.log1p, pole=-1.0),
-    "sqrt": _increasing(np.sqrt, start=0.0),
+    "sqrt": Op(np.sqrt, _root),
     "tanh": _increasing(np.tanh),
     "sigmoid": _increasing(_sigmoid, floor=TINY),
     "softplus": _increasing(lambda x: np.logaddexp(0.0, x), floor=TINY),

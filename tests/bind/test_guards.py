@@ -227,10 +227,19 @@ def test_rates_that_round_to_zero_pass_the_certificate():
     assert_means(ppl.parse(text).infer(seed=1), {"a": 1 / (1 + 2 * np.log(2))})
 
 
-@pytest.mark.parametrize("test", ["log(2 * p) < -800", "log(p + p) < -800"])
-def test_an_inner_model_may_not_settle_a_test_by_the_precision_of_doubles(test):
+@pytest.mark.parametrize(
+    ("test", "refusal"),
+    [
+        ("log(2 * p) < -800", "has no exact solution"),
+        ("log(p + p) < -800", "has no exact solution"),
+        ("log(sqrt(p)) < -400", "has no exact solution"),
+        ("log(p ^ 0.25) < -200", "has no exact solution"),
+        ("log(1e20 * p) < -800", "too extreme for its argument"),
+    ],
+)
+def test_an_inner_model_may_not_settle_a_test_by_the_precision_of_doubles(test, refusal):
     text = f"model m():\n    p ~ Beta(0.001, 0.001)\nq = expect({test} in m())"  # q is near 0.22
-    with pytest.raises(ppl.ModelError, match="too extreme for its argument"):
+    with pytest.raises(ppl.ModelError, match=refusal):
         ppl.parse(text).infer()
 
 
