@@ -81,7 +81,7 @@ class Blocks:
             asking.frame.require(
                 asking.frame.lift(covered, scope.frame),
                 entries[0].node.span,
-                lambda: f"`{name}` is read in an iteration that does not define it",
+                f"`{name}` is read in an iteration that does not define it",
                 hint="define it in every branch",
             )
             return bound(value, scope.frame)(asking)
@@ -111,7 +111,7 @@ def local_value(
         scope.frame.require(
             ~(applies & covered),
             entry.node.span,
-            lambda: f"`{entries[0].name}` is defined twice in one iteration",
+            f"`{entries[0].name}` is defined twice in one iteration",
             hint="a name has one value; give the second a new name",
         )
         if not applies.equals(0):

@@ -13,18 +13,10 @@ from ppl.bind.scope import numbers_only, numeric
 from ppl.distributions.probability_vectors import normalized, softmax
 from ppl.errors import ModelError
 from ppl.ir import linear_algebra
-from ppl.ir.arrays import (
-    LONGEST_UNROLLED,
-    Array,
-    Indices,
-    constant,
-    fold,
-    home_for,
-    listed,
-    running_total,
-)
+from ppl.ir.arrays import Array, Indices, constant, home_for, listed
 from ppl.ir.expr import Expr, data
 from ppl.ir.maths import INF, ONE, ZERO, equal, select
+from ppl.ir.reductions import LONGEST_UNROLLED, fold, running_total
 
 MAX_FILLED_RANK = 4  # of `ones` and `zeros`
 MAX_NODES = 200  # of a Gauss-Hermite rule; the weights of a much larger one underflow

@@ -9,8 +9,9 @@ from typing import Any
 from ppl.bind.scope import describe, match_shapes, numbers_only, numeric, scalar
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, mapped
+from ppl.ir.checks import Wording, actual_value
 from ppl.ir.expr import Expr
-from ppl.ir.frames import Frame, number
+from ppl.ir.frames import Frame
 from ppl.ir.maths import is_integer_valued
 from ppl.syntax import tree
 
@@ -42,7 +43,7 @@ class Invocation:
         self.frame.require(
             (value >= 0) & is_integer_valued(value),
             written.span,
-            lambda x: f"a size must be a whole number, but is {number(x)}",
+            Wording.but("a size must be a whole number", actual_value),
             [value],
         )
         return value

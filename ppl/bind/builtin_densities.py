@@ -10,10 +10,11 @@ from ppl.bind.scope import match_shapes, numeric, on_rows_of
 from ppl.distributions.combinators import Truncated
 from ppl.distributions.law import Distribution, Law
 from ppl.errors import ModelError
-from ppl.ir.arrays import Array, Indices, element_of, reduce
+from ppl.ir.arrays import Array, Indices, element_of
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ZERO, exp, log, select, stop_gradient
+from ppl.ir.reductions import reduce
 
 TIE_TOLERANCE = 1e-14  # on log p, so that a step of a CDF that equals p does not round below it
 

@@ -11,9 +11,11 @@ from typing import Any
 from ppl.bind.builtin_calls import Builtin, Invocation, elementwise
 from ppl.bind.scope import numbers_only, numeric
 from ppl.errors import ModelError, counted
-from ppl.ir.arrays import Array, fold, log_total, once, reduce, span_out
+from ppl.ir.arrays import Array, span_out
+from ppl.ir.checks import Wording
 from ppl.ir.expr import Expr, make, truth
 from ppl.ir.maths import ONE, select, sqrt
+from ppl.ir.reductions import fold, log_total, once, reduce
 
 MAX_EXTREMUM_ARGS = 64  # of `min(a, b, ...)`; more belong in a list
 
@@ -39,9 +41,8 @@ def _reduction(
         if min_count:
             count = call.frame.lift(element_count(array), array.home)
             needs = f"{call.node.name} needs at least {counted(min_count, 'value')}"
-            call.frame.require(
-                count >= min_count, call.node.span, lambda n: f"{needs}, but has {n:.0f}", [count]
-            )
+            wording = Wording.but(needs, lambda n: f"has {n:.0f}")
+            call.frame.require(count >= min_count, call.node.span, wording, [count])
         return call.frame.lift(formula(array), array.home)
 
     return Builtin(apply, reduces=True, identity=identity)

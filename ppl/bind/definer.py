@@ -17,10 +17,11 @@ from ppl.distributions.law import Distribution, Law
 from ppl.distributions.ordered import Following
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, element_of
+from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Bounds, Expr, cell, data
-from ppl.ir.frames import Frame, number
+from ppl.ir.frames import Frame
 from ppl.ir.maths import clamp, constraint, equal
-from ppl.ir.statements import Origin, Random, Table
+from ppl.ir.statements import Origin, Random, Role, Table
 from ppl.syntax import tree
 
 
@@ -52,10 +53,13 @@ class Definer(ElementLayout):
             self._compute(placed, values)
 
     def _require_number(self, part: Part, placed: Placed, values: Expr) -> None:
+        def message(offset: float) -> str:
+            return f"`{self.stored.element_name(int(offset))}` is not a number"
+
         placed.frame.require(
             data(~np.isnan(values.value)),
             part.entry.value.span,
-            lambda offset: f"`{self.stored.element_name(int(offset))}` is not a number",
+            Wording(f"`{self.name}` must be a number", message),
             [data(placed.offsets)],
             "look for the log or square root of a negative number, or 0 / 0",
         )
@@ -133,7 +137,7 @@ class Definer(ElementLayout):
         stored.bounds = hull(stored.bounds, random.value.bounds)
         if isinstance(law, Following) and not law.alike:
             in_order = constraint(law.before <= cell(random.target))
-            origin = Origin(self.name, span, frame.rows, "order")
+            origin = Origin(self.name, span, frame.rows, Role.ORDER)
             self.bound.constraints.append(Table(frame.count, in_order, origin))
 
     def _require_labels(self, part: Part, law: Law, enum: str) -> None:
@@ -149,7 +153,7 @@ class Definer(ElementLayout):
         x = cell(target, support_bounds(law))
         random = Random(
             target,
-            Origin(self.name, self.builder.origin.span, frame.rows, "prior"),
+            Origin(self.name, self.builder.origin.span, frame.rows, Role.PRIOR),
             x,
             law.density(x),
             law.lower,

@@ -38,10 +38,12 @@ from ppl.distributions import FAMILIES
 from ppl.distributions.law import Distribution, Site
 from ppl.errors import LimitError, ModelError, counted, suggestion
 from ppl.graph.symbol_table import SymbolTable, references
-from ppl.ir.arrays import Array, fold, home_for, listed, mapped
+from ppl.ir.arrays import Array, home_for, listed, mapped
+from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Expr, data
-from ppl.ir.frames import Frame, number
+from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, ZERO, is_integer_valued, maximum, select
+from ppl.ir.reductions import fold
 from ppl.ir.walk import has_free_symbol
 from ppl.syntax import tree
 from ppl.variables import Axis
@@ -202,7 +204,7 @@ class Evaluator:
         scope.frame.require(
             is_integer_valued(end),
             node.span,
-            lambda x: f"a range runs between whole numbers, but this is {number(x)}",
+            Wording.but("a range runs between whole numbers", lambda x: f"this is {number(x)}"),
             [end],
         )
         return end

@@ -19,10 +19,11 @@ from ppl.errors import DataError, InferenceError, ModelError
 from ppl.graph.symbol_table import Entry
 from ppl.ir.algebra import conjuncts
 from ppl.ir.arrays import Array, span_out
+from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Expr, data, truth
-from ppl.ir.frames import Frame, number
+from ppl.ir.frames import Frame
 from ppl.ir.maths import MINUS_INF, constraint, equal, finite
-from ppl.ir.statements import Origin, Table
+from ppl.ir.statements import Origin, Role, Table
 from ppl.syntax import tree
 
 
@@ -63,24 +64,22 @@ def condition_table(entry: Entry, frame: Frame, holds: Expr) -> Table:
     span = entry.node.span
     if holds.is_data:
         message = "the evidence is impossible: this can never hold, so it has zero probability"
-        frame.require(holds, span, lambda: message, kind=InferenceError)
-    return Table(frame.count, constraint(holds), Origin(span.text, span, frame.rows, "condition"))
+        frame.require(holds, span, message, kind=InferenceError)
+    origin = Origin(span.text, span, frame.rows, Role.CONDITION)
+    return Table(frame.count, constraint(holds), origin)
 
 
 def _factor_table(entry: Entry, frame: Frame, log_weight: Expr) -> Table:
     span = entry.node.span
     if log_weight.is_data:
         message = "the evidence is impossible: this factor is -inf"
-        frame.require(~equal(log_weight, -math.inf), span, lambda: message, kind=InferenceError)
-        frame.require(
-            finite(log_weight),
-            span,
-            lambda x: f"a factor must be a finite number, not {x}",
-            [log_weight],
-        )
+        frame.require(~equal(log_weight, -math.inf), span, message, kind=InferenceError)
+        rule = "a factor must be a finite number"
+        wording = Wording(rule, lambda x: f"{rule}, not {x}")
+        frame.require(finite(log_weight), span, wording, [log_weight])
     else:
         frame.require_number(log_weight, span, "a factor")
-    return Table(frame.count, log_weight, Origin(span.text, span, frame.rows, "factor"))
+    return Table(frame.count, log_weight, Origin(span.text, span, frame.rows, Role.FACTOR))
 
 
 def observation(
@@ -108,12 +107,14 @@ def observation(
         if holds.is_data:
             is_possible = holds & data(np.isfinite(x.value))
             hint = _support_hint(law)
-            frame.require(is_possible, span, outside_support, [data(offsets), x], hint, DataError)
+            wording = Wording("data must lie in their distribution's support", outside_support)
+            frame.require(is_possible, span, wording, [data(offsets), x], hint, DataError)
     density = law.density(x)
     if density.is_data:
         is_positive = density > MINUS_INF
-        frame.require(is_positive, span, zero_density, [data(offsets), x], kind=InferenceError)
-    origin = Origin(frame.builder.origin.name, span, frame.rows, "observation")
+        wording = Wording("data must have positive probability", zero_density)
+        frame.require(is_positive, span, wording, [data(offsets), x], kind=InferenceError)
+    origin = Origin(frame.builder.origin.name, span, frame.rows, Role.OBSERVATION)
     return Observation(
         Table(frame.count, density, origin),
         offsets,

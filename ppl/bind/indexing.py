@@ -9,8 +9,9 @@ import numpy as np
 
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, Indices, home_for
+from ppl.ir.checks import Nature, Wording, number
 from ppl.ir.expr import Expr, data, position
-from ppl.ir.frames import Frame, number
+from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, clamp, is_integer_valued
 from ppl.syntax import tree
 from ppl.variables import Axis
@@ -43,7 +44,8 @@ def checked(frame: Frame, array: Array, axis: int, index: Expr, node: tree.Expre
         note = f"`{node.span.text}` is 0 or 1"
         raise ModelError(message(0, *(each.high for each in sizes)), node.span, [note], hint)
     inside = (index >= 1) & (index <= size) & is_integer_valued(index)
-    frame.require(inside, node.span, message, [index, *sizes], hint, nature="fatal")
+    wording = Wording(f"an index of `{array.name}` must be a whole number in its range", message)
+    frame.require(inside, node.span, wording, [index, *sizes], hint, nature=Nature.FATAL)
     # On a row whose branch is not taken, it must still not run into a neighbour's elements.
     return clamp(index, ONE, size) if size.varying and index.is_data else index
 

@@ -11,8 +11,9 @@ from ppl.data import Supplied
 from ppl.data.element_names import index_names
 from ppl.errors import DataError, ModelError, Span
 from ppl.ir.arrays import Array, Indices, read, strides, sums_to_one
+from ppl.ir.checks import Nature, Wording, number
 from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data, position
-from ppl.ir.frames import MAX_ROWS, Frame, number, too_many
+from ppl.ir.frames import MAX_ROWS, Frame, too_many
 from ppl.ir.statements import Cells
 from ppl.variables import Axis
 
@@ -191,10 +192,12 @@ class Stored:
 
         if self.supplied is None:
             hint = "give it a statement of its own, or start the loop later"
-            frame.require(defined, span, never_defined, [offsets], hint, ModelError, "fatal")
+            wording = Wording(f"`{self.name}` must be defined where it is read", never_defined)
+            frame.require(defined, span, wording, [offsets], hint, ModelError, Nature.FATAL)
         else:
             hint = (
                 f"fill it in, drop the row, or give `{self.name}` a "
                 "distribution so that it is inferred"
             )
-            frame.require(defined, span, missing, [offsets], hint, DataError, "fatal")
+            wording = Wording(f"`{self.name}` must not be missing where it is read", missing)
+            frame.require(defined, span, wording, [offsets], hint, DataError, Nature.FATAL)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 
-from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import (
     Law,
     Site,
@@ -13,6 +12,7 @@ from ppl.distributions.law import (
 from ppl.distributions.mixtures import Compound
 from ppl.distributions.registry import family
 from ppl.ir.expr import Expr, variate
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
     INF,
     LOG_2,
@@ -127,7 +127,7 @@ class Truncated(Bounded):
         has_gaps = self.discrete or isinstance(self.base, Compound | Affine)
         some_left = mass > MINUS_INF if has_gaps or mass.is_data else self.lower < self.upper
         message = "the bounds of Truncated leave no probability"
-        self.site.frame.require(some_left, self.site.span, lambda: message)
+        self.site.frame.require(some_left, self.site.span, message)
         return mass
 
     def contains(self, x: Expr) -> Expr:

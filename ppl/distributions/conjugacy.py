@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.distributions.continuous import Beta, Gamma, InverseGamma, Normal
-from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import Law, Site
 from ppl.distributions.numeric import (
     ExponentialFamilyLaw,
@@ -36,6 +35,7 @@ from ppl.distributions.probability_vectors import softmax
 from ppl.ir.arrays import listed
 from ppl.ir.expr import Expr, data, variate
 from ppl.ir.frames import Builder, Frame
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import ONE, lgamma, log, maximum, total
 from ppl.ir.ops import TINY
 from ppl.ir.rows import Rows

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import Law, Site
 from ppl.distributions.registry import family
 from ppl.ir.expr import Expr, Operand, data, make, variate
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
     HALF,
     INF,

@@ -8,7 +8,7 @@ from ppl.distributions.continuous import Beta
 from ppl.distributions.law import Distribution, Law, Site
 from ppl.distributions.probability_vectors import probabilities, softmax, vector
 from ppl.distributions.registry import array_family, family
-from ppl.ir.arrays import Array, over
+from ppl.ir.arrays import Array
 from ppl.ir.expr import Expr, data, node, symbol, variate
 from ppl.ir.frames import Frame
 from ppl.ir.maths import (
@@ -29,6 +29,7 @@ from ppl.ir.maths import (
     weigh,
     xlogy,
 )
+from ppl.ir.reductions import over
 
 MAX_SUMMED_VALUES = 2000  # in a CDF with no closed form; each is a term of the compiled code
 MAX_RELATIVE_DISPERSION = 1e8  # past this, r / (r + mean) rounds away more than a larger r adds

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions.geometry import Geometry
 from ppl.errors import ModelError, Span
 from ppl.ir.arrays import Array, Indices, home_for
+from ppl.ir.checks import Nature, Wording, actual_value
 from ppl.ir.expr import Expr, node, symbol, variate
-from ppl.ir.frames import Frame, Nature, number
+from ppl.ir.frames import Frame
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
     INF,
     MINUS_INF,
@@ -53,16 +54,12 @@ class Site:
         holds: Expr,
         rule: str,
         hint: str = "",
-        nature: Nature = "range",
+        nature: Nature = Nature.RANGE,
     ) -> Expr:
         """Where `holds` fails, the message says that the parameter "must be" `rule`."""
-        subject = self.subject(name)
-
-        def message(actual: float) -> str:
-            return f"{subject} must be {rule}, but is {number(actual)}"
-
+        wording = Wording.but(f"{self.subject(name)} must be {rule}", actual_value)
         span = self.spans.get(name, self.span)
-        self.frame.require(holds, span, message, [value], hint, nature=nature)
+        self.frame.require(holds, span, wording, [value], hint, nature=nature)
         return value
 
     def real(self, name: str, value: Expr) -> Expr:
@@ -84,7 +81,7 @@ class Site:
     def integer(self, name: str, value: Expr) -> Expr:
         self.real(name, value)
         return self.require(
-            name, value, is_integer_valued(value), "a whole number", nature="identity"
+            name, value, is_integer_valued(value), "a whole number", nature=Nature.IDENTITY
         )
 
     def count(self, name: str, value: Expr) -> Expr:

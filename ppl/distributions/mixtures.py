@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import (
     Distribution,
     Law,
@@ -16,9 +15,10 @@ from ppl.distributions.law import (
 )
 from ppl.distributions.probability_vectors import probabilities
 from ppl.distributions.registry import array_family
-from ppl.ir.arrays import Array, Indices, over
+from ppl.ir.arrays import Array, Indices
 from ppl.ir.expr import Expr, data, variate
 from ppl.ir.frames import Frame
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
     MINUS_INF,
     exp,
@@ -29,6 +29,7 @@ from ppl.ir.maths import (
     select,
     total,
 )
+from ppl.ir.reductions import over
 
 
 class Compound(Law):

@@ -9,14 +9,15 @@ from typing import Any
 
 from ppl.distributions.continuous import Beta, Normal
 from ppl.distributions.discrete import Binomial
-from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import Distribution, Law, Site, common_home
 from ppl.distributions.probability_vectors import probabilities, softmax, vector
 from ppl.distributions.registry import array_family
 from ppl.ir import linear_algebra
-from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, listed, over, reduce, span_out
+from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, listed, span_out
+from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Expr, variate
-from ppl.ir.frames import Frame, number
+from ppl.ir.frames import Frame
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
     INF,
     LOG_2,
@@ -36,6 +37,7 @@ from ppl.ir.maths import (
     xlogy,
 )
 from ppl.ir.ops import TINY
+from ppl.ir.reductions import over, reduce
 
 UNIT_DIAGONAL_TOLERANCE = 1e-8  # of an observed correlation matrix
 
@@ -99,12 +101,16 @@ def _require_total(site: Site, value: Array, wanted: Expr, tolerance: float) -> 
     if _is_known(value) and wanted.is_data:
         actual = reduce("add", value)
         name = site.frame.builder.origin.name
+
+        def message(a: float, b: float) -> str:
+            return (
+                f"`{name}` sums to {number(a)}, but under {site.family} it must sum to {number(b)}"
+            )
+
         value.home.require(
             absolute(actual - wanted) <= tolerance,
             site.span,
-            lambda a, b: (
-                f"`{name}` sums to {number(a)}, but under {site.family} it must sum to {number(b)}"
-            ),
+            Wording(f"`{name}` must have the sum that {site.family} requires", message),
             [actual, wanted],
         )
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import (
     Distribution,
     Law,
@@ -17,6 +16,7 @@ from ppl.distributions.registry import array_family
 from ppl.ir.arrays import Array, Indices
 from ppl.ir.expr import Expr, data, variate
 from ppl.ir.frames import Frame
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
     MINUS_INF,
     ONE,

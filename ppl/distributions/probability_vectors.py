@@ -6,10 +6,12 @@ from typing import Any
 
 from ppl.distributions.law import Site
 from ppl.ir.algebra import constant_value
-from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, fold, log_total, once, reduce
+from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices
+from ppl.ir.checks import Nature, Wording, number
 from ppl.ir.expr import Expr
-from ppl.ir.frames import Frame, number
+from ppl.ir.frames import Frame
 from ppl.ir.maths import absolute, exp
+from ppl.ir.reductions import fold, log_total, once, reduce
 from ppl.ir.walk import nodes
 
 
@@ -65,10 +67,10 @@ def probabilities(site: Site, name: str, value: Any, normalised: bool = True) ->
     home.require(
         absolute(total - 1) <= SUM_TOLERANCE,
         site.spans.get(name, site.span),
-        lambda actual: f"{subject} must sum to 1, but sums to {number(actual)}",
+        Wording.but(f"{subject} must sum to 1", lambda actual: f"sums to {number(actual)}"),
         [total],
         "normalize(...) scales weights so that they sum to 1",
-        nature="identity" if continuous else "fatal",
+        nature=Nature.IDENTITY if continuous else Nature.FATAL,
     )
     return p
 

@@ -9,11 +9,11 @@ from math import inf
 
 import numpy as np
 
-from ppl.distributions.geometry import Geometry
 from ppl.ir import linear_algebra
-from ppl.ir.arrays import Array, Indices, listed, over, running_total, span_out
+from ppl.ir.arrays import Array, Indices, listed, span_out
 from ppl.ir.expr import Expr, cell, data, variate
 from ppl.ir.frames import Builder, Frame
+from ppl.ir.geometry import Geometry
 from ppl.ir.grouping import components
 from ppl.ir.maths import (
     LOG_2,
@@ -36,6 +36,7 @@ from ppl.ir.maths import (
     sqrt,
     tanh,
 )
+from ppl.ir.reductions import over, running_total
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Cells, Random, Statement, Table, reads_any, reads_in
 from ppl.ir.walk import take

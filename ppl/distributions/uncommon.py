@@ -6,7 +6,7 @@ from ppl.distributions.continuous import Gamma
 from ppl.distributions.discrete import Discrete, log_choose
 from ppl.distributions.law import Law, Site
 from ppl.distributions.registry import family
-from ppl.ir.arrays import Array, Indices, log_total
+from ppl.ir.arrays import Array, Indices
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import (
@@ -23,6 +23,7 @@ from ppl.ir.maths import (
     select,
     xlogy,
 )
+from ppl.ir.reductions import log_total
 
 MAX_RANDOM_COUNT = 2000  # of a Hypergeometric, whose normaliser has a term for each possible value
 

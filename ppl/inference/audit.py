@@ -15,7 +15,7 @@ from ppl.errors import InferenceError
 from ppl.inference.answer import Settings
 from ppl.inference.prior_draws import prior_program
 from ppl.inference.zero_density import breach, invalid_states
-from ppl.ir.frames import Check
+from ppl.ir.checks import Check
 from ppl.ir.statements import Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain

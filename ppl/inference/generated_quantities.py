@@ -14,8 +14,8 @@ from ppl.inference.answer import Draws, Settings
 from ppl.inference.prior_draws import ancestry
 from ppl.inference.threads import each, slices
 from ppl.inference.zero_density import invalid_draws
+from ppl.ir.checks import AFTERWARDS
 from ppl.ir.expr import fault
-from ppl.ir.frames import AFTERWARDS
 from ppl.ir.schedule import Block, Flow, mark, statements_of, supporting
 from ppl.ir.statements import Statement
 from ppl.native.kernel import Kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.errors import Error, InferenceError
-from ppl.ir.frames import AFTERWARDS, Check
+from ppl.ir.checks import AFTERWARDS, Check
 from ppl.ir.interpreter import evaluate, interpret
 from ppl.ir.schedule import supporting
 from ppl.ir.statements import Random, Table
@@ -81,9 +81,7 @@ def _broken_checks(
     for counter, check in bound.builder.checks.items():
         if any(counter < len(state) and state[counter + offset] > 0 for state in states):
             place = f"line {check.span.line}" if check.span else "the model"
-            no_values = [np.nan] * len(check.shown)
-            rule, _, _ = check.message(*no_values).partition(", but")
-            yield counter, place, rule
+            yield counter, place, check.rule
 
 
 def invalid_states(bound: Bound, states: Sequence[np.ndarray]) -> Iterator[tuple[int, str]]:

@@ -1,57 +1,29 @@
-"""The rows on which an expression is being built, and the tables that building leaves behind."""
+"""The rows on which an expression is being built, and the tables that building leaves behind.
+
+Inside `for i in 1..3: for t in 1..10:` the frame has 30 rows, and `i` and `t` are columns of data.
+One `Builder` collects the cells, definitions and checks of all the frames of a model.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ppl.errors import Error, LimitError, ModelError, Span
 from ppl.ir.algebra import sources_of_nan
+from ppl.ir.checks import COUNTERS, Check, Guard, Nature, Wording, actual_value
 from ppl.ir.expr import Expr, cell, data, fault, truth
+from ppl.ir.grouping import starts_of
 from ppl.ir.maths import ONE
 from ppl.ir.rows import Rows
-from ppl.ir.statements import Cells, Origin, Statement, Table
+from ppl.ir.statements import Cells, Origin, Role, Statement, Table
 from ppl.ir.walk import has_free_symbol, take
 
-MAX_ROWS = 50_000_000
-AFTERWARDS = 1  # a check has two tallies: of states in inference, and next to it, of finished draws
-Made = TypeVar("Made")
-
-# What a check on unknowns asks for, and so what a breach means:
-#   range     a parameter in its range: states that break it have zero density
-#   number    the same, of a value that may be NaN
-#   identity  an equality, such as a sum of 1: a fault of the model if no state meets it
-#   fatal     a fault of the model if any state breaks it, as an index out of range is
-Nature = Literal["range", "number", "identity", "fatal"]
-
-
-@dataclass(frozen=True, eq=False)
-class Check:
-    """Something that must hold on each row, and what to say where it does not."""
-
-    broken: Expr
-    rows: Rows
-    span: Span | None
-    message: Callable[..., str]  # of the values of `shown`
-    shown: Sequence[Expr]
-    hint: str | None
-    kind: type[Error]
-    nature: Nature
-
-    def error(self, row: int, values: Sequence[float]) -> Error:
-        message = self.message(*values).replace("but is not", "but never is")
-        return self.kind(message, self.span, self.rows.describe(row), self.hint)
-
-
-@dataclass(frozen=True, eq=False)
-class Guard:
-    """A log density that enforces a check, and one statement that relies on it."""
-
-    table: Table
-    statement: Hashable
+MAX_ROWS = 50_000_000  # of a frame; each of its columns then takes 400 MB
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +38,11 @@ class Mixture:
 
 @dataclass
 class Builder:
+    """What has been built so far. `origin` is the statement in hand."""
+
     cells: Cells = field(default_factory=Cells)
     definitions: list[Statement] = field(default_factory=list)
-    checks: dict[int, Check] = field(default_factory=dict)  # by the cell that tallies breaches
+    checks: dict[int, Check] = field(default_factory=dict)  # by the cell that counts breaches
     guards: list[Guard] = field(default_factory=list)
     origin: Origin = field(default_factory=lambda: Origin("?"))
     mixtures: list[Mixture] = field(default_factory=list)
@@ -82,13 +56,13 @@ class Builder:
     def root(self) -> Frame:
         return Frame(self, Rows(1))
 
-    def cached(self, cache: dict[Any, Any], key: Hashable, build: Callable[[], Made]) -> Made:
+    def cached(self, cache: dict[Any, Any], key: Hashable, build: Callable[[], T]) -> T:
         """Build a value once. Each statement that takes it also takes the guards on it."""
         if key not in cache:
             start = len(self.guards)
             value = build()
-            own = (guard for guard in self.guards[start:] if guard.statement == self.statement)
-            cache[key] = value, dict.fromkeys(guard.table for guard in own)
+            added = (guard for guard in self.guards[start:] if guard.statement == self.statement)
+            cache[key] = value, dict.fromkeys(guard.table for guard in added)
             return value
         value, tables = cache[key]
         self.guards += [Guard(table, self.statement) for table in tables]
@@ -97,6 +71,8 @@ class Builder:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """A place in a model: inside some loops, and some branches of `if`."""
+
     builder: Builder
     rows: Rows
     taken: Expr = ONE  # where the enclosing branches are taken; faults count only there
@@ -107,6 +83,7 @@ class Frame:
 
     @property
     def top(self) -> Frame:
+        """The frame outside all loops and branches."""
         rows = self.rows
         while rows.parent is not None:
             rows = rows.parent
@@ -132,14 +109,12 @@ class Frame:
         if sizes.sum() > MAX_ROWS:
             raise too_many("this needs", sizes.sum(), self.builder.origin.span)
         sizes = sizes.astype(np.int64)
-        owner = (
-            np.repeat(np.arange(self.count), sizes)
-            if self.count > 1
-            else np.broadcast_to(0, sizes.sum())
-        )
-        positions = np.arange(1.0, len(owner) + 1)
+        positions = np.arange(1.0, sizes.sum() + 1)
         if self.count > 1:
-            positions -= (np.cumsum(sizes) - sizes)[owner]
+            owner = np.repeat(np.arange(self.count), sizes)
+            positions -= starts_of(sizes)[owner]
+        else:
+            owner = np.broadcast_to(0, len(positions))
         return self.subset(owner), data(positions)
 
     def note_mixture(self, parts: Sequence[Expr], sorts: bool = False) -> None:
@@ -163,23 +138,26 @@ class Frame:
         return target
 
     def stored(self, expr: Expr) -> Expr:
+        """The same value, computed once and read from cells."""
         return cell(self.store(expr), expr.bounds)
 
     def require(
         self,
         holds: Expr,
         span: Span | None,
-        message: Callable[..., str],
+        wording: Wording | str,
         shown: Sequence[Expr] = (),
         hint: str | None = None,
         kind: type[Error] = ModelError,
-        nature: Nature = "range",
+        nature: Nature = Nature.RANGE,
     ) -> None:
         """An error now if data break it; otherwise a state that breaks it has zero density."""
         broken = self.taken & ~holds
         if broken.equals(0) or not self.count:
             return
-        check = Check(broken, self.rows, span, message, shown, hint, kind, nature)
+        if isinstance(wording, str):
+            wording = Wording.fixed(wording)
+        check = Check(broken, self.rows, span, wording, shown, hint, kind, nature)
         if broken.is_data:
             row = int(np.argmax(broken.column(self.count)))
             values = [x.column(self.count)[row] if x.is_data else np.nan for x in shown]
@@ -189,27 +167,28 @@ class Frame:
     def defer(self, check: Check) -> None:
         """Keep a check that data cannot settle, as a guard on the unknowns."""
         if self.can_store(check.broken):
-            counter = int(self.builder.cells.allocate(2)[0])  # see AFTERWARDS
+            counter = self.builder.cells.reserve(COUNTERS)
             self.builder.checks[counter] = check
-            origin = Origin(self.builder.origin.name, check.span, self.rows, "guard")
+            origin = Origin(self.builder.origin.name, check.span, self.rows, Role.GUARD)
             count = self.count if check.broken.varying else 1
             table = Table(count, fault(check.broken, counter), origin)
             self.builder.guards.append(Guard(table, self.builder.statement))
 
-    def as_entries(self, array: Made) -> Made:
+    def as_entries(self, array: T) -> T:
         """A list with an entry for each of these rows. An inner model gives each its own checks."""
         return array
 
     def require_number(self, value: Expr, span: Span | None, subject: str) -> Expr:
         """For a value on its way to something that would hide a NaN, as a comparison does."""
-        if np.isnan(value.value).any() if value.is_data else sources_of_nan(value):
+        may_be_nan = np.isnan(value.value).any() if value.is_data else sources_of_nan(value)
+        if may_be_nan:
             self.require(
-                value <= value,
+                value <= value,  # false only of NaN
                 span,
-                lambda _: f"{subject} must be a number, but is not",
+                Wording.but(f"{subject} must be a number", actual_value),
                 [value],
                 "look for the log or square root of a negative number, or 0 / 0",
-                nature="number",
+                nature=Nature.NUMBER,
             )
         return value
 
@@ -220,8 +199,3 @@ def too_many(subject: str, count: float, span: Span | None) -> LimitError:
     return LimitError(
         f"{subject} {amount} elements, past the limit of {MAX_ROWS:,}", span, hint=hint
     )
-
-
-def number(value: float) -> str:
-    """A value as a message shows it."""
-    return "not" if value != value else f"{value:.10g}"

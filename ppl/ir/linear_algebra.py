@@ -1,38 +1,46 @@
-"""Linear algebra on arrays."""
+"""Linear algebra on arrays: products, Cholesky factors and inverses.
+
+NumPy does the work on data, and a routine does it on unknowns. An inner model has no cells for a
+routine to read, so there the formulas are written out in scalars.
+"""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ppl.errors import ModelError, Span
-from ppl.ir.arrays import Array, Indices, constant, from_elements, home_for, over, read, span_out
-from ppl.ir.expr import UNBOUNDED, Content, Expr
-from ppl.ir.frames import Frame, number
+from ppl.ir.arrays import Array, Indices, constant, from_elements, home_for, read, span_out
+from ppl.ir.checks import Nature, Wording, number
+from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, data
+from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, ZERO, absolute, equal, finite, select, sqrt, total
-from ppl.ir.statements import RoutineCall
+from ppl.ir.reductions import over
+from ppl.ir.statements import Routine, RoutineCall
 from ppl.routines import dense_cholesky
 from ppl.routines.structs import Structs
+
+SYMMETRY_TOLERANCE = 1e-8  # on a[i,j] - a[j,i], as a share of sqrt(a[i,i] a[j,j])
 
 
 def transpose(matrix: Array) -> Array:
     return Array(matrix.home, matrix.shape[::-1], lambda at, index: matrix.at(at, index[::-1]))
 
 
-def _block(home: Frame, shape: tuple[int, ...], first: np.ndarray | Expr, like: Array) -> Array:
-    """An array over consecutive cells from `first` on each row, or over a column of data."""
-    size = int(np.prod(shape))
-    table, bounds = None, UNBOUNDED
-    if isinstance(first, Expr):
-        table, bounds = Content(first.column(home.count * size)), first.bounds
-        first = size * np.arange(home.count)
+def _block(
+    like: Array, first: np.ndarray, bounds: Bounds = UNBOUNDED, table: Content | None = None
+) -> Array:
+    """An array in consecutive cells (or places of a table), from `first` on each row."""
+    shape = like.fixed_shape()
 
     def element(at: Frame, indices: Indices) -> Expr:
-        return read(first[at.rows.within(home.rows)], shape, indices, bounds, table)
+        return read(first[at.rows.within(like.home.rows)], shape, indices, bounds, table)
 
-    return Array(home, like.shape, element)
+    return Array(like.home, like.shape, element)
 
 
 def materialised(array: Array) -> Array:
@@ -42,11 +50,12 @@ def materialised(array: Array) -> Array:
     child, values = array.flat()
     if not values.args:
         return array
-    shape = array.fixed_shape()
-    return _block(array.home, shape, child.store(values)[:: int(np.prod(shape))], array)
+    size = math.prod(array.fixed_shape())
+    return _block(array, child.store(values)[::size])
 
 
 def _numbers(array: Array) -> np.ndarray | None:
+    """Its values, if it is a single array of data."""
     if array.home.count != 1:
         return None
     child, values = array.flat()
@@ -54,19 +63,24 @@ def _numbers(array: Array) -> np.ndarray | None:
 
 
 def matmul(frame: Frame, left: Array, right: Array) -> Array | Expr:
+    """left @ right, of vectors or matrices."""
     home = home_for(frame, [left, right])
     if len(left.shape) == len(right.shape) == 2:
         a, b = _numbers(left), _numbers(right)
         if a is not None and b is not None:
             return constant(frame, a @ b)
-    rows = len(left.shape) - 1
-    left = materialised(left) if len(right.shape) == 2 else left
-    right = materialised(right) if rows else right
+    # Each element of one factor is read once for each row or column of the other.
+    if len(right.shape) == 2:
+        left = materialised(left)
+    if len(left.shape) > 1:
+        right = materialised(right)
+    left_axes = len(left.shape) - 1  # of the result's axes, how many come from the left
 
     def element(at: Frame, indices: Indices) -> Expr:
         def product(child: Frame, k: Expr) -> Expr:
             lifted = [child.lift(index, at) for index in indices]
-            return left.at(child, [*lifted[:rows], k]) * right.at(child, [k, *lifted[rows:]])
+            i, j = lifted[:left_axes], lifted[left_axes:]
+            return left.at(child, [*i, k]) * right.at(child, [k, *j])
 
         return over("add", at, left.sizes(at)[-1], product)
 
@@ -74,59 +88,91 @@ def matmul(frame: Frame, left: Array, right: Array) -> Array | Expr:
     return Array(home, shape, element) if shape else frame.lift(element(home, ()), home)
 
 
-def _matrix_call(
-    matrix: Array, routines: tuple[Callable, Callable], by_numpy: Callable, lower: bool = False
-) -> Array:
-    home, shape = matrix.home, matrix.fixed_shape()
-    (child, values), n = matrix.flat(), shape[0]
+Entry = Callable[[int, int], Expr]  # of a matrix, by row and column from 0
+
+
+def _cholesky_entry(a: Entry, factor: Entry, i: int, j: int) -> Expr:
+    """L[i,j] = (A[i,j] - sum_{k<j} L[i,k] L[j,k]) / L[j,j]"""
+    remainder = a(i, j) - total(factor(i, k) * factor(j, k) for k in range(j))
+    return sqrt(remainder) if i == j else remainder / factor(j, j)
+
+
+def _inverse_entry(lower: Entry, inverse: Entry, i: int, j: int) -> Expr:
+    """By forward substitution: X[i,j] = (I[i,j] - sum_{j<=k<i} L[i,k] X[k,j]) / L[i,i]"""
+    return ((i == j) - total(lower(i, k) * inverse(k, j) for k in range(j, i))) / lower(i, i)
+
+
+class _MatrixFunction(NamedTuple):
+    """A function from a square matrix to another, in each of its three forms."""
+
+    by_numpy: Callable[[np.ndarray], np.ndarray]
+    routine: Routine
+    adjoint: Routine
+    entry: Callable[[Entry, Entry, int, int], Expr] | None = None  # of a lower triangular result
+    takes_lower: bool = False  # is the argument lower triangular?
+
+
+_CHOLESKY = _MatrixFunction(
+    np.linalg.cholesky, dense_cholesky.cholesky, dense_cholesky.cholesky_adjoint, _cholesky_entry
+)
+_INVERSE = _MatrixFunction(np.linalg.inv, dense_cholesky.inverse, dense_cholesky.inverse_adjoint)
+_INVERSE_OF_LOWER = _INVERSE._replace(
+    by_numpy=lambda lower: np.tril(np.linalg.inv(lower)), entry=_inverse_entry, takes_lower=True
+)
+
+
+def _apply(function: _MatrixFunction, matrix: Array) -> Array:
+    n = matrix.fixed_shape()[0]
+    child, values = matrix.flat()
     if values.is_data:
-        stack = values.column(child.count).reshape(-1, n, n)
-        results = np.full_like(stack, np.nan)
-        for result, one in zip(results, stack):
-            try:
-                result[:] = by_numpy(one)
-            except np.linalg.LinAlgError:
-                continue  # the NaN fails the caller's check
-        return _block(home, shape, ZERO + results.ravel(), matrix)
-    if home.builder.symbolic and (lower or by_numpy is np.linalg.cholesky):
-        return _written_out(matrix, lower)
-    builder, inputs = home.builder, child.store(values).reshape(-1, n * n)
+        return _by_numpy(function, matrix, values.column(child.count).reshape(-1, n, n))
+    if matrix.home.builder.symbolic and function.entry is not None:
+        return _in_scalars(function.entry, matrix)
+
+    builder = matrix.home.builder
+    inputs = child.store(values).reshape(-1, n * n)
     outputs = builder.cells.allocate(child.count).reshape(-1, n * n)
     arguments = Structs(
         dense_cholesky.MatrixCells,
-        home.count,
+        matrix.home.count,
         matrix=inputs[:, 0],
         result=outputs[:, 0],
         scratch=builder.cells.reserve(n * n),
         n=n,
-        lower=lower,
+        lower=function.takes_lower,
     )
+    work = n**3 / 50 + 2 * n**2  # in the units of `cost`; the cubic part runs on vectors
     builder.definitions.append(
-        RoutineCall(*routines, arguments, inputs, outputs, builder.origin, n**3 / 50 + 2 * n**2)
+        RoutineCall(
+            function.routine, function.adjoint, arguments, inputs, outputs, builder.origin, work
+        )
     )
-    return _block(home, shape, outputs[:, 0], matrix)
+    return _block(matrix, outputs[:, 0])
 
 
-def _written_out(matrix: Array, invert: bool) -> Array:
-    """The Cholesky factor, or the inverse of a lower triangle, as scalars: inner models have no
-    cells."""
-    home, shape = matrix.home, matrix.fixed_shape()
+def _by_numpy(function: _MatrixFunction, like: Array, matrices: np.ndarray) -> Array:
+    results = np.full_like(matrices, np.nan)
+    for result, matrix in zip(results, matrices):
+        try:
+            result[:] = function.by_numpy(matrix)
+        except np.linalg.LinAlgError:
+            continue  # the NaN fails the caller's check
+    values = data(results.ravel())
+    first = math.prod(like.fixed_shape()) * np.arange(len(results))
+    return _block(like, first, values.bounds, Content(values.column(results.size)))
 
+
+def _in_scalars(entry: Callable[[Entry, Entry, int, int], Expr], matrix: Array) -> Array:
     def given(i: int, j: int) -> Expr:
-        return matrix.at(home, [ONE + i, ONE + j])
+        return matrix.at(matrix.home, [data(i + 1), data(j + 1)])
 
     @functools.cache
-    def found(i: int, j: int) -> Expr:
-        if j > i:
-            return ZERO
-        if invert:
-            return ((i == j) - total(given(i, k) * found(k, j) for k in range(j, i))) / given(i, i)
-        rest = given(i, j) - total(found(i, k) * found(j, k) for k in range(j))
-        return sqrt(rest) if i == j else rest / found(j, j)
+    def result(i: int, j: int) -> Expr:
+        return ZERO if j > i else entry(given, result, i, j)
 
-    result = from_elements(home, shape, lambda index: found(*index))
-    assert isinstance(result, Array)
-    return result
+    array = from_elements(matrix.home, matrix.fixed_shape(), lambda index: result(*index))
+    assert isinstance(array, Array)
+    return array
 
 
 def require_square(matrix: object, what: str, span: Span | None) -> Array:
@@ -151,48 +197,43 @@ def cholesky(
 
     The matrix is checked, unless it is `sound` by construction.
     """
-    matrix, home = materialised(require_square(matrix, what, span)), matrix.home
+    matrix = materialised(require_square(matrix, what, span))
     if not sound:
-        child, (i, j) = span_out(home, matrix.shape)
-        a, b = matrix.at(child, [i, j]), matrix.at(child, [j, i])
-        scale = sqrt(absolute(matrix.at(child, [i, i]) * matrix.at(child, [j, j])))
-        child.require(
-            absolute(a - b) <= 1e-8 * scale,
-            span,
-            lambda i, j, a, b: (
-                f"{what} must be symmetric, but element [{i:.0f},{j:.0f}] is {number(a)} "
-                f"and [{j:.0f},{i:.0f}] is {number(b)}"
-            ),
-            [i, j, a, b],
-            nature="identity",
-        )
-    routines = (dense_cholesky.cholesky, dense_cholesky.cholesky_adjoint)
-    factor = _matrix_call(_reversed(matrix) if upper else matrix, routines, np.linalg.cholesky)
-    last = factor.at(home, matrix.shape)
-    hint = "if it is only just singular, add a small number to its diagonal"
+        _require_symmetric(matrix, what, span)
+    factor = _apply(_CHOLESKY, _reversed(matrix) if upper else matrix)
     if not sound:
-        home.require(last > 0, span, lambda: f"{what} is not positive definite", hint=hint)
+        last_pivot = factor.at(matrix.home, matrix.shape)  # a failure at any pivot reaches it
+        hint = "if it is only just singular, add a small number to its diagonal"
+        matrix.home.require(last_pivot > 0, span, f"{what} is not positive definite", hint=hint)
     return _reversed(factor) if upper else factor
 
 
+def _require_symmetric(matrix: Array, what: str, span: Span | None) -> None:
+    def finding(i: float, j: float, a: float, b: float) -> str:
+        return f"element [{i:.0f},{j:.0f}] is {number(a)} and [{j:.0f},{i:.0f}] is {number(b)}"
+
+    child, (i, j) = span_out(matrix.home, matrix.shape)
+    a = matrix.at(child, [i, j])
+    b = matrix.at(child, [j, i])
+    scale = sqrt(absolute(matrix.at(child, [i, i]) * matrix.at(child, [j, j])))
+    child.require(
+        absolute(a - b) <= SYMMETRY_TOLERANCE * scale,
+        span,
+        Wording.but(f"{what} must be symmetric", finding),
+        [i, j, a, b],
+        nature=Nature.IDENTITY,
+    )
+
+
 def inverse(matrix: Array, what: str, span: Span | None) -> Array:
-    result = _inverse(require_square(matrix, what, span), lower=False)
+    result = _apply(_INVERSE, require_square(matrix, what, span))
     corner = result.at(matrix.home, matrix.shape)
-    matrix.home.require(finite(corner), span, lambda: f"{what} is singular, so it has no inverse")
+    matrix.home.require(finite(corner), span, f"{what} is singular, so it has no inverse")
     return result
 
 
 def inverse_of_lower(matrix: Array) -> Array:
-    return _inverse(matrix, lower=True)
-
-
-def _inverse(matrix: Array, lower: bool) -> Array:
-    def by_numpy(one: np.ndarray) -> np.ndarray:
-        return np.tril(np.linalg.inv(one)) if lower else np.linalg.inv(one)
-
-    return _matrix_call(
-        matrix, (dense_cholesky.inverse, dense_cholesky.inverse_adjoint), by_numpy, lower
-    )
+    return _apply(_INVERSE_OF_LOWER, matrix)
 
 
 def gram(factor: Array) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from ppl.ir.expr import Expr
+from ppl.ir.geometry import Geometry
 from ppl.ir.schedule import Block, Recurrence
 from ppl.ir.statements import Random, RoutineCall, Table
 from ppl.ir.walk import nodes
@@ -26,7 +27,7 @@ class Printer:
 
     def unknown(self, random: Random) -> str:
         kind = "integer" if random.discrete else "real"
-        if random.geometry != "interval":
+        if random.geometry != Geometry.INTERVAL:
             kind = random.geometry
         support = f"[{random.lower.low:g}, {random.upper.high:g}]"
         return f"unknown {self._cells(random.target)}: {kind} in {support}"

@@ -1,10 +1,15 @@
-"""Statements: each is a table whose rows share one expression."""
+"""Statements: each is a table whose rows share one expression, or one routine.
+
+A `Table` computes cells or adds to the log density, a `RoutineCall` hands cells to compiled code,
+and a `Random` declares unknowns. A `Read` says which cells a statement depends on.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +17,13 @@ import numpy as np
 
 from ppl.errors import LimitError, Span
 from ppl.ir.expr import Expr
+from ppl.ir.geometry import Geometry
 from ppl.ir.rows import Rows
-from ppl.ir.walk import Mask, concatenate, form, live_rows, take, take_all
+from ppl.ir.walk import Mask, concatenate, form, intersection, live_rows, take, take_all
 from ppl.routines.structs import Structs
 
-MAX_CELLS = 200_000_000
+MAX_CELLS = 200_000_000  # 1.6 GB for each copy of the state
+PADDING = 16  # cells past the end, since a kernel loads whole vectors
 
 
 class Cells:
@@ -34,29 +41,44 @@ class Cells:
         return self.size - count
 
     def allocate(self, count: int) -> np.ndarray:
+        """The addresses of `count` new cells."""
         return np.arange(self.reserve(count), self.size)
 
     def branch(self) -> Cells:
         """A copy to allocate and preset in, leaving this one as it is."""
         other = Cells()
-        other.size, other._presets = self.size, list(self._presets)
+        other.size = self.size
+        other._presets = list(self._presets)
         return other
 
     def preset(self, where: np.ndarray, values: Any) -> None:
         self._presets.append((where, values))
 
     def state(self) -> np.ndarray:
-        """A fresh vector with the known values in place, padded for whole-vector loads."""
-        state = np.zeros(self.size + 16)
+        """A fresh vector with the known values in place."""
+        state = np.zeros(self.size + PADDING)
         for where, values in self._presets:
             state[where] = values
         return state
 
     def mask(self, groups: Iterable[np.ndarray] = ()) -> np.ndarray:
+        """True at the given addresses."""
         mask = np.zeros(self.size, bool)
         for where in groups:
             mask[where] = True
         return mask
+
+
+class Role(StrEnum):
+    """What a table is to the model."""
+
+    DEFINITION = "definition"  # it computes cells; all the others are terms of the log density
+    PRIOR = "prior"
+    OBSERVATION = "observation"
+    CONDITION = "condition"
+    FACTOR = "factor"
+    GUARD = "guard"  # it enforces a check: see `checks`
+    ORDER = "order"  # it keeps the elements of an ordered vector increasing
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,20 +88,20 @@ class Origin:
     name: str
     span: Span | None = None
     rows: Rows | None = None  # valid until the table's rows are rearranged
-    role: str = "definition"  # or prior, observation, condition, factor, guard, order
+    role: Role = Role.DEFINITION
 
 
 @dataclass(frozen=True, eq=False)
 class Read:
     """On each live row, the cells base + spread (spread is more than [0] for a random index)."""
 
-    base: Any
+    base: Any  # an address, or an array with one for each row
     live: Mask = None
     spread: np.ndarray | None = None
 
     def bases(self, rows: np.ndarray | None = None) -> np.ndarray:
         """The bases on the live rows, or on those among a mask of rows."""
-        live = self.live if rows is None else rows if self.live is None else rows & self.live
+        live = intersection(rows, self.live)
         if not isinstance(self.base, np.ndarray):
             return np.array([self.base] if live is None or live.any() else [], np.int64)
         return self.base if live is None else self.base[live]
@@ -93,8 +115,8 @@ class Read:
         if self.spread is None:
             hit = marked[self.base]
         else:
-            distinct, where = np.unique(self.base, return_inverse=True)
-            hit = marked[np.add.outer(distinct, self.spread)].any(1)[where]
+            distinct, inverse = np.unique(self.base, return_inverse=True)
+            hit = marked[np.add.outer(distinct, self.spread)].any(1)[inverse]
         return hit if self.live is None else hit & self.live
 
     def pairs(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -111,7 +133,8 @@ def read_of(x: Expr, live: Mask = None) -> Read:
     if x.op == "cell":
         return Read(x.value, live)
     spread = np.zeros(1, np.int64)
-    for stride, size in x.value[0]:
+    axes, _ = x.value
+    for stride, size in axes:
         spread = np.add.outer(spread, stride * np.arange(size)).ravel()
     return Read(x.args[0].value, live, spread)
 
@@ -126,8 +149,7 @@ def reads_any(marked: np.ndarray, *roots: Expr) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """On each row: target = expr, or target += expr, or with no target a term of the log
-    density."""
+    """On each row: `target = expr`, `target += expr` if it `adds`, or else `log p += expr`."""
 
     count: int
     expr: Expr
@@ -138,7 +160,9 @@ class Table:
 
     @cached_property
     def reads(self) -> list[Read]:
-        return reads_in(self.expr, *(() if self.scatter is None else self.scatter.args))
+        if self.scatter is None:
+            return reads_in(self.expr)
+        return reads_in(self.expr, *self.scatter.args)
 
     @property
     def writes(self) -> np.ndarray:
@@ -162,9 +186,9 @@ class RoutineCall:
     """On each row, forward(state, adjoint, rng, arguments[row]), which adds to the log density."""
 
     forward: Routine
-    backward: Routine | None
+    backward: Routine | None  # its adjoint
     arguments: Structs[Any]
-    inputs: np.ndarray  # (rows, cells read by a row)
+    inputs: np.ndarray  # (rows, cells read by a row), in one pattern on every row
     writes: np.ndarray  # (rows, cells written by a row)
     origin: Origin
     work: float = 0.0  # arithmetic operations a row, roughly
@@ -202,7 +226,7 @@ class Random:
     upper: Expr
     draw: Expr | None  # None under an improper prior
     discrete: bool
-    geometry: str = "interval"  # or circle, ordered, simplex, covariance, correlation
+    geometry: Geometry = Geometry.INTERVAL
     width: int = 1
     location_scale: tuple[Expr, ...] = ()  # when the family shifts and stretches
     moments: tuple[Expr, ...] = ()  # mean and variance given the parents, where known
@@ -234,11 +258,23 @@ class Random:
 
     def having(self, target: np.ndarray, exprs: Sequence[Expr]) -> Random:
         """Another table of this kind, from the counterparts of `expressions()`."""
-        value, logp, lower, upper, *rest = exprs
-        draw = None if self.draw is None else rest.pop()
+        value, logp, lower, upper, *optional = exprs
+        draw = None if self.draw is None else optional.pop()
         split = len(self.location_scale)
-        parts = (self.discrete, self.geometry, self.width, tuple(rest[:split]), tuple(rest[split:]))
-        return Random(target, self.origin, value, logp, lower, upper, draw, *parts)
+        return Random(
+            target,
+            self.origin,
+            value,
+            logp,
+            lower,
+            upper,
+            draw,
+            discrete=self.discrete,
+            geometry=self.geometry,
+            width=self.width,
+            location_scale=tuple(optional[:split]),
+            moments=tuple(optional[split:]),
+        )
 
     def take(self, rows: np.ndarray) -> Random:
         return self.having(self.target[rows], take_all(self.expressions(), rows))
@@ -252,6 +288,7 @@ def where(statement: Any, mask: np.ndarray) -> list[Any]:
 
 
 def rows_reading(statement: Statement, marked: np.ndarray) -> np.ndarray:
+    """Whether each row reads a marked cell."""
     hit = np.zeros(statement.count, bool)
     for read in statement.reads:
         hit |= read.hits(marked)
@@ -273,26 +310,31 @@ def merge_tables(tables: Iterable[Table]) -> list[Table]:
             return table
         return table.target is None, table.adds, form([table.expr])
 
-    merged = []
-    for group in grouped(tables, key):
-        first, counts = group[0], [table.count for table in group]
-        if len(group) > 1:
-            (expr,) = concatenate([[table.expr] for table in group], counts)
-            target = None if first.target is None else np.concatenate([t.target for t in group])
-            first = Table(sum(counts), expr, first.origin, target, first.adds)
-        merged.append(first)
-    return merged
+    return [_joined_tables(group) for group in grouped(tables, key)]
+
+
+def _joined_tables(tables: Sequence[Any]) -> Table:
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    counts = [table.count for table in tables]
+    (expr,) = concatenate([[table.expr] for table in tables], counts)
+    target = None if first.target is None else np.concatenate([table.target for table in tables])
+    return Table(sum(counts), expr, first.origin, target, first.adds)
 
 
 def merge_randoms(randoms: Iterable[Random]) -> list[Random]:
+    """The same, for unknowns."""
+
     def key(r: Random) -> Any:
         return r.discrete, r.geometry, r.width, len(r.location_scale), form(r.expressions())
 
-    merged = []
-    for group in grouped(randoms, key):
-        first = group[0]
-        if len(group) > 1:
-            exprs = concatenate([r.expressions() for r in group], [r.count for r in group])
-            first = first.having(np.concatenate([r.target for r in group]), exprs)
-        merged.append(first)
-    return merged
+    return [_joined_randoms(group) for group in grouped(randoms, key)]
+
+
+def _joined_randoms(randoms: Sequence[Random]) -> Random:
+    first = randoms[0]
+    if len(randoms) == 1:
+        return first
+    exprs = concatenate([r.expressions() for r in randoms], [r.count for r in randoms])
+    return first.having(np.concatenate([r.target for r in randoms]), exprs)

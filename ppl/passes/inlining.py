@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.ir.dependencies import writers
 from ppl.ir.expr import Expr, data, rebuild
 from ppl.ir.maths import choose, select
-from ppl.ir.schedule import Recurrence, schedule, writers
+from ppl.ir.schedule import Recurrence, schedule
 from ppl.ir.statements import RoutineCall, Statement, Table, read_of
 from ppl.ir.walk import nodes, rewrite, take
 

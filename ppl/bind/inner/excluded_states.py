@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,16 +12,16 @@ from ppl.bind.inner.inner_joint import InnerDensity
 from ppl.bind.inner.probes import Probes
 from ppl.bind.inner.unknowns import among
 from ppl.bind.inner.variable_elimination import Solver
+from ppl.ir.checks import Check
 from ppl.ir.expr import Expr
-from ppl.ir.frames import Check, Frame
+from ppl.ir.frames import Frame
 from ppl.ir.maths import MINUS_INF
 
 
 def warning_for(check: Check, asker: str, model: str) -> str:
     """A law's rule names the statement that was being bound, which here is only the asker."""
     place = f"line {check.span.line}" if check.span else "the model"
-    rule = check.message(*[math.nan] * len(check.shown)).partition(", but")[0]
-    rule = rule.replace(f"(for `{asker}`)", f"(in `{model}`)")
+    rule = check.rule.replace(f"(for `{asker}`)", f"(in `{model}`)")
     return f"{place} fails in some states, which were given zero density: {rule}"
 
 

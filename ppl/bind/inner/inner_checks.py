@@ -17,12 +17,13 @@ import numpy as np
 from ppl.bind.inner.terms import Ledger, TermReading
 from ppl.bind.inner.unknowns import Unknown, Unsolved, among
 from ppl.bind.scope import Scope, Value
-from ppl.distributions.geometry import Geometry
 from ppl.errors import Span
 from ppl.ir.algebra import conjuncts, constant_value, is_partial, monomial, sources_of_nan
 from ppl.ir.arrays import Array, Indices, listed
+from ppl.ir.checks import Check
 from ppl.ir.expr import Expr, data, make
-from ppl.ir.frames import Check, Frame
+from ppl.ir.frames import Frame
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import HALF, ONE, absolute, total
 from ppl.ir.statements import grouped
 from ppl.ir.walk import containing, nodes, rewrite, substitute, take_all
@@ -132,7 +133,7 @@ def enforce(check: Check, caller: Frame) -> None:
     """Make a check the caller's own."""
     frame = replace(caller, rows=check.rows, taken=ONE)
     frame.require(
-        ~check.broken, check.span, check.message, check.shown, check.hint, check.kind, check.nature
+        ~check.broken, check.span, check.wording, check.shown, check.hint, check.kind, check.nature
     )
 
 

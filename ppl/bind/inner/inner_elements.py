@@ -33,6 +33,7 @@ from ppl.errors import ModelError
 from ppl.graph.statement_graph import binding_order, statement_graph
 from ppl.graph.symbol_table import Entry, SymbolTable, indices_of
 from ppl.ir.arrays import Array, Indices, element_of, from_elements
+from ppl.ir.checks import Nature
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ZERO, constraint, equal, select
@@ -131,9 +132,9 @@ class InnerElements:
                 at.require(
                     element_of(defined, self.frame, at, indices),
                     node.span,
-                    lambda: f"`{name}` is read on a trial that does not define it",
+                    f"`{name}` is read on a trial that does not define it",
                     hint="read it under the same `if` that defines it",
-                    nature="fatal",
+                    nature=Nature.FATAL,
                 )
             return value
 

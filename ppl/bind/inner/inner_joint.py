@@ -13,11 +13,11 @@ from ppl.bind.inner.terms import InnerTerm, Ledger
 from ppl.bind.inner.unknowns import Unknown, among, is_inseparable
 from ppl.distributions.continuous import LogNormal
 from ppl.distributions.discrete import DiscreteUniform
-from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import Law
 from ppl.distributions.mixtures import Blend, Compound, Either
+from ppl.ir.checks import Check
 from ppl.ir.expr import Expr, data, symbol
-from ppl.ir.frames import Check
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import ONE, ZERO, choose, equal, exp, select
 
 

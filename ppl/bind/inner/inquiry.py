@@ -27,8 +27,9 @@ from ppl.bind.scope import Binding, Scope, Value
 from ppl.distributions.law import Distribution, Law, Site
 from ppl.errors import InferenceError, ModelError
 from ppl.ir.arrays import Array, Indices, from_elements
+from ppl.ir.checks import Check, Nature
 from ppl.ir.expr import Expr, data
-from ppl.ir.frames import Builder, Check, Frame
+from ppl.ir.frames import Builder, Frame
 from ppl.ir.maths import INF, ZERO, equal, select
 from ppl.ir.rows import Rows
 from ppl.ir.walk import substitute
@@ -195,7 +196,7 @@ class InquirySolver:
     def _require_unreached(self, check: Check, solver: Solver) -> None:
         """A check must hold in every inner state that has weight."""
         if check.nature == "number":  # its value is gone, so the binder must not judge it needless
-            check = replace(check, nature="range")
+            check = replace(check, nature=Nature.RANGE)
         for setting, weight in solver.marginal(solver.scope([check.broken])):
             broken = ~weight.is_zero & violation(check.broken, setting, solver.unknowns)
             shown = [substitute(x, setting) for x in check.shown]
@@ -207,7 +208,7 @@ class InquirySolver:
         return list(dict.fromkeys(warning_for(check, *names) for check in cut))
 
     def _require(self, holds: Expr, message: str, hint: str | None = None) -> None:
-        self.frame.require(holds, self.node.span, lambda: message, hint=hint, kind=InferenceError)
+        self.frame.require(holds, self.node.span, message, hint=hint, kind=InferenceError)
 
     def _require_posterior(self) -> None:
         name = self.node.model.name
@@ -231,7 +232,7 @@ class InquirySolver:
             return self.solver.evidence.log
         if self.node.kind == "posterior":
             law, has_density = law_of(self.solver, self.subjects[()], self.site)
-            self.frame.require(has_density, self.node.span, lambda: NO_LAW)
+            self.frame.require(has_density, self.node.span, NO_LAW)
             self._certify({}, law)
             return _as_distribution(law, self.frame, self.node)
         means = {index: self._mean(subject) for index, subject in self.subjects.items()}

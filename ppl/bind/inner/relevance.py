@@ -15,9 +15,10 @@ from ppl.bind.inner.inner_checks import on_rows_of, violation
 from ppl.bind.inner.terms import InnerTerm
 from ppl.bind.inner.unknowns import Unknown, Unsolved, is_inseparable, values_of
 from ppl.distributions.continuous import InverseGamma
-from ppl.distributions.geometry import Geometry
+from ppl.ir.checks import Check
 from ppl.ir.expr import Expr, data
-from ppl.ir.frames import Check, Frame
+from ppl.ir.frames import Frame
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import LOG_2PI, ONE, ZERO, equal, gauss, log, select
 from ppl.ir.walk import containing
 

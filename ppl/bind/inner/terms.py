@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppl.ir.checks import Check
 from ppl.ir.expr import Expr, data
-from ppl.ir.frames import Check
 from ppl.ir.maths import ONE
 from ppl.ir.rows import Rows
 

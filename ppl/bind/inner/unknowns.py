@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass
 
-from ppl.distributions.geometry import Geometry
 from ppl.distributions.law import Law
 from ppl.ir.expr import Expr
+from ppl.ir.geometry import Geometry
 from ppl.ir.walk import nodes
 
 

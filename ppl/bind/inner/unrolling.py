@@ -102,7 +102,7 @@ class Unroller:
         asking.frame.require(
             asking.frame.lift(covered, self.frame),
             entry.node.span,
-            lambda: f"`{entry.name}` is read in an iteration that does not define it",
+            f"`{entry.name}` is read in an iteration that does not define it",
             hint="define it in every branch",
         )
         return bound(value, self.frame)(asking)

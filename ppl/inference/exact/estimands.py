@@ -9,10 +9,10 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.bind.guards import guards_of_cells
-from ppl.distributions.geometry import Geometry
 from ppl.inference.exact.marginals import NotExact
 from ppl.ir.algebra import linear_form, terms
 from ppl.ir.expr import UNBOUNDED, Expr, cell, data
+from ppl.ir.geometry import Geometry
 from ppl.ir.schedule import Flow, mark
 from ppl.ir.statements import Origin, Random, Table, where
 from ppl.ir.walk import containing, take

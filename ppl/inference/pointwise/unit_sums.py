@@ -19,10 +19,10 @@ from ppl.inference.generated_quantities import replay
 from ppl.inference.pointwise.ownership import NONE, UnitGraph
 from ppl.inference.pointwise.units import first_rows
 from ppl.inference.threads import slices
-from ppl.ir.arrays import fold
 from ppl.ir.expr import cell
 from ppl.ir.frames import Builder, Frame
 from ppl.ir.maths import logsumexp
+from ppl.ir.reductions import fold
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Table, rows_reading, where
 from ppl.native.kernel import Kernel

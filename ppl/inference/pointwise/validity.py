@@ -16,10 +16,10 @@ import numpy as np
 from ppl.bind.bound import Bound, Observation, Use
 from ppl.inference.pointwise.ownership import NONE, SEVERAL, UnitGraph
 from ppl.inference.pointwise.units import Units
-from ppl.ir.arrays import fold
 from ppl.ir.expr import data, fault
 from ppl.ir.frames import Builder, Frame
 from ppl.ir.maths import MINUS_INF, select
+from ppl.ir.reductions import fold
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Table, grouped
 

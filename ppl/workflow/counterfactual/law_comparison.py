@@ -18,10 +18,11 @@ from ppl.bind.scope import Scope, Value
 from ppl.distributions import FAMILIES
 from ppl.distributions.law import Distribution, Law
 from ppl.distributions.mixtures import Blend, Either
-from ppl.ir.arrays import Array, Indices, element_of, fold
+from ppl.ir.arrays import Array, Indices, element_of
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, ZERO, absolute, equal, minimum
+from ppl.ir.reductions import fold
 from ppl.syntax import tree
 
 ROUNDING = 1e-12  # one world may find a parameter by NumPy, and the other by native code

@@ -25,6 +25,7 @@ from ppl.distributions.continuous import Uniform
 from ppl.distributions.law import Law
 from ppl.distributions.mixtures import Either
 from ppl.distributions.ordered import Following
+from ppl.ir.checks import Nature
 from ppl.ir.expr import Expr, variate
 from ppl.ir.frames import Frame
 from ppl.ir.maths import LOG_2, ONE, ZERO, clamp, equal, exp, select, total
@@ -81,7 +82,7 @@ class Coupling:
             f"--what-if changes the distribution of `{origin.name}`, which cannot be drawn from"
         )
         hint = "give it a proper prior; inside Ordered, give all elements one distribution"
-        new.site.frame.require(same, origin.span, lambda: message, hint=hint, nature="fatal")
+        new.site.frame.require(same, origin.span, message, hint=hint, nature=Nature.FATAL)
 
     def _changed(self, old: Law, new: Law, x: Expr) -> Expr:
         return _lazily(

@@ -25,10 +25,11 @@ from ppl.distributions.law import Distribution, Law
 from ppl.errors import Error, Span, UsageError
 from ppl.graph.symbol_table import Entry
 from ppl.ir.arrays import Array, span_out
+from ppl.ir.checks import Nature
 from ppl.ir.expr import Expr, cell, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ZERO, select
-from ppl.ir.statements import Origin, Random
+from ppl.ir.statements import Origin, Random, Role
 from ppl.syntax import tree
 from ppl.workflow.counterfactual.data_dependent_priors import ImaginingBinder, Priors
 from ppl.workflow.counterfactual.law_comparison import LawCalls, RecordingEvaluator, same_law
@@ -121,7 +122,7 @@ class TwinBinder(ImaginingBinder):
         self.actual.bound.preset_known()
         blamed = frame if frame.count else frame.top
         blamed.require(
-            same, entry.node.span, lambda: message, hint=hint, kind=UsageError, nature="fatal"
+            same, entry.node.span, message, hint=hint, kind=UsageError, nature=Nature.FATAL
         )
 
 
@@ -195,7 +196,7 @@ class _TwinDefiner(Definer):
             stored.note_simplexes(placed.offsets.reshape(-1, law.width))
         target = stored.first + placed.offsets
         self.bound.use(placed.frame.rows, target)
-        origin = Origin(self.name, self.builder.origin.span, placed.frame.rows, "prior")
+        origin = Origin(self.name, self.builder.origin.span, placed.frame.rows, Role.PRIOR)
         self.bound.randoms.append(
             Random(
                 target,

@@ -20,9 +20,10 @@ from ppl.graph.symbol_table import Entry, SymbolTable, base_name, references
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.generated_quantities import complete_and_check, default_draws
 from ppl.inference.zero_density import breach
-from ppl.ir.arrays import fold
+from ppl.ir.checks import Check
 from ppl.ir.expr import data
-from ppl.ir.frames import Check, Frame
+from ppl.ir.frames import Frame
+from ppl.ir.reductions import fold
 from ppl.ir.schedule import Flow
 from ppl.plan import steps
 from ppl.plan.steps import PlanStep

@@ -1,0 +1,133 @@
+"""Which statements, and which of their rows, read what others write."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+
+from ppl.ir.statements import Statement
+
+MAX_REPEATED_EDGES = 8  # from one read; more are worth a pass to make them distinct
+VECTOR_ROUNDS = 3  # of a search by NumPy, which ends most; a long chain is then walked in Python
+
+
+class StatementGroup(NamedTuple):
+    """A strongly connected component of the graph of statements."""
+
+    statements: list[Statement]
+    is_recurrence: bool  # do its rows read each other's cells?
+
+
+def writers(statements: Sequence[Statement], size: int) -> np.ndarray:
+    """For each cell, the position of the statement that writes it, or -1."""
+    writer = np.full(size, -1, np.int32)
+    for number, statement in enumerate(statements):
+        writer[statement.writes] = number
+    return writer
+
+
+def statement_groups(statements: Sequence[Statement], size: int) -> list[StatementGroup]:
+    """In running order."""
+    if not statements:
+        return []
+    edges = _edges(statements, size)
+    reads_itself = {source for source, reader in edges if source == reader}
+    if all(source <= reader for source, reader in edges):  # they are in order already
+        return [StatementGroup([s], n in reads_itself) for n, s in enumerate(statements)]
+
+    graph = nx.DiGraph()
+    graph.add_nodes_from(range(len(statements)))
+    graph.add_edges_from(edges)
+    condensed = nx.condensation(graph)
+    groups = []
+    for component in nx.topological_sort(condensed):
+        members = sorted(condensed.nodes[component]["members"])
+        is_recurrence = len(members) > 1 or members[0] in reads_itself
+        groups.append(StatementGroup([statements[n] for n in members], is_recurrence))
+    return groups
+
+
+def _edges(statements: Sequence[Statement], size: int) -> list[tuple[int, int]]:
+    """(source, reader), as positions among the statements."""
+    writer = writers(statements, size)
+    edges = []
+    for reader, statement in enumerate(statements):
+        for read in statement.reads:
+            sources = writer[read.cells()]
+            if len(sources) > MAX_REPEATED_EDGES:
+                sources = np.flatnonzero(np.bincount(sources + 1)) - 1
+            edges += [(source, reader) for source in sources.tolist() if source >= 0]
+    return edges
+
+
+class RowGraph(NamedTuple):
+    """The rows of a group, numbered end to end. Row readers[e] reads what row sources[e] writes."""
+
+    starts: np.ndarray  # each statement's first row, and then the number of rows
+    readers: np.ndarray
+    sources: np.ndarray
+
+    @property
+    def row_count(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def is_in_order(self) -> bool:
+        return bool((self.sources < self.readers).all())
+
+    def statement_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, rows, "right") - 1
+
+    def reversed(self) -> RowGraph:
+        return RowGraph(self.starts, readers=self.sources, sources=self.readers)
+
+    def adjacency(self) -> tuple[list[int], list[int]]:
+        """(first, sources): row r reads sources[first[r] : first[r + 1]].
+
+        A networkx graph of a million rows would take gigabytes.
+        """
+        order = np.argsort(self.readers, kind="stable")
+        first = np.searchsorted(self.readers[order], np.arange(self.row_count + 1))
+        return first.tolist(), self.sources[order].tolist()
+
+    def with_ancestors(self, rows: np.ndarray) -> np.ndarray:
+        """A mask of rows, with all that they read, however indirectly."""
+        reached = rows.copy()
+        for _ in range(VECTOR_ROUNDS):
+            new = self.sources[reached[self.readers] & ~reached[self.sources]]
+            if not len(new):
+                return reached
+            reached[new] = True
+
+        first, sources = self.adjacency()
+        is_reached = reached.tolist()
+        pending = np.flatnonzero(reached).tolist()
+        while pending:
+            row = pending.pop()
+            for source in sources[first[row] : first[row + 1]]:
+                if not is_reached[source]:
+                    is_reached[source] = True
+                    pending.append(source)
+        return np.array(is_reached)
+
+
+def row_graph(group: Sequence[Statement], size: int) -> RowGraph:
+    starts = np.cumsum([0, *(statement.count for statement in group)])
+    writing_row = np.full(size, -1)
+    for start, statement in zip(starts, group):
+        writing_row[statement.writes] = start + np.arange(statement.count)[:, None]
+    is_written = writing_row >= 0
+
+    readers = [np.empty(0, np.int64)]
+    sources = [np.empty(0, np.int64)]
+    for start, statement in zip(starts, group):
+        for read in statement.reads:
+            if is_written[read.cells()].any():
+                rows, cells = read.pairs(statement.count)
+                inside = is_written[cells]
+                readers.append(start + rows[inside])
+                sources.append(writing_row[cells[inside]])
+    return RowGraph(starts, np.concatenate(readers), np.concatenate(sources))
