@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.ir.derivative import backpropagate, differentiable, passes_through_infinity
 from ppl.ir.expr import COLUMNS, Expr, cell, symbol
-from ppl.ir.maths import ONE, exp, log
+from ppl.ir.maths import ONE, exp, log, weigh
 from ppl.ir.statements import Table, read_of
 from ppl.ir.walk import columns, containing, nodes, rewrite
 from ppl.native.run_layout import Pattern, layout_of, row_by_row
@@ -35,7 +35,9 @@ def _powers_by_logs(expr: Expr) -> Expr:
     for power in powers:
         if power not in must_be_exact:
             base, exponent = rewrite(power.args, replacements.get)
-            replacements[power] = exp(exponent * log(base))
+            # An unknown base may underflow to 0 or overflow, and its zeroth power is still 1.
+            log_power = exponent * log(base) if base.is_data else weigh(exponent, log(base))
+            replacements[power] = exp(log_power)
     return rewrite([expr], replacements.get)[0]
 
 

@@ -105,3 +105,11 @@ def test_a_log_may_lie_below_that_of_the_least_double():
     assert posterior.mean("far") == pytest.approx(stats.norm.cdf(-0.8), abs=0.025)
     share = cell(1, (TINY, 1, False))
     assert not (log(share) < -800).is_data
+
+
+@pytest.mark.parametrize("prior", ["p ~ Gamma(0.001, 1)", "u ~ Normal(0, 1000)\np = exp(u)"])
+def test_the_zeroth_power_of_an_underflow_is_one(prior):
+    drawn = ppl.parse(f"{prior}\nz = p ^ [0, 0.5]").simulate(n=200, query=["p", "z"], seed=1)
+    assert (drawn["p"] == 0).any()
+    assert (drawn["z"][:, 0] == 1).all()
+    assert (drawn["z"][drawn["p"] == 0, 1] == 0).all()
