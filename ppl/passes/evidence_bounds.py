@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.distributions.geometry import Geometry
 from ppl.ir.algebra import conjuncts, is_constraint, linear_form, terms
 from ppl.ir.expr import Expr
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import ONE, maximum, minimum
 from ppl.ir.statements import Random, Table
 from ppl.passes.joint import Joint
