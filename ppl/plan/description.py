@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from ppl.passes.marginalisation import SumShape
 from ppl.plan import steps
 from ppl.plan.plan import Plan, Update
 from ppl.plan.steps import PlanStep
@@ -30,9 +31,9 @@ def _summed(plan: Plan) -> Iterator[PlanStep]:
     in_the_density = plan.collapsed and bool(plan.block)
     for shape, cells in plan.marginalised.shapes.items():
         names = plan.bound.names_of(plan.full.cells.mask([cells]))
-        if shape == "chain":
+        if shape is SumShape.CHAIN:
             yield (steps.ChainSummedOut if in_the_density else steps.ChainDrawn)(names)
-        elif shape == "labels":
+        elif shape is SumShape.LABELS:
             yield (steps.LabelsSummedOut if in_the_density else steps.LabelsDrawn)(names)
         else:
             kind = steps.TreeSummedOut if in_the_density else steps.TreeDrawn

@@ -52,7 +52,8 @@ class Explanation(list[Step]):
         for stage in self._planned.stages:
             if stage.declined or stage.joint is None:
                 continue
-            previous, shown = shown, _listing(printer, stage.joint)
+            previous = shown
+            shown = _listing(printer, stage.joint)
             yield f"after `{stage.rule}`", ["(the same)"] if shown == previous else shown
 
         if self._planned.density:

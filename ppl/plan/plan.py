@@ -11,9 +11,10 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.distributions.transforms import Transform
 from ppl.ir.expr import Expr
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import ONE
 from ppl.ir.schedule import Block, computing
-from ppl.ir.statements import Random, Statement, Table
+from ppl.ir.statements import Random, Role, Statement, Table
 from ppl.passes.clamps import NO_CLAMPS, Clamps
 from ppl.passes.full_conditionals import FullConditional
 from ppl.passes.gaussian_elimination import Integrated
@@ -47,7 +48,11 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Each rule returns a changed copy."""
+    """What has been decided about a Markov chain. Each rule returns a changed copy.
+
+    It holds the density in three forms: `written`, `full` and `reduced`. The block is the
+    continuous variables that no rule has taken, which the sampler moves on an unconstrained scale.
+    """
 
     bound: Bound
     off: frozenset[str]
@@ -56,12 +61,10 @@ class Plan:
     predicted: Sequence[Random]  # the rest, which is drawn forward afterwards
     full: Joint  # the same density rewritten, with nothing eliminated
     reduced: Joint  # what is left of it to sample
-    collapsed: bool = True  # or else `summed` and `integrated` are drawn, each given all the rest
+    collapsed: bool = True  # or else the next two are drawn, each given all the rest
     marginalised: Marginalised | None = None
     integrated: Integrated | None = None
-    seldom: Marginalised | None = (
-        None  # a costly tree, on which stepped variables are drawn now and then
-    )
+    seldom: Marginalised | None = None  # a costly tree, to draw `discrete` on now and then
     conditionals: Sequence[FullConditional] = ()
     non_centred: Sequence[Random] = ()
     labelling: Labelling | None = None
@@ -72,7 +75,7 @@ class Plan:
     stages: Sequence[Stage] = ()
 
     def rewritten(self, joint: Joint, *steps: PlanStep) -> Plan:
-        """With another writing of the same density, before anything is eliminated from it."""
+        """With another form of the same density, before anything is eliminated from it."""
         assert self.reduced is self.full
         return replace(self, full=joint, reduced=joint, rewrites=(*self.rewrites, *steps))
 
@@ -94,8 +97,8 @@ class Plan:
     @property
     def continuous(self) -> list[Random]:
         """The continuous variables that no rule has taken."""
-        left = (random for random in self.reduced.randoms if not random.discrete)
-        return [random for random in left if random not in self.conjugate]
+        conjugate = self.conjugate
+        return [r for r in self.reduced.randoms if not r.discrete and r not in conjugate]
 
     @property
     def discrete(self) -> list[Random]:
@@ -131,7 +134,8 @@ class Plan:
     @property
     def alone(self) -> bool:
         """Whether the continuous block is all that the chain moves."""
-        return not (self.discrete or self.conditionals or (self.eliminated and not self.collapsed))
+        draws_blocks = self.eliminated and not self.collapsed
+        return not (self.discrete or self.conditionals or draws_blocks)
 
     def transformed(self, joint: Joint, transforms: Sequence[Transform] | None = None) -> Joint:
         """A joint as a function of the block's unconstrained values."""
@@ -143,7 +147,10 @@ class Plan:
         )
 
     def density(self, prior_power: Expr = ONE) -> list[Block]:
-        """The log density that the continuous block is sampled from, with every constant."""
+        """The log density that the continuous block is sampled from, with every constant.
+
+        The block's priors are raised to `prior_power`.
+        """
         joint = self.transformed(self.sampled)
         priors = {transform.random.origin for transform in self.block}
         terms = [t.having(prior_power * t.expr) if t.origin in priors else t for t in joint.terms]
@@ -161,12 +168,12 @@ class Plan:
         scalar = [
             transform.constrain[-1]
             for transform in self.block
-            if transform.random.geometry != "circle" and transform.centring is None
+            if transform.random.geometry != Geometry.CIRCLE and transform.centring is None
         ]
         inliner = Inliner(scalar, joint.cells.size, thorough=False)
 
         def inlined(term: Table) -> Table:
-            if term.origin.role != "prior" or term.count > MAX_ROWS_WITH_TRANSFORM:
+            if term.origin.role != Role.PRIOR or term.count > MAX_ROWS_WITH_TRANSFORM:
                 return term
             return term.having(inliner.inline(term.expr, term.count))
 
@@ -182,6 +189,7 @@ class Plan:
         return [*computing(joint.definitions, written | joint.ancestors(jacobians)), *jacobians]
 
     def unconstraining(self, transforms: Sequence[Transform]) -> list[Block]:
+        """From the variables to their unconstrained values."""
         inverses = [statement for transform in transforms for statement in transform.unconstrain]
         wanted = self.full.cells.mask(transform.coordinates for transform in transforms)
         return computing([*self.full.definitions, *inverses], wanted)

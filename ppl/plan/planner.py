@@ -19,6 +19,7 @@ SWITCHED_OFF = "it was switched off"
 
 
 def plan_chain(bound: Bound, method: str = "auto", off: Collection[str] = ()) -> Plan:
+    """The plan of a method's Markov chain, without the rules that are named in `off`."""
     strategy = STRATEGIES[method]
     joint, predicted, summed_once = simplified(bound, off)
     plan = Plan(
@@ -40,9 +41,8 @@ def plan_chain(bound: Bound, method: str = "auto", off: Collection[str] = ()) ->
     plan = _apply_in_turn(strategy.rules, plan)
 
     randoms = [*plan.continuous, *plan.conjugate]
-    return replace(
-        plan, transforms=transforms_for(plan.full.cells, randoms, plan.unusable, plan.non_centred)
-    )
+    transforms = transforms_for(plan.full.cells, randoms, plan.unusable, plan.non_centred)
+    return replace(plan, transforms=transforms)
 
 
 def _apply_in_turn(rules: Sequence[Rule], plan: Plan) -> Plan:
@@ -59,16 +59,25 @@ def _apply_in_turn(rules: Sequence[Rule], plan: Plan) -> Plan:
 
 def shared_stages(bound: Bound, off: Collection[str]) -> list[Stage]:
     """Of the two rules that every method begins with."""
-    pruned, summed = as_written(bound, off), simplified(bound, off)
-    stages = [
-        Stage("prune", pruned.joint)
-        if pruned.predicted
-        else Stage("prune", declined="the evidence bears on every variable"),
-        Stage("sums", summed.joint)
-        if summed.steps
-        else Stage("sums", declined="too few rows are alike to be added up"),
-    ]
-    return [Stage(s.rule, declined=SWITCHED_OFF) if s.rule in off else s for s in stages]
+    return [_pruning_stage(bound, off), _summing_stage(bound, off)]
+
+
+def _pruning_stage(bound: Bound, off: Collection[str]) -> Stage:
+    if "prune" in off:
+        return Stage("prune", declined=SWITCHED_OFF)
+    pruned = as_written(bound, off)
+    if not pruned.predicted:
+        return Stage("prune", declined="the evidence bears on every variable")
+    return Stage("prune", pruned.joint)
+
+
+def _summing_stage(bound: Bound, off: Collection[str]) -> Stage:
+    if "sums" in off:
+        return Stage("sums", declined=SWITCHED_OFF)
+    summed = simplified(bound, off)
+    if not summed.steps:
+        return Stage("sums", declined="too few rows are alike to be added up")
+    return Stage("sums", summed.joint)
 
 
 def require_continuous(plan: Plan, method: str, hint: str) -> None:

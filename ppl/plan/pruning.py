@@ -1,4 +1,8 @@
-"""The first rule: set aside what no evidence bears on."""
+"""The first rule: set aside what no evidence bears on.
+
+A variable with no evidence on or below it is a barren node (Shachter 1986). Such variables
+integrate to one, leaves first, so leaving them out changes no posterior.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.bind.guards import guards_in_force
+from ppl.ir.geometry import Geometry
 from ppl.ir.schedule import Flow, mark
 from ppl.ir.statements import Random, Table, merge_randoms, where
 from ppl.passes.joint import MANY_TABLES, Joint, fewer, fewer_definitions
@@ -17,10 +22,9 @@ from ppl.passes.joint import MANY_TABLES, Joint, fewer, fewer_definitions
 def prune(
     bound: Bound, enabled: bool = True, also: np.ndarray | None = None
 ) -> tuple[Joint, list[Random]]:
-    """The joint of what evidence (or `also`) depends on, and the rest, which can be drawn
-    afterwards.
+    """The joint of what the evidence depends on, and the unknowns that can be drawn afterwards.
 
-    The rest integrates to one, leaves first, so leaving it out changes no posterior.
+    `also` is a mask of cells to keep as if they were evidence.
     """
     cells = bound.builder.cells
     definitions = fewer_definitions(bound.builder.definitions)
@@ -28,7 +32,7 @@ def prune(
     evidence = fewer(bound.evidence)
     flow = Flow([*definitions, *map(_link_to_parents, randoms)], cells.size)
     wanted = mark(cells.mask(), (read for table in evidence for read in table.reads))
-    wanted |= cells.mask(r.target for r in randoms if _is_no_conditional(bound, r))
+    wanted |= cells.mask(r.target for r in randoms if _is_unnormalised(bound, r))
     if also is not None:
         wanted |= also
     wanted, guards = _closure(bound, flow, randoms, wanted)
@@ -36,21 +40,23 @@ def prune(
         wanted |= _safe_to_add(bound, flow, randoms, wanted)
         wanted, guards = _closure(bound, flow, randoms, wanted)
     kept = [part for random in randoms for part in where(random, wanted[random.target])]
-    rest = [part for random in randoms for part in where(random, ~wanted[random.target])]
+    predicted = [part for random in randoms for part in where(random, ~wanted[random.target])]
     terms = [*evidence, *fewer(guards), *(random.density for random in kept)]
-    return Joint(cells, definitions, kept, terms, guards), rest
+    return Joint(cells, definitions, kept, terms, guards), predicted
 
 
 def _link_to_parents(random: Random) -> Table:
+    """A table that writes the variable and reads its parents. It is followed, and never run."""
     return replace(random.density, target=random.target) if random.draw is None else random.drawing
 
 
-def _is_no_conditional(bound: Bound, random: Random) -> bool:
-    """Whether its density fails to integrate to one, so that it cannot be left out."""
-    if random.geometry != "ordered":
-        return random.draw is None
-    observed = (o.table.origin.name for o in bound.observations if o.joint)
-    return random.draw is None or random.origin.name in observed
+def _is_unnormalised(bound: Bound, random: Random) -> bool:
+    """Whether its density fails to integrate to one, so that it cannot be left out. That is so of
+    an improper prior, and of the missing elements of an ordered vector that is partly observed."""
+    if random.draw is None:
+        return True
+    observed = (each.table.origin.name for each in bound.observations if each.joint)
+    return random.geometry == Geometry.ORDERED and random.origin.name in observed
 
 
 def _closure(
@@ -58,18 +64,27 @@ def _closure(
 ) -> tuple[np.ndarray, list[Table]]:
     """The wanted cells with all that they rely on, and the guards that this puts in force."""
     while True:
-        wanted = flow.upstream(wanted)[0]
+        wanted, _ = flow.upstream(wanted)
         count = np.count_nonzero(wanted)
-        for random in randoms:  # their elements' shares of the density are not conditionals
-            if random.width > 1 or random.geometry == "ordered":
-                width = random.width if random.width > 1 else random.count
-                groups = random.target.reshape(-1, width)
-                wanted[groups[wanted[groups].any(1)]] = True
+        for random in randoms:
+            _want_whole_vectors(random, wanted)
         # A simulation is of the model that a fit would see, in which the data are evidence.
         guards = guards_in_force(bound, wanted | bound.simulating)
         mark(wanted, (read for guard in guards for read in guard.reads))
         if np.count_nonzero(wanted) == count:
             return wanted, guards
+
+
+def _want_whole_vectors(random: Random, wanted: np.ndarray) -> None:
+    """A vector or matrix that is drawn as one is kept as one: an element's share of its density is
+    no conditional density."""
+    if random.width > 1:
+        vectors = random.target.reshape(-1, random.width)
+    elif random.geometry == Geometry.ORDERED:
+        vectors = random.target.reshape(1, -1)
+    else:
+        return
+    wanted[vectors[wanted[vectors].any(1)]] = True
 
 
 def _safe_to_add(

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.ir.expr import data
-from ppl.ir.statements import Origin, Random, Table
+from ppl.ir.statements import Origin, Random, Role, Table
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import Joint
 from ppl.passes.stable_links import with_stable_links
@@ -26,28 +26,31 @@ class Simplified(NamedTuple):
     steps: tuple[PlanStep, ...] = ()
 
 
-# A run may try several methods, and each would otherwise pass over all the data again.
-_made: WeakKeyDictionary[Bound, dict[tuple[bool, ...], Simplified]] = WeakKeyDictionary()
+# A run may try several methods, and each would otherwise pass over all the data again. These are
+# kept for each bound model, by the rules that were in force.
+_written: WeakKeyDictionary[Bound, dict[bool, Simplified]] = WeakKeyDictionary()
+_simplified: WeakKeyDictionary[Bound, dict[tuple[bool, bool], Simplified]] = WeakKeyDictionary()
 
 
 def as_written(bound: Bound, off: Collection[str] = ()) -> Simplified:
     """The joint that evidence bears on, before any rule rewrites it."""
     pruning = "prune" not in off
-    made = _made.setdefault(bound, {})
-    if (pruning,) not in made:
+    cache = _written.setdefault(bound, {})
+    if pruning not in cache:
         joint, predicted = prune(bound, pruning)
         joint = with_stable_links(joint, partial(_known_neighbours, bound))
-        made[pruning,] = Simplified(joint, predicted)
-    return made[pruning,]
+        cache[pruning] = Simplified(joint, predicted)
+    return cache[pruning]
 
 
 def simplified(bound: Bound, off: Collection[str] = ()) -> Simplified:
     """The same, with cheap definitions inlined and data reduced to sufficient statistics."""
-    key = "prune" not in off, "sums" not in off
-    made = _made.setdefault(bound, {})
-    if key not in made:
-        made[key] = _simplify(as_written(bound, off), summing="sums" not in off)
-    return made[key]
+    pruning = "prune" not in off
+    summing = "sums" not in off
+    cache = _simplified.setdefault(bound, {})
+    if (pruning, summing) not in cache:
+        cache[pruning, summing] = _simplify(as_written(bound, off), summing)
+    return cache[pruning, summing]
 
 
 def _simplify(written: Simplified, summing: bool) -> Simplified:
@@ -57,9 +60,11 @@ def _simplify(written: Simplified, summing: bool) -> Simplified:
     if summing and any(statement.count >= MIN_SHARED_ROWS for statement in joint.definitions):
         definitions, tables = shared(joint.definitions, tables, joint.cells.size)
         joint = joint.having(definitions=definitions)
-    terms, steps = [], []
+
+    terms = []
+    steps = []
     for table in with_guards_joined(tables):
-        parts = compress(table) if summing and table.origin.role != "prior" else [table]
+        parts = compress(table) if summing and table.origin.role != Role.PRIOR else [table]
         terms += parts
         rows = max(part.count for part in parts)
         if rows < table.count:

@@ -1,6 +1,7 @@
 """Every line that a plan can have, as a type with its sentence.
 
-Code tells steps apart by their types. Only `sentences` turns them into words.
+Code tells steps apart by their types. Only `sentences` turns them into words. A step that only one
+planner rule makes may be defined beside that rule.
 """
 
 from __future__ import annotations
@@ -332,7 +333,7 @@ class ParticlesMovedByNuts(PlanStep):
 
 
 class Optimised(PlanStep):
-    how = "climbed to the joint mode by L-BFGS"
+    how = "set to the joint mode by L-BFGS"
     why = "continuous; no Jacobian is added"
 
 
@@ -389,7 +390,7 @@ class VariationalApproximation(PlanStep):
 class Filtering(PlanStep):
     timeline: str
     how = "filtering"
-    why = "at each of {step.timeline}, the belief given the evidence so far"
+    why = "at each of {step.timeline}, the posterior given the evidence so far"
 
 
 @dataclass(frozen=True)

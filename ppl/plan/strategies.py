@@ -1,26 +1,27 @@
-"""Each kind of Markov chain: the rules that are tried, in order, and the update for the rest."""
+"""Each kind of Markov chain: the rules that are tried, in order, and the update for the rest.
+
+To register a rule, add one line here: its file in `ppl/plan/rules/`, and its name in that file.
+"""
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from ppl.errors import UsageError, suggestion
 from ppl.plan.plan import Update
 from ppl.plan.rule import Rule
-from ppl.plan.rules import (
-    bounds,
-    conjugate_draws,
-    integrate,
-    jump,
-    label_swaps,
-    non_centre,
-    seldom,
-    sum_out,
-)
 
-# Rules that give another writing of the same density. They come first, in every strategy.
-REWRITES: tuple[Rule, ...] = (bounds.RULE,)
+
+def _rules(*addresses: str) -> tuple[Rule, ...]:
+    return tuple(pkgutil.resolve_name(f"ppl.plan.rules.{address}") for address in addresses)
+
+
+# Rules that rewrite the density and eliminate nothing. They come first, in every strategy.
+REWRITES = _rules(
+    "bounds:RULE",
+)
 
 
 @dataclass(frozen=True)
@@ -32,28 +33,38 @@ class Strategy:
 
 STRATEGIES = {
     "auto": Strategy(
-        (
-            sum_out.WHERE_CHEAP,
-            seldom.RULE,
-            conjugate_draws.WHERE_FASTER,
-            integrate.RULE,
-            non_centre.RULE,
-            label_swaps.RULE,
-            jump.RULE,
+        _rules(
+            "sum_out:WHERE_CHEAP",
+            "seldom:RULE",
+            "conjugate_draws:WHERE_FASTER",
+            "integrate:RULE",
+            "non_centre:RULE",
+            "label_swaps:RULE",
+            "jump:RULE",
         ),
         Update.NUTS,
     ),
     "nuts": Strategy(
-        (sum_out.WHERE_POSSIBLE, integrate.UNLESS_ALL, non_centre.RULE, label_swaps.RULE),
+        _rules(
+            "sum_out:WHERE_POSSIBLE",
+            "integrate:UNLESS_ALL",
+            "non_centre:RULE",
+            "label_swaps:RULE",
+        ),
         Update.NUTS,
     ),
     "gibbs": Strategy(
-        (sum_out.WHERE_CHEAP, conjugate_draws.EVERYWHERE, integrate.AS_A_BLOCK, label_swaps.RULE),
+        _rules(
+            "sum_out:WHERE_CHEAP",
+            "conjugate_draws:EVERYWHERE",
+            "integrate:AS_A_BLOCK",
+            "label_swaps:RULE",
+        ),
         Update.GIBBS,
         collapsed=False,
     ),
-    "slice": Strategy((label_swaps.RULE,), Update.SLICE),
-    "metropolis": Strategy((label_swaps.RULE,), Update.METROPOLIS),
+    "slice": Strategy(_rules("label_swaps:RULE"), Update.SLICE),
+    "metropolis": Strategy(_rules("label_swaps:RULE"), Update.METROPOLIS),
 }
 
 # What `--off` accepts. `prune` and `sums` act in `simplification`, for every method; `cholesky`

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ppl.distributions.transforms import dimension
-from ppl.ir.statements import Random
+from ppl.ir.statements import Random, Role
 from ppl.passes.full_conditionals import FullConditional, conditional
 from ppl.passes.joint import Joint
 from ppl.plan.plan import Plan
@@ -26,15 +26,18 @@ def _everywhere(plan: Plan) -> Plan | Declined:
 def _where_faster(plan: Plan) -> Plan | Declined:
     """Only beside discrete updates: alone, NUTS moves all the parameters together."""
     continuous = plan.continuous
-    has_many = sum(map(dimension, continuous)) > MAX_COLLAPSED_PARAMETERS
-    if not (has_many if plan.marginalised else plan.discrete):
+    if plan.marginalised:
+        may_pay = sum(map(dimension, continuous)) > MAX_COLLAPSED_PARAMETERS
+    else:
+        may_pay = bool(plan.discrete)
+    if not may_pay:
         return Declined("NUTS moves the continuous variables together, which mixes better")
     conditionals = _conditionals(plan.full, _outside_hierarchies(plan.full, continuous))
     if not conditionals:
         return Declined("no full conditional outside a hierarchy is of a known family")
     if plan.marginalised is None:
         return replace(plan, conditionals=conditionals)
-    conjugate = sum(made.random.count for made in conditionals)
+    conjugate = sum(each.random.count for each in conditionals)
     if conjugate < MOSTLY_CONJUGATE * sum(random.count for random in continuous):
         return Declined("too few parameters are conjugate to be worth sampling the labels")
     return replace(plan, conditionals=conditionals, collapsed=False)
@@ -56,10 +59,11 @@ def _outside_hierarchies(joint: Joint, randoms: Sequence[Random]) -> list[Random
 
 def _conditionals(joint: Joint, randoms: Sequence[Random]) -> list[FullConditional]:
     # A factor could make a conditional improper, which a closed-form draw would not notice.
-    factored = joint.ancestors([table for table in joint.terms if table.origin.role == "factor"])
+    factors = [table for table in joint.terms if table.origin.role == Role.FACTOR]
+    factored = joint.ancestors(factors)
     candidates = (random for random in randoms if not factored[random.target].any())
     conditionals = (conditional(joint, random) for random in candidates)
-    return [made for made in conditionals if made is not None]
+    return [each for each in conditionals if each is not None]
 
 
 EVERYWHERE = Rule("conjugate", _everywhere)

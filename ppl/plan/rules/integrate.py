@@ -22,17 +22,20 @@ def _integrate(
     plan: Plan, takes_conjugates: bool = False, may_take_all: bool = True
 ) -> Plan | Declined:
     joint = plan.sampled
+    # The cells that must keep a value, since another rule's step reads or draws them.
     pinned = joint.mask(() if takes_conjugates else plan.conjugate)
     if plan.marginalised and plan.collapsed:
         pinned |= joint.ancestors(plan.marginalised.statements)
     randoms, squares, terms = gaussian_terms(joint, pinned, shorten="sums" not in plan.off)
     if not randoms:
         return Declined("no variables are jointly Gaussian given the rest")
-    if not may_take_all and len(randoms) == sum(not random.discrete for random in joint.randoms):
+    takes_all = len(randoms) == sum(not random.discrete for random in joint.randoms)
+    if takes_all and not may_take_all:
         return Declined("it would leave NUTS nothing to sample")
 
     density_work = sum(map(work_of, joint.program(joint.terms)))
     max_work = ALWAYS_AFFORDABLE + DENSITIES_PER_FACTORISATION * density_work
+    # Givens rotations are slower than a Cholesky factorisation, but lose fewer digits.
     by_rotations = "cholesky" in plan.off
     if by_rotations:
         max_work *= ROTATIONS_PER_CHOLESKY
@@ -44,12 +47,12 @@ def _integrate(
             f"the Gaussian block of {quoted(plan.names(randoms))} is too dense to factor"
         )
 
-    rest = [random for random in plan.reduced.randoms if random not in randoms]
+    remaining = [random for random in plan.reduced.randoms if random not in randoms]
     return replace(
         plan,
         integrated=block,
-        conditionals=[made for made in plan.conditionals if made.random not in randoms],
-        reduced=plan.reduced.having(randoms=rest, terms=terms),
+        conditionals=[each for each in plan.conditionals if each.random not in randoms],
+        reduced=plan.reduced.having(randoms=remaining, terms=terms),
     )
 
 

@@ -18,17 +18,18 @@ SMALL_MODEL = 20  # terms; past this, the allowance of a small model is shared a
 WITH_NO_OTHER_WAY = 50  # times those, for a sampler that cannot move a discrete variable
 
 
-def _sum_out(plan: Plan, generosity: float) -> Plan | Declined:
+def _sum_out(plan: Plan, allowance_factor: float) -> Plan | Declined:
     finite = [random for random in plan.full.randoms if is_finite(random)]
     if not finite:
         return Declined("no unknown is discrete with a finite range")
     terms = sum(table.count for table in plan.full.terms)
-    shared_out = ENTRIES_IN_A_SMALL_MODEL * SMALL_MODEL / max(terms, SMALL_MODEL)
-    summed, reduced = marginalise(plan.full, generosity * max(ENTRIES_PER_TERM, shared_out))
+    small_model_share = ENTRIES_IN_A_SMALL_MODEL * SMALL_MODEL / max(terms, SMALL_MODEL)
+    entries_per_term = allowance_factor * max(ENTRIES_PER_TERM, small_model_share)
+    summed, reduced = marginalise(plan.full, entries_per_term)
     if summed is None:
         return Declined(f"the tables for a sum over {quoted(plan.names(finite))} are too large")
     return replace(plan, marginalised=summed, reduced=reduced)
 
 
-WHERE_CHEAP = Rule("sum_out", partial(_sum_out, generosity=1))
-WHERE_POSSIBLE = Rule("sum_out", partial(_sum_out, generosity=WITH_NO_OTHER_WAY))
+WHERE_CHEAP = Rule("sum_out", partial(_sum_out, allowance_factor=1))
+WHERE_POSSIBLE = Rule("sum_out", partial(_sum_out, allowance_factor=WITH_NO_OTHER_WAY))
