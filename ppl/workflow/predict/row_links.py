@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import networkx as nx
+
 from ppl.graph.symbol_table import Entry
 from ppl.syntax import tree
 from ppl.workflow.predict.axis_analysis import VECTOR_FAMILIES, Dim
@@ -65,7 +67,10 @@ class RowLinks:
             is_share = along & self.reducing.shares.get(part, set())
             if is_share or self._is_ordered_history(part, along):
                 readers.add(entry.name or entry.target)
-        graph = self.reducing.graph
+        # A change point `z ~ Categorical(ones(N) / N)` is one draw, whichever rows there are.
+        drawn = filter(self.symbols.is_random, self.symbols.defined)
+        without_rows = [name for name in drawn if along.isdisjoint(shapes.dims(name))]
+        graph = nx.restricted_view(self.reducing.graph, without_rows, [])
         exempt = with_descendants(graph, filter(graph.has_node, readers))
         transformed = [node for node in exempt if not isinstance(node, str)]  # such as `log(y)`
         return exempt.union(*map(shapes.names_in, transformed))

@@ -23,6 +23,7 @@ def fit_of(text, **data):
         "c[1] = x[1]\nfor i in 2..N: c[i] = c[i - 1] + x[i]\nu = x - c[N] / N",
         "m[1] = x[1]\nfor i in 2..N: m[i] = max(m[i - 1], x[i])\nu = x / m[N]",
         "r[N] = x[N]\nfor i in 1..N - 1: r[i] = r[i + 1] + x[i]\nu = x / r[1]",
+        "z ~ Categorical(ones(N) / N)\nu = (z > 0) * x / cumsum(x)[N]",
         "u = (eye(N) - ones(N, N) / N) @ x",
         ROWS + "D[i] = abs(x - x[i])\n" + ROWS + "u[i] = mean(D[i])",
     ],

@@ -244,6 +244,11 @@ def test_a_number_keeps_its_reductions_but_follows_a_new_setting(number):
         "Multinomial(n, exp(b * z) / sum(exp(b * z)))",
         "Multinomial(n, normalize(exp(b * v * 3 / max(v))))",
         "Multinomial(n, softmax(b * v * 2 / (sum(v) / K)))",
+        "Multinomial(n, exp(b * v * 2 / (sum(v) / K)) / sum(exp(b * v * 2 / (sum(v) / K))))",
+        "Multinomial(n, w / sum(w))\nw = exp(b * v * 14 / (v @ v))",
+        "Multinomial(n, w / total)\nw = exp(b * v * 6 / s)\ntotal = sum(w)\ns = sum(v)",
+        "Multinomial(n, exp(u - logsumexp(u)))\nu = b * v * 2 * K / sum(v)",
+        "Multinomial(n, [w[k] / sum(w[j] for j in 1..K) for k in 1..K])\nw = exp(b * z)",
         "Multinomial(n, p=exp(b * z) / sum(exp(b * z)))",
         "Multinomial(p=exp(b * v - max(v)) / sum(exp(b * v - max(v))), n=n)",
     ],
@@ -268,3 +273,10 @@ def test_a_query_along_the_rows_leaves_a_baseline_held(running_total):
     new = fit.predict({"x": NEW, **QUIET})
     assert np.allclose(new["y"], fit["b"][..., None] * (NEW - 1))
     assert np.allclose(new["total"], new["y"].cumsum(-1))
+
+
+def test_a_lapse_is_spread_over_the_new_options():
+    text = "data v[K], y[K], n = 10\ny ~ Multinomial(n, 0.8 * v / sum(v) + 0.2 / K)\nquery y"
+    fit = ppl.parse(text).infer({"v": [1, 2], "y": [3, 7]}, seed=1)
+    shares = fit.predict({"v": [0, 1, 3, 4], "n": 10**6}).mean("y") / 10**6
+    assert shares == pytest.approx([0.05, 0.15, 0.35, 0.45], abs=5 * 0.5 / 10**3)
