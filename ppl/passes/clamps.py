@@ -14,7 +14,7 @@ import numpy as np
 
 from ppl.ir.expr import cell
 from ppl.ir.maths import equal, weigh
-from ppl.ir.statements import Origin, Random, Table, grouped
+from ppl.ir.statements import Origin, Random, Role, Table, grouped
 from ppl.passes.joint import Joint
 
 MAX_SWITCHES = 24  # cells; the elements of a larger array each steer little
@@ -84,5 +84,5 @@ def with_clamps(joint: Joint) -> tuple[Joint, Clamps]:
         first += random.count
         differs = ~equal(random.value, cell(values[rows]))
         penalty = weigh(differs, cell(penalties[rows]))
-        terms.append(Table(random.count, penalty, Origin(random.origin.name, role="prior")))
+        terms.append(Table(random.count, penalty, Origin(random.origin.name, role=Role.PRIOR)))
     return joint.having(terms=terms), Clamps(switches, values, penalties)

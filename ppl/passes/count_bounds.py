@@ -15,7 +15,7 @@ import numpy as np
 
 from ppl.ir.algebra import is_constraint, terms
 from ppl.ir.expr import Expr, data, symbol
-from ppl.ir.statements import Random, where
+from ppl.ir.statements import Random, Role, where
 from ppl.ir.walk import nodes, substitute
 from ppl.passes.finite_domains import is_finite, value_range
 from ppl.passes.joint import Joint
@@ -52,7 +52,7 @@ def _conditions(joint: Joint, counts: np.ndarray) -> list[Expr]:
     """What the evidence requires of the counts, a row at a time."""
     conditions = []
     for table in joint.terms:
-        if table.origin.role != "condition" or table.count > MAX_COUNTS:
+        if table.origin.role != Role.CONDITION or table.count > MAX_COUNTS:
             continue
         if not joint.ancestors([table])[counts].any():
             continue

@@ -18,7 +18,7 @@ from ppl.ir.algebra import conjuncts, is_constraint, linear_form, terms
 from ppl.ir.expr import Expr
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import ONE, maximum, minimum
-from ppl.ir.statements import Random, Table
+from ppl.ir.statements import Random, Role, Table
 from ppl.passes.joint import Joint
 
 
@@ -32,7 +32,7 @@ class _Inequalities(NamedTuple):
 
 def with_bounds_from_evidence(joint: Joint) -> tuple[Joint, list[Random]]:
     """Also returns the variables that it narrowed."""
-    evidence = [table for table in joint.terms if table.origin.role != "prior"]
+    evidence = [table for table in joint.terms if table.origin.role != Role.PRIOR]
     inequalities = [each for table in evidence for each in _inequalities_in(table)]
     if not inequalities:
         return joint, []

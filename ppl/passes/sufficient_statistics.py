@@ -21,7 +21,7 @@ from ppl.ir.expr import Expr, data, with_column
 from ppl.ir.grouping import distinct_rows
 from ppl.ir.maths import ONE, ZERO, gauss, weigh
 from ppl.ir.schedule import schedule, statements_of
-from ppl.ir.statements import Statement, Table
+from ppl.ir.statements import Role, Statement, Table
 from ppl.ir.walk import columns, nodes, rewrite, take, take_all
 
 MIN_ROWS = 12  # a shorter table takes only a vector or two as it is
@@ -255,12 +255,12 @@ MAX_SORT_KEYS = 3  # a further key would seldom lengthen a run
 
 def with_guards_joined(tables: Sequence[Table]) -> list[Table]:
     """A check on a parameter joins the observation that uses it, so that the two share the work."""
-    guards = [table for table in tables if table.origin.role == "guard"]
-    joined = [table for table in tables if table.origin.role != "guard"]
+    guards = [table for table in tables if table.origin.role == Role.GUARD]
+    joined = [table for table in tables if table.origin.role != Role.GUARD]
     for guard in guards:
         operations = operations_by_row(guard.expr)
         for place, other in enumerate(joined):
-            if other.origin.role != "observation" or other.count != guard.count:
+            if other.origin.role != Role.OBSERVATION or other.count != guard.count:
                 continue
             if not operations.isdisjoint(nodes([other.expr])):
                 joined[place] = other.having(other.expr + guard.expr)
