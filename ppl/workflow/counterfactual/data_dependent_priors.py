@@ -101,9 +101,8 @@ def _suspects(actual: Binder, changed: Collection[str]) -> Iterator[Suspect]:
             for read in dict.fromkeys(read for read, _ in symbols.reads(entry)):
                 if read.name not in known:
                     continue
-                is_summary = read in reduced or not (
-                    read.name in observed or variables[read.name].axes
-                )
+                is_computed_number = read.name not in observed and not variables[read.name].axes
+                is_summary = read in reduced or is_computed_number
                 is_prior = read.name != name and np.isnan(variables[name].known).any()
                 if is_prior or (is_data and is_summary):
                     yield entry, read

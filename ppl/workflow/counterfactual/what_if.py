@@ -72,8 +72,9 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     report(twin, queries)
     undrawn = _guard_undrawn_data(twin, problem.structure.symbols, graph, downstream)
     # Each stage has its own seed, so that no two share a stream of noise.
-    first, later = (dataclasses.replace(settings, seed=settings.seed + k) for k in (1, 2))
-    draws, undefined = _both_worlds(fit, twin.bound, first)
+    for_worlds = dataclasses.replace(settings, seed=settings.seed + 1)
+    for_later_questions = dataclasses.replace(settings, seed=settings.seed + 2)
+    draws, undefined = _both_worlds(fit, twin.bound, for_worlds)
 
     asked = ", ".join(f"{name} = {value}" for name, value in changes.items())
     sampled = posterior.method != "exact"
@@ -91,7 +92,7 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
         approximate=posterior.approximate,
         effective_size=posterior.effective_size,
     )
-    result = Fit(imagined, twin, answer, later).posterior()
+    result = Fit(imagined, twin, answer, for_later_questions).posterior()
     result.seed = settings.seed
     result.warnings = list(dict.fromkeys(result.warnings))
     compiling = posterior.seconds["compile"]
@@ -227,6 +228,7 @@ def _steps(twin: TwinBinder) -> Iterator[PlanStep]:
     """What became of each random variable."""
     names: dict[CouplingRule, list[str]] = {rule: [] for rule in RULES}
     for name, rules in twin.rules.items():
-        for rule in rules - {CouplingRule.HELD} or rules:
+        changing = rules - {CouplingRule.HELD}
+        for rule in changing or rules:  # it is listed as unchanged only if every element is
             names[rule].append(name)
     return (step(tuple(names[rule])) for rule, step in RULES.items())

@@ -4,6 +4,7 @@
 
 1. Find what the new data replace.
        axis_analysis       which axes of the program are one axis
+       program_axes        its result: the axes of each variable and expression
        new_inputs          which of them are replaced, and the data that result
        named_axes          a matrix's named columns, in the fitted order
        new_labels          new labels, and inputs that have a value for each label

@@ -2,23 +2,11 @@
 
 Equal lengths prove nothing: there may be as many coefficients as rows. Two axes are tied only if
 an operation pairs them element by element, or if one loop runs along the whole of both.
-
-The result is a directed graph over axes and the numbers that count them. An edge from `a` to `b`
-says that `b` changes length when `a` does, as `2..N` does with `N`. Axes with a path each way are
-one axis. So in
-
-    data x[N], y[N], g[N]
-    for i in 1..N: y[i] ~ Normal(a[g[i]] + b * x[i], 1)
-
-`N`, `1..N` and the axes of `x`, `y` and `g` are one, and `g` *gathers* from the axis of `a`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
-
-import networkx as nx
+from collections.abc import Hashable, Mapping, Sequence
 
 from ppl.bind.binder import Binder
 from ppl.bind.builtin_functions import is_reduction
@@ -28,7 +16,16 @@ from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
 from ppl.workflow.predict.call_inlining import CallInliner
-from ppl.workflow.predict.name_dependencies import with_descendants
+from ppl.workflow.predict.program_axes import (
+    FILLED,
+    VECTOR_FAMILIES,
+    AxisStep,
+    Dim,
+    Dims,
+    Gather,
+    Loop,
+    ProgramAxes,
+)
 from ppl.workflow.predict.syntax_edits import (
     family_arguments,
     is_call_of,
@@ -37,109 +34,20 @@ from ppl.workflow.predict.syntax_edits import (
     value_of_local,
 )
 
-Dim = Hashable  # an axis of a variable or of an expression, or a number that counts one
-Dims = tuple[Dim, ...]
-Loop = tree.For | tree.Clause
 Names = Mapping[str, Loop | list[Entry]]  # loop indices, and the temporaries of loops
 
-FILLED = ("ones", "zeros", "eye")  # their arguments are lengths
-VECTOR_FAMILIES = ("Dirichlet", "Multinomial", "MvNormal", "Wishart")
 
-
-class Gather(NamedTuple):
-    """In `a[g[i]]`, the values of the column `g` index the axis of `a`."""
-
-    axis: Dim
-    column: str
-
-
-class Step(NamedTuple):
-    """Where the order along an axis matters: in `x[t - 1]`, `cumsum(x)` or a start `u[1] = 0`."""
-
-    axis: Dim
-    node: tree.Expression
-    over: tree.Expression | None = None  # the range of the loop, for a lag
-
-
-class AxisAnalysis:
-    """`of` gives the axes of every expression in the program."""
+class AxisAnalysis(ProgramAxes):
+    """Walks the program once, and fills in the tables of `ProgramAxes`."""
 
     def __init__(self, fit: Binder) -> None:
-        self.fit = fit
-        self.symbols = fit.symbols
-        self.resizes = nx.DiGraph()  # an edge from each length to those that follow from it
-        self.of: dict[tree.Expression, Dims] = {}
-        self.meaning: dict[tree.Expression, tree.Expression] = {}  # of temporaries and `def` calls
-        self.loop: dict[tree.Expression, Loop] = {}  # of each use of a loop's index
-        self.variables: set[tree.Expression] = set()  # the names that are variables of the model
-        self.gathers: list[Gather] = []
-        self.steps: list[Step] = []
-        self.computed: dict[Dim, set[str]] = {}  # lengths such as max(g), and what they read
-        self._lengths: dict[Dim, int] = {}
+        super().__init__(fit)
         self._calling: list[str] = []  # the `def`s being inlined, against recursion
         for item in self.symbols.inputs.values():
             self._declaration(item)
         for entry in self.symbols.entries:
             self._statement(entry)
         self._tie_columns()
-
-    def dims(self, name: str) -> Dims:
-        """The axes of a variable."""
-        if name in self.fit.bound.variables:
-            shape = self.fit.bound.variables[name].shape
-        else:  # an input that is never read can still set a size
-            supplied = self.fit.dataset.find(name)
-            shape = () if supplied is None else supplied.shape
-        self._lengths |= {(name, axis): length for axis, length in enumerate(shape)}
-        declared = self.symbols.inputs[name].shape if name in self.symbols.inputs else None
-        return tuple((name, axis) for axis in range(len(declared or shape)))
-
-    def length(self, dim: Dim) -> int | None:
-        """In the fit."""
-        if not isinstance(dim, str):
-            return self._lengths.get(dim)
-        if dim in self.fit.enums:
-            return len(self.fit.enums[dim])
-        stored = self.fit.bound.variables.get(dim)
-        if stored is None:
-            return self.fit.inputs.size(dim) if dim in self.fit.inputs.sizes else None
-        return int(stored.known[0]) if float(stored.known[0]).is_integer() else None
-
-    def following(self, dims: Iterable[Dim]) -> set[Dim]:
-        """These lengths, and all that change with them."""
-        start = set(dims)
-        return start | with_descendants(self.resizes, filter(self.resizes.has_node, start))
-
-    def same(self, dim: Dim) -> set[Dim]:
-        """The axes that are this one, and the sizes that count it."""
-        if dim not in self.resizes:
-            return {dim}
-        return {dim} | (nx.descendants(self.resizes, dim) & nx.ancestors(self.resizes, dim))
-
-    def parts(self, root: tree.Node) -> Iterator[tree.Node]:
-        """Every node of an expression, through temporaries and `def` calls."""
-        pending = [root]
-        seen = set()
-        while pending:
-            node = pending.pop()
-            if node not in seen:
-                seen.add(node)
-                yield node
-                pending += [self.meaning[node]] if node in self.meaning else node.children()
-
-    def loops_in(self, root: tree.Node) -> set[Loop]:
-        """The loops around an expression whose index it reads."""
-        parts = list(self.parts(root))
-        return {self.loop[part] for part in parts if part in self.loop}.difference(parts)
-
-    def names_in(self, root: tree.Node) -> set[str]:
-        """The model's variables that an expression reads."""
-        names = (part for part in self.parts(root) if isinstance(part, tree.Name))
-        return {name.name for name in names if name in self.variables}
-
-    def ranges_of(self, loops: Iterable[Loop]) -> list[Dim]:
-        """The axes that some loops run along."""
-        return [dim for loop in loops for dim in self.of[loop.over]]
 
     def _tie(self, one: Dim, other: Dim) -> None:
         """Make two axes one."""
@@ -179,16 +87,6 @@ class AxisAnalysis:
                 return set().union(*(self._counts(x) for x in size.children() if x in self.of))
         return set()
 
-    def counted(self, size: tree.Call) -> Dims:
-        """The axes that a call of `size` measures."""
-        dims = self.of[size.args[0]]
-        if len(size.args) == 1:
-            return dims
-        axis = size.args[1]
-        if not isinstance(axis, tree.Number):
-            return ()
-        return dims[int(axis.value) - 1 : int(axis.value)]
-
     def _tie_columns(self) -> None:
         """Columns of one file have its rows, unless they are joined to an enum's labels."""
         for name, item in self.symbols.inputs.items():
@@ -224,7 +122,7 @@ class AxisAnalysis:
             looped = [axis for loop in self.loops_in(index) for axis in self.of[loop.over][:1]]
             covered = [*looped, *self.of[index]]
             if not covered and not isinstance(index, tree.Everything):  # a start, as in `u[1] = 0`
-                self.steps.append(Step(dim, entry.target))
+                self.steps.append(AxisStep(dim, entry.target))
             if entry.name not in self.symbols.inputs and self.runs(index):
                 self.resizes.add_edges_from((axis, dim) for axis in covered)
 
@@ -340,25 +238,10 @@ class AxisAnalysis:
                 if isinstance(run, tree.Name) and run.name in self.fit.enums:
                     self._run_along(run, run.name)
             if runs and index not in self.loop and self.loops_in(index):
-                self.steps += [Step(dim, node, run) for run in runs]
+                self.steps += [AxisStep(dim, node, run) for run in runs]
             if not runs:
                 self.gathers += [Gather(dim, name) for name in self.columns_in(index)]
         return (*kept, *base[len(node.indices) :])
-
-    def runs(self, index: tree.Expression) -> list[tree.Expression]:
-        """The ranges that an index steps through, as in x[t], x[t - 1] and x[2..T]."""
-        index = self.meaning.get(index, index)
-        if index in self.loop:
-            over = self.loop[index].over
-            return [over] if self.runs(over) else []
-        if isinstance(index, tree.Binary) and index.op in ("+", "-"):
-            return self.runs(index.left) + self.runs(index.right)
-        is_enum = isinstance(index, tree.Name) and index.name in self.fit.enums
-        return [index] if is_enum or isinstance(index, tree.Range) else []
-
-    def columns_in(self, index: tree.Expression) -> list[str]:
-        """The arrays that an index reads, as `g` in `a[g[i]]`."""
-        return [name for name in sorted(self.names_in(index)) if self.dims(name)]
 
     def _call(self, node: tree.Call, names: Names) -> Dims:
         """The axes of a function's result, or of a draw from a distribution."""
@@ -380,7 +263,7 @@ class AxisAnalysis:
             case "diag", [shape]:
                 return shape * 2 if len(shape) == 1 else shape[:1]
             case "cumsum", [shape]:
-                self.steps += [Step(dim, node) for dim in shape]
+                self.steps += [AxisStep(dim, node) for dim in shape]
         return self._pair(shapes)
 
     def _filled(self, node: tree.Call) -> Dims:

@@ -21,12 +21,12 @@ from ppl.bind.stored import Stored
 from ppl.errors import Error, UsageError
 from ppl.graph.symbol_table import indices_of
 from ppl.syntax import tree
-from ppl.workflow.predict.axis_analysis import Dim
 from ppl.workflow.predict.check_definitions import REFIT
 from ppl.workflow.predict.check_evidence import OutcomeAncestors
 from ppl.workflow.predict.densities_at_draw import DensitiesAtDraw, differing, tiled
 from ppl.workflow.predict.held_cells import HeldCells, random_cells
 from ppl.workflow.predict.predictive_binder import PredictiveProblem
+from ppl.workflow.predict.program_axes import Dim
 from ppl.workflow.predict.row_links import RowLinks
 
 _FREE = "to simulate a separate data set, pass `free=True` or --free"

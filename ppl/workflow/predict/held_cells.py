@@ -6,10 +6,10 @@ import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.plan.pruning import prune
-from ppl.workflow.predict.axis_analysis import Dim
 from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.observed_roles import ObservedRoles
 from ppl.workflow.predict.predictive_binder import PredictiveBinder, matching
+from ppl.workflow.predict.program_axes import Dim
 from ppl.workflow.predict.row_alignment import RowAlignment
 
 
@@ -26,7 +26,8 @@ class HeldCells:
         self.rows = self.shapes.following(inputs.rows - self._same_subjects())
         # What no evidence bore on was never learnt, and must follow the new inputs.
         joint, predicted = prune(self.fit.bound)
-        self.learnt = joint.mask([*joint.randoms, *(() if inputs.are_given else predicted)])
+        held = joint.randoms if inputs.are_given else [*joint.randoms, *predicted]
+        self.learnt = joint.mask(held)
         nothing = np.empty(0, np.int64)
         draws = [(nothing, nothing), *new.copied]
         constants = [(nothing, np.empty(0))]
@@ -39,8 +40,8 @@ class HeldCells:
                 if self._keeps_draws(name):
                     draws.append(self._draws(name, np.where(is_fixed, 0, cells)))
         # In the order of the cells, so that a seed always gives the same draws.
-        self.sources, self.targets = _in_order(draws, 1)
-        self.fixed, self.values = _in_order(constants, 0)
+        self.sources, self.targets = _in_order(draws, by_column=1)
+        self.fixed, self.values = _in_order(constants, by_column=0)
 
     def _same_subjects(self) -> set[Dim]:
         """Rows of a matrix of series are the fitted subjects if their records begin alike."""
@@ -57,20 +58,23 @@ class HeldCells:
 
     def is_per_row(self, name: str) -> bool:
         """Whether its elements belong to observations that the new inputs replace."""
-        dims = self.alignment.dims(name)
-        if dims & self.rows:
+        if self.alignment.dims(name) & self.rows:
             return True
-        for outcome in self.inputs.outcomes:
-            first, *others = self.shapes.dims(outcome) or [None]
-            if first in self.inputs.groups or self.roles.is_parameter_array(outcome):
-                continue
-            if dims & self.shapes.following([first]):
-                has_new_trials = dims & self.shapes.following(self.inputs.replaced & {*others})
-                is_vector = len(self.shapes.dims(name)) == 1
-                is_per_label = is_vector and self.shapes.same(first) & self.fit.enums.keys()
-                if has_new_trials or (name in self.roles.affected and not is_per_label):
-                    return True
-        return False
+        return any(self._is_per_changed_row(name, outcome) for outcome in self.inputs.outcomes)
+
+    def _is_per_changed_row(self, name: str, outcome: str) -> bool:
+        """Whether it runs along an outcome's fitted rows, but with new trials or a new cause."""
+        shapes = self.shapes
+        if not shapes.dims(outcome) or self.roles.is_parameter_array(outcome):
+            return False
+        rows, *trials = shapes.dims(outcome)
+        dims = self.alignment.dims(name)
+        if rows in self.inputs.groups or dims.isdisjoint(shapes.following([rows])):
+            return False
+        if dims & shapes.following(self.inputs.replaced.intersection(trials)):
+            return True
+        is_per_label = len(shapes.dims(name)) == 1 and shapes.same(rows) & self.fit.enums.keys()
+        return name in self.roles.affected and not is_per_label
 
     def _values(self, name: str) -> np.ndarray:
         """Those at which its elements are held; NaN for the others."""
@@ -97,21 +101,23 @@ class HeldCells:
         return sources[both], targets[both]
 
 
-def _in_order(pairs: list[tuple[np.ndarray, np.ndarray]], key: int) -> list[np.ndarray]:
+def _in_order(pairs: list[tuple[np.ndarray, np.ndarray]], by_column: int) -> list[np.ndarray]:
+    """The pairs joined into two columns, which are sorted by one of them."""
     columns = [np.concatenate(column) for column in zip(*pairs)]
-    order = np.argsort(columns[key])
+    order = np.argsort(columns[by_column])
     return [column[order] for column in columns]
 
 
 def random_cells(name: str, binder: Binder) -> np.ndarray:
     """The cell that is drawn for each element, or 0. A censored one is computed from another."""
     bound = binder.bound
-    stored = binder.bound.variables[name]
+    stored = bound.variables[name]
     cells = np.zeros(len(stored.known), np.int64)
     for random in bound.randoms:
         if random.origin.name == name:
             elements = random.target
-            if not 0 <= elements[0] - stored.first < len(cells):
+            is_hidden = not 0 <= elements[0] - stored.first < len(cells)
+            if is_hidden:
                 uses = (use for use in reversed(bound.uses) if use.rows is random.origin.rows)
                 elements = next(use.target for use in uses if use.target is not None)
             cells[elements - stored.first] = random.target

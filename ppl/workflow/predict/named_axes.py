@@ -16,19 +16,19 @@ from ppl.data.cell_text import as_text
 from ppl.data.dataset import DataEntry
 from ppl.data.supplied import IndexKind
 from ppl.errors import DataError
-from ppl.workflow.predict.axis_analysis import AxisAnalysis, Dim
 from ppl.workflow.predict.name_dependencies import (
     dependencies,
     transformed_outcomes,
     with_ancestors,
 )
+from ppl.workflow.predict.program_axes import Dim, ProgramAxes
 
 
 class NamedAxes:
     """`rows` are the axes that the new data replace, and whose names are therefore free."""
 
     def __init__(
-        self, shapes: AxisAnalysis, data: Dataset, outcomes: Collection[str], rows: set[Dim]
+        self, shapes: ProgramAxes, data: Dataset, outcomes: Collection[str], rows: set[Dim]
     ) -> None:
         self.shapes = shapes
         self.fit = shapes.fit
@@ -63,8 +63,9 @@ class NamedAxes:
         is_predictor = axis > 0 and dim not in self.observed  # `X[i, 2]` has its own coefficient
         if not is_predictor and not self._has_parameters(dim):
             return supplied
-        is_complete = set(old) <= set(new) and len({*old}) + len({*new}) == len(old) + len(new)
-        if not is_complete or self._is_used_by_position(dim):
+        are_distinct = len(set(old)) == len(old) and len(set(new)) == len(new)
+        can_be_matched = are_distinct and set(old) <= set(new)
+        if not can_be_matched or self._is_used_by_position(dim):
             raise self._mismatch(name, axis, old, new)
         order = Labels(new).numbers(list(dict.fromkeys([*old, *new]))) - 1
         arranged = supplied.arranged(axis, order)

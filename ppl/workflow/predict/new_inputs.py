@@ -11,9 +11,10 @@ from ppl.data import Dataset, Labels, Supplied
 from ppl.data.dataset import DataEntry
 from ppl.errors import DataError, Error, suggestion
 from ppl.syntax import tree
-from ppl.workflow.predict.axis_analysis import AxisAnalysis, Dim
+from ppl.workflow.predict.axis_analysis import AxisAnalysis
 from ppl.workflow.predict.named_axes import NamedAxes
 from ppl.workflow.predict.new_labels import LabelMerge
+from ppl.workflow.predict.program_axes import Dim
 
 
 def outcomes_of(fit: Binder) -> list[str]:
@@ -58,9 +59,9 @@ class NewInputs:
             raise DataError("the new data supply none of the model's inputs", hint=hint)
         self.outcomes = outcomes_of(fit)
         self.new_lengths = dict(self._new_lengths())
-        self.touched = self.shapes.following(self.new_lengths)
+        self.touched = self.shapes.following(self.new_lengths)  # all that the new data lie along
         self.first_axes = {dim for name in self.outcomes for dim in self.shapes.dims(name)[:1]}
-        self.groups = self._gathered(self.supplied)  # their places are their names
+        self.groups = self._gathered(self.supplied)  # a group's number is its name
         observed = {dim for name in self.outcomes for dim in self.shapes.dims(name)}
         self.replaced = {dim for dim in observed if self._is_replaced(dim)}
         self.rows = self.replaced & self.first_axes
@@ -78,7 +79,8 @@ class NewInputs:
                 yield from zip(dims, (*supplied.shape, *[1] * len(dims)))
             elif supplied.shape in ((), (1,)):
                 value = np.nan if supplied.is_text else supplied.numbers().item()
-                yield name, int(value) if value >= 0 and value.is_integer() else None
+                is_count = value >= 0 and value.is_integer()
+                yield name, int(value) if is_count else None
 
     def _new_length(self, dim: Dim) -> int | None:
         same = self.shapes.same(dim)
@@ -104,32 +106,43 @@ class NewInputs:
 
     def _dataset(self) -> Dataset:
         """The new inputs, and the fitted ones that still fit them."""
-        shapes = self.shapes
-        resized = {d for d in self.new_lengths if self.new_lengths[d] != shapes.length(d)}
-        changed = self.rows | (shapes.following(resized) & (self.replaced | self.groups))
-        gone = set().union(*map(shapes.same, changed))
-        labelled = self.symbols.open_enums.keys() - self.by_label.narrowed
-        gone = gone.difference(*map(shapes.same, labelled))  # values stay with their labels
+        discarded = self._discarded_axes()
         kept = []
         filled = dict[str, object]()
         for name in self.names:
-            dims = shapes.dims(name)
             supplied = self.data.find(name)
-            if (
-                supplied is None
-                and gone.isdisjoint(dims or [name])
-                and not self._is_relabelled(name)
-            ):
+            if supplied is None and self._keeps_fitted_values(name, discarded):
                 supplied = self.fit.dataset.find(name)
             if supplied is not None:
                 kept.append(DataEntry(name, self.by_label.values(name, supplied)))
-            elif not dims and (length := self._size(name, name in gone)) is not None:
-                filled[name] = length
-            elif name in self.fit.bound.observed and self.symbols.inputs[name].shape is None:
-                lengths = [self._new_length(d) if d in gone else shapes.length(d) for d in dims]
-                if dims and None not in lengths:  # it has no declared size to take
-                    filled[name] = np.full(lengths, np.nan)  # type: ignore[arg-type]
+            elif (stand_in := self._stand_in(name, discarded)) is not None:
+                filled[name] = stand_in
         return Dataset(tuple(kept)).with_values(filled, "the new data")
+
+    def _discarded_axes(self) -> set[Dim]:
+        """Those along which the fitted values belong to other cases than the new ones."""
+        shapes = self.shapes
+        resized = {dim for dim, length in self.new_lengths.items() if length != shapes.length(dim)}
+        changed = self.rows | (shapes.following(resized) & (self.replaced | self.groups))
+        discarded = set().union(*map(shapes.same, changed))
+        labelled = self.symbols.open_enums.keys() - self.by_label.narrowed
+        return discarded.difference(*map(shapes.same, labelled))  # values stay with their labels
+
+    def _keeps_fitted_values(self, name: str, discarded: set[Dim]) -> bool:
+        dims = self.shapes.dims(name) or [name]  # a number may count an axis
+        return discarded.isdisjoint(dims) and not self._is_relabelled(name)
+
+    def _stand_in(self, name: str, discarded: set[Dim]) -> int | np.ndarray | None:
+        """For what is not supplied: a size, or empty cells for an outcome that declares none."""
+        dims = self.shapes.dims(name)
+        if not dims:
+            return self._size(name, name in discarded)
+        if name not in self.fit.bound.observed or self.symbols.inputs[name].shape is not None:
+            return None
+        lengths = [
+            self._new_length(dim) if dim in discarded else self.shapes.length(dim) for dim in dims
+        ]
+        return None if None in lengths else np.full(lengths, np.nan)  # type: ignore[arg-type]
 
     def _is_relabelled(self, name: str) -> bool:
         """Whether it is wholly an outcome, with a row for each label, and those are replaced."""
@@ -150,31 +163,38 @@ class NewInputs:
 
     def differs(self, name: str) -> bool:
         """Whether an input has other values than it had in the fit."""
-        new, old = self.data.find(name), self.fit.dataset.find(name)
+        new = self.data.find(name)
+        old = self.fit.dataset.find(name)
         if new is not None and name in self.by_label.merged:
             return self.by_label.differs(name)
         return new is not None and (old is None or not new.agrees_with(old))
 
     def moving(self) -> set[Dim]:
         """The axes of cases that may differ from the fit's: rows, trials and groups."""
-        shapes = self.shapes
-        touched = self.touched
-        labelled = {
-            enum
-            for enum, items in self.symbols.open_enums.items()
-            if not any(item.name in self.outcomes for item in items)
-            and (enum in touched or len(self.by_label.labels[enum]) > len(self.fit.enums[enum]))
-        }
+        groups = self._gathered(self.names) & self.touched
+        cases = self.replaced | groups | self._moving_enums() | self._moving_computed_sizes()
+        return self.shapes.following(cases)
+
+    def _moving_enums(self) -> set[str]:
+        """Groups with new labels or new values, and listed labels that serve as the rows."""
+        moving = set()
+        for enum, items in self.symbols.open_enums.items():
+            is_category = any(item.name in self.outcomes for item in items)
+            has_grown = len(self.by_label.labels[enum]) > len(self.fit.enums[enum])
+            if not is_category and (has_grown or enum in self.touched):
+                moving.add(enum)
         listed = self.fit.enums.keys() - self.symbols.open_enums.keys()
-        labelled |= listed & touched & shapes.following(self.first_axes)
+        return moving | (listed & self.touched & self.shapes.following(self.first_axes))
+
+    def _moving_computed_sizes(self) -> set[Dim]:
+        """Such as `max(g)`, if `g` is supplied and some variable is that long."""
+        shapes = self.shapes
         axes = {dim for name in self.fit.bound.variables for dim in shapes.dims(name)}
-        computed = {
-            dim
-            for dim, read in shapes.computed.items()
-            if read & self.supplied and shapes.following([dim]) & axes
+        return {
+            size
+            for size, read in shapes.computed.items()
+            if read & self.supplied and shapes.following([size]) & axes
         }
-        groups = self._gathered(self.names) & touched
-        return shapes.following(self.replaced | labelled | computed | groups)
 
     def hint_at_new_data(self, fault: Error) -> None:
         """The cure for an input that lacks values lies in the new data, not in a fit's options."""

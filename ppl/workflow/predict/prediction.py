@@ -142,7 +142,8 @@ def _held_draws(
     """The fit's draws in their new cells, thinned if the predictions would fill the memory."""
     cells = np.concatenate([held_cells.targets, held_cells.fixed])
     chains, length, _ = draws.values.shape
-    room = max(1, USUAL_BYTES // (chains * (bytes_per_draw(new.bound) + 8 * len(cells) + 1)))
+    draw_bytes = bytes_per_draw(new.bound) + 8 * len(cells) + 1
+    room = max(1, USUAL_BYTES // (chains * draw_bytes))  # in draws of each chain
     thinned = draws.every(math.ceil(length / room))
     (learnt,) = complete(new.fit.bound, thinned, [held_cells.sources], settings)
     if chains * length == 1:

@@ -24,14 +24,15 @@ Pair = tuple[np.ndarray, np.ndarray]
 
 def matching(before: Stored, after: Stored) -> Pair:
     """The offsets of the elements that both have: by label where there are labels."""
-    sources, targets = np.zeros(1, np.int64), np.zeros(1, np.int64)
-    for a, b in zip(before.axes, after.axes):
-        if a.labels and b.labels:
-            _, i, j = np.intersect1d(a.labels, b.labels, return_indices=True)
+    sources = np.zeros(1, np.int64)
+    targets = np.zeros(1, np.int64)
+    for old, new in zip(before.axes, after.axes):
+        if old.labels and new.labels:
+            _, old_places, new_places = np.intersect1d(old.labels, new.labels, return_indices=True)
         else:
-            i = j = np.arange(min(a.size, b.size))
-        sources = np.add.outer(sources * a.size, i).ravel()
-        targets = np.add.outer(targets * b.size, j).ravel()
+            old_places = new_places = np.arange(min(old.size, new.size))
+        sources = np.add.outer(sources * old.size, old_places).ravel()
+        targets = np.add.outer(targets * new.size, new_places).ravel()
     return sources, targets
 
 
@@ -122,13 +123,14 @@ class PredictiveBinder(Binder):
     def _filled(self, record: Stored, node: tree.Name, scope: Scope) -> Array:
         """A record with the model's own draws in its gaps."""
         filler = record.known[record.defined][0]  # never taken, but it must be a valid index
-        values, present = (
-            Stored(record.name, record.axes, record.cells, known, np.ones(len(known), bool))
-            for known in (np.where(record.defined, record.known, filler), 1.0 * record.defined)
-        )
+        everywhere = np.ones(len(record.known), bool)
+        filled = np.where(record.defined, record.known, filler)
+        values = Stored(record.name, record.axes, record.cells, filled, everywhere)
+        present = Stored(record.name, record.axes, record.cells, 1.0 * record.defined, everywhere)
 
         def element(at: Frame, indices: Indices) -> Expr:
-            is_recorded, value = (x.read(at, indices, node.span) for x in (present, values))
+            is_recorded = present.read(at, indices, node.span)
+            value = values.read(at, indices, node.span)
             if is_recorded.equals(1):
                 return value
             drawn = self.variable(node.name, node).read(at.branch(~is_recorded), indices, node.span)

@@ -12,7 +12,7 @@ from typing import Any
 
 from ppl.bind.builtin_functions import is_reduction
 from ppl.syntax import tree
-from ppl.workflow.predict.axis_analysis import AxisAnalysis, Dim
+from ppl.workflow.predict.program_axes import Dim, ProgramAxes
 from ppl.workflow.predict.syntax_edits import family_arguments, is_call_of
 
 SCALINGS = ("normalize", "softmax")  # each divides by a total
@@ -22,7 +22,7 @@ _NORMALISERS = {"/": "sum", "-": "logsumexp"}  # as in w / sum(w) and u - logsum
 _STATISTICS = ("mean", "sd", "min", "max", "argmin", "argmax")  # the reductions that are no totals
 
 
-def shares_of_totals(shapes: AxisAnalysis) -> dict[tree.Node, set[Dim]]:
+def shares_of_totals(shapes: ProgramAxes) -> dict[tree.Node, set[Dim]]:
     """For each part of a vector of probabilities, the axis along which they must sum to 1."""
     shares = dict[tree.Node, set[Dim]]()
     for probabilities in _probabilities(shapes):
@@ -33,7 +33,7 @@ def shares_of_totals(shapes: AxisAnalysis) -> dict[tree.Node, set[Dim]]:
     return shares
 
 
-def _probabilities(shapes: AxisAnalysis) -> Iterator[tree.Expression]:
+def _probabilities(shapes: ProgramAxes) -> Iterator[tree.Expression]:
     """Each vector of probabilities that the program gives to a distribution."""
     for entry in shapes.symbols.entries:
         for call in shapes.parts(entry.value):
@@ -44,7 +44,7 @@ def _probabilities(shapes: AxisAnalysis) -> Iterator[tree.Expression]:
 
 
 def _parts(
-    shapes: AxisAnalysis, root: tree.Expression, axis: set[Dim], normalised: set[str]
+    shapes: ProgramAxes, root: tree.Expression, axis: set[Dim], normalised: set[str]
 ) -> set[tree.Node]:
     """Those that decide the total: no statistic, and nothing whose text is among `normalised`."""
     parts = set[tree.Node]()
@@ -59,7 +59,7 @@ def _parts(
     return parts
 
 
-def _made_from(shapes: AxisAnalysis, node: tree.Node, axis: set[Dim]) -> list[Any]:
+def _made_from(shapes: ProgramAxes, node: tree.Node, axis: set[Dim]) -> list[Any]:
     """An expression's operands, or the definitions of a variable along the axis or of a total."""
     if node in shapes.meaning:
         return [shapes.meaning[node]]
@@ -73,7 +73,7 @@ def _made_from(shapes: AxisAnalysis, node: tree.Node, axis: set[Dim]) -> list[An
     return list(node.children())
 
 
-def _normalised_by(shapes: AxisAnalysis, node: tree.Node) -> Iterator[str]:
+def _normalised_by(shapes: ProgramAxes, node: tree.Node) -> Iterator[str]:
     """In `w / sum(w)` and `u - logsumexp(u)`, the text of what could reduce within `w` or `u`."""
     if not isinstance(node, tree.Binary):
         return
@@ -87,7 +87,7 @@ def _normalised_by(shapes: AxisAnalysis, node: tree.Node) -> Iterator[str]:
             yield part.span.text
 
 
-def _resolved(shapes: AxisAnalysis, node: tree.Node) -> tree.Node:
+def _resolved(shapes: ProgramAxes, node: tree.Node) -> tree.Node:
     """What a temporary, a call of a `def` or a variable with one definition stands for."""
     while node in shapes.meaning:
         node = shapes.meaning[node]

@@ -8,7 +8,6 @@ from enum import IntEnum
 from ppl.bind.builtin_functions import is_reduction
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
-from ppl.workflow.predict.axis_analysis import Dim, Loop, Step
 from ppl.workflow.predict.name_dependencies import (
     dependencies,
     transformed_outcomes,
@@ -17,6 +16,7 @@ from ppl.workflow.predict.name_dependencies import (
 )
 from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.probability_shares import SCALINGS, shares_of_totals
+from ppl.workflow.predict.program_axes import AxisStep, Dim, Loop
 from ppl.workflow.predict.syntax_edits import (
     base_of,
     conditions_around,
@@ -61,7 +61,7 @@ class ReductionAnalysis:
         self.feeding_parts = self._feeding_parts()
         self.series = {step.axis for step in steps if step.node in self.feeding_parts}
 
-    def _orders_cases(self, step: Step) -> bool:
+    def _orders_cases(self, step: AxisStep) -> bool:
         return step.over is None or self._is_over_cases(step.over)
 
     def _feeding_parts(self) -> set[tree.Node]:

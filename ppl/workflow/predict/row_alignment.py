@@ -10,8 +10,8 @@ from enum import Enum
 
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
-from ppl.workflow.predict.axis_analysis import Dim
 from ppl.workflow.predict.new_inputs import NewInputs
+from ppl.workflow.predict.program_axes import Dim
 from ppl.workflow.predict.syntax_edits import base_of, conditions_around
 
 

@@ -9,8 +9,8 @@ import networkx as nx
 
 from ppl.graph.symbol_table import Entry
 from ppl.syntax import tree
-from ppl.workflow.predict.axis_analysis import VECTOR_FAMILIES, Dim
 from ppl.workflow.predict.name_dependencies import with_descendants
+from ppl.workflow.predict.program_axes import VECTOR_FAMILIES, Dim
 from ppl.workflow.predict.reduction_analysis import ReductionAnalysis
 from ppl.workflow.predict.syntax_edits import conditions_around, is_call_of
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from ppl.graph.symbol_table import indices_of
 from ppl.syntax import tree
-from ppl.workflow.predict.axis_analysis import AxisAnalysis
+from ppl.workflow.predict.program_axes import ProgramAxes
 
 
-def as_variable(shapes: AxisAnalysis, node: tree.Statement) -> tree.Statement:
+def as_variable(shapes: ProgramAxes, node: tree.Statement) -> tree.Statement:
     """A statement about a function of data, as one about a variable. Others are unchanged."""
     if not isinstance(node, tree.Sample) or isinstance(node.target, tree.Name | tree.Index):
         return node
@@ -21,7 +21,7 @@ def as_variable(shapes: AxisAnalysis, node: tree.Statement) -> tree.Statement:
     return dataclasses.replace(node, target=target)
 
 
-def declarations(shapes: AxisAnalysis) -> Iterator[tree.Data]:
+def declarations(shapes: ProgramAxes) -> Iterator[tree.Data]:
     """In `log(y) ~ Normal(m, s)`, only the declaration of `y` gives the shape."""
     for entry in shapes.symbols.entries:
         target = entry.target
@@ -42,7 +42,7 @@ def _name(target: tree.Expression) -> str:
     return name
 
 
-def _indices(shapes: AxisAnalysis, target: tree.Expression) -> tuple[tree.Expression, ...]:
+def _indices(shapes: ProgramAxes, target: tree.Expression) -> tuple[tree.Expression, ...]:
     """Those that say which elements are meant: the `i` of `log(c[g[i]] / y[i])`.
 
     In `log(y / c[g])` and `log(y / y[1])` there are none, since all of `y` is meant.
@@ -66,7 +66,7 @@ def _indexed(target: tree.Expression) -> list[tree.Index]:
     return [element for element in elements if element not in within]
 
 
-def _whole_arrays(shapes: AxisAnalysis, target: tree.Expression) -> list[str]:
+def _whole_arrays(shapes: ProgramAxes, target: tree.Expression) -> list[str]:
     """The arrays that are read with no index."""
     indexed = {part for element in _indexed(target) for part in element.walk()}
     names = (part for part in target.walk() if isinstance(part, tree.Name) and part not in indexed)
