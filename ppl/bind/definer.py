@@ -20,6 +20,7 @@ from ppl.ir.arrays import Array, element_of
 from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Bounds, Expr, cell, data
 from ppl.ir.frames import Frame
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import clamp, constraint, equal
 from ppl.ir.statements import Origin, Random, Role, Table
 from ppl.syntax import tree
@@ -132,7 +133,7 @@ class Definer(ElementLayout):
         if self.enum is not None:
             self._require_labels(part, law, self.enum)
         random = self._add_prior(frame, stored.first + placed.offsets, law)
-        if law.geometry == "simplex":
+        if law.geometry == Geometry.SIMPLEX:
             stored.note_simplexes(placed.offsets.reshape(-1, law.width))
         stored.bounds = hull(stored.bounds, random.value.bounds)
         if isinstance(law, Following) and not law.alike:
@@ -186,7 +187,7 @@ class Definer(ElementLayout):
 def support_bounds(law: Law) -> Bounds:
     """A continuous variable does not sit on its bounds, save on a correlation matrix's diagonal."""
     low, high = law.lower.low, law.upper.high
-    if law.discrete or law.geometry == "correlation":
+    if law.discrete or law.geometry == Geometry.CORRELATION:
         return low, high, law.discrete
     return _just_inside(low, high), _just_inside(high, low), False
 

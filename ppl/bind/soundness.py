@@ -9,7 +9,7 @@ from ppl.errors import Error, ModelError
 from ppl.ir.derivative import differentiable
 from ppl.ir.expr import Expr
 from ppl.ir.schedule import Cycle, require_no_cycle
-from ppl.ir.statements import RoutineCall, Table, read_of
+from ppl.ir.statements import Role, RoutineCall, Table, read_of
 from ppl.ir.walk import nodes
 
 MAX_NAMES_SHOWN = 8  # of a circle of definitions
@@ -44,7 +44,7 @@ def cycle_error(bound: Bound, cycle: Cycle) -> Error:
 
 def _equalities(table: Table) -> list[Expr]:
     """The tests of a condition that ask a real number to equal another."""
-    if table.origin.role != "condition" or table.expr.op != "select":
+    if table.origin.role != Role.CONDITION or table.expr.op != "select":
         return []
     leaves = nodes([table.expr.args[0]], lambda x: x.op in ("and", "or"))
     return [x for x in leaves if x.op == "eq" and not all(arg.is_integer for arg in x.args)]

@@ -19,7 +19,7 @@ from ppl.ir.checks import Check
 from ppl.ir.statements import Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
-from ppl.passes.joint import fewer
+from ppl.passes.table_fusion import merge_if_many
 from ppl.plan.pruning import prune
 
 AUDIT_WORK = 2e7  # little beside any fit
@@ -86,7 +86,7 @@ def terms_at_a_prior_draw(bound: Bound, tables: Sequence[Table]) -> Kernel | Non
         drawing = prior_program(bound, joint.ancestors(tables))
     except InferenceError:
         return None
-    return Kernel([*drawing, *fewer(tables)])
+    return Kernel([*drawing, *merge_if_many(tables)])
 
 
 def auditing_chain(bound: Bound, settings: Settings) -> Chain:

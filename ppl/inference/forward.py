@@ -20,10 +20,11 @@ from ppl.inference.threads import each, slices
 from ppl.inference.zero_density import invalid_state_warnings, zero_density
 from ppl.ir.algebra import terms
 from ppl.ir.maths import ONE
-from ppl.ir.statements import Table
+from ppl.ir.statements import Role, Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
-from ppl.passes.joint import Joint, fewer
+from ppl.passes.joint import Joint
+from ppl.passes.table_fusion import merge_if_many
 from ppl.plan import steps
 from ppl.plan.explanation import Planned
 from ppl.plan.plan import Stage
@@ -53,7 +54,7 @@ def _log_envelope(bound: Bound, joint: Joint) -> float:
     masses = {observation.table for observation in bound.observations if observation.discrete}
     total = 0.0
     for table in _likelihood_terms(bound, joint):
-        if table in masses or table.origin.role not in ("observation", "factor"):
+        if table in masses or table.origin.role not in (Role.OBSERVATION, Role.FACTOR):
             continue
         highest = _upper_bounds(joint, table)
         if not highest.max() < math.inf:
@@ -120,7 +121,7 @@ class _Rejection:
         self.draws = draws
         self.settings = settings
         self.count = draws.values.shape[1]  # that each chain is to accept
-        likelihood = fewer(_likelihood_terms(bound, joint))
+        likelihood = merge_if_many(_likelihood_terms(bound, joint))
         needed = joint.ancestors(likelihood) | joint.mask(joint.randoms)
         self.kernel = Kernel([*prior_program(bound, needed), *likelihood])
         self.log_envelope = _log_envelope(bound, joint)

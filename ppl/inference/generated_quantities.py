@@ -20,7 +20,7 @@ from ppl.ir.schedule import Block, Flow, mark, statements_of, supporting
 from ppl.ir.statements import Statement
 from ppl.native.kernel import Kernel
 from ppl.native.library import BoundStep, Chain, native
-from ppl.passes.joint import fewer, fewer_definitions
+from ppl.passes.table_fusion import merge_if_many, merge_many_definitions
 from ppl.routines import drivers
 from ppl.routines.abi import Callee
 from ppl.variables import Variable
@@ -73,7 +73,7 @@ def completing(bound: Bound, draws: Draws, wanted: np.ndarray) -> list[Block]:
     drawn from its prior.
     """
     cells = bound.builder.cells
-    definitions = fewer_definitions(bound.builder.definitions)
+    definitions = merge_many_definitions(bound.builder.definitions)
     needed, forward = ancestry(bound, definitions, cells.mask([wanted]), fitted_cells(bound, draws))
     redraws: list[Statement] = []
     for randoms, statements in reversed(draws.redraws):  # a later one may read an earlier one
@@ -165,7 +165,7 @@ def _guarded(bound: Bound, draws: Draws, wanted: np.ndarray) -> list[Block]:
     tallied_apart = [
         guard.having(fault(guard.expr.args[0], guard.expr.value + AFTERWARDS)) for guard in guards
     ]
-    return [*completing(bound, draws, np.flatnonzero(needed)), *fewer(tallied_apart)]
+    return [*completing(bound, draws, np.flatnonzero(needed)), *merge_if_many(tallied_apart)]
 
 
 def require_room(size: int) -> None:

@@ -16,7 +16,8 @@ import numpy as np
 from ppl.distributions.transforms import Transform
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.optimise.modes import Optimum, curvature_at, optimise
-from ppl.ir.statements import Random
+from ppl.ir.geometry import Geometry
+from ppl.ir.statements import Random, Role
 from ppl.plan.plan import Plan, Update
 from ppl.plan.planner import plan_chain
 
@@ -59,13 +60,13 @@ def improper_tails(sampler: Sampler, kept: np.ndarray) -> Iterator[str]:
 def _suspects(plan: Plan) -> list[Random]:
     """The variables with an improper prior, and the scalars that a factor depends on."""
     joint = plan.full
-    factors = [table for table in joint.terms if table.origin.role == "factor"]
+    factors = [table for table in joint.terms if table.origin.role == Role.FACTOR]
     in_a_factor = joint.ancestors(factors) if factors else joint.cells.mask()
     return [
         random
         for random in plan.reduced.randoms
         if random.draw is None
-        or (random.geometry == "interval" and in_a_factor[random.target].any())
+        or (random.geometry == Geometry.INTERVAL and in_a_factor[random.target].any())
     ]
 
 

@@ -29,7 +29,7 @@ from ppl.ir.statements import Random
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
 from ppl.passes.finite_domains import value_range
-from ppl.passes.joint import fewer
+from ppl.passes.table_fusion import merge_if_many
 from ppl.routines import starts
 
 DRAWING_WORK = 2e6  # on draws for one start
@@ -150,7 +150,7 @@ class Starter:
     def _search(self) -> _SearchKernels:
         plan = self.plan
         joint = plan.transformed(plan.full, plan.transforms)
-        scores = fewer(
+        scores = merge_if_many(
             [
                 table.having(_minus_violation(plan.full.inliner.inline(table.expr, table.count)))
                 for table in plan.full.terms

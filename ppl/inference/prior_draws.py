@@ -36,9 +36,9 @@ from ppl.ir.maths import (
 )
 from ppl.ir.ops import OPS
 from ppl.ir.schedule import Block, Flow, Recurrence, schedule
-from ppl.ir.statements import Cells, Random, Statement, Table, merge_randoms, where
+from ppl.ir.statements import Cells, Random, Statement, Table, where
 from ppl.ir.walk import nodes, rewrite
-from ppl.passes.joint import MANY_TABLES, fewer_definitions
+from ppl.passes.table_fusion import merge_many_definitions, merge_many_randoms
 
 TAIL_LOGIT_SCALE = 6.0  # a label of prior probability 1% turns up in a third of draws in the tails
 TAIL_NORMAL_SCALE = 2.5
@@ -75,7 +75,7 @@ def ancestry(
 ) -> Ancestry:
     """How to draw the wanted cells given the known random ones. Both are masks."""
     size = bound.builder.cells.size
-    randoms = merge_randoms(bound.randoms) if len(bound.randoms) > MANY_TABLES else bound.randoms
+    randoms = merge_many_randoms(bound.randoms)
     unknown = [part for random in randoms for part in where(random, ~known[random.target])]
     drawings = [random.drawing for random in unknown if random.draw is not None]
     needed, statements = Flow([*definitions, *drawings], size).upstream(wanted)
@@ -88,7 +88,7 @@ def ancestry(
 def prior_program(bound: Bound, wanted: np.ndarray) -> list[Block]:
     """What draws the cells of a mask from the prior."""
     cells = bound.builder.cells
-    definitions = fewer_definitions(bound.builder.definitions)
+    definitions = merge_many_definitions(bound.builder.definitions)
     return ancestry(bound, definitions, cells.mask([np.flatnonzero(wanted)]), cells.mask()).blocks
 
 

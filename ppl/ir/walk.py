@@ -74,6 +74,11 @@ def columns(roots: Iterable[Expr]) -> list[Expr]:
     return [x for x in nodes(roots, lambda x: x.varying) if x.varying and x.op in COLUMNS]
 
 
+def operations_by_row(expr: Expr) -> set[Expr]:
+    """The operations whose values differ between rows."""
+    return {x for x in nodes([expr]) if x.varying and x.args}
+
+
 def containing(roots: Iterable[Expr], wanted: Callable[[Expr], bool]) -> set[Expr]:
     """The nodes that are wanted, or have a wanted node beneath them."""
     holders: set[Expr] = set()

@@ -27,9 +27,10 @@ from ppl.ir.maths import ZERO, sqrt, stop_gradient, weigh
 from ppl.ir.statements import Cells, Origin, Random, RoutineCall, Statement, Table
 from ppl.ir.walk import take
 from ppl.passes.gaussian_terms import Linear, Square
-from ppl.passes.joint import Joint, fewer
+from ppl.passes.joint import Joint
 from ppl.passes.skyline_layout import Links, Skyline, narrow_envelope
 from ppl.passes.sufficient_statistics import summed_by_target
+from ppl.passes.table_fusion import merge_if_many
 from ppl.routines import givens, skyline, sparse_cholesky
 from ppl.routines.structs import Structs
 
@@ -172,7 +173,7 @@ def _by_cholesky(
         origin=ORIGIN,
         work=work,
     )
-    return [Table(len(both), ZERO, ORIGIN, both), *fewer(sums), call]
+    return [Table(len(both), ZERO, ORIGIN, both), *merge_if_many(sums), call]
 
 
 def _added_to_precision(
@@ -301,4 +302,4 @@ def _by_rotations(
         origin=ORIGIN,
         work=work,
     )
-    return [*fewer(tables), call]
+    return [*merge_if_many(tables), call]

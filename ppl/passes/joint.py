@@ -9,12 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from ppl.ir.schedule import Block, Flow, mark, supporting
-from ppl.ir.statements import Cells, Random, Statement, Table, merge_tables
+from ppl.ir.statements import Cells, Random, Statement, Table
 from ppl.passes.inlining import Inliner
-
-# Each table has its own code. Past these numbers, tables of one form are merged to save compiling.
-MANY_TABLES = 24
-DEFINITIONS_FACTOR = 4  # more of them, since a merged one that reads its own rows is a recurrence
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,16 +47,3 @@ class Joint:
     def program(self, tail: Sequence[Statement]) -> list[Block]:
         """Statements that run in the order given, after the definitions that they need."""
         return [*supporting(self.definitions, tail, self.cells.size), *tail]
-
-
-def fewer(tables: Sequence[Table]) -> list[Table]:
-    """The same rows, in fewer tables if there are many."""
-    return merge_tables(tables) if len(tables) > MANY_TABLES else list(tables)
-
-
-def fewer_definitions(definitions: Sequence[Statement]) -> list[Statement]:
-    tables = [s for s in definitions if isinstance(s, Table)]
-    if len(tables) <= DEFINITIONS_FACTOR * MANY_TABLES:
-        return list(definitions)
-    calls = [s for s in definitions if not isinstance(s, Table)]
-    return [*merge_tables(tables), *calls]

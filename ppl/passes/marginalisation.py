@@ -32,9 +32,10 @@ from ppl.passes.clique_layout import LogTable, lay_out_tree
 from ppl.passes.discrete_chains import as_one_term, lay_out_chains, off_chains
 from ppl.passes.elimination_order import Clique, elimination_order
 from ppl.passes.finite_domains import Domains, is_finite
-from ppl.passes.joint import Joint, fewer
+from ppl.passes.joint import Joint
 from ppl.passes.potentials import CliqueMarginal, Potential, potentials, tabulate
 from ppl.passes.sufficient_statistics import compress
+from ppl.passes.table_fusion import merge_if_many
 from ppl.routines import hmm, junction_tree
 
 MAX_TABULATED = 60_000_000  # entries of one potential over all its rows, to bound the memory
@@ -312,7 +313,7 @@ def _add_tree(
     lows = _by_cell(domains.low, cells)
     call = lay_out_tree(cliques, log_tables, sizes, lows, domains.cells, ORIGIN)
     call = replace(call, inputs=np.concatenate(inputs)[None])
-    statements: list[Statement] = [*fewer(tables), call]
+    statements: list[Statement] = [*merge_if_many(tables), call]
     summed.statements += statements
     summed.density += statements
     summed.shapes[SumShape.TREE] = cells

@@ -21,8 +21,8 @@ from ppl.ir.expr import Expr, data, with_column
 from ppl.ir.grouping import distinct_rows
 from ppl.ir.maths import ONE, ZERO, gauss, weigh
 from ppl.ir.schedule import schedule, statements_of
-from ppl.ir.statements import Role, Statement, Table
-from ppl.ir.walk import columns, nodes, rewrite, take, take_all
+from ppl.ir.statements import Statement, Table
+from ppl.ir.walk import columns, nodes, operations_by_row, rewrite, take, take_all
 
 MIN_ROWS = 12  # a shorter table takes only a vector or two as it is
 MIN_SHARED_ROWS = 100  # of a definition, for a search for rows that compute the same value
@@ -85,10 +85,6 @@ def _row_groups(exprs: Sequence[Expr], count: int, rows_per_group: int = 1) -> _
 def _seems_all_distinct(column: np.ndarray) -> bool:
     sample = column[:: len(column) // SAMPLE_SIZE]
     return len(np.unique(sample)) > MAX_DISTINCT_SHARE * len(sample)
-
-
-def operations_by_row(expr: Expr) -> set[Expr]:
-    return {x for x in nodes([expr]) if x.varying and x.args}
 
 
 class _TermGroup(NamedTuple):
@@ -215,7 +211,7 @@ def _triangular_factors(matrix: np.ndarray, starts: np.ndarray) -> np.ndarray:
 # Definitions whose rows repeat
 
 
-def shared(
+def with_shared_rows(
     definitions: Sequence[Statement], tables: Sequence[Table], size: int
 ) -> tuple[list[Statement], list[Table]]:
     """Where rows of a definition are alike, point all their readers at one of them."""
@@ -245,65 +241,3 @@ def _reading_aliases(table: Table, aliases: np.ndarray | None) -> Table:
         return with_column(x, aliases[np.atleast_1d(x.value)]) if x.op == "cell" else None
 
     return table.having(rewrite([table.expr], redirected)[0])
-
-
-# Joining and sorting tables
-
-MIN_ROWS_PER_CELL = 16  # for sorting to make runs of the length that kernels look for
-MAX_SORT_KEYS = 3  # a further key would seldom lengthen a run
-
-
-def with_guards_joined(tables: Sequence[Table]) -> list[Table]:
-    """A check on a parameter joins the observation that uses it, so that the two share the work."""
-    guards = [table for table in tables if table.origin.role == Role.GUARD]
-    joined = [table for table in tables if table.origin.role != Role.GUARD]
-    for guard in guards:
-        operations = operations_by_row(guard.expr)
-        for place, other in enumerate(joined):
-            if other.origin.role != Role.OBSERVATION or other.count != guard.count:
-                continue
-            if not operations.isdisjoint(nodes([other.expr])):
-                joined[place] = other.having(other.expr + guard.expr)
-                break
-        else:
-            joined.append(guard)
-    return joined
-
-
-def arranged(tables: Sequence[Table]) -> list[Table]:
-    """Join terms that share work, and sort rows so that neighbours read the same cells.
-
-    All terms of a single row are joined.
-    """
-    joined: list[Table] = []
-    operations_of_joined: list[set[Expr]] = []
-    for table in tables:
-        operations = operations_by_row(table.expr)
-        for place, other in enumerate(joined):
-            if other.count != table.count:
-                continue
-            if table.count == 1 or operations & operations_of_joined[place]:
-                joined[place] = other.having(other.expr + table.expr)
-                operations_of_joined[place] |= operations
-                break
-        else:
-            joined.append(table)
-            operations_of_joined.append(operations)
-    return [_sorted_by_cells(table) for table in joined]
-
-
-def _sorted_by_cells(table: Table) -> Table:
-    """By the columns of addresses that span fewest cells, if that is likely to make runs."""
-    addresses = [leaf.value for leaf in columns([table.expr]) if leaf.op == "cell"]
-    if not addresses:
-        return table
-    steps = [np.diff(column) for column in addresses]
-    if any(np.count_nonzero(step == 1) > table.count / 2 for step in steps):
-        return table  # mostly consecutive, which sorting would spoil
-    if MIN_ROWS_PER_CELL * max(map(np.count_nonzero, steps)) < table.count:
-        return table  # in long runs already
-    spans = [int(np.ptp(column)) + 1 for column in addresses]
-    if MIN_ROWS_PER_CELL * min(spans) > table.count:
-        return table  # no cell is read often enough
-    keys = [addresses[k] for k in np.argsort(spans, kind="stable")[:MAX_SORT_KEYS]]
-    return table.take(np.lexsort(keys[::-1]))  # which sorts by its last key first

@@ -21,7 +21,7 @@ import numpy as np
 from ppl.ir.expr import COLUMNS, Expr, cell, make, position
 from ppl.ir.ops import OPS
 from ppl.ir.schedule import Recurrence, statements_of, supporting
-from ppl.ir.statements import Random, RoutineCall, Statement, Table, read_of, rows_reading
+from ppl.ir.statements import Random, Role, RoutineCall, Statement, Table, read_of, rows_reading
 from ppl.ir.walk import nodes
 from ppl.passes.finite_field import PRIME, constant, hashed, product, residues
 from ppl.passes.joint import Joint
@@ -253,7 +253,7 @@ class Identity:
             for statement in self.definitions:
                 evaluation.run(statement)
             for table in self.terms:
-                if table.origin.role == "observation":
+                if table.origin.role == Role.OBSERVATION:
                     observations.append(evaluation.of(table))
                 else:
                     total += int(evaluation.of(table).sum())

@@ -15,8 +15,9 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.bind.stored import Stored
 from ppl.ir.expr import Expr, data
+from ppl.ir.geometry import Geometry
 from ppl.ir.schedule import Flow
-from ppl.ir.statements import Random, Table, grouped, reads_in, rows_reading
+from ppl.ir.statements import Random, Role, Table, grouped, reads_in, rows_reading
 from ppl.ir.walk import rewrite
 from ppl.passes.joint import Joint
 from ppl.passes.symmetry_proof import Identity, Point, Unproven, arbitrary_point
@@ -109,7 +110,7 @@ def _of_label_variables(joint: Joint) -> Iterator[_Components]:
         exprs = [
             joint.inliner.inline(table.expr, table.count)
             for table in joint.terms
-            if table.origin.role != "guard" and rows_reading(table, affected).any()
+            if table.origin.role != Role.GUARD and rows_reading(table, affected).any()
         ]
         labels = low.value + np.arange(size)
         reads = [_cells_read(_with_label(exprs, assignments, label)) for label in labels]
@@ -242,11 +243,11 @@ def _labelling(
     bound: Bound, continuous: Sequence[Random], blocks: Sequence[np.ndarray], source: _Components
 ) -> Labelling | None:
     cells = bound.builder.cells
-    movable = cells.mask(r.target for r in continuous if r.geometry != "ordered")
+    movable = cells.mask(r.target for r in continuous if r.geometry != Geometry.ORDERED)
     if not blocks or not all(movable[block].all() for block in blocks):
         return None
     is_shared = np.bincount(np.concatenate([block.ravel() for block in blocks])) > 1
-    in_simplex = cells.mask(r.target for r in continuous if r.geometry == "simplex")
+    in_simplex = cells.mask(r.target for r in continuous if r.geometry == Geometry.SIMPLEX)
     is_bounded = cells.mask(r.target for r in continuous if r.value.low > -np.inf)
 
     def rank(block: np.ndarray) -> list[bool]:

@@ -19,9 +19,9 @@ from ppl.passes.clamps import NO_CLAMPS, Clamps
 from ppl.passes.full_conditionals import FullConditional
 from ppl.passes.gaussian_elimination import Integrated
 from ppl.passes.inlining import Inliner
-from ppl.passes.joint import Joint, fewer
+from ppl.passes.joint import Joint
 from ppl.passes.marginalisation import Marginalised
-from ppl.passes.sufficient_statistics import arranged
+from ppl.passes.table_fusion import fuse_and_sort, merge_if_many
 from ppl.plan.label_symmetry import Labelling
 from ppl.plan.steps import PlanStep
 
@@ -160,7 +160,7 @@ class Plan:
             eliminating += self.marginalised.density
         if self.collapsed and self.integrated:
             eliminating += self.integrated.statements
-        return joint.program([*eliminating, *arranged(self.in_coordinates(joint))])
+        return joint.program([*eliminating, *fuse_and_sort(self.in_coordinates(joint))])
 
     def in_coordinates(self, joint: Joint) -> list[Table]:
         """The terms, with scalar transforms written into the priors, so that log(exp(u)) cancels
@@ -177,7 +177,7 @@ class Plan:
                 return term
             return term.having(inliner.inline(term.expr, term.count))
 
-        return fewer([inlined(term) for term in joint.terms])
+        return merge_if_many([inlined(term) for term in joint.terms])
 
     def constraining(self, transforms: Sequence[Transform]) -> list[Block]:
         """From unconstrained values to the variables; it returns the log Jacobian."""

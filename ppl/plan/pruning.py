@@ -15,8 +15,13 @@ from ppl.bind.bound import Bound
 from ppl.bind.guards import guards_in_force
 from ppl.ir.geometry import Geometry
 from ppl.ir.schedule import Flow, mark
-from ppl.ir.statements import Random, Table, merge_randoms, where
-from ppl.passes.joint import MANY_TABLES, Joint, fewer, fewer_definitions
+from ppl.ir.statements import Random, Table, where
+from ppl.passes.joint import Joint
+from ppl.passes.table_fusion import (
+    merge_if_many,
+    merge_many_definitions,
+    merge_many_randoms,
+)
 
 
 def prune(
@@ -27,9 +32,9 @@ def prune(
     `also` is a mask of cells to keep as if they were evidence.
     """
     cells = bound.builder.cells
-    definitions = fewer_definitions(bound.builder.definitions)
-    randoms = merge_randoms(bound.randoms) if len(bound.randoms) > MANY_TABLES else bound.randoms
-    evidence = fewer(bound.evidence)
+    definitions = merge_many_definitions(bound.builder.definitions)
+    randoms = merge_many_randoms(bound.randoms)
+    evidence = merge_if_many(bound.evidence)
     flow = Flow([*definitions, *map(_link_to_parents, randoms)], cells.size)
     wanted = mark(cells.mask(), (read for table in evidence for read in table.reads))
     wanted |= cells.mask(r.target for r in randoms if _is_unnormalised(bound, r))
@@ -41,7 +46,7 @@ def prune(
         wanted, guards = _closure(bound, flow, randoms, wanted)
     kept = [part for random in randoms for part in where(random, wanted[random.target])]
     predicted = [part for random in randoms for part in where(random, ~wanted[random.target])]
-    terms = [*evidence, *fewer(guards), *(random.density for random in kept)]
+    terms = [*evidence, *merge_if_many(guards), *(random.density for random in kept)]
     return Joint(cells, definitions, kept, terms, guards), predicted
 
 

@@ -15,7 +15,8 @@ from ppl.ir.statements import Origin, Random, Role, Table
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import Joint
 from ppl.passes.stable_links import with_stable_links
-from ppl.passes.sufficient_statistics import MIN_SHARED_ROWS, compress, shared, with_guards_joined
+from ppl.passes.sufficient_statistics import MIN_SHARED_ROWS, compress, with_shared_rows
+from ppl.passes.table_fusion import with_guards_joined
 from ppl.plan.pruning import prune
 from ppl.plan.steps import PlanStep, SummedOnce
 
@@ -58,7 +59,7 @@ def _simplify(written: Simplified, summing: bool) -> Simplified:
     inliner = Inliner(joint.definitions, joint.cells.size, thorough=False)
     tables = [table.having(inliner.inline(table.expr, table.count)) for table in joint.terms]
     if summing and any(statement.count >= MIN_SHARED_ROWS for statement in joint.definitions):
-        definitions, tables = shared(joint.definitions, tables, joint.cells.size)
+        definitions, tables = with_shared_rows(joint.definitions, tables, joint.cells.size)
         joint = joint.having(definitions=definitions)
 
     terms = []

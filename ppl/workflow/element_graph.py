@@ -17,7 +17,8 @@ from ppl.bind.stored import Stored
 from ppl.bind.targets import Target
 from ppl.errors import LimitError, UsageError, suggestion
 from ppl.graph.symbol_table import Entry, SymbolTable, base_name, references
-from ppl.ir.statements import Statement
+from ppl.ir.geometry import Geometry
+from ppl.ir.statements import Role, Statement
 from ppl.syntax import tree
 
 # networkx takes some hundreds of bytes for each node and each edge.
@@ -130,7 +131,7 @@ def _vectors(bound: Bound) -> Iterator[list[int]]:
     for random in bound.randoms:
         if random.width > 1:
             yield from random.target.reshape(-1, random.width).tolist()
-        elif random.geometry == "ordered":
+        elif random.geometry == Geometry.ORDERED:
             name = random.origin.name
             stored = bound.variables[random.origin.name]
             cells = np.concatenate([r.target for r in bound.randoms if r.origin.name == name])
@@ -146,7 +147,7 @@ def element_graph(problem: Problem) -> ElementGraph:
     graph = elements.graph
     edges = _Edges(elements.graph)
     terms = [o.table for o in bound.observations]
-    terms += [table for table in bound.constraints if table.origin.role != "order"]
+    terms += [table for table in bound.constraints if table.origin.role != Role.ORDER]
     written = [*(s.writes for s in definitions), *(random.target for random in bound.randoms)]
     rows = sum(table.count for table in terms)
     if rows + sum(cells.size for cells in written) > MAX_NODES:

@@ -12,6 +12,7 @@ from ppl.inference.exact import gaussian_block
 from ppl.ir import interpreter
 from ppl.passes import gaussian_elimination
 from ppl.plan import simplification
+from ppl.plan.rules import bounds
 
 
 def says_a_check_failed(posterior):
@@ -127,3 +128,16 @@ def test_sums_of_data_that_drop_a_row(monkeypatch):
         posterior = model.infer({"y": y}, seed=1, off=off)
         assert says_a_check_failed(posterior)
         assert_means(posterior, {"m": 30 / 201})
+
+
+def test_a_wrong_rewrite_is_the_rule_that_is_switched_off(monkeypatch):
+    def with_the_last_term_doubled(joint):
+        return joint.having(terms=[*joint.terms, joint.terms[-1]]), []
+
+    monkeypatch.setattr(bounds, "with_bounds_from_evidence", with_the_last_term_doubled)
+    monkeypatch.setattr(bounds, "with_bounds_on_counts", lambda joint: (joint, joint.randoms))
+    model = ppl.parse("data y = 3\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)")
+    posterior = model.infer(seed=1, off=["exact", "integrate"])
+    assert says_a_check_failed(posterior)
+    assert any("`bounds`" in step.step + step.why for step in posterior.plan)
+    assert_means(posterior, {"m": 1.5})

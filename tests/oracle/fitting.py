@@ -15,10 +15,10 @@ from ppl.passes import (
     blankets,
     gaussian_elimination,
     inlining,
-    joint,
     marginalisation,
     potentials,
     sufficient_statistics,
+    table_fusion,
 )
 from ppl.plan.rules import conjugate_draws, integrate, seldom, sum_out
 from ppl.results.posterior import Posterior
@@ -33,7 +33,7 @@ OVERRUN = 3  # budgets, after which an impatient fit gives up
 # What only a huge model would otherwise reach. No limit may change the answer.
 LOW_LIMITS = (
     (sufficient_statistics, {"MIN_ROWS": 2, "MAX_REMAINING_SHARE": 1000}),
-    (joint, {"MANY_TABLES": 1}),
+    (table_fusion, {"MAX_UNMERGED_TABLES": 1}),
     (potentials, {"MAX_POTENTIAL_ENTRIES": 4}),
     (blankets, {"MAX_COPIED_ROWS": 2}),
     (inlining, {"MAX_UNROLLED_ROWS": 2}),

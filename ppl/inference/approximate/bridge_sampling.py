@@ -27,6 +27,7 @@ from ppl.inference.methods import Method
 from ppl.inference.point_certificate import certify
 from ppl.inference.smc.prior_proposal import orderings
 from ppl.inference.workers import WORKERS, Workers
+from ppl.ir.geometry import Geometry
 from ppl.plan.plan import Plan
 
 MAX_DRAWS = 8000
@@ -66,7 +67,7 @@ def _plans(bound: Bound, off: frozenset[str]) -> Iterator[Plan]:
     """
     plan = smooth_plan(bound, Method.NUTS, off)
     is_relabelled = plan.labelling is not None and plan.labelling.exchangeable
-    has_angles = any(transform.random.geometry == "circle" for transform in plan.block)
+    has_angles = any(transform.random.geometry == Geometry.CIRCLE for transform in plan.block)
     if is_relabelled or has_angles or orderings(bound):
         return
     yield plan

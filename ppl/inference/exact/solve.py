@@ -30,7 +30,7 @@ from ppl.inference.exact.marginals import NotExact
 from ppl.inference.exact.reported_marginals import reported_marginals
 from ppl.inference.exact.solvers import Solver, require_tractable, solvers_for
 from ppl.inference.forward import impossible
-from ppl.ir.statements import Random
+from ppl.ir.statements import Random, Role
 from ppl.native.library import Chain
 from ppl.passes.joint import Joint
 from ppl.plan.explanation import Planned
@@ -158,7 +158,7 @@ def _solve(bound: Bound, settings: Settings, summaries: bool) -> Answer:
     warnings = audit(bound, settings, everything=True)
 
     # Predictions integrate to one, unless their guards fail somewhere and so cut the posterior.
-    guards = [table for table in of_predictions if table.origin.role == "guard"]
+    guards = [table for table in of_predictions if table.origin.role == Role.GUARD]
     if guards and not is_same_evidence(_Solution.of(fitted, settings).log_evidence, log_evidence):
         raise NotExact(f"`{guards[0].origin.name}` has no value in some states")
     if not math.isfinite(log_evidence):

@@ -16,7 +16,7 @@ from ppl.native.kernel import Kernel
 from ppl.native.library import BoundStep, StepRoutine
 from ppl.passes.blankets import blanket_program, writes_cells
 from ppl.passes.finite_domains import value_range
-from ppl.passes.sufficient_statistics import arranged
+from ppl.passes.table_fusion import fuse_and_sort
 from ppl.plan.plan import Plan, Update
 from ppl.routines import single_site
 from ppl.routines.abi import Callee
@@ -87,7 +87,7 @@ class _SiteMoves:
         self.plan = plan
         self.chains = chains
         joint = plan.transformed(plan.full)
-        factors = arranged(plan.in_coordinates(joint))
+        factors = fuse_and_sort(plan.in_coordinates(joint))
         self.program = joint.program(factors)
         self.definitions = self.program[: len(self.program) - len(factors)]
 

@@ -22,11 +22,13 @@ from ppl.inference.certificate import (
     Uncertified,
 )
 from ppl.inference.mcmc.sampler import Sampler
+from ppl.ir.geometry import Geometry
 from ppl.ir.interpreter import evaluate
 from ppl.native.library import Chain
 from ppl.passes.full_conditionals import FullConditional
 from ppl.passes.gaussian_elimination import Integrated
 from ppl.passes.marginalisation import Marginalised
+from ppl.plan.strategies import REWRITES
 
 MAX_SCALES = 3  # whose extremes are checked
 ABOUT_TO_OVERFLOW = 1e300
@@ -107,7 +109,10 @@ class PlanCertificate:
             values = self.chain.state[random.target]
             with np.errstate(invalid="ignore"):  # NaN, for a value that has overflowed
                 margins = np.minimum(values - random.value.low, random.value.high - values)
-            if random.geometry != "correlation" and not (margins >= 1 / ABOUT_TO_OVERFLOW).all():
+            if (
+                random.geometry != Geometry.CORRELATION
+                and not (margins >= 1 / ABOUT_TO_OVERFLOW).all()
+            ):
                 return True
         return False
 
@@ -141,12 +146,19 @@ class PlanCertificate:
         return Blame("integrate" if block.by_rotations else "cholesky", cells)
 
     def _culprit(self) -> Blame:
-        """The sums of data, if the terms are already wrong; else the last rule to eliminate."""
+        """The first rule after which the terms are wrong; else the last rule to eliminate."""
         full = self.plan.full
-        gap = AsWritten(full)(self.chain) - self.written(self.chain)
-        if self.blocks and not abs(gap) > TOLERANCE:
+        everything = np.flatnonzero(full.mask(full.randoms))
+        rewriting = {"sums", *(rule.name for rule in REWRITES)}
+        written = self.written(self.chain)
+        for stage in self.plan.stages:
+            if stage.rule not in rewriting or stage.joint is None:
+                continue
+            if abs(AsWritten(stage.joint)(self.chain) - written) > TOLERANCE:
+                return Blame(stage.rule, everything)
+        if self.blocks:
             return self._rule_of(next(iter(self.blocks)))
-        return Blame("sums", np.flatnonzero(full.mask(full.randoms)))
+        return Blame("sums", everything)
 
     def perfect_fit_faults(self, chain: Chain) -> list[str]:
         """Observations that the last bits of the unknowns make or break, at a chain's state.

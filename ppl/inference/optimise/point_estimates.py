@@ -15,6 +15,7 @@ from ppl.inference.mcmc.relabel import LabelSwitching
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.inference.optimise.modes import Optimum, optimise
 from ppl.inference.optimise.multistart import multistart
+from ppl.ir.geometry import Geometry
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.plan.plan import Plan
@@ -47,7 +48,9 @@ FIRST_SPREAD = 0.01  # as a share of each coordinate
 def without_jacobians(plan: Plan) -> Plan:
     """A circle's term stays: it holds the radius in place, and says nothing of the angle."""
     transforms = [
-        transform if transform.random.geometry == "circle" else replace(transform, jacobian=[])
+        transform
+        if transform.random.geometry == Geometry.CIRCLE
+        else replace(transform, jacobian=[])
         for transform in plan.transforms
     ]
     return replace(plan, transforms=transforms)

@@ -13,6 +13,7 @@ from ppl.inference.answer import Draws, Settings
 from ppl.inference.generated_quantities import complete, replay
 from ppl.inference.pointwise.ownership import NONE, Assignment, UnitGraph
 from ppl.ir.expr import cell, data
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import ZERO, clamp, constraint, floor
 from ppl.ir.schedule import Flow, computing, mark, statements_of
 from ppl.ir.statements import Cells, Origin, Random, Statement, Table, where
@@ -20,7 +21,7 @@ from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.passes.finite_domains import value_range
 from ppl.passes.inlining import Inliner
-from ppl.passes.joint import fewer
+from ppl.passes.table_fusion import merge_if_many
 
 ORIGIN = Origin("pointwise likelihood")
 
@@ -38,7 +39,7 @@ def summing_tables(parts: Sequence[tuple[Table, np.ndarray]], totals: np.ndarray
         kept = positions != NONE
         for part in where(table, kept):
             sums.append(Table(part.count, part.expr, part.origin, totals[positions[kept]], True))
-    return [Table(len(totals), ZERO, ORIGIN, totals), *fewer(sums)]
+    return [Table(len(totals), ZERO, ORIGIN, totals), *merge_if_many(sums)]
 
 
 def _rounding_transform(random: Random, cells: Cells) -> Transform:
@@ -130,7 +131,9 @@ class Integrand:
         mask = cells.mask([varied])
         randoms = [part for r in graph.randoms for part in where(r, mask[r.target])]
         continuous = [
-            replace(random, geometry="interval") if random.geometry == "circle" else random
+            replace(random, geometry=Geometry.INTERVAL)
+            if random.geometry == Geometry.CIRCLE
+            else random
             for random in randoms
             if not random.discrete
         ]

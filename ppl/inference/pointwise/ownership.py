@@ -14,9 +14,10 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.inference.pointwise.units import Units
+from ppl.ir.geometry import Geometry
 from ppl.ir.grouping import join
-from ppl.ir.statements import Random, RoutineCall, Statement, Table, grouped, merge_randoms
-from ppl.passes.joint import MANY_TABLES, fewer, fewer_definitions
+from ppl.ir.statements import Random, RoutineCall, Statement, Table, grouped
+from ppl.passes.table_fusion import merge_if_many, merge_many_definitions, merge_many_randoms
 from ppl.plan.pruning import prune
 
 NONE = -1
@@ -114,17 +115,16 @@ class UnitGraph:
         self.units = units
         self.size = bound.builder.cells.size
         self._edges = [np.empty((2, 0), np.int64)]
-        self.definitions = fewer_definitions(bound.builder.definitions)
+        self.definitions = merge_many_definitions(bound.builder.definitions)
         for statement in self.definitions:
             self._link_definition(statement)
-        many = len(bound.randoms) > MANY_TABLES
-        self.randoms = merge_randoms(bound.randoms) if many else bound.randoms
+        self.randoms = merge_many_randoms(bound.randoms)
         self.observations = [self._term(o.table, units.of_rows[o]) for o in bound.observations]
         self.priors = [self._term(random.density) for random in self.randoms]
         for random, prior in zip(self.randoms, self.priors):
             self._link(prior.nodes, random.target)  # a uniform density does not read its value
-        self.constraints = [self._term(table) for table in fewer(bound.constraints)]
-        self.guards = [self._term(table) for table in fewer(prune(bound)[0].guards)]
+        self.constraints = [self._term(table) for table in merge_if_many(bound.constraints)]
+        self.guards = [self._term(table) for table in merge_if_many(prune(bound)[0].guards)]
         self.edges = np.concatenate(self._edges, 1)
         self.is_discrete = self.mask([random for random in self.randoms if random.discrete])
         self._find_owners()
@@ -187,7 +187,7 @@ class UnitGraph:
             if random.width > 1:  # a ring of edges, since a simplex or matrix goes as a whole
                 groups = random.target.reshape(-1, random.width)
                 edges.append(np.reshape([groups, np.roll(groups, 1, 1)], (2, -1)))
-            if random.geometry == "ordered":  # one element's share is no normalised density
+            if random.geometry == Geometry.ORDERED:  # one element's share is no normalised density
                 restricted.append(random.target)
         upwards = np.concatenate(edges, 1)
         below = propagate(upwards, self.size, *self._observed_rows(), limit=1)

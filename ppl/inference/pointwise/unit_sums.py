@@ -27,8 +27,9 @@ from ppl.ir.rows import Rows
 from ppl.ir.statements import Table, rows_reading, where
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
-from ppl.passes.joint import Joint, fewer
+from ppl.passes.joint import Joint
 from ppl.passes.marginalisation import marginalise
+from ppl.passes.table_fusion import merge_if_many
 
 FLOOR_DEPTH = 300.0  # a_i lies this far below a typical log f_i: well clear of underflow, at -708
 MIN_CLEARANCE = 30.0  # of every answer above its a_i, which then changes it by under 1e-13
@@ -89,7 +90,7 @@ class FiniteSum:
         for guard in graph.guards:
             terms += where(guard.table, ~predicted[guard.nodes])
 
-        joint = Joint(cells, builder.definitions, randoms, fewer(terms))
+        joint = Joint(cells, builder.definitions, randoms, merge_if_many(terms))
         summed, remaining = marginalise(joint, CLIQUE_ENTRIES_PER_TERM, total=MAX_CLIQUE_ENTRIES)
         self.is_summed = graph.mask(summed.randoms if summed else [])
         self.work = 0.0  # for a draw

@@ -15,6 +15,7 @@ from ppl.inference.smc.prior_proposal import Proposal, nothing_fits, require_dra
 from ppl.inference.smc.weights import MAX_PARETO_K, Weights
 from ppl.inference.workers import WORKERS, Workers
 from ppl.inference.zero_density import invalid_state_warnings
+from ppl.ir.statements import Role
 from ppl.native.library import Chain
 from ppl.plan import steps
 from ppl.plan.explanation import Planned
@@ -49,7 +50,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
     count = settings.draws or int(np.clip(room, MIN_DRAWS, DEFAULT_DRAWS))
     require_room(count * draw_bytes)
 
-    evidence = [table for table in joint.terms if table.origin.role != "prior"]
+    evidence = [table for table in joint.terms if table.origin.role != Role.PRIOR]
     proposal = Proposal(bound, joint, cells, evidence)
     state = joint.cells.state()
     chains = [Chain(state, stream) for stream in settings.streams(PROPOSING, WORKERS)]

@@ -11,7 +11,8 @@ from ppl.errors import InferenceError, UsageError
 from ppl.inference.prior_draws import prior_program
 from ppl.inference.workers import Workers
 from ppl.inference.zero_density import zero_density
-from ppl.ir.statements import Table
+from ppl.ir.geometry import Geometry
+from ppl.ir.statements import Role, Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.passes.joint import Joint
@@ -32,7 +33,7 @@ def require_drawable(bound: Bound, joint: Joint, method: str) -> None:
         name = random.origin.name
         if random.draw is None:
             why = f"`{name}` has an improper prior"
-        elif random.geometry == "ordered" and name in observed:
+        elif random.geometry == Geometry.ORDERED and name in observed:
             why = f"`{name}` is ordered and partly observed"
         else:
             continue
@@ -49,7 +50,7 @@ def orderings(bound: Bound) -> list[Table]:
     return [
         table
         for table in bound.constraints
-        if table.origin.role == "order" and table.origin.name not in observed
+        if table.origin.role == Role.ORDER and table.origin.name not in observed
     ]
 
 

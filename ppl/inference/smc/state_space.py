@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.ir.geometry import Geometry
 from ppl.ir.grouping import components
 from ppl.ir.schedule import Recurrence, schedule
-from ppl.ir.statements import Table, rows_reading, where
+from ppl.ir.statements import Role, Table, rows_reading, where
 from ppl.native.kernel import BySite
 from ppl.passes.joint import Joint
 
@@ -44,7 +45,9 @@ class _StepsRead(NamedTuple):
 
 def state_space(joint: Joint) -> StateSpace | None:
     """None if the model has no such form."""
-    is_scalar = [random.geometry in ("interval", "circle") for random in joint.randoms]
+    is_scalar = [
+        random.geometry in (Geometry.INTERVAL, Geometry.CIRCLE) for random in joint.randoms
+    ]
     if not joint.randoms or not all(is_scalar):
         return None
     latent = joint.mask(joint.randoms)
@@ -87,7 +90,7 @@ def _evidence_and_constants(joint: Joint, latent: np.ndarray) -> tuple[list[Tabl
     evidence: list[Table] = []
     constants: list[Table] = []
     for table in joint.terms:
-        if table.origin.role != "prior":
+        if table.origin.role != Role.PRIOR:
             depends = rows_reading(table, descendants)
             evidence += where(table, depends)
             constants += where(table, ~depends)

@@ -12,6 +12,7 @@ from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.smc.powers import raised
 from ppl.inference.smc.prior_proposal import orderings
 from ppl.inference.workers import WORKERS
+from ppl.ir.statements import Role
 from ppl.native.kernel import Kernel
 from ppl.native.library import BoundStep
 from ppl.plan.plan import Plan
@@ -44,7 +45,9 @@ class TemperedSampler(Sampler):
     def __init__(self, plan: Plan, settings: Settings) -> None:
         self.power_cell = plan.full.cells.reserve(1 + len(plan.coordinates))  # then a gradient
         if plan.discrete:  # Gibbs steps read single terms, so each must hold the power
-            joint = raised(plan.full, self.power_cell, lambda table: table.origin.role != "prior")
+            joint = raised(
+                plan.full, self.power_cell, lambda table: table.origin.role != Role.PRIOR
+            )
             plan = replace(plan, full=joint, reduced=joint)
         super().__init__(plan, replace(settings, chains=WORKERS))
 

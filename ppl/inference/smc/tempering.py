@@ -27,6 +27,8 @@ from ppl.inference.smc.rejuvenation import Particles, Rejuvenation
 from ppl.inference.smc.tempered_target import TemperedSampler
 from ppl.inference.smc.weights import Weights
 from ppl.inference.workers import Workers
+from ppl.ir.geometry import Geometry
+from ppl.ir.statements import Role
 from ppl.plan.plan import Plan
 from ppl.plan.steps import PlanStep
 
@@ -119,7 +121,7 @@ class Tempering:
         _, drawn = self.proposal.draw(self.workers, count)
         values = self.workers.outputs(sampler.unconstrain, self.proposal.cells, drawn, self.cells)
         for transform in sampler.plan.block:
-            if transform.random.geometry == "circle":  # its radius is a variable too
+            if transform.random.geometry == Geometry.CIRCLE:  # its radius is a variable too
                 log_radii = RING_WIDTH * self.rng.standard_normal((count, transform.random.count))
                 values[:, transform.coordinates - sampler.first] *= np.tile(np.exp(log_radii), 2)
         return values
@@ -190,7 +192,7 @@ class Tempering:
     def _improper(self, particles: Particles) -> list[str]:
         """A factor can make the posterior improper, and the islands still agree."""
         sampler = self.sampler
-        if not any(table.origin.role == "factor" for table in sampler.plan.full.terms):
+        if not any(table.origin.role == Role.FACTOR for table in sampler.plan.full.terms):
             return []
         values = particles.values
         draws = self.workers.outputs(sampler.constrain, self.cells, values, sampler.state_cells)

@@ -18,7 +18,7 @@ from ppl.bind.binder import Binder
 from ppl.errors import DataError
 from ppl.graph.symbol_table import references
 from ppl.ir.arrays import Array
-from ppl.ir.statements import Table, grouped
+from ppl.ir.statements import Role, Table, grouped
 from ppl.results.posterior import Posterior
 from ppl.syntax import tree
 from ppl.workflow.fit import Fit
@@ -197,7 +197,7 @@ def _conditions(binder: Binder, data: Collection[str]) -> list[Table]:
     return [
         table
         for table in bound.constraints
-        if table.origin.role != "order" and table not in observing
+        if table.origin.role != Role.ORDER and table not in observing
     ]
 
 

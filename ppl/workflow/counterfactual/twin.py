@@ -28,6 +28,7 @@ from ppl.ir.arrays import Array, span_out
 from ppl.ir.checks import Nature
 from ppl.ir.expr import Expr, cell, data
 from ppl.ir.frames import Frame
+from ppl.ir.geometry import Geometry
 from ppl.ir.maths import ZERO, select
 from ppl.ir.statements import Origin, Random, Role
 from ppl.syntax import tree
@@ -192,7 +193,7 @@ class _TwinDefiner(Definer):
         if not law.discrete and not np.isnan(known).all():  # data may lie on the support's edge
             bounds = hull(bounds, data(known[~np.isnan(known)]).bounds)
         stored.bounds = hull(stored.bounds, bounds)
-        if law.geometry == "simplex":
+        if law.geometry == Geometry.SIMPLEX:
             stored.note_simplexes(placed.offsets.reshape(-1, law.width))
         target = stored.first + placed.offsets
         self.bound.use(placed.frame.rows, target)

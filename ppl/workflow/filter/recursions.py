@@ -19,7 +19,7 @@ from ppl.inference.exact.finite import Finite
 from ppl.inference.exact.marginals import Marginal, Mixture, NotExact
 from ppl.ir.expr import Expr
 from ppl.ir.interpreter import evaluate
-from ppl.ir.statements import Cells, Table, read_of, rows_reading
+from ppl.ir.statements import Cells, Role, Table, read_of, rows_reading
 from ppl.native.library import native
 from ppl.passes.full_conditionals import NotConjugate, family_of, statistics
 from ppl.passes.gaussian_terms import Square, gaussian_terms
@@ -112,7 +112,7 @@ def forward_filter(model: Stepwise) -> list[Mixture] | None:
     if chains is None:
         return None
     if joint.guards:  # one of a later step must not act early, so none may act at all
-        terms = [table for table in joint.terms if table.origin.role != "guard"]
+        terms = [table for table in joint.terms if table.origin.role != Role.GUARD]
         unguarded = _filtered_chains(joint.having(terms=terms), step_of)
         if unguarded is None or not unguarded.agrees_with(chains):
             return None

@@ -21,7 +21,7 @@ from ppl.errors import Span, UsageError, suggestion
 from ppl.graph.symbol_table import Entry
 from ppl.ir.expr import Expr
 from ppl.ir.rows import Rows
-from ppl.ir.statements import Table
+from ppl.ir.statements import Role, Table
 from ppl.syntax import tree
 from ppl.variables import Axis
 from ppl.workflow.element_graph import descendants, name_graph
@@ -108,7 +108,7 @@ class _StepAssigner:
         """What a statement's rows run over. Nothing, if they are the elements of a variable."""
         origin = table.origin
         entry = self.entries.get(origin.span)
-        observes_a_variable = origin.role == "observation" and origin.name in self.binder.random
+        observes_a_variable = origin.role == Role.OBSERVATION and origin.name in self.binder.random
         if entry is None or entry.name is not None or observes_a_variable:
             return []
         assert origin.rows is not None
@@ -184,7 +184,7 @@ class _StepAssigner:
 
         It is never before that of an observation that it reads.
         """
-        if table.origin.role == "order":  # part of the prior
+        if table.origin.role == Role.ORDER:  # part of the prior
             return np.zeros(table.count, np.int64)
         for counter, values in self._counters(table):
             if self.axes.same(counter, self.counter):

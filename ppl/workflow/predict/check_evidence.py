@@ -14,6 +14,7 @@ import numpy as np
 from ppl.bind.binder import Binder
 from ppl.errors import Error
 from ppl.ir.schedule import Flow, mark
+from ppl.ir.statements import Role
 from ppl.workflow.predict.held_cells import HeldCells, drawn_among, random_cells
 from ppl.workflow.predict.predictive_binder import PredictiveProblem
 from ppl.workflow.predict.row_links import RowLinks
@@ -44,7 +45,7 @@ def _restricts(restricted: PredictiveProblem, new: Binder, fresh: np.ndarray) ->
     except Error:
         return True
     builder = binder.builder
-    tables = (table for table in binder.bound.constraints if table.origin.role != "order")
+    tables = (table for table in binder.bound.constraints if table.origin.role != Role.ORDER)
     read = mark(builder.cells.mask(), (x for table in tables for x in table.reads))
     ancestors = Flow(builder.definitions, builder.cells.size).upstream(read)[0]
     return any(

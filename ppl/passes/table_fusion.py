@@ -1,0 +1,91 @@
+"""Fewer and quicker loops over the same rows: tables are laid end to end, fused, or sorted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.ir.expr import Expr
+from ppl.ir.statements import Random, Role, Statement, Table, merge_randoms, merge_tables
+from ppl.ir.walk import columns, nodes, operations_by_row
+
+# Each table has its own code. Past these numbers, tables of one form are merged to save compiling.
+MAX_UNMERGED_TABLES = 24
+DEFINITIONS_FACTOR = 4  # more of them, since a merged one that reads its own rows is a recurrence
+
+MIN_ROWS_PER_CELL = 16  # for sorting to make runs of the length that kernels look for
+MAX_SORT_KEYS = 3  # a further key would seldom lengthen a run
+
+
+def merge_if_many(tables: Sequence[Table]) -> list[Table]:
+    """The same rows, in fewer tables if there are many."""
+    return merge_tables(tables) if len(tables) > MAX_UNMERGED_TABLES else list(tables)
+
+
+def merge_many_randoms(randoms: Sequence[Random]) -> list[Random]:
+    return merge_randoms(randoms) if len(randoms) > MAX_UNMERGED_TABLES else list(randoms)
+
+
+def merge_many_definitions(definitions: Sequence[Statement]) -> list[Statement]:
+    tables = [s for s in definitions if isinstance(s, Table)]
+    if len(tables) <= DEFINITIONS_FACTOR * MAX_UNMERGED_TABLES:
+        return list(definitions)
+    calls = [s for s in definitions if not isinstance(s, Table)]
+    return [*merge_tables(tables), *calls]
+
+
+def with_guards_joined(tables: Sequence[Table]) -> list[Table]:
+    """A check on a parameter joins the observation that uses it, so that the two share the work."""
+    guards = [table for table in tables if table.origin.role == Role.GUARD]
+    joined = [table for table in tables if table.origin.role != Role.GUARD]
+    for guard in guards:
+        operations = operations_by_row(guard.expr)
+        for place, other in enumerate(joined):
+            if other.origin.role != Role.OBSERVATION or other.count != guard.count:
+                continue
+            if not operations.isdisjoint(nodes([other.expr])):
+                joined[place] = other.having(other.expr + guard.expr)
+                break
+        else:
+            joined.append(guard)
+    return joined
+
+
+def fuse_and_sort(tables: Sequence[Table]) -> list[Table]:
+    """Join terms that share work, and sort rows so that neighbours read the same cells.
+
+    All terms of a single row are joined.
+    """
+    joined: list[Table] = []
+    operations_of_joined: list[set[Expr]] = []
+    for table in tables:
+        operations = operations_by_row(table.expr)
+        for place, other in enumerate(joined):
+            if other.count != table.count:
+                continue
+            if table.count == 1 or operations & operations_of_joined[place]:
+                joined[place] = other.having(other.expr + table.expr)
+                operations_of_joined[place] |= operations
+                break
+        else:
+            joined.append(table)
+            operations_of_joined.append(operations)
+    return [_sorted_by_cells(table) for table in joined]
+
+
+def _sorted_by_cells(table: Table) -> Table:
+    """By the columns of addresses that span fewest cells, if that is likely to make runs."""
+    addresses = [leaf.value for leaf in columns([table.expr]) if leaf.op == "cell"]
+    if not addresses:
+        return table
+    steps = [np.diff(column) for column in addresses]
+    if any(np.count_nonzero(step == 1) > table.count / 2 for step in steps):
+        return table  # mostly consecutive, which sorting would spoil
+    if MIN_ROWS_PER_CELL * max(map(np.count_nonzero, steps)) < table.count:
+        return table  # in long runs already
+    spans = [int(np.ptp(column)) + 1 for column in addresses]
+    if MIN_ROWS_PER_CELL * min(spans) > table.count:
+        return table  # no cell is read often enough
+    keys = [addresses[k] for k in np.argsort(spans, kind="stable")[:MAX_SORT_KEYS]]
+    return table.take(np.lexsort(keys[::-1]))  # which sorts by its last key first
