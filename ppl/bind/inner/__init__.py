@@ -10,5 +10,14 @@
              `expectations`
     check    `inner_certificate` tests the result against the joint density
 
-The caller is the model that asks the question. Its rows, such as trials, share one solution.
+In `for i in 1..N: y[i] = expect(s > 0 in m(a) given x = seen[i])`:
+
+    caller    the model that asks the question
+    row       one pass through the caller's loops, here one i; all rows share one solution
+    quantity  what is asked about, here s > 0
+    unknown   a scalar of `m` that is drawn and not given, here s
+    setting   a value for each of some discrete unknowns, which are its scope
+    check     what must hold of a parameter or an index, as sd > 0
+    ledger    the checks and reads that were made while one statement of `m` was built
+    probe     one row, with trial values of the caller's unknowns, here a
 """

@@ -1,4 +1,4 @@
-"""The mean or the law of a subject, as a mixture over the settings z of the discrete unknowns.
+"""The mean or the law of a quantity, as a mixture over the settings z of the discrete unknowns.
 
 E[f | y] = sum_z p(z | y) E[f | z, y], and likewise for the distribution function.
 """
@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ppl.bind.inner.unknowns import Unsolved, among
+from ppl.bind.inner.unknowns import among, blaming
 from ppl.bind.inner.variable_elimination import DiscreteCase, Solver, Weight, size_of, summed
 from ppl.distributions.discrete import Bernoulli, DiscreteUniform
 from ppl.distributions.law import Law, Site
@@ -58,15 +58,15 @@ def _probabilities(logs: Sequence[Expr]) -> list[Expr]:
 
 def _share(case: DiscreteCase, probability: Expr) -> Expr:
     """probability * mean, where the mean of an impossible case may be NaN."""
-    mean = case.posterior.expectation(case.subject)
+    mean = case.posterior.expectation(case.quantity)
     if mean.is_data and np.isfinite(mean.value).all():
         return probability * mean
     return weigh(probability, select(case.weight.is_zero, ZERO, mean))
 
 
 def _is_event(cases: Sequence[DiscreteCase]) -> bool:
-    """Whether data say in which cases the subject holds, and those must be summed."""
-    outcomes = [case.subject for case in cases]
+    """Whether data say in which cases the quantity holds, and those must be summed."""
+    outcomes = [case.quantity for case in cases]
     if not all(x.is_data and x.is_integer and x.low >= 0 and x.high <= 1 for x in outcomes):
         return False
     varies = any(x.varying for x in outcomes)
@@ -78,17 +78,19 @@ def _probability_of_event(cases: Sequence[DiscreteCase]) -> Expr:
     probability nor its complement is lost to rounding."""
 
     def shift(side: Callable[[Expr], Expr]) -> Expr:
-        logs = (select(side(case.subject), case.weight.log, MINUS_INF) for case in cases)
+        logs = (select(side(case.quantity), case.weight.log, MINUS_INF) for case in cases)
         return shift_for(functools.reduce(maximum, logs))
 
     shift_true = shift(lambda holds: holds)
     shift_false = shift(lambda holds: ~holds)
-    sum_true = sum_false = ZERO
+    sum_true = ZERO
+    sum_false = ZERO
     for case in cases:
-        weight = exp(case.weight.log - select(case.subject, shift_true, shift_false))
-        sum_true += select(case.subject, weight, ZERO)
-        sum_false += select(case.subject, ZERO, weight)
-    return _probabilities([shift_false + log(sum_false), shift_true + log(sum_true)])[1]
+        weight = exp(case.weight.log - select(case.quantity, shift_true, shift_false))
+        sum_true += select(case.quantity, weight, ZERO)
+        sum_false += select(case.quantity, ZERO, weight)
+    _, probability = _probabilities([shift_false + log(sum_false), shift_true + log(sum_true)])
+    return probability
 
 
 def _mixed_mean(cases: Sequence[DiscreteCase], alone: bool) -> Expr:
@@ -99,21 +101,25 @@ def _mixed_mean(cases: Sequence[DiscreteCase], alone: bool) -> Expr:
     return total(map(_share, cases, _probabilities(logs)))
 
 
-def expectation(solver: Solver, subject: Expr, alone: bool = True) -> Expr:
+def expectation(solver: Solver, quantity: Expr, alone: bool = True) -> Expr:
     """`alone` is false for an element of an array, which is asked about with the others."""
-    parts = {subject: ONE}
-    if size_of(solver.scope([subject])) > MAX_JOINT_SETTINGS and not solver.is_entangled(subject):
-        parts = terms(subject)
+    parts = {quantity: ONE}
+    if size_of(solver.scope([quantity])) > MAX_JOINT_SETTINGS and not solver.is_entangled(quantity):
+        parts = terms(quantity)
     result = ZERO
     for core, scale in parts.items():
         result += weigh(scale, _mixed_mean(solver.cases(core), alone and len(parts) == 1))
-    if not math.isfinite(subject.high - subject.low):
-        return result
-    # Rounding aside it lies in the subject's range; saying so spares its readers a check.
-    clamped = clamp(result, subject.low, subject.high)
-    if result.is_data:  # the range is that of doubles, and the mean of a log may lie beyond it
-        is_outside = absolute(result - clamped) > RANGE_ROUNDING * (1 + absolute(clamped))
-        return select(is_outside, result, clamped)
+    return _within_range(result, quantity)
+
+
+def _within_range(mean: Expr, quantity: Expr) -> Expr:
+    """Rounding aside a mean lies in the quantity's range; saying so spares its readers a check."""
+    if not math.isfinite(quantity.high - quantity.low):
+        return mean
+    clamped = clamp(mean, quantity.low, quantity.high)
+    if mean.is_data:  # the range is that of doubles, and the mean of a log may lie beyond it
+        is_outside = absolute(mean - clamped) > RANGE_ROUNDING * (1 + absolute(clamped))
+        return select(is_outside, mean, clamped)
     return clamped
 
 
@@ -139,19 +145,20 @@ class _Cases(Blend):
         return logsumexp(logs)
 
 
-def law_of(solver: Solver, subject: Expr, site: Site) -> tuple[Law, Expr]:
+def law_of(solver: Solver, quantity: Expr, site: Site) -> tuple[Law, Expr]:
     """The law, and whether it is one: a continuous quantity must have no atom."""
-    cases = solver.cases(subject)
-    if not cases or subject.bounds == (0, 1, True):
-        return Bernoulli(site, expectation(solver, subject)), ONE
-    if subject.is_integer:
+    cases = solver.cases(quantity)
+    is_boolean = quantity.is_integer and quantity.low == 0 and quantity.high == 1
+    if not cases or is_boolean:
+        return Bernoulli(site, expectation(solver, quantity)), ONE
+    if quantity.is_integer:
         return _law_of_integer(cases, site), ONE
     laws = []
     has_density = ONE
     for case in cases:
-        if not among(case.posterior.unknowns, case.subject):
+        if not among(case.posterior.unknowns, case.quantity):
             raise site.error(NO_LAW)
-        law, varies = case.posterior.law_of(case.subject)
+        law, varies = case.posterior.law_of(case.quantity)
         laws.append(law)
         has_density &= varies | case.weight.is_zero
     if len(laws) == 1:
@@ -162,9 +169,9 @@ def law_of(solver: Solver, subject: Expr, site: Site) -> tuple[Law, Expr]:
 def _law_of_integer(cases: Sequence[DiscreteCase], site: Site) -> Law:
     for case in cases:
         unknowns = case.posterior.unknowns
-        if continuous := among(unknowns, case.subject):
-            raise Unsolved(unknowns[continuous[0]].name)
-    groups = list(grouped(cases, lambda case: case.subject))
+        if among(unknowns, case.quantity):
+            raise blaming(unknowns, case.quantity)
+    groups = list(grouped(cases, lambda case: case.quantity))
     weights = [summed(case.weight for case in group) for group in groups]
-    points = [DiscreteUniform(site, group[0].subject, group[0].subject) for group in groups]
+    points = [DiscreteUniform(site, group[0].quantity, group[0].quantity) for group in groups]
     return _Cases(site, weights, points)

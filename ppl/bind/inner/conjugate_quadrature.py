@@ -2,8 +2,9 @@
 
 Let u be the unknown's logit or log, and u = mode + width sinh(t). In t the density dies off doubly
 exponentially, so the trapezoidal rule's error is roughly squared when its step is halved. The step
-is halved until two results agree. The function is rewritten in u, where log x and 1 - x keep their
-precision though x rounds onto a bound.
+is halved until two results agree. This is double-exponential quadrature (Takahasi & Mori 1974).
+The function is rewritten in u, where log x and 1 - x keep their precision though x rounds onto a
+bound.
 """
 
 from __future__ import annotations
@@ -40,7 +41,8 @@ def quadrature(f: Expr, x: Expr, law: Law) -> Expr | None:
         return None
     random = containing([f], lambda y: y is x)
     for y in random - {x}:
-        if y.op not in _SMOOTH and not (y.op == "select" and y.args[0] not in random):
+        is_fixed_choice = y.op == "select" and y.args[0] not in random
+        if y.op not in _SMOOTH and not is_fixed_choice:
             return None
 
     u = symbol()
@@ -63,7 +65,7 @@ def quadrature(f: Expr, x: Expr, law: Law) -> Expr | None:
 
 
 def _gamma_parameters(law: Law) -> list[Expr]:
-    gamma, _ = as_gamma(law)
+    gamma = as_gamma(law).gamma
     return [gamma.shape, gamma.rate]
 
 
@@ -80,12 +82,13 @@ def _trapezoid(
         return points.evaluate([expr])[0].reshape(values.shape)
 
     heights = at_nodes(f)
-    lost = (weights < MIN_WEIGHT) | (~np.isfinite(heights) & (np.abs(values) > SATURATION))
+    is_saturated = ~np.isfinite(heights) & (np.abs(values) > SATURATION)
+    lost = (weights < MIN_WEIGHT) | is_saturated
     areas = np.where(lost, 0.0, weights * heights)
 
     fine = areas.sum(1) / weights.sum(1)
     coarse = areas[:, ::2].sum(1) / weights[:, ::2].sum(1)
-    size = np.abs(areas).sum(1) / weights.sum(1)
+    size = np.abs(areas).sum(1) / weights.sum(1)  # E|f|
     agree = np.abs(fine - coarse) <= TOLERANCE * size
     # Nodes may be left out only where both the density and the integrand have died away.
     beside_lost = np.roll(lost, 1, 1) | np.roll(lost, -1, 1)
@@ -129,5 +132,5 @@ def _nodes(law: Law, probes: Probes, z: np.ndarray) -> tuple[np.ndarray, np.ndar
     # The density of the log is x^shape exp(-rate x).
     shape, rate = (probes.value(parameter)[:, None] for parameter in _gamma_parameters(law))
     step = z / np.sqrt(shape)
-    _, sign = as_gamma(law)
+    sign = as_gamma(law).sign
     return sign * (np.log(shape / rate) + step), shape * (step - np.expm1(step))

@@ -60,6 +60,10 @@ class Interval:
     high: Expr = INF
     holds_at_mean: Expr = ONE  # decides the event if the axis has no variance
 
+    def is_surely_empty(self) -> bool:
+        """Judged by the bounds that are known of its two ends."""
+        return self.low.low > self.high.high
+
 
 class Average:
     """Expectations over one block of unknowns, with all else held fixed."""
@@ -121,14 +125,16 @@ class Average:
             return self._piecewise(_without_kinks(x, random), Interval({}))
         if x.op in ("mul", "weigh"):
             a, b = x.args
-            first, second = (linear_form(factor, self.means.__contains__) for factor in (a, b))
-            if first is not None and second is not None:
+            first = linear_form(a, self.means.__contains__)
+            second = linear_form(b, self.means.__contains__)
+            if first is not None and second is not None:  # E[a b] = E a E b + cov(a, b)
                 return self.of(a) * self.of(b) + self.covariance(first, second)
         return self.of_smooth(x)
 
     def _by_linearity(self, x: Expr, random: set[Expr]) -> Expr | None:
         """Take out a factor, divisor or condition that is free of the block, if x has one."""
-        first, last = x.args[0], x.args[-1]
+        first = x.args[0]
+        last = x.args[-1]
         if x.op in ("mul", "weigh") and first not in random:
             return weigh(first, self.of(last))
         if x.op in ("mul", "weigh", "div") and last not in random:
@@ -152,6 +158,7 @@ class Average:
         def given(outcome: Expr, where: Interval) -> Expr:
             return self._piecewise(substitute(expr, {test: outcome}), where)
 
+        # Write the test as `slope + offset < 0`, where only the slope reads the unknowns.
         left, right = test.args
         if all(side.op == "exp" or side not in random for side in test.args):  # as of a LogNormal
             left, right = (log(maximum(side, ZERO)) for side in test.args)
@@ -172,8 +179,9 @@ class Average:
         passing, failing = sides
         mean = ZERO
         for outcome, side, holds in ((ONE, passing, at_mean), (ZERO, failing, ~at_mean)):
-            if side.low.low <= side.high.high:
-                mean += given(outcome, replace(side, holds_at_mean=interval.holds_at_mean & holds))
+            if side.is_surely_empty():
+                continue
+            mean += given(outcome, replace(side, holds_at_mean=interval.holds_at_mean & holds))
         return mean
 
     def _on(self, interval: Interval, value: Expr) -> Expr:
@@ -235,6 +243,8 @@ def _normal_density(z: Expr) -> Expr:
 
 
 class GaussianAverage(Average):
+    """Over all the Gaussian unknowns, given the conjugate ones."""
+
     def __init__(self, blocks: Sequence[InnerGaussian], unknowns: Mapping[Expr, Unknown]) -> None:
         super().__init__({x: m for block in blocks for x, m in block.means.items()}, unknowns)
         self.blocks = blocks
@@ -254,7 +264,8 @@ class GaussianAverage(Average):
         return select(finite(end), z, end) if end.is_data else z
 
     def probability(self, axis: Expr, low: Expr, high: Expr) -> Expr:
-        start, stop = (self._standardised(end, axis) for end in (low, high))
+        start = self._standardised(low, axis)
+        stop = self._standardised(high, axis)
         if start.equals(-math.inf):
             return _ndtr(stop)
         if stop.equals(math.inf):
@@ -267,7 +278,8 @@ class GaussianAverage(Average):
 
     def excess(self, value: Expr, axis: Expr, low: Expr, high: Expr) -> Expr:
         """By Stein's lemma, cov(value, z) (phi(z_low) - phi(z_high)) for the standardised axis."""
-        start, stop = (self._standardised(end, axis) for end in (low, high))
+        start = self._standardised(low, axis)
+        stop = self._standardised(high, axis)
         slope = self.covariance(self.linear(value), self.linear(axis)) / sqrt(self.variance(axis))
         return slope * (_normal_density(start) - _normal_density(stop))
 
@@ -291,21 +303,25 @@ class GaussianAverage(Average):
             if not self.is_random(part):
                 if part.low > 0:
                     return log(part)
-            elif part.op == "pow":
+                raise self.unsolved(x)
+            if part.op == "pow":
                 return part.args[1] * of(part.args[0])
-            elif part.op == "sqrt":
+            if part.op == "sqrt":
                 return of(part.args[0]) / 2
-            elif part.op in ("mul", "div"):
-                a, b = map(of, part.args)
-                return a + b if part.op == "mul" else a - b
+            if part.op == "mul":
+                return of(part.args[0]) + of(part.args[1])
+            if part.op == "div":
+                return of(part.args[0]) - of(part.args[1])
             raise self.unsolved(x)
 
         return of(x)
 
 
 class ConjugateAverage(Average):
+    """Over one Beta, Gamma or InverseGamma unknown, or one Dirichlet vector."""
+
     def __init__(self, block: InnerConjugate, unknowns: Mapping[Expr, Unknown], site: Site) -> None:
-        super().__init__({x: law.moments()[0] for x, law in block.laws.items()}, unknowns)
+        super().__init__({x: block.mean(x) for x in block.laws}, unknowns)
         self.block = block
         self.site = site
 
@@ -343,7 +359,7 @@ class ConjugateAverage(Average):
         if form := monomial(x, unknown):
             factor, power = form
             return weigh(factor, moment(law, power))
-        c = self.factor_of(x.args[0], 0.5) if x.op == "ndtr" else None
+        c = self.factor_of(x.args[0], power=0.5) if x.op == "ndtr" else None
         if c is not None:  # E Phi(c sqrt(y)) = P(z / sqrt(y) < c)
             return exp(self.student(ZERO, ONE).log_cdf(c))
         mean = quadrature(x, unknown, law)
@@ -354,14 +370,15 @@ class ConjugateAverage(Average):
     def factor_of(self, expr: Expr, power: float) -> Expr | None:
         """c, if the expression is c y^power and y, the unknown or its reciprocal, is Gamma."""
         x, law = next(iter(self.block.laws.items()))
-        factor, exponent = monomial(expr, x) or (None, None)
-        if isinstance(law, Beta) or exponent != power * as_gamma(law)[1]:
+        form = monomial(expr, x)
+        if form is None or isinstance(law, Beta):
             return None
-        return factor
+        factor, exponent = form
+        return factor if exponent == power * as_gamma(law).sign else None
 
     def student(self, loc: Expr, variance: Expr) -> Law:
         """Normal(loc, var=variance / y), for y ~ Gamma(a, b), is Student's t with 2a degrees of
         freedom and squared scale variance b / a."""
-        gamma, _ = as_gamma(next(iter(self.block.laws.values())))
+        gamma = as_gamma(next(iter(self.block.laws.values()))).gamma
         scale = sqrt(variance * gamma.rate / gamma.shape)
         return StudentT(self.site, 2 * gamma.shape, loc, scale)

@@ -17,7 +17,7 @@ import numpy as np
 from ppl.bind.inner.inner_draws import InnerSampler, log_product
 from ppl.bind.inner.probes import Points, Probes
 from ppl.bind.inner.unknowns import among, values_of
-from ppl.bind.inner.variable_elimination import Solver
+from ppl.bind.inner.variable_elimination import Solver, size_of
 from ppl.distributions.law import Law
 from ppl.ir.expr import Expr, symbol
 from ppl.ir.frames import Frame
@@ -45,24 +45,28 @@ class Refuted(Exception):
 
 
 class InnerCertificate:
+    """To construct it is to estimate the log evidence. Each `check_` method may raise `Refuted`."""
+
     def __init__(self, solver: Solver, guards: Sequence[Expr], rows: np.ndarray) -> None:
         self.solver = solver
         self.terms = [*solver.model.terms, *(constraint(~guard) for guard in guards)]
-        self.continuous = {x for group in solver.groups for x in group.members}
+        self.continuous = solver.continuous
         self.probes = Probes(rows)
         self.sampler = InnerSampler(solver, self.probes)
-        self.enumerable = math.prod(len(values_of(x)) for x in solver.discrete) <= MAX_ENUMERATED
+        self.enumerable = size_of(solver.discrete) <= MAX_ENUMERATED
         self.evidence = self.probes.value(solver.evidence.log)
 
         # These have an axis for the probes, one for repeats, and one for the settings summed over.
         repeats = DENSITY_POINTS if self.continuous or not self.enumerable else 1
-        choose = self._enumerate if self.enumerable else self.sampler.draw
-        self.points, log_q = choose(repeats)
+        if self.enumerable:
+            self.points, log_q = self._enumerate(repeats)
+        else:
+            self.points, log_q = self.sampler.draw(repeats)
         log_p, rounding = self._log_joint(self.points)
         shape = (self.probes.count, repeats, -1)
-        ratios = np.where(log_p == -np.inf, -np.inf, log_p - log_q).reshape(shape)
-        self.estimates = np.logaddexp.reduce(ratios, axis=2)
-        self.weights = np.exp(ratios - self.estimates[..., None])
+        log_ratios = np.where(log_p == -np.inf, -np.inf, log_p - log_q).reshape(shape)
+        self.estimates = np.logaddexp.reduce(log_ratios, axis=2)
+        self.weights = np.exp(log_ratios - self.estimates[..., None])
         self.tolerance = TOLERANCE + self._summed(rounding)
 
     def _enumerate(self, repeats: int) -> tuple[Points, np.ndarray]:
@@ -105,45 +109,46 @@ class InnerCertificate:
             wrong |= np.isnan(claimed) & np.isfinite(self.estimates)
         else:
             wrong &= np.isfinite(claimed)
-        for probe, repeat in np.argwhere(wrong):
+        if wrong.any():
+            probe, repeat = np.argwhere(wrong)[0]
             reference = self.estimates[probe, repeat]
             raise Refuted(
                 "the log evidence", self.evidence[probe], reference, self.probes.rows[probe]
             )
 
-    def check_expectation(self, subject: Expr, answer: Expr) -> None:
+    def check_expectation(self, quantity: Expr, answer: Expr) -> None:
         claimed = self.probes.value(answer)
-        if self._is_summed(subject):
-            (values,) = self.points.evaluate([subject])
+        if self._is_summed(quantity):
+            (values,) = self.points.evaluate([quantity])
             reference = self._summed(values)[:, 0]
             tolerance = self.tolerance[:, 0] * self._summed(np.abs(values))[:, 0] + ROUNDING
         else:
-            values = self._at(self._sample, subject)
+            values = self._at(self._sample, quantity)
             reference = values.mean(1)
             tolerance = _sampling_error(values) + TOLERANCE * np.abs(values).mean(1) + ROUNDING
             if (np.abs(reference - claimed) > tolerance).any():
-                tolerance += self._unseen(subject, reference)
+                tolerance += self._unseen(quantity, reference)
         self._compare("the expectation", claimed, reference, tolerance)
 
-    def check_law(self, subject: Expr, law: Law) -> None:
+    def check_law(self, quantity: Expr, law: Law) -> None:
         """Compare the distribution function with the share of the weight, at three quantiles."""
-        exact = self._is_summed(subject)
+        exact = self._is_summed(quantity)
         if exact:
-            values = self._at(self.points, subject)
+            values = self._at(self.points, quantity)
             weights = self.weights.reshape(values.shape) / self.weights.shape[1]
         else:
-            values = self._at(self._sample, subject)
+            values = self._at(self._sample, quantity)
             weights = np.full(values.shape, 1 / DRAWS)
         order = np.argsort(values, axis=1)
         running = np.take_along_axis(weights, order, 1).cumsum(1)
         each = np.arange(self.probes.count)
-        place = symbol((-math.inf, math.inf, subject.is_integer))
+        place = symbol((-math.inf, math.inf, quantity.is_integer))
         log_cdf = law.log_below(place)
         for level in LEVELS:
             quantile = values[each, order[each, np.argmax(running >= level, axis=1)]]
             claimed = np.exp(Points(self.probes, each, {place: quantile}).evaluate([log_cdf])[0])
             # Draws that round to the quantile may lie on either side of it.
-            blur = 0.0 if subject.is_integer else ROUNDING * (1 + np.abs(quantile))
+            blur = 0.0 if quantity.is_integer else ROUNDING * (1 + np.abs(quantile))
             least = (weights * (values <= (quantile - blur)[:, None])).sum(1)
             most = (weights * (values <= (quantile + blur)[:, None])).sum(1)
             reference = np.clip(claimed, least, most)
@@ -151,8 +156,8 @@ class InnerCertificate:
             tolerance = self.tolerance[:, 0] if exact else error
             self._compare("the distribution function", claimed, reference, tolerance)
 
-    def _is_summed(self, subject: Expr) -> bool:
-        return self.enumerable and not among(self.continuous, subject)
+    def _is_summed(self, quantity: Expr) -> bool:
+        return self.enumerable and not among(self.continuous, quantity)
 
     @functools.cached_property
     def _sample(self) -> Points:
@@ -162,20 +167,20 @@ class InnerCertificate:
     def _tempered(self) -> list[Points]:
         return [InnerSampler(self.solver, self.probes, t).draw(DRAWS)[0] for t in TEMPERATURES]
 
-    def _at(self, points: Points, subject: Expr) -> np.ndarray:
-        return points.evaluate([subject])[0].reshape(self.probes.count, -1)
+    def _at(self, points: Points, quantity: Expr) -> np.ndarray:
+        return points.evaluate([quantity])[0].reshape(self.probes.count, -1)
 
-    def _unseen(self, subject: Expr, mean: np.ndarray) -> np.ndarray:
+    def _unseen(self, quantity: Expr, mean: np.ndarray) -> np.ndarray:
         """What rare events and heavy tails could add to a mean, which no standard error shows.
 
         Draws at temperature T / 2 miss a probability of about UNSEEN^(T / 2). Draws at T show how
-        large the subject is there.
+        large the quantity is there.
         """
-        if math.isfinite(subject.high - subject.low):
-            return np.full(self.probes.count, UNSEEN * (subject.high - subject.low))
+        if math.isfinite(quantity.high - quantity.low):
+            return np.full(self.probes.count, UNSEEN * (quantity.high - quantity.low))
         allowance = np.zeros(self.probes.count)
         for temperature, points in zip(TEMPERATURES, self._tempered):
-            reach = np.abs(self._at(points, subject) - mean[:, None]).max(1)
+            reach = np.abs(self._at(points, quantity) - mean[:, None]).max(1)
             allowance += UNSEEN ** (temperature / 2) * reach
         return allowance
 
@@ -185,7 +190,8 @@ class InnerCertificate:
         """A probe at which the model is invalid, or the answer not finite, proves nothing."""
         valid = np.isfinite(self.evidence) & np.isfinite(self.estimates).all(1)
         wrong = valid & np.isfinite(claimed) & (np.abs(claimed - reference) > tolerance)
-        for probe in np.flatnonzero(wrong):
+        if wrong.any():
+            probe = np.argmax(wrong)
             raise Refuted(what, claimed[probe], reference[probe], self.probes.rows[probe])
 
 
@@ -198,4 +204,6 @@ def some_rows(caller: Frame) -> np.ndarray:
     rows = np.arange(caller.count)
     if caller.taken.is_data:
         rows = np.flatnonzero(caller.taken.column(caller.count))
-    return rows[np.linspace(0, len(rows) - 1, PROBES).astype(int)] if len(rows) else rows
+    if not len(rows):
+        return rows
+    return rows[np.linspace(0, len(rows) - 1, PROBES).astype(int)]

@@ -8,14 +8,14 @@ the question does, or if an index is out of range, it is an error in any state t
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ppl.bind.inner.terms import Ledger, TermReading
-from ppl.bind.inner.unknowns import Unknown, Unsolved, among
+from ppl.bind.inner.unknowns import Unknown, among, blaming
 from ppl.bind.scope import Scope, Value
 from ppl.errors import Span
 from ppl.ir.algebra import conjuncts, constant_value, is_partial, monomial, sources_of_nan
@@ -71,18 +71,26 @@ class InnerFrame(Frame):
 
     def where_taken(self) -> Expr:
         """The rows on which data allow the enclosing branches to be taken."""
-        return functools.reduce(Expr.__and__, (x for x in conjuncts(self.taken) if x.is_data), ONE)
+        return all_of(x for x in conjuncts(self.taken) if x.is_data)
 
     def as_entries(self, array: Any) -> Any:
-        """A list is built for all its entries at once. In `e ~ Bernoulli([f(k) for k in 1..N])`
-        e[1] must not rely on every f(k), so an entry's checks count only when it is read."""
+        """The same list, but an entry's checks count only when that entry is read.
+
+        A list is built for all its entries at once, yet in `e ~ Bernoulli([f(k) for k in 1..N])`
+        e[1] must not rely on every f(k).
+        """
         ledger = self.ledgers[-1]
         of_list = [entry for entry in ledger if self.rows in entry.rows.lineage()]
         if not of_list:
             return array
         ledger[:] = [entry for entry in ledger if self.rows not in entry.rows.lineage()]
-        checks = [part for c in of_list if isinstance(c, Check) for part in on_rows_of(c, self)]
-        readings = [(r.source, r.on(self.rows)) for r in of_list if isinstance(r, TermReading)]
+        checks: list[Check] = []
+        readings: list[TermReading] = []
+        for entry in of_list:
+            if isinstance(entry, Check):
+                checks += on_rows_of(entry, self)
+            else:
+                readings.append(TermReading(entry.source, self.rows, entry.on(self.rows)))
 
         @functools.cache
         def as_list(column: Expr) -> Array:
@@ -97,9 +105,9 @@ class InnerFrame(Frame):
                 for check in checks:
                     broken, *shown = (as_list(x).at(at, [k]) for x in (check.broken, *check.shown))
                     enforce(replace(check, broken=is_entry & broken, rows=at.rows, shown=shown), at)
-                for source, where in readings:
-                    is_read = is_entry & as_list(where).at(at, [k])
-                    at.note(TermReading(source, at.rows, is_read), self)
+                for reading in readings:
+                    is_read = is_entry & as_list(reading.where).at(at, [k])
+                    at.note(TermReading(reading.source, at.rows, is_read), self)
             return array.at(at, indices)
 
         return replace(array, element=element, _built={})
@@ -110,11 +118,15 @@ class InnerFrame(Frame):
         if any(x in inner for x in sources_of_nan(value) if is_partial(x)):
             return super().require_number(value, span, subject)
         outer_branches = (x for x in conjuncts(self.taken) if x not in inner)
-        frame = replace(self, taken=functools.reduce(Expr.__and__, outer_branches, ONE))
+        frame = replace(self, taken=all_of(outer_branches))
         for part in nodes([value], lambda x: x in inner and x.op != "select"):
             if part not in inner and (part is value or not part.is_data):
                 Frame.require_number(frame, part, span, subject)
         return value
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return functools.reduce(Expr.__and__, conditions, ONE)
 
 
 def frame_of(scope: Scope) -> InnerFrame:
@@ -165,6 +177,7 @@ def violation(broken: Expr, setting: Mapping[Expr, Expr], unknowns: Mapping[Expr
         if x.op == "le" and x.args[0] is x.args[1]:  # the test of being a number
             if among(unknowns, *filter(is_partial, sources_of_nan(x.args[0]))):
                 return None
+            # No unknown can make it NaN, so any one value of them settles the test.
             return substitute(x, dict.fromkeys(unknowns, HALF))
         if x.op in ("lt", "le") and x.args[0].equals(0):
             factor = _without_positive_factors(x.args[1], unknowns)
@@ -172,8 +185,8 @@ def violation(broken: Expr, setting: Mapping[Expr, Expr], unknowns: Mapping[Expr
         return None
 
     (broken,) = rewrite([broken], simplified)
-    if continuous := among(unknowns, broken):
-        raise Unsolved(unknowns[continuous[0]].name)
+    if among(unknowns, broken):
+        raise blaming(unknowns, broken)
     return broken
 
 

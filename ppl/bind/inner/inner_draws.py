@@ -43,8 +43,8 @@ class InnerSampler:
         """`count` points for each probe, and log q at each."""
         points = Points(self.probes, np.repeat(np.arange(self.probes.count), count), {})
         log_q = np.zeros(len(points.probe))
-        for x, bucket in reversed(self.solver.buckets):
-            log_q += self._discrete(x, bucket, points)
+        for bucket in reversed(self.solver.buckets):
+            log_q += self._discrete(bucket.unknown, bucket.factors, points)
         return points, log_q + self.complete(points)
 
     def complete(self, points: Points) -> np.ndarray:
@@ -58,7 +58,8 @@ class InnerSampler:
                 integral = integrals[setting]
                 which = np.flatnonzero(settings == setting)
                 of_setting = Points(self.probes, points.probe[which], {})
-                log = np.where(self.probes.value(integral.proper), 0.0, np.nan)[of_setting.probe]
+                is_proper = self.probes.value(integral.proper)[of_setting.probe]
+                log = np.where(is_proper, 0.0, np.nan)
                 for block in integral.conjugates:
                     log += self._conjugate(block, of_setting)
                 log_q[which] += log + self._gaussian(integral.gaussian, of_setting)
@@ -72,11 +73,13 @@ class InnerSampler:
         uniform = np.zeros((self.probes.count, *(len(values_of(y)) for y in scope)))
         logs = log_product([uniform, *(self._table(factor, scope) for factor in bucket)])
         size = len(values_of(x))
+        # A row for each probe and setting of the others, and a column for each value of x.
         logs = np.moveaxis(logs, 1 + scope.index(x), -1).reshape(-1, size) / self.temperature
         logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
         rows = _offsets([y for y in scope if y is not x], points, points.probe)
         # With row r's distribution function raised by r, one search serves every row.
-        ends = np.minimum(np.nan_to_num(np.exp(logs)).cumsum(1), 1) + np.arange(len(logs))[:, None]
+        cdfs = np.minimum(np.nan_to_num(np.exp(logs)).cumsum(1), 1)
+        ends = cdfs + np.arange(len(logs))[:, None]
         places = np.searchsorted(ends.ravel(), rows + self.rng.random(len(rows)), side="right")
         choices = np.clip(places - rows * size, 0, size - 1)
         points.values[x] = choices + float(values_of(x).start)
@@ -97,9 +100,10 @@ class InnerSampler:
 
     def _conjugate(self, block: InnerConjugate, points: Points) -> np.ndarray:
         betas = [law for law in block.laws.values() if isinstance(law, Beta)]
+        if len(betas) > 1:  # the marginals of a Dirichlet
+            return self._dirichlet(list(block.laws), [law.a for law in betas], points)
         if betas:  # a Beta is a Dirichlet of two
-            alphas = [law.a for law in betas] if len(betas) > 1 else [betas[0].a, betas[0].b]
-            return self._dirichlet(list(block.laws), alphas, points)
+            return self._dirichlet(list(block.laws), [betas[0].a, betas[0].b], points)
         ((x, law),) = block.laws.items()
         gamma, sign = as_gamma(law)
         shape = self.probes.value(gamma.shape)

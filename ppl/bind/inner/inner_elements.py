@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,12 +50,25 @@ class InnerGiven:
     rows: Expr = ZERO
 
 
+class Place(NamedTuple):
+    """Of one element of a target: x[3] is at 3 in the variable x, and at 2 in the view x[2..5]."""
+
+    in_variable: Index
+    in_view: Index
+
+
+class Source(NamedTuple):
+    """A pass of a statement that defines an element."""
+
+    instance: Instance
+    within: Index  # the element's place in the right-hand side
+
+
 @dataclass(eq=False)
 class InnerVariable:
     shape: Index
     ragged: bool  # are some elements defined on only some of the caller's rows?
-    # The passes that define each element, and its place within their right-hand sides.
-    sources: dict[Index, list[tuple[Instance, Index]]] = field(default_factory=dict)
+    sources: dict[Index, list[Source]] = field(default_factory=dict)
     values: dict[Index, Expr | None] = field(default_factory=dict)  # None while being worked out
     # The computed elements that have checks.
     checked: dict[Index, InnerTerm] = field(default_factory=dict)
@@ -64,11 +77,11 @@ class InnerVariable:
 class Definition:
     """The right-hand side of one element, from whichever pass defines it on each row."""
 
-    def __init__(self, sources: list[tuple[Instance, Index]], unroller: Unroller) -> None:
-        self.instances = [instance for instance, _ in sources]
-        self.first, within = sources[0]
+    def __init__(self, sources: list[Source], unroller: Unroller) -> None:
+        self.instances = [source.instance for source in sources]
+        self.first = self.instances[0]
         self.node = self.first.entry.node
-        self.indices = [data(k + 1) for k in within]
+        self.indices = [data(k + 1) for k in sources[0].within]
         self.value = unroller.value(self.first)
         self.frame = frame_of(self.first.scope)
         self.covered = self.first.applies
@@ -78,7 +91,7 @@ class Definition:
             value = unroller.value(other)
             self.value = either(self.frame, other.applies, value, self.value, self.node)
             self.covered |= other.applies
-        self._shared = len(self.frame.ledgers[-1])
+        self._shared = len(self.frame.ledgers[-1])  # entries that all the statement's elements need
 
     def claim_checks(self) -> None:
         """Take from the statement what was checked for this element, and for it alone."""
@@ -112,11 +125,11 @@ class InnerElements:
         self.joint = InnerJoint(self.frame)
 
     def lookup(self, node: tree.Name, scope: Scope) -> Value | None:
+        """The value of an inner model's name. An array's elements are built as they are read."""
         name = node.name
         if name not in self.symbols.defined:
             return None
         variable = self.variable(name)
-
         defined = from_elements(self.frame, variable.shape, lambda k: self._defined(name, k))
 
         def read(at: Frame, indices: Indices) -> Expr:
@@ -158,8 +171,8 @@ class InnerElements:
     def _defined(self, name: str, index: Index) -> Expr:
         """The caller's rows on which an element has a value."""
         rows = self._given(name, index).rows
-        for instance, _ in self.variable(name).sources[index]:
-            rows |= instance.applies
+        for source in self.variable(name).sources[index]:
+            rows |= source.instance.applies
         return rows
 
     def view(
@@ -178,16 +191,16 @@ class InnerElements:
         subscripts = self.evaluator.subscripts(indices_of(node), scope)
         return subscript(scope.frame, array, subscripts, node)
 
-    def places(
-        self, view: Expr | Array, shape: Index, node: tree.Node
-    ) -> Iterator[tuple[Index, Index]]:
-        """The place of each of a view's elements in the variable, and within the view."""
+    def places(self, view: Expr | Array, shape: Index, node: tree.Node) -> Iterator[Place]:
+        """Of each of a view's elements."""
         for within, offset in each_element(view, self.frame):
             if offset.varying or not offset.is_data:
                 raise ModelError("this must name the same elements on every trial", node.span)
-            yield tuple(map(int, np.unravel_index(int(offset.value), shape))), within
+            index = np.unravel_index(int(offset.value), shape)
+            yield Place(tuple(map(int, index)), within)
 
     def variable(self, name: str) -> InnerVariable:
+        """Its shape, and the passes that define each element. No element is built yet."""
         if name in self.variables:
             return self.variables[name]
         entries = self.symbols.defined[name]
@@ -200,9 +213,10 @@ class InnerElements:
             view = self.view(name, shape, target, instance.scope)
             for index, within in self.places(view, shape, target):
                 others = variable.sources.setdefault(index, [])
-                if any(not (other.applies & instance.applies).equals(0) for other, _ in others):
+                shared_rows = (other.instance.applies & instance.applies for other in others)
+                if not all(rows.equals(0) for rows in shared_rows):
                     raise ModelError(f"`{label(name, index)}` is defined twice", target.span)
-                others.append((instance, within))
+                others.append(Source(instance, within))
         return variable
 
     def _shape(self, instances: list[Instance]) -> Index:
@@ -227,6 +241,7 @@ class InnerElements:
         return value
 
     def build(self, name: str, index: Index, asker: tree.Node) -> Expr:
+        """An element's value. The first call defines it, and whatever it reads."""
         variable = self.variable(name)
         if index not in variable.sources:
             raise ModelError(f"`{label(name, index)}` is read but never defined", asker.span)
@@ -241,7 +256,7 @@ class InnerElements:
         return value
 
     def _define(self, name: str, index: Index, variable: InnerVariable) -> Expr:
-        first, _ = variable.sources[index][0]
+        first = variable.sources[index][0].instance
         target = _target(first)
         view = self.view(name, variable.shape, target, first.scope)
         value = self.unroller.value(first)
@@ -252,6 +267,7 @@ class InnerElements:
         return self._computed(name, index, definition)
 
     def _computed(self, name: str, index: Index, definition: Definition) -> Expr:
+        """The value of an element defined by `=`. Where it is given, it must equal that."""
         source = numeric(definition.value, definition.node)
         value = element_of(source, self.frame, definition.frame, definition.indices)
         given = self._given(name, index)
@@ -261,8 +277,7 @@ class InnerElements:
             raise ModelError(message, definition.node.span, hint=hint)
         definition.claim_checks()
         counted = definition.covered & given.rows
-        agrees = select(counted, constraint(equal(value, given.value)), ZERO)
-        term = InnerTerm(agrees, definition.ledgers, rows=counted)
+        term = InnerTerm(_held_to(value, given.value, counted), definition.ledgers, rows=counted)
         if not given.rows.equals(0):
             self.joint.terms.append(term)
         if any(definition.ledgers):
@@ -285,19 +300,19 @@ class InnerElements:
 
         law = law_on(given.rows)
         is_finite = law.discrete and law.upper.high - law.lower.low < math.inf
-        if given.rows.equals(0) or (is_finite and not given.rows.equals(1)):
+        never_given = given.rows.equals(0)
+        partly_given = not never_given and not given.rows.equals(1)
+        if never_given or (partly_given and is_finite):
             # One unknown serves every row, and is held to its value where that is given.
             x = self.joint.unknown(law, origin, definition.covered)
-            self.joint.terms.append(
-                InnerTerm(select(counted, constraint(equal(x, given.value)), ZERO))
-            )
+            self.joint.terms.append(InnerTerm(_held_to(x, given.value, counted)))
         else:
             x = given.value
             density = select(counted, self.joint.density(law, x, origin.name), ZERO)
             self.joint.terms.append(InnerTerm(density, definition.ledgers, rows=counted))
-            if not given.rows.equals(1) and is_inseparable(law):
+            if partly_given and is_inseparable(law):
                 self.unreadable.add((name, index))
-            elif not given.rows.equals(1):
+            elif partly_given:
                 unseen = law_on(ZERO) if distribution.joint else law
                 x = select(given.rows, x, self.joint.unknown(unseen, origin, definition.covered))
         if is_inseparable(law):  # its density is normalised only with those of its siblings
@@ -312,7 +327,7 @@ class InnerElements:
     def _siblings(self, name: str, instance: Instance) -> list[Index]:
         """The elements that one `~` draws."""
         sources = self.variables[name].sources
-        return [index for index in sources if any(i is instance for i, _ in sources[index])]
+        return [k for k in sources if any(source.instance is instance for source in sources[k])]
 
     def _given_siblings(
         self, name: str, index: Index, law_given: Callable[[Any], Law], rows: Expr
@@ -323,7 +338,7 @@ class InnerElements:
         It is built first on stand-ins, to learn which of the other elements it reads.
         """
         variable = self.variables[name]
-        instance, _ = variable.sources[index][0]
+        instance = variable.sources[index][0].instance
         node = instance.entry.node
         siblings = {k: self._given(name, k) for k in self._siblings(name, instance)}
         if any((name, k) in self.intervened for k in siblings):
@@ -353,6 +368,11 @@ class InnerElements:
             else:
                 values[k] = self._read(name, k, node)
         return law() if needed else draft
+
+
+def _held_to(x: Expr, value: Expr, rows: Expr) -> Expr:
+    """The log of the indicator that x equals the value, on those rows."""
+    return select(rows, constraint(equal(x, value)), ZERO)
 
 
 def _argument(binding: Binding, scope: Scope) -> Value:

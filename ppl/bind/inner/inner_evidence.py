@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -16,7 +15,7 @@ from ppl.bind.targets import require_same_shape
 from ppl.errors import ModelError, suggestion
 from ppl.graph.symbol_table import Entry, base_name
 from ppl.ir.arrays import Array, element_of
-from ppl.ir.expr import Expr, data
+from ppl.ir.expr import data
 from ppl.ir.maths import ONE, ZERO, constraint, select
 from ppl.syntax import tree
 
@@ -26,12 +25,7 @@ def attach_evidence(
 ) -> None:
     """`values` are the right-hand sides of `given`, which are the caller's."""
     outside = caller.on(elements.frame.nested())
-    stated = [
-        Instance(
-            Entry(tree.Observe(clause.span, clause.target, clause.value), ()), outside, ONE, value
-        )
-        for clause, value in zip(given, values)
-    ]
+    stated = [_as_observation(clause, value, outside) for clause, value in zip(given, values)]
     stated += _stated_within(elements)
     for instance in stated:
         node = instance.entry.node
@@ -47,11 +41,18 @@ def attach_evidence(
     for name, index in elements.given:
         elements.build(name, index, stated[0].entry.node)
     for instance in stated:
-        if instance.entry.target is None:
+        if instance.entry.target is None:  # a `condition` or a `factor`
             joint.terms += _weights(elements, instance)
 
 
+def _as_observation(clause: tree.Given, value: Value, scope: Scope) -> Instance:
+    """`given x = value` is `observe x = value`, with its names looked up in the caller."""
+    statement = tree.Observe(clause.span, clause.target, clause.value)
+    return Instance(Entry(statement, ()), scope, applies=ONE, value=value)
+
+
 def _stated_within(elements: InnerElements) -> Iterator[Instance]:
+    """Each pass of the inner model's own `observe`, `do`, `condition` and `factor`."""
     for entry in elements.symbols.entries:
         if isinstance(entry.node, tree.Sample) and entry.name is None:
             raise ModelError("an inner model cannot observe a function of data", entry.node.span)
@@ -75,12 +76,14 @@ def _assignments(
     sizes = view.sizes(elements.frame) if isinstance(view, Array) else ()
     for within in np.ndindex(*(int(size.high) for size in sizes)):
         indices = [data(k + 1) for k in within]
-        rows = functools.reduce(Expr.__and__, map(Expr.__le__, indices, sizes), instance.applies)
+        rows = instance.applies
+        for k, size in zip(indices, sizes):
+            rows &= k <= size
         at = scope.frame.branch(rows)
         offset = element_of(view, elements.frame, at, indices)
         seen = element_of(value, elements.frame, at, indices)
-        ((index, _),) = elements.places(offset, shape, target)
-        yield (name, index), InnerGiven(seen, rows)
+        (place,) = elements.places(offset, shape, target)
+        yield (name, place.in_variable), InnerGiven(seen, rows)
 
 
 def _record(

@@ -1,4 +1,8 @@
-"""Integrals over an inner model's continuous unknowns, by the planner's proofs, as expressions."""
+"""Integrate out an inner model's continuous unknowns, in closed form.
+
+The Gaussians go first, by completing the square. Each unknown that is left must then be conjugate,
+which is judged by its sufficient statistics, as at top level.
+"""
 
 from __future__ import annotations
 
@@ -39,8 +43,13 @@ def _times(a: Expr, b: Expr) -> Expr:
 def _rotate(
     held: Expr, pivot: dict[int, Expr], weight: Expr, a: Expr, row: dict[int, Expr]
 ) -> tuple[Expr, Expr]:
-    """W (x + p)^2 + w (a x + r)^2 = W' (x + p + w a (r - a p) / W')^2 + w W / W' (r - a p)^2,
-    for W' = W + w a^2. Updates p and r in place, and returns W' and the leftover's weight."""
+    """A Givens rotation without square roots, which leaves x in only one of two squares:
+
+        W (x + p)^2 + w (a x + r)^2 = W' (x + p + w a (r - a p) / W')^2 + w W / W' (r - a p)^2
+
+    Here W is `held`, p is `pivot`, w is `weight`, r is `row`, and W' = W + w a^2. It updates p and
+    r in place, and returns W' and the leftover's weight.
+    """
     joined = held + weight * (a * a)
     may_be_weightless = weight.op == "weigh" or (weight.is_data and weight.low == 0)
     if held.equals(0) and (a.equals(1) or a.equals(-1)) and not may_be_weightless:
@@ -68,7 +77,7 @@ class InnerIntegral:
     ) -> None:
         self.unknowns = unknowns
         self.site = site
-        self.order = [
+        self.order = [  # an unknown on the whole real line can only be Gaussian
             x for x, u in unknowns.items() if (u.law.lower, u.law.upper) == (MINUS_INF, INF)
         ]
         self.proper = ONE  # is the integral finite? If not, all else here is meaningless
@@ -107,7 +116,7 @@ class InnerIntegral:
             is_square = core.op == "gauss" and core.args[1] not in inside
             form = linear_form(core.args[0], place.__contains__) if is_square else None
             if form is None:
-                raise Unsolved(next(self.unknowns[x].name for x in nodes([core]) if x in place))
+                raise Unsolved(self.unknowns[among(place, core)[0]].name)
             # Rows that data switch off may hold anything.
             row = {place.get(x, constant): select(parts[core], a, ZERO) for x, a in form.items()}
             weight = weigh(parts[core], core.args[1])
@@ -116,9 +125,12 @@ class InnerIntegral:
                     diagonal[j] += weigh(weight, row[j] * row[j])
             while min(row) != constant and not weight.equals(0):
                 i = min(row)
-                weights[i], weight = _rotate(weights[i], pivots[i], weight, row.pop(i), row)
+                slope = row.pop(i)
+                weights[i], weight = _rotate(weights[i], pivots[i], weight, slope, row)
             if not weight.equals(0):
                 value += gauss(row[constant], weight)
+
+        # The integral of exp(-W (x + ...)^2 / 2) is sqrt(2 pi / W).
         for weight, entry in zip(weights, diagonal):
             value += 0.5 * (LOG_2PI - log(weight))
             # The conjugate unknowns in a precision are positive, and its log must be linear in

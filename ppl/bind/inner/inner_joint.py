@@ -61,7 +61,8 @@ class InnerJoint:
         if isinstance(law, Compound) and _has_unlike_parts(law):
             return self._switch(law, origin, covered, chosen)
         x = symbol(support_bounds(law))
-        unknown = self.unknowns[x] = Unknown(origin.name, law, origin.vector)
+        unknown = Unknown(origin.name, law, origin.vector)
+        self.unknowns[x] = unknown
         log = self.density(law, x, origin.name)
         if not chosen.equals(1):
             log = select(chosen, log, neutral_density(x, unknown))
@@ -80,7 +81,8 @@ class InnerJoint:
             assert isinstance(law, Blend)
             which = symbol((1, len(law.parts), True))
             self.unknowns[which] = Unknown(origin.name, _part_number(law), None)
-            log = select(chosen, choose(which, law.log_weights), -math.log(len(law.parts)))
+            uniform = -math.log(len(law.parts))
+            log = select(chosen, choose(which, law.log_weights), uniform)
             self.terms.append(
                 InnerTerm(
                     log, origin.ledgers, rows=ZERO, draws=which, covered=covered, is_prior=True
@@ -107,17 +109,19 @@ class InnerJoint:
         relevance = Relevance(list(needed), question, self.unknowns, self.frame)
         logs = {term: relevance.log(term) for term in terms}
         drawn = {term.draws for term in terms}
+        evidence_checks, question_checks = relevance.checks(self._is_final)
         return InnerDensity(
-            {x: unknown for x, unknown in self.unknowns.items() if x in drawn},
-            list(logs.values()),
-            {term.draws: logs[term] for term in terms if term.is_prior and term.draws is not None},
-            self.has_factor,
-            *relevance.checks(self._is_final),
+            unknowns={x: unknown for x, unknown in self.unknowns.items() if x in drawn},
+            terms=list(logs.values()),
+            priors={x: logs[term] for x, term in _priors(terms).items()},
+            has_factor=self.has_factor,
+            evidence_checks=evidence_checks,
+            question_checks=question_checks,
         )
 
     def _ancestors(self, pending: list[InnerTerm]) -> dict[InnerTerm, None]:
         """Those terms, and all that define what they read, as an ordered set."""
-        priors = {t.draws: t for t in self.terms if t.is_prior and t.draws is not None}
+        priors = _priors(self.terms)
         ancestors: dict[InnerTerm, None] = {}
         while pending:
             ancestors |= dict.fromkeys(pending)
@@ -130,7 +134,13 @@ class InnerJoint:
         return ancestors
 
     def _is_final(self, check: Check) -> bool:
+        """Whether it was made on the model itself, and not on a draft with stand-ins."""
         return not self.stand_ins or not among(self.stand_ins, check.broken)
+
+
+def _priors(terms: Sequence[InnerTerm]) -> dict[Expr, InnerTerm]:
+    """By the unknown that each draws."""
+    return {term.draws: term for term in terms if term.is_prior and term.draws is not None}
 
 
 def _part_number(law: Blend) -> Law:
@@ -141,7 +151,8 @@ def _has_unlike_parts(law: Compound) -> bool:
     """Do the densities of a switch need different unknowns, for their supports or their scales?"""
     if law.discrete or law.mixed or any(map(is_inseparable, law.parts)):
         return False
-    return len({(part.lower, part.upper) for part in law.parts}) > 1 or any(
+    supports = {(part.lower, part.upper) for part in law.parts}
+    return len(supports) > 1 or any(
         isinstance(part, LogNormal) or (isinstance(part, Compound) and _has_unlike_parts(part))
         for part in law.parts
     )

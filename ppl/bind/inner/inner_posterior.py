@@ -11,22 +11,13 @@ from collections.abc import Sequence
 
 from ppl.bind.inner.expectations import ConjugateAverage, GaussianAverage
 from ppl.bind.inner.inner_integrals import InnerIntegral
-from ppl.bind.inner.integrated_posteriors import (
-    has_moment,
-)
+from ppl.bind.inner.integrated_posteriors import has_moment
 from ppl.bind.inner.unknowns import Unsolved, among
 from ppl.distributions.continuous import LogNormal, Normal
 from ppl.distributions.law import Law, Site
 from ppl.ir.algebra import from_terms, linear_form, monomial, terms
 from ppl.ir.expr import Expr
-from ppl.ir.maths import (
-    ONE,
-    equal,
-    finite,
-    maximum,
-    select,
-    sqrt,
-)
+from ppl.ir.maths import ONE, equal, finite, maximum, select, sqrt
 from ppl.ir.ops import TINY
 
 
@@ -42,7 +33,7 @@ class InnerPosterior:
         self.laws = {x: law for block in blocks for x, law in block.laws.items()}
 
     def expectation(self, expr: Expr) -> Expr:
-        """It is NaN where there is none."""
+        """E expr, or NaN where that does not exist."""
         given_conjugates = self.gaussians.of(expr)
         mean = given_conjugates
         for average in self.conjugates:
@@ -114,9 +105,10 @@ class InnerPosterior:
         if not among(self.laws, mean, variance):
             family = LogNormal if is_lognormal else Normal
             return family(self.site, mean, maximum(sqrt(variance), TINY)), variance > 0
+        # A Gaussian whose precision is Gamma, and whose mean is free of that, is Student's t.
         average = self._only_conjugate(mean, variance)
-        loc = average.factor_of(mean, 0)
-        spread = average.factor_of(variance, -1)
+        loc = average.factor_of(mean, power=0)
+        spread = average.factor_of(variance, power=-1)
         if is_lognormal or loc is None or spread is None:
             raise Unsolved(self.unknowns[among(self.laws, mean, variance)[0]].name)
         return average.student(loc, spread), spread > 0

@@ -21,7 +21,7 @@ from ppl.bind.inner.inner_evidence import attach_evidence
 from ppl.bind.inner.moved_law import Moved
 from ppl.bind.inner.terms import InnerTerm
 from ppl.bind.inner.unknowns import Unsolved, among
-from ppl.bind.inner.unrolling import each_element
+from ppl.bind.inner.unrolling import Index, each_element
 from ppl.bind.inner.variable_elimination import Solver
 from ppl.bind.scope import Binding, Scope, Value
 from ppl.distributions.law import Distribution, Law, Site
@@ -99,53 +99,57 @@ class InquirySolver:
         symbols = evaluator.symbols.models[node.model.name]
         parameters = evaluator.called(node.model, symbols.parameters, caller)
         values = [evaluator.numeric(clause.value, caller) for clause in node.given]
-        self.shape: tuple[int, ...] = ()
-        self.subjects: dict[tuple[int, ...], Expr] = {}  # the elements of what is asked about
+        self.shape: Index = ()
+        self.quantities: dict[Index, Expr] = {}  # the elements of what is asked about
         asking = InnerFrame.over(self.frame)
         with _at_depth(self.frame.builder, self.depth + 1):
             inner = InnerElements(symbols, evaluator, parameters)
             attach_evidence(inner, node.given, caller, values)
             if node.subject is not None:
-                subject = evaluator.numeric(node.subject, self._inside(inner, asking))
-                self.shape = subject.fixed_shape() if isinstance(subject, Array) else ()
-                self.subjects = dict(each_element(subject, asking))
+                quantity = evaluator.numeric(node.subject, self._inside(inner, asking))
+                self.shape = quantity.fixed_shape() if isinstance(quantity, Array) else ()
+                self.quantities = dict(each_element(quantity, asking))
         if node.kind == "posterior" and self.shape:
             hint = "ask for each element"
             raise ModelError("posterior(...) takes one number", node.span, hint=hint)
         self.joint = inner.joint
-        self._solve(InnerTerm(ZERO, asking.ledgers, asks=list(self.subjects.values())))
+        self._solve(InnerTerm(ZERO, asking.ledgers, asks=list(self.quantities.values())))
 
     def _solve(self, question: InnerTerm) -> None:
         """Each check is the caller's, or cuts inner states, or must hold in all that are left."""
         model = self.joint.model(question)
-        for check in (*model.evidence_checks, *model.question_checks):
+        checks = [*model.evidence_checks, *model.question_checks]
+        for check in checks:
             if not among(model.unknowns, check.broken):
                 self._enforce(check)
         self.cutting = self._on_parameters(model.evidence_checks)
         predicted = self._on_parameters(model.question_checks)
         self.guards = [check.broken for check in (*self.cutting, *predicted)]
         self.solver = Solver(model, self.guards, self.site)
-        for check in self._inner_only([*model.evidence_checks, *model.question_checks]):
-            if check.nature == "fatal" and self._may_fail(check):
+        for check in self._inner_only(checks):
+            if check.nature is Nature.FATAL and self._may_fail(check):
                 self._require_unreached(check, self.solver)
         self._require_valid_predictions(predicted)
 
     def _inside(self, inner: InnerElements, frame: InnerFrame) -> Scope:
         """The inner model's names come first, then the caller's."""
 
-        def callers(find: Callable[..., Value | None], *args: Any) -> Any:
+        def from_caller(find: Callable[[Scope], Value | None], scope: Scope) -> Any:
             # A variable that is met here for the first time is bound now, as the caller's.
             with _at_depth(frame.builder, self.depth):
-                value = find(*args)
-            return None if value is None else brought_in(value, args[-1])
+                value = find(scope)
+            return None if value is None else brought_in(value, scope)
 
         def outer(node: tree.Name, scope: Scope) -> Value | None:
             if node.name in inner.symbols.defined:
                 return inner.lookup(node, scope)
-            return callers(self.caller.outer, node, scope) if self.caller.outer else None
+            if self.caller.outer is None:
+                return None
+            return from_caller(functools.partial(self.caller.outer, node), scope)
 
         visible: dict[str, Binding] = {
-            name: functools.partial(callers, binding) for name, binding in self.caller.names.items()
+            name: functools.partial(from_caller, binding)
+            for name, binding in self.caller.names.items()
         }
         visible.update(inner.unroller.top.names)
         unhidden = {name: b for name, b in visible.items() if name not in inner.symbols.defined}
@@ -163,7 +167,8 @@ class InquirySolver:
         return [part for check in inner for part in on_rows_of(check, self.frame)]
 
     def _on_parameters(self, checks: Sequence[Check]) -> list[Check]:
-        return self._inner_only([check for check in checks if check.nature != "fatal"])
+        """Those on parameters that read inner unknowns. The others are fatal, as on indices."""
+        return self._inner_only([check for check in checks if check.nature is not Nature.FATAL])
 
     def _may_fail(self, check: Check) -> bool:
         settings = self.solver.settings(self.solver.scope([check.broken]))
@@ -195,7 +200,8 @@ class InquirySolver:
 
     def _require_unreached(self, check: Check, solver: Solver) -> None:
         """A check must hold in every inner state that has weight."""
-        if check.nature == "number":  # its value is gone, so the binder must not judge it needless
+        if check.nature is Nature.NUMBER:
+            # Its value is gone, so the binder must not judge it needless.
             check = replace(check, nature=Nature.RANGE)
         for setting, weight in solver.marginal(solver.scope([check.broken])):
             broken = ~weight.is_zero & violation(check.broken, setting, solver.unknowns)
@@ -204,13 +210,13 @@ class InquirySolver:
 
     def warnings(self) -> list[str]:
         cut = (check for check in self.cutting if cuts_states(self.solver, check, self.frame))
-        names = self.frame.builder.origin.name, self.node.model.name
-        return list(dict.fromkeys(warning_for(check, *names) for check in cut))
+        return list(dict.fromkeys(warning_for(check, self.node.model.name) for check in cut))
 
     def _require(self, holds: Expr, message: str, hint: str | None = None) -> None:
         self.frame.require(holds, self.node.span, message, hint=hint, kind=InferenceError)
 
     def _require_posterior(self) -> None:
+        """It must be proper; and unless only the evidence is asked for, that must be possible."""
         name = self.node.model.name
         evidence = self.solver.evidence
         if self.solver.may_diverge:
@@ -231,16 +237,16 @@ class InquirySolver:
             self._certify({}, None)
             return self.solver.evidence.log
         if self.node.kind == "posterior":
-            law, has_density = law_of(self.solver, self.subjects[()], self.site)
+            law, has_density = law_of(self.solver, self.quantities[()], self.site)
             self.frame.require(has_density, self.node.span, NO_LAW)
             self._certify({}, law)
             return _as_distribution(law, self.frame, self.node)
-        means = {index: self._mean(subject) for index, subject in self.subjects.items()}
+        means = {index: self._mean(quantity) for index, quantity in self.quantities.items()}
         self._certify(means, None)
         return from_elements(self.frame, self.shape, means.__getitem__)
 
-    def _mean(self, subject: Expr) -> Expr:
-        mean = expectation(self.solver, subject, alone=len(self.subjects) == 1)
+    def _mean(self, quantity: Expr) -> Expr:
+        mean = expectation(self.solver, quantity, alone=len(self.quantities) == 1)
         if may_be_undefined(mean):
             message = f"this has no expectation in `{self.node.model.name}`"
             hint = f"{_NOT_A_NUMBER}, or a prior whose tails are too heavy for it to have a mean"
@@ -251,7 +257,7 @@ class InquirySolver:
             return select(impossible, math.nan, mean)
         return mean
 
-    def _certify(self, means: Mapping[tuple[int, ...], Expr], law: Law | None) -> None:
+    def _certify(self, means: Mapping[Index, Expr], law: Law | None) -> None:
         rows = some_rows(self.frame)
         if not len(rows):
             return
@@ -259,9 +265,9 @@ class InquirySolver:
             certificate = InnerCertificate(self.solver, self.guards, rows)
             certificate.check_posterior()
             for index, mean in means.items():
-                certificate.check_expectation(self.subjects[index], mean)
+                certificate.check_expectation(self.quantities[index], mean)
             if law is not None:
-                certificate.check_law(self.subjects[()], law)
+                certificate.check_law(self.quantities[()], law)
 
 
 def _as_distribution(law: Law, home: Frame, node: tree.Inquiry) -> Distribution:

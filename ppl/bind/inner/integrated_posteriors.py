@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ppl.distributions.continuous import Beta, Gamma, InverseGamma
 from ppl.distributions.law import Law
@@ -43,6 +44,9 @@ class InnerConjugate:
 
     laws: Mapping[Expr, Law]  # the marginal of each
 
+    def mean(self, x: Expr) -> Expr:
+        return self.laws[x].moments()[0]
+
     def covariance(self, a: Linear, b: Linear) -> Expr:
         pairs = [(x, y) for x in self.laws for y in self.laws if x in a and y in b]
         return total(weigh(a[x] * b[y], self._between(x, y)) for x, y in pairs)
@@ -51,17 +55,24 @@ class InnerConjugate:
         """Two elements of a Dirichlet have covariance -mean_i mean_j / (sum(alpha) + 1)."""
         law = self.laws[x]
         if x is y:
-            return law.moments()[1]
+            _, variance = law.moments()
+            return variance
         assert isinstance(law, Beta)
-        return -law.moments()[0] * self.laws[y].moments()[0] / (law.a + law.b + 1)
+        return -self.mean(x) * self.mean(y) / (law.a + law.b + 1)
 
 
-def as_gamma(law: Law) -> tuple[Gamma, int]:
-    """(g, s) such that a Gamma or InverseGamma unknown is y^s for y ~ g."""
+class GammaPower(NamedTuple):
+    """A Gamma or InverseGamma unknown, as y^sign for y ~ gamma."""
+
+    gamma: Gamma
+    sign: int
+
+
+def as_gamma(law: Law) -> GammaPower:
     if isinstance(law, InverseGamma):
-        return law.gamma, -1
+        return GammaPower(law.gamma, -1)
     assert isinstance(law, Gamma)
-    return law, 1
+    return GammaPower(law, 1)
 
 
 def has_moment(law: Law, power: float) -> Expr:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 from ppl.distributions.law import Law, Site
@@ -18,7 +19,8 @@ class Moved(Law):
         self.law = law
         self.home = home
         self.site = site
-        self.lower, self.upper = self._moved(law.lower), self._moved(law.upper)
+        self.lower = self._moved(law.lower)
+        self.upper = self._moved(law.upper)
         self.discrete = law.discrete
         self.boolean = law.boolean
 
@@ -41,7 +43,7 @@ class Moved(Law):
 
         return moved(self.law)
 
-    def _at(self, formula: Any, x: Expr) -> Expr:
+    def _at(self, formula: Callable[[Expr], Expr], x: Expr) -> Expr:
         """x is on these rows, so the formula is moved with a symbol in its place."""
         place = symbol(x.bounds)
         return substitute(self._moved(formula(place)), {place: x})

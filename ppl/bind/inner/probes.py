@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.ir.expr import Expr, position
+from ppl.ir.expr import COLUMNS, Expr, position
 from ppl.ir.ops import OPS
 from ppl.ir.walk import nodes
 
@@ -37,13 +37,15 @@ class Probes:
         return np.full(self.count, self.known[expr])
 
     def learn(self, x: Expr) -> None:
-        if x.op in ("data", "address", "cell"):
+        """Work out one node, whose arguments are known."""
+        each = np.arange(self.count)
+        if x.op in COLUMNS:
             column = x.value[self.rows] if x.varying else x.value
-            value = _plausible(x, column, np.arange(self.count)) if x.op == "cell" else column
+            value = _plausible(x, column, each) if x.op == "cell" else column
         elif x.op == "symbol":  # an unknown of an enclosing inner model
-            value = _plausible(x, len(self.known), np.arange(self.count))
+            value = _plausible(x, len(self.known), each)
         else:
-            value = _apply(x, [self.known[arg] for arg in x.args], np.arange(self.count))
+            value = _apply(x, [self.known[arg] for arg in x.args], each)
         self.known[x] = value
 
 
@@ -56,6 +58,7 @@ class Points:
         self.values = dict(values)
 
     def evaluate(self, roots: Sequence[Expr]) -> list[np.ndarray]:
+        """Each root at every point. What reads no inner unknown is worked out once a probe."""
         known = self.probes.known
         values = dict(self.values)
 
@@ -74,7 +77,7 @@ class Points:
                 self.probes.learn(x)
                 continue
             values[x] = _apply(x, [value_of(arg) for arg in x.args], self.probe)
-            for arg in x.args:
+            for arg in x.args:  # free what is no longer needed
                 if last_use[arg] is x and arg not in kept:
                     values.pop(arg, None)
         return [np.full(len(self.probe), value_of(root)) for root in roots]

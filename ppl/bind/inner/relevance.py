@@ -24,6 +24,8 @@ from ppl.ir.walk import containing
 
 
 class Relevance:
+    """To construct it is to spread the rows. Then `log` and `checks` confine terms to theirs."""
+
     def __init__(
         self,
         terms: Sequence[InnerTerm],
@@ -69,9 +71,8 @@ class Relevance:
                 if rows is not self.rows[reached]:
                     self.rows[reached] = rows
                     pending += [(x, rows) for x in self.reads[reached]]
-                    pending += [
-                        (r.source, rows & r.on(self.frame.rows)) for r in reached.readings()
-                    ]
+                    for reading in reached.readings():
+                        pending.append((reading.source, rows & reading.on(self.frame.rows)))
             elif reached in self.random and _widen(self.read, reached, rows):
                 pending += [(term, rows) for term in self.priors.get(self._unit(reached), ())]
                 pending += _arguments(reached, rows)
@@ -136,9 +137,11 @@ def _arguments(x: Expr, rows: Expr) -> list[tuple[Expr, Expr]]:
         unmet = equal(x.args[0], 0)
         return [(x.args[1], rows & ~unmet), (x.args[2], rows & unmet)]
     for arg in x.args:
-        if arg.is_data and (x.op == "and" or (x.op == "weigh" and arg is x.args[0])):
+        if not arg.is_data:
+            continue
+        if x.op == "and" or (x.op == "weigh" and arg is x.args[0]):
             rows &= ~equal(arg, 0)
-        elif arg.is_data and x.op == "or":
+        elif x.op == "or":
             rows &= equal(arg, 0)
     return [(arg, rows) for arg in x.args]
 
@@ -150,13 +153,13 @@ def neutral_density(x: Expr, unknown: Unknown) -> Expr:
         if math.isfinite(x.high - x.low):
             return data(-math.log(len(values_of(x))))
     elif law.geometry is Geometry.SIMPLEX:
-        return data(math.lgamma(law.width) / law.width)
+        return data(math.lgamma(law.width) / law.width)  # its share of a flat Dirichlet's
     elif isinstance(law, InverseGamma):
-        return -2 * log(x) - 1 / x
+        return -2 * log(x) - 1 / x  # InverseGamma(1, 1)
     elif law.lower.equals(-math.inf) and law.upper.equals(math.inf):
-        return gauss(x, ONE) - 0.5 * LOG_2PI
+        return gauss(x, ONE) - 0.5 * LOG_2PI  # Normal(0, 1)
     elif law.lower.equals(0) and law.upper.equals(math.inf):
-        return -x
+        return -x  # Gamma(1, 1)
     elif law.lower.equals(0) and law.upper.equals(1):
-        return ZERO
+        return ZERO  # Beta(1, 1)
     raise Unsolved(unknown.name)

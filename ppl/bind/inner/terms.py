@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,15 +24,16 @@ class InnerTerm:
     draws: Expr | None = None  # an unknown: the term also counts wherever that is read
     covered: Expr = ONE  # but never outside these rows
     is_prior: bool = False  # does it integrate to 1 over the unknown that it draws?
-    asks: Sequence[Expr] = ()  # the subjects, if it stands for a question
+    asks: Sequence[Expr] = ()  # the quantities, if it stands for a question
+
+    def _entries(self) -> Iterator[Check | TermReading]:
+        return itertools.chain.from_iterable(self.ledgers)
 
     def checks(self) -> Iterator[Check]:
-        return (entry for ledger in self.ledgers for entry in ledger if isinstance(entry, Check))
+        return (entry for entry in self._entries() if isinstance(entry, Check))
 
     def readings(self) -> Iterator[TermReading]:
-        return (
-            entry for ledger in self.ledgers for entry in ledger if isinstance(entry, TermReading)
-        )
+        return (entry for entry in self._entries() if isinstance(entry, TermReading))
 
 
 @dataclass(frozen=True, eq=False)

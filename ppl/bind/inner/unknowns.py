@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from ppl.distributions.law import Law
@@ -25,6 +25,11 @@ class Unknown:
 def among(unknowns: Container[Expr], *exprs: Expr) -> list[Expr]:
     """Those of the unknowns that the expressions read."""
     return [x for x in nodes(exprs) if x in unknowns]
+
+
+def blaming(unknowns: Mapping[Expr, Unknown], *exprs: Expr) -> Unsolved:
+    """The failure that names the first of the unknowns that the expressions read."""
+    return Unsolved(unknowns[among(unknowns, *exprs)[0]].name)
 
 
 def values_of(x: Expr) -> range:

@@ -50,7 +50,8 @@ class Unroller:
         self.passes = 0
 
     def instances(self, entry: Entry) -> list[Instance]:
-        reached = [(self.top, ONE)]
+        """Every pass of a statement that some row of the caller may reach."""
+        reached = [(self.top, ONE)]  # each scope, and the rows to which it applies
         for depth, block in enumerate(entry.context, 1):
             if isinstance(block, Branch):
                 reached = list(self._entering(block, reached))
@@ -98,6 +99,7 @@ class Unroller:
             yield inner
 
     def _local(self, entry: Entry, once: Callable[[], tuple[Value, Expr]], asking: Scope) -> Value:
+        """A local of a loop, which is built once in each pass."""
         value, covered = once()
         asking.frame.require(
             asking.frame.lift(covered, self.frame),

@@ -59,9 +59,16 @@ def size_of(scope: Iterable[Expr]) -> int:
     return math.prod(len(values_of(x)) for x in scope)
 
 
+def key_of(setting: Setting, scope: Iterable[Expr]) -> Key:
+    return tuple(setting[x] for x in scope)
+
+
 def _makes_zero(x: Expr) -> bool:
-    if x.op in ("log", "log1p"):
-        return x.args[0].low <= (0 if x.op == "log" else -1)
+    """Whether this node of a log density may be -inf."""
+    if x.op == "log":
+        return x.args[0].low <= 0
+    if x.op == "log1p":
+        return x.args[0].low <= -1
     return x.is_data and x.low == -math.inf
 
 
@@ -91,8 +98,12 @@ class InnerFactor:
     scope: tuple[Expr, ...]
     weights: dict[Key, Weight]  # in row-major order
 
+    @staticmethod
+    def of_logs(scope: tuple[Expr, ...], logs: Mapping[Key, Expr]) -> InnerFactor:
+        return InnerFactor(scope, {key: Weight.of(log, [log]) for key, log in logs.items()})
+
     def at(self, setting: Setting) -> Weight:
-        return self.weights[tuple(setting[x] for x in self.scope)]
+        return self.weights[key_of(setting, self.scope)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +117,10 @@ class FactorGroup:
 
 @dataclass(frozen=True)
 class DiscreteCase:
-    """One setting of the discrete unknowns that matter to a subject."""
+    """One setting of the discrete unknowns that matter to a quantity."""
 
     weight: Weight  # not normalised
-    subject: Expr
+    quantity: Expr
     posterior: InnerPosterior  # of the continuous unknowns
 
 
@@ -120,7 +131,11 @@ class _Connected(NamedTuple):
     terms: list[Expr]
 
 
-Bucket = tuple[Expr, list[InnerFactor]]  # an unknown, and the factors that it is summed out of
+class Bucket(NamedTuple):
+    """One step of the elimination: an unknown, and the factors that it is summed out of."""
+
+    unknown: Expr
+    factors: list[InnerFactor]
 
 
 class Solver:
@@ -132,8 +147,10 @@ class Solver:
         self.unknowns = model.unknowns
         self.site = site
         self.discrete = [x for x, unknown in self.unknowns.items() if unknown.law.discrete]
+        self.continuous = {x: u for x, u in self.unknowns.items() if not u.law.discrete}
         for x, unknown in self.unknowns.items():
-            if unknown.law.mixed or (unknown.law.discrete and not x.high - x.low < MAX_SETTINGS):
+            has_few_values = x.high - x.low < MAX_SETTINGS
+            if unknown.law.mixed or (unknown.law.discrete and not has_few_values):
                 raise Unsolved(unknown.name)
         self.may_diverge = False
         self.factors: list[InnerFactor] = []
@@ -146,16 +163,14 @@ class Solver:
 
     def _tabulate(self, terms: Sequence[Expr]) -> list[_Connected]:
         """Make a factor of each discrete term, and group the rest by their continuous unknowns."""
-        continuous = {x: u for x, u in self.unknowns.items() if not u.law.discrete}
-        together = grouped(continuous, lambda x: _joined_by(x, continuous[x]))
+        together = grouped(self.continuous, lambda x: _joined_by(x, self.continuous[x]))
         groups = [_Connected(set(members), []) for members in together]
         for term in terms:
-            read = set(among(continuous, term))
+            read = set(among(self.continuous, term))
             if not read:
                 scope = self.scope([term])
                 logs = {key: substitute(term, setting) for key, setting in self.settings(scope)}
-                weights = {key: Weight.of(log, [log]) for key, log in logs.items()}
-                self.factors.append(InnerFactor(scope, weights))
+                self.factors.append(InnerFactor.of_logs(scope, logs))
                 continue
             joined = [group for group in groups if group.members & read]
             groups = [group for group in groups if not group.members & read]
@@ -165,13 +180,14 @@ class Solver:
         return groups
 
     def _forbid(self, guard: Expr) -> None:
+        """Add a factor that is zero in the settings where the guard is true."""
         scope = self.scope([guard])
         logs = {
-            key: constraint(~violation(guard, s, self.unknowns)) for key, s in self.settings(scope)
+            key: constraint(~violation(guard, setting, self.unknowns))
+            for key, setting in self.settings(scope)
         }
         if not all(log.equals(0) for log in logs.values()):
-            weights = {key: Weight.of(log, [log]) for key, log in logs.items()}
-            self.factors.append(InnerFactor(scope, weights))
+            self.factors.append(InnerFactor.of_logs(scope, logs))
 
     def scope(self, exprs: Iterable[Expr]) -> tuple[Expr, ...]:
         """The discrete unknowns that the expressions read, in a fixed order."""
@@ -179,12 +195,14 @@ class Solver:
         return tuple(x for x in self.discrete if x in present)
 
     def settings(self, scope: Sequence[Expr]) -> Iterator[tuple[Key, Setting]]:
+        """Every setting of a scope, in row-major order."""
         if size_of(scope) > MAX_SETTINGS:
             raise Unsolved(self.unknowns[scope[0]].name)
         ranges = (map(data, values_of(x)) for x in scope)
         return ((key, dict(zip(scope, key))) for key in itertools.product(*ranges))
 
     def _integrated(self, members: set[Expr], terms: list[Expr]) -> FactorGroup:
+        """Integrate out connected unknowns, and add the factor that this leaves."""
         scope = self.scope(terms)
         unknowns = {x: unknown for x, unknown in self.unknowns.items() if x in members}
         # A proper prior times the probability of data has a finite integral.
@@ -195,7 +213,8 @@ class Solver:
         weights = {}
         for key, setting in self.settings(scope):
             settled = rewrite(terms, setting.get)
-            integral = integrals[key] = InnerIntegral(settled, unknowns, self.site)
+            integral = InnerIntegral(settled, unknowns, self.site)
+            integrals[key] = integral
             log = integral.value
             if not integral.proper.equals(1) and (integral.proper.is_data or not surely_proper):
                 log = select(integral.proper, log, INF)
@@ -215,9 +234,10 @@ class Solver:
             raise Unsolved(self.unknowns[symbols[min(left)]].name)
         factors = self.factors
         buckets = []
-        for x in (symbols[k] for k, _ in cliques):
+        for k, _ in cliques:
+            x = symbols[k]
             bucket = [factor for factor in factors if x in factor.scope]
-            buckets.append((x, bucket))
+            buckets.append(Bucket(x, bucket))
             factors = [factor for factor in factors if x not in factor.scope]
             factors.append(self._summed_out(x, bucket))
         return buckets, factors
@@ -232,31 +252,33 @@ class Solver:
 
     def marginal(self, scope: Sequence[Expr]) -> list[tuple[Setting, Weight]]:
         """The possible settings of some discrete unknowns, with unnormalised weights."""
-        factors = self._eliminate_all_but(scope)[1] if scope else []
-        factors = [factor for factor in factors if factor.scope]
+        factors = []
+        if scope:
+            _, left = self._eliminate_all_but(scope)
+            factors = [factor for factor in left if factor.scope]  # a constant one changes nothing
         weighted = [(s, product([f.at(s) for f in factors])) for _, s in self.settings(scope)]
         return [(setting, weight) for setting, weight in weighted if weight.log is not MINUS_INF]
 
-    def _bearing_on(self, subject: Expr) -> tuple[list[FactorGroup], tuple[Expr, ...]]:
-        """The groups that a subject reads, and the discrete unknowns that it or they read."""
-        present = set(nodes([subject]))
+    def _bearing_on(self, quantity: Expr) -> tuple[list[FactorGroup], tuple[Expr, ...]]:
+        """The groups that a quantity reads, and the discrete unknowns that it or they read."""
+        present = set(nodes([quantity]))
         groups = [group for group in self.groups if group.members & present]
-        return groups, self.scope([subject, *(x for group in groups for x in group.scope)])
+        return groups, self.scope([quantity, *(x for group in groups for x in group.scope)])
 
-    def is_entangled(self, subject: Expr) -> bool:
-        """Whether one table of the elimination holds all that bears on a subject. Then its cases
+    def is_entangled(self, quantity: Expr) -> bool:
+        """Whether one table of the elimination holds all that bears on a quantity. Then its cases
         cost no more than those of any one of its terms."""
-        scope = set(self._bearing_on(subject)[1])
-        tables = ({x for factor in bucket for x in factor.scope} for _, bucket in self.buckets)
-        return size_of(scope) <= MAX_SETTINGS and any(scope <= table for table in tables)
+        _, scope = self._bearing_on(quantity)
+        tables = ({x for factor in bucket.factors for x in factor.scope} for bucket in self.buckets)
+        return size_of(scope) <= MAX_SETTINGS and any(table.issuperset(scope) for table in tables)
 
-    def cases(self, subject: Expr) -> list[DiscreteCase]:
-        groups, scope = self._bearing_on(subject)
+    def cases(self, quantity: Expr) -> list[DiscreteCase]:
+        groups, scope = self._bearing_on(quantity)
         cases = []
         for setting, weight in self.marginal(scope):
-            integrals = [g.integrals[tuple(setting[x] for x in g.scope)] for g in groups]
+            integrals = [group.integrals[key_of(setting, group.scope)] for group in groups]
             posterior = InnerPosterior(integrals, self.site)
-            cases.append(DiscreteCase(weight, substitute(subject, setting), posterior))
+            cases.append(DiscreteCase(weight, substitute(quantity, setting), posterior))
         return cases
 
 

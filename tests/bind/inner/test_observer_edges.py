@@ -487,7 +487,7 @@ def test_a_check_that_cuts_inner_states_gives_a_caution(body, argument, cuts):
     asked = ppl.parse(f"{model}p ~ Beta(2, 2)\ny = expect(k in m({argument}) given x = 1)")
     warnings = asked.infer(seed=1).warnings
     top = ppl.parse("\nk ~ DiscreteUniform(1, 4)\nx ~ Bernoulli(0.3 * k)\nobserve x = 1").infer()
-    assert warnings == [top.warnings[0].replace("for `x`", "in `m`")] * cuts
+    assert warnings == ["in `m`, " + top.warnings[0].replace("for `x`", "for `y`")] * cuts
 
 
 def test_an_index_in_a_row_of_a_comprehension_is_checked():
