@@ -11,7 +11,8 @@ import numpy as np
 PRIME = 2**31 - 19  # the product of two residues fits in an int64
 # Of a double's 53 bits. Constants that differ only by rounding, as 1/3 and 1 - 2/3, count as one.
 MANTISSA_BITS = 48
-MIN_EXPONENT, MAX_EXPONENT = -1074, 1024
+MIN_EXPONENT = -1074  # of a double
+MAX_EXPONENT = 1024
 
 
 def product(a: np.ndarray, b: np.ndarray | int) -> np.ndarray:
@@ -19,8 +20,11 @@ def product(a: np.ndarray, b: np.ndarray | int) -> np.ndarray:
 
 
 def residues(numbers: np.ndarray | float) -> np.ndarray:
-    """A double is an integer times a power of two, so sums and products keep their meaning.
-    Infinities and NaN become arbitrary constants."""
+    """Numbers as elements of the field.
+
+    A double is an integer times a power of two, so sums and products keep their meaning.
+    Infinities and NaN become arbitrary constants.
+    """
     numbers = np.atleast_1d(np.asarray(numbers, float))
     is_finite = np.isfinite(numbers)
     mantissas, exponents = np.frexp(np.where(is_finite, numbers, 0.0))

@@ -3,6 +3,10 @@
 Phi(b) - Phi(a) is zero in doubles once both round to 1, though the probability is not. By symmetry
 it is Phi(-a) - Phi(-b), which is accurate there; and its log can be taken from the logs of the two.
 The difference may be spread over several statements, or hidden in 1 - p[1] - p[2].
+
+A link F is Phi (`ndtr`), the logistic function (`sigmoid`), or the exp of a log probability. The
+pass writes each expression as a linear combination of one link's values, and replaces those that
+come to scale * (F(b) - F(a)).
 """
 
 from __future__ import annotations
@@ -95,11 +99,11 @@ def _as_link(x: Expr) -> Combination | None:
     """The ways in which people write a CDF. `cdf(...)` is the exp of a log probability."""
     if x.op in ("ndtr", "sigmoid") or (x.op == "exp" and x.args[0].high <= 0):
         return _of_link(x.op, x.args[0])
-    if x.op == "erf":
+    if x.op == "erf":  # erf(x) = 2 Phi(sqrt(2) x) - 1
         return Combination("ndtr", -ONE, {math.sqrt(2) * x.args[0]: data(2.0)})
-    if x.op == "tanh":
+    if x.op == "tanh":  # tanh(x) = 2 sigmoid(2 x) - 1
         return Combination("sigmoid", -ONE, {2 * x.args[0]: data(2.0)})
-    if x.op == "neg" and x.args[0].op == "expm1" and x.args[0].high <= 0:
+    if x.op == "neg" and x.args[0].op == "expm1" and x.args[0].high <= 0:  # 1 - exp(x)
         return Combination("exp", ONE, {x.args[0].args[0]: -ONE})
     if x.op == "div" and (power := _one_plus_exp(x.args[1])) is not None:
         if x.args[0].equals(1):
@@ -124,14 +128,20 @@ def _from_parts(x: Expr, known: dict[Expr, Combination]) -> Combination | None:
     parts = linear_parts(x)
     if parts is None or not all(part in known for _, part in parts):
         return None
-    total: Combination | None = Combination(None, ZERO, {})
+    total = Combination(None, ZERO, {})
     for weight, part in parts:
-        total = total and total.plus(known[part].scaled(weight))
+        extended = total.plus(known[part].scaled(weight))
+        if extended is None:
+            return None
+        total = extended
     return total
 
 
 def _as_difference(combination: Combination) -> Difference | None:
-    """If it is one on every row. F(-inf) is 0, and a constant is a multiple of F(top), or 1."""
+    """The combination as scale * (F(b) - F(a)), if it has that form on every row.
+
+    A constant counts as a multiple of F(top), which is 1. A missing end is -inf, where F is 0.
+    """
     if combination.link is None:
         return None
     top = ZERO if combination.link == "exp" else INF
@@ -139,14 +149,19 @@ def _as_difference(combination: Combination) -> Difference | None:
     columns = [weight.value for weight in (combination.constant, *combination.weights.values())]
     weights = np.nan_to_num(np.reshape(np.broadcast_arrays(*columns), (len(ends), -1)))
 
+    # `weights` is [end, row]. Those of a row must be 0 or +-scale.
     scale = abs(weights).max(0)
-    if not ((weights == 0) | (abs(weights) >= scale * (1 - ROUNDING))).all():
+    is_full_size = abs(weights) >= scale * (1 - ROUNDING)
+    if not (is_full_size | (weights == 0)).all():
         return None
-    added, subtracted = weights > 0, weights < 0
+    # A row may add one end, and then subtract one. If none subtracts, nothing can cancel.
+    added = weights > 0
+    subtracted = weights < 0
     if not subtracted.any() or (added.sum(0) > 1).any() or (subtracted.sum(0) > added.sum(0)).any():
         return None
 
-    b = a = MINUS_INF
+    b = MINUS_INF
+    a = MINUS_INF
     for end, is_added, is_subtracted in zip(ends, added, subtracted):
         b = select(data(is_added), end, b)
         a = select(data(is_subtracted), end, a)
@@ -160,7 +175,8 @@ def _value(difference: Difference) -> Expr:
         return weigh(scale, sign * make(link, sign * b) - sign * make(link, sign * a))
     # e^larger (1 - e^(smaller - larger)), in which neither factor can overflow.
     in_order = a <= b
-    larger, smaller = select(in_order, b, a), select(in_order, a, b)
+    larger = select(in_order, b, a)
+    smaller = select(in_order, a, b)
     gap = select(smaller > MINUS_INF, -expm1(smaller - larger), ONE)
     return weigh(scale, select(in_order, ONE, -ONE) * exp(larger) * gap)
 
@@ -170,11 +186,13 @@ def _log_value(difference: Difference) -> Expr:
     if link == "exp":
         return log(scale) + log_difference(b, a)
     in_upper_tail = a + b > 0
-    larger, smaller = select(in_upper_tail, -a, b), select(in_upper_tail, -b, a)
+    larger = select(in_upper_tail, -a, b)
+    smaller = select(in_upper_tail, -b, a)
     return log(scale) + log_difference(log(make(link, larger)), log(make(link, smaller)))
 
 
 def _stable(expr: Expr) -> Expr:
+    """The expression with each difference, its log, and each check on its sign rewritten."""
     combinations = _combinations(expr)
 
     def difference_at(x: Expr) -> Difference | None:
@@ -216,31 +234,37 @@ def _is_link(x: Expr) -> bool:
     return bool(x.args) and _as_link(x) is not None
 
 
+def _is_linear_step(x: Expr) -> bool:
+    """A weighted sum of its arguments, other than one that spells a link."""
+    return not _is_link(x) and linear_parts(x) is not None
+
+
 def _subtracts(table: Table, linked: np.ndarray) -> bool:
-    """Whether it takes the value of a link from something."""
+    """Whether it subtracts the value of a link, or a `linked` cell, which is made of such."""
 
     def is_linked(x: Expr) -> bool:
         return _is_link(x) or (x.op == "cell" and bool(linked[read_of(x).cells()].any()))
 
-    def is_linear(x: Expr) -> bool:
-        return not _is_link(x) and linear_parts(x) is not None
-
-    taken = [x.args[-1] for x in nodes([table.expr]) if x.op in ("sub", "neg")]
-    return any(map(is_linked, nodes(taken, is_linear)))
+    subtracted = [x.args[-1] for x in nodes([table.expr]) if x.op in ("sub", "neg")]
+    return any(map(is_linked, nodes(subtracted, _is_linear_step)))
 
 
 def _is_linear_in_links(table: Table) -> bool:
-    below = nodes([table.expr], lambda x: not _is_link(x) and linear_parts(x) is not None)
+    below = nodes([table.expr], _is_linear_step)
     return all(_is_link(x) or x.op in ("cell", "data") or linear_parts(x) for x in below)
 
 
 def with_stable_links(joint: Joint, known_beside: Callable[[np.ndarray], list[Table]]) -> Joint:
-    """Each difference of CDFs in its stable form. `known_beside` defines the constants that share
-    an array with some cells."""
+    """The joint density with each difference of CDFs in its stable form.
+
+    `known_beside(cells)` defines the constants that share an array with those cells, such as the 0
+    and 1 at the ends of an array of cumulative probabilities.
+    """
     cells = joint.cells
     defining = [s for s in joint.definitions if isinstance(s, Table)]
     linear = list(filter(_is_linear_in_links, defining))
-    linked = cells.mask(t.writes for t in linear if any(map(_is_link, nodes([t.expr]))))
+    with_link = [table for table in linear if any(map(_is_link, nodes([table.expr])))]
+    linked = cells.mask(table.writes for table in with_link)
     if linked.any():
         linked = Flow(linear, cells.size).downstream(linked)
     subtracting = [table for table in (*defining, *joint.terms) if _subtracts(table, linked)]

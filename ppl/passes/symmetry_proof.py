@@ -6,6 +6,9 @@ only the rules of arithmetic kept. Every other operation becomes an arbitrary fu
 and a label z becomes a sum over its values with arbitrary weights, sum_k e[z, k] f(k). Polynomials
 that agree at a random point are the same, but for a chance of their degree in 2e9 (Schwartz 1980;
 Zippel 1979). The true operations and labels are special cases, so the identity holds for them too.
+
+`Identity` evaluates the terms at an `arbitrary_point`, and compares them with the terms at that
+point with its labels exchanged.
 """
 
 from __future__ import annotations
@@ -29,6 +32,7 @@ from ppl.passes.joint import Joint
 MAX_ENTRIES = 30_000_000  # of one node, over its rows and the values of its labels
 MAX_JOINT_LABELS = 2  # that one node keeps apart, as a transition does; more are summed first
 MAX_CHOICES = 256  # among which an index that is no label picks
+MINUS_HALF = PRIME // 2  # twice this is -1, modulo the prime
 
 
 class Unproven(Exception):
@@ -46,6 +50,7 @@ class Point:
 
 
 def arbitrary_point(joint: Joint, assignments: np.ndarray, labels: int, first_label: int) -> Point:
+    """Data keep their values. Each unknown, and all that is computed, gets a random residue."""
     rng = np.random.default_rng(0)
     state = residues(joint.cells.state())
     defined = joint.cells.mask(statement.writes for statement in joint.definitions)
@@ -62,6 +67,7 @@ def _associative(op: str) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
 
 
 def _select(condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """b + c (a - b), for an arbitrary function c of the condition."""
     return b + product(hashed("select", condition), a - b)
 
 
@@ -73,7 +79,7 @@ _STAND_INS: dict[str, Callable[..., np.ndarray]] = {
     "mul": product,
     "weigh": product,
     "div": lambda a, b: product(a, hashed("reciprocal", b)),
-    "gauss": lambda r, precision: product(product(product(r, r), precision), PRIME // 2),  # -1/2
+    "gauss": lambda r, precision: product(product(product(r, r), precision), MINUS_HALF),
     "stop_gradient": lambda x: x,
     **{op: _associative(op) for op in ("min", "max", "and", "or")},
     "log1p": lambda x: hashed("log", (1 + x) % PRIME),
@@ -89,15 +95,16 @@ class _Value:
 
     labels: tuple[Expr, ...]
     array: np.ndarray
-    is_true: bool = False  # a function of labels and data alone has its true value, not a residue
+    is_number: bool = False  # a function of labels and data alone stays a number, not a residue
 
     def over(self, labels: Sequence[Expr]) -> np.ndarray:
+        """The array with an axis for each of these labels, of length 1 if it is not read."""
         order = [self.labels.index(label) for label in labels if label in self.labels]
         absent = [k for k, label in enumerate(labels) if label not in self.labels]
         return np.expand_dims(self.array.transpose(*order, -1), absent)
 
     def in_field(self) -> _Value:
-        return _Value(self.labels, residues(self.array)) if self.is_true else self
+        return _Value(self.labels, residues(self.array)) if self.is_number else self
 
 
 class _UnknownIndex(NamedTuple):
@@ -109,15 +116,18 @@ class _UnknownIndex(NamedTuple):
 
 
 class _Evaluation:
+    """The statements of a model, run in the finite field at one point."""
+
     def __init__(self, point: Point, moved: np.ndarray) -> None:
         self.point = point
-        self.moved = moved
+        self.moved = moved  # a mask of the cells that an exchange may change
         self.state = point.state % PRIME
         self.label_count = len(point.weights)
         self.column = np.full(len(self.state), -1)  # of the weights, for a cell that holds a label
         self.column[point.assignments] = np.arange(len(point.assignments))
 
     def of(self, table: Table) -> np.ndarray:
+        """A residue for each row."""
         values: dict[Expr, _Value] = {}
         for x in nodes([table.expr]):
             values[x] = self._node(x, [values[arg] for arg in x.args], table.count)
@@ -146,14 +156,14 @@ class _Evaluation:
     def _leaf(self, x: Expr) -> _Value:
         column = np.atleast_1d(x.value)
         if x.op != "cell":
-            return _Value((), column, is_true=True)
+            return _Value((), column, is_number=True)
         holds_label = self.column[column] >= 0
         if not holds_label.any():
             return _Value((), self.state[column])
         if not holds_label.all():
             raise Unproven  # a label that is known tells the others apart
         values = self.point.first_label + np.arange(self.label_count, dtype=float)
-        return _Value((x,), values[:, None], is_true=True)
+        return _Value((x,), values[:, None], is_number=True)
 
     def _node(self, x: Expr, args: list[_Value], rows: int) -> _Value:
         if x.op in COLUMNS:
@@ -168,17 +178,18 @@ class _Evaluation:
 
         if x.op in ("gather", "lookup"):
             return self._indexed(x, args, labels)
-        if x.op in OPS and all(arg.is_true for arg in args):
-            true = OPS[x.op].compute(*(arg.over(labels) for arg in args))
-            return _Value(labels, np.asarray(true, float), is_true=True)
+        if x.op in OPS and all(arg.is_number for arg in args):
+            numbers = OPS[x.op].compute(*(arg.over(labels) for arg in args))
+            return _Value(labels, np.asarray(numbers, float), is_number=True)
         arrays = [arg.in_field().over(labels) for arg in args]
-        if x.op == "select" and args[0].is_true:
+        if x.op == "select" and args[0].is_number:
             return _Value(labels, np.where(args[0].over(labels), *arrays[1:]))
         if x.op in _STAND_INS:
             return _Value(labels, _STAND_INS[x.op](*arrays) % PRIME)
         return _Value(labels, hashed(x.op, *arrays))
 
     def _indexed(self, x: Expr, args: list[_Value], labels: tuple[Expr, ...]) -> _Value:
+        """An element of an array of cells, or of a `table` of data."""
         axes, table = x.value
         if table is None and (self.column[read_of(x).cells()] >= 0).any():
             raise Unproven  # it picks among labels
@@ -186,23 +197,24 @@ class _Evaluation:
         where = args[0].over(labels)
         unknown: list[_UnknownIndex] = []
         for index, (stride, size) in zip(args[1:], axes):
-            if index.is_true:
+            if index.is_number:
                 where = where + stride * position(index.over(labels), size)
             else:
                 unknown.append(_UnknownIndex(index.over(labels), stride, size))
 
         def element(offset: int) -> _Value:
             source = self.state if table is None else table.array
-            return _Value(labels, source[where + offset], is_true=table is not None)
+            return _Value(labels, source[where + offset], is_number=table is not None)
 
         if not unknown:
             return element(0)
         indices = [index.value for index in unknown]
         if math.prod(index.size for index in unknown) > MAX_CHOICES:
             if table is None and self.moved[read_of(x).cells()].any():
-                raise Unproven
+                raise Unproven  # the elements are left out below, so none of them may move
             return _Value(labels, hashed((x.op, hash(table)), where, *indices))
 
+        # The sum over all the elements, each with an arbitrary function of the indices as weight.
         total = np.zeros(1, np.int64)
         for choice in itertools.product(*(range(index.size) for index in unknown)):
             offset = sum(k * index.stride for k, index in zip(choice, unknown))
@@ -220,7 +232,8 @@ def _support(random: Random) -> Table:
 
 
 class Identity:
-    """The terms that read some cells, to be compared at a point and at its images."""
+    """The terms that read the `changed` cells or a label, to be compared at `point` and at its
+    images under exchanges. To construct it may raise `Unproven`."""
 
     def __init__(self, joint: Joint, changed: np.ndarray, point: Point) -> None:
         self.moved = joint.flow.downstream(joint.cells.mask([changed, point.assignments]))
@@ -237,7 +250,7 @@ class Identity:
             if not isinstance(block, Recurrence):
                 self.definitions.append(block)
             elif any(self.moved[s.writes].any() for s in statements_of([block])):
-                raise Unproven
+                raise Unproven  # a recurrence is not run, so no exchange may reach it
         self.at_point = self._at(point)
 
     def holds_at(self, image: Point) -> bool:

@@ -1,4 +1,9 @@
-"""Fewer and quicker loops over the same rows: tables are laid end to end, fused, or sorted."""
+"""Fewer and quicker loops over the same rows. A table is one expression on many rows: one loop.
+
+merge  tables of one form are laid end to end, so that there is less code to compile
+fuse   tables of one length are added row by row, so that what they share is computed once
+sort   rows are reordered, so that neighbours read the same cells
+"""
 
 from __future__ import annotations
 
@@ -12,7 +17,8 @@ from ppl.ir.walk import columns, nodes, operations_by_row
 
 # Each table has its own code. Past these numbers, tables of one form are merged to save compiling.
 MAX_UNMERGED_TABLES = 24
-DEFINITIONS_FACTOR = 4  # more of them, since a merged one that reads its own rows is a recurrence
+# Definitions get more room, since a merged one that reads its own rows is a recurrence.
+DEFINITIONS_FACTOR = 4
 
 MIN_ROWS_PER_CELL = 16  # for sorting to make runs of the length that kernels look for
 MAX_SORT_KEYS = 3  # a further key would seldom lengthen a run
@@ -79,7 +85,7 @@ def _sorted_by_cells(table: Table) -> Table:
     addresses = [leaf.value for leaf in columns([table.expr]) if leaf.op == "cell"]
     if not addresses:
         return table
-    steps = [np.diff(column) for column in addresses]
+    steps = [np.diff(column) for column in addresses]  # 0 within a run, and 1 if consecutive
     if any(np.count_nonzero(step == 1) > table.count / 2 for step in steps):
         return table  # mostly consecutive, which sorting would spoil
     if MIN_ROWS_PER_CELL * max(map(np.count_nonzero, steps)) < table.count:

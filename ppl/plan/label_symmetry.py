@@ -33,6 +33,8 @@ def _no_cells() -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Labelling:
+    """How an exchange of labels acts on the cells of a model."""
+
     members: np.ndarray  # [label, k]: the cells that go with each label
     parameters: int  # how many of those go with no other label; they come first, locations foremost
     assignments: np.ndarray  # the cells whose values are labels
@@ -43,6 +45,7 @@ class Labelling:
     sorts: bool = False  # the program sorts them, so unsorted they keep their meaning
 
     def exchanged(self, point: Point, pairs: Sequence[tuple[int, int]]) -> Point:
+        """The point after each pair of labels in turn has changed places."""
         state = point.state.copy()
         weights = point.weights.copy()
         for a, b in pairs:
@@ -81,8 +84,9 @@ def _is_symmetry(joint: Joint, guess: Labelling) -> bool:
     """One exchange and one rotation of all the labels generate every permutation."""
     size = len(guess.members)
     point = arbitrary_point(joint, guess.assignments, size, guess.first_label)
-    rotation = [(k, k + 1) for k in range(size - 1)]
-    generators = [rotation] if size == 2 else [rotation[:1], rotation]
+    rotation = [(k, k + 1) for k in range(size - 1)]  # as exchanges of neighbours
+    exchange = rotation[:1]
+    generators = [exchange] if size == 2 else [exchange, rotation]
     try:
         identity = Identity(joint, np.append(guess.members, guess.flips), point)
         return all(identity.holds_at(guess.exchanged(point, pairs)) for pairs in generators)
@@ -98,7 +102,8 @@ def _of_label_variables(joint: Joint) -> Iterator[_Components]:
     """Of each discrete array that has one fixed range, and more elements than values."""
     discrete = [random for random in joint.randoms if random.discrete]
     for parts in grouped(discrete, lambda random: random.origin.name):
-        low, high = parts[0].lower, parts[0].upper
+        low = parts[0].lower
+        high = parts[0].upper
         is_fixed = low.is_data and high.is_data and not low.varying and not high.varying
         if not is_fixed or any(part.lower is not low or part.upper is not high for part in parts):
             continue
@@ -118,6 +123,8 @@ def _of_label_variables(joint: Joint) -> Iterator[_Components]:
 
 
 def _with_label(exprs: Sequence[Expr], assignments: np.ndarray, label: float) -> list[Expr]:
+    """The expressions as they would be if every assignment had this label."""
+
     def fixed(x: Expr) -> Expr | None:
         return data(label) if x.op == "cell" and assignments[x.value].any() else None
 
@@ -160,16 +167,17 @@ def _guesses(bound: Bound, joint: Joint, source: _Components) -> Iterator[Labell
 
     # An array that every label reads may still have a slice for each, as a softmax's weights do.
     guesses = [plain]
+    size = len(labels)
     common = [bound.variables[name] for name in bound.names_of(np.all(ancestors, axis=0))]
-    arrays = [s for s in common if len(labels) in s.shape and s.name not in plain.names]
-    is_continuous = joint.mask(continuous)
+    arrays = [array for array in common if size in array.shape and array.name not in plain.names]
     for chosen in _each_and_all(arrays):
-        extra = [_slices(s, s.shape.index(len(labels)), range(len(labels))) for s in chosen]
-        if all(is_continuous[block].all() for block in extra):
-            guesses += filter(None, [_labelling(bound, continuous, [*blocks, *extra], source)])
+        extra = [_slices(array, array.shape.index(size), range(size)) for array in chosen]
+        wider = _labelling(bound, continuous, [*blocks, *extra], source)
+        if wider is not None:
+            guesses.append(wider)
     yield from guesses
 
-    if len(labels) == 2:  # their weights may be written p and 1 - p
+    if size == 2:  # their weights may be written p and 1 - p
         probabilities = filter(_is_probability, continuous)
         flippable = [r.target for r in probabilities if ancestors[:, r.target].any()]
         for flips in map(np.concatenate, _each_and_all(flippable)):
@@ -189,15 +197,19 @@ def _ancestors_by_label(
 
 
 def _alike_labels(parameter_counts: np.ndarray, source: _Components) -> np.ndarray:
-    """Those that might trade places. In a `Mixture`, a part of another kind, as for outliers,
-    stays put."""
-    if parameter_counts.any() and not len(source.assignments):
-        usual = np.bincount(parameter_counts)[1:].argmax() + 1
+    """The labels that might trade places, judged by how many parameters each has to itself."""
+    is_mixture = not len(source.assignments)
+    if is_mixture and parameter_counts.any():
+        # A part of another kind, as for outliers, stays put.
+        usual = np.bincount(parameter_counts)[1:].argmax() + 1  # the commonest count other than 0
         return np.flatnonzero(parameter_counts == usual)
-    return np.arange(len(parameter_counts) if parameter_counts.all() else 0)
+    if parameter_counts.all():
+        return np.arange(len(parameter_counts))
+    return np.arange(0)
 
 
 def _each_and_all(options: list[Option]) -> list[list[Option]]:
+    """The sets of options to try: each of the first few alone, and then all together."""
     alone = [[option] for option in options[:MAX_OPTIONS]]
     return [*alone, options] if len(options) > 1 else alone
 
@@ -207,6 +219,7 @@ def _is_probability(random: Random) -> bool:
 
 
 def _slices(stored: Stored, axis: int, indices: Sequence[int]) -> np.ndarray:
+    """[index, k]: the cells of an array at each of some indices along one axis."""
     cells = stored.first + np.arange(len(stored.known)).reshape(stored.shape)
     return np.moveaxis(cells, axis, 0)[list(indices)].reshape(len(indices), -1)
 
@@ -228,7 +241,7 @@ def _blocks(bound: Bound, exclusive: np.ndarray, reads: Sequence[np.ndarray]) ->
     if not unsliced.any():
         return blocks
     if np.ptp(unsliced.sum(1)):
-        return []
+        return []  # the labels have unequal numbers of cells left, which cannot be paired
 
     # Components that are separate variables correspond in the order in which they are read.
     rows = []
@@ -236,12 +249,14 @@ def _blocks(bound: Bound, exclusive: np.ndarray, reads: Sequence[np.ndarray]) ->
         cells = np.append(read[mask[read]], np.flatnonzero(mask))
         first_readings = np.unique(cells, return_index=True)[1]
         rows.append(cells[np.sort(first_readings)])
-    return [*blocks, *np.array(rows).T[:, :, None]]
+    columns = np.array(rows).T
+    return [*blocks, *(column[:, None] for column in columns)]
 
 
 def _labelling(
     bound: Bound, continuous: Sequence[Random], blocks: Sequence[np.ndarray], source: _Components
 ) -> Labelling | None:
+    """The guess that these blocks move with the labels, if all their cells are free to."""
     cells = bound.builder.cells
     movable = cells.mask(r.target for r in continuous if r.geometry != Geometry.ORDERED)
     if not blocks or not all(movable[block].all() for block in blocks):
@@ -260,10 +275,10 @@ def _labelling(
         return None
     names = dict.fromkeys(name for block in blocks for name in bound.names_of(cells.mask([block])))
     return Labelling(
-        np.concatenate(blocks, 1),
-        parameters,
-        source.assignments,
-        source.first_label,
-        tuple(names),
+        members=np.concatenate(blocks, 1),
+        parameters=parameters,
+        assignments=source.assignments,
+        first_label=source.first_label,
+        names=tuple(names),
         sorts=source.sorts,
     )
