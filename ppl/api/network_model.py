@@ -1,4 +1,9 @@
-"""A model of a .bif file. Questions about its nodes go from its tables to the routines."""
+"""A Bayesian network from a .bif file.
+
+A question that names only nodes and their states is answered straight from the network's tables,
+by a junction tree or by ancestral sampling, with no program to bind or compile. Any other question
+takes the general path of `Model`.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +32,7 @@ from ppl.workflow.fit import Fit
 
 DRAWING = 4  # the purpose of this module's random stream
 ROUNDING = 1e-12  # by which a cumulative probability may fall short of a quantile's level
-_FIRST = np.zeros(1, np.int64)
+_ONLY_ELEMENT = np.zeros(1, np.int64)  # of a scalar
 
 
 @dataclass(frozen=True)
@@ -40,15 +45,31 @@ class _NodeQuestion:
     inputs: Mapping[str, Any]  # the same, as `Model.problem` takes it
 
 
+class _Stopwatch:
+    """Parts the time of one call into compiling and inference."""
+
+    def __init__(self) -> None:
+        self.start = time.perf_counter()
+        self.inference_start = self.start
+        self.compiled_before = jit.seconds_compiling()
+
+    def begin_inference(self) -> None:
+        self.inference_start = time.perf_counter()
+
+    def seconds(self) -> dict[str, float]:
+        compiling = jit.seconds_compiling() - self.compiled_before
+        return {
+            "compile": self.inference_start - self.start + compiling,
+            "infer": time.perf_counter() - self.inference_start - compiling,
+        }
+
+
 class NetworkModel(Model):
     def __init__(self, network: Network) -> None:
         super().__init__(*network_program(network))
         self.network = network
         self.tables = Tables(network)
-        self.variables = [
-            Variable(n.name, (), "label", _FIRST, None, n.states, range(1, len(n.states) + 1))
-            for n in network.nodes
-        ]
+        self.variables = [_label_variable(node.name, node.states) for node in network.nodes]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NetworkModel, (self.network,)
@@ -62,11 +83,14 @@ class NetworkModel(Model):
         return AncestralSampler(self.tables)
 
     def _states(self, values: Values) -> dict[int, int] | None:
+        """{node: state}, both numbered from 0; or None if a name or a label is not known."""
         chosen = {}
         for name, label in (values or {}).items():
             node = self.tables.numbers.get(name)
-            states = () if node is None else self.network.nodes[node].states
-            if node is None or not isinstance(label, str) or label not in states:
+            if node is None:
+                return None
+            states = self.network.nodes[node].states
+            if not isinstance(label, str) or label not in states:
                 return None
             chosen[node] = states.index(label)
         return chosen
@@ -75,8 +99,8 @@ class NetworkModel(Model):
         self, data: Any, asked: dict[str, Any], allowed: Sequence[str]
     ) -> _NodeQuestion | None:
         """None for anything else, faults included: the general path knows what to say."""
-        others = [k for k, v in asked.items() if not (k in allowed or v is None or v is False)]
-        if data is not None or others:
+        used = {key for key, value in asked.items() if value is not None and value is not False}
+        if data is not None or not used.issubset(allowed):
             return None
         inputs = {key: dict(asked.get(key) or {}) for key in ("given", "do")}
         given = self._states(inputs["given"])
@@ -92,10 +116,8 @@ class NetworkModel(Model):
 
     def infer(self, data: Any = None, **asked: Any) -> Posterior:
         """As `Model.infer`."""
-        if not isinstance(asked.get("query"), str | None):
-            asked["query"] = list(asked["query"])  # it is read twice
-        start = time.perf_counter()
-        compiled = jit.seconds_compiling()
+        stopwatch = _Stopwatch()
+        asked = _with_query_listed(asked)
         method = asked.get("method")
         question = self._node_question(
             data, asked, ("given", "do", "query", "method", "seed", "progress")
@@ -104,16 +126,17 @@ class NetworkModel(Model):
             return super().infer(data, **asked)
         tree = self._tree
         settings = settings_for(method or "auto", asked.get("seed"))
-        inference_start = time.perf_counter()
+        stopwatch.begin_inference()
         log_evidence, probabilities = tree.marginals(question.given, question.do)
         if probabilities is None:  # if the evidence is really impossible, this raises
             result = super().infer(data, **asked)
             result.plan = [*result.plan, steps.SolvedAsGeneralModel(tuple(result)).sentence()]
             return result
-        engine = _LazyFit(self, question, settings, drawn=False)
-        engine.draw = lambda count: tree.draws(
-            question.given, question.do, count, settings.streams(DRAWING, 1)[0]
-        )
+
+        def draw(count: int) -> np.ndarray:
+            return tree.draws(question.given, question.do, count, settings.streams(DRAWING, 1)[0])
+
+        engine = _LazyFit(self, question, settings, draw, drawn=False)
         result = Posterior(
             method="exact",
             marginals=self._marginals(probabilities, question.reported),
@@ -121,27 +144,27 @@ class NetworkModel(Model):
             log_evidence=log_evidence if question.given else 0.0,
             **self._record(engine, partial(steps.JunctionTree, entries=tree.largest)),
         )
-        result.seconds = _seconds(start, inference_start, compiled)
+        result.seconds = stopwatch.seconds()
         return result
 
     def simulate(self, data: Any = None, **asked: Any) -> Simulation:
         """As `Model.simulate`."""
-        if not isinstance(asked.get("query"), str | None):
-            asked["query"] = list(asked["query"])
-        start = time.perf_counter()
-        compiled = jit.seconds_compiling()
+        stopwatch = _Stopwatch()
+        asked = _with_query_listed(asked)
         n = asked.get("n")
         question = self._node_question(data, asked, ("do", "query", "n", "seed"))
         if question is None:
             return super().simulate(data, **asked)
-        settings = settings_for(
-            "rejection", asked.get("seed"), 1, call_options.checked_number("n", n) or 1
-        )
+        count = call_options.checked_number("n", n) or 1
+        settings = settings_for("rejection", asked.get("seed"), chains=1, draws=count)
         sampler = self._sampler
         stream = settings.streams(DRAWING, 1)[0]
-        inference_start = time.perf_counter()
-        engine = _LazyFit(self, question, settings, drawn=True)
-        engine.draw = lambda count: sampler.draws(question.do, count, stream)
+        stopwatch.begin_inference()
+
+        def draw(count: int) -> np.ndarray:
+            return sampler.draws(question.do, count, stream)
+
+        engine = _LazyFit(self, question, settings, draw, drawn=True)
         result = Simulation(
             method="ancestral",
             draws=engine.sample(settings.draws or 1),
@@ -149,16 +172,18 @@ class NetworkModel(Model):
             **self._record(engine, steps.AncestralSampling),
         )
         result.single = n is None
-        result.seconds = _seconds(start, inference_start, compiled)
+        result.seconds = stopwatch.seconds()
         return result
 
     def _marginals(self, probabilities: np.ndarray, nodes: Sequence[int]) -> dict[str, Marginals]:
+        """`probabilities` is [node, state], padded to the node with the most states."""
         values = np.arange(1.0, probabilities.shape[1] + 1)
         sizes = self.tables.sizes.tolist()
         mean = (probabilities * values).sum(1, keepdims=True)
         sd = np.sqrt((probabilities * (values - mean) ** 2).sum(1, keepdims=True))
-        below = np.cumsum(probabilities, 1)[:, None, None]
-        quantiles = 1.0 + (below < LEVELS[:, None] - ROUNDING).sum(3)
+        # A quantile is the first state at which the CDF reaches its level.
+        cdf = np.cumsum(probabilities, 1)[:, None, None]
+        quantiles = 1.0 + (cdf < LEVELS[:, None] - ROUNDING).sum(3)
         return {
             self.variables[k].name: Marginals(
                 mean[k], sd[k], quantiles[k], probabilities[k : k + 1, : sizes[k]]
@@ -183,33 +208,43 @@ class NetworkModel(Model):
         }
 
 
-def _seconds(start: float, inference_start: float, compiled: float) -> dict[str, float]:
-    compiling = jit.seconds_compiling() - compiled
-    return {
-        "compile": inference_start - start + compiling,
-        "infer": time.perf_counter() - inference_start - compiling,
-    }
+def _label_variable(name: str, states: tuple[str, ...]) -> Variable:
+    values = range(1, len(states) + 1)
+    return Variable(name, (), "label", _ONLY_ELEMENT, labels=states, values=values)
+
+
+def _with_query_listed(asked: dict[str, Any]) -> dict[str, Any]:
+    """The query may be an iterator, and the general path would read it a second time."""
+    query = asked.get("query")
+    if query is None or isinstance(query, str):
+        return asked
+    return asked | {"query": list(query)}
 
 
 class _LazyFit:
     """The engine behind a result. It binds the program only if a further question needs it."""
 
-    draw: Callable[[int], np.ndarray]  # as [node, draw]
-
     def __init__(
-        self, model: NetworkModel, question: _NodeQuestion, settings: Settings, drawn: bool
+        self,
+        model: NetworkModel,
+        question: _NodeQuestion,
+        settings: Settings,
+        draw: Callable[[int], np.ndarray],
+        drawn: bool,
     ) -> None:
         self.model = model
         self.question = question
         self.settings = settings
-        self.drawn = drawn
+        self.draw = draw  # gives so many draws, as [node, draw]
+        self.drawn = drawn  # is it a simulation?
         self.values: np.ndarray | None = None
         self.fit: Fit | None = None
 
     def sample(self, count: int) -> dict[str, np.ndarray]:
         require_room(count * len(self.model.variables))
-        self.values = values = self.draw(count)
-        self.fit = None
+        values = self.draw(count)
+        self.values = values
+        self.fit = None  # it held the earlier draws
         return {
             self.model.variables[k].name: values[k][None, :, None] for k in self.question.reported
         }
@@ -219,7 +254,8 @@ class _LazyFit:
         problem: Problem = self.model.problem(**self.question.inputs, drawn=self.drawn)
         binder = problem.bind()
         variables = self.model.variables
-        free = [k for k in range(len(variables)) if k not in self.question.given | self.question.do]
+        fixed = self.question.given | self.question.do
+        free = [k for k in range(len(variables)) if k not in fixed]
         cells = np.array([binder.bound.variables[variables[k].name].first for k in free])
         answer = Answer("ancestral" if self.drawn else "exact", [], independent=True)
         answer.marginals = None if self.drawn else {}
@@ -231,6 +267,7 @@ class _LazyFit:
         return fit
 
     def __getattr__(self, name: str) -> Any:
+        """Whatever else is asked of an engine goes to the general one."""
         if name.startswith("_"):
             raise AttributeError(name)
         self.fit = self.fit or self._fitted()

@@ -12,30 +12,42 @@ from ppl.results.canvas import GREY, INK, Picture, literal
 from ppl.results.text_table import terminal_width
 from ppl.workflow.diagram.placement import MARGIN, DiagramLayout, Plate
 
-LETTER = 0.088  # the width of one in a node's label
+LETTER_WIDTH = 0.088  # in a node's label
 ROUND_HEIGHT = 0.5
+ROUND_PADDING = 0.25  # by which a node is wider than its label
 BOX_HEIGHT = 0.32
+BOX_PADDING = 0.15
 OUTLINE_GAP = 0.07  # between the two outlines of a computed node
 LABEL_ROOM = 0.1  # under a plate's contents
 LOOP_ROOM = 0.24  # beside a node that reads itself
 LOOP_RADIUS = 0.16
-MAX_INCHES = 200
+MIN_ROW_GAP = 0.45  # between the nodes of two rows
+PLATE_GAP = 0.12  # between the plates of two rows
+PLATE_PADDING = 0.75 * MARGIN  # above and below a plate's contents
+BORDER = 0.15  # round the whole picture
+DPI = 150
+MAX_INCHES = 200  # along either side; a larger picture is scaled down
 MAX_PIXELS = 6000
+
+CLEARANCE = 0.03  # between an edge and a node that it passes
+MIN_LEAN = 0.2  # of the edges that leave a plate, to the right, for its label to move left
+HEAD_POINTS = 6  # the last so many points of an edge give its arrowhead's direction
 BENDS = (0.0, 0.15, -0.15, 0.3, -0.3, 0.45, -0.45, 0.6, -0.6)  # of an edge, in the order tried
 
 
 def draw(graph: nx.DiGraph, shade: str) -> Figure:
+    """`shade` is the colour of observed nodes."""
     figure = Picture()
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     if not graph:
         return figure
     _Drawing(graph, axes, shade).draw()
-    (left, bottom), (right, top) = axes.dataLim.padded(0.15).get_points()
+    (left, bottom), (right, top) = axes.dataLim.padded(BORDER).get_points()
     axes.set(xlim=(left, right), ylim=(bottom, top))
     size = np.array([right - left, top - bottom])
     figure.set_size_inches(*size * min(1, MAX_INCHES / size.max()))
-    figure.set_dpi(min(150, MAX_PIXELS / figure.get_size_inches().max()))
+    figure.set_dpi(min(DPI, MAX_PIXELS / figure.get_size_inches().max()))
     return figure
 
 
@@ -45,23 +57,24 @@ class _Drawing:
         self.axes = axes
         self.shade = shade
         self.labels = {node: literal(label) for node, label in graph.nodes(data="label")}
-        self.round = {n: k in ("random", "deterministic") for n, k in graph.nodes(data="kind")}
+        kinds = graph.nodes(data="kind")
+        self.round = {node: kind in ("random", "deterministic") for node, kind in kinds}
         self.sizes = {node: self._size(node) for node in graph}
         loops = {node: 2 * LOOP_ROOM * graph.has_edge(node, node) for node in graph}
-        self.layout = DiagramLayout(
-            graph, {node: self.sizes[node][0] + loops[node] for node in graph}
-        )
+        widths = {node: self.sizes[node][0] + loops[node] for node in graph}
+        self.layout = DiagramLayout(graph, widths)
         depth = max(len(plates) for _, plates in graph.nodes(data="plates"))
-        pitch = ROUND_HEIGHT + max(0.45, 0.12 + depth * (1.5 * MARGIN + LABEL_ROOM))
+        room_for_plates = PLATE_GAP + depth * (2 * PLATE_PADDING + LABEL_ROOM)
+        pitch = ROUND_HEIGHT + max(MIN_ROW_GAP, room_for_plates)
         self.at = {n: np.array([self.layout.x[n], -pitch * self.layout.row[n]]) for n in graph}
         self.centres = np.array([*self.at.values()])
         self.halves = np.array([*self.sizes.values()]) / 2
 
     def _size(self, node: int) -> np.ndarray:
-        text = LETTER * terminal_width(self.labels[node])
+        text = LETTER_WIDTH * terminal_width(self.labels[node])
         if self.round[node]:
-            return np.array([max(ROUND_HEIGHT, text + 0.25), ROUND_HEIGHT])
-        return np.array([max(BOX_HEIGHT, text + 0.15), BOX_HEIGHT])
+            return np.array([max(ROUND_HEIGHT, text + ROUND_PADDING), ROUND_HEIGHT])
+        return np.array([max(BOX_HEIGHT, text + BOX_PADDING), BOX_HEIGHT])
 
     def draw(self) -> None:
         for plate in self.layout.plates.inner.values():
@@ -69,19 +82,24 @@ class _Drawing:
         for node in self.graph:
             self._node(node)
         for parent, child in self.graph.edges:
-            points = self._loop(child) if parent == child else self._route(parent, child)
-            self.axes.plot(*points[:-1].T, color=INK, linewidth=0.9, zorder=2)
-            head = FancyArrowPatch(points[-6], points[-1], arrowstyle="-|>", shrinkA=0, shrinkB=0)
-            head.set(mutation_scale=11, color=INK, linewidth=0.9, zorder=2)
-            self.axes.add_artist(head)
+            self._arrow(self._loop(child) if parent == child else self._route(parent, child))
+
+    def _arrow(self, points: np.ndarray) -> None:
+        self.axes.plot(*points[:-1].T, color=INK, linewidth=0.9, zorder=2)
+        base = points[-HEAD_POINTS]
+        head = FancyArrowPatch(base, points[-1], arrowstyle="-|>", shrinkA=0, shrinkB=0)
+        head.set(mutation_scale=11, color=INK, linewidth=0.9, zorder=2)
+        self.axes.add_artist(head)
 
     def _plate(self, plate: Plate) -> tuple[float, float]:
         """Draw it, and give its bottom and top."""
         ends = [
             self.at[n][1] + sign * self.sizes[n][1] / 2 for n in plate.direct for sign in (1, -1)
         ]
-        ends += [end for inner in plate.inner.values() for end in self._plate(inner)]
-        bottom, top = min(ends) - 0.75 * MARGIN - LABEL_ROOM, max(ends) + 0.75 * MARGIN
+        for inner in plate.inner.values():
+            ends += self._plate(inner)
+        bottom = min(ends) - PLATE_PADDING - LABEL_ROOM
+        top = max(ends) + PLATE_PADDING
         left, right = self.layout.span(plate)
         size = right - left, top - bottom
         frame = FancyBboxPatch((left, bottom), *size, boxstyle="round,pad=0,rounding_size=0.08")
@@ -89,8 +107,8 @@ class _Drawing:
         self.axes.add_patch(frame)
         # The label takes the lower corner that the edges lead away from.
         leaving = nx.edge_boundary(self.graph, plate.nodes)
-        rightwards = sum(self.at[child][0] - (left + right) / 2 for _, child in leaving) > 0.2
-        x, side = (left + 0.06, "left") if rightwards else (right - 0.06, "right")
+        lean = sum(self.at[child][0] - (left + right) / 2 for _, child in leaving)
+        x, side = (left + 0.06, "left") if lean > MIN_LEAN else (right - 0.06, "right")
         self.axes.text(
             x, bottom + 0.03, literal(plate.label), ha=side, va="bottom", size=8.5, c=INK
         )
@@ -113,10 +131,12 @@ class _Drawing:
         self.axes.text(x, y, self.labels[node], ha="center", va="center", size=10, c=INK, zorder=4)
 
     def _outside(self, node: int, points: np.ndarray) -> np.ndarray:
+        """Which of the points lie outside the node's ellipse or box."""
         scaled = np.abs(points - self.at[node]) / (self.sizes[node] / 2)
         return np.linalg.norm(scaled, 2 if self.round[node] else np.inf, axis=1) >= 1
 
     def _loop(self, node: int) -> np.ndarray:
+        """The visible arc of a circle at the node's right."""
         turn = np.linspace(np.pi, -np.pi, 80)
         centre = self.at[node] + [self.sizes[node][0] / 2 + LOOP_ROOM - LOOP_RADIUS, 0]
         points = centre + LOOP_RADIUS * np.column_stack([np.cos(turn), np.sin(turn)])
@@ -136,7 +156,7 @@ class _Drawing:
         for bend in bends:
             points = start + t * (end - start) + 2 * t * (1 - t) * bend * sideways
             offsets = np.abs(points[::4, None] - self.centres[others])
-            hits = (offsets < self.halves[others] + 0.03).all(2).any(0).sum()
+            hits = (offsets < self.halves[others] + CLEARANCE).all(2).any(0).sum()
             if hits < fewest:
                 best = points
                 fewest = hits
