@@ -168,8 +168,6 @@ class Inputs:
             join = join_for(self.symbols, size, self.enums[size], self.symbols.is_random(item.name))
             matched = join.match(array, axis)
             if matched is None:
-                if axis == 0 and not array.from_table:
-                    self.positions.require_no_key_beside(join, array)
                 continue
             array = matched.array
             absent = absent | matched.absent.reshape(-1, *[1] * (rank - axis - 1))

@@ -59,29 +59,6 @@ class PositionChecks:
             else:
                 self._require_numbered_in_place(item, array, axis, size)
 
-    def require_no_key_beside(self, join: Join, array: Supplied) -> None:
-        """A plain list follows the labels' order, which a list of them beside it must bear out."""
-        places = np.arange(1, len(join.labels) + 1)
-        if array.shape[:1] != places.shape:
-            return
-        beside = [
-            other
-            for other in self.dataset.arrays()
-            if other.origin == array.origin and not other.from_table and other.shape == places.shape
-        ]
-        lists = join.unread(beside)
-        if not join.labels.declared and _may_be_columns(array):
-            lists += [x for x in beside if join.is_named(x) and x.is_subset == array.is_subset]
-        keys = [other for other in lists if join.labels_held(other) == len(places)]
-        if keys and not any(np.array_equal(x.numbers_among(join.labels), places) for x in keys):
-            raise DataError(
-                f"`{array.name}` ({array.origin}) is a plain list, which goes by position, "
-                f"but `{keys[0].name}` beside it has the labels of {join.enum} in another order",
-                notes=[f"the order of the labels is {join.labels.listing()}"],
-                hint="to match by label, pass the two as a table: "
-                "a frame, a CSV file, JSON rows or an array of structs",
-            )
-
     def _join(self, enum: str) -> Join:
         return join_for(self.symbols, enum, self.rules.enums[enum], observed=False)
 
@@ -151,14 +128,6 @@ class PositionChecks:
             if is_direct or (as_long and not values.is_beside(array)):
                 return picker.name
         return None
-
-
-def _may_be_columns(array: Supplied) -> bool:
-    """Whether equally long lists in its source may be meant as a table, which MATLAB's are.
-
-    Not so in a mapping or JSON, where `simulate` itself writes plain lists in the labels' order.
-    """
-    return array.origin.lower().endswith(".mat")
 
 
 def _require_labelled_in_place(join: Join, array: Supplied, axis: int) -> None:

@@ -115,6 +115,23 @@ class Dataset:
         warnings = tuple(warning for part in parts for warning in part.warnings)
         return cls(entries, any(part.winbugs for part in parts), warnings)
 
+    def as_one_source(self) -> Dataset:
+        """With each array outside a table told of the lists that might be meant as its labels."""
+        by_length: dict[int, list[Supplied]] = {}
+        for array in self.arrays():
+            if len(array.shape) == 1 and not array.from_table:
+                by_length.setdefault(array.shape[0], []).append(array)
+        lists = {length: tuple(arrays) for length, arrays in by_length.items()}
+
+        def told(entry: DataEntry) -> DataEntry:
+            array = entry.value
+            if isinstance(array, DataError) or array.from_table:
+                return entry
+            beside = sum((lists.get(length, ()) for length in dict.fromkeys(array.shape)), ())
+            return replace(entry, value=replace(array, lists_beside=beside))
+
+        return replace(self, entries=tuple(map(told, self.entries))) if lists else self
+
     def find(self, name: str) -> Supplied | None:
         """The values for a declared name: an exact match, or else a table header like it."""
         if name not in self._cache:
@@ -150,7 +167,8 @@ class Dataset:
     def with_values(self, values: Mapping[str, Any], origin: str) -> Dataset:
         """A dataset in which these values override any others of the same names."""
         rank = 1 + max((entry.rank for entry in self.entries), default=0)
-        added = [replace(x, rank=rank) for x in Dataset.of_values(values.items(), origin).entries]
+        source = Dataset.of_values(values.items(), origin).as_one_source()
+        added = [replace(entry, rank=rank) for entry in source.entries]
         return replace(self, entries=(*self.entries, *added))
 
     def with_codes(self) -> Dataset:

@@ -178,6 +178,32 @@ class KeySearch:
             hint=f"add or fill in a column that says which {self.enum} each row is about",
         )
 
+    def require_no_key_beside(self, array: Supplied, axis: int) -> None:
+        """A plain list follows the labels' order. Beside each label once, in another order, it
+        may instead be meant as a column of a table, and nothing in the data says which."""
+        places = np.arange(1, len(self.labels) + 1)
+        lists = [x for x in array.lists_beside if x.shape == places.shape == (array.shape[axis],)]
+        unread = self.unread(lists)
+        numbers = {x: x.numbers_among(self.labels) for x in unread}
+        numbers |= {x: x.numbers_as_enum(self.labels) for x in lists if self.is_named(x)}
+        keys = [x for x in numbers if np.array_equal(np.sort(numbers[x]), places)]
+        in_order = [x for x in keys if np.array_equal(numbers[x], places)]
+        if any(x.name == self.enum for x in in_order):
+            return
+        # A count of the rows may excuse an unused list, but not the model's own labels.
+        is_excused = any(x in unread for x in in_order)
+        for key in keys:
+            if key in in_order or (is_excused and key in unread):
+                continue
+            raise DataError(
+                f"`{array.name}` ({array.origin}) is a plain list, which goes by position, "
+                f"but `{key.name}` beside it has the labels of {self.enum} in another order",
+                notes=[f"the order of the labels is {self.labels.listing()}"],
+                hint=f"if it follows `{key.name}`, pass the two as a table: a frame, a CSV file, "
+                "JSON rows or an array of structs; if it follows the order of the labels, "
+                f"say so by listing them in that order beside it, under the name `{self.enum}`",
+            )
+
     def _holds_other_identifiers(self, column: Supplied) -> bool:
         texts = column.labels()[1]
         if len(texts) != column.shape[0]:

@@ -41,6 +41,7 @@ class Join(KeySearch):
         if not keys:
             if is_column:
                 self.require_plain_list(array)
+            self.require_no_key_beside(array, axis)
             return None
         key, positions = self._agreed_key(array, axis, keys, chosen)
         if is_column:

@@ -41,6 +41,7 @@ def gather(sources: Any, sheet: str | Iterable[str] | None = None) -> Dataset:
     sheets = Sheets([sheet] if isinstance(sheet, str) else list(sheet or ()))
     flat = list(_flattened(sources))
     parts = [_read(source, origin, sheets) for source, origin in zip(flat, _origins(flat))]
+    parts = [part if part is x else part.as_one_source() for part, x in zip(parts, flat)]
     sheets.require_all_found()
     return parts[0] if len(parts) == 1 else Dataset.joining(parts)
 

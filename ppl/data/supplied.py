@@ -45,6 +45,7 @@ class Supplied:
     stored: np.ndarray | Packed  # booleans, numbers (NaN if missing), or text
     from_table: bool = False
     table: tuple[Supplied, ...] = ()  # all the columns of its table
+    lists_beside: tuple[Supplied, ...] = ()  # in its mapping or file, and as long as an axis
     names: tuple[Supplied | None, ...] = ()  # along each axis, such as a Series' index
     index: IndexKind = IndexKind.LABELS  # if it is itself the names along an axis
 
@@ -219,6 +220,7 @@ class Supplied:
             rows=by_row(self.rows),
             files=by_row(self.files),
             table=(),
+            lists_beside=(),
             whole=None,
             kept=None,
         )

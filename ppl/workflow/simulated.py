@@ -1,8 +1,8 @@
-"""One draw from a model, as the values of its variables and as a data set to fit."""
+"""Single draws from a model, as the values of its variables and as a data set to fit."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,13 @@ MAX_EXACT_INTEGER = 2**53  # of a double
 
 
 def first_draw(binder: Binder, draws: Draws, settings: Settings) -> dict[str, np.ndarray]:
-    """Every variable's elements, flat, with NaN in the gaps."""
+    return draws_at(binder, draws, settings, [0])[0]
+
+
+def draws_at(
+    binder: Binder, draws: Draws, settings: Settings, places: Sequence[int]
+) -> list[dict[str, np.ndarray]]:
+    """Every variable's elements, flat, with NaN in the gaps. `places` count through all chains."""
     variables = binder.bound.variables
     unknown = {
         name: np.flatnonzero(np.isnan(stored.known) & stored.defined)
@@ -26,10 +32,12 @@ def first_draw(binder: Binder, draws: Draws, settings: Settings) -> dict[str, np
     }
     names = [name for name in variables if len(unknown[name])]
     cells = [variables[name].first + unknown[name] for name in names]
-    first = Draws(draws.cells, draws.values[:1, :1], draws.redraws)
-    values = {name: stored.known.copy() for name, stored in variables.items()}
-    for name, drawn in zip(names, complete(binder.bound, first, cells, settings)):
-        values[name][unknown[name]] = drawn[0, 0]
+    picked = draws.values[np.unravel_index(places, draws.values.shape[:2])]
+    chosen = Draws(draws.cells, picked[None], draws.redraws)
+    values = [{name: stored.known.copy() for name, stored in variables.items()} for _ in places]
+    for name, drawn in zip(names, complete(binder.bound, chosen, cells, settings)):
+        for of_draw, elements in zip(values, drawn[0]):
+            of_draw[name][unknown[name]] = elements
     return values
 
 
@@ -48,6 +56,7 @@ def data_set(
             hint="declare what would be observed, as in `data y[N]`",
         )
     data: dict[str, Any] = {}
+    written: list[Stored] = []
     for name in dict.fromkeys([*symbols.sizes, *symbols.inputs]):
         if name in drawn:
             stored = binder.bound.variables[name]
@@ -58,7 +67,30 @@ def data_set(
         else:
             continue
         data[name] = _nested_lists(binder, stored, elements, as_plain_text)
+        written.append(stored)
+    for enum in _mistakable_for_tables(binder, written):
+        data[enum] = list(_order(binder, enum, as_plain_text))
     return data
+
+
+def _mistakable_for_tables(binder: Binder, written: Sequence[Stored]) -> list[str]:
+    """The enums with an array along them, and a list of their labels that is just as long.
+
+    The two could be columns of a table, so the data must state the order that the array follows.
+    """
+    axes = {axis.name for stored in written for axis in stored.axes}
+    return [
+        enum
+        for enum, labels in binder.enums.items()
+        if enum in axes and any(x.enum == enum and x.shape == (len(labels),) for x in written)
+    ]
+
+
+def _order(binder: Binder, enum: str, as_plain_text: bool) -> Labels:
+    """An enum's labels, as they will stand when the data are read back."""
+    labels = binder.enums[enum]
+    is_sorted_again = as_plain_text and enum in binder.symbols.open_enums
+    return Labels.found(labels, enum) if is_sorted_again else labels
 
 
 def _supplied_values(binder: Binder, name: str) -> np.ndarray | float:
@@ -73,9 +105,8 @@ def _nested_lists(binder: Binder, stored: Stored, elements: np.ndarray, as_plain
     cells = _json_values(binder, stored, elements).reshape(stored.shape)
     lengths = stored.row_lengths
     for place, axis in enumerate(stored.axes):
-        if as_plain_text and axis.name in binder.symbols.open_enums:
-            labels = binder.enums[axis.name]
-            order = labels.numbers(Labels.found(labels, stored.name)) - 1
+        if axis.name in binder.symbols.open_enums:
+            order = binder.enums[axis.name].numbers(_order(binder, axis.name, as_plain_text)) - 1
             cells = cells.take(order, place)
             if place == 0 and lengths is not None:
                 lengths = lengths[order]

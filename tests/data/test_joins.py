@@ -1,5 +1,7 @@
 """What has a label is matched by label, whatever the order of its table's rows."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -323,6 +325,53 @@ def test_simulated_data_with_a_row_a_subject_read_back_as_written():
     design = pd.DataFrame({"subject": ["s1", "s2", "s10"], "age": [21, 22, 30]})
     written = ppl.parse(AGES).simulate(design, seed=1).data_set()
     assert bound(AGES, written, "age") == {"age[s1]": 21, "age[s10]": 30, "age[s2]": 22}
+
+
+ROW_EACH = {"subject": ["s1", "s2", "s10"], "y": [1, 2, 3], "age": [21, 22, 30]}
+
+
+@pytest.mark.parametrize("line", ["", "enum Subject = {s1, s10, s2}\n"])
+@pytest.mark.parametrize("more", [{}, {"trial": [1, 2, 3]}, {"mate": ["s1", "s10", "s2"]}])
+def test_lists_that_could_be_a_table_are_refused(line, more):
+    data = ROW_EACH | more
+    for source in (data, saved("d.json", json.dumps(data))):
+        with pytest.raises(DataError, match="`subject` beside it has the labels of Subject"):
+            bound(line + AGES, source, "age")
+
+
+def test_such_lists_are_refused_wherever_they_are_read():
+    doubt = "beside it has the labels of Subject in another order"
+    with pytest.raises(DataError, match=doubt):
+        bound("enum Subject = {s1, s10, s2}\n" + AGES, ROW_EACH, "age", where="y > 1")
+    with pytest.raises(DataError, match=doubt):
+        bound(AGES, None, "age", set=ROW_EACH)
+    with pytest.raises(DataError, match=doubt):
+        bound(AGES, ROW_EACH | {"subject": [3, 1, 2], "trial": [1, 2, 3]}, "age")
+    wide = "data subject[N]: Subject, m[2, Subject]\nx ~ Normal(sum(m), 1)"
+    with pytest.raises(DataError, match=doubt):
+        bound(wide, ROW_EACH | {"m": [[1, 2, 3]] * 2}, "m")
+    fit = ppl.parse(AGES + "b ~ Normal(0, 1)").infer(pd.DataFrame(ROW_EACH), seed=1)
+    with pytest.raises(DataError, match=doubt):
+        fit.predict({"subject": ["s9", "s8"], "age": [50, 40]})
+
+
+def test_a_plain_list_that_can_be_no_column_goes_by_position():
+    rows = {"subject": ROW_EACH["subject"], "y": [1, 2, 3]}
+    for data in (
+        ROW_EACH | {"Subject": ["s1", "s10", "s2"]},
+        ROW_EACH | {"subject": ["s1", "s10", "s2"]},
+        ROW_EACH | TRIALS,
+        [rows, {"age": [21, 22, 30]}],
+    ):
+        assert bound(AGES, data, "age") == {"age[s1]": 21, "age[s10]": 22, "age[s2]": 30}
+
+
+def test_data_with_a_row_a_subject_can_be_recovered():
+    model = ppl.parse(AGES.replace("age[subject]", "b * age[subject]") + "b ~ Normal(0, 1)")
+    truth = model.simulate(pd.DataFrame(ROW_EACH), seed=1)
+    truth.save("fake.json")
+    assert abs(model.infer("fake.json").mean("b") - truth["b"]) < 5 / np.hypot.reduce([21, 22, 30])
+    assert model.recover(pd.DataFrame(ROW_EACH), datasets=3, seed=1, workers=1).count == 3
 
 
 def test_a_list_of_rows_is_a_table():

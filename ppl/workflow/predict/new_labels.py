@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.bind.binder import Binder
-from ppl.bind.declarations import join_for, size_names
+from ppl.bind.declarations import blaming, join_for, size_names
 from ppl.bind.enums import lookalike_error, rows_in_use
 from ppl.data import Dataset, Labels, Supplied
 from ppl.data.joins import Join
@@ -144,6 +144,8 @@ class LabelMerge:
         """A plain list, with the labels that it follows by position written in."""
         for axis, enum in self._axes(column.name).items():
             if self._is_plain(column, axis, labels[enum]):
+                with blaming(self.symbols.inputs[column.name]):
+                    self._join(enum, labels[enum]).require_no_key_beside(column, axis)
                 column = _with_names(column, axis, labels[enum])
         return column
 
