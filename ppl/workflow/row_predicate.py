@@ -17,7 +17,7 @@ from ppl.bind.enums import lookalike_error
 from ppl.bind.problem import Problem, Structure
 from ppl.bind.written_labels import enum_line, literal
 from ppl.data import Dataset, Labels, Supplied
-from ppl.data.cell_text import MAX_EXACT_INTEGER
+from ppl.data.cell_text import MAX_EXACT_INTEGER, days
 from ppl.data.labels import lookalikes
 from ppl.data.supplied import enum_name
 from ppl.errors import Span, UsageError, counted, suggestion
@@ -87,10 +87,16 @@ def _enum_of(column: Supplied, symbols: SymbolTable) -> str:
 
 
 class RowPredicate:
-    """One condition, and the columns that it reads. Any other name in it is a label."""
+    """One condition, and the columns that it reads. Any other name in it is a label.
 
-    def __init__(self, root: tree.Expression, dataset: Dataset, symbols: SymbolTable) -> None:
+    `all_rows` are the data before earlier conditions left any out.
+    """
+
+    def __init__(
+        self, root: tree.Expression, dataset: Dataset, symbols: SymbolTable, all_rows: Dataset
+    ) -> None:
         self.dataset = dataset
+        self.all_rows = all_rows
         self.symbols = symbols
         self.columns: dict[str, Supplied] = {}
         names = _names_in(root)
@@ -149,7 +155,8 @@ class RowPredicate:
         elif any(self._column(side) is None for side in sides):
             require_distinct_spellings(columns, self.written, self.symbols, node.span)
         if node.op in _EQUALITIES:
-            labels = Labels(dict.fromkeys(x for column in columns for x in column.labels()[1]))
+            uncut = (self.all_rows.find(column.name) or column for column in columns)
+            labels = Labels(dict.fromkeys(x for y in (*columns, *uncut) for x in y.labels()[1]))
         else:
             labels = self._ordered_labels(node, columns)
         left, right = (self._label_numbers(side, labels) for side in sides)
@@ -169,6 +176,13 @@ class RowPredicate:
         labels = Labels.merged(parts)
         if not labels.ordered:
             name = columns[0].name
+            has_date = any(days(self._label_text(x) or "") is not None for x in node.children())
+            if has_date and columns[0].is_numeric and not columns[0].is_dates:
+                raise UsageError(
+                    f"`{name}` holds numbers, which cannot be compared with a date",
+                    node.span,
+                    hint="if they are a spreadsheet's serial numbers, save them as year-month-day",
+                )
             enum = _enum_of(columns[0], self.symbols)
             raise UsageError(
                 f"`{node.op}` needs an order, but the labels of `{name}` have none",
@@ -184,7 +198,7 @@ class RowPredicate:
         if column is not None:
             return column.numbers_among(labels)
         text = self._label_text(side)
-        if text is None:  # a long identifier, which like any other number need be in no row
+        if text is None:  # a long identifier, which `absent_numbers` looks for
             return np.array(labels.number(side.span.text) or len(labels) + 1)
         if labels.number(text):
             return np.array(labels.number(text))

@@ -18,6 +18,7 @@ from ppl.errors import DataError, counted, describe
 from ppl.graph.symbol_table import Entry, SymbolTable, base_name, indices_of, references
 from ppl.syntax import tree
 from ppl.workflow.lookups import choosing_column
+from ppl.workflow.row_identifiers import absent_numbers
 from ppl.workflow.row_predicate import (
     UNDECIDED,
     RowPredicate,
@@ -30,19 +31,21 @@ from ppl.workflow.row_predicate import (
 
 def where(dataset: Dataset, predicates: Sequence[str], symbols: SymbolTable) -> Dataset:
     """The rows for which every predicate holds, with a warning of those that cannot be judged."""
-    dataset = with_shared_headers(symbols, dataset)
+    all_rows = dataset = with_shared_headers(symbols, dataset)
     for text in predicates:
         node = parse_predicate(text)
-        predicate = RowPredicate(node, dataset, symbols)
+        predicate = RowPredicate(node, dataset, symbols, all_rows)
         truth = predicate.truth(node)
+        cautions = list(absent_numbers(node, all_rows, symbols))
         rows = np.flatnonzero(truth == 1)
         if not len(rows):
             raise DataError(f"none of the {len(truth):,} rows meets this condition", node.span)
         undecided = int((truth == UNDECIDED).sum())
         if undecided:
             message = f"left out {counted(undecided, 'row')} in which this reads a missing value"
-            warning = describe("warning", message, node.span)
-            dataset = replace(dataset, warnings=(*dataset.warnings, warning))
+            cautions.append(describe("warning", message, node.span))
+        if cautions:
+            dataset = replace(dataset, warnings=(*dataset.warnings, *cautions))
         choosers = list(predicate.columns.values())
         dataset = _ChosenTable(dataset, choosers, len(truth), symbols).subset(rows)
     return dataset

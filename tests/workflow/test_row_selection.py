@@ -94,6 +94,11 @@ def test_another_spelling_of_a_date_is_not_arithmetic(date):
         kept(PLAIN, DATED, f"day > {date}")
 
 
+def test_serial_numbers_are_not_compared_with_a_date():
+    with pytest.raises(UsageError, match="serial numbers"):
+        kept(PLAIN, DATED.assign(day=45362), "day > 2024-03-11")
+
+
 def test_labels_that_look_alike_do_not_choose_different_rows():
     tasks = ["practice", "Practice", "test", "rest"]
     table = pd.DataFrame({"task": tasks, "planned": tasks[:1] * 4, "y": [1, 2, 4, 8]})
@@ -113,6 +118,33 @@ def test_a_label_of_one_column_is_not_sought_in_another():
     table = TRIALS.assign(task=list("aaabbb"))
     with pytest.raises(UsageError, match="no row has the value `s1`"):
         kept(PLAIN, table, "task != s1 and subject != s2")
+
+
+NUMBERED = TRIALS.assign(subject=[7, 8, 17] * 2)
+
+
+@pytest.mark.parametrize("where", ["subject != 77", "subject == 7 or 77 == subject"])
+def test_a_number_that_is_no_label_is_refused(where):
+    for model in (LABELLED, 'enum Subject = {"7", "8", "17"}\n' + LABELLED):
+        with pytest.raises(UsageError, match="no row has the value 77 in `subject`"):
+            kept(model, NUMBERED, where)
+
+
+def test_a_label_need_not_be_among_the_rows_that_are_left():
+    assert kept(LABELLED, NUMBERED, ["subject != 7", "subject != 7.0"]) == [2, 4, 16, 32]
+    assert kept(LABELLED, TRIALS, ["y > 8", "subject != s1"]) == [16, 32]
+    listed = 'enum Subject = {"7", "8", "17", "77"}\n' + LABELLED
+    assert len(kept(listed, NUMBERED, "subject != 77")) == 6
+
+
+@pytest.mark.parametrize(
+    ("where", "is_doubted"),
+    [("subject != 77", True), ("subject != 17", False), ("y != 0", False), ("rt != 9", False)],
+)
+def test_an_integer_that_no_row_has_is_a_warning_in_any_other_column(where, is_doubted):
+    data = NUMBERED.assign(rt=NUMBERED["y"] / 10)
+    warnings = ppl.parse(PLAIN).infer(data, where=where).warnings
+    assert any("no row has the value" in warning for warning in warnings) == is_doubted
 
 
 def test_long_identifiers_keep_every_digit():
