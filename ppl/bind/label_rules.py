@@ -11,6 +11,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 
 from ppl.bind.expression_kinds import Kind, Kinds, Surroundings
+from ppl.bind.written_dates import require_no_date
 from ppl.bind.written_labels import (
     literal,
     no_order_error,
@@ -47,6 +48,8 @@ class LabelRules:
         self._calls: set[tuple[str, tuple[Kind, ...]]] = set()
 
     def check_program(self) -> None:
+        for part in _written_parts(self.symbols):
+            require_no_date(part, self.enums)
         if not self.enums:
             return
         errors: list[Error] = []
@@ -63,7 +66,10 @@ class LabelRules:
 
     def check_question(self, node: tree.Expression) -> None:
         """An expression that is no part of the program, such as one put to a result."""
-        if self.enums and node not in self._checked:
+        if node in self._checked:
+            return
+        require_no_date(node, self.enums)
+        if self.enums:
             self._walk(node, self.kinds.top)
 
     def check_index(
@@ -290,6 +296,17 @@ def _statements(symbols: SymbolTable) -> list[Entry]:
         for entries in locals_by_name.values():
             statements += entries
     return statements
+
+
+def _written_parts(top: SymbolTable) -> Iterator[tree.Node]:
+    """The declarations, statements, headers of blocks and queries of a program."""
+    yield from (*top.inputs.values(), *top.functions.values(), *top.queries)
+    for symbols in (top, *top.models.values()):
+        for entry in _statements(symbols):
+            yield entry.node
+            yield from (
+                x.node.condition if isinstance(x, Branch) else x.over for x in entry.context
+            )
 
 
 def _text(node: tree.Node) -> str:

@@ -7,8 +7,10 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from ppl.bind.binder import Binder
+from ppl.bind.declarations import blaming
 from ppl.data import Dataset, Labels, Supplied
 from ppl.data.dataset import DataEntry
+from ppl.data.serial_dates import require_one_epoch
 from ppl.errors import DataError, Error, suggestion
 from ppl.syntax import tree
 from ppl.workflow.predict.axis_analysis import AxisAnalysis
@@ -57,6 +59,9 @@ class NewInputs:
             hints = (suggestion(name, self.names) for name in self.data.names())
             hint = next(filter(None, hints), f"its inputs are {', '.join(self.names) or 'none'}")
             raise DataError("the new data supply none of the model's inputs", hint=hint)
+        for name in sorted(self.supplied & self.symbols.inputs.keys()):
+            with blaming(self.symbols.inputs[name]):
+                require_one_epoch(fit.dataset.find(name), self.data.find(name))
         self.outcomes = outcomes_of(fit)
         self.new_lengths = dict(self._new_lengths())
         self.touched = self.shapes.following(self.new_lengths)  # all that the new data lie along
