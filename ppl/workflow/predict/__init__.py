@@ -23,8 +23,11 @@
        check_own_value     an outcome whose distribution reads its own value
        check_definitions   vectors that grow, definitions that move, measurements that go unused
        check_evidence      conditions and records that fresh draws ignore
+       probe_draws         the draws at which the remaining checks compare distributions
        check_inputs        new inputs that change a held prior, or that change nothing
+       check_components    new rows that tell apart the exchangeable components of a mixture
        row_links           where a row is meant to read others: lags, histories, shares of a total
+       row_variants        the program bound to both sets of rows, or with some rows altered
        check_rows          new rows that depend on each other, or on the fitted ones
 
 Several stages use `name_dependencies`, `syntax_edits`, `call_inlining` and `densities_at_draw`.

@@ -1,66 +1,52 @@
 """A prediction binds the new rows without the fitted ones. These checks test that it may.
 
-They bind the program to both sets of rows, stacked, so they do not depend on how it is spelt.
-With F the fitted rows and N the new, and every random variable at one draw, three things must hold:
+They bind the program to other rows, so they do not depend on how it is spelt. With F the fitted
+rows and N the new, and every random variable at a draw, three things must hold of their stacks:
 
     the rows F have the same distributions alone as in (F, N)
     the rows N have the same distributions alone as in (N, F)
     the last rows, N, have the same distributions in (F, N) as in (N, N), unless they have a history
+
+Some rows cannot be stacked: those of a fixed size, those that are labels, and those that a clock
+would interleave. Then within F, and within N, the early rows must not change when the late ones do.
 """
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.bind.stored import Stored
-from ppl.errors import Error, UsageError
+from ppl.errors import UsageError
 from ppl.graph.symbol_table import indices_of
 from ppl.syntax import tree
 from ppl.workflow.predict.check_definitions import REFIT
 from ppl.workflow.predict.check_evidence import OutcomeAncestors
 from ppl.workflow.predict.densities_at_draw import DensitiesAtDraw, differing, tiled
-from ppl.workflow.predict.held_cells import HeldCells, random_cells
+from ppl.workflow.predict.held_cells import HeldCells, drawn_among, random_cells
 from ppl.workflow.predict.predictive_binder import PredictiveProblem
+from ppl.workflow.predict.probe_draws import Probe
 from ppl.workflow.predict.program_axes import Dim
 from ppl.workflow.predict.row_links import RowLinks
+from ppl.workflow.predict.row_variants import RowSet, RowVariants
 
 _FREE = "to simulate a separate data set, pass `free=True` or --free"
 
 
-class RowCounts(NamedTuple):
-    """Of the two sets of rows in a stack."""
-
-    first: int
-    second: int
-
-
-@dataclasses.dataclass(frozen=True)
-class ResizedRows:
-    """Those of a binding along one axis, cut or repeated to a count."""
-
-    binder: Binder
-    count: int
-
-
 class RowIndependence:
-    """`values` holds one draw of every variable of the prediction."""
-
     def __init__(
         self,
         predictive: PredictiveProblem,
         held_cells: HeldCells,
         row_links: RowLinks,
-        values: Mapping[str, np.ndarray],
+        probes: Sequence[Probe],
     ) -> None:
         self.predictive = predictive
         self.held_cells = held_cells
         self.row_links = row_links
-        self.values = values
+        self.probes = probes
         self.new = held_cells.new
         self.inputs = held_cells.inputs
         self.shapes = held_cells.shapes
@@ -68,17 +54,25 @@ class RowIndependence:
 
     def require(self) -> None:
         """Check each axis of the outcomes that the new data replace, once."""
+        inputs = self.inputs
+        labelled = {x for x in inputs.first_axes & inputs.touched if self._enums_along(x)}
         done: set[Dim] = set()
-        for name in self.inputs.outcomes:
+        for name in inputs.outcomes:
             for axis in self.shapes.dims(name):
-                if axis in self.inputs.replaced - done:
-                    done |= self.shapes.same(axis)
-                    old = ResizedRows(self.inputs.fit, self.shapes.length(axis) or 0)
-                    new = ResizedRows(self.new, self._count(axis))
-                    if axis in self.inputs.rows and not self.row_links.has_history(axis):
-                        self._require_no_set_row(axis)
-                    if old.count and new.count:
-                        self._require_along(axis, old, new)
+                if axis not in (inputs.replaced | labelled) - done:
+                    continue
+                done |= self.shapes.same(axis)
+                old = RowSet(inputs.fit, self.shapes.length(axis) or 0)
+                new = RowSet(self.new, self._count(axis))
+                if axis in inputs.rows and not self.row_links.has_history(axis):
+                    self._require_no_set_row(axis)
+                if old.length and new.length:
+                    check = self._require_of_labels if axis in labelled else self._require_of_rows
+                    variants = RowVariants(self.predictive, self.held_cells, self.row_links, axis)
+                    check(variants, old, new)
+
+    def _enums_along(self, axis: Dim) -> list[str]:
+        return [enum for enum in self.new.enums if enum in self.shapes.same(axis)]
 
     def _count(self, axis: Dim) -> int:
         """The number of new rows."""
@@ -90,49 +84,62 @@ class RowIndependence:
                     return size
         return 0
 
-    def _require_along(self, axis: Dim, old: ResizedRows, new: ResizedRows) -> None:
-        fitted = self._bind_stack(axis, [old])
+    def _require_of_rows(self, variants: RowVariants, old: RowSet, new: RowSet) -> None:
+        axis = variants.axis
+        fitted = variants.stacked(old)
         self._require_no_shared_latent(axis, fitted or self.new)
         if not self._runs_over_cases(axis) or self._is_unchanged(axis, old, new):
             return
-        old_first = RowCounts(old.count, new.count)
-        new_first = RowCounts(new.count, old.count)
-        if self._require_independent(axis, fitted, old_first, new_first):
+        old_then_new = None if variants.clocks else variants.stacked(old, new)
+        if old_then_new is None:
+            self._require_apart(variants, fitted, old, new)
+            self._require_apart(variants, self.new, new, old)
             return
-        # Under a fixed size, as in `data x[4]`, the two sets must share its rows between them.
-        for head in sorted({1, new.count // 2} - {0, new.count}):
-            split = RowCounts(head, new.count - head)
-            self._require_independent(axis, fitted, split, split)
-
-    def _require_independent(
-        self, axis: Dim, fitted: Binder | None, old_first: RowCounts, new_first: RowCounts
-    ) -> bool:
-        """Stack so many rows of each set, in both orders. False if the model cannot take them."""
-        fit = self.inputs.fit
-        new = self.new
-        last_is_special = self.row_links.tests_the_end(axis)
-
-        def stacked(first: Binder, second: Binder, counts: RowCounts) -> Binder | None:
-            parts = [ResizedRows(first, counts.first), ResizedRows(second, counts.second)]
-            return self._bind_stack(axis, parts)
-
-        def leading(counts: RowCounts, alone: int) -> range:
-            """The first set's rows, less one that is the last only when the set is alone."""
-            return range(min(counts.first, alone - 1 if last_is_special else alone))
-
-        old_then_new = stacked(fit, new, old_first)
-        old_rows = leading(old_first, self.shapes.length(axis) or 0)
-        self._require_alike(axis, fitted, old_then_new, old_rows)
-
-        new_then_old = stacked(new, fit, new_first)
-        new_rows = leading(new_first, self._count(axis))
-        self._require_alike(axis, new, new_then_old, new_rows)
-
+        # One row may be the last only when its set is alone.
+        special = int(self.row_links.tests_the_end(axis))
+        self._require_alike(axis, fitted, old_then_new, np.arange(old.length - special))
+        new_then_old = variants.stacked(new, old)
+        self._require_alike(axis, self.new, new_then_old, np.arange(new.length - special))
         if not self.row_links.has_history(axis):
-            new_then_new = stacked(new, new, old_first)
-            last_rows = range(old_first.first, sum(old_first))
-            self._require_alike(axis, old_then_new, new_then_new, last_rows)
-        return old_then_new is not None
+            padding = RowSet(self.new, old.length)
+            last_rows = old.length + np.arange(new.length)
+            self._require_alike(axis, old_then_new, variants.stacked(padding, new), last_rows)
+
+    def _require_of_labels(self, variants: RowVariants, old: RowSet, new: RowSet) -> None:
+        """Over the fitted labels, whatever links their unknowns is held with them."""
+        axis = variants.axis
+        if not self.row_links.has_history(axis) and not self.row_links.is_taken_whole(axis):
+            return
+        enums = self._enums_along(axis)
+        are_fitted = all(self.new.enums[enum] == old.binder.enums[enum] for enum in enums)
+        if are_fitted and self._is_unchanged(axis, old, new):
+            return
+        exempt = self.shapes.vectors()
+        if not are_fitted:  # a vector that is drawn afresh would lose its link to the fitted one
+            is_held = self.new.builder.cells.mask([self.held_cells.targets])
+            exempt.difference_update(drawn_among(~is_held, self.new))
+        for binder, rows, other in ((variants.stacked(old), old, new), (self.new, new, old)):
+            self._require_apart(variants, binder, rows, other, exempt)
+            if not are_fitted:
+                for cut in variants.cuts(rows):
+                    kept = np.flatnonzero(cut.kept)
+                    self._require_alike(axis, binder, binder, kept, exempt, moved=cut.altered)
+
+    def _require_apart(
+        self,
+        variants: RowVariants,
+        binder: Binder | None,
+        rows: RowSet,
+        other: RowSet,
+        exempt: Collection[str] = (),
+    ) -> None:
+        """Alter the inputs of some of a binding's rows, and compare the others."""
+        if binder is None:
+            return
+        for cut in variants.cuts(rows):
+            kept = np.flatnonzero(cut.kept)
+            for altered in variants.altered(rows, other, cut.altered):
+                self._require_alike(variants.axis, binder, altered, kept, exempt)
 
     def _require_no_set_row(self, axis: Dim) -> None:
         """`do y[1] = 0` is about a fitted row, and not about whichever new one comes first."""
@@ -155,90 +162,91 @@ class RowIndependence:
 
     def _runs_over_cases(self, axis: Dim) -> bool:
         """Whether it is that of the rows, or of new trials for the fitted subjects."""
-        rows = self.inputs.rows
-        return axis in rows if rows else not self.row_links.is_taken_whole(axis)
+        if self.inputs.rows:
+            return axis in self.inputs.rows
+        compares_cases = any(map(self.row_links.rank_or_history, self.inputs.outcomes))
+        return compares_cases or not self.row_links.is_taken_whole(axis)
 
-    def _is_unchanged(self, axis: Dim, old: ResizedRows, new: ResizedRows) -> bool:
+    def _is_unchanged(self, axis: Dim, old: RowSet, new: RowSet) -> bool:
         columns = (name for name in self.inputs.supplied if self._places(name, axis))
-        return old.count == new.count and not any(map(self.inputs.differs, columns))
+        return old.length == new.length and not any(map(self.inputs.differs, columns))
 
     def _places(self, name: str, axis: Dim) -> list[int]:
         """Which of a variable's axes run along this one."""
         along = self.shapes.following([axis])
         return [place for place, dim in enumerate(self.shapes.dims(name)) if dim in along]
 
-    def _bind_stack(self, axis: Dim, parts: Sequence[ResizedRows]) -> Binder | None:
-        """The program on these rows, or None if it cannot take them."""
-        dataset = self.predictive.dataset
-        same = self.shapes.same(axis)
-        stacked = dict[str, object]()
-        try:
-            for name in filter(dataset.find, self.inputs.names):
-                places = [n for n, dim in enumerate(self.shapes.dims(name)) if dim in same]
-                if name in same:  # it is the number of rows
-                    stacked[name] = sum(part.count for part in parts)
-                elif places:
-                    stacked[name] = self._stacked(name, places, parts)
-            dataset = dataset.with_values(stacked, "the fitted rows and the new")
-            return dataclasses.replace(self.predictive, dataset=dataset).bind()
-        except Error:
-            return None
+    def _densities(
+        self, binder: Binder, probe: Probe, axis: Dim, moved: np.ndarray | None = None
+    ) -> DensitiesAtDraw:
+        """The continuous unknowns of the rows that are `moved` take other values."""
+        continuous = {x.origin.name for x in binder.bound.randoms if not x.discrete}
 
-    def _stacked(
-        self, name: str, places: Sequence[int], parts: Sequence[ResizedRows]
-    ) -> np.ndarray:
-        """An input's values. A matrix over pairs of rows has zeros between the parts."""
-        record = self.new.record(name)
-        total = sum(part.count for part in parts)
-        shape = list(record.shape)
-        for place in places:
-            shape[place] = total
-        stacked = np.zeros(shape)
-        start = 0
-        for part in parts:
-            stored = part.binder.inputs.bind(name, optional=True, drawn=False)
-            known = stored.known
-            if part.binder is not self.new:
-                known = self.new.recoded(known, stored.enum)
-            rows = slice(start, start + part.count)
-            where = [rows if place in places else slice(None) for place in range(len(shape))]
-            block = stacked[tuple(where)]
-            block[...] = tiled(known.reshape(stored.shape), block.shape)
-            start = rows.stop
-        return self.new.as_supplied(stacked, record.enum)
-
-    def _densities(self, binder: Binder) -> DensitiesAtDraw:
         def values(stored: Stored) -> np.ndarray:
             shape = self.new.bound.variables[stored.name].shape
-            return tiled(self.values[stored.name].reshape(shape), stored.shape).ravel()
+            elements = tiled(probe[stored.name].reshape(shape), stored.shape)
+            if moved is not None and stored.name in continuous & self.inputs.symbols.names:
+                for place in self._places(stored.name, axis)[:1]:
+                    if stored.shape[place] == len(moved):
+                        np.moveaxis(elements, place, 0)[moved] /= 2  # most supports allow that
+            return elements.ravel()
 
         return DensitiesAtDraw(binder, values)
 
     def _require_alike(
-        self, axis: Dim, one: Binder | None, other: Binder | None, rows: range
+        self,
+        axis: Dim,
+        one: Binder | None,
+        other: Binder | None,
+        rows: np.ndarray,
+        exempt: Collection[str] = (),
+        moved: np.ndarray | None = None,
     ) -> None:
         """Two bindings share these rows and differ in others, which must not bear on them."""
         if one is None or other is None:
             return
-        first = self._densities(one)
-        second = self._densities(other)
-        exempt = self.row_links.across_rows(axis)
+        compared = self._compared(axis, exempt)
+        # Only where the rows are linked at all is there a term that one draw could hide.
+        for probe in self.probes if self.row_links.has_history(axis) else self.probes[:1]:
+            first = self._densities(one, probe, axis)
+            second = self._densities(other, probe, axis, moved)
+            for name, place in compared.items():
+                if _differ_on_rows(first, second, name, place, rows):
+                    raise self._dependence(name)
+
+    def _compared(self, axis: Dim, exempt: Collection[str]) -> dict[str, int]:
+        """The variables with a distribution for each row, and which of their axes that is."""
+        exempt = self.row_links.across_rows(axis).union(exempt)
+        compared = {}
         for name in self.drawn:
             source = self._fitted_name(name)
             if source is None or source in exempt:
                 continue
             places = self._places(source, axis)
             is_looked_up = self.held_cells.alignment.looked_up.intersection(self.shapes.dims(name))
-            if len(places) != 1 or is_looked_up:
-                continue
-            if _differ_on_rows(first, second, name, places[0], rows):
-                raise UsageError(
-                    f"a new row's `{name}` would depend on the other new rows, "
-                    "where in the fit it depended on the fitted ones",
-                    self.new.symbols.defined[name][-1].node.span,
-                    hint="write a total over the rows as a reduction, such as `sum(x)`, which "
-                    f"keeps its fitted value; or {REFIT}; or, {_FREE}",
-                )
+            if len(places) == 1 and not is_looked_up:
+                compared[name] = places[0]
+        return compared
+
+    def _dependence(self, name: str) -> UsageError:
+        message = (
+            f"a new row's `{name}` would depend on the other new rows, "
+            "where in the fit it depended on the fitted ones"
+        )
+        if test := self.row_links.rank_or_history(self._fitted_name(name) or name):
+            return UsageError(
+                message,
+                test.span,
+                ["this could rank a row among the fitted ones, or pick its history among the new"],
+                "for a rank, sum the test itself, as in `sum(x < x[i])`; for a history, sort "
+                f"the rows and write `k < i`; or supply the value as a column; or, {_FREE}",
+            )
+        return UsageError(
+            message,
+            self.new.symbols.defined[name][-1].node.span,
+            hint="write a total over the rows as a reduction, such as `sum(x)`, which "
+            f"keeps its fitted value; or {REFIT}; or, {_FREE}",
+        )
 
     def _fitted_name(self, name: str) -> str | None:
         """The variable itself, or the `y` of `log(y)`, whose axes it has."""
@@ -296,13 +304,13 @@ class RowIndependence:
 
 
 def _differ_on_rows(
-    one: DensitiesAtDraw, other: DensitiesAtDraw, name: str, place: int, rows: range
+    one: DensitiesAtDraw, other: DensitiesAtDraw, name: str, place: int, rows: np.ndarray
 ) -> bool:
     """Whether a variable's distributions differ on `rows`, which run along its axis `place`."""
     one_shape = one.binder.bound.variables[name].shape
     other_shape = other.binder.bound.variables[name].shape
     shared = [np.arange(min(sizes)) for sizes in zip(one_shape, other_shape)]
-    shared[place] = shared[place][rows.start : rows.stop]
+    shared[place] = np.intersect1d(shared[place], rows)
     one_laws = one.laws(name).reshape(*one_shape, 2)[np.ix_(*shared)]
     other_laws = other.laws(name).reshape(*other_shape, 2)[np.ix_(*shared)]
     return bool(differing(one_laws, other_laws).any())

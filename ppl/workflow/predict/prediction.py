@@ -20,6 +20,7 @@ from ppl.inference.generated_quantities import USUAL_BYTES, bytes_per_draw, comp
 from ppl.plan import steps
 from ppl.plan.steps import PlanStep
 from ppl.syntax import tree
+from ppl.workflow.predict.check_components import require_components_alike
 from ppl.workflow.predict.check_definitions import (
     ignored_values,
     require_same_definitions,
@@ -33,10 +34,10 @@ from ppl.workflow.predict.held_cells import HeldCells, drawn_among
 from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.observed_roles import ObservedRoles
 from ppl.workflow.predict.predictive_binder import PredictiveBinder, PredictiveProblem
+from ppl.workflow.predict.probe_draws import probe_draws
 from ppl.workflow.predict.reduction_rewrite import ReductionRewrite, fitted_name
 from ppl.workflow.predict.row_links import RowLinks
 from ppl.workflow.predict.transformed_data import as_variable, declarations
-from ppl.workflow.simulated import first_draw
 
 PLUG_IN_DRAWS = 1000  # around a point estimate
 MAX_LABELS_LISTED = 10  # in the plan
@@ -91,10 +92,16 @@ def predict(
     answer.warnings = [*failures, *ignored_values(held_cells, drawn_among(fresh, new))]
     if inputs.are_given:
         require_some_effect(held_cells, [name.name for name in reported])
-        values = first_draw(new, answer.draws, settings)
-        require_same_priors(held_cells, values)
+        probes = probe_draws(new, reductions.reducing, answer.draws, settings)
+        for probe in probes:
+            require_same_priors(held_cells, probe)
+        require_components_alike(held_cells, fresh, probes)
         if not free:
-            RowIndependence(predictive, held_cells, row_links, values).require()
+            RowIndependence(predictive, held_cells, row_links, probes).require()
+    elif any(np.isnan(values).any() for _, values in fit.bound.observed.values()):
+        # The fit's symmetry was proved without its blank rows.
+        probes = probe_draws(new, reductions.reducing, answer.draws, settings)
+        require_components_alike(held_cells, fresh, probes)
     answer.plan += _new_labels(fit, new)
     return predictive, new, answer
 

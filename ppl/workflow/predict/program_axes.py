@@ -20,6 +20,7 @@ import networkx as nx
 from ppl.bind.binder import Binder
 from ppl.syntax import tree
 from ppl.workflow.predict.name_dependencies import with_descendants
+from ppl.workflow.predict.syntax_edits import is_call_of
 
 Dim = Hashable  # an axis of a variable or of an expression, or a number that counts one
 Dims = tuple[Dim, ...]
@@ -127,6 +128,15 @@ class ProgramAxes:
         if not isinstance(axis, tree.Number):
             return ()
         return dims[int(axis.value) - 1 : int(axis.value)]
+
+    def vectors(self) -> set[str]:
+        """The variables whose elements are drawn together."""
+        return {
+            entry.name
+            for entry in self.symbols.entries
+            if entry.name is not None
+            and any(is_call_of(part, *VECTOR_FAMILIES) for part in self.parts(entry.value))
+        }
 
     def runs(self, index: tree.Expression) -> list[tree.Expression]:
         """The ranges that an index steps through, as in x[t], x[t - 1] and x[2..T]."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from typing import NamedTuple
 
 from ppl.bind.builtin_functions import is_reduction
 from ppl.graph.symbol_table import Entry, indices_of
@@ -36,6 +37,14 @@ class AxisLevel(IntEnum):
     ROWS = 2
 
 
+class Clock(NamedTuple):
+    """A column that puts the rows of a series in order, as `trial` in trial[k] < trial[i]."""
+
+    name: str
+    axis: Dim
+    direction: int  # 1 if later rows have greater values, and -1 if they have smaller
+
+
 class ReductionAnalysis:
     """Cases are rows, trials and groups: whatever a model treats alike, one by one."""
 
@@ -53,6 +62,7 @@ class ReductionAnalysis:
         evidence = [*inputs.outcomes, *transformed_outcomes(self.graph)]
         self.feeding = with_ancestors(self.graph, evidence)
         self.shares = shares_of_totals(self.shapes)
+        self.clocks = set(self._clocks())
         self.summaries = self._summaries()
         self.written = self._written()
         steps = list(filter(self._orders_cases, self.shapes.steps))
@@ -172,11 +182,12 @@ class ReductionAnalysis:
                 return False
         elif self._level(shapes.of[node], moving) >= level:  # type: ignore[index]
             return False
+        if self.orderings(node) and not self._is_rank(node):
+            return False
         parts = [part for part in shapes.parts(node) if part in shapes.of]
         return not any(
             self._belongs_to_case(part, outer, moving, level)
             or self._relates_places(part, outer, moving, level)
-            or (part is not _term(node) and self.looks_back(part, outer))
             for part in parts
         )
 
@@ -198,15 +209,60 @@ class ReductionAnalysis:
         picked = [dim for dim, index in picks if self.shapes.loops_in(index) & outer]
         return picked, [dim for dim in dims if dim not in picked]
 
-    def looks_back(self, node: tree.Node, outer: set[Loop]) -> bool:
-        """Whether it orders rows against the present one, as trial[k] < trial[i] does."""
-        if not isinstance(node, tree.Binary) or node.op not in _ORDERS:
-            return False
+    def orderings(self, node: tree.Node) -> list[tree.Binary]:
+        """A reduction's tests that order rows against the present one: trial[k] < trial[i]."""
+        if not self.reduced_axes(node):
+            return []
+        parts = self.shapes.parts(node)
+        tests = [part for part in parts if isinstance(part, tree.Binary) and part.op in _ORDERS]
+        return [test for test in tests if self._direction(test, node) and self._compared(test)]
+
+    def _direction(self, test: tree.Binary, reduction: tree.Node) -> int:
+        """1 if it picks values below the present row's, -1 if above, and 0 if it does neither."""
+        outer = self.shapes.loops_in(reduction)
+        left, right = (bool(self.shapes.loops_in(side) & outer) for side in test.children())
+        return (right - left) * (1 if test.op in ("<", "<=") else -1)
+
+    def _compared(self, test: tree.Binary) -> set[str]:
+        """The variables that both sides read."""
+        return self.shapes.names_in(test.left) & self.shapes.names_in(test.right)
+
+    def _clocks(self) -> Iterator[Clock]:
+        """A variable can read its own other rows only in sequence, so what picks them is time."""
         shapes = self.shapes
-        sides = (node.left, node.right)
-        left_is_present, right_is_present = (bool(shapes.loops_in(x) & outer) for x in sides)
-        shared_columns = shapes.names_in(node.left) & shapes.names_in(node.right)
-        return left_is_present != right_is_present and bool(shared_columns)
+        for entry in self.symbols.entries:
+            if entry.target is None:
+                continue
+            roots = (entry.value, *conditions_around(entry))
+            defined = [entry.name] if entry.name else shapes.names_in(entry.target)
+            for node in filter(self.orderings, (x for root in roots for x in shapes.parts(root))):
+                if with_descendants(self.graph, defined).isdisjoint(shapes.names_in(node)):
+                    continue
+                along = set().union(*map(shapes.same, self._axes_of_rows(node)))
+                for test in self.orderings(node):
+                    for name in self._compared(test) - self.redrawn:
+                        axes = along.intersection(shapes.dims(name))
+                        yield from (Clock(name, x, self._direction(test, node)) for x in axes)
+
+    def _axes_of_rows(self, reduction: tree.Node) -> set[Dim]:
+        """Those that it runs along, before any filter shortens them."""
+        clauses = (x for x in self.shapes.parts(reduction) if isinstance(x, tree.Clause))
+        return self.reduced_axes(reduction).union(self.shapes.ranges_of(clauses))
+
+    def _is_rank(self, node: tree.Node) -> bool:
+        """Whether it only counts the rows on one side of the present one, by what is no clock.
+
+        So do mean(x < x[i]) and sum(1 for k in 1..N if x[k] < x[i]).
+        """
+        shapes = self.shapes
+        tests = self.orderings(node)
+        if any(clock.name in self._compared(test) for clock in self.clocks for test in tests):
+            return False
+        if tests == [_term(node)]:  # perhaps among the rows that a filter picks
+            return True
+        within = {part for test in tests for part in shapes.parts(test)}
+        others = (x for x in shapes.parts(node) if x not in within and x not in shapes.meaning)
+        return not any(x in shapes.loop or (x in shapes.variables and shapes.of[x]) for x in others)
 
     def _relates_places(
         self, node: tree.Node, outer: set[Loop], moving: set[Dim], level: AxisLevel
@@ -276,6 +332,6 @@ class ReductionAnalysis:
 
 
 def _term(node: tree.Node) -> tree.Node:
-    """What a reduction combines. If that is itself a comparison, it is a rank: mean(x < x[i])."""
+    """What a reduction combines."""
     operand = next(node.children())
     return operand.element if isinstance(operand, tree.Comprehension) else operand

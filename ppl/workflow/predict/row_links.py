@@ -9,9 +9,9 @@ import networkx as nx
 
 from ppl.graph.symbol_table import Entry
 from ppl.syntax import tree
-from ppl.workflow.predict.name_dependencies import with_descendants
+from ppl.workflow.predict.name_dependencies import with_ancestors, with_descendants
 from ppl.workflow.predict.program_axes import VECTOR_FAMILIES, Dim
-from ppl.workflow.predict.reduction_analysis import ReductionAnalysis
+from ppl.workflow.predict.reduction_analysis import Clock, ReductionAnalysis
 from ppl.workflow.predict.syntax_edits import conditions_around, is_call_of
 
 
@@ -59,13 +59,12 @@ class RowLinks:
         return not consumed.isdisjoint(self.shapes.following([axis]))
 
     def across_rows(self, axis: Dim) -> set[Any]:
-        """What may read later rows: shares of one total, and a history that a column orders."""
+        """What may read later rows: shares of one total."""
         shapes = self.shapes
         along = self.shapes.following([axis])
         readers = set[Any]()
         for entry, part in self._parts():
-            is_share = along & self.reducing.shares.get(part, set())
-            if is_share or self._is_ordered_history(part, along):
+            if along & self.reducing.shares.get(part, set()):
                 readers.add(entry.name or entry.target)
         # A change point `z ~ Categorical(ones(N) / N)` is one draw, whichever rows there are.
         drawn = filter(self.symbols.is_random, self.symbols.defined)
@@ -75,13 +74,29 @@ class RowLinks:
         transformed = [node for node in exempt if not isinstance(node, str)]  # such as `log(y)`
         return exempt.union(*map(shapes.names_in, transformed))
 
-    def _is_ordered_history(self, node: tree.Node, along: set[Dim]) -> bool:
-        """As `sum(x[k] for k in 1..N if trial[k] < trial[i])` is."""
+    def clocks(self, axis: Dim) -> list[Clock]:
+        """The columns that order a series along this axis."""
+        same = self.shapes.same(axis)
+        return sorted((x for x in self.reducing.clocks if x.axis in same), key=lambda x: x.name)
+
+    def pointers(self, axis: Dim) -> set[str]:
+        """The columns that name another row, as `partner` does in x[partner[i]]."""
+        same = self.shapes.same(axis)
+        gathers = (gather for gather in self.shapes.gathers if gather.axis in same)
+        return {column for _, column in gathers if self.shapes.dims(column)[0] in same}
+
+    def rank_or_history(self, name: str) -> tree.Binary | None:
+        """A test such as x[k] < x[i] that a variable rests on, and that could mean either."""
         reducing = self.reducing
-        if along.isdisjoint(reducing.reduced_axes(node)) or reducing.is_held(node):
-            return False
-        outer = self.shapes.loops_in(node)
-        return any(reducing.looks_back(part, outer) for part in self.shapes.parts(node))
+        ancestors = with_ancestors(reducing.graph, [name])
+        clocks = {clock.name for clock in reducing.clocks}
+        for entry, part in self._parts():
+            is_upstream = entry.name is None or entry.name in ancestors
+            if is_upstream and not reducing.is_held(part):
+                for test in reducing.orderings(part):
+                    if clocks.isdisjoint(self.shapes.names_in(test)):
+                        return test
+        return None
 
     def _is_another_row(self, index: tree.Expression, along: set[Dim]) -> bool:
         """Whether it goes with the row without being it, as `max(t - 1, 1)` and `1..T - 1` do."""

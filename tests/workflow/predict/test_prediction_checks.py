@@ -1,6 +1,7 @@
 """What a prediction cannot get right it refuses, however the model is spelt."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ppl
@@ -49,10 +50,89 @@ def test_a_total_is_found_under_a_fixed_size(new):
         assert np.allclose(fit.predict({"x": new, **QUIET})["y"], fit["b"][..., None] * expected)
 
 
+LABELLED = "data s[N]: S, x[S], y[S]\nb ~ Normal(0, 10)\n"
+SUBJECTS = pd.DataFrame({"s": list("abcd"), "x": X, "y": Y})
+NEW_SUBJECTS = [{"s": ["e", "f"], "x": [9, 3]}, {"s": ["e"], "x": [9]}]
+SAME_SUBJECTS = {"s": list("abcd"), "x": [3, 5, 1, 9]}
+
+
+def fit_of_subjects(text, table=SUBJECTS):
+    return ppl.parse(f"data noise = 1\n{LABELLED}{text}").infer(table, seed=1, draws=50)
+
+
+@pytest.mark.parametrize(
+    "predictor",
+    ["u = x / cumsum(x)[size(S)]", "for j in S:\n  D[j] = abs(x - x[j])\n  u[j] = mean(D[j])"],
+)
+def test_a_total_is_found_among_rows_that_are_labels(predictor):
+    fit = fit_of_subjects(predictor + "\ny ~ Normal(b * u, 1)")
+    for new in (*NEW_SUBJECTS, SAME_SUBJECTS):
+        with pytest.raises(ppl.UsageError, match="would depend on the other new rows"):
+            fit.predict(pd.DataFrame(new))
+
+
+def test_a_total_of_the_labels_unknowns_is_kept_only_with_those_labels():
+    text = "for j in S: a[j] ~ Normal(0, 1)\ny ~ Normal(b * x + cumsum(a)[size(S)], noise)"
+    fit = fit_of_subjects(text)
+    for new in NEW_SUBJECTS:
+        with pytest.raises(ppl.UsageError, match="would depend on the other new rows"):
+            fit.predict(pd.DataFrame(new))
+    expected = fit["b"][..., None] * SAME_SUBJECTS["x"] + fit["a"].sum(-1, keepdims=True)
+    assert np.allclose(fit.predict([pd.DataFrame(SAME_SUBJECTS), QUIET])["y"], expected)
+
+
+def test_outcomes_that_covary_are_predicted_only_for_the_fitted_labels():
+    fit = fit_of_subjects("y ~ MvNormal(b * x, noise * (eye(size(S)) + 1))")
+    new = fit.predict([pd.DataFrame(SAME_SUBJECTS), {"noise": 1e-20}])
+    assert np.allclose(new["y"], fit["b"][..., None] * SAME_SUBJECTS["x"])
+    with pytest.raises(ppl.UsageError, match="would depend on the other new rows"):
+        fit.predict(pd.DataFrame(NEW_SUBJECTS[0]))
+
+
+def test_a_label_may_read_the_one_that_it_names():
+    text = "data mate[S]: S\nfor j in S: y[j] ~ Normal(b * x[mate[j]], noise)"
+    fit = fit_of_subjects(text, SUBJECTS.assign(mate=list("dcba")))
+    new = fit.predict([pd.DataFrame(SAME_SUBJECTS), QUIET])
+    assert np.allclose(new["y"], fit["b"][..., None] * [9, 1, 5, 3])
+
+
+@pytest.mark.parametrize("total", ["x[i] / cumsum(x)[N]", "t[i] / cumsum(t)[N]"])
+@pytest.mark.parametrize("before", ["<", ">"])
+def test_a_total_is_found_beside_a_history_that_a_column_orders(total, before):
+    past = f"sum(y[k] for k in 1..N if t[k] {before} t[i])"
+    text = f"data t[N]\n{SLOPE}{ROWS}y[i] ~ Normal(b * {past} + {total}, 1)"
+    fit = fit_of(text, x=X, y=Y, t=[2, 1, 4, 3])
+    for new in ({"x": [9, 3], "t": [2, 1]}, {"x": [9], "t": [5]}):
+        with pytest.raises(ppl.UsageError, match="would depend on the other new rows"):
+            fit.predict(new | {"y": new["x"]})
+
+
+def test_a_total_is_found_where_a_column_numbers_the_rows():
+    text = f"data r[N]\n{SLOPE}{ROWS}u[r[i]] = TERM\ny ~ Normal(b * u[r], noise)"
+    data, new = {"x": X, "y": Y, "r": [2, 1, 3, 4]}, {"x": [9, 3], "r": [2, 1], **QUIET}
+    with pytest.raises(ppl.UsageError, match="would depend on the other new rows"):
+        fit_of(text.replace("TERM", "x[i] / cumsum(x)[N]"), **data).predict(new)
+    fit = fit_of(text.replace("TERM", "x[i] / sum(x)"), **data)
+    assert np.allclose(fit.predict(new)["y"], fit["b"][..., None] * [9 / 14, 3 / 14])
+
+
+@pytest.mark.parametrize(
+    "switch", ["on ~ Bernoulli(0.05)", "c ~ Normal(0, 1)\non = max(c - 1.6, 0)"]
+)
+def test_a_total_is_found_though_most_draws_switch_it_off(switch):
+    text = f"{SLOPE}{switch}\ny ~ Normal(b * x + on * x / cumsum(x)[N], 1)"
+    fit = ppl.parse(text).infer({"x": X, "y": Y}, seed=1, draws=500)
+    with pytest.raises(ppl.UsageError, match="would depend on the other new rows"):
+        fit.predict({"x": [9, 3]})
+
+
 def test_a_total_over_new_trials_of_the_fitted_subjects_is_refused():
     text = "data x[T], y[S, T]\nb ~ Normal(0, 9)\nfor s in 1..S: y[s] ~ "
     with pytest.raises(ppl.UsageError, match="would depend on the other new rows"):
         fit_of(text + "Normal(b * x / cumsum(x)[T], 1)", x=X, y=[Y, Y]).predict({"x": [1, 3]})
+    ranked = "Normal(b * [sum(x * (x < x[t])) for t in 1..T], 1)"
+    with pytest.raises(ppl.UsageError, match="could rank a row among the fitted ones"):
+        fit_of(text + ranked, x=X, y=[Y, Y]).predict({"x": [1, 3]})
     vectors = fit_of(text + "MvNormal(b * x, eye(T) + 1)", x=X, y=[Y, Y])
     assert vectors.predict({"x": 2 * X})["y"].shape[2:] == (2, 4)
 

@@ -49,6 +49,16 @@ PREDICTORS = {
     "for j in 1..max(g): m[j] = mean(x[k] for k in 1..N if g[k] == j)\nu = m[g]": GROUP_MEANS,
     ROWS + "sum(exp(-abs(x[i] - x)))": np.exp(-abs(NEW[:, None] - X)).sum(1),
     ROWS + "mean(x < x[i])": (NEW[:, None] > X).mean(1),
+    ROWS + "sum(1 for k in 1..N if x[k] < x[i])": [4, 2, 0, 3],
+    ROWS + "sum(1 / N for k in 1..N if x[i] <= x[k])": [0, 0.5, 1, 0.25],
+    ROWS + "mean(1 if x[k] < x[i] else 0 for k in 1..N)": [1, 0.5, 0, 0.75],
+    ROWS + "sum(x[k] < x[i] for k in 1..N if g[k] == g[i])": [2, 2, 0, 1],
+    "def rank(v, a) = 1 + sum(1 for k in 1..size(v) if v[k] < a)\n" + ROWS + "rank(x, x[i])": [
+        5,
+        3,
+        1,
+        4,
+    ],
     ROWS + "sum([x[i], g[i]])": NEW + NEW_G,
     "for i in 1..N:\n  d = x - mean(x)\n  u[i] = d[i] / sd(d)": Z,
     "for i in 1..N:\n  if x[i] > mean(x): u[i] = 1\n  else: u[i] = 0": NEW > 4,
@@ -62,11 +72,10 @@ HISTORIES = {
     ROWS + "x[max(i - 1, 1)]": NEW[[0, 0, 1, 2]],
     ROWS + "x[g[i]]": NEW[NEW_G - 1],
     ROWS + "sum(x * ((1..N) <= i))": NEW.cumsum(),
-    ROWS + "sum(g * (x < x[i]))": [5, 2, 0, 3],
     ROWS + "mean(x[1..i])": NEW.cumsum() / [1, 2, 3, 4],
     ROWS + "sum(x[k] for k in 1..N if k <= i)": NEW.cumsum(),
     ROWS + "sum(x[k] * 0.5 ^ (i - k) for k in 1..i)": [10, 8, 2, 8],
-    ROWS + "sum(g[k] for k in 1..N if x[k] < x[i])": [5, 2, 0, 3],
+    ROWS + "sum(1 for k in 1..N if k < i and x[k] < x[i])": [0, 0, 0, 2],
     "u[1] = x[1]\nfor i in 2..N: u[i] = u[i - 1] + x[i]": NEW.cumsum(),
     "u[1] = x[1] - mean(x)\nfor i in 2..N: u[i] = u[i - 1] + x[i] - mean(x)": (NEW - 4).cumsum(),
 }
@@ -92,6 +101,31 @@ def test_a_row_is_predicted_alike_whatever_the_other_new_rows(predictor):
 @pytest.mark.parametrize("predictor", HISTORIES)
 def test_a_history_is_that_of_the_new_rows(predictor):
     assert np.allclose(predicted_predictor(fitted(predictor), [0, 1, 2, 3]), HISTORIES[predictor])
+
+
+@pytest.mark.parametrize(
+    ("predictor", "among_the_new"),
+    [
+        ("sum(g * (x < x[i]))", [5, 2, 0, 3]),
+        ("sum(g[k] for k in 1..N if x[k] < x[i])", [5, 2, 0, 3]),
+        ("sum(1 for k in 1..N if x[k] < x[i] and g[k] == g[i])", [2, 0, 0, 1]),
+        ("sum(1 for k in 1..N if x[k] < x[i] or (x[k] == x[i] and k < i))", [3, 1, 0, 2]),
+    ],
+)
+def test_what_could_be_a_rank_or_a_history_is_refused(predictor, among_the_new):
+    fit = fitted(ROWS + predictor)
+    for rows in ([0, 1, 2, 3], [3]):
+        with pytest.raises(ppl.UsageError, match="could rank a row among the fitted ones"):
+            predicted_predictor(fit, rows)
+    apart = fit.predict({"x": NEW, "g": NEW_G, **QUIET}, free=True)
+    assert np.allclose(apart["y"] / fit["b"][..., None], among_the_new)
+
+
+@pytest.mark.parametrize("count", ["sum(1 for k in 1..N if x[k] < x[i])", "sum(x < x[i])"])
+def test_a_column_that_orders_an_outcomes_own_past_is_a_clock(count):
+    fit = fitted(ROWS + f"sum(y[k] for k in 1..N if x[k] < x[i]) / (1 + {count})")
+    new = fit.predict({"x": NEW, "y": [1, 2, 4, 8], **QUIET})
+    assert np.allclose(new["y"] / fit["b"][..., None], [14 / 4, 4 / 2, 0, 6 / 3])
 
 
 def test_the_number_of_rows_is_held_as_a_value_but_not_as_a_place():
@@ -139,7 +173,7 @@ b ~ Normal(0, 3)
 y ~ Normal(b * (age[g] - {centre}), noise)
 """)
     fit = model.infer({"g": ["m", "z"], "age": [20, 30], "y": [1, 3]}, seed=1, draws=20)
-    new = fit.predict({"g": ["z", "b"], "age": [60, 30], **QUIET})
+    new = fit.predict({"g": ["z", "b"], "G": ["b", "z"], "age": [60, 30], **QUIET})
     assert np.allclose(new["y"], fit["b"][..., None] * [5, 35])
 
 
