@@ -29,9 +29,16 @@ def _tests_among(exprs: Sequence[Expr]) -> list[Expr]:
     return [x for x in exprs if x.op in _TESTS]
 
 
+def _may_cross_the_cut(y: Expr, x: Expr) -> bool:
+    """atan2(y, x) jumps where y is 0 and x is not positive."""
+    return y.low <= 0 <= y.high and (x.low < 0 or x.high == 0)
+
+
 def _causes_of_jumps(x: Expr) -> list[Expr]:
     """The arguments in which x may jump. A comparison may serve as a number: 3 * (x > 0)."""
     if x.op in ("floor", "mod"):
+        return list(x.args)
+    if x.op == "atan2" and _may_cross_the_cut(*x.args):
         return list(x.args)
     if is_constraint(x) or x.op in _TAKES_TESTS:
         return []
