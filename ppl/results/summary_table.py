@@ -55,7 +55,7 @@ def _element_rows(record: Record, variable: Variable, chosen: np.ndarray) -> lis
         if estimates.probabilities is not None:
             row.remark = _probabilities_text(variable, estimates.probabilities[i])
         if estimates.probabilities is None or variable.kind == "integer":
-            row.cells |= _moment_cells(variable, estimates, i)
+            row.cells |= _moment_cells(variable, estimates, i, bool(exact))
             if not exact:
                 draws = record.flat_draws(variable)[:, :, chosen[i]]
                 row.cells["histogram"] = histogram(draws, discrete=variable.kind != "real")
@@ -70,14 +70,16 @@ def _point_text(variable: Variable, value: float) -> str:
     return number(value) or "nan"
 
 
-def _moment_cells(variable: Variable, estimates: Estimates, i: int) -> dict[str, str]:
+def _moment_cells(
+    variable: Variable, estimates: Estimates, i: int, is_exact: bool
+) -> dict[str, str]:
     mean, sd = float(estimates.mean[i]), float(estimates.sd[i])
     low, _, high = estimates.quantiles[i].tolist()
-    # A heavy tail inflates the sd, which must not round the interval away.
+    # A heavy tail inflates the sd, which must not round away the interval or an exact mean.
     spread = min((width for width in (sd, high - low) if width > 0), default=math.nan)
     quantile_spread = spread if variable.kind == "real" else math.nan
     return {
-        "mean": number(mean, sd if math.isfinite(sd) else spread) or "nan",
+        "mean": number(mean, sd if math.isfinite(sd) and not is_exact else spread),
         "sd": number(sd, sd),
         "5%": number(low, quantile_spread),
         "95%": number(high, quantile_spread),

@@ -41,6 +41,7 @@ def test_a_power_of_a_scale_with_few_data_keeps_only_its_quantiles():
     assert v["mean"] is v["sd"] is v["mcse"] is None
     assert v["q50"] == pytest.approx(math.exp(4 * w["q50"]), rel=1e-3)
     assert None not in w.values() and math.isnan(post.mean("s^5"))
+    assert "nan" not in str(post)
 
 
 def test_a_ratio_has_a_mean_only_if_its_denominator_keeps_clear_of_zero(tmp_path):
