@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ppl.bind.inner.unknowns import among, blaming
+from ppl.bind.inner.unknowns import Unsolved, among, blaming
 from ppl.bind.inner.variable_elimination import DiscreteCase, Solver, Weight, size_of, summed
 from ppl.distributions.discrete import Bernoulli, DiscreteUniform
 from ppl.distributions.law import Law, Site
 from ppl.distributions.mixtures import Blend
 from ppl.ir.algebra import from_terms, terms
-from ppl.ir.expr import Expr
+from ppl.ir.expr import Expr, make
 from ppl.ir.maths import (
     MINUS_INF,
     ONE,
@@ -34,11 +34,13 @@ from ppl.ir.maths import (
     total,
     weigh,
 )
+from ppl.ir.ops import MIN_NORMAL
 from ppl.ir.statements import grouped
 from ppl.ir.walk import nodes
 
 MAX_JOINT_SETTINGS = 64  # past this, the expectation of a sum is taken term by term
 RANGE_ROUNDING = 1e-6  # relative; a mean further than this outside its range truly lies there
+_LINKS = ("ndtr", "sigmoid", "exp")  # a probability in these forms has an accurate complement
 NO_LAW = "posterior(...) takes a continuous or a whole-valued quantity"
 
 
@@ -64,10 +66,14 @@ def _share(case: DiscreteCase, probability: Expr) -> Expr:
     return weigh(probability, select(case.weight.is_zero, ZERO, mean))
 
 
+def _is_truth(x: Expr) -> bool:
+    return x.is_integer and x.low >= 0 and x.high <= 1
+
+
 def _is_event(cases: Sequence[DiscreteCase]) -> bool:
     """Whether data say in which cases the quantity holds, and those must be summed."""
     outcomes = [case.quantity for case in cases]
-    if not all(x.is_data and x.is_integer and x.low >= 0 and x.high <= 1 for x in outcomes):
+    if not all(x.is_data and _is_truth(x) for x in outcomes):
         return False
     varies = any(x.varying for x in outcomes)
     return len(set(outcomes)) > 1 and (len(cases) > 2 or varies)
@@ -93,12 +99,49 @@ def _probability_of_event(cases: Sequence[DiscreteCase]) -> Expr:
     return probability
 
 
+def _normal_tails(z: Expr) -> tuple[Expr, Expr]:
+    """Phi(-z) and Phi(z), for the cost of the smaller."""
+    smaller = make("ndtr", select(z > 0, -z, z))
+    larger = -smaller + 1  # 1 - smaller would be simplified to a second Phi
+    return select(z > 0, smaller, larger), select(z > 0, larger, smaller)
+
+
+def _chances(case: DiscreteCase) -> tuple[Expr, Expr]:
+    """The probabilities, in one case, that the quantity fails and that it holds."""
+    holds = case.posterior.expectation(case.quantity)
+    if holds.op == "ndtr":
+        fails, holds = _normal_tails(*holds.args)
+    else:
+        try:
+            fails = case.posterior.expectation(~case.quantity)
+        except Unsolved:
+            fails = 1 - holds
+    return select(case.weight.is_zero, ZERO, fails), select(case.weight.is_zero, ZERO, holds)
+
+
+def _probability_from_sums(cases: Sequence[DiscreteCase]) -> Expr:
+    """The same for any event, with both sums on one scale. The elements of an array can then share
+    their weights in a kernel, and the odds keep their digits until a sum underflows."""
+    logs = [case.weight.log for case in cases]
+    shift = shift_for(functools.reduce(maximum, logs))
+    weights = [exp(log_weight - shift) for log_weight in logs] if len(logs) > 1 else [ONE]
+    sums = (total(map(weigh, weights, side)) for side in zip(*map(_chances, cases)))
+    return _probabilities([select(x < MIN_NORMAL, MINUS_INF, log(x)) for x in sums])[1]
+
+
 def _mixed_mean(cases: Sequence[DiscreteCase], alone: bool) -> Expr:
     logs = [case.weight.log for case in cases]
-    # The elements of an array share one normaliser in a kernel, which events summed apart cannot.
-    if _is_event(cases) and (alone or all(log_weight.is_data for log_weight in logs)):
-        return _probability_of_event(cases)
-    return total(map(_share, cases, _probabilities(logs)))
+    if _is_event(cases):
+        if alone or all(log_weight.is_data for log_weight in logs):
+            return _probability_of_event(cases)
+        return _probability_from_sums(cases)
+    mean = total(map(_share, cases, _probabilities(logs)))
+    is_continuous_event = all(_is_truth(case.quantity) for case in cases) and any(
+        among(case.posterior.unknowns, case.quantity) for case in cases
+    )
+    if is_continuous_event and mean.op not in _LINKS:
+        return _probability_from_sums(cases)
+    return mean
 
 
 def expectation(solver: Solver, quantity: Expr, alone: bool = True) -> Expr:

@@ -638,6 +638,31 @@ def test_the_log_odds_of_a_hypothesis_that_differs_by_trial(route):
     assert_close(odds, [log_odds(45, np.arange(3) == k) for k in range(3)])
 
 
+@either_route
+def test_the_log_odds_of_an_array_of_hypotheses_given_an_outer_unknown(route):
+    program = THREE_HYPOTHESES + "y = logit(expect(h == (1..3) in m(1) given c = cue))"
+    (odds,) = values_of(program, ["y"], route, cue=200)
+    assert_close(odds, [log_odds(200, np.arange(3) == k) for k in range(3)])
+
+
+@either_route
+@pytest.mark.parametrize("cue", [0.5, 15, -25])
+def test_the_log_odds_of_a_continuous_event_under_a_switch(cue, route):
+    program = inner("h ~ Bernoulli(0.5); s ~ Normal(0, a + h); c ~ Normal(s, 1)")
+    program += "y = logit(expect(s > 0 in m(1) given c = cue))"
+    variances = np.array([1, 4])
+    logs = stats.norm.logpdf(cue, 0, np.sqrt(variances + 1))
+    z = cue * np.sqrt(variances / (variances + 1))
+    above, below = (special.logsumexp(logs + special.log_ndtr(side)) for side in (z, -z))
+    assert_close(values_of(program, ["y"], route, cue=cue)[0], above - below)
+
+
+@either_route
+def test_the_log_odds_of_an_interval(route):
+    program = inner("s ~ Normal(0, a)") + "y = logit(expect(abs(s) < 12 in m(sd)))"
+    assert_close(values_of(program, ["y"], route, sd=1)[0], -np.log(2 * special.ndtr(-12)))
+
+
 def test_the_log_odds_of_an_array_of_hypotheses():
     program = THREE_HYPOTHESES + "y = logit(expect(h == (1..3) in m(1) given c = 45))"
     assert_close(answer(program), [log_odds(45, np.arange(3) == k) for k in range(3)])
