@@ -19,8 +19,7 @@ from ppl.syntax import tree
 from ppl.variables import Variable
 
 MAX_VALUES = 1000  # a discrete variable with more is summarised like a continuous one
-# A wider range says nothing about the tail. Ranges are worked out in doubles, where a probability
-# stops at 1 - 1e-16, so the odds p / (1 - p) seem to end at 1e16, and their square root at 1e8.
+# A wider range says nothing about the tail: draws could come nowhere near its ends.
 MAX_BOUNDED_WIDTH = 1e6
 
 

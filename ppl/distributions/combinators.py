@@ -15,7 +15,6 @@ from ppl.ir.expr import Expr, variate
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
     INF,
-    LOG_2,
     MINUS_INF,
     ZERO,
     absolute,
@@ -23,7 +22,6 @@ from ppl.ir.maths import (
     equal,
     floor,
     log,
-    log_difference,
     maximum,
     minimum,
     select,
@@ -75,6 +73,15 @@ class Affine(Law):
         z = self._inverse(x)
         return select(self.increasing, base.log_above(z), base.log_below(base.just_before(z)))
 
+    def log_between(self, after: Expr, through: Expr) -> Expr:
+        if after.equals(-math.inf) or through.equals(math.inf):
+            return super().log_between(after, through)
+        base = self.base
+        a, b = self._inverse(after), self._inverse(through)
+        start = select(self.increasing, a, base.just_before(b))
+        stop = select(self.increasing, b, base.just_before(a))
+        return base.log_between(start, stop)
+
     def draw(self) -> Expr:
         return self._forward(self.base.draw())
 
@@ -106,24 +113,11 @@ class Bounded(Law):
 class Truncated(Bounded):
     """The base's density, divided by its mass between the bounds."""
 
-    def _log_mass(self, after: Expr, through: Expr) -> Expr:
-        """log P(after < X <= through) under the base, from whichever tail is the smaller."""
-        base = self.base
-        below = base.log_below(after)
-        above = base.log_above(through)
-        if below.equals(-math.inf):
-            return base.log_below(through)
-        if above.equals(-math.inf):
-            return base.log_above(after)
-        from_left = log_difference(base.log_below(through), below)
-        from_right = log_difference(base.log_above(after), above)
-        return select(below < -LOG_2, from_left, from_right)
-
     @functools.cached_property
     def log_total(self) -> Expr:
         if not self.proper:
             return ZERO
-        mass = self._log_mass(self.just_before(self.lower), self.upper)
+        mass = self.base.log_between(self.just_before(self.lower), self.upper)
         has_gaps = self.discrete or isinstance(self.base, Compound | Affine)
         some_left = mass > MINUS_INF if has_gaps or mass.is_data else self.lower < self.upper
         message = "the bounds of Truncated leave no probability"
@@ -137,10 +131,16 @@ class Truncated(Bounded):
         return self.base.logpdf(x) - self.log_total
 
     def log_cdf(self, x: Expr) -> Expr:
-        return self._log_mass(self.just_before(self.lower), x) - self.log_total
+        return self.base.log_between(self.just_before(self.lower), x) - self.log_total
 
     def log_sf(self, x: Expr) -> Expr:
-        return self._log_mass(x, self.upper) - self.log_total
+        return self.base.log_between(x, self.upper) - self.log_total
+
+    def log_between(self, after: Expr, through: Expr) -> Expr:
+        after = maximum(after, self.just_before(self.lower))
+        through = minimum(through, self.upper)
+        mass = self.base.log_between(after, through) - self.log_total
+        return select(after < through, mass, MINUS_INF)
 
     def draw(self) -> Expr:
         """A draw from the base if it lands inside, else by the inverse CDF: both have this law."""

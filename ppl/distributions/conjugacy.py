@@ -96,8 +96,7 @@ class ConjugateFamily:
         """Each row's part of log p(x). It starts from the law's parameters, and not from the
         coefficients that gave them, so that a certificate checks the update too."""
         with np.errstate(all="ignore"):
-            terms = zip(law.coefficients(), self.statistics)
-            return sum(c * statistic.of(x) for c, statistic in terms) - law.log_normaliser()
+            return law.log_density(x)
 
     def draw(self, builder: Builder, coefficients: Sequence[Expr], count: int, width: int) -> Expr:
         """A draw from the posterior on each of `count` rows, for a kernel."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ppl.distributions.law import Law, Site
+from ppl.distributions.law import Law, Site, log_ratio
 from ppl.distributions.registry import family
 from ppl.ir.expr import Expr, Operand, data, make, variate
 from ppl.ir.geometry import Geometry
@@ -14,6 +14,7 @@ from ppl.ir.maths import (
     LOG_2,
     LOG_2PI,
     MINUS_INF,
+    NARROW_SHARE,
     ONE,
     ZERO,
     absolute,
@@ -23,6 +24,7 @@ from ppl.ir.maths import (
     expm1,
     floor,
     gauss,
+    is_large,
     lgamma,
     log,
     log1mexp,
@@ -30,10 +32,14 @@ from ppl.ir.maths import (
     log_bessel,
     log_beta,
     log_beta_tail,
+    log_binomial,
+    log_difference,
     log_gamma_tail,
     log_ndtr,
+    log_poisson,
     log_rising,
     logit,
+    maximum,
     minimum,
     select,
     sigmoid,
@@ -44,8 +50,9 @@ from ppl.ir.maths import (
     xlogy,
 )
 
-MAX_DF_IN_CDF = 1e9  # past this, df / (df + z^2) rounds away more than a larger df would add
-MIN_Z_IN_CDF = 1e-4  # nearer to zero that ratio rounds to 1, and the CDF is as good as linear
+MAX_DF_IN_CDF = 1e9  # past this, the slope in df is lost to rounding, and the CDF is the normal's
+MIN_Z_IN_CDF = 1e-6  # in widths of the peak; nearer to zero the CDF is linear, to rounding
+MIN_LOG_HAZARD = -40  # below this, 1 - exp(-hazard) rounds to the hazard, which may underflow
 
 
 class Symmetric(Law):
@@ -73,6 +80,16 @@ class Symmetric(Law):
 
     def log_sf(self, x: Expr) -> Expr:
         return self.standard_log_cdf((self.loc - x) / self.scale)
+
+    def log_between(self, after: Expr, through: Expr) -> Expr:
+        """A window in the upper tail is mirrored into the lower."""
+        if after.equals(-math.inf) or through.equals(math.inf):
+            return super().log_between(after, through)
+        a, b = ((end - self.loc) / self.scale for end in (after, through))
+        mirrored = a + b > 0
+        larger = self.standard_log_cdf(select(mirrored, -a, b))
+        smaller = self.standard_log_cdf(select(mirrored, -b, a))
+        return log_difference(larger, smaller, self.log_narrow(after, through))
 
     def draw(self) -> Expr:
         return self.loc + self.scale * self.standard_draw()
@@ -121,6 +138,15 @@ class Normal(Symmetric):
         return self.loc, 1 / self.precision
 
 
+def _asinh(x: Expr) -> Expr:
+    size = log(absolute(x) + sqrt(1 + x * x))
+    return select(x < 0, -size, size)
+
+
+def _log_cosh(x: Expr) -> Expr:
+    return softplus(2 * x) - x - LOG_2
+
+
 @family
 class StudentT(Symmetric):
     def __init__(self, site: Site, df: Expr, loc: Expr, scale: Expr) -> None:
@@ -135,9 +161,19 @@ class StudentT(Symmetric):
     def standard_log_cdf(self, z: Expr) -> Expr:
         """P(Z < -|z|) = I_x(df / 2, 1 / 2) / 2, at x = df / (df + z^2)."""
         df = minimum(self.df, MAX_DF_IN_CDF)
-        tail = log_beta_tail(df / 2, HALF, df / (df + z * z)) - LOG_2
+        tail = log_beta_tail(df / 2, HALF, log(df) - 2 * log(absolute(z))) - LOG_2
         near_zero = log(0.5 + z * exp(self.standard_logpdf(ZERO)))
-        return select(absolute(z) < MIN_Z_IN_CDF, near_zero, select(z < 0, tail, log1mexp(tail)))
+        is_near_zero = absolute(z) < MIN_Z_IN_CDF * sqrt(minimum(df, ONE))
+        return select(is_near_zero, near_zero, select(z < 0, tail, log1mexp(tail)))
+
+    def log_narrow(self, start: Expr, stop: Expr) -> Expr:
+        """The density of u = asinh(z / sqrt(df)) is log-concave: it goes as cosh(u)^-df."""
+        unit = self.scale * sqrt(self.df)
+        a, b = (_asinh((end - self.loc) / unit) for end in (start, stop))
+        by_u = log(maximum(b - a, ZERO) * unit) - self.df * _log_cosh((a + b) / 2)
+        # Ends that are close beside their distance from the peak would cancel in b - a.
+        is_short = b - a < NARROW_SHARE
+        return select(is_short, super().log_narrow(start, stop), by_u + self.logpdf(self.loc))
 
     def standard_draw(self) -> Expr:
         return variate("normal") * sqrt(self.df / 2) * exp(-0.5 * variate("log_gamma", self.df / 2))
@@ -192,7 +228,14 @@ class Half(Law):
         return self.unfolded.log_sf(x) + LOG_2
 
     def log_cdf(self, x: Expr) -> Expr:
-        return log1mexp(self.log_sf(x))
+        above = self.log_sf(x)
+        if_narrow = self.unfolded.log_narrow(ZERO, x) + LOG_2
+        return select(above > -NARROW_SHARE, if_narrow, log1mexp(above))
+
+    def log_between(self, after: Expr, through: Expr) -> Expr:
+        if after.high <= 0 or through.equals(math.inf):
+            return super().log_between(after, through)
+        return self.unfolded.log_between(maximum(after, ZERO), maximum(through, ZERO)) + LOG_2
 
     def draw(self) -> Expr:
         return absolute(self.unfolded.draw())
@@ -272,13 +315,23 @@ class Beta(Law):
         self.b = site.positive("b", b)
 
     def logpdf(self, x: Expr) -> Expr:
-        return xlogy(self.a - 1, x) + xlogy(self.b - 1, 1 - x) - log_beta(self.a, self.b)
+        a = self.a
+        b = self.b
+        if is_large(a, b) and min(a.low, b.low) >= 1:
+            return log_binomial(a - 1, b - 1, x, 1 - x) + log(a + b - 1)
+        return xlogy(a - 1, x) + xlogy(b - 1, 1 - x) - log_beta(a, b)
 
     def log_cdf(self, x: Expr) -> Expr:
-        return log_beta_tail(self.a, self.b, x)
+        return log_beta_tail(self.a, self.b, logit(x))
 
     def log_sf(self, x: Expr) -> Expr:
-        return log_beta_tail(self.b, self.a, 1 - x)
+        return log_beta_tail(self.b, self.a, -logit(x))
+
+    def log_narrow(self, start: Expr, stop: Expr) -> Expr:
+        """The density of the logit is log-concave."""
+        middle = sigmoid((logit(start) + logit(stop)) / 2)
+        width = log_ratio(start, stop) + log1p(maximum(stop - start, ZERO) / (1 - stop))
+        return self.logpdf(middle) + log(middle * (1 - middle) * width)
 
     def draw(self) -> Expr:
         return sigmoid(variate("log_gamma", self.a) - variate("log_gamma", self.b))
@@ -304,6 +357,8 @@ class Gamma(Law):
     def logpdf(self, x: Expr) -> Expr:
         shape = self.shape
         rate = self.rate
+        if is_large(shape) and shape.low >= 1:
+            return log_poisson(shape - 1, rate * x) + log(rate)
         return xlogy(shape - 1, x) - rate * x + (shape * log(rate) - lgamma(shape))
 
     def log_cdf(self, x: Expr) -> Expr:
@@ -338,6 +393,8 @@ class InverseGamma(Law):
     def logpdf(self, x: Expr) -> Expr:
         shape = self.gamma.shape
         scale = self.gamma.rate
+        if is_large(shape):
+            return log_poisson(shape, scale / x) + log(shape) - log(x)
         return -(shape + 1) * log(x) - scale / x + (shape * log(scale) - lgamma(shape))
 
     def log_cdf(self, x: Expr) -> Expr:
@@ -394,7 +451,14 @@ class Weibull(ByHazard):
         return constant + weigh(self.shape - 1, log(x)) + self.log_sf(x)
 
     def log_sf(self, x: Expr) -> Expr:
-        return -select(x > 0, exp(self.shape * (log(x) - log(self.scale))), ZERO)
+        return -select(x > 0, exp(self._log_hazard(x)), ZERO)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        log_hazard = self._log_hazard(x)
+        return select(log_hazard < MIN_LOG_HAZARD, log_hazard, super().log_cdf(x))
+
+    def _log_hazard(self, x: Expr) -> Expr:
+        return self.shape * (log(x) - log(self.scale))
 
     def draw(self) -> Expr:
         return self.scale * variate("exponential") ** (1 / self.shape)
@@ -438,10 +502,14 @@ class VonMises(Law):
         return self.kappa * (cos(x - self.mean) - 1) - (log_bessel(0.0, self.kappa) + LOG_2PI)
 
     def log_cdf(self, x: Expr) -> Expr:
-        def from_mean_to(end: Expr) -> Expr:
-            return make("von_mises_turns", end - self.mean, self.kappa)
+        return self.log_between(self.lower, x)
 
-        return log(from_mean_to(x) - from_mean_to(self.lower))
+    def log_sf(self, x: Expr) -> Expr:
+        return self.log_between(x, self.upper)
+
+    def log_between(self, after: Expr, through: Expr) -> Expr:
+        start, stop = maximum(after, self.lower), minimum(through, self.upper)
+        return make("log_von_mises_arc", start - self.mean, stop - self.mean, self.kappa)
 
     def draw(self) -> Expr:
         return wrapped(variate("von_mises", wrapped(self.mean), self.kappa))

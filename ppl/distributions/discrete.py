@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ppl.distributions.continuous import Beta
@@ -12,27 +13,33 @@ from ppl.ir.arrays import Array
 from ppl.ir.expr import Expr, data, node, symbol, variate
 from ppl.ir.frames import Frame
 from ppl.ir.maths import (
+    MINUS_INF,
     ONE,
     ZERO,
     exp,
     expm1,
     floor,
+    is_large,
     lgamma,
     log,
     log1p,
     log_beta_tail,
+    log_binomial,
     log_gamma_tail,
+    log_poisson,
     log_rising,
+    logit,
+    logsumexp,
     minimum,
     select,
-    total,
+    stop_gradient,
     weigh,
     xlogy,
 )
 from ppl.ir.reductions import over
 
 MAX_SUMMED_VALUES = 2000  # in a CDF with no closed form; each is a term of the compiled code
-MAX_RELATIVE_DISPERSION = 1e8  # past this, r / (r + mean) rounds away more than a larger r adds
+MAX_RELATIVE_DISPERSION = 1e8  # past this the slope in r is rounding, and the CDF is the Poisson's
 
 
 class Discrete(Law):
@@ -42,14 +49,30 @@ class Discrete(Law):
     lower = ZERO
 
     def log_cdf(self, x: Expr) -> Expr:
-        """Add up the masses as far as x."""
+        return self._log_sum(lambda k, x: k <= x, x)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self._log_sum(lambda k, x: k > x, x) if self._is_summed else super().log_sf(x)
+
+    def log_between(self, after: Expr, through: Expr) -> Expr:
+        if not self._is_summed:
+            return super().log_between(after, through)
+        return self._log_sum(lambda k, a, b: (a < k) & (k <= b), after, through)
+
+    @property
+    def _is_summed(self) -> bool:
+        """Whether the family has no formula for its CDF."""
+        return type(self).log_cdf is Discrete.log_cdf
+
+    def _log_sum(self, counts: Callable[..., Expr], *ends: Expr) -> Expr:
+        """The log of the total mass of the values k for which counts(k, *ends) holds."""
         first = self.lower.low
         last = self.upper.high
         if last - first > MAX_SUMMED_VALUES:
             limit = f"at most {MAX_SUMMED_VALUES:,} values"
             raise self.site.error(f"the CDF of {self.site.family} needs {limit}")
         values = map(data, range(int(first), int(last) + 1))
-        return log(total(select(k <= x, exp(self.density(k)), ZERO) for k in values))
+        return logsumexp([select(counts(k, *ends), self.density(k), MINUS_INF) for k in values])
 
 
 def log_choose(n: Expr, k: Expr) -> Expr:
@@ -84,16 +107,29 @@ class Binomial(Discrete):
         self.p = site.probability("p", p)
 
     def logpdf(self, x: Expr) -> Expr:
+        if is_large(self.upper, x):
+            return log_binomial(x, self.upper - x, self.p, 1 - self.p)
         return xlogy(x, self.p) + xlogy(self.upper - x, 1 - self.p) + log_choose(self.upper, x)
 
     def log_cdf(self, x: Expr) -> Expr:
-        return log_beta_tail(self.upper - x, x + 1, 1 - self.p)
+        return log_beta_tail(self.upper - x, x + 1, -logit(self.p))
 
     def log_sf(self, x: Expr) -> Expr:
-        return log_beta_tail(x + 1, self.upper - x, self.p)
+        return log_beta_tail(x + 1, self.upper - x, logit(self.p))
 
     def draw(self) -> Expr:
         return variate("binomial", self.upper, self.p)
+
+
+def _log_large_beta_binomial(j: Expr, k: Expr, a: Expr, b: Expr) -> Expr:
+    """By Bayes' rule, likelihood times prior over posterior at any p: here, the posterior mean."""
+    p, q = (stop_gradient(shape / (a + b + j + k)) for shape in (a + j, b + k))
+
+    def log_density_of_logit(a: Expr, b: Expr) -> Expr:
+        return log_binomial(a, b, p, q) + log(a / (a + b) * b)
+
+    prior, posterior = log_density_of_logit(a, b), log_density_of_logit(a + j, b + k)
+    return log_binomial(j, k, p, q) + prior - posterior
 
 
 @family
@@ -106,6 +142,8 @@ class BetaBinomial(Discrete):
         n = self.upper
         a = self.beta.a
         b = self.beta.b
+        if is_large(n, x):
+            return _log_large_beta_binomial(x, n - x, a, b)
         return log_rising(a, x) + log_rising(b, n - x) - log_rising(a + b, n) + log_choose(n, x)
 
     def draw(self) -> Expr:
@@ -136,6 +174,8 @@ class Poisson(Discrete):
         self.rate = site.nonnegative("rate", rate)
 
     def logpdf(self, x: Expr) -> Expr:
+        if is_large(x):
+            return log_poisson(x, self.rate)
         return xlogy(x, self.rate) - self.rate - lgamma(x + 1)
 
     def log_cdf(self, x: Expr) -> Expr:
@@ -182,6 +222,8 @@ class NegativeBinomial(Discrete):
     def logpdf(self, x: Expr) -> Expr:
         mean = self.mean
         r = self.r
+        if is_large(x):
+            return log_binomial(x, r, mean / (r + mean), r / (r + mean)) - log1p(x / r)
         log_coefficient = log_rising(r, x) - lgamma(x + 1)
         return weigh(x, log(mean) - log(r)) - (x + r) * log1p(mean / r) + log_coefficient
 
@@ -190,11 +232,11 @@ class NegativeBinomial(Discrete):
 
     def log_cdf(self, x: Expr) -> Expr:
         r = self._capped_dispersion()
-        return log_beta_tail(r, x + 1, r / (r + self.mean))
+        return log_beta_tail(r, x + 1, log(r) - log(self.mean))
 
     def log_sf(self, x: Expr) -> Expr:
         r = self._capped_dispersion()
-        return log_beta_tail(x + 1, r, self.mean / (r + self.mean))
+        return log_beta_tail(x + 1, r, log(self.mean) - log(r))
 
     def draw(self) -> Expr:
         """A Poisson whose rate is Gamma."""
@@ -217,11 +259,12 @@ class Choice(Discrete):
     def logpdf(self, x: Expr) -> Expr:
         return log(self.mass(x))
 
-    def log_cdf(self, x: Expr) -> Expr:
+    def _log_sum(self, counts: Callable[..., Expr], *ends: Expr) -> Expr:
         frame = self.site.frame
 
         def term(child: Frame, k: Expr) -> Expr:
-            return select(k <= child.lift(x, frame), self.p.at(child, [k]), ZERO)
+            is_counted = counts(k, *(child.lift(end, frame) for end in ends))
+            return select(is_counted, self.p.at(child, [k]), ZERO)
 
         return log(over("add", frame, self.upper, term))
 

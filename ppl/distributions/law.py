@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ from ppl.ir.frames import Frame
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
     INF,
+    LOG_2,
     MINUS_INF,
     ONE,
     ZERO,
@@ -25,7 +27,12 @@ from ppl.ir.maths import (
     is_integer_valued,
     log,
     log1mexp,
+    log1p,
+    log_difference,
+    log_width,
+    maximum,
     select,
+    sqrt,
 )
 
 
@@ -174,6 +181,30 @@ class Law:
         """log P(X > x) for any x."""
         return self._tail(self.log_sf, x, ZERO, MINUS_INF)
 
+    def log_between(self, after: Expr, through: Expr) -> Expr:
+        """log P(after < X <= through) for any bounds, from whichever tail is the smaller."""
+        below = self.log_below(after)
+        above = self.log_above(through)
+        if below.equals(-math.inf):
+            return self.log_below(through)
+        if above.equals(-math.inf):
+            return self.log_above(after)
+        from_left = below < -LOG_2
+        larger = select(from_left, self.log_below(through), self.log_above(after))
+        if_narrow = None if self.discrete else self.log_narrow(after, through)
+        return log_difference(larger, select(from_left, below, above), if_narrow)
+
+    def log_narrow(self, start: Expr, stop: Expr) -> Expr:
+        """The same, for a window that holds a tiny share of either tail, by the midpoint rule.
+
+        The rule is applied on a scale where the density is log-concave, and so all but flat across
+        such a window. For a positive variable that is the scale of its log.
+        """
+        if self.lower.low < 0:
+            return self.logpdf((start + stop) / 2) + log_width(start, stop)
+        middle = sqrt(start) * sqrt(stop)
+        return self.logpdf(middle) + log(middle * log_ratio(start, stop))
+
     def _tail(self, tail: Callable[[Expr], Expr], x: Expr, before: Expr, after: Expr) -> Expr:
         """`before` and `after` are the tail's values on either side of the support."""
         is_before = x < self.lower if self.discrete else x <= self.lower
@@ -195,6 +226,11 @@ class Law:
         x = symbol()
         root = node("bisect", (needed, self.lower, self.upper, holds(x)), x, x.bounds)
         return floor(root) if self.discrete else clamp(root, self.lower, self.upper)
+
+
+def log_ratio(start: Expr, stop: Expr) -> Expr:
+    """log(stop / start), or 0 if they are out of order."""
+    return log1p(maximum(stop - start, ZERO) / start)
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,9 @@ class Compound(Law):
     def log_sf(self, x: Expr) -> Expr:
         return self.blend(lambda part: part.log_above(x))
 
+    def log_between(self, after: Expr, through: Expr) -> Expr:
+        return self.blend(lambda part: part.log_between(after, through))
+
 
 class Either(Compound):
     """`first if condition else second`"""

@@ -28,9 +28,11 @@ from ppl.ir.maths import (
     clamp,
     equal,
     exp,
+    is_large,
     lgamma,
     log,
     log_beta,
+    log_poisson,
     maximum,
     select,
     sqrt,
@@ -146,13 +148,19 @@ class Count(Law):
     discrete = True
     lower = ZERO
 
-    def __init__(self, n: Expr, p: Expr, constant: Expr) -> None:
+    def __init__(self, n: Expr, p: Expr, size: Expr, matches: Expr) -> None:
         self.upper = n
         self.p = p
-        self.constant = constant
+        self.size = size  # of the vector, whose elements share its constant
+        self.matches = matches  # do the counts sum to n?
 
     def logpdf(self, x: Expr) -> Expr:
-        return xlogy(x, self.p) - lgamma(x + 1) + self.constant
+        n = self.upper
+        if is_large(n, x):  # each factorial is parted from its k log k - k, and these cancel
+            constant = select(self.matches, -log_poisson(n, n) / self.size, MINUS_INF)
+            return xlogy(x, n / maximum(x, ONE) * self.p) + log_poisson(x, x) + constant
+        constant = select(self.matches, lgamma(n + 1) / self.size, MINUS_INF)
+        return xlogy(x, self.p) - lgamma(x + 1) + constant
 
 
 @array_family("Multinomial")
@@ -170,8 +178,7 @@ def multinomial(site: Site, n: Any, p: Any) -> Distribution:
             wanted = value.home.lift(n, home)
             _require_total(site, value, wanted, 0)
             matches = frame.lift(equal(reduce("add", value), wanted), value.home)
-            constant = select(matches, lgamma(trials + 1) / size, MINUS_INF)
-            return Count(trials, p.at(frame, [k]), constant)
+            return Count(trials, p.at(frame, [k]), size, matches)
         used = over("add", frame, k - 1, lambda at, j: value.at(at, [j]))
         later = over("add", frame, size - k, lambda at, j: p.at(at, [at.lift(k, frame) + j]))
         p_k = p.at(frame, [k])

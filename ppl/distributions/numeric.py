@@ -12,12 +12,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ppl.ir.ops import OPS
+from ppl.ir.ops import MIN_NORMAL, OPS
 
 Values = Any  # an array with an entry for each row, or one number for all of them
 
 MIN_ROWS_FOR_SCIPY = 200  # fewer values of Phi take less time than importing SciPy does
 OPEN_UNIT_INTERVAL = (1e-300, 1 - 1e-16)  # log x and log(1 - x) are finite on it
+MAX_STUDENT_VALUE = 1e50  # past this a t's tail is a power law, and SciPy's soon overflows
+MIN_STIRLING_COUNT = 50  # from here, three terms of Stirling's series are exact to rounding
 
 _lgamma = OPS["lgamma"].compute
 
@@ -26,6 +28,25 @@ def _special() -> Any:
     import scipy.special
 
     return scipy.special
+
+
+def _ndtr(z: np.ndarray) -> Values:
+    return OPS["ndtr"].compute(z) if z.size < MIN_ROWS_FOR_SCIPY else _special().ndtr(z)
+
+
+def _log_poisson(k: Values, mean: Values) -> Values:
+    """`special.log_poisson` on arrays, for k > 0. It keeps a density's digits at any shape."""
+    t = (mean - k) / k
+    deviance = mean - k - k * np.where(abs(t) < 0.5, np.log1p(t), np.log(mean) - np.log(k))
+    remainder = (1 / 12 - (1 / 360 - 1 / (1260 * k * k)) / (k * k)) / k
+    by_stirling = -deviance - 0.5 * np.log(2 * np.pi * k) - remainder
+    plain = k * np.log(mean) - mean - _lgamma(np.minimum(k, MIN_STIRLING_COUNT) + 1)
+    return np.where(k < MIN_STIRLING_COUNT, plain, by_stirling)
+
+
+def log_gamma_density(shape: Values, rate: Values, x: Values) -> Values:
+    with np.errstate(all="ignore"):
+        return _log_poisson(shape, rate * x) + np.log(shape) - np.log(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +77,10 @@ class NumericLaw:
         raise NotImplementedError
 
     def cdf(self, x: Values) -> Values:
+        raise NotImplementedError
+
+    def sf(self, x: Values) -> Values:
+        """P(X > x), with its digits where the CDF rounds to 1."""
         raise NotImplementedError
 
     def quantile(self, level: Values) -> Values:
@@ -99,8 +124,10 @@ class NumericNormal(NumericLaw):
         return self.mean, 1 / self.precision
 
     def cdf(self, x: Values) -> Values:
-        z = (x - self.mean) / self.sd
-        return OPS["ndtr"].compute(z) if z.size < MIN_ROWS_FOR_SCIPY else _special().ndtr(z)
+        return _ndtr((x - self.mean) / self.sd)
+
+    def sf(self, x: Values) -> Values:
+        return _ndtr((self.mean - x) / self.sd)
 
     def quantile(self, level: Values) -> Values:
         z = _special().ndtri(level) if np.ndim(level) else NormalDist().inv_cdf(level)
@@ -122,10 +149,23 @@ class NumericStudentT(NumericLaw):
         return mean, np.where(self.df > 2, 1 / (1 - 2 / self.df), np.inf)
 
     def cdf(self, x: Values) -> Values:
-        return _special().stdtr(self.df, x)
+        tail = np.exp(self._log_tail_factor - self.df * np.log(abs(x)))
+        far = np.where(x < 0, tail, 1 - tail)
+        return np.where(abs(x) > MAX_STUDENT_VALUE, far, _special().stdtr(self.df, x))
+
+    def sf(self, x: Values) -> Values:
+        return self.cdf(-x)
 
     def quantile(self, level: Values) -> Values:
-        return _special().stdtrit(self.df, level)
+        near = _special().stdtrit(self.df, level)
+        far = np.exp((self._log_tail_factor - np.log(np.minimum(level, 1 - level))) / self.df)
+        is_far = (far > MAX_STUDENT_VALUE) & (level != 0.5)
+        return np.where(is_far, np.copysign(far, level - 0.5), near)
+
+    @property
+    def _log_tail_factor(self) -> Values:
+        """log c, where P(X > x) tends to c x^-df."""
+        return (self.df / 2 - 1) * np.log(self.df) - _special().betaln(self.df / 2, 0.5)
 
     def affine_parameters(self, shift: float, scale: float) -> tuple[float, ...]:
         return self.df, shift, abs(scale)
@@ -141,7 +181,8 @@ class ExponentialFamilyLaw(NumericLaw):
     def coefficients(self) -> tuple[Values, ...]:
         raise NotImplementedError
 
-    def log_normaliser(self) -> Values:
+    def log_density(self, x: Values) -> Values:
+        """Each row's part of log p(x)."""
         raise NotImplementedError
 
     def central_point(self) -> Values:
@@ -178,6 +219,9 @@ class NumericGamma(ExponentialFamilyLaw):
     def cdf(self, x: Values) -> Values:
         return _special().gammainc(self.shape, self.rate * np.maximum(x, 0))
 
+    def sf(self, x: Values) -> Values:
+        return _special().gammaincc(self.shape, self.rate * np.maximum(x, 0))
+
     def quantile(self, level: Values) -> Values:
         return _special().gammaincinv(self.shape, level) / self.rate
 
@@ -187,8 +231,8 @@ class NumericGamma(ExponentialFamilyLaw):
     def coefficients(self) -> tuple[Values, ...]:
         return self.shape - 1, -self.rate
 
-    def log_normaliser(self) -> Values:
-        return _lgamma(self.shape) - self.shape * np.log(self.rate)
+    def log_density(self, x: Values) -> Values:
+        return log_gamma_density(self.shape, self.rate, x)
 
     def central_point(self) -> Values:
         return self.shape / self.rate
@@ -208,7 +252,10 @@ class NumericInverseGamma(ExponentialFamilyLaw):
         return mean, np.where(self.shape > 2, mean**2 / (self.shape - 2), np.inf)
 
     def cdf(self, x: Values) -> Values:
-        return _special().gammaincc(self.shape, self.scale / np.maximum(x, 0))
+        return _special().gammaincc(self.shape, self.scale / abs(np.maximum(x, 0)))
+
+    def sf(self, x: Values) -> Values:
+        return _special().gammainc(self.shape, self.scale / abs(np.maximum(x, 0)))
 
     def quantile(self, level: Values) -> Values:
         return self.scale / _special().gammainccinv(self.shape, level)
@@ -219,8 +266,8 @@ class NumericInverseGamma(ExponentialFamilyLaw):
     def coefficients(self) -> tuple[Values, ...]:
         return -(self.shape + 1), -self.scale
 
-    def log_normaliser(self) -> Values:
-        return _lgamma(self.shape) - self.shape * np.log(self.scale)
+    def log_density(self, x: Values) -> Values:
+        return log_gamma_density(self.shape, self.scale, 1 / x) - 2 * np.log(x)
 
     def central_point(self) -> Values:
         return self.scale / self.shape  # the harmonic mean, since the mean may be infinite
@@ -244,8 +291,12 @@ class NumericBeta(ExponentialFamilyLaw):
     def cdf(self, x: Values) -> Values:
         return np.where(self.b > 0, _special().betainc(self.a, self.b, np.clip(x, 0, 1)), x >= 1)
 
+    def sf(self, x: Values) -> Values:
+        return np.where(self.b > 0, _special().betaincc(self.a, self.b, np.clip(x, 0, 1)), x < 1)
+
     def quantile(self, level: Values) -> Values:
-        return np.where(self.b > 0, _special().betaincinv(self.a, self.b, level), 1.0)
+        x = _special().betaincinv(self.a, self.b, level)  # which stops at MIN_NORMAL
+        return np.where(self.b > 0, np.where(x <= MIN_NORMAL, 0.0, x), 1.0)
 
     def affine_parameters(self, shift: float, scale: float) -> tuple[float, ...] | None:
         return (self.a, self.b) if shift == 0 and scale == 1 and self.b > 0 else None
@@ -253,8 +304,11 @@ class NumericBeta(ExponentialFamilyLaw):
     def coefficients(self) -> tuple[Values, ...]:
         return self.a - 1, self.b - 1
 
-    def log_normaliser(self) -> Values:
-        return _lgamma(self.a) + (_lgamma(self.b) - _lgamma(self.a + self.b))
+    def log_density(self, x: Values) -> Values:
+        """Two Gammas of one rate, given that their sum is 1."""
+        n = self.a + self.b
+        apart = log_gamma_density(self.a, n, x) + log_gamma_density(self.b, n, 1 - x)
+        return apart - log_gamma_density(n, n, 1.0)
 
     def central_point(self) -> Values:
         return np.clip(self.a / (self.a + self.b), *OPEN_UNIT_INTERVAL)
@@ -278,7 +332,12 @@ class NumericDirichlet(ExponentialFamilyLaw):
         return np.repeat(self.alpha.reshape(-1, self.width).sum(1), self.width)
 
     def marginals(self) -> NumericBeta:
-        return NumericBeta(self.alpha, self._total - self.alpha)
+        """The other elements are summed, since taking one from the total could lose them."""
+        alpha = self.alpha.reshape(-1, self.width)
+        others = np.zeros(alpha.shape)
+        others[:, 1:] += np.cumsum(alpha[:, :-1], 1)
+        others[:, :-1] += np.cumsum(alpha[:, :0:-1], 1)[:, ::-1]
+        return NumericBeta(self.alpha, others.ravel())
 
     def is_proper(self) -> np.ndarray:
         return (self.alpha > 0) & np.isfinite(self._total)
@@ -286,8 +345,10 @@ class NumericDirichlet(ExponentialFamilyLaw):
     def coefficients(self) -> tuple[Values, ...]:
         return (self.alpha - 1,)
 
-    def log_normaliser(self) -> Values:
-        return _lgamma(self.alpha) - _lgamma(self._total) / self.width
+    def log_density(self, x: Values) -> Values:
+        """Gammas of one rate, given that their sum is 1."""
+        n = self._total
+        return log_gamma_density(self.alpha, n, x) - log_gamma_density(n, n, 1.0) / self.width
 
     def central_point(self) -> Values:
         return self.marginals().central_point()

@@ -16,8 +16,8 @@ from ppl.ir.maths import (
     lgamma,
     log,
     log1p,
-    log_beta,
     log_beta_tail,
+    log_rising,
     maximum,
     minimum,
     select,
@@ -42,13 +42,14 @@ class FisherF(Law):
     def logpdf(self, x: Expr) -> Expr:
         a = self.a
         b = self.b
-        return xlogy(a - 1, x) - (a + b) * log1p(a * x / b) + (a * log(a / b) - log_beta(a, b))
+        constant = a * log(a / b) + log_rising(b, a) - lgamma(a)
+        return xlogy(a - 1, x) - (a + b) * log1p(a * x / b) + constant
 
     def log_cdf(self, x: Expr) -> Expr:
-        return log_beta_tail(self.a, self.b, self.a * x / (self.a * x + self.b))
+        return log_beta_tail(self.a, self.b, log(self.a * x / self.b))
 
     def log_sf(self, x: Expr) -> Expr:
-        return log_beta_tail(self.b, self.a, self.b / (self.a * x + self.b))
+        return log_beta_tail(self.b, self.a, -log(self.a * x / self.b))
 
     def draw(self) -> Expr:
         return Gamma(self.site, self.a, self.a).draw() / Gamma(self.site, self.b, self.b).draw()

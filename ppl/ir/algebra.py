@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import inf, isfinite
 
 import numpy as np
 
 from ppl.ir.expr import Expr, data, truth
-from ppl.ir.maths import ONE, ZERO, constraint, log, select, total, weigh
+from ppl.ir.maths import ONE, ZERO, constraint, lgamma, log, select, total, weigh
 from ppl.ir.walk import containing, nodes
 
 _TESTS = ("lt", "le", "eq", "and", "or", "not")
@@ -46,6 +46,9 @@ def _summands(x: Expr) -> Summands | None:
         return parts
     if is_constraint(x) and not x.args[1].equals(0):
         return [(ONE, x.args[1]), (ONE, constraint(x.args[0]))]
+    if x.op == "log_poisson" and x.args[0].is_data:
+        k, mean = x.args
+        return [(k, log(mean)), (-ONE, mean), (-ONE, lgamma(k + 1))]
     return _expanded_log(x.args[0]) if x.op == "log" else None
 
 
@@ -97,6 +100,11 @@ def _expansion(expr: Expr) -> list[tuple[Expr, Summands | None]]:
             if parts:
                 pending += [(part, False) for _, part in parts]
     return order
+
+
+def has_large_counts(exprs: Sequence[Expr]) -> bool:
+    """Whether a sum of their `terms` would lose digits that the expressions keep."""
+    return any(x.op == "log_poisson" for x in nodes(exprs))
 
 
 def from_terms(parts: Iterable[tuple[Expr, Expr]]) -> Expr:

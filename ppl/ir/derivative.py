@@ -18,12 +18,13 @@ from ppl.ir.maths import (
     ZERO,
     absolute,
     cos,
+    equal,
     exp,
     floor,
-    lgamma,
     log,
     log_bessel,
-    log_beta,
+    log_binomial,
+    log_poisson,
     select,
     sigmoid,
     sin,
@@ -80,13 +81,20 @@ def _log_phi(x: Expr) -> Expr:
     return -0.5 * (x * x + LOG_2PI)
 
 
+def _log_von_mises(x: Expr, kappa: Expr) -> Expr:
+    return kappa * (cos(x) - 1) - log_bessel(0.0, kappa) - LOG_2PI
+
+
 def _gamma_tail(y: Expr, a: Expr, x: Expr, upper: Expr) -> Expr:
     """d/dx log(tail) = ±density / tail, with the minus for the upper tail."""
-    return (1 - 2 * upper) * exp(weigh(a - 1, log(x)) - x - lgamma(a) - y)
+    slope = exp(log_poisson(a, x) + log(a) - log(x) - y)
+    return (1 - 2 * upper) * select(x > 0, slope, equal(a, 1))
 
 
-def _beta_tail(y: Expr, a: Expr, b: Expr, x: Expr) -> Expr:
-    return exp(weigh(a - 1, log(x)) + weigh(b - 1, log(1 - x)) - log_beta(a, b) - y)
+def _beta_tail(y: Expr, a: Expr, b: Expr, log_odds: Expr) -> Expr:
+    """The density of the log odds is x^a (1 - x)^b / B(a, b)."""
+    log_mass = log_binomial(a, b, sigmoid(log_odds), sigmoid(-log_odds))
+    return exp(log_mass + log(a / (a + b) * b) - y)
 
 
 # For each op, its partial derivative by each argument. The result is y.
@@ -122,10 +130,15 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
     "atan2": (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
     "lgamma": (lambda y, x: make("digamma", x),),
     "log_rising": (_log_rising_by_base, lambda y, a, n: make("digamma", a + n)),
+    "log_poisson": (
+        lambda y, k, mean: log(mean) - make("digamma", k + 1),
+        lambda y, k, mean: weigh(k, 1 / mean) - 1,
+    ),
     "log_bessel": (None, lambda y, order, x: exp(log_bessel(1.0, x) - y) - 1),  # of order 0
-    "von_mises_turns": (
-        lambda y, x, kappa: exp(kappa * (cos(x) - 1) - log_bessel(0.0, kappa) - LOG_2PI),
-        _by_difference(1),
+    "log_von_mises_arc": (
+        lambda y, start, stop, kappa: -exp(_log_von_mises(start, kappa) - y),
+        lambda y, start, stop, kappa: exp(_log_von_mises(stop, kappa) - y),
+        _by_difference(2),
     ),
     "log_gamma_tail": (_by_difference(0), _gamma_tail, None),
     "log_beta_tail": (_by_difference(0), _by_difference(1), _beta_tail),

@@ -16,6 +16,10 @@ MINUS_INF = data(-math.inf)
 LOG_2 = math.log(2)
 LOG_2PI = math.log(2 * math.pi)
 MAX_SHIFT = 1e308  # a shift is finite, since -inf less -inf is NaN
+LARGE_COUNT = 1e8  # k log k, which cancels in a log mass, is then rounded by over 1e-7
+# Of a tail's mass. A window that holds less loses five digits to the difference of two CDFs, and
+# a log-concave density changes across it by less than this share.
+NARROW_SHARE = 1e-5
 
 
 def _function(op: str) -> Callable[..., Expr]:
@@ -49,6 +53,7 @@ tanh = _function("tanh")
 
 lgamma = _function("lgamma")
 log_rising = _function("log_rising")
+log_poisson = _function("log_poisson")
 log_ndtr = _function("log_ndtr")
 log_bessel = _function("log_bessel")
 log_gamma_tail = _function("log_gamma_tail")
@@ -66,6 +71,17 @@ def xlogy(x: Operand, y: Expr) -> Expr:
 
 def log_beta(a: Expr, b: Expr) -> Expr:
     return lgamma(a) + lgamma(b) - lgamma(a + b)
+
+
+def is_large(*counts: Expr) -> bool:
+    """Whether they are data, and so large that a density must be written with `log_poisson`."""
+    return all(k.is_data for k in counts) and any(k.high > LARGE_COUNT for k in counts)
+
+
+def log_binomial(j: Expr, k: Expr, p: Expr, q: Expr) -> Expr:
+    """log(C(j + k, j) p^j q^k), for p + q = 1: two Poisson counts, given their sum."""
+    n = j + k
+    return log_poisson(j, n * p) + log_poisson(k, n * q) - log_poisson(n, n)
 
 
 def logit(p: Expr) -> Expr:
@@ -106,12 +122,34 @@ def log1mexp(x: Expr) -> Expr:
     return -softplus(x - log(-expm1(x)))
 
 
-def log_difference(larger: Expr, smaller: Expr) -> Expr:
-    """log(exp(larger) - exp(smaller))"""
+def log_difference(larger: Expr, smaller: Expr, if_narrow: Expr | None = None) -> Expr:
+    """log(exp(larger) - exp(smaller)), or `if_narrow` where the two nearly cancel."""
     if smaller.equals(-math.inf):
         return larger
-    gap = log(-expm1(minimum(smaller - larger, ZERO)))
-    return select(smaller > -math.inf, larger + gap, larger)
+    gap = smaller - larger
+    difference = larger + log(-expm1(minimum(gap, ZERO)))
+    if if_narrow is None:
+        if_narrow = _log_narrow_link(larger, smaller)
+    if if_narrow is not None:
+        # Near 1 it is the other tail that counts, and its mass is -larger.
+        is_narrow = gap > NARROW_SHARE * maximum(larger, -ONE)
+        difference = select(is_narrow, if_narrow, difference)
+    return select(smaller > -math.inf, difference, larger)
+
+
+def log_width(start: Expr, stop: Expr) -> Expr:
+    return log(maximum(stop - start, ZERO))
+
+
+def _log_narrow_link(larger: Expr, smaller: Expr) -> Expr | None:
+    """log(F(b) - F(a)) for a near b, if these are the logs of a normal or logistic CDF F."""
+    if larger.op == smaller.op == "log_ndtr":
+        a, b = smaller.args[0], larger.args[0]
+        return log_width(a, b) - ((a + b) * (a + b) / 8 + LOG_2PI / 2)
+    if all(x.op == "neg" and x.args[0].op == "softplus" for x in (larger, smaller)):
+        a, b = (-x.args[0].args[0] for x in (smaller, larger))
+        return log_width(a, b) + larger + smaller - (a + b) / 2  # F' = F^2 exp(-x)
+    return None
 
 
 def choose(index: Expr, options: Sequence[Expr]) -> Expr:

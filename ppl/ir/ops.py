@@ -100,6 +100,17 @@ def _logarithm(compute: Callable[..., Any], pole: float) -> Op:
     return Op(compute, range_)
 
 
+def _sum_range(a: Range, b: Range) -> Range:
+    """An open end is kept as the next double inside it. Where two ends cancel but for that step,
+    as in 1 - p, true values lie nearer to zero, and the sum says only what their sign is."""
+    low, high = a[0] + b[0], a[1] + b[1]
+    if 0 < low <= math.ulp(a[0]) < inf:
+        low = TINY
+    if 0 < -high <= math.ulp(a[1]) < inf:
+        high = -TINY
+    return low, high
+
+
 def _times(a: Ranged, b: Ranged) -> Range:
     # An infinite bound is never reached, so zero times it is zero.
     corners = [x * y if x and y else 0.0 for x in (a.low, a.high) for y in (b.low, b.high)]
@@ -165,8 +176,8 @@ _TRUTH = _fixed(0.0, 1.0)
 _ANY = _fixed(-inf, inf)
 
 OPS: dict[str, Op] = {
-    "add": Op(np.add, lambda a, b: (a.low + b.low, a.high + b.high), IF_ARGS),
-    "sub": Op(np.subtract, lambda a, b: (a.low - b.high, a.high - b.low), IF_ARGS),
+    "add": Op(np.add, lambda a, b: _sum_range((a.low, a.high), (b.low, b.high)), IF_ARGS),
+    "sub": Op(np.subtract, lambda a, b: _sum_range((a.low, a.high), (-b.high, -b.low)), IF_ARGS),
     "neg": Op(np.negative, lambda x: (-x.high, -x.low), IF_ARGS),
     "mul": Op(np.multiply, _times, IF_ARGS),
     # A product in which a zero first factor wins over infinity and NaN: 0 log 0 is 0.
@@ -211,9 +222,10 @@ OPS: dict[str, Op] = {
     "log_ndtr": Op(_vectorised(special.log_ndtr), _fixed(-inf, 0.0)),
     "ndtri": Op(_vectorised(special.ndtri), _ANY),
     "log_rising": Op(_vectorised(special.log_rising), _ANY),
+    "log_poisson": Op(_vectorised(special.log_poisson), _fixed(-inf, 0.0)),
     "digamma": Op(_vectorised(special.digamma), _ANY),
     "log_bessel": Op(_vectorised(special.log_bessel), _fixed(-inf, 0.0)),
-    "von_mises_turns": Op(_vectorised(special.von_mises_turns), _ANY),
+    "log_von_mises_arc": Op(_vectorised(special.log_von_mises_arc), _fixed(-inf, 0.0)),
     "log_gamma_tail": Op(_vectorised(special.log_gamma_tail), _fixed(-inf, 0.0)),
     "log_beta_tail": Op(_vectorised(special.log_beta_tail), _fixed(-inf, 0.0)),
 }

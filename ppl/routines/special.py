@@ -2,7 +2,24 @@
 
 from __future__ import annotations
 
-from math import erfc, exp, inf, lgamma, log, log1p, nan, pi, sin, sqrt, tan
+from math import (
+    asin,
+    cosh,
+    erfc,
+    exp,
+    expm1,
+    floor,
+    inf,
+    lgamma,
+    log,
+    log1p,
+    nan,
+    pi,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+)
 
 from ppl.routines.abi import routine
 
@@ -19,12 +36,21 @@ ASYMPTOTIC_NDTR = -30
 ASYMPTOTIC_RISING = 1e4
 ASYMPTOTIC_DIGAMMA = 12
 ASYMPTOTIC_BESSEL = 25
+ASYMPTOTIC_POISSON = 1e3
+ASYMPTOTIC_GAMMA_TAIL = 1e7
+
+SMALL_SHAPE = 1e-3  # below this a lower tail is nearly 1, and its log needs a series of its own
+SHORT_RISE = 1e-5  # relative; below this two lgammas lose more than the midpoint rule does
+NEAR_THE_MEAN = 1e-4  # relative; nearer than this, t - log(1 + t) is taken from its series
 
 MAX_RISING_FACTORS = 12  # a product of so many is quicker than two calls of lgamma,
 MAX_RISING_FACTOR = 1e20  # and below this the product cannot overflow
 MAX_FRACTIONAL = 1e15  # about where doubles have no fractional part left
-MAX_KAPPA = 1e12  # the von Mises series has 9 sqrt(kappa) terms
-MAX_LOG_BELOW_ONE = -1e-16  # of a probability that does not round to 1
+
+# Of the tanh-sinh rule, which with these is exact to rounding for half a bell curve.
+QUADRATURE_STEP = 1 / 14
+QUADRATURE_NODES = 44  # on each side
+NEGLIGIBLE_FALL = 40  # in a log density; what lies beyond it does not change an integral
 
 
 @routine
@@ -73,9 +99,36 @@ def log_rising(a: float, n: float) -> float:
         for k in range(int(n)):
             product *= a + k
         return log(product)
-    if a < ASYMPTOTIC_RISING:
-        return lgamma(a + n) - lgamma(a)
-    return (a + n - 0.5) * log1p(n / a) + n * (log(a) - 1) + (1 / (a + n) - 1 / a) / 12
+    if a >= ASYMPTOTIC_RISING:
+        return (a + n - 0.5) * log1p(n / a) + n * (log(a) - 1) - n / (a + n) / (12 * a)
+    if a > 0 and 0 < n < SHORT_RISE * (a + 1):  # the integral of digamma, a step from its pole
+        return n * digamma(a + 1 + n / 2) - log1p(n / a)
+    return lgamma(a + n) - lgamma(a)
+
+
+def deviance(k: float, mean: float) -> float:
+    """k log(k / mean) + mean - k, for positive k and mean."""
+    t = (mean - k) / k
+    if abs(t) < NEAR_THE_MEAN:
+        return k * t * t * (1 / 2 - t * (1 / 3 - t * (1 / 4 - t / 5)))
+    return mean - k - k * (log1p(t) if t > -0.5 else log(mean) - log(k))
+
+
+@routine
+def log_poisson(k: float, mean: float) -> float:
+    """k log(mean) - mean - lgamma(k + 1), for any real k >= 0.
+
+    For large k the three terms cancel, so Stirling's series (5.11.1) is subtracted by hand.
+    """
+    if not (0 <= k < inf and mean >= 0):
+        return nan
+    if k == 0:
+        return -mean
+    if mean == 0 or mean == inf:
+        return -inf
+    if k < ASYMPTOTIC_POISSON:
+        return k * log(mean) - mean - lgamma(k + 1)
+    return -deviance(k, mean) - 0.5 * log(2 * pi * k) - (1 - 1 / (30 * k * k)) / (12 * k)
 
 
 @routine
@@ -115,29 +168,73 @@ def log_bessel(order: float, x: float) -> float:
     return log(total) - 0.5 * log(2 * pi * x)
 
 
-@routine
-def von_mises_turns(x: float, kappa: float) -> float:
-    """The integral from 0 to x of the von Mises density about 0.
+def log_falling_arc(near: float, width: float, kappa: float) -> float:
+    """The log of the integral of exp(kappa (cos x - 1)) from `near` to near + width, in [0, pi].
 
-    By 10.35.2 it is x / 2 pi + sum_j I_j / I_0 sin(j x) / (j pi). The sum is nested from its far
-    end, with the ratios I_j / I_(j-1) from their recurrence 10.29.1.
+    It is by the tanh-sinh rule (Takahasi and Mori 1974), relative to the value at `near`.
     """
-    if not 0 <= kappa < MAX_KAPPA:
+    height = 2 * sin(near / 2) ** 2  # 1 - cos(near)
+    if kappa * (2 - height) > NEGLIGIBLE_FALL:
+        far = 2 * asin(sqrt((height + NEGLIGIBLE_FALL / kappa) / 2))
+        width = min(width, max(far - near, LENTZ_FLOOR))
+    total = 0.0
+    for k in range(-QUADRATURE_NODES, QUADRATURE_NODES + 1):
+        t = k * QUADRATURE_STEP
+        share = 1 / (1 + exp(-pi * sinh(t)))
+        half = width * share / 2
+        total += cosh(t) * share * (1 - share) * exp(-2 * kappa * sin(near + half) * sin(half))
+    return log(pi * QUADRATURE_STEP * total) + log(width) - kappa * height
+
+
+@routine
+def log_von_mises_arc(start: float, stop: float, kappa: float) -> float:
+    """The log of the mass between two angles, at most a turn apart, under VonMises(0, kappa)."""
+    if not (0 <= kappa < inf and abs(start) + abs(stop) < MAX_FRACTIONAL):
         return nan
-    ratio = total = 0.0
-    for j in range(30 + int(9 * sqrt(kappa)), 0, -1):
-        ratio = kappa / (2 * j + kappa * ratio)
-        total = ratio * (sin(j * x) / j + total)
-    return x / (2 * pi) + total / pi
+    total = -inf
+    first = floor(start / pi)
+    for k in range(first, first + 3):  # the density is monotone on each half turn
+        left, right = max(start, k * pi), min(stop, (k + 1) * pi)
+        if left < right:
+            near = left - k * pi if k % 2 == 0 else (k + 1) * pi - right
+            part = log_falling_arc(near, right - left, kappa)
+            total = max(total, part) + log1p(exp(-abs(total - part)))
+    return min(total - log_bessel(0.0, kappa) - log(2 * pi), 0.0)
 
 
 def complement(log_p: float) -> float:
     """log(1 - p)"""
-    return log1p(-exp(log_p)) if log_p < MAX_LOG_BELOW_ONE else -inf
+    if log_p >= 0:
+        return -inf
+    return log1p(-exp(log_p)) if log_p < -1 else log(-expm1(log_p))
 
 
 def away_from_zero(x: float) -> float:
     return x if abs(x) > LENTZ_FLOOR else LENTZ_FLOOR
+
+
+def gamma_deviate(a: float, x: float) -> float:
+    """The z at which Phi(z) = P(a, x), for large a. It is Barndorff-Nielsen's r*."""
+    root = sqrt(2 * deviance(a, x))
+    r = root if x > a else -root
+    if abs(x - a) < NEAR_THE_MEAN * a:
+        return r + 1 / (3 * sqrt(a))
+    return r + log((x - a) / sqrt(a) / r) / r
+
+
+def small_shape_series(a: float, x: float, bx: float) -> float:
+    """log(1 + a sum_k (x - bx) (2x - bx) ... (kx - bx) / (k! (a + k)))
+
+    It is the series of 8.17.7; and at x = 0, that of 8.7.1 in bx.
+    """
+    term = 1.0
+    total = 0.0
+    for k in range(1, MAX_TERMS):
+        term *= x - bx / k
+        total += term / (a + k)
+        if abs(term) <= SERIES_TOLERANCE * abs(total):
+            break
+    return log1p(a * total)
 
 
 @routine
@@ -149,7 +246,12 @@ def log_gamma_tail(a: float, x: float, upper: float) -> float:
         return 0.0 if upper else -inf
     if x == inf:
         return -inf if upper else 0.0
-    log_prefactor = a * log(x) - x - lgamma(a)
+    if a > ASYMPTOTIC_GAMMA_TAIL:
+        return log_ndtr(-gamma_deviate(a, x) if upper else gamma_deviate(a, x))
+    if a < SMALL_SHAPE and x < a + 1:
+        lower = a * log(x) - log_rising(1.0, a) + small_shape_series(a, 0.0, x)
+        return complement(lower) if upper else lower
+    log_prefactor = log_poisson(a, x) + log(a)
     if x < a + 1:  # 8.7.1
         term = total = 1 / a
         for k in range(1, MAX_TERMS):
@@ -172,31 +274,57 @@ def log_gamma_tail(a: float, x: float, upper: float) -> float:
     return log_prefactor + log(fraction) if upper else complement(log_prefactor + log(fraction))
 
 
-@routine
-def log_beta_tail(a: float, b: float, x: float) -> float:
-    """log I_x(a, b), the regularised incomplete beta function."""
-    if not (0 < a < inf and 0 < b < inf and 0 <= x <= 1):
-        return nan
-    if x == 0 or x == 1:
-        return 0.0 if x == 1 else -inf
-    log_prefactor = (
-        a * log(x) + b * log1p(-x) + log_rising(max(a, b), min(a, b)) - lgamma(min(a, b))
-    )
-    mirrored = x > (a + 1) / (a + b + 2)  # the fraction converges quickly only below this
-    if mirrored:
-        a, b, x = b, a, 1 - x
-    # 8.17.22, by Lentz's method
-    c = 1 / LENTZ_FLOOR
-    d = 1.0
-    fraction = 1.0
-    for k in range(1, MAX_TERMS):
-        m = k // 2
-        numerator = m * (b - m) if k % 2 == 0 else -(a + m) * (a + b + m)
-        term = numerator * x / ((a + k - 1) * (a + k))
-        d = 1 / away_from_zero(1 + term * d)
-        c = away_from_zero(1 + term / c)
+def log_sigmoid(x: float) -> float:
+    return min(x, 0.0) - log1p(exp(-abs(x)))
+
+
+def log_beta_prefactor(a: float, b: float, log_x: float, log_y: float) -> float:
+    """log(x^a y^b / B(a, b)), for x + y = 1."""
+    n = a + b
+    x, y = exp(log_x), exp(log_y)
+    if min(a, b) < ASYMPTOTIC_POISSON or x == 0 or y == 0:
+        return a * log_x + b * log_y + log_rising(max(a, b), min(a, b)) - lgamma(min(a, b))
+    return log_poisson(a, n * x) + log_poisson(b, n * y) - log_poisson(n, n) + log(a / n * b)
+
+
+def beta_fraction(a: float, b: float, x: float, y: float) -> float:
+    """x^a y^b / (B(a, b) I_x(a, b)), by Lentz's method.
+
+    It is the even part of 8.17.22, written in y = 1 - x so that nothing cancels near x = 1.
+    """
+    excess = a * y - b * x + 1
+    fraction = c = away_from_zero(a / (a + 1) * excess)
+    d = 0.0
+    for m in range(1, MAX_TERMS):
+        before = a + (2 * m - 1)
+        shared = m * (b - m) * x / before
+        numerator = (a + (m - 1)) / before * (a + b + (m - 1)) * x * shared
+        denominator = m + shared + (a + m) / (before + 2) * (excess + m * (1 + y))
+        d = 1 / away_from_zero(denominator + numerator * d)
+        c = away_from_zero(denominator + numerator / c)
         fraction *= c * d
-        if k % 2 == 1 and abs(c * d - 1) < FRACTION_TOLERANCE:
+        if abs(c * d - 1) < FRACTION_TOLERANCE:
             break
-    value = log_prefactor + log(fraction / a)
+    return fraction
+
+
+@routine
+def log_beta_tail(a: float, b: float, log_odds: float) -> float:
+    """log I_x(a, b), the regularised incomplete beta function.
+
+    x is given by its log odds, which keep the digits of both x and 1 - x.
+    """
+    if not (0 < a < inf and 0 < b < inf and abs(log_odds) <= inf):
+        return nan
+    if abs(log_odds) == inf:
+        return 0.0 if log_odds > 0 else -inf
+    mirrored = log_odds > log((a + 1) / (b + 1))  # both expansions converge quickly only below it
+    if mirrored:
+        a, b, log_odds = b, a, -log_odds
+    log_x, log_y = log_sigmoid(log_odds), log_sigmoid(-log_odds)
+    x = exp(log_x)
+    if a < SMALL_SHAPE:
+        value = a * log_x + log_rising(b, a) - log_rising(1.0, a) + small_shape_series(a, x, b * x)
+    else:
+        value = log_beta_prefactor(a, b, log_x, log_y) - log(beta_fraction(a, b, x, exp(log_y)))
     return complement(value) if mirrored else value

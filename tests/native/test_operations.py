@@ -65,18 +65,20 @@ def test_vectorised_functions_are_good_to_a_few_ulp(op):
 REAL, POSITIVE, SHARE = (-3, 3), (0.3, 6), (0.05, 0.95)
 DOMAINS = {
     **dict.fromkeys(["add", "sub", "mul", "weigh", "min", "max", "atan2"], (REAL, REAL)),
-    **dict.fromkeys(["div", "mod", "gauss", "von_mises_turns"], (REAL, POSITIVE)),
+    **dict.fromkeys(["div", "mod", "gauss"], (REAL, POSITIVE)),
     **dict.fromkeys(["neg", "abs", "exp", "expm1", "tanh", "sigmoid", "softplus"], (REAL,)),
     **dict.fromkeys(["erf", "ndtr", "sin", "cos", "floor"], (REAL,)),
     **dict.fromkeys(["log", "log10", "log1p", "sqrt", "lgamma"], (POSITIVE,)),
     **dict.fromkeys(["lt", "le", "eq"], (REAL, REAL)),
     "pow": (POSITIVE, REAL),
     "log_rising": (POSITIVE, POSITIVE),
+    "log_von_mises_arc": ((-4, -1), (-0.9, 2), POSITIVE),
     "tan": (SHARE,),
     "ndtri": (SHARE,),
     "log_ndtr": ((-60, 5),),
     "log_gamma_tail": (POSITIVE, POSITIVE, 1.0),
-    "log_beta_tail": (POSITIVE, POSITIVE, SHARE),
+    "log_beta_tail": (POSITIVE, POSITIVE, REAL),
+    "log_poisson": (POSITIVE, POSITIVE),
 }
 
 

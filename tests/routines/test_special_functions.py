@@ -23,7 +23,12 @@ SPECIAL = {
     ),
     "digamma": (reference.digamma, [*WIDE, 1e-200, 1e200, -0.3, -7.5]),
     "log_bessel": (lambda order, x: np.log(reference.ive(order, x)), [0, 1], [0, *WIDE]),
-    "von_mises_turns": (lambda x, k: stats.vonmises.cdf(x, k) - 0.5, [-7, -1, 0, 3], WIDE[:6]),
+    "log_von_mises_arc": (
+        lambda a, b, k: np.log(stats.vonmises.cdf(b, k) - stats.vonmises.cdf(a, k)),
+        [-3, -1, -0.1],
+        [0, 0.2, 3.2],
+        WIDE[:6],
+    ),
     "log_gamma_tail": (
         lambda a, x, upper: np.log(
             np.where(upper, reference.gammaincc(a, x), reference.gammainc(a, x))
@@ -32,7 +37,23 @@ SPECIAL = {
         [0, *WIDE, np.inf],
         [0, 1],
     ),
-    "log_beta_tail": (lambda a, b, x: np.log(reference.betainc(a, b, x)), WIDE, WIDE, SHARES),
+    "log_beta_tail": (
+        lambda a, b, t: np.log(
+            np.where(
+                t < 0,
+                reference.betainc(a, b, reference.expit(t)),
+                reference.betaincc(b, a, reference.expit(-t)),
+            )
+        ),
+        WIDE,
+        WIDE,
+        [*reference.logit(SHARES), 100],
+    ),
+    "log_poisson": (
+        lambda k, mean: reference.xlogy(k, mean) - mean - reference.gammaln(k + 1),
+        [0, *WIDE],
+        [0, *WIDE],
+    ),
 }
 
 

@@ -12,12 +12,11 @@ from ppl.bind.inner.probes import Points, Probes
 from ppl.bind.inner.unknowns import values_of
 from ppl.bind.inner.variable_elimination import InnerFactor, Solver
 from ppl.distributions.continuous import Beta
+from ppl.distributions.numeric import log_gamma_density
 from ppl.ir.expr import Expr
 from ppl.ir.maths import LOG_2PI
-from ppl.ir.ops import OPS
 
 MIN_DRAW = 1e-100  # a draw is kept this far inside its support, where its square still has a log
-_lgamma = OPS["lgamma"].compute
 
 
 def log_product(logs: Sequence[np.ndarray]) -> np.ndarray:
@@ -111,7 +110,7 @@ class InnerSampler:
         standard = np.maximum(np.exp(self._log_gamma(shape, points)), MIN_DRAW) * self.temperature
         points.values[x] = (standard / rate[points.probe]) ** sign
         # The density of log x is that of the log of the standard Gamma.
-        of_log = shape[points.probe] * np.log(standard) - standard - _lgamma(shape)[points.probe]
+        of_log = log_gamma_density(shape[points.probe], 1.0, standard) + np.log(standard)
         return of_log - np.log(points.values[x])
 
     def _dirichlet(
@@ -124,8 +123,10 @@ class InnerSampler:
         if len(members) == 1:
             shares[1] = 1 - shares[0]  # as the model will round it
         points.values |= dict(zip(members, shares))
-        constant = _lgamma(alphas.sum(0)) - _lgamma(alphas).sum(0)
-        return constant[points.probe] + ((alphas[:, points.probe] - 1) * np.log(shares)).sum(0)
+        # Gammas of one rate, given that their sum is 1.
+        alphas = alphas[:, points.probe]
+        n = alphas.sum(0)
+        return log_gamma_density(alphas, n, shares).sum(0) - log_gamma_density(n, n, 1.0)
 
     def _gaussian(self, block: InnerGaussian, points: Points) -> np.ndarray:
         """By back substitution in U (x - mean) = sd z."""

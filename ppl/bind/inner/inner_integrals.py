@@ -12,7 +12,7 @@ from ppl.bind.inner.integrated_posteriors import InnerConjugate, InnerGaussian
 from ppl.bind.inner.unknowns import Unknown, Unsolved, among
 from ppl.distributions.conjugacy import Statistic
 from ppl.distributions.law import Site
-from ppl.ir.algebra import linear_form, terms
+from ppl.ir.algebra import has_large_counts, linear_form, terms
 from ppl.ir.expr import Expr
 from ppl.ir.maths import (
     HALF,
@@ -99,6 +99,8 @@ class InnerIntegral:
         Kalman filter. The leftovers are the innovations, as one would write them by hand.
         Returns the log of the integral over the Gaussians, and their posterior.
         """
+        if not self.order and has_large_counts([density]):
+            return density, InnerGaussian([], {}, [], [])
         place = {x: k for k, x in enumerate(self.order)}
         constant = len(place)  # the key of r in a row or a pivot
         weights = [ZERO] * len(place)

@@ -14,6 +14,7 @@ from ppl.distributions.conjugacy import BETA, DIRICHLET, NORMAL, Statistic
 from ppl.distributions.numeric import (
     ExponentialFamilyLaw,
     LawTable,
+    NumericBeta,
     NumericGamma,
     NumericInverseGamma,
     NumericStudentT,
@@ -53,6 +54,12 @@ def _as_comparison(expr: Expr) -> _Comparison | None:
     if test.op not in ("lt", "le"):
         return None
     return _Comparison(test.args[0] - test.args[1], test.op == "lt", negated)
+
+
+def _linear_part(question: Question) -> Expr:
+    """The quantity, or the difference that it compares with zero."""
+    comparison = _as_comparison(question.table.expr)
+    return question.table.expr if comparison is None else comparison.difference
 
 
 class ClosedForms:
@@ -167,16 +174,32 @@ class ClosedForms:
         marginal = None if linear is None else self._of_linear(linear)
         if marginal is None:
             raise refusal(name)
+        marginal = self._from_nearer_end(marginal, _linear_part(question))
         comparison = _as_comparison(expr)
         if comparison is None:
             return [(np.ones(count), marginal)]
-        probability = marginal.cdf(0.0, comparison.strict)
+        holds, fails = marginal.cdf(0.0, comparison.strict), marginal.sf(0.0, comparison.strict)
         if comparison.negated:
-            probability = 1 - probability
-        return [
-            (1 - probability, Marginal.point(np.zeros(count))),
-            (probability, Marginal.point(np.ones(count))),
-        ]
+            holds, fails = fails, holds
+        return [(fails, Marginal.point(np.zeros(count))), (holds, Marginal.point(np.ones(count)))]
+
+    def _from_nearer_end(self, marginal: Marginal, value: Expr) -> Marginal:
+        """A linear function of a Beta p, as one of 1 - p on the rows where it is smaller at p = 1.
+
+        A Beta may hold much of its mass nearer to 1 than any double, and only 1 - p can show that.
+        """
+        law = marginal.law
+        if not isinstance(law, NumericBeta):
+            return marginal
+        state = self.chain.state.copy()
+        state[np.flatnonzero(self.latent)] = 1.0
+        at_one = evaluate(value, state, len(marginal.shift))
+        turned = (abs(at_one) < abs(marginal.shift)) & (law.b > 0)
+        return Marginal(
+            NumericBeta(np.where(turned, law.b, law.a), np.where(turned, law.a, law.b)),
+            np.where(turned, at_one, marginal.shift),
+            np.where(turned, -marginal.scale, marginal.scale),
+        )
 
     def _of_known(self, question: Question) -> Marginal:
         state, count = self.chain.state, question.count
@@ -186,11 +209,8 @@ class ClosedForms:
         return Marginal.normal(values, np.sqrt(evaluate(question.noise_variance, state, count)))
 
     def _linear(self, question: Question) -> Linear | None:
-        """The quantity, or the difference that it compares with zero, if that is linear in the
-        unknowns with weights that are data."""
-        comparison = _as_comparison(question.table.expr)
-        value = question.table.expr if comparison is None else comparison.difference
-        linear = linear_in(value, question.count, self.latent, self.latent)
+        """None unless it is linear in the unknowns, with weights that are data."""
+        linear = linear_in(_linear_part(question), question.count, self.latent, self.latent)
         if linear is None or not all(core.is_data for core in linear.parts):
             return None
         return linear
@@ -245,16 +265,15 @@ class ClosedForms:
     def _log_predictive(self, density: Expr, count: int) -> np.ndarray:
         """log p(k | y), from the log density of k given its parent x.
 
-        That is log h + sum coefficient * statistic(x). So p(k | y) is h times the ratio of the
-        normalising constants of x's posterior with and without k.
+        By Bayes' rule, p(k | y) = p(k | x) p(x | y) / p(x | y, k) at the state's x.
         """
         state = self.chain.state
-        log_h = evaluate(density, state, count).copy()
+        log_given_parent = evaluate(density, state, count).copy()
         terms = statistics(
             density, lambda x: x.op in ("cell", "gather") and reads_any(self.latent, x)
         )
         if not terms:
-            return log_h
+            return log_given_parent
         parent = terms[0].variable
         if parent.op != "cell" or any(term.variable is not parent for term in terms):
             raise NotConjugate
@@ -270,12 +289,12 @@ class ClosedForms:
         coefficients = dict(zip(family.statistics, before.coefficients()))
         for term in terms:
             amount = evaluate(term.coefficient, state, count)
-            log_h -= amount * term.statistic.of(state[cells])
             coefficients[term.statistic] = coefficients[term.statistic] + amount
         after = family.posterior(list(coefficients.values()))
         assert isinstance(after, ExponentialFamilyLaw)
         with np.errstate(all="ignore"):
-            return log_h - before.log_normaliser() + after.log_normaliser()
+            x = state[cells]
+            return log_given_parent + before.log_density(x) - after.log_density(x)
 
     # Draws
 

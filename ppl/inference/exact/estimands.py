@@ -10,6 +10,7 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.bind.guards import guards_of_cells
 from ppl.inference.exact.marginals import NotExact
+from ppl.inference.exact.open_counts import with_finite_range
 from ppl.ir.algebra import linear_form, terms
 from ppl.ir.expr import UNBOUNDED, Expr, cell, data
 from ppl.ir.geometry import Geometry
@@ -17,10 +18,6 @@ from ppl.ir.schedule import Flow, mark
 from ppl.ir.statements import Origin, Random, Table, where
 from ppl.ir.walk import containing, take
 from ppl.passes.joint import Joint
-
-# A predicted count is cut this far above its mean. A Poisson then loses less than a double shows.
-TAIL_SDS = 12
-TAIL_MARGIN = 40  # for small means, whose tails are long beside their sd
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,19 +70,6 @@ def _is_normal(random: Random) -> bool:
     )
 
 
-def is_open_count(random: Random) -> bool:
-    return random.discrete and random.upper.high == np.inf
-
-
-def _with_finite_range(random: Random, reach: float) -> Random:
-    """Cut a count that has no greatest value. `reach` scales the length of tail that is kept."""
-    if is_open_count(random) and random.moments:
-        mean, variance = random.moments
-        upper = mean.high + reach * (TAIL_SDS * np.sqrt(variance.high) + TAIL_MARGIN)
-        return replace(random, upper=data(np.floor(upper)))
-    return random
-
-
 def pose_questions(
     bound: Bound, joint: Joint, predicted: Sequence[Random], reach: float
 ) -> tuple[Joint, list[Question]]:
@@ -109,7 +93,7 @@ def pose_questions(
                 added.append(random)
             continue
         is_leaf = wanted & ~has_children[random.target] & _can_stand_apart(random, after_continuous)
-        added += [_with_finite_range(part, reach) for part in where(random, wanted & ~is_leaf)]
+        added += [with_finite_range(part, reach) for part in where(random, wanted & ~is_leaf)]
         questions += map(_about_leaf, where(random, is_leaf))
     questions += _about_reported(bound, cells.mask(question.cells for question in questions))
 

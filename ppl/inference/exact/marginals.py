@@ -14,7 +14,9 @@ from ppl.variables import Marginals
 
 LEVELS = np.array([0.05, 0.5, 0.95])  # of the quantiles that are reported
 MAX_NAMED_ROWS = 1000  # of a variable whose elements are each named, as in "Beta(3, 5)"
-BISECTIONS = 45  # these leave a quantile within 3e-14 of the gap between those of the parts
+BISECTIONS = 64  # each halves the number of doubles between two ends, so these leave none
+MIN_WEIGHT = 1e-300  # the values next to one with a smaller weight may have underflowed
+MAX_UNDERFLOWING_SHARE = 1e-9  # of a variance, that such values may hold
 LEVEL_ROUNDING = 1e-12  # a sum of masses that falls this far short of a level has reached it
 
 POINT_MASS = PointMass()
@@ -82,9 +84,15 @@ class Marginal:
         if self.is_point:
             return if_constant.astype(float)
         with np.errstate(all="ignore"):
-            below = self.law.cdf((x - self.shift) / self.scale)
-        below = np.where(self.scale > 0, below, 1 - below)
+            standard = (x - self.shift) / self.scale
+            below = self.law.cdf(standard)
+            if (self.scale < 0).any():
+                below = np.where(self.scale < 0, self.law.sf(standard), below)
         return np.where(self.scale == 0, if_constant, below)
+
+    def sf(self, x: Any, strict: bool = False) -> np.ndarray:
+        """1 - cdf(x, strict), with its digits where that is tiny."""
+        return Marginal(self.law, -self.shift, -self.scale).cdf(-x, not strict)
 
     def quantile(self, level: Any) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -132,18 +140,26 @@ def _mean_and_sd(parts: Mixture) -> tuple[np.ndarray, np.ndarray]:
     """The variance is the mean of the parts' variances, plus the variance of their means."""
     moments = [(weight, *part.moments()) for weight, part in parts]
 
-    def average(of: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+    def total(of: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """A part of weight zero may hold anything."""
-        total = np.zeros(len(parts[0][0]))
+        result = np.zeros(len(parts[0][0]))
         with np.errstate(invalid="ignore", over="ignore"):
             for weight, mean, variance in moments:
-                np.add(total, weight * of(mean, variance), total, where=weight > 0)
-        return total
+                np.add(result, of(weight, mean, variance), result, where=weight > 0)
+        return result
 
-    overall = average(lambda mean, variance: mean)
-    within = average(lambda mean, variance: variance)
-    between = average(lambda mean, variance: (mean - overall) ** 2)
-    return overall, np.sqrt(np.where(within == np.inf, np.inf, within + between))
+    def spread(weight: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """The weight comes first, so that a large value with little mass does not overflow."""
+        return weight * (mean - overall) * (mean - overall)
+
+    overall = total(lambda weight, mean, variance: weight * mean)
+    within = total(lambda weight, mean, variance: weight * variance)
+    variance = np.where(within == np.inf, np.inf, within + total(spread))
+    if any(((weight > 0) & (weight < MIN_WEIGHT)).any() for weight, _ in parts):
+        # If the least weights count, then so may those that have underflowed.
+        at_edge = total(lambda weight, *of: np.where(weight < MIN_WEIGHT, spread(weight, *of), 0))
+        variance[at_edge > MAX_UNDERFLOWING_SHARE * np.maximum(variance, 1)] = np.inf
+    return overall, np.sqrt(variance)
 
 
 def _probabilities(parts: Mixture, values: range) -> np.ndarray:
@@ -187,16 +203,26 @@ def _discrete_quantiles(weights: Sequence[np.ndarray], points: Sequence[np.ndarr
 
 
 def _quantile(parts: Mixture, level: float) -> np.ndarray:
-    """By bisection: a mixture's quantile lies between those of its parts."""
+    """By bisection: a mixture's quantile lies between those of its parts.
+
+    Those may be of any size, so it is the count of doubles between them that is halved.
+    """
     present = np.array([weight > 0 for weight, _ in parts])
     of_parts = np.array([part.quantile(level) for _, part in parts])
     low = np.where(present, of_parts, np.inf).min(0)
     high = np.where(present, of_parts, -np.inf).max(0)
     if not (low < high).any():
         return high
+    low, high = _flip_negatives(low.view(np.int64)) - 1, _flip_negatives(high.view(np.int64))
     for _ in range(BISECTIONS):
-        middle = (low + high) / 2
-        below = sum(np.where(weight > 0, weight * part.cdf(middle), 0) for weight, part in parts)
+        middle = (low >> 1) + (high >> 1) + ((low | high) & 1)  # rounded up, without overflow
+        x = _flip_negatives(middle).view(float)
+        below = sum(np.where(weight > 0, weight * part.cdf(x), 0) for weight, part in parts)
         low = np.where(below >= level, low, middle)
         high = np.where(below >= level, middle, high)
-    return high
+    return _flip_negatives(high).view(float)
+
+
+def _flip_negatives(bits: np.ndarray) -> np.ndarray:
+    """From the bits of doubles to integers that are in the same order, and back."""
+    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)

@@ -25,11 +25,13 @@ from ppl.inference.certificate import (
     describe,
 )
 from ppl.inference.exact.cutset import CutsetConditioning
-from ppl.inference.exact.estimands import Question, is_open_count, pose_questions, refusal
+from ppl.inference.exact.estimands import Question, pose_questions, refusal
 from ppl.inference.exact.marginals import NotExact
+from ppl.inference.exact.open_counts import WIDENING, is_open_count, outgrowing, safe_reach
 from ppl.inference.exact.reported_marginals import reported_marginals
 from ppl.inference.exact.solvers import Solver, require_tractable, solvers_for
 from ppl.inference.forward import impossible
+from ppl.ir.algebra import has_large_counts
 from ppl.ir.statements import Random, Role
 from ppl.native.library import Chain
 from ppl.passes.joint import Joint
@@ -50,7 +52,6 @@ RELATIVE_TOLERANCE = 1e-11  # besides those, of a log density that is a long sum
 
 # A predicted count has no upper bound, so its range is cut, and widened until nothing changes.
 FIRST_REACH = 2 / 3  # so that the second range, which usually settles it, is the standard one
-WIDENING = 1.5
 RANGE_TOLERANCE = 1e-9  # between the moments under two ranges, relative to |mean| + sd
 
 
@@ -143,7 +144,10 @@ def solve(bound: Bound, settings: Settings, summaries: bool = True) -> Answer:
 
 
 def _solve(bound: Bound, settings: Settings, summaries: bool) -> Answer:
-    fitted, predicted, _ = simplified(bound, settings.off)
+    written = as_written(bound, settings.off).joint
+    # Sufficient statistics would part the terms of a large count's mass, which cancel.
+    is_large = has_large_counts([table.expr for table in written.terms])
+    fitted, predicted, _ = simplified(bound, settings.off | {"sums"} if is_large else settings.off)
     try:
         require_tractable(fitted.randoms)
     except NotExact as reason:
@@ -164,7 +168,6 @@ def _solve(bound: Bound, settings: Settings, summaries: bool) -> Answer:
     if not math.isfinite(log_evidence):
         raise impossible(bound, settings)
 
-    written = as_written(bound, settings.off).joint
     written = written.having(
         randoms=solution.joint.randoms, terms=[*written.terms, *of_predictions]
     )
@@ -185,8 +188,8 @@ def _with_predictions(
 ) -> _Solution:
     """Solved and summarised.
 
-    The ranges of predicted counts grow until that changes nothing that is reported, or until they
-    are too long to sum over.
+    The ranges of predicted counts grow until what lies beyond them cannot matter and growing
+    changes nothing that is reported, or until they are too long to sum over.
     """
 
     def solved(reach: float) -> _Solution:
@@ -200,12 +203,22 @@ def _with_predictions(
     reach = FIRST_REACH
     solution = solved(reach)
     counts = fitted.mask([random for random in predicted if is_open_count(random)])
-    while any(counts[random.target].any() for random in solution.joint.randoms):
-        reach *= WIDENING
+    summed = [random for random in solution.joint.randoms if counts[random.target].any()]
+    if not summed:
+        return solution
+    joint, questions = pose_questions(bound, fitted, predicted, reach)
+    asked = [question.table.having(x) for question in questions for x in question.expressions]
+    least_reach = safe_reach(summed, joint, asked)
+    while True:
+        reach = max(reach * WIDENING, least_reach)
         narrower, solution = solution, solved(reach)
         if solution.agrees_with(narrower):
             break
-    return solution
+    unbounded = [
+        f"the mean or sd of `{name}` may be infinite: it grows faster than a count's tail falls"
+        for name in outgrowing(summed, joint, asked)
+    ]
+    return replace(solution, undefined=solution.undefined or unbounded)
 
 
 def _root_cause(reason: NotExact, fitted: Joint, joint: Joint, settings: Settings) -> NotExact:
