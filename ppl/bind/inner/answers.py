@@ -28,6 +28,7 @@ from ppl.ir.maths import (
     log,
     logsumexp,
     maximum,
+    minimum,
     select,
     shift_for,
     sigmoid,
@@ -101,8 +102,9 @@ def _probability_of_event(cases: Sequence[DiscreteCase]) -> Expr:
 
 def _normal_tails(z: Expr) -> tuple[Expr, Expr]:
     """Phi(-z) and Phi(z), for the cost of the smaller."""
-    smaller = make("ndtr", select(z > 0, -z, z))
-    larger = -smaller + 1  # 1 - smaller would be simplified to a second Phi
+    # The bound changes no value, but keeps 1 - smaller from being simplified to a second Phi.
+    smaller = minimum(make("ndtr", select(z > 0, -z, z)), 0.5)
+    larger = 1 - smaller
     return select(z > 0, smaller, larger), select(z > 0, larger, smaller)
 
 
@@ -122,9 +124,7 @@ def _chances(case: DiscreteCase) -> tuple[Expr, Expr]:
 def _probability_from_sums(cases: Sequence[DiscreteCase]) -> Expr:
     """The same for any event, with both sums on one scale. The elements of an array can then share
     their weights in a kernel, and the odds keep their digits until a sum underflows."""
-    logs = [case.weight.log for case in cases]
-    shift = shift_for(functools.reduce(maximum, logs))
-    weights = [exp(log_weight - shift) for log_weight in logs] if len(logs) > 1 else [ONE]
+    weights = _probabilities([case.weight.log for case in cases])
     sums = (total(map(weigh, weights, side)) for side in zip(*map(_chances, cases)))
     return _probabilities([select(x < MIN_NORMAL, MINUS_INF, log(x)) for x in sums])[1]
 
