@@ -308,8 +308,7 @@ def nuts_step(nuts: NutsClosure, chain: ChainMemory, adapting: int) -> float:
     stats[STEP_SIZE] = step_size
 
     if adapting:
-        copy(
-            at(stats, GRADIENT), tree.draw.gradient, nuts.block.size
-        )  # the metric is fitted to these
+        # The metric is fitted to these.
+        copy(at(stats, GRADIENT), tree.draw.gradient, nuts.block.size)
         nuts.step_size = next_step_size(nuts.averaging, tree.accept_sum / tree.leapfrog_steps)
     return 0.0

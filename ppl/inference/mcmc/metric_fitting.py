@@ -16,9 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 MAX_GRADIENT = 1e150  # whose square is finite
-MAX_SCALE_RATIO = (
-    3  # of a scale to the draws' spread, or to the distance in which the density falls
-)
+# Of a scale to the draws' spread, or to the distance in which the density falls.
+MAX_SCALE_RATIO = 3
 MAX_DRAWS = 1000  # for the correlation
 MANY_DIMENSIONS = 300
 MAX_DRAWS_IN_MANY_DIMENSIONS = 150  # the cost is cubic in the lesser of draws and dimensions

@@ -11,6 +11,7 @@ from ppl.inference.mcmc.gibbs_moves import Move
 from ppl.inference.mcmc.metric_fitting import FittedMetric, fit_metric
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.optimise.modes import Mode
+from ppl.ir.statements import Role
 from ppl.native.library import BoundStep
 from ppl.routines.continuous_block import ContinuousBlock, EvaluatedPoint
 from ppl.routines.dual_averaging import DualAveraging
@@ -96,7 +97,7 @@ class Nuts:
         self.support_exit_rate = 0.0
 
         roles = {table.origin.role for table in sampler.plan.written.terms}
-        has_constraints = bool(roles & {"guard", "condition"})
+        has_constraints = bool(roles & {Role.GUARD, Role.CONDITION})
         self.blocks = [new_block(sampler) for _ in sampler.chains]
         self._closures = [self._closure(block, has_constraints) for block in self.blocks]
         handles = [BoundStep(nuts_step, closure) for closure in self._closures]
@@ -195,15 +196,22 @@ class Nuts:
     def step_size(self) -> float:
         return self._closures[0].step_size
 
-    def restart(self, step_size: float | None = None, max_tree_depth: int = MAX_TREE_DEPTH) -> None:
-        """Begin a spell of dual averaging, in which trees are no deeper than `max_tree_depth`."""
+    def restart(
+        self,
+        step_size: float | None = None,
+        max_tree_depth: int = MAX_TREE_DEPTH,
+        max_step_size: float = np.inf,
+    ) -> None:
+        """Begin a spell of dual averaging, within these limits."""
         # On a standard normal, the best step size falls as the fourth root of the dimension.
         step_size = step_size or 0.9 * self.sampler.size**-0.25
         for closure in self._closures:
             closure.step_size = step_size
             closure.max_tree_depth = min(max_tree_depth, self.max_tree_depth)
             closure.averaging = DualAveraging(
-                target_accept=closure.averaging.target_accept, mu=np.log(step_size)
+                target_accept=closure.averaging.target_accept,
+                mu=np.log(step_size),
+                max_log_step=np.log(max_step_size),
             )
             closure.transitions = closure.leapfrog_steps = closure.support_exits = 0
 

@@ -65,8 +65,8 @@ def decide(state: RunState, checks: RunChecks) -> RunDecision:
         return RunDecision(RunAction.RESTORE_NUTS)
 
     verdict = checks.verdict
-    if checks.improper_faults:  # nothing can mend that
-        return _stop([*checks.improper_faults, *verdict.faults, *checks.step_size_faults])
+    if beyond_mending := checks.improper_faults or checks.uncomputable_faults:
+        return _stop([*beyond_mending, *verdict.faults, *checks.step_size_faults])
     if verdict.faults:
         return _about_separated_regions(state, checks) or _after_failing(state, checks)
     if faults := checks.step_size_faults or checks.frozen_faults:
@@ -108,7 +108,12 @@ def _after_passing(state: RunState, checks: RunChecks) -> RunDecision:
     is_isolated = any(region.isolated for region in regions)
     # A region that chains leave by themselves is a tail. It gets hops once, as a help.
     if not regions or (not is_isolated and state.region_restarts > 0):
-        return _stop(checks.unfound_mode_faults)
+        return _stop_searching(checks)
     if state.may_add_regions:
         return RunDecision(RunAction.ADD_REGIONS, regions=regions)
-    return _stop([checks.unweighed_fault(regions)] if is_isolated else checks.unfound_mode_faults)
+    return _stop([checks.unweighed_fault(regions)]) if is_isolated else _stop_searching(checks)
+
+
+def _stop_searching(checks: RunChecks) -> RunDecision:
+    """With the faults of any mass that no region stands for."""
+    return _stop([*checks.unfound_mode_faults, *checks.plateau_faults])

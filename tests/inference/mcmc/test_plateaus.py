@@ -1,0 +1,68 @@
+"""Priors with a spike at a bound, where the likelihood no longer changes."""
+
+import numpy as np
+import pytest
+from engine_helpers import assert_means
+from scipy import integrate, stats
+
+import ppl
+
+COUNTS = [2, 2, 4, 1, 3]
+SPIKE = "has mass too near its bound"
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_spike_that_can_be_computed_is_weighed(seed):
+    def likelihood(rate):
+        return stats.poisson.pmf(COUNTS, rate + 0.5).prod()
+
+    def prior_mean(f):
+        """Less its value at zero, the integrand has no spike."""
+        prior = stats.gamma(0.001, scale=1000)
+        rest, _ = integrate.quad(lambda r: (f(r) - f(0)) * prior.pdf(r), 0, 30, epsabs=0)
+        return f(0) * prior.cdf(30) + rest
+
+    mean = prior_mean(lambda r: r * likelihood(r)) / prior_mean(likelihood)
+    model = ppl.parse(f"data y = {COUNTS}\nr ~ Gamma(0.001, 0.001)\ny ~ Poisson(r + 0.5)")
+    posterior = model.infer(seed=seed)
+    assert posterior.converged
+    assert_means(posterior, {"r": mean})
+
+
+def groups(scale, likelihood, y):
+    text = f"""
+data y[J]
+v ~ Gamma(0.001, 0.001)
+mu ~ Normal(0, 10)
+for j in 1..J:
+    effect[j] ~ Normal(mu, {scale})
+    y[j] ~ {likelihood}
+"""
+    return ppl.parse(text).infer({"y": y}, seed=1)
+
+
+MEASURED = np.array([-3.1, 0.4, 4.3, 3.0, -1.8, 2.2, -4, 0.3])
+NORMAL = "Normal(effect[j], 1.4)"
+POISSON = "Poisson(exp(effect[j]))"
+
+
+# By quadrature, the spikes hold 36% and 27% of these two posteriors.
+@pytest.mark.parametrize(
+    ("likelihood", "y"), [(NORMAL, MEASURED), (POISSON, [5, 19, 9, 25, 12, 5, 18, 11, 21, 6])]
+)
+def test_a_spike_in_a_variance_is_flagged(likelihood, y):
+    posterior = groups("sqrt(v)", likelihood, y)
+    assert not posterior.converged
+    assert any(SPIKE in warning for warning in posterior.warnings)
+
+
+@pytest.mark.parametrize(
+    ("scale", "likelihood", "y"),
+    [
+        ("sqrt(v)", NORMAL, 2 * MEASURED),
+        ("sqrt(v)", POISSON, [2, 35, 9, 41, 12, 3, 26, 11, 29, 6]),
+        ("1 / sqrt(v)", NORMAL, MEASURED),
+    ],
+)
+def test_a_spike_that_the_data_rule_out_is_not(scale, likelihood, y):
+    assert groups(scale, likelihood, y).converged
