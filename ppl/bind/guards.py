@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound, Use
 from ppl.ir.algebra import is_partial, sources_of_nan
+from ppl.ir.checks import Nature
 from ppl.ir.rows import Rows
 from ppl.ir.schedule import Flow
 from ppl.ir.statements import Table, grouped, read_of, where
@@ -75,7 +76,7 @@ def drop_needless_number_checks(bound: Bound) -> None:
 
     def is_needed(guard: Table) -> bool:
         check = builder.checks[guard.expr.value]
-        if check.nature != "number":
+        if check.nature != Nature.NUMBER:
             return True
         operands = sources_of_nan(check.shown[0])
         return any(is_partial(x) or may_be_nan[read_of(x).cells()].any() for x in operands)

@@ -15,7 +15,7 @@ from ppl.errors import InferenceError
 from ppl.inference.answer import Settings
 from ppl.inference.prior_draws import prior_program
 from ppl.inference.zero_density import breach, invalid_states
-from ppl.ir.checks import Check
+from ppl.ir.checks import Check, Nature
 from ppl.ir.statements import Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
@@ -38,7 +38,7 @@ def audit(bound: Bound, settings: Settings, everything: bool = False) -> list[st
     strict = {
         counter: check
         for counter, check in builder.checks.items()
-        if check.nature in ("fatal", "identity")
+        if check.nature in (Nature.FATAL, Nature.IDENTITY)
     }
     tables = [guard.table for guard in builder.guards if guard.table.expr.value in strict]
     tables = list(dict.fromkeys([*tables, *in_force]))
@@ -58,14 +58,14 @@ def _try_strict_checks(
 
     Each is listed under the cell that counts its failures.
     """
-    never_met = {counter for counter, check in checks.items() if check.nature == "identity"}
+    never_met = {counter for counter, check in checks.items() if check.nature == Nature.IDENTITY}
     for _ in range(int(np.clip(AUDIT_WORK / kernel.work, MIN_AUDIT_DRAWS, MAX_AUDIT_DRAWS))):
         before = {counter: chain.state[counter] for counter in checks}
         kernel(chain)
         broken = {counter for counter in checks if chain.state[counter] > before[counter]}
         never_met &= broken
         for counter in sorted(broken):
-            if checks[counter].nature == "fatal":
+            if checks[counter].nature == Nature.FATAL:
                 _raise_breach(bound, checks[counter], chain, "some of")
     for counter in sorted(never_met):
         _raise_breach(bound, checks[counter], chain, "all")
@@ -73,7 +73,7 @@ def _try_strict_checks(
 
 def _raise_breach(bound: Bound, check: Check, chain: Chain, extent: str) -> None:
     # A vague prior may overflow on every draw, which says nothing of the model.
-    error = breach(bound, check, chain.state, overflow=check.nature == "fatal")
+    error = breach(bound, check, chain.state, overflow=check.nature == Nature.FATAL)
     if error is not None:
         error.notes += (f"this happens for {extent} the values that the model allows",)
         raise error

@@ -12,6 +12,7 @@ from ppl.inference.certificate import CERTIFYING, ROUNDINGS, TOLERANCE, AsWritte
 from ppl.inference.generated_quantities import replay
 from ppl.inference.mcmc.plan_certificate import PlanCertificate
 from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.rewrite_certificate import certify_rewrites
 from ppl.native.library import Chain
 from ppl.plan.simplification import as_written, simplified
 
@@ -29,6 +30,7 @@ def _evenly_spaced(points: np.ndarray, count: int) -> np.ndarray:
 
 def certify(sampler: Sampler, cells: np.ndarray, points: np.ndarray) -> None:
     """A plan, at some of the points that its answer is made of: rows of values of the cells."""
+    certify_rewrites(sampler.plan, sampler.settings)
     certificate = PlanCertificate(sampler)
     chain = _chain(sampler.chains[0].state, sampler.settings)
     for point in _evenly_spaced(points, CHECKED_POINTS):

@@ -10,6 +10,7 @@ from scipy import integrate, stats
 import ppl
 from ppl.inference.exact import gaussian_block
 from ppl.ir import interpreter
+from ppl.ir.maths import ZERO, constraint
 from ppl.passes import gaussian_elimination
 from ppl.plan import simplification
 from ppl.plan.rules import bounds
@@ -141,3 +142,23 @@ def test_a_wrong_rewrite_is_the_rule_that_is_switched_off(monkeypatch):
     assert says_a_check_failed(posterior)
     assert any("`bounds`" in step.step + step.why for step in posterior.plan)
     assert_means(posterior, {"m": 1.5})
+
+
+def with_a_floor_at_zero(joint):
+    (random,) = joint.randoms
+    return joint.having(randoms=[replace(random, lower=ZERO)]), [random]
+
+
+def without_negative_values(joint):
+    (random,) = joint.randoms
+    cut = random.density.having(constraint(random.value > 0))
+    return joint.having(terms=[*joint.terms, cut]), [random]
+
+
+@pytest.mark.parametrize("planted", [with_a_floor_at_zero, without_negative_values])
+def test_a_rewrite_that_keeps_the_chains_out_of_a_region(monkeypatch, planted):
+    monkeypatch.setattr(bounds, "with_bounds_from_evidence", planted)
+    model = ppl.parse("data y = 1\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)")
+    posterior = model.infer(seed=1, off=["exact", "integrate"])
+    assert says_a_check_failed(posterior)
+    assert_means(posterior, {"m": 0.5})

@@ -15,6 +15,7 @@ from ppl.inference.mcmc.run_control import RunAction, RunDecision, RunState, dec
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.mcmc.warmup import RETUNING_SWEEPS, Warmup
 from ppl.inference.methods import Method
+from ppl.inference.rewrite_certificate import certify_rewrites
 from ppl.inference.zero_density import invalid_states
 from ppl.plan import steps
 from ppl.plan.description import steps_of
@@ -43,6 +44,7 @@ def explain(bound: Bound, settings: Settings) -> Planned:
 def run(bound: Bound, settings: Settings) -> Answer:
     audit(bound, settings)
     plan = _plan(bound, settings)
+    certify_rewrites(plan, settings)
     sampler = Sampler(plan, settings)
     draw_size = bytes_per_draw(bound) + 8 * len(sampler.state_cells)
     require_room(settings.chains * (settings.draws or 0) * draw_size)

@@ -20,7 +20,7 @@ from ppl.graph.symbol_table import Entry, SymbolTable, base_name, references
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.generated_quantities import complete_and_check, default_draws
 from ppl.inference.zero_density import breach
-from ppl.ir.checks import Check
+from ppl.ir.checks import Check, Nature
 from ppl.ir.expr import data
 from ppl.ir.frames import Frame
 from ppl.ir.reductions import fold
@@ -185,7 +185,7 @@ def _both_worlds(fit: Fit, both: Bound, settings: Settings) -> tuple[Draws, list
     fatal = [
         check
         for counter, check in builder.checks.items()
-        if check.nature == "fatal" and counter not in actual_checks
+        if check.nature == Nature.FATAL and counter not in actual_checks
     ]
     flags = [_flag(builder.root(), check) for check in fatal]
     _keep_guards_of_reported(both)
