@@ -50,14 +50,14 @@ class InnerGiven:
     rows: Expr = ZERO
 
 
-class Place(NamedTuple):
+class ElementPlace(NamedTuple):
     """Of one element of a target: x[3] is at 3 in the variable x, and at 2 in the view x[2..5]."""
 
     in_variable: Index
     in_view: Index
 
 
-class Source(NamedTuple):
+class DefiningPass(NamedTuple):
     """A pass of a statement that defines an element."""
 
     instance: Instance
@@ -68,7 +68,7 @@ class Source(NamedTuple):
 class InnerVariable:
     shape: Index
     ragged: bool  # are some elements defined on only some of the caller's rows?
-    sources: dict[Index, list[Source]] = field(default_factory=dict)
+    sources: dict[Index, list[DefiningPass]] = field(default_factory=dict)
     values: dict[Index, Expr | None] = field(default_factory=dict)  # None while being worked out
     # The computed elements that have checks.
     checked: dict[Index, InnerTerm] = field(default_factory=dict)
@@ -77,7 +77,7 @@ class InnerVariable:
 class Definition:
     """The right-hand side of one element, from whichever pass defines it on each row."""
 
-    def __init__(self, sources: list[Source], unroller: Unroller) -> None:
+    def __init__(self, sources: list[DefiningPass], unroller: Unroller) -> None:
         self.instances = [source.instance for source in sources]
         self.first = self.instances[0]
         self.node = self.first.entry.node
@@ -191,13 +191,13 @@ class InnerElements:
         subscripts = self.evaluator.subscripts(indices_of(node), scope)
         return subscript(scope.frame, array, subscripts, node)
 
-    def places(self, view: Expr | Array, shape: Index, node: tree.Node) -> Iterator[Place]:
+    def places(self, view: Expr | Array, shape: Index, node: tree.Node) -> Iterator[ElementPlace]:
         """Of each of a view's elements."""
         for within, offset in each_element(view, self.frame):
             if offset.varying or not offset.is_data:
                 raise ModelError("this must name the same elements on every trial", node.span)
             index = np.unravel_index(int(offset.value), shape)
-            yield Place(tuple(map(int, index)), within)
+            yield ElementPlace(tuple(map(int, index)), within)
 
     def variable(self, name: str) -> InnerVariable:
         """Its shape, and the passes that define each element. No element is built yet."""
@@ -216,7 +216,7 @@ class InnerElements:
                 shared_rows = (other.instance.applies & instance.applies for other in others)
                 if not all(rows.equals(0) for rows in shared_rows):
                     raise ModelError(f"`{label(name, index)}` is defined twice", target.span)
-                others.append(Source(instance, within))
+                others.append(DefiningPass(instance, within))
         return variable
 
     def _shape(self, instances: list[Instance]) -> Index:

@@ -66,9 +66,7 @@ class LabelSwitching:
         self.labelling = labelling
         self.exchangeable = labelling.exchangeable
         self.count = len(labelling.members)
-        self.parameter_cells = labelling.members[
-            :, : labelling.parameters
-        ]  # the cells of each label's parameters
+        self.parameter_cells = labelling.members[:, : labelling.parameters]  # of each label
         self._cells = _label_cells(sampler.plan, labelling)
         self._pivot = np.zeros(self.parameter_cells.shape)
         self._weights = np.ones(labelling.parameters)
