@@ -105,7 +105,7 @@ class ModeSearch:
         modes = distinct_modes(sampler, optima)
         if not modes:
             return
-        if labels is None and is_rugged(optima, modes):
+        if labels is None and is_rugged(sampler, optima, modes):
             modes = search_rugged(sampler, self.starter, optima, modes)
         if labels is None and len(heavy_modes(modes, IMPORTANT)) > 1:
             modes, self.complete = search_until_complete(sampler, self.starter, optima, modes)

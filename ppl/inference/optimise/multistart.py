@@ -46,6 +46,7 @@ MAX_PUSH = 2.5  # of a start away from the known modes, in units of its distance
 
 # A rugged density.
 MIN_RUGGED_OPTIMA = 3
+STARTS_PER_PLACE = 4  # any mixture has a few lesser modes, which starts reach again and again
 FEW_DIMENSIONS = 3  # in which every search converges, so that heights tell optima apart
 DISTINCT_HEIGHTS = 0.1
 SCREENING_ROUNDS = 4
@@ -141,12 +142,14 @@ def pooled(by_chain: Iterable[list[Optimum]]) -> list[Optimum]:
     return [optimum for optima in by_chain for optimum in optima]
 
 
-def is_rugged(optima: Sequence[Optimum], modes: Sequence[Mode]) -> bool:
+def is_rugged(sampler: Sampler, optima: Sequence[Optimum], modes: Sequence[Mode]) -> bool:
     """Whether a few searches have ended in so many places that there may well be more."""
     places = len(modes)
     if len(optima[0].point) <= FEW_DIMENSIONS:
         gaps = np.diff(np.sort([optimum.value for optimum in optima]))
         places = max(places, 1 + int((gaps > DISTINCT_HEIGHTS).sum()))
+    if sampler.plan.has_switches and STARTS_PER_PLACE * places <= len(optima):
+        return False
     return places >= MIN_RUGGED_OPTIMA
 
 

@@ -3,9 +3,11 @@
 1. `reference_draws` describes where the run's draws lie.
 2. `stuck_switches`, `axis_scan` and `far_starts` choose starts elsewhere.
 3. `probe_chains` run briefly from those. Where one stays away from the draws is a candidate.
-4. `candidate_regions` samples around each candidate, and estimates the mass there.
+4. `candidate_regions` samples around each candidate, and estimates the mass there. It sets
+   aside `rounding_spikes`.
 
 All of this only proposes. The run begins again with hops between the regions, which are exact.
+Apart from these steps, `plateaus` estimates mass that is too near a bound for any chain.
 
 A `trace` here is the run's positions, shaped (chain, draw, column). Each function that returns
 regions gives the known ones and the new ones together, or none at all.

@@ -17,6 +17,7 @@ from ppl.inference.mcmc.missed_mass.probe_chains import (
     CandidateRegion,
     ProbeChains,
 )
+from ppl.inference.mcmc.missed_mass.rounding_spikes import is_rounding_spike
 from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.mcmc.regions import Region
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
@@ -54,9 +55,11 @@ def regions_that_matter(probes: ProbeChains, candidates: Sequence[CandidateRegio
             break
         if is_explored(candidate.path) or _is_a_light_mode(probes, candidate):
             continue
+        if is_rounding_spike(probes.reference, candidate.path[-1]):
+            continue
         tries_left -= 1
         region = _Exploration(probes, candidate).run()
-        if region is None:
+        if region is None or is_rounding_spike(probes.reference, region.points[-1]):
             continue
         if not is_explored(region.points[:: 1 + len(region.points) // COMPARED_POINTS]):
             explored.append(region)

@@ -1,0 +1,59 @@
+"""Spikes of density that are there only because the data were rounded.
+
+Rounding makes ties, and a component of a mixture that shrinks onto tied values has unbounded
+density. But a value that was recorded to the nearest d has a probability of at most 1, and so a
+density of at most 1 / d. A region that matters only by passing that limit is no finding.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppl.bind.bound import Bound
+from ppl.inference.certificate import CERTIFYING, InterpretedProgram
+from ppl.inference.mcmc.missed_mass.reference_draws import ReferenceDraws
+from ppl.inference.mcmc.regions import MAX_LOG_MASS_GAP
+from ppl.ir.interpreter import evaluate
+from ppl.ir.statements import Table
+from ppl.native.library import Chain
+
+MIN_EXCESS = 1.0  # of a log density over the limit: a normal's sd is then under d / 7
+
+
+def is_rounding_spike(reference: ReferenceDraws, point: np.ndarray) -> bool:
+    sampler = reference.sampler
+    tied = list(_tied_observations(sampler.plan.bound))
+    if not tied:
+        return False
+    chain = Chain(sampler.chains[0].state, sampler.settings.streams(CERTIFYING, 1)[0])
+    chain.state[sampler.position.cells] = point
+    log_density = sampler.cheapest_density(chain)
+    sampler.constrain(chain)
+    for _, statements in sampler.redraws:
+        InterpretedProgram(sampler.plan.full.program(statements))(chain)
+
+    excesses = []
+    for table, resolution in tied:
+        *definitions, _ = sampler.plan.written.program([table])
+        InterpretedProgram(definitions)(chain)
+        excesses.append(evaluate(table.expr, chain.state, table.count) + math.log(resolution))
+    excess = np.fmax(np.concatenate(excesses), 0)
+    if not MIN_EXCESS < excess.max() < math.inf:
+        return False
+    # Widening the component to d takes off every excess. It adds one, in its scale's Jacobian.
+    within_the_limit = log_density - excess.sum() + excess.max()
+    return within_the_limit < reference.main_region.log_densities.mean() - MAX_LOG_MASS_GAP
+
+
+def _tied_observations(bound: Bound) -> Iterator[tuple[Table, float]]:
+    """The continuous ones with ties, and for each the least gap between its distinct values."""
+    for observation in bound.observations:
+        stored = bound.variables.get(observation.table.origin.name)
+        if stored is None or observation.discrete or observation.joint:
+            continue
+        distinct = np.unique(stored.known[observation.offsets])
+        if 1 < len(distinct) < len(observation.offsets):
+            yield observation.table, float(np.diff(distinct).min())
