@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import threading
+import warnings
 from typing import Any, NoReturn
 
 INTERRUPTED = 130
@@ -18,6 +19,9 @@ def script() -> NoReturn:
     # Chains have their own threads, and BLAS's take longer to start than most fits take.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000)  # imports make many objects and next to no garbage
+    # Beautiful Soup only decodes text here. Its optional CSS selectors take 6% of a small run.
+    sys.modules.setdefault("soupsieve", None)  # type: ignore[arg-type]
+    warnings.filterwarnings("ignore", module="bs4.css")
     try:
         from ppl.cli import main, terminal
 

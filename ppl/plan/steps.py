@@ -20,7 +20,7 @@ ASKED_FOR = "the method that was asked for"
 Namer = Callable[[np.ndarray], tuple[str, ...]]  # the variables that some cells belong to
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class PlanStep:
     """What is done with some variables. A subclass gives `how` and `why`, in which `{step.name}`
     stands for one of its fields."""
@@ -45,7 +45,7 @@ def quoted(names: Iterable[str]) -> str:
 # Rewrites of the density
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SummedOnce(PlanStep):
     rows: int
     of: int
@@ -94,7 +94,7 @@ class LabelsDrawn(LabelsSummedOut):
     how = "Gibbs: enumeration over its Markov blanket"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TreeSummedOut(PlanStep):
     entries: int
     how = "summed out on a junction tree, and drawn back"
@@ -105,7 +105,7 @@ class TreeDrawn(TreeSummedOut):
     how = "Gibbs: drawn jointly on a junction tree"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class IntegratedOut(PlanStep):
     factorisation: str
     how = "integrated out, and drawn back, by {step.factorisation}"
@@ -119,7 +119,7 @@ class GaussianDrawn(IntegratedOut):
 # Updates of a Markov chain
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ConjugateDraw(PlanStep):
     family: str
     statistics: str
@@ -169,7 +169,7 @@ class SlicedToo(PlanStep):
     why = "the density has hard limits or steps, which gradients cannot see"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class JumpsBetweenModes(PlanStep):
     acceptance: float
     modes: int
@@ -184,13 +184,13 @@ class JumpsBetweenModes(PlanStep):
         return "a Gaussian" if self.modes == 1 else f"Gaussians at its {self.modes} modes"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class IndependenceMetropolis(JumpsBetweenModes):
     nuts_period: int
     how = "independence Metropolis, with NUTS on one sweep in {step.nuts_period}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class HopsBetweenRegions(PlanStep):
     regions: int
     how = "hops between {step.regions} regions"
@@ -229,7 +229,7 @@ class SwitchesEnumerated(ExactEnumeration):
     why = "each setting leaves a closed form"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class JunctionTree(PlanStep):
     entries: int
     how = "exact: junction tree"
@@ -240,7 +240,7 @@ class ExactConjugate(ConjugateDraw):
     how = "exact: conjugate {step.family}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ExactGaussian(PlanStep):
     factorisation: str
     how = "exact: Gaussian, by {step.factorisation}"
@@ -251,7 +251,7 @@ class KalmanSmoother(ExactGaussian):
     how = "exact: Kalman smoother, by {step.factorisation}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class IndependentDraws(PlanStep):
     obstacle: str
     how = "independent draws"
@@ -261,7 +261,7 @@ class IndependentDraws(PlanStep):
 # Second tries, after a check has failed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SolvedWithoutRule(PlanStep):
     rule: str
     failure: str
@@ -269,7 +269,7 @@ class SolvedWithoutRule(PlanStep):
     why = "it {step.failure}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SampledInstead(PlanStep):
     failure: str
     how = "sampled, not solved exactly"
@@ -307,7 +307,7 @@ class ImportanceSampling(PlanStep):
     why = "each draw from the prior is weighted by the evidence's probability, then resampled"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ParticleFiltered(PlanStep):
     length: int
     lag: int
@@ -376,7 +376,7 @@ class LaplaceApproximation(PlanStep):
     why = "a Gaussian with the curvature at the mode, in unconstrained coordinates"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class VariationalApproximation(PlanStep):
     covariance: str
     how = "variational approximation, {step.covariance}"
@@ -386,14 +386,14 @@ class VariationalApproximation(PlanStep):
 # Filtering and most probable paths
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Filtering(PlanStep):
     timeline: str
     how = "filtering"
     why = "at each of {step.timeline}, the posterior given the evidence so far"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class EvidenceFromTheStart(PlanStep):
     timeline: str
     how = "evidence from the start"
@@ -414,7 +414,7 @@ class KalmanFilter(PlanStep):
     why = "every term is linear and Gaussian"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class AfreshAtEachStep(PlanStep):
     fit: Step
     how = "{step.fit.step}, afresh at each step"
@@ -433,7 +433,7 @@ class PathOnTree(Viterbi):
 # Counterfactuals
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class WhatIf(PlanStep):
     changes: str
     how = "what if {step.changes}"
@@ -491,7 +491,7 @@ class DrawnAfresh(AncestralSampling):
     why = "drawn afresh, given what is held"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class NewLabels(PlanStep):
     labels: str
     how = "new labels"
