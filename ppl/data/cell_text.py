@@ -82,6 +82,11 @@ def is_number(text: str) -> bool:
     return numeral(text) is not None
 
 
+def is_ambiguous(text: str) -> bool:
+    """Whether its mark may be decimal or may group thousands."""
+    return _AMBIGUOUS.fullmatch(_plain(text)) is not None
+
+
 def is_value(text: str) -> bool:
     """Whether a cell is no word, as a header or a note would be."""
     return is_number(text) or text.lower() in BOOLEANS or days(text) is not None

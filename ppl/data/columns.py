@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
 import numpy as np
@@ -74,10 +74,11 @@ def read_table(
     first_row: int,
     origin: str,
     mark: str | None = ".",
+    unmarked: Collection[int] = (),
 ) -> Dataset:
     """Name the columns of a body that comes in blocks of rows.
 
-    `mark` is the decimal mark to assume in a column that shows none.
+    `mark` is the decimal mark to assume in a column that shows none, except in the `unmarked` ones.
     """
     names = [tidy(name) for name in header]
     names[0] = names[0].removeprefix("# ")
@@ -91,9 +92,15 @@ def read_table(
     return Dataset.of_columns(
         [
             Supplied(
-                name, origin, cells, from_table=True, names=row_names, rows=rows, decimal_mark=mark
+                name,
+                origin,
+                cells,
+                from_table=True,
+                names=row_names,
+                rows=rows,
+                decimal_mark=None if j in unmarked else mark,
             )
-            for name, cells in zip(names, columns)
+            for j, (name, cells) in enumerate(zip(names, columns))
             if name
         ]
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from ppl.data.cell_text import as_text
+from ppl.data.cell_text import as_text, is_ambiguous
 from ppl.data.columns import TOP_ROWS, as_grid, find_header, read_table
 from ppl.data.dataset import Dataset
 from ppl.errors import DataError, UsageError, suggestion
@@ -64,10 +64,17 @@ def read_workbook(raw: bytes, origin: str, choice: Sheets) -> Dataset:
             faults.append(fault)
             continue
         body = as_grid(rows[position + 1 :], len(rows[position]), name)
-        tables.append(read_table(rows[position], [body], position + 2, name))
+        unmarked = _ambiguous_columns(sheet[position + 1 :])
+        tables.append(read_table(rows[position], [body], position + 2, name, unmarked=unmarked))
     if not tables:
         raise faults[0] if faults else DataError(f"{origin} has no visible sheet")
     return Dataset.joining(tables)
+
+
+def _ambiguous_columns(body: Sheet) -> set[int]:
+    """A number is stored with no mark, but a cell of text such as 1.200 follows its writer's."""
+    cells = ((j, value) for row in body for j, value in enumerate(row))
+    return {j for j, value in cells if isinstance(value, str) and is_ambiguous(value)}
 
 
 def _sheets(raw: bytes, origin: str, choice: Sheets, formulas: bool) -> dict[str, Sheet]:

@@ -271,3 +271,12 @@ def test_a_readme_is_no_data(tmp_path):
 def test_the_empty_cells_that_pandas_writes_in_one_column_are_missing(tmp_path, values):
     pd.DataFrame({"y": values}).to_csv(tmp_path / "y.csv", index=False)
     assert_array_equal(gather(tmp_path / "y.csv").find("y").numbers(), values)
+
+
+def test_a_workbooks_text_must_show_its_decimal_mark(tmp_path):
+    rows = [["typed", "settled", "stored"], ["1.200", "1.200", 1.234], ["3", "0.5", 3]]
+    data = gather(workbook(tmp_path / "doses.xlsx", doses=rows))
+    assert data.find("settled").numbers().tolist() == [1.2, 0.5]
+    assert data.find("stored").numbers().tolist() == [1.234, 3]
+    with pytest.raises(ppl.Error, match="ambiguous"):
+        data.find("typed").numbers()
