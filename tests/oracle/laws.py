@@ -231,7 +231,8 @@ class Dirichlet(Law):
         )
 
     def draw(self, rng: Rng, size: int) -> Value:
-        gammas = rng.gamma(stacked(self.alpha, size))
+        alpha = stacked(self.alpha, size)
+        gammas = rng.gamma(np.where(alpha > 0, alpha, np.nan))  # a walk may leave the support
         return unstacked(gammas / gammas.sum(1, keepdims=True))
 
 

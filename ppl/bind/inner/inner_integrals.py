@@ -45,23 +45,28 @@ def _rotate(
 ) -> tuple[Expr, Expr]:
     """A Givens rotation without square roots, which leaves x in only one of two squares:
 
-        W (x + p)^2 + w (a x + r)^2 = W' (x + p + w a (r - a p) / W')^2 + w W / W' (r - a p)^2
+        W (x + p)^2 + w (a x + r)^2 = W' (x + (W p + w a r) / W')^2 + w W / W' (r - a p)^2
 
     Here W is `held`, p is `pivot`, w is `weight`, r is `row`, and W' = W + w a^2. It updates p and
-    r in place, and returns W' and the leftover's weight.
+    r in place, and returns W' and the leftover's weight. The new p is not written as a correction
+    to the old one, which is huge if W is only the rounding error of a repeated row.
     """
     joined = held + weight * (a * a)
     may_be_weightless = weight.op == "weigh" or (weight.is_data and weight.low == 0)
     if held.equals(0) and (a.equals(1) or a.equals(-1)) and not may_be_weightless:
         gain = a  # the square itself becomes the pivot
+        kept = ZERO
         leftover = ZERO
     else:
         empty = equal(joined, 0)
         gain = select(empty, ZERO, weight * a / joined)
+        kept = select(empty, ONE, held / joined)
         leftover = select(empty, weight, weigh(held, weight / joined))
     for j in {*row, *pivot}:
-        row[j] = row.get(j, ZERO) - _times(a, pivot.get(j, ZERO))
-        pivot[j] = pivot.get(j, ZERO) + _times(gain, row[j])
+        p = pivot.get(j, ZERO)
+        r = row.get(j, ZERO)
+        pivot[j] = _times(kept, p) + _times(gain, r)
+        row[j] = r - _times(a, p)
     return joined, leftover
 
 

@@ -557,3 +557,28 @@ def test_flat_priors_are_determined_by_nearly_collinear_cues():
 
 def test_an_exponential_that_a_tail_outweighs_has_a_mean():
     assert_close(answer(inner("v ~ Gamma(2, 3)") + "y = expect(exp(v) in m(0))"), 2.25, rtol=1e-8)
+
+
+def test_repeated_rows_under_a_switch_keep_their_digits():
+    """The second of two equal rows leaves a rounding error where a zero belongs."""
+    slopes = np.array([0.57, -1.49, 1.09, -1.21, -1.02]) / 2.46
+    y = np.array([[1.75, 0.66], [1.74, 0.0], [1.56, 1.91], [1.26, 2.15], [0.94, 0.92]])
+    text = f"""
+data slope = {slopes.tolist()}, seen = {y.tolist()}
+model m(slope):
+    for i in 1..5:
+        for j in 1..2: y[i, j] ~ Normal(slope[i] * x[i] + x[4], var=0.95)
+    z ~ Bernoulli(0.4)
+    for i in 1..5: x[i] ~ Normal(1.12, 0.9) if z else Normal(0.3, 0.76)
+pinned ~ Bernoulli(0.5)
+e = evidence(m(slope) given y = seen)
+query e
+"""
+    design = np.repeat(np.diag(slopes) + np.eye(5)[3], 2, axis=0)
+
+    def density(mean, sd):
+        covariance = sd**2 * design @ design.T + 0.95 * np.eye(10)
+        return stats.multivariate_normal(mean * design.sum(1), covariance).pdf(y.ravel())
+
+    expected = np.log(0.4 * density(1.12, 0.9) + 0.6 * density(0.3, 0.76))
+    assert ppl.parse(text).infer().mean("e") == pytest.approx(expected, rel=1e-10)
