@@ -24,7 +24,7 @@ from ppl.plan.pruning import prune
 
 AUDIT_WORK = 2e7  # little beside any fit
 MIN_AUDIT_DRAWS = 3  # however costly
-MAX_AUDIT_DRAWS = 1000
+MAX_AUDIT_DRAWS = 1000  # enough to meet a fault that holds 1% of the prior
 AUDITING = 3  # the purpose of the random stream
 
 

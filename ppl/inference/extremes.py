@@ -22,7 +22,7 @@ from ppl.ir.walk import columns
 
 MAX_PROBED_DRAWS = 1000  # if there is room
 MIN_PROBED_DRAWS = 10  # however large each is
-MAX_PROBED_VALUES = 2_000_000
+MAX_PROBED_VALUES = 2_000_000  # over all those draws: 16 MB a copy
 GAP_ULPS = 4  # a draw within this many doubles of a bound has rounded onto it
 MIN_GAP = 1e-300  # from a bound of zero; samplers clamp their draws a little below this
 INWARD_GAPS = (2.0**8, 2.0**16)  # the range of a move away from a bound

@@ -26,7 +26,7 @@ from ppl.routines.abi import Callee
 from ppl.variables import Variable
 
 USUAL_BYTES = 200_000_000  # of stored draws; by default more are thinned
-MAX_BYTES = 4_000_000_000
+MAX_BYTES = 4_000_000_000  # more is refused, before a laptop runs out of memory
 INDEPENDENT_DRAWS = 2500  # a chain, by default; four give a mean to 1% of its standard deviation
 MAX_BUFFERED_VALUES = 2_000_000  # of a chain, held as doubles before they take their storage type
 COMPLETING = 1  # the purpose of this module's random streams

@@ -33,14 +33,14 @@ from ppl.passes.table_fusion import merge_if_many
 from ppl.routines import starts
 
 DRAWING_WORK = 2e6  # on draws for one start
-MIN_DRAWS = 8
-MAX_DRAWS = 200
+MIN_DRAWS = 8  # however costly, since one draw is often invalid by chance
+MAX_DRAWS = 200  # if all are invalid, a search is the better way
 
 SEARCH_WORK = 5e8  # for each chain
 SEARCH_SHARES = (*[1 / 16] * 7, 1 / 2)  # of it: several short searches, and then a long one
 MAX_FAILED_CHAINS = 2  # whose searches fail, before the evidence is taken to be impossible
 MOVE_WORK = 50  # of one move of a search, besides its kernel
-MAX_MOVES_PER_CELL = 2000
+MAX_MOVES_PER_CELL = 2000  # so that a small model with no valid state is soon refused
 MAX_VIOLATION = 1e6  # stands for one that is infinite or NaN, so that the others still count
 
 MAX_SCANNED_MEASUREMENTS = 5000  # of each variable

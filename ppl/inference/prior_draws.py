@@ -41,7 +41,8 @@ from ppl.ir.walk import nodes, rewrite
 from ppl.passes.table_fusion import merge_many_definitions, merge_many_randoms
 
 TAIL_LOGIT_SCALE = 6.0  # a label of prior probability 1% turns up in a third of draws in the tails
-TAIL_NORMAL_SCALE = 2.5
+TAIL_NORMAL_SCALE = 2.5  # so that two draws in five lie beyond 2 sd
+FLAT_RADIUS = 2  # what has no prior to draw from starts within this of 0, as in Stan
 MIN_UNIFORM = 1e-12  # from 0 and from 1, where a quantile may be infinite
 MAX_STARTING_COUNT = 1e9  # a larger one is taken for an overflow
 
@@ -119,7 +120,8 @@ def starting_draw(random: Random, in_tails: Expr) -> Table:
 
     margin = variate("uniform")
     if random.draw is None:
-        draw = clamp(4 * variate("uniform") - 2, random.lower + margin, random.upper - margin)
+        near_zero = 2 * FLAT_RADIUS * variate("uniform") - FLAT_RADIUS
+        draw = clamp(near_zero, random.lower + margin, random.upper - margin)
     else:
         (draw,) = rewrite([random.draw], stretched)
     if not random.discrete:

@@ -30,7 +30,7 @@ from ppl.inference.workers import WORKERS, Workers
 from ppl.ir.geometry import Geometry
 from ppl.plan.plan import Plan
 
-MAX_DRAWS = 8000
+MAX_DRAWS = 8000  # each costs two densities, and more would hardly lower the error
 MIN_DRAWS = 200  # fewer give no trustworthy error
 DRAWS_PER_COORDINATE = 10  # that each Gaussian needs
 COMPONENTS = (1, 3, 8)  # tried in turn

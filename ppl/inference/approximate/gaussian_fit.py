@@ -40,7 +40,7 @@ from ppl.plan.steps import PlanStep
 
 START_WORK = 1e8  # for the search from one start
 MIN_ITERATIONS = 30  # of that search
-MAX_ITERATIONS = 1000
+MAX_ITERATIONS = 1000  # so that a search which runs off along a ridge ends
 MIN_CHECKED_DRAWS = 2000  # however few the user wants
 MAX_CHECKED_VALUES = 10_000_000  # in those extra draws
 COPIES = 4  # of each draw, that are held while it is checked

@@ -40,7 +40,7 @@ from ppl.plan.pruning import prune
 from ppl.plan.steps import PlanStep
 
 SWEEPS_PER_START = 200  # typically; for choosing the number of starts
-MAX_ALTERNATIONS = 200
+MAX_ALTERNATIONS = 200  # a density with no maximum would gain for ever
 MIN_GAIN = 1e-9  # less is rounding
 SUMMED_TOLERANCE = 1e-9  # looser than the last search needs, since this one only finds the basin
 ANNEALING_TOLERANCE = 1e-8  # likewise
@@ -48,7 +48,8 @@ ANNEALING_TOLERANCE = 1e-8  # likewise
 ANNEALING_POWERS = np.geomspace(1, 300, 12)  # of the density
 ANNEALING_SWEEPS = 8  # at each power
 GREEDY_POWER = 1e9  # at which no step goes down
-GREEDY_SWEEPS = 12
+GREEDY_SWEEPS = 12  # between two ascents, so that a change can spread to its neighbours
+UNSUMMED_PERIOD = 4  # one start in so many skips the summed density, whose mode may be elsewhere
 
 MAX_EXCHANGED_LABELS = 8  # the cost of trying exchanges grows as their cube
 MAX_RIDGE_CELLS = 8  # discrete ones, each of whose neighbouring values gets a search of its own
@@ -147,7 +148,7 @@ class _JointModeSearch:
         sampler = self.sampler
         chain = self.chain
         labels = self.labels
-        if self.summed and sampler.size and number % 4 != 3:
+        if self.summed and sampler.size and (number + 1) % UNSUMMED_PERIOD:
             # With the labels summed out there are fewer local modes to be caught in.
             ascend(sampler, self.summed.gradient, chain, SUMMED_TOLERANCE)
         if self.plan.discrete:

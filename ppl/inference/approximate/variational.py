@@ -29,9 +29,9 @@ from ppl.plan.steps import PlanStep
 
 MAX_FULL_RANK = 150  # coordinates; past this they are taken to be independent
 FIRST_VARIANCES = (1e-20, 1)  # the range of those that L-BFGS suggests; too narrow is the safer
-RATE = 0.5
+RATE = 0.5  # the share of a natural-gradient step that is taken; a whole one is too noisy
 WINDOW = 20  # iterations, over which progress is judged
-MAX_WINDOWS = 50
+MAX_WINDOWS = 50  # a fit that still gains after these is flagged
 MIN_GAIN = 0.01  # in the ELBO, from one window to the next
 AVERAGING_ITERATIONS = 60  # at a falling rate, which average the noise away
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-WIDE_DF = 4
+WIDE_DF = 4  # of the Student t: heavy tails, and yet a variance
 PER_COORDINATE = 128  # draws; the furthest lie about 80 standard deviations out
 MAX_VALUES = 4_000_000  # in the draws along coordinates; past this, only some are tried
 

@@ -32,7 +32,7 @@ from ppl.plan.steps import PlanStep
 
 MAX_ENTRIES = 50_000_000  # of all cliques together: 400 MB
 MAX_VALUES_AT_ONCE = 1_000_000  # that are drawn as doubles, before they are stored compactly
-WORK_PER_DRAWN_VALUE = 10
+WORK_PER_DRAWN_VALUE = 10  # roughly; it sets how often drawing returns to Python
 
 
 def _as_query(question: Question) -> Table:

@@ -41,6 +41,9 @@ MAX_WINDOW_SHARE = 0.85  # of a warm-up of fixed length; the rest is for the ste
 MIN_WINDOWS = 3  # or one fewer, if the curvature at a mode gave the first metric
 # A change of the metric is the root mean square of the logs of its scales' ratios.
 MAX_SETTLED_CHANGE = 0.2
+# Chains agree if no R-hat passes a + b log(coordinates). That is loose, since a window is short,
+# and the worst of many R-hats is high by chance.
+MAX_SETTLED_RHAT, RHAT_PER_LOG_SIZE = 1.15, 0.05
 MAX_CHANGE_FOR_STEP_SIZE = 0.7  # after a greater one, the step size is found afresh
 MAX_SUPPORT_EXIT_RATE = 0.1  # of trajectories; with more, slice steps join NUTS
 LONG_TRAJECTORY = 150  # leapfrog steps; likewise
@@ -129,6 +132,5 @@ class Adaptation:
 
 
 def _chains_agree(draws: np.ndarray) -> bool:
-    """Loosely, since a window is short, and the worst of many R-hats is high by chance."""
-    max_rhat = 1.15 + 0.05 * math.log(draws.shape[2])
+    max_rhat = MAX_SETTLED_RHAT + RHAT_PER_LOG_SIZE * math.log(draws.shape[2])
     return np.nanmax(split_rhat(draws), initial=1) < max_rhat

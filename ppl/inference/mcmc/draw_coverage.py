@@ -11,6 +11,7 @@ import numpy as np
 RARE = 0.0025  # the share of the draws below which a place counts as not visited
 MOST_OF_A_PATH = 0.7  # the share of a chain's points that must be unlike the draws, for it to be
 MAX_RADIUS_RATIO = 1.5  # of a point's Mahalanobis distance to that of the farthest draw
+TAIL_REACH = 0.25  # of a point's distance from the median, within which a draw is near it
 MIN_DRAWS_PER_COLUMN = 10  # for an ellipsoid
 MIN_VARIANCE = 1e-12  # of standardised draws along an axis; a simplex has a zero
 
@@ -54,7 +55,7 @@ class Coverage:
         """How many draws are near each point, in each of these columns. The reach grows with
         distance, so that a heavy tail is not taken for gaps."""
         x = points[:, columns]
-        reach = np.maximum(self.width[columns] / 2, abs(x - self.median[columns]) / 4)
+        reach = np.maximum(self.width[columns] / 2, TAIL_REACH * abs(x - self.median[columns]))
         counts = np.empty(x.shape)
         for k, ascending in enumerate(np.ascontiguousarray(self.ascending[:, columns].T)):
             first = ascending.searchsorted(x[:, k] - reach[:, k])

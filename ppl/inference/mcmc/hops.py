@@ -26,7 +26,7 @@ INFLATION = 1.05  # of a scale that comes from a few hundred draws
 CELL_WORK = 20  # of one cell's proposal density in one region
 MIN_DRAWS_PER_DIMENSION = 5  # of each region, for a full covariance
 ASSUMED_ACCEPTANCE = 0.5  # of proposals from those
-DRAWS_OF_A_MODE = 100
+DRAWS_OF_A_MODE = 100  # give its scales to 7%, which is enough for a proposal
 
 
 def hops_between(sampler: Sampler, regions: Sequence[Region]) -> list[Move]:

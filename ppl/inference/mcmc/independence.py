@@ -24,15 +24,22 @@ from ppl.routines.independence_metropolis import (
     jump,
 )
 
-MAX_PARETO_K = 0.7
+MAX_PARETO_K = 0.7  # past it, importance weights are unreliable (Vehtari and others 2024)
 MAX_HARMLESS_WEIGHT = 20  # times the mean: the chain stays about as many proposals at such a point
 MAX_CHEAP_WORK = 3000  # of a proposal; below it, a run's fixed costs outweigh more of them
 MIN_MODE_SHARE = 0.004  # of the proposals, since a mode's estimated mass may be far too low
 MAX_TRIES = 8  # proposals in a sweep
+# The chance that a sweep rejects all its proposals. Costly ones are not worth repeating as often.
+CHEAP_CHANCE_TO_STAY, COSTLY_CHANCE_TO_STAY = 0.05, 0.3
+REJECTION_RANGE = (1e-3, 0.99)  # keeps its log finite and not zero
+# The Student t makes a + b / dimensions of the proposals; in more, fewer of them are accepted.
+STUDENT_SHARE, STUDENT_SHARE_IF_FEW = 0.06, 0.3
 MIN_CORRELATION_EIGENVALUE = 1e-12  # below it, draws lie in a subspace
 CHEAP_TRIAL, CHEAP_RETRIAL, COSTLY_TRIAL = 150, 60, 24  # sweeps
 MAX_REFITTED_DIMENSIONS = 12  # in more, a trial has too few draws for a covariance
 MIN_ACCEPTANCE_TO_REFIT = 0.25  # below it, a trial has too few distinct draws
+CHEAP_GOOD_ENOUGH, COSTLY_GOOD_ENOUGH = 0.9, 0.75  # above it, a refit would not repay its trial
+FITTING_SWEEPS, FITTING_SWEEPS_PER_DIMENSION = 30, 12  # give draws enough for a covariance
 REFIT_ALLOWANCE = 0.12  # of acceptance, which the better cover of the tails is worth
 
 
@@ -52,7 +59,7 @@ def gaussian_of(points: np.ndarray) -> Mode | None:
 def _mixture(modes: Sequence[Mode], size: int) -> ProposalMixture:
     masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
     shares = np.maximum(masses / masses.sum(), MIN_MODE_SHARE)
-    student_share = 0.06 + 0.3 / size  # in more dimensions, fewer of its proposals are accepted
+    student_share = STUDENT_SHARE + STUDENT_SHARE_IF_FEW / size
     weights = np.outer(shares, [1 - student_share, student_share])
     # The log of the t's normalising constant over the Gaussian's.
     half = DEGREES_OF_FREEDOM / 2
@@ -95,8 +102,8 @@ class IndependenceSampler:
 
     def repeat_for(self, acceptance: float) -> None:
         """Propose often enough in a sweep that the chain seldom stays where it is."""
-        chance_to_stay = 0.05 if self.is_cheap else 0.3
-        rejection = np.clip(1 - acceptance, 1e-3, 0.99)
+        chance_to_stay = CHEAP_CHANCE_TO_STAY if self.is_cheap else COSTLY_CHANCE_TO_STAY
+        rejection = np.clip(1 - acceptance, *REJECTION_RANGE)
         tries = min(MAX_TRIES, math.ceil(math.log(chance_to_stay) / math.log(rejection)))
         for closure in self._closures:
             closure.tries = tries
@@ -134,12 +141,13 @@ def best_jumps(
     jumps = IndependenceSampler(sampler, blocks, modes)
     cheap = jumps.is_cheap
     acceptance, draws = jumps.trial(CHEAP_TRIAL if cheap else COSTLY_TRIAL)
-    good_enough = 0.9 if cheap else 0.75
+    good_enough = CHEAP_GOOD_ENOUGH if cheap else COSTLY_GOOD_ENOUGH
     may_refit = len(modes) == 1 and sampler.size <= MAX_REFITTED_DIMENSIONS
     if not (may_refit and MIN_ACCEPTANCE_TO_REFIT < acceptance < good_enough):
         return jumps, acceptance
     if not cheap:  # that trial was too short to fit to
-        draws = np.concatenate([draws, jumps.trial(12 * sampler.size + 30)[1]])
+        sweeps = FITTING_SWEEPS + FITTING_SWEEPS_PER_DIMENSION * sampler.size
+        draws = np.concatenate([draws, jumps.trial(sweeps)[1]])
     fitted = gaussian_of(draws)
     if fitted is None:
         return jumps, acceptance

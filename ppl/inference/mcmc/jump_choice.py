@@ -14,10 +14,11 @@ from ppl.plan import steps
 from ppl.plan.steps import PlanStep
 
 MIN_ACCEPTANCE = 0.55  # to take the place of NUTS
-MIN_ACCEPTANCE_IF_MUCH_CHEAPER = 0.35
+MIN_ACCEPTANCE_IF_MUCH_CHEAPER = 0.35  # since more tries then make up for the rejections
 MUCH_CHEAPER = 0.3  # the work of an accepted jump, over that of a transition of NUTS
 NUTS_PERIOD = 32  # beside jumps, NUTS frees a chain that has landed far out in a tail
 STEP_SIZE_SWEEPS = 20  # that tune it for this
+CAUTIOUS_STEP_SIZE = 0.7  # in one dimension; below the usual, since it may never be tuned
 MAX_FITTED_DIMENSIONS = 30  # in more, a Gaussian that is fitted to warm-up is seldom accepted
 MIN_DRAWS_PER_DIMENSION = 10  # to fit one to
 
@@ -35,7 +36,7 @@ class JumpChoice:
         """Before NUTS is tuned. If jumps take its place, it needs next to no tuning."""
         self._try(modes, nuts_is_tuned=False)
         if self.jumps and self.replaces_nuts:
-            self.nuts.restart(0.7 * self.sampler.size**-0.25)  # a cautious step for the mode
+            self.nuts.restart(CAUTIOUS_STEP_SIZE * self.sampler.size**-0.25)
             if self.jumps.is_cheap:  # otherwise that must do
                 self.sampler.run(STEP_SIZE_SWEEPS, NO_CELLS, adapting=True)
                 self.nuts.settle()

@@ -20,7 +20,7 @@ from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.mcmc.verdict import Verdict, judge
 
 FIRST_DRAWS = 1000  # of a chain
-FIRST_DRAWS_IF_COSTLY = 250
+FIRST_DRAWS_IF_COSTLY = 250  # four chains of these may already pass the diagnostics
 COSTLY_SWEEP = 2e6  # work
 MAX_STORED = 8000  # draws of a chain; a longer run is thinned
 MIN_STORED = 10  # however large a draw is

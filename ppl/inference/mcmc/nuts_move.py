@@ -29,8 +29,10 @@ from ppl.routines.structs import OnePerRow, Structs
 
 TARGET_ACCEPT = 0.8  # as in Stan
 MAX_TREE_DEPTH = 10  # as in Stan
+FIRST_STEP_SIZE = 0.9  # suits a standard normal in one dimension
+REJECTION_CUT = 0.75  # after divergences: the target goes from 0.8 to 0.95, 0.9875, and so on
 MAX_DENSE_DIMENSIONS = 128  # in more, the metric has at most MAX_RANK axes
-MAX_RANK = 64
+MAX_RANK = 64  # each axis adds to the work of every leapfrog step
 MIN_LOG_STRETCH = 0.08  # of an axis of a mode, for it to be worth its work
 MAX_SLICED_DIMENSIONS = 50  # a slice step costs several densities for each
 UNTUNED_LEAPFROG_STEPS = 4.0  # a guess, for counting work
@@ -204,7 +206,7 @@ class Nuts:
     ) -> None:
         """Begin a spell of dual averaging, within these limits."""
         # On a standard normal, the best step size falls as the fourth root of the dimension.
-        step_size = step_size or 0.9 * self.sampler.size**-0.25
+        step_size = step_size or FIRST_STEP_SIZE * self.sampler.size**-0.25
         for closure in self._closures:
             closure.step_size = step_size
             closure.max_tree_depth = min(max_tree_depth, self.max_tree_depth)
@@ -229,10 +231,9 @@ class Nuts:
         return self.step_size
 
     def raise_target_accept(self) -> None:
-        """To a quarter of the rejections: 0.8, 0.95, 0.9875, and so on."""
         self.has_diverged = True
         for closure in self._closures:
-            closure.averaging.target_accept += 0.75 * (1 - closure.averaging.target_accept)
+            closure.averaging.target_accept += REJECTION_CUT * (1 - closure.averaging.target_accept)
 
     # Slice steps, for what gradients cannot see
 

@@ -14,13 +14,16 @@ from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.inference.optimise.modes import optimise
 
 PILOT_RUNS = 3  # of each chain
-PILOT_SWEEPS = 25
-PILOT_STEP_SIZE = 0.3
-PILOT_TREE_DEPTH = 5
+PILOT_SWEEPS = 25  # enough for the labels to settle in a local mode
+PILOT_STEP_SIZE = 0.3  # cautious, since the metric is a guess
+PILOT_TREE_DEPTH = 5  # low, for the same reason
 METRIC_ITERATIONS = 8  # of L-BFGS, whose curvature estimates give the first metric
-MIN_VARIANCE = 1e-20
+MIN_VARIANCE = 1e-20  # keeps the metric positive where L-BFGS met a cliff
 MAX_IMPROVED_LABELS = 8  # of more, there are too many exchanges to try
 MIN_SWEEPS_TO_COMPARE = 40  # before that, a chain may only be slow to arrive
+# How far a sound chain's log density may lie below the best: half a unit for each cell, and also
+STUCK_MARGIN = 30  # this much in any model,
+STUCK_SDS = 6  # and so many sd of the discrete cells' noise.
 
 
 def run_pilots(
@@ -68,9 +71,8 @@ def rescue_stuck_chains(sampler: Sampler) -> None:
         return
     log_densities = [sampler.density(chain) for chain in sampler.chains]
     best = sampler.chains[int(np.argmax(log_densities))]
-    # Each cell may account for half a unit, and the discrete ones for six sd of noise.
     discrete_cells = sum(random.count for random in sampler.position.randoms if random.discrete)
-    margin = 30 + len(sampler.state_cells) / 2 + 6 * math.sqrt(discrete_cells)
+    margin = STUCK_MARGIN + len(sampler.state_cells) / 2 + STUCK_SDS * math.sqrt(discrete_cells)
     for chain, log_density in zip(sampler.chains, log_densities):
         if log_density < max(log_densities) - margin:
             chain.state[:] = best.state

@@ -31,7 +31,7 @@ from ppl.passes.marginalisation import Marginalised
 from ppl.plan.strategies import REWRITES
 
 MAX_SCALES = 3  # whose extremes are checked
-ABOUT_TO_OVERFLOW = 1e300
+ABOUT_TO_OVERFLOW = 1e300  # near it, two orders of the same sum need not agree
 MAX_ROUNDING_ERROR = 0.1  # in an observation's log density, from the last bits of the unknowns
 
 

@@ -17,13 +17,15 @@ MIN_SHARE = 0.005  # of the mass, for a region nearby to matter
 MIN_SHIFT = 0.03  # of a mean, in standard deviations, for a distant one to matter
 ENTROPY_ALLOWANCE = 0.1  # for each column in which two regions differ: what a Gaussian may miss
 MAX_CORRELATED = 40  # columns; past this, a few hundred draws cannot give a covariance
-MIN_DRAWS_PER_CORRELATED = 8
+MIN_DRAWS_PER_CORRELATED = 8  # with fewer, a sample determinant is much too low
 MAX_TABLE_WIDTH = 10_000  # values of a discrete cell
 TABLE_BANDWIDTH = 0.75  # standard deviations, over which a table is smoothed
 # Two regions differ in a column if their means are this many of the narrower one's sd apart,
 MIN_MEAN_GAP = 0.6
 MIN_SCALE_RATIO = 1.6  # or if one is this many times as wide.
 MIN_DISCRETE_SCALE = 0.2  # a discrete cell that seldom changes has one near zero by chance
+SHIFT_SCALE = 0.5  # the least sd in which the shift of a discrete mean is judged: a fair coin's
+MIN_CONTINUOUS_SCALE = 1e-300  # so that a column that never changes gives no 0 / 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class Region:
 
     def distances(self, point: np.ndarray, min_discrete_scale: float) -> np.ndarray:
         """From the centre, in each column's standard deviations."""
-        floor = np.where(self.discrete, min_discrete_scale, 1e-300)
+        floor = np.where(self.discrete, min_discrete_scale, MIN_CONTINUOUS_SCALE)
         return abs(point - self.centre) / np.maximum(self.scale, floor)
 
     def table(self, column: int) -> tuple[float, np.ndarray]:
@@ -103,7 +105,7 @@ class Region:
         standard_error = math.sqrt(len(columns) / evaluations)
         max_log_share = self.log_mass_over(other) + 2 * standard_error
         max_log_share += ENTROPY_ALLOWANCE * columns.sum()
-        distance = other.distances(self.centre, min_discrete_scale=0.5).max()
+        distance = other.distances(self.centre, SHIFT_SCALE).max()
         min_share = min(MIN_SHARE, MIN_SHIFT / max(distance, 1))
         # An infinite distance leaves a share of 0, which has no log.
         return max_log_share < math.log(max(min_share, math.exp(-MAX_LOG_MASS_GAP)))

@@ -18,7 +18,7 @@ from ppl.inference.mcmc.regions import Region
 from ppl.inference.mcmc.verdict import Verdict
 from ppl.inference.mcmc.warmup import Warmup
 
-MAX_DIVERGENT_SHARE = 0.001
+MAX_DIVERGENT_SHARE = 0.001  # of the transitions; a long run of a sound model has a stray few
 MAX_STALL = 40  # sweeps; a well-tuned chain stays put in about one of ten
 WATCHED_CELLS = 2  # of each variable: NUTS moves all or none, but one may be fixed or rounded
 

@@ -10,9 +10,9 @@ from ppl.inference.mcmc.regions import Region
 from ppl.inference.mcmc.run_checks import RunChecks
 
 MAX_RETUNES = 3  # for each set of regions
-MAX_REGION_RESTARTS = 3
+MAX_REGION_RESTARTS = 3  # each repeats warm-up, and a rugged density has no end of regions
 RHAT_OF_SEPARATE_CHAINS = 1.5  # that never meet
-RHAT_OF_POOR_TUNING = 1.06
+RHAT_OF_POOR_TUNING = 1.06  # above it, a fresh warm-up gains more than a longer run
 
 
 @dataclass(frozen=True)

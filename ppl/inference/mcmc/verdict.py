@@ -12,9 +12,9 @@ from ppl.bind.bound import Bound
 from ppl.diagnostics.convergence import diagnose, split_rhat
 from ppl.inference.answer import Draws
 
-MAX_RHAT = 1.01
+MAX_RHAT = 1.01  # as Vehtari and others (2021) advise
 MAX_RHAT_IN_LARGE_ARRAYS = 1.05  # the worst of many is higher by chance
-MIN_ESS = 400
+MIN_ESS = 400  # likewise; it gives a mean to 5% of its standard deviation
 MIN_DRAWS = 4  # of a chain, so that each half has a variance
 LARGE_ARRAY = 100  # elements
 SUSPECTS = 20  # elements of a large array that are checked in full

@@ -35,7 +35,7 @@ from ppl.plan.steps import PlanStep
 
 GIBBS_SWEEPS = 200  # of a warm-up without NUTS
 METROPOLIS_SWEEPS = 1000  # a random walk is slower to arrive
-RETUNING_SWEEPS = 400
+RETUNING_SWEEPS = 400  # more than a usual first warm-up, which has proved too short
 RETUNING_SWEEPS_WITH_HOPS = 120  # fewer, since the metric is kept
 MAX_MODES_WITHOUT_HOPS = 8  # more may be combinations, of which some have not been found
 

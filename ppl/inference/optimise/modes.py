@@ -24,11 +24,14 @@ MAX_CANDIDATE_MODES = 3 * MAX_MODES  # light ones included
 MAX_NEWTON_FAILURES = 4  # the optima that are left then stay without a Gaussian
 SPIKE_HEIGHT = 1.0  # above a mode, from which an optimum within it is another one
 
+ITERATIONS = 400  # of L-BFGS, by default; Newton's method finishes
+TOLERANCE = 1e-3  # in log density, which for a Gaussian is within 0.05 sd of the mode
+
 FAINT_PRIOR = 1e-6  # the power of a prior that is all but left out
 LIKELIHOOD_ITERATIONS = 60  # need only reach the data's basin
 LIKELIHOOD_TOLERANCE = 1e-9  # small, since far from the data a likelihood may be nearly level
 
-MAX_NEWTON_STEPS = 12
+MAX_NEWTON_STEPS = 12  # from an optimum of L-BFGS, a smooth mode takes a few
 NEWTON_TOLERANCE = 0.02  # on the squared length of a step, in standard deviations
 BACKTRACKING = 0.25 ** np.arange(8)  # the shares of a Newton step that are tried
 MIN_EIGENVALUE = 1e-10  # of a Hessian with a unit diagonal; a smaller one shows a level ridge
@@ -138,8 +141,8 @@ def optimise(
     chain: Chain,
     first: int,
     size: int,
-    iterations: int = 400,
-    tolerance: float = 1e-3,
+    iterations: int = ITERATIONS,
+    tolerance: float = TOLERANCE,
     goal: float = inf,
     held: int = -1,
 ) -> Optimum:

@@ -26,21 +26,21 @@ PRECISE = 1e-14  # the predicted gain, as a share of the log density, at which L
 NO_GAIN = 100  # times the tolerance: a restart that gains less has found nothing
 RESTART_WORK = 3e7  # between two returns to Python
 MIN_ITERATIONS = 12  # between them; fewer would not fill the memory of L-BFGS
-MAX_ITERATIONS = 1000
-MAX_RESTARTS = 100
+MAX_ITERATIONS = 1000  # a restart also clears a memory that has gone stale
+MAX_RESTARTS = 100  # a density with no maximum would gain for ever
 
-MULTISTART_WORK = 2e9
+MULTISTART_WORK = 2e9  # of all the usual starts: some two seconds
 MIN_STARTS = 4  # these alone may search for a valid state, which is costly
-MAX_STARTS = 24
+MAX_STARTS = 24  # these find a basin that holds a fifth of the starts in 99.5% of runs
 EXTRA_STARTS = 3  # times the usual number, to confirm a mode that only one start has reached
 SAME_HEIGHT = 0.01  # two optima this close are one mode: on a smooth peak, within 0.15 sd
 
-MAX_POLISHED_DIMENSIONS = 30
+MAX_POLISHED_DIMENSIONS = 30  # in more, a search without gradients gets nowhere
 MIN_POLISHED_SLOPE = 1e-3  # a point with no steeper slope is a smooth optimum already
-POLISHING_WORK = 9e8
-MAX_GENERATIONS = 300
-MIN_POPULATION = 40
-POPULATION_PER_DIMENSION = 10
+POLISHING_WORK = 9e8  # about a second
+MAX_GENERATIONS = 300  # by which the Gaussian has shrunk to a point
+MIN_POPULATION = 40  # draws in a generation, and
+POPULATION_PER_DIMENSION = 10  # so many more, for the elite to span the space
 ELITE = 5  # the best one in this many draws shape the next generation
 FIRST_SPREAD = 0.01  # as a share of each coordinate
 

@@ -19,8 +19,8 @@ from ppl.inference.pointwise.unit_totals import UnitTotals
 
 FORBIDDING_DROP = 7.0  # in a unit's log likelihood; no draw in 1,000 would make it
 MAX_MOVED = 4  # unknowns at once; the cost of a Hessian grows with their square
-MIN_SEARCHES = 4
-MAX_SEARCHES = 64
+MIN_SEARCHES = 4  # however many units there are
+MAX_SEARCHES = 64  # bounds their cost in Python, however few the units
 UNIT_BUDGET = 30_000  # summed over the searches, each of which reads every unit about 500 times
 STEP_RANGE = (5.0, 500.0)  # standard deviations, for a start that is not drawn from the prior
 PRIOR_SHARE = 0.5  # of the starts; a prior may be flat or far too vague, so the others are steps

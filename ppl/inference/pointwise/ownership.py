@@ -20,7 +20,7 @@ from ppl.ir.statements import Random, RoutineCall, Statement, Table, grouped
 from ppl.passes.table_fusion import merge_if_many, merge_many_definitions, merge_many_randoms
 from ppl.plan.pruning import prune
 
-NONE = -1
+NONE = -1  # in place of a unit or a label
 SEVERAL = -2  # in place of a unit: more than one, or evidence that is no unit
 # Integrating over a local unknown costs its terms for each of its units. Among more units than
 # this, no one of them holds much of the information, so importance sampling does well without.

@@ -20,7 +20,7 @@ from ppl.inference.pointwise.unit_integrals import (
 )
 from ppl.ir.grouping import distinct_rows
 
-NODE_COUNTS = (MIN_NODES, 16, 32, 128, 512, 2048)
+NODE_COUNTS = (MIN_NODES, 16, 32, 128, 512, 2048)  # tried in turn, until the error is small
 NODES_FOR_SEVERAL_PEAKS = 512  # at the least; fewer could step over a narrow one unawares
 MAX_COMBINATIONS = 2000  # of the values of a unit's listed unknowns
 MAX_COORDINATES = 16  # of a unit; the cost of a Hessian grows with their square

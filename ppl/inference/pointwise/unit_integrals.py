@@ -16,7 +16,7 @@ from ppl.inference.pointwise.integrand import Integrand
 from ppl.ir.statements import Random
 from ppl.passes.finite_domains import value_range
 
-MIN_NODES = 8
+MIN_NODES = 8  # enough for an integrand that is nearly Gaussian
 FEW_DRAWS = 48  # enough to measure an error, or to average it away
 MAX_LISTED_VALUES = 200  # of one discrete unknown; with more, it is treated as continuous
 MAX_TAIL_STEPS = 1000  # beyond the values of a count that were drawn

@@ -22,12 +22,12 @@ from ppl.inference.certificate import certified
 from ppl.inference.generated_quantities import complete
 from ppl.plan.planner import plan_chain
 
-REFERENCE_CHAINS = 4
-REFERENCE_DRAWS = 1000
+REFERENCE_CHAINS = 4  # with which the particles are compared
+REFERENCE_DRAWS = 1000  # of each; fixed, so that the check has a bounded cost
 MAX_DRAWS = 8000  # of either side, that are compared
 MAX_COMPARED_CELLS = 200  # those whose means differ most, if there are more
 MAX_SCREENING_DRAWS = 400  # that choose those cells
-MAX_SCREENING_VALUES = 4_000_000
+MAX_SCREENING_VALUES = 4_000_000  # over all those draws: 32 MB
 MIN_SCREENING_DRAWS = 40  # fewer give no useful mean
 LEVELS = np.linspace(0.025, 0.975, 20)  # the quantiles at which two distributions are compared
 HARMLESS_GAP = 0.02  # between two probabilities, beyond Monte Carlo error

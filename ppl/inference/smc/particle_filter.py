@@ -20,7 +20,7 @@ from ppl.native.library import Chain, native
 from ppl.passes.joint import Joint
 from ppl.routines import particles
 
-DEFAULT_PARTICLES = 4000
+DEFAULT_PARTICLES = 4000  # as many as the draws of four usual chains
 MIN_PARTICLES = 50 * ISLANDS  # by default, however long the series
 MIN_PATHS = 25 * ISLANDS  # likewise
 CONCURRENT_ISLANDS = 2  # few, since each holds its whole history

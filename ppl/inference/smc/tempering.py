@@ -32,7 +32,7 @@ from ppl.ir.statements import Role
 from ppl.plan.plan import Plan
 from ppl.plan.steps import PlanStep
 
-DEFAULT_PARTICLES = 2000
+DEFAULT_PARTICLES = 2000  # give a mean to 2% of its sd, if they are independent
 MIN_PARTICLES = 50 * ISLANDS  # by default, however costly the density
 MIN_STORED_PARTICLES = 32 * ISLANDS  # by default, however large each is
 STAGE_WORK = 4e7  # for the default number of particles to move once
@@ -41,7 +41,7 @@ CELL_BYTES = 32  # a stage holds about four copies of the particles
 KEPT_ESS = 0.7  # the share of the particles' effective size that a stage's weights leave
 MIN_LOG_RISE = -700.0  # about the log of the least double
 BISECTIONS = 16  # find a rise to 1%
-MAX_STAGES = 2000
+MAX_STAGES = 2000  # so that a run whose power all but stops rising ends
 EXPECTED_STAGES = 8  # at least, if one is not enough; for foreseeing the cost
 
 MAX_SEARCH_WORK = 5e8  # for draws of the prior that the evidence allows

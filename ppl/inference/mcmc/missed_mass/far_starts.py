@@ -29,7 +29,8 @@ MIN_STARTS = 32
 MAX_STARTS = 8000
 CELL_WORK = 50  # of comparing one cell of a start with the draws
 MAX_WORK_TO_REPAIR = 2000  # of a density, for every probe to search for a valid start
-LIKELIHOOD_TURNS = (1, 4)  # of every 8 probes, those that first optimise the likelihood alone
+# The probes of each cycle that first optimise the likelihood alone: one in each batch of four.
+LIKELIHOOD_TURNS, CYCLE = (1, 4), 8
 
 
 class FarStarts:
@@ -105,7 +106,7 @@ class FarStarts:
         if self.starter.start(chain, batch + number, may_repair, in_tails=True) == -math.inf:
             chain.state[sampler.position.cells] = saved
             return False
-        if number % 8 in LIKELIHOOD_TURNS and sampler.by_gradient:
+        if number % CYCLE in LIKELIHOOD_TURNS and sampler.by_gradient:
             maximise_likelihood(sampler, chain)
         # Optimising fits the continuous values to discrete ones that are only guesses, so then
         # every other batch goes without.

@@ -19,12 +19,13 @@ from ppl.passes.clamps import Switch
 BUDGET_SHARE = 0.1  # of the run's work, that each kind of start may take
 MIN_BUDGET = 2e6  # that it may take in any case
 MIN_PROBES = 8  # of a kind
-MAX_PROBES = 24
+MAX_PROBES = 24  # these find a basin that holds a fifth of the starts in 99.5% of runs
 PROBE_OVERHEAD = 4e5  # the work in Python of starting and judging one
 # Stretches of sweeps. After each, the probes that have come back to the draws are done.
 SETTLING = 2, 6  # by local steps alone
 STAYING = 16, 16  # by all moves; a region that is left sooner is entered often enough to be weighed
-MAX_ITERATIONS = 100  # of an optimisation, of which a quarter is usual
+MAX_ITERATIONS = 100  # of an optimisation, which need only reach a basin
+USUAL_ITERATIONS = 25  # for foreseeing its work
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,7 @@ class ProbeChains:
 
     def work_of(self, sweeps: int) -> float:
         sampler = self.sampler
-        optimising = MAX_ITERATIONS / 4 * sampler.gradient.work if sampler.by_gradient else 0.0
+        optimising = USUAL_ITERATIONS * sampler.gradient.work if sampler.by_gradient else 0.0
         return sweeps * sampler.sweep_work + optimising
 
     def reset(self) -> None:

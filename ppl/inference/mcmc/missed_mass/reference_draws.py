@@ -26,9 +26,12 @@ MAX_SLOW_SWITCHING = 0.1  # changes of a switch, for each draw on its rarer side
 MAX_WATCHED = 8  # rare values whose probability is followed along every probe's path
 SPIKE_MARGIN = 5  # in log density, above the highest draw and two sd
 MIN_WIDTH_RATIO = 6  # of a column, to count towards a candidate's volume; less may be chance
+MIN_DISCRETE_SCALE = 0.3  # so that a change of one, in a cell that never changed, just counts
+# A probe's last point is one draw, which may be low for its region by so many sd and log units.
+LOW_DRAW_SDS, LOW_DRAW_MARGIN = 3, 2
 CURVATURE_PROBES = 4  # random directions
 CURVATURE_STEP = 1e-4  # in standard deviations
-MAX_WIDTH_RATIO = 1e6
+MAX_WIDTH_RATIO = 1e6  # stands for that of a level direction, which is infinite
 
 
 class ReferenceDraws:
@@ -165,12 +168,12 @@ class ReferenceDraws:
         """A generous estimate, over the mass of the main region: density times volume. In each
         column a region may be as wide as it is far away, or as its curvature allows."""
         size = self.sampler.size
-        widths = 2 * self.main_region.distances(point, min_discrete_scale=0.3)
+        widths = 2 * self.main_region.distances(point, MIN_DISCRETE_SCALE)
         widths[:size] = np.fmax(widths[:size], 2 * self.width_ratios(point))
         log_volume = np.log(widths[widths > MIN_WIDTH_RATIO]).sum()
         usual = self.main_region.log_densities
-        # The point is one draw, which may be low for its region.
-        return float(log_density - usual.mean() + 3 * usual.std() + 2 + log_volume)
+        allowance = LOW_DRAW_SDS * usual.std() + LOW_DRAW_MARGIN
+        return float(log_density - usual.mean() + allowance + log_volume)
 
     def width_ratios(self, point: np.ndarray) -> np.ndarray:
         """For each coordinate, how much wider the density is here than at a draw, by curvature."""

@@ -25,7 +25,7 @@ from ppl.passes.clamps import Switch
 from ppl.passes.finite_domains import value_range
 
 HELD_ROUNDS = 2  # of an optimisation and some sweeps
-HELD_SWEEPS = 4
+HELD_SWEEPS = 4  # in a round; they move what the optimisation cannot
 MAX_UNCLAMPED_VALUES = 4  # of an array that cannot be held, until some region has been found
 MAX_REPEAT_SHARE = 0.9  # of a count's draws that equal the one before; with more, it is stuck
 
