@@ -12,7 +12,7 @@ from ppl.errors import DataError, Error, suggestion
 from ppl.graph.symbol_table import SymbolTable
 from ppl.syntax import tree
 
-MAX_NAMES_LISTED = 12
+MAX_NAMES_LISTED = 12  # so that a message stays short
 
 
 def size_names(item: tree.Data) -> list[str | None]:

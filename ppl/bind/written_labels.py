@@ -7,7 +7,7 @@ from ppl.data.cell_text import BOOLEANS, as_text
 from ppl.errors import ModelError, suggestion
 from ppl.syntax import tree
 
-MAX_LABELS_IN_HINT = 4
+MAX_LABELS_IN_HINT = 4  # so that it fits on a line
 
 
 def literal(node: tree.Node) -> str | None:

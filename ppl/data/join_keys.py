@@ -18,7 +18,7 @@ from ppl.data.supplied import IndexKind, Supplied
 from ppl.errors import DataError
 
 MAX_REPEATED_SHARE = 0.1  # of a key's cells, by typing errors; a score or a rank repeats more
-MAX_COLUMNS_QUOTED = 2
+MAX_COLUMNS_QUOTED = 2  # so that a message stays short
 
 _PREFIXED_NUMBER = re.compile(r"\D*0*(\d+)")  # P01, sub-007
 

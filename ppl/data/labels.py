@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.data.cell_text import MISSING, days, numeral, tidy, without_zero_fraction
 
-MAX_LISTED = 20
+MAX_LISTED = 20  # so that a message stays short
 
 
 class Labels(tuple[str, ...]):

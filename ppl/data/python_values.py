@@ -16,7 +16,7 @@ from ppl.data.labels import Labels
 from ppl.data.supplied import IndexKind, Supplied
 from ppl.errors import DataError
 
-MAX_DIMENSIONS = 16
+MAX_DIMENSIONS = 16  # as many as an array of a model may have
 MAX_IMPLIED_CELLS = 50_000_000  # what padding or a range may add to the cells written out
 
 _SCALARS = (numbers.Number, np.bool_, str, date, time, type(None))

@@ -21,7 +21,7 @@ from ppl.errors import DataError, Source, Span, describe, suggestion
 from ppl.text import decode_in_pieces
 
 IN_MEMORY = "the data"
-MAX_FILES_LISTED = 5
+MAX_FILES_LISTED = 5  # so that a message stays short
 FORMATS = (
     "data files are .csv, .tsv, .xlsx, .json, .npz, .mat, .parquet, .dta, .sav, .rds, .R, "
     ".txt or .dat"

@@ -25,7 +25,7 @@ from ppl.data.labels import Labels, read_labels
 from ppl.data.packed import Packed
 from ppl.errors import DataError
 
-MAX_QUOTED_CHARACTERS = 60
+MAX_QUOTED_CHARACTERS = 60  # so that a message stays short
 
 
 class IndexKind(Enum):

@@ -22,7 +22,7 @@ from ppl.ir.rows import Rows
 from ppl.ir.walk import take
 
 Indices = Sequence[Expr]
-MAX_AXES = 16
+MAX_AXES = 16  # far more than a model needs, and well within NumPy's limit
 MAX_SELECTED_ENTRIES = 16  # a random index picks from a longer list by a gather, not by tests
 SUM_TOLERANCE = 1e-6  # on the sum of a vector of probabilities
 

@@ -11,8 +11,8 @@ from ppl.ir.walk import nodes
 LANES = 8  # rows in a vector
 LANES_IN_A_FRONT = 4  # a front is short, so its vectors are often part empty
 MULTIPLICATION = 0.15  # on a vector; also the cost of any operation that is not listed below
-TABLE_OVERHEAD = 2.0
-FRONT_OVERHEAD = 20
+TABLE_OVERHEAD = 2.0  # of entering a table's loop
+FRONT_OVERHEAD = 20  # of entering each front of a recurrence
 TURN_OVERHEAD = 4  # of a row of a recurrence, which waits for the row before
 
 # Operations that run on one row at a time.

@@ -22,10 +22,10 @@ INK = "#22262a"
 BINS = 256  # of a kernel density
 KERNEL_REACH = 4  # bandwidths, past which a Gaussian kernel is nothing
 FEW_VALUES = 12  # each gets a bar, even if it is never drawn
-MAX_BARS = 60
-MAX_TICKS = 12
+MAX_BARS = 60  # a wider range of integers is drawn as if continuous
+MAX_TICKS = 12  # more labels would overlap
 MAX_LEVEL_CHARACTERS = 36  # of the labels along a panel; more must slant
-MAX_LABEL_LENGTH = 32
+MAX_LABEL_LENGTH = 32  # a longer one would crowd out its panel
 LABEL_ENDING = 10  # characters that a shortened label keeps, since its index is there
 
 

@@ -25,7 +25,7 @@ from ppl.diagnostics.chunks import blocks, moments, standardise
 from ppl.results.digits import abridged
 from ppl.results.record import Record
 
-NO_VARIANCE_SHAPE = 0.5
+NO_VARIANCE_SHAPE = 0.5  # a Pareto tail of shape k has only the moments below 1 / k
 NO_MEAN_SHAPE = 1.0
 TAIL_SHARE = 0.2  # of the draws, at most; the tail's length is that of Pareto smoothing
 MIN_TAIL_LENGTH = 40  # a shorter tail cannot tell the two shapes apart

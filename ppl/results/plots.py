@@ -22,7 +22,7 @@ from ppl.results.selection import Element, Names, choose, listed
 from ppl.variables import Variable
 
 MAX_POINTS = 1000  # along a line; more would be finer than the pixels
-MAX_SCATTER_POINTS = 2000
+MAX_SCATTER_POINTS = 2000  # more would hide one another
 MAX_STATES = 20  # the palette has no more colours
 MAX_NAMED_CHAINS = 8  # a row of the legend
 MAX_SERIES = 4  # in a plot of states, unless they are named

@@ -13,7 +13,7 @@ from ppl.data.element_names import element_names, offset_of
 from ppl.errors import LimitError, UsageError, suggestion
 from ppl.variables import Marginals, Step, Variable
 
-DEFAULT_DRAWS = 4000
+DEFAULT_DRAWS = 4000  # as many as four usual chains give
 MIN_DEFAULT_DRAWS = 100  # however many elements there are
 LARGE_ARRAY = 1 << 25  # values; past this, memory comes before convenience
 MAX_PADDING = 1 << 28  # values that an array may hold for elements that are not reported

@@ -17,8 +17,8 @@ from ppl.results.summary_table import COLUMNS, Row, variable_rows
 from ppl.results.text_table import TextTable, wrap
 from ppl.variables import Variable
 
-DEFAULT_ROWS = 12
-MAX_NAME_WIDTH = 32
+DEFAULT_ROWS = 12  # so that a summary fits on a screen
+MAX_NAME_WIDTH = 32  # leaves room for the figures
 MIN_NAME_WIDTH = len("...")
 MAX_NAMES = 20  # in a list of variables
 MAX_DETAIL_LENGTH = 300  # characters

@@ -15,7 +15,7 @@ from ppl.variables import Variable
 
 COLUMNS = ("value", "mean", "sd", "5%", "95%", "histogram", "ESS", "R-hat")
 BARS = " ▁▂▃▄▅▆▇█"
-BINS = 12
+BINS = 12  # of a histogram, each one character wide
 TRIMMED_ONE_IN = 200  # draws, at each end of a histogram
 MAX_INTEGER_SPAN = 1e6  # past this, bins need not hold equal numbers of integers
 MAX_VALUES = 8  # whose probabilities are shown

@@ -21,10 +21,10 @@ from ppl.text import unify_newlines
 if TYPE_CHECKING:
     from lark.parsers.lalr_interactive_parser import InteractiveParser
 
-MAX_CHARACTERS = 10_000_000
+MAX_CHARACTERS = 10_000_000  # a longer text holds data, which belong in a file of their own
 MAX_STACK_DEPTH = 5 * MAX_TREE_DEPTH  # no level of the tree waits on more than a few symbols
 MAX_TOKENS_AFTER_ERROR = 50_000  # how far to look for more errors
-MAX_ERRORS = 10
+MAX_ERRORS = 10  # shown at once; later ones often follow from the first
 DECLARED = ("NAME", "NUMBER", "STRING", "NEWLINE", "INDENT", "DEDENT", "$END")
 
 

@@ -12,8 +12,8 @@ from ppl.errors import LimitError, ModelError, Span
 from ppl.syntax import tree, words
 from ppl.syntax.lexer import Piece
 
-MAX_TREE_DEPTH = 2000
-MAX_CHAINED_TERM_NODES = 10_000
+MAX_TREE_DEPTH = 2000  # so that a walk over a tree has a bounded stack
+MAX_CHAINED_TERM_NODES = 10_000  # each nested `a < b < c` doubles its middle term
 
 Parts = Sequence[Piece]
 RULES: dict[str, Callable[[Parts], Piece]] = {}

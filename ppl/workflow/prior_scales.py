@@ -21,7 +21,7 @@ MAX_DISTANCE = 3  # of the real data from the centre of that range, in units of 
 MAX_SPREAD_RATIO = 1e4  # of the interquartile ranges, simulated over real
 MAX_WORK = 3e6  # in values computed, so that `ppl check` stays quick
 MIN_SIMULATIONS = 20  # fewer say too little, and the check is left out
-MAX_SIMULATIONS = 200
+MAX_SIMULATIONS = 200  # enough to tell an order of magnitude
 
 
 def scale_warnings(problem: Problem, binder: Binder) -> Iterator[str]:

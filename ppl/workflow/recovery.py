@@ -40,7 +40,7 @@ FALSE_ALARMS = 0.001  # the chance that a calibrated model is flagged, over all 
 MAX_SHOWN = 30  # elements in the printed table
 MAX_DRAWN = 6  # elements in the plot
 MAX_NAMED = 10  # elements in a warning
-RANK_BINS = 10
+RANK_BINS = 10  # few, so that each holds several data sets
 FIGURES = ("correlation", "bias", "rmse", "coverage50", "coverage90", "calibration_p")
 
 

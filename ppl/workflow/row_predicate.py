@@ -26,7 +26,7 @@ from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression
 from ppl.workflow.lookups import choosing_column
 
-UNDECIDED = 0.5
+UNDECIDED = 0.5  # the truth of a test on a blank: between 0 and 1, so `not` keeps it
 
 _EQUALITIES = {"==": operator.eq, "!=": operator.ne}
 _COMPARISONS = _EQUALITIES | {

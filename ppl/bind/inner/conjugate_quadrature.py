@@ -24,7 +24,7 @@ REACH = 9.0  # of t, which is 4,000 widths from the mode
 SATURATION = 36.0  # the |u| beyond which 1 + exp(-|u|) rounds to 1
 MIN_WEIGHT = 1e-300  # of a node, relative to the mode; less has underflowed
 MIN_STEPS = 128  # with fewer, two rules could agree by chance
-MAX_STEPS = 2**17
+MAX_STEPS = 2**17  # an integrand that needs more is not smooth, and is refused
 MAX_POINTS = 2**19  # held at once
 # A step or a kink could hide between the nodes of both rules.
 _SMOOTH = {

@@ -27,7 +27,7 @@ PLATE_PADDING = 0.75 * MARGIN  # above and below a plate's contents
 BORDER = 0.15  # round the whole picture
 DPI = 150
 MAX_INCHES = 200  # along either side; a larger picture is scaled down
-MAX_PIXELS = 6000
+MAX_PIXELS = 6000  # along either side; it bounds a bitmap's memory
 
 CLEARANCE = 0.03  # between an edge and a node that it passes
 MIN_LEAN = 0.2  # of the edges that leave a plate, to the right, for its label to move left

@@ -20,7 +20,7 @@ MARGIN = 0.16  # inches inside a plate's edge
 LABEL_LETTER = 0.075  # inches of a letter in a plate's label
 SWEEPS = 12  # from each start
 STEP = 0.7  # the share of the way to its neighbours that a node moves in a sweep
-MAX_STARTS = 30
+MAX_STARTS = 30  # random layouts, of which the best is kept
 MAX_WORK = 150_000  # pairs of edges, which bounds the starts and the counting of crossings
 
 
