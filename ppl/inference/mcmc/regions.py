@@ -106,9 +106,13 @@ class Region:
         max_log_share = self.log_mass_over(other) + 2 * standard_error
         max_log_share += ENTROPY_ALLOWANCE * columns.sum()
         distance = other.distances(self.centre, SHIFT_SCALE).max()
-        min_share = min(MIN_SHARE, MIN_SHIFT / max(distance, 1))
-        # An infinite distance leaves a share of 0, which has no log.
-        return max_log_share < math.log(max(min_share, math.exp(-MAX_LOG_MASS_GAP)))
+        return max_log_share < math.log(least_share_that_matters(distance))
+
+
+def least_share_that_matters(distance: float) -> float:
+    """Of the mass, for a region that is so many standard deviations away."""
+    share = min(MIN_SHARE, MIN_SHIFT / max(distance, 1))
+    return max(share, math.exp(-MAX_LOG_MASS_GAP))
 
 
 def heaviest(regions: Sequence[Region]) -> Region:

@@ -13,7 +13,7 @@ from ppl.inference.improper import improper_tails, never_moved
 from ppl.inference.mcmc import missed_mass
 from ppl.inference.mcmc.hops import differing_names
 from ppl.inference.mcmc.kept_draws import KeptDraws
-from ppl.inference.mcmc.missed_mass.plateaus import Plateau, missed_plateaus
+from ppl.inference.mcmc.missed_mass.plateaus import MAX_ODDS_BEYOND_DRAWS, Plateau, missed_plateaus
 from ppl.inference.mcmc.regions import Region
 from ppl.inference.mcmc.verdict import Verdict
 from ppl.inference.mcmc.warmup import Warmup
@@ -87,19 +87,25 @@ class RunChecks:
     @cached_property
     def regions_with_missed(self) -> list[Region]:
         kept = self._kept
-        return missed_mass.search(self._warmup, kept.trace, kept.earlier_points, kept.work)
+        plateaus = [plateau.region for plateau in self._plateaus if plateau.region]
+        return missed_mass.search(
+            self._warmup, kept.trace, kept.earlier_points, plateaus, kept.work
+        )
 
     @cached_property
     def _plateaus(self) -> list[Plateau]:
-        return list(dict.fromkeys(missed_plateaus(self._sampler, self._kept.trace)))
+        return missed_plateaus(self._sampler, self._kept.trace)
 
     @property
     def plateau_faults(self) -> list[str]:
-        return [plateau.fault for plateau in self._plateaus]
+        """Of those that hops have not come to weigh."""
+        heavy = (plateau for plateau in self._plateaus if plateau.odds > MAX_ODDS_BEYOND_DRAWS)
+        return list(dict.fromkeys(plateau.fault for plateau in heavy))
 
     @property
     def uncomputable_faults(self) -> list[str]:
-        return [plateau.fault for plateau in self._plateaus if not plateau.is_computable]
+        lost = (plateau for plateau in self._plateaus if plateau.region is None)
+        return list(dict.fromkeys(plateau.fault for plateau in lost))
 
     def unweighed_fault(self, regions: Sequence[Region] = ()) -> str:
         """Of these regions, or else of those that the chains should hop between."""

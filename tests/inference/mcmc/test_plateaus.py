@@ -1,14 +1,14 @@
-"""Priors with a spike at a bound, where the likelihood no longer changes."""
+"""Vague priors, with much of their mass where the likelihood no longer changes."""
 
 import numpy as np
 import pytest
 from engine_helpers import assert_means
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import ppl
 
 COUNTS = [2, 2, 4, 1, 3]
-SPIKE = "has mass too near its bound"
+SPIKE = "has mass too far out"
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
@@ -27,6 +27,47 @@ def test_a_spike_that_can_be_computed_is_weighed(seed):
     posterior = model.infer(seed=seed)
     assert posterior.converged
     assert_means(posterior, {"r": mean})
+
+
+LEVELLING = {
+    "a logit beside guessing": (
+        "69 ~ Binomial(100, 0.5 + 0.5 * sigmoid(a))",
+        lambda a: stats.binom.pmf(69, 100, 0.5 + 0.5 * special.expit(a)),
+    ),
+    "a log rate beside another": (
+        "27 ~ Poisson(10 + exp(a))",
+        lambda a: stats.poisson.pmf(27, 10 + np.exp(np.minimum(a, 20))),
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+@pytest.mark.parametrize("name", LEVELLING)
+def test_a_plateau_of_an_unbounded_unknown_is_weighed(name, seed):
+    statement, likelihood = LEVELLING[name]
+    count, distribution = statement.split(" ~ ")
+    a = np.linspace(-700, 700, 140_001)
+    far = np.average(a < -10, weights=stats.norm.pdf(a, 0, 100) * likelihood(a))
+    text = f"data y = {count}\na ~ Normal(0, 100)\ny ~ {distribution}\nfar = a < -10"
+    posterior = ppl.parse(text).infer(seed=seed)
+    assert posterior.converged
+    assert_means(posterior, {"far": far})
+
+
+@pytest.mark.parametrize(("sd", "converged"), [(1000, False), (3, True)])
+def test_the_log_scale_of_effects_that_are_integrated_out(sd, converged):
+    """By quadrature, a quarter of the first posterior lies below zero."""
+    text = f"""
+data y[J] = [56, 8, -33, 7, -15, 1, 42, 12], se[J] = [15, 10, 16, 11, 9, 11, 10, 18]
+mu ~ Normal(0, 1000)
+log_tau ~ Normal(0, {sd})
+for j in 1..J:
+    effect[j] ~ Normal(mu, exp(log_tau))
+    y[j] ~ Normal(effect[j], se[j])
+"""
+    posterior = ppl.parse(text).infer(seed=1)
+    assert posterior.converged == converged
+    assert converged or any(SPIKE in warning for warning in posterior.warnings)
 
 
 def groups(scale, likelihood, y):

@@ -7,7 +7,7 @@
    aside `rounding_spikes`.
 
 All of this only proposes. The run begins again with hops between the regions, which are exact.
-Apart from these steps, `plateaus` estimates mass that is too near a bound for any chain.
+Apart from these steps, `plateaus` finds regions by quadrature along single coordinates.
 
 A `trace` here is the run's positions, shaped (chain, draw, column). Each function that returns
 regions gives the known ones and the new ones together, or none at all.
@@ -37,7 +37,11 @@ MAX_CROSSING_RHAT = 1.1  # and the chains roughly agree.
 
 
 def search(
-    warmup: Warmup, trace: np.ndarray, earlier_points: Sequence[np.ndarray], run_work: float
+    warmup: Warmup,
+    trace: np.ndarray,
+    earlier_points: Sequence[np.ndarray],
+    plateaus: Sequence[Region],
+    run_work: float,
 ) -> list[Region]:
     """For regions that matter and that the draws lack."""
     if not trace.size:
@@ -50,7 +54,13 @@ def search(
             *AxisScan(probes).candidates(),
             *FarStarts(probes).candidates(earlier_points),
         ]
-        missed = regions_that_matter(probes, candidates)
+        # Those on a plateau that is known need no exploring.
+        elsewhere = [
+            candidate
+            for candidate in candidates
+            if not any(plateau.coverage.covers_path(candidate.path) for plateau in plateaus)
+        ]
+        missed = [*plateaus, *regions_that_matter(probes, elsewhere)]
     return [*reference.regions, *missed] if missed else []
 
 

@@ -1,37 +1,45 @@
-"""Mass that lies closer to a bound than any draw, on a plateau of the likelihood.
+"""Mass on a plateau of the likelihood, far beyond the draws.
 
-A prior such as Gamma(0.001, 0.001) has 98% of its mass below 1e-6. If the likelihood stops changing
-as the variable nears its bound, as it does for the variance of a random effect, the posterior keeps
-that spike. It may lie too near the bound for doubles, and can then be estimated but not sampled.
+A likelihood often stops changing as one unknown goes far out: a log rate that is added to another,
+a logit beside a guessing rate, the log variance of a random effect. Under a vague prior such as
+Normal(0, 100) or Gamma(0.001, 0.001) that plateau is low, but so wide that it holds real mass.
 
-On the plateau the marginal density of the coordinate u falls as its prior does, at a slope s:
+Along the coordinate u, from a point u0 on the plateau,
 
-    P(beyond the farthest draw) = p(u0) exp(-s |farthest - u0|) / s
+    P(beyond the draws) = p(u0) * integral of p(u) / p(u0) du,
 
-and p(u0) / p(typical u) is a ratio of two Laplace approximations over all the other coordinates.
+where p(u0) / p(typical u) is a ratio of two Laplace approximations over all other coordinates.
+Where the density runs out of digits, the prior alone gives p(u) / p(u0). Mass that lies there can
+be estimated but not sampled. Any other plateau becomes a region to hop to, with no probe: one would
+often slide back, down a slope that no chain climbs.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.distributions.transforms import Transform
+from ppl.inference.certificate import CERTIFYING, InterpretedProgram
 from ppl.inference.generated_quantities import replay
+from ppl.inference.mcmc.regions import Region, least_share_that_matters
 from ppl.inference.mcmc.sampler import Sampler
-from ppl.inference.optimise.modes import curvature_at, optimise
+from ppl.inference.optimise.modes import Optimum, curvature_at, optimise
 from ppl.ir.geometry import Geometry
+from ppl.native.library import Chain
 
-DEPTH = 20.0  # from typical u to u0: the value is then 2e-9 as far from its bound, yet has digits
-MAX_SLOPE = 0.2  # a tail that falls faster has next to no mass where digits run out
-MAX_MISSED_ODDS = 0.02  # of that mass to the draws'; 400 good draws leave 0.0025 beyond them
-FALL_ACROSS = 5.0  # in log density, from u0 to where under 1% of the plateau is left
-MAX_FALL_ERROR = 0.1  # in that, if the density keeps its digits all the way
-MAX_ELEMENTS = 3  # of an array, that are weighed: those whose draws come nearest to the bound
+QUARTER_WIDTH = 0.637  # of the middle quarter of a normal, in standard deviations
+DEPTHS = 4 * 2.0 ** np.arange(8)  # from typical u, in those: where a plateau is looked for
+MAX_LOG_SLOPE = 3.0  # of the density, by log depth; a normal's is 16 at the first depth
+TAIL = 1.25 ** np.arange(64)  # multiples of the depth of u0, over which the tail is integrated
+MAX_UNEVENNESS = 0.1  # of the log likelihood over the first of those steps; 1 / depth has 0.22
+OVERFLOW = 300.0  # past this |u|, a density of zero may be only exp(2 u) leaving the doubles
+MAX_ODDS_BEYOND_DRAWS = 0.02  # on a plateau that they reach; 400 good draws leave 0.0025
+MAX_ELEMENTS = 4  # of an array, that are moved singly, and that are weighed
+REGION_DRAWS = 200  # that describe a plateau to the hops
 MAX_HESSIAN_SIZE = 1500  # past this, the scales that the optimiser has learnt stand for it
 
 
@@ -39,105 +47,198 @@ class Plateau(NamedTuple):
     """One that holds mass which the draws lack."""
 
     name: str
-    is_computable: bool  # if so, hops can weigh it
+    odds: float  # of its part beyond the farthest draw, to all the draws
+    region: Region | None  # None if the density cannot be computed there
 
     @property
     def fault(self) -> str:
         return (
-            f"the posterior of `{self.name}` has mass too near its bound to be sampled, since its "
-            "prior has a spike there. Give it a prior with none, such as HalfNormal"
+            f"the posterior of `{self.name}` has mass too far out to be sampled, where the data no "
+            "longer constrain it and its prior is vague. Give it a narrower prior"
         )
 
 
+class _Ray(NamedTuple):
+    """One coordinate, from a typical value outwards."""
+
+    column: int
+    typical: float
+    scale: float  # a standard deviation of the draws there; negative for a ray that goes down
+
+    def at(self, depths: np.ndarray | float) -> np.ndarray:
+        return self.typical + self.scale * np.asarray(depths)
+
+
+class _Tail(NamedTuple):
+    """A plateau along a ray, in pieces."""
+
+    depths: np.ndarray
+    masses: np.ndarray  # over that of the draws
+    is_lost: np.ndarray  # has the density run out of digits?
+    optimum: Optimum  # of the other coordinates, at its start
+
+
 def missed_plateaus(sampler: Sampler, trace: np.ndarray) -> list[Plateau]:
-    if not (trace.size and sampler.by_gradient and sampler.bounded.any()):
+    if not (trace.size and sampler.by_gradient):
         return []
     search = _PlateauSearch(sampler, np.concatenate(trace))
-    with search.non_centred():
-        return [plateau for transform in sampler.plan.block for plateau in search.of(transform)]
+    with np.errstate(all="ignore"):
+        return [
+            plateau
+            for transform in sampler.plan.block
+            if transform.random.geometry == Geometry.INTERVAL and transform.centring is None
+            for plateau in search.of(transform)
+        ]
 
 
 class _PlateauSearch:
-    """A `side` is -1 towards a lower bound, or 1 towards an upper one."""
-
     def __init__(self, sampler: Sampler, points: np.ndarray) -> None:
         self.sampler = sampler
-        self.chain = sampler.chains[0]
         self.points = points
+        self.chain = self._scratch_chain()
+        # Only if they are fully non-centred do effects shrink with their scale.
+        self.hierarchies = [t for t in sampler.plan.block if t.centring is not None]
+        for transform in self.hierarchies:
+            assert transform.centring is not None
+            weights, shifts, *_ = transform.centring
+            self.chain.state[weights] = 1
+            self.chain.state[shifts] = 0
+            self.chain.state[transform.coordinates] = np.resize([1.0, -1.0], len(weights))
 
-    @contextmanager
-    def non_centred(self) -> Iterator[None]:
-        """Only in that form do effects shrink with their scale, so that the plateau is level."""
-        state = self.chain.state
-        saved = state[self.sampler.persistent_cells]
-        for transform in self.sampler.plan.block:
-            if transform.centring is not None:
-                weights, shifts, *_ = transform.centring
-                state[weights] = 1
-                state[shifts] = 0
-                state[transform.coordinates] = np.resize([1.0, -1.0], len(weights))
-        try:
-            yield
-        finally:
-            state[self.sampler.persistent_cells] = saved
+    def _scratch_chain(self) -> Chain:
+        (stream,) = self.sampler.settings.streams(CERTIFYING, 1)
+        return Chain(self.sampler.chains[0].state, stream)
 
     def of(self, transform: Transform) -> Iterator[Plateau]:
-        cells = transform.coordinates
-        columns = cells - self.sampler.first
-        if transform.random.geometry != Geometry.INTERVAL or not self.sampler.bounded[columns[0]]:
-            return
-        for side in (-1, 1):
-            # The elements of an array move together: given the rest, each one's slope is its own.
-            _, (gradient,) = self._evaluate(cells, self.chain.state[cells] + side * DEPTH)
-            level = columns[abs(gradient) < MAX_SLOPE]
-            farthest = (side * self.points[:, level]).max(0)
-            for column in level[np.argsort(-farthest, kind="stable")[:MAX_ELEMENTS]]:
-                yield from self._if_missed(transform.random.origin.name, column, side)
+        columns = transform.coordinates - self.sampler.first
+        # The elements of a long array move together: given the rest, each one's slope is its own.
+        for group in columns[:, None] if len(columns) <= MAX_ELEMENTS else [columns]:
+            for ray, depths in self._level_rays(group):
+                tails = (self._tail(transform, ray, depth) for depth in depths)
+                if tail := next(filter(None, tails), None):
+                    yield from self._if_missed(transform.random.origin.name, ray, tail)
 
-    def _evaluate(self, cells: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _level_rays(self, columns: np.ndarray) -> Iterator[tuple[_Ray, np.ndarray]]:
+        """Those along which the density is nearly level somewhere, and the depths at which."""
+        # The shortest span of a quarter of the draws gives a typical value, and a scale there.
+        ascending = np.sort(self.points[:, columns], 0)
+        quarter = len(ascending) // 4
+        spans = ascending[quarter:] - ascending[: len(ascending) - quarter]
+        typical = ascending[spans.argmin(0) + quarter // 2, np.arange(len(columns))]
+        for scale in np.outer([-1, 1], spans.min(0) / QUARTER_WIDTH):
+            offsets = np.outer(DEPTHS, scale)
+            _, gradients = self._evaluate(columns, typical + offsets)
+            is_level = (abs(gradients * offsets) < MAX_LOG_SLOPE) & (scale != 0)
+            level = np.flatnonzero(is_level.any(0))
+            nearest_first = level[np.argsort(is_level.argmax(0)[level], kind="stable")]
+            for k in nearest_first[:MAX_ELEMENTS]:
+                yield _Ray(columns[k], typical[k], scale[k]), DEPTHS[is_level[:, k]]
+
+    def _evaluate(self, columns: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density and its gradient along some coordinates, at each row of their values."""
+        cells = self.sampler.coordinates[columns]
         saved = self.chain.state[cells]
-        rows = values.reshape(-1, len(cells))
         results = replay(self.sampler.gradient, self.chain, cells, rows, cells, adjoints=True)
         self.chain.state[cells] = saved
         return results
 
-    def _if_missed(self, name: str, column: int, side: int) -> Iterator[Plateau]:
-        outwards = np.sort(side * self.points[:, column])
-        # The shortest span of a quarter of the draws gives a typical value, and the density there.
-        quarter = len(outwards) // 4
-        spans = outwards[quarter:] - outwards[: len(outwards) - quarter]
-        first = int(np.argmin(spans))
-        typical = outwards[first + quarter // 2]
-        far = typical + DEPTH
+    def _tail(self, transform: Transform, ray: _Ray, depth: float) -> _Tail | None:
+        """From this depth outwards; None if the likelihood is not level there."""
+        depths = depth * TAIL
+        values = ray.at(depths)
+        densities, _ = self._evaluate(np.array([ray.column]), values[:, None])
+        likelihoods = densities[:2] - self._log_priors(transform, ray.column, values[:2])
+        if not abs(likelihoods[1] - likelihoods[0]) < MAX_UNEVENNESS:
+            return None
+        priors = self._log_priors(transform, ray.column, values)
+        is_lost = self._lost_digits(values, densities - priors)
+        last_level = (densities - priors)[np.count_nonzero(~is_lost) - 1]
+        log_ratios = np.where(is_lost, priors + last_level, densities) - densities[0]
 
-        at_typical, _ = self._log_marginal(column, side * typical)
-        at_far, gradient = self._log_marginal(column, side * far)
-        slope = -side * gradient
-        if not (0 < slope < MAX_SLOPE and spans[first] > 0):
+        at_typical, _ = self._log_marginal(ray.column, ray.typical)
+        at_start, optimum = self._log_marginal(ray.column, values[0])
+        peak = 0.25 / QUARTER_WIDTH  # the draws' density, at a typical value and per scale
+        masses = peak * np.exp(at_start - at_typical + log_ratios) * np.gradient(depths)
+        return _Tail(depths, np.where(masses > 0, masses, 0), is_lost, optimum)
+
+    def _if_missed(self, name: str, ray: _Ray, tail: _Tail) -> Iterator[Plateau]:
+        """Whether the draws lack a part of the tail that matters, or visit it too seldom."""
+        total = tail.masses.sum()
+        drawn = (self.points[:, ray.column] - ray.typical) / ray.scale
+        unreached = np.where(tail.depths > drawn.max(), tail.masses, 0)
+        if np.mean(drawn > tail.depths[0]) > total / 2:
+            min_odds = MAX_ODDS_BEYOND_DRAWS
+            missed = unreached.sum()
+        else:
+            middle = tail.depths[np.argmax(tail.masses.cumsum() >= total / 2)]
+            is_near_a_bound = self.sampler.bounded[ray.column] and ray.scale < 0
+            min_odds = least_share_that_matters(1 if is_near_a_bound else middle)
+            missed = total
+        if not missed > min_odds:
             return
-        log_density = math.log(0.25 / spans[first]) + at_far - at_typical
-        log_odds = log_density - slope * max(outwards[-1] - far, 0) - math.log(slope)
-        if log_odds > math.log(MAX_MISSED_ODDS):
-            ends = side * np.array([far, far + FALL_ACROSS / slope])
-            (near_end, far_end), _ = self._evaluate(self.sampler.coordinates[[column]], ends)
-            fall = float(near_end) - float(far_end)
-            yield Plateau(name, is_computable=abs(fall - FALL_ACROSS) < MAX_FALL_ERROR)
+        odds = float(unreached.sum())
+        if unreached[tail.is_lost].sum() > min_odds:
+            yield Plateau(name, odds, None)
+            return
+        cumulative = np.where(tail.is_lost, 0, tail.masses).cumsum()
+        levels = cumulative[-1] * self.chain.rng.random(REGION_DRAWS)
+        values = ray.at(np.interp(levels, cumulative, tail.depths))
+        region = self._region(tail.optimum, ray.column, values)
+        yield Plateau(name, odds, replace(region, isolated=odds > MAX_ODDS_BEYOND_DRAWS))
 
-    def _log_marginal(self, column: int, value: float) -> tuple[float, float]:
-        """Laplace's log density of one coordinate, but for a constant; and its slope."""
+    def _lost_digits(self, values: np.ndarray, likelihoods: np.ndarray) -> np.ndarray:
+        """For each point of a tail, whether the density has failed there or nearer."""
+        has_failed = np.isnan(likelihoods) | ((abs(values) > OVERFLOW) & np.isinf(likelihoods))
+        if self.hierarchies:  # an effect that rounds to its location has lost its own prior
+            has_failed |= likelihoods > likelihoods[0] + 1
+        return np.logical_or.accumulate(has_failed)
+
+    def _log_priors(self, transform: Transform, column: int, values: np.ndarray) -> np.ndarray:
+        """Of one coordinate, but for a constant."""
+        plan = self.sampler.plan
+        joint = plan.transformed(plan.full.having(terms=[transform.random.density]), [transform])
+        prior = InterpretedProgram(joint.program(plan.in_coordinates(joint)))
+        cell = self.sampler.coordinates[column]
+        saved = self.chain.state[cell]
+        logs = []
+        for value in values:
+            self.chain.state[cell] = value
+            logs.append(prior(self.chain))
+        self.chain.state[cell] = saved
+        return np.array(logs)
+
+    def _log_marginal(self, column: int, value: float) -> tuple[float, Optimum]:
+        """Laplace's log density of one coordinate, but for a constant; and where all are best."""
         sampler, chain = self.sampler, self.chain
-        cell = sampler.coordinates[column]
         saved = chain.state[sampler.coordinates]
-        chain.state[cell] = value
+        chain.state[sampler.coordinates[column]] = value
         optimum = optimise(sampler.gradient, chain, sampler.first, sampler.size, held=column)
-        sampler.gradient(chain)
-        gradient = float(chain.adjoint[cell])
         others = np.arange(sampler.size) != column
-        with np.errstate(all="ignore"):
-            log_volume = np.log(optimum.variances[others]).sum() / 2
-            if sampler.size <= MAX_HESSIAN_SIZE:
-                precision = curvature_at(sampler, chain, optimum.point, optimum.variances).precision
-                log_volume = -np.linalg.slogdet(precision[others][:, others])[1] / 2
+        log_volume = np.log(optimum.variances[others]).sum() / 2
+        if sampler.size <= MAX_HESSIAN_SIZE:
+            precision = curvature_at(sampler, chain, optimum.point, optimum.variances).precision
+            log_volume = -np.linalg.slogdet(precision[others][:, others])[1] / 2
+            variances = 1 / precision.diagonal()
+            optimum = replace(optimum, variances=np.where(variances > 0, variances, 1))
         chain.state[sampler.coordinates] = saved
-        return optimum.value + float(log_volume), gradient
+        return optimum.value + float(log_volume), optimum
+
+    def _region(self, optimum: Optimum, column: int, values: np.ndarray) -> Region:
+        """With these values of one coordinate, and the others scattered about their optimum."""
+        sampler = self.sampler
+        noise = self.chain.rng.standard_normal((len(values), sampler.size))
+        coordinates = optimum.point + np.sqrt(optimum.variances) * noise
+        coordinates[:, column] = values
+        if self.hierarchies:
+            coordinates = self._centred_as_in_the_run(coordinates)
+        points = np.tile(self.chain.state[sampler.position.cells], (len(values), 1))
+        points[:, : sampler.size] = coordinates
+        return replace(sampler.region(points), cellwise=True)  # so that hops keep it, however light
+
+    def _centred_as_in_the_run(self, coordinates: np.ndarray) -> np.ndarray:
+        sampler = self.sampler
+        cells, value_cells = sampler.coordinates, sampler.state_cells
+        saved = self.chain.state[cells]
+        _, values = replay(sampler.constrain, self.chain, cells, coordinates, value_cells)
+        self.chain.state[cells] = saved
+        return replay(sampler.unconstrain, self._scratch_chain(), value_cells, values, cells)[1]
