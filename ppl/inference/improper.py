@@ -17,6 +17,7 @@ from ppl.distributions.transforms import Transform
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.optimise.modes import Optimum, curvature_at, optimise
 from ppl.ir.geometry import Geometry
+from ppl.ir.interpreter import evaluate
 from ppl.ir.statements import Random, Role
 from ppl.plan.plan import Plan, Update
 from ppl.plan.planner import plan_chain
@@ -97,9 +98,13 @@ def _under_the_default_plan(sampler: Sampler, kept: np.ndarray) -> Iterator[str]
     yield from improper_tails(other, kept[..., np.minimum(columns, len(sampler.state_cells) - 1)])
 
 
-def _is_free(transform: Transform) -> bool:
-    """Whether the variable has no bounds, so that its coordinate is no log or logit."""
-    return math.isinf(transform.random.lower.low) and math.isinf(transform.random.upper.high)
+def _free_elements(sampler: Sampler, transform: Transform) -> np.ndarray:
+    """Whether each has no bounds, so that its coordinate is no log or logit."""
+    random = transform.random
+    chain = sampler.chains[0]
+    sampler.constrain(chain)  # which computes any bound that is itself unknown
+    lower, upper = (evaluate(x, chain.state, random.count) for x in (random.lower, random.upper))
+    return np.isinf(lower) & np.isinf(upper)
 
 
 def _has_a_plateau(
@@ -111,16 +116,25 @@ def _has_a_plateau(
         directions.append(np.sign(centre))
     # A plateau of any height is improper; but under a proper prior, only a rise can be.
     depth = math.inf if transform.random.draw is None else MAX_DEPTH
-    if _is_free(transform):
-        steps = [reach * spread * direction for direction in directions for reach in FREE_REACHES]
-        return _levels_off(sampler, cells, steps, depth, MIN_FREE_FALL)
-    steps = [reach * direction for direction in directions for reach in LOG_REACHES]
-    if _levels_off(sampler, cells, steps, depth, MIN_LOG_FALL):
+    if transform.centring is not None:  # the coordinate is in units of the prior's scale
+        spread = np.ones(len(cells))
+    is_free = _free_elements(sampler, transform)
+
+    def along(elements: np.ndarray) -> list[np.ndarray]:
+        return [elements * direction for direction in directions if direction[elements].any()]
+
+    steps = [reach * spread * direction for direction in along(is_free) for reach in FREE_REACHES]
+    if steps and _levels_off(sampler, cells, steps, depth, MIN_FREE_FALL):
+        return True
+    steps = [reach * direction for direction in along(~is_free) for reach in LOG_REACHES]
+    if steps and _levels_off(sampler, cells, steps, depth, MIN_LOG_FALL):
         return True
 
     # Scales may also grow together, as a Beta's two shapes do. The first of them answers for all.
     scales = [
-        other for other in sampler.plan.block if other.random.draw is None and not _is_free(other)
+        other
+        for other in sampler.plan.block
+        if other.random.draw is None and not _free_elements(sampler, other).any()
     ]
     if len(scales) < 2 or transform is not scales[0]:
         return False
@@ -173,7 +187,7 @@ def _has_a_level_ridge(sampler: Sampler, transform: Transform, size: np.ndarray)
         return False
     chain = sampler.chains[0]
     saved = chain.state.copy()
-    for sign in (1, -1) if _is_free(transform) else (1,):
+    for sign in (1, -1) if _free_elements(sampler, transform).all() else (1,):
         is_level = _ridge_is_level(sampler, transform, sign * float(size[0]))
         chain.state[:] = saved
         if is_level:
@@ -191,7 +205,7 @@ def _ridge_is_level(sampler: Sampler, transform: Transform, unit: float) -> bool
     cell = int(transform.coordinates[0])
     held = cell - sampler.first
     start = chain.state[cell]
-    is_free = _is_free(transform)
+    (is_free,) = _free_elements(sampler, transform)
     optima = []
     for reach in RIDGE_REACHES:
         chain.state[cell] = start + (reach * unit if is_free else math.log(reach))

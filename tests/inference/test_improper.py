@@ -28,3 +28,19 @@ def test_proper_posteriors_pass(method):
     flat = "data y[4] = [1, 2, 0, 3]\nm ~ Flat()\ny ~ Normal(m, 1)"
     for text in (flat, DECAY.format(prior="Exponential(1)")):
         assert ppl.parse(text).infer(method=method, seed=1).converged
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        # One element has a bound, and so a log for its coordinate.
+        "x[1..2] ~ Normal(0, 0.05)\ncondition x[2] > 0\nfactor x[1] + x[2]",
+        # The bound is itself unknown.
+        "a ~ Normal(0, 0.01)\nx ~ Truncated(Normal(0, 0.02), lower=a)\nfactor x",
+        # The coordinates are non-centred, and the values tiny.
+        "s ~ LogNormal(-6, 0.2)\nx[1..2] ~ StudentT(9, 0, s)\nfactor log(1 + x[1]^2)",
+    ],
+)
+def test_a_factor_on_small_values_is_not_taken_for_improper(text):
+    posterior = ppl.parse(text).infer(seed=1, off=["exact"])
+    assert posterior.converged, posterior.warnings

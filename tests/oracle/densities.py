@@ -140,7 +140,8 @@ def planned_faults(case: Case, state: States, rng: Rng, off: Collection[str] = (
         return
 
     def log_density(points: States) -> np.ndarray:
-        states, m, n = crossed(switches, points)
+        """The points are offsets from the state: far from it, differences lose their digits."""
+        states, m, n = crossed(switches, {e: state[e] + x for e, x in points.items()})
         rest = {element: np.repeat(x, m * n) for element, x in state.items()}
         return case.evaluate(m * n, rest | states).log_density(without).reshape(m, n)
 

@@ -150,7 +150,8 @@ def score_two_writings(subject: Subject) -> Iterator[str]:
         raise Inapplicable
     found, expected = written_out.answer.loo(name), plain.answer.loo(name)
     # The error of the plain writing stands for both: the other's must be no excuse.
-    slack = QUADRATURE + MAX_ERRORS * 2 * _monte_carlo_error(plain, name)
+    # Either may need quadrature.
+    slack = 2 * (QUADRATURE + MAX_ERRORS * _monte_carlo_error(plain, name))
     differs = ~(abs(found.pointwise - expected.pointwise) <= slack)
     for row in np.flatnonzero(differs & (expected.k < RELIABLE_K)):
         yield (

@@ -164,6 +164,7 @@ class ReferenceDraws:
 
     # How much mass may lie around such a point
 
+    @np.errstate(invalid="ignore")  # a probe may have run off to infinity
     def max_log_mass(self, point: np.ndarray, log_density: float) -> float:
         """A generous estimate, over the mass of the main region: density times volume. In each
         column a region may be as wide as it is far away, or as its curvature allows."""
