@@ -121,6 +121,8 @@ class Truncated(Bounded):
         has_gaps = self.discrete or isinstance(self.base, Compound | Affine)
         some_left = mass > MINUS_INF if has_gaps or mass.is_data else self.lower < self.upper
         message = "the bounds of Truncated leave no probability"
+        if has_gaps and not mass.is_data:  # as under Poisson(rate), once the rate underflows
+            message += ", or so little that it rounds to 0"
         self.site.frame.require(some_left, self.site.span, message)
         return mass
 
