@@ -2,6 +2,11 @@
 
 p(y_i | y_-i) is Z / Z_i, the ratio of the evidence with and without y_i. It is exact if both are.
 Otherwise the draws of both fits estimate it by bridge sampling (Meng and Wong 1996).
+
+An outlier moves the posterior so far that the two sets of draws hardly overlap. Further fits then
+raise its likelihood to powers 0 < b_1 < ... < 1, and the bridge goes from each to the next:
+
+    log Z / Z_i = sum_k log Z(b_k+1) / Z(b_k)
 """
 
 from __future__ import annotations
@@ -9,6 +14,8 @@ from __future__ import annotations
 import contextlib
 import math
 from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +30,7 @@ from ppl.inference.pointwise.likelihood import Likelihood
 from ppl.inference.pointwise.units import Units
 from ppl.inference.pointwise.validity import units_of_uses
 from ppl.ir.cost import work_of
+from ppl.ir.expr import data
 from ppl.plan.simplification import simplified
 from ppl.workflow.fit import Fit
 
@@ -32,30 +40,116 @@ DENSITIES_PER_STEP = 5  # a gradient costs about three, and warm-up adds half as
 STEPS_PER_DRAW = 20  # where the sampler does not count them
 BRIDGE_DRAWS = 4000  # from each fit, at most
 MAX_ERROR = 0.15  # of one observation's elpd
+MAX_POWERS = 24  # between 0 and 1, for one observation
+FIRST_POWER = 0.1  # as a share of the lowest so far: an outlier's pull is greatest near 0
 # The estimate of k has an sd of 0.1 or more. Where some are too high, these may be too.
 SUSPECT_K = 0.5
+# An observation with more p_loo than this is worth a whole parameter, so it is such a sign too.
+INFLUENTIAL_P_LOO = 1.0
+
+
+class Score(NamedTuple):
+    """log p(y_i | y_-i), or a part of it, with its Monte Carlo error."""
+
+    elpd: float
+    error: float
 
 
 def refitted(fit: Fit, loo: Loo) -> Loo:
     """With a refit for each unreliable observation, if all of them are affordable."""
+    is_suspect = loo.k > min(SUSPECT_K, loo.k_limit)
     if not loo.unreliable:
+        is_suspect &= loo.fitted - loo.pointwise > INFLUENTIAL_P_LOO
+    if not is_suspect.any():
         return loo
-    draws = fit.draws
-    likelihood = Likelihood(fit.bound, draws, fit.settings)
-    affordable = int(MAX_WORK / (_work_of_fit(fit) + 2 * BRIDGE_DRAWS * likelihood.work))
-    if loo.unreliable > affordable:
+    refits = _Refits(fit)
+    if loo.unreliable > refits.affordable:
         return loo
-    suspects = int((loo.k > min(SUSPECT_K, loo.k_limit)).sum())
+    suspects = [unit for unit in np.argsort(-loo.k).tolist() if is_suspect[unit]]
     pointwise, k = loo.pointwise.copy(), loo.k.copy()
-    for unit in np.argsort(-loo.k)[: min(suspects, affordable)].tolist():
+    for done, unit in enumerate(suspects, 1):
+        if not refits.affordable:
+            break
         with contextlib.suppress(Error):  # as when the posterior is improper without it
-            elpd = _refitted_elpd(fit, draws, likelihood, unit)
-            if elpd is not None:
-                pointwise[unit] = elpd
+            score = refits.score(unit, reserved=max(0, loo.unreliable - done))
+            if score is not None and score.error <= MAX_ERROR:
+                pointwise[unit] = score.elpd
                 k[unit] = -math.inf
+            elif score is not None and math.isfinite(score.error) and k[unit] > loo.k_limit:
+                pointwise[unit] = score.elpd  # still unreliable, but reweighting is far worse
         if k[unit] > loo.k_limit:
             break  # the total is lost, so the rest would be wasted
     return replace(loo, pointwise=pointwise, k=k)
+
+
+class _Refits:
+    """`affordable` counts the fits that may still be made."""
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit = fit
+        self.likelihood = Likelihood(fit.bound, fit.draws, fit.settings)
+        work = _work_of_fit(fit) + 2 * BRIDGE_DRAWS * self.likelihood.work
+        self.affordable = int(MAX_WORK / work)
+        self.made = 0
+
+    def score(self, unit: int, reserved: int) -> Score | None:
+        """None if the refit cannot give it. `reserved` fits are left for the other units."""
+        fit = self.fit
+        bound = _without(fit.bound, unit)
+        answer = self._answer(bound)
+        if not answer.converged:
+            return None
+        with_it, without_it = _exact_evidence(fit.answer), _exact_evidence(answer)
+        if with_it is not None and without_it is not None:
+            return Score(with_it - without_it, 0.0)
+
+        # The posteriors differ by the unit's likelihood, so the bridge needs it at both's draws.
+        full, reduced = _thinned(fit.draws), _draws_of(answer)
+        parts = [self.likelihood.completed(full), self.likelihood.completed(reduced, bound)]
+        pooled = Draws(self.likelihood.cells, np.concatenate([x.values for x in parts], axis=1))
+        logs = _defined(self.likelihood.score(pooled, only=unit).logs[:, unit])
+        at_full, at_reduced = np.split(logs, [parts[0].values.shape[1]])
+        direct = Score(*bridge(_in_chains(at_full, full), _in_chains(at_reduced, reduced)))
+        if direct.error <= MAX_ERROR:
+            return direct
+        ends = {0.0: self._logs(unit, reduced, bound), 1.0: self._logs(unit, full, fit.bound)}
+        by_powers = self._by_powers(unit, ends, reserved)
+        return direct if direct.error <= by_powers.error else by_powers
+
+    def _by_powers(self, unit: int, logs: dict[float, np.ndarray], reserved: int) -> Score:
+        """Split the weakest bridge until all are good. `logs` has an entry for each power."""
+        while True:
+            spans = list(pairwise(sorted(logs)))
+            links = [Score(*bridge((b - a) * logs[b], (b - a) * logs[a])) for a, b in spans]
+            elpds, errors = np.transpose(links)
+            # Neighbours share draws, which at most doubles the variance of the sum.
+            total = Score(elpds.sum(), math.sqrt(2 * errors @ errors))
+            is_spent = len(spans) > MAX_POWERS or self.affordable <= reserved
+            if total.error <= MAX_ERROR or is_spent:
+                return total
+            low, high = spans[errors.argmax()]
+            power = math.sqrt(low * high) or FIRST_POWER * high
+            bound = _raised(self.fit.bound, unit, power)
+            answer = self._answer(bound)
+            if not answer.converged:
+                return total
+            logs[power] = self._logs(unit, _draws_of(answer), bound)
+
+    def _logs(self, unit: int, draws: Draws, bound: Bound) -> np.ndarray:
+        """The unit's log likelihood given every unknown, which is what a power raises."""
+        logs = self.likelihood.conditional(self.likelihood.completed(draws, bound))[:, unit]
+        return _in_chains(_defined(logs), draws)
+
+    def _answer(self, bound: Bound) -> Answer:
+        self.affordable -= 1
+        self.made += 1
+        settings = self.fit.settings
+        seed = settings.seed + self.made  # so that no two fits share their noise
+        settings = replace(settings, method="auto", draws=None, warmup=None, thin=1, seed=seed)
+        answer = certified(auto.run, bound, settings)
+        if answer.details.get("interrupted"):
+            raise KeyboardInterrupt
+        return answer
 
 
 def _work_of_fit(fit: Fit) -> float:
@@ -84,6 +178,15 @@ def _without(bound: Bound, unit: int) -> Bound:
     return replace(bound.branch(), observations=kept, uses=uses)
 
 
+def _raised(bound: Bound, unit: int, power: float) -> Bound:
+    """The model with one unit's likelihood raised to a power, as a `factor` would write it."""
+    units = Units(bound.observations)
+    rest = _without(bound, unit)
+    tables = (x.table.take(np.flatnonzero(units.of_rows[x] == unit)) for x in bound.observations)
+    factors = [table.having(data(power) * table.expr) for table in tables if table.count]
+    return replace(rest, constraints=[*rest.constraints, *factors], uses=list(bound.uses))
+
+
 def _take_rows(observation: Observation, rows: np.ndarray) -> Observation:
     return replace(
         observation,
@@ -98,33 +201,19 @@ def _exact_evidence(answer: Answer) -> float | None:
     return answer.log_evidence if answer.method in ("exact", "direct") else None
 
 
-def _refitted_elpd(fit: Fit, draws: Draws, likelihood: Likelihood, unit: int) -> float | None:
-    """log p(y_i | y_-i), or None if the refit cannot give it."""
-    bound = _without(fit.bound, unit)
-    settings = replace(fit.settings, method="auto", draws=None, warmup=None, thin=1)
-    answer = certified(auto.run, bound, settings)
-    if answer.details.get("interrupted"):
-        raise KeyboardInterrupt
-    if not answer.converged:
-        return None
-    with_it, without_it = _exact_evidence(fit.answer), _exact_evidence(answer)
-    if with_it is not None and without_it is not None:
-        return with_it - without_it
-
+def _draws_of(answer: Answer) -> Draws:
     if answer.draws is None:
         assert answer.sampler is not None
-        answer.draws = answer.sampler(BRIDGE_DRAWS)
-    full, reduced = _thinned(draws), _thinned(answer.draws)
-    # The two posteriors differ by the unit's likelihood, so the bridge needs it at both's draws.
-    parts = [likelihood.completed(full).values, likelihood.completed(reduced, bound).values]
-    pooled = Draws(likelihood.cells, np.concatenate(parts, axis=1))
-    logs = likelihood.score(pooled, only=unit).logs[:, unit]
-    logs = np.where(logs < np.inf, logs, -np.inf)
-    at_full, at_reduced = np.split(logs, [parts[0].shape[1]])
-    elpd, error = bridge(
-        at_full.reshape(full.values.shape[:2]), at_reduced.reshape(reduced.values.shape[:2])
-    )
-    return elpd if error <= MAX_ERROR else None
+        return _thinned(answer.sampler(BRIDGE_DRAWS))
+    return _thinned(answer.draws)
+
+
+def _defined(logs: np.ndarray) -> np.ndarray:
+    return np.where(logs < np.inf, logs, -np.inf)
+
+
+def _in_chains(values: np.ndarray, draws: Draws) -> np.ndarray:
+    return values.reshape(draws.values.shape[:2])
 
 
 def _thinned(draws: Draws) -> Draws:

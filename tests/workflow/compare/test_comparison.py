@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import ppl
 from ppl.workflow.compare import marginal_likelihood, refitting
@@ -47,6 +47,46 @@ def test_an_unreliable_observation_is_refitted():
     assert result.converged and row["unreliable"] == 0
     assert row["elpd_loo"] == pytest.approx(wanted, abs=2 * refitting.MAX_ERROR)
     assert result.posteriors["top"].loo().elpd > wanted + 2
+
+
+SPREAD = "data y[N]\nm ~ Normal(0, 100)\ns ~ Uniform(0, 100)\ny ~ Normal(m, s)"
+
+
+def last_given_the_others(y):
+    """Under SPREAD, by quadrature over log s, with m integrated out."""
+    s = np.geomspace(0.01, 100, 2000)
+
+    def log_evidence(y):
+        within = -(len(y) - 1) * np.log(s * math.sqrt(2 * math.pi)) - len(y) * y.var() / (2 * s**2)
+        of_mean = stats.norm.logpdf(y.mean(), 0, np.sqrt(100**2 + s**2 / len(y)))
+        return special.logsumexp(within + of_mean + np.log(s)) - math.log(len(y)) / 2
+
+    return log_evidence(y) - log_evidence(y[:-1])
+
+
+@pytest.mark.parametrize("outlier", [19, 90])
+def test_an_outlier_is_bridged_through_powers_of_its_likelihood(outlier):
+    y = np.array([5, 5, 6, 5, 4, 6, 5, outlier])
+    post = ppl.parse(SPREAD).infer({"y": y}, seed=1)
+    loo = refitting.refitted(post.engine, post.loo())
+    assert not loo.unreliable
+    assert loo.pointwise[-1] == pytest.approx(last_given_the_others(y), abs=3 * refitting.MAX_ERROR)
+
+
+def test_a_rough_bridge_is_still_better_than_reweighting(monkeypatch):
+    monkeypatch.setattr(refitting, "MAX_POWERS", 0)
+    y = np.array([5, 5, 6, 5, 4, 6, 5, 25])
+    post = ppl.parse(SPREAD).infer({"y": y}, seed=1)
+    loo = refitting.refitted(post.engine, post.loo())
+    assert loo.unreliable == 1
+    assert loo.pointwise[-1] == pytest.approx(last_given_the_others(y), abs=4 * 0.5)
+
+
+def test_an_influential_observation_is_refitted_though_its_k_passes():
+    y = np.array([5, 5, 6, 5, 4, 6, 5, 19])
+    post = ppl.parse(SPREAD).infer({"y": y}, seed=1)
+    loo = refitting.refitted(post.engine, replace(post.loo(), k=np.full(8, 0.6)))
+    assert loo.k.tolist() == [0.6] * 7 + [-math.inf]
 
 
 def test_a_refit_of_an_exact_model_is_exact():
