@@ -11,6 +11,7 @@
 2. Rewrite the program, so that `mean(x)` keeps its fitted value.
        probability_shares  the totals that must still make probabilities sum to 1
        reduction_analysis  which expressions reduce over the fitted rows
+       query_analysis      which of them, in a query, describe the new rows instead
        reduction_rewrite   the program in which those read the fit
        transformed_data    `log(y) ~ ...` as a statement about a variable named `log(y)`
 3. Bind it.

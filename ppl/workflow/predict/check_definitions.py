@@ -35,6 +35,8 @@ def require_same_definitions(new: PredictiveBinder, inputs: NewInputs) -> None:
     shapes = inputs.shapes
     cases = shapes.following(inputs.replaced)
     for name, entries in fit.symbols.defined.items():
+        if name not in new.symbols.defined:  # a summary that the new rows cannot give
+            continue
         before, after = fit.bound.variables[name], new.bound.variables[name]
         if len(entries) > 1 and before.shape != after.shape and cases.isdisjoint(shapes.dims(name)):
             sources, targets = matching(before, after)

@@ -180,6 +180,11 @@ class NewInputs:
         cases = self.replaced | groups | self._moving_enums() | self._moving_computed_sizes()
         return self.shapes.following(cases)
 
+    def cases(self) -> set[Dim]:
+        """The axes of all cases, whether or not the new data move them."""
+        observed = (dim for name in self.outcomes for dim in self.shapes.dims(name))
+        return self.shapes.following([*observed, *self._gathered(self.names)])
+
     def _moving_enums(self) -> set[str]:
         """Groups with new labels or new values, and listed labels that serve as the rows."""
         moving = set()

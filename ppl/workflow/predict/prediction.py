@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,8 +13,8 @@ from ppl.bind.binder import Binder
 from ppl.bind.call_options import rewritten
 from ppl.bind.problem import Problem, Structure
 from ppl.data import Dataset
-from ppl.errors import Error, UsageError
-from ppl.graph.symbol_table import references
+from ppl.errors import Error, ModelError, UsageError
+from ppl.graph.symbol_table import base_name, references
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.generated_quantities import USUAL_BYTES, bytes_per_draw, complete
 from ppl.plan import steps
@@ -31,6 +31,7 @@ from ppl.workflow.predict.check_inputs import require_same_priors, require_some_
 from ppl.workflow.predict.check_own_value import blame_own_value, require_no_own_value
 from ppl.workflow.predict.check_rows import RowIndependence
 from ppl.workflow.predict.held_cells import HeldCells, drawn_among
+from ppl.workflow.predict.name_dependencies import with_ancestors
 from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.observed_roles import ObservedRoles
 from ppl.workflow.predict.predictive_binder import PredictiveBinder, PredictiveProblem
@@ -54,23 +55,35 @@ def predict(
     """The problem of predicting, its binding, and the draws that its other cells follow from."""
     # The stages are numbered as in this package's map. 1, 2: the new data and the new program.
     inputs = NewInputs(fit, data)
-    generative = problem.structure.without(tree.Observe)
-    reductions = ReductionRewrite(generative.statements, inputs)
-    restricted = _predictive(generative, reductions, inputs)
-    structure = restricted.without(tree.Condition, tree.Factor)
-    # 3: bind it.
-    roles = ObservedRoles(structure.symbols, inputs, free)
-    reported = _reported(problem, fit, structure)
-    predictive = PredictiveProblem(
-        structure,
-        inputs.dataset,
-        reported,
-        drawn=True,
-        fit=fit,
-        fitted=reductions.fitted,
-        recorded=roles.recorded,
-    )
-    new = _bind(predictive, reductions)
+    generative = problem.structure.without(tree.Observe, tree.Query)
+    asked = problem.queries or problem.structure.symbols.queries
+    queries = [next(references(query))[0].name for query in asked]
+    left_out: dict[str, str] = {}  # the summaries that the new rows cannot give, and why
+    while True:
+        statements = rewritten(generative.statements, partial(_unless_about, left_out, inputs))
+        reductions = ReductionRewrite(statements, inputs)
+        restricted = _predictive(generative, reductions, inputs)
+        structure = restricted.without(tree.Condition, tree.Factor)
+        # 3: bind it.
+        roles = ObservedRoles(structure.symbols, inputs, free)
+        reported = _reported([name for name in queries if name not in left_out], fit, structure)
+        predictive = PredictiveProblem(
+            structure,
+            inputs.dataset,
+            reported,
+            drawn=True,
+            fit=fit,
+            fitted=reductions.fitted,
+            recorded=roles.recorded,
+        )
+        try:
+            new = _bind(predictive, reductions)
+            break
+        except ModelError as error:
+            failed = reductions.reducing.queries.resting_on(error.span) - left_out.keys()
+            if not failed:
+                raise
+            left_out |= dict.fromkeys(failed, error.message)
     require_no_own_value(predictive, new)
     # 4: hold what the fit learnt.
     held_cells = HeldCells(new, inputs, roles)
@@ -90,6 +103,7 @@ def predict(
     ]
     answer.converged = not failures
     answer.warnings = [*failures, *ignored_values(held_cells, drawn_among(fresh, new))]
+    answer.warnings += _about_queries(queries, left_out, reductions, roles)
     if inputs.are_given:
         require_some_effect(held_cells, [name.name for name in reported])
         probes = probe_draws(new, reductions.reducing, answer.draws, settings)
@@ -106,6 +120,39 @@ def predict(
     return predictive, new, answer
 
 
+def _unless_about(
+    names: Collection[str], inputs: NewInputs, node: tree.Statement
+) -> tree.Statement | None:
+    """None for a statement that defines or reads any of these variables."""
+    if not names:
+        return node
+    if isinstance(node, tree.Sample | tree.Assign | tree.Do) and base_name(node.target) in names:
+        return None
+    own = (part for part in node.children() if part in inputs.shapes.of)
+    return node if all(inputs.shapes.names_in(x).isdisjoint(names) for x in own) else None
+
+
+def _about_queries(
+    queries: Sequence[str],
+    left_out: Mapping[str, str],
+    reductions: ReductionRewrite,
+    roles: ObservedRoles,
+) -> Iterator[str]:
+    """A warning for each summary that does not describe the predictions beside it."""
+    analysis = reductions.reducing.queries
+    for name in dict.fromkeys(queries):
+        if name in left_out:
+            yield f"`{name}` is left out, since the new rows do not give it: {left_out[name]}"
+        elif name in analysis.summaries:
+            readers = with_ancestors(roles.graph, [name]) & analysis.summaries
+            read = {parent for reader in readers for parent in roles.graph.pred[reader]}
+            if series := sorted(read & roles.recorded):
+                yield (
+                    f"`{name}` reads the record of `{series[0]}` wherever there is one, and not "
+                    "its predictions. To summarise a simulated series, pass `free=True` or --free"
+                )
+
+
 def _predictive(
     generative: Structure, reductions: ReductionRewrite, inputs: NewInputs
 ) -> Structure:
@@ -116,11 +163,10 @@ def _predictive(
     return Structure(generative.source, (*statements, *copies, *shaped, *inputs.enums()))
 
 
-def _reported(problem: Problem, fit: Binder, structure: Structure) -> tuple[tree.Name, ...]:
+def _reported(queries: Sequence[str], fit: Binder, structure: Structure) -> tuple[tree.Name, ...]:
     """The observed variables, and whatever the fit queried."""
     symbols = structure.symbols
     evidence = (e.name for e in fit.symbols.entries if isinstance(e.node, tree.Observe))
-    queries = (next(references(query))[0].name for query in problem.queries or symbols.queries)
     transformed = (name for name in symbols.defined if name not in fit.symbols.defined)
     names = [*fit.bound.observed, *filter(None, evidence), *transformed]
     if not names:

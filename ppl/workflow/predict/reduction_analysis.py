@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ppl.bind.builtin_functions import is_reduction
-from ppl.graph.symbol_table import Entry, indices_of
+from ppl.graph.symbol_table import indices_of
 from ppl.syntax import tree
 from ppl.workflow.predict.name_dependencies import (
     dependencies,
@@ -18,9 +18,11 @@ from ppl.workflow.predict.name_dependencies import (
 from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.probability_shares import SCALINGS, shares_of_totals
 from ppl.workflow.predict.program_axes import AxisStep, Dim, Loop
+from ppl.workflow.predict.query_analysis import QueryAnalysis
 from ppl.workflow.predict.syntax_edits import (
     base_of,
     conditions_around,
+    expressions_of,
     is_call_of,
     operands,
 )
@@ -48,11 +50,11 @@ class Clock(NamedTuple):
 class ReductionAnalysis:
     """Cases are rows, trials and groups: whatever a model treats alike, one by one."""
 
-    def __init__(self, inputs: NewInputs) -> None:
+    def __init__(self, inputs: NewInputs, moving: set[Dim]) -> None:
         self.inputs = inputs
         self.shapes = inputs.shapes
         self.symbols = inputs.symbols
-        self.moving = inputs.moving()
+        self.moving = moving
         self.rows = self.shapes.following(inputs.first_axes)
         self.observed_axes = self.shapes.following(
             dim for name in inputs.outcomes for dim in self.shapes.dims(name)
@@ -63,13 +65,13 @@ class ReductionAnalysis:
         self.feeding = with_ancestors(self.graph, evidence)
         self.shares = shares_of_totals(self.shapes)
         self.clocks = set(self._clocks())
-        self.summaries = self._summaries()
         self.written = self._written()
         steps = list(filter(self._orders_cases, self.shapes.steps))
         self.stepped = {step.axis for step in steps}
         # A query such as `cumsum(y)` makes no series of the rows that it describes.
         self.feeding_parts = self._feeding_parts()
         self.series = {step.axis for step in steps if step.node in self.feeding_parts}
+        self.queries = QueryAnalysis(self)
 
     def _orders_cases(self, step: AxisStep) -> bool:
         return step.over is None or self._is_over_cases(step.over)
@@ -79,8 +81,7 @@ class ReductionAnalysis:
         roots = [item.default for item in self.symbols.inputs.values() if item.default]
         for entry in self.symbols.entries:
             if entry.target is not None and (entry.name or entry.target) in self.feeding:
-                ranges = (loop.over for loop in entry.loops)
-                roots += [entry.target, entry.value, *ranges, *conditions_around(entry)]
+                roots += expressions_of(entry)
         return {part for root in roots for part in self.shapes.parts(root)}
 
     def _written(self) -> set[Dim]:
@@ -115,36 +116,6 @@ class ReductionAnalysis:
         parts = (part for part in self.shapes.parts(root) if part not in self.shares)
         return set().union(*(self.reduced_axes(x) for x in parts if not self.is_held(x)))
 
-    def _summaries(self) -> set[str]:
-        """Variables such as `total = sum(y)`, which describe the predictions and feed none."""
-        shapes = self.shapes
-        graph = self.graph
-        random = with_descendants(graph, filter(self.symbols.is_random, self.symbols.defined))
-        feeding = self.feeding
-
-        def describes_draws(entry: Entry) -> bool:
-            parts = shapes.parts(entry.value)
-            over_rows = (part for part in parts if self.reduced_axes(part) & self.rows)
-            return any(shapes.names_in(part) & random for part in over_rows)
-
-        def has_no_rows(name: str) -> bool:
-            return self.rows.isdisjoint(shapes.dims(name))
-
-        reducing = [
-            name
-            for name, entries in self.symbols.defined.items()
-            if name not in feeding and has_no_rows(name) and any(map(describes_draws, entries))
-        ]
-        summaries = set(filter(has_no_rows, with_descendants(graph, reducing)))
-        while True:  # a variable that only summaries read is one too
-            parents = {parent for name in summaries for parent in graph.pred[name]}
-            candidates = parents - summaries - feeding
-            helpers = {name for name in candidates if summaries.issuperset(graph[name])}
-            if not helpers:
-                break
-            summaries |= helpers
-        return summaries
-
     def reduced_axes(self, node: tree.Node) -> set[Dim]:
         """The axes that a reduction, a scaling or a product with @ runs over."""
         of = self.shapes.of
@@ -171,7 +142,7 @@ class ReductionAnalysis:
 
     def is_held(self, node: tree.Node) -> bool:
         """Whether it reduces cases, and is neither within one case nor over its history."""
-        if not self.reduced_axes(node):
+        if not self.reduced_axes(node) or node in self.queries.of_new_rows:
             return False
         shapes = self.shapes
         moving = self.moving_for(node)
@@ -297,6 +268,8 @@ class ReductionAnalysis:
     def picks_a_row(self, node: tree.Node) -> bool:
         """As the baselines `year[1]`, `x[[1, 3]]` and `mean(x[1..10])` do."""
         shapes = self.shapes
+        if node in self.queries.of_new_rows:
+            return False
         if isinstance(node, tree.Index):
             return self._picks(node) and not self._picks_new_rows(node)
         if not is_reduction(node) or shapes.loops_in(node):
@@ -319,15 +292,17 @@ class ReductionAnalysis:
         if not shapes.of.get(node.base):
             return False
         first = shapes.of[node.base][0]
-        index = node.indices[0]
         rows = (self.moving & self.rows) - self.shares.get(node, set())
-        series = self.series if node in self.feeding_parts else self.stepped
+        is_series = not shapes.following([first]).isdisjoint(self.series)
+        return first in rows and self.is_fixed(node.indices[0], rows) and not is_series
+
+    def is_fixed(self, index: tree.Expression, rows: set[Dim]) -> bool:
+        """Whether an index names particular rows, as `1` and `1..3` do, and not each in turn."""
+        shapes = self.shapes
         return (
-            first in rows
-            and not isinstance(index, tree.Everything)
+            not isinstance(index, tree.Everything)
             and rows.isdisjoint(shapes.of[index])
             and not any(self._is_over_cases(loop.over) for loop in shapes.loops_in(index))
-            and shapes.following([first]).isdisjoint(series)
         )
 
 

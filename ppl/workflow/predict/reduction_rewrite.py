@@ -46,9 +46,10 @@ class ReductionRewrite:
         self.inputs = inputs
         self.shapes = inputs.shapes
         self.symbols = inputs.symbols
-        self.reducing = ReductionAnalysis(inputs)
+        self.reducing = ReductionAnalysis(inputs, inputs.moving())
         # The T of total[s] / T goes with a sum that another statement takes within each row.
-        summed = (self.reducing.summed_over_new(entry.value) for entry in self.symbols.entries)
+        entries = (x for x in self.symbols.entries if x.name not in self.reducing.queries.summaries)
+        summed = (self.reducing.summed_over_new(entry.value) for entry in entries)
         self.within_rows = set().union(*summed) - self.reducing.rows
         self.uses: dict[str, ReductionUse] = {}  # of the numbers that serve as places and sizes
         program = tuple(statements)
@@ -85,8 +86,6 @@ class ReductionRewrite:
 
     def _definition(self, node: tree.Sample | tree.Assign | tree.Do) -> tree.Statement:
         name = base_name(node.target) or ""
-        if name in self.reducing.summaries:
-            return node
         use = self.uses.get(name, ReductionUse.VALUE)
 
         def side(part: tree.Expression) -> tree.Expression:
@@ -222,6 +221,10 @@ class ReductionRewrite:
 
     def _is_fitted_count(self, node: tree.Expression, dims: Collection[Dim]) -> bool:
         """Whether a number counts fitted cases, and does not go with a sum over the new ones."""
+        if node in self.reducing.queries.of_new_rows:
+            return False
+        if node in self.reducing.queries.repeated:
+            return not self.reducing.moving.isdisjoint(dims)
         following_new = self._summed_over_new | self.reducing.shares.get(node, set())
         is_moving = not self.reducing.moving.isdisjoint(dims)
         return is_moving and following_new.isdisjoint(self.shapes.following(dims))

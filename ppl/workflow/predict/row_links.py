@@ -37,7 +37,7 @@ class RowLinks:
         reduced_axes = (
             self.reducing.reduced_over_new(e.value)
             for e in self.symbols.entries
-            if e.name not in self.reducing.summaries
+            if e.name not in self.reducing.queries.summaries
         )
         linked = self.reducing.stepped.union(*reduced_axes)
         for _, part in self._parts():
@@ -54,7 +54,9 @@ class RowLinks:
         for entry, part in self._parts():
             if is_call_of(part, *VECTOR_FAMILIES):
                 consumed.update(self.shapes.of.get(part, ()))
-            elif entry.name not in self.reducing.summaries and not self.reducing.is_held(part):
+            elif entry.name not in self.reducing.queries.summaries and not self.reducing.is_held(
+                part
+            ):
                 consumed |= self.reducing.reduced_axes(part)
         return not consumed.isdisjoint(self.shapes.following([axis]))
 

@@ -58,6 +58,12 @@ def conditions_around(entry: Entry) -> list[tree.Expression]:
     return [item.node.condition for item in entry.context if isinstance(item, Branch)]
 
 
+def expressions_of(entry: Entry) -> list[tree.Expression]:
+    """Both sides of a statement, and the headers of the blocks that it is in."""
+    sides = filter(None, (entry.target, entry.value))
+    return [*sides, *(loop.over for loop in entry.loops), *conditions_around(entry)]
+
+
 def base_of(node: tree.Expression) -> tree.Expression:
     while isinstance(node, tree.Index):
         node = node.base
