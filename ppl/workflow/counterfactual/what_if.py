@@ -31,6 +31,7 @@ from ppl.results.posterior import Posterior
 from ppl.syntax import tree
 from ppl.workflow.counterfactual.data_dependent_priors import priors_on_data
 from ppl.workflow.counterfactual.mechanisms import CouplingRule
+from ppl.workflow.counterfactual.row_figures import RowFigures, recomputed_names
 from ppl.workflow.counterfactual.twin import TwinBinder, changes_structure
 from ppl.workflow.element_graph import descendants, name_graph
 from ppl.workflow.fit import Fit, solve
@@ -46,19 +47,25 @@ RULES = {
 
 def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Settings) -> Posterior:
     start = time.perf_counter()
+    recomputed = recomputed_names(problem.structure.symbols, changes)
+    values = {name: value for name, value in changes.items() if name not in recomputed}
+    if not values:
+        raise UsageError("--what-if sets nothing", hint="give a value too, as in --what-if x=1")
     interventions = call_options.statements(
-        problem.structure.symbols.names, None, changes, (), "--what-if"
+        problem.structure.symbols.names, None, values, (), "--what-if"
     )
     targets = _targets(problem.structure.symbols, interventions)
     unobserved = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
     structure = unobserved.plus(interventions)
     imagined = problem.having(structure=structure, drawn=True)
     graph = name_graph(structure.symbols)
-    downstream = descendants(graph, targets)
 
     posterior = solve(problem, settings)
     fit = posterior.engine
     assert isinstance(fit, Fit)
+    figures = RowFigures(fit.binder, graph, targets)
+    constants = figures.hold_inputs()
+    downstream = descendants(graph, targets)
     priors = priors_on_data(problem.having(structure=unobserved), fit.binder, targets)
     twin = TwinBinder(imagined, fit.binder, downstream, priors)
     try:
@@ -66,6 +73,7 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     except ModelError as error:
         error.notes += (IMAGINED,)
         raise
+    figures.require_meaning(twin, {*constants, *recomputed, *targets})
     queries = (
         problem.queries or structure.symbols.queries or _by_default(twin, graph, interventions)
     )
@@ -81,7 +89,7 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     setting = steps.WhatIf(tuple(targets), asked)
     answer = Answer(
         posterior.method if sampled else "direct",
-        [*fit.answer.plan, setting, *_steps(twin), *undrawn],
+        [*fit.answer.plan, setting, steps.HeldAtFittedValue(constants), *_steps(twin), *undrawn],
         draws,
         warnings=[*fit.bound.warnings, *fit.answer.warnings, *undefined],
         converged=fit.answer.converged and not undefined,
