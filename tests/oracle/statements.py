@@ -358,7 +358,8 @@ class Statements(Expressions):
         """Draws from the program so far, and which of them could serve as data."""
         draws = Case("\n".join([*self.header, *self.blocks, *more]), ()).evaluate(40, rng=self.rng)
         tame = np.all([abs(x) < LARGEST for x in draws.states.values()], 0)
-        return draws, np.flatnonzero(np.isfinite(draws.log_weight) & tame)
+        # A scale that has underflowed to zero can be drawn from, but has no density.
+        return draws, np.flatnonzero(np.isfinite(draws.log_density()) & tame)
 
     def case(self) -> Case:
         for k in range(self.one(1, 2, 2, 3, 3, 4, 5)):
