@@ -11,6 +11,7 @@ from .evaluator import Element, Evaluation
 from .expressions import NUMERIC, Expressions, Known
 
 LARGEST = 1e6  # of a simulated value: a chain that feeds on itself can overflow
+SMALLEST = 1e-150  # the square of less underflows, and may leave a scale of zero
 KINDS = {
     "discrete": ("flag", "flag", "label", "label", "count"),
     "gaussian": ("real",) * 6 + ("flag", "label", "positive"),
@@ -357,9 +358,9 @@ class Statements(Expressions):
     def drawn(self, *more: str) -> tuple[Evaluation, np.ndarray]:
         """Draws from the program so far, and which of them could serve as data."""
         draws = Case("\n".join([*self.header, *self.blocks, *more]), ()).evaluate(40, rng=self.rng)
-        tame = np.all([abs(x) < LARGEST for x in draws.states.values()], 0)
-        # A scale that has underflowed to zero can be drawn from, but has no density.
-        return draws, np.flatnonzero(np.isfinite(draws.log_density()) & tame)
+        sizes = np.abs(list(draws.states.values()))
+        tame = ((sizes < LARGEST) & ((sizes == 0) | (sizes > SMALLEST))).all(0)
+        return draws, np.flatnonzero(np.isfinite(draws.log_weight) & tame)
 
     def case(self) -> Case:
         for k in range(self.one(1, 2, 2, 3, 3, 4, 5)):
