@@ -38,9 +38,8 @@ TRIES_PER_DRAW = 20  # are allowed beyond the budget, so that a large model is n
 TYPICAL_TRIES = 10  # for each draw; only to judge whether threads are worth waking
 MIN_ACCEPTED = 400  # for a run that the budget ended to count as converged
 # A scale that may come as near to zero as it likes shows as a huge bound on a term, since the log
-# of the least double is finite. These tell such a bound from a true one.
-MAX_TERM_RANGE = 300
-MAX_TERM = 150
+# of the least double is finite. This tells such a bound from a true one.
+MAX_TERM = 300
 PROPOSING = 2  # the purpose of the random streams
 
 
@@ -80,7 +79,7 @@ def _upper_bounds(joint: Joint, table: Table) -> np.ndarray:
         extreme = np.where(scale > 0, term.high, term.low)
         with np.errstate(invalid="ignore"):
             part = np.where(scale == 0, 0, scale * extreme)
-        if term is not ONE and max(-term.low, term.high) >= MAX_TERM_RANGE:
+        if term is not ONE:
             part = np.where(part > MAX_TERM * abs(scale), np.inf, part)
         highest += part
     return highest

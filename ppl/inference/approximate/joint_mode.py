@@ -51,7 +51,6 @@ GREEDY_POWER = 1e9  # at which no step goes down
 GREEDY_SWEEPS = 12  # between two ascents, so that a change can spread to its neighbours
 UNSUMMED_PERIOD = 4  # one start in so many skips the summed density, whose mode may be elsewhere
 
-MAX_EXCHANGED_LABELS = 8  # the cost of trying exchanges grows as their cube
 MAX_RIDGE_CELLS = 8  # discrete ones, each of whose neighbouring values gets a search of its own
 MAX_STRIDE = 1e9  # of a count along a ridge
 KINK_GAIN = 1e-6  # on a smooth peak, L-BFGS leaves less than this for polishing
@@ -154,7 +153,7 @@ class _JointModeSearch:
         if self.plan.discrete:
             self._anneal(with_ascents=number % 2 == 1)
         optimum = self._alternate()
-        if labels and not labels.exchangeable and labels.count <= MAX_EXCHANGED_LABELS:
+        if labels and not labels.exchangeable:
             labels.improve(chain)
             optimum = self._alternate()
 

@@ -28,7 +28,6 @@ MAX_PERIOD = 64  # sweeps between two runs of a costly move
 CALL_WORK = 10  # of calling a kernel
 MAX_WIDELY_ENUMERATED = 20  # cells of a sliced variable
 WIDE_ENUMERATION_WORK = 3000  # that it may add to a mean sweep
-MIN_WIDE_ENUMERATION_PERIOD = 4  # however cheap, since slices do most of the moving
 MIN_PAIR_TRIES = 16  # in a sweep: a few pairs can each afford several
 MAX_FULLY_PAIRED = 7  # cells of one term; of more, each is paired with three others
 MAX_PAIRS_PER_CELL = 8  # on average
@@ -118,8 +117,7 @@ class _SiteMoves:
             return [slices]
         # Slices cannot cross a deep gap between values, so now and then enumerate widely.
         wide = self._move(WIDE_ENUMERATION, sites, lower, upper)
-        period = wide.work / WIDE_ENUMERATION_WORK
-        wide.period = int(np.clip(period, MIN_WIDE_ENUMERATION_PERIOD, MAX_PERIOD))
+        wide.period = int(np.clip(wide.work / WIDE_ENUMERATION_WORK, 1, MAX_PERIOD))
         return [slices, wide]
 
     def _pairs(self) -> list[Move]:

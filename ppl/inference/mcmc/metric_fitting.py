@@ -24,7 +24,6 @@ MAX_DRAWS_IN_MANY_DIMENSIONS = 150  # the cost is cubic in the lesser of draws a
 RIDGE = 1e-6  # keeps a covariance invertible
 RIDGE_FOR_FEW_DRAWS = 0.02  # under two for each dimension
 MIN_EIGENVALUE = 1e-14  # rounding can make a smaller one negative
-MIN_VARIANCE = 1e-12  # likewise, along an axis
 # By chance, sample eigenvalues differ from 1 by a factor of up to a + b sqrt(dimensions / draws).
 CHANCE_RATIO, CHANCE_SPREAD = 1.15, 2.5
 
@@ -75,7 +74,7 @@ def _principal_axes(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarra
     inverse_root = _power(of_gradients, -0.5)
     geometric_mean = inverse_root @ _power(root @ covariance(x) @ root, 0.5) @ inverse_root
     variances, axes = np.linalg.eigh(geometric_mean)
-    variances = np.maximum(variances, MIN_VARIANCE)
+    variances = np.maximum(variances, MIN_EIGENVALUE)
     chance_ratio = CHANCE_RATIO + CHANCE_SPREAD * np.sqrt(min(size / count, 1))
     keep = abs(np.log(variances)) > np.log(chance_ratio)
     return variances[keep], (basis @ axes[:, keep]).T

@@ -16,7 +16,6 @@ from ppl.inference.optimise.modes import (
     distinct_modes,
     heavy_modes,
     is_explained,
-    optimise,
     with_true_widths,
 )
 from ppl.inference.optimise.multistart import (
@@ -33,7 +32,7 @@ from ppl.inference.optimise.multistart import (
 HOPELESS = 100  # an optimum this far below the best is not worth trying other labellings on
 STARTING_MARGIN = 4.0  # chains start in the modes that have e^-4 of the main one's mass
 MAX_STARTING_FALL = 20  # of a start below its optimum, beyond what its dimensions account for
-TAIL_FALL = 8  # added to the dimensions, it lies far in the tail of half a chi-squared
+MAX_FALL_PER_DIMENSION = 3  # a draw of a true Gaussian falls by a half
 
 MAX_PLACES = 4  # in which the modes put one coordinate, if that is to explain their number
 SAME_PLACE_SDS = 2  # between two centres
@@ -129,7 +128,7 @@ class ModeSearch:
             mode = heavy[number % len(heavy)]
             z = self.sampler.chains[number].rng.standard_normal(size)
             candidates = [mode.centre + mode.factor @ z, mode.centre]
-            floor = mode.value - MAX_STARTING_FALL - 3 * size  # a true Gaussian's draw: size / 2
+            floor = mode.value - MAX_STARTING_FALL - MAX_FALL_PER_DIMENSION * size
         else:
             candidates = [own_optimum.point]
             floor = self.best.value - MAX_STARTING_FALL - size / 2
@@ -137,25 +136,6 @@ class ModeSearch:
             if floor < self._place(number, point) < math.inf:
                 return
         self._place(number, self.best.point)
-
-    def lies_in_a_light_mode(self, path: np.ndarray) -> bool:
-        """Whether a short chain's path is what a smooth mode with next to no mass would give.
-
-        All of the path must fit: a narrow peak on a broad region says nothing of its mass.
-        """
-        sampler = self.sampler
-        if not self.modes:
-            return False
-        self._place(0, path[-1])
-        optimum = optimise(sampler.gradient, sampler.chains[0], sampler.first, sampler.size)
-        modes = distinct_modes(sampler, [optimum], [*self.modes, *self.light])
-        self.light = modes[len(heavy_modes(modes)) :]
-        max_fall = sampler.size + TAIL_FALL
-        return any(
-            mode.explains(optimum.value, optimum.point)
-            and mode.log_density(path).min() > mode.value - max_fall
-            for mode in self.light
-        )
 
     def forget(self) -> None:
         """The mass has turned out to lie elsewhere."""

@@ -35,7 +35,6 @@ MIN_DROP_AT_BOUND = 1.0
 DROP_BETWEEN_BOUNDS = 8.0  # both steps leave it: the Gaussian narrows 4 times
 CONVERGED_MOVE = 0.5  # standard deviations; the nodes' heavy tails make up for the rest
 CONVERGED_RESCALING = 2.0  # of the precision
-MIN_UNIFORM = 1e-12  # keeps the furthest nodes finite
 CHUNK = 4  # nodes that are added up together; half of the fewest that are ever used
 
 
@@ -172,17 +171,16 @@ def _sobol(count: int, size: int) -> np.ndarray:
     return qmc.Sobol(size, seed=0).random(count)
 
 
-def _nodes(uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """z and -log q(z), from uniform numbers shaped (nodes, dimensions, draws).
+def _nodes(v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """z and -log q(z), from uniform numbers v, shaped (nodes, dimensions, draws).
 
     z has Tukey's lambda distribution, whose quantile is (v^l - (1 - v)^l) / l. In one dimension
     its tails are Cauchy's. In more, it nears a Gaussian, or few nodes would fall in the bulk.
     """
-    size = uniform.shape[1]
+    size = v.shape[1]
     power = -1 / size
     slope = math.sqrt(2 * math.pi) + 4.5 / size**2  # at the median; a Gaussian has the first term
     scale = slope / 2 ** (2 - power)
-    v = np.clip(uniform, MIN_UNIFORM, 1 - MIN_UNIFORM)
     left, right = v**power, (1 - v) ** power
     return scale * (left - right) / power, np.log(left / v + right / (1 - v)).sum(1)
 

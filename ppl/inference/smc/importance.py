@@ -11,6 +11,7 @@ from ppl.inference.generated_quantities import USUAL_BYTES, bytes_per_draw, requ
 from ppl.inference.methods import Method
 from ppl.inference.point_certificate import certify_sums
 from ppl.inference.smc.cross_check import cross_checked
+from ppl.inference.smc.islands import MIN_PARTICLES
 from ppl.inference.smc.prior_proposal import Proposal, nothing_fits, require_drawable
 from ppl.inference.smc.weights import MAX_PARETO_K, Weights
 from ppl.inference.workers import WORKERS, Workers
@@ -24,7 +25,6 @@ from ppl.plan.simplification import simplified
 
 # These hold when the user gives no number of draws.
 DEFAULT_DRAWS = 10_000
-MIN_DRAWS = 100  # however large each is
 TARGET_ESS = 1000
 MAX_PROPOSALS = 4_000_000
 BUDGET = 5e9  # of counted work
@@ -47,7 +47,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
     cells = np.flatnonzero(joint.mask(joint.randoms))
     draw_bytes = bytes_per_draw(bound) + 8 * (len(cells) + 1)  # the last is its weight
     room = USUAL_BYTES // draw_bytes
-    count = settings.draws or int(np.clip(room, MIN_DRAWS, DEFAULT_DRAWS))
+    count = settings.draws or int(np.clip(room, MIN_PARTICLES, DEFAULT_DRAWS))
     require_room(count * draw_bytes)
 
     evidence = [table for table in joint.terms if table.origin.role != Role.PRIOR]

@@ -14,6 +14,7 @@ from ppl.inference.smc.weights import MIN_ESS, Weights
 from ppl.plan.steps import PlanStep
 
 ISLANDS = 8  # independent runs, whose spread gives the Monte Carlo error
+MIN_PARTICLES = 50 * ISLANDS  # by default, however large or costly each is: fewer seldom pass
 MAX_EVIDENCE_ERROR = 0.3  # in logs; past this its bias is as large as its error
 MIN_ESS_OF_ANY_CELL = 3 * ISLANDS  # islands that have each collapsed to a point are worth one each
 ROUNDING_VARIANCE = 1e-24  # as a share of the squared mean; a cell with no more is constant

@@ -11,7 +11,7 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.inference.answer import Details, Draws, Settings
 from ppl.inference.generated_quantities import USUAL_BYTES, bytes_per_draw, require_room
-from ppl.inference.smc.islands import ISLANDS, Population, island_size
+from ppl.inference.smc.islands import ISLANDS, MIN_PARTICLES, Population, island_size
 from ppl.inference.smc.prior_proposal import nothing_fits
 from ppl.inference.smc.state_space import StateSpace
 from ppl.inference.threads import each, slices
@@ -21,8 +21,6 @@ from ppl.passes.joint import Joint
 from ppl.routines import particles
 
 DEFAULT_PARTICLES = 4000  # as many as the draws of four usual chains
-MIN_PARTICLES = 50 * ISLANDS  # by default, however long the series
-MIN_PATHS = 25 * ISLANDS  # likewise
 CONCURRENT_ISLANDS = 2  # few, since each holds its whole history
 CALL_WORK = 30  # of loading a particle and calling a kernel
 FILTERING = 11  # the purpose of the random streams
@@ -61,7 +59,7 @@ class ParticleFilter:
         settings = self.settings
         space = self.space
         count = island_size(total)
-        max_paths = max(MIN_PATHS, USUAL_BYTES // self.path_bytes)
+        max_paths = max(MIN_PARTICLES, USUAL_BYTES // self.path_bytes)
         path_count = island_size(settings.draws or min(total, DEFAULT_PARTICLES, max_paths))
         require_room(ISLANDS * (count * self.history_bytes + path_count * self.path_bytes))
 

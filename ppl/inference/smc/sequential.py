@@ -25,9 +25,8 @@ from ppl.plan.explanation import Planned
 from ppl.plan.plan import Stage
 from ppl.plan.pruning import prune
 
-# When the user gives no number of particles, a run that misses a target is repeated with more.
+# When the user gives no number of particles, a run that fails or misses this target is repeated with more.
 TARGET_ERROR = 0.1  # of the log evidence
-TARGET_ESS = 400
 GROWTH = 3  # in particles, from one run to the next
 BUDGET = 2e10  # counted work of such a repeat
 
@@ -95,8 +94,4 @@ def run(
 
 
 def _is_enough(population: Population) -> bool:
-    return (
-        not population.fault
-        and population.error <= TARGET_ERROR
-        and population.effective_size >= TARGET_ESS
-    )
+    return not population.fault and population.error <= TARGET_ERROR

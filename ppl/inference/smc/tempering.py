@@ -21,7 +21,7 @@ from ppl.inference.generated_quantities import USUAL_BYTES, bytes_per_draw, requ
 from ppl.inference.improper import improper_tails
 from ppl.inference.mcmc.relabel import LabelSwitching, labels_of
 from ppl.inference.point_certificate import certify
-from ppl.inference.smc.islands import ISLANDS, Population, island_size
+from ppl.inference.smc.islands import ISLANDS, MIN_PARTICLES, Population, island_size
 from ppl.inference.smc.prior_proposal import Proposal, nothing_fits
 from ppl.inference.smc.rejuvenation import Particles, Rejuvenation
 from ppl.inference.smc.tempered_target import TemperedSampler
@@ -33,8 +33,6 @@ from ppl.plan.plan import Plan
 from ppl.plan.steps import PlanStep
 
 DEFAULT_PARTICLES = 2000  # give a mean to 2% of its sd, if they are independent
-MIN_PARTICLES = 50 * ISLANDS  # by default, however costly the density
-MIN_STORED_PARTICLES = 32 * ISLANDS  # by default, however large each is
 STAGE_WORK = 4e7  # for the default number of particles to move once
 CELL_BYTES = 32  # a stage holds about four copies of the particles
 
@@ -64,7 +62,7 @@ class Tempering:
         self.cells = self.moves.cells
 
         self.particle_bytes = CELL_BYTES * (len(drawn) + 1) + bytes_per_draw(plan.bound)
-        self.max_particles = max(MIN_STORED_PARTICLES, USUAL_BYTES // self.particle_bytes)
+        self.max_particles = max(MIN_PARTICLES, USUAL_BYTES // self.particle_bytes)
         affordable = STAGE_WORK / (self.sampler.density.work * math.sqrt(1 + len(drawn)))
         wanted = np.clip(affordable, MIN_PARTICLES, DEFAULT_PARTICLES)
         self.default_particles = int(min(wanted, self.max_particles))

@@ -53,9 +53,7 @@ def regions_that_matter(probes: ProbeChains, candidates: Sequence[CandidateRegio
     for candidate in _best_first(candidates):
         if tries_left == 0:
             break
-        if is_explored(candidate.path) or _is_a_light_mode(probes, candidate):
-            continue
-        if is_rounding_spike(probes.reference, candidate.path[-1]):
+        if is_explored(candidate.path) or is_rounding_spike(probes.reference, candidate.path[-1]):
             continue
         tries_left -= 1
         region = _Exploration(probes, candidate).run()
@@ -80,14 +78,6 @@ def _best_first(candidates: Sequence[CandidateRegion]) -> list[CandidateRegion]:
     by_density = sorted(candidates, key=lambda candidate: -candidate.log_density)
     in_turn = dict.fromkeys(candidate for pair in zip(by_mass, by_density) for candidate in pair)
     return sorted(in_turn, key=lambda candidate: not candidate.cellwise)
-
-
-def _is_a_light_mode(probes: ProbeChains, candidate: CandidateRegion) -> bool:
-    """Whether curvature can be trusted to say that it holds next to no mass, and does."""
-    search = probes.warmup.mode_search
-    if search is None or candidate.cellwise or candidate.held or probes.warmup.is_discontinuous:
-        return False
-    return probes.reference.modes_describe_draws and search.lies_in_a_light_mode(candidate.path)
 
 
 class _Exploration:

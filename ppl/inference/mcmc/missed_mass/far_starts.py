@@ -25,7 +25,6 @@ from ppl.native.library import Chain
 MIN_STUCK_SHARE = 0.2  # of the probes, for the density to count as rugged, and more to be started
 RUGGED_BUDGET = 2e8  # for those
 # Where gradients cannot show the way, the best of many starts are picked.
-MIN_STARTS = 32
 MAX_STARTS = 8000
 CELL_WORK = 50  # of comparing one cell of a start with the draws
 MAX_WORK_TO_REPAIR = 2000  # of a density, for every probe to search for a valid start
@@ -119,7 +118,7 @@ class FarStarts:
         sampler = self.sampler
         chain, cells = sampler.chains[0], sampler.position.cells
         work = self.starter.kernel.work + sampler.cheapest_density.work + CELL_WORK * len(cells)
-        starts = int(np.clip(self.probes.budget / work, MIN_STARTS, MAX_STARTS))
+        starts = int(np.clip(self.probes.budget / work, count, MAX_STARTS))
         points = self.starter.scattered(chain, starts, cells)
         log_densities, _ = replay(sampler.cheapest_density, chain, cells, points, NO_CELLS)
         rows = np.flatnonzero(np.isfinite(log_densities) & self.reference.lacks(points).any(1))
