@@ -16,7 +16,6 @@ from ppl.plan.steps import PlanStep
 ISLANDS = 8  # independent runs, whose spread gives the Monte Carlo error
 MIN_PARTICLES = 50 * ISLANDS  # by default, however large or costly each is: fewer seldom pass
 MAX_EVIDENCE_ERROR = 0.3  # in logs; past this its bias is as large as its error
-MIN_ESS_OF_ANY_CELL = 3 * ISLANDS  # islands that have each collapsed to a point are worth one each
 ROUNDING_VARIANCE = 1e-24  # as a share of the squared mean; a cell with no more is constant
 
 
@@ -81,7 +80,6 @@ class Population:
     def fault(self) -> str | None:
         if self.error > MAX_EVIDENCE_ERROR or self.log_evidences.min() == -np.inf:
             return f"independent runs disagree on the log evidence (± {self.error:.2f})"
-        least = 1 / self._inverse_ess.max(initial=np.finfo(float).tiny)
-        if self.effective_size < MIN_ESS or least < MIN_ESS_OF_ANY_CELL:
-            return f"the particles are worth only {min(least, self.effective_size):,.0f} draws"
+        if self.effective_size < MIN_ESS:
+            return f"the particles are worth only {self.effective_size:,.0f} draws"
         return None

@@ -25,7 +25,7 @@ from ppl.plan.explanation import Planned
 from ppl.plan.plan import Stage
 from ppl.plan.pruning import prune
 
-# When the user gives no number of particles, a run that fails or misses this target is repeated with more.
+# When the user gives no number of particles, a poor run is repeated with more.
 TARGET_ERROR = 0.1  # of the log evidence
 GROWTH = 3  # in particles, from one run to the next
 BUDGET = 2e10  # counted work of such a repeat
