@@ -52,7 +52,7 @@ GREEDY_SWEEPS = 12  # between two ascents, so that a change can spread to its ne
 UNSUMMED_PERIOD = 4  # one start in so many skips the summed density, whose mode may be elsewhere
 
 MAX_RIDGE_CELLS = 8  # discrete ones, each of whose neighbouring values gets a search of its own
-MAX_STRIDE = 1e9  # of a count along a ridge
+MAX_COUNT = 1e15  # one that still gains here has run off: doubles soon cease to hold every integer
 KINK_GAIN = 1e-6  # on a smooth peak, L-BFGS leaves less than this for polishing
 
 
@@ -160,13 +160,12 @@ class _JointModeSearch:
         poles = unbounded(sampler, sampler.density, chain)
         if poles:
             return replace(optimum, state=chain.state.copy(), unbounded=poles)
-        value = optimum.value
         if sampler.size and sum(random.count for random in self.plan.discrete) <= MAX_RIDGE_CELLS:
-            value = self._follow_ridges(value)
-        gain = self._polish(value)
+            optimum = self._follow_ridges(optimum)
+        gain = self._polish(optimum.value)
         return replace(
             optimum,
-            value=value + gain,
+            value=optimum.value + gain,
             point=chain.state[sampler.coordinates],
             state=chain.state.copy(),
             on_a_kink=gain > KINK_GAIN,
@@ -197,7 +196,7 @@ class _JointModeSearch:
             previous = optimum.value
         return replace(optimum, converged=False)
 
-    def _follow_ridges(self, value: float) -> float:
+    def _follow_ridges(self, optimum: Optimum) -> Optimum:
         """On a ridge, neither a count nor the continuous variables can move alone."""
         sites = [
             site
@@ -205,19 +204,21 @@ class _JointModeSearch:
             for site in zip(random.target, *value_range(random))
         ]
         for _ in range(MAX_ALTERNATIONS):
-            previous = value
+            value = optimum.value
             for (cell, low, high), stride in itertools.product(sites, (1.0, -1.0)):
                 value = self._stride_on(cell, low, high, stride, value)
-            if value == previous:
-                break
-            value = self._alternate().value
-        return value
+            if any(abs(self.chain.state[cell]) >= MAX_COUNT for cell, _, _ in sites):
+                return replace(optimum, value=value, converged=False)
+            if value == optimum.value:
+                return optimum
+            optimum = self._alternate()
+        return replace(optimum, converged=False)
 
     def _stride_on(self, cell: int, low: float, high: float, stride: float, value: float) -> float:
         """Move a count by doubling strides, with the continuous variables following, while that
         gains. Returns the log density reached."""
         state = self.chain.state
-        while low <= state[cell] + stride <= high and abs(stride) < MAX_STRIDE:
+        while low <= state[cell] + stride <= high and abs(state[cell]) < MAX_COUNT:
             saved = state.copy()
             state[cell] += stride
             reached = ascend(self.sampler, self.sampler.density, self.chain).value
