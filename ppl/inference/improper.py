@@ -6,9 +6,8 @@ Chains seldom go far enough to show that it does not, so it is probed far from t
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,7 +28,9 @@ FREE_REACHES = (10, 30, 1e3, 1e6)  # of a step, in posterior standard deviations
 LOG_REACHES = (10.0, 25.0, 60.0)  # of a step, where the coordinate is a log or a logit
 MIN_FREE_FALL = 0.7  # just over log 2, by which 1 / distance falls
 MIN_LOG_FALL = 1e-3  # on a log scale, any steady fall can be integrated
-MAX_PROBED_ELEMENTS = 8  # of an array, one at a time
+PROBING_WORK = 1e9  # on the elements of an array, one at a time
+MIN_PROBED_ELEMENTS = 8  # however costly
+PROBE_OVERHEAD = 5000  # the work in Python of one density
 MAX_DEPTH = 30.0  # below the draws, of a plateau that counts under a proper prior
 
 # Probes along curved ridges.
@@ -111,23 +112,19 @@ def _has_a_plateau(
     sampler: Sampler, transform: Transform, centre: np.ndarray, spread: np.ndarray
 ) -> bool:
     cells = transform.coordinates
-    directions = list(np.eye(min(len(cells), MAX_PROBED_ELEMENTS), len(cells)))
-    if len(cells) > 1:
-        directions.append(np.sign(centre))
     # A plateau of any height is improper; but under a proper prior, only a rise can be.
     depth = math.inf if transform.random.draw is None else MAX_DEPTH
     if transform.centring is not None:  # the coordinate is in units of the prior's scale
         spread = np.ones(len(cells))
     is_free = _free_elements(sampler, transform)
 
-    def along(elements: np.ndarray) -> list[np.ndarray]:
-        return [elements * direction for direction in directions if direction[elements].any()]
-
-    steps = [reach * spread * direction for direction in along(is_free) for reach in FREE_REACHES]
-    if steps and _levels_off(sampler, cells, steps, depth, MIN_FREE_FALL):
+    directions = _directions(sampler, is_free, centre)
+    steps = (reach * spread * direction for direction in directions for reach in FREE_REACHES)
+    if is_free.any() and _levels_off(sampler, cells, steps, depth, MIN_FREE_FALL):
         return True
-    steps = [reach * direction for direction in along(~is_free) for reach in LOG_REACHES]
-    if steps and _levels_off(sampler, cells, steps, depth, MIN_LOG_FALL):
+    directions = _directions(sampler, ~is_free, centre)
+    steps = (reach * direction for direction in directions for reach in LOG_REACHES)
+    if not is_free.all() and _levels_off(sampler, cells, steps, depth, MIN_LOG_FALL):
         return True
 
     # Scales may also grow together, as a Beta's two shapes do. The first of them answers for all.
@@ -139,12 +136,22 @@ def _has_a_plateau(
     if len(scales) < 2 or transform is not scales[0]:
         return False
     cells = np.concatenate([scale.coordinates for scale in scales])
-    steps = [np.full(len(cells), reach) for reach in LOG_REACHES]
+    steps = (np.full(len(cells), reach) for reach in LOG_REACHES)
     return _levels_off(sampler, cells, steps, depth, MIN_LOG_FALL)
 
 
+def _directions(sampler: Sampler, chosen: np.ndarray, centre: np.ndarray) -> Iterator[np.ndarray]:
+    """Along each of the chosen elements that can be afforded, and then along all together."""
+    densities = 4 * len(FREE_REACHES)  # one step and two, on either side
+    affordable = int(PROBING_WORK / (densities * (sampler.density.work + PROBE_OVERHEAD)))
+    for element in np.flatnonzero(chosen)[: max(MIN_PROBED_ELEMENTS, affordable)]:
+        yield np.eye(1, len(chosen), element)[0]
+    if len(chosen) > 1 and centre[chosen].any():
+        yield chosen * np.sign(centre)
+
+
 def _levels_off(
-    sampler: Sampler, cells: np.ndarray, steps: Sequence[np.ndarray], depth: float, min_fall: float
+    sampler: Sampler, cells: np.ndarray, steps: Iterable[np.ndarray], depth: float, min_fall: float
 ) -> bool:
     """Whether the log density hardly falls from one step out to two, within `depth` of here."""
     chain = sampler.chains[0]
@@ -162,7 +169,7 @@ def _levels_off(
         far = log_density(2 * step)
         return floor < far < math.inf and -math.inf < log_density(step) - far < min_fall
 
-    levels_off = any(is_level(sign * step) for step, sign in itertools.product(steps, (1, -1)))
+    levels_off = any(is_level(sign * step) for step in steps for sign in (1, -1))
     chain.state[:] = saved
     return levels_off
 
