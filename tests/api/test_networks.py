@@ -148,3 +148,13 @@ def test_a_network_with_no_edges(tmp_path):
     np.testing.assert_allclose(model.infer().marginals["a"].probabilities, [[0.25, 0.75]])
     drawn = model.simulate(n=300, do={"a": "no"}, query="b", seed=1)
     assert (np.asarray(drawn["b"]) == 2).all()
+
+
+def test_a_network_whose_tree_is_too_large_takes_the_general_route(monkeypatch, network):
+    monkeypatch.setattr(network_tables, "MAX_ENTRIES", 50)  # enough for any one clique
+    large = pickle.loads(pickle.dumps(network))  # with no tree yet
+    result = large.infer(given={"n5": "s1"})
+    assert network_tables.Tree.of(large.tables) is None
+    posterior = joint(network)[..., 1, :]
+    wanted = np.einsum(posterior, range(6), [0]) / posterior.sum()
+    np.testing.assert_allclose(result.marginals["n0"].probabilities[0], wanted)

@@ -19,3 +19,9 @@ def test_a_coordinate_that_never_moved_has_no_scale():
     fitted = fit_metric(points, -points / 4)
     assert_allclose(fitted.scale, [2, np.nan])
     assert fitted.axes.shape == (0, 2)
+
+
+def test_draws_on_a_line_with_huge_gradients_give_a_positive_metric():
+    along = np.random.default_rng(0).normal(size=(40, 1))
+    fitted = fit_metric(1e8 * along * np.ones(6), -1e8 * along * np.ones(6))
+    assert (fitted.variances > 0).all() and np.isfinite(fitted.axes).all()

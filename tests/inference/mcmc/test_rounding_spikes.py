@@ -5,6 +5,7 @@ import pytest
 
 import ppl
 from ppl.inference.mcmc.missed_mass.far_starts import FarStarts
+from ppl.inference.mcmc.missed_mass.rounding_spikes import is_rounding_spike
 
 MIXTURE = ppl.parse("""
 data y[N]
@@ -35,3 +36,15 @@ def test_ties_from_rounding_make_no_region(a_probe_in_the_spike):
 def test_ties_among_precise_values_are_flagged(a_probe_in_the_spike):
     y = np.append(CLUSTERS, [-3] * 30)
     assert not MIXTURE.infer({"y": y}, seed=1).converged
+
+
+def test_a_low_region_of_ordinary_widths_is_no_spike(monkeypatch):
+    verdicts = []
+
+    def candidates(self, earlier_points):
+        verdicts.append(is_rounding_spike(self.reference, np.array([-30, 30, 1.0, 1.0])))
+        return []
+
+    monkeypatch.setattr(FarStarts, "candidates", candidates)
+    MIXTURE.infer({"y": CLUSTERS.round(1)}, seed=1)
+    assert verdicts == [False]
