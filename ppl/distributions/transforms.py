@@ -59,6 +59,7 @@ class Transform:
     jacobian: list[Table] = field(default_factory=list)  # the terms of its log determinant
     # If non-centred, cells as [4, rows]: weight, shift, and the latest location and scale.
     centring: np.ndarray | None = None
+    is_free: Expr = ZERO  # on each row, whether the coordinate is no log or logit
 
 
 def dimension(random: Random) -> int:
@@ -109,6 +110,7 @@ def _interval(transform: Transform, lower: Expr, upper: Expr) -> None:
     x = cell(transform.random.target)
     has_lower = _is_bounded(lower, -inf)
     has_upper = _is_bounded(upper, inf)
+    transform.is_free = ~(has_lower | has_upper)
 
     def by_case(both: Expr, lower_only: Expr, upper_only: Expr, neither: Expr) -> Expr:
         with_lower = select(has_upper, both, lower_only)
@@ -143,6 +145,7 @@ def _non_centred(transform: Transform, cells: Cells) -> None:
     this form does for w = 1 / (1 + L scale^2). Warm-up measures that for each element.
     """
     random = transform.random
+    transform.is_free = ONE
     transform.centring = cells.allocate(4 * random.count).reshape(4, -1)
     if _longest_chain(random) > MAX_SEPARATELY_CENTRED:
         transform.centring[0] = transform.centring[0, 0]  # one weight serves all
@@ -336,7 +339,6 @@ def scattered(transform: Transform, wide: Expr) -> Table:
     """A start for the coordinates. Each is drawn afresh if `wide` is set or if it is extreme."""
     random = transform.random
     u = cell(transform.coordinates)
-    is_free = random.lower.equals(-inf) and random.upper.equals(inf) and random.width == 1
-    keep = ~wide & (absolute(u) < (MAX_FREE_START if is_free else MAX_CONSTRAINED_START))
+    keep = ~wide & (absolute(u) < select(transform.is_free, MAX_FREE_START, MAX_CONSTRAINED_START))
     start = select(keep, u, 2 * START_RADIUS * variate("uniform") - START_RADIUS)
     return Table(len(transform.coordinates), start, random.origin, transform.coordinates)

@@ -101,11 +101,9 @@ def _under_the_default_plan(sampler: Sampler, kept: np.ndarray) -> Iterator[str]
 
 def _free_elements(sampler: Sampler, transform: Transform) -> np.ndarray:
     """Whether each has no bounds, so that its coordinate is no log or logit."""
-    random = transform.random
     chain = sampler.chains[0]
     sampler.constrain(chain)  # which computes any bound that is itself unknown
-    lower, upper = (evaluate(x, chain.state, random.count) for x in (random.lower, random.upper))
-    return np.isinf(lower) & np.isinf(upper)
+    return evaluate(transform.is_free, chain.state, len(transform.coordinates)) != 0
 
 
 def _has_a_plateau(

@@ -66,3 +66,17 @@ def test_starts_in_the_tails_reach_a_rare_label():
     z = native_draws(bound, [starting_draw(bound.randoms[0], data(1))])[:, column_of(bound, "z")]
     share = 1 / (1 + 99 ** (1 / 6))
     assert z.mean() == pytest.approx(share, abs=5 * math.sqrt(share / COUNT))
+
+
+def test_a_bound_on_one_element_leaves_the_others_their_distant_starts():
+    text = """
+data seen = 3
+year[1..3] ~ Normal(1000000, 1)
+condition year[3] > 1000000
+seen ~ Binomial(3, 0.5) if year[1] > 1000000 else Binomial(2, 0.5)
+"""
+    posterior = ppl.parse(text).infer(seed=1)
+    half_normal_mean = np.sqrt(2 / np.pi)
+    assert posterior.mean("year") - 1e6 == pytest.approx(
+        [half_normal_mean, 0, half_normal_mean], abs=0.25
+    )

@@ -15,7 +15,7 @@ from ppl.inference.mcmc.draw_coverage import MIN_VARIANCE, Coverage
 MAX_LOG_MASS_GAP = 9.0  # a region with under e^-9 of another's mass is dropped, however far off
 MIN_SHARE = 0.005  # of the mass, for a region nearby to matter
 MIN_SHIFT = 0.03  # of a mean, in standard deviations, for a distant one to matter
-ENTROPY_ALLOWANCE = 0.1  # for each column in which two regions differ: what a Gaussian may miss
+ENTROPY_ALLOWANCE = 0.1  # what a Gaussian may miss, in each continuous column where regions differ
 MAX_CORRELATED = 40  # columns; past this, a few hundred draws cannot give a covariance
 MIN_DRAWS_PER_CORRELATED = 8  # with fewer, a sample determinant is much too low
 MAX_TABLE_WIDTH = 10_000  # values of a discrete cell
@@ -104,7 +104,7 @@ class Region:
         evaluations = min(len(self.log_densities), len(other.log_densities))
         standard_error = math.sqrt(len(columns) / evaluations)
         max_log_share = self.log_mass_over(other) + 2 * standard_error
-        max_log_share += ENTROPY_ALLOWANCE * columns.sum()
+        max_log_share += ENTROPY_ALLOWANCE * (columns & ~self.discrete).sum()
         distance = other.distances(self.centre, SHIFT_SCALE).max()
         return max_log_share < math.log(least_share_that_matters(distance))
 
