@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from oracle.case import Case
-from oracle.fitting import bind
+from oracle.densities import bind
 
 import ppl
 from ppl.errors import InferenceError
@@ -79,7 +79,7 @@ def test_a_bound_on_one_element_leaves_the_others_their_distant_starts():
 data seen = 3
 year[1..3] ~ Normal(1000000, 1)
 condition year[3] > 1000000
-seen ~ Binomial(3, 0.5) if year[1] > 1000000 else Binomial(2, 0.5)
+seen ~ Binomial(3, 0.5) if abs(year[1] - 1000000) < 5 else Binomial(2, 0.5)
 """
     sampler = Sampler(plan_chain(bind(Case(text, ()))), Settings(chains=1, seed=1))
     assert np.isfinite(Starter(sampler).start(sampler.chains[0], 0, search=False))
