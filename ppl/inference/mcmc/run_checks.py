@@ -14,6 +14,7 @@ from ppl.inference.mcmc import missed_mass
 from ppl.inference.mcmc.hops import differing_names
 from ppl.inference.mcmc.kept_draws import KeptDraws
 from ppl.inference.mcmc.missed_mass.plateaus import MAX_ODDS_BEYOND_DRAWS, Plateau, missed_plateaus
+from ppl.inference.mcmc.overflow import overflow_faults
 from ppl.inference.mcmc.regions import Region
 from ppl.inference.mcmc.verdict import Verdict
 from ppl.inference.mcmc.warmup import Warmup
@@ -102,10 +103,12 @@ class RunChecks:
         heavy = (plateau for plateau in self._plateaus if plateau.odds > MAX_ODDS_BEYOND_DRAWS)
         return list(dict.fromkeys(plateau.fault for plateau in heavy))
 
-    @property
+    @cached_property
     def uncomputable_faults(self) -> list[str]:
+        """Of mass that lies where the density runs out of digits."""
         lost = (plateau for plateau in self._plateaus if plateau.region is None)
-        return list(dict.fromkeys(plateau.fault for plateau in lost))
+        faults = list(dict.fromkeys(plateau.fault for plateau in lost))
+        return overflow_faults(self._sampler, self._kept.trace) or faults
 
     def unweighed_fault(self, regions: Sequence[Region] = ()) -> str:
         """Of these regions, or else of those that the chains should hop between."""
