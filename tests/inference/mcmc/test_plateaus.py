@@ -6,6 +6,7 @@ from engine_helpers import assert_means
 from scipy import integrate, special, stats
 
 import ppl
+from ppl.inference.mcmc.missed_mass import plateaus
 
 COUNTS = [2, 2, 4, 1, 3]
 SPIKE = "has mass too far out"
@@ -68,6 +69,31 @@ for j in 1..J:
     posterior = ppl.parse(text).infer(seed=1)
     assert posterior.converged == converged
     assert converged or any(SPIKE in warning for warning in posterior.warnings)
+
+
+def test_a_plateau_is_weighed_without_the_curvature_of_the_other_unknowns(monkeypatch):
+    """As at a kink, where finite differences give a Hessian of zero."""
+    curvature_at = plateaus.curvature_at
+
+    def level(*arguments):
+        curvature = curvature_at(*arguments)
+        return curvature._replace(precision=0 * curvature.precision)
+
+    monkeypatch.setattr(plateaus, "curvature_at", level)
+    a = np.linspace(-700, 700, 140_001)
+    _, likelihood = LEVELLING["a logit beside guessing"]
+    far = np.average(a < -10, weights=stats.norm.pdf(a, 0, 100) * likelihood(a))
+    text = """
+data y = 69, z = 1
+a ~ Normal(0, 100)
+y ~ Binomial(100, 0.5 + 0.5 * sigmoid(a))
+b ~ Logistic(0, 1)
+z ~ Logistic(b, 1)
+far = a < -10
+"""
+    posterior = ppl.parse(text).infer(seed=1)
+    assert posterior.converged
+    assert_means(posterior, {"far": far, "b": 0.5})
 
 
 def groups(scale, likelihood, y):

@@ -25,6 +25,7 @@ import numpy as np
 from ppl.distributions.transforms import Transform
 from ppl.inference.certificate import CERTIFYING, InterpretedProgram
 from ppl.inference.generated_quantities import replay
+from ppl.inference.mcmc.missed_mass.reference_draws import MIN_DRAWS
 from ppl.inference.mcmc.regions import Region, least_share_that_matters
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.optimise.modes import Optimum, curvature_at, optimise
@@ -39,6 +40,7 @@ MAX_UNEVENNESS = 0.1  # of the log likelihood over the first of those steps; 1 /
 OVERFLOW = 300.0  # past this |u|, a density of zero may be only exp(2 u) leaving the doubles
 MAX_ODDS_BEYOND_DRAWS = 0.02  # on a plateau that they reach; 400 good draws leave 0.0025
 MAX_ELEMENTS = 4  # of an array, that are moved singly, and that are weighed
+MAX_ODDS = 1e300  # so that a sum of them is finite
 REGION_DRAWS = 200  # that describe a plateau to the hops
 MAX_HESSIAN_SIZE = 1500  # past this, the scales that the optimiser has learnt stand for it
 
@@ -157,9 +159,11 @@ class _PlateauSearch:
 
         at_typical, _ = self._log_marginal(ray.column, ray.typical)
         at_start, optimum = self._log_marginal(ray.column, values[0])
+        if not np.isfinite(at_start - at_typical):
+            return None
         peak = 0.25 / QUARTER_WIDTH  # the draws' density, at a typical value and per scale
         masses = peak * np.exp(at_start - at_typical + log_ratios) * np.gradient(depths)
-        return _Tail(depths, np.where(masses > 0, masses, 0), is_lost, optimum)
+        return _Tail(depths, np.nan_to_num(masses, posinf=MAX_ODDS), is_lost, optimum)
 
     def _if_missed(self, name: str, ray: _Ray, tail: _Tail) -> Iterator[Plateau]:
         """Whether the draws lack a part of the tail that matters, or visit it too seldom."""
@@ -184,7 +188,8 @@ class _PlateauSearch:
         levels = cumulative[-1] * self.chain.rng.random(REGION_DRAWS)
         values = ray.at(np.interp(levels, cumulative, tail.depths))
         region = self._region(tail.optimum, ray.column, values)
-        yield Plateau(name, odds, replace(region, isolated=odds > MAX_ODDS_BEYOND_DRAWS))
+        if region is not None:
+            yield Plateau(name, odds, replace(region, isolated=odds > MAX_ODDS_BEYOND_DRAWS))
 
     def _lost_digits(self, values: np.ndarray, likelihoods: np.ndarray) -> np.ndarray:
         """For each point of a tail, whether the density has failed there or nearer."""
@@ -217,14 +222,18 @@ class _PlateauSearch:
         log_volume = np.log(optimum.variances[others]).sum() / 2
         if sampler.size <= MAX_HESSIAN_SIZE:
             precision = curvature_at(sampler, chain, optimum.point, optimum.variances).precision
-            log_volume = -np.linalg.slogdet(precision[others][:, others])[1] / 2
-            variances = 1 / precision.diagonal()
-            optimum = replace(optimum, variances=np.where(variances > 0, variances, 1))
+            sign, log_determinant = np.linalg.slogdet(precision[others][:, others])
+            variances = np.where(others, 1 / precision.diagonal(), 1)
+            # At a kink or a constraint there is no such curvature.
+            if sign > 0 and np.isfinite(log_determinant) and (variances > 0).all():
+                log_volume = -log_determinant / 2
+                optimum = replace(optimum, variances=variances)
         chain.state[sampler.coordinates] = saved
         return optimum.value + float(log_volume), optimum
 
-    def _region(self, optimum: Optimum, column: int, values: np.ndarray) -> Region:
-        """With these values of one coordinate, and the others scattered about their optimum."""
+    def _region(self, optimum: Optimum, column: int, values: np.ndarray) -> Region | None:
+        """With these values of one coordinate, and the others scattered about their optimum.
+        None if few such points are possible: the probes are then left to find the region."""
         sampler = self.sampler
         noise = self.chain.rng.standard_normal((len(values), sampler.size))
         coordinates = optimum.point + np.sqrt(optimum.variances) * noise
@@ -233,6 +242,9 @@ class _PlateauSearch:
             coordinates = self._centred_as_in_the_run(coordinates)
         points = np.tile(self.chain.state[sampler.position.cells], (len(values), 1))
         points[:, : sampler.size] = coordinates
+        points = points[np.isfinite(sampler.log_densities(points))]
+        if len(points) < MIN_DRAWS:
+            return None
         return replace(sampler.region(points), cellwise=True)  # so that hops keep it, however light
 
     def _centred_as_in_the_run(self, coordinates: np.ndarray) -> np.ndarray:
