@@ -6,6 +6,7 @@
     inputs.py       `data` declarations
     definer.py      the `~`, `=`, `observe` and `do` statements of one variable
     evaluator.py    an expression's value on every iteration of its loops at once
+    ties.py         comparisons that rounding must not decide
     soundness.py    faults that show only in the whole model
     bound.py        the result, which the planner and the methods work on
 

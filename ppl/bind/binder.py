@@ -24,6 +24,7 @@ from ppl.bind.recurrences import MAX_ATTEMPTS, Guess, better_guess, fold_if_know
 from ppl.bind.scope import Scope, Value, fixed, flattened
 from ppl.bind.soundness import check_soundness
 from ppl.bind.stored import Stored
+from ppl.bind.ties import Ties
 from ppl.data import Dataset
 from ppl.errors import DataError, Error, LimitError, ModelError, raise_together
 from ppl.graph.symbol_table import Entry, SymbolTable
@@ -61,7 +62,7 @@ class Binder:
         self.bound = Bound(Builder(), simulating=drawn)
         self.enums = enum_labels(symbols, dataset)
         inquire = partial(_inquire, warnings=self.bound.warnings)
-        self.evaluator = Evaluator(symbols, self.enums, inquire)
+        self.evaluator = Evaluator(symbols, self.enums, inquire, Ties(self.bound, set()))
         self._open_scopes()
         self.group_of = {name: group for group in groups for name in group}
         self.random: dict[str, np.ndarray] = {}  # which elements of each variable `~` defines
@@ -81,7 +82,9 @@ class Binder:
         """A binder for further expressions, which adds only to a branch of the bound model."""
         other = copy.copy(self)
         other.bound = self.bound.branch()
-        other.evaluator = self.evaluator.branch(partial(_inquire, warnings=other.bound.warnings))
+        inquire = partial(_inquire, warnings=other.bound.warnings)
+        ties = Ties(other.bound, set(self.evaluator.ties.asking))
+        other.evaluator = self.evaluator.branch(inquire, ties)
         other._open_scopes()
         other.inputs.sizes |= self.inputs.sizes
         other._started = set(self._started)
@@ -209,11 +212,12 @@ class Binder:
             definers = [Definer(name, self.blocks, self.bound, self._given[name]) for name in group]
             faults = self._attempt(definers, recursive, guesses)
             revisions = [better_guess(definer, attempt == 0, bool(faults)) for definer in definers]
-            if not any(revisions):
+            if any(revisions):
+                for definer, revision in zip(definers, revisions):
+                    stored = definer.stored
+                    guesses[definer.name] = revision or Guess(stored.axes, stored.bounds)
+            elif faults or not self.evaluator.ties.learn(group):
                 break
-            for definer, revision in zip(definers, revisions):
-                stored = definer.stored
-                guesses[definer.name] = revision or Guess(stored.axes, stored.bounds)
             self._undo(group, lengths)
         else:
             message = f"the shape of `{group[0]}` depends on itself"

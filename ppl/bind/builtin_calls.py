@@ -15,6 +15,8 @@ from ppl.ir.frames import Frame
 from ppl.ir.maths import is_integer_valued
 from ppl.syntax import tree
 
+Compare = Callable[[str, Expr, Expr], Expr]  # as the operators do: see ties.py
+
 
 @dataclass(frozen=True)
 class Invocation:
@@ -23,6 +25,7 @@ class Invocation:
     frame: Frame
     node: tree.Call
     args: list[Any]
+    compare: Compare
 
     def array(self, position: int = 0, rank: int | None = None) -> Array:
         """An argument that must be an array, of this rank if one is given."""

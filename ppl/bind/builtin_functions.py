@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 from ppl.bind.builtin_arrays import ARRAY_FUNCTIONS
-from ppl.bind.builtin_calls import Builtin, elementwise
+from ppl.bind.builtin_calls import Builtin, Invocation, elementwise
 from ppl.bind.builtin_densities import DENSITY_FUNCTIONS
 from ppl.bind.builtin_reductions import REDUCTIONS
 from ppl.ir.expr import Expr, data, make
-from ppl.ir.maths import atan2, floor, logit, select, xlogy
+from ppl.ir.maths import ZERO, atan2, floor, logit, select, xlogy
 from ppl.syntax import tree
 
 UNDER_HALF = math.nextafter(0.5, 0)  # adding it rounds up from an exact half, and from nothing less
@@ -28,11 +29,18 @@ def _round(x: Expr) -> Expr:
     return select(x < 0, -floor(UNDER_HALF - x), floor(x + UNDER_HALF))
 
 
+def _sign(call: Invocation) -> Any:
+    def sign(x: Expr) -> Expr:
+        return call.compare(">", x, ZERO) - call.compare("<", x, ZERO)
+
+    return elementwise(sign, hides_nan=True).apply(call)
+
+
 SCALAR_FUNCTIONS: dict[str, Builtin] = {
     **{op: _primitive(op) for op in ("exp", "log", "log1p", "log10", "expm1", "sqrt", "abs")},
     **{op: _primitive(op) for op in ("sin", "cos", "tan", "tanh", "erf")},
     **{op: _primitive(op) for op in ("sigmoid", "softplus", "lgamma")},
-    "sign": elementwise(lambda x: (x > 0) - (x < 0), hides_nan=True),
+    "sign": Builtin(_sign),
     "floor": elementwise(functools.partial(make, "floor"), hides_nan=True),
     "ceil": elementwise(lambda x: -floor(-x), hides_nan=True),
     "round": elementwise(_round, hides_nan=True),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ppl.bind.builtin_calls import Builtin, Invocation, elementwise
+from ppl.bind.builtin_calls import Builtin, Compare, Invocation, elementwise
 from ppl.bind.scope import numbers_only, numeric
 from ppl.errors import ModelError, counted
 from ppl.ir.arrays import Array, span_out
@@ -79,7 +79,7 @@ def _sd(x: Array) -> Expr:
     return sqrt(fold("add", home, elements, squares) / (element_count(x) - 1))
 
 
-def _first_extreme(op: str, x: Array) -> Expr:
+def _first_extreme(op: str, compare: Compare, x: Array) -> Expr:
     """The least index at which a vector has its `min` or its `max`."""
     home = x.home
     if len(x.shape) != 1:
@@ -87,8 +87,16 @@ def _first_extreme(op: str, x: Array) -> Expr:
     elements, (index,) = span_out(home, x.shape)
     values = x.at(elements, [index])
     extreme = elements.lift(once(home, elements, fold(op, home, elements, values)), home)
-    is_extreme = values >= extreme if op == "max" else values <= extreme
+    is_extreme = compare(">=" if op == "max" else "<=", values, extreme)
     return fold("min", home, elements, select(is_extreme, index, elements.lift(x.shape[0], home)))
+
+
+def _position_of(op: str) -> Builtin:
+    def apply(call: Invocation) -> Any:
+        formula = functools.partial(_first_extreme, op, call.compare)
+        return _reduction(formula, min_count=1, hides_nan=True).apply(call)
+
+    return Builtin(apply, reduces=True)
 
 
 REDUCTIONS: dict[str, Builtin] = {
@@ -101,6 +109,6 @@ REDUCTIONS: dict[str, Builtin] = {
     "logsumexp": _reduction(log_total, identity=-math.inf),
     "mean": _reduction(lambda x: reduce("add", x) / element_count(x), identity=0.0, min_count=1),
     "sd": _reduction(_sd, min_count=2),
-    "argmax": _reduction(lambda x: _first_extreme("max", x), min_count=1, hides_nan=True),
-    "argmin": _reduction(lambda x: _first_extreme("min", x), min_count=1, hides_nan=True),
+    "argmax": _position_of("max"),
+    "argmin": _position_of("min"),
 }

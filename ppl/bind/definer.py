@@ -21,7 +21,7 @@ from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Bounds, Expr, cell, data
 from ppl.ir.frames import Frame
 from ppl.ir.geometry import Geometry
-from ppl.ir.maths import clamp, constraint, equal
+from ppl.ir.maths import clamp, constraint
 from ppl.ir.statements import Origin, Random, Role, Table
 from ppl.syntax import tree
 
@@ -177,7 +177,8 @@ class Definer(ElementLayout):
             places = np.unravel_index(placed.offsets, stored.shape) if stored.axes else ()
             indices = [data(place + 1) for place in places]
             computed = stored.read(placed.frame, indices, part.entry.node.span)
-            table = condition_table(part.entry, placed.frame, equal(computed, values))
+            agrees = self.evaluator.ties.compare("==", computed, values)
+            table = condition_table(part.entry, placed.frame, agrees)
             self.bound.constraints.append(table)
             self.bound.computed_observations.append(
                 ComputedObservation(self.name, table, placed.offsets, values.column(table.count))

@@ -33,6 +33,7 @@ from ppl.bind.scope import (
     numeric,
     scalar,
 )
+from ppl.bind.ties import COMPARISONS, Ties
 from ppl.data import Labels
 from ppl.distributions import FAMILIES
 from ppl.distributions.law import Distribution, Site
@@ -65,7 +66,10 @@ class _Iterations(NamedTuple):
 class Evaluator:
     """Each kind of node has a method of its own name: `_binary` for a `tree.Binary`."""
 
-    def __init__(self, symbols: SymbolTable, enums: Mapping[str, Labels], inquire: Inquire) -> None:
+    def __init__(
+        self, symbols: SymbolTable, enums: Mapping[str, Labels], inquire: Inquire, ties: Ties
+    ) -> None:
+        self.ties = ties
         self.symbols = symbols
         self.enums = enums
         self.inquire = inquire
@@ -74,10 +78,11 @@ class Evaluator:
         self.rules = LabelRules(symbols, enums)
         self.rules.check_program()
 
-    def branch(self, inquire: Inquire) -> Evaluator:
+    def branch(self, inquire: Inquire, ties: Ties) -> Evaluator:
         """One for the same program, which has evaluated nothing yet."""
         other = copy.copy(self)
         other.inquire = inquire
+        other.ties = ties
         other.calls = 0
         other.settled = []
         return other
@@ -99,6 +104,7 @@ class Evaluator:
         return data(node.value)
 
     def _inquiry(self, node: tree.Inquiry, scope: Scope) -> Value:
+        self.ties.asking.add(scope.frame.builder.statement)
         return self.inquire(self, node, scope)
 
     def _name(self, node: tree.Name, scope: Scope) -> Value:
@@ -174,7 +180,7 @@ class Evaluator:
                 require_not_settled_by_rounding(node, operands)
             else:
                 self.settled += [(node.span.text, x) for x in continuous]
-        return result
+        return self.ties.compare(node.op, *operands) if node.op in COMPARISONS else result
 
     def _conditional(self, node: tree.Conditional, scope: Scope) -> Value:
         frame = scope.frame
@@ -325,7 +331,7 @@ class Evaluator:
         if builtin.identity is not None and isinstance(only, tree.Comprehension):
             return self._reduce_comprehension(node, only, builtin, scope)
         args = [self.value(arg, scope) for arg in node.args]
-        return builtin.apply(Invocation(scope.frame, node, args))
+        return builtin.apply(Invocation(scope.frame, node, args, self.ties.compare))
 
     def _call_def(self, node: tree.Call, scope: Scope) -> Value:
         function = self.symbols.functions[node.name]
@@ -351,7 +357,7 @@ class Evaluator:
             total = fold("add", home, inner.frame, term)
             count = fold("add", home, inner.frame, passes)
             return scope.frame.lift(total / count, home)
-        return builtin.apply(Invocation(scope.frame, node, [array]))
+        return builtin.apply(Invocation(scope.frame, node, [array], self.ties.compare))
 
     def called(self, node: tree.Call, parameters: Sequence[str], scope: Scope) -> Scope:
         """The scope inside a function or an inner model."""

@@ -8,11 +8,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ppl.bind.inner.unknowns import Unsolved, among, blaming
 from ppl.bind.inner.variable_elimination import DiscreteCase, Solver, Weight, size_of, summed
+from ppl.bind.ties import tied_log_weights
 from ppl.distributions.discrete import Bernoulli, DiscreteUniform
 from ppl.distributions.law import Law, Site
 from ppl.distributions.mixtures import Blend
@@ -49,6 +51,7 @@ def _probabilities(logs: Sequence[Expr]) -> list[Expr]:
     """From log weights. Two are given by their log odds, which `logit` and `log` can recover."""
     if len(logs) < 2:
         return [ONE]
+    logs = tied_log_weights(logs)
     if len(logs) > 2:
         log_total = logsumexp(logs)
         return [exp(log_weight - log_total) for log_weight in logs]
@@ -130,7 +133,11 @@ def _probability_from_sums(cases: Sequence[DiscreteCase]) -> Expr:
 
 
 def _mixed_mean(cases: Sequence[DiscreteCase], alone: bool) -> Expr:
-    logs = [case.weight.log for case in cases]
+    logs = tied_log_weights([case.weight.log for case in cases])
+    cases = [
+        case if tied is case.weight.log else replace(case, weight=replace(case.weight, log=tied))
+        for case, tied in zip(cases, logs)
+    ]
     if _is_event(cases):
         if alone or all(log_weight.is_data for log_weight in logs):
             return _probability_of_event(cases)

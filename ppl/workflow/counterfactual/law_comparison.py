@@ -53,7 +53,7 @@ class RecordingEvaluator(Evaluator):
     """Keeps the arguments of each law, so that laws can be compared between worlds."""
 
     def __init__(self, plain: Evaluator, calls: LawCalls) -> None:
-        super().__init__(plain.symbols, plain.enums, plain.inquire)
+        super().__init__(plain.symbols, plain.enums, plain.inquire, plain.ties)
         self.law_calls = calls
         self.latest: dict[tree.Expression, Value] = {}
 

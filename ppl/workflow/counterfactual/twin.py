@@ -59,6 +59,7 @@ class TwinBinder(ImaginingBinder):
         self.law_calls: LawCalls = {}
         self.evaluator = RecordingEvaluator(self.evaluator, self.law_calls)
         self.evaluator.settled += actual.evaluator.settled
+        self.evaluator.ties.asking |= actual.evaluator.ties.asking
         self.blocks = Blocks(self.symbols, self.evaluator, self.top)
         recording = RecordingEvaluator(actual.evaluator, self.law_calls)
         self.actual_blocks = Blocks(actual.symbols, recording, actual.top)
