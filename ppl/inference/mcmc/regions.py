@@ -87,16 +87,15 @@ class Region:
         return total + 0.5 * math.log(2 * math.pi * math.e) * int(gaussian.sum())
 
     @np.errstate(all="ignore")
+    def log_mass(self, draws: int) -> float:
+        """Roughly, from log Z = E[log p] + entropy, with the detail that so many draws allow."""
+        max_columns = min(MAX_CORRELATED, draws // MIN_DRAWS_PER_CORRELATED)
+        return float(self.log_densities.mean() + self._entropy(len(self.discrete) <= max_columns))
+
     def log_mass_over(self, other: Region) -> float:
-        """The log of the ratio of masses; roughly, from log Z = E[log p] + entropy."""
+        """The log of the ratio of masses."""
         fewest_draws = min(len(self.points), len(other.points))
-        max_columns = min(MAX_CORRELATED, fewest_draws // MIN_DRAWS_PER_CORRELATED)
-        correlated = len(self.discrete) <= max_columns
-
-        def log_mass(region: Region) -> float:
-            return region.log_densities.mean() + region._entropy(correlated)
-
-        return float(log_mass(self) - log_mass(other))
+        return self.log_mass(fewest_draws) - other.log_mass(fewest_draws)
 
     def is_negligible_beside(self, other: Region) -> bool:
         """Whether leaving it out moves no probability and no mean by a noticeable amount."""

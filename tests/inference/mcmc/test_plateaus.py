@@ -96,6 +96,27 @@ far = a < -10
     assert_means(posterior, {"far": far, "b": 0.5})
 
 
+def test_a_poor_curvature_among_the_draws_makes_no_plateau_heavy(monkeypatch):
+    curvature_at = plateaus.curvature_at
+
+    def too_sharp(sampler, chain, point, variances):
+        curvature = curvature_at(sampler, chain, point, variances)
+        factor = 1e80 if abs(point).max() < 3 else 1
+        return curvature._replace(precision=factor * curvature.precision)
+
+    monkeypatch.setattr(plateaus, "curvature_at", too_sharp)
+    text = """
+data y = 160, z = 1
+a ~ Normal(0, 100)
+y ~ Binomial(200, 0.5 + 0.5 * sigmoid(a))
+b ~ Logistic(0, 1)
+z ~ Logistic(b, 1)
+"""
+    posterior = ppl.parse(text).infer(seed=1)
+    assert posterior.converged
+    assert not any("hops" in step.step for step in posterior.plan)
+
+
 def groups(scale, likelihood, y):
     text = f"""
 data y[J]

@@ -16,8 +16,10 @@ often slide back, down a slope that no chain climbs.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -26,20 +28,24 @@ from ppl.distributions.transforms import Transform
 from ppl.inference.certificate import CERTIFYING, InterpretedProgram
 from ppl.inference.generated_quantities import replay
 from ppl.inference.mcmc.missed_mass.reference_draws import MIN_DRAWS
-from ppl.inference.mcmc.regions import Region, least_share_that_matters
+from ppl.inference.mcmc.regions import ENTROPY_ALLOWANCE, Region, least_share_that_matters
 from ppl.inference.mcmc.sampler import Sampler
+from ppl.inference.optimise.mode_search import MAX_FALL_PER_DIMENSION, MAX_STARTING_FALL
 from ppl.inference.optimise.modes import Optimum, curvature_at, optimise
 from ppl.ir.geometry import Geometry
+from ppl.ir.maths import LOG_2PI
 from ppl.native.library import Chain
 
 QUARTER_WIDTH = 0.637  # of the middle quarter of a normal, in standard deviations
-DEPTHS = 4 * 2.0 ** np.arange(8)  # from typical u, in those: where a plateau is looked for
+PEAK = 0.25 / QUARTER_WIDTH  # the draws' density at a typical value, for each of those
+DEPTHS = 4 * 2.0 ** np.arange(8)  # from typical u, in standard deviations: where to look
 MAX_LOG_SLOPE = 3.0  # of the density, by log depth; a normal's is 16 at the first depth
 TAIL = 1.25 ** np.arange(64)  # multiples of the depth of u0, over which the tail is integrated
 MAX_UNEVENNESS = 0.1  # of the log likelihood over the first of those steps; 1 / depth has 0.22
 OVERFLOW = 300.0  # past this |u|, a density of zero may be only exp(2 u) leaving the doubles
 MAX_ODDS_BEYOND_DRAWS = 0.02  # on a plateau that they reach; 400 good draws leave 0.0025
 MAX_ELEMENTS = 4  # of an array, that are moved singly, and that are weighed
+ENTROPY_MARGIN = 2.0  # by which a Gaussian may overstate the entropy of draws, in any dimension
 MAX_ODDS = 1e300  # so that a sum of them is finite
 REGION_DRAWS = 200  # that describe a plateau to the hops
 MAX_HESSIAN_SIZE = 1500  # past this, the scales that the optimiser has learnt stand for it
@@ -158,12 +164,21 @@ class _PlateauSearch:
         log_ratios = np.where(is_lost, priors + last_level, densities) - densities[0]
 
         at_typical, _ = self._log_marginal(ray.column, ray.typical)
+        at_typical = np.fmax(at_typical, self._least_log_mass + math.log(PEAK / abs(ray.scale)))
         at_start, optimum = self._log_marginal(ray.column, values[0])
         if not np.isfinite(at_start - at_typical):
             return None
-        peak = 0.25 / QUARTER_WIDTH  # the draws' density, at a typical value and per scale
-        masses = peak * np.exp(at_start - at_typical + log_ratios) * np.gradient(depths)
+        masses = PEAK * np.exp(at_start - at_typical + log_ratios) * np.gradient(depths)
         return _Tail(depths, np.nan_to_num(masses, posinf=MAX_ODDS), is_lost, optimum)
+
+    @cached_property
+    def _least_log_mass(self) -> float:
+        """Of the draws, by their entropy. It is a floor for Laplace's estimate, which a poor
+        curvature can put a hundred too low."""
+        size = self.sampler.size
+        region = self.sampler.region(self.points)
+        block = replace(region, points=self.points[:, :size], discrete=region.discrete[:size])
+        return block.log_mass(len(self.points)) - ENTROPY_MARGIN - 2 * ENTROPY_ALLOWANCE * size
 
     def _if_missed(self, name: str, ray: _Ray, tail: _Tail) -> Iterator[Plateau]:
         """Whether the draws lack a part of the tail that matters, or visit it too seldom."""
@@ -213,7 +228,7 @@ class _PlateauSearch:
         return np.array(logs)
 
     def _log_marginal(self, column: int, value: float) -> tuple[float, Optimum]:
-        """Laplace's log density of one coordinate, but for a constant; and where all are best."""
+        """Laplace's log density of one coordinate, unnormalised; and the others' optimum."""
         sampler, chain = self.sampler, self.chain
         saved = chain.state[sampler.coordinates]
         chain.state[sampler.coordinates[column]] = value
@@ -229,11 +244,11 @@ class _PlateauSearch:
                 log_volume = -log_determinant / 2
                 optimum = replace(optimum, variances=variances)
         chain.state[sampler.coordinates] = saved
-        return optimum.value + float(log_volume), optimum
+        return optimum.value + float(log_volume) + others.sum() * LOG_2PI / 2, optimum
 
     def _region(self, optimum: Optimum, column: int, values: np.ndarray) -> Region | None:
         """With these values of one coordinate, and the others scattered about their optimum.
-        None if few such points are possible: the probes are then left to find the region."""
+        None if few such points are plausible: the probes are then left to find the region."""
         sampler = self.sampler
         noise = self.chain.rng.standard_normal((len(values), sampler.size))
         coordinates = optimum.point + np.sqrt(optimum.variances) * noise
@@ -242,7 +257,8 @@ class _PlateauSearch:
             coordinates = self._centred_as_in_the_run(coordinates)
         points = np.tile(self.chain.state[sampler.position.cells], (len(values), 1))
         points[:, : sampler.size] = coordinates
-        points = points[np.isfinite(sampler.log_densities(points))]
+        falls = optimum.value - sampler.log_densities(points)
+        points = points[falls < MAX_STARTING_FALL + MAX_FALL_PER_DIMENSION * sampler.size]
         if len(points) < MIN_DRAWS:
             return None
         return replace(sampler.region(points), cellwise=True)  # so that hops keep it, however light
