@@ -30,9 +30,11 @@ BELIEF_ROUNDING = 1e-10  # in the log odds of such sums
 MAX_SHARE_OF_SUMMAND = 1e-10  # so that small summands are never lost in the slack of large ones
 MAX_SLACK = 1e-7  # so that long identifiers, and clock times in microseconds, stay distinct
 
+_ARITHMETIC = ("add", "sub", "mul", "weigh", "div", "neg", "abs", "min", "max", "select")
+
 
 class _Rounding(NamedTuple):
-    """Of a value, on each row."""
+    """What is known of a value's rounding error, on each row."""
 
     least: Any  # the size of its smallest nonzero summand; NaN if that is not known
     residue: Any = 0.0  # what cancellation may leave where the true value is zero
@@ -40,6 +42,8 @@ class _Rounding(NamedTuple):
 
 
 class _Source(NamedTuple):
+    """What the sides of a comparison are computed from, given that they can tie."""
+
     has_belief: bool
 
 
@@ -68,6 +72,7 @@ class Ties:
         return len(self._learnt) > count
 
     def compare(self, op: str, a: Expr, b: Expr) -> Expr:
+        """`a op b`, where sides that differ only by rounding count as equal."""
         if a.is_integer and b.is_integer:
             return OPERATORS[op](a, b)
         if a.is_integer and b.is_data:
@@ -115,7 +120,7 @@ class Ties:
         return _Source(has_belief)
 
     def _writers(self, leaf: Expr) -> set[int] | None:
-        """The definitions of the cells that it reads, if all the others are known."""
+        """The positions of the definitions that it reads. None if it also reads an unknown."""
         self._index_definitions()
         cells = read_of(leaf).cells()
         writers = self._writer[cells]
@@ -135,6 +140,7 @@ class Ties:
         return set(writers[writers >= 0].tolist())
 
     def _index_definitions(self) -> None:
+        """Bring `_writer` and `_row` up to date with the definitions that are bound so far."""
         builder = self.bound.builder
         count = len(self._indexed)
         if builder.definitions[count - 1 : count] != self._indexed[-1:]:  # an attempt was undone
@@ -194,9 +200,6 @@ class Ties:
         return _Rounding(least, residue, not positions <= self._roundings.keys())
 
 
-_ARITHMETIC = ("add", "sub", "mul", "weigh", "div", "neg", "abs", "min", "max", "select")
-
-
 def _is_belief(x: Expr) -> bool:
     """Whether it has a form that an observer gives to the probability of a hypothesis."""
     if x.op == "exp" and x.args[0].op == "sub":  # exp(log weight - logsumexp)
@@ -221,6 +224,7 @@ def _largest(x: Expr) -> Any:
 
 
 def _of_arithmetic(x: Expr, parts: Sequence[_Rounding]) -> _Rounding:
+    """The rounding of one operation, from `parts`, the roundings of its arguments."""
     if len(parts) == 1:
         return parts[0]
     a, b = x.args[-2:]
@@ -248,10 +252,12 @@ def _of_arithmetic(x: Expr, parts: Sequence[_Rounding]) -> _Rounding:
 
 
 def _may_cancel(a: Expr, b: Expr) -> bool:
+    """Whether the terms of a + b can have opposite signs."""
     return (a.low < 0 < b.high) or (b.low < 0 < a.high)
 
 
 def _whole_if_near(x: Expr) -> Expr:
+    """Data, with each value that is within rounding of an integer made that integer."""
     whole = np.round(x.value)
     with np.errstate(invalid="ignore"):
         is_near = np.abs(x.value - whole) <= np.minimum(ROUNDING * np.abs(whole), MAX_SLACK)

@@ -25,13 +25,13 @@ def require_no_date(root: tree.Node, enums: Mapping[str, Labels]) -> None:
     dates = list(_DATE.finditer(source.text, root.span.start, root.span.end))
     if not dates:
         return
-    dated = {enum: x for enum, x in enums.items() if any(days(label) is not None for label in x)}
+    dated = {enum: labels for enum, labels in enums.items() if _has_dates(labels)}
     value = root.value.span.text if isinstance(root, tree.Observe | tree.Do) else None
     # The pattern also finds dates in comments, and in names that backticks quote.
-    numbers = {node.span.start for node in root.walk() if isinstance(node, tree.Number)}
+    number_starts = {node.span.start for node in root.walk() if isinstance(node, tree.Number)}
     for date in dates:
         is_label = date[0] == value and any(labels.number(date[0]) for labels in enums.values())
-        if date.start() in numbers and not is_label:
+        if date.start() in number_starts and not is_label:
             raise ModelError(
                 f"`{date[0]}` looks like a date, but here it would be arithmetic",
                 Span(source, *date.span()),
@@ -44,6 +44,10 @@ def require_no_date(root: tree.Node, enums: Mapping[str, Labels]) -> None:
             raise ModelError(message, node.span, hint=_hint(node.label, dated))
 
 
+def _has_dates(labels: Labels) -> bool:
+    return any(days(label) is not None for label in labels)
+
+
 def _hint(text: str, dated: Mapping[str, Labels]) -> str:
     """`dated` holds the enums whose labels are dates."""
     count = days(text)
@@ -51,7 +55,8 @@ def _hint(text: str, dated: Mapping[str, Labels]) -> str:
     hint = f"declare `data cutoff`, and supply it with --set cutoff={example}"
     if count is not None:
         hint = f"a date counts days since 1970-01-01, so write {count:g}; or {hint}"
-    for enum, labels in dated.items():
-        label = text if labels.number(text) else labels[0]
-        return f'write a label of {enum} in quotes, as in "{label}"; beside plain dates, {hint}'
-    return hint
+    if not dated:
+        return hint
+    enum, labels = next(iter(dated.items()))
+    label = text if labels.number(text) else labels[0]
+    return f'write a label of {enum} in quotes, as in "{label}"; beside plain dates, {hint}'

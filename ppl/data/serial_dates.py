@@ -10,7 +10,7 @@ import numpy as np
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
 
-SERIAL_OF_1970 = 25_569
+SERIAL_OF_1970 = 25_569  # the serial number of 1970-01-01
 
 
 def require_one_epoch(one: Supplied | None, other: Supplied | None) -> None:

@@ -29,7 +29,7 @@ MAX_CHECKED_ROWS = 2e6  # over all the draws: some hundredths of a second
 
 
 def certify_rewrites(plan: Plan, settings: Settings) -> None:
-    """Raises Uncertified. Under an improper prior, there are no draws to check at."""
+    """Raises Uncertified if a rule has changed the density at some draw from the prior."""
     rewriting = {rule.name for rule in REWRITES}
     after = {stage.rule: stage.joint for stage in plan.stages if stage.rule in rewriting}
     rewritten = {rule: _within_supports(joint) for rule, joint in after.items() if joint}
@@ -39,7 +39,7 @@ def certify_rewrites(plan: Plan, settings: Settings) -> None:
     unknowns = before.mask(before.randoms)
     try:
         draw = Kernel(prior_program(plan.bound, unknowns))
-    except InferenceError:
+    except InferenceError:  # an improper prior has no draws to check at
         return
 
     original = _within_supports(before)

@@ -15,9 +15,9 @@ from ppl.syntax import tree
 
 
 def absent_numbers(root: tree.Expression, dataset: Dataset, symbols: SymbolTable) -> Iterator[str]:
-    """Among labels such a number is an error, as a misspelt word is.
+    """The warnings about such numbers. A column of integers may hold identifiers or measurements.
 
-    Any other column of integers may hold identifiers or measurements, so there it is a warning.
+    Among labels such a number is an error, as a misspelt word is, so there it raises UsageError.
     """
     for name, number in _equalities(root):
         column = dataset.find(name.name)

@@ -36,6 +36,7 @@ def is_open_count(random: Random) -> bool:
 
 
 def _cut(count: Random, reach: float) -> float:
+    """The greatest value that is kept."""
     mean, variance = count.moments
     return np.floor(mean.high + reach * (TAIL_SDS * np.sqrt(variance.high) + TAIL_MARGIN))
 
@@ -53,7 +54,8 @@ def safe_reach(counts: Sequence[Random], joint: Joint, asked: Sequence[Table]) -
     greatest = max(_cut(count, last_reach) for count in counts)
     tables = _with_counts_bounded(counts, greatest, joint, asked)
     size = max([1.0, *(_size(table.expr) for table in tables)])
-    return _reach_for(counts, min(2 * math.log(size) - math.log(MAX_OMITTED_VARIANCE), UNDERFLOW))
+    d = 2 * math.log(size) - math.log(MAX_OMITTED_VARIANCE)  # solves M^2 exp(-d) = that variance
+    return _reach_for(counts, min(d, UNDERFLOW))
 
 
 def outgrowing(counts: Sequence[Random], joint: Joint, asked: Sequence[Table]) -> list[str]:
@@ -68,7 +70,7 @@ def outgrowing(counts: Sequence[Random], joint: Joint, asked: Sequence[Table]) -
         if x.op not in ("exp", "pow"):
             return False
         exponent = x.args[0] if x.op == "exp" else x.args[1] * log(x.args[0])
-        return fall < 2 * exponent.high < math.inf
+        return fall < 2 * exponent.high < math.inf  # doubled, since a variance sums squares
 
     return [
         table.origin.name
@@ -107,9 +109,9 @@ def _with_counts_bounded(
             limit = min(x.high, greatest) if is_count[x.value].any() else x.high
             return cell(x.value, (x.low, limit, True))
         # A continuous unknown enters an exact answer linearly, so a unit stands for it.
-        return cell(
-            x.value, (max(x.low, min(x.high, 0) - 1), min(x.high, max(x.low, 0) + 1), False)
-        )
+        low = max(x.low, min(x.high, 0) - 1)
+        high = min(x.high, max(x.low, 0) + 1)
+        return cell(x.value, (low, high, False))
 
     continuous = [random for random in joint.randoms if not random.discrete]
     moments = [Table(r.count, moment, r.origin) for r in continuous for moment in r.moments]

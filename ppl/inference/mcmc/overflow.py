@@ -24,7 +24,7 @@ REACH = 0.15  # beyond such a draw, as a share of its distance from the median
 MAX_COLUMNS = 24  # that are followed outwards; small arrays come first
 MAX_EDGES = 4  # that are examined, since most are the model's own constraints
 BISECTIONS = 20  # which bring an exponent to within 1e-3 of its value at the edge
-HUGE = 1e300
+HUGE = 1e300  # near the greatest double, as its reciprocal is near the least
 
 
 def overflow_faults(sampler: Sampler, trace: np.ndarray) -> list[str]:
@@ -37,7 +37,7 @@ def overflow_faults(sampler: Sampler, trace: np.ndarray) -> list[str]:
             inside, outside = (middle, outside) if is_possible else (inside, middle)
         if table := _about_to_overflow(sampler, inside):
             return [
-                f"the posterior is cut short where an exponential or a power in "
+                "the posterior is cut short where an exponential or a power in "
                 f"`{table.origin.name}` leaves the range of doubles. Write it with `sigmoid`, "
                 "`softmax` or `logsumexp`, or narrow the priors"
             ]
@@ -50,7 +50,7 @@ def _edges(sampler: Sampler, points: np.ndarray) -> Iterator[tuple[np.ndarray, n
     columns = columns[columns < sampler.size][:MAX_COLUMNS]
     rank = int(OUTER_SHARE * len(points))
     outlying = np.argsort(points[:, columns], axis=0)[[rank, -1 - rank]].ravel()
-    both_sides = np.tile(columns, 2)
+    both_sides = np.tile(columns, 2)  # for the low draws, and then for the high
     inside = points[outlying]
     outside = inside.copy()
     moved = np.arange(len(inside)), both_sides
@@ -61,7 +61,7 @@ def _edges(sampler: Sampler, points: np.ndarray) -> Iterator[tuple[np.ndarray, n
 
 
 def _about_to_overflow(sampler: Sampler, point: np.ndarray) -> Table | None:
-    """A statement with a value at either end of the range of doubles."""
+    """A statement with an exponential or a power near either end of the range of doubles."""
     chain = Chain(sampler.chains[0].state, sampler.settings.streams(CERTIFYING, 1)[0])
     chain.state[sampler.position.cells] = point
     blocks = sampler.plan.density()
@@ -72,6 +72,8 @@ def _about_to_overflow(sampler: Sampler, point: np.ndarray) -> Table | None:
         for node in nodes([table.expr]):
             if node.op in ("exp", "pow") and not has_free_symbol(node):
                 sizes = abs(evaluate(node, chain.state, table.count))
-                if (((sizes > HUGE) & (sizes < np.inf)) | ((sizes > 0) & (sizes < 1 / HUGE))).any():
+                is_huge = (sizes > HUGE) & (sizes < np.inf)
+                is_tiny = (sizes > 0) & (sizes < 1 / HUGE)
+                if (is_huge | is_tiny).any():
                     return table
     return None

@@ -50,7 +50,10 @@ def recomputed_names(symbols: SymbolTable, changes: Mapping[str, Any]) -> list[s
 
 
 class RowFigures:
-    """`graph` has an edge to each variable from those that it reads."""
+    """The figures that a change to `targets` reaches.
+
+    `graph` has an edge to each variable from those that it reads. `hold_inputs` removes some.
+    """
 
     def __init__(self, actual: Binder, graph: nx.DiGraph, targets: Collection[str]) -> None:
         self.actual = actual
@@ -110,7 +113,7 @@ class RowFigures:
         return tuple(name for name in dict.fromkeys(held) if name not in downstream)
 
     def _is_constant(self, name: str) -> bool:
-        """Whether it is an input with no element for each row, as `data z[N] = x - mean(x)` has."""
+        """Whether it is an input with no axis of rows. `data z[N] = x - mean(x)` is not."""
         symbols = self.actual.symbols
         has_rows = not self._reducing.observed_axes.isdisjoint(self._reducing.shapes.dims(name))
         return name in symbols.inputs and name not in symbols.defined and not has_rows

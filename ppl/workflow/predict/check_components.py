@@ -31,7 +31,9 @@ def require_components_alike(
     new = held_cells.new
     fit = held_cells.fit
     labelling = labelling_of(fit.bound, as_written(fit.bound).joint)
-    if labelling is None or not labelling.exchangeable or labelling.sorts:  # a sort's are shuffled
+    if labelling is None or not labelling.exchangeable:
+        return
+    if labelling.sorts:  # the program sorts them, so the draws are shuffled, not put in order
         return
     transformed = new.symbols.defined.keys() - fit.symbols.defined.keys()
     feeding = with_ancestors(held_cells.roles.graph, [*held_cells.inputs.outcomes, *transformed])
@@ -69,7 +71,10 @@ def _log_densities(new: Binder, probe: Probe, names: Sequence[str]) -> Probe:
 
 
 def _permutations(labelling: Labelling) -> Iterator[list[tuple[int, int]]]:
-    """As swaps in turn: the first two, and each rotation, which gives a row every other label."""
+    """The exchange of the first two labels, and every rotation, each as a sequence of swaps.
+
+    Between them, the rotations give a row every other label.
+    """
     count = len(labelling.members)
     rotation = [(k, k + 1) for k in range(count - 1)]
     yield rotation[:1]
@@ -124,7 +129,10 @@ class _Exchange:
                 yield self.fitted.variables[name], copy
 
     def _moves(self, target: Stored, to: str, origin: Stored, of: str) -> tuple[np.ndarray, ...]:
-        """Offsets in `to`, and those in `of` that they take. A further row moves as the last."""
+        """Offsets in the array named `to`, and the offsets in `of` whose values they take.
+
+        `target` and `origin` are those arrays in the fit. A row past its last moves as that does.
+        """
         to_shape, of_shape = (self.new.bound.variables[name].shape or (1,) for name in (to, of))
         target_shape = target.shape or (1,)
         places = np.indices(to_shape).reshape(len(to_shape), -1)

@@ -33,6 +33,7 @@ def probe_draws(
 
 
 def _has_switches(new: Binder, reducing: ReductionAnalysis) -> bool:
+    """Whether the model reads a discrete unknown, or a test or a step function of any unknown."""
     shapes = reducing.shapes
     graph = reducing.graph
     latent = [x for x in new.bound.randoms if x.origin.name not in reducing.inputs.outcomes]
@@ -52,7 +53,11 @@ def _has_switches(new: Binder, reducing: ReductionAnalysis) -> bool:
 
 
 def _varied(draws: Draws) -> list[int]:
-    """Each next draw has the most integers, and then the most extremes, that none before it has."""
+    """The places of draws that differ, chosen greedily.
+
+    Each has the most integer values that no earlier choice has. Among equals, it is the one that
+    lies farthest outside the range of the earlier choices.
+    """
     values = draws.values.reshape(np.prod(draws.values.shape[:2]), len(draws.cells))
     is_integer = (values == np.floor(values)).all(0)
     integers = values[:, is_integer]

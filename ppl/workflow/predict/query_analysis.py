@@ -54,8 +54,10 @@ class QueryAnalysis:
         # As `y` and `mu` are, but not a parameter that each row has.
         self.predicted = with_rows & self.random & with_descendants(graph, self.columns)
 
+        # What the rows' distributions rest on. Any other variable is a query.
         self.modelled = reducing.feeding | with_ancestors(graph, drawn & with_rows)
         priors = drawn - with_rows - set(reducing.inputs.outcomes)
+        # The keys of the model's own figures, such as the mean that centres a predictor.
         self.constants = {key for _, key in self._figures(self._parts(self.modelled - priors))}
 
         queried = self.symbols.defined.keys() - self.modelled
@@ -104,7 +106,7 @@ class QueryAnalysis:
         return [read for read in reads if read & self.random]
 
     def _is_statistic(self, name: str) -> bool:
-        """As `mean(y)` and `mean(b * x)` are, but not a mean of the rows' own parameters."""
+        """True of `mean(y)` and `mean(b * x)`, but not of a mean of the rows' own parameters."""
         return any(read & (self.predicted | self.columns) for read in self._random_figures(name))
 
     def _is_of_rows(self, node: tree.Node) -> bool:
@@ -115,7 +117,7 @@ class QueryAnalysis:
         return is_reduction and not self.predicted.isdisjoint(self.shapes.names_in(node))
 
     def _figures(self, parts: Iterable[tree.Node]) -> Iterator[tuple[tree.Node, Hashable]]:
-        """Each with a key that its other spellings share: the arrays that it reads.
+        """Each figure, with a key that its other spellings share: the arrays that it reads.
 
         A count reads none, so it goes by its use, as in `t / T`.
         """

@@ -22,7 +22,7 @@ Columns = Mapping[str, np.ndarray]
 
 
 class RowSet(NamedTuple):
-    """Those of the fit, or of the new data, along one axis."""
+    """The rows of the fit, or of the new data, along one axis."""
 
     binder: Binder
     length: int
@@ -57,7 +57,7 @@ class RowVariants:
         return [place for place, dim in enumerate(self.shapes.dims(name)) if dim in self.same]
 
     def stacked(self, *parts: RowSet) -> Binder | None:
-        """On one set of rows after another."""
+        """The program bound to these sets of rows, laid end to end."""
         try:
             return self._bind(parts, self._columns(parts))
         except Error:
@@ -117,7 +117,7 @@ class RowVariants:
         return np.concatenate(times or [np.arange(rows.length)[:, None]], 1)
 
     def _named_by(self, rows: RowSet, mask: np.ndarray) -> np.ndarray:
-        """The rows that these point to."""
+        """A mask of the rows that the rows in `mask` point to."""
         named = [self._by_row(name, rows)[mask].ravel() for name in self.pointers]
         return np.isin(np.arange(1, rows.length + 1), np.concatenate([[], *named]))
 
@@ -145,7 +145,7 @@ class RowVariants:
         return stacked
 
     def _values(self, name: str, binder: Binder) -> np.ndarray:
-        """With labels numbered as in the prediction."""
+        """An input's values in one binding, with labels numbered as in the prediction."""
         stored = binder.inputs.bind(name, optional=True, drawn=False)
         known = stored.known if binder is self.new else self.new.recoded(stored.known, stored.enum)
         return known.reshape(stored.shape)

@@ -37,7 +37,7 @@ from ppl.ir.maths import LOG_2PI
 from ppl.native.library import Chain
 
 QUARTER_WIDTH = 0.637  # of the middle quarter of a normal, in standard deviations
-PEAK = 0.25 / QUARTER_WIDTH  # the draws' density at a typical value, for each of those
+PEAK = 0.25 / QUARTER_WIDTH  # the draws' density at a typical value, per standard deviation
 DEPTHS = 4 * 2.0 ** np.arange(8)  # from typical u, in standard deviations: where to look
 MAX_LOG_SLOPE = 3.0  # of the density, by log depth; a normal's is 16 at the first depth
 TAIL = 1.25 ** np.arange(64)  # multiples of the depth of u0, over which the tail is integrated
@@ -52,7 +52,7 @@ MAX_HESSIAN_SIZE = 1500  # past this, the scales that the optimiser has learnt s
 
 
 class Plateau(NamedTuple):
-    """One that holds mass which the draws lack."""
+    """A plateau that holds mass which the draws lack."""
 
     name: str
     odds: float  # of its part beyond the farthest draw, to all the draws
@@ -81,7 +81,7 @@ class _Tail(NamedTuple):
     """A plateau along a ray, in pieces."""
 
     depths: np.ndarray
-    masses: np.ndarray  # over that of the draws
+    masses: np.ndarray  # of each piece, as a ratio to the mass of the draws
     is_lost: np.ndarray  # has the density run out of digits?
     optimum: Optimum  # of the other coordinates, at its start
 
@@ -100,6 +100,8 @@ def missed_plateaus(sampler: Sampler, trace: np.ndarray) -> list[Plateau]:
 
 
 class _PlateauSearch:
+    """Follows one coordinate at a time outwards from the draws, in a chain of its own."""
+
     def __init__(self, sampler: Sampler, points: np.ndarray) -> None:
         self.sampler = sampler
         self.points = points
@@ -127,7 +129,7 @@ class _PlateauSearch:
                     yield from self._if_missed(transform.random.origin.name, ray, tail)
 
     def _level_rays(self, columns: np.ndarray) -> Iterator[tuple[_Ray, np.ndarray]]:
-        """Those along which the density is nearly level somewhere, and the depths at which."""
+        """The rays along which the density is nearly level somewhere, each with those depths."""
         # The shortest span of a quarter of the draws gives a typical value, and a scale there.
         ascending = np.sort(self.points[:, columns], 0)
         quarter = len(ascending) // 4
@@ -151,16 +153,17 @@ class _PlateauSearch:
         return results
 
     def _tail(self, transform: Transform, ray: _Ray, depth: float) -> _Tail | None:
-        """From this depth outwards; None if the likelihood is not level there."""
+        """The plateau from this depth outwards; None if the likelihood is not level there."""
         depths = depth * TAIL
         values = ray.at(depths)
         densities, _ = self._evaluate(np.array([ray.column]), values[:, None])
-        likelihoods = densities[:2] - self._log_priors(transform, ray.column, values[:2])
-        if not abs(likelihoods[1] - likelihoods[0]) < MAX_UNEVENNESS:
+        first, second = densities[:2] - self._log_priors(transform, ray.column, values[:2])
+        if not abs(second - first) < MAX_UNEVENNESS:
             return None
         priors = self._log_priors(transform, ray.column, values)
-        is_lost = self._lost_digits(values, densities - priors)
-        last_level = (densities - priors)[np.count_nonzero(~is_lost) - 1]
+        likelihoods = densities - priors
+        is_lost = self._lost_digits(values, likelihoods)
+        last_level = likelihoods[np.count_nonzero(~is_lost) - 1]
         log_ratios = np.where(is_lost, priors + last_level, densities) - densities[0]
 
         at_typical, _ = self._log_marginal(ray.column, ray.typical)
@@ -173,19 +176,22 @@ class _PlateauSearch:
 
     @cached_property
     def _least_log_mass(self) -> float:
-        """Of the draws, by their entropy. It is a floor for Laplace's estimate, which a poor
-        curvature can put a hundred too low."""
+        """A lower bound on the log mass of the draws, from their entropy.
+
+        It is a floor for Laplace's estimate, which a poor curvature can put a hundred too low.
+        """
         size = self.sampler.size
         region = self.sampler.region(self.points)
         block = replace(region, points=self.points[:, :size], discrete=region.discrete[:size])
         return block.log_mass(len(self.points)) - ENTROPY_MARGIN - 2 * ENTROPY_ALLOWANCE * size
 
     def _if_missed(self, name: str, ray: _Ray, tail: _Tail) -> Iterator[Plateau]:
-        """Whether the draws lack a part of the tail that matters, or visit it too seldom."""
+        """The plateau, if the draws lack a part of it that matters, or visit it too seldom."""
         total = tail.masses.sum()
         drawn = (self.points[:, ray.column] - ray.typical) / ray.scale
         unreached = np.where(tail.depths > drawn.max(), tail.masses, 0)
-        if np.mean(drawn > tail.depths[0]) > total / 2:
+        is_visited_enough = np.mean(drawn > tail.depths[0]) > total / 2
+        if is_visited_enough:
             min_odds = MAX_ODDS_BEYOND_DRAWS
             missed = unreached.sum()
         else:
@@ -214,7 +220,7 @@ class _PlateauSearch:
         return np.logical_or.accumulate(has_failed)
 
     def _log_priors(self, transform: Transform, column: int, values: np.ndarray) -> np.ndarray:
-        """Of one coordinate, but for a constant."""
+        """The log prior of one coordinate at each value, up to a constant."""
         plan = self.sampler.plan
         joint = plan.transformed(plan.full.having(terms=[transform.random.density]), [transform])
         prior = InterpretedProgram(joint.program(plan.in_coordinates(joint)))
@@ -264,6 +270,7 @@ class _PlateauSearch:
         return replace(sampler.region(points), cellwise=True)  # so that hops keep it, however light
 
     def _centred_as_in_the_run(self, coordinates: np.ndarray) -> np.ndarray:
+        """From this search's fully non-centred coordinates to those that the chains use."""
         sampler = self.sampler
         cells, value_cells = sampler.coordinates, sampler.state_cells
         saved = self.chain.state[cells]

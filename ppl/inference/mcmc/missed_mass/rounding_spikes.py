@@ -24,6 +24,7 @@ MIN_EXCESS = 1.0  # of a log density over the limit: a normal's sd is then under
 
 
 def is_rounding_spike(reference: ReferenceDraws, point: np.ndarray) -> bool:
+    """Whether the point would be negligible if no tied value had a density above 1 / d."""
     sampler = reference.sampler
     tied = list(_tied_observations(sampler.plan.bound))
     if not tied:
@@ -43,13 +44,13 @@ def is_rounding_spike(reference: ReferenceDraws, point: np.ndarray) -> bool:
     excess = np.fmax(np.concatenate(excesses), 0)
     if not MIN_EXCESS < excess.max() < math.inf:
         return False
-    # Widening the component to d takes off every excess. It adds one, in its scale's Jacobian.
+    # Widening the component to d takes off every excess. Its scale's Jacobian gives one back.
     within_the_limit = log_density - excess.sum() + excess.max()
     return within_the_limit < reference.main_region.log_densities.mean() - MAX_LOG_MASS_GAP
 
 
 def _tied_observations(bound: Bound) -> Iterator[tuple[Table, float]]:
-    """The continuous ones with ties, and for each the least gap between its distinct values."""
+    """Each continuous observation with ties, and its d: the least gap between distinct values."""
     for observation in bound.observations:
         stored = bound.variables.get(observation.table.origin.name)
         if stored is None or observation.discrete or observation.joint:
