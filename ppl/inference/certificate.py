@@ -110,6 +110,13 @@ class AsWritten(InterpretedProgram):
         continuous = [random for random in joint.randoms if not random.discrete]
         self.continuous = np.flatnonzero(joint.mask(continuous))
 
+    def allows(self, gap: float, chain: Chain) -> bool:
+        """Whether a gap in log density is within the tolerance, plus what rounding accounts for."""
+        if abs(gap) <= TOLERANCE:
+            return True
+        allowed = TOLERANCE + ROUNDINGS * self.rounding(chain)
+        return allowed == math.inf or abs(gap) <= allowed
+
     def rounding(self, chain: Chain, cells: np.ndarray | None = None) -> float:
         """How far the log density moves when the last bits of the continuous values do.
 

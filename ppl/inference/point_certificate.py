@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.inference.answer import Settings
-from ppl.inference.certificate import CERTIFYING, ROUNDINGS, TOLERANCE, AsWritten, Uncertified
+from ppl.inference.certificate import CERTIFYING, AsWritten, Uncertified
 from ppl.inference.generated_quantities import replay
 from ppl.inference.mcmc.plan_certificate import PlanCertificate
 from ppl.inference.mcmc.sampler import Sampler
@@ -54,8 +54,5 @@ def certify_sums(bound: Bound, settings: Settings, cells: np.ndarray, points: np
         if not np.isfinite(claimed):
             continue
         gap = written(chain) - claimed
-        if abs(gap) <= TOLERANCE:
-            continue
-        allowed = TOLERANCE + ROUNDINGS * written.rounding(chain)
-        if allowed != np.inf and not abs(gap) <= allowed:
+        if not written.allows(gap, chain):
             raise Uncertified("sums", cells, gap)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl.errors import InferenceError
 from ppl.inference.answer import Settings
-from ppl.inference.certificate import CERTIFYING, ROUNDINGS, TOLERANCE, AsWritten, Uncertified
+from ppl.inference.certificate import CERTIFYING, AsWritten, Uncertified
 from ppl.inference.prior_draws import prior_program
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import constraint
@@ -52,10 +52,7 @@ def certify_rewrites(plan: Plan, settings: Settings) -> None:
             continue
         for rule, density in rewritten.items():
             gap = density(chain) - expected
-            if abs(gap) <= TOLERANCE:
-                continue
-            allowed = TOLERANCE + ROUNDINGS * original.rounding(chain)
-            if allowed != math.inf and not abs(gap) <= allowed:
+            if not original.allows(gap, chain):
                 raise Uncertified(rule, np.flatnonzero(unknowns), gap)
 
 

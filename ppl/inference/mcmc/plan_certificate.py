@@ -15,7 +15,6 @@ import numpy as np
 
 from ppl.inference.certificate import (
     CERTIFYING,
-    ROUNDINGS,
     TOLERANCE,
     AsWritten,
     InterpretedProgram,
@@ -133,10 +132,7 @@ class PlanCertificate:
             self._require(remainders[0] - remainders[1], lambda: Blame("conjugate", target))
 
     def _require(self, gap: float, blame: Callable[[], Blame]) -> None:
-        if abs(gap) <= TOLERANCE:
-            return
-        allowed = TOLERANCE + ROUNDINGS * self.written.rounding(self.chain)
-        if allowed != np.inf and not abs(gap) <= allowed:
+        if not self.written.allows(gap, self.chain):
             raise Uncertified(*blame(), gap)
 
     def _rule_of(self, block: Integrated | Marginalised) -> Blame:
