@@ -37,10 +37,14 @@ class Invocation:
         given = f"`{span.text}` is {describe(value, self.frame)}"
         raise ModelError(f"{self.node.name} takes {wanted}, but {given}", span)
 
+    def number(self, position: int) -> Expr:
+        """An argument that must be one number."""
+        return scalar(self.args[position], self.node.args[position], self.frame)
+
     def length(self, position: int) -> Expr:
         """An argument that must be a count, fixed by data."""
         written = self.node.args[position]
-        value = scalar(self.args[position], written, self.frame)
+        value = self.number(position)
         if not value.is_data:
             raise ModelError(f"the size in {self.node.name} must be fixed by data", written.span)
         self.frame.require(

@@ -13,8 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.bind.bound import Bound
 from ppl.bind.builtin_calls import Builtin, Invocation
 from ppl.bind.builtin_functions import FUNCTIONS
+from ppl.bind.builtin_solvers import SOLVERS, passed_definition
 from ppl.bind.call_arguments import arguments
 from ppl.bind.conditionals import either
 from ppl.bind.indexing import Subscript, subscript
@@ -325,6 +327,8 @@ class Evaluator:
             return self._call_def(node, scope)
         if node.name in FAMILIES:
             return self._distribution(node, scope)
+        if node.name in SOLVERS:
+            return self._call_solver(node, scope)
         builtin = FUNCTIONS[node.name]
         _require_arity(node, builtin.arities)
         only = node.args[0] if len(node.args) == 1 else None
@@ -340,6 +344,20 @@ class Evaluator:
             message = f"writing out the functions takes more than {MAX_CALLS:,} calls"
             raise LimitError(message, node.span, hint="name the shared parts with `=`")
         return self.value(function.body, self.called(node, function.parameters, scope))
+
+    def _call_solver(self, node: tree.Call, scope: Scope) -> Value:
+        # It loads the compiler, which a check of most models can skip.
+        from ppl.bind.solvers.dispatch import call_solver
+
+        definition = passed_definition(node, self.symbols)
+
+        def body(model: Bound, top: Frame, values: Mapping[str, Expr | Array]) -> Value:
+            names = {name: bound(value, top) for name, value in values.items()}
+            inside = self.branch(self.inquire, Ties(model, set()))
+            return inside.value(definition.body, Scope(top, names))
+
+        args = [self.numeric(arg, scope) for arg in node.args[1:]]
+        return call_solver(Invocation(scope.frame, node, args, self.ties.compare), definition, body)
 
     def _reduce_comprehension(
         self, node: tree.Call, terms: tree.Comprehension, builtin: Builtin, scope: Scope

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
 import networkx as nx
 
 from ppl.bind.builtin_functions import FUNCTIONS
+from ppl.bind.builtin_solvers import SOLVERS, is_solver_call, passed_definition, passed_function
 from ppl.distributions import FAMILIES
 from ppl.errors import Error, ModelError, raise_together, suggestion
 from ppl.graph.symbol_table import Entry, SymbolTable, references
@@ -33,11 +34,14 @@ _OTHER_SPELLINGS = {  # those of other languages
 
 
 def review(symbols: SymbolTable, statements: Iterable[tree.Statement]) -> None:
-    errors = [*_unknown_calls(symbols, statements), *_recursion(symbols), *_enum_faults(symbols)]
+    nodes = [node for statement in statements for node in statement.walk()]
+    errors = [*_unknown_calls(symbols, nodes), *_recursion(symbols), *_enum_faults(symbols)]
     for model in (symbols, *symbols.models.values()):
         errors += _updates_in_loops(model)
     if not symbols.open_enums:  # otherwise a name may turn out to be a label
-        errors += _unknown_names(symbols)
+        functions = [node.args[0] for node in _solver_calls(symbols, nodes) if node.args]
+        spans = {function.span for function in functions}  # `_unknown_calls` has looked at these
+        errors += (error for error in _unknown_names(symbols) if error.span not in spans)
     raise_together(errors)
 
 
@@ -109,10 +113,14 @@ def _not_among(known: set[str], names: Iterable[tree.Name], top: SymbolTable) ->
         yield error
 
 
-def _unknown_calls(symbols: SymbolTable, statements: Iterable[tree.Statement]) -> Iterator[Error]:
-    known = {*FAMILIES, *FUNCTIONS, *symbols.functions}
+def _solver_calls(symbols: SymbolTable, nodes: Iterable[tree.Node]) -> list[tree.Call]:
+    return [node for node in nodes if isinstance(node, tree.Call) and is_solver_call(node, symbols)]
+
+
+def _unknown_calls(symbols: SymbolTable, nodes: Sequence[tree.Node]) -> Iterator[Error]:
+    known = {*FAMILIES, *FUNCTIONS, *SOLVERS, *symbols.functions}
     model_calls: set[tree.Node] = set()
-    for node in (node for statement in statements for node in statement.walk()):
+    for node in nodes:
         if isinstance(node, tree.Inquiry):
             model = node.model
             model_calls.add(model)
@@ -121,6 +129,11 @@ def _unknown_calls(symbols: SymbolTable, statements: Iterable[tree.Statement]) -
                 yield ModelError(f"there is no model `{model.name}`", model.span, hint=hint)
         elif isinstance(node, tree.Call) and node not in model_calls and node.name not in known:
             yield _unknown_call(symbols, node, known)
+    for call in _solver_calls(symbols, (node for node in nodes if node not in model_calls)):
+        try:
+            passed_definition(call, symbols)
+        except ModelError as error:
+            yield error
 
 
 def _unknown_call(symbols: SymbolTable, node: tree.Call, known: set[str]) -> Error:
@@ -148,6 +161,8 @@ def _recursion(symbols: SymbolTable) -> Iterator[Error]:
         for node in (node for root in roots for node in root.walk()):
             if isinstance(node, tree.Call) and node.name in bodies:
                 calls.add_edge(name, node.name, span=node.span)
+            elif passed := passed_function(node, symbols):
+                calls.add_edge(name, passed.name, span=node.span)
     if calls and not nx.is_directed_acyclic_graph(calls):
         cycle = nx.find_cycle(calls)
         callers = [caller for caller, _ in cycle]

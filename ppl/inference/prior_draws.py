@@ -18,6 +18,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.errors import InferenceError
+from ppl.ir.cost import work_of
 from ppl.ir.expr import COLUMNS, UNBOUNDED, Expr, cell, data, variate
 from ppl.ir.interpreter import interpret
 from ppl.ir.maths import (
@@ -35,8 +36,8 @@ from ppl.ir.maths import (
     sqrt,
 )
 from ppl.ir.ops import OPS
-from ppl.ir.schedule import Block, Flow, Recurrence, schedule
-from ppl.ir.statements import Cells, Random, Statement, Table, where
+from ppl.ir.schedule import Block, Flow, Recurrence, schedule, statements_of
+from ppl.ir.statements import Cells, Random, RoutineCall, Statement, Table, where
 from ppl.ir.walk import nodes, rewrite
 from ppl.passes.table_fusion import merge_many_definitions, merge_many_randoms
 
@@ -156,7 +157,8 @@ class ApproximatePrior:
     def work(self) -> float:
         """Of one draw, in values computed."""
         steps = sum(len(block.turns) for block in self.blocks if isinstance(block, Recurrence))
-        return self.cells.size + RECURRENCE_STEP_WORK * (steps + len(self.blocks))
+        solving = sum(work_of(s) for s in statements_of(self.blocks) if isinstance(s, RoutineCall))
+        return self.cells.size + solving + RECURRENCE_STEP_WORK * (steps + len(self.blocks))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(draw, cell), with NaN for whatever cannot be drawn here."""

@@ -119,6 +119,30 @@ def read(
     return indexed(address(first), indices, tuple(zip(strides(shape), shape)), bounds, table)
 
 
+def in_block(
+    home: Frame,
+    shape: tuple[int, ...],
+    first: np.ndarray,
+    bounds: Bounds,
+    table: Content | None = None,
+) -> Expr | Array:
+    """An array in consecutive cells (or places of a table), from `first` on each row of its home.
+    With no axes, a scalar."""
+
+    def element(at: Frame, indices: Indices) -> Expr:
+        return read(first[at.rows.within(home.rows)], shape, indices, bounds, table)
+
+    return Array(home, tuple(map(data, shape)), element) if shape else element(home, ())
+
+
+def numbers_of(array: Array) -> np.ndarray | None:
+    """Its values, if it is a single array of data."""
+    if array.home.count != 1:
+        return None
+    child, values = array.flat()
+    return values.column(child.count).reshape(array.fixed_shape()) if values.is_data else None
+
+
 def constant(frame: Frame, values: np.ndarray) -> Array:
     """An array of data."""
     table = Content(np.ascontiguousarray(values, float).ravel())

@@ -28,6 +28,7 @@ class Nature(StrEnum):
     NUMBER = "number"  # the same, of a value that may be NaN
     IDENTITY = "identity"  # an equality, such as a sum of 1: an error if no state meets it
     FATAL = "fatal"  # an error if any state breaks it, as an index out of range is
+    SOLVED = "solved"  # a solver's success: where it fails the density is unknown, and not zero
 
 
 @dataclass(frozen=True)

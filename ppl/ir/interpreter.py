@@ -147,8 +147,10 @@ def _run(statement: Statement, order: Sequence[Expr], state: np.ndarray, row: in
     if isinstance(statement, Table):
         return _run_table(statement, order, state, row)
     rows = statement.arguments if row is None else [statement.arguments[row]]
-    with np.errstate(all="ignore"):  # only pure routines run as Python
-        return sum(statement.forward(state, state, 0, arguments) for arguments in rows)
+    forward = statement.machine_code or statement.forward  # only pure routines run as Python
+    adjoint = state if statement.function is None else np.zeros(len(state))  # for its derivatives
+    with np.errstate(all="ignore"):
+        return sum(forward(state, adjoint, 0, arguments) for arguments in rows)
 
 
 def interpret(blocks: Iterable[Block], state: np.ndarray) -> float:

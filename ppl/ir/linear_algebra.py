@@ -14,7 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.errors import ModelError, Span
-from ppl.ir.arrays import Array, Indices, constant, from_elements, home_for, read, span_out
+from ppl.ir.arrays import (
+    Array,
+    Indices,
+    constant,
+    from_elements,
+    home_for,
+    in_block,
+    numbers_of,
+    span_out,
+)
 from ppl.ir.checks import Nature, Wording, number
 from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, data
 from ppl.ir.frames import Frame
@@ -34,13 +43,9 @@ def transpose(matrix: Array) -> Array:
 def _block(
     like: Array, first: np.ndarray, bounds: Bounds = UNBOUNDED, table: Content | None = None
 ) -> Array:
-    """An array in consecutive cells (or places of a table), from `first` on each row."""
-    shape = like.fixed_shape()
-
-    def element(at: Frame, indices: Indices) -> Expr:
-        return read(first[at.rows.within(like.home.rows)], shape, indices, bounds, table)
-
-    return Array(like.home, like.shape, element)
+    block = in_block(like.home, like.fixed_shape(), first, bounds, table)
+    assert isinstance(block, Array)
+    return block
 
 
 def materialised(array: Array) -> Array:
@@ -54,19 +59,11 @@ def materialised(array: Array) -> Array:
     return _block(array, child.store(values)[::size])
 
 
-def _numbers(array: Array) -> np.ndarray | None:
-    """Its values, if it is a single array of data."""
-    if array.home.count != 1:
-        return None
-    child, values = array.flat()
-    return values.column(child.count).reshape(array.fixed_shape()) if values.is_data else None
-
-
 def matmul(frame: Frame, left: Array, right: Array) -> Array | Expr:
     """left @ right, of vectors or matrices."""
     home = home_for(frame, [left, right])
     if len(left.shape) == len(right.shape) == 2:
-        a, b = _numbers(left), _numbers(right)
+        a, b = numbers_of(left), numbers_of(right)
         if a is not None and b is not None:
             return constant(frame, a @ b)
     # Each element of one factor is read once for each row or column of the other.

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.ir.expr import Expr
 from ppl.ir.geometry import Geometry
-from ppl.ir.schedule import Block, Recurrence
+from ppl.ir.schedule import Block, Recurrence, schedule
 from ppl.ir.statements import Random, RoutineCall, Table
 from ppl.ir.walk import nodes
 
@@ -38,16 +38,20 @@ class Printer:
             if isinstance(block, Recurrence):
                 lines += ["row by row:", *_indented(self.blocks(block.statements))]
             elif isinstance(block, RoutineCall):
-                lines += _over_rows(block.count, [self._call(block)])
+                lines += _over_rows(block.count, self._call(block))
             else:
                 lines += _over_rows(block.count, self._table(block))
         return lines
 
-    def _call(self, call: RoutineCall) -> str:
+    def _call(self, call: RoutineCall) -> list[str]:
         module = call.forward.__module__.rpartition(".")[2]
         routine = f"{module}.{call.forward.__name__}({self._cells(call.inputs)})"
         written = f"{self._cells(call.writes)} = " if call.writes.size else ""
-        return f"{written}call {routine}"
+        if call.function is None:
+            return [f"{written}call {routine}"]
+        body = schedule(call.function.definitions, call.function.cells.size)
+        lines = Printer(lambda address: None).blocks([*body, *call.function.results])
+        return [f"{written}call {routine} with {call.function.name}:", *_indented(lines)]
 
     def _table(self, table: Table) -> list[str]:
         """What is used twice is named, so the text is no longer than the expression."""

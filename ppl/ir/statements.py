@@ -1,7 +1,8 @@
 """Statements: each is a table whose rows share one expression, or one routine.
 
 A `Table` computes cells or adds to the log density, a `RoutineCall` hands cells to compiled code,
-and a `Random` declares unknowns. A `Read` says which cells a statement depends on.
+which may call a `Function`, and a `Random` declares unknowns. A `Read` says which cells a
+statement depends on.
 """
 
 from __future__ import annotations
@@ -51,6 +52,12 @@ class Cells:
         other._presets = list(self._presets)
         return other
 
+    def include(self, other: Cells) -> int:
+        """Make room for all the cells of another, with its known values. Returns the first."""
+        first = self.reserve(other.size + PADDING)
+        self._presets += [(first + where, values) for where, values in other._presets]
+        return first
+
     def preset(self, where: np.ndarray, values: Any) -> None:
         self._presets.append((where, values))
 
@@ -61,7 +68,7 @@ class Cells:
             state[where] = values
         return state
 
-    def mask(self, groups: Iterable[np.ndarray] = ()) -> np.ndarray:
+    def mask(self, groups: Iterable[np.ndarray | range] = ()) -> np.ndarray:
         """True at the given addresses."""
         mask = np.zeros(self.size, bool)
         for where in groups:
@@ -178,6 +185,23 @@ class Table:
         return self if expr is self.expr else dataclasses.replace(self, expr=expr)
 
 
+@dataclass(frozen=True, eq=False)
+class Function:
+    """outputs = f(variables, parameters), as statements on cells of its own. A routine calls it."""
+
+    name: str
+    cells: Cells
+    variables: range  # what the routine varies
+    parameters: range  # what it passes on
+    unknown_count: int  # the first parameters are unknowns; the rest are data that differ by row
+    outputs: range
+    weights: range  # one for each output
+    definitions: Sequence[Statement]
+    guards: Sequence[Table]
+    results: Sequence[Table]  # they write the outputs
+    weighted_sum: Table  # weights . outputs, whose gradient is a vector-Jacobian product
+
+
 Routine = Callable[..., Any]
 
 
@@ -192,6 +216,8 @@ class RoutineCall:
     writes: np.ndarray  # (rows, cells written by a row)
     origin: Origin
     work: float = 0.0  # arithmetic operations a row, roughly
+    function: Function | None = None  # that the routine calls
+    machine_code: Routine | None = None  # of `forward`, if it cannot run as Python
 
     @property
     def count(self) -> int:

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ppl.native import jit
-from ppl.native.numba_types import numba_type
+from ppl.native.numba_types import WORD, numba_type
 from ppl.routines import abi
 
 Routine = Callable[..., Any]
@@ -49,19 +49,41 @@ def _stack_doubles(typing: Any, count: Any) -> Any:
     return types.CPointer(types.float64)(count), emit
 
 
+def _call_by_address(builder: Any, address: Any, chain: Any, site: Any) -> Any:
+    words = builder.inttoptr(address, chain.type)  # the first is the address of the code
+    function_type = ir.FunctionType(ir.DoubleType(), [words.type, chain.type, site.type])
+    code = builder.inttoptr(builder.load(words), function_type.as_pointer())
+    return builder.call(code, [words, chain, site])
+
+
 @intrinsic
 def _call(typing: Any, callee: Any, chain: Any, site: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, chain, site = args
-        words = builder.inttoptr(address, chain.type)  # the first is the address of the code
-        function_type = ir.FunctionType(ir.DoubleType(), [words.type, chain.type, site.type])
-        code = builder.inttoptr(builder.load(words), function_type.as_pointer())
-        return builder.call(code, [words, chain, site])
+        return _call_by_address(builder, *args)
 
     return _signature(abi.call), emit
 
 
-_INTRINSICS: dict[Routine, Any] = {abi.at: _at, abi.stack_doubles: _stack_doubles, abi.call: _call}
+@intrinsic
+def _run(typing: Any, callee: Any, state: Any, adjoint: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, *pointers = args
+        fields = abi.ChainMemory.fields
+        chain = cgutils.alloca_once(builder, WORD, size=len(fields))
+        for name, pointer in zip(("state", "adjoint"), pointers):
+            word = builder.gep(chain, [WORD(fields[name].position)])
+            builder.store(builder.ptrtoint(pointer, WORD), word)
+        return _call_by_address(builder, address, chain, WORD(0))
+
+    return _signature(abi.run), emit
+
+
+_INTRINSICS: dict[Routine, Any] = {
+    abi.at: _at,
+    abi.stack_doubles: _stack_doubles,
+    abi.call: _call,
+    abi.run: _run,
+}
 
 
 @functools.cache

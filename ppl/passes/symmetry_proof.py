@@ -143,7 +143,8 @@ class _Evaluation:
         """Each is an arbitrary function of all the inputs, in their order."""
         inputs = self.state[call.inputs]
         mixed = hashed("input", inputs, np.arange(inputs.shape[1])).sum(1, keepdims=True)
-        return hashed(call.forward.__name__, mixed, np.arange(call.writes.shape[1]))
+        name = (call.forward.__name__, id(call.function))
+        return hashed(name, mixed, np.arange(call.writes.shape[1]))
 
     def _summed(self, value: _Value) -> _Value:
         """sum_k e[z, k] f(k), over each label."""

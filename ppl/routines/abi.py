@@ -75,6 +75,11 @@ def call(kernel: Callee, chain: ChainMemory, site: int) -> float:
     return _primitive(kernel, chain, site)
 
 
+def run(kernel: Callee, state: Doubles, adjoint: Doubles) -> float:
+    """Run a kernel that draws nothing, on cells that begin at these pointers."""
+    return _primitive(kernel, state, adjoint)
+
+
 # NumPy's C variates, drawn from the chain's bit generator.
 
 

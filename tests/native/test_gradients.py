@@ -35,6 +35,8 @@ FACTORS = [
     "x[argmax(x)] ^ 2 + sum(x[1 + (x > 0)] * x)",
     "sum(r)\nr[1] = x[1]\nfor t in 2..n: r[t] = tanh(r[t - 1] * x[t] + x[1])",
     "r[n, 1]\nr[1] = x[1..2]\nfor t in 2..n: r[t] = softmax(r[t - 1] * x[t])",
+    "sum(root(f, -99, 99, x, x[i], i) ^ 2 for i in 1..n)\n"
+    "def f(z, x, a, i) = z ^ 3 + z * mean(exp(x)) - a - i",
 ]
 
 

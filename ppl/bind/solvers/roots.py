@@ -1,0 +1,48 @@
+"""root(f, lower, upper, ...)"""
+
+from __future__ import annotations
+
+from ppl.bind.builtin_calls import Invocation
+from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, Packed
+from ppl.bind.solvers.solver_calls import SolverFailure, SolverJob, solve
+from ppl.errors import ModelError
+from ppl.ir.arrays import Array
+from ppl.ir.expr import Expr
+from ppl.routines import root_finding
+
+TYPICAL_EVALUATIONS = 12
+
+
+def root(call: Invocation, f: FunctionArgument) -> Expr | Array:
+    lower, upper = call.number(0), call.number(1)
+    between = (min(lower.low, upper.low), max(lower.high, upper.high), False)
+    closed = f.close(call.frame, [FunctionVariable((), between)], "x")
+    name = f"`{f.definition.name}`"
+    if closed.shape:
+        hint = "for a system of equations, use fixed_point"
+        raise ModelError(f"{name} must give one number for root", call.node.span, hint=hint)
+    failures = {
+        root_finding.UNDEFINED: SolverFailure(
+            f"the bounds of root must be finite, and {name} must be a number between them",
+            "look for the log or square root of a negative number, or 0 / 0",
+        ),
+        root_finding.SAME_SIGN: SolverFailure(
+            f"{name} must have opposite signs at the bounds of root",
+            "choose bounds with exactly one zero between them",
+        ),
+        root_finding.JUMPS: SolverFailure(
+            f"{name} must pass through zero between the bounds of root, not jump across it",
+            "keep its steps and poles outside the bounds",
+        ),
+    }
+    job = SolverJob(
+        root_finding.root,
+        root_finding.root_adjoint,
+        closed,
+        operands=[Packed.of(lower, call.frame), Packed.of(upper, call.frame)],
+        shape=(),
+        failures=failures,
+        evaluations=TYPICAL_EVALUATIONS,
+        bounds=between,
+    )
+    return solve(call, job)

@@ -1,0 +1,144 @@
+"""The call of a solver's routine on each row of a frame, and the checks on how it ended.
+
+A call on data alone is run at once, so its result is data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import nan, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.bind.builtin_calls import Invocation
+from ppl.bind.solvers.function_arguments import Closed, Packed
+from ppl.errors import ModelError
+from ppl.ir.arrays import Array, in_block
+from ppl.ir.checks import Nature
+from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data
+from ppl.ir.frames import Builder, Frame
+from ppl.ir.interpreter import interpret
+from ppl.ir.maths import equal, select
+from ppl.ir.statements import Routine, RoutineCall, Table
+from ppl.ir.walk import take
+from ppl.native.function_kernels import compiled
+from ppl.native.library import native
+from ppl.routines.functions import SolverCells
+from ppl.routines.structs import Structs
+
+
+class SolverFailure(NamedTuple):
+    rule: str  # what must hold
+    hint: str
+
+
+@dataclass(frozen=True)
+class SolverJob:
+    """What one call asks of a routine."""
+
+    routine: Routine
+    adjoint: Routine
+    closed: Closed
+    operands: Sequence[Packed]
+    shape: tuple[int, ...]  # of the result on a row
+    failures: Mapping[float, SolverFailure]  # by status
+    evaluations: int  # of the function in a typical solution, for the cost
+    bounds: Bounds = UNBOUNDED  # of the result
+    scratch: int = 0  # cells
+    struct: type[SolverCells] = SolverCells
+    fields: Mapping[str, Any] = field(default_factory=dict)  # those that its struct adds
+
+
+def solve(call: Invocation, job: SolverJob) -> Expr | Array:
+    frame = call.frame
+    # Where its branch is not taken, a solver is given NaN, and so stops at once.
+    operands = [_where_taken(frame, operand) for operand in job.operands]
+    inputs = [*operands, *job.closed.parameters]
+    if all(part.elements.is_data for part in inputs):
+        result, status = _solved_now(frame, job, inputs)
+    else:
+        result, status = _solved_in_kernels(call, job, inputs)
+    for code, failure in job.failures.items():
+        holds = ~equal(status, code)
+        frame.require(holds, call.node.span, failure.rule, hint=failure.hint, nature=Nature.SOLVED)
+    return result
+
+
+def _where_taken(frame: Frame, operand: Packed) -> Packed:
+    taken = take(frame.taken, np.repeat(np.arange(frame.count), operand.size))
+    return operand._replace(elements=select(taken, operand.elements, data(nan)))
+
+
+def _solved_now(frame: Frame, job: SolverJob, inputs: list[Packed]) -> tuple[Expr | Array, Expr]:
+    builder = Builder(origin=frame.builder.origin)
+    outputs = _add_call(builder, frame.count, job, inputs)
+    state = builder.cells.state()
+    interpret(builder.definitions, state)
+    results = state[outputs[:, :-1]].ravel()
+    first = prod(job.shape) * np.arange(frame.count)
+    result = in_block(frame, job.shape, first, data(results).bounds, Content(results))
+    return result, data(state[outputs[:, -1]])
+
+
+def _solved_in_kernels(
+    call: Invocation, job: SolverJob, inputs: list[Packed]
+) -> tuple[Expr | Array, Expr]:
+    frame = call.frame
+    if not all(frame.can_store(part.elements) for part in inputs):
+        hint = f"call {call.node.name} outside the inner model, and pass in its result"
+        message = f"within an inner model, the arguments of {call.node.name} must be data"
+        raise ModelError(message, call.node.span, hint=hint)
+    outputs = _add_call(frame.builder, frame.count, job, inputs)
+    result = in_block(frame, job.shape, outputs[:, 0], job.bounds)
+    return result, cell(outputs[:, -1], (0, max(job.failures), True))
+
+
+def _add_call(builder: Builder, rows: int, job: SolverJob, inputs: list[Packed]) -> np.ndarray:
+    """Returns the cells that it writes, shaped (rows, the result and then the status)."""
+    cells = builder.cells
+    read = _laid_out(builder, rows, inputs)
+    width = prod(job.shape) + 1
+    written = cells.allocate(rows * width).reshape(rows, width)
+    function = compiled(job.closed.function, cells)
+    arguments = Structs(
+        job.struct,
+        rows,
+        function=function,
+        operands=read[:, 0],
+        parameters=read[:, 0] + sum(operand.size for operand in job.operands),
+        result=written[:, 0],
+        result_count=prod(job.shape),
+        status=written[:, -1],
+        scratch=cells.reserve(job.scratch),
+        **job.fields,
+    )
+    work = job.evaluations * function.targets["value"].work
+    builder.definitions.append(
+        RoutineCall(
+            job.routine,
+            job.adjoint,
+            arguments,
+            read,
+            written,
+            builder.origin,
+            work,
+            job.closed.function,
+            native(job.routine),
+        )
+    )
+    return written
+
+
+def _laid_out(builder: Builder, rows: int, parts: Sequence[Packed]) -> np.ndarray:
+    """Put each row's elements of all the parts in consecutive cells, and return those."""
+    sizes = [part.size for part in parts]
+    block = builder.cells.allocate(rows * sum(sizes)).reshape(rows, sum(sizes))
+    for part, columns in zip(parts, np.split(block, np.cumsum(sizes)[:-1], axis=1)):
+        target = columns.ravel()
+        if part.elements.is_data:
+            builder.cells.preset(target, part.elements.value)
+        elif len(target):
+            builder.definitions.append(Table(len(target), part.elements, builder.origin, target))
+    return block
