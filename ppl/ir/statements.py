@@ -1,7 +1,7 @@
 """Statements: each is a table whose rows share one expression, or one routine.
 
 A `Table` computes cells or adds to the log density, a `RoutineCall` hands cells to compiled code,
-which may call a `Function`, and a `Random` declares unknowns. A `Read` says which cells a
+which may call a `ModelFunction`, and a `Random` declares unknowns. A `Read` says which cells a
 statement depends on.
 """
 
@@ -186,7 +186,7 @@ class Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class ModelFunction:
     """outputs = f(variables, parameters), as statements on cells of its own. A routine calls it."""
 
     name: str
@@ -216,7 +216,7 @@ class RoutineCall:
     writes: np.ndarray  # (rows, cells written by a row)
     origin: Origin
     work: float = 0.0  # arithmetic operations a row, roughly
-    function: Function | None = None  # that the routine calls
+    function: ModelFunction | None = None  # that the routine calls
     machine_code: Routine | None = None  # of `forward`, if it cannot run as Python
 
     @property

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from ppl.ir.schedule import Block, supporting
-from ppl.ir.statements import Cells, Function, Table
+from ppl.ir.statements import Cells, ModelFunction, Table
 from ppl.native.kernel import Kernel
 from ppl.routines.functions import CompiledFunction
 
 
-def compiled(function: Function, caller: Cells) -> CompiledFunction:
+def compiled(function: ModelFunction, caller: Cells) -> CompiledFunction:
     """Its own cells become a stretch of the caller's, so that each chain has a copy."""
 
     def program(*tail: Table) -> list[Block]:

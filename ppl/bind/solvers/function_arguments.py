@@ -21,7 +21,7 @@ from ppl.ir.arrays import Array, constant, numbers_of, read
 from ppl.ir.expr import UNBOUNDED, Bounds, Expr, cell, data
 from ppl.ir.frames import Builder, Frame
 from ppl.ir.maths import total, weigh
-from ppl.ir.statements import Function, Table
+from ppl.ir.statements import ModelFunction, Table
 from ppl.syntax import tree
 
 MAX_SEPARATE_OUTPUTS = 16  # each gets code of its own, which is quicker than a loop over so few
@@ -37,14 +37,14 @@ class FunctionVariable(NamedTuple):
     bounds: Bounds = UNBOUNDED
 
 
-class Packed(NamedTuple):
+class RowElements(NamedTuple):
     """A number or an array on each row of a frame, as one column of its elements."""
 
     elements: Expr  # row after row
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, value: Expr | Array, frame: Frame) -> Packed:
+    def of(cls, value: Expr | Array, frame: Frame) -> RowElements:
         if isinstance(value, Expr):
             return cls(value, ())
         _, elements = value.flat(frame)
@@ -58,8 +58,8 @@ class Packed(NamedTuple):
 class Closed(NamedTuple):
     """A function, and the values of its parameters on each row of the call."""
 
-    function: Function
-    parameters: list[Packed]
+    function: ModelFunction
+    parameters: list[RowElements]
     shape: tuple[int, ...]  # of its value
 
 
@@ -81,11 +81,11 @@ class FunctionArgument:
         values = {name: _in_new_cells(top, *x) for name, x in zip(names, variables)}
         variable_cells = range(1, cells.size)
 
-        passed: dict[str, Packed] = {}
+        passed: dict[str, RowElements] = {}
         for name, value in zip(names[len(variables) :], self.further):
             built_in = _as_constant(value, top)
             if built_in is None:
-                passed[name] = Packed.of(value, frame)
+                passed[name] = RowElements.of(value, frame)
             else:
                 values[name] = built_in
         in_order = sorted(passed, key=lambda name: passed[name].elements.is_data)
@@ -100,7 +100,7 @@ class FunctionArgument:
         outputs, weights = (_new_cells(top, math.prod(shape)) for _ in range(2))
         results, weighted_sum = _results(top, value, outputs, weights)
         drop_needless_number_checks(model)
-        function = Function(
+        function = ModelFunction(
             self.definition.name,
             cells,
             variable_cells,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ppl.bind.builtin_calls import Invocation
-from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, Packed
+from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, RowElements
 from ppl.bind.solvers.solver_calls import SolverFailure, SolverJob, solve
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array
@@ -39,7 +39,7 @@ def root(call: Invocation, f: FunctionArgument) -> Expr | Array:
         root_finding.root,
         root_finding.root_adjoint,
         closed,
-        operands=[Packed.of(lower, call.frame), Packed.of(upper, call.frame)],
+        operands=[RowElements.of(lower, call.frame), RowElements.of(upper, call.frame)],
         shape=(),
         failures=failures,
         evaluations=TYPICAL_EVALUATIONS,

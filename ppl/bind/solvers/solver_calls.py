@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.bind.builtin_calls import Invocation
-from ppl.bind.solvers.function_arguments import Closed, Packed
+from ppl.bind.solvers.function_arguments import Closed, RowElements
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, in_block
 from ppl.ir.checks import Nature
@@ -41,7 +41,7 @@ class SolverJob:
     routine: Routine
     adjoint: Routine
     closed: Closed
-    operands: Sequence[Packed]
+    operands: Sequence[RowElements]
     shape: tuple[int, ...]  # of the result on a row
     failures: Mapping[float, SolverFailure]  # by status
     evaluations: int  # of the function in a typical solution, for the cost
@@ -66,12 +66,14 @@ def solve(call: Invocation, job: SolverJob) -> Expr | Array:
     return result
 
 
-def _where_taken(frame: Frame, operand: Packed) -> Packed:
+def _where_taken(frame: Frame, operand: RowElements) -> RowElements:
     taken = take(frame.taken, np.repeat(np.arange(frame.count), operand.size))
     return operand._replace(elements=select(taken, operand.elements, data(nan)))
 
 
-def _solved_now(frame: Frame, job: SolverJob, inputs: list[Packed]) -> tuple[Expr | Array, Expr]:
+def _solved_now(
+    frame: Frame, job: SolverJob, inputs: list[RowElements]
+) -> tuple[Expr | Array, Expr]:
     builder = Builder(origin=frame.builder.origin)
     outputs = _add_call(builder, frame.count, job, inputs)
     state = builder.cells.state()
@@ -83,7 +85,7 @@ def _solved_now(frame: Frame, job: SolverJob, inputs: list[Packed]) -> tuple[Exp
 
 
 def _solved_in_kernels(
-    call: Invocation, job: SolverJob, inputs: list[Packed]
+    call: Invocation, job: SolverJob, inputs: list[RowElements]
 ) -> tuple[Expr | Array, Expr]:
     frame = call.frame
     if not all(frame.can_store(part.elements) for part in inputs):
@@ -95,7 +97,7 @@ def _solved_in_kernels(
     return result, cell(outputs[:, -1], (0, max(job.failures), True))
 
 
-def _add_call(builder: Builder, rows: int, job: SolverJob, inputs: list[Packed]) -> np.ndarray:
+def _add_call(builder: Builder, rows: int, job: SolverJob, inputs: list[RowElements]) -> np.ndarray:
     """Returns the cells that it writes, shaped (rows, the result and then the status)."""
     cells = builder.cells
     read = _laid_out(builder, rows, inputs)
@@ -131,7 +133,7 @@ def _add_call(builder: Builder, rows: int, job: SolverJob, inputs: list[Packed])
     return written
 
 
-def _laid_out(builder: Builder, rows: int, parts: Sequence[Packed]) -> np.ndarray:
+def _laid_out(builder: Builder, rows: int, parts: Sequence[RowElements]) -> np.ndarray:
     """Put each row's elements of all the parts in consecutive cells, and return those."""
     sizes = [part.size for part in parts]
     block = builder.cells.allocate(rows * sum(sizes)).reshape(rows, sum(sizes))
