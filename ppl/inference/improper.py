@@ -13,8 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.distributions.transforms import Transform
+from ppl.inference.mcmc.laplace_width import log_width
 from ppl.inference.mcmc.sampler import Sampler
-from ppl.inference.optimise.modes import Optimum, curvature_at, optimise
+from ppl.inference.optimise.modes import curvature_at, optimise
 from ppl.ir.geometry import Geometry
 from ppl.ir.interpreter import evaluate
 from ppl.ir.statements import Random, Role
@@ -154,7 +155,10 @@ def _levels_off(
     """Whether the log density hardly falls from one step out to two, within `depth` of here."""
     chain = sampler.chains[0]
     saved = chain.state.copy()
-    _non_centre(sampler)
+    if sampler.hierarchies:
+        sampler.constrain(chain)
+        sampler.non_centre(chain.state)
+        sampler.unconstrain(chain)
     here = chain.state[cells]
 
     def log_density(step: np.ndarray | float) -> float:
@@ -170,18 +174,6 @@ def _levels_off(
     levels_off = any(is_level(sign * step) for step in steps for sign in (1, -1))
     chain.state[:] = saved
     return levels_off
-
-
-def _non_centre(sampler: Sampler) -> None:
-    """Make the first chain's hierarchies wholly non-centred, so that groups follow their scale."""
-    chain = sampler.chains[0]
-    sampler.constrain(chain)
-    for transform in sampler.plan.block:
-        if transform.centring is not None:
-            weight_cells, shift_cells = transform.centring[:2]
-            chain.state[weight_cells] = 1
-            chain.state[shift_cells] = 0
-            sampler.unconstrain(chain)
 
 
 def _has_a_level_ridge(sampler: Sampler, transform: Transform, size: np.ndarray) -> bool:
@@ -203,8 +195,7 @@ def _has_a_level_ridge(sampler: Sampler, transform: Transform, size: np.ndarray)
 def _ridge_is_level(sampler: Sampler, transform: Transform, unit: float) -> bool:
     """Follow the ridge outwards: by multiples of `unit`, or by factors if the coordinate is a log.
 
-    The marginal density is about the highest density given this unknown, times the width of the
-    others there (Tierney & Kadane 1986). On a level ridge, it falls only as the width does.
+    On a level ridge, the marginal density falls only as the width of the other unknowns does.
     """
     chain = sampler.chains[0]
     cell = int(transform.coordinates[0])
@@ -229,17 +220,11 @@ def _ridge_is_level(sampler: Sampler, transform: Transform, unit: float) -> bool
     log_jacobian = 0 if is_free else log_ratio  # which the density of a log includes
     if not abs(far.value - near.value - log_jacobian) < LEVEL:
         return False
-    narrowing = _log_width(sampler, near, held) - _log_width(sampler, far, held)
-    return narrowing < log_ratio + LEVEL  # no faster than 1 / distance
-
-
-def _log_width(sampler: Sampler, optimum: Optimum, held: int) -> float:
-    """-log det(H) / 2, where H is the curvature in all coordinates but one; NaN if it has none."""
-    curvature = curvature_at(sampler, sampler.chains[0], optimum.point, optimum.variances)
-    others = np.delete(np.arange(sampler.size), held)
-    with np.errstate(all="ignore"):
-        sign, log_determinant = np.linalg.slogdet(curvature.precision[np.ix_(others, others)])
-    return -log_determinant / 2 if sign > 0 else math.nan
+    near_width, far_width = (
+        log_width(curvature_at(sampler, chain, end.point, end.variances).precision, held)
+        for end in (near, far)
+    )
+    return near_width - far_width < log_ratio + LEVEL  # it narrows no faster than 1 / distance
 
 
 def never_moved(plan: Plan, frozen: Sequence[int]) -> Iterator[str]:

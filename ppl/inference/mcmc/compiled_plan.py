@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ppl.distributions.transforms import Transform
 from ppl.inference.mcmc.position import Position
 from ppl.ir.expr import cell
 from ppl.ir.ops import TINY
@@ -100,6 +101,20 @@ class CompiledPlan:
                 weights, shifts, *_ = transform.centring
                 groups += [weights, shifts]
         return np.flatnonzero(self.cells.mask(groups))
+
+    @property
+    def hierarchies(self) -> list[Transform]:
+        """The variables whose degree of centring can be changed."""
+        return [transform for transform in self.plan.block if transform.centring is not None]
+
+    def non_centre(self, state: np.ndarray) -> None:
+        """Make them wholly non-centred, so that effects follow their scale. The coordinates stay
+        as they are, and so stand for other values."""
+        for transform in self.hierarchies:
+            assert transform.centring is not None
+            weights, shifts, *_ = transform.centring
+            state[weights] = 1
+            state[shifts] = 0
 
     @cached_property
     def position(self) -> Position:

@@ -21,14 +21,22 @@ class Ellipsoid(NamedTuple):
     radius: float  # of the farthest draw, once whitened
 
 
+def shortest_quarter(ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each sorted column, the middle and the width of the shortest span of a quarter of the
+    draws. That span is within one mode, however many there are."""
+    count, size = ascending.shape
+    quarter = count // 4
+    spans = ascending[quarter:] - ascending[: count - quarter]
+    middles = ascending[spans.argmin(0) + quarter // 2, np.arange(size)]
+    return middles, spans.min(0)
+
+
 class Coverage:
     def __init__(self, draws: np.ndarray) -> None:
         self.draws = draws
         self.ascending = np.sort(draws, 0)
         self.median = self.ascending[len(draws) // 2]
-        # The shortest span of a quarter of the draws is within one mode, however many there are.
-        quarter = len(draws) // 4
-        self.width = (self.ascending[quarter:] - self.ascending[: len(draws) - quarter]).min(0)
+        _, self.width = shortest_quarter(self.ascending)
 
     def lacks(self, points: np.ndarray) -> np.ndarray:
         """For each point and column, whether next to no draw is near. One more column says whether

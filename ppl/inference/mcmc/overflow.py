@@ -11,13 +11,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl.inference.certificate import CERTIFYING, InterpretedProgram
+from ppl.inference.certificate import InterpretedProgram
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.ir.interpreter import evaluate
 from ppl.ir.schedule import statements_of
 from ppl.ir.statements import Table
 from ppl.ir.walk import has_free_symbol, nodes
-from ppl.native.library import Chain
 
 OUTER_SHARE = 0.005  # of the draws; an edge far beyond so many cuts off next to nothing
 REACH = 0.15  # beyond such a draw, as a share of its distance from the median
@@ -62,7 +61,7 @@ def _edges(sampler: Sampler, points: np.ndarray) -> Iterator[tuple[np.ndarray, n
 
 def _about_to_overflow(sampler: Sampler, point: np.ndarray) -> Table | None:
     """A statement with an exponential or a power near either end of the range of doubles."""
-    chain = Chain(sampler.chains[0].state, sampler.settings.streams(CERTIFYING, 1)[0])
+    chain = sampler.scratch_chain()
     chain.state[sampler.position.cells] = point
     blocks = sampler.plan.density()
     InterpretedProgram(blocks)(chain)

@@ -13,13 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.inference.certificate import (
-    CERTIFYING,
-    TOLERANCE,
-    AsWritten,
-    InterpretedProgram,
-    Uncertified,
-)
+from ppl.inference.certificate import TOLERANCE, AsWritten, InterpretedProgram, Uncertified
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.ir.geometry import Geometry
 from ppl.ir.interpreter import evaluate
@@ -44,7 +38,7 @@ class PlanCertificate:
         self.sampler = sampler
         self.plan = sampler.plan
         self.written = AsWritten(self.plan.written)
-        self.chain = Chain(sampler.chains[0].state, sampler.settings.streams(CERTIFYING, 1)[0])
+        self.chain = sampler.scratch_chain()
         self.blocks = {
             block: InterpretedProgram(self.plan.full.program(block.statements))
             for block in (self.plan.integrated, self.plan.marginalised)

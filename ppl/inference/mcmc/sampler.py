@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.inference.answer import Settings
+from ppl.inference.certificate import CERTIFYING
 from ppl.inference.generated_quantities import recorder, replay
 from ppl.inference.mcmc.compiled_plan import CompiledPlan
 from ppl.inference.mcmc.gibbs_moves import Move, gibbs_moves
@@ -41,6 +42,11 @@ class Sampler(CompiledPlan):
         self.sweeps = 0  # of each chain, so far
         self.work_done = 0.0
         self.drawn: np.ndarray | None = None  # by the latest run, which may have been interrupted
+
+    def scratch_chain(self) -> Chain:
+        """A copy of the first chain for a check to move, with its own random stream."""
+        (stream,) = self.settings.streams(CERTIFYING, 1)
+        return Chain(self.chains[0].state, stream)
 
     @cached_property
     def _gibbs_moves(self) -> list[Move]:

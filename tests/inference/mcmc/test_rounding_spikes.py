@@ -5,7 +5,7 @@ import pytest
 
 import ppl
 from ppl.inference.mcmc.missed_mass.far_starts import FarStarts
-from ppl.inference.mcmc.missed_mass.rounding_spikes import is_rounding_spike
+from ppl.inference.mcmc.missed_mass.rounding_spikes import RoundingSpikes
 
 MIXTURE = ppl.parse("""
 data y[N]
@@ -42,7 +42,7 @@ def test_a_low_region_of_ordinary_widths_is_no_spike(monkeypatch):
     verdicts = []
 
     def candidates(self, earlier_points):
-        verdicts.append(is_rounding_spike(self.reference, np.array([-30, 30, 1.0, 1.0])))
+        verdicts.append(RoundingSpikes(self.reference).contain(np.array([-30, 30, 1.0, 1.0])))
         return []
 
     monkeypatch.setattr(FarStarts, "candidates", candidates)

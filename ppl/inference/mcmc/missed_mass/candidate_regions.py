@@ -17,7 +17,7 @@ from ppl.inference.mcmc.missed_mass.probe_chains import (
     CandidateRegion,
     ProbeChains,
 )
-from ppl.inference.mcmc.missed_mass.rounding_spikes import is_rounding_spike
+from ppl.inference.mcmc.missed_mass.rounding_spikes import RoundingSpikes
 from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.mcmc.regions import Region
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
@@ -44,6 +44,9 @@ OVERHEAD = 30 * PROBE_OVERHEAD  # the work in Python of exploring one
 
 def regions_that_matter(probes: ProbeChains, candidates: Sequence[CandidateRegion]) -> list[Region]:
     """The distinct regions of the candidates, without those that hold next to no mass."""
+    if not candidates:
+        return []
+    spikes = RoundingSpikes(probes.reference)
     explored: list[Region] = []
 
     def is_explored(path: np.ndarray) -> bool:
@@ -53,11 +56,11 @@ def regions_that_matter(probes: ProbeChains, candidates: Sequence[CandidateRegio
     for candidate in _best_first(candidates):
         if tries_left == 0:
             break
-        if is_explored(candidate.path) or is_rounding_spike(probes.reference, candidate.path[-1]):
+        if is_explored(candidate.path) or spikes.contain(candidate.path[-1]):
             continue
         tries_left -= 1
         region = _Exploration(probes, candidate).run()
-        if region is None or is_rounding_spike(probes.reference, region.points[-1]):
+        if region is None or spikes.contain(region.points[-1]):
             continue
         if not is_explored(region.points[:: 1 + len(region.points) // COMPARED_POINTS]):
             explored.append(region)

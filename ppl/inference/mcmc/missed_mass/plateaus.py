@@ -25,8 +25,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.distributions.transforms import Transform
-from ppl.inference.certificate import CERTIFYING, InterpretedProgram
+from ppl.inference.certificate import InterpretedProgram
 from ppl.inference.generated_quantities import replay
+from ppl.inference.mcmc.draw_coverage import shortest_quarter
+from ppl.inference.mcmc.laplace_width import log_width
 from ppl.inference.mcmc.missed_mass.reference_draws import MIN_DRAWS
 from ppl.inference.mcmc.regions import ENTROPY_ALLOWANCE, Region, least_share_that_matters
 from ppl.inference.mcmc.sampler import Sampler
@@ -34,7 +36,6 @@ from ppl.inference.optimise.mode_search import MAX_FALL_PER_DIMENSION, MAX_START
 from ppl.inference.optimise.modes import Optimum, curvature_at, optimise
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import LOG_2PI
-from ppl.native.library import Chain
 
 QUARTER_WIDTH = 0.637  # of the middle quarter of a normal, in standard deviations
 PEAK = 0.25 / QUARTER_WIDTH  # the draws' density at a typical value, per standard deviation
@@ -105,19 +106,11 @@ class _PlateauSearch:
     def __init__(self, sampler: Sampler, points: np.ndarray) -> None:
         self.sampler = sampler
         self.points = points
-        self.chain = self._scratch_chain()
-        # Only if they are fully non-centred do effects shrink with their scale.
-        self.hierarchies = [t for t in sampler.plan.block if t.centring is not None]
-        for transform in self.hierarchies:
-            assert transform.centring is not None
-            weights, shifts, *_ = transform.centring
-            self.chain.state[weights] = 1
-            self.chain.state[shifts] = 0
-            self.chain.state[transform.coordinates] = np.resize([1.0, -1.0], len(weights))
-
-    def _scratch_chain(self) -> Chain:
-        (stream,) = self.sampler.settings.streams(CERTIFYING, 1)
-        return Chain(self.sampler.chains[0].state, stream)
+        self.chain = sampler.scratch_chain()
+        sampler.non_centre(self.chain.state)
+        for transform in sampler.hierarchies:  # each effect is one scale from its location
+            cells = transform.coordinates
+            self.chain.state[cells] = np.resize([1.0, -1.0], len(cells))
 
     def of(self, transform: Transform) -> Iterator[Plateau]:
         columns = transform.coordinates - self.sampler.first
@@ -130,12 +123,8 @@ class _PlateauSearch:
 
     def _level_rays(self, columns: np.ndarray) -> Iterator[tuple[_Ray, np.ndarray]]:
         """The rays along which the density is nearly level somewhere, each with those depths."""
-        # The shortest span of a quarter of the draws gives a typical value, and a scale there.
-        ascending = np.sort(self.points[:, columns], 0)
-        quarter = len(ascending) // 4
-        spans = ascending[quarter:] - ascending[: len(ascending) - quarter]
-        typical = ascending[spans.argmin(0) + quarter // 2, np.arange(len(columns))]
-        for scale in np.outer([-1, 1], spans.min(0) / QUARTER_WIDTH):
+        typical, widths = shortest_quarter(np.sort(self.points[:, columns], 0))
+        for scale in np.outer([-1, 1], widths / QUARTER_WIDTH):
             offsets = np.outer(DEPTHS, scale)
             _, gradients = self._evaluate(columns, typical + offsets)
             is_level = (abs(gradients * offsets) < MAX_LOG_SLOPE) & (scale != 0)
@@ -215,7 +204,7 @@ class _PlateauSearch:
     def _lost_digits(self, values: np.ndarray, likelihoods: np.ndarray) -> np.ndarray:
         """For each point of a tail, whether the density has failed there or nearer."""
         has_failed = np.isnan(likelihoods) | ((abs(values) > OVERFLOW) & np.isinf(likelihoods))
-        if self.hierarchies:  # an effect that rounds to its location has lost its own prior
+        if self.sampler.hierarchies:  # an effect that rounds to its location has lost its own prior
             has_failed |= likelihoods > likelihoods[0] + 1
         return np.logical_or.accumulate(has_failed)
 
@@ -243,11 +232,11 @@ class _PlateauSearch:
         log_volume = np.log(optimum.variances[others]).sum() / 2
         if sampler.size <= MAX_HESSIAN_SIZE:
             precision = curvature_at(sampler, chain, optimum.point, optimum.variances).precision
-            sign, log_determinant = np.linalg.slogdet(precision[others][:, others])
+            by_curvature = log_width(precision, column)
             variances = np.where(others, 1 / precision.diagonal(), 1)
             # At a kink or a constraint there is no such curvature.
-            if sign > 0 and np.isfinite(log_determinant) and (variances > 0).all():
-                log_volume = -log_determinant / 2
+            if not math.isnan(by_curvature) and (variances > 0).all():
+                log_volume = by_curvature
                 optimum = replace(optimum, variances=variances)
         chain.state[sampler.coordinates] = saved
         return optimum.value + float(log_volume) + others.sum() * LOG_2PI / 2, optimum
@@ -259,7 +248,7 @@ class _PlateauSearch:
         noise = self.chain.rng.standard_normal((len(values), sampler.size))
         coordinates = optimum.point + np.sqrt(optimum.variances) * noise
         coordinates[:, column] = values
-        if self.hierarchies:
+        if sampler.hierarchies:
             coordinates = self._centred_as_in_the_run(coordinates)
         points = np.tile(self.chain.state[sampler.position.cells], (len(values), 1))
         points[:, : sampler.size] = coordinates
@@ -276,4 +265,4 @@ class _PlateauSearch:
         saved = self.chain.state[cells]
         _, values = replay(sampler.constrain, self.chain, cells, coordinates, value_cells)
         self.chain.state[cells] = saved
-        return replay(sampler.unconstrain, self._scratch_chain(), value_cells, values, cells)[1]
+        return replay(sampler.unconstrain, sampler.scratch_chain(), value_cells, values, cells)[1]

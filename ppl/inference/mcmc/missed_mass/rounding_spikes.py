@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppl.bind.bound import Bound
-from ppl.inference.certificate import CERTIFYING, InterpretedProgram
+from ppl.inference.certificate import InterpretedProgram
 from ppl.inference.mcmc.missed_mass.reference_draws import ReferenceDraws
 from ppl.inference.mcmc.regions import MAX_LOG_MASS_GAP
 from ppl.ir.interpreter import evaluate
@@ -23,30 +23,39 @@ from ppl.native.library import Chain
 MIN_EXCESS = 1.0  # of a log density over the limit: a normal's sd is then under d / 7
 
 
-def is_rounding_spike(reference: ReferenceDraws, point: np.ndarray) -> bool:
-    """Whether the point would be negligible if no tied value had a density above 1 / d."""
-    sampler = reference.sampler
-    tied = list(_tied_observations(sampler.plan.bound))
-    if not tied:
-        return False
-    chain = Chain(sampler.chains[0].state, sampler.settings.streams(CERTIFYING, 1)[0])
-    chain.state[sampler.position.cells] = point
-    log_density = sampler.cheapest_density(chain)
-    sampler.constrain(chain)
-    for _, statements in sampler.redraws:
-        InterpretedProgram(sampler.plan.full.program(statements))(chain)
+class RoundingSpikes:
+    def __init__(self, reference: ReferenceDraws) -> None:
+        self.reference = reference
+        self.sampler = reference.sampler
+        self.tied = list(_tied_observations(self.sampler.plan.bound))
 
-    excesses = []
-    for table, resolution in tied:
-        *definitions, _ = sampler.plan.written.program([table])
-        InterpretedProgram(definitions)(chain)
-        excesses.append(evaluate(table.expr, chain.state, table.count) + math.log(resolution))
-    excess = np.fmax(np.concatenate(excesses), 0)
-    if not MIN_EXCESS < excess.max() < math.inf:
-        return False
-    # Widening the component to d takes off every excess. Its scale's Jacobian gives one back.
-    within_the_limit = log_density - excess.sum() + excess.max()
-    return within_the_limit < reference.main_region.log_densities.mean() - MAX_LOG_MASS_GAP
+    def contain(self, point: np.ndarray) -> bool:
+        """Whether the point would be negligible if no tied value had a density above 1 / d."""
+        if not self.tied:
+            return False
+        sampler = self.sampler
+        chain = sampler.scratch_chain()
+        chain.state[sampler.position.cells] = point
+        log_density = sampler.cheapest_density(chain)
+        excess = self._excess(chain)
+        if not MIN_EXCESS < excess.max() < math.inf:
+            return False
+        # Widening the component to d takes off every excess. Its scale's Jacobian gives one back.
+        within_the_limit = log_density - excess.sum() + excess.max()
+        return within_the_limit < self.reference.main_region.log_densities.mean() - MAX_LOG_MASS_GAP
+
+    def _excess(self, chain: Chain) -> np.ndarray:
+        """For each row of the observations with ties, how far its log density is over -log d."""
+        plan = self.sampler.plan
+        self.sampler.constrain(chain)
+        for _, statements in self.sampler.redraws:
+            InterpretedProgram(plan.full.program(statements))(chain)
+        excesses = []
+        for table, resolution in self.tied:
+            *definitions, _ = plan.written.program([table])
+            InterpretedProgram(definitions)(chain)
+            excesses.append(evaluate(table.expr, chain.state, table.count) + math.log(resolution))
+        return np.fmax(np.concatenate(excesses), 0)
 
 
 def _tied_observations(bound: Bound) -> Iterator[tuple[Table, float]]:
