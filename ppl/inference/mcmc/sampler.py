@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -34,6 +34,7 @@ class Sampler(CompiledPlan):
         state = self.cells.state()
         streams = settings.streams(SAMPLING, settings.chains)
         self.chains = [Chain(state, stream) for stream in streams]
+        self._running: Sequence[int] = range(settings.chains)
         # Warm-up chooses these.
         self.hops: list[Move] = []
         self.block_moves: list[Move] = []
@@ -71,6 +72,16 @@ class Sampler(CompiledPlan):
         finally:
             self.block_moves, self.hops = usual
 
+    @contextmanager
+    def running_only(self, numbers: Sequence[int]) -> Iterator[None]:
+        """The other chains stand still for a while, and their rows of a trace are not filled."""
+        usual = self._running
+        self._running = numbers
+        try:
+            yield
+        finally:
+            self._running = usual
+
     def each(self, task: Callable[[int], Any], work: float) -> list[Any]:
         """A task of about `work` for each chain's number, in threads if that pays."""
         return each(task, len(self.chains), work, self.settings.threads)
@@ -78,7 +89,7 @@ class Sampler(CompiledPlan):
     def run(
         self, count: int, cells: np.ndarray, adapting: bool, thin: int = 1, stage: str = ""
     ) -> np.ndarray:
-        """Run count * thin sweeps of every chain, and return `count` draws of the cells."""
+        """Run count * thin sweeps of each running chain, and return `count` draws of the cells."""
         draws = np.empty((len(self.chains), count, len(cells)))
         self.drawn = draws[:, :0]
         moves = [*self.moves, *self._tracers]
@@ -92,20 +103,23 @@ class Sampler(CompiledPlan):
         sweep = native(drivers.sweep)
         start = -(-self.sweeps // thin) * thin  # periods count from a multiple of `thin`
 
-        def advance(first: int, last: int, number: int) -> None:
+        def advance(first: int, last: int, turn: int) -> None:
+            number = self._running[turn]
             chain = self.chains[number]
             sweep(schedules[number], len(moves), chain, start + first, start + last, adapting)
 
         sweeps = count * thin
         work = self.sweep_work
-        for first, last in slices(sweeps, work * len(self.chains)):
-            self.each(partial(advance, first, last), work * (last - first))
+        chains = len(self._running)
+        threads = self.settings.threads
+        for first, last in slices(sweeps, work * chains):
+            each(partial(advance, first, last), chains, work * (last - first), threads)
             self.drawn = draws[:, : last // thin]
             # Not before there is a draw: whoever sees the stage may interrupt, and expect some.
             if self.settings.progress and stage and last >= thin:
                 self.settings.progress(stage, last / sweeps)
         self.sweeps = start + sweeps
-        self.work_done += work * count * thin * len(self.chains)
+        self.work_done += work * sweeps * chains
         return draws
 
     @contextmanager

@@ -89,13 +89,14 @@ class ProbeChains:
             yield from self.run(range(len(batch)), cellwise)
 
     def run(self, started: Sequence[int], cellwise: bool = False) -> list[CandidateRegion]:
-        """Run the chains, and see which of those with these numbers stay away from the draws."""
+        """Run the chains with these numbers, and see which stay away from the draws."""
         self.moves.restart_step_size()
         candidates: list[CandidateRegion] = []
         for stage, sweeps in enumerate((*SETTLING, *STAYING)):
             is_settling = stage < len(SETTLING)
             self.warmup.align_chains()
-            paths = self.moves.trace(sweeps, local=is_settling)[:, sweeps // 2 :]
+            with self.sampler.running_only(started):
+                paths = self.moves.trace(sweeps, local=is_settling)[:, sweeps // 2 :]
             away = {}
             for number in started:
                 candidate = self._candidate(number, paths[number], is_settling, cellwise)

@@ -6,7 +6,7 @@ A probe holds the cell at such a value, so that the rest can adapt, and then let
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class StuckSwitches:
             held = self._hold_next(pending)
             if not held:
                 return
-            paths = self._adapt(held)
+            paths = self._adapt(list(held))
             while_held = {k: self._candidate_while_held(k, paths[k], held[k]) for k in held}
             for chain in self.sampler.chains:
                 self.clamps.release(chain.state)
@@ -79,13 +79,14 @@ class StuckSwitches:
         chain.state[self.sampler.persistent_cells] = saved
         return False
 
-    def _adapt(self, numbers: Iterable[int]) -> np.ndarray:
+    def _adapt(self, numbers: Sequence[int]) -> np.ndarray:
         """Let the rest follow the held switches, and return the end of each chain's path."""
         self.probes.moves.restart_step_size()
         for _ in range(HELD_ROUNDS):
             for number in numbers:
                 self.probes.optimise(self.sampler.chains[number])
-            paths = self.probes.moves.trace(HELD_SWEEPS, local=True)
+            with self.sampler.running_only(numbers):
+                paths = self.probes.moves.trace(HELD_SWEEPS, local=True)
         return paths
 
     def _candidate_while_held(
