@@ -8,6 +8,7 @@ from scipy import special
 import ppl
 
 DATA = {"a": [22, 18, 25, 20, 800], "b": [20, 19, 22, 21, 500], "c": [1, 0, 1, 1, 1]}
+CUT_SHORT = "leaves the range of doubles"
 BY_HAND = "c ~ Bernoulli(exp(t * a) / (exp(t * a) + exp(t * b)))"
 
 
@@ -22,13 +23,14 @@ def fit(statement):
         BY_HAND,
         "c ~ Bernoulli(exp(-t * b) / (exp(-t * a) + exp(-t * b)))",
         "c ~ Bernoulli(a^(30 * t) / (a^(30 * t) + (b + 0.5 * (a - b))^(30 * t)))",
+        "w = exp(t * a / 2) * exp(t * b / 2)\nc ~ Bernoulli(w / (w + exp(t * b)))",
         "for i in 1..N: factor t * (a[i] if c[i] else b[i]) - log(exp(t * a[i]) + exp(t * b[i]))",
     ],
 )
 def test_a_posterior_that_overflow_cuts_short_fails(statement):
     posterior = fit(statement)
     assert not posterior.converged
-    assert any("leaves the range of doubles" in warning for warning in posterior.warnings)
+    assert any(CUT_SHORT in warning for warning in posterior.warnings)
 
 
 @pytest.mark.parametrize(
@@ -46,3 +48,55 @@ def test_one_that_it_leaves_whole_is_right(statement, most):
     posterior = fit(statement)
     assert posterior.converged
     assert_means(posterior, {"t": np.average(t, weights=likelihood)})
+
+
+def is_cut_short(text, data):
+    posterior = ppl.parse(text).infer(data, seed=1, draws=250)
+    return any(CUT_SHORT in warning for warning in posterior.warnings)
+
+
+def test_an_edge_behind_many_constraints_is_found():
+    text = """data a[N], b[N], c[N]
+p ~ Beta(2, 2)
+q ~ Beta(2, 2)
+r ~ Beta(2, 2)
+condition 1.4 < p + q + r and p + q + r < 1.6
+for s in 1..2:
+    t[s] ~ Uniform(0, 5)
+    for i in 1..N: factor t[s] * a[i] - log(exp(t[s] * a[i]) + exp(t[s] * b[i]))
+factor -(p^2 + q^2 + r^2)"""
+    assert is_cut_short(text, DATA)
+
+
+def test_one_subject_among_many_is_found():
+    text = """data a[S], b[S], c[S]
+t[1..S] ~ Uniform(0, 5)
+c ~ Bernoulli(exp(t * a) / (exp(t * a) + exp(t * b)))"""
+    a = np.full(60, 22)
+    a[33] = 800
+    assert is_cut_short(text, {"a": a, "b": a - 2, "c": np.ones(60)})
+
+
+def test_a_term_that_is_merely_tiny_at_a_constraint_is_not_blamed():
+    """Far from its centre, a tuning curve underflows on some rows."""
+    text = """data x[N], y[N]
+height ~ Normal(0.5, 0.3)
+centre ~ Normal(50, 0.3)
+condition height + centre < 50.5
+y ~ Bernoulli(sigmoid(height * exp(-(x - centre)^2 / 2)))"""
+    assert not is_cut_short(text, {"x": np.linspace(0, 100, 400), "y": np.arange(400) % 2})
+
+
+def test_a_density_that_underflows_as_it_vanishes_is_not_blamed():
+    """Wald's density of a response time, less the time that is not spent deciding."""
+    text = """data rt = 0.3
+delay ~ Normal(0.2, 0.1)
+t = rt - delay
+factor log(exp(-(0.05 - t)^2 / (2 * t)) / t^1.5)"""
+    assert not is_cut_short(text, {})
+
+
+def test_an_edge_that_next_to_no_draw_nears_is_no_fault():
+    """It lies 3.5 standard deviations out."""
+    text = "x ~ Normal(0, 200)\nfactor log(exp(x) / (1 + exp(x)) + 1)"
+    assert not is_cut_short(text, {})
