@@ -40,6 +40,15 @@ def test_the_laws_that_are_written_out_match_scipy(law, x, expected):
     assert law.logpdf(x) == pytest.approx(expected)
 
 
+def test_a_matrix_that_is_not_positive_definite_makes_only_its_own_state_invalid():
+    rho = np.array([0.3, 1.0, np.nan])
+    matrix = [[1.0, rho], [rho, 1.0]]
+    rng = np.random.default_rng(0)
+    for law in (laws.MvNormal([0, 0], matrix), laws.Wishart(5, matrix)):
+        drawn = law.draw(rng, len(rho))
+        assert np.isnan(laws.stacked(drawn, len(rho))).reshape(3, -1).all(1).tolist() == [0, 1, 1]
+
+
 def test_the_references_match_closed_forms():
     rng = np.random.default_rng(0)
     dice = case_of("for i in 1..2: d[i] ~ DiscreteUniform(1, 6)\ncondition sum(d) > 10")

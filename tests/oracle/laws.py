@@ -33,6 +33,15 @@ def together(*values: Value) -> list[np.ndarray]:
     return [stacked(value, states_in(list(values))) for value in values]
 
 
+def _if_definite(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The identity for each that is not positive definite; and for each, 1, or NaN for those."""
+    identity = np.eye(matrices.shape[1])
+    is_finite = np.isfinite(matrices).all((1, 2))
+    finite = np.where(is_finite[:, None, None], matrices, identity)
+    is_valid = is_finite & (np.linalg.eigvalsh(finite)[:, 0] > 0)
+    return np.where(is_valid[:, None, None], matrices, identity), np.where(is_valid, 1, np.nan)
+
+
 class Law:
     discrete = False
     shape: tuple[int, ...] = ()
@@ -259,28 +268,31 @@ class Multinomial(Law):
 class MvNormal(Law):
     def __init__(self, mean: list[Value], cov: Value = None, precision: Value = None) -> None:
         self.mean, self.shape = mean, (len(mean),)
-        self.cov = np.linalg.inv(together(precision)[0]) if cov is None else together(cov)[0]
+        matrix, self.validity = _if_definite(together(precision if cov is None else cov)[0])
+        self.cov = np.linalg.inv(matrix) if cov is None else matrix
 
     def logpdf(self, x: Value) -> np.ndarray:
         point, mean = together(x, self.mean)
         gap = (point - mean)[..., None]
         square = (gap * (np.linalg.inv(self.cov) @ gap)).sum((1, 2))
-        return -0.5 * (square + np.linalg.slogdet(2 * np.pi * self.cov)[1])
+        return -0.5 * self.validity * (square + np.linalg.slogdet(2 * np.pi * self.cov)[1])
 
     def draw(self, rng: Rng, size: int) -> Value:
         noise = np.linalg.cholesky(self.cov) @ rng.standard_normal((size, *self.shape, 1))
-        return unstacked(stacked(self.mean, size) + noise[..., 0])
+        return unstacked(stacked(self.mean, size) + self.validity[:, None] * noise[..., 0])
 
     def log_marginal(self, x: list[Value], places: list[int]) -> np.ndarray:
         cov = unstacked(self.cov[:, places][:, :, places])
-        return MvNormal([self.mean[k] for k in places], cov).logpdf([x[k] for k in places])
+        marginal = MvNormal([self.mean[k] for k in places], cov)
+        return self.validity * marginal.logpdf([x[k] for k in places])
 
 
 class Wishart(Law):
     """Its degrees of freedom are a whole number."""
 
     def __init__(self, df: Value, scale: Value) -> None:
-        self.df, self.scale, self.shape = int(df), together(scale)[0], (len(scale), len(scale))
+        self.df, self.shape = int(df), (len(scale), len(scale))
+        self.scale, self.validity = _if_definite(together(scale)[0])
 
     def logpdf(self, x: Value) -> np.ndarray:
         (w,), df, order = together(x), self.df, self.shape[0]
@@ -288,11 +300,11 @@ class Wishart(Law):
         logs = (df - order - 1) * np.linalg.slogdet(w)[1] - df * np.linalg.slogdet(2 * self.scale)[
             1
         ]
-        return (logs - trace) / 2 - special.multigammaln(df / 2, order)
+        return self.validity * (logs - trace) / 2 - special.multigammaln(df / 2, order)
 
     def draw(self, rng: Rng, size: int) -> Value:
         root = np.linalg.cholesky(self.scale) @ rng.standard_normal((size, self.shape[0], self.df))
-        return unstacked(root @ root.swapaxes(1, 2))
+        return unstacked(self.validity[:, None, None] * root @ root.swapaxes(1, 2))
 
 
 class LKJ(Law):
