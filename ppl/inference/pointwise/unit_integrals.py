@@ -103,6 +103,11 @@ class UnitIntegral:
         self._scales = np.maximum(self._scales, distances / 2)
         self._follows_peak = False
 
+    def _starts_in(self, draws: Draws) -> np.ndarray:
+        """Where searches for a peak begin. A draw that rounded onto a bound has no coordinate."""
+        starts = self.integrand.coordinates_in(draws)
+        return np.where(np.isfinite(starts), starts, self._mean[:, None])
+
     def _sum(self, inner: InnerIntegral, chosen: tuple[np.ndarray, ...] = ()) -> LogIntegral:
         """Sum over the listed unknowns that are not yet chosen."""
         listed = self.integrand.listed
@@ -167,8 +172,7 @@ class UnitIntegral:
     def __call__(self, draws: Draws, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The logs, shaped (draws, units), and each unit's root mean square error."""
         fixed = self.integrand.fixed_in(draws)
-        starts = self.integrand.coordinates_in(draws)
-        starts = np.where(np.isfinite(starts), starts, self._mean[:, None])
+        starts = self._starts_in(draws)
         if (fixed != fixed[0]).any():
             return self._at_each_draw(fixed, starts, rng)
         # Every draw has the same integrals, so a few estimates of them can be averaged.
@@ -210,7 +214,7 @@ class UnitIntegral:
         if not len(distances):
             return distances
         log_density = integrand.given(integrand.fixed_in(draws))
-        starts = [integrand.coordinates_in(start) for start in (draws, *others)]
+        starts = [self._starts_in(start) for start in (draws, *others)]
         other_peaks: list[tuple[np.ndarray, np.ndarray]] = []
 
         def inner(listed: np.ndarray) -> LogIntegral:

@@ -78,7 +78,7 @@ def test_a_search_that_ends_far_below_the_peak_makes_its_unit_doubtful(monkeypat
 def test_a_sum_whose_floor_is_too_near_its_answer_is_not_trusted(monkeypatch):
     text = "data y[N]; m ~ Normal(2, 0.3); for i in 1..N: z[i] ~ Bernoulli(0.5); "
     post = fit(text + "for i in 1..N: y[i] ~ Normal(m * z[i], 1)", y=[0.5, -1.0, 2.0])
-    assert not post.loo().unreliable
+    assert not post.loo(refit=False).unreliable
     monkeypatch.setattr(unit_sums, "FLOOR_DEPTH", 5.0)
     likelihood = likelihood_of(post)
     assert likelihood.score(likelihood.completed(post.engine.draws)).is_doubtful.all()
@@ -90,3 +90,11 @@ def test_a_change_of_sign_finds_the_one_datum_that_fixes_the_sign(monkeypatch):
     text = "data y[N], z; b ~ Normal(0, 1000); y ~ Normal(b^2, 0.5); z ~ Normal(b, 0.5)"
     post = fit(text, y=9 + np.linspace(-0.5, 0.5, 12), z=3.0)
     assert likelihood_of(post).excluding_units().tolist() == [False] * 12 + [True]
+
+
+def test_a_draw_that_rounded_onto_a_bound_is_no_sign_of_a_second_peak():
+    text = "data k[N]; b ~ Uniform(0.02, 0.05); p[1..N] ~ Beta(2, b); k ~ Binomial(20, p)"
+    post = fit(text, k=[20, 20, 20, 19])
+    assert (post["p"] == 1).any()
+    (ratio,) = likelihood_of(post)._ratios
+    assert all(integral._follows_peak for integral in ratio.numerators)
