@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.data.element_names import element_names, possible_values, value_name, value_names
-from ppl.diagnostics.chunks import blocks, moments, order_statistics, tally
+from ppl.diagnostics.chunks import blocks, order_statistics, tally
 from ppl.diagnostics.convergence import diagnose
 from ppl.results.heavy_tails import estimable_moments
 from ppl.results.record import Record
@@ -45,10 +45,11 @@ def estimate(record: Record, variable: Variable, rows: np.ndarray | slice = ALL_
     if exact := record.exact(variable):
         probabilities = None if exact.probabilities is None else exact.probabilities[rows]
         return Estimates(exact.mean[rows], exact.sd[rows], exact.quantiles[rows], probabilities)
-    return _from_draws(variable, record.flat_draws(variable)[:, :, rows])
+    draws = record.flat_draws(variable)[:, :, rows]
+    return _from_draws(variable, draws, record.may_lack_mean(variable)[rows])
 
 
-def _from_draws(variable: Variable, draws: np.ndarray) -> Estimates:
+def _from_draws(variable: Variable, draws: np.ndarray, may_lack_mean: np.ndarray) -> Estimates:
     chains, length, count = draws.shape
     total = chains * length
     mean, sd = np.full((2, count), np.nan)
@@ -58,7 +59,7 @@ def _from_draws(variable: Variable, draws: np.ndarray) -> Estimates:
     if not total:
         return Estimates(mean, sd, quantiles, probabilities)
     for place, block in blocks(draws):
-        mean[place], sd[place] = estimable_moments(block) if variable.unbounded else moments(block)
+        mean[place], sd[place] = estimable_moments(block, may_lack_mean[place])
         if total > 1:
             quantiles[place] = _quantiles(block, interpolate=variable.kind == "real")
         if values and probabilities is not None:

@@ -115,10 +115,14 @@ def _has_noisy_mean(descending: np.ndarray) -> bool:
     return bool(np.linalg.norm(relative) > GOOD_MEAN_ERROR * relative.sum())
 
 
-def estimable_moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def estimable_moments(
+    rows: np.ndarray, may_lack_mean: np.ndarray | bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the sd of each row; NaN where its tail rules them out."""
     mean, sd = moments(rows)
-    too_heavy = judge_tails(rows) == TailWeight.NO_MEAN
+    if not np.any(may_lack_mean):
+        return mean, sd
+    too_heavy = (judge_tails(rows) == TailWeight.NO_MEAN) & may_lack_mean
     return np.where(too_heavy, np.nan, mean), np.where(too_heavy, np.nan, sd)
 
 
@@ -130,6 +134,8 @@ def tail_cautions(record: Record) -> Iterator[str]:
         if draws is None or not draws.size or record.exact(variable) or not variable.unbounded:
             continue
         weights = np.concatenate([judge_tails(rows) for _, rows in blocks(draws)])
+        has_mean = ~record.may_lack_mean(variable)
+        weights[has_mean] = np.minimum(weights[has_mean], TailWeight.DOUBTFUL_SD)
         for weight in VERDICTS:
             names[weight] += element_names(variable, np.flatnonzero(weights == weight))
     for weight, verdict in VERDICTS.items():

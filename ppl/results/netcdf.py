@@ -37,6 +37,7 @@ PLAIN_FIELDS = (
     "log_evidence_error",
     "seconds",
     "details",
+    "confined",
     "model_text",
     "model_name",
 )
@@ -180,7 +181,8 @@ class _SavedResult:
     def keywords(self) -> dict[str, Any]:
         saved = self.description
         variables = [self._variable(entry) for entry in saved["variables"]]
-        fields = {name: saved["fields"][name] for name in PLAIN_FIELDS}
+        stored = {"confined": {}} | saved["fields"]  # the format does not require it
+        fields = {name: stored[name] for name in PLAIN_FIELDS}
         return fields | {
             "variables": variables,
             "draws": {v.name: self._draws(v) for v in variables if v.name in saved["dtypes"]},

@@ -41,11 +41,19 @@ class Record:
     details: Mapping[str, Any] = field(default_factory=dict)
     observed: Mapping[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)
     sampler_stats: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # The rows of the elements whose prior shows that they have a mean, if the draws do not.
+    confined: Mapping[str, Sequence[int]] = field(default_factory=dict)
     model_text: str = ""
     model_name: str = ""
 
     def __post_init__(self) -> None:
         self._by_name = {variable.name: variable for variable in self.variables}
+
+    def may_lack_mean(self, variable: Variable) -> np.ndarray:
+        """For each reported element."""
+        mask = np.full(len(variable.elements), variable.unbounded)
+        mask[list(self.confined.get(variable.name, ()))] = False
+        return mask
 
     def keys(self) -> KeysView[str]:
         return self._by_name.keys()

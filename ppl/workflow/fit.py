@@ -31,6 +31,7 @@ from ppl.results.record import default_draws
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression
 from ppl.workflow.initial_cells import initial_cells as _initial_values
+from ppl.workflow.prior_tails import confined_elements
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -104,7 +105,11 @@ class Fit:
             model_name=source.name,
             engine=self,
         )
-        result.warnings = [*result.warnings, *tail_cautions(result)]
+        cautions = list(tail_cautions(result))
+        if cautions:  # the priors may rule out the worst
+            result.confined = confined_elements(bound, result)
+            cautions = list(tail_cautions(result))
+        result.warnings = [*result.warnings, *cautions]
         return result
 
     def _rounding_faults(self) -> list[str]:

@@ -8,6 +8,7 @@ from scipy import stats
 
 import ppl
 from ppl.results.heavy_tails import TailWeight, estimable_moments, judge_tails
+from ppl.workflow.prior_tails import confined_elements
 
 LEVELS = (np.arange(4000) + 0.5) / 4000
 
@@ -112,3 +113,33 @@ def test_a_cauchy_seldom_keeps_its_mean():
     weights = judge_tails(np.random.default_rng(1).standard_cauchy((500, 4000)))
     assert (weights == TailWeight.NO_MEAN).mean() > 0.95
     assert (weights == TailWeight.LIGHT).mean() < 0.02
+
+
+# Each posterior falls off as a Cauchy does, for as far as its draws reach.
+CAUCHY_LIKELIHOOD = "y ~ Cauchy(x, 1); observe y = 0"
+
+
+def mean_of_cauchy_draws_under(prior, tmp_path):
+    """As a saved result gives it. The draws are ideal ones, so that no seed decides."""
+    post = infer(f"{prior}; {CAUCHY_LIKELIHOOD}", draws=1000)
+    post.draws["x"] = stats.cauchy.ppf(LEVELS).reshape(4, 1000, 1)
+    post.confined = confined_elements(post.engine.bound, post)
+    return ppl.load_posterior(post.save(tmp_path / "fit.nc")).mean("x")
+
+
+@pytest.mark.parametrize("prior", ["x ~ Normal(0, 3000)", "x ~ Laplace(0, 3000)"])
+def test_a_prior_that_ends_the_tail_keeps_the_mean(prior, tmp_path):
+    assert mean_of_cauchy_draws_under(prior, tmp_path) == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        "x ~ Normal(0, 1e9)",
+        "x ~ Cauchy(0, 3000)",
+        "s ~ HalfCauchy(3000); x ~ Normal(0, s)",
+        "x ~ Normal(0, 3000); factor min(x^2, 1e30 + abs(x)) / 2e7",
+    ],
+)
+def test_a_prior_that_may_not_end_it_leaves_the_mean_out(prior, tmp_path):
+    assert math.isnan(mean_of_cauchy_draws_under(prior, tmp_path))
