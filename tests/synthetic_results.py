@@ -40,6 +40,9 @@ class NormalEngine:
         z = (self.y[~np.isnan(self.y)] - self.mu[..., :1]) / self.sigma
         return {"y": -0.5 * z**2 - np.log(self.sigma * np.sqrt(2 * np.pi))}
 
+    def refitted(self, loo):
+        return loo
+
     def predict(self, data, seed, free):
         size = len(self.y) if data is None else data["N"]
         noise = np.random.default_rng(seed).normal(size=(*self.mu.shape[:2], size))

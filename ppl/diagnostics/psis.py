@@ -19,6 +19,10 @@ from ppl.errors import UsageError
 MIN_TAIL_LENGTH = 5  # fewer weights cannot be fitted
 MIN_LOG_RANGE = 0.05  # log weights that all lie within this have no tail, whatever its shape
 MAX_K = 0.7  # the paper's limit, however many draws there are
+# The estimate of k has an sd of 0.1 or more, so one above this may truly be past the limit.
+SUSPECT_K = 0.5
+# That matters for an observation with more p_loo than this, which is worth a whole parameter.
+INFLUENTIAL_P_LOO = 1.0
 MIN_GRID_POINTS = 30  # of the generalised Pareto fit
 # The paper's weak prior on k: as much as this many more weights, at this shape.
 PRIOR_WEIGHTS = 10
@@ -51,16 +55,23 @@ class Loo:
         return float((self.fitted - self.pointwise).sum())
 
     @property
+    def is_unreliable(self) -> np.ndarray:
+        """For each point."""
+        is_influential = self.fitted - self.pointwise > INFLUENTIAL_P_LOO
+        return (self.k > self.k_limit) | ((self.k > SUSPECT_K) & is_influential)
+
+    @property
     def unreliable(self) -> int:
-        return int((self.k > self.k_limit).sum())
+        return int(self.is_unreliable.sum())
 
     @property
     def warning(self) -> str | None:
         if not self.unreliable:
             return None
+        limit = self.k_limit if (self.k[self.is_unreliable] > self.k_limit).all() else SUSPECT_K
         return (
             f"{self.unreliable} of {len(self.k)} observations have Pareto k above "
-            f"{self.k_limit:.2f}, so the estimate may be too high"
+            f"{limit:.2f}, so the estimate may be too high"
         )
 
     def __repr__(self) -> str:

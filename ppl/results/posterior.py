@@ -44,6 +44,9 @@ class Engine(Protocol):
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
         """For each observed variable, (chain, draw, observations)."""
 
+    def refitted(self, loo: Loo) -> Loo:
+        """With its unreliable observations scored by fits without them, where that can be done."""
+
     def predict(self, data: Any, seed: int | None, free: bool) -> Posterior:
         """Posterior predictive draws; on new inputs, if `data` is not None."""
 
@@ -154,8 +157,11 @@ class Posterior(Record):
             return Pointwise.of(self.stored_log_likelihood)
         return Pointwise.of(self._engine_for("the pointwise log likelihood").log_likelihood())
 
-    def loo(self, name: str | None = None) -> Loo:
-        """Leave-one-out cross-validation, over all observations or one observed variable's."""
+    def loo(self, name: str | None = None, *, refit: bool = True) -> Loo:
+        """Leave-one-out cross-validation, over all observations or one observed variable's.
+
+        With `refit`, the model is fitted again without each one for which reweighting fails.
+        """
         if self.method in POINT_ESTIMATORS:
             raise UsageError(
                 f"leave-one-out needs a posterior, and `{self.method}` gives a point estimate",
@@ -167,7 +173,10 @@ class Posterior(Record):
         if name is not None and name not in terms:
             raise UsageError(f"`{name}` is not observed", hint=f"choose from {', '.join(terms)}")
         names = list(terms) if name is None else [name]
-        return leave_one_out_of(terms, names, self._relative_efficiency())
+        loo = leave_one_out_of(terms, names, self._relative_efficiency())
+        if refit and loo.unreliable and self.engine and self.converged:
+            return self.engine.refitted(loo)
+        return loo
 
     def _relative_efficiency(self) -> float:
         """ESS / draws, averaged over the elements as ArviZ does; it sets the tail's length."""

@@ -15,6 +15,7 @@ from ppl.bind.operators import TESTS
 from ppl.bind.problem import Problem
 from ppl.bind.scope import flattened
 from ppl.data import Dataset
+from ppl.diagnostics.psis import Loo
 from ppl.errors import InferenceError, UsageError
 from ppl.inference import extremes
 from ppl.inference.answer import Answer, Draws, Settings
@@ -225,6 +226,11 @@ class Fit:
         from ppl.inference.pointwise.likelihood import pointwise
 
         return pointwise(self.bound, self.draws, self.settings)
+
+    def refitted(self, loo: Loo) -> Loo:
+        from ppl.workflow.compare.refitting import refitted
+
+        return refitted(self, loo)
 
     def prior(self, n: int) -> Posterior:
         """Draws of what the fit reports and observes, from the model without its evidence."""

@@ -19,8 +19,6 @@ from ppl.workflow.compare.comparability import (
     unspaced,
 )
 from ppl.workflow.compare.marginal_likelihood import evidence_of
-from ppl.workflow.compare.refitting import refitted
-from ppl.workflow.fit import Fit
 from ppl.workflow.tabular import Grid, Tabular
 
 FIGURES = (
@@ -81,8 +79,6 @@ class Comparison(Tabular):
             except Error as error:
                 self.warnings.append(f"{name}: no leave-one-out estimate: {error.message}")
                 continue
-            if isinstance(posterior.engine, Fit) and posterior.converged:
-                loo = refitted(posterior.engine, loo)
             row = self.figures[name]
             row |= {"elpd_loo": loo.elpd, "elpd_se": loo.se, "p_loo": loo.p_loo}
             row["unreliable"] = loo.unreliable

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.bind.bound import Bound, Observation
-from ppl.diagnostics.psis import Loo
+from ppl.diagnostics.psis import SUSPECT_K, Loo
 from ppl.errors import Error
 from ppl.inference import auto
 from ppl.inference.answer import Answer, Draws
@@ -42,10 +42,6 @@ BRIDGE_DRAWS = 4000  # from each fit, at most
 MAX_ERROR = 0.15  # of one observation's elpd
 MAX_POWERS = 24  # between 0 and 1, for one observation
 FIRST_POWER = 0.1  # as a share of the lowest so far: an outlier's pull is greatest near 0
-# The estimate of k has an sd of 0.1 or more. Where some are too high, these may be too.
-SUSPECT_K = 0.5
-# An observation with more p_loo than this is worth a whole parameter, so it is such a sign too.
-INFLUENTIAL_P_LOO = 1.0
 
 
 class Score(NamedTuple):
@@ -57,40 +53,59 @@ class Score(NamedTuple):
 
 def refitted(fit: Fit, loo: Loo) -> Loo:
     """With a refit for each unreliable observation, if all of them are affordable."""
-    is_suspect = loo.k > min(SUSPECT_K, loo.k_limit)
     if not loo.unreliable:
-        is_suspect &= loo.fitted - loo.pointwise > INFLUENTIAL_P_LOO
-    if not is_suspect.any():
         return loo
     refits = _Refits(fit)
     if loo.unreliable > refits.affordable:
         return loo
-    suspects = [unit for unit in np.argsort(-loo.k).tolist() if is_suspect[unit]]
+    numbers = np.arange(refits.likelihood.units.count)
+    units = np.concatenate([numbers[refits.likelihood.units.of_variable[x]] for x in loo.places])
+    is_unreliable = loo.is_unreliable
+    # Where some k are too high, the borderline ones may be too. They get what work is left.
+    is_borderline = (loo.k > SUSPECT_K) & (loo.k.max() > loo.k_limit)
+    order = np.lexsort((-loo.k, ~is_unreliable))
+    suspects = order[(is_unreliable | is_borderline)[order]]
     pointwise, k = loo.pointwise.copy(), loo.k.copy()
-    for done, unit in enumerate(suspects, 1):
+    for done, point in enumerate(suspects.tolist(), 1):
         if not refits.affordable:
             break
+        score = None
         with contextlib.suppress(Error):  # as when the posterior is improper without it
-            score = refits.score(unit, reserved=max(0, loo.unreliable - done))
-            if score is not None and score.error <= MAX_ERROR:
-                pointwise[unit] = score.elpd
-                k[unit] = -math.inf
-            elif score is not None and math.isfinite(score.error) and k[unit] > loo.k_limit:
-                pointwise[unit] = score.elpd  # still unreliable, but reweighting is far worse
-        if k[unit] > loo.k_limit:
+            score = refits.score(int(units[point]), reserved=max(0, loo.unreliable - done))
+        if score is not None and score.error <= MAX_ERROR:
+            pointwise[point] = score.elpd
+            k[point] = -math.inf
+        elif is_unreliable[point]:
+            if score is not None and math.isfinite(score.error) and k[point] > loo.k_limit:
+                pointwise[point] = score.elpd  # still unreliable, but reweighting is far worse
             break  # the total is lost, so the rest would be wasted
     return replace(loo, pointwise=pointwise, k=k)
 
 
 class _Refits:
-    """`affordable` counts the fits that may still be made."""
+    """Fits of a model without one unit or another, within one budget."""
 
     def __init__(self, fit: Fit) -> None:
         self.fit = fit
         self.likelihood = Likelihood(fit.bound, fit.draws, fit.settings)
-        work = _work_of_fit(fit) + 2 * BRIDGE_DRAWS * self.likelihood.work
-        self.affordable = int(MAX_WORK / work)
+        joint = simplified(fit.bound, fit.settings.off).joint
+        self._density_work = sum(map(work_of, joint.program(joint.terms)))
+        self._usual_work = self._work_of(fit.answer, fit.draws)
+        self._work_left = MAX_WORK
         self.made = 0
+
+    @property
+    def affordable(self) -> int:
+        """How many more fits may be made."""
+        return max(0, int(self._work_left / self._usual_work))
+
+    def _work_of(self, answer: Answer, draws: Draws) -> float:
+        """Of a fit, and of a bridge to it."""
+        counted = np.nansum(answer.sampler_stats.get("n_steps", 0))
+        steps = counted or STEPS_PER_DRAW * math.prod(draws.values.shape[:2])
+        steps *= answer.details.get("thinned_by", 1)
+        sampling = DENSITIES_PER_STEP * self._density_work * float(steps)
+        return SETUP_WORK + sampling + 2 * BRIDGE_DRAWS * self.likelihood.work
 
     def score(self, unit: int, reserved: int) -> Score | None:
         """None if the refit cannot give it. `reserved` fits are left for the other units."""
@@ -141,23 +156,18 @@ class _Refits:
         return _in_chains(_defined(logs), draws)
 
     def _answer(self, bound: Bound) -> Answer:
-        self.affordable -= 1
         self.made += 1
         settings = self.fit.settings
         seed = settings.seed + self.made  # so that no two fits share their noise
         settings = replace(settings, method="auto", draws=None, warmup=None, thin=1, seed=seed)
+        self._work_left -= self._usual_work
         answer = certified(auto.run, bound, settings)
         if answer.details.get("interrupted"):
             raise KeyboardInterrupt
+        # Without an outlier, a hierarchy can be far harder to sample than it was with it.
+        if answer.draws is not None:
+            self._work_left -= max(0, self._work_of(answer, answer.draws) - self._usual_work)
         return answer
-
-
-def _work_of_fit(fit: Fit) -> float:
-    joint = simplified(fit.bound, fit.settings.off).joint
-    density = sum(map(work_of, joint.program(joint.terms)))
-    counted = np.nansum(fit.answer.sampler_stats.get("n_steps", 0))
-    steps = counted or STEPS_PER_DRAW * math.prod(fit.draws.values.shape[:2])
-    return SETUP_WORK + DENSITIES_PER_STEP * density * float(steps)
 
 
 def _without(bound: Bound, unit: int) -> Bound:

@@ -20,7 +20,7 @@ def left_out(prior, likelihoods):
 
 def assert_refit_gives(wanted, text, data):
     post = ppl.parse(text).infer(data, seed=1)
-    loo = refitting.refitted(post.engine, post.loo())
+    loo = post.loo()
     assert not loo.unreliable
     assert loo.pointwise == pytest.approx(wanted, abs=0.1)
 
@@ -49,7 +49,7 @@ def test_a_negative_rate_predicts_nothing():
 def test_a_finite_unknown_is_summed_over_the_values_that_the_other_rows_allow():
     text = "data e[T]\nL ~ DiscreteUniform(1, 10)\nfor k in 1..T: e[k] ~ Bernoulli(k^2 / L)"
     e, chances = [0, 0, 1], np.array([1, 4, 9]) / np.arange(1, 11)[:, None]
-    loo = ppl.parse(text).infer({"e": e}, seed=1).loo()
+    loo = ppl.parse(text).infer({"e": e}, seed=1).loo(refit=False)
     assert not loo.unreliable
     assert loo.pointwise == pytest.approx(left_out(1, stats.bernoulli.pmf(e, chances)))
 
@@ -57,7 +57,7 @@ def test_a_finite_unknown_is_summed_over_the_values_that_the_other_rows_allow():
 def test_a_check_that_rows_share_stays_in_force():
     post = ppl.parse("data y[N]\nb ~ Uniform(0, 2)\ny ~ Bernoulli(b)").infer({"y": Y}, seed=1)
     wanted = left_out(1, stats.bernoulli.pmf(Y, GRID))
-    assert post.loo().pointwise == pytest.approx(wanted, abs=0.15)
+    assert post.loo(refit=False).pointwise == pytest.approx(wanted, abs=0.15)
 
 
 def test_a_check_that_no_value_of_the_rows_own_label_meets_is_found():
@@ -79,8 +79,8 @@ y ~ Normal(abs(m - {centre}) if x == 0 else m - {centre}, 0.2)"""
     likelihoods = stats.norm.pdf(y, np.where(x, m, abs(m)), 0.2)
     wanted = left_out(stats.norm.pdf(m[:, 0], 0, sd), likelihoods)
     post = ppl.parse(text).infer({"x": x, "y": y}, seed=1)
-    assert post.loo().k[-1] == np.inf
-    loo = refitting.refitted(post.engine, post.loo())
+    assert post.loo(refit=False).k[-1] == np.inf
+    loo = post.loo()
     assert not loo.unreliable and loo.pointwise == pytest.approx(wanted, abs=0.15)
 
 
@@ -94,7 +94,7 @@ d ~ Normal(sqrt((a - u)^2 + (b - v)^2), 0.05)
     u = np.append(np.linspace(-5, 5, 20), 1)
     v = np.append(0.7 * u[:-1], 1.5)
     post = ppl.parse(text).infer({"d": np.hypot(u + 1, v - 4), "u": u, "v": v}, seed=1)
-    loo = post.loo()
+    loo = post.loo(refit=False)
     assert np.flatnonzero(loo.k > loo.k_limit).tolist() == [20]
     # The line passes through the prior's centre, so the image holds half of the mass.
     again = refitting.refitted(post.engine, loo)
@@ -104,5 +104,5 @@ d ~ Normal(sqrt((a - u)^2 + (b - v)^2), 0.05)
 def test_a_time_that_alone_rules_out_an_alias_is_unreliable():
     text = "data y[N], t[N]\nw ~ Uniform(0, 6.28)\ny ~ Normal(cos(w * t), 0.02)"
     t = np.append(np.arange(1, 16), 2.5)
-    loo = ppl.parse(text).infer({"y": np.cos(1.1 * t), "t": t}, seed=1).loo()
+    loo = ppl.parse(text).infer({"y": np.cos(1.1 * t), "t": t}, seed=1).loo(refit=False)
     assert np.flatnonzero(loo.k > loo.k_limit).tolist() == [15]

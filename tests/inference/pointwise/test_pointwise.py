@@ -167,7 +167,7 @@ def test_a_rows_own_unknowns_are_integrated_out(kind):
     assert abs(errors.mean((0, 1))).max() < 5 * likelihood.TARGET_ERROR.of_unit / math.sqrt(
         len(errors[0]) * 4
     )
-    assert np.isfinite(post.loo().k.clip(0)).all()
+    assert np.isfinite(post.loo(refit=False).k.clip(0)).all()
 
 
 def gaussian_loo(y, covariance):
@@ -180,7 +180,7 @@ def gaussian_loo(y, covariance):
 def assert_scores(post, wanted, leverage):
     """Within five standard errors. A unit's log weight has an sd of about sqrt(leverage) times its
     standardised residual, which is at most 2 here."""
-    loo = post.loo()
+    loo = post.loo(refit=False)
     assert loo.unreliable == 0
     assert loo.pointwise == pytest.approx(wanted, abs=5 * 2 * math.sqrt(leverage / 4000))
 
@@ -237,20 +237,22 @@ def test_hidden_states_that_no_draw_shows_changing(has_own_noise):
     emitted = stats.norm.pdf(y[:, None], [1, 2], 0.05)
     blanked = (np.where(np.arange(8)[:, None] == t, 1, emitted) for t in range(8))
     wanted = [evidence(emitted) - evidence(others) for others in blanked]
-    loo = fit(text, {"y": y, "A": moves}, draws=100).loo()
+    loo = fit(text, {"y": y, "A": moves}, draws=100).loo(refit=False)
     assert loo.unreliable == 0 and loo.pointwise == pytest.approx(wanted, abs=1e-4)
 
 
 def test_a_switch_that_one_observation_decides():
     text = "data y[N]\nz ~ Bernoulli(0.3)\ny ~ Bernoulli(0.2 if z else 0)"
-    loo = fit(text, {"y": [0, 0, 0, 0, 0, 1]}).loo()
+    loo = fit(text, {"y": [0, 0, 0, 0, 0, 1]}).loo(refit=False)
     chance = 0.3 * 0.8**5 / (0.3 * 0.8**5 + 0.7)
     assert loo.pointwise == pytest.approx(np.log([0.8] * 5 + [0.2 * chance]))
 
 
 def test_labels_beside_other_rows_with_real_unknowns():
     text = "data y[N], k[N]\nz[1..N] ~ Bernoulli(0.5)\ny ~ Normal(4 * z, 0.3)\n"
-    loo = fit(text + "r[1..N] ~ Gamma(2, 1)\nk ~ Poisson(r)", {"y": Y, "k": COUNTS}).loo()
+    loo = fit(text + "r[1..N] ~ Gamma(2, 1)\nk ~ Poisson(r)", {"y": Y, "k": COUNTS}).loo(
+        refit=False
+    )
     wanted = [
         normal_mixture(Y, [0.5, 0.5], [0, 4], [0.3, 0.3]),
         stats.nbinom.logpmf(COUNTS, 2, 0.5),
@@ -268,7 +270,9 @@ def test_a_count_that_three_observations_share():
     each, prior = stats.binom.pmf(y, n, 0.5), stats.poisson.pmf(n, 5)
     others = prior * np.roll(each, 1, 2) * np.roll(each, 2, 2)
     wanted = np.log((others * each).sum(0) / others.sum(0))
-    assert fit(text, {"y": y}, draws=100).loo().pointwise == pytest.approx(wanted.ravel(), abs=1e-4)
+    assert fit(text, {"y": y}, draws=100).loo(refit=False).pointwise == pytest.approx(
+        wanted.ravel(), abs=1e-4
+    )
 
 
 def test_parameters_are_not_integrated_out_however_few_the_data():
@@ -282,17 +286,17 @@ BELOW_TOP = np.array([0.4, 2.1, 1.3, 3.9, 0.8, 2.6, 1.7, 0.2, 2.9, 1.1])
 
 
 def test_an_observation_that_alone_bounds_a_parameter_is_unreliable():
-    loo = fit(TOP, {"y": BELOW_TOP}).loo()
+    loo = fit(TOP, {"y": BELOW_TOP}).loo(refit=False)
     assert np.flatnonzero(loo.k > loo.k_limit).tolist() == [3]
 
 
 def test_a_row_that_cannot_be_integrated_is_unreliable():
     text = "data y[N], g[N]\na[1..2] ~ Flat()\ny ~ Normal(a[g], 1)"
-    loo = fit(text, {"y": Y / 5, "g": [1] * 9 + [2]}).loo()
+    loo = fit(text, {"y": Y / 5, "g": [1] * 9 + [2]}).loo(refit=False)
     assert np.flatnonzero(loo.k == np.inf).tolist() == [9]
     rough = "data y[N]\nu[1..N] ~ Normal(0, 3)\ny ~ Normal(sin(3000 * u), 0.001)"
     post = fit(rough, {"y": [0.1, 0.5]}, draws=50, warmup=50, method="slice")
-    assert post.loo().unreliable == 2
+    assert post.loo(refit=False).unreliable == 2
 
 
 def test_the_model_is_left_as_it_was():
@@ -310,7 +314,7 @@ def test_a_saved_result_scores_the_same_even_if_thinned_or_unreliable(tmp_path, 
     loaded = ppl.load_posterior(post.save(tmp_path / "fit.nc"))
     assert loaded.stored_log_likelihood.stride == 2
     assert loaded.log_likelihood()["k"].shape == (4, 500, 10)
-    fresh, again = post.loo(), loaded.loo()
+    fresh, again = post.loo(refit=False), loaded.loo(refit=False)
     assert (fresh.pointwise == again.pointwise).all() and (fresh.k == again.k).all()
     assert again.k[3] == np.inf
 
@@ -321,13 +325,15 @@ def test_a_file_with_only_the_terms_opens(tmp_path):
         record = json.loads(root.attrs["ppl_record"])
         del record["pointwise"]
         root.attrs["ppl_record"] = json.dumps(record)
-    assert ppl.load_posterior(tmp_path / "fit.nc").loo().elpd == post.loo().elpd
+    assert (
+        ppl.load_posterior(tmp_path / "fit.nc").loo(refit=False).elpd == post.loo(refit=False).elpd
+    )
 
 
 def test_a_point_estimate_has_no_score():
     text = "data y[N]\nm ~ Normal(0, 5)\nz[1..N] ~ Bernoulli(0.5)\ny ~ Normal(m * z, 1)"
     with pytest.raises(ppl.UsageError, match="`em` gives a point estimate"):
-        fit(text, {"y": Y}, method="em").loo()
+        fit(text, {"y": Y}, method="em").loo(refit=False)
 
 
 def test_other_data_do_not_make_a_parameter_local():
@@ -350,7 +356,7 @@ c ~ Uniform(0, 7)
 y ~ Bernoulli(0.9999 if x > c else 0.0001)
 """
     for seed in (1, 2):
-        assert ppl.parse(text).infer(seed=seed).loo().unreliable
+        assert ppl.parse(text).infer(seed=seed).loo(refit=False).unreliable
 
 
 @pytest.mark.parametrize(
@@ -363,4 +369,6 @@ def test_a_row_unknown_with_a_constant_density_keeps_it(shift, values):
     each = stats.norm.pdf(y[:, None, None], m[:, None] + values).mean(2)
     joint = stats.norm.pdf(m) * each.prod(0)
     wanted = np.log(joint.sum() / (joint / each).sum(1)).sum()
-    assert ppl.parse(text).infer({"y": y}, seed=1).loo().elpd == pytest.approx(wanted, abs=0.15)
+    assert ppl.parse(text).infer({"y": y}, seed=1).loo(refit=False).elpd == pytest.approx(
+        wanted, abs=0.15
+    )

@@ -148,7 +148,7 @@ def score_two_writings(subject: Subject) -> Iterator[str]:
         written_out, plain = subject.fit(labelled), subject.original
     else:
         raise Inapplicable
-    found, expected = written_out.answer.loo(name), plain.answer.loo(name)
+    found, expected = (fit.answer.loo(name, refit=False) for fit in (written_out, plain))
     # The error of the plain writing stands for both: the other's must be no excuse.
     # Either may need quadrature.
     slack = 2 * (QUADRATURE + MAX_ERRORS * _monte_carlo_error(plain, name))

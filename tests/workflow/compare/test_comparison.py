@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import ppl
+from ppl.diagnostics.psis import Loo
 from ppl.workflow.compare import marginal_likelihood, refitting
 
 Y = np.array([0.4, 2.1, 1.3, 3.9, 0.8, 2.6, 1.7, 0.2, 2.9, 1.1])
@@ -46,7 +47,7 @@ def test_an_unreliable_observation_is_refitted():
     row = result.figures["top"]
     assert result.converged and row["unreliable"] == 0
     assert row["elpd_loo"] == pytest.approx(wanted, abs=2 * refitting.MAX_ERROR)
-    assert result.posteriors["top"].loo().elpd > wanted + 2
+    assert result.posteriors["top"].loo(refit=False).elpd > wanted + 2
 
 
 SPREAD = "data y[N]\nm ~ Normal(0, 100)\ns ~ Uniform(0, 100)\ny ~ Normal(m, s)"
@@ -68,7 +69,7 @@ def last_given_the_others(y):
 def test_an_outlier_is_bridged_through_powers_of_its_likelihood(outlier):
     y = np.array([5, 5, 6, 5, 4, 6, 5, outlier])
     post = ppl.parse(SPREAD).infer({"y": y}, seed=1)
-    loo = refitting.refitted(post.engine, post.loo())
+    loo = post.loo()
     assert not loo.unreliable
     assert loo.pointwise[-1] == pytest.approx(last_given_the_others(y), abs=3 * refitting.MAX_ERROR)
 
@@ -77,7 +78,7 @@ def test_a_rough_bridge_is_still_better_than_reweighting(monkeypatch):
     monkeypatch.setattr(refitting, "MAX_POWERS", 0)
     y = np.array([5, 5, 6, 5, 4, 6, 5, 25])
     post = ppl.parse(SPREAD).infer({"y": y}, seed=1)
-    loo = refitting.refitted(post.engine, post.loo())
+    loo = post.loo()
     assert loo.unreliable == 1
     assert loo.pointwise[-1] == pytest.approx(last_given_the_others(y), abs=4 * 0.5)
 
@@ -85,8 +86,33 @@ def test_a_rough_bridge_is_still_better_than_reweighting(monkeypatch):
 def test_an_influential_observation_is_refitted_though_its_k_passes():
     y = np.array([5, 5, 6, 5, 4, 6, 5, 19])
     post = ppl.parse(SPREAD).infer({"y": y}, seed=1)
-    loo = refitting.refitted(post.engine, replace(post.loo(), k=np.full(8, 0.6)))
+    loo = refitting.refitted(post.engine, replace(post.loo(refit=False), k=np.full(8, 0.6)))
     assert loo.k.tolist() == [0.6] * 7 + [-math.inf]
+
+
+def test_an_influential_observation_is_unreliable_until_it_is_refitted():
+    loo = Loo(np.array([-5.0, -1.0]), np.full(2, 0.6), 0.7, fitted=np.array([-2.0, -0.9]))
+    assert loo.is_unreliable.tolist() == [True, False]
+    assert "1 of 2 observations have Pareto k above 0.50" in repr(loo)
+
+
+def test_the_score_of_one_variable_refits_its_own_observation():
+    text = "data x[N], y[N]\nr ~ Gamma(1, 0.1)\nx ~ Poisson(r)\ny ~ Poisson(r)"
+    post = ppl.parse(text).infer({"x": [2, 3, 1, 2], "y": [4, 25, 2, 3]}, seed=1)
+    wanted = stats.nbinom.logpmf(25, 1 + 17, 7.1 / 8.1)
+    assert post.loo("y").pointwise[1] == pytest.approx(wanted)
+
+
+def test_a_refit_that_proves_costly_is_the_last(monkeypatch):
+    post = ppl.parse(SPREAD).infer({"y": [5, 5, 6, 5, 4, 6, 5, 7]}, seed=1)
+    certified = refitting.certified
+
+    def costly(*arguments):
+        return replace(certified(*arguments), details={"thinned_by": 10**6})
+
+    monkeypatch.setattr(refitting, "certified", costly)
+    loo = replace(post.loo(refit=False), k=np.array([0.9, 0.8] + [0.1] * 6))
+    assert refitting.refitted(post.engine, loo).k[:2].tolist() == [-math.inf, 0.8]
 
 
 def test_a_refit_of_an_exact_model_is_exact():
@@ -97,15 +123,15 @@ def test_a_refit_of_an_exact_model_is_exact():
     variance = 1 / (1 / 9 + x[:9] @ x[:9] / 4)
     mean = variance * (x[:9] @ Y[:9]) / 4
     wanted = stats.norm.logpdf(Y[9], 50 * mean, math.sqrt(4 + 50**2 * variance))
-    assert post.loo().unreliable == 1
-    assert refitting.refitted(post.engine, post.loo()).pointwise[9] == pytest.approx(wanted)
+    assert post.loo(refit=False).unreliable == 1
+    assert post.loo().pointwise[9] == pytest.approx(wanted)
 
 
 def test_one_unreliable_observation_has_the_borderline_ones_refitted_too():
     post = ppl.parse("data y[N]\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)").infer(
         {"y": [0, 1, 2]}, seed=1
     )
-    loo = replace(post.loo(), k=np.array([0.9, 0.6, 0.1]))
+    loo = replace(post.loo(refit=False), k=np.array([0.9, 0.6, 0.1]))
     assert refitting.refitted(post.engine, loo).k.tolist() == [-math.inf, -math.inf, 0.1]
 
 
