@@ -15,7 +15,7 @@ import contextlib
 import math
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from ppl.bind.bound import Bound, Observation
 from ppl.diagnostics.psis import SUSPECT_K, Loo
 from ppl.errors import Error
 from ppl.inference import auto
-from ppl.inference.answer import Answer, Draws
+from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.approximate.bridge_sampling import bridge
 from ppl.inference.certificate import certified
 from ppl.inference.pointwise.likelihood import Likelihood
@@ -32,7 +32,6 @@ from ppl.inference.pointwise.validity import units_of_uses
 from ppl.ir.cost import work_of
 from ppl.ir.expr import data
 from ppl.plan.simplification import simplified
-from ppl.workflow.fit import Fit
 
 MAX_WORK = 2e10  # about 20 s, for all the refits of a model
 SETUP_WORK = 5e7  # the work of planning a fit, and of loading its kernels
@@ -44,6 +43,19 @@ MAX_POWERS = 24  # between 0 and 1, for one observation
 FIRST_POWER = 0.1  # as a share of the lowest so far: an outlier's pull is greatest near 0
 
 
+class Refittable(Protocol):
+    """What is read here of a `Fit`, which imports this module."""
+
+    @property
+    def bound(self) -> Bound: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def answer(self) -> Answer: ...
+    @property
+    def draws(self) -> Draws: ...
+
+
 class Score(NamedTuple):
     """log p(y_i | y_-i), or a part of it, with its Monte Carlo error."""
 
@@ -51,7 +63,7 @@ class Score(NamedTuple):
     error: float
 
 
-def refitted(fit: Fit, loo: Loo) -> Loo:
+def refitted(fit: Refittable, loo: Loo) -> Loo:
     """With a refit for each unreliable observation, if all of them are affordable."""
     if not loo.unreliable:
         return loo
@@ -85,7 +97,7 @@ def refitted(fit: Fit, loo: Loo) -> Loo:
 class _Refits:
     """Fits of a model without one unit or another, within one budget."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Refittable) -> None:
         self.fit = fit
         self.likelihood = Likelihood(fit.bound, fit.draws, fit.settings)
         joint = simplified(fit.bound, fit.settings.off).joint
