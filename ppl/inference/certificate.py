@@ -102,6 +102,10 @@ def _is_long(block: Block) -> bool:
     return len(block.turns if block.fronts is None else block.fronts) > MAX_INTERPRETED_STEPS
 
 
+def change_last_bits(chain: Chain, cells: np.ndarray) -> None:
+    chain.state[cells] *= 1 + np.finfo(float).eps * chain.rng.choice([-2, -1, 1, 2], len(cells))
+
+
 class AsWritten(InterpretedProgram):
     """The log density of a joint, at the values that a chain's cells hold."""
 
@@ -128,10 +132,9 @@ class AsWritten(InterpretedProgram):
         unperturbed = self(chain)
         changes = []
         for _ in range(PERTURBATIONS):
-            last_bits = np.finfo(float).eps * chain.rng.choice([-2, -1, 1, 2], len(cells))
-            chain.state[cells] = values * (1 + last_bits)
+            change_last_bits(chain, cells)
             changes.append(abs(self(chain) - unperturbed))
-        chain.state[cells] = values
+            chain.state[cells] = values
         if math.isfinite(unperturbed) and (np.isnan(changes).any() or np.isinf(values).any()):
             return math.inf
         return max(changes)

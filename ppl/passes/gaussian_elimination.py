@@ -10,6 +10,9 @@ There are two ways to the one factor Q = L D L' of `routines.skyline`. Rotations
 sqrt(w) a keep all the digits that the model has. Summing Q and taking its Cholesky factor squares
 the condition number, but is faster (`routines.sparse_cholesky` says by how much). So that serves
 gradients and very large blocks, under a certificate, and rotations take over if it fails.
+
+A block with states (see `state_equations`) has no Q, so only rotations serve it. A state's row of
+the factor is its equation, with 1 / D = 0, and n counts only the other variables.
 """
 
 from __future__ import annotations
@@ -28,7 +31,13 @@ from ppl.ir.statements import Cells, Origin, Random, RoutineCall, Statement, Tab
 from ppl.ir.walk import take
 from ppl.passes.gaussian_terms import Linear, Square
 from ppl.passes.joint import Joint
-from ppl.passes.skyline_layout import Links, Skyline, narrow_envelope
+from ppl.passes.skyline_layout import (
+    Links,
+    Skyline,
+    StateReads,
+    envelope_with_states,
+    narrow_envelope,
+)
 from ppl.passes.sufficient_statistics import summed_by_target
 from ppl.passes.table_fusion import merge_if_many
 from ppl.routines import givens, skyline, sparse_cholesky
@@ -50,6 +59,11 @@ class Integrated:
     randoms: list[Random]
     statements: list[Statement]
     skyline: Skyline
+    is_state: np.ndarray  # for each row of the factor
+
+    @property
+    def states(self) -> np.ndarray:
+        return self.skyline.order[self.is_state]
 
     @property
     def call(self) -> RoutineCall:
@@ -80,10 +94,11 @@ class Integrated:
         return [*self.statements, self.draw]
 
     def log_densities(self, state: np.ndarray) -> np.ndarray:
-        """Of the last draw: for each row of Q, log N(z) + 1/2 log D."""
-        z = state[self.skyline.variates :][: self.skyline.size]
+        """Of the last draw: for each row that is no state, log N(z) + 1/2 log D."""
+        z = state[self.skyline.variates :][: self.skyline.size][~self.is_state]
+        variances = state[self.skyline.diagonal[~self.is_state]]
         with np.errstate(all="ignore"):  # a factor that has failed is for the certificate to find
-            return -0.5 * (z * z + np.log(2 * np.pi * state[self.skyline.diagonal]))
+            return -0.5 * (z * z + np.log(2 * np.pi * variances))
 
 
 class OuterProducts(NamedTuple):
@@ -137,7 +152,13 @@ def integrate(
         _end_to_end(product.one for product in every),
         _end_to_end(product.other for product in every),
     )
-    envelope = narrow_envelope(randoms, links, joint.cells.size)
+    states = _end_to_end(square.states for square in squares if square.states is not None)
+    if len(states):
+        reads = _state_reads(squares)
+        envelope = envelope_with_states(randoms, states, reads, links, joint.cells.size)
+        max_rotation_work = max_work
+    else:
+        envelope = narrow_envelope(randoms, links, joint.cells.size)
     if envelope.cholesky_work > max_work or envelope.entries > MAX_PAIRS:
         return None
     layout = Skyline.allocated(envelope, joint.cells)
@@ -145,10 +166,24 @@ def integrate(
     if max_rotation_work > 0:
         statements = _by_rotations(joint.cells, layout, squares, max_rotation_work, gradient)
     if statements is None:
+        if len(states):
+            return None
         statements = _by_cholesky(layout, squares, products, envelope.cholesky_work)
     if sum(map(work_of, statements)) > max_work:
         return None
-    return Integrated(randoms, statements, layout)
+    return Integrated(randoms, statements, layout, np.isin(layout.order, states))
+
+
+def _state_reads(squares: Sequence[Square]) -> StateReads:
+    states, sources = [], []
+    for square in squares:
+        if square.states is None:
+            continue
+        for cells, weights in square.residual.parts.values():
+            slots, rows = np.nonzero((weights != 0) & (cells != square.states))
+            states.append(square.states[rows])
+            sources.append(cells[slots, rows])
+    return StateReads(_end_to_end(states), _end_to_end(sources))
 
 
 def _by_cholesky(
@@ -238,7 +273,9 @@ def _design(
         root = sqrt(square.precision)
         used = np.flatnonzero(design_rows >= 0)
         if len(used):
-            side = stop_gradient(take(-weigh(root, square.residual.offset), used))
+            side = take(-weigh(root, square.residual.offset), used)
+            if square.states is None:  # the term itself gives this part of the gradient
+                side = stop_gradient(side)
             tables.append(Table(len(used), side, ORIGIN, right_sides + design_rows[used]))
         for core, (cells, weights) in square.residual.parts.items():
             slots, rows = np.nonzero(weights)
@@ -252,10 +289,14 @@ def _design(
 def _by_rotations(
     cells: Cells, layout: Skyline, squares: Sequence[Square], max_work: float, gradient: bool
 ) -> list[Statement] | None:
-    # The rows of A are those that read the block, in order of their first column.
+    # The rows of A are those that read the block, in order of their first column. An equation
+    # comes last among those of its state.
     leads = _end_to_end(_leads(square, layout) for square in squares)
     count = int(np.count_nonzero(leads < layout.size))
-    by_lead = np.argsort(leads, kind="stable")[:count]
+    is_equation = _end_to_end(
+        np.full(square.residual.count, square.states is not None) for square in squares
+    )
+    by_lead = np.lexsort((is_equation, leads))[:count]
     front_starts, fronts = layout.fronts()
     widths = np.diff(front_starts)[leads[by_lead]].astype(float)
     work = WORK_PER_PIVOT * layout.size + float((widths * (WORK_PER_ROTATION + widths)).sum())
@@ -286,6 +327,7 @@ def _by_rotations(
         starts=np.append(0, np.cumsum(np.bincount(rows, minlength=count))),
         columns=columns[by_row],
         leads=leads[by_lead],
+        is_equation=is_equation[by_lead],
         front_starts=front_starts,
         fronts=fronts,
         entries=first_entry,
@@ -295,9 +337,9 @@ def _by_rotations(
     )
     call = RoutineCall(
         givens.solve,
-        givens.solve_adjoint,
+        givens.adjoint_with_equations if is_equation.any() else givens.solve_adjoint,
         system,
-        inputs=entry_cells[None],
+        inputs=np.append(right_sides + np.flatnonzero(is_equation[by_lead]), entry_cells)[None],
         writes=layout.vector_cells[None],
         origin=ORIGIN,
         work=work,

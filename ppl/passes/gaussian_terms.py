@@ -3,24 +3,27 @@
 It holds if every term that reads x is a square, -w (a . x + r)^2 / 2, with w, a and r free of x.
 The variables that any other term reads are refused, and the proof is tried again without them.
 `gaussian_elimination` then lays the squares out for a factorisation.
+
+The states of a recurrence count among x, if their equations are linear: see `state_equations`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.ir.algebra import linear_form, nonlinear_parts, terms
-from ppl.ir.expr import Expr, data
-from ppl.ir.maths import ONE, ZERO, select, weigh
-from ppl.ir.schedule import mark
+from ppl.ir.expr import Expr, cell, data
+from ppl.ir.maths import ONE, ZERO, gauss, select, weigh
+from ppl.ir.schedule import Flow, mark
 from ppl.ir.statements import Random, Table, read_of, reads_in, rows_reading
 from ppl.ir.walk import containing, nodes
 from ppl.passes.joint import Joint
+from ppl.passes.state_equations import with_state_equations
 from ppl.passes.sufficient_statistics import compress
 
 MAX_CORES = 12  # of one residual; the precision needs code for every pair of them
@@ -46,16 +49,17 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Square:
-    """-precision * residual^2 / 2"""
+    """-precision * residual^2 / 2; or else the equation residual = 0, if it has `states`."""
 
     residual: Linear
     precision: Expr
+    states: np.ndarray | None = None  # the cell that each row defines, whose weight is 1
 
 
 class GaussianTerms(NamedTuple):
     randoms: list[Random]
     squares: list[Square]
-    terms: list[Table]  # all those of the density, reading the block directly
+    joint: Joint  # the same density, with terms that read the block directly
 
 
 def _reads(marked: np.ndarray, x: Expr) -> bool:
@@ -71,11 +75,13 @@ def linear_in(expr: Expr, count: int, block: np.ndarray, affected: np.ndarray) -
     slot_cells: dict[Expr, list[np.ndarray]] = {}
     slot_weights: dict[Expr, list[np.ndarray]] = {}
     for leaf, coefficient in form.items():
-        if leaf.op != "cell" or (affected[leaf.value] & ~block[leaf.value]).any():
+        if leaf.op != "cell":
             return None
         cells = leaf.column(count)
-        offset += select(data(block[cells]), ZERO, weigh(coefficient, leaf))
+        offset += select(data(affected[cells]), ZERO, weigh(coefficient, leaf))
         for core, weight in terms(coefficient).items():
+            if (affected[cells] & ~block[cells] & (weight.value != 0)).any():
+                return None
             slot_cells.setdefault(core, []).append(cells)
             slot_weights.setdefault(core, []).append(np.where(block[cells], weight.value, 0.0))
     parts = {
@@ -129,6 +135,18 @@ def _squares(
     return squares
 
 
+def _equation_squares(
+    joint: Joint, block: np.ndarray, affected: np.ndarray, refused: np.ndarray
+) -> list[Square]:
+    squares = []
+    for table in joint.equations:
+        assert table.target is not None
+        residual = cell(table.target) - joint.inliner.inline(table.expr, table.count)
+        found = _squares(table.having(gauss(residual, ONE)), block, affected, refused)
+        squares += [replace(square, states=table.target) for square in found]
+    return squares
+
+
 def is_candidate(random: Random) -> bool:
     """Whether it is an unbounded real with a flat prior, or one that has a Gaussian term."""
     if random.discrete or random.width > 1:
@@ -142,10 +160,11 @@ def _try_block(
     joint: Joint, randoms: list[Random], shorten: bool
 ) -> tuple[GaussianTerms, np.ndarray]:
     """With a mask of the cells that spoil the proof."""
-    block = joint.mask(randoms)
+    block = joint.mask(randoms) | joint.states
     affected = joint.flow.downstream(block)
     refused = joint.cells.mask()
-    squares, tables = [], []
+    squares = _equation_squares(joint, block, affected, refused)
+    tables = []
     for table in joint.terms:
         if not rows_reading(table, affected).any():
             tables.append(table)
@@ -155,7 +174,8 @@ def _try_block(
         for part in parts:
             squares += _squares(part, block, affected, refused)
         tables += parts
-    return GaussianTerms(randoms, squares, tables), joint.flow.upstream(refused)[0]
+    refused, _ = Flow([*joint.definitions, *joint.equations], len(refused)).upstream(refused)
+    return GaussianTerms(randoms, squares, joint.having(terms=tables)), refused
 
 
 def _parents_of_others(joint: Joint, block: Sequence[Random]) -> np.ndarray:
@@ -163,13 +183,34 @@ def _parents_of_others(joint: Joint, block: Sequence[Random]) -> np.ndarray:
     return joint.ancestors([random.density for random in others])
 
 
+def _coefficients(joint: Joint) -> np.ndarray:
+    """The cells that multiply the states in an equation.
+
+    They leave the block first. In a first step such as x[2] = a * e[1] + e[2], neither factor is
+    the smaller, so the proof would refuse both.
+    """
+    coefficients = joint.cells.mask()
+    if not joint.equations:
+        return coefficients
+    states = joint.states
+    for table in joint.equations:
+        form = linear_form(table.expr, lambda x: _reads(states, x)) or {}
+        mark(coefficients, reads_in(*(factor for x, factor in form.items() if x is not ONE)))
+    return joint.flow.upstream(coefficients)[0]
+
+
 def gaussian_terms(
-    joint: Joint, pinned: np.ndarray, shorten: bool = True, keep_parents: bool = True
+    joint: Joint,
+    pinned: np.ndarray,
+    shorten: bool = True,
+    keep_parents: bool = True,
+    with_states: bool = False,
 ) -> GaussianTerms:
     """The largest Gaussian block with no pinned cell.
 
     To `shorten` is to reduce terms to sufficient statistics. With `keep_parents`, a variable stays
     out if the prior of a continuous one outside the block reads it, which can then be non-centred.
+    `with_states`, the recurrences that the block drives become equations.
     """
 
     def free_of(refused: np.ndarray) -> list[Random]:
@@ -179,11 +220,16 @@ def gaussian_terms(
     while randoms:
         refused = _parents_of_others(joint, randoms) if keep_parents else joint.cells.mask()
         refused[: len(pinned)] |= pinned
-        kept = free_of(refused)
+        tried = joint
+        if with_states:
+            tried = with_state_equations(joint, joint.mask(randoms), joint.terms)
+        kept = free_of(refused | _coefficients(tried))
         if len(kept) == len(randoms):
-            proof, refused = _try_block(joint, randoms, shorten)
+            proof, refused = _try_block(tried, randoms, shorten)
             kept = free_of(refused)
             if len(kept) == len(randoms):
+                if (refused & tried.states).any():  # one that no unknown drives any longer
+                    break
                 return proof
         randoms = kept
-    return GaussianTerms([], [], list(joint.terms))
+    return GaussianTerms([], [], joint)

@@ -22,6 +22,7 @@ class Joint:
     randoms: Sequence[Random]
     terms: Sequence[Table]  # of the log density, priors included
     guards: Sequence[Table] = ()  # the checks on parameters that are in force, as written
+    equations: Sequence[Table] = ()  # definitions that are solved with a Gaussian block, not run
 
     def having(self, **changes: object) -> Joint:
         return replace(self, **changes)  # type: ignore[arg-type]
@@ -37,6 +38,11 @@ class Joint:
     def mask(self, randoms: Sequence[Random]) -> np.ndarray:
         """Of their cells."""
         return self.cells.mask(random.target for random in randoms)
+
+    @property
+    def states(self) -> np.ndarray:
+        """A mask of the cells that the equations define."""
+        return self.cells.mask(table.writes for table in self.equations)
 
     def ancestors(self, statements: Sequence[Statement]) -> np.ndarray:
         """The cells that statements read, directly or through definitions."""

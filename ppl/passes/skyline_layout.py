@@ -9,13 +9,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ppl.ir.grouping import components
 from ppl.ir.statements import Cells, Random
 from ppl.routines.skyline import SkylineFactor
 from ppl.routines.structs import Structs
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # The counted work of a Cholesky factorisation.
 WORK_PER_ROW = 8
@@ -36,6 +40,13 @@ class Links(NamedTuple):
 
     one: np.ndarray
     other: np.ndarray
+
+
+class StateReads(NamedTuple):
+    """The equation of each of `states` has the cell beside it in `cells` on its right side."""
+
+    states: np.ndarray
+    cells: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,17 +109,24 @@ def _large_arrays_first(randoms: Sequence[Random]) -> np.ndarray:
     return np.concatenate(sorted(arrays, key=len, reverse=True))
 
 
-def _banded(plain: Envelope, links: Links) -> np.ndarray:
-    """The reverse Cuthill-McKee order, which interleaves coupled chains, and then the hubs."""
-    from scipy.sparse import csgraph, csr_array
+def _without_hubs(plain: Envelope, links: Links) -> tuple[csr_array, np.ndarray, np.ndarray]:
+    """The graph of the cells that are no hubs, those cells, and the hubs."""
+    from scipy.sparse import csr_array
 
     pairs = (plain.place[links.one], plain.place[links.other])
     graph = csr_array((np.ones(len(links.one)), pairs), (plain.size, plain.size))
     degrees = np.diff(graph.indptr)
     is_hub = degrees > HUB_LINKS + HUB_RATIO * np.median(degrees)
     others = np.flatnonzero(~is_hub)
-    band = others[csgraph.reverse_cuthill_mckee(graph[others][:, others], symmetric_mode=True)]
-    return plain.order[np.append(band, np.flatnonzero(is_hub))]
+    return graph[others][:, others], plain.order[others], plain.order[is_hub]
+
+
+def _banded(plain: Envelope, links: Links) -> np.ndarray:
+    """The reverse Cuthill-McKee order, which interleaves coupled chains, and then the hubs."""
+    from scipy.sparse import csgraph
+
+    graph, cells, hubs = _without_hubs(plain, links)
+    return np.append(cells[csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True)], hubs)
 
 
 def narrow_envelope(randoms: Sequence[Random], links: Links, cell_count: int) -> Envelope:
@@ -117,6 +135,64 @@ def narrow_envelope(randoms: Sequence[Random], links: Links, cell_count: int) ->
         return plain
     banded = Envelope.of(_banded(plain, links), links, cell_count)
     return banded if banded.cholesky_work < plain.cholesky_work else plain
+
+
+def envelope_with_states(
+    randoms: Sequence[Random], states: np.ndarray, reads: StateReads, links: Links, cell_count: int
+) -> Envelope:
+    """A band that runs backwards in time, with each state before all that its equation reads."""
+    plain = Envelope.of(np.append(states, _large_arrays_first(randoms)), links, cell_count)
+    graph, cells, hubs = _without_hubs(plain, links)
+    series, distance = _along_each_series(graph)
+
+    # Links have no direction, so the equations vote on which end of a series is the latest.
+    vertex = np.full(cell_count, -1)
+    vertex[cells] = np.arange(len(cells))
+    readers, sources = vertex[reads.states], vertex[reads.cells]
+    votes = (readers >= 0) & np.isin(reads.cells, states) & (sources >= 0)
+    steps = np.sign(distance[sources[votes]] - distance[readers[votes]])
+    is_backwards = np.bincount(series[readers[votes]], steps, len(cells)) >= 0
+    band = cells[np.lexsort((np.where(is_backwards[series], distance, -distance), series))]
+
+    order = _readers_first(
+        plain.place[np.append(band, hubs)], plain.place[reads.states], plain.place[reads.cells]
+    )
+    return Envelope.of(plain.order[order], links, cell_count)
+
+
+def _along_each_series(graph: csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Each vertex's connected component, and its distance from one end of that.
+
+    The farthest vertex from any other lies at an end (George & Liu 1979).
+    """
+    from scipy.sparse import csgraph
+
+    def distances(starts: np.ndarray) -> np.ndarray:
+        return csgraph.dijkstra(graph, indices=starts, unweighted=True, min_only=True)
+
+    series = components(graph.shape[0], *graph.nonzero())
+    farthest_first = np.argsort(-distances(np.unique(series)), kind="stable")
+    _, firsts = np.unique(series[farthest_first], return_index=True)
+    return series, distances(farthest_first[firsts])
+
+
+def _readers_first(preferred: np.ndarray, readers: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """The preferred order of 0..n-1, except that a source waits until its last reader is placed."""
+    size = len(preferred)
+    by_reader = np.argsort(readers, kind="stable")
+    starts = np.searchsorted(readers[by_reader], np.arange(size + 1)).tolist()
+    read = sources[by_reader].tolist()
+    waits = (np.bincount(sources, minlength=size) + 1).tolist()  # for its readers, and its turn
+    order = []
+    for turn in preferred.tolist():
+        released = [turn]
+        for vertex in released:  # which grows meanwhile
+            waits[vertex] -= 1
+            if not waits[vertex]:
+                order.append(vertex)
+                released += read[starts[vertex] : starts[vertex + 1]]
+    assert len(order) == size  # a recurrence has no cycle
+    return np.array(order)
 
 
 @dataclass(frozen=True, eq=False)

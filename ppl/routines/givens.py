@@ -6,6 +6,10 @@ come in order of their first column, and each is rotated into the rows of R that
 
 R[i, j] is kept where a `SkylineFactor` keeps L[j, i], and z in its vector. The front of column i
 lists i itself, and the later columns that row i of R can fill.
+
+A row may be an equation, which holds exactly. It has the entry 1 in its first column, and is the
+last row to start there. It takes the place of that row of R, which goes on with the variable
+substituted out: the limit of a rotation as the row's weight grows without bound.
 """
 
 from __future__ import annotations
@@ -18,6 +22,8 @@ from ppl.routines.structs import Struct
 
 MIN_PIVOT = 1e-13  # as a part of its column's length in A; anything less is rounding error
 MIN_DIFFERENCE = 1e-14  # as a part of its terms; anything less is rounding error
+MIN_ENTRY = 1e-153  # its square would underflow, as when a coefficient decays over many steps
+OF_A_STATE = -1.0  # in place of the squared length of a column that an equation defines
 NO_PIVOT = 2.0  # in place of a cosine, where both entries were zero
 
 
@@ -27,13 +33,16 @@ class LeastSquares(Struct):
     starts: Ints  # row r has the entries starts[r]..starts[r + 1]
     columns: Ints  # of each entry
     leads: Ints  # each row's first column
+    is_equation: Ints  # for each row
     front_starts: Ints  # the front of column i is fronts[front_starts[i]..front_starts[i + 1]]
     fronts: Ints
     # The first cells of:
     entries: int
     right_sides: int
     scratch: int  # two vectors
-    tape: int  # each rotation's cosine and sine, for the adjoint; 0 if that is not wanted
+    # For the adjoint, or 0 if that is not wanted. It has two cells for each column of a row's
+    # front: the cosines and sines, or what an equation has left of the row that it replaced.
+    tape: int
 
 
 @inline
@@ -96,6 +105,32 @@ def front_width(system: LeastSquares, column: int) -> int:
     return system.front_starts[column + 1] - system.front_starts[column]
 
 
+@inline
+def exchange(
+    state: Doubles, system: LeastSquares, front: Ints, width: int, side: float
+) -> tuple[float, float]:
+    """Swap the equation c in the scratch vector with the row p of R, and leave p - p[i] c there.
+
+    Returns p[i], for i = front[0], and the right side of what is left.
+    """
+    factor = system.factor
+    rows = factor.rows
+    matrix = at(state, factor.matrix)
+    row = at(state, system.scratch)
+    squared_lengths = at(row, factor.size)
+    i = front[0]
+    pivot = matrix[rows[i] + i]
+    for place in range(width):
+        j = front[place]
+        substituted = pivot * row[j]
+        squared_lengths[j] += substituted * substituted
+        matrix[rows[j] + i], row[j] = row[j], matrix[rows[j] + i] - substituted
+    row[i] = 0.0
+    remainder = state[factor.vector + i] - pivot * side
+    state[factor.vector + i] = side
+    return pivot, remainder
+
+
 def rotate_in(state: Doubles, system: LeastSquares, number: int, tape: Doubles) -> None:
     """Rotate a row of A, which has been spread out in the scratch vector, into R."""
     factor = system.factor
@@ -103,15 +138,22 @@ def rotate_in(state: Doubles, system: LeastSquares, number: int, tape: Doubles) 
     side = state[system.right_sides + number]
     front = front_of(system, system.leads[number])
     width = front_width(system, system.leads[number])
-    for place in range(width):
+    if system.is_equation[number]:
+        pivot, side = exchange(state, system, front, width, side)
+        if system.tape:
+            tape[0] = pivot
+            for place in range(1, width):
+                tape[place] = row[front[place]]
+            tape[width] = side
+    for place in range(system.is_equation[number], width):
         i = front[place]
-        if row[i] != 0:
+        if not abs(row[i]) < MIN_ENTRY:
             remaining = at(front, place)
             cosine, sine, side = rotate(state, factor, remaining, width - place, row, side, False)
         else:
             cosine = 1.0 if state[factor.matrix + factor.rows[i] + i] else NO_PIVOT
-            sine = 0.0
-        if system.tape:
+            sine = row[i] = 0.0
+        if system.tape and not system.is_equation[number]:
             tape[2 * place] = cosine
             tape[2 * place + 1] = sine
 
@@ -137,19 +179,61 @@ def solve(state: Doubles, adjoint: Doubles, rng: int, system: LeastSquares) -> f
         for k in range(starts[number], starts[number + 1]):
             entry = entries[k]
             row[columns[k]] += entry
-            squared_lengths[columns[k]] += entry * entry
+            if not system.is_equation[number]:
+                squared_lengths[columns[k]] += entry * entry
         rotate_in(state, system, number, tape)
         tape = at(tape, 2 * front_width(system, system.leads[number]))
 
-    log_det = 0.0
+    for number in range(system.count):
+        if system.is_equation[number]:
+            squared_lengths[system.leads[number]] = OF_A_STATE
+
+    total = 0.0
     for i in range(n):
+        if squared_lengths[i] == OF_A_STATE:
+            matrix[rows[i] + i] = 0.0  # its variance, given the later variables
+            continue
         pivot = matrix[rows[i] + i]
         if not pivot > MIN_PIVOT * sqrt(squared_lengths[i]):
             return nan
         divide_by_pivot(state, factor, front_of(system, i), front_width(system, i))
-        log_det += log(pivot)
+        total += 0.5 * log(2 * pi) - log(pivot)
     place_mean(state, factor)
-    return 0.5 * n * log(2 * pi) - log_det
+    return total
+
+
+@inline
+def covariance_with(
+    factor: SkylineFactor, covariance: Doubles, j: int, columns: Ints, row: Doubles, count: int
+) -> float:
+    """Cov(x[j], row . x), where the row has entries in these columns."""
+    total = 0.0
+    for place in range(count):
+        k = columns[place]
+        total += row[place] * covariance[factor.rows[max(j, k)] + min(j, k)]
+    return total
+
+
+@routine
+def covariances(state: Doubles, system: LeastSquares, covariance: Doubles) -> None:
+    """Those within the envelope, laid out like the factor (Takahashi, Fagan & Chen 1973).
+
+    Cov[j, i] = [i == j] / D[i] - sum over k > i of L[k, i] Cov[j, k]
+    """
+    factor = system.factor
+    rows = factor.rows
+    matrix = at(state, factor.matrix)
+    column = at(state, system.scratch)  # of L
+    for i in range(factor.size - 1, -1, -1):
+        front, width = front_of(system, i), front_width(system, i)
+        later = at(front, 1)
+        for place in range(width - 1):
+            column[place] = matrix[rows[later[place]] + i]
+        for place in range(width - 1, -1, -1):
+            j = front[place]
+            spread = covariance_with(factor, covariance, j, later, column, width - 1)
+            covariance[rows[j] + i] = -spread
+        covariance[rows[i] + i] += matrix[rows[i] + i]
 
 
 def rotate_out(
@@ -214,4 +298,44 @@ def solve_adjoint(state: Doubles, adjoint: Doubles, rng: int, system: LeastSquar
         rotate_out(state, adjoint, system, number, tape)
         for k in range(starts[number], starts[number + 1]):
             d_entries[k] += d_row[columns[k]]
+    return 0.0
+
+
+@routine
+def adjoint_with_equations(
+    state: Doubles, adjoint: Doubles, rng: int, system: LeastSquares
+) -> float:
+    """As `solve_adjoint`, but by covariances: the adjoint of any row a is -Cov a.
+
+    Undoing the rotations would divide by the pivots that substitution has cancelled to nothing.
+    An equation c . x = b changes only the row r = p - p[i] c. No term holds the equation, so its
+    part in -residual^2 / 2 at the mean is added here: p[i] * residual is its Lagrange multiplier.
+    """
+    factor = system.factor
+    starts, columns = system.starts, system.columns
+    covariance = at(adjoint, factor.matrix)
+    covariances(state, system, covariance)
+    mean = at(state, factor.vector)
+    entries = at(state, system.entries)
+    d_entries = at(adjoint, system.entries)
+    tape = at(state, system.tape)
+    for number in range(system.count):
+        first, last = starts[number], starts[number + 1]
+        front = front_of(system, system.leads[number])
+        width = front_width(system, system.leads[number])
+        if system.is_equation[number]:
+            pivot, residual = tape[0], -tape[width]
+            used, row = at(front, 1), at(tape, 1)
+            for place in range(width - 1):
+                residual += row[place] * mean[used[place]]
+            adjoint[system.right_sides + number] -= pivot * residual
+            for k in range(first, last):
+                spread = covariance_with(factor, covariance, columns[k], used, row, width - 1)
+                d_entries[k] += pivot * (spread + residual * mean[columns[k]])
+        else:
+            used, row = at(columns, first), at(entries, first)
+            for k in range(first, last):
+                j = columns[k]
+                d_entries[k] -= covariance_with(factor, covariance, j, used, row, last - first)
+        tape = at(tape, 2 * width)
     return 0.0

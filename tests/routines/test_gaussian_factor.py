@@ -37,6 +37,7 @@ def by_rotations(design, sides, columns, layout, cells):
         starts=3 * np.arange(len(design) + 1),
         columns=columns,
         leads=columns[:, 0],
+        is_equation=np.zeros(len(design), np.int64),
         front_starts=front_starts,
         fronts=fronts,
         entries=cells.reserve(columns.size),

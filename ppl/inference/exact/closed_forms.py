@@ -77,12 +77,15 @@ class ClosedForms:
         off: frozenset[str],
     ) -> None:
         self.joint = joint
-        self.latent = joint.mask(joint.randoms)
+        self.cells = np.flatnonzero(joint.mask(joint.randoms))
+        self.latent = joint.mask(joint.randoms) | joint.states
         size = len(self.latent)
         gaussians, squares, _ = gaussian_terms(
             joint, joint.cells.mask(), shorten=False, keep_parents=False
         )
-        self.gaussian = joint.mask(gaussians)
+        if joint.equations and not any(square.states is not None for square in squares):
+            raise refusal(joint.equations[0].origin.name)
+        self.gaussian = joint.mask(gaussians) | joint.states
         self.conditionals = [self._conditional(r) for r in joint.randoms if r not in gaussians]
         self.powers = precision_powers(self.conditionals, size)
         try:
@@ -135,7 +138,7 @@ class ClosedForms:
         interpret(conditional.sums, state)
         coefficients = [evaluate(c, state, random.count).copy() for c in conditional.coefficients]
         # Each Gaussian that is integrated out takes back half a power of its precision.
-        scaled = np.bincount(self.scale_of, minlength=len(self.latent))[cells]
+        scaled = np.bincount(self.scale_of[self.cells], minlength=len(self.latent))[cells]
         if scaled.any():
             coefficients[family.statistics.index(Statistic.LOG)] -= self.powers[cells] * scaled / 2
         posterior = family.posterior(coefficients, random.width)
@@ -160,7 +163,7 @@ class ClosedForms:
             yield steps.ExactConjugate(variables, family.name, " and ".join(family.statistics))
         if self.block is not None:
             kind = steps.KalmanSmoother if self.block.is_a_chain else steps.ExactGaussian
-            yield kind(names(self.block.cells), self.block.integrated.factorisation)
+            yield kind(names(self.block.layout.order), self.block.integrated.factorisation)
 
     # Marginals
 
@@ -299,8 +302,8 @@ class ClosedForms:
     # Draws
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Draws of the latent cells, in the order of their addresses."""
-        cells = np.flatnonzero(self.latent)
+        """Draws of the random cells, in the order of their addresses."""
+        cells = self.cells
         values = np.empty((count, len(cells)))
         for conjugate, posterior in zip(self.conditionals, self.posteriors):
             columns = np.searchsorted(cells, conjugate.random.target)
@@ -313,8 +316,8 @@ class ClosedForms:
         return values
 
     def witness(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A plausible value of each latent cell, and its part of the log posterior density."""
-        cells = np.flatnonzero(self.latent)
+        """A plausible value of each random cell, and its part of the log posterior density."""
+        cells = self.cells
         values, log_densities = np.empty((2, len(cells)))
         for conjugate, posterior in zip(self.conditionals, self.posteriors):
             columns = np.searchsorted(cells, conjugate.random.target)

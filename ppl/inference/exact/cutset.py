@@ -87,10 +87,10 @@ class CutsetConditioning:
         self.seed = seed
         self.off = off
         self.rng = np.random.default_rng(seed)
-        latent = joint.mask(joint.randoms)
-        self.cells = np.flatnonzero(latent)
+        self.cells = np.flatnonzero(joint.mask(joint.randoms))
+        latent = joint.mask(joint.randoms) | joint.states
         self.group = np.zeros(len(latent), np.int64)
-        self.group[self.cells] = np.unique(group[self.cells], return_inverse=True)[1] + 1
+        self.group[latent] = np.unique(group[latent], return_inverse=True)[1] + 1
         self._number_settings(most)
 
         def groups_of_rows(exprs: Sequence[Expr], count: int) -> np.ndarray:
@@ -170,7 +170,9 @@ class CutsetConditioning:
         continuous = [random for random in self.joint.randoms if not random.discrete]
         asked = [question.mapped(fixed) for question in questions]
         (seed,) = self.seed.spawn(1)
-        closed = ClosedForms(Joint(cells, [], continuous, terms), asked, seed, self.off)
+        equations = [fixed(table) for table in self.joint.equations]
+        joint = Joint(cells, [], continuous, terms, equations=equations)
+        closed = ClosedForms(joint, asked, seed, self.off)
         return closed, asked, self._log_evidence(setting, closed, terms)
 
     def _log_evidence(

@@ -18,7 +18,7 @@ from ppl.native.library import Chain, native
 from ppl.passes.gaussian_elimination import integrate, outer_products
 from ppl.passes.gaussian_terms import Linear, Square
 from ppl.passes.joint import Joint
-from ppl.routines import skyline, sparse_cholesky
+from ppl.routines import givens, skyline, sparse_cholesky
 
 MAX_WORK = 2e10  # counted; some tens of seconds
 MAX_ROTATION_WORK = 3e8  # counted work; past this a Cholesky factor is tried first
@@ -48,13 +48,13 @@ class GaussianBlock:
             raise NotExact(f"the Gaussian block of `{name}` is too large and dense")
         self.integrated = integrated
         self.layout = integrated.skyline
-        self.cells = integrated.skyline.order
+        self.cells = integrated.skyline.order[~integrated.is_state]
 
     @property
     def is_a_chain(self) -> bool:
         """Whether its precision is a long, narrow band, as in a state-space model."""
-        band = self.layout.entries // len(self.cells)
-        return band > 1 and len(self.cells) > MIN_CHAIN_BANDS * (band + 1)
+        band = self.layout.entries // self.layout.size
+        return band > 1 and self.layout.size > MIN_CHAIN_BANDS * (band + 1)
 
     def solve(self, chain: Chain) -> np.ndarray:
         """Put the mean in the cells.
@@ -70,15 +70,17 @@ class GaussianBlock:
             chain.state[layout.vector_cells] = 0
             chain.state[layout.diagonal] = 1
             return np.full(len(self.cells), np.inf)
-        return 0.5 * np.log(2 * np.pi * chain.state[layout.diagonal])
+        return 0.5 * np.log(2 * np.pi * chain.state[layout.diagonal[~self.integrated.is_state]])
 
     def singular(self) -> Exception:
         """Only rotations prove that the posterior is improper. Cholesky may just lack digits."""
         if not self.integrated.by_rotations:
             return Uncertified("cholesky", self.cells, math.inf)
         randoms = self.integrated.randoms
-        flat = (random for random in randoms if random.draw is None)
-        return undetermined(next(flat, randoms[0]))
+        flat = [random for random in randoms if random.draw is None]
+        if self.integrated.is_state.any() and not flat:
+            return NotExact(f"a recurrence on `{randoms[0].origin.name}` grows too fast to solve")
+        return undetermined((flat or randoms)[0])
 
     def variances(self, linear: Linear, chain: Chain) -> np.ndarray:
         """Of a watched function whose coefficients are data.
@@ -96,24 +98,34 @@ class GaussianBlock:
         return self._by_substitution(linear, chain, np.arange(linear.count))
 
     def _by_covariances(self, linear: Linear, chain: Chain) -> np.ndarray:
-        """a' Cov a, where Cov is the gradient of log det Q, which the adjoint routine leaves."""
+        """a' Cov a"""
         layout = self.layout
         if not chain.adjoint[layout.diagonal].any():  # once is enough
-            native(sparse_cholesky.solve_adjoint)(chain.state, chain.adjoint, 0, layout.factor)
+            self._leave_covariances(chain)
         total = np.zeros(linear.count)
         for product in outer_products(linear):
             i, j = layout.place[product.one], layout.place[product.other]
-            adjoints = chain.adjoint[layout.cell_of(np.maximum(i, j), np.minimum(i, j))]
-            covariances = -adjoints * np.where(i == j, 2, 1)
+            covariances = chain.adjoint[layout.cell_of(np.maximum(i, j), np.minimum(i, j))]
             total += np.bincount(product.rows, product.weights * covariances, linear.count)
         return np.maximum(total, 0)
+
+    def _leave_covariances(self, chain: Chain) -> None:
+        """In the adjoints of the factor's cells."""
+        layout = self.layout
+        covariances = chain.adjoint[layout.matrix :][: layout.entries]
+        if self.integrated.by_rotations:
+            native(givens.covariances)(chain.state, self.integrated.call.arguments, covariances)
+        else:  # they are the gradient of log det Q
+            native(sparse_cholesky.solve_adjoint)(chain.state, chain.adjoint, 0, layout.factor)
+            covariances *= -1
+            chain.adjoint[layout.diagonal] *= 2
 
     def _by_substitution(self, linear: Linear, chain: Chain, rows: np.ndarray) -> np.ndarray:
         ((cells, weights),) = linear.parts.values()
         variance = native(skyline.variance)
         variances = np.empty(len(rows))
         for number, row in enumerate(rows):
-            a = np.bincount(self.layout.place[cells[:, row]], weights[:, row], len(self.cells))
+            a = np.bincount(self.layout.place[cells[:, row]], weights[:, row], self.layout.size)
             variances[number] = variance(chain.state, self.layout.factor, a)
         return variances
 
@@ -123,16 +135,16 @@ class GaussianBlock:
 
     def deviations(self, chain: Chain, count: int) -> np.ndarray:
         """Of draws from the mean, which the cells hold again afterwards."""
-        mean = chain.state[self.cells]
+        mean = chain.state[self.layout.order]
         no_cells, no_inputs = self.cells[:0], np.empty((count, 0))
         _, draws = replay(self._drawing, chain, no_cells, no_inputs, self.cells)
-        chain.state[self.cells] = mean
-        return draws - mean
+        chain.state[self.layout.order] = mean
+        return draws - chain.state[self.cells]
 
     def witness(self, chain: Chain) -> tuple[np.ndarray, np.ndarray]:
         """One draw's deviation from the mean, and each cell's part of its log density."""
-        mean = chain.state[self.cells]
+        mean = chain.state[self.layout.order]
         run_call(self.integrated.draw, chain)
-        deviation = chain.state[self.cells] - mean
-        chain.state[self.cells] = mean
-        return deviation, self.integrated.log_densities(chain.state)
+        drawn = chain.state[self.cells]
+        chain.state[self.layout.order] = mean
+        return drawn - chain.state[self.cells], self.integrated.log_densities(chain.state)

@@ -22,6 +22,7 @@ from ppl.passes.full_conditionals import FullConditional, NotConjugate
 from ppl.passes.gaussian_terms import Square
 
 PRECISION_POWERS = {GAMMA: 1, INVERSE_GAMMA: -1}  # a precision is the scale to this power
+ANY_SCALE = -1  # in place of a cell
 
 
 def precision_powers(conditionals: Sequence[FullConditional], size: int) -> np.ndarray:
@@ -38,7 +39,7 @@ def scale_cells(squares: Sequence[Square], latent: np.ndarray, powers: np.ndarra
     Raises NotConjugate if the squares read the other unknowns in any other way.
     """
     # For each time that a row reads a Gaussian: that cell, one that stands for the row's cells,
-    # and the row's scale.
+    # and the row's scale. An equation links its cells, but holds at any scale.
     reads = [np.empty((3, 0), np.int64)]
     for square in squares:
         residual = square.residual
@@ -52,12 +53,16 @@ def scale_cells(squares: Sequence[Square], latent: np.ndarray, powers: np.ndarra
         if factor.is_data:
             used &= factor.value != 0
         slots, rows = np.nonzero(used)
+        if square.states is not None:
+            scale = np.full(residual.count, ANY_SCALE)
         representative = np.where(used, cells, 0).max(0)
         reads.append(np.array([cells[slots, rows], representative[rows], scale[rows]]))
     gaussians, representatives, scales = np.concatenate(reads, axis=1)
     scale_of = np.zeros(len(latent), np.int64)
-    if scales.any():
+    has_scale = scales != ANY_SCALE
+    if scales[has_scale].any():
         group = components(len(latent), gaussians, representatives)
+        gaussians, scales = gaussians[has_scale], scales[has_scale]
         scale_of[group[gaussians]] = scales
         scale_of = scale_of[group]
         if (scale_of[gaussians] != scales).any():

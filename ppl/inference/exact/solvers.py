@@ -23,6 +23,7 @@ from ppl.passes.full_conditionals import could_be_conjugate
 from ppl.passes.gaussian_terms import is_candidate
 from ppl.passes.joint import Joint
 from ppl.passes.marginalisation import linked_groups
+from ppl.passes.state_equations import with_state_equations
 
 SOLVING = 4  # the purpose of the solvers' random streams
 
@@ -41,13 +42,17 @@ def require_tractable(randoms: Sequence[Random]) -> None:
 class _GroupedModel:
     """Terms and questions that read the unknowns directly, and the groups that they link.
 
+    The states of a recurrence on Gaussian variables count among the unknowns.
     A row's anchor is one unknown that it reads, or cell 0 if there is none.
     """
 
     def __init__(self, joint: Joint, questions: Sequence[Question]) -> None:
-        self.joint = joint
+        gaussian = joint.mask([random for random in joint.randoms if is_candidate(random)])
+        asked = [question.table.having(x) for question in questions for x in question.expressions]
+        self.joint = joint = with_state_equations(joint, gaussian, [*joint.terms, *asked])
         self._defined = joint.cells.mask(statement.writes for statement in joint.definitions)
-        latent = joint.mask(joint.randoms)
+        latent = joint.mask(joint.randoms) | joint.states
+        self.equations = list(map(self._inlined, joint.equations))
         self.terms = list(map(self._inlined, joint.terms))
         self.questions = [question.mapped(self._inlined) for question in questions]
 
@@ -62,6 +67,9 @@ class _GroupedModel:
             anchor, of_rows = anchors(question.expressions, question.count, latent)
             self._question_anchors.append(anchor)
             links += of_rows
+        for table in self.equations:
+            anchor, of_rows = anchors([table.expr], table.count, latent)
+            links += [*of_rows, (table.writes[anchor > 0, 0], anchor[anchor > 0])]
         for random in joint.randoms:  # a vector that is drawn as a whole stays together
             firsts = np.repeat(random.target[:: random.width], random.width)
             links.append((firsts, random.target))
@@ -78,6 +86,7 @@ class _GroupedModel:
         """The cells of the groups that have a continuous variable, and the constants' cell 0."""
         continuous = (random for random in self.joint.randoms if not random.discrete)
         groups = self.joint.cells.mask(self.group[random.target] for random in continuous)
+        groups[self.group[self.joint.states]] = True
         groups[0] = True
         return groups[self.group]
 
@@ -96,6 +105,7 @@ class _GroupedModel:
             definitions=[],
             randoms=anchored(randoms, [random.target for random in randoms]),
             terms=anchored(self.terms, self._term_anchors),
+            equations=anchored(self.equations, [table.writes[:, 0] for table in self.equations]),
         )
         return joint, anchored(self.questions, self._question_anchors)
 

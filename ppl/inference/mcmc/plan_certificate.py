@@ -13,7 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.inference.certificate import TOLERANCE, AsWritten, InterpretedProgram, Uncertified
+from ppl.inference.certificate import (
+    TOLERANCE,
+    AsWritten,
+    InterpretedProgram,
+    Uncertified,
+    change_last_bits,
+)
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.ir.geometry import Geometry
 from ppl.ir.interpreter import evaluate
@@ -26,6 +32,7 @@ from ppl.plan.strategies import REWRITES
 MAX_SCALES = 3  # whose extremes are checked
 ABOUT_TO_OVERFLOW = 1e300  # near it, two orders of the same sum need not agree
 MAX_ROUNDING_ERROR = 0.1  # in an observation's log density, from the last bits of the unknowns
+MAX_STATE_ERROR = 1e-8  # relative; a recurrence that is stable keeps more than half the digits
 
 
 class Blame(NamedTuple):
@@ -173,9 +180,26 @@ class PlanCertificate:
             density = AsWritten(joint.having(terms=[observation.table]))
             if MAX_ROUNDING_ERROR < density.rounding(self.chain, cells) < np.inf:
                 name = observation.table.origin.name
+                if self._has_lost_its_states(density):
+                    return [
+                        f"`{name}` depends on a recurrence that grows so fast that rounding errors "
+                        "swamp it. Draw its states directly, as in x[t] ~ Normal(a * x[t - 1], s)"
+                    ]
                 return [
                     f"the posterior is improper, or too narrow to compute: `{name}` can be fitted "
                     "exactly, so its density is unbounded as its scale nears zero. "
                     "Give the scale a prior that vanishes there"
                 ]
         return []
+
+    def _has_lost_its_states(self, density: AsWritten) -> bool:
+        """Whether the states of a recurrence, run as written, hang on its inputs' last bits."""
+        block = self.plan.integrated
+        if block is None or not len(block.states):
+            return False
+        self._draw(block)
+        drawn = self.chain.state[block.states]
+        change_last_bits(self.chain, block.skyline.order)
+        density(self.chain)
+        errors = np.abs(self.chain.state[block.states] - drawn)
+        return not errors.max() <= MAX_STATE_ERROR * np.abs(drawn).max()

@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from ppl.ir.cost import work_of
-from ppl.passes.gaussian_elimination import integrate
-from ppl.passes.gaussian_terms import gaussian_terms
+from ppl.passes.gaussian_elimination import Integrated, integrate
+from ppl.passes.gaussian_terms import GaussianTerms, gaussian_terms
+from ppl.passes.joint import Joint
 from ppl.plan.plan import Plan
 from ppl.plan.rule import Declined, Rule
 from ppl.plan.steps import quoted
@@ -16,6 +17,8 @@ from ppl.plan.steps import quoted
 DENSITIES_PER_FACTORISATION = 40
 ALWAYS_AFFORDABLE = 50_000  # counted work
 ROTATIONS_PER_CHOLESKY = 50  # what a block may cost more once it is known to be hard to sample
+# NUTS on a recurrence's innovations takes about a gradient for each, up to its longest trajectory.
+MAX_DENSITIES_WITH_STATES = 1000
 
 
 def _integrate(
@@ -26,33 +29,60 @@ def _integrate(
     pinned = joint.mask(() if takes_conjugates else plan.conjugate)
     if plan.marginalised and plan.collapsed:
         pinned |= joint.ancestors(plan.marginalised.statements)
-    randoms, squares, terms = gaussian_terms(joint, pinned, shorten="sums" not in plan.off)
-    if not randoms:
-        return Declined("no variables are jointly Gaussian given the rest")
-    takes_all = len(randoms) == sum(not random.discrete for random in joint.randoms)
-    if takes_all and not may_take_all:
-        return Declined("it would leave NUTS nothing to sample")
+    prove = partial(gaussian_terms, joint, pinned, shorten="sums" not in plan.off)
+    continuous_count = sum(not random.discrete for random in joint.randoms)
 
-    density_work = sum(map(work_of, joint.program(joint.terms)))
-    max_work = ALWAYS_AFFORDABLE + DENSITIES_PER_FACTORISATION * density_work
-    # Givens rotations are slower than a Cholesky factorisation, but lose fewer digits.
-    by_rotations = "cholesky" in plan.off
+    def leaves_enough(proof: GaussianTerms) -> bool:
+        return may_take_all or len(proof.randoms) < continuous_count
+
+    if any(group.is_recurrence for group in joint.flow.groups):
+        proof = prove(with_states=True)
+        if proof.joint.equations and leaves_enough(proof):
+            block = _block_with_states(joint, proof)
+            if block is not None:
+                return _without(plan, block, proof.joint)
+
+    proof = prove()
+    if not proof.randoms:
+        return Declined("no variables are jointly Gaussian given the rest")
+    if not leaves_enough(proof):
+        return Declined("it would leave NUTS nothing to sample")
+    block = _block(joint, proof, by_rotations="cholesky" in plan.off)
+    if block is None:
+        names = quoted(plan.names(proof.randoms))
+        return Declined(f"the Gaussian block of {names} is too dense to factor")
+    return _without(plan, block, proof.joint)
+
+
+def _density_work(joint: Joint) -> float:
+    return sum(map(work_of, joint.program(joint.terms)))
+
+
+def _block(joint: Joint, proof: GaussianTerms, by_rotations: bool) -> Integrated | None:
+    """Givens rotations are slower than a Cholesky factorisation, but lose fewer digits."""
+    max_work = ALWAYS_AFFORDABLE + DENSITIES_PER_FACTORISATION * _density_work(joint)
     if by_rotations:
         max_work *= ROTATIONS_PER_CHOLESKY
-    block = integrate(
-        joint, randoms, squares, max_work, max_rotation_work=max_work if by_rotations else 0
-    )
-    if block is None or block.by_rotations != by_rotations:
-        return Declined(
-            f"the Gaussian block of {quoted(plan.names(randoms))} is too dense to factor"
-        )
+    max_rotation_work = max_work if by_rotations else 0
+    block = integrate(joint, proof.randoms, proof.squares, max_work, max_rotation_work)
+    return block if block is not None and block.by_rotations == by_rotations else None
 
-    remaining = [random for random in plan.reduced.randoms if random not in randoms]
+
+def _block_with_states(joint: Joint, proof: GaussianTerms) -> Integrated | None:
+    """A recurrence that only a few unknowns drive is quicker to run than to factor."""
+    driving = joint.ancestors(proof.joint.equations) & joint.mask(proof.randoms)
+    densities = min(int(driving.sum()), MAX_DENSITIES_WITH_STATES)
+    return integrate(joint, proof.randoms, proof.squares, densities * _density_work(joint))
+
+
+def _without(plan: Plan, block: Integrated, joint: Joint) -> Plan:
+    """The plan with a block taken from the sampler. The joint reads that block directly."""
+    remaining = [random for random in plan.reduced.randoms if random not in block.randoms]
     return replace(
         plan,
         integrated=block,
-        conditionals=[each for each in plan.conditionals if each.random not in randoms],
-        reduced=plan.reduced.having(randoms=remaining, terms=terms),
+        conditionals=[each for each in plan.conditionals if each.random not in block.randoms],
+        reduced=joint.having(randoms=remaining),
     )
 
 
