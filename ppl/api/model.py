@@ -51,7 +51,7 @@ class Simulation(Posterior):
 
         if not isinstance(fit := self._engine_for("making a data set"), Fit):
             raise UsageError("this model declares no data, so there is no data set to make")
-        values = first_draw(fit.binder, fit.draws, fit.settings)
+        values = first_draw(fit.bound, fit.draws, fit.settings)
         return data_set(fit.binder, values, as_plain_text=True)
 
     def save(self, path: PathLike) -> Path:
@@ -238,7 +238,7 @@ class Model:
         from ppl.plan.explanation import Explanation
 
         settings = settings_for(method, 0, off=off)
-        bound = self.problem(data, **inputs).bind().bound
+        bound = self.problem(data, **inputs).bind().bound.branch()
         return Explanation(bound, method_named(method).explain(bound, settings))
 
     def check(self, data: Any = None, **inputs: Any) -> list[str]:

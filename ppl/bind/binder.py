@@ -78,10 +78,13 @@ class Binder:
         self.blocks = Blocks(self.symbols, self.evaluator, self.top)
         self.inputs = Inputs(self.evaluator.rules, self.dataset, self.bound, self.default)
 
-    def branch(self) -> Self:
-        """A binder for further expressions, which adds only to a branch of the bound model."""
+    def branch(self, fitted: Bound | None = None) -> Self:
+        """A binder for further expressions, which adds only to a branch of the bound model.
+
+        Given the branch that a method ran on, it keeps clear of the cells that its answer needs.
+        """
         other = copy.copy(self)
-        other.bound = self.bound.branch()
+        other.bound = (fitted or self.bound).branch()
         inquire = partial(_inquire, warnings=other.bound.warnings)
         ties = Ties(other.bound, set(self.evaluator.ties.asking))
         other.evaluator = self.evaluator.branch(inquire, ties)

@@ -81,11 +81,13 @@ class Problem:
         return Binder(self.structure.symbols, self.structure.order, self.dataset, self.drawn)
 
     def bind(self) -> Binder:
+        """Its bound model is sealed: whatever plans or fits it takes a branch."""
         binder = self.binder()
         bound = binder.bind()
         bound.warnings.extend(self.dataset.warnings)
         report(binder, self.queries or binder.symbols.queries)
         bound.warnings.extend(_unused_values(binder))
+        bound.builder.cells.seal()
         return binder
 
 

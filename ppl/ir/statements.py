@@ -33,9 +33,15 @@ class Cells:
     def __init__(self) -> None:
         self.size = 1
         self._presets: list[tuple[np.ndarray, Any]] = []
+        self._is_sealed = False
+
+    def seal(self) -> None:
+        """From now on, only a branch can be added to."""
+        self._is_sealed = True
 
     def reserve(self, count: int) -> int:
         """The first of `count` new cells."""
+        assert not self._is_sealed, "allocate in a branch of the bound model"
         if self.size + count > MAX_CELLS:
             raise LimitError(f"the model needs more than {MAX_CELLS:,} values in memory")
         self.size += count
@@ -59,6 +65,7 @@ class Cells:
         return first
 
     def preset(self, where: np.ndarray, values: Any) -> None:
+        assert not self._is_sealed, "preset in a branch of the bound model"
         self._presets.append((where, values))
 
     def state(self) -> np.ndarray:

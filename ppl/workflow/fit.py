@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.bind.binder import Binder
+from ppl.bind.bound import Bound
 from ppl.bind.call_options import checked_number
 from ppl.bind.operators import TESTS
 from ppl.bind.problem import Problem
@@ -52,8 +53,9 @@ def solve(
         settings = dataclasses.replace(settings, init=_initial_values(binder, init))
     binding = time.perf_counter() - start
     compiling_before = jit.seconds_compiling()
-    answer = certified(method.run, binder.bound, settings)
-    posterior = Fit(problem, binder, answer, settings).posterior(kind)
+    bound = binder.bound.branch()
+    answer = certified(method.run, bound, settings)
+    posterior = Fit(problem, binder, answer, settings, bound).posterior(kind)
     compiling = binding + jit.seconds_compiling() - compiling_before
     inferring = time.perf_counter() - start - compiling - answer.summary_seconds
     posterior.seconds = {"compile": compiling, "infer": inferring}
@@ -63,16 +65,22 @@ def solve(
 class Fit:
     """An answer with the model that it came from: the engine behind a Posterior.
 
-    Each question works on a branch of the bound model, so no answer depends on earlier questions.
-    The draws come first, since those of an exact answer may need cells of their own.
+    `bound` is the branch of the binder's model on which a method ran, if one did. Each question
+    works on a branch of that, so no answer depends on earlier questions. The draws come first,
+    since those of an exact answer may need cells of their own.
     """
 
     def __init__(
-        self, problem: Problem, binder: Binder, answer: Answer, settings: Settings
+        self,
+        problem: Problem,
+        binder: Binder,
+        answer: Answer,
+        settings: Settings,
+        bound: Bound | None = None,
     ) -> None:
         self.problem = problem
         self.binder = binder
-        self.bound = binder.bound
+        self.bound = bound or binder.bound
         self.answer = answer
         self.settings = dataclasses.replace(settings, progress=None)
         self._unseen = 0  # exact draws that a question needed before the Posterior asked for any
@@ -171,7 +179,7 @@ class Fit:
         """Draws of any expression in the model's variables, shaped (chain, draw, ...)."""
         node = parse_expression(expression)
         draws = self.draws
-        binder = self.binder.branch()
+        binder = self.binder.branch(self.bound)
         bound = binder.bound
         bound.builder.origin = Origin(expression, node.span)
         value = binder.evaluator.numeric(node, binder.top)
@@ -195,7 +203,7 @@ class Fit:
     def probability(self, predicate: str) -> float:
         """In closed form if the answer is exact and this has one too; else a share of the draws."""
         node = parse_expression(predicate)
-        binder = self.binder.branch()
+        binder = self.binder.branch(self.bound)
         if isinstance(binder.evaluator.numeric(node, binder.top), Array):
             hint = "use any(...) or all(...)"
             raise UsageError("a probability needs one truth value", node.span, hint=hint)
@@ -249,7 +257,7 @@ class Fit:
         inputs = None if data is None else self.problem.reading(data)
         draws = self.draws
         problem, binder, answer = predict(
-            self.problem, self.binder.branch(), draws, self.settings, inputs, free
+            self.problem, self.binder.branch(self.bound), draws, self.settings, inputs, free
         )
         fitted = self.answer
         answer.independent = fitted.independent or fitted.sampler is not None

@@ -30,7 +30,7 @@ def scale_warnings(problem: Problem, binder: Binder) -> Iterator[str]:
         return
     structure = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
     try:
-        bound = problem.having(structure=structure, drawn=True).bind().bound
+        bound = problem.having(structure=structure, drawn=True).bind().bound.branch()
     except Error:
         return
     prior = ApproximatePrior(bound)

@@ -84,11 +84,11 @@ class Replication:
 
     def _simulate(self, seed: int, threads: int | None) -> tuple[dict[str, np.ndarray], Problem]:
         """One draw of every variable, and the problem of fitting the data among them."""
-        binder = self.simulated.bind()
+        binder = self.simulated.bind().branch()
         once = Settings("rejection", seed, chains=1, draws=1, threads=threads)
         simulation = certified(method_named(once.method).run, binder.bound, once)
         assert simulation.draws is not None
-        truth = first_draw(binder, simulation.draws, once)
+        truth = first_draw(binder.bound, simulation.draws, once)
         data = self.refitted.dataset.with_values(data_set(binder, truth), "the simulation")
         # The simulated cells alone would not tell the labels' order, or those that are unused.
         enums = [

@@ -268,4 +268,5 @@ def _evaluate(node: tree.Expression, values: dict[str, np.ndarray]) -> np.ndarra
     """As the one expression of a program whose inputs are these values."""
     declarations = tuple(tree.Data(node.span, name) for name in values)
     structure = Structure(node.span.source, declarations)
-    return Problem(structure, Dataset.of_values(values.items(), "the data")).bind().numbers(node)
+    problem = Problem(structure, Dataset.of_values(values.items(), "the data"))
+    return problem.bind().branch().numbers(node)

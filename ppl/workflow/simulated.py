@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppl.bind.binder import Binder
+from ppl.bind.bound import Bound
 from ppl.bind.stored import Stored
 from ppl.data import Labels
 from ppl.errors import UsageError
@@ -17,15 +18,15 @@ from ppl.inference.generated_quantities import complete
 MAX_EXACT_INTEGER = 2**53  # of a double
 
 
-def first_draw(binder: Binder, draws: Draws, settings: Settings) -> dict[str, np.ndarray]:
-    return draws_at(binder, draws, settings, [0])[0]
+def first_draw(bound: Bound, draws: Draws, settings: Settings) -> dict[str, np.ndarray]:
+    return draws_at(bound, draws, settings, [0])[0]
 
 
 def draws_at(
-    binder: Binder, draws: Draws, settings: Settings, places: Sequence[int]
+    bound: Bound, draws: Draws, settings: Settings, places: Sequence[int]
 ) -> list[dict[str, np.ndarray]]:
     """Every variable's elements, flat, with NaN in the gaps. `places` count through all chains."""
-    variables = binder.bound.variables
+    variables = bound.variables
     unknown = {
         name: np.flatnonzero(np.isnan(stored.known) & stored.defined)
         for name, stored in variables.items()
@@ -35,7 +36,7 @@ def draws_at(
     picked = draws.values[np.unravel_index(places, draws.values.shape[:2])]
     chosen = Draws(draws.cells, picked[None], draws.redraws)
     values = [{name: stored.known.copy() for name, stored in variables.items()} for _ in places]
-    for name, drawn in zip(names, complete(binder.bound, chosen, cells, settings)):
+    for name, drawn in zip(names, complete(bound, chosen, cells, settings)):
         for of_draw, elements in zip(values, drawn[0]):
             of_draw[name][unknown[name]] = elements
     return values

@@ -51,7 +51,7 @@ def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
     for random in prune(bound)[0].randoms:
         if not is_finite(random):
             return _with_parameters(problem, settings, random.origin.name)
-    bound = binder.bound = dataclasses.replace(bound, reported=_on_the_path(problem, binder))
+    bound = dataclasses.replace(bound.branch(), reported=_on_the_path(problem, binder))
     joint, _ = prune(bound, also=bound.builder.cells.mask([bound.reported_cells]))
     if not bound.reported or not joint.randoms:
         hint = "query the finite discrete variables; --method map serves the others"
@@ -68,7 +68,7 @@ def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
         return _searched(problem, settings, f"max-product {describe(gap)}")
 
     answer = _answer(bound, joint, solver, log_probability, warnings)
-    result = Fit(problem, binder, answer, settings).posterior()
+    result = Fit(problem, binder, answer, settings, bound).posterior()
     compiling = jit.seconds_compiling() - compiled_before
     inferring = time.perf_counter() - bound_at - compiling
     result.seconds = {"compile": bound_at - start + compiling, "infer": inferring}

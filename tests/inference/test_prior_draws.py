@@ -22,7 +22,7 @@ COUNT = 2000
 
 
 def bound_of(text):
-    return ppl.parse(text).problem({}).bind().bound
+    return ppl.parse(text).problem({}).bind().bound.branch()
 
 
 def column_of(bound, name):

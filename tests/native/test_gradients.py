@@ -74,7 +74,7 @@ def test_rotations_and_cholesky_give_one_density_and_gradient(text):
     bound, point, step = ppl.parse(head + text).problem().bind().bound, [0.3, -0.4, 0.1, 0.7], 1e-6
     found = []
     for off in ([], ["cholesky"]):
-        sampler = Sampler(plan_chain(bound, "auto", off), Settings(seed=1))
+        sampler = Sampler(plan_chain(bound.branch(), "auto", off), Settings(seed=1))
         assert sampler.plan.integrated.by_rotations == bool(off)
         chain, cells = sampler.chains[0], sampler.coordinates
         nudged = []

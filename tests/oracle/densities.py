@@ -27,7 +27,7 @@ STEP = 1e-6
 
 
 def bind(case: Case) -> Bound:
-    return case.model.problem(case.data, query=case.queries).bind().bound
+    return case.model.problem(case.data, query=case.queries).bind().bound.branch()
 
 
 def cells_of(bound: Bound, elements: Collection[Element]) -> np.ndarray:

@@ -28,7 +28,7 @@ def model(text):
 
 
 def planned(text, **data):
-    return plan_chain(model(text).problem(data).bind().bound)
+    return plan_chain(model(text).problem(data).bind().bound.branch())
 
 
 # y = a + b + noise, with all three standard, so that each has the mean y / 3.
@@ -168,5 +168,5 @@ u[1..N] ~ {prior}
 for i in 1..N: z[i] ~ Bernoulli(w)
 for i in 1..N: y[i] ~ Normal(u[i] + 3 * z[i], 1)
 """
-    bound = model(text).problem({"y": np.sin(np.arange(70))}).bind().bound
+    bound = model(text).problem({"y": np.sin(np.arange(70))}).bind().bound.branch()
     assert plan_chain(bound, "auto", {"integrate"}).collapsed == collapsed

@@ -23,7 +23,7 @@ for i in 1..4: y[i] ~ Mixture(softmax(gate), [Normal(median[k], 1) for k in 1..2
 
 
 def labelling(text):
-    return plan_chain(ppl.parse(text).problem().bind().bound).labelling
+    return plan_chain(ppl.parse(text).problem().bind().bound.branch()).labelling
 
 
 @pytest.mark.parametrize(("second", "exchangeable"), [(0, True), (1e6, False), (1e-6, False)])

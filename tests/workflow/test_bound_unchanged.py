@@ -1,4 +1,4 @@
-"""Questions to a fit are worked out on a branch, and leave its bound model as it was."""
+"""Fits, and questions to a fit, are worked out on branches, which leave the bound model alone."""
 
 import pytest
 
@@ -6,6 +6,7 @@ import ppl
 from ppl.inference.answer import Settings
 from ppl.inference.certificate import certified
 from ppl.inference.methods import method_named
+from ppl.workflow.compare.marginal_likelihood import evidence_of
 
 TEXT = """
 data x[N], y[N], unread = [1, 2]
@@ -62,9 +63,45 @@ def test_the_limit_on_calls_is_for_each_question(post, monkeypatch):
         assert post.mean("twice(a)") == pytest.approx(2 * post["a"].mean())
 
 
-@pytest.mark.parametrize("method", ["auto", "nuts", "laplace"])
-def test_a_method_that_runs_on_a_branch_leaves_the_bound_model_as_it_was(post, method):
-    bound = post.engine.problem.bind().bound
+def bound_afresh(prior):
+    return ppl.parse(TEXT.format(prior=prior)).problem(DATA).bind().bound
+
+
+def sizes(bound):
+    lists, *rest = contents(bound)
+    return {name: len(items) for name, items in lists.items()}, rest[0], rest[-1]
+
+
+@pytest.mark.parametrize("method", ["exact", "nuts", "gibbs", "laplace", "smc"])
+def test_a_fit_leaves_the_model_as_it_was_bound(method):
+    model = ppl.parse(TEXT.format(prior="Normal(0, 1)"))
+    post = model.infer(DATA, method=method, seed=1, draws=200)
+    assert post["a"].size
+    assert sizes(post.engine.binder.bound) == sizes(bound_afresh("Normal(0, 1)"))
+
+
+def test_one_bound_model_gives_the_same_draws_whatever_was_fitted_before():
+    bound = bound_afresh("StudentT(4, 0, 1)")
     before = contents(bound)
-    certified(method_named(method).run, bound.branch(), Settings(method, seed=1, draws=50))
+
+    def draws(method):
+        settings = Settings(method, seed=1, draws=50)
+        return certified(method_named(method).run, bound.branch(), settings).draws.values
+
+    first = draws("nuts")
+    draws("laplace")
+    assert (draws("nuts") == first).all()
     assert contents(bound) == before
+
+
+def test_a_method_cannot_allocate_in_the_bound_model_itself():
+    with pytest.raises(AssertionError, match="branch"):
+        method_named("nuts").run(bound_afresh("Normal(0, 1)"), Settings("nuts", seed=1))
+
+
+def test_estimating_the_evidence_leaves_the_fit_as_it_was():
+    model = ppl.parse(TEXT.format(prior="StudentT(4, 0, 1)"))
+    post = model.infer(DATA, seed=1, draws=200)
+    before = contents(post.engine.bound)
+    assert evidence_of(post).error < 0.1
+    assert contents(post.engine.bound) == before

@@ -101,7 +101,7 @@ def _observed_values(posterior: Posterior, data: Collection[str]) -> dict[str, l
             enum = binder.bound.variables[computed.name].enum
             labels = binder.enums[enum] if enum else ()
             add(computed.name, computed.offsets, computed.values, labels)
-    return observed | _observed_functions(binder)
+    return observed | _observed_functions(binder.branch())
 
 
 def _observed_functions(binder: Binder) -> dict[str, list[float]]:

@@ -53,13 +53,13 @@ def _reported_evidence(posterior: Posterior) -> Estimate | None:
 def _estimated_evidence(posterior: Posterior, fit: Fit, settings: Settings) -> Estimate:
     is_trusted = posterior.converged and posterior.method in UNWEIGHTED_METHODS
     if is_trusted:
-        evidence = bridged(fit.bound, fit.draws, settings)
+        evidence = bridged(fit.bound.branch(), fit.draws, settings)
         if evidence:
             return evidence
     # Particles can lose a mode, so they are checked against the fit's draws if those are sound.
     run = partial(sequential.run, reference=fit.answer if is_trusted else None, budget=MAX_SMC_WORK)
     try:
-        answer = certified(run, fit.bound, replace(settings, method="smc"))
+        answer = certified(run, fit.bound.branch(), replace(settings, method="smc"))
     except LimitError as error:
         remedy = "`run --method smc` has no limit on work"
         raise LimitError(f"the draws do not give it, and {error.message}; {remedy}") from None

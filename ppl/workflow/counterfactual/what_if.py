@@ -63,11 +63,13 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     posterior = solve(problem, settings)
     fit = posterior.engine
     assert isinstance(fit, Fit)
-    figures = RowFigures(fit.binder, graph, targets)
+    actual = fit.binder.branch(fit.bound)
+    actual.evaluator.settled += fit.binder.evaluator.settled
+    figures = RowFigures(actual, graph, targets)
     constants = figures.hold_inputs()
     downstream = descendants(graph, targets)
-    priors = priors_on_data(problem.having(structure=unobserved), fit.binder, targets)
-    twin = TwinBinder(imagined, fit.binder, downstream, priors)
+    priors = priors_on_data(problem.having(structure=unobserved), actual, targets)
+    twin = TwinBinder(imagined, actual, downstream, priors)
     try:
         twin.bind()
     except ModelError as error:
@@ -82,7 +84,7 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
     # Each stage has its own seed, so that no two share a stream of noise.
     for_worlds = dataclasses.replace(settings, seed=settings.seed + 1)
     for_later_questions = dataclasses.replace(settings, seed=settings.seed + 2)
-    draws, undefined = _both_worlds(fit, twin.bound, for_worlds)
+    draws, undefined = _both_worlds(fit, twin, for_worlds)
 
     asked = ", ".join(f"{name} = {value}" for name, value in changes.items())
     sampled = posterior.method != "exact"
@@ -91,7 +93,7 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
         posterior.method if sampled else "direct",
         [*fit.answer.plan, setting, steps.HeldAtFittedValue(constants), *_steps(twin), *undrawn],
         draws,
-        warnings=[*fit.bound.warnings, *fit.answer.warnings, *undefined],
+        warnings=[*actual.bound.warnings, *fit.answer.warnings, *undefined],
         converged=fit.answer.converged and not undefined,
         details={"what_if": asked},
         log_evidence=posterior.log_evidence,
@@ -186,10 +188,10 @@ def _guard_undrawn_data(
     return unimagined
 
 
-def _both_worlds(fit: Fit, both: Bound, settings: Settings) -> tuple[Draws, list[str]]:
+def _both_worlds(fit: Fit, twin: TwinBinder, settings: Settings) -> tuple[Draws, list[str]]:
     """Draws of every random cell, and a message for each check that leaves some undefined."""
-    builder = both.builder
-    actual_checks = fit.bound.builder.checks
+    both, builder = twin.bound, twin.builder
+    actual_checks = twin.actual.builder.checks
     fatal = [
         check
         for counter, check in builder.checks.items()

@@ -251,5 +251,5 @@ def timeline_of(problem: Problem, binder: Binder, along: str | None) -> Timeline
     steps = _StepAssigner(problem, binder, along)
     observations = [(observed, steps.of_observation(observed)) for observed in bound.observations]
     constraints = [(table, steps.of_statement(table)) for table in bound.constraints]
-    bound = replace(bound, reported=_filterable(problem, binder, steps.of_elements))
+    bound = replace(bound.branch(), reported=_filterable(problem, binder, steps.of_elements))
     return Timeline(bound, steps.axis, steps.of_cells, observations, constraints)

@@ -29,7 +29,7 @@ def probe_draws(
     new: Binder, reducing: ReductionAnalysis, draws: Draws, settings: Settings
 ) -> list[Probe]:
     places = _varied(draws) if _has_switches(new, reducing) else [0]
-    return list(draws_at(new, draws, settings, places))
+    return list(draws_at(new.bound, draws, settings, places))
 
 
 def _has_switches(new: Binder, reducing: ReductionAnalysis) -> bool:

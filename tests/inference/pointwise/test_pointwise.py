@@ -345,7 +345,7 @@ x ~ Normal(m, s)
 t ~ LogNormal(0, 1)
 for i in 1..N: y[i] ~ Normal(0, t)
 """
-    bound = ppl.parse(text).problem({"y": Y}).bind().bound
+    bound = ppl.parse(text).problem({"y": Y}).bind().bound.branch()
     assert not len(likelihood.UnitGraph(bound, likelihood.Units(bound.observations)).local.cells)
 
 
