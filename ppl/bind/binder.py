@@ -25,6 +25,7 @@ from ppl.bind.scope import Scope, Value, fixed, flattened
 from ppl.bind.soundness import check_soundness
 from ppl.bind.stored import Stored
 from ppl.bind.ties import Ties
+from ppl.bind.written_dates import require_days_beside_dates
 from ppl.data import Dataset
 from ppl.errors import DataError, Error, LimitError, ModelError, raise_together
 from ppl.graph.symbol_table import Entry, SymbolTable
@@ -106,6 +107,7 @@ class Binder:
                 with self._collecting(errors):
                     self._evidence(entry)
         raise_together(errors)
+        require_days_beside_dates(self.symbols, self.dataset)
         check_soundness(self.bound, self._has_recurrence)
         drop_needless_number_checks(self.bound)
         return self.bound

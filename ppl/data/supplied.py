@@ -111,7 +111,7 @@ class Supplied:
     @property
     def is_dates(self) -> bool:
         cells = self.cells
-        return cells.dtype == object and self.is_numeric and starts_with_date(cells.ravel())
+        return cells.dtype == object and starts_with_date(cells.flat) and self.is_numeric
 
     def numbers(self) -> np.ndarray:
         """A fresh float array, with NaN for missing cells and 1 and 0 for booleans."""

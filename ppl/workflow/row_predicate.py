@@ -15,10 +15,12 @@ import numpy as np
 from ppl.bind.declarations import listed_names
 from ppl.bind.enums import lookalike_error
 from ppl.bind.problem import Problem, Structure
+from ppl.bind.written_dates import require_written_days
 from ppl.bind.written_labels import enum_line, literal
 from ppl.data import Dataset, Labels, Supplied
 from ppl.data.cell_text import MAX_EXACT_INTEGER, days
 from ppl.data.labels import lookalikes
+from ppl.data.serial_dates import require_one_epoch
 from ppl.data.supplied import enum_name
 from ppl.errors import Span, UsageError, counted, suggestion
 from ppl.graph.symbol_table import SymbolTable, references
@@ -227,18 +229,15 @@ class RowPredicate:
         return truth
 
     def _require_no_other_date(self, node: tree.Expression) -> None:
-        """Beside a column of dates, 11/03/2024 or 2024-3-11 is not meant as arithmetic."""
+        """Beside a column of dates, 11/03/2024 is not meant as arithmetic, nor 2024 as days."""
         if not isinstance(node, tree.Binary) or node.op not in _COMPARISONS:
             return
         for side, other in ((node.left, node.right), (node.right, node.left)):
             column = self._column(side)
-            is_arithmetic = isinstance(other, tree.Binary) and other.op in ("-", "/")
-            if column is not None and is_arithmetic and not _names_in(other) and column.is_dates:
-                raise UsageError(
-                    f"`{column.name}` holds dates, and `{other.span.text}` is not an ISO date",
-                    other.span,
-                    hint="write it as year-month-day, such as 2024-03-01",
-                )
+            if column is not None and column.is_dates:
+                require_one_epoch(column, self._column(other))
+                hint = "write it as year-month-day, such as 2024-03-01"
+                require_written_days(other, column, UsageError, hint)
 
     def _require_one_for_each_row(
         self, node: tree.Expression, *arrays: np.ndarray, count: int | None = None

@@ -13,6 +13,7 @@ COUNT = "data day[N]\nm ~ Normal(sum(day > {}), 1)\n"
     "text",
     [
         *map(COUNT.format, ["2024-03-11", "2024-3-11", "11/03/2024", "2024/03/11", "2024-03"]),
+        *map(COUNT.format, ["2024-10", "2024-12", "2024/03", "03/2024"]),
         COUNT.format("cut") + "cut = 2024-03-11",
         COUNT.format("cut") + "data cut = 2024-03-11",
         COUNT.format("since(0)") + "def since(d) = d - 2024-03-11",
@@ -22,6 +23,39 @@ COUNT = "data day[N]\nm ~ Normal(sum(day > {}), 1)\n"
 def test_a_date_in_a_model_is_no_arithmetic(text):
     with pytest.raises(ModelError, match="looks like a date"):
         ppl.parse(text).infer(DAYS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *map(
+            COUNT.format, ["2024-3", "10/2024", "11/03/24", "2024", "202403", "20240311", "45362"]
+        ),
+        COUNT.format("cut") + "cut = 2024/10",
+        COUNT.format("cut") + "data cut = 2024",
+        "data day[N]\nfor i in 1..N:\n  t = day[i] - 2024\n  m[i] ~ Normal(t, 1)",
+    ],
+)
+def test_a_number_beside_dates_must_count_days(text):
+    with pytest.raises(ModelError, match=r"holds dates, and `.*` is not an ISO date"):
+        ppl.parse(text).infer(DAYS)
+    ppl.parse(text).infer({"day": [1, 2, 3]})
+
+
+@pytest.mark.parametrize("start", [45361, 2024, 20240310])
+def test_an_input_beside_dates_must_count_days(start):
+    model = ppl.parse("data day[N], start\nm ~ Normal(max(day) - start, 1)")
+    with pytest.raises(DataError, match=f"`start` holds numbers such as {start}"):
+        model.infer(DAYS | {"start": start})
+    assert model.infer(DAYS | {"start": 19792}).mean("m") == pytest.approx(2)
+    assert model.infer(DAYS | {"start": 7}).mean("m") == pytest.approx(19787)
+
+
+@pytest.mark.parametrize("other", ["2024", "2024-10", "45362", "serial"])
+def test_where_compares_dates_only_with_days(other):
+    rows = [{"day": day, "serial": 45362} for day in DAYS["day"]]
+    with pytest.raises(ppl.Error, match="holds dates"):
+        ppl.parse(COUNT.format(0)).infer(rows, where=f"day > {other}")
 
 
 def test_the_hint_gives_what_works():
