@@ -16,6 +16,7 @@
        transformed_data    `log(y) ~ ...` as a statement about a variable named `log(y)`
 3. Bind it.
        observed_roles      whether an observed variable is an outcome, a cause or a series
+       series_queries      where a query reads a series' predictions, and where its record
        predictive_binder   a binder that also reads the fit, and the record of a series
 4. Choose what each random cell takes from the fit.
        row_alignment       which latent variables have an element for each row
@@ -29,6 +30,7 @@
        check_components    new rows that tell apart the exchangeable components of a mixture
        row_links           where a row is meant to read others: lags, histories, shares of a total
        row_variants        the program bound to both sets of rows, or with some rows altered
+       without_totals      the program with the totals that its rows rightly share taken out
        check_rows          new rows that depend on each other, or on the fitted ones
 
 Several stages use `name_dependencies`, `syntax_edits`, `call_inlining` and `densities_at_draw`.

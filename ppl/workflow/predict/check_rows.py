@@ -9,10 +9,12 @@ rows and N the new, and every random variable at a draw, three things must hold 
 
 Some rows cannot be stacked: those of a fixed size, those that are labels, and those that a clock
 would interleave. Then within F, and within N, the early rows must not change when the late ones do.
+Rows that rightly share a total, as probabilities do, get that test with the total taken out.
 """
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -31,6 +33,7 @@ from ppl.workflow.predict.probe_draws import Probe
 from ppl.workflow.predict.program_axes import Dim
 from ppl.workflow.predict.row_links import RowLinks
 from ppl.workflow.predict.row_variants import RowSet, RowVariants
+from ppl.workflow.predict.without_totals import without_totals
 
 _FREE = "to simulate a separate data set, pass `free=True` or --free"
 
@@ -68,8 +71,30 @@ class RowIndependence:
                     self._require_no_set_row(axis)
                 if old.length and new.length:
                     check = self._require_of_labels if axis in labelled else self._require_of_rows
-                    variants = RowVariants(self.predictive, self.held_cells, self.row_links, axis)
-                    check(variants, old, new)
+                    sharing = self.row_links.across_rows(axis)
+                    check(self._variants(self.predictive, axis, sharing), old, new)
+                    within_rows = axis not in labelled and not self._runs_over_cases(axis)
+                    if sharing or within_rows:
+                        self._require_no_other_total(axis, old, new, within_rows)
+
+    def _variants(
+        self, predictive: PredictiveProblem, axis: Dim, sharing: Collection[str]
+    ) -> RowVariants:
+        return RowVariants(predictive, self.held_cells, self.row_links, axis, sharing)
+
+    def _require_no_other_total(
+        self, axis: Dim, old: RowSet, new: RowSet, within_rows: bool
+    ) -> None:
+        """Take out the totals that the elements are meant to share, and look for others."""
+        is_within_new_rows = self.inputs.rows and axis not in self.inputs.rows
+        if is_within_new_rows or self._is_unchanged(axis, old, new):
+            return
+        totals = self.row_links.shared_totals(axis, within_rows)
+        structure = without_totals(self.predictive.structure, self.shapes, axis, totals)
+        predictive = dataclasses.replace(self.predictive, structure=structure)
+        variants = self._variants(predictive, axis, sharing=())
+        for rows, other in ((old, new), (new, old)):
+            self._require_apart(variants, variants.stacked(rows), rows, other)
 
     def _enums_along(self, axis: Dim) -> list[str]:
         return [enum for enum in self.new.enums if enum in self.shapes.same(axis)]
@@ -97,13 +122,13 @@ class RowIndependence:
             return
         # One row may be the last only when its set is alone.
         special = int(self.row_links.tests_the_end(axis))
-        self._require_alike(axis, fitted, old_then_new, np.arange(old.length - special))
+        self._require_alike(variants, fitted, old_then_new, np.arange(old.length - special))
         new_then_old = variants.stacked(new, old)
-        self._require_alike(axis, self.new, new_then_old, np.arange(new.length - special))
+        self._require_alike(variants, self.new, new_then_old, np.arange(new.length - special))
         if not self.row_links.has_history(axis):
             padding = RowSet(self.new, old.length)
             last_rows = old.length + np.arange(new.length)
-            self._require_alike(axis, old_then_new, variants.stacked(padding, new), last_rows)
+            self._require_alike(variants, old_then_new, variants.stacked(padding, new), last_rows)
 
     def _require_of_labels(self, variants: RowVariants, old: RowSet, new: RowSet) -> None:
         """Over the fitted labels, whatever links their unknowns is held with them."""
@@ -123,7 +148,7 @@ class RowIndependence:
             if not are_fitted:
                 for cut in variants.cuts(rows):
                     kept = np.flatnonzero(cut.kept)
-                    self._require_alike(axis, binder, binder, kept, exempt, moved=cut.altered)
+                    self._require_alike(variants, binder, binder, kept, exempt, moved=cut.altered)
 
     def _require_apart(
         self,
@@ -139,7 +164,7 @@ class RowIndependence:
         for cut in variants.cuts(rows):
             kept = np.flatnonzero(cut.kept)
             for altered in variants.altered(rows, other, cut.altered):
-                self._require_alike(variants.axis, binder, altered, kept, exempt)
+                self._require_alike(variants, binder, altered, kept, exempt)
 
     def _require_no_set_row(self, axis: Dim) -> None:
         """`do y[1] = 0` is about a fitted row, and not about whichever new one comes first."""
@@ -195,7 +220,7 @@ class RowIndependence:
 
     def _require_alike(
         self,
-        axis: Dim,
+        variants: RowVariants,
         one: Binder | None,
         other: Binder | None,
         rows: np.ndarray,
@@ -205,7 +230,8 @@ class RowIndependence:
         """Two bindings share these rows and differ in others, which must not bear on them."""
         if one is None or other is None:
             return
-        compared = self._compared(axis, exempt)
+        axis = variants.axis
+        compared = self._compared(axis, {*variants.sharing, *exempt})
         # Only where the rows are linked at all is there a term that one draw could hide.
         for probe in self.probes if self.row_links.has_history(axis) else self.probes[:1]:
             first = self._densities(one, probe, axis)
@@ -216,7 +242,6 @@ class RowIndependence:
 
     def _compared(self, axis: Dim, exempt: Collection[str]) -> dict[str, int]:
         """The variables with a distribution for each row, and which of their axes that is."""
-        exempt = self.row_links.across_rows(axis).union(exempt)
         compared = {}
         for name in self.drawn:
             source = self._fitted_name(name)

@@ -119,7 +119,8 @@ def random_cells(name: str, binder: Binder) -> np.ndarray:
             is_hidden = not 0 <= elements[0] - stored.first < len(cells)
             if is_hidden:
                 uses = (use for use in reversed(bound.uses) if use.rows is random.origin.rows)
-                elements = next(use.target for use in uses if use.target is not None)
+                own = (use for use in uses if use.statement == (name, random.origin.span))
+                elements = next(use.target for use in own if use.target is not None)
             cells[elements - stored.first] = random.target
     return cells
 

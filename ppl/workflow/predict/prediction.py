@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -31,13 +31,13 @@ from ppl.workflow.predict.check_inputs import require_same_priors, require_some_
 from ppl.workflow.predict.check_own_value import blame_own_value, require_no_own_value
 from ppl.workflow.predict.check_rows import RowIndependence
 from ppl.workflow.predict.held_cells import HeldCells, drawn_among
-from ppl.workflow.predict.name_dependencies import with_ancestors
 from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.observed_roles import ObservedRoles
 from ppl.workflow.predict.predictive_binder import PredictiveBinder, PredictiveProblem
 from ppl.workflow.predict.probe_draws import probe_draws
 from ppl.workflow.predict.reduction_rewrite import ReductionRewrite, fitted_name
 from ppl.workflow.predict.row_links import RowLinks
+from ppl.workflow.predict.series_queries import SeriesQueries
 from ppl.workflow.predict.transformed_data import as_variable, declarations
 
 PLUG_IN_DRAWS = 1000  # around a point estimate
@@ -58,7 +58,7 @@ def predict(
     generative = problem.structure.without(tree.Observe, tree.Query)
     asked = problem.queries or problem.structure.symbols.queries
     queries = [next(references(query))[0].name for query in asked]
-    left_out: dict[str, str] = {}  # the summaries that the new rows cannot give, and why
+    left_out: dict[str, str] = {}  # the queries that this prediction cannot give, and why
     while True:
         statements = rewritten(generative.statements, partial(_unless_about, left_out, inputs))
         reductions = ReductionRewrite(statements, inputs)
@@ -66,6 +66,13 @@ def predict(
         structure = restricted.without(tree.Condition, tree.Factor)
         # 3: bind it.
         roles = ObservedRoles(structure.symbols, inputs, free)
+        series = SeriesQueries(reductions.reducing, roles.recorded)
+        if unclear := series.unclear.keys() - left_out.keys():
+            left_out |= {name: f"since {series.unclear[name]}" for name in unclear}
+            continue
+        if series.predicted:
+            marked = rewritten(structure.statements, series.marked)
+            structure = dataclasses.replace(structure, statements=marked)
         reported = _reported([name for name in queries if name not in left_out], fit, structure)
         predictive = PredictiveProblem(
             structure,
@@ -75,6 +82,7 @@ def predict(
             fit=fit,
             fitted=reductions.fitted,
             recorded=roles.recorded,
+            drawn_reads=series.drawn_reads,
         )
         try:
             new = _bind(predictive, reductions)
@@ -83,7 +91,7 @@ def predict(
             failed = reductions.reducing.queries.resting_on(error.span) - left_out.keys()
             if not failed:
                 raise
-            left_out |= dict.fromkeys(failed, error.message)
+            left_out |= dict.fromkeys(failed, f"since the new rows do not give it: {error.message}")
     require_no_own_value(predictive, new)
     # 4: hold what the fit learnt.
     held_cells = HeldCells(new, inputs, roles)
@@ -103,7 +111,8 @@ def predict(
     ]
     answer.converged = not failures
     answer.warnings = [*failures, *ignored_values(held_cells, drawn_among(fresh, new))]
-    answer.warnings += _about_queries(queries, left_out, reductions, roles)
+    lacking = filter(left_out.__contains__, dict.fromkeys(queries))
+    answer.warnings += [f"`{name}` is left out, {left_out[name]}" for name in lacking]
     if inputs.are_given:
         require_some_effect(held_cells, [name.name for name in reported])
         probes = probe_draws(new, reductions.reducing, answer.draws, settings)
@@ -130,27 +139,6 @@ def _unless_about(
         return None
     own = (part for part in node.children() if part in inputs.shapes.of)
     return node if all(inputs.shapes.names_in(x).isdisjoint(names) for x in own) else None
-
-
-def _about_queries(
-    queries: Sequence[str],
-    left_out: Mapping[str, str],
-    reductions: ReductionRewrite,
-    roles: ObservedRoles,
-) -> Iterator[str]:
-    """A warning for each summary that does not describe the predictions beside it."""
-    analysis = reductions.reducing.queries
-    for name in dict.fromkeys(queries):
-        if name in left_out:
-            yield f"`{name}` is left out, since the new rows do not give it: {left_out[name]}"
-        elif name in analysis.summaries:
-            readers = with_ancestors(roles.graph, [name]) & analysis.summaries
-            read = {parent for reader in readers for parent in roles.graph.pred[reader]}
-            if series := sorted(read & roles.recorded):
-                yield (
-                    f"`{name}` reads the record of `{series[0]}` wherever there is one, and not "
-                    "its predictions. To summarise a simulated series, pass `free=True` or --free"
-                )
 
 
 def _predictive(

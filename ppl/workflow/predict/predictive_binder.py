@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class PredictiveProblem(Problem):
     fit: Binder
     fitted: Collection[str]  # variables and enums that are read as the fit had them
     recorded: Collection[str]  # outcomes whose readers see the data, not the draws
+    drawn_reads: Collection[tree.Name]  # the reads of those, in queries, that do see the draws
 
     def binder(self) -> PredictiveBinder:
         return PredictiveBinder(self)
@@ -54,10 +56,17 @@ class PredictiveBinder(Binder):
         super().__init__(structure.symbols, structure.order, problem.dataset, problem.drawn)
         self.fit = problem.fit
         self.recorded = problem.recorded
+        self.drawn_reads = problem.drawn_reads
         self.copied: list[Pair] = []  # cells of the fit, and those here that take their draws
         self._records: dict[str, Stored] = {}
         for name in problem.fitted:
             self.bound.variables[fitted_name(name)] = self._copy(name)
+
+    def branch(self) -> Self:
+        """A question to the result is about its draws, never about the record."""
+        other = super().branch()
+        other.recorded = ()
+        return other
 
     def recoded(self, values: np.ndarray, enum: str | None) -> np.ndarray:
         """The fit's numbers for some labels, as the numbers that those labels have here."""
@@ -113,7 +122,8 @@ class PredictiveBinder(Binder):
         return self._records[name]
 
     def _lookup(self, node: tree.Name, scope: Scope) -> Value | None:
-        record = self.record(node.name) if node.name in self.recorded else None
+        is_recorded = node.name in self.recorded and node not in self.drawn_reads
+        record = self.record(node.name) if is_recorded else None
         if record is None or not record.defined.any():
             return super()._lookup(node, scope)
         if record.defined.all():

@@ -150,5 +150,8 @@ class ProgramAxes:
         return [index] if is_enum or isinstance(index, tree.Range) else []
 
     def columns_in(self, index: tree.Expression) -> list[str]:
-        """The arrays that an index reads, as `g` in `a[g[i]]`."""
-        return [name for name in sorted(self.names_in(index)) if self.dims(name)]
+        """The arrays that an index reads, as `g` in `a[g[i]]`. `size(g)` reads no value."""
+        parts = list(self.parts(index))
+        measured = {part.args[0] for part in parts if is_call_of(part, "size")}
+        read = (x for x in parts if x in self.variables and x not in measured)
+        return sorted({x.name for x in read if isinstance(x, tree.Name) and self.dims(x.name)})

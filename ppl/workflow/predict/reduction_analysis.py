@@ -27,8 +27,8 @@ from ppl.workflow.predict.syntax_edits import (
     operands,
 )
 
-_ORDERS = ("<", "<=", ">", ">=")
-_COMPARISONS = (*_ORDERS, "==", "!=")
+ORDERS = ("<", "<=", ">", ">=")
+_COMPARISONS = (*ORDERS, "==", "!=")
 
 
 class AxisLevel(IntEnum):
@@ -185,7 +185,7 @@ class ReductionAnalysis:
         if not self.reduced_axes(node):
             return []
         parts = self.shapes.parts(node)
-        tests = [part for part in parts if isinstance(part, tree.Binary) and part.op in _ORDERS]
+        tests = [part for part in parts if isinstance(part, tree.Binary) and part.op in ORDERS]
         return [test for test in tests if self._direction(test, node) and self._compared(test)]
 
     def _direction(self, test: tree.Binary, reduction: tree.Node) -> int:

@@ -76,6 +76,24 @@ class RowLinks:
         transformed = [node for node in exempt if not isinstance(node, str)]  # such as `log(y)`
         return exempt.union(*map(shapes.names_in, transformed))
 
+    def shared_totals(self, axis: Dim, within_rows: bool) -> set[tree.Node]:
+        """Those of probabilities. Within a row, so is any sum or covariance over the whole axis."""
+        reducing = self.reducing
+        shapes = self.shapes
+        along = shapes.following([axis])
+        totals = set[tree.Node]()
+        for _, part in self._parts():
+            if within_rows and is_call_of(part, "MvNormal") and along & set(shapes.of[part]):
+                totals.add(part)
+            if along.isdisjoint(reducing.reduced_axes(part)) or reducing.is_held(part):
+                continue
+            if isinstance(part, tree.Binary) and shapes.of[part]:  # a matrix times a vector
+                continue
+            is_whole = along.isdisjoint(shapes.ranges_of(shapes.loops_in(part)))
+            if along & reducing.shares.get(part, set()) or (within_rows and is_whole):
+                totals.add(part)
+        return totals
+
     def clocks(self, axis: Dim) -> list[Clock]:
         """The columns that order a series along this axis."""
         same = self.shapes.same(axis)

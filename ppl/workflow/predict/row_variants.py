@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +39,14 @@ class RowVariants:
     """Bindings that differ along one axis. Each is None if the model cannot take its rows."""
 
     def __init__(
-        self, predictive: PredictiveProblem, held_cells: HeldCells, links: RowLinks, axis: Dim
+        self,
+        predictive: PredictiveProblem,
+        held_cells: HeldCells,
+        links: RowLinks,
+        axis: Dim,
+        sharing: Collection[str],
     ) -> None:
+        self.sharing = sharing  # the variables that rightly read later rows in these bindings
         self.predictive = predictive
         self.links = links
         self.axis = axis

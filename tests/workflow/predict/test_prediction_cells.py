@@ -254,6 +254,19 @@ for n in 1..N:
     assert new.converged and new["time[2]"].max() == 0.5 < new["time[1]"].max()
 
 
+def test_a_query_may_read_a_censored_outcome_in_its_loop():
+    text = """
+data y[N]
+m ~ Normal(0, 1)
+for n in 1..N:
+    y[n] ~ Censored(Normal(m, 1), upper=1)
+    twice[n] = 2 * y[n]
+query twice
+"""
+    new = fit_of(text, y=[0.1, 1]).predict()
+    assert np.allclose(new["twice"], 2 * new["y"])
+
+
 def test_a_setting_that_only_a_query_reads_keeps_its_value():
     text = "data x[N], y[N]\nb ~ Normal(0, 9)\ny ~ Normal(b * x, 1)\nd = b + c\nquery b, d\n"
     fit = fit_of(text + "c ~ Normal(0, 1)\nobserve c = 30", x=[1], y=[2])

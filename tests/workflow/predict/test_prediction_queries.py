@@ -173,9 +173,74 @@ def test_a_summary_that_the_new_rows_do_not_give_is_left_out(query):
     assert "y[2]" in new.summary() and "d" not in new.summary()
 
 
-def test_a_summary_of_a_series_says_that_it_reads_the_record():
-    text = "data y[T]\nm ~ Normal(0, 1)\nfor t in 2..T: y[t] ~ Normal(y[t - 1] + m, 1)\n"
-    fit = ppl.parse(text + "d = y[T]\nquery d").infer({"y": [0, 1, 2]}, seed=1, draws=10)
-    assert "reads the record of `y`" in fit.predict().warnings[0]
-    free = fit.predict(free=True)
-    assert not free.warnings and np.array_equal(free["d"], free["y[3]"])
+SERIES = """
+data y[T]
+m ~ Normal(0, 1)
+def rise(x, t) = x[t] - x[t - 1]
+for t in 2..T:
+    last = y[t - 1]
+    mu[t] = last + m
+    y[t] ~ Normal(mu[t], 1)
+    {in_loop}
+{query}
+query m, d
+"""
+RECORD = np.array([0.0, 10.0, 30.0, 60.0])
+
+
+def one_step_ahead(query="", in_loop="", **options):
+    text = SERIES.format(query=query, in_loop=in_loop)
+    fit = ppl.parse(text).infer({"y": [0, 1, 2]}, seed=1, draws=10)
+    return fit.predict({"y": RECORD}, **options)
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("d = y[T]", lambda y, m: y[..., -1]),
+        ("d = mean(y)", lambda y, m: y.mean(-1)),
+        ("d = mean(y[T - 1..T]) - mean(y[1..T - 2])", lambda y, m: y @ [-0.5, -0.5, 0.5, 0.5]),
+        ("for t in 1..T: d[t] = sum(y[1..t])", lambda y, m: y.cumsum(-1)),
+        ("high = y > 10\nd = sum(high)", lambda y, m: (y > 10).sum(-1)),
+        ("d = sum(y[t] - mu[t] for t in 2..T)", lambda y, m: y.sum(-1) - 40 - 3 * m),
+        ("d = sum(y[t] * y[t - 1] for t in 2..T)", lambda y, m: y[..., 1:] @ RECORD[:-1]),
+        ("d = y[2..T] * y[1..T - 1]", lambda y, m: y[..., 1:] * RECORD[:-1]),
+        ("d = sum(rise(y, t) for t in 2..T)", lambda y, m: y.sum(-1) - 40),
+        (
+            "for t in 1..T: d[t] = m + sum(y[k] for k in 1..t - 1)",
+            lambda y, m: m[..., None] + [0, 0, 10, 40],
+        ),
+        ("end = y[T]\nd ~ Normal(end + m, 1e-9)", lambda y, m: 60 + m),
+    ],
+)
+def test_a_query_of_a_series_reads_its_predictions_after_the_recorded_rows(query, expected):
+    new = one_step_ahead(query)
+    assert not new.warnings
+    assert np.allclose(new["d"], expected(new["y"], new["m"]))
+
+
+def test_a_temporary_that_a_query_shares_leaves_the_model_on_the_record():
+    new = one_step_ahead("d = sum(e[2..T])\nquery mu", "e[t] = y[t] - last")
+    assert np.allclose(new["d"], new["y"].sum(-1) - 40)
+    assert np.allclose(new["mu[4]"], 30 + new["m"])
+
+
+def test_a_question_to_the_prediction_of_a_series_reads_its_predictions():
+    new = one_step_ahead("d = m")
+    assert new.mean("sum(y)") == pytest.approx(new["y"].sum(-1).mean())
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "d = y[T] + m",
+        "high = y > 10\nruns = sum(high[t] != high[t - 1] for t in 2..T)\nd = runs / T",
+        "for t in 1..T: d[t] = sum(y[k] for k in 1..T if k < t)",
+    ],
+)
+def test_a_query_that_could_mean_the_record_or_the_predictions_is_left_out(query):
+    new = one_step_ahead(query)
+    assert "`d` is left out" in new.warnings[0]
+    assert "d" not in new
+    free = one_step_ahead(query, free=True)
+    assert not free.warnings and "d" in free

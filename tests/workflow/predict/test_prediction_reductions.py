@@ -283,6 +283,9 @@ def test_a_number_keeps_its_reductions_but_follows_a_new_setting(number):
         "Multinomial(n, w / total)\nw = exp(b * v * 6 / s)\ntotal = sum(w)\ns = sum(v)",
         "Multinomial(n, exp(u - logsumexp(u)))\nu = b * v * 2 * K / sum(v)",
         "Multinomial(n, [w[k] / sum(w[j] for j in 1..K) for k in 1..K])\nw = exp(b * z)",
+        "Multinomial(n, exp(u - log(sum(exp(u)))))\nu = b * v * 6 / sum(v)",
+        "Multinomial(n, w / (ones(K) @ w))\nw = exp(b * v * 6 / sum(v))",
+        "Multinomial(n, 2 * w / (2 * sum(w)))\nw = exp(b * v * 6 / sum(v))",
         "Multinomial(n, p=exp(b * z) / sum(exp(b * z)))",
         "Multinomial(p=exp(b * v - max(v)) / sum(exp(b * v - max(v))), n=n)",
     ],
@@ -314,3 +317,47 @@ def test_a_lapse_is_spread_over_the_new_options():
     fit = ppl.parse(text).infer({"v": [1, 2], "y": [3, 7]}, seed=1)
     shares = fit.predict({"v": [0, 1, 3, 4], "n": 10**6}).mean("y") / 10**6
     assert shares == pytest.approx([0.05, 0.15, 0.35, 0.45], abs=5 * 0.5 / 10**3)
+
+
+@pytest.mark.parametrize(
+    ("alpha", "weights"),
+    [("exp(6 * v / sum(v))", np.exp), ("exp(3 * v / K)", np.exp), ("v / sum(v)", np.abs)],
+)
+def test_concentrations_hold_a_figure_that_normalises_nothing(alpha, weights):
+    text = f"data v[K], y[K], c = 1\ny ~ Dirichlet(c * {alpha})\nquery y"
+    fit = ppl.parse(text).infer({"v": [1, 2, 3], "y": [0.2, 0.3, 0.5]}, seed=1)
+    v = np.array([2, 1, 4, 3])
+    shares = fit.predict({"v": v, "c": 1e10}).mean("y")
+    assert shares == pytest.approx(weights(v) / weights(v).sum(), abs=1e-4)
+
+
+OPTIONS = {"v": [1, 2, 3], "y": [3, 6, 11], "r": [1, 2, 2], "z": [[3, 6, 11], [5, 5, 10]]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "data y[K]\ny ~ Multinomial(20, softmax(b * {}))",
+        "data y[K]\nw = exp(b * {})\ny ~ Multinomial(20, 0.9 * w / sum(w) + 0.1 / K)",
+        "data y[K], r[K]\np = softmax(b * v)\ny ~ Multinomial(20, p)\nr ~ Normal(p + {}, 1)",
+        "data z[S, K]\nfor s in 1..S: z[s] ~ Multinomial(20, softmax(b * {}))",
+        "data z[S, K]\nfor s in 1..S: z[s] ~ MvNormal(b * {}, eye(K) + 1)",
+    ],
+)
+def test_a_total_cannot_hide_behind_one_that_the_rows_share(text):
+    def predicted(term):
+        model = ppl.parse("data v[K]\nb ~ Normal(0, 1)\n" + text.format(term))
+        return model.infer(OPTIONS, seed=1, draws=10, chains=1).predict({"v": [1, 2, 9]})
+
+    with pytest.raises(ppl.UsageError, match="depend on the other new rows"):
+        predicted("v / cumsum(v)[K]")
+    predicted("cumsum(v)")  # a history is no total
+
+
+def test_a_total_cannot_hide_among_the_shares_of_labels():
+    text = "data option[N]: Option, v[Option], y[Option]\nb ~ Normal(0, 1)\n"
+    text += "y ~ Multinomial(20, softmax(b * v / cumsum(v)[size(v)]))"
+    rows = [{"option": x, "v": v, "y": y} for x, v, y in zip("abc", (1, 2, 3), (3, 6, 11))]
+    fit = ppl.parse(text).infer(rows, seed=1, draws=10, chains=1)
+    with pytest.raises(ppl.UsageError, match="depend on the other new rows"):
+        fit.predict([{"option": x, "v": v} for x, v in zip("abd", (1, 2, 9))])
