@@ -8,6 +8,8 @@ from ppl.syntax import tree
 
 # The arguments of each that follow the `def`. Any further ones are passed on to it.
 SOLVERS: dict[str, tuple[str, ...]] = {
+    "fixed_point": ("x0",),
+    "integral": ("lower", "upper"),
     "root": ("lower", "upper"),
 }
 

@@ -12,7 +12,8 @@ def compiled(function: ModelFunction, caller: Cells) -> CompiledFunction:
     """Its own cells become a stretch of the caller's, so that each chain has a copy."""
 
     def program(*tail: Table) -> list[Block]:
-        return [*supporting(function.definitions, tail, function.cells.size), *tail]
+        statements = [*function.definitions, *function.results]  # the sum may read the outputs
+        return [*supporting(statements, tail, function.cells.size), *tail]
 
     differentiated = [function.variables, function.parameters[: function.unknown_count]]
     first = caller.include(function.cells)

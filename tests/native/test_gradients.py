@@ -37,6 +37,9 @@ FACTORS = [
     "r[n, 1]\nr[1] = x[1..2]\nfor t in 2..n: r[t] = softmax(r[t - 1] * x[t])",
     "sum(root(f, -99, 99, x, x[i], i) ^ 2 for i in 1..n)\n"
     "def f(z, x, a, i) = z ^ 3 + z * mean(exp(x)) - a - i",
+    "sum(integral(f, x[1], x[i], x, i) ^ 2 for i in 1..n)\n"
+    "def f(z, x, i) = exp(-z ^ 2) * (mean(x) + i * (z > x[2] / 2))",
+    "x @ fixed_point(f, x, x)\ndef f(z, x) = tanh(x + mean(z * x ^ 2) / 9) + z / 2",
 ]
 
 

@@ -7,13 +7,17 @@ from dataclasses import replace
 
 from ppl.bind.builtin_calls import Invocation
 from ppl.bind.builtin_solvers import SOLVERS
+from ppl.bind.solvers.fixed_points import fixed_point
 from ppl.bind.solvers.function_arguments import Body, FunctionArgument
+from ppl.bind.solvers.integrals import integral
 from ppl.bind.solvers.roots import root
 from ppl.ir.arrays import Array, home_for
 from ppl.ir.expr import Expr
 from ppl.syntax import tree
 
 _BINDERS: dict[str, Callable[[Invocation, FunctionArgument], Expr | Array]] = {
+    "fixed_point": fixed_point,
+    "integral": integral,
     "root": root,
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ppl.bind.builtin_calls import Invocation
 from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, RowElements
-from ppl.bind.solvers.solver_calls import SolverFailure, SolverJob, solve
+from ppl.bind.solvers.solver_calls import NOT_A_NUMBER, SolverFailure, SolverJob, solve
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array
 from ppl.ir.expr import Expr
@@ -24,7 +24,7 @@ def root(call: Invocation, f: FunctionArgument) -> Expr | Array:
     failures = {
         root_finding.UNDEFINED: SolverFailure(
             f"the bounds of root must be finite, and {name} must be a number between them",
-            "look for the log or square root of a negative number, or 0 / 0",
+            NOT_A_NUMBER,
         ),
         root_finding.SAME_SIGN: SolverFailure(
             f"{name} must have opposite signs at the bounds of root",
@@ -33,6 +33,10 @@ def root(call: Invocation, f: FunctionArgument) -> Expr | Array:
         root_finding.JUMPS: SolverFailure(
             f"{name} must pass through zero between the bounds of root, not jump across it",
             "keep its steps and poles outside the bounds",
+        ),
+        root_finding.FLAT: SolverFailure(
+            f"{name} must be zero at one point between the bounds of root, not over a stretch",
+            "if it underflows there, narrow the bounds or compare logs",
         ),
     }
     job = SolverJob(

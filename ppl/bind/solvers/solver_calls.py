@@ -21,12 +21,18 @@ from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data
 from ppl.ir.frames import Builder, Frame
 from ppl.ir.interpreter import interpret
 from ppl.ir.maths import equal, select
-from ppl.ir.statements import Routine, RoutineCall, Table
+from ppl.ir.statements import ModelFunction, Routine, RoutineCall, Table
 from ppl.ir.walk import take
 from ppl.native.function_kernels import compiled
 from ppl.native.library import native
 from ppl.routines.functions import SolverCells
 from ppl.routines.structs import Structs
+
+# The hint for a function that gives NaN, as it does wherever one of its own checks fails.
+NOT_A_NUMBER = (
+    "look in it for the log or square root of a negative number, 0 / 0, an overflow, "
+    "an invalid parameter or index, or a solver that fails"
+)
 
 
 class SolverFailure(NamedTuple):
@@ -49,6 +55,7 @@ class SolverJob:
     scratch: int = 0  # cells
     struct: type[SolverCells] = SolverCells
     fields: Mapping[str, Any] = field(default_factory=dict)  # those that its struct adds
+    functions: Mapping[str, ModelFunction] = field(default_factory=dict)  # likewise, to compile
 
 
 def solve(call: Invocation, job: SolverJob) -> Expr | Array:
@@ -115,6 +122,7 @@ def _add_call(builder: Builder, rows: int, job: SolverJob, inputs: list[RowEleme
         status=written[:, -1],
         scratch=cells.reserve(job.scratch),
         **job.fields,
+        **{name: compiled(other, cells) for name, other in job.functions.items()},
     )
     work = job.evaluations * function.targets["value"].work
     builder.definitions.append(

@@ -23,6 +23,8 @@ def solved(program, route, **inputs):
         ("x - a", "1, 2", 1.0, 1.0),
         ("sign(x - a) * abs(x - a) ^ (1 / 3)", "0, 9", 0.7, 0.7),
         ("Phi(x) - a", "-40, 40", 1e-100, special.ndtri(1e-100)),
+        ("x + expm1(-a * x)", "0, 1", 2.0, 1 + special.lambertw(-2 * np.exp(-2)).real / 2),
+        ("x + expm1(-a * x)", "0, 1", 0.5, 0.0),
     ],
 )
 def test_zeros(body, bounds, a, zero, route):
@@ -87,6 +89,9 @@ def test_a_def_may_take_a_solvers_name():
         ("def f(x) = log(x)\nr = root(f, -1, 2)", "must be a number between"),
         ("def f(x) = x - 1\nr = root(f, 0, inf)", "must be finite"),
         ("def f(x) = tan(x)\nr = root(f, 1, 2)", "not jump across"),
+        ("def f(x) = 1 / (x - 1)\nr = root(f, 0, 2)", "not jump across"),
+        ("def f(x) = (x - 3) * exp(-x)\nr = root(f, 0, 1000)", "not over a stretch"),
+        ("def f(x) = exp(-x) - exp(x - 5000)\nr = root(f, 0, 5000)", "not over a stretch"),
         ("def f(x) = floor(x) - 1.5\nr = root(f, 0, 5)", "not jump across"),
         ("def f(x) = [x, x]\nr = root(f, 0, 5)", "must give one number"),
         ("def f(x, a) = x - a\nr = root(f, 0, 5)", "takes 2 arguments, but root would give it 1"),

@@ -1,0 +1,68 @@
+"""integral(f, lower, upper, ...)"""
+
+from __future__ import annotations
+
+from ppl.bind.builtin_calls import Invocation
+from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, RowElements
+from ppl.bind.solvers.landmarks import Feature, landmarks_of
+from ppl.bind.solvers.solver_calls import NOT_A_NUMBER, SolverFailure, SolverJob, solve
+from ppl.errors import ModelError
+from ppl.ir.arrays import Array
+from ppl.ir.expr import Expr
+from ppl.routines import breakpoints, integration, quadrature
+
+TYPICAL_EVALUATIONS = 300
+MAX_SPLITS = 1000  # of pieces; about as many as the cycles of a wave that can be integrated
+POINTS_PER_LANDMARK = 8  # a peak's top, shoulders and flanks, with some to spare
+MAX_STEPS = 1000  # of stairs
+
+
+def integral(call: Invocation, f: FunctionArgument) -> Expr | Array:
+    lower, upper = call.number(0), call.number(1)
+    between = (min(lower.low, upper.low), max(lower.high, upper.high), False)
+    closed = f.close(call.frame, [FunctionVariable((), between)], "x")
+    name = f"`{f.definition.name}`"
+    if closed.shape:
+        hint = "integrate each element by itself, passing its index as a further argument"
+        raise ModelError(f"{name} must give one number for integral", call.node.span, hint=hint)
+
+    landmarks, counts = landmarks_of(closed.function)
+    marks = len(landmarks.outputs)
+    stairs = counts[Feature.STAIRS]
+    points = breakpoints.GRID_POINTS + POINTS_PER_LANDMARK * marks + (MAX_STEPS if stairs else 0)
+    pieces = quadrature.pieces_needed(points) + MAX_SPLITS
+    work = max(breakpoints.scratch_for_breakpoints(marks, points), quadrature.PIECE * pieces)
+    kinds = breakpoints.LandmarkKinds(
+        stairs=stairs, sharp=stairs + counts[Feature.SWITCH], capacity=points
+    )
+    job = SolverJob(
+        integration.integral,
+        integration.integral_adjoint,
+        closed,
+        operands=[RowElements.of(lower, call.frame), RowElements.of(upper, call.frame)],
+        shape=(),
+        failures=_failures(name),
+        evaluations=TYPICAL_EVALUATIONS,
+        scratch=(breakpoints.POINT + 1) * points + work,
+        struct=integration.IntegralCells,
+        fields={"kinds": kinds, "rule": quadrature.clenshaw_curtis(pieces)},
+        functions={"landmarks": landmarks},
+    )
+    return solve(call, job)
+
+
+def _failures(name: str) -> dict[float, SolverFailure]:
+    return {
+        quadrature.UNDEFINED: SolverFailure(
+            f"the bounds of integral must be numbers, and {name} must be a number between them",
+            NOT_A_NUMBER,
+        ),
+        quadrature.DIVERGES: SolverFailure(
+            f"the integral of {name} must converge",
+            "look for a pole, an overflow, or a tail that falls no faster than 1 / x",
+        ),
+        quadrature.TOO_ROUGH: SolverFailure(
+            f"{name} must be smooth enough for integral to reach its tolerance",
+            "look for a pole, many waves or steps, or a difference that has lost its digits",
+        ),
+    }

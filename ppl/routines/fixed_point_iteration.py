@@ -1,0 +1,209 @@
+"""The point that the iteration x <- f(x) reaches.
+
+It is plain iteration, since an accelerated one may reach another fixed point, or an unstable one.
+A small step does not show that the end is near: at a rate of 0.999 it is a thousand steps away. So
+the test is on the distance travelled in a window of many steps, which grows with the run. Once that
+distance halves from one window to the next, it bounds all that is still to come.
+"""
+
+from __future__ import annotations
+
+from math import inf, isfinite, isnan
+
+from ppl.routines.abi import Doubles, at, routine, stack_doubles
+from ppl.routines.functions import (
+    SOLVED,
+    CompiledFunction,
+    SolverCells,
+    add_gradient,
+    evaluate,
+    fail,
+    pass_parameters,
+    pull_back,
+)
+from ppl.routines.vectors import add_multiple, copy
+
+UNDEFINED = 1.0
+DIVERGES = 2.0
+OSCILLATES = 3.0
+TOO_SLOW = 4.0
+
+TOLERANCE = 1e-12  # of each element, relative to it ...
+SMALLEST_SHARE = 1e-20  # ... or to this share of the largest, so that a limit of 0 is reached
+LAST_BITS = 1e-15  # a step this small beside its element is rounding
+NOISE = 1e-13  # and so is one this small beside the largest element, if it goes to and fro
+ROUNDING_CYCLE = 1e-10  # at a slope near -1, rounding keeps up a swing of this relative size
+
+WINDOW = 12  # steps, or a multiple; so a cycle of 2, 3, 4 or 6 steps ends a window where it began
+WINDOW_SHARE = 8  # a window is this part of the steps so far
+PATIENCE = 20_000  # steps, after which they must be shrinking
+MAX_ITERATIONS = 1_000_000  # enough for a rate of 0.9999
+
+ADJOINT_TOLERANCE = 1e-10
+CHECKPOINTS = 22  # for bisecting MAX_ITERATIONS
+SCRATCH_VECTORS = 2 + CHECKPOINTS
+
+
+def largest(x: Doubles, count: int) -> float:
+    size = 0.0
+    for k in range(count):
+        size = max(size, abs(x[k]))
+    return size
+
+
+def advance(f: CompiledFunction, state: Doubles, adjoint: Doubles, travel: Doubles) -> float:
+    """One step. Adds its length to each element's travel, and returns the sum of those lengths."""
+    evaluate(f, state, adjoint)
+    x, new = at(state, f.variables), at(state, f.outputs)
+    length = 0.0
+    for k in range(f.variable_count):
+        step = abs(new[k] - x[k])
+        travel[k] += step
+        length += step
+        x[k] = new[k]
+    return length
+
+
+def unsettled(
+    x: Doubles, before: Doubles, travel: Doubles, count: int, steps: int, start: float
+) -> float:
+    """The longest relative travel in a window, of the elements whose steps are not rounding."""
+    size = largest(x, count)
+    longest = 0.0
+    for k in range(count):
+        step = travel[k] / steps
+        wanders = abs(x[k] - before[k]) <= travel[k] / 2
+        if not (step <= LAST_BITS * abs(x[k]) or (wanders and step <= NOISE * size)):
+            longest = max(longest, travel[k] / max(abs(x[k]), SMALLEST_SHARE * max(size, start)))
+    return longest
+
+
+def iterate(cells: SolverCells, state: Doubles, adjoint: Doubles) -> int:
+    """Leave the fixed point in the function's variables, and return the number of steps; or else
+    minus the status."""
+    f = cells.function
+    count = f.variable_count
+    x = at(state, f.variables)
+    before, travel = at(state, cells.scratch), at(state, cells.scratch + count)
+    copy(x, at(state, cells.operands), count)
+    for k in range(count):
+        if not isfinite(x[k]):
+            return -int(UNDEFINED)
+    start = largest(x, count)
+
+    done = 0
+    last_unsettled = 0.0
+    last_pace = inf
+    while done < MAX_ITERATIONS:
+        steps = WINDOW * (1 + done // (WINDOW * WINDOW_SHARE))
+        for k in range(count):
+            before[k], travel[k] = x[k], 0.0
+        path = 0.0
+        for _ in range(steps):
+            length = advance(f, state, adjoint, travel)
+            done += 1
+            if length == 0:
+                return done
+            if not isfinite(length):
+                return -int(UNDEFINED if isnan(length) else DIVERGES)
+            path += length
+
+        now_unsettled = unsettled(x, before, travel, count, steps, start)
+        if now_unsettled <= min(TOLERANCE, last_unsettled / 2):
+            return done
+        moved = 0.0
+        for k in range(count):
+            moved += abs(x[k] - before[k])
+        pace = path / steps
+        if moved == 0 or (done > PATIENCE and pace >= last_pace):
+            if moved >= path / 2:
+                return -int(DIVERGES)
+            return done if pace <= ROUNDING_CYCLE * largest(x, count) else -int(OSCILLATES)
+        last_unsettled, last_pace = now_unsettled, pace
+    return -int(TOO_SLOW)
+
+
+@routine
+def fixed_point(state: Doubles, adjoint: Doubles, rng: int, cells: SolverCells) -> float:
+    """The operands are the start."""
+    f = cells.function
+    pass_parameters(f, state, cells.parameters)
+    steps = iterate(cells, state, adjoint)
+    if steps < 0:
+        return fail(cells, state, -steps)
+    copy(at(state, cells.result), at(state, f.variables), f.variable_count)
+    state[cells.status] = SOLVED
+    return 0.0
+
+
+def step_back(cells: SolverCells, state: Doubles, adjoint: Doubles) -> float:
+    """Pass the weights u back through one step, u <- u df / dx, and add u df / d theta to the
+    gradient. Returns the largest change in u."""
+    f = cells.function
+    pull_back(f, state, adjoint)
+    add_gradient(f, adjoint, cells.parameters, 1.0)
+    u, new = at(state, f.weights), at(adjoint, f.variables)
+    change = 0.0
+    for k in range(f.variable_count):
+        change = max(change, abs(new[k] - u[k]))
+        u[k] = new[k]
+    return change
+
+
+def retrace(cells: SolverCells, state: Doubles, adjoint: Doubles) -> None:
+    """Pass the weights back through every step to the start.
+
+    The iterates are made again from a stack of checkpoints, each halfway from the last to the
+    step that is wanted. For n steps that takes log n vectors and n log n evaluations.
+    """
+    f = cells.function
+    count = f.variable_count
+    x = at(state, f.variables)
+    steps = iterate(cells, state, adjoint)
+    travel = at(state, cells.scratch)
+    saved = at(state, cells.scratch + 2 * count)
+    saved_at = stack_doubles(CHECKPOINTS)
+    copy(saved, at(state, cells.operands), count)
+    saved_at[0] = 0
+    top = 0
+    for wanted in range(steps - 1, -1, -1):
+        copy(x, at(saved, top * count), count)
+        while saved_at[top] < wanted:
+            stride = (wanted - int(saved_at[top]) + 1) // 2
+            for _ in range(stride):
+                advance(f, state, adjoint, travel)
+            top += 1
+            saved_at[top] = saved_at[top - 1] + stride
+            copy(at(saved, top * count), x, count)
+        step_back(cells, state, adjoint)
+        top -= 1
+    add_multiple(at(adjoint, cells.operands), at(state, f.weights), 1.0, count)
+
+
+@routine
+def fixed_point_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: SolverCells) -> float:
+    """By the implicit function theorem, dx / d theta = (I - J)^-1 df / d theta, for J = df / dx.
+
+    The inverse is the sum of the powers of J, which is reverse mode through steps that stay at the
+    fixed point. If J has an eigenvalue of 1, the weights settle on its eigenvector and do not die
+    out. The iteration then keeps something from its start, as a Markov chain keeps its total
+    probability, and the answer turns on the whole way there.
+    """
+    f = cells.function
+    count = f.variable_count
+    first_size = largest(at(adjoint, cells.result), count)
+    if state[cells.status] != SOLVED or first_size == 0:
+        return 0.0
+    pass_parameters(f, state, cells.parameters)
+    copy(at(state, f.variables), at(state, cells.result), count)
+    copy(at(state, f.weights), at(adjoint, cells.result), count)
+    for _ in range(MAX_ITERATIONS):
+        change = step_back(cells, state, adjoint)
+        size = largest(at(state, f.weights), count)
+        # The weights grow without end only if the start was an unstable fixed point.
+        if not ADJOINT_TOLERANCE < size / first_size < 1 / SMALLEST_SHARE:
+            break
+        if change <= ADJOINT_TOLERANCE * size:
+            retrace(cells, state, adjoint)
+            break
+    return 0.0
