@@ -10,6 +10,7 @@ from ppl.syntax import tree
 SOLVERS: dict[str, tuple[str, ...]] = {
     "fixed_point": ("x0",),
     "integral": ("lower", "upper"),
+    "ode": ("y0", "times"),
     "root": ("lower", "upper"),
 }
 

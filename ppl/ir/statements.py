@@ -207,6 +207,7 @@ class ModelFunction:
     guards: Sequence[Table]
     results: Sequence[Table]  # they write the outputs
     weighted_sum: Table  # weights . outputs, whose gradient is a vector-Jacobian product
+    swept_count: int = 0  # the first variables, such as time, that no unknown steers
 
 
 Routine = Callable[..., Any]

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ppl.ir.algebra import is_constraint
 from ppl.ir.expr import Expr
-from ppl.ir.statements import Table, reads_any
+from ppl.ir.schedule import Flow, statements_of, supporting
+from ppl.ir.statements import RoutineCall, Statement, Table, reads_any
 from ppl.ir.walk import nodes
 from ppl.passes.joint import Joint
 
@@ -18,11 +21,30 @@ def is_discontinuous(joint: Joint) -> bool:
     """Whether the model rounds, wraps or branches on a continuous unknown, constraints aside."""
     continuous = [random for random in joint.randoms if not random.discrete]
     dependent_cells = joint.flow.downstream(joint.mask(continuous))
-    roots = [block.expr for block in joint.program(joint.terms) if isinstance(block, Table)]
+    return _jumps_with(dependent_cells, statements_of(joint.program(joint.terms)))
+
+
+def _jumps_with(dependent_cells: np.ndarray, statements: Sequence[Statement]) -> bool:
+    roots = [statement.expr for statement in statements if isinstance(statement, Table)]
     causes = _tests_among(roots)
     for x in nodes(roots):
         causes += _causes_of_jumps(x)
-    return any(reads_any(dependent_cells, cause) for cause in causes)
+    if any(reads_any(dependent_cells, cause) for cause in causes):
+        return True
+    calls = (statement for statement in statements if isinstance(statement, RoutineCall))
+    return any(_function_jumps_with(dependent_cells, call) for call in calls)
+
+
+def _function_jumps_with(dependent_cells: np.ndarray, call: RoutineCall) -> bool:
+    """A solver's variables follow the unknowns that it reads. Its inputs end in the parameters."""
+    f = call.function
+    is_dependent = dependent_cells[call.inputs].any(0)
+    if f is None or not is_dependent.any():
+        return False
+    inside = f.cells.mask([f.variables[f.swept_count :]])
+    inside[f.parameters] = is_dependent[len(is_dependent) - len(f.parameters) :]
+    program = [*supporting(f.definitions, f.results, f.cells.size), *f.results]
+    return _jumps_with(Flow(f.definitions, f.cells.size).downstream(inside), statements_of(program))
 
 
 def _tests_among(exprs: Sequence[Expr]) -> list[Expr]:

@@ -23,6 +23,11 @@ HAS_STEPS = {
     "abs(x)": False,
     "x if k > 1 else -x": False,
     "x * (k % 2)": False,
+    "ode(f, 1, [0, 2], x)[2]\ndef f(t, y, a) = y if a > 0 else -y": True,
+    "ode(f, x, [0, 2])[2]\ndef f(t, y) = 1 if y > 0 else -1": True,
+    "ode(f, x, [0, 2], k)[2]\ndef f(t, y, k) = (t > k) - y": False,
+    "x * ode(f, k, [0, 2])[2]\ndef f(t, y) = floor(y)": False,
+    "root(f, -9, 9, x)\ndef f(z, a) = z - floor(a)": True,
 }
 
 

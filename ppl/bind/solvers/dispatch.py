@@ -10,6 +10,7 @@ from ppl.bind.builtin_solvers import SOLVERS
 from ppl.bind.solvers.fixed_points import fixed_point
 from ppl.bind.solvers.function_arguments import Body, FunctionArgument
 from ppl.bind.solvers.integrals import integral
+from ppl.bind.solvers.odes import ode
 from ppl.bind.solvers.roots import root
 from ppl.ir.arrays import Array, home_for
 from ppl.ir.expr import Expr
@@ -18,6 +19,7 @@ from ppl.syntax import tree
 _BINDERS: dict[str, Callable[[Invocation, FunctionArgument], Expr | Array]] = {
     "fixed_point": fixed_point,
     "integral": integral,
+    "ode": ode,
     "root": root,
 }
 

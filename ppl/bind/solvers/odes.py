@@ -1,0 +1,135 @@
+"""ode(f, y0, times, ...)"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from ppl.bind.builtin_calls import Invocation
+from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, RowElements
+from ppl.bind.solvers.solver_calls import NOT_A_NUMBER, SolverFailure, SolverJob, solve
+from ppl.errors import LimitError, ModelError
+from ppl.ir.arrays import Array, span_out
+from ppl.ir.expr import Expr, data
+from ppl.ir.frames import Frame
+from ppl.ir.maths import minimum
+from ppl.passes.switches import switches_of
+from ppl.routines import ode as routines
+from ppl.routines import ode_stepping, ode_system, radau
+
+MAX_STATES = 500  # an implicit step factors a dense matrix of three times this order
+TYPICAL_EVALUATIONS = 1000
+
+
+def ode(call: Invocation, f: FunctionArgument) -> Expr | Array:
+    frame = call.frame
+    initial = RowElements.of(call.args[0], frame)
+    _require_size(call, initial.size)
+    times = call.array(1, rank=1)
+    (length,) = times.sizes(frame)
+    hint = "the first is the time at which the initial state holds"
+    frame.require(length >= 1, call.node.args[1].span, "ode needs at least one time", hint=hint)
+    padded = _padded(times, frame)
+
+    closed = f.close(frame, [FunctionVariable(), FunctionVariable(initial.shape)], "t, y")
+    if closed.shape != initial.shape and (len(closed.function.outputs), initial.size) != (1, 1):
+        raise ModelError(
+            f"`{f.definition.name}` must give a derivative for each element of the state",
+            call.node.span,
+            [f"the state is {_described(initial.shape)}, but it gives {_described(closed.shape)}"],
+        )
+    switches = switches_of(closed.function)
+    regions, scratch = _regions(initial.size, padded.size, len(switches.function.outputs))
+    job = SolverJob(
+        routines.ode,
+        routines.ode_adjoint,
+        closed._replace(function=replace(closed.function, swept_count=1)),
+        operands=[initial, padded],
+        shape=(padded.size, *initial.shape),
+        failures=_failures(f"`{f.definition.name}`"),
+        evaluations=TYPICAL_EVALUATIONS + padded.size,
+        scratch=scratch,
+        struct=ode_system.OdeCells,
+        functions={"switches": switches.function},
+        fields={
+            "jump_count": switches.jump_count,
+            "size": initial.size,
+            "time_count": padded.size,
+            "times_are_unknown": not padded.elements.is_data,
+            **regions,
+        },
+    )
+    solution = solve(call, job)
+    assert isinstance(solution, Array)
+    axes = (*(times.axes or [None]), *_axes_of(call.args[0]))
+    return replace(solution, shape=(length, *solution.shape[1:]), axes=axes)
+
+
+def _axes_of(initial: Expr | Array) -> tuple[object, ...]:
+    return (initial.axes or (None,) * len(initial.shape)) if isinstance(initial, Array) else ()
+
+
+def _require_size(call: Invocation, size: int) -> None:
+    span = call.node.args[0].span
+    if size == 0:
+        raise ModelError("the initial state of ode is empty", span)
+    if size > MAX_STATES:
+        message = f"this ode has {size:,} states, past the limit of {MAX_STATES}"
+        hint = "solve independent systems, such as each subject's, one by one in a loop"
+        raise LimitError(message, span, hint=hint)
+
+
+def _described(shape: tuple[int, ...]) -> str:
+    return f"an array of {' x '.join(map(str, shape))}" if shape else "one number"
+
+
+def _padded(times: Array, frame: Frame) -> RowElements:
+    """Where rows differ in their number of times, the shorter ones repeat their last."""
+    (length,) = times.sizes(frame)
+    longest = max(int(length.high), 1)
+    child, (index,) = span_out(frame, [data(longest)])
+    elements = times.at(child, [minimum(index, child.lift(length, frame))])
+    return RowElements(elements, (longest,))
+
+
+def _regions(size: int, time_count: int, switch_count: int) -> tuple[dict[str, int], int]:
+    """Where each region of the scratch cells begins, and how many cells there are."""
+    progress = ode_system.NUMBERS + ode_system.PROGRESS_VECTORS * size
+    step = ode_system.STEP_NUMBERS + ode_system.STAGES * size
+    lengths = {
+        "order": time_count,
+        "sides": switch_count,
+        "jacobian": size**2,
+        "matrix": (radau.NODES * size) ** 2,
+        "checkpoints": routines.MAX_SEGMENTS * progress,
+        "tape": ode_stepping.TAPE_STEPS * step,
+    }
+    first = ode_system.NUMBERS + ode_system.VECTORS * size
+    *starts, total = itertools.accumulate(lengths.values(), initial=first)
+    return dict(zip(lengths, starts)), total
+
+
+def _failures(name: str) -> dict[float, SolverFailure]:
+    max_steps = routines.MAX_SEGMENTS * ode_stepping.TAPE_STEPS
+    return {
+        routines.BAD_START: SolverFailure(
+            "the initial state and the times of ode must be finite numbers",
+            "look for a missing value, or one that overflows",
+        ),
+        routines.EARLY_TIME: SolverFailure(
+            "no time of ode may be earlier than the first",
+            "the initial state holds at the first time, so put the earliest first",
+        ),
+        ode_stepping.UNDEFINED: SolverFailure(
+            f"{name} must be a finite number all along the solution of ode",
+            NOT_A_NUMBER,
+        ),
+        ode_stepping.BLOWS_UP: SolverFailure(
+            "the solution of ode, and its slope, must stay finite up to the last time",
+            f"check the signs in {name}, and keep the priors from values at which it explodes",
+        ),
+        routines.TOO_MANY_STEPS: SolverFailure(
+            f"ode must reach its last time within {max_steps:,} steps",
+            "look for very fast oscillation, or an `if` on the state that flips back and forth",
+        ),
+    }

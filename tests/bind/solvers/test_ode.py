@@ -1,0 +1,266 @@
+"""`ode`, against closed forms, SciPy and finite differences."""
+
+import numpy as np
+import pytest
+from engine_helpers import ROUTES, assert_close, assert_means, values_of
+from known_answers import grid_mean
+from scipy.integrate import solve_ivp
+from scipy.linalg import expm
+from scipy.stats import norm, poisson
+
+import ppl
+from ppl.ir.interpreter import interpret
+from ppl.ir.schedule import schedule
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+from ppl.plan.pruning import prune
+
+
+def solved(body, y0, times, route="folded"):
+    program = f"def f(t, y) = {body}\nresult = ode(f, y0, times)"
+    inputs = {"y0": np.array(y0, float), "times": np.array(times, float)}
+    return values_of(program, ["result"], route, **inputs)[0]
+
+
+def assert_solves(found, wanted, rtol=3e-6):
+    assert_close(found, wanted, rtol, atol=0)
+
+
+def by_scipy(f, y0, times, method):
+    span = times[0], times[-1]
+    return solve_ivp(f, span, y0, method, times, rtol=1e-10, atol=1e-30).y.T
+
+
+@pytest.mark.parametrize(
+    ("body", "y0", "times", "exact"),
+    [
+        ("y * (1 - y)", 1e-12, [0, 1, 20, 27, 60], lambda t: 1 / (1 + (1e12 - 1) * np.exp(-t))),
+        ("-y", 1, [0, 0.1, 30, 100], lambda t: np.exp(-t)),
+        ("-y", 1, [2, 2, 5, 3, 5, 2, 2.5], lambda t: np.exp(2 - t)),
+        ("-y", 1, [1.7e9, 1.7e9 + 3], lambda t: np.exp(1.7e9 - t)),
+        ("-y", 1, [4], lambda t: t / 4),
+        ("1e9 * y", 1, [0, 1e-9, 3e-9], lambda t: np.exp(1e9 * t)),
+        ("y ^ 2", 1, [0, 0.5, 0.9], lambda t: 1 / (1 - t)),
+        ("sqrt(t)", 0, [0, 1, 4], lambda t: t**1.5 / 1.5),
+        ("t ^ 8", 0, [0, 0.01, 4], lambda t: t**9 / 9),
+        ("1 - exp(y)", 1, [0, 1, 5], lambda t: -np.log1p(np.expm1(-1) * np.exp(-t))),
+        ("-1e6 * (y - cos(t)) - sin(t)", 1, [0, 1, 7, 50], np.cos),
+        ("-1e3 * (y - cos(t)) - sin(t)", 1, [0, 1, 7, 50], np.cos),
+    ],
+)
+def test_closed_forms(body, y0, times, exact):
+    assert_solves(solved(body, y0, times), exact(np.array(times, float)))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_epidemic_from_one_case_in_a_billion(route):
+    times = np.linspace(0, 200, 21)
+    y0 = [1, 1e-9]
+    found = solved("[-0.5 * y[1] * y[2], (0.5 * y[1] - 0.2) * y[2]]", y0, times, route)
+    wanted = by_scipy(lambda t, y: [-y[0] * y[1] / 2, (y[0] / 2 - 0.2) * y[1]], y0, times, "DOP853")
+    assert_solves(found, wanted)
+
+
+def test_the_stiff_reactions_of_robertson():
+    def f(t, y):
+        made, lost = 0.04 * y[0] - 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+        return [-made, made - lost, lost]
+
+    made, lost = "(0.04 * y[1] - 1e4 * y[2] * y[3])", "3e7 * y[2] ^ 2"
+    times = np.array([0, 1e-5, 0.01, 1, 1e3, 1e6, 1e10])
+    found = solved(f"[-{made}, {made} - {lost}, {lost}]", [1, 0, 0], times)
+    assert_solves(found, by_scipy(f, [1, 0, 0], times, "LSODA"))
+
+
+def test_an_oscillator_that_is_stiff_by_turns():
+    times = np.array([0, 500, 1000, 2000])
+    found = solved("[y[2], 1000 * (1 - y[1] ^ 2) * y[2] - y[1]]", [2, 0], times)
+
+    def f(t, y):
+        return [y[1], 1000 * (1 - y[0] ** 2) * y[1] - y[0]]
+
+    assert_solves(found, by_scipy(f, [2, 0], times, "LSODA"), 1e-5)
+
+
+def test_a_long_chain_of_empty_compartments():
+    body = "[(y[i - 1] if i > 1 else 0) - y[i] for i in 1..20]"
+    times = np.array([0, 0.5, 10])
+    assert_solves(solved(body, np.eye(20)[0], times), poisson.pmf(np.arange(20), times[:, None]))
+
+
+def test_a_state_that_sinks_into_the_rounding_of_another():
+    found = solved("[y[2], 3 * (1 - y[1]) - y[2]]", [0, 0], [0, 1e5])
+    assert_close(found[1], [1, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_state_may_be_a_matrix(route):
+    program = "def f(t, P, Q) = P @ Q\nresult = ode(f, eye(2), [0, 0.7], Q)[2]"
+    Q = np.array([[-1.0, 1], [3, -3]])
+    assert_solves(values_of(program, ["result"], route, Q=Q)[0], expm(0.7 * Q))
+
+
+PULSES = {
+    "t > 10 and t < 10.1": 0.1,
+    "abs(t - 10) < 0.001": 0.002,
+    "(t - 10) * (t - 10.1) < 0": 0.1,
+    "t * t - 20 * t + 99.99 < 0": 0.2,
+    "t % 24 < 0.01": 0.05,
+    "floor(10 * t) == 333": 0.1,
+    "sin(t) > cos(0.01)": 16 * 0.02,
+    "sum(t >= 3 * k and t < 3 * k + 0.01 for k in 1..90)": 0.33,
+    "[0, 0, 7, 0][min(max(floor(t) - 40, 1), 4)]": 7,
+    "max(0, 1 - abs(t - 10) / 0.01)": 0.01,
+    "exp(-((t - 10) / 0.001) ^ 2)": 0.001 * np.pi**0.5,
+    "exp(logpdf(Normal(10, 0.001), t))": 1,
+    "sigmoid(1e4 * (t - 10)) - sigmoid(1e4 * (t - 10.01))": 0.01,
+    "sqrt(10 - t) if t < 10 else 0": 10**1.5 / 1.5,
+    "abs(y[2] - 10) < 0.01": 0.02,
+}
+
+
+@pytest.mark.parametrize("pulse", PULSES)
+@pytest.mark.parametrize("start", [0, 1])
+def test_no_pulse_is_stepped_over(pulse, start):
+    found = solved(f"[({pulse}), 1]", [start, 0], [0, 100])
+    assert found[1, 0] == pytest.approx(start + PULSES[pulse], rel=1e-5)
+
+
+def test_outputs_at_the_edges_of_a_dose():
+    found = solved("(10 if t >= 10 and t < 10.1 else 0) - y", 0, [0, 10, 10.1, 40])
+    peak = -10 * np.expm1(-0.1)
+    assert_solves(found, [0, 0, peak, peak * np.exp(-29.9)])
+
+
+def test_a_table_of_rates_is_not_read_past_its_end():
+    assert_solves(solved("[1, 5, 2][floor(t) + 1]", 0, [0, 1.5, 3]), [0, 3.5, 8])
+
+
+def test_a_state_that_runs_out():
+    assert_close(solved("-1 if y > 0 else 0", 1, [0, 0.5, 3]), [1, 0.5, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_subjects_with_times_of_their_own(route):
+    program = """
+def f(t, y, k) = -k * y
+data who = [1, 1, 1, 2, 3, 3]
+for s in 1..3: result[s] = sum(ode(f, s, [t[i] for i in 1..6 if who[i] == s], k[s]))
+"""
+    k, t = np.array([0.5, 1, 2]), np.array([0.0, 1, 2, 5, 1, 2])
+    wanted = [1 + np.exp(-0.5) + np.exp(-1), 2, 3 + 3 * np.exp(-2)]
+    assert_solves(values_of(program, ["result"], route, k=k, t=t)[0], wanted)
+
+
+def test_states_keep_their_labels():
+    program = """
+enum Group = {S, I}
+def f(t, y) = [-y[I], y[I]]
+start[S] = 9
+start[I] = 1
+result = ode(f, start, [0, 1])[2, I]
+"""
+    assert_solves(values_of(program, ["result"], "folded")[0], np.e)
+
+
+GRADIENTS = {
+    "parameters, start and times": """sum(sin(ode(f, x[1..2], [x[3], 7, 2 + x[4], 2, 2], x)))
+def f(t, y, x) = [(x[1] - y[2]) * y[1], (x[4] * y[1] - 1) * y[2] + sin(t) / 9]""",
+    "a row for each subject": """sum(sum(ode(f, x[s], 0..s, x[5 - s], s)) for s in 1..4)
+def f(t, y, k, s) = s - k * y ^ 2""",
+    "more steps than a tape holds": """sum(sin(ode(f, x[1..2], [0, 50, 150], x[3])))
+def f(t, y, k) = [y[2], -k * y[1]]""",
+    "stiff": """sum(log(ode(f, x[1..2], [0, 1, 2 + x[1], 30], x)))
+def f(t, y, x) = [1e6 * (y[2] ^ 2 - x[3] * y[1]), x[4] * cos(t) ^ 2 - y[1]]""",
+    "a dose at an unknown time": """sum(log(ode(f, x[1], [0, 5, 12], 9 * x[2], x[3] / 9, x[4])))
+def f(t, y, day, width, k) = (50 if t > day and t < day + width else 0) - k * y""",
+    "an unknown period": """sum(ode(f, x[1], [0, 3.3, 9], x[2], x[3]))
+def f(t, y, period, k) = (t % period < 0.1) - k * y""",
+    "a threshold of the state": """sum(ode(f, x[1] / 9, [0, 1, 4], x))
+def f(t, y, x) = x[2] * y if y < x[3] else 3 * x[4]""",
+    "a ramp": """sum(ode(f, x[1], [0, 4], x))
+def f(t, y, x) = max(0, t - x[2]) - min(x[3], y)""",
+    "at rest": """ode(f, x[1] / x[2], [0, 500, 501], x[1], 9 * x[2])[3]
+def f(t, y, made, lost) = 9 * made * (1 + (t > 500)) - lost * y""",
+}
+
+
+def density_and_gradient(text):
+    """Both as functions of the four unknowns, and the interpreter's density too."""
+    bound = ppl.parse(f"x[1..4] ~ Flat()\nfactor {text}").problem().bind().bound
+    cells, inputs = bound.builder.cells, bound.randoms[0].target
+    blocks = [*schedule(bound.builder.definitions, cells.size), *prune(bound)[0].terms]
+    kernel = Kernel(blocks, cells.mask([inputs]))
+    chain = Chain(cells.state(), np.random.SeedSequence(1))
+
+    def compiled(point):
+        chain.state[inputs] = point
+        return kernel(chain), chain.adjoint[inputs]
+
+    def interpreted(point):
+        state = cells.state()
+        state[inputs] = point
+        return interpret(blocks, state)
+
+    return compiled, interpreted
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_gradients(name):
+    compiled, interpreted = density_and_gradient(GRADIENTS[name])
+    point, step = np.array([0.9, 0.7, 0.6, 1.2]), 1e-3
+    density, gradient = compiled(point)
+    assert interpreted(point) == pytest.approx(density, rel=1e-11)
+
+    def change(nudge):
+        return compiled(point + nudge)[0] - compiled(point - nudge)[0]
+
+    slopes = [(8 * change(h) - change(2 * h)) / (12 * step) for h in step * np.eye(4)]
+    assert_close(gradient, slopes, rtol=1e-4, atol=1e-4)
+
+
+def test_the_gradient_of_a_state_that_never_moves():
+    compiled, _ = density_and_gradient("ode(f, 0, [0, 9], x[1])[2]\ndef f(t, y, a) = a - y")
+    assert compiled(np.zeros(4))[1][0] == pytest.approx(-np.expm1(-9), rel=1e-4)
+
+
+def test_the_day_of_a_lockdown():
+    program = """
+def f(t, y, day) = y * (0.3 if t < day else -0.1)
+data seen = [0.1, 1.4, 2.6, 2.2]
+day ~ Normal(10, 3)
+seen ~ Normal(log(ode(f, 1, [0, 5, 10, 15], day)), 0.3)
+"""
+    t, seen = np.array([0, 5, 10, 15]), np.array([0.1, 1.4, 2.6, 2.2])
+
+    def log_density(day):
+        mean = 0.4 * np.minimum(t, np.maximum(day, 0)[..., None]) - 0.1 * t
+        return norm.logpdf(day, 10, 3) + norm.logpdf(seen, mean, 0.3).sum(-1)
+
+    assert_means(ppl.parse(program).infer(seed=1), {"day": grid_mean(log_density, 0, 20)})
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments", "message"),
+    [
+        ("y ^ 2", "1, [0, 2]", "must stay finite"),
+        ("y ^ 2", "1, [0, 1]", "must stay finite"),
+        ("1 + y ^ 2", "0, [0, pi() / 2]", "must stay finite"),
+        ("y", "1, [0, 1000]", "must stay finite"),
+        ("1 / (1 - t)", "0, [0, 2]", "finite"),
+        ("1 / (pi() - t) ^ 2", "0, [0, 5]", "finite"),
+        ("-1 / y", "1, [0, 1]", "finite|steps"),
+        ("log(1 - t)", "0, [0, 2]", "finite number all along"),
+        ("[1, 2][floor(t) + 1]", "0, [0, 3]", "finite number all along"),
+        ("-1 if y > 1 else 1", "0, [0, 3]", "within 200,000 steps"),
+        ("y", "1, [1, 0]", "earlier than the first"),
+        ("y", "1, [0, inf]", "must be finite numbers"),
+        ("y", "1, 5", "takes a vector"),
+        ("y", "1, 1..0", "at least one time"),
+        ("y[1]", "[1, 2], [0, 1]", "a derivative for each element"),
+        ("y", "1..501, [0, 1]", "past the limit of 500"),
+    ],
+)
+def test_refusals(body, arguments, message):
+    with pytest.raises(ppl.Error, match=message):
+        ppl.parse(f"def f(t, y) = {body}\nr = ode(f, {arguments})").simulate(seed=1)
