@@ -176,8 +176,6 @@ def f(t, y, x) = [1e6 * (y[2] ^ 2 - x[3] * y[1]), x[4] * cos(t) ^ 2 - y[1]]""",
 def f(t, y, day, width, k) = (50 if t > day and t < day + width else 0) - k * y""",
     "an unknown period": """sum(ode(f, x[1], [0, 3.3, 9], x[2], x[3]))
 def f(t, y, period, k) = (t % period < 0.1) - k * y""",
-    "a threshold of the state": """sum(ode(f, x[1] / 9, [0, 1, 4], x))
-def f(t, y, x) = x[2] * y if y < x[3] else 3 * x[4]""",
     "a ramp": """sum(ode(f, x[1], [0, 4], x))
 def f(t, y, x) = max(0, t - x[2]) - min(x[3], y)""",
     "at rest": """ode(f, x[1] / x[2], [0, 500, 501], x[1], 9 * x[2])[3]
@@ -217,6 +215,18 @@ def test_gradients(name):
 
     slopes = [(8 * change(h) - change(2 * h)) / (12 * step) for h in step * np.eye(4)]
     assert_close(gradient, slopes, rtol=1e-4, atol=1e-4)
+
+
+def test_the_gradient_through_a_threshold_of_the_state():
+    compiled, _ = density_and_gradient(
+        "ode(f, x[1], [0, 4], x)[2]\ndef f(t, y, x) = x[2] * y if y < x[3] else x[4]"
+    )
+    start, rate, threshold, speed = point = np.array([0.1, 0.7, 0.6, 3.6])
+    reached = np.log(threshold / start) / rate
+    slopes = speed / rate / start, speed * reached / rate, 1 - speed / rate / threshold, 4 - reached
+    value, gradient = compiled(point)
+    assert_solves(value, threshold + speed * (4 - reached))
+    assert_solves(gradient, slopes)
 
 
 def test_the_gradient_of_a_state_that_never_moves():
