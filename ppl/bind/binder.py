@@ -182,10 +182,12 @@ class Binder:
         self._started.update(group)
         origin = self.builder.origin
         try:
-            if has_statements:
-                self._define(group)
-            else:
-                self.bound.variables[name] = self.inputs.bind(name, optional=False, drawn=False)
+            with self.builder.outside_loops():
+                if has_statements:
+                    self._define(group)
+                else:
+                    given = self.inputs.bind(name, optional=False, drawn=False)
+                    self.bound.variables[name] = given
         except (Error, _ParentFailed):
             self._failed.update(group)
             raise
@@ -215,7 +217,8 @@ class Binder:
         guesses: dict[str, Guess] = {}
         for attempt in range(MAX_ATTEMPTS):
             definers = [Definer(name, self.blocks, self.bound, self._given[name]) for name in group]
-            faults = self._attempt(definers, recursive, guesses)
+            with self.builder.defining(recurrence=bool(recursive)):
+                faults = self._attempt(definers, recursive, guesses)
             revisions = [better_guess(definer, attempt == 0, bool(faults)) for definer in definers]
             if any(revisions):
                 for definer, revision in zip(definers, revisions):

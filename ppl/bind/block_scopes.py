@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.bind.comprehensions import ForClause
 from ppl.bind.conditionals import either
 from ppl.bind.evaluator import Evaluator
 from ppl.bind.scope import Binding, Scope, Value, bound, fixed
@@ -44,7 +45,7 @@ class Blocks:
         return self.scopes[context]
 
     def _inside_loop(self, context: Context, loop: tree.For, outer: Scope) -> Scope:
-        inner = self.evaluator.iterate(loop.name, loop.over, outer)
+        inner = ForClause(self.evaluator, loop.name, loop.over, outer).all_rows()
         return self._with_locals(inner, context, self.symbols.locals.get(loop, {}))
 
     def _inside_branch(self, context: Context, branch: Branch, outer: Scope) -> Scope:

@@ -85,6 +85,8 @@ class Bound:
             checks=dict(self.builder.checks),
             guards=list(self.builder.guards),
             mixtures=list(self.builder.mixtures),
+            loop_symbols=[],
+            discrete=list(self.builder.discrete),
         )
         return replace(
             self,

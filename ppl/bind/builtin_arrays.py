@@ -12,7 +12,7 @@ from ppl.bind.builtin_reductions import element_count
 from ppl.bind.scope import numbers_only, numeric
 from ppl.distributions.probability_vectors import normalized, softmax
 from ppl.errors import ModelError
-from ppl.ir import linear_algebra
+from ppl.ir import linear_algebra, products
 from ppl.ir.arrays import Array, Indices, constant, home_for, listed
 from ppl.ir.expr import Expr, data
 from ppl.ir.maths import INF, ONE, ZERO, equal, select
@@ -87,7 +87,7 @@ def _sort(call: Invocation) -> Array:
     """
     unsorted = numbers_only(call.array(rank=1), call.frame, call.node.args[0])
     assert isinstance(unsorted, Array)
-    x = linear_algebra.materialised(unsorted)
+    x = products.materialised(unsorted)
     home = x.home
     (length,) = x.shape
     elements, values = x.flat()
@@ -101,7 +101,7 @@ def _sort(call: Invocation) -> Array:
     pairs, j = elements.expand(elements.lift(length, home))
     x_j = x.at(pairs, [j])
     counts = fold("add", elements, pairs, x_j <= pairs.lift(values, elements))
-    rank = linear_algebra.materialised(listed(home, elements, counts))
+    rank = products.materialised(listed(home, elements, counts))
     _, position = home.expand(length)
     k = pairs.lift(position, elements)
     least = fold("min", elements, pairs, select(rank.at(pairs, [j]) >= k, x_j, INF))
@@ -115,7 +115,7 @@ ARRAY_FUNCTIONS: dict[str, Builtin] = {
     "eye": Builtin(_eye),
     "normal_nodes": Builtin(lambda call: constant(call.frame, _gauss_hermite(call)[0])),
     "normal_weights": Builtin(lambda call: constant(call.frame, _gauss_hermite(call)[1])),
-    "transpose": Builtin(lambda call: linear_algebra.transpose(call.array(rank=2))),
+    "transpose": Builtin(lambda call: products.transpose(call.array(rank=2))),
     "cumsum": Builtin(lambda call: running_total(call.array(rank=1))),
     "softmax": Builtin(lambda call: softmax(call.array(rank=1))),
     "normalize": Builtin(lambda call: normalized(call.array(rank=1))),

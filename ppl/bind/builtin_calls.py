@@ -63,6 +63,8 @@ class Builtin:
     max_args: int | None = None  # if it may take more
     reduces: bool = False  # does it take a whole array to one number?
     identity: float | None = None  # of a reduction: what stands for a term that a filter drops
+    op: str | None = None  # of a reduction that combines its terms by one operation
+    needs_values: bool = False  # of a reduction: is an empty array an error?
     boolean: bool = False
 
     @property

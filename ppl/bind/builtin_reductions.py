@@ -11,6 +11,7 @@ from typing import Any
 from ppl.bind.builtin_calls import Builtin, Compare, Invocation, elementwise
 from ppl.bind.scope import numbers_only, numeric
 from ppl.errors import ModelError, counted
+from ppl.ir.algebra import IDENTITY
 from ppl.ir.arrays import Array, span_out
 from ppl.ir.checks import Wording
 from ppl.ir.expr import Expr, make, truth
@@ -26,7 +27,7 @@ def element_count(array: Array) -> Expr:
 
 def _reduction(
     formula: Callable[[Array], Expr],
-    identity: float | None = None,
+    op: str | None = None,
     min_count: int = 0,
     hides_nan: bool = False,
 ) -> Builtin:
@@ -45,16 +46,17 @@ def _reduction(
             call.frame.require(count >= min_count, call.node.span, wording, [count])
         return call.frame.lift(formula(array), array.home)
 
-    return Builtin(apply, reduces=True, identity=identity)
+    identity = None if op is None else IDENTITY[op]
+    return Builtin(apply, reduces=True, identity=identity, op=op, needs_values=min_count > 0)
 
 
 def _vector_of_one(call: Invocation, value: Expr) -> Array:
     return Array(call.frame, (ONE,), lambda at, index: at.lift(value, call.frame))
 
 
-def _extremum(op: str, identity: float) -> Builtin:
+def _extremum(op: str) -> Builtin:
     """`min` or `max`: of one array, or of several arguments element by element."""
-    of_array = _reduction(functools.partial(reduce, op), identity, min_count=1)
+    of_array = _reduction(functools.partial(reduce, op), op, min_count=1)
     of_several = elementwise(lambda *xs: functools.reduce(functools.partial(make, op), xs))
 
     def apply(call: Invocation) -> Any:
@@ -63,11 +65,11 @@ def _extremum(op: str, identity: float) -> Builtin:
     return replace(of_array, apply=apply, max_args=MAX_EXTREMUM_ARGS)
 
 
-def _logical(op: str, identity: float) -> Builtin:
+def _logical(op: str) -> Builtin:
     def formula(x: Array) -> Expr:
         return reduce(op, Array(x.home, x.shape, lambda at, index: truth(x.at(at, index))))
 
-    return replace(_reduction(formula, identity, hides_nan=True), boolean=True)
+    return replace(_reduction(formula, op, hides_nan=True), boolean=True)
 
 
 def _sd(x: Array) -> Expr:
@@ -100,14 +102,14 @@ def _position_of(op: str) -> Builtin:
 
 
 REDUCTIONS: dict[str, Builtin] = {
-    "sum": _reduction(lambda x: reduce("add", x), identity=0.0),
-    "prod": _reduction(lambda x: reduce("mul", x), identity=1.0),
-    "min": _extremum("min", identity=math.inf),
-    "max": _extremum("max", identity=-math.inf),
-    "any": _logical("or", identity=0.0),
-    "all": _logical("and", identity=1.0),
-    "logsumexp": _reduction(log_total, identity=-math.inf),
-    "mean": _reduction(lambda x: reduce("add", x) / element_count(x), identity=0.0, min_count=1),
+    "sum": _reduction(lambda x: reduce("add", x), "add"),
+    "prod": _reduction(lambda x: reduce("mul", x), "mul"),
+    "min": _extremum("min"),
+    "max": _extremum("max"),
+    "any": _logical("or"),
+    "all": _logical("and"),
+    "logsumexp": replace(_reduction(log_total), identity=-math.inf),
+    "mean": _reduction(lambda x: reduce("add", x) / element_count(x), "add", min_count=1),
     "sd": _reduction(_sd, min_count=2),
     "argmax": _position_of("max"),
     "argmin": _position_of("min"),

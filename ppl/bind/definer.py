@@ -167,6 +167,8 @@ class Definer(ElementLayout):
             law.moments(),
         )
         self.bound.randoms.append(random)
+        if random.discrete:
+            self.bound.builder.discrete.append(random.target)
         self.bound.use(frame.rows, target)
         return random
 

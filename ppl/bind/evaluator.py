@@ -9,15 +9,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
-
-import numpy as np
 
 from ppl.bind.bound import Bound
-from ppl.bind.builtin_calls import Builtin, Invocation
+from ppl.bind.builtin_calls import Invocation
 from ppl.bind.builtin_functions import FUNCTIONS
 from ppl.bind.builtin_solvers import SOLVERS, passed_definition
 from ppl.bind.call_arguments import arguments
+from ppl.bind.comprehensions import Elements
 from ppl.bind.conditionals import either
 from ppl.bind.indexing import Subscript, subscript
 from ppl.bind.label_rules import LabelRules
@@ -28,7 +26,6 @@ from ppl.bind.scope import (
     Scope,
     Value,
     bound,
-    describe,
     fixed,
     match_shapes,
     numbers_only,
@@ -40,29 +37,19 @@ from ppl.data import Labels
 from ppl.distributions import FAMILIES
 from ppl.distributions.law import Distribution, Site
 from ppl.errors import LimitError, ModelError, counted, suggestion
-from ppl.graph.symbol_table import SymbolTable, references
-from ppl.ir.arrays import Array, home_for, listed, mapped
+from ppl.graph.symbol_table import SymbolTable
+from ppl.ir.arrays import Array, home_for, mapped
 from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
-from ppl.ir.maths import ONE, ZERO, is_integer_valued, maximum, select
-from ppl.ir.reductions import fold
+from ppl.ir.maths import ZERO, is_integer_valued, maximum
 from ppl.ir.walk import has_free_symbol
 from ppl.syntax import tree
 from ppl.variables import Axis
 
-MAX_COMPONENTS = 200  # of a list of distributions, each of which is written out
 MAX_CALLS = 50_000  # of `def` functions, each of which is written out where it is used
 
 Inquire = Callable[["Evaluator", tree.Inquiry, Scope], Value]  # answers for an inner model
-
-
-class _Iterations(NamedTuple):
-    """The loops of a comprehension."""
-
-    home: Frame  # has a row for each list that it makes
-    scope: Scope  # has a row for each element that passes the filters on data
-    passes: Expr  # the filters that are random
 
 
 class Evaluator:
@@ -106,6 +93,7 @@ class Evaluator:
         return data(node.value)
 
     def _inquiry(self, node: tree.Inquiry, scope: Scope) -> Value:
+        scope.frame.require_no_loop()
         self.ties.asking.add(scope.frame.builder.statement)
         return self.inquire(self, node, scope)
 
@@ -249,78 +237,8 @@ class Evaluator:
     def _listof(self, node: tree.ListOf, scope: Scope) -> Value:
         return list_literal(scope.frame, [self.value(item, scope) for item in node.items], node)
 
-    def iterate(self, name: str, over: tree.Expression, scope: Scope) -> Scope:
-        """The scope inside `for name in over`."""
-        values = self.numeric(over, scope)
-        if not isinstance(values, Array) or len(values.shape) != 1:
-            hint = f"write {name} in 1..{over.span.text}" if isinstance(values, Expr) else None
-            message = (
-                f"`for` needs a range, an enum or a vector, not {describe(values, scope.frame)}"
-            )
-            raise ModelError(message, over.span, hint=hint)
-        inner, position = scope.frame.expand(values.sizes(scope.frame)[0])
-        index = values.at(inner, [position]) if inner.count else ZERO
-        labels = self.enums.get(over.name) if isinstance(over, tree.Name) else None
-
-        def describe_iteration(row: int) -> str | None:
-            value = index.column(inner.count)[row] if index.is_data else np.nan
-            return f"{name} = {labels[int(value) - 1] if labels else number(value)}"
-
-        inner.rows.loop = describe_iteration
-        return scope.on(inner).having({name: bound(index, inner)})
-
-    def _iterations(self, node: tree.Comprehension, scope: Scope) -> _Iterations:
-        if self._is_loop_invariant(node, scope):
-            scope = scope.on(scope.frame.top)
-        home = scope.frame
-        passes = ONE
-        for clause in node.clauses:
-            outer = scope.frame
-            scope = self.iterate(clause.name, clause.over, scope)
-            frame = scope.frame
-            passes = frame.lift(passes, outer)
-            if clause.condition is None or not frame.count:
-                continue
-            test = self.scalar(clause.condition, scope)
-            if test.is_data:
-                scope = scope.on(frame.subset(np.flatnonzero(test.column(frame.count))))
-                passes = scope.frame.lift(passes, frame)
-            else:
-                scope = scope.on(frame.branch(test))
-                passes = passes & test
-        return _Iterations(home, scope, passes)
-
-    def _is_loop_invariant(self, node: tree.Comprehension, scope: Scope) -> bool:
-        """Whether it can be built once, outside the loops around it."""
-        if not scope.frame.taken.is_data or scope.frame.builder.symbolic:
-            return False
-        reads = references(node, self.symbols.models)
-        return not any(read.name in scope.names for read, _ in reads)
-
     def _comprehension(self, node: tree.Comprehension, scope: Scope) -> Value:
-        home, inner, passes = self._iterations(node, scope)
-        if not passes.is_data:
-            hint = "a random filter can stand directly inside sum, prod, mean, min, max, any or all"
-            raise ModelError("the length of this list would be random", node.span, hint=hint)
-        elements = self.value(node.element, inner) if inner.frame.count else ZERO
-        if isinstance(elements, Distribution):
-            return self._each_distribution(node, home, inner)
-        return inner.frame.as_entries(listed(home, inner.frame, numeric(elements, node.element)))
-
-    def _each_distribution(self, node: tree.Comprehension, home: Frame, inner: Scope) -> Value:
-        """A list of distributions, each evaluated with the loop's index as a constant."""
-        name = node.clauses[0].name
-        index = inner.names[name](inner)
-        if len(node.clauses) > 1 or not isinstance(index, Expr) or not index.is_data:
-            raise ModelError("a list of distributions takes one plain `for`", node.span)
-        count = inner.frame.count // home.count
-        if count > MAX_COMPONENTS:
-            message = f"a list may hold at most {MAX_COMPONENTS} distributions"
-            hint = "draw a label with Categorical, and index the parameters by it"
-            raise LimitError(message, node.span, hint=hint)
-        values = index.column(inner.frame.count)[:count]
-        scopes = (inner.on(home).having({name: bound(data(k), home)}) for k in values)
-        return [self.value(node.element, scope) for scope in scopes]  # type: ignore[misc]
+        return Elements(self, node, scope).as_list()
 
     def _call(self, node: tree.Call, scope: Scope) -> Value:
         if node.name in self.symbols.functions:
@@ -333,7 +251,7 @@ class Evaluator:
         _require_arity(node, builtin.arities)
         only = node.args[0] if len(node.args) == 1 else None
         if builtin.identity is not None and isinstance(only, tree.Comprehension):
-            return self._reduce_comprehension(node, only, builtin, scope)
+            return Elements(self, only, scope).reduced_by(node, builtin)
         args = [self.value(arg, scope) for arg in node.args]
         return builtin.apply(Invocation(scope.frame, node, args, self.ties.compare))
 
@@ -349,6 +267,7 @@ class Evaluator:
         # It loads the compiler, which a check of most models can skip.
         from ppl.bind.solvers.dispatch import call_solver
 
+        scope.frame.require_no_loop()
         definition = passed_definition(node, self.symbols)
 
         def body(model: Bound, top: Frame, values: Mapping[str, Expr | Array]) -> Value:
@@ -358,24 +277,6 @@ class Evaluator:
 
         args = [self.numeric(arg, scope) for arg in node.args[1:]]
         return call_solver(Invocation(scope.frame, node, args, self.ties.compare), definition, body)
-
-    def _reduce_comprehension(
-        self, node: tree.Call, terms: tree.Comprehension, builtin: Builtin, scope: Scope
-    ) -> Value:
-        """Here a filter may be random: a term that it drops becomes the reduction's identity."""
-        assert builtin.identity is not None
-        home, inner, passes = self._iterations(terms, scope)
-        term = self.numeric(terms.element, inner) if inner.frame.count else ZERO
-        if isinstance(term, Expr):
-            term = select(passes, term, builtin.identity)
-        elif not passes.is_data:
-            raise ModelError("a random filter needs terms that are single numbers", terms.span)
-        array = listed(home, inner.frame, term)
-        if node.name == "mean" and not passes.is_data and isinstance(term, Expr):
-            total = fold("add", home, inner.frame, term)
-            count = fold("add", home, inner.frame, passes)
-            return scope.frame.lift(total / count, home)
-        return builtin.apply(Invocation(scope.frame, node, [array], self.ties.compare))
 
     def called(self, node: tree.Call, parameters: Sequence[str], scope: Scope) -> Scope:
         """The scope inside a function or an inner model."""

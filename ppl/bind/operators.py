@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from ppl.bind.scope import describe
 from ppl.errors import ModelError
-from ppl.ir import linear_algebra
+from ppl.ir import products
 from ppl.ir.arrays import Array
 from ppl.ir.expr import Expr, make, symbol
 from ppl.ir.frames import Frame
@@ -53,7 +53,7 @@ def matrix_product(
     if isinstance(left, Array) and isinstance(right, Array):
         are_matrices = len(left.shape) <= 2 and len(right.shape) <= 2
         if are_matrices and left.sizes(frame)[-1] is right.sizes(frame)[0]:
-            return linear_algebra.matmul(frame, left, right)
+            return products.matmul(frame, left, right)
     raise ModelError(
         f"@ cannot multiply {describe(left, frame)} by {describe(right, frame)}",
         node.span,

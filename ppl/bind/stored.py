@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,15 @@ def require_size(name: str, shape: tuple[int, ...], span: Span | None) -> int:
     return size
 
 
+class _Lookup(NamedTuple):
+    content: Content
+    bounds: Bounds
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> _Lookup:
+        return cls(Content(values), data(values).bounds)
+
+
 @dataclass(eq=False)
 class Stored:
     """An element is known if it has a value, unknown if it is only defined, and else a gap."""
@@ -50,7 +60,7 @@ class Stored:
     simplex: np.ndarray | None = None  # flat; for each element drawn on a simplex, its first
     row_lengths: np.ndarray | None = None
     _first: int | None = None
-    _table: Content | None = field(default=None, repr=False)  # `known`, for random indices
+    _table: _Lookup | None = field(default=None, repr=False)  # `known`, for random indices
 
     @classmethod
     def blank(cls, name: str, axes: tuple[Axis, ...], cells: Cells) -> Stored:
@@ -74,6 +84,8 @@ class Stored:
         return self._first is not None
 
     def learn(self, offsets: np.ndarray, values: np.ndarray | float) -> None:
+        if not self.known.flags.writeable:  # expressions hold on to the values as they were
+            self.known = self.known.copy()
         self.known[offsets] = values
         self._table = None
 
@@ -160,18 +172,21 @@ class Stored:
         return cell(self.first + offsets, self._bounds(values))
 
     def _gather(self, frame: Frame, indices: Indices, span: Span | None) -> Expr:
-        """At indices that are random."""
+        """At indices that are random, or that hold the symbol of a loop."""
 
-        def looked_up(values: np.ndarray, table: Content | None = None) -> Expr:
-            return read(0, self.shape, indices, data(values).bounds, table or Content(values))
+        def looked_up(table: _Lookup) -> Expr:
+            return read(0, self.shape, indices, table.bounds, table.content)
 
         if not self.defined.all():
-            offsets = looked_up(np.arange(len(self.known), dtype=float))
-            self._require_defined(frame, looked_up(self.defined.astype(float)), offsets, span)
-        if (np.isnan(self.known) & self.defined).any():
-            return read(self.first, self.shape, indices, self._bounds(self.known))
-        self._table = self._table or Content(self.known.copy())
-        return looked_up(self._table.array, self._table)
+            offsets = looked_up(_Lookup.of(np.arange(len(self.known), dtype=float)))
+            defined = looked_up(_Lookup.of(self.defined.astype(float)))
+            self._require_defined(frame, defined, offsets, span)
+        if self._table is None:
+            if (np.isnan(self.known) & self.defined).any():
+                return read(self.first, self.shape, indices, self._bounds(self.known))
+            self.known.flags.writeable = False
+            self._table = _Lookup.of(self.known)
+        return looked_up(self._table)
 
     def _bounds(self, values: np.ndarray) -> Bounds:
         """Of elements with these values, among which NaN stands for an unknown."""

@@ -12,7 +12,7 @@ from ppl.distributions.discrete import Binomial
 from ppl.distributions.law import Distribution, Law, Site, common_home
 from ppl.distributions.probability_vectors import probabilities, softmax, vector
 from ppl.distributions.registry import array_family
-from ppl.ir import linear_algebra
+from ppl.ir import linear_algebra, products
 from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, listed, span_out
 from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Expr, variate
@@ -201,7 +201,7 @@ def mv_normal(site: Site, mean: Any, cov: Any = None, *, precision: Any = None) 
     if precision is None:
         whitener = linear_algebra.inverse_of_lower(factor)
     else:
-        whitener = linear_algebra.transpose(factor)
+        whitener = products.transpose(factor)
     home = common_home(site.frame, [vector(site, "mean", mean), matrix])
     (length,) = mean.sizes(home)
     order = matrix.sizes(home)[0]
@@ -243,7 +243,7 @@ def wishart(site: Site, df: Any, scale: Any) -> Distribution:
     Bartlett's decomposition.
     """
     factor = linear_algebra.cholesky(scale, site.subject("scale"), site.spans.get("scale"))
-    inverse = linear_algebra.gram(linear_algebra.transpose(linear_algebra.inverse_of_lower(factor)))
+    inverse = products.gram(products.transpose(linear_algebra.inverse_of_lower(factor)))
     home = common_home(site.frame, [_scalar(site, "df", df), scale])
     size = scale.fixed_shape()[0]
     site.require("df", df, df > size - 1, f"above {size - 1}")
@@ -256,9 +256,9 @@ def wishart(site: Site, df: Any, scale: Any) -> Distribution:
             chi = sqrt(2 * exp(variate("log_gamma", (at.lift(df, home) - i + 1) / 2)))
             return select(j < i, variate("normal"), select(equal(i, j), chi, ZERO))
 
-        product = linear_algebra.matmul(value.home, factor, _drawn_once(value, bartlett))
+        product = products.matmul(value.home, factor, _drawn_once(value, bartlett))
         assert isinstance(product, Array)
-        return linear_algebra.gram(product)
+        return products.gram(product)
 
     def law(frame: Frame, ij: Indices, value: Any) -> Law:
         (i, j) = ij

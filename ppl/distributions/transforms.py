@@ -9,7 +9,7 @@ from math import inf
 
 import numpy as np
 
-from ppl.ir import linear_algebra
+from ppl.ir import linear_algebra, products
 from ppl.ir.arrays import Array, Indices, listed, span_out
 from ppl.ir.expr import Expr, cell, data, variate
 from ppl.ir.frames import Builder, Frame
@@ -301,7 +301,7 @@ def _covariance(transform: Transform, cells: Cells) -> None:
 
     child, (i, j) = span_out(groups, u.shape)
     jacobian = select(equal(i, j), LOG_2 + (u.shape[0] - i + 2) * u.at(child, [i, j]), ZERO)
-    x = linear_algebra.gram(Array(groups, u.shape, factor))
+    x = products.gram(Array(groups, u.shape, factor))
     _matrix(transform, x, jacobian, used, coordinate)
 
 

@@ -173,7 +173,7 @@ class ApproximatePrior:
 def _from_normals(statement: Statement, cells: Cells) -> Statement:
     if not isinstance(statement, Table):
         return statement
-    supported = {*OPS, *COLUMNS, "gather", "lookup", "fault", "variate"}
+    supported = {*OPS, *COLUMNS, "gather", "lookup", "fault", "variate", "sum", "symbol"}
     if any(node.op not in supported for node in nodes([statement.expr])):
         return statement.having(data(np.nan))  # such as a search, which is slow to interpret
 

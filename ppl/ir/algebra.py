@@ -7,12 +7,14 @@ from math import inf, isfinite
 
 import numpy as np
 
-from ppl.ir.expr import Expr, data, truth
+from ppl.ir.expr import Expr, data, is_finite, truth
 from ppl.ir.maths import ONE, ZERO, constraint, lgamma, log, select, total, weigh
 from ppl.ir.walk import containing, nodes
 
 _TESTS = ("lt", "le", "eq", "and", "or", "not")
 MAX_CANCELLED_WEIGHT = 1e-12  # what rounding may leave of weights that sum to zero
+
+IDENTITY = {"add": 0.0, "mul": 1.0, "min": inf, "max": -inf, "and": 1.0, "or": 0.0}
 
 Summands = list[tuple[Expr, Expr]]  # (weight, part)
 
@@ -237,6 +239,27 @@ def _monomial_step(op: str, first: Monomial, last: Monomial) -> Monomial | None:
 def conjuncts(predicate: Expr) -> list[Expr]:
     """The parts that `and` joins."""
     return [x for x in nodes([predicate], lambda x: x.op == "and") if x.op != "and"]
+
+
+def is_known(expr: Expr) -> bool:
+    """Whether data fix it, given the symbols that it reads."""
+    return not any(x.op in ("cell", "gather", "variate") for x in nodes([expr]))
+
+
+def relevance(op: str, term: Expr) -> Expr:
+    """A known test, which fails where data make a term the identity of its reduction."""
+    if term.op == "select" and term.args[2].equals(IDENTITY[op]):
+        condition, chosen, _ = term.args
+        return relevance("or", condition) & relevance(op, chosen)
+    if IDENTITY[op] != 0:
+        return ONE
+    if term.op == "and" or (term.op == "mul" and all(map(_is_taken_as_finite, term.args))):
+        return relevance(op, term.args[0]) & relevance(op, term.args[1])
+    return truth(term) if is_known(term) else ONE
+
+
+def _is_taken_as_finite(x: Expr) -> bool:
+    return x.op == "gather" or is_finite(x)
 
 
 def violation(predicate: Expr) -> Expr:

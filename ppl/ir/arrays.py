@@ -14,16 +14,18 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import LimitError, ModelError
-from ppl.ir.expr import Bounds, Content, Expr, address, data, indexed, position
+from ppl.ir.expr import Bounds, Content, Expr, address, data, indexed, position, symbol
 from ppl.ir.frames import Frame
 from ppl.ir.grouping import starts_of
 from ppl.ir.maths import ZERO, choose
 from ppl.ir.rows import Rows
+from ppl.ir.views import Strided, strided, window
 from ppl.ir.walk import take
 
 Indices = Sequence[Expr]
 MAX_AXES = 16  # far more than a model needs, and well within NumPy's limit
 MAX_SELECTED_ENTRIES = 16  # a random index picks from a longer list by a gather, not by tests
+MIN_PROBED_SIZE = 10_000  # a smaller array is cheap to build element by element
 SUM_TOLERANCE = 1e-6  # on the sum of a vector of probabilities
 
 
@@ -135,10 +137,28 @@ def in_block(
     return Array(home, tuple(map(data, shape)), element) if shape else element(home, ())
 
 
+def stored_element(array: Array) -> tuple[Expr, Strided] | None:
+    """Of a large array that lies evenly spaced in cells or in a table: its read, and where."""
+    builder = array.home.builder
+    if builder.symbolic or any(size.varying for size in array.shape):
+        return None
+    if math.prod(array.fixed_shape()) < MIN_PROBED_SIZE:
+        return None
+    symbols = [symbol((1, size.value, True)) for size in array.shape]
+    element = builder.in_symbols(symbols, lambda: array.at(array.home, symbols))
+    place = strided(element, symbols) if isinstance(element, Expr) else None
+    return None if element is None or place is None else (element, place)
+
+
 def numbers_of(array: Array) -> np.ndarray | None:
     """Its values, if it is a single array of data."""
     if array.home.count != 1:
         return None
+    if (stored := stored_element(array)) is not None:
+        element, place = stored
+        _, table = element.value
+        if table is not None:
+            return window(table.array, place.first, array.fixed_shape(), place.steps)
     child, values = array.flat()
     return values.column(child.count).reshape(array.fixed_shape()) if values.is_data else None
 
@@ -210,6 +230,8 @@ class _ListEntries:
         if index.is_data:
             return self._item(frame, starts + position(index.value, self.longest), within_item)
 
+        if self.home.count > 1:  # the entries have their rows already
+            frame.require_rows(index)
         is_data = isinstance(self.items, Expr) and self.items.is_data
         if not is_data and (self.longest <= MAX_SELECTED_ENTRIES or frame.builder.symbolic):
             options = [self._item(frame, starts + k, within_item) for k in range(self.longest)]

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import math
 
+from ppl.ir.dense_products import DenseProduct
+from ppl.ir.expr import Expr
 from ppl.ir.schedule import Block, Recurrence
 from ppl.ir.statements import RoutineCall
-from ppl.ir.walk import nodes
+from ppl.ir.views import is_contiguous_view
+from ppl.ir.walk import loop_parts, nodes
 
 LANES = 8  # rows in a vector
 LANES_IN_A_FRONT = 4  # a front is short, so its vectors are often part empty
 MULTIPLICATION = 0.15  # on a vector; also the cost of any operation that is not listed below
 TABLE_OVERHEAD = 2.0  # of entering a table's loop
+LOOP_OVERHEAD = 3.0  # of entering a `sum` loop on one row
+BLAS_OVERHEAD = 200  # of a call
+BLAS_TERM = 0.04  # a multiplication and an addition in a matrix product
 FRONT_OVERHEAD = 20  # of entering each front of a recurrence
 TURN_OVERHEAD = 4  # of a row of a recurrence, which waits for the row before
 
@@ -43,14 +49,27 @@ def work_of(block: Block, lanes: int = LANES) -> float:
         return _work_of_recurrence(block)
     if isinstance(block, RoutineCall):
         return block.count * block.work
+    if (product := DenseProduct.of(block)) is not None:
+        return BLAS_OVERHEAD + block.count * product.left.columns * BLAS_TERM
+    order = nodes([block.expr])
     total = TABLE_OVERHEAD
-    for x in nodes([block.expr]):
-        rows = block.count if x.varying else 1
-        if x.op in _SCALAR:
-            total += rows * _SCALAR[x.op]
-        else:
-            total += math.ceil(rows / lanes) * _VECTOR.get(x.op, MULTIPLICATION)
-    return total
+    for loop in (x for x in order if x.op == "sum"):
+        length, body = loop.args
+        moving, _ = loop_parts(loop, [body])
+        terms = int(length.column(block.count).sum())
+        total += block.count * LOOP_OVERHEAD + sum(_work_in_loop(x, terms) for x in moving)
+        order = [x for x in order if x not in moving]
+    return total + sum(_work_on(x.op, block.count if x.varying else 1, lanes) for x in order)
+
+
+def _work_on(op: str, rows: int, lanes: int) -> float:
+    if op in _SCALAR:
+        return rows * _SCALAR[op]
+    return math.ceil(rows / lanes) * _VECTOR.get(op, MULTIPLICATION)
+
+
+def _work_in_loop(x: Expr, terms: int) -> float:
+    return _work_on("cell" if is_contiguous_view(x) else x.op, terms, LANES)
 
 
 def _work_of_recurrence(recurrence: Recurrence) -> float:

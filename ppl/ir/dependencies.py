@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 
-from ppl.ir.statements import Statement
+from ppl.ir.statements import Read, Statement
 
 MAX_REPEATED_EDGES = 8  # from one read; more are worth a pass to make them distinct
+MIN_EDGES_FOR_HUBS = 10_000  # of one read; fewer cost next to nothing
 VECTOR_ROUNDS = 3  # of a search by NumPy, which ends most; a long chain is then walked in Python
 
 
@@ -64,11 +66,16 @@ def _edges(statements: Sequence[Statement], size: int) -> list[tuple[int, int]]:
 
 
 class RowGraph(NamedTuple):
-    """The rows of a group, numbered end to end. Row readers[e] reads what row sources[e] writes."""
+    """The rows of a group, numbered end to end. Row readers[e] reads what row sources[e] writes.
+
+    Where many rows read the same many cells, a hub stands between them, to save an edge for each
+    pair. Hubs are numbered after the rows.
+    """
 
     starts: np.ndarray  # each statement's first row, and then the number of rows
     readers: np.ndarray
     sources: np.ndarray
+    node_count: int  # of rows and hubs
 
     @property
     def row_count(self) -> int:
@@ -76,13 +83,17 @@ class RowGraph(NamedTuple):
 
     @property
     def is_in_order(self) -> bool:
-        return bool((self.sources < self.readers).all())
+        latest = np.arange(self.node_count)  # the last row that a node stands for
+        latest[self.row_count :] = -1
+        into_hub = self.readers >= self.row_count
+        np.maximum.at(latest, self.readers[into_hub], self.sources[into_hub])
+        return bool((latest[self.sources] < self.readers).all())
 
     def statement_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, rows, "right") - 1
 
     def reversed(self) -> RowGraph:
-        return RowGraph(self.starts, readers=self.sources, sources=self.readers)
+        return self._replace(readers=self.sources, sources=self.readers)
 
     def adjacency(self) -> tuple[list[int], list[int]]:
         """(first, sources): row r reads sources[first[r] : first[r + 1]].
@@ -90,16 +101,16 @@ class RowGraph(NamedTuple):
         A networkx graph of a million rows would take gigabytes.
         """
         order = np.argsort(self.readers, kind="stable")
-        first = np.searchsorted(self.readers[order], np.arange(self.row_count + 1))
+        first = np.searchsorted(self.readers[order], np.arange(self.node_count + 1))
         return first.tolist(), self.sources[order].tolist()
 
     def with_ancestors(self, rows: np.ndarray) -> np.ndarray:
         """A mask of rows, with all that they read, however indirectly."""
-        reached = rows.copy()
+        reached = np.append(rows, np.zeros(self.node_count - self.row_count, bool))
         for _ in range(VECTOR_ROUNDS):
             new = self.sources[reached[self.readers] & ~reached[self.sources]]
             if not len(new):
-                return reached
+                return reached[: self.row_count]
             reached[new] = True
 
         first, sources = self.adjacency()
@@ -111,7 +122,7 @@ class RowGraph(NamedTuple):
                 if not is_reached[source]:
                     is_reached[source] = True
                     pending.append(source)
-        return np.array(is_reached)
+        return np.array(is_reached[: self.row_count])
 
 
 def row_graph(group: Sequence[Statement], size: int) -> RowGraph:
@@ -123,11 +134,28 @@ def row_graph(group: Sequence[Statement], size: int) -> RowGraph:
 
     readers = [np.empty(0, np.int64)]
     sources = [np.empty(0, np.int64)]
+    node_count = int(starts[-1])
     for start, statement in zip(starts, group):
         for read in statement.reads:
-            if is_written[read.cells()].any():
-                rows, cells = read.pairs(statement.count)
-                inside = is_written[cells]
-                readers.append(start + rows[inside])
-                sources.append(writing_row[cells[inside]])
-    return RowGraph(starts, np.concatenate(readers), np.concatenate(sources))
+            if not is_written[read.cells()].any():
+                continue
+            first, count = start, statement.count
+            if _suits_hubs(read, count):
+                rows, bases = replace(read, spread=None).pairs(count)
+                distinct, hub_of_row = np.unique(bases, return_inverse=True)
+                readers.append(start + rows)
+                sources.append(node_count + hub_of_row)
+                read = Read(distinct, None, read.spread)
+                first, count = node_count, len(distinct)
+                node_count += count
+            rows, cells = read.pairs(count)
+            inside = is_written[cells]
+            readers.append(first + rows[inside])
+            sources.append(writing_row[cells[inside]])
+    return RowGraph(starts, np.concatenate(readers), np.concatenate(sources), node_count)
+
+
+def _suits_hubs(read: Read, count: int) -> bool:
+    if read.spread is None or count * len(read.spread) < MIN_EDGES_FOR_HUBS:
+        return False
+    return 2 * len(np.unique(read.bases())) <= count

@@ -152,7 +152,7 @@ def differentiable(roots: Sequence[Expr], is_input: Callable[[Expr], bool]) -> s
     for x in nodes(roots):
         if x.op in ("cell", "gather"):
             is_active = is_input(x)
-        elif x.op == "select":
+        elif x.op in ("select", "sum"):
             is_active = not active.isdisjoint(x.args[1:])
         else:
             is_active = x.op in _PARTIALS and not active.isdisjoint(x.args)
@@ -169,13 +169,15 @@ def backpropagate(
 ) -> dict[Expr, Expr]:
     """Push the adjoints of the seed nodes down to the inputs and to the nodes to stop at.
 
+    It stops at a `sum` loop too, whose adjoint is a loop that its caller writes.
+
     Below a branch an adjoint may be exactly zero while the partial is NaN; there the product is
     `weigh`, so that a branch not taken cannot spoil the gradient. `guarded` says that the seeds
     may be such zeros too.
     """
 
     def enters(x: Expr) -> bool:
-        return x in active and x.op not in ("cell", "gather") and not stop_at(x)
+        return x in active and x.op not in ("cell", "gather", "sum") and not stop_at(x)
 
     adjoints = {x: seed for x, seed in seeds.items() if x in active}
     gated = set(adjoints) if guarded else set()

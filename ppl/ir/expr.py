@@ -15,6 +15,7 @@ Equal expressions are one object, so `is` compares them. Besides the columns and
     fault    condition                        the cell that counts the faults
     pick     uniform, size, mass of k         the symbol k
     bisect   needed, lower, upper, test of k  the symbol k
+    sum      length, term of k                the symbol k
 
 The node type, `make` and the simplification rules call one another, so they share this file.
 """
@@ -33,7 +34,7 @@ import numpy as np
 from ppl.ir.ops import ALWAYS, IF_ARGS, OPS
 
 COLUMNS = ("data", "cell", "address")
-LOOPS = ("pick", "bisect")  # each binds the symbol that is its value
+LOOPS = ("pick", "bisect", "sum")  # each binds the symbol that is its value
 Bounds = tuple[float, float, bool]  # low, high, and whether every value is an integer
 UNBOUNDED: Bounds = (-inf, inf, False)
 
@@ -41,7 +42,8 @@ UNBOUNDED: Bounds = (-inf, inf, False)
 _SATURATION = {"sigmoid": 18.0, "ndtr": 5.5}
 _MAX_FINITE_BOUND = 1e308  # what may be this large may be infinite, as the logsumexp of -inf is
 _HASHED_ELEMENTS = 61  # about this many of a column, so that hashing a long one is quick
-_GLANCE = 8  # elements, which are enough to show that most columns are not of integers
+_MIN_VIEW_LENGTH = 10_000  # a shorter column is copied, which costs little and reads faster
+_PIECE = 16_384  # elements; the first piece shows that most columns are not of integers
 
 
 class Expr:
@@ -213,12 +215,13 @@ def _data_column(array: np.ndarray) -> Expr:
         high = float(np.fmax.reduce(array))
     if isnan(low):
         return data(low)
-    is_integer = not (_has_fractions(array[:_GLANCE]) or _has_fractions(array))
+    is_integer = not _has_fractions(array)
     return _new(("data", Content(array)), "data", (), array, (low, high, is_integer), True)
 
 
 def _has_fractions(array: np.ndarray) -> bool:
-    return bool((np.floor(array) < array).any())
+    pieces = (array[first : first + _PIECE] for first in range(0, len(array), _PIECE))
+    return any((np.floor(piece) < piece).any() for piece in pieces)
 
 
 def _addresses(op: str, where: int | np.ndarray, bounds: Bounds) -> Expr:
@@ -281,9 +284,18 @@ def indexed(
             random_indices.append(index)
             random_axes.append((stride, size))
     if not random_indices:
-        return cell(offset, bounds) if table is None else data(table.array[offset])
+        return cell(offset, bounds) if table is None else elements(table.array, offset)
     op = "gather" if table is None else "lookup"
     return node(op, (address(offset), *random_indices), (tuple(random_axes), table), bounds)
+
+
+def elements(table: np.ndarray, offsets: Any) -> Expr:
+    """table[offsets], of a table that never changes. A long and evenly spaced column is a view."""
+    if np.size(offsets) >= _MIN_VIEW_LENGTH:
+        step = offsets[1] - offsets[0]
+        if step > 0 and (np.diff(offsets) == step).all():
+            return _data_column(table[offsets[0] : offsets[-1] + 1 : step])
+    return data(table[offsets])
 
 
 def position(index: Any, size: int) -> Any:

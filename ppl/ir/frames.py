@@ -6,7 +6,8 @@ One `Builder` collects the cells, definitions and checks of all the frames of a 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -20,10 +21,14 @@ from ppl.ir.grouping import starts_of
 from ppl.ir.maths import ONE
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Cells, Origin, Role, Statement, Table
-from ppl.ir.walk import has_free_symbol, take
+from ppl.ir.walk import free_symbols, has_free_symbol, take
 
 MAX_ROWS = 50_000_000  # of a frame; each of its columns then takes 400 MB
 T = TypeVar("T")
+
+
+class NeedsRows(Exception):
+    """What is being built in the symbol of a loop needs a row for each of its values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +52,51 @@ class Builder:
     origin: Origin = field(default_factory=lambda: Origin("?"))
     mixtures: list[Mixture] = field(default_factory=list)
     symbolic: int = 0  # above 0 inside an inner model, whose unknowns have no cells
+    loop_symbols: list[Expr] = field(default_factory=list)  # see `symbolic_terms`
+    recurrent: bool = False  # may the statement in hand read what it defines?
+    discrete: list[np.ndarray] = field(default_factory=list)  # the cells of discrete unknowns
+    _failures: int = 0
 
     @property
     def statement(self) -> Hashable:
         """What identifies the statement that is being built."""
         return self.origin.name, self.origin.span
+
+    @contextmanager
+    def defining(self, recurrence: bool) -> Iterator[None]:
+        before = self.recurrent
+        self.recurrent = recurrence
+        try:
+            yield
+        finally:
+            self.recurrent = before
+
+    def in_symbols(self, symbols: Sequence[Expr], build: Callable[[], T]) -> T | None:
+        """What is built with the symbols of loops for indices. None if it needs rows for them."""
+        before = self.loop_symbols
+        failures = self._failures
+        self.loop_symbols = [*before, *symbols]
+        try:
+            return build()
+        except (NeedsRows, Error):
+            if self._failures > failures:
+                raise
+            return None  # on rows, a true fault is found again, and can name its row
+        finally:
+            self.loop_symbols = before
+
+    @contextmanager
+    def outside_loops(self) -> Iterator[None]:
+        """For a variable that is built when it is first read. It is not tried a second time."""
+        before = self.loop_symbols
+        self.loop_symbols = []
+        try:
+            yield
+        except Error:
+            self._failures += 1
+            raise
+        finally:
+            self.loop_symbols = before
 
     def root(self) -> Frame:
         return Frame(self, Rows(1))
@@ -101,11 +146,16 @@ class Frame:
     def subset(self, rows: np.ndarray) -> Frame:
         return Frame(self.builder, Rows(len(rows), self.rows, rows), take(self.taken, rows))
 
+    def lengths(self, length: Expr) -> np.ndarray:
+        """Of a loop on each row. Where its branch is not taken, a length may mean nothing."""
+        sizes = np.fmax(length.column(self.count), 0)
+        if self.taken.is_data and self.taken.varying and length.varying:
+            return np.where(self.taken.value, sizes, 0)
+        return sizes
+
     def expand(self, lengths: Expr) -> tuple[Frame, Expr]:
         """A frame with `lengths` rows for each of these, and each one's position from 1."""
-        sizes = np.fmax(lengths.column(self.count), 0)
-        if self.taken.is_data and self.taken.varying and lengths.varying:
-            sizes = np.where(self.taken.value, sizes, 0)
+        sizes = self.lengths(lengths)
         if sizes.sum() > MAX_ROWS:
             raise too_many("this needs", sizes.sum(), self.builder.origin.span)
         sizes = sizes.astype(np.int64)
@@ -118,15 +168,29 @@ class Frame:
         return self.subset(owner), data(positions)
 
     def note_mixture(self, parts: Sequence[Expr], sorts: bool = False) -> None:
+        for part in parts:
+            self.require_rows(part)
         if self.count and all(map(self.can_store, parts)):
             self.builder.mixtures.append(Mixture(self.builder.statement, self.count, parts, sorts))
 
     def can_store(self, expr: Expr) -> bool:
         return not self.builder.symbolic and not has_free_symbol(expr)
 
+    def require_rows(self, expr: Expr) -> None:
+        """For work that must be done on each value of an expression."""
+        symbols = self.builder.loop_symbols
+        if symbols and not free_symbols(expr).isdisjoint(symbols):
+            raise NeedsRows
+
+    def require_no_loop(self) -> None:
+        """For work that has symbols of its own."""
+        if self.builder.loop_symbols:
+            raise NeedsRows
+
     def store(self, expr: Expr) -> np.ndarray:
         """Give each row's value a cell; return the addresses."""
         builder = self.builder
+        self.require_rows(expr)
         if builder.symbolic:
             message = "an inner model cannot hold this operation on its unknowns"
             raise ModelError(message, builder.origin.span)
@@ -166,6 +230,7 @@ class Frame:
 
     def defer(self, check: Check) -> None:
         """Keep a check that data cannot settle, as a guard on the unknowns."""
+        self.require_rows(check.broken)
         if self.can_store(check.broken):
             counter = self.builder.cells.reserve(COUNTERS)
             self.builder.checks[counter] = check

@@ -61,9 +61,13 @@ def join(keys: np.ndarray, sorted_keys: np.ndarray) -> tuple[np.ndarray, np.ndar
     """Every pair of positions at which the two hold the same key."""
     first = np.searchsorted(sorted_keys, keys, "left")
     matches = np.searchsorted(sorted_keys, keys, "right") - first
-    left = np.repeat(np.arange(len(keys)), matches)
-    right = np.arange(len(left)) + np.repeat(first - starts_of(matches), matches)
-    return left, right
+    return ranges(first, matches)
+
+
+def ranges(firsts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ranges of integers laid end to end: which range each is of, and the integer."""
+    owners = np.repeat(np.arange(len(firsts)), lengths)
+    return owners, np.arange(len(owners)) + np.repeat(firsts - starts_of(lengths), lengths)
 
 
 def starts_of(lengths: np.ndarray) -> np.ndarray:

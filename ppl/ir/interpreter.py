@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from ppl.ir.dense_products import DenseProduct
 from ppl.ir.expr import COLUMNS, LOOPS, Expr, position
 from ppl.ir.ops import OPS
 from ppl.ir.schedule import Block, Recurrence
 from ppl.ir.statements import RoutineCall, Statement, Table
-from ppl.ir.walk import containing, nodes
+from ppl.ir.walk import loop_parts, nodes
 
 Selection = int | slice | None  # of a table's rows; None is all of them
+TERMS_AT_A_TIME = 500_000  # of long reductions, so that their columns stay small
 
 
 class Uninterpretable(NotImplementedError):
@@ -27,6 +29,11 @@ class Uninterpretable(NotImplementedError):
 def evaluate(expr: Expr, state: np.ndarray, count: int) -> np.ndarray:
     """Its value on each of `count` rows, given the cells."""
     return np.broadcast_to(_value(_order(expr), state, None, {}), count)
+
+
+def evaluate_at(expr: Expr, symbols: Mapping[Expr, np.ndarray]) -> Any:
+    """Of an expression of data and symbols. Their values broadcast against its rows."""
+    return _value(_order(expr), np.empty(0), None, symbols)
 
 
 def _order(expr: Expr) -> list[Expr]:
@@ -79,19 +86,33 @@ def _addresses(x: Expr, args: Sequence[Any]) -> Any:
 
 
 def _loop(x: Expr, state: np.ndarray, rows: Selection, known: Mapping[Expr, Any]) -> Any:
-    """`pick` and `bisect` evaluate their last argument at many values of a symbol."""
+    """A loop evaluates its last argument at many values of a symbol."""
     *plain, body = x.args
-    moving = containing([body], lambda node: node is x.value)
-    order = nodes([body], lambda node: node in moving and node.op not in LOOPS)
+    moving, invariant = loop_parts(x, [body])
     fixed = dict(known)
-    for part in [*plain, *(node for node in order if node not in moving)]:
+    for part in [*plain, *invariant]:
         fixed[part] = _value(_order(part), state, rows, known)
 
     def body_at(value: Any) -> Any:
-        return _value(order, state, rows, {**fixed, x.value: value})
+        return _value([*invariant, *moving], state, rows, {**fixed, x.value: value})
 
+    operands = [fixed[arg] for arg in plain]
+    if x.op == "sum":
+        (length,) = operands
+        return _sum(body_at, length, max(map(np.size, fixed.values())))
     run = _pick if x.op == "pick" else _bisect
-    return run(body_at, *(fixed[arg] for arg in plain))
+    return run(body_at, *operands)
+
+
+def _sum(term_at: Callable[[Any], Any], length: Any, rows: int) -> Any:
+    """Several values of k at a time, along a new first axis."""
+    positions = np.arange(1.0, np.max(length) + 1)[:, None]
+    step = max(1, TERMS_AT_A_TIME // rows)
+    total = np.zeros(1)
+    for first in range(0, len(positions), step):
+        k = positions[first : first + step]
+        total = total + np.where(k <= length, term_at(k), 0.0).sum(0)
+    return total if rows > 1 else total[0]
 
 
 def _pick(mass_at: Callable[[Any], Any], u: Any, size: Any) -> Any:
@@ -126,6 +147,10 @@ def _bisect(holds_at: Callable[[Any], Any], needed: Any, lower: Any, upper: Any)
 
 def _run_table(table: Table, order: Sequence[Expr], state: np.ndarray, rows: Selection) -> float:
     """Return what it adds to the log density."""
+    if rows is None and (product := DenseProduct.of(table)) is not None:
+        with np.errstate(all="ignore"):
+            state[table.target] = (product.left.values(state) @ product.right.values(state)).ravel()
+        return 0.0
     value = _value(order, state, rows, {})
     if table.scatter is not None:
         place = [evaluate(arg, state, table.count) for arg in table.scatter.args]

@@ -1,4 +1,4 @@
-"""Linear algebra on arrays: products, Cholesky factors and inverses.
+"""Cholesky factors and inverses of arrays.
 
 NumPy does the work on data, and a routine does it on unknowns. An inner model has no cells for a
 routine to read, so there the formulas are written out in scalars.
@@ -17,72 +17,20 @@ from ppl.errors import ModelError, Span
 from ppl.ir.arrays import (
     Array,
     Indices,
-    constant,
     from_elements,
-    home_for,
-    in_block,
-    numbers_of,
     span_out,
 )
 from ppl.ir.checks import Nature, Wording, number
-from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, data
+from ppl.ir.expr import Content, Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, ZERO, absolute, equal, finite, select, sqrt, total
+from ppl.ir.products import block_like, gram, materialised
 from ppl.ir.reductions import over
 from ppl.ir.statements import Routine, RoutineCall
 from ppl.routines import dense_cholesky
 from ppl.routines.structs import Structs
 
 SYMMETRY_TOLERANCE = 1e-8  # on a[i,j] - a[j,i], as a share of sqrt(a[i,i] a[j,j])
-
-
-def transpose(matrix: Array) -> Array:
-    return Array(matrix.home, matrix.shape[::-1], lambda at, index: matrix.at(at, index[::-1]))
-
-
-def _block(
-    like: Array, first: np.ndarray, bounds: Bounds = UNBOUNDED, table: Content | None = None
-) -> Array:
-    block = in_block(like.home, like.fixed_shape(), first, bounds, table)
-    assert isinstance(block, Array)
-    return block
-
-
-def materialised(array: Array) -> Array:
-    """The same array with its elements computed once, for when each is read many times."""
-    if array.home.builder.symbolic or any(size.varying for size in array.shape):
-        return array
-    child, values = array.flat()
-    if not values.args:
-        return array
-    size = math.prod(array.fixed_shape())
-    return _block(array, child.store(values)[::size])
-
-
-def matmul(frame: Frame, left: Array, right: Array) -> Array | Expr:
-    """left @ right, of vectors or matrices."""
-    home = home_for(frame, [left, right])
-    if len(left.shape) == len(right.shape) == 2:
-        a, b = numbers_of(left), numbers_of(right)
-        if a is not None and b is not None:
-            return constant(frame, a @ b)
-    # Each element of one factor is read once for each row or column of the other.
-    if len(right.shape) == 2:
-        left = materialised(left)
-    if len(left.shape) > 1:
-        right = materialised(right)
-    left_axes = len(left.shape) - 1  # of the result's axes, how many come from the left
-
-    def element(at: Frame, indices: Indices) -> Expr:
-        def product(child: Frame, k: Expr) -> Expr:
-            lifted = [child.lift(index, at) for index in indices]
-            i, j = lifted[:left_axes], lifted[left_axes:]
-            return left.at(child, [*i, k]) * right.at(child, [k, *j])
-
-        return over("add", at, left.sizes(at)[-1], product)
-
-    shape = (*left.sizes(home)[:-1], *right.sizes(home)[1:])
-    return Array(home, shape, element) if shape else frame.lift(element(home, ()), home)
 
 
 Entry = Callable[[int, int], Expr]  # of a matrix, by row and column from 0
@@ -144,7 +92,7 @@ def _apply(function: _MatrixFunction, matrix: Array) -> Array:
             function.routine, function.adjoint, arguments, inputs, outputs, builder.origin, work
         )
     )
-    return _block(matrix, outputs[:, 0])
+    return block_like(matrix, outputs[:, 0])
 
 
 def _by_numpy(function: _MatrixFunction, like: Array, matrices: np.ndarray) -> Array:
@@ -156,7 +104,7 @@ def _by_numpy(function: _MatrixFunction, like: Array, matrices: np.ndarray) -> A
             continue  # the NaN fails the caller's check
     values = data(results.ravel())
     first = math.prod(like.fixed_shape()) * np.arange(len(results))
-    return _block(like, first, values.bounds, Content(values.column(results.size)))
+    return block_like(like, first, values.bounds, Content(values.column(results.size)))
 
 
 def _in_scalars(entry: Callable[[Entry, Entry, int, int], Expr], matrix: Array) -> Array:
@@ -231,14 +179,6 @@ def inverse(matrix: Array, what: str, span: Span | None) -> Array:
 
 def inverse_of_lower(matrix: Array) -> Array:
     return _apply(_INVERSE_OF_LOWER, matrix)
-
-
-def gram(factor: Array) -> Array:
-    """L L'"""
-    stored = materialised(factor)
-    result = matmul(factor.home, stored, transpose(stored))
-    assert isinstance(result, Array)
-    return result
 
 
 def correlation_matrix(partial: Array) -> Array:

@@ -1,23 +1,31 @@
 """Sums, products, extremes and running totals over rows and arrays.
 
 A short reduction is written out as one expression. A long one becomes a tree of tables, so that a
-change to one term touches few cells, and code does not grow with the length.
+change to one term touches few cells, and code does not grow with the length. Where many rows each
+have a long one, `of_symbolic` finds a way that needs no row for each term.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ppl.ir.algebra import IDENTITY, conjuncts, relevance
 from ppl.ir.arrays import Array, listed
-from ppl.ir.expr import Expr, cell, data, is_finite, make
-from ppl.ir.frames import Frame
+from ppl.ir.expr import Expr, cell, data, make
+from ppl.ir.filters import Filter
+from ppl.ir.frames import MAX_ROWS, Frame
 from ppl.ir.grouping import starts_of
 from ppl.ir.maths import ONE, ZERO, exp, log, select, shift_for
 from ppl.ir.ops import OPS
+from ppl.ir.scans import SharedPrefixes, scan
+from ppl.ir.schedule import Flow
+from ppl.ir.statements import reads_any
+from ppl.ir.sum_loops import looped
+from ppl.ir.symbolic_terms import SymbolicTerms, Term
 from ppl.ir.walk import nodes, take
 
 # A reduction is written out if it is small in both terms and nodes, since code is slow to compile.
@@ -32,23 +40,27 @@ MAX_CHUNK_NODES = 48
 MAX_COPIES = 8  # of a value that elements share; more read it from a cell
 MAX_UNROLLED_RUNNING_TOTAL = 8  # terms; written out, a running total has n^2 / 2 of them
 
-_IDENTITY = {"add": 0.0, "mul": 1.0, "min": math.inf, "max": -math.inf, "and": 1.0, "or": 0.0}
+# Where many rows each have a long reduction:
+MIN_SAVING = 8  # in terms, for a scan or a filter to repay its irregular columns
+MIN_SAVING_IN_A_RECURRENCE = 1.5  # where zeros, as of a triangle, may be what keeps off a cycle
+MAX_WRITTEN_OUT_TERMS = 1_000_000  # over all rows; written out, they are a little quicker to run
+MAX_TREE_TERMS = 10_000_000  # a tree suits moves of one discrete unknown, but is large
 
 
 def fold(op: str, frame: Frame, child: Frame, term: Expr) -> Expr:
     """Combine the terms on the child's rows that belong to each row of the frame."""
     if not child.count:
-        return data(_IDENTITY[op])
+        return data(IDENTITY[op])
     owner = child.rows.within(frame.rows)
     lengths = np.bincount(owner, minlength=frame.count)
     if term.is_data:
         return data(_fold_numbers(op, term.column(child.count), lengths))
 
     # Leaving terms out makes the columns irregular, so it must at least halve the length.
-    kept = np.flatnonzero(np.broadcast_to(_matters(op, term), child.count))
+    kept = _relevant_rows(op, term, child.count)
     kept_lengths = np.bincount(owner[kept], minlength=frame.count)
     if not len(kept):
-        return data(_IDENTITY[op])
+        return data(IDENTITY[op])
     if 2 * kept_lengths.max() <= lengths.max():
         return _fold_unknowns(op, frame, take(term, kept), kept_lengths)
     return _fold_unknowns(op, frame, term, lengths)
@@ -56,27 +68,24 @@ def fold(op: str, frame: Frame, child: Frame, term: Expr) -> Expr:
 
 def _fold_numbers(op: str, values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     ufunc: Any = OPS[op].compute
-    totals = np.full(len(lengths), _IDENTITY[op])
+    totals = np.full(len(lengths), IDENTITY[op])
     has_terms = lengths > 0
     with np.errstate(all="ignore"):
         totals[has_terms] = ufunc.reduceat(values, starts_of(lengths)[has_terms])
     return totals
 
 
-def _matters(op: str, term: Expr) -> Any:
-    """False on the rows where data make the term the identity."""
-    if term.op == "select" and term.args[0].is_data and term.args[2].equals(_IDENTITY[op]):
-        return term.args[0].value != 0
-    zero_absorbs = term.op == "and" or (term.op == "mul" and all(map(is_finite, term.args)))
-    if _IDENTITY[op] == 0 and zero_absorbs:
-        a, b = (x.value != 0 if x.is_data else _matters(op, x) for x in term.args)
-        return a & b
-    return np.True_
+def _relevant_rows(op: str, term: Expr, count: int) -> np.ndarray:
+    """Without those on which data make the term the identity."""
+    tests = [test for test in conjuncts(relevance(op, term)) if test.is_data]
+    return np.flatnonzero(functools.reduce(Expr.__and__, tests, ONE).column(count))
 
 
 def _fold_unknowns(op: str, frame: Frame, term: Expr, lengths: np.ndarray) -> Expr:
     """Each row of the frame has `lengths` of the term's rows, end to end."""
     partial, counts = term, lengths
+    if not _is_short(term, lengths):
+        frame.require_rows(term)
     while not _is_short(partial, counts) and frame.can_store(term):
         partial, counts = _fold_chunks(op, frame, partial, counts)
     result = _written_out(op, partial, starts_of(counts), counts, step=1)
@@ -116,7 +125,7 @@ def _fold_chunks(op: str, frame: Frame, term: Expr, lengths: np.ndarray) -> tupl
 
 def _written_out(op: str, term: Expr, starts: np.ndarray, lengths: np.ndarray, step: Any) -> Expr:
     """On each row, the terms at start, start + step, ..., combined in one expression."""
-    identity = data(_IDENTITY[op])
+    identity = data(IDENTITY[op])
     result = identity
     for k in range(int(lengths.max())):
         present = k < lengths
@@ -141,13 +150,70 @@ def _with_bounds_of_sum(frame: Frame, total: Expr, term: Expr, lengths: np.ndarr
 
 def reduce(op: str, array: Array) -> Expr:
     """Combine all elements, on the array's home frame."""
+    if len(array.shape) == 1:
+        return over(op, array.home, array.shape[0], lambda at, k: array.at(at, [k]))
     return fold(op, array.home, *array.flat())
 
 
-def over(op: str, frame: Frame, length: Expr, term: Callable[[Frame, Expr], Expr]) -> Expr:
+def over(op: str, frame: Frame, length: Expr, term: Term) -> Expr:
     """Combine term(child, k) for k in 1..length."""
+    terms = SymbolicTerms.of(frame, length, term)
+    if terms is not None and (result := of_symbolic(op, terms)) is not None:
+        return result
     child, k = frame.expand(length)
     return fold(op, frame, child, term(child, k) if child.count else ZERO)
+
+
+def reduced(op: str, terms: SymbolicTerms) -> Expr:
+    """By `of_symbolic`, or else on a row for each term."""
+    result = of_symbolic(op, terms)
+    if result is not None:
+        return result
+    child, positions = terms.frame.expand(terms.length)
+    return _on_rows(op, terms, child.rows.within(terms.frame.rows), positions.column(child.count))
+
+
+def _on_rows(op: str, terms: SymbolicTerms, rows: np.ndarray, positions: np.ndarray) -> Expr:
+    frame = terms.frame
+    return fold(op, frame, frame.subset(rows), terms.at(rows, positions) if len(rows) else ZERO)
+
+
+def of_symbolic(op: str, terms: SymbolicTerms) -> Expr | None:
+    """By scans that rows share, over the terms that data let matter, or by a loop, whichever
+    takes fewest terms. None if a row for each term is as good."""
+    frame = terms.frame
+    all_terms = terms.count
+    prefers_tree = suits_a_tree(terms)
+    terms = terms.shortened(op)
+    if not terms.count:
+        return data(IDENTITY[op])
+
+    prefixes = SharedPrefixes(terms) if terms.length.varying and not prefers_tree else None
+    scanned = math.inf if prefixes is None else prefixes.count
+    test = relevance(op, terms.body)
+    relevant = None if test.equals(1) else Filter(terms.having(test))
+    passing = math.inf if relevant is None else relevant.estimated_count()
+
+    if prefixes is not None and scanned <= min(passing, all_terms / MIN_SAVING):
+        return prefixes.reduced(op)
+    saving = MIN_SAVING_IN_A_RECURRENCE if frame.builder.recurrent else MIN_SAVING
+    if relevant is not None and passing <= min(terms.count / saving, MAX_ROWS):
+        return _on_rows(op, terms, *relevant.passing())
+    is_small = all_terms <= MAX_WRITTEN_OUT_TERMS and terms.length.high <= LONGEST_UNROLLED
+    return None if op != "add" or prefers_tree or is_small else looped(terms)
+
+
+def suits_a_tree(terms: SymbolicTerms) -> bool:
+    """Whether they read discrete unknowns, which move one at a time, and are few enough."""
+    builder = terms.frame.builder
+    if terms.count > MAX_TREE_TERMS:
+        return False
+    if any(x.op == "gather" and x.is_integer for x in nodes([terms.body])):
+        return True  # in a recurrence, its statement may be yet to come
+    if not builder.discrete:
+        return False
+    flow = Flow(builder.definitions, builder.cells.size)
+    return reads_any(flow.downstream(builder.cells.mask(builder.discrete)), terms.body)
 
 
 def log_total(array: Array) -> Expr:
@@ -176,14 +242,4 @@ def running_total(array: Array) -> Array:
         totals = fold("add", child, inner, array.at(inner, [k]))
         return child.as_entries(listed(home, child, totals))
 
-    values = array.at(child, [index])
-    if values.is_data:
-        cuts = np.flatnonzero(index.column(child.count) == 1)[1:]
-        vectors = np.split(values.column(child.count), cuts)
-        return listed(home, child, data(np.concatenate([np.cumsum(v) for v in vectors])))
-
-    # The recurrence total[i] = total[i - 1] + x[i], in the cells that `store` is about to allocate.
-    bounds = (values.low if values.low >= 0 else -math.inf, math.inf, values.is_integer)
-    targets = home.builder.cells.size + np.arange(child.count)
-    previous = select(index > ONE, cell(targets - 1, bounds), ZERO)
-    return listed(home, child, cell(child.store(previous + values), bounds))
+    return listed(home, child, scan("add", child, index, array.at(child, [index])))

@@ -81,14 +81,14 @@ def _fronts(graph: RowGraph) -> list[np.ndarray] | None:
     """
     if MIN_FRONT_WIDTH * _longest_run(graph) > graph.row_count:
         return None
-    waiting_for = np.bincount(graph.readers, minlength=graph.row_count)
+    waiting_for = np.bincount(graph.readers, minlength=graph.node_count)
     by_source = np.argsort(graph.sources, kind="stable")
     readers = graph.readers[by_source]
     sources = graph.sources[by_source]
 
     fronts = [np.flatnonzero(waiting_for == 0)]
     done = len(fronts[0])
-    while done < graph.row_count:
+    while done < graph.node_count:
         if not len(fronts[-1]) or done < MIN_FRONT_WIDTH * len(fronts):
             return None
         _, edges = join(fronts[-1], sources)
@@ -96,12 +96,13 @@ def _fronts(graph: RowGraph) -> list[np.ndarray] | None:
         waiting_for[rows] -= counts
         fronts.append(rows[waiting_for[rows] == 0])
         done += len(fronts[-1])
-    return fronts
+    without_hubs = (front[front < graph.row_count] for front in fronts)
+    return [front for front in without_hubs if len(front)]
 
 
 def _longest_run(graph: RowGraph) -> int:
     """Of rows that each read the one before. Each needs a front, which the sort is slow to see."""
-    starts_a_run = np.ones(graph.row_count + 1, bool)
+    starts_a_run = np.ones(graph.node_count + 1, bool)
     starts_a_run[graph.readers[graph.readers == graph.sources + 1]] = False
     return int(np.diff(np.flatnonzero(starts_a_run)).max(initial=1)) - 1
 
@@ -111,7 +112,7 @@ def _topological_order(group: Sequence[Statement], graph: RowGraph) -> np.ndarra
     first, sources = graph.adjacency()
     next_edge = first[:-1]
     unseen, on_path, done = range(3)
-    status = bytearray(graph.row_count)
+    status = bytearray(graph.node_count)
     order = []
     for root in range(graph.row_count):
         path = [root] if status[root] == unseen else []
@@ -128,10 +129,12 @@ def _topological_order(group: Sequence[Statement], graph: RowGraph) -> np.ndarra
                 raise _cycle(group, graph, path[path.index(source) :])
             if status[source] == unseen:
                 path.append(source)
-    return np.array(order)
+    with_hubs = np.array(order)
+    return with_hubs[with_hubs < graph.row_count]
 
 
-def _cycle(group: Sequence[Statement], graph: RowGraph, rows: list[int]) -> Cycle:
+def _cycle(group: Sequence[Statement], graph: RowGraph, path: list[int]) -> Cycle:
+    rows = [row for row in path if row < graph.row_count]
     numbers = graph.statement_of(np.array(rows))
     return Cycle([(group[n], int(row - graph.starts[n])) for n, row in zip(numbers, rows)])
 

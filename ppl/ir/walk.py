@@ -88,11 +88,24 @@ def containing(roots: Iterable[Expr], wanted: Callable[[Expr], bool]) -> set[Exp
     return holders
 
 
-def has_free_symbol(expr: Expr) -> bool:
-    """Whether it reads the symbol of a loop around it, so that it has no value of its own."""
+def free_symbols(expr: Expr) -> set[Expr]:
+    """The symbols that it reads of loops around it."""
     varying = nodes([expr], lambda x: x.varying)
-    bound_symbols = {x.value for x in varying if x.op in LOOPS}
-    return any(x.op == "symbol" and x not in bound_symbols for x in varying)
+    return {x for x in varying if x.op == "symbol"} - {x.value for x in varying if x.op in LOOPS}
+
+
+def has_free_symbol(expr: Expr) -> bool:
+    """Such an expression has no value of its own."""
+    return bool(free_symbols(expr))
+
+
+def loop_parts(loop: Expr, roots: Iterable[Expr]) -> tuple[list[Expr], list[Expr]]:
+    """Of expressions within a loop: the nodes that change with its symbol, arguments first, and
+    the outermost of those that do not."""
+    roots = list(roots)
+    moving = containing(roots, lambda x: x is loop.value)
+    reached = nodes(roots, lambda x: x in moving and x.op not in LOOPS)
+    return [x for x in reached if x in moving], [x for x in reached if x not in moving]
 
 
 def live_rows(roots: Sequence[Expr]) -> dict[Expr, Mask]:

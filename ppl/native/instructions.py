@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 
 from ppl.ir.expr import COLUMNS, LOOPS, Expr
-from ppl.ir.walk import containing, nodes
+from ppl.ir.walk import loop_parts, nodes
 from ppl.native import elementary
 from ppl.native.library import linked_symbol
 from ppl.native.llvm_writer import Writer
@@ -91,13 +91,14 @@ class ExpressionCode:
     def __init__(self, writer: Writer) -> None:
         self.w = writer
         self.values: dict[Expr, tuple[str, int]] = {}  # of each node so far, with its width
+        self.live_lanes: str | None = None  # the mask of those not past the end; None on one lane
 
     def column(self, leaf: Expr) -> str:
         """A varying leaf's value: a double for `data` and `cell`, an integer for `address`."""
         raise NotImplementedError
 
-    def within_rows(self, mask: str) -> str:
-        """The mask without the lanes that are past the last row."""
+    def first_address(self, x: Expr) -> str | None:
+        """Where the first lane of a read is, if the others follow it."""
         raise NotImplementedError
 
     def bind(self, x: Expr, value: str) -> None:
@@ -125,6 +126,38 @@ class ExpressionCode:
             return self._widened(x, "i1")
         return self.w.compare("une", self.number(x), self.w.double(0))
 
+    def on_lane(self, x: Expr, lane: str) -> str:
+        value, width = self.values[x]
+        element = "i1" if x.op in _MASK_OPS else "i64" if x.op == "address" else "double"
+        with self.w.lanes(width):
+            return self.w.lane(value, lane, element)
+
+    def zero_past_the_end(self, value: str) -> str:
+        if self.live_lanes is None:
+            return value
+        return self.w.select(self.live_lanes, value, self.w.double(0))
+
+    # Reading and writing cells
+
+    def read(self, source: str, x: Expr) -> str:
+        """Of a `cell` or a `gather`. The cells are padded, so any vector may be loaded whole."""
+        first = self.first_address(x)
+        if first is None:
+            return self.gathered(source, self.addresses(x))
+        return self.w.load(source, first)
+
+    def add_to(self, destination: str, x: Expr, amount: str) -> None:
+        """The amount must be zero on lanes past the end."""
+        w = self.w
+        first = self.first_address(x)
+        if first is not None:
+            w.increase(destination, amount, first)
+            return
+        for lane, address in enumerate(self.addresses(x)):  # in turn: two may be the same
+            scalar = w.lane(amount, lane)
+            with w.lanes(1):
+                w.increase(destination, scalar, address)
+
     # Writing one node
 
     def _instructions(self, x: Expr) -> str:
@@ -139,10 +172,9 @@ class ExpressionCode:
             condition, if_true, if_false = x.args
             return w.select(self.mask(condition), self.number(if_true), self.number(if_false))
         if x.op == "gather":
-            return self.gathered(w.state, self.addresses(x))
+            return self.read(w.state, x)
         if x.op == "lookup":
-            _, table = x.value
-            return self.gathered(w.argument(table.array), self.addresses(x))
+            return self._lookup(x)
         if x.op == "variate":
             return self._variate(x)
         if x.op == "fault":
@@ -169,6 +201,15 @@ class ExpressionCode:
             return w.mask_op("xor", self.mask(x.args[0]), w.true())
         second = self.mask(x.args[1])
         return w.mask_op(x.op, self.mask(x.args[0]), second)
+
+    def _lookup(self, x: Expr) -> str:
+        _, table = x.value
+        source = self.w.argument(table.array)
+        first = self.first_address(x)
+        if first is None:
+            return self.gathered(source, self.addresses(x))
+        assert self.live_lanes is not None
+        return self.w.load_lanes(source, first, self.live_lanes)
 
     def addresses(self, x: Expr) -> list[str]:
         """Where a gather or lookup reads, on each lane: base + sum of (index - 1) * stride."""
@@ -208,20 +249,18 @@ class ExpressionCode:
         """-inf where it happened and 0 elsewhere. Its cell counts the rows where it happened."""
         w = self.w
         happened = self.mask(x.args[0])
-        count = w.sum_of_lanes(w.select(self.within_rows(happened), w.double(1), w.double(0)))
+        count = w.sum_of_lanes(self.zero_past_the_end(w.select(happened, w.double(1), w.double(0))))
         with w.lanes(1):
             w.increase(w.state, count, w.argument(x.value))
         return w.select(happened, w.double(-math.inf), w.double(0))
 
-    # Loops within a row, which always run on a single lane
+    # Searches within a row, which always run on a single lane
 
     def _loop(self, x: Expr) -> str:
         """`pick` and `bisect` evaluate their last argument at many values of a symbol."""
         *operands, body = x.args
         symbol = x.value
-        dependent = containing([body], lambda node: node is symbol)
-        reached = nodes([body], lambda node: node in dependent and node.op not in LOOPS)
-        invariant = [node for node in reached if node not in dependent]
+        _, invariant = loop_parts(x, [body])
         self.emit([*operands, *invariant])
         outside = dict(self.values)
 

@@ -13,11 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl.ir.cost import work_of
+from ppl.ir.dense_products import DenseProduct
 from ppl.ir.schedule import Block, Recurrence, statements_of
 from ppl.ir.statements import RoutineCall, Statement, Table
 from ppl.native import jit
 from ppl.native.library import CALLEE_TYPE, Chain, linked_symbol
 from ppl.native.llvm_writer import SITE, Argument, Writer
+from ppl.native.product_code import write_product
 from ppl.native.table_code import KernelPass, TableCode
 from ppl.native.table_formulas import nodes_with_gradient
 from ppl.routines.structs import pointer
@@ -139,7 +141,9 @@ def _clear_adjoints(w: Writer, active_cells: np.ndarray) -> None:
 
 
 def _write_block(kernel_pass: KernelPass, block: Block | BySite) -> None:
-    if isinstance(block, Table):
+    if isinstance(block, Table) and (product := DenseProduct.of(block)) is not None:
+        write_product(kernel_pass, product)
+    elif isinstance(block, Table):
         TableCode(kernel_pass, block).all_runs()
     elif isinstance(block, BySite):
         _write_by_site(kernel_pass, block)

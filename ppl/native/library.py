@@ -135,11 +135,11 @@ class Chain:
         self.adjoint = np.zeros(len(state))
         self.rng = np.random.Generator(np.random.SFC64(seed))
         # What routines take as `rng`: the address of the bit generator.
-        self.stream = _capsule_pointer(self.rng.bit_generator.capsule, b"BitGenerator")
+        self.stream = capsule_pointer(self.rng.bit_generator.capsule, b"BitGenerator")
         self.memory = abi.ChainMemory(state=self.state, adjoint=self.adjoint, rng=self.stream)
         self.address = self.memory.address
 
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )

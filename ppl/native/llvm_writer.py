@@ -87,10 +87,10 @@ class Writer:
             f"shufflevector {kind} {first}, {kind} poison, {self._type('i32')} zeroinitializer"
         )
 
-    def lane(self, vector: str, lane: int, element: str = "double") -> str:
+    def lane(self, vector: str, lane: Integer, element: str = "double") -> str:
         if self.width == 1:
             return vector
-        return self._pure(f"extractelement {self._type(element)} {vector}, i32 {lane}")
+        return self._pure(f"extractelement {self._type(element)} {vector}, i64 {lane}")
 
     def pack(self, scalars: Sequence[str]) -> str:
         """A vector with one of these on each lane."""
@@ -106,6 +106,11 @@ class Writer:
         """A mask that holds on the first `count` lanes of a vector."""
         numbers = ", ".join(f"i64 {lane}" for lane in range(self.width))
         return self.int_op("icmp slt", f"<{numbers}>", self.splat(count, "i64"))
+
+    def counting_after(self, number: str) -> str:
+        """The vector of doubles number + 1, number + 2, ..."""
+        steps = ", ".join(f"double {lane + 1}.0" for lane in range(self.width))
+        return self.add(self.splat(number), f"<{steps}>")
 
     def sum_of_lanes(self, vector: str) -> str:
         if self.width == 1:
@@ -147,6 +152,19 @@ class Writer:
         place = self.offset(pointer, index)
         return self.instruction(f"load {self._type(element)}, ptr {place}, align 8")
 
+    def load_lanes(self, pointer: str, index: Integer, mask: str) -> str:
+        """Zero on the other lanes, whose memory is not touched."""
+        kind = self._type()
+        arguments = [
+            ("ptr", self.offset(pointer, index)),
+            ("i32", "8"),  # the alignment
+            (self._type("i1"), mask),
+            (kind, "zeroinitializer"),
+        ]
+        return self.instruction(
+            f"call {self._callee(f'llvm.masked.load.v{self.width}f64.p0', arguments, kind)}"
+        )
+
     def store(self, value: str, pointer: str, index: Integer = 0, element: str = "double") -> None:
         place = self.offset(pointer, index)
         self._lines.append(f"store {self._type(element)} {value}, ptr {place}, align 8")
@@ -156,7 +174,7 @@ class Writer:
 
     def clear(self, pointer: str, byte_count: str) -> None:
         arguments = [("ptr", pointer), ("i8", "0"), ("i64", byte_count), ("i1", "false")]
-        self._lines.append(f"call {self._callee('llvm.memset.p0.i64', arguments, 'void')}")
+        self.call_procedure("llvm.memset.p0.i64", arguments)
 
     def variable(self, initial: str, element: str = "double") -> str:
         """A pointer to a new local variable."""
@@ -193,6 +211,9 @@ class Writer:
     def int_op(self, op: str, a: Integer, b: Integer) -> str:
         return self._pure(f"{op} {self._type('i64')} {a}, {b}")
 
+    def least(self, a: Integer, b: Integer) -> str:
+        return self.select(self.int_op("icmp slt", a, b), str(a), str(b), "i64")
+
     def mask_op(self, op: str, a: str, b: str) -> str:
         return self._pure(f"{op} {self._type('i1')} {a}, {b}")
 
@@ -223,6 +244,10 @@ class Writer:
     def call(self, name: str, arguments: Sequence[Typed]) -> str:
         """Call a function that has effects and returns a double."""
         return self.instruction(f"call {self._callee(name, arguments)}")
+
+    def call_procedure(self, name: str, arguments: Sequence[Typed]) -> None:
+        """Call a function that returns nothing."""
+        self._lines.append(f"call {self._callee(name, arguments, 'void')}")
 
     def intrinsic(self, name: str, *values: str) -> str:
         """One of LLVM's own functions of doubles, which take vectors."""

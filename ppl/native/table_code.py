@@ -24,6 +24,7 @@ from ppl.native.instructions import ExpressionCode
 from ppl.native.jit import MAX_VECTOR_WIDTH
 from ppl.native.llvm_writer import Integer, Writer
 from ppl.native.run_layout import Pattern
+from ppl.native.sum_code import SumCode
 from ppl.native.table_formulas import TableFormulas
 from ppl.routines.structs import pointer
 
@@ -86,7 +87,7 @@ class TableCode(ExpressionCode):
         self._density_sum: str | None = None  # a variable, unless the table has a target
         # Of the rows being written:
         self._row = ""  # the first of them
-        self._live_lanes: str | None = None  # the mask of those within the run; None on one lane
+        self._row_count: Integer = 1
 
     def all_runs(self) -> None:
         if self.table.count == 1:
@@ -125,9 +126,9 @@ class TableCode(ExpressionCode):
                 first_address = w.load(column, first_row, "i64")
                 self._address_less_row[leaf] = w.int_op("sub", first_address, first_row)
 
-        self.emit(x for x in nodes(formulas.roots) if x not in formulas.changing)
+        self.emit(x for x in nodes(formulas.needed) if x not in formulas.changing)
         with w.lanes(self.layout.width):
-            for x in formulas.adjoints:
+            for x in formulas.receivers:
                 if x not in formulas.changing:
                     self._adjoint_sums[x] = w.variable(w.double(0))
             if formulas.target is None:
@@ -142,40 +143,54 @@ class TableCode(ExpressionCode):
         if self.layout.width > 1:
             assert end_row is not None
             rows_left = w.int_op("sub", end_row, row)
+            self._row_count = w.least(rows_left, self.layout.width)
             with w.lanes(self.layout.width):
-                self._live_lanes = w.first_lanes(rows_left)
+                self.live_lanes = w.first_lanes(rows_left)
                 self._value_and_adjoints()
         else:
             self._value_and_adjoints()
         self.values = outside
         self._row = first_row
-        self._live_lanes = None
+        self.live_lanes = None
 
     def _value_and_adjoints(self) -> None:
         w = self.w
         formulas = self.formulas
         if self.kernel_pass.backward:
             assert formulas.target is not None
-            self.bind(formulas.seed, self._read(w.adjoint, formulas.target))
+            self.bind(formulas.seed, self.read(w.adjoint, formulas.target))
         self.emit(formulas.roots)
 
         for x, adjoint in formulas.adjoints.items():
-            amount = self._zero_past_the_end(self.number(adjoint))
-            if x in self._adjoint_sums:
-                w.increase(self._adjoint_sums[x], amount)
-            else:
-                self._add_to(w.adjoint, x, amount)
+            self._pass_back(x, self.zero_past_the_end(self.number(adjoint)))
         if self.kernel_pass.backward:
             return
 
         value = self.number(formulas.expr)
         if formulas.target is None:
             assert self._density_sum is not None
-            w.increase(self._density_sum, self._zero_past_the_end(value))
+            w.increase(self._density_sum, self.zero_past_the_end(value))
         elif self.table.adds:
-            self._add_to(w.state, formulas.target, self._zero_past_the_end(value))
+            self.add_to(w.state, formulas.target, self.zero_past_the_end(value))
         else:
             self._assign(formulas.target, value)
+
+    def _pass_back(self, x: Expr, amount: str) -> None:
+        """Add to the adjoint of a node at which a row's own derivatives end."""
+        if x.op == "sum":
+            loop_adjoint = self.formulas.loop_adjoints[x]
+            self.bind(loop_adjoint.seed, amount)
+            shares = SumCode(self, x, self._row_count).pass_back(loop_adjoint.of_reads)
+            for read, share in shares.items():
+                self.emit(read.args)
+                self._pass_back(read, self.zero_past_the_end(share))
+        elif x in self._adjoint_sums:
+            self.w.increase(self._adjoint_sums[x], amount)
+        else:
+            self.add_to(self.w.adjoint, x, amount)
+
+    def _loop(self, x: Expr) -> str:
+        return SumCode(self, x, self._row_count).total() if x.op == "sum" else super()._loop(x)
 
     def end_run(self) -> None:
         """Add up the lanes, and carry the adjoints of what was done once down to its cells."""
@@ -188,81 +203,49 @@ class TableCode(ExpressionCode):
             self.bind(seeds[x], self._summed(variable))
         for x, adjoint in backpropagate(seeds, self.formulas.active, guarded=True).items():
             self.emit([adjoint, *x.args])
-            self._add_to(w.adjoint, x, self.number(adjoint))
+            self.add_to(w.adjoint, x, self.number(adjoint))
 
     def _summed(self, variable: str) -> str:
         with self.w.lanes(self.layout.width):
             return self.w.sum_of_lanes(self.w.load(variable))
-
-    # Lanes past the end of the run
-
-    def within_rows(self, mask: str) -> str:
-        if self._live_lanes is None:
-            return mask
-        return self.w.mask_op("and", mask, self._live_lanes)
-
-    def _zero_past_the_end(self, value: str) -> str:
-        if self._live_lanes is None:
-            return value
-        return self.w.select(self._live_lanes, value, self.w.double(0))
 
     # Reading and writing
 
     def column(self, leaf: Expr) -> str:
         w = self.w
         if leaf.op == "cell":
-            return self._read(w.state, leaf)
+            return self.read(w.state, leaf)
         # A column that `end_run` has just derived from the data has no pointer yet.
         source = self._column_pointers.get(leaf) or w.argument(leaf.value)
         return w.load(source, self._row, "double" if leaf.is_data else "i64")
 
-    def _first_address(self, x: Expr) -> str | None:
-        """That of the first lane, if the others follow it."""
+    def first_address(self, x: Expr) -> str | None:
         if x not in self._address_less_row:
             return None
         with self.w.lanes(1):
             return self.w.int_op("add", self._address_less_row[x], self._row)
 
-    def _lane_addresses(self, x: Expr) -> list[str]:
-        """Of a `cell` or a `gather`."""
+    def addresses(self, x: Expr) -> list[str]:
         w = self.w
         lanes = range(w.width)
         if x.op not in COLUMNS:
-            return self.addresses(x)
+            return super().addresses(x)
         if not x.varying:
             return [w.argument(x.value)] * len(lanes)
         column = self._column_pointers[x]
         with w.lanes(1):
             return [w.load(column, w.int_op("add", self._row, lane), "i64") for lane in lanes]
 
-    def _read(self, source: str, x: Expr) -> str:
-        first = self._first_address(x)
-        if first is None:
-            return self.gathered(source, self._lane_addresses(x))
-        return self.w.load(source, first)
-
-    def _add_to(self, destination: str, x: Expr, amount: str) -> None:
-        """The amount must be zero on lanes past the end."""
-        w = self.w
-        first = self._first_address(x)
-        if first is not None:
-            w.increase(destination, amount, first)
-            return
-        for lane, address in enumerate(self._lane_addresses(x)):  # in turn: two may be the same
-            scalar = w.lane(amount, lane)
-            with w.lanes(1):
-                w.increase(destination, scalar, address)
-
     def _assign(self, target: Expr, value: str) -> None:
         w = self.w
-        live_lanes = self._live_lanes
-        first = self._first_address(target)
+        live_lanes = self.live_lanes
+        first = self.first_address(target)
         if first is not None:
             if live_lanes is not None:
                 value = w.select(live_lanes, value, w.load(w.state, first))
             w.store(value, w.state, first)
             return
-        for lane, address in enumerate(self._lane_addresses(target)):
+        for lane, address in enumerate(self.addresses(target)):
             scalar = w.lane(value, lane)
             is_live = None if live_lanes is None else w.lane(live_lanes, lane, "i1")
             with w.lanes(1):

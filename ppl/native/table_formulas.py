@@ -6,6 +6,8 @@ same for the whole run, and are summed there. After the run they go on down to t
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ppl.ir.derivative import backpropagate, differentiable, passes_through_infinity
@@ -39,6 +41,19 @@ def _powers_by_logs(expr: Expr) -> Expr:
             log_power = exponent * log(base) if base.is_data else weigh(exponent, log(base))
             replacements[power] = exp(log_power)
     return rewrite([expr], replacements.get)[0]
+
+
+class LoopAdjoint(NamedTuple):
+    """The adjoint of a sum is the adjoint of each of its terms, so its gradient is a loop too."""
+
+    seed: Expr  # a symbol for that adjoint
+    of_reads: dict[Expr, Expr]  # what term k adds to each `cell` and `gather` that it reads
+
+
+def _loop_adjoint(loop: Expr, active: set[Expr]) -> LoopAdjoint:
+    _, body = loop.args
+    seed = symbol()
+    return LoopAdjoint(seed, backpropagate({body: seed}, active, guarded=True))
 
 
 class TableFormulas:
@@ -75,7 +90,13 @@ class TableFormulas:
             {expr: self.seed}, self.active, lambda x: x not in changing, guarded
         )
 
-        self.roots = list(self.adjoints.values())  # all that a row needs
+        self.loop_adjoints = {
+            x: _loop_adjoint(x, self.active) for x in self.adjoints if x.op == "sum"
+        }
+        in_loops = [pair for loop in self.loop_adjoints.values() for pair in loop.of_reads.items()]
+        self.receivers = list(dict.fromkeys([*self.adjoints, *(read for read, _ in in_loops)]))
+
+        self.roots = list(self.adjoints.values())  # all that a row needs outside those loops
         if not backward:
             self.roots.append(expr)
         for x in self.adjoints:
@@ -83,7 +104,8 @@ class TableFormulas:
                 self.roots += x.args  # which say where its adjoint goes
         if table.scatter is not None:
             self.roots += table.scatter.args
-        self.changing = changing | containing(self.roots, self._changes_by_itself)
+        self.needed = [*self.roots, *(x for pair in in_loops for x in pair)]
+        self.changing = changing | containing(self.needed, self._changes_by_itself)
 
     def _changes_by_itself(self, x: Expr) -> bool:
         """Whether a node may differ between the rows of a run, even if its arguments do not."""

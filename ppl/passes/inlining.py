@@ -13,6 +13,7 @@ from ppl.ir.expr import Expr, data, rebuild
 from ppl.ir.maths import choose, select
 from ppl.ir.schedule import Recurrence, schedule
 from ppl.ir.statements import RoutineCall, Statement, Table, read_of
+from ppl.ir.sum_loops import is_loop, unrolled
 from ppl.ir.walk import nodes, rewrite, take
 
 # Past any of these limits, an expression goes on reading the cell, which is always right.
@@ -33,7 +34,7 @@ class _Resolved(NamedTuple):
     """A definition with those beneath it inlined."""
 
     expr: Expr
-    node_count: float  # infinite if it draws, since each copy would draw anew
+    node_count: float  # infinite if it stays a loop, or draws, since each copy would draw anew
 
 
 class Inliner:
@@ -51,6 +52,11 @@ class Inliner:
         for table in self.tables:
             self._row[table.target] = np.arange(table.count)
         self._resolved: dict[int, _Resolved] = {}
+
+    @property
+    def defined_cells(self) -> np.ndarray:
+        """A mask of those that its tables write."""
+        return self._writer >= 0
 
     def inline(self, expr: Expr, count: int) -> Expr:
         """`count` is the number of rows of the expression."""
@@ -79,17 +85,20 @@ class Inliner:
 
     def _resolve_beneath(self, expr: Expr) -> None:
         """Inline the tables beneath an expression into each other, earliest first."""
-        needed = set()
+        needed: dict[int, Expr | None] = {}
         pending = [expr]
         while pending:
             for x in nodes([pending.pop()]):
                 for number in self._sources(x):
                     if number not in needed and number not in self._resolved:
-                        needed.add(number)
-                        pending.append(self.tables[number].expr)
-        for number in sorted(needed):
+                        needed[number] = definition = _without_loop(self.tables[number])
+                        pending += [] if definition is None else [definition]
+        for number, definition in sorted(needed.items()):
             table = self.tables[number]
-            inlined = self._inline_resolved(table.expr, table.count)
+            if definition is None:
+                self._resolved[number] = _Resolved(table.expr, inf)
+                continue
+            inlined = self._inline_resolved(definition, table.count)
             order = nodes([inlined])
             draws = any(x.op == "variate" for x in order)
             self._resolved[number] = _Resolved(inlined, inf if draws else len(order))
@@ -131,12 +140,18 @@ class Inliner:
         for number in sources:
             is_written = writer == number
             stand_in = rows[np.argmax(is_written)]  # any valid row will do where it is not chosen
-            value = take(self._resolved[number].expr, np.where(is_written, rows, stand_in))
+            value = self._resolved[number].expr
+            if not np.array_equal(cells, self.tables[number].writes.ravel()):
+                value = take(value, np.where(is_written, rows, stand_in))
             if result is leaf and covers_all_rows:
                 result = value
             else:
                 result = select(data(is_written), value, result)
         return result
+
+
+def _without_loop(table: Table) -> Expr | None:
+    return unrolled(table, MAX_NODES_THOROUGH) if is_loop(table) else table.expr
 
 
 def _all_tables(definitions: Sequence[Statement], size: int) -> list[Table]:
@@ -162,13 +177,13 @@ def _unrolled(recurrence: Recurrence) -> list[Table]:
 
 
 def _avoidable_tables(definitions: Sequence[Statement], size: int) -> list[Table]:
-    """In running order, without recurrences, and without what is computed anyway for a routine."""
+    """In running order, without recurrences, loops and what is computed anyway for a routine."""
     read_by_routines = np.zeros(size, bool)
     for statement in definitions:
         if isinstance(statement, RoutineCall):
             read_by_routines[statement.inputs] = True
     tables = [block for block in schedule(definitions, size) if isinstance(block, Table)]
-    return [table for table in tables if not read_by_routines[table.target].all()]
+    return [t for t in tables if not (is_loop(t) or read_by_routines[t.target].all())]
 
 
 def _with_gathers_spelt_out(expr: Expr, marked: np.ndarray) -> Expr:

@@ -11,9 +11,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.ir.expr import Expr
+from ppl.ir.dense_products import DenseProduct
+from ppl.ir.expr import Expr, cell
 from ppl.ir.statements import Random, Role, Statement, Table, merge_randoms, merge_tables
-from ppl.ir.walk import columns, nodes, operations_by_row
+from ppl.ir.sum_loops import is_loop
+from ppl.ir.walk import columns, nodes, operations_by_row, substitute
 
 # Each table has its own code. Past these numbers, tables of one form are merged to save compiling.
 MAX_UNMERGED_TABLES = 24
@@ -56,6 +58,22 @@ def with_guards_joined(tables: Sequence[Table]) -> list[Table]:
         else:
             joined.append(guard)
     return joined
+
+
+def with_loops_fused(tables: Sequence[Table], definitions: Sequence[Statement]) -> list[Table]:
+    """A `sum` loop that one term reads, row for row, runs within that term. The gradient then
+    passes over each row of a design matrix while it is still in the cache."""
+    fused = list(tables)
+    for loop in filter(is_loop, definitions):
+        assert loop.target is not None
+        results = cell(loop.target, loop.expr.bounds)
+        readers = [
+            place for place, table in enumerate(fused) if results in set(nodes([table.expr]))
+        ]
+        if len(readers) == 1 and DenseProduct.of(loop) is None:
+            reader = fused[readers[0]]
+            fused[readers[0]] = reader.having(substitute(reader.expr, {results: loop.expr}))
+    return fused
 
 
 def fuse_and_sort(tables: Sequence[Table]) -> list[Table]:

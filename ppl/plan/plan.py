@@ -21,7 +21,7 @@ from ppl.passes.gaussian_elimination import Integrated
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import Joint
 from ppl.passes.marginalisation import Marginalised
-from ppl.passes.table_fusion import fuse_and_sort, merge_if_many
+from ppl.passes.table_fusion import fuse_and_sort, merge_if_many, with_loops_fused
 from ppl.plan.label_symmetry import Labelling
 from ppl.plan.steps import PlanStep
 
@@ -160,7 +160,8 @@ class Plan:
             eliminating += self.marginalised.density
         if self.collapsed and self.integrated:
             eliminating += self.integrated.statements
-        return joint.program([*eliminating, *fuse_and_sort(self.in_coordinates(joint))])
+        terms = with_loops_fused(self.in_coordinates(joint), joint.definitions)
+        return joint.program([*eliminating, *fuse_and_sort(terms)])
 
     def in_coordinates(self, joint: Joint) -> list[Table]:
         """The terms, with scalar transforms written into the priors, so that log(exp(u)) cancels

@@ -11,7 +11,8 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.ir.expr import data
-from ppl.ir.statements import Origin, Random, Role, Table
+from ppl.ir.statements import Origin, Random, Role, Table, rows_reading
+from ppl.ir.sum_loops import is_loop
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import Joint
 from ppl.passes.stable_links import with_stable_links
@@ -62,15 +63,27 @@ def _simplify(written: Simplified, summing: bool) -> Simplified:
         definitions, tables = with_shared_rows(joint.definitions, tables, joint.cells.size)
         joint = joint.having(definitions=definitions)
 
+    loops = Inliner(list(filter(is_loop, joint.definitions)), joint.cells.size, thorough=True)
     terms = []
     steps = []
     for table in with_guards_joined(tables):
-        parts = compress(table) if summing and table.origin.role != Role.PRIOR else [table]
+        is_summed = summing and table.origin.role != Role.PRIOR
+        parts = _compressed(table, loops) if is_summed else [table]
         terms += parts
         rows = max(part.count for part in parts)
         if rows < table.count:
             steps.append(SummedOnce((table.origin.name,), rows, table.count))
     return Simplified(joint.having(terms=terms), written.predicted, tuple(steps))
+
+
+def _compressed(table: Table, loops: Inliner) -> list[Table]:
+    """A loop hides its columns of data, so it is written out if that leaves less work."""
+    if loops.tables and rows_reading(table, loops.defined_cells).any():
+        unrolled = table.having(loops.inline(table.expr, table.count))
+        parts = compress(unrolled)
+        if unrolled is not table and max(part.count for part in parts) < table.count:
+            return parts
+    return compress(table)
 
 
 def _known_neighbours(bound: Bound, linked: np.ndarray) -> list[Table]:

@@ -1,0 +1,210 @@
+"""Long reductions on many rows: as loops, scans, joins and whole matrix products.
+
+Each is held to NumPy, in the kernel and in the interpreter, and its gradient to differences.
+"""
+
+import numpy as np
+import pytest
+from engine_helpers import assert_close
+
+import ppl
+from ppl.ir.dense_products import DenseProduct
+from ppl.ir.interpreter import interpret
+from ppl.ir.statements import Table
+from ppl.ir.sum_loops import is_loop
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+from ppl.passes.table_fusion import with_loops_fused
+from ppl.plan.simplification import simplified
+
+N, K = 403, 131  # neither fills its last vector
+rng = np.random.default_rng(1)
+X = rng.normal(size=(N, K))
+P = rng.dirichlet(np.ones(K), (2, K))
+u = rng.normal(size=N)
+n = rng.integers(0, K + 1, N)
+pick = rng.integers(1, K + 1, (N, K))
+g = rng.integers(1, 200, N)
+DATA = {"X": X, "P": P, "u": u, "n": n, "pick": pick, "g": g}
+HEADER = """
+data X[N, K], P[2, K, K], u[N], n[N], pick[N, K], g[N]
+b[1..K] ~ Flat()
+w[1..N] ~ Flat()
+s ~ Flat()
+factor sum(sin(1..size(r)) * sin(r))
+"""
+ks = np.arange(1, K + 1)
+ts = np.arange(1, N + 1)
+
+
+def iterated(b, w, s):
+    v = b
+    for _ in range(9):
+        v = b + 0.9 * (P @ v).max(0)
+    return v
+
+
+def square(b, s):
+    return np.cos(np.outer(b, b + s))
+
+
+ROWS = "for i in 1..N: r[i] = "
+LOOPS = {
+    "r = X @ b": lambda b, w, s: X @ b,
+    "r = w @ X": lambda b, w, s: w @ X,
+    "r = X @ (s * exp(b))": lambda b, w, s: X @ (s * np.exp(b)),
+    ROWS + "sum(X[i, k] * b[k] for k in 1..K)": lambda b, w, s: X @ b,
+    ROWS + "sum(X[i] * b)": lambda b, w, s: X @ b,
+    ROWS + "sum(X[i, k] * b[K + 1 - k] for k in 1..K)": lambda b, w, s: X @ b[::-1],
+    ROWS + "sum(X[i, k] * b[k] for k in 1..n[i])": lambda b, w, s: (X * (ks <= n[:, None])) @ b,
+    ROWS + "sum(b[pick[i, k]] / k for k in 1..K)": lambda b, w, s: (b[pick - 1] / ks).sum(1),
+    ROWS + "mean(exp(-(w[i] - b[k]) ^ 2 * s ^ 2) for k in 1..K)": lambda b, w, s: np.exp(
+        -((w[:, None] - b) ** 2) * s**2
+    ).mean(1),
+    ROWS + "sum(log(X[i, k]) * b[k] for k in 1..K if X[i, k] > 0)": lambda b, w, s: (
+        np.log(np.where(X > 0, X, 1)) @ b
+    ),
+    ROWS + "mean(sqrt(b[k] + 9) * X[i, k] for k in 1..K if w[i] > X[i, k] - 3)": lambda b, w, s: (
+        np.mean(np.sqrt(b + 9) * X, 1, where=w[:, None] > X - 3)
+    ),
+    ROWS + "sum(u[k] * exp(-(i - k) * s ^ 2) for k in 1..N if k < i)": lambda b, w, s: (
+        np.tril(np.exp(-np.abs(ts[:, None] - ts) * s**2), -1) @ u
+    ),
+    ROWS + "sum(w[1 + (s > X[i, k])] * b[k] for k in 1..K)": lambda b, w, s: w[1 * (s > X)] @ b,
+    "v[1] = b\nr = v[10]\nfor t in 2..10:\n  for j in 1..K:\n"
+    "    v[t, j] = b[j] + 0.9 * max(P[a, j] @ v[t - 1] for a in 1..2)": iterated,
+}
+SQUARE = "A = cos(outer(b, b + s))\n"
+PRODUCTS = {
+    SQUARE + "r = (X @ A) @ b": lambda b, w, s: X @ square(b, s) @ b,
+    SQUARE + "r = (X @ transpose(A)) @ b": lambda b, w, s: X @ square(b, s).T @ b,
+    SQUARE + "r = (transpose(A) @ transpose(X)) @ w": lambda b, w, s: square(b, s).T @ X.T @ w,
+    SQUARE + "r = (A @ A) @ b / K": lambda b, w, s: square(b, s) @ square(b, s) @ b / K,
+    SQUARE + "r = (P[2] @ A[:, 3..90]) @ b[1..88]": lambda b, w, s: (
+        P[1] @ square(b, s)[:, 2:90] @ b[:88]
+    ),
+}
+FEW_TERMS = {
+    ROWS + "mean(w[1..i])": lambda b, w, s: np.cumsum(w) / ts,
+    ROWS + "sum(s * w[k] for k in 1..N if k < i)": lambda b, w, s: s * (np.cumsum(w) - w),
+    ROWS + "max(w[k] for k in 1..i)": lambda b, w, s: np.maximum.accumulate(w),
+    ROWS + "prod(1 + w[k] / 9 for k in 1..i - 1)": lambda b, w, s: (
+        np.cumprod(1 + w / 9) / (1 + w / 9)
+    ),
+    ROWS + "mean(w[k] for k in 1..N if g[k] == g[i])": lambda b, w, s: np.array(
+        [w[g == each].mean() for each in g]
+    ),
+    ROWS + "sum(w[k] for k in 1..i if g[k] == g[i] and u[k] > 0)": lambda b, w, s: (
+        np.tril(g[:, None] == g) @ (w * (u > 0))
+    ),
+    ROWS + "sum(w[k] * (g[k] == g[i]) for k in 1..N)": lambda b, w, s: (g[:, None] == g) @ w,
+    ROWS + "min(w[k] for k in 1..N if abs(u[k] - u[i]) < 0.05)": lambda b, w, s: np.array(
+        [w[np.abs(u - each) < 0.05].min() for each in u]
+    ),
+    ROWS + "s * (sd([w[k] for k in 1..N if abs(k - i) < 3]))": lambda b, w, s: np.array(
+        [s * w[np.abs(ts - t) < 3].std(ddof=1) for t in ts]
+    ),
+}
+
+
+def bound_joint(program):
+    return simplified(ppl.parse(HEADER + program).problem(DATA).bind().bound).joint
+
+
+def assert_right(joint, terms, reference):
+    blocks = joint.program(terms)
+    cells = joint.cells
+    inputs = np.concatenate([r.target for r in sorted(joint.randoms, key=lambda r: r.count)])
+    kernel = Kernel(blocks, cells.mask([inputs]))
+    chain = Chain(cells.state(), np.random.SeedSequence(1))
+    by_count = {r.count: r.target for r in joint.randoms}
+    rng = np.random.default_rng(2)
+    point = np.zeros(len(chain.state))
+    point[inputs] = rng.normal(size=len(inputs))
+
+    def density(at):
+        b, w, s = (at[by_count.get(count, np.zeros(count, int))] for count in (K, N, 1))
+        r = reference(b, w, s[0])
+        return np.sin(np.arange(1, len(r) + 1)) @ np.sin(r)
+
+    chain.state[inputs] = point[inputs]
+    assert interpret(blocks, chain.state.copy()) == pytest.approx(density(point), abs=1e-8)
+    assert kernel(chain) == pytest.approx(density(point), abs=1e-8)
+    step = np.zeros(len(point))
+    step[inputs] = 1e-8 * rng.normal(size=len(inputs))
+    change = density(point + step) - density(point - step)
+    assert chain.adjoint[inputs] @ step[inputs] == pytest.approx(change / 2, rel=1e-4)
+
+
+@pytest.mark.parametrize("program", LOOPS)
+def test_a_long_sum_is_a_loop(program):
+    joint = bound_joint(program)
+    assert any(map(is_loop, joint.definitions))
+    assert max(statement.count for statement in joint.definitions) < N * K / 10
+    assert_right(joint, joint.terms, LOOPS[program])
+
+
+@pytest.mark.parametrize("program", PRODUCTS)
+def test_a_whole_product_goes_to_blas(program):
+    joint = bound_joint(program)
+    assert any(DenseProduct.of(s) for s in joint.definitions if isinstance(s, Table))
+    assert_right(joint, joint.terms, PRODUCTS[program])
+
+
+@pytest.mark.parametrize("program", FEW_TERMS)
+def test_prefixes_and_filters_take_no_more_terms_than_they_need(program):
+    joint = bound_joint(program)
+    assert not any(map(is_loop, joint.definitions))
+    assert sum(statement.count for statement in joint.definitions) < 20 * N
+    assert_right(joint, joint.terms, FEW_TERMS[program])
+
+
+@pytest.mark.parametrize("program", [p for p in LOOPS if "v[" not in p])
+def test_a_loop_within_the_term_that_reads_it(program):
+    header = HEADER.replace(
+        "factor sum(sin(1..size(r)) * sin(r))", "for j in 1..size(r): factor sin(j) * sin(r[j])"
+    )
+    joint = simplified(ppl.parse(header + program).problem(DATA).bind().bound, ["sums"]).joint
+    terms = with_loops_fused(joint.terms, joint.definitions)
+    assert not any(map(is_loop, joint.program(terms)))
+    assert_right(joint, terms, LOOPS[program])
+
+
+@pytest.mark.parametrize("program", [*LOOPS, *PRODUCTS, *FEW_TERMS])
+def test_of_data_alone_they_are_data(program):
+    values = {"b": rng.normal(size=K), "w": rng.normal(size=N), "s": 0.7}
+    model = ppl.parse(HEADER.split("\n")[1] + "\ndata b[K], w[N], s\n" + program)
+    stored = model.problem(DATA | values).bind().bound.variables["r"]
+    assert_close(stored.known, (LOOPS | PRODUCTS | FEW_TERMS)[program](**values), atol=1e-10)
+
+
+def test_a_regression_on_a_loop_is_still_solved_exactly():
+    y = X @ np.ones(K) + u
+    model = ppl.parse("data X[N, K], y[N]\nb[1..K] ~ Normal(0, 1)\ny ~ Normal(X @ b, 1)")
+    posterior = model.infer({"X": X, "y": y})
+    assert posterior.method == "exact"
+    assert_close(posterior.mean("b"), np.linalg.solve(X.T @ X + np.eye(K), X.T @ y), rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (ROWS + "sum(X[i, k + 1] * b[k] for k in 1..K)", r"index 132 is outside X"),
+        (ROWS + "mean(w[k] for k in 1..N if g[k] == i)", "mean needs at least 1 value"),
+        (ROWS + "max(w[k] for k in 1..i - 1)", "max needs at least 1 value"),
+        (ROWS + "sum(X[i, k] * c[k] for k in 1..K)\nc = b[0..K]", "index 0 is outside b"),
+        (ROWS + "sum(u[k] * r[k] for k in 1..N)", "depends on itself|circle|cycle"),
+    ],
+)
+def test_faults_in_long_reductions_are_still_found(program, message):
+    with pytest.raises(ppl.ModelError, match=message):
+        bound_joint(program)
+
+
+def test_a_missing_value_matters_only_where_it_is_read():
+    gappy = np.where(ks <= n[:, None], X, np.nan)
+    program = ROWS + "sum(X[i, k] * b[k] for k in 1..n[i])"
+    joint = simplified(ppl.parse(HEADER + program).problem(DATA | {"X": gappy}).bind().bound).joint
+    assert_right(joint, joint.terms, LOOPS[program])
+    with pytest.raises(ppl.DataError, match="is missing"):
+        ppl.parse(HEADER + "r = X @ b").problem(DATA | {"X": gappy}).bind()
