@@ -110,4 +110,5 @@ class Answer:
     independent: bool = False  # are the draws?
     approximate: bool = False  # would more draws still not give the posterior?
     effective_size: float | None = None
+    solvers_tried: bool = False  # beside the draws: see `unsolved_states`
     summary_seconds: float = 0.0  # spent on the diagnostics of the final draws

@@ -15,6 +15,7 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.errors import InferenceError, UsageError
 from ppl.inference.answer import Answer, Settings
+from ppl.inference.unsolved_states import with_solvers_tried
 from ppl.ir.interpreter import interpret
 from ppl.ir.schedule import Block, Recurrence
 from ppl.ir.statements import RoutineCall
@@ -54,7 +55,7 @@ def describe(gap: float) -> str:
 def certified(run: Callable[[Bound, Settings], Answer], bound: Bound, settings: Settings) -> Answer:
     """Run a method; and again without each rule that fails its certificate, saying so."""
     try:
-        return run(bound, settings)
+        return with_solvers_tried(bound, run(bound, settings), settings)
     except Uncertified as failure:
         if failure.rule in settings.off:
             message = f"the compiled density {describe(failure.gap)}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.errors import Error, InferenceError
-from ppl.ir.checks import AFTERWARDS, Check
+from ppl.ir.checks import AFTERWARDS, Check, Nature
 from ppl.ir.interpreter import evaluate, interpret
 from ppl.ir.schedule import supporting
 from ppl.ir.statements import Random, Table
@@ -85,9 +85,13 @@ def _broken_checks(
 
 
 def invalid_states(bound: Bound, states: Sequence[np.ndarray]) -> Iterator[tuple[int, str]]:
-    """The checks that some state broke during a run, each with a warning."""
+    """The checks that some state broke during a run, each with a warning.
+
+    A solver's failures are left to `unsolved_states`.
+    """
     for counter, place, rule in _broken_checks(bound, states):
-        yield counter, f"{place} fails in some states, which were given zero density: {rule}"
+        if bound.builder.checks[counter].nature != Nature.SOLVED:
+            yield counter, f"{place} fails in some states, which were given zero density: {rule}"
 
 
 def invalid_state_warnings(bound: Bound, chains: Sequence[Chain]) -> list[str]:

@@ -10,6 +10,7 @@ from ppl.bind.problem import Problem
 from ppl.distributions import FAMILIES
 from ppl.errors import DataError, Error, describe, raise_together
 from ppl.graph.symbol_table import Entry, SymbolTable, base_name, references
+from ppl.ir.checks import Nature
 from ppl.syntax import tree
 from ppl.workflow.prior_scales import scale_warnings
 
@@ -37,7 +38,19 @@ def check(problem: Problem, without_data: bool) -> list[str]:
             raise
         return _check_in_part(problem, error)
     mistakes = [*_unused(problem), *_negative_scales(symbols, binder)]
+    mistakes += _failing_solvers(binder)
     return [*binder.bound.warnings, *mistakes, *scale_warnings(problem, binder)]
+
+
+def _failing_solvers(binder: Binder) -> list[str]:
+    if not any(check.nature == Nature.SOLVED for check in binder.bound.builder.checks.values()):
+        return []
+    # These load the compiler, which a check of most models can skip.
+    from ppl.inference.answer import Settings
+    from ppl.inference.unsolved_states import failures_in_the_prior
+
+    failures = failures_in_the_prior(binder.bound.branch(), Settings())
+    return [describe("warning", text) for text in failures]
 
 
 def _check_in_part(problem: Problem, error: Error) -> list[str]:

@@ -21,6 +21,7 @@ from ppl.inference.exact.marginals import NotExact
 from ppl.inference.exact.solve import EXACT_TOLERANCE, RELATIVE_TOLERANCE, is_same_evidence
 from ppl.inference.forward import impossible
 from ppl.inference.generated_quantities import storage_type
+from ppl.inference.unsolved_states import with_solvers_tried
 from ppl.ir.interpreter import interpret
 from ppl.ir.schedule import Flow, computing
 from ppl.native import jit
@@ -68,6 +69,7 @@ def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
         return _searched(problem, settings, f"max-product {describe(gap)}")
 
     answer = _answer(bound, joint, solver, log_probability, warnings)
+    answer = with_solvers_tried(bound, answer, settings)
     result = Fit(problem, binder, answer, settings, bound).posterior()
     compiling = jit.seconds_compiling() - compiled_before
     inferring = time.perf_counter() - bound_at - compiling

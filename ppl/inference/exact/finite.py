@@ -54,7 +54,7 @@ class Finite:
             name = (remaining.randoms or joint.randoms)[0].origin.name
             raise NotExact(
                 f"summing out `{name}` needs tables of more than {MAX_ENTRIES:,} "
-                "entries, or a long recurrence"
+                "entries, a long recurrence or a solver"
             )
         self.questions = questions
         self.marginalised = summed

@@ -31,6 +31,7 @@ from ppl.inference.exact.open_counts import WIDENING, is_open_count, outgrowing,
 from ppl.inference.exact.reported_marginals import reported_marginals
 from ppl.inference.exact.solvers import Solver, require_tractable, solvers_for
 from ppl.inference.forward import impossible
+from ppl.inference.unsolved_states import with_solvers_tried
 from ppl.ir.algebra import has_large_counts
 from ppl.ir.statements import Random, Role
 from ppl.native.library import Chain
@@ -132,7 +133,7 @@ def explain(bound: Bound, settings: Settings) -> Planned:
 def solve(bound: Bound, settings: Settings, summaries: bool = True) -> Answer:
     """Raises NotExact. Without `summaries`, the answer has only the evidence and the sampler."""
     try:
-        return _solve(bound, settings, summaries)
+        return with_solvers_tried(bound, _solve(bound, settings, summaries), settings)
     except Uncertified as failure:
         if failure.rule != "cholesky":
             reason = NotExact(f"the exact answer {describe(failure.gap)}")

@@ -79,7 +79,7 @@ class _GroupedModel:
         inlined = self.joint.inliner.opened(table, self._defined)
         if any(self._defined[read.cells()].any() for read in reads_in(inlined.expr)):
             name = inlined.origin.name
-            raise NotExact(f"`{name}` depends on a long recurrence or a matrix operation")
+            raise NotExact(f"`{name}` depends on a long recurrence, a matrix operation or a solver")
         return inlined
 
     def with_continuous(self) -> np.ndarray:

@@ -46,6 +46,8 @@ def in_one_pass(
     }
 
     fits = _exact_fits(timeline, settings)
+    if not all(fit.converged for fit in fits.values()):
+        return None  # a fit for each step will say which fail
     if fault := _fault(timeline, marginals, fits):
         fallbacks.append(RefittedInstead(names, fault))
         return None

@@ -98,7 +98,10 @@ def by_exact_fits(
                 fallbacks.append(SampledInstead(names, str(reason)))
             return None
         by_step.append(fit.marginals or {})
-        answer = answer or replace(_described_by(fit), warnings=fit.warnings)
+        answer = answer or replace(_described_by(fit), warnings=[*fit.warnings])
+        if answer.converged and not fit.converged:
+            answer.converged = False
+            answer.warnings = [f"at step {refit.step}: {text}" for text in fit.warnings]
     assert answer is not None
     answer.marginals = {
         reported.variable.name: _joined_marginals(timeline, reported, by_step)

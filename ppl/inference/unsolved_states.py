@@ -1,0 +1,207 @@
+"""A test for a posterior that is cut short where a solver fails.
+
+Every method gives such a state zero density, although its density is only unknown. Counting the
+failures of a run would not tell whether that matters: proposals and starts go where the posterior
+never does. So the test is on the answer, whatever method made it. It moves each draw a little, and
+asks how often the solver fails there, in a state that the rest of the model allows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.bind.bound import Bound
+from ppl.errors import InferenceError
+from ppl.inference.answer import Answer, Settings
+from ppl.inference.generated_quantities import complete, replay
+from ppl.inference.prior_draws import prior_program
+from ppl.ir.checks import Nature
+from ppl.ir.geometry import Geometry
+from ppl.ir.maths import constraint
+from ppl.ir.schedule import statements_of
+from ppl.ir.statements import Random, RoutineCall, Table, rows_reading, where
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+from ppl.passes.joint import Joint
+from ppl.plan.pruning import prune
+
+NEGLIGIBLE_SHARE = 0.001  # as of divergences; a Gaussian that is cut at 3.3 sd just reaches it
+STRIDE = 0.25  # of the difference between two other draws: about a third of a standard deviation
+NUDGE = 1e-3  # the relative move of a value that has no spread, as at a mode
+MAX_TRIED_VALUES = 1000  # of a discrete unknown; one with more moves by 1
+MIN_ODDS = 1e-6  # of another discrete value, by the rest of the model, for it to matter
+
+WORK = 2e8  # for each kind of trial: a fifth of a second
+MIN_TRIALS = 200
+MAX_TRIALS = 4000
+MAX_PRIOR_TRIALS = 200  # in wild states a solver may take long to fail
+TRYING = 14  # the purpose of the random stream
+
+
+def with_solvers_tried(bound: Bound, answer: Answer, settings: Settings) -> Answer:
+    """Fail the answer if a solver fails near its draws. Failures elsewhere get a caution."""
+    trials = None if answer.solvers_tried else _Trials.of(bound, settings)
+    answer.solvers_tried = True
+    if trials is None:
+        return answer
+    in_prior = trials.in_the_prior()
+    if all(table.expr.is_data for table in bound.evidence):  # as in a simulation
+        near, where_seen = in_prior, "the prior"
+    else:
+        draws = answer.draws if answer.sampler is None else answer.sampler(trials.count)
+        assert draws is not None
+        (by_chain,) = complete(bound, draws.at_most(trials.count), [trials.cells], settings)
+        states = np.concatenate(by_chain)
+        near = np.maximum(trials.after_a_stride(states), trials.after_a_switch(states))
+        where_seen = "the states beside the draws"
+
+    if near.sum() > NEGLIGIBLE_SHARE:
+        answer.converged = False
+        answer.warnings.insert(0, trials.worded(near, f"{where_seen}, so the answer is cut short"))
+    elif in_prior.any():
+        finding = "the prior, away from the draws, and the answer leaves that out"
+        answer.warnings.append(trials.worded(in_prior, finding))
+    return answer
+
+
+def failures_in_the_prior(bound: Bound, settings: Settings) -> list[str]:
+    """A warning, before any fit."""
+    trials = _Trials.of(bound, settings)
+    if trials is None:
+        return []
+    shares = trials.in_the_prior()
+    return [trials.worded(shares, "the prior")] if shares.any() else []
+
+
+class _Trials:
+    """Each kind gives, for each check, the share of the allowed states that first fail it."""
+
+    def __init__(
+        self, bound: Bound, joint: Joint, guards: Sequence[Table], settings: Settings
+    ) -> None:
+        self.bound = bound
+        self.randoms = joint.randoms
+        self.cells = np.flatnonzero(joint.mask(joint.randoms))
+        self.is_read = joint.ancestors(guards)[self.cells]  # by a solver
+        self.counters = np.unique([guard.expr.value for guard in guards])
+        self.solving = Kernel(joint.program(guards))
+        self.rest = Kernel(joint.program(_terms_without_solvers(joint, guards)))
+        self.chain = Chain(joint.cells.state(), settings.streams(TRYING, 1)[0])
+        self.rng = self.chain.rng
+        work = self.solving.work + self.rest.work + 100 * len(self.cells)
+        self.count = int(np.clip(WORK / work, MIN_TRIALS, MAX_TRIALS))
+
+    @classmethod
+    def of(cls, bound: Bound, settings: Settings) -> _Trials | None:
+        """None if no evidence rests on a solver."""
+        checks = bound.builder.checks
+        counters = {counter for counter, check in checks.items() if check.nature == Nature.SOLVED}
+        if not counters:
+            return None
+        joint, _ = prune(bound)
+        guards = [guard for guard in joint.guards if guard.expr.value in counters]
+        return cls(bound, joint, guards, settings) if guards else None
+
+    def worded(self, shares: np.ndarray, finding: str) -> str:
+        """The commonest failure."""
+        check = self.bound.builder.checks[self.counters[shares.argmax()]]
+        assert check.span is not None
+        share = min(shares.sum(), 1)
+        amount = f"{share:.0%}" if share >= 0.01 else f"{share:.1%}"
+        call = f"`{check.span.text}` on line {check.span.line}"
+        return f"{call} fails in {amount} of {finding}: {check.rule}; {check.hint}"
+
+    def _log_rest(self, states: np.ndarray) -> np.ndarray:
+        return replay(self.rest, self.chain, self.cells, states, self.counters)[0]
+
+    def _shares(self, states: np.ndarray, least: np.ndarray | float = -math.inf) -> np.ndarray:
+        allowed = states[self._log_rest(states) > least]
+        self.chain.state[self.counters] = 0
+        _, counts = replay(self.solving, self.chain, self.cells, allowed, self.counters)
+        fails = np.diff(counts, axis=0, prepend=0) > 0
+        first = fails[fails.any(1)].argmax(1)  # a solver that reads another fails with it
+        return np.bincount(first, minlength=len(self.counters)) / max(len(allowed), 1)
+
+    def _some(self, states: np.ndarray) -> np.ndarray:
+        return states[self.rng.integers(len(states), size=self.count)]
+
+    def after_a_stride(self, states: np.ndarray) -> np.ndarray:
+        """Of all the continuous unknowns that a solver reads."""
+        moved, one, other = self._some(states), self._some(states), self._some(states)
+        if (states == states[0]).all():
+            one = other + NUDGE * np.maximum(abs(other), NUDGE) * self.rng.normal(size=one.shape)
+        for random in self.randoms:
+            columns = np.searchsorted(self.cells, random.target)
+            if not random.discrete and self.is_read[columns].any():
+                moved[:, columns] = _strode(random, *(x[:, columns] for x in (moved, one, other)))
+        return self._shares(moved)
+
+    def after_a_switch(self, states: np.ndarray) -> np.ndarray:
+        """Of one discrete unknown that a solver reads."""
+        lower, upper = np.full((2, len(self.cells)), np.nan)
+        for random in self.randoms:
+            if random.discrete:
+                columns = np.searchsorted(self.cells, random.target)
+                lower[columns], upper[columns] = _support(random)
+        switchable = np.flatnonzero(self.is_read & ~np.isnan(lower))
+        if not len(switchable):
+            return np.zeros(len(self.counters))
+        moved = self._some(states)
+        least = self._log_rest(moved) + math.log(MIN_ODDS)
+        columns = self.rng.choice(switchable, self.count)
+        chosen = np.arange(self.count), columns
+        is_few = upper[columns] - lower[columns] < MAX_TRIED_VALUES
+        low = np.where(is_few, lower[columns], moved[chosen] - 1)
+        high = np.where(is_few, upper[columns], moved[chosen] + 1)
+        moved[chosen] = np.floor(self.rng.uniform(low, high + 1))
+        return self._shares(moved, least)
+
+    def in_the_prior(self) -> np.ndarray:
+        try:
+            drawing = Kernel(prior_program(self.bound, self.bound.builder.cells.mask([self.cells])))
+        except InferenceError:  # it is improper
+            return np.zeros(len(self.counters))
+        no_inputs = np.empty((MAX_PRIOR_TRIALS, 0))
+        return self._shares(replay(drawing, self.chain, self.cells[:0], no_inputs, self.cells)[1])
+
+
+def _terms_without_solvers(joint: Joint, guards: Sequence[Table]) -> list[Table]:
+    """What can rule a state out whatever the solvers would give."""
+    calls = [s for s in statements_of(joint.program(guards)) if isinstance(s, RoutineCall)]
+    solved = joint.cells.mask(call.writes for call in calls if call.function is not None)
+    unknown = joint.flow.downstream(solved)
+    supports = [
+        Table(r.count, constraint((r.lower <= r.value) & (r.value <= r.upper)), r.origin)
+        for r in joint.randoms
+    ]
+    terms = (*joint.terms, *supports)
+    return [part for term in terms for part in where(term, ~rows_reading(term, unknown))]
+
+
+def _support(random: Random) -> tuple[np.ndarray, np.ndarray]:
+    """The widest bounds of each element."""
+    lower, upper = random.lower, random.upper
+    return (
+        lower.column(random.count) if lower.is_data else np.full(random.count, lower.low),
+        upper.column(random.count) if upper.is_data else np.full(random.count, upper.high),
+    )
+
+
+@np.errstate(all="ignore")
+def _strode(random: Random, x: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """x + STRIDE (one - other); or, if that is shorter, the same in the log of the distance to a
+    bound. So it stays in the support, and follows a posterior that is skewed."""
+    plain = x + STRIDE * (one - other)
+    if random.geometry not in (Geometry.INTERVAL, Geometry.SIMPLEX):
+        return plain
+    moved = plain
+    for edge in _support(random):
+        in_logs = edge + (x - edge) * ((one - edge) / (other - edge)) ** STRIDE
+        moved = np.where(abs(in_logs - x) < abs(moved - x), in_logs, moved)
+    if random.geometry == Geometry.SIMPLEX:
+        vectors = moved.reshape(len(x), -1, random.width)
+        return (vectors / vectors.sum(2, keepdims=True)).reshape(x.shape)
+    return moved

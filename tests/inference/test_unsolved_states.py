@@ -1,0 +1,93 @@
+"""An answer fails if a solver fails where its posterior has mass, whatever the method."""
+
+import pytest
+from engine_helpers import assert_means
+
+import ppl
+
+# The root is `a`, if that is below 1.
+HEAD = "def f(x, a) = x - a\ndef solved(a) = root(f, -9, 1, a)\n"
+CUT_SHORT = "`root(f, -9, 1, a)` on line 2 fails in"
+
+
+def fit(text, **options):
+    return ppl.parse(HEAD + text).infer(seed=1, **options)
+
+
+def assert_cut_short(posterior):
+    assert not posterior.converged
+    assert CUT_SHORT in posterior.warnings[0] and "opposite signs" in posterior.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("method", "y"),
+    [(method, 0.7) for method in ("auto", "rejection", "importance", "smc", "laplace")]
+    + [("map", 2)],
+)
+def test_failures_beside_the_draws(method, y):
+    text = f"data y = {y}\na ~ Normal(0, 1)\ny ~ Normal(solved(a), 0.2)"
+    assert_cut_short(fit(text, method=method))
+
+
+@pytest.mark.parametrize("method", ["auto", "importance"])
+def test_failures_far_from_the_draws_are_a_caution(method):
+    posterior = fit("data y = -1\na ~ Normal(0, 1)\ny ~ Normal(solved(a), 0.2)", method=method)
+    assert_means(posterior, {"a": -25 / 26})
+    (caution,) = posterior.warnings
+    assert CUT_SHORT in caution and "away from the draws" in caution
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        "a ~ Normal(0, 1)\ncondition a ^ 3 < 1",
+        "a ~ Beta(1, 0.5)",
+        "b ~ Beta(2, 1)\na ~ Uniform(0, b)",
+    ],
+)
+def test_states_that_the_model_rules_out_do_not_count(prior):
+    posterior = fit(f"data y = 0.9\n{prior}\ny ~ Normal(solved(a), 0.2)", method="importance")
+    assert posterior.converged and not posterior.warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "fails"),
+    [
+        ("k ~ DiscreteUniform(-5, 2)\ny ~ Normal(solved(k - 0.5), 0.1)", True),
+        ("k ~ Binomial(30, 0.1)\ny ~ Normal(solved(k / 29 - 1e-3), 9)", False),
+        ("k ~ Poisson(3)\ny ~ Normal(solved(k - 5.5), 2)", True),
+        ("p ~ Dirichlet(ones(3))\ny ~ Normal(solved(2 * p[1]), 9)", True),
+    ],
+)
+def test_other_kinds_of_unknown(text, fails):
+    posterior = fit(f"data y = -3.5\n{text}", method="rejection")
+    assert posterior.converged != fails
+
+
+def test_one_subject_among_many():
+    text = """
+data y[S]
+for s in 1..S:
+    a[s] ~ HalfNormal(1)
+    y[s] ~ Normal(solved(a[s]), 0.1)
+"""
+    assert_cut_short(
+        ppl.parse(HEAD + text).infer({"y": [0] * 19 + [0.9]}, seed=1, draws=200, chains=1)
+    )
+
+
+def test_a_simulation_and_a_check():
+    model = ppl.parse(HEAD + "data y = -3\na ~ Normal(0, 1)\ny ~ Normal(solved(a), 0.2)")
+    assert_cut_short(model.simulate(seed=1))
+    assert any(CUT_SHORT in warning for warning in model.check())
+
+
+def test_a_step_of_a_filter():
+    text = """
+data y[T] = [0.9, -2]
+x[1] ~ Normal(0, 1)
+for t in 2..T: x[t] ~ Normal(x[t - 1], 1)
+for t in 1..T: y[t] ~ Normal(solved(x[t]), 0.2)
+"""
+    filtered = fit(text, filter=True)
+    assert not filtered.converged and CUT_SHORT in filtered.warnings[0]
