@@ -31,7 +31,6 @@ MIN_FREE_FALL = 0.7  # just over log 2, by which 1 / distance falls
 MIN_LOG_FALL = 1e-3  # on a log scale, any steady fall can be integrated
 PROBING_WORK = 1e9  # on the elements of an array, one at a time
 MIN_PROBED_ELEMENTS = 8  # however costly
-PROBE_OVERHEAD = 5000  # the work in Python of one density
 MAX_DEPTH = 30.0  # below the draws, of a plateau that counts under a proper prior
 
 # Probes along curved ridges.
@@ -142,7 +141,7 @@ def _has_a_plateau(
 def _directions(sampler: Sampler, chosen: np.ndarray, centre: np.ndarray) -> Iterator[np.ndarray]:
     """Along each of the chosen elements that can be afforded, and then along all together."""
     densities = 4 * len(FREE_REACHES)  # one step and two, on either side
-    affordable = int(PROBING_WORK / (densities * (sampler.density.work + PROBE_OVERHEAD)))
+    affordable = int(PROBING_WORK / (densities * max(sampler.density.work, len(chosen))))
     for element in np.flatnonzero(chosen)[: max(MIN_PROBED_ELEMENTS, affordable)]:
         yield np.eye(1, len(chosen), element)[0]
     if len(chosen) > 1 and centre[chosen].any():

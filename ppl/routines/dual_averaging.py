@@ -11,7 +11,7 @@ Warm-up steps by exp(log_step), and sampling by exp(log_step_bar).
 
 from __future__ import annotations
 
-from math import exp, inf, sqrt
+from math import exp, sqrt
 
 from ppl.routines.structs import Struct
 
@@ -24,7 +24,6 @@ MIN_LOG_STEP = -60.0  # so that the step never underflows to zero
 class DualAveraging(Struct):
     target_accept: float
     mu: float = 0.0  # what the log step is shrunk towards
-    max_log_step: float = inf
     h_bar: float = 0.0  # the mean shortfall of acceptance
     log_step_bar: float = 0.0
     iteration: float = 0.0
@@ -34,6 +33,6 @@ def next_step_size(averaging: DualAveraging, accept_stat: float) -> float:
     averaging.iteration += 1
     t = averaging.iteration
     averaging.h_bar += (averaging.target_accept - accept_stat - averaging.h_bar) / (t + T0)
-    log_step = min(averaging.mu - sqrt(t) / GAMMA * averaging.h_bar, averaging.max_log_step)
+    log_step = averaging.mu - sqrt(t) / GAMMA * averaging.h_bar
     averaging.log_step_bar += t**-KAPPA * (log_step - averaging.log_step_bar)
     return exp(max(log_step, MIN_LOG_STEP))

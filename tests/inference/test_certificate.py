@@ -8,11 +8,14 @@ from engine_helpers import assert_means
 from scipy import integrate, stats
 
 import ppl
+from ppl.inference import rewrite_certificate
+from ppl.inference.answer import Settings
 from ppl.inference.exact import gaussian_block
 from ppl.ir import interpreter
 from ppl.ir.maths import ZERO, constraint
 from ppl.passes import gaussian_elimination
 from ppl.plan import simplification
+from ppl.plan.planner import plan_chain
 from ppl.plan.rules import bounds
 
 
@@ -162,3 +165,21 @@ def test_a_rewrite_that_keeps_the_chains_out_of_a_region(monkeypatch, planted):
     posterior = model.infer(seed=1, off=["exact", "integrate"])
     assert says_a_check_failed(posterior)
     assert_means(posterior, {"m": 0.5})
+
+
+def test_a_rewrite_is_checked_at_fewer_draws_if_the_data_are_many(monkeypatch):
+    model = ppl.parse("data y[N]\nm ~ Normal(3, 1)\ncondition m > 0\ny ~ Cauchy(m, 1)")
+    allows, gaps = rewrite_certificate.AsWritten.allows, []
+
+    def counted(self, gap, chain):
+        gaps.append(gap)
+        return allows(self, gap, chain)
+
+    def draws_checked(rows):
+        gaps.clear()
+        bound = model.problem({"y": np.linspace(0, 1, rows)}).bind().bound.branch()
+        rewrite_certificate.certify_rewrites(plan_chain(bound), Settings(seed=1))
+        return len(gaps)
+
+    monkeypatch.setattr(rewrite_certificate.AsWritten, "allows", counted)
+    assert 0 < draws_checked(200_000) < draws_checked(10) / 2

@@ -1,8 +1,10 @@
 """A likelihood that levels off far below its peak, under a flat prior."""
 
 import pytest
+from warmed_chains import warmed_up
 
 import ppl
+from ppl.inference import improper
 
 DECAY = """
 data x[5] = [1, 2, 3, 4, 5], y[5] = [0.6, 0.4, 0.2, 0.15, 0.1]
@@ -44,3 +46,30 @@ def test_proper_posteriors_pass(method):
 def test_a_factor_on_small_values_is_not_taken_for_improper(text):
     posterior = ppl.parse(text).infer(seed=1, off=["exact"])
     assert posterior.converged, posterior.warnings
+
+
+def is_called_improper(text):
+    sampler = warmed_up(text).sampler
+    kept = sampler.run(100, sampler.state_cells, adapting=False)
+    return any(improper.improper_tails(sampler, kept))
+
+
+@pytest.mark.parametrize(("power", "is_improper"), [(0.5, True), (1, False)])
+def test_a_level_ridge_is_proper_if_it_narrows_fast_enough(power, is_improper):
+    """The marginal density of `a` is (1 + a^2)^-power."""
+    text = f"a ~ Flat()\nb ~ Flat()\nfactor -((b - 1) * (1 + a^2)^{power})^2 / 2"
+    assert is_called_improper(text) == is_improper
+
+
+def with_a_distant_plateau(element):
+    return f"""x[1..30] ~ Flat()
+for j in 1..30: factor log(exp(-x[j]^2 / 2) + (1e-40 if j == {element} else 0))"""
+
+
+def test_the_last_element_of_a_cheap_array_is_probed():
+    assert is_called_improper(with_a_distant_plateau(30))
+
+
+def test_the_first_elements_are_probed_whatever_they_cost(monkeypatch):
+    monkeypatch.setattr(improper, "PROBING_WORK", 0)
+    assert is_called_improper(with_a_distant_plateau(5))

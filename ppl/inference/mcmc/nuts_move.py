@@ -202,7 +202,6 @@ class Nuts:
         self,
         step_size: float | None = None,
         max_tree_depth: int = MAX_TREE_DEPTH,
-        max_step_size: float = np.inf,
     ) -> None:
         """Begin a spell of dual averaging, within these limits."""
         # On a standard normal, the best step size falls as the fourth root of the dimension.
@@ -213,7 +212,6 @@ class Nuts:
             closure.averaging = DualAveraging(
                 target_accept=closure.averaging.target_accept,
                 mu=np.log(step_size),
-                max_log_step=np.log(max_step_size),
             )
             closure.transitions = closure.leapfrog_steps = closure.support_exits = 0
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import ppl
+from ppl.inference.exact.open_counts import with_finite_range
 
 
 def exact(text, **data):
@@ -116,3 +117,15 @@ def test_the_quantiles_of_a_normal_under_a_vague_precision():
 
 def test_an_exact_mean_is_not_rounded_away_by_a_huge_sd():
     assert " 22026 " in str(exact("k ~ Poisson(2)\nf = 6 ^ k"))
+
+
+@pytest.mark.parametrize("mean", [0.01, 5, 1e6])
+def test_the_first_range_of_a_count_omits_next_to_no_mass(mean):
+    (count,) = ppl.parse(f"k ~ Poisson({mean})").problem().bind().bound.randoms
+    assert stats.poisson.logsf(with_finite_range(count, reach=1).upper.high, mean) < -72
+
+
+def test_a_small_spread_that_comes_from_far_in_the_tail_of_a_count():
+    posterior = ppl.parse("k ~ Poisson(5)\nf = 1e60 if k > 131 else 0").infer(method="exact")
+    sd = 1e60 * np.sqrt(stats.poisson.sf(131, 5))
+    assert posterior.sd("f") == pytest.approx(sd, abs=1e-9)

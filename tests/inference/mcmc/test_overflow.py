@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from engine_helpers import assert_means
 from scipy import special
+from warmed_chains import warmed_up
 
 import ppl
+from ppl.inference.mcmc.overflow import overflow_faults
 
 DATA = {"a": [22, 18, 25, 20, 800], "b": [20, 19, 22, 21, 500], "c": [1, 0, 1, 1, 1]}
 CUT_SHORT = "leaves the range of doubles"
@@ -100,3 +102,25 @@ def test_an_edge_that_next_to_no_draw_nears_is_no_fault():
     """It lies 3.5 standard deviations out."""
     text = "x ~ Normal(0, 200)\nfactor log(exp(x) / (1 + exp(x)) + 1)"
     assert not is_cut_short(text, {})
+
+
+@pytest.mark.parametrize(("outlying", "is_a_fault"), [(2, False), (40, True)])
+def test_an_edge_is_blamed_if_more_than_a_stray_draw_is_near(outlying, is_a_fault):
+    """At 650, the exponential is still far below the greatest double."""
+    sampler = warmed_up("x ~ Normal(0, 200)\nfactor log(exp(x) / (1 + exp(x)) + 1)").sampler
+    trace = np.linspace(-300, 300, 2000).reshape(4, 500, 1)
+    trace[0, :outlying] = 650
+    assert bool(overflow_faults(sampler, trace)) == is_a_fault
+
+
+def test_a_long_array_takes_fewer_densities_than_it_has_elements(monkeypatch):
+    sampler = warmed_up("x[1..200] ~ Normal(0, 1)\nfor j in 1..200: factor sin(x[j])").sampler
+    log_densities, counts = sampler.log_densities, []
+
+    def counted(points):
+        counts.append(len(points))
+        return log_densities(points)
+
+    monkeypatch.setattr(sampler, "log_densities", counted)
+    assert not overflow_faults(sampler, np.random.default_rng(1).standard_normal((4, 100, 200)))
+    assert sum(counts) < 200

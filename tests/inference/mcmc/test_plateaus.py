@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from engine_helpers import assert_means
 from scipy import integrate, special, stats
+from warmed_chains import warmed_up
 
 import ppl
 from ppl.inference.mcmc.missed_mass import plateaus
@@ -154,3 +155,77 @@ def test_a_spike_in_a_variance_is_flagged(likelihood, y):
 )
 def test_a_spike_that_the_data_rule_out_is_not(scale, likelihood, y):
     assert groups(scale, likelihood, y).converged
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_sampler_without_gradients_finds_a_spike_at_a_bound(seed):
+    def likelihood(r):
+        return stats.binom.pmf(69, 100, 0.5 + 0.5 * r)
+
+    away, _ = integrate.quad(lambda r: likelihood(r) * stats.beta.pdf(r, 0.001, 1), 0.01, 1)
+    spike = likelihood(0) * stats.beta.cdf(0.01, 0.001, 1)
+    text = "data y = 69\nr ~ Beta(0.001, 1)\ny ~ Binomial(100, 0.5 + 0.5 * r)\nlow = r < 0.01"
+    posterior = ppl.parse(text).infer(method="metropolis", seed=seed)
+    assert_means(posterior, {"low": spike / (spike + away)})
+
+
+# The search alone, given draws that are standard normal.
+
+PEAK_BESIDE_A_PLATEAU = "factor -a^2 / 2 if a > -6 else {height}"
+
+
+def normal_draws(sampler):
+    return np.random.default_rng(1).standard_normal((4, 500, sampler.size))
+
+
+def plateaus_of(text):
+    sampler = warmed_up(text).sampler
+    return plateaus.missed_plateaus(sampler, normal_draws(sampler))
+
+
+def beside_a_peak(height, sd=100):
+    return f"a ~ Normal(0, {sd})\n{PEAK_BESIDE_A_PLATEAU.format(height=height)}\n"
+
+
+def test_a_tail_that_falls_like_a_normal_is_not_followed(monkeypatch):
+    monkeypatch.delattr(plateaus._PlateauSearch, "_tail")
+    assert not plateaus_of("a ~ Normal(0, 1)\nfactor sin(a) / 10")
+
+
+def test_a_likelihood_that_falls_as_a_power_is_no_plateau():
+    assert not plateaus_of("a ~ Normal(0, 1e4)\nfactor -log(1 + a^2)")
+
+
+def test_a_plateau_that_outweighs_the_draws_past_all_doubles_is_a_region():
+    (plateau,) = plateaus_of(beside_a_peak(height=1000))
+    assert 1e100 < plateau.odds < np.inf and plateau.region.centre[0] < -6
+
+
+@pytest.mark.parametrize(("edge", "can_be_sampled"), [(-200, True), (-709, False)])
+def test_an_edge_where_an_exponential_may_overflow_is_not_believed(edge, can_be_sampled):
+    (plateau,) = plateaus_of(beside_a_peak(height=-5, sd=1000) + f"factor log(a > {edge})")
+    assert (plateau.region is not None) == can_be_sampled
+
+
+def test_only_a_few_plateaus_of_a_long_array_are_weighed():
+    text = "a[1..30] ~ Normal(0, 100)\nfor j in 1..30: factor -a[j]^2 / 2 if a[j] > -6 else -5"
+    assert 0 < len(plateaus_of(text)) < 10
+
+
+ODDS = np.exp(-5) * 100 * stats.norm.cdf(-0.06)  # of a plateau at -5 to the peak
+
+
+def test_a_heavy_tail_in_another_unknown_does_not_lower_the_odds():
+    """A Gaussian of the same variance overstates its entropy."""
+    sampler = warmed_up(beside_a_peak(height=-5) + "b ~ Cauchy(0, 1)\nfactor -b^2 / 1e4").sampler
+    draws = normal_draws(sampler)
+    draws[..., 1] = np.clip(np.random.default_rng(2).standard_cauchy(draws.shape[:2]), -99, 99)
+    (plateau,) = plateaus.missed_plateaus(sampler, draws)
+    assert plateau.odds == pytest.approx(ODDS, rel=0.3)
+
+
+def test_a_large_model_is_weighed_without_a_hessian(monkeypatch):
+    monkeypatch.delattr(plateaus, "curvature_at")
+    monkeypatch.setattr(plateaus, "MAX_HESSIAN_SIZE", 1)
+    (plateau,) = plateaus_of(beside_a_peak(height=-5) + "b ~ Normal(0, 1)\nfactor sin(b) / 10")
+    assert plateau.odds == pytest.approx(ODDS, rel=0.3)

@@ -5,8 +5,10 @@ import pytest
 from engine_helpers import assert_means
 from scipy import special, stats
 from scipy.special import expit, logsumexp
+from warmed_chains import warmed_up
 
 import ppl
+from ppl.inference.mcmc import missed_mass
 
 GROUPS = """
 data c = [(7 * j) % 9 for j in 1..40]
@@ -343,3 +345,24 @@ def test_counts_under_a_product_reach_every_factorisation():
     weights = special.softmax(np.log(0.85) * settings.sum(1))
     wanted = {"n[1]": weights @ settings[:, 0], "lopsided": weights @ (settings.max(1) == 24)}
     assert_means(posterior, wanted)
+
+
+@pytest.mark.parametrize(("distance", "are_joined"), [(0, True), (200, False)])
+def test_crossing_ripples_does_not_join_two_distant_groups_of_them(distance, are_joined):
+    groups = f"[Normal(-{distance}, 4), Normal({distance}, 4)]"
+    warmup = warmed_up(f"x ~ Mixture([0.5, 0.5], {groups})\nfactor cos(3 * x)")
+    for number, chain in enumerate(warmup.sampler.chains):
+        chain.state[warmup.sampler.coordinates] = distance * (-1) ** number
+    assert missed_mass.local_steps_join_modes(warmup) == are_joined
+
+
+def test_a_region_is_explored_beside_a_chain_that_never_moved():
+    warmup = warmed_up("x ~ Mixture([0.5, 0.5], [Normal(-20, 3), Normal(20, 1)])\nfactor -x / 1e4")
+    warmup.modes.clear()
+    sampler = warmup.sampler
+    trace = np.random.default_rng(1).normal(20, 1, (len(sampler.chains), 200, 1))
+    trace[0] = -29
+    for chain, draws in zip(sampler.chains, trace):
+        chain.state[sampler.coordinates] = draws[-1]
+    _, other, *_ = missed_mass.regions_of_chains(warmup, trace, run_work=1e6)
+    assert (other.centre[0], other.scale[0]) == pytest.approx((20, 1), abs=0.3)

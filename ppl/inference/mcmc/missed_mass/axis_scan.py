@@ -19,6 +19,7 @@ SCANNED_VALUES = 40  # of a coordinate
 OBSERVED_VALUES = 8  # of those, taken from the data, since a location may sit at any datum
 # Coordinates of a bounded variable, further out than any start. A prior such as Gamma(0.001, 0.001)
 # has nearly all its mass there, on a plateau where the likelihood no longer changes.
+# `plateaus` finds that too, but only for a sampler that has gradients.
 NEAR_A_BOUND = np.array([-600, -250, -100, -35, 35, 100, 250, 600])
 FAR = 3.0  # standard deviations from the draws
 MIN_DISCRETE_SCALE = 0.4  # 1 / sqrt(2 pi): a Gaussian so wide holds the mass of one value

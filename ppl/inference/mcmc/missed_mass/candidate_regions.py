@@ -32,7 +32,6 @@ STAGES = ExplorationStage(40, rounds=1), ExplorationStage(100, rounds=6)
 ROUND_SWEEPS = 25  # after which chains that have left the region are put back
 HOPELESS_LOG_MASS = -25.0  # so far below the draws that the first stage can tell
 TREE_DEPTH = 6  # low, since the metric is a guess and a region's shape is needed only roughly
-MIN_SCALE = 1e-150  # whose square is not zero
 MIN_DIFFERENCES = 0.3  # the share of a candidate's differences that a point inside it has too
 MIN_SHARE_INSIDE = 0.25  # of the draws, for there to be a region at all
 MIN_SHARE_IF_ISOLATED = 0.9  # of the draws; with fewer inside, local steps lead out of it
@@ -108,7 +107,7 @@ class _Exploration:
         scale = scale * self.reference.width_ratios(self.candidate.path[-1])
         nuts = Nuts(self.sampler)
         nuts.max_tree_depth = TREE_DEPTH
-        nuts.set_metric(np.maximum(scale, MIN_SCALE))
+        nuts.set_metric(np.where(scale > 0, scale, 1))  # draws that never moved give no guess
         return nuts
 
     def _run_stages(self, nuts: Nuts | None) -> Region | None:

@@ -11,8 +11,6 @@ from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.mcmc.warmup import Warmup
 
 PROBE_TREE_DEPTH = 5  # the run's metric may suit a probe badly, and it need not go far
-# Of its steps over the run's. With long ones it would leave a plateau that the run cannot enter.
-MAX_STEP_RATIO = 2
 
 
 class ProbeMoves:
@@ -23,8 +21,7 @@ class ProbeMoves:
     def restart_step_size(self) -> None:
         """For probes in new places."""
         if self._nuts and self._warmup.nuts:
-            usual = self._warmup.nuts.step_size
-            self._nuts.restart(usual, max_step_size=MAX_STEP_RATIO * usual)
+            self._nuts.restart(self._warmup.nuts.step_size)
 
     def trace(self, sweeps: int, local: bool) -> np.ndarray:
         """Run, and return each chain's positions. `local` leaves out jumps and hops, which would
