@@ -113,8 +113,11 @@ class Inputs:
             values = values.reshape(_with_declared_rank(item, values.shape))
             self._require_lengths(item, array, axes, values)
 
-        known = np.array(values, float).reshape(size)
-        stored = Stored(name, axes, self.cells, known, ~np.isnan(known), item.enum, array)
+        known = np.ascontiguousarray(values, float).reshape(size)
+        known.flags.writeable = False  # it may be shared with the data set
+        has_gaps = np.isnan(known.min(initial=0.0))
+        defined = ~np.isnan(known) if has_gaps else np.broadcast_to(True, size)
+        stored = Stored(name, axes, self.cells, known, defined, item.enum, array)
         if array is not None and array.padding is not None and len(shape) == 2:
             stored.row_lengths = (~array.padding).sum(1)
         return stored

@@ -188,7 +188,7 @@ def _cells(value: Any) -> tuple[np.ndarray, np.ndarray | None]:
     kind = value.dtype.kind
     is_plain = type(value) is np.ndarray  # asked first, since `np.ma` is slow to import
     if kind in "biuf" and (is_plain or not np.ma.is_masked(value)):
-        return np.array(value), None
+        return np.array(value, order="C"), None
     if kind == "f":
         return np.array(np.ma.filled(value, np.nan)), None
     if kind in "Vcm":  # records, complex numbers, durations

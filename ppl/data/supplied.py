@@ -114,10 +114,12 @@ class Supplied:
         return cells.dtype == object and starts_with_date(cells.flat) and self.is_numeric
 
     def numbers(self) -> np.ndarray:
-        """A fresh float array, with NaN for missing cells and 1 and 0 for booleans."""
+        """A read-only float array, with NaN for missing cells and 1 and 0 for booleans."""
         if isinstance(self._reading, NotNumeric):
             raise _not_numeric(self, self._reading)
-        return self._reading.copy()
+        numbers = self._reading.view()
+        numbers.flags.writeable = False
+        return numbers
 
     @cached_property
     def _reading(self) -> np.ndarray | NotNumeric:

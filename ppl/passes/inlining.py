@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import inf, prod
 from typing import NamedTuple
 
@@ -46,17 +47,21 @@ class Inliner:
             self.tables = _all_tables(definitions, size)
         else:
             self.tables = _avoidable_tables(definitions, size)
-        # For each cell, the number of the table that writes it, or -1, and the row.
-        self._writer = writers(self.tables, size)
-        self._row = np.zeros(size if self.tables else 0, np.int64)
-        for table in self.tables:
-            self._row[table.target] = np.arange(table.count)
+        self._writer = writers(self.tables, size)  # for each cell, the number of a table, or -1
         self._resolved: dict[int, _Resolved] = {}
 
     @property
     def defined_cells(self) -> np.ndarray:
         """A mask of those that its tables write."""
         return self._writer >= 0
+
+    @cached_property
+    def _row(self) -> np.ndarray:
+        """For each cell, the row that writes it."""
+        rows = np.zeros(len(self._writer), np.int32)
+        for table in self.tables:
+            rows[table.target] = np.arange(table.count)
+        return rows
 
     def inline(self, expr: Expr, count: int) -> Expr:
         """`count` is the number of rows of the expression."""
@@ -133,6 +138,8 @@ class Inliner:
     def _definition_of(self, leaf: Expr, sources: list[int]) -> Expr:
         """On each row, the expression that writes the leaf's cell; the leaf if no source does."""
         cells = np.atleast_1d(leaf.value)
+        if np.array_equal(cells, self.tables[sources[0]].writes.ravel()):  # row for row
+            return self._resolved[sources[0]].expr
         writer = self._writer[cells]
         rows = self._row[cells]
         covers_all_rows = np.isin(writer, sources).all()
@@ -140,9 +147,7 @@ class Inliner:
         for number in sources:
             is_written = writer == number
             stand_in = rows[np.argmax(is_written)]  # any valid row will do where it is not chosen
-            value = self._resolved[number].expr
-            if not np.array_equal(cells, self.tables[number].writes.ravel()):
-                value = take(value, np.where(is_written, rows, stand_in))
+            value = take(self._resolved[number].expr, np.where(is_written, rows, stand_in))
             if result is leaf and covers_all_rows:
                 result = value
             else:

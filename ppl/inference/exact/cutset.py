@@ -35,16 +35,20 @@ def anchors(
     exprs: Sequence[Expr], count: int, latent: np.ndarray
 ) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
     """One latent cell that each row reads (or 0), and the links from it to the row's others."""
-    pairs = []
+    links = []
     anchor = np.zeros(count, np.int64)
     for read in reads_in(*exprs):
         if latent[read.cells()].any():
             rows, cells = read.pairs(count)
-            rows = rows[latent[cells]]
-            cells = cells[latent[cells]]
-            anchor[rows] = cells
-            pairs.append((rows, cells))
-    return anchor, [(anchor[rows], cells) for rows, cells in pairs]
+            is_latent = latent[cells]
+            rows, cells = rows[is_latent], cells[is_latent]
+            is_first = anchor[rows] == 0
+            anchor[rows[is_first]] = cells[is_first]
+            anchors_of_pairs = anchor[rows]
+            is_new = np.ones(len(rows), bool)  # many rows of a regression give one link
+            is_new[1:] = (np.diff(cells) != 0) | (np.diff(anchors_of_pairs) != 0)
+            links.append((anchors_of_pairs[is_new], cells[is_new]))
+    return anchor, links
 
 
 def _with_values(table: Table, values: np.ndarray) -> Table:
