@@ -81,7 +81,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
     sampler = search.sampler
     chain = search.chain
     work = GRADIENTS_PER_START * sampler.gradient.work
-    best, optima = best_of_many_starts(sampler, search.starter, work, search.run)
+    best, optima = best_of_many_starts(sampler, search.starter, work, search.run, sampler.gradient)
     if not best.unbounded:
         PlanCertificate(sampler).check([chain])
     put_in_order(sampler, search.labels)
@@ -145,7 +145,7 @@ class _EmSearch:
         self.starter.start_all()
         self.labels = labels_of(self.sampler)
 
-    def run(self, number: int) -> Optimum:
+    def run(self, number: int | None) -> Optimum:
         """From the chain's state. Every start takes the same route, whatever its `number`."""
         sampler = self.sampler
         chain = self.chain

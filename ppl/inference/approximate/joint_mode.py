@@ -18,11 +18,10 @@ from ppl.inference.initialise import Starter
 from ppl.inference.mcmc.plan_certificate import PlanCertificate
 from ppl.inference.mcmc.relabel import labels_of
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
-from ppl.inference.optimise.modes import Optimum
+from ppl.inference.optimise.modes import SAME_HEIGHT, Optimum
 from ppl.inference.optimise.optimum_checks import review, unbounded
 from ppl.inference.optimise.point_estimates import (
     RULES_THAT_MOVE_A_MODE,
-    SAME_HEIGHT,
     ascend,
     best_of_many_starts,
     polish,
@@ -85,7 +84,8 @@ def run(bound: Bound, settings: Settings) -> Answer:
     work = SWEEPS_PER_START * (sampler.density.work + sampler.sweep_work)
     if not (sampler.size or plan.discrete):
         work = np.inf  # max-product alone is exact, so the fewest starts will do
-    best, optima = best_of_many_starts(sampler, search.starter, work, search.run)
+    scanned = search.summed.gradient if search.summed else sampler.density
+    best, optima = best_of_many_starts(sampler, search.starter, work, search.run, scanned)
     if not best.unbounded:
         search.certify()
     put_in_order(sampler, search.labels)
@@ -141,16 +141,16 @@ class _JointModeSearch:
         chain.state[:] = self.chain.state[: len(chain.state)]
         PlanCertificate(sampler).check([chain])
 
-    def run(self, number: int) -> Optimum:
+    def run(self, number: int | None) -> Optimum:
         """From the chain's state. The `number` of the start varies the route, since any one route
-        may always lead to the same local mode."""
+        may always lead to the same local mode. None takes no annealing, which would wander off."""
         sampler = self.sampler
         chain = self.chain
         labels = self.labels
-        if self.summed and sampler.size and (number + 1) % UNSUMMED_PERIOD:
+        if self.summed and sampler.size and (number is None or (number + 1) % UNSUMMED_PERIOD):
             # With the labels summed out there are fewer local modes to be caught in.
             ascend(sampler, self.summed.gradient, chain, SUMMED_TOLERANCE)
-        if self.plan.discrete:
+        if self.plan.discrete and number is not None:
             self._anneal(with_ascents=number % 2 == 1)
         optimum = self._alternate()
         if labels and not labels.exchangeable:

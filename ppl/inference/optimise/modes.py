@@ -23,6 +23,7 @@ MAX_MODES = 48  # that samplers move between
 MAX_CANDIDATE_MODES = 3 * MAX_MODES  # light ones included
 MAX_NEWTON_FAILURES = 4  # the optima that are left then stay without a Gaussian
 SPIKE_HEIGHT = 1.0  # above a mode, from which an optimum within it is another one
+SAME_HEIGHT = 0.01  # two optima this close are one mode: on a smooth peak, within 0.15 sd
 
 ITERATIONS = 400  # of L-BFGS, by default; Newton's method finishes
 TOLERANCE = 1e-3  # in log density, which for a Gaussian is within 0.05 sd of the mode

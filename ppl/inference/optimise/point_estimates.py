@@ -13,7 +13,8 @@ from ppl.inference.generated_quantities import replay
 from ppl.inference.initialise import Starter
 from ppl.inference.mcmc.relabel import LabelSwitching
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
-from ppl.inference.optimise.modes import Optimum, optimise
+from ppl.inference.optimise.line_scans import LineScans
+from ppl.inference.optimise.modes import SAME_HEIGHT, Optimum, optimise
 from ppl.inference.optimise.multistart import multistart
 from ppl.ir.geometry import Geometry
 from ppl.native.kernel import Kernel
@@ -33,7 +34,9 @@ MULTISTART_WORK = 2e9  # of all the usual starts: some two seconds
 MIN_STARTS = 4  # these alone may search for a valid state, which is costly
 MAX_STARTS = 24  # these find a basin that holds a fifth of the starts in 99.5% of runs
 EXTRA_STARTS = 3  # times the usual number, to confirm a mode that only one start has reached
-SAME_HEIGHT = 0.01  # two optima this close are one mode: on a smooth peak, within 0.15 sd
+NEAR = 1.0  # in every coordinate; optima further apart are one mode only by symmetry
+EQUAL_HEIGHT = 1e-4  # and then they are as high as each other, to within the search's precision
+SCANNED_MODES = 4  # the highest so many that starts reach, from which lines are scanned
 
 MAX_POLISHED_DIMENSIONS = 30  # in more, a search without gradients gets nowhere
 MIN_POLISHED_SLOPE = 1e-3  # a point with no steeper slope is a smooth optimum already
@@ -106,11 +109,17 @@ def polish(sampler: Sampler, density: Kernel, chain: Chain) -> float:
 
 
 def best_of_many_starts(
-    sampler: Sampler, starter: Starter, work: float, search: Callable[[int], Optimum]
+    sampler: Sampler,
+    starter: Starter,
+    work: float,
+    search: Callable[[int | None], Optimum],
+    scanned: Kernel,
 ) -> tuple[Optimum, list[Optimum]]:
     """Search from the first chain, restarted as often as searches of this much work allow.
 
     A best optimum that no other start has reached suggests a better one, so the search goes on.
+    The density `scanned` is then searched for the modes that starts miss. `search` takes the number
+    of a start; or None, to climb from where the chain is.
     Returns the best optimum, at which it leaves the chain, and all of them.
     """
     chain = sampler.chains[0]
@@ -133,9 +142,25 @@ def best_of_many_starts(
         return bool(best.unbounded) or agreeing(best, optima) > 1
 
     optima = multistart(range(limit), from_start, is_done)
+    if settings.init is None and sampler.size:
+        scans = LineScans(sampler, starter, scanned, lambda: search(None), work)
+        _raise_the_highest(optima, scans)
     best = _best(optima)
     chain.state[:] = best.state
     return best, optima
+
+
+def _raise_the_highest(optima: list[Optimum], scans: LineScans) -> None:
+    """In place: one optimum at each of the few highest modes, and then more until two agree."""
+    modes = [number for number, optimum in enumerate(optima) if not optimum.unbounded]
+    modes.sort(key=lambda number: -optima[number].value)
+    heights: list[float] = []  # of those that were scanned, as their starts found them
+    for number in modes:
+        optimum = optima[number]
+        is_new = not heights or optimum.value < heights[-1] - SAME_HEIGHT
+        if (is_new and len(heights) < SCANNED_MODES) or agreeing(_best(optima), optima) == 1:
+            heights.append(optimum.value)
+            optima[number] = scans.raised(optimum)
 
 
 def _best(optima: Sequence[Optimum]) -> Optimum:
@@ -145,7 +170,14 @@ def _best(optima: Sequence[Optimum]) -> Optimum:
 
 def agreeing(best: Optimum, optima: Sequence[Optimum]) -> int:
     """How many starts reached the best optimum, its own included."""
-    return max(1, sum(abs(optimum.value - best.value) < SAME_HEIGHT for optimum in optima))
+    return max(1, sum(_is_same_mode(optimum, best) for optimum in optima))
+
+
+def _is_same_mode(a: Optimum, b: Optimum) -> bool:
+    """Or its mirror image. Among many modes, two distant ones can be near in height by chance."""
+    gap = abs(a.value - b.value)
+    is_rough = a.on_a_kink or b.on_a_kink or (abs(a.point - b.point) < NEAR).all()
+    return bool(gap < (SAME_HEIGHT if is_rough else EQUAL_HEIGHT))
 
 
 def start_counts(best: Optimum, optima: Sequence[Optimum]) -> Details:

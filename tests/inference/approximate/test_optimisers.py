@@ -136,10 +136,59 @@ def test_refusals(method, text, reason):
         fit(method, text)
 
 
-def test_a_mode_that_one_start_alone_reaches_fails():
+def test_elements_with_many_modes_each_take_their_highest():
     post = fit("map", "x[1..30] ~ Normal(0, 3)\nfactor sum(20 * cos(7 * x))")
+    assert post.converged and post["x"] == pytest.approx(0, abs=1e-5)
+
+
+def test_a_mode_that_one_start_alone_reaches_fails():
+    turned = np.random.default_rng(0).normal(size=(30, 30))  # so that no axis joins two modes
+    text = "data A[30, 30]\nx[1..30] ~ Normal(0, 3)\nfactor sum(20 * cos(7 * (A @ x) + (1..30)))"
+    post = fit("map", text, {"A": turned})
     assert not post.converged and "only one of" in post.warnings[0]
     assert post.details["starts"] > 24
+
+
+TIMES = np.sort(np.random.default_rng(0).uniform(0, 100, 40))
+NARROW_BASINS = {
+    "a frequency": (
+        "data y[N], t[N]\nx ~ Uniform(0, 20)\ny ~ Normal(sin(x * t), 0.3)",
+        {"t": TIMES, "y": np.sin(7.3 * TIMES)},
+        7.3,
+    ),
+    "a spike": ("x ~ Mixture([0.99, 0.01], [Normal(0, 3), Normal(4, 0.005)])", None, 4),
+    "a far cluster": (
+        "data y[N]\nx ~ Normal(0, 10)\ny ~ Cauchy(x, 0.1)",
+        {"y": [-1, 1, 0.5, 44.98, 44.99, 45, 45.01, 45.02]},
+        45,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", NARROW_BASINS)
+def test_the_highest_mode_is_found_in_a_narrow_basin(case):
+    text, data, mode = NARROW_BASINS[case]
+    post = fit("map", text, data, seed=3)
+    assert post.converged and post.mean("x") == pytest.approx(mode, abs=0.01)
+
+
+def test_many_counts_follow_their_ridge_to_its_highest_mode():
+    rng = np.random.default_rng(1)
+    k = rng.binomial(rng.poisson(10, 40)[:, None], 0.3, (40, 3))
+    text = """data k[S, V]
+rate ~ Gamma(2, 0.05)
+p ~ Beta(2, 2)
+n[1..S] ~ Poisson(rate)
+for s in 1..S:
+    for v in 1..V: k[s, v] ~ Binomial(n[s], p)
+"""
+    n, p, rate = np.arange(25), np.linspace(0.5, 0.8, 61), np.linspace(3.5, 6.5, 61)
+    counted = stats.binom.logpmf(k[:, :, None], n, p[:, None, None, None]).sum(2)
+    sites = counted[:, None] + stats.poisson.logpmf(n, rate[:, None, None])
+    priors = stats.beta.logpdf(p[:, None], 2, 2) + stats.gamma.logpdf(rate, 2, scale=20)
+    highest = (sites.max(3).sum(2) + priors).max()
+    post = fit("map", text, {"k": k}, seed=4)
+    assert post.converged and post.details["log_density"] == pytest.approx(highest, abs=0.02)
 
 
 def test_a_mode_on_a_constraint():
