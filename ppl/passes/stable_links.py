@@ -21,7 +21,22 @@ import numpy as np
 
 from ppl.ir.algebra import linear_parts
 from ppl.ir.expr import Expr, data, make
-from ppl.ir.maths import INF, MINUS_INF, ONE, ZERO, exp, expm1, log, log_difference, select, weigh
+from ppl.ir.maths import (
+    HALF,
+    INF,
+    LOG_2PI,
+    MINUS_INF,
+    ONE,
+    ZERO,
+    absolute,
+    exp,
+    expm1,
+    log,
+    log_difference,
+    select,
+    sigmoid,
+    weigh,
+)
 from ppl.ir.schedule import Flow
 from ppl.ir.statements import Table, read_of, rows_reading
 from ppl.ir.walk import nodes, rewrite
@@ -32,6 +47,8 @@ ROUNDING = 1e-15  # relative; by this much, weights that should cancel or be equ
 # A weight this much smaller than the one that it is added to is meant, as the floor in
 # log(p + 1e-16) is. The sum would lose it.
 NEGLIGIBLE = 1e-9
+# Across less than this, F(b) - F(a) has lost five digits, and the midpoint rule is good to eight.
+NARROW = 1e-5
 LINKS = ("ndtr", "sigmoid", "exp")
 
 
@@ -168,11 +185,40 @@ def _as_difference(combination: Combination) -> Difference | None:
     return Difference(combination.link, data(scale), b, a)
 
 
+def _without_logs(combination: Combination) -> Combination:
+    """`cdf` of a normal or logistic law is exp(log F(x)), whose log rounds a narrow window away."""
+    logs = list(combination.weights)
+    if combination.link != "exp":
+        return combination
+    if all(x.op == "log_ndtr" for x in logs):
+        link, ends = "ndtr", [x.args[0] for x in logs]
+    elif all(x.op == "neg" and x.args[0].op == "softplus" for x in logs):
+        link, ends = "sigmoid", [-x.args[0].args[0] for x in logs]
+    else:
+        return combination
+    return Combination(link, combination.constant, dict(zip(ends, combination.weights.values())))
+
+
+def _from_the_middle(combination: Combination) -> Combination:
+    """With its constant as a multiple of F(0) = 1 / 2, which is how Phi(x) - Phi(0) is folded."""
+    weights = combination.weights | {ZERO: 2 * combination.constant}
+    return Combination(combination.link, ZERO, weights)
+
+
+def _slope(link: str, x: Expr) -> Expr:
+    """F'(x), for Phi or the logistic function."""
+    return exp(-(x * x + LOG_2PI) / 2) if link == "ndtr" else sigmoid(x) * sigmoid(-x)
+
+
 def _value(difference: Difference) -> Expr:
     link, scale, b, a = difference
     if link != "exp":  # F(b) - F(a) = F(-a) - F(-b), of which the lower tail keeps its digits
         sign = select(a + b > 0, -ONE, ONE)
-        return weigh(scale, sign * make(link, sign * b) - sign * make(link, sign * a))
+        wide = sign * make(link, sign * b) - sign * make(link, sign * a)
+        is_narrow = absolute(b - a) < NARROW
+        # Selected first, so that infinite ends put no NaN into the gradient.
+        width, middle = (select(is_narrow, x, ZERO) for x in (b - a, (a + b) / 2))
+        return weigh(scale, select(is_narrow, width * _slope(link, middle), wide))
     # e^larger (1 - e^(smaller - larger)), in which neither factor can overflow.
     in_order = a <= b
     larger = select(in_order, b, a)
@@ -199,7 +245,10 @@ def _stable(expr: Expr) -> Expr:
         """Plain links, and 1 - F(a), are already simplified as they are built."""
         if x not in combinations or x.op in LINKS or not combinations[x].weights:
             return None
-        difference = _as_difference(combinations[x])
+        combination = _without_logs(combinations[x])
+        difference = _as_difference(combination)
+        if difference is None and combination.link != "exp" and not _is_link(x):
+            difference = _as_difference(_from_the_middle(combination))
         if difference is None:
             return None
         return difference._replace(b=_stable(difference.b), a=_stable(difference.a))
@@ -240,12 +289,14 @@ def _is_linear_step(x: Expr) -> bool:
 
 
 def _subtracts(table: Table, linked: np.ndarray) -> bool:
-    """Whether it subtracts the value of a link, or a `linked` cell, which is made of such."""
+    """Whether it subtracts the value of a link, or a `linked` cell, which is made of such; or
+    subtracts F(0) from one."""
 
     def is_linked(x: Expr) -> bool:
         return _is_link(x) or (x.op == "cell" and bool(linked[read_of(x).cells()].any()))
 
     subtracted = [x.args[-1] for x in nodes([table.expr]) if x.op in ("sub", "neg")]
+    subtracted += [x.args[0] for x in nodes([table.expr]) if x.op == "sub" and x.args[1] is HALF]
     return any(map(is_linked, nodes(subtracted, _is_linear_step)))
 
 

@@ -19,6 +19,7 @@ FORMS = {
     "less one": lambda b, a: b - 1,
     "scaled": lambda b, a: 0.3 * (b - a),
     "through a complement": lambda b, a: 1 - a - (1 - b),
+    "from the middle": lambda b, a: b - 0.5,
     "floor after": lambda b, a: b - a + 1e-16,
     "floor before": lambda b, a: 1e-12 + b - a,
     "floor on a complement": lambda b, a: 1 - a + 1e-16,
@@ -46,6 +47,18 @@ def test_the_value_is_kept_out_to_infinite_ends(name, link):
     np.testing.assert_allclose(stable, plain, rtol=0, atol=4e-16)
     if name.startswith(("floor", "faint")):
         assert (stable[plain > 0] > 0).all()
+
+
+@pytest.mark.parametrize(
+    "cdf", ["Phi({} / s)", "sigmoid({} / s)", "cdf(Normal(0, s), {})", "cdf(Logistic(0, s), {})"]
+)
+@pytest.mark.parametrize("start", [0, -0.2])
+def test_a_narrow_window_keeps_its_digits_outside_a_log(cdf, start):
+    """So wide a law is uniform across the window, whichever the scale."""
+    low, middle, high = (cdf.format(start + width) for width in (0, 0.4, 1))
+    share = f"({middle} - {low}) / ({high} - {low})"
+    text = f"u ~ DiscreteUniform(10, 30)\ns = 10^u\nk ~ Binomial(20, {share})\nobserve k = 8"
+    assert ppl.parse(text).infer().mean("u") == pytest.approx(20)
 
 
 def test_a_difference_of_cdfs_that_are_both_zero():
