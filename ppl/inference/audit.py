@@ -19,6 +19,7 @@ from ppl.ir.checks import Check, Nature
 from ppl.ir.statements import Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
+from ppl.passes.stable_shares import with_stable_shares
 from ppl.passes.table_fusion import merge_if_many
 from ppl.plan.pruning import prune
 
@@ -86,7 +87,7 @@ def terms_at_a_prior_draw(bound: Bound, tables: Sequence[Table]) -> Kernel | Non
         drawing = prior_program(bound, joint.ancestors(tables))
     except InferenceError:
         return None
-    return Kernel([*drawing, *merge_if_many(tables)])
+    return Kernel(with_stable_shares([*drawing, *merge_if_many(tables)], joint.cells.size))
 
 
 def auditing_chain(bound: Bound, settings: Settings) -> Chain:

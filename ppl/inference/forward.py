@@ -24,6 +24,7 @@ from ppl.ir.statements import Role, Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
 from ppl.passes.joint import Joint
+from ppl.passes.stable_shares import with_stable_shares
 from ppl.passes.table_fusion import merge_if_many
 from ppl.plan import steps
 from ppl.plan.explanation import Planned
@@ -122,7 +123,8 @@ class _Rejection:
         self.count = draws.values.shape[1]  # that each chain is to accept
         likelihood = merge_if_many(_likelihood_terms(bound, joint))
         needed = joint.ancestors(likelihood) | joint.mask(joint.randoms)
-        self.kernel = Kernel([*prior_program(bound, needed), *likelihood])
+        program = [*prior_program(bound, needed), *likelihood]
+        self.kernel = Kernel(with_stable_shares(program, joint.cells.size))
         self.log_envelope = _log_envelope(bound, joint)
         state = joint.cells.state()
         streams = settings.streams(PROPOSING, settings.chains)

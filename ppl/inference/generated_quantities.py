@@ -20,6 +20,7 @@ from ppl.ir.schedule import Block, Flow, mark, statements_of, supporting
 from ppl.ir.statements import Statement
 from ppl.native.kernel import Kernel
 from ppl.native.library import BoundStep, Chain, native
+from ppl.passes.stable_shares import with_stable_shares
 from ppl.passes.table_fusion import merge_if_many, merge_many_definitions
 from ppl.routines import drivers
 from ppl.routines.abi import Callee
@@ -135,7 +136,7 @@ def _generate(
     chains, count, _ = draws.values.shape
     wanted = np.concatenate([group for group, _ in missing])
     ends = np.cumsum([len(group) for group, _ in missing])
-    kernel = Kernel(_guarded(bound, draws, wanted))
+    kernel = Kernel(with_stable_shares(_guarded(bound, draws, wanted), bound.builder.cells.size))
     state = bound.builder.cells.state()
     workers = [Chain(state, stream) for stream in settings.streams(COMPLETING, chains)]
 

@@ -42,6 +42,7 @@ from ppl.ir.statements import Table, read_of, rows_reading
 from ppl.ir.walk import nodes, rewrite
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import Joint
+from ppl.passes.stable_shares import joint_with_stable_shares
 
 ROUNDING = 1e-15  # relative; by this much, weights that should cancel or be equal may fail to
 # A weight this much smaller than the one that it is added to is meant, as the floor in
@@ -306,11 +307,12 @@ def _is_linear_in_links(table: Table) -> bool:
 
 
 def with_stable_links(joint: Joint, known_beside: Callable[[np.ndarray], list[Table]]) -> Joint:
-    """The joint density with each difference of CDFs in its stable form.
+    """The joint density with each difference of CDFs, and each softmax, in its stable form.
 
     `known_beside(cells)` defines the constants that share an array with those cells, such as the 0
     and 1 at the ends of an array of cumulative probabilities.
     """
+    joint = joint_with_stable_shares(joint)
     cells = joint.cells
     defining = [s for s in joint.definitions if isinstance(s, Table)]
     linear = list(filter(_is_linear_in_links, defining))

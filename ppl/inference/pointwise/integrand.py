@@ -21,6 +21,7 @@ from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.passes.finite_domains import value_range
 from ppl.passes.inlining import Inliner
+from ppl.passes.stable_shares import with_stable_shares
 from ppl.passes.table_fusion import merge_if_many
 
 ORIGIN = Origin("pointwise likelihood")
@@ -100,7 +101,7 @@ class Integrand:
         for statement in graph.definitions:
             recomputed += where(statement, is_moved[statement.writes].any(1))
         read = mark(cells.mask(), (read for table in sums for read in table.reads))
-        program = [*computing(recomputed, read), *sums]
+        program = with_stable_shares([*computing(recomputed, read), *sums], cells.size)
         self.kernel = Kernel(program)
 
         # What the unknowns do not affect is computed once for a draw, and not at every node.

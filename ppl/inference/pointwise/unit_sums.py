@@ -29,6 +29,7 @@ from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.passes.joint import Joint
 from ppl.passes.marginalisation import marginalise
+from ppl.passes.stable_shares import joint_with_stable_shares
 from ppl.passes.table_fusion import merge_if_many
 
 FLOOR_DEPTH = 300.0  # a_i lies this far below a typical log f_i: well clear of underflow, at -708
@@ -91,6 +92,7 @@ class FiniteSum:
             terms += where(guard.table, ~predicted[guard.nodes])
 
         joint = Joint(cells, builder.definitions, randoms, merge_if_many(terms))
+        joint = joint_with_stable_shares(joint)
         summed, remaining = marginalise(joint, CLIQUE_ENTRIES_PER_TERM, total=MAX_CLIQUE_ENTRIES)
         self.is_summed = graph.mask(summed.randoms if summed else [])
         self.work = 0.0  # for a draw

@@ -14,6 +14,7 @@ from ppl.ir.schedule import supporting
 from ppl.ir.statements import Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
+from ppl.passes.stable_shares import with_stable_shares
 
 Summands = Sequence[tuple[Table, np.ndarray]]  # tables, and the total that each row goes to
 
@@ -39,7 +40,8 @@ class UnitTotals:
         self.inputs = inputs
         self.outputs = cells.allocate(graph.units.count + 1)
         sums = summing_tables(summands, self.outputs)
-        self.kernel = Kernel([*supporting(graph.definitions, sums, cells.size), *sums])
+        program = [*supporting(graph.definitions, sums, cells.size), *sums]
+        self.kernel = Kernel(with_stable_shares(program, cells.size))
         self.chain = Chain(cells.state(), np.random.SeedSequence(0))  # it draws nothing
 
     def __call__(self, values: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from ppl.ir.statements import Role, Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.passes.joint import Joint
+from ppl.passes.stable_shares import with_stable_shares
 
 # Draws whose ordered vectors do not increase are rejected, and further batches replace them.
 MAX_ORDERING_WORK = 5e9
@@ -78,7 +79,8 @@ class Proposal:
             for constraint, target in zip(constraints, targets)
         ]
         needed = joint.ancestors([*terms, *constraints]) | joint.cells.mask([cells])
-        self.kernel = Kernel([*prior_program(bound, needed), *order_checks, *terms])
+        program = [*prior_program(bound, needed), *order_checks, *terms]
+        self.kernel = Kernel(with_stable_shares(program, joint.cells.size))
 
     def draw(self, workers: Workers, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The log weights, and the draws."""

@@ -1,4 +1,4 @@
-"""A choice rule that is written out by hand overflows, and must not pass for a bound."""
+"""A formula that overflows, and that no rewrite makes stable, must not pass for a bound."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from ppl.inference.mcmc.overflow import overflow_faults
 
 DATA = {"a": [22, 18, 25, 20, 800], "b": [20, 19, 22, 21, 500], "c": [1, 0, 1, 1, 1]}
 CUT_SHORT = "leaves the range of doubles"
-BY_HAND = "c ~ Bernoulli(exp(t * a) / (exp(t * a) + exp(t * b)))"
+BY_HAND = "c ~ Bernoulli(sqrt(exp(t * a)) / sqrt(exp(t * a) + exp(t * b)))"
 
 
 def fit(statement):
@@ -23,10 +23,10 @@ def fit(statement):
     "statement",
     [
         BY_HAND,
-        "c ~ Bernoulli(exp(-t * b) / (exp(-t * a) + exp(-t * b)))",
-        "c ~ Bernoulli(a^(30 * t) / (a^(30 * t) + (b + 0.5 * (a - b))^(30 * t)))",
-        "w = exp(t * a / 2) * exp(t * b / 2)\nc ~ Bernoulli(w / (w + exp(t * b)))",
-        "for i in 1..N: factor t * (a[i] if c[i] else b[i]) - log(exp(t * a[i]) + exp(t * b[i]))",
+        "c ~ Bernoulli(sqrt(exp(-t * b)) / sqrt(exp(-t * a) + exp(-t * b)))",
+        "c ~ Bernoulli(sqrt(a^(30 * t)) / sqrt(a^(30 * t) + (b + 0.5 * (a - b))^(30 * t)))",
+        "w = exp(t * a / 2) * exp(t * b / 2)\nc ~ Bernoulli(sqrt(w) / sqrt(w + exp(t * b)))",
+        "for i in 1..N: factor t * (a[i] if c[i] else b[i]) - log(sqrt(exp(2 * t * a[i]) + 1))",
     ],
 )
 def test_a_posterior_that_overflow_cuts_short_fails(statement):
@@ -38,7 +38,7 @@ def test_a_posterior_that_overflow_cuts_short_fails(statement):
 @pytest.mark.parametrize(
     ("statement", "most"),
     [
-        (BY_HAND + "\ncondition t < 0.8", 0.8),
+        ("c ~ Bernoulli(exp(t * a) / (exp(t * a) + exp(t * b)))\ncondition t < 0.8", 0.8),
         ("c ~ Bernoulli(1 / (1 + exp(t * (b - a))))", 5),
         ("c ~ Bernoulli(sigmoid(t * (a - b)))\ncondition t^2 + exp(t) < 4 + exp(2)", 2),
     ],
@@ -65,7 +65,7 @@ r ~ Beta(2, 2)
 condition 1.4 < p + q + r and p + q + r < 1.6
 for s in 1..2:
     t[s] ~ Uniform(0, 5)
-    for i in 1..N: factor t[s] * a[i] - log(exp(t[s] * a[i]) + exp(t[s] * b[i]))
+    for i in 1..N: factor t[s] * a[i] - log(max(exp(t[s] * a[i]), exp(t[s] * b[i])))
 factor -(p^2 + q^2 + r^2)"""
     assert is_cut_short(text, DATA)
 
@@ -73,7 +73,7 @@ factor -(p^2 + q^2 + r^2)"""
 def test_one_subject_among_many_is_found():
     text = """data a[S], b[S], c[S]
 t[1..S] ~ Uniform(0, 5)
-c ~ Bernoulli(exp(t * a) / (exp(t * a) + exp(t * b)))"""
+c ~ Bernoulli(sqrt(exp(t * a)) / sqrt(exp(t * a) + exp(t * b)))"""
     a = np.full(60, 22)
     a[33] = 800
     assert is_cut_short(text, {"a": a, "b": a - 2, "c": np.ones(60)})
@@ -100,7 +100,7 @@ factor log(exp(-(0.05 - t)^2 / (2 * t)) / t^1.5)"""
 
 def test_an_edge_that_next_to_no_draw_nears_is_no_fault():
     """It lies 3.5 standard deviations out."""
-    text = "x ~ Normal(0, 200)\nfactor log(exp(x) / (1 + exp(x)) + 1)"
+    text = "x ~ Normal(0, 200)\nfactor log(sqrt(exp(x)) / sqrt(1 + exp(x)) + 1)"
     assert not is_cut_short(text, {})
 
 
