@@ -82,6 +82,16 @@ def refit(name, scale, seed):
     return dict(seconds=statistics.median(outside[1:]))
 
 
+def fit_in_cpu_time(model, data, seed, out):
+    model = ppl.load(model)
+    model.infer(data, seed=seed)  # which compiles all that this seed needs
+    start = time.process_time()
+    posterior = model.infer(data, seed=seed)
+    seconds = time.process_time() - start
+    posterior.save(out)
+    return dict(seconds=seconds)
+
+
 def forward_hmm(steps, seed):
     model, data = ppl.load(workloads.MODELS / "known_hmm.ppl"), workloads.generate("known_hmm")
     inputs = dict(A=data["A"], mu=data["mu"], T=steps)

@@ -21,6 +21,7 @@ from exact import exact_tables
 from growth import growth_tables
 from latency import latency_tables
 from methods import method_tables
+from odes import ode_tables
 from racing import NAMES, race_tables, variants, width_tables
 from tables import line, rewrite
 
@@ -30,6 +31,7 @@ SECTIONS = dict(
     exact=exact_tables,
     growth=growth_tables,
     width=width_tables,
+    odes=ode_tables,
     methods=method_tables,
 )
 DRAWS = 1000

@@ -210,10 +210,37 @@ def walk(rng, size):
     return dict(T=size(1000))
 
 
+def solution(change, start, t):
+    from scipy.integrate import solve_ivp
+
+    return solve_ivp(change, (t[0], t[-1]), start, t_eval=t, rtol=1e-10, atol=1e-14).y.T
+
+
+def predators(rng, size):
+    def change(t, y):
+        return [(0.55 - 0.028 * y[1]) * y[0], (0.024 * y[0] - 0.8) * y[1]]
+
+    t = np.linspace(0, 20, size(21))
+    return dict(N=len(t), t=t, count=rng.lognormal(np.log(solution(change, [34, 6], t)), 0.25))
+
+
+def epidemic(rng, size):
+    def change(t, y):
+        return [-0.5 * y[0] * y[1], (0.5 * y[0] - 0.2) * y[1]]
+
+    t, population, shape = np.linspace(0, 60, size(61)), 100_000, 20
+    mean = population * solution(change, [1 - 2e-4, 2e-4], t)[:, 1]
+    ill = rng.negative_binomial(shape, shape / (shape + mean))
+    return dict(N=len(t), t=t, population=population, ill=ill)
+
+
 RACE = [schools, cue, hmm, mixture, logistic, multilevel, blicket, tracking]
 WIDTH = [crossed_logistic, crossed_poisson, irt, topics, hmm20, sequences, volatility, learning]
 WIDTH += [gp, scalars, summaries]
-GENERATORS = {generate.__name__: generate for generate in [*RACE, *WIDTH, known_hmm, dose, walk]}
+ODES = [predators, epidemic]
+GENERATORS = {
+    generate.__name__: generate for generate in [*RACE, *WIDTH, known_hmm, dose, walk, *ODES]
+}
 
 # The variables whose least ESS counts, and whose means must agree with the peer's.
 MONITOR = dict(
@@ -236,6 +263,8 @@ MONITOR = dict(
     gp=["length", "height", "noise"],
     scalars=[f"x{i}" for i in range(1, 21)],
     summaries=["mu", "tau"],
+    predators=["birth", "predation", "death", "feeding", "start", "sigma"],
+    epidemic=["contact", "recovery", "seeded", "shape"],
 )
 
 

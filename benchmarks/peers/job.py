@@ -1,6 +1,7 @@
 """What every peer script shares: its arguments, a stopwatch and its result."""
 
 import json
+import os
 import statistics
 import sys
 import time
@@ -50,9 +51,10 @@ class Job:
 
     @contextmanager
     def timed(self, phase):
-        start = time.perf_counter()
+        start, before = time.perf_counter(), os.times()
         yield
         self.result[f"{phase}_s"] = time.perf_counter() - start
+        self.result[f"{phase}_children_cpu_s"] = sum(os.times()[2:4]) - sum(before[2:4])
 
     def finish(self, draws=None, **extra):
         """`draws` maps each monitored name to an array of shape (chain, draw, ...)."""

@@ -78,6 +78,48 @@ model {
   q ~ std_normal(); r ~ std_normal();
   y ~ normal(level, sqrt(total));
 }""",
+    # The relative tolerance is ppl's. The absolute one is that share of the least state.
+    # A low limit on the steps saves Stan much time early in warm-up.
+    predators="""
+functions {
+  vector change(real t, vector y, real birth, real predation, real death, real feeding) {
+    return [(birth - predation * y[2]) * y[1], (feeding * y[1] - death) * y[2]]';
+  }
+}
+data { int N; array[N] real t; matrix[N, 2] count; }
+parameters { real<lower=0> birth, predation, death, feeding; vector<lower=0>[2] start, sigma; }
+model {
+  array[N] vector[2] y;
+  y[1] = start;
+  y[2:] = ode_rk45_tol(change, start, t[1], t[2:], 1e-7, 1e-7, 1000,
+                       birth, predation, death, feeding);
+  birth ~ lognormal(0, 0.5); death ~ lognormal(0, 0.5);
+  predation ~ lognormal(-3, 1); feeding ~ lognormal(-3, 1);
+  start ~ lognormal(2.3, 1); sigma ~ lognormal(-1, 1);
+  for (k in 1:2) count[:, k] ~ lognormal(log(y[:, k]), sigma[k]);
+}""",
+    epidemic="""
+functions {
+  vector change(real t, vector y, real contact, real recovery) {
+    return [-contact * y[1] * y[2], (contact * y[1] - recovery) * y[2]]';
+  }
+}
+data { int N; array[N] real t; array[N] int ill; real population; }
+parameters { real<lower=0> contact, recovery, shape; real<lower=0, upper=1> seeded; }
+model {
+  array[N] vector[2] y;
+  y[1] = [1 - seeded, seeded]';
+  y[2:] = ode_rk45_tol(change, y[1], t[1], t[2:], 1e-7, 1e-11, 1000, contact, recovery);
+  contact ~ lognormal(-0.5, 0.5); recovery ~ lognormal(-1.5, 0.5);
+  seeded ~ beta(1, 1000); shape ~ gamma(2, 0.1);
+  ill ~ neg_binomial_2(population * to_vector(y[:, 2]), shape);
+}""",
+)
+DENSE = ("logistic", "predators", "epidemic")
+# From Stan's own starts, chains may stay in a mode in which the noise explains the cycles.
+STARTS = dict(
+    predators=dict(birth=0.5, predation=0.03, death=1, feeding=0.03, start=[30, 5]),
+    epidemic=dict(contact=0.6, recovery=0.2, seeded=0.001),
 )
 
 job = Job()
@@ -87,7 +129,7 @@ source = job.scratch / "model.stan"
 source.write_text(MODELS[job.name])
 with job.timed("compile"):
     model = cmdstanpy.CmdStanModel(stan_file=source, stanc_options={"O1": True})
-start = job.start(job.data()) if job.name in ("hmm", "mixture") else None
+start = job.start(job.data()) if job.name in ("hmm", "mixture") else STARTS.get(job.name)
 with job.timed("sample"):
     fit = model.sample(
         job.path,
@@ -99,7 +141,7 @@ with job.timed("sample"):
         inits=start,
         output_dir=job.scratch,
         show_progress=False,
-        metric="dense_e" if job.name == "logistic" else "diag_e",
+        metric="dense_e" if job.name in DENSE else "diag_e",
     )
 draws = {name: fit.stan_variable(name) for name in job.monitor}
 version = ".".join(

@@ -30,6 +30,7 @@ SITE_LOOKUP_WORK = 10
 GRADIENT_WORK_RATIO = 2  # to the value alone
 
 MAX_CLEARED_GAP = 256  # cells between two adjoints; clearing fewer is quicker than skipping them
+MAX_CLEARED_SINGLY = 16  # adjoints; reading one soon after a memset stalls for longer than that
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +130,11 @@ def _passes_gradient(statement: Statement, active_cells: np.ndarray) -> bool:
 
 def _clear_adjoints(w: Writer, active_cells: np.ndarray) -> None:
     cells = np.flatnonzero(active_cells)
+    if len(cells) <= MAX_CLEARED_SINGLY:
+        addresses = w.argument(cells)
+        with w.loop(0, w.argument(len(cells))) as k:
+            w.store(w.double(0), w.adjoint, w.load(addresses, k, "i64"))
+        return
     spans = []  # the first cell of each, then its length in bytes
     if len(cells):
         for span in np.split(cells, np.flatnonzero(np.diff(cells) > MAX_CLEARED_GAP) + 1):

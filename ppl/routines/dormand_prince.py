@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ppl.routines.abi import Doubles, at, stack_doubles
-from ppl.routines.functions import evaluate
+from ppl.routines.abi import Doubles, at, inline, stack_doubles
+from ppl.routines.functions import evaluate, pull_back
 from ppl.routines.ode_system import (
     COSTATE,
     END_OUTPUT,
@@ -25,7 +25,6 @@ from ppl.routines.ode_system import (
     error_ratio,
     output_cell,
     output_time,
-    pull_back_slope,
     stage_state,
     vector,
 )
@@ -64,27 +63,41 @@ D = np.array(
 )
 
 
+@inline
+def fill_stage(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles, s: int) -> None:
+    f = cells.function
+    n = cells.size
+    h = step[STOP] - step[START]
+    k = vector(state, cells, SLOPES)
+    for i in range(n):
+        k[(s - 1) * n + i] = latest = state[f.outputs + i]
+        y = stage_state(step, n, 0)[i]
+        for j in range(s - 1):
+            y += h * A[s, j] * k[j * n + i]
+        stage_state(step, n, s)[i] = state[f.variables + 1 + i] = y + h * A[s, s - 1] * latest
+    state[f.variables] = step[START] + C[s] * h
+    evaluate(f, state, adjoint)
+
+
 def explicit_step(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> float:
     """Fill the later stages and their slopes. Returns the error over what is allowed."""
     f = cells.function
     n = cells.size
     h = step[STOP] - step[START]
-    y = stage_state(step, n, 0)
     k = vector(state, cells, SLOPES)
-    for s in range(1, STAGES):
-        stage = stage_state(step, n, s)
-        for i in range(n):
-            mean_slope = 0.0
-            for j in range(s):
-                mean_slope += A[s, j] * k[j * n + i]
-            stage[i] = state[f.variables + 1 + i] = y[i] + h * mean_slope
-        state[f.variables] = step[START] + C[s] * h
-        evaluate(f, state, adjoint)
-        for i in range(n):
-            k[s * n + i] = state[f.outputs + i]
+    for i in range(n):
+        state[f.outputs + i] = k[i]
+    # Written out, so that each stage is compiled with its own coefficients.
+    fill_stage(state, adjoint, cells, step, 1)
+    fill_stage(state, adjoint, cells, step, 2)
+    fill_stage(state, adjoint, cells, step, 3)
+    fill_stage(state, adjoint, cells, step, 4)
+    fill_stage(state, adjoint, cells, step, 5)
+    fill_stage(state, adjoint, cells, step, 6)
 
     error = vector(state, cells, ERROR)
     for i in range(n):
+        k[LAST * n + i] = state[f.outputs + i]
         difference = 0.0
         for j in range(STAGES):
             difference += E[j] * k[j * n + i]
@@ -118,9 +131,30 @@ def interpolate(state: Doubles, cells: OdeCells, step: Doubles, t: float, result
         result[i] = stage_state(step, n, 0)[i] + change
 
 
+@inline
+def pull_back_stage(
+    state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles, s: int
+) -> None:
+    f = cells.function
+    n = cells.size
+    h = step[STOP] - step[START]
+    d_k = vector(state, cells, SLOPES)
+    state[f.variables] = step[START] + C[s] * h
+    for i in range(n):
+        state[f.variables + 1 + i] = stage_state(step, n, s)[i]
+        state[f.weights + i] = d_k[s * n + i]
+    pull_back(f, state, adjoint)
+    for i in range(n):
+        d_stage = adjoint[f.variables + 1 + i]
+        vector(state, cells, COSTATE)[i] += d_stage
+        for j in range(s):
+            d_k[j * n + i] += h * A[s, j] * d_stage
+    for i in range(f.unknown_count):
+        adjoint[cells.parameters + i] += adjoint[f.parameters + i]
+
+
 def explicit_adjoint(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> None:
     """Carry the costate from the end of a step to its start, with the outputs that lie within."""
-    f = cells.function
     n = cells.size
     h = step[STOP] - step[START]
     costate = vector(state, cells, COSTATE)
@@ -137,13 +171,11 @@ def explicit_adjoint(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Do
         for j in range(STAGES):
             add_multiple(at(d_k, j * n), d_output, weights[j], n)
 
-    has_outputs = step[END_OUTPUT] > step[FIRST_OUTPUT]  # only they read the last slope
-    for s in range(LAST if has_outputs else LAST - 1, -1, -1):
-        for i in range(n):
-            state[f.weights + i] = d_k[s * n + i]
-        pull_back_slope(state, adjoint, cells, step[START] + C[s] * h, stage_state(step, n, s))
-        for i in range(n):
-            d_stage = adjoint[f.variables + 1 + i]
-            costate[i] += d_stage
-            for j in range(s):
-                d_k[j * n + i] += h * A[s, j] * d_stage
+    if step[END_OUTPUT] > step[FIRST_OUTPUT]:  # only they read the last slope
+        pull_back_stage(state, adjoint, cells, step, 6)
+    pull_back_stage(state, adjoint, cells, step, 5)
+    pull_back_stage(state, adjoint, cells, step, 4)
+    pull_back_stage(state, adjoint, cells, step, 3)
+    pull_back_stage(state, adjoint, cells, step, 2)
+    pull_back_stage(state, adjoint, cells, step, 1)
+    pull_back_stage(state, adjoint, cells, step, 0)
