@@ -8,9 +8,10 @@ import numpy as np
 
 from ppl.ir.algebra import is_constraint
 from ppl.ir.expr import Expr
-from ppl.ir.schedule import Flow, statements_of, supporting
+from ppl.ir.schedule import Flow, statements_of
 from ppl.ir.statements import RoutineCall, Statement, Table, reads_any
 from ppl.ir.walk import nodes
+from ppl.passes.called_functions import function_statements, marked_parameters
 from ppl.passes.joint import Joint
 
 _TESTS = ("lt", "le", "and", "or", "not")
@@ -36,15 +37,13 @@ def _jumps_with(dependent_cells: np.ndarray, statements: Sequence[Statement]) ->
 
 
 def _function_jumps_with(dependent_cells: np.ndarray, call: RoutineCall) -> bool:
-    """A solver's variables follow the unknowns that it reads. Its inputs end in the parameters."""
+    """A solver's variables follow the unknowns that it reads."""
     f = call.function
-    is_dependent = dependent_cells[call.inputs].any(0)
-    if f is None or not is_dependent.any():
+    if f is None or not dependent_cells[call.inputs].any():
         return False
-    inside = f.cells.mask([f.variables[f.swept_count :]])
-    inside[f.parameters] = is_dependent[len(is_dependent) - len(f.parameters) :]
-    program = [*supporting(f.definitions, f.results, f.cells.size), *f.results]
-    return _jumps_with(Flow(f.definitions, f.cells.size).downstream(inside), statements_of(program))
+    inside = marked_parameters(call, dependent_cells)
+    inside[f.variables[f.swept_count :]] = True
+    return _jumps_with(Flow(f.definitions, f.cells.size).downstream(inside), function_statements(f))
 
 
 def _tests_among(exprs: Sequence[Expr]) -> list[Expr]:

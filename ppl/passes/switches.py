@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.errors import ModelError
 from ppl.ir.derivative import backpropagate, differentiable
-from ppl.ir.expr import Expr, cell
+from ppl.ir.expr import LOOPS, Expr, cell, data
 from ppl.ir.maths import ONE, ZERO, floor, weigh
-from ppl.ir.schedule import Flow, statements_of, supporting
-from ppl.ir.statements import ModelFunction, Table, merge_tables, read_of
-from ppl.ir.walk import containing, nodes
+from ppl.ir.schedule import Flow
+from ppl.ir.statements import ModelFunction, RoutineCall, Table, merge_tables, read_of
+from ppl.ir.walk import containing, nodes, substitute, take
+from ppl.passes.called_functions import function_statements, marked_parameters
 
 # These bend, turn or rise most steeply where their first argument is zero.
 _CENTRED = ("abs", "pow", "gauss", "sigmoid", "softplus", "tanh", "erf", "ndtr", "log_ndtr")
@@ -33,6 +35,9 @@ class Switch(NamedTuple):
     level: Expr  # whose crossing changes the side
 
 
+Counted = dict[Switch, int]  # with the number of rows of each
+
+
 class Switches(NamedTuple):
     function: ModelFunction  # its value is the sides, and its gradient is that of the levels
     jump_count: int  # f may jump at the first ones, each of which comes before those that read it
@@ -40,28 +45,59 @@ class Switches(NamedTuple):
 
 def switches_of(f: ModelFunction) -> Switches:
     """The first variable of f is time."""
-    flow = Flow(f.definitions, f.cells.size)
-    timed_cells = flow.downstream(f.cells.mask([f.variables[:1]]))
-    moving_cells = flow.downstream(f.cells.mask([f.variables]))
-    program = statements_of(supporting(f.definitions, f.results, f.cells.size))
+    time = f.cells.mask([f.variables[:1]])
+    jumps, bends = _found(f, time, f.cells.mask([f.variables]))
+    return Switches(_as_function(f, jumps | bends), sum(jumps.values()))
 
-    jumps: dict[Switch, int] = {}  # with the number of rows of each
-    bends: dict[Switch, int] = {}
-    for table in [*program, *f.results]:
-        if not isinstance(table, Table):
+
+def _found(f: ModelFunction, time: np.ndarray, variables: np.ndarray) -> tuple[Counted, Counted]:
+    """The jumps and the bends, given masks of the cells that stand for t, and for t and y."""
+    flow = Flow(f.definitions, f.cells.size)
+    timed_cells = flow.downstream(time)
+    moving_cells = flow.downstream(variables)
+    jumps: Counted = {}
+    bends: Counted = {}
+    for statement in function_statements(f):
+        if isinstance(statement, RoutineCall):
+            _require_no_switch_within(statement, timed_cells)
             continue
+        table = _row_for_each_term(statement)
         timed = _reading(table.expr, timed_cells)
         moving = _reading(table.expr, moving_cells)
-        order = [x for x in nodes([table.expr]) if x in moving]
-        jumping = [x for x in order if x.op in _JUMPING]
+        order = [x for x in nodes([table.expr], lambda x: x.op not in LOOPS) if x in moving]
         # A smooth pulse in the state is left to the control of errors: most of f is such terms.
         tested = moving.intersection(nodes(x for x in order if x.op in _JUMPING + _KINKED))
         sharpened = timed.intersection(nodes(x for x in order if x.op in _SHARPENING))
-        found = [bend for x in order for bend in _bends(x, timed) + _bends(x, tested)]
-        found += [turn for x in order if x in sharpened for turn in _turns(x, timed, f)]
-        for switches, new in ((jumps, map(_jump, jumping)), (bends, found)):
+        new_jumps = [_jump(x) for x in order if x.op in _JUMPING]
+        new_bends = [bend for x in order for bend in _bends(x, timed) + _bends(x, tested)]
+        new_bends += [turn for x in order if x in sharpened for turn in _turns(x, timed, time)]
+        for switches, new in ((jumps, new_jumps), (bends, new_bends)):
             switches.update({x: table.count if x.level.varying else 1 for x in new})
-    return Switches(_as_function(f, jumps | bends), sum(jumps.values()))
+    return jumps, bends
+
+
+def _require_no_switch_within(call: RoutineCall, timed_cells: np.ndarray) -> None:
+    """Those of another solver's function have no one place, since its variables range too."""
+    if call.function is None:
+        return
+    time = marked_parameters(call, timed_cells)
+    if time.any() and any(_found(call.function, time, time)):
+        raise ModelError(
+            f"ode could step over a pulse in `{call.function.name}`, which another solver calls",
+            call.origin.span,
+            ["it is given the time, and has a step, kink or peak in that"],
+            "put that part in the derivative itself, or give the inner result a state of its own",
+        )
+
+
+def _row_for_each_term(table: Table) -> Table:
+    """Of a long sum. Any other table is returned as it is."""
+    if table.expr.op != "sum":
+        return table
+    length, body = table.expr.args
+    rows, terms = np.nonzero(np.arange(length.high) < length.column(table.count)[:, None])
+    expr = substitute(take(body, rows), {table.expr.value: data(terms + 1.0)})
+    return Table(len(rows), expr, table.origin)
 
 
 def _reading(expr: Expr, marked: np.ndarray) -> set[Expr]:
@@ -105,16 +141,15 @@ def _bends(x: Expr, changing: set[Expr]) -> list[Switch]:
     return []
 
 
-def _turns(x: Expr, timed: set[Expr], f: ModelFunction) -> list[Switch]:
+def _turns(x: Expr, timed: set[Expr], time: np.ndarray) -> list[Switch]:
     """Where two functions of time pull against each other, as in t exp(-t): the zeros of d/dt."""
     if x.op not in ("add", "sub", "mul", "weigh", "div") or not timed.issuperset(x.args):
         return []
-    time = f.cells.mask([f.variables[:1]])
     active = differentiable([x], lambda leaf: _reads(leaf, time))
     return [_sign(rate) for rate in backpropagate({x: ONE}, active).values() if not rate.is_data]
 
 
-def _as_function(f: ModelFunction, switches: dict[Switch, int]) -> ModelFunction:
+def _as_function(f: ModelFunction, switches: Counted) -> ModelFunction:
     cells = f.cells.branch()
     count = sum(switches.values())
     outputs, weights, levels = (cells.reserve(count) for _ in range(3))

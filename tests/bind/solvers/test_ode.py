@@ -126,6 +126,22 @@ def test_no_pulse_is_stepped_over(pulse, start):
     assert found[1, 0] == pytest.approx(start + PULSES[pulse], rel=1e-5)
 
 
+def test_pulses_within_a_long_sum():
+    body = "[sum(abs(t - k) < i / 1e4 for k in 1..200) * (i == 3) for i in 1..100]"
+    assert_solves(solved(body, np.zeros(100), [0, 2.5])[1, 2], 2 * 6e-4)
+
+
+def test_a_pulse_within_another_solver_is_refused():
+    program = """
+def f(t, y) = root(g, -9, 9, t)
+def g(x, t) = x - {}
+result = ode(f, 0, [0, 2])[2]
+"""
+    assert_solves(values_of(program.format("t"), ["result"], "folded")[0], 2)
+    with pytest.raises(ppl.ModelError, match="could step over a pulse in `g`"):
+        values_of(program.format("(t > 1 and t < 1.01)"), ["result"], "folded")
+
+
 def test_outputs_at_the_edges_of_a_dose():
     found = solved("(10 if t >= 10 and t < 10.1 else 0) - y", 0, [0, 10, 10.1, 40])
     peak = -10 * np.expm1(-0.1)
@@ -174,6 +190,8 @@ def f(t, y, k) = [y[2], -k * y[1]]""",
 def f(t, y, x) = [1e6 * (y[2] ^ 2 - x[3] * y[1]), x[4] * cos(t) ^ 2 - y[1]]""",
     "a dose at an unknown time": """sum(log(ode(f, x[1], [0, 5, 12], 9 * x[2], x[3] / 9, x[4])))
 def f(t, y, day, width, k) = (50 if t > day and t < day + width else 0) - k * y""",
+    "a stiff dose": """sum(log(ode(f, x[1..2], [0, 5, 12], x)))
+def f(t, y, x) = [1e6 * (9 * (t > 9 * x[3] and t < 6) + y[2] - 2 * y[1]), y[1] - x[4] * y[2]]""",
     "an unknown period": """sum(ode(f, x[1], [0, 3.3, 9], x[2], x[3]))
 def f(t, y, period, k) = (t % period < 0.1) - k * y""",
     "a ramp": """sum(ode(f, x[1], [0, 4], x))
