@@ -142,7 +142,7 @@ def test_the_exact_answer_with_gaps_and_a_forecast(name):
 
 @pytest.mark.parametrize("name", NOISY)
 def test_the_density_and_gradient_of_the_parameters(name):
-    bound = model(PRIORS + RECURRENCES[name][0]).problem({"y": Y}).bind().bound
+    bound = model(PRIORS + RECURRENCES[name][0]).problem({"y": Y}).bind().bound.branch()
     plan = plan_chain(bound, off=["non_centre"])
     assert plan.names(plan.continuous) == ("a", "s", "r")
     sampler = Sampler(plan, Settings(seed=1, chains=1))
@@ -234,7 +234,7 @@ def test_a_recurrence_that_is_not_linear_is_left_alone(text):
     near_miss = model(text, s=0.1, r=1)
     with pytest.raises(ppl.Error, match="has no closed form"):
         near_miss.infer({"y": Y}, method="exact")
-    assert plan_chain(near_miss.problem({"y": Y}).bind().bound).integrated is None
+    assert plan_chain(near_miss.problem({"y": Y}).bind().bound.branch()).integrated is None
 
 
 def test_a_recurrence_that_amplifies_rounding_is_flagged():

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from ppl.bind.binder import Binder
+from ppl.bind.bound import Bound
 from ppl.bind.problem import Problem
 from ppl.bind.scope import Scope, Value
 from ppl.bind.stored import Stored
@@ -62,9 +63,9 @@ class PredictiveBinder(Binder):
         for name in problem.fitted:
             self.bound.variables[fitted_name(name)] = self._copy(name)
 
-    def branch(self) -> Self:
+    def branch(self, fitted: Bound | None = None) -> Self:
         """A question to the result is about its draws, never about the record."""
-        other = super().branch()
+        other = super().branch(fitted)
         other.recorded = ()
         return other
 
