@@ -19,6 +19,7 @@ from ppl.syntax import tree
 
 from .functions import ELEMENTWISE, ON_ARRAYS, choose, each, flat
 from .laws import ARRAY_FAMILIES, SCALAR_FAMILIES, Law, Mixture, Ordered, Point, Rng, Value, stacked
+from .solvers import SOLVERS
 
 Element = tuple[Any, ...]  # a name, then indices
 States = dict[Element, np.ndarray]
@@ -325,11 +326,18 @@ class Evaluation:
                 base = (node.base.name,) if lazy else of(node.base)
                 return self._indexed(base, [of(index) for index in node.indices])
             case tree.Call():
-                named = {keyword.name: of(keyword.value) for keyword in node.keywords}
-                return self._apply(node.name, [of(arg) for arg in node.args], named)
+                return self._call(node, of)
             case tree.Inquiry():
                 return self._inquiry(node, scope)
         raise NotImplementedError(type(node).__name__)
+
+    def _call(self, node: tree.Call, of: Callable[[tree.Expression], Value]) -> Value:
+        if node.name in SOLVERS:
+            passed, *args = node.args
+            assert isinstance(passed, tree.Name)
+            return SOLVERS[node.name](lambda *x: self._apply(passed.name, [*x], {}), *map(of, args))
+        named = {keyword.name: of(keyword.value) for keyword in node.keywords}
+        return self._apply(node.name, [of(arg) for arg in node.args], named)
 
     def _inquiry(self, node: tree.Inquiry, scope: Scope) -> Value:
         """Of a finite inner model, with scalar arguments: try each of its states in turn."""

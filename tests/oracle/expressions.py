@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from .choices import Choices
 
 NUMERIC = ("real", "positive", "unit", "flag", "label", "count")
+WITH_SOLVERS = 0.1  # the share of the nonlinear programs that may call them
+MAX_SOLVER_CALLS = 12  # in a program, since each costs the evaluator a hundred calls of its `def`
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Expressions(Choices):
         self.loops: dict[str, tuple[int, int]] = {}
         self.header: list[str] = []
         self.names = 0
+        has_solvers = not self.linear and Choices(f"solvers {seed}").chance(WITH_SOLVERS)
+        self.solver_calls_left = MAX_SOLVER_CALLS if has_solvers else 0
 
     @property
     def may_inquire(self) -> bool:
@@ -138,6 +142,10 @@ class Expressions(Choices):
         if depth <= 0 or self.chance(0.2):
             kinds = ("real",) if self.linear and self.chance(0.85) else NUMERIC
             return (self.chance(0.85) and self.element(depth, *kinds)) or f"({constant()})"
+        passes = math.prod(max(last, 1) for _, last in self.loops.values())
+        if passes <= self.solver_calls_left and self.chance(0.5):
+            self.solver_calls_left -= passes
+            return self.solved(f"tanh({part()})", f"tanh({part()})")
         if self.may_inquire and self.chance(0.08):
             subject = self.one("k", "h * k", "h and k == 1", "a * h")
             return self.one("expect({} in {})", "(0.3 * evidence({1}))").format(
@@ -197,6 +205,23 @@ class Expressions(Choices):
         self.header.append(f"def {name}(a, b) = {body.format(f'tanh({self.real(0)})')}")
         self.variables, self.loops = outer
         return name
+
+    def solved(self, a: str, b: str) -> str:
+        """The call of a solver, on a new `def` that suits it for any a and b in [-1, 1]."""
+        f = self.fresh("f")
+        parameters, body, call = self.one(
+            ("x", "x + x ^ 3 - a * exp(b)", "root({}, -3, 3, {})"),
+            ("x", "a - x - 0.5 * sin(b * x)", "root({}, 4, -2, {})"),
+            ("x", "exp(-(x - b) ^ 2 / 2) * (x > a) / 2", "integral({}, -inf, inf, {})"),
+            ("x", "abs(x - a) * cos(b * x)", f"integral({{}}, 0.3, tanh({self.real(0)}), {{}})"),
+            ("x", "max(x, a) * exp(b * x - x ^ 2)", "integral({}, 0, inf, {})"),
+            ("x", "a + 0.5 * b * sin(x)", "fixed_point({}, 0, {})"),
+            ("x", "[a, b] + 0.4 * tanh(x[[2, 1]])", "fixed_point({}, zeros(2), {})[2]"),
+            ("t, x", "a * cos(t) - (1 + b) * x / 2", "ode({}, 0.5, [0, 1], {})[2]"),
+            ("t, x", "[b * x[2], a - sin(x[1])]", "ode({}, [0, 1], [0, 0.5, 1], {})[3, 1]"),
+        )
+        self.header.append(f"def {f}({parameters}, a, b) = {body}")
+        return call.format(f, f"{a}, {b}")
 
     def observer(self) -> str:
         """A call, with evidence, of a new inner model of a flag `h` and a label `k`."""
