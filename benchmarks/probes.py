@@ -6,6 +6,7 @@ import pkgutil
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -128,6 +129,87 @@ def recursion(model, data, name):
         return dict(seconds=seconds, checksum=float(path @ np.arange(len(path))))
     seconds, posterior = warm_seconds(lambda: model.infer(data, method="exact"))
     return dict(seconds=seconds, checksum=posterior.log_evidence)
+
+
+def gradient_kernel(text, data):
+    from ppl.native.kernel import Kernel
+    from ppl.native.library import Chain
+    from ppl.plan.planner import plan_chain
+
+    plan = plan_chain(ppl.parse(text).problem(data).bind().bound.branch())
+    kernel = Kernel(plan.density(), plan.full.cells.mask([plan.coordinates]))
+    return partial(kernel, Chain(plan.full.cells.state(), np.random.SeedSequence(1)))
+
+
+def product_gradient(n):
+    from scipy.linalg.blas import dgemm
+
+    text = "data Y[n, n]\nA[1..n, 1..n] ~ Flat()\nB[1..n, 1..n] ~ Flat()\nY ~ Normal(A @ B, 1)"
+    a = np.asfortranarray(np.random.default_rng(1).normal(size=(n, n)))
+    c = np.zeros_like(a)
+    seconds, _ = warm_seconds(gradient_kernel(text, dict(Y=a)))
+    reference, _ = warm_seconds(lambda: [dgemm(1, a, a, 1, c, overwrite_c=True) for _ in range(3)])
+    return dict(seconds=seconds, reference=reference)
+
+
+VALUE_ITERATION = {
+    "for": """
+W[1] = R
+for k in 2..50:
+    for s in 1..S: W[k, s] = R[s] + discount * max(P[s, a] @ W[k - 1] for a in 1..A)
+V = W[50]
+""",
+    "fixed_point": """
+def backup(v, P, R, discount) = [R[s] + discount * max(P[s] @ v) for s in 1..size(v)]
+V = fixed_point(backup, zeros(S), P, R, discount)
+""",
+}
+CHOICES = """
+data P[S, A, S], R[S], at[N], chose[N]
+discount ~ Uniform(0, 0.9)
+for i in 1..N: chose[i] ~ Categorical(softmax(P[at[i]] @ V))
+"""
+
+
+def value_iteration(form, states):
+    rng = np.random.default_rng(1)
+    data = dict(P=rng.dirichlet(np.ones(states), (states, 4)), R=rng.normal(size=states))
+    data |= dict(at=rng.integers(1, states + 1, 200), chose=rng.integers(1, 5, 200))
+    unrelated = "def f(x, a) = a + cos(x) / 2\na ~ Normal(0, 1)\nfactor fixed_point(f, 0, a)"
+    gradient_kernel(unrelated, {})  # which imports all that is needed
+    start = time.perf_counter()
+    gradient_kernel(CHOICES + VALUE_ITERATION[form], data)
+    return dict(seconds=time.perf_counter() - start)
+
+
+def data_work(name, rows):
+    rng = np.random.default_rng(1)
+    x, g = rng.normal(size=rows), rng.permutation(rows) // 20 + 1
+    X, b = rng.normal(size=(rows, 20)), rng.normal(size=20)
+    jobs = {
+        "group-means": (
+            dict(x=x, g=g),
+            "for j in 1..max(g): r[j] = mean(x[i] for i in 1..size(x) if g[i] == j)",
+            lambda: np.bincount(g, x)[1:] / np.bincount(g)[1:],
+        ),
+        "running-mean": (
+            dict(x=x),
+            "for t in 1..size(x): r[t] = mean(x[1..t])",
+            lambda: np.cumsum(x) / np.arange(1, rows + 1),
+        ),
+        "prefix-sum": (
+            dict(x=x),
+            "for t in 1..size(x): r[t] = sum(x[i] for i in 1..size(x) if i < t)",
+            lambda: np.cumsum(x) - x,
+        ),
+        "design-matrix": (dict(X=X, b=b), "r = X @ b", lambda: X @ b),
+    }
+    data, text, by_numpy = jobs[name]
+    model = ppl.parse(f"data {', '.join(data)}\n{text}")
+    seconds, binder = warm_seconds(lambda: model.problem(data).bind())
+    reference, values = warm_seconds(by_numpy)
+    assert np.allclose(binder.bound.variables["r"].known, values)
+    return dict(seconds=seconds, reference=reference, text=text.partition(" = ")[2])
 
 
 if __name__ == "__main__":

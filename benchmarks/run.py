@@ -20,6 +20,7 @@ from bench import HERE, Bench, Failed, Skipped
 from exact import exact_tables
 from growth import growth_tables
 from latency import latency_tables
+from loops import loop_tables
 from methods import method_tables
 from odes import ode_tables
 from racing import NAMES, race_tables, variants, width_tables
@@ -30,6 +31,7 @@ SECTIONS = dict(
     latency=latency_tables,
     exact=exact_tables,
     growth=growth_tables,
+    loops=loop_tables,
     width=width_tables,
     odes=ode_tables,
     methods=method_tables,

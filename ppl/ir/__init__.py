@@ -4,7 +4,9 @@ A cell holds one number: an element of an unknown, or of something computed from
 is one statement of the model, with a row for each iteration of the loops around it.
 
 - What it is: `expr`, `ops`, `statements`, `geometry`.
-- Building it: `maths`, `rows`, `frames`, `checks`, `arrays`, `reductions`, `linear_algebra`.
+- Building it: `maths`, `rows`, `frames`, `checks`, `arrays`, `products`, `linear_algebra`.
+- Reductions: start at `reductions`. A long one is built in `symbolic_terms`, and becomes `scans`,
+  `filters` or `sum_loops`. Loops read through `views`, and some are `dense_products`.
 - Analysing it: `walk`, `algebra`, `derivative`, `schedule`, `dependencies`, `grouping`, `cost`.
 - Running and showing it: `interpreter`, `printer`.
 """

@@ -18,6 +18,8 @@ def distinct_rows(keys: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, n
     codes = np.zeros(count, np.int64)
     code_count = 1
     for key in keys:
+        if key.dtype.kind == "f" and _are_small_integers(key):
+            key = key.astype(np.int64)
         if key.dtype.kind == "f" or int(key.max()) - int(key.min()) > MAX_CODES_PER_ROW * count:
             key = _ranks(key)
         digits = key.astype(np.int64) - int(key.min())
@@ -35,6 +37,10 @@ def distinct_rows(keys: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, n
     row_with_code[codes] = np.arange(count)
     is_used = row_with_code >= 0
     return (np.cumsum(is_used) - 1)[codes], row_with_code[is_used]
+
+
+def _are_small_integers(values: np.ndarray) -> bool:
+    return bool((np.abs(values) < MAX_CODES / 2).all() and (np.floor(values) == values).all())
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

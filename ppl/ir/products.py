@@ -54,11 +54,8 @@ def materialised(array: Array) -> Array:
 
 def matmul(frame: Frame, left: Array, right: Array) -> Array | Expr:
     """left @ right, of vectors or matrices."""
-    if len(left.shape) == len(right.shape) == 2:
-        b = numbers_of(right)
-        a = None if b is None else numbers_of(left)
-        if a is not None and b is not None:
-            return constant(frame, a @ b)
+    if (numbers := _product_of_data(left, right)) is not None:
+        return constant(frame, numbers)
     # Each element of one factor is read once for each row or column of the other.
     if len(right.shape) == 2:
         left = materialised(left)
@@ -68,6 +65,23 @@ def matmul(frame: Frame, left: Array, right: Array) -> Array | Expr:
     if not product.shape:
         return frame.lift(product.element(product.home, ()), product.home)
     return Array(product.home, product.shape, product.element)
+
+
+def _product_of_data(left: Array, right: Array) -> np.ndarray | None:
+    """Of two matrices, or of a vector and a matrix that is a whole table. Any other product stays
+    lazy, since a row that is never read may have gaps."""
+    matrices = [factor for factor in (left, right) if len(factor.shape) == 2]
+    if not matrices or (len(matrices) == 1 and not _is_table(*matrices)):
+        return None
+    b = numbers_of(right)
+    a = None if b is None else numbers_of(left)
+    with np.errstate(all="ignore"):
+        return None if a is None or b is None else a @ b
+
+
+def _is_table(array: Array) -> bool:
+    stored = stored_element(array)
+    return stored is not None and stored[0].op == "lookup"
 
 
 class _Product:

@@ -179,6 +179,17 @@ def test_of_data_alone_they_are_data(program):
     assert_close(stored.known, (LOOPS | PRODUCTS | FEW_TERMS)[program](**values), atol=1e-10)
 
 
+def test_the_code_of_a_loop_does_not_depend_on_the_size_of_the_data():
+    model = ppl.parse("data X[N, K], y[N]\nb[1..K] ~ Flat()\ny ~ Bernoulli(sigmoid(X @ b))")
+    kernels = []
+    for shape in [(500, 70), (5000, 300)]:
+        data = {"X": rng.normal(size=shape), "y": rng.integers(0, 2, shape[0])}
+        joint = simplified(model.problem(data).bind().bound).joint
+        kernels.append(Kernel(joint.program(joint.terms), joint.mask(joint.randoms)))
+    small, large = (kernel._words[0] for kernel in kernels)  # the address of the code
+    assert small == large
+
+
 def test_a_regression_on_a_loop_is_still_solved_exactly():
     y = X @ np.ones(K) + u
     model = ppl.parse("data X[N, K], y[N]\nb[1..K] ~ Normal(0, 1)\ny ~ Normal(X @ b, 1)")
