@@ -31,6 +31,20 @@ def test_a_spike_that_can_be_computed_is_weighed(seed):
     assert_means(posterior, {"r": mean})
 
 
+@pytest.mark.parametrize("method", ["slice", "metropolis"])
+def test_samplers_without_gradients_weigh_it_too(method):
+    def mass(u):
+        """Of u = log r."""
+        return (
+            np.exp(1e-5 * u - 0.001 * np.exp(u)) * stats.poisson.pmf(COUNTS, np.exp(u) + 0.5).prod()
+        )
+
+    spike = mass(-14) / 1e-5
+    rest, _ = integrate.quad(mass, -14, 4, epsabs=0, points=[0])
+    text = f"data y = {COUNTS}\nr ~ Gamma(1e-5, 0.001)\ny ~ Poisson(r + 0.5)\ntiny = r < exp(-14)"
+    assert_means(ppl.parse(text).infer(method=method, seed=1), {"tiny": spike / (spike + rest)})
+
+
 LEVELLING = {
     "a logit beside guessing": (
         "69 ~ Binomial(100, 0.5 + 0.5 * sigmoid(a))",

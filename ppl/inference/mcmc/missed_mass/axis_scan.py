@@ -17,10 +17,6 @@ from ppl.ir.maths import LOG_2PI
 
 SCANNED_VALUES = 40  # of a coordinate
 OBSERVED_VALUES = 8  # of those, taken from the data, since a location may sit at any datum
-# Coordinates of a bounded variable, further out than any start. A prior such as Gamma(0.001, 0.001)
-# has nearly all its mass there, on a plateau where the likelihood no longer changes.
-# `plateaus` finds that too, but only for a sampler that has gradients.
-NEAR_A_BOUND = np.array([-600, -250, -100, -35, 35, 100, 250, 600])
 FAR = 3.0  # standard deviations from the draws
 MIN_DISCRETE_SCALE = 0.4  # 1 / sqrt(2 pi): a Gaussian so wide holds the mass of one value
 
@@ -71,13 +67,11 @@ class AxisScan:
         return [far for far in scans if far.log_mass > math.log(RARE)]
 
     def _grid(self) -> np.ndarray:
-        """Ascending values to try in each column: from starts of every kind, and from the data or
-        near the bounds."""
+        """Ascending values to try in each column: from starts of every kind, and from the data."""
         grid = self.probes.warmup.starter.scattered(self.chain, SCANNED_VALUES, self.cells)
         observed = some_measurements(self.sampler.plan.bound, OBSERVED_VALUES)
         unbounded = np.flatnonzero(np.logical_not(self.sampler.bounded))
         grid[: len(observed), unbounded] = observed[:, None]
-        grid[: len(NEAR_A_BOUND), np.flatnonzero(self.sampler.bounded)] = NEAR_A_BOUND[:, None]
         return np.sort(grid, axis=0)
 
     def _rising_far_out(self, columns: list[int], grid: np.ndarray) -> list[int]:

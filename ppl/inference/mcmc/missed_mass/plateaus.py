@@ -88,7 +88,7 @@ class _Tail(NamedTuple):
 
 
 def missed_plateaus(sampler: Sampler, trace: np.ndarray) -> list[Plateau]:
-    if not (trace.size and sampler.by_gradient):
+    if not (trace.size and sampler.size):
         return []
     search = _PlateauSearch(sampler, np.concatenate(trace))
     with np.errstate(all="ignore"):
@@ -145,10 +145,12 @@ class _PlateauSearch:
         """The plateau from this depth outwards; None if the likelihood is not level there."""
         depths = depth * TAIL
         values = ray.at(depths)
-        densities, _ = self._evaluate(np.array([ray.column]), values[:, None])
-        first, second = densities[:2] - self._log_priors(transform, ray.column, values[:2])
+        column = np.array([ray.column])
+        nearest, _ = self._evaluate(column, values[:2, None])
+        first, second = nearest - self._log_priors(transform, ray.column, values[:2])
         if not abs(second - first) < MAX_UNEVENNESS:
             return None
+        densities, _ = self._evaluate(column, values[:, None])
         priors = self._log_priors(transform, ray.column, values)
         likelihoods = densities - priors
         is_lost = self._lost_digits(values, likelihoods)
