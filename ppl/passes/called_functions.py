@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from ppl.ir.derivative import backpropagate, differentiable
+from ppl.ir.expr import Expr, data
+from ppl.ir.maths import ONE
 from ppl.ir.schedule import statements_of, supporting
-from ppl.ir.statements import ModelFunction, RoutineCall, Statement
+from ppl.ir.statements import ModelFunction, RoutineCall, Statement, Table, read_of
+from ppl.ir.walk import containing, substitute, take
 
 
 def function_statements(f: ModelFunction) -> list[Statement]:
@@ -13,11 +17,41 @@ def function_statements(f: ModelFunction) -> list[Statement]:
     return statements_of([*supporting(f.definitions, f.results, f.cells.size), *f.results])
 
 
+def passed_cells(call: RoutineCall) -> np.ndarray:
+    """The caller's cells that fill the function's parameters on each row. The operands go first."""
+    assert call.function is not None
+    return call.inputs[:, call.inputs.shape[1] - len(call.function.parameters) :]
+
+
 def marked_parameters(call: RoutineCall, marked: np.ndarray) -> np.ndarray:
     """A mask of the function's cells: the parameters that some row fills from marked cells."""
     f = call.function
     assert f is not None
-    passed = call.inputs[:, call.inputs.shape[1] - len(f.parameters) :]  # after the operands
     inside = f.cells.mask()
-    inside[f.parameters] = marked[passed].any(0)
+    inside[f.parameters] = marked[passed_cells(call)].any(0)
     return inside
+
+
+def row_for_each_term(table: Table) -> Table:
+    """Of a long sum. Any other table is returned as it is."""
+    if table.expr.op != "sum":
+        return table
+    length, body = table.expr.args
+    rows, terms = np.nonzero(np.arange(length.high) < length.column(table.count)[:, None])
+    expr = substitute(take(body, rows), {table.expr.value: data(terms + 1.0)})
+    return Table(len(rows), expr, table.origin)
+
+
+def nodes_reading(expr: Expr, marked: np.ndarray) -> set[Expr]:
+    """Those that depend on a mask of cells."""
+    return containing([expr], lambda x: x.op in ("cell", "gather") and _reads(x, marked))
+
+
+def slopes(expr: Expr, marked: np.ndarray) -> list[Expr]:
+    """Its derivative by each marked cell that it reads."""
+    active = differentiable([expr], lambda leaf: _reads(leaf, marked))
+    return list(backpropagate({expr: ONE}, active).values())
+
+
+def _reads(x: Expr, marked: np.ndarray) -> bool:
+    return bool(marked[read_of(x).cells()].any())

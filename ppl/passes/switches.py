@@ -14,13 +14,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.ir.derivative import backpropagate, differentiable
-from ppl.ir.expr import LOOPS, Expr, cell, data
-from ppl.ir.maths import ONE, ZERO, floor, weigh
+from ppl.ir.expr import LOOPS, Expr, cell
+from ppl.ir.maths import ZERO, floor, weigh
 from ppl.ir.schedule import Flow
-from ppl.ir.statements import ModelFunction, RoutineCall, Table, merge_tables, read_of
-from ppl.ir.walk import containing, nodes, substitute, take
-from ppl.passes.called_functions import function_statements, marked_parameters
+from ppl.ir.statements import ModelFunction, RoutineCall, Table, merge_tables
+from ppl.ir.walk import nodes
+from ppl.passes.called_functions import (
+    function_statements,
+    marked_parameters,
+    nodes_reading,
+    row_for_each_term,
+    slopes,
+)
 
 # These bend, turn or rise most steeply where their first argument is zero.
 _CENTRED = ("abs", "pow", "gauss", "sigmoid", "softplus", "tanh", "erf", "ndtr", "log_ndtr")
@@ -61,9 +66,9 @@ def _found(f: ModelFunction, time: np.ndarray, variables: np.ndarray) -> tuple[C
         if isinstance(statement, RoutineCall):
             _require_no_switch_within(statement, timed_cells)
             continue
-        table = _row_for_each_term(statement)
-        timed = _reading(table.expr, timed_cells)
-        moving = _reading(table.expr, moving_cells)
+        table = row_for_each_term(statement)
+        timed = nodes_reading(table.expr, timed_cells)
+        moving = nodes_reading(table.expr, moving_cells)
         order = [x for x in nodes([table.expr], lambda x: x.op not in LOOPS) if x in moving]
         # A smooth pulse in the state is left to the control of errors: most of f is such terms.
         tested = moving.intersection(nodes(x for x in order if x.op in _JUMPING + _KINKED))
@@ -88,25 +93,6 @@ def _require_no_switch_within(call: RoutineCall, timed_cells: np.ndarray) -> Non
             ["it is given the time, and has a step, kink or peak in that"],
             "put that part in the derivative itself, or give the inner result a state of its own",
         )
-
-
-def _row_for_each_term(table: Table) -> Table:
-    """Of a long sum. Any other table is returned as it is."""
-    if table.expr.op != "sum":
-        return table
-    length, body = table.expr.args
-    rows, terms = np.nonzero(np.arange(length.high) < length.column(table.count)[:, None])
-    expr = substitute(take(body, rows), {table.expr.value: data(terms + 1.0)})
-    return Table(len(rows), expr, table.origin)
-
-
-def _reading(expr: Expr, marked: np.ndarray) -> set[Expr]:
-    """The nodes that depend on a mask of cells."""
-    return containing([expr], lambda x: x.op in ("cell", "gather") and _reads(x, marked))
-
-
-def _reads(x: Expr, marked: np.ndarray) -> bool:
-    return bool(marked[read_of(x).cells()].any())
 
 
 def _sign(level: Expr) -> Switch:
@@ -145,8 +131,7 @@ def _turns(x: Expr, timed: set[Expr], time: np.ndarray) -> list[Switch]:
     """Where two functions of time pull against each other, as in t exp(-t): the zeros of d/dt."""
     if x.op not in ("add", "sub", "mul", "weigh", "div") or not timed.issuperset(x.args):
         return []
-    active = differentiable([x], lambda leaf: _reads(leaf, time))
-    return [_sign(rate) for rate in backpropagate({x: ONE}, active).values() if not rate.is_data]
+    return [_sign(rate) for rate in slopes(x, time) if not rate.is_data]
 
 
 def _as_function(f: ModelFunction, switches: Counted) -> ModelFunction:

@@ -5,7 +5,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -15,8 +16,16 @@ import numpy as np
 from ppl.ir.expr import LOOPS, Expr, cell
 from ppl.ir.maths import ZERO, log, weigh
 from ppl.ir.schedule import Flow
-from ppl.ir.statements import ModelFunction, Table, read_of
-from ppl.ir.walk import containing, nodes
+from ppl.ir.statements import ModelFunction, RoutineCall, Table
+from ppl.ir.walk import nodes, substitute
+from ppl.passes.called_functions import (
+    function_statements,
+    marked_parameters,
+    nodes_reading,
+    passed_cells,
+    row_for_each_term,
+    slopes,
+)
 
 # Each is flat, to the last bit, once its argument is some way from 0.
 _SATURATING = ("exp", "expm1", "sigmoid", "softplus", "tanh", "erf", "ndtr", "log_ndtr")
@@ -38,13 +47,7 @@ class Landmarks(NamedTuple):
 
 def landmarks_of(integrand: ModelFunction) -> Landmarks:
     cells = integrand.cells.branch()
-    moving = Flow(integrand.definitions, cells.size).downstream(cells.mask([integrand.variables]))
-    tables = [s for s in (*integrand.definitions, *integrand.results) if isinstance(s, Table)]
-    found = {
-        (feature, value): table.count if value.varying else 1
-        for table in tables
-        for feature, value in _within(table.expr, moving)
-    }
+    found = _found(integrand, integrand.cells.mask([integrand.variables]))
     counts = dict.fromkeys(Feature, 0)
     origin = integrand.weighted_sum.origin
     results = []
@@ -74,29 +77,60 @@ def landmarks_of(integrand: ModelFunction) -> Landmarks:
     return Landmarks(function, counts)
 
 
-def _within(expr: Expr, moving: np.ndarray) -> list[tuple[Feature, Expr]]:
-    """`moving` marks the cells that change with the variable of integration."""
+def _found(f: ModelFunction, variable: np.ndarray) -> dict[tuple[Feature, Expr], int]:
+    """Each with its number of rows. `variable` marks the cells that stand for x."""
+    moving = Flow(f.definitions, len(variable)).downstream(variable)
+    found = {}
+    for statement in function_statements(f):
+        if isinstance(statement, Table):
+            statement = row_for_each_term(statement)
+            candidates = _within(statement.expr, moving, variable)
+        else:
+            candidates = _within_a_solver(statement, moving)
+        for feature, value in candidates:
+            if not value.is_integer and value in nodes_reading(value, moving):
+                found[feature, value] = statement.count if value.varying else 1
+    return found
 
-    def reads_moving(x: Expr) -> bool:
-        return x.op in ("cell", "gather") and bool(moving[read_of(x).cells()].any())
 
-    changing = containing([expr], reads_moving)
+def _within(expr: Expr, moving: np.ndarray, variable: np.ndarray) -> Iterator[tuple[Feature, Expr]]:
+    changing = nodes_reading(expr, moving)
+    for node in nodes([expr], lambda x: x in changing and x.op not in LOOPS):
+        for feature, value in _of_node(node) if node in changing else ():
+            # Between the quarters of a wave, it is monotone.
+            waves = [x.args[0] for x in _inside(value) if x.op in ("sin", "cos")]
+            if value.low < 0 < value.high or feature != Feature.SWITCH:
+                yield feature, value
+                yield from ((Feature.STAIRS, angle / (math.pi / 2)) for angle in waves)
+            if feature == Feature.SWITCH:
+                # A window such as (x - c)^2 < w is found by way of its centre, or of its turn.
+                turns = slopes(value, variable) if value.low < 0 < value.high else []
+                yield from _switches([*_sums_in(value), *turns])
 
-    def switches_in(value: Expr) -> list[Expr]:
-        """With the sums inside it: the window (x - c)^2 < w is found by way of its centre."""
-        inside = nodes([value], lambda x: not x.is_integer and x.op not in LOOPS)
-        sums = [x for x in inside if x.op in ("add", "sub")]
-        return [x for x in (value, *sums) if x.low < 0 < x.high]
 
-    found = [
-        (feature, part)
-        for node in nodes([expr], lambda x: x in changing and x.op not in LOOPS)
-        if node in changing
-        for feature, value in _of_node(node)
-        for part in (switches_in(value) if feature == Feature.SWITCH else [value])
-    ]
-    changing = containing([part for _, part in found], reads_moving)
-    return [(feature, part) for feature, part in found if part in changing and not part.is_integer]
+def _within_a_solver(call: RoutineCall, moving: np.ndarray) -> Iterator[tuple[Feature, Expr]]:
+    """The sums in its function's landmarks that read only what the call passes on."""
+    if call.function is None:
+        return
+    passed = dict(zip(call.function.parameters, map(cell, passed_cells(call).T)))
+    for _, value in _found(call.function, marked_parameters(call, moving)):
+        for part in _sums_in(value):
+            reads = [x for x in nodes([part]) if x.op in ("cell", "gather")]
+            if not part.varying and all(x.op == "cell" and x.value in passed for x in reads):
+                yield from _switches([substitute(part, {x: passed[x.value] for x in reads})])
+
+
+def _inside(value: Expr) -> list[Expr]:
+    return nodes([value], lambda x: not x.is_integer and x.op not in LOOPS)
+
+
+def _sums_in(value: Expr) -> list[Expr]:
+    return [x for x in _inside(value) if x.op in ("add", "sub")]
+
+
+def _switches(values: Iterable[Expr]) -> list[tuple[Feature, Expr]]:
+    """Those that can change sign."""
+    return [(Feature.SWITCH, x) for x in values if x.low < 0 < x.high]
 
 
 def _of_node(x: Expr) -> Iterator[tuple[Feature, Expr]]:

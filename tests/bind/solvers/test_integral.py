@@ -93,6 +93,18 @@ CASES = {
         lambda p, q: (p + q) / 2,
         [(0, 1), (99, 99.1)],
     ),
+    "a window with no centre in its formula": (
+        "x * (1 - x) > p",
+        "0, 7",
+        lambda p: sqrt(1 - 4 * p),
+        [(0.2499,)],
+    ),
+    "a train of windows": (
+        "sin(50 * x) > p",
+        "0, 2 * pi()",
+        lambda p: 2 * np.arccos(p),
+        [(0.999,)],
+    ),
     "a soft window": (
         "Phi((x - p) / r) * Phi((q - x) / r)",
         "-inf, inf",
@@ -162,6 +174,19 @@ def test_values_and_gradients(case):
     compiled = integral_of(body, bounds, len(arguments[0]))
     for a in arguments:
         compiled.check(formula, *a, step=1e-6)
+
+
+def test_a_peak_among_the_terms_of_a_long_sum():
+    body = "sum(exp(logpdf(Normal(p * k, q if k == 777 else 300), x)) for k in 1..1000)"
+    assert_close(integral_of(body, "-inf, inf", 2)(1.1, 1e-4)[0], 1000, rtol=1e-8)
+
+
+def test_a_peak_that_only_an_inner_integral_shows():
+    definitions = """
+def inner(y, x, c) = exp(-1e4 * (x - c) ^ 2 - y ^ 2)
+def outer(x, c) = integral(inner, -inf, inf, x, c)
+"""
+    assert_close(Compiled(definitions, "integral(outer, 0, inf, a[1])", 1)(700)[0], pi / 100, 1e-8)
 
 
 def test_an_integral_within_an_integral():
