@@ -9,7 +9,7 @@ A list of points is sorted, and holds a position and a tag for each.
 
 from __future__ import annotations
 
-from math import inf, isfinite, isnan
+from math import inf, isfinite, isnan, nan
 
 from numpy import floor
 
@@ -117,8 +117,15 @@ def climb(
     marks: CompiledFunction, state: Doubles, adjoint: Doubles, mark: int, xs: Doubles, ys: Doubles
 ) -> bool:
     """Bring the outer two of three points in, to the shoulders of the peak that the middle one
-    stands for. Returns whether they had to move."""
-    for bisections in range(MAX_CLIMB):
+    stands for. Returns whether they moved.
+
+    At an end of the range it may be a pole instead. Points close to one would spoil its quadrature,
+    so the shoulder goes back to where the climb last looked like that of a peak.
+    """
+    side = 0
+    moves = 0
+    before_pole = nan
+    for _ in range(MAX_CLIMB):
         least = 2 * margin(xs[1])
         left_steep = ys[1] - ys[0] > STEEP and xs[1] - xs[0] > least
         right_steep = ys[1] - ys[2] > STEEP and xs[2] - xs[1] > least
@@ -127,17 +134,23 @@ def climb(
         x = xs[1] / 2 + xs[side] / 2
         evaluate_at(marks, state, adjoint, x)
         y = height(state[marks.outputs + mark])
-        # Two points are also level if the peak lies midway between them.
-        is_level = not (left_steep or right_steep or y > ys[1] + 1)
         is_at_end = xs[1] == xs[2 - side]
-        is_pole = y == inf or (is_at_end and y - ys[side] < POLE_GAIN * (ys[1] - ys[side]))
-        if is_level or is_pole:
-            return bisections > 0
+        if not (is_at_end and y - ys[side] < POLE_GAIN * (ys[1] - ys[side])):
+            before_pole = nan
+        elif isnan(before_pole):
+            before_pole = xs[side]
+        # Two points are also level if the peak lies midway between them.
+        if y == inf or not (left_steep or right_steep or y > ys[1] + 1):
+            break
         if y > ys[1]:
             xs[2 - side], ys[2 - side] = xs[1], ys[1]
-            side = 1
-        xs[side], ys[side] = x, y
-    return True
+            xs[1], ys[1] = x, y
+        else:
+            xs[side], ys[side] = x, y
+        moves += 1
+    if not isnan(before_pole):
+        xs[side] = before_pole
+    return moves > 0
 
 
 def mark_peaks(
@@ -226,7 +239,7 @@ def first_crossing(
     return found
 
 
-def find_breakpoints(
+def scan(
     marks: CompiledFunction,
     kinds: LandmarkKinds,
     state: Doubles,
@@ -234,10 +247,10 @@ def find_breakpoints(
     lower: float,
     upper: float,
     points: Doubles,
+    count: int,
     scratch: Doubles,
 ) -> int:
-    """List the bounds and the points between. Returns their count, or 0 if there is no room."""
-    count = insert(points, start_list(points, lower, upper, FIXED), 0.0, FIXED)
+    """Add the points of a range to a list. Returns its new count, or 0 if there is no room."""
     grid = scratch
     stops = at(grid, POINT * GRID_POINTS)
     values = at(stops, POINT * kinds.capacity)
@@ -270,3 +283,30 @@ def find_breakpoints(
         start = stop
         k += 1
     return 0
+
+
+def find_breakpoints(
+    marks: CompiledFunction,
+    kinds: LandmarkKinds,
+    state: Doubles,
+    adjoint: Doubles,
+    lower: float,
+    upper: float,
+    points: Doubles,
+    scratch: Doubles,
+) -> int:
+    """List the bounds and the points between. Returns their count, or 0 if there is no room."""
+    count = insert(points, start_list(points, lower, upper, FIXED), 0.0, FIXED)
+    count = scan(marks, kinds, state, adjoint, lower, upper, points, count, scratch)
+    if kinds.sharp == marks.output_count:
+        return count
+    # An exponent may show its peak only between two steps, as a log density does in its support.
+    start = lower
+    k = 1
+    while k < count:
+        stop = position(points, k)
+        if stop > start and (points[POINT * k + TAG] >= 0 or (k == count - 1 and start > lower)):
+            count = scan(marks, kinds, state, adjoint, start, stop, points, count, scratch)
+            start = stop
+        k += 1
+    return count

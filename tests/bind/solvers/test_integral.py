@@ -159,6 +159,18 @@ CASES = {
         lambda p, q: 2,
         [(0, 1), (20, 0.001), (-30, 2)],
     ),
+    "a peak within a support": (
+        "exp(logpdf(Beta(p, q), x)) + exp(-abs(x))",
+        "-inf, inf",
+        lambda p, q: 3,
+        [(3494, 94740), (12600, 2.4)],
+    ),
+    "a peak with power tails, near an end": (
+        "exp(logpdf(StudentT(50, p, q), x)) + exp(-x)",
+        "0, inf",
+        lambda p, q: 2,
+        [(0.0034, 1e-4)],
+    ),
     "many bells": (
         "sum(k * exp(logpdf(Normal(p * k, q), x)) for k in 1..40)",
         "-inf, inf",
