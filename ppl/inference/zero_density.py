@@ -41,9 +41,13 @@ def zero_density(bound: Bound, state: np.ndarray, proven: bool) -> Error:
     state = state.copy()
     joint, _ = prune(bound)
     for guard in joint.guards:
-        error = breach(bound, bound.builder.checks[guard.expr.value], state)
+        check = bound.builder.checks[guard.expr.value]
+        error = breach(bound, check, state)
         if error is not None:
-            error.notes += ("no state was found in which this holds",)
+            # Some methods keep only the notes, under a message of impossible evidence.
+            unsolved = f"this solver failed in every state that was tried: {check.rule}"
+            is_solver = check.nature == Nature.SOLVED
+            error.notes += (unsolved if is_solver else "no state was found in which this holds",)
             return error
 
     if proven:

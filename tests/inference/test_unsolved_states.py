@@ -64,6 +64,12 @@ def test_other_kinds_of_unknown(text, fails):
     assert posterior.converged != fails
 
 
+@pytest.mark.parametrize("method", ["auto", "importance"])
+def test_failure_in_every_state_is_an_error(method):
+    with pytest.raises(ppl.Error, match=r"failed in every state.*opposite signs"):
+        fit("data y = 0\na ~ Uniform(2, 3)\ny ~ Normal(solved(a), 1)", method=method, draws=100)
+
+
 def test_one_subject_among_many():
     text = """
 data y[S]
