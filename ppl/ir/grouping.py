@@ -53,6 +53,12 @@ def components(size: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     By hooking and pointer jumping (Shiloach & Vishkin 1982), which works on all edges at once.
     """
     parent = np.arange(size)
+    # Runs of neighbours, as in a chain, would take log n rounds of jumping. One scan does them.
+    later = np.maximum(a, b)
+    are_neighbours = later - np.minimum(a, b) == 1
+    if are_neighbours.all():
+        parent[later] = 0
+        return np.maximum.accumulate(parent, out=parent)
     while len(a):
         np.minimum.at(parent, np.maximum(a, b), np.minimum(a, b))
         while not np.array_equal(grandparent := parent[parent], parent):

@@ -49,6 +49,30 @@ def _stack_doubles(typing: Any, count: Any) -> Any:
     return types.CPointer(types.float64)(count), emit
 
 
+def _on_lanes(combine: Callable[[Any, Any, Any, Any], Any]) -> Any:
+    """The primitive to = combine(builder, to, source, number), on vectors."""
+    vector = ir.VectorType(ir.DoubleType(), abi.LANES)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        to, source = (builder.bitcast(address, vector.as_pointer()) for address in args[:2])
+        number = vector(ir.Undefined)
+        for lane in range(abi.LANES):
+            number = builder.insert_element(number, args[2], WORD(lane))
+        old, other = builder.load(to, align=8), builder.load(source, align=8)
+        builder.store(combine(builder, old, other, number), to, align=8)
+
+    return intrinsic(lambda typing, to, source, number: (types.void(to, source, number), emit))
+
+
+def _add_multiple(builder: Any, to: Any, source: Any, factor: Any) -> Any:
+    return builder.fadd(to, builder.fmul(factor, source))
+
+
+def _max_plus(builder: Any, to: Any, source: Any, shift: Any) -> Any:
+    candidate = builder.fadd(shift, source)
+    return builder.select(builder.fcmp_ordered(">", candidate, to), candidate, to)
+
+
 def _call_by_address(builder: Any, address: Any, chain: Any, site: Any) -> Any:
     words = builder.inttoptr(address, chain.type)  # the first is the address of the code
     function_type = ir.FunctionType(ir.DoubleType(), [words.type, chain.type, site.type])
@@ -81,6 +105,8 @@ def _run(typing: Any, callee: Any, state: Any, adjoint: Any) -> Any:
 _INTRINSICS: dict[Routine, Any] = {
     abi.at: _at,
     abi.stack_doubles: _stack_doubles,
+    abi.lanes_add_multiple: _on_lanes(_add_multiple),
+    abi.lanes_max_plus: _on_lanes(_max_plus),
     abi.call: _call,
     abi.run: _run,
 }

@@ -129,9 +129,10 @@ class BoundStep(Generic[Arguments]):
 class Chain:
     """The cells, adjoints and random stream that one thread works on."""
 
-    def __init__(self, state: np.ndarray, seed: np.random.SeedSequence) -> None:
-        self.state = np.zeros(len(state))
-        np.copyto(self.state, state, where=state != 0)  # pages that stay untouched cost no memory
+    def __init__(self, state: np.ndarray, seed: np.random.SeedSequence, copy: bool = True) -> None:
+        self.state = np.zeros(len(state)) if copy else state
+        if copy:  # pages that stay untouched cost no memory
+            np.copyto(self.state, state, where=state != 0)
         self.adjoint = np.zeros(len(state))
         self.rng = np.random.Generator(np.random.SFC64(seed))
         # What routines take as `rng`: the address of the bit generator.

@@ -16,10 +16,15 @@ def is_finite(random: Random) -> bool:
     return random.discrete and random.upper.high - random.lower.low < MAX_VALUES
 
 
-def value_range(random: Random) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's least and greatest value, whatever its parents are."""
+def _ends(random: Random) -> tuple[Expr, Expr]:
     low = random.lower if random.lower.is_data else data(random.lower.low)
     high = random.upper if random.upper.is_data else data(random.upper.high)
+    return low, high
+
+
+def value_range(random: Random) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's least and greatest value, whatever its parents are."""
+    low, high = _ends(random)
     return low.column(random.count), high.column(random.count)
 
 
@@ -32,10 +37,31 @@ class Domains:
         self.size = np.zeros(cells.size, np.int32)
         # The variables that stand for partial results, by expression and number of rows.
         self.partial_results: dict[tuple[Expr, int], Expr] = {}
+        self._ranges: set[tuple[Expr, Expr]] = set()  # each low and size that has been given
         for random in randoms:
-            low, high = value_range(random)
-            self.low[random.target] = low
-            self.size[random.target] = high - low + 1
+            low, high = _ends(random)
+            self._give(random.target, low, high)
+
+    def _give(self, cells: np.ndarray, low: Expr, high: Expr) -> None:
+        size = high - low + 1
+        self.low[cells] = low.value
+        self.size[cells] = size.value
+        self._ranges.add((low, size))
+
+    @property
+    def largest(self) -> int:
+        """The most values that any variable has."""
+        return int(max(1, *(size.high for _, size in self._ranges)))
+
+    def ranges(self, variables: np.ndarray) -> tuple[Expr, Expr]:
+        """The least value of each, and its number of values, as data.
+
+        Mostly all variables have one range, and then they need not be looked up.
+        """
+        (low, size), *others = self._ranges
+        if others or low.varying or size.varying:
+            return data(self.low[variables]), data(self.size[variables])
+        return low, size
 
     def add(self, count: int, low: float, high: float) -> np.ndarray:
         """The cells of some new variables."""
@@ -44,8 +70,7 @@ class Domains:
             padding = (0, 2 * self.cells.size - len(self.size))
             self.low = np.pad(self.low, padding)
             self.size = np.pad(self.size, padding)
-        self.low[new] = low
-        self.size[new] = high - low + 1
+        self._give(new, data(low), data(high))
         return new
 
     def size_of(self, x: Expr) -> int:

@@ -62,6 +62,7 @@ class Marginalised:
 
     randoms: list[Random]
     domains: Domains
+    in_blocks: bool  # may long chains compute their emissions a block at a time?
     statements: list[Statement] = field(default_factory=list)
     density: list[Statement] = field(default_factory=list)  # the same sum, if nothing is to follow
     marginals: list[CliqueMarginal] = field(default_factory=list)  # of the queries
@@ -100,6 +101,7 @@ def marginalise(
     entries_per_term: float,
     queries: Sequence[Table] = (),
     total: float = MAX_TREE_ENTRIES,
+    in_blocks: bool = True,
 ) -> tuple[Marginalised | None, Joint]:
     """Sum out what is affordable. Returns that, and the joint density of what remains.
 
@@ -120,11 +122,12 @@ def marginalise(
 
         refused = _read_indirectly(joint, [*inside, *asked], affected, block)
         if not refused.any():
-            summed = Marginalised(randoms, Domains(joint.cells, randoms))
+            summed = Marginalised(randoms, Domains(joint.cells, randoms), in_blocks)
             factors, constants = _potentials_of(inside, asked, summed)
             refused = _lay_out(summed, factors, entries_per_term, total)
-            if not any(refused[random.target].any() for random in randoms):
-                remaining = _without(joint.randoms, block)
+            if not (refused[: len(block)] & block).any():
+                taken = set(randoms)
+                remaining = _without([r for r in joint.randoms if r not in taken], block)
                 return summed, joint.having(randoms=remaining, terms=[*outside, *constants])
         randoms = _without(randoms, refused)
     return None, joint
@@ -139,11 +142,12 @@ def _read_indirectly(
 ) -> np.ndarray:
     """The block's cells that are read through a gather, or a definition that cannot be inlined."""
     indirect = joint.cells.mask()
+    computed = affected & ~block
+    is_any_computed = computed.any()
     for x in nodes(table.expr for table in tables):
-        if x.op in ("cell", "gather"):
+        if x.op == "gather" or (x.op == "cell" and is_any_computed):
             cells = read_of(x).cells()
-            cells = cells[affected[cells]]
-            indirect[cells if x.op == "gather" else cells[~block[cells]]] = True
+            indirect[cells[(affected if x.op == "gather" else computed)[cells]]] = True
     return joint.flow.upstream(indirect)[0] & block if indirect.any() else indirect
 
 
@@ -171,7 +175,9 @@ def _potentials_of(
 def linked_groups(size: int, links: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """Each cell's connected group, known by its least cell. A link pairs off two arrays."""
     nothing = np.empty(0, np.int64)
-    ends, other_ends = zip((nothing, nothing), *links)
+    ends, other_ends = zip(*(list(links) or [(nothing, nothing)]))
+    if len(ends) == 1:
+        return components(size, *ends, *other_ends)
     return components(size, np.concatenate(ends), np.concatenate(other_ends))
 
 
@@ -182,13 +188,18 @@ class _LinkedGroups:
         self.factors = factors
         self.domains = domains
         self.size = len(domains.size)
-        anchors = [factor.cells.max(1) for factor in factors]  # one variable of each row
+        self.anchors = []  # one variable of each row
         links = []
-        for factor, anchor in zip(factors, anchors):
-            if len(factor.slots) > 1:
+        for factor in factors:
+            anchor = factor.cells[:, 0] if factor.fills_every_slot else factor.cells.max(1)
+            self.anchors.append(anchor)
+            if factor.fills_every_slot:
+                links += [(anchor, cells) for cells in factor.cells.T[1:]]
+            else:
                 links += [(anchor[cells > 0], cells[cells > 0]) for cells in factor.cells.T]
         self.of_cell = linked_groups(self.size, links)
-        self.of_rows = [self.of_cell[anchor] for anchor in anchors]
+        self.variables = np.flatnonzero(domains.size)
+        self.of_variable = self.of_cell[self.variables]
 
     def holding(self, cells: np.ndarray) -> np.ndarray:
         groups = np.zeros(self.size, bool)
@@ -196,19 +207,41 @@ class _LinkedGroups:
         return groups
 
     def cells_in(self, groups: np.ndarray) -> np.ndarray:
-        return np.flatnonzero((self.domains.size > 0) & groups[self.of_cell])
+        if groups.all() or not groups.any():
+            return self.variables if groups.any() else self.variables[:0]
+        return self.variables[groups[self.of_variable]]
 
     def factors_in(self, groups: np.ndarray) -> list[Potential]:
-        rows = (np.flatnonzero(groups[of_rows]) for of_rows in self.of_rows)
+        if groups.all() or not groups.any():
+            return list(self.factors) if groups.any() else []
+        rows = (np.flatnonzero(groups[self.of_cell[anchor]]) for anchor in self.anchors)
         return [factor.take(kept) for factor, kept in zip(self.factors, rows) if len(kept)]
+
+    def by_states(self, groups: np.ndarray) -> list[np.ndarray]:
+        """The mask split by the most values that a group's variables have."""
+        cells = self.cells_in(groups)
+        if not len(cells):
+            return []
+        _, sizes = self.domains.ranges(cells)
+        if not sizes.varying:
+            return [groups]
+        states_of = np.zeros(self.size)
+        np.maximum.at(states_of, self.of_cell[cells], sizes.value)
+        return [states_of == states for states in np.unique(states_of[states_of > 0])]
+
+    def group_by_group(self, cells: np.ndarray) -> np.ndarray:
+        group = self.of_variable if cells is self.variables else self.of_cell[cells]
+        if (group[:-1] <= group[1:]).all():
+            return cells
+        return cells[np.argsort(group, kind="stable")]
 
     def too_large_to_tabulate(self) -> np.ndarray:
         groups = np.zeros(self.size, bool)
-        for factor, of_rows in zip(self.factors, self.of_rows):
+        for factor, anchor in zip(self.factors, self.anchors):
             shares_one_table = len(factor.slots) > 1 and factor.has_equal_rows(self.domains)
             tables = 1 if shares_one_table else factor.table.count
             if tables * math.prod(map(float, factor.sizes(self.domains))) > MAX_TABULATED:
-                groups[of_rows] = True
+                groups[self.of_cell[anchor]] = True
         return groups
 
 
@@ -216,8 +249,7 @@ def _lay_out(
     summed: Marginalised, factors: Sequence[Potential], entries_per_term: float, total: float
 ) -> np.ndarray:
     """Fill in the statements, unless some groups cost too much. Returns a mask of their cells."""
-    domains = summed.domains
-    groups = _LinkedGroups(factors, domains)
+    groups = _LinkedGroups(factors, summed.domains)
     costly = groups.too_large_to_tabulate()
     needs_tree = groups.holding(off_chains(factors, groups.size))
 
@@ -231,14 +263,9 @@ def _lay_out(
         _add_tree(summed, cliques, tree_cells, tree_factors)
 
     # Chains share a call if they have the same number of states.
-    chain_cells = groups.cells_in(~needs_tree)
-    chain_of = groups.of_cell[chain_cells]
-    states_of = np.zeros(groups.size, np.int32)
-    np.maximum.at(states_of, chain_of, domains.size[chain_cells])
-    for states in np.unique(states_of[chain_of]):
-        cells = chain_cells[states_of[chain_of] == states]
-        order = cells[np.argsort(groups.of_cell[cells], kind="stable")]
-        _add_chains(summed, cells, order, groups.factors_in(states_of == states))
+    for alike in groups.by_states(~needs_tree):
+        cells = groups.cells_in(alike)
+        _add_chains(summed, cells, groups.group_by_group(cells), groups.factors_in(alike))
     return np.zeros(groups.size, bool)
 
 
@@ -277,14 +304,18 @@ def _cliques(
 def _add_chains(
     summed: Marginalised, cells: np.ndarray, order: np.ndarray, factors: Sequence[Potential]
 ) -> None:
-    tables, call, marginals = lay_out_chains(order, factors, summed.domains, ORIGIN)
+    tables, call, marginals = lay_out_chains(
+        order, factors, summed.domains, ORIGIN, summed.in_blocks
+    )
     summed.statements += [*tables, call]
     term = as_one_term(cells, factors, summed.domains)
     summed.density += [*tables, call] if term is None else compress(term)
     summed.marginals += marginals
     is_linked = any(len(factor.slots) == 2 for factor in factors)
     shape = SumShape.CHAIN if is_linked else SumShape.LABELS
-    summed.shapes[shape] = np.append(summed.shapes.get(shape, cells[:0]), cells)
+    summed.shapes[shape] = (
+        np.append(summed.shapes[shape], cells) if shape in summed.shapes else cells
+    )
 
 
 def _add_tree(

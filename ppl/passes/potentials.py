@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from ppl.ir.algebra import terms
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.grouping import distinct_rows
-from ppl.ir.maths import choose, minimum, select, weigh
+from ppl.ir.maths import ONE, choose, maximum, minimum, select, weigh
 from ppl.ir.statements import Table
 from ppl.ir.walk import columns, live_rows, nodes, substitute, take
 from ppl.passes.finite_domains import Domains
@@ -38,7 +39,9 @@ class Potential:
 
     table: Table
     slots: tuple[Expr, ...]
-    cells: np.ndarray  # (rows, slots): the variable in each slot, or 0 where there is none
+    # (rows, slots): the variable in each slot, or 0 where there is none. It is stored by columns,
+    # along which NumPy reduces it some fifty times as fast.
+    cells: np.ndarray
     query: int | None = None  # its number
     rows: np.ndarray | None = None  # of the query, if not all
 
@@ -46,23 +49,40 @@ class Potential:
     def is_query(self) -> bool:
         return self.query is not None
 
+    @cached_property
+    def fills_every_slot(self) -> bool:
+        return bool(self.cells.min(initial=1) > 0)
+
     def take(self, rows: np.ndarray) -> Potential:
         if len(rows) == self.table.count:
             return self
         of_query = rows if self.rows is None else self.rows[rows]
-        return replace(self, table=self.table.take(rows), cells=self.cells[rows], rows=of_query)
+        cells = np.asfortranarray(self.cells[rows])
+        return replace(self, table=self.table.take(rows), cells=cells, rows=of_query)
+
+    def ranges(self, domains: Domains, count: int | None = None) -> list[tuple[Expr, Expr]]:
+        """Each slot's least value and number of values, on the first `count` rows."""
+        ranges = []
+        for slot, cells in zip(self.slots, self.cells[:count].T):
+            if self.fills_every_slot:
+                ranges.append(domains.ranges(cells))
+            elif cells.any():  # on the rows that leave it unused, it may take any range
+                ranges.append(domains.ranges(np.where(cells > 0, cells, cells.max())))
+            else:
+                ranges.append((data(slot.low), ONE))
+        return ranges
 
     def sizes(self, domains: Domains) -> list[int]:
         """The most values that each slot takes on any row."""
-        return np.maximum(domains.size[self.cells].max(0, initial=0), 1).tolist()
+        return [max(int(size.high), 1) for _, size in self.ranges(domains)]
 
     def has_equal_rows(self, domains: Domains) -> bool:
         """Whether every row has the same table of values."""
-        return not (
-            columns([self.table.expr])
-            or np.ptp(domains.low[self.cells], axis=0).any()
-            or np.ptp(domains.size[self.cells], axis=0).any()
-        )
+        if columns([self.table.expr]):
+            return False
+        if not self.fills_every_slot and np.ptp(np.sign(self.cells), axis=0).any():
+            return False
+        return not any(low.varying or size.varying for low, size in self.ranges(domains))
 
     def entries(
         self, domains: Domains, sizes: Sequence[int], count: int
@@ -73,10 +93,17 @@ class Potential:
         """
         every_setting = np.arange(math.prod(sizes))
         by_setting = len(every_setting) <= MAX_SETTINGS_APART and count >= MIN_ROWS_APART
+        ranges = self.ranges(domains, count)
         for settings in every_setting[:, None] if by_setting else every_setting[None]:
-            yield settings, self._at(settings, domains, sizes, count)
+            yield settings, self._at(settings, ranges, sizes, count)
 
-    def _at(self, settings: np.ndarray, domains: Domains, sizes: Sequence[int], count: int) -> Expr:
+    def _at(
+        self,
+        settings: np.ndarray,
+        ranges: Sequence[tuple[Expr, Expr]],
+        sizes: Sequence[int],
+        count: int,
+    ) -> Expr:
         def repeated(x: Expr) -> Expr:
             return x if rows is None else take(x, rows)
 
@@ -84,15 +111,10 @@ class Potential:
         rows = None if needs_no_copies else np.tile(np.arange(count), len(settings))
         positions = np.unravel_index(settings, sizes) if sizes else ()
         values = {}
-        for slot, cells, position in zip(self.slots, self.cells[:count].T, positions):
-            if not cells.any():
-                values[slot] = data(slot.low)
-                continue
-            cells = np.where(cells > 0, cells, cells.max())  # an unused slot may take any range
-            low = repeated(data(domains.low[cells]))
-            last = repeated(data(np.maximum(domains.size[cells], 1) - 1))
+        for slot, (low, size), position in zip(self.slots, ranges, positions):
+            last = repeated(maximum(size, ONE) - 1)  # a shorter range repeats its last value
             offset = data(position if len(settings) == 1 else np.repeat(position, count))
-            values[slot] = low + minimum(offset, last)  # a shorter range repeats its last value
+            values[slot] = repeated(low) + minimum(offset, last)
         return substitute(repeated(self.table.expr), values)
 
 
@@ -110,7 +132,10 @@ def potentials(table: Table, domains: Domains, query: int | None = None) -> list
 
 
 def _is_too_wide(table: Table, domains: Domains) -> bool:
-    sizes = (float(max(1, domains.size_of(x))) for x in nodes([table.expr]))
+    reads = [x for x in nodes([table.expr]) if x.op == "cell"]
+    if len(reads) * math.log(domains.largest) <= math.log(MAX_POTENTIAL_ENTRIES):
+        return False
+    sizes = (float(max(1, domains.size_of(x))) for x in reads)
     return math.prod(sizes) > MAX_POTENTIAL_ENTRIES
 
 
@@ -135,22 +160,31 @@ def _with_slots(table: Table, domains: Domains) -> Potential:
     slot_cells: list[np.ndarray] = []
     replacements = {}
     for leaf, live in live_rows([table.expr]).items():
-        if not domains.size_of(leaf):
+        if leaf.op != "cell":
             continue
         read = leaf.column(table.count)
         is_summed = domains.size[read] > 0
-        cells = np.where(is_summed if live is None else is_summed & live, read, 0)
+        if not is_summed.any():
+            continue
+        is_used = is_summed if live is None else is_summed & live
+        if is_used.all():
+            cells = variables = read
+        else:
+            cells = np.where(is_used, read, 0)
+            variables = read[is_used if is_used.any() else is_summed]
         same = (slot for slot, other in zip(slots, slot_cells) if np.array_equal(other, cells))
         slot = next(same, None)
         if slot is None:
-            variables = cells[cells > 0] if cells.any() else read[is_summed]
-            lows = domains.low[variables]
-            slot = _slot_for(lows.min(), (lows + domains.size[variables]).max() - 1)
+            low, size = domains.ranges(variables)
+            slot = _slot_for(low.low, (low + size).high - 1)
             slots.append(slot)
             slot_cells.append(cells)
         takes_slot = is_summed if live is None else is_summed | ~live
-        replacements[leaf] = select(data(takes_slot), slot, leaf)
-    matrix = np.stack(slot_cells, 1) if slots else np.empty((table.count, 0), np.int64)
+        replacements[leaf] = slot if takes_slot.all() else select(data(takes_slot), slot, leaf)
+    if len(slots) == 1:
+        matrix = slot_cells[0][:, None]
+    else:
+        matrix = np.array(slot_cells, np.int64).reshape(len(slots), table.count).T
     return Potential(table.having(substitute(table.expr, replacements)), tuple(slots), matrix)
 
 
@@ -179,9 +213,9 @@ def _without_repeats(potential: Potential, domains: Domains) -> Potential:
 
 def _by_pattern(potential: Potential) -> list[Potential]:
     """Split the rows by which slots they use, and drop the slots that a part leaves unused."""
-    used = potential.cells > 0
-    if used.all():
+    if potential.fills_every_slot:
         return [potential]
+    used = potential.cells > 0
     pattern, examples = distinct_rows(list(used.T.astype(np.int64)), len(used))
     if len(examples) > MAX_PATTERNS:  # only set apart the rows that read no variable
         pattern = np.asarray(used.any(1))

@@ -16,6 +16,7 @@ from ppl.routines.structs import Struct
 
 Doubles = Any  # double*
 Ints = Any  # int64*
+LANES = 8  # doubles that the `lanes_` primitives take at once; narrower processors take turns
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -64,6 +65,16 @@ def _primitive(*arguments: Any) -> Any:
 def stack_doubles(count: int) -> Doubles:
     """A few doubles on the stack; `count` is a literal."""
     return _primitive(count)
+
+
+def lanes_add_multiple(to: Doubles, source: Doubles, factor: float) -> None:
+    """to += factor * source"""
+    _primitive(to, source, factor)
+
+
+def lanes_max_plus(to: Doubles, source: Doubles, shift: float) -> None:
+    """to = max(to, shift + source), passing over NaN."""
+    _primitive(to, source, shift)
 
 
 def call(kernel: Callee, chain: ChainMemory, site: int) -> float:

@@ -120,9 +120,8 @@ def _require_defined(bound: Bound, joint: Joint, log_evidence: float, settings: 
 def _maximise(solver: Finite) -> float:
     """Leave the path in the solver's cells, and return log P(path | evidence)."""
     best = solver.marginalised.maximising()
-    log_probability = 0.0
-    for summing, maximising, trace in zip(solver.marginalised.calls, best.calls, best.draws):
-        log_probability -= run_call(summing, solver.chain)
+    log_probability = -solver.log_sum
+    for maximising, trace in zip(best.calls, best.draws):
         log_probability += run_call(maximising, solver.chain)
         run_call(trace, solver.chain)
     return min(log_probability, 0.0)  # rounding may leave a certain path just above
@@ -137,7 +136,7 @@ def _certificate(
     posterior, which checks the evidence; and it must be no more probable than the path.
     """
     density = AsWritten(joint)
-    chain = Chain(joint.cells.state(), np.random.SeedSequence(0))
+    chain = Chain(joint.cells.state(), np.random.SeedSequence(0), copy=False)
 
     def gap_at(values: np.ndarray, claimed: float) -> float:
         chain.state[solver.cells] = values

@@ -44,6 +44,7 @@ from ppl.passes.marginalisation import Marginalised
 from ppl.plan import steps
 from ppl.plan.explanation import Planned
 from ppl.plan.plan import Plan
+from ppl.plan.rules.sum_out import IN_BLOCKS
 from ppl.plan.steps import PlanStep
 
 MAX_ITERATIONS = 60  # from one start; then L-BFGS on the objective itself ends EM's slow approach
@@ -53,7 +54,7 @@ GRADIENTS_PER_START = 3000  # typically; for choosing the number of starts
 
 
 def _plan(bound: Bound, settings: Settings) -> Plan:
-    plan = smooth_plan(bound, Method.EM, settings.off | RULES_THAT_MOVE_A_MODE)
+    plan = smooth_plan(bound, Method.EM, settings.off | RULES_THAT_MOVE_A_MODE | {IN_BLOCKS})
     if not (plan.marginalised or bound.builder.mixtures):
         message = "em cannot serve this model: it has no discrete latent variable to average over"
         raise UsageError(message, hint="map finds its mode")

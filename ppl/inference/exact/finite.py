@@ -14,7 +14,7 @@ import numpy as np
 
 from ppl.inference.certificate import InterpretedProgram, run_call
 from ppl.inference.exact.estimands import Question
-from ppl.inference.exact.marginals import Marginal, Mixture, NotExact
+from ppl.inference.exact.marginals import Marginal, Mixture, NotExact, SharedPoints
 from ppl.inference.generated_quantities import replay
 from ppl.inference.threads import slices
 from ppl.ir.expr import UNBOUNDED, Expr, node
@@ -48,6 +48,8 @@ class Finite:
     def __init__(
         self, joint: Joint, questions: Sequence[Question], seed: np.random.SeedSequence
     ) -> None:
+        self.cells = np.flatnonzero(joint.mask(joint.randoms))
+        joint = joint.having(cells=joint.cells.branch())  # so that no other state has its tables
         queries = list(map(_as_query, questions))
         summed, remaining = marginalise(joint, math.inf, queries, MAX_ENTRIES)
         if summed is None or remaining.randoms:
@@ -58,12 +60,12 @@ class Finite:
             )
         self.questions = questions
         self.marginalised = summed
-        self.chain = Chain(joint.cells.state(), seed)
-        self.cells = np.flatnonzero(joint.mask(joint.randoms))
+        self.chain = Chain(joint.cells.state(), seed, copy=False)
         density = [*summed.statements, *remaining.terms]
         asked = [marginal.potential.table for marginal in summed.marginals]
         definitions = supporting(joint.definitions, [*density, *asked], joint.cells.size)
-        self.log_evidence = InterpretedProgram([*definitions, *density])(self.chain)
+        self.log_sum = InterpretedProgram([*definitions, *summed.statements])(self.chain)
+        self.log_evidence = self.log_sum + InterpretedProgram(remaining.terms)(self.chain)
 
     def witness(self, number: int) -> tuple[np.ndarray, float]:
         """A draw of the cells, and the log probability that this solution gives it."""
@@ -72,6 +74,9 @@ class Finite:
 
     def steps(self, names: steps.Namer) -> Iterator[PlanStep]:
         for shape, cells in self.marginalised.shapes.items():
+            cells = cells[
+                cells <= self.cells[-1]
+            ]  # without the partial results, which have no name
             match shape:
                 case SumShape.CHAIN:
                     yield steps.ForwardBackward(names(cells))
@@ -80,7 +85,7 @@ class Finite:
                 case SumShape.TREE:
                     yield steps.JunctionTree(names(cells), self.marginalised.largest)
 
-    def marginals_by_question(self) -> Iterator[tuple[np.ndarray, Mixture]]:
+    def marginals_by_question(self) -> Iterator[tuple[np.ndarray, Mixture | SharedPoints]]:
         """Run the outward pass. Yields some reported cells at a time, with their marginals."""
         for call in self.marginalised.calls:
             run_call(call, self.chain, backward=True)
@@ -94,27 +99,30 @@ class Finite:
                 yield cells, _point_masses(self._values(marginal, potential.table.expr), weights)
             else:
                 mean, variance = potential.table.expr.args
-                means = self._values(marginal, mean)
-                sds = self._values(marginal, sqrt(variance))
+                means = np.broadcast_to(self._values(marginal, mean), weights.shape)
+                sds = np.broadcast_to(self._values(marginal, sqrt(variance)), weights.shape)
                 yield cells, list(zip(weights, map(Marginal.normal, means, sds)))
 
     def _probabilities(self, marginal: CliqueMarginal) -> np.ndarray:
         """As [setting, row]."""
         if not marginal.sizes:
             return np.ones((1, marginal.potential.table.count))
-        settings = np.arange(math.prod(marginal.sizes))
-        return self.chain.adjoint[marginal.first + marginal.stride * settings[:, None]]
+        first, size = marginal.first, math.prod(marginal.sizes)
+        adjoint = self.chain.adjoint
+        if marginal.stride == 1 and (first[1:] - first[:-1] == size).all():  # one after another
+            return adjoint[first[0] : first[-1] + size].reshape(-1, size).T
+        return adjoint[first + marginal.stride * np.arange(size)[:, None]]
 
     def _values(self, marginal: CliqueMarginal, expr: Expr) -> np.ndarray:
-        """Of an expression in the query's variables, as [setting, row]."""
-        table = marginal.potential.table
+        """Of an expression in the query's variables, as [setting, row]. Equal rows are one."""
+        table, domains = marginal.potential.table, self.marginalised.domains
         potential = replace(marginal.potential, table=table.having(expr))
-        parts = potential.entries(self.marginalised.domains, marginal.sizes, table.count)
+        count = 1 if potential.has_equal_rows(domains) else table.count
         values = [
-            evaluate(entries, self.chain.state, len(settings) * table.count)
-            for settings, entries in parts
+            evaluate(entries, self.chain.state, len(settings) * count)
+            for settings, entries in potential.entries(domains, marginal.sizes, count)
         ]
-        return np.concatenate(values).reshape(-1, table.count)
+        return np.concatenate(values).reshape(-1, count)
 
     def sample(self, count: int) -> np.ndarray:
         """Joint draws, as [draw, cell]."""
@@ -133,10 +141,12 @@ class Finite:
         return values
 
 
-def _point_masses(values: np.ndarray, weights: np.ndarray) -> Mixture:
+def _point_masses(values: np.ndarray, weights: np.ndarray) -> Mixture | SharedPoints:
     """Both are [setting, row]. A scalar's equal values are joined, which shortens its summary."""
-    if values.shape[1] == 1:
+    if weights.shape[1] == 1:
         distinct, which = np.unique(values[:, 0], return_inverse=True)
         values = distinct[:, None]
         weights = np.bincount(which, weights[:, 0])[:, None]
+    if values.shape[1] == 1:
+        return SharedPoints(values[:, 0], weights.T)
     return [(weight, Marginal.point(value)) for weight, value in zip(weights, values)]

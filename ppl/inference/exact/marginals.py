@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.distributions.numeric import NumericLaw, NumericNormal, PointMass
+from ppl.native.library import native
+from ppl.routines.discrete_summaries import DiscreteRows, summarise_rows
 from ppl.variables import Marginals
 
 LEVELS = np.array([0.05, 0.5, 0.95])  # of the quantiles that are reported
@@ -18,6 +20,7 @@ BISECTIONS = 64  # each halves the number of doubles between two ends, so these 
 MIN_WEIGHT = 1e-300  # the values next to one with a smaller weight may have underflowed
 MAX_UNDERFLOWING_SHARE = 1e-9  # of a variance, that such values may hold
 LEVEL_ROUNDING = 1e-12  # a sum of masses that falls this far short of a level has reached it
+MIN_COMPILED_ROWS = 10_000  # for fewer, loading a routine takes longer than NumPy's passes
 
 POINT_MASS = PointMass()
 STANDARD_NORMAL = NumericNormal(mean=0.0, precision=1.0)
@@ -118,6 +121,38 @@ class Marginal:
 
 
 Mixture = list[tuple[np.ndarray, Marginal]]  # each part with its weight on every row
+
+
+class SharedPoints(NamedTuple):
+    """Discrete distributions whose rows all have the same possible values."""
+
+    points: np.ndarray
+    probabilities: np.ndarray  # as [row, point]
+
+    def mixture(self) -> Mixture:
+        count = len(self.probabilities)
+        return [
+            (weight, Marginal.point(np.broadcast_to(point, count)))
+            for weight, point in zip(self.probabilities.T, self.points)
+        ]
+
+    def compiled_summary(self, values: range | None) -> Marginals | None:
+        """If there are many rows, and the points are the values that the variable lists."""
+        count, size = self.probabilities.shape
+        if count < MIN_COMPILED_ROWS or values is None or self.points.tolist() != list(values):
+            return None
+        rows = DiscreteRows(
+            count=count,
+            size=size,
+            points=self.points,
+            probabilities=self.probabilities,
+            levels=LEVELS - LEVEL_ROUNDING,
+            means=np.empty(count),
+            sds=np.empty(count),
+            quantiles=np.empty((count, len(LEVELS))),
+        )
+        native(summarise_rows)(rows)
+        return Marginals(rows.means, rows.sds, rows.quantiles, rows.probabilities)
 
 
 def summarise(parts: Mixture, values: range | None) -> Marginals:

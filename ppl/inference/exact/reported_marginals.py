@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.bind.bound import Bound
-from ppl.inference.exact.marginals import MAX_NAMED_ROWS, Mixture, lacks_moments, summarise
+from ppl.inference.exact.marginals import (
+    MAX_NAMED_ROWS,
+    Mixture,
+    SharedPoints,
+    lacks_moments,
+    summarise,
+)
 from ppl.variables import Marginals
 
 
@@ -18,23 +25,25 @@ class _SummarisedRows(NamedTuple):
 
 
 def reported_marginals(
-    bound: Bound, solved: Iterable[tuple[np.ndarray, Mixture]]
+    bound: Bound, solved: Iterable[tuple[np.ndarray, Mixture | SharedPoints]]
 ) -> tuple[dict[str, Marginals], list[str]]:
     """`solved` gives some reported cells at a time, with their marginals.
 
     Also returns a message for each variable whose moments overflow, or have no value.
     """
-    variable_of, row_of = np.zeros((2, bound.reported_cells.max(initial=0) + 1), np.int32)
-    for number, reported in enumerate(bound.reported):
-        variable_of[reported.cells] = number
-        row_of[reported.cells] = np.arange(len(reported.cells))
-
+    places = _Places(bound)
     parts: list[list[_SummarisedRows]] = [[] for _ in bound.reported]
     faults = []
-    for cells, mixture in solved:
-        for number, chosen in _by_value(variable_of[cells]):
+    for cells, solution in solved:
+        for number, chosen, rows in places.of(cells):
             variable = bound.reported[number].variable
-            rows = row_of[cells[chosen]]
+            mixture = solution
+            if isinstance(mixture, SharedPoints):
+                of_rows = mixture._replace(probabilities=mixture.probabilities[chosen])
+                if summary := of_rows.compiled_summary(variable.values):
+                    parts[number].append(_SummarisedRows(rows, summary))
+                    continue
+                mixture = mixture.mixture()
             of_variable = [(weight[chosen], part.take(chosen)) for weight, part in mixture]
             summary = summarise(of_variable, variable.values)
             parts[number].append(_SummarisedRows(rows, summary))
@@ -48,17 +57,37 @@ def reported_marginals(
     return dict(zip(names, map(_in_order, parts))), list(dict.fromkeys(faults))
 
 
-def _by_value(numbers: np.ndarray) -> Iterator[tuple[int, slice | np.ndarray]]:
-    """Each distinct number, and an index to where it stands. A slice saves copies."""
-    if numbers.min() == numbers.max():
-        yield numbers[0], slice(None)
-    else:
-        for number in np.unique(numbers):
-            yield number, numbers == number
+class _Places:
+    """Where cells stand among the reported variables."""
+
+    def __init__(self, bound: Bound) -> None:
+        self.bound = bound
+        self._starting_at = {
+            int(item.cells[0]): n for n, item in enumerate(bound.reported) if len(item.cells)
+        }
+
+    @cached_property
+    def _variable_and_row(self) -> np.ndarray:
+        variable_of, row_of = both = np.zeros((2, self.bound.reported_cells.max() + 1), np.int32)
+        for number, reported in enumerate(self.bound.reported):
+            variable_of[reported.cells] = number
+            row_of[reported.cells] = np.arange(len(reported.cells))
+        return both
+
+    def of(self, cells: np.ndarray) -> Iterator[tuple[int, slice | np.ndarray, np.ndarray]]:
+        """Each variable's number, an index to its cells among these, and their rows in it."""
+        number = self._starting_at.get(int(cells[0]))
+        if number is not None and np.array_equal(cells, self.bound.reported[number].cells):
+            yield number, slice(None), np.arange(len(cells))  # a slice saves copies
+            return
+        numbers, rows = self._variable_and_row[:, cells]
+        for number in np.unique(numbers).tolist():
+            chosen = numbers == number
+            yield number, chosen, rows[chosen]
 
 
 def _in_order(parts: Sequence[_SummarisedRows]) -> Marginals:
-    if len(parts) == 1 and (np.diff(parts[0].rows) > 0).all():
+    if len(parts) == 1 and (parts[0].rows[:-1] < parts[0].rows[1:]).all():
         return parts[0].summary
     order = np.argsort(np.concatenate([part.rows for part in parts]), kind="stable")
     summaries = [part.summary for part in parts]

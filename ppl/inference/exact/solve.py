@@ -241,7 +241,7 @@ def _root_cause(reason: NotExact, fitted: Joint, joint: Joint, settings: Setting
 
 def _certify(written: Joint, solvers: Sequence[Solver], seed: np.random.SeedSequence) -> None:
     density = AsWritten(written)
-    chain = Chain(written.cells.state(), seed)
+    chain = Chain(written.cells.state(), seed, copy=False)
     for number in range(WITNESSES):
         claimed = 0.0  # log q(x) + the log evidence
         for solver in solvers:

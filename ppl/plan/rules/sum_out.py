@@ -17,6 +17,8 @@ ENTRIES_IN_A_SMALL_MODEL = 3000  # there a gradient is cheap even so, and exact 
 SMALL_MODEL = 20  # terms; past this, the allowance of a small model is shared among them
 WITH_NO_OTHER_WAY = 50  # times those, for a sampler that cannot move a discrete variable
 
+IN_BLOCKS = "blocks"  # a method switches this off if it needs a cell for every emission
+
 
 def _sum_out(plan: Plan, allowance_factor: float) -> Plan | Declined:
     finite = [random for random in plan.full.randoms if is_finite(random)]
@@ -25,7 +27,7 @@ def _sum_out(plan: Plan, allowance_factor: float) -> Plan | Declined:
     terms = sum(table.count for table in plan.full.terms)
     small_model_share = ENTRIES_IN_A_SMALL_MODEL * SMALL_MODEL / max(terms, SMALL_MODEL)
     entries_per_term = allowance_factor * max(ENTRIES_PER_TERM, small_model_share)
-    summed, reduced = marginalise(plan.full, entries_per_term)
+    summed, reduced = marginalise(plan.full, entries_per_term, in_blocks=IN_BLOCKS not in plan.off)
     if summed is None:
         return Declined(f"the tables for a sum over {quoted(plan.names(finite))} are too large")
     return replace(plan, marginalised=summed, reduced=reduced)
