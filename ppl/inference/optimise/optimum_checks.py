@@ -64,9 +64,12 @@ def _is_at_a_pole(gradient: Kernel, chain: Chain, transform: Transform, value: f
 
 
 def _falls_steadily(values: Sequence[float], distances: Sequence[float]) -> bool:
-    """Places where the density is invalid say nothing."""
+    """Places where the density is invalid say nothing, so at least two falls must be seen."""
+    if not np.isfinite(values[0]):
+        return True
     tilted = np.array(values) + MIN_POLE_SLOPE * np.array(distances)
-    return not np.isfinite(values[0]) or bool((np.diff(tilted[np.isfinite(tilted)]) < 0).all())
+    changes = np.diff(tilted[np.isfinite(tilted)])
+    return len(changes) > 1 and bool((changes < 0).all())
 
 
 def _on_a_plateau(sampler: Sampler, gradient: Kernel, chain: Chain) -> tuple[str, ...]:
