@@ -22,6 +22,8 @@ class Pointwise(Mapping[str, np.ndarray]):
     doubtful: Mapping[str, np.ndarray] = field(default_factory=dict)
     # For each observed element, the observation that it is part of.
     units: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # Each observation's log density when it is not left out, if the terms do not give it.
+    fitted: Mapping[str, np.ndarray] = field(default_factory=dict)
     at_every_draw: Callable[[], Mapping[str, np.ndarray]] | None = None
 
     @staticmethod

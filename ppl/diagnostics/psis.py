@@ -167,6 +167,8 @@ def leave_one_out_of(terms: Pointwise, names: Sequence[str], efficiency: float) 
     places = {name: slice(*pair) for name, pair in zip(names, itertools.pairwise(ends))}
     for name in terms.doubtful.keys() & places.keys():
         loo.k[places[name]][terms.doubtful[name]] = math.inf
+    for name in terms.fitted.keys() & places.keys():
+        loo.fitted[places[name]] = terms.fitted[name]
     return replace(loo, places=places, units=terms.units)
 
 

@@ -136,6 +136,7 @@ def _describe(record: Record, terms: Pointwise, extras: _ExtraArrays) -> dict[st
             "stride": terms.stride,
             "doubtful": {name: extras.add(mask) for name, mask in terms.doubtful.items()},
             "units": {name: extras.add(units) for name, units in terms.units.items()},
+            "fitted": {name: extras.add(logs) for name, logs in terms.fitted.items()},
         },
         "marginals": {
             name: _describe_marginals(marginals, extras)
@@ -238,7 +239,8 @@ class _SavedResult:
             return Pointwise(terms)
         doubtful = {name: self._extra(array) for name, array in entry["doubtful"].items()}
         units = {name: self._extra(array) for name, array in entry["units"].items()}
-        return Pointwise(terms, entry["stride"], doubtful, units)
+        fitted = {name: self._extra(array) for name, array in entry.get("fitted", {}).items()}
+        return Pointwise(terms, entry["stride"], doubtful, units, fitted)
 
 
 def _tuple(items: list[str] | None) -> tuple[str, ...] | None:

@@ -108,6 +108,7 @@ class Likelihood:
         is_required = (graph.is_discrete | (graph.sole_unit != NONE))[graph.local.cells]
         needed = graph.own + graph.local.where(is_required)
         self._integrate(self._sum_finite(needed))
+        self._needed_ratios = list(self._ratios)
         self._integrate_for_influential(needed, graph.local.where(~is_required))
 
     def completed(self, draws: Draws, bound: Bound | None = None) -> Draws:
@@ -226,6 +227,20 @@ class Likelihood:
 
         A doubtful unit keeps its likelihood given every unknown. So may any unit but `only`.
         """
+        return self._score(draws, self._ratios, only)
+
+    def fitted(self, draws: Draws) -> np.ndarray | None:
+        """Each unit's log density when it is not left out, unless that follows from its scores.
+
+        It does not if a continuous unknown that it shares is integrated out. That is still a
+        parameter, which p_loo must count.
+        """
+        if len(self._ratios) == len(self._needed_ratios):
+            return None
+        logs, _ = self._score(self.completed(draws), self._needed_ratios, None)
+        return np.logaddexp.reduce(logs, 0) - math.log(len(logs))
+
+    def _score(self, draws: Draws, ratios: list[IntegralRatio], only: int | None) -> UnitScores:
         rng = np.random.default_rng(self.settings.streams(STREAM_PURPOSE, 2)[1])
         logs = self.conditional(draws)
         doubtful = self._lacks_integral.copy()
@@ -240,7 +255,7 @@ class Likelihood:
         if self._finite_sum and (only is None or only in self._finite_sum.units):
             values, sound = self._finite_sum(draws)
             adopt(self._finite_sum.units, values, np.array(sound or only is not None))
-        for ratio in self._ratios:
+        for ratio in ratios:
             if only is not None:
                 ratio = replace(ratio, units=ratio.units[ratio.units == only])
             values, errors = self._evaluate(ratio, draws, rng)
@@ -302,6 +317,7 @@ def pointwise(bound: Bound, draws: Draws, settings: Settings) -> Pointwise:
 
     thinned, doubtful = score(draws.every(stride))
     doubtful |= likelihood.excluding_units()
+    fitted = likelihood.fitted(draws.every(stride))
 
     def at_every_draw() -> dict[str, np.ndarray]:
         logs, _ = score(draws)
@@ -313,5 +329,6 @@ def pointwise(bound: Bound, draws: Draws, settings: Settings) -> Pointwise:
         stride,
         units.by_variable(doubtful),
         units.of_elements,
+        {} if fitted is None else units.by_variable(fitted),
         at_every_draw if stride > 1 else None,
     )

@@ -372,3 +372,21 @@ def test_a_row_unknown_with_a_constant_density_keeps_it(shift, values):
     assert ppl.parse(text).infer({"y": y}, seed=1).loo(refit=False).elpd == pytest.approx(
         wanted, abs=0.15
     )
+
+
+def test_p_loo_counts_shared_unknowns_that_are_integrated_out(tmp_path):
+    y = np.array([[1.1, 1.5], [0.7, 1.75], [1.6, 0.3]])
+    model = ppl.parse(
+        "data y[3, 2]\nm[1..3] ~ Normal(0, 2)\nfor s in 1..3: y[s] ~ Normal(m[s], 0.4)"
+    )
+    posterior = model.infer({"y": y}, draws=1000, seed=1)
+
+    def log_predictive(seen):
+        variance = 1 / (1 / 4 + seen.shape[1] / 0.16)
+        mean = variance * seen.sum(1, keepdims=True) / 0.16
+        return stats.norm.logpdf(y, mean, np.sqrt(variance + 0.16))
+
+    left_out = log_predictive(y[:, 1:])[:, 0].sum() + log_predictive(y[:, :1])[:, 1].sum()
+    assert posterior.loo().p_loo == pytest.approx(log_predictive(y).sum() - left_out, abs=0.3)
+    posterior.save(tmp_path / "fit.nc")
+    assert ppl.load_posterior(tmp_path / "fit.nc").loo().p_loo == posterior.loo().p_loo
