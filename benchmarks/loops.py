@@ -32,6 +32,12 @@ def product(bench):
     return [job, found["seconds"], found["reference"], found["seconds"] / found["reference"]]
 
 
+def gaussian_process(n, bench):
+    found = bench.probe("process_gradient", n=n)
+    job = f"A gradient of a Gaussian process on {n:,} points; dpotrf and dpotri"
+    return [job, found["seconds"], found["reference"], found["seconds"] / found["reference"]]
+
+
 def value_iteration(form, bench):
     large, small = (
         bench.probe("value_iteration", form=form, states=states)["seconds"] for states in (400, 40)
@@ -62,6 +68,7 @@ def loop_tables(options):
             ["Name", "Job; reference", "Time (s)", "Reference (s)", "Ratio"],
             {
                 "product": product,
+                **{f"process-{n}": partial(gaussian_process, n) for n in (100, 300, 1000)},
                 "sweeps": partial(value_iteration, "for"),
                 "fixed-point": partial(value_iteration, "fixed_point"),
                 **{name: partial(data_work, name) for name in DATA_WORK},

@@ -152,6 +152,25 @@ def product_gradient(n):
     return dict(seconds=seconds, reference=reference)
 
 
+GAUSSIAN_PROCESS = """
+data x[N], y[N]
+length ~ LogNormal(0, 1)
+noise ~ LogNormal(0, 1)
+K = [[exp(-((x[i] - x[j]) / length) ^ 2) + noise * (i == j) for j in 1..N] for i in 1..N]
+y ~ MvNormal(zeros(N), K)
+"""
+
+
+def process_gradient(n):
+    from scipy.linalg.lapack import dpotrf, dpotri
+
+    x = np.linspace(0, 10, n)
+    cov = np.asfortranarray(np.exp(-(np.subtract.outer(x, x) ** 2)) + np.eye(n))
+    seconds, _ = warm_seconds(gradient_kernel(GAUSSIAN_PROCESS, dict(x=x, y=np.sin(x))))
+    reference, _ = warm_seconds(lambda: dpotri(dpotrf(cov, clean=False)[0], overwrite_c=True))
+    return dict(seconds=seconds, reference=reference)
+
+
 VALUE_ITERATION = {
     "for": """
 W[1] = R

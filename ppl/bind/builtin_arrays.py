@@ -9,16 +9,18 @@ import numpy as np
 
 from ppl.bind.builtin_calls import Builtin, Invocation
 from ppl.bind.builtin_reductions import element_count
-from ppl.bind.scope import numbers_only, numeric
+from ppl.bind.scope import describe, numbers_only, numeric
 from ppl.distributions.probability_vectors import normalized, softmax
 from ppl.errors import ModelError
 from ppl.ir import linear_algebra, products
 from ppl.ir.arrays import Array, Indices, constant, home_for, listed
 from ppl.ir.expr import Expr, data
-from ppl.ir.maths import INF, ONE, ZERO, equal, select
+from ppl.ir.frames import Frame
+from ppl.ir.maths import INF, ONE, ZERO, clamp, equal, floor, select, total
 from ppl.ir.reductions import LONGEST_UNROLLED, fold, running_total
 
 MAX_FILLED_RANK = 4  # of `ones` and `zeros`
+MAX_JOINED = 100  # arguments of `concat`, since each element chooses among them all
 MAX_NODES = 200  # of a Gauss-Hermite rule; the weights of a much larger one underflow
 
 
@@ -61,7 +63,89 @@ def _gauss_hermite(call: Invocation) -> tuple[np.ndarray, np.ndarray]:
 
 def _on_matrix(operation: Callable[..., Any], call: Invocation) -> Any:
     """An operation that may refuse its matrix, and so takes its name and its place."""
-    return operation(call.array(rank=2), f"`{call.node.args[0].span.text}`", call.node.span)
+    return operation(call.array(rank=2), _quoted(call, 0), call.node.span)
+
+
+def _quoted(call: Invocation, position: int) -> str:
+    return f"`{call.node.args[position].span.text}`"
+
+
+def _require_fit(call: Invocation, fits: Expr, other: int, rule: str, hint: str | None) -> None:
+    """For data that say whether the shapes of the first argument and another suit each other."""
+    frame = call.frame
+    is_wrong = ~fits & frame.taken if frame.taken.is_data else ~fits
+    if is_wrong.column(frame.count).any():
+        row = int(np.argmax(is_wrong.column(frame.count)))
+        first, second = (
+            f"{_quoted(call, k)} is {describe(call.args[k], frame, row)}" for k in (0, other)
+        )
+        message = f"{call.node.name} {rule}, but {first} and {second}"
+        raise ModelError(message, call.node.span, frame.rows.describe(row), hint)
+
+
+def _solve(call: Invocation) -> Array:
+    frame = call.frame
+    matrix, right = _on_matrix(linear_algebra.require_square, call), call.array(1)
+    fits = equal(matrix.sizes(frame)[0], right.sizes(frame)[0]) & data(len(right.shape) <= 2)
+    rule = "takes an n x n matrix, and then a vector of length n or a matrix with n rows"
+    _require_fit(call, fits, 1, rule, None)
+    return linear_algebra.solve(frame, matrix, right, _quoted(call, 0), call.node.span)
+
+
+def _logdet(call: Invocation) -> Expr:
+    return linear_algebra.logdet(call.frame, call.array(rank=2), _quoted(call, 0), call.node.span)
+
+
+def _kron(call: Invocation) -> Array:
+    """Block [i, j] is a[i, j] * b. Of vectors, part i is a[i] * b."""
+    a, b = call.array(0), call.array(1)
+    fits = data(len(a.shape) == len(b.shape) <= 2)
+    _require_fit(call, fits, 1, "takes two matrices or two vectors", "[v] is a matrix of one row")
+    home = home_for(call.frame, [a, b])
+    shape = tuple(outer * inner for outer, inner in zip(a.sizes(home), b.sizes(home)))
+
+    def element(at: Frame, indices: Indices) -> Expr:
+        sizes = b.sizes(at)
+        before = [floor((k - 0.5) / size) for k, size in zip(indices, sizes)]  # whole blocks
+        within = [k - blocks * size for k, blocks, size in zip(indices, before, sizes)]
+        return a.at(at, [blocks + 1 for blocks in before]) * b.at(at, within)
+
+    return Array(home, shape, element)
+
+
+def _concat(call: Invocation) -> Array:
+    """Along the first axis. A number stands for a vector of one element."""
+    frame = call.frame
+    parts = [numeric(value, node) for value, node in zip(call.args, call.node.args)]
+    home = home_for(frame, parts)
+    arrays = [_as_array(part, home) for part in parts]
+    for position, array in enumerate(arrays):
+        fits = data(len(array.shape) == len(arrays[0].shape))
+        for size, wanted in zip(array.sizes(frame)[1:], arrays[0].sizes(frame)[1:]):
+            fits &= equal(size, wanted)
+        rule = "joins numbers and vectors, or arrays whose rows have one shape"
+        _require_fit(call, fits, position, rule, "to add a vector v as a row, write [v]")
+    lengths = [array.sizes(home)[0] for array in arrays]
+
+    def element(at: Frame, indices: Indices) -> Expr:
+        k, *within_row = indices
+        result = None
+        for array, length in zip(arrays, (at.lift(length, home) for length in lengths)):
+            is_inside = (k >= 1) & (k <= length)
+            if not is_inside.equals(0):
+                # As in a branch of `if`, a part's faults count only where it is read.
+                value = array.at(at.branch(is_inside), [clamp(k, ONE, length), *within_row])
+                result = value if result is None else select(is_inside, value, result)
+            k = k - length
+        return ZERO if result is None else result
+
+    return Array(home, (total(lengths), *arrays[0].sizes(home)[1:]), element)
+
+
+def _as_array(part: Expr | Array, home: Frame) -> Array:
+    if isinstance(part, Array):
+        return part
+    return Array(home, (ONE,), lambda at, index: at.lift(part, home))
 
 
 def _diag(call: Invocation) -> Array:
@@ -121,6 +205,10 @@ ARRAY_FUNCTIONS: dict[str, Builtin] = {
     "normalize": Builtin(lambda call: normalized(call.array(rank=1))),
     "inverse": Builtin(lambda call: _on_matrix(linear_algebra.inverse, call)),
     "cholesky": Builtin(lambda call: _on_matrix(linear_algebra.cholesky, call)),
+    "solve": Builtin(_solve, min_args=2),
+    "logdet": Builtin(_logdet),
+    "kron": Builtin(_kron, min_args=2),
+    "concat": Builtin(_concat, max_args=MAX_JOINED),
     "diag": Builtin(_diag),
     "outer": Builtin(_outer, min_args=2),
     "sort": Builtin(_sort),

@@ -42,6 +42,8 @@ def _either_distribution(
     home = common_home(frame, parts)
 
     def law(at: Frame, indices: Indices, vector: Any) -> Law:
+        if isinstance(condition, Array) and isinstance(vector, Array):
+            vector.in_parts = True
         holds = element_of(condition, home, at, indices)
         if holds.is_data and not holds.varying:
             return (then if holds.value else otherwise).at(at, indices, vector)

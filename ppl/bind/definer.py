@@ -78,7 +78,10 @@ class Definer(ElementLayout):
         for rows, add in ((is_known, self._observed), (~is_known, self._unobserved)):
             if rows.any():
                 elements = placed.subset(rows)
-                law = distribution.at(elements.frame, elements.indices, vector)
+                # The unknown elements of a vector are drawn in turn, each from those before it.
+                in_turn = distribution.joint and rows is not is_known
+                with self.builder.defining(recurrence=self.builder.recurrent or in_turn):
+                    law = distribution.at(elements.frame, elements.indices, vector)
                 self._require_complete_blocks(part, elements, law)
                 self.stored.boolean = law.boolean
                 add(part, elements, law, distribution.joint)

@@ -62,16 +62,22 @@ class Kinds:
                 return self.of(node.base, place, depth + 1)
             case tree.Comprehension():
                 return self.of(node.element, self.inside(node, place), depth + 1)
-            case tree.ListOf(items=(_, *_)) | tree.Conditional():
-                parts = node.items if isinstance(node, tree.ListOf) else (node.then, node.otherwise)
-                kinds = {self.of(part, place, depth + 1) for part in parts}
-                return kinds.pop() if len(kinds) == 1 else None
+            case tree.ListOf():
+                return self._shared(node.items, place, depth + 1)
+            case tree.Conditional():
+                return self._shared((node.then, node.otherwise), place, depth + 1)
             case tree.Call() if node.name in self.symbols.functions:
                 return self._result(node, place, depth + 1)
+            case tree.Call(name="concat"):
+                return self._shared(node.args, place, depth + 1)
             case tree.Call():
                 is_boolean = node.name in FUNCTIONS and FUNCTIONS[node.name].boolean
                 return BOOLEAN if is_boolean or node.name == "Bernoulli" else None
         return None
+
+    def _shared(self, parts: Iterable[tree.Expression], place: Surroundings, depth: int) -> Kind:
+        kinds = {self.of(part, place, depth) for part in parts}
+        return kinds.pop() if len(kinds) == 1 else None
 
     def of_name(self, name: str, place: Surroundings, depth: int = 0) -> Kind:
         symbols = place.symbols

@@ -214,7 +214,8 @@ class LabelRules:
         counts_labels = node.name == "max" and len(node.args) == 1  # the greatest label counts them
         first = node.args[0] if node.args else None
         takes_function = isinstance(first, tree.Name) and first.name in self.symbols.functions
-        if not (counts_labels or takes_function or node.name in _NOMINAL_ARGUMENTS):
+        joins_labels = node.name == "concat" and self._enum(node, place) is not None
+        if not (counts_labels or takes_function or joins_labels or node.name in _NOMINAL_ARGUMENTS):
             for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
                 self._require_number(argument, place, node.name)
 

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ppl.distributions.continuous import Beta, Normal
 from ppl.distributions.discrete import Binomial
 from ppl.distributions.law import Distribution, Law, Site, common_home
@@ -15,12 +17,14 @@ from ppl.distributions.registry import array_family
 from ppl.ir import linear_algebra, products
 from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, listed, span_out
 from ppl.ir.checks import Wording, number
-from ppl.ir.expr import Expr, variate
+from ppl.ir.expr import Expr, data, variate
 from ppl.ir.frames import Frame
 from ppl.ir.geometry import Geometry
+from ppl.ir.linear_algebra import is_known
 from ppl.ir.maths import (
     INF,
     LOG_2,
+    LOG_2PI,
     MINUS_INF,
     ONE,
     ZERO,
@@ -38,8 +42,9 @@ from ppl.ir.maths import (
     sqrt,
     xlogy,
 )
+from ppl.ir.matrix_calls import MIN_LAPACK_ORDER, Vectors
 from ppl.ir.ops import TINY
-from ppl.ir.reductions import over, reduce
+from ppl.ir.reductions import over, reads_discrete, reduce
 
 UNIT_DIAGONAL_TOLERANCE = 1e-8  # of an observed correlation matrix
 
@@ -94,13 +99,8 @@ def _scalar(site: Site, name: str, value: Any) -> Expr:
     return value
 
 
-def _is_known(value: Array) -> bool:
-    _, elements = value.flat()
-    return elements.is_data
-
-
 def _require_total(site: Site, value: Array, wanted: Expr, tolerance: float) -> None:
-    if _is_known(value) and wanted.is_data:
+    if is_known(value) and wanted.is_data:
         actual = reduce("add", value)
         name = site.frame.builder.origin.name
 
@@ -174,7 +174,7 @@ def multinomial(site: Site, n: Any, p: Any) -> Distribution:
         (k,) = indices
         (size,) = p.sizes(frame)
         trials = frame.lift(n, home)
-        if _is_known(value):
+        if is_known(value):
             wanted = value.home.lift(n, home)
             _require_total(site, value, wanted, 0)
             matches = frame.lift(equal(reduce("add", value), wanted), value.home)
@@ -188,38 +188,111 @@ def multinomial(site: Site, n: Any, p: Any) -> Distribution:
     return Distribution(home, p.sizes(home), law, joint=True)
 
 
-@array_family("MvNormal")
-def mv_normal(site: Site, mean: Any, cov: Any = None, *, precision: Any = None) -> Distribution:
-    """With W' W the precision, the elements of W (x - mean) are independent.
+class EvenShare(Law):
+    """One element of a known vector, with an even share of the vector's log density."""
 
-    W is lower triangular however the matrix is given, so that each element follows those before it.
-    """
-    name, matrix = ("cov", cov) if precision is None else ("precision", precision)
-    factor = linear_algebra.cholesky(
-        matrix, site.subject(name), site.spans.get(name), upper=cov is None
-    )
-    if precision is None:
-        whitener = linear_algebra.inverse_of_lower(factor)
-    else:
-        whitener = products.transpose(factor)
-    home = common_home(site.frame, [vector(site, "mean", mean), matrix])
-    (length,) = mean.sizes(home)
-    order = matrix.sizes(home)[0]
-    rule = f"as long as `{name}` is wide ({order.high:.0f})"
-    site.on(home).require("mean", length, equal(length, order), rule)
+    def __init__(self, site: Site, share: Expr) -> None:
+        self.site = site
+        self.share = share
 
-    def law(frame: Frame, indices: Indices, value: Any) -> Law:
-        (k,) = indices
+    def logpdf(self, x: Expr) -> Expr:
+        return self.share
+
+
+class _VectorNormal:
+    """The laws of the elements of an MvNormal, whose matrix is a covariance or a precision."""
+
+    def __init__(self, site: Site, mean: Array, matrix: Array, name: str) -> None:
+        self.site = site
+        self.mean = mean
+        self.matrix = matrix
+        self.is_precision = name == "precision"
+        self.blame = site.subject(name), site.spans.get(name)
+        self.order = matrix.fixed_shape()[0]
+        self._built: dict[Any, Any] = {}
+
+        builder = site.frame.builder
+        self._depth = builder.symbolic  # it may be handed to an inner model, but is factored here
+        is_large = self.order >= MIN_LAPACK_ORDER and not (builder.symbolic or builder.recurrent)
+        self.may_go_whole = is_large and not is_known(matrix)
+        if not self.may_go_whole:
+            self._whitener()  # which checks the matrix, even if no element is asked for
+
+    def law(self, frame: Frame, indices: Indices, value: Any) -> Law:
+        if self.may_go_whole:
+            whole = frame.builder.cached(self._built, value, lambda: self._log_density(value))
+            if whole is not None:
+                home, log_density = whole
+                return EvenShare(self.site.on(frame), frame.lift(log_density, home) / self.order)
+        return self._given_earlier(frame, indices[0], value)
+
+    def _whitener(self) -> Array:
+        """W, such that W' W is the precision. The elements of W (x - mean) are independent.
+
+        It is lower triangular however the matrix is given, so each element follows those before it.
+        """
+
+        def build() -> Array:
+            factor = linear_algebra.cholesky(self.matrix, *self.blame, upper=self.is_precision)
+            if self.is_precision:
+                return products.transpose(factor)
+            return linear_algebra.inverse_of_lower(factor)
+
+        builder = self.site.frame.builder
+        depth, builder.symbolic = builder.symbolic, self._depth
+        try:
+            return builder.cached(self._built, "whitener", build)
+        finally:
+            builder.symbolic = depth
+
+    def _given_earlier(self, frame: Frame, k: Expr, value: Array) -> Law:
+        mean, whitener = self.mean, self._whitener()
 
         def whitened(at: Frame, j: Expr) -> Expr:
             residual = value.at(at, [j]) - mean.at(at, [j])
             return whitener.at(at, [at.lift(k, frame), j]) * residual
 
         sd = maximum(1 / whitener.at(frame, [k, k]), TINY)  # tells interval arithmetic its sign
-        given_earlier = mean.at(frame, [k]) - over("add", frame, k - 1, whitened) * sd
-        return Normal(site.on(frame), given_earlier, sd)
+        centre = mean.at(frame, [k]) - over("add", frame, k - 1, whitened) * sd
+        return Normal(self.site.on(frame), centre, sd)
 
-    return Distribution(home, (length,), law, joint=True)
+    def _log_density(self, value: Array) -> tuple[Frame, Expr] | None:
+        """Of a whole vector on each row of a frame, by one factorisation and a triangular solve.
+
+        None if each element needs its own law, as it does to be drawn or in a sum over states.
+        """
+        matrix = self.matrix
+        if value.in_parts or matrix.home.builder.symbolic or not is_known(value):
+            return None
+        home = linear_algebra.innermost(value.home, self.mean.home, matrix.home)
+        owners = home.rows.within(matrix.home.rows)
+        count = home.count // matrix.home.count  # of vectors for each matrix
+        if not count or not np.array_equal(owners, np.arange(matrix.home.count).repeat(count)):
+            return None
+        elements, k = home.expand(data(self.order))
+        means = self.mean.at(elements, [k])
+        if reads_discrete(home.builder, means):
+            return None
+
+        residuals = value.at(elements, [k]) - self.site.on(elements).real("mean", means)
+        densities = linear_algebra.normal_densities(
+            matrix, Vectors(elements, residuals, count), self.is_precision, *self.blame
+        )
+        place = data(np.arange(home.count) % count + 1.0)
+        return home, densities.at(home, [place]) - self.order / 2 * LOG_2PI
+
+
+@array_family("MvNormal")
+def mv_normal(site: Site, mean: Any, cov: Any = None, *, precision: Any = None) -> Distribution:
+    name, matrix = ("cov", cov) if precision is None else ("precision", precision)
+    linear_algebra.require_square(matrix, site.subject(name), site.spans.get(name))
+    normal = _VectorNormal(site, vector(site, "mean", mean), matrix, name)
+    home = common_home(site.frame, [mean, matrix])
+    (length,) = mean.sizes(home)
+    order = matrix.sizes(home)[0]
+    rule = f"as long as `{name}` is wide ({order.high:.0f})"
+    site.on(home).require("mean", length, equal(length, order), rule)
+    return Distribution(home, (length,), normal.law, joint=True)
 
 
 def _log_diagonal(site: Site) -> Callable[[Array, Frame, Expr], Expr]:
@@ -228,7 +301,7 @@ def _log_diagonal(site: Site) -> Callable[[Array, Frame, Expr], Expr]:
     @functools.cache
     def factor(value: Array) -> Array:
         subject = f"a value of {site.family}"
-        return linear_algebra.cholesky(value, subject, site.span, sound=not _is_known(value))
+        return linear_algebra.cholesky(value, subject, site.span, sound=not is_known(value))
 
     return lambda value, frame, i: log(factor(value).at(frame, [i, i]))
 

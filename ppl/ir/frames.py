@@ -187,14 +187,14 @@ class Frame:
         if self.builder.loop_symbols:
             raise NeedsRows
 
-    def store(self, expr: Expr) -> np.ndarray:
-        """Give each row's value a cell; return the addresses."""
+    def store(self, expr: Expr, target: np.ndarray | None = None) -> np.ndarray:
+        """Give each row's value a cell, new unless `target` names it; return the addresses."""
         builder = self.builder
         self.require_rows(expr)
         if builder.symbolic:
             message = "an inner model cannot hold this operation on its unknowns"
             raise ModelError(message, builder.origin.span)
-        target = builder.cells.allocate(self.count)
+        target = builder.cells.allocate(self.count) if target is None else target
         if expr.is_data:
             builder.cells.preset(target, expr.value)
         elif self.count:

@@ -172,7 +172,7 @@ def _run(statement: Statement, order: Sequence[Expr], state: np.ndarray, row: in
     if isinstance(statement, Table):
         return _run_table(statement, order, state, row)
     rows = statement.arguments if row is None else [statement.arguments[row]]
-    forward = statement.machine_code or statement.forward  # only pure routines run as Python
+    forward = statement.interpreted or statement.forward  # only pure routines run as Python
     adjoint = state if statement.function is None else np.zeros(len(state))  # for its derivatives
     with np.errstate(all="ignore"):
         return sum(forward(state, adjoint, 0, arguments) for arguments in rows)

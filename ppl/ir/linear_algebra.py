@@ -1,34 +1,26 @@
-"""Cholesky factors and inverses of arrays.
+"""Cholesky factors, inverses, solutions and determinants of arrays, with the checks on them.
 
-NumPy does the work on data, and a routine does it on unknowns. An inner model has no cells for a
-routine to read, so there the formulas are written out in scalars.
+`matrix_calls` does the work. An inner model has no cells for a routine to read, so there the
+formulas of a triangular result are written out in scalars.
 """
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from ppl.errors import ModelError, Span
-from ppl.ir.arrays import (
-    Array,
-    Indices,
-    from_elements,
-    span_out,
-)
+from ppl.ir import matrix_calls
+from ppl.ir.arrays import Array, Indices, constant, from_elements, span_out
 from ppl.ir.checks import Nature, Wording, number
-from ppl.ir.expr import Content, Expr, data
+from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, ZERO, absolute, equal, finite, select, sqrt, total
-from ppl.ir.products import block_like, gram, materialised
+from ppl.ir.matrix_calls import Factored, Factorisation, Vectors, factored
+from ppl.ir.products import gram, matmul, transpose
 from ppl.ir.reductions import over
-from ppl.ir.statements import Routine, RoutineCall
-from ppl.routines import dense_cholesky
-from ppl.routines.structs import Structs
 
 SYMMETRY_TOLERANCE = 1e-8  # on a[i,j] - a[j,i], as a share of sqrt(a[i,i] a[j,j])
 
@@ -47,64 +39,22 @@ def _inverse_entry(lower: Entry, inverse: Entry, i: int, j: int) -> Expr:
     return ((i == j) - total(lower(i, k) * inverse(k, j) for k in range(j, i))) / lower(i, i)
 
 
-class _MatrixFunction(NamedTuple):
-    """A function from a square matrix to another, in each of its three forms."""
-
-    by_numpy: Callable[[np.ndarray], np.ndarray]
-    routine: Routine
-    adjoint: Routine
-    entry: Callable[[Entry, Entry, int, int], Expr] | None = None  # of a lower triangular result
-    takes_lower: bool = False  # is the argument lower triangular?
+def _triangular(
+    how: Factorisation, entry: Callable[[Entry, Entry, int, int], Expr], matrix: Array
+) -> Factored:
+    if matrix.home.builder.symbolic and not is_known(matrix):
+        return Factored(_in_scalars(entry, matrix), ONE, matrix)
+    return factored(how, matrix, matrix.fixed_shape())
 
 
-_CHOLESKY = _MatrixFunction(
-    np.linalg.cholesky, dense_cholesky.cholesky, dense_cholesky.cholesky_adjoint, _cholesky_entry
-)
-_INVERSE = _MatrixFunction(np.linalg.inv, dense_cholesky.inverse, dense_cholesky.inverse_adjoint)
-_INVERSE_OF_LOWER = _INVERSE._replace(
-    by_numpy=lambda lower: np.tril(np.linalg.inv(lower)), entry=_inverse_entry, takes_lower=True
-)
+def _array(outcome: Factored) -> Array:
+    assert isinstance(outcome.result, Array)
+    return outcome.result
 
 
-def _apply(function: _MatrixFunction, matrix: Array) -> Array:
-    n = matrix.fixed_shape()[0]
-    child, values = matrix.flat()
-    if values.is_data:
-        return _by_numpy(function, matrix, values.column(child.count).reshape(-1, n, n))
-    if matrix.home.builder.symbolic and function.entry is not None:
-        return _in_scalars(function.entry, matrix)
-
-    builder = matrix.home.builder
-    inputs = child.store(values).reshape(-1, n * n)
-    outputs = builder.cells.allocate(child.count).reshape(-1, n * n)
-    arguments = Structs(
-        dense_cholesky.MatrixCells,
-        matrix.home.count,
-        matrix=inputs[:, 0],
-        result=outputs[:, 0],
-        scratch=builder.cells.reserve(n * n),
-        n=n,
-        lower=function.takes_lower,
-    )
-    work = n**3 / 50 + 2 * n**2  # in the units of `cost`; the cubic part runs on vectors
-    builder.definitions.append(
-        RoutineCall(
-            function.routine, function.adjoint, arguments, inputs, outputs, builder.origin, work
-        )
-    )
-    return block_like(matrix, outputs[:, 0])
-
-
-def _by_numpy(function: _MatrixFunction, like: Array, matrices: np.ndarray) -> Array:
-    results = np.full_like(matrices, np.nan)
-    for result, matrix in zip(results, matrices):
-        try:
-            result[:] = function.by_numpy(matrix)
-        except np.linalg.LinAlgError:
-            continue  # the NaN fails the caller's check
-    values = data(results.ravel())
-    first = math.prod(like.fixed_shape()) * np.arange(len(results))
-    return block_like(like, first, values.bounds, Content(values.column(results.size)))
+def is_known(array: Array) -> bool:
+    _, elements = array.flat()
+    return elements.is_data
 
 
 def _in_scalars(entry: Callable[[Entry, Entry, int, int], Expr], matrix: Array) -> Array:
@@ -126,6 +76,10 @@ def require_square(matrix: object, what: str, span: Span | None) -> Array:
     return matrix
 
 
+def _is_empty(matrix: Array) -> bool:
+    return not matrix.fixed_shape()[0]
+
+
 def _reversed(matrix: Array) -> Array:
     """With its rows and its columns in the opposite order."""
 
@@ -142,15 +96,32 @@ def cholesky(
 
     The matrix is checked, unless it is `sound` by construction.
     """
-    matrix = materialised(require_square(matrix, what, span))
+    if _is_empty(require_square(matrix, what, span)):
+        return matrix
+    in_order = _reversed if upper else lambda same: same
+    outcome = _triangular(matrix_calls.CHOLESKY, _cholesky_entry, in_order(matrix))
+    factor = _array(outcome)
     if not sound:
-        _require_symmetric(matrix, what, span)
-    factor = _apply(_CHOLESKY, _reversed(matrix) if upper else matrix)
-    if not sound:
+        _require_symmetric(in_order(outcome.matrix), what, span)
         last_pivot = factor.at(matrix.home, matrix.shape)  # a failure at any pivot reaches it
-        hint = "if it is only just singular, add a small number to its diagonal"
-        matrix.home.require(last_pivot > 0, span, f"{what} is not positive definite", hint=hint)
-    return _reversed(factor) if upper else factor
+        _require_definite(matrix.home, last_pivot > 0, what, span)
+    return in_order(factor)
+
+
+def normal_densities(
+    matrix: Array, residuals: Vectors, is_precision: bool, what: str, span: Span | None
+) -> Array:
+    """The log density of each residual, less its constant, given a covariance or a precision."""
+    how = matrix_calls.GIVEN_PRECISION if is_precision else matrix_calls.GIVEN_COVARIANCE
+    outcome = factored(how, matrix, (residuals.number,), residuals)
+    _require_symmetric(outcome.matrix, what, span)
+    _require_definite(matrix.home, outcome.sign > 0, what, span)
+    return _array(outcome)
+
+
+def _require_definite(frame: Frame, holds: Expr, what: str, span: Span | None) -> None:
+    hint = "if it is only just singular, add a small number to its diagonal"
+    frame.require(holds, span, f"{what} is not positive definite", hint=hint)
 
 
 def _require_symmetric(matrix: Array, what: str, span: Span | None) -> None:
@@ -171,14 +142,70 @@ def _require_symmetric(matrix: Array, what: str, span: Span | None) -> None:
 
 
 def inverse(matrix: Array, what: str, span: Span | None) -> Array:
-    result = _apply(_INVERSE, require_square(matrix, what, span))
+    if _is_empty(require_square(matrix, what, span)):
+        return matrix
+    result = _array(factored(matrix_calls.INVERSE, matrix, matrix.fixed_shape()))
     corner = result.at(matrix.home, matrix.shape)
     matrix.home.require(finite(corner), span, f"{what} is singular, so it has no inverse")
     return result
 
 
 def inverse_of_lower(matrix: Array) -> Array:
-    return _apply(_INVERSE_OF_LOWER, matrix)
+    return _array(_triangular(matrix_calls.INVERSE_OF_LOWER, _inverse_entry, matrix))
+
+
+def solve(frame: Frame, matrix: Array, right: Array, what: str, span: Span | None) -> Array:
+    """x with matrix @ x = right, which is a vector or a matrix with as many rows.
+
+    A matrix that several rows share is inverted once. So is one of data, since the solution is
+    then plainly linear in the unknowns, and they can be integrated out.
+    """
+    if _is_empty(matrix) or not frame.count:
+        return right
+    is_shared = right.home.count > matrix.home.count
+    if is_shared or (is_known(matrix) and not is_known(right)):
+        identity = constant(frame, np.eye(matrix.fixed_shape()[0]))
+        inverted = _solved(frame, matrix, identity, what, span)
+        result = matmul(frame, inverted, right)
+        assert isinstance(result, Array)
+        return result
+    return _solved(frame, matrix, right, what, span)
+
+
+def _solved(frame: Frame, matrix: Array, right: Array, what: str, span: Span | None) -> Array:
+    home = innermost(matrix.home, right.home)
+    columns = transpose(right)
+    shape = columns.fixed_shape()
+    vectors = Vectors(*columns.flat(home), shape[0] if len(shape) == 2 else 1)
+    on_home = Array(home, matrix.shape, matrix.at, matrix.name)
+    outcome = factored(matrix_calls.SOLVE, on_home, shape, vectors)
+    sign = frame.lift(outcome.sign, home)
+    wording = Wording.but(f"{what} must have an inverse", _fault_of_determinant)
+    frame.require(absolute(sign) > 0, span, wording, [sign])
+    return transpose(_array(outcome))
+
+
+def innermost(*frames: Frame) -> Frame:
+    """Of frames that lie one inside another."""
+    return max(frames, key=lambda frame: len(list(frame.rows.lineage())))
+
+
+def logdet(frame: Frame, matrix: Array, what: str, span: Span | None) -> Expr:
+    """The log of the determinant, which must be positive."""
+    if _is_empty(require_square(matrix, what, span)) or not frame.count:
+        return ZERO
+    outcome = factored(matrix_calls.LOGDET, matrix, ())
+    assert isinstance(outcome.result, Expr)
+    sign = frame.lift(outcome.sign, matrix.home)
+    wording = Wording.but(f"{what} must have a positive determinant", _fault_of_determinant)
+    frame.require(sign > 0, span, wording, [sign])
+    return frame.lift(outcome.result, matrix.home)
+
+
+def _fault_of_determinant(sign: float) -> str:
+    if sign < 0:
+        return "its determinant is negative"
+    return "it is singular, to within rounding" if sign == 0 else "not all its elements are finite"
 
 
 def correlation_matrix(partial: Array) -> Array:

@@ -17,7 +17,7 @@ from ppl.ir.algebra import IDENTITY, conjuncts, relevance
 from ppl.ir.arrays import Array, listed
 from ppl.ir.expr import Expr, cell, data, make
 from ppl.ir.filters import Filter
-from ppl.ir.frames import MAX_ROWS, Frame
+from ppl.ir.frames import MAX_ROWS, Builder, Frame
 from ppl.ir.grouping import starts_of
 from ppl.ir.maths import ONE, ZERO, exp, log, select, shift_for
 from ppl.ir.ops import OPS
@@ -205,15 +205,19 @@ def of_symbolic(op: str, terms: SymbolicTerms) -> Expr | None:
 
 def suits_a_tree(terms: SymbolicTerms) -> bool:
     """Whether they read discrete unknowns, which move one at a time, and are few enough."""
-    builder = terms.frame.builder
     if terms.count > MAX_TREE_TERMS:
         return False
     if any(x.op == "gather" and x.is_integer for x in nodes([terms.body])):
         return True  # in a recurrence, its statement may be yet to come
+    return reads_discrete(terms.frame.builder, terms.body)
+
+
+def reads_discrete(builder: Builder, expr: Expr) -> bool:
+    """Whether it depends on a discrete unknown."""
     if not builder.discrete:
         return False
     flow = Flow(builder.definitions, builder.cells.size)
-    return reads_any(flow.downstream(builder.cells.mask(builder.discrete)), terms.body)
+    return reads_any(flow.downstream(builder.cells.mask(builder.discrete)), expr)
 
 
 def log_total(array: Array) -> Expr:

@@ -225,7 +225,7 @@ class RoutineCall:
     origin: Origin
     work: float = 0.0  # arithmetic operations a row, roughly
     function: ModelFunction | None = None  # that the routine calls
-    machine_code: Routine | None = None  # of `forward`, if it cannot run as Python
+    interpreted: Routine | None = None  # in place of `forward`, if that cannot run as Python
 
     @property
     def count(self) -> int:

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ppl.native import jit
+from ppl.native.blas import scipy_symbol
 from ppl.native.numba_types import WORD, numba_type
 from ppl.routines import abi
 
@@ -22,6 +23,10 @@ Routine = Callable[..., Any]
 
 # LLVM's type for each annotation that is not a pointer.
 _SCALARS = {"float": "double", "int": "i64", "Callee": "i64", "bool": "i8", "None": "void"}
+
+# The type of each number that Fortran takes by reference.
+_FORTRAN = {"float": types.float64, "int": types.int32, "Letter": types.uint8}
+_FORTRAN_INT = ir.IntType(32)
 
 
 def _signature(function: Routine) -> Any:
@@ -102,11 +107,50 @@ def _run(typing: Any, callee: Any, state: Any, adjoint: Any) -> Any:
     return _signature(abi.run), emit
 
 
+@intrinsic
+def _fortran_int(typing: Any, pointer: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        integers = builder.bitcast(args[0], _FORTRAN_INT.as_pointer())
+        return builder.sext(builder.load(builder.gep(integers, [args[1]])), WORD)
+
+    return _signature(abi.fortran_int), emit
+
+
+def _fortran_call(function: Any) -> Any:
+    """A function of `routines.lapack`. If it has a result, that is its last argument, `info`."""
+    symbol = scipy_symbol(function.fortran_library, function.__name__)
+    *kinds, result = function.__annotations__.values()
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def by_reference(value: Any, given: Any, kind: str) -> Any:
+            if kind not in _FORTRAN:
+                return value
+            number = context.cast(builder, value, given, _FORTRAN[kind])
+            return cgutils.alloca_once_value(builder, number)
+
+        values = cgutils.unpack_tuple(builder, args[0])
+        pointers = [by_reference(*each) for each in zip(values, signature.args[0], kinds)]
+        info = cgutils.alloca_once_value(builder, _FORTRAN_INT(0))
+        pointers += [] if result == "None" else [info]
+        function_type = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
+        callee = cgutils.get_or_insert_function(builder.module, function_type, symbol)
+        builder.call(callee, pointers)
+        return builder.sext(builder.load(info), WORD)
+
+    @intrinsic
+    def call(typing: Any, *arguments: Any) -> Any:
+        assert len(arguments) == len(kinds), f"{function.__name__} takes {len(kinds)} arguments"
+        return types.int64(types.StarArgTuple.from_types(arguments)), emit
+
+    return call
+
+
 _INTRINSICS: dict[Routine, Any] = {
     abi.at: _at,
     abi.stack_doubles: _stack_doubles,
     abi.lanes_add_multiple: _on_lanes(_add_multiple),
     abi.lanes_max_plus: _on_lanes(_max_plus),
+    abi.fortran_int: _fortran_int,
     abi.call: _call,
     abi.run: _run,
 }
@@ -117,6 +161,8 @@ def _jitted(function: Routine) -> Any:
     """The function under Numba, seeing compiled versions of all that it calls."""
     if function in _INTRINSICS:
         return _INTRINSICS[function]
+    if hasattr(function, "fortran_library"):
+        return _fortran_call(function)
     if function.__module__ == abi.__name__:  # one of NumPy's variates
         return types.ExternalFunction(function.__name__, _signature(function))
 

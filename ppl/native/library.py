@@ -7,7 +7,7 @@ import functools
 import logging
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +17,8 @@ import numpy.ma  # NumPy would load these two lazily, in the middle of a run
 import numpy.random
 
 from ppl.native import jit
+from ppl.native.blas import scipy_symbol
+from ppl.native.capsules import capsule_pointer
 from ppl.routines import abi
 from ppl.routines.structs import pointer
 
@@ -45,17 +47,30 @@ def _link_variates() -> None:
             llvm.add_symbol(name, ctypes.cast(getattr(generator, name), ctypes.c_void_p).value)
 
 
-def _sources(module_name: str) -> str:
-    """The text of a module of routines, of those that it takes names from, and of the compiler."""
-    compiler = "compiler.py", "numba_types.py"
-    texts = [Path(__file__).with_name(name).read_text("utf-8") for name in compiler]
+def _link_fortran(module_names: Iterable[str]) -> None:
+    """Let routines call the functions of BLAS and LAPACK that these modules name."""
+    for module_name in module_names:
+        for member in vars(sys.modules[module_name]).values():
+            if hasattr(member, "fortran_library"):
+                scipy_symbol(member.fortran_library, member.__name__)
+
+
+def _sources(module_name: str) -> dict[str, str]:
+    """The text of a module of routines, and of those that it takes names from."""
+    texts = {}
     modules = [module_name]
     for name in modules:  # which grows as imports are found
-        text = Path(sys.modules[name].__file__ or "").read_text("utf-8")
-        texts.append(text)
-        imported = re.findall(r"from (ppl\.routines\.\w+) import", text)
+        texts[name] = Path(sys.modules[name].__file__ or "").read_text("utf-8")
+        imported = re.findall(r"from (ppl\.routines\.\w+) import", texts[name])
         modules += [module for module in imported if module not in modules]
-    return "".join([module_name, *texts])  # the name is in the symbols
+    return texts
+
+
+def _identity(sources: dict[str, str]) -> str:
+    """All the text that machine code depends on. The modules' names are in its symbols."""
+    compiler = "compiler.py", "numba_types.py", "blas.py"
+    texts = [Path(__file__).with_name(name).read_text("utf-8") for name in compiler]
+    return "".join([*sources, *texts, *sources.values()])
 
 
 @functools.cache
@@ -75,8 +90,10 @@ def _load(module_name: str) -> jit.Code:
 
         return compile_routines(exported)
 
+    sources = _sources(module_name)
     _link_variates()
-    code = jit.Code(_sources(module_name), build)
+    _link_fortran(sources)
+    code = jit.Code(_identity(sources), build)
     for symbol in exported:
         llvm.add_symbol(symbol, code.address(symbol))
     return code
@@ -136,11 +153,6 @@ class Chain:
         self.adjoint = np.zeros(len(state))
         self.rng = np.random.Generator(np.random.SFC64(seed))
         # What routines take as `rng`: the address of the bit generator.
-        self.stream = capsule_pointer(self.rng.bit_generator.capsule, b"BitGenerator")
+        self.stream = capsule_pointer(self.rng.bit_generator.capsule)
         self.memory = abi.ChainMemory(state=self.state, adjoint=self.adjoint, rng=self.stream)
         self.address = self.memory.address
-
-
-capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)

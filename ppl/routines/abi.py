@@ -58,23 +58,28 @@ def at(pointer: Any, offset: int) -> Any:
     return pointer[offset:]
 
 
-def _primitive(*arguments: Any) -> Any:
+def primitive(*arguments: Any) -> Any:
     raise NotImplementedError("this primitive exists only in compiled routines")
 
 
 def stack_doubles(count: int) -> Doubles:
     """A few doubles on the stack; `count` is a literal."""
-    return _primitive(count)
+    return primitive(count)
+
+
+def fortran_int(pointer: Doubles, index: int) -> int:
+    """An element of an array of 32-bit integers, which LAPACK has written in place of doubles."""
+    return primitive(pointer, index)
 
 
 def lanes_add_multiple(to: Doubles, source: Doubles, factor: float) -> None:
     """to += factor * source"""
-    _primitive(to, source, factor)
+    primitive(to, source, factor)
 
 
 def lanes_max_plus(to: Doubles, source: Doubles, shift: float) -> None:
     """to = max(to, shift + source), passing over NaN."""
-    _primitive(to, source, shift)
+    primitive(to, source, shift)
 
 
 def call(kernel: Callee, chain: ChainMemory, site: int) -> float:
@@ -83,41 +88,41 @@ def call(kernel: Callee, chain: ChainMemory, site: int) -> float:
     `site` chooses the rows of a kernel's `BySite` tables. A step of a sweep is given 1 while the
     sampler adapts, and 0 afterwards.
     """
-    return _primitive(kernel, chain, site)
+    return primitive(kernel, chain, site)
 
 
 def run(kernel: Callee, state: Doubles, adjoint: Doubles) -> float:
     """Run a kernel that draws nothing, on cells that begin at these pointers."""
-    return _primitive(kernel, state, adjoint)
+    return primitive(kernel, state, adjoint)
 
 
 # NumPy's C variates, drawn from the chain's bit generator.
 
 
 def random_standard_uniform(rng: int) -> float:
-    return _primitive(rng)
+    return primitive(rng)
 
 
 def random_standard_normal(rng: int) -> float:
-    return _primitive(rng)
+    return primitive(rng)
 
 
 def random_standard_exponential(rng: int) -> float:
-    return _primitive(rng)
+    return primitive(rng)
 
 
 def random_standard_gamma(rng: int, shape: float) -> float:
-    return _primitive(rng, shape)
+    return primitive(rng, shape)
 
 
 def random_vonmises(rng: int, mean: float, kappa: float) -> float:
-    return _primitive(rng, mean, kappa)
+    return primitive(rng, mean, kappa)
 
 
 def random_poisson(rng: int, rate: float) -> int:
-    return _primitive(rng, rate)
+    return primitive(rng, rate)
 
 
 def random_binomial(rng: int, p: float, n: int, scratch: Doubles) -> int:
     """`scratch` is where NumPy keeps the constants that it works out from p and n."""
-    return _primitive(rng, p, n, scratch)
+    return primitive(rng, p, n, scratch)

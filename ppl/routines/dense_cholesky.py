@@ -1,22 +1,15 @@
-"""Dense Cholesky factors and inverses, and their adjoints. Matrices are stored by rows."""
+"""Cholesky factors and inverses of small matrices, and their adjoints.
+
+An adjoint passes nothing on from a failure, which may lie in a branch that is not taken.
+"""
 
 from __future__ import annotations
 
-from math import nan, sqrt
+from math import isfinite, nan, sqrt
 
 from ppl.routines.abi import Doubles, at, inline, routine
-from ppl.routines.structs import Struct
+from ppl.routines.matrix_cells import MatrixCells, add_lower
 from ppl.routines.vectors import add_multiple, copy, dot
-
-
-class MatrixCells(Struct):
-    """Where the three n x n matrices of one call lie: the first cell of each."""
-
-    matrix: int
-    result: int
-    scratch: int
-    n: int
-    lower: bool  # is the matrix lower triangular? Only an inverse asks
 
 
 @routine
@@ -35,26 +28,34 @@ def cholesky(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> 
     return 0.0
 
 
-@routine
-def cholesky_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> float:
-    """The loop above in reverse mode. It uses up the adjoint of the factor.
+def reverse_factorisation(factor: Doubles, d: Doubles, n: int, row_step: int) -> None:
+    """The loop above in reverse mode: `d` goes from the adjoint of L to that of A.
 
     With s = A[i,j] - sum over k < j of L[i,k] L[j,k], an entry is s / L[j,j] or sqrt(s).
     """
-    factor = at(state, cells.result)
-    d_matrix = at(adjoint, cells.matrix)
-    d_factor = at(adjoint, cells.result)
-    n = cells.n
     for i in range(n - 1, -1, -1):
+        row, d_row = at(factor, i * row_step), at(d, i * row_step)
         for j in range(i, -1, -1):
-            d_s = d_factor[i * n + j] / factor[j * n + j]
+            other, d_other = at(factor, j * row_step), at(d, j * row_step)
+            d_s = d_row[j] / other[j]
             if j < i:
-                d_factor[j * n + j] -= d_s * factor[i * n + j]
+                d_other[j] -= d_s * row[j]
             else:
                 d_s *= 0.5
-            d_matrix[i * n + j] += d_s
-            add_multiple(at(d_factor, i * n), at(factor, j * n), -d_s, j)
-            add_multiple(at(d_factor, j * n), at(factor, i * n), -d_s, j)
+            d_row[j] = d_s
+            add_multiple(d_row, other, -d_s, j)
+            add_multiple(d_other, row, -d_s, j)
+
+
+@routine
+def cholesky_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> float:
+    """It uses up the adjoint of the factor."""
+    factor = at(state, cells.result)
+    d_factor = at(adjoint, cells.result)
+    n = cells.n
+    if factor[n * n - 1] > 0:
+        reverse_factorisation(factor, d_factor, n, n)
+        add_lower(at(adjoint, cells.matrix), d_factor, n)
     return 0.0
 
 
@@ -117,6 +118,8 @@ def inverse_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCel
     d_matrix = at(adjoint, cells.matrix)
     d_result = at(adjoint, cells.result)
     n = cells.n
+    if not isfinite(result[n * n - 1]):
+        return 0.0
     for i in range(n):
         for j in range(row_length(cells, i)):
             work[i * n + j] = dot(at(d_result, i * n), at(result, j * n), row_length(cells, j))

@@ -10,13 +10,18 @@ from ppl.routines.abi import Doubles, at
 from ppl.routines.vectors import add_multiple, dot
 
 
+def eliminate_below(matrix: Doubles, n: int, k: int) -> None:
+    """Column k below the diagonal becomes that of L."""
+    pivot_row = at(matrix, k * n)
+    for i in range(k + 1, n):
+        row = at(matrix, i * n)
+        row[k] /= pivot_row[k]
+        add_multiple(at(row, k + 1), at(pivot_row, k + 1), -row[k], n - k - 1)
+
+
 def lu_factor(matrix: Doubles, n: int) -> None:
     for k in range(n):
-        pivot_row = at(matrix, k * n)
-        for i in range(k + 1, n):
-            row = at(matrix, i * n)
-            row[k] /= pivot_row[k]
-            add_multiple(at(row, k + 1), at(pivot_row, k + 1), -row[k], n - k - 1)
+        eliminate_below(matrix, n, k)
 
 
 def lu_solve(factor: Doubles, n: int, x: Doubles) -> None:

@@ -110,6 +110,14 @@ OF_MATRICES = {
     "inverse(S)": lambda A, S, v: np.linalg.inv(S),
     "inverse(S + outer(v, S[1]))": lambda A, S, v: np.linalg.inv(S + np.outer(v, S[0])),
     "inverse([[0, v[1]], [v[2], 0]])": lambda A, S, v: [[0, 1 / v[1]], [1 / v[0], 0]],
+    "solve(S + outer(v, S[1]), v)": lambda A, S, v: np.linalg.solve(S + np.outer(v, S[0]), v),
+    "solve(S + outer(v, S[1]), A)": lambda A, S, v: np.linalg.solve(S + np.outer(v, S[0]), A),
+    "solve([[0, v[1]], [v[2], 0]], [1, 2])": lambda A, S, v: [2 / v[1], 1 / v[0]],
+    "logdet(S + outer(v, v))": lambda A, S, v: np.linalg.slogdet(S + np.outer(v, v))[1],
+    "kron(A, [[1, v[1]], [0, 2]])": lambda A, S, v: np.kron(A, [[1, v[0]], [0, 2]]),
+    "kron(A[1], v)": lambda A, S, v: np.kron(A[0], v),
+    "concat(7, v, A[1, 2], A[2])": lambda A, S, v: np.r_[7, v, A[0, 1], A[1]],
+    "concat(A, [A[1]], -A)": lambda A, S, v: np.r_[A, A[:1], -A],
     "A if v[1] > 0 else -A": lambda A, S, v: A * np.sign(v[0]),
 }
 

@@ -253,7 +253,7 @@ class AxisAnalysis(ProgramAxes):
             return self._filled(node)
         if node.name in FAMILIES:
             return self._distribution(node)
-        if is_reduction(node) or node.name == "size":
+        if is_reduction(node) or node.name in ("size", "logdet"):
             return ()
         match node.name, shapes:
             case "transpose", [shape]:
@@ -262,9 +262,25 @@ class AxisAnalysis(ProgramAxes):
                 return left + right
             case "diag", [shape]:
                 return shape * 2 if len(shape) == 1 else shape[:1]
+            case "solve", [matrix, right]:
+                self._pair([matrix[:1], matrix[1:], right[:1]])
+                return right
+            case "kron", [left, right]:
+                return tuple(self._made_of(node, *axis) for axis in enumerate(zip(left, right)))
+            case "concat", [_, _, *_]:
+                joined = self._made_of(node, 0, [shape[0] for shape in shapes if shape])
+                return (joined, *self._pair([shape[1:] for shape in shapes]))
+            case "concat", [()]:
+                return (node,)
             case "cumsum", [shape]:
                 self.steps += [AxisStep(dim, node) for dim in shape]
         return self._pair(shapes)
+
+    def _made_of(self, node: tree.Call, place: int, parts: Sequence[Dim]) -> Dim:
+        """A new axis, whose length follows from those of others."""
+        dim = (node, "axis", place)
+        self.resizes.add_edges_from((part, dim) for part in parts)
+        return dim
 
     def _filled(self, node: tree.Call) -> Dims:
         """`ones(N, K)`, `zeros(N)` and `eye(N)` make axes of their own."""
