@@ -22,7 +22,7 @@ from ppl.bind.inputs import Inputs
 from ppl.bind.name_checks import MISSING_CELL
 from ppl.bind.recurrences import MAX_ATTEMPTS, Guess, better_guess, fold_if_known
 from ppl.bind.scope import Scope, Value, fixed, flattened
-from ppl.bind.soundness import check_soundness
+from ppl.bind.soundness import check_soundness, may_owe_cycle_to_loops
 from ppl.bind.stored import Stored
 from ppl.bind.ties import Ties
 from ppl.bind.written_dates import require_days_beside_dates
@@ -215,16 +215,22 @@ class Binder:
         first_definition = len(self.builder.definitions)
         lengths = list(map(len, self._growing_lists()))
         guesses: dict[str, Guess] = {}
+        needs_exact_reads = False
         for attempt in range(MAX_ATTEMPTS):
             definers = [Definer(name, self.blocks, self.bound, self._given[name]) for name in group]
-            with self.builder.defining(recurrence=bool(recursive)):
+            with self.builder.defining(bool(recursive), needs_exact_reads):
                 faults = self._attempt(definers, recursive, guesses)
+            added = self.builder.definitions[first_definition:]
             revisions = [better_guess(definer, attempt == 0, bool(faults)) for definer in definers]
             if any(revisions):
                 for definer, revision in zip(definers, revisions):
                     stored = definer.stored
                     guesses[definer.name] = revision or Guess(stored.axes, stored.bounds)
-            elif faults or not self.evaluator.ties.learn(group):
+            elif faults:
+                break
+            elif recursive and not needs_exact_reads and may_owe_cycle_to_loops(self.bound, added):
+                needs_exact_reads = True
+            elif not self.evaluator.ties.learn(group):
                 break
             self._undo(group, lengths)
         else:
@@ -232,7 +238,7 @@ class Binder:
             raise ModelError(message, self.builder.origin.span)
         raise_together(faults)
         if recursive:
-            fold_if_known(self.bound, definers, self.builder.definitions[first_definition:])
+            fold_if_known(self.bound, definers, added)
         for definer in definers:
             definer.finish()
             self.random[definer.name] = definer.random

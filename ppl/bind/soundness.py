@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ppl.bind.bound import Bound
@@ -9,26 +11,38 @@ from ppl.errors import Error, ModelError
 from ppl.ir.derivative import differentiable
 from ppl.ir.expr import Expr
 from ppl.ir.schedule import Cycle, require_no_cycle
-from ppl.ir.statements import Role, RoutineCall, Table, read_of
+from ppl.ir.statements import Role, RoutineCall, Statement, Table, read_of
+from ppl.ir.sum_loops import is_loop, may_skip_reads
 from ppl.ir.walk import nodes
 
 MAX_NAMES_SHOWN = 8  # of a circle of definitions
 
 
 def check_soundness(bound: Bound, recurrent: bool) -> None:
-    if recurrent:
-        drawings = [random.drawing for random in bound.randoms if random.draw is not None]
-        # An improper prior has no draw, but a start is still placed within its bounds.
-        drawings += [
-            Table(random.count, random.upper - random.lower, random.origin, random.target)
-            for random in bound.randoms
-            if random.draw is None
-        ]
-        try:
-            require_no_cycle([*bound.builder.definitions, *drawings], bound.builder.cells.size)
-        except Cycle as cycle:
-            raise cycle_error(bound, cycle) from None
+    if recurrent and (cycle := _cycle(bound)) is not None:
+        raise cycle_error(bound, cycle)
     _refuse_continuous_equality(bound)
+
+
+def may_owe_cycle_to_loops(bound: Bound, added: Sequence[Statement]) -> bool:
+    """Whether there is a circle, and a loop that was just added may read more than it needs."""
+    loops = (table.expr for table in filter(is_loop, added))
+    return any(may_skip_reads(x.args[1], x.value) for x in loops) and _cycle(bound) is not None
+
+
+def _cycle(bound: Bound) -> Cycle | None:
+    drawings = [random.drawing for random in bound.randoms if random.draw is not None]
+    # An improper prior has no draw, but a start is still placed within its bounds.
+    drawings += [
+        Table(random.count, random.upper - random.lower, random.origin, random.target)
+        for random in bound.randoms
+        if random.draw is None
+    ]
+    try:
+        require_no_cycle([*bound.builder.definitions, *drawings], bound.builder.cells.size)
+    except Cycle as cycle:
+        return cycle
+    return None
 
 
 def cycle_error(bound: Bound, cycle: Cycle) -> Error:

@@ -79,6 +79,9 @@ class Ties:
             return OPERATORS[op](a, _whole_if_near(b))
         if b.is_integer and a.is_data:
             return OPERATORS[op](_whole_if_near(a), b)
+        if all(map(self.bound.builder.is_data_on_rows, (a, b))):  # which keep no record of terms
+            size = a if a.is_data else b
+            return _with_slack(op, a, b, minimum(ROUNDING * absolute(size), MAX_SLACK))
         source = self._sources([a, b])
         if source is None:
             return OPERATORS[op](a, b)

@@ -299,6 +299,20 @@ def sources_of_nan(expr: Expr) -> list[Expr]:
     return [x for x in below if is_partial(x) or x.op in ("cell", "gather")]
 
 
+def may_give_nan(known: Expr) -> bool:
+    """Of what data fix. Unlike unknowns, data may well be exactly zero, or infinite."""
+
+    def is_source(x: Expr) -> bool:
+        if x.op in ("data", "lookup"):
+            return bool(np.isnan(x.value if x.is_data else x.value[1].array).any())
+        if x.op in (*_TESTS, "select"):
+            return False
+        divides_by_zero = x.op in ("div", "mod") and x.args[1].low <= 0 <= x.args[1].high
+        return is_partial(x) or divides_by_zero or not all(map(is_finite, x.args))
+
+    return any(map(is_source, nodes([known], lambda x: x.op not in (*_TESTS, "lookup"))))
+
+
 def can_be_impossible(core: Expr) -> bool:
     """Whether a core of a log density (see `terms`) can be -inf."""
     if core.op == "log":

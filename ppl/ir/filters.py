@@ -51,8 +51,7 @@ class Filter:
             return self._join.matches(self.test.frame)
         # Rows that read the same data are tested once.
         test = self.test
-        keys = [leaf.value for leaf in columns([test.body, test.length])]
-        group, examples = distinct_rows(keys, test.frame.count)
+        group, examples = test.distinct_rows()
         found = self._tested(examples)
         counts = np.bincount(found.rows, minlength=len(examples))
         _require_room(test.frame, counts[group].sum())

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ppl.errors import Error, LimitError, ModelError, Span
-from ppl.ir.algebra import sources_of_nan
+from ppl.ir.algebra import is_known, may_give_nan, sources_of_nan
 from ppl.ir.checks import COUNTERS, Check, Guard, Nature, Wording, actual_value
 from ppl.ir.expr import Expr, cell, data, fault, truth
 from ppl.ir.grouping import starts_of
@@ -54,6 +54,7 @@ class Builder:
     symbolic: int = 0  # above 0 inside an inner model, whose unknowns have no cells
     loop_symbols: list[Expr] = field(default_factory=list)  # see `symbolic_terms`
     recurrent: bool = False  # may the statement in hand read what it defines?
+    needs_exact_reads: bool = False  # has a loop of this recurrence seemed to close a circle?
     discrete: list[np.ndarray] = field(default_factory=list)  # the cells of discrete unknowns
     _failures: int = 0
 
@@ -63,13 +64,19 @@ class Builder:
         return self.origin.name, self.origin.span
 
     @contextmanager
-    def defining(self, recurrence: bool) -> Iterator[None]:
-        before = self.recurrent
-        self.recurrent = recurrence
+    def defining(self, recurrence: bool, needs_exact_reads: bool) -> Iterator[None]:
+        before = self.recurrent, self.needs_exact_reads
+        self.recurrent, self.needs_exact_reads = recurrence, needs_exact_reads
         try:
             yield
         finally:
-            self.recurrent = before
+            self.recurrent, self.needs_exact_reads = before
+
+    def is_data_on_rows(self, expr: Expr) -> bool:
+        """Whether it is data, or would be if each value of a loop's symbol had a row."""
+        if expr.is_data or not self.loop_symbols:
+            return expr.is_data
+        return is_known(expr) and free_symbols(expr).issubset(self.loop_symbols)
 
     def in_symbols(self, symbols: Sequence[Expr], build: Callable[[], T]) -> T | None:
         """What is built with the symbols of loops for indices. None if it needs rows for them."""
@@ -245,8 +252,7 @@ class Frame:
 
     def require_number(self, value: Expr, span: Span | None, subject: str) -> Expr:
         """For a value on its way to something that would hide a NaN, as a comparison does."""
-        may_be_nan = np.isnan(value.value).any() if value.is_data else sources_of_nan(value)
-        if may_be_nan:
+        if may_give_nan(value) if self.builder.is_data_on_rows(value) else sources_of_nan(value):
             self.require(
                 value <= value,  # false only of NaN
                 span,

@@ -166,7 +166,7 @@ def over(op: str, frame: Frame, length: Expr, term: Term) -> Expr:
 
 def reduced(op: str, terms: SymbolicTerms) -> Expr:
     """By `of_symbolic`, or else on a row for each term."""
-    result = of_symbolic(op, terms)
+    result = None if terms.are_few else of_symbolic(op, terms)
     if result is not None:
         return result
     child, positions = terms.frame.expand(terms.length)
@@ -179,14 +179,20 @@ def _on_rows(op: str, terms: SymbolicTerms, rows: np.ndarray, positions: np.ndar
 
 
 def of_symbolic(op: str, terms: SymbolicTerms) -> Expr | None:
-    """By scans that rows share, over the terms that data let matter, or by a loop, whichever
-    takes fewest terms. None if a row for each term is as good."""
+    """Once for rows that are alike; then by scans that rows share, over the terms that data let
+    matter, or by a loop, whichever takes fewest terms. None if a row for each term is as good."""
     frame = terms.frame
     all_terms = terms.count
     prefers_tree = suits_a_tree(terms)
     terms = terms.shortened(op)
     if not terms.count:
         return data(IDENTITY[op])
+
+    is_small = all_terms <= MAX_WRITTEN_OUT_TERMS and terms.length.high <= LONGEST_UNROLLED
+    if not is_small and not prefers_tree:
+        group, examples = terms.distinct_rows()
+        if MIN_SAVING * len(examples) <= frame.count:  # as when each row takes its group's mean
+            return take(reduced(op, terms.of_rows(examples)), group)
 
     prefixes = SharedPrefixes(terms) if terms.length.varying and not prefers_tree else None
     scanned = math.inf if prefixes is None else prefixes.count
@@ -199,7 +205,6 @@ def of_symbolic(op: str, terms: SymbolicTerms) -> Expr | None:
     saving = MIN_SAVING_IN_A_RECURRENCE if frame.builder.recurrent else MIN_SAVING
     if relevant is not None and passing <= min(terms.count / saving, MAX_ROWS):
         return _on_rows(op, terms, *relevant.passing())
-    is_small = all_terms <= MAX_WRITTEN_OUT_TERMS and terms.length.high <= LONGEST_UNROLLED
     return None if op != "add" or prefers_tree or is_small else looped(terms)
 
 

@@ -18,7 +18,7 @@ from ppl.ir.maths import ZERO, select, total
 from ppl.ir.statements import Statement, Table
 from ppl.ir.symbolic_terms import MAX_TERMS_OF_DATA, SymbolicTerms, too_many_terms
 from ppl.ir.views import as_view, is_view, view
-from ppl.ir.walk import columns, nodes, rewrite, substitute
+from ppl.ir.walk import GATES, columns, containing, nodes, rewrite, substitute
 
 MAX_LOOPED_TERMS = 1e10  # over all rows; a gradient then takes seconds
 
@@ -33,7 +33,7 @@ def looped(terms: SymbolicTerms) -> Expr | None:
     """Their sum. None if the order of a recurrence could not be seen through the loop."""
     frame = terms.frame
     terms = terms.having(rewrite([terms.body], lambda x: as_view(x, terms.k))[0])
-    if frame.builder.recurrent and not _reads_only_what_it_needs(terms):
+    if frame.builder.recurrent and not _suits_a_recurrence(terms):
         return None
     known = is_known(terms.body)
     limit = MAX_TERMS_OF_DATA if known else MAX_LOOPED_TERMS
@@ -50,13 +50,24 @@ def _bounds_of_sum(length: Expr, term: Expr) -> Bounds:
     return min(ends), max(ends), term.is_integer
 
 
-def _reads_only_what_it_needs(terms: SymbolicTerms) -> bool:
-    """A loop counts as reading every cell within reach, which may seem to close a circle."""
-    moving = terms.moving()
-    gathers = [x for x in moving if x.op == "gather"]
-    has_filter = any(x.op in ("lt", "le", "eq") and is_known(x) for x in moving)
-    is_exact = all(is_view(x) for x in gathers) and not terms.length.varying
-    return not gathers or (is_exact and not has_filter)
+def _suits_a_recurrence(terms: SymbolicTerms) -> bool:
+    """A loop counts as reading every cell within reach, which may seem to close a circle.
+
+    It nearly always does if lengths are ragged or indices irregular. Where data switch some terms
+    off, the binder tries the loop first, and then asks for exact reads if it must.
+    """
+    gathers = [x for x in terms.moving() if x.op == "gather"]
+    if gathers and (terms.length.varying or not all(map(is_view, gathers))):
+        return False
+    return not (terms.frame.builder.needs_exact_reads and may_skip_reads(terms.body, terms.k))
+
+
+def may_skip_reads(body: Expr, k: Expr) -> bool:
+    """Whether data may make a read needless at some k, as the zeros of a triangular matrix do."""
+    moving = containing([body], lambda x: x is k)
+    gated = (x for x in moving if x.op in GATES and not is_known(x))
+    switches = (arg for x in gated for arg in x.args if arg in moving and is_known(arg))
+    return any(switch.low <= 0 <= switch.high for switch in switches)
 
 
 def _with_parts_done_once(terms: SymbolicTerms) -> Expr:
@@ -109,7 +120,8 @@ def unrolled(table: Table, max_nodes: float) -> Expr | None:
     loop = table.expr
     length, body = loop.args
     longest = int(length.high)
-    max_values = MAX_ROWS if _is_linear_with_known_weights(loop) else MAX_UNROLLED_VALUES
+    is_worth_more = _is_linear_with_known_weights(loop) or not _needs_new_columns(loop)
+    max_values = MAX_ROWS if is_worth_more else MAX_UNROLLED_VALUES
     if longest * len(nodes([body])) > max_nodes or longest * table.count > max_values:
         return None
     return total(
@@ -122,3 +134,10 @@ def _is_linear_with_known_weights(loop: Expr) -> bool:
     _, body = loop.args
     form = linear_form(body, lambda x: x.op in ("cell", "gather"))
     return form is not None and all(map(is_known, form.values()))
+
+
+def _needs_new_columns(loop: Expr) -> bool:
+    """Whether a term that is written out would have any, besides views of the data."""
+    _, body = loop.args
+    by_row_and_k = (x for x in containing([body], lambda x: x is loop.value) if columns([x]))
+    return any(x.op == "gather" or (is_known(x) and not is_view(x)) for x in by_row_and_k)

@@ -16,8 +16,9 @@ from ppl.errors import LimitError
 from ppl.ir.algebra import conjuncts, is_known, linear_form, relevance
 from ppl.ir.expr import LOOPS, Expr, data, symbol
 from ppl.ir.frames import Frame
+from ppl.ir.grouping import distinct_rows
 from ppl.ir.maths import ONE, ZERO, floor, maximum, minimum
-from ppl.ir.walk import containing, free_symbols, nodes, substitute, take
+from ppl.ir.walk import columns, containing, free_symbols, nodes, substitute, take
 
 # Below these, a row for each term costs little, and every pass sees each term.
 MIN_SYMBOLIC_TERMS = 20_000  # over all rows
@@ -65,6 +66,20 @@ class SymbolicTerms:
     def count(self) -> float:
         """Of the terms on all rows."""
         return float(self.length.column(self.frame.count).sum())
+
+    @property
+    def are_few(self) -> bool:
+        return self.frame.count < MIN_SYMBOLIC_ROWS or self.count < MIN_SYMBOLIC_TERMS
+
+    def distinct_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's group, within which all have the same terms, and one row of each group."""
+        keys = [leaf.value for leaf in columns([self.body, self.length])]
+        return distinct_rows(keys, self.frame.count)
+
+    def of_rows(self, rows: np.ndarray) -> SymbolicTerms:
+        """They stand for others, so their own branches do not count."""
+        frame = Frame(self.frame.builder, self.frame.subset(rows).rows)
+        return SymbolicTerms(frame, take(self.length, rows), self.k, take(self.body, rows))
 
     def having(self, body: Expr) -> SymbolicTerms:
         return replace(self, body=body)

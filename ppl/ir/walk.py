@@ -9,6 +9,7 @@ import numpy as np
 from ppl.ir.expr import COLUMNS, LOOPS, Expr, is_finite, rebuild, with_column
 
 Mask = np.ndarray | None  # of rows; None is all of them
+GATES = ("select", "weigh", "mul", "and", "or")  # one argument can make another irrelevant
 
 
 def nodes(roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None) -> list[Expr]:
@@ -131,7 +132,7 @@ def _union(a: Mask, b: Mask) -> Mask:
 def _gates(x: Expr) -> Sequence[Mask]:
     """For each argument, the rows on which it can change the node's value."""
     ungated = [None] * len(x.args)
-    if x.op not in ("select", "weigh", "mul", "and", "or"):
+    if x.op not in GATES:
         return ungated
     first, second = x.args[:2]
     if first.is_data and first.varying and (x.op != "mul" or is_finite(second)):

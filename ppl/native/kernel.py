@@ -148,7 +148,7 @@ def _clear_adjoints(w: Writer, active_cells: np.ndarray) -> None:
 
 def _write_block(kernel_pass: KernelPass, block: Block | BySite) -> None:
     if isinstance(block, Table) and (product := DenseProduct.of(block)) is not None:
-        write_product(kernel_pass, product)
+        write_product(kernel_pass, block, product)
     elif isinstance(block, Table):
         TableCode(kernel_pass, block).all_runs()
     elif isinstance(block, BySite):

@@ -291,6 +291,15 @@ class Writer:
             yield i
         self._lines.append(f"{done}:")
 
+    @contextmanager
+    def only_if(self, mask: str) -> Iterator[None]:
+        """What is written within runs only if a mask of one lane is true."""
+        body, done = self._new_name("b"), self._new_name("b")
+        self._lines.append(f"br i1 {mask}, label %{body}, label %{done}")
+        with self._block(body, done):
+            yield
+        self._lines.append(f"{done}:")
+
     def cases(self, pointer: str, index: str, count: int) -> Iterator[int]:
         """Yield 0 to count - 1. What is written after each runs only if pointer[index] is that."""
         labels = [self._new_name("b") for _ in range(count)]

@@ -96,7 +96,7 @@ class Inliner:
             for x in nodes([pending.pop()]):
                 for number in self._sources(x):
                     if number not in needed and number not in self._resolved:
-                        needed[number] = definition = _without_loop(self.tables[number])
+                        needed[number] = definition = without_loop(self.tables[number])
                         pending += [] if definition is None else [definition]
         for number, definition in sorted(needed.items()):
             table = self.tables[number]
@@ -155,7 +155,8 @@ class Inliner:
         return result
 
 
-def _without_loop(table: Table) -> Expr | None:
+def without_loop(table: Table) -> Expr | None:
+    """What it computes, in a form that proofs can read. None of a loop that is too long."""
     return unrolled(table, MAX_NODES_THOROUGH) if is_loop(table) else table.expr
 
 

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.ir.schedule import mark
-from ppl.ir.statements import Table, where
+from ppl.ir.statements import Statement, Table, where
+from ppl.passes.inlining import without_loop
 from ppl.passes.joint import Joint
 
 MIN_ROWS = 9  # of a recurrence; a shorter one is better written out, which needs no rotations
@@ -38,12 +39,19 @@ def with_state_equations(joint: Joint, driving: np.ndarray, readers: Sequence[Ta
     needed, _ = flow.upstream(mark(joint.cells.mask(), (r for t in readers for r in t.reads)))
     is_state = needed & flow.downstream(driving)
 
-    definitions, equations = [], []
+    definitions: list[Statement] = []
+    equations: list[Table] = []
     for statement in joint.definitions:
         if statement in recurrent:
             rows = is_state[statement.writes[:, 0]]
-            equations += where(statement, rows)
+            equations += map(_with_terms_in_sight, where(statement, rows))
             definitions += where(statement, ~rows)
         else:
             definitions.append(statement)
     return joint.having(definitions=definitions, equations=equations) if equations else joint
+
+
+def _with_terms_in_sight(table: Table) -> Table:
+    """A loop, as in x[t] = A @ x[t - 1] + e[t], is not seen to be linear until it is unrolled."""
+    expr = without_loop(table)
+    return table if expr is None else table.having(expr)

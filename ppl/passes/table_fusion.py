@@ -70,7 +70,8 @@ def with_loops_fused(tables: Sequence[Table], definitions: Sequence[Statement]) 
         readers = [
             place for place, table in enumerate(fused) if results in set(nodes([table.expr]))
         ]
-        if len(readers) == 1 and DenseProduct.of(loop) is None:
+        is_row_for_row = len(readers) == 1 and fused[readers[0]].count == loop.count
+        if is_row_for_row and DenseProduct.of(loop) is None:
             reader = fused[readers[0]]
             fused[readers[0]] = reader.having(substitute(reader.expr, {results: loop.expr}))
     return fused

@@ -101,6 +101,13 @@ FEW_TERMS = {
     ROWS + "min(w[k] for k in 1..N if abs(u[k] - u[i]) < 0.05)": lambda b, w, s: np.array(
         [w[np.abs(u - each) < 0.05].min() for each in u]
     ),
+    ROWS + "mean(w[k] for k in 1..N if g[k] % 3 == g[i] % 3)": lambda b, w, s: np.array(
+        [w[g % 3 == each].mean() for each in g % 3]
+    ),
+    # Rows that stand for others may themselves lie in the branch that is not taken.
+    ROWS + "sum(w[k] for k in 1..N if k < 9 + g[i] % 3) if u[i] > 1 else s": lambda b, w, s: (
+        np.where(u > 1, np.cumsum(w)[7 + g % 3], s)
+    ),
     ROWS + "s * (sd([w[k] for k in 1..N if abs(k - i) < 3]))": lambda b, w, s: np.array(
         [s * w[np.abs(ts - t) < 3].std(ddof=1) for t in ts]
     ),
@@ -206,6 +213,8 @@ def test_a_regression_on_a_loop_is_still_solved_exactly():
         (ROWS + "max(w[k] for k in 1..i - 1)", "max needs at least 1 value"),
         (ROWS + "sum(X[i, k] * c[k] for k in 1..K)\nc = b[0..K]", "index 0 is outside b"),
         (ROWS + "sum(u[k] * r[k] for k in 1..N)", "depends on itself|circle|cycle"),
+        (ROWS + "sum(b[k] for k in 1..K if (n[k] / 2) / (n[i] / 2) > 1)", "must be a number"),
+        (ROWS + "sum(b[k] for k in 1..K if log(n[k]) - log(n[i]) > 1)", "must be a number"),
     ],
 )
 def test_faults_in_long_reductions_are_still_found(program, message):
@@ -220,3 +229,98 @@ def test_a_missing_value_matters_only_where_it_is_read():
     assert_right(joint, joint.terms, LOOPS[program])
     with pytest.raises(ppl.DataError, match="is missing"):
         ppl.parse(HEADER + "r = X @ b").problem(DATA | {"X": gappy}).bind()
+
+
+@pytest.mark.parametrize(
+    "total",
+    ["W[i] @ r", "sum(r[k] for k in 1..N if A[i, k]) / N", "sum(W[i, k] * r[k] for k in 1..N)"],
+)
+def test_zeros_of_a_triangle_keep_a_recurrence_from_being_a_circle(total):
+    """Most terms of the last rows count, so they would be a loop."""
+    program = f"""
+data A[N, N]
+W = A / N
+r[1..300] = w[1..300]
+for i in 301..N: r[i] = s + {total}
+"""
+
+    def reference(b, w, s):
+        r = list(w[:300])
+        while len(r) < N:
+            r.append(s + sum(r) / N)
+        return np.array(r)
+
+    problem = ppl.parse(HEADER + program).problem(DATA | {"A": np.tri(N, k=-1)})
+    joint = simplified(problem.bind().bound).joint
+    assert_right(joint, joint.terms, reference)
+
+
+def test_a_filter_that_closes_no_circle_leaves_a_recurrence_its_loop():
+    joint = bound_joint(
+        "v[1] = b\nr = v[4]\nfor t in 2..4:\n  for j in 1..K:\n"
+        "    v[t, j] = sum(X[j, k] * v[t - 1, k] for k in 1..K if k != j) / 12"
+    )
+    step = (X[:K] - np.diag(np.diag(X))) / 12
+    assert any(map(is_loop, joint.definitions))
+    assert_right(joint, joint.terms, lambda b, w, s: step @ step @ step @ b)
+
+
+def test_rows_of_a_product_that_are_not_taken_cannot_spoil_the_gradient():
+    joint = bound_joint(
+        "L = sqrt(outer(w, exp(b)))\nC = L @ outer(b, s * (1..8)) / 900\n"
+        + ROWS
+        + "sum(C[i]) if w[i] > 0 else 0"
+    )
+    assert any(DenseProduct.of(s) for s in joint.definitions if isinstance(s, Table))
+    assert_right(
+        joint, joint.terms, lambda b, w, s: np.sqrt(np.outer(w * (w > 0), np.exp(b))) @ b * s / 25
+    )
+
+
+def test_data_are_compared_alike_however_many_rows_there_are():
+    model = ppl.parse(
+        "data t[N], M\nfor i in 1..M: r[i] = sum(1 for k in 1..N if abs(t[k] - t[i]) <= 0.3)"
+    )
+    few, many = (
+        model.problem({"t": 1000 + ts / 10, "M": rows}).bind().bound.variables["r"].known
+        for rows in (40, N)
+    )
+    assert list(few) == list(many[:40])
+
+
+def test_each_row_may_take_the_mean_of_its_large_group():
+    """There are more pairs of rows than the limit on terms."""
+    x, dose = rng.normal(size=60_000), rng.integers(1, 4, 60_000) / 10
+    model = ppl.parse(
+        "data x[N], dose[N]\n" + ROWS + "mean(x[k] for k in 1..N if dose[k] == dose[i])"
+    )
+    means = model.problem({"x": x, "dose": dose}).bind().bound.variables["r"].known
+    assert_close(means[:9], [x[dose == each].mean() for each in dose[:9]], atol=1e-12)
+
+
+def test_a_linear_recurrence_through_a_loop_is_solved_exactly():
+    size, steps = 66, 6
+    A, y = X[:size, :size] / 12, X[:steps, :size]
+    model = ppl.parse("""
+data A[K, K], y[T, K]
+e[1..T, 1..K] ~ Normal(0, 1)
+x[1] = e[1]
+for t in 2..T: x[t] = A @ x[t - 1] + e[t]
+y ~ Normal(x, 1)
+""")
+    posterior = model.infer({"A": A, "y": y})
+    M = np.linalg.inv(np.eye(y.size) - np.kron(np.eye(steps, k=-1), A))  # x = M e
+    expected = np.linalg.solve(M.T @ M + np.eye(y.size), M.T @ y.ravel())
+    assert posterior.method == "exact"
+    assert_close(posterior.mean("e").ravel(), expected, atol=1e-9)
+
+
+def test_a_scale_within_a_loop_does_not_hide_that_it_is_gaussian():
+    model = ppl.parse("""
+data X[N, K], y[N]
+b[1..K] ~ Normal(0, 1)
+s ~ HalfNormal(1)
+for i in 1..N: y[i] ~ Normal(sum(s * X[i, k] * b[k] for k in 1..K), 1)
+""")
+    steps = model.explain({"X": rng.normal(size=(110_000, 20)), "y": rng.normal(size=110_000)})
+    assert any(step.variables == ("b",) and "integrated out" in step.step for step in steps)
