@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,11 @@ def _on_matrix(operation: Callable[..., Any], call: Invocation) -> Any:
     return operation(call.array(rank=2), _quoted(call, 0), call.node.span)
 
 
+def _factoring(operation: Callable[..., Any]) -> Builtin:
+    """Such an operation, whose faults count only where the call's branches are taken."""
+    return Builtin(lambda call: _on_matrix(partial(operation, frame=call.frame), call))
+
+
 def _quoted(call: Invocation, position: int) -> str:
     return f"`{call.node.args[position].span.text}`"
 
@@ -90,10 +96,6 @@ def _solve(call: Invocation) -> Array:
     rule = "takes an n x n matrix, and then a vector of length n or a matrix with n rows"
     _require_fit(call, fits, 1, rule, None)
     return linear_algebra.solve(frame, matrix, right, _quoted(call, 0), call.node.span)
-
-
-def _logdet(call: Invocation) -> Expr:
-    return linear_algebra.logdet(call.frame, call.array(rank=2), _quoted(call, 0), call.node.span)
 
 
 def _kron(call: Invocation) -> Array:
@@ -203,10 +205,10 @@ ARRAY_FUNCTIONS: dict[str, Builtin] = {
     "cumsum": Builtin(lambda call: running_total(call.array(rank=1))),
     "softmax": Builtin(lambda call: softmax(call.array(rank=1))),
     "normalize": Builtin(lambda call: normalized(call.array(rank=1))),
-    "inverse": Builtin(lambda call: _on_matrix(linear_algebra.inverse, call)),
-    "cholesky": Builtin(lambda call: _on_matrix(linear_algebra.cholesky, call)),
+    "inverse": _factoring(linear_algebra.inverse),
+    "cholesky": _factoring(linear_algebra.cholesky),
     "solve": Builtin(_solve, min_args=2),
-    "logdet": Builtin(_logdet),
+    "logdet": _factoring(linear_algebra.logdet),
     "kron": Builtin(_kron, min_args=2),
     "concat": Builtin(_concat, max_args=MAX_JOINED),
     "diag": Builtin(_diag),

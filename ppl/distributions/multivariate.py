@@ -271,7 +271,9 @@ class _VectorNormal:
             return None
         elements, k = home.expand(data(self.order))
         means = self.mean.at(elements, [k])
-        if reads_discrete(home.builder, means):
+        # One call reads all the vectors of a matrix, which would hide the unknowns of each.
+        has_own_unknowns = self.mean.home.count > matrix.home.count and not means.is_data
+        if has_own_unknowns or reads_discrete(home.builder, means):
             return None
 
         residuals = value.at(elements, [k]) - self.site.on(elements).real("mean", means)

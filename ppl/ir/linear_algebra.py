@@ -90,11 +90,17 @@ def _reversed(matrix: Array) -> Array:
 
 
 def cholesky(
-    matrix: Array, what: str, span: Span | None, sound: bool = False, upper: bool = False
+    matrix: Array,
+    what: str,
+    span: Span | None,
+    sound: bool = False,
+    upper: bool = False,
+    frame: Frame | None = None,
 ) -> Array:
     """The lower, or `upper`, triangle F with F F' = matrix.
 
-    The matrix is checked, unless it is `sound` by construction.
+    The matrix is checked, unless it is `sound` by construction. With the `frame` that uses it, it
+    need be positive definite only where that frame's branches are taken.
     """
     if _is_empty(require_square(matrix, what, span)):
         return matrix
@@ -102,9 +108,11 @@ def cholesky(
     outcome = _triangular(matrix_calls.CHOLESKY, _cholesky_entry, in_order(matrix))
     factor = _array(outcome)
     if not sound:
-        _require_symmetric(in_order(outcome.matrix), what, span)
+        frame = frame or matrix.home
+        taken = ONE if frame.taken.varying else frame.taken  # one matrix may serve many rows
+        _require_symmetric(in_order(outcome.matrix), what, span, taken)
         last_pivot = factor.at(matrix.home, matrix.shape)  # a failure at any pivot reaches it
-        _require_definite(matrix.home, last_pivot > 0, what, span)
+        _require_definite(frame, frame.lift(last_pivot, matrix.home) > 0, what, span)
     return in_order(factor)
 
 
@@ -124,7 +132,7 @@ def _require_definite(frame: Frame, holds: Expr, what: str, span: Span | None) -
     frame.require(holds, span, f"{what} is not positive definite", hint=hint)
 
 
-def _require_symmetric(matrix: Array, what: str, span: Span | None) -> None:
+def _require_symmetric(matrix: Array, what: str, span: Span | None, taken: Expr = ONE) -> None:
     def finding(i: float, j: float, a: float, b: float) -> str:
         return f"element [{i:.0f},{j:.0f}] is {number(a)} and [{j:.0f},{i:.0f}] is {number(b)}"
 
@@ -132,7 +140,7 @@ def _require_symmetric(matrix: Array, what: str, span: Span | None) -> None:
     a = matrix.at(child, [i, j])
     b = matrix.at(child, [j, i])
     scale = sqrt(absolute(matrix.at(child, [i, i]) * matrix.at(child, [j, j])))
-    child.require(
+    child.branch(taken).require(
         absolute(a - b) <= SYMMETRY_TOLERANCE * scale,
         span,
         Wording.but(f"{what} must be symmetric", finding),
@@ -141,12 +149,12 @@ def _require_symmetric(matrix: Array, what: str, span: Span | None) -> None:
     )
 
 
-def inverse(matrix: Array, what: str, span: Span | None) -> Array:
+def inverse(matrix: Array, what: str, span: Span | None, frame: Frame) -> Array:
     if _is_empty(require_square(matrix, what, span)):
         return matrix
     result = _array(factored(matrix_calls.INVERSE, matrix, matrix.fixed_shape()))
-    corner = result.at(matrix.home, matrix.shape)
-    matrix.home.require(finite(corner), span, f"{what} is singular, so it has no inverse")
+    corner = frame.lift(result.at(matrix.home, matrix.shape), matrix.home)
+    frame.require(finite(corner), span, f"{what} is singular, so it has no inverse")
     return result
 
 
@@ -190,7 +198,7 @@ def innermost(*frames: Frame) -> Frame:
     return max(frames, key=lambda frame: len(list(frame.rows.lineage())))
 
 
-def logdet(frame: Frame, matrix: Array, what: str, span: Span | None) -> Expr:
+def logdet(matrix: Array, what: str, span: Span | None, frame: Frame) -> Expr:
     """The log of the determinant, which must be positive."""
     if _is_empty(require_square(matrix, what, span)) or not frame.count:
         return ZERO

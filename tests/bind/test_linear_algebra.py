@@ -49,6 +49,9 @@ PROGRAMS = {
     "[logpdf(MvNormal(Y[i], S), 1..n) for i in 1..3]": lambda A, S, Y: [
         normal(np.arange(len(S)) + 1, y, S) for y in Y
     ],
+    "[logpdf(MvNormal(Y[1], S), i * ones(n)) for i in 1..3]": lambda A, S, Y: [
+        normal(np.full(len(S), i), Y[0], S) for i in (1, 2, 3)
+    ],
     "[logpdf(MvNormal(Y[i], precision=i * S), ones(n)) for i in 1..3]": lambda A, S, Y: [
         normal(np.ones(len(S)), y, np.linalg.inv(i * S)) for i, y in enumerate(Y, 1)
     ],
@@ -88,10 +91,10 @@ def densities(text, data, x):
 @pytest.mark.parametrize("n", ORDERS)
 def test_the_interpreter_agrees_with_the_kernel(n):
     text = """data A, S, Y[3, n]
-for i in 1..3: Y[i] ~ MvNormal(x * A[i], x * S)
+for i in 1..3: Y[i] ~ MvNormal(x * A[1], x * S)
 factor logdet(x * A) + sum(solve(x * A, Y[1])) + sum(inverse(x * A) + cholesky(x * S))"""
     A, S, Y = inputs(n).values()
-    wanted = sum(normal(y, 2 * a, 2 * S) for y, a in zip(Y, A)) + np.linalg.slogdet(2 * A)[1]
+    wanted = sum(normal(y, 2 * A[0], 2 * S) for y in Y) + np.linalg.slogdet(2 * A)[1]
     wanted += np.linalg.solve(2 * A, Y[0]).sum()
     wanted += (np.linalg.inv(2 * A) + np.linalg.cholesky(2 * S)).sum()
     assert_close(densities(text, inputs(n), 2.0), [wanted] * 2, 1e-9)
@@ -114,6 +117,12 @@ factor logdet(x * A) + sum(solve(x * A, Y[1])) + sum(inverse(x * A) + cholesky(x
 def test_a_state_with_no_factors_has_no_density(statement, n):
     for density in densities(f"data A, S, Y[3, n]\n{statement}", inputs(n), 2.0):
         assert not density > -np.inf
+
+
+@pytest.mark.parametrize("call", ["cholesky(K)", "inverse(K)", "logdet(K)", "solve(K, K)"])
+def test_a_fault_in_a_branch_that_is_not_taken_is_harmless(call):
+    text = f"K = x * eye(2)\nfor i in 1..2: factor sum([{call}]) if x > i else 1"
+    assert densities(text, {}, 0.0) == (2, 2)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -228,6 +237,11 @@ def test_a_large_observed_vector_takes_one_factorisation():
     text = PROCESS + "y ~ MvNormal(s * ones(N), K)"
     assert routines_in(text, MIN_LAPACK_ORDER) == ["given_covariance"]
     assert routines_in(text, MIN_LAPACK_ORDER - 1) == ["cholesky", "inverse"]
+
+
+def test_vectors_with_unknowns_of_their_own_keep_them_in_sight():
+    text = "a[1..2] ~ Normal(0, 1)\nfor i in 1..2: factor logpdf(MvNormal(a[i] * y, K), y)"
+    assert routines_in(PROCESS + text, MIN_LAPACK_ORDER) == ["cholesky", "inverse_of_lower"]
 
 
 def test_a_large_distribution_is_handed_to_an_inner_model():
