@@ -64,7 +64,8 @@ class Builder:
         return self.origin.name, self.origin.span
 
     @contextmanager
-    def defining(self, recurrence: bool, needs_exact_reads: bool) -> Iterator[None]:
+    def defining(self, recurrence: bool, needs_exact_reads: bool = True) -> Iterator[None]:
+        """Only a caller that will look for a circle afterwards can do without exact reads."""
         before = self.recurrent, self.needs_exact_reads
         self.recurrent, self.needs_exact_reads = recurrence, needs_exact_reads
         try:
