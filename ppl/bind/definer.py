@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -80,7 +81,7 @@ class Definer(ElementLayout):
                 elements = placed.subset(rows)
                 # The unknown elements of a vector are drawn in turn, each from those before it.
                 in_turn = distribution.joint and rows is not is_known
-                with self.builder.defining(recurrence=self.builder.recurrent or in_turn):
+                with self.builder.defining(recurrence=True) if in_turn else nullcontext():
                     law = distribution.at(elements.frame, elements.indices, vector)
                 self._require_complete_blocks(part, elements, law)
                 self.stored.boolean = law.boolean

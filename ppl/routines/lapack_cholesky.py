@@ -25,7 +25,14 @@ from ppl.routines.lapack import (
     dtrsm,
     dtrtri,
 )
-from ppl.routines.matrix_cells import MatrixCells, add_lower, copy_lower, fill, fill_lower
+from ppl.routines.matrix_cells import (
+    MatrixCells,
+    add_lower,
+    copy_lower,
+    fill,
+    fill_lower,
+    is_unused,
+)
 from ppl.routines.vectors import add_multiple, copy, dot
 
 BLOCK = 32  # rows that an adjoint takes at a time: enough for BLAS to run near its best
@@ -51,7 +58,7 @@ def cholesky_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCe
     n = cells.n
     factor = at(state, cells.result)
     d_factor = at(adjoint, cells.result)
-    if not factor[n * n - 1] > 0:
+    if not factor[n * n - 1] > 0 or is_unused(d_factor, n * n):
         return 0.0
     for end in range(n, 0, -BLOCK):
         reverse_block(factor, d_factor, n, max(0, end - BLOCK), end)
@@ -105,7 +112,7 @@ def inverse_of_lower_adjoint(
     n = cells.n
     w = at(state, cells.result)
     d_w = at(adjoint, cells.result)
-    if not w[n * n - 1] > 0:
+    if not w[n * n - 1] > 0 or is_unused(d_w, n * n):
         return 0.0
     for start in range(0, n, BLOCK):
         end = min(start + BLOCK, n)
@@ -158,7 +165,7 @@ def normal_density_adjoint(
 
     dr = -s,    d(covariance) = (s s' - A^-1) / 2,    d(precision) = (A^-1 - r r') / 2
     """
-    if state[cells.sign] == 0:
+    if state[cells.sign] == 0 or is_unused(at(adjoint, cells.result), cells.count):
         return
     n, count = cells.n, cells.count
     factor = at(state, cells.kept)

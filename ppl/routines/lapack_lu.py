@@ -9,7 +9,7 @@ from math import isfinite, nan
 
 from ppl.routines.abi import Doubles, at, fortran_int, routine
 from ppl.routines.lapack import PLAIN, TRANSPOSED, dgemm, dgetrf, dgetri, dgetrs
-from ppl.routines.matrix_cells import MatrixCells, fill
+from ppl.routines.matrix_cells import MatrixCells, fill, is_unused
 from ppl.routines.pivoted_lu import log_of_pivots, sign_of_pivots
 from ppl.routines.vectors import add_multiple, copy
 
@@ -32,7 +32,7 @@ def inverse_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCel
     """For Y = inverse(X): dX = -Y' dY Y'."""
     n = cells.n
     y = at(state, cells.result)
-    if not isfinite(y[n * n - 1]):
+    if not isfinite(y[n * n - 1]) or is_unused(at(adjoint, cells.result), n * n):
         return 0.0
     work = at(state, cells.scratch)  # dY Y'
     dgemm(TRANSPOSED, PLAIN, n, n, n, 1.0, y, n, at(adjoint, cells.result), n, 0.0, work, n)
@@ -74,8 +74,12 @@ def solve_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells
         return 0.0
     n, count = cells.n, cells.count
     lu = at(state, cells.kept)
-    x = at(state, cells.result)
+    x = at(state, cells.scratch)
     d_b = at(adjoint, cells.result)
+    copy(x, at(state, cells.result), count * n)
+    for v in range(count):
+        if is_unused(at(d_b, v * n), n):
+            fill(at(x, v * n), 0.0, n)
     dgetrs(PLAIN, n, count, lu, n, at(lu, n * n), d_b, n)
     add_multiple(at(adjoint, cells.vectors), d_b, 1.0, count * n)
     dgemm(PLAIN, TRANSPOSED, n, n, count, -1.0, x, n, d_b, n, 1.0, at(adjoint, cells.matrix), n)
@@ -92,7 +96,7 @@ def logdet(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> fl
 @routine
 def logdet_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: MatrixCells) -> float:
     """dA = A^-T d(logdet)"""
-    if state[cells.sign] <= 0:
+    if state[cells.sign] <= 0 or adjoint[cells.result] == 0:
         return 0.0
     n = cells.n
     inverted = at(state, cells.kept)

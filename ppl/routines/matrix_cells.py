@@ -26,6 +26,14 @@ def fill(to: Doubles, value: float, count: int) -> None:
         to[k] = value
 
 
+def is_unused(adjoint: Doubles, count: int) -> bool:
+    """Whether no gradient has reached a result. It may then hold NaN, which BLAS would spread."""
+    for k in range(count):  # noqa: SIM110, since Numba has no generators
+        if adjoint[k] != 0:
+            return False
+    return True
+
+
 def fill_lower(to: Doubles, value: float, n: int) -> None:
     for i in range(n):
         fill(at(to, i * n), value, i + 1)

@@ -30,6 +30,7 @@ FACTORS = [
     f"sum(i * logpdf(MvNormal(x, {SPD}), sin(i * (1..n))) for i in 1..3)",
     f"sum(i * logpdf(MvNormal(x, precision={SPD}), sin(i * (1..n))) for i in 1..3)",
     f"sum(i * logpdf(MvNormal(x ^ i, i * {SPD}), sin(1..n)) for i in 1..2)",
+    f"sum(sin(solve({SPD}, transpose([x, sqrt(x)]))[:, 1]))",
     f"x[1] + (0 if x[1] < 9 else sum(cholesky(-{SPD}) + inverse(0 / x[1] * {SPD})))",
     "x[1] + (0 if x[1] < 9 else logdet(outer(x, x)) + sum(solve(outer(x, x), x)))",
     f"logpdf(MvNormal(x, precision={SPD}), x ^ 2)",
