@@ -38,6 +38,7 @@ from ppl.ir.maths import (
 from ppl.ir.ops import OPS
 from ppl.ir.schedule import Block, Flow, Recurrence, schedule, statements_of
 from ppl.ir.statements import Cells, Random, RoutineCall, Statement, Table, where
+from ppl.ir.sum_loops import is_loop
 from ppl.ir.walk import nodes, rewrite
 from ppl.passes.table_fusion import merge_many_definitions, merge_many_randoms
 
@@ -157,8 +158,11 @@ class ApproximatePrior:
     def work(self) -> float:
         """Of one draw, in values computed."""
         steps = sum(len(block.turns) for block in self.blocks if isinstance(block, Recurrence))
-        solving = sum(work_of(s) for s in statements_of(self.blocks) if isinstance(s, RoutineCall))
-        return self.cells.size + solving + RECURRENCE_STEP_WORK * (steps + len(self.blocks))
+        statements = statements_of(self.blocks)
+        without_cells = sum(
+            work_of(s) for s in statements if isinstance(s, RoutineCall) or is_loop(s)
+        )
+        return self.cells.size + without_cells + RECURRENCE_STEP_WORK * (steps + len(self.blocks))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(draw, cell), with NaN for whatever cannot be drawn here."""

@@ -7,16 +7,18 @@ recurrence like any other, so its adjoint is the same loop backwards.
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.ir.algebra import IDENTITY
+from ppl.ir.algebra import IDENTITY, linear_form
 from ppl.ir.expr import UNBOUNDED, Bounds, Expr, cell, data, make
 from ppl.ir.frames import Frame
 from ppl.ir.grouping import distinct_rows, starts_of
 from ppl.ir.maths import ONE, select
 from ppl.ir.ops import OPS
+from ppl.ir.statements import Statement, Table, read_of
 from ppl.ir.symbolic_terms import SymbolicTerms
 from ppl.ir.walk import columns, take
 
@@ -43,6 +45,41 @@ def _bounds_of_scan(op: str, values: Expr) -> Bounds:
     if op == "mul":
         return (0, 1 if values.high <= 1 else math.inf, False) if values.low >= 0 else UNBOUNDED
     return values.bounds
+
+
+class RunningSum(NamedTuple):
+    """A recurrence that only adds: each cell is its term, plus the cell before if it `goes_on`."""
+
+    terms: Table  # in the order of their cells
+    goes_on: np.ndarray
+
+    @classmethod
+    def of(cls, recurrence: Sequence[Statement]) -> RunningSum | None:
+        table, *others = recurrence
+        if others or not isinstance(table, Table):
+            return None
+        table = table.take(np.argsort(table.writes[:, 0]))
+        cells = table.writes[:, 0]
+
+        def reads_itself(x: Expr) -> bool:
+            return x.op in ("cell", "gather") and bool(np.isin(read_of(x).cells(), cells).any())
+
+        form = linear_form(table.expr, reads_itself)
+        if form is None or len(form) != 2:
+            return None
+        terms = form.pop(ONE)
+        ((previous, weight),) = form.items()
+        if previous.op != "cell" or not weight.is_data:
+            return None
+        goes_on = weight.column(table.count) != 0
+        adds_last = (weight.value == 1) & (previous.value == np.append(-1, cells[:-1]))
+        return cls(table.having(terms), goes_on) if adds_last[goes_on].all() else None
+
+    def totals(self, terms: np.ndarray) -> np.ndarray:
+        """Given the terms' values, which are integers, so that no digits are lost."""
+        running = np.cumsum(terms)
+        starts = np.flatnonzero(~self.goes_on)
+        return running - (running - terms)[starts][np.cumsum(~self.goes_on) - 1]
 
 
 class SharedPrefixes:

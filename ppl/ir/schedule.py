@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ppl.ir.dependencies import RowGraph, row_graph, statement_groups
+from ppl.ir.expr import Expr
 from ppl.ir.grouping import join
-from ppl.ir.statements import Read, Statement, Table, rows_reading, where
+from ppl.ir.maths import weigh
+from ppl.ir.statements import Read, Statement, Table, reads_in, rows_reading, where
+from ppl.ir.walk import nodes, rewrite, substitute
 
 MIN_FRONT_WIDTH = 6  # rows, on average; narrower fronts run faster one row at a time
 
@@ -44,7 +47,9 @@ def statements_of(blocks: Iterable[Block]) -> list[Statement]:
 def schedule(statements: Sequence[Statement], size: int) -> list[Block]:
     """Order statements, none of which writes a cell that another writes."""
     return [
-        _recurrence(group, row_graph(group, size)) if is_recurrence else group[0]
+        _without_stale_reads(_recurrence(group, row_graph(group, size)), size)
+        if is_recurrence
+        else group[0]
         for group, is_recurrence in statement_groups(statements, size)
     ]
 
@@ -71,6 +76,49 @@ def _recurrence(group: Sequence[Statement], graph: RowGraph) -> Recurrence:
     turns = graph.statement_of(order)
     ordered = [s.take(order[turns == n] - graph.starts[n]) for n, s in enumerate(group)]
     return Recurrence(tuple(ordered), turns)
+
+
+def _without_stale_reads(recurrence: Recurrence, size: int) -> Recurrence:
+    """A row may run before a cell that it multiplies by zero, as under a triangular matrix.
+
+    The cell then holds its value from the last state. If that overflowed, a plain product would be
+    NaN in every later state, so it becomes `weigh`.
+    """
+    statements = list(recurrence.statements)
+    if not any(map(_products_by_zero, statements)):
+        return recurrence
+    steps = np.arange(len(recurrence.turns))
+    if recurrence.fronts is not None:
+        steps = np.searchsorted(recurrence.fronts, steps, "right")
+    steps_of = [steps[recurrence.turns == n] for n in range(len(statements))]
+    written_at = np.full(size, -1)
+    for statement, own_steps in zip(statements, steps_of):
+        written_at[statement.writes] = own_steps[:, None]
+
+    for n, table in enumerate(statements):
+        stale = []
+        for product in _products_by_zero(table):
+            pairs = (read.pairs(table.count) for read in reads_in(product.args[1]))
+            if any((written_at[cells] >= steps_of[n][rows]).any() for rows, cells in pairs):
+                stale.append(product)
+        if stale:
+            assert isinstance(table, Table)
+            statements[n] = table.having(_weighed(table.expr, stale))
+    return replace(recurrence, statements=tuple(statements))
+
+
+def _products_by_zero(statement: Statement) -> list[Expr]:
+    """Those whose first factor is data, and is zero on some row."""
+    order = nodes([statement.expr]) if isinstance(statement, Table) else []
+    return [x for x in order if x.op == "mul" and x.args[0].is_data and not np.all(x.args[0].value)]
+
+
+def _weighed(expr: Expr, products: Sequence[Expr]) -> Expr:
+    """With `weigh` for these products, among which inner ones come first."""
+    replacements: dict[Expr, Expr] = {}
+    for product in products:
+        replacements[product] = weigh(*rewrite(product.args, replacements.get))
+    return substitute(expr, replacements)
 
 
 def _fronts(graph: RowGraph) -> list[np.ndarray] | None:

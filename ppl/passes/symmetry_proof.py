@@ -23,6 +23,7 @@ import numpy as np
 
 from ppl.ir.expr import COLUMNS, Expr, cell, make, position
 from ppl.ir.ops import OPS
+from ppl.ir.scans import RunningSum
 from ppl.ir.schedule import Recurrence, statements_of, supporting
 from ppl.ir.statements import Random, Role, RoutineCall, Statement, Table, read_of, rows_reading
 from ppl.ir.walk import nodes
@@ -133,8 +134,10 @@ class _Evaluation:
             values[x] = self._node(x, [values[arg] for arg in x.args], table.count)
         return np.broadcast_to(self._summed(values[table.expr]).array, table.count)
 
-    def run(self, statement: Statement) -> None:
-        if isinstance(statement, Table):
+    def run(self, statement: Statement | RunningSum) -> None:
+        if isinstance(statement, RunningSum):
+            self.state[statement.terms.target] = statement.totals(self.of(statement.terms)) % PRIME
+        elif isinstance(statement, Table):
             self.state[statement.target] = self.of(statement)
         else:
             self.state[statement.writes] = self._outputs(statement)
@@ -169,7 +172,7 @@ class _Evaluation:
     def _node(self, x: Expr, args: list[_Value], rows: int) -> _Value:
         if x.op in COLUMNS:
             return self._leaf(x)
-        if x.op == "symbol":  # of a search for a quantile
+        if x.op == "symbol":  # of a loop, whose result is an arbitrary function of a general term
             return _Value((), hashed(x.op))
 
         labels = tuple(dict.fromkeys(label for arg in args for label in arg.labels))
@@ -213,7 +216,7 @@ class _Evaluation:
         if math.prod(index.size for index in unknown) > MAX_CHOICES:
             if table is None and self.moved[read_of(x).cells()].any():
                 raise Unproven  # the elements are left out below, so none of them may move
-            return _Value(labels, hashed((x.op, hash(table)), where, *indices))
+            return _Value(labels, hashed((x.op, hash(table), axes), where, *indices))
 
         # The sum over all the elements, each with an arbitrary function of the indices as weight.
         total = np.zeros(1, np.int64)
@@ -246,12 +249,15 @@ class Identity:
             if rows_reading(table, self.moved).any()
         ]
         self.vectors = [r.target.reshape(-1, r.width) for r in joint.randoms if r.width > 1]
-        self.definitions: list[Statement] = []
+        self.definitions: list[Statement | RunningSum] = []
         for block in supporting(joint.definitions, self.terms, joint.cells.size):
             if not isinstance(block, Recurrence):
                 self.definitions.append(block)
             elif any(self.moved[s.writes].any() for s in statements_of([block])):
-                raise Unproven  # a recurrence is not run, so no exchange may reach it
+                running = RunningSum.of(block.statements)
+                if running is None:
+                    raise Unproven  # no other recurrence is run, so no exchange may reach it
+                self.definitions.append(running)
         self.at_point = self._at(point)
 
     def holds_at(self, image: Point) -> bool:

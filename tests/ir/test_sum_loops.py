@@ -8,6 +8,7 @@ import pytest
 from engine_helpers import assert_close
 
 import ppl
+from ppl.inference.prior_draws import ApproximatePrior
 from ppl.ir.dense_products import DenseProduct
 from ppl.ir.interpreter import interpret
 from ppl.ir.statements import Table
@@ -15,6 +16,7 @@ from ppl.ir.sum_loops import is_loop
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.passes.table_fusion import with_loops_fused
+from ppl.plan.label_symmetry import labelling_of
 from ppl.plan.simplification import simplified
 
 N, K = 403, 131  # neither fills its last vector
@@ -324,3 +326,43 @@ for i in 1..N: y[i] ~ Normal(sum(s * X[i, k] * b[k] for k in 1..K), 1)
 """)
     steps = model.explain({"X": rng.normal(size=(110_000, 20)), "y": rng.normal(size=110_000)})
     assert any(step.variables == ("b",) and "integrated out" in step.step for step in steps)
+
+
+@pytest.mark.parametrize(
+    ("mean", "is_symmetric"),
+    [
+        ("sum(exp(a[c] * u[k]) for k in 1..i)", True),
+        ("sum(exp(a[c] * u[k] * u[i]) for k in 1..N)", True),
+        ("sum(exp(a[c] * u[k]) + c * (k == 7) for k in 1..i)", False),
+        ("sum(exp(a[c] * u[k]) for k in 1..i - c)", False),
+    ],
+)
+def test_labels_are_exchanged_through_scans_and_loops(mean, is_symmetric):
+    model = ppl.parse(f"""
+data u[N], y[N]
+a[1..2] ~ Normal(0, 1)
+p ~ Dirichlet([2, 2])
+for i in 1..N: y[i] ~ Mixture(p, [Normal({mean}, 1) for c in 1..2])
+""")
+    bound = model.problem({"u": u, "y": X[:, 0]}).bind().bound
+    assert labelling_of(bound, simplified(bound).joint).exchangeable == is_symmetric
+
+
+def test_the_budget_for_checking_priors_counts_the_terms_of_a_loop():
+    model = ppl.parse("data u[N]\ns ~ Normal(0, 1)\n" + ROWS + "sum(exp(s * u[i] * u))")
+    assert ApproximatePrior(model.problem({"u": u}).bind().bound.branch()).work > N * N / 10
+
+
+@pytest.mark.parametrize("total", ["W[i] @ r", "sum(W[i, k] * r[k] + 1 for k in 1..N) - N"])
+@pytest.mark.parametrize("size", [6, 150])
+def test_an_overflow_does_not_linger_behind_the_zeros_of_a_triangle(total, size):
+    model = ppl.parse(f"data W[N, N]\ns ~ Flat()\n{ROWS}exp(s) + {total}\nfactor r[N]")
+    W = np.tri(size, k=-1) / size
+    joint = simplified(model.problem({"W": W}).bind().bound).joint
+    kernel = Kernel(joint.program(joint.terms))
+    chain = Chain(joint.cells.state(), np.random.SeedSequence(1))
+    (s,) = joint.randoms
+    for value in (800, 0):
+        chain.state[s.target] = value
+        density = kernel(chain)
+    assert density == pytest.approx((1 + 1 / size) ** (size - 1))
