@@ -156,6 +156,7 @@ class Frame:
 
     def lengths(self, length: Expr) -> np.ndarray:
         """Of a loop on each row. Where its branch is not taken, a length may mean nothing."""
+        self.require_rows(length)
         sizes = np.fmax(length.column(self.count), 0)
         if self.taken.is_data and self.taken.varying and length.varying:
             return np.where(self.taken.value, sizes, 0)

@@ -6,6 +6,7 @@ Each is held to NumPy, in the kernel and in the interpreter, and its gradient to
 import numpy as np
 import pytest
 from engine_helpers import assert_close
+from scipy import stats
 
 import ppl
 from ppl.inference.prior_draws import ApproximatePrior
@@ -197,6 +198,17 @@ def test_the_code_of_a_loop_does_not_depend_on_the_size_of_the_data():
         kernels.append(Kernel(joint.program(joint.terms), joint.mask(joint.randoms)))
     small, large = (kernel._words[0] for kernel in kernels)  # the address of the code
     assert small == large
+
+
+def test_terms_whose_own_lengths_depend_on_the_symbol():
+    """The density of each component's k-th element is a sum over the elements before it."""
+    y = rng.normal(size=(400, 12))
+    covariance = np.eye(12) + 0.5
+    law = "Mixture([0.3, 0.7], [MvNormal(m * ones(12), S), MvNormal(zeros(12), eye(12))])"
+    model = ppl.parse(f"data y[N, 12], S[12, 12], m\nfor i in 1..N: r[i] = logpdf({law}, y[i])")
+    found = model.simulate({"y": y, "S": covariance, "m": 0.2}, query=["r"])["r"]
+    first = stats.multivariate_normal(np.full(12, 0.2), covariance).pdf(y)
+    assert_close(found, np.log(0.3 * first + 0.7 * stats.norm.pdf(y).prod(1)))
 
 
 def test_a_regression_on_a_loop_is_still_solved_exactly():

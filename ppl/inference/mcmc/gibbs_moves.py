@@ -180,7 +180,9 @@ def _tied_pairs(plan: Plan) -> np.ndarray:
     tied = np.unique(np.sort(np.concatenate(pairs), axis=1), axis=0)
     is_pair = (tied[:, 0] > 0) & (tied[:, 0] != tied[:, 1])
     tied = tied[is_pair & plan.full.mask(plan.discrete)[tied].any(1)]
-    return tied[:: 1 + len(tied) // (MAX_PAIRS_PER_CELL * int(movable.sum()) + 1)]
+    evenly = np.arange(0, len(tied), 1 + len(tied) // (MAX_PAIRS_PER_CELL * int(movable.sum()) + 1))
+    _, first_mentions = np.unique(tied, return_index=True)  # so that no cell is left without a pair
+    return tied[np.union1d(evenly, first_mentions // 2)]
 
 
 def _pairs_in(term: Expr, rows: int, movable: np.ndarray) -> list[np.ndarray]:
