@@ -348,6 +348,26 @@ class Expressions(Choices):
             lambda: self.branch(lambda d: self.vector(size, d), depth),
             lambda: f"({self.weights(size, width)} @ {self.vector(width, 0)})",
             lambda: f"({self.vector(width, 0)} @ {self.weights(width, size)})",
+            lambda: self.by_linear_algebra(size, depth),
+        )
+
+    def by_linear_algebra(self, size: int, depth: int) -> str:
+        def matrix() -> str:
+            lean = self.weights(size) if self.linear else f"tanh({self.vector(size, 0)})"
+            return f"(outer({lean}, {lean}) + eye({size}))"
+
+        def shifted() -> str:
+            return f"({self.vector(size, depth - 1)} - logdet({matrix()}))"
+
+        def joined() -> str:
+            rest = self.listed(size - 1, self.real, 0) if size > 1 else None
+            return f"concat({', '.join(filter(None, [self.real(depth - 1), rest]))})"
+
+        return self.make(
+            lambda: f"solve({matrix()}, {self.vector(size, depth - 1)})",
+            lambda: f"kron([{self.real(depth - 1)}], {self.weights(size)})",
+            shifted,
+            joined,
         )
 
     def probabilities(self, size: int) -> str:

@@ -134,4 +134,8 @@ ON_ARRAYS: dict[str, Callable[..., Value]] = {
     "normalize": _normalize,
     "inverse": _of_matrix(np.linalg.inv),
     "cholesky": _of_matrix(np.linalg.cholesky),
+    "solve": lambda a, b: product(ON_ARRAYS["inverse"](a), b),
+    "logdet": lambda a: np.linalg.slogdet(together(a)[0])[1],
+    "kron": lambda a, b: [x * y for x in a for y in b],
+    "concat": lambda *parts: list(flat(list(parts))),
 }

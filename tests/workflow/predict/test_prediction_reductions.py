@@ -26,6 +26,8 @@ PREDICTORS = {
     "def m(v, n) = sum(v[i] for i in 1..n) / n\n" + ROWS + "x[i] - m(x, N)": NEW - 4,
     "u = (x - min(x)) / (max(x) - min(x))": (NEW - 1) / 8,
     "u = x - sum(x) / N": NEW - 4,
+    "u = x - mean(concat(x, 9))": NEW - 5,
+    "u = transpose(concat([ones(N)], [kron([2], x)])) @ solve(2 * eye(2), [2, 1])": NEW + 1,
     "u = x - sum(x) / size(x)": NEW - 4,
     "n = size(x)\nm = sum(x) / n\nfor i in 1..n: u[i] = x[i] - m": NEW - 4,
     "u = x / sqrt(x @ x)": NEW / np.sqrt(102),
