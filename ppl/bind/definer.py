@@ -113,7 +113,7 @@ class Definer(ElementLayout):
     def _observed(self, part: Part, placed: Placed, law: Law, joint: bool) -> None:
         stored, frame, offsets = self.stored, placed.frame, placed.offsets
         stored.note(frame, offsets)
-        x = data(stored.known[offsets])
+        x = stored.known_at(offsets)
         self.bound.observations.append(
             observation(part.entry, part.scope, frame, law, joint, x, offsets, stored.element_name)
         )

@@ -165,7 +165,7 @@ class ElementLayout:
         self, part: Part, offsets: np.ndarray, defined_by: np.ndarray, parts: Sequence[Part]
     ) -> None:
         repeats = defined_by[offsets] != NO_STATEMENT
-        if len(offsets) > 1:
+        if not (offsets[:-1] < offsets[1:]).all():
             repeats |= np.bincount(offsets)[offsets] > 1
         if not repeats.any():
             return

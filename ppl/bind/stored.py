@@ -13,7 +13,7 @@ from ppl.data.element_names import index_names
 from ppl.errors import DataError, ModelError, Span
 from ppl.ir.arrays import Array, Indices, read, strides, sums_to_one
 from ppl.ir.checks import Nature, Wording, number
-from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data, position
+from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data, elements, position
 from ppl.ir.frames import MAX_ROWS, Frame, too_many
 from ppl.ir.statements import Cells
 from ppl.variables import Axis
@@ -89,6 +89,11 @@ class Stored:
         self.known[offsets] = values
         self._table = None
 
+    def known_at(self, offsets: np.ndarray) -> Expr:
+        """As data, which may share the memory of `known`."""
+        self.known.flags.writeable = False
+        return elements(self.known, offsets)
+
     def note_simplexes(self, offsets: np.ndarray) -> None:
         """Each row of `offsets` lists the elements of one draw on the simplex."""
         if self.simplex is None:
@@ -160,7 +165,11 @@ class Stored:
         if not all(index.is_data for index in indices):
             return self._gather(frame, indices, span)
         steps = zip(indices, strides(self.shape), self.shape)
-        offsets = sum(stride * position(index.value, size) for index, stride, size in steps)
+        parts = [
+            position(index.value, size) if stride == 1 else stride * position(index.value, size)
+            for index, stride, size in steps
+        ]
+        offsets = sum(parts[1:], parts[0]) if parts else 0
         values = self.known[offsets]
         defined = self.defined[offsets]
         if not defined.all():

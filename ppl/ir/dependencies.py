@@ -60,9 +60,16 @@ def _edges(statements: Sequence[Statement], size: int) -> list[tuple[int, int]]:
         for read in statement.reads:
             sources = writer[read.cells()]
             if len(sources) > MAX_REPEATED_EDGES:
-                sources = np.flatnonzero(np.bincount(sources + 1)) - 1
+                sources = _distinct(sources)
             edges += [(source, reader) for source in sources.tolist() if source >= 0]
     return edges
+
+
+def _distinct(sources: np.ndarray) -> np.ndarray:
+    least, greatest = sources.min(), sources.max()
+    if greatest - least <= 1:
+        return np.arange(least, greatest + 1)
+    return np.flatnonzero(np.bincount(sources + 1)) - 1
 
 
 class RowGraph(NamedTuple):
@@ -127,10 +134,11 @@ class RowGraph(NamedTuple):
 
 def row_graph(group: Sequence[Statement], size: int) -> RowGraph:
     starts = np.cumsum([0, *(statement.count for statement in group)])
-    writing_row = np.full(size, -1)
+    writing_row = np.zeros(size, np.int64)  # pages that stay zero take no memory
+    is_written = np.zeros(size, bool)
     for start, statement in zip(starts, group):
         writing_row[statement.writes] = start + np.arange(statement.count)[:, None]
-    is_written = writing_row >= 0
+        is_written[statement.writes] = True
 
     readers = [np.empty(0, np.int64)]
     sources = [np.empty(0, np.int64)]

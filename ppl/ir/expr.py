@@ -41,8 +41,10 @@ UNBOUNDED: Bounds = (-inf, inf, False)
 # The inverse links, which have F(-x) = 1 - F(x). Past this |x|, 1 - F(x) has lost half its digits.
 _SATURATION = {"sigmoid": 18.0, "ndtr": 5.5}
 _MAX_FINITE_BOUND = 1e308  # what may be this large may be infinite, as the logsumexp of -inf is
+_MAX_EXACT_INTEGER = 2.0**53
 _HASHED_ELEMENTS = 61  # about this many of a column, so that hashing a long one is quick
 _MIN_VIEW_LENGTH = 10_000  # a shorter column is copied, which costs little and reads faster
+_SHORT_COLUMN = 1000  # elements; a longer one is worth a test that may save passes over it
 _PIECE = 16_384  # elements; the first piece shows that most columns are not of integers
 
 
@@ -300,6 +302,10 @@ def elements(table: np.ndarray, offsets: Any) -> Expr:
 
 def position(index: Any, size: int) -> Any:
     """The offset of a 1-based index, clamped; NaN goes to the first element."""
+    if np.size(index) > _SHORT_COLUMN and index.min() >= 1 and index.max() <= size:  # so, no NaN
+        offsets = index.astype(np.int64)
+        offsets -= 1
+        return offsets
     return np.fmin(np.fmax(index, 1), size).astype(np.int64) - 1
 
 
@@ -327,7 +333,7 @@ def make(op: str, *operands: Operand) -> Expr:
     operation = OPS[op]
     with np.errstate(all="ignore"):
         if all(arg.op == "data" for arg in args) and not _saturates(op, args[0]):
-            return data(operation.compute(*[arg.value for arg in args]))
+            return _computed(op, args)
         simpler = _simplified(op, args)
         if simpler is not None:
             return simpler
@@ -340,6 +346,22 @@ def make(op: str, *operands: Operand) -> Expr:
         _gives_integers(op, args),
     )
     return _new((op, args), op, args, None, bounds, any(arg.varying for arg in args))
+
+
+def _computed(op: str, args: tuple[Expr, ...]) -> Expr:
+    """An operation on data. Indices such as (t - 1) * 1 + 0 cost one pass, and no scans."""
+    if op in ("add", "sub", "mul") and args[0].varying != args[1].varying:
+        column, number = args if args[0].varying else args[::-1]
+        is_shift = op == "add" or (op == "sub" and column is args[0])
+        if number.equals(0) if is_shift else op == "mul" and number.equals(1):
+            return column
+        reach = max(-column.low, column.high) + abs(number.value)
+        if is_shift and column.is_integer and number.is_integer and reach < _MAX_EXACT_INTEGER:
+            shift = number.value if op == "add" else -number.value
+            array = column.value + shift
+            bounds = (column.low + shift, column.high + shift, True)
+            return _new(("data", Content(array)), "data", (), array, bounds, True)
+    return data(OPS[op].compute(*[arg.value for arg in args]))
 
 
 def _gives_integers(op: str, args: tuple[Expr, ...]) -> bool:

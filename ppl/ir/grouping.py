@@ -54,10 +54,9 @@ def components(size: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """
     parent = np.arange(size)
     # Runs of neighbours, as in a chain, would take log n rounds of jumping. One scan does them.
-    later = np.maximum(a, b)
-    are_neighbours = later - np.minimum(a, b) == 1
-    if are_neighbours.all():
-        parent[later] = 0
+    gaps = b - a
+    if len(a) and gaps.min() == gaps.max() and abs(gaps[0]) == 1:
+        parent[b if gaps[0] > 0 else a] = 0
         return np.maximum.accumulate(parent, out=parent)
     while len(a):
         np.minimum.at(parent, np.maximum(a, b), np.minimum(a, b))

@@ -20,6 +20,7 @@ from ppl.ir.walk import loop_parts, nodes
 
 Selection = int | slice | None  # of a table's rows; None is all of them
 TERMS_AT_A_TIME = 500_000  # of long reductions, so that their columns stay small
+ROWS_AT_ONCE = 16_000  # of a long term, so that its intermediate columns stay in a cache
 
 
 class Uninterpretable(NotImplementedError):
@@ -81,8 +82,9 @@ def _addresses(x: Expr, args: Sequence[Any]) -> Any:
     """Where a gather or lookup reads."""
     base, *indices = args
     axes, _ = x.value
-    steps = (stride * position(index, size) for index, (stride, size) in zip(indices, axes))
-    return base + sum(steps)
+    for index, (stride, size) in zip(indices, axes):
+        base = base + stride * position(index, size)
+    return base
 
 
 def _loop(x: Expr, state: np.ndarray, rows: Selection, known: Mapping[Expr, Any]) -> Any:
@@ -145,12 +147,24 @@ def _bisect(holds_at: Callable[[Any], Any], needed: Any, lower: Any, upper: Any)
     return np.where(needed, flipped(high).view(np.float64), upper)
 
 
+def _sum_in_pieces(table: Table, order: Sequence[Expr], state: np.ndarray) -> float:
+    total = 0.0
+    with np.errstate(all="ignore"):
+        for first in range(0, table.count, ROWS_AT_ONCE):
+            last = min(first + ROWS_AT_ONCE, table.count)
+            value = _value(order, state, slice(first, last), {})
+            total += float(np.broadcast_to(value, last - first).sum())
+    return total
+
+
 def _run_table(table: Table, order: Sequence[Expr], state: np.ndarray, rows: Selection) -> float:
     """Return what it adds to the log density."""
     if rows is None and (product := DenseProduct.of(table)) is not None:
         with np.errstate(all="ignore"):
             state[table.target] = (product.left.values(state) @ product.right.values(state)).ravel()
         return 0.0
+    if table.target is None and table.scatter is None and table.count > ROWS_AT_ONCE:
+        return _sum_in_pieces(table, order, state)
     value = _value(order, state, rows, {})
     if table.scatter is not None:
         place = [evaluate(arg, state, table.count) for arg in table.scatter.args]

@@ -57,10 +57,25 @@ def schedule(statements: Sequence[Statement], size: int) -> list[Block]:
 def require_no_cycle(statements: Sequence[Statement], size: int) -> None:
     """Raise what `schedule` would, without ordering rows that read only earlier ones."""
     for group, is_recurrence in statement_groups(statements, size):
-        if is_recurrence:
+        if is_recurrence and not _reads_only_lower_cells(group):
             graph = row_graph(group, size)
             if not graph.is_in_order:
                 _recurrence(group, graph)
+
+
+def _reads_only_lower_cells(group: Sequence[Statement]) -> bool:
+    """Of those that the group writes. The addresses then give an order, with no graph of rows."""
+    if not all(isinstance(statement, Table) and statement.writes.size for statement in group):
+        return False
+    highest = max(statement.writes.max() for statement in group)
+    for statement in group:
+        for read in statement.reads:
+            first = last = read.base
+            if read.spread is not None:
+                first, last = first + read.spread.min(), last + read.spread.max()
+            if not ((last < statement.writes[:, 0]) | (first > highest)).all():
+                return False
+    return True
 
 
 def _recurrence(group: Sequence[Statement], graph: RowGraph) -> Recurrence:

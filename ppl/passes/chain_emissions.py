@@ -43,14 +43,22 @@ class ChainSteps:
         self.states = int(self.size.high)
 
     @cached_property
-    def step_of(self) -> np.ndarray:
-        step_of = np.zeros(int(self.order.max()) + 1, np.int64)
-        step_of[self.order] = np.arange(self.steps)
-        return step_of
+    def _steps_by_cell(self) -> np.ndarray | None:
+        """None if the steps are consecutive cells."""
+        order = self.order
+        if order[-1] - order[0] == self.steps - 1 and (order[:-1] < order[1:]).all():
+            return None
+        steps = np.zeros(int(order.max()) + 1, np.int64)
+        steps[order] = np.arange(self.steps)
+        return steps
+
+    def step_of(self, cells: np.ndarray) -> np.ndarray:
+        steps = self._steps_by_cell
+        return cells - self.order[0] if steps is None else steps[cells]
 
     def steps_of(self, cells: np.ndarray) -> np.ndarray | None:
         """None if they are all the steps, in order."""
-        return None if np.array_equal(cells, self.order) else self.step_of[cells]
+        return None if np.array_equal(cells, self.order) else self.step_of(cells)
 
 
 class Emissions(NamedTuple):

@@ -5,8 +5,10 @@ A potential over one variable is an emission, and one over two is a transition.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +20,19 @@ from ppl.ir.walk import substitute
 from ppl.passes.chain_emissions import ChainSteps, all_emissions, emissions_in_blocks
 from ppl.passes.finite_domains import Domains
 from ppl.passes.potentials import CliqueMarginal, Potential, tabulate
-from ppl.routines import hmm
+from ppl.routines import hmm, hmm_checkpoints
 from ppl.routines.structs import Structs
 
 MAX_WRITTEN_OUT = 16  # values of a label whose sum is one expression, with a copy for each value
+MIN_CHECKPOINTED_ENTRIES = 2_000_000  # steps x states: 16 MB in every copy of the state
+
+
+class Storage(Enum):
+    """What long chains keep for all their steps."""
+
+    WHOLE = auto()  # the emissions too, each in a cell
+    FILTERED = auto()  # the forward probabilities, for a caller that goes back often or reads them
+    LEAST = auto()  # not even those, if they are many
 
 
 def off_chains(potentials: Sequence[Potential], size: int) -> np.ndarray:
@@ -51,7 +62,8 @@ def off_chains(potentials: Sequence[Potential], size: int) -> np.ndarray:
 
 
 def _later(pair: Potential) -> np.ndarray:
-    return np.maximum(*pair.cells.T)
+    one, other = pair.cells.T
+    return one if (one > other).all() else other if (other > one).all() else np.maximum(one, other)
 
 
 def _added_up(emissions: Sequence[Potential]) -> list[Potential]:
@@ -124,7 +136,8 @@ def _transitions(potentials: Sequence[Potential], layout: ChainSteps) -> _Transi
         to_stride = logs.stride * np.where(runs_forward, 1, size)
         first_weight = first - logs.cells[0] + weights[0]
         fields.append(np.array([first, first_weight, from_stride, to_stride]))
-        into_step[layout.step_of[_later(pair)]] = count + np.arange(len(first))
+        numbers = count if len(first) == 1 else count + np.arange(len(first))
+        into_step[layout.step_of(_later(pair))] = numbers
         count += len(first)
     columns = zip(("logs", "weights", "from_stride", "to_stride"), np.concatenate(fields, 1))
     records = Structs(hmm.TransitionCells, count, **dict(columns))
@@ -136,7 +149,7 @@ def lay_out_chains(
     potentials: Sequence[Potential],
     domains: Domains,
     origin: Origin,
-    in_blocks: bool,
+    storage: Storage,
 ) -> LaidOutChains:
     """`order` lists the cells chain by chain."""
     layout = ChainSteps(order, domains, origin)
@@ -145,11 +158,14 @@ def lay_out_chains(
     pairs = [potential for potential in potentials if len(potential.slots) == 2]
     queries = [single for single in singles if single.is_query]
     terms = _added_up([single for single in singles if not single.is_query])
-    emissions = emissions_in_blocks(terms, layout) if in_blocks else None
+    emissions = emissions_in_blocks(terms, layout) if storage is not Storage.WHOLE else None
     emissions = emissions or all_emissions(terms, layout)
     transitions = _transitions(pairs, layout)
 
-    filtered = domains.cells.reserve(states * steps)
+    is_long = states * steps >= MIN_CHECKPOINTED_ENTRIES and emissions.blocks is not None
+    has_checkpoints = is_long and storage is Storage.LEAST and not queries
+    filtered = domains.cells.reserve(states * (emissions.block if has_checkpoints else steps))
+    block_count = math.ceil(steps / emissions.block)
     chains = Structs(
         hmm.HiddenChains,
         1,
@@ -160,20 +176,23 @@ def lay_out_chains(
         transitions=transitions.records,
         transition_into=transitions.into_step,
         cells=order,
-        lows=layout.low.column(steps),
+        lows=np.atleast_1d(layout.low.value),
+        low_stride=layout.low.varying,
         logs=emissions.logs,
         maxima=emissions.maxima,
         weights=emissions.weights,
         probabilities=emissions.probabilities,
         filtered=filtered,
+        checkpoints=domains.cells.reserve(states * block_count) if has_checkpoints else 0,
         in_logs=domains.cells.reserve(1),
         scratch=domains.cells.reserve(hmm.scratch_size(states)),
-        keeps_marginals=bool(queries),
+        forward_scratch=domains.cells.reserve(hmm.scratch_size(states)),
+        only_marginals=bool(queries),
     )
     work_per_step = 3 + states * states / 4 if pairs else 1.0 + states  # four products at a time
     call = RoutineCall(
         hmm.forward,
-        hmm.backward,
+        hmm_checkpoints.backward if has_checkpoints else hmm.backward,
         chains,
         inputs=np.concatenate([emissions.inputs, *transitions.log_cells])[None],
         writes=np.array([[chains[0].in_logs]]),
@@ -183,10 +202,11 @@ def lay_out_chains(
 
     def marginal(query: Potential) -> CliqueMarginal:
         at_steps = layout.steps_of(query.cells[:, 0])
-        at_steps = np.arange(steps) if at_steps is None else at_steps
-        if emissions.blocks is None:
-            return CliqueMarginal(query, [states], emissions.logs + at_steps, steps)
-        return CliqueMarginal(query, [states], filtered + states * at_steps, 1)
+        if at_steps is None:
+            first = np.arange(filtered, filtered + states * steps, states)
+        else:
+            first = filtered + states * at_steps
+        return CliqueMarginal(query, [states], first, 1)
 
     tables = [*emissions.tables, *transitions.tables]
     return LaidOutChains(tables, call, list(map(marginal, queries)))

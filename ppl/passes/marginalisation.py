@@ -29,22 +29,23 @@ from ppl.ir.statements import (
 )
 from ppl.ir.walk import nodes
 from ppl.passes.clique_layout import LogTable, lay_out_tree
-from ppl.passes.discrete_chains import as_one_term, lay_out_chains, off_chains
+from ppl.passes.discrete_chains import Storage, as_one_term, lay_out_chains, off_chains
 from ppl.passes.elimination_order import Clique, elimination_order
 from ppl.passes.finite_domains import Domains, is_finite
 from ppl.passes.joint import Joint
 from ppl.passes.potentials import CliqueMarginal, Potential, potentials, tabulate
 from ppl.passes.sufficient_statistics import compress
 from ppl.passes.table_fusion import merge_if_many
-from ppl.routines import hmm, junction_tree
+from ppl.routines import hmm, hmm_checkpoints, junction_tree
 
 MAX_TABULATED = 60_000_000  # entries of one potential over all its rows, to bound the memory
 MAX_TREE_VARIABLES = 200_000  # their order is found in Python, one variable at a time
 MAX_TREE_ENTRIES = 2e7  # of all cliques, unless the caller says; each chain holds a copy
 ORIGIN = Origin("sum")
-DRAW_AFTER: dict[Routine, Routine] = {
-    hmm.forward: hmm.draw,
-    junction_tree.collect: junction_tree.draw,
+DRAW_FOR_ADJOINT: dict[Routine | None, Routine] = {
+    hmm.backward: hmm.draw,
+    hmm_checkpoints.backward: hmm_checkpoints.draw,
+    junction_tree.distribute: junction_tree.draw,
 }
 
 
@@ -62,7 +63,7 @@ class Marginalised:
 
     randoms: list[Random]
     domains: Domains
-    in_blocks: bool  # may long chains compute their emissions a block at a time?
+    storage: Storage
     statements: list[Statement] = field(default_factory=list)
     density: list[Statement] = field(default_factory=list)  # the same sum, if nothing is to follow
     marginals: list[CliqueMarginal] = field(default_factory=list)  # of the queries
@@ -76,7 +77,8 @@ class Marginalised:
     @property
     def draws(self) -> list[RoutineCall]:
         return [
-            replace(call, forward=DRAW_AFTER[call.forward], backward=None) for call in self.calls
+            replace(call, forward=DRAW_FOR_ADJOINT[call.backward], backward=None)
+            for call in self.calls
         ]
 
     @property
@@ -101,7 +103,7 @@ def marginalise(
     entries_per_term: float,
     queries: Sequence[Table] = (),
     total: float = MAX_TREE_ENTRIES,
-    in_blocks: bool = True,
+    storage: Storage = Storage.FILTERED,
 ) -> tuple[Marginalised | None, Joint]:
     """Sum out what is affordable. Returns that, and the joint density of what remains.
 
@@ -122,7 +124,7 @@ def marginalise(
 
         refused = _read_indirectly(joint, [*inside, *asked], affected, block)
         if not refused.any():
-            summed = Marginalised(randoms, Domains(joint.cells, randoms), in_blocks)
+            summed = Marginalised(randoms, Domains(joint.cells, randoms), storage)
             factors, constants = _potentials_of(inside, asked, summed)
             refused = _lay_out(summed, factors, entries_per_term, total)
             if not (refused[: len(block)] & block).any():
@@ -198,7 +200,7 @@ class _LinkedGroups:
             else:
                 links += [(anchor[cells > 0], cells[cells > 0]) for cells in factor.cells.T]
         self.of_cell = linked_groups(self.size, links)
-        self.variables = np.flatnonzero(domains.size)
+        self.variables = np.flatnonzero(domains.size > 0)
         self.of_variable = self.of_cell[self.variables]
 
     def holding(self, cells: np.ndarray) -> np.ndarray:
@@ -304,9 +306,7 @@ def _cliques(
 def _add_chains(
     summed: Marginalised, cells: np.ndarray, order: np.ndarray, factors: Sequence[Potential]
 ) -> None:
-    tables, call, marginals = lay_out_chains(
-        order, factors, summed.domains, ORIGIN, summed.in_blocks
-    )
+    tables, call, marginals = lay_out_chains(order, factors, summed.domains, ORIGIN, summed.storage)
     summed.statements += [*tables, call]
     term = as_one_term(cells, factors, summed.domains)
     summed.density += [*tables, call] if term is None else compress(term)

@@ -32,6 +32,7 @@ from ppl.passes.joint import Joint
 
 MAX_ENTRIES = 30_000_000  # of one node, over its rows and the values of its labels
 MAX_JOINT_LABELS = 2  # that one node keeps apart, as a transition does; more are summed first
+ROWS_AT_ONCE = 16_000  # so that a long table takes little memory
 MAX_CHOICES = 256  # among which an index that is no label picks
 MINUS_HALF = PRIME // 2  # twice this is -1, modulo the prime
 
@@ -44,7 +45,7 @@ class Unproven(Exception):
 class Point:
     """Arbitrary residues for all cells, and the weights e[z, k] of the cells that hold labels."""
 
-    state: np.ndarray
+    state: np.ndarray  # this and the weights are kept in 32 bits, and multiplied in 64
     assignments: np.ndarray  # the cells that hold labels, ascending
     weights: np.ndarray  # [label, assignment]; each column sums to one
     first_label: int
@@ -53,12 +54,15 @@ class Point:
 def arbitrary_point(joint: Joint, assignments: np.ndarray, labels: int, first_label: int) -> Point:
     """Data keep their values. Each unknown, and all that is computed, gets a random residue."""
     rng = np.random.default_rng(0)
-    state = residues(joint.cells.state())
+    numbers = joint.cells.state()
+    known = np.flatnonzero(numbers != 0)
+    state = np.zeros(len(numbers), np.int32)
+    state[known] = residues(numbers[known])
     defined = joint.cells.mask(statement.writes for statement in joint.definitions)
     unknown = np.flatnonzero(joint.mask(joint.randoms) | defined)
-    state[unknown] = rng.integers(PRIME, size=len(unknown))
-    weights = rng.integers(PRIME, size=(labels, len(assignments)))
-    weights[-1] = (1 - weights[:-1].sum(0)) % PRIME
+    state[unknown] = rng.integers(PRIME, size=len(unknown), dtype=np.int32)
+    weights = rng.integers(PRIME, size=(labels, len(assignments)), dtype=np.int32)
+    weights[-1] = (1 - weights[:-1].sum(0, np.int64)) % PRIME
     return Point(state, assignments, weights, first_label)
 
 
@@ -124,19 +128,30 @@ class _Evaluation:
         self.moved = moved  # a mask of the cells that an exchange may change
         self.state = point.state % PRIME
         self.label_count = len(point.weights)
-        self.column = np.full(len(self.state), -1)  # of the weights, for a cell that holds a label
-        self.column[point.assignments] = np.arange(len(point.assignments))
+        self.column = np.zeros(len(self.state), np.int32)  # of the weights, counting from 1
+        self.column[point.assignments] = np.arange(1, len(point.assignments) + 1, dtype=np.int32)
+        self.rows = slice(None)  # of the table that is being evaluated
 
     def of(self, table: Table) -> np.ndarray:
         """A residue for each row."""
-        values: dict[Expr, _Value] = {}
-        for x in nodes([table.expr]):
-            values[x] = self._node(x, [values[arg] for arg in x.args], table.count)
-        return np.broadcast_to(self._summed(values[table.expr]).array, table.count)
+        order = nodes([table.expr])
+        labels = set(filter(self._is_label, order))
+        result = np.empty(table.count, np.int32)
+        for first in range(0, table.count, ROWS_AT_ONCE):
+            self.rows = slice(first, first + ROWS_AT_ONCE)
+            values: dict[Expr, _Value] = {}
+            for x in order:
+                if x.op in COLUMNS:
+                    values[x] = self._label(x) if x in labels else self._leaf(x)
+                else:
+                    values[x] = self._node(x, [values[arg] for arg in x.args], table.count)
+            result[self.rows] = self._summed(values[table.expr]).array
+        return result
 
     def run(self, statement: Statement | RunningSum) -> None:
         if isinstance(statement, RunningSum):
-            self.state[statement.terms.target] = statement.totals(self.of(statement.terms)) % PRIME
+            terms = self.of(statement.terms).astype(np.int64)
+            self.state[statement.terms.target] = statement.totals(terms) % PRIME
         elif isinstance(statement, Table):
             self.state[statement.target] = self.of(statement)
         else:
@@ -144,7 +159,7 @@ class _Evaluation:
 
     def _outputs(self, call: RoutineCall) -> np.ndarray:
         """Each is an arbitrary function of all the inputs, in their order."""
-        inputs = self.state[call.inputs]
+        inputs = self.state[call.inputs].astype(np.int64)
         mixed = hashed("input", inputs, np.arange(inputs.shape[1])).sum(1, keepdims=True)
         name = (call.forward.__name__, id(call.function))
         return hashed(name, mixed, np.arange(call.writes.shape[1]))
@@ -153,25 +168,31 @@ class _Evaluation:
         """sum_k e[z, k] f(k), over each label."""
         array = value.in_field().array
         for label in value.labels:
-            weights = self.point.weights[:, np.atleast_1d(self.column[label.value])]
+            weights = self.point.weights[:, self.column[self._on_rows(label)] - 1].astype(np.int64)
             array = np.sum(list(map(product, weights, array)), 0) % PRIME
         return _Value((), array)
 
-    def _leaf(self, x: Expr) -> _Value:
-        column = np.atleast_1d(x.value)
+    def _on_rows(self, leaf: Expr) -> np.ndarray:
+        return leaf.value[self.rows] if leaf.varying else np.atleast_1d(leaf.value)
+
+    def _is_label(self, x: Expr) -> bool:
         if x.op != "cell":
-            return _Value((), column, is_number=True)
-        holds_label = self.column[column] >= 0
-        if not holds_label.any():
-            return _Value((), self.state[column])
-        if not holds_label.all():
+            return False
+        holds_label = self.column[x.value] > 0
+        if holds_label.any() and not holds_label.all():
             raise Unproven  # a label that is known tells the others apart
+        return bool(holds_label.all())
+
+    def _leaf(self, x: Expr) -> _Value:
+        if x.op == "cell":
+            return _Value((), self.state[self._on_rows(x)].astype(np.int64))
+        return _Value((), self._on_rows(x), is_number=True)
+
+    def _label(self, x: Expr) -> _Value:
         values = self.point.first_label + np.arange(self.label_count, dtype=float)
         return _Value((x,), values[:, None], is_number=True)
 
     def _node(self, x: Expr, args: list[_Value], rows: int) -> _Value:
-        if x.op in COLUMNS:
-            return self._leaf(x)
         if x.op == "symbol":  # of a loop, whose result is an arbitrary function of a general term
             return _Value((), hashed(x.op))
 
@@ -195,7 +216,7 @@ class _Evaluation:
     def _indexed(self, x: Expr, args: list[_Value], labels: tuple[Expr, ...]) -> _Value:
         """An element of an array of cells, or of a `table` of data."""
         axes, table = x.value
-        if table is None and (self.column[read_of(x).cells()] >= 0).any():
+        if table is None and (self.column[read_of(x).cells()] > 0).any():
             raise Unproven  # it picks among labels
 
         where = args[0].over(labels)
@@ -207,8 +228,9 @@ class _Evaluation:
                 unknown.append(_UnknownIndex(index.over(labels), stride, size))
 
         def element(offset: int) -> _Value:
-            source = self.state if table is None else table.array
-            return _Value(labels, source[where + offset], is_number=table is not None)
+            if table is None:
+                return _Value(labels, self.state[where + offset].astype(np.int64))
+            return _Value(labels, table.array[where + offset], is_number=True)
 
         if not unknown:
             return element(0)
@@ -276,7 +298,7 @@ class Identity:
                 if table.origin.role == Role.OBSERVATION:
                     observations.append(evaluation.of(table))
                 else:
-                    total += int(evaluation.of(table).sum())
+                    total += int(evaluation.of(table).sum(dtype=np.int64))
         for cells in self.vectors:  # each simplex or matrix must go to another in one piece
-            total += int(hashed("vector", point.state[cells].sum(1) % PRIME).sum())
-        return np.concatenate([*observations, [total % PRIME]])
+            total += int(hashed("vector", point.state[cells].sum(1, np.int64) % PRIME).sum())
+        return np.concatenate([*observations, [total % PRIME]], dtype=np.int32)

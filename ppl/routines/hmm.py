@@ -12,7 +12,8 @@ weights while every transition weight is moderate, since nothing lost to underfl
 later; otherwise it starts again in logs.
 
 The steps are taken in blocks. Short chains are one block, whose emissions are in their cells before
-the call. Long ones have theirs computed block by block, by `emission_blocks`.
+the call. Long ones have theirs computed block by block, by `emission_blocks`. The longest may
+keep alpha only between blocks: see `hmm_checkpoints`.
 
 The number of states is an argument of the inlined helpers, and a constant where it is 2 or 3: see
 `small_matrices`.
@@ -44,7 +45,7 @@ MAX_TRANSITION = 1e60
 MIN_MASS = 1e-50
 MAX_MASS = 1e50
 MIN_PRODUCT = 1e-200  # probabilities are multiplied down to this, to save a log at every step
-SMALL_SCRATCH = 36  # scratch_size(3), as the literal that the stack needs
+SMALL_SCRATCH = 9  # three vectors of three states, which become registers
 
 
 class TransitionCells(Struct):
@@ -65,6 +66,7 @@ class HiddenChains(Struct):
     transition_into: Ints  # for each step: a row of `transitions`, or NO_TRANSITION
     cells: Ints  # of each step's variable
     lows: Doubles  # the value of each step's first state
+    low_stride: int  # 0 if the steps share one
     # The first cells of one block's:
     logs: int  # log e, as [state][step]
     maxima: int  # each step's greatest log e
@@ -72,9 +74,11 @@ class HiddenChains(Struct):
     probabilities: int  # those of the states, which the emissions' gradient reads; or 0
     # The first cells of:
     filtered: int  # alpha up to a factor for each step, as [step][state]
+    checkpoints: int  # alpha before each block; or 0. With these, `filtered` holds one block
     in_logs: int  # one flag: does `filtered` hold logs?
     scratch: int  # three vectors, then three matrices
-    keeps_marginals: bool = False  # in the adjoints of `filtered`, if there are several blocks
+    forward_scratch: int  # the same again, since the way back may go forward
+    only_marginals: bool = False  # in place of a gradient, in the adjoints of `filtered`
     maximise: bool = False
 
 
@@ -83,29 +87,33 @@ def scratch_size(states: int) -> int:
 
 
 @inline
-def load_transition(
-    state: Doubles,
-    transition: TransitionCells,
-    in_logs: bool,
-    transposed: bool,
-    size: int,
-    matrix: Doubles,
+def copy_transition(
+    state: Doubles, transition: TransitionCells, in_logs: bool, size: int, matrix: Doubles
 ) -> bool:
-    """Copy a transition matrix. Returns whether all its entries are moderate weights."""
+    """Copy a transition matrix, and after it its transpose. Returns whether they are moderate."""
     entries = at(state, transition.logs if in_logs else transition.weights)
-    row_stride = transition.to_stride if transposed else transition.from_stride
-    column_stride = transition.from_stride if transposed else transition.to_stride
+    from_stride, to_stride = transition.from_stride, transition.to_stride
     length = row_length(size)
     moderate = True
     for j in range(size):
         for k in range(size):
-            value = entries[j * row_stride + k * column_stride]
-            matrix[j * length + k] = value
+            value = entries[j * from_stride + k * to_stride]
+            matrix[j * length + k] = matrix[(size + k) * length + j] = value
             moderate &= (value > MIN_TRANSITION) & (value < MAX_TRANSITION)
     return moderate
 
 
-@inline
+def load_transition(
+    state: Doubles, transition: TransitionCells, in_logs: bool, size: int, matrix: Doubles
+) -> bool:
+    """Transitions may differ at every step, so this too has its loops unrolled."""
+    if size == 2:
+        return copy_transition(state, transition, in_logs, 2, matrix)
+    if size == 3:
+        return copy_transition(state, transition, in_logs, 3, matrix)
+    return copy_transition(state, transition, in_logs, size, matrix)
+
+
 def transition_out_of(chains: HiddenChains, t: int) -> int:
     return chains.transition_into[t + 1] if t + 1 < chains.steps else NO_TRANSITION
 
@@ -120,24 +128,48 @@ def begin_block(
     return min(first + chains.block, chains.steps)
 
 
+def filtered_of(state: Doubles, chains: HiddenChains, first: int) -> Doubles:
+    """Such that alpha[t] is at t * states, for the steps of the block from `first` on."""
+    return at(state, chains.filtered - (first * chains.states if chains.checkpoints else 0))
+
+
+@inline
+def pass_checkpoint(
+    state: Doubles, chains: HiddenChains, first: int, resumes: bool, size: int, alpha: Doubles
+) -> None:
+    """Save alpha as it is before a block, or else go on from what was saved."""
+    if chains.checkpoints:
+        saved = at(state, chains.checkpoints + first // chains.block * size)
+        for k in range(size):
+            saved[k] = alpha[k] = saved[k] if resumes else alpha[k]
+
+
 @inline
 def scaled_forward(
-    state: Doubles, adjoint: Doubles, chains: HiddenChains, size: int, scratch: Doubles
+    state: Doubles,
+    adjoint: Doubles,
+    chains: HiddenChains,
+    start: int,
+    stop: int,
+    size: int,
+    vectors: Doubles,
 ) -> float:
     """The log of the sum, or +inf if it must be done in logs."""
     length = row_length(size)
-    alpha, predicted, matrix = scratch, at(scratch, length), at(scratch, 3 * length)
+    alpha, predicted = vectors, at(vectors, length)
+    matrix = at(state, chains.forward_scratch + 3 * length)
     block = chains.block
     transition_into = chains.transition_into
-    filtered = at(state, chains.filtered)
     for k in range(size):
         alpha[k] = 0.0
 
     log_scale = 0.0
     mass = 1.0
     loaded = NO_TRANSITION
-    for first in range(0, chains.steps, block):
+    for first in range(start, stop, block):
+        pass_checkpoint(state, chains, first, first == start, size, alpha)
         end = begin_block(state, adjoint, chains, first, False)
+        filtered = filtered_of(state, chains, first)
         weights = at(state, chains.weights - first)
         for t in range(end - first):
             log_scale += state[chains.maxima + t]
@@ -148,8 +180,7 @@ def scaled_forward(
                     predicted[k] = mass  # a new chain inherits the mass so far
             else:
                 if move != loaded:
-                    transition = chains.transitions[move]
-                    if not load_transition(state, transition, False, False, size, matrix):
+                    if not load_transition(state, chains.transitions[move], False, size, matrix):
                         return inf
                     loaded = move
                 times_matrix(alpha, matrix, size, predicted)
@@ -168,7 +199,6 @@ def scaled_forward(
     return log_scale + log(mass)
 
 
-@inline
 def join_logs(log_alpha: Doubles, into: Doubles, following: int, size: int, out: Doubles) -> None:
     """log(alpha[j] A[j, following]) for each j; or log alpha[j], if no state follows (-1).
 
@@ -179,30 +209,28 @@ def join_logs(log_alpha: Doubles, into: Doubles, following: int, size: int, out:
         out[j] = log_alpha[j] + (moves[j] if following >= 0 else 0.0)
 
 
-@inline
 def forward_in_logs(
-    state: Doubles,
-    adjoint: Doubles,
-    chains: HiddenChains,
-    size: int,
-    maximise: bool,
-    scratch: Doubles,
+    state: Doubles, adjoint: Doubles, chains: HiddenChains, start: int, stop: int
 ) -> float:
+    size, maximise = chains.states, chains.maximise
+    scratch = at(state, chains.forward_scratch)
     length = row_length(size)
     log_alpha, predicted, terms = scratch, at(scratch, length), at(scratch, 2 * length)
     matrix = at(scratch, 3 * length)
+    into = at(matrix, size * length)
     block = chains.block
     transition_into = chains.transition_into
-    filtered = at(state, chains.filtered)
     log_scale = 0.0
     loaded = NO_TRANSITION
-    for first in range(0, chains.steps, block):
+    for first in range(start, stop, block):
+        pass_checkpoint(state, chains, first, first == start, size, log_alpha)
         end = begin_block(state, adjoint, chains, first, True)
+        filtered = filtered_of(state, chains, first)
         logs = at(state, chains.logs - first)
         for t in range(first, end):
             move = transition_into[t]
             if move >= 0 and move != loaded:
-                load_transition(state, chains.transitions[move], True, not maximise, size, matrix)
+                load_transition(state, chains.transitions[move], True, size, matrix)
                 loaded = move
             if move < 0:
                 for k in range(size):
@@ -211,7 +239,7 @@ def forward_in_logs(
                 max_plus_matrix(log_alpha, matrix, size, predicted)
             else:
                 for k in range(size):
-                    join_logs(log_alpha, matrix, k, size, terms)
+                    join_logs(log_alpha, into, k, size, terms)
                     predicted[k] = exponentiate(terms, size, False)
             maximum = -inf
             for k in range(size):
@@ -223,38 +251,40 @@ def forward_in_logs(
                 filtered[t * size + k] = log_alpha[k] = predicted[k] - maximum
             log_scale += maximum
             if not maximise and transition_out_of(chains, t) < 0:
-                join_logs(log_alpha, matrix, -1, size, terms)
+                join_logs(log_alpha, into, -1, size, terms)
                 log_scale += exponentiate(terms, size, False)
     return log_scale
 
 
-def viterbi(state: Doubles, adjoint: Doubles, chains: HiddenChains) -> float:
+def forward_over(
+    state: Doubles, adjoint: Doubles, chains: HiddenChains, start: int, stop: int
+) -> float:
+    """The blocks that begin before `stop`, in logs if the flag says so."""
     size = chains.states
+    if state[chains.in_logs]:
+        return forward_in_logs(state, adjoint, chains, start, stop)
     if size == 2:
-        return forward_in_logs(state, adjoint, chains, 2, True, stack_doubles(SMALL_SCRATCH))
+        return scaled_forward(state, adjoint, chains, start, stop, 2, stack_doubles(SMALL_SCRATCH))
     if size == 3:
-        return forward_in_logs(state, adjoint, chains, 3, True, stack_doubles(SMALL_SCRATCH))
-    return forward_in_logs(state, adjoint, chains, size, True, at(state, chains.scratch))
+        return scaled_forward(state, adjoint, chains, start, stop, 3, stack_doubles(SMALL_SCRATCH))
+    scratch = at(state, chains.forward_scratch)
+    return scaled_forward(state, adjoint, chains, start, stop, size, scratch)
 
 
 @routine
 def forward(state: Doubles, adjoint: Doubles, rng: int, chains: HiddenChains) -> float:
     """The log of the sum, or of the maximum, over all paths."""
-    size = chains.states
-    scratch = at(state, chains.scratch)
-    state[chains.in_logs] = True
-    if chains.maximise:
-        return viterbi(state, adjoint, chains)
-    if size == 2:
-        total = scaled_forward(state, adjoint, chains, 2, stack_doubles(SMALL_SCRATCH))
-    elif size == 3:
-        total = scaled_forward(state, adjoint, chains, 3, stack_doubles(SMALL_SCRATCH))
-    else:
-        total = scaled_forward(state, adjoint, chains, size, scratch)
-    if total == inf:
-        return forward_in_logs(state, adjoint, chains, size, False, scratch)
-    state[chains.in_logs] = False
+    state[chains.in_logs] = chains.maximise
+    total = forward_over(state, adjoint, chains, 0, chains.steps)
+    if total == inf and not chains.maximise:
+        state[chains.in_logs] = True
+        return forward_over(state, adjoint, chains, 0, chains.steps)
     return total
+
+
+def last_block(chains: HiddenChains) -> int:
+    """Its first step."""
+    return (chains.steps - 1) // chains.block * chains.block
 
 
 @inline
@@ -290,17 +320,22 @@ def step_back(
     later: Doubles,
     size: int,
     smoothed: Doubles,
-    counts: Doubles,
     ratios: Doubles,
 ) -> None:
-    """The counts lack their factor A[j, k], which `add_counts` supplies once for many steps."""
+    """The counts are then alpha[j] ratios[k] A[j, k]. `add_counts` supplies A for many steps."""
     times_matrix(alpha, matrix, size, ratios)
     for k in range(size):
         ratios[k] = later[k] * (1 / ratios[k])  # the division then does not wait for `later`
-    add_outer_product(counts, alpha, ratios, size)
     times_matrix(ratios, into, size, smoothed)
     for j in range(size):
         smoothed[j] *= alpha[j]
+
+
+def normalise(alpha: Doubles, size: int, in_logs: bool, smoothed: Doubles) -> None:
+    """At a chain's last step, the smoothed probabilities are the filtered ones."""
+    scale = 1 / weights_given(-1, alpha, alpha, size, in_logs, smoothed)
+    for j in range(size):
+        smoothed[j] *= scale
 
 
 def step_back_in_logs(
@@ -322,7 +357,6 @@ def step_back_in_logs(
             counts[j * length + k] += weights[j] * scale
 
 
-@inline
 def add_counts(
     adjoint: Doubles,
     transition: TransitionCells,
@@ -331,7 +365,7 @@ def add_counts(
     matrix: Doubles,
     counts: Doubles,
 ) -> None:
-    """The adjoint of log A[j, k] is the expected number of moves from j to k."""
+    """The adjoint of log A[j, k] is the expected number of moves from j to k. Clears `counts`."""
     d_logs = at(adjoint, transition.logs)
     from_stride, to_stride = transition.from_stride, transition.to_stride
     length = row_length(size)
@@ -339,20 +373,15 @@ def add_counts(
         for k in range(size):
             factor = 1.0 if in_logs else matrix[j * length + k]
             d_logs[j * from_stride + k * to_stride] += factor * counts[j * length + k]
+            counts[j * length + k] = 0.0
 
 
 def end_block(state: Doubles, adjoint: Doubles, chains: HiddenChains, first: int) -> None:
     """Pass on the probabilities of one of several blocks, and clear them for the next."""
-    size, block = chains.states, chains.block
-    probabilities = at(state, chains.probabilities)
-    if chains.keeps_marginals:
-        marginals = at(adjoint, chains.filtered + first * size)
-        for t in range(min(block, chains.steps - first)):
-            for k in range(size):
-                marginals[t * size + k] = probabilities[k * block + t]
     if chains.emissions.unknown_count:
         pull_back_block(state, adjoint, chains.emissions, first)
-    for k in range(size * block):
+    probabilities = at(state, chains.probabilities)
+    for k in range(chains.states * chains.block):
         probabilities[k] = 0.0
 
 
@@ -361,62 +390,80 @@ def smooth(
     state: Doubles,
     adjoint: Doubles,
     chains: HiddenChains,
+    first: int,
     size: int,
     in_logs: bool,
-    scratch: Doubles,
+    vectors: Doubles,
 ) -> None:
+    """Between blocks, `later` is the first vector of the scratch cells."""
     length = row_length(size)
-    later, smoothed, work = scratch, at(scratch, length), at(scratch, 2 * length)
+    later, smoothed, work = vectors, at(vectors, length), at(vectors, 2 * length)
+    scratch = at(state, chains.scratch)
+    at_the_end = at(scratch, length)  # passing `smoothed` itself would keep it out of registers
     matrix = at(scratch, 3 * length)
     into = at(matrix, size * length)
     counts = at(into, size * length)
-    steps, block = chains.steps, chains.block
+    block = chains.block
+    last = min(first + block, chains.steps) - 1
     transition_into = chains.transition_into
-    filtered = at(state, chains.filtered)
-    d_logs = at(state, chains.probabilities) if block < steps else at(adjoint, chains.logs)
+    filtered = filtered_of(state, chains, first)
+    d_logs = at(state, chains.probabilities) if block < chains.steps else at(adjoint, chains.logs)
+    marginals = at(adjoint, chains.filtered)
+    only_marginals = chains.only_marginals
+    for j in range(size):
+        later[j] = scratch[j]
 
     loaded = NO_TRANSITION
-    move = NO_TRANSITION  # out of step t
-    for first in range((steps - 1) // block * block, -1, -block):
-        for t in range(min(first + block, steps) - 1, first - 1, -1):
-            alpha = at(filtered, t * size)
-            if move >= 0 and move != loaded:
-                if loaded >= 0:
-                    add_counts(adjoint, chains.transitions[loaded], size, in_logs, matrix, counts)
-                load_transition(state, chains.transitions[move], in_logs, False, size, matrix)
-                load_transition(state, chains.transitions[move], in_logs, True, size, into)
-                for k in range(size * length):
-                    counts[k] = 0.0
-                loaded = move
-            if move < 0:
-                scale = 1 / weights_given(-1, alpha, into, size, in_logs, smoothed)
-                for j in range(size):
-                    smoothed[j] *= scale
-            elif in_logs:
-                step_back_in_logs(alpha, into, later, size, smoothed, counts, work)
-            else:
-                step_back(alpha, matrix, into, later, size, smoothed, counts, work)
+    move = transition_out_of(chains, last)
+    for t in range(last, first - 1, -1):
+        alpha = at(filtered, t * size)
+        if move >= 0 and move != loaded:
+            if loaded >= 0:
+                add_counts(adjoint, chains.transitions[loaded], size, in_logs, matrix, counts)
+            load_transition(state, chains.transitions[move], in_logs, size, matrix)
+            loaded = move
+        if move < 0:
+            normalise(alpha, size, in_logs, at_the_end)
+            for j in range(size):
+                smoothed[j] = at_the_end[j]
+        elif in_logs:
+            step_back_in_logs(alpha, into, later, size, smoothed, counts, work)
+        else:
+            step_back(alpha, matrix, into, later, size, smoothed, work)
+            if not only_marginals:
+                add_outer_product(counts, alpha, work, size)
+        if only_marginals:
+            for j in range(size):
+                marginals[t * size + j] = later[j] = smoothed[j]
+        else:
             for j in range(size):
                 later[j] = smoothed[j]
                 d_logs[j * block + t - first] += smoothed[j]
-            move = transition_into[t]
-        if block < steps:
-            end_block(state, adjoint, chains, first)
+        move = transition_into[t]
     if loaded >= 0:
         add_counts(adjoint, chains.transitions[loaded], size, in_logs, matrix, counts)
+    for j in range(size):
+        scratch[j] = later[j]
+
+
+def smooth_block(state: Doubles, adjoint: Doubles, chains: HiddenChains, first: int) -> None:
+    size = chains.states
+    in_logs = state[chains.in_logs] != 0
+    if size == 2 and not in_logs:
+        smooth(state, adjoint, chains, first, 2, False, stack_doubles(SMALL_SCRATCH))
+    elif size == 3 and not in_logs:
+        smooth(state, adjoint, chains, first, 3, False, stack_doubles(SMALL_SCRATCH))
+    else:
+        smooth(state, adjoint, chains, first, size, in_logs, at(state, chains.scratch))
+    if chains.block < chains.steps and not chains.only_marginals:
+        end_block(state, adjoint, chains, first)
 
 
 @routine
 def backward(state: Doubles, adjoint: Doubles, rng: int, chains: HiddenChains) -> float:
     """After `forward`: add the posterior probabilities to the adjoints of the log weights."""
-    size = chains.states
-    in_logs = state[chains.in_logs] != 0
-    if size == 2 and not in_logs:
-        smooth(state, adjoint, chains, 2, False, stack_doubles(SMALL_SCRATCH))
-    elif size == 3 and not in_logs:
-        smooth(state, adjoint, chains, 3, False, stack_doubles(SMALL_SCRATCH))
-    else:
-        smooth(state, adjoint, chains, size, in_logs, at(state, chains.scratch))
+    for first in range(last_block(chains), -1, -chains.block):
+        smooth_block(state, adjoint, chains, first)
     return 0.0
 
 
@@ -434,22 +481,24 @@ def best_given(following: int, log_alpha: Doubles, into: Doubles, size: int) -> 
     return best
 
 
-@inline
-def sample_back(
-    state: Doubles, rng: int, chains: HiddenChains, size: int, in_logs: bool, scratch: Doubles
-) -> float:
-    weights, into = scratch, at(scratch, 3 * row_length(size))
+def draw_block(state: Doubles, rng: int, chains: HiddenChains, first: int) -> float:
+    size = chains.states
+    in_logs = state[chains.in_logs] != 0
+    scratch = at(state, chains.scratch)
+    weights, matrix = scratch, at(scratch, 3 * row_length(size))
+    into = at(matrix, size * row_length(size))
     transition_into, cells, lows = chains.transition_into, chains.cells, chains.lows
-    filtered = at(state, chains.filtered)
+    filtered = filtered_of(state, chains, first)
+    last = min(first + chains.block, chains.steps) - 1
     maximise = in_logs and chains.maximise
     log_probability = 0.0
     product = 1.0  # of the probabilities that are not yet in the log
     loaded = NO_TRANSITION
-    move = NO_TRANSITION  # out of step t
-    chosen = 0
-    for t in range(chains.steps - 1, -1, -1):
+    move = transition_out_of(chains, last)
+    chosen = int(state[cells[last + 1]] - lows[(last + 1) * chains.low_stride]) if move >= 0 else 0
+    for t in range(last, first - 1, -1):
         if move >= 0 and move != loaded:
-            load_transition(state, chains.transitions[move], in_logs, True, size, into)
+            load_transition(state, chains.transitions[move], in_logs, size, matrix)
             loaded = move
         alpha = at(filtered, t * size)
         following = chosen if move >= 0 else -1
@@ -464,7 +513,7 @@ def sample_back(
                 weights[following] = 0.0
                 chosen = pick(weights, size, rng)
             product *= weights[chosen] / total
-        state[cells[t]] = lows[t] + chosen
+        state[cells[t]] = lows[t * chains.low_stride] + chosen
         if product < MIN_PRODUCT:
             log_probability += log(product)
             product = 1.0
@@ -478,9 +527,7 @@ def draw(state: Doubles, adjoint: Doubles, rng: int, chains: HiddenChains) -> fl
 
     Returns the log probability of the draw.
     """
-    size = chains.states
-    in_logs = state[chains.in_logs] != 0
-    scratch = at(state, chains.scratch)
-    if size == 3:
-        return sample_back(state, rng, chains, 3, in_logs, scratch)
-    return sample_back(state, rng, chains, size, in_logs, scratch)
+    log_probability = 0.0
+    for first in range(last_block(chains), -1, -chains.block):
+        log_probability += draw_block(state, rng, chains, first)
+    return log_probability

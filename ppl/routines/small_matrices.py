@@ -23,7 +23,6 @@ from ppl.routines.abi import (
 MAX_UNROLLED = 3
 
 
-@inline
 def row_length(size: int) -> int:
     """Of a matrix, and of any vector that these functions write or that is a row."""
     return size if size <= MAX_UNROLLED else (size + LANES - 1) // LANES * LANES
@@ -55,7 +54,6 @@ def max_plus_matrix(vector: Doubles, matrix: Doubles, size: int, out: Doubles) -
         by_panels(vector, matrix, size, True, out)
 
 
-@inline
 def by_panels(vector: Doubles, matrix: Doubles, size: int, maximise: bool, out: Doubles) -> None:
     length = row_length(size)
     panel = stack_doubles(LANES)  # which becomes a register
@@ -74,12 +72,16 @@ def by_panels(vector: Doubles, matrix: Doubles, size: int, maximise: bool, out: 
 @inline
 def add_outer_product(matrix: Doubles, column: Doubles, row: Doubles, size: int) -> None:
     """matrix[j, k] += column[j] row[k]"""
-    length = row_length(size)
     if size <= MAX_UNROLLED:
         for j in range(size):
             for k in range(size):
                 matrix[j * size + k] += column[j] * row[k]
     else:
-        for first in range(0, length, LANES):
-            for j in range(size):
-                lanes_add_multiple(at(matrix, j * length + first), at(row, first), column[j])
+        add_outer_product_by_panels(matrix, column, row, size)
+
+
+def add_outer_product_by_panels(matrix: Doubles, column: Doubles, row: Doubles, size: int) -> None:
+    length = row_length(size)
+    for first in range(0, length, LANES):
+        for j in range(size):
+            lanes_add_multiple(at(matrix, j * length + first), at(row, first), column[j])

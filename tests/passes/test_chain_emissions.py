@@ -6,9 +6,11 @@ from scipy import special, stats
 
 import ppl
 from ppl.inference.answer import Settings
+from ppl.inference.certificate import InterpretedProgram
 from ppl.inference.exact import marginals
 from ppl.inference.mcmc.sampler import Sampler
-from ppl.passes import chain_emissions
+from ppl.native.library import Chain
+from ppl.passes import chain_emissions, discrete_chains
 from ppl.plan.planner import plan_chain
 from ppl.plan.rules.sum_out import IN_BLOCKS
 
@@ -113,8 +115,10 @@ def test_smoothing_and_the_path(states, has_zeros, block_steps, monkeypatch):
     assert path.details["log_probability_of_path"] == pytest.approx(best - log_evidence)
 
 
+@pytest.mark.parametrize("checkpointed_entries", [0, np.inf])
 @pytest.mark.parametrize(("states", "layout"), [(9, "one chain"), *((3, name) for name in LAYOUTS)])
-def test_the_gradient_is_the_same_in_blocks(states, layout):
+def test_the_gradient_is_the_same_in_blocks(states, layout, checkpointed_entries, monkeypatch):
+    monkeypatch.setattr(discrete_chains, "MIN_CHECKPOINTED_ENTRIES", checkpointed_entries)
     data = inputs(states)
     data = {"x": data["x"], "c": data["c"], "u": np.linspace(-1, 1, T), "K": states}
     bound = ppl.parse("data K" + LEARNT + LAYOUTS[layout]).problem(data).bind().bound
@@ -134,6 +138,22 @@ def test_the_gradient_is_the_same_in_blocks(states, layout):
         assert gradient @ direction == pytest.approx((values[0] - values[1]) / 2e-6, rel=1e-6)
         results.append([values[2], *gradient])
     assert results[0] == pytest.approx(results[1], rel=1e-9, abs=1e-9)
+
+
+@pytest.mark.parametrize(("states", "has_zeros"), [(3, 0), (3, 1), (11, 0)])
+@pytest.mark.parametrize("maximise", [False, True])
+def test_checkpoints_give_the_same_draw(states, has_zeros, maximise, monkeypatch):
+    bound = ppl.parse(KNOWN).problem(inputs(states, has_zeros)).bind().bound
+    results = []
+    for entries in (0, np.inf):
+        monkeypatch.setattr(discrete_chains, "MIN_CHECKPOINTED_ENTRIES", entries)
+        plan = plan_chain(bound.branch())
+        summed = plan.marginalised.maximising() if maximise else plan.marginalised
+        assert bool(summed.calls[0].arguments[0].checkpoints) == (entries == 0)
+        chain = Chain(plan.full.cells.state(), np.random.SeedSequence(1))
+        total = InterpretedProgram(summed.drawing)(chain)
+        results.append([total, *chain.state[plan.full.mask(summed.randoms).nonzero()]])
+    assert results[0] == pytest.approx(results[1])
 
 
 def test_steps_with_unknowns_of_their_own_are_not_taken_in_blocks():

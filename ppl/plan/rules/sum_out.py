@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from ppl.passes.discrete_chains import Storage
 from ppl.passes.finite_domains import is_finite
 from ppl.passes.marginalisation import marginalise
 from ppl.plan.plan import Plan
@@ -27,7 +28,8 @@ def _sum_out(plan: Plan, allowance_factor: float) -> Plan | Declined:
     terms = sum(table.count for table in plan.full.terms)
     small_model_share = ENTRIES_IN_A_SMALL_MODEL * SMALL_MODEL / max(terms, SMALL_MODEL)
     entries_per_term = allowance_factor * max(ENTRIES_PER_TERM, small_model_share)
-    summed, reduced = marginalise(plan.full, entries_per_term, in_blocks=IN_BLOCKS not in plan.off)
+    storage = Storage.WHOLE if IN_BLOCKS in plan.off else Storage.LEAST
+    summed, reduced = marginalise(plan.full, entries_per_term, storage=storage)
     if summed is None:
         return Declined(f"the tables for a sum over {quoted(plan.names(finite))} are too large")
     return replace(plan, marginalised=summed, reduced=reduced)
