@@ -271,3 +271,15 @@ A = x * eye({MIN_LAPACK_ORDER - 1})
 r = logdet(A) + sum(solve(A, A) + inverse(A) + cholesky(A))''').simulate(query=["r"], seed=1)
 assert "scipy.linalg" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_blas_leaves_the_cores_to_the_chains():
+    script = """import ctypes, os
+os.environ.pop("OPENBLAS_NUM_THREADS", None)
+from scipy.linalg import cython_blas
+from ppl.native.blas import scipy_symbol
+scipy_symbol("lapack", "dpotrf")
+linked = ctypes.CDLL(cython_blas.__file__)
+names = ["scipy_openblas_get_num_threads", "openblas_get_num_threads"]
+assert all(getattr(linked, name)() == 1 for name in names if hasattr(linked, name))"""
+    subprocess.run([sys.executable, "-c", script], check=True)
