@@ -121,6 +121,12 @@ class Expressions(Choices):
         with self.loop(1, self.loops[end][1] if end else last) as k:
             stop = f"{end} - 1" if end and may_be_empty and self.chance(0.5) else end or last
             test = f" if {k} {self.one('!= 2', '% 2 == 1')}" if self.chance(0.15) else ""
+            if end and self.chance(0.5):  # its own group, or a prefix that is written as a filter
+                stop = self.loops[end][1]
+                group = self.table((max(1, stop),), lambda: self.one("1", "2", "3"))
+                before = f"{k} {'<' if may_be_empty else '<='} {end}"
+                same = f"{group}[{k}] == {group}[{end}]"
+                test = f" if {self.one(same, before, f'{same} and {before}')}"
             return f"{term(depth - 1)} for {k} in 1..{stop}{test}"
 
     def long_sum(self, depth: int) -> str:

@@ -11,6 +11,7 @@ from ppl.inference.exact import closed_forms, cutset, finite, gaussian_block, so
 from ppl.inference.mcmc import sampling
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.smc import importance, sequential
+from ppl.ir import arrays, dense_products, dependencies, products, reductions, symbolic_terms
 from ppl.passes import (
     blankets,
     gaussian_elimination,
@@ -51,6 +52,15 @@ LOW_LIMITS = (
     (finite, {"MAX_ENTRIES": 8}),
     (solve, {"MAX_SETTINGS": {"auto": 2, "exact": 2}}),
 )
+# These work only together. They make loops, scans, joins and calls of BLAS of the shortest sums.
+LONG_SUMS = (
+    (symbolic_terms, {"MIN_SYMBOLIC_TERMS": 1, "MIN_SYMBOLIC_ROWS": 1, "MIN_SYMBOLIC_LENGTH": 2}),
+    (reductions, {"MAX_WRITTEN_OUT_TERMS": 0, "MIN_SAVING": 1.3}),
+    (products, {"MIN_SYMBOLIC_TERMS": 1, "MIN_SIDE": 2}),
+    (dense_products, {"MIN_SIDE": 2}),
+    (arrays, {"MIN_PROBED_SIZE": 2}),
+    (dependencies, {"MIN_EDGES_FOR_HUBS": 1}),
+)
 
 
 @contextlib.contextmanager
@@ -61,6 +71,8 @@ def low_limits(seed: int) -> Iterator[None]:
         for module, limits in LOW_LIMITS:
             if choices.chance(0.35):
                 stack.enter_context(mock.patch.multiple(module, **limits))
+        for module, limits in LONG_SUMS if choices.chance(0.7) else ():
+            stack.enter_context(mock.patch.multiple(module, **limits))
         if choices.chance(0.15):  # no exact answer passes its certificate, so another must serve
             stack.enter_context(mock.patch.multiple(solve, EXACT_TOLERANCE=-1, TOLERANCE=-1))
         yield
