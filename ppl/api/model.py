@@ -119,6 +119,7 @@ class Model:
         drawn: bool = False,
     ) -> Problem:
         """The inputs that `infer`, `simulate`, `explain` and `check` share."""
+        call_options.require_mappings(set=set, given=given, do=do)
         dataset = (
             self._rows(data, where, sheet)
             .with_values(self.defaults, self.program.source.name)
@@ -178,6 +179,7 @@ class Model:
         if filter or along or path or what_if:
             from ppl.workflow.asking import ask
 
+            call_options.require_mappings(what_if=what_if)
             return ask(problem, settings, along or filter, path, what_if, init)
         return solve(problem, settings, None if init is None else gather(init))
 

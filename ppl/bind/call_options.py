@@ -38,6 +38,14 @@ def checked_number(name: str, value: Any) -> Any:
     return None if value is None else int(value)
 
 
+def require_mappings(**options: Any) -> None:
+    """The command line spells these as text, which is easy to carry over."""
+    for name, values in options.items():
+        if values is not None and not hasattr(values, "items"):
+            message = f"`{name}` must be a mapping from names to values, not {values!r}"
+            raise UsageError(message, hint=f'write {name}={{"x": 1}}')
+
+
 def _span_of(name: str, text: str) -> Span:
     return Span(Source(name, text, asked=True), 0, len(text))
 

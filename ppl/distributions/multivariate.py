@@ -20,7 +20,7 @@ from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Expr, data, variate
 from ppl.ir.frames import Frame
 from ppl.ir.geometry import Geometry
-from ppl.ir.linear_algebra import is_known
+from ppl.ir.linear_algebra import holds_data
 from ppl.ir.maths import (
     INF,
     LOG_2,
@@ -100,7 +100,7 @@ def _scalar(site: Site, name: str, value: Any) -> Expr:
 
 
 def _require_total(site: Site, value: Array, wanted: Expr, tolerance: float) -> None:
-    if is_known(value) and wanted.is_data:
+    if holds_data(value) and wanted.is_data:
         actual = reduce("add", value)
         name = site.frame.builder.origin.name
 
@@ -174,7 +174,7 @@ def multinomial(site: Site, n: Any, p: Any) -> Distribution:
         (k,) = indices
         (size,) = p.sizes(frame)
         trials = frame.lift(n, home)
-        if is_known(value):
+        if holds_data(value):
             wanted = value.home.lift(n, home)
             _require_total(site, value, wanted, 0)
             matches = frame.lift(equal(reduce("add", value), wanted), value.home)
@@ -214,7 +214,7 @@ class _VectorNormal:
         builder = site.frame.builder
         self._depth = builder.symbolic  # it may be handed to an inner model, but is factored here
         is_large = self.order >= MIN_LAPACK_ORDER and not (builder.symbolic or builder.recurrent)
-        self.may_go_whole = is_large and not is_known(matrix)
+        self.may_go_whole = is_large and not holds_data(matrix)
         if not self.may_go_whole:
             self._whitener()  # which checks the matrix, even if no element is asked for
 
@@ -262,7 +262,7 @@ class _VectorNormal:
         None if each element needs its own law, as it does to be drawn or in a sum over states.
         """
         matrix = self.matrix
-        if value.in_parts or matrix.home.builder.symbolic or not is_known(value):
+        if value.in_parts or matrix.home.builder.symbolic or not holds_data(value):
             return None
         home = linear_algebra.innermost(value.home, self.mean.home, matrix.home)
         owners = home.rows.within(matrix.home.rows)
@@ -303,7 +303,7 @@ def _log_diagonal(site: Site) -> Callable[[Array, Frame, Expr], Expr]:
     @functools.cache
     def factor(value: Array) -> Array:
         subject = f"a value of {site.family}"
-        return linear_algebra.cholesky(value, subject, site.span, sound=not is_known(value))
+        return linear_algebra.cholesky(value, subject, site.span, sound=not holds_data(value))
 
     return lambda value, frame, i: log(factor(value).at(frame, [i, i]))
 

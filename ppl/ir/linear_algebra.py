@@ -42,7 +42,7 @@ def _inverse_entry(lower: Entry, inverse: Entry, i: int, j: int) -> Expr:
 def _triangular(
     how: Factorisation, entry: Callable[[Entry, Entry, int, int], Expr], matrix: Array
 ) -> Factored:
-    if matrix.home.builder.symbolic and not is_known(matrix):
+    if matrix.home.builder.symbolic and not holds_data(matrix):
         return Factored(_in_scalars(entry, matrix), ONE, matrix)
     return factored(how, matrix, matrix.fixed_shape())
 
@@ -52,7 +52,7 @@ def _array(outcome: Factored) -> Array:
     return outcome.result
 
 
-def is_known(array: Array) -> bool:
+def holds_data(array: Array) -> bool:
     _, elements = array.flat()
     return elements.is_data
 
@@ -171,7 +171,7 @@ def solve(frame: Frame, matrix: Array, right: Array, what: str, span: Span | Non
     if _is_empty(matrix) or not frame.count:
         return right
     is_shared = right.home.count > matrix.home.count
-    if is_shared or (is_known(matrix) and not is_known(right)):
+    if is_shared or (holds_data(matrix) and not holds_data(right)):
         identity = constant(frame, np.eye(matrix.fixed_shape()[0]))
         inverted = _solved(frame, matrix, identity, what, span)
         result = matmul(frame, inverted, right)
