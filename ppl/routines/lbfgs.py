@@ -37,6 +37,7 @@ class Lbfgs(Struct):
     size: int
     held: int  # a coordinate that stays as it is, or -1
     workspace: Doubles  # of `workspace_size`; it begins with the variances
+    evaluations: int = 0  # of the kernel, so far
 
     # The rest is set by `maximise`, within the workspace.
     variances: Doubles = None  # the diagonal guess at the inverse Hessian
@@ -64,6 +65,7 @@ def divide_workspace(search: Lbfgs) -> None:
 
 
 def evaluate(search: Lbfgs, chain: ChainMemory) -> float:
+    search.evaluations += 1
     value = log_density(search.kernel, chain, 0)
     if search.held >= 0:
         chain.adjoint[search.first + search.held] = 0

@@ -39,7 +39,7 @@ MIN_PROMINENCE = 1e-6  # of a peak over its neighbours, in log density; less is 
 
 
 class LineScans:
-    """`search()` climbs from the first chain's state, at a cost of `work`."""
+    """`search()` climbs from the first chain's state."""
 
     def __init__(
         self,
@@ -47,7 +47,6 @@ class LineScans:
         starter: Starter,
         density: Kernel,
         search: Callable[[], Optimum],
-        work: float,
     ) -> None:
         self.sampler = sampler
         self.starter = starter
@@ -60,7 +59,6 @@ class LineScans:
         self.points = int(np.clip(affordable / max(1, len(self.columns)), MIN_POINTS, MAX_POINTS))
         self.measurements = some_measurements(sampler.plan.bound, self.points // 2)
         self._line_work = self.points * (density.work + POINT_OVERHEAD)
-        self._search_work = np.clip(work, TOTAL_WORK / MAX_SEARCHES, TOTAL_WORK / MIN_SEARCHES)
         self._work_left = TOTAL_WORK
         self._lower_peaks_left = LOWER_PEAKS
 
@@ -98,8 +96,10 @@ class LineScans:
 
     def _searched(self, best: Optimum) -> Optimum:
         """The mode that the chain's state leads to, if that is higher than the best."""
-        self._work_left -= self._search_work
+        before = self.sampler.work_done
         reached = self.search()
+        work = self.sampler.work_done - before
+        self._work_left -= np.clip(work, TOTAL_WORK / MAX_SEARCHES, TOTAL_WORK / MIN_SEARCHES)
         is_higher = not reached.unbounded and best.value + SAME_HEIGHT < reached.value < inf
         return reached if is_higher else best
 

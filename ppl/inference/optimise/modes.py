@@ -51,6 +51,7 @@ class Optimum:
     value: float  # the log density
     point: np.ndarray  # the coordinates
     variances: np.ndarray  # roughly, as L-BFGS has learnt them
+    evaluations: int = 0  # of the gradient, in the last run of L-BFGS
 
     # The rest is filled in only for a point estimate.
     state: np.ndarray | None = None  # all cells, discrete ones too
@@ -154,7 +155,8 @@ def optimise(
     workspace = np.empty(lbfgs.workspace_size(size))
     search = lbfgs.Lbfgs(kernel=gradient, first=first, size=size, held=held, workspace=workspace)
     value = native(lbfgs.maximise)(search, chain, iterations, tolerance, goal)
-    return Optimum(value, chain.state[first : first + size].copy(), workspace[:size].copy())
+    point = chain.state[first : first + size].copy()
+    return Optimum(value, point, workspace[:size].copy(), search.evaluations)
 
 
 def maximise_likelihood(sampler: Sampler, chain: Chain) -> None:

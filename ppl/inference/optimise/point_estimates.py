@@ -68,6 +68,7 @@ def ascend(sampler: Sampler, gradient: Kernel, chain: Chain, tolerance: float = 
     for _ in range(MAX_RESTARTS):
         min_gain = tolerance * (1 + abs(value))
         optimum = optimise(gradient, chain, sampler.first, sampler.size, iterations, min_gain)
+        sampler.work_done += optimum.evaluations * gradient.work
         if not optimum.value - value > NO_GAIN * min_gain:
             return optimum
         value = optimum.value
@@ -94,6 +95,7 @@ def polish(sampler: Sampler, density: Kernel, chain: Chain) -> float:
     for _ in range(int(min(MAX_GENERATIONS, POLISHING_WORK / (count * density.work)))):
         points = centre + chain.rng.standard_normal((count, size)) @ factor
         values, _ = replay(density, chain, cells, points, NO_CELLS)
+        sampler.work_done += count * density.work
         values[~np.isfinite(values)] = -inf
         elite = np.argsort(-values, kind="stable")[: count // ELITE]
         if values[elite[0]] > best_value:
@@ -143,7 +145,7 @@ def best_of_many_starts(
 
     optima = multistart(range(limit), from_start, is_done)
     if settings.init is None and sampler.size:
-        scans = LineScans(sampler, starter, scanned, lambda: search(None), work)
+        scans = LineScans(sampler, starter, scanned, lambda: search(None))
         _raise_the_highest(optima, scans)
     best = _best(optima)
     chain.state[:] = best.state
