@@ -4,6 +4,9 @@ Every method gives such a state zero density, although its density is only unkno
 failures of a run would not tell whether that matters: proposals and starts go where the posterior
 never does. So the test is on the answer, whatever method made it. It moves each draw a little, and
 asks how often the solver fails there, in a state that the rest of the model allows.
+
+No draw lies beside a separate mode that is wholly among such states, and nothing shows that there
+is none. So a failure in the prior fails the answer too, unless the solution there runs away.
 """
 
 from __future__ import annotations
@@ -37,12 +40,11 @@ MIN_ODDS = 1e-6  # of another discrete value, by the rest of the model, for it t
 WORK = 2e8  # for each kind of trial: a fifth of a second
 MIN_TRIALS = 200
 MAX_TRIALS = 4000
-MAX_PRIOR_TRIALS = 200  # in wild states a solver may take long to fail
 TRYING = 14  # the purpose of the random stream
 
 
 def with_solvers_tried(bound: Bound, answer: Answer, settings: Settings) -> Answer:
-    """Fail the answer if a solver fails near its draws. Failures elsewhere get a caution."""
+    """Fail the answer if a solver fails near its draws, or where it may hide another mode."""
     trials = None if answer.solvers_tried else _Trials.of(bound, settings)
     answer.solvers_tried = True
     if trials is None:
@@ -58,9 +60,15 @@ def with_solvers_tried(bound: Bound, answer: Answer, settings: Settings) -> Answ
         near = np.maximum(trials.after_a_stride(states), trials.after_a_switch(states))
         where_seen = "the states beside the draws"
 
+    unsolved = np.where(trials.runs_away, 0, in_prior)
     if near.sum() > NEGLIGIBLE_SHARE:
         answer.converged = False
         answer.warnings.insert(0, trials.worded(near, f"{where_seen}, so the answer is cut short"))
+    elif unsolved.sum() > NEGLIGIBLE_SHARE:
+        answer.converged = False
+        warning = trials.worded(unsolved, "the prior, where the posterior may have another mode")
+        remedy = "if those states are impossible, say so with the prior or a `condition`"
+        answer.warnings.insert(0, f"{warning}; or, {remedy}")
     elif in_prior.any():
         finding = "the prior, away from the draws, and the answer leaves that out"
         answer.warnings.append(trials.worded(in_prior, finding))
@@ -87,6 +95,8 @@ class _Trials:
         self.cells = np.flatnonzero(joint.mask(joint.randoms))
         self.is_read = joint.ancestors(guards)[self.cells]  # by a solver
         self.counters = np.unique([guard.expr.value for guard in guards])
+        natures = [bound.builder.checks[counter].nature for counter in self.counters]
+        self.runs_away = np.array([nature == Nature.TAME for nature in natures])
         self.solving = Kernel(joint.program(guards))
         self.rest = Kernel(joint.program(_terms_without_solvers(joint, guards)))
         self.chain = Chain(joint.cells.state(), settings.streams(TRYING, 1)[0])
@@ -98,7 +108,7 @@ class _Trials:
     def of(cls, bound: Bound, settings: Settings) -> _Trials | None:
         """None if no evidence rests on a solver."""
         checks = bound.builder.checks
-        counters = {counter for counter, check in checks.items() if check.nature == Nature.SOLVED}
+        counters = {counter for counter, check in checks.items() if check.nature.is_of_a_solver}
         if not counters:
             return None
         joint, _ = prune(bound)
@@ -164,8 +174,11 @@ class _Trials:
             drawing = Kernel(prior_program(self.bound, self.bound.builder.cells.mask([self.cells])))
         except InferenceError:  # it is improper
             return np.zeros(len(self.counters))
-        no_inputs = np.empty((MAX_PRIOR_TRIALS, 0))
-        return self._shares(replay(drawing, self.chain, self.cells[:0], no_inputs, self.cells)[1])
+        no_inputs = np.empty((self.count, 0))
+        _, states = replay(drawing, self.chain, self.cells[:0], no_inputs, self.cells)
+        shares = self._shares(states[:MIN_TRIALS])
+        # In wild states a solver may take long to fail, so more are tried only if none has.
+        return shares if shares.any() else self._shares(states)
 
 
 def _terms_without_solvers(joint: Joint, guards: Sequence[Table]) -> list[Table]:

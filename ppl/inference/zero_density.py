@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.errors import Error, InferenceError
-from ppl.ir.checks import AFTERWARDS, Check, Nature
+from ppl.ir.checks import AFTERWARDS, Check
 from ppl.ir.interpreter import evaluate, interpret
 from ppl.ir.schedule import supporting
 from ppl.ir.statements import Random, Table
@@ -46,7 +46,7 @@ def zero_density(bound: Bound, state: np.ndarray, proven: bool) -> Error:
         if error is not None:
             # Some methods keep only the notes, under a message of impossible evidence.
             unsolved = f"this solver failed in every state that was tried: {check.rule}"
-            is_solver = check.nature == Nature.SOLVED
+            is_solver = check.nature.is_of_a_solver
             error.notes += (unsolved if is_solver else "no state was found in which this holds",)
             return error
 
@@ -94,7 +94,7 @@ def invalid_states(bound: Bound, states: Sequence[np.ndarray]) -> Iterator[tuple
     A solver's failures are left to `unsolved_states`.
     """
     for counter, place, rule in _broken_checks(bound, states):
-        if bound.builder.checks[counter].nature != Nature.SOLVED:
+        if not bound.builder.checks[counter].nature.is_of_a_solver:
             yield counter, f"{place} fails in some states, which were given zero density: {rule}"
 
 

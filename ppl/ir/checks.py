@@ -29,6 +29,11 @@ class Nature(StrEnum):
     IDENTITY = "identity"  # an equality, such as a sum of 1: an error if no state meets it
     FATAL = "fatal"  # an error if any state breaks it, as an index out of range is
     SOLVED = "solved"  # a solver's success: where it fails the density is unknown, and not zero
+    TAME = "tame"  # the same, where what fails is a solution that runs away
+
+    @property
+    def is_of_a_solver(self) -> bool:
+        return self in (Nature.SOLVED, Nature.TAME)
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,21 @@
-"""Where the right-hand side of an ODE jumps, bends or peaks, read from its formula.
+"""The landmarks of the right-hand side of an ODE: the switches, at which its steps must stop.
 
-A solver that only samples f(t, y) can step over a short pulse and never know. So every operation
-that could make one gives a switch, at which steps must stop. Between the switches of its arguments
-an operation is monotone in t, and so shows any crossing of its own at the ends of a step.
+Between the switches of its arguments an operation is monotone in t, and so shows any crossing of
+its own at the ends of a step. Where the state will turn cannot be read from the formula, so
+`routines.ode_excursions` follows the levels that read it through each step.
 """
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.ir.expr import LOOPS, Expr, cell
-from ppl.ir.maths import ZERO, floor, weigh
+from ppl.ir.expr import LOOPS, Expr
+from ppl.ir.maths import floor
 from ppl.ir.schedule import Flow
-from ppl.ir.statements import ModelFunction, RoutineCall, Table, merge_tables
+from ppl.ir.statements import ModelFunction, RoutineCall, reads_any
 from ppl.ir.walk import nodes
 from ppl.passes.called_functions import (
     function_statements,
@@ -26,13 +24,15 @@ from ppl.passes.called_functions import (
     row_for_each_term,
     slopes,
 )
+from ppl.passes.landmarks import Feature, Landmark, landmarks_at, with_outputs
 
-# These bend, turn or rise most steeply where their first argument is zero.
-_CENTRED = ("abs", "pow", "gauss", "sigmoid", "softplus", "tanh", "erf", "ndtr", "log_ndtr")
-_PERIODIC = ("sin", "cos", "tan")
-_JUMPING = ("lt", "le", "floor", "mod", "atan2")
-_KINKED = ("abs", "min", "max")
-_SHARPENING = (*_JUMPING, *_KINKED, *_CENTRED, "exp")  # may make a pulse of a gentle peak
+_JUMPS = {Feature.STAIRS, Feature.STEP}
+_TURNS = {Feature.TURN, Feature.CENTRE}
+_BENDS = {*_TURNS, Feature.KINK, Feature.FRONT, Feature.WAVE}
+_STEEP = {Feature.FRONT, Feature.EXPONENT}
+_SHARPENING = {*_JUMPS, *_STEEP, *_TURNS, Feature.KINK}  # may make a pulse of a gentle peak
+
+MAGNIFICATION = 1e30  # of a denominator, so that one of any usual size counts as steep
 
 
 class Switch(NamedTuple):
@@ -40,28 +40,59 @@ class Switch(NamedTuple):
     level: Expr  # whose crossing changes the side
 
 
-Counted = dict[Switch, int]  # with the number of rows of each
+class _Found(NamedTuple):
+    """Each with its number of rows."""
+
+    jumps: dict[Switch, int]  # each before those that read it
+    bends: dict[Switch, int]
+    exponents: dict[Expr, int]  # the levels of smooth peaks and fronts
 
 
 class Switches(NamedTuple):
-    function: ModelFunction  # its value is the sides, and its gradient is that of the levels
-    jump_count: int  # f may jump at the first ones, each of which comes before those that read it
+    """In this order: jumps in time alone, jumps in the state, its bends, and bends in time."""
+
+    function: ModelFunction  # gives the level of each switch, the exponents, and then the sides
+    switch_count: int
+    jump_count: int
+    of_state: range
+    level_count: int  # with the exponents
+    may_hide: bool  # whether a level can do anything within a step that its ends do not show
 
 
 def switches_of(f: ModelFunction) -> Switches:
-    """The first variable of f is time."""
-    time = f.cells.mask([f.variables[:1]])
-    jumps, bends = _found(f, time, f.cells.mask([f.variables]))
-    return Switches(_as_function(f, jumps | bends), sum(jumps.values()))
+    """The first variable of f is time, and the rest are the state."""
+    time, state = f.cells.mask([f.variables[:1]]), f.cells.mask([f.variables[1:]])
+    flow = Flow(f.definitions, f.cells.size)
+    state_cells = flow.downstream(state)
+    jumps, bends, exponents = _found(f, time, state)
+
+    def among(found: dict[Switch, int], of_state: bool) -> dict[Switch, int]:
+        return {x: n for x, n in found.items() if reads_any(state_cells, x.level) == of_state}
+
+    bends = {switch: rows for switch, rows in bends.items() if switch not in jumps}
+    timed_jumps, of_state = among(jumps, False), among(jumps, True) | among(bends, True)
+    switches = timed_jumps | of_state | among(bends, False)
+    levels = [*((switch.level, rows) for switch, rows in switches.items()), *exponents.items()]
+    sides = [(switch.side, rows) for switch, rows in switches.items()]
+    first = sum(timed_jumps.values())
+    # The turns of what another statement has stored cannot be read, any more than the state's.
+    opaque = state_cells | (flow.downstream(time) & ~time)
+    return Switches(
+        with_outputs(f, [*levels, *sides], differentiated=sum(jumps.values())),
+        switch_count=sum(switches.values()),
+        jump_count=sum(jumps.values()),
+        of_state=range(first, first + sum(of_state.values())),
+        level_count=sum(rows for _, rows in levels),
+        may_hide=bool(exponents) or any(reads_any(opaque, level) for level, _ in levels),
+    )
 
 
-def _found(f: ModelFunction, time: np.ndarray, variables: np.ndarray) -> tuple[Counted, Counted]:
-    """The jumps and the bends, given masks of the cells that stand for t, and for t and y."""
+def _found(f: ModelFunction, time: np.ndarray, state: np.ndarray) -> _Found:
+    """Given masks of the cells that stand for t and for y."""
     flow = Flow(f.definitions, f.cells.size)
     timed_cells = flow.downstream(time)
-    moving_cells = flow.downstream(variables)
-    jumps: Counted = {}
-    bends: Counted = {}
+    moving_cells = flow.downstream(time | state)
+    found = _Found({}, {}, {})
     for statement in function_statements(f):
         if isinstance(statement, RoutineCall):
             _require_no_switch_within(statement, timed_cells)
@@ -70,15 +101,17 @@ def _found(f: ModelFunction, time: np.ndarray, variables: np.ndarray) -> tuple[C
         timed = nodes_reading(table.expr, timed_cells)
         moving = nodes_reading(table.expr, moving_cells)
         order = [x for x in nodes([table.expr], lambda x: x.op not in LOOPS) if x in moving]
-        # A smooth pulse in the state is left to the control of errors: most of f is such terms.
-        tested = moving.intersection(nodes(x for x in order if x.op in _JUMPING + _KINKED))
-        sharpened = timed.intersection(nodes(x for x in order if x.op in _SHARPENING))
-        new_jumps = [_jump(x) for x in order if x.op in _JUMPING]
-        new_bends = [bend for x in order for bend in _bends(x, timed) + _bends(x, tested)]
-        new_bends += [turn for x in order if x in sharpened for turn in _turns(x, timed, time)]
-        for switches, new in ((jumps, new_jumps), (bends, new_bends)):
+        # Smooth terms in the state are most of f, and stop no step unless a test reads them.
+        tested = moving.intersection(nodes(x for x in order if _having(x, {*_JUMPS, Feature.KINK})))
+        sharpened = timed.intersection(nodes(x for x in order if _having(x, _SHARPENING)))
+        jumps = [_switch(x, mark) for x in order for mark in _having(x, _JUMPS)]
+        bends = [bend for x in order for bend in _bends(x, timed) + _bends(x, tested)]
+        bends += [turn for x in order if x in sharpened for turn in _turns(x, timed, time)]
+        for switches, new in ((found.jumps, jumps), (found.bends, bends)):
             switches.update({x: table.count if x.level.varying else 1 for x in new})
-    return jumps, bends
+        exponents = [level for x in order for level in _exponents(x, moving)]
+        found.exponents.update({x: table.count if x.varying else 1 for x in exponents})
+    return found
 
 
 def _require_no_switch_within(call: RoutineCall, timed_cells: np.ndarray) -> None:
@@ -86,7 +119,8 @@ def _require_no_switch_within(call: RoutineCall, timed_cells: np.ndarray) -> Non
     if call.function is None:
         return
     time = marked_parameters(call, timed_cells)
-    if time.any() and any(_found(call.function, time, time)):
+    jumps, bends, _ = _found(call.function, time, call.function.cells.mask())
+    if jumps or bends:
         raise ModelError(
             f"ode could step over a pulse in `{call.function.name}`, which another solver calls",
             call.origin.span,
@@ -95,36 +129,40 @@ def _require_no_switch_within(call: RoutineCall, timed_cells: np.ndarray) -> Non
         )
 
 
+def _having(x: Expr, features: set[Feature]) -> list[Landmark]:
+    return [mark for mark in landmarks_at(x) if mark.feature in features]
+
+
 def _sign(level: Expr) -> Switch:
     return Switch(level > 0, level)
 
 
-def _whole_part(level: Expr) -> Switch:
-    return Switch(floor(level), level)
-
-
-def _jump(x: Expr) -> Switch:
-    if x.op == "floor":
-        return _whole_part(x.args[0])
-    a, b = x.args
-    if x.op == "mod":
-        return _whole_part(a / b)
-    return _sign(a) if x.op == "atan2" else Switch(x, b - a)
+def _switch(x: Expr, mark: Landmark) -> Switch:
+    if mark.feature in (Feature.STAIRS, Feature.WAVE):
+        return Switch(floor(mark.level), mark.level)
+    return Switch(x, mark.level) if x.op in ("lt", "le") else _sign(mark.level)
 
 
 def _bends(x: Expr, changing: set[Expr]) -> list[Switch]:
     """Where a continuous operation on nodes that are changing may bend or turn."""
-    if x not in changing:
+    if x not in changing or (x.op in ("pow", "gauss") and x.args[0] not in changing):
         return []
-    if x.op in _CENTRED and x.args[0] in changing:
-        return [_sign(x.args[0])]
-    if x.op in _PERIODIC:
-        return [_whole_part(x.args[0] / (math.pi / 2))]
-    if x.op in ("min", "max"):
-        return [_sign(x.args[0] - x.args[1])]
     if x.op in ("mul", "weigh", "div") and changing.issuperset(x.args):
         return [_sign(factor) for factor in x.args if factor.low < 0 < factor.high]
-    return []
+    return [_switch(x, mark) for mark in _having(x, _BENDS)]
+
+
+def _exponents(x: Expr, moving: set[Expr]) -> list[Expr]:
+    """Also a denominator that has a trough, as in 1 / (1 + (y - c)^2). It has no scale of its own,
+    so it is magnified until only its relative swing counts."""
+    if x.op != "div":
+        return [mark.level for mark in _having(x, _STEEP)]
+    denominator = x.args[1]
+    inside = nodes([denominator], lambda part: part in moving and part.op not in LOOPS)
+    bases = [mark.level for part in inside for mark in _having(part, _TURNS)]
+    bases += [part.args[0] for part in inside if part.op == "mul" and part.args[0] is part.args[1]]
+    has_trough = any(base.args and base in moving and base.low < 0 for base in bases)
+    return [MAGNIFICATION * denominator] if has_trough else []
 
 
 def _turns(x: Expr, timed: set[Expr], time: np.ndarray) -> list[Switch]:
@@ -132,30 +170,3 @@ def _turns(x: Expr, timed: set[Expr], time: np.ndarray) -> list[Switch]:
     if x.op not in ("add", "sub", "mul", "weigh", "div") or not timed.issuperset(x.args):
         return []
     return [_sign(rate) for rate in slopes(x, time) if not rate.is_data]
-
-
-def _as_function(f: ModelFunction, switches: Counted) -> ModelFunction:
-    cells = f.cells.branch()
-    count = sum(switches.values())
-    outputs, weights, levels = (cells.reserve(count) for _ in range(3))
-    origin = f.weighted_sum.origin
-    side_tables = []
-    level_tables = []
-    done = 0
-    for switch, rows in switches.items():
-        places = done + np.arange(rows)
-        side_tables.append(Table(rows, switch.side, origin, outputs + places))
-        level_tables.append(Table(rows, switch.level, origin, levels + places))
-        done += rows
-    places = np.arange(count)
-    weighted = weigh(cell(weights + places), cell(levels + places)) if count else ZERO
-    return replace(
-        f,
-        cells=cells,
-        outputs=range(outputs, outputs + count),
-        weights=range(weights, weights + count),
-        definitions=[*f.definitions, *merge_tables(level_tables)],
-        guards=[],
-        results=merge_tables(side_tables),
-        weighted_sum=Table(count, weighted, origin),
-    )

@@ -14,12 +14,9 @@ from ppl.routines.dormand_prince import explicit_adjoint
 from ppl.routines.functions import SOLVED, fail, pass_parameters
 from ppl.routines.ode_stepping import (
     BLOWS_UP,
-    EXPLICIT,
-    IMPLICIT,
+    TAPE_STEPS,
     fill_tape,
     is_finished,
-    last_time,
-    span,
     taped_step,
 )
 from ppl.routines.ode_switches import jump_adjoint
@@ -28,7 +25,10 @@ from ppl.routines.ode_system import (
     CROSSES,
     DEBT,
     END_OUTPUT,
+    EXPLICIT,
     FIRST_OUTPUT,
+    HOP,
+    IMPLICIT,
     METHOD,
     NEXT_OUTPUT,
     NUMBERS,
@@ -38,16 +38,19 @@ from ppl.routines.ode_system import (
     SLOPES,
     SOLVED_ROW,
     SPARE,
+    START,
     STATE,
     STEP_SIZE,
     TAPE_LENGTH,
     TIME,
     TOLERANCE,
     OdeCells,
+    last_time,
     linearise,
     output_cell,
     output_time,
     slope,
+    span,
     vector,
 )
 from ppl.routines.radau import implicit_adjoint
@@ -59,10 +62,13 @@ STRICT_ARITHMETIC = True
 BAD_START = 3.0
 EARLY_TIME = 4.0
 TOO_MANY_STEPS = 5.0
+SLIDES = 6.0
 
 MAX_SEGMENTS = 400  # a solution that fails this way has then cost some hundredths of a second
 FIRST_STEP = 0.01  # of the span
 MAX_RUNAWAY = 0.01  # the share by which a state may grow in the time that the tolerance blurs
+SLIDING_SHARE = 0.1  # of steps that cross a switch; a lone crossing takes dozens to locate
+SLIDING_PACE = 1e-5  # of the span, in a tape; steps across a jump are at most 1e-9 of it
 GAP_RATIO = 3  # of Shell's sort
 
 
@@ -134,6 +140,19 @@ def ends_at_a_pole(state: Doubles, adjoint: Doubles, cells: OdeCells) -> bool:
     return False
 
 
+def is_sliding(state: Doubles, cells: OdeCells) -> bool:
+    """Whether a full tape goes to and fro across a threshold, at a pace that would never finish."""
+    advance = state[cells.scratch + TIME] - taped_step(state, cells, 0)[START]
+    if advance > SLIDING_PACE * span(state, cells):
+        return False
+    crossings = 0
+    for number in range(TAPE_STEPS):
+        step = taped_step(state, cells, number)
+        if step[CROSSES] and step[METHOD] != HOP:
+            crossings += 1
+    return crossings > SLIDING_SHARE * TAPE_STEPS
+
+
 def solve(state: Doubles, adjoint: Doubles, cells: OdeCells) -> float:
     """Returns a status."""
     solution = at(state, cells.scratch)
@@ -150,6 +169,8 @@ def solve(state: Doubles, adjoint: Doubles, cells: OdeCells) -> float:
         if is_finished(state, cells):
             solution[SOLVED_ROW] = cells.result
             return BLOWS_UP if ends_at_a_pole(state, adjoint, cells) else SOLVED
+        if is_sliding(state, cells):
+            return SLIDES
     return TOO_MANY_STEPS
 
 

@@ -11,14 +11,18 @@ from ppl.routines.abi import Doubles, at
 from ppl.routines.dormand_prince import ERROR_ORDER as EXPLICIT_ORDER
 from ppl.routines.dormand_prince import explicit_step, interpolate
 from ppl.routines.functions import SOLVED
-from ppl.routines.ode_switches import NONE, first_changed, note_sides
+from ppl.routines.ode_excursions import has_excursion
+from ppl.routines.ode_switches import NONE, first_changed, is_too_long, note_sides, switches_by
 from ppl.routines.ode_system import (
     CROSSES,
     DEBT,
     END_OUTPUT,
     ERROR,
+    EXPLICIT,
     FASTEST_RATE,
     FIRST_OUTPUT,
+    HOP,
+    IMPLICIT,
     METHOD,
     NEXT_OUTPUT,
     PEAK,
@@ -35,10 +39,12 @@ from ppl.routines.ode_system import (
     UNDERFLOW,
     OdeCells,
     fastest_rate,
+    last_time,
     linearise,
     output_cell,
     output_time,
     slope,
+    span,
     stage_state,
     vector,
 )
@@ -50,11 +56,6 @@ STRICT_ARITHMETIC = True
 
 UNDEFINED = 1.0
 BLOWS_UP = 2.0
-
-# The methods of a step
-EXPLICIT = 0.0
-IMPLICIT = 1.0
-HOP = 2.0  # over a switch in time, in a few instants during which the state stands still
 
 TAPE_STEPS = 500
 
@@ -73,22 +74,11 @@ INSTANT_OF_TIME = 1e-15  # a few roundings
 INSTANT_OF_SPAN = 1e-20  # for times near 0
 SHORTEST_STEP = 4  # instants
 SUSPECT_STEP = 1e-9  # of the time. In a shorter one, what passes for noise may be a singularity
-# The longest step in which the state may cross a switch, as a share of the span
-JUMP_SHARE = 1e-9
-BEND_SHARE = 1e-5  # the error goes as its square
 HUGE = 1e150  # past this, the product of two states overflows
 
 
 def taped_step(state: Doubles, cells: OdeCells, number: int) -> Doubles:
     return at(state, cells.scratch + cells.tape + number * (STEP_NUMBERS + STAGES * cells.size))
-
-
-def last_time(state: Doubles, cells: OdeCells) -> float:
-    return output_time(state, cells, cells.time_count - 1)
-
-
-def span(state: Doubles, cells: OdeCells) -> float:
-    return last_time(state, cells) - output_time(state, cells, 0)
 
 
 def instant(state: Doubles, cells: OdeCells, t: float) -> float:
@@ -118,22 +108,21 @@ def cause_of_nan(state: Doubles, cells: OdeCells) -> float:
 
 
 def stop_before_switch(state: Doubles, adjoint: Doubles, cells: OdeCells, stop: float) -> float:
-    """How far time can go towards `stop` with no switch changing. It is the present time if one
-    changes within the shortest step."""
+    """How far time can go towards `stop` with no switch in time changing. It is the present
+    time if one changes within the shortest step."""
     t = state[cells.scratch + TIME]
-    y = vector(state, cells, STATE)
-    if first_changed(state, adjoint, cells, stop, y) == NONE:
+    if not switches_by(state, adjoint, cells, stop):
         return stop
     before = t + SHORTEST_STEP * instant(state, cells, t)
-    if stop <= before or first_changed(state, adjoint, cells, before, y) != NONE:
+    if stop <= before or switches_by(state, adjoint, cells, before):
         return t
     after = stop
     while after - before > instant(state, cells, before):
         middle = before + (after - before) / 2
-        if first_changed(state, adjoint, cells, middle, y) == NONE:
-            before = middle
-        else:
+        if switches_by(state, adjoint, cells, middle):
             after = middle
+        else:
+            before = middle
     return before - instant(state, cells, before)  # f may round its own test another way
 
 
@@ -184,8 +173,9 @@ def take_step(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) 
             factor = SAFETY * error ** (-1 / IMPLICIT_ORDER)
         switch = first_changed(state, adjoint, cells, step[STOP], y_end)
         step[CROSSES] = 0.0 if switch == NONE else 1.0
-        share = JUMP_SHARE if switch < cells.jump_count else BEND_SHARE
-        overshoots = switch != NONE and h > share * span(state, cells)
+        overshoots = is_too_long(state, cells, h, switch)
+        if cells.steps_may_hide and error <= 1 and not overshoots:
+            overshoots = has_excursion(state, adjoint, cells, step)
 
         if (error <= 1 and not overshoots) or wanted == shortest:
             break

@@ -53,18 +53,29 @@ FIRST_OUTPUT = 4
 END_OUTPUT = 5
 STEP_NUMBERS = 6
 
+# The methods of a step
+EXPLICIT = 0.0
+IMPLICIT = 1.0
+HOP = 2.0  # over a switch in time, in a few instants during which the state stands still
+
 
 class OdeCells(SolverCells):
     """The operands are the initial state and the times. f's variables are t and then y."""
 
     switches: CompiledFunction  # see `ode_switches`
+    switch_count: int
     jump_count: int  # f may jump at the first switches, and only bends at the rest
+    first_of_state: int  # these switches read the state, and the others time alone
+    end_of_state: int
+    level_count: int  # those of the switches, and then the exponents
+    steps_may_hide: bool  # see `ode_excursions`
     size: int  # of the state
     time_count: int
     times_are_unknown: bool
     # Where each region begins, within the scratch cells
     order: int  # the rows of the result, by time
     sides: int  # of the switches, at present
+    levels: int  # at a few points of the step in hand
     jacobian: int
     matrix: int  # of an implicit step
     checkpoints: int  # the progress at the start of each tape
@@ -87,6 +98,14 @@ def output_row(state: Doubles, cells: OdeCells, rank: int) -> int:
 def output_time(state: Doubles, cells: OdeCells, rank: int) -> float:
     """The times in increasing order."""
     return state[cells.operands + cells.size + output_row(state, cells, rank)]
+
+
+def last_time(state: Doubles, cells: OdeCells) -> float:
+    return output_time(state, cells, cells.time_count - 1)
+
+
+def span(state: Doubles, cells: OdeCells) -> float:
+    return last_time(state, cells) - output_time(state, cells, 0)
 
 
 def output_cell(state: Doubles, cells: OdeCells, rank: int) -> int:

@@ -138,6 +138,20 @@ def implicit_step(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubl
     return inf
 
 
+def collocate(cells: OdeCells, step: Doubles, share: float, result: Doubles) -> None:
+    """The state at a share of a step, on the cubic through its start and its stages."""
+    n = cells.size
+    y = stage_state(step, n, 0)
+    copy(result, y, n)
+    for s in range(NODES):
+        weight = share / C[s]
+        for r in range(NODES):
+            if r != s:
+                weight *= (share - C[r]) / (C[s] - C[r])
+        for i in range(n):
+            result[i] += weight * (stage_state(step, n, FIRST + s)[i] - y[i])
+
+
 def implicit_adjoint(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> None:
     """Carry the costate from the end of a step to its start, by the implicit function theorem."""
     f = cells.function

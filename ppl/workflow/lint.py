@@ -10,7 +10,6 @@ from ppl.bind.problem import Problem
 from ppl.distributions import FAMILIES
 from ppl.errors import DataError, Error, describe, raise_together
 from ppl.graph.symbol_table import Entry, SymbolTable, base_name, references
-from ppl.ir.checks import Nature
 from ppl.syntax import tree
 from ppl.workflow.prior_scales import scale_warnings
 
@@ -43,7 +42,7 @@ def check(problem: Problem, without_data: bool) -> list[str]:
 
 
 def _failing_solvers(binder: Binder) -> list[str]:
-    if not any(check.nature == Nature.SOLVED for check in binder.bound.builder.checks.values()):
+    if not any(check.nature.is_of_a_solver for check in binder.bound.builder.checks.values()):
         return []
     # These load the compiler, which a check of most models can skip.
     from ppl.inference.answer import Settings

@@ -30,11 +30,35 @@ def test_failures_beside_the_draws(method, y):
 
 
 @pytest.mark.parametrize("method", ["auto", "importance"])
-def test_failures_far_from_the_draws_are_a_caution(method):
-    posterior = fit("data y = -1\na ~ Normal(0, 1)\ny ~ Normal(solved(a), 0.2)", method=method)
-    assert_means(posterior, {"a": -25 / 26})
+def test_a_mode_that_lies_wholly_where_a_root_fails(method):
+    """Half of the posterior is near a = 3."""
+    posterior = fit("data y = 9\na ~ Normal(0, 2)\ny ~ Normal(solved(a) ^ 2, 1)", method=method)
+    assert_cut_short(posterior)
+    assert "may have another mode" in posterior.warnings[0]
+
+
+def test_a_mode_that_lies_wholly_where_an_ode_slides():
+    text = """
+def change(t, y, brake) = 1 - 2 * (brake > 1) * (y > 1)
+data seen = 0.5
+brake ~ Uniform(0, 2)
+seen ~ Normal(abs(brake - 1) + ode(change, 0, [0, 2], brake)[2] / 100, 0.05)
+"""
+    posterior = fit(text, method="importance", draws=200)
+    assert not posterior.converged and "must not slide" in posterior.warnings[0]
+
+
+def test_a_solution_that_runs_away_far_from_the_draws_is_a_caution():
+    text = """
+def change(t, y, a) = a * y ^ 2
+data seen = -0.2
+a ~ Normal(0, 1)
+seen ~ Normal(1 - 1 / ode(change, 1, [0, 1], a)[2], 0.2)
+"""
+    posterior = fit(text, method="importance", draws=4000)
+    assert_means(posterior, {"a": -0.2 * 25 / 26})
     (caution,) = posterior.warnings
-    assert CUT_SHORT in caution and "away from the draws" in caution
+    assert "must stay finite" in caution and "away from the draws" in caution
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ def _failures(name: str) -> dict[float, SolverFailure]:
         iteration.DIVERGES: SolverFailure(
             f"the iteration of {name} in fixed_point must settle, not run away",
             "keep its slope below 1, as a discount below 1 does, or start nearer",
+            runs_away=True,
         ),
         iteration.OSCILLATES: SolverFailure(
             f"the iteration of {name} in fixed_point must settle, not oscillate",

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from ppl.bind.builtin_calls import Invocation
 from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, RowElements
-from ppl.bind.solvers.landmarks import Feature, landmarks_of
 from ppl.bind.solvers.solver_calls import NOT_A_NUMBER, SolverFailure, SolverJob, solve
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array
 from ppl.ir.expr import Expr
+from ppl.passes.breakpoint_landmarks import Search, landmarks_of
 from ppl.routines import breakpoints, integration, quadrature
 
 TYPICAL_EVALUATIONS = 300
@@ -28,12 +28,12 @@ def integral(call: Invocation, f: FunctionArgument) -> Expr | Array:
 
     landmarks, counts = landmarks_of(closed.function)
     marks = len(landmarks.outputs)
-    stairs = counts[Feature.STAIRS]
+    stairs = counts[Search.WHOLE_NUMBERS]
     points = breakpoints.GRID_POINTS + POINTS_PER_LANDMARK * marks + (MAX_STEPS if stairs else 0)
     pieces = quadrature.pieces_needed(points) + MAX_SPLITS
     work = max(breakpoints.scratch_for_breakpoints(marks, points), quadrature.PIECE * pieces)
     kinds = breakpoints.LandmarkKinds(
-        stairs=stairs, sharp=stairs + counts[Feature.SWITCH], capacity=points
+        stairs=stairs, sharp=stairs + counts[Search.ZERO], capacity=points
     )
     job = SolverJob(
         integration.integral,
@@ -60,6 +60,7 @@ def _failures(name: str) -> dict[float, SolverFailure]:
         quadrature.DIVERGES: SolverFailure(
             f"the integral of {name} must converge",
             "look for a pole, an overflow, or a tail that falls no faster than 1 / x",
+            runs_away=True,
         ),
         quadrature.TOO_ROUGH: SolverFailure(
             f"{name} must be smooth enough for integral to reach its tolerance",

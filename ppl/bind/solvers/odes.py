@@ -13,9 +13,9 @@ from ppl.ir.arrays import Array, span_out
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import minimum
-from ppl.passes.switches import switches_of
+from ppl.passes.switches import Switches, switches_of
 from ppl.routines import ode as routines
-from ppl.routines import ode_stepping, ode_system, radau
+from ppl.routines import ode_excursions, ode_stepping, ode_system, radau
 
 MAX_STATES = 500  # an implicit step factors a dense matrix of three times this order
 TYPICAL_EVALUATIONS = 1000
@@ -39,7 +39,7 @@ def ode(call: Invocation, f: FunctionArgument) -> Expr | Array:
             [f"the state is {_described(initial.shape)}, but it gives {_described(closed.shape)}"],
         )
     switches = switches_of(closed.function)
-    regions, scratch = _regions(initial.size, padded.size, len(switches.function.outputs))
+    regions, scratch = _regions(initial.size, padded.size, switches)
     job = SolverJob(
         routines.ode,
         routines.ode_adjoint,
@@ -52,7 +52,12 @@ def ode(call: Invocation, f: FunctionArgument) -> Expr | Array:
         struct=ode_system.OdeCells,
         functions={"switches": switches.function},
         fields={
+            "switch_count": switches.switch_count,
             "jump_count": switches.jump_count,
+            "first_of_state": switches.of_state.start,
+            "end_of_state": switches.of_state.stop,
+            "level_count": switches.level_count,
+            "steps_may_hide": switches.may_hide,
             "size": initial.size,
             "time_count": padded.size,
             "times_are_unknown": not padded.elements.is_data,
@@ -92,13 +97,14 @@ def _padded(times: Array, frame: Frame) -> RowElements:
     return RowElements(elements, (longest,))
 
 
-def _regions(size: int, time_count: int, switch_count: int) -> tuple[dict[str, int], int]:
+def _regions(size: int, time_count: int, switches: Switches) -> tuple[dict[str, int], int]:
     """Where each region of the scratch cells begins, and how many cells there are."""
     progress = ode_system.NUMBERS + ode_system.PROGRESS_VECTORS * size
     step = ode_system.STEP_NUMBERS + ode_system.STAGES * size
     lengths = {
         "order": time_count,
-        "sides": switch_count,
+        "sides": switches.switch_count,
+        "levels": ode_excursions.SAMPLES * switches.level_count,
         "jacobian": size**2,
         "matrix": (radau.NODES * size) ** 2,
         "checkpoints": routines.MAX_SEGMENTS * progress,
@@ -115,6 +121,7 @@ def _failures(name: str) -> dict[float, SolverFailure]:
         routines.BAD_START: SolverFailure(
             "the initial state and the times of ode must be finite numbers",
             "look for a missing value, or one that overflows",
+            runs_away=True,
         ),
         routines.EARLY_TIME: SolverFailure(
             "no time of ode may be earlier than the first",
@@ -127,9 +134,15 @@ def _failures(name: str) -> dict[float, SolverFailure]:
         ode_stepping.BLOWS_UP: SolverFailure(
             "the solution of ode, and its slope, must stay finite up to the last time",
             f"check the signs in {name}, and keep the priors from values at which it explodes",
+            runs_away=True,
         ),
         routines.TOO_MANY_STEPS: SolverFailure(
             f"ode must reach its last time within {max_steps:,} steps",
-            "look for very fast oscillation, or an `if` on the state that flips back and forth",
+            "look for very fast oscillation, and keep the priors from rates that cause it",
+            runs_away=True,
+        ),
+        routines.SLIDES: SolverFailure(
+            f"the solution of ode must not slide along a threshold in {name}",
+            "each side drives the state back to the other, so smooth the step with sigmoid",
         ),
     }

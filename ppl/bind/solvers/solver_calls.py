@@ -38,6 +38,7 @@ NOT_A_NUMBER = (
 class SolverFailure(NamedTuple):
     rule: str  # what must hold
     hint: str
+    runs_away: bool = False  # as wild values make it do; otherwise it may have an ordinary value
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def solve(call: Invocation, job: SolverJob) -> Expr | Array:
         result, status = _solved_in_kernels(call, job, inputs)
     for code, failure in job.failures.items():
         holds = ~equal(status, code)
-        frame.require(holds, call.node.span, failure.rule, hint=failure.hint, nature=Nature.SOLVED)
+        nature = Nature.TAME if failure.runs_away else Nature.SOLVED
+        frame.require(holds, call.node.span, failure.rule, hint=failure.hint, nature=nature)
     return result
 
 

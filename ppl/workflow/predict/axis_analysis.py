@@ -10,6 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from ppl.bind.binder import Binder
 from ppl.bind.builtin_functions import is_reduction
+from ppl.bind.builtin_solvers import SOLVERS
 from ppl.bind.call_arguments import arguments
 from ppl.bind.declarations import first_size
 from ppl.distributions import FAMILIES
@@ -249,6 +250,9 @@ class AxisAnalysis(ProgramAxes):
         shapes = [self._visit(arg, names) for arg in given]
         if node.name in self.symbols.functions:
             return self._call_of_def(node, names)
+        if node.name in SOLVERS:
+            own = dict(zip(SOLVERS[node.name], shapes[1:]))  # what it passes on gives it no axis
+            return tuple(dim for name in ("times", "y0", "x0") for dim in own.get(name, ()))
         if node.name in FILLED:
             return self._filled(node)
         if node.name in FAMILIES:

@@ -69,6 +69,8 @@ class RowIndependence:
                 new = RowSet(self.new, self._count(axis))
                 if axis in inputs.rows and not self.row_links.has_history(axis):
                     self._require_no_set_row(axis)
+                if not self._is_unchanged(axis, old, new):
+                    self._require_no_solver_along(axis)
                 if old.length and new.length:
                     check = self._require_of_labels if axis in labelled else self._require_of_rows
                     sharing = self.row_links.across_rows(axis)
@@ -165,6 +167,24 @@ class RowIndependence:
             kept = np.flatnonzero(cut.kept)
             for altered in variants.altered(rows, other, cut.altered):
                 self._require_alike(variants, binder, altered, kept, exempt)
+
+    def _require_no_solver_along(self, axis: Dim) -> None:
+        """A solver may link the elements of an array in any way. The other checks find that only
+        along the rows."""
+        for call, argument in self.row_links.solvers_given_whole(axis):
+            if call.name == "ode" and argument is call.args[2]:
+                raise UsageError(
+                    "the new data replace the times of ode, whose first would become its start",
+                    argument.span,
+                    hint=f"{REFIT}; or solve each row from a set start, with the times [0, t[i]]",
+                )
+            if self.inputs.rows and axis not in self.inputs.rows:
+                raise UsageError(
+                    f"{call.name} is given this whole array, which the new data replace, so its "
+                    "result may mean something else than in the fit",
+                    argument.span,
+                    hint=f"pass it one element at a time; or {REFIT}",
+                )
 
     def _require_no_set_row(self, axis: Dim) -> None:
         """`do y[1] = 0` is about a fitted row, and not about whichever new one comes first."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import networkx as nx
 
+from ppl.bind.builtin_solvers import is_solver_call
 from ppl.graph.symbol_table import Entry
 from ppl.syntax import tree
 from ppl.workflow.predict.name_dependencies import with_ancestors, with_descendants
@@ -93,6 +94,16 @@ class RowLinks:
             if along & reducing.shares.get(part, set()) or (within_rows and is_whole):
                 totals.add(part)
         return totals
+
+    def solvers_given_whole(self, axis: Dim) -> Iterator[tuple[tree.Call, tree.Expression]]:
+        """Calls with an argument that runs along the axis, and is the same for every case."""
+        along = self.shapes.following([axis])
+        for _, part in self._parts():
+            if isinstance(part, tree.Call) and is_solver_call(part, self.symbols):
+                for argument in part.args:
+                    is_whole = not along.isdisjoint(self.shapes.of.get(argument, ()))
+                    if is_whole and not self.shapes.loops_in(argument):
+                        yield part, argument
 
     def clocks(self, axis: Dim) -> list[Clock]:
         """The columns that order a series along this axis."""

@@ -242,3 +242,9 @@ for i in 1..3: result[i] = integral(hazard, 0, until[i], rates, i)
 def test_failures(body, bounds, message):
     with pytest.raises(ppl.ModelError, match=message):
         ppl.parse(f"def f(x) = {body}\nr = integral(f, {bounds})").simulate(seed=1)
+
+
+def test_steps_within_a_long_sum():
+    body = "sum(sum(abs(x - k) < i / 1e4 for k in 1..200) ^ 2 for i in 1..30)"
+    (found,) = values_of(f"def f(x) = {body}\nresult = integral(f, 0, 3.5)", ["result"], "folded")
+    assert found == pytest.approx(3 * 2e-4 * 465)

@@ -115,7 +115,12 @@ PULSES = {
     "exp(logpdf(Normal(10, 0.001), t))": 1,
     "sigmoid(1e4 * (t - 10)) - sigmoid(1e4 * (t - 10.01))": 0.01,
     "sqrt(10 - t) if t < 10 else 0": 10**1.5 / 1.5,
+    "1 / (exp(10 * (t - 40)) + exp(-10 * (t - 40)))": np.pi / 20,
+    "1e4 * (t - 40) * exp(-100 * (t - 40)) if t > 40 else 0": 1,
     "abs(y[2] - 10) < 0.01": 0.02,
+    "exp(-((y[2] - 37) / 0.01) ^ 2)": 0.01 * np.pi**0.5,
+    "1 / (1 + ((y[2] - 37) / 1e-4) ^ 2)": 1e-4 * np.pi,
+    "sigmoid(1e3 * (y[2] - 37)) * sigmoid(1e3 * (37.1 - y[2]))": 0.1,
 }
 
 
@@ -124,6 +129,27 @@ PULSES = {
 def test_no_pulse_is_stepped_over(pulse, start):
     found = solved(f"[({pulse}), 1]", [start, 0], [0, 100])
     assert found[1, 0] == pytest.approx(start + PULSES[pulse], rel=1e-5)
+
+
+@pytest.mark.parametrize("follower", ["0", "1e6 * (y[2] - y[4])"], ids=["explicit", "stiff"])
+@pytest.mark.parametrize(
+    ("effect", "total"),
+    [("y[2] > 49.99", 2 * 0.02**0.5), ("max(0, y[2] - 49.99) * 75", 0.02**0.5)],
+)
+def test_a_state_that_only_just_passes_a_threshold(effect, total, follower):
+    """A ball that is thrown up to 50."""
+    found = solved(f"[({effect}), y[3], -1, {follower}]", [1, 0, 10, 0], [0, 100])
+    assert_solves(found[1, 0], 1 + total)
+
+
+def test_a_window_in_the_state_that_is_shorter_than_the_step_over_its_kink():
+    """Each edge is located to 1e-9 of the span."""
+    found = solved("[(abs(y[2] - 37) < 1e-5), 1]", [1, 0], [0, 100])
+    assert found[1, 0] == pytest.approx(1 + 2e-5, abs=2e-7)
+
+
+def test_a_state_that_keeps_close_to_a_moving_threshold():
+    assert_solves(solved("[(y[2] < 2 * t - 0.9999), 2 * t]", [1, 0], [0, 30])[1, 0], 1.02)
 
 
 def test_pulses_within_a_long_sum():
@@ -247,6 +273,43 @@ def test_the_gradient_through_a_threshold_of_the_state():
     assert_solves(gradient, slopes)
 
 
+def test_the_gradient_of_a_short_time_above_a_threshold():
+    compiled, _ = density_and_gradient(
+        "ode(f, [1, 0, x[1]], [0, 100], x[2])[2, 1]\ndef f(t, y, top) = [(y[2] > top), y[3], -1]"
+    )
+    value, gradient = compiled(np.array([10, 49.98, 0, 0]))
+    assert_solves(value, 1.4)  # 1 + 2 sqrt(speed^2 - 2 top)
+    assert_solves(gradient[:2], [100, -10], 1e-4)
+
+
+DECAY = "def f(t, y, k) = -k * y\nk ~ Normal(0.5, 1e-4)\ndata t[T], dose[S], y[S, T]\nfor s in 1..S"
+
+
+def predicted(statement, **new):
+    t = np.arange(4.0)
+    data = {"t": t, "dose": [1, 2], "y": np.outer([1, 2], np.exp(-t / 2))}
+    return ppl.parse(DECAY + statement).infer(data, method="laplace", seed=1).predict(new, seed=1)
+
+
+def test_predictions_at_new_times_from_a_set_start():
+    rows = ":\n for j in 1..T: y[s, j] ~ Normal(ode(f, dose[s], [0, t[j]], k)[2], 1e-4)"
+    drawn = np.asarray(predicted(rows, dose=[1, 2, 3], t=[4, 5])["y"]).reshape(-1, 3, 2)
+    assert_close(drawn.mean(0), np.outer([1, 2, 3], np.exp([-2, -2.5])), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("mean", "new", "message"),
+    [
+        ("ode(f, dose[s], t, k)", {"t": [4, 5]}, "would become its start"),
+        ("ode(f, dose[s], t, k)", {"t": [4, 5], "dose": [1, 2, 3]}, "would become its start"),
+        ("dose[s] * exp(-k * t) * root(g, 0, 9, t)", {"t": [4, 5], "dose": [3]}, "whole array"),
+    ],
+)
+def test_new_times_may_not_change_what_a_solver_means(mean, new, message):
+    with pytest.raises(ppl.Error, match=message):
+        predicted(f": y[s] ~ Normal({mean}, 0.01)\ndef g(x, t) = x - mean(t) / 1.5", **new)
+
+
 def test_the_gradient_of_a_state_that_never_moves():
     compiled, _ = density_and_gradient("ode(f, 0, [0, 9], x[1])[2]\ndef f(t, y, a) = a - y")
     assert compiled(np.zeros(4))[1][0] == pytest.approx(-np.expm1(-9), rel=1e-4)
@@ -280,7 +343,8 @@ seen ~ Normal(log(ode(f, 1, [0, 5, 10, 15], day)), 0.3)
         ("-1 / y", "1, [0, 1]", "finite|steps"),
         ("log(1 - t)", "0, [0, 2]", "finite number all along"),
         ("[1, 2][floor(t) + 1]", "0, [0, 3]", "finite number all along"),
-        ("-1 if y > 1 else 1", "0, [0, 3]", "within 200,000 steps"),
+        ("-1 if y > 1 else 1", "0, [0, 3]", "must not slide along a threshold"),
+        ("[y[2], -y[1]]", "[1, 0], [0, 1e6]", "within 200,000 steps"),
         ("y", "1, [1, 0]", "earlier than the first"),
         ("y", "1, [0, inf]", "must be finite numbers"),
         ("y", "1, 5", "takes a vector"),
