@@ -74,6 +74,9 @@ INSTANT_OF_TIME = 1e-15  # a few roundings
 INSTANT_OF_SPAN = 1e-20  # for times near 0
 SHORTEST_STEP = 4  # instants
 SUSPECT_STEP = 1e-9  # of the time. In a shorter one, what passes for noise may be a singularity
+# A step across a jump is taken whatever its error, if it is this share of the span. No length would
+# satisfy a state that the jump starts from 0, and in a shorter one the others may not move at all.
+BRIEF_SHARE = 1e-12
 HUGE = 1e150  # past this, the product of two states overflows
 
 
@@ -101,9 +104,13 @@ def is_in_debt(state: Doubles, cells: OdeCells) -> bool:
 
 
 def cause_of_nan(state: Doubles, cells: OdeCells) -> float:
+    """A state may run away to 0 as well as to infinity, as in y log(y)."""
     largest = 0.0
     for i in range(cells.size):
-        largest = max(largest, vector(state, cells, PEAK)[i])
+        peak = vector(state, cells, PEAK)[i]
+        largest = max(largest, peak)
+        if 0 < abs(vector(state, cells, STATE)[i]) < peak / HUGE:
+            return BLOWS_UP
     return BLOWS_UP if largest > HUGE or is_in_debt(state, cells) else UNDEFINED
 
 
@@ -177,6 +184,8 @@ def take_step(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) 
         if cells.steps_may_hide and error <= 1 and not overshoots:
             overshoots = has_excursion(state, adjoint, cells, step)
 
+        if 0 <= switch < cells.jump_count and h <= BRIEF_SHARE * span(state, cells) and error < inf:
+            return SOLVED
         if (error <= 1 and not overshoots) or wanted == shortest:
             break
         solution[STEP_SIZE] = h * max(min(factor, 0.5 if overshoots else 1.0), MIN_FACTOR)

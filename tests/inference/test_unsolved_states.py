@@ -61,6 +61,17 @@ seen ~ Normal(1 - 1 / ode(change, 1, [0, 1], a)[2], 0.2)
     assert "must stay finite" in caution and "away from the draws" in caution
 
 
+def test_a_state_may_also_run_away_to_zero():
+    text = """
+def change(t, y, rate) = rate * y * log(9 / y)
+data seen = 6
+rate ~ Normal(0, 5)
+seen ~ Normal(ode(change, 1, [0, 4], rate)[2], 1)
+"""
+    (warning,) = [x for x in ppl.parse(text).check() if "ode(" in x]
+    assert "must stay finite" in warning
+
+
 @pytest.mark.parametrize(
     "prior",
     [

@@ -148,6 +148,11 @@ def test_a_window_in_the_state_that_is_shorter_than_the_step_over_its_kink():
     assert found[1, 0] == pytest.approx(1 + 2e-5, abs=2e-7)
 
 
+def test_the_time_above_a_threshold_may_start_from_zero():
+    found = solved("[(y[2] > 49.9999), y[3], -1]", [0, 0, 10], [0, 100])
+    assert_solves(found[1, 0], 2 * 2e-4**0.5)
+
+
 def test_a_state_that_keeps_close_to_a_moving_threshold():
     assert_solves(solved("[(y[2] < 2 * t - 0.9999), 2 * t]", [1, 0], [0, 30])[1, 0], 1.02)
 
