@@ -132,6 +132,8 @@ class Binder:
         for name, entries in self.symbols.defined.items():
             if name in self.symbols.inputs or not self.symbols.is_random(name):
                 continue
+            if self.dataset.spellings([name]) <= self.symbols.inputs.keys():
+                continue  # as when the column `u` is an input, and `U` is an unknown
             if (supplied := self.dataset.find(name)) is not None:
                 declaration = f"data {name}[N]" if supplied.shape else f"data {name}"
                 yield DataError(

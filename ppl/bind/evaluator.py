@@ -224,7 +224,16 @@ class Evaluator:
     def _subscript(self, node: tree.Expression, scope: Scope) -> Subscript:
         if isinstance(node, tree.Everything):
             return Subscript(node, None)
-        return Subscript(node, self.numeric(node, scope))
+        index = self.numeric(node, scope)
+        if isinstance(index, Array) and (index.is_mask() or self.rules.is_test(node, scope.names)):
+            # If all of it were true, it would silently read element 1 each time.
+            raise ModelError(
+                f"`{node.span.text}` holds true and false, but an index holds positions",
+                node.span,
+                hint="to select elements, write [x[i] for i in 1..N if ...]; "
+                "to choose between two, add 1",
+            )
+        return Subscript(node, index)
 
     def _index(self, node: tree.Index, scope: Scope) -> Value:
         base = self.numeric(node.base, scope)

@@ -118,6 +118,7 @@ class Inputs:
         has_gaps = np.isnan(known.min(initial=0.0))
         defined = ~np.isnan(known) if has_gaps else np.broadcast_to(True, size)
         stored = Stored(name, axes, self.cells, known, defined, item.enum, array)
+        stored.has_default = array is None and item.default is not None
         if array is not None and array.padding is not None and len(shape) == 2:
             stored.row_lengths = (~array.padding).sum(1)
         return stored

@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 
-from ppl.bind.expression_kinds import Kind, Kinds, Surroundings
+from ppl.bind.expression_kinds import BOOLEAN, Kind, Kinds, Surroundings
 from ppl.bind.written_dates import require_no_date
 from ppl.bind.written_labels import (
     literal,
@@ -91,6 +91,10 @@ class LabelRules:
         elif node in self._index_enums:
             actual = self._index_enums[node]
             require_same_labels(node, actual, self.enums[actual], enum, labels)
+
+    def is_test(self, node: tree.Expression, local: Iterable[str]) -> bool:
+        """Whether it is written as a truth value."""
+        return self.kinds.of(node, self.kinds.top.having(dict.fromkeys(local))) == BOOLEAN
 
     def _statement(self, entry: Entry, symbols: SymbolTable) -> None:
         place = self.kinds.around(entry, symbols)

@@ -54,6 +54,7 @@ class Stored:
     defined: np.ndarray  # flat; False in gaps
     enum: str | None = None  # whose labels its values are
     supplied: Supplied | None = None
+    has_default: bool = False  # which gave it its values
     boolean: bool = False
     bounds: Bounds | None = None  # of the unknown elements
     assumed: Bounds | None = None  # the bounds that its first reader was given; see recurrences.py
@@ -153,10 +154,16 @@ class Stored:
                 (sums_to_one(rows) | self._is_drawn_on_simplex()).all() and self.defined.all()
             )
 
+        def is_mask() -> bool:
+            is_binary = self.enum is None and not (self.known > 1).any()  # the quicker test
+            return is_binary and self.supplied is not None and self.supplied.is_boolean
+
         if not self.axes:
             return element(frame, ())
         shape = tuple(map(data, self.shape))
-        return Array(frame.top, shape, element, self.name, is_simplex, self.axes, self.row_lengths)
+        return Array(
+            frame.top, shape, element, self.name, is_simplex, self.axes, self.row_lengths, is_mask
+        )
 
     def read(self, frame: Frame, indices: Indices, span: Span | None) -> Expr:
         """One element on each row: as data if all are known, and otherwise from cells."""
@@ -214,7 +221,7 @@ class Stored:
         def missing(offset: float) -> str:
             return f"`{self.element_name(int(offset))}` is missing{self.place(int(offset))}"
 
-        if self.supplied is None:
+        if self.supplied is None and not self.has_default:
             hint = "give it a statement of its own, or start the loop later"
             wording = Wording(f"`{self.name}` must be defined where it is read", never_defined)
             frame.require(defined, span, wording, [offsets], hint, ModelError, Nature.FATAL)

@@ -40,6 +40,7 @@ class Array:
     simplex: Callable[[], bool] = lambda: False  # is its last axis known to sum to one?
     axes: tuple[Any, ...] = ()  # what names each axis, where known: see results.variable.Axis
     row_lengths: np.ndarray | None = None  # of a matrix that was supplied with unequal rows
+    is_mask: Callable[[], bool] = lambda: False  # was it supplied as true and false?
     partly_known: bool = False  # of a vector that is drawn as one, yet has observed elements
     in_parts: bool = False  # of such a vector: do its elements take their laws from several?
     _built: dict[Any, Any] = field(default_factory=dict)

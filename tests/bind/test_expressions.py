@@ -7,6 +7,7 @@ import pytest
 from engine_helpers import ROUTES, assert_close, value_of, values_of
 from scipy import special, stats
 
+import ppl
 from ppl.bind.builtin_functions import FUNCTIONS
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -185,3 +186,26 @@ def test_no_function_is_left_out():
 )
 def test_edges(route, text, x, wanted):
     assert_close(value_of(text, route, x=x), wanted)
+
+
+@pytest.mark.parametrize("index", ["x > 0", "ok", "kept", "not (x < 0)"])
+def test_a_mask_is_no_index_even_if_all_of_it_is_true(index):
+    model = ppl.parse(f"data x[N], ok[N]\nkept = x < 9\nr = mean(x[{index}])")
+    with pytest.raises(ppl.ModelError, match="holds true and false"):
+        model.simulate({"x": [1.0, 2.0], "ok": [True, True]})
+
+
+def test_ones_are_an_index():
+    model = ppl.parse("data x[N], g[N]\nr = mean(x[g]) + sum(x[1 + (x > 1)])")
+    assert model.simulate({"x": [1.0, 2.0], "g": [1, 1]}, query=["r"])["r"] == 4
+
+
+def test_a_gap_in_a_default_is_called_missing():
+    with pytest.raises(ppl.DataError, match=r"`x\[2\]` is missing"):
+        ppl.parse("data x[N] = [1, NA, 3]\nr = mean(x)").check()
+
+
+def test_a_column_of_one_input_is_not_taken_for_an_unknown_of_a_like_name():
+    model = ppl.parse("data u[N], y[N]\nU ~ Normal(0, 1)\ny ~ Normal(U * u, 1)")
+    rows = [{"u": 1, "y": 3}, {"u": 1, "y": 0}]
+    assert model.infer(rows).mean("U") == pytest.approx(1)
