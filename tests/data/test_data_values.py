@@ -56,7 +56,9 @@ def test_labels_of_values():
 def test_the_callers_array_is_not_shared():
     array = np.ones(2)
     x = supplied(array)
-    array[0] = x.numbers()[1] = 5
+    array[0] = 5
+    with pytest.raises(ValueError, match="read-only"):
+        x.numbers()[1] = 5
     assert_array_equal(x.numbers(), [1, 1])
 
 

@@ -74,9 +74,7 @@ class Finite:
 
     def steps(self, names: steps.Namer) -> Iterator[PlanStep]:
         for shape, cells in self.marginalised.shapes.items():
-            cells = cells[
-                cells <= self.cells[-1]
-            ]  # without the partial results, which have no name
+            cells = cells[cells <= self.cells[-1]]  # partial results have no name
             match shape:
                 case SumShape.CHAIN:
                     yield steps.ForwardBackward(names(cells))

@@ -107,7 +107,8 @@ def test_an_edge_that_next_to_no_draw_nears_is_no_fault():
 @pytest.mark.parametrize(("outlying", "is_a_fault"), [(2, False), (40, True)])
 def test_an_edge_is_blamed_if_more_than_a_stray_draw_is_near(outlying, is_a_fault):
     """At 650, the exponential is still far below the greatest double."""
-    sampler = warmed_up("x ~ Normal(0, 200)\nfactor log(exp(x) / (1 + exp(x)) + 1)").sampler
+    text = "x ~ Normal(0, 200)\nfactor log(sqrt(exp(x)) / sqrt(1 + exp(x)) + 1)"
+    sampler = warmed_up(text).sampler
     trace = np.linspace(-300, 300, 2000).reshape(4, 500, 1)
     trace[0, :outlying] = 650
     assert bool(overflow_faults(sampler, trace)) == is_a_fault
