@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.ir.expr import LOOPS, Expr, cell
+from ppl.ir.expr import LOOPS, Expr
 from ppl.ir.schedule import Flow
 from ppl.ir.statements import ModelFunction, RoutineCall, Table
-from ppl.ir.walk import nodes, substitute
+from ppl.ir.walk import nodes
 from ppl.passes.called_functions import (
     function_statements,
+    in_caller,
     marked_parameters,
     nodes_reading,
-    passed_cells,
     row_for_each_term,
     slopes,
 )
@@ -96,12 +96,10 @@ def _within_a_solver(call: RoutineCall, moving: np.ndarray) -> Iterator[tuple[Se
     """The sums in its function's landmarks that read only what the call passes on."""
     if call.function is None:
         return
-    passed = dict(zip(call.function.parameters, map(cell, passed_cells(call).T)))
     for _, value in _found(call.function, marked_parameters(call, moving)):
         for part in _sums_in(value):
-            reads = [x for x in nodes([part]) if x.op in ("cell", "gather")]
-            if not part.varying and all(x.op == "cell" and x.value in passed for x in reads):
-                yield from _zeros([substitute(part, {x: passed[x.value] for x in reads})])
+            if not part.varying and (outside := in_caller(call, part)) is not None:
+                yield from _zeros([outside])
 
 
 def _inside(value: Expr) -> list[Expr]:

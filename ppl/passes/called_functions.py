@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from ppl.ir.derivative import backpropagate, differentiable
-from ppl.ir.expr import Expr, data
+from ppl.ir.expr import Expr, cell, data
 from ppl.ir.maths import ONE
 from ppl.ir.schedule import statements_of, supporting
 from ppl.ir.statements import ModelFunction, RoutineCall, Statement, Table, read_of
-from ppl.ir.walk import containing, substitute, take
+from ppl.ir.walk import containing, nodes, substitute, take
+from ppl.routines.integration import integral
 
 
 def function_statements(f: ModelFunction) -> list[Statement]:
@@ -21,6 +22,34 @@ def passed_cells(call: RoutineCall) -> np.ndarray:
     """The caller's cells that fill the function's parameters on each row. The operands go first."""
     assert call.function is not None
     return call.inputs[:, call.inputs.shape[1] - len(call.function.parameters) :]
+
+
+def range_ends(call: RoutineCall) -> np.ndarray:
+    """The caller's cells, a row for each of its rows, that end the range of the first variable:
+    the bounds of an integral, or the times of an ODE. What the other solvers find has no range."""
+    f = call.function
+    assert f is not None
+    if call.forward is not integral and not f.swept_count:
+        return call.inputs[:, :0]
+    return call.inputs[:, len(f.variables) - 1 : call.inputs.shape[1] - len(f.parameters)]
+
+
+def in_caller(call: RoutineCall, value: Expr, at: Expr | None = None) -> Expr | None:
+    """A value within the function, if it reads only what the call passes on.
+
+    `at` stands for the first variable.
+    """
+    f = call.function
+    assert f is not None
+    passed = dict(zip(f.parameters, map(cell, passed_cells(call).T)))
+    if at is not None:
+        passed[f.variables[0]] = at
+    reads = [x for x in nodes([value]) if x.op in ("cell", "gather")]
+    if value.varying and call.count > 1:
+        return None
+    if not all(x.op == "cell" and not x.varying and x.value in passed for x in reads):
+        return None
+    return substitute(value, {x: passed[x.value] for x in reads})
 
 
 def marked_parameters(call: RoutineCall, marked: np.ndarray) -> np.ndarray:

@@ -12,15 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.ir.expr import LOOPS, Expr
+from ppl.ir.expr import LOOPS, Expr, cell
 from ppl.ir.maths import floor
 from ppl.ir.schedule import Flow
 from ppl.ir.statements import ModelFunction, RoutineCall, reads_any
-from ppl.ir.walk import nodes
+from ppl.ir.walk import containing, nodes
 from ppl.passes.called_functions import (
     function_statements,
+    in_caller,
     marked_parameters,
     nodes_reading,
+    range_ends,
     row_for_each_term,
     slopes,
 )
@@ -46,6 +48,7 @@ class _Found(NamedTuple):
     jumps: dict[Switch, int]  # each before those that read it
     bends: dict[Switch, int]
     exponents: dict[Expr, int]  # the levels of smooth peaks and fronts
+    peaks: set[Expr]  # those of the exponents that can make a pulse
 
 
 class Switches(NamedTuple):
@@ -64,7 +67,7 @@ def switches_of(f: ModelFunction) -> Switches:
     time, state = f.cells.mask([f.variables[:1]]), f.cells.mask([f.variables[1:]])
     flow = Flow(f.definitions, f.cells.size)
     state_cells = flow.downstream(state)
-    jumps, bends, exponents = _found(f, time, state)
+    jumps, bends, exponents, _ = _found(f, time, state)
 
     def among(found: dict[Switch, int], of_state: bool) -> dict[Switch, int]:
         return {x: n for x, n in found.items() if reads_any(state_cells, x.level) == of_state}
@@ -92,10 +95,10 @@ def _found(f: ModelFunction, time: np.ndarray, state: np.ndarray) -> _Found:
     flow = Flow(f.definitions, f.cells.size)
     timed_cells = flow.downstream(time)
     moving_cells = flow.downstream(time | state)
-    found = _Found({}, {}, {})
+    found = _Found({}, {}, {}, set())
     for statement in function_statements(f):
         if isinstance(statement, RoutineCall):
-            _require_no_switch_within(statement, timed_cells)
+            _add_those_within(statement, timed_cells, moving_cells, found)
             continue
         table = row_for_each_term(statement)
         timed = nodes_reading(table.expr, timed_cells)
@@ -111,22 +114,67 @@ def _found(f: ModelFunction, time: np.ndarray, state: np.ndarray) -> _Found:
             switches.update({x: table.count if x.level.varying else 1 for x in new})
         exponents = [level for x in order for level in _exponents(x, moving)]
         found.exponents.update({x: table.count if x.varying else 1 for x in exponents})
+        found.peaks.update(x for x in exponents if _has_turn(x, moving))
+        found.peaks.update(_paired_fronts(order))
     return found
 
 
-def _require_no_switch_within(call: RoutineCall, timed_cells: np.ndarray) -> None:
-    """Those of another solver's function have no one place, since its variables range too."""
-    if call.function is None:
+def _add_those_within(
+    call: RoutineCall, timed_cells: np.ndarray, moving_cells: np.ndarray, found: _Found
+) -> None:
+    """The switches of another solver's function: in what it is passed, and at its moving bounds."""
+    f = call.function
+    if f is None:
         return
+    nothing = f.cells.mask()
     time = marked_parameters(call, timed_cells)
-    jumps, bends, _ = _found(call.function, time, call.function.cells.mask())
-    if jumps or bends:
-        raise ModelError(
-            f"ode could step over a pulse in `{call.function.name}`, which another solver calls",
-            call.origin.span,
-            ["it is given the time, and has a step, kink or peak in that"],
-            "put that part in the derivative itself, or give the inner result a state of its own",
-        )
+    in_time = _found(f, time, nothing)
+    if in_time.jumps or in_time.bends:
+        raise _hidden_pulse(call, "it is given the time, and has a step, kink or peak in that")
+    passed = _found(f, time, marked_parameters(call, moving_cells))
+    _add_from_inside(call, passed, found)
+
+    variable = f.cells.mask([f.variables[:1]])
+    for end in range_ends(call).T:
+        if moving_cells[end].any():
+            is_timed = timed_cells[end].any()
+            swept = _found(f, variable if is_timed else nothing, variable)
+            # To stop where a bound meets a jump would leave a sliver too thin to integrate.
+            if swept.jumps:
+                raise _hidden_pulse(call, "it has a step, and its range moves as ode runs")
+            _add_from_inside(call, swept, found, cell(end))
+
+
+def _add_from_inside(
+    call: RoutineCall, inner: _Found, found: _Found, end: Expr | None = None
+) -> None:
+    """A switch that the caller cannot compute has no one place, and is refused."""
+    what = "the time or the state that it is given" if end is None else "a range that moves"
+    cause = f"it has a step, kink or peak in {what}, at a place that ode cannot follow"
+    for switches, inside in ((found.jumps, inner.jumps), (found.bends, inner.bends)):
+        for switch, rows in inside.items():
+            side, level = (in_caller(call, x, end) for x in switch)
+            if side is None or level is None:
+                raise _hidden_pulse(call, cause)
+            switches[Switch(side, level)] = rows * call.count if level.varying else 1
+    for exponent, rows in inner.exponents.items():
+        level = in_caller(call, exponent, end)
+        if level is not None:
+            found.exponents[level] = rows * call.count if level.varying else 1
+        if exponent in inner.peaks:
+            if level is None:
+                raise _hidden_pulse(call, cause)
+            found.peaks.add(level)
+
+
+def _hidden_pulse(call: RoutineCall, cause: str) -> ModelError:
+    assert call.function is not None
+    return ModelError(
+        f"ode could step over a pulse in `{call.function.name}`, which another solver calls",
+        call.origin.span,
+        [cause],
+        "put that part in the derivative itself, or give the inner result a state of its own",
+    )
 
 
 def _having(x: Expr, features: set[Feature]) -> list[Landmark]:
@@ -158,11 +206,31 @@ def _exponents(x: Expr, moving: set[Expr]) -> list[Expr]:
     if x.op != "div":
         return [mark.level for mark in _having(x, _STEEP)]
     denominator = x.args[1]
-    inside = nodes([denominator], lambda part: part in moving and part.op not in LOOPS)
+    has_trough = any(base.args for base in _turning_bases(denominator, moving))
+    return [MAGNIFICATION * denominator] if has_trough else []
+
+
+def _turning_bases(level: Expr, moving: set[Expr]) -> list[Expr]:
+    """Those of the powers within it that turn as something moves."""
+    inside = nodes([level], lambda part: part in moving and part.op not in LOOPS)
     bases = [mark.level for part in inside for mark in _having(part, _TURNS)]
     bases += [part.args[0] for part in inside if part.op == "mul" and part.args[0] is part.args[1]]
-    has_trough = any(base.args and base in moving and base.low < 0 for base in bases)
-    return [MAGNIFICATION * denominator] if has_trough else []
+    return [base for base in bases if base in moving and base.low < 0]
+
+
+def _has_turn(level: Expr, moving: set[Expr]) -> bool:
+    """As the exponent of a bell has. A magnified denominator is new, and so not among `moving`."""
+    parts = [level] if level in moving else level.args
+    has_corner = any(x in moving and _having(x, {Feature.KINK}) for x in nodes(parts))
+    return has_corner or any(_turning_bases(part, moving) for part in parts)
+
+
+def _paired_fronts(order: list[Expr]) -> list[Expr]:
+    """The levels of fronts that meet in one operation, where one can undo the other."""
+    fronts = {x for x in order if _having(x, {Feature.FRONT})}
+    above = containing(order, fronts.__contains__)
+    meetings = [x for x in order if sum(part in above for part in x.args) > 1]
+    return [x.args[0] for x in nodes(meetings) if x in fronts]
 
 
 def _turns(x: Expr, timed: set[Expr], time: np.ndarray) -> list[Switch]:

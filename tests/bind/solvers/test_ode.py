@@ -173,6 +173,58 @@ result = ode(f, 0, [0, 2])[2]
         values_of(program.format("(t > 1 and t < 1.01)"), ["result"], "folded")
 
 
+def nested(call, inner):
+    """The area under `call` from 0 to 100. The second state keeps the time."""
+    program = f"""
+def f(t, y) = [{call}, 1]
+def g(x, a) = {inner}
+def h(s, z) = g(s, 40)
+result = ode(f, [0, 0], [0, 100])[2, 1]
+"""
+    return values_of(program, ["result"], "folded")[0]
+
+
+@pytest.mark.parametrize(
+    ("call", "inner", "area"),
+    [
+        ("integral(g, t - 0.1, t, 40)", "max(0, 0.1 - abs(x - a))", 0.001),
+        ("integral(g, y[2] - 0.1, y[2], 40)", "exp(-((x - a) / 0.1) ^ 2)", 0.01 * np.pi**0.5),
+        ("ode(h, 0, [t - 0.1, t])[2]", "exp(-((x - a) / 0.1) ^ 2)", 0.01 * np.pi**0.5),
+        ("integral(g, t - 0.1, t, 40)", "exp(-((x - a) / 0.1) ^ 2)", 0.01 * np.pi**0.5),
+        ("sum(root(g, -9, 9, y[2] - 20 * k) for k in 1..2)", "x - (abs(a) < 0.05)", 0.2),
+        ("root(g, -9, 9, y[2])", "x - (a > 40 and a < 40.1)", 0.1),
+        ("integral(g, 0, 1, y[2])", "x * exp(-((a - 40) / 0.1) ^ 2)", 0.05 * np.pi**0.5),
+        ("integral(g, 0, t, 1)", "exp(-x ^ 2)", 50 * np.pi**0.5 - 0.5),
+        ("integral(g, 1, 2, y[2])", "exp(-a * x)", np.log(2)),
+        ("root(g, 0, 200, y[2])", "tanh((x - a) / 100)", 5000),
+    ],
+)
+def test_a_pulse_is_followed_through_another_solver(call, inner, area):
+    assert_solves(nested(call, inner), area, rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        "abs(a - 40 - x) < 0.01",
+        "exp(-((a - 40 - x) / 0.01) ^ 2)",
+        "exp(-abs(a - 40 - x) / 0.01)",
+        "exp(logpdf(Normal(40 + x, 0.01), a))",
+        "1 / (1 + (1000 * (a - 40 - x)) ^ 2)",
+        "sigmoid(1000 * (a - 40 - x)) - sigmoid(1000 * (a - 40.1 - x))",
+    ],
+)
+def test_a_pulse_that_moves_with_another_solvers_variable_is_refused(inner):
+    with pytest.raises(ppl.ModelError, match="could step over a pulse in `g`"):
+        nested("integral(g, 0, 0.01, y[2])", inner)
+
+
+@pytest.mark.parametrize("bounds", ["t - 0.1, t", "y[2] - 0.1, y[2]"])
+def test_a_step_between_moving_bounds_is_refused(bounds):
+    with pytest.raises(ppl.ModelError, match="could step over a pulse in `g`"):
+        nested(f"integral(g, {bounds}, 40)", "x > a and x < a + 0.1")
+
+
 def test_outputs_at_the_edges_of_a_dose():
     found = solved("(10 if t >= 10 and t < 10.1 else 0) - y", 0, [0, 10, 10.1, 40])
     peak = -10 * np.expm1(-0.1)
