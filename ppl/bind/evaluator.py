@@ -13,7 +13,7 @@ from functools import partial
 from ppl.bind.bound import Bound
 from ppl.bind.builtin_calls import Invocation
 from ppl.bind.builtin_functions import FUNCTIONS
-from ppl.bind.builtin_solvers import SOLVERS, passed_definition
+from ppl.bind.builtin_solvers import SOLVERS, passed_definition, solver_argument
 from ppl.bind.call_arguments import arguments
 from ppl.bind.comprehensions import Elements
 from ppl.bind.conditionals import either
@@ -284,7 +284,8 @@ class Evaluator:
             inside = self.branch(self.inquire, Ties(model, set()))
             return inside.value(definition.body, Scope(top, names))
 
-        args = [self.numeric(arg, scope) for arg in node.args[1:]]
+        values = (self.value(arg, scope) for arg in node.args[1:])
+        args = [solver_argument(node, k, value, scope.frame) for k, value in enumerate(values)]
         return call_solver(Invocation(scope.frame, node, args, self.ties.compare), definition, body)
 
     def called(self, node: tree.Call, parameters: Sequence[str], scope: Scope) -> Scope:

@@ -8,7 +8,13 @@ from itertools import chain
 import networkx as nx
 
 from ppl.bind.builtin_functions import FUNCTIONS
-from ppl.bind.builtin_solvers import SOLVERS, is_solver_call, passed_definition, passed_function
+from ppl.bind.builtin_solvers import (
+    SOLVERS,
+    function_arguments,
+    is_solver_call,
+    passed_definition,
+    passed_function,
+)
 from ppl.distributions import FAMILIES
 from ppl.errors import Error, ModelError, raise_together, suggestion
 from ppl.graph.symbol_table import Entry, SymbolTable, references
@@ -39,7 +45,8 @@ def review(symbols: SymbolTable, statements: Iterable[tree.Statement]) -> None:
     for model in (symbols, *symbols.models.values()):
         errors += _updates_in_loops(model)
     if not symbols.open_enums:  # otherwise a name may turn out to be a label
-        functions = [node.args[0] for node in _solver_calls(symbols, nodes) if node.args]
+        calls = _solver_calls(symbols, nodes)
+        functions = [f for call in calls for f in function_arguments(call, symbols)]
         spans = {function.span for function in functions}  # `_unknown_calls` has looked at these
         errors += (error for error in _unknown_names(symbols) if error.span not in spans)
     raise_together(errors)

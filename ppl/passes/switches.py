@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.errors import ModelError
 from ppl.ir.expr import LOOPS, Expr, cell
-from ppl.ir.maths import floor
+from ppl.ir.maths import ZERO, floor
 from ppl.ir.schedule import Flow
 from ppl.ir.statements import ModelFunction, RoutineCall, reads_any
 from ppl.ir.walk import containing, nodes
@@ -139,10 +139,20 @@ def _add_those_within(
         if moving_cells[end].any():
             is_timed = timed_cells[end].any()
             swept = _found(f, variable if is_timed else nothing, variable)
-            # To stop where a bound meets a jump would leave a sliver too thin to integrate.
-            if swept.jumps:
+            if not all(_is_at_zero_or_infinity(call, jump) for jump in swept.jumps):
                 raise _hidden_pulse(call, "it has a step, and its range moves as ode runs")
+            # Where a bound passes a jump, the integral only bends.
+            swept = swept._replace(jumps={}, bends=swept.jumps | swept.bends)
             _add_from_inside(call, swept, found, cell(end))
+
+
+def _is_at_zero_or_infinity(call: RoutineCall, jump: Switch) -> bool:
+    """As the edges of most densities are. To stop where a bound meets any other jump would leave
+    a sliver a few doubles wide, which `integral` cannot resolve."""
+    level = in_caller(call, jump.level, ZERO)
+    if level is None or not level.is_data or jump.side.op == "floor":
+        return False
+    return bool(np.all((level.value == 0) | np.isinf(level.value)))
 
 
 def _add_from_inside(

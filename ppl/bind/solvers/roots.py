@@ -19,16 +19,19 @@ def root(call: Invocation, f: FunctionArgument) -> Expr | Array:
     closed = f.close(call.frame, [FunctionVariable((), between)], "x")
     name = f"`{f.definition.name}`"
     if closed.shape:
-        hint = "for a system of equations, use fixed_point"
+        hint = (
+            "for a vector of parameters, loop: [root(f, lower, upper, a[i]) for i in 1..size(a)]; "
+            "for a system of equations, use fixed_point"
+        )
         raise ModelError(f"{name} must give one number for root", call.node.span, hint=hint)
     failures = {
         root_finding.UNDEFINED: SolverFailure(
-            f"the bounds of root must be finite, and {name} must be a number between them",
-            NOT_A_NUMBER,
+            f"the bounds of root must be finite, and {name} must be a number at and between them",
+            f"move a bound off any point where it is 0 / 0, or else {NOT_A_NUMBER}",
         ),
         root_finding.SAME_SIGN: SolverFailure(
             f"{name} must have opposite signs at the bounds of root",
-            "choose bounds with exactly one zero between them",
+            "choose bounds with exactly one zero between them: two give equal signs, as none does",
         ),
         root_finding.JUMPS: SolverFailure(
             f"{name} must pass through zero between the bounds of root, not jump across it",

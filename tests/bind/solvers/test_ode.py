@@ -187,7 +187,8 @@ result = ode(f, [0, 0], [0, 100])[2, 1]
 @pytest.mark.parametrize(
     ("call", "inner", "area"),
     [
-        ("integral(g, t - 0.1, t, 40)", "max(0, 0.1 - abs(x - a))", 0.001),
+        ("integral(g, t - 0.1, t, 40)", "exp(-abs(x - a) / 0.1)", 0.02),
+        ("integral(g, 0, t, 2)", "exp(logpdf(Gamma(a, 1), x))", 98),
         ("integral(g, y[2] - 0.1, y[2], 40)", "exp(-((x - a) / 0.1) ^ 2)", 0.01 * np.pi**0.5),
         ("ode(h, 0, [t - 0.1, t])[2]", "exp(-((x - a) / 0.1) ^ 2)", 0.01 * np.pi**0.5),
         ("integral(g, t - 0.1, t, 40)", "exp(-((x - a) / 0.1) ^ 2)", 0.01 * np.pi**0.5),
@@ -404,7 +405,7 @@ seen ~ Normal(log(ode(f, 1, [0, 5, 10, 15], day)), 0.3)
         ("[y[2], -y[1]]", "[1, 0], [0, 1e6]", "within 200,000 steps"),
         ("y", "1, [1, 0]", "earlier than the first"),
         ("y", "1, [0, inf]", "must be finite numbers"),
-        ("y", "1, 5", "takes a vector"),
+        ("y", "1, 5", "`times` of ode must be a vector"),
         ("y", "1, 1..0", "at least one time"),
         ("y[1]", "[1, 2], [0, 1]", "a derivative for each element"),
         ("y", "1..501, [0, 1]", "past the limit of 500"),

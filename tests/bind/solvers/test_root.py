@@ -86,7 +86,7 @@ def test_a_def_may_take_a_solvers_name():
     ("program", "message"),
     [
         ("def f(x) = x ^ 2 + 1\nr = root(f, -1, 1)", "opposite signs"),
-        ("def f(x) = log(x)\nr = root(f, -1, 2)", "must be a number between"),
+        ("def f(x) = log(x)\nr = root(f, -1, 2)", "must be a number at and between"),
         ("def f(x) = x - 1\nr = root(f, 0, inf)", "must be finite"),
         ("def f(x) = tan(x)\nr = root(f, 1, 2)", "not jump across"),
         ("def f(x) = 1 / (x - 1)\nr = root(f, 0, 2)", "not jump across"),
@@ -96,7 +96,12 @@ def test_a_def_may_take_a_solvers_name():
         ("def f(x) = [x, x]\nr = root(f, 0, 5)", "must give one number"),
         ("def f(x, a) = x - a\nr = root(f, 0, 5)", "takes 2 arguments, but root would give it 1"),
         ("def f(x) = x\nr = root(f, 0)", "at least 3 arguments"),
-        ("def f(x) = x\nr = root(f, [0, 1], 2)", "expected one number"),
+        ("def f(x) = x\nr = root(f, [0, 1], 2)", "`lower` of root must be one number"),
+        ("def f(x) = x\nr = integral(f, 0, [1, 2])", r"write integral\(f, lower, upper, ...\)"),
+        ("def f(x) = x\nr = fixed_point(f, Normal(0, 1))", "`x0` of fixed_point must be a number"),
+        ("def f(x, d) = x\nr = root(f, 0, 1, Normal(0, 1))", "pass on only numbers and arrays"),
+        ("def f(x, a) = x - a\nr = root(f, 0, 5, [2, 3])", "for a vector of parameters, loop"),
+        ("def f(x) = x ^ 2 - 1\nr = root(f, -2, 2)", "two give equal signs"),
         ("r = root(exp, 0, 5)", "the name of a `def`"),
         ("r = root()", "the name of a `def`"),
         ("def f(x) = root(f, 0, x)\nr = f(1)", "recursion"),
@@ -106,3 +111,9 @@ def test_a_def_may_take_a_solvers_name():
 def test_refusals(program, message):
     with pytest.raises(ppl.ModelError, match=message):
         ppl.parse(program).simulate(seed=1)
+
+
+def test_a_function_out_of_place_is_one_fault():
+    with pytest.raises(ppl.ModelError, match="put the function first") as caught:
+        ppl.parse("def f(x) = x\nr = root(0, 5, f)").simulate(seed=1)
+    assert not caught.value.others
