@@ -10,7 +10,6 @@ from ppl.ir.maths import ONE
 from ppl.ir.schedule import statements_of, supporting
 from ppl.ir.statements import ModelFunction, RoutineCall, Statement, Table, read_of
 from ppl.ir.walk import containing, nodes, substitute, take
-from ppl.routines.integration import integral
 
 
 def function_statements(f: ModelFunction) -> list[Statement]:
@@ -22,16 +21,6 @@ def passed_cells(call: RoutineCall) -> np.ndarray:
     """The caller's cells that fill the function's parameters on each row. The operands go first."""
     assert call.function is not None
     return call.inputs[:, call.inputs.shape[1] - len(call.function.parameters) :]
-
-
-def range_ends(call: RoutineCall) -> np.ndarray:
-    """The caller's cells, a row for each of its rows, that end the range of the first variable:
-    the bounds of an integral, or the times of an ODE. What the other solvers find has no range."""
-    f = call.function
-    assert f is not None
-    if call.forward is not integral and not f.swept_count:
-        return call.inputs[:, :0]
-    return call.inputs[:, len(f.variables) - 1 : call.inputs.shape[1] - len(f.parameters)]
 
 
 def in_caller(call: RoutineCall, value: Expr, at: Expr | None = None) -> Expr | None:

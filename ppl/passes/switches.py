@@ -22,11 +22,11 @@ from ppl.passes.called_functions import (
     in_caller,
     marked_parameters,
     nodes_reading,
-    range_ends,
     row_for_each_term,
     slopes,
 )
 from ppl.passes.landmarks import Feature, Landmark, landmarks_at, with_outputs
+from ppl.routines.integration import integral
 
 _JUMPS = {Feature.STAIRS, Feature.STEP}
 _TURNS = {Feature.TURN, Feature.CENTRE}
@@ -135,7 +135,7 @@ def _add_those_within(
     _add_from_inside(call, passed, found)
 
     variable = f.cells.mask([f.variables[:1]])
-    for end in range_ends(call).T:
+    for end in _range_ends(call).T:
         if moving_cells[end].any():
             is_timed = timed_cells[end].any()
             swept = _found(f, variable if is_timed else nothing, variable)
@@ -144,6 +144,16 @@ def _add_those_within(
             # Where a bound passes a jump, the integral only bends.
             swept = swept._replace(jumps={}, bends=swept.jumps | swept.bends)
             _add_from_inside(call, swept, found, cell(end))
+
+
+def _range_ends(call: RoutineCall) -> np.ndarray:
+    """The caller's cells, a row for each of its rows, that end the range of the first variable:
+    the bounds of an integral, or the times of an ODE. What the other solvers find has no range."""
+    f = call.function
+    assert f is not None
+    if call.forward is not integral and not f.swept_count:
+        return call.inputs[:, :0]
+    return call.inputs[:, len(f.variables) - 1 : call.inputs.shape[1] - len(f.parameters)]
 
 
 def _is_at_zero_or_infinity(call: RoutineCall, jump: Switch) -> bool:
