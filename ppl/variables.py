@@ -12,6 +12,8 @@ Kind = Literal["real", "integer", "boolean", "label"]
 
 @dataclass(frozen=True)
 class Axis:
+    """One dimension of a variable, with its labels if it has any."""
+
     size: int
     name: str | None = None  # the size name or enum that the model uses for it
     labels: tuple[str, ...] | None = None  # None: positions 1..size

@@ -58,6 +58,8 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Builtin:
+    """A built-in function: how to apply it, and what the binder must know of it."""
+
     apply: Callable[[Invocation], Any]
     min_args: int = 1
     max_args: int | None = None  # if it may take more

@@ -19,6 +19,8 @@ from ppl.variables import Axis
 
 @dataclass(frozen=True)
 class Subscript:
+    """One index between brackets, as written and as evaluated."""
+
     node: tree.Expression
     value: Expr | Array | None  # None for `:`
 

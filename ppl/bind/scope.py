@@ -22,6 +22,8 @@ Binding = Callable[["Scope"], Value]  # gives the value on the rows of the scope
 
 @dataclass(frozen=True)
 class Scope:
+    """What names mean at one place in a program."""
+
     frame: Frame  # has a row for each iteration of the enclosing loops
     names: Mapping[str, Binding] = field(default_factory=dict)  # indices, locals, parameters
     outer: Callable[[tree.Name, Scope], Value | None] | None = None  # the model's own variables

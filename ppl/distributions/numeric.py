@@ -109,6 +109,8 @@ class PointMass(NumericLaw):
 
 @dataclass(frozen=True, eq=False)
 class NumericNormal(NumericLaw):
+    """Normal, by its mean and precision."""
+
     mean: Values
     precision: Values
     name = "Normal"
@@ -209,6 +211,8 @@ def _log_gamma_draws(
 
 @dataclass(frozen=True, eq=False)
 class NumericGamma(ExponentialFamilyLaw):
+    """Gamma, by its shape and rate."""
+
     shape: Values
     rate: Values
     name = "Gamma"
@@ -243,6 +247,8 @@ class NumericGamma(ExponentialFamilyLaw):
 
 @dataclass(frozen=True, eq=False)
 class NumericInverseGamma(ExponentialFamilyLaw):
+    """Inverse gamma, by its shape and scale."""
+
     shape: Values
     scale: Values
     name = "InverseGamma"

@@ -15,6 +15,8 @@ from ppl.ir.frames import Frame
 
 @dataclass(frozen=True)
 class Family:
+    """A named distribution, with its parameters and the function that builds it."""
+
     name: str
     required: tuple[str, ...]
     optional: tuple[str, ...]

@@ -55,6 +55,8 @@ class Wording:
 
 @dataclass(frozen=True, eq=False)
 class Check:
+    """A requirement on some rows, and the error to give where it is broken."""
+
     broken: Expr
     rows: Rows
     span: Span | None

@@ -45,6 +45,8 @@ IF_ARGS = Integrality.IF_ARGS
 
 @dataclass(frozen=True)
 class Op:
+    """An elementwise operation: its value, and what can be proved of it."""
+
     compute: Callable[..., Any]  # of numbers or NumPy arrays
     range: Callable[..., Range]  # of `Ranged` arguments
     is_integer: Integrality = NEVER

@@ -55,12 +55,17 @@ def _link_fortran(module_names: Iterable[str]) -> None:
                 scipy_symbol(member.fortran_library, member.__name__)
 
 
+@functools.cache
+def _text_of(source_file: Path) -> str:
+    return source_file.read_text("utf-8")
+
+
 def _sources(module_name: str) -> dict[str, str]:
     """The text of a module of routines, and of those that it takes names from."""
     texts = {}
     modules = [module_name]
     for name in modules:  # which grows as imports are found
-        texts[name] = Path(sys.modules[name].__file__ or "").read_text("utf-8")
+        texts[name] = _text_of(Path(sys.modules[name].__file__ or ""))
         imported = re.findall(r"from (ppl\.routines\.\w+) import", texts[name])
         modules += [module for module in imported if module not in modules]
     return texts
@@ -69,7 +74,7 @@ def _sources(module_name: str) -> dict[str, str]:
 def _identity(sources: dict[str, str]) -> str:
     """All the text that machine code depends on. The modules' names are in its symbols."""
     compiler = "compiler.py", "numba_types.py", "blas.py"
-    texts = [Path(__file__).with_name(name).read_text("utf-8") for name in compiler]
+    texts = [_text_of(Path(__file__).with_name(name)) for name in compiler]
     return "".join([*sources, *texts, *sources.values()])
 
 

@@ -31,6 +31,8 @@ class Pattern(Enum):
 
 @dataclass(frozen=True)
 class RunLayout:
+    """A table's rows, cut into runs for vector code."""
+
     width: int  # rows at a time
     starts: np.ndarray  # the first row of each run, then the number of rows
     patterns: dict[Expr, Pattern]  # of each leaf that varies

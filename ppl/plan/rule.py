@@ -17,5 +17,7 @@ class Declined:
 
 @dataclass(frozen=True)
 class Rule:
+    """A rewrite of the plan, which may decline with a reason."""
+
     name: str  # by which `--off` switches it off
     apply: Callable[[Plan], Plan | Declined]  # it must leave the posterior as it is

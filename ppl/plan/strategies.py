@@ -26,6 +26,8 @@ REWRITES = _rules(
 
 @dataclass(frozen=True)
 class Strategy:
+    """A method's rules in order, and its update for what they leave."""
+
     rules: tuple[Rule, ...]  # that take variables from the sampler, or help it
     update: Update
     collapsed: bool = True  # are summed and Gaussian blocks left out of the chain's state?

@@ -10,6 +10,8 @@ from ppl.errors import Source, Span
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """A piece of a program, and where it stands in the text."""
+
     span: Span
 
     def children(self) -> Iterator[Node]:
@@ -34,11 +36,15 @@ class Expression(Node):
 
 @dataclass(frozen=True, eq=False)
 class Number(Expression):
+    """`2.5`, `true` or `false`."""
+
     value: float  # a bool for `true` and `false`
 
 
 @dataclass(frozen=True, eq=False)
 class Name(Expression):
+    """A variable, an input, a loop index or a bare label."""
+
     name: str
 
 
@@ -52,6 +58,8 @@ class Label(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Unary(Expression):
+    """`-x` or `not x`."""
+
     op: str  # - not
     operand: Expression
 
@@ -67,6 +75,8 @@ class Binary(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Conditional(Expression):
+    """An expression that chooses between two others."""
+
     condition: Expression
     then: Expression
     otherwise: Expression
@@ -74,6 +84,8 @@ class Conditional(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Keyword(Node):
+    """`name=value`, among the arguments of a call."""
+
     name: str
     value: Expression
 
@@ -101,12 +113,16 @@ class Everything(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Index(Expression):
+    """`base[i, j]`."""
+
     base: Expression
     indices: tuple[Expression, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class ListOf(Expression):
+    """`[a, b, c]`."""
+
     items: tuple[Expression, ...]
 
 
@@ -121,12 +137,16 @@ class Clause(Node):
 
 @dataclass(frozen=True, eq=False)
 class Comprehension(Expression):
+    """`[element for ...]`."""
+
     element: Expression
     clauses: tuple[Clause, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Given(Node):
+    """One `target = value` after the `given` of an Inquiry."""
+
     target: Expression  # a Name or an Index
     value: Expression
 
@@ -157,12 +177,16 @@ class Data(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Enum(Statement):
+    """A named set of labels, in their order."""
+
     name: str
     labels: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Sample(Statement):
+    """`target ~ distribution`."""
+
     target: Expression  # a Name, an Index, or a function of data such as `log(y)`
     distribution: Expression
     enum: str | None = None
@@ -170,6 +194,8 @@ class Sample(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Assign(Statement):
+    """`target = value`."""
+
     target: Expression  # a Name or an Index
     value: Expression
     enum: str | None = None
@@ -177,33 +203,45 @@ class Assign(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Observe(Statement):
+    """`observe target = value`."""
+
     target: Expression
     value: Expression
 
 
 @dataclass(frozen=True, eq=False)
 class Do(Statement):
+    """`do target = value`."""
+
     target: Expression
     value: Expression
 
 
 @dataclass(frozen=True, eq=False)
 class Condition(Statement):
+    """`condition predicate`."""
+
     predicate: Expression
 
 
 @dataclass(frozen=True, eq=False)
 class Factor(Statement):
+    """`factor value`, a term of the log density."""
+
     value: Expression
 
 
 @dataclass(frozen=True, eq=False)
 class Query(Statement):
+    """`query a, b`."""
+
     targets: tuple[Expression, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class For(Statement):
+    """`for name in over:`, and its block."""
+
     name: str
     over: Expression  # a Range, an enum's Name, or any vector of data
     body: tuple[Statement, ...]
@@ -220,6 +258,8 @@ class If(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Function(Statement):
+    """`def name(parameters) = body`."""
+
     name: str
     parameters: tuple[str, ...]
     body: Expression
@@ -227,6 +267,8 @@ class Function(Statement):
 
 @dataclass(frozen=True, eq=False)
 class InnerModel(Statement):
+    """`model name(parameters):`, and its block."""
+
     name: str
     parameters: tuple[str, ...]
     body: tuple[Statement, ...]
@@ -234,5 +276,7 @@ class InnerModel(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """A whole model file."""
+
     source: Source
     statements: tuple[Statement, ...]

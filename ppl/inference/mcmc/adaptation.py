@@ -52,6 +52,8 @@ NUTS_PERIOD_BESIDE_SLICES = 8  # if trajectories stay long, slices do most of th
 
 @dataclass
 class AdaptationState:
+    """What one window of warm-up hands to the next."""
+
     draws: np.ndarray  # of the coordinates in the last window; none if they have since changed
     step_size: float | None = None  # from which the next window starts; None for the default
     windows: int = 0  # done so far

@@ -30,6 +30,8 @@ MIN_CONTINUOUS_SCALE = 1e-300  # so that a column that never changes gives no 0 
 
 @dataclass(frozen=True, eq=False)
 class Region:
+    """A part of the posterior that holds one mode."""
+
     points: np.ndarray  # draws from within it
     discrete: np.ndarray  # for each column
     log_densities: np.ndarray  # at evenly spaced points

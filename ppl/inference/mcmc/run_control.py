@@ -53,6 +53,8 @@ class RunAction(Enum):
 
 @dataclass(frozen=True)
 class RunDecision:
+    """What a run does after a round of sampling."""
+
     action: RunAction
     faults: Sequence[str] = ()  # with which to stop; none if the answer counts
     regions: Sequence[Region] = ()  # to begin again in

@@ -23,6 +23,8 @@ INTEGER_SAMPLE = 50  # draws of a chain that tell whether an element is an integ
 
 @dataclass
 class Verdict:
+    """What is wrong with the draws so far."""
+
     faults: list[str] = field(default_factory=list)
     worst_rhat: float = 1.0
     frozen: list[int] = field(default_factory=list)  # cells of the chain's state that never changed
