@@ -249,13 +249,32 @@ def _quantile(parts: Mixture, level: float) -> np.ndarray:
     if not (low < high).any():
         return high
     low, high = _flip_negatives(low.view(np.int64)) - 1, _flip_negatives(high.view(np.int64))
+    stacks = _stacked_by_family(parts)
     for _ in range(BISECTIONS):
         middle = (low >> 1) + (high >> 1) + ((low | high) & 1)  # rounded up, without overflow
         x = _flip_negatives(middle).view(float)
-        below = sum(np.where(weight > 0, weight * part.cdf(x), 0) for weight, part in parts)
+        below = sum(np.where(weight > 0, weight * part.cdf(x), 0).sum(0) for weight, part in stacks)
         low = np.where(below >= level, low, middle)
         high = np.where(below >= level, middle, high)
     return _flip_negatives(high).view(float)
+
+
+def _stacked_by_family(parts: Mixture) -> Mixture:
+    """With arrays as [part, row], so that thousands of parts take one call for each family."""
+    shape = parts[0][0].shape
+
+    def stacked(arrays: Sequence[Any]) -> np.ndarray:
+        return np.stack([np.broadcast_to(array, shape) for array in arrays])
+
+    families: dict[type[NumericLaw], Mixture] = {}
+    for weight, part in parts:
+        families.setdefault(type(part.law), []).append((weight, part))
+    stacks = []
+    for family, members in families.items():
+        columns = zip(*((w, x.shift, x.scale, *x.law.parameters) for w, x in members))
+        weights, shifts, scales, *parameters = map(stacked, columns)
+        stacks.append((weights, Marginal(family(*parameters), shifts, scales)))
+    return stacks
 
 
 def _flip_negatives(bits: np.ndarray) -> np.ndarray:
