@@ -5,7 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ppl.bind.builtin_calls import Invocation
-from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, RowElements
+from ppl.bind.solvers.function_arguments import (
+    FunctionArgument,
+    FunctionVariable,
+    RowElements,
+    shape_in_words,
+)
 from ppl.bind.solvers.solver_calls import NOT_A_NUMBER, SolverFailure, SolverJob, solve
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array
@@ -22,8 +27,8 @@ def fixed_point(call: Invocation, f: FunctionArgument) -> Expr | Array:
     name = f"`{f.definition.name}`"
     if closed.shape != start.shape:
         raise ModelError(
-            f"{name} gives {_described(closed.shape)}, "
-            f"but fixed_point starts from {_described(start.shape)}",
+            f"{name} gives {shape_in_words(closed.shape)}, "
+            f"but fixed_point starts from {shape_in_words(start.shape)}",
             call.node.span,
             hint="its value is the next x, so the two must have one shape",
         )
@@ -39,10 +44,6 @@ def fixed_point(call: Invocation, f: FunctionArgument) -> Expr | Array:
     )
     result = solve(call, job)
     return replace(result, axes=x0.axes) if isinstance(result, Array) else result
-
-
-def _described(shape: tuple[int, ...]) -> str:
-    return f"an array of {' x '.join(map(str, shape))}" if shape else "one number"
 
 
 def _failures(name: str) -> dict[float, SolverFailure]:

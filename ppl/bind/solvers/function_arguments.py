@@ -63,12 +63,30 @@ class Closed(NamedTuple):
     shape: tuple[int, ...]  # of its value
 
 
+def shape_in_words(shape: tuple[int, ...]) -> str:
+    return f"an array of {' x '.join(map(str, shape))}" if shape else "one number"
+
+
 @dataclass(frozen=True)
 class FunctionArgument:
     definition: tree.Function
     call: tree.Call  # of the solver
     further: Sequence[Expr | Array]
     body: Body
+
+    def close_between(
+        self, frame: Frame, lower: Expr, upper: Expr, hint: str
+    ) -> tuple[Closed, Bounds]:
+        """As a function from one number to another, and the bounds of its argument.
+
+        `hint` is for a function that gives an array.
+        """
+        between = (min(lower.low, upper.low), max(lower.high, upper.high), False)
+        closed = self.close(frame, [FunctionVariable((), between)], "x")
+        if closed.shape:
+            message = f"`{self.definition.name}` must give one number for {self.call.name}"
+            raise ModelError(message, self.call.span, hint=hint)
+        return closed, between
 
     def close(self, frame: Frame, variables: Sequence[FunctionVariable], usage: str) -> Closed:
         """`usage` names the variables, as in "t, y"."""

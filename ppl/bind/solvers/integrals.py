@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from ppl.bind.builtin_calls import Invocation
-from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, RowElements
+from ppl.bind.solvers.function_arguments import FunctionArgument, RowElements
 from ppl.bind.solvers.solver_calls import NOT_A_NUMBER, SolverFailure, SolverJob, solve
-from ppl.errors import ModelError
 from ppl.ir.arrays import Array
 from ppl.ir.expr import Expr
 from ppl.passes.breakpoint_landmarks import Search, landmarks_of
@@ -19,12 +18,8 @@ MAX_STEPS = 1000  # of stairs
 
 def integral(call: Invocation, f: FunctionArgument) -> Expr | Array:
     lower, upper = call.number(0), call.number(1)
-    between = (min(lower.low, upper.low), max(lower.high, upper.high), False)
-    closed = f.close(call.frame, [FunctionVariable((), between)], "x")
-    name = f"`{f.definition.name}`"
-    if closed.shape:
-        hint = "integrate each element by itself, passing its index as a further argument"
-        raise ModelError(f"{name} must give one number for integral", call.node.span, hint=hint)
+    hint = "integrate each element by itself, passing its index as a further argument"
+    closed, _ = f.close_between(call.frame, lower, upper, hint)
 
     landmarks, counts = landmarks_of(closed.function)
     marks = len(landmarks.outputs)
@@ -41,7 +36,7 @@ def integral(call: Invocation, f: FunctionArgument) -> Expr | Array:
         closed,
         operands=[RowElements.of(lower, call.frame), RowElements.of(upper, call.frame)],
         shape=(),
-        failures=_failures(name),
+        failures=_failures(f"`{f.definition.name}`"),
         evaluations=TYPICAL_EVALUATIONS,
         scratch=(breakpoints.POINT + 1) * points + work,
         struct=integration.IntegralCells,

@@ -6,7 +6,12 @@ import itertools
 from dataclasses import replace
 
 from ppl.bind.builtin_calls import Invocation
-from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, RowElements
+from ppl.bind.solvers.function_arguments import (
+    FunctionArgument,
+    FunctionVariable,
+    RowElements,
+    shape_in_words,
+)
 from ppl.bind.solvers.solver_calls import NOT_A_NUMBER, SolverFailure, SolverJob, solve
 from ppl.errors import LimitError, ModelError
 from ppl.ir.arrays import Array, span_out
@@ -33,10 +38,11 @@ def ode(call: Invocation, f: FunctionArgument) -> Expr | Array:
 
     closed = f.close(frame, [FunctionVariable(), FunctionVariable(initial.shape)], "t, y")
     if closed.shape != initial.shape and (len(closed.function.outputs), initial.size) != (1, 1):
+        wanted, given = shape_in_words(initial.shape), shape_in_words(closed.shape)
         raise ModelError(
             f"`{f.definition.name}` must give a derivative for each element of the state",
             call.node.span,
-            [f"the state is {_described(initial.shape)}, but it gives {_described(closed.shape)}"],
+            [f"the state is {wanted}, but it gives {given}"],
         )
     switches = switches_of(closed.function)
     regions, scratch = _regions(initial.size, padded.size, switches)
@@ -82,10 +88,6 @@ def _require_size(call: Invocation, size: int) -> None:
         message = f"this ode has {size:,} states, past the limit of {MAX_STATES}"
         hint = "solve independent systems, such as each subject's, one by one in a loop"
         raise LimitError(message, span, hint=hint)
-
-
-def _described(shape: tuple[int, ...]) -> str:
-    return f"an array of {' x '.join(map(str, shape))}" if shape else "one number"
 
 
 def _padded(times: Array, frame: Frame) -> RowElements:

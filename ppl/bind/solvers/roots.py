@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from ppl.bind.builtin_calls import Invocation
-from ppl.bind.solvers.function_arguments import FunctionArgument, FunctionVariable, RowElements
+from ppl.bind.solvers.function_arguments import FunctionArgument, RowElements
 from ppl.bind.solvers.solver_calls import NOT_A_NUMBER, SolverFailure, SolverJob, solve
-from ppl.errors import ModelError
 from ppl.ir.arrays import Array
 from ppl.ir.expr import Expr
 from ppl.routines import root_finding
@@ -15,15 +14,12 @@ TYPICAL_EVALUATIONS = 12
 
 def root(call: Invocation, f: FunctionArgument) -> Expr | Array:
     lower, upper = call.number(0), call.number(1)
-    between = (min(lower.low, upper.low), max(lower.high, upper.high), False)
-    closed = f.close(call.frame, [FunctionVariable((), between)], "x")
+    hint = (
+        "for a vector of parameters, loop: [root(f, lower, upper, a[i]) for i in 1..size(a)]; "
+        "for a system of equations, use fixed_point"
+    )
+    closed, between = f.close_between(call.frame, lower, upper, hint)
     name = f"`{f.definition.name}`"
-    if closed.shape:
-        hint = (
-            "for a vector of parameters, loop: [root(f, lower, upper, a[i]) for i in 1..size(a)]; "
-            "for a system of equations, use fixed_point"
-        )
-        raise ModelError(f"{name} must give one number for root", call.node.span, hint=hint)
     failures = {
         root_finding.UNDEFINED: SolverFailure(
             f"the bounds of root must be finite, and {name} must be a number at and between them",
