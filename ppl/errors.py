@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field  # noqa: TID251 (spans are many, and need slots)
 
 MAX_EXCERPT_WIDTH = 120  # characters of a source line that a message shows
 MIN_SIMILARITY = 0.6  # of a spelling worth suggesting, as difflib measures it

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+
+from ppl.quick_dataclass import dataclass
 
 Kind = Literal["real", "integer", "boolean", "label"]
 

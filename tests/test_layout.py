@@ -8,6 +8,7 @@ import networkx as nx
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
+    {"quick_dataclass"},
     {"errors", "cache", "variables"},
     {"text"},
     {"syntax", "data", "diagnostics", "routines"},

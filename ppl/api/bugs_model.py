@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
 from typing import Any
 
 from ppl.api.model import Model
@@ -12,6 +11,7 @@ from ppl.bind.problem import Problem, Structure
 from ppl.bugs.lowering import lower
 from ppl.data import Dataset
 from ppl.errors import Error, ModelError, SourceWarning
+from ppl.quick_dataclass import dataclass
 from ppl.syntax.parser import checked_source
 
 

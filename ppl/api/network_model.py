@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -25,6 +24,7 @@ from ppl.inference.generated_quantities import require_room
 from ppl.native import jit
 from ppl.plan import steps
 from ppl.plan.description import StepFor
+from ppl.quick_dataclass import dataclass
 from ppl.results.posterior import Posterior
 from ppl.syntax.bif import Network, network_program
 from ppl.variables import Marginals, Variable

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ppl.bind.stored import Stored
 from ppl.ir.frames import Builder
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Random, Table
+from ppl.quick_dataclass import dataclass
 from ppl.variables import Variable
 
 

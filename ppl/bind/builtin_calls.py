@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from ppl.bind.scope import describe, match_shapes, numbers_only, numeric, scalar
@@ -13,6 +12,7 @@ from ppl.ir.checks import Wording, actual_value
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
 from ppl.ir.maths import is_integer_valued
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 Compare = Callable[[str, Expr, Expr], Expr]  # as the operators do: see ties.py

@@ -6,7 +6,6 @@ This is settled before any definition is built, since a definition may read the 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from ppl.graph.symbol_table import Entry
 from ppl.ir.arrays import element_of
 from ppl.ir.expr import Expr, data
 from ppl.ir.statements import Origin
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 from ppl.variables import Axis
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ppl.bind.builtin_functions import FUNCTIONS
 from ppl.data import Labels
 from ppl.graph.symbol_table import Context, Entry, SymbolTable
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 BOOLEAN = "true or false"

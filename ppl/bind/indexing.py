@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ppl.ir.checks import Nature, Wording, number
 from ppl.ir.expr import Expr, data, position
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, clamp, is_integer_valued
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 from ppl.variables import Axis
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from ppl.data.joins import Join
 from ppl.data.pairing import misplaced_numbers, require_same_order
 from ppl.errors import DataError
 from ppl.graph.symbol_table import SymbolTable, base_name
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 

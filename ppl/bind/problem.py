@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,7 @@ from ppl.data import Dataset, gather
 from ppl.errors import Source
 from ppl.graph.statement_graph import binding_order, statement_graph
 from ppl.graph.symbol_table import SymbolTable, symbol_table_of
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 if TYPE_CHECKING:

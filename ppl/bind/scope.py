@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ppl.ir.arrays import Array, Indices
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
 from ppl.ir.maths import equal
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 Value = Expr | Array | Distribution | list[Distribution]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from ppl.ir.checks import Nature, Wording, number
 from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data, elements, position
 from ppl.ir.frames import MAX_ROWS, Frame, too_many
 from ppl.ir.statements import Cells
+from ppl.quick_dataclass import dataclass
 from ppl.variables import Axis
 
 

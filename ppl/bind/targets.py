@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from ppl.ir.arrays import Array, Indices, span_out, strides
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import total
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 from ppl.variables import Axis
 

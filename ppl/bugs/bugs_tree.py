@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ppl.errors import Source
 from ppl.graph.symbol_table import base_name
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 

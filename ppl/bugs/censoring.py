@@ -7,12 +7,11 @@ it and draws it afterwards.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ppl.bugs.formulas import formula
 from ppl.errors import Span
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 Body = tuple[tree.Statement, ...]

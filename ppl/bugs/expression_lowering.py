@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from ppl.bugs import vocabulary
 from ppl.bugs.bugs_tree import Brackets, Logical, Loops, Stochastic, spelling
@@ -13,6 +12,7 @@ from ppl.bugs.name_roles import Names
 from ppl.bugs.vocabulary import FAMILIES, FUNCTIONS, OPERATORS, SCALE, BugsFamily, canonical
 from ppl.errors import ModelError, suggestion
 from ppl.graph.symbol_table import base_name, indices_of
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 _REDUCTIONS = {"sum": "+", "dsum": "+", "prod": "*", "min": None, "max": None}

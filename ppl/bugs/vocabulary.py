@@ -5,7 +5,7 @@ The parameters are those of the JAGS 4.3 user manual, chapters 6 to 9.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import chain, groupby
 from typing import Any
@@ -25,6 +25,7 @@ from ppl.data.python_values import (
 )
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
+from ppl.quick_dataclass import dataclass
 
 _INDEXED = re.compile(r"([^\[\]]+)\[([^\[\]]+)\]")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import chain
 from typing import Any
 
@@ -12,6 +12,7 @@ from ppl.data.cell_text import as_text, is_ambiguous
 from ppl.data.columns import TOP_ROWS, as_grid, find_header, read_table
 from ppl.data.dataset import Dataset
 from ppl.errors import DataError, UsageError, suggestion
+from ppl.quick_dataclass import dataclass
 
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm"}
 

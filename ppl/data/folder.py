@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from ppl.data.packed import Packed
 from ppl.data.python_values import as_texts
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError, counted
+from ppl.quick_dataclass import dataclass
 
 FILE = "file"  # the column that says which file each row is from
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ppl.data.cell_text import loose, numeral
 from ppl.data.labels import Labels, without_case_or_spacing
 from ppl.data.supplied import IndexKind, Supplied
 from ppl.errors import DataError
+from ppl.quick_dataclass import dataclass
 
 MAX_REPEATED_SHARE = 0.1  # of a key's cells, by typing errors; a score or a rank repeats more
 MAX_COLUMNS_QUOTED = 2  # so that a message stays short

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from ppl.data.join_keys import KeySearch
 from ppl.data.labels import without_case_or_spacing
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError
+from ppl.quick_dataclass import dataclass
 
 ABSENT = -1  # the position of a label that has no row
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
 from ppl.data.cell_text import NotNumeric, is_value, read_numbers
 from ppl.data.packed import Packed
 from ppl.errors import DataError
+from ppl.quick_dataclass import dataclass
 
 LAST_ROWS = 5  # totals that no blank row sets apart are sought among these
 TOTAL_TOLERANCE = 0.01  # relative; a sum or a mean is often typed rounded

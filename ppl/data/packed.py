@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from ppl.quick_dataclass import dataclass
 
 CELL_END = "\0"  # no text file or workbook holds it
 PICKED_BLOCK_CELLS = 10_000  # are held as Python objects at once

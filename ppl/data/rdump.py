@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -39,6 +39,7 @@ from ppl.data.r_vectors import (
 )
 from ppl.data.supplied import Supplied
 from ppl.errors import DataError, Source, Span
+from ppl.quick_dataclass import dataclass
 
 _CONSTANTS = {"TRUE": True, "T": True, "FALSE": False, "F": False} | dict.fromkeys(
     ["NA", "NaN", "NA_integer_", "NA_real_", "NA_character_"], math.nan

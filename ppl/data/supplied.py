@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
@@ -24,6 +24,7 @@ from ppl.data.cell_text import (
 from ppl.data.labels import Labels, read_labels
 from ppl.data.packed import Packed
 from ppl.errors import DataError
+from ppl.quick_dataclass import dataclass
 
 MAX_QUOTED_CHARACTERS = 60  # so that a message stays short
 

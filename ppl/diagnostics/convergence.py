@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 import numpy as np
 
 from ppl.diagnostics.chunks import as_codes, blocks, order_statistics, standardise, tally
+from ppl.quick_dataclass import dataclass
 
 MIN_DRAWS = 4  # per chain: each half needs a variance
 TAILS = (0.05, 0.95)  # the quantiles whose ESS is the tail ESS

@@ -8,13 +8,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
 from ppl.diagnostics.chunks import blocks
 from ppl.diagnostics.log_likelihood import Pointwise
 from ppl.errors import UsageError
+from ppl.quick_dataclass import dataclass
 
 MIN_TAIL_LENGTH = 5  # fewer weights cannot be fitted
 MIN_LOG_RANGE = 0.05  # log weights that all lie within this have no tail, whatever its shape

@@ -13,7 +13,6 @@ coefficients in a density.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from math import inf
 from typing import Any, NamedTuple
@@ -39,6 +38,7 @@ from ppl.ir.geometry import Geometry
 from ppl.ir.maths import ONE, lgamma, log, maximum, total
 from ppl.ir.ops import TINY
 from ppl.ir.rows import Rows
+from ppl.quick_dataclass import dataclass
 
 
 class Statistic(StrEnum):

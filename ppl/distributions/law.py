@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ from ppl.ir.maths import (
     select,
     sqrt,
 )
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True)

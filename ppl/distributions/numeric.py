@@ -6,13 +6,14 @@ for, and it computes its moments, quantiles and draws at once, with NumPy and Sc
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from statistics import NormalDist
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ppl.ir.ops import MIN_NORMAL, OPS
+from ppl.quick_dataclass import dataclass
 
 Values = Any  # an array with an entry for each row, or one number for all of them
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ppl.distributions.law import Distribution, Law, Site, common_home, common_shape
 from ppl.ir.arrays import Array, Indices, element_of
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True)

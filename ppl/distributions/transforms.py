@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from math import inf
 
 import numpy as np
@@ -40,6 +40,7 @@ from ppl.ir.reductions import over, running_total
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Cells, Random, Statement, Table, reads_any, reads_in
 from ppl.ir.walk import take
+from ppl.quick_dataclass import dataclass
 
 RING_WIDTH = 0.25  # an angle is the direction of a point whose log radius has this sd
 MAX_SEPARATELY_CENTRED = 32  # linked elements; a longer chain is centred or not as a whole

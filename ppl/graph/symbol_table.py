@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from ppl.errors import Error, ModelError, raise_together
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 

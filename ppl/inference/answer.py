@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypedDict
 
 import numpy as np
 
 from ppl.ir.statements import Random, Statement
 from ppl.plan.steps import PlanStep
+from ppl.quick_dataclass import dataclass
 from ppl.variables import Marginals
 
 Progress = Callable[[str, float], None]  # the stage, and the part of it that is done

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import ModuleType
 
 from ppl.bind.bound import Bound
@@ -19,6 +19,7 @@ from ppl.plan.plan import Stage
 from ppl.plan.planner import SWITCHED_OFF, shared_stages
 from ppl.plan.simplification import simplified
 from ppl.plan.steps import PlanStep
+from ppl.quick_dataclass import dataclass
 
 
 def _has_evidence(bound: Bound) -> bool:

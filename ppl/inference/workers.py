@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,6 +12,7 @@ from ppl.inference.generated_quantities import replay
 from ppl.inference.threads import each, slices
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
+from ppl.quick_dataclass import dataclass
 from ppl.routines.abi import Callee
 
 WORKERS = 4  # fixed, since each has a random stream and results may depend only on the seed

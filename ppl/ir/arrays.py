@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from ppl.ir.maths import ZERO, choose
 from ppl.ir.rows import Rows
 from ppl.ir.views import Strided, strided, window
 from ppl.ir.walk import take
+from ppl.quick_dataclass import dataclass
 
 Indices = Sequence[Expr]
 MAX_AXES = 16  # far more than a model needs, and well within NumPy's limit

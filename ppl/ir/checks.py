@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 
 from ppl.errors import Error, Span
 from ppl.ir.expr import Expr
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Table
+from ppl.quick_dataclass import dataclass
 
 # A check has two counters, side by side: of states during inference, and of finished draws.
 COUNTERS = 2

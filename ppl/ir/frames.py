@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +22,7 @@ from ppl.ir.maths import ONE
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Cells, Origin, Role, Statement, Table
 from ppl.ir.walk import free_symbols, has_free_symbol, take
+from ppl.quick_dataclass import dataclass
 
 MAX_ROWS = 50_000_000  # of a frame; each of its columns then takes 400 MB
 T = TypeVar("T")

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import StrEnum
 from math import inf
 from typing import Any, Protocol
 
 import numpy as np
 
+from ppl.quick_dataclass import dataclass
 from ppl.routines import special
 
 TINY = 5e-324  # as a lower bound, it says "strictly positive"

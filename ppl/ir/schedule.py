@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ppl.ir.grouping import join
 from ppl.ir.maths import weigh
 from ppl.ir.statements import Read, Statement, Table, reads_in, rows_reading, where
 from ppl.ir.walk import nodes, rewrite, substitute
+from ppl.quick_dataclass import dataclass
 
 MIN_FRONT_WIDTH = 6  # rows, on average; narrower fronts run faster one row at a time
 

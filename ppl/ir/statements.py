@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -21,6 +20,7 @@ from ppl.ir.expr import Expr
 from ppl.ir.geometry import Geometry
 from ppl.ir.rows import Rows
 from ppl.ir.walk import Mask, concatenate, form, intersection, live_rows, take, take_all
+from ppl.quick_dataclass import dataclass
 from ppl.routines.structs import Structs
 
 MAX_CELLS = 200_000_000  # 1.6 GB for each copy of the state

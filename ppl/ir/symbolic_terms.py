@@ -8,7 +8,7 @@ needs a check or a cell for each k raises `NeedsRows`, and is then built on rows
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ppl.ir.frames import Frame
 from ppl.ir.grouping import distinct_rows
 from ppl.ir.maths import ONE, ZERO, floor, maximum, minimum
 from ppl.ir.walk import columns, containing, free_symbols, nodes, substitute, take
+from ppl.quick_dataclass import dataclass
 
 # Below these, a row for each term costs little, and every pass sees each term.
 MIN_SYMBOLIC_TERMS = 20_000  # over all rows

@@ -8,7 +8,6 @@ backwards, each passing the adjoints of those cells to the cells that it reads.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from ppl.native.llvm_writer import SITE, Argument, Writer
 from ppl.native.product_code import write_product
 from ppl.native.table_code import KernelPass, TableCode
 from ppl.native.table_formulas import nodes_with_gradient
+from ppl.quick_dataclass import dataclass
 from ppl.routines.structs import pointer
 
 # In the units of `ir.cost`.

@@ -8,7 +8,6 @@ sorted by group, each group is a run and `a[group[i]]` is constant in it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ import numpy as np
 
 from ppl.ir.expr import Expr
 from ppl.native.jit import vector_width
+from ppl.quick_dataclass import dataclass
 
 MIN_MEAN_RUN = 16  # rows; shorter runs cost more to set up than they save
 MIN_ROWS_FOR_VECTORS = 4  # between cuts, on average; with fewer, most lanes would be idle

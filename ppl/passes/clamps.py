@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from ppl.ir.expr import cell
 from ppl.ir.maths import equal, weigh
 from ppl.ir.statements import Origin, Random, Role, Table, grouped
 from ppl.passes.joint import Joint
+from ppl.quick_dataclass import dataclass
 
 MAX_SWITCHES = 24  # cells; the elements of a larger array each steer little
 

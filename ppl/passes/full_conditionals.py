@@ -7,7 +7,6 @@ coefficients into a posterior.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +29,7 @@ from ppl.ir.ops import TINY
 from ppl.ir.statements import Random, Statement, Table, read_of, rows_reading, where
 from ppl.ir.walk import containing, nodes
 from ppl.passes.joint import Joint
+from ppl.quick_dataclass import dataclass
 
 FAMILIES = (NORMAL, GAMMA, INVERSE_GAMMA, BETA, DIRICHLET)  # in the order in which they are tried
 MIN_POSITIVE_DRAW = 1e-308  # about the least double whose reciprocal is finite

@@ -18,7 +18,7 @@ the factor is its equation, with 1 / D = 0, and n counts only the other variable
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ from ppl.passes.skyline_layout import (
 )
 from ppl.passes.sufficient_statistics import summed_by_target
 from ppl.passes.table_fusion import merge_if_many
+from ppl.quick_dataclass import dataclass
 from ppl.routines import givens, skyline, sparse_cholesky
 from ppl.routines.structs import Structs
 

@@ -10,7 +10,7 @@ The states of a recurrence count among x, if their equations are linear: see `st
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from ppl.ir.walk import containing, nodes
 from ppl.passes.joint import Joint
 from ppl.passes.state_equations import with_state_equations
 from ppl.passes.sufficient_statistics import compress
+from ppl.quick_dataclass import dataclass
 
 MAX_CORES = 12  # of one residual; the precision needs code for every pair of them
 MIN_FACTOR_RATIO = 2  # of the cells that two factors read, for one to count as the smaller

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ppl.ir.schedule import Block, Flow, mark, supporting
 from ppl.ir.statements import Cells, Random, Statement, Table
 from ppl.passes.inlining import Inliner
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import StrEnum
 
 import numpy as np
@@ -36,6 +36,7 @@ from ppl.passes.joint import Joint
 from ppl.passes.potentials import CliqueMarginal, Potential, potentials, tabulate
 from ppl.passes.sufficient_statistics import compress
 from ppl.passes.table_fusion import merge_if_many
+from ppl.quick_dataclass import dataclass
 from ppl.routines import hmm, hmm_checkpoints, junction_tree
 
 MAX_TABULATED = 60_000_000  # entries of one potential over all its rows, to bound the memory

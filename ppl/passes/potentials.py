@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from ppl.ir.statements import Table
 from ppl.ir.walk import columns, live_rows, nodes, substitute, take
 from ppl.passes.finite_domains import Domains
 from ppl.passes.partial_results import with_partial_results
+from ppl.quick_dataclass import dataclass
 
 MAX_POTENTIAL_ENTRIES = 20_000  # entries a row; past this, partial results become variables
 MAX_PATTERNS = 8  # of used slots, that each get a potential and so code of their own

@@ -7,7 +7,6 @@ linked variables close together and puts those that are linked to many last.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from ppl.ir.grouping import components
 from ppl.ir.statements import Cells, Random
+from ppl.quick_dataclass import dataclass
 from ppl.routines.skyline import SkylineFactor
 from ppl.routines.structs import Structs
 

@@ -14,7 +14,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +42,7 @@ from ppl.ir.walk import nodes, rewrite
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import Joint
 from ppl.passes.stable_shares import joint_with_stable_shares
+from ppl.quick_dataclass import dataclass
 
 ROUNDING = 1e-15  # relative; by this much, weights that should cancel or be equal may fail to
 # A weight this much smaller than the one that it is added to is meant, as the floor in

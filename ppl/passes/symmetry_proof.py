@@ -16,7 +16,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +28,7 @@ from ppl.ir.statements import Random, Role, RoutineCall, Statement, Table, read_
 from ppl.ir.walk import nodes
 from ppl.passes.finite_field import PRIME, constant, hashed, product, residues
 from ppl.passes.joint import Joint
+from ppl.quick_dataclass import dataclass
 
 MAX_ENTRIES = 30_000_000  # of one node, over its rows and the values of its labels
 MAX_JOINT_LABELS = 2  # that one node keeps apart, as a transition does; more are summed first

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from ppl.bind.bound import Bound
 from ppl.ir.printer import Printer
@@ -11,6 +10,7 @@ from ppl.ir.schedule import Block
 from ppl.passes.joint import Joint
 from ppl.plan.plan import Plan, Stage
 from ppl.plan.steps import PlanStep, sentences
+from ppl.quick_dataclass import dataclass
 from ppl.variables import Step
 
 

@@ -7,7 +7,7 @@ labels. Draws are relabelled only once `symmetry_proof` has shown it to be a sym
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from ppl.ir.statements import Random, Role, Table, grouped, reads_in, rows_readi
 from ppl.ir.walk import rewrite
 from ppl.passes.joint import Joint
 from ppl.passes.symmetry_proof import Identity, Point, Unproven, arbitrary_point
+from ppl.quick_dataclass import dataclass
 
 MAX_LABELS = 50  # the model is rewritten once for each; a longer range is a count, not a label
 MAX_OPTIONS = 4  # further arrays, or probabilities to flip, that are each tried on their own

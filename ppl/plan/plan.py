@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 import numpy as np
@@ -24,6 +24,7 @@ from ppl.passes.marginalisation import Marginalised
 from ppl.passes.table_fusion import fuse_and_sort, merge_if_many, with_loops_fused
 from ppl.plan.label_symmetry import Labelling
 from ppl.plan.steps import PlanStep
+from ppl.quick_dataclass import dataclass
 
 MAX_ROWS_WITH_TRANSFORM = 2000  # of a prior; a longer one would compute each transform twice
 

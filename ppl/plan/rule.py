@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ppl.plan.plan import Plan
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True)

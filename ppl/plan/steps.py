@@ -7,11 +7,11 @@ planner rule makes may be defined beside that rule.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
+from ppl.quick_dataclass import dataclass
 from ppl.variables import Step
 
 NO_EVIDENCE = "no evidence lies on or below it"

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from ppl.errors import UsageError, suggestion
 from ppl.plan.plan import Update
 from ppl.plan.rule import Rule
+from ppl.quick_dataclass import dataclass
 
 
 def _rules(*addresses: str) -> tuple[Rule, ...]:

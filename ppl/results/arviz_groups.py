@@ -6,13 +6,14 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from ppl.data.element_names import index_names, unused
 from ppl.errors import UsageError
+from ppl.quick_dataclass import dataclass
 from ppl.results.record import Record, full_array, is_sparse, natural_type
 from ppl.variables import Axis, Variable
 

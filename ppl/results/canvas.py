@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ppl.data.element_names import possible_values, printable, value_name
+from ppl.quick_dataclass import dataclass
 from ppl.variables import Variable
 
 BLUE = "#3b75af"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from ppl.data.element_names import element_names, possible_values, value_name, value_names
 from ppl.diagnostics.chunks import blocks, order_statistics, tally
 from ppl.diagnostics.convergence import diagnose
+from ppl.quick_dataclass import dataclass
 from ppl.results.heavy_tails import estimable_moments
 from ppl.results.record import Record
 from ppl.variables import Variable

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -16,6 +15,7 @@ from ppl.diagnostics.convergence import diagnose
 from ppl.diagnostics.log_likelihood import Pointwise
 from ppl.diagnostics.psis import Loo, leave_one_out_of
 from ppl.errors import Error, UsageError
+from ppl.quick_dataclass import dataclass
 from ppl.results import export
 from ppl.results.estimates import as_dict, estimate
 from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture

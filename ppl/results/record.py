@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
 
 from ppl.data.element_names import element_names, offset_of
 from ppl.errors import LimitError, UsageError, suggestion
+from ppl.quick_dataclass import dataclass
 from ppl.variables import Marginals, Step, Variable
 
 DEFAULT_DRAWS = 4000  # as many as four usual chains give

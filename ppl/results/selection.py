@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ppl.data.element_names import element_names
 from ppl.errors import UsageError
+from ppl.quick_dataclass import dataclass
 from ppl.results.record import Record
 from ppl.variables import Variable
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from ppl.data.element_names import element_names, value_name, value_names
+from ppl.quick_dataclass import dataclass
 from ppl.results.digits import number, probability
 from ppl.results.estimates import Estimates, estimate, precision
 from ppl.results.record import Record

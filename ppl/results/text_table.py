@@ -7,10 +7,10 @@ import itertools
 import textwrap
 import unicodedata
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from html import escape
 
 from ppl.data.element_names import printable
+from ppl.quick_dataclass import dataclass
 
 WIDTH = 100  # of the page, in a terminal's columns
 GAP = "  "

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import lark
@@ -15,6 +14,7 @@ from lark import Token, Tree
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 
 from ppl.errors import LimitError, ModelError, Source, Span, suggestion
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 from ppl.syntax.lalr import load_parser
 from ppl.text import unify_newlines

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 from ppl.errors import Source, Span
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import networkx as nx
 import numpy as np
@@ -19,6 +19,7 @@ from ppl.errors import LimitError, UsageError, suggestion
 from ppl.graph.symbol_table import Entry, SymbolTable, base_name, references
 from ppl.ir.geometry import Geometry
 from ppl.ir.statements import Role, Statement
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 # networkx takes some hundreds of bytes for each node and each edge.

@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ppl.data import Dataset
@@ -14,6 +13,7 @@ from ppl.data.element_names import unused
 from ppl.errors import DataError, Error, UsageError, suggestion
 from ppl.graph.symbol_table import SymbolTable
 from ppl.inference.answer import Progress
+from ppl.quick_dataclass import dataclass
 from ppl.results.digits import counted, number, probability
 from ppl.results.estimates import plain
 from ppl.results.posterior import Posterior

@@ -8,13 +8,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ppl.bind.call_options import checked_number
 from ppl.errors import Error, InferenceError, LimitError, UsageError
 from ppl.inference.answer import Progress
 from ppl.inference.threads import cores
+from ppl.quick_dataclass import dataclass
 
 Result = TypeVar("Result")
 Job = Callable[[int | None], Result]  # picklable; it takes the number of threads that it may use

@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +20,7 @@ from ppl.errors import Error, UsageError
 from ppl.inference.answer import Progress, Settings
 from ppl.inference.certificate import certified
 from ppl.inference.methods import method_named
+from ppl.quick_dataclass import dataclass
 from ppl.results.digits import abridged, counted, number
 from ppl.results.estimates import estimate
 from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture

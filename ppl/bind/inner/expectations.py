@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ppl.bind.inner.conjugate_quadrature import quadrature
 from ppl.bind.inner.integrated_posteriors import (
@@ -41,6 +41,7 @@ from ppl.ir.maths import (
     weigh,
 )
 from ppl.ir.walk import containing, nodes, substitute
+from ppl.quick_dataclass import dataclass
 
 MAX_COMPARISONS = 10  # in one product; each may double the number of intervals
 _COMPARISONS = ("lt", "le", "eq")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from ppl.ir.geometry import Geometry
 from ppl.ir.maths import HALF, ONE, absolute, total
 from ppl.ir.statements import grouped
 from ppl.ir.walk import containing, nodes, rewrite, substitute, take_all
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True, eq=False)

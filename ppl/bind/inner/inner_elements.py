@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,7 @@ from ppl.ir.checks import Nature
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ZERO, constraint, equal, select
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 Element = tuple[str, Index]  # a variable's name, and a place in it

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ppl.bind.definer import support_bounds
 from ppl.bind.inner.inner_checks import InnerFrame
@@ -19,6 +19,7 @@ from ppl.ir.checks import Check
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import ONE, ZERO, choose, equal, exp, select
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True)

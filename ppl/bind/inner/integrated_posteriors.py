@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ppl.distributions.continuous import Beta, Gamma, InverseGamma
@@ -11,6 +10,7 @@ from ppl.distributions.law import Law
 from ppl.ir.algebra import Linear
 from ppl.ir.expr import Expr
 from ppl.ir.maths import INF, ONE, ZERO, exp, log, log_rising, select, total, weigh
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ppl.ir.checks import Check
 from ppl.ir.expr import Expr, data
 from ppl.ir.maths import ONE
 from ppl.ir.rows import Rows
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True, eq=False)

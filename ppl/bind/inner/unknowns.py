@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
 
 from ppl.distributions.law import Law
 from ppl.ir.expr import Expr
 from ppl.ir.geometry import Geometry
 from ppl.ir.walk import nodes
+from ppl.quick_dataclass import dataclass
 
 
 class Unsolved(Exception):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from ppl.ir.arrays import Array, element_of
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 MAX_ELEMENTS = 5000  # of one variable

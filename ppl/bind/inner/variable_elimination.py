@@ -11,7 +11,6 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ppl.bind.inner.inner_checks import violation
@@ -25,6 +24,7 @@ from ppl.ir.maths import INF, MINUS_INF, ZERO, constraint, equal, logsumexp, sel
 from ppl.ir.statements import grouped
 from ppl.ir.walk import nodes, rewrite, substitute
 from ppl.passes.elimination_order import elimination_order
+from ppl.quick_dataclass import dataclass
 
 MAX_SETTINGS = 4096  # of one table
 Setting = Mapping[Expr, Expr]

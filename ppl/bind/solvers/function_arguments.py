@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from ppl.ir.expr import UNBOUNDED, Bounds, Expr, cell, data
 from ppl.ir.frames import Builder, Frame
 from ppl.ir.maths import total, weigh
 from ppl.ir.statements import ModelFunction, Table
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 MAX_SEPARATE_OUTPUTS = 16  # each gets code of its own, which is quicker than a loop over so few

@@ -6,7 +6,7 @@ A call on data alone is run at once, so its result is data.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from math import nan, prod
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from ppl.ir.statements import ModelFunction, Routine, RoutineCall, Table
 from ppl.ir.walk import take
 from ppl.native.function_kernels import compiled
 from ppl.native.library import native
+from ppl.quick_dataclass import dataclass
 from ppl.routines.functions import SolverCells
 from ppl.routines.structs import Structs
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from ppl.inference.smc.prior_proposal import orderings
 from ppl.inference.workers import WORKERS, Workers
 from ppl.ir.geometry import Geometry
 from ppl.plan.plan import Plan
+from ppl.quick_dataclass import dataclass
 
 MAX_DRAWS = 8000  # each costs two densities, and more would hardly lower the error
 MIN_DRAWS = 200  # fewer give no trustworthy error

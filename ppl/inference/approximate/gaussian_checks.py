@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ppl.inference.answer import Details
 from ppl.inference.approximate.wide_draws import wide_draws
 from ppl.inference.optimise.modes import Mode
 from ppl.inference.smc.weights import MIN_ESS, Weights
+from ppl.quick_dataclass import dataclass
 
 MAX_SHIFT = 0.5  # of a mean under the weights, in standard deviations
 MAX_SPREAD = 1.25  # a factor on an sd; a 90% interval then holds 81%

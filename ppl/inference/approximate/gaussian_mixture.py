@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+
+from ppl.quick_dataclass import dataclass
 
 EM_ITERATIONS = 20  # a proposal need not be the best fit
 RIDGE = 1e-9  # on a component's variances, where those of all the draws are 1

@@ -14,9 +14,10 @@ Here a point is z, with x = centre + factor z, so that the Gaussian is standard.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+
+from ppl.quick_dataclass import dataclass
 
 WIDE_DF = 4  # of the Student t: heavy tails, and yet a variance
 PER_COORDINATE = 128  # draws; the furthest lie about 80 standard deviations out

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ppl.ir.schedule import Flow, mark
 from ppl.ir.statements import Origin, Random, Table, where
 from ppl.ir.walk import containing, take
 from ppl.passes.joint import Joint
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True, eq=False)

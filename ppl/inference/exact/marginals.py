@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.distributions.numeric import NumericLaw, NumericNormal, PointMass
 from ppl.native.library import native
+from ppl.quick_dataclass import dataclass
 from ppl.routines.discrete_summaries import DiscreteRows, summarise_rows
 from ppl.variables import Marginals
 

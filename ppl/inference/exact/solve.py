@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,6 +40,7 @@ from ppl.plan.explanation import Planned
 from ppl.plan.planner import shared_stages
 from ppl.plan.simplification import as_written, simplified
 from ppl.plan.steps import PlanStep
+from ppl.quick_dataclass import dataclass
 from ppl.variables import Marginals
 
 # Of the discrete variables of a group with continuous ones. Each setting is a solution of its own,

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from ppl.diagnostics.convergence import split_rhat
 from ppl.inference.mcmc.centring import Centring
 from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.mcmc.sampler import NO_CELLS
+from ppl.quick_dataclass import dataclass
 
 
 class AdaptationWindow(NamedTuple):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from ppl.passes.blankets import blanket_program, writes_cells
 from ppl.passes.finite_domains import value_range
 from ppl.passes.table_fusion import fuse_and_sort
 from ppl.plan.plan import Plan, Update
+from ppl.quick_dataclass import dataclass
 from ppl.routines import single_site
 from ppl.routines.abi import Callee
 from ppl.routines.single_site import SitesClosure

@@ -5,12 +5,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ppl.inference.mcmc.draw_coverage import MIN_VARIANCE, Coverage
+from ppl.quick_dataclass import dataclass
 
 MAX_LOG_MASS_GAP = 9.0  # a region with under e^-9 of another's mass is dropped, however far off
 MIN_SHARE = 0.005  # of the mass, for a region nearby to matter

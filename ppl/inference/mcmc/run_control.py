@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from ppl.inference.mcmc.regions import Region
 from ppl.inference.mcmc.run_checks import RunChecks
+from ppl.quick_dataclass import dataclass
 
 MAX_RETUNES = 3  # for each set of regions
 MAX_REGION_RESTARTS = 3  # each repeats warm-up, and a rugged density has no end of regions

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.diagnostics.convergence import diagnose, split_rhat
 from ppl.inference.answer import Draws
+from ppl.quick_dataclass import dataclass
 
 MAX_RHAT = 1.01  # as Vehtari and others (2021) advise
 MAX_RHAT_IN_LARGE_ARRAYS = 1.05  # the worst of many is higher by chance

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from ppl.inference.generated_quantities import replay
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
+from ppl.quick_dataclass import dataclass
 from ppl.routines import lbfgs
 
 MAX_DIMENSIONS = 120  # for a Hessian

@@ -18,9 +18,10 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
+
+from ppl.quick_dataclass import dataclass
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 

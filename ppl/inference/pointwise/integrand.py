@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from ppl.passes.finite_domains import value_range
 from ppl.passes.inlining import Inliner
 from ppl.passes.stable_shares import with_stable_shares
 from ppl.passes.table_fusion import merge_if_many
+from ppl.quick_dataclass import dataclass
 
 ORIGIN = Origin("pointwise likelihood")
 

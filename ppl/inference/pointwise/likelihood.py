@@ -15,7 +15,7 @@ unknowns g is their prior, and the denominator is 1.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ from ppl.inference.pointwise.validity import with_checks_in_units
 from ppl.ir.frames import Frame
 from ppl.ir.rows import Rows
 from ppl.passes.finite_domains import is_finite
+from ppl.quick_dataclass import dataclass
 
 STREAM_PURPOSE = 40  # keeps this module's random streams apart from all others
 PILOT_DRAWS = 400  # from which all is decided

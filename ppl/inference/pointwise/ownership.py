@@ -8,7 +8,6 @@ small group.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from ppl.ir.grouping import join
 from ppl.ir.statements import Random, RoutineCall, Statement, Table, grouped
 from ppl.passes.table_fusion import merge_if_many, merge_many_definitions, merge_many_randoms
 from ppl.plan.pruning import prune
+from ppl.quick_dataclass import dataclass
 
 NONE = -1  # in place of a unit or a label
 SEVERAL = -2  # in place of a unit: more than one, or evidence that is no unit

@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ppl.inference.pointwise.adaptive_quadrature import UnitPeak, find_peak, int
 from ppl.inference.pointwise.integrand import Integrand
 from ppl.ir.statements import Random
 from ppl.passes.finite_domains import value_range
+from ppl.quick_dataclass import dataclass
 
 MIN_NODES = 8  # enough for an integrand that is nearly Gaussian
 FEW_DRAWS = 48  # enough to measure an error, or to average it away

@@ -8,7 +8,7 @@ a definition or a prior, if no other evidence lies below it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -22,6 +22,7 @@ from ppl.ir.maths import MINUS_INF, select
 from ppl.ir.reductions import fold
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Table, grouped
+from ppl.quick_dataclass import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from ppl.inference.answer import Details, Draws
 from ppl.inference.smc.weights import MIN_ESS, Weights
 from ppl.plan.steps import PlanStep
+from ppl.quick_dataclass import dataclass
 
 ISLANDS = 8  # independent runs, whose spread gives the Monte Carlo error
 MIN_PARTICLES = 50 * ISLANDS  # by default, however large or costly each is: fewer seldom pass

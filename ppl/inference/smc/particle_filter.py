@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -18,6 +17,7 @@ from ppl.inference.threads import each, slices
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
 from ppl.passes.joint import Joint
+from ppl.quick_dataclass import dataclass
 from ppl.routines import particles
 
 DEFAULT_PARTICLES = 4000  # as many as the draws of four usual chains

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ppl.inference.mcmc.nuts_move import Nuts
 from ppl.inference.smc.tempered_target import TemperedSampler
 from ppl.inference.workers import WORKERS, Workers
 from ppl.native.library import BoundStep
+from ppl.quick_dataclass import dataclass
 from ppl.routines import particles
 from ppl.routines.abi import Callee
 

@@ -6,7 +6,6 @@ A latent cell's step is its depth in the graph of the prior. Separate chains are
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from ppl.ir.schedule import Recurrence, schedule
 from ppl.ir.statements import Role, Table, rows_reading, where
 from ppl.native.kernel import BySite
 from ppl.passes.joint import Joint
+from ppl.quick_dataclass import dataclass
 
 MAX_LAG = 8  # a cell that is read for longer is a parameter, which resampling would exhaust
 MAX_STEP_WIDTH = 8  # cells; the particles that a step needs grow exponentially with them

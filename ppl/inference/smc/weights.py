@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ppl.diagnostics.psis import pareto_smooth
 from ppl.inference.answer import Details
+from ppl.quick_dataclass import dataclass
 
 MAX_PARETO_K = 0.7  # past it, a weighted mean converges too slowly to be of use
 MIN_ESS = 100  # a mean is then known to a tenth of its standard deviation

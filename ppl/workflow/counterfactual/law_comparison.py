@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from ppl.bind.call_arguments import arguments
@@ -23,6 +22,7 @@ from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, ZERO, absolute, equal, minimum
 from ppl.ir.reductions import fold
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 ROUNDING = 1e-12  # one world may find a parameter by NumPy, and the other by native code

@@ -10,10 +10,12 @@ import itertools
 import math
 import random
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import networkx as nx
+
+from ppl.quick_dataclass import dataclass
 
 GAP = 0.3  # inches between neighbours
 MARGIN = 0.16  # inches inside a plate's edge

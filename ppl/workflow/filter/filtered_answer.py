@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from ppl.inference.answer import Answer
+from ppl.quick_dataclass import dataclass
 
 DRAWING = 5  # the purpose of the filters' random stream
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ppl.bind.bound import Bound
 from ppl.bind.problem import Problem
 from ppl.errors import Error, Span
 from ppl.ir.statements import Statement, Table
+from ppl.quick_dataclass import dataclass
 from ppl.workflow.element_graph import unobserving
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +27,7 @@ from ppl.passes.marginalisation import SumShape
 from ppl.passes.skyline_layout import Skyline
 from ppl.plan.pruning import prune
 from ppl.plan.steps import ConjugateUpdates, ForwardFilter, KalmanFilter, PlanStep
+from ppl.quick_dataclass import dataclass
 from ppl.routines import hmm, kalman
 from ppl.workflow.filter.latest_reads import latest_read
 from ppl.workflow.filter.timeline import Timeline

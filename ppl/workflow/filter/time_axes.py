@@ -10,7 +10,7 @@ same are joined in a union-find structure.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import networkx as nx
@@ -20,6 +20,7 @@ from ppl.bind.builtin_functions import SCALAR_FUNCTIONS
 from ppl.bind.call_arguments import arguments
 from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Entry, SymbolTable
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
 # Functions whose result has the axes of their arguments.

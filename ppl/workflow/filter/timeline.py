@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from ppl.bind.bound import Bound, Observation, Reported, Use
 from ppl.errors import Span
 from ppl.ir.schedule import Flow, mark
 from ppl.ir.statements import Table, where
+from ppl.quick_dataclass import dataclass
 from ppl.variables import Axis
 
 

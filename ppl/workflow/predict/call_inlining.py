@@ -7,11 +7,12 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from ppl.graph.symbol_table import SymbolTable, indices_of
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 from ppl.workflow.predict.syntax_edits import base_of, rebuilt
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class CallInliner:
     """Nodes are told apart by identity, so each call gets a fresh copy of the body."""
 

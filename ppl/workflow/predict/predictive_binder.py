@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from ppl.ir.arrays import Array, Indices
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import select
+from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 from ppl.variables import Axis
 from ppl.workflow.predict.reduction_rewrite import fitted_name

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ppl.inference.mcmc.regions import MAX_LOG_MASS_GAP
 from ppl.inference.optimise.modes import optimise
 from ppl.native.library import Chain
 from ppl.passes.clamps import Switch
+from ppl.quick_dataclass import dataclass
 
 BUDGET_SHARE = 0.1  # of the run's work, that each kind of start may take
 MIN_BUDGET = 2e6  # that it may take in any case
