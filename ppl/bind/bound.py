@@ -122,6 +122,8 @@ class Bound:
 
     @property
     def reported_cells(self) -> np.ndarray:
+        if len(self.reported) == 1:
+            return self.reported[0].cells
         return np.concatenate([np.empty(0, np.int64), *(item.cells for item in self.reported)])
 
     def locate(self, address: int) -> tuple[Stored, int] | None:

@@ -19,6 +19,7 @@ from ppl.distributions.ordered import Following
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, element_of
 from ppl.ir.checks import Wording, number
+from ppl.ir.consecutive import selected, shifted
 from ppl.ir.expr import Bounds, Expr, cell, data
 from ppl.ir.frames import Frame
 from ppl.ir.geometry import Geometry
@@ -67,14 +68,14 @@ class Definer(ElementLayout):
         )
 
     def _compute(self, placed: Placed, values: Expr) -> None:
-        target = self.stored.first + placed.offsets
+        target = shifted(placed.offsets, self.stored.first)
         self.builder.definitions.append(Table(len(target), values, self.builder.origin, target))
         self.bound.use(placed.frame.rows, target)
         self.stored.bounds = hull(self.stored.bounds, values.bounds)
 
     def _sample(self, part: Part, distribution: Distribution, placed: Placed) -> None:
         """A `~` is an observation on the elements that are known, and a prior on the others."""
-        is_known = ~np.isnan(self.stored.known[placed.offsets])
+        is_known = ~np.isnan(selected(self.stored.known, placed.offsets))
         vector = self._vector(part, placed, is_known) if distribution.joint else None
         for rows, add in ((is_known, self._observed), (~is_known, self._unobserved)):
             if rows.any():
@@ -136,7 +137,7 @@ class Definer(ElementLayout):
             )
         if self.enum is not None:
             self._require_labels(part, law, self.enum)
-        random = self._add_prior(frame, stored.first + placed.offsets, law)
+        random = self._add_prior(frame, shifted(placed.offsets, stored.first), law)
         if law.geometry == Geometry.SIMPLEX:
             stored.note_simplexes(placed.offsets.reshape(-1, law.width))
         stored.bounds = hull(stored.bounds, random.value.bounds)

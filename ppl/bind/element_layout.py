@@ -20,6 +20,7 @@ from ppl.distributions.law import Distribution
 from ppl.errors import InferenceError, ModelError, suggestion
 from ppl.graph.symbol_table import Entry
 from ppl.ir.arrays import element_of
+from ppl.ir.consecutive import assign, is_increasing, selected
 from ppl.ir.expr import Expr, data
 from ppl.ir.statements import Origin
 from ppl.quick_dataclass import dataclass
@@ -148,8 +149,8 @@ class ElementLayout:
             self.placed[part] = part.target.place(stored)
             offsets = self.placed[part].offsets
             self._require_one_definition(part, offsets, defined_by, parts)
-            defined_by[offsets] = number
-            self.random[offsets] = isinstance(part.entry.node, tree.Sample)
+            assign(defined_by, offsets, number)
+            assign(self.random, offsets, isinstance(part.entry.node, tree.Sample))
         has_definition = defined_by != NO_STATEMENT
         clashes = has_definition & ~self.random & stored.defined
         if clashes.any():
@@ -164,8 +165,8 @@ class ElementLayout:
     def _require_one_definition(
         self, part: Part, offsets: np.ndarray, defined_by: np.ndarray, parts: Sequence[Part]
     ) -> None:
-        repeats = defined_by[offsets] != NO_STATEMENT
-        if not (offsets[:-1] < offsets[1:]).all():
+        repeats = selected(defined_by, offsets) != NO_STATEMENT
+        if not is_increasing(offsets):
             repeats |= np.bincount(offsets)[offsets] > 1
         if not repeats.any():
             return
@@ -201,7 +202,7 @@ class ElementLayout:
         self.random &= ~self.intervened
         for part in self._parts_of(tree.Sample, tree.Assign):
             placed = self.placed[part]
-            self.placed[part] = placed.subset(~self.intervened[placed.offsets])
+            self.placed[part] = placed.subset(~selected(self.intervened, placed.offsets))
 
     def _observe(self) -> None:
         """Evidence on random elements makes them known; on computed ones it is a condition."""

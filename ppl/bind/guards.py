@@ -10,6 +10,7 @@ import numpy as np
 from ppl.bind.bound import Bound, Use
 from ppl.ir.algebra import is_partial, sources_of_nan
 from ppl.ir.checks import Nature
+from ppl.ir.consecutive import selected
 from ppl.ir.rows import Rows
 from ppl.ir.schedule import Flow
 from ppl.ir.statements import Table, grouped, read_of, where
@@ -35,7 +36,7 @@ def _guards(bound: Bound, cells: np.ndarray, evidence: bool) -> list[Table]:
         needed = np.zeros(table.count, bool)
         for use in (use for guard in guards for use in uses.get(guard.statement, ())):
             if use.target is not None:
-                needed |= _relied_on(table, use, cells[use.target])
+                needed |= _relied_on(table, use, selected(cells, use.target))
             elif evidence:
                 needed |= _relied_on(table, use, use.seen)
         in_force += where(table, needed)
@@ -79,7 +80,9 @@ def drop_needless_number_checks(bound: Bound) -> None:
         if check.nature != Nature.NUMBER:
             return True
         operands = sources_of_nan(check.shown[0])
-        return any(is_partial(x) or may_be_nan[read_of(x).cells()].any() for x in operands)
+        return any(
+            is_partial(x) or selected(may_be_nan, read_of(x).cells()).any() for x in operands
+        )
 
     builder.guards[:] = [guard for guard in builder.guards if is_needed(guard.table)]
     kept = {guard.table.expr.value for guard in builder.guards}

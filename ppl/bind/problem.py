@@ -19,6 +19,7 @@ from ppl.data import Dataset, gather
 from ppl.errors import Source
 from ppl.graph.statement_graph import binding_order, statement_graph
 from ppl.graph.symbol_table import SymbolTable, symbol_table_of
+from ppl.ir.consecutive import where_true
 from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
@@ -105,7 +106,7 @@ def _unused_values(binder: Binder) -> Iterator[str]:
     """Supplied values of an observed input that no `~` covers and no statement can read."""
     symbols = binder.symbols
     for name, (variable, values) in binder.bound.observed.items():
-        present = np.flatnonzero(~np.isnan(values))
+        present = where_true(~np.isnan(values))
         if name not in symbols.inputs or len(present) <= len(variable.elements):
             continue
         uncovered = np.setdiff1d(present, variable.elements)

@@ -10,11 +10,11 @@ import numpy as np
 from ppl.bind.binder import Binder
 from ppl.bind.bound import Reported
 from ppl.bind.expression_kinds import BOOLEAN
-from ppl.bind.stored import hull
+from ppl.bind.stored import with_known
 from ppl.bind.targets import Target
 from ppl.errors import ModelError, suggestion
 from ppl.graph.symbol_table import base_name
-from ppl.ir.expr import data
+from ppl.ir.consecutive import shifted, where_true
 from ppl.syntax import tree
 from ppl.variables import Variable
 
@@ -30,12 +30,12 @@ def report(binder: Binder, queries: Sequence[tree.Expression]) -> None:
     for name, mask in wanted.items():
         if mask.any():
             stored = bound.variables[name]
-            elements = np.flatnonzero(mask)
+            elements = where_true(mask)
             variable = _describe(binder, name, elements)
-            bound.reported.append(Reported(variable, stored.first + elements))
+            bound.reported.append(Reported(variable, shifted(elements, stored.first)))
     for name, random in binder.random.items():
         stored = bound.variables[name]
-        seen = np.flatnonzero(random & ~np.isnan(stored.known))
+        seen = where_true(random & ~np.isnan(stored.known))
         if len(seen):
             variable = _describe(binder, name, seen)
             bound.observed[name] = variable, stored.known.reshape(stored.shape)
@@ -84,8 +84,7 @@ def _describe(binder: Binder, name: str, elements: np.ndarray) -> Variable:
     stored = binder.bound.variables[name]
     kinds = binder.evaluator.rules.kinds
     written_kind = kinds.of_name(name, kinds.top)
-    known = stored.known[~np.isnan(stored.known)]
-    bounds = hull(stored.bounds, data(known).bounds) if len(known) else stored.bounds
+    bounds = with_known(stored.bounds, stored.known)
     low, high, is_integer = bounds or (-np.inf, np.inf, False)
     width = float(high) - float(low)
 
@@ -94,7 +93,7 @@ def _describe(binder: Binder, name: str, elements: np.ndarray) -> Variable:
         stored.axes,
         "real",
         elements,
-        fixed=stored.known.reshape(stored.shape) if len(known) else None,
+        fixed=None if np.isnan(stored.known).all() else stored.known.reshape(stored.shape),
         unbounded=not width <= MAX_BOUNDED_WIDTH,
     )
     if not is_integer:

@@ -13,7 +13,8 @@ from ppl.data.element_names import index_names
 from ppl.errors import DataError, ModelError, Span
 from ppl.ir.arrays import Array, Indices, read, strides, sums_to_one
 from ppl.ir.checks import Nature, Wording, number
-from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data, elements, position
+from ppl.ir.consecutive import as_index, as_range, selected, shifted, where_true
+from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, bounds_of, cell, data, elements, position
 from ppl.ir.frames import MAX_ROWS, Frame, too_many
 from ppl.ir.statements import Cells
 from ppl.quick_dataclass import dataclass
@@ -26,6 +27,23 @@ def hull(a: Bounds | None, b: Bounds) -> Bounds:
         return b
     lows, highs, are_integers = zip(a, b)
     return min(lows), max(highs), all(are_integers)
+
+
+def with_known(bounds: Bounds | None, values: np.ndarray) -> Bounds | None:
+    """Widened to hold the values that are not NaN."""
+    known = selected(values, where_true(~np.isnan(values)))
+    # No column is made, since that would be shared while its values may yet change.
+    return hull(bounds, bounds_of(known)) if len(known) else bounds
+
+
+def _all(mask: np.ndarray) -> bool:
+    """An input without gaps has one flag that stands for all, over which NumPy is slow."""
+    return bool(mask[0] if mask.size and mask.strides == (0,) else mask.all())
+
+
+def _has_unknowns(known: np.ndarray, defined: np.ndarray) -> bool:
+    is_nan = np.isnan(known)
+    return bool(is_nan.any() and (is_nan & defined).any())
 
 
 def require_size(name: str, shape: tuple[int, ...], span: Span | None) -> int:
@@ -88,7 +106,7 @@ class Stored:
     def learn(self, offsets: np.ndarray, values: np.ndarray | float) -> None:
         if not self.known.flags.writeable:  # expressions hold on to the values as they were
             self.known = self.known.copy()
-        self.known[offsets] = values
+        self.known[as_index(offsets)] = values
         self._table = None
 
     def known_at(self, offsets: np.ndarray) -> Expr:
@@ -178,15 +196,14 @@ class Stored:
             for index, stride, size in steps
         ]
         offsets = sum(parts[1:], parts[0]) if parts else 0
-        values = self.known[offsets]
-        defined = self.defined[offsets]
-        if not defined.all():
+        values = selected(self.known, offsets)
+        defined = selected(self.defined, offsets)
+        if not _all(defined):
             self._require_defined(frame, data(defined), data(offsets), span)
         self.note(frame, offsets)
-        unknown = np.isnan(values)
-        if not (unknown & defined).any():
-            return data(values)
-        return cell(self.first + offsets, self._bounds(values))
+        if _has_unknowns(values, defined):
+            return cell(shifted(offsets, self.first), self._bounds(values))
+        return self.known_at(np.asarray(offsets)) if as_range(offsets) else data(values)
 
     def _gather(self, frame: Frame, indices: Indices, span: Span | None) -> Expr:
         """At indices that are random, or that hold the symbol of a loop."""
@@ -194,12 +211,12 @@ class Stored:
         def looked_up(table: _Lookup) -> Expr:
             return read(0, self.shape, indices, table.bounds, table.content)
 
-        if not self.defined.all():
+        if not _all(self.defined):
             offsets = looked_up(_Lookup.of(np.arange(len(self.known), dtype=float)))
             defined = looked_up(_Lookup.of(self.defined.astype(float)))
             self._require_defined(frame, defined, offsets, span)
         if self._table is None:
-            if (np.isnan(self.known) & self.defined).any():
+            if _has_unknowns(self.known, self.defined):
                 return read(self.first, self.shape, indices, self._bounds(self.known))
             self.known.flags.writeable = False
             self._table = _Lookup.of(self.known)
@@ -209,9 +226,7 @@ class Stored:
         """Of elements with these values, among which NaN stands for an unknown."""
         of_unknowns = self.bounds or UNBOUNDED
         self.assumed = self.assumed or of_unknowns
-        values = np.atleast_1d(values)
-        known = values[~np.isnan(values)]
-        return hull(of_unknowns, data(known).bounds) if len(known) else of_unknowns
+        return with_known(of_unknowns, np.atleast_1d(values)) or of_unknowns
 
     def _require_defined(
         self, frame: Frame, defined: Expr, offsets: Expr, span: Span | None

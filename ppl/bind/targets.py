@@ -14,6 +14,7 @@ from ppl.distributions.law import Distribution
 from ppl.errors import ModelError
 from ppl.graph.symbol_table import indices_of
 from ppl.ir.arrays import Array, Indices, span_out, strides
+from ppl.ir.consecutive import as_type, selected, where_true
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import total
@@ -35,8 +36,10 @@ class Placed:
     def subset(self, mask: np.ndarray) -> Placed:
         if mask.all():
             return self
-        child = self.frame.subset(np.flatnonzero(mask))
-        return Placed(child, [child.lift(i, self.frame) for i in self.indices], self.offsets[mask])
+        rows = where_true(mask)
+        child = self.frame.subset(rows)
+        indices = [child.lift(index, self.frame) for index in self.indices]
+        return Placed(child, indices, selected(self.offsets, rows))
 
 
 class Target:
@@ -99,10 +102,10 @@ class Target:
         frame = self.frame
         view = self.view(stored)
         if isinstance(view, Expr):
-            return Placed(frame, [], view.column(frame.count).astype(np.int64))
+            return Placed(frame, [], as_type(view.column(frame.count), np.int64))
         child, indices = span_out(frame, view.sizes(frame))
         offsets = view.at(child, indices).column(child.count) if child.count else np.empty(0)
-        return Placed(child, indices, offsets.astype(np.int64))
+        return Placed(child, indices, as_type(offsets, np.int64))
 
 
 def _highest_index(subscript: Subscript) -> int:

@@ -15,6 +15,7 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.generated_quantities import complete, fitted_cells
+from ppl.ir.consecutive import selected, where_true
 from ppl.ir.expr import Expr
 from ppl.ir.schedule import Flow
 from ppl.ir.statements import Origin, Table
@@ -46,8 +47,8 @@ def reported_faults(
     values = {}
     for report in bound.reported:
         name = report.variable.name
-        unknown = np.isnan(bound.variables[name].known[report.variable.elements])
-        cells[name] = report.cells[unknown]
+        unknown = np.isnan(selected(bound.variables[name].known, report.variable.elements))
+        cells[name] = selected(report.cells, where_true(unknown))
         values[name] = reported[name] if unknown.all() else reported[name][..., unknown]
     operands = {**compared, **operand_cells(bound, _parameters_of_predictions(bound, draws))}
     return faults(bound, draws, cells, values, operands, settings)
@@ -60,7 +61,7 @@ def _parameters_of_predictions(bound: Bound, draws: Draws) -> list[tuple[str, Ex
     predictions = [
         random
         for random in bound.randoms
-        if random.draw is not None and not fitted[random.target].any()
+        if random.draw is not None and not selected(fitted, random.target).any()
     ]
     if not predictions:
         return []
@@ -142,7 +143,7 @@ def lost_to_rounding(bound: Bound, draws: Draws, groups: Groups, settings: Setti
     """The computed values that depend on how near to its bound a rounded draw really is."""
     cells = bound.builder.cells
     is_random = cells.mask(random.target for random in bound.randoms)
-    computed = {name: group[~is_random[group]] for name, group in groups.items()}
+    computed = {name: group[~selected(is_random, group)] for name, group in groups.items()}
     wanted = cells.mask(computed.values())
     total = math.prod(draws.values.shape[:2])
     if not wanted.any() or total < 2:  # a point estimate may lie on a bound

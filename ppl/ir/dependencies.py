@@ -9,6 +9,7 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
+from ppl.ir.consecutive import assign, selected
 from ppl.ir.statements import Read, Statement
 
 MAX_REPEATED_EDGES = 8  # from one read; more are worth a pass to make them distinct
@@ -27,7 +28,7 @@ def writers(statements: Sequence[Statement], size: int) -> np.ndarray:
     """For each cell, the position of the statement that writes it, or -1."""
     writer = np.full(size, -1, np.int32)
     for number, statement in enumerate(statements):
-        writer[statement.writes] = number
+        assign(writer, statement.writes, number)
     return writer
 
 
@@ -58,7 +59,7 @@ def _edges(statements: Sequence[Statement], size: int) -> list[tuple[int, int]]:
     edges = []
     for reader, statement in enumerate(statements):
         for read in statement.reads:
-            sources = writer[read.cells()]
+            sources = selected(writer, read.cells())
             if len(sources) > MAX_REPEATED_EDGES:
                 sources = _distinct(sources)
             edges += [(source, reader) for source in sources.tolist() if source >= 0]

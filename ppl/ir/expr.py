@@ -31,6 +31,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.ir.consecutive import as_range, as_type, consecutive, shifted
 from ppl.ir.ops import ALWAYS, IF_ARGS, OPS
 
 COLUMNS = ("data", "cell", "address")
@@ -156,6 +157,10 @@ class Content:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Content) and (
             self.array is other.array
+            or (
+                (values := as_range(self.array)) is not None
+                and (self.array.dtype, values) == (other.array.dtype, as_range(other.array))
+            )
             or np.array_equal(self.array.view(np.int64), other.array.view(np.int64))
         )
 
@@ -194,8 +199,10 @@ def data(values: Operand) -> Expr:
     if isinstance(values, Expr):
         return values
     if isinstance(values, np.ndarray):
+        if values.dtype == bool and values.size > _SHORT_COLUMN and values.all():  # as most checks
+            return data(1.0)
         if values.size != 1:
-            return _data_column(np.ascontiguousarray(values, np.float64))
+            return _data_column(as_type(values, np.float64))
         values = values.item()
     number = float(values) + 0.0  # -0 becomes 0
     is_nan = number != number
@@ -208,6 +215,9 @@ def data(values: Operand) -> Expr:
 
 
 def _data_column(array: np.ndarray) -> Expr:
+    if as_range(array):
+        bounds = (float(array[0]), float(array[-1]), True)
+        return _new(("data", Content(array)), "data", (), array, bounds, True)
     low = float(array.min(initial=inf))
     high = float(array.max(initial=-inf))
     if low == high:
@@ -219,6 +229,12 @@ def _data_column(array: np.ndarray) -> Expr:
         return data(low)
     is_integer = not _has_fractions(array)
     return _new(("data", Content(array)), "data", (), array, (low, high, is_integer), True)
+
+
+def bounds_of(numbers: np.ndarray) -> Bounds:
+    """Of numbers among which none is NaN."""
+    low, high = float(numbers.min()), float(numbers.max())
+    return data(low).bounds if low == high else (low, high, not _has_fractions(numbers))
 
 
 def _has_fractions(array: np.ndarray) -> bool:
@@ -281,7 +297,8 @@ def indexed(
     random_axes = []
     for index, (stride, size) in zip(indices, axes):
         if index.is_data:
-            offset = offset + stride * position(index.value, size)
+            steps = position(index.value, size)
+            offset = shifted(steps if stride == 1 else stride * steps, offset)
         else:
             random_indices.append(index)
             random_axes.append((stride, size))
@@ -295,13 +312,15 @@ def elements(table: np.ndarray, offsets: Any) -> Expr:
     """table[offsets], of a table that never changes. A long and evenly spaced column is a view."""
     if np.size(offsets) >= _MIN_VIEW_LENGTH:
         step = offsets[1] - offsets[0]
-        if step > 0 and (np.diff(offsets) == step).all():
+        if as_range(offsets) or (step > 0 and (np.diff(offsets) == step).all()):
             return _data_column(table[offsets[0] : offsets[-1] + 1 : step])
     return data(table[offsets])
 
 
 def position(index: Any, size: int) -> Any:
     """The offset of a 1-based index, clamped; NaN goes to the first element."""
+    if (values := as_range(index)) and values[0] >= 1 and values[-1] <= size:
+        return consecutive(values[0] - 1, len(values))
     if np.size(index) > _SHORT_COLUMN and index.min() >= 1 and index.max() <= size:  # so, no NaN
         offsets = index.astype(np.int64)
         offsets -= 1
@@ -358,10 +377,20 @@ def _computed(op: str, args: tuple[Expr, ...]) -> Expr:
         reach = max(-column.low, column.high) + abs(number.value)
         if is_shift and column.is_integer and number.is_integer and reach < _MAX_EXACT_INTEGER:
             shift = number.value if op == "add" else -number.value
-            array = column.value + shift
+            array = shifted(column.value, shift)
             bounds = (column.low + shift, column.high + shift, True)
             return _new(("data", Content(array)), "data", (), array, bounds, True)
+    bounds_can_decide = op in ("min", "max", "floor") and all(map(_has_no_nan, args))
+    if bounds_can_decide and (simpler := _RULES[op](*args)) is not None:
+        return simpler
+    if op == "weigh" and args[0].equals(1):
+        return args[1]
     return data(OPS[op].compute(*[arg.value for arg in args]))
+
+
+def _has_no_nan(x: Expr) -> bool:
+    """Of data, as far as can be seen without a pass."""
+    return as_range(x.value) is not None if x.varying else not isnan(x.value)
 
 
 def _gives_integers(op: str, args: tuple[Expr, ...]) -> bool:

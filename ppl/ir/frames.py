@@ -16,6 +16,7 @@ import numpy as np
 from ppl.errors import Error, LimitError, ModelError, Span
 from ppl.ir.algebra import is_known, may_give_nan, sources_of_nan
 from ppl.ir.checks import COUNTERS, Check, Guard, Nature, Wording, actual_value
+from ppl.ir.consecutive import as_range, consecutive
 from ppl.ir.expr import Expr, cell, data, fault, truth
 from ppl.ir.grouping import starts_of
 from ppl.ir.maths import ONE
@@ -158,7 +159,9 @@ class Frame:
     def lengths(self, length: Expr) -> np.ndarray:
         """Of a loop on each row. Where its branch is not taken, a length may mean nothing."""
         self.require_rows(length)
-        sizes = np.fmax(length.column(self.count), 0)
+        sizes = length.column(self.count)
+        if not (as_range(sizes) and length.low >= 0):
+            sizes = np.fmax(sizes, 0)
         if self.taken.is_data and self.taken.varying and length.varying:
             return np.where(self.taken.value, sizes, 0)
         return sizes
@@ -169,10 +172,10 @@ class Frame:
         if sizes.sum() > MAX_ROWS:
             raise too_many("this needs", sizes.sum(), self.builder.origin.span)
         sizes = sizes.astype(np.int64)
-        positions = np.arange(1.0, sizes.sum() + 1)
+        positions = consecutive(1, int(sizes.sum()), np.float64)
         if self.count > 1:
             owner = np.repeat(np.arange(self.count), sizes)
-            positions -= starts_of(sizes)[owner]
+            positions = positions - starts_of(sizes)[owner]
         else:
             owner = np.broadcast_to(0, len(positions))
         return self.subset(owner), data(positions)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ppl.ir.consecutive import constant_gap
+
 MAX_CODES_PER_ROW = 4  # up to this, a table with a slot for each code is quicker than sorting
 MAX_CODES = 2**62  # so that a code fits in 64 bits
 
@@ -54,6 +56,10 @@ def components(size: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """
     parent = np.arange(size)
     # Runs of neighbours, as in a chain, would take log n rounds of jumping. One scan does them.
+    if constant_gap(a, b) in (-1, 1):
+        first = min(a[0], b[0])
+        parent[first : first + len(a) + 1] = first
+        return parent
     gaps = b - a
     if len(a) and gaps.min() == gaps.max() and abs(gaps[0]) == 1:
         parent[b if gaps[0] > 0 else a] = 0

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ppl.ir.consecutive import consecutive
+
 Note = Callable[[int], str | None]  # says something about one row
 MAX_NOTES = 4  # in a message, innermost first; more would bury the cause
 
@@ -37,7 +39,7 @@ class Rows:
                 return np.broadcast_to(0, self.count)
             owners = current.owner if owners is None else current.owner[owners]
             current = current.parent
-        return np.arange(self.count) if owners is None else owners
+        return consecutive(0, self.count) if owners is None else owners
 
     def describe(self, row: int) -> list[str]:
         """Lines for a message: the data that a row read, and then its loop indices."""

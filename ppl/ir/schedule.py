@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppl.ir.consecutive import assign, selected
 from ppl.ir.dependencies import RowGraph, row_graph, statement_groups
 from ppl.ir.expr import Expr
 from ppl.ir.grouping import join
@@ -215,7 +216,7 @@ class Flow:
         needed = wanted.copy()
         kept: list[Statement] = []
         for group, is_recurrence in reversed(self.groups):
-            masks = [needed[statement.writes].any(1) for statement in group]
+            masks = [selected(needed, statement.writes).any(1) for statement in group]
             if is_recurrence:
                 masks = self._closure(group, masks, upstream=True)
             for statement, mask in zip(group, masks):
@@ -232,7 +233,7 @@ class Flow:
             if is_recurrence:
                 masks = self._closure(group, masks, upstream=False)
             for statement, mask in zip(group, masks):
-                affected[statement.writes[mask]] = True
+                assign(affected, statement.writes if mask.all() else statement.writes[mask], True)
         return affected
 
     def _closure(
@@ -251,7 +252,7 @@ class Flow:
 def mark(mask: np.ndarray, reads: Iterable[Read], rows: np.ndarray | None = None) -> np.ndarray:
     """Set the cells that are read (on a mask of rows) in `mask`, and return it."""
     for read in reads:
-        mask[read.cells(rows)] = True
+        assign(mask, read.cells(rows), True)
     return mask
 
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import LimitError, Span
+from ppl.ir.consecutive import assign, consecutive, selected, where_true
 from ppl.ir.expr import Expr
 from ppl.ir.geometry import Geometry
 from ppl.ir.rows import Rows
@@ -49,7 +50,7 @@ class Cells:
 
     def allocate(self, count: int) -> np.ndarray:
         """The addresses of `count` new cells."""
-        return np.arange(self.reserve(count), self.size)
+        return consecutive(self.reserve(count), count)
 
     def branch(self) -> Cells:
         """A copy to allocate and preset in, leaving this one as it is."""
@@ -79,7 +80,7 @@ class Cells:
         """True at the given addresses."""
         mask = np.zeros(self.size, bool)
         for where in groups:
-            mask[where] = True
+            assign(mask, where, True)
         return mask
 
 
@@ -127,7 +128,7 @@ class Read:
     def hits(self, marked: np.ndarray) -> Any:
         """Whether each row reads a marked cell."""
         if self.spread is None:
-            hit = marked[self.base]
+            hit = selected(marked, self.base)
         else:
             distinct, inverse = np.unique(self.base, return_inverse=True)
             hit = marked[np.add.outer(distinct, self.spread)].any(1)[inverse]
@@ -318,7 +319,7 @@ def where(statement: Any, mask: np.ndarray) -> list[Any]:
     """The statement on the rows of a mask: a list of one, or none if no row is left."""
     if mask.all():
         return [statement]
-    return [statement.take(np.flatnonzero(mask))] if mask.any() else []
+    return [statement.take(where_true(mask))] if mask.any() else []
 
 
 def rows_reading(statement: Statement, marked: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from ppl.ir.consecutive import as_index
 from ppl.ir.expr import COLUMNS, LOOPS, Expr, is_finite, rebuild, with_column
 
 Mask = np.ndarray | None  # of rows; None is all of them
@@ -60,7 +61,7 @@ def take_all(roots: Sequence[Expr], rows: np.ndarray) -> list[Expr]:
     """`take` for several expressions, which may share nodes."""
 
     def on_rows(x: Expr) -> Expr | None:
-        return with_column(x, x.value[rows]) if x.varying and x.op in COLUMNS else None
+        return with_column(x, x.value[as_index(rows)]) if x.varying and x.op in COLUMNS else None
 
     return rewrite(roots, on_rows, lambda x: x.varying)
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.ir.consecutive import are_equal, is_increasing, shifted
 from ppl.ir.expr import LOOPS, Expr, address, cell, data, indexed
 from ppl.ir.maths import MINUS_INF, ZERO, exp, select, stop_gradient, total, weigh
 from ppl.ir.statements import Cells, Origin, Table, read_of
@@ -46,7 +47,7 @@ class ChainSteps:
     def _steps_by_cell(self) -> np.ndarray | None:
         """None if the steps are consecutive cells."""
         order = self.order
-        if order[-1] - order[0] == self.steps - 1 and (order[:-1] < order[1:]).all():
+        if order[-1] - order[0] == self.steps - 1 and is_increasing(order):
             return None
         steps = np.zeros(int(order.max()) + 1, np.int64)
         steps[order] = np.arange(self.steps)
@@ -54,11 +55,11 @@ class ChainSteps:
 
     def step_of(self, cells: np.ndarray) -> np.ndarray:
         steps = self._steps_by_cell
-        return cells - self.order[0] if steps is None else steps[cells]
+        return shifted(cells, -self.order[0]) if steps is None else steps[cells]
 
     def steps_of(self, cells: np.ndarray) -> np.ndarray | None:
         """None if they are all the steps, in order."""
-        return None if np.array_equal(cells, self.order) else self.step_of(cells)
+        return None if are_equal(cells, self.order) else self.step_of(cells)
 
 
 class Emissions(NamedTuple):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.ir.consecutive import are_equal, as_index, constant_gap, is_increasing
 from ppl.ir.expr import cell
 from ppl.ir.maths import MINUS_INF, exp, logsumexp, select, stop_gradient
 from ppl.ir.statements import Origin, RoutineCall, Table
@@ -52,18 +53,34 @@ def off_chains(potentials: Sequence[Potential], size: int) -> np.ndarray:
         ):
             irregular[cells] = True
         elif is_pair:
-            irregular[cells[cells[:, 0] == cells[:, 1]]] = True
-            earlier.append(np.minimum(*cells.T))
-            later.append(_later(potential))
+            link = _Links.of(potential)
+            if np.ndim(link.runs_forward):
+                irregular[cells[link.earlier == link.later]] = True
+            earlier.append(link.earlier)
+            later.append(link.later)
     for ends in (earlier, later):
-        if len(ends) > 1 or not all((cells[:-1] < cells[1:]).all() for cells in ends):
+        if len(ends) > 1 or not all(map(is_increasing, ends)):
             irregular |= np.bincount(np.concatenate(ends), minlength=size) > 1
     return irregular
 
 
-def _later(pair: Potential) -> np.ndarray:
-    one, other = pair.cells.T
-    return one if (one > other).all() else other if (other > one).all() else np.maximum(one, other)
+class _Links(NamedTuple):
+    """The two cells on each row of a pair, in order."""
+
+    earlier: np.ndarray
+    later: np.ndarray
+    runs_forward: np.ndarray | bool  # is the first slot the earlier? A bool if so, or not, on all
+
+    @classmethod
+    def of(cls, pair: Potential) -> _Links:
+        one, other = pair.cells.T
+        gap = constant_gap(one, other)
+        gaps = other - one if gap is None else gap
+        if np.all(gaps > 0):
+            return cls(one, other, True)
+        if np.all(gaps < 0):
+            return cls(other, one, False)
+        return cls(np.minimum(one, other), np.maximum(one, other), one < other)
 
 
 def _added_up(emissions: Sequence[Potential]) -> list[Potential]:
@@ -71,7 +88,7 @@ def _added_up(emissions: Sequence[Potential]) -> list[Potential]:
     sums: list[Potential] = []
     for emission in emissions:
         for number, other in enumerate(sums):
-            if np.array_equal(emission.cells, other.cells):
+            if are_equal(emission.cells[:, 0], other.cells[:, 0]):
                 term = substitute(emission.table.expr, {emission.slots[0]: other.slots[0]})
                 sums[number] = replace(other, table=other.table.having(other.table.expr + term))
                 break
@@ -128,16 +145,16 @@ def _transitions(potentials: Sequence[Potential], layout: ChainSteps) -> _Transi
         tables += [*logs.tables, Table(len(weights), exponentials, layout.origin, weights)]
         log_cells.append(logs.cells)
 
-        first = logs.first
-        runs_forward = pair.cells[:, 0] < pair.cells[:, 1]
-        if logs.stride == 1 and runs_forward.all() == runs_forward.any():
-            first, runs_forward = first[:1], runs_forward[:1]  # one record serves every row
+        links = _Links.of(pair)
+        shares_one_record = logs.stride == 1 and not np.ndim(links.runs_forward)
+        first = logs.first[:1] if shares_one_record else logs.first
+        runs_forward = np.broadcast_to(links.runs_forward, len(first))
         from_stride = logs.stride * np.where(runs_forward, size, 1)
         to_stride = logs.stride * np.where(runs_forward, 1, size)
         first_weight = first - logs.cells[0] + weights[0]
         fields.append(np.array([first, first_weight, from_stride, to_stride]))
         numbers = count if len(first) == 1 else count + np.arange(len(first))
-        into_step[layout.step_of(_later(pair))] = numbers
+        into_step[as_index(layout.step_of(links.later))] = numbers
         count += len(first)
     columns = zip(("logs", "weights", "from_stride", "to_stride"), np.concatenate(fields, 1))
     records = Structs(hmm.TransitionCells, count, **dict(columns))
@@ -202,10 +219,8 @@ def lay_out_chains(
 
     def marginal(query: Potential) -> CliqueMarginal:
         at_steps = layout.steps_of(query.cells[:, 0])
-        if at_steps is None:
-            first = np.arange(filtered, filtered + states * steps, states)
-        else:
-            first = filtered + states * at_steps
+        every_step = range(filtered, filtered + states * steps, states)
+        first = every_step if at_steps is None else filtered + states * at_steps
         return CliqueMarginal(query, [states], first, 1)
 
     tables = [*emissions.tables, *transitions.tables]

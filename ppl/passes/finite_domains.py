@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ppl.ir.consecutive import as_index
 from ppl.ir.expr import Expr, data
 from ppl.ir.statements import Cells, Random
 
@@ -44,8 +45,8 @@ class Domains:
 
     def _give(self, cells: np.ndarray, low: Expr, high: Expr) -> None:
         size = high - low + 1
-        self.low[cells] = low.value
-        self.size[cells] = size.value
+        self.low[as_index(cells)] = low.value
+        self.size[as_index(cells)] = size.value
         self._ranges.add((low, size))
 
     @property

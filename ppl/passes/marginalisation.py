@@ -15,6 +15,7 @@ from enum import StrEnum
 import numpy as np
 
 from ppl.ir.arrays import strides
+from ppl.ir.consecutive import selected, where_true
 from ppl.ir.grouping import components
 from ppl.ir.statements import (
     Origin,
@@ -137,7 +138,7 @@ def marginalise(
 
 
 def _without(randoms: Sequence[Random], cells: np.ndarray) -> list[Random]:
-    return [part for random in randoms for part in where(random, ~cells[random.target])]
+    return [part for random in randoms for part in where(random, ~selected(cells, random.target))]
 
 
 def _read_indirectly(
@@ -201,8 +202,8 @@ class _LinkedGroups:
             else:
                 links += [(anchor[cells > 0], cells[cells > 0]) for cells in factor.cells.T]
         self.of_cell = linked_groups(self.size, links)
-        self.variables = np.flatnonzero(domains.size > 0)
-        self.of_variable = self.of_cell[self.variables]
+        self.variables = where_true(domains.size > 0)
+        self.of_variable = selected(self.of_cell, self.variables)
 
     def holding(self, cells: np.ndarray) -> np.ndarray:
         groups = np.zeros(self.size, bool)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.ir.algebra import terms
+from ppl.ir.consecutive import are_equal, as_range, selected, side_by_side
 from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.grouping import distinct_rows
 from ppl.ir.maths import ONE, choose, maximum, minimum, select, weigh
@@ -52,7 +53,9 @@ class Potential:
 
     @cached_property
     def fills_every_slot(self) -> bool:
-        return bool(self.cells.min(initial=1) > 0)
+        return all(
+            (cells[0] if as_range(cells) else cells.min(initial=1)) > 0 for cells in self.cells.T
+        )
 
     def take(self, rows: np.ndarray) -> Potential:
         if len(rows) == self.table.count:
@@ -164,7 +167,7 @@ def _with_slots(table: Table, domains: Domains) -> Potential:
         if leaf.op != "cell":
             continue
         read = leaf.column(table.count)
-        is_summed = domains.size[read] > 0
+        is_summed = selected(domains.size, read) > 0
         if not is_summed.any():
             continue
         is_used = is_summed if live is None else is_summed & live
@@ -173,7 +176,7 @@ def _with_slots(table: Table, domains: Domains) -> Potential:
         else:
             cells = np.where(is_used, read, 0)
             variables = read[is_used if is_used.any() else is_summed]
-        same = (slot for slot, other in zip(slots, slot_cells) if np.array_equal(other, cells))
+        same = (slot for slot, other in zip(slots, slot_cells) if are_equal(other, cells))
         slot = next(same, None)
         if slot is None:
             low, size = domains.ranges(variables)
@@ -182,10 +185,7 @@ def _with_slots(table: Table, domains: Domains) -> Potential:
             slot_cells.append(cells)
         takes_slot = is_summed if live is None else is_summed | ~live
         replacements[leaf] = slot if takes_slot.all() else select(data(takes_slot), slot, leaf)
-    if len(slots) == 1:
-        matrix = slot_cells[0][:, None]
-    else:
-        matrix = np.array(slot_cells, np.int64).reshape(len(slots), table.count).T
+    matrix = side_by_side(slot_cells, table.count)
     return Potential(table.having(substitute(table.expr, replacements)), tuple(slots), matrix)
 
 
@@ -241,7 +241,7 @@ class CliqueMarginal:
 
     potential: Potential
     sizes: list[int]
-    first: np.ndarray
+    first: np.ndarray | range  # a range if the rows' entries lie one after another
     stride: int
 
 

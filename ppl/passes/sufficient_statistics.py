@@ -41,7 +41,7 @@ def compress(table: Table) -> list[Table]:
     if table.count < MIN_ROWS:
         return [table]
     parts = terms(table.expr)
-    constant = data(parts.pop(ONE, ZERO).column(table.count).sum())
+    constant = data(np.broadcast_to(parts.pop(ONE, ZERO).value, table.count).sum())
 
     tables = []
     for core in [core for core in parts if core.op == "gauss"]:

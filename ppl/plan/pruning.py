@@ -13,6 +13,7 @@ import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.bind.guards import guards_in_force
+from ppl.ir.consecutive import selected
 from ppl.ir.geometry import Geometry
 from ppl.ir.schedule import Flow, mark
 from ppl.ir.statements import Random, Table, where
@@ -44,8 +45,11 @@ def prune(
     if not enabled:
         wanted |= _safe_to_add(bound, flow, randoms, wanted)
         wanted, guards = _closure(bound, flow, randoms, wanted)
-    kept = [part for random in randoms for part in where(random, wanted[random.target])]
-    predicted = [part for random in randoms for part in where(random, ~wanted[random.target])]
+    kept, predicted = [], []
+    for random in randoms:
+        is_wanted = selected(wanted, random.target)
+        kept += where(random, is_wanted)
+        predicted += where(random, ~is_wanted)
     terms = [*evidence, *merge_if_many(guards), *(random.density for random in kept)]
     return Joint(cells, definitions, kept, terms, guards), predicted
 

@@ -22,6 +22,7 @@ from ppl.inference.exact.solve import EXACT_TOLERANCE, RELATIVE_TOLERANCE, is_sa
 from ppl.inference.forward import impossible
 from ppl.inference.generated_quantities import storage_type
 from ppl.inference.unsolved_states import with_solvers_tried
+from ppl.ir.consecutive import as_index, selected
 from ppl.ir.interpreter import interpret
 from ppl.ir.schedule import Flow, computing
 from ppl.native import jit
@@ -85,11 +86,9 @@ def _on_the_path(problem: Problem, binder: Binder) -> list[Reported]:
     not_finite = cells.mask(random.target for random in bound.randoms if not is_finite(random))
     left_out = Flow([*bound.builder.definitions, *drawings], cells.size).downstream(not_finite)
     is_queried = bool(problem.queries or binder.symbols.queries)
-    return [
-        some_of(reported, ~left_out[reported.cells])
-        for reported in without_missing_cells(binder, is_queried)
-        if not left_out[reported.cells].all()
-    ]
+    candidates = without_missing_cells(binder, is_queried)
+    parts = (some_of(reported, ~selected(left_out, reported.cells)) for reported in candidates)
+    return [part for part in parts if len(part.cells)]
 
 
 def _summed(bound: Bound, joint: Joint, settings: Settings) -> Finite:
@@ -139,12 +138,12 @@ def _certificate(
     chain = Chain(joint.cells.state(), np.random.SeedSequence(0), copy=False)
 
     def gap_at(values: np.ndarray, claimed: float) -> float:
-        chain.state[solver.cells] = values
+        chain.state[as_index(solver.cells)] = values
         return density(chain) - solver.log_evidence - claimed
 
     rival_values, rival_log_probability = rival
     gaps = (
-        gap_at(solver.chain.state[solver.cells], log_probability),
+        gap_at(selected(solver.chain.state, solver.cells), log_probability),
         gap_at(rival_values, rival_log_probability),
         max(rival_log_probability - log_probability, 0.0),
     )
@@ -162,12 +161,13 @@ def _answer(
     values = {}
     for reported in bound.reported:
         variable = reported.variable
-        values[variable.name] = state[reported.cells].astype(storage_type(variable))[None, None]
+        path = selected(state, reported.cells).astype(storage_type(variable))
+        values[variable.name] = path[None, None]
     step = steps.PathOnTree if SumShape.TREE in solver.marginalised.shapes else steps.Viterbi
     return Answer(
         "map",
         [step(bound.names_of(joint.mask(joint.randoms)))],
-        draws=Draws(solver.cells, state[solver.cells][None, None]),
+        draws=Draws(solver.cells, selected(state, solver.cells).copy()[None, None]),
         reported=values,
         warnings=warnings,
         details={"log_probability_of_path": log_probability},

@@ -12,6 +12,7 @@ from ppl.bind.guards import guards_of_cells
 from ppl.inference.exact.marginals import NotExact
 from ppl.inference.exact.open_counts import with_finite_range
 from ppl.ir.algebra import linear_form, terms
+from ppl.ir.consecutive import selected, where_true
 from ppl.ir.expr import UNBOUNDED, Expr, cell, data
 from ppl.ir.geometry import Geometry
 from ppl.ir.schedule import Flow, mark
@@ -127,14 +128,15 @@ def _about_reported(bound: Bound, already_asked: np.ndarray) -> Iterator[Questio
     """For each reported variable, one question for its unknown elements and one for the known."""
     for reported in bound.reported:
         stored = bound.variables[reported.variable.name]
-        values = stored.known[reported.variable.elements]
-        unasked = ~already_asked[reported.cells]
+        values = selected(stored.known, reported.variable.elements)
+        unasked = ~selected(already_asked, reported.cells)
         origin = Origin(stored.name)
-        unknown = reported.cells[unasked & np.isnan(values)]
+        is_unknown = np.isnan(values)
+        unknown = selected(reported.cells, where_true(unasked & is_unknown))
         if len(unknown):
             expr = cell(unknown, stored.bounds or UNBOUNDED)
             yield Question(unknown, Table(len(unknown), expr, origin))
-        known = unasked & ~np.isnan(values)
+        known = unasked & ~is_unknown
         if known.any():
             table = Table(int(known.sum()), data(values[known]), origin)
             yield Question(reported.cells[known], table)

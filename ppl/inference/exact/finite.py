@@ -17,6 +17,7 @@ from ppl.inference.exact.estimands import Question
 from ppl.inference.exact.marginals import Marginal, Mixture, NotExact, SharedPoints
 from ppl.inference.generated_quantities import replay
 from ppl.inference.threads import slices
+from ppl.ir.consecutive import as_index, selected, where_true
 from ppl.ir.expr import UNBOUNDED, Expr, node
 from ppl.ir.interpreter import evaluate
 from ppl.ir.maths import sqrt
@@ -48,7 +49,7 @@ class Finite:
     def __init__(
         self, joint: Joint, questions: Sequence[Question], seed: np.random.SeedSequence
     ) -> None:
-        self.cells = np.flatnonzero(joint.mask(joint.randoms))
+        self.cells = where_true(joint.mask(joint.randoms))
         joint = joint.having(cells=joint.cells.branch())  # so that no other state has its tables
         queries = list(map(_as_query, questions))
         summed, remaining = marginalise(joint, math.inf, queries, MAX_ENTRIES)
@@ -70,11 +71,12 @@ class Finite:
     def witness(self, number: int) -> tuple[np.ndarray, float]:
         """A draw of the cells, and the log probability that this solution gives it."""
         log_probability = InterpretedProgram(self.marginalised.draws)(self.chain)
-        return self.chain.state[self.cells], log_probability
+        return self.chain.state[as_index(self.cells)].copy(), log_probability
 
     def steps(self, names: steps.Namer) -> Iterator[PlanStep]:
         for shape, cells in self.marginalised.shapes.items():
-            cells = cells[cells <= self.cells[-1]]  # partial results have no name
+            is_named = cells <= self.cells[-1]  # partial results are not
+            cells = selected(cells, where_true(is_named))
             match shape:
                 case SumShape.CHAIN:
                     yield steps.ForwardBackward(names(cells))
@@ -107,8 +109,8 @@ class Finite:
             return np.ones((1, marginal.potential.table.count))
         first, size = marginal.first, math.prod(marginal.sizes)
         adjoint = self.chain.adjoint
-        if marginal.stride == 1 and (first[1:] - first[:-1] == size).all():  # one after another
-            return adjoint[first[0] : first[-1] + size].reshape(-1, size).T
+        if isinstance(first, range):
+            return adjoint[first.start : first.stop].reshape(-1, size).T
         return adjoint[first + marginal.stride * np.arange(size)[:, None]]
 
     def _values(self, marginal: CliqueMarginal, expr: Expr) -> np.ndarray:

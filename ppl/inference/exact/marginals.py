@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,9 +139,36 @@ class SharedPoints(NamedTuple):
 
     def compiled_summary(self, values: range | None) -> Marginals | None:
         """If there are many rows, and the points are the values that the variable lists."""
-        count, size = self.probabilities.shape
+        count = len(self.probabilities)
         if count < MIN_COMPILED_ROWS or values is None or self.points.tolist() != list(values):
             return None
+        return _ManyDiscreteMarginals(self.points, self.probabilities)
+
+
+class _ManyDiscreteMarginals(Marginals):
+    """Their moments and quantiles take more room than they do, so those wait until asked for."""
+
+    points: np.ndarray
+    probabilities: np.ndarray
+
+    def __init__(self, points: np.ndarray, probabilities: np.ndarray) -> None:
+        vars(self).update(points=points, probabilities=probabilities)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._summaries[0]
+
+    @property
+    def sd(self) -> np.ndarray:
+        return self._summaries[1]
+
+    @property
+    def quantiles(self) -> np.ndarray:
+        return self._summaries[2]
+
+    @cached_property
+    def _summaries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        count, size = self.probabilities.shape
         rows = DiscreteRows(
             count=count,
             size=size,
@@ -152,7 +180,7 @@ class SharedPoints(NamedTuple):
             quantiles=np.empty((count, len(LEVELS))),
         )
         native(summarise_rows)(rows)
-        return Marginals(rows.means, rows.sds, rows.quantiles, rows.probabilities)
+        return rows.means, rows.sds, rows.quantiles
 
 
 def summarise(parts: Mixture, values: range | None) -> Marginals:

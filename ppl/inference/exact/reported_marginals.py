@@ -16,6 +16,7 @@ from ppl.inference.exact.marginals import (
     lacks_moments,
     summarise,
 )
+from ppl.ir.consecutive import are_equal, consecutive, is_increasing
 from ppl.variables import Marginals
 
 
@@ -77,8 +78,8 @@ class _Places:
     def of(self, cells: np.ndarray) -> Iterator[tuple[int, slice | np.ndarray, np.ndarray]]:
         """Each variable's number, an index to its cells among these, and their rows in it."""
         number = self._starting_at.get(int(cells[0]))
-        if number is not None and np.array_equal(cells, self.bound.reported[number].cells):
-            yield number, slice(None), np.arange(len(cells))  # a slice saves copies
+        if number is not None and are_equal(cells, self.bound.reported[number].cells):
+            yield number, slice(None), consecutive(0, len(cells))  # a slice saves copies
             return
         numbers, rows = self._variable_and_row[:, cells]
         for number in np.unique(numbers).tolist():
@@ -87,7 +88,7 @@ class _Places:
 
 
 def _in_order(parts: Sequence[_SummarisedRows]) -> Marginals:
-    if len(parts) == 1 and (parts[0].rows[:-1] < parts[0].rows[1:]).all():
+    if len(parts) == 1 and is_increasing(parts[0].rows):
         return parts[0].summary
     order = np.argsort(np.concatenate([part.rows for part in parts]), kind="stable")
     summaries = [part.summary for part in parts]

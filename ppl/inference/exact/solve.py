@@ -33,6 +33,7 @@ from ppl.inference.exact.solvers import Solver, require_tractable, solvers_for
 from ppl.inference.forward import impossible
 from ppl.inference.unsolved_states import with_solvers_tried
 from ppl.ir.algebra import has_large_counts
+from ppl.ir.consecutive import as_index, selected
 from ppl.ir.statements import Random, Role
 from ppl.native.library import Chain
 from ppl.passes.joint import Joint
@@ -205,7 +206,7 @@ def _with_predictions(
     reach = FIRST_REACH
     solution = solved(reach)
     counts = fitted.mask([random for random in predicted if is_open_count(random)])
-    summed = [random for random in solution.joint.randoms if counts[random.target].any()]
+    summed = [random for random in solution.joint.randoms if selected(counts, random.target).any()]
     if not summed:
         return solution
     joint, questions = pose_questions(bound, fitted, predicted, reach)
@@ -246,7 +247,7 @@ def _certify(written: Joint, solvers: Sequence[Solver], seed: np.random.SeedSequ
     for number in range(WITNESSES):
         claimed = 0.0  # log q(x) + the log evidence
         for solver in solvers:
-            chain.state[solver.cells], log_q = solver.witness(number)
+            chain.state[as_index(solver.cells)], log_q = solver.witness(number)
             claimed += solver.log_evidence + log_q
         gap = density(chain) - claimed
         if abs(gap) <= EXACT_TOLERANCE + RELATIVE_TOLERANCE * abs(claimed):

@@ -26,6 +26,8 @@ def without_missing_cells(binder: Binder, is_queried: bool) -> list[Reported]:
 
 
 def some_of(reported: Reported, rows: np.ndarray) -> Reported:
+    if rows.all():
+        return reported
     variable = replace(reported.variable, elements=reported.variable.elements[rows])
     return Reported(variable, reported.cells[rows])
 
