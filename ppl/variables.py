@@ -1,4 +1,4 @@
-"""What inference hands over for each reported variable."""
+"""What inference hands over for each reported variable, and names that clash with no other."""
 
 from __future__ import annotations
 
@@ -56,3 +56,11 @@ class Step:
     variables: tuple[str, ...]
     step: str
     why: str
+
+
+def unused(name: str, taken: set[str]) -> str:
+    """The name, with underscores added until it is new; it is then taken."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name

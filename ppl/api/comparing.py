@@ -7,9 +7,9 @@ from typing import Any
 
 from ppl.api.model import Model
 from ppl.data import gather
-from ppl.data.element_names import unused
 from ppl.errors import UsageError
 from ppl.results.posterior import Posterior
+from ppl.variables import unused
 from ppl.workflow.compare.comparability import require_same_data
 from ppl.workflow.compare.comparison import Comparison
 from ppl.workflow.many_fits import uninterrupted

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ppl.bugs.vocabulary import HELPERS
 from ppl.errors import Span
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression, parse_program
+from ppl.syntax.tree import rebuilt
 
 _parsed = functools.cache(parse_expression)
 
@@ -23,18 +24,7 @@ def formula(text: str, span: Span, /, **parts: tree.Expression) -> tree.Expressi
 def _placed(node: tree.Node, span: Span, parts: Mapping[str, tree.Expression]) -> Any:
     if isinstance(node, tree.Name) and node.name in parts:
         return parts[node.name]
-    return rebuilt(node, lambda child: _placed(child, span, parts), span=span)
-
-
-def rebuilt(node: Any, change: Callable[[Any], tree.Node], **fields: Any) -> Any:
-    """A copy of a node with each child changed."""
-    for field in dataclasses.fields(node)[1:]:
-        value = getattr(node, field.name)
-        if isinstance(value, tree.Node):
-            fields[field.name] = change(value)
-        elif isinstance(value, tuple):
-            fields[field.name] = tuple(change(x) if isinstance(x, tree.Node) else x for x in value)
-    return dataclasses.replace(node, **fields)
+    return rebuilt(dataclasses.replace(node, span=span), lambda child: _placed(child, span, parts))
 
 
 def helpers_for(statements: Iterable[tree.Node]) -> list[tree.Statement]:

@@ -9,7 +9,7 @@ from ppl.bugs.bugs_parser import colon_warnings, parse_file
 from ppl.bugs.bugs_tree import Logical, Loops, Stochastic, relations
 from ppl.bugs.data_queries import DataQueries
 from ppl.bugs.expression_lowering import Expressions
-from ppl.bugs.formulas import helpers_for, rebuilt
+from ppl.bugs.formulas import helpers_for
 from ppl.bugs.name_roles import Names, outside
 from ppl.bugs.sorting import only_sorted, shuffled
 from ppl.bugs.stochastic import Stochastics
@@ -18,6 +18,7 @@ from ppl.data import Dataset
 from ppl.errors import Error, LimitError, ModelError, Source, SourceWarning, Span, raise_together
 from ppl.graph.symbol_table import base_name
 from ppl.syntax import tree
+from ppl.syntax.tree import rebuilt
 
 
 def lower(

@@ -83,14 +83,6 @@ def value_names(variable: Variable) -> list[str]:
     return [value_name(variable, value) for value in possible_values(variable) or ()]
 
 
-def unused(name: str, taken: set[str]) -> str:
-    """The name, with underscores added until it is new; it is then taken."""
-    while name in taken:
-        name += "_"
-    taken.add(name)
-    return name
-
-
 def printable(text: str) -> str:
     """Control characters in a label must not reach a terminal or a picture."""
     return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)

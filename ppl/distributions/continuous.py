@@ -1,4 +1,8 @@
-"""Families of one real number."""
+"""Families of one real number.
+
+First come the `Symmetric` ones, with a location and a scale, and those made by folding or
+exponentiating them. Then those with bounds, those given by their hazard, and the improper ones.
+"""
 
 from __future__ import annotations
 

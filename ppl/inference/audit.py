@@ -87,7 +87,7 @@ def terms_at_a_prior_draw(bound: Bound, tables: Sequence[Table]) -> Kernel | Non
         drawing = prior_program(bound, joint.ancestors(tables))
     except InferenceError:
         return None
-    return Kernel(with_stable_shares([*drawing, *merge_if_many(tables)], joint.cells.size))
+    return Kernel(with_stable_shares([*drawing, *merge_if_many(tables)], joint.cells))
 
 
 def auditing_chain(bound: Bound, settings: Settings) -> Chain:

@@ -124,7 +124,7 @@ class _Rejection:
         likelihood = merge_if_many(_likelihood_terms(bound, joint))
         needed = joint.ancestors(likelihood) | joint.mask(joint.randoms)
         program = [*prior_program(bound, needed), *likelihood]
-        self.kernel = Kernel(with_stable_shares(program, joint.cells.size))
+        self.kernel = Kernel(with_stable_shares(program, joint.cells))
         self.log_envelope = _log_envelope(bound, joint)
         state = joint.cells.state()
         streams = settings.streams(PROPOSING, settings.chains)

@@ -136,7 +136,7 @@ def _generate(
     chains, count, _ = draws.values.shape
     wanted = np.concatenate([group for group, _ in missing])
     ends = np.cumsum([len(group) for group, _ in missing])
-    kernel = Kernel(with_stable_shares(_guarded(bound, draws, wanted), bound.builder.cells.size))
+    kernel = Kernel(with_stable_shares(_guarded(bound, draws, wanted), bound.builder.cells))
     state = bound.builder.cells.state()
     workers = [Chain(state, stream) for stream in settings.streams(COMPLETING, chains)]
 

@@ -20,7 +20,7 @@ from ppl.ir.walk import loop_parts, nodes
 
 Selection = int | slice | None  # of a table's rows; None is all of them
 TERMS_AT_A_TIME = 500_000  # of long reductions, so that their columns stay small
-ROWS_AT_ONCE = 16_000  # of a long term, so that its intermediate columns stay in a cache
+ROWS_AT_ONCE = 16_000  # of a long table, so that its intermediate columns stay in a cache
 
 
 class Uninterpretable(NotImplementedError):

@@ -21,6 +21,7 @@ from ppl.routines import special
 TINY = 5e-324  # as a lower bound, it says "strictly positive"
 VERY_LOW = -1e30  # as a lower bound, it says "finite"; a few such can be multiplied
 MIN_NORMAL = sys.float_info.min
+HUGE = 1e300  # near the greatest double, as its reciprocal is near the least
 Range = tuple[float, float]
 
 

@@ -24,7 +24,7 @@ from ppl.ir.ops import OPS
 from ppl.ir.scans import SharedPrefixes, scan
 from ppl.ir.schedule import Flow
 from ppl.ir.statements import reads_any
-from ppl.ir.sum_loops import looped
+from ppl.ir.sum_loops import bounds_of_sum, looped
 from ppl.ir.symbolic_terms import SymbolicTerms, Term
 from ppl.ir.walk import nodes, take
 
@@ -139,12 +139,8 @@ def _written_out(op: str, term: Expr, starts: np.ndarray, lengths: np.ndarray, s
 def _with_bounds_of_sum(frame: Frame, total: Expr, term: Expr, lengths: np.ndarray) -> Expr:
     """A tree's bounds count every chunk as full. An integer's range decides how many values are
     enumerated, so it gets the bounds of its true number of terms."""
-    ends = [
-        end * length if length else 0.0
-        for end in (term.low, term.high)
-        for length in (lengths.min(), lengths.max())
-    ]
-    bounds = (float(max(total.low, min(ends))), float(min(total.high, max(ends))), True)
+    low, high, _ = bounds_of_sum(data(lengths), term)
+    bounds = (float(max(total.low, low)), float(min(total.high, high)), True)
     return total if bounds == total.bounds else cell(frame.store(total), bounds)
 
 

@@ -154,6 +154,11 @@ def read_of(x: Expr, live: Mask = None) -> Read:
     return Read(x.args[0].value, live, spread)
 
 
+def is_read_of(marked: np.ndarray, x: Expr) -> bool:
+    """Whether the node itself may read a marked cell. `reads_any` asks that of all beneath it."""
+    return x.op in ("cell", "gather") and bool(marked[read_of(x).cells()].any())
+
+
 def reads_in(*roots: Expr) -> list[Read]:
     return [read_of(x, live) for x, live in live_rows(roots).items() if x.op in ("cell", "gather")]
 

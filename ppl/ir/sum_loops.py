@@ -41,11 +41,11 @@ def looped(terms: SymbolicTerms) -> Expr | None:
         raise too_many_terms(frame, terms.count, limit)
 
     body = _with_parts_done_once(terms)
-    loop = node("sum", (terms.length, body), terms.k, _bounds_of_sum(terms.length, body))
+    loop = node("sum", (terms.length, body), terms.k, bounds_of_sum(terms.length, body))
     return data(np.array(evaluate_at(loop, {}))) if known else frame.stored(loop)
 
 
-def _bounds_of_sum(length: Expr, term: Expr) -> Bounds:
+def bounds_of_sum(length: Expr, term: Expr) -> Bounds:
     ends = [n * end if n else 0.0 for n in (length.low, length.high) for end in term.bounds[:2]]
     return min(ends), max(ends), term.is_integer
 

@@ -13,7 +13,7 @@ import numpy as np
 from ppl.ir.derivative import backpropagate, differentiable, passes_through_infinity
 from ppl.ir.expr import COLUMNS, Expr, cell, symbol
 from ppl.ir.maths import ONE, exp, log, weigh
-from ppl.ir.statements import Table, read_of
+from ppl.ir.statements import Table, is_read_of, read_of
 from ppl.ir.walk import columns, containing, nodes, rewrite
 from ppl.native.run_layout import Pattern, layout_of, row_by_row
 
@@ -23,7 +23,7 @@ _NEEDS_EXACT_ARGUMENTS = ("eq", "floor", "mod", "gather", "lookup")
 
 def nodes_with_gradient(expr: Expr, active_cells: np.ndarray) -> set[Expr]:
     """Those through which a gradient reaches one of a mask of cells."""
-    return differentiable([expr], lambda x: bool(active_cells[read_of(x).cells()].any()))
+    return differentiable([expr], lambda x: is_read_of(active_cells, x))
 
 
 def _powers_by_logs(expr: Expr) -> Expr:

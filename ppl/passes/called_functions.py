@@ -8,7 +8,7 @@ from ppl.ir.derivative import backpropagate, differentiable
 from ppl.ir.expr import Expr, cell, data
 from ppl.ir.maths import ONE
 from ppl.ir.schedule import statements_of, supporting
-from ppl.ir.statements import ModelFunction, RoutineCall, Statement, Table, read_of
+from ppl.ir.statements import ModelFunction, RoutineCall, Statement, Table, is_read_of
 from ppl.ir.walk import containing, nodes, substitute, take
 
 
@@ -62,14 +62,10 @@ def row_for_each_term(table: Table) -> Table:
 
 def nodes_reading(expr: Expr, marked: np.ndarray) -> set[Expr]:
     """Those that depend on a mask of cells."""
-    return containing([expr], lambda x: x.op in ("cell", "gather") and _reads(x, marked))
+    return containing([expr], lambda x: is_read_of(marked, x))
 
 
 def slopes(expr: Expr, marked: np.ndarray) -> list[Expr]:
     """Its derivative by each marked cell that it reads."""
-    active = differentiable([expr], lambda leaf: _reads(leaf, marked))
+    active = differentiable([expr], lambda leaf: is_read_of(marked, leaf))
     return list(backpropagate({expr: ONE}, active).values())
-
-
-def _reads(x: Expr, marked: np.ndarray) -> bool:
-    return bool(marked[read_of(x).cells()].any())

@@ -20,7 +20,7 @@ from ppl.ir.algebra import linear_form, nonlinear_parts, terms
 from ppl.ir.expr import Expr, cell, data
 from ppl.ir.maths import ONE, ZERO, gauss, select, weigh
 from ppl.ir.schedule import Flow, mark
-from ppl.ir.statements import Random, Table, read_of, reads_in, rows_reading
+from ppl.ir.statements import Random, Table, is_read_of, reads_in, rows_reading
 from ppl.ir.walk import containing, nodes
 from ppl.passes.joint import Joint
 from ppl.passes.state_equations import with_state_equations
@@ -63,13 +63,9 @@ class GaussianTerms(NamedTuple):
     joint: Joint  # the same density, with terms that read the block directly
 
 
-def _reads(marked: np.ndarray, x: Expr) -> bool:
-    return x.op in ("cell", "gather") and bool(marked[read_of(x).cells()].any())
-
-
 def linear_in(expr: Expr, count: int, block: np.ndarray, affected: np.ndarray) -> Linear | None:
     """None if not linear in the block. `affected` marks it and what is computed from it."""
-    form = linear_form(expr, lambda x: _reads(affected, x))
+    form = linear_form(expr, lambda x: is_read_of(affected, x))
     if form is None:
         return None
     offset = form.pop(ONE)
@@ -110,7 +106,7 @@ def _culprits(term: Expr, affected: np.ndarray, reading: set[Expr]) -> list[Expr
     if term.op != "gauss":
         return [term]
     residual, precision = term.args
-    nonlinear = nonlinear_parts(residual, lambda x: _reads(affected, x))
+    nonlinear = nonlinear_parts(residual, lambda x: is_read_of(affected, x))
     suspects = [*(_smaller_factor(x, affected) for x in nonlinear), precision]
     return [x for x in suspects if x in reading] or [term]
 
@@ -120,7 +116,7 @@ def _squares(
 ) -> list[Square]:
     """The table's squares. The cells that it reads in any other way are marked in `refused`."""
     weights = terms(table.expr)
-    reading = containing(weights, lambda x: _reads(affected, x))
+    reading = containing(weights, lambda x: is_read_of(affected, x))
     squares = []
     for term, weight in weights.items():
         if term not in reading:
@@ -195,7 +191,7 @@ def _coefficients(joint: Joint) -> np.ndarray:
         return coefficients
     states = joint.states
     for table in joint.equations:
-        form = linear_form(table.expr, lambda x: _reads(states, x)) or {}
+        form = linear_form(table.expr, lambda x: is_read_of(states, x)) or {}
         mark(coefficients, reads_in(*(factor for x, factor in form.items() if x is not ONE)))
     return joint.flow.upstream(coefficients)[0]
 

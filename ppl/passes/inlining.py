@@ -13,7 +13,7 @@ from ppl.ir.dependencies import writers
 from ppl.ir.expr import Expr, data, rebuild
 from ppl.ir.maths import choose, select
 from ppl.ir.schedule import Recurrence, schedule
-from ppl.ir.statements import RoutineCall, Statement, Table, read_of
+from ppl.ir.statements import RoutineCall, Statement, Table, is_read_of
 from ppl.ir.sum_loops import is_loop, unrolled
 from ppl.ir.walk import nodes, rewrite, take
 
@@ -198,7 +198,7 @@ def _with_gathers_spelt_out(expr: Expr, marked: np.ndarray) -> Expr:
     for x in nodes([expr]):
         if x.op != "gather" or prod(_axis_sizes(x)) > MAX_GATHER_CHOICES:
             continue
-        if marked[read_of(x).cells()].any():
+        if is_read_of(marked, x):
             base, *indices = rewrite(x.args, choices.get)
             choices[x] = _choice(x, base, [], indices)
     return rewrite([expr], choices.get)[0] if choices else expr

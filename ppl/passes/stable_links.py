@@ -37,7 +37,7 @@ from ppl.ir.maths import (
     weigh,
 )
 from ppl.ir.schedule import Flow
-from ppl.ir.statements import Table, read_of, rows_reading
+from ppl.ir.statements import Table, is_read_of, rows_reading
 from ppl.ir.walk import nodes, rewrite
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import Joint
@@ -294,7 +294,7 @@ def _subtracts(table: Table, linked: np.ndarray) -> bool:
     subtracts F(0) from one."""
 
     def is_linked(x: Expr) -> bool:
-        return _is_link(x) or (x.op == "cell" and bool(linked[read_of(x).cells()].any()))
+        return _is_link(x) or (x.op == "cell" and is_read_of(linked, x))
 
     subtracted = [x.args[-1] for x in nodes([table.expr]) if x.op in ("sub", "neg")]
     subtracted += [x.args[0] for x in nodes([table.expr]) if x.op == "sub" and x.args[1] is HALF]

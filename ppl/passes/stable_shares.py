@@ -35,15 +35,15 @@ from ppl.ir.maths import (
     total,
     weigh,
 )
+from ppl.ir.ops import HUGE
 from ppl.ir.schedule import Block, Flow, Recurrence, statements_of
-from ppl.ir.statements import Table, reads_any
+from ppl.ir.statements import Cells, Table, reads_any
 from ppl.ir.walk import nodes
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import Joint
 
 AnyBlock = TypeVar("AnyBlock", bound=Block)
 
-HUGE = 1e300  # a sum that stays between this and its reciprocal is left as it is written
 MAX_TERMS = 128  # of a sum, each of which is written out in every share of it
 
 
@@ -130,20 +130,20 @@ def _log_total(terms: Sequence[Term]) -> Expr:
 class _Shares:
     """Rewrites the tables that read some definitions."""
 
-    def __init__(self, definitions: Sequence[Table], size: int) -> None:
-        self._shifts = _written_by([t for t in definitions if _holds_shift(t.expr)], size)
+    def __init__(self, definitions: Sequence[Table], cells: Cells) -> None:
+        self._shifts = cells.mask(t.writes for t in definitions if _holds_shift(t.expr))
         sums = [t for t in definitions if _combines_terms(t.expr) or _is_exponential(t.expr)]
         with_exponential = [t for t in sums if self._may_be_exponential(t.expr)]
-        self._sums = _written_by(with_exponential, size)
+        self._sums = cells.mask(table.writes for table in with_exponential)
         if with_exponential:
-            self._sums = Flow(sums, size).downstream(self._sums)
+            self._sums = Flow(sums, cells.size).downstream(self._sums)
         reciprocals = [
             table
             for table in definitions
             if _is_reciprocal(table.expr)
             and self._may_be_exponential(table.expr.args[1], self._sums)
         ]
-        self._reciprocals = _written_by(reciprocals, size)
+        self._reciprocals = cells.mask(table.writes for table in reciprocals)
         self._opened = [table for table in sums if self._sums[table.writes].any()] + reciprocals
 
     @functools.cached_property
@@ -213,21 +213,15 @@ def _holds_shift(expr: Expr) -> bool:
     return any(x.op == "stop_gradient" for x in nodes([expr]))
 
 
-def _written_by(tables: Sequence[Table], size: int) -> np.ndarray:
-    mask = np.zeros(size, bool)
-    for table in tables:
-        mask[table.writes] = True
-    return mask
-
-
-def with_stable_shares(blocks: Sequence[AnyBlock], size: int) -> list[AnyBlock]:
+def with_stable_shares(blocks: Sequence[AnyBlock], cells: Cells) -> list[AnyBlock]:
     """The same blocks in the same order, with the definitions among them seen through."""
     statements = statements_of(blocks)
     tables = [statement for statement in statements if isinstance(statement, Table)]
     if not any(map(_is_exponential, nodes(table.expr for table in tables))):
         return list(blocks)
-    writes = np.bincount(np.concatenate([s.writes.ravel() for s in statements]), minlength=size)
-    shares = _Shares([table for table in tables if _is_definition(table, writes)], size)
+    written = np.concatenate([statement.writes.ravel() for statement in statements])
+    writes = np.bincount(written, minlength=cells.size)
+    shares = _Shares([table for table in tables if _is_definition(table, writes)], cells)
 
     def stable(block: Any) -> Any:
         if isinstance(block, Recurrence):
@@ -239,7 +233,7 @@ def with_stable_shares(blocks: Sequence[AnyBlock], size: int) -> list[AnyBlock]:
 
 def joint_with_stable_shares(joint: Joint) -> Joint:
     count = len(joint.definitions)
-    statements = with_stable_shares([*joint.definitions, *joint.terms], joint.cells.size)
+    statements = with_stable_shares([*joint.definitions, *joint.terms], joint.cells)
     return joint.having(definitions=statements[:count], terms=statements[count:])
 
 

@@ -21,10 +21,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.ir.expr import COLUMNS, Expr, cell, make, position
+from ppl.ir.interpreter import ROWS_AT_ONCE
 from ppl.ir.ops import OPS
 from ppl.ir.scans import RunningSum
 from ppl.ir.schedule import Recurrence, statements_of, supporting
-from ppl.ir.statements import Random, Role, RoutineCall, Statement, Table, read_of, rows_reading
+from ppl.ir.statements import (
+    Random,
+    Role,
+    RoutineCall,
+    Statement,
+    Table,
+    is_read_of,
+    read_of,
+    rows_reading,
+)
 from ppl.ir.walk import nodes
 from ppl.passes.finite_field import PRIME, constant, hashed, product, residues
 from ppl.passes.joint import Joint
@@ -32,7 +42,6 @@ from ppl.quick_dataclass import dataclass
 
 MAX_ENTRIES = 30_000_000  # of one node, over its rows and the values of its labels
 MAX_JOINT_LABELS = 2  # that one node keeps apart, as a transition does; more are summed first
-ROWS_AT_ONCE = 16_000  # so that a long table takes little memory
 MAX_CHOICES = 256  # among which an index that is no label picks
 MINUS_HALF = PRIME // 2  # twice this is -1, modulo the prime
 
@@ -236,7 +245,7 @@ class _Evaluation:
             return element(0)
         indices = [index.value for index in unknown]
         if math.prod(index.size for index in unknown) > MAX_CHOICES:
-            if table is None and self.moved[read_of(x).cells()].any():
+            if table is None and is_read_of(self.moved, x):
                 raise Unproven  # the elements are left out below, so none of them may move
             return _Value(labels, hashed((x.op, hash(table), axes), where, *indices))
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.data.element_names import index_names, unused
+from ppl.data.element_names import index_names
 from ppl.errors import UsageError
 from ppl.quick_dataclass import dataclass
 from ppl.results.record import Record, full_array, is_sparse, natural_type
-from ppl.variables import Axis, Variable
+from ppl.variables import Axis, Variable, unused
 
 DRAW_DIMENSIONS = ("chain", "draw")
 

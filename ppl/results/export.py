@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl.data.element_names import element_names, unused
+from ppl.data.element_names import element_names
 from ppl.diagnostics.chunks import BLOCK_VALUES
 from ppl.errors import UsageError
 from ppl.results.files import PathLike, atomic_file, write_csv
 from ppl.results.record import Record, full_array, is_sparse, natural_type
-from ppl.variables import Variable
+from ppl.variables import Variable, unused
 
 
 def write_npz(record: Record, path: PathLike) -> None:

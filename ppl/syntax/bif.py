@@ -18,6 +18,7 @@ from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 from ppl.syntax.lalr import load_parser
 from ppl.text import unify_newlines
+from ppl.variables import unused
 
 ROW_TOLERANCE = 0.002  # admits rows rounded to three decimals, such as 0.333 thrice
 MAX_PROBABILITIES = 50_000_000  # one `default` row can stand for a table of any size
@@ -56,13 +57,7 @@ def parse_network(text: str, name: str = "<network>") -> Network:
 def network_program(network: Network) -> tuple[tree.Program, dict[str, np.ndarray]]:
     """The network as a model, and its tables as that model's data."""
     taken = {word for node in network.nodes for word in (node.name, *node.states)}
-
-    def fresh(name: str) -> str:
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        return name
-
+    fresh = functools.partial(unused, taken=taken)
     enums: dict[tuple[str, ...], tree.Enum] = {}
     for node in network.nodes:
         if node.states not in enums:

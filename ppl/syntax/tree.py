@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import fields
+from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
+from typing import Any, TypeVar
 
 from ppl.errors import Source, Span
 from ppl.quick_dataclass import dataclass
@@ -29,6 +30,21 @@ class Node:
             node = pending.pop()
             yield node
             pending.extend(reversed(list(node.children())))
+
+
+SomeNode = TypeVar("SomeNode", bound=Node)
+
+
+def rebuilt(node: SomeNode, change: Callable[[Any], Node]) -> SomeNode:
+    """The node with each child changed; the same object if none was."""
+    changed: dict[str, Any] = {}
+    for item in fields(node)[1:]:
+        old = getattr(node, item.name)
+        parts = old if isinstance(old, tuple) else (old,)
+        new = tuple(change(part) if isinstance(part, Node) else part for part in parts)
+        if any(a is not b for a, b in zip(new, parts)):
+            changed[item.name] = new if isinstance(old, tuple) else new[0]
+    return replace(node, **changed) if changed else node
 
 
 class Expression(Node):

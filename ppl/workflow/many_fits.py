@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ppl.data import Dataset
-from ppl.data.element_names import unused
 from ppl.errors import DataError, Error, UsageError, suggestion
 from ppl.graph.symbol_table import SymbolTable
 from ppl.inference.answer import Progress
@@ -17,6 +16,7 @@ from ppl.quick_dataclass import dataclass
 from ppl.results.digits import counted, number, probability
 from ppl.results.estimates import plain
 from ppl.results.posterior import Posterior
+from ppl.variables import unused
 from ppl.workflow import row_selection
 from ppl.workflow.parallel import UNFINISHED, Place, run_all
 from ppl.workflow.tabular import Grid, Tabular

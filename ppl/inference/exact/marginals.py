@@ -192,7 +192,7 @@ def summarise(parts: Mixture, values: range | None) -> Marginals:
         weights = [weight for weight, _ in parts]
         quantiles = _discrete_quantiles(weights, [part.shift for _, part in parts])
     else:
-        quantiles = np.stack([_quantile(parts, level) for level in LEVELS], 1)
+        quantiles = _quantiles(parts)
         if len(parts) == 1 and count <= MAX_NAMED_ROWS:
             forms = tuple(map(parts[0][1].form, range(count)))
     probabilities = None if values is None else _probabilities(parts, values)
@@ -265,19 +265,27 @@ def _discrete_quantiles(weights: Sequence[np.ndarray], points: Sequence[np.ndarr
     return quantiles.T
 
 
-def _quantile(parts: Mixture, level: float) -> np.ndarray:
+def _quantiles(parts: Mixture) -> np.ndarray:
+    """As [row, level]."""
+    if len(parts) == 1:
+        ((_, only),) = parts
+        return np.stack([only.quantile(level) for level in LEVELS], 1)
+    stacks = _stacked_by_family(parts)
+    return np.stack([_quantile(stacks, level) for level in LEVELS], 1)
+
+
+def _quantile(stacks: Mixture, level: float) -> np.ndarray:
     """By bisection: a mixture's quantile lies between those of its parts.
 
     Those may be of any size, so it is the count of doubles between them that is halved.
     """
-    present = np.array([weight > 0 for weight, _ in parts])
-    of_parts = np.array([part.quantile(level) for _, part in parts])
+    present = np.concatenate([weight > 0 for weight, _ in stacks])
+    of_parts = np.concatenate([part.quantile(level) for _, part in stacks])
     low = np.where(present, of_parts, np.inf).min(0)
     high = np.where(present, of_parts, -np.inf).max(0)
     if not (low < high).any():
         return high
     low, high = _flip_negatives(low.view(np.int64)) - 1, _flip_negatives(high.view(np.int64))
-    stacks = _stacked_by_family(parts)
     for _ in range(BISECTIONS):
         middle = (low >> 1) + (high >> 1) + ((low | high) & 1)  # rounded up, without overflow
         x = _flip_negatives(middle).view(float)

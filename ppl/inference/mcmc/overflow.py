@@ -17,7 +17,7 @@ from ppl.inference.certificate import InterpretedProgram
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.ir.expr import LOOPS, Expr
 from ppl.ir.interpreter import evaluate
-from ppl.ir.ops import OPS
+from ppl.ir.ops import HUGE, OPS
 from ppl.ir.schedule import statements_of
 from ppl.ir.statements import Table
 from ppl.ir.walk import nodes
@@ -28,7 +28,6 @@ MAX_COLUMNS = 24  # that are followed outwards singly; small arrays come first
 RAYS = 64  # draws that are followed outwards whole; they find an edge that 5% are near, 96 in 100
 BISECTIONS = 30  # which leave a harmless exponent about 1e-7 in which to cross its limit by chance
 MAX_FALL = 100.0  # in log density, from a draw to an edge; a density that underflows falls by 700
-HUGE = 1e300  # near the greatest double, as its reciprocal is near the least
 
 
 def overflow_faults(sampler: Sampler, trace: np.ndarray) -> list[str]:

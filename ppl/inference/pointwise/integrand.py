@@ -102,7 +102,7 @@ class Integrand:
         for statement in graph.definitions:
             recomputed += where(statement, is_moved[statement.writes].any(1))
         read = mark(cells.mask(), (read for table in sums for read in table.reads))
-        program = with_stable_shares([*computing(recomputed, read), *sums], cells.size)
+        program = with_stable_shares([*computing(recomputed, read), *sums], cells)
         self.kernel = Kernel(program)
 
         # What the unknowns do not affect is computed once for a draw, and not at every node.

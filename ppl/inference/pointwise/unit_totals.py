@@ -41,7 +41,7 @@ class UnitTotals:
         self.outputs = cells.allocate(graph.units.count + 1)
         sums = summing_tables(summands, self.outputs)
         program = [*supporting(graph.definitions, sums, cells.size), *sums]
-        self.kernel = Kernel(with_stable_shares(program, cells.size))
+        self.kernel = Kernel(with_stable_shares(program, cells))
         self.chain = Chain(cells.state(), np.random.SeedSequence(0))  # it draws nothing
 
     def __call__(self, values: np.ndarray) -> np.ndarray:

@@ -80,7 +80,7 @@ class Proposal:
         ]
         needed = joint.ancestors([*terms, *constraints]) | joint.cells.mask([cells])
         program = [*prior_program(bound, needed), *order_checks, *terms]
-        self.kernel = Kernel(with_stable_shares(program, joint.cells.size))
+        self.kernel = Kernel(with_stable_shares(program, joint.cells))
 
     def draw(self, workers: Workers, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The log weights, and the draws."""

@@ -18,7 +18,7 @@ from ppl.inference.exact.finite import Finite
 from ppl.inference.exact.marginals import Marginal, Mixture, NotExact
 from ppl.ir.expr import Expr
 from ppl.ir.interpreter import evaluate
-from ppl.ir.statements import Cells, Role, Table, read_of, rows_reading
+from ppl.ir.statements import Cells, Role, Table, is_read_of, rows_reading
 from ppl.native.library import native
 from ppl.passes.full_conditionals import NotConjugate, family_of, statistics
 from ppl.passes.gaussian_terms import Square, gaussian_terms
@@ -71,7 +71,7 @@ class Stepwise:
         return self.timeline.of_cells * self.latent
 
     def is_latent(self, x: Expr) -> bool:
-        return x.op in ("cell", "gather") and bool(self.latent[read_of(x).cells()].any())
+        return is_read_of(self.latent, x)
 
 
 # Finite chains

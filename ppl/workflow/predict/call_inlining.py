@@ -9,7 +9,8 @@ from typing import Any
 from ppl.graph.symbol_table import SymbolTable, indices_of
 from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
-from ppl.workflow.predict.syntax_edits import base_of, rebuilt
+from ppl.syntax.tree import rebuilt
+from ppl.workflow.predict.syntax_edits import base_of
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,12 @@ from ppl.bind.call_options import rewritten
 from ppl.errors import UsageError
 from ppl.graph.symbol_table import SymbolTable, base_name, indices_of, references
 from ppl.syntax import tree
+from ppl.syntax.tree import rebuilt
 from ppl.workflow.predict.new_inputs import NewInputs
 from ppl.workflow.predict.probability_shares import SCALINGS
 from ppl.workflow.predict.program_axes import FILLED, Dim, Loop
 from ppl.workflow.predict.reduction_analysis import ReductionAnalysis
-from ppl.workflow.predict.syntax_edits import base_of, is_call_of, left_operands, rebuilt
+from ppl.workflow.predict.syntax_edits import base_of, is_call_of, left_operands
 
 
 class ReductionUse(IntEnum):

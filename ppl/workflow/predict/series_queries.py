@@ -17,9 +17,10 @@ from typing import Any, NamedTuple
 from ppl.bind.builtin_functions import is_reduction
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
+from ppl.syntax.tree import rebuilt
 from ppl.workflow.predict.name_dependencies import with_ancestors, with_descendants
 from ppl.workflow.predict.reduction_analysis import ORDERS, ReductionAnalysis
-from ppl.workflow.predict.syntax_edits import base_of, left_operands, rebuilt
+from ppl.workflow.predict.syntax_edits import base_of, rewriter
 
 _FREE = "To take it from a simulated series, pass `free=True` or --free"
 
@@ -75,11 +76,9 @@ class SeriesQueries:
         current = self._current.get(node.span)
         if not current or not isinstance(node, tree.Assign):
             return node
-        done: dict[tree.Node, Any] = {}
 
+        @rewriter
         def changed(part: Any) -> Any:
-            if part in done:
-                return done[part]
             if (array := self._array_among(self.recorded, part)) is not None:
                 # A read whose index was rewritten is a new node, and is known by its place.
                 is_new = part not in self.shapes.of
@@ -87,16 +86,11 @@ class SeriesQueries:
                     array = dataclasses.replace(array)
                     self.drawn_reads.add(array)
                 indices = tuple(map(changed, indices_of(part)))
-                new = tree.Index(part.span, array, indices) if indices else array
-            elif part in self.shapes.meaning:  # the model may share a temporary or a `def`
+                return tree.Index(part.span, array, indices) if indices else array
+            if part in self.shapes.meaning:  # the model may share a temporary or a `def`
                 body = changed(self.shapes.meaning[part])
-                new = part if body is self.shapes.meaning[part] else body
-            else:
-                if isinstance(part, tree.Binary) and part.left not in done:
-                    for operand in left_operands(part):  # so that no recursion is deep
-                        changed(operand)
-                new = rebuilt(part, changed)
-            return done.setdefault(part, new)
+                return part if body is self.shapes.meaning[part] else body
+            return rebuilt(part, changed)
 
         return dataclasses.replace(node, value=changed(node.value))
 

@@ -2,27 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeGuard
 
 from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Branch, Entry
 from ppl.syntax import tree
-
-SomeNode = TypeVar("SomeNode", bound=tree.Node)
-
-
-def rebuilt(node: SomeNode, change: Callable[[Any], tree.Node]) -> SomeNode:
-    """The node with each child changed; the same object if none was."""
-    changed: dict[str, Any] = {}
-    for item in dataclasses.fields(node)[1:]:
-        old = getattr(node, item.name)
-        parts = old if isinstance(old, tuple) else (old,)
-        new = tuple(change(part) if isinstance(part, tree.Node) else part for part in parts)
-        if any(a is not b for a, b in zip(new, parts)):
-            changed[item.name] = new if isinstance(old, tuple) else new[0]
-    return dataclasses.replace(node, **changed) if changed else node
 
 
 def left_operands(node: tree.Binary) -> list[tree.Expression]:
@@ -31,6 +16,21 @@ def left_operands(node: tree.Binary) -> list[tree.Expression]:
     while isinstance(chain[-1], tree.Binary):
         chain.append(chain[-1].left)
     return chain[::-1]
+
+
+def rewriter(change: Callable[[Any], tree.Node]) -> Callable[[Any], Any]:
+    """`change`, done once for each node. It may call the result on the node's children."""
+    done: dict[tree.Node, tree.Node] = {}
+
+    def changed(node: Any) -> Any:
+        if node not in done:
+            if isinstance(node, tree.Binary) and node.left not in done:
+                for operand in left_operands(node):  # from the inside, so that no recursion is deep
+                    changed(operand)
+            done[node] = change(node)
+        return done[node]
+
+    return changed
 
 
 def operands(node: tree.Binary) -> list[tree.Expression]:

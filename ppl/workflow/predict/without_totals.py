@@ -13,9 +13,10 @@ from typing import Any
 
 from ppl.bind.problem import Structure
 from ppl.syntax import tree
+from ppl.syntax.tree import rebuilt
 from ppl.workflow.predict.probability_shares import shared_out, sharing_calls
 from ppl.workflow.predict.program_axes import Dim, ProgramAxes
-from ppl.workflow.predict.syntax_edits import family_arguments, is_call_of, left_operands, rebuilt
+from ppl.workflow.predict.syntax_edits import family_arguments, is_call_of, rewriter
 
 ANY_TOTAL = 0.5  # with it, both 1 / total and 1 - total are positive
 
@@ -27,16 +28,11 @@ def without_totals(
     along = shapes.following([axis])
     families = [call for call, shared in sharing_calls(shapes) if shared & along]
     places = {(type(node), node.span) for node in (*totals, *families)}
-    done: dict[tree.Node, tree.Node] = {}
 
+    @rewriter
     def changed(node: Any) -> Any:
-        if node not in done:
-            if isinstance(node, tree.Binary) and node.left not in done:
-                for operand in left_operands(node):  # from the inside, so that no recursion is deep
-                    changed(operand)
-            new = rebuilt(node, changed)
-            done[node] = _stand_in(new) if (type(node), node.span) in places else new
-        return done[node]
+        new = rebuilt(node, changed)
+        return _stand_in(new) if (type(node), node.span) in places else new
 
     return dataclasses.replace(structure, statements=tuple(map(changed, structure.statements)))
 
