@@ -15,6 +15,9 @@ from ppl.routines import special, variates
 # These are written into the text. Any other number is an argument of the kernel.
 _LITERALS = (0.0, 1.0, -1.0, math.inf, -math.inf)
 
+# Doubles ahead of a loop's read of data. Left to itself, the processor fetches too late to keep up.
+PREFETCH_DISTANCE = 1024
+
 _PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq"}
 _MASK_OPS = frozenset({*_PREDICATES, "and", "or", "not"})  # their values are masks, not doubles
 
@@ -209,6 +212,7 @@ class ExpressionCode:
         if first is None:
             return self.gathered(source, self.addresses(x))
         assert self.live_lanes is not None
+        self.w.prefetch(self.w.offset(source, first), PREFETCH_DISTANCE)
         return self.w.load_lanes(source, first, self.live_lanes)
 
     def addresses(self, x: Expr) -> list[str]:

@@ -165,6 +165,12 @@ class Writer:
             f"call {self._callee(f'llvm.masked.load.v{self.width}f64.p0', arguments, kind)}"
         )
 
+    def prefetch(self, pointer: str, index: Integer) -> None:
+        """Ask for memory that is soon to be read. Any address is safe."""
+        for_reading, into_every_cache, as_data = ("i32", "0"), ("i32", "3"), ("i32", "1")
+        place = ("ptr", self.offset(pointer, index))
+        self.call_procedure("llvm.prefetch.p0", [place, for_reading, into_every_cache, as_data])
+
     def store(self, value: str, pointer: str, index: Integer = 0, element: str = "double") -> None:
         place = self.offset(pointer, index)
         self._lines.append(f"store {self._type(element)} {value}, ptr {place}, align 8")

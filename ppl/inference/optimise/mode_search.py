@@ -10,9 +10,9 @@ from ppl.inference.initialise import Starter
 from ppl.inference.mcmc.relabel import LabelSwitching
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.optimise.modes import (
-    MAX_DIMENSIONS,
     Mode,
     Optimum,
+    can_afford_hessian,
     distinct_modes,
     heavy_modes,
     is_explained,
@@ -66,7 +66,7 @@ class ModeSearch:
 
         # The mode of a non-centred hierarchy says little of where its mass is.
         is_non_centred = any(transform.centring is not None for transform in sampler.plan.block)
-        wants_modes = sampler.size <= MAX_DIMENSIONS and not is_non_centred
+        wants_modes = can_afford_hessian(sampler) and not is_non_centred
         iterations = FULL_ITERATIONS if wants_modes else ROUGH_ITERATIONS
         by_chain = optima_by_chain(sampler, starter, iterations)
         if labels:

@@ -18,6 +18,10 @@ from ppl.quick_dataclass import dataclass
 from ppl.routines import lbfgs
 
 MAX_DIMENSIONS = 120  # for a Hessian
+# With many data for each coordinate, the posterior is nearly Gaussian, and a Hessian's algebra is
+# cheap beside its gradients. Those are still fewer than a warm-up of NUTS takes.
+MAX_DIMENSIONS_WITH_MANY_DATA = 400
+MIN_WORK_PER_HESSIAN_ENTRY = 50  # of one gradient, for the data to count as many
 NEGLIGIBLE = 12.0  # a mode with less than e^-12 of the main one's mass is dropped
 MAX_MODES = 48  # that samplers move between
 MAX_CANDIDATE_MODES = 3 * MAX_MODES  # light ones included
@@ -186,6 +190,11 @@ class Curvature(NamedTuple):
     value: float
     gradient: np.ndarray
     precision: np.ndarray  # minus the Hessian, which rounding leaves not quite symmetric
+
+
+def can_afford_hessian(sampler: Sampler) -> bool:
+    has_many_data = sampler.gradient.work >= MIN_WORK_PER_HESSIAN_ENTRY * sampler.size**2
+    return sampler.size <= (MAX_DIMENSIONS_WITH_MANY_DATA if has_many_data else MAX_DIMENSIONS)
 
 
 def curvature_at(
