@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -38,18 +38,23 @@ def _reading(origin: str, kind: str, hint: str) -> Iterator[None]:
         raise DataError(f"{origin} is not {kind} that ppl can read ({cause})", hint=hint) from None
 
 
-def _read_npz(raw: bytes, origin: str) -> Dataset:
+def read_npz(file: BinaryIO, origin: str) -> Dataset:
+    """Its arrays may be large, so each is in memory only once."""
     with _reading(origin, "an .npz archive", "save it with np.savez"):
-        archive = np.lib.npyio.NpzFile(io.BytesIO(raw), allow_pickle=False)
+        archive = np.lib.npyio.NpzFile(
+            file if file.seekable() else io.BytesIO(file.read()), allow_pickle=False
+        )
     parts = []
     for name in archive.files:
         try:
-            array = archive[name]
+            array: Any = archive[name]
         except Exception as fault:
             hint = "save arrays of numbers or strings; Python objects are never loaded"
             error = DataError(f"`{name}` ({origin}) cannot be read: {fault}", hint=hint)
             parts.append(Dataset((DataEntry(name, error),)))
         else:
+            if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":  # it needs no copy
+                array = Supplied(name, origin, np.asarray(array, order="C"))
             parts.append(Dataset.of_values([(name, array)], origin))
     return Dataset.joining(parts)
 
@@ -174,7 +179,6 @@ def _unless_single(value: Any) -> Any:
 
 
 READERS: dict[str, Callable[[bytes, str], Dataset]] = {
-    ".npz": _read_npz,
     ".mat": _read_matlab,
     ".parquet": _read_parquet,
     ".dta": _read_stata,

@@ -28,7 +28,7 @@ FORMATS = (
 )
 
 _TEXT_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".r", ".rdump", ".dump", ".txt", ".dat", ".data"}
-_SUFFIXES = {*_TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *binary.READERS}
+_SUFFIXES = {*_TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, ".npz", *binary.READERS}
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _DOCUMENTS = {"readme", "license", "licence", "changes"}  # even as .txt, these hold no data
 _COMMENTS = r"(?:\s|#[^\n]*+)*+"
@@ -134,6 +134,8 @@ def _read_file(path: Path, sheets: Sheets) -> Dataset:
     with _opened(path) as file:
         if suffix in WORKBOOK_SUFFIXES:
             return read_workbook(file.read(), origin, sheets)
+        if suffix == ".npz":
+            return binary.read_npz(file, origin)
         if suffix in binary.READERS:
             return binary.READERS[suffix](file.read(), origin)
         if suffix and suffix not in _TEXT_SUFFIXES:

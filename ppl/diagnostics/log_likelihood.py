@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import field
 
 import numpy as np
@@ -10,15 +10,23 @@ import numpy as np
 from ppl.quick_dataclass import dataclass
 
 
+@dataclass(frozen=True, eq=False)
+class DeferredTerms:
+    """Terms that are worked out when they are asked for, since together they may be very large."""
+
+    names: Sequence[str]
+    thinned_pieces: Callable[[str], Iterator[np.ndarray]]  # see `Pointwise`
+    at_every_draw: Callable[[], Mapping[str, np.ndarray]]
+
+
 @dataclass(eq=False)
 class Pointwise(Mapping[str, np.ndarray]):
     """For each observed variable, (chain, draw, observations).
 
-    Where it is costly, leave-one-out uses one draw in `stride`. `terms` may then hold only those,
-    until the rest are asked for and `at_every_draw` is called.
+    Where it is costly, leave-one-out uses one draw in `stride`.
     """
 
-    terms: Mapping[str, np.ndarray]
+    terms: Mapping[str, np.ndarray] | DeferredTerms
     stride: int = 1
     # The observations that cannot be left out by reweighting, whatever their Pareto k.
     doubtful: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -26,7 +34,6 @@ class Pointwise(Mapping[str, np.ndarray]):
     units: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Each observation's log density when it is not left out, if the terms do not give it.
     fitted: Mapping[str, np.ndarray] = field(default_factory=dict)
-    at_every_draw: Callable[[], Mapping[str, np.ndarray]] | None = None
 
     @staticmethod
     def of(terms: Mapping[str, np.ndarray]) -> Pointwise:
@@ -34,23 +41,32 @@ class Pointwise(Mapping[str, np.ndarray]):
 
     def unthinned(self) -> Pointwise:
         """Itself, once the terms of every draw have been computed."""
-        if self.at_every_draw is not None:
-            self.terms = self.at_every_draw()
-            self.at_every_draw = None
+        self._all_terms()
         return self
 
-    def thinned(self, name: str) -> np.ndarray:
-        """A variable's terms at the draws that leave-one-out uses."""
-        return self.terms[name] if self.at_every_draw else self.terms[name][:, :: self.stride]
+    def _all_terms(self) -> Mapping[str, np.ndarray]:
+        if isinstance(self.terms, DeferredTerms):
+            self.terms = self.terms.at_every_draw()
+        return self.terms
+
+    def thinned_pieces(self, name: str) -> Iterator[np.ndarray]:
+        """A variable's terms at the draws that leave-one-out uses, some observations at a time."""
+        if isinstance(self.terms, DeferredTerms):
+            return self.terms.thinned_pieces(name)
+        return iter([self.terms[name][:, :: self.stride]])
+
+    @property
+    def _names(self) -> Collection[str]:
+        return self.terms.names if isinstance(self.terms, DeferredTerms) else self.terms
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.unthinned().terms[name]
+        return self._all_terms()[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self.terms
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.terms)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self.terms)
+        return len(self._names)

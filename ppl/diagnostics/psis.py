@@ -5,10 +5,9 @@ Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance samp
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import field
 
 import numpy as np
 
@@ -138,8 +137,11 @@ def _log_sum_exp(values: np.ndarray) -> float:
     return peak + math.log(np.exp(values - peak).sum()) if math.isfinite(peak) else peak
 
 
-def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> Loo:
-    """PSIS-LOO from a pointwise log likelihood shaped (chain, draw, observations)."""
+def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0, first: int = 0) -> Loo:
+    """PSIS-LOO from a pointwise log likelihood shaped (chain, draw, observations).
+
+    A message numbers the observations from `first` + 1.
+    """
     chains, length, count = log_likelihood.shape
     draws = chains * length
     if count == 0 or draws < 2:
@@ -150,7 +152,8 @@ def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> Loo:
     for place, rows in blocks(log_likelihood):
         for point, row in enumerate(rows, place.start):
             if not np.isfinite(row).all():
-                raise UsageError(f"the log likelihood of observation {point + 1} is not finite")
+                number = first + point + 1
+                raise UsageError(f"the log likelihood of observation {number} is not finite")
             pointwise[point], k[point] = _left_out(row, efficiency)
             fitted[point] = _log_sum_exp(row) - math.log(draws)
     k_limit = min(1 - 1 / math.log10(draws), MAX_K)
@@ -161,16 +164,22 @@ def leave_one_out_of(terms: Pointwise, names: Sequence[str], efficiency: float) 
     """PSIS-LOO over the observations of some variables, in that order."""
     if terms.stride > 1:
         efficiency = min(1.0, efficiency * terms.stride)
-    arrays = [terms.thinned(name) for name in names]
-    joined = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=2)  # spares a copy
-    loo = leave_one_out(joined, efficiency)
-    ends = itertools.accumulate((array.shape[2] for array in arrays), initial=0)
-    places = {name: slice(*pair) for name, pair in zip(names, itertools.pairwise(ends))}
+    parts = []
+    places = {}
+    count = 0
+    for name in names:
+        first = count
+        for piece in terms.thinned_pieces(name):
+            parts.append(leave_one_out(piece, efficiency, count))
+            count += piece.shape[2]
+        places[name] = slice(first, count)
+    pointwise, k, fitted = np.concatenate([[x.pointwise, x.k, x.fitted] for x in parts], axis=1)
+    loo = Loo(pointwise, k, parts[0].k_limit, fitted, places, terms.units)
     for name in terms.doubtful.keys() & places.keys():
         loo.k[places[name]][terms.doubtful[name]] = math.inf
     for name in terms.fitted.keys() & places.keys():
         loo.fitted[places[name]] = terms.fitted[name]
-    return replace(loo, places=places, units=terms.units)
+    return loo
 
 
 def _left_out(log_likelihood: np.ndarray, efficiency: float) -> tuple[float, float]:

@@ -15,13 +15,15 @@ unknowns g is their prior, and the denominator is 1.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.bind.bound import Bound
-from ppl.diagnostics.log_likelihood import Pointwise
+from ppl.diagnostics.log_likelihood import DeferredTerms, Pointwise
 from ppl.inference.answer import Draws, Settings
 from ppl.inference.generated_quantities import complete
 from ppl.inference.pointwise.excluded_regions import excluding_units
@@ -29,8 +31,9 @@ from ppl.inference.pointwise.integrand import IntegrationRound, values_of
 from ppl.inference.pointwise.ownership import NONE, Assignment, UnitGraph
 from ppl.inference.pointwise.quadrature_plan import QuadraturePlanner
 from ppl.inference.pointwise.unit_integrals import DiscreteRanges, UnitIntegral
+from ppl.inference.pointwise.unit_scores import UnitScores
 from ppl.inference.pointwise.unit_sums import FiniteSum
-from ppl.inference.pointwise.units import Units, first_rows
+from ppl.inference.pointwise.units import Units
 from ppl.inference.pointwise.validity import with_checks_in_units
 from ppl.ir.frames import Frame
 from ppl.ir.rows import Rows
@@ -59,11 +62,6 @@ class ErrorBounds(NamedTuple):
 
 TARGET_ERROR = ErrorBounds(of_unit=0.01, of_total=0.05)
 MAX_ERROR = ErrorBounds(of_unit=0.15, of_total=0.5)
-
-
-class UnitScores(NamedTuple):
-    logs: np.ndarray  # (draws, units)
-    is_doubtful: np.ndarray  # for each unit: whether its sums or integrals failed
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +123,7 @@ class Likelihood:
         is_summed &= ~self.units.mask(needed.units[~finite[needed.cells]])
         if not is_summed.any():
             return needed
-        typical = np.median(self.conditional(self._pilot), 0)
+        typical = self.score(self._pilot).by_unit(np.median)  # nothing is integrated out yet
         finite_sum = FiniteSum(self.bound, graph, np.flatnonzero(is_summed), typical)
         if not finite_sum.is_summed.any():
             return needed
@@ -176,7 +174,7 @@ class Likelihood:
         if not len(optional.cells):
             return
         with np.errstate(invalid="ignore"):
-            influential = self.score(self._pilot).logs.var(0) > INFLUENTIAL_VARIANCE
+            influential = self.score(self._pilot).by_unit(np.var) > INFLUENTIAL_VARIANCE
         chosen = influential & self.units.mask(optional.units) & ~self._lacks_integral
         both = needed + optional
         for assignment in self.graph.in_rounds(both.where(chosen[both.units])):
@@ -193,15 +191,24 @@ class Likelihood:
         summing = self._finite_sum.work if self._finite_sum else 0
         return summing + sum(ratio.work for ratio in self._ratios)
 
-    def conditional(self, draws: Draws) -> np.ndarray:
-        """Each unit's log likelihood given every unknown, shaped (draws, units)."""
+    def conditional(self, draws: Draws, wanted: range) -> np.ndarray:
+        """Some units' log likelihoods given every unknown, shaped (draws, units)."""
+        row_cells, units_of_rows = [], []
+        for observation, cells in zip(self.bound.observations, self._rows):
+            of_rows = self.units.of_rows[observation]
+            is_wanted = (wanted.start <= of_rows) & (of_rows < wanted.stop)
+            if is_wanted.any():
+                row_cells.append(cells[is_wanted])
+                units_of_rows.append(of_rows[is_wanted])
+
         parts, units = [], []
-        row_values = complete(self.bound, draws, self._rows, self.settings)
-        for observation, values in zip(self.bound.observations, row_values):
-            starts = first_rows(observation)
+        row_values = complete(self.bound, draws, row_cells, self.settings)
+        for of_rows, values in zip(units_of_rows, row_values):
+            starts = np.flatnonzero(np.diff(of_rows, prepend=-1))  # a vector's rows lie together
             values = values.reshape(-1, values.shape[2])
-            parts.append(np.add.reduceat(values, starts, 1) if observation.joint else values)
-            units.append(self.units.of_rows[observation][starts])
+            has_vectors = len(starts) < len(of_rows)
+            parts.append(np.add.reduceat(values, starts, 1) if has_vectors else values)
+            units.append(of_rows[starts])
         # The parts can be large, so no needless copy is made.
         joined = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
         order = np.concatenate(units)
@@ -238,19 +245,19 @@ class Likelihood:
         """
         if len(self._ratios) == len(self._needed_ratios):
             return None
-        logs, _ = self._score(self.completed(draws), self._needed_ratios, None)
-        return np.logaddexp.reduce(logs, 0) - math.log(len(logs))
+        scores = self._score(self.completed(draws), self._needed_ratios, None)
+        return scores.by_unit(np.logaddexp.reduce) - math.log(scores.draw_count)
 
     def _score(self, draws: Draws, ratios: list[IntegralRatio], only: int | None) -> UnitScores:
         rng = np.random.default_rng(self.settings.streams(STREAM_PURPOSE, 2)[1])
-        logs = self.conditional(draws)
+        integrated = []
         doubtful = self._lacks_integral.copy()
 
         def adopt(units: np.ndarray, values: np.ndarray, accurate: np.ndarray) -> None:
             sound = accurate & (values < np.inf).all(0)
             if only is None:  # a draw of the posterior cannot make its data impossible
                 sound &= (values > -np.inf).all(0)
-            logs[:, units[sound]] = values if sound.all() else values[:, sound]
+            integrated.append((units[sound], values if sound.all() else values[:, sound]))
             doubtful[units] = ~sound
 
         if self._finite_sum and (only is None or only in self._finite_sum.units):
@@ -261,7 +268,9 @@ class Likelihood:
                 ratio = replace(ratio, units=ratio.units[ratio.units == only])
             values, errors = self._evaluate(ratio, draws, rng)
             adopt(ratio.units, values, errors <= self._max_error)
-        return UnitScores(logs, doubtful | self._lacks_integral)
+        conditional = partial(self.conditional, draws)
+        count = math.prod(draws.values.shape[:2])
+        return UnitScores(count, conditional, integrated, doubtful | self._lacks_integral)
 
     def excluding_units(self) -> np.ndarray:
         """Whether each unit alone shuts the posterior out of some region."""
@@ -312,24 +321,28 @@ def pointwise(bound: Bound, draws: Draws, settings: Settings) -> Pointwise:
     units = likelihood.units
     stride = likelihood.stride(draws)
 
-    def score(some: Draws) -> tuple[np.ndarray, np.ndarray]:
-        logs, doubtful = likelihood.score(likelihood.completed(some))
-        return logs.reshape(*some.values.shape[:2], units.count), doubtful
-
-    thinned, doubtful = score(draws.every(stride))
-    doubtful |= likelihood.excluding_units()
+    thinned = likelihood.score(likelihood.completed(draws.every(stride)))
+    doubtful = thinned.is_doubtful | likelihood.excluding_units()
     fitted = likelihood.fitted(draws.every(stride))
 
+    def in_chains(logs: np.ndarray) -> np.ndarray:
+        return logs.reshape(len(draws.values), -1, logs.shape[1])
+
+    def pieces_of(name: str) -> Iterator[np.ndarray]:
+        return map(in_chains, thinned.pieces(thinned.all_units[units.of_variable[name]]))
+
     def at_every_draw() -> dict[str, np.ndarray]:
-        logs, _ = score(draws)
-        logs[:, ::stride] = thinned  # so that a saved result gives the same estimate
+        logs = in_chains(thinned.logs(thinned.all_units))
+        if stride > 1:
+            scores = likelihood.score(likelihood.completed(draws))
+            at_some_draws, logs = logs, in_chains(scores.logs(scores.all_units))
+            logs[:, ::stride] = at_some_draws  # so that a saved result gives the same estimate
         return units.by_variable(logs)
 
     return Pointwise(
-        units.by_variable(thinned),
+        DeferredTerms(list(units.of_variable), pieces_of, at_every_draw),
         stride,
         units.by_variable(doubtful),
         units.of_elements,
         {} if fitted is None else units.by_variable(fitted),
-        at_every_draw if stride > 1 else None,
     )

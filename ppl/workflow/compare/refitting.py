@@ -134,7 +134,7 @@ class _Refits:
         full, reduced = _thinned(fit.draws), _draws_of(answer)
         parts = [self.likelihood.completed(full), self.likelihood.completed(reduced, bound)]
         pooled = Draws(self.likelihood.cells, np.concatenate([x.values for x in parts], axis=1))
-        logs = _defined(self.likelihood.score(pooled, only=unit).logs[:, unit])
+        logs = _defined(self.likelihood.score(pooled, only=unit).logs(range(unit, unit + 1))[:, 0])
         at_full, at_reduced = np.split(logs, [parts[0].values.shape[1]])
         direct = Score(*bridge(_in_chains(at_full, full), _in_chains(at_reduced, reduced)))
         if direct.error <= MAX_ERROR:
@@ -164,7 +164,8 @@ class _Refits:
 
     def _logs(self, unit: int, draws: Draws, bound: Bound) -> np.ndarray:
         """The unit's log likelihood given every unknown, which is what a power raises."""
-        logs = self.likelihood.conditional(self.likelihood.completed(draws, bound))[:, unit]
+        completed = self.likelihood.completed(draws, bound)
+        logs = self.likelihood.conditional(completed, range(unit, unit + 1))[:, 0]
         return _in_chains(_defined(logs), draws)
 
     def _answer(self, bound: Bound) -> Answer:
