@@ -6,16 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from ppl.bind.scope import describe, match_shapes, numbers_only, numeric, scalar
+from ppl.bind.ties import Ties
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, mapped
 from ppl.ir.checks import Wording, actual_value
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
 from ppl.ir.maths import is_integer_valued
+from ppl.ir.rounding import whole_if_near
 from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
-
-Compare = Callable[[str, Expr, Expr], Expr]  # as the operators do: see ties.py
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Invocation:
     frame: Frame
     node: tree.Call
     args: list[Any]
-    compare: Compare
+    ties: Ties
 
     def array(self, position: int = 0, rank: int | None = None) -> Array:
         """An argument that must be an array, of this rank if one is given."""
@@ -44,7 +44,7 @@ class Invocation:
     def length(self, position: int) -> Expr:
         """An argument that must be a count, fixed by data."""
         written = self.node.args[position]
-        value = self.number(position)
+        value = whole_if_near(self.number(position))
         if not value.is_data:
             raise ModelError(f"the size in {self.node.name} must be fixed by data", written.span)
         self.frame.require(

@@ -15,6 +15,7 @@ from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ZERO, exp, log, select, stop_gradient
 from ppl.ir.reductions import reduce
+from ppl.ir.rounding import whole_if_near
 
 TIE_TOLERANCE = 1e-14  # on log p, so that a step of a CDF that equals p does not round below it
 
@@ -32,7 +33,9 @@ def _at_each_element(call: Invocation, formula: Callable[[Law, Expr], Expr]) -> 
         x = on_rows_of(frame, call.array(1))
 
     def element(at: Frame, indices: Indices) -> Expr:
-        return formula(distribution.at(at, indices, x), element_of(x, frame, at, indices))
+        law = distribution.at(at, indices, x)
+        value = element_of(x, frame, at, indices)
+        return formula(law, whole_if_near(value, call.ties.slack_of) if law.discrete else value)
 
     shape = x.sizes(frame) if isinstance(x, Array) else distribution.sizes(frame)
     return Array(frame, shape, element) if shape else element(frame, ())

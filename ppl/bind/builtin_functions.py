@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ppl.bind.builtin_arrays import ARRAY_FUNCTIONS
@@ -12,6 +13,7 @@ from ppl.bind.builtin_densities import DENSITY_FUNCTIONS
 from ppl.bind.builtin_reductions import REDUCTIONS
 from ppl.ir.expr import Expr, data, make
 from ppl.ir.maths import ZERO, atan2, floor, logit, select, xlogy
+from ppl.ir.rounding import SlackOf, round_down, round_up
 from ppl.syntax import tree
 
 UNDER_HALF = math.nextafter(0.5, 0)  # adding it rounds up from an exact half, and from nothing less
@@ -22,16 +24,24 @@ def _primitive(op: str) -> Builtin:
     return elementwise(functools.partial(make, op))
 
 
-def _round(x: Expr) -> Expr:
+def _to_integer(formula: Callable[[Expr, SlackOf], Expr]) -> Builtin:
+    def apply(call: Invocation) -> Any:
+        return elementwise(lambda x: formula(x, call.ties.slack_of), hides_nan=True).apply(call)
+
+    return Builtin(apply)
+
+
+def _round(x: Expr, slack_of: SlackOf) -> Expr:
     """Halves go away from zero."""
     if x.is_integer:
         return x
-    return select(x < 0, -floor(UNDER_HALF - x), floor(x + UNDER_HALF))
+    half = UNDER_HALF + slack_of(x)
+    return select(x < 0, -floor(half - x), floor(x + half))
 
 
 def _sign(call: Invocation) -> Any:
     def sign(x: Expr) -> Expr:
-        return call.compare(">", x, ZERO) - call.compare("<", x, ZERO)
+        return call.ties.compare(">", x, ZERO) - call.ties.compare("<", x, ZERO)
 
     return elementwise(sign, hides_nan=True).apply(call)
 
@@ -41,9 +51,9 @@ SCALAR_FUNCTIONS: dict[str, Builtin] = {
     **{op: _primitive(op) for op in ("sin", "cos", "tan", "tanh", "erf")},
     **{op: _primitive(op) for op in ("sigmoid", "softplus", "lgamma")},
     "sign": Builtin(_sign),
-    "floor": elementwise(functools.partial(make, "floor"), hides_nan=True),
-    "ceil": elementwise(lambda x: -floor(-x), hides_nan=True),
-    "round": elementwise(_round, hides_nan=True),
+    "floor": _to_integer(round_down),
+    "ceil": _to_integer(round_up),
+    "round": _to_integer(_round),
     "logit": elementwise(logit),
     "Phi": _primitive("ndtr"),
     "probit": _primitive("ndtri"),

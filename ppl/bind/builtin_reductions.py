@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ppl.bind.builtin_calls import Builtin, Compare, Invocation, elementwise
+from ppl.bind.builtin_calls import Builtin, Invocation, elementwise
 from ppl.bind.scope import numbers_only, numeric
+from ppl.bind.ties import Ties
 from ppl.errors import ModelError, counted
 from ppl.ir.algebra import IDENTITY
 from ppl.ir.arrays import Array, span_out
@@ -81,7 +82,7 @@ def _sd(x: Array) -> Expr:
     return sqrt(fold("add", home, elements, squares) / (element_count(x) - 1))
 
 
-def _first_extreme(op: str, compare: Compare, x: Array) -> Expr:
+def _first_extreme(op: str, ties: Ties, x: Array) -> Expr:
     """The least index at which a vector has its `min` or its `max`."""
     home = x.home
     if len(x.shape) != 1:
@@ -89,13 +90,13 @@ def _first_extreme(op: str, compare: Compare, x: Array) -> Expr:
     elements, (index,) = span_out(home, x.shape)
     values = x.at(elements, [index])
     extreme = elements.lift(once(home, elements, fold(op, home, elements, values)), home)
-    is_extreme = compare(">=" if op == "max" else "<=", values, extreme)
+    is_extreme = ties.compare(">=" if op == "max" else "<=", values, extreme)
     return fold("min", home, elements, select(is_extreme, index, elements.lift(x.shape[0], home)))
 
 
 def _position_of(op: str) -> Builtin:
     def apply(call: Invocation) -> Any:
-        formula = functools.partial(_first_extreme, op, call.compare)
+        formula = functools.partial(_first_extreme, op, call.ties)
         return _reduction(formula, min_count=1, hides_nan=True).apply(call)
 
     return Builtin(apply, reduces=True)

@@ -195,7 +195,7 @@ class Elements:
             total = fold("add", home, inner.frame, term)
             count = fold("add", home, inner.frame, passes)
             return self.frame.lift(total / count, home)
-        return builtin.apply(Invocation(self.frame, call, [array], self.evaluator.ties.compare))
+        return builtin.apply(Invocation(self.frame, call, [array], self.evaluator.ties))
 
     def _reduced_in_symbol(self, call: tree.Call, builtin: Builtin) -> Expr | None:
         """Without a row for each term. None if that cannot be done, or would gain nothing."""

@@ -32,7 +32,7 @@ from ppl.bind.scope import (
     numeric,
     scalar,
 )
-from ppl.bind.ties import COMPARISONS, Ties
+from ppl.bind.ties import CAN_TIE, Ties
 from ppl.data import Labels
 from ppl.distributions import FAMILIES
 from ppl.distributions.law import Distribution, Site
@@ -43,6 +43,7 @@ from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ZERO, is_integer_valued, maximum
+from ppl.ir.rounding import whole_if_near
 from ppl.ir.walk import has_free_symbol
 from ppl.syntax import tree
 from ppl.variables import Axis
@@ -170,7 +171,7 @@ class Evaluator:
                 require_not_settled_by_rounding(node, operands)
             else:
                 self.settled += [(node.span.text, x) for x in continuous]
-        return self.ties.compare(node.op, *operands) if node.op in COMPARISONS else result
+        return self.ties.operate(node.op, *operands) if node.op in CAN_TIE else result
 
     def _conditional(self, node: tree.Conditional, scope: Scope) -> Value:
         frame = scope.frame
@@ -196,7 +197,7 @@ class Evaluator:
 
     def _end_of_range(self, node: tree.Expression, scope: Scope) -> Expr:
         hint = "run over the largest possible range, and select with `if`: sum(... if i <= n)"
-        end = fixed(self.scalar(node, scope), node, "a range", hint)
+        end = whole_if_near(fixed(self.scalar(node, scope), node, "a range", hint))
         scope.frame.require(
             is_integer_valued(end),
             node.span,
@@ -262,7 +263,7 @@ class Evaluator:
         if builtin.identity is not None and isinstance(only, tree.Comprehension):
             return Elements(self, only, scope).reduced_by(node, builtin)
         args = [self.value(arg, scope) for arg in node.args]
-        return builtin.apply(Invocation(scope.frame, node, args, self.ties.compare))
+        return builtin.apply(Invocation(scope.frame, node, args, self.ties))
 
     def _call_def(self, node: tree.Call, scope: Scope) -> Value:
         function = self.symbols.functions[node.name]
@@ -286,7 +287,7 @@ class Evaluator:
 
         values = (self.value(arg, scope) for arg in node.args[1:])
         args = [solver_argument(node, k, value, scope.frame) for k, value in enumerate(values)]
-        return call_solver(Invocation(scope.frame, node, args, self.ties.compare), definition, body)
+        return call_solver(Invocation(scope.frame, node, args, self.ties), definition, body)
 
     def called(self, node: tree.Call, parameters: Sequence[str], scope: Scope) -> Scope:
         """The scope inside a function or an inner model."""
@@ -301,7 +302,8 @@ class Evaluator:
         if family.elementwise:
             match_shapes(scope.frame, [(values[name], arg) for name, arg in given.items()], node)
         spans = {name: arg.span for name, arg in given.items()}
-        return family.build(Site(scope.frame, node.name, node.span, spans), **values)
+        site = Site(scope.frame, node.name, node.span, spans, self.ties.slack_of)
+        return family.build(site, **values)
 
 
 def _require_arity(node: tree.Call, arities: range) -> None:

@@ -94,6 +94,7 @@ def observation(
 ) -> Observation:
     """The values `x` under a law. `scope` has a row an iteration, and `frame` a row an element."""
     span = entry.node.span
+    x = law.as_meant(x)
 
     def outside_support(offset: float, value: float) -> str:
         shown = f"`{element_name(int(offset))}` is {number(value)}"

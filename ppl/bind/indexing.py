@@ -12,6 +12,7 @@ from ppl.ir.checks import Nature, Wording, number
 from ppl.ir.expr import Expr, data, position
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, clamp, is_integer_valued
+from ppl.ir.rounding import whole_if_near
 from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 from ppl.variables import Axis
@@ -31,6 +32,7 @@ def checked(frame: Frame, array: Array, axis: int, index: Expr, node: tree.Expre
     size = sizes[axis]
     if index.low >= 1 and index.high <= size.low and index.is_integer:
         return index
+    index = whole_if_near(index)
 
     def message(value: float, *shape: float) -> str:
         if not np.isnan(value) and not float(value).is_integer():

@@ -2,7 +2,8 @@
 
 On paper 0.1 * k > 0.6 is false at k = 6, and in doubles it is true. So a written comparison moves
 its threshold by a slack that covers the rounding of its sides. The slack is relative to the sides,
-plus what cancellation within them may have left (Higham 2002, sections 1.7 and 4.2).
+plus what cancellation within them may have left (Higham 2002, sections 1.7 and 4.2). The same
+slack serves wherever else a value is held to a threshold: in `floor`, or at the end of a support.
 
 A continuous value ties with probability zero, so its comparisons stay as written. An observer's
 belief is the exception: balanced evidence gives 1/2 whatever the continuous parameters are.
@@ -19,16 +20,16 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.bind.operators import OPERATORS
 from ppl.ir.expr import Expr, cell, data, is_finite
-from ppl.ir.maths import absolute, equal, minimum
+from ppl.ir.maths import ZERO, absolute, equal, finite, floor, minimum, select
+from ppl.ir.rounding import MAX_SLACK, ROUNDING, relative_slack, whole_if_near
 from ppl.ir.statements import Statement, Table, read_of
 from ppl.ir.walk import nodes
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-ROUNDING = 1e-13  # relative: some hundreds of roundings, as in a long sum
+CAN_TIE = (*COMPARISONS, "//", "%")
 LOG_WEIGHT_ROUNDING = 1e-12  # relative, in a sum of thousands of log probabilities
 BELIEF_ROUNDING = 1e-10  # in the log odds of such sums
 MAX_SHARE_OF_SUMMAND = 1e-10  # so that small summands are never lost in the slack of large ones
-MAX_SLACK = 1e-7  # so that long identifiers, and clock times in microseconds, stay distinct
 
 _ARITHMETIC = ("add", "sub", "mul", "weigh", "div", "neg", "abs", "min", "max", "select")
 
@@ -48,7 +49,7 @@ class _Source(NamedTuple):
 
 
 class Ties:
-    """Builds the comparisons that a program or a question writes."""
+    """Builds the comparisons and divisions that a program or a question writes."""
 
     def __init__(self, bound: Bound, asking: set[Hashable]) -> None:
         self.bound = bound
@@ -71,17 +72,44 @@ class Ties:
                 self._learnt[name] = self._of_cells(cells)
         return len(self._learnt) > count
 
+    def operate(self, op: str, a: Expr, b: Expr) -> Expr:
+        """`a op b` for an operator that can tie, decided as on paper."""
+        if op in COMPARISONS:
+            return self.compare(op, a, b)
+        result = OPERATORS[op](a, b)
+        if a.is_integer and b.is_integer:
+            return result
+        quotient = a / b
+        slack = self.slack_of(quotient)
+        if slack.equals(0) and not quotient.is_integer:
+            return result
+        times = floor(quotient + slack)
+        divides = (times >= quotient - slack) & finite(quotient) & finite(b)
+        return select(divides, times if op == "//" else ZERO, result)
+
+    def slack_of(self, x: Expr) -> Expr:
+        """How far rounding may have moved it; or zero, if it is exact or cannot tie."""
+        if x.is_integer:
+            return ZERO
+        if self.bound.builder.is_data_on_rows(x):
+            return relative_slack(x)
+        source = self._sources([x])
+        if source is None or source.has_belief:
+            return ZERO
+        residue = data(np.nan_to_num(self._rounding(x).residue, posinf=0.0))
+        return minimum(ROUNDING * absolute(x) + residue, MAX_SLACK)
+
     def compare(self, op: str, a: Expr, b: Expr) -> Expr:
         """`a op b`, where sides that differ only by rounding count as equal."""
         if a.is_integer and b.is_integer:
             return OPERATORS[op](a, b)
         if a.is_integer and b.is_data:
-            return OPERATORS[op](a, _whole_if_near(b))
+            return OPERATORS[op](a, whole_if_near(b))
         if b.is_integer and a.is_data:
-            return OPERATORS[op](_whole_if_near(a), b)
+            return OPERATORS[op](whole_if_near(a), b)
         if all(map(self.bound.builder.is_data_on_rows, (a, b))):  # which keep no record of terms
             size = a if a.is_data else b
-            return _with_slack(op, a, b, minimum(ROUNDING * absolute(size), MAX_SLACK))
+            return _with_slack(op, a, b, relative_slack(size))
         source = self._sources([a, b])
         if source is None:
             return OPERATORS[op](a, b)
@@ -257,14 +285,6 @@ def _of_arithmetic(x: Expr, parts: Sequence[_Rounding]) -> _Rounding:
 def _may_cancel(a: Expr, b: Expr) -> bool:
     """Whether the terms of a + b can have opposite signs."""
     return (a.low < 0 < b.high) or (b.low < 0 < a.high)
-
-
-def _whole_if_near(x: Expr) -> Expr:
-    """Data, with each value that is within rounding of an integer made that integer."""
-    whole = np.round(x.value)
-    with np.errstate(invalid="ignore"):
-        is_near = np.abs(x.value - whole) <= np.minimum(ROUNDING * np.abs(whole), MAX_SLACK)
-    return data(np.where(is_near, whole, x.value))
 
 
 def _with_slack(op: str, a: Expr, b: Expr, slack: Expr) -> Expr:

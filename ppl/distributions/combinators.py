@@ -20,12 +20,12 @@ from ppl.ir.maths import (
     absolute,
     clamp,
     equal,
-    floor,
     log,
     maximum,
     minimum,
     select,
 )
+from ppl.ir.rounding import onto_if_near, round_down, round_up
 
 MAX_ANGLE = math.pi + 1e-9  # a bound may be pi as a user rounds it
 
@@ -42,8 +42,8 @@ class Affine(Law):
         self.proper = d.proper
         self.discrete = d.discrete
         if d.discrete:
-            site.integer("shift", shift)
-            site.integer("scale", scale)
+            self.shift = site.integer("shift", shift)
+            self.scale = site.integer("scale", scale)
         ends = [self._forward(end) for end in (d.lower, d.upper)]
         self.lower = select(self.increasing, *ends)
         self.upper = select(self.increasing, *ends[::-1])
@@ -100,8 +100,8 @@ class Bounded(Law):
             in_order = lower <= upper if d.discrete else lower < upper
             site.require("upper", upper, in_order, "above `lower`")
         if d.discrete:
-            lower = -floor(-lower)
-            upper = floor(upper)
+            lower = round_up(lower, site.slack_of)
+            upper = round_down(upper, site.slack_of)
         self.restrict(lower, upper)
 
     def restrict(self, lower: Expr, upper: Expr) -> None:
@@ -170,6 +170,11 @@ class Censored(Bounded):
         # If the whole base lies beyond a bound, that bound is certain.
         self.lower = minimum(self.lower, upper)
         self.upper = maximum(self.upper, lower)
+
+    def as_meant(self, x: Expr) -> Expr:
+        """A value that is just inside a cut is on it too."""
+        known_cuts = (end for end in self.cuts.values() if end.is_data)
+        return functools.reduce(onto_if_near, known_cuts, super().as_meant(x))
 
     def atom(self, x: Expr) -> Expr:
         at_cuts = (equal(x, end) for end in self.cuts.values())

@@ -155,8 +155,8 @@ class DiscreteUniform(Discrete):
     def __init__(self, site: Site, lower: Expr, upper: Expr) -> None:
         self.lower = site.integer("lower", lower)
         self.upper = site.integer("upper", upper)
-        site.require("upper", upper, lower <= upper, "at least `lower`")
-        self.size = upper - lower + 1
+        site.require("upper", upper, self.lower <= self.upper, "at least `lower`")
+        self.size = self.upper - self.lower + 1
 
     def logpdf(self, x: Expr) -> Expr:
         return -log(self.size)

@@ -21,6 +21,7 @@ from ppl.ir.maths import (
     MINUS_INF,
     ONE,
     ZERO,
+    absolute,
     clamp,
     finite,
     floor,
@@ -31,9 +32,11 @@ from ppl.ir.maths import (
     log_difference,
     log_width,
     maximum,
+    minimum,
     select,
     sqrt,
 )
+from ppl.ir.rounding import ROUNDING, SlackOf, onto_if_near, slack_of_data, whole_if_near
 from ppl.quick_dataclass import dataclass
 
 
@@ -41,16 +44,18 @@ from ppl.quick_dataclass import dataclass
 class Site:
     """Where a family is used: the rows, and the places to blame for bad parameters.
 
-    Each check takes a parameter's name and value, and returns the value.
+    Each check takes a parameter's name and value, and returns the value. One that misses its range
+    only by rounding, as 1 - 0.8 - 0.2 does, is moved into it.
     """
 
     frame: Frame
     family: str
     span: Span | None  # of the call
     spans: Mapping[str, Span] = field(default_factory=dict)  # of each argument
+    slack_of: SlackOf = slack_of_data
 
     def on(self, frame: Frame) -> Site:
-        return Site(frame, self.family, self.span, self.spans)
+        return Site(frame, self.family, self.span, self.spans, self.slack_of)
 
     def subject(self, parameter: str) -> str:
         return f"`{parameter}` of {self.family} (for `{self.frame.builder.origin.name}`)"
@@ -78,16 +83,26 @@ class Site:
     def positive(self, name: str, value: Expr) -> Expr:
         return self.require(name, self.real(name, value), value > 0, "positive")
 
+    def rounded_into(self, value: Expr, lower: float, upper: float = math.inf) -> Expr:
+        """A value that may sit exactly on an end of its range, put back if it is just outside."""
+        is_inside = lower <= value.low and value.high <= upper
+        if is_inside or self.slack_of(value).equals(0):
+            return value
+        nearest = clamp(value, lower, upper)
+        return select(absolute(value - nearest) <= ROUNDING, nearest, value)
+
     def nonnegative(self, name: str, value: Expr) -> Expr:
+        value = self.rounded_into(value, 0)
         return self.require(name, self.real(name, value), value >= 0, "zero or more")
 
     def probability(self, name: str, value: Expr) -> Expr:
         hint = "sigmoid(x) turns any number into a probability"
+        value = self.rounded_into(value, 0, 1)
         self.require(name, value, (value >= 0) & (value <= 1), "between 0 and 1", hint)
         return self.real(name, value)
 
     def integer(self, name: str, value: Expr) -> Expr:
-        self.real(name, value)
+        value = whole_if_near(self.real(name, value), self.slack_of)
         return self.require(
             name, value, is_integer_valued(value), "a whole number", nature=Nature.IDENTITY
         )
@@ -156,8 +171,24 @@ class Law:
         return self.moments()[0]
 
     def contains(self, x: Expr) -> Expr:
-        inside = (self.lower <= x) & (x <= self.upper)
-        return inside & is_integer_valued(x) if self.discrete else inside
+        lower, upper = self.lower, self.upper
+        if self.discrete:
+            return (lower <= x) & (x <= upper) & is_integer_valued(x)
+        if x.is_data and not lower.is_data:  # 0.3 lies on the bound 0.1 * k, at k = 3
+            lower -= self.site.slack_of(lower)
+        if x.is_data and not upper.is_data:
+            upper += self.site.slack_of(upper)
+        return (lower <= x) & (x <= upper)
+
+    def as_meant(self, x: Expr) -> Expr:
+        """Observed values, put into the support where they miss it only by rounding."""
+        if self.discrete:
+            return whole_if_near(x)
+        if self.lower.is_data and x.low < self.lower.high:
+            x = maximum(x, onto_if_near(x, self.lower))
+        if self.upper.is_data and x.high > self.upper.low:
+            x = minimum(x, onto_if_near(x, self.upper))
+        return x
 
     def atom(self, x: Expr) -> Expr:
         """Whether `density` gives x a mass."""

@@ -364,7 +364,7 @@ def lkj(site: Site, dim: Any, eta: Any) -> Distribution:
     eta = site.positive("eta", _scalar(site, "eta", eta))
     if not size.is_data:
         raise site.error("`dim` of LKJ must be fixed by data", "dim")
-    site.positive("dim", site.integer("dim", size))
+    size = site.positive("dim", site.integer("dim", size))
     home = common_home(site.frame, [size, eta])
     log_diagonal = _log_diagonal(site)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ppl.distributions.law import Site
 from ppl.ir.algebra import constant_value
-from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices
+from ppl.ir.arrays import SUM_TOLERANCE, Array, Indices, mapped
 from ppl.ir.checks import Nature, Wording, number
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
@@ -53,6 +53,9 @@ def probabilities(site: Site, name: str, value: Any, normalised: bool = True) ->
         return p
     home = _frame_for_checks(site.frame, p.home)
     child, elements = p.flat(home)
+    if site.rounded_into(elements, 0) is not elements:  # as in [a, b, 1 - a - b]
+        p = mapped(lambda x: site.rounded_into(x, 0), site.frame, [p])
+        child, elements = p.flat(home)
     if elements.is_data or elements.low >= 0:
         site.on(child).nonnegative(name, elements)
     else:  # on the vector's own rows, where it can share work with the density

@@ -90,9 +90,10 @@ class Hypergeometric(Discrete):
     """Fisher's noncentral form: P(x) is in proportion to C(white, x) C(black, drawn - x) odds^x."""
 
     def __init__(self, site: Site, white: Expr, black: Expr, drawn: Expr, odds: Expr = ONE) -> None:
+        white = site.count("white", white)
+        black = site.count("black", black)
+        drawn = site.count("drawn", drawn)
         self.counts = white, black, drawn
-        for name, count in zip(("white", "black", "drawn"), self.counts):
-            site.count(name, count)
         site.require("drawn", drawn, drawn <= white + black, "at most `white` + `black`")
         self.site = site
         self.log_odds = log(site.positive("odds", odds))

@@ -162,3 +162,67 @@ query q"""
 def test_other_ways_to_compare(lines, expected):
     source = f"k ~ DiscreteUniform(0, 10)\np = 0.1*k\n{lines}\nquery q"
     assert fit(source).mean("q") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("expression", "on_paper"),
+    [
+        ("floor(k / 100 * 100)", lambda k: k),
+        ("ceil(1.1 * k)", lambda k: -(-11 * k // 10)),
+        ("round(100 * (1.005 + k / 100))", lambda k: 101 + k),
+        ("round(-100 * (1.005 + k / 100))", lambda k: -101 - k),
+        ("floor(10.7 - 0.1 * k)", lambda k: (107 - k) // 10),
+        ("(k / 10) // 0.1", lambda k: k),
+        ("0.05 * k % 0.1", lambda k: 0.05 * (k % 2)),
+        ("floor((k ^ 3) ^ (1 / 3))", lambda k: k),
+        ("100 * cdf(DiscreteUniform(1, 100), k * 0.7 / 0.7)", lambda k: k),
+    ],
+)
+def test_steps_fall_where_they_do_on_paper(expression, on_paper):
+    expected = on_paper(np.arange(101))
+    of_unknown = fit(f"k ~ DiscreteUniform(0, 100)\nx = {expression}")
+    assert of_unknown.mean("x") == pytest.approx(expected.mean(), abs=1e-9)
+    of_data = fit(f"for k in 0..100: x[k + 1] = {expression}\nquery x")
+    assert of_data.mean("x") == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_value_that_is_truly_short_of_a_step_stays_short():
+    post = fit("x = [floor(3 - 1e-9), ceil(1e-20), 1e-20 % 1 > 0, 2.5 % inf, -0.25 // 1]\nquery x")
+    assert post.mean("x").tolist() == [2, 1, 1, 2.5, -1]
+
+
+@pytest.mark.parametrize(
+    ("statement", "likelihood"),
+    [
+        ("data y = 0\ny ~ Bernoulli(0.6 - 0.1 * k)", lambda k: 0.4 + k / 10),
+        ("data y = 1\ny ~ Categorical([0.4, k * 0.1, 0.6 - k * 0.1])", lambda k: 1 + 0 * k),
+        ("data y = 0\ny ~ Poisson(0.6 - 0.1 * k)", lambda k: np.exp(k / 10)),
+        ("data y = 2\ny ~ Binomial(0.1 * k * 10, 0.5)", lambda k: stats.binom.pmf(2, k, 0.5)),
+        ("data y = 0.3\ny ~ Uniform(0.1 * k, 1)", lambda k: (k <= 3) / (10 - k)),
+        ("data y = 0.4\ny ~ Uniform(0, 0.7 - 0.1 * k)", lambda k: (k <= 3) / (7 - k)),
+        (
+            "data y = 3\ny ~ Truncated(Poisson(2), lower=0.1 * k * 10)",
+            lambda k: (k <= 3) / stats.poisson.sf(k - 1, 2),
+        ),
+    ],
+)
+def test_rounding_rules_out_no_point_of_a_grid(statement, likelihood):
+    post = fit(f"k ~ DiscreteUniform(0, 6)\n{statement}")
+    k = np.arange(7)
+    assert post.mean("k") == pytest.approx(np.average(k, weights=likelihood(k)))
+    assert not post.warnings
+
+
+@pytest.mark.parametrize(
+    ("source", "mean"),
+    [
+        ("x ~ Categorical([0.8, 0.2, 1 - 0.8 - 0.2])", 1.2),
+        ("data share = 0.55\nx ~ Beta(1, 1)\n(100 * share) ~ Binomial(100, x)", 56 / 102),
+        ("e[1..0.3 / 0.1] ~ Normal(1, 1)\nx = sum(e) + sum(ones(0.7 / 0.1))", 10),
+        ("e ~ Normal([1, 2, 3], 1)\nx = e[0.3 / 0.1]", 3),
+        ("data y = 0.3\nx ~ Gamma(1, 1)\ny ~ Censored(Exponential(x), upper=3 * 0.1)", 1 / 1.3),
+        ("data y = 0.3\nx ~ Gamma(1, 1)\ny ~ Pareto(x, 3 * 0.1)", 2),
+    ],
+)
+def test_data_that_miss_a_whole_number_or_a_bound_by_rounding(source, mean):
+    assert fit(source).mean("x") == pytest.approx(mean)
