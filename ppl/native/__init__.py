@@ -4,5 +4,6 @@ A kernel is written for a model as LLVM text. Start at `kernel`, which writes ea
 `table_code`, each expression through `instructions`, and each instruction through `llvm_writer`.
 A `sum` loop goes through `sum_code`, and a whole matrix product through `product_code`.
 
-A routine is the same for every model. `compiler` builds it with Numba, and `library` loads it.
+A routine is the same for every model. `compiler` builds it with Numba, which `numba_types` and
+`primitives` extend, and `library` loads it.
 """

@@ -73,7 +73,7 @@ def _sources(module_name: str) -> dict[str, str]:
 
 def _identity(sources: dict[str, str]) -> str:
     """All the text that machine code depends on. The modules' names are in its symbols."""
-    compiler = "compiler.py", "numba_types.py", "blas.py"
+    compiler = "compiler.py", "primitives.py", "numba_types.py", "blas.py"
     texts = [_text_of(Path(__file__).with_name(name)) for name in compiler]
     return "".join([*sources, *texts, *sources.values()])
 

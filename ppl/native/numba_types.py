@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from llvmlite import ir
@@ -16,6 +16,7 @@ from numba import types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import (
     lower_builtin,
+    lower_cast,
     lower_getattr_generic,
     lower_setattr_generic,
     models,
@@ -64,10 +65,19 @@ def numba_type(annotation: str, scope: Mapping[str, Any]) -> types.Type:
     """`scope` holds the structs that the annotation may name."""
     if annotation in PLAIN:
         return PLAIN[annotation]
+    if annotation.startswith("tuple["):
+        elements = annotation.removeprefix("tuple[").removesuffix("]").split(", ")
+        return types.Tuple([numba_type(element, scope) for element in elements])
     if annotation.startswith("Structs["):
         element = annotation.removeprefix("Structs[").removesuffix("]")
         return StructArray(StructPointer(scope[element]))
     return StructPointer(scope[annotation])
+
+
+def signature_of(function: Callable[..., Any]) -> Any:
+    annotations = function.__annotations__.values()
+    *parameters, result = (numba_type(kind, function.__globals__) for kind in annotations)
+    return result(*parameters)
 
 
 @register_model(StructPointer)
@@ -75,6 +85,13 @@ def numba_type(annotation: str, scope: Mapping[str, Any]) -> types.Type:
 class _WordPointer(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_kind: types.Type) -> None:
         super().__init__(manager, numba_kind, WORD.as_pointer())
+
+
+@lower_cast(StructPointer, StructPointer)
+def _as_base(context: Any, builder: Any, given: Any, wanted: Any, words: Any) -> Any:
+    """A struct begins with the fields of its base class."""
+    assert issubclass(given.declared, wanted.declared), f"{given} is given for {wanted}"
+    return words
 
 
 # struct.field
