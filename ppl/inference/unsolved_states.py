@@ -38,8 +38,9 @@ MAX_TRIED_VALUES = 1000  # of a discrete unknown; one with more moves by 1
 MIN_ODDS = 1e-6  # of another discrete value, by the rest of the model, for it to matter
 
 WORK = 2e8  # for each kind of trial: a fifth of a second
-MIN_TRIALS = 200
-MAX_TRIALS = 4000
+WORK_PER_VALUE = 100  # of NumPy, to draw and move one
+MIN_TRIALS = 200  # however costly
+MAX_TRIALS = 4000  # enough to see a share just above the negligible one
 TRYING = 14  # the purpose of the random stream
 
 
@@ -101,7 +102,7 @@ class _Trials:
         self.rest = Kernel(joint.program(_terms_without_solvers(joint, guards)))
         self.chain = Chain(joint.cells.state(), settings.streams(TRYING, 1)[0])
         self.rng = self.chain.rng
-        work = self.solving.work + self.rest.work + 100 * len(self.cells)
+        work = self.solving.work + self.rest.work + WORK_PER_VALUE * len(self.cells)
         self.count = int(np.clip(WORK / work, MIN_TRIALS, MAX_TRIALS))
 
     @classmethod
@@ -120,7 +121,7 @@ class _Trials:
         check = self.bound.builder.checks[self.counters[shares.argmax()]]
         assert check.span is not None
         share = min(shares.sum(), 1)
-        amount = f"{share:.0%}" if share >= 0.01 else f"{share:.1%}"
+        amount = f"{share:.0%}" if share >= 0.01 else f"{100 * share:.1g}%"
         call = f"`{check.span.text}` on line {check.span.line}"
         return f"{call} fails in {amount} of {finding}: {check.rule}; {check.hint}"
 

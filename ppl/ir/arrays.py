@@ -39,7 +39,7 @@ class Array:
     element: Callable[[Frame, Indices], Any]
     name: str = "the array"
     simplex: Callable[[], bool] = lambda: False  # is its last axis known to sum to one?
-    axes: tuple[Any, ...] = ()  # what names each axis, where known: see results.variable.Axis
+    axes: tuple[Any, ...] = ()  # what names each axis, where known: see variables.Axis
     row_lengths: np.ndarray | None = None  # of a matrix that was supplied with unequal rows
     is_mask: Callable[[], bool] = lambda: False  # was it supplied as true and false?
     partly_known: bool = False  # of a vector that is drawn as one, yet has observed elements

@@ -86,3 +86,9 @@ def test_serial_numbers_do_not_stand_in_for_the_fitted_dates():
     serial = model.infer({"day": [45361, 45362, 45363], "y": [0, 1, 2]}, seed=1)
     with pytest.raises(DataError, match="serial numbers"):
         serial.predict({"day": ["2024-03-14"]})
+
+
+def test_days_are_not_taken_for_years_if_only_their_median_could_be_one():
+    model = ppl.parse("data day[N], born[N]\nm ~ Normal(mean(day - born), 1)")
+    posterior = model.infer(DAYS | {"born": [-900, 2020, 9000]})
+    assert posterior.mean("m") == pytest.approx(19793 - 10120 / 3)

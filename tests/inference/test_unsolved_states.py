@@ -4,6 +4,7 @@ import pytest
 from engine_helpers import assert_means
 
 import ppl
+from ppl.inference import unsolved_states
 
 # The root is `a`, if that is below 1.
 HEAD = "def f(x, a) = x - a\ndef solved(a) = root(f, -9, 1, a)\n"
@@ -14,9 +15,9 @@ def fit(text, **options):
     return ppl.parse(HEAD + text).infer(seed=1, **options)
 
 
-def assert_cut_short(posterior):
+def assert_cut_short(posterior, where=""):
     assert not posterior.converged
-    assert CUT_SHORT in posterior.warnings[0] and "opposite signs" in posterior.warnings[0]
+    assert all(words in posterior.warnings[0] for words in (CUT_SHORT, "opposite signs", where))
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,21 @@ def assert_cut_short(posterior):
 )
 def test_failures_beside_the_draws(method, y):
     text = f"data y = {y}\na ~ Normal(0, 1)\ny ~ Normal(solved(a), 0.2)"
-    assert_cut_short(fit(text, method=method))
+    assert_cut_short(fit(text, method=method), "beside the draws")
+
+
+def test_some_states_are_tried_whatever_they_cost(monkeypatch):
+    monkeypatch.setattr(unsolved_states, "WORK", 0)
+    text = "data y = 0.7\na ~ Normal(0, 1)\ny ~ Normal(solved(a), 0.2)"
+    assert_cut_short(fit(text, method="importance"), "beside the draws")
+
+
+def test_a_rare_failure_far_from_the_draws_is_a_caution():
+    """It holds 0.05% of the prior."""
+    text = "data y = -3\na ~ Normal(-2.3, 1)\ny ~ Normal(solved(a), 0.2)"
+    posterior = ppl.parse(HEAD + text).infer(method="importance", seed=3)
+    (caution,) = posterior.warnings
+    assert posterior.converged and "away from the draws" in caution and "0.0%" not in caution
 
 
 @pytest.mark.parametrize("method", ["auto", "importance"])
@@ -90,6 +105,7 @@ def test_states_that_the_model_rules_out_do_not_count(prior):
     [
         ("k ~ DiscreteUniform(-5, 2)\ny ~ Normal(solved(k - 0.5), 0.1)", True),
         ("k ~ Binomial(30, 0.1)\ny ~ Normal(solved(k / 29 - 1e-3), 9)", False),
+        ("k ~ Binomial(10000, 0.5)\ny ~ Normal(solved((k - 5000) / 210), 9)", False),
         ("k ~ Poisson(3)\ny ~ Normal(solved(k - 5.5), 2)", True),
         ("p ~ Dirichlet(ones(3))\ny ~ Normal(solved(2 * p[1]), 9)", True),
     ],
@@ -97,6 +113,11 @@ def test_states_that_the_model_rules_out_do_not_count(prior):
 def test_other_kinds_of_unknown(text, fails):
     posterior = fit(f"data y = -3.5\n{text}", method="rejection")
     assert posterior.converged != fails
+
+
+def test_every_value_of_a_short_range_is_beside_the_draws():
+    text = "data y = -3.5\nk ~ DiscreteUniform(-5, 2)\ny ~ Normal(solved(k - 0.5), 0.1)"
+    assert_cut_short(fit(text, method="rejection"), "beside the draws")
 
 
 @pytest.mark.parametrize("method", ["auto", "importance"])

@@ -6,6 +6,8 @@ from engine_helpers import assert_means
 from scipy import special
 
 import ppl
+from ppl.passes.stable_shares import joint_with_stable_shares
+from ppl.plan.pruning import prune
 
 DATA = {"a": [22, 18, 25, 20, 800], "b": [20, 19, 22, 21, 500], "c": [1, 0, 1, 1, 1]}
 SIGNED_GAPS = np.subtract(DATA["a"], DATA["b"]) * (2 * np.array(DATA["c"]) - 1)
@@ -50,3 +52,25 @@ def test_reported_shares_and_the_pointwise_likelihood_are_stable_too():
     t = post["t"][..., None]
     assert post["p"] == pytest.approx(special.expit(t * np.subtract(DATA["a"], DATA["b"])))
     assert post.log_likelihood()["c"] == pytest.approx(special.log_expit(t * SIGNED_GAPS), abs=1e-8)
+
+
+def is_rewritten(text):
+    joint, _ = prune(ppl.parse(text).problem().bind().bound)
+    stable = joint_with_stable_shares(joint)
+    return any(a.expr is not b.expr for a, b in zip(joint.terms, stable.terms))
+
+
+@pytest.mark.parametrize(("limit", "may_overflow"), [(9, False), (900, True)])
+def test_only_a_sum_that_may_overflow_pays_for_a_shift(limit, may_overflow):
+    text = f"a ~ Uniform(0, {limit})\nfactor log(exp(a) + exp(2 * a) + exp(3 * a))"
+    assert is_rewritten(text) == may_overflow
+
+
+def test_a_product_of_sums_is_not_multiplied_out_without_end():
+    """It has 2^38 terms."""
+    product = " * ".join(f"(exp(a) + exp(a / {k}))" for k in range(2, 40))
+    model = ppl.parse(f"a ~ Normal(-20, 1)\nfactor log(exp(a) + {product})")
+    grid = np.linspace(-25, -10, 150_001)
+    of_product = np.logaddexp(grid, grid / np.arange(2, 40)[:, None]).sum(0)
+    mode = grid[np.argmax(np.logaddexp(grid, of_product) - (grid + 20) ** 2 / 2)]
+    assert model.infer(method="map", seed=1).mean("a") == pytest.approx(mode, abs=1e-3)

@@ -241,3 +241,17 @@ def test_a_recurrence_that_amplifies_rounding_is_flagged():
     posterior = model(FIRST_ORDER, 1.5, 0.5, 0.7).infer({"y": Y}, seed=1, draws=100)
     assert not posterior.converged
     assert "rounding errors swamp it" in " ".join(posterior.warnings)
+
+
+@pytest.mark.parametrize(("width", "is_factored"), [(10, True), (30, False)])
+def test_a_band_that_costs_more_than_the_longest_trajectory_is_left_to_nuts(width, is_factored):
+    lattice = ppl.parse(f"""data y[N, M] = outer(sin(1..200), cos(1..{width}))
+a ~ Uniform(0, 0.5)
+e[1..N, 1..M] ~ Normal(0, 1)
+for i in 1..N:
+    for j in 1..M:
+        if i == 1 or j == 1: x[i, j] = e[i, j]
+        else: x[i, j] = a * (x[i - 1, j] + x[i, j - 1]) + e[i, j]
+y ~ Normal(x, 1)""")
+    block = plan_chain(lattice.problem().bind().bound.branch()).integrated
+    assert (block is not None) == is_factored

@@ -248,3 +248,19 @@ def test_steps_within_a_long_sum():
     body = "sum(sum(abs(x - k) < i / 1e4 for k in 1..200) ^ 2 for i in 1..30)"
     (found,) = values_of(f"def f(x) = {body}\nresult = integral(f, 0, 3.5)", ["result"], "folded")
     assert found == pytest.approx(3 * 2e-4 * 465)
+
+
+def value_of(text):
+    return ppl.parse(text).problem().bind().bound.variables["r"].known.item()
+
+
+def test_a_high_power_is_a_narrow_peak():
+    """Laplace's formula is exact to about 1 / n."""
+    n = 1e7
+    area = value_of(f"def f(x) = 1 + 1e3 * (27 / 4 * x * (1 - x)^2)^{n}\nr = integral(f, 0, 1)")
+    assert area == pytest.approx(1 + 1e3 * np.sqrt(2 * np.pi / (13.5 * n)), rel=1e-6)
+
+
+def test_hundreds_of_waves():
+    area = value_of("def f(x) = sin(x)^2\nr = integral(f, 0, 2500)")
+    assert area == pytest.approx(1250 - np.sin(5000) / 4, rel=1e-7)

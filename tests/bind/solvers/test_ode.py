@@ -414,3 +414,13 @@ seen ~ Normal(log(ode(f, 1, [0, 5, 10, 15], day)), 0.3)
 def test_refusals(body, arguments, message):
     with pytest.raises(ppl.Error, match=message):
         ppl.parse(f"def f(t, y) = {body}\nr = ode(f, {arguments})").simulate(seed=1)
+
+
+@pytest.mark.parametrize("width", [1e-3, 1e-6])
+def test_a_trough_in_a_small_denominator_is_a_pulse(width):
+    text = f"""
+def change(t, y) = [1, 1 + ({width}^2 / ({width}^2 + (y[1] - 0.37)^2))^2 / {width}]
+r = ode(change, [0, 0], [0, 1])[2, 2]
+"""
+    (total,) = ppl.parse(text).problem().bind().bound.variables["r"].known.ravel()
+    assert total == pytest.approx(1 + np.pi / 2, rel=1e-4)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import stats
 
 import ppl
 from ppl.errors import UsageError
+from ppl.inference.optimise import line_scans, point_estimates
 
 HMM = """
 data x[T]
@@ -170,6 +172,53 @@ def test_the_highest_mode_is_found_in_a_narrow_basin(case):
     text, data, mode = NARROW_BASINS[case]
     post = fit("map", text, data, seed=3)
     assert post.converged and post.mean("x") == pytest.approx(mode, abs=0.01)
+
+
+def bumps(*parts):
+    """Each is a Gaussian in (x, y): its log height, and then a centre and a width for each."""
+    terms = (f"{h} - (((x - {a}) / {s})^2 + ((y - {b}) / {t})^2) / 2" for h, a, s, b, t in parts)
+    return f"factor logsumexp([{', '.join(terms)}])\n"
+
+
+WIDE = "x ~ Uniform(-10, 10)\ny ~ Uniform(-10, 10)\n"
+# On the line y = 0, the highest mode shows only as the third peak.
+BEHIND_A_DECOY = WIDE + bumps((0, 0, 3, 0, 1), (-0.7, -4, 0.005, 0, 1), (3, 4, 0.005, 1.5, 0.5))
+HIDDEN_MODES = {
+    "beside the optimum, under a vague prior": "x ~ Normal(0, 1e6)\ny ~ Normal(0, 1e6)\n"
+    + bumps((0, 0, 1, 0, 1), (3, 4, 0.01, 0, 1)),
+    "behind a decoy": BEHIND_A_DECOY,
+    "in line with the second mode": WIDE
+    + bumps((0, -3, 1, -3, 1), (-1, 2, 1, 3, 2), (3, 4, 0.01, 3, 0.3)),
+}
+
+
+@pytest.mark.parametrize("case", HIDDEN_MODES)
+def test_the_highest_mode_is_found_where_no_start_leads(case):
+    assert fit("map", HIDDEN_MODES[case]).mean("x") == pytest.approx(4, abs=0.01)
+
+
+def test_a_few_peaks_are_searched_from_whatever_that_costs(monkeypatch):
+    optimise = point_estimates.optimise
+    monkeypatch.setattr(
+        point_estimates, "optimise", lambda *args: replace(optimise(*args), evaluations=10**12)
+    )
+    assert fit("map", BEHIND_A_DECOY).mean("x") == pytest.approx(4, abs=0.01)
+
+
+def test_a_few_points_are_scanned_whatever_they_cost(monkeypatch):
+    monkeypatch.setattr(line_scans, "PASS_WORK", 0)
+    text, data, mode = NARROW_BASINS["a far cluster"]
+    assert fit("map", text, data, seed=3).mean("x") == pytest.approx(mode, abs=0.01)
+
+
+def test_rounding_on_a_level_stretch_makes_no_peaks():
+    heights = np.repeat([0.0, -2, -1, -3], 9) + np.random.default_rng(0).normal(0, 1e-12, 36)
+    assert line_scans._other_peaks(heights, here=0).tolist() == [22]
+
+
+def test_starts_agree_across_the_ripples_of_one_peak():
+    post = fit("map", "x ~ Normal(0, 1)\nfactor sin(100 * x) / 1000")
+    assert post.details["starts_agreeing"] == post.details["starts"]
 
 
 def test_many_counts_follow_their_ridge_to_its_highest_mode():
