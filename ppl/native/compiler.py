@@ -22,8 +22,9 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from ppl.native import jit
-from ppl.native.numba_types import signature_of
+from ppl.native.numba_types import StructPointer, signature_of
 from ppl.native.primitives import primitive_for
+from ppl.routines.structs import Struct
 
 Routine = Callable[..., Any]
 
@@ -83,6 +84,8 @@ def _translated(function: Routine) -> _Translation:
         if isinstance(scope.get(name), FunctionType):
             scope[name], texts = _callable(scope[name])
             collector.texts += texts
+        elif isinstance(scope.get(name), type) and issubclass(scope[name], Struct):
+            scope[name] = StructPointer(scope[name])  # as in on_stack(Kind)
 
     signature = signature_of(function)
     result = compile_extra(

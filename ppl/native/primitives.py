@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ppl.native.blas import scipy_symbol
-from ppl.native.numba_types import WORD, signature_of
+from ppl.native.numba_types import WORD, StructArray, StructPointer, signature_of
 from ppl.routines import abi
 
 # The type of each number that Fortran takes by reference.
@@ -36,6 +36,30 @@ def _stack_doubles(typing: Any, count: Any) -> Any:
         return cgutils.alloca_once(builder, ir.DoubleType(), size=signature.args[0].literal_value)
 
     return types.CPointer(types.float64)(count), emit
+
+
+def _words_on_stack(struct: StructPointer, count: int) -> Any:
+    size = count * len(struct.declared.fields)
+    return lambda context, builder, signature, args: cgutils.alloca_once(builder, WORD, size=size)
+
+
+@intrinsic
+def _on_stack(typing: Any, kind: Any) -> Any:
+    return kind.instance_type(kind), _words_on_stack(kind.instance_type, 1)
+
+
+@intrinsic(prefer_literal=True)
+def _structs_on_stack(typing: Any, kind: Any, count: Any) -> Any:
+    struct = kind.instance_type
+    return StructArray(struct)(kind, count), _words_on_stack(struct, count.literal_value)
+
+
+@intrinsic
+def _structs_at(typing: Any, kind: Any, words: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[1], WORD.as_pointer())
+
+    return StructArray(kind.instance_type)(kind, words), emit
 
 
 def _on_lanes(combine: Callable[[Any, Any, Any, Any], Any]) -> Any:
@@ -132,6 +156,9 @@ def _fortran_call(function: Any) -> Any:
 _INTRINSICS: dict[Callable[..., Any], Any] = {
     abi.at: _at,
     abi.stack_doubles: _stack_doubles,
+    abi.on_stack: _on_stack,
+    abi.structs_on_stack: _structs_on_stack,
+    abi.structs_at: _structs_at,
     abi.lanes_add_multiple: _on_lanes(_add_multiple),
     abi.lanes_max_plus: _on_lanes(_max_plus),
     abi.fortran_int: _fortran_int,

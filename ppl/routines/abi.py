@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from ppl.routines.structs import Struct
+from ppl.routines.structs import Kind, Struct, Structs
 
 Doubles = Any  # double*
 Ints = Any  # int64*
@@ -65,6 +65,21 @@ def primitive(*arguments: Any) -> Any:
 def stack_doubles(count: int) -> Doubles:
     """A few doubles on the stack; `count` is a literal."""
     return primitive(count)
+
+
+def on_stack(kind: type[Kind]) -> Kind:
+    """A struct on the stack. No field has a value yet."""
+    return primitive(kind)
+
+
+def structs_on_stack(kind: type[Kind], count: int) -> Structs[Kind]:
+    """Likewise a few; `count` is a literal."""
+    return primitive(kind, count)
+
+
+def structs_at(kind: type[Kind], words: Doubles) -> Structs[Kind]:
+    """Scratch cells as an array of structs, with a cell for each field."""
+    return primitive(kind, words)
 
 
 def fortran_int(pointer: Doubles, index: int) -> int:

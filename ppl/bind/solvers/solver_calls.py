@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import field
-from math import nan, prod
+from math import inf, nan, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.bind.builtin_calls import Invocation
 from ppl.bind.solvers.function_arguments import Closed, RowElements
-from ppl.errors import ModelError
+from ppl.errors import ModelError, Span
 from ppl.ir.arrays import Array, in_block
 from ppl.ir.checks import Nature
 from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data
@@ -61,18 +61,21 @@ class SolverJob:
 
 
 def solve(call: Invocation, job: SolverJob) -> Expr | Array:
-    frame = call.frame
+    return solve_on(call.frame, call.node.span, call.node.name, job)
+
+
+def solve_on(frame: Frame, span: Span | None, name: str, job: SolverJob) -> Expr | Array:
     # Where its branch is not taken, a solver is given NaN, and so stops at once.
     operands = [_where_taken(frame, operand) for operand in job.operands]
     inputs = [*operands, *job.closed.parameters]
     if all(part.elements.is_data for part in inputs):
         result, status = _solved_now(frame, job, inputs)
     else:
-        result, status = _solved_in_kernels(call, job, inputs)
+        result, status = _solved_in_kernels(frame, span, name, job, inputs)
     for code, failure in job.failures.items():
         holds = ~equal(status, code)
         nature = Nature.TAME if failure.runs_away else Nature.SOLVED
-        frame.require(holds, call.node.span, failure.rule, hint=failure.hint, nature=nature)
+        frame.require(holds, span, failure.rule, hint=failure.hint, nature=nature)
     return result
 
 
@@ -95,16 +98,15 @@ def _solved_now(
 
 
 def _solved_in_kernels(
-    call: Invocation, job: SolverJob, inputs: list[RowElements]
+    frame: Frame, span: Span | None, name: str, job: SolverJob, inputs: list[RowElements]
 ) -> tuple[Expr | Array, Expr]:
-    frame = call.frame
     if not all(frame.can_store(part.elements) for part in inputs):
-        hint = f"call {call.node.name} outside the inner model, and pass in its result"
-        message = f"within an inner model, the arguments of {call.node.name} must be data"
-        raise ModelError(message, call.node.span, hint=hint)
+        hint = f"call {name} outside the inner model, and pass in its result"
+        message = f"within an inner model, the arguments of {name} must be data"
+        raise ModelError(message, span, hint=hint)
     outputs = _add_call(frame.builder, frame.count, job, inputs)
     result = in_block(frame, job.shape, outputs[:, 0], job.bounds)
-    return result, cell(outputs[:, -1], (0, max(job.failures), True))
+    return result, cell(outputs[:, -1], (0, max(job.failures, default=inf), True))
 
 
 def _add_call(builder: Builder, rows: int, job: SolverJob, inputs: list[RowElements]) -> np.ndarray:

@@ -1,0 +1,104 @@
+"""The Gauss-Lobatto rule, and the sums over its nodes, which may be taken in any order.
+
+Its nodes include the ends of a panel, so it sees a peak or a pole there. It integrates the
+polynomial through them, and the last Legendre coefficients of that polynomial are its error.
+"""
+
+from __future__ import annotations
+
+import functools
+from math import inf
+
+import numpy as np
+
+from ppl.routines.abi import LANES, Doubles, at, lanes_max_plus, stack_doubles
+from ppl.routines.structs import Struct
+
+NODES = 40  # a whole number of vectors, and enough for a bell out to 6 standard deviations
+LAST = NODES - 1
+TAIL_TERMS = 3  # both an even and an odd one, since a symmetric function lacks the odd
+CLEAR_RISE = 2.0  # of a log density between two nodes; a peak that the nodes resolve rises less
+
+
+class LobattoRule(Struct):
+    nodes: Doubles  # from 0 to 1
+    weights: Doubles
+    tail: Doubles  # TAIL_TERMS rows, which take the values at the nodes to those coefficients
+    # The gap after each node, as a multiple of the gap before that one, and of the gap after it.
+    over_previous: Doubles
+    over_next: Doubles
+
+
+class Integral(Struct):
+    value: float
+    size: float  # the integral of the absolute value
+    error: float
+
+
+@functools.cache
+def lobatto_rule() -> LobattoRule:
+    """Its inner nodes are the turns of the last Legendre polynomial."""
+    from numpy.polynomial import legendre
+
+    degrees = np.arange(1, NODES - 2)  # Golub and Welsch's matrix, for the weight 1 - x^2
+    beside = np.sqrt(degrees * (degrees + 2) / ((2 * degrees + 1) * (2 * degrees + 3)))
+    nodes = np.array([-1, *np.linalg.eigvalsh(np.diag(beside, -1)), 1])
+    polynomials = legendre.legvander(nodes, LAST)
+    weights = 1 / (NODES * LAST * polynomials[:, LAST] ** 2)
+    last = polynomials[:, -TAIL_TERMS:].T
+    gaps = np.diff(nodes)
+    return LobattoRule(
+        nodes=(1 + nodes) / 2,
+        weights=weights,
+        tail=last * weights / np.sqrt(last**2 @ weights)[:, None],  # each of unit mean square
+        over_previous=gaps / np.roll(gaps, 1),
+        over_next=gaps / np.roll(gaps, -1),
+    )
+
+
+def apply_rule(rule: LobattoRule, values: Doubles, stretches: Doubles, integral: Integral) -> None:
+    """`stretches` are dx / dt at the nodes."""
+    weights, tail = rule.weights, rule.tail
+    value = size = first = second = third = 0.0
+    for k in range(NODES):
+        scaled = values[k] * stretches[k]
+        value += weights[k] * scaled
+        size += weights[k] * abs(scaled)
+        first += tail[k] * scaled
+        second += tail[NODES + k] * scaled
+        third += tail[2 * NODES + k] * scaled
+    integral.value, integral.size = value, size
+    integral.error = abs(first) + abs(second) + abs(third)
+
+
+def largest(values: Doubles) -> float:
+    """Of one for each node, passing over NaN."""
+    lanes = stack_doubles(LANES)
+    for k in range(LANES):
+        lanes[k] = -inf
+    for k in range(0, NODES, LANES):
+        lanes_max_plus(lanes, at(values, k), 0.0)
+    top = lanes[0]
+    for k in range(1, LANES):
+        top = lanes[k] if lanes[k] > top else top
+    return top
+
+
+def hidden_peak(rule: LobattoRule, logs: Doubles) -> float:
+    """How high a log density may rise between two nodes, if that is well above both. Else -inf.
+
+    Near a peak it is concave, so it lies below the chords to either side when they are extended.
+    """
+    over_previous, over_next = rule.over_previous, rule.over_next
+    from_left, from_right, peaks = stack_doubles(NODES), stack_doubles(NODES), stack_doubles(NODES)
+    from_left[0] = from_right[LAST - 1] = inf
+    for k in range(1, LAST):
+        from_left[k] = logs[k] + over_previous[k] * (logs[k] - logs[k - 1])
+        from_right[k - 1] = logs[k] + over_next[k - 1] * (logs[k] - logs[k + 1])
+    for k in range(LAST):
+        ceiling = from_left[k] if from_left[k] < from_right[k] else from_right[k]
+        is_clear = (ceiling > logs[k] + CLEAR_RISE) & (ceiling > logs[k + 1] + CLEAR_RISE)
+        is_clear &= (logs[k] > -inf) & (logs[k + 1] > -inf)
+        peaks[k] = ceiling if is_clear else -inf
+    peaks[LAST] = -inf
+    return largest(peaks)

@@ -1,0 +1,337 @@
+"""Integrals, means, quantiles and modes of densities, against closed forms and SciPy."""
+
+from itertools import pairwise
+from math import inf, log, pi
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+from ppl.bind.solvers.averages import Dimension, UnnormalisedDensity
+from ppl.ir import maths as m
+from ppl.ir.expr import cell, data, symbol
+from ppl.ir.frames import Builder, Frame
+from ppl.ir.rows import Rows
+from ppl.ir.statements import RoutineCall, Table
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+
+POSITIVE = (5e-324, inf, False)
+REAL = (-inf, inf, False)
+
+
+def normal(x, mean, sd):
+    sd = data(sd)
+    return m.gauss(x - mean, 1 / (sd * sd)) - (m.log(sd) + log(2 * pi) / 2)
+
+
+def cauchy(x, loc, scale):
+    z = (x - loc) * (1 / data(scale))
+    return -m.log1p(z * z) - m.log(pi * data(scale))
+
+
+def density_on(frame, log_density, *ranges):
+    dimensions = [Dimension(x, data(lower), data(upper)) for x, lower, upper in ranges]
+    return UnnormalisedDensity(frame, dimensions, log_density, "the belief", None)
+
+
+class Program:
+    """`build(density, x, y, *unknowns)` gives results. An unknown named s or w is positive."""
+
+    def __init__(self, build, rows=1):
+        names = build.__code__.co_varnames[3 : build.__code__.co_argcount]
+        self.builder = builder = Builder()
+        frame = Frame(builder, Rows(rows))
+        self.inputs = builder.cells.allocate(len(names))
+        unknowns = [
+            cell(at, POSITIVE if n[0] in "sw" else REAL) for at, n in zip(self.inputs, names)
+        ]
+        results = build(lambda *args: density_on(frame, *args), symbol(), symbol(), *unknowns)
+        self.outputs = np.array([frame.store(result) for result in results])
+        self.weights = builder.cells.allocate(len(results))
+        weighted = m.weigh(cell(self.weights.repeat(rows)), cell(self.outputs.ravel()))
+        blocks = [*builder.definitions, Table(self.outputs.size, weighted, builder.origin)]
+        self.kernel = Kernel(blocks, builder.cells.mask([self.inputs]))
+        self.chain = Chain(builder.cells.state(), np.random.SeedSequence(1))
+
+    @property
+    def calls(self):
+        return [s for s in self.builder.definitions if isinstance(s, RoutineCall)]
+
+    def __call__(self, *values):
+        """The results on the first row, and the Jacobian of their sums over the rows."""
+        state, jacobian = self.chain.state, []
+        state[self.inputs] = values
+        for weights in np.eye(len(self.weights)):
+            state[self.weights] = weights
+            self.kernel(self.chain)
+            jacobian.append(self.chain.adjoint[self.inputs])
+        return state[self.outputs[:, 0]], np.array(jacobian)
+
+    def check(self, formula, *values):
+        """Against a formula of the unknowns, and its central differences."""
+        results, jacobian = self(*values)
+        np.testing.assert_allclose(results, formula(*values), 1e-6, 1e-7, err_msg=str(values))
+        scales = np.where(np.equal(values, 0), 1, np.abs(values))
+        changes = [
+            np.subtract(formula(*(values + h)), formula(*(values - h)))
+            for h in np.diag(1e-6 * scales)
+        ]
+        np.testing.assert_allclose(
+            jacobian * scales, np.transpose(changes) / 2e-6, 1e-4, 2e-5, err_msg=str(values)
+        )
+
+
+def flat(averages):
+    log_mass, means = averages
+    return [log_mass, *means]
+
+
+def by_scipy(log_density, edges, *quantities):
+    """The log of the integral and the means, between edges that part every feature."""
+    edges = sorted(edges)
+
+    def integral(q):
+        def f(x):
+            return np.exp(log_density(x)) * q(x)
+
+        return sum(
+            integrate.quad(f, a, b, epsabs=0, epsrel=1e-12, limit=200)[0]
+            for a, b in pairwise(edges)
+        )
+
+    mass = integral(lambda x: 1.0)
+    return [log(mass), *(integral(q) / mass for q in quantities)]
+
+
+def log_normal(x, mean, sd):
+    return -(((x - mean) / sd) ** 2 + log(2 * pi)) / 2 - np.log(sd)
+
+
+def log_cauchy(x, loc, scale):
+    return -np.log1p(((x - loc) / scale) ** 2) - log(pi * scale)
+
+
+def around(centre, width):
+    return [centre + width * k for k in (-1e4, -300, -12, -3, 0, 3, 12, 300, 1e4)]
+
+
+def conjugate(c, s):
+    return [
+        log_normal(c, 0, np.hypot(1, s)),
+        c / (1 + s * s),
+        s * s / (1 + s * s) + (c / (1 + s * s)) ** 2,
+    ]
+
+
+LINE = (-inf, inf)
+ndtr = special.ndtr
+
+# What to build, its formula, and some values of the unknowns.
+AVERAGES = {
+    "a bell anywhere": (
+        lambda d, x, y, c, s: flat(
+            d(normal(x, 0, 1) + normal(x, c, s), (x, *LINE)).averages([x, x * x])
+        ),
+        conjugate,
+        [(0.5, 1), (2, 1e-4), (100, 0.01), (-3, 1e4)],
+    ),
+    "noise that grows": (
+        lambda d, x, y, c, w: flat(d(normal(x, c, w * x), (x, 0.5, 0.85)).averages([x])),
+        lambda c, w: by_scipy(
+            lambda x: log_normal(c, x, w * x),
+            np.clip([0, *around(c, w), 9], 0.5, 0.85),
+            lambda x: x,
+        ),
+        [(0.6, 0.12), (0.7, 1e-4), (1.1, 0.02), (0.3, 2)],
+    ),
+    "a heavy prior and a far cue": (
+        lambda d, x, y, c, s: flat(
+            d(cauchy(x, 0, 1e-3) + normal(x, c, s), (x, *LINE)).averages([x])
+        ),
+        lambda c, s: by_scipy(
+            lambda x: log_cauchy(x, 0, 1e-3) + log_normal(c, x, s),
+            [*around(0, 1e-3), *around(c, s)],
+            lambda x: x,
+        ),
+        [(1e-3, 2e-3), (4.5, 1), (1000, 0.1), (7, 1)],
+    ),
+    "two heavy tails": (
+        lambda d, x, y, c, s: flat(d(cauchy(x, 0, 1) + cauchy(x, c, s), (x, *LINE)).averages([x])),
+        lambda c, s: [log_cauchy(c, 0, 1 + s), c / (1 + s)],
+        [(1, 1), (1e4, 1), (30, 1e-4)],
+    ),
+    "singular at both ends": (
+        lambda d, x, y, a, b: flat(
+            d(m.xlogy(a - 1, x) + m.xlogy(b - 1, 1 - x), (x, 0, 1)).averages([x])
+        ),
+        lambda a, b: [special.betaln(a, b), a / (a + b)],
+        [(0.5, 0.5), (0.1, 0.1), (2, 0.3), (1.5, 1.01), (3000, 4000), (1.001, 1.001)],
+    ),
+    "a singular end that moves": (
+        lambda d, x, y, a, w, c: flat(
+            d(m.xlogy(a - 1, x - c) - w * (x - c), (x, c, inf)).averages([x, m.log(x - c)])
+        ),
+        lambda a, w, c: [special.gammaln(a) - a * log(w), c + a / w, special.digamma(a) - log(w)],
+        [(0.8, 2, 1), (3, 1e4, -1), (5000, 1, 2)],
+    ),
+    "a gamma": (
+        lambda d, x, y, a, w: flat(
+            d(m.xlogy(a - 1, x) - w * x, (x, 0, inf)).averages([x, m.log(x)])
+        ),
+        lambda a, w: [special.gammaln(a) - a * log(w), a / w, special.digamma(a) - log(w)],
+        [(0.3, 2), (0.1, 1e-9)],
+    ),
+    "a tail that barely has a mean": (
+        lambda d, x, y, a, s: flat(d(-(a + 1) * m.log(x), (x, s, inf)).averages([x])),
+        lambda a, s: [-a * log(s) - log(a), a * s / (a - 1)],
+        [(1.05, 2), (3, 1e-5), (1.5, 1e9)],
+    ),
+    "kinks": (
+        lambda d, x, y, c, s, a: flat(
+            d(-m.absolute((x - c) / s), (x, *LINE)).averages([m.absolute(x - a)])
+        ),
+        lambda c, s, a: [log(2 * s), abs(a - c) + s * np.exp(-abs(a - c) / s)],
+        [(1, 1, 2), (-3, 1e3, 10)],
+    ),
+    "steps that move": (
+        lambda d, x, y, a, b: flat(
+            d(cauchy(x, 0, 1) + m.constraint(x < b), (x, *LINE)).averages([x > a])
+        ),
+        lambda a, b: [stats.cauchy.logcdf(b), 1 - stats.cauchy.cdf(a) / stats.cauchy.cdf(b)],
+        [(0.3, 1), (-1e3, -5), (2, 2.001)],
+    ),
+    "a needle on a floor": (
+        lambda d, x, y, c, s: flat(
+            d(m.logsumexp([normal(x, c, s), data(0.0)]), (x, 0, 1)).averages([x])
+        ),
+        lambda c, s: [log(2), (c + 0.5) / 2],
+        [(0.31, 1e-3)],
+    ),
+    "a log scale": (
+        lambda d, x, y, c, s: flat(d(normal(m.log(x), c, s) - m.log(x), (x, 0, inf)).averages([x])),
+        lambda c, s: [0, np.exp(c + s * s / 2)],
+        [(0, 1), (10, 1e-3), (-20, 4)],
+    ),
+    "a bell and a quadratic step": (
+        lambda d, x, y, c, s, a: flat(
+            d(
+                normal(x, c, s)
+                + m.log(
+                    m.select(m.sigmoid(m.gauss(x, 1) - m.gauss(x, 0.25) + a) > 0.5, 0.98, 0.02)
+                ),
+                (x, *LINE),
+            ).averages([x > 0.1])
+        ),
+        lambda c, s, a: by_scipy(
+            lambda x: log_normal(x, c, s) + log(0.98 if a > 0.375 * x * x else 0.02),
+            [*around(c, s), 0.1, *np.sqrt(max(a, 0) / 0.375) * np.array([-1, 1])],
+            lambda x: x > 0.1,
+        ),
+        [(0.5, 1, 1), (0, 2, -1), (-3, 0.4, 5), (0.3, 1, 1e-6)],
+    ),
+    "a far tail of a bell": (
+        lambda d, x, y, a, b: flat(
+            d(normal(x, 0, 1) + m.constraint(a * x > b), (x, *LINE)).averages([])
+        ),
+        lambda a, b: [special.log_ndtr(-b / abs(a))],
+        [(1, 100), (-2, 60), (1, -3), (1, 0)],
+    ),
+    "two bells": (
+        lambda d, x, y, c, s: flat(
+            d(
+                normal(x, 0, 1) + normal(y, 0, 1) + normal(x + y, c, s), (x, *LINE), (y, *LINE)
+            ).averages([x, y])
+        ),
+        lambda c, s: [log_normal(c, 0, (2 + s * s) ** 0.5), *[c / (2 + s * s)] * 2],
+        [(1, 1), (3, 1e-3)],
+    ),
+    "a triangle": (
+        lambda d, x, y, a, b: flat(
+            d(m.xlogy(a - 1, x) + m.xlogy(b - 1, y), (x, 0, 1), (y, 0, 1 - x)).averages([y])
+        ),
+        lambda a, b: [special.betaln(a, b + 1) - log(b), b / (a + b + 1)],
+        [(2, 3), (0.5, 0.7)],
+    ),
+    "a small disc": (
+        lambda d, x, y, c, s: flat(
+            d(m.constraint((x - c) ** 2 + (y - c) ** 2 < s * s), (x, 0, 1), (y, 0, 1)).averages([x])
+        ),
+        lambda c, s: [log(pi * s * s), c],
+        [(0.4, 0.2), (0.731, 1e-3)],
+    ),
+    "two measurements and a band": (
+        lambda d, x, y, c, s, w: flat(
+            d(
+                normal(x, c, s) + normal(y, 0, 1) + m.log(m.select((x - y) ** 2 < w * w, 0.9, 0.1)),
+                (x, *LINE),
+                (y, *LINE),
+            ).averages([])
+        ),
+        lambda c, s, w: [
+            log(0.1 + 0.8 * (ndtr((w - c) / np.hypot(1, s)) - ndtr((-w - c) / np.hypot(1, s))))
+        ],
+        [(1, 1, 1), (3, 1000, 2), (0.5, 1e-3, 0.1)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AVERAGES)
+def test_averages_and_their_gradients(name):
+    build, formula, settings = AVERAGES[name]
+    program = Program(build)
+    for values in settings:
+        program.check(formula, *values)
+
+
+POSITIONS = {
+    "a bell": (
+        lambda d, x, y, c, s, p: [
+            (f := d(normal(x, c, s) - 5000, (x, *LINE))).quantile(p),
+            f.mode(),
+        ],
+        lambda c, s, p: [stats.norm.ppf(p, c, s), c],
+        [(1, 2, 0.3), (100, 1e-3, 0.99), (0, 1, 1e-30)],
+    ),
+    "a gamma from a bound that moves": (
+        lambda d, x, y, a, c, p: [
+            (f := d(m.xlogy(a - 1, x - c) - x, (x, c, inf))).quantile(p),
+            f.mode(),
+        ],
+        lambda a, c, p: [stats.gamma.ppf(p, a, c), c + max(a - 1, 0)],
+        [(3, 1, 0.5), (500, -7, 0.9)],
+    ),
+    "a heavy tail": (
+        lambda d, x, y, c, p: [d(cauchy(x, c, 1), (x, *LINE)).quantile(p)],
+        lambda c, p: [stats.cauchy.ppf(p, c)],
+        [(1, 0.6), (0, 0.999)],
+    ),
+    "a kink": (
+        lambda d, x, y, c, a: [d(a * x - m.absolute(x - c), (x, -10, 10)).mode()],
+        lambda c, a: [c if abs(a) < 1 else 10 * np.sign(a)],
+        [(1, 0.5), (2, 1.1), (2, -3)],
+    ),
+    "the higher of two peaks": (
+        lambda d, x, y, c, s: [
+            d(m.logsumexp([normal(x, -20, 1), normal(x, c, s) - log(1e3)]), (x, *LINE)).mode()
+        ],
+        lambda c, s: [c if s < 1e-3 else -20],
+        [(7, 0.999e-3), (7, 1.001e-3)],
+    ),
+    "a marginal": (
+        lambda d, x, y, c, p: [
+            (f := d(normal(y, c, 3) + normal(x, y, 4), (x, *LINE), (y, *LINE))).quantile(p),
+            f.mode(),
+        ],
+        lambda c, p: [stats.norm.ppf(p, c, 5), c],
+        [(1, 0.2)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", POSITIONS)
+def test_quantiles_and_modes_and_their_gradients(name):
+    build, formula, settings = POSITIONS[name]
+    program = Program(build)
+    for values in settings:
+        program.check(formula, *values)
