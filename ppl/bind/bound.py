@@ -87,6 +87,7 @@ class Bound:
             guards=list(self.builder.guards),
             mixtures=list(self.builder.mixtures),
             loop_symbols=[],
+            loop_lengths={},
             discrete=list(self.builder.discrete),
         )
         return replace(

@@ -11,6 +11,7 @@ from ppl.ir.arrays import Array, Indices, home_for
 from ppl.ir.checks import Nature, Wording, number
 from ppl.ir.expr import Expr, data, position
 from ppl.ir.frames import Frame
+from ppl.ir.loop_ranges import stays_within
 from ppl.ir.maths import ONE, clamp, is_integer_valued
 from ppl.ir.rounding import whole_if_near
 from ppl.quick_dataclass import dataclass
@@ -31,6 +32,8 @@ def checked(frame: Frame, array: Array, axis: int, index: Expr, node: tree.Expre
     sizes = array.sizes(frame)
     size = sizes[axis]
     if index.low >= 1 and index.high <= size.low and index.is_integer:
+        return index
+    if stays_within(frame, index, size):
         return index
     index = whole_if_near(index)
 

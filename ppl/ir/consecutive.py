@@ -17,8 +17,10 @@ import numpy as np
 
 MIN_SHARED_LENGTH = 10_000  # a shorter column is as quick to make afresh
 MARGIN = 1000  # on each side of a shared array, so that it also serves t - 1 and the like
+MAX_KEPT_LENGTH = 2**21  # 16 MB; the array that counts from 0 is wanted again and again
 
 _counting_arrays: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+_kept: dict[type, np.ndarray] = {}  # others are freed with their last view
 _lock = threading.Lock()
 
 
@@ -39,6 +41,8 @@ def _covering(first: int, stop: int, dtype: type) -> np.ndarray:
         shared = np.arange(first - MARGIN, stop + MARGIN, dtype=dtype)
         shared.flags.writeable = False
         _counting_arrays[id(shared)] = shared
+        if abs(first) <= MARGIN and len(shared) <= MAX_KEPT_LENGTH:
+            _kept[dtype] = shared
         return shared
 
 

@@ -6,15 +6,18 @@ other test is run on a few rows at a time.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.ir.algebra import conjuncts
+from ppl.ir.algebra import IDENTITY, conjuncts, is_known, relevance
+from ppl.ir.consecutive import consecutive
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import MAX_ROWS, Frame, too_many
-from ppl.ir.grouping import distinct_rows, ranges, starts_of
+from ppl.ir.grouping import distinct_rows, ranges, shared_codes, starts_of
 from ppl.ir.interpreter import TERMS_AT_A_TIME, evaluate_at
+from ppl.ir.maths import ONE
+from ppl.ir.ops import OPS
 from ppl.ir.symbolic_terms import MAX_TERMS_OF_DATA, SymbolicTerms, too_many_terms
 from ppl.ir.walk import columns, substitute, take
 
@@ -94,14 +97,8 @@ class _Join(NamedTuple):
     def of(cls, test: SymbolicTerms) -> _Join | None:
         """None unless the test asks something of k alone to equal something of the row alone."""
         longest = int(test.length.high)
-        positions = np.arange(1, longest + 1)
-        keys = [
-            np.append(
-                substitute(of_k, {test.k: data(positions)}).column(longest),
-                of_row.column(test.frame.count),
-            )
-            for of_k, of_row in _equalities(test)
-        ]
+        positions = consecutive(1, longest)
+        keys = [np.append(*sides.columns(test)) for sides in _equalities(test).values()]
         if not keys or not longest:
             return None
         # Sorted by key and then by position, a row's matches lie together.
@@ -118,13 +115,48 @@ class _Join(NamedTuple):
         return Passing(rows, self.in_order[places])
 
 
-def _equalities(test: SymbolicTerms) -> list[tuple[Expr, Expr]]:
-    """The sides of each, with that of k first."""
+class _Sides(NamedTuple):
+    """Of an equality."""
+
+    of_k: Expr
+    of_row: Expr
+
+    def columns(self, test: SymbolicTerms) -> tuple[np.ndarray, np.ndarray]:
+        return _at_each_k(test.having(self.of_k)), self.of_row.column(test.frame.count)
+
+
+def _at_each_k(terms: SymbolicTerms) -> np.ndarray:
+    """Of terms of data that are the same on every row."""
+    longest = int(terms.length.high)
+    return substitute(terms.body, {terms.k: data(consecutive(1, longest))}).column(longest)
+
+
+def totals_by_key(op: str, terms: SymbolicTerms) -> Expr | None:
+    """Of data, if rows differ only in the keys that they ask for: one pass, and no sorting."""
+    if terms.length.varying or op in ("and", "or") or not is_known(terms.body):
+        return None
+    equalities = _equalities(terms.having(relevance(op, terms.body)))
+    matching = substitute(terms.body, dict.fromkeys(equalities, ONE))
+    if not equalities or columns([matching]):
+        return None
+    values = substitute(matching, {terms.k: data(consecutive(1, int(terms.length.value)))})
+    keys = [sides.columns(terms) for sides in equalities.values()]
+    if not values.is_data or any(np.isnan(of_row).any() for _, of_row in keys):
+        return None
+    code_of_k, code_of_row, code_count = shared_codes(keys)
+    ufunc: Any = OPS[op].compute
+    totals = np.full(code_count, IDENTITY[op])
+    with np.errstate(all="ignore"):
+        ufunc.at(totals, code_of_k, values.value)
+    return data(totals[code_of_row])
+
+
+def _equalities(test: SymbolicTerms) -> dict[Expr, _Sides]:
     moving = test.moving()
-    return [
-        (of_k, of_row)
+    return {
+        part: _Sides(of_k, of_row)
         for part in conjuncts(test.body)
         if part.op == "eq"
         for of_k, of_row in (part.args, part.args[::-1])
         if of_k in moving and not columns([of_k]) and of_row.is_data
-    ]
+    }

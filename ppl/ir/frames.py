@@ -55,6 +55,7 @@ class Builder:
     mixtures: list[Mixture] = field(default_factory=list)
     symbolic: int = 0  # above 0 inside an inner model, whose unknowns have no cells
     loop_symbols: list[Expr] = field(default_factory=list)  # see `symbolic_terms`
+    loop_lengths: dict[Expr, tuple[Frame, Expr]] = field(default_factory=dict)  # by symbol
     recurrent: bool = False  # may the statement in hand read what it defines?
     needs_exact_reads: bool = False  # has a loop of this recurrence seemed to close a circle?
     discrete: list[np.ndarray] = field(default_factory=list)  # the cells of discrete unknowns
@@ -160,7 +161,7 @@ class Frame:
         """Of a loop on each row. Where its branch is not taken, a length may mean nothing."""
         self.require_rows(length)
         sizes = length.column(self.count)
-        if not (as_range(sizes) and length.low >= 0):
+        if not (length.low >= 0 and (as_range(sizes) or not length.varying)):
             sizes = np.fmax(sizes, 0)
         if self.taken.is_data and self.taken.varying and length.varying:
             return np.where(self.taken.value, sizes, 0)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.ir.consecutive import constant_gap
+from ppl.ir.consecutive import as_type, consecutive, constant_gap, is_increasing
 
 MAX_CODES_PER_ROW = 4  # up to this, a table with a slot for each code is quicker than sorting
 MAX_CODES = 2**62  # so that a code fits in 64 bits
@@ -18,6 +18,10 @@ def distinct_rows(keys: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, n
     A row's keys are the digits of its code, in a mixed radix.
     """
     codes = np.zeros(count, np.int64)
+    if count and not keys:
+        return codes, np.array([count - 1])
+    if count and is_increasing(keys[0]):
+        return consecutive(0, count), consecutive(0, count)
     code_count = 1
     for key in keys:
         if key.dtype.kind == "f" and _are_small_integers(key):
@@ -39,6 +43,26 @@ def distinct_rows(keys: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, n
     row_with_code[codes] = np.arange(count)
     is_used = row_with_code >= 0
     return (np.cumsum(is_used) - 1)[codes], row_with_code[is_used]
+
+
+def fewest_groups(keys: Sequence[np.ndarray]) -> int:
+    """A quick lower bound on the number of distinct rows, from the keys that are in order."""
+    in_order = (key for key in keys if (key[:-1] <= key[1:]).all() or (key[:-1] >= key[1:]).all())
+    return 1 + max((int(np.count_nonzero(key[:-1] != key[1:])) for key in in_order), default=0)
+
+
+def shared_codes(keys: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, np.ndarray, int]:
+    """For the rows of two tables, codes that are equal where all their keys are; and how many
+    codes there may be. Each key is given as its column in the one table and in the other."""
+    counts = list(map(len, keys[0]))
+    if len(keys) == 1 and all(column.min() >= 0 for column in keys[0]):
+        highest = max(column.max() for column in keys[0])
+        if highest < MAX_CODES_PER_ROW * sum(counts):
+            one, other = codes = [as_type(column, np.int64) for column in keys[0]]
+            if all(map(np.array_equal, codes, keys[0])):  # they are their own codes
+                return one, other, int(highest) + 1
+    groups, examples = distinct_rows(list(map(np.concatenate, keys)), sum(counts))
+    return groups[: counts[0]], groups[counts[0] :], len(examples)
 
 
 def _are_small_integers(values: np.ndarray) -> bool:

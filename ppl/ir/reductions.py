@@ -13,20 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from ppl.ir.algebra import IDENTITY, conjuncts, relevance
+from ppl.ir.algebra import IDENTITY, conjuncts, is_known, relevance
 from ppl.ir.arrays import Array, listed
 from ppl.ir.expr import Expr, cell, data, make
-from ppl.ir.filters import Filter
+from ppl.ir.filters import Filter, totals_by_key
 from ppl.ir.frames import MAX_ROWS, Builder, Frame
-from ppl.ir.grouping import starts_of
+from ppl.ir.grouping import fewest_groups, starts_of
 from ppl.ir.maths import ONE, ZERO, exp, log, select, shift_for
 from ppl.ir.ops import OPS
-from ppl.ir.scans import SharedPrefixes, scan
+from ppl.ir.scans import scan
 from ppl.ir.schedule import Flow
 from ppl.ir.statements import reads_any
 from ppl.ir.sum_loops import bounds_of_sum, looped
 from ppl.ir.symbolic_terms import SymbolicTerms, Term
 from ppl.ir.walk import nodes, take
+from ppl.ir.windows import SharedScans
 
 # A reduction is written out if it is small in both terms and nodes, since code is slow to compile.
 LONGEST_UNROLLED = 64  # terms
@@ -42,6 +43,7 @@ MAX_UNROLLED_RUNNING_TOTAL = 8  # terms; written out, a running total has n^2 / 
 
 # Where many rows each have a long reduction:
 MIN_SAVING = 8  # in terms, for a scan or a filter to repay its irregular columns
+MIN_SAVING_OF_DATA = 2  # for a scan, whose result is then a plain column
 MIN_SAVING_IN_A_RECURRENCE = 1.5  # where zeros, as of a triangle, may be what keeps off a cycle
 MAX_WRITTEN_OUT_TERMS = 1_000_000  # over all rows; written out, they are a little quicker to run
 MAX_TREE_TERMS = 10_000_000  # a tree suits moves of one discrete unknown, but is large
@@ -52,7 +54,8 @@ def fold(op: str, frame: Frame, child: Frame, term: Expr) -> Expr:
     if not child.count:
         return data(IDENTITY[op])
     owner = child.rows.within(frame.rows)
-    lengths = np.bincount(owner, minlength=frame.count)
+    is_one_list = frame.count == 1
+    lengths = np.array([child.count]) if is_one_list else np.bincount(owner, minlength=frame.count)
     if term.is_data:
         return data(_fold_numbers(op, term.column(child.count), lengths))
 
@@ -175,8 +178,8 @@ def _on_rows(op: str, terms: SymbolicTerms, rows: np.ndarray, positions: np.ndar
 
 
 def of_symbolic(op: str, terms: SymbolicTerms) -> Expr | None:
-    """Once for rows that are alike; then by scans that rows share, over the terms that data let
-    matter, or by a loop, whichever takes fewest terms. None if a row for each term is as good."""
+    """By key, or once for rows that are alike; then by scans that rows share, over the terms that
+    data let matter, or by a loop, whichever takes fewest. None if a row for each is as good."""
     frame = terms.frame
     all_terms = terms.count
     prefers_tree = suits_a_tree(terms)
@@ -184,23 +187,29 @@ def of_symbolic(op: str, terms: SymbolicTerms) -> Expr | None:
     if not terms.count:
         return data(IDENTITY[op])
 
+    if (totals := totals_by_key(op, terms)) is not None:
+        return totals
     is_small = all_terms <= MAX_WRITTEN_OUT_TERMS and terms.length.high <= LONGEST_UNROLLED
-    if not is_small and not prefers_tree:
+    if not is_small and not prefers_tree and MIN_SAVING * fewest_groups(terms.keys) <= frame.count:
         group, examples = terms.distinct_rows()
         if MIN_SAVING * len(examples) <= frame.count:  # as when each row takes its group's mean
             return take(reduced(op, terms.of_rows(examples)), group)
 
-    prefixes = SharedPrefixes(terms) if terms.length.varying and not prefers_tree else None
-    scanned = math.inf if prefixes is None else prefixes.count
     test = relevance(op, terms.body)
     relevant = None if test.equals(1) else Filter(terms.having(test))
     passing = math.inf if relevant is None else relevant.estimated_count()
 
-    if prefixes is not None and scanned <= min(passing, all_terms / MIN_SAVING):
-        return prefixes.reduced(op)
+    known = is_known(terms.body)
+    max_scanned = min(passing, all_terms / (MIN_SAVING_OF_DATA if known else MIN_SAVING))
+    scans = None if prefers_tree else SharedScans.of(op, terms, max_scanned)
+    if scans is not None and (known or not is_small or scans.scan_count == 1):
+        return scans.reduced(op)
     saving = MIN_SAVING_IN_A_RECURRENCE if frame.builder.recurrent else MIN_SAVING
     if relevant is not None and passing <= min(terms.count / saving, MAX_ROWS):
         return _on_rows(op, terms, *relevant.passing())
+    # Such a loop would count as reading whole arrays on every row, which hides much from passes.
+    if not known and terms.may_overrun and terms.count <= MAX_TREE_TERMS:
+        return None
     return None if op != "add" or prefers_tree or is_small else looped(terms)
 
 
@@ -247,4 +256,5 @@ def running_total(array: Array) -> Array:
         totals = fold("add", child, inner, array.at(inner, [k]))
         return child.as_entries(listed(home, child, totals))
 
-    return listed(home, child, scan("add", child, index, array.at(child, [index])))
+    begins = index.column(child.count) == 1
+    return listed(home, child, scan("add", child, begins, array.at(child, [index])))

@@ -15,28 +15,38 @@ import numpy as np
 from ppl.ir.algebra import IDENTITY, linear_form
 from ppl.ir.expr import UNBOUNDED, Bounds, Expr, cell, data, make
 from ppl.ir.frames import Frame
-from ppl.ir.grouping import distinct_rows, starts_of
 from ppl.ir.maths import ONE, select
 from ppl.ir.ops import OPS
 from ppl.ir.statements import Statement, Table, read_of
-from ppl.ir.symbolic_terms import SymbolicTerms
-from ppl.ir.walk import columns, take
+
+MAX_PADDED_SHARE = 4  # of a matrix with a row for each list, to the terms
 
 
-def scan(op: str, frame: Frame, position: Expr, values: Expr) -> Expr:
-    """Lists lie end to end on the frame's rows, and each begins where the position is 1."""
+def scan(op: str, frame: Frame, begins: np.ndarray, values: Expr) -> Expr:
+    """Lists lie end to end on the frame's rows. `begins` is a mask of the first of each."""
     if values.is_data:
-        ufunc: Any = OPS[op].compute
-        cuts = np.flatnonzero(position.column(frame.count) == 1)[1:]
-        with np.errstate(all="ignore"):
-            lists = map(ufunc.accumulate, np.split(values.column(frame.count), cuts))
-            return data(np.concatenate(list(lists)))
+        return data(_scan_numbers(op, begins, values.column(frame.count)))
 
     # The recurrence is in the cells that `store` is about to allocate.
     bounds = _bounds_of_scan(op, values)
     targets = frame.builder.cells.size + np.arange(frame.count)
-    previous = select(position > ONE, cell(targets - 1, bounds), data(IDENTITY[op]))
+    previous = select(data(~begins), cell(targets - 1, bounds), data(IDENTITY[op]))
     return cell(frame.store(make(op, previous, values)), bounds)
+
+
+@np.errstate(all="ignore")
+def _scan_numbers(op: str, begins: np.ndarray, values: np.ndarray) -> np.ndarray:
+    ufunc: Any = OPS[op].compute
+    starts = np.flatnonzero(begins)
+    if len(starts) <= 1:
+        return ufunc.accumulate(values)
+    lengths = np.diff(starts, append=len(values))
+    if len(lengths) * lengths.max() > MAX_PADDED_SHARE * len(values):
+        return np.concatenate(list(map(ufunc.accumulate, np.split(values, starts[1:]))))
+    is_term = np.arange(lengths.max()) < lengths[:, None]
+    matrix = np.zeros(is_term.shape)
+    matrix[is_term] = values
+    return ufunc.accumulate(matrix, axis=1)[is_term]
 
 
 def _bounds_of_scan(op: str, values: Expr) -> Bounds:
@@ -80,28 +90,3 @@ class RunningSum(NamedTuple):
         running = np.cumsum(terms)
         starts = np.flatnonzero(~self.goes_on)
         return running - (running - terms)[starts][np.cumsum(~self.goes_on) - 1]
-
-
-class SharedPrefixes:
-    """Rows whose terms are the same but for their number, as in `mean(x[1..t])`, share one scan."""
-
-    def __init__(self, terms: SymbolicTerms) -> None:
-        self.terms = terms
-        keys = [leaf.value for leaf in columns([terms.body])]
-        self.group, self.examples = distinct_rows(keys, terms.frame.count)
-        self.longest = np.ones(len(self.examples), np.int64)  # in each group
-        np.maximum.at(self.longest, self.group, terms.lengths)
-
-    @property
-    def count(self) -> int:
-        """Of the terms in all the scans."""
-        return int(self.longest.sum())
-
-    def reduced(self, op: str) -> Expr:
-        terms = self.terms
-        groups = terms.frame.top.subset(np.zeros(len(self.examples), np.int64))
-        lists, position = groups.expand(data(self.longest))
-        rows = self.examples[lists.rows.within(groups.rows)]
-        running = scan(op, lists, position, terms.at(rows, position.column(lists.count)))
-        last = starts_of(self.longest)[self.group] + np.maximum(terms.lengths, 1) - 1
-        return select(terms.length > 0, take(running, last), data(IDENTITY[op]))

@@ -13,11 +13,12 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.errors import LimitError
-from ppl.ir.algebra import conjuncts, is_known, linear_form, relevance
+from ppl.ir.algebra import conjuncts, relevance
 from ppl.ir.expr import LOOPS, Expr, data, symbol
 from ppl.ir.frames import Frame
 from ppl.ir.grouping import distinct_rows
-from ppl.ir.maths import ONE, ZERO, floor, maximum, minimum
+from ppl.ir.loop_ranges import last_to_pass
+from ppl.ir.maths import ONE, ZERO, maximum, minimum
 from ppl.ir.walk import columns, containing, free_symbols, nodes, substitute, take
 from ppl.quick_dataclass import dataclass
 
@@ -52,7 +53,11 @@ class SymbolicTerms:
 
         length = data(lengths)
         k = symbol((1, length.high, True))
-        body = builder.in_symbols([k], lambda: term(frame.branch(length > 0), k))
+        builder.loop_lengths[k] = frame, length
+        try:
+            body = builder.in_symbols([k], lambda: term(frame.branch(length > 0), k))
+        finally:
+            del builder.loop_lengths[k]
         if body is None or free_symbols(body) - {k}:
             return None
         if any(x.op in (*LOOPS, "variate") for x in nodes([body])):
@@ -66,16 +71,21 @@ class SymbolicTerms:
     @property
     def count(self) -> float:
         """Of the terms on all rows."""
-        return float(self.length.column(self.frame.count).sum())
+        length = self.length
+        return float(length.value.sum() if length.varying else length.value * self.frame.count)
 
     @property
     def are_few(self) -> bool:
         return self.frame.count < MIN_SYMBOLIC_ROWS or self.count < MIN_SYMBOLIC_TERMS
 
+    @property
+    def keys(self) -> list[np.ndarray]:
+        """The columns in which rows differ."""
+        return [leaf.value for leaf in columns([self.body, self.length])]
+
     def distinct_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's group, within which all have the same terms, and one row of each group."""
-        keys = [leaf.value for leaf in columns([self.body, self.length])]
-        return distinct_rows(keys, self.frame.count)
+        return distinct_rows(self.keys, self.frame.count)
 
     def of_rows(self, rows: np.ndarray) -> SymbolicTerms:
         """They stand for others, so their own branches do not count."""
@@ -89,6 +99,17 @@ class SymbolicTerms:
         """The nodes that change with k."""
         return containing([self.body], lambda x: x is self.k)
 
+    @property
+    def may_overrun(self) -> bool:
+        """Whether an index passes the end of its array at values of k that do not count."""
+        moving = self.moving()
+        reads = (x for x in moving if x.op in ("gather", "lookup"))
+        return any(
+            index in moving and (index.low < 1 or index.high > size)
+            for x in reads
+            for index, (_, size) in zip(x.args[1:], x.value[0])
+        )
+
     def at(self, rows: np.ndarray, positions: np.ndarray) -> Expr:
         """A column of some terms: those of these rows, at these values of k."""
         return substitute(take(self.body, rows), {self.k: data(positions)})
@@ -98,7 +119,7 @@ class SymbolicTerms:
         length = self.length
         met = {}
         for test in conjuncts(relevance(op, self.body)):
-            last = _last_to_pass(test, self.k)
+            last = last_to_pass(test, self.k)
             if last is not None:
                 length = minimum(length, maximum(last, ZERO))
                 met[test] = ONE
@@ -110,16 +131,3 @@ class SymbolicTerms:
 def too_many_terms(frame: Frame, count: float, limit: float) -> LimitError:
     message = f"this has {count:,.0f} terms in all, past the limit of {limit:,.0f}"
     return LimitError(message, frame.builder.origin.span, hint="check the ranges")
-
-
-def _last_to_pass(test: Expr, k: Expr) -> Expr | None:
-    """Of a test that is equivalent to k <= last, the last."""
-    if test.op not in ("lt", "le") or not is_known(test):
-        return None
-    if not all(side.is_integer for side in test.args):
-        return None
-    form = linear_form(test.args[0] - test.args[1], lambda x: x is k)
-    if form is None or not form.get(k, ZERO).equals(1) or not form[ONE].is_data:
-        return None
-    last = floor(-form[ONE]) - (1 if test.op == "lt" else 0)
-    return None if np.isnan(last.value).any() else last

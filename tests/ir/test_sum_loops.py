@@ -51,6 +51,12 @@ def square(b, s):
     return np.cos(np.outer(b, b + s))
 
 
+def over(reduction, x, first, last):
+    """Of x[first..last] on each row, cut to the array."""
+    windows = np.broadcast(np.maximum(first, 1), last)
+    return np.array([reduction(x[start - 1 : end]) for start, end in windows])
+
+
 ROWS = "for i in 1..N: r[i] = "
 LOOPS = {
     "r = X @ b": lambda b, w, s: X @ b,
@@ -106,6 +112,22 @@ FEW_TERMS = {
     ),
     ROWS + "mean(w[k] for k in 1..N if g[k] % 3 == g[i] % 3)": lambda b, w, s: np.array(
         [w[g % 3 == each].mean() for each in g % 3]
+    ),
+    ROWS + "mean(w[i..N])": lambda b, w, s: over(np.mean, w, ts, N),
+    ROWS + "sum(s * w[k] for k in 1..N if k > i)": lambda b, w, s: s * over(np.sum, w, ts + 1, N),
+    ROWS + "sum(w[i - k] for k in 1..i - 1)": lambda b, w, s: over(np.sum, w, 1, ts - 1),
+    ROWS + "mean(w[max(1, i - 99)..i])": lambda b, w, s: over(np.mean, w, ts - 99, ts),
+    ROWS + "max(w[k] for k in 1..N if abs(k - i) <= 70)": lambda b, w, s: over(
+        np.max, w, ts - 70, ts + 70
+    ),
+    ROWS + "sum(u[k] * w[k] for k in i - 80..i + 9 if k > 0 and k <= N)": lambda b, w, s: over(
+        np.sum, u * w, ts - 80, ts + 9
+    ),
+    ROWS + "sum(w[i..i + 89]) if i <= N - 89 else s": lambda b, w, s: np.where(
+        ts <= N - 89, over(np.sum, w, ts, ts + 89), s
+    ),
+    ROWS + "sum(X[1 + i % 2, k] * b[k] for k in 1 + n[i]..K)": lambda b, w, s: (
+        (X[ts % 2] * (ks > n[:, None])) @ b
     ),
     # Rows that stand for others may themselves lie in the branch that is not taken.
     ROWS + "sum(w[k] for k in 1..N if k < 9 + g[i] % 3) if u[i] > 1 else s": lambda b, w, s: (
