@@ -48,12 +48,17 @@ class Draws:
     values: np.ndarray  # (chain, draw, cells)
     redraws: Sequence[tuple[Sequence[Random], Sequence[Statement]]] = ()
 
+    @property
+    def count(self) -> int:
+        """In all chains together."""
+        return math.prod(self.values.shape[:2])
+
     def every(self, step: int) -> Draws:
         return Draws(self.cells, self.values[:, ::step], self.redraws)
 
     def at_most(self, count: int) -> Draws:
         """Thinned to about this many in all chains together, if there are more."""
-        return self.every(math.ceil(math.prod(self.values.shape[:2]) / count))
+        return self.every(math.ceil(self.count / count))
 
 
 class Details(TypedDict, total=False):

@@ -145,7 +145,7 @@ def lost_to_rounding(bound: Bound, draws: Draws, groups: Groups, settings: Setti
     is_random = cells.mask(random.target for random in bound.randoms)
     computed = {name: group[~selected(is_random, group)] for name, group in groups.items()}
     wanted = cells.mask(computed.values())
-    total = math.prod(draws.values.shape[:2])
+    total = draws.count
     if not wanted.any() or total < 2:  # a point estimate may lie on a bound
         return []
     ancestors, _ = Flow(bound.builder.definitions, cells.size).upstream(wanted)

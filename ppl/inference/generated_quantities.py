@@ -62,6 +62,12 @@ def replay(
     return results, output_values
 
 
+def draws_from(kernel: Callee, chain: Chain, count: int, cells: np.ndarray) -> np.ndarray:
+    """What `count` runs of a kernel that draws leave in the cells, as [draw, cell]."""
+    _, draws = replay(kernel, chain, cells[:0], np.empty((count, 0)), cells)
+    return draws
+
+
 def recorder(cells: np.ndarray, draws: np.ndarray) -> BoundStep[drivers.Recorder]:
     """A step that copies the cells to the next row of `draws`."""
     return BoundStep(drivers.record, drivers.Recorder(cells=cells, count=len(cells), draws=draws))

@@ -19,7 +19,7 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.errors import InferenceError
 from ppl.inference.answer import Answer, Settings
-from ppl.inference.generated_quantities import complete, replay
+from ppl.inference.generated_quantities import complete, draws_from, replay
 from ppl.inference.prior_draws import prior_program
 from ppl.ir.checks import Nature
 from ppl.ir.geometry import Geometry
@@ -28,6 +28,7 @@ from ppl.ir.schedule import statements_of
 from ppl.ir.statements import Random, RoutineCall, Table, rows_reading, where
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
+from ppl.passes.finite_domains import value_range
 from ppl.passes.joint import Joint
 from ppl.plan.pruning import prune
 
@@ -41,7 +42,7 @@ WORK = 2e8  # for each kind of trial: a fifth of a second
 WORK_PER_VALUE = 100  # of NumPy, to draw and move one
 MIN_TRIALS = 200  # however costly
 MAX_TRIALS = 4000  # enough to see a share just above the negligible one
-TRYING = 14  # the purpose of the random stream
+STREAM_PURPOSE = 14  # keeps this module's random stream apart from all others
 
 
 def with_solvers_tried(bound: Bound, answer: Answer, settings: Settings) -> Answer:
@@ -86,7 +87,10 @@ def failures_in_the_prior(bound: Bound, settings: Settings) -> list[str]:
 
 
 class _Trials:
-    """Each kind gives, for each check, the share of the allowed states that first fail it."""
+    """Runs the solvers in states beside the draws, or from the prior.
+
+    Each kind of trial gives, for each check, the share of the allowed states that first fail it.
+    """
 
     def __init__(
         self, bound: Bound, joint: Joint, guards: Sequence[Table], settings: Settings
@@ -100,7 +104,7 @@ class _Trials:
         self.runs_away = np.array([nature == Nature.TAME for nature in natures])
         self.solving = Kernel(joint.program(guards))
         self.rest = Kernel(joint.program(_terms_without_solvers(joint, guards)))
-        self.chain = Chain(joint.cells.state(), settings.streams(TRYING, 1)[0])
+        self.chain = Chain(joint.cells.state(), settings.streams(STREAM_PURPOSE, 1)[0])
         self.rng = self.chain.rng
         work = self.solving.work + self.rest.work + WORK_PER_VALUE * len(self.cells)
         self.count = int(np.clip(WORK / work, MIN_TRIALS, MAX_TRIALS))
@@ -147,7 +151,7 @@ class _Trials:
         for random in self.randoms:
             columns = np.searchsorted(self.cells, random.target)
             if not random.discrete and self.is_read[columns].any():
-                moved[:, columns] = _strode(random, *(x[:, columns] for x in (moved, one, other)))
+                moved[:, columns] = _moved(random, *(x[:, columns] for x in (moved, one, other)))
         return self._shares(moved)
 
     def after_a_switch(self, states: np.ndarray) -> np.ndarray:
@@ -156,7 +160,7 @@ class _Trials:
         for random in self.randoms:
             if random.discrete:
                 columns = np.searchsorted(self.cells, random.target)
-                lower[columns], upper[columns] = _support(random)
+                lower[columns], upper[columns] = value_range(random)
         switchable = np.flatnonzero(self.is_read & ~np.isnan(lower))
         if not len(switchable):
             return np.zeros(len(self.counters))
@@ -175,8 +179,7 @@ class _Trials:
             drawing = Kernel(prior_program(self.bound, self.bound.builder.cells.mask([self.cells])))
         except InferenceError:  # it is improper
             return np.zeros(len(self.counters))
-        no_inputs = np.empty((self.count, 0))
-        _, states = replay(drawing, self.chain, self.cells[:0], no_inputs, self.cells)
+        states = draws_from(drawing, self.chain, self.count, self.cells)
         shares = self._shares(states[:MIN_TRIALS])
         # In wild states a solver may take long to fail, so more are tried only if none has.
         return shares if shares.any() else self._shares(states)
@@ -195,24 +198,15 @@ def _terms_without_solvers(joint: Joint, guards: Sequence[Table]) -> list[Table]
     return [part for term in terms for part in where(term, ~rows_reading(term, unknown))]
 
 
-def _support(random: Random) -> tuple[np.ndarray, np.ndarray]:
-    """The widest bounds of each element."""
-    lower, upper = random.lower, random.upper
-    return (
-        lower.column(random.count) if lower.is_data else np.full(random.count, lower.low),
-        upper.column(random.count) if upper.is_data else np.full(random.count, upper.high),
-    )
-
-
 @np.errstate(all="ignore")
-def _strode(random: Random, x: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _moved(random: Random, x: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """x + STRIDE (one - other); or, if that is shorter, the same in the log of the distance to a
     bound. So it stays in the support, and follows a posterior that is skewed."""
     plain = x + STRIDE * (one - other)
     if random.geometry not in (Geometry.INTERVAL, Geometry.SIMPLEX):
         return plain
     moved = plain
-    for edge in _support(random):
+    for edge in value_range(random):
         in_logs = edge + (x - edge) * ((one - edge) / (other - edge)) ** STRIDE
         moved = np.where(abs(in_logs - x) < abs(moved - x), in_logs, moved)
     if random.geometry == Geometry.SIMPLEX:

@@ -129,6 +129,10 @@ def _pick(mass_at: Callable[[Any], Any], u: Any, size: Any) -> Any:
 
 
 def _bisect(holds_at: Callable[[Any], Any], needed: Any, lower: Any, upper: Any) -> Any:
+    return np.where(needed, least_double(holds_at, lower, upper), upper)
+
+
+def least_double(holds_at: Callable[[np.ndarray], Any], lower: Any, upper: Any) -> np.ndarray:
     """The least double above `lower` at which a monotone test holds, or else `upper`.
 
     Doubles are ordered like integers once negative ones are flipped, so 64 halvings do.
@@ -144,7 +148,7 @@ def _bisect(holds_at: Callable[[Any], Any], needed: Any, lower: Any, upper: Any)
         holds = holds_at(flipped(middle).view(np.float64)) != 0
         low = np.where(holds, low, middle)
         high = np.where(holds, middle, high)
-    return np.where(needed, flipped(high).view(np.float64), upper)
+    return flipped(high).view(np.float64)
 
 
 def _sum_in_pieces(table: Table, order: Sequence[Expr], state: np.ndarray) -> float:

@@ -15,7 +15,7 @@ import numpy as np
 from ppl.inference.certificate import InterpretedProgram, run_call
 from ppl.inference.exact.estimands import Question
 from ppl.inference.exact.marginals import Marginal, Mixture, NotExact, SharedPoints
-from ppl.inference.generated_quantities import replay
+from ppl.inference.generated_quantities import draws_from
 from ppl.inference.threads import slices
 from ppl.ir.consecutive import as_index, selected, where_true
 from ppl.ir.expr import UNBOUNDED, Expr, node
@@ -136,8 +136,7 @@ class Finite:
         kernel = Kernel(self.marginalised.draws)
         max_draws = 1 + MAX_VALUES_AT_ONCE // width
         for first, last in slices(count, WORK_PER_DRAWN_VALUE * width, max_draws):
-            no_cells, no_inputs = self.cells[:0], np.empty((last - first, 0))
-            _, values[first:last] = replay(kernel, self.chain, no_cells, no_inputs, self.cells)
+            values[first:last] = draws_from(kernel, self.chain, last - first, self.cells)
         return values
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.inference.certificate import InterpretedProgram, Uncertified, run_call
 from ppl.inference.exact.marginals import NotExact
-from ppl.inference.generated_quantities import replay
+from ppl.inference.generated_quantities import draws_from
 from ppl.inference.zero_density import undetermined
 from ppl.ir.statements import Random
 from ppl.native.kernel import Kernel
@@ -136,8 +136,7 @@ class GaussianBlock:
     def deviations(self, chain: Chain, count: int) -> np.ndarray:
         """Of draws from the mean, which the cells hold again afterwards."""
         mean = chain.state[self.layout.order]
-        no_cells, no_inputs = self.cells[:0], np.empty((count, 0))
-        _, draws = replay(self._drawing, chain, no_cells, no_inputs, self.cells)
+        draws = draws_from(self._drawing, chain, count, self.cells)
         chain.state[self.layout.order] = mean
         return draws - chain.state[self.cells]
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.distributions.numeric import NumericLaw, NumericNormal, PointMass
+from ppl.ir.interpreter import least_double
 from ppl.native.library import native
 from ppl.quick_dataclass import dataclass
 from ppl.routines.discrete_summaries import DiscreteRows, summarise_rows
@@ -17,7 +18,6 @@ from ppl.variables import Marginals
 
 LEVELS = np.array([0.05, 0.5, 0.95])  # of the quantiles that are reported
 MAX_NAMED_ROWS = 1000  # of a variable whose elements are each named, as in "Beta(3, 5)"
-BISECTIONS = 64  # each halves the number of doubles between two ends, so these leave none
 MIN_WEIGHT = 1e-300  # the values next to one with a smaller weight may have underflowed
 MAX_UNDERFLOWING_SHARE = 1e-9  # of a variance, that such values may hold
 LEVEL_ROUNDING = 1e-12  # a sum of masses that falls this far short of a level has reached it
@@ -152,7 +152,7 @@ class _ManyDiscreteMarginals(Marginals):
     probabilities: np.ndarray
 
     def __init__(self, points: np.ndarray, probabilities: np.ndarray) -> None:
-        vars(self).update(points=points, probabilities=probabilities)
+        vars(self).update(points=points, probabilities=probabilities)  # since it is frozen
 
     @property
     def mean(self) -> np.ndarray:
@@ -275,24 +275,19 @@ def _quantiles(parts: Mixture) -> np.ndarray:
 
 
 def _quantile(stacks: Mixture, level: float) -> np.ndarray:
-    """By bisection: a mixture's quantile lies between those of its parts.
-
-    Those may be of any size, so it is the count of doubles between them that is halved.
-    """
+    """By bisection: a mixture's quantile lies between those of its parts."""
     present = np.concatenate([weight > 0 for weight, _ in stacks])
     of_parts = np.concatenate([part.quantile(level) for _, part in stacks])
     low = np.where(present, of_parts, np.inf).min(0)
     high = np.where(present, of_parts, -np.inf).max(0)
     if not (low < high).any():
         return high
-    low, high = _flip_negatives(low.view(np.int64)) - 1, _flip_negatives(high.view(np.int64))
-    for _ in range(BISECTIONS):
-        middle = (low >> 1) + (high >> 1) + ((low | high) & 1)  # rounded up, without overflow
-        x = _flip_negatives(middle).view(float)
+
+    def is_reached(x: np.ndarray) -> np.ndarray:
         below = sum(np.where(weight > 0, weight * part.cdf(x), 0).sum(0) for weight, part in stacks)
-        low = np.where(below >= level, low, middle)
-        high = np.where(below >= level, middle, high)
-    return _flip_negatives(high).view(float)
+        return np.greater_equal(below, level)
+
+    return np.where(is_reached(low), low, least_double(is_reached, low, high))
 
 
 def _stacked_by_family(parts: Mixture) -> Mixture:
@@ -311,8 +306,3 @@ def _stacked_by_family(parts: Mixture) -> Mixture:
         weights, shifts, scales, *parameters = map(stacked, columns)
         stacks.append((weights, Marginal(family(*parameters), shifts, scales)))
     return stacks
-
-
-def _flip_negatives(bits: np.ndarray) -> np.ndarray:
-    """From the bits of doubles to integers that are in the same order, and back."""
-    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)

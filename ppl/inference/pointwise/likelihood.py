@@ -100,8 +100,7 @@ class Likelihood:
         self._lacks_integral = np.zeros(self.units.count, bool)
         self._rng = np.random.default_rng(settings.streams(STREAM_PURPOSE, 2)[0])
 
-        total = math.prod(draws.values.shape[:2])
-        self._pilot = self.completed(draws.every(max(1, total // PILOT_DRAWS)))
+        self._pilot = self.completed(draws.every(max(1, draws.count // PILOT_DRAWS)))
         self._ranges = DiscreteRanges.of(graph.size, graph.randoms, self._pilot)
         # No test of weights sees a discrete value that is never drawn, so those are always summed.
         is_required = (graph.is_discrete | (graph.sole_unit != NONE))[graph.local.cells]
@@ -269,8 +268,7 @@ class Likelihood:
             values, errors = self._evaluate(ratio, draws, rng)
             adopt(ratio.units, values, errors <= self._max_error)
         conditional = partial(self.conditional, draws)
-        count = math.prod(draws.values.shape[:2])
-        return UnitScores(count, conditional, integrated, doubtful | self._lacks_integral)
+        return UnitScores(draws.count, conditional, integrated, doubtful | self._lacks_integral)
 
     def excluding_units(self) -> np.ndarray:
         """Whether each unit alone shuts the posterior out of some region."""
@@ -309,7 +307,7 @@ class Likelihood:
 
     def stride(self, draws: Draws) -> int:
         """Leave-one-out uses one draw in this many."""
-        total = math.prod(draws.values.shape[:2])
+        total = draws.count
         return max(1, min(math.ceil(total * self.work / USUAL_WORK), total // MIN_DRAWS))
 
 

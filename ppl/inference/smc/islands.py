@@ -69,7 +69,7 @@ class Population:
         tends to be too large by a factor of 1 + sqrt(2 t) + 2 t, where t = log(n) / d.
         """
         inverses = self._inverse_ess
-        particles = math.prod(self.draws.values.shape[:2])
+        particles = self.draws.count
         if not len(inverses):
             return particles
         t = math.log(len(inverses)) / (ISLANDS - 1)

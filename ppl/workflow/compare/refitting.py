@@ -114,7 +114,7 @@ class _Refits:
     def _work_of(self, answer: Answer, draws: Draws) -> float:
         """Of a fit, and of a bridge to it."""
         counted = np.nansum(answer.sampler_stats.get("n_steps", 0))
-        steps = counted or STEPS_PER_DRAW * math.prod(draws.values.shape[:2])
+        steps = counted or STEPS_PER_DRAW * draws.count
         steps *= answer.details.get("thinned_by", 1)
         sampling = DENSITIES_PER_STEP * self._density_work * float(steps)
         return SETUP_WORK + sampling + 2 * BRIDGE_DRAWS * self.likelihood.work
@@ -131,7 +131,7 @@ class _Refits:
             return Score(with_it - without_it, 0.0)
 
         # The posteriors differ by the unit's likelihood, so the bridge needs it at both's draws.
-        full, reduced = _thinned(fit.draws), _draws_of(answer)
+        full, reduced = fit.draws.at_most(BRIDGE_DRAWS), _draws_of(answer)
         parts = [self.likelihood.completed(full), self.likelihood.completed(reduced, bound)]
         pooled = Draws(self.likelihood.cells, np.concatenate([x.values for x in parts], axis=1))
         logs = _defined(self.likelihood.score(pooled, only=unit).logs(range(unit, unit + 1))[:, 0])
@@ -156,7 +156,7 @@ class _Refits:
                 return total
             low, high = spans[errors.argmax()]
             power = math.sqrt(low * high) or FIRST_POWER * high
-            bound = _raised(self.fit.bound, unit, power)
+            bound = _tempered(self.fit.bound, unit, power)
             answer = self._answer(bound)
             if not answer.converged:
                 return total
@@ -201,7 +201,7 @@ def _without(bound: Bound, unit: int) -> Bound:
     return replace(bound.branch(), observations=kept, uses=uses)
 
 
-def _raised(bound: Bound, unit: int, power: float) -> Bound:
+def _tempered(bound: Bound, unit: int, power: float) -> Bound:
     """The model with one unit's likelihood raised to a power, as a `factor` would write it."""
     units = Units(bound.observations)
     rest = _without(bound, unit)
@@ -227,8 +227,8 @@ def _exact_evidence(answer: Answer) -> float | None:
 def _draws_of(answer: Answer) -> Draws:
     if answer.draws is None:
         assert answer.sampler is not None
-        return _thinned(answer.sampler(BRIDGE_DRAWS))
-    return _thinned(answer.draws)
+        return answer.sampler(BRIDGE_DRAWS).at_most(BRIDGE_DRAWS)
+    return answer.draws.at_most(BRIDGE_DRAWS)
 
 
 def _defined(logs: np.ndarray) -> np.ndarray:
@@ -237,7 +237,3 @@ def _defined(logs: np.ndarray) -> np.ndarray:
 
 def _in_chains(values: np.ndarray, draws: Draws) -> np.ndarray:
     return values.reshape(draws.values.shape[:2])
-
-
-def _thinned(draws: Draws) -> Draws:
-    return draws.every(math.ceil(math.prod(draws.values.shape[:2]) / BRIDGE_DRAWS))

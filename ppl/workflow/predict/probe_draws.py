@@ -58,7 +58,7 @@ def _varied(draws: Draws) -> list[int]:
     Each has the most integer values that no earlier choice has. Among equals, it is the one that
     lies farthest outside the range of the earlier choices.
     """
-    values = draws.values.reshape(np.prod(draws.values.shape[:2]), len(draws.cells))
+    values = draws.values.reshape(draws.count, len(draws.cells))
     is_integer = (values == np.floor(values)).all(0)
     integers = values[:, is_integer]
     unseen = np.ones(integers.shape, bool)
