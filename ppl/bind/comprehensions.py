@@ -100,7 +100,7 @@ class _Iterations(NamedTuple):
 
 
 class Elements:
-    """Those of a comprehension. `home` has a row for each list that it makes."""
+    """The elements of a comprehension, as a list or reduced. `home` has a row for each list."""
 
     def __init__(self, evaluator: Evaluates, node: tree.Comprehension, scope: Scope) -> None:
         self.evaluator = evaluator

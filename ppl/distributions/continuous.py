@@ -2,6 +2,10 @@
 
 First come the `Symmetric` ones, with a location and a scale, and those made by folding or
 exponentiating them. Then those with bounds, those given by their hazard, and the improper ones.
+
+`law.py` says what each method means. `variate("log_gamma", a)` is the log of a Gamma(a, 1) draw,
+which does not underflow at a tiny a. Where a shape `is_large`, the usual formula would be a
+difference of huge terms, so the density is written through the Poisson's, which keeps its digits.
 """
 
 from __future__ import annotations
@@ -38,7 +42,8 @@ from ppl.ir.maths import (
     log_beta_tail,
     log_binomial,
     log_difference,
-    log_gamma_tail,
+    log_gamma_p,
+    log_gamma_q,
     log_ndtr,
     log_poisson,
     log_rising,
@@ -101,6 +106,8 @@ class Symmetric(Law):
 
 @family
 class Normal(Symmetric):
+    """It keeps the precision, so that the passes find a `gauss` term whichever way it is given."""
+
     def __init__(
         self,
         site: Site,
@@ -153,6 +160,8 @@ def _log_cosh(x: Expr) -> Expr:
 
 @family
 class StudentT(Symmetric):
+    """p(z) is in proportion to (1 + z^2 / df)^(-(df + 1) / 2)."""
+
     def __init__(self, site: Site, df: Expr, loc: Expr, scale: Expr) -> None:
         super().__init__(site, loc, scale)
         self.df = site.positive("df", df)
@@ -265,6 +274,8 @@ class HalfStudentT(Half):
 
 @family
 class LogNormal(Law):
+    """log x is Normal(mu, sigma)."""
+
     lower = ZERO
 
     def __init__(self, site: Site, mu: Expr, sigma: Expr) -> None:
@@ -311,6 +322,8 @@ class Uniform(Law):
 
 @family
 class Beta(Law):
+    """p(x) = x^(a - 1) (1 - x)^(b - 1) / B(a, b)"""
+
     lower = ZERO
     upper = ONE
 
@@ -347,6 +360,8 @@ class Beta(Law):
 
 @family
 class Gamma(Law):
+    """p(x) = rate^shape x^(shape - 1) exp(-rate x) / Gamma(shape)"""
+
     lower = ZERO
 
     def __init__(
@@ -355,7 +370,8 @@ class Gamma(Law):
         self.shape = site.positive("shape", shape)
         if scale is not None:
             self.rate = 1 / site.positive("scale", scale)
-        elif rate is not None:
+        else:
+            assert rate is not None
             self.rate = site.positive("rate", rate)
 
     def logpdf(self, x: Expr) -> Expr:
@@ -366,10 +382,10 @@ class Gamma(Law):
         return xlogy(shape - 1, x) - rate * x + (shape * log(rate) - lgamma(shape))
 
     def log_cdf(self, x: Expr) -> Expr:
-        return log_gamma_tail(self.shape, self.rate * x, 0.0)
+        return log_gamma_p(self.shape, self.rate * x)
 
     def log_sf(self, x: Expr) -> Expr:
-        return log_gamma_tail(self.shape, self.rate * x, 1.0)
+        return log_gamma_q(self.shape, self.rate * x)
 
     def draw(self) -> Expr:
         return exp(variate("log_gamma", self.shape)) / self.rate
@@ -386,6 +402,8 @@ class ChiSquared(Gamma):
 
 @family
 class InverseGamma(Law):
+    """1 / x is Gamma(shape, rate=scale)."""
+
     lower = ZERO
 
     def __init__(self, site: Site, shape: Expr, scale: Expr) -> None:
@@ -445,6 +463,8 @@ class Exponential(ByHazard):
 
 @family
 class Weibull(ByHazard):
+    """P(X > x) = exp(-(x / scale)^shape)"""
+
     def __init__(self, site: Site, shape: Expr, scale: Expr) -> None:
         self.shape = site.positive("shape", shape)
         self.scale = site.positive("scale", scale)
@@ -470,6 +490,8 @@ class Weibull(ByHazard):
 
 @family
 class Pareto(ByHazard):
+    """P(X > x) = (minimum / x)^shape"""
+
     def __init__(self, site: Site, shape: Expr, minimum: Expr) -> None:
         self.shape = site.positive("shape", shape)
         self.lower = site.positive("minimum", minimum)
@@ -491,6 +513,8 @@ def wrapped(angle: Operand) -> Expr:
 
 @family
 class VonMises(Law):
+    """p(x) = exp(kappa cos(x - mean)) / (2 pi I_0(kappa))"""
+
     lower = data(-math.pi)
     upper = data(math.pi)
     geometry = Geometry.CIRCLE
@@ -503,6 +527,7 @@ class VonMises(Law):
         return ONE  # the density is periodic
 
     def logpdf(self, x: Expr) -> Expr:
+        # `log_bessel` is scaled by exp(-kappa), which the - 1 makes up for.
         return self.kappa * (cos(x - self.mean) - 1) - (log_bessel(0.0, self.kappa) + LOG_2PI)
 
     def log_cdf(self, x: Expr) -> Expr:

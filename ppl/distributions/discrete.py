@@ -25,7 +25,8 @@ from ppl.ir.maths import (
     log1p,
     log_beta_tail,
     log_binomial,
-    log_gamma_tail,
+    log_gamma_p,
+    log_gamma_q,
     log_poisson,
     log_rising,
     logit,
@@ -179,10 +180,10 @@ class Poisson(Discrete):
         return xlogy(x, self.rate) - self.rate - lgamma(x + 1)
 
     def log_cdf(self, x: Expr) -> Expr:
-        return log_gamma_tail(x + 1, self.rate, 1.0)
+        return log_gamma_q(x + 1, self.rate)
 
     def log_sf(self, x: Expr) -> Expr:
-        return log_gamma_tail(x + 1, self.rate, 0.0)
+        return log_gamma_p(x + 1, self.rate)
 
     def draw(self) -> Expr:
         return variate("poisson", self.rate)

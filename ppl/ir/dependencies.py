@@ -165,6 +165,7 @@ def row_graph(group: Sequence[Statement], size: int) -> RowGraph:
 
 
 def _suits_hubs(read: Read, count: int) -> bool:
+    """Whether it has many edges, and hubs would at least halve them."""
     if read.spread is None or count * len(read.spread) < MIN_EDGES_FOR_HUBS:
         return False
     return 2 * len(np.unique(read.bases())) <= count

@@ -59,7 +59,7 @@ class Builder:
     recurrent: bool = False  # may the statement in hand read what it defines?
     needs_exact_reads: bool = False  # has a loop of this recurrence seemed to close a circle?
     discrete: list[np.ndarray] = field(default_factory=list)  # the cells of discrete unknowns
-    _failures: int = 0
+    _failures: int = 0  # of variables bound `outside_loops`, which `in_symbols` must not hide
 
     @property
     def statement(self) -> Hashable:

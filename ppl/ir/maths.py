@@ -56,7 +56,6 @@ log_rising = _function("log_rising")
 log_poisson = _function("log_poisson")
 log_ndtr = _function("log_ndtr")
 log_bessel = _function("log_bessel")
-log_gamma_tail = _function("log_gamma_tail")
 log_beta_tail = _function("log_beta_tail")
 
 
@@ -71,6 +70,16 @@ def xlogy(x: Operand, y: Expr) -> Expr:
 
 def log_beta(a: Expr, b: Expr) -> Expr:
     return lgamma(a) + lgamma(b) - lgamma(a + b)
+
+
+def log_gamma_p(a: Expr, x: Expr) -> Expr:
+    """The log of the regularised incomplete gamma function: log P(X <= x), for X ~ Gamma(a, 1)."""
+    return make("log_gamma_tail", a, x, False)
+
+
+def log_gamma_q(a: Expr, x: Expr) -> Expr:
+    """log P(X > x), likewise."""
+    return make("log_gamma_tail", a, x, True)
 
 
 def is_large(*counts: Expr) -> bool:

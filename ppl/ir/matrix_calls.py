@@ -18,7 +18,7 @@ from ppl.ir.expr import UNBOUNDED, Content, Expr, cell, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import ZERO
 from ppl.ir.statements import Routine, RoutineCall
-from ppl.routines import dense_cholesky, lapack_cholesky, lapack_lu, pivoted_lu
+from ppl.routines import dense_cholesky, gauss_jordan, lapack_cholesky, lapack_lu, pivoted_lu
 from ppl.routines.matrix_cells import MatrixCells
 from ppl.routines.structs import Structs
 
@@ -110,13 +110,13 @@ CHOLESKY = Factorisation(
 )
 INVERSE = Factorisation(
     _unsigned(np.linalg.inv),
-    (dense_cholesky.inverse, dense_cholesky.inverse_adjoint),
+    (gauss_jordan.inverse, gauss_jordan.inverse_adjoint),
     (lapack_lu.inverse, lapack_lu.inverse_adjoint),
     cubic_terms=1,
 )
 INVERSE_OF_LOWER = Factorisation(
     _unsigned(lambda lower: np.tril(np.linalg.inv(lower))),
-    (dense_cholesky.inverse, dense_cholesky.inverse_adjoint),
+    (gauss_jordan.inverse, gauss_jordan.inverse_adjoint),
     (lapack_cholesky.inverse_of_lower, lapack_cholesky.inverse_of_lower_adjoint),
     cubic_terms=1 / 6,
     takes_lower=True,
@@ -160,14 +160,14 @@ class Factored(NamedTuple):
     """On the matrix's home frame."""
 
     result: Expr | Array
-    sign: Expr  # of the determinant; 0 if the matrix has no factors
+    sign: Expr  # of the determinant; 0 if singular, or not positive definite where it must be
     matrix: Array  # as it was read, so that a check on it need not compute it again
 
 
 def factored(
     how: Factorisation, matrix: Array, shape: tuple[int, ...], vectors: Vectors | None = None
 ) -> Factored:
-    """`shape` is that of the result."""
+    """Apply a factorisation to the matrix of each row. `shape` is that of the result."""
     home = matrix.home
     rows, n, size = home.count, matrix.fixed_shape()[0], math.prod(shape)
     grid, entries = matrix.flat()

@@ -31,7 +31,7 @@ def transpose(matrix: Array) -> Array:
     return Array(matrix.home, matrix.shape[::-1], lambda at, index: matrix.at(at, index[::-1]))
 
 
-def block_like(
+def _block_like(
     like: Array, first: np.ndarray, bounds: Bounds = UNBOUNDED, table: Content | None = None
 ) -> Array:
     block = in_block(like.home, like.fixed_shape(), first, bounds, table)
@@ -49,7 +49,7 @@ def materialised(array: Array) -> Array:
     if not values.args:
         return array
     size = math.prod(array.fixed_shape())
-    return block_like(array, child.store(values)[::size])
+    return _block_like(array, child.store(values)[::size])
 
 
 def matmul(frame: Frame, left: Array, right: Array) -> Array | Expr:
@@ -120,7 +120,7 @@ class _Product:
         if values is None or values.op != "cell":
             return None
         like = Array(self.home, self.shape, self.element)
-        return block_like(like, values.value[:1], values.bounds)
+        return _block_like(like, values.value[:1], values.bounds)
 
 
 def _term(left: Array, right: Array, at: Frame, indices: Indices) -> Term:

@@ -44,7 +44,7 @@ from ppl.passes.joint import Joint
 from ppl.passes.stable_shares import joint_with_stable_shares
 from ppl.quick_dataclass import dataclass
 
-ROUNDING = 1e-15  # relative; by this much, weights that should cancel or be equal may fail to
+WEIGHT_ROUNDING = 1e-15  # relative, between weights that should cancel or be equal
 # A weight this much smaller than the one that it is added to is meant, as the floor in
 # log(p + 1e-16) is. The sum would lose it.
 NEGLIGIBLE = 1e-9
@@ -97,7 +97,7 @@ def _sum_of_weights(a: Expr, b: Expr) -> Expr | None:
     if np.any((smaller > 0) & (smaller < NEGLIGIBLE * larger)):
         return None
     total = a + b
-    return select(data(abs(total.value) < ROUNDING * larger), ZERO, total)
+    return select(data(abs(total.value) < WEIGHT_ROUNDING * larger), ZERO, total)
 
 
 def _of_link(link: str, x: Expr) -> Combination:
@@ -169,7 +169,7 @@ def _as_difference(combination: Combination) -> Difference | None:
 
     # `weights` is [end, row]. Those of a row must be 0 or +-scale.
     scale = abs(weights).max(0)
-    is_full_size = abs(weights) >= scale * (1 - ROUNDING)
+    is_full_size = abs(weights) >= scale * (1 - WEIGHT_ROUNDING)
     if not (is_full_size | (weights == 0)).all():
         return None
     # A row may add one end, and then subtract one. If none subtracts, nothing can cancel.

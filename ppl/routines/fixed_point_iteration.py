@@ -23,6 +23,7 @@ from ppl.routines.functions import (
 )
 from ppl.routines.vectors import add_multiple, copy
 
+# How it can fail.
 UNDEFINED = 1.0
 DIVERGES = 2.0
 OSCILLATES = 3.0

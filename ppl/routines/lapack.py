@@ -1,8 +1,8 @@
 """The functions of BLAS and LAPACK that routines call. Loading such a routine imports SciPy.
 
-Numbers are given by value, and `native.compiler` passes Fortran a pointer to each. A function of
-LAPACK returns its `info`. Fortran stores a matrix by columns, so it sees the transpose of one that
-is stored by rows: a lower triangle is its UPPER one, and products come in the opposite order.
+Numbers are given by value, and `native.primitives` passes Fortran a pointer to each. A function
+of LAPACK returns its `info`. Fortran stores a matrix by columns, so it sees the transpose of one
+that is stored by rows: a lower triangle is its UPPER one, and products come in reverse order.
 """
 
 from __future__ import annotations

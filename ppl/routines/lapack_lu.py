@@ -1,6 +1,6 @@
 """Inverses, solutions and log determinants of large matrices by LAPACK, and their adjoints.
 
-They mean what those of `dense_cholesky` and `pivoted_lu` do. LAPACK sees, and factors, A'.
+They mean what those of `gauss_jordan` and `pivoted_lu` do. LAPACK sees, and factors, A'.
 """
 
 from __future__ import annotations

@@ -9,8 +9,8 @@ from __future__ import annotations
 from math import inf, log, nan
 
 from ppl.routines.abi import Doubles, at, routine
-from ppl.routines.dense_cholesky import pivot_row, swap_and_scale
 from ppl.routines.dense_lu import eliminate_below, lu_solve, lu_solve_transposed
+from ppl.routines.gauss_jordan import pivot_row, swap_and_scale
 from ppl.routines.matrix_cells import MatrixCells, fill
 from ppl.routines.vectors import add_multiple, copy
 

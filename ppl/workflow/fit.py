@@ -32,7 +32,7 @@ from ppl.results.posterior import Posterior
 from ppl.results.record import default_draws
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression
-from ppl.workflow.initial_cells import initial_cells as _initial_values
+from ppl.workflow.initial_cells import initial_cells
 from ppl.workflow.prior_tails import confined_elements
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def solve(
     method = method_named(settings.method)
     binder = problem.bind()
     if init is not None:
-        settings = dataclasses.replace(settings, init=_initial_values(binder, init))
+        settings = dataclasses.replace(settings, init=initial_cells(binder, init))
     binding = time.perf_counter() - start
     compiling_before = jit.seconds_compiling()
     bound = binder.bound.branch()

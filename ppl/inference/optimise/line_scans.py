@@ -6,7 +6,8 @@ right. A value of the density costs far less than a search, so thousands of them
 next searches should begin.
 
 Counts that trade off against a continuous unknown make a ridge of small modes, which no line shows,
-since the counts must follow. Random steps of the optimum, each with a search, walk along that.
+since the counts must follow. Basin hopping walks along that: a random step from the optimum, and
+then a search.
 """
 
 from __future__ import annotations
@@ -31,8 +32,8 @@ NEARBY_SHARE = 4  # one point in so many is a step from the optimum, in case the
 NEARBY_STEPS = (1e-3, 1e2)  # their range, in the coordinate
 PEAKS_PER_LINE = 4  # that are searched from: the other coordinates may favour a lower one
 LOWER_PEAKS = 6  # below an optimum, that may be searched from in vain; a higher peak always is
-SHAKES = 24  # random steps in a row that may gain nothing
-SHAKE_SIZES = (0.03, 0.5)  # their range, in each coordinate
+MAX_FAILED_HOPS = 24  # in a row, that gain nothing
+HOP_SIZES = (0.03, 0.5)  # their range, in each coordinate
 MIN_SEARCHES = 4  # however costly
 MAX_SEARCHES = 400  # however cheap, since each has Python's overhead
 MIN_PROMINENCE = 1e-6  # of a peak over its neighbours, in log density; less is rounding
@@ -79,15 +80,15 @@ class LineScans:
                     optimum = self._along(column, values, optimum)
             if optimum is before:
                 break
-        return self._shaken(optimum) if self.sampler.plan.discrete else optimum
+        return self._basin_hopped(optimum) if self.sampler.plan.discrete else optimum
 
-    def _shaken(self, optimum: Optimum) -> Optimum:
+    def _basin_hopped(self, optimum: Optimum) -> Optimum:
         chain = self.chain
         cells = self.sampler.coordinates
         misses = 0
-        while misses < SHAKES and self.can_go_on:
+        while misses < MAX_FAILED_HOPS and self.can_go_on:
             chain.state[:] = optimum.state
-            size = np.exp(chain.rng.uniform(*np.log(SHAKE_SIZES)))
+            size = np.exp(chain.rng.uniform(*np.log(HOP_SIZES)))
             chain.state[cells] += size * chain.rng.standard_normal(len(cells))
             reached = self._searched(optimum) if self.density(chain) > -inf else optimum
             misses = misses + 1 if reached is optimum else 0

@@ -51,13 +51,12 @@ class RowLinks:
 
     def is_taken_whole(self, axis: Dim) -> bool:
         """Whether each row reduces this further axis, or draws a vector along it."""
+        summaries = self.reducing.queries.summaries
         consumed: set[Dim] = set()
         for entry, part in self._parts():
             if is_call_of(part, *VECTOR_FAMILIES):
                 consumed.update(self.shapes.of.get(part, ()))
-            elif entry.name not in self.reducing.queries.summaries and not self.reducing.is_held(
-                part
-            ):
+            elif entry.name not in summaries and not self.reducing.is_held(part):
                 consumed |= self.reducing.reduced_axes(part)
         return not consumed.isdisjoint(self.shapes.following([axis]))
 
