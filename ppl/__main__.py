@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import signal
@@ -22,6 +23,14 @@ def script() -> NoReturn:
     # Beautiful Soup only decodes text here. Its optional CSS selectors take 6% of a small run.
     sys.modules.setdefault("soupsieve", None)  # type: ignore[arg-type]
     warnings.filterwarnings("ignore", module="bs4.css")
+    status: int | None = None
+
+    @atexit.register  # the first to be registered is the last to run
+    def skip_teardown() -> None:
+        """To free every module, object by object, would take 4% of a small run."""
+        if status is not None:
+            os._exit(status)
+
     try:
         from ppl.cli import main, terminal
 
@@ -29,9 +38,11 @@ def script() -> NoReturn:
         main()
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    except SystemExit as ending:  # `terminal` and click flush all that they print
+        status = ending.code if isinstance(ending.code, int) else None
+        raise
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        gc.freeze()  # so that exiting does not search everything for cycles
 
 
 def _answer_interrupts(has_results: threading.Event) -> None:

@@ -225,6 +225,17 @@ def test_ascii_locale_and_closed_pipe():
     assert (done.returncode, done.stderr) == (0, b"")
 
 
+def test_the_quick_exit_keeps_the_status_and_runs_exit_handlers():
+    program = """import atexit, sys, ppl.cli, ppl.__main__
+def main():
+    atexit.register(print, "tidied", flush=True)
+    sys.exit(3)
+ppl.cli.main = main
+ppl.__main__.script()"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (3, "tidied\n")
+
+
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
