@@ -59,8 +59,13 @@ class _Translation(NamedTuple):
     texts: tuple[str, ...]  # its own, and those of all that it calls
 
 
+def _sets(function: Routine, option: str) -> bool:
+    """Whether its module does."""
+    return getattr(sys.modules[function.__module__], option, False)
+
+
 def _flags(function: Routine) -> Flags:
-    is_strict = getattr(sys.modules[function.__module__], "STRICT_ARITHMETIC", False)
+    is_strict = _sets(function, "STRICT_ARITHMETIC")
     options = {
         "nopython": True,
         "error_model": "numpy",  # dividing by zero gives infinity or NaN
@@ -168,13 +173,14 @@ def _linked(exported: Mapping[str, Routine]) -> llvm.ModuleRef:
     return module
 
 
-def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, vectorise: bool) -> None:
     """LLVM's usual passes, but only loops of known length are unrolled. To unroll the others would
     double the code and the time to compile it, for no more speed."""
 
     def passes(unroll: bool) -> llvm.PassBuilder:
         tuning = llvm.create_pipeline_tuning_options(OPTIMISATION)
         tuning.loop_unrolling = unroll
+        tuning.loop_vectorization = tuning.loop_interleaving = vectorise
         return llvm.create_pass_builder(machine, tuning)
 
     def simplify_each_function() -> None:
@@ -196,5 +202,5 @@ def compile_routines(exported: Mapping[str, Routine]) -> bytes:
     """An object file that defines these symbols and no others."""
     module = _linked(exported)
     machine = jit.target_machine()
-    _optimise(module, machine)
+    _optimise(module, machine, not any(_sets(x, "SHORT_LOOPS") for x in exported.values()))
     return machine.emit_object(module)

@@ -5,6 +5,7 @@ module of them once; after that they load as machine code, without Numba. One th
 primitive but `at` also runs as ordinary Python.
 
 Sums may be reordered so that they vectorise, unless the module sets STRICT_ARITHMETIC = True.
+If a module of routines sets SHORT_LOOPS = True, no loop in them or in their callees is vectorised.
 """
 
 from __future__ import annotations

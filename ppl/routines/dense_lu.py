@@ -6,7 +6,7 @@ errors of large states into tiny ones, and would fill in the zeros that make a b
 
 from __future__ import annotations
 
-from ppl.routines.abi import Doubles, at
+from ppl.routines.abi import LANES, Doubles, at, lanes_add_multiple
 from ppl.routines.vectors import add_multiple, dot
 
 
@@ -16,7 +16,12 @@ def eliminate_below(matrix: Doubles, n: int, k: int) -> None:
     for i in range(k + 1, n):
         row = at(matrix, i * n)
         row[k] /= pivot_row[k]
-        add_multiple(at(row, k + 1), at(pivot_row, k + 1), -row[k], n - k - 1)
+        if row[k] == 0:
+            continue
+        rest = n - (n - k - 1) % LANES  # by vectors up to here, even in a module of short loops
+        for j in range(k + 1, rest, LANES):
+            lanes_add_multiple(at(row, j), at(pivot_row, j), -row[k])
+        add_multiple(at(row, rest), at(pivot_row, rest), -row[k], n - rest)
 
 
 def lu_factor(matrix: Doubles, n: int) -> None:

@@ -11,28 +11,21 @@ from __future__ import annotations
 import numpy as np
 
 from ppl.routines.abi import Doubles, at, inline, stack_doubles
-from ppl.routines.functions import evaluate, pull_back
+from ppl.routines.functions import add_gradient, evaluate, pull_back
 from ppl.routines.ode_system import (
-    COSTATE,
-    END_OUTPUT,
-    ERROR,
-    FIRST_OUTPUT,
-    SLOPES,
     STAGES,
-    START,
-    STOP,
-    OdeCells,
+    Ode,
+    Step,
+    end_state,
     error_ratio,
     output_cell,
     output_time,
     stage_state,
-    vector,
 )
-from ppl.routines.vectors import add_multiple
+from ppl.routines.vectors import add_multiple, copy
 
 STRICT_ARITHMETIC = True
 
-ERROR_ORDER = 5  # the estimate of the error goes as this power of h
 LAST = STAGES - 1
 
 C = np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1])
@@ -64,51 +57,55 @@ D = np.array(
 
 
 @inline
-def fill_stage(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles, s: int) -> None:
-    f = cells.function
-    n = cells.size
-    h = step[STOP] - step[START]
-    k = vector(state, cells, SLOPES)
+def fill_stage(ode: Ode, step: Step, s: int) -> None:
+    """Given the slope of the stage before, in the outputs of f. Its own is left there."""
+    f = ode.cells.function
+    n = ode.size
+    h = step.stop - step.start
+    k = ode.slopes
+    stages = step.stages
+    latest = at(ode.state, f.outputs)
+    point = at(ode.state, f.variables)
+    point[0] = step.start + C[s] * h
     for i in range(n):
-        k[(s - 1) * n + i] = latest = state[f.outputs + i]
-        y = stage_state(step, n, 0)[i]
+        earlier = 0.0
         for j in range(s - 1):
-            y += h * A[s, j] * k[j * n + i]
-        stage_state(step, n, s)[i] = state[f.variables + 1 + i] = y + h * A[s, s - 1] * latest
-    state[f.variables] = step[START] + C[s] * h
-    evaluate(f, state, adjoint)
+            earlier += A[s, j] * k[j * n + i]
+        k[(s - 1) * n + i] = rate = latest[i]
+        # The latest slope comes last, since the processor waits for it.
+        stages[s * n + i] = point[1 + i] = stages[i] + h * earlier + h * A[s, s - 1] * rate
+    evaluate(f, ode.state, ode.adjoint)
 
 
-def explicit_step(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> float:
+def explicit_step(ode: Ode, step: Step) -> float:
     """Fill the later stages and their slopes. Returns the error over what is allowed."""
-    f = cells.function
-    n = cells.size
-    h = step[STOP] - step[START]
-    k = vector(state, cells, SLOPES)
-    for i in range(n):
-        state[f.outputs + i] = k[i]
+    n = ode.size
+    h = step.stop - step.start
+    k = ode.slopes
+    latest = at(ode.state, ode.cells.function.outputs)
+    copy(latest, k, n)
     # Written out, so that each stage is compiled with its own coefficients.
-    fill_stage(state, adjoint, cells, step, 1)
-    fill_stage(state, adjoint, cells, step, 2)
-    fill_stage(state, adjoint, cells, step, 3)
-    fill_stage(state, adjoint, cells, step, 4)
-    fill_stage(state, adjoint, cells, step, 5)
-    fill_stage(state, adjoint, cells, step, 6)
+    fill_stage(ode, step, 1)
+    fill_stage(ode, step, 2)
+    fill_stage(ode, step, 3)
+    fill_stage(ode, step, 4)
+    fill_stage(ode, step, 5)
+    fill_stage(ode, step, 6)
 
-    error = vector(state, cells, ERROR)
+    error = ode.error
     for i in range(n):
-        k[LAST * n + i] = state[f.outputs + i]
-        difference = 0.0
-        for j in range(STAGES):
-            difference += E[j] * k[j * n + i]
-        error[i] = h * difference
-    return error_ratio(state, cells, error, stage_state(step, n, LAST), h)
+        earlier = 0.0
+        for j in range(LAST):
+            earlier += E[j] * k[j * n + i]
+        k[LAST * n + i] = rate = latest[i]
+        error[i] = h * (earlier + E[LAST] * rate)
+    return error_ratio(ode, error, end_state(ode, step), h)
 
 
-def interpolation_weights(step: Doubles, t: float, weights: Doubles) -> None:
+def interpolation_weights(step: Step, t: float, weights: Doubles) -> None:
     """y(t) = y + sum of weights[j] k[j]"""
-    h = step[STOP] - step[START]
-    done = (t - step[START]) / h
+    h = step.stop - step.start
+    done = (t - step.start) / h
     left = 1 - done
     for j in range(STAGES):
         b = A[LAST, j]
@@ -118,64 +115,66 @@ def interpolation_weights(step: Doubles, t: float, weights: Doubles) -> None:
         weights[j] = h * done * (b + left * curve)
 
 
-def interpolate(state: Doubles, cells: OdeCells, step: Doubles, t: float, result: Doubles) -> None:
+def interpolate(ode: Ode, step: Step, t: float, result: Doubles) -> None:
     """The state at a time within the step that has just been taken."""
-    n = cells.size
-    k = vector(state, cells, SLOPES)
+    n = ode.size
+    k = ode.slopes
     weights = stack_doubles(STAGES)
     interpolation_weights(step, t, weights)
     for i in range(n):
         change = 0.0
         for j in range(STAGES):
             change += weights[j] * k[j * n + i]
-        result[i] = stage_state(step, n, 0)[i] + change
+        result[i] = step.stages[i] + change
 
 
 @inline
-def pull_back_stage(
-    state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles, s: int
-) -> None:
-    f = cells.function
-    n = cells.size
-    h = step[STOP] - step[START]
-    d_k = vector(state, cells, SLOPES)
-    state[f.variables] = step[START] + C[s] * h
+def pull_back_stage(ode: Ode, step: Step, s: int) -> None:
+    f = ode.cells.function
+    n = ode.size
+    h = step.stop - step.start
+    d_k = ode.slopes
+    costate = ode.costate
+    y = stage_state(ode, step, s)
+    point = at(ode.state, f.variables)
+    weights = at(ode.state, f.weights)
+    d_point = at(ode.adjoint, f.variables)
+    point[0] = step.start + C[s] * h
     for i in range(n):
-        state[f.variables + 1 + i] = stage_state(step, n, s)[i]
-        state[f.weights + i] = d_k[s * n + i]
-    pull_back(f, state, adjoint)
+        point[1 + i] = y[i]
+        weights[i] = d_k[s * n + i]
+    pull_back(f, ode.state, ode.adjoint)
     for i in range(n):
-        d_stage = adjoint[f.variables + 1 + i]
-        vector(state, cells, COSTATE)[i] += d_stage
+        d_stage = d_point[1 + i]
+        costate[i] += d_stage
         for j in range(s):
             d_k[j * n + i] += h * A[s, j] * d_stage
-    for i in range(f.unknown_count):
-        adjoint[cells.parameters + i] += adjoint[f.parameters + i]
+    add_gradient(f, ode.adjoint, ode.cells.parameters, 1.0)
 
 
-def explicit_adjoint(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> None:
+def explicit_adjoint(ode: Ode, step: Step) -> None:
     """Carry the costate from the end of a step to its start, with the outputs that lie within."""
-    n = cells.size
-    h = step[STOP] - step[START]
-    costate = vector(state, cells, COSTATE)
-    d_k = vector(state, cells, SLOPES)
+    n = ode.size
+    h = step.stop - step.start
+    costate = ode.costate
+    d_k = ode.slopes
     for j in range(STAGES):
         for i in range(n):
             d_k[j * n + i] = h * A[LAST, j] * costate[i]
 
     weights = stack_doubles(STAGES)
-    for rank in range(int(step[FIRST_OUTPUT]), int(step[END_OUTPUT])):
-        d_output = at(adjoint, output_cell(state, cells, rank))
-        interpolation_weights(step, output_time(state, cells, rank), weights)
+    for rank in range(step.first_output, step.end_output):
+        d_output = at(ode.adjoint, output_cell(ode, rank))
+        interpolation_weights(step, output_time(ode, rank), weights)
         add_multiple(costate, d_output, 1.0, n)
         for j in range(STAGES):
             add_multiple(at(d_k, j * n), d_output, weights[j], n)
 
-    if step[END_OUTPUT] > step[FIRST_OUTPUT]:  # only they read the last slope
-        pull_back_stage(state, adjoint, cells, step, 6)
-    pull_back_stage(state, adjoint, cells, step, 5)
-    pull_back_stage(state, adjoint, cells, step, 4)
-    pull_back_stage(state, adjoint, cells, step, 3)
-    pull_back_stage(state, adjoint, cells, step, 2)
-    pull_back_stage(state, adjoint, cells, step, 1)
-    pull_back_stage(state, adjoint, cells, step, 0)
+    if step.end_output > step.first_output:  # only they read the last slope
+        pull_back_stage(ode, step, 6)
+    pull_back_stage(ode, step, 5)
+    pull_back_stage(ode, step, 4)
+    pull_back_stage(ode, step, 3)
+    pull_back_stage(ode, step, 2)
+    pull_back_stage(ode, step, 1)
+    pull_back_stage(ode, step, 0)

@@ -13,15 +13,9 @@ from ppl.routines.abi import Doubles, at, stack_doubles
 from ppl.routines.dormand_prince import interpolate
 from ppl.routines.ode_switches import JUMP_SHARE, first_changed, is_too_long
 from ppl.routines.ode_system import (
-    CROSSES,
     EXPLICIT,
-    METHOD,
-    SPARE,
-    START,
-    STOP,
-    OdeCells,
-    span,
-    vector,
+    Ode,
+    Step,
 )
 from ppl.routines.radau import collocate
 from ppl.routines.vectors import copy
@@ -33,17 +27,17 @@ LAST = SAMPLES - 1
 MAX_SWING = 8.0  # of an exponent near zero. Within this, the step's own stages see its effect
 
 
-def is_across(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles, u: float) -> bool:
+def is_across(ode: Ode, step: Step, u: float) -> bool:
     """Whether a switch has changed at a point of the step, with u from 0 to LAST. The levels there
     are left in the outputs of the switches."""
-    h = step[STOP] - step[START]
-    t = min(step[START] + u / LAST * h, step[STOP])
-    y = vector(state, cells, SPARE)
-    if step[METHOD] == EXPLICIT:
-        interpolate(state, cells, step, t, y)
+    h = step.stop - step.start
+    t = min(step.start + u / LAST * h, step.stop)
+    y = ode.spare
+    if step.method == EXPLICIT:
+        interpolate(ode, step, t, y)
     else:
-        collocate(cells, step, u / LAST, y)
-    return is_too_long(state, cells, h, first_changed(state, adjoint, cells, t, y))
+        collocate(ode, step, u / LAST, y)
+    return is_too_long(ode, h, first_changed(ode, t, y))
 
 
 def find_turns(v0: float, v1: float, v2: float, v3: float, turns: Doubles) -> None:
@@ -65,29 +59,30 @@ def may_reach_zero(v0: float, v1: float, v2: float, v3: float, least_swing: floa
     return max(least_swing, min(abs(v0), abs(v1), abs(v2), abs(v3))) < swing < inf
 
 
-def has_excursion(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> bool:
-    h = step[STOP] - step[START]
-    if h <= JUMP_SHARE * span(state, cells):
+def has_excursion(ode: Ode, step: Step) -> bool:
+    h = step.stop - step.start
+    if h <= JUMP_SHARE * ode.span:
         return False
-    count = cells.level_count
-    levels = at(state, cells.scratch + cells.levels)
+    count = ode.cells.level_count
+    levels = ode.levels
     for u in range(SAMPLES):
-        if is_across(state, adjoint, cells, step, float(u)) and 0 < u < LAST:
+        if is_across(ode, step, float(u)) and 0 < u < LAST:
             return True
-        copy(at(levels, u * count), at(state, cells.switches.outputs), count)
+        copy(at(levels, u * count), at(ode.state, ode.cells.switches.outputs), count)
 
     turns = stack_doubles(2)
     for k in range(count):
         v0, v1, v2, v3 = levels[k], levels[count + k], levels[2 * count + k], levels[3 * count + k]
-        if k >= cells.switch_count:
+        if k >= ode.cells.switch_count:
             if may_reach_zero(v0, v1, v2, v3, MAX_SWING):
                 return True
             continue
         # No cubic follows a level through a kink, as at the centre of the window |y - c| < w.
-        if step[CROSSES] and k < cells.jump_count and may_reach_zero(v0, v1, v2, v3, 0.0):
+        is_near_a_kink = step.crosses and k < ode.cells.jump_count
+        if is_near_a_kink and may_reach_zero(v0, v1, v2, v3, 0.0):
             return True
         find_turns(v0, v1, v2, v3, turns)
         for j in range(2):
-            if 0 < turns[j] < LAST and is_across(state, adjoint, cells, step, turns[j]):
+            if 0 < turns[j] < LAST and is_across(ode, step, turns[j]):
                 return True
     return False

@@ -1,54 +1,34 @@
 """Advancing the solution of an ODE: the method and size of each step, and the outputs.
 
-Each step is written to a tape, from which `ode` finds the gradient.
+Each step is written to the tape, from which `ode` finds the gradient.
 """
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, sqrt
 
-from ppl.routines.abi import Doubles, at
-from ppl.routines.dormand_prince import ERROR_ORDER as EXPLICIT_ORDER
+from ppl.routines.abi import at
 from ppl.routines.dormand_prince import explicit_step, interpolate
 from ppl.routines.functions import SOLVED
 from ppl.routines.ode_excursions import has_excursion
 from ppl.routines.ode_switches import NONE, first_changed, is_too_long, note_sides, switches_by
 from ppl.routines.ode_system import (
-    CROSSES,
-    DEBT,
-    END_OUTPUT,
-    ERROR,
     EXPLICIT,
-    FASTEST_RATE,
-    FIRST_OUTPUT,
     HOP,
     IMPLICIT,
-    METHOD,
-    NEXT_OUTPUT,
-    PEAK,
-    SLOPES,
     STAGES,
-    START,
-    STATE,
-    STEP_NUMBERS,
-    STEP_SIZE,
-    STOP,
-    TAPE_LENGTH,
-    TIME,
     TOLERANCE,
     UNDERFLOW,
-    OdeCells,
+    Ode,
+    Step,
+    end_state,
     fastest_rate,
-    last_time,
     linearise,
     output_cell,
     output_time,
     slope,
-    span,
-    stage_state,
-    vector,
+    taped_step,
 )
-from ppl.routines.radau import ERROR_ORDER as IMPLICIT_ORDER
 from ppl.routines.radau import implicit_step
 from ppl.routines.vectors import copy
 
@@ -57,12 +37,12 @@ STRICT_ARITHMETIC = True
 UNDEFINED = 1.0
 BLOWS_UP = 2.0
 
-TAPE_STEPS = 500
+SEGMENT_STEPS = 500  # between checkpoints
 
 STIFF = 1.0  # h times the fastest rate. An explicit step is inaccurate past this, and unstable at 3
 STEPS_PER_JACOBIAN = 20  # explicit ones, which need only its rough size
 
-SAFETY = 0.9  # times the size at which the error would be just allowed
+SAFETY = 0.87  # times the size at which the error would be just allowed
 MIN_FACTOR = 0.2  # from one size to the next
 MAX_FACTOR = 5.0
 # A state at rest has no error to hold the steps back, but its derivatives have transients. So a
@@ -80,184 +60,182 @@ BRIEF_SHARE = 1e-12
 HUGE = 1e150  # past this, the product of two states overflows
 
 
-def taped_step(state: Doubles, cells: OdeCells, number: int) -> Doubles:
-    return at(state, cells.scratch + cells.tape + number * (STEP_NUMBERS + STAGES * cells.size))
+def instant(ode: Ode, t: float) -> float:
+    return INSTANT_OF_TIME * abs(t) + INSTANT_OF_SPAN * ode.span + UNDERFLOW
 
 
-def instant(state: Doubles, cells: OdeCells, t: float) -> float:
-    return INSTANT_OF_TIME * abs(t) + INSTANT_OF_SPAN * span(state, cells) + UNDERFLOW
+def is_finished(ode: Ode) -> bool:
+    return ode.next_output == ode.cells.time_count
 
 
-def is_finished(state: Doubles, cells: OdeCells) -> bool:
-    return state[cells.scratch + NEXT_OUTPUT] == cells.time_count
-
-
-def is_in_debt(state: Doubles, cells: OdeCells) -> bool:
+def is_in_debt(ode: Ode) -> bool:
     """The shortest steps are taken whatever their error. That is harmless as a state leaves zero,
     or f jumps: the errors soon vanish beside the state. At a singularity they do not."""
-    debt = vector(state, cells, DEBT)
-    peak = vector(state, cells, PEAK)
+    debt = ode.debt
+    peak = ode.peak
     excess = 0.0
-    for i in range(cells.size):
+    for i in range(ode.size):
         excess = max(excess, debt[i] - TOLERANCE * peak[i])
     return excess > UNDERFLOW
 
 
-def cause_of_nan(state: Doubles, cells: OdeCells) -> float:
+def cause_of_nan(ode: Ode) -> float:
     """A state may run away to 0 as well as to infinity, as in y log(y)."""
     largest = 0.0
-    for i in range(cells.size):
-        peak = vector(state, cells, PEAK)[i]
+    for i in range(ode.size):
+        peak = ode.peak[i]
         largest = max(largest, peak)
-        if 0 < abs(vector(state, cells, STATE)[i]) < peak / HUGE:
+        if 0 < abs(ode.y[i]) < peak / HUGE:
             return BLOWS_UP
-    return BLOWS_UP if largest > HUGE or is_in_debt(state, cells) else UNDEFINED
+    return BLOWS_UP if largest > HUGE or is_in_debt(ode) else UNDEFINED
 
 
-def stop_before_switch(state: Doubles, adjoint: Doubles, cells: OdeCells, stop: float) -> float:
+def stop_before_switch(ode: Ode, stop: float) -> float:
     """How far time can go towards `stop` with no switch in time changing. It is the present
     time if one changes within the shortest step."""
-    t = state[cells.scratch + TIME]
-    if not switches_by(state, adjoint, cells, stop):
+    t = ode.time
+    if not switches_by(ode, stop):
         return stop
-    before = t + SHORTEST_STEP * instant(state, cells, t)
-    if stop <= before or switches_by(state, adjoint, cells, before):
+    before = t + SHORTEST_STEP * instant(ode, t)
+    if stop <= before or switches_by(ode, before):
         return t
     after = stop
-    while after - before > instant(state, cells, before):
+    while after - before > instant(ode, before):
         middle = before + (after - before) / 2
-        if switches_by(state, adjoint, cells, middle):
+        if switches_by(ode, middle):
             after = middle
         else:
             before = middle
-    return before - instant(state, cells, before)  # f may round its own test another way
+    return before - instant(ode, before)  # f may round its own test another way
 
 
-def plan_step(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> None:
+def size_factor(error: float) -> float:
+    """By which to change the size of a step that had this error.
+
+    An implicit step's estimate goes as h^4, and an explicit one's as h^5. The fourth root serves
+    both, since the next step waits for it and a fifth root takes a quarter as long as a step.
+    """
+    return SAFETY / sqrt(sqrt(error))
+
+
+def plan_step(ode: Ode, step: Step) -> None:
     """Choose the method and the end of a step."""
-    solution = at(state, cells.scratch)
-    t = solution[TIME]
-    h = solution[STEP_SIZE]
-    if h * solution[FASTEST_RATE] > STIFF:
+    t = ode.time
+    h = ode.step_size
+    if h * ode.fastest_rate > STIFF:
         # The interpolant of an implicit step is poor, so it ends at the next output.
-        step[METHOD] = IMPLICIT
-        stop = min(t + h, output_time(state, cells, int(solution[NEXT_OUTPUT])))
+        step.method = IMPLICIT
+        stop = min(t + h, output_time(ode, ode.next_output))
     else:
-        step[METHOD] = EXPLICIT
-        stop = min(t + h, last_time(state, cells))
-    step[STOP] = stop_before_switch(state, adjoint, cells, stop)
-    if step[STOP] == t:
-        step[METHOD] = HOP
-        step[STOP] = t + (SHORTEST_STEP + 1) * instant(state, cells, t)
+        step.method = EXPLICIT
+        stop = min(t + h, ode.last_time)
+    step.stop = stop_before_switch(ode, stop)
+    if step.stop == t:
+        step.method = HOP
+        step.stop = t + (SHORTEST_STEP + 1) * instant(ode, t)
 
 
-def take_step(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> float:
+def take_step(ode: Ode, step: Step) -> float:
     """Try shorter and shorter steps until one will do. Returns a status."""
-    n = cells.size
-    solution = at(state, cells.scratch)
-    t = step[START] = solution[TIME]
-    y = vector(state, cells, STATE)
-    y_end = stage_state(step, n, STAGES - 1)
-    copy(stage_state(step, n, 0), y, n)
+    n = ode.size
+    t = step.start = ode.time
+    y = ode.y
+    y_end = end_state(ode, step)
+    copy(step.stages, y, n)
 
-    longest = MAX_SHARE * (t - output_time(state, cells, 0) + 1 / solution[FASTEST_RATE])
-    shortest = SHORTEST_STEP * instant(state, cells, t)
+    longest = MAX_SHARE * (t - ode.times[0] + 1 / ode.fastest_rate)
+    shortest = SHORTEST_STEP * instant(ode, t)
     max_factor = MAX_FACTOR
     while True:
-        wanted = solution[STEP_SIZE] = max(min(solution[STEP_SIZE], longest), shortest)
-        plan_step(state, adjoint, cells, step)
-        if step[METHOD] == HOP:
+        wanted = ode.step_size = max(min(ode.step_size, longest), shortest)
+        plan_step(ode, step)
+        if step.method == HOP:
             copy(y_end, y, n)
-            step[CROSSES] = 1.0
+            step.crosses = True
             return SOLVED
 
-        h = step[STOP] - t
-        if step[METHOD] == EXPLICIT:
-            error = explicit_step(state, adjoint, cells, step)
-            factor = SAFETY * error ** (-1 / EXPLICIT_ORDER)
-        else:
-            error = implicit_step(state, adjoint, cells, step)
-            factor = SAFETY * error ** (-1 / IMPLICIT_ORDER)
-        switch = first_changed(state, adjoint, cells, step[STOP], y_end)
-        step[CROSSES] = 0.0 if switch == NONE else 1.0
-        overshoots = is_too_long(state, cells, h, switch)
-        if cells.steps_may_hide and error <= 1 and not overshoots:
-            overshoots = has_excursion(state, adjoint, cells, step)
+        h = step.stop - t
+        error = explicit_step(ode, step) if step.method == EXPLICIT else implicit_step(ode, step)
+        factor = size_factor(error)
+        switch = first_changed(ode, step.stop, y_end)
+        step.crosses = switch != NONE
+        overshoots = is_too_long(ode, h, switch)
+        if ode.cells.steps_may_hide and error <= 1 and not overshoots:
+            overshoots = has_excursion(ode, step)
 
-        if 0 <= switch < cells.jump_count and h <= BRIEF_SHARE * span(state, cells) and error < inf:
+        if 0 <= switch < ode.cells.jump_count and h <= BRIEF_SHARE * ode.span and error < inf:
             return SOLVED
         if (error <= 1 and not overshoots) or wanted == shortest:
             break
-        solution[STEP_SIZE] = h * max(min(factor, 0.5 if overshoots else 1.0), MIN_FACTOR)
+        ode.step_size = h * max(min(factor, 0.5 if overshoots else 1.0), MIN_FACTOR)
         max_factor = 1.0
 
     if error == inf:
-        return cause_of_nan(state, cells)
+        return cause_of_nan(ode)
     if error > 1 or h < SUSPECT_STEP * abs(t):
         for i in range(n):
             allowed = TOLERANCE * max(abs(y[i]), abs(y_end[i]))
-            vector(state, cells, DEBT)[i] += max(abs(vector(state, cells, ERROR)[i]) - allowed, 0)
-    if step[STOP] == t + wanted or factor < 1:  # a step that was cut short says nothing of more
-        solution[STEP_SIZE] = h * min(factor, max_factor)
+            ode.debt[i] += max(abs(ode.error[i]) - allowed, 0)
+    if step.stop == t + wanted or factor < 1:  # a step that was cut short says nothing of more
+        ode.step_size = h * min(factor, max_factor)
     return SOLVED
 
 
-def write_outputs(state: Doubles, cells: OdeCells, step: Doubles) -> None:
-    n = cells.size
-    rank = int(state[cells.scratch + NEXT_OUTPUT])
-    step[FIRST_OUTPUT] = rank
-    while rank < cells.time_count and output_time(state, cells, rank) <= step[STOP]:
-        output = at(state, output_cell(state, cells, rank))
-        if step[METHOD] == EXPLICIT:
-            interpolate(state, cells, step, output_time(state, cells, rank), output)
+def write_outputs(ode: Ode, step: Step) -> None:
+    n = ode.size
+    rank = ode.next_output
+    step.first_output = rank
+    while rank < ode.cells.time_count and output_time(ode, rank) <= step.stop:
+        output = at(ode.state, output_cell(ode, rank))
+        if step.method == EXPLICIT:
+            interpolate(ode, step, output_time(ode, rank), output)
         else:
-            copy(output, stage_state(step, n, STAGES - 1), n)
+            copy(output, end_state(ode, step), n)
         rank += 1
-    step[END_OUTPUT] = state[cells.scratch + NEXT_OUTPUT] = rank
+    step.end_output = ode.next_output = rank
 
 
-def start_afresh(state: Doubles, adjoint: Doubles, cells: OdeCells) -> None:
+def start_afresh(ode: Ode) -> None:
     """Work out the slope and the sides of the switches from the progress alone."""
-    t = state[cells.scratch + TIME]
-    y = vector(state, cells, STATE)
-    slope(state, adjoint, cells, t, y, vector(state, cells, SLOPES))
-    note_sides(state, adjoint, cells, t, y)
+    t = ode.time
+    y = ode.y
+    slope(ode, t, y, ode.slopes)
+    note_sides(ode, t, y)
 
 
-def fill_tape(state: Doubles, adjoint: Doubles, cells: OdeCells) -> float:
-    """Step on until the last time, or until the tape is full. Returns a status.
+def solve_segment(ode: Ode) -> float:
+    """Step on until the last time, or until the segment is full. Returns a status.
 
-    The same progress always leads to the same steps.
+    The same checkpoint always leads to the same steps.
     """
-    n = cells.size
-    solution = at(state, cells.scratch)
-    y = vector(state, cells, STATE)
-    peak = vector(state, cells, PEAK)
-    start_afresh(state, adjoint, cells)
-    jacobian_due = 0
-    count = 0
-    while count < TAPE_STEPS and not is_finished(state, cells):
-        if count >= jacobian_due or solution[STEP_SIZE] * solution[FASTEST_RATE] > STIFF:
-            linearise(state, adjoint, cells, solution[TIME], y)
-            solution[FASTEST_RATE] = fastest_rate(state, cells)
-            jacobian_due = count + STEPS_PER_JACOBIAN
+    n = ode.size
+    tape = ode.tape
+    y, peak, slopes = ode.y, ode.peak, ode.slopes
+    start_afresh(ode)
+    ode.segment.first = jacobian_due = tape.written
+    while tape.written - ode.segment.first < SEGMENT_STEPS and not is_finished(ode):
+        if tape.written >= jacobian_due or ode.step_size * ode.fastest_rate > STIFF:
+            linearise(ode, ode.time, y)
+            ode.fastest_rate = fastest_rate(ode)
+            jacobian_due = tape.written + STEPS_PER_JACOBIAN
 
-        step = taped_step(state, cells, count)
-        status = take_step(state, adjoint, cells, step)
+        step = taped_step(ode, tape.written)
+        tape.written += 1
+        status = take_step(ode, step)
         if status != SOLVED:
             return status
-        count += 1
 
-        write_outputs(state, cells, step)
-        solution[TIME] = step[STOP]
+        write_outputs(ode, step)
+        ode.time = step.stop
+        y_end = end_state(ode, step)
         for i in range(n):
-            y[i] = stage_state(step, n, STAGES - 1)[i]
+            y[i] = y_end[i]
             peak[i] = max(peak[i], abs(y[i]))
-            vector(state, cells, SLOPES)[i] = vector(state, cells, SLOPES + STAGES - 1)[i]
-        if step[END_OUTPUT] > step[FIRST_OUTPUT] and is_in_debt(state, cells):
+            slopes[i] = slopes[(STAGES - 1) * n + i]
+        if step.end_output > step.first_output and is_in_debt(ode):
             return BLOWS_UP
-        if step[CROSSES]:
-            start_afresh(state, adjoint, cells)
-            jacobian_due = count
-    solution[TAPE_LENGTH] = count
+        if step.crosses:
+            start_afresh(ode)
+            jacobian_due = tape.written
+    ode.segment.end = tape.written
     return SOLVED

@@ -16,19 +16,15 @@ import numpy as np
 from ppl.routines.abi import Doubles, at
 from ppl.routines.dense_lu import lu_factor, lu_solve, lu_solve_transposed
 from ppl.routines.ode_system import (
-    COSTATE,
-    ERROR,
-    SLOPES,
     STAGES,
-    START,
-    STOP,
-    OdeCells,
+    Ode,
+    Step,
+    end_state,
     error_ratio,
     linearise,
     pull_back_slope,
     slope,
     stage_state,
-    vector,
 )
 from ppl.routines.vectors import copy
 
@@ -36,8 +32,7 @@ STRICT_ARITHMETIC = True
 
 NODES = 3
 FIRST = STAGES - NODES
-ERROR_ORDER = 4  # the estimate of the error goes as this power of h ...
-PESSIMISM = 10  # ... and the error as the sixth, so the estimate is at least this much too large
+PESSIMISM = 10  # the estimate of the error goes as h^4 and the error as h^6: the least ratio
 
 MAX_ITERATIONS = 10  # of Newton's method; a shorter step is then the quicker way
 CONVERGED = 0.03  # a correction, over the error that is allowed
@@ -55,93 +50,93 @@ E = np.array([-(13 + 7 * ROOT_6) / 3, (-13 + 7 * ROOT_6) / 3, -1 / 3])
 GAMMA = 1 / (3 + 3 ** (2 / 3) - 3 ** (1 / 3))  # the real eigenvalue of A
 
 
-def fill_columns(state: Doubles, cells: OdeCells, h: float, r: int) -> None:
+def fill_columns(ode: Ode, h: float, r: int) -> None:
     """Those of stage r, in the derivative of the equations: I - h A[s, r] J."""
-    n = cells.size
-    jacobian = at(state, cells.scratch + cells.jacobian)
+    n = ode.size
+    jacobian = ode.jacobian
     for i in range(n):
         for s in range(NODES):
-            row = at(state, cells.scratch + cells.matrix + (NODES * i + s) * NODES * n)
+            row = at(ode.matrix, (NODES * i + s) * NODES * n)
             for j in range(n):
                 row[NODES * j + r] = -h * A[s, r] * jacobian[i * n + j]
             if s == r:
                 row[NODES * i + r] += 1
 
 
-def newton_iteration(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> float:
+def newton_iteration(ode: Ode, step: Step) -> float:
     """Correct the stages. Returns the largest correction over the error that is allowed."""
-    n = cells.size
-    h = step[STOP] - step[START]
-    y = stage_state(step, n, 0)
-    k = vector(state, cells, SLOPES + FIRST)
-    correction = vector(state, cells, SLOPES + 1)
+    n = ode.size
+    h = step.stop - step.start
+    y = step.stages
+    k = at(ode.slopes, FIRST * n)
+    correction = at(ode.slopes, n)  # in the place of three stages that this method lacks
     for s in range(NODES):
-        t = step[START] + C[s] * h
-        slope(state, adjoint, cells, t, stage_state(step, n, FIRST + s), at(k, s * n))
+        t = step.start + C[s] * h
+        slope(ode, t, stage_state(ode, step, FIRST + s), at(k, s * n))
     for i in range(n):
         for s in range(NODES):
-            residual = y[i] - stage_state(step, n, FIRST + s)[i]
+            residual = y[i] - stage_state(ode, step, FIRST + s)[i]
             for r in range(NODES):
                 residual += h * A[s, r] * k[r * n + i]
             correction[NODES * i + s] = residual
-    lu_solve(at(state, cells.scratch + cells.matrix), NODES * n, correction)
+    lu_solve(ode.matrix, NODES * n, correction)
 
-    of_stage = vector(state, cells, ERROR)
+    of_stage = ode.error
     largest = 0.0
     for s in range(NODES):
-        stage = stage_state(step, n, FIRST + s)
+        stage = stage_state(ode, step, FIRST + s)
         for i in range(n):
             of_stage[i] = correction[NODES * i + s]
             stage[i] += of_stage[i]
-        largest = max(largest, error_ratio(state, cells, of_stage, stage, h))
+        largest = max(largest, error_ratio(ode, of_stage, stage, h))
     return largest
 
 
-def estimated_error(state: Doubles, cells: OdeCells, step: Doubles) -> float:
+def estimated_error(ode: Ode, step: Step) -> float:
     """(I - GAMMA h J)^-1 GAMMA (h f(t, y) + sum of E[s] (Y[s] - y)), over what is allowed."""
-    n = cells.size
-    h = step[STOP] - step[START]
-    y = stage_state(step, n, 0)
-    jacobian = at(state, cells.scratch + cells.jacobian)
-    matrix = at(state, cells.scratch + cells.matrix)
-    error = vector(state, cells, ERROR)
+    n = ode.size
+    h = step.stop - step.start
+    y = step.stages
+    jacobian = ode.jacobian
+    matrix = ode.matrix
+    error = ode.error
     for i in range(n):
-        difference = h * vector(state, cells, SLOPES)[i]
+        difference = h * ode.slopes[i]
         for s in range(NODES):
-            difference += E[s] * (stage_state(step, n, FIRST + s)[i] - y[i])
+            difference += E[s] * (stage_state(ode, step, FIRST + s)[i] - y[i])
         error[i] = GAMMA * difference / PESSIMISM
         for j in range(n):
             matrix[i * n + j] = -GAMMA * h * jacobian[i * n + j]
         matrix[i * n + i] += 1
     lu_factor(matrix, n)
     lu_solve(matrix, n, error)
-    return error_ratio(state, cells, error, stage_state(step, n, STAGES - 1), h)
+    return error_ratio(ode, error, end_state(ode, step), h)
 
 
-def implicit_step(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> float:
+def implicit_step(ode: Ode, step: Step) -> float:
     """Fill the stages and the last slope, given the Jacobian at the start. Returns the error over
     what is allowed, which is infinite if Newton's method fails."""
-    n = cells.size
+    n = ode.size
     for r in range(NODES):
-        fill_columns(state, cells, step[STOP] - step[START], r)
-        copy(stage_state(step, n, FIRST + r), stage_state(step, n, 0), n)
-    lu_factor(at(state, cells.scratch + cells.matrix), NODES * n)
+        fill_columns(ode, step.stop - step.start, r)
+        copy(stage_state(ode, step, FIRST + r), step.stages, n)
+    lu_factor(ode.matrix, NODES * n)
 
     for _ in range(MAX_ITERATIONS):
-        correction = newton_iteration(state, adjoint, cells, step)
+        correction = newton_iteration(ode, step)
         if correction <= CONVERGED:
-            end = stage_state(step, n, STAGES - 1)
-            slope(state, adjoint, cells, step[STOP], end, vector(state, cells, SLOPES + STAGES - 1))
-            return estimated_error(state, cells, step)
+            end = end_state(ode, step)
+            slope(ode, step.stop, end, at(ode.slopes, (STAGES - 1) * n))
+            return estimated_error(ode, step)
         if correction == inf:
             break
     return inf
 
 
-def collocate(cells: OdeCells, step: Doubles, share: float, result: Doubles) -> None:
+def collocate(ode: Ode, step: Step, share: float, result: Doubles) -> None:
     """The state at a share of a step, on the cubic through its start and its stages."""
-    n = cells.size
-    y = stage_state(step, n, 0)
+    n = ode.size
+    y = step.stages
     copy(result, y, n)
     for s in range(NODES):
         weight = share / C[s]
@@ -149,22 +144,22 @@ def collocate(cells: OdeCells, step: Doubles, share: float, result: Doubles) -> 
             if r != s:
                 weight *= (share - C[r]) / (C[s] - C[r])
         for i in range(n):
-            result[i] += weight * (stage_state(step, n, FIRST + s)[i] - y[i])
+            result[i] += weight * (stage_state(ode, step, FIRST + s)[i] - y[i])
 
 
-def implicit_adjoint(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Doubles) -> None:
+def implicit_adjoint(ode: Ode, step: Step) -> None:
     """Carry the costate from the end of a step to its start, by the implicit function theorem."""
-    f = cells.function
-    n = cells.size
-    h = step[STOP] - step[START]
-    matrix = at(state, cells.scratch + cells.matrix)
+    f = ode.cells.function
+    n = ode.size
+    h = step.stop - step.start
+    matrix = ode.matrix
     for r in range(NODES):
-        linearise(state, adjoint, cells, step[START] + C[r] * h, stage_state(step, n, FIRST + r))
-        fill_columns(state, cells, h, r)
+        linearise(ode, step.start + C[r] * h, stage_state(ode, step, FIRST + r))
+        fill_columns(ode, h, r)
     lu_factor(matrix, NODES * n)
 
-    costate = vector(state, cells, COSTATE)
-    d_equations = vector(state, cells, SLOPES)
+    costate = ode.costate
+    d_equations = ode.slopes
     for i in range(n):
         for s in range(NODES):
             d_equations[NODES * i + s] = costate[i] if s == NODES - 1 else 0.0
@@ -177,6 +172,6 @@ def implicit_adjoint(state: Doubles, adjoint: Doubles, cells: OdeCells, step: Do
             d_slope = 0.0
             for s in range(NODES):
                 d_slope += h * A[s, r] * d_equations[NODES * i + s]
-            state[f.weights + i] = d_slope
-        t = step[START] + C[r] * h
-        pull_back_slope(state, adjoint, cells, t, stage_state(step, n, FIRST + r))
+            ode.state[f.weights + i] = d_slope
+        t = step.start + C[r] * h
+        pull_back_slope(ode, t, stage_state(ode, step, FIRST + r))

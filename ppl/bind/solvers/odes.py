@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from ppl.bind.builtin_calls import Invocation
 from ppl.bind.solvers.function_arguments import (
@@ -24,6 +27,8 @@ from ppl.routines import ode_excursions, ode_stepping, ode_system, radau
 
 MAX_STATES = 500  # an implicit step factors a dense matrix of three times this order
 TYPICAL_EVALUATIONS = 1000
+# If a row's steps have left the tape when its gradient is wanted, it is solved again.
+MAX_TAPE_CELLS = 500_000  # 4 MB a chain; a longer tape would be slow to read back
 
 
 def ode(call: Invocation, f: FunctionArgument) -> Expr | Array:
@@ -45,9 +50,9 @@ def ode(call: Invocation, f: FunctionArgument) -> Expr | Array:
             [f"the state is {wanted}, but it gives {given}"],
         )
     switches = switches_of(closed.function)
-    regions, scratch = _regions(initial.size, padded.size, switches)
+    scratch, places = _scratch(frame.count, initial.size, padded.size, switches)
     job = SolverJob(
-        routines.ode,
+        routines.solve_ode,
         routines.ode_adjoint,
         closed._replace(function=replace(closed.function, swept_count=1)),
         operands=[initial, padded],
@@ -67,7 +72,7 @@ def ode(call: Invocation, f: FunctionArgument) -> Expr | Array:
             "size": initial.size,
             "time_count": padded.size,
             "times_are_unknown": not padded.elements.is_data,
-            **regions,
+            **places,
         },
     )
     solution = solve(call, job)
@@ -99,26 +104,40 @@ def _padded(times: Array, frame: Frame) -> RowElements:
     return RowElements(elements, (longest,))
 
 
-def _regions(size: int, time_count: int, switches: Switches) -> tuple[dict[str, int], int]:
-    """Where each region of the scratch cells begins, and how many cells there are."""
-    progress = ode_system.NUMBERS + ode_system.PROGRESS_VECTORS * size
-    step = ode_system.STEP_NUMBERS + ode_system.STAGES * size
+def _scratch(
+    rows: int, size: int, time_count: int, switches: Switches
+) -> tuple[int, dict[str, Any]]:
+    """How many scratch cells there are, and the fields of `OdeCells` that divide them."""
+    stages = ode_system.STAGES * size
+    step = len(ode_system.Step.fields)
+    segment = len(ode_system.Segment.fields)
+    affordable = MAX_TAPE_CELLS // (step + stages)
+    capacity = max(ode_stepping.SEGMENT_STEPS, min(rows * ode_stepping.SEGMENT_STEPS, affordable))
     lengths = {
+        **dict.fromkeys(("y", "peak", "debt", "noise", "error", "costate"), size),
+        "spare": 2 * size,
+        "slopes": stages,
+        "jacobian": size**2,
+        "matrix": (radau.NODES * size) ** 2,
         "order": time_count,
         "sides": switches.switch_count,
         "levels": ode_excursions.SAMPLES * switches.level_count,
-        "jacobian": size**2,
-        "matrix": (radau.NODES * size) ** 2,
-        "checkpoints": routines.MAX_SEGMENTS * progress,
-        "tape": ode_stepping.TAPE_STEPS * step,
+        "tape": len(ode_system.Tape.fields),
+        "steps": capacity * step,
+        "stages": capacity * stages,
+        "checkpoints": routines.MAX_SEGMENTS * len(ode_system.Checkpoint.fields),
+        "saved": routines.MAX_SEGMENTS * routines.SAVED_VECTORS * size,
     }
-    first = ode_system.NUMBERS + ode_system.VECTORS * size
-    *starts, total = itertools.accumulate(lengths.values(), initial=first)
-    return dict(zip(lengths, starts)), total
+    *starts, end = itertools.accumulate(lengths.values(), initial=0)
+    return end + rows * segment, {
+        "regions": ode_system.Regions(**dict(zip(lengths, starts))),
+        "tape_capacity": capacity,
+        "segment": end + segment * np.arange(rows),
+    }
 
 
 def _failures(name: str) -> dict[float, SolverFailure]:
-    max_steps = routines.MAX_SEGMENTS * ode_stepping.TAPE_STEPS
+    max_steps = routines.MAX_SEGMENTS * ode_stepping.SEGMENT_STEPS
     return {
         routines.BAD_START: SolverFailure(
             "the initial state and the times of ode must be finite numbers",

@@ -9,6 +9,7 @@ from scipy.linalg import expm
 from scipy.stats import norm, poisson
 
 import ppl
+from ppl.bind.solvers import odes
 from ppl.ir.interpreter import interpret
 from ppl.ir.schedule import schedule
 from ppl.native.kernel import Kernel
@@ -268,7 +269,7 @@ GRADIENTS = {
 def f(t, y, x) = [(x[1] - y[2]) * y[1], (x[4] * y[1] - 1) * y[2] + sin(t) / 9]""",
     "a row for each subject": """sum(sum(ode(f, x[s], 0..s, x[5 - s], s)) for s in 1..4)
 def f(t, y, k, s) = s - k * y ^ 2""",
-    "more steps than a tape holds": """sum(sin(ode(f, x[1..2], [0, 50, 150], x[3])))
+    "more steps than a segment holds": """sum(sin(ode(f, x[1..2], [0, 50, 150], x[3])))
 def f(t, y, k) = [y[2], -k * y[1]]""",
     "stiff": """sum(log(ode(f, x[1..2], [0, 1, 2 + x[1], 30], x)))
 def f(t, y, x) = [1e6 * (y[2] ^ 2 - x[3] * y[1]), x[4] * cos(t) ^ 2 - y[1]]""",
@@ -317,6 +318,20 @@ def test_gradients(name):
 
     slopes = [(8 * change(h) - change(2 * h)) / (12 * step) for h in step * np.eye(4)]
     assert_close(gradient, slopes, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("tape_cells", [0, odes.MAX_TAPE_CELLS])
+def test_rows_that_share_the_tape(tape_cells, monkeypatch):
+    """The third and fifth need checkpoints, and the shortest tape loses the first two."""
+    monkeypatch.setattr(odes, "MAX_TAPE_CELLS", tape_cells)
+    ends = np.array([30, 50, 200, 3, 100])
+    compiled, _ = density_and_gradient(
+        f"sum(ode(f, 1, [0, {ends.tolist()}[s]], x[1])[2] * exp({ends.tolist()}[s]) for s in 1..5)"
+        "\ndef f(t, y, k) = -k * y"
+    )
+    for k in (1, 1.01, 0.99):
+        wanted = -ends @ np.exp((1 - k) * ends)
+        assert compiled(np.array([k, 0, 0, 0]))[1][0] == pytest.approx(wanted, rel=1e-4)
 
 
 def test_the_gradient_through_a_threshold_of_the_state():
