@@ -32,6 +32,7 @@ MIN_LOG_FALL = 1e-3  # on a log scale, any steady fall can be integrated
 PROBING_WORK = 1e9  # on the elements of an array, one at a time
 MIN_PROBED_ELEMENTS = 8  # however costly
 MAX_DEPTH = 30.0  # below the draws, of a plateau that counts under a proper prior
+FURTHER = 1e4  # times a step: where such a plateau must still be level
 
 # Probes along curved ridges.
 RIDGE_REACHES = (10.0, 100.0, 1e4, 1e5)  # in units of an unknown's size; each starts the next
@@ -168,7 +169,13 @@ def _levels_off(
 
     def is_level(step: np.ndarray) -> bool:
         far = log_density(2 * step)
-        return floor < far < math.inf and -math.inf < log_density(step) - far < min_fall
+        if not (floor < far < math.inf and -math.inf < log_density(step) - far < min_fall):
+            return False
+        return depth == math.inf or not falls_further_out(step)
+
+    def falls_further_out(step: np.ndarray) -> bool:
+        """As a proper prior does, beyond the floor that a mixture leaves round a narrow peak."""
+        return min_fall < log_density(FURTHER * step) - log_density(2 * FURTHER * step) < math.inf
 
     levels_off = any(is_level(sign * step) for step in steps for sign in (1, -1))
     chain.state[:] = saved

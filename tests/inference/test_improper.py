@@ -73,3 +73,8 @@ def test_the_last_element_of_a_cheap_array_is_probed():
 def test_the_first_elements_are_probed_whatever_they_cost(monkeypatch):
     monkeypatch.setattr(improper, "PROBING_WORK", 0)
     assert is_called_improper(with_a_distant_plateau(5))
+
+
+def test_a_floor_round_a_narrow_peak_is_proper_under_a_proper_prior():
+    post = ppl.parse("x ~ Normal(0, 30)\nfactor log(exp(-x^2 / 0.02) + 1e-5)").infer(seed=1)
+    assert post.converged, post.warnings
