@@ -18,7 +18,7 @@ from ppl.bind.binder import Binder
 from ppl.bind.bound import Observation, Reported
 from ppl.bind.problem import Problem
 from ppl.errors import Span, UsageError, suggestion
-from ppl.graph.symbol_table import Entry
+from ppl.graph.symbol_table import Entry, SymbolTable
 from ppl.ir.expr import Expr
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Role, Table
@@ -85,6 +85,18 @@ def _axis_counters(binder: Binder, axes: Axes, entry: Entry, rows: Rows) -> list
         positions = _positions(level)[rows.within(level)]
         counters.append(_CounterValues(count.counter, positions + count.offset))
     return counters
+
+
+def _inputs_behind(symbols: SymbolTable, entry: Entry) -> set[str]:
+    """The inputs that a statement reads, directly or through `=`."""
+    names: set[str] = set()
+    pending = [entry]
+    while pending:
+        for name in {read.name for read, _ in symbols.reads(pending.pop())} - names:
+            names.add(name)
+            sources = symbols.defined.get(name, ())
+            pending += [source for source in sources if isinstance(source.node, tree.Assign)]
+    return names & symbols.inputs.keys()
 
 
 class _StepAssigner:
@@ -195,7 +207,23 @@ class _StepAssigner:
         read = self.observations_read.of_statements.get(table.origin.span)
         if read is not None and len(read) == table.count:
             steps = np.maximum(steps, read)
+        if not steps.all():
+            self._require_no_series_read(table)
         return np.minimum(steps, self.axis.size)
+
+    def _require_no_series_read(self, table: Table) -> None:
+        """Of evidence that would count from the start. An input along the steps may be the design,
+        which is known by then, or what happened at each step, which is not."""
+        entry = self.entries.get(table.origin.span)
+        for name in sorted(_inputs_behind(self.binder.symbols, entry)) if entry else ():
+            if name not in self.binder.random and self._of_variable(name).any():
+                raise UsageError(
+                    f"this reads `{name}`, which runs along the steps, but has no step of its own",
+                    table.origin.span,
+                    ["counted from the start, it would let early steps see later data"],
+                    "write it in a loop over the steps; or, if it is known beforehand, make what "
+                    f"it reads an input, as in `data top = max({name})`",
+                )
 
     def of_observation(self, observation: Observation) -> np.ndarray:
         name, span = observation.table.origin.name, observation.table.origin.span

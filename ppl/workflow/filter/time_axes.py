@@ -254,6 +254,8 @@ class Axes:
             return self._elementwise(parts)
         if name in ("min", "max") and len(parts) > 1:
             return self._elementwise(parts)
+        if name == "logpdf" and not any(map(_is_vector_family, node.walk())):
+            return self._elementwise(parts)
         if name in ("zeros", "ones"):
             return Form(tuple(part.size and AxisCount(part.size.counter) for part in parts))
         if name == "transpose" and parts:
@@ -261,6 +263,12 @@ class Axes:
         if name == "size" and parts:
             return Form(size=_axis_measured(node, parts[0]))
         return Form()
+
+
+def _is_vector_family(node: tree.Node) -> bool:
+    if not isinstance(node, tree.Call) or node.name not in FAMILIES:
+        return False
+    return not FAMILIES[node.name].elementwise and node.name != "Mixture"
 
 
 def _axis_measured(call: tree.Call, array: Form) -> AxisCount | None:

@@ -220,3 +220,21 @@ def test_a_sampled_step_leaves_nothing_behind_for_the_next():
     curve = ppl.parse(text).filter(seed=1)
     last = ppl.parse(text).infer(seed=1)
     assert curve.mean("next")[-1] == pytest.approx(last.mean("next"), abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "evidence",
+    [
+        "factor sum(logpdf(Bernoulli(p), x))",
+        "sum(x) ~ Binomial(T, p)",
+        "share = mean(x)\ncondition p < share",
+    ],
+)
+def test_evidence_on_a_whole_column_does_not_count_from_the_start(evidence):
+    model = "data y[T] = [1, 1, 1], x[T] = [0, 1, 1]\np ~ Beta(1, 1)\ny ~ Bernoulli(p)\n"
+    with pytest.raises(UsageError, match="reads `x`, which runs along the steps"):
+        ppl.parse(model + evidence).filter(seed=1)
+    by_step = ppl.parse(model + "factor logpdf(Bernoulli(p), x)").filter(seed=1)
+    assert by_step.mean("p") == pytest.approx([2 / 4, 4 / 6, 6 / 8])
+    known = ppl.parse(model + "data k = sum(x)\nk ~ Binomial(T, p)").filter(seed=1)
+    assert known.mean("p") == pytest.approx([4 / 6, 5 / 7, 6 / 8])
