@@ -23,6 +23,7 @@ from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.methods import Method
 from ppl.inference.optimise.mode_search import relabelled
 from ppl.inference.optimise.modes import (
+    MAX_DIMENSIONS,
     Mode,
     Optimum,
     by_height,
@@ -30,7 +31,12 @@ from ppl.inference.optimise.modes import (
     heavy_modes,
     with_true_widths,
 )
-from ppl.inference.optimise.multistart import optima_by_chain, pooled
+from ppl.inference.optimise.multistart import (
+    optima_by_chain,
+    pooled,
+    screening_without_chains,
+    with_screened_modes,
+)
 from ppl.inference.point_certificate import certify
 from ppl.inference.smc.weights import Weights
 from ppl.inference.workers import WORKERS, Workers
@@ -85,7 +91,17 @@ class SmoothPosterior:
         affordable = START_WORK / sampler.gradient.work
         iterations = int(np.clip(affordable, MIN_ITERATIONS, MAX_ITERATIONS))
         optima = by_height(pooled(optima_by_chain(sampler, starter, iterations)))
-        self.optima = self._in_one_labelling(optima)
+        self.optima = self._in_one_labelling(by_height([*optima, *self._screened(starter, optima)]))
+
+    def _screened(self, starter: Starter, optima: list[Optimum]) -> list[Optimum]:
+        """The modes that the few starts have missed."""
+        sampler = self.sampler
+        known = distinct_modes(sampler, optima) if sampler.size <= MAX_DIMENSIONS else []
+        if not known:
+            return []
+        rounds = screening_without_chains(sampler, starter, sampler.gradient, optima)
+        modes = with_screened_modes(sampler, rounds, [*optima], known)
+        return [Optimum(m.value, m.centre, m.scale**2) for m in modes if m not in known]
 
     def _in_one_labelling(self, optima: list[Optimum]) -> list[Optimum]:
         if self.labels is None:

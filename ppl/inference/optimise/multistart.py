@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import inf
 from typing import TypeVar
 
@@ -25,6 +25,7 @@ from ppl.inference.optimise.modes import (
     mode_at,
     optimise,
 )
+from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 
 Start = TypeVar("Start")
@@ -50,6 +51,7 @@ STARTS_PER_PLACE = 4  # any mixture has a few lesser modes, which starts reach a
 FEW_DIMENSIONS = 3  # in which every search converges, so that heights tell optima apart
 DISTINCT_HEIGHTS = 0.1
 SCREENING_ROUNDS = 4
+MAX_SCREENING_ROUNDS = 20  # these make about 2,600 searches
 SCREENING_WORK = 5e8 / 8  # of a round, before it optimises
 COORDINATE_WORK = 30  # of storing and sorting a start, for each coordinate
 MIN_SCREENED = 32  # however costly, so that the highest are a choice
@@ -142,44 +144,82 @@ def pooled(by_chain: Iterable[list[Optimum]]) -> list[Optimum]:
     return [optimum for optima in by_chain for optimum in optima]
 
 
+def _count_heights(optima: Sequence[Optimum]) -> int:
+    gaps = np.diff(np.sort([optimum.value for optimum in optima]))
+    return 1 + int((gaps > DISTINCT_HEIGHTS).sum())
+
+
 def is_rugged(sampler: Sampler, optima: Sequence[Optimum], modes: Sequence[Mode]) -> bool:
     """Whether a few searches have ended in so many places that there may well be more."""
     places = len(modes)
     if len(optima[0].point) <= FEW_DIMENSIONS:
-        gaps = np.diff(np.sort([optimum.value for optimum in optima]))
-        places = max(places, 1 + int((gaps > DISTINCT_HEIGHTS).sum()))
+        places = max(places, _count_heights(optima))
     if sampler.plan.has_switches and STARTS_PER_PLACE * places <= len(optima):
         return False
     return places >= MIN_RUGGED_OPTIMA
 
 
-def search_rugged(
-    sampler: Sampler, starter: Starter, optima: list[Optimum], modes: list[Mode]
-) -> list[Mode]:
-    """The modes of a rugged density, such as that of an unknown period. Adds to `optima`.
+def _affordable_points(sampler: Sampler, starter: Starter, gradient: Kernel) -> float:
+    point_work = gradient.work + starter.kernel.work + COORDINATE_WORK * sampler.size
+    return SCREENING_WORK / point_work
 
-    Its best basin may be tiny, so the searches set out from the highest of very many points.
-    """
+
+def screened_optima(sampler: Sampler, starter: Starter, gradient: Kernel) -> list[Optimum]:
+    """One round of rough searches. The best basin may be tiny, so they set out from the highest of
+    very many points."""
     chain = sampler.chains[0]
-    point_work = sampler.gradient.work + starter.kernel.work + COORDINATE_WORK * sampler.size
-    screened = int(np.clip(SCREENING_WORK / point_work, MIN_SCREENED, MAX_SCREENED))
+    affordable = _affordable_points(sampler, starter, gradient)
+    screened = int(np.clip(affordable, MIN_SCREENED, MAX_SCREENED))
     count = screened // SCREENED_PER_START + MIN_SCREENED_STARTS
 
     def from_point(point: np.ndarray) -> Optimum:
         chain.state[sampler.coordinates] = point
-        return optimise(sampler.gradient, chain, sampler.first, sampler.size, ROUGH_ITERATIONS)
+        return optimise(gradient, chain, sampler.first, sampler.size, ROUGH_ITERATIONS)
 
-    for _ in range(SCREENING_ROUNDS):
-        points = starter.scattered(chain, screened, sampler.coordinates)
-        values, _ = replay(sampler.gradient, chain, sampler.coordinates, points, NO_CELLS)
-        order = np.argsort(-np.nan_to_num(values, nan=-inf), kind="stable")
-        # Half are the highest points and half any, since a poor scale can hide a good period.
-        reached = multistart([*points[order[:count]], *points[:count]], from_point)
+    points = starter.scattered(chain, screened, sampler.coordinates)
+    values, _ = replay(gradient, chain, sampler.coordinates, points, NO_CELLS)
+    order = np.argsort(-np.nan_to_num(values, nan=-inf), kind="stable")
+    # Half are the highest points and half any, since a poor scale can hide a good period.
+    return multistart([*points[order[:count]], *points[:count]], from_point)
+
+
+def screening_without_chains(
+    sampler: Sampler, starter: Starter, gradient: Kernel, optima: Sequence[Optimum]
+) -> Iterator[list[Optimum]]:
+    """Rounds for a method that has no probe chains to find what it misses. A costly density gets
+    them only if it is rugged, and a cheap one then gets more."""
+    is_cheap = _affordable_points(sampler, starter, gradient) >= MAX_SCREENED
+    seems_rugged = _count_heights(optima) >= MIN_RUGGED_OPTIMA
+    for done in range(MAX_SCREENING_ROUNDS):
+        goes_on = any if done < SCREENING_ROUNDS else all
+        if not goes_on([is_cheap, seems_rugged]):
+            return
+        reached = screened_optima(sampler, starter, gradient)
+        converged = [
+            x for x in reached if x.evaluations < ROUGH_ITERATIONS and -inf < x.value < inf
+        ]
+        seems_rugged |= _count_heights(converged) >= MIN_RUGGED_OPTIMA
+        yield reached
+
+
+def with_screened_modes(
+    sampler: Sampler, rounds: Iterable[list[Optimum]], optima: list[Optimum], modes: list[Mode]
+) -> list[Mode]:
+    """The modes, with those that some rounds of screening reach. Adds to `optima`."""
+    for reached in rounds:
         floor = max(optimum.value for optimum in (*optima, *reached)) - NEGLIGIBLE_HEIGHT
         high = [optimum for optimum in reached if floor < optimum.value < inf]
         optima += high
         modes = distinct_modes(sampler, high, heavy_modes(modes, 2 * NEGLIGIBLE))
     return modes
+
+
+def search_rugged(
+    sampler: Sampler, starter: Starter, optima: list[Optimum], modes: list[Mode]
+) -> list[Mode]:
+    """The modes of a rugged density, such as that of an unknown period. Adds to `optima`."""
+    rounds = (screened_optima(sampler, starter, sampler.gradient) for _ in range(SCREENING_ROUNDS))
+    return with_screened_modes(sampler, rounds, optima, modes)
 
 
 def search_until_complete(

@@ -14,8 +14,8 @@ from ppl.inference.initialise import Starter
 from ppl.inference.mcmc.relabel import LabelSwitching
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.inference.optimise.line_scans import LineScans
-from ppl.inference.optimise.modes import SAME_HEIGHT, Optimum, optimise
-from ppl.inference.optimise.multistart import multistart
+from ppl.inference.optimise.modes import SAME_HEIGHT, Optimum, by_height, optimise
+from ppl.inference.optimise.multistart import multistart, screening_without_chains
 from ppl.ir.geometry import Geometry
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
@@ -37,6 +37,7 @@ EXTRA_STARTS = 3  # times the usual number, to confirm a mode that only one star
 NEAR = 1.0  # in every coordinate; optima further apart are one mode only by symmetry
 EQUAL_HEIGHT = 1e-4  # and then they are as high as each other, to within the search's precision
 SCANNED_MODES = 4  # the highest so many that starts reach, from which lines are scanned
+FINISHED_PER_ROUND = 2  # of the screened optima: enough for one to confirm the other
 
 MAX_POLISHED_DIMENSIONS = 30  # in more, a search without gradients gets nowhere
 MIN_POLISHED_SLOPE = 1e-3  # a point with no steeper slope is a smooth optimum already
@@ -145,11 +146,39 @@ def best_of_many_starts(
 
     optima = multistart(range(limit), from_start, is_done)
     if settings.init is None and sampler.size:
+        for rough in screening_without_chains(sampler, starter, scanned, optima):
+            optima += _finished_if_higher(sampler, rough, search, scanned, optima)
         scans = LineScans(sampler, starter, scanned, lambda: search(None))
         _raise_the_highest(optima, scans)
     best = _best(optima)
     chain.state[:] = best.state
     return best, optima
+
+
+def _finished_if_higher(
+    sampler: Sampler,
+    rough: Sequence[Optimum],
+    search: Callable[[int | None], Optimum],
+    scanned: Kernel,
+    optima: Sequence[Optimum],
+) -> list[Optimum]:
+    """The modes of a round of screening that pass the best so far, or confirm it if it stands alone.
+
+    No line through a mode meets a basin that is narrow in several coordinates at once.
+    """
+    chain = sampler.chains[0]
+    best = _best(optima)
+    margin = SAME_HEIGHT if agreeing(best, optima) > 1 else -SAME_HEIGHT
+    chain.state[:] = best.state
+    floor = scanned(chain) + margin
+    higher = []
+    for start in by_height(x for x in rough if floor < x.value < inf)[:FINISHED_PER_ROUND]:
+        chain.state[:] = best.state
+        chain.state[sampler.coordinates] = start.point
+        reached = search(None)
+        if not reached.unbounded and best.value + margin < reached.value < inf:
+            higher.append(reached)
+    return higher
 
 
 def _raise_the_highest(optima: list[Optimum], scans: LineScans) -> None:

@@ -34,8 +34,10 @@ def test_each_finds_its_own_gaussian_for_a_gamma(method, shift):
 
 @GAUSSIANS
 def test_a_poor_fit_fails(method):
-    heavy = fit(method, "data y = 0\nx[1..12] ~ Cauchy(0, 1)\ny ~ Normal(sum(x), 1e6)")
-    assert not heavy.converged and heavy.details["pareto_k"] > 0.7
+    text = "data y = 0\nx[1..12] ~ Cauchy(0, 1)\ny ~ Normal(sum(x), 1e6)"
+    heavy = [fit(method, text, seed=seed) for seed in (1, 2, 3)]
+    assert not any(post.converged for post in heavy)
+    assert np.median([post.details["pareto_k"] for post in heavy]) > 0.7  # k varies by 0.15
     split = fit(method, "data y = 9\nx ~ Normal(0.1, 3)\ny ~ Normal(x * x, 0.3)")
     assert not split.converged and "other modes" in split.warnings[0]
 

@@ -265,3 +265,19 @@ def test_rounding_near_a_bound_is_no_pole(seed):
     """Some starts make the chain all but reducible, and its stationary distribution noise."""
     post = ppl.example("earthquakes").infer(method="map", seed=seed)
     assert post.converged and not post.warnings
+
+
+@pytest.mark.parametrize("method", ["map", "em", "laplace", "vi"])
+def test_a_line_among_outliers_is_narrow_in_two_coordinates(method):
+    rng = np.random.default_rng(5)
+    x = np.linspace(0, 10, 30)
+    y = rng.uniform(-50, 50, 30)
+    y[::4] = -30 + 7 * x[::4] + rng.normal(0, 0.1, 8)
+    text = """data x[N], y[N]
+a ~ Normal(0, 30)
+b ~ Normal(0, 10)
+y ~ Mixture([0.3, 0.7], [Normal(a + b * x, 0.1), Uniform(-50, 50)])"""
+    post = fit(method, text, {"x": x, "y": y})
+    assert post.converged
+    line = np.polyfit(x[::4], y[::4], 1)
+    assert [post.mean("b"), post.mean("a")] == pytest.approx(line, abs=0.02)
