@@ -162,7 +162,7 @@ def _finished_if_higher(
     scanned: Kernel,
     optima: Sequence[Optimum],
 ) -> list[Optimum]:
-    """The modes of a round of screening that pass the best so far, or confirm it if it stands alone.
+    """The modes of a round of screening that pass the best so far, or confirm a lone best.
 
     No line through a mode meets a basin that is narrow in several coordinates at once.
     """
