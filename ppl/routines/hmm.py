@@ -36,14 +36,16 @@ from ppl.routines.emission_blocks import EmissionBlocks, pull_back_block, run_on
 from ppl.routines.log_sum_exp import exponentiate
 from ppl.routines.small_matrices import add_outer_product, max_plus_matrix, row_length, times_matrix
 from ppl.routines.structs import Struct, Structs
-from ppl.routines.vectors import pick
+from ppl.routines.vectors import dot, pick
 
 NO_TRANSITION = -1  # into the first step of a chain
+NO_VARIATE = -1.0  # in place of a uniform one that is yet to be drawn
 # Within these ranges, the product of a mass and a few transition weights is far from overflow.
 MIN_TRANSITION = 1e-60
 MAX_TRANSITION = 1e60
 MIN_MASS = 1e-50
 MAX_MASS = 1e50
+MAX_LOG_DRIFT = 100.0  # of the best path's log weight; to reset it at every step would be slow
 MIN_PRODUCT = 1e-200  # probabilities are multiplied down to this, to save a log at every step
 SMALL_SCRATCH = 9  # three vectors of three states, which become registers
 
@@ -199,6 +201,7 @@ def scaled_forward(
     return log_scale + log(mass)
 
 
+@inline
 def join_logs(log_alpha: Doubles, into: Doubles, following: int, size: int, out: Doubles) -> None:
     """log(alpha[j] A[j, following]) for each j; or log alpha[j], if no state follows (-1).
 
@@ -209,18 +212,28 @@ def join_logs(log_alpha: Doubles, into: Doubles, following: int, size: int, out:
         out[j] = log_alpha[j] + (moves[j] if following >= 0 else 0.0)
 
 
+@inline
 def forward_in_logs(
-    state: Doubles, adjoint: Doubles, chains: HiddenChains, start: int, stop: int
+    state: Doubles,
+    adjoint: Doubles,
+    chains: HiddenChains,
+    start: int,
+    stop: int,
+    size: int,
+    maximise: bool,
+    vectors: Doubles,
 ) -> float:
-    size, maximise = chains.states, chains.maximise
-    scratch = at(state, chains.forward_scratch)
     length = row_length(size)
-    log_alpha, predicted, terms = scratch, at(scratch, length), at(scratch, 2 * length)
-    matrix = at(scratch, 3 * length)
+    log_alpha, predicted, terms = vectors, at(vectors, length), at(vectors, 2 * length)
+    matrix = at(state, chains.forward_scratch + 3 * length)
     into = at(matrix, size * length)
     block = chains.block
     transition_into = chains.transition_into
+    for k in range(size):
+        log_alpha[k] = 0.0
+
     log_scale = 0.0
+    maximum = 0.0  # of log alpha
     loaded = NO_TRANSITION
     for first in range(start, stop, block):
         pass_checkpoint(state, chains, first, first == start, size, log_alpha)
@@ -234,7 +247,7 @@ def forward_in_logs(
                 loaded = move
             if move < 0:
                 for k in range(size):
-                    predicted[k] = 0.0
+                    predicted[k] = maximum  # a new chain inherits the best so far
             elif maximise:
                 max_plus_matrix(log_alpha, matrix, size, predicted)
             else:
@@ -243,31 +256,38 @@ def forward_in_logs(
                     predicted[k] = exponentiate(terms, size, False)
             maximum = -inf
             for k in range(size):
-                predicted[k] += logs[k * block + t]
-                maximum = predicted[k] if predicted[k] > maximum else maximum
-            if maximum == -inf:
-                return -inf
-            for k in range(size):
-                filtered[t * size + k] = log_alpha[k] = predicted[k] - maximum
-            log_scale += maximum
+                weighted = predicted[k] + logs[k * block + t]
+                filtered[t * size + k] = log_alpha[k] = weighted
+                maximum = weighted if weighted > maximum else maximum
+            if not (maximise and abs(maximum) < MAX_LOG_DRIFT):
+                if maximum == -inf:
+                    return -inf
+                for k in range(size):
+                    filtered[t * size + k] = log_alpha[k] = log_alpha[k] - maximum
+                log_scale += maximum
+                maximum = 0.0
             if not maximise and transition_out_of(chains, t) < 0:
                 join_logs(log_alpha, into, -1, size, terms)
                 log_scale += exponentiate(terms, size, False)
-    return log_scale
+    return log_scale + maximum
 
 
 def forward_over(
     state: Doubles, adjoint: Doubles, chains: HiddenChains, start: int, stop: int
 ) -> float:
     """The blocks that begin before `stop`, in logs if the flag says so."""
-    size = chains.states
+    size, maximise = chains.states, chains.maximise
+    scratch, small = at(state, chains.forward_scratch), stack_doubles(SMALL_SCRATCH)
     if state[chains.in_logs]:
-        return forward_in_logs(state, adjoint, chains, start, stop)
+        if size == 2 and maximise:
+            return forward_in_logs(state, adjoint, chains, start, stop, 2, True, small)
+        if size == 3 and maximise:
+            return forward_in_logs(state, adjoint, chains, start, stop, 3, True, small)
+        return forward_in_logs(state, adjoint, chains, start, stop, size, maximise, scratch)
     if size == 2:
-        return scaled_forward(state, adjoint, chains, start, stop, 2, stack_doubles(SMALL_SCRATCH))
+        return scaled_forward(state, adjoint, chains, start, stop, 2, small)
     if size == 3:
-        return scaled_forward(state, adjoint, chains, start, stop, 3, stack_doubles(SMALL_SCRATCH))
-    scratch = at(state, chains.forward_scratch)
+        return scaled_forward(state, adjoint, chains, start, stop, 3, small)
     return scaled_forward(state, adjoint, chains, start, stop, size, scratch)
 
 
@@ -471,6 +491,13 @@ def backward(state: Doubles, adjoint: Doubles, rng: int, chains: HiddenChains) -
 def best_given(following: int, log_alpha: Doubles, into: Doubles, size: int) -> int:
     """The first state of a step that is most probable, given the one that follows (or -1)."""
     moves = at(into, following * row_length(size))
+    if following >= 0:  # mostly it is the same state, which is quicker to confirm than to find
+        of_staying = log_alpha[following] + moves[following]
+        as_good = 0
+        for j in range(size):
+            as_good += log_alpha[j] + moves[j] >= of_staying
+        if as_good == 1:
+            return following
     maximum = -inf
     best = 0
     for j in range(size):
@@ -481,21 +508,38 @@ def best_given(following: int, log_alpha: Doubles, into: Doubles, size: int) -> 
     return best
 
 
-def draw_block(state: Doubles, rng: int, chains: HiddenChains, first: int) -> float:
-    size = chains.states
-    in_logs = state[chains.in_logs] != 0
+@inline
+def chance_of_staying(
+    following: int, alpha: Doubles, into: Doubles, size: int, in_logs: bool, weights: Doubles
+) -> float:
+    """That a step's state is the same as the one that follows."""
+    if in_logs:
+        total = weights_given(following, alpha, into, size, True, weights)
+        return weights[following] / total
+    moves = at(into, following * row_length(size))
+    return alpha[following] * moves[following] / dot(alpha, moves, size)
+
+
+@inline
+def draw_steps(
+    state: Doubles, rng: int, chains: HiddenChains, first: int, size: int, in_logs: bool
+) -> float:
+    """Most chains stay in their state, so one uniform variate serves a whole stay: it lasts while
+    the probability of having stayed so long exceeds the variate."""
     scratch = at(state, chains.scratch)
     weights, matrix = scratch, at(scratch, 3 * row_length(size))
     into = at(matrix, size * row_length(size))
     transition_into, cells, lows = chains.transition_into, chains.cells, chains.lows
+    low_stride = chains.low_stride
     filtered = filtered_of(state, chains, first)
     last = min(first + chains.block, chains.steps) - 1
     maximise = in_logs and chains.maximise
     log_probability = 0.0
     product = 1.0  # of the probabilities that are not yet in the log
+    staying, uniform = 1.0, NO_VARIATE
     loaded = NO_TRANSITION
     move = transition_out_of(chains, last)
-    chosen = int(state[cells[last + 1]] - lows[(last + 1) * chains.low_stride]) if move >= 0 else 0
+    chosen = int(state[cells[last + 1]] - lows[(last + 1) * low_stride]) if move >= 0 else 0
     for t in range(last, first - 1, -1):
         if move >= 0 and move != loaded:
             load_transition(state, chains.transitions[move], in_logs, size, matrix)
@@ -505,20 +549,35 @@ def draw_block(state: Doubles, rng: int, chains: HiddenChains, first: int) -> fl
         if maximise:
             chosen = best_given(following, alpha, into, size)
         else:
-            total = weights_given(following, alpha, into, size, in_logs, weights)
-            # Most chains stay in their state, so trying that first saves a search.
-            if following < 0:
+            chance = 0.0
+            if following >= 0:
+                chance = chance_of_staying(following, alpha, into, size, in_logs, weights)
+                if uniform == NO_VARIATE:
+                    staying, uniform = 1.0, random_standard_uniform(rng)
+            staying *= chance
+            if following < 0 or staying <= uniform:
+                total = weights_given(following, alpha, into, size, in_logs, weights)
+                if following >= 0:
+                    weights[following] = 0.0
                 chosen = pick(weights, size, rng)
-            elif random_standard_uniform(rng) * total >= weights[following]:
-                weights[following] = 0.0
-                chosen = pick(weights, size, rng)
-            product *= weights[chosen] / total
-        state[cells[t]] = lows[t * chains.low_stride] + chosen
+                chance, uniform = weights[chosen] / total, NO_VARIATE
+            product *= chance
+        state[cells[t]] = lows[t * low_stride] + chosen
         if product < MIN_PRODUCT:
             log_probability += log(product)
             product = 1.0
         move = transition_into[t]
     return log_probability + log(product)
+
+
+def draw_block(state: Doubles, rng: int, chains: HiddenChains, first: int) -> float:
+    size = chains.states
+    in_logs = state[chains.in_logs] != 0
+    if size == 2:
+        return draw_steps(state, rng, chains, first, 2, in_logs)
+    if size == 3:
+        return draw_steps(state, rng, chains, first, 3, in_logs)
+    return draw_steps(state, rng, chains, first, size, in_logs)
 
 
 @routine

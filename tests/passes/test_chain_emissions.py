@@ -115,6 +115,29 @@ def test_smoothing_and_the_path(states, has_zeros, block_steps, monkeypatch):
     assert path.details["log_probability_of_path"] == pytest.approx(best - log_evidence)
 
 
+@pytest.mark.parametrize(("states", "has_zeros"), [(2, 0), (3, 0), (3, 1), (4, 0)])
+def test_whole_paths_are_drawn_with_their_probabilities(states, has_zeros):
+    data = inputs(states, has_zeros)
+    text = f"data A[K, K], start[K], T\n{CHAIN}\ncondition z[T] != 1"
+    moves, start = data["A"], data["start"]
+    posterior = ppl.parse(text).infer({"A": moves, "start": start, "T": 4}, method="exact", seed=1)
+    paths = posterior.sample(20_000)["z"].reshape(-1, 4).astype(int) - 1
+    expected = np.einsum("a,ab,bc,cd,d->abcd", start, moves, moves, moves, np.arange(states) > 0)
+    expected *= len(paths) / expected.sum()
+    counts = np.zeros_like(expected)
+    np.add.at(counts, tuple(paths.T), 1)
+    assert not counts[expected == 0].any()
+    assert (abs(counts - expected) < 4.5 * np.sqrt(expected) + 2).all()
+
+
+def test_an_outlier_costs_the_rest_of_the_best_path_no_digits():
+    data = inputs(3)
+    data["x"][5] = 50.0
+    expected = ppl.parse(KNOWN).most_probable_path(data)["z"]
+    data["x"][5] = 1e9
+    assert np.array_equal(ppl.parse(KNOWN).most_probable_path(data)["z"], expected)
+
+
 @pytest.mark.parametrize("checkpointed_entries", [0, np.inf])
 @pytest.mark.parametrize(("states", "layout"), [(9, "one chain"), *((3, name) for name in LAYOUTS)])
 def test_the_gradient_is_the_same_in_blocks(states, layout, checkpointed_entries, monkeypatch):
