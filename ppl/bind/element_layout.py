@@ -124,17 +124,15 @@ class ElementLayout:
     def lay_out(self, axes: tuple[Axis, ...], drawn: bool) -> Stored:
         """With `drawn`, the data of elements that `~` defines are set aside."""
         size = require_size(self.name, tuple(a.size for a in axes), self.builder.origin.span)
-        stored = self.stored = Stored.blank(self.name, axes, self.builder.cells)
+        if self.given is None:
+            stored = self.stored = Stored.blank(self.name, axes, self.builder.cells)
+        else:
+            stored = self.stored = self.given.to_define()
         stored.enum = self.enum
-        if self.given is not None:
-            stored.known = self.given.known.copy()
-            stored.defined = self.given.defined.copy()
-            stored.supplied = self.given.supplied
-            stored.row_lengths = self.given.row_lengths
         self.random = np.zeros(size, bool)
         self._place_definitions()
         if drawn:
-            stored.known[self.random] = np.nan
+            stored.forget(self.random)
         self._intervene()
         self._observe()
         return stored
@@ -142,7 +140,8 @@ class ElementLayout:
     def _place_definitions(self) -> None:
         stored = self.stored
         parts = self._parts_of(tree.Sample, tree.Assign)
-        defined_by = np.full(len(self.random), NO_STATEMENT, np.int32)  # an index into `parts`
+        narrowest = np.min_scalar_type(NO_STATEMENT - len(parts))
+        defined_by = np.full(len(self.random), NO_STATEMENT, narrowest)  # an index into `parts`
         self.placed = {}
         for number, part in enumerate(parts):
             self._begin(part.entry)
@@ -197,7 +196,9 @@ class ElementLayout:
             placed = self._existing_elements(part)
             self.placed[part] = placed.subset(~self.intervened[placed.offsets])
             self.intervened[placed.offsets] = True
-        self.stored.known[self.intervened] = np.nan
+        if not self.intervened.any():
+            return
+        self.stored.forget(self.intervened)
         self.stored.defined[self.intervened] = True
         self.random &= ~self.intervened
         for part in self._parts_of(tree.Sample, tree.Assign):

@@ -31,7 +31,8 @@ def hull(a: Bounds | None, b: Bounds) -> Bounds:
 
 def with_known(bounds: Bounds | None, values: np.ndarray) -> Bounds | None:
     """Widened to hold the values that are not NaN."""
-    known = selected(values, where_true(~np.isnan(values)))
+    is_nan = np.isnan(values)
+    known = values[:0] if is_nan.all() else selected(values, where_true(~is_nan))
     # No column is made, since that would be shared while its values may yet change.
     return hull(bounds, bounds_of(known)) if len(known) else bounds
 
@@ -88,6 +89,14 @@ class Stored:
         size = math.prod(axis.size for axis in axes)
         return cls(name, axes, cells, np.full(size, np.nan), np.zeros(size, bool))
 
+    def to_define(self) -> Stored:
+        """An input, as a variable that statements may add to. They share values until one does."""
+        known = self.known.view()
+        known.flags.writeable = False
+        stored = Stored(self.name, self.axes, self.cells, known, self.defined.copy())
+        stored.supplied, stored.row_lengths = self.supplied, self.row_lengths
+        return stored
+
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.size for axis in self.axes)
@@ -108,6 +117,10 @@ class Stored:
             self.known = self.known.copy()
         self.known[as_index(offsets)] = values
         self._table = None
+
+    def forget(self, mask: np.ndarray) -> None:
+        if mask.any():
+            self.learn(where_true(mask), np.nan)
 
     def known_at(self, offsets: np.ndarray) -> Expr:
         """As data, which may share the memory of `known`."""

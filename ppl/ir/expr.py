@@ -157,12 +157,19 @@ class Content:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Content) and (
             self.array is other.array
+            or _view_the_same_memory(self.array, other.array)
             or (
                 (values := as_range(self.array)) is not None
                 and (self.array.dtype, values) == (other.array.dtype, as_range(other.array))
             )
             or np.array_equal(self.array.view(np.int64), other.array.view(np.int64))
         )
+
+
+def _view_the_same_memory(a: np.ndarray, b: np.ndarray) -> bool:
+    if len(a) <= _SHORT_COLUMN:  # which is as quick to compare
+        return False
+    return (a.ctypes.data, a.shape, a.strides) == (b.ctypes.data, b.shape, b.strides)
 
 
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
@@ -199,10 +206,10 @@ def data(values: Operand) -> Expr:
     if isinstance(values, Expr):
         return values
     if isinstance(values, np.ndarray):
-        if values.dtype == bool and values.size > _SHORT_COLUMN and values.all():  # as most checks
-            return data(1.0)
+        if values.dtype == bool and values.size > _SHORT_COLUMN:
+            return _truth_column(values)
         if values.size != 1:
-            return _data_column(as_type(values, np.float64))
+            return _data_column(as_type(values, np.float64), values.dtype.kind in "biu")
         values = values.item()
     number = float(values) + 0.0  # -0 becomes 0
     is_nan = number != number
@@ -214,10 +221,22 @@ def data(values: Operand) -> Expr:
     return _new(key, "data", (), number, bounds, False)
 
 
-def _data_column(array: np.ndarray) -> Expr:
+def _column_within(array: np.ndarray, bounds: Bounds) -> Expr:
+    return _new(("data", Content(array)), "data", (), array, bounds, True)
+
+
+def _truth_column(mask: np.ndarray) -> Expr:
+    if mask.all() or not mask.any():  # as most checks
+        return data(float(mask.flat[0]))
+    return _column_within(as_type(mask, np.float64), (0.0, 1.0, True))
+
+
+def _data_column(array: np.ndarray, is_integer: bool = False) -> Expr:
+    """A column that is known to be of integers, or has been met before, saves passes."""
     if as_range(array):
-        bounds = (float(array[0]), float(array[-1]), True)
-        return _new(("data", Content(array)), "data", (), array, bounds, True)
+        return _column_within(array, (float(array[0]), float(array[-1]), True))
+    if len(array) > _SHORT_COLUMN and (met := _interned.get(("data", Content(array)))) is not None:
+        return met
     low = float(array.min(initial=inf))
     high = float(array.max(initial=-inf))
     if low == high:
@@ -227,8 +246,7 @@ def _data_column(array: np.ndarray) -> Expr:
         high = float(np.fmax.reduce(array))
     if isnan(low):
         return data(low)
-    is_integer = not _has_fractions(array)
-    return _new(("data", Content(array)), "data", (), array, (low, high, is_integer), True)
+    return _column_within(array, (low, high, is_integer or not _has_fractions(array)))
 
 
 def bounds_of(numbers: np.ndarray) -> Bounds:
@@ -377,15 +395,17 @@ def _computed(op: str, args: tuple[Expr, ...]) -> Expr:
         reach = max(-column.low, column.high) + abs(number.value)
         if is_shift and column.is_integer and number.is_integer and reach < _MAX_EXACT_INTEGER:
             shift = number.value if op == "add" else -number.value
-            array = shifted(column.value, shift)
             bounds = (column.low + shift, column.high + shift, True)
-            return _new(("data", Content(array)), "data", (), array, bounds, True)
+            return _column_within(shifted(column.value, shift), bounds)
     bounds_can_decide = op in ("min", "max", "floor") and all(map(_has_no_nan, args))
     if bounds_can_decide and (simpler := _RULES[op](*args)) is not None:
         return simpler
-    if op == "weigh" and args[0].equals(1):
-        return args[1]
-    return data(OPS[op].compute(*[arg.value for arg in args]))
+    if op == "weigh" and not args[0].varying and args[0].value != 0:
+        return args[0] * args[1]
+    values = OPS[op].compute(*[arg.value for arg in args])
+    if np.size(values) > _SHORT_COLUMN and values.dtype == float and _gives_integers(op, args):
+        return _data_column(as_type(values, np.float64), is_integer=True)
+    return data(values)
 
 
 def _has_no_nan(x: Expr) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.ir.consecutive import as_index
 from ppl.ir.dense_products import DenseProduct
 from ppl.ir.expr import COLUMNS, LOOPS, Expr, position
 from ppl.ir.ops import OPS
@@ -20,7 +21,7 @@ from ppl.ir.walk import loop_parts, nodes
 
 Selection = int | slice | None  # of a table's rows; None is all of them
 TERMS_AT_A_TIME = 500_000  # of long reductions, so that their columns stay small
-ROWS_AT_ONCE = 16_000  # of a long table, so that its intermediate columns stay in a cache
+ROWS_AT_ONCE = 32_000  # of a long table, so that its intermediate columns stay in a cache
 
 
 class Uninterpretable(NotImplementedError):
@@ -67,7 +68,7 @@ def _operation(x: Expr, args: Sequence[Any], state: np.ndarray, rows: Selection)
         return np.asarray(OPS[x.op].compute(*args), np.float64)
     if x.op in COLUMNS:
         column = x.value[rows] if x.varying and rows is not None else x.value
-        return state[column] if x.op == "cell" else column
+        return _read(state, column) if x.op == "cell" else column
     if x.op == "gather":
         return state[_addresses(x, args)]
     if x.op == "lookup":
@@ -78,12 +79,19 @@ def _operation(x: Expr, args: Sequence[Any], state: np.ndarray, rows: Selection)
     raise Uninterpretable(f"the interpreter cannot evaluate `{x.op}`")
 
 
+def _read(state: np.ndarray, cells: Any) -> Any:
+    """A copy, since the cells may be written while it is in use."""
+    index = as_index(cells)
+    return state[index].copy() if isinstance(index, slice) else state[index]
+
+
 def _addresses(x: Expr, args: Sequence[Any]) -> Any:
     """Where a gather or lookup reads."""
     base, *indices = args
     axes, _ = x.value
     for index, (stride, size) in zip(indices, axes):
-        base = base + stride * position(index, size)
+        steps = position(index, size) if stride == 1 else stride * position(index, size)
+        base = steps if np.ndim(base) == 0 and base == 0 else base + steps
     return base
 
 

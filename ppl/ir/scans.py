@@ -18,8 +18,18 @@ from ppl.ir.frames import Frame
 from ppl.ir.maths import ONE, select
 from ppl.ir.ops import OPS
 from ppl.ir.statements import Statement, Table, read_of
+from ppl.ir.walk import take
 
 MAX_PADDED_SHARE = 4  # of a matrix with a row for each list, to the terms
+
+
+def scan_backwards(op: str, frame: Frame, begins: np.ndarray, values: Expr) -> Expr:
+    """As `scan`, but from the end of each list."""
+    ends = np.roll(begins, -1)
+    if values.is_data:
+        return data(_scan_numbers(op, ends[::-1], values.column(frame.count)[::-1])[::-1])
+    backwards = np.arange(frame.count)[::-1]
+    return take(scan(op, frame, ends[::-1], take(values, backwards)), backwards)
 
 
 def scan(op: str, frame: Frame, begins: np.ndarray, values: Expr) -> Expr:
@@ -41,6 +51,13 @@ def _scan_numbers(op: str, begins: np.ndarray, values: np.ndarray) -> np.ndarray
     if len(starts) <= 1:
         return ufunc.accumulate(values)
     lengths = np.diff(starts, append=len(values))
+    if (lengths[1:-1] == lengths[1]).all():  # as blocks are, but for the first or last
+        running = np.empty(len(values))
+        cuts = starts[[1, -1]]
+        parts = zip(np.split(values, cuts), np.split(running, cuts), lengths[[0, 1, -1]])
+        for terms, out, width in parts:
+            ufunc.accumulate(terms.reshape(-1, width), axis=1, out=out.reshape(-1, width))
+        return running
     if len(lengths) * lengths.max() > MAX_PADDED_SHARE * len(values):
         return np.concatenate(list(map(ufunc.accumulate, np.split(values, starts[1:]))))
     is_term = np.arange(lengths.max()) < lengths[:, None]

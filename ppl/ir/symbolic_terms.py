@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -68,7 +69,7 @@ class SymbolicTerms:
     def lengths(self) -> np.ndarray:
         return self.length.column(self.frame.count).astype(np.int64)
 
-    @property
+    @cached_property
     def count(self) -> float:
         """Of the terms on all rows."""
         length = self.length

@@ -12,18 +12,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.ir.algebra import IDENTITY, conjuncts, relevance
-from ppl.ir.consecutive import as_type, consecutive, where_true
+from ppl.ir.consecutive import as_type, where_true
 from ppl.ir.expr import Expr, data, make, symbol
 from ppl.ir.frames import MAX_ROWS, Frame
 from ppl.ir.grouping import distinct_rows, fewest_groups, ranges, starts_of
 from ppl.ir.loop_ranges import Line, LoopRange
 from ppl.ir.maths import ONE, select
-from ppl.ir.scans import scan
+from ppl.ir.scans import scan, scan_backwards
 from ppl.ir.symbolic_terms import SymbolicTerms
 from ppl.ir.walk import columns, nodes, substitute, take
 
@@ -138,7 +138,8 @@ class SharedScans:
         if last is end:
             return [_Cut(whole, ONE, data(0))]
         count = self.windows.row_count
-        return list(_cuts_for(*(as_type(x.column(count), np.int64) for x in (first, last, end))))
+        firsts, lasts = (x.column(count).astype(np.int32) for x in (first, last))
+        return list(_cuts_for(firsts, lasts, last.value == end.value))
 
     def reduced(self, op: str) -> Expr:
         windows, lengths = self.windows, self.lengths.astype(np.int64)
@@ -150,7 +151,6 @@ class SharedScans:
         terms = substitute(body, {windows.k: k})
 
         row_of_k0 = self._on_rows(starts_of(lengths) - self.lowest_k)  # among the lists' rows
-        backwards = consecutive(0, lists.count)[::-1]
         identity = result = data(IDENTITY[op])
 
         def joined(wanted: Expr, running: Expr, k: Expr) -> Expr:
@@ -162,9 +162,8 @@ class SharedScans:
         for cut in self._cuts:
             begins = _first_of_blocks(lengths, cut.size)
             if not cut.take_suffix.equals(0):
-                ends = np.roll(begins, -1)
-                running = scan(op, lists, ends[::-1], take(terms, backwards))
-                result = joined(cut.take_suffix, take(running, backwards), windows.first)
+                running = scan_backwards(op, lists, begins, terms)
+                result = joined(cut.take_suffix, running, windows.first)
             if not cut.take_prefix.equals(0):
                 result = joined(cut.take_prefix, scan(op, lists, begins, terms), windows.last)
         return self._with_empty_rows(result, identity)
@@ -180,8 +179,8 @@ class SharedScans:
         return select(data(self.has_terms), take(result, rows), identity)
 
 
-def _cuts_for(first: np.ndarray, last: np.ndarray, end: np.ndarray) -> Iterator[_Cut]:
-    """For windows first..last of lists 0..end."""
+def _cuts_for(first: np.ndarray, last: np.ndarray, ends_list: Any) -> Iterator[_Cut]:
+    """For windows first..last, counted from 0. `ends_list` is a mask of those that do."""
     lengths = last - first + 1
     is_left = np.ones(len(first), bool)
     size = int(lengths.max())
@@ -190,7 +189,7 @@ def _cuts_for(first: np.ndarray, last: np.ndarray, end: np.ndarray) -> Iterator[
         block_start = last // size * size
         crosses = first < block_start
         is_prefix = first == block_start
-        is_suffix = ((last + 1 == block_start + size) | (last == end)) & ~is_prefix
+        is_suffix = ((last + 1 == block_start + size) | ends_list) & ~is_prefix
         yield _Cut(
             size, data(is_left & (crosses | is_suffix)), data(is_left & (crosses | is_prefix))
         )

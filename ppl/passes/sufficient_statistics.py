@@ -75,7 +75,7 @@ class _RowGroups(NamedTuple):
 def _row_groups(exprs: Sequence[Expr], count: int, rows_per_group: int = 1) -> _RowGroups | None:
     """Rows grouped by all the columns of these expressions, if that leaves few enough."""
     keys = [leaf.value for leaf in columns(exprs)]
-    if count > 2 * SAMPLE_SIZE and any(map(_seems_all_distinct, keys)):
+    if any(map(_seems_all_distinct, keys)):
         return None
     groups = _RowGroups(*distinct_rows(keys, count))
     max_groups = MAX_REMAINING_SHARE * count / rows_per_group
@@ -83,6 +83,8 @@ def _row_groups(exprs: Sequence[Expr], count: int, rows_per_group: int = 1) -> _
 
 
 def _seems_all_distinct(column: np.ndarray) -> bool:
+    if len(column) <= 2 * SAMPLE_SIZE:
+        return False
     sample = column[:: len(column) // SAMPLE_SIZE]
     return len(np.unique(sample)) > MAX_DISTINCT_SHARE * len(sample)
 
@@ -144,6 +146,8 @@ def _sum_of_squares(table: Table, core: Expr, weight: Expr) -> Table | None:
     rows as X has columns.
     """
     count = table.count
+    if any(_seems_all_distinct(leaf.value) for leaf in columns([core]) if not leaf.is_data):
+        return None  # each row has unknowns of its own
     residual, precision = core.args
     precision_terms = terms(precision)
     if len(precision_terms) == 1:  # a factor of data moves from the precision to the weight

@@ -63,7 +63,8 @@ def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
     warnings = audit(bound, settings, everything=True)
     if not math.isfinite(solver.log_evidence):
         raise impossible(bound, settings)
-    rival = solver.witness(0)
+    drawn, of_drawn = solver.witness(0)
+    rival = drawn.copy(), of_drawn
     log_probability = _maximise(solver)
     gap = _certificate(joint, solver, log_probability, rival)
     if gap is not None:

@@ -17,7 +17,7 @@ from ppl.inference.exact.estimands import Question
 from ppl.inference.exact.marginals import Marginal, Mixture, NotExact, SharedPoints
 from ppl.inference.generated_quantities import draws_from
 from ppl.inference.threads import slices
-from ppl.ir.consecutive import as_index, selected, where_true
+from ppl.ir.consecutive import selected, where_true
 from ppl.ir.expr import UNBOUNDED, Expr, node
 from ppl.ir.interpreter import evaluate
 from ppl.ir.maths import sqrt
@@ -69,9 +69,12 @@ class Finite:
         self.log_evidence = self.log_sum + InterpretedProgram(remaining.terms)(self.chain)
 
     def witness(self, number: int) -> tuple[np.ndarray, float]:
-        """A draw of the cells, and the log probability that this solution gives it."""
+        """A draw of the cells, and the log probability that this solution gives it.
+
+        The values may be a view of the cells, which the next draw overwrites.
+        """
         log_probability = InterpretedProgram(self.marginalised.draws)(self.chain)
-        return self.chain.state[as_index(self.cells)].copy(), log_probability
+        return selected(self.chain.state, self.cells), log_probability
 
     def steps(self, names: steps.Namer) -> Iterator[PlanStep]:
         for shape, cells in self.marginalised.shapes.items():
