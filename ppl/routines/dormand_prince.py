@@ -3,7 +3,8 @@
     Y[s] = y + h sum over j < s of A[s, j] k[j],    k[s] = f(t + C[s] h, Y[s])
 
 The last stage is the end of the step. The pair is that of Dormand and Prince (1980), and the
-interpolant of order 4 is Shampine's (1986).
+interpolant of order 4 is Shampine's (1986). Where a step has trends, all this is of the z of
+`ode_trends`, though the stages are kept as y.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from ppl.routines.ode_system import (
     output_time,
     stage_state,
 )
+from ppl.routines.ode_trends import detrended_slope, pull_back_detrended, with_trends
 from ppl.routines.vectors import add_multiple, copy
 
 STRICT_ARITHMETIC = True
@@ -74,7 +76,10 @@ def fill_stage(ode: Ode, step: Step, s: int) -> None:
         k[(s - 1) * n + i] = rate = latest[i]
         # The latest slope comes last, since the processor waits for it.
         stages[s * n + i] = point[1 + i] = stages[i] + h * earlier + h * A[s, s - 1] * rate
-    evaluate(f, ode.state, ode.adjoint)
+    if step.is_detrended:
+        detrended_slope(ode, step, at(stages, s * n))
+    else:
+        evaluate(f, ode.state, ode.adjoint)
 
 
 def explicit_step(ode: Ode, step: Step) -> float:
@@ -83,7 +88,12 @@ def explicit_step(ode: Ode, step: Step) -> float:
     h = step.stop - step.start
     k = ode.slopes
     latest = at(ode.state, ode.cells.function.outputs)
-    copy(latest, k, n)
+    step.is_detrended = ode.fastest_trend > 0
+    copy(latest, ode.slope, n)
+    if step.is_detrended:
+        for i in range(n):
+            step.trends[i] = ode.trends[i]
+            latest[i] -= ode.trends[i] * ode.y[i]
     # Written out, so that each stage is compiled with its own coefficients.
     fill_stage(ode, step, 1)
     fill_stage(ode, step, 2)
@@ -97,9 +107,15 @@ def explicit_step(ode: Ode, step: Step) -> float:
         earlier = 0.0
         for j in range(LAST):
             earlier += E[j] * k[j * n + i]
-        k[LAST * n + i] = rate = latest[i]
+        k[LAST * n + i] = ode.end_slope[i] = rate = latest[i]
         error[i] = h * (earlier + E[LAST] * rate)
-    return error_ratio(ode, error, end_state(ode, step), h)
+    end = end_state(ode, step)
+    if step.is_detrended:
+        for i in range(n):
+            ode.end_slope[i] = ode.factors[i] * latest[i] + step.trends[i] * end[i]
+            ode.spare[i] = end[i] / ode.factors[i]
+        end = ode.spare
+    return error_ratio(ode, error, end, h)
 
 
 def interpolation_weights(step: Step, t: float, weights: Doubles) -> None:
@@ -126,6 +142,8 @@ def interpolate(ode: Ode, step: Step, t: float, result: Doubles) -> None:
         for j in range(STAGES):
             change += weights[j] * k[j * n + i]
         result[i] = step.stages[i] + change
+    if step.is_detrended:
+        with_trends(ode, step, t, result)
 
 
 @inline
@@ -143,7 +161,10 @@ def pull_back_stage(ode: Ode, step: Step, s: int) -> None:
     for i in range(n):
         point[1 + i] = y[i]
         weights[i] = d_k[s * n + i]
-    pull_back(f, ode.state, ode.adjoint)
+    if step.is_detrended:
+        pull_back_detrended(ode, step)
+    else:
+        pull_back(f, ode.state, ode.adjoint)
     for i in range(n):
         d_stage = d_point[1 + i]
         costate[i] += d_stage
@@ -158,14 +179,20 @@ def explicit_adjoint(ode: Ode, step: Step) -> None:
     h = step.stop - step.start
     costate = ode.costate
     d_k = ode.slopes
+    if step.is_detrended:
+        with_trends(ode, step, step.stop, costate)
     for j in range(STAGES):
         for i in range(n):
             d_k[j * n + i] = h * A[LAST, j] * costate[i]
 
     weights = stack_doubles(STAGES)
+    d_output = ode.spare
     for rank in range(step.first_output, step.end_output):
-        d_output = at(ode.adjoint, output_cell(ode, rank))
-        interpolation_weights(step, output_time(ode, rank), weights)
+        t = output_time(ode, rank)
+        copy(d_output, at(ode.adjoint, output_cell(ode, rank)), n)
+        if step.is_detrended:
+            with_trends(ode, step, t, d_output)
+        interpolation_weights(step, t, weights)
         add_multiple(costate, d_output, 1.0, n)
         for j in range(STAGES):
             add_multiple(at(d_k, j * n), d_output, weights[j], n)

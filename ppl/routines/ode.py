@@ -25,10 +25,10 @@ from ppl.routines.ode_system import (
     Segment,
     Step,
     Tape,
+    find_slope,
     linearise,
     output_cell,
     output_time,
-    slope,
     taped_step,
 )
 from ppl.routines.radau import implicit_adjoint
@@ -64,6 +64,10 @@ def lay_out(ode: Ode, state: Doubles, adjoint: Doubles, cells: OdeCells) -> None
     ode.y = at(scratch, regions.y)
     ode.peak = at(scratch, regions.peak)
     ode.debt = at(scratch, regions.debt)
+    ode.slope = at(scratch, regions.slope)
+    ode.end_slope = at(scratch, regions.end_slope)
+    ode.trends = at(scratch, regions.trends)
+    ode.factors = at(scratch, regions.factors)
     ode.slopes = at(scratch, regions.slopes)
     ode.error = at(scratch, regions.error)
     ode.noise = at(scratch, regions.noise)
@@ -76,7 +80,7 @@ def lay_out(ode: Ode, state: Doubles, adjoint: Doubles, cells: OdeCells) -> None
     ode.tape = structs_at(Tape, at(scratch, regions.tape))[0]
     ode.segment = structs_at(Segment, at(scratch, cells.segment))[0]
     ode.steps = structs_at(Step, at(scratch, regions.steps))
-    ode.stages = at(scratch, regions.stages)
+    ode.vectors = at(scratch, regions.vectors)
     ode.checkpoints = structs_at(Checkpoint, at(scratch, regions.checkpoints))
     ode.saved = at(scratch, regions.saved)
 
@@ -155,7 +159,7 @@ def ends_at_a_pole(ode: Ode) -> bool:
     n = ode.size
     blur = TOLERANCE * ode.span
     for i in range(n):
-        rate = ode.slopes[i]
+        rate = ode.slope[i]
         if rate * ode.y[i] > 0 and abs(rate) * blur > MAX_RUNAWAY * ode.peak[i]:
             linearise(ode, ode.last_time, ode.y)
             if dot(at(ode.jacobian, i * n), ode.y, n) / rate > 1:
@@ -233,7 +237,7 @@ def add_time_gradient(ode: Ode) -> None:
     rate = ode.spare
     for row in range(cells.time_count):
         output = cells.result + row * n
-        slope(ode, ode.times[row], at(ode.state, output), rate)
+        find_slope(ode, ode.times[row], at(ode.state, output), rate)
         d_times[row] += dot(at(ode.adjoint, output), rate, n)
         if row == 0:
             d_times[0] -= dot(ode.costate, rate, n)

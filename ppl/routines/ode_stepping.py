@@ -16,19 +16,19 @@ from ppl.routines.ode_system import (
     EXPLICIT,
     HOP,
     IMPLICIT,
-    STAGES,
     TOLERANCE,
     UNDERFLOW,
     Ode,
     Step,
     end_state,
     fastest_rate,
+    find_slope,
     linearise,
     output_cell,
     output_time,
-    slope,
     taped_step,
 )
+from ppl.routines.ode_trends import MAX_EFOLDS, forget_trends, note_trends
 from ppl.routines.radau import implicit_step
 from ppl.routines.vectors import copy
 
@@ -41,6 +41,9 @@ SEGMENT_STEPS = 500  # between checkpoints
 
 STIFF = 1.0  # h times the fastest rate. An explicit step is inaccurate past this, and unstable at 3
 STEPS_PER_JACOBIAN = 20  # explicit ones, which need only its rough size
+# Of the fastest trend, in a step
+IMPLICIT_EFOLDS = 0.3  # about what the tolerance allows a step that divides out none
+STALE_EFOLDS = 0.5  # with more, the noise of the slopes changes too much between Jacobians
 
 SAFETY = 0.87  # times the size at which the error would be just allowed
 MIN_FACTOR = 0.2  # from one size to the next
@@ -144,6 +147,11 @@ def take_step(ode: Ode, step: Step) -> float:
     copy(step.stages, y, n)
 
     longest = MAX_SHARE * (t - ode.times[0] + 1 / ode.fastest_rate)
+    if ode.fastest_trend > 0:
+        longest = min(longest, MAX_EFOLDS / ode.fastest_trend)
+        longest_explicit = SAFETY * STIFF / ode.fastest_rate
+        if longest_explicit > IMPLICIT_EFOLDS / ode.fastest_trend:
+            longest = min(longest, longest_explicit)
     shortest = SHORTEST_STEP * instant(ode, t)
     max_factor = MAX_FACTOR
     while True:
@@ -199,7 +207,8 @@ def start_afresh(ode: Ode) -> None:
     """Work out the slope and the sides of the switches from the progress alone."""
     t = ode.time
     y = ode.y
-    slope(ode, t, y, ode.slopes)
+    find_slope(ode, t, y, ode.slope)
+    forget_trends(ode)
     note_sides(ode, t, y)
 
 
@@ -210,11 +219,13 @@ def solve_segment(ode: Ode) -> float:
     """
     n = ode.size
     tape = ode.tape
-    y, peak, slopes = ode.y, ode.peak, ode.slopes
+    y = ode.y
+    peak = ode.peak
     start_afresh(ode)
     ode.segment.first = jacobian_due = tape.written
     while tape.written - ode.segment.first < SEGMENT_STEPS and not is_finished(ode):
-        if tape.written >= jacobian_due or ode.step_size * ode.fastest_rate > STIFF:
+        pace = max(ode.fastest_rate / STIFF, ode.fastest_trend / STALE_EFOLDS)
+        if tape.written >= jacobian_due or ode.step_size * pace > 1:
             linearise(ode, ode.time, y)
             ode.fastest_rate = fastest_rate(ode)
             jacobian_due = tape.written + STEPS_PER_JACOBIAN
@@ -226,12 +237,14 @@ def solve_segment(ode: Ode) -> float:
             return status
 
         write_outputs(ode, step)
+        if note_trends(ode, step):
+            jacobian_due = tape.written
         ode.time = step.stop
         y_end = end_state(ode, step)
         for i in range(n):
             y[i] = y_end[i]
             peak[i] = max(peak[i], abs(y[i]))
-            slopes[i] = slopes[(STAGES - 1) * n + i]
+            ode.slope[i] = ode.end_slope[i]
         if step.end_output > step.first_output and is_in_debt(ode):
             return BLOWS_UP
         if step.crosses:

@@ -14,8 +14,8 @@ from ppl.routines.ode_system import (
     Ode,
     Step,
     end_state,
+    find_slope,
     move_to,
-    slope,
 )
 from ppl.routines.vectors import add_multiple, copy
 
@@ -90,8 +90,8 @@ def jump_adjoint(ode: Ode, step: Step) -> None:
     costate = ode.costate
     before = ode.spare
     after = at(before, n)
-    slope(ode, step.start, y_before, before)
-    slope(ode, step.stop, y_after, after)
+    find_slope(ode, step.start, y_before, before)
+    find_slope(ode, step.stop, y_after, after)
     for k in range(ode.cells.jump_count):
         ode.state[g.weights + k] = 1.0 if k == switch else 0.0
     move_to(g, ode.state, step.start, y_before)

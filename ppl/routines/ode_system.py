@@ -17,6 +17,7 @@ ROUNDING = 1e-13  # of a slope, relative to the terms that may have cancelled in
 POWER_ITERATIONS = 4  # to settle, and as many again to measure
 
 STAGES = 7  # of a step. The first is its start, and the last is its end
+STEP_VECTORS = STAGES + 1  # with its trends
 
 # The methods of a step
 EXPLICIT = 0
@@ -30,6 +31,10 @@ class Regions(Struct):
     y: int
     peak: int
     debt: int
+    slope: int
+    end_slope: int
+    trends: int
+    factors: int
     noise: int
     error: int
     costate: int
@@ -42,7 +47,7 @@ class Regions(Struct):
     levels: int
     tape: int
     steps: int
-    stages: int
+    vectors: int
     checkpoints: int
     saved: int
 
@@ -73,6 +78,8 @@ class Step(Struct):
     first_output: int  # the ranks of the times that lie within it
     end_output: int
     stages: Doubles  # [stage][size]: the state at each
+    is_detrended: bool  # see `ode_trends`
+    trends: Doubles  # if so
 
 
 class Tape(Struct):
@@ -114,11 +121,16 @@ class Ode(Checkpoint):
     peak: Doubles  # the greatest size of each state so far
     debt: Doubles  # the errors of steps that were too short to be refused
 
-    slopes: Doubles  # [stage][size]. The first is f at `time`
+    slope: Doubles  # f at `time`
+    end_slope: Doubles  # and at the end of the step in hand
+    slopes: Doubles  # [stage][size]
+    trends: Doubles  # the rate that the next step divides out of each state, or 0
+    fastest_trend: float
+    factors: Doubles  # by which the trends have multiplied the states, at the stage in hand
     error: Doubles  # of the step in hand
     noise: Doubles  # the rounding error of each slope
     jacobian: Doubles
-    fastest_rate: float  # a bound on its eigenvalues
+    fastest_rate: float  # a bound on its eigenvalues, less the trends
     matrix: Doubles  # of an implicit step
     sides: Doubles  # of the switches, at `time`
     levels: Doubles  # of the switches, at a few points of the step in hand
@@ -128,7 +140,7 @@ class Ode(Checkpoint):
     tape: Tape
     segment: Segment
     steps: Structs[Step]
-    stages: Doubles  # [step][stage][size]
+    vectors: Doubles  # [step][STEP_VECTORS][size]
     checkpoints: Structs[Checkpoint]
     saved: Doubles  # [checkpoint][y, peak, debt][size]
 
@@ -136,7 +148,8 @@ class Ode(Checkpoint):
 def taped_step(ode: Ode, number: int) -> Step:
     place = number % ode.cells.tape_capacity
     step = ode.steps[place]
-    step.stages = at(ode.stages, place * STAGES * ode.size)
+    step.stages = at(ode.vectors, place * STEP_VECTORS * ode.size)
+    step.trends = at(step.stages, STAGES * ode.size)
     return step
 
 
@@ -162,7 +175,7 @@ def move_to(f: CompiledFunction, state: Doubles, t: float, y: Doubles) -> None:
     copy(at(state, f.variables + 1), y, f.variable_count - 1)
 
 
-def slope(ode: Ode, t: float, y: Doubles, result: Doubles) -> None:
+def find_slope(ode: Ode, t: float, y: Doubles, result: Doubles) -> None:
     f = ode.cells.function
     move_to(f, ode.state, t, y)
     evaluate(f, ode.state, ode.adjoint)
@@ -198,7 +211,8 @@ def linearise(ode: Ode, t: float, y: Doubles) -> None:
 
 
 def fastest_rate(ode: Ode) -> float:
-    """The spectral radius of |J| by power iteration. It bounds J's, whatever the states' units."""
+    """The spectral radius of |J - trends|, by power iteration. It bounds that of the Jacobian which
+    an explicit step meets, whatever the states' units."""
     n = ode.size
     v = ode.spare
     product = at(v, n)
@@ -210,7 +224,8 @@ def fastest_rate(ode: Ode) -> float:
         for i in range(n):
             total = 0.0
             for j in range(n):
-                total += abs(ode.jacobian[i * n + j]) * v[j]
+                trend = ode.trends[i] if j == i else 0.0
+                total += abs(ode.jacobian[i * n + j] - trend) * v[j]
             product[i] = total
             largest = max(largest, total)
         if largest == 0:

@@ -21,9 +21,9 @@ from ppl.routines.ode_system import (
     Step,
     end_state,
     error_ratio,
+    find_slope,
     linearise,
     pull_back_slope,
-    slope,
     stage_state,
 )
 from ppl.routines.vectors import copy
@@ -69,10 +69,10 @@ def newton_iteration(ode: Ode, step: Step) -> float:
     h = step.stop - step.start
     y = step.stages
     k = at(ode.slopes, FIRST * n)
-    correction = at(ode.slopes, n)  # in the place of three stages that this method lacks
+    correction = ode.slopes  # in the place of stages that this method lacks
     for s in range(NODES):
         t = step.start + C[s] * h
-        slope(ode, t, stage_state(ode, step, FIRST + s), at(k, s * n))
+        find_slope(ode, t, stage_state(ode, step, FIRST + s), at(k, s * n))
     for i in range(n):
         for s in range(NODES):
             residual = y[i] - stage_state(ode, step, FIRST + s)[i]
@@ -101,7 +101,7 @@ def estimated_error(ode: Ode, step: Step) -> float:
     matrix = ode.matrix
     error = ode.error
     for i in range(n):
-        difference = h * ode.slopes[i]
+        difference = h * ode.slope[i]
         for s in range(NODES):
             difference += E[s] * (stage_state(ode, step, FIRST + s)[i] - y[i])
         error[i] = GAMMA * difference / PESSIMISM
@@ -114,7 +114,7 @@ def estimated_error(ode: Ode, step: Step) -> float:
 
 
 def implicit_step(ode: Ode, step: Step) -> float:
-    """Fill the stages and the last slope, given the Jacobian at the start. Returns the error over
+    """Fill the stages and the end's slope, given the Jacobian at the start. Returns the error over
     what is allowed, which is infinite if Newton's method fails."""
     n = ode.size
     for r in range(NODES):
@@ -126,7 +126,7 @@ def implicit_step(ode: Ode, step: Step) -> float:
         correction = newton_iteration(ode, step)
         if correction <= CONVERGED:
             end = end_state(ode, step)
-            slope(ode, step.stop, end, at(ode.slopes, (STAGES - 1) * n))
+            find_slope(ode, step.stop, end, ode.end_slope)
             return estimated_error(ode, step)
         if correction == inf:
             break

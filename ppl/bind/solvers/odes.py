@@ -108,15 +108,16 @@ def _scratch(
     rows: int, size: int, time_count: int, switches: Switches
 ) -> tuple[int, dict[str, Any]]:
     """How many scratch cells there are, and the fields of `OdeCells` that divide them."""
-    stages = ode_system.STAGES * size
+    vectors = ode_system.STEP_VECTORS * size
     step = len(ode_system.Step.fields)
     segment = len(ode_system.Segment.fields)
-    affordable = MAX_TAPE_CELLS // (step + stages)
+    affordable = MAX_TAPE_CELLS // (step + vectors)
     capacity = max(ode_stepping.SEGMENT_STEPS, min(rows * ode_stepping.SEGMENT_STEPS, affordable))
     lengths = {
         **dict.fromkeys(("y", "peak", "debt", "noise", "error", "costate"), size),
+        **dict.fromkeys(("slope", "end_slope", "trends", "factors"), size),
         "spare": 2 * size,
-        "slopes": stages,
+        "slopes": ode_system.STAGES * size,
         "jacobian": size**2,
         "matrix": (radau.NODES * size) ** 2,
         "order": time_count,
@@ -124,7 +125,7 @@ def _scratch(
         "levels": ode_excursions.SAMPLES * switches.level_count,
         "tape": len(ode_system.Tape.fields),
         "steps": capacity * step,
-        "stages": capacity * stages,
+        "vectors": capacity * vectors,
         "checkpoints": routines.MAX_SEGMENTS * len(ode_system.Checkpoint.fields),
         "saved": routines.MAX_SEGMENTS * routines.SAVED_VECTORS * size,
     }
