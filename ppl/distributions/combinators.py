@@ -42,8 +42,9 @@ class Affine(Law):
         self.proper = d.proper
         self.discrete = d.discrete
         if d.discrete:
-            self.shift = site.integer("shift", shift)
-            self.scale = site.integer("scale", scale)
+            hint = "draw the count and rescale it with `=`; or, for data, write `(2 * y) ~ ...`"
+            self.shift = site.integer("shift", shift, hint)
+            self.scale = site.integer("scale", scale, hint)
         ends = [self._forward(end) for end in (d.lower, d.upper)]
         self.lower = select(self.increasing, *ends)
         self.upper = select(self.increasing, *ends[::-1])

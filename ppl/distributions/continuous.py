@@ -44,6 +44,7 @@ from ppl.ir.maths import (
     log_difference,
     log_gamma_p,
     log_gamma_q,
+    log_half_plus,
     log_ndtr,
     log_poisson,
     log_rising,
@@ -175,7 +176,7 @@ class StudentT(Symmetric):
         """P(Z < -|z|) = I_x(df / 2, 1 / 2) / 2, at x = df / (df + z^2)."""
         df = minimum(self.df, MAX_DF_IN_CDF)
         tail = log_beta_tail(df / 2, HALF, log(df) - 2 * log(absolute(z))) - LOG_2
-        near_zero = log(0.5 + z * exp(self.standard_logpdf(ZERO)))
+        near_zero = log_half_plus(z * exp(self.standard_logpdf(ZERO)))
         is_near_zero = absolute(z) < MIN_Z_IN_CDF * sqrt(minimum(df, ONE))
         return select(is_near_zero, near_zero, select(z < 0, tail, log1mexp(tail)))
 
@@ -198,7 +199,8 @@ class Cauchy(Symmetric):
         return -log1p(z * z) - math.log(math.pi)
 
     def standard_log_cdf(self, z: Expr) -> Expr:
-        return log(atan2(ONE, -z) / math.pi)
+        near_zero = log_half_plus(z / math.pi)
+        return select(absolute(z) < MIN_Z_IN_CDF, near_zero, log(atan2(ONE, -z) / math.pi))
 
     def standard_draw(self) -> Expr:
         return tan(math.pi * (variate("uniform") - 0.5))
@@ -210,7 +212,9 @@ class Laplace(Symmetric):
         return -absolute(z) - LOG_2
 
     def standard_log_cdf(self, z: Expr) -> Expr:
-        return select(z < 0, z - LOG_2, log1p(-0.5 * exp(-z)))
+        near_zero = log_half_plus(z * (2 - absolute(z)) / 4)
+        further = select(z < 0, z - LOG_2, log1p(-0.5 * exp(-z)))
+        return select(absolute(z) < MIN_Z_IN_CDF, near_zero, further)
 
     def standard_draw(self) -> Expr:
         return variate("exponential") - variate("exponential")

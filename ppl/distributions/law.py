@@ -101,10 +101,10 @@ class Site:
         self.require(name, value, (value >= 0) & (value <= 1), "between 0 and 1", hint)
         return self.real(name, value)
 
-    def integer(self, name: str, value: Expr) -> Expr:
+    def integer(self, name: str, value: Expr, hint: str = "") -> Expr:
         value = whole_if_near(self.real(name, value), self.slack_of)
         return self.require(
-            name, value, is_integer_valued(value), "a whole number", nature=Nature.IDENTITY
+            name, value, is_integer_valued(value), "a whole number", hint, Nature.IDENTITY
         )
 
     def count(self, name: str, value: Expr) -> Expr:

@@ -146,6 +146,22 @@ def log_difference(larger: Expr, smaller: Expr, if_narrow: Expr | None = None) -
     return select(smaller > -math.inf, difference, larger)
 
 
+def log_half_plus(excess: Expr) -> Expr:
+    """The log of a probability near 1 / 2, in the form from which `excess_over_half` reads it."""
+    return log(HALF + clamp(excess, -HALF, HALF))
+
+
+def excess_over_half(log_p: Expr) -> tuple[Expr, Expr]:
+    """Whether a log probability is written as log(1 / 2 + excess), and that excess, or else 0."""
+    if log_p.op == "select":
+        condition, *sides = log_p.args
+        (is_first, first), (is_second, second) = map(excess_over_half, sides)
+        return select(condition, is_first, is_second), select(condition, first, second)
+    if log_p.op == "log" and log_p.args[0].op == "add" and log_p.args[0].args[0] is HALF:
+        return ONE, log_p.args[0].args[1]
+    return ZERO, ZERO
+
+
 def log_width(start: Expr, stop: Expr) -> Expr:
     return log(maximum(stop - start, ZERO))
 

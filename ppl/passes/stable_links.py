@@ -28,10 +28,12 @@ from ppl.ir.maths import (
     ONE,
     ZERO,
     absolute,
+    excess_over_half,
     exp,
     expm1,
     log,
     log_difference,
+    log_width,
     select,
     sigmoid,
     weigh,
@@ -211,6 +213,12 @@ def _slope(link: str, x: Expr) -> Expr:
     return exp(-(x * x + LOG_2PI) / 2) if link == "ndtr" else sigmoid(x) * sigmoid(-x)
 
 
+def _about_the_middle(b: Expr, a: Expr) -> tuple[Expr, Expr]:
+    """Whether e^b and e^a are both written as 1 / 2 and a little, and their difference if so."""
+    (b_is_near, of_b), (a_is_near, of_a) = map(excess_over_half, (b, a))
+    return b_is_near & a_is_near, of_b - of_a
+
+
 def _value(difference: Difference) -> Expr:
     link, scale, b, a = difference
     if link != "exp":  # F(b) - F(a) = F(-a) - F(-b), of which the lower tail keeps its digits
@@ -225,13 +233,17 @@ def _value(difference: Difference) -> Expr:
     larger = select(in_order, b, a)
     smaller = select(in_order, a, b)
     gap = select(smaller > MINUS_INF, -expm1(smaller - larger), ONE)
-    return weigh(scale, select(in_order, ONE, -ONE) * exp(larger) * gap)
+    is_central, central = _about_the_middle(b, a)
+    wide = select(in_order, ONE, -ONE) * exp(larger) * gap
+    return weigh(scale, select(is_central, central, wide))
 
 
 def _log_value(difference: Difference) -> Expr:
     link, scale, b, a = difference
     if link == "exp":
-        return log(scale) + log_difference(b, a)
+        is_central, central = _about_the_middle(b, a)
+        log_central = log_width(ZERO, select(is_central, central, ONE))
+        return log(scale) + select(is_central, log_central, log_difference(b, a))
     in_upper_tail = a + b > 0
     larger = select(in_upper_tail, -a, b)
     smaller = select(in_upper_tail, -b, a)

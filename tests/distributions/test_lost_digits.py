@@ -117,6 +117,11 @@ def test_a_cdf_at_large_shapes(law, x, log_cdf, route):
         "data y = [0.1, 0.4, 0.9]\ny ~ Truncated(HalfNormal(exp(u)), upper=1)",
         "data y = [1, 2, 5]\ny ~ Truncated(NegativeBinomial(3 * exp(-u), exp(-u)), lower=1)",
         "factor u + log(cdf(Normal(0.3, exp(u)), 1) - cdf(Normal(0.3, exp(u)), 0))",
+        *(
+            f"factor u + log(cdf({law}, exp(u)), 1) - cdf({law}, exp(u)), 0))"
+            for law in ("Cauchy(0.3", "Laplace(0", "StudentT(3, 2")
+        ),
+        "F = cdf(Cauchy(0, exp(u)), [0, 1])\nfactor log(exp(u) * (F[2] - F[1]))",
         "factor u + log(Phi(2 / exp(u)) - Phi(1 / exp(u)))",
         "factor u + log(sigmoid(2 / exp(u)) - sigmoid(1 / exp(u)))",
     ],
