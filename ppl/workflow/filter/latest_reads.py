@@ -62,13 +62,13 @@ def passed_on(steps: np.ndarray, statements: Sequence[Statement]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ObservationsRead:
-    """The latest observed step that evidence depends on.
+    """The latest observed step that evidence, or an element of a sequence, depends on.
 
     The bound model does not show this, since observed values are constants in it. So the model is
     bound again with nothing observed.
     """
 
-    of_elements: Mapping[str, np.ndarray]  # of each observed array
+    of_elements: Mapping[str, np.ndarray]  # of each variable with steps, and each observed one
     of_statements: Mapping[Span | None, np.ndarray]  # for each row
 
     @classmethod
@@ -86,14 +86,15 @@ class ObservationsRead:
         unobserved = binder.bound
         cells_of = {
             name: unobserved.variables[name].first + np.arange(len(steps[name]))
-            for name in bound.observed
-            if name in binder.random and len(binder.random[name]) == len(steps[name])
+            for name, of_elements in steps.items()
+            if name in bound.observed or of_elements.any()
+            if name in binder.random and len(binder.random[name]) == len(of_elements)
         }
         observed_at = np.zeros(unobserved.builder.cells.size, np.int64)
-        for name, cells in cells_of.items():
+        for name in cells_of.keys() & bound.observed.keys():
             variable, _ = bound.observed[name]
             seen = variable.elements
-            observed_at[cells[seen]] = steps[name][seen]
+            observed_at[cells_of[name][seen]] = steps[name][seen]
         priors = [replace(random.density, target=random.target) for random in unobserved.randoms]
         latest = passed_on(observed_at, [*unobserved.builder.definitions, *priors])
         of_parents = np.zeros_like(latest)  # leaving out an observed cell's own step

@@ -236,6 +236,18 @@ class _StepAssigner:
         if observation.joint and np.diff(steps)[in_one_vector].any():
             message = f"`{name}` is observed as one vector, not step by step"
             raise UsageError(message, span, hint="name the steps with --along")
+        return self._after_its_parents(name, offsets, steps, span)
+
+    def require_no_later_reads(self, reported: Reported) -> None:
+        name, offsets = reported.variable.name, reported.variable.elements
+        if name in self.of_elements and name not in self.bound.observed:
+            span = self.binder.symbols.defined[name][0].node.span
+            self._after_its_parents(name, offsets, self.of_elements[name][offsets], span)
+
+    def _after_its_parents(
+        self, name: str, offsets: np.ndarray, steps: np.ndarray, span: Span | None
+    ) -> np.ndarray:
+        """The steps of some elements. One that has none takes that of what it reads."""
         if name not in self.observations_read.of_elements:
             return steps
         read = np.minimum(self.observations_read.of_elements[name][offsets], self.axis.size)
@@ -280,4 +292,6 @@ def timeline_of(problem: Problem, binder: Binder, along: str | None) -> Timeline
     observations = [(observed, steps.of_observation(observed)) for observed in bound.observations]
     constraints = [(table, steps.of_statement(table)) for table in bound.constraints]
     bound = replace(bound.branch(), reported=_filterable(problem, binder, steps.of_elements))
+    for reported in bound.reported:
+        steps.require_no_later_reads(reported)
     return Timeline(bound, steps.axis, steps.of_cells, observations, constraints)

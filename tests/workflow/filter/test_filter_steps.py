@@ -238,3 +238,11 @@ def test_evidence_on_a_whole_column_does_not_count_from_the_start(evidence):
     assert by_step.mean("p") == pytest.approx([2 / 4, 4 / 6, 6 / 8])
     known = ppl.parse(model + "data k = sum(x)\nk ~ Binomial(T, p)").filter(seed=1)
     assert known.mean("p") == pytest.approx([4 / 6, 5 / 7, 6 / 8])
+
+
+def test_a_reported_step_may_read_only_the_observations_so_far():
+    model = "data y[T] = [1, 2, 6]\na ~ Normal(0, 1)\ny ~ Normal(a, 1)\nquery d\nfor t in 1..T: "
+    with pytest.raises(UsageError, match=r"`d\[1\]` depends on an observation of step 3"):
+        ppl.parse(model + "d[t] = a - mean(y)").filter(seed=1)
+    so_far = ppl.parse(model + "d[t] = a - mean(y[1..t])").filter(seed=1)
+    assert so_far.mean("d") == pytest.approx([1 / 2 - 1, 1 - 3 / 2, 9 / 4 - 3])
