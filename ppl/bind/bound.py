@@ -20,7 +20,7 @@ class Observation:
     """The log density of observed elements, one a row."""
 
     table: Table
-    offsets: np.ndarray  # into the variable named by the table's origin
+    offsets: np.ndarray  # into the variable of the table's origin, or one that its function reads
     discrete: bool
     joint: bool  # rows of one vector or matrix are not separate observations
     group: np.ndarray  # which iteration of its statement each row belongs to

@@ -6,17 +6,17 @@ Evidence that the data alone make impossible is refused here, with the element a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ppl.bind.bound import Bound, Observation
 from ppl.bind.evaluator import Evaluator
 from ppl.bind.scope import Scope, fixed, on_rows_of
-from ppl.bind.targets import require_same_shape
+from ppl.bind.targets import Target, require_same_shape
 from ppl.distributions.law import Distribution, Law
 from ppl.errors import DataError, InferenceError, ModelError
-from ppl.graph.symbol_table import Entry
+from ppl.graph.symbol_table import Entry, base_name
 from ppl.ir.algebra import conjuncts
 from ppl.ir.arrays import Array, span_out
 from ppl.ir.checks import Wording, number
@@ -53,10 +53,37 @@ def add_evidence(bound: Bound, entry: Entry, scope: Scope, evaluator: Evaluator)
     require_same_shape(scope.frame, value, entry.target, distribution, entry.value)
     law = distribution.at(frame, indices, on_rows_of(scope.frame, value))
     text = entry.target.span.text
-    offsets = np.arange(frame.count)
+    offsets = _places(bound, entry.target, scope, evaluator, frame.count)
     bound.observations.append(
         observation(entry, scope, frame, law, distribution.joint, x, offsets, lambda _: text)
     )
+
+
+def _places(
+    bound: Bound, function: tree.Node, scope: Scope, evaluator: Evaluator, count: int
+) -> np.ndarray:
+    """The order of the values of a function of data, however many statements they are spread over.
+
+    It is that of the first array that gives each an element of its own, as `y` does in `log(y[i])`.
+    """
+    for element in _always_read(function):
+        name = base_name(element)
+        if name in bound.variables and name not in scope.names:
+            offsets = Target(element, scope, evaluator).place(bound.variables[name]).offsets
+            if len(offsets) == count and np.bincount(offsets).max() == 1:
+                return offsets
+    return np.arange(count)
+
+
+def _always_read(node: tree.Node) -> Iterator[tree.Index]:
+    """The indexed arrays in an expression, less those that a test or a generator governs."""
+    if isinstance(node, tree.Index):
+        yield node
+    elif isinstance(node, tree.Binary) and node.op in ("and", "or"):
+        yield from _always_read(node.left)
+    elif isinstance(node, tree.Binary | tree.Unary | tree.Call):
+        for child in node.children():
+            yield from _always_read(child)
 
 
 def condition_table(entry: Entry, frame: Frame, holds: Expr) -> Table:

@@ -8,6 +8,7 @@ evidences also needs the same conditions and factors, which evidence counts as d
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -44,6 +45,26 @@ class ObservedMasses(NamedTuple):
 def unspaced(text: str) -> str:
     """So that `log( y )` in one model is `log(y)` in another."""
     return "".join(text.split())
+
+
+def data_keys(names: Iterable[str]) -> dict[str, str]:
+    """What to match a model's observed variables and functions by, in another model.
+
+    `log(y[i])` matches `log(y)`, unless the model has two functions that differ only in indices.
+    """
+    bare = {name: _without_indices(unspaced(name)) for name in names}
+    uses = Counter(bare.values())
+    return {name: key if uses[key] == 1 else unspaced(name) for name, key in bare.items()}
+
+
+def _without_indices(text: str) -> str:
+    """Innermost first, since an index may hold another."""
+    shorter = re.sub(r"(?<=[\w`\]])\[[^][]*\]", "", text)
+    return text if shorter == text else _without_indices(shorter)
+
+
+def _keys_of(binder: Binder) -> dict[str, str]:
+    return data_keys(each.table.origin.name for each in binder.bound.observations)
 
 
 def _binders(posteriors: Iterable[Posterior]) -> list[Binder]:
@@ -105,21 +126,26 @@ def _observed_values(posterior: Posterior, data: Collection[str]) -> dict[str, l
 
 
 def _observed_functions(binder: Binder) -> dict[str, list[float]]:
-    """The values of each observed function of data, such as `log(y)`, in the order of its rows."""
-    functions: dict[str, list[float]] = {}
-    for entry in binder.symbols.entries:
-        if entry.name is not None or entry.target is None:
+    """The values of each observed function of data, such as `log(y)`, in the order of its units."""
+    entries = {entry.node.span: entry for entry in binder.symbols.entries if entry.name is None}
+    keys = _keys_of(binder)
+    functions: dict[str, list[tuple[int, float]]] = {}
+    for observation in binder.bound.observations:
+        origin = observation.table.origin
+        entry = entries.get(origin.span) if origin.span else None
+        if entry is None or entry.target is None:
             continue
         scope = binder.blocks.scope(entry.context)
         frame = scope.frame
-        if not frame.count:
-            continue
         value = binder.evaluator.numeric(entry.target, scope)
         if isinstance(value, Array):
             frame, value = value.flat(frame)
-        text = unspaced(entry.target.span.text)
-        functions.setdefault(text, []).extend(value.column(frame.count).tolist())
-    return functions
+        placed = zip(observation.offsets.tolist(), value.column(frame.count).tolist())
+        functions.setdefault(keys[origin.name], []).extend(placed)
+    return {
+        key: [value for _, value in sorted(placed, key=lambda pair: pair[0])]
+        for key, placed in functions.items()
+    }
 
 
 def measure_mismatches(posteriors: Collection[Posterior]) -> list[str]:
@@ -149,8 +175,9 @@ def _differing(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> s
 
 def _is_mass(binder: Binder, data: Collection[str]) -> dict[str, np.ndarray]:
     """For each observed element, whether its likelihood is a probability and not a density."""
+    keys = _keys_of(binder)
     parts = [
-        ObservedMasses(unspaced(each.table.origin.name), each.offsets, each.masses)
+        ObservedMasses(keys[each.table.origin.name], each.offsets, each.masses)
         for each in binder.bound.observations
     ]
     parts += [
@@ -166,8 +193,9 @@ def _is_mass(binder: Binder, data: Collection[str]) -> dict[str, np.ndarray]:
 
 
 def _manifolds(binder: Binder) -> set[ObservedManifold]:
+    keys = _keys_of(binder)
     return {
-        ObservedManifold(unspaced(each.table.origin.name), each.geometry, each.width)
+        ObservedManifold(keys[each.table.origin.name], each.geometry, each.width)
         for each in binder.bound.observations
         if each.geometry in MANIFOLDS
     }

@@ -15,8 +15,8 @@ from ppl.results.digits import probability
 from ppl.results.posterior import Posterior
 from ppl.workflow.compare.comparability import (
     condition_mismatches,
+    data_keys,
     measure_mismatches,
-    unspaced,
 )
 from ppl.workflow.compare.marginal_likelihood import evidence_of
 from ppl.workflow.tabular import Grid, Tabular
@@ -85,10 +85,11 @@ class Comparison(Tabular):
             if loo.warning:
                 self.converged = False
                 self.warnings.append(f"{name}: {loo.warning}")
+            keys = data_keys(loo.places)
             estimates[name] = dataclasses.replace(
                 loo,
-                places={unspaced(key): place for key, place in loo.places.items()},
-                units={unspaced(key): units for key, units in loo.units.items()},
+                places={keys[key]: place for key, place in loo.places.items()},
+                units={keys[key]: units for key, units in loo.units.items()},
             )
         return estimates
 

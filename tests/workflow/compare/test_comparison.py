@@ -268,3 +268,17 @@ def test_spaces_do_not_change_what_is_observed():
     )
     wanted = stats.bernoulli.logpmf(K == 1, 0.5).sum() - stats.bernoulli.logpmf(K == 1, 0.3).sum()
     assert result.figures["tight"]["elpd_difference"] == pytest.approx(wanted)
+
+
+def test_a_function_of_data_is_paired_by_element_however_it_is_looped_over():
+    top = "data y[N], k[N]\nm ~ Normal(0, 3)\n"
+    result = compare(
+        {"y": Y, "k": K},
+        whole=top + "log(y) ~ Normal(m, 1)",
+        branches=top + "for i in 1..N:\n"
+        "    if k[i] > 1: log(y[i]) ~ Normal(m, 1)\n"
+        "    else: log(y[i]) ~ Normal(m, 1)",
+        backwards=top + "for j in 1..N: log(y[N + 1 - j]) ~ Normal(m, 1)",
+    )
+    assert column(result, "probability") == pytest.approx(1 / 3)
+    assert column(result, "difference_se") == pytest.approx(0, abs=1e-6)
