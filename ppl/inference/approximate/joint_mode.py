@@ -7,6 +7,7 @@ max-product, and any other discrete ones are annealed. The steps alternate until
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +31,7 @@ from ppl.inference.optimise.point_estimates import (
     without_jacobians,
 )
 from ppl.inference.smc.powers import raised
+from ppl.ir.statements import Random, grouped
 from ppl.passes.finite_domains import value_range
 from ppl.plan import steps
 from ppl.plan.explanation import Planned
@@ -118,6 +120,16 @@ def _maximising(plan: Plan, power_cell: int) -> Plan:
     return replace(plan, full=full, reduced=full if plan.discrete else plan.reduced, collapsed=True)
 
 
+def _ridge_sites(randoms: list[Random]) -> Iterator[tuple[int, float, float]]:
+    """The cells of as many variables as there is room for, smallest first, with their ranges."""
+    room = MAX_RIDGE_CELLS
+    variables = grouped(randoms, lambda random: random.origin.name)
+    for parts in sorted(variables, key=lambda parts: sum(part.count for part in parts)):
+        room -= sum(part.count for part in parts)
+        for part in parts if room >= 0 else ():
+            yield from zip(part.target, *value_range(part))
+
+
 class _JointModeSearch:
     def __init__(self, plan: Plan, settings: Settings) -> None:
         self.power_cell = plan.full.cells.reserve(1)
@@ -160,7 +172,7 @@ class _JointModeSearch:
         poles = unbounded(sampler, sampler.density, chain)
         if poles:
             return replace(optimum, state=chain.state.copy(), unbounded=poles)
-        if sampler.size and sum(random.count for random in self.plan.discrete) <= MAX_RIDGE_CELLS:
+        if sampler.size:
             optimum = self._follow_ridges(optimum)
         gain = self._polish(optimum.value)
         return replace(
@@ -200,8 +212,8 @@ class _JointModeSearch:
         """On a ridge, neither a count nor the continuous variables can move alone."""
         sites = [
             site
-            for random in self.plan.discrete
-            for site in zip(random.target, *value_range(random))
+            for randoms in (self.plan.discrete, self.plan.eliminated)
+            for site in _ridge_sites(randoms)
         ]
         for _ in range(MAX_ALTERNATIONS):
             value = optimum.value

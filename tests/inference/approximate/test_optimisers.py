@@ -281,3 +281,12 @@ y ~ Mixture([0.3, 0.7], [Normal(a + b * x, 0.1), Uniform(-50, 50)])"""
     assert post.converged
     line = np.polyfit(x[::4], y[::4], 1)
     assert [post.mean("b"), post.mean("a")] == pytest.approx(line, abs=0.02)
+
+
+def test_a_count_that_is_maximised_exactly_follows_its_ridge_too():
+    y = np.array([16, 18, 22, 25, 27])
+    text = "data y\nn ~ DiscreteUniform(1, 80)\np ~ Beta(2, 2)\ny ~ Binomial(n, p)"
+    n = np.arange(27, 81)
+    p = (y.sum() + 1) / (5 * n + 2)
+    profile = np.log(p * (1 - p)) + stats.binom.logpmf(y[:, None], n, p).sum(0)
+    assert fit("map", text, {"y": y}).mean("n") == n[profile.argmax()]
