@@ -8,7 +8,14 @@ import workloads
 from tables import Table, flagged
 
 REGRESSIONS = {"tall": (1_000_000, 20), "wide": (50_000, 200)}
-DATA_WORK = ["group-means", "running-mean", "prefix-sum", "design-matrix"]
+DATA_WORK = [
+    "group-means",
+    "running-mean",
+    "prefix-sum",
+    "suffix-sum",
+    "window-sum",
+    "design-matrix",
+]
 
 
 def regression(rows, columns, bench):

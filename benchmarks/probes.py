@@ -221,6 +221,16 @@ def data_work(name, rows):
             "for t in 1..size(x): r[t] = sum(x[i] for i in 1..size(x) if i < t)",
             lambda: np.cumsum(x) - x,
         ),
+        "suffix-sum": (
+            dict(x=x),
+            "for t in 1..size(x): r[t] = sum(x[t..size(x)])",
+            lambda: np.cumsum(x[::-1])[::-1],
+        ),
+        "window-sum": (
+            dict(x=x),
+            "for t in 1..size(x): r[t] = sum(x[max(1, t - 99)..t])",
+            lambda: (totals := np.cumsum(x)) - np.append(np.zeros(100), totals[:-100]),
+        ),
         "design-matrix": (dict(X=X, b=b), "r = X @ b", lambda: X @ b),
     }
     data, text, by_numpy = jobs[name]

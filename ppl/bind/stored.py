@@ -37,12 +37,18 @@ def with_known(bounds: Bounds | None, values: np.ndarray) -> Bounds | None:
     return hull(bounds, bounds_of(known)) if len(known) else bounds
 
 
-def _all(mask: np.ndarray) -> bool:
-    """An input without gaps has one flag that stands for all, over which NumPy is slow."""
-    return bool(mask[0] if mask.size and mask.strides == (0,) else mask.all())
+def _is_of_whole_input(defined: np.ndarray) -> bool:
+    """An input without gaps has one flag that stands for all, and every value of it is known."""
+    return defined.size > 1 and defined.strides == (0,)
+
+
+def _all(defined: np.ndarray) -> bool:
+    return _is_of_whole_input(defined) or bool(defined.all())
 
 
 def _has_unknowns(known: np.ndarray, defined: np.ndarray) -> bool:
+    if _is_of_whole_input(defined):
+        return False
     is_nan = np.isnan(known)
     return bool(is_nan.any() and (is_nan & defined).any())
 

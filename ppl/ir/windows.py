@@ -128,9 +128,14 @@ class SharedScans:
         return take(data(by_group), self.group)
 
     @functools.cached_property
-    def _cuts(self) -> list[_Cut]:
+    def _ends(self) -> tuple[Expr, Expr]:
+        """The first and last of each window in its list, counted from 0."""
         lowest = self._on_rows(self.lowest_k)
-        first, last = self.windows.first - lowest, self.windows.last - lowest  # from 0
+        return self.windows.first - lowest, self.windows.last - lowest
+
+    @functools.cached_property
+    def _cuts(self) -> list[_Cut]:
+        first, last = self._ends
         end = self._on_rows(self.lengths - 1)
         whole = int(self.lengths.max())
         if first.equals(0):
@@ -150,11 +155,12 @@ class SharedScans:
         body = take(take(windows.body, self.examples), owner)
         terms = substitute(body, {windows.k: k})
 
-        row_of_k0 = self._on_rows(starts_of(lengths) - self.lowest_k)  # among the lists' rows
+        start = self._on_rows(starts_of(lengths))  # of its list, among the lists' rows
+        first, last = self._ends
         identity = result = data(IDENTITY[op])
 
-        def joined(wanted: Expr, running: Expr, k: Expr) -> Expr:
-            rows = as_type((row_of_k0 + k).column(windows.row_count), np.int64)
+        def joined(wanted: Expr, running: Expr, offset: Expr) -> Expr:
+            rows = as_type((start + offset).column(windows.row_count), np.int64)
             part = take(running, rows)
             part = part if wanted.equals(1) else select(wanted, part, identity)
             return part if result is identity else make(op, result, part)
@@ -163,9 +169,9 @@ class SharedScans:
             begins = _first_of_blocks(lengths, cut.size)
             if not cut.take_suffix.equals(0):
                 running = scan_backwards(op, lists, begins, terms)
-                result = joined(cut.take_suffix, running, windows.first)
+                result = joined(cut.take_suffix, running, first)
             if not cut.take_prefix.equals(0):
-                result = joined(cut.take_prefix, scan(op, lists, begins, terms), windows.last)
+                result = joined(cut.take_prefix, scan(op, lists, begins, terms), last)
         return self._with_empty_rows(result, identity)
 
     def _with_empty_rows(self, result: Expr, identity: Expr) -> Expr:
