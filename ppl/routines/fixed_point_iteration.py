@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from math import inf, isfinite, isnan
 
-from ppl.routines.abi import Doubles, at, routine, stack_doubles
+from ppl.routines.abi import Doubles, at, on_stack, routine, stack_doubles
 from ppl.routines.functions import (
     SOLVED,
     CompiledFunction,
@@ -21,6 +21,7 @@ from ppl.routines.functions import (
     pass_parameters,
     pull_back,
 )
+from ppl.routines.structs import Struct
 from ppl.routines.vectors import add_multiple, copy
 
 # How it can fail.
@@ -45,6 +46,25 @@ CHECKPOINTS = 22  # for bisecting MAX_ITERATIONS
 SCRATCH_VECTORS = 2 + CHECKPOINTS
 
 
+class FixedPointRun(Struct):
+    count: int  # of the elements in each vector
+    x: Doubles  # the iterate, in the function's variables
+    before: Doubles  # the iterate when this window began
+    travel: Doubles  # of each element, within this window
+    checkpoints: Doubles  # a vector for each
+    steps: int  # so far
+
+
+def start_run(run: FixedPointRun, cells: SolverCells, state: Doubles) -> None:
+    run.count = cells.function.variable_count
+    run.x = at(state, cells.function.variables)
+    run.before = at(state, cells.scratch)
+    run.travel = at(run.before, run.count)
+    run.checkpoints = at(run.travel, run.count)
+    run.steps = 0
+    copy(run.x, at(state, cells.operands), run.count)
+
+
 def largest(x: Doubles, count: int) -> float:
     size = 0.0
     for k in range(count):
@@ -65,13 +85,12 @@ def advance(f: CompiledFunction, state: Doubles, adjoint: Doubles, travel: Doubl
     return length
 
 
-def unsettled(
-    x: Doubles, before: Doubles, travel: Doubles, count: int, steps: int, start: float
-) -> float:
+def unsettled(run: FixedPointRun, steps: int, start: float) -> float:
     """The longest relative travel in a window, of the elements whose steps are not rounding."""
-    size = largest(x, count)
+    x, before, travel = run.x, run.before, run.travel
+    size = largest(x, run.count)
     longest = 0.0
-    for k in range(count):
+    for k in range(run.count):
         step = travel[k] / steps
         wanders = abs(x[k] - before[k]) <= travel[k] / 2
         if not (step <= LAST_BITS * abs(x[k]) or (wanders and step <= NOISE * size)):
@@ -79,49 +98,43 @@ def unsettled(
     return longest
 
 
-def iterate(cells: SolverCells, state: Doubles, adjoint: Doubles) -> int:
-    """Leave the fixed point in the function's variables, and return the number of steps; or else
-    minus the status."""
-    f = cells.function
-    count = f.variable_count
-    x = at(state, f.variables)
-    before, travel = at(state, cells.scratch), at(state, cells.scratch + count)
-    copy(x, at(state, cells.operands), count)
+def iterate(run: FixedPointRun, f: CompiledFunction, state: Doubles, adjoint: Doubles) -> float:
+    """Returns the status."""
+    count, x, before, travel = run.count, run.x, run.before, run.travel
     for k in range(count):
         if not isfinite(x[k]):
-            return -int(UNDEFINED)
+            return UNDEFINED
     start = largest(x, count)
 
-    done = 0
     last_unsettled = 0.0
     last_pace = inf
-    while done < MAX_ITERATIONS:
-        steps = WINDOW * (1 + done // (WINDOW * WINDOW_SHARE))
+    while run.steps < MAX_ITERATIONS:
+        steps = WINDOW * (1 + run.steps // (WINDOW * WINDOW_SHARE))
         for k in range(count):
             before[k], travel[k] = x[k], 0.0
         path = 0.0
         for _ in range(steps):
             length = advance(f, state, adjoint, travel)
-            done += 1
+            run.steps += 1
             if length == 0:
-                return done
+                return SOLVED
             if not isfinite(length):
-                return -int(UNDEFINED if isnan(length) else DIVERGES)
+                return UNDEFINED if isnan(length) else DIVERGES
             path += length
 
-        now_unsettled = unsettled(x, before, travel, count, steps, start)
+        now_unsettled = unsettled(run, steps, start)
         if now_unsettled <= min(TOLERANCE, last_unsettled / 2):
-            return done
+            return SOLVED
         moved = 0.0
         for k in range(count):
             moved += abs(x[k] - before[k])
         pace = path / steps
-        if moved == 0 or (done > PATIENCE and pace >= last_pace):
+        if moved == 0 or (run.steps > PATIENCE and pace >= last_pace):
             if moved >= path / 2:
-                return -int(DIVERGES)
-            return done if pace <= ROUNDING_CYCLE * largest(x, count) else -int(OSCILLATES)
+                return DIVERGES
+            return SOLVED if pace <= ROUNDING_CYCLE * largest(x, count) else OSCILLATES
         last_unsettled, last_pace = now_unsettled, pace
-    return -int(TOO_SLOW)
+    return TOO_SLOW
 
 
 @routine
@@ -129,10 +142,12 @@ def fixed_point(state: Doubles, adjoint: Doubles, rng: int, cells: SolverCells) 
     """The operands are the start."""
     f = cells.function
     pass_parameters(f, state, cells.parameters)
-    steps = iterate(cells, state, adjoint)
-    if steps < 0:
-        return fail(cells, state, -steps)
-    copy(at(state, cells.result), at(state, f.variables), f.variable_count)
+    run = on_stack(FixedPointRun)
+    start_run(run, cells, state)
+    status = iterate(run, f, state, adjoint)
+    if status != SOLVED:
+        return fail(cells, state, status)
+    copy(at(state, cells.result), run.x, run.count)
     state[cells.status] = SOLVED
     return 0.0
 
@@ -158,21 +173,20 @@ def retrace(cells: SolverCells, state: Doubles, adjoint: Doubles) -> None:
     step that is wanted. For n steps that takes log n vectors and n log n evaluations.
     """
     f = cells.function
-    count = f.variable_count
-    x = at(state, f.variables)
-    steps = iterate(cells, state, adjoint)
-    travel = at(state, cells.scratch)
-    saved = at(state, cells.scratch + 2 * count)
+    run = on_stack(FixedPointRun)
+    start_run(run, cells, state)
+    iterate(run, f, state, adjoint)
+    count, x, saved = run.count, run.x, run.checkpoints
     saved_at = stack_doubles(CHECKPOINTS)
     copy(saved, at(state, cells.operands), count)
     saved_at[0] = 0
     top = 0
-    for wanted in range(steps - 1, -1, -1):
+    for wanted in range(run.steps - 1, -1, -1):
         copy(x, at(saved, top * count), count)
         while saved_at[top] < wanted:
             stride = (wanted - int(saved_at[top]) + 1) // 2
             for _ in range(stride):
-                advance(f, state, adjoint, travel)
+                advance(f, state, adjoint, run.travel)
             top += 1
             saved_at[top] = saved_at[top - 1] + stride
             copy(at(saved, top * count), x, count)
