@@ -13,17 +13,18 @@ import numpy as np
 
 from ppl.ir.expr import LOOPS, Expr
 from ppl.ir.schedule import Flow
-from ppl.ir.statements import ModelFunction, RoutineCall, Table
+from ppl.ir.statements import ModelFunction, RoutineCall, reads_any
 from ppl.ir.walk import nodes
 from ppl.passes.called_functions import (
+    extensible,
     function_statements,
-    in_caller,
     marked_parameters,
     nodes_reading,
     row_for_each_term,
     slopes,
 )
-from ppl.passes.landmarks import Feature, landmarks_at, with_outputs
+from ppl.passes.landmarks import Feature, Landmark, Landmarks, landmarks_at, with_outputs
+from ppl.passes.stations import at_stations
 
 
 class Search(IntEnum):
@@ -35,10 +36,11 @@ class Search(IntEnum):
 
 
 _SEARCHES = {
-    Feature.STAIRS: Search.WHOLE_NUMBERS,
-    **dict.fromkeys([Feature.STEP, Feature.KINK, Feature.TURN, Feature.POLE], Search.ZERO),
+    **dict.fromkeys([Feature.STAIRS, Feature.WAVE], Search.WHOLE_NUMBERS),
+    **dict.fromkeys([Feature.STEP, Feature.KINK], Search.ZERO),
     **dict.fromkeys([Feature.FRONT, Feature.EXPONENT], Search.PEAK),
 }
+_AT_A_ZERO = (Feature.STEP, Feature.KINK, Feature.TURN, Feature.POLE)
 
 
 class IntegrandLandmarks(NamedTuple):
@@ -47,59 +49,73 @@ class IntegrandLandmarks(NamedTuple):
 
 
 def landmarks_of(integrand: ModelFunction) -> IntegrandLandmarks:
-    found = _found(integrand, integrand.cells.mask([integrand.variables]))
+    f = extensible(integrand)
+    found = _found(f, f.cells.mask([f.variables]), squares=False)
+    searches = {(_SEARCHES[feature], level): rows for (feature, level), rows in found.items()}
     counts = dict.fromkeys(Search, 0)
     levels = []
-    for search, level in sorted(found, key=lambda landmark: landmark[0]):
-        levels.append((level, found[search, level]))
-        counts[search] += found[search, level]
+    for search, level in sorted(searches, key=lambda landmark: landmark[0]):
+        levels.append((level, searches[search, level]))
+        counts[search] += searches[search, level]
     sharp = counts[Search.WHOLE_NUMBERS] + counts[Search.ZERO]  # only their points move
-    return IntegrandLandmarks(with_outputs(integrand, levels, sharp), counts)
+    return IntegrandLandmarks(with_outputs(f, levels, sharp), counts)
 
 
-def _found(f: ModelFunction, variable: np.ndarray) -> dict[tuple[Search, Expr], int]:
-    """Each with its number of rows. `variable` marks the cells that stand for x."""
+def landmarks_through(caller: ModelFunction, call: RoutineCall, moving: np.ndarray) -> Landmarks:
+    """Those within a solver that reads some moving cells. `caller` must be extensible."""
+    if call.function is None or not moving[call.inputs].any():
+        return {}
+    f = extensible(call.function)
+    changing = marked_parameters(call, moving)
+    changing[f.variables] = True
+    # Solving an equation can divide by a square, or exponentiate it. Integrating cannot.
+    found = _found(f, changing, squares=len(f.variables) > f.swept_count)
+    steps = {mark.level for mark in found if mark.feature == Feature.STEP}
+    distinct = {x: n for x, n in found.items() if x.feature != Feature.KINK or x.level not in steps}
+    return at_stations(caller, call, moving, f, distinct)
+
+
+def _found(f: ModelFunction, variable: np.ndarray, squares: bool) -> Landmarks:
+    """`variable` marks the cells that stand for x. The features are those of _SEARCHES."""
     moving = Flow(f.definitions, len(variable)).downstream(variable)
-    found = {}
+    found: Landmarks = {}
     for statement in function_statements(f):
-        if isinstance(statement, Table):
-            statement = row_for_each_term(statement)
-            candidates = _within(statement.expr, moving, variable)
-        else:
-            candidates = _within_a_solver(statement, moving)
-        for search, value in candidates:
-            if not value.is_integer and value in nodes_reading(value, moving):
-                found[search, value] = statement.count if value.varying else 1
+        if isinstance(statement, RoutineCall):
+            found |= landmarks_through(f, statement, moving)
+            continue
+        table = row_for_each_term(statement)
+        for mark in _within(table.expr, moving, variable, squares):
+            if not mark.level.is_integer and reads_any(moving, mark.level):
+                found[mark] = table.count if mark.level.varying else 1
     return found
 
 
-def _within(expr: Expr, moving: np.ndarray, variable: np.ndarray) -> Iterator[tuple[Search, Expr]]:
+def _within(
+    expr: Expr, moving: np.ndarray, variable: np.ndarray, squares: bool
+) -> Iterator[Landmark]:
     changing = nodes_reading(expr, moving)
     operations = nodes([expr], lambda x: x in changing and x.op not in LOOPS)
     for feature, level in (mark for x in operations if x in changing for mark in landmarks_at(x)):
-        if feature not in _SEARCHES:  # it is smooth, and matters only within another landmark
-            continue
-        search = _SEARCHES[feature]
-        can_be_zero = level.low < 0 < level.high
-        if can_be_zero or search != Search.ZERO:
-            yield search, level
-            # Between the quarters of a wave, it is monotone.
-            inner = [mark for x in _inside(level) for mark in landmarks_at(x)]
-            yield from ((Search.WHOLE_NUMBERS, x.level) for x in inner if x.feature == Feature.WAVE)
-        if search == Search.ZERO:
+        # A wave or a square is smooth, and matters only within another landmark.
+        if feature == Feature.CENTRE and squares:
+            yield from _zeros(_sums_in(level))
+        elif feature in _AT_A_ZERO:
+            if level.low < 0 < level.high:
+                yield Landmark(feature if feature == Feature.STEP else Feature.KINK, level)
+                yield from _waves_in(level)
+                yield from _zeros(slopes(level, variable))
             # A window such as (x - c)^2 < w is found by way of its centre, or of its turn.
-            turns = slopes(level, variable) if can_be_zero else []
-            yield from _zeros([*_sums_in(level), *turns])
+            yield from _zeros(_sums_in(level))
+        elif feature in (Feature.STAIRS, Feature.FRONT, Feature.EXPONENT):
+            yield Landmark(feature, level)
+            yield from _waves_in(level)
 
 
-def _within_a_solver(call: RoutineCall, moving: np.ndarray) -> Iterator[tuple[Search, Expr]]:
-    """The sums in its function's landmarks that read only what the call passes on."""
-    if call.function is None:
-        return
-    for _, value in _found(call.function, marked_parameters(call, moving)):
-        for part in _sums_in(value):
-            if not part.varying and (outside := in_caller(call, part)) is not None:
-                yield from _zeros([outside])
+def _waves_in(level: Expr) -> list[Landmark]:
+    """Between the quarters of a wave, it is monotone."""
+    return [
+        mark for x in _inside(level) for mark in landmarks_at(x) if mark.feature == Feature.WAVE
+    ]
 
 
 def _inside(value: Expr) -> list[Expr]:
@@ -110,6 +126,6 @@ def _sums_in(value: Expr) -> list[Expr]:
     return [x for x in _inside(value) if x.op in ("add", "sub")]
 
 
-def _zeros(values: Iterable[Expr]) -> list[tuple[Search, Expr]]:
+def _zeros(values: Iterable[Expr]) -> list[Landmark]:
     """Those that can change sign."""
-    return [(Search.ZERO, x) for x in values if x.low < 0 < x.high]
+    return [Landmark(Feature.KINK, x) for x in values if x.low < 0 < x.high]

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ppl.ir.derivative import backpropagate, differentiable
-from ppl.ir.expr import Expr, cell, data
+from ppl.ir.expr import Expr, data
 from ppl.ir.maths import ONE
 from ppl.ir.schedule import statements_of, supporting
 from ppl.ir.statements import ModelFunction, RoutineCall, Statement, Table, is_read_of
-from ppl.ir.walk import containing, nodes, substitute, take
+from ppl.ir.walk import containing, substitute, take
 
 
 def function_statements(f: ModelFunction) -> list[Statement]:
     """Those that its value needs, in running order."""
     return statements_of([*supporting(f.definitions, f.results, f.cells.size), *f.results])
+
+
+def calls_solver(f: ModelFunction) -> bool:
+    return any(isinstance(x, RoutineCall) and x.function for x in function_statements(f))
 
 
 def passed_cells(call: RoutineCall) -> np.ndarray:
@@ -23,22 +29,9 @@ def passed_cells(call: RoutineCall) -> np.ndarray:
     return call.inputs[:, call.inputs.shape[1] - len(call.function.parameters) :]
 
 
-def in_caller(call: RoutineCall, value: Expr, at: Expr | None = None) -> Expr | None:
-    """A value within the function, if it reads only what the call passes on.
-
-    `at` stands for the first variable.
-    """
-    f = call.function
-    assert f is not None
-    passed = dict(zip(f.parameters, map(cell, passed_cells(call).T)))
-    if at is not None:
-        passed[f.variables[0]] = at
-    reads = [x for x in nodes([value]) if x.op in ("cell", "gather")]
-    if value.varying and call.count > 1:
-        return None
-    if not all(x.op == "cell" and not x.varying and x.value in passed for x in reads):
-        return None
-    return substitute(value, {x: passed[x.value] for x in reads})
+def extensible(f: ModelFunction) -> ModelFunction:
+    """A copy to which cells and definitions may be added."""
+    return replace(f, cells=f.cells.branch(), definitions=list(f.definitions))
 
 
 def marked_parameters(call: RoutineCall, marked: np.ndarray) -> np.ndarray:

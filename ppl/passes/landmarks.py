@@ -2,7 +2,8 @@
 
 A solver can pass over a short pulse and never know. But a value within the formula shows the place
 from afar, as x - c does for the step x > c. Such a value is a landmark. `breakpoint_landmarks`
-chooses those that `integral` follows, and `switches` those that `ode` does.
+chooses those that `integral` follows, and `switches` those that `ode` does. Both learn
+from `stations` of those within another solver.
 """
 
 from __future__ import annotations
@@ -34,9 +35,16 @@ class Feature(Enum):
     EXPONENT = auto()  # a steep rise at zero, or a narrow peak at the level's maximum
 
 
+JUMPS = {Feature.STAIRS, Feature.STEP}
+STEEP = {Feature.FRONT, Feature.EXPONENT}
+
+
 class Landmark(NamedTuple):
     feature: Feature
     level: Expr
+
+
+Landmarks = dict[Landmark, int]  # each with its number of rows
 
 
 def landmarks_at(x: Expr) -> list[Landmark]:
@@ -60,10 +68,12 @@ def landmarks_at(x: Expr) -> list[Landmark]:
             return [Landmark(Feature.TURN, a), Landmark(Feature.EXPONENT, weigh(power, log(a)))]
         case "pow", [a, _]:
             return [Landmark(Feature.TURN, a)]
-        case "gauss", [a, _]:
+        case "gauss" | "mul", [a, b] if a is b or x.op == "gauss":
             return [Landmark(Feature.CENTRE, a)]
         case ("sqrt" | "log" | "log10", [a]) | ("div", [_, a]):
             return [Landmark(Feature.POLE, a)]
+        case "log1p", [a]:
+            return [Landmark(Feature.POLE, 1 + a)]
         case "sigmoid" | "softplus" | "tanh" | "erf" | "ndtr" | "log_ndtr", [a]:
             return [Landmark(Feature.FRONT, a)]
         case "exp" | "expm1", [a]:

@@ -2,41 +2,63 @@
 
 No rule that only samples an integrand can find a narrow peak or window: it is 0 at every node.
 But the values within its formula, such as the exponent of a bell, show the way from afar. These
-are its landmarks. They are scanned on a coarse grid, and what they show is then closed in on.
+are its landmarks. A scan of a range has three stages:
 
-A list of points is sorted, and holds a position and a tag for each.
+1. The landmarks are sampled on a coarse grid.
+2. The grid gains stops at their peaks (`peaks`), and wherever one turns within a cell
+   (`hidden_turns`).
+3. Between one stop and the next, each crossing of a level is closed in on.
 """
 
 from __future__ import annotations
 
-from math import inf, isfinite, isnan, nan
+from math import copysign, inf, isfinite, nan
 
 from numpy import floor
 
-from ppl.routines.abi import Doubles, at, inline, stack_doubles
-from ppl.routines.functions import CompiledFunction, evaluate_at
-from ppl.routines.root_finding import F_A, F_B, TOLERANCE, A, B, close_in, nearer_end
-from ppl.routines.structs import Struct
+from ppl.routines.abi import Doubles, at, structs_on_stack
+from ppl.routines.curves import CurveSample, FunctionCurve, place, value_at
+from ppl.routines.hidden_turns import (
+    LAST,
+    MAX_STAIRS,
+    PEAK,
+    SAMPLES,
+    WHOLE_NUMBERS,
+    ZERO,
+    mark_hidden_turns,
+    midway,
+)
+from ppl.routines.peaks import STEEP, climb, height, mark_peak
+from ppl.routines.point_lists import (
+    EVEN_CELLS,
+    FIXED,
+    GRID_POINTS,
+    TOP_RUNG,
+    PointList,
+    insert,
+    lay_grid,
+    start_list,
+)
+from ppl.routines.root_finding import close_in, nearer_end
+from ppl.routines.structs import Struct, Structs
 from ppl.routines.vectors import copy
 
 STRICT_ARITHMETIC = True
 
-POSITION, TAG, POINT = range(3)  # the fields of a point, and their number
-# A tag is the number of the landmark that crosses there, and with which it moves; or one of these.
-FIXED = -1.0
-SCANNED = -2.0  # of the grid alone
+# The outcomes of a scan
+LISTED, NO_ROOM, THIN_PEAK = range(3)
 
-EVEN_CELLS = 8  # of the grid, over a finite range
-RUNG_RATIO = 16.0  # a wide range also gets the points 1, 16, 256, ... on each side of 0
-RUNGS = 26  # up to 1e30
-GRID_POINTS = EVEN_CELLS + 2 + 2 * RUNGS
-
-STEEP = 8.0  # a fall in an exponent: over less than this, the quadrature's own nodes see a peak
 FAINT = 0.01  # a peak that stands out by less may be rounding
-POLE_GAIN = 0.125  # halfway to a peak lies half the climb; to the log of a pole, less than this
-MAX_CLIMB = 200  # bisections towards a peak
-MAX_STAIRS = 256  # in one cell of the grid; more lie in a far tail, or are too many to integrate
-NEAR_ZERO = 1e-150  # its square and its reciprocal's are still doubles
+WIDE_RATIO = 4.0  # of the ends of a cell beyond 1, which is then sampled evenly in log x
+
+# Far out, a difference such as that of two squares is rounding noise, which crosses 0 without end.
+NOISY = 1e9  # beyond this, a landmark is followed through only a few crossings between two stops
+MAX_NOISY_CROSSINGS = 4
+LAST_FINE_RUNG = 1e12  # and beyond this, no turns are looked for within a cell
+
+TRIAL_STAIRS = 5  # of a stretch that has too many to list. They hold a whole wave
+
+VALUE_ROWS = GRID_POINTS + SAMPLES
 
 
 class LandmarkKinds(Struct):
@@ -47,266 +69,233 @@ class LandmarkKinds(Struct):
     capacity: int  # of a list of points
 
 
-def scratch_for_breakpoints(landmarks: int, capacity: int) -> int:
-    return POINT * (GRID_POINTS + capacity) + GRID_POINTS * landmarks
+class Stretch(Struct):
+    start: float
+    stop: float
 
 
-@inline
-def margin(x: float) -> float:
-    """A distance that takes a point clear of a step that was located at x."""
-    return 2 * TOLERANCE * abs(x) + NEAR_ZERO
+class StairTrials(Struct):
+    """The first few stairs, wherever there are too many to list."""
+
+    stretches: Structs[Stretch]
+    count: int
+    capacity: int
 
 
-@inline
-def position(points: Doubles, k: int) -> float:
-    return points[POINT * k + POSITION]
+class BreakpointScan(Struct):
+    landmarks: FunctionCurve  # of whichever is being followed
+    kinds: LandmarkKinds
+    breakpoints: PointList  # the result
+    trials: StairTrials
+    # Room to work in.
+    grid: PointList
+    stops: PointList
+    values: Doubles  # of all the landmarks: a row for each point of the grid, and SAMPLES more
 
 
-def insert(points: Doubles, count: int, x: float, tag: float) -> int:
-    """Add a point between the first and the last, and return the new count.
-
-    Of two that only rounding tells apart, that with the higher tag stays.
-    """
-    if not position(points, 0) < x < position(points, count - 1):
-        return count
-    after = count - 1
-    while position(points, after - 1) > x:
-        after -= 1
-    for k in (after - 1, after):
-        if abs(position(points, k) - x) <= 2 * margin(x):
-            if 0 < k < count - 1 and tag > points[POINT * k + TAG]:
-                points[POINT * k + POSITION], points[POINT * k + TAG] = x, tag
-            return count
-    for k in range(POINT * count - 1, POINT * after - 1, -1):
-        points[k + POINT] = points[k]
-    points[POINT * after + POSITION], points[POINT * after + TAG] = x, tag
-    return count + 1
+def search_for(kinds: LandmarkKinds, mark: int) -> int:
+    if mark < kinds.stairs:
+        return WHOLE_NUMBERS
+    return ZERO if mark < kinds.sharp else PEAK
 
 
-def start_list(points: Doubles, lower: float, upper: float, tag: float) -> int:
-    points[POSITION], points[TAG] = lower, tag
-    points[POINT + POSITION], points[POINT + TAG] = upper, tag
-    return 2
+def sample_all(landmarks: FunctionCurve, x: float, row: Doubles) -> None:
+    value_at(landmarks, x)
+    f = landmarks.function
+    copy(row, at(landmarks.state, f.outputs), f.output_count)
 
 
-def lay_grid(grid: Doubles, lower: float, upper: float) -> int:
-    """Its ends are finite and just inside the range. Returns its count."""
-    top = RUNG_RATIO ** (RUNGS - 1)
-    first = lower + margin(lower) if isfinite(lower) else min(-top, 2 * upper)
-    last = upper - margin(upper) if isfinite(upper) else max(top, 2 * lower)
-    if not first < last:
-        return 0
-    count = insert(grid, start_list(grid, first, last, SCANNED), 0.0, SCANNED)
-    cell = upper / EVEN_CELLS - lower / EVEN_CELLS
-    for k in range(1, EVEN_CELLS):
-        count = insert(grid, count, lower + k * cell, SCANNED)
-    rung = 1.0
-    while rung < min(cell, top):
-        count = insert(grid, count, -rung, SCANNED)
-        count = insert(grid, count, rung, SCANNED)
-        rung *= RUNG_RATIO
-    return count
+def stands_out(left: float, top: float, right: float) -> bool:
+    """A neighbour with no value says nothing, unless neither has one."""
+    lower = min(left, right)
+    return top - (lower if lower > -inf else max(left, right)) > FAINT
 
 
-@inline
-def height(value: float) -> float:
-    return -inf if isnan(value) else value
-
-
-def climb(
-    marks: CompiledFunction, state: Doubles, adjoint: Doubles, mark: int, xs: Doubles, ys: Doubles
-) -> bool:
-    """Bring the outer two of three points in, to the shoulders of the peak that the middle one
-    stands for. Returns whether they moved.
-
-    At an end of the range it may be a pole instead. Points close to one would spoil its quadrature,
-    so the shoulder goes back to where the climb last looked like that of a peak.
-    """
-    side = 0
-    moves = 0
-    before_pole = nan
-    for _ in range(MAX_CLIMB):
-        least = 2 * margin(xs[1])
-        left_steep = ys[1] - ys[0] > STEEP and xs[1] - xs[0] > least
-        right_steep = ys[1] - ys[2] > STEEP and xs[2] - xs[1] > least
-        goes_left = left_steep if left_steep != right_steep else xs[1] - xs[0] > xs[2] - xs[1]
-        side = 0 if goes_left else 2
-        x = xs[1] / 2 + xs[side] / 2
-        evaluate_at(marks, state, adjoint, x)
-        y = height(state[marks.outputs + mark])
-        is_at_end = xs[1] == xs[2 - side]
-        if not (is_at_end and y - ys[side] < POLE_GAIN * (ys[1] - ys[side])):
-            before_pole = nan
-        elif isnan(before_pole):
-            before_pole = xs[side]
-        # Two points are also level if the peak lies midway between them.
-        if y == inf or not (left_steep or right_steep or y > ys[1] + 1):
-            break
-        if y > ys[1]:
-            xs[2 - side], ys[2 - side] = xs[1], ys[1]
-            xs[1], ys[1] = x, y
-        else:
-            xs[side], ys[side] = x, y
-        moves += 1
-    if not isnan(before_pole):
-        xs[side] = before_pole
-    return moves > 0
-
-
-def mark_peaks(
-    marks: CompiledFunction,
-    kinds: LandmarkKinds,
-    state: Doubles,
-    adjoint: Doubles,
-    grid: Doubles,
-    count: int,
-    values: Doubles,
-    stops: Doubles,
-) -> int:
-    """Make `stops` the grid, with the top and the shoulders of each narrow peak of an exponent.
-
-    Returns their count, or 0 if there is no room.
-    """
-    copy(stops, grid, POINT * count)
-    stop_count = count
-    width = marks.output_count
-    if kinds.sharp == width:
-        return stop_count
-    for k in range(count):
-        evaluate_at(marks, state, adjoint, position(grid, k))
-        copy(at(values, k * width), at(state, marks.outputs), width)
-
-    xs, ys = stack_doubles(3), stack_doubles(3)
-    for mark in range(kinds.sharp, width):
-        for k in range(count):
+def mark_peaks(scan: BreakpointScan) -> bool:
+    """Those that the grid shows, if they are narrow. Returns False if one is too narrow."""
+    exponent, grid, last = scan.landmarks, scan.grid.points, scan.grid.count - 1
+    width = exponent.function.output_count
+    around = structs_on_stack(CurveSample, 3)
+    left, top, right = around[0], around[1], around[2]
+    for mark in range(scan.kinds.sharp, width):
+        exponent.output = mark
+        for k in range(last + 1):
             for j in range(3):
-                neighbour = min(max(k + j - 1, 0), count - 1)
-                xs[j], ys[j] = position(grid, neighbour), height(values[neighbour * width + mark])
-            is_top = (k == 0 or ys[1] > ys[0]) and ys[1] >= ys[2] and isfinite(ys[1])
-            is_clear = ys[1] - min(ys[0], ys[2]) > FAINT or k == 0 or k == count - 1
-            if not (is_top and is_clear) or abs(xs[1]) >= RUNG_RATIO ** (RUNGS - 1):
+                near = min(max(k + j - 1, 0), last)
+                place(around[j], grid[near].x, height(scan.values[near * width + mark]))
+            is_top = (k == 0 or top.y > left.y) and top.y >= right.y and isfinite(top.y)
+            is_clear = stands_out(left.y, top.y, right.y) or k == 0 or k == last
+            if not (is_top and is_clear) or abs(top.x) >= TOP_RUNG:
                 continue
             # Among the rungs, even a broad peak is narrow beside the whole range.
-            is_narrow = EVEN_CELLS * (xs[2] - xs[0]) < position(grid, count - 1) - position(grid, 0)
-            if climb(marks, state, adjoint, mark, xs, ys) or is_narrow:
-                if stop_count + 3 > kinds.capacity:
-                    return 0
-                for j in range(3):
-                    stop_count = insert(stops, stop_count, xs[j], SCANNED if j == 1 else FIXED)
-    return stop_count
+            is_narrow = EVEN_CELLS * (right.x - left.x) < grid[last].x - grid[0].x
+            is_narrow |= climb(exponent, around, STEEP)
+            if not is_narrow or min(left.y, right.y) == -inf:  # it only rose to the edge of a gap
+                continue
+            if not mark_peak(exponent, left.x, top, right.x, scan.stops):
+                return False
+    return True
 
 
-def level_crossed(kinds: LandmarkKinds, mark: int, before: float, after: float) -> float:
+def mark_turns_in_cell(scan: BreakpointScan, k: int) -> bool:
+    """That from the grid's point k to the next. Returns False if a peak there is too narrow."""
+    landmarks, width = scan.landmarks, scan.landmarks.function.output_count
+    start, stop = scan.grid.points[k].x, scan.grid.points[k + 1].x
+    inner, outer = min(abs(start), abs(stop)), max(abs(start), abs(stop))
+    is_logarithmic = inner >= 1 and outer >= WIDE_RATIO * inner
+    if inner > LAST_FINE_RUNG:
+        return True
+
+    cell = structs_on_stack(CurveSample, SAMPLES)
+    cell[0].x, cell[2].x, cell[LAST].x = start, midway(start, stop, is_logarithmic), stop
+    for j in (1, 3):
+        cell[j].x = midway(cell[j - 1].x, cell[j + 1].x, is_logarithmic)
+    rows = at(scan.values, GRID_POINTS * width)
+    copy(rows, at(scan.values, k * width), width)
+    for j in range(1, LAST):
+        sample_all(landmarks, cell[j].x, at(rows, j * width))
+    copy(at(rows, LAST * width), at(scan.values, (k + 1) * width), width)
+
+    for mark in range(width):
+        landmarks.output = mark
+        for j in range(SAMPLES):
+            cell[j].y = rows[j * width + mark]
+        search = search_for(scan.kinds, mark)
+        if not mark_hidden_turns(landmarks, search, cell, is_logarithmic, scan.stops):
+            return False
+    return True
+
+
+def level_crossed(search: int, before: float, after: float) -> float:
     """The first level that matters on a landmark's way between two values, or else infinity."""
-    if mark < kinds.stairs:
+    if search == WHOLE_NUMBERS:
         has_steps = 0 < abs(floor(after) - floor(before)) <= MAX_STAIRS
         return floor(before) + (after > before) if has_steps else inf
     changes_sign = before < 0 <= after or after < 0 <= before
-    matters = mark < kinds.sharp or abs(after - before) > 2 * STEEP
+    matters = search == ZERO or abs(after - before) > 2 * STEEP
     return 0.0 if changes_sign and matters else inf
 
 
 def first_crossing(
-    marks: CompiledFunction,
-    kinds: LandmarkKinds,
-    state: Doubles,
-    adjoint: Doubles,
-    start: float,
-    stop: float,
-    at_start: Doubles,
-    ends: Doubles,
+    scan: BreakpointScan, start: float, stop: float, at_start: Doubles, ends: Structs[CurveSample]
 ) -> int:
     """The landmark that first crosses a level after `start`, or -1. `ends` then bracket that.
 
     Each crossing brings the stop nearer, which shows those that cross twice around it: the edges
     of the window |x - c| < w appear once x - c has led to c.
     """
+    landmarks = scan.landmarks
+    latest = at(landmarks.state, landmarks.function.outputs)
     found = -1
     mark = 0
-    evaluate_at(marks, state, adjoint, stop)
-    while mark < marks.output_count:
-        at_stop = state[marks.outputs + mark]
-        level = level_crossed(kinds, mark, at_start[mark], at_stop)
+    value_at(landmarks, stop)
+    while mark < landmarks.function.output_count:
+        level = level_crossed(search_for(scan.kinds, mark), at_start[mark], latest[mark])
         if level == inf:
             mark += 1
             continue
-        ends[A], ends[F_A] = start, at_start[mark] - level
-        ends[B], ends[F_B] = stop, at_stop - level
-        close_in(marks, state, adjoint, mark, level, ends)
+        place(ends[0], start, at_start[mark] - level)
+        place(ends[1], stop, latest[mark] - level)
+        landmarks.output = mark
+        close_in(landmarks, level, ends)
         found, mark = mark, 0
-        stop = min(ends[A], ends[B])
-        evaluate_at(marks, state, adjoint, stop)
+        stop = min(ends[0].x, ends[1].x)
+        value_at(landmarks, stop)
     return found
 
 
-def scan(
-    marks: CompiledFunction,
-    kinds: LandmarkKinds,
-    state: Doubles,
-    adjoint: Doubles,
-    lower: float,
-    upper: float,
-    points: Doubles,
-    count: int,
-    scratch: Doubles,
-) -> int:
-    """Add the points of a range to a list. Returns its new count, or 0 if there is no room."""
-    grid = scratch
-    stops = at(grid, POINT * GRID_POINTS)
-    values = at(stops, POINT * kinds.capacity)
-    grid_count = lay_grid(grid, lower, upper) if marks.output_count else 0
-    if not grid_count:
-        return count
-    stop_count = mark_peaks(marks, kinds, state, adjoint, grid, grid_count, values, stops)
-    if not stop_count:
-        return 0
-
-    ends = stack_doubles(4)
-    start = position(stops, 0)
-    evaluate_at(marks, state, adjoint, start)
-    k = 1
-    for _ in range(2 * kinds.capacity):  # each turn passes a stop or a crossing
-        if k == stop_count:
-            return count
-        if count == kinds.capacity:
-            break
-        copy(values, at(state, marks.outputs), marks.output_count)  # those at the start
-        stop = position(stops, k)
-        mark = first_crossing(marks, kinds, state, adjoint, start, stop, values, ends)
-        if mark >= 0:
-            count = insert(points, count, nearer_end(ends), mark if mark < kinds.sharp else FIXED)
-            start = max(ends[A], ends[B])
-            evaluate_at(marks, state, adjoint, start)
-            continue
-        if stops[POINT * k + TAG] == FIXED:
-            count = insert(points, count, stop, FIXED)
-        start = stop
-        k += 1
-    return 0
+def is_lost_in_rounding(level: FunctionCurve, x: float) -> bool:
+    """Whether it only sinks to 0 here, and stays so, as (x - c) - x does."""
+    return abs(x) > NOISY and value_at(level, 2 * x) == 0 and value_at(level, 3 * x) == 0
 
 
-def find_breakpoints(
-    marks: CompiledFunction,
-    kinds: LandmarkKinds,
-    state: Doubles,
-    adjoint: Doubles,
-    lower: float,
-    upper: float,
-    points: Doubles,
-    scratch: Doubles,
-) -> int:
-    """List the bounds and the points between. Returns their count, or 0 if there is no room."""
-    count = insert(points, start_list(points, lower, upper, FIXED), 0.0, FIXED)
-    count = scan(marks, kinds, state, adjoint, lower, upper, points, count, scratch)
-    if kinds.sharp == marks.output_count:
-        return count
+def note_trials(scan: BreakpointScan, start: float, stop: float, at_start: Doubles) -> None:
+    """Between two stops with no crossing. The landmarks were last evaluated at the second."""
+    landmarks, trials = scan.landmarks, scan.trials
+    latest = at(landmarks.state, landmarks.function.outputs)
+    ends = structs_on_stack(CurveSample, 2)
+    for mark in range(scan.kinds.stairs):
+        climbed = latest[mark] - at_start[mark]
+        if MAX_STAIRS < abs(climbed) < inf and trials.count < trials.capacity:
+            level = at_start[mark] + copysign(TRIAL_STAIRS, climbed)
+            place(ends[0], start, at_start[mark] - level)
+            place(ends[1], stop, latest[mark] - level)
+            landmarks.output = mark
+            close_in(landmarks, level, ends)
+            trial = trials.stretches[trials.count]
+            trial.start, trial.stop = start, nearer_end(ends)
+            trials.count += 1
+            value_at(landmarks, stop)
+
+
+def list_crossings(scan: BreakpointScan, start: float, stop: float) -> None:
+    """Those between two stops. The landmarks were last evaluated at the first, and end at the
+    second."""
+    landmarks, listed = scan.landmarks, scan.breakpoints
+    latest = at(landmarks.state, landmarks.function.outputs)
+    width = landmarks.function.output_count
+    at_start, noisy_crossings = scan.values, at(scan.values, width)
+    ends = structs_on_stack(CurveSample, 2)
+    mark = -1
+    for _ in range(listed.capacity):
+        for k in range(width):
+            if mark < scan.kinds.stairs:  # at first, and at each quarter of a wave
+                noisy_crossings[k] = 0
+            at_start[k] = latest[k] if noisy_crossings[k] < MAX_NOISY_CROSSINGS else nan
+        mark = first_crossing(scan, start, stop, at_start, ends)
+        if mark < 0 and abs(start) < NOISY and width > scan.kinds.stairs:
+            note_trials(scan, start, stop, at_start)
+        if mark < 0 or listed.has_overflowed:
+            return
+        if not is_lost_in_rounding(landmarks, nearer_end(ends)):
+            insert(listed, nearer_end(ends), mark if mark < scan.kinds.sharp else FIXED)
+        start = max(ends[0].x, ends[1].x)
+        noisy_crossings[mark] += abs(start) > NOISY
+        value_at(landmarks, start)
+    listed.has_overflowed = True
+
+
+def scan_range(scan: BreakpointScan, lower: float, upper: float) -> int:
+    width = scan.landmarks.function.output_count
+    lay_grid(scan.grid, lower, upper)
+    lay_grid(scan.stops, lower, upper)
+    if not scan.grid.count:
+        return LISTED
+    for k in range(scan.grid.count):
+        sample_all(scan.landmarks, scan.grid.points[k].x, at(scan.values, k * width))
+    if not mark_peaks(scan):
+        return THIN_PEAK
+    for k in range(scan.grid.count - 1):
+        if not mark_turns_in_cell(scan, k):
+            return THIN_PEAK
+
+    stops = scan.stops.points
+    value_at(scan.landmarks, stops[0].x)
+    for k in range(1, scan.stops.count):
+        list_crossings(scan, stops[k - 1].x, stops[k].x)
+        if stops[k].tag == FIXED:
+            insert(scan.breakpoints, stops[k].x, FIXED)
+        if scan.breakpoints.has_overflowed or scan.stops.has_overflowed:
+            return NO_ROOM
+    return LISTED
+
+
+def find_breakpoints(scan: BreakpointScan, lower: float, upper: float) -> int:
+    """List the bounds and the points between, and return the outcome."""
+    listed, width = scan.breakpoints, scan.landmarks.function.output_count
+    start_list(listed, lower, upper, FIXED)
+    insert(listed, 0.0, FIXED)
+    outcome = scan_range(scan, lower, upper) if width else LISTED
+    if scan.kinds.sharp == width:
+        return outcome
     # An exponent may show its peak only between two steps, as a log density does in its support.
     start = lower
     k = 1
-    while k < count:
-        stop = position(points, k)
-        if stop > start and (points[POINT * k + TAG] >= 0 or (k == count - 1 and start > lower)):
-            count = scan(marks, kinds, state, adjoint, start, stop, points, count, scratch)
+    while k < listed.count and outcome == LISTED:
+        stop = listed.points[k].x
+        is_step = listed.points[k].tag >= 0 and abs(stop) < LAST_FINE_RUNG
+        if stop > start and (is_step or (k == listed.count - 1 and start > lower)):
+            outcome = scan_range(scan, start, stop)
             start = stop
         k += 1
-    return count
+    return outcome

@@ -4,38 +4,44 @@ from __future__ import annotations
 
 from math import isfinite, isnan
 
-from ppl.routines.abi import Doubles, at, inline, routine, stack_doubles
-from ppl.routines.breakpoints import POINT, TAG, LandmarkKinds, find_breakpoints, position
+from ppl.routines.abi import Doubles, at, inline, on_stack, routine, structs_at, structs_on_stack
+from ppl.routines.breakpoints import (
+    LISTED,
+    THIN_PEAK,
+    VALUE_ROWS,
+    BreakpointScan,
+    LandmarkKinds,
+    StairTrials,
+    Stretch,
+    find_breakpoints,
+)
+from ppl.routines.curves import FunctionCurve, start_curve, value_at
 from ppl.routines.functions import (
     SOLVED,
     CompiledFunction,
     SolverCells,
     add_gradient,
-    evaluate_at,
     fail,
     pass_parameters,
     pull_back,
 )
+from ppl.routines.point_lists import GRID_POINTS, POINT_WORDS, PointList, TaggedPoint, give_room
 from ppl.routines.quadrature import (
-    ANCHOR,
-    DIRECTION,
-    FAR,
-    FS,
-    NEAR,
+    ACCEPTABLE,
     NODES,
-    PIECE,
-    REACH,
-    SAMPLES,
+    PIECE_WORDS,
+    TOO_NARROW,
     TOO_ROUGH,
     UNDEFINED,
-    VALUE,
-    WEIGHTS,
-    XS,
     Quadrature,
+    QuadratureNode,
+    RangePiece,
+    by_rule_alone,
     integrate,
     measure,
     status_of,
-    total,
+    total_size,
+    total_value,
 )
 
 STRICT_ARITHMETIC = True
@@ -43,6 +49,10 @@ STRICT_ARITHMETIC = True
 # The share of a side that moves with its anchor, in the gradient. It is wide enough to hold what
 # is steep about a singular end, and so narrow that it seldom holds a step that was not located.
 MOVING_SHARE = 0.005
+# An inner solver blurs a kink, so the slope at an anchor is taken this share of the way in.
+INSET = 1e-6
+
+MAX_TRIALS = 16  # one for each cell of the grid, on a finite range or a half line
 
 
 class IntegralCells(SolverCells):
@@ -52,11 +62,17 @@ class IntegralCells(SolverCells):
     landmarks: CompiledFunction
     kinds: LandmarkKinds
     rule: Quadrature
+    is_nested: bool  # the function calls a solver
+
+
+def scratch_for(landmark_count: int, kinds: LandmarkKinds, rule: Quadrature) -> int:
+    scanning = POINT_WORDS * (GRID_POINTS + kinds.capacity) + VALUE_ROWS * landmark_count
+    return (POINT_WORDS + 1) * kinds.capacity + max(scanning, PIECE_WORDS * rule.capacity)
 
 
 @inline
 def slopes_of(cells: IntegralCells, state: Doubles) -> Doubles:
-    return at(state, cells.scratch + POINT * cells.kinds.capacity)
+    return at(state, cells.scratch + POINT_WORDS * cells.kinds.capacity)
 
 
 @inline
@@ -64,12 +80,41 @@ def work_area(cells: IntegralCells, state: Doubles) -> Doubles:
     return at(slopes_of(cells, state), cells.kinds.capacity)
 
 
-def list_points(cells: IntegralCells, state: Doubles, adjoint: Doubles) -> int:
-    a, b = state[cells.operands], state[cells.operands + 1]
+def list_points(
+    cells: IntegralCells,
+    f: FunctionCurve,
+    a: float,
+    b: float,
+    listed: PointList,
+    trials: StairTrials,
+) -> int:
+    """Between a and b, in either order. Returns the outcome of the scan."""
+    state, adjoint = f.state, f.adjoint
+    scan = on_stack(BreakpointScan)
+    scan.landmarks = on_stack(FunctionCurve)
+    start_curve(scan.landmarks, cells.landmarks, state, adjoint)
     pass_parameters(cells.landmarks, state, cells.parameters)
-    points, work = at(state, cells.scratch), work_area(cells, state)
-    marks = cells.landmarks
-    return find_breakpoints(marks, cells.kinds, state, adjoint, min(a, b), max(a, b), points, work)
+    scan.kinds = cells.kinds
+    scan.breakpoints, scan.trials = listed, trials
+    trials.count = 0
+    scan.grid, scan.stops = on_stack(PointList), on_stack(PointList)
+
+    capacity = cells.kinds.capacity
+    give_room(listed, at(state, cells.scratch), capacity)
+    after_grid = give_room(scan.grid, work_area(cells, state), GRID_POINTS)
+    scan.values = give_room(scan.stops, after_grid, capacity)
+    return find_breakpoints(scan, min(a, b), max(a, b))
+
+
+def hides_pulses(cells: IntegralCells, f: FunctionCurve, trial: Stretch, size: float) -> bool:
+    """Among stairs that were too many to list. A few of them are integrated both ways."""
+    listed, no_trials = on_stack(PointList), on_stack(StairTrials)
+    no_trials.capacity = 0
+    pieces = structs_at(RangePiece, work_area(cells, f.state))
+    list_points(cells, f, trial.start, trial.stop, listed, no_trials)
+    value = total_value(pieces, integrate(cells.rule, f, listed, pieces))
+    unsplit = by_rule_alone(cells.rule, f, trial.start, trial.stop)
+    return abs(value - unsplit) > ACCEPTABLE * size
 
 
 @routine
@@ -79,16 +124,22 @@ def integral(state: Doubles, adjoint: Doubles, rng: int, cells: IntegralCells) -
         return fail(cells, state, UNDEFINED)
     value = 0.0
     if a != b:
-        point_count = list_points(cells, state, adjoint)
-        if not point_count:
-            return fail(cells, state, TOO_ROUGH)
+        f, listed, trials = on_stack(FunctionCurve), on_stack(PointList), on_stack(StairTrials)
+        start_curve(f, cells.function, state, adjoint)
         pass_parameters(cells.function, state, cells.parameters)
-        points, pieces = at(state, cells.scratch), work_area(cells, state)
-        count = integrate(cells.rule, cells.function, state, adjoint, points, point_count, pieces)
-        status = status_of(cells.rule, pieces, count)
+        trials.stretches, trials.capacity = structs_on_stack(Stretch, MAX_TRIALS), MAX_TRIALS
+        outcome = list_points(cells, f, a, b, listed, trials)
+        if outcome != LISTED:
+            return fail(cells, state, TOO_NARROW if outcome == THIN_PEAK else TOO_ROUGH)
+        pieces = structs_at(RangePiece, work_area(cells, state))
+        count = integrate(cells.rule, f, listed, pieces)
+        status = status_of(cells.rule, f, listed, pieces, count)
         if status != SOLVED:
             return fail(cells, state, status)
-        value = total(pieces, count, VALUE)
+        value, size = total_value(pieces, count), total_size(pieces, count)
+        for k in range(trials.count):
+            if hides_pulses(cells, f, trials.stretches[k], size):
+                return fail(cells, state, TOO_ROUGH)
     state[cells.result] = value if a <= b else -value
     state[cells.status] = SOLVED
     return 0.0
@@ -102,7 +153,7 @@ def has_finite_gradient(f: CompiledFunction, adjoint: Doubles) -> bool:
 
 
 def pull_back_piece(
-    cells: IntegralCells, state: Doubles, adjoint: Doubles, piece: Doubles, factor: float
+    cells: IntegralCells, integrand: FunctionCurve, piece: RangePiece, factor: float
 ) -> float:
     """Add a multiple of its gradient to the unknowns', and return its slope by the anchor.
 
@@ -110,34 +161,36 @@ def pull_back_piece(
     nearest pieces move with the anchor instead: their slope is the integral of df / dx, less what
     the fixed pieces beyond them lose.
     """
-    f = cells.function
-    samples = stack_doubles(SAMPLES)
-    measure(cells.rule, f, state, adjoint, piece, at(state, cells.scratch), samples)
+    f, state, adjoint = integrand.function, integrand.state, integrand.adjoint
+    nodes = structs_on_stack(QuadratureNode, NODES)
+    measure(cells.rule, integrand, piece, nodes)
+    if cells.is_nested and piece.near == 0 and not piece.is_power:
+        nodes[NODES - 1].x += piece.direction * INSET * piece.far
     slope = 0.0
     for k in range(NODES):
-        weight = samples[WEIGHTS + k]
-        if weight == 0:
+        node = nodes[k]
+        if node.weight == 0:
             continue
-        state[f.variables] = samples[XS + k]
+        state[f.variables] = node.x
         pull_back(f, state, adjoint)
-        if samples[FS + k] != 0 or has_finite_gradient(f, adjoint):  # else it has underflowed
-            add_gradient(f, adjoint, cells.parameters, factor * weight)
-            slope += weight * adjoint[f.variables]
-    if piece[NEAR] == 0:
-        return slope - piece[DIRECTION] * samples[FS]
-    if piece[FAR] <= MOVING_SHARE * piece[REACH]:
-        return slope - piece[DIRECTION] * (samples[FS] - samples[FS + NODES - 1])
+        if node.f != 0 or has_finite_gradient(f, adjoint):  # else it has underflowed
+            add_gradient(f, adjoint, cells.parameters, factor * node.weight)
+            slope += node.weight * adjoint[f.variables]
+    if piece.near == 0:
+        return slope - piece.direction * nodes[0].f
+    if piece.far <= MOVING_SHARE * piece.reach:
+        return slope - piece.direction * (nodes[0].f - nodes[NODES - 1].f)
     return 0.0
 
 
 def pull_back_point(
-    cells: IntegralCells, state: Doubles, adjoint: Doubles, mark: int, x: float, d_x: float
+    cells: IntegralCells, state: Doubles, adjoint: Doubles, point: TaggedPoint, d_x: float
 ) -> None:
     """Where a landmark g crosses a level, dx / d theta = -(dg / d theta) / (dg / dx)."""
     marks = cells.landmarks
     for k in range(marks.output_count):
-        state[marks.weights + k] = k == mark
-    state[marks.variables] = x
+        state[marks.weights + k] = k == point.tag
+    state[marks.variables] = point.x
     pull_back(marks, state, adjoint)
     factor = -d_x / adjoint[marks.variables]
     if isfinite(factor) and has_finite_gradient(marks, adjoint):
@@ -147,36 +200,37 @@ def pull_back_point(
 @routine
 def integral_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: IntegralCells) -> float:
     """The integral of df / d theta, plus a term for each bound or step that moves."""
-    f = cells.function
     d_integral = adjoint[cells.result]
     if state[cells.status] != SOLVED or d_integral == 0:
         return 0.0
-    pass_parameters(f, state, cells.parameters)
+    f = on_stack(FunctionCurve)
+    start_curve(f, cells.function, state, adjoint)
+    pass_parameters(cells.function, state, cells.parameters)
     a, b = state[cells.operands], state[cells.operands + 1]
     if a == b:
-        d_upper = d_integral * evaluate_at(f, state, adjoint, a)
+        d_upper = d_integral * value_at(f, a)
         adjoint[cells.operands] -= d_upper
         adjoint[cells.operands + 1] += d_upper
         return 0.0
 
     # Other rows have used the scratch since, so the pieces are made again.
-    points, pieces = at(state, cells.scratch), work_area(cells, state)
-    point_count = list_points(cells, state, adjoint)
-    count = integrate(cells.rule, f, state, adjoint, points, point_count, pieces)
+    listed, no_trials = on_stack(PointList), on_stack(StairTrials)
+    no_trials.capacity = 0
+    list_points(cells, f, a, b, listed, no_trials)
+    pieces = structs_at(RangePiece, work_area(cells, state))
+    count = integrate(cells.rule, f, listed, pieces)
     is_reversed = int(a > b)
     factor = -d_integral if is_reversed else d_integral
     slopes = slopes_of(cells, state)
-    for k in range(point_count):
+    for k in range(listed.count):
         slopes[k] = 0.0
-    state[f.weights] = 1.0
+    state[cells.function.weights] = 1.0
     for k in range(count):
-        piece = at(pieces, PIECE * k)
-        slopes[int(piece[ANCHOR])] += factor * pull_back_piece(cells, state, adjoint, piece, factor)
+        slopes[pieces[k].point] += factor * pull_back_piece(cells, f, pieces[k], factor)
 
     adjoint[cells.operands + is_reversed] += slopes[0]
-    adjoint[cells.operands + 1 - is_reversed] += slopes[point_count - 1]
-    for k in range(1, point_count - 1):
-        mark = int(points[POINT * k + TAG])
-        if mark >= 0:
-            pull_back_point(cells, state, adjoint, mark, position(points, k), slopes[k])
+    adjoint[cells.operands + 1 - is_reversed] += slopes[listed.count - 1]
+    for k in range(1, listed.count - 1):
+        if listed.points[k].tag >= 0:
+            pull_back_point(cells, state, adjoint, listed.points[k], slopes[k])
     return 0.0

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from math import copysign, isfinite, isnan, nan
 
-from ppl.routines.abi import Doubles, at, inline, routine, stack_doubles
+from ppl.routines.abi import Doubles, at, inline, on_stack, routine, structs_on_stack
+from ppl.routines.curves import CurveSample, FunctionCurve, place, start_curve, value_at
 from ppl.routines.functions import (
     SOLVED,
-    CompiledFunction,
     SolverCells,
     add_gradient,
-    evaluate_at,
     fail,
     pass_parameters,
     pull_back,
 )
+from ppl.routines.structs import Structs
 
 STRICT_ARITHMETIC = True
 
@@ -38,8 +38,6 @@ ROUNDING_RISE = 1e-9  # ... unless it is this small beside f at the bounds
 # zero; or, since that is nothing at the origin, within this share of the range.
 ZERO_STRETCH = 1e-9
 
-A, B, F_A, F_B = range(4)  # a bracket: its ends, and the function at each
-
 
 def interpolated(a: float, b: float, c: float, f_a: float, f_b: float, f_c: float) -> float:
     """Where to look next, as a fraction of the way from a to b. The point c was dropped last."""
@@ -52,17 +50,16 @@ def interpolated(a: float, b: float, c: float, f_a: float, f_b: float, f_c: floa
     return through_b + (c - a) / (b - a) * through_c
 
 
-def close_in(
-    f: CompiledFunction, state: Doubles, adjoint: Doubles, output: int, level: float, ends: Doubles
-) -> float:
-    """Shrink a bracket at just one end of which an output, less the level, is negative.
+def close_in(curve: FunctionCurve, level: float, ends: Structs[CurveSample]) -> float:
+    """Shrink a bracket: two samples of the curve less the level, just one of which is negative.
 
-    Returns its rise over the last bracket that was not narrow, or NaN if it met a NaN.
+    Returns the rise over the last bracket that was not narrow, or NaN if it met a NaN.
     """
-    wide_rise = abs(ends[F_B] - ends[F_A])
+    newer, older = ends[0], ends[1]
+    wide_rise = abs(older.y - newer.y)
     fraction = 0.5
     while True:
-        a, b, f_a, f_b = ends[A], ends[B], ends[F_A], ends[F_B]
+        a, b, f_a, f_b = newer.x, older.x, newer.y, older.y
         least_fraction = (TOLERANCE * min(abs(a), abs(b)) / 2 + SMALLEST_STEP) / abs(b - a)
         if least_fraction >= 0.5:
             return wide_rise
@@ -72,21 +69,20 @@ def close_in(
         x = a + min(max(fraction, least_fraction), 1 - least_fraction) * (b - a)
         if not min(a, b) < x < max(a, b):  # the step was lost beside the larger bound
             x = a + (b - a) / 2
-        evaluate_at(f, state, adjoint, x)
-        f_x = state[f.outputs + output] - level
+        f_x = value_at(curve, x) - level
         if isnan(f_x):
             return nan
         if (f_x < 0) == (f_a < 0):
             fraction = interpolated(x, b, a, f_x, f_b, f_a)
         else:
             fraction = interpolated(x, a, b, f_x, f_a, f_b)
-            ends[B], ends[F_B] = a, f_a
-        ends[A], ends[F_A] = x, f_x
+            place(older, a, f_a)
+        place(newer, x, f_x)
 
 
 @inline
-def nearer_end(ends: Doubles) -> float:
-    return ends[A] if abs(ends[F_A]) <= abs(ends[F_B]) else ends[B]
+def nearer_end(ends: Structs[CurveSample]) -> float:
+    return ends[0].x if abs(ends[0].y) <= abs(ends[1].y) else ends[1].x
 
 
 def beside(x: float, towards: float, width: float) -> float:
@@ -98,39 +94,41 @@ def beside(x: float, towards: float, width: float) -> float:
 @routine
 def root(state: Doubles, adjoint: Doubles, rng: int, cells: SolverCells) -> float:
     """The operands are the two bounds."""
-    f = cells.function
-    pass_parameters(f, state, cells.parameters)
+    f = on_stack(FunctionCurve)
+    start_curve(f, cells.function, state, adjoint)
+    pass_parameters(cells.function, state, cells.parameters)
     bounds = at(state, cells.operands)
-    width = abs(bounds[B] - bounds[A])
+    width = abs(bounds[1] - bounds[0])
     if not isfinite(width):
         return fail(cells, state, UNDEFINED)
 
     # A zero on a bound is the answer only if the signs show none between them.
     zero = nan
-    ends = stack_doubles(4)
-    for k in (A, B):
-        ends[k] = bounds[k]
-        ends[F_A + k] = evaluate_at(f, state, adjoint, ends[k])
-        if ends[F_A + k] == 0:
-            zero = bounds[k]
-            ends[k] = beside(zero, bounds[1 - k], width)
-            ends[F_A + k] = evaluate_at(f, state, adjoint, ends[k])
-        if isnan(ends[F_A + k]):
+    ends = structs_on_stack(CurveSample, 2)
+    for k in range(2):
+        end = ends[k]
+        place(end, bounds[k], value_at(f, bounds[k]))
+        if end.y == 0:
+            zero = end.x
+            end.x = beside(zero, bounds[1 - k], width)
+            end.y = value_at(f, end.x)
+        if isnan(end.y):
             return fail(cells, state, UNDEFINED)
-        if ends[F_A + k] == 0 and width > 0:
+        if end.y == 0 and width > 0:
             return fail(cells, state, FLAT)
 
-    if (ends[F_A] < 0) != (ends[F_B] < 0):
-        rounding = ROUNDING_RISE * min(abs(ends[F_A]), abs(ends[F_B]))
-        wide_rise = close_in(f, state, adjoint, 0, 0.0, ends)
+    a, b = ends[0], ends[1]
+    if (a.y < 0) != (b.y < 0):
+        rounding = ROUNDING_RISE * min(abs(a.y), abs(b.y))
+        wide_rise = close_in(f, 0.0, ends)
         if isnan(wide_rise):
             return fail(cells, state, UNDEFINED)
         zero = nearer_end(ends)
-        if ends[F_A] == 0 or ends[F_B] == 0:
-            for k in (A, B):
-                if evaluate_at(f, state, adjoint, beside(zero, bounds[k], width)) == 0:
+        if a.y == 0 or b.y == 0:
+            for k in range(2):
+                if value_at(f, beside(zero, bounds[k], width)) == 0:
                     return fail(cells, state, FLAT)
-        elif not abs(ends[F_B] - ends[F_A]) < max(wide_rise / 2, rounding):
+        elif not abs(b.y - a.y) < max(wide_rise / 2, rounding):
             return fail(cells, state, JUMPS)
     elif isnan(zero):
         return fail(cells, state, SAME_SIGN)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ppl.bind.builtin_calls import Invocation
 from ppl.bind.solvers.function_arguments import FunctionArgument, RowElements
 from ppl.bind.solvers.solver_calls import NOT_A_NUMBER, SolverFailure, SolverJob, solve
 from ppl.ir.arrays import Array
 from ppl.ir.expr import Expr
 from ppl.passes.breakpoint_landmarks import Search, landmarks_of
-from ppl.routines import breakpoints, integration, quadrature
+from ppl.passes.called_functions import calls_solver
+from ppl.routines import breakpoints, integration, peaks, quadrature
 
 TYPICAL_EVALUATIONS = 300
 MAX_SPLITS = 1000  # of pieces; about as many as the cycles of a wave that can be integrated
 POINTS_PER_LANDMARK = 8  # a peak's top, shoulders and flanks, with some to spare
+SPARE_POINTS = 256  # for the grid, and for landmarks that turn many times
 MAX_STEPS = 1000  # of stairs
 
 
@@ -20,13 +24,13 @@ def integral(call: Invocation, f: FunctionArgument) -> Expr | Array:
     lower, upper = call.number(0), call.number(1)
     hint = "integrate each element by itself, passing its index as a further argument"
     closed, _ = f.close_between(call.frame, lower, upper, hint)
+    closed = closed._replace(function=replace(closed.function, swept_count=1))
 
     landmarks, counts = landmarks_of(closed.function)
     marks = len(landmarks.outputs)
     stairs = counts[Search.WHOLE_NUMBERS]
-    points = breakpoints.GRID_POINTS + POINTS_PER_LANDMARK * marks + (MAX_STEPS if stairs else 0)
-    pieces = quadrature.pieces_needed(points) + MAX_SPLITS
-    work = max(breakpoints.scratch_for_breakpoints(marks, points), quadrature.PIECE * pieces)
+    points = SPARE_POINTS + POINTS_PER_LANDMARK * marks + (MAX_STEPS if stairs else 0)
+    rule = quadrature.clenshaw_curtis(quadrature.pieces_needed(points) + MAX_SPLITS)
     kinds = breakpoints.LandmarkKinds(
         stairs=stairs, sharp=stairs + counts[Search.ZERO], capacity=points
     )
@@ -38,9 +42,9 @@ def integral(call: Invocation, f: FunctionArgument) -> Expr | Array:
         shape=(),
         failures=_failures(f"`{f.definition.name}`"),
         evaluations=TYPICAL_EVALUATIONS,
-        scratch=(breakpoints.POINT + 1) * points + work,
+        scratch=integration.scratch_for(marks, kinds, rule),
         struct=integration.IntegralCells,
-        fields={"kinds": kinds, "rule": quadrature.clenshaw_curtis(pieces)},
+        fields={"kinds": kinds, "rule": rule, "is_nested": calls_solver(closed.function)},
         functions={"landmarks": landmarks},
     )
     return solve(call, job)
@@ -60,5 +64,10 @@ def _failures(name: str) -> dict[float, SolverFailure]:
         quadrature.TOO_ROUGH: SolverFailure(
             f"{name} must be smooth enough for integral to reach its tolerance",
             "look for a pole, many waves or steps, or a difference that has lost its digits",
+        ),
+        quadrature.TOO_NARROW: SolverFailure(
+            f"each peak of {name} must be wider than {peaks.MIN_WIDTH:g} of its distance from 0",
+            "integrate over the distance from the peak, in units of its width",
+            runs_away=True,
         ),
     }

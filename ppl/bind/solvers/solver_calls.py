@@ -21,13 +21,11 @@ from ppl.ir.expr import UNBOUNDED, Bounds, Content, Expr, cell, data
 from ppl.ir.frames import Builder, Frame
 from ppl.ir.interpreter import interpret
 from ppl.ir.maths import equal, select
-from ppl.ir.statements import ModelFunction, Routine, RoutineCall, Table
+from ppl.ir.statements import ModelFunction, Routine, Table
 from ppl.ir.walk import take
-from ppl.native.function_kernels import compiled
-from ppl.native.library import native
+from ppl.native.function_kernels import compiled, solver_call
 from ppl.quick_dataclass import dataclass
 from ppl.routines.functions import SolverCells
-from ppl.routines.structs import Structs
 
 # The hint for a function that gives NaN, as it does wherever one of its own checks fails.
 NOT_A_NUMBER = (
@@ -111,39 +109,22 @@ def _solved_in_kernels(
 
 def _add_call(builder: Builder, rows: int, job: SolverJob, inputs: list[RowElements]) -> np.ndarray:
     """Returns the cells that it writes, shaped (rows, the result and then the status)."""
-    cells = builder.cells
     read = _laid_out(builder, rows, inputs)
-    width = prod(job.shape) + 1
-    written = cells.allocate(rows * width).reshape(rows, width)
-    function = compiled(job.closed.function, cells)
-    arguments = Structs(
+    functions = {name: compiled(other, builder.cells) for name, other in job.functions.items()}
+    call = solver_call(
+        builder.cells,
+        (job.routine, job.adjoint),
+        job.closed.function,
+        read,
+        prod(job.shape),
+        job.evaluations,
+        builder.origin,
+        job.scratch,
         job.struct,
-        rows,
-        function=function,
-        operands=read[:, 0],
-        parameters=read[:, 0] + sum(operand.size for operand in job.operands),
-        result=written[:, 0],
-        result_count=prod(job.shape),
-        status=written[:, -1],
-        scratch=cells.reserve(job.scratch),
-        **job.fields,
-        **{name: compiled(other, cells) for name, other in job.functions.items()},
+        {**job.fields, **functions},
     )
-    work = job.evaluations * function.targets["value"].work
-    builder.definitions.append(
-        RoutineCall(
-            job.routine,
-            job.adjoint,
-            arguments,
-            read,
-            written,
-            builder.origin,
-            work,
-            job.closed.function,
-            native(job.routine),
-        )
-    )
-    return written
+    builder.definitions.append(call)
+    return call.writes
 
 
 def _laid_out(builder: Builder, rows: int, parts: Sequence[RowElements]) -> np.ndarray:

@@ -171,6 +171,30 @@ CASES = {
         lambda p, q: 2,
         [(0.0034, 1e-4)],
     ),
+    "two wells": (
+        "abs(x - p) * exp(-(((x - p) ^ 2 - q) / r) ^ 2)",
+        "-inf, inf",
+        lambda p, q, r: r * sqrt(pi),
+        [(3.5, 2, 0.01), (100, 9, 0.1), (100, 1e-2, 1e-4), (0.4, 0.01, 1e-5)],
+    ),
+    "a reading that three values explain": (
+        "abs(3 * (x - p) ^ 2 - 3) * exp(logpdf(Normal((x - p) ^ 3 - 3 * (x - p), q), 0.5))",
+        "0, inf",
+        lambda p, q: 3,
+        [(30, 0.01), (300, 0.003)],
+    ),
+    "a thin bell with heavy tails": (
+        "1 + exp(logpdf(StudentT(3, p, q), x))",
+        "0, 10",
+        lambda p, q: 11,
+        [(5.3, 1e-5)],
+    ),
+    "a soft notch": (
+        "1 - abs(x - p) * Phi((q - (x - p) ^ 2) / 1e-6)",
+        "0, 10",
+        lambda p, q: 10 - q,
+        [(3.3, 0.01)],
+    ),
     "many bells": (
         "sum(k * exp(logpdf(Normal(p * k, q), x)) for k in 1..40)",
         "-inf, inf",
@@ -193,12 +217,114 @@ def test_a_peak_among_the_terms_of_a_long_sum():
     assert_close(integral_of(body, "-inf, inf", 2)(1.1, 1e-4)[0], 1000, rtol=1e-8)
 
 
-def test_a_peak_that_only_an_inner_integral_shows():
+BELL = "exp(logpdf(Normal({}), {}))".format
+INNER = "integral(g, -inf, inf, x, p, q)"
+
+# The outer function of x, p and q; the inner one of u as well; the integral; and p and q.
+NESTED = {
+    "a bell that the inner variable does not move": (
+        INNER,
+        "exp(-((x - p) / q) ^ 2 - u ^ 2)",
+        lambda p, q: pi * q,
+        (700, 0.01),
+    ),
+    "two bells convolved": (
+        f"x * {INNER}",
+        f"{BELL('p, 1', 'u')} * {BELL('q, 1', 'x - u')}",
+        lambda p, q: p + q,
+        (300, 400),
+    ),
+    "two bells in one exponent": (
+        f"x * {INNER}",
+        "exp(logpdf(Normal(x, q), u) + logpdf(Normal(u, q), p))",
+        lambda p, q: p,
+        (170, 0.5),
+    ),
+    "two cusps convolved": (
+        f"x * {INNER}",
+        "exp(logpdf(Laplace(p, q), u)) * exp(logpdf(Laplace(400, q), x - u))",
+        lambda p, q: p + 400,
+        (300, 0.01),
+    ),
+    "two windows convolved": (
+        f"x * {INNER}",
+        "(u > p and u < p + q) * (x - u > 400 and x - u < 401)",
+        lambda p, q: q * (p + q / 2 + 400.5),
+        (300, 0.3),
+    ),
+    "a window that passes a bell": (
+        "integral(g, x - q, x, x, p, q)",
+        BELL("p, 1", "u"),
+        lambda p, q: q,
+        (300, 2),
+    ),
+    "a step that the inner function is passed": (
+        "integral(g, 0, 1, x, p, q)",
+        "u * x * (x > p and x < p + q)",
+        lambda p, q: q * (2 * p + q) / 4,
+        (40, 0.1),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", NESTED)
+def test_what_only_an_inner_integral_shows(case):
+    outer, inner, formula, arguments = NESTED[case]
+    definitions = f"def f(x, p, q) = {outer}\ndef g(u, x, p, q) = {inner}"
+    compiled = Compiled(definitions, "integral(f, 0, inf, a[1], a[2])", 2)
+    compiled.check(formula, *arguments, rtol=1e-7, step=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "formula"),
+    [
+        (
+            "root(g, -1, 2, x, p, q)",
+            "g(u, x, p, q) = u - exp(-((x + u / 1e9 - p) / q) ^ 2)",
+            lambda p, q: q * sqrt(pi),
+        ),
+        (
+            "fixed_point(g, [x, 0], p, q)[2]",
+            "g(u, p, q) = [u[1], u[2] / 2 + u[1] * (abs(u[1] - p) < q)]",
+            lambda p, q: 4 * p * q,
+        ),
+        (
+            "ode(g, [x, 0], [0, 1], p, q)[2, 2]",
+            "g(t, u, p, q) = [0, exp(-((u[1] - p) / q) ^ 2)]",
+            lambda p, q: q * sqrt(pi),
+        ),
+        *(
+            (
+                "ode(g, [x, 0], [0, 1], p, q)[2, 2]",
+                f"g(t, u, p, q) = [{speed}, u[1] * (abs(u[1] - p) < q)]",
+                lambda p, q: 2 * p * q,
+            )
+            for speed in (0, 1)
+        ),
+    ],
+)
+def test_what_only_another_solver_shows(outer, inner, formula):
+    definitions = f"def f(x, p, q) = {outer}\ndef {inner}"
+    compiled = Compiled(definitions, "integral(f, 0, 1000, a[1], a[2])", 2)
+    compiled.check(formula, 40, 0.1, rtol=1e-6, step=1e-6)
+
+
+@pytest.mark.parametrize("body", ["x * (x > p)", "max(0, x - p) * 2 * p / (q - p)"])
+def test_a_step_just_inside_a_bound(body):
+    """The bound has its last bit, so that much of the sliver is uncertain."""
+    p, q = 40, 40 + 1e-11
+    assert_close(integral_of(body, "0, a[2]", 2)(p, q)[0], p * (q - p), rtol=0.01, atol=0)
+
+
+def test_the_area_of_a_small_ellipse():
+    """A chord's gradient is infinite at the rim, where the nodes are only those of its length."""
     definitions = """
-def inner(y, x, c) = exp(-1e4 * (x - c) ^ 2 - y ^ 2)
-def outer(x, c) = integral(inner, -inf, inf, x, c)
+def inside(u, x, q) = (u - x) ^ 2 + (x + u - 100.7) ^ 2 < q
+def chord(x, q) = integral(inside, 0, 100, x, q)
 """
-    assert_close(Compiled(definitions, "integral(outer, 0, inf, a[1])", 1)(700)[0], pi / 100, 1e-8)
+    value, gradient = Compiled(definitions, "integral(chord, 0, 100, a[1])", 1)(0.01)
+    assert_close(value, 0.01 * pi / 2, rtol=1e-7, atol=0)
+    assert_close(gradient, [pi / 2], rtol=0.01)
 
 
 def test_an_integral_within_an_integral():
@@ -233,7 +359,13 @@ for i in 1..3: result[i] = integral(hazard, 0, until[i], rates, i)
         ("exp(-x) + 1e-200", "0, inf", "must converge"),
         ("1 / log(1 + exp(x))", "0, inf", "must converge"),
         ("sin(x)", "0, inf", "must converge"),
+        ("exp(-x) + exp(-((x - 5.3) / 1e-11) ^ 2) * 1e11", "0, 9", "must be wider than 1e-10"),
+        ("exp(logpdf(Normal(5.3, 1e-25), x))", "0, inf", "must be wider than 1e-10"),
+        ("1e18 * exp(-1e18 * (x - 5))", "5, inf", "must be wider than 1e-10"),
+        ("1 + exp(logpdf(Cauchy(5.3, 1e-25), x))", "0, 9", "must be wider than 1e-10"),
         ("tan(x)", "0, 2", "smooth enough"),
+        ("x % 1 > 0.3 and x % 1 < 0.3001", "0, 500", "smooth enough"),
+        ("x % 24 > 3 and x % 24 < 3.1", "1e5, 2e5", "smooth enough"),
         ("sqrt(x)", "-1, 1", "must be a number between"),
         ("x", "0, log(-1)", "must be numbers"),
         ("[x, x]", "0, 1", "must give one number"),
@@ -242,6 +374,18 @@ for i in 1..3: result[i] = integral(hazard, 0, until[i], rates, i)
 def test_failures(body, bounds, message):
     with pytest.raises(ppl.ModelError, match=message):
         ppl.parse(f"def f(x) = {body}\nr = integral(f, {bounds})").simulate(seed=1)
+
+
+@pytest.mark.parametrize(
+    ("body", "bounds", "wanted"),
+    [
+        ("exp(-x / 15) * (x % 1 < 0.5)", "0, inf", 15 / (1 + exp(-1 / 30))),
+        ("exp(x) * floor(1e9 * x) / 1e9", "0, 1", 1),
+    ],
+)
+def test_stairs_that_are_too_many_to_list_and_do_not_matter(body, bounds, wanted):
+    (found,) = values_of(f"def f(x) = {body}\nresult = integral(f, {bounds})", ["result"], "folded")
+    assert found == pytest.approx(wanted)
 
 
 def test_steps_within_a_long_sum():

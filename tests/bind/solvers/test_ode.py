@@ -7,6 +7,7 @@ from known_answers import grid_mean
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 from scipy.stats import norm, poisson
+from solver_helpers import Compiled
 
 import ppl
 from ppl.bind.solvers import odes
@@ -163,15 +164,14 @@ def test_pulses_within_a_long_sum():
     assert_solves(solved(body, np.zeros(100), [0, 2.5])[1, 2], 2 * 6e-4)
 
 
-def test_a_pulse_within_another_solver_is_refused():
-    program = """
+@pytest.mark.parametrize(("source", "area"), [("t", 2), ("(t > 1 and t < 1.01)", 0.01)])
+def test_another_solver_that_is_given_the_time(source, area):
+    program = f"""
 def f(t, y) = root(g, -9, 9, t)
-def g(x, t) = x - {}
+def g(x, t) = x - {source}
 result = ode(f, 0, [0, 2])[2]
 """
-    assert_solves(values_of(program.format("t"), ["result"], "folded")[0], 2)
-    with pytest.raises(ppl.ModelError, match="could step over a pulse in `g`"):
-        values_of(program.format("(t > 1 and t < 1.01)"), ["result"], "folded")
+    assert_solves(values_of(program, ["result"], "folded")[0], area)
 
 
 def nested(call, inner):
@@ -199,6 +199,13 @@ result = ode(f, [0, 0], [0, 100])[2, 1]
         ("integral(g, 0, t, 1)", "exp(-x ^ 2)", 50 * np.pi**0.5 - 0.5),
         ("integral(g, 1, 2, y[2])", "exp(-a * x)", np.log(2)),
         ("root(g, 0, 200, y[2])", "tanh((x - a) / 100)", 5000),
+        ("root(g, 0, 200, y[2])", "(x - a) ^ 5", 5000),
+        ("1 + root(g, 0, 2, y[2])", "x * (1 + (30 * (a - 40)) ^ 4) - 1", 100 + np.pi / 30 / 2**0.5),
+        ("integral(g, t - 0.1, t, 40)", "x > a and x < a + 0.1", 0.01),
+        ("integral(g, y[2] - 0.1, y[2], 40)", "x > a and x < a + 0.1", 0.01),
+        ("integral(g, 40, 41, y[2])", "exp(-(x - a) ^ 2)", np.pi**0.5),
+        ("ode(g, t, [0, 1])[2] - t", "(a > 40 and a < 40.1) / 100", 0.00095),
+        ("fixed_point(g, [t, 0], 40)[2]", "[x[1], x[2] / 2 + (abs(x[1] - a) < 0.05)]", 0.2),
     ],
 )
 def test_a_pulse_is_followed_through_another_solver(call, inner, area):
@@ -206,25 +213,101 @@ def test_a_pulse_is_followed_through_another_solver(call, inner, area):
 
 
 @pytest.mark.parametrize(
-    "inner",
+    ("inner", "area"),
     [
-        "abs(a - 40 - x) < 0.01",
-        "exp(-((a - 40 - x) / 0.01) ^ 2)",
-        "exp(-abs(a - 40 - x) / 0.01)",
-        "exp(logpdf(Normal(40 + x, 0.01), a))",
-        "1 / (1 + (1000 * (a - 40 - x)) ^ 2)",
-        "sigmoid(1000 * (a - 40 - x)) - sigmoid(1000 * (a - 40.1 - x))",
+        ("abs(a - 40 - x) < 0.01", 0.02),
+        ("exp(-((a - 40 - x) / 0.01) ^ 2)", 0.01 * np.pi**0.5),
+        ("exp(-abs(a - 40 - x) / 0.01)", 0.02),
+        ("exp(logpdf(Normal(40 + x, 0.01), a))", 1),
+        ("1 / (1 + (1000 * (a - 40 - x)) ^ 2)", np.pi / 1000),
+        ("sigmoid(1000 * (a - 40 - x)) * sigmoid(1000 * (40.1 + x - a))", 0.1),
     ],
 )
-def test_a_pulse_that_moves_with_another_solvers_variable_is_refused(inner):
-    with pytest.raises(ppl.ModelError, match="could step over a pulse in `g`"):
-        nested("integral(g, 0, 0.01, y[2])", inner)
+def test_a_pulse_that_moves_with_another_solvers_variable(inner, area):
+    assert_solves(nested("integral(g, 0, 0.01, y[2])", inner), 0.01 * area, rtol=5e-5)
 
 
-@pytest.mark.parametrize("bounds", ["t - 0.1, t", "y[2] - 0.1, y[2]"])
-def test_a_step_between_moving_bounds_is_refused(bounds):
-    with pytest.raises(ppl.ModelError, match="could step over a pulse in `g`"):
-        nested(f"integral(g, {bounds}, 40)", "x > a and x < a + 0.1")
+@pytest.mark.parametrize(
+    "arguments",
+    ["[1e-100, 1], [0, t], 1", "[1e-100, 1], [0, 1], t", "[exp(-t), 1], [0, 230], 1"],
+)
+def test_a_pulse_that_an_inner_ode_makes_of_smooth_parts(arguments):
+    program = f"""
+def grow(t, z, rate) = [rate * z[1] * z[2], -rate * z[1] * z[2]]
+def f(t, y) = 1 + prod(ode(grow, {arguments})[2])
+result = ode(f, 0, [0, 600])[2]
+"""
+    assert_solves(values_of(program, ["result"], "folded")[0], 601)
+
+
+@pytest.mark.parametrize(
+    ("body", "area"),
+    [
+        ("exp(logpdf(StudentT(3, 53, 1e-4), y[1]))", 1),
+        ("1e4 * (1 + (1e4 * (y[1] - 53)) ^ 2) ^ -2", np.pi / 2),
+    ],
+)
+def test_a_pulse_in_the_state_with_heavy_tails(body, area):
+    assert_solves(solved(f"[1, 1 + {body}]", [0, 0], [0, 100])[1, 1], 100 + area)
+
+
+WINDOW = "(x > p and x < p + q)"
+
+# The slope, in t and in s = r t; the inner function; and the slope's integral from 0 to 50.
+NESTED_SWITCHES = {
+    "a window in the state": (
+        "integral(g, 0, 1, s, p, q)",
+        f"g(u, x, p, q) = 2 * u * x * {WINDOW}",
+        lambda p, q, r: q * (p + q / 2) / r,
+    ),
+    "a window in the time": (
+        "root(g, -9, 99, r * t, p, q)",
+        f"g(u, x, p, q) = u - x * {WINDOW}",
+        lambda p, q, r: q * (p + q / 2) / r,
+    ),
+    "stairs": (
+        "root(g, -9, 99, s, p, q)",
+        "g(u, x, p, q) = u - q * floor(x / p)",
+        lambda p, q, r: q * (150 - 6 * p / r),
+    ),
+    "a kink in the root": (
+        "root(g, -9, 99, r * t, p, q)",
+        "g(u, x, p, q) = u + q * max(0, u - p) - x",
+        lambda p, q, r: 1250 * r - q / (1 + q) * (50 * r - p) ** 2 / (2 * r),
+    ),
+    "a window between moving bounds": (
+        "integral(g, t - r, t, p, q)",
+        f"g(x, p, q) = {WINDOW}",
+        lambda p, q, r: q * r,
+    ),
+    "a window in the start of an iteration": (
+        "fixed_point(g, [r * t, 0], p, q)[2]",
+        "g(u, p, q) = [u[1], u[2] / 2 + u[1] * (abs(u[1] - p) < q)]",
+        lambda p, q, r: 4 * p * q / r,
+    ),
+    "a window in an initial state": (
+        "ode(g, [r * t, 0], [0, 1], p, q)[2, 2]",
+        "g(t, u, p, q) = [0, u[1] * (abs(u[1] - p) < q)]",
+        lambda p, q, r: 2 * p * q / r,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", NESTED_SWITCHES)
+def test_the_gradient_through_a_switch_in_another_solver(case):
+    slope, inner, formula = NESTED_SWITCHES[case]
+    definitions = f"""
+def {inner}
+def slope(t, s, p, q, r) = {slope}
+def f(t, y, p, q, r) = [r, slope(t, y[1], p, q, r)]
+"""
+    compiled = Compiled(definitions, "ode(f, [0, 0], [0, 50], a[1], a[2], a[3])[2, 2]", 3)
+    a = np.array([20, 0.5, 1.3])
+    value, gradient = compiled(*a)
+    assert_solves(value, formula(*a))
+    differences = [(formula(*(a + h)) - formula(*(a - h))) / 2e-5 for h in 1e-5 * np.eye(3)]
+    # The step that spans a kink is 1e-5 of the whole time, and the slope's gradient jumps in it.
+    assert_close(gradient, differences, rtol=1e-4, atol=2e-4 * np.abs(differences).max())
 
 
 def test_outputs_at_the_edges_of_a_dose():

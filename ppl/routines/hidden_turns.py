@@ -1,0 +1,154 @@
+"""What a landmark does within a cell of the grid, and neither end of the cell shows.
+
+It may cross a level and cross back, or rise to a second peak. But it cannot turn without its slope
+changing unevenly some way off. So a cell is halved until its five samples are steady, as those of
+a line, a power or an exponential are; or until they swing too little for a turn to matter.
+"""
+
+from __future__ import annotations
+
+from math import copysign, inf, isfinite, sqrt
+
+from numpy import floor
+
+from ppl.routines.abi import structs_on_stack
+from ppl.routines.curves import CurveSample, FunctionCurve, place, value_at
+from ppl.routines.peaks import STEEP, height, mark_peak
+from ppl.routines.point_lists import SCANNED, SUMMIT, PointList, insert, margin
+from ppl.routines.structs import Structs
+
+STRICT_ARITHMETIC = True
+
+# What is looked for in a landmark
+WHOLE_NUMBERS, ZERO, PEAK = range(3)  # a peak is of an exponent, whose zero counts if it is steep
+
+SAMPLES = 5  # of a cell, evenly spaced in x, or in log x between two rungs
+LAST = SAMPLES - 1
+UNSTEADY = 1.25  # a change in the ratio of successive rises. From a parabola's top it is 1.8
+MAX_OPEN_CELLS = 64  # at one time. More are the waves of a far tail, or rounding noise
+QUEUE = MAX_OPEN_CELLS * SAMPLES
+MIN_SHARE = 2.0**-40  # of a cell of the grid; nothing finer is looked for
+MAX_STAIRS = 256  # in one cell of the grid; more lie in a far tail, or are too many to integrate
+
+
+def midway(a: float, b: float, is_logarithmic: bool) -> float:
+    return copysign(sqrt(a * b), a) if is_logarithmic else a / 2 + b / 2
+
+
+def is_steady(cell: Structs[CurveSample]) -> bool:
+    """Whether the rises from sample to sample are close to a geometric progression."""
+    last_ratio = 0.0
+    for k in range(1, LAST):
+        ratio = (cell[k + 1].y - cell[k].y) / (cell[k].y - cell[k - 1].y)
+        if not ratio > 0 or (k > 1 and not 1 / UNSTEADY < ratio / last_ratio < UNSTEADY):
+            return False
+        last_ratio = ratio
+    return True
+
+
+def swing(cell: Structs[CurveSample], first: int, last: int) -> float:
+    """The highest less the lowest of some samples. It is 0 if one is not finite."""
+    low, high = inf, -inf
+    for k in range(first, last + 1):
+        if not isfinite(cell[k].y):
+            return 0.0
+        low, high = min(low, cell[k].y), max(high, cell[k].y)
+    return high - low
+
+
+def swings_enough(cell: Structs[CurveSample], search: int) -> bool:
+    """Whether a turn of the size that the samples suggest could matter."""
+    if search == PEAK:  # one end may lie on the pole of a log, where no halving would help
+        return min(swing(cell, 0, LAST - 1), swing(cell, 1, LAST)) > STEEP
+    reach = swing(cell, 0, LAST)
+    if search == WHOLE_NUMBERS and reach > MAX_STAIRS:
+        return False
+    for k in range(SAMPLES):
+        nearest = floor(cell[k].y + 0.5) if search == WHOLE_NUMBERS else 0.0
+        if abs(cell[k].y - nearest) < reach:
+            return True
+    return False
+
+
+def crosses_back(cell: Structs[CurveSample], search: int) -> bool:
+    """To touch 0 is not to cross it: a level that is lost in rounding flickers to 0 and back."""
+    rises = falls = False
+    before = cell[0].y
+    for k in range(1, SAMPLES):
+        after = cell[k].y
+        if search == WHOLE_NUMBERS:
+            rises |= floor(before) < floor(after)
+            falls |= floor(after) < floor(before)
+        elif after == 0:
+            continue
+        else:
+            rises |= before < 0 < after
+            falls |= after < 0 < before
+        before = after
+    return rises and falls and (search != PEAK or swing(cell, 0, LAST) > 2 * STEEP)
+
+
+def mark_new_peak(exponent: FunctionCurve, cell: Structs[CurveSample], stops: PointList) -> bool:
+    """That of a cell which is no longer steep, if it has one. Returns what `mark_peak` does."""
+    top = cell[0]
+    for k in range(1, SAMPLES):
+        if cell[k].y > top.y:
+            top = cell[k]
+    spacing = (cell[LAST].x - cell[0].x) / LAST
+    left, right = top.x - 2 * spacing, top.x + 2 * spacing
+    if not stops.points[0].x < left < right < stops.points[stops.count - 1].x:
+        return True
+    for k in range(stops.count):
+        if stops.points[k].tag == SUMMIT and left <= stops.points[k].x <= right:
+            return True
+    if max(height(value_at(exponent, left)), height(value_at(exponent, right))) < top.y:
+        return mark_peak(exponent, left, top, right, stops)
+    return True
+
+
+def fill_between(level: FunctionCurve, cell: Structs[CurveSample], is_logarithmic: bool) -> None:
+    """The odd samples, given the even ones."""
+    for k in range(1, SAMPLES, 2):
+        x = midway(cell[k - 1].x, cell[k + 1].x, is_logarithmic)
+        place(cell[k], x, value_at(level, x))
+
+
+def mark_hidden_turns(
+    level: FunctionCurve,
+    search: int,
+    whole: Structs[CurveSample],
+    is_logarithmic: bool,
+    stops: PointList,
+) -> bool:
+    """Add the stops that show what a cell of the grid hides. Returns what `mark_peak` does.
+
+    The cells that are still open wait in a ring, so that the widest are halved first.
+    """
+    ring, cell = structs_on_stack(CurveSample, QUEUE), structs_on_stack(CurveSample, SAMPLES)
+    least = max(MIN_SHARE * (whole[LAST].x - whole[0].x), SAMPLES * margin(whole[0].x))
+    for k in range(SAMPLES):
+        place(cell[k], whole[k].x, whole[k].y)
+    halves_taken = cells_opened = 0
+    while True:
+        if crosses_back(cell, search):
+            for k in range(SAMPLES):
+                insert(stops, cell[k].x, SCANNED)
+        if is_steady(cell):
+            pass
+        elif swings_enough(cell, search):
+            if cells_opened - halves_taken // 2 == MAX_OPEN_CELLS:
+                return True
+            if cell[LAST].x - cell[0].x > least:
+                for k in range(SAMPLES):
+                    place(ring[(SAMPLES * cells_opened + k) % QUEUE], cell[k].x, cell[k].y)
+                cells_opened += 1
+        elif search == PEAK and halves_taken and not mark_new_peak(level, cell, stops):
+            return False
+
+        if halves_taken == 2 * cells_opened:
+            return True
+        first = SAMPLES * (halves_taken // 2) % QUEUE + 2 * (halves_taken % 2)
+        for k in range(3):
+            place(cell[2 * k], ring[first + k].x, ring[first + k].y)
+        fill_between(level, cell, is_logarithmic)
+        halves_taken += 1
