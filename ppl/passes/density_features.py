@@ -12,27 +12,41 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ppl.ir.algebra import from_terms, terms
-from ppl.ir.expr import LOOPS, Expr
-from ppl.ir.maths import INF, LOG_2PI, MINUS_INF, ONE, ZERO, absolute, exp, log, sigmoid, sqrt
-from ppl.ir.walk import nodes, rewrite, substitute
+from ppl.ir.expr import LOOPS, Expr, data
+from ppl.ir.maths import LOG_2PI, MAX_SHIFT, ONE, ZERO, absolute, log, sin, sqrt
+from ppl.ir.walk import nodes, substitute
 from ppl.passes.inversion import (
     Link,
     chain_of,
-    chain_with_zeros_of,
+    peeled,
     quadratic_in,
     reading,
     turns,
     width_at,
+    without_shared_link,
     zeros,
 )
 from ppl.passes.landmarks import Feature, landmarks_at
+from ppl.passes.log_odds import log_odds_level
+
+MAX_FACES = 16  # of one test; one with more corners is searched as it stands
+CLAMP_SLACK = 1e-14  # relative. A value that only rounding takes past a clamp has no kink there
+_TESTS = ("lt", "le")
+_JUMPS = (*_TESTS, "floor", "mod")
 
 
 class Mark(NamedTuple):
     level: Expr
-    is_sharp: bool  # at the level's zeros
-    unit: Expr | None  # a change in the level that matters, about its turns and smooth zeros
-    shown: Expr  # an expression in which a search would find it
+    is_sharp: bool = True  # at the level's zeros
+    unit: Expr | None = None  # a change in the level that matters, about its turns and smooth zeros
+
+    @property
+    def is_scale_free(self) -> bool:
+        return self.unit is absolute(self.level)
+
+    def chain(self, x: Expr) -> list[Link] | None:
+        simplify = with_same_zeros if self.unit is None else _unshifted
+        return chain_of(simplify(self.level, x), x)
 
 
 class Window(NamedTuple):
@@ -60,7 +74,9 @@ class Factors(NamedTuple):
 class Features(NamedTuple):
     points: list[Expr]
     windows: list[Window]
-    unsolved: list[Expr]  # the expressions to search
+    # The levels that are left for a search, as `routines.panel_levels` describes them.
+    sharp: list[Expr]
+    smooth: list[Expr]
 
 
 def factors_of(log_density: Expr, x: Expr) -> Factors:
@@ -78,53 +94,150 @@ def factors_of(log_density: Expr, x: Expr) -> Factors:
     )
 
 
-def marks_in(exprs: Sequence[Expr], x: Expr) -> list[Mark]:
-    """The shift of a logsumexp cancels, so it is passed over."""
-    exprs = rewrite(exprs, lambda part: ZERO if _is_shift(part, x) else None)
+def tests_in(exprs: Sequence[Expr], x: Expr) -> list[Expr]:
+    """The outermost comparisons that read x."""
+    return [part for part in _operations(exprs, x) if part.op in _TESTS]
+
+
+def _operations(exprs: Sequence[Expr], x: Expr) -> list[Expr]:
+    """Those that read x, down to the first comparisons, loops and shifts."""
     inside = set().union(*(reading(expr, x) for expr in exprs))
-    found = []
-    for part in nodes(exprs, lambda part: part in inside and part.op not in LOOPS):
-        if part in inside:
-            found += [mark for mark in _marks_at(part) if not mark.level.is_integer]
+
+    def is_entered(part: Expr) -> bool:
+        return part in inside and part.op not in (*_TESTS, *LOOPS) and not _is_shift(part)
+
+    return [part for part in nodes(exprs, is_entered) if part in inside]
+
+
+def step_marks(tests: Sequence[Expr]) -> list[Mark]:
+    """The zeros of max(a, b) - c are among those of a - c and b - c, which are smoother."""
+    pending = [test.args[0] - test.args[1] for test in reversed(tests)]
+    found: list[Mark] = []
+    while pending:
+        level = pending.pop()
+        corner = next((core for core in terms(level) if core.op in ("min", "max")), None)
+        if corner is None or len(found) + len(pending) >= MAX_FACES * len(tests):
+            found.append(Mark(level))
+        else:
+            pending += [substitute(level, {corner: face}) for face in corner.args]
+    return found
+
+
+def marks_in(exprs: Sequence[Expr], x: Expr, are_tested: bool = False) -> list[Mark]:
+    """Those within an operation come before its own.
+
+    What lies within a comparison matters only as a guide to its steps, if algebra cannot find them.
+    """
+    found: list[Mark] = []
+    for part in _operations(exprs, x):
+        if part.op not in _TESTS or (part.args[0].is_integer and part.args[1].is_integer):
+            found += marks_in(part.args, x, are_tested) if part.op in _TESTS else []
+            found += _guides_at(part, x) if are_tested else _marks_at(part, x)
+            continue
+        for mark in step_marks([part]):
+            if x in reading(mark.level, x) and mark.chain(x) is None:
+                found += marks_in([with_same_zeros(mark.level, x)], x, are_tested=True)
+            found.append(mark)
     return [mark for mark in dict.fromkeys(found) if x in reading(mark.level, x)]
 
 
-def _is_shift(part: Expr, x: Expr) -> bool:
-    return part.op == "stop_gradient" and x in reading(part, x)
+def levels_within(level: Expr, x: Expr) -> tuple[list[Expr], list[Expr]]:
+    """The sharp and the smooth ones that a search for its zeros must watch."""
+    found = Features([], [], [], [])
+    for mark in marks_in([level], x, are_tested=True):
+        if not (mark.is_scale_free and mark.level.low >= 0):
+            _leave_for_search(mark, x, found)
+    return found.sharp, found.smooth
 
 
-def _marks_at(part: Expr) -> Iterator[Mark]:
+def _guides_at(part: Expr, x: Expr) -> Iterator[Mark]:
+    """A square is smooth. A share of a logsumexp changes only where two of its terms cross."""
+    if _is_shift(part):
+        for term in nodes([part.args[0]], lambda term: term.op in ("min", "max")):
+            if term.op == "max" and not term.args[1].equals(-MAX_SHIFT):
+                yield Mark(term.args[0] - term.args[1], False, ONE)
+    elif part.op != "gauss" and not (part.op == "exp" and _is_shifted(part.args[0])):
+        yield from _marks_at(part, x)
+
+
+def _is_shift(part: Expr) -> bool:
+    """Whether `maths.shift_for` made it."""
+    if part.op != "stop_gradient" or part.args[0].op not in ("min", "max"):
+        return False
+    return absolute(part.args[0].args[1]).equals(MAX_SHIFT)
+
+
+def _is_shifted(exponent: Expr) -> bool:
+    return exponent.op == "sub" and _is_shift(exponent.args[1])
+
+
+def _marks_at(part: Expr, x: Expr) -> Iterator[Mark]:
     if part.op in LOOPS:
-        yield Mark(part, False, ONE, part)
+        yield Mark(part, False, ONE)
+        yield from _steps_in_loop(part, x)
     if part.op == "log1p":
-        yield Mark(1 + part.args[0], part.args[0].low <= -1, absolute(1 + part.args[0]), part)
+        yield Mark(1 + part.args[0], part.args[0].low <= -1, absolute(1 + part.args[0]))
+    if part.op == "eq":
+        yield from _marks_of_count(part.args[0] - part.args[1])
     for feature, level in landmarks_at(part):
-        can_be_zero = level.low <= 0 <= level.high
+        if level.is_integer:
+            yield from _marks_of_count(level)
+            continue
         match feature:
             case Feature.STAIRS:
-                yield Mark(part + 0.5, True, None, part)  # no chain has such a link
+                yield Mark(sin(math.pi * level))
+            case Feature.KINK if part.op != "abs" and part.args[1].is_data:
+                slack = CLAMP_SLACK * absolute(part.args[1])
+                yield Mark(level - slack if part.op == "min" else level + slack)
             case Feature.STEP | Feature.KINK:
-                yield Mark(level, True, None, part)
+                yield Mark(level)
             case Feature.POLE | Feature.TURN:  # as in 1 / (x^2 + 1e-8), it may also nearly be zero
-                yield Mark(level, can_be_zero, absolute(level), part)
+                yield Mark(level, level.low <= 0 <= level.high, absolute(level))
             case Feature.CENTRE if part.op == "gauss":
-                yield Mark(level, False, 1 / sqrt(part.args[1]), absolute(level))
+                yield Mark(level, False, 1 / sqrt(part.args[1]))
             case Feature.FRONT | Feature.EXPONENT:
-                yield Mark(level, False, ONE, part)
+                yield Mark(level, False, ONE)
 
 
-def _is_scale_free(mark: Mark) -> bool:
-    return mark.unit is absolute(mark.level)
+def _marks_of_count(level: Expr) -> Iterator[Mark]:
+    """It changes only at other marks. But floor(u) == 30 holds on one stair of very many, and
+    u - 30.5 leads to that one."""
+    floors = [part for part in nodes([level], lambda part: part.is_integer) if part.op == "floor"]
+    if floors:
+        yield Mark(substitute(level, {part: part.args[0] - 0.5 for part in floors}))
 
 
-def _chain(mark: Mark, x: Expr) -> list[Link] | None:
-    return chain_with_zeros_of(mark.level, x) if mark.unit is None else chain_of(mark.level, x)
+def _steps_in_loop(loop: Expr, x: Expr) -> Iterator[Mark]:
+    """Those of each term. Its peaks show in the sum, and its kinks need no gradient."""
+    length, term = loop.args[0], loop.args[-1]
+    if loop.op == "sum" and any(part.op in _JUMPS for part in reading(term, x)):
+        each = [substitute(term, {loop.value: data(k + 1.0)}) for k in range(int(length.high))]
+        yield from (mark for mark in marks_in(each, x) if mark.unit is None)
+
+
+def _unshifted(level: Expr, x: Expr) -> Expr:
+    """The shift of a logsumexp cancels, so algebra can do without it."""
+    shifts = [part for part in reading(level, x) if _is_shift(part)]
+    return substitute(level, dict.fromkeys(shifts, ZERO))
+
+
+def with_same_zeros(level: Expr, x: Expr) -> Expr:
+    """The simplest that is known."""
+    plain = without_shared_link(_unshifted(level, x))
+    if chain_of(plain, x) is not None:
+        return plain
+    cancelled = from_terms(terms(plain).items())
+    if chain_of(cancelled, x) is not None:
+        return cancelled
+    odds = log_odds_level(plain, x)
+    return without_shared_link(level) if odds is None else odds
 
 
 def _windows(mark: Mark, links: list[Link], x: Expr) -> list[Window]:
     if mark.unit is None:
         return []
-    centres = turns(links) + ([] if mark.is_sharp or _is_scale_free(mark) else zeros(links))
+    has_front = not (mark.is_sharp or mark.is_scale_free or _is_shifted(mark.level))
+    centres = turns(links) + (zeros(links) if has_front else [])
     return [
         Window(centre, width_at(links, x, centre, substitute(mark.unit, {x: centre})))
         for centre in centres
@@ -132,21 +245,32 @@ def _windows(mark: Mark, links: list[Link], x: Expr) -> list[Window]:
 
 
 def features_of(marks: Iterable[Mark], x: Expr, bell: Bell | None = None) -> Features:
-    found = Features([], [] if bell is None else [Window(bell.centre, bell.sd)], [])
+    found = Features([], [] if bell is None else [Window(bell.centre, bell.sd)], [], [])
     for mark in marks:
-        if (links := _chain(mark, x)) is not None:
+        if x not in reading(mark.level, x):
+            continue
+        if (links := mark.chain(x)) is not None:
             found.points.extend(zeros(links) if mark.is_sharp else [])
             found.windows.extend(_windows(mark, links, x))
-        elif _is_scale_free(mark) and mark.level.low >= 0:
+        elif mark.is_scale_free and mark.level.low >= 0:
             # It is small only where its terms are. Exponentials have marks of their own.
             squares = [absolute(base) for base in _squared_in(mark.level)]
             for mine, more in zip(found, features_of(marks_in(squares, x), x)):
                 mine.extend(more)  # type: ignore[attr-defined]
         else:
-            found.unsolved.append(mark.shown)
-    points = [point for point in dict.fromkeys(found.points) if _may_lie_within(point, x)]
+            _leave_for_search(mark, x, found)
+    points = [point for point in dict.fromkeys(found.points) if may_lie_within(point, x)]
     windows = [window for window in dict.fromkeys(found.windows) if window.width is not ZERO]
-    return Features(points, windows, list(dict.fromkeys(found.unsolved)))
+    return Features(
+        points, windows, list(dict.fromkeys(found.sharp)), list(dict.fromkeys(found.smooth))
+    )
+
+
+def _leave_for_search(mark: Mark, x: Expr, found: Features) -> None:
+    if mark.unit is None or mark.is_scale_free:
+        found.sharp.extend(peeled(with_same_zeros(mark.level, x), x))
+    else:
+        found.smooth.append(mark.level / mark.unit)
 
 
 def _squared_in(level: Expr) -> list[Expr]:
@@ -154,74 +278,5 @@ def _squared_in(level: Expr) -> list[Expr]:
     return [part.args[0] for part in parts if part.op == "mul" and part.args[0] is part.args[1]]
 
 
-def _may_lie_within(point: Expr, x: Expr) -> bool:
+def may_lie_within(point: Expr, x: Expr) -> bool:
     return point.high > x.low and point.low < x.high
-
-
-# The marginal density of x, once y has been integrated out
-
-
-def marginal_bound(factors: Factors, y: Expr) -> tuple[Expr, float]:
-    """An expression in x and a number, whose sum is at least its log. The number is infinite unless
-    y has a bell and the rest is bounded."""
-    if factors.bell is not None and factors.bell.is_sure:
-        return factors.bell.log_mass, factors.rest.high
-    parts = terms(factors.quadratic).items()
-    return from_terms(part for part in parts if not reading(part[0], y)), math.inf
-
-
-def marginal_marks(
-    factors: Factors, quantities: Sequence[Expr], x: Expr, y: Expr, bounds: Sequence[Expr]
-) -> list[Mark]:
-    """It changes quickly where a landmark of y meets a bound, the bell, a sharp point, or a turn of
-    its own. So each landmark, with y held at such a station, is a landmark of x."""
-    exprs = [factors.rest, *quantities]
-    found = []
-    others = factors_of(factors.quadratic, x).rest, absolute(bounds[1] - bounds[0])
-    for mark in marks_in([*exprs, *bounds, *others], x):
-        if y not in reading(mark.level, y):
-            is_unit_known = mark.unit is None or y not in reading(mark.unit, y)
-            found.append(mark if is_unit_known else _kink(mark.level))
-
-    stations = [Window(bound, ZERO) for bound in bounds if bound not in (INF, MINUS_INF)]
-    if (bell := factors.bell) is not None:
-        stations.append(Window(bell.centre, bell.sd))
-        for station in stations[:-1]:
-            z = (station.centre - bell.centre) / bell.sd
-            found.append(Mark(station.centre - bell.centre, False, bell.sd, sigmoid(z)))
-    chains = {mark: _chain(mark, y) for mark in marks_in(exprs, y)}
-    for mark, links in chains.items():
-        if links is None and _is_scale_free(mark):
-            continue
-        places = [] if links is None else turns(links)
-        for other, other_links in chains.items():
-            if other.is_sharp and other_links is not None and not _are_parallel(links, other_links):
-                places += [point for point in zeros(other_links) if _may_lie_within(point, y)]
-        found += [_held(mark, y, at) for at in [*stations, *(Window(at, ZERO) for at in places)]]
-    return [mark for mark in dict.fromkeys(found) if x in reading(mark.level, x)]
-
-
-def _kink(level: Expr) -> Mark:
-    return Mark(level, True, None, absolute(level))
-
-
-def _are_parallel(one: list[Link] | None, other: list[Link]) -> bool:
-    """Whether they are levels of one function of several terms, whose zeros cannot cross."""
-    return one is not None and (
-        one == other or any(link in one for link in other if _is_wide(link))
-    )
-
-
-def _is_wide(link: Link) -> bool:
-    return link.input not in link.output.args
-
-
-def _held(mark: Mark, y: Expr, station: Window) -> Mark:
-    level = substitute(mark.level, {y: station.centre})
-    if station.width is ZERO and mark.is_sharp:
-        return _kink(level)
-    unit = ZERO if mark.unit is None else substitute(mark.unit, {y: station.centre})
-    if station.width is not ZERO:
-        unit += absolute(substitute(mark.level, {y: station.centre + station.width}) - level)
-    is_exponent = mark.shown.op in ("exp", "expm1")
-    return Mark(level, False, unit, exp(level) if is_exponent else absolute(level))

@@ -12,7 +12,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ppl.ir.algebra import from_terms, terms
 from ppl.ir.derivative import backpropagate
 from ppl.ir.expr import UNBOUNDED, Expr, make, node, rebuild
 from ppl.ir.maths import (
@@ -30,7 +29,7 @@ from ppl.ir.maths import (
     stop_gradient,
     weigh,
 )
-from ppl.ir.walk import containing, nodes, substitute
+from ppl.ir.walk import containing, free_symbols, nodes, substitute
 
 # The inverse of each increasing function.
 _INVERSES: dict[str, Callable[[Expr], Expr]] = {
@@ -123,21 +122,35 @@ def _derivatives(part: Expr, args: list[Quadratic], first_moves: bool) -> list[E
     return None
 
 
-def chain_of(expr: Expr, x: Expr) -> list[Link] | None:
-    """Its links, from the top down. They are joined at the nodes that every path to x crosses."""
+def _top_links(expr: Expr, x: Expr) -> list[Link]:
+    """From the top down, as far as they can be inverted. Links are joined at the nodes that every
+    path to x crosses."""
     inside = reading(expr, x)
     joints, frontier = [], {expr}
     for part in reversed(nodes([expr], lambda part: part in inside)):
         if part in frontier and part in inside:
-            if len(frontier) == 1:
+            if len(frontier) == 1 and not _reads_counter(part, x):
                 joints.append(part)
             frontier.remove(part)
             frontier.update(inside.intersection(part.args))
-    links = [Link(*pair) for pair in itertools.pairwise(joints)]
-    is_within_loop = any(
-        link.output.op == "sum" and link.input in link.output.args for link in links
-    )
-    return None if is_within_loop or any(_inputs(link, ONE) is None for link in links) else links
+    links = (Link(*pair) for pair in itertools.pairwise(joints))
+    return list(itertools.takewhile(lambda link: _inputs(link, ONE) is not None, links))
+
+
+def _reads_counter(part: Expr, x: Expr) -> bool:
+    return any(other.is_integer and other is not x for other in free_symbols(part))
+
+
+def chain_of(expr: Expr, x: Expr) -> list[Link] | None:
+    links = _top_links(expr, x)
+    return links if (links[-1].input if links else expr) is x else None
+
+
+def peeled(level: Expr, x: Expr) -> list[Expr]:
+    """Simpler levels that have its zeros between them. So |g(x)| - w gives g(x) + w and g(x) - w,
+    whose zeros a search cannot miss however small w is."""
+    links = _top_links(level, x)
+    return [links[-1].input - target for target in zeros(links)] if links else [level]
 
 
 def _roots(link: Link, target: Expr) -> list[Expr] | None:
@@ -196,20 +209,11 @@ def _pulled_back(links: list[Link], targets: list[Expr]) -> list[Expr]:
     return targets
 
 
-def _without_shared_link(level: Expr) -> Expr:
+def without_shared_link(level: Expr) -> Expr:
     """F(a) - F(b) has the zeros of a - b."""
     while level.op == "sub" and level.args[0].op == level.args[1].op in _INVERSES:
         level = level.args[0].args[0] - level.args[1].args[0]
     return level
-
-
-def chain_with_zeros_of(level: Expr, x: Expr) -> list[Link] | None:
-    """A chain that is zero wherever the level is."""
-    links = chain_of(level, x)
-    if links is None and (simpler := _without_shared_link(level)) is not level:
-        links = chain_of(simpler, x)
-        return chain_of(from_terms(terms(simpler).items()), x) if links is None else links
-    return links
 
 
 def zeros(links: list[Link]) -> list[Expr]:

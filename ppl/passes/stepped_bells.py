@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ppl.ir.expr import Expr
+from ppl.ir.expr import LOOPS, Expr, data
 from ppl.ir.maths import (
     INF,
     MINUS_INF,
     ZERO,
+    absolute,
     clamp,
     exp,
     expm1,
@@ -25,47 +28,77 @@ from ppl.ir.maths import (
     weigh,
 )
 from ppl.ir.walk import nodes, rewrite
-from ppl.passes.density_features import Factors, features_of, marks_in
+from ppl.passes.density_features import Bell, features_of, step_marks, tests_in
 from ppl.passes.inversion import reading
 
 MAX_STEPS = 8  # the formula grows as their square, and beyond this quadrature is as quick
+MAX_SEARCHED_TESTS = 3  # the bound on what a search leaves out takes a term for each outcome
 
 
-def stepped_bell_averages(
-    factors: Factors, quantities: Sequence[Expr], x: Expr, lower: Expr, upper: Expr
-) -> tuple[Expr, list[Expr]] | None:
-    """The log of the integral, and the quantities' means. None unless the rest of the density, and
-    each quantity, is constant between steps that have a closed form."""
-    bell, stepped = factors.bell, [factors.rest, *quantities]
-    if bell is None or not bell.is_sure or not all(_only_steps(part, x) for part in stepped):
+class Averages(NamedTuple):
+    log_mass: Expr
+    means: list[Expr]
+
+
+class SteppedBell(NamedTuple):
+    """A density whose other factor, and each quantity, reads x only within comparisons."""
+
+    x: Expr
+    bell: Bell
+    stepped: list[Expr]  # the log of that factor, and then the quantities
+    steps: list[Expr]  # those that have a closed form
+    levels: list[Expr]  # whose zeros are the rest
+
+    def averages(self, lower: Expr, upper: Expr, searched: Sequence[Expr] = ()) -> Averages:
+        """`searched` are the zeros of the levels. Any step may be NaN."""
+        bell, upper = self.bell, maximum(lower, upper)
+        steps = [select(step <= step, step, INF) for step in (*self.steps, *searched)]
+        steps = _sorted([clamp(step, lower, upper) for step in steps])
+        edges = [_standardised(edge, bell.centre, bell.sd) for edge in (lower, *steps, upper)]
+        logs, values = [], []
+        for a, b in itertools.pairwise(edges):
+            inset = minimum((b - a) / 2, 1)
+            within = stop_gradient(bell.centre + bell.sd * clamp(ZERO, a + inset, b - inset))
+            rest, *value = rewrite(self.stepped, {self.x: within}.get)
+            logs.append(select(b <= a, MINUS_INF, _log_normal_mass(a, b) + rest))
+            values.append(value)
+        log_total = logsumexp(logs)
+        shares = [exp(term - log_total) for term in logs]
+        means = [total(map(weigh, shares, by_piece)) for by_piece in zip(*values)]
+        return Averages(bell.log_mass + log_total, means)
+
+    def log_reaches(self) -> list[Expr]:
+        """The most that the factor can be, and its product with each quantity, in size."""
+        tests = tests_in(self.stepped, self.x)
+        by_outcome = []
+        for outcome in itertools.product([data(0.0), data(1.0)], repeat=len(tests)):
+            rest, *values = rewrite(self.stepped, dict(zip(tests, outcome)).get)
+            by_outcome.append([rest, *(rest + log(absolute(value)) for value in values)])
+        return [functools.reduce(maximum, logs) for logs in zip(*by_outcome)]
+
+
+def stepped_bell(
+    bell: Bell | None, stepped: list[Expr], x: Expr, zeros_per_level: int
+) -> SteppedBell | None:
+    if bell is None or not bell.is_sure or not only_steps(stepped, x):
         return None
-    steps, _, unsolved = features_of([mark for mark in marks_in(stepped, x) if mark.is_sharp], x)
-    if unsolved or len(steps) > MAX_STEPS:
+    tests = tests_in(stepped, x)
+    if any(arg.is_integer and reading(arg, x) for test in tests for arg in test.args):
+        return None  # as in floor(x) < 3, it may stay at 0
+    features = features_of(step_marks(tests), x)
+    if len(features.points) + zeros_per_level * len(features.sharp) > MAX_STEPS:
         return None
-
-    upper = maximum(lower, upper)
-    steps = [clamp(select(step <= step, step, INF), lower, upper) for step in steps]  # if not NaN
-    edges = [_standardised(edge, bell.centre, bell.sd) for edge in (lower, *_sorted(steps), upper)]
-    logs, values = [], []
-    for a, b in itertools.pairwise(edges):
-        inset = minimum((b - a) / 2, 1)
-        within = stop_gradient(bell.centre + bell.sd * clamp(ZERO, a + inset, b - inset))
-        rest, *value = rewrite(stepped, {x: within}.get)
-        logs.append(select(b <= a, MINUS_INF, _log_normal_mass(a, b) + rest))
-        values.append(value)
-    log_total = logsumexp(logs)
-    shares = [exp(term - log_total) for term in logs]
-    means = [
-        total(weigh(share, value) for share, value in zip(shares, by_piece))
-        for by_piece in zip(*values)
-    ]
-    return bell.log_mass + log_total, means
+    if features.sharp and len(tests) > MAX_SEARCHED_TESTS:
+        return None
+    return SteppedBell(x, bell, stepped, features.points, features.sharp)
 
 
-def _only_steps(expr: Expr, x: Expr) -> bool:
-    """Whether it reads x only within comparisons."""
-    inside = reading(expr, x)
-    return x not in nodes([expr], lambda part: part in inside and part.op not in ("lt", "le"))
+def only_steps(exprs: Sequence[Expr], x: Expr) -> bool:
+    """Whether they read x only within comparisons, and those are outside all loops."""
+    tests = tests_in(exprs, x)
+    inside = set().union(*(reading(expr, x) for expr in exprs))
+    reached = nodes(exprs, lambda part: part in inside and part not in tests)
+    return not any(part is x or (part.op in LOOPS and part in inside) for part in reached)
 
 
 def _standardised(edge: Expr, centre: Expr, sd: Expr) -> Expr:

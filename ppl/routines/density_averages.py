@@ -14,21 +14,27 @@ from ppl.routines.functions import SOLVED, fail
 from ppl.routines.panel_covers import (
     EXTENT_WORDS,
     PANEL_WORDS,
+    SHARP_WORDS,
     Cover,
     DensityCells,
-    cover_range,
+    SharpPoint,
+    add_point,
     start_cover,
 )
-from ppl.routines.panel_gradients import pull_back_panel
+from ppl.routines.panel_gradients import pull_back_panel, pull_back_points
+from ppl.routines.panel_refinement import cover_range
 from ppl.routines.panels import Extent, PanelSampler
 from ppl.routines.vectors import copy
 
 STRICT_ARITHMETIC = True
 
-# After its results each row keeps the number of panels that matter, and their extents, so that the
-# gradient need not find them again. A row with more than this many does find them again.
+# After its results each row keeps the extents of the panels that matter, and the zeros that it
+# found, so that the gradient need not find them again. A row with more than this does.
 KEPT_PANELS = 8
-KEPT_WORDS = 1 + KEPT_PANELS * EXTENT_WORDS
+KEPT_ZEROS = 4
+PANEL_COUNT, ZERO_COUNT, ZEROS = range(3)
+EXTENTS = ZEROS + KEPT_ZEROS * SHARP_WORDS
+KEPT_WORDS = EXTENTS + KEPT_PANELS * EXTENT_WORDS
 NEGLIGIBLE = 1e-13  # a panel's share of every integral
 
 
@@ -38,6 +44,21 @@ def matters(cover: Cover, place: int) -> bool:
         if cover.panels[place].integrals[number].size > NEGLIGIBLE * cover.totals[number].size:
             return True
     return False
+
+
+def keep(cover: Cover, kept: Doubles) -> None:
+    count = 0
+    for place in range(cover.count):
+        if matters(cover, place):
+            if count < KEPT_PANELS:
+                extent = at(cover.panel_words, PANEL_WORDS * place)
+                copy(at(kept, EXTENTS + EXTENT_WORDS * count), extent, EXTENT_WORDS)
+            count += 1
+    first = cover.cells.first_window
+    kept[PANEL_COUNT], kept[ZERO_COUNT] = count, cover.point_count - first
+    zeros = structs_at(SharpPoint, at(kept, ZEROS))
+    for k in range(min(cover.point_count - first, KEPT_ZEROS)):
+        zeros[k].x, zeros[k].level = cover.points[first + k].x, cover.points[first + k].level
 
 
 @routine
@@ -51,15 +72,7 @@ def averages(state: Doubles, adjoint: Doubles, rng: int, cells: DensityCells) ->
     result[0] = sampler.shift + log(mass)
     for number in range(1, cells.width):
         result[number] = cover.totals[number].value / mass
-
-    count = 0
-    for place in range(cover.count):
-        if matters(cover, place):
-            if count < KEPT_PANELS:
-                extent = at(cover.panel_words, PANEL_WORDS * place)
-                copy(at(result, cells.width + 1 + EXTENT_WORDS * count), extent, EXTENT_WORDS)
-            count += 1
-    result[cells.width] = count
+    keep(cover, at(result, cells.width))
     state[cells.status] = SOLVED
     return 0.0
 
@@ -77,16 +90,19 @@ def averages_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: DensityC
     copy(cover.coefficients, at(adjoint, cells.result), cells.width)
     for number in range(1, cells.width):
         cover.coefficients[0] -= cover.coefficients[number] * state[cells.result + number]
-    count = int(state[cells.result + cells.width])
-    if count <= KEPT_PANELS:
+    kept = at(state, cells.result + cells.width)
+    if kept[PANEL_COUNT] <= KEPT_PANELS and kept[ZERO_COUNT] <= KEPT_ZEROS:
         sampler.shift = log_mass
-        kept = structs_at(Extent, at(state, cells.result + cells.width + 1))
-        for k in range(count):
-            pull_back_panel(cover, kept[k])
-        return 0.0
-    cover_range(cover, 1.0, True)
-    sampler.shift = log_mass
-    for place in range(cover.count):
-        if matters(cover, place):
-            pull_back_panel(cover, cover.panels[place])
+        zeros = structs_at(SharpPoint, at(kept, ZEROS))
+        for k in range(int(kept[ZERO_COUNT])):
+            add_point(cover, zeros[k].x, zeros[k].level)
+        for k in range(int(kept[PANEL_COUNT])):
+            pull_back_panel(cover, structs_at(Extent, at(kept, EXTENTS))[k])
+    else:
+        cover_range(cover, 1.0, True)
+        sampler.shift = log_mass
+        for place in range(cover.count):
+            if matters(cover, place):
+                pull_back_panel(cover, cover.panels[place])
+    pull_back_points(cover)
     return 0.0

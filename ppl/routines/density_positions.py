@@ -13,24 +13,32 @@ from ppl.routines.panel_covers import (
     UPPER,
     Cover,
     DensityCells,
-    cover_range,
     cut_panel,
-    in_turn,
     new_panel,
     start_cover,
 )
-from ppl.routines.panel_gradients import pull_back_panel, pull_back_point
+from ppl.routines.panel_gradients import (
+    pull_back_panel,
+    pull_back_point,
+    pull_back_points,
+    pull_back_zero,
+)
+from ppl.routines.panel_levels import NOWHERE
+from ppl.routines.panel_refinement import cover_range, in_turn
 from ppl.routines.panels import (
+    AT_START,
+    AT_STOP,
     COEFFICIENTS,
     EPSILON,
+    NEITHER,
     SHIFT,
     Extent,
     PanelSampler,
+    cut_short,
     distance_at,
     integrand,
     logs_of,
     measure,
-    points_of,
     sample,
 )
 from ppl.routines.quadrature import UNDEFINED
@@ -48,7 +56,9 @@ LEVEL = 1e-6  # a fall in the log density over which it is a parabola, to 7 digi
 LEVEL_AT_AN_END = 1e-12  # where no parabola can be fitted
 STENCIL_SHARE = 1e-3  # of a panel that resolves the mode, for a step of a finite difference
 STENCIL_CLEARANCE = 50.0  # steps to the nearest sharp point
-POSITION, STEP, OPERAND, HEIGHT, MODE_WORDS = range(5)  # the results of `mode`
+
+# The results of `mode`. If it lies at a sharp point, they give that, and any level of that.
+POSITION, STEP, HEIGHT, POINT, ZERO_OF, MODE_WORDS = range(6)
 
 
 def invert_panel(cover: Cover, place: int, mass: float, from_left: bool) -> float:
@@ -57,15 +67,13 @@ def invert_panel(cover: Cover, place: int, mass: float, from_left: bool) -> floa
     sampler = cover.sampler
     part = new_panel(cover, place)
     whole = cover.panels[place + 1]
-    part.meets_left &= from_left
-    part.meets_right &= not from_left
     low, high = 0.0, 1.0
     share = min(max(mass / whole.integrals[0].value, 0.1), 0.9)
     for _ in range(MAX_NEWTON_STEPS):
         if from_left:
-            part.stop = distance_at(whole, share)
+            cut_short(part, AT_STOP, distance_at(whole, share))
         else:
-            part.start = distance_at(whole, 1 - share)
+            cut_short(part, AT_START, distance_at(whole, 1 - share))
         measure(sampler, part, inf)
         excess = part.integrals[0].value - mass
         low, high = (low, share) if excess > 0 else (share, high)
@@ -135,6 +143,7 @@ def quantile_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: DensityC
     for k in range(cover.count):
         cover.coefficients[0] = d_p * (p - (k <= place))
         pull_back_panel(cover, cover.panels[k])
+    pull_back_points(cover)
     return 0.0
 
 
@@ -149,7 +158,7 @@ def highest_node(logs: Doubles) -> int:
 def climb(cover: Cover, around: Extent, found: Doubles) -> float:
     """Close in on the top of the peak in an extent. Returns its log density."""
     sampler = cover.sampler
-    xs, logs = points_of(sampler), logs_of(sampler)
+    xs, logs = sampler.xs, logs_of(sampler)
     k = 0
     for _ in range(MAX_ZOOMS):
         sample(sampler, around)
@@ -162,10 +171,11 @@ def climb(cover: Cover, around: Extent, found: Doubles) -> float:
             break
         narrow(around, xs, k)
 
-    found[POSITION], found[OPERAND] = xs[k], -1
+    found[POSITION], found[POINT] = xs[k], NOWHERE
     if (k == 0 and around.meets_left) or (k == LAST and around.meets_right):
-        operand = around.left if k == 0 else around.right
-        found[POSITION], found[OPERAND] = cover.operands[operand], operand
+        point = around.left if k == 0 else around.right
+        found[POSITION], found[POINT] = cover.points[point].x, point
+        found[ZERO_OF] = cover.points[point].level
     elif 0 < k < LAST:  # the vertex of the parabola through three nodes
         rise = (logs[k] - logs[k - 1]) / (xs[k] - xs[k - 1])
         descent = (logs[k] - logs[k + 1]) / (xs[k + 1] - xs[k])
@@ -177,9 +187,9 @@ def climb(cover: Cover, around: Extent, found: Doubles) -> float:
 def narrow(around: Extent, xs: Doubles, k: int) -> None:
     """To the gaps beside a node."""
     if k > 1 or not around.meets_left:
-        around.start, around.meets_left = xs[max(k - 1, 0)], False
+        cut_short(around, AT_START, xs[max(k - 1, 0)])
     if k < LAST - 1 or not around.meets_right:
-        around.stop, around.meets_right = xs[min(k + 1, LAST)], False
+        cut_short(around, AT_STOP, xs[min(k + 1, LAST)])
 
 
 @routine
@@ -196,16 +206,19 @@ def mode(state: Doubles, adjoint: Doubles, rng: int, cells: DensityCells) -> flo
     for place in range(cover.count):
         panel = cover.panels[place]
         sample(sampler, panel)
-        copy(xs, points_of(sampler), NODES)
+        copy(xs, sampler.xs, NODES)
         copy(logs, logs_of(sampler), NODES)
         copy(stretches, sampler.stretches, NODES)
-        a, b = cover.operands[panel.left], cover.operands[panel.right]
+        a, b = cover.points[panel.left].x, cover.points[panel.right].x
         for k in range(NODES):
             before, after = logs[max(k - 1, 0)], logs[min(k + 1, LAST)]
             is_top = (k == 0 or not logs[k] <= before) and not logs[k] < after and isfinite(logs[k])
-            if not is_top or 3 * logs[k] - 2 * min(before, after) < sampler.top - LEVEL:
+            is_at_point = (k == 0 and panel.meets_left) or (k == LAST and panel.meets_right)
+            ceiling = inf if is_at_point else 3 * logs[k] - 2 * min(before, after)
+            if not is_top or ceiling < sampler.top - LEVEL:
                 continue
             around.anchor, around.is_logarithmic, around.start, around.stop = 0.0, False, a, b
+            around.open_end = NEITHER
             around.left, around.meets_left = panel.left, panel.meets_left and a > -inf
             around.right, around.meets_right = panel.right, panel.meets_right and b < inf
             narrow(around, xs, k)
@@ -226,12 +239,15 @@ def mode_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: DensityCells
     result, d_mode = at(state, cells.result), adjoint[cells.result + POSITION]
     if state[cells.status] != SOLVED or d_mode == 0:
         return 0.0
-    if result[OPERAND] >= 0:
-        adjoint[cells.operands + int(result[OPERAND])] += d_mode
-        return 0.0
     cover, sampler = on_stack(Cover), on_stack(PanelSampler)
     start_cover(cover, sampler, cells, state, adjoint)
-    f, xs = cells.function, points_of(sampler)
+    if result[POINT] >= cells.first_window:
+        pull_back_zero(sampler, cells.parameters, result[POSITION], int(result[ZERO_OF]), d_mode)
+        return 0.0
+    if result[POINT] != NOWHERE:
+        adjoint[cells.operands + int(result[POINT])] += d_mode
+        return 0.0
+    f, xs = cells.function, sampler.xs
     weights = at(state, f.weights)
     for k in range(NODES):
         xs[k], weights[k] = result[POSITION], 0.0

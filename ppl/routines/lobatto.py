@@ -11,12 +11,14 @@ from math import inf
 
 import numpy as np
 
-from ppl.routines.abi import LANES, Doubles, at, lanes_max_plus, stack_doubles
+from ppl.routines.abi import LANES, Doubles, at, inline, lanes_max_plus, stack_doubles
 from ppl.routines.structs import Struct
 
 NODES = 40  # a whole number of vectors, and enough for a bell out to 6 standard deviations
 LAST = NODES - 1
 TAIL_TERMS = 3  # both an even and an odd one, since a symmetric function lacks the odd
+EPSILON = 2.0**-52
+MAX_GROWTH = 50.0  # of a change from one gap to the next; more is no polynomial's
 CLEAR_RISE = 2.0  # of a log density between two nodes; a peak that the nodes resolve rises less
 
 
@@ -84,21 +86,47 @@ def largest(values: Doubles) -> float:
     return top
 
 
-def hidden_peak(rule: LobattoRule, logs: Doubles) -> float:
-    """How high a log density may rise between two nodes, if that is well above both. Else -inf.
+def rises_from_end(rule: LobattoRule, values: Doubles, sign: float, end: int, step: int) -> bool:
+    """Whether the parabola through the three nodes at an end does, and they lie on a polynomial."""
+    first = values[end + step] - values[end]
+    second = values[end + 2 * step] - values[end + step]
+    third = values[end + 3 * step] - values[end + 2 * step]
+    ratio = rule.over_next[0]
+    slope = first + (first - ratio * second) * ratio / (1 + ratio)
+    return sign * slope > 0 and abs(third) < MAX_GROWTH * abs(second)
+
+
+@inline
+def chord_ceilings(rule: LobattoRule, values: Doubles, flips: bool, ceilings: Doubles) -> None:
+    """How high a function may rise in the gap after each node; or, if it `flips` and is positive
+    there, how high its negative may.
 
     Near a peak it is concave, so it lies below the chords to either side when they are extended.
+    The gaps at the ends have only one such chord, which any steep fall would send too high.
     """
     over_previous, over_next = rule.over_previous, rule.over_next
-    from_left, from_right, peaks = stack_doubles(NODES), stack_doubles(NODES), stack_doubles(NODES)
-    from_left[0] = from_right[LAST - 1] = inf
+    from_left, from_right = stack_doubles(NODES), stack_doubles(NODES)
     for k in range(1, LAST):
-        from_left[k] = logs[k] + over_previous[k] * (logs[k] - logs[k - 1])
-        from_right[k - 1] = logs[k] + over_next[k - 1] * (logs[k] - logs[k + 1])
+        from_left[k] = values[k] + over_previous[k] * (values[k] - values[k - 1])
+        from_right[k - 1] = values[k] + over_next[k - 1] * (values[k] - values[k + 1])
+    from_left[0], from_right[LAST - 1] = from_right[0], from_left[LAST - 1]
     for k in range(LAST):
-        ceiling = from_left[k] if from_left[k] < from_right[k] else from_right[k]
-        is_clear = (ceiling > logs[k] + CLEAR_RISE) & (ceiling > logs[k + 1] + CLEAR_RISE)
+        sign = -1.0 if flips & (values[k] > 0) else 1.0
+        left, right = sign * from_left[k], sign * from_right[k]
+        ceilings[k] = left if left < right else right
+    if not rises_from_end(rule, values, -1.0 if flips & (values[0] > 0) else 1.0, 0, 1):
+        ceilings[0] = -inf
+    if not rises_from_end(rule, values, -1.0 if flips & (values[LAST] > 0) else 1.0, LAST, -1):
+        ceilings[LAST - 1] = -inf
+
+
+def hidden_peak(rule: LobattoRule, logs: Doubles) -> float:
+    """How high a log density may rise between two nodes, if that is well above both. Else -inf."""
+    peaks = stack_doubles(NODES)
+    chord_ceilings(rule, logs, False, peaks)
+    for k in range(LAST):
+        is_clear = (peaks[k] > logs[k] + CLEAR_RISE) & (peaks[k] > logs[k + 1] + CLEAR_RISE)
         is_clear &= (logs[k] > -inf) & (logs[k + 1] > -inf)
-        peaks[k] = ceiling if is_clear else -inf
+        peaks[k] = peaks[k] if is_clear else -inf
     peaks[LAST] = -inf
     return largest(peaks)

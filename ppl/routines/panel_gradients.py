@@ -11,7 +11,8 @@ from math import inf, isfinite
 from ppl.routines.abi import at, stack_doubles
 from ppl.routines.functions import add_gradient, pull_back
 from ppl.routines.lobatto import NODES
-from ppl.routines.panel_covers import Cover
+from ppl.routines.panel_covers import Cover, is_moving
+from ppl.routines.panel_levels import NOWHERE
 from ppl.routines.panels import (
     COEFFICIENTS,
     MIN_EXPONENT,
@@ -19,11 +20,10 @@ from ppl.routines.panels import (
     POWER_STRIDE,
     SHIFT,
     Extent,
+    PanelSampler,
     integrand,
     inward,
-    open_end,
     place_nodes,
-    points_of,
     power_beyond,
     sample,
 )
@@ -33,13 +33,43 @@ STRICT_ARITHMETIC = True
 
 def pull_back_point(cover: Cover, extent: Extent, x: float, d_x: float) -> None:
     """Pass the adjoint of a point within it to the sharp points with which that moves."""
-    a, b = cover.operands[extent.left], cover.operands[extent.right]
-    adjoints = at(cover.sampler.adjoint, cover.cells.operands)
-    if isfinite(b - a):
-        adjoints[extent.left] += d_x * (b - x) / (b - a)
-        adjoints[extent.right] += d_x * (x - a) / (b - a)
-    elif a > -inf or b < inf:
-        adjoints[extent.left if a > -inf else extent.right] += d_x
+    a, b = cover.points[extent.left], cover.points[extent.right]
+    if isfinite(b.x - a.x):
+        a.adjoint += d_x * (b.x - x) / (b.x - a.x)
+        b.adjoint += d_x * (x - a.x) / (b.x - a.x)
+    elif a.x > -inf:
+        a.adjoint += d_x
+    elif b.x < inf:
+        b.adjoint += d_x
+
+
+def pull_back_zero(
+    sampler: PanelSampler, parameters: int, x: float, level: int, d_x: float
+) -> None:
+    """At a zero of a level g, dx / d theta = -(dg / d theta) / (dg / dx)."""
+    f, adjoint = sampler.function, sampler.adjoint
+    weights = at(sampler.state, f.weights)
+    for k in range(NODES):
+        sampler.xs[k], weights[k] = x, k == 0
+    for number in range(sampler.width):
+        weights[COEFFICIENTS + number] = 0.0
+    weights[COEFFICIENTS + sampler.width + level] = 1.0
+    pull_back(f, sampler.state, adjoint)
+    weights[COEFFICIENTS + sampler.width + level] = 0.0
+    factor = -d_x / adjoint[f.variables]
+    if isfinite(factor) and factor != 0:
+        add_gradient(f, adjoint, parameters, factor)
+
+
+def pull_back_points(cover: Cover) -> None:
+    """Pass on the adjoints that the sharp points have gathered."""
+    for k in range(cover.point_count):
+        point = cover.points[k]
+        if point.level == NOWHERE:
+            cover.sampler.adjoint[cover.cells.operands + k] += point.adjoint
+        else:
+            parameters = cover.cells.parameters
+            pull_back_zero(cover.sampler, parameters, point.x, point.level, point.adjoint)
 
 
 def pull_back_nodes(cover: Cover, extent: Extent) -> None:
@@ -48,17 +78,17 @@ def pull_back_nodes(cover: Cover, extent: Extent) -> None:
     f, adjoint = cells.function, sampler.adjoint
     integral = pull_back(f, sampler.state, adjoint)
     add_gradient(f, adjoint, cells.parameters, 1.0)
-    if cells.moves[extent.left] or cells.moves[extent.right]:
+    if is_moving(cover, extent.left) or is_moving(cover, extent.right):
         for k in range(NODES):
-            pull_back_point(cover, extent, points_of(sampler)[k], adjoint[f.variables + k])
-        by_length = integral / (cover.operands[extent.right] - cover.operands[extent.left])
-        adjoint[cells.operands + extent.left] -= by_length
-        adjoint[cells.operands + extent.right] += by_length
+            pull_back_point(cover, extent, sampler.xs[k], adjoint[f.variables + k])
+        a, b = cover.points[extent.left], cover.points[extent.right]
+        a.adjoint -= integral / (b.x - a.x)
+        b.adjoint += integral / (b.x - a.x)
 
 
 def pull_back_remainders(cover: Cover, extent: Extent) -> None:
     """Each integrand has a power of its own, and so its own weights."""
-    sampler, end = cover.sampler, open_end(extent)
+    sampler, end = cover.sampler, extent.open_end
     weights, pair = at(sampler.state, sampler.function.weights), stack_doubles(2)
     sample(sampler, extent)
     for number in range(sampler.width):
@@ -82,5 +112,5 @@ def pull_back_panel(cover: Cover, extent: Extent) -> None:
     for number in range(sampler.width):
         weights[COEFFICIENTS + number] = cover.coefficients[number]
     pull_back_nodes(cover, extent)
-    if open_end(extent) != NEITHER:
+    if extent.open_end != NEITHER:
         pull_back_remainders(cover, extent)

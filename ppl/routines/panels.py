@@ -2,6 +2,7 @@
 
 The function takes a vector of NODES points. For each it gives the log density, then the density
 f = exp(log - shift), and then f times each quantity. Those after the log are the integrands.
+Last come the levels, which `panel_levels` watches.
 
 A panel's nodes are spread evenly in x, or else in the log of the distance from an anchor, in which
 a singular end and a long tail are both smooth. Such a panel stops where the doubles run out, and
@@ -13,26 +14,27 @@ from __future__ import annotations
 from math import exp, inf, isfinite, log
 
 from ppl.routines.abi import Doubles, at, inline, stack_doubles
-from ppl.routines.functions import CompiledFunction, evaluate
+from ppl.routines.functions import evaluate
 from ppl.routines.lobatto import (
+    EPSILON,
     LAST,
     NODES,
     Integral,
-    LobattoRule,
     apply_rule,
     hidden_peak,
     largest,
 )
+from ppl.routines.panel_levels import LevelWatch
 from ppl.routines.structs import Struct, Structs
 
 STRICT_ARITHMETIC = True
 
-# After a weight for each node, the function reads the shift and a coefficient for each integrand.
+# After a weight for each node, the gradient reads the shift, and a coefficient for each integrand
+# and each sharp level.
 SHIFT, COEFFICIENTS = NODES, NODES + 1
 
-EPSILON = 2.0**-52
 MAX_SCALED_LOG = 200.0  # in size; it leaves room for a long tail times a large quantity
-INSET = 1e-11  # of an end node, in widths: it clears a step whose place has lost a few digits
+INSET = 4e-9  # of an end node, in gaps: it clears a step whose place has lost a few digits
 POWER_STRIDE = 4  # nodes between those from which a power is read
 MIN_EXPONENT = 1e-3  # of d f(d); an end that falls more slowly cannot be told from 1 / d
 UNSEEN_WIDTHS = 10.0  # what may lie where the density is not a number, beside the last that is
@@ -42,6 +44,8 @@ FAINT_LOG = 23.0  # this far below the top of its panel, a density is 1e-10 of i
 # second. A power of the distance up to about 0.8 changes by more than this.
 SINGULAR_RATIO = 0.6
 SINGULAR_SHARE = 1e-3  # of the panel's error, for which that change must account
+
+MIN_OPEN_SPAN = 2.0  # in log distance; the parts of a shorter panel would not show a power
 
 NEITHER, AT_START, AT_STOP = range(3)
 
@@ -53,7 +57,8 @@ class Extent(Struct):
     start: float
     stop: float
     is_logarithmic: bool
-    # The operands that hold the sharp points or bounds to either side, and whether it reaches them.
+    open_end: int  # beyond which a power stands for the rest
+    # The sharp points or bounds to either side, and whether it reaches them.
     left: int
     right: int
     meets_left: bool
@@ -66,28 +71,24 @@ class Panel(Extent):
     is_final: bool  # splitting can do it no good
     is_undefined: bool  # at some of its nodes
     runs_away: bool  # beyond its end
-    # How to split it: by a pole at one end, or else at these shares of the way.
+    is_suspect: bool  # a level shows that its nodes may have missed something
+    is_crowded: bool  # a level has more waves than the nodes can follow
+    zooms: int  # how often it, or what it was part of, was suspect of a peak or a dip
+    # How to split it: at the zero of a level, by a pole at one end, or at two shares of the way.
+    level: int
+    zero: float
     singular_end: int
     first_cut: float
     second_cut: float
 
 
-class PanelSampler(Struct):
+class PanelSampler(LevelWatch):
     """A density on one row of a call."""
 
-    function: CompiledFunction
-    rule: LobattoRule
-    state: Doubles
-    adjoint: Doubles
     width: int  # the number of integrands
     stretches: Doubles  # dx / dt at the nodes that were last placed, for t from 0 to 1
     top: float  # the highest log density so far
     shift: float
-
-
-@inline
-def points_of(sampler: PanelSampler) -> Doubles:
-    return at(sampler.state, sampler.function.variables)
 
 
 @inline
@@ -107,8 +108,14 @@ def distance_at(extent: Extent, share: float) -> float:
     return extent.start + share * (extent.stop - extent.start)
 
 
+@inline
+def inset(extent: Extent, x: float, gap: float) -> float:
+    """How far an end node keeps from a sharp point. `gap` is the distance to the next node."""
+    return min(INSET * gap + 4 * EPSILON * max(abs(x), abs(extent.anchor)), gap / 2)
+
+
 def place_nodes(sampler: PanelSampler, extent: Extent) -> None:
-    xs, stretches, nodes = points_of(sampler), sampler.stretches, sampler.rule.nodes
+    xs, stretches, nodes = sampler.xs, sampler.stretches, sampler.rule.nodes
     anchor, start, stop = extent.anchor, extent.start, extent.stop
     if extent.is_logarithmic:
         span = log(stop / start)
@@ -117,16 +124,25 @@ def place_nodes(sampler: PanelSampler, extent: Extent) -> None:
             xs[k], xs[LAST - k] = anchor + start * ratio, anchor + stop / ratio
         for k in range(NODES):
             stretches[k] = span * (xs[k] - anchor)  # as it was rounded
-        return
-    width = stop - start
-    for k in range(NODES):
-        xs[k] = start + width * nodes[k]
-    for k in range(NODES):
-        stretches[k] = width
-    if extent.meets_left:
-        xs[0] = start + min(INSET * width + 4 * EPSILON * abs(start), width / 2)
-    if extent.meets_right:
-        xs[LAST] = stop - min(INSET * width + 4 * EPSILON * abs(stop), width / 2)
+    else:
+        for k in range(NODES):
+            xs[k] = start + (stop - start) * nodes[k]
+        for k in range(NODES):
+            stretches[k] = stop - start
+    if extent.meets_left and extent.open_end != AT_START:
+        xs[0] += inset(extent, xs[0], xs[1] - xs[0])
+    if extent.meets_right and extent.open_end != AT_STOP:
+        xs[LAST] -= inset(extent, xs[LAST], xs[LAST] - xs[LAST - 1])
+
+
+def cut_short(extent: Extent, end: int, distance: float) -> None:
+    """Move one end inwards, to where the density is smooth."""
+    if end == AT_START:
+        extent.start, extent.meets_left = distance, False
+    else:
+        extent.stop, extent.meets_right = distance, False
+    if extent.open_end == end:
+        extent.open_end = NEITHER
 
 
 def sample(sampler: PanelSampler, extent: Extent) -> None:
@@ -155,24 +171,16 @@ def beside_undefined(sampler: PanelSampler, extent: Extent, values: Doubles) -> 
     logs, lost = logs_of(sampler), 0.0
     for k in range(NODES):
         if logs[max(k - 1, 0)] == -inf or logs[min(k + 1, LAST)] == -inf:
-            length = abs(points_of(sampler)[k] - extent.anchor)
-            lost += abs(values[k]) * (
-                length if extent.is_logarithmic else extent.stop - extent.start
-            )
+            length = extent.stop - extent.start
+            if extent.is_logarithmic:
+                length = abs(sampler.xs[k] - extent.anchor)
+            lost += abs(values[k]) * length
     return UNSEEN_WIDTHS * lost
 
 
 @inline
 def inward(end: int, steps: int) -> int:
     return steps if end == AT_START else LAST - steps
-
-
-@inline
-def open_end(extent: Extent) -> int:
-    """The end beyond which a power stands for the rest."""
-    if not extent.is_logarithmic:
-        return NEITHER
-    return AT_START if extent.meets_left else AT_STOP if extent.meets_right else NEITHER
 
 
 def power_beyond(
@@ -183,9 +191,9 @@ def power_beyond(
     Returns p, as the node that is `stride` inwards shows it. The two weights, of that end and of
     that node, are the derivatives of g / p. It is homogeneous, so they also give its value.
     """
-    end, inner = inward(open_end(extent), 0), inward(open_end(extent), stride)
-    d_end = abs(points_of(sampler)[end] - extent.anchor)
-    d_inner = abs(points_of(sampler)[inner] - extent.anchor)
+    end, inner = inward(extent.open_end, 0), inward(extent.open_end, stride)
+    d_end = abs(sampler.xs[end] - extent.anchor)
+    d_inner = abs(sampler.xs[inner] - extent.anchor)
     rise = d_inner * values[inner] / (d_end * values[end])
     power = log(rise) / abs(log(d_inner / d_end))
     through_power = 1 / (power * log(rise))
@@ -195,8 +203,8 @@ def power_beyond(
 
 
 def add_remainder(sampler: PanelSampler, panel: Panel, values: Doubles, integral: Integral) -> None:
-    end = inward(open_end(panel), 0)
-    at_end = abs(points_of(sampler)[end] - panel.anchor) * values[end]
+    end = inward(panel.open_end, 0)
+    at_end = abs(sampler.xs[end] - panel.anchor) * values[end]
     if at_end == 0:
         return
     weights = stack_doubles(2)
@@ -228,10 +236,11 @@ def choose_cuts(sampler: PanelSampler, panel: Panel, heights: Doubles) -> None:
             panel.singular_end = AT_STOP
     faint = largest(heights) - FAINT_LOG
     first, last = 0, LAST
-    while first < LAST - 1 and not heights[first + 1] >= faint:
+    while first < LAST and not heights[first] >= faint:
         first += 1
-    while last > first + 1 and not heights[last - 1] >= faint:
+    while last > first and not heights[last] >= faint:
         last -= 1
+    first, last = max(first - 1, 0), min(last + 1, LAST)
     nodes = sampler.rule.nodes
     if faint > -inf and nodes[last] - nodes[first] < 0.5:
         panel.first_cut, panel.second_cut = nodes[first], nodes[last]
@@ -243,53 +252,63 @@ def integrate_nodes(sampler: PanelSampler, panel: Panel) -> None:
         apply_rule(sampler.rule, values, sampler.stretches, panel.integrals[number])
 
 
-def measure(sampler: PanelSampler, panel: Panel, tolerance: float) -> None:
-    """Fill in all that follows its extent. It may change the shift."""
-    logs = logs_of(sampler)
+def sample_in_range(sampler: PanelSampler, panel: Panel) -> float:
+    """Sample and integrate it, again if the shift must change. Returns its highest log density."""
+    top = -inf
     for _ in range(2):
         sample(sampler, panel)
         integrate_nodes(sampler, panel)
-        panel.is_undefined = not isfinite(panel.integrals[0].size) and drop_undefined(
-            sampler, panel
-        )
-        top = largest(logs)
+        is_finite = isfinite(panel.integrals[0].size)
+        panel.is_undefined = not is_finite and drop_undefined(sampler, panel)
+        top = largest(logs_of(sampler))
         sampler.top = max(sampler.top, top)
         if not MAX_SCALED_LOG < abs(sampler.top - sampler.shift) < inf:
             break
         sampler.shift = sampler.top
     if panel.is_undefined:
         integrate_nodes(sampler, panel)
+    return top
 
+
+@inline
+def rounding_share(extent: Extent) -> float:
+    """Of its width, that x may be out by."""
+    reach = abs(extent.anchor) + max(abs(extent.start), abs(extent.stop))
+    return 4 * EPSILON * reach / (extent.stop - extent.start)
+
+
+def measure(sampler: PanelSampler, panel: Panel, tolerance: float) -> None:
+    """Fill in its integrals, and how to split it for their sake. It may change the shift."""
+    top = sample_in_range(sampler, panel)
     heights = stack_doubles(NODES)  # of the density of t, but for a constant
-    slope = log(panel.stop / panel.start) if panel.is_logarithmic else 0.0
+    logs, nodes = logs_of(sampler), sampler.rule.nodes
+    span = log(panel.stop / panel.start) if panel.is_logarithmic else 0.0
     for k in range(NODES):
-        heights[k] = logs[k] + slope * sampler.rule.nodes[k]
+        heights[k] = logs[k] + span * nodes[k]
     panel.log_hidden = hidden_peak(sampler.rule, heights)
     if panel.log_hidden > -inf:
         panel.log_hidden += log(sampler.stretches[0] / NODES)
 
     # The relative noise in its density, from the rounding of the log and of x.
-    reach = abs(panel.anchor) + max(abs(panel.start), abs(panel.stop))
-    noise = (
-        4 * EPSILON * ((abs(top) if top > -inf else 0.0) + 4 * reach / (panel.stop - panel.start))
-    )
+    noise = 4 * (EPSILON * (abs(top) if top > -inf else 0.0) + rounding_share(panel))
     is_rough = is_above_noise = panel.log_hidden > -inf
     panel.runs_away = False
     for number in range(sampler.width):
         values, integral = integrand(sampler, number), panel.integrals[number]
-        if open_end(panel) != NEITHER:
+        if panel.open_end != NEITHER:
             add_remainder(sampler, panel, values, integral)
         if panel.is_undefined:
             integral.error += beside_undefined(sampler, panel, values)
         is_rough |= integral.error > tolerance * integral.size
         is_above_noise |= integral.error > noise * integral.size
-    is_too_short = open_end(panel) != NEITHER and abs(slope) < 2  # to show a power once it is split
-    panel.is_final = (
-        not is_above_noise
-        or is_too_short
-        or 4 * reach * EPSILON * NODES > (panel.stop - panel.start)
-    )
+    panel.is_final = not (is_above_noise and can_split(panel))
     panel.singular_end = NEITHER
     panel.first_cut, panel.second_cut = 0.5, 1.0
     if is_rough:
         choose_cuts(sampler, panel, heights)
+
+
+def can_split(extent: Extent) -> bool:
+    if extent.open_end != NEITHER and abs(log(extent.stop / extent.start)) < MIN_OPEN_SPAN:
+        return False
+    return NODES * rounding_share(extent) <= 1

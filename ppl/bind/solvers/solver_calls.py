@@ -45,7 +45,7 @@ class SolverJob:
     """What one call asks of a routine."""
 
     routine: Routine
-    adjoint: Routine
+    adjoint: Routine | None
     closed: Closed
     operands: Sequence[RowElements]
     shape: tuple[int, ...]  # of the result on a row

@@ -11,6 +11,7 @@ import numpy as np
 
 from ppl.bind.solvers.function_arguments import Closed, RowElements
 from ppl.ir.algebra import is_known
+from ppl.ir.arrays import Array
 from ppl.ir.expr import LOOPS, Expr, address, cell, data, indexed, rebuild
 from ppl.ir.frames import Builder, Frame
 from ppl.ir.interpreter import evaluate
@@ -26,11 +27,20 @@ def settled(expr: Expr, frame: Frame) -> Expr:
     return data(np.array(evaluate(expr, np.empty(0), frame.count if expr.varying else 1)))
 
 
-class SymbolicFunction:
-    """It takes a vector of values of the first symbol, each of which has a row of `self.frame`.
+def kept(expr: Expr, frame: Frame) -> Expr:
+    """As data, or else computed once."""
+    expr = settled(expr, frame)
+    return expr if expr.is_data else frame.stored(expr)
 
-    `self.exprs` are the expressions on those rows. They still read the other symbols.
-    """
+
+def elements_of(results: Expr | Array) -> list[Expr]:
+    """Of the vector that a solver gives."""
+    assert isinstance(results, Array)
+    return [results.at(results.home, [data(k + 1)]) for k in range(int(results.shape[0].value))]
+
+
+class SymbolicFunction:
+    """It takes a vector of values of the first symbol, each on a row of `self.frame`."""
 
     def __init__(
         self, caller: Frame, symbols: Sequence[Expr], exprs: Sequence[Expr], count: int
@@ -54,7 +64,11 @@ class SymbolicFunction:
                 inside[x] = (
                     rebuild(x, [inside[arg] for arg in x.args]) if x in moving and x.args else x
                 )
-        self.exprs = [inside[x] for x in exprs]
+        self._inside = inside
+
+    def inside(self, exprs: Sequence[Expr]) -> list[Expr]:
+        """Some of its expressions, on its own rows. They still read the other symbols."""
+        return [self._inside[x] for x in exprs]
 
     def new_cells(self, count: int) -> range:
         first = self.frame.builder.cells.reserve(count)

@@ -40,6 +40,7 @@ class Program:
 
     def __init__(self, build, rows=1):
         names = build.__code__.co_varnames[3 : build.__code__.co_argcount]
+        self.names = names
         self.builder = builder = Builder()
         frame = Frame(builder, Rows(rows))
         self.inputs = builder.cells.allocate(len(names))
@@ -77,9 +78,14 @@ class Program:
             np.subtract(formula(*(values + h)), formula(*(values - h)))
             for h in np.diag(1e-6 * scales)
         ]
-        np.testing.assert_allclose(
-            jacobian * scales, np.transpose(changes) / 2e-6, 1e-4, 2e-5, err_msg=str(values)
-        )
+        rounding = 1e-9 * np.abs(results)[:, None]  # of those differences
+        # The slope by a peak's centre c is as accurate as the integral, per unit of its width s.
+        named = dict(zip(self.names, scales))
+        sharpness = [named["c"] / named.get("s", inf) if n == "c" else 0 for n in self.names]
+        errors = np.abs(jacobian * scales - (slopes := np.transpose(changes) / 2e-6))
+        assert (
+            errors <= 1e-4 * np.abs(slopes) + 2e-5 + rounding + 1e-6 * np.array(sharpness)
+        ).all(), (values, slopes, errors)
 
 
 def flat(averages):
@@ -124,6 +130,12 @@ def conjugate(c, s):
     ]
 
 
+def wright(a):
+    """The x at which x + exp(x) = a."""
+    omega = special.wrightomega(a).real
+    return log(omega) if a > 0 else a - omega
+
+
 LINE = (-inf, inf)
 ndtr = special.ndtr
 
@@ -137,7 +149,7 @@ AVERAGES = {
         [(0.5, 1), (2, 1e-4), (100, 0.01), (-3, 1e4)],
     ),
     "noise that grows": (
-        lambda d, x, y, c, w: flat(d(normal(x, c, w * x), (x, 0.5, 0.85)).averages([x])),
+        lambda d, x, y, c, s: flat(d(normal(x, c, s * x), (x, 0.5, 0.85)).averages([x])),
         lambda c, w: by_scipy(
             lambda x: log_normal(c, x, w * x),
             np.clip([0, *around(c, w), 9], 0.5, 0.85),
@@ -173,14 +185,14 @@ AVERAGES = {
             d(m.xlogy(a - 1, x - c) - w * (x - c), (x, c, inf)).averages([x, m.log(x - c)])
         ),
         lambda a, w, c: [special.gammaln(a) - a * log(w), c + a / w, special.digamma(a) - log(w)],
-        [(0.8, 2, 1), (3, 1e4, -1), (5000, 1, 2)],
+        [(0.8, 2, 1), (3, 1e-6, 0), (3, 1e4, -1), (5000, 1, 2)],
     ),
     "a gamma": (
         lambda d, x, y, a, w: flat(
             d(m.xlogy(a - 1, x) - w * x, (x, 0, inf)).averages([x, m.log(x)])
         ),
         lambda a, w: [special.gammaln(a) - a * log(w), a / w, special.digamma(a) - log(w)],
-        [(0.3, 2), (0.1, 1e-9)],
+        [(0.3, 2), (0.1, 1e-9), (2, 1e12)],
     ),
     "a tail that barely has a mean": (
         lambda d, x, y, a, s: flat(d(-(a + 1) * m.log(x), (x, s, inf)).averages([x])),
@@ -192,7 +204,7 @@ AVERAGES = {
             d(-m.absolute((x - c) / s), (x, *LINE)).averages([m.absolute(x - a)])
         ),
         lambda c, s, a: [log(2 * s), abs(a - c) + s * np.exp(-abs(a - c) / s)],
-        [(1, 1, 2), (-3, 1e3, 10)],
+        [(1, 1, 2), (0.05, 1e-4, 0.0501), (-3, 1e3, 10)],
     ),
     "steps that move": (
         lambda d, x, y, a, b: flat(
@@ -206,7 +218,7 @@ AVERAGES = {
             d(m.logsumexp([normal(x, c, s), data(0.0)]), (x, 0, 1)).averages([x])
         ),
         lambda c, s: [log(2), (c + 0.5) / 2],
-        [(0.31, 1e-3)],
+        [(0.31, 1e-3), (0.99, 1e-3)],
     ),
     "a log scale": (
         lambda d, x, y, c, s: flat(d(normal(m.log(x), c, s) - m.log(x), (x, 0, inf)).averages([x])),
@@ -229,6 +241,67 @@ AVERAGES = {
             lambda x: x > 0.1,
         ),
         [(0.5, 1, 1), (0, 2, -1), (-3, 0.4, 5), (0.3, 1, 1e-6)],
+    ),
+    "a step that algebra cannot solve": (
+        lambda d, x, y, c, a: flat(
+            d(normal(x, c, 1) + m.constraint(x + m.exp(x) > a), (x, *LINE)).averages([x])
+        ),
+        lambda c, a: [
+            special.log_ndtr(c - wright(a)),
+            stats.truncnorm.mean(wright(a) - c, inf, c),
+        ],
+        [(0.5, 1), (0, -3), (0, 1e5), (2, -40)],
+    ),
+    "such a step in a heavy tail": (
+        lambda d, x, y, a: flat(d(cauchy(x, 0, 1), (x, *LINE)).averages([x + m.exp(x) < a])),
+        lambda a: [0, stats.cauchy.cdf(wright(a))],
+        [(1,), (-1e3,), (1e9,)],
+    ),
+    "a window between the nodes": (
+        lambda d, x, y, a, w: flat(
+            d(m.constraint(m.exp(x - a) - (x - a) < 1 + w), (x, -10, 10)).averages([])
+        ),
+        lambda a, w: [log(np.ptp([special.lambertw(-np.exp(-1 - w), k).real for k in (0, -1)]))],
+        [(1.234, 0.5), (1.234, 1e-3), (-9.97, 1e-4)],
+    ),
+    "a needle that algebra cannot place": (
+        lambda d, x, y, a, s: flat(
+            d(
+                m.logsumexp([normal(x + m.exp(x), a, s) + m.softplus(x), data(0.0)]), (x, 0, 1)
+            ).averages([])
+        ),
+        lambda a, s: [log(2)],
+        [(2, 0.01), (1.3, 1e-2)],
+    ),
+    "stairs": (
+        lambda d, x, y, c, w: flat(d(normal(x, c, 1), (x, *LINE)).averages([m.floor(x / w)])),
+        lambda c, w: [0, ndtr(c - w * np.arange(-299, 301)).sum() - 300],
+        [(0.3, 1), (2, 5), (1, 0.25)],
+    ),
+    "one stair of many": (
+        lambda d, x, y, c, w: flat(
+            d(cauchy(x, c, 1) + m.constraint(m.equal(m.floor(x / w), 3000)), (x, *LINE)).averages(
+                []
+            )
+        ),
+        lambda c, w: [log(np.arctan(w / (1 + (3000 * w - c) * (3001 * w - c))) / pi)],
+        [(1, 1), (2, 1e-3)],
+    ),
+    "a pole that algebra cannot place": (
+        lambda d, x, y, a: flat(
+            d(m.softplus(x) - m.log(m.absolute(x + m.exp(x) - a)) / 2, (x, -1, 2)).averages([])
+        ),
+        lambda a: [log(2 * (2 + np.exp(2) - a) ** 0.5 + 2 * (a + 1 - np.exp(-1)) ** 0.5)],
+        [(2,), (0.1,)],
+    ),
+    "a boundary that algebra cannot solve": (
+        lambda d, x, y, c, a: flat(
+            d(normal(x, c, 1) + normal(y, 0, 1), (x, *LINE), (y, *LINE)).averages(
+                [x + y + m.exp(x + y) < a]
+            )
+        ),
+        lambda c, a: [0, ndtr((wright(a) - c) / 2**0.5)],
+        [(0.5, 1), (-2, 3)],
     ),
     "a far tail of a bell": (
         lambda d, x, y, a, b: flat(
@@ -284,6 +357,25 @@ def test_averages_and_their_gradients(name):
         program.check(formula, *values)
 
 
+def test_an_island_that_algebra_cannot_place():
+    """Where the inner lines just touch it, its area is exact but the slopes are rougher."""
+
+    def build(d, x, y, c, a):
+        r = x * x + y * y
+        density = d(normal(x, c, 1) + normal(y, 0, 1), (x, *LINE), (y, *LINE))
+        return density.averages([r + m.exp(r) < a])[1]
+
+    def share(c, a):
+        return stats.ncx2.cdf(wright(a), 2, c * c)
+
+    program = Program(build)
+    for c, a in [(0.5, 4), (-2, 30), (1, 1.01)]:
+        results, jacobian = program(c, a)
+        assert results[0] == pytest.approx(share(c, a), rel=2e-6)
+        slopes = [share(c + 1e-6, a) - share(c - 1e-6, a), share(c, a + 1e-6) - share(c, a - 1e-6)]
+        assert jacobian[0] == pytest.approx(np.array(slopes) / 2e-6, rel=1e-2)
+
+
 POSITIONS = {
     "a bell": (
         lambda d, x, y, c, s, p: [
@@ -299,12 +391,12 @@ POSITIONS = {
             f.mode(),
         ],
         lambda a, c, p: [stats.gamma.ppf(p, a, c), c + max(a - 1, 0)],
-        [(3, 1, 0.5), (500, -7, 0.9)],
+        [(3, 1, 0.5), (0.3, 2, 0.2), (500, -7, 0.9)],
     ),
     "a heavy tail": (
         lambda d, x, y, c, p: [d(cauchy(x, c, 1), (x, *LINE)).quantile(p)],
         lambda c, p: [stats.cauchy.ppf(p, c)],
-        [(1, 0.6), (0, 0.999)],
+        [(1, 0.6), (5, 1e-9), (0, 0.999)],
     ),
     "a kink": (
         lambda d, x, y, c, a: [d(a * x - m.absolute(x - c), (x, -10, 10)).mode()],
@@ -317,6 +409,14 @@ POSITIONS = {
         ],
         lambda c, s: [c if s < 1e-3 else -20],
         [(7, 0.999e-3), (7, 1.001e-3)],
+    ),
+    "a cusp that algebra cannot place": (
+        lambda d, x, y, a, p: [
+            (f := d(m.softplus(x) - 9 * m.absolute(x + m.exp(x) - a), (x, *LINE))).quantile(p),
+            f.mode(),
+        ],
+        lambda a, p: [wright(stats.laplace.ppf(p, a, 1 / 9)), wright(a)],
+        [(2, 0.3), (-1, 0.9)],
     ),
     "a marginal": (
         lambda d, x, y, c, p: [
