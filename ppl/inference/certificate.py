@@ -9,11 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ppl.bind.bound import Bound
-from ppl.errors import InferenceError, UsageError
+from ppl.errors import Error, InferenceError, UsageError
 from ppl.inference.answer import Answer, Settings
 from ppl.inference.unsolved_states import with_solvers_tried
 from ppl.ir.interpreter import interpret
@@ -55,7 +56,7 @@ def describe(gap: float) -> str:
 def certified(run: Callable[[Bound, Settings], Answer], bound: Bound, settings: Settings) -> Answer:
     """Run a method; and again without each rule that fails its certificate, saying so."""
     try:
-        return with_solvers_tried(bound, run(bound, settings), settings)
+        return with_solvers_tried(bound, run(bound, settings), settings, partial(_attempt, run))
     except Uncertified as failure:
         if failure.rule in settings.off:
             message = f"the compiled density {describe(failure.gap)}"
@@ -69,6 +70,15 @@ def certified(run: Callable[[Bound, Settings], Answer], bound: Bound, settings: 
             raise InferenceError(message, notes=[note], hint="auto can") from None
         answer.plan.append(failure.step(bound))
         return answer
+
+
+def _attempt(
+    run: Callable[[Bound, Settings], Answer], bound: Bound, settings: Settings
+) -> Answer | None:
+    try:
+        return run(bound, settings)
+    except (Error, Uncertified):
+        return None
 
 
 def run_call(call: RoutineCall, chain: Chain, backward: bool = False) -> float:

@@ -5,21 +5,24 @@ failures of a run would not tell whether that matters: proposals and starts go w
 never does. So the test is on the answer, whatever method made it. It moves each draw a little, and
 asks how often the solver fails there, in a state that the rest of the model allows.
 
-No draw lies beside a separate mode that is wholly among such states, and nothing shows that there
-is none. So a failure in the prior fails the answer too, unless the solution there runs away.
+No draw lies beside a separate mode that is wholly among such states. So if solvers fail in the
+prior, the model is fitted again with `stand_ins` for them, to see whether its draws go there. Where
+there is no stand-in nothing shows that there is no mode, and the answer fails, unless the solution
+there runs away.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ppl.bind.bound import Bound
 from ppl.errors import InferenceError
 from ppl.inference.answer import Answer, Settings
-from ppl.inference.generated_quantities import complete, draws_from, replay
+from ppl.inference.generated_quantities import complete, replay
 from ppl.inference.prior_draws import prior_program
 from ppl.ir.checks import Nature
 from ppl.ir.geometry import Geometry
@@ -45,36 +48,60 @@ MAX_TRIALS = 4000  # enough to see a share just above the negligible one
 STREAM_PURPOSE = 14  # keeps this module's random stream apart from all others
 
 
-def with_solvers_tried(bound: Bound, answer: Answer, settings: Settings) -> Answer:
+Refit = Callable[[Bound, Settings], Answer | None]  # by the answer's method; None if that fails
+
+
+def with_solvers_tried(
+    bound: Bound, answer: Answer, settings: Settings, refit: Refit | None = None
+) -> Answer:
     """Fail the answer if a solver fails near its draws, or where it may hide another mode."""
     trials = None if answer.solvers_tried else _Trials.of(bound, settings)
     answer.solvers_tried = True
     if trials is None:
         return answer
-    in_prior = trials.in_the_prior()
+    in_prior = trials.in_the_prior
     if all(table.expr.is_data for table in bound.evidence):  # as in a simulation
         near, where_seen = in_prior, "the prior"
     else:
-        draws = answer.draws if answer.sampler is None else answer.sampler(trials.count)
-        assert draws is not None
-        (by_chain,) = complete(bound, draws.at_most(trials.count), [trials.cells], settings)
-        states = np.concatenate(by_chain)
+        states = trials.states_of(bound, answer)
         near = np.maximum(trials.after_a_stride(states), trials.after_a_switch(states))
         where_seen = "the states beside the draws"
 
-    unsolved = np.where(trials.runs_away, 0, in_prior)
     if near.sum() > NEGLIGIBLE_SHARE:
+        fault: str | None = trials.worded(near, f"{where_seen}, so the answer is cut short")
+    else:
+        fault = _hidden_mode(trials, refit if answer.converged else None)
+    if fault:
         answer.converged = False
-        answer.warnings.insert(0, trials.worded(near, f"{where_seen}, so the answer is cut short"))
-    elif unsolved.sum() > NEGLIGIBLE_SHARE:
-        answer.converged = False
-        warning = trials.worded(unsolved, "the prior, where the posterior may have another mode")
-        remedy = "if those states are impossible, say so with the prior or a `condition`"
-        answer.warnings.insert(0, f"{warning}; or, {remedy}")
+        answer.warnings.insert(0, fault)
     elif in_prior.any():
         finding = "the prior, away from the draws, and the answer leaves that out"
         answer.warnings.append(trials.worded(in_prior, finding))
     return answer
+
+
+def _hidden_mode(trials: _Trials, refit: Refit | None) -> str | None:
+    """The fault, if a mode lies or may lie among the states of the prior in which solvers fail."""
+    doubtful = trials.unknown_in_the_prior
+    finding = "the prior, where the posterior may have another mode"
+    if refit and trials.in_the_prior.sum() > NEGLIGIBLE_SHARE:
+        from ppl.inference.stand_ins import with_stand_ins
+
+        extended = _Trials.of(with_stand_ins(trials.bound), trials.settings)
+        assert extended is not None
+        if extended.unknown_in_the_prior.sum() > NEGLIGIBLE_SHARE:
+            doubtful = extended.unknown_in_the_prior
+        elif doubtful.sum() > NEGLIGIBLE_SHARE or extended.fits_where_it_fails(trials):
+            answer = refit(extended.bound, trials.settings)
+            if answer is None or not answer.converged:  # unlike the fit without those states
+                doubtful = trials.in_the_prior
+            else:
+                doubtful = trials.shares(trials.states_of(extended.bound, answer))
+                finding = "a second fit that goes on past failures, so the answer lacks a mode"
+    if doubtful.sum() <= NEGLIGIBLE_SHARE:
+        return None
+    remedy = "if those states are impossible, say so with the prior or a `condition`"
+    return f"{trials.worded(doubtful, finding)}; or, {remedy}"
 
 
 def failures_in_the_prior(bound: Bound, settings: Settings) -> list[str]:
@@ -82,7 +109,7 @@ def failures_in_the_prior(bound: Bound, settings: Settings) -> list[str]:
     trials = _Trials.of(bound, settings)
     if trials is None:
         return []
-    shares = trials.in_the_prior()
+    shares = trials.in_the_prior
     return [trials.worded(shares, "the prior")] if shares.any() else []
 
 
@@ -96,6 +123,7 @@ class _Trials:
         self, bound: Bound, joint: Joint, guards: Sequence[Table], settings: Settings
     ) -> None:
         self.bound = bound
+        self.settings = settings
         self.randoms = joint.randoms
         self.cells = np.flatnonzero(joint.mask(joint.randoms))
         self.is_read = joint.ancestors(guards)[self.cells]  # by a solver
@@ -132,13 +160,22 @@ class _Trials:
     def _log_rest(self, states: np.ndarray) -> np.ndarray:
         return replay(self.rest, self.chain, self.cells, states, self.counters)[0]
 
-    def _shares(self, states: np.ndarray, least: np.ndarray | float = -math.inf) -> np.ndarray:
-        allowed = states[self._log_rest(states) > least]
+    def _fails(self, states: np.ndarray) -> np.ndarray:
+        """For each state and each check."""
         self.chain.state[self.counters] = 0
-        _, counts = replay(self.solving, self.chain, self.cells, allowed, self.counters)
-        fails = np.diff(counts, axis=0, prepend=0) > 0
+        _, counts = replay(self.solving, self.chain, self.cells, states, self.counters)
+        return np.diff(counts, axis=0, prepend=0) > 0
+
+    def shares(self, states: np.ndarray, least: np.ndarray | float = -math.inf) -> np.ndarray:
+        fails = self._fails(states[self._log_rest(states) > least])
         first = fails[fails.any(1)].argmax(1)  # a solver that reads another fails with it
-        return np.bincount(first, minlength=len(self.counters)) / max(len(allowed), 1)
+        return np.bincount(first, minlength=len(self.counters)) / max(len(fails), 1)
+
+    def states_of(self, bound: Bound, answer: Answer) -> np.ndarray:
+        draws = answer.draws if answer.sampler is None else answer.sampler(self.count)
+        assert draws is not None
+        (by_chain,) = complete(bound, draws.at_most(self.count), [self.cells], self.settings)
+        return np.concatenate(by_chain)
 
     def _some(self, states: np.ndarray) -> np.ndarray:
         return states[self.rng.integers(len(states), size=self.count)]
@@ -152,7 +189,7 @@ class _Trials:
             columns = np.searchsorted(self.cells, random.target)
             if not random.discrete and self.is_read[columns].any():
                 moved[:, columns] = _moved(random, *(x[:, columns] for x in (moved, one, other)))
-        return self._shares(moved)
+        return self.shares(moved)
 
     def after_a_switch(self, states: np.ndarray) -> np.ndarray:
         """Of one discrete unknown that a solver reads."""
@@ -172,17 +209,39 @@ class _Trials:
         low = np.where(is_few, lower[columns], moved[chosen] - 1)
         high = np.where(is_few, upper[columns], moved[chosen] + 1)
         moved[chosen] = np.floor(self.rng.uniform(low, high + 1))
-        return self._shares(moved, least)
+        return self.shares(moved, least)
 
-    def in_the_prior(self) -> np.ndarray:
+    @cached_property
+    def _prior_states(self) -> np.ndarray:
+        """No rows if the prior is improper."""
         try:
             drawing = Kernel(prior_program(self.bound, self.bound.builder.cells.mask([self.cells])))
-        except InferenceError:  # it is improper
-            return np.zeros(len(self.counters))
-        states = draws_from(drawing, self.chain, self.count, self.cells)
-        shares = self._shares(states[:MIN_TRIALS])
+        except InferenceError:
+            return np.empty((0, len(self.cells)))
+        no_inputs = np.empty((self.count, 0))
+        return replay(drawing, self.chain, self.cells[:0], no_inputs, self.cells)[1]
+
+    @cached_property
+    def in_the_prior(self) -> np.ndarray:
+        shares = self.shares(self._prior_states[:MIN_TRIALS])
         # In wild states a solver may take long to fail, so more are tried only if none has.
-        return shares if shares.any() else self._shares(states)
+        return shares if shares.any() else self.shares(self._prior_states)
+
+    @property
+    def unknown_in_the_prior(self) -> np.ndarray:
+        return np.where(self.runs_away, 0, self.in_the_prior)
+
+    def fits_where_it_fails(self, strict: _Trials) -> bool:
+        """Whether these stand-ins ever fit the data as well as a typical solution does. Most data
+        rule out a state that has run away by far more, and then a second fit is not needed."""
+        states = self._prior_states[:MIN_TRIALS]
+        if not (fails := strict._fails(states).any(1)).any():
+            states = self._prior_states
+            fails = strict._fails(states).any(1)
+        likelihood = Kernel(prune(self.bound)[0].program(self.bound.evidence))
+        fits, _ = replay(likelihood, self.chain, self.cells, states, self.counters)
+        fits = np.where(np.isnan(fits), -math.inf, fits)
+        return bool(fails.all() or (fits[fails] > np.median(fits[~fails])).any())
 
 
 def _terms_without_solvers(joint: Joint, guards: Sequence[Table]) -> list[Table]:

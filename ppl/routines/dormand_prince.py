@@ -16,7 +16,7 @@ from ppl.routines.functions import add_gradient, evaluate, pull_back
 from ppl.routines.ode_system import (
     STAGES,
     Ode,
-    Step,
+    OdeStep,
     end_state,
     error_ratio,
     output_cell,
@@ -59,7 +59,7 @@ D = np.array(
 
 
 @inline
-def fill_stage(ode: Ode, step: Step, s: int) -> None:
+def fill_stage(ode: Ode, step: OdeStep, s: int) -> None:
     """Given the slope of the stage before, in the outputs of f. Its own is left there."""
     f = ode.cells.function
     n = ode.size
@@ -82,7 +82,7 @@ def fill_stage(ode: Ode, step: Step, s: int) -> None:
         evaluate(f, ode.state, ode.adjoint)
 
 
-def explicit_step(ode: Ode, step: Step) -> float:
+def explicit_step(ode: Ode, step: OdeStep) -> float:
     """Fill the later stages and their slopes. Returns the error over what is allowed."""
     n = ode.size
     h = step.stop - step.start
@@ -118,7 +118,7 @@ def explicit_step(ode: Ode, step: Step) -> float:
     return error_ratio(ode, error, end, h)
 
 
-def interpolation_weights(step: Step, t: float, weights: Doubles) -> None:
+def interpolation_weights(step: OdeStep, t: float, weights: Doubles) -> None:
     """y(t) = y + sum of weights[j] k[j]"""
     h = step.stop - step.start
     done = (t - step.start) / h
@@ -131,7 +131,7 @@ def interpolation_weights(step: Step, t: float, weights: Doubles) -> None:
         weights[j] = h * done * (b + left * curve)
 
 
-def interpolate(ode: Ode, step: Step, t: float, result: Doubles) -> None:
+def interpolate(ode: Ode, step: OdeStep, t: float, result: Doubles) -> None:
     """The state at a time within the step that has just been taken."""
     n = ode.size
     k = ode.slopes
@@ -147,7 +147,7 @@ def interpolate(ode: Ode, step: Step, t: float, result: Doubles) -> None:
 
 
 @inline
-def pull_back_stage(ode: Ode, step: Step, s: int) -> None:
+def pull_back_stage(ode: Ode, step: OdeStep, s: int) -> None:
     f = ode.cells.function
     n = ode.size
     h = step.stop - step.start
@@ -173,7 +173,7 @@ def pull_back_stage(ode: Ode, step: Step, s: int) -> None:
     add_gradient(f, ode.adjoint, ode.cells.parameters, 1.0)
 
 
-def explicit_adjoint(ode: Ode, step: Step) -> None:
+def explicit_adjoint(ode: Ode, step: OdeStep) -> None:
     """Carry the costate from the end of a step to its start, with the outputs that lie within."""
     n = ode.size
     h = step.stop - step.start

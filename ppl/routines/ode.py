@@ -22,8 +22,8 @@ from ppl.routines.ode_system import (
     Checkpoint,
     Ode,
     OdeCells,
+    OdeStep,
     Segment,
-    Step,
     Tape,
     find_slope,
     linearise,
@@ -79,7 +79,7 @@ def lay_out(ode: Ode, state: Doubles, adjoint: Doubles, cells: OdeCells) -> None
     ode.spare = at(scratch, regions.spare)
     ode.tape = structs_at(Tape, at(scratch, regions.tape))[0]
     ode.segment = structs_at(Segment, at(scratch, cells.segment))[0]
-    ode.steps = structs_at(Step, at(scratch, regions.steps))
+    ode.steps = structs_at(OdeStep, at(scratch, regions.steps))
     ode.vectors = at(scratch, regions.vectors)
     ode.checkpoints = structs_at(Checkpoint, at(scratch, regions.checkpoints))
     ode.saved = at(scratch, regions.saved)
@@ -117,7 +117,7 @@ def prepare(ode: Ode) -> float:
 
 def outputs_at_the_start(ode: Ode) -> int:
     count = 0
-    while count < ode.cells.time_count and output_time(ode, count) == ode.times[0]:
+    while count < ode.cells.time_count and output_time(ode, count) <= ode.times[0]:
         count += 1
     return count
 
@@ -206,6 +206,22 @@ def solve_ode(state: Doubles, adjoint: Doubles, rng: int, cells: OdeCells) -> fl
         status = solve(ode)
     if status != SOLVED:
         return fail(cells, state, status)
+    state[cells.status] = SOLVED
+    return 0.0
+
+
+@routine
+def solve_or_hold(state: Doubles, adjoint: Doubles, rng: int, cells: OdeCells) -> float:
+    """A stand-in, whose state stands still before the start and once it has run away."""
+    ode = on_stack(Ode)
+    lay_out(ode, state, adjoint, cells)
+    status = prepare(ode)
+    if status != BAD_START:
+        status = solve(ode)
+    if status != SOLVED and status != BLOWS_UP:
+        return fail(cells, state, status)
+    for rank in range(ode.next_output, cells.time_count):
+        copy(at(state, output_cell(ode, rank)), ode.y, ode.size)
     state[cells.status] = SOLVED
     return 0.0
 

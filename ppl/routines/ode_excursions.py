@@ -15,7 +15,7 @@ from ppl.routines.ode_switches import JUMP_SHARE, first_changed, is_too_long
 from ppl.routines.ode_system import (
     EXPLICIT,
     Ode,
-    Step,
+    OdeStep,
 )
 from ppl.routines.radau import collocate
 from ppl.routines.vectors import copy
@@ -27,7 +27,7 @@ LAST = SAMPLES - 1
 MAX_SWING = 8.0  # of an exponent near zero. Within this, the step's own stages see its effect
 
 
-def is_across(ode: Ode, step: Step, u: float) -> bool:
+def is_across(ode: Ode, step: OdeStep, u: float) -> bool:
     """Whether a switch has changed at a point of the step, with u from 0 to LAST. The levels there
     are left in the outputs of the switches."""
     h = step.stop - step.start
@@ -59,7 +59,7 @@ def may_reach_zero(v0: float, v1: float, v2: float, v3: float, least_swing: floa
     return max(least_swing, min(abs(v0), abs(v1), abs(v2), abs(v3))) < swing < inf
 
 
-def has_excursion(ode: Ode, step: Step) -> bool:
+def has_excursion(ode: Ode, step: OdeStep) -> bool:
     h = step.stop - step.start
     if h <= JUMP_SHARE * ode.span:
         return False

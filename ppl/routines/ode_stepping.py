@@ -19,7 +19,7 @@ from ppl.routines.ode_system import (
     TOLERANCE,
     UNDERFLOW,
     Ode,
-    Step,
+    OdeStep,
     end_state,
     fastest_rate,
     find_slope,
@@ -121,7 +121,7 @@ def size_factor(error: float) -> float:
     return SAFETY / sqrt(sqrt(error))
 
 
-def plan_step(ode: Ode, step: Step) -> None:
+def plan_step(ode: Ode, step: OdeStep) -> None:
     """Choose the method and the end of a step."""
     t = ode.time
     h = ode.step_size
@@ -138,7 +138,7 @@ def plan_step(ode: Ode, step: Step) -> None:
         step.stop = t + (SHORTEST_STEP + 1) * instant(ode, t)
 
 
-def take_step(ode: Ode, step: Step) -> float:
+def take_step(ode: Ode, step: OdeStep) -> float:
     """Try shorter and shorter steps until one will do. Returns a status."""
     n = ode.size
     t = step.start = ode.time
@@ -189,7 +189,7 @@ def take_step(ode: Ode, step: Step) -> float:
     return SOLVED
 
 
-def write_outputs(ode: Ode, step: Step) -> None:
+def write_outputs(ode: Ode, step: OdeStep) -> None:
     n = ode.size
     rank = ode.next_output
     step.first_output = rank
@@ -222,7 +222,7 @@ def solve_segment(ode: Ode) -> float:
     y = ode.y
     peak = ode.peak
     start_afresh(ode)
-    ode.segment.first = jacobian_due = tape.written
+    ode.segment.first = ode.segment.end = jacobian_due = tape.written
     while tape.written - ode.segment.first < SEGMENT_STEPS and not is_finished(ode):
         pace = max(ode.fastest_rate / STIFF, ode.fastest_trend / STALE_EFOLDS)
         if tape.written >= jacobian_due or ode.step_size * pace > 1:
@@ -236,6 +236,7 @@ def solve_segment(ode: Ode) -> float:
         if status != SOLVED:
             return status
 
+        ode.segment.end = tape.written
         write_outputs(ode, step)
         if note_trends(ode, step):
             jacobian_due = tape.written
@@ -250,5 +251,4 @@ def solve_segment(ode: Ode) -> float:
         if step.crosses:
             start_afresh(ode)
             jacobian_due = tape.written
-    ode.segment.end = tape.written
     return SOLVED

@@ -12,7 +12,7 @@ from ppl.routines.abi import Doubles, at
 from ppl.routines.functions import add_gradient, evaluate, pull_back
 from ppl.routines.ode_system import (
     Ode,
-    Step,
+    OdeStep,
     end_state,
     find_slope,
     move_to,
@@ -73,7 +73,7 @@ def switches_by(ode: Ode, t: float) -> bool:
     return switch != NONE
 
 
-def jump_adjoint(ode: Ode, step: Step) -> None:
+def jump_adjoint(ode: Ode, step: OdeStep) -> None:
     """Add the effect of moving the time of a jump, which lies within a very short step.
 
     A delay d adds (f before - f after) d to the state, and d = -dg / (dg/dt + dg/dy . f before).

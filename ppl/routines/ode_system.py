@@ -70,7 +70,7 @@ class OdeCells(SolverCells):
     segment: int  # where this row's `Segment` is, within the scratch cells
 
 
-class Step(Struct):
+class OdeStep(Struct):
     start: float
     stop: float
     method: int
@@ -139,13 +139,13 @@ class Ode(Checkpoint):
 
     tape: Tape
     segment: Segment
-    steps: Structs[Step]
+    steps: Structs[OdeStep]
     vectors: Doubles  # [step][STEP_VECTORS][size]
     checkpoints: Structs[Checkpoint]
     saved: Doubles  # [checkpoint][y, peak, debt][size]
 
 
-def taped_step(ode: Ode, number: int) -> Step:
+def taped_step(ode: Ode, number: int) -> OdeStep:
     place = number % ode.cells.tape_capacity
     step = ode.steps[place]
     step.stages = at(ode.vectors, place * STEP_VECTORS * ode.size)
@@ -153,11 +153,11 @@ def taped_step(ode: Ode, number: int) -> Step:
     return step
 
 
-def stage_state(ode: Ode, step: Step, stage: int) -> Doubles:
+def stage_state(ode: Ode, step: OdeStep, stage: int) -> Doubles:
     return at(step.stages, stage * ode.size)
 
 
-def end_state(ode: Ode, step: Step) -> Doubles:
+def end_state(ode: Ode, step: OdeStep) -> Doubles:
     return stage_state(ode, step, STAGES - 1)
 
 

@@ -13,7 +13,7 @@ from math import exp
 
 from ppl.routines.abi import Doubles, at
 from ppl.routines.functions import evaluate, pull_back
-from ppl.routines.ode_system import Ode, Step, end_state
+from ppl.routines.ode_system import Ode, OdeStep, end_state
 
 STRICT_ARITHMETIC = True
 
@@ -28,7 +28,7 @@ def forget_trends(ode: Ode) -> None:
         ode.trends[i] = 0.0
 
 
-def note_trends(ode: Ode, step: Step) -> bool:
+def note_trends(ode: Ode, step: OdeStep) -> bool:
     """From the two ends of the step just taken. Returns whether one has begun or ended."""
     h = step.stop - step.start
     y_end = end_state(ode, step)
@@ -47,18 +47,18 @@ def note_trends(ode: Ode, step: Step) -> bool:
     return has_changed
 
 
-def growth(step: Step, i: int, t: float) -> float:
+def growth(step: OdeStep, i: int, t: float) -> float:
     """y / z, for one state."""
     return 1.0 if step.trends[i] == 0 else exp(step.trends[i] * (t - step.start))
 
 
-def with_trends(ode: Ode, step: Step, t: float, z: Doubles) -> None:
+def with_trends(ode: Ode, step: OdeStep, t: float, z: Doubles) -> None:
     """z becomes y. This also takes the adjoint of y to that of z."""
     for i in range(ode.size):
         z[i] *= growth(step, i, t)
 
 
-def detrended_slope(ode: Ode, step: Step, stage: Doubles) -> None:
+def detrended_slope(ode: Ode, step: OdeStep, stage: Doubles) -> None:
     """f's variables, and the stage, go from z to y. Its outputs become dz/dt."""
     f = ode.cells.function
     point = at(ode.state, f.variables)
@@ -72,7 +72,7 @@ def detrended_slope(ode: Ode, step: Step, stage: Doubles) -> None:
         slope[i] = (slope[i] - step.trends[i] * stage[i]) / factors[i]
 
 
-def pull_back_detrended(ode: Ode, step: Step) -> None:
+def pull_back_detrended(ode: Ode, step: OdeStep) -> None:
     """f's variables hold y, and its weights are those of dz/dt. It leaves the adjoint of z."""
     f = ode.cells.function
     weights = at(ode.state, f.weights)

@@ -18,7 +18,7 @@ from ppl.routines.dense_lu import lu_factor, lu_solve, lu_solve_transposed
 from ppl.routines.ode_system import (
     STAGES,
     Ode,
-    Step,
+    OdeStep,
     end_state,
     error_ratio,
     find_slope,
@@ -63,7 +63,7 @@ def fill_columns(ode: Ode, h: float, r: int) -> None:
                 row[NODES * i + r] += 1
 
 
-def newton_iteration(ode: Ode, step: Step) -> float:
+def newton_iteration(ode: Ode, step: OdeStep) -> float:
     """Correct the stages. Returns the largest correction over the error that is allowed."""
     n = ode.size
     h = step.stop - step.start
@@ -92,7 +92,7 @@ def newton_iteration(ode: Ode, step: Step) -> float:
     return largest
 
 
-def estimated_error(ode: Ode, step: Step) -> float:
+def estimated_error(ode: Ode, step: OdeStep) -> float:
     """(I - GAMMA h J)^-1 GAMMA (h f(t, y) + sum of E[s] (Y[s] - y)), over what is allowed."""
     n = ode.size
     h = step.stop - step.start
@@ -113,7 +113,7 @@ def estimated_error(ode: Ode, step: Step) -> float:
     return error_ratio(ode, error, end_state(ode, step), h)
 
 
-def implicit_step(ode: Ode, step: Step) -> float:
+def implicit_step(ode: Ode, step: OdeStep) -> float:
     """Fill the stages and the end's slope, given the Jacobian at the start. Returns the error over
     what is allowed, which is infinite if Newton's method fails."""
     n = ode.size
@@ -133,7 +133,7 @@ def implicit_step(ode: Ode, step: Step) -> float:
     return inf
 
 
-def collocate(ode: Ode, step: Step, share: float, result: Doubles) -> None:
+def collocate(ode: Ode, step: OdeStep, share: float, result: Doubles) -> None:
     """The state at a share of a step, on the cubic through its start and its stages."""
     n = ode.size
     y = step.stages
@@ -147,7 +147,7 @@ def collocate(ode: Ode, step: Step, share: float, result: Doubles) -> None:
             result[i] += weight * (stage_state(ode, step, FIRST + s)[i] - y[i])
 
 
-def implicit_adjoint(ode: Ode, step: Step) -> None:
+def implicit_adjoint(ode: Ode, step: OdeStep) -> None:
     """Carry the costate from the end of a step to its start, by the implicit function theorem."""
     f = ode.cells.function
     n = ode.size

@@ -49,7 +49,78 @@ def test_a_mode_that_lies_wholly_where_a_root_fails(method):
     """Half of the posterior is near a = 3."""
     posterior = fit("data y = 9\na ~ Normal(0, 2)\ny ~ Normal(solved(a) ^ 2, 1)", method=method)
     assert_cut_short(posterior)
-    assert "may have another mode" in posterior.warnings[0]
+    assert "so the answer lacks a mode" in posterior.warnings[0]
+
+
+@pytest.mark.parametrize("method", ["auto", "importance"])
+def test_data_that_rule_out_a_root_beyond_the_bounds(method):
+    """It lies there in 31% of the prior."""
+    posterior = fit("data y = -2\na ~ Normal(0, 2)\ny ~ Normal(solved(a), 0.5)", method=method)
+    assert_means(posterior, {"a": -2 * 16 / 17})
+    (caution,) = posterior.warnings
+    assert posterior.converged and "away from the draws" in caution
+
+
+def test_a_root_is_followed_towards_the_end_of_its_domain():
+    text = """
+def g(x, a) = log(x) - a
+data y = 4
+a ~ Normal(0, 1.5)
+y ~ Normal(log(root(g, 0.5, 1e4, a)) ^ 2, 1)
+"""
+    assert "lacks a mode" in fit(text).warnings[0]
+
+
+def test_a_root_that_exists_nowhere_has_no_stand_in():
+    text = """
+def g(x, a) = x ^ 2 - a
+data y = 2
+a ~ Normal(2, 2)
+y ~ Normal(root(g, 0, 9, a), 0.1)
+"""
+    posterior = fit(text, method="importance")
+    assert not posterior.converged and "may have another mode" in posterior.warnings[0]
+
+
+@pytest.mark.parametrize(("noise", "is_right"), [(0.1, True), (3, False)])
+def test_a_start_that_may_come_after_an_observation(noise, is_right):
+    """The clock allows a start of -2 or 2, and only a precise level rules out the second."""
+    text = f"""
+def change(t, y) = -y
+data level = 0.1, clock = 4
+start ~ Normal(0, 2)
+level ~ Normal(ode(change, 1, [start, 0])[2], {noise})
+clock ~ Normal(start ^ 2, 0.7)
+"""
+    assert fit(text).converged == is_right
+
+
+@pytest.mark.parametrize("method", ["auto", "laplace"])
+def test_a_mode_that_lies_wholly_where_a_state_overflows(method):
+    """The gain allows a rate of 2 or 10. The state overflows at 7.1, which the signal allows."""
+    text = """
+def change(t, y, rate) = rate * y
+data signal = 1, gain = 0
+rate ~ Normal(5, 4)
+signal ~ Normal(1 - 1 / ode(change, 1, [0, 100], rate)[2], 1)
+gain ~ Normal((rate - 2) * (rate - 10), 2)
+"""
+    posterior = fit(text, method=method)
+    assert not posterior.converged
+    assert all(words in posterior.warnings[0] for words in ("must stay finite", " mode"))
+
+
+def test_a_solution_that_needs_too_many_steps_may_hide_a_mode(monkeypatch):
+    monkeypatch.setattr(unsolved_states, "WORK", 0)
+    text = """
+def change(t, y, speed) = [speed * y[2], -speed * y[1]]
+data seen = 1, gain = -1
+a ~ Normal(0, 1)
+seen ~ Normal(ode(change, [1, 0], [0, 1], 1e6 * (a > 2))[2, 1], 1)
+gain ~ Normal(a, 0.3)
+"""
+    posterior = fit(text, method="importance", draws=200)
+    assert not posterior.converged and "within 200,000 steps" in posterior.warnings[0]
 
 
 def test_a_mode_that_lies_wholly_where_an_ode_slides():

@@ -109,7 +109,7 @@ def _scratch(
 ) -> tuple[int, dict[str, Any]]:
     """How many scratch cells there are, and the fields of `OdeCells` that divide them."""
     vectors = ode_system.STEP_VECTORS * size
-    step = len(ode_system.Step.fields)
+    step = len(ode_system.OdeStep.fields)
     segment = len(ode_system.Segment.fields)
     affordable = MAX_TAPE_CELLS // (step + vectors)
     capacity = max(ode_stepping.SEGMENT_STEPS, min(rows * ode_stepping.SEGMENT_STEPS, affordable))
@@ -161,7 +161,6 @@ def _failures(name: str) -> dict[float, SolverFailure]:
         routines.TOO_MANY_STEPS: SolverFailure(
             f"ode must reach its last time within {max_steps:,} steps",
             "look for very fast oscillation, and keep the priors from rates that cause it",
-            runs_away=True,
         ),
         routines.SLIDES: SolverFailure(
             f"the solution of ode must not slide along a threshold in {name}",
