@@ -18,6 +18,7 @@ from ppl.errors import DataError, counted, describe
 from ppl.graph.symbol_table import Entry, SymbolTable, base_name, indices_of, references
 from ppl.syntax import tree
 from ppl.workflow.lookups import choosing_column
+from ppl.workflow.ode_starts import require_starts_kept
 from ppl.workflow.row_identifiers import absent_numbers
 from ppl.workflow.row_predicate import (
     UNDECIDED,
@@ -48,6 +49,7 @@ def where(dataset: Dataset, predicates: Sequence[str], symbols: SymbolTable) -> 
             dataset = replace(dataset, warnings=(*dataset.warnings, *cautions))
         choosers = list(predicate.columns.values())
         dataset = _ChosenTable(dataset, choosers, len(truth), symbols).subset(rows)
+    require_starts_kept(all_rows, dataset, symbols)
     return dataset
 
 

@@ -84,6 +84,32 @@ def test_an_oscillator_that_is_stiff_by_turns():
     assert_solves(found, by_scipy(f, [2, 0], times, "LSODA"), 1e-5)
 
 
+@pytest.mark.parametrize("fast", [3, 25, 1e4])
+def test_a_dose_that_passes_through_the_gut(fast):
+    times = np.array([0, 0.01, 0.3, 1, 5, 24])
+    found = solved(f"[-{fast} * y[1], {fast} * y[1] - y[2] / 9]", [1, 0], times)
+    gut = np.exp(-fast * times)
+    assert_close(found[:, 0], gut, 3e-6, atol=1e-280)
+    assert_solves(found[:, 1], (np.exp(-times / 9) - gut) * fast / (fast - 1 / 9))
+
+
+def test_steady_growth_and_decay_take_few_steps():
+    """It turns 120 times, with 600 e-folds each way. At seven steps to each it would fail."""
+    found = solved("(600 if t % 2 < 1 else -600) * y", 1e-130, [0, 119, 120])
+    assert_solves(found, [1e-130, 1e-130 * np.exp(600), 1e-130])
+
+
+def test_populations_that_come_back_from_almost_nothing():
+    times = np.arange(30.0)
+    found = solved("[(9 - y[2]) * y[1], (y[1] - 5) * y[2]]", [200, 1], times)
+
+    def in_logs(t, u):
+        return [9 - np.exp(u[1]), np.exp(u[0]) - 5]
+
+    wanted = solve_ivp(in_logs, (0, 29), np.log([200, 1]), "DOP853", times, rtol=1e-12, atol=1e-12)
+    assert_solves(found, np.exp(wanted.y.T), 1e-3)  # SciPy's RK45 is off by that at 1e-7
+
+
 def test_a_long_chain_of_empty_compartments():
     body = "[(y[i - 1] if i > 1 else 0) - y[i] for i in 1..20]"
     times = np.array([0, 0.5, 10])
@@ -364,6 +390,10 @@ def f(t, y, x) = [1e6 * (9 * (t > 9 * x[3] and t < 6) + y[2] - 2 * y[1]), y[1] -
 def f(t, y, period, k) = (t % period < 0.1) - k * y""",
     "a ramp": """sum(ode(f, x[1], [0, 4], x))
 def f(t, y, x) = max(0, t - x[2]) - min(x[3], y)""",
+    "a spent dose": """sum(log(ode(f, x[1..2], [0, 0.3, 2 + x[1], 9], 40 * x[3], x[4])))
+def f(t, y, fast, slow) = [-fast * y[1], fast * y[1] - slow * y[2]]""",
+    "a rate that drifts": """sum(log(ode(f, x[1], [0, 3, 9], x)))
+def f(t, y, x) = (20 * x[2] + x[3] * sin(t) + x[4] * log(y) / 99) * y""",
     "at rest": """ode(f, x[1] / x[2], [0, 500, 501], x[1], 9 * x[2])[3]
 def f(t, y, made, lost) = 9 * made * (1 + (t > 500)) - lost * y""",
 }
@@ -464,6 +494,56 @@ def test_predictions_at_new_times_from_a_set_start():
 def test_new_times_may_not_change_what_a_solver_means(mean, new, message):
     with pytest.raises(ppl.Error, match=message):
         predicted(f": y[s] ~ Normal({mean}, 0.01)\ndef g(x, t) = x - mean(t) / 1.5", **new)
+
+
+SERIES = {"who": [1, 1, 1, 2, 2, 2], "t": [0, 1, 2, 0.5, 1, 3]}
+
+
+def on_chosen_rows(times, where):
+    program = f"data who[N], t[N]\nhours = 24 * t\ndef f(t, y) = -y\nr = ode(f, 1, {times})"
+    return ppl.parse(program).problem(SERIES, where=where).bind().bound.variables["r"].known
+
+
+@pytest.mark.parametrize(
+    ("times", "where"),
+    [
+        ("t", "t > 0.7"),
+        ("hours", "t > 0.7"),
+        ("concat(t, 9)", "t > 0.7"),
+        ("[t[i] for i in 1..N if who[i] == 2]", "t != 0.5"),
+    ],
+)
+def test_choosing_rows_may_not_move_the_start(times, where):
+    with pytest.raises(ppl.DataError, match="would move the start of ode"):
+        on_chosen_rows(times, where)
+
+
+@pytest.mark.parametrize(
+    ("times", "where", "elapsed"),
+    [
+        ("t", "who == 2", [0, 0.5, 2.5]),
+        ("t", "t != 0.5 and t < 2", [0, 1, 1]),
+        ("concat(0, t)", "t > 1", [0, 2, 3]),
+        ("concat(t[1], t)", "t > 1", [0, 0, 1]),
+    ],
+)
+def test_rows_that_leave_the_start_where_it_is_meant(times, where, elapsed):
+    assert_solves(on_chosen_rows(times, where), np.exp(-np.array(elapsed)))
+
+
+def test_a_discrete_unknown_that_the_solver_reads():
+    """Each order fits with its own rate, so neither unknown can move alone."""
+    program = """
+def f(t, y, rate, order) = -rate * y ^ order
+data seen = 2
+order ~ DiscreteUniform(1, 2)
+rate ~ Exponential(1)
+seen ~ Normal(ode(f, 10, [0, 1], rate, order)[2], 0.1)
+"""
+    rate = np.linspace(0, 3, 3001)
+    levels = 10 * np.exp(-rate), 10 / (1 + 10 * rate)
+    first, second = (np.exp(-rate) @ norm.pdf(2, level, 0.1) for level in levels)
+    assert_means(ppl.parse(program).infer(seed=1), {"order": 1 + second / (first + second)})
 
 
 def test_the_gradient_of_a_state_that_never_moves():
