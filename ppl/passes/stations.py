@@ -64,8 +64,9 @@ def at_stations(
     """
     marks = _described(found, f, np.flatnonzero(marked_parameters(call, moving)))
     given = _given_stations(call, moving)
-    stations = [*given, *_located_stations(caller, call, f, marks)]
-    pairs = [(mark, k) for mark in marks for k in _stations_for(mark, stations)]
+    located = _worth_locating(marks)
+    stations = [*given, *_located_stations(caller, call, f, located)]
+    pairs = [(mark, k) for mark in marks for k in _stations_for(mark, stations, mark in located)]
     exposed = _solution_sizes(call)
     if not pairs:
         return exposed
@@ -149,20 +150,27 @@ def _given_stations(call: RoutineCall, moving: np.ndarray) -> list[Station]:
     return [Station(variables, moving[variables].any()) for variables in stations]
 
 
-def _located_stations(
-    caller: ModelFunction, call: RoutineCall, f: ModelFunction, marks: Sequence[_InnerLandmark]
-) -> list[Station]:
-    """They matter only if something that is swept moves between the bounds."""
+def _worth_locating(marks: Sequence[_InnerLandmark]) -> list[_InnerLandmark]:
+    """None, unless something that is swept moves between the bounds. To see one that moves meet
+    one that does not, either may be located, so the kind of which there are fewer goes first."""
     swept = [mark for mark in marks if mark.reads_swept and not mark.reads_state]
     if not any(mark.moves for mark in swept):
         return []
     single = [mark for mark in swept if mark.feature != Feature.WAVE]
-    single.sort(key=lambda mark: mark.rows)
-    totals = np.cumsum([mark.rows for mark in single])
-    chosen = [mark for mark, total in zip(single, totals) if total <= MAX_LOCATED]
+    rows_of_kind = {moves: sum(x.rows for x in single if x.moves == moves) for moves in (0, 1)}
+    single.sort(key=lambda mark: (rows_of_kind[mark.moves], mark.rows))
+    chosen: list[_InnerLandmark] = []
+    for mark in single:
+        if mark.rows + sum(other.rows for other in chosen) <= MAX_LOCATED:
+            chosen.append(mark)
+    return chosen
+
+
+def _located_stations(
+    caller: ModelFunction, call: RoutineCall, f: ModelFunction, chosen: Sequence[_InnerLandmark]
+) -> list[Station]:
     if not chosen:
         return []
-
     zeros = [mark for mark in chosen if mark.feature != Feature.EXPONENT]
     tops = [mark for mark in chosen if mark.feature == Feature.EXPONENT]
     kinds = [(mark.moves, StationKind.ZERO) for mark in zeros for _ in range(mark.rows)]
@@ -188,14 +196,14 @@ def _located_stations(
     ]
 
 
-def _stations_for(mark: _InnerLandmark, stations: Sequence[Station]) -> list[int]:
+def _stations_for(mark: _InnerLandmark, stations: Sequence[Station], is_located: bool) -> list[int]:
     """The numbers of those at which it can show the caller something."""
     if mark.is_for_start:
         return [0] if mark.moves or (mark.reads_state and stations[0].moves) else []
-    return [k for k, station in enumerate(stations) if _shows_something(mark, station)]
+    return [k for k, station in enumerate(stations) if _shows_something(mark, station, is_located)]
 
 
-def _shows_something(mark: _InnerLandmark, station: Station) -> bool:
+def _shows_something(mark: _InnerLandmark, station: Station, is_located: bool) -> bool:
     if station.place == StationKind.GIVEN:
         return mark.moves or station.moves
     if mark.reads_state:  # which is not known there
@@ -205,8 +213,8 @@ def _shows_something(mark: _InnerLandmark, station: Station) -> bool:
     if mark.feature == Feature.FRONT and mark.rows > MAX_LOCATED:
         return False  # the terms of a likelihood, whose peak its own exponent shows
     # A top is known to few digits, so the sign of a level there may be noise. Two zeros meet where
-    # the one that moves passes the other.
-    return station.place == StationKind.ZERO and mark.moves
+    # the one that moves passes the other, if that is located.
+    return station.place == StationKind.ZERO and (mark.moves or (station.moves and not is_located))
 
 
 def _solution_sizes(call: RoutineCall) -> Landmarks:

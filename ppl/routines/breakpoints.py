@@ -128,7 +128,7 @@ def mark_peaks(scan: BreakpointScan) -> bool:
             if not (is_top and is_clear) or abs(top.x) >= TOP_RUNG:
                 continue
             # Among the rungs, even a broad peak is narrow beside the whole range.
-            is_narrow = EVEN_CELLS * (right.x - left.x) < grid[last].x - grid[0].x
+            is_narrow = (EVEN_CELLS + 1) * (right.x - left.x) < grid[last].x - grid[0].x
             is_narrow |= climb(exponent, around, STEEP)
             if not is_narrow or min(left.y, right.y) == -inf:  # it only rose to the edge of a gap
                 continue

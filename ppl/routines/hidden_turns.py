@@ -28,7 +28,7 @@ UNSTEADY = 1.25  # a change in the ratio of successive rises. From a parabola's 
 MAX_OPEN_CELLS = 64  # at one time. More are the waves of a far tail, or rounding noise
 QUEUE = MAX_OPEN_CELLS * SAMPLES
 MIN_SHARE = 2.0**-40  # of a cell of the grid; nothing finer is looked for
-MAX_STAIRS = 256  # in one cell of the grid; more lie in a far tail, or are too many to integrate
+MAX_STAIRS = 512  # in one cell of the grid; more lie in a far tail, or are too many to integrate
 
 
 def midway(a: float, b: float, is_logarithmic: bool) -> float:

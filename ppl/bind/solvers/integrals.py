@@ -17,7 +17,7 @@ TYPICAL_EVALUATIONS = 300
 MAX_SPLITS = 1000  # of pieces; about as many as the cycles of a wave that can be integrated
 POINTS_PER_LANDMARK = 8  # a peak's top, shoulders and flanks, with some to spare
 SPARE_POINTS = 256  # for the grid, and for landmarks that turn many times
-MAX_STEPS = 1000  # of stairs
+MAX_STEPS = 4096  # of stairs: ten years of days
 
 
 def integral(call: Invocation, f: FunctionArgument) -> Expr | Array:
@@ -58,7 +58,7 @@ def _failures(name: str) -> dict[float, SolverFailure]:
         ),
         quadrature.DIVERGES: SolverFailure(
             f"the integral of {name} must converge",
-            "look for a pole, an overflow, or a tail that falls no faster than 1 / x",
+            "look for a pole, a spike, an overflow, or a tail that falls no faster than 1 / x",
             runs_away=True,
         ),
         quadrature.TOO_ROUGH: SolverFailure(

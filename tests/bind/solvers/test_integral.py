@@ -316,6 +316,15 @@ def test_a_step_just_inside_a_bound(body):
     assert_close(integral_of(body, "0, a[2]", 2)(p, q)[0], p * (q - p), rtol=0.01, atol=0)
 
 
+def test_a_convolution_with_more_windows_than_are_located():
+    program = """
+def g(u, x) = sum(u > 9 * k and u < 9 * k + 0.1 for k in 1..9) * (x - u > 400 and x - u < 400.1)
+def f(x) = integral(g, 0, 100, x)
+result = integral(f, 0, 1e4)
+"""
+    assert values_of(program, ["result"], "folded")[0] == pytest.approx(0.09)
+
+
 def test_the_area_of_a_small_ellipse():
     """A chord's gradient is infinite at the rim, where the nodes are only those of its length."""
     definitions = """
@@ -364,7 +373,7 @@ for i in 1..3: result[i] = integral(hazard, 0, until[i], rates, i)
         ("1e18 * exp(-1e18 * (x - 5))", "5, inf", "must be wider than 1e-10"),
         ("1 + exp(logpdf(Cauchy(5.3, 1e-25), x))", "0, 9", "must be wider than 1e-10"),
         ("tan(x)", "0, 2", "smooth enough"),
-        ("x % 1 > 0.3 and x % 1 < 0.3001", "0, 500", "smooth enough"),
+        ("x % 1 > 0.3 and x % 1 < 0.3001", "0, 2000", "smooth enough"),
         ("x % 24 > 3 and x % 24 < 3.1", "1e5, 2e5", "smooth enough"),
         ("sqrt(x)", "-1, 1", "must be a number between"),
         ("x", "0, log(-1)", "must be numbers"),
@@ -381,11 +390,18 @@ def test_failures(body, bounds, message):
     [
         ("exp(-x / 15) * (x % 1 < 0.5)", "0, inf", 15 / (1 + exp(-1 / 30))),
         ("exp(x) * floor(1e9 * x) / 1e9", "0, 1", 1),
+        ("exp(3 * sin(x) - x / 100)", "0, inf", 495.36978298),  # a geometric series of one cycle
     ],
 )
 def test_stairs_that_are_too_many_to_list_and_do_not_matter(body, bounds, wanted):
     (found,) = values_of(f"def f(x) = {body}\nresult = integral(f, {bounds})", ["result"], "folded")
     assert found == pytest.approx(wanted)
+
+
+def test_one_wet_day_in_ten_years():
+    program = "def f(t, rain) = rain[1 + floor(t)]\nresult = integral(f, 0, 3650, rain)"
+    rain = 7.0 * (np.arange(3650) == 2222)
+    assert values_of(program, ["result"], "folded", rain=rain)[0] == pytest.approx(7)
 
 
 def test_steps_within_a_long_sum():
