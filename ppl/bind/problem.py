@@ -19,7 +19,6 @@ from ppl.data import Dataset, gather
 from ppl.errors import Source
 from ppl.graph.statement_graph import binding_order, statement_graph
 from ppl.graph.symbol_table import SymbolTable, symbol_table_of
-from ppl.ir.consecutive import where_true
 from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
@@ -106,16 +105,18 @@ def _unused_values(binder: Binder) -> Iterator[str]:
     """Supplied values of an observed input that no `~` covers and no statement can read."""
     symbols = binder.symbols
     for name, (variable, values) in binder.bound.observed.items():
-        present = where_true(~np.isnan(values))
-        if name not in symbols.inputs or len(present) <= len(variable.elements):
+        is_unused = ~np.isnan(values).ravel()
+        present = np.count_nonzero(is_unused)
+        if name not in symbols.inputs or present <= len(variable.elements):
             continue
-        uncovered = np.setdiff1d(present, variable.elements)
-        unused = np.setdiff1d(uncovered, list(_set_by_do(binder, name)))
+        is_unused[variable.elements] = False
+        is_unused[list(_set_by_do(binder, name))] = False
+        unused = np.count_nonzero(is_unused)
         reads = (read for entry in symbols.entries for read, _ in symbols.reads(entry))
         is_read = any(read.name == name for read in reads)
         is_only_drawn = all(isinstance(e.node, tree.Sample) for e in symbols.defined[name])
-        if len(unused) and is_only_drawn and not is_read:
+        if unused and is_only_drawn and not is_read:
             yield (
-                f"no `~` covers {len(unused):,} of the {len(present):,} values of `{name}`, so the "
+                f"no `~` covers {unused:,} of the {present:,} values of `{name}`, so the "
                 "fit ignores that much of the data: check the loop's range"
             )
