@@ -31,7 +31,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.ir.consecutive import as_range, as_type, consecutive, shifted
+from ppl.ir.consecutive import MIN_SHARED_LENGTH, as_range, as_type, consecutive, shifted
 from ppl.ir.ops import ALWAYS, IF_ARGS, OPS
 
 COLUMNS = ("data", "cell", "address")
@@ -44,7 +44,6 @@ _SATURATION = {"sigmoid": 18.0, "ndtr": 5.5}
 _MAX_FINITE_BOUND = 1e308  # what may be this large may be infinite, as the logsumexp of -inf is
 _MAX_EXACT_INTEGER = 2.0**53
 _HASHED_ELEMENTS = 61  # about this many of a column, so that hashing a long one is quick
-_MIN_VIEW_LENGTH = 10_000  # a shorter column is copied, which costs little and reads faster
 _SHORT_COLUMN = 1000  # elements; a longer one is worth a test that may save passes over it
 _PIECE = 16_384  # elements; the first piece shows that most columns are not of integers
 
@@ -328,7 +327,7 @@ def indexed(
 
 def elements(table: np.ndarray, offsets: Any) -> Expr:
     """table[offsets], of a table that never changes. A long and evenly spaced column is a view."""
-    if np.size(offsets) >= _MIN_VIEW_LENGTH:
+    if np.size(offsets) >= MIN_SHARED_LENGTH:
         step = offsets[1] - offsets[0]
         if as_range(offsets) or (step > 0 and (np.diff(offsets) == step).all()):
             return _data_column(table[offsets[0] : offsets[-1] + 1 : step])

@@ -44,7 +44,6 @@ MAX_UNROLLED_RUNNING_TOTAL = 8  # terms; written out, a running total has n^2 / 
 # Where many rows each have a long reduction:
 MIN_SAVING = 8  # in terms, for a scan or a filter to repay its irregular columns
 MIN_SAVING_OF_DATA = 2  # for a scan, whose result is then a plain column
-MIN_SAVING_IN_A_RECURRENCE = 1.5  # where zeros, as of a triangle, may be what keeps off a cycle
 MAX_WRITTEN_OUT_TERMS = 1_000_000  # over all rows; written out, they are a little quicker to run
 MAX_TREE_TERMS = 10_000_000  # a tree suits moves of one discrete unknown, but is large
 
@@ -204,8 +203,7 @@ def of_symbolic(op: str, terms: SymbolicTerms) -> Expr | None:
     scans = None if prefers_tree else SharedScans.of(op, terms, max_scanned)
     if scans is not None and (known or not is_small or scans.scan_count == 1):
         return scans.reduced(op)
-    saving = MIN_SAVING_IN_A_RECURRENCE if frame.builder.recurrent else MIN_SAVING
-    if relevant is not None and passing <= min(terms.count / saving, MAX_ROWS):
+    if relevant is not None and passing <= min(terms.count / MIN_SAVING, MAX_ROWS):
         return _on_rows(op, terms, *relevant.passing())
     # Such a loop would count as reading whole arrays on every row, which hides much from passes.
     if not known and terms.may_overrun and terms.count <= MAX_TREE_TERMS:

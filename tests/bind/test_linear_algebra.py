@@ -189,6 +189,7 @@ u[1..4] = concat(v[1], 2 * u[1..3])
         ("kron(eye(2), [1, 2])", "two matrices or two vectors"),
         ("concat(eye(2), [1, 2])", "rows have one shape"),
         ("concat(eye(2), eye(2), eye(3))", r"`eye\(3\)` is an array of shape \[3, 3\]"),
+        pytest.param(f"concat({'1, ' * 100}1)", "100 arguments", id="concat of too many"),
         ("concat(1, Normal(0, 1))", "is a distribution, not a number"),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 
 from ppl.diagnostics import chunks
 from ppl.diagnostics.convergence import diagnose, split_rhat
-from ppl.diagnostics.psis import leave_one_out, pareto_smooth
+from ppl.diagnostics.psis import Loo, leave_one_out, pareto_smooth
 from ppl.errors import UsageError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:ppl")
@@ -161,3 +161,10 @@ def test_weights_that_hardly_vary_are_reliable_whatever_their_shape():
     log_likelihood = -0.01 * tail / tail.max()
     assert pareto_smooth(-log_likelihood.ravel())[1] > 0.7
     assert leave_one_out(log_likelihood).unreliable == 0
+
+
+def test_a_borderline_shape_is_unreliable_only_for_an_influential_observation():
+    k = np.array([0.4, 0.6, 0.6, 0.8])
+    p_loo = np.array([2, 2, 0.5, 0.5])
+    loo = Loo(pointwise=-p_loo, k=k, k_limit=0.7, fitted=np.zeros(4))
+    assert loo.is_unreliable.tolist() == [False, True, False, True]

@@ -64,3 +64,8 @@ def test_expressions_do_not_tell_them_from_plain_arrays():
     assert data(shared) - 1 is data(plain - 1)
     assert data(shared) + 0.5 is data(plain + 0.5)
     assert np.array_equal(position(data(shared).value, COUNT - 5), np.minimum(plain, COUNT - 5) - 1)
+
+
+def test_a_shift_past_the_exact_integers_rounds_as_numpy_does():
+    column = c.consecutive(1, COUNT, np.float64)
+    assert np.array_equal((data(column) + 2.0**54).value, column + 2.0**54)

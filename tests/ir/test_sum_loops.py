@@ -400,3 +400,11 @@ def test_an_overflow_does_not_linger_behind_the_zeros_of_a_triangle(total, size)
         chain.state[s.target] = value
         density = kernel(chain)
     assert density == pytest.approx((1 + 1 / size) ** (size - 1))
+
+
+@pytest.mark.parametrize(("size", "rate", "limit"), [(50_000, "1", "2"), (110_000, "s", "10")])
+def test_too_many_terms_are_refused_before_any_is_computed(size, rate, limit):
+    total = f"sum(cos({rate} * (x[i] - x[k])) for k in 1..N)"
+    model = ppl.parse(f"data x[N]\ns ~ Normal(0, 1)\nfor i in 1..N: r[i] = {total}")
+    with pytest.raises(ppl.LimitError, match=f"past the limit of {limit},000,000,000"):
+        model.problem({"x": np.linspace(0, 1, size)}).bind()

@@ -19,7 +19,18 @@ def test_a_slow_contraction_is_followed_to_its_end():
         (0.5, 1e-15, 1),
     ]:
         compiled.check(lambda r, c, start: c / (1 - r), *a, rtol=1e-11, step=1e-7)
-    assert abs(compiled(0.99, 0, 1)[0]) < 1e-30
+    assert abs(compiled(0.9999, 0, 1)[0]) < 1e-30
+
+
+def test_a_creep_in_the_last_bit_is_rounding():
+    """As when the rows of a transition matrix sum to 1 only to within rounding."""
+    assert Compiled("def f(x, r) = r * x", "fixed_point(f, 1, a[1])", 1)(1 + 2**-52)[0] < 1 + 1e-13
+
+
+def test_a_slow_element_is_not_lost_behind_a_fast_one_that_starts_near():
+    definitions = "def f(x) = [0.25 * x[1] + 0.75, 0.9999 * x[2] + 1e-4]"
+    value, _ = Compiled(definitions, "fixed_point(f, a)[2]", 2)(1 + 1e-12, 1 + 1e-9)
+    assert value == pytest.approx(1, abs=1e-11)
 
 
 def test_a_slow_element_is_not_lost_behind_a_large_fast_one():

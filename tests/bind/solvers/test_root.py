@@ -32,6 +32,18 @@ def test_zeros(body, bounds, a, zero, route):
     assert_close(found, zero, rtol=1e-13, atol=1e-100)
 
 
+def test_steps_of_rounding_are_no_jump():
+    found = solved(
+        "def f(x, a) = 3 * (exp(x) - 1) - a\nresult = root(f, -1, 1, a)", "folded", a=1e-14
+    )
+    assert_close(found, 1e-14 / 3, atol=1e-15)
+
+
+def test_a_bracket_closes_on_a_jump_at_the_origin():
+    with pytest.raises(ppl.ModelError, match="not jump across it"):
+        solved("def f(x) = 1 if x > 0 else -1\nresult = root(f, -1, 2)", "folded")
+
+
 @pytest.mark.parametrize("route", ROUTES)
 def test_arguments_that_differ_by_row(route):
     program = """
