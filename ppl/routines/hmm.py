@@ -47,7 +47,7 @@ MIN_MASS = 1e-50
 MAX_MASS = 1e50
 MAX_LOG_DRIFT = 100.0  # of the best path's log weight; to reset it at every step would be slow
 MIN_PRODUCT = 1e-200  # probabilities are multiplied down to this, to save a log at every step
-SMALL_SCRATCH = 9  # three vectors of three states, which become registers
+SMALL_SCRATCH = 3 * row_length(3)  # three vectors of three states, which become registers
 
 
 class TransitionCells(Struct):
