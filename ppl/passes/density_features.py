@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ppl.ir.algebra import from_terms, terms
 from ppl.ir.expr import LOOPS, Expr, data
-from ppl.ir.maths import LOG_2PI, MAX_SHIFT, ONE, ZERO, absolute, log, sin, sqrt
+from ppl.ir.maths import LOG_2PI, MAX_SHIFT, ONE, ZERO, absolute, exp, log, minimum, sin, sqrt
 from ppl.ir.walk import nodes, substitute
 from ppl.passes.inversion import (
     Link,
@@ -68,6 +68,7 @@ class Factors(NamedTuple):
 
     quadratic: Expr
     rest: Expr
+    headroom: float  # the most that the rest can be
     bell: Bell | None
 
 
@@ -80,18 +81,32 @@ class Features(NamedTuple):
 
 
 def factors_of(log_density: Expr, x: Expr) -> Factors:
-    parts = terms(log_density)
+    # The log of a probability is kept whole. Its parts are unbounded, and would distort the bell.
+    shares = {minimum(part, ZERO): part for part in nodes([log_density]) if _is_log_share(part)}
+    parts = terms(substitute(log_density, {part: whole for whole, part in shares.items()}))
     is_quadratic = {core: quadratic_in(core, x) is not None for core in parts}
     quadratic = from_terms(part for part in parts.items() if is_quadratic[part[0]])
     rest = from_terms(part for part in parts.items() if not is_quadratic[part[0]])
+    headroom = rest.high
+    quadratic, rest = substitute(quadratic, shares), substitute(rest, shares)
     form = quadratic_in(quadratic, x)
     if form is None or form.degree < 2:
-        return Factors(quadratic, rest, None)
+        return Factors(quadratic, rest, headroom, None)
     precision = -form.curvature
     log_mass = substitute(quadratic, {x: form.vertex}) + 0.5 * (LOG_2PI - log(precision))
-    return Factors(
-        quadratic, rest, Bell(form.vertex, 1 / sqrt(precision), log_mass, precision.low > 0)
-    )
+    bell = Bell(form.vertex, 1 / sqrt(precision), log_mass, precision.low > 0)
+    return Factors(quadratic, rest, headroom, bell)
+
+
+def _is_log_share(part: Expr) -> bool:
+    """Whether it is a - logsumexp([a, ...])."""
+    if part.op != "sub" or part.args[1].op != "add":
+        return False
+    shift, rest = part.args[1].args
+    if not (_is_shift(shift) and rest.op == "log"):
+        return False
+    summands = nodes(rest.args, lambda term: term.op == "add")
+    return exp(part.args[0] - shift) in summands and all(term.low >= 0 for term in summands)
 
 
 def tests_in(exprs: Sequence[Expr], x: Expr) -> list[Expr]:
@@ -168,7 +183,7 @@ def _is_shift(part: Expr) -> bool:
 
 
 def _is_shifted(exponent: Expr) -> bool:
-    return exponent.op == "sub" and _is_shift(exponent.args[1])
+    return any(map(_is_shift, terms(exponent)))
 
 
 def _marks_at(part: Expr, x: Expr) -> Iterator[Mark]:

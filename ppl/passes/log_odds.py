@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ppl.ir.algebra import from_terms, terms
 from ppl.ir.expr import Expr
-from ppl.ir.maths import ONE, ZERO, exp, log
+from ppl.ir.maths import ONE, ZERO, exp, log, total
 from ppl.passes.inversion import reading
 
 MAX_TERMS = 16  # of a sum of exponentials; only cancelling could bring so many down to two
@@ -42,12 +42,19 @@ def log_odds_level(level: Expr, x: Expr) -> Expr | None:
             above = _quotient(candidate, reading(candidate, x)).above
         except _OtherForm:
             continue
-        if len(above) == 2:
-            (p, a), (q, b) = above.values()  # p exp(a) + q exp(b) = 0
+        if len(parts := _collected(above, x)) == 2:
+            (p, a), (q, b) = parts  # p exp(a) + q exp(b) = 0
             odds = from_terms(terms(a - b).items()) - log(-q / p)
             if candidate is level or any(map(_is_log_of_sum, terms(level))):
                 return odds
     return None
+
+
+def _collected(exponentials: Sum, x: Expr) -> list[ScaledExp]:
+    """Those that do not read x become one."""
+    moving = [term for term in exponentials.values() if reading(term.exponent, x)]
+    fixed = [p * exp(a) for p, a in exponentials.values() if not reading(a, x)]
+    return [*moving, ScaledExp(total(fixed), ZERO)] if fixed else moving
 
 
 def _one_term(coefficient: Expr, exponent: Expr = ZERO) -> Sum:

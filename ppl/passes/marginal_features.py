@@ -25,7 +25,7 @@ def marginal_bound(factors: Factors, y: Expr) -> tuple[Expr, float]:
     """An expression in x and a number, whose sum is at least its log. The number is infinite unless
     y has a bell and the rest is bounded."""
     if factors.bell is not None and factors.bell.is_sure:
-        return factors.bell.log_mass, factors.rest.high
+        return factors.bell.log_mass, factors.headroom
     parts = terms(factors.quadratic).items()
     return from_terms(part for part in parts if not reading(part[0], y)), math.inf
 

@@ -126,7 +126,12 @@ def hidden_peak(rule: LobattoRule, logs: Doubles) -> float:
     chord_ceilings(rule, logs, False, peaks)
     for k in range(LAST):
         is_clear = (peaks[k] > logs[k] + CLEAR_RISE) & (peaks[k] > logs[k + 1] + CLEAR_RISE)
-        is_clear &= (logs[k] > -inf) & (logs[k + 1] > -inf)
         peaks[k] = peaks[k] if is_clear else -inf
     peaks[LAST] = -inf
+    if largest(peaks) == -inf:
+        return -inf
+    for k in range(NODES):
+        if logs[k] == -inf:  # a chord from there says nothing
+            for gap in range(max(k - 2, 0), min(k + 2, LAST)):
+                peaks[gap] = -inf
     return largest(peaks)

@@ -15,7 +15,6 @@ from ppl.routines.panel_covers import Cover, is_moving
 from ppl.routines.panel_levels import NOWHERE
 from ppl.routines.panels import (
     COEFFICIENTS,
-    MIN_EXPONENT,
     NEITHER,
     POWER_STRIDE,
     SHIFT,
@@ -27,6 +26,7 @@ from ppl.routines.panels import (
     power_beyond,
     sample,
 )
+from ppl.routines.quadrature import MIN_EXPONENT
 
 STRICT_ARITHMETIC = True
 

@@ -25,6 +25,7 @@ from ppl.routines.lobatto import (
     largest,
 )
 from ppl.routines.panel_levels import LevelWatch
+from ppl.routines.quadrature import MIN_EXPONENT
 from ppl.routines.structs import Struct, Structs
 
 STRICT_ARITHMETIC = True
@@ -36,7 +37,6 @@ SHIFT, COEFFICIENTS = NODES, NODES + 1
 MAX_SCALED_LOG = 200.0  # in size; it leaves room for a long tail times a large quantity
 INSET = 4e-9  # of an end node, in gaps: it clears a step whose place has lost a few digits
 POWER_STRIDE = 4  # nodes between those from which a power is read
-MIN_EXPONENT = 1e-3  # of d f(d); an end that falls more slowly cannot be told from 1 / d
 UNSEEN_WIDTHS = 10.0  # what may lie where the density is not a number, beside the last that is
 
 FAINT_LOG = 23.0  # this far below the top of its panel, a density is 1e-10 of it

@@ -128,7 +128,7 @@ class UnnormalisedDensity:
     def _searches(self, quantities: Sequence[Expr]) -> list[SearchedZeros]:
         """For the steps that algebra cannot find, where a bell leaves any mass."""
         x, lower, upper = self.dimensions[-1]
-        _, rest, bell = factors_of(self.log, x)
+        _, rest, _, bell = factors_of(self.log, x)
         if bell is not None and bell.is_sure:
             ends = (bell.centre + side * SEARCH_REACH * bell.sd for side in (-1, 1))
             lower, upper = [clamp(end, lower, upper) for end in ends]
@@ -209,7 +209,7 @@ class UnnormalisedDensity:
             bound, headroom = marginal_bound(inner, y)
             factors = factors_of(bound, x)
             marks = marginal_marks(inner, quantities, x, y, bounds)
-        bell, headroom = factors.bell, headroom + factors.rest.high
+        bell, headroom = factors.bell, headroom + factors.headroom
         features = features_of(marks, x, bell)
         if bell is None or not headroom < math.inf:
             return features, None

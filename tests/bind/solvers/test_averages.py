@@ -1,5 +1,6 @@
 """Integrals, means, quantiles and modes of densities, against closed forms and SciPy."""
 
+from dataclasses import replace
 from itertools import pairwise
 from math import inf, log, pi
 
@@ -8,8 +9,9 @@ import pytest
 from scipy import integrate, special, stats
 
 from ppl.bind.solvers.averages import Dimension, UnnormalisedDensity
+from ppl.errors import ModelError
 from ppl.ir import maths as m
-from ppl.ir.expr import cell, data, symbol
+from ppl.ir.expr import UNBOUNDED, cell, data, node, symbol
 from ppl.ir.frames import Builder, Frame
 from ppl.ir.rows import Rows
 from ppl.ir.statements import RoutineCall, Table
@@ -134,6 +136,17 @@ def wright(a):
     """The x at which x + exp(x) = a."""
     omega = special.wrightomega(a).real
     return log(omega) if a > 0 else a - omega
+
+
+def looped(length, term):
+    k = symbol((1, length, True))
+    return node("sum", (data(length), term(k)), k, UNBOUNDED)
+
+
+def log_share(cue):
+    """Of the narrower of two categories."""
+    logs = [normal(cue, 0, 1), normal(cue, 0, 2)]
+    return logs[0] - m.logsumexp(logs)
 
 
 LINE = (-inf, inf)
@@ -303,6 +316,55 @@ AVERAGES = {
         lambda c, a: [0, ndtr((wright(a) - c) / 2**0.5)],
         [(0.5, 1), (-2, 3)],
     ),
+    "more steps than one scan keeps": (
+        lambda d, x, y, c, w: flat(d(normal(x, c, 1), (x, *LINE)).averages([m.sin(w * x) > 0])),
+        lambda c, w: [0, sum((-1.0) ** k * ndtr(c - k * pi / w) for k in range(-200, 201))],
+        [(0.3, 0.2), (0.3, 2), (1, 4)],
+    ),
+    "steps in a loop": (
+        lambda d, x, y, w: flat(
+            d(cauchy(x, 0, 1), (x, *LINE)).averages([looped(3, lambda k: x > k * w)])
+        ),
+        lambda w: [0, stats.cauchy.sf(w * np.arange(1, 4)).sum()],
+        [(0.7,), (100,)],
+    ),
+    "the larger of two": (
+        lambda d, x, y, c, a: flat(
+            d(normal(x, c, 1) + normal(y, 0, 2), (x, *LINE), (y, *LINE)).averages(
+                [m.maximum(x, y) < a]
+            )
+        ),
+        lambda c, a: [0, ndtr(a - c) * ndtr(a / 2)],
+        [(0.5, 1), (3, -1)],
+    ),
+    "a thin ridge with heavy tails": (
+        lambda d, x, y, c, s: flat(
+            d(cauchy(x, 0, 1) + cauchy(y, x, s) + cauchy(y, c, 1), (x, *LINE), (y, *LINE)).averages(
+                [y]
+            )
+        ),
+        lambda c, s: [log_cauchy(c, 0, 2 + s), c * (1 + s) / (2 + s)],
+        [(1, 1), (3, 1e-3)],
+    ),
+    "probability matching": (
+        lambda d, x, y, c, s: flat(
+            d(
+                normal(x, c, s) + normal(y, 0, s) + log_share(x - y), (x, *LINE), (y, *LINE)
+            ).averages([])
+        ),
+        lambda c, s: by_scipy(
+            lambda u: log_normal(u, c, s * 2**0.5) + special.log_expit(log(2) - 0.375 * u * u),
+            around(c, s)[2:-2],
+        ),
+        [(0.5, 1), (6, 2)],
+    ),
+    "a large offset": (
+        lambda d, x, y, c, s: flat(
+            d(normal(x, c + 1e6, s) - 1e5, (x, 1e6, 2e6)).averages([x - 1e6])
+        ),
+        lambda c, s: [special.log_ndtr(c / s) - 1e5, stats.truncnorm.mean(-c / s, inf, c, s)],
+        [(1, 1), (-40, 2), (5000, 0.1)],
+    ),
     "a far tail of a bell": (
         lambda d, x, y, a, b: flat(
             d(normal(x, 0, 1) + m.constraint(a * x > b), (x, *LINE)).averages([])
@@ -374,6 +436,94 @@ def test_an_island_that_algebra_cannot_place():
         assert results[0] == pytest.approx(share(c, a), rel=2e-6)
         slopes = [share(c + 1e-6, a) - share(c - 1e-6, a), share(c, a + 1e-6) - share(c, a - 1e-6)]
         assert jacobian[0] == pytest.approx(np.array(slopes) / 2e-6, rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda x, a: m.exp(log_share(x)) > a,
+        lambda x, a: log_share(x) > m.log(a),
+        lambda x, a: m.minimum(1 / (1 + m.exp(normal(x, 0, 2) - normal(x, 0, 1))), 1) > a,
+        lambda x, a: (1 - a) * m.exp(normal(x, 0, 1)) > a * m.exp(normal(x, 0, 2)),
+    ],
+)
+def test_the_likelier_of_two_gaussian_categories_needs_no_solver(test):
+    program = Program(
+        lambda d, x, y, c, a: d(normal(x, c, 1), (x, *LINE)).averages([test(x, a)])[1]
+    )
+
+    def share(c, a):
+        edge = np.sqrt(max(log(2) - special.logit(a), 0) / 0.375)
+        return [ndtr(edge - c) - ndtr(-edge - c)]
+
+    assert not program.calls
+    for values in [(0.5, 0.5), (-2, 0.1), (1, 0.7)]:
+        program.check(share, *values)
+
+
+def test_a_decision_by_an_averaged_estimate():
+    """The inner lines run across the step, whichever unknown comes first."""
+
+    def build(d, x, y, c, s):
+        share = m.exp(log_share(x - y))
+        is_right = share * (x + y) / 2 + (1 - share) * x > 0
+        log_density = normal(x, c, s) + normal(y, -1, 1)
+        return [
+            d(log_density, *ranges).averages([is_right])[1][0]
+            for ranges in ([(x, *LINE), (y, *LINE)], [(y, *LINE), (x, *LINE)])
+        ]
+
+    def formula(c, s):
+        """Given the gap u = x - y, the step is linear in x."""
+        sd = np.hypot(s, 1)
+
+        def right(u):
+            least = special.expit(log(2) - 0.375 * u * u) * u / 2
+            return ndtr((c + (u - c - 1) * (s / sd) ** 2 - least) * sd / s)
+
+        return by_scipy(lambda u: log_normal(u, c + 1, sd), around(c, sd)[2:-2], right)[1:] * 2
+
+    program = Program(build)
+    for values in [(0.5, 1), (2, 0.5), (-1, 3)]:
+        program.check(formula, *values)
+
+
+def test_data_alone_are_integrated_at_once_and_rows_not_taken_are_not():
+    x, shapes = symbol(), np.array([0.5, -1.0, 3.0])
+    frame = Frame(Builder(), Rows(3))
+    gamma = m.xlogy(data(shapes - 1), x) - x
+    log_mass, [mean] = density_on(frame.branch(data(shapes > 0)), gamma, (x, 0, inf)).averages([x])
+    assert not frame.builder.definitions
+    assert log_mass.value[::2] == pytest.approx(special.gammaln(shapes[::2]))
+    assert mean.value[::2] == pytest.approx(shapes[::2])
+    assert np.isnan(mean.value[1])
+
+
+def test_a_row_not_taken_leaves_the_gradient_alone():
+    def build(d, x, y, c, s):
+        taken = data(np.array([1.0, 0.0]))
+        density = d(normal(x, c + data(np.array([0, np.nan])), s), (x, *LINE))
+        density = replace(density, frame=density.frame.branch(taken))
+        means = [density.averages([q])[1][0] for q in (x > 1, x + m.exp(x) > 1, x * x)]
+        return [m.select(taken, mean, 0) for mean in means]
+
+    program = Program(build, rows=2)
+    program.check(lambda c, s: [ndtr((c - 1) / s), ndtr(c / s), c * c + s * s], 0.3, 2)
+
+
+@pytest.mark.parametrize(
+    ("log_density", "message"),
+    [
+        (lambda x: -m.log(x), "must have a finite integral"),
+        (lambda x: cauchy(x, 0, 1), "and so must what is averaged"),
+        (lambda x: m.log(x - 1) - x, "must be a number"),
+        (lambda x: m.log(1 + (m.sin(1e4 * x) > 0)) - x, "must be smooth enough"),
+    ],
+)
+def test_what_cannot_be_integrated_is_refused(log_density, message):
+    x = symbol()
+    with pytest.raises(ModelError, match=f"the belief.* {message}"):
+        density_on(Frame(Builder(), Rows(1)), log_density(x), (x, 0, inf)).averages([x])
 
 
 POSITIONS = {
