@@ -58,7 +58,8 @@ def _collected(exponentials: Sum, x: Expr) -> list[ScaledExp]:
 
 
 def _one_term(coefficient: Expr, exponent: Expr = ZERO) -> Sum:
-    return {frozenset(terms(exponent).items()): ScaledExp(coefficient, exponent)}
+    parts = terms(exponent).items()  # in which some may cancel
+    return {frozenset(parts): ScaledExp(coefficient, from_terms(parts))}
 
 
 def _plus(first: Sum, second: Sum) -> Sum:
