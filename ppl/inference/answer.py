@@ -47,6 +47,7 @@ class Draws:
     cells: np.ndarray
     values: np.ndarray  # (chain, draw, cells)
     redraws: Sequence[tuple[Sequence[Random], Sequence[Statement]]] = ()
+    is_reported: bool = False  # do they hold what was drawn for the report, whose noise is spent?
 
     @property
     def count(self) -> int:
@@ -54,7 +55,7 @@ class Draws:
         return math.prod(self.values.shape[:2])
 
     def every(self, step: int) -> Draws:
-        return Draws(self.cells, self.values[:, ::step], self.redraws)
+        return Draws(self.cells, self.values[:, ::step], self.redraws, self.is_reported)
 
     def at_most(self, count: int) -> Draws:
         """Thinned to about this many in all chains together, if there are more."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,8 @@ from ppl.inference.zero_density import invalid_draws
 from ppl.ir.checks import AFTERWARDS
 from ppl.ir.expr import fault
 from ppl.ir.schedule import Block, Flow, mark, statements_of, supporting
-from ppl.ir.statements import Statement
+from ppl.ir.statements import Statement, Table, rows_reading
+from ppl.ir.walk import nodes
 from ppl.native.kernel import Kernel
 from ppl.native.library import BoundStep, Chain, native
 from ppl.passes.stable_shares import with_stable_shares
@@ -31,6 +32,7 @@ MAX_BYTES = 4_000_000_000  # more is refused, before a laptop runs out of memory
 INDEPENDENT_DRAWS = 2500  # a chain, by default; four give a mean to 1% of its standard deviation
 MAX_BUFFERED_VALUES = 2_000_000  # of a chain, held as doubles before they take their storage type
 COMPLETING = 1  # the purpose of this module's random streams
+AFTER_THE_REPORT = 7  # and of those for later questions, which must not repeat the report's noise
 
 
 def replay(
@@ -132,19 +134,25 @@ def complete_and_check(
             missing.append((group, results[-1]))
     if not missing:
         return results, []
-    return results, _generate(bound, draws, missing, settings)
+    blocks = _guarded(bound, draws, np.concatenate([group for group, _ in missing]))
+    return results, _generate(bound, draws, blocks, missing, settings)
 
 
 def _generate(
-    bound: Bound, draws: Draws, missing: list[tuple[np.ndarray, np.ndarray]], settings: Settings
+    bound: Bound,
+    draws: Draws,
+    blocks: Sequence[Block],
+    missing: list[tuple[np.ndarray, np.ndarray]],
+    settings: Settings,
 ) -> list[str]:
     """Fill the array that goes with each group of cells. Returns the messages of failed checks."""
     chains, count, _ = draws.values.shape
     wanted = np.concatenate([group for group, _ in missing])
     ends = np.cumsum([len(group) for group, _ in missing])
-    kernel = Kernel(with_stable_shares(_guarded(bound, draws, wanted), bound.builder.cells))
+    kernel = Kernel(with_stable_shares(blocks, bound.builder.cells))
     state = bound.builder.cells.state()
-    workers = [Chain(state, stream) for stream in settings.streams(COMPLETING, chains)]
+    purpose = AFTER_THE_REPORT if draws.is_reported else COMPLETING
+    workers = [Chain(state, stream) for stream in settings.streams(purpose, chains)]
 
     def fill(rows: slice, chain: int) -> None:
         _, values = replay(kernel, workers[chain], draws.cells, draws.values[chain, rows], wanted)
@@ -222,3 +230,74 @@ def checked_report(
     groups = [reported.cells for reported in bound.reported]
     values, faults = complete_and_check(bound, draws, groups, settings, kinds)
     return dict(zip(names, values)), faults
+
+
+def _sharing_noise(bound: Bound, blocks: Sequence[Block]) -> np.ndarray:
+    """A mask of the random cells whose draws read a variate that the blocks store for several, as
+    the elements of a Dirichlet share their gammas."""
+    cells = bound.builder.cells
+    noisy = (
+        table.writes
+        for table in statements_of(blocks)
+        if isinstance(table, Table) and any(x.op == "variate" for x in nodes([table.expr]))
+    )
+    is_stored = cells.mask(noisy) & ~cells.mask(random.target for random in bound.randoms)
+    if not is_stored.any():
+        return is_stored
+    definitions = merge_many_definitions(bound.builder.definitions)
+    is_noise = Flow(definitions, cells.size).downstream(is_stored)
+    drawn = (random for random in bound.randoms if random.draw is not None)
+    return cells.mask(random.target[rows_reading(random.drawing, is_noise)] for random in drawn)
+
+
+def _written(bound: Bound, draws: Draws, blocks: Sequence[Block]) -> np.ndarray:
+    """A mask. A routine that draws eliminated variables back does not list them as its own."""
+    statements = statements_of(blocks)
+    drawn_back = (randoms for randoms, drawing in draws.redraws if drawing[-1] in statements)
+    targets = [random.target for randoms in drawn_back for random in randoms]
+    return bound.builder.cells.mask([*targets, *(statement.writes for statement in statements)])
+
+
+def with_report(
+    bound: Bound, draws: Draws, reported: Mapping[str, np.ndarray], settings: Settings
+) -> Draws:
+    """The draws with every random cell that was drawn for their report, so that later questions
+    agree with it.
+
+    A reported cell cannot be held without the cells that it was drawn from, or a question would
+    draw those afresh and lose the link. The report's own program and streams give them again. If
+    they would fill the memory, nothing is held, and each question makes joint draws of its own.
+    """
+    cells = bound.builder.cells
+    is_held = cells.mask([draws.cells])
+    generated = [item for item in bound.reported if not is_held[item.cells].all()]
+    if not generated:
+        return draws
+    is_lacking = cells.mask(random.target for random in bound.randoms) & ~is_held
+    wanted = np.concatenate([item.cells for item in generated])
+    blocks = _guarded(bound, draws, wanted)
+    is_tied = is_lacking & _sharing_noise(bound, blocks)
+    if (is_tied & ~_written(bound, draws, blocks)).any():
+        blocks = _guarded(bound, draws, np.append(wanted, np.flatnonzero(is_tied)))
+    is_drawn = is_lacking & _written(bound, draws, blocks)
+    if (is_drawn & ~cells.mask([wanted])).any():
+        drawn = np.flatnonzero(is_drawn)
+        if 8 * draws.count * len(drawn) > USUAL_BYTES:
+            return draws
+        added = [(drawn, np.empty((*draws.values.shape[:2], len(drawn))))]
+        _generate(bound, draws, blocks, added, settings)
+    else:
+        added = [
+            (item.cells[lacking], reported[item.variable.name][..., lacking])
+            for item in generated
+            if (lacking := is_lacking[item.cells]).any()
+        ]
+
+    groups, values = zip((draws.cells, draws.values), *added)
+    is_held = cells.mask(groups)
+    redraws = [
+        (randoms, statements)
+        for randoms, statements in draws.redraws
+        if not all(is_held[random.target].all() for random in randoms)
+    ]
+    return Draws(np.concatenate(groups), np.concatenate(values, 2), redraws, is_reported=True)

@@ -21,7 +21,12 @@ from ppl.errors import InferenceError, UsageError
 from ppl.inference import extremes
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.certificate import certified
-from ppl.inference.generated_quantities import checked_report, complete_and_check, reported_draws
+from ppl.inference.generated_quantities import (
+    checked_report,
+    complete_and_check,
+    reported_draws,
+    with_report,
+)
 from ppl.inference.methods import method_named
 from ppl.ir.arrays import Array
 from ppl.ir.statements import Origin
@@ -150,7 +155,7 @@ class Fit:
 
     @property
     def draws(self) -> Draws:
-        """The method's draws, with the reported random cells added, so that all questions agree."""
+        """The method's draws, with those made for the report, so that all questions agree."""
         bound = self.bound
         if self.answer.draws is None:
             count = default_draws([item.variable for item in bound.reported])
@@ -158,22 +163,7 @@ class Fit:
             self._unseen = count
         draws, reported = self.answer.draws, self.answer.reported
         assert draws is not None and reported is not None
-        is_lacking = bound.builder.cells.mask(random.target for random in bound.randoms)
-        is_lacking[draws.cells] = False
-        cells = [draws.cells]
-        values = [draws.values]
-        for item in bound.reported:
-            lacking = is_lacking[item.cells]
-            if lacking.any():
-                cells.append(item.cells[lacking])
-                values.append(reported[item.variable.name][..., lacking])
-        is_held = bound.builder.cells.mask(cells)
-        redraws = [
-            redraw
-            for redraw in draws.redraws
-            if not all(is_held[random.target].all() for random in redraw[0])
-        ]
-        return Draws(np.concatenate(cells), np.concatenate(values, 2), redraws)
+        return with_report(bound, draws, reported, self.settings)
 
     def evaluate(self, expression: str) -> np.ndarray:
         """Draws of any expression in the model's variables, shaped (chain, draw, ...)."""

@@ -34,7 +34,7 @@ def draws_at(
     names = [name for name in variables if len(unknown[name])]
     cells = [variables[name].first + unknown[name] for name in names]
     picked = draws.values[np.unravel_index(places, draws.values.shape[:2])]
-    chosen = Draws(draws.cells, picked[None], draws.redraws)
+    chosen = Draws(draws.cells, picked[None], draws.redraws, draws.is_reported)
     values = [{name: stored.known.copy() for name, stored in variables.items()} for _ in places]
     for name, drawn in zip(names, complete(bound, chosen, cells, settings)):
         for of_draw, elements in zip(values, drawn[0]):
