@@ -2,7 +2,8 @@
 
 One sensor off a line rules out the mirror image of a position. To find such a mode, the density is
 maximised from far off over a few unknowns, with its worst-fitting unit forgiven. The mode is then
-weighed against the posterior's by quadrature.
+weighed against the posterior's by quadrature. One outlier may also rule out a hypothesis, whose
+parameters lie elsewhere, so some searches first change a discrete unknown.
 """
 
 from __future__ import annotations
@@ -10,12 +11,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ppl.inference.pointwise.adaptive_quadrature import UnitPeak, find_peak, integrate
 from ppl.inference.pointwise.unit_integrals import MIN_PEAK_DISTANCE
 from ppl.inference.pointwise.unit_totals import UnitTotals
+from ppl.ir.maths import LOG_2PI
 
 FORBIDDING_DROP = 7.0  # in a unit's log likelihood; no draw in 1,000 would make it
 MAX_MOVED = 4  # unknowns at once; the cost of a Hessian grows with their square
@@ -24,17 +27,35 @@ MAX_SEARCHES = 64  # bounds their cost in Python, however few the units
 UNIT_BUDGET = 30_000  # summed over the searches, each of which reads every unit about 500 times
 STEP_RANGE = (5.0, 500.0)  # standard deviations, for a start that is not drawn from the prior
 PRIOR_SHARE = 0.5  # of the starts; a prior may be flat or far too vague, so the others are steps
+SWITCHED_SHARE = 0.5  # of the searches, if there is a discrete unknown to change
 MODE_NODES = 32  # that weigh a mode
+MAX_GAIN_ON_LAPLACE = 5.0  # in the log of that mass; a skewed or flat-topped mode gains less
 MIN_MODE_MASS = 0.05  # over the posterior's, which is about the error in the unit's elpd
 
 Move = Callable[[np.ndarray, np.ndarray], np.ndarray]  # a new value for one column of each draw
 
 
+class Objections(NamedTuple):
+    """Moves of draws that all the other terms accept, each with the one unit that forbids it."""
+
+    units: np.ndarray
+    before: np.ndarray  # (moves, cells)
+    after: np.ndarray
+
+
 class _SlicedDensity:
-    """The density along a few columns of each of some draws, in the form that `find_peak` takes."""
+    """The density along a few columns of each of some states, in the form that `find_peak` takes.
+
+    `usual` is the draw that each state came from.
+    """
 
     def __init__(
-        self, totals: UnitTotals, values: np.ndarray, columns: np.ndarray, support: np.ndarray
+        self,
+        totals: UnitTotals,
+        values: np.ndarray,
+        usual: np.ndarray,
+        columns: np.ndarray,
+        support: np.ndarray,
     ) -> None:
         self.totals = totals
         self.values = values  # (draws, cells)
@@ -42,13 +63,16 @@ class _SlicedDensity:
         self.rows = np.arange(len(values))
         self.low, self.high = support[:, columns, None]
         self.at_draws = values[self.rows, columns][..., None]
-        self.usual_totals = totals(values)[:, :-1]
+        self.usual_totals = totals(usual)[:, :-1]
+
+    def states_at(self, points: np.ndarray) -> np.ndarray:
+        moved = self.values.copy()
+        moved[self.rows, self.columns] = points[..., 0]
+        return moved
 
     def _totals_at(self, points: np.ndarray) -> np.ndarray:
         inside = ((self.low <= points) & (points <= self.high)).all(0)
-        moved = self.values.copy()
-        moved[self.rows, self.columns] = np.where(inside, points, self.at_draws)[..., 0]
-        totals = self.totals(moved)
+        totals = self.totals(self.states_at(np.where(inside, points, self.at_draws)))
         return np.where((totals < np.inf) & inside, totals, -np.inf)
 
     def drops(self, points: np.ndarray) -> np.ndarray:
@@ -82,23 +106,50 @@ def _distant_starts(
     return np.where(from_prior, drawn, stepped)
 
 
-def units_excluding_modes(
-    totals: UnitTotals,
-    draws: np.ndarray,
+def _switched(
+    values: np.ndarray,
     chance: np.ndarray,
     support: np.ndarray,
     redraw: Move,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The units without which a distant mode would matter.
+    """The draws, some with one discrete unknown changed: by a step, or by a draw from its prior."""
+    if not chance.any():
+        return values
+    count = len(values)
+    rows = np.arange(count)
+    columns = rng.choice(len(chance), count, p=chance / chance.sum())
+    old = values[rows, columns]
+    drawn = redraw(values, columns)
+    new = np.where(np.isfinite(drawn) & (drawn != old), drawn, old + rng.choice([-1, 1], count))
+    low, high = support[:, columns]
+    is_changed = (low <= new) & (new <= high) & (rng.random(count) < SWITCHED_SHARE)
+    switched = values.copy()
+    switched[rows, columns] = np.where(is_changed, new, old)
+    return switched
 
-    For each column of `draws`, `chance` is that of moving it, and `support` holds its two bounds.
+
+def objections_to_modes(
+    totals: UnitTotals,
+    draws: np.ndarray,
+    chance: np.ndarray,
+    switching: np.ndarray,
+    support: np.ndarray,
+    redraw: Move,
+    rng: np.random.Generator,
+) -> list[Objections]:
+    """The moves to distant modes that would matter without one unit.
+
+    For each column of `draws`, `chance` is that of moving it, if it is continuous; `switching`
+    weighs the discrete ones likewise; and `support` holds its two bounds.
     """
     count = int(np.clip(UNIT_BUDGET // len(totals.outputs), MIN_SEARCHES, MAX_SEARCHES))
     values = rng.choice(draws, count)
     size = min(MAX_MOVED, int(np.count_nonzero(chance)))
     columns = np.transpose([rng.choice(len(chance), size, replace=False, p=chance) for _ in values])
-    density = _SlicedDensity(totals, values, columns, support)
+    switched = _switched(values, switching, support, redraw, rng)
+    unswitched = _SlicedDensity(totals, values, values, columns, support)
+    density = _SlicedDensity(totals, switched, values, columns, support)
     sds = draws.std(0)[columns, None]
 
     def guess(centre: np.ndarray) -> UnitPeak:
@@ -106,13 +157,23 @@ def units_excluding_modes(
         return replace(standard, factor=standard.factor * sds)
 
     starts = _distant_starts(density, sds, redraw, rng)
-    main = find_peak(density.posterior, guess(density.at_draws))
+    main = find_peak(unswitched.posterior, guess(density.at_draws))
     other = find_peak(density.forgiving, guess(starts))
-    main_mass = integrate(density.posterior, main, MODE_NODES, rng)[0]
+    main_mass = integrate(unswitched.posterior, main, MODE_NODES, rng)[0]
     other_mass = integrate(density.forgiving, other, MODE_NODES, rng)[0]
 
+    # Round a search that has stalled on a slope, the nodes reach the posterior and weigh that.
+    near_peak = other.height + other.log_volume + size * LOG_2PI / 2
+    other_mass = np.minimum(other_mass, near_peak + MAX_GAIN_ON_LAPLACE)
+
     matters = other_mass - main_mass > math.log(MIN_MODE_MASS)
-    is_distinct = np.isfinite(other.height) & (main.distance_to(other.centre) > MIN_PEAK_DISTANCE)
+    is_switched = (switched != values).any(1)
+    # A switch may pin down an unknown that was free, so that no draw is near, however central.
+    from_draw = is_switched[:, None] * other.distance_to(density.at_draws)
+    distance = np.fmax(main.distance_to(other.centre), from_draw)
+    is_distinct = np.isfinite(other.height) & (distance > MIN_PEAK_DISTANCE)
     drops = density.drops(other.centre)
     is_excluded = drops.max(1) > FORBIDDING_DROP
-    return drops.argmax(1)[(matters & is_distinct)[:, 0] & is_excluded]
+    found = (matters & is_distinct)[:, 0] & is_excluded
+    at_modes = density.states_at(other.centre)
+    return [Objections(drops.argmax(1)[found], values[found], at_modes[found])]

@@ -5,11 +5,15 @@ the largest does under Uniform(0, top), no draw lies there, the weights look har
 estimate is wrong. So one unknown of a draw is moved at a time, in search of a state that the other
 terms accept and a single unit forbids. Such moves miss a narrow mode, which
 excluded_modes.py looks for.
+
+A move holds every other unknown still, though those that a unit has integrated out would follow it.
+So an objection stands only if the unit's own score, with those integrated out, drops as well.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -18,10 +22,15 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.inference.answer import Draws
 from ppl.inference.generated_quantities import replay
-from ppl.inference.pointwise.excluded_modes import FORBIDDING_DROP, Move, units_excluding_modes
+from ppl.inference.pointwise.excluded_modes import (
+    FORBIDDING_DROP,
+    Move,
+    Objections,
+    objections_to_modes,
+)
 from ppl.inference.pointwise.ownership import UnitGraph
 from ppl.inference.pointwise.unit_integrals import DiscreteRanges
-from ppl.inference.pointwise.unit_totals import Summands, UnitTotals, density_by_unit
+from ppl.inference.pointwise.unit_totals import UnitTotals, density_by_unit
 from ppl.ir.schedule import supporting
 from ppl.ir.statements import where
 from ppl.native.kernel import Kernel
@@ -30,11 +39,11 @@ from ppl.native.library import Chain
 STEP_SIZES = (0.5, 2.0, 6.0)  # in standard deviations; a step is one of them times a Gaussian
 MAX_ACCEPTED_DROP = 2.0  # in the log density of all the other terms
 MIN_HITS = 3  # fewer are the far tail of a sound unit
+MAX_CHECKED_HITS = 12  # of a unit; each costs its integrals at two states
 BATCH = 1 << 20  # values
 
-# (cells, units, breaks_check): whether a move of each cell can count against each unit, given
-# whether it breaks one of the unit's validity checks.
-CountsAgainst = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# (states, units): the log likelihood of each unit at its state, as leave-one-out scores it.
+Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def _picked(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -109,6 +118,23 @@ def _sole_objections(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray,
     return worst, is_forbidden & (drops.sum(1) < MAX_ACCEPTED_DROP)
 
 
+def _upheld(found: Sequence[Objections], score: Score, min_hits: int) -> np.ndarray:
+    """The units whose scores drop under so many of the moves that they object to."""
+    if not found:
+        return np.empty(0, np.int64)
+    units, before, after = map(np.concatenate, zip(*found))
+    suspects = np.flatnonzero(np.bincount(units) >= min_hits)
+    if not len(suspects):
+        return suspects
+    # Evenly spread, so that each kind of move has its turn.
+    of_each = [np.flatnonzero(units == unit) for unit in suspects]
+    moves = np.concatenate([x[:: math.ceil(len(x) / MAX_CHECKED_HITS)] for x in of_each])
+    states = np.concatenate([before[moves], after[moves]])
+    at_draw, moved = np.split(score(states, np.tile(units[moves], 2)), 2)
+    is_upheld = ~(at_draw - moved <= FORBIDDING_DROP)  # as is NaN, from an invalid state
+    return np.flatnonzero(np.bincount(units[moves][is_upheld]) >= min_hits)
+
+
 @np.errstate(all="ignore")
 def excluding_units(
     bound: Bound,
@@ -116,26 +142,22 @@ def excluding_units(
     pilot: Draws,
     ranges: DiscreteRanges,
     is_probed: np.ndarray,
-    counts_against: CountsAgainst,
-    checks: Summands,
+    score: Score,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Whether each unit excludes a region, as moves of the cells marked `is_probed` show.
-
-    `checks` are 1 where a validity check that belongs to a unit is broken.
-    """
-    hits = np.zeros(graph.units.count, np.int64)
+    """Whether each unit excludes a region, as moves of the cells marked `is_probed` show."""
+    is_excluding = np.zeros(graph.units.count, bool)
     chance = _chance_of_moving(graph, is_probed)[pilot.cells]
     if not chance.any():
-        return hits > 0
+        return is_excluding
     support = _support(graph, ranges)[:, pilot.cells]
     draws = pilot.values[0]
     totals = UnitTotals(bound, graph, pilot.cells, density_by_unit(graph))
-    broken_checks = UnitTotals(bound, graph, pilot.cells, checks) if checks else None
     redraw = _prior_move(bound, graph, pilot, rng)
     moves = [*_local_moves(graph, pilot, rng), redraw]
 
-    batches = min(len(draws), 1 + len(draws) * len(hits) // BATCH)
+    found = []
+    batches = min(len(draws), 1 + len(draws) * len(is_excluding) // BATCH)
     for values in np.array_split(draws, batches):
         before = totals(values)
         rows = np.arange(len(values))
@@ -148,16 +170,14 @@ def excluding_units(
 
             unit, is_hit = _sole_objections(before, totals(moved))
             is_hit &= (low <= proposed) & (proposed <= high)
-            breaks_check = np.zeros(len(rows), bool)
-            if broken_checks:
-                breaks_check = broken_checks(moved)[rows, unit] > 0
-            np.add.at(hits, unit, is_hit & counts_against(pilot.cells[columns], unit, breaks_check))
-    is_excluding = hits >= MIN_HITS
+            found.append(Objections(unit[is_hit], values[is_hit], moved[is_hit]))
+    is_excluding[_upheld(found, score, MIN_HITS)] = True
 
-    # The search for modes moves only continuous unknowns.
-    chance = chance * (~graph.is_discrete[pilot.cells] & (draws.std(0) > 0))
-    if chance.any():
-        units = units_excluding_modes(totals, draws, chance / chance.sum(), support, redraw, rng)
-        cells = np.full(len(units), pilot.cells[chance.argmax()])  # any of them stands for all
-        is_excluding[units] |= counts_against(cells, units, np.zeros(len(units), bool))
+    is_discrete = graph.is_discrete[pilot.cells]
+    moving = chance * (~is_discrete & (draws.std(0) > 0))
+    if moving.any():
+        found = objections_to_modes(
+            totals, draws, moving / moving.sum(), chance * is_discrete, support, redraw, rng
+        )
+        is_excluding[_upheld(found, score, min_hits=1)] = True
     return is_excluding

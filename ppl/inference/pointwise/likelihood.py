@@ -81,7 +81,7 @@ class Likelihood:
     """Decides from a fit's draws what to integrate out for each unit, and then scores any draws."""
 
     def __init__(self, bound: Bound, draws: Draws, settings: Settings) -> None:
-        bound, self._checks = with_checks_in_units(bound)
+        bound = with_checks_in_units(bound)
         self.bound = bound
         self.settings = settings
         self.units = Units(bound.observations)
@@ -229,10 +229,11 @@ class Likelihood:
                     variances[here] += errors[there] ** 2
         return logs, np.sqrt(variances)
 
-    def score(self, draws: Draws, only: int | None = None) -> UnitScores:
+    def score(self, draws: Draws, only: np.ndarray | None = None) -> UnitScores:
         """For draws that are `completed`.
 
-        A doubtful unit keeps its likelihood given every unknown. So may any unit but `only`.
+        A doubtful unit keeps its likelihood given every unknown. So may any unit outside `only`,
+        which is given for states that are not draws of the posterior.
         """
         return self._score(draws, self._ratios, only)
 
@@ -247,7 +248,9 @@ class Likelihood:
         scores = self._score(self.completed(draws), self._needed_ratios, None)
         return scores.by_unit(np.logaddexp.reduce) - math.log(scores.draw_count)
 
-    def _score(self, draws: Draws, ratios: list[IntegralRatio], only: int | None) -> UnitScores:
+    def _score(
+        self, draws: Draws, ratios: list[IntegralRatio], only: np.ndarray | None
+    ) -> UnitScores:
         rng = np.random.default_rng(self.settings.streams(STREAM_PURPOSE, 2)[1])
         integrated = []
         doubtful = self._lacks_integral.copy()
@@ -259,12 +262,12 @@ class Likelihood:
             integrated.append((units[sound], values if sound.all() else values[:, sound]))
             doubtful[units] = ~sound
 
-        if self._finite_sum and (only is None or only in self._finite_sum.units):
+        if self._finite_sum and (only is None or np.isin(only, self._finite_sum.units).any()):
             values, sound = self._finite_sum(draws)
             adopt(self._finite_sum.units, values, np.array(sound or only is not None))
         for ratio in ratios:
             if only is not None:
-                ratio = replace(ratio, units=ratio.units[ratio.units == only])
+                ratio = replace(ratio, units=np.intersect1d(ratio.units, only))
             values, errors = self._evaluate(ratio, draws, rng)
             adopt(ratio.units, values, errors <= self._max_error)
         conditional = partial(self.conditional, draws)
@@ -273,36 +276,17 @@ class Likelihood:
     def excluding_units(self) -> np.ndarray:
         """Whether each unit alone shuts the posterior out of some region."""
         graph = self.graph
-        is_summed_unit = np.zeros(self.units.count, bool)
-        is_summed_cell = np.zeros(graph.size, bool)
-        if self._finite_sum:
-            is_summed_unit[self._finite_sum.units] = True
-            is_summed_cell = self._finite_sum.is_summed
-        is_plain = ~is_summed_unit  # with nothing summed or integrated out
-        for ratio in self._ratios:
-            is_plain[ratio.units] = False
 
-        def counts_against(
-            cells: np.ndarray, units: np.ndarray, breaks_check: np.ndarray
-        ) -> np.ndarray:
-            """What is integrated out would follow a continuous move, but in a probe it cannot.
+        def score(states: np.ndarray, units: np.ndarray) -> np.ndarray:
+            scores = self.score(Draws(self.cells, states[None]), only=np.unique(units))
+            logs = np.empty(len(units))
+            for unit in np.unique(units).tolist():
+                logs[units == unit] = scores.logs(range(unit, unit + 1))[units == unit, 0]
+            return logs
 
-            It may be unable to repair a broken check, so such a move counts all the same.
-            """
-            is_covered = is_summed_cell[cells] & is_summed_unit[units]
-            return is_plain[units] | ((graph.is_discrete[cells] | breaks_check) & ~is_covered)
-
-        checks = [(checks.table, checks.units) for checks in self._checks]
         is_probed = graph.has_evidence & ~self._is_integrated
         return excluding_units(
-            self.bound,
-            graph,
-            self._pilot,
-            self._ranges,
-            is_probed,
-            counts_against,
-            checks,
-            self._rng,
+            self.bound, graph, self._pilot, self._ranges, is_probed, score, self._rng
         )
 
     def stride(self, draws: Draws) -> int:

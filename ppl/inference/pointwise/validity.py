@@ -46,12 +46,12 @@ def units_of_uses(bound: Bound, units: Units) -> dict[Use, np.ndarray]:
     return by_use
 
 
-def with_checks_in_units(bound: Bound) -> tuple[Bound, list[BrokenChecks]]:
+def with_checks_in_units(bound: Bound) -> Bound:
     """A copy with the same density, in which such checks have moved into the observations."""
     bound = bound.branch()
     builder = bound.builder
     if not builder.guards:
-        return bound, []
+        return bound
     units = Units(bound.observations)
     below = UnitGraph(bound, units).unit_below
     observed = units_of_uses(bound, units)
@@ -78,7 +78,7 @@ def with_checks_in_units(bound: Bound) -> tuple[Bound, list[BrokenChecks]]:
             remaining += [replace(guard, table=table) for guard in shared]
     builder.guards = remaining
     observations = [_with_checks(o, units.of_rows[o], moved, builder) for o in bound.observations]
-    return replace(bound, observations=observations), moved
+    return replace(bound, observations=observations)
 
 
 def _owners(guard: Table, uses: Sequence[tuple[Rows, np.ndarray]]) -> np.ndarray:

@@ -134,7 +134,8 @@ class _Refits:
         full, reduced = fit.draws.at_most(BRIDGE_DRAWS), _draws_of(answer)
         parts = [self.likelihood.completed(full), self.likelihood.completed(reduced, bound)]
         pooled = Draws(self.likelihood.cells, np.concatenate([x.values for x in parts], axis=1))
-        logs = _defined(self.likelihood.score(pooled, only=unit).logs(range(unit, unit + 1))[:, 0])
+        scores = self.likelihood.score(pooled, only=np.array([unit]))
+        logs = _defined(scores.logs(range(unit, unit + 1))[:, 0])
         at_full, at_reduced = np.split(logs, [parts[0].values.shape[1]])
         direct = Score(*bridge(_in_chains(at_full, full), _in_chains(at_reduced, reduced)))
         if direct.error <= MAX_ERROR:

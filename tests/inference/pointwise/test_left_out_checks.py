@@ -106,3 +106,41 @@ def test_a_time_that_alone_rules_out_an_alias_is_unreliable():
     t = np.append(np.arange(1, 16), 2.5)
     loo = ppl.parse(text).infer({"y": np.cos(1.1 * t), "t": t}, seed=1).loo(refit=False)
     assert np.flatnonzero(loo.k > loo.k_limit).tolist() == [15]
+
+
+OUTLYING = np.array([0.1, -0.1, 0.05, 0, -0.05, 0.12, 2])
+
+
+def test_an_outlier_that_rules_out_a_hypothesis_about_a_scale():
+    s = 4 * GRID
+    prior = sum(stats.lognorm.pdf(s[:, 0], 0.1, scale=scale) for scale in (0.1, 1.6))
+    text = "data y[N]\nh ~ Bernoulli(0.5)\ns ~ LogNormal(log(0.1 if h else 1.6), 0.1)\n"
+    loo = ppl.parse(text + "y ~ Normal(0, s)").infer({"y": OUTLYING}, seed=1).loo()
+    assert loo.pointwise == pytest.approx(left_out(prior, stats.norm.pdf(OUTLYING, 0, s)), abs=0.4)
+
+
+def test_an_outlier_that_rules_out_a_hypothesis_whose_parameter_is_otherwise_free():
+    a, s = 8 * GRID - 4, 2 * GRID
+    prior = np.concatenate([8 * stats.norm.pdf(a, 0, 300), 2 * stats.lognorm.pdf(s, 0.1)])[:, 0]
+    rows = np.concatenate([stats.norm.pdf(OUTLYING, a, 0.1), stats.norm.pdf(OUTLYING, 0, s)])
+    text = "data y[N]\nh ~ Bernoulli(0.5)\na ~ Normal(0, 300)\ns ~ LogNormal(0, 0.1)\n"
+    text += "y ~ Normal(a, 0.1) if h else Normal(0, s)"
+    loo = ppl.parse(text).infer({"y": OUTLYING}, seed=1).loo()
+    assert loo.pointwise == pytest.approx(left_out(prior, rows), abs=0.4)
+
+
+def test_a_row_with_a_label_of_its_own_that_alone_sets_a_bound():
+    y, top = np.array([1, 2, 1.5, 0.5, 2.2, 6]), 20 * GRID
+    text = "data y[N]\ntop ~ Uniform(0, 20)\nz[1..N] ~ Bernoulli(0.5)\n"
+    loo = ppl.parse(text + "y ~ Uniform(0, top if z else top / 2)").infer({"y": y}, seed=1).loo()
+    wanted = left_out(1, (0.5 * (y < top) + (y < top / 2)) / top)
+    assert not loo.unreliable and loo.pointwise == pytest.approx(wanted, abs=0.2)
+
+
+def test_a_row_with_an_effect_of_its_own_that_alone_rules_out_a_mirror_image():
+    h, v = np.array([0, 0, 0, 0, 2]), 12 * GRID - 6
+    d = np.hypot(1, h - 2.5)
+    text = "data h[N], d[N]\nv ~ Normal(0, 4)\ne[1..N] ~ Normal(0, 0.1)\n"
+    text += "d ~ Normal(sqrt(1 + (h - v)^2) + e, 0.1)"
+    rows = stats.norm.pdf(d, np.hypot(1, h - v), 0.02**0.5)
+    assert_refit_gives(left_out(stats.norm.pdf(v[:, 0], 0, 4), rows), text, {"h": h, "d": d})

@@ -86,7 +86,7 @@ def test_a_sum_whose_floor_is_too_near_its_answer_is_not_trusted(monkeypatch):
 
 def test_a_change_of_sign_finds_the_one_datum_that_fixes_the_sign(monkeypatch):
     # The search for modes is cut short in a large model, so the moves must manage without it.
-    monkeypatch.setattr(excluded_regions, "units_excluding_modes", lambda *_: np.empty(0, int))
+    monkeypatch.setattr(excluded_regions, "objections_to_modes", lambda *_: [])
     text = "data y[N], z; b ~ Normal(0, 1000); y ~ Normal(b^2, 0.5); z ~ Normal(b, 0.5)"
     post = fit(text, y=9 + np.linspace(-0.5, 0.5, 12), z=3.0)
     assert likelihood_of(post).excluding_units().tolist() == [False] * 12 + [True]
