@@ -16,9 +16,10 @@ import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.bind.bound import Observation, Reported
+from ppl.bind.builtin_functions import is_reduction
 from ppl.bind.problem import Problem
 from ppl.errors import Span, UsageError, suggestion
-from ppl.graph.symbol_table import Entry, SymbolTable
+from ppl.graph.symbol_table import Entry, SymbolTable, references
 from ppl.ir.expr import Expr
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Role, Table
@@ -28,6 +29,8 @@ from ppl.workflow.element_graph import descendants, name_graph
 from ppl.workflow.filter.latest_reads import ObservationsRead, latest_read, passed_on
 from ppl.workflow.filter.time_axes import Axes, AxisCount
 from ppl.workflow.filter.timeline import Timeline, without_missing_cells
+
+READ_THE_PAST = "let a step read only earlier observations; give a summary of them all as data"
 
 
 class _CounterValues(NamedTuple):
@@ -87,16 +90,27 @@ def _axis_counters(binder: Binder, axes: Axes, entry: Entry, rows: Rows) -> list
     return counters
 
 
+def _with_sources(symbols: SymbolTable, entry: Entry) -> list[Entry]:
+    """A statement, and the `=` statements that it reads, directly or through others."""
+    entries = [entry]
+    for each in entries:
+        for name in {read.name for read, _ in symbols.reads(each)}:
+            sources = (x for x in symbols.defined.get(name, ()) if isinstance(x.node, tree.Assign))
+            entries += [source for source in sources if source not in entries]
+    return entries
+
+
 def _inputs_behind(symbols: SymbolTable, entry: Entry) -> set[str]:
     """The inputs that a statement reads, directly or through `=`."""
-    names: set[str] = set()
-    pending = [entry]
-    while pending:
-        for name in {read.name for read, _ in symbols.reads(pending.pop())} - names:
-            names.add(name)
-            sources = symbols.defined.get(name, ())
-            pending += [source for source in sources if isinstance(source.node, tree.Assign)]
-    return names & symbols.inputs.keys()
+    reads = (read for each in _with_sources(symbols, entry) for read, _ in symbols.reads(each))
+    return {read.name for read in reads} & symbols.inputs.keys()
+
+
+def _reduced_whole(symbols: SymbolTable, entry: Entry) -> set[str]:
+    """The names that the right of a statement reduces with no index, as in `sd(log(y))`."""
+    nodes = (node for each in _with_sources(symbols, entry) for node in each.value.walk())
+    reads = (read for call in filter(is_reduction, nodes) for read in references(call))
+    return {name.name for name, indices in reads if not indices}
 
 
 class _StepAssigner:
@@ -225,6 +239,15 @@ class _StepAssigner:
                     f"it reads an input, as in `data top = max({name})`",
                 )
 
+    def _require_no_summary_of_itself(self, entry: Entry) -> None:
+        """Of `log(y) ~ ...`, whose `y` is a constant to all else that reads it."""
+        assert entry.target is not None
+        on_the_left = {name.name for name, _ in references(entry.target)}
+        for name in sorted(on_the_left & _reduced_whole(self.binder.symbols, entry)):
+            if name in self.bound.variables and self._of_variable(name).any():
+                message = f"this depends on a summary of all `{name}`, later steps included"
+                raise UsageError(message, entry.node.span, hint=READ_THE_PAST)
+
     def of_observation(self, observation: Observation) -> np.ndarray:
         name, span = observation.table.origin.name, observation.table.origin.span
         offsets = observation.offsets
@@ -232,6 +255,7 @@ class _StepAssigner:
             steps = np.minimum(self.of_elements[name][offsets], self.axis.size)
         else:
             steps = self.of_statement(observation.table)
+            self._require_no_summary_of_itself(self.entries[span])
         in_one_vector = np.diff(observation.group) == 0
         if observation.joint and np.diff(steps)[in_one_vector].any():
             message = f"`{name}` is observed as one vector, not step by step"
@@ -256,8 +280,7 @@ class _StepAssigner:
             row = reads_ahead.argmax()
             element = self.bound.variables[name].element_name(offsets[row])
             message = f"`{element}` depends on an observation of step {read[row]}, a later one"
-            hint = "let a step read only earlier observations; give a summary of them all as data"
-            raise UsageError(message, span, hint=hint)
+            raise UsageError(message, span, hint=READ_THE_PAST)
         return np.maximum(steps, read)
 
 

@@ -246,3 +246,12 @@ def test_a_reported_step_may_read_only_the_observations_so_far():
         ppl.parse(model + "d[t] = a - mean(y)").filter(seed=1)
     so_far = ppl.parse(model + "d[t] = a - mean(y[1..t])").filter(seed=1)
     assert so_far.mean("d") == pytest.approx([1 / 2 - 1, 1 - 3 / 2, 9 / 4 - 3])
+
+
+def test_a_function_of_data_may_not_read_a_summary_of_all_its_steps():
+    model = "data y[T] = [1, 2, 30]\nm ~ Normal(0, 1)\n{}s = sd(log(y))\nlog(y) ~ Normal(m, s)"
+    with pytest.raises(UsageError, match="a summary of all `y`"):
+        ppl.parse(model.format("")).filter(seed=1)
+    known = ppl.parse(model.format("data ")).filter(seed=1)
+    logs = np.log([1, 2, 30])
+    assert known.mean("m") == pytest.approx(logs.cumsum() / (logs.var(ddof=1) + np.arange(1, 4)))
