@@ -155,11 +155,12 @@ class _JointModeSearch:
 
     def run(self, number: int | None) -> Optimum:
         """From the chain's state. The `number` of the start varies the route, since any one route
-        may always lead to the same local mode. None takes no annealing, which would wander off."""
+        may always lead to the same local mode. None neither sums nor anneals, which would wander
+        off."""
         sampler = self.sampler
         chain = self.chain
         labels = self.labels
-        if self.summed and sampler.size and (number is None or (number + 1) % UNSUMMED_PERIOD):
+        if self.summed and sampler.size and number is not None and (number + 1) % UNSUMMED_PERIOD:
             # With the labels summed out there are fewer local modes to be caught in.
             ascend(sampler, self.summed.gradient, chain, SUMMED_TOLERANCE)
         if self.plan.discrete and number is not None:

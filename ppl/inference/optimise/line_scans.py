@@ -80,7 +80,7 @@ class LineScans:
                     optimum = self._along(column, values, optimum)
             if optimum is before:
                 break
-        return self._basin_hopped(optimum) if self.sampler.plan.discrete else optimum
+        return optimum if self.sampler.plan.alone else self._basin_hopped(optimum)
 
     def _basin_hopped(self, optimum: Optimum) -> Optimum:
         chain = self.chain

@@ -290,3 +290,15 @@ def test_a_count_that_is_maximised_exactly_follows_its_ridge_too():
     p = (y.sum() + 1) / (5 * n + 2)
     profile = np.log(p * (1 - p)) + stats.binom.logpmf(y[:, None], n, p).sum(0)
     assert fit("map", text, {"y": y}).mean("n") == n[profile.argmax()]
+
+
+def test_two_finite_counts_that_must_move_together():
+    y, u = np.array([16, 18, 22, 25, 27]), np.array([6, 9, 12, 8])
+    text = "data y, u\nn ~ DiscreteUniform(1, 90)\nm ~ DiscreteUniform(1, 60)\np ~ Beta(2, 2)\n"
+    post = fit("map", text + "y ~ Binomial(n, p)\nu ~ Binomial(m, p)", {"y": y, "u": u})
+    n, m = np.mgrid[27:91, 12:61].reshape(2, -1)
+    p = (y.sum() + u.sum() + 1) / (5 * n + 4 * m + 2)
+    profile = np.log(6 * p * (1 - p) / (90 * 60))
+    profile += stats.binom.logpmf(y[:, None], n, p).sum(0)
+    profile += stats.binom.logpmf(u[:, None], m, p).sum(0)
+    assert post.details["log_density"] == pytest.approx(profile.max(), abs=0.01)
