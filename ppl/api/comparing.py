@@ -10,7 +10,7 @@ from ppl.data import gather
 from ppl.errors import UsageError
 from ppl.results.posterior import Posterior
 from ppl.variables import unused
-from ppl.workflow.compare.comparability import require_same_data
+from ppl.workflow.compare.comparability import require_a_fit, require_same_data
 from ppl.workflow.compare.comparison import Comparison
 from ppl.workflow.many_fits import uninterrupted
 
@@ -36,6 +36,7 @@ def compare(
             }
             model = uninterrupted(model.infer(dataset, set=accepted, **options))
             options["seed"] = model.seed
+        require_a_fit(name, model)
         for earlier in posteriors.items():
             require_same_data(earlier, (name, model))
         posteriors[name] = model

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.bind.binder import Binder
-from ppl.errors import DataError
+from ppl.errors import DataError, UsageError
 from ppl.graph.symbol_table import references
 from ppl.ir.arrays import Array
 from ppl.ir.statements import Role, Table, grouped
@@ -75,6 +75,15 @@ def _binders(posteriors: Iterable[Posterior]) -> list[Binder]:
 def _data_names(posteriors: Iterable[Posterior]) -> set[str]:
     """What some model observes as a random variable. Another may compute it, and observe that."""
     return {name for posterior in posteriors for name in posterior.observed}
+
+
+def require_a_fit(name: str, posterior: Posterior) -> None:
+    """Whatever draws the data instead of observing them would have an evidence of 1."""
+    if isinstance(posterior.engine, Fit) and posterior.engine.problem.drawn:
+        raise UsageError(
+            f"{name} is a simulation, a prediction or a counterfactual, so it has no data to score",
+            hint="compare the results of a plain infer(), or the models themselves",
+        )
 
 
 def require_same_data(first: tuple[str, Posterior], second: tuple[str, Posterior]) -> None:

@@ -282,3 +282,12 @@ def test_a_function_of_data_is_paired_by_element_however_it_is_looped_over():
     )
     assert column(result, "probability") == pytest.approx(1 / 3)
     assert column(result, "difference_se") == pytest.approx(0, abs=1e-6)
+
+
+def test_only_fits_can_be_compared():
+    model = ppl.parse(MEAN)
+    fit = model.infer({"y": Y}, seed=1)
+    imagined = model.infer({"y": Y}, seed=1, what_if={"m": 0})
+    for drawn in (fit.predict(), imagined, model.simulate({"N": 3}, n=5, seed=1)):
+        with pytest.raises(ppl.UsageError, match="no data to score"):
+            ppl.compare([drawn, drawn])
