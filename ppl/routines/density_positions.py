@@ -49,7 +49,7 @@ STRICT_ARITHMETIC = True
 EMPTY = 5.0  # a status, after those of the quadrature
 
 MAX_NEWTON_STEPS = 60  # enough for bisection alone
-MASS_TOLERANCE = 1e-11  # relative; the step that follows it squares the error
+MASS_TOLERANCE = 1e-6  # relative; the step that follows it squares the error
 
 MAX_ZOOMS = 14  # each narrows the search at least 12 times
 LEVEL = 1e-6  # a fall in the log density over which it is a parabola, to 7 digits of its width
@@ -61,6 +61,20 @@ STENCIL_CLEARANCE = 50.0  # steps to the nearest sharp point
 POSITION, STEP, HEIGHT, POINT, ZERO_OF, MODE_WORDS = range(6)
 
 
+def guessed_share(sampler: PanelSampler, panel: Extent, mass: float, from_left: bool) -> float:
+    """Of the way along, that holds a mass, if each node's part were spread over its weight."""
+    sample(sampler, panel)
+    share = 0.0
+    for step in range(NODES):
+        k = step if from_left else LAST - step
+        weight, height = sampler.rule.weights[k], integrand(sampler, 0)[k] * sampler.stretches[k]
+        if mass <= weight * height:
+            return share + mass / height
+        share += weight
+        mass -= weight * height
+    return 0.5
+
+
 def invert_panel(cover: Cover, place: int, mass: float, from_left: bool) -> float:
     """The x that has this much of the panel's mass to one side, by Newton's method on its share of
     the way along, and by bisection where that fails."""
@@ -68,7 +82,7 @@ def invert_panel(cover: Cover, place: int, mass: float, from_left: bool) -> floa
     part = new_panel(cover, place)
     whole = cover.panels[place + 1]
     low, high = 0.0, 1.0
-    share = min(max(mass / whole.integrals[0].value, 0.1), 0.9)
+    share = max(guessed_share(sampler, whole, mass, from_left), sampler.rule.weights[0])
     for _ in range(MAX_NEWTON_STEPS):
         if from_left:
             cut_short(part, AT_STOP, distance_at(whole, share))

@@ -20,4 +20,6 @@ formula shows where to look:
                landmarks are shown to the solver that calls it (`passes.stations`)
     rung       one of the distances 1, 16, 256, ... by which a wide or infinite range is searched
     bell       a factor of a density whose log is quadratic: a normal density, up to a constant
+    panel      a part of a density's range, whose nodes one call of a kernel evaluates
+    window     the centre and width of a peak or a front, where algebra can give them
 """

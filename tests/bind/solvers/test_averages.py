@@ -365,6 +365,37 @@ AVERAGES = {
         lambda c, s: [special.log_ndtr(c / s) - 1e5, stats.truncnorm.mean(-c / s, inf, c, s)],
         [(1, 1), (-40, 2), (5000, 0.1)],
     ),
+    "two narrow modes": (
+        lambda d, x, y, c, s: flat(d(normal(x * x, c, s), (x, -1e3, 1e4)).averages([x < 0, x * x])),
+        lambda c, s: by_scipy(
+            lambda x: log_normal(x * x, c, s),
+            [*around(c**0.5, s / c**0.5), *around(-(c**0.5), s / c**0.5)],
+            lambda x: x < 0,
+            lambda x: x * x,
+        ),
+        [(4, 1e-3), (2.5e5, 1)],
+    ),
+    "many far cues in a loop": (
+        lambda d, x, y, c: flat(
+            d(
+                cauchy(x, 0, 1) + looped(30, lambda k: cauchy(x, c + k / 30, 1)), (x, *LINE)
+            ).averages([x])
+        ),
+        lambda c: by_scipy(
+            lambda x: log_cauchy(x, 0, 1) + log_cauchy(x, c + np.arange(1, 31) / 30, 1).sum(),
+            around(c, 0.3),
+            lambda x: x,
+        ),
+        [(1,), (3e3,)],
+    ),
+    "a diagonal ridge in a square": (
+        lambda d, x, y, s: flat(d(normal(x, y, s), (x, 0, 1), (y, 0, 1)).averages([x * y])),
+        lambda s: [
+            log(mass := 1 - s * (2 / pi) ** 0.5),
+            (1 / 3 - s / (2 * pi) ** 0.5 + s**3 * (2 / pi) ** 0.5 / 3) / mass,
+        ],
+        [(0.1,), (1e-5,)],
+    ),
     "a far tail of a bell": (
         lambda d, x, y, a, b: flat(
             d(normal(x, 0, 1) + m.constraint(a * x > b), (x, *LINE)).averages([])
