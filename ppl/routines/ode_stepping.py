@@ -41,6 +41,7 @@ SEGMENT_STEPS = 500  # between checkpoints
 
 STIFF = 1.0  # h times the fastest rate. An explicit step is inaccurate past this, and unstable at 3
 STEPS_PER_JACOBIAN = 20  # explicit ones, which need only its rough size
+STEPS_PER_LOOK = 4  # for a trend, while there is none; a look costs a tenth of a step
 # Of the fastest trend, in a step
 IMPLICIT_EFOLDS = 0.3  # about what the tolerance allows a step that divides out none
 STALE_EFOLDS = 0.5  # with more, the noise of the slopes changes too much between Jacobians
@@ -238,7 +239,8 @@ def solve_segment(ode: Ode) -> float:
 
         ode.segment.end = tape.written
         write_outputs(ode, step)
-        if note_trends(ode, step):
+        looks = ode.fastest_trend > 0 or (tape.written - ode.segment.first) % STEPS_PER_LOOK == 0
+        if looks and note_trends(ode, step):
             jacobian_due = tape.written
         ode.time = step.stop
         y_end = end_state(ode, step)

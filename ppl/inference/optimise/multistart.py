@@ -164,9 +164,11 @@ def _affordable_points(sampler: Sampler, starter: Starter, gradient: Kernel) -> 
     return SCREENING_WORK / point_work
 
 
-def screened_optima(sampler: Sampler, starter: Starter, gradient: Kernel) -> list[Optimum]:
+def screened_optima(
+    sampler: Sampler, starter: Starter, gradient: Kernel, density: Kernel
+) -> list[Optimum]:
     """One round of rough searches. The best basin may be tiny, so they set out from the highest of
-    very many points."""
+    very many points, which `density` ranks."""
     chain = sampler.chains[0]
     affordable = _affordable_points(sampler, starter, gradient)
     screened = int(np.clip(affordable, MIN_SCREENED, MAX_SCREENED))
@@ -177,7 +179,7 @@ def screened_optima(sampler: Sampler, starter: Starter, gradient: Kernel) -> lis
         return optimise(gradient, chain, sampler.first, sampler.size, ROUGH_ITERATIONS)
 
     points = starter.scattered(chain, screened, sampler.coordinates)
-    values, _ = replay(gradient, chain, sampler.coordinates, points, NO_CELLS)
+    values, _ = replay(density, chain, sampler.coordinates, points, NO_CELLS)
     order = np.argsort(-np.nan_to_num(values, nan=-inf), kind="stable")
     # Half are the highest points and half any, since a poor scale can hide a good period.
     return multistart([*points[order[:count]], *points[:count]], from_point)
@@ -194,7 +196,7 @@ def screening_without_chains(
         goes_on = any if done < SCREENING_ROUNDS else all
         if not goes_on([is_cheap, seems_rugged]):
             return
-        reached = screened_optima(sampler, starter, gradient)
+        reached = screened_optima(sampler, starter, gradient, gradient)
         converged = [
             x for x in reached if x.evaluations < ROUGH_ITERATIONS and -inf < x.value < inf
         ]
@@ -218,7 +220,10 @@ def search_rugged(
     sampler: Sampler, starter: Starter, optima: list[Optimum], modes: list[Mode]
 ) -> list[Mode]:
     """The modes of a rugged density, such as that of an unknown period. Adds to `optima`."""
-    rounds = (screened_optima(sampler, starter, sampler.gradient) for _ in range(SCREENING_ROUNDS))
+    rounds = (
+        screened_optima(sampler, starter, sampler.gradient, sampler.value)
+        for _ in range(SCREENING_ROUNDS)
+    )
     return with_screened_modes(sampler, rounds, optima, modes)
 
 
