@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ppl.bind.bound import Bound, Observation
+from ppl.bind.builtin_functions import SCALAR_FUNCTIONS
 from ppl.bind.evaluator import Evaluator
 from ppl.bind.scope import Scope, fixed, on_rows_of
 from ppl.bind.targets import Target, require_same_shape
@@ -66,7 +67,7 @@ def _places(
 
     It is that of the first array that gives each an element of its own, as `y` does in `log(y[i])`.
     """
-    for element in _always_read(function):
+    for element in _read_elementwise(function):
         name = base_name(element)
         if name in bound.variables and name not in scope.names:
             offsets = Target(element, scope, evaluator).place(bound.variables[name]).offsets
@@ -75,15 +76,20 @@ def _places(
     return np.arange(count)
 
 
-def _always_read(node: tree.Node) -> Iterator[tree.Index]:
-    """The indexed arrays in an expression, less those that a test or a generator governs."""
-    if isinstance(node, tree.Index):
-        yield node
-    elif isinstance(node, tree.Binary) and node.op in ("and", "or"):
-        yield from _always_read(node.left)
-    elif isinstance(node, tree.Binary | tree.Unary | tree.Call):
-        for child in node.children():
-            yield from _always_read(child)
+def _read_elementwise(node: tree.Node) -> Iterator[tree.Index]:
+    """The indexed arrays that an expression maps element by element, whatever any test says."""
+    match node:
+        case tree.Index():
+            yield node
+        case tree.Binary(op="and" | "or"):
+            yield from _read_elementwise(node.left)
+        case tree.Binary(op="@"):
+            return
+        case tree.Call() if node.name not in SCALAR_FUNCTIONS:
+            return
+        case tree.Binary() | tree.Unary() | tree.Call():
+            for child in node.children():
+                yield from _read_elementwise(child)
 
 
 def condition_table(entry: Entry, frame: Frame, holds: Expr) -> Table:

@@ -315,3 +315,9 @@ def test_data_that_do_replaces_are_not_called_uncovered():
     model = ppl.parse("data y[N] = [1, 2]\nm ~ Normal(0, 1)\ny ~ Normal(m, 1)")
     result = model.infer(do={"y[1]": 5})
     assert not result.warnings and result.mean("m") == pytest.approx(1)
+
+
+def test_a_history_on_the_left_is_not_written_out():
+    text = "data T = 20000, y[T] = ones(T)\nm ~ Normal(0, 1)\n"
+    post = ppl.parse(text + "for t in 1..T: mean(y[1..t]) ~ Normal(m, 1)").infer()
+    assert post.mean("m") == pytest.approx(20000 / 20001)
