@@ -24,6 +24,7 @@ from ppl.routines.vectors import copy
 
 STRICT_ARITHMETIC = True
 
+PRECISION = 1e-7  # of a zero, in gaps. The mass that this misplaces is well below the tolerance
 MAX_ZEROS = 3  # as a boundary with the shape of an S has
 # The results. CLEARANCE is how near the level comes to zero. NaN follows the last zero.
 IS_SURE, CLEARANCE, FIRST_ZERO = range(3)
@@ -102,7 +103,7 @@ def zeros(state: Doubles, adjoint: Doubles, rng: int, cells: ZeroCells) -> float
         if count:
             copy(watch.xs, xs, NODES)
             copy(watch.levels, values, NODES)
-        locate_zero(watch, 0, gap, zero)
+        locate_zero(watch, 0, gap, PRECISION, zero)
         result[FIRST_ZERO + count], result[FIRST_SLOPE + count] = zero.x, zero.slope
         count += 1
     result[IS_SURE] = 1.0

@@ -24,7 +24,6 @@ STEEP = 4.0  # a smooth level's change over one gap, in which the nodes could mi
 MAX_TURNS = 12  # of a level that the nodes can follow; waves or noise that they cannot give 26
 NOISE = 1e-9  # a relative change in a level that may be rounding
 
-PRECISION = 1e-12  # of a zero, as a share of its first bracket; well within a panel's inset
 MAX_ROUNDS = 24  # every other one narrows the bracket 39 times
 CLUSTER_RATIO = 0.25  # of the distances of successive nodes from a guess
 SLOPE_REACH = 1e-5  # a share of the first bracket, over which a chord has the slope to 5 digits
@@ -130,8 +129,8 @@ def spread_nodes(xs: Doubles, lower: float, upper: float) -> None:
     xs[LAST] = upper
 
 
-def locate_zero(watch: LevelWatch, level: int, gap: int, zero: LevelZero) -> None:
-    """Close in on the zero of a level in a gap.
+def locate_zero(watch: LevelWatch, level: int, gap: int, precision: float, zero: LevelZero) -> None:
+    """Close in on the zero of a level in a gap, to a share of that gap.
 
     Nodes that crowd about a guess bracket it about as closely as the guess was right. So a smooth
     level takes one round, after which two interpolations agree.
@@ -150,7 +149,7 @@ def locate_zero(watch: LevelWatch, level: int, gap: int, zero: LevelZero) -> Non
         zero.x, zero.level = guess, level
         if attempt <= 1 or xs[LAST] - xs[0] > SLOPE_REACH * width:
             zero.slope = slope_at(xs, values, guess, gap, SLOPE_REACH * width)
-        if doubt <= PRECISION * width + 2 * EPSILON * abs(guess):
+        if doubt <= precision * width + 2 * EPSILON * abs(guess):
             return
         if attempt % 2 == 0:
             cluster_nodes(xs, lower, guess, upper)

@@ -55,6 +55,7 @@ QUADRATIC_GROWTH = WINDOW_REACH**2  # its size outside a bell's core, over its u
 
 POLE_SHARE = 0.25  # of a panel with a singular end, which is then measured in log distance
 MIN_POLE_SPAN = 40.0  # the ratio of the distances that such a part must span
+ZERO_PRECISION = 1e-12  # in gaps; well within the inset of the nodes beside it
 MAX_ZOOMS = 24  # each narrows 8 times. A level that just touches zero would draw them on for ever
 STRAIGHT_SPAN = 1.0  # in log distance; over less, nodes that are even in x do as well
 
@@ -87,7 +88,7 @@ def inspect_levels(sampler: PanelSampler, panel: Panel) -> None:
             panel.is_crowded = True
         elif gap != NOWHERE:
             zero = on_stack(LevelZero)
-            locate_zero(sampler, level, gap, zero)
+            locate_zero(sampler, level, gap, ZERO_PRECISION, zero)
             panel.is_suspect, panel.zero, panel.level = True, zero.x, zero.level
             return
     for level in range(sampler.level_count if panel.zooms < MAX_ZOOMS else 0):
