@@ -54,6 +54,7 @@ class BugsModel(Model):
         model = copy.copy(self)  # so that calls on one model do not share a lowering's state
         model._drawn = drawn
         problem = Model.problem(model, data, drawn=drawn, **inputs)
+        dataset = problem.dataset.with_codes()
         return _BugsProblem(
-            problem.structure, problem.dataset.with_codes(), problem.queries, drawn, model._warnings
+            problem.structure, dataset, problem.queries, drawn, warnings=model._warnings
         )

@@ -2,11 +2,14 @@
 
     problem.py         the entry: a program, its data and its queries
     name_checks.py     faults that need no data
-    binder.py          binds variable by variable, in the order of the statement graph
+    binder.py          binds a program, in the order of the statement graph
+    variable_binder.py binds one variable, or one recurrence
     inputs.py          `data` declarations
     definer.py         the `~`, `=`, `observe` and `do` statements of one variable
     evaluator.py       an expression's value on every iteration of its loops at once
     comprehensions.py  the loops within an expression
+    equal_calls.py     calls of inner models and of recursive functions, each solved once
+    inner/             `expect`, `posterior` and `evidence`
     ties.py            comparisons that rounding must not decide
     soundness.py       faults that show only in the whole model
     bound.py           the result, which the planner and the methods work on

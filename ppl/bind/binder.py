@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -20,14 +20,14 @@ from ppl.bind.evidence_tables import add_evidence
 from ppl.bind.guards import drop_needless_number_checks
 from ppl.bind.inputs import Inputs
 from ppl.bind.name_checks import MISSING_CELL
-from ppl.bind.recurrences import MAX_ATTEMPTS, Guess, better_guess, fold_if_known
 from ppl.bind.scope import Scope, Value, fixed, flattened
-from ppl.bind.soundness import check_soundness, may_owe_cycle_to_loops
+from ppl.bind.soundness import check_soundness
 from ppl.bind.stored import Stored
 from ppl.bind.ties import Ties
+from ppl.bind.variable_binder import ParentFailed, VariableBinder
 from ppl.bind.written_dates import require_days_beside_dates
 from ppl.data import Dataset
-from ppl.errors import DataError, Error, LimitError, ModelError, raise_together
+from ppl.errors import DataError, Error, LimitError, raise_together
 from ppl.graph.symbol_table import Entry, SymbolTable
 from ppl.ir.expr import data
 from ppl.ir.frames import Builder
@@ -35,18 +35,14 @@ from ppl.ir.statements import Origin
 from ppl.syntax import tree
 
 
-def _inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope, warnings: list[str]) -> Value:
+def _inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope, model: Bound) -> Value:
     # It loads the passes, which a check of most models can skip.
     from ppl.bind.inner.inquiry import inquire
 
-    return inquire(evaluator, node, scope, warnings)
+    return inquire(evaluator, node, scope, model)
 
 
-class _ParentFailed(Exception):
-    """A variable cannot be bound because of a fault that is already reported."""
-
-
-class Binder:
+class Binder(VariableBinder):
     """Builds a `Bound`, and afterwards still knows what each name of the program means.
 
     `groups` lists the variables, parents first; those that read each other share a group.
@@ -62,15 +58,11 @@ class Binder:
         self.drawn = drawn
         self.bound = Bound(Builder(), simulating=drawn)
         self.enums = enum_labels(symbols, dataset)
-        inquire = partial(_inquire, warnings=self.bound.warnings)
+        inquire = partial(_inquire, model=self.bound)
         self.evaluator = Evaluator(symbols, self.enums, inquire, Ties(self.bound, set()))
         self._open_scopes()
-        self.group_of = {name: group for group in groups for name in group}
-        self.random: dict[str, np.ndarray] = {}  # which elements of each variable `~` defines
         self._given: dict[str, Stored | None] = {}  # the data of variables that have statements
-        self._started: set[str] = set()
-        self._failed: set[str] = set()
-        self._has_recurrence = False
+        super().__init__({name: group for group in groups for name in group})
 
     def _open_scopes(self) -> None:
         """Make whatever writes to the bound model."""
@@ -86,7 +78,7 @@ class Binder:
         """
         other = copy.copy(self)
         other.bound = (fitted or self.bound).branch()
-        inquire = partial(_inquire, warnings=other.bound.warnings)
+        inquire = partial(_inquire, model=other.bound)
         ties = Ties(other.bound, set(self.evaluator.ties.asking))
         other.evaluator = self.evaluator.branch(inquire, ties)
         other._open_scopes()
@@ -120,7 +112,7 @@ class Binder:
             raise
         except Error as error:
             errors.append(error)
-        except _ParentFailed:
+        except ParentFailed:
             pass
         except RecursionError:
             hint = "name some of its parts with `=`, or write it as a sum over an array"
@@ -169,32 +161,19 @@ class Binder:
         return fixed(elements, node, "this").column(frame.count).reshape(shape)
 
     def variable(self, name: str, reader: tree.Node | None) -> Stored:
-        """A variable, which is bound when it is first read."""
-        if name in self._failed:
-            raise _ParentFailed
-        if name in self.bound.variables:
-            return self.bound.variables[name]
-        if (given := self._given.get(name)) is not None:
+        is_in_hand = name not in self.bound.variables and name not in self._failed
+        if is_in_hand and (given := self._given.get(name)) is not None:
             return given  # a loop over its own size needs only the input
-        if name in self._started:
-            message = f"`{name}` is needed here to work out its own size or indices"
-            raise ModelError(message, reader.span if reader else None)
-        has_statements = name in self.symbols.about
-        group = self.group_of[name] if has_statements else [name]
-        self._started.update(group)
-        origin = self.builder.origin
-        try:
-            with self.builder.outside_loops():
-                if has_statements:
-                    self._define(group)
-                else:
-                    given = self.inputs.bind(name, optional=False, drawn=False)
-                    self.bound.variables[name] = given
-        except (Error, _ParentFailed):
-            self._failed.update(group)
-            raise
-        self.builder.origin = origin
-        return self.bound.variables[name]
+        return super().variable(name, reader)
+
+    def _bind_group(self, group: list[str]) -> None:
+        if group[0] in self.symbols.about:
+            super()._bind_group(group)
+        else:
+            self.bound.variables[group[0]] = self.inputs.bind(group[0], optional=False, drawn=False)
+
+    def _before_defining(self, group: list[str]) -> None:
+        self._given |= {name: self._data_of(name) for name in group}
 
     def _data_of(self, name: str) -> Stored | None:
         """The declared shape and supplied values of a variable that also has statements."""
@@ -210,99 +189,5 @@ class Binder:
             return None  # its statements give the shape
         return given
 
-    def _define(self, group: list[str]) -> None:
-        """Bind a group's statements; those of a recurrence, until its guesses hold."""
-        recursive = self._recursive_statements(group)
-        self._given |= {name: self._data_of(name) for name in group}
-        first_definition = len(self.builder.definitions)
-        lengths = list(map(len, self._growing_lists()))
-        guesses: dict[str, Guess] = {}
-        needs_exact_reads = False
-        for attempt in range(MAX_ATTEMPTS):
-            definers = [Definer(name, self.blocks, self.bound, self._given[name]) for name in group]
-            with self.builder.defining(bool(recursive), needs_exact_reads):
-                faults = self._attempt(definers, recursive, guesses)
-            added = self.builder.definitions[first_definition:]
-            revisions = [better_guess(definer, attempt == 0, bool(faults)) for definer in definers]
-            if any(revisions):
-                for definer, revision in zip(definers, revisions):
-                    stored = definer.stored
-                    guesses[definer.name] = revision or Guess(stored.axes, stored.bounds)
-            elif faults:
-                break
-            elif recursive and not needs_exact_reads and may_owe_cycle_to_loops(self.bound, added):
-                needs_exact_reads = True
-            elif not self.evaluator.ties.learn(group):
-                break
-            self._undo(group, lengths)
-        else:
-            message = f"the shape of `{group[0]}` depends on itself"
-            raise ModelError(message, self.builder.origin.span)
-        raise_together(faults)
-        if recursive:
-            fold_if_known(self.bound, definers, added)
-        for definer in definers:
-            definer.finish()
-            self.random[definer.name] = definer.random
-
-    def _recursive_statements(self, group: list[str]) -> set[Entry]:
-        """Those that read the group itself. Its other parents are bound now, to outlast an undo."""
-        symbols = self.symbols
-        reads = {
-            entry: {read.name for read, _ in symbols.reads(entry)}
-            for name in group
-            for entry in symbols.about[name]
-        }
-        recursive = {entry for entry, names in reads.items() if not names.isdisjoint(group)}
-        if recursive:
-            self._has_recurrence = True
-            parents = set().union(*reads.values()).difference(group)
-            for name in sorted(parents & symbols.about.keys()):
-                self.variable(name, None)
-        return recursive
-
-    def _growing_lists(self) -> tuple[list[Any], ...]:
-        return (
-            self.builder.definitions,
-            self.builder.guards,
-            self.builder.mixtures,
-            self.bound.randoms,
-            self.bound.observations,
-            self.bound.constraints,
-            self.bound.uses,
-        )
-
-    def _undo(self, group: list[str], lengths: Sequence[int]) -> None:
-        """Forget an attempt, which began when the lists had these lengths."""
-        for items, length in zip(self._growing_lists(), lengths):
-            del items[length:]
-        self.blocks.values.clear()
-        for name in group:
-            del self.bound.variables[name]
-
-    def _attempt(
-        self, definers: list[Definer], recursive: set[Entry], guesses: dict[str, Guess]
-    ) -> list[Error]:
-        """Lay the variables out, then define them, base cases first.
-
-        Faults are returned, not raised, since a wrong guess may be their cause.
-        """
-        for definer in definers:
-            for part in definer.definitions():
-                if part.entry not in recursive:
-                    definer.evaluate(part)
-            guess = guesses.get(definer.name, Guess(definer.axes(), None))
-            stored = definer.lay_out(guess.axes, self.drawn)
-            stored.bounds = guess.bounds
-            self.bound.variables[definer.name] = stored
-        faults = []
-        pending = [(definer, part) for definer in definers for part in definer.definitions()]
-        for definer, part in sorted(pending, key=lambda pair: pair[1].entry in recursive):
-            try:
-                definer.define(part)
-            except Error as error:
-                faults.append(error)
-            except _ParentFailed:
-                raise_together(faults)
-                raise
-        return faults
+    def _definer(self, name: str) -> Definer:
+        return Definer(name, self.blocks, self.bound, self._given[name])

@@ -75,6 +75,7 @@ class Bound:
     reported: list[Reported] = field(default_factory=list)
     observed: dict[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    simulations: dict[str, int] = field(default_factory=dict)  # the draws of each inner model
 
     def branch(self) -> Bound:
         """A copy to add to, which leaves this one as it is. Tables and data are shared."""
@@ -103,6 +104,7 @@ class Bound:
             reported=list(self.reported),
             observed=dict(self.observed),
             warnings=list(self.warnings),
+            simulations=dict(self.simulations),
         )
 
     @property

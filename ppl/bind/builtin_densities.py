@@ -1,4 +1,4 @@
-"""The built-in functions that take a distribution: `logpdf`, `cdf`, `quantile` and `logmass`."""
+"""The built-in functions that take a distribution, such as `logpdf`, `cdf` and `quantile`."""
 
 from __future__ import annotations
 
@@ -8,16 +8,14 @@ from typing import Any
 from ppl.bind.builtin_calls import Builtin, Invocation
 from ppl.bind.scope import match_shapes, numeric, on_rows_of
 from ppl.distributions.combinators import Truncated
-from ppl.distributions.law import Distribution, Law
+from ppl.distributions.law import Distribution, Law, Site
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, Indices, element_of
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
-from ppl.ir.maths import ZERO, exp, log, select, stop_gradient
+from ppl.ir.maths import exp
 from ppl.ir.reductions import reduce
 from ppl.ir.rounding import whole_if_near
-
-TIE_TOLERANCE = 1e-14  # on log p, so that a step of a CDF that equals p does not round below it
 
 
 def _at_each_element(call: Invocation, formula: Callable[[Law, Expr], Expr]) -> Any:
@@ -59,46 +57,56 @@ def _cdf(call: Invocation) -> Any:
 
 def _quantile(call: Invocation) -> Any:
     _require_univariate(call)
-    return _at_each_element(call, _inverse_cdf)
+    return _at_each_element(call, lambda law, p: law.quantile(law.site.probability("p", p)))
 
 
-def _inverse_cdf(law: Law, p: Expr) -> Expr:
-    """The least x with F(x) >= p, by bisection.
+def _of_each_law(call: Invocation, formula: Callable[[Law, Frame], Expr]) -> Any:
+    """Of a call `f(distribution)`."""
+    frame = call.frame
+    distribution = call.args[0]
 
-    Bisection has no derivative, so a Newton step x - (F(x) - p) / f(x) follows. Its length is
-    made zero, but its slope is that of the implicit function theorem.
-    """
-    log_p = log(law.site.probability("p", p)) - TIE_TOLERANCE
-    x = stop_gradient(law.least(lambda y: law.log_below(y) >= log_p))
-    if law.discrete:
-        return x
-    residual = exp(law.log_below(x)) - p
-    density = stop_gradient(exp(law.density(x)))
-    return x - select(density > 0, (residual - stop_gradient(residual)) / density, ZERO)
+    def element(at: Frame, indices: Indices) -> Expr:
+        return formula(distribution.at(at, indices, None), at)
+
+    shape = distribution.sizes(frame)
+    return Array(frame, shape, element) if shape else element(frame, ())
+
+
+def _summary(call: Invocation) -> Any:
+    """`mode(d)` or `entropy(d)`."""
+    # It loads the compiler, which a check of most models can skip.
+    from ppl.bind.law_summaries import SUMMARIES
+
+    node = call.node
+    if not isinstance(call.args[0], Distribution):
+        hint = f"write {node.name}(posterior(s in observer() given x = 1))"
+        raise ModelError(f"{node.name} takes a distribution", node.span, hint=hint)
+    _require_univariate(call)
+    summary = SUMMARIES[node.name]
+    return _of_each_law(call, lambda law, at: summary(law, Site(at, node.name, node.span)))
 
 
 def _logmass(call: Invocation) -> Any:
     """The log of the probability that a Truncated distribution keeps."""
-    frame = call.frame
     distribution = call.args[0]
     hint = "write logmass(Truncated(Normal(0, 1), lower=2))"
     refusal = ModelError("logmass takes a Truncated distribution", call.node.span, hint=hint)
     if not isinstance(distribution, Distribution) or distribution.joint:
         raise refusal
 
-    def element(at: Frame, indices: Indices) -> Expr:
-        law = distribution.at(at, indices, None)
+    def log_total(law: Law, at: Frame) -> Expr:
         if not isinstance(law, Truncated):
             raise refusal
         return law.log_total
 
-    shape = distribution.sizes(frame)
-    return Array(frame, shape, element) if shape else element(frame, ())
+    return _of_each_law(call, log_total)
 
 
 DENSITY_FUNCTIONS: dict[str, Builtin] = {
     "logpdf": Builtin(_logpdf, min_args=2),
     "cdf": Builtin(_cdf, min_args=2),
     "quantile": Builtin(_quantile, min_args=2),
+    "mode": Builtin(_summary),
+    "entropy": Builtin(_summary),
     "logmass": Builtin(_logmass),
 }

@@ -18,6 +18,7 @@ from ppl.graph.symbol_table import SymbolTable, references
 from ppl.ir.algebra import IDENTITY, is_known
 from ppl.ir.arrays import Array, listed
 from ppl.ir.checks import number
+from ppl.ir.entry_checks import with_own_checks
 from ppl.ir.expr import Expr, data, truth
 from ppl.ir.filters import Filter
 from ppl.ir.frames import Frame, NeedsRows
@@ -114,7 +115,7 @@ class Elements:
 
     def _is_loop_invariant(self, scope: Scope) -> bool:
         """Whether it can be built once, outside the loops around it."""
-        if not scope.frame.taken.is_data or scope.frame.builder.symbolic:
+        if not scope.frame.taken.is_data:
             return False
         reads = references(self.node, self.evaluator.symbols.models)
         return not any(read.name in scope.names for read, _ in reads)
@@ -158,7 +159,7 @@ class Elements:
         if isinstance(elements, Distribution):
             return self._each_distribution(inner)
         items = numeric(elements, node.element)
-        return inner.frame.as_entries(listed(self.home, inner.frame, items))
+        return with_own_checks(listed(self.home, inner.frame, items), inner.frame)
 
     def _each_distribution(self, inner: Scope) -> Value:
         """A list of distributions, each evaluated with the loop's index as a constant."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import nullcontext
 
 import numpy as np
@@ -11,19 +10,18 @@ from ppl.bind.bound import ComputedObservation
 from ppl.bind.element_layout import ElementLayout, Part
 from ppl.bind.evidence_tables import condition_table, observation
 from ppl.bind.scope import numeric, on_rows_of
-from ppl.bind.stored import hull
+from ppl.bind.stored import Stored, hull
 from ppl.bind.targets import Placed
-from ppl.distributions.combinators import Censored
-from ppl.distributions.law import Distribution, Law
+from ppl.distributions.law import Distribution, Law, support_bounds
 from ppl.distributions.ordered import Following
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, element_of
 from ppl.ir.checks import Wording, number
 from ppl.ir.consecutive import selected, shifted
-from ppl.ir.expr import Bounds, Expr, cell, data
+from ppl.ir.expr import Expr, cell, data
 from ppl.ir.frames import Frame
 from ppl.ir.geometry import Geometry
-from ppl.ir.maths import clamp, constraint
+from ppl.ir.maths import constraint
 from ppl.ir.statements import Origin, Random, Role, Table
 from ppl.syntax import tree
 
@@ -76,7 +74,7 @@ class Definer(ElementLayout):
     def _sample(self, part: Part, distribution: Distribution, placed: Placed) -> None:
         """A `~` is an observation on the elements that are known, and a prior on the others."""
         is_known = ~np.isnan(selected(self.stored.known, placed.offsets))
-        vector = self._vector(part, placed, is_known) if distribution.joint else None
+        vector = self._vector(part, placed, self.stored) if distribution.joint else None
         for rows, add in ((is_known, self._observed), (~is_known, self._unobserved)):
             if rows.any():
                 elements = placed.subset(rows)
@@ -88,14 +86,14 @@ class Definer(ElementLayout):
                 self.stored.boolean = law.boolean
                 add(part, elements, law, distribution.joint)
 
-    def _vector(self, part: Part, placed: Placed, is_known: np.ndarray) -> Expr | Array:
+    def _vector(self, part: Part, placed: Placed, stored: Stored) -> Expr | Array:
         """The left side of a multivariate `~`, whose elements' laws read the other elements."""
         frame = part.scope.frame
         span = part.entry.node.span
-        view = part.target.view(self.stored, lambda at, index: self.stored.read(at, index, span))
+        view = part.target.view(stored, lambda at, index: stored.read(at, index, span))
         vector = on_rows_of(frame, view)
         if isinstance(vector, Array):
-            vector.partly_known = bool(is_known.any())
+            vector.partly_known = not np.isnan(selected(stored.known, placed.offsets)).all()
             remaining = np.bincount(placed.frame.rows.within(frame.rows), minlength=frame.count)
             sizes = np.prod([size.column(frame.count) for size in vector.shape], 0)
             if ((remaining > 0) & (remaining < sizes)).any():
@@ -123,10 +121,9 @@ class Definer(ElementLayout):
     def _unobserved(self, part: Part, placed: Placed, law: Law, joint: bool) -> None:
         stored, frame = self.stored, placed.frame
         span = part.entry.node.span
-        if isinstance(law, Censored) and not law.discrete:
-            # No sampler moves between masses and a density, so the uncensored value is drawn.
-            uncensored = self._add_prior(frame, self.builder.cells.allocate(frame.count), law.base)
-            self._compute(placed, clamp(uncensored.value, law.lower, law.upper))
+        if (underlying := law.underlying()) is not None:
+            source = self._add_prior(frame, self.builder.cells.allocate(frame.count), underlying)
+            self._compute(placed, law.from_underlying(source.value))
             return
         if law.mixed:
             raise ModelError(
@@ -190,15 +187,3 @@ class Definer(ElementLayout):
             self.bound.computed_observations.append(
                 ComputedObservation(self.name, table, placed.offsets, values.column(table.count))
             )
-
-
-def support_bounds(law: Law) -> Bounds:
-    """A continuous variable does not sit on its bounds, save on a correlation matrix's diagonal."""
-    low, high = law.lower.low, law.upper.high
-    if law.discrete or law.geometry == Geometry.CORRELATION:
-        return low, high, law.discrete
-    return _just_inside(low, high), _just_inside(high, low), False
-
-
-def _just_inside(end: float, other_end: float) -> float:
-    return end if math.isinf(end) else math.nextafter(end, other_end)

@@ -73,7 +73,13 @@ class ElementLayout:
             self._begin(entry)
             scope = blocks.scope(entry.context)
             if scope.frame.count and entry.target is not None:
-                self.parts.append(Part(entry, scope, Target(entry.target, scope, self.evaluator)))
+                self.parts.append(Part(entry, scope, self._target(entry.target, scope)))
+
+    def _target(self, node: tree.Expression, scope: Scope) -> Target:
+        return Target(node, scope, self.evaluator)
+
+    def _blank(self, axes: tuple[Axis, ...]) -> Stored:
+        return Stored.blank(self.name, axes, self.builder.cells)
 
     def _begin(self, entry: Entry) -> None:
         """What is built from here on belongs to this statement."""
@@ -124,10 +130,7 @@ class ElementLayout:
     def lay_out(self, axes: tuple[Axis, ...], drawn: bool) -> Stored:
         """With `drawn`, the data of elements that `~` defines are set aside."""
         size = require_size(self.name, tuple(a.size for a in axes), self.builder.origin.span)
-        if self.given is None:
-            stored = self.stored = Stored.blank(self.name, axes, self.builder.cells)
-        else:
-            stored = self.stored = self.given.to_define()
+        stored = self.stored = self._blank(axes) if self.given is None else self.given.to_define()
         stored.enum = self.enum
         self.random = np.zeros(size, bool)
         self._place_definitions()

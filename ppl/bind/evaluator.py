@@ -17,6 +17,7 @@ from ppl.bind.builtin_solvers import SOLVERS, passed_definition, solver_argument
 from ppl.bind.call_arguments import arguments
 from ppl.bind.comprehensions import Elements
 from ppl.bind.conditionals import either
+from ppl.bind.equal_calls import CallContext, Inputs, Portable, rows_taken, solved_once
 from ppl.bind.indexing import Subscript, subscript
 from ppl.bind.label_rules import LabelRules
 from ppl.bind.list_literals import list_literal
@@ -32,6 +33,7 @@ from ppl.bind.scope import (
     numeric,
     scalar,
 )
+from ppl.bind.solved_rows import SolvedArray
 from ppl.bind.ties import CAN_TIE, Ties
 from ppl.data import Labels
 from ppl.distributions import FAMILIES
@@ -64,6 +66,8 @@ class Evaluator:
         self.enums = enums
         self.inquire = inquire
         self.calls = 0
+        self.seed = 0  # of the draws of observers who simulate
+        self.within: CallContext | None = None  # the call of a model, or recursive `def`, in hand
         self.settled: list[tuple[str, Expr]] = []  # operands of comparisons that intervals decided
         self.rules = LabelRules(symbols, enums)
         self.rules.check_program()
@@ -167,7 +171,9 @@ class Evaluator:
         result = OPERATORS[node.op](*operands)
         if result.is_data and node.op in TESTS:
             continuous = [x for x in operands if not (x.is_data or x.is_integer)]
-            if any(map(has_free_symbol, continuous)):
+            enclosing = self.within.enclosing if self.within else None
+            is_inner = enclosing is not None and enclosing.reads_unknowns(continuous)
+            if is_inner or any(map(has_free_symbol, continuous)):
                 require_not_settled_by_rounding(node, operands)
             else:
                 self.settled += [(node.span.text, x) for x in continuous]
@@ -181,6 +187,8 @@ class Evaluator:
             otherwise = self.value(node.otherwise, scope)
         elif condition.is_data and not condition.varying:
             return self.value(node.then if condition.value else node.otherwise, scope)
+        elif self.within is not None and (side := _only_side(node, frame, condition)):
+            return self.value(side, scope)  # the other may be a call that never ends
         else:
             then = self.value(node.then, scope.on(frame.branch(condition)))
             otherwise = self.value(node.otherwise, scope.on(frame.branch(~condition)))
@@ -267,11 +275,36 @@ class Evaluator:
 
     def _call_def(self, node: tree.Call, scope: Scope) -> Value:
         function = self.symbols.functions[node.name]
+        if node.name in self.symbols.recursive:
+            return self._call_recursive_def(node, scope)
         self.calls += 1
         if self.calls > MAX_CALLS:
             message = f"writing out the functions takes more than {MAX_CALLS:,} calls"
             raise LimitError(message, node.span, hint="name the shared parts with `=`")
         return self.value(function.body, self.called(node, function.parameters, scope))
+
+    def _call_recursive_def(self, node: tree.Call, scope: Scope) -> Value:
+        function = self.symbols.functions[node.name]
+        given = arguments(node, function.parameters, ())
+        inputs: Inputs = {("argument", name): self.value(arg, scope) for name, arg in given.items()}
+
+        def solve(context: CallContext, frame: Frame, values: Inputs) -> Portable:
+            names = {name: bound(value, frame) for (_, name), value in values.items()}
+            inside = self.inside(context, Bound(frame.builder))
+            value = inside.value(function.body, Scope(frame, names))
+            if not isinstance(value, Expr | Array):
+                message = f"`{node.name}` calls itself, so it must give a number or an array"
+                raise ModelError(message, function.body.span)
+            return SolvedArray.computed_once(frame, value)
+
+        return solved_once(self.within, scope.frame, function, node, inputs, solve)
+
+    def inside(self, context: CallContext, model: Bound) -> Evaluator:
+        """One for the body of a call, which is built in a model of its own."""
+        inside = self.branch(self.inquire, Ties(model, set()))
+        inside.within = context
+        inside.settled = self.settled
+        return inside
 
     def _call_solver(self, node: tree.Call, scope: Scope) -> Value:
         # It loads the compiler, which a check of most models can skip.
@@ -283,6 +316,7 @@ class Evaluator:
         def body(model: Bound, top: Frame, values: Mapping[str, Expr | Array]) -> Value:
             names = {name: bound(value, top) for name, value in values.items()}
             inside = self.branch(self.inquire, Ties(model, set()))
+            inside.within = None  # the function has cells of its own
             return inside.value(definition.body, Scope(top, names))
 
         values = (self.value(arg, scope) for arg in node.args[1:])
@@ -304,6 +338,13 @@ class Evaluator:
         spans = {name: arg.span for name, arg in given.items()}
         site = Site(scope.frame, node.name, node.span, spans, self.ties.slack_of)
         return family.build(site, **values)
+
+
+def _only_side(node: tree.Conditional, frame: Frame, condition: Expr) -> tree.Expression | None:
+    """The side that is left, if the enclosing branches and data rule out the other on every row."""
+    if not len(rows_taken(frame.branch(~condition))):
+        return node.then
+    return None if len(rows_taken(frame.branch(condition))) else node.otherwise
 
 
 def _require_arity(node: tree.Call, arities: range) -> None:

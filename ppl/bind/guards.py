@@ -49,7 +49,7 @@ def _relied_on(guard: Table, use: Use, live: np.ndarray | bool) -> np.ndarray | 
         return False
     rows = guard.origin.rows
     assert rows is not None
-    shared = _common_ancestor(rows, use.rows)
+    shared = common_ancestor(rows, use.rows)
     if shared is None or shared.count == 1:
         return True
     iterations = np.zeros(shared.count, bool)
@@ -58,7 +58,7 @@ def _relied_on(guard: Table, use: Use, live: np.ndarray | bool) -> np.ndarray | 
     return needed if guard.count == rows.count else bool(needed.any())
 
 
-def _common_ancestor(a: Rows, b: Rows) -> Rows | None:
+def common_ancestor(a: Rows, b: Rows) -> Rows | None:
     lineage = list(a.lineage())
     return next((rows for rows in b.lineage() if rows in lineage), None)
 

@@ -204,6 +204,8 @@ class LabelRules:
                 for entry in model.defined.get(base_name(given.target) or "", ()):
                     self._check_drawn_value(entry, given.value, place)
             yield given.value, place
+        if node.draws is not None:
+            yield node.draws, place
         if node.subject is not None:
             if node.kind == "expect":
                 self._require_number(node.subject, inside, "expect")

@@ -41,7 +41,8 @@ _OTHER_SPELLINGS = {  # those of other languages
 
 def review(symbols: SymbolTable, statements: Iterable[tree.Statement]) -> None:
     nodes = [node for statement in statements for node in statement.walk()]
-    errors = [*_unknown_calls(symbols, nodes), *_recursion(symbols), *_enum_faults(symbols)]
+    errors = [*_unknown_calls(symbols, nodes), *_recursion_through_solvers(symbols)]
+    errors += _enum_faults(symbols)
     for model in (symbols, *symbols.models.values()):
         errors += _updates_in_loops(model)
     if not symbols.open_enums:  # otherwise a name may turn out to be a label
@@ -159,24 +160,18 @@ def _unknown_call(symbols: SymbolTable, node: tree.Call, known: set[str]) -> Err
     return ModelError(f"there is no {kind} `{name}`", node.span, hint=hint)
 
 
-def _recursion(symbols: SymbolTable) -> Iterator[Error]:
-    bodies = {name: [function.body] for name, function in symbols.functions.items()}
-    for name, inner in symbols.models.items():
-        bodies[name] = [entry.value for entry in with_locals(inner)]
-    calls = nx.DiGraph()
-    for name, roots in bodies.items():
-        for node in (node for root in roots for node in root.walk()):
-            if isinstance(node, tree.Call) and node.name in bodies:
-                calls.add_edge(name, node.name, span=node.span)
-            elif passed := passed_function(node, symbols):
-                calls.add_edge(name, passed.name, span=node.span)
-    if calls and not nx.is_directed_acyclic_graph(calls):
-        cycle = nx.find_cycle(calls)
-        callers = [caller for caller, _ in cycle]
-        path = " calls ".join(f"`{name}`" for name in (*callers, callers[0]))
-        hint = "write the repetition as a reduction, such as prod(k for k in 1..n), or as an array"
-        span = calls.edges[cycle[-1]]["span"]
-        yield ModelError(f"recursion is not allowed: {path}", span, hint=hint)
+def _recursion_through_solvers(symbols: SymbolTable) -> Iterator[Error]:
+    """A solver's function is compiled apart, so it cannot lead back to the solver's own call."""
+    passes = [
+        (name, passed.name, node.span)
+        for name, body in symbols.bodies.items()
+        for node in body
+        if (passed := passed_function(node, symbols))
+    ]
+    calls = nx.DiGraph([*symbols.calls, *((name, passed) for name, passed, _ in passes)])
+    for name, passed_name, span in passes:
+        if nx.has_path(calls, passed_name, name):
+            yield ModelError(f"`{name}` cannot call itself through a solver", span)
 
 
 def _updates_in_loops(symbols: SymbolTable) -> Iterator[Error]:

@@ -68,9 +68,14 @@ class Problem:
     dataset: Dataset
     queries: tuple[tree.Expression, ...] = ()  # in place of the program's own
     drawn: bool = False  # are data that `~` defines simulated, not observed?
+    seed: int | None = None  # of the draws of observers who simulate
 
     def having(self, **changes: Any) -> Problem:
         return dataclasses.replace(self, **changes)
+
+    def seeded(self, seed: int) -> Problem:
+        """The first seed stays, so that a refit under another has the same observers."""
+        return self if self.seed is not None else self.having(seed=seed)
 
     def reading(self, data: Any) -> Dataset:
         """Further data, read as this problem's own were."""
@@ -83,6 +88,7 @@ class Problem:
     def bind(self) -> Binder:
         """Its bound model is sealed: whatever plans or fits it takes a branch."""
         binder = self.binder()
+        binder.evaluator.seed = self.seed or 0
         bound = binder.bind()
         bound.warnings.extend(self.dataset.warnings)
         report(binder, self.queries or binder.symbols.queries)

@@ -19,9 +19,14 @@ MAX_NAMES_SHOWN = 8  # of a circle of definitions
 
 
 def check_soundness(bound: Bound, recurrent: bool) -> None:
-    if recurrent and (cycle := _cycle(bound)) is not None:
-        raise cycle_error(bound, cycle)
+    if recurrent:
+        require_no_circle(bound)
     _refuse_continuous_equality(bound)
+
+
+def require_no_circle(bound: Bound) -> None:
+    if (cycle := _cycle(bound)) is not None:
+        raise cycle_error(bound, cycle)
 
 
 def may_owe_cycle_to_loops(bound: Bound, added: Sequence[Statement]) -> bool:

@@ -45,12 +45,18 @@ class Placed:
 class Target:
     """`x`, `x[i]` or `x[2..T, :]`, on every iteration of the loops around its statement."""
 
-    def __init__(self, node: tree.Expression, scope: Scope, evaluator: Evaluator) -> None:
+    def __init__(
+        self,
+        node: tree.Expression,
+        scope: Scope,
+        evaluator: Evaluator,
+        subscripts: list[Subscript] | None = None,
+    ) -> None:
         self.node = node
         self.scope = scope
         self.frame = scope.frame
         self.evaluator = evaluator
-        self.subscripts: list[Subscript] = evaluator.subscripts(indices_of(node), scope)
+        self.subscripts = subscripts or evaluator.subscripts(indices_of(node), scope)
         self.extents = list(map(_highest_index, self.subscripts))
 
     def axes(self, value: Value | None, named: Sequence[Axis | None]) -> list[Axis]:
@@ -79,18 +85,24 @@ class Target:
         def offset(at: Frame, indices: Indices) -> Expr:
             return total((i - 1) * stride for i, stride in zip(indices, strides(stored.shape)))
 
-        shape = tuple(map(data, stored.shape))
-        array = Array(self.frame.top, shape, element or offset, stored.name)
-        array.row_lengths = stored.row_lengths
+        array = self._whole(stored, element or offset)
         if not isinstance(self.node, tree.Index):
-            return array if shape else array.at(self.frame, ())
-        if not shape:
+            return array if array.shape else array.at(self.frame, ())
+        if not array.shape:
             raise ModelError(f"`{stored.name}` is one number, so it takes no index", self.node.span)
-        subscripts = self.subscripts
-        if any(axis.labels for axis in stored.axes):  # they say what a number in an index means
-            nodes = indices_of(self.node)
-            subscripts = self.evaluator.subscripts(nodes, self.scope, stored.axes, self.node.base)
-        return subscript(self.frame, array, subscripts, self.node)
+        return subscript(self.frame, array, self._labelled(stored.axes), self.node)
+
+    def _whole(self, stored: Stored, element: Callable[[Frame, Indices], Expr]) -> Array:
+        """The variable, before any index is put on it."""
+        shape = tuple(map(data, stored.shape))
+        return Array(self.frame.top, shape, element, stored.name, row_lengths=stored.row_lengths)
+
+    def _labelled(self, axes: Sequence[Axis]) -> list[Subscript]:
+        """The indices. Where the axes have labels, those say what a number means."""
+        if not any(axis.labels for axis in axes):
+            return self.subscripts
+        assert isinstance(self.node, tree.Index)
+        return self.evaluator.subscripts(indices_of(self.node), self.scope, axes, self.node.base)
 
     def require_fit(self, stored: Stored, value: Value, written: tree.Node) -> None:
         """The right side must be one number, or have the shape of the left."""

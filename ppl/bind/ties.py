@@ -129,7 +129,7 @@ class Ties:
         has_belief = False
         builder = self.bound.builder
         # Within an inner model, a sigmoid is the user's own.
-        pending = [(sides, None if builder.symbolic else builder.statement)]
+        pending = [(sides, None if builder.needs_formulas else builder.statement)]
         while pending:
             roots, statement = pending.pop()
             asks = statement in self.asking
@@ -303,15 +303,23 @@ def tied_log_weights(logs: Sequence[Expr]) -> Sequence[Expr]:
     if len(logs) < 2 or not all(x.is_data for x in logs):
         return logs
     rows = max(np.size(x.value) for x in logs)
-    values = np.array([x.column(rows) for x in logs])
-    order = np.argsort(values, axis=0)
-    ranked = np.take_along_axis(values, order, 0)
+    values = np.array([x.column(rows) for x in logs]).T
+    tied = tied_in_rows(values)
+    return logs if tied is values else [data(column) for column in tied.T]
+
+
+def tied_in_rows(logs: np.ndarray) -> np.ndarray:
+    """The same, within each row of a matrix."""
+    order = np.argsort(logs, axis=1)
+    ranked = np.take_along_axis(logs, order, 1)
     with np.errstate(invalid="ignore"):
-        gaps = np.diff(ranked, axis=0)
-        is_tied = gaps <= np.minimum(LOG_WEIGHT_ROUNDING * np.abs(ranked[1:]), MAX_SLACK)
+        gaps = np.diff(ranked, axis=1)
+        is_tied = gaps <= np.minimum(LOG_WEIGHT_ROUNDING * np.abs(ranked[:, 1:]), MAX_SLACK)
     if not gaps[is_tied].any():
         return logs
-    for rank in np.flatnonzero(is_tied.any(1)):
-        ranked[rank + 1] = np.where(is_tied[rank], ranked[rank], ranked[rank + 1])
-    np.put_along_axis(values, order, ranked, 0)
-    return [data(row) for row in values]
+    first_of_tie = np.zeros(logs.shape, np.int64)
+    first_of_tie[:, 1:] = np.where(is_tied, 0, np.arange(1, logs.shape[1]))
+    ranked = np.take_along_axis(ranked, np.maximum.accumulate(first_of_tie, axis=1), 1)
+    tied = np.empty_like(logs)
+    np.put_along_axis(tied, order, ranked, 1)
+    return tied

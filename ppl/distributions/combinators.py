@@ -217,5 +217,11 @@ class Censored(Bounded):
             x < self.lower, ZERO, select(x >= self.upper, MINUS_INF, self.base.log_above(x))
         )
 
+    def underlying(self) -> Law | None:
+        return None if self.discrete else self.base
+
+    def from_underlying(self, x: Expr) -> Expr:
+        return clamp(x, self.lower, self.upper)
+
     def draw(self) -> Expr:
-        return clamp(self.base.draw(), self.lower, self.upper)
+        return self.from_underlying(self.base.draw())

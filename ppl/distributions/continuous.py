@@ -137,6 +137,15 @@ class Normal(Symmetric):
     def shape_parameters(self) -> tuple[Expr, ...]:
         return ()
 
+    def quantile(self, p: Expr) -> Expr:
+        return self.loc + self.scale * make("ndtri", p)
+
+    def mode(self) -> Expr:
+        return self.loc
+
+    def entropy(self) -> Expr:
+        return self.log_sd + 0.5 * (LOG_2PI + 1)
+
     def logpdf(self, x: Expr) -> Expr:
         return gauss(x - self.loc, self.precision) - (self.log_sd + 0.5 * LOG_2PI)
 

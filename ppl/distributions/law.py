@@ -12,7 +12,7 @@ import numpy as np
 from ppl.errors import ModelError, Span
 from ppl.ir.arrays import Array, Indices, home_for
 from ppl.ir.checks import Nature, Wording, actual_value
-from ppl.ir.expr import Expr, node, symbol, variate
+from ppl.ir.expr import Bounds, Expr, node, symbol, variate
 from ppl.ir.frames import Frame
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
@@ -23,6 +23,7 @@ from ppl.ir.maths import (
     ZERO,
     absolute,
     clamp,
+    exp,
     finite,
     floor,
     is_integer_valued,
@@ -35,9 +36,12 @@ from ppl.ir.maths import (
     minimum,
     select,
     sqrt,
+    stop_gradient,
 )
 from ppl.ir.rounding import ROUNDING, SlackOf, onto_if_near, slack_of_data, whole_if_near
 from ppl.quick_dataclass import dataclass
+
+TIE_TOLERANCE = 1e-14  # on log p, so that a step of a CDF that equals p does not round below it
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,36 @@ class Law:
         """By inverting the CDF, for a family that has no quicker way."""
         log_u = log(variate("uniform"))
         return self.least(lambda x: self.log_below(x) >= log_u)
+
+    def quantile(self, p: Expr) -> Expr:
+        """The least x with F(x) >= p, by bisection.
+
+        Bisection has no derivative, so a Newton step x - (F(x) - p) / f(x) follows. Its length is
+        made zero, but its slope is that of the implicit function theorem.
+        """
+        log_p = log(p) - TIE_TOLERANCE
+        x = stop_gradient(self.least(lambda y: self.log_below(y) >= log_p))
+        if self.discrete:
+            return x
+        residual = exp(self.log_below(x)) - p
+        density = stop_gradient(exp(self.density(x)))
+        return x - select(density > 0, (residual - stop_gradient(residual)) / density, ZERO)
+
+    def mode(self) -> Expr | None:
+        """The least of the most probable values, if it has a formula."""
+        return None
+
+    def entropy(self) -> Expr | None:
+        """-E log p(X), if it has a formula."""
+        return None
+
+    def underlying(self) -> Law | None:
+        """No sampler moves between masses and a density, or among scattered values. So an unknown
+        with such a law is drawn from this other one, and then passed through `from_underlying`."""
+        return None
+
+    def from_underlying(self, x: Expr) -> Expr:
+        raise NotImplementedError
 
     def moments(self) -> tuple[Expr, ...]:
         """The mean and variance, where they are finite and simple."""
@@ -295,3 +329,15 @@ def common_shape(home: Frame, parts: Sequence[Any]) -> tuple[Expr, ...]:
     """That of the first argument with a shape. The binder has checked that the others agree."""
     shaped = [part for part in parts if isinstance(part, Array | Distribution) and part.shape]
     return shaped[0].sizes(home) if shaped else ()
+
+
+def support_bounds(law: Law) -> Bounds:
+    """A continuous variable does not sit on its bounds, save on a correlation matrix's diagonal."""
+    low, high = law.lower.low, law.upper.high
+    if law.discrete or law.geometry == Geometry.CORRELATION:
+        return low, high, law.discrete
+    return _just_inside(low, high), _just_inside(high, low), False
+
+
+def _just_inside(end: float, other_end: float) -> float:
+    return end if math.isinf(end) else math.nextafter(end, other_end)

@@ -100,6 +100,9 @@ class Either(Compound):
     def draw(self) -> Expr:
         return self.blend(lambda part: part.draw())
 
+    def quantile(self, p: Expr) -> Expr:
+        return self.blend(lambda part: part.quantile(p))
+
     def moments(self) -> tuple[Expr, ...]:
         pairs = zip(*(part.moments() for part in self.parts))
         return tuple(select(self.condition, first, second) for first, second in pairs)
@@ -112,8 +115,7 @@ class Blend(Compound):
         super().__init__(site, parts)
         self.log_weights = log_weights
         # What chooses a part in a draw: a uniform variate, and the log weights that it falls among.
-        self.choice: Callable[[], tuple[Expr, Sequence[Expr]]]
-        self.choice = lambda: (variate("uniform"), log_weights)
+        self.choice: Callable[[], tuple[Expr, Sequence[Expr]]] | None = None
         self.lower = functools.reduce(minimum, [part.lower for part in parts])
         self.upper = functools.reduce(maximum, [part.upper for part in parts])
 
@@ -126,7 +128,7 @@ class Blend(Compound):
         return functools.reduce(Expr.__or__, [part.contains(x) for part in self.parts])
 
     def draw(self) -> Expr:
-        (u, logs) = self.choice()
+        u, logs = self.choice() if self.choice else (variate("uniform"), self.log_weights)
         drawn = self.parts[-1].draw()
         for k in range(len(self.parts) - 1, 0, -1):
             drawn = select(u < total(map(exp, logs[:k])), self.parts[k - 1].draw(), drawn)

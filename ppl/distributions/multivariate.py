@@ -212,8 +212,9 @@ class _VectorNormal:
         self._built: dict[Any, Any] = {}
 
         builder = site.frame.builder
-        self._depth = builder.symbolic  # it may be handed to an inner model, but is factored here
-        is_large = self.order >= MIN_LAPACK_ORDER and not (builder.symbolic or builder.recurrent)
+        is_large = self.order >= MIN_LAPACK_ORDER and not (
+            builder.needs_formulas or builder.recurrent
+        )
         self.may_go_whole = is_large and not holds_data(matrix)
         if not self.may_go_whole:
             self._whitener()  # which checks the matrix, even if no element is asked for
@@ -238,12 +239,7 @@ class _VectorNormal:
                 return products.transpose(factor)
             return linear_algebra.inverse_of_lower(factor)
 
-        builder = self.site.frame.builder
-        depth, builder.symbolic = builder.symbolic, self._depth
-        try:
-            return builder.cached(self._built, "whitener", build)
-        finally:
-            builder.symbolic = depth
+        return self.site.frame.builder.cached(self._built, "whitener", build)
 
     def _given_earlier(self, frame: Frame, k: Expr, value: Array) -> Law:
         mean, whitener = self.mean, self._whitener()
@@ -262,7 +258,7 @@ class _VectorNormal:
         None if each element needs its own law, as it does to be drawn or in a sum over states.
         """
         matrix = self.matrix
-        if value.in_parts or matrix.home.builder.symbolic or not holds_data(value):
+        if value.in_parts or matrix.home.builder.needs_formulas or not holds_data(value):
             return None
         home = linear_algebra.innermost(value.home, self.mean.home, matrix.home)
         owners = home.rows.within(matrix.home.rows)

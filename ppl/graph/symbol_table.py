@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import field
 from functools import cached_property
 
+import networkx as nx
+
 from ppl.errors import Error, ModelError, raise_together
 from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
@@ -85,6 +87,8 @@ def references(root: tree.Node, models: Mapping[str, SymbolTable] = {}) -> Itera
             inner = models[node.model.name].names if node.model.name in models else set()
             pending += [(node.model, bound), *((given.value, bound) for given in node.given)]
             pending += [(i, bound) for given in node.given for i in indices_of(given.target)]
+            if node.draws:
+                pending.append((node.draws, bound))
             if node.subject:
                 pending.append((node.subject, bound | inner))
         else:
@@ -103,6 +107,7 @@ class SymbolTable:
     entries: list[Entry] = field(default_factory=list)
     locals: dict[tree.For, dict[str, list[Entry]]] = field(default_factory=dict)
     queries: list[tree.Expression] = field(default_factory=list)
+    statements: Sequence[tree.Statement] = ()  # of an inner model
     _reads: dict[Entry, list[Reference]] = field(default_factory=dict)
 
     @cached_property
@@ -156,6 +161,30 @@ class SymbolTable:
     @cached_property
     def names(self) -> set[str]:
         return {*self.parameters, *self.inputs, *self.sizes, *self.defined}
+
+    @cached_property
+    def bodies(self) -> dict[str, list[tree.Node]]:
+        """For each function and inner model, all the nodes within it."""
+        roots: dict[str, list[tree.Node]] = {name: [f.body] for name, f in self.functions.items()}
+        roots |= {name: list(model.statements) for name, model in self.models.items()}
+        return {name: [x for root in body for x in root.walk()] for name, body in roots.items()}
+
+    @cached_property
+    def calls(self) -> list[tuple[str, str]]:
+        """(caller, callee), among the functions and inner models."""
+        return [
+            (name, node.name)
+            for name, body in self.bodies.items()
+            for node in body
+            if isinstance(node, tree.Call) and node.name in self.bodies
+        ]
+
+    @cached_property
+    def recursive(self) -> set[str]:
+        """The functions and inner models that call themselves, directly or not."""
+        calls = nx.DiGraph(self.calls)
+        cycles = (names for names in nx.strongly_connected_components(calls) if len(names) > 1)
+        return set(nx.nodes_with_selfloops(calls)).union(*cycles)
 
     def reads(self, entry: Entry) -> list[Reference]:
         """What a statement reads from outside its loops, through its locals too."""
@@ -252,5 +281,6 @@ def _declare(
         top.functions[node.name] = node
     else:
         inner = SymbolTable(node.parameters, {}, top.enums, top.functions, top.models)
+        inner.statements = node.body
         top.models[node.name] = inner
         _collect(top, inner, node.body, (), declared, errors)

@@ -143,7 +143,7 @@ def in_block(
 def stored_element(array: Array) -> tuple[Expr, Strided] | None:
     """Of a large array that lies evenly spaced in cells or in a table: its read, and where."""
     builder = array.home.builder
-    if builder.symbolic or any(size.varying for size in array.shape):
+    if builder.needs_formulas or any(size.varying for size in array.shape):
         return None
     if math.prod(array.fixed_shape()) < MIN_PROBED_SIZE:
         return None
@@ -233,10 +233,10 @@ class _ListEntries:
         if index.is_data:
             return self._item(frame, starts + position(index.value, self.longest), within_item)
 
-        if self.home.count > 1:  # the entries have their rows already
-            frame.require_rows(index)
         is_data = isinstance(self.items, Expr) and self.items.is_data
-        if not is_data and (self.longest <= MAX_SELECTED_ENTRIES or frame.builder.symbolic):
+        if self.home.count > 1 and not is_data:  # the entries have their rows already
+            frame.require_rows(index)
+        if not is_data and self.longest <= MAX_SELECTED_ENTRIES:
             options = [self._item(frame, starts + k, within_item) for k in range(self.longest)]
             return choose(index, options)
 

@@ -296,6 +296,11 @@ def fault(happened: Expr, counter: int) -> Expr:
     """A log density of -inf where `happened`, which is counted in a cell; else 0."""
     if happened.is_data:
         return make("select", happened, -inf, 0.0)
+    return counted_fault(happened, counter)
+
+
+def counted_fault(happened: Expr, counter: int) -> Expr:
+    """The same, as a node that names its counter even if data settle it."""
     return node("fault", (happened,), counter, (-inf, 0.0, False))
 
 

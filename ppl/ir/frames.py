@@ -17,7 +17,7 @@ from ppl.errors import Error, LimitError, ModelError, Span
 from ppl.ir.algebra import is_known, may_give_nan, sources_of_nan
 from ppl.ir.checks import COUNTERS, Check, Guard, Nature, Wording, actual_value
 from ppl.ir.consecutive import as_range, consecutive
-from ppl.ir.expr import Expr, cell, data, fault, truth
+from ppl.ir.expr import Expr, cell, counted_fault, data, truth
 from ppl.ir.grouping import starts_of
 from ppl.ir.maths import ONE
 from ppl.ir.rows import Rows
@@ -53,7 +53,8 @@ class Builder:
     guards: list[Guard] = field(default_factory=list)
     origin: Origin = field(default_factory=lambda: Origin("?"))
     mixtures: list[Mixture] = field(default_factory=list)
-    symbolic: int = 0  # above 0 inside an inner model, whose unknowns have no cells
+    needs_formulas: bool = False  # as an inner model does: its solver sees through no routine
+    defers_errors: bool = False  # are checks that data break kept too, for a caller to judge?
     loop_symbols: list[Expr] = field(default_factory=list)  # see `symbolic_terms`
     loop_lengths: dict[Expr, tuple[Frame, Expr]] = field(default_factory=dict)  # by symbol
     recurrent: bool = False  # may the statement in hand read what it defines?
@@ -108,6 +109,9 @@ class Builder:
             raise
         finally:
             self.loop_symbols = before
+
+    def check_of(self, guard: Guard) -> Check:
+        return self.checks[guard.table.expr.value]
 
     def root(self) -> Frame:
         return Frame(self, Rows(1))
@@ -188,7 +192,7 @@ class Frame:
             self.builder.mixtures.append(Mixture(self.builder.statement, self.count, parts, sorts))
 
     def can_store(self, expr: Expr) -> bool:
-        return not self.builder.symbolic and not has_free_symbol(expr)
+        return not has_free_symbol(expr)
 
     def require_rows(self, expr: Expr) -> None:
         """For work that must be done on each value of an expression."""
@@ -205,9 +209,6 @@ class Frame:
         """Give each row's value a cell, new unless `target` names it; return the addresses."""
         builder = self.builder
         self.require_rows(expr)
-        if builder.symbolic:
-            message = "an inner model cannot hold this operation on its unknowns"
-            raise ModelError(message, builder.origin.span)
         target = builder.cells.allocate(self.count) if target is None else target
         if expr.is_data:
             builder.cells.preset(target, expr.value)
@@ -236,11 +237,23 @@ class Frame:
         if isinstance(wording, str):
             wording = Wording.fixed(wording)
         check = Check(broken, self.rows, span, wording, shown, hint, kind, nature)
-        if broken.is_data:
+        if broken.is_data and not self.builder.defers_errors:
             row = int(np.argmax(broken.column(self.count)))
             values = [x.column(self.count)[row] if x.is_data else np.nan for x in shown]
             raise check.error(row, values)
         self.defer(check)
+
+    def enforce(self, check: Check) -> None:
+        """Require what another frame has checked. Its expressions must be on these rows."""
+        self.require(
+            ~check.broken,
+            check.span,
+            check.wording,
+            check.shown,
+            check.hint,
+            check.kind,
+            check.nature,
+        )
 
     def defer(self, check: Check) -> None:
         """Keep a check that data cannot settle, as a guard on the unknowns."""
@@ -250,12 +263,8 @@ class Frame:
             self.builder.checks[counter] = check
             origin = Origin(self.builder.origin.name, check.span, self.rows, Role.GUARD)
             count = self.count if check.broken.varying else 1
-            table = Table(count, fault(check.broken, counter), origin)
+            table = Table(count, counted_fault(check.broken, counter), origin)
             self.builder.guards.append(Guard(table, self.builder.statement))
-
-    def as_entries(self, array: T) -> T:
-        """A list with an entry for each of these rows. An inner model gives each its own checks."""
-        return array
 
     def require_number(self, value: Expr, span: Span | None, subject: str) -> Expr:
         """For a value on its way to something that would hide a NaN, as a comparison does."""

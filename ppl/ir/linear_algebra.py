@@ -1,7 +1,7 @@
 """Cholesky factors, inverses, solutions and determinants of arrays, with the checks on them.
 
-`matrix_calls` does the work. An inner model has no cells for a routine to read, so there the
-formulas of a triangular result are written out in scalars.
+`matrix_calls` does the work. The solver of an inner model cannot see through a routine, so there
+the formulas of a triangular result are written out in scalars.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def _inverse_entry(lower: Entry, inverse: Entry, i: int, j: int) -> Expr:
 def _triangular(
     how: Factorisation, entry: Callable[[Entry, Entry, int, int], Expr], matrix: Array
 ) -> Factored:
-    if matrix.home.builder.symbolic and not holds_data(matrix):
+    if matrix.home.builder.needs_formulas and not holds_data(matrix):
         return Factored(_in_scalars(entry, matrix), ONE, matrix)
     return factored(how, matrix, matrix.fixed_shape())
 

@@ -119,6 +119,24 @@ def shift_for(largest: Expr) -> Expr:
     return stop_gradient(clamp(largest, -MAX_SHIFT, MAX_SHIFT))
 
 
+def as_product(x: Expr) -> Expr:
+    """exp(x), with each log in it undone. The factors must be too moderate to overflow."""
+    match x.op:
+        case "log":
+            return x.args[0]
+        case "log1p":
+            return 1 + x.args[0]
+        case "neg" if x.args[0].op == "softplus":
+            return sigmoid(-x.args[0].args[0])
+        case "add":
+            return as_product(x.args[0]) * as_product(x.args[1])
+        case "sub":
+            return as_product(x.args[0]) / as_product(x.args[1])
+        case "select":
+            return select(x.args[0], *map(as_product, x.args[1:]))
+    return exp(x)
+
+
 def logsumexp(terms: Sequence[Expr]) -> Expr:
     if len(terms) == 1:
         return terms[0]

@@ -41,7 +41,7 @@ def _block_like(
 
 def materialised(array: Array) -> Array:
     """The same array with its elements computed once, for when each is read many times."""
-    if array.home.builder.symbolic or any(size.varying for size in array.shape):
+    if array.home.builder.needs_formulas or any(size.varying for size in array.shape):
         return array
     if stored_element(array) is not None:
         return array
@@ -102,7 +102,7 @@ class _Product:
         return over("add", at, self.left.sizes(at)[-1], _term(self.left, self.right, at, indices))
 
     def _is_mostly_read(self, at: Frame) -> bool:
-        if self.home.count != 1 or len(self.shape) != 2 or at.builder.symbolic:
+        if self.home.count != 1 or len(self.shape) != 2 or at.builder.needs_formulas:
             return False
         rows, columns = (size.value for size in self.shape)
         term_count = rows * columns * self.right.shape[0].high

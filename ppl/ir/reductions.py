@@ -15,6 +15,7 @@ import numpy as np
 
 from ppl.ir.algebra import IDENTITY, conjuncts, is_known, relevance
 from ppl.ir.arrays import Array, listed
+from ppl.ir.entry_checks import with_own_checks
 from ppl.ir.expr import Expr, cell, data, make
 from ppl.ir.filters import Filter, totals_by_key
 from ppl.ir.frames import MAX_ROWS, Builder, Frame
@@ -230,8 +231,11 @@ def reads_discrete(builder: Builder, expr: Expr) -> bool:
 
 def log_total(array: Array) -> Expr:
     """log(sum(exp(x))) = m + log(sum(exp(x - m))) with m = max(x), on the array's home frame."""
-    home = array.home
-    child, values = array.flat()
+    return log_fold(array.home, *array.flat())
+
+
+def log_fold(home: Frame, child: Frame, values: Expr) -> Expr:
+    """The same, of the values on the child's rows that belong to each row of the home."""
     shift = once(home, child, shift_for(fold("max", home, child, values)))
     return shift + log(fold("add", home, child, exp(values - child.lift(shift, home))))
 
@@ -249,10 +253,10 @@ def running_total(array: Array) -> Array:
     home = array.home
     length = array.shape[0]
     child, index = home.expand(length)
-    if length.high <= MAX_UNROLLED_RUNNING_TOTAL or home.builder.symbolic:
+    if length.high <= MAX_UNROLLED_RUNNING_TOTAL:
         inner, k = child.expand(index)
         totals = fold("add", child, inner, array.at(inner, [k]))
-        return child.as_entries(listed(home, child, totals))
+        return with_own_checks(listed(home, child, totals), child)
 
     begins = index.column(child.count) == 1
     return listed(home, child, scan("add", child, begins, array.at(child, [index])))

@@ -20,7 +20,7 @@ from ppl.ir.consecutive import assign, consecutive, selected, where_true
 from ppl.ir.expr import Expr
 from ppl.ir.geometry import Geometry
 from ppl.ir.rows import Rows
-from ppl.ir.walk import Mask, concatenate, form, intersection, live_rows, take, take_all
+from ppl.ir.walk import Mask, concatenate, form, intersection, live_rows, nodes, take, take_all
 from ppl.quick_dataclass import dataclass
 from ppl.routines.structs import Structs
 
@@ -161,6 +161,11 @@ def is_read_of(marked: np.ndarray, x: Expr) -> bool:
 
 def reads_in(*roots: Expr) -> list[Read]:
     return [read_of(x, live) for x, live in live_rows(roots).items() if x.op in ("cell", "gather")]
+
+
+def is_drawing(statement: Statement) -> bool:
+    """Whether it takes random numbers, so that it has a new value each time that it is run."""
+    return isinstance(statement, Table) and any(x.op == "variate" for x in nodes([statement.expr]))
 
 
 def reads_any(marked: np.ndarray, *roots: Expr) -> bool:

@@ -74,7 +74,7 @@ class Inliner:
         """The table inlined, with each small gather from marked cells spelt out as a choice."""
         expr = self.inline(table.expr, table.count)
         for _ in range(MAX_GATHER_DEPTH):
-            spelt = _with_gathers_spelt_out(expr, marked)
+            spelt = with_gathers_spelt_out(expr, marked)
             if spelt is expr:
                 break
             expr = self.inline(spelt, table.count)
@@ -192,11 +192,13 @@ def _avoidable_tables(definitions: Sequence[Statement], size: int) -> list[Table
     return [t for t in tables if not (is_loop(t) or read_by_routines[t.target].all())]
 
 
-def _with_gathers_spelt_out(expr: Expr, marked: np.ndarray) -> Expr:
+def with_gathers_spelt_out(
+    expr: Expr, marked: np.ndarray, max_choices: float = MAX_GATHER_CHOICES
+) -> Expr:
     """x[k] becomes x[1] if k == 1 else x[2] if k == 2 else ..."""
     choices: dict[Expr, Expr] = {}
     for x in nodes([expr]):
-        if x.op != "gather" or prod(_axis_sizes(x)) > MAX_GATHER_CHOICES:
+        if x.op != "gather" or prod(_axis_sizes(x)) > max_choices:
             continue
         if is_read_of(marked, x):
             base, *indices = rewrite(x.args, choices.get)

@@ -318,6 +318,18 @@ def _is_linear_in_links(table: Table) -> bool:
     return all(_is_link(x) or x.op in ("cell", "data") or linear_parts(x) for x in below)
 
 
+def without_round_trips(table: Table) -> Table:
+    """sigmoid(log r) = r / (1 + r). This comes last, since 1 - p and log p need the link's form."""
+
+    def as_ratio(x: Expr) -> Expr | None:
+        if x.op != "sigmoid" or x.args[0].op != "log" or x.args[0].high == math.inf:
+            return None
+        (odds,) = x.args[0].args
+        return odds / (1 + odds)
+
+    return table.having(rewrite([table.expr], as_ratio)[0])
+
+
 def with_stable_links(joint: Joint, known_beside: Callable[[np.ndarray], list[Table]]) -> Joint:
     """The joint density with each difference of CDFs, and each softmax, in its stable form.
 

@@ -21,8 +21,8 @@ from ppl.ir.expr import Expr, data, with_column
 from ppl.ir.grouping import distinct_rows
 from ppl.ir.maths import ONE, ZERO, gauss, weigh
 from ppl.ir.schedule import schedule, statements_of
-from ppl.ir.statements import Statement, Table
-from ppl.ir.walk import columns, nodes, operations_by_row, rewrite, take, take_all
+from ppl.ir.statements import Statement, Table, is_drawing
+from ppl.ir.walk import columns, operations_by_row, rewrite, take, take_all
 
 MIN_ROWS = 12  # a shorter table takes only a vector or two as it is
 MIN_SHARED_ROWS = 100  # of a definition, for a search for rows that compute the same value
@@ -222,7 +222,7 @@ def with_shared_rows(
     aliases: np.ndarray | None = None  # the cell to read in place of each
     redirected: list[Statement] = []
     for block in schedule(definitions, size):
-        if not isinstance(block, Table) or any(x.op == "variate" for x in nodes([block.expr])):
+        if not isinstance(block, Table) or is_drawing(block):
             redirected += statements_of([block])
             continue
         table = _reading_aliases(block, aliases)

@@ -9,7 +9,7 @@ from ppl.ir.printer import Printer
 from ppl.ir.schedule import Block
 from ppl.passes.joint import Joint
 from ppl.plan.plan import Plan, Stage
-from ppl.plan.steps import PlanStep, sentences
+from ppl.plan.steps import PlanStep, sentences, simulated_observers
 from ppl.quick_dataclass import dataclass
 from ppl.variables import Step
 
@@ -31,7 +31,7 @@ class Explanation(list[Step]):
     """The steps of a plan. `declined` maps each rule that did not apply to its reason."""
 
     def __init__(self, bound: Bound, planned: Planned) -> None:
-        super().__init__(sentences(planned.steps))
+        super().__init__(sentences([*simulated_observers(bound.simulations), *planned.steps]))
         self.declined = {stage.rule: stage.declined for stage in planned.stages if stage.declined}
         self._bound = bound
         self._planned = planned

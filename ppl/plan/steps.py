@@ -6,7 +6,7 @@ planner rule makes may be defined beside that rule.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -40,6 +40,21 @@ def sentences(steps: Iterable[PlanStep]) -> list[Step]:
 
 def quoted(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
+
+
+# Inner models
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SimulatedObserver(PlanStep):
+    draws: int
+    how = "simulated, by {step.draws:,} weighted forward draws"
+    why = "`using` asks for it; the seed fixes its random numbers"
+
+
+def simulated_observers(draws: Mapping[str, int]) -> list[PlanStep]:
+    """From the number of draws of each inner model that is simulated."""
+    return [SimulatedObserver((name,), count) for name, count in draws.items()]
 
 
 # Rewrites of the density

@@ -161,7 +161,7 @@ class Record:
     @property
     def is_markov_chain(self) -> bool:
         """Whether the order of the draws means anything, so that R-hat does."""
-        unordered = self.independent or self.approximate or self.effective_size is not None
+        unordered = self.independent or self.effective_size is not None
         return not (unordered or self.is_point or self.method == "exact")
 
 

@@ -103,12 +103,13 @@ def notebook_html(title: str, body: str) -> str:
 
 def heading(record: Record, named: bool = True) -> str:
     """How the result was found, such as "hmm: mcmc, 4 chains of 1,000 draws, seed 1"."""
-    parts = [record.method]
+    is_simulated = record.method == "exact" and record.approximate
+    parts = ["exact given the simulated observers" if is_simulated else record.method]
     if draws := _describe_draws(record):
         parts.append(draws)
     if record.approximate and not record.is_point:
         parts.append("an approximation")
-    if record.method != "exact":
+    if record.method != "exact" or is_simulated:
         parts.append(f"seed {record.seed}")
     if not record.converged:
         parts.append("NOT CONVERGED")

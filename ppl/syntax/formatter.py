@@ -197,10 +197,11 @@ def _atom(node: tree.Node) -> list[Fragment]:
             return [format_name(name), "=", (argument, RANGE)]
         case tree.Given(_, target, argument):
             return [(target, ATOM), " = ", (argument, RANGE)]
-        case tree.Inquiry(_, kind, subject, model, given):
+        case tree.Inquiry(_, kind, subject, model, given, draws):
             about: list[Fragment] = [(subject, RANGE), " in "] if subject else []
             evidence: list[Fragment] = [" given ", *_commas(given)] if given else []
-            return [kind, "(", *about, (model, ATOM), *evidence, ")"]
+            using: list[Fragment] = [" using ", (draws, RANGE), " draws"] if draws else []
+            return [kind, "(", *about, (model, ATOM), *evidence, *using, ")"]
     raise TypeError(f"not an expression: {type(node).__name__}")
 
 

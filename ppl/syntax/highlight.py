@@ -43,6 +43,7 @@ class PplLexer(RegexLexer):
                 r"(\))(\s*)(given\b)(?=\s+[\w`])",
                 bygroups(token.Punctuation, token.Whitespace, token.Keyword),
             ),
+            (r"using(?=\s[^\n]*\sdraws\s*\))|(?<=[\w)\]] )draws(?=\s*\))", token.Keyword),
             (r"[A-Z]\w*(?=[^\S\n]*\()", token.Name.Class),
             (rf"{words.NAME}(?=[^\S\n]*\()", token.Name.Function),
             (words.NAME, token.Name),

@@ -15,7 +15,8 @@ BYTE_ORDER_MARK = "\ufeff"
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 BLOCK_WORDS = frozenset({"for", "if", "elif", "else", "model"})
-SOFT_WORDS = words.STATEMENT_WORDS | words.INQUIRY_WORDS | {"given"}
+SOFT_WORDS = words.STATEMENT_WORDS | words.INQUIRY_WORDS | {"given", "using", "draws"}
+OPERAND_ENDS = frozenset({"NAME", "NUMBER", "STRING", ")", "]", *words.CONSTANTS})
 PLAIN_SIGNS = {
     **dict.fromkeys("−–‐‑", "-"),
     **dict.fromkeys("∼˜～⁓", "~"),
@@ -152,6 +153,8 @@ class Lexer:
         word = token.value
         if word == "given":
             is_keyword = previous == ")"
+        elif word in ("using", "draws"):  # no name can follow an operand
+            is_keyword = previous in OPERAND_ENDS
         elif word in words.INQUIRY_WORDS:
             is_keyword = (
                 next(self._scan(token.end)).kind == "("

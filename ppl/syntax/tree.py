@@ -176,6 +176,7 @@ class Inquiry(Expression):
     subject: Expression | None  # None for `evidence`
     model: Call
     given: tuple[Given, ...]
+    draws: Expression | None = None  # of `using N draws`
 
 
 class Statement(Node):

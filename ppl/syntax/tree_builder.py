@@ -375,11 +375,18 @@ def _givens(span: Span, parts: Parts) -> tuple[tree.Given, ...]:
 
 
 @rule
+def _draws(span: Span, parts: Parts) -> tree.Expression:
+    return parts[1].value
+
+
+@rule
 def _inquiry(span: Span, parts: Parts) -> tree.Inquiry:
     given = _optional(parts, "givens") or ()
-    return tree.Inquiry(span, parts[0].kind, parts[2].value, parts[4].value, given)
+    draws = _optional(parts, "draws")
+    return tree.Inquiry(span, parts[0].kind, parts[2].value, parts[4].value, given, draws)
 
 
 @rule
 def _evidence(span: Span, parts: Parts) -> tree.Inquiry:
-    return tree.Inquiry(span, "evidence", None, parts[2].value, _optional(parts, "givens") or ())
+    given = _optional(parts, "givens") or ()
+    return tree.Inquiry(span, "evidence", None, parts[2].value, given, _optional(parts, "draws"))

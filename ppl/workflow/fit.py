@@ -31,7 +31,7 @@ from ppl.inference.methods import method_named
 from ppl.ir.arrays import Array
 from ppl.ir.statements import Origin
 from ppl.native import jit
-from ppl.plan.steps import sentences
+from ppl.plan.steps import sentences, simulated_observers
 from ppl.results.heavy_tails import tail_cautions
 from ppl.results.posterior import Posterior
 from ppl.results.record import default_draws
@@ -53,6 +53,7 @@ def solve(
     """Bind a problem and run a method on it. Its seconds are those of compiling and inferring."""
     start = time.perf_counter()
     method = method_named(settings.method)
+    problem = problem.seeded(settings.seed)
     binder = problem.bind()
     if init is not None:
         settings = dataclasses.replace(settings, init=initial_cells(binder, init))
@@ -106,10 +107,10 @@ class Fit:
             sampler=self._sample if answer.sampler else None,
             independent=answer.independent,
             effective_size=answer.effective_size,
-            approximate=answer.approximate,
+            approximate=answer.approximate or bool(bound.simulations),
             log_evidence=answer.log_evidence if is_proper else None,
             log_evidence_error=answer.log_evidence_error,
-            plan=sentences(answer.plan),
+            plan=sentences([*simulated_observers(bound.simulations), *answer.plan]),
             warnings=[*bound.warnings, *answer.warnings, *faults],
             converged=answer.converged and not faults,
             details=answer.details,

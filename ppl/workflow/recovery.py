@@ -127,6 +127,7 @@ def recover(
         if entry.name is None and entry.target is not None:
             hint = "declare the transformed values as the data"
             raise UsageError("a function of data cannot be simulated", entry.target.span, hint=hint)
+    problem = problem.seeded(settings.seed)
     simulated = problem.having(structure=problem.structure.plus(truth), drawn=True)
     simulated.bind()  # a fault of the call is reported once
     jobs = [Replication(simulated, problem, settings, number) for number in range(count)]

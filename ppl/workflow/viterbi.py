@@ -42,6 +42,7 @@ def most_probable_path(problem: Problem, settings: Settings) -> Posterior:
         hint = "leave out --method; for the joint mode of all variables, use --method map alone"
         raise UsageError(f"the most probable path is not found by {settings.method}", hint=hint)
     start = time.perf_counter()
+    problem = problem.seeded(settings.seed)
     binder = problem.bind()
     bound = binder.bound
     bound_at = time.perf_counter()

@@ -50,7 +50,7 @@ BAD = [
     (K + "x[k] = 1", 2, "`k` is random"),
     (M + "x = [v for v in [m, 1] if v > 0]", 2, "would be random"),
     (M + "exp(m) ~ Normal(0, 1)", 2, "fixed by data"),
-    ("def f(a) = f(a)\nx = f(1)", 1, "recursion"),
+    ("def f(a) = f(a)\nx = f(1)", 1, "calls itself"),
     (M + "def f(a) = a + m\nx = f(1)", 2, "only their parameters"),
     ("def f(a) = a\nx = f(1, 2)", 2, "takes 1", "f(a)"),
     ("x ~ Normal(0)", 1, "missing `sd`", "Normal(mean, sd)"),

@@ -42,6 +42,8 @@ ELEMENTWISE = {
     "min(x, y) + 3 * max(x, 0, y)": lambda x, y, p: np.fmin(x, y) + 3 * np.fmax(x, y).clip(0),
     "logpdf(Normal(y, p), x)": lambda x, y, p: stats.norm.logpdf(x, y, p),
     "quantile(Normal(y, 2), p)": lambda x, y, p: stats.norm.ppf(p, y, 2),
+    "mode(Normal(y, 2))": lambda x, y, p: y,
+    "entropy(Normal(y, p))": lambda x, y, p: stats.norm.entropy(y, p),
     "quantile(Poisson(3), p)": lambda x, y, p: stats.poisson.ppf(p, 3),
     "logmass(Truncated(Normal(y, p), lower=x))": lambda x, y, p: stats.norm.logsf(x, y, p),
     "cdf(Normal(y, p), x)": lambda x, y, p: stats.norm.cdf(x, y, p),

@@ -230,10 +230,10 @@ def test_rates_that_round_to_zero_pass_the_certificate():
 @pytest.mark.parametrize(
     ("test", "refusal"),
     [
-        ("log(2 * p) < -800", "has no exact solution"),
-        ("log(p + p) < -800", "has no exact solution"),
-        ("log(sqrt(p)) < -400", "has no exact solution"),
-        ("log(p ^ 0.25) < -200", "has no exact solution"),
+        ("log(2 * p) < -800", "finite integral"),
+        ("log(p + p) < -800", "finite integral"),
+        ("log(sqrt(p)) < -400", "finite integral"),
+        ("log(p ^ 0.25) < -200", "finite integral"),
         ("log(1e20 * p) < -800", "too extreme for its argument"),
     ],
 )

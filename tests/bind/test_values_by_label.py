@@ -7,7 +7,7 @@ from labelled_tables import MEANS, NUMERALS, saved
 import ppl
 from ppl.data import gather
 from ppl.errors import DataError, Error
-from ppl.workflow.fit import _initial_values
+from ppl.workflow.initial_cells import initial_cells
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def test_evidence_with_a_shuffled_index_must_say_what_that_is():
 
 
 def started(text, data, init):
-    return _initial_values(ppl.parse(text).problem(data).bind(), gather(init))[1].tolist()
+    return initial_cells(ppl.parse(text).problem(data).bind(), gather(init))[1].tolist()
 
 
 def test_initial_values_go_by_label():

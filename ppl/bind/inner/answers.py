@@ -1,25 +1,31 @@
-"""The mean or the law of a quantity, as a mixture over the settings z of the discrete unknowns.
+"""The mean of a quantity, as a mixture over the settings z of the discrete unknowns.
 
-E[f | y] = sum_z p(z | y) E[f | z, y], and likewise for the distribution function.
+E[f | y] = sum_z p(z | y) E[f | z, y]
 """
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ppl.bind.inner.unknowns import Unsolved, among, blaming
-from ppl.bind.inner.variable_elimination import DiscreteCase, Solver, Weight, size_of, summed
-from ppl.bind.ties import tied_log_weights
-from ppl.distributions.discrete import Bernoulli, DiscreteUniform
-from ppl.distributions.law import Law, Site
-from ppl.distributions.mixtures import Blend
+from ppl.bind.inner.inner_posterior import InnerPosterior
+from ppl.bind.inner.setting_grid import MAX_WRITTEN_SETTINGS, SettingGrid
+from ppl.bind.inner.unknowns import Unsolved, among, size_of
+from ppl.bind.inner.variable_elimination import (
+    FactorGroup,
+    Solver,
+    Weight,
+    products,
+    summed,
+)
+from ppl.bind.solved_rows import LINKS, computed_once
+from ppl.bind.ties import tied_in_rows, tied_log_weights
 from ppl.ir.algebra import from_terms, terms
-from ppl.ir.expr import Expr, make
+from ppl.ir.expr import Expr, data, make
+from ppl.ir.frames import Frame
 from ppl.ir.maths import (
     MINUS_INF,
     ONE,
@@ -27,35 +33,131 @@ from ppl.ir.maths import (
     absolute,
     clamp,
     exp,
+    is_integer_valued,
     log,
-    logsumexp,
-    maximum,
     minimum,
     select,
     shift_for,
     sigmoid,
-    total,
     weigh,
 )
 from ppl.ir.ops import MIN_NORMAL
-from ppl.ir.statements import grouped
-from ppl.ir.walk import nodes
+from ppl.ir.walk import nodes, substitute, take
 
 MAX_JOINT_SETTINGS = 64  # past this, the expectation of a sum is taken term by term
 RANGE_ROUNDING = 1e-6  # relative; a mean further than this outside its range truly lies there
-_LINKS = ("ndtr", "sigmoid", "exp")  # a probability in these forms has an accurate complement
-NO_LAW = "posterior(...) takes a continuous or a whole-valued quantity"
+MIN_QUESTIONS_PER_TABLE = 4  # about one unknown's values, for each to read its probability off
 
 
-def _probabilities(logs: Sequence[Expr]) -> list[Expr]:
-    """From log weights. Two are given by their log odds, which `logit` and `log` can recover."""
-    if len(logs) < 2:
-        return [ONE]
-    logs = tied_log_weights(logs)
-    if len(logs) > 2:
-        log_total = logsumexp(logs)
-        return [exp(log_weight - log_total) for log_weight in logs]
-    odds = logs[1] - logs[0]
+class DiscreteCase(NamedTuple):
+    """One block of the settings of the discrete unknowns that matter to a quantity."""
+
+    weight: Weight  # not normalised
+    quantity: Expr
+    posterior: InnerPosterior  # of the continuous unknowns
+
+
+class DiscreteCases(NamedTuple):
+    grid: SettingGrid
+    each: list[DiscreteCase]  # without blocks that are sure to have no weight
+
+    @property
+    def logs(self) -> list[Expr]:
+        return [case.weight.log for case in self.each]
+
+    def log_probabilities(self) -> list[Expr]:
+        log_total = self.grid.shared(summed(self.grid, (case.weight for case in self.each)).log)
+        return [log_weight - log_total for log_weight in self.logs]
+
+    def probabilities(self) -> list[Expr]:
+        if self.grid.on_rows or len(self.each) > 2:
+            return list(map(exp, self.log_probabilities()))
+        return _two_probabilities(*self.logs) if len(self.each) == 2 else [ONE]
+
+
+class Belief:
+    """A solved model, on the rows of the questions. `owner` gives the model's row for each."""
+
+    def __init__(self, solver: Solver, frame: Frame, owner: np.ndarray) -> None:
+        self.solver = solver
+        self.frame = frame
+        self.owner = owner
+        self.evidence = self._moved(solver.evidence)
+
+    def _moved(self, weight: Weight) -> Weight:
+        return Weight.of(take(weight.log, self.owner), weight.may_vanish)
+
+    def _bearing_on(self, quantity: Expr) -> tuple[list[FactorGroup], tuple[Expr, ...]]:
+        """The groups that a quantity reads, and the discrete unknowns that it or they read."""
+        solver = self.solver
+        present = set(among(solver.continuous, quantity))
+        groups = [group for group in solver.groups if group.members & present]
+        return groups, solver.scope([quantity, *(term for group in groups for term in group.terms)])
+
+    def is_entangled(self, quantity: Expr) -> bool:
+        """Whether one table of the elimination holds all that bears on a quantity. Then its cases
+        cost no more than those of any one of its terms."""
+        _, scope = self._bearing_on(quantity)
+        buckets = self.solver.buckets
+        tables = ({x for factor in bucket.factors for x in factor.scope} for bucket in buckets)
+        return any(table.issuperset(scope) for table in tables)
+
+    def weights(self, scope: Sequence[Expr]) -> tuple[SettingGrid, list[Weight]]:
+        """Of the settings of some discrete unknowns, not normalised."""
+        grid = self.solver.grid(self.frame, scope)
+        # A factor that is the same in all settings changes nothing.
+        factors = (
+            [factor for factor in self.solver.marginal(scope) if factor.scope] if scope else []
+        )
+        return grid, _tied(grid, products(grid, [self._moved(factor.weight) for factor in factors]))
+
+    def cases(self, quantity: Expr) -> DiscreteCases:
+        solver = self.solver
+        groups, scope = self._bearing_on(quantity)
+        grid, weights = self.weights(scope)
+        moved = [
+            group._replace(terms=[take(x, self.owner) for x in group.terms]) for group in groups
+        ]
+        settled = [solver.settled_terms(group, grid) for group in moved]
+
+        cases = []
+        for k, (weight, value) in enumerate(zip(weights, grid.each(quantity))):
+            if weight.log is not MINUS_INF:
+                integrals = [solver.integral(group, each[k]) for group, each in zip(moved, settled)]
+                cases.append(DiscreteCase(weight, value, InnerPosterior(integrals, solver.site)))
+        return DiscreteCases(grid, cases)
+
+    def probability_of_value(self, quantity: Expr) -> Expr | None:
+        """Of `x == value`, read from one table of x, if many questions can share that."""
+        solver = self.solver
+        if quantity.op != "eq" or self.frame.count < MIN_QUESTIONS_PER_TABLE * solver.frame.count:
+            return None
+        x, value = quantity.args if quantity.args[0] in solver.discrete else quantity.args[::-1]
+        if x not in solver.discrete or among(solver.model.unknowns, value) or solver.held:
+            return None
+        if size_of([x]) <= MAX_WRITTEN_SETTINGS:
+            return None
+        grid = solver.grid(solver.frame, [x])
+        (weight,) = _tied(grid, products(grid, [f.weight for f in solver.marginal([x]) if f.scope]))
+        table = grid.table([weight.log - grid.shared(summed(grid, [weight]).log)])
+        is_possible = (value >= x.low) & (value <= x.high) & is_integer_valued(value)
+        return exp(select(is_possible, substitute(take(table, self.owner), {x: value}), MINUS_INF))
+
+
+def _tied(grid: SettingGrid, weights: Sequence[Weight]) -> list[Weight]:
+    """Known weights that differ only by rounding are made equal. Others are computed once."""
+    logs: Sequence[Expr] = [weight.log for weight in weights]
+    if not grid.on_rows:
+        logs = tied_log_weights(logs)
+    elif logs[0].is_data and logs[0].varying:
+        logs = [data(tied_in_rows(logs[0].value.reshape(-1, grid.size)).ravel())]
+    return [weight._replace(log=grid.kept(log)) for weight, log in zip(weights, logs)]
+
+
+def _two_probabilities(log_first: Expr, log_second: Expr) -> list[Expr]:
+    """They are given by their log odds, which `logit` and `log` can recover."""
+    log_first, log_second = tied_log_weights([log_first, log_second])
+    odds = log_second - log_first
     if any(x.op == "gauss" for x in nodes([odds])):
         parts = sorted(terms(odds).items(), key=lambda part: part[0].op == "gauss")
         odds = from_terms(parts)  # what both share cancels, and what is costly comes last
@@ -70,37 +172,42 @@ def _share(case: DiscreteCase, probability: Expr) -> Expr:
     return weigh(probability, select(case.weight.is_zero, ZERO, mean))
 
 
-def _is_truth(x: Expr) -> bool:
+def is_truth(x: Expr) -> bool:
     return x.is_integer and x.low >= 0 and x.high <= 1
 
 
-def _is_event(cases: Sequence[DiscreteCase]) -> bool:
+def _is_event(cases: DiscreteCases) -> bool:
     """Whether data say in which cases the quantity holds, and those must be summed."""
-    outcomes = [case.quantity for case in cases]
-    if not all(x.is_data and _is_truth(x) for x in outcomes):
+    outcomes = [case.quantity for case in cases.each]
+    if not all(x.is_data and is_truth(x) for x in outcomes):
         return False
     varies = any(x.varying for x in outcomes)
-    return len(set(outcomes)) > 1 and (len(cases) > 2 or varies)
+    if cases.grid.on_rows:
+        return varies
+    return len(set(outcomes)) > 1 and (len(outcomes) > 2 or varies)
 
 
-def _probability_of_event(cases: Sequence[DiscreteCase]) -> Expr:
+def _probability_of_event(cases: DiscreteCases) -> Expr:
     """The cases for and against are summed apart, each on its own scale. So neither the
     probability nor its complement is lost to rounding."""
+    grid = cases.grid
 
     def shift(side: Callable[[Expr], Expr]) -> Expr:
-        logs = (select(side(case.quantity), case.weight.log, MINUS_INF) for case in cases)
-        return shift_for(functools.reduce(maximum, logs))
+        logs = [select(side(case.quantity), case.weight.log, MINUS_INF) for case in cases.each]
+        largest = shift_for(grid.reduce("max", logs))
+        return computed_once(grid.home, largest) if grid.on_rows else largest
 
     shift_true = shift(lambda holds: holds)
     shift_false = shift(lambda holds: ~holds)
-    sum_true = ZERO
-    sum_false = ZERO
-    for case in cases:
-        weight = exp(case.weight.log - select(case.quantity, shift_true, shift_false))
-        sum_true += select(case.quantity, weight, ZERO)
-        sum_false += select(case.quantity, ZERO, weight)
-    _, probability = _probabilities([shift_false + log(sum_false), shift_true + log(sum_true)])
-    return probability
+    shifts = grid.shared(shift_true), grid.shared(shift_false)
+    true, false = [], []
+    for case in cases.each:
+        weight = grid.kept(case.weight.log - select(case.quantity, *shifts))
+        true.append(select(case.quantity, exp(weight), ZERO))
+        false.append(select(case.quantity, ZERO, exp(weight)))
+    log_false = shift_false + log(grid.reduce("add", false))
+    log_true = shift_true + log(grid.reduce("add", true))
+    return _two_probabilities(log_false, log_true)[1]
 
 
 def _normal_tails(z: Expr) -> tuple[Expr, Expr]:
@@ -124,45 +231,46 @@ def _chances(case: DiscreteCase) -> tuple[Expr, Expr]:
     return select(case.weight.is_zero, ZERO, fails), select(case.weight.is_zero, ZERO, holds)
 
 
-def _probability_from_sums(cases: Sequence[DiscreteCase]) -> Expr:
+def _probability_from_sums(cases: DiscreteCases) -> Expr:
     """The same for any event, with both sums on one scale. The elements of an array can then share
     their weights in a kernel, and the odds keep their digits until a sum underflows."""
-    weights = _probabilities([case.weight.log for case in cases])
-    sums = (total(map(weigh, weights, side)) for side in zip(*map(_chances, cases)))
-    return _probabilities([select(x < MIN_NORMAL, MINUS_INF, log(x)) for x in sums])[1]
+    weights = cases.probabilities()
+    sides = zip(*map(_chances, cases.each))
+    sums = (cases.grid.reduce("add", list(map(weigh, weights, side))) for side in sides)
+    return _two_probabilities(*(select(x < MIN_NORMAL, MINUS_INF, log(x)) for x in sums))[1]
 
 
-def _mixed_mean(cases: Sequence[DiscreteCase], alone: bool) -> Expr:
-    logs = tied_log_weights([case.weight.log for case in cases])
-    cases = [
-        case if tied is case.weight.log else replace(case, weight=replace(case.weight, log=tied))
-        for case, tied in zip(cases, logs)
-    ]
+def _mixed_mean(cases: DiscreteCases, alone: bool) -> Expr:
+    if not cases.each:
+        return ZERO  # the evidence is impossible, which is checked apart
     if _is_event(cases):
-        if alone or all(log_weight.is_data for log_weight in logs):
+        if alone or all(log_weight.is_data for log_weight in cases.logs):
             return _probability_of_event(cases)
         return _probability_from_sums(cases)
-    mean = total(map(_share, cases, _probabilities(logs)))
-    is_continuous_event = all(_is_truth(case.quantity) for case in cases) and any(
-        among(case.posterior.unknowns, case.quantity) for case in cases
+    mean = cases.grid.reduce("add", list(map(_share, cases.each, cases.probabilities())))
+    is_continuous_event = all(is_truth(case.quantity) for case in cases.each) and any(
+        among(case.posterior.unknowns, case.quantity) for case in cases.each
     )
-    if is_continuous_event and mean.op not in _LINKS:
+    if is_continuous_event and mean.op not in LINKS:
         return _probability_from_sums(cases)
     return mean
 
 
-def expectation(solver: Solver, quantity: Expr, alone: bool = True) -> Expr:
+def expectation(belief: Belief, quantity: Expr, alone: bool = True) -> Expr:
     """`alone` is false for an element of an array, which is asked about with the others."""
+    if (probability := belief.probability_of_value(quantity)) is not None:
+        return within_range(probability, quantity)
     parts = {quantity: ONE}
-    if size_of(solver.scope([quantity])) > MAX_JOINT_SETTINGS and not solver.is_entangled(quantity):
+    is_large = size_of(belief.solver.scope([quantity])) > MAX_JOINT_SETTINGS
+    if is_large and not belief.is_entangled(quantity):
         parts = terms(quantity)
     result = ZERO
     for core, scale in parts.items():
-        result += weigh(scale, _mixed_mean(solver.cases(core), alone and len(parts) == 1))
-    return _within_range(result, quantity)
+        result += weigh(scale, _mixed_mean(belief.cases(core), alone and len(parts) == 1))
+    return within_range(result, quantity)
 
 
-def _within_range(mean: Expr, quantity: Expr) -> Expr:
+def within_range(mean: Expr, quantity: Expr) -> Expr:
     """Rounding aside a mean lies in the quantity's range; saying so spares its readers a check."""
     if not math.isfinite(quantity.high - quantity.low):
         return mean
@@ -177,51 +285,3 @@ def may_be_undefined(mean: Expr) -> bool:
     """A moment that may not exist is a choice between its formula and infinity or NaN."""
     others = (x.args[2] for x in nodes([mean]) if x.op == "select")
     return mean.is_data or any(x.is_data and not x.varying and x.high == math.inf for x in others)
-
-
-class _Cases(Blend):
-    """A mixture whose parts may be invalid where they have no weight."""
-
-    def __init__(self, site: Site, weights: Sequence[Weight], parts: Sequence[Law]) -> None:
-        log_total = summed(weights).log
-        super().__init__(site, [weight.log - log_total for weight in weights], parts)
-        self.absent = [weight.is_zero for weight in weights]
-
-    def blend(self, formula: Callable[[Law], Expr]) -> Expr:
-        logs = [
-            select(absent, MINUS_INF, log_weight + formula(part))
-            for absent, log_weight, part in zip(self.absent, self.log_weights, self.parts)
-        ]
-        return logsumexp(logs)
-
-
-def law_of(solver: Solver, quantity: Expr, site: Site) -> tuple[Law, Expr]:
-    """The law, and whether it is one: a continuous quantity must have no atom."""
-    cases = solver.cases(quantity)
-    is_boolean = quantity.is_integer and quantity.low == 0 and quantity.high == 1
-    if not cases or is_boolean:
-        return Bernoulli(site, expectation(solver, quantity)), ONE
-    if quantity.is_integer:
-        return _law_of_integer(cases, site), ONE
-    laws = []
-    has_density = ONE
-    for case in cases:
-        if not among(case.posterior.unknowns, case.quantity):
-            raise site.error(NO_LAW)
-        law, varies = case.posterior.law_of(case.quantity)
-        laws.append(law)
-        has_density &= varies | case.weight.is_zero
-    if len(laws) == 1:
-        return laws[0], has_density
-    return _Cases(site, [case.weight for case in cases], laws), has_density
-
-
-def _law_of_integer(cases: Sequence[DiscreteCase], site: Site) -> Law:
-    for case in cases:
-        unknowns = case.posterior.unknowns
-        if among(unknowns, case.quantity):
-            raise blaming(unknowns, case.quantity)
-    groups = list(grouped(cases, lambda case: case.quantity))
-    weights = [summed(case.weight for case in group) for group in groups]
-    points = [DiscreteUniform(site, group[0].quantity, group[0].quantity) for group in groups]
-    return _Cases(site, weights, points)

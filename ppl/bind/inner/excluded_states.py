@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from ppl.bind.inner.inner_certificate import some_rows
 from ppl.bind.inner.inner_checks import violation
-from ppl.bind.inner.inner_joint import InnerDensity
-from ppl.bind.inner.probes import Probes
-from ppl.bind.inner.unknowns import among
-from ppl.bind.inner.variable_elimination import Solver, key_of
+from ppl.bind.inner.local_models import LocalModel
+from ppl.bind.inner.probes import PlausibleCells, Probes, some_rows
+from ppl.bind.inner.setting_grid import SettingGrid
+from ppl.bind.inner.unknowns import among, size_of
 from ppl.ir.checks import Check, Nature
 from ppl.ir.expr import Expr
-from ppl.ir.frames import Frame
-from ppl.ir.maths import MINUS_INF
+from ppl.ir.maths import MINUS_INF, ONE
+
+MAX_PRIOR_SETTINGS = 100_000  # over all rows; past this, a parent may take any of its values
 
 
 def warning_for(check: Check, model: str) -> str:
@@ -24,51 +22,42 @@ def warning_for(check: Check, model: str) -> str:
     return f"in `{model}`, {finding}: {check.rule}"
 
 
-def cuts_states(solver: Solver, check: Check, caller: Frame) -> bool:
-    """Where it turns on the caller's unknowns, it is tried at a few plausible values of them."""
-    scope = solver.scope([check.broken])
-    violations = {
-        key: violation(check.broken, setting, solver.unknowns)
-        for key, setting in solver.settings(scope)
-    }
-    rows = some_rows(caller)
-    if not len(rows) or all(broken.equals(0) for broken in violations.values()):
-        return False
-    probes = Probes(rows)
-    for setting, weight in _prior(solver, scope).marginal(scope):
-        broken = violations[key_of(setting, scope)]
-        if check.nature is Nature.IDENTITY and not broken.is_data:
-            continue  # plausible values of a simplex do not sum to one
-        if broken.equals(0):
-            continue
-        possible = weight.log > MINUS_INF
+def cuts_states(model: LocalModel, check: Check) -> bool:
+    """Where it turns on continuous unknowns, it is tried at a few plausible values of them."""
+    continuous = [x for x, unknown in model.unknowns.items() if not unknown.discrete]
+    priors = {x: log for x, log in model.priors.items() if not among(continuous, x, log)}
+    scope, possible = _with_ancestors(model, priors, check.broken)
+
+    definitions = model.frame.builder.definitions
+    first = len(definitions)
+    grid = SettingGrid(model.frame, scope)
+    cuts = [
+        violation(broken, model.unknowns, continuous) & is_possible
+        for broken, is_possible in zip(grid.each(check.broken), grid.each(possible))
+    ]
+    cut = grid.reduce("or", cuts)
+    if cut.is_data or check.nature is Nature.IDENTITY:  # plausible shares do not sum to one
+        is_cut = cut.is_data and np.any(cut.value)
+    else:
+        probes = Probes(some_rows(model.frame.count), PlausibleCells(model.frame.builder, first))
+        probes.hold(continuous)
         with np.errstate(all="ignore"):
-            if _ever_both(broken, possible, probes):
-                return True
-    return False
+            is_cut = probes.value(cut).any()
+    del definitions[first:]
+    return bool(is_cut)
 
 
-def _ever_both(broken: Expr, possible: Expr, probes: Probes) -> bool:
-    """Where data alone decide, every row is looked at; otherwise only the probes."""
-    cut = broken & possible if possible.is_data else broken
-    if cut.is_data:
-        return bool(np.any(cut.value))
-    return bool(np.any(probes.value(cut & possible)))
-
-
-def _prior(solver: Solver, scope: Sequence[Expr]) -> Solver:
-    """The prior of some discrete unknowns and their ancestors.
-
-    One with a continuous parent may take any of its values.
-    """
-    continuous = solver.continuous
-    priors = {x: log for x, log in solver.model.priors.items() if not among(continuous, log)}
-    ancestors = tuple(scope)
-    while True:
-        with_parents = solver.scope([*ancestors, *(priors.get(x, x) for x in ancestors)])
-        if len(with_parents) == len(ancestors):
-            break
-        ancestors = with_parents
-    priors = {x: priors[x] for x in ancestors if x in priors}
-    unknowns = {x: solver.unknowns[x] for x in ancestors}
-    return Solver(InnerDensity(unknowns, list(priors.values()), priors), [], solver.site)
+def _with_ancestors(
+    model: LocalModel, priors: dict[Expr, Expr], broken: Expr
+) -> tuple[list[Expr], Expr]:
+    """The discrete unknowns that bear on a check, and whether their priors allow a setting."""
+    discrete = {x for x, unknown in model.unknowns.items() if unknown.discrete}
+    scope = among(discrete, broken)
+    possible = ONE
+    for x in scope:  # it grows
+        if x in priors:
+            parents = [y for y in among(discrete, priors[x]) if y not in scope]
+            if not parents or model.frame.count * size_of(scope + parents) <= MAX_PRIOR_SETTINGS:
+                scope += parents
+                possible &= priors[x] > MINUS_INF
+    return scope, possible

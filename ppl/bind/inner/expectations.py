@@ -10,7 +10,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from ppl.bind.inner.conjugate_quadrature import quadrature
 from ppl.bind.inner.integrated_posteriors import (
     InnerConjugate,
     InnerGaussian,
@@ -96,7 +95,7 @@ class Average:
         return bool(among(self.means, expr))
 
     def unsolved(self, expr: Expr) -> Unsolved:
-        return Unsolved(self.unknowns[among(self.means, expr)[0]].name)
+        return Unsolved(self.unknowns[among(self.means, expr)[0]])
 
     def linear(self, expr: Expr) -> Linear:
         form = linear_form(expr, self.means.__contains__)
@@ -271,10 +270,8 @@ class GaussianAverage(Average):
             return _ndtr(stop)
         if stop.equals(math.inf):
             return _ndtr(-start)
-        if among(self.unknowns, start):  # quadrature will need it smooth
-            return _ndtr(stop) - _ndtr(start)
         # In the upper tail the two terms would cancel, so take the mirror image.
-        sign = select(start > 0, -ONE, ONE)
+        sign = select(low > self.of(axis), -ONE, ONE)
         return sign * (_ndtr(sign * stop) - _ndtr(sign * start))
 
     def excess(self, value: Expr, axis: Expr, low: Expr, high: Expr) -> Expr:
@@ -363,10 +360,7 @@ class ConjugateAverage(Average):
         c = self.factor_of(x.args[0], power=0.5) if x.op == "ndtr" else None
         if c is not None:  # E Phi(c sqrt(y)) = P(z / sqrt(y) < c)
             return exp(self.student(ZERO, ONE).log_cdf(c))
-        mean = quadrature(x, unknown, law)
-        if mean is None:
-            raise self.unsolved(x)
-        return mean
+        raise self.unsolved(x)
 
     def factor_of(self, expr: Expr, power: float) -> Expr | None:
         """c, if the expression is c y^power and y, the unknown or its reciprocal, is Gamma."""

@@ -8,25 +8,24 @@ answer is then compared with the same sum, or with the average over many draws f
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from ppl.bind.inner.inner_draws import InnerSampler, log_product
-from ppl.bind.inner.probes import Points, Probes
-from ppl.bind.inner.unknowns import among, values_of
-from ppl.bind.inner.variable_elimination import Solver, size_of
+from ppl.bind.inner.inner_draws import InnerSampler, every_setting, log_product
+from ppl.bind.inner.posterior_laws import VALUE_ROUNDING, OneValue, OverCases
+from ppl.bind.inner.probes import PlausibleCells, Points, Probes, some_rows
+from ppl.bind.inner.unknowns import among, size_of
+from ppl.bind.inner.variable_elimination import Solver
 from ppl.distributions.law import Law
 from ppl.ir.expr import Expr, symbol
-from ppl.ir.frames import Frame
 from ppl.ir.maths import constraint
-from ppl.ir.walk import nodes
+from ppl.ir.walk import nodes, take, take_all
 
-PROBES = 3  # rows of the caller: the first, the middle and the last
 DENSITY_POINTS = 3  # for each probe
-MAX_ENUMERATED = 1024  # settings of the discrete unknowns
+MAX_ENUMERATED = 20_000  # settings times terms, beside continuous unknowns
+MAX_ENUMERATED_ALONE = 5_000_000  # the same, if all are discrete
 TOLERANCE = 1e-6  # of a log density, and relative, of an exact sum
 ROUNDING = 1e-13  # the relative error allowed to any one number
 DRAWS = 4096  # for each probe
@@ -39,21 +38,39 @@ LEVELS = (0.1, 0.5, 0.9)  # at which a distribution function is checked
 class Refuted(Exception):
     """The solution disagrees with the model."""
 
-    def __init__(self, what: str, claimed: float, reference: float, row: int) -> None:
+    def __init__(self, what: str, claimed: float, reference: float) -> None:
         super().__init__(f"{what} came to {claimed:.6g}, but the model gives {reference:.6g}")
-        self.row = row
+
+
+@np.errstate(all="ignore")
+def certify_message(solver: Solver, density: Expr, message: Expr, first_definition: int) -> None:
+    """A slice's integral must be right, and the numbers that it passes on must give it back."""
+    certificate = InnerCertificate(solver, first_definition, np.arange(solver.frame.count))
+    certificate.check_posterior()
+    claimed, reference = map(certificate.probes.value, (message, density))
+    certificate.compare("a message", claimed, reference, TOLERANCE * (1 + np.abs(reference)))
 
 
 class InnerCertificate:
-    """To construct it is to estimate the log evidence. Each `check_` method may raise `Refuted`."""
+    """To construct it is to estimate the log evidence. Each `check_` method may raise `Refuted`.
 
-    def __init__(self, solver: Solver, guards: Sequence[Expr], rows: np.ndarray) -> None:
+    `owner` gives the model's row for each question, and the answers are on the questions' rows.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(self, solver: Solver, first_definition: int, owner: np.ndarray) -> None:
         self.solver = solver
-        self.terms = [*solver.model.terms, *(constraint(~guard) for guard in guards)]
+        model = solver.model
+        self.terms = [*model.terms, *(constraint(~cut.broken) for cut in model.cuts)]
+        self.question = np.zeros(solver.frame.count, np.int64)  # one for each row of the model
+        self.question[owner] = np.arange(len(owner))
         self.continuous = solver.continuous
-        self.probes = Probes(rows)
+        cells = PlausibleCells(solver.frame.builder, first_definition)
+        self.probes = Probes(some_rows(solver.frame.count), cells)
+        self.probes.hold(list(solver.held))
         self.sampler = InnerSampler(solver, self.probes)
-        self.enumerable = size_of(solver.discrete) <= MAX_ENUMERATED
+        limit = MAX_ENUMERATED if self.continuous else MAX_ENUMERATED_ALONE
+        self.enumerable = size_of(solver.discrete) * len(self.terms) <= limit
         self.evidence = self.probes.value(solver.evidence.log)
 
         # These have an axis for the probes, one for repeats, and one for the settings summed over.
@@ -71,10 +88,7 @@ class InnerCertificate:
 
     def _enumerate(self, repeats: int) -> tuple[Points, np.ndarray]:
         """Every discrete setting, with the continuous unknowns drawn given it."""
-        settings = np.array(list(itertools.product(*map(values_of, self.solver.discrete))), float)
-        columns = np.tile(settings.T, self.probes.count * repeats)
-        probe = np.repeat(np.arange(self.probes.count), repeats * len(settings))
-        points = Points(self.probes, probe, dict(zip(self.solver.discrete, columns)))
+        points = every_setting(self.probes, self.solver.discrete, repeats)
         return points, self.sampler.complete(points)
 
     def _log_joint(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
@@ -101,6 +115,7 @@ class InnerCertificate:
         products = self.weights * values.reshape(self.weights.shape)
         return np.where(self.weights > 0, products, 0.0).sum(2)
 
+    @np.errstate(all="ignore")
     def check_posterior(self) -> None:
         """Each estimate of the log evidence must equal the solver's."""
         claimed = self.evidence[:, None]
@@ -112,11 +127,11 @@ class InnerCertificate:
         if wrong.any():
             probe, repeat = np.argwhere(wrong)[0]
             reference = self.estimates[probe, repeat]
-            raise Refuted(
-                "the log evidence", self.evidence[probe], reference, self.probes.rows[probe]
-            )
+            raise Refuted("the log evidence", self.evidence[probe], reference)
 
+    @np.errstate(all="ignore")
     def check_expectation(self, quantity: Expr, answer: Expr) -> None:
+        quantity, answer = take_all([quantity, answer], self.question)
         claimed = self.probes.value(answer)
         if self._is_summed(quantity):
             (values,) = self.points.evaluate([quantity])
@@ -128,10 +143,42 @@ class InnerCertificate:
             tolerance = _sampling_error(values) + TOLERANCE * np.abs(values).mean(1) + ROUNDING
             if (np.abs(reference - claimed) > tolerance).any():
                 tolerance += self._unseen(quantity, reference)
-        self._compare("the expectation", claimed, reference, tolerance)
+        self.compare("the expectation", claimed, reference, tolerance)
 
+    @np.errstate(all="ignore")
     def check_law(self, quantity: Expr, law: Law) -> None:
+        if isinstance(law, OverCases):
+            self._check_mixture(quantity, law.count, law.log_weight, law.part)
+            return
+        place = symbol()
+        log_cdf = take(law.log_below(place), self.question)
+        each = np.arange(self.probes.count)
+        self._check_cdf(
+            quantity, lambda x: np.exp(Points(self.probes, each, {place: x}).evaluate([log_cdf])[0])
+        )
+
+    @np.errstate(all="ignore")
+    def check_cases(self, quantity: Expr, count: int, log_weight: Expr, value: Expr) -> None:
+        self._check_mixture(quantity, count, log_weight, OneValue(value))
+
+    def _check_mixture(self, quantity: Expr, count: int, log_weight: Expr, part: Law) -> None:
+        """Each question has `count` rows of the weights and the parts."""
+        probe, case = np.divmod(np.arange(self.probes.count * count), count)
+        cases = self.probes.within(count, probe, case)
+        cases.rows = self.question[self.probes.rows[probe]] * count + case
+        weights = np.exp(cases.value(log_weight))
+        place = symbol()
+        log_cdf = part.log_below(place)
+
+        def cdf(x: np.ndarray) -> np.ndarray:
+            (logs,) = Points(cases, np.arange(len(probe)), {place: x[probe]}).evaluate([log_cdf])
+            return np.bincount(probe, np.where(weights > 0, weights * np.exp(logs), 0))
+
+        self._check_cdf(quantity, cdf)
+
+    def _check_cdf(self, quantity: Expr, cdf: Callable[[np.ndarray], np.ndarray]) -> None:
         """Compare the distribution function with the share of the weight, at three quantiles."""
+        quantity = take(quantity, self.question)
         exact = self._is_summed(quantity)
         if exact:
             values = self._at(self.points, quantity)
@@ -142,19 +189,17 @@ class InnerCertificate:
         order = np.argsort(values, axis=1)
         running = np.take_along_axis(weights, order, 1).cumsum(1)
         each = np.arange(self.probes.count)
-        place = symbol((-math.inf, math.inf, quantity.is_integer))
-        log_cdf = law.log_below(place)
         for level in LEVELS:
             quantile = values[each, order[each, np.argmax(running >= level, axis=1)]]
-            claimed = np.exp(Points(self.probes, each, {place: quantile}).evaluate([log_cdf])[0])
+            claimed = cdf(quantile)
             # Draws that round to the quantile may lie on either side of it.
-            blur = 0.0 if quantity.is_integer else ROUNDING * (1 + np.abs(quantile))
+            blur = 0.0 if quantity.is_integer else 2 * VALUE_ROUNDING * (1 + np.abs(quantile))
             least = (weights * (values <= (quantile - blur)[:, None])).sum(1)
             most = (weights * (values <= (quantile + blur)[:, None])).sum(1)
             reference = np.clip(claimed, least, most)
             error = STANDARD_ERRORS * np.sqrt(reference * np.abs(1 - reference) / DRAWS) + UNSEEN
             tolerance = self.tolerance[:, 0] if exact else error
-            self._compare("the distribution function", claimed, reference, tolerance)
+            self.compare("the distribution function", claimed, reference, tolerance)
 
     def _is_summed(self, quantity: Expr) -> bool:
         return self.enumerable and not among(self.continuous, quantity)
@@ -184,7 +229,7 @@ class InnerCertificate:
             allowance += UNSEEN ** (temperature / 2) * reach
         return allowance
 
-    def _compare(
+    def compare(
         self, what: str, claimed: np.ndarray, reference: np.ndarray, tolerance: np.ndarray | float
     ) -> None:
         """A probe at which the model is invalid, or the answer not finite, proves nothing."""
@@ -192,18 +237,8 @@ class InnerCertificate:
         wrong = valid & np.isfinite(claimed) & (np.abs(claimed - reference) > tolerance)
         if wrong.any():
             probe = np.argmax(wrong)
-            raise Refuted(what, claimed[probe], reference[probe], self.probes.rows[probe])
+            raise Refuted(what, claimed[probe], reference[probe])
 
 
 def _sampling_error(values: np.ndarray) -> np.ndarray:
     return STANDARD_ERRORS * values.std(1) / math.sqrt(DRAWS)
-
-
-def some_rows(caller: Frame) -> np.ndarray:
-    """The first, middle and last of the rows on which the question is asked."""
-    rows = np.arange(caller.count)
-    if caller.taken.is_data:
-        rows = np.flatnonzero(caller.taken.column(caller.count))
-    if not len(rows):
-        return rows
-    return rows[np.linspace(0, len(rows) - 1, PROBES).astype(int)]

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ppl.bind.inner.inner_integrals import InnerIntegral
 from ppl.bind.inner.integrated_posteriors import InnerConjugate, InnerGaussian, as_gamma
 from ppl.bind.inner.probes import Points, Probes
-from ppl.bind.inner.unknowns import values_of
+from ppl.bind.inner.setting_grid import SettingGrid
+from ppl.bind.inner.unknowns import size_of, values_of
 from ppl.bind.inner.variable_elimination import InnerFactor, Solver
 from ppl.distributions.continuous import Beta
 from ppl.distributions.numeric import log_gamma_density
@@ -17,6 +19,14 @@ from ppl.ir.expr import Expr
 from ppl.ir.maths import LOG_2PI
 
 MIN_DRAW = 1e-100  # a draw is kept this far inside its support, where its square still has a log
+
+
+def every_setting(probes: Probes, scope: Sequence[Expr], repeats: int = 1) -> Points:
+    """For each probe and repeat, a point for each setting, in row-major order."""
+    size = size_of(scope)
+    grids = np.indices([len(values_of(x)) for x in scope], float).reshape(len(scope), size)
+    values = {x: np.tile(k + x.low, probes.count * repeats) for x, k in zip(scope, grids)}
+    return Points(probes, np.repeat(np.arange(probes.count), repeats * size), values)
 
 
 def log_product(logs: Sequence[np.ndarray]) -> np.ndarray:
@@ -49,22 +59,36 @@ class InnerSampler:
     def complete(self, points: Points) -> np.ndarray:
         """Draw the continuous unknowns given the discrete. Returns log q, or NaN if improper."""
         log_q = np.zeros(len(points.probe))
-        for group in self.solver.groups:
-            integrals = list(group.integrals.values())
-            settings = _offsets(group.scope, points, np.zeros_like(points.probe))
+        solver = self.solver
+        for group, grid in zip(solver.groups, solver.grids):
+            integrals = [
+                solver.integral(group, terms) for terms in solver.settled_terms(group, grid)
+            ]
             points.values |= {x: np.empty(len(log_q)) for x in group.members}
-            for setting in np.flatnonzero(np.bincount(settings)):
-                integral = integrals[setting]
-                which = np.flatnonzero(settings == setting)
-                of_setting = Points(self.probes, points.probe[which], {})
-                is_proper = self.probes.value(integral.proper)[of_setting.probe]
-                log = np.where(is_proper, 0.0, np.nan)
-                for block in integral.conjugates:
-                    log += self._conjugate(block, of_setting)
-                log_q[which] += log + self._gaussian(integral.gaussian, of_setting)
-                for x, column in of_setting.values.items():
-                    points.values[x][which] = column
+            for integral, (which, own) in zip(integrals, self._by_block(grid, points)):
+                if len(which):
+                    log_q[which] += self._continuous(integral, own)
+                    for x, column in own.values.items():
+                        points.values[x][which] = column
         return log_q
+
+    def _by_block(self, grid: SettingGrid, points: Points) -> Iterator[tuple[np.ndarray, Points]]:
+        """The points that lie in each block of a grid, and the same points on its rows."""
+        settings = _offsets(grid.scope, points, np.zeros_like(points.probe))
+        if grid.on_rows:
+            distinct, probe = np.unique(points.probe * grid.size + settings, return_inverse=True)
+            probes = self.probes.within(grid.size, *np.divmod(distinct, grid.size))
+            yield np.arange(len(settings)), Points(probes, probe, {})
+            return
+        for setting in range(grid.size):
+            which = np.flatnonzero(settings == setting)
+            yield which, Points(self.probes, points.probe[which], {})
+
+    def _continuous(self, integral: InnerIntegral, points: Points) -> np.ndarray:
+        log_q = np.where(points.probes.value(integral.proper)[points.probe], 0.0, np.nan)
+        for block in integral.conjugates:
+            log_q += self._conjugate(block, points)
+        return log_q + self._gaussian(integral.gaussian, points)
 
     def _discrete(self, x: Expr, bucket: Sequence[InnerFactor], points: Points) -> np.ndarray:
         """Its law, given the unknowns that were summed out after it, is its bucket's product."""
@@ -86,7 +110,7 @@ class InnerSampler:
 
     def _table(self, factor: InnerFactor, scope: Sequence[Expr]) -> np.ndarray:
         """A factor's logs, with an axis for the probes and one for each unknown of the scope."""
-        logs = np.stack([self.probes.value(weight.log) for weight in factor.weights.values()], 1)
+        (logs,) = every_setting(self.probes, factor.scope).evaluate([factor.weight.log])
         return logs.reshape(-1, *(len(values_of(y)) if y in factor.scope else 1 for y in scope))
 
     def _log_gamma(self, shapes: np.ndarray, points: Points) -> np.ndarray:
@@ -105,8 +129,8 @@ class InnerSampler:
             return self._dirichlet(list(block.laws), [betas[0].a, betas[0].b], points)
         ((x, law),) = block.laws.items()
         gamma, sign = as_gamma(law)
-        shape = self.probes.value(gamma.shape)
-        rate = self.probes.value(gamma.rate)
+        shape = points.probes.value(gamma.shape)
+        rate = points.probes.value(gamma.rate)
         standard = np.maximum(np.exp(self._log_gamma(shape, points)), MIN_DRAW) * self.temperature
         points.values[x] = (standard / rate[points.probe]) ** sign
         # The density of log x is that of the log of the standard Gamma.
@@ -116,7 +140,7 @@ class InnerSampler:
     def _dirichlet(
         self, members: Sequence[Expr], parameters: Sequence[Expr], points: Points
     ) -> np.ndarray:
-        alphas = np.array([self.probes.value(alpha) for alpha in parameters])
+        alphas = np.array([points.probes.value(alpha) for alpha in parameters])
         logs = np.array([self._log_gamma(alpha, points) for alpha in alphas])
         shares = np.exp(logs - logs.max(0))
         shares = np.clip(shares / shares.sum(0), MIN_DRAW, math.nextafter(1, 0))

@@ -7,12 +7,13 @@ which is judged by its sufficient statistics, as at top level.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ppl.bind.inner.integrated_posteriors import InnerConjugate, InnerGaussian
 from ppl.bind.inner.unknowns import Unknown, Unsolved, among
 from ppl.distributions.conjugacy import Statistic
 from ppl.distributions.law import Site
-from ppl.ir.algebra import has_large_counts, linear_form, terms
+from ppl.ir.algebra import has_large_counts, linear_form, nonlinear_parts, terms
 from ppl.ir.expr import Expr
 from ppl.ir.maths import (
     HALF,
@@ -70,6 +71,64 @@ def _rotate(
     return joined, leftover
 
 
+class Squares(NamedTuple):
+    """sum_i -weights[i] (x_i + sum_(j > i) pivots[i][j] x_j + offsets[i])^2 / 2 + rest"""
+
+    weights: list[Expr]
+    pivots: list[dict[int, Expr]]
+    offsets: list[Expr]
+    rest: Expr
+    diagonal: list[Expr]  # of the precision matrix
+
+
+def completed_squares(density: Expr, order: Sequence[Unknown]) -> Squares:
+    """Rewrite a log density as one square for each unknown, and what is free of them all.
+
+    Each of its squares is rotated into the pivots in turn (Gentleman 1973), which on a chain is the
+    Kalman filter. The leftovers are the innovations, as one would write them by hand.
+    """
+    place = {unknown.symbol: k for k, unknown in enumerate(order)}
+    constant = len(place)  # the key of the offset in a row or a pivot
+    weights = [ZERO] * len(place)
+    pivots: list[dict[int, Expr]] = [{} for _ in place]
+    diagonal = [ZERO] * len(place)
+    rest = ZERO
+    parts = terms(density)
+    inside = containing(parts, place.__contains__)
+    position = {x: k for k, x in enumerate(nodes([density]))}
+    for core in sorted(parts, key=lambda core: position.get(core, -1)):
+        if core not in inside:
+            rest += weigh(parts[core], core)
+            continue
+        is_square = core.op == "gauss" and core.args[1] not in inside
+        form = linear_form(core.args[0], place.__contains__) if is_square else None
+        if form is None:
+            raise Unsolved(order[place[among(place, *_culprits(core, inside))[0]]])
+        # Rows that data switch off may hold anything.
+        row = {place.get(x, constant): select(parts[core], a, ZERO) for x, a in form.items()}
+        weight = weigh(parts[core], core.args[1])
+        for j in row.keys() - {constant}:
+            diagonal[j] += weigh(weight, row[j] * row[j])
+        while min(row) != constant and not weight.equals(0):
+            i = min(row)
+            slope = row.pop(i)
+            weights[i], weight = _rotate(weights[i], pivots[i], weight, slope, row)
+        if not weight.equals(0):
+            rest += gauss(row[constant], weight)
+    offsets = [pivot.pop(constant, ZERO) for pivot in pivots]
+    return Squares(weights, pivots, offsets, rest, diagonal)
+
+
+def _culprits(core: Expr, inside: set[Expr]) -> list[Expr]:
+    """The parts of a term that keep it from being the square of a linear function."""
+    if core.op != "gauss":
+        return [core]
+    residual, precision = core.args
+    if precision in inside:
+        return [precision]
+    return nonlinear_parts(residual, lambda x: x.op == "symbol" and x in inside)
+
+
 class InnerIntegral:
     """`value` is the log of the integral of exp(sum of terms).
 
@@ -78,75 +137,42 @@ class InnerIntegral:
     """
 
     def __init__(
-        self, log_terms: Sequence[Expr], unknowns: Mapping[Expr, Unknown], site: Site
+        self,
+        log_terms: Sequence[Expr],
+        unknowns: Mapping[Expr, Unknown],
+        site: Site,
+        may_diverge: bool,
     ) -> None:
         self.unknowns = unknowns
         self.site = site
         self.order = [  # an unknown on the whole real line can only be Gaussian
-            x for x, u in unknowns.items() if (u.law.lower, u.law.upper) == (MINUS_INF, INF)
+            x for x, u in unknowns.items() if (u.lower, u.upper) == (MINUS_INF, INF)
         ]
         self.proper = ONE  # is the integral finite? If not, all else here is meaningless
         self.conjugates: list[InnerConjugate] = []
-        self.value, self.gaussian = self._gaussians(total(log_terms))
+        self.value, self.gaussian = self._gaussians(total(log_terms), may_diverge)
         others = [x for x in unknowns if x not in self.gaussian.means]
         while others:
-            first = unknowns[others[0]]
-            group = others[:1]
-            if first.law.width > 1:
-                group = [x for x in others if unknowns[x].vector is first.vector]
+            group = [x for x in others if unknowns[x].vector == unknowns[others[0]].vector]
             self.conjugates.append(self._conjugate(group))
             others = [x for x in others if x not in group]
 
-    def _gaussians(self, density: Expr) -> tuple[Expr, InnerGaussian]:
-        """Rewrite the squares as one for each unknown, W (x + later unknowns + r)^2, and leftovers.
-
-        Each square is rotated into the pivots in turn (Gentleman 1973), which on a chain is the
-        Kalman filter. The leftovers are the innovations, as one would write them by hand.
-        Returns the log of the integral over the Gaussians, and their posterior.
-        """
+    def _gaussians(self, density: Expr, may_diverge: bool) -> tuple[Expr, InnerGaussian]:
+        """The log of the integral over the Gaussians, and their posterior."""
         if not self.order and has_large_counts([density]):
             return density, InnerGaussian([], {}, [], [])
-        place = {x: k for k, x in enumerate(self.order)}
-        constant = len(place)  # the key of r in a row or a pivot
-        weights = [ZERO] * len(place)
-        pivots: list[dict[int, Expr]] = [{} for _ in place]
-        parts = terms(density)
-        diagonal = [ZERO] * len(place)  # of the precision matrix, if that may be singular
-        may_be_singular = not all(self.unknowns[x].law.proper for x in place)
-        value = ZERO
-        inside = containing(parts, place.__contains__)
-        position = {x: k for k, x in enumerate(nodes([density]))}
-        for core in sorted(parts, key=lambda core: position.get(core, -1)):
-            if core not in inside:
-                value += weigh(parts[core], core)
-                continue
-            is_square = core.op == "gauss" and core.args[1] not in inside
-            form = linear_form(core.args[0], place.__contains__) if is_square else None
-            if form is None:
-                raise Unsolved(self.unknowns[among(place, core)[0]].name)
-            # Rows that data switch off may hold anything.
-            row = {place.get(x, constant): select(parts[core], a, ZERO) for x, a in form.items()}
-            weight = weigh(parts[core], core.args[1])
-            if may_be_singular:
-                for j in row.keys() - {constant}:
-                    diagonal[j] += weigh(weight, row[j] * row[j])
-            while min(row) != constant and not weight.equals(0):
-                i = min(row)
-                slope = row.pop(i)
-                weights[i], weight = _rotate(weights[i], pivots[i], weight, slope, row)
-            if not weight.equals(0):
-                value += gauss(row[constant], weight)
-
+        squares = completed_squares(density, [self.unknowns[x] for x in self.order])
+        value = squares.rest
         # The integral of exp(-W (x + ...)^2 / 2) is sqrt(2 pi / W).
-        for weight, entry in zip(weights, diagonal):
+        for weight, entry in zip(squares.weights, squares.diagonal):
             value += 0.5 * (LOG_2PI - log(weight))
+            excess = weight - MIN_RELATIVE_PIVOT * maximum(entry, ZERO) if may_diverge else weight
             # The conjugate unknowns in a precision are positive, and its log must be linear in
             # theirs, so any one value of them tells its sign.
-            excess = weight - MIN_RELATIVE_PIVOT * maximum(entry, ZERO)
             self.proper &= substitute(excess, dict.fromkeys(self.unknowns, HALF)) > 0
-        offsets = [pivot.pop(constant, ZERO) for pivot in pivots]
-        means = self._means(pivots, offsets)
-        return value, InnerGaussian(self.order, means, pivots, [1 / weight for weight in weights])
+        means = self._means(squares.pivots, squares.offsets)
+        variances = [1 / weight for weight in squares.weights]
+        return value, InnerGaussian(self.order, means, squares.pivots, variances)
 
     def _means(self, pivots: list[dict[int, Expr]], offsets: list[Expr]) -> dict[Expr, Expr]:
         """By back substitution: at the mean, every pivot's square is zero."""
@@ -158,15 +184,14 @@ class InnerIntegral:
 
     def _conjugate(self, group: Sequence[Expr]) -> InnerConjugate:
         """By Bayes' rule at a central point x: p(y) = p(x, y) / p(x | y)."""
-        name = self.unknowns[group[0]].name
-        law = self.unknowns[group[0]].law
+        unknown = self.unknowns[group[0]]
         try:
             summands = statistics(self.value, lambda x: any(x is y for y in group))
         except NotConjugate:
-            raise Unsolved(name) from None
-        family = family_of(law, {term.statistic for term in summands})
+            raise Unsolved(unknown) from None
+        family = family_of(unknown, {term.statistic for term in summands})
         if family is None or among(self.unknowns, *(term.coefficient for term in summands)):
-            raise Unsolved(name)
+            raise Unsolved(unknown)
 
         def coefficient(x: Expr, statistic: Statistic) -> Expr:
             matching = (t for t in summands if t.variable is x and t.statistic is statistic)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from ppl.bind.inner.expectations import ConjugateAverage, GaussianAverage
 from ppl.bind.inner.inner_integrals import InnerIntegral
 from ppl.bind.inner.integrated_posteriors import has_moment
+from ppl.bind.inner.monotone import MonotoneMap
 from ppl.bind.inner.unknowns import Unsolved, among
 from ppl.distributions.continuous import LogNormal, Normal
 from ppl.distributions.law import Law, Site
@@ -93,6 +94,20 @@ class InnerPosterior:
         return [p / q if expr.op == "div" else p * q for p in a for q in b]
 
     def law_of(self, expr: Expr) -> tuple[Law, Expr]:
+        """The law of a monotone function of what `_family_of` takes, and whether it varies."""
+        function = MonotoneMap.identity(expr)
+        while True:
+            try:
+                law, varies = self._family_of(function.core)
+                law.site = self.site
+                return function.of_law(law), varies & function.is_strict
+            except Unsolved:
+                deeper = function.deeper(self.unknowns)
+                if deeper is None:
+                    raise
+                function = deeper
+
+    def _family_of(self, expr: Expr) -> tuple[Law, Expr]:
         """The law of a linear function of Gaussians, or of one conjugate unknown; and whether it
         has a density."""
         if not self.gaussians.is_random(expr):
@@ -110,11 +125,11 @@ class InnerPosterior:
         loc = average.factor_of(mean, power=0)
         spread = average.factor_of(variance, power=-1)
         if is_lognormal or loc is None or spread is None:
-            raise Unsolved(self.unknowns[among(self.laws, mean, variance)[0]].name)
+            raise Unsolved(self.unknowns[among(self.laws, mean, variance)[0]])
         return average.student(loc, spread), spread > 0
 
     def _only_conjugate(self, *exprs: Expr) -> ConjugateAverage:
         x, *others = among(self.laws, *exprs)
         if others:
-            raise Unsolved(self.unknowns[x].name)
+            raise Unsolved(self.unknowns[x])
         return next(average for average in self.conjugates if x in average.means)

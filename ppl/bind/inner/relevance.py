@@ -1,165 +1,159 @@
-"""On which of the caller's rows each statement of an inner model bears on the question.
+"""When each node of an inner model begins to matter, and what that makes of its guards.
 
-One solution serves every row, but `given e[1..t]` makes an element evidence on some rows and an
-unreported prediction on the rest. There it must cut no state, and must sum or integrate to 1.
-So rows spread from the evidence, and then from the question, to all that they read.
+Evidence is taken in the order of instance, step and position, and a time is a rank in that order.
+A node is needed from the time of the first evidence that reads it, however indirectly.
+
+A guard means what it means at top level. One that reads no unknown is the caller's. Otherwise a
+state with an invalid parameter has zero density, if evidence relies on that parameter. If only the
+question does, or if an index is out of range, no state that has weight may break it.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
-from ppl.bind.inner.inner_checks import on_rows_of, violation
-from ppl.bind.inner.terms import InnerTerm
-from ppl.bind.inner.unknowns import Unknown, Unsolved, is_inseparable, values_of
-from ppl.distributions.continuous import InverseGamma
-from ppl.ir.checks import Check
-from ppl.ir.expr import Expr, data
-from ppl.ir.frames import Frame
-from ppl.ir.geometry import Geometry
-from ppl.ir.maths import LOG_2PI, ONE, ZERO, equal, gauss, log, select
-from ppl.ir.walk import containing
+import numpy as np
+
+from ppl.bind.inner.factor_graph import FactorGraph, Follows, NodeKind
+from ppl.bind.inner.inner_checks import violation
+from ppl.bind.inner.instances import NEVER
+from ppl.bind.inner.local_models import LocalModels, Problems, subject_on
+from ppl.bind.inner.pairs import Pairs
+from ppl.bind.inner.setting_grid import SettingGrid
+from ppl.bind.inner.unknowns import Unsolved, among, size_of
+from ppl.bind.inner.variable_elimination import may_vanish
+from ppl.ir.checks import Nature
+from ppl.ir.grouping import distinct_rows
+from ppl.ir.statements import Role
+
+NO_TIME = np.iinfo(np.int64).max
+MAX_SCREENED = 2_000_000  # rows times settings of a guard; a larger one is taken to be able to fail
+_CUTTING = (Nature.RANGE, Nature.NUMBER, Nature.IDENTITY)
 
 
 class Relevance:
-    """To construct it is to spread the rows. Then `log` and `checks` confine terms to theirs."""
+    """Arrays have an entry for each node, but for those named `..._of_time`."""
 
-    def __init__(
-        self,
-        terms: Sequence[InnerTerm],
-        question: InnerTerm,
-        unknowns: Mapping[Expr, Unknown],
-        frame: Frame,
-    ) -> None:
-        """`terms` holds the question, and whatever it or the evidence reads."""
-        self.unknowns = unknowns
-        self.frame = frame
-        self.rows = dict.fromkeys(terms, ZERO)  # where each term counts
-        self.read: dict[Expr, Expr] = {}  # where each expression is read
-        self.priors: dict[object, list[InnerTerm]] = {}
-        for term in terms:
-            if term.draws is not None:
-                self.priors.setdefault(self._unit(term.draws), []).append(term)
-        self.reads = {term: [term.log, *term.asks, *self._conditions(term)] for term in terms}
-        roots = [x for reads in self.reads.values() for x in reads]
-        self.random = containing(roots, unknowns.__contains__)
+    def __init__(self, graph: FactorGraph, models: LocalModels) -> None:
+        self.graph = graph
+        self.models = models
+        self.is_evidence = graph.kind == NodeKind.EVIDENCE
+        self.is_question = graph.kind == NodeKind.QUESTION
+        self._number_times()
+        self.need = graph.earliest_need(
+            np.where(self.is_evidence, self.time, NO_TIME), self.step_at
+        )
+        self.evidence_step = self.step_at(self.need)
+        self.need_or_asked = graph.earliest_need(np.minimum(self.need, self.time), self.step_at)
 
-        self._spread([(term, term.rows) for term in reversed(terms) if term is not question])
-        self.evidence_rows = dict(self.rows)
-        self._spread([(question, ONE)])
+        self.known_at = np.zeros(graph.size, np.int64)  # the step from which it reads no unknown
+        np.maximum.at(self.known_at, graph.edge_reader, graph.edge_known_at)
+        self.may_fail = (graph.kind == NodeKind.GUARD) & (self.need_or_asked != NO_TIME)
+        self._screen_guards()
+        cutting = [
+            table.check is not None and table.check.nature in _CUTTING for table in graph.tables
+        ]
+        self.can_cut = self.may_fail & np.array(cutting)[graph.table_of]
+        self.is_inner = self.may_fail & (self.known_at > self.evidence_step)  # for the evidence
+        self.asked_guards = self._guards_of_questions_alone()
 
-    def _unit(self, x: Expr) -> object:
-        """To read one element of a vector that is normalised as a whole is to read them all."""
-        unknown = self.unknowns.get(x)
-        return unknown.vector if unknown and is_inseparable(unknown.law) else x
+        tables = [graph.tables[k] for k in np.unique(graph.table_of[self.need_or_asked != NO_TIME])]
+        self.may_diverge = any(
+            table.origin.role is Role.FACTOR or (table.random and table.random.draw is None)
+            for table in tables
+        )
+        self.may_vanish = may_vanish(x for table in tables for x in table.exprs[:1])
+        self.evidence_may_vanish = may_vanish(
+            table.exprs[0] for table in tables if table.kind is NodeKind.EVIDENCE
+        )
 
-    def _conditions(self, term: InnerTerm) -> Iterator[Expr]:
-        for check in term.checks():
-            if check.rows is self.frame.rows:
-                yield check.broken
-            elif containing([check.broken], self.unknowns.__contains__):
-                yield from (part.broken for part in on_rows_of(check, self.frame))
+    def _number_times(self) -> None:
+        graph = self.graph
+        placed = np.flatnonzero(self.is_evidence | self.is_question)
+        keys = [graph.instance[placed], graph.step[placed], graph.position[placed]]
+        times, examples = distinct_rows(keys, len(placed))
+        self.instance_of_time, self.step_of_time, position = (key[examples] for key in keys)
+        # A question is asked at the time of the last evidence of its step, if there is any.
+        follows_evidence = np.append(
+            False, (np.diff(self.instance_of_time) == 0) & (np.diff(self.step_of_time) == 0)
+        )
+        self.time = np.full(graph.size, NO_TIME)
+        self.time[placed] = times - (follows_evidence & (position == NEVER))[times]
 
-    def _spread(self, pending: list[tuple[Expr | InnerTerm, Expr]]) -> None:
-        """Each term or expression passes the rows on which it counts to all that it reads."""
-        while pending:
-            reached, rows = pending.pop()
-            if isinstance(reached, InnerTerm):
-                rows = self.rows[reached] | (rows & reached.covered)
-                if rows is not self.rows[reached]:
-                    self.rows[reached] = rows
-                    pending += [(x, rows) for x in self.reads[reached]]
-                    for reading in reached.readings():
-                        pending.append((reading.source, rows & reading.on(self.frame.rows)))
-            elif reached in self.random and _widen(self.read, reached, rows):
-                pending += [(term, rows) for term in self.priors.get(self._unit(reached), ())]
-                pending += _arguments(reached, rows)
+    def step_at(self, times: np.ndarray) -> np.ndarray:
+        last = len(self.step_of_time) - 1
+        return np.where(times == NO_TIME, NEVER, self.step_of_time[np.minimum(times, last)])
 
-    def checks(self, is_wanted: Callable[[Check], bool]) -> tuple[list[Check], list[Check]]:
-        """Each check on the rows where evidence relies on it, and where only the question does."""
-        first: dict[Expr, Check] = {}
-        for_evidence: dict[Expr, Expr] = {}
-        for_either: dict[Expr, Expr] = {}
-        for term, rows in self.rows.items():
-            for check in term.checks():
-                first.setdefault(check.broken, check)
-                _widen(for_evidence, check.broken, self.evidence_rows[term])
-                _widen(for_either, check.broken, rows)
-        wanted = [check for check in first.values() if is_wanted(check)]
-        evidence = [self._confined(c, for_evidence[c.broken]) for c in wanted]
-        asked = [self._confined(c, for_either[c.broken] & ~for_evidence[c.broken]) for c in wanted]
-        return _that_may_fail(evidence), _that_may_fail(asked)
+    def end_of_step(self, times: np.ndarray) -> np.ndarray:
+        """The time of a question that is asked at the same step. Every step has one."""
+        asked = np.unique(self.time[self.is_question])
+        return asked[np.minimum(np.searchsorted(asked, times), len(asked) - 1)]
 
-    def _confined(self, check: Check, rows: Expr) -> Check:
-        if rows.equals(1):
-            return check
-        mask = replace(self.frame, rows=check.rows).lift(rows, self.frame)
-        return replace(check, broken=mask & check.broken)
+    def _screen_guards(self) -> None:
+        """Set aside those that hold whatever the unknowns are, as a sum of probabilities does."""
+        graph = self.graph
+        guards = np.flatnonzero(self.may_fail & (self.known_at > 0))
+        steps = np.zeros(len(guards), np.int64)
 
-    def log(self, term: InnerTerm) -> Expr:
-        """The term's log density.
+        def follows(owners: np.ndarray, edges: np.ndarray) -> np.ndarray:
+            is_definition = graph.kind[graph.edge_source[edges]] == NodeKind.DEFINITION
+            return is_definition & (graph.edge_known_at[edges] > 0)
 
-        Where nothing reads an unknown, a prior that might not come to 1 gives way to one that does.
+        members = graph.with_ancestors(Pairs.of(np.arange(len(guards)), guards), follows)
+        for form in self.models.forms(Problems(steps, members, subject=guards)):
+            model, nodes = form.model, guards[form.problems]
+            broken, *_ = subject_on(form, nodes, np.arange(len(nodes)), self.models.known)
+            scope = [x for x in among(model.unknowns, broken) if x.is_integer]
+            if not math.isfinite(sum(x.high - x.low for x in scope)):
+                continue
+            if size_of(scope) * len(nodes) > MAX_SCREENED:
+                continue
+            grid = SettingGrid(model.frame, scope)
+            try:
+                violations = [violation(x, model.unknowns) for x in grid.each(broken)]
+            except Unsolved:
+                continue
+            if all(x.is_data for x in violations):
+                self.may_fail[nodes] = grid.reduce("or", violations).column(len(nodes)) != 0
+
+    def _guards_of_questions_alone(self) -> Pairs:
+        """(question, guard), where no evidence of the question's step relies on the guard."""
+        graph = self.graph
+        if not (self.may_fail & (self.need_or_asked < self.need)).any():
+            return Pairs.empty()
+
+        def follows(questions: np.ndarray, edges: np.ndarray) -> np.ndarray:
+            step = graph.step[questions]
+            is_later = self.evidence_step[graph.edge_source[edges]] > step
+            return is_later & (graph.edge_given_at[edges] > step)
+
+        questions = np.flatnonzero(self.is_question)
+        reached = graph.with_ancestors(Pairs.of(questions, questions), follows)
+        return reached.where(self.may_fail[reached.items])
+
+    @property
+    def has_inner_guards(self) -> bool:
+        """Whether a guard that can fail reads an unknown when it is relied on."""
+        questions, guards = self.asked_guards.owners, self.asked_guards.items
+        return bool(
+            self.is_inner.any() or (self.known_at[guards] > self.graph.step[questions]).any()
+        )
+
+    def members(self, seeds: Pairs, step: np.ndarray, is_left: Follows) -> Pairs:
+        """The seeds, with the definitions that they read, and the priors and cuts that are left.
+
+        `is_left` takes owners and nodes.
         """
-        rows = self.rows[term]
-        if term.draws is None or rows.equals(1):
-            return term.log
-        unknown = self.unknowns[term.draws]
-        may_be_invalid = any(term.readings()) or any(map(self._may_fail, term.checks()))
-        if unknown.law.discrete or may_be_invalid or not unknown.law.proper:
-            return select(rows, term.log, neutral_density(term.draws, unknown))
-        return term.log
+        graph = self.graph
 
-    def _may_fail(self, check: Check) -> bool:
-        try:
-            return not violation(check.broken, {}, self.unknowns).equals(0)
-        except Unsolved:
-            return True
+        def follows(owners: np.ndarray, edges: np.ndarray) -> np.ndarray:
+            sources = graph.edge_source[edges]
+            kind = graph.kind[sources]
+            since = np.minimum(step[owners], self.evidence_step[sources])
+            is_cut = self.can_cut[sources] & (self.known_at[sources] > since)
+            is_cut &= ~self.is_question[graph.edge_reader[edges]]  # those weigh no state
+            is_open = graph.edge_known_at[edges] > step[owners]
+            is_read = np.where(kind == NodeKind.GUARD, is_cut, is_open)
+            return is_read & ((kind == NodeKind.DEFINITION) | is_left(owners, sources))
 
-
-def _that_may_fail(checks: Sequence[Check]) -> list[Check]:
-    return [check for check in checks if not check.broken.equals(0)]
-
-
-def _widen(table: dict[Expr, Expr], x: Expr, rows: Expr) -> bool:
-    """Add rows to an entry, and say whether that changed the table."""
-    if x in table and (rows & ~table[x]).equals(0):
-        return False
-    table[x] = rows | table.get(x, ZERO)
-    return True
-
-
-def _arguments(x: Expr, rows: Expr) -> list[tuple[Expr, Expr]]:
-    """Each argument, with those of the rows on which data do not make it idle."""
-    if x.op == "select" and x.args[0].is_data:
-        unmet = equal(x.args[0], 0)
-        return [(x.args[1], rows & ~unmet), (x.args[2], rows & unmet)]
-    for arg in x.args:
-        if not arg.is_data:
-            continue
-        if x.op == "and" or (x.op == "weigh" and arg is x.args[0]):
-            rows &= ~equal(arg, 0)
-        elif x.op == "or":
-            rows &= equal(arg, 0)
-    return [(arg, rows) for arg in x.args]
-
-
-def neutral_density(x: Expr, unknown: Unknown) -> Expr:
-    """A normalised log density with no parameters, in the family that the unknown is solved in."""
-    law = unknown.law
-    if law.discrete:
-        if math.isfinite(x.high - x.low):
-            return data(-math.log(len(values_of(x))))
-    elif law.geometry is Geometry.SIMPLEX:
-        return data(math.lgamma(law.width) / law.width)  # its share of a flat Dirichlet's
-    elif isinstance(law, InverseGamma):
-        return -2 * log(x) - 1 / x  # InverseGamma(1, 1)
-    elif law.lower.equals(-math.inf) and law.upper.equals(math.inf):
-        return gauss(x, ONE) - 0.5 * LOG_2PI  # Normal(0, 1)
-    elif law.lower.equals(0) and law.upper.equals(math.inf):
-        return -x  # Gamma(1, 1)
-    elif law.lower.equals(0) and law.upper.equals(1):
-        return ZERO  # Beta(1, 1)
-    raise Unsolved(unknown.name)
+        return graph.with_ancestors(seeds, follows)

@@ -1,35 +1,56 @@
-"""The unknowns of an inner model. Each is a symbol, which its solution removes."""
+"""The unknowns of a local model. Each is a symbol, which its solution removes."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+import math
+from collections.abc import Container, Iterable, Mapping
 
 from ppl.distributions.law import Law
-from ppl.ir.expr import Expr
+from ppl.ir.expr import Expr, data, symbol
 from ppl.ir.geometry import Geometry
+from ppl.ir.statements import Random
 from ppl.ir.walk import nodes
-from ppl.quick_dataclass import dataclass
+
+
+class Unknown(Law):
+    """Its support. Those of one `kind` have the same, and stand for one another along a chain."""
+
+    def __init__(self, prior: Random, kind: int, vector: int, mixed: bool) -> None:
+        self.symbol = symbol(prior.value.bounds)
+        self.name = prior.origin.name
+        self.kind = kind
+        self.vector = vector  # the same for the elements of a vector that is normalised as a whole
+        self.lower = data(prior.lower.low)
+        self.upper = data(prior.upper.high)
+        self.discrete = prior.discrete
+        self.geometry = prior.geometry
+        self.width = prior.width
+        self.mixed = mixed
+
+    @property
+    def can_be_held(self) -> bool:
+        """Whether quadrature can take it as a dimension."""
+        is_scalar = self.width == 1 or self.geometry is Geometry.SIMPLEX
+        return is_scalar and not (self.discrete or self.mixed)
 
 
 class Unsolved(Exception):
-    """There is no exact solution. Its argument is the name of the unknown that is to blame."""
+    """There is no closed form, or else only one with a table of too many `settings`."""
 
-
-@dataclass(frozen=True)
-class Unknown:
-    name: str
-    law: Law
-    vector: object  # the same for the elements that one `~` draws together
+    def __init__(self, unknown: Unknown, settings: float = 0) -> None:
+        super().__init__(unknown.name)
+        self.unknown = unknown  # that is in the way
+        self.settings = settings
 
 
 def among(unknowns: Container[Expr], *exprs: Expr) -> list[Expr]:
     """Those of the unknowns that the expressions read."""
-    return [x for x in nodes(exprs) if x in unknowns]
+    return [x for x in nodes(exprs, lambda x: x.varying) if x in unknowns]
 
 
 def blaming(unknowns: Mapping[Expr, Unknown], *exprs: Expr) -> Unsolved:
     """The failure that names the first of the unknowns that the expressions read."""
-    return Unsolved(unknowns[among(unknowns, *exprs)[0]].name)
+    return Unsolved(unknowns[among(unknowns, *exprs)[0]])
 
 
 def values_of(x: Expr) -> range:
@@ -37,6 +58,11 @@ def values_of(x: Expr) -> range:
     return range(int(x.low), int(x.high) + 1)
 
 
-def is_inseparable(law: Law) -> bool:
+def size_of(scope: Iterable[Expr]) -> int:
+    """The number of settings of some discrete unknowns."""
+    return math.prod(len(values_of(x)) for x in scope)
+
+
+def is_inseparable(law: Law | Random) -> bool:
     """Is it an element of a vector or matrix whose density is normalised only as a whole?"""
     return law.width > 1 or law.geometry is Geometry.ORDERED

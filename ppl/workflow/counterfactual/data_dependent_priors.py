@@ -38,6 +38,7 @@ class ImaginingBinder(Binder):
     def __init__(self, problem: Problem, actual: Binder, priors: Priors) -> None:
         structure = problem.structure
         super().__init__(structure.symbols, structure.order, problem.dataset, drawn=True)
+        self.evaluator.seed = actual.evaluator.seed
         self.actual = actual
         self.priors = priors
 

@@ -12,7 +12,6 @@ from typing import Any
 
 from ppl.bind.call_arguments import arguments
 from ppl.bind.evaluator import Evaluator
-from ppl.bind.inner.inquiry import Moved
 from ppl.bind.scope import Scope, Value
 from ppl.distributions import FAMILIES
 from ppl.distributions.law import Distribution, Law
@@ -85,7 +84,7 @@ def same_law(calls: LawCalls, old: Law, new: Law) -> Expr:
     if isinstance(new, Either):
         return new.blend(lambda side: same_law(calls, old, side))
     if old not in calls or new not in calls:
-        return _same_parameters(in_its_family(old), in_its_family(new))
+        return _same_parameters(old, new)
     first = calls[old]
     second = calls[new]
     if first.family != second.family or first.arguments.keys() != second.arguments.keys():
@@ -117,11 +116,6 @@ def same_shape(old: Law, new: Law) -> Expr:
     if type(old) is not type(new):
         return ZERO
     return _all(map(close, old.shape_parameters(), new.shape_parameters()))
-
-
-def in_its_family(law: Law) -> Law:
-    """The answer to `posterior(...)` follows the rule of the family that it turns out to have."""
-    return law.in_its_family() if isinstance(law, Moved) else law
 
 
 def _all(conditions: Iterable[Expr]) -> Expr:

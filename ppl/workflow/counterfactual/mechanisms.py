@@ -32,7 +32,6 @@ from ppl.ir.maths import LOG_2, ONE, ZERO, clamp, equal, exp, select, total
 from ppl.workflow.counterfactual.law_comparison import (
     LawCalls,
     close,
-    in_its_family,
     same_law,
     same_shape,
 )
@@ -59,8 +58,6 @@ class Coupling:
 
     def carried(self, old: Law, new: Law, x: Expr) -> Expr:
         """The value under `new` of what is `x` under `old`."""
-        old = in_its_family(old)
-        new = in_its_family(new)
         if isinstance(old, Either):
             then, otherwise = (partial(self.carried, side, new, x) for side in old.parts)
             return _lazily(old.condition, then, otherwise)

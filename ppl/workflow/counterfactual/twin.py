@@ -15,13 +15,13 @@ import numpy as np
 from ppl.bind.binder import Binder
 from ppl.bind.block_scopes import Blocks
 from ppl.bind.bound import Bound
-from ppl.bind.definer import Definer, support_bounds
+from ppl.bind.definer import Definer
 from ppl.bind.element_layout import Part
 from ppl.bind.problem import Problem
 from ppl.bind.recurrences import Guess
 from ppl.bind.stored import Stored, hull
 from ppl.bind.targets import Placed, Target
-from ppl.distributions.law import Distribution, Law
+from ppl.distributions.law import Distribution, Law, support_bounds
 from ppl.errors import Error, Span, UsageError
 from ppl.graph.symbol_table import Entry
 from ppl.ir.arrays import Array, span_out

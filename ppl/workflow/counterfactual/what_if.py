@@ -55,6 +55,7 @@ def counterfactual(problem: Problem, changes: Mapping[str, Any], settings: Setti
         problem.structure.symbols.names, None, values, (), "--what-if"
     )
     targets = _targets(problem.structure.symbols, interventions)
+    problem = problem.seeded(settings.seed)
     unobserved = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
     structure = unobserved.plus(interventions)
     imagined = problem.having(structure=structure, drawn=True)

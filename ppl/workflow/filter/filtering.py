@@ -12,7 +12,7 @@ from ppl.bind.bound import Reported
 from ppl.bind.problem import Problem
 from ppl.inference.answer import Settings
 from ppl.native import jit
-from ppl.plan.steps import EvidenceFromTheStart, Filtering, PlanStep, sentences
+from ppl.plan.steps import EvidenceFromTheStart, Filtering, PlanStep, sentences, simulated_observers
 from ppl.results.heavy_tails import tail_cautions
 from ppl.results.posterior import Posterior
 from ppl.variables import Axis, Variable
@@ -26,6 +26,7 @@ from ppl.workflow.filter.timeline import Timeline
 def filtered(problem: Problem, settings: Settings, along: str | None = None) -> Posterior:
     """`along` names the size that counts the steps."""
     start = time.perf_counter()
+    problem = problem.seeded(settings.seed)
     timeline = timeline_of(problem, problem.bind(), along)
     bound_at = time.perf_counter()
     compiled_before = jit.seconds_compiling()
@@ -64,7 +65,7 @@ def _posterior(problem: Problem, timeline: Timeline, settings: Settings) -> Post
         sampler=outcome.sampler,
         independent=answer.independent,
         effective_size=answer.effective_size,
-        approximate=answer.approximate,
+        approximate=answer.approximate or bool(bound.simulations),
         log_evidence=answer.log_evidence if has_proper_priors else None,
         log_evidence_error=answer.log_evidence_error,
         plan=sentences(_plan(timeline, [*answer.plan, *fallbacks])),
@@ -85,7 +86,12 @@ def _plan(timeline: Timeline, of_method: list[PlanStep]) -> list[PlanStep]:
     names = tuple(reported.variable.name for reported in timeline.bound.reported)
     at_step_0 = (table.origin.name for table, of_rows in timeline.evidence if not of_rows.any())
     from_the_start = tuple(dict.fromkeys(at_step_0))
-    return [Filtering(names, steps), *of_method, EvidenceFromTheStart(from_the_start, steps)]
+    return [
+        *simulated_observers(timeline.bound.simulations),
+        Filtering(names, steps),
+        *of_method,
+        EvidenceFromTheStart(from_the_start, steps),
+    ]
 
 
 def _by_step(timeline: Timeline, reported: Reported) -> Variable:

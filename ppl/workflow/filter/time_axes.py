@@ -246,6 +246,8 @@ class Axes:
         forms = {argument: self._form(argument, names) for argument in written}
         parts = list(forms.values())
         name = node.name
+        if name in self.symbols.recursive:
+            return Form()
         if name in self.symbols.functions:
             function = self.symbols.functions[name]
             given = arguments(node, function.parameters, ())

@@ -53,4 +53,5 @@ class CallInliner:
             given.append(tree.Given(item.span, target, self.inlined(item.value, values)))
         subject = node.subject and self.inlined(node.subject, outer)
         model = self.inlined(node.model, values)
-        return tree.Inquiry(node.span, node.kind, subject, model, tuple(given))
+        draws = node.draws and self.inlined(node.draws, values)
+        return tree.Inquiry(node.span, node.kind, subject, model, tuple(given), draws)

@@ -27,6 +27,8 @@ from ppl.workflow.predict.program_axes import FILLED, Dim, Loop
 from ppl.workflow.predict.reduction_analysis import ReductionAnalysis
 from ppl.workflow.predict.syntax_edits import base_of, is_call_of, left_operands
 
+PASS_THE_NUMBER = "work it out in the outer model, and pass in the number"
+
 
 class ReductionUse(IntEnum):
     """What an expression is for. The later ones must follow the new rows more."""
@@ -143,7 +145,12 @@ class ReductionRewrite:
             return self._name(node, use)
         if node in shapes.meaning:
             body = self._rewrite(shapes.meaning[node], use)
-            return node if body is shapes.meaning[node] else body
+            if body is shapes.meaning[node]:
+                return node
+            if isinstance(node, tree.Call) and node.name in self.symbols.recursive:
+                message = f"`{node.name}` calls itself, so it cannot keep a fitted total"
+                raise UsageError(message, node.span, hint=PASS_THE_NUMBER)
+            return body
         if isinstance(node, tree.Inquiry):
             return self._inquiry(node)
         if is_call_of(node, "size") and node in shapes.of:
@@ -298,5 +305,5 @@ def _refuse_inner_reduction(inner: SymbolTable, parameter: str, passed: tree.Exp
                     "an inner model cannot keep this at its value over the fitted rows",
                     call.span,
                     [f"`{parameter}` is `{passed.span.text}`, which the new data replace"],
-                    "work it out in the outer model, and pass in the number",
+                    PASS_THE_NUMBER,
                 )

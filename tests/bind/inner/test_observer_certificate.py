@@ -5,15 +5,17 @@ import dataclasses
 import numpy as np
 import pytest
 from engine_helpers import assert_close
-from observer_helpers import PAYOFF, answer, inner
+from observer_helpers import answer, inner
 from scipy import stats
 
 import ppl
-from ppl.bind.inner import answers, expectations, inner_integrals, inquiry, variable_elimination
-from ppl.ir.maths import MINUS_INF, ONE, ZERO, total
+from ppl.bind.inner import answers, expectations, inner_integrals, messages, variable_elimination
+from ppl.bind.inner.inner_certificate import InnerCertificate
+from ppl.ir.maths import ZERO, total
 
 CUE = inner("s ~ Normal(1, 2); x ~ Normal(s, a); b ~ Normal(0, 1)")
 COIN = inner("p ~ Beta(a, 1); x ~ Binomial(5, p)")
+COINS = inner("p ~ Beta(a, 1); for t in 1..20: x[t] ~ Bernoulli(p)")
 URN = inner("w ~ Dirichlet([a, 1, 2]); x ~ Categorical(w)")
 SWITCH = inner("k ~ Categorical([0.2, 0.3, 0.5]); x ~ Normal(k, a)")
 CHAIN = inner(
@@ -50,14 +52,12 @@ def drop_a_count(patch):
 
 def drop_a_state(patch):
     summed = variable_elimination.summed
-    patch.setattr(variable_elimination, "summed", lambda weights: summed(list(weights)[1:]))
+    patch.setattr(variable_elimination, "summed", lambda grid, parts: summed(grid, [*parts][1:]))
 
 
 def deny_the_evidence(patch):
     patch.setattr(variable_elimination.Weight, "is_zero", property(lambda weight: ZERO))
-    patch.setattr(
-        variable_elimination, "summed", lambda weights: variable_elimination.Weight(MINUS_INF, True)
-    )
+    patch.setattr(variable_elimination, "summed", lambda *_: variable_elimination.NO_WEIGHT)
 
 
 def tilt_the_weights(patch):
@@ -65,18 +65,18 @@ def tilt_the_weights(patch):
         weights = [weights[0] * 1.001, *weights[1:]]
         return [weight / total(weights) for weight in weights]
 
-    wrapping(patch, answers, "_probabilities", tilted)
+    wrapping(patch, answers.DiscreteCases, "probabilities", tilted)
 
 
 def reverse_the_weights(patch):
-    wrapping(patch, answers, "_probabilities", lambda weights, *_: weights[::-1])
+    wrapping(patch, answers.DiscreteCases, "probabilities", lambda weights, *_: weights[::-1])
 
 
-def lose_the_parents_variance(patch):
-    def at_the_mean(f, x, law):
-        return expectations.substitute(f, {x: law.moments()[0]})
+def lose_a_statistic_of_a_message(patch):
+    def halved(entries, *_):
+        return {key: x if key is messages.WEIGHT else x / 2 for key, x in entries.items()}
 
-    patch.setattr(expectations, "quadrature", at_the_mean)
+    wrapping(patch, messages.MessageShape, "decomposed", halved)
 
 
 def lose_a_covariance(patch):
@@ -97,12 +97,7 @@ def widen_a_law(patch):
 
 
 def flatten_a_law(patch):
-    cases = answers._Cases
-
-    def flat(site, weights, parts):
-        return cases(site, [variable_elimination.Weight(ONE, False)] * len(weights), parts)
-
-    patch.setattr(answers, "_Cases", flat)
+    wrapping(patch, answers.DiscreteCases, "log_probabilities", lambda logs, *_: logs[::-1])
 
 
 FAULTS = [
@@ -116,10 +111,11 @@ FAULTS = [
     (deny_the_evidence, SWITCH, "evidence(m(a) given x = 2)"),
     (tilt_the_weights, SWITCH, "expect(k in m(a) given x = 2)"),
     (reverse_the_weights, CHAIN, "expect(z[6] in m(a) given x = ones(12))"),
+    (lose_a_statistic_of_a_message, COINS, "expect(p in m(a) given x = ones(20))"),
     (lose_a_covariance, CUE, "expect(s^2 in m(a) given x = 0)"),
     (deny_ties, CUE, "expect(max(s, b) == s in m(a) given x = 1)"),
     (widen_a_law, CUE, "cdf(posterior(s in m(a) given x = 1), 2)"),
-    (flatten_a_law, SWITCH, "logpdf(posterior(k in m(a) given x = 1), 2)"),
+    (flatten_a_law, SWITCH, "logpdf(posterior(k in m(a) given x = 1), 1)"),
 ]
 CALLERS = {
     "data": "a = 1.5\ny = {}",
@@ -128,12 +124,17 @@ CALLERS = {
 }
 
 
+def switch_off_the_certificate(patch):
+    patch.setattr(InnerCertificate, "check_posterior", lambda *_: None)
+    patch.setattr(InnerCertificate, "compare", lambda *_: None)
+
+
 def assert_only_the_certificate_stops(plant, program, patch):
     right = answer(program)
     plant(patch)
     with pytest.raises(ppl.InferenceError, match="solution of `m` fails its check"):
         answer(program)
-    patch.setattr(inquiry.InquirySolver, "_certify", lambda *_: None)
+    switch_off_the_certificate(patch)
     assert not np.allclose(answer(program), right, rtol=1e-5)
 
 
@@ -145,11 +146,6 @@ def test_a_planted_fault_is_stopped(plant, model, question, caller, monkeypatch)
     assert_only_the_certificate_stops(plant, model + CALLERS[caller].format(question), monkeypatch)
 
 
-def test_a_lost_variance_is_stopped(monkeypatch):
-    program = PAYOFF + "y = expect(pay > 6 in m(1))"
-    assert_only_the_certificate_stops(lose_the_parents_variance, program, monkeypatch)
-
-
 def test_a_fault_within_a_nested_model_names_that_model(monkeypatch):
     program = CUE + "model outer():\n    k ~ DiscreteUniform(1, 3)\n"
     program += "y = expect(expect(s in m(k) given x = 3) in outer())"
@@ -159,19 +155,19 @@ def test_a_fault_within_a_nested_model_names_that_model(monkeypatch):
 def test_the_certificate_moves_no_draw(monkeypatch):
     program = CUE + "a ~ Gamma(9, 6)\ny ~ posterior(s in m(a) given x = 3)"
     checked = answer(program)
-    monkeypatch.setattr(inquiry.InquirySolver, "_certify", lambda *_: None)
+    switch_off_the_certificate(monkeypatch)
     assert answer(program) == checked
 
 
 def test_the_certificate_does_not_grow_with_the_trials(monkeypatch):
     sizes = []
-    evaluate = inquiry.InnerCertificate.check_posterior
+    evaluate = InnerCertificate.check_posterior
 
     def counting(certificate):
         sizes.append(len(certificate.points.probe))
         evaluate(certificate)
 
-    monkeypatch.setattr(inquiry.InnerCertificate, "check_posterior", counting)
+    monkeypatch.setattr(InnerCertificate, "check_posterior", counting)
     for count in (10, 10_000):
         answer(CUE + f"for i in 1..{count}: y[i] = expect(s in m(1) given x = i)")
     assert sizes[0] == sizes[1]

@@ -360,20 +360,8 @@ EACH = "d = [1, 0, 1]\nfor t in 1..3: y[t] = "
 @pytest.mark.parametrize(
     ("body", "question", "words"),
     [
-        ("s ~ Normal(0, 1)", "y = expect(floor(s) / 2 == 0.5 in m(0))", "`s` is in the way"),
-        ("s[1..3] ~ Normal(0, 1)", "y = expect(max(s) == s[1] in m(0))", "is in the way"),
-        ("w ~ Dirichlet([1, 1])", "y = expect(w[1] + w[2] == 1 in m(0))", "is in the way"),
-        ("p ~ Beta(2, 2); v ~ Normal(p, 1)", "y ~ posterior(v in m(0))", "`p` is in the way"),
-        (
-            "p ~ Beta(2, 2); v ~ Normal(p, a)",
-            "a ~ Gamma(2, 2)\ny = expect(v > 1 in m(a))",
-            "`p` is in the way",
-        ),
-        ("p ~ Beta(2, 2); v ~ Normal(p, 1e-7)", "y = expect(v > 0.3 in m(0))", "`p` is in the way"),
-        ("r ~ Gamma(2, 1); v ~ Normal(r, 1)", "y = expect(exp(v) in m(0))", "`r` is in the way"),
-        ("p ~ Beta(2, 2); x ~ Bernoulli(2 * p)", "y = expect(p in m(0) given x = 1)", "`p` is in"),
-        ("u ~ Uniform(0, 5)", "y = expect(u in m(0))", "`u` is in the way"),
-        ("u ~ Censored(Affine(Exponential(1), -1, 1), lower=0)", "y = expect(u in m(0))", "`u` is"),
+        ("s[1..3] ~ Cauchy(0, 1)", "y = expect(max(s) > 1 in m(0))", "`s` is in the way"),
+        ("r ~ Gamma(2, 1); v ~ Normal(r, 1)", "y = expect(exp(v) in m(0))", "finite integral"),
         ("s ~ Flat()", "y = expect(s in m(0))", "improper"),
         (
             "s ~ Flat(); u ~ Flat(); x[1..3] ~ Normal(0.3 * s + 0.7 * u, [1, 3, 7])",
@@ -385,9 +373,9 @@ EACH = "d = [1, 0, 1]\nfor t in 1..3: y[t] = "
             "y = expect(z in m(0) given x = 0)",
             "infinite density",
         ),
-        ("v ~ InverseGamma(300, 300)", "y = expect(exp(v) in m(0))", "`v` is in the way"),
-        ("v ~ InverseGamma(300, 300)", "y = expect(2^v in m(0))", "`v` is in the way"),
-        ("v ~ Gamma(30, 30)", "y = expect(1 / (v - 3) in m(0))", "`v` is in the way"),
+        ("v ~ InverseGamma(300, 300)", "y = expect(exp(v) in m(0))", "no finite expectation"),
+        ("v ~ InverseGamma(300, 300)", "y = expect(2^v in m(0))", "no finite expectation"),
+        ("v ~ Gamma(30, 30)", "y = expect(1 / (v - 3) in m(0))", "finite integral"),
         (
             "v ~ InverseGamma(0.5, 1); p ~ Beta(1, 1)",
             "y = expect(v * (p - 0.5) in m(0))",
@@ -407,7 +395,11 @@ EACH = "d = [1, 0, 1]\nfor t in 1..3: y[t] = "
         ),
         ("v[1..2] ~ InverseGamma(1, 1)", "y = expect(v[1] - v[2] in m(0))", "no expectation"),
         ("k ~ Bernoulli(0.5); factor log(k - 0.5)", "y = expect(k in m(0))", "not a number"),
-        ("k ~ Bernoulli(0.5); s ~ Normal(0, 1)", "y ~ posterior(k * s in m(0))", "continuous or"),
+        (
+            "k ~ Bernoulli(0.5); s ~ Normal(0, 1)",
+            "y ~ posterior(k * s in m(0))",
+            "or one with finitely many values",
+        ),
         ("k ~ Binomial(2, 0.5)", "y = expect([4, 5][k + 1] in m(0))", "index 3 is outside"),
         (
             "k ~ Binomial(2, 0.5); x ~ Normal([4, 5][k], 1)",
@@ -430,24 +422,41 @@ EACH = "d = [1, 0, 1]\nfor t in 1..3: y[t] = "
             "y = expect(x[2] in m(0))",
             "`do` must set all",
         ),
-        ("s ~ Normal(0, 1); x ~ Normal(0, 1); do x = 2 * s", "y = expect(x in m(0))", "is known"),
-        ("s ~ Normal(0, 1); x ~ Normal(0, 1); observe x = s", "y = expect(s in m(0))", "is known"),
-        (
-            "for k in 1..3:\n        if k <= a: x[k] ~ Bernoulli(0.5)",
-            EACH + "expect(sum(x) in m(t))",
-            "does not define it",
-        ),
-        (
-            f"x[1..3] ~ MvNormal([0, 0, 0], {COVARIANCE.tolist()})",
-            EACH + "evidence(m(0) given x[t..3] = d[t..3])",
-            "same elements on every trial",
-        ),
+        ("s ~ Normal(0, 1); x ~ Normal(0, 1); observe x = s", "y = expect(s in m(0))", "is random"),
         ("k ~ Binomial(2, 0.5)", "y = expect(log(k - 0.5) > 0 in m(0))", "must be a number"),
     ],
 )
 def test_a_question_with_no_exact_answer_is_refused(body, question, words):
     with pytest.raises(ppl.Error, match=words):
         answer(inner(body) + question)
+
+
+@pytest.mark.parametrize(
+    ("body", "question", "wanted"),
+    [
+        ("u ~ Uniform(0, 5)", "expect(u in m(0))", 2.5),
+        ("w ~ Dirichlet([1, 1])", "expect(w[1] + w[2] == 1 in m(0))", 1),
+        ("p ~ Beta(2, 2); v ~ Normal(p, 1e-7)", "expect(v > 0.3 in m(0))", 0.784),
+        ("p ~ Beta(2, 2); x ~ Bernoulli(2 * p)", "expect(p in m(0) given x = 1)", 0.36),
+        ("u ~ Censored(Affine(Exponential(1), -1, 1), lower=0)", "expect(u in m(0))", 1 / np.e),
+        ("s ~ Normal(0, 1); x ~ Normal(0, 1); do x = 2 * s", "expect(x^2 in m(0))", 4),
+    ],
+)
+def test_questions_beside_the_closed_forms(body, question, wanted):
+    assert_close(answer(f"{inner(body)}y = {question}"), wanted, rtol=1e-7)
+
+
+def test_an_array_may_be_as_long_as_an_argument_says():
+    model = inner("for k in 1..3:\n        if k <= a: x[k] ~ Bernoulli(0.5)")
+    assert_close(answer(model + EACH + "expect(sum(x) in m(t))"), [0.5, 1, 1.5])
+
+
+def test_a_gaussian_vector_given_from_each_trial_on():
+    model = inner(f"x[1..3] ~ MvNormal([0, 0, 0], {COVARIANCE.tolist()})")
+    wanted = [
+        stats.multivariate_normal.logpdf([1, 0, 1][t:], cov=COVARIANCE[t:, t:]) for t in range(3)
+    ]
+    assert_close(answer(model + EACH + "evidence(m(0) given x[t..3] = d[t..3])"), wanted)
 
 
 def test_an_infinite_mean_is_infinite():
@@ -487,7 +496,7 @@ def test_a_check_that_cuts_inner_states_gives_a_caution(body, argument, cuts):
     asked = ppl.parse(f"{model}p ~ Beta(2, 2)\ny = expect(k in m({argument}) given x = 1)")
     warnings = asked.infer(seed=1).warnings
     top = ppl.parse("\nk ~ DiscreteUniform(1, 4)\nx ~ Bernoulli(0.3 * k)\nobserve x = 1").infer()
-    assert warnings == ["in `m`, " + top.warnings[0].replace("for `x`", "for `y`")] * cuts
+    assert warnings == ["in `m`, " + top.warnings[0]] * cuts
 
 
 def test_an_index_in_a_row_of_a_comprehension_is_checked():

@@ -587,20 +587,19 @@ def test_evidence_as_a_factor_equals_the_model_written_out():
 @pytest.mark.parametrize(
     ("body", "question", "words"),
     [
-        ("culprit ~ Cauchy(0, 1)\nx ~ Normal(culprit, 1)", "culprit", "`culprit` is in the way"),
-        ("culprit ~ Normal(0, 1)\nx ~ Normal(culprit^2, 1)", "culprit", "`culprit` is in the way"),
-        ("culprit ~ Normal(0, 1)\nx ~ Normal(culprit, 1)", "sin(culprit)", "`culprit` is in"),
         ("culprit ~ Poisson(3)\nx ~ Normal(culprit, 1)", "culprit", "`culprit` is in the way"),
-        ("s ~ Normal(0, 1)\nculprit ~ HalfCauchy(1)\nx ~ Normal(s, culprit)", "s", "`culprit` is"),
-        ("s ~ Normal(0, 1)\nculprit ~ Normal(s, 1)\nx ~ Poisson(exp(culprit))", "s", "`culprit`"),
-        ("s ~ Normal(0, 1)\ncondition s > 0\nx ~ Normal(s, 1)", "s", "`s` is in the way"),
+        (
+            "culprit[1..3] ~ Cauchy(0, 1)\nx ~ Normal(sum(culprit), 1)",
+            "culprit[1]",
+            "`culprit` is in",
+        ),
         ("s ~ Normal(outside, 1)\nx ~ Normal(s, 1)", "s", "`outside`"),
         ("s ~ Normal(0, 1)", "s", "`x`"),
         ("s ~ Bernoulli(0.5)\nx ~ Bernoulli(0 * s)", "s", "impossible"),
         ("s ~ Normal(0, 1)\nx ~ Normal(s, -1)", "s", "positive"),
         ("s ~ Normal(0, 1)\nx = 2 * s", "s", "`x`"),
         ("s ~ Normal(0, 1)\nx ~ Normal(s, 1)\nobserve x = 2", "s", "`x` is given twice"),
-        ("s ~ Normal(expect(s in inner()), 1)\nx ~ Normal(s, 1)", "s", "`inner`"),
+        ("s ~ Normal(expect(s in inner()), 1)\nx ~ Normal(s, 1)", "s", "`inner` calls itself"),
     ],
 )
 def test_an_observer_that_cannot_be_solved_says_why(body, question, words):

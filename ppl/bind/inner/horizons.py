@@ -1,0 +1,99 @@
+"""The parameters of an inner model that only say how far its loops run.
+
+With a larger horizon the model has more elements, on which no evidence lies and which no earlier
+one reads. They change no answer, so `learner(t)` can share one copy for all t.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ppl.distributions import FAMILIES
+from ppl.graph.symbol_table import Entry, SymbolTable, indices_of, references
+from ppl.syntax import tree
+
+
+def horizons(model: SymbolTable, subject: tree.Expression | None) -> dict[str, dict[str, int]]:
+    """Each such parameter, with what `_grown_by` gives."""
+    found = {}
+    for name in model.parameters:
+        grown = _grown_by(model, name)
+        if grown and _are_read_by_element(model, grown, subject):
+            found[name] = grown
+    return found
+
+
+def _ends_at(node: tree.Node, name: str) -> tree.Name | None:
+    """The name, if the node is a range such as `1..T` or `2..T-1`."""
+    if not isinstance(node, tree.Range):
+        return None
+    last = node.last
+    if (
+        isinstance(last, tree.Binary)
+        and last.op in ("+", "-")
+        and isinstance(last.right, tree.Number)
+    ):
+        last = last.left
+    return last if isinstance(last, tree.Name) and last.name == name else None
+
+
+def _grown_by(model: SymbolTable, name: str) -> dict[str, int] | None:
+    """The variables, each with the indices that a read needs. None if the name has another use."""
+    ends: set[tree.Node] = set()
+    grown: dict[str, int] = {}
+    for entry in model.entries:
+        indices = () if entry.target is None else indices_of(entry.target)
+        ranges = [loop.over for loop in entry.loops]
+        ranges += indices if _is_drawn_by_element(entry) else ()
+        own_ends = [end for each in ranges if (end := _ends_at(each, name))]
+        if not own_ends:
+            continue
+        if not isinstance(entry.node, tree.Sample | tree.Assign) or entry.name is None:
+            return None
+        ends.update(own_ends)
+        grown[entry.name] = max(_growing_axes(entry, name), grown.get(entry.name, 1))
+    uses = (x for x in _nodes(model) if isinstance(x, tree.Name) and x.name == name)
+    return grown if ends.issuperset(uses) else None
+
+
+def _is_drawn_by_element(entry: Entry) -> bool:
+    """As in `x[1..T] ~ Bernoulli(p)`, whose elements are independent."""
+    law = entry.value
+    if not (isinstance(entry.node, tree.Sample) and isinstance(law, tree.Call)):
+        return False
+    return law.name in FAMILIES and FAMILIES[law.name].elementwise
+
+
+def _growing_axes(entry: Entry, name: str) -> int:
+    """How many of the target's indices it takes to include all that may grow."""
+    assert entry.target is not None
+    steady = [loop for loop in entry.loops if not _may_follow(loop, entry, name)]
+    indices = list(indices_of(entry.target))
+    while indices and _is_counter_of(indices[-1], steady):
+        indices.pop()
+    return len(indices)
+
+
+def _may_follow(loop: tree.For, entry: Entry, name: str) -> bool:
+    names = {name, *(other.name for other in entry.loops)}
+    return any(read.name in names for read, _ in references(loop.over))
+
+
+def _is_counter_of(index: tree.Expression, loops: Sequence[tree.For]) -> bool:
+    return isinstance(index, tree.Name) and any(loop.name == index.name for loop in loops)
+
+
+def _nodes(model: SymbolTable) -> Iterator[tree.Node]:
+    return (node for statement in model.statements for node in statement.walk())
+
+
+def _are_read_by_element(
+    model: SymbolTable, grown: Mapping[str, int], subject: tree.Expression | None
+) -> bool:
+    """`sum(x)` or `x[:, 1]` would read the new elements too."""
+    roots = [*model.statements, *([subject] if subject else [])]
+    for name, indices in (read for root in roots for read in references(root)):
+        is_whole = any(isinstance(index, tree.Everything) for index in indices)
+        if name.name in grown and (is_whole or len(indices) < grown[name.name]):
+            return False
+    return True

@@ -1,0 +1,290 @@
+"""The answers to questions about one local model.
+
+A closed form is tried first. An unknown that stands in its way is held fixed, the rest is solved
+as a function of it, and that function is averaged by quadrature. Two can be held so.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
+
+from ppl.bind.inner.answers import (
+    Belief,
+    DiscreteCases,
+    expectation,
+    may_be_undefined,
+    within_range,
+)
+from ppl.bind.inner.far_tails import outgrows
+from ppl.bind.inner.inner_certificate import InnerCertificate
+from ppl.bind.inner.inner_checks import violation
+from ppl.bind.inner.local_models import LocalModel
+from ppl.bind.inner.monotone import MonotoneMap
+from ppl.bind.inner.posterior_laws import FewCases, OverCases
+from ppl.bind.inner.stick_breaking import broken_off
+from ppl.bind.inner.unknowns import Unsolved, among
+from ppl.bind.inner.variable_elimination import Solver, Weight
+from ppl.bind.solved_rows import within_owners
+from ppl.distributions.law import Law
+from ppl.errors import InferenceError, ModelError, Span
+from ppl.ir.checks import Check, Nature
+from ppl.ir.expr import Expr, data
+from ppl.ir.frames import Frame
+from ppl.ir.geometry import Geometry
+from ppl.ir.maths import INF, MINUS_INF, ZERO, equal, select
+from ppl.ir.ops import MIN_NORMAL
+from ppl.ir.walk import substitute, take
+
+if TYPE_CHECKING:
+    from ppl.bind.solvers.averages import UnnormalisedDensity
+
+MAX_HELD = 2  # unknowns; the nodes of a third would multiply the cost by a hundred
+NOT_A_NUMBER = "look for 0 / 0, or the log or square root of a negative number"
+NO_LAW = "posterior(...) takes a continuous quantity, or one with finitely many values"
+T = TypeVar("T")
+
+
+class CaseRows(NamedTuple):
+    """The values of a quantity, with as many rows of `frame` for each question."""
+
+    frame: Frame
+    log_probability: Expr
+    value: Expr
+
+
+class LocalQuestions:
+    """`frame` has a row for each question, and `owner` gives the model's row for it."""
+
+    def __init__(
+        self, model: LocalModel, frame: Frame, owner: np.ndarray, name: str, span: Span
+    ) -> None:
+        self.model = model
+        self.frame = frame
+        self.owner = owner
+        self.name = name  # of the inner model
+        self.span = span
+        self._first_definition = len(frame.builder.definitions)
+
+    def _solved(self, answer: Callable[..., T], *exprs: Expr, first: Expr | None = None) -> T:
+        """`answer` takes a belief, and the expressions in its unknowns. `first` must be held."""
+        model = self.model
+        builder = self.frame.builder
+        guard_count = len(builder.guards)
+        held: list[Expr] = []
+        blocking = None if first is None else model.unknowns[first]
+        while True:
+            if blocking is not None:
+                if blocking.geometry is Geometry.SIMPLEX:
+                    model, old = broken_off(model, blocking)
+                    exprs = tuple(substitute(expr, old) for expr in exprs)
+                held.append(blocking.symbol)
+            try:
+                return answer(Belief(Solver(model, held), self.frame, self.owner), *exprs)
+            except Unsolved as blocked:
+                blocking = blocked.unknown
+                if not blocking.can_be_held or blocking.symbol in held or len(held) == MAX_HELD:
+                    raise
+                del builder.definitions[self._first_definition :]
+                del builder.guards[guard_count:]
+
+    def _certificate(self, belief: Belief) -> InnerCertificate:
+        certificate = InnerCertificate(belief.solver, self._first_definition, self.owner)
+        certificate.check_posterior()
+        return certificate
+
+    def _density(self, belief: Belief, frame: Frame, log: Expr) -> UnnormalisedDensity:
+        """Of the held unknowns, on a frame within that of the questions."""
+        # It loads the compiler, which a check of most models can skip.
+        from ppl.bind.solvers.averages import Dimension, UnnormalisedDensity
+
+        unknowns = belief.solver.model.unknowns
+        dimensions = []
+        for x in belief.solver.held:
+            lower, upper = unknowns[x].lower, unknowns[x].upper
+            # The density is zero outside its own bounds, if those turn on other unknowns.
+            lower = data(lower.low) if among(unknowns, lower) else take(lower, self.owner)
+            upper = data(upper.high) if among(unknowns, upper) else take(upper, self.owner)
+            dimensions.append(
+                Dimension(x, *(frame.lift(end, self.frame) for end in (lower, upper)))
+            )
+        names = " and ".join(dict.fromkeys(f"`{unknowns[x].name}`" for x in belief.solver.held))
+        subject = f"the posterior of {names} in `{self.name}`"
+        return UnnormalisedDensity(frame, dimensions, log, subject, self.span)
+
+    def _averaged(self, belief: Belief, means: Sequence[Expr]) -> tuple[Weight, Sequence[Expr]]:
+        """The evidence and some means, over the held unknowns too."""
+        evidence = belief.evidence
+        if not belief.solver.held:
+            return evidence, means
+        means = [select(evidence.is_zero, ZERO, mean) for mean in means]
+        log_total, means = self._density(belief, self.frame, evidence.log).averages(means)
+        return Weight.of(log_total, evidence.may_vanish), means
+
+    def _require(self, holds: Expr, message: str, hint: str | None = None) -> None:
+        self.frame.require(holds, self.span, message, hint=hint, kind=InferenceError)
+
+    def _require_proper(self, belief: Belief, evidence: Weight) -> None:
+        name = self.name
+        if belief.solver.may_diverge:
+            message = f"the posterior of `{name}` is improper: what is given does not determine it"
+            self._require(~equal(evidence.log, INF), message, "give its unknowns proper priors")
+        if evidence.log.is_data:
+            message = f"the density of `{name}` is not a number in some of its states"
+            self._require(equal(evidence.log, evidence.log), message, NOT_A_NUMBER)
+
+    def _require_posterior(self, belief: Belief, evidence: Weight) -> None:
+        self._require_proper(belief, evidence)
+        if evidence.log.is_data:
+            message = f"the evidence given to `{self.name}` has an infinite density in it"
+            self._require(evidence.log < INF, message, "move it off the bound of its support")
+        self._require(~evidence.is_zero, f"the evidence given to `{self.name}` is impossible in it")
+
+    # The questions
+
+    def log_evidence(self) -> Expr:
+        def answer(belief: Belief) -> Expr:
+            self._certificate(belief)
+            evidence, _ = self._averaged(belief, [])
+            self._require_proper(belief, evidence)
+            return evidence.log
+
+        return self._solved(answer)
+
+    def mean(self, quantity: Expr, alone: bool = True) -> Expr:
+        def answer(belief: Belief, quantity: Expr) -> Expr:
+            given_held = expectation(belief, quantity, alone)
+            self._certificate(belief).check_expectation(quantity, given_held)
+            evidence, (mean,) = self._averaged(belief, [given_held])
+            self._require_posterior(belief, evidence)
+            if may_be_undefined(mean):
+                hint = f"{NOT_A_NUMBER}, or a prior whose tails are too heavy for it to have a mean"
+                self._require(equal(mean, mean), f"this has no expectation in `{self.name}`", hint)
+            if held := list(belief.solver.held):
+                message = f"this has no finite expectation in `{self.name}`"
+                is_infinite = outgrows(given_held, belief.evidence.log, held)
+                self._require(~is_infinite, message, "it outgrows the tail of the posterior")
+                return within_range(mean, quantity)
+            if mean.is_data and not evidence.is_zero.is_data:
+                # As a constant it would be folded away, and the check on the evidence with it.
+                return select(evidence.is_zero, math.nan, mean)
+            return mean
+
+        return self._solved(answer, quantity)
+
+    def is_continuous(self, quantity: Expr) -> bool:
+        return any(
+            not self.model.unknowns[x].discrete for x in among(self.model.unknowns, quantity)
+        )
+
+    def values(self, quantity: Expr) -> CaseRows:
+        """Of a quantity that reads only discrete unknowns."""
+
+        def answer(belief: Belief) -> CaseRows:
+            cases = belief.cases(quantity)
+            evidence, _ = self._averaged(belief, [])
+            self._require_posterior(belief, evidence)
+            if not cases.each:
+                return CaseRows(self.frame.subset(np.arange(self.frame.count)), ZERO, ZERO)
+            values = [case.quantity for case in cases.each]
+            frame, (log, value) = cases.grid.as_rows(cases.log_probabilities(), values)
+            self._certificate(belief).check_cases(
+                quantity, frame.count // self.frame.count, log, value
+            )
+            if belief.solver.held:
+                given_held = frame.lift(belief.evidence.log, self.frame)
+                joint = select(given_held <= MINUS_INF, MINUS_INF, given_held + log)
+                log, _ = self._density(belief, frame, joint).averages([])
+                log -= frame.lift(evidence.log, self.frame)
+            return CaseRows(frame, log, value)
+
+        return self._solved(answer)
+
+    def law(self, quantity: Expr) -> Law:
+        """Of a continuous quantity."""
+        unknowns = self.model.unknowns
+        try:
+            belief = Belief(Solver(self.model), self.frame, self.owner)
+            law, has_density = _closed_law(belief.cases(quantity), self.span)
+            self._certificate(belief).check_law(quantity, law)
+            self._require_posterior(belief, belief.evidence)
+        except Unsolved:
+            function: MonotoneMap | None = MonotoneMap.identity(quantity)
+            while function is not None and function.core not in unknowns:
+                function = function.deeper(unknowns)
+            if function is None or not unknowns[function.core].can_be_held:
+                raise
+            law = function.of_law(self._solved(self._law_by_quadrature, first=function.core))
+            has_density = function.is_strict
+        self.frame.require(has_density, self.span, NO_LAW)
+        return law
+
+    def _law_by_quadrature(self, belief: Belief) -> Law:
+        from ppl.bind.inner.quadrature_law import ByQuadrature
+
+        self._certificate(belief)
+        evidence, _ = self._averaged(belief, [])
+        self._require_posterior(belief, evidence)
+        density = self._density(belief, self.frame, belief.evidence.log)
+        return ByQuadrature(belief.solver.site, density, evidence.log)
+
+    def breach(self, check: Check) -> Check:
+        """The check, as broken on each row where a state that has weight breaks it."""
+        if check.nature is Nature.NUMBER:
+            # Its value is gone, so the binder must not judge it needless.
+            check = replace(check, nature=Nature.RANGE)
+
+        def answer(belief: Belief, test: Expr) -> Check:
+            if not belief.solver.held:
+                with suppress(Unsolved):
+                    return self._breach_in_settings(belief, check)
+            _, (probability,) = self._averaged(belief, [expectation(belief, test)])
+            return replace(check, broken=probability >= MIN_NORMAL, shown=self._shown(check, ()))
+
+        return self._solved(answer, check.broken)
+
+    def _breach_in_settings(self, belief: Belief, check: Check) -> Check:
+        """Of a check that the discrete unknowns settle. It can then show the values at fault."""
+        scope = belief.solver.scope([check.broken])
+        grid, weights = belief.weights(scope)
+        broken = [
+            ~weight.is_zero & violation(x, self.model.unknowns)
+            for weight, x in zip(weights, grid.each(check.broken))
+        ]
+        frame, (is_broken, *shown) = grid.as_rows(
+            broken, *map(grid.each, self._shown(check, scope))
+        )
+        owners = frame.rows.within(self.frame.rows)
+        return within_owners(replace(check, broken=is_broken, shown=shown), owners, self.frame)
+
+    def _shown(self, check: Check, scope: Sequence[Expr]) -> list[Expr]:
+        others = self.model.unknowns.keys() - scope
+        return [data(math.nan) if among(others, x) else x for x in check.shown]
+
+
+def _closed_law(cases: DiscreteCases, span: Span) -> tuple[Law, Expr]:
+    """The law of a continuous quantity, and whether it is one: it must have no atom."""
+    laws = []
+    has_density = []
+    for case in cases.each:
+        if not among(case.posterior.unknowns, case.quantity):
+            raise ModelError(NO_LAW, span)
+        law, varies = case.posterior.law_of(case.quantity)
+        laws.append(law)
+        has_density.append(varies | case.weight.is_zero)
+    grid = cases.grid
+    if not laws:
+        raise ModelError(NO_LAW, span)
+    holds = grid.reduce("and", has_density)
+    if grid.on_rows:
+        (log_weight,) = cases.log_probabilities()
+        return OverCases(laws[0].site, grid.frame, grid.size, log_weight, laws[0]), holds
+    if len(laws) == 1:
+        return laws[0], holds
+    absent = [case.weight.is_zero for case in cases.each]
+    return FewCases(laws[0].site, cases.log_probabilities(), absent, laws), holds

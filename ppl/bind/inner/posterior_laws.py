@@ -1,0 +1,350 @@
+"""The laws that `posterior(...)` can have, besides the families'.
+
+Each is made on the rows of a solution, and `on` gives it on the rows of a statement that reads it.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ppl.bind.solved_rows import SolvedRows, computed_once
+from ppl.distributions.discrete import Discrete
+from ppl.distributions.law import Law, Site
+from ppl.distributions.mixtures import Blend, Either
+from ppl.ir.expr import Expr, data, node, symbol, variate
+from ppl.ir.frames import Frame
+from ppl.ir.maths import (
+    MINUS_INF,
+    ONE,
+    ZERO,
+    absolute,
+    equal,
+    exp,
+    log,
+    logsumexp,
+    minimum,
+    select,
+    weigh,
+)
+from ppl.ir.reductions import fold, log_fold
+from ppl.ir.scans import scan
+from ppl.ir.walk import substitute, take
+
+VALUE_ROUNDING = 1e-12  # relative; two values that are nearer than this are one
+PROBABILITY_ROUNDING = 1e-12  # relative, so that rounding decides no quantile and no mode
+SPARE_VALUES = 4  # an integer's whole range is kept if it is at most this many times its cases
+
+
+def on_site(law: Law, rows: SolvedRows, row: Expr, site: Site) -> Law:
+    """A law of some solved rows, for a statement whose rows each read one of them."""
+    if isinstance(law, Either):
+        condition = rows.at(law.condition, row)
+        sides = (site.on(site.frame.branch(x)) for x in (condition, ~condition))
+        return Either(site, condition, *map(on_site, law.parts, [rows] * 2, [row] * 2, sides))
+    if isinstance(law, OverCases):
+        return law.on(site, rows, row)
+    if isinstance(law, Transformed):
+        transformed = rows.law_at(law, row)
+        transformed.base = on_site(law.base, rows, row, site)
+        return transformed
+    moved = rows.law_at(law, row)
+    if getattr(moved, "builds_on_its_rows", False):
+        moved.site = site
+    return moved
+
+
+class FewCases(Blend):
+    """A mixture whose parts may be invalid where they have no weight."""
+
+    def __init__(
+        self, site: Site, log_weights: Sequence[Expr], absent: Sequence[Expr], parts: Sequence[Law]
+    ) -> None:
+        super().__init__(site, log_weights, parts)
+        self.absent = absent
+
+    def blend(self, formula: Callable[[Law], Expr]) -> Expr:
+        logs = [
+            select(absent, MINUS_INF, log_weight + formula(part))
+            for absent, log_weight, part in zip(self.absent, self.log_weights, self.parts)
+        ]
+        return logsumexp(logs)
+
+
+class OverCases(Law):
+    """A mixture of many parts. Each row of the solution has `count` rows of `cases`."""
+
+    def __init__(self, site: Site, cases: Frame, count: int, log_weight: Expr, part: Law) -> None:
+        self.site = site
+        self.cases = SolvedRows(cases)
+        self.count = count
+        self.log_weight = computed_once(cases, log_weight)
+        self.part = part
+        self.lower = data(part.lower.low)
+        self.upper = data(part.upper.high)
+        self.own_rows = data(np.arange(1.0, cases.count // count + 1))
+        self.row = self.own_rows  # of the solution, for each of the site's
+
+    def on(self, site: Site, rows: SolvedRows, row: Expr) -> OverCases:
+        other = copy.copy(self)
+        other.site = site
+        other.row = row if self.row is self.own_rows else rows.at(self.row, row)
+        return other
+
+    def case(self, frame: Frame, k: Expr) -> Expr:
+        """The row of the k-th case, on a frame within the site's."""
+        return (frame.lift(self.row, self.site.frame) - 1) * self.count + k
+
+    def each_case(self) -> tuple[Frame, Expr]:
+        frame, k = self.site.frame.expand(data(self.count))
+        return frame, self.case(frame, k)
+
+    def blend(self, formula: Callable[[Law, Expr], Expr], x: Expr) -> Expr:
+        frame, case = self.each_case()
+        log_weight = self.cases.at(self.log_weight, case)
+        log_part = formula(self.cases.law_at(self.part, case), frame.lift(x, self.site.frame))
+        logs = select(log_weight <= MINUS_INF, MINUS_INF, log_weight + log_part)
+        return log_fold(self.site.frame, frame, logs)
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self.blend(lambda part, x: part.density(x), x)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return self.blend(lambda part, x: part.log_below(x), x)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self.blend(lambda part, x: part.log_above(x), x)
+
+    def draw(self) -> Expr:
+        case = self.case(self.site.frame, CaseNumber(self).draw())
+        return self.cases.law_at(self.part, case).draw()
+
+
+class CaseNumber(Discrete):
+    """Which case of a mixture is chosen."""
+
+    lower = ONE
+
+    def __init__(self, mixture: OverCases) -> None:
+        self.site = mixture.site
+        self.mixture = mixture
+        self.upper = data(mixture.count)
+
+    def _log_weight(self, k: Expr) -> Expr:
+        mixture = self.mixture
+        return mixture.cases.at(mixture.log_weight, mixture.case(self.site.frame, k))
+
+    def logpdf(self, x: Expr) -> Expr:
+        log_weight = self._log_weight(x)
+        return select(log_weight <= MINUS_INF, MINUS_INF, log_weight)  # which says that it may be
+
+    def draw(self) -> Expr:
+        k = symbol((1.0, self.upper.high, True))
+        return node("pick", (variate("uniform"), self.upper, exp(self._log_weight(k))), k, k.bounds)
+
+
+class OneValue(Law):
+    def __init__(self, value: Expr) -> None:
+        self.lower = self.upper = self.value = value
+
+    def _slack(self) -> Expr:
+        return ZERO if self.value.is_integer else VALUE_ROUNDING * absolute(self.value)
+
+    def density(self, x: Expr) -> Expr:
+        if self.value.is_integer:
+            return select(equal(x, self.value), ZERO, MINUS_INF)
+        return select(absolute(x - self.value) <= self._slack(), ZERO, MINUS_INF)
+
+    def log_below(self, x: Expr) -> Expr:
+        return select(self.value - self._slack() <= x, ZERO, MINUS_INF)
+
+    def log_above(self, x: Expr) -> Expr:
+        return select(self.value - self._slack() <= x, MINUS_INF, ZERO)
+
+    def draw(self) -> Expr:
+        return self.value
+
+
+class Atoms(OverCases):
+    """Finitely many values. If they are data, each case has one of its own, in increasing order."""
+
+    def __init__(
+        self, site: Site, cases: Frame, log_weight: Expr, value: Expr, is_integer: bool
+    ) -> None:
+        home = site.frame
+        self.is_range = False  # are the values all the integers from the first?
+        if value.is_data:
+            cases, log_weight, value, self.is_range = _merged(home, cases, log_weight, value)
+        self.value = value
+        super().__init__(site, cases, cases.count // home.count, log_weight, OneValue(value))
+        self.order = _ValueOrder(home, cases, self.log_weight, value)
+        self.discrete = is_integer
+        self.mixed = not is_integer  # so that no combinator takes its masses for a density
+
+    def atom(self, x: Expr) -> Expr:
+        return ONE if self.mixed else super().atom(x)
+
+    def contains(self, x: Expr) -> Expr:
+        return ONE if self.mixed else super().contains(x)
+
+    def logpdf(self, x: Expr) -> Expr:
+        if self.is_range:
+            return CaseNumber(self).logpdf(x - (self.lower - 1))
+        return super().logpdf(x)
+
+    def log_below(self, x: Expr) -> Expr:
+        return minimum(self.log_cdf(x), ZERO)
+
+    def log_above(self, x: Expr) -> Expr:
+        return minimum(self.log_sf(x), ZERO)
+
+    def underlying(self) -> Law | None:
+        return CaseNumber(self) if self.mixed else None
+
+    def from_underlying(self, x: Expr) -> Expr:
+        return self.cases.at(self.value, self.case(self.site.frame, x))
+
+    def _least(self, is_wanted: Callable[[Frame, Expr], Expr]) -> Expr:
+        frame, case = self.each_case()
+        is_possible = self.cases.at(self.log_weight, case) > MINUS_INF
+        values = select(
+            is_possible & is_wanted(frame, case), self.cases.at(self.value, case), self.upper
+        )
+        return fold("min", self.site.frame, frame, values)
+
+    def quantile(self, p: Expr) -> Expr:
+        def is_reached(frame: Frame, case: Expr) -> Expr:
+            wanted = frame.lift(p, self.site.frame) * (1 - PROBABILITY_ROUNDING)
+            return self.cases.at(self.order.cumulative, case) >= wanted
+
+        return self._least(is_reached)
+
+    def mode(self) -> Expr:
+        return self._least(lambda frame, case: self.cases.at(self.order.is_mode, case))
+
+    def entropy(self) -> Expr:
+        frame, case = self.each_case()
+        weight, log_mass = (
+            self.cases.at(x, case) for x in (exp(self.log_weight), self.order.log_mass)
+        )
+        return -fold("add", self.site.frame, frame, weigh(weight, log_mass))
+
+
+class _ValueOrder:
+    """For each case of some `Atoms`, the probability of its value, and of any value up to it."""
+
+    def __init__(self, home: Frame, cases: Frame, log_weight: Expr, value: Expr) -> None:
+        self.home = home
+        self.cases = cases
+        self.log_weight = log_weight
+        self.value = value
+        self.count = cases.count // home.count
+
+    def _among_all(self, log_share: Callable[[OneValue, Expr], Expr]) -> Expr:
+        """Values that turn on unknowns have no fixed order, so each is compared with all."""
+        cases = self.cases
+        pairs, k = cases.expand(data(self.count))
+        others = pairs.rows.within(self.home.rows) * self.count + k.column(pairs.count) - 1
+        log_weight, value = (
+            take(x, others.astype(np.int64)) for x in (self.log_weight, self.value)
+        )
+        logs = log_weight + log_share(OneValue(value), pairs.lift(self.value, cases))
+        return computed_once(cases, log_fold(cases, pairs, logs))
+
+    @cached_property
+    def log_mass(self) -> Expr:
+        return self.log_weight if self.value.is_data else self._among_all(OneValue.density)
+
+    @cached_property
+    def cumulative(self) -> Expr:
+        if not self.value.is_data:
+            return exp(self._among_all(OneValue.log_below))
+        begins = np.arange(self.cases.count) % self.count == 0
+        return scan("add", self.cases, begins, exp(self.log_weight))
+
+    @cached_property
+    def is_mode(self) -> Expr:
+        largest = computed_once(self.home, fold("max", self.home, self.cases, self.log_mass))
+        largest = self.cases.lift(largest, self.home)
+        return self.log_mass >= largest - PROBABILITY_ROUNDING * (1 + absolute(largest))
+
+
+def _merged(
+    home: Frame, cases: Frame, log_weight: Expr, value: Expr
+) -> tuple[Frame, Expr, Expr, bool]:
+    """One case for each value, in order; and whether those are all the integers of a range."""
+    count = cases.count // home.count
+    values = value.column(cases.count).reshape(home.count, count)
+    is_finite = np.isfinite(values)  # a case that has no weight may have no value
+    values = np.where(is_finite, values, values[is_finite].max(initial=0))
+    low, high = values.min(), values.max()
+    order = np.argsort(values, axis=1, kind="stable")
+    ranked = np.take_along_axis(values, order, 1)
+
+    is_range = (np.floor(values) == values).all() and high - low < SPARE_VALUES * count
+    if is_range:
+        places = (ranked - low).astype(np.int64)
+        distinct = np.tile(np.arange(low, high + 1), (home.count, 1))
+    else:
+        is_new = np.diff(ranked, axis=1) > VALUE_ROUNDING * np.abs(ranked[:, 1:])
+        places = np.cumsum(np.insert(is_new, 0, False, axis=1), axis=1)
+        distinct = np.repeat(ranked[:, -1:], places.max() + 1, axis=1)
+        np.put_along_axis(distinct, places, ranked, 1)
+
+    size = distinct.shape[1]
+    merged, _ = home.expand(data(size))
+    rows = np.arange(home.count)[:, None]
+    owners = (rows * size + places).ravel()
+    logs = take(log_weight, (rows * count + order).ravel())
+    if np.array_equal(owners, np.arange(merged.count)):
+        return merged, logs, data(distinct.ravel()), bool(is_range)
+    log_mass = log_fold(merged, merged.subset(owners), logs)
+    is_reached = data(np.bincount(owners, minlength=merged.count) > 0)
+    return merged, select(is_reached, log_mass, MINUS_INF), data(distinct.ravel()), bool(is_range)
+
+
+class Transformed(Law):
+    """The law of y = f(x), for a monotone f. `forward` reads `x`, and `inverse` reads `y`."""
+
+    def __init__(
+        self, base: Law, x: Expr, forward: Expr, y: Expr, inverse: Expr, slope: Expr, rises: Expr
+    ) -> None:
+        """`slope` is that of the inverse."""
+        self.site = base.site
+        self.base = base
+        self.x, self.forward = x, forward
+        self.y, self.inverse = y, inverse
+        self.slope = slope
+        self.rises = rises
+        self.lower, self.upper = data(forward.low), data(forward.high)
+
+    def _of(self, x: Expr) -> Expr:
+        return substitute(self.forward, {self.x: x})
+
+    def _back(self, y: Expr) -> Expr:
+        return substitute(self.inverse, {self.y: y})
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self.base.density(self._back(x)) + log(absolute(substitute(self.slope, {self.y: x})))
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return self._either(self.base.log_below, self.base.log_above, self._back(x))
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self._either(self.base.log_above, self.base.log_below, self._back(x))
+
+    def _either(
+        self, if_rising: Callable[[Expr], Expr], if_falling: Callable[[Expr], Expr], x: Expr
+    ) -> Expr:
+        if self.rises.is_data and not self.rises.varying:
+            return if_rising(x) if self.rises.value else if_falling(x)
+        return select(self.rises, if_rising(x), if_falling(x))
+
+    def quantile(self, p: Expr) -> Expr:
+        return self._of(self.base.quantile(select(self.rises, p, 1 - p)))
+
+    def draw(self) -> Expr:
+        return self._of(self.base.draw())

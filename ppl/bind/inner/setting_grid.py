@@ -1,0 +1,114 @@
+"""All the settings of some discrete unknowns, for work that is done in each.
+
+A few settings are written out: each is a block of its own, on the frame's rows. Many are one
+block, on a frame with a row for each. Code that takes a list with an entry for each block serves
+for both.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.bind.inner.unknowns import size_of, values_of
+from ppl.bind.solved_rows import computed_once
+from ppl.errors import LimitError
+from ppl.ir.algebra import IDENTITY
+from ppl.ir.arrays import read
+from ppl.ir.expr import Content, Expr, data, make
+from ppl.ir.frames import Frame
+from ppl.ir.maths import choose, logsumexp
+from ppl.ir.reductions import fold, log_fold
+from ppl.ir.walk import has_free_symbol, substitute, take
+
+MAX_WRITTEN_SETTINGS = 16  # each is code of its own; on rows they share theirs
+MAX_UNSTORED_SETTINGS = 4096  # under an integral, where all must be written out
+
+
+class SettingGrid:
+    """In row-major order. `frame` has the rows of each block."""
+
+    def __init__(self, home: Frame, scope: Sequence[Expr], on_rows: bool | None = None) -> None:
+        self.home = home
+        self.scope = scope
+        self.size = size_of(scope)
+        self.shape = [len(values_of(x)) for x in scope]
+        self.on_rows = self.size > MAX_WRITTEN_SETTINGS if on_rows is None else on_rows
+        if self.on_rows:
+            self.frame, _ = home.expand(data(self.size))
+            grids = np.indices(self.shape, float).reshape(len(scope), self.size)
+            columns = [data(np.tile(k + x.low, home.count)) for x, k in zip(scope, grids)]
+            self.blocks = [dict(zip(scope, columns))]
+        else:
+            self.frame = home
+            settings = itertools.product(*(map(data, values_of(x)) for x in scope))
+            self.blocks = [dict(zip(scope, setting)) for setting in settings]
+
+    def each(self, expr: Expr) -> list[Expr]:
+        """An expression of the home, in each block."""
+        lifted = self.frame.lift(expr, self.home)
+        return [substitute(lifted, setting) for setting in self.blocks]
+
+    def kept(self, part: Expr) -> Expr:
+        """A block's value, computed once if it has many rows."""
+        return computed_once(self.frame, part) if self.on_rows else part
+
+    def shared(self, expr: Expr) -> Expr:
+        """A value of the home that all the settings read."""
+        return self.frame.lift(computed_once(self.home, expr), self.home) if self.on_rows else expr
+
+    def reduce(self, op: str, parts: Sequence[Expr]) -> Expr:
+        """Over the settings, on the home's rows. Blocks that add nothing may be left out."""
+        if not (self.on_rows and parts):
+            return functools.reduce(functools.partial(make, op), parts, data(IDENTITY[op]))
+        return fold(op, self.home, self.frame, self._within_limit(*parts))
+
+    def log_total(self, parts: Sequence[Expr]) -> Expr:
+        if not self.on_rows:
+            return logsumexp(parts)
+        return log_fold(self.home, self.frame, self.kept(self._within_limit(*parts)))
+
+    def table(self, parts: Sequence[Expr]) -> Expr:
+        """On the home's rows, the function of the scope that has these values."""
+        if not self.on_rows:
+            return self._choice(list(parts))
+        (part,) = parts
+        first = self.size * np.arange(self.home.count)
+        if not part.varying:
+            return part
+        if has_free_symbol(self._within_limit(part)):
+            return self._choice([take(part, first + k) for k in range(self.size)])
+        if part.is_data:
+            table = Content(np.ascontiguousarray(part.value))
+            return read(first, self.shape, self.indices, part.bounds, table)
+        return read(self.frame.store(part)[first], self.shape, self.indices, part.bounds)
+
+    @property
+    def indices(self) -> list[Expr]:
+        """Each unknown's place among its values, from 1."""
+        return [x - (x.low - 1) for x in self.scope]
+
+    def _choice(self, options: list[Expr]) -> Expr:
+        for index, size in reversed(list(zip(self.indices, self.shape))):
+            options = [choose(index, options[k : k + size]) for k in range(0, len(options), size)]
+        return options[0]
+
+    def as_rows(self, *columns: Sequence[Expr]) -> tuple[Frame, list[Expr]]:
+        """A frame with a row for each setting that is left, and the blocks' values on it."""
+        if self.on_rows:
+            return self.frame, [parts[0] for parts in columns]
+        frame, k = self.home.expand(data(len(columns[0])))
+        return frame, [choose(k, [frame.lift(x, self.home) for x in parts]) for parts in columns]
+
+    def _within_limit(self, part: Expr) -> Expr:
+        if self.size > MAX_UNSTORED_SETTINGS and has_free_symbol(part):
+            message = (
+                f"under a numerical integral, a table has {self.size:,} settings, "
+                f"past the limit of {MAX_UNSTORED_SETTINGS:,}"
+            )
+            hint = "put the continuous unknown on a grid too, or add `using 1000 draws`"
+            raise LimitError(message, self.home.builder.origin.span, hint=hint)
+        return part
