@@ -19,7 +19,7 @@ from ppl.inference.answer import Answer, Settings
 from ppl.inference.unsolved_states import with_solvers_tried
 from ppl.ir.interpreter import interpret
 from ppl.ir.schedule import Block, Recurrence
-from ppl.ir.statements import RoutineCall
+from ppl.ir.statements import RoutineCall, is_drawing
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain, native
 from ppl.passes.joint import Joint
@@ -90,10 +90,10 @@ def run_call(call: RoutineCall, chain: Chain, backward: bool = False) -> float:
 
 
 class InterpretedProgram:
-    """Blocks that are run only a few times: by the interpreter, except for long loops."""
+    """Blocks that are run only a few times: by the interpreter, but for draws and long loops."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
-        self.parts = [Kernel([block]) if _is_long(block) else block for block in blocks]
+        self.parts = [Kernel([block]) if _needs_a_kernel(block) else block for block in blocks]
 
     def __call__(self, chain: Chain) -> float:
         total = 0.0
@@ -107,9 +107,9 @@ class InterpretedProgram:
         return total
 
 
-def _is_long(block: Block) -> bool:
+def _needs_a_kernel(block: Block) -> bool:
     if not isinstance(block, Recurrence):
-        return False
+        return is_drawing(block)
     return len(block.turns if block.fronts is None else block.fronts) > MAX_INTERPRETED_STEPS
 
 

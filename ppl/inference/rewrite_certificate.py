@@ -35,7 +35,7 @@ def certify_rewrites(plan: Plan, settings: Settings) -> None:
     rewritten = {rule: _within_supports(joint) for rule, joint in after.items() if joint}
     if not rewritten:
         return
-    before = simplified(plan.bound, plan.off).joint
+    before = plan.written if plan.by_row else simplified(plan.bound, plan.off).joint
     unknowns = before.mask(before.randoms)
     try:
         draw = Kernel(prior_program(plan.bound, unknowns))

@@ -9,7 +9,7 @@ import numpy as np
 from ppl.ir.algebra import is_constraint
 from ppl.ir.expr import Expr
 from ppl.ir.schedule import Flow, statements_of
-from ppl.ir.statements import RoutineCall, Statement, Table, reads_any
+from ppl.ir.statements import Random, RoutineCall, Statement, Table, reads_any
 from ppl.ir.walk import nodes
 from ppl.passes.called_functions import function_statements, marked_parameters
 from ppl.passes.joint import Joint
@@ -18,9 +18,9 @@ _TESTS = ("lt", "le", "and", "or", "not")
 _TAKES_TESTS = ("and", "or", "not", "fault")
 
 
-def is_discontinuous(joint: Joint) -> bool:
+def is_discontinuous(joint: Joint, among: Sequence[Random] = ()) -> bool:
     """Whether the model rounds, wraps or branches on a continuous unknown, constraints aside."""
-    continuous = [random for random in joint.randoms if not random.discrete]
+    continuous = [random for random in among or joint.randoms if not random.discrete]
     dependent_cells = joint.flow.downstream(joint.mask(continuous))
     return _jumps_with(dependent_cells, statements_of(joint.program(joint.terms)))
 

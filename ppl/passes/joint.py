@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from ppl.ir.schedule import Block, Flow, mark, supporting
-from ppl.ir.statements import Cells, Random, Statement, Table
+from ppl.ir.statements import Cells, Random, Statement, Table, read_of, rows_reading, where
+from ppl.ir.walk import nodes
 from ppl.passes.inlining import Inliner
 from ppl.quick_dataclass import dataclass
 
@@ -50,6 +51,29 @@ class Joint:
         reads = (read for statement in statements for read in statement.reads)
         ancestors, _ = self.flow.upstream(mark(self.cells.mask(), reads))
         return ancestors
+
+    def split_by(self, marked: np.ndarray) -> tuple[list[Table], list[Table]]:
+        """The rows of the terms that read a marked cell, and the other rows."""
+        reading, others = [], []
+        for table in self.terms:
+            reads = rows_reading(table, marked)
+            reading += where(table, reads)
+            others += where(table, ~reads)
+        return reading, others
+
+    def read_indirectly(
+        self, tables: Sequence[Table], affected: np.ndarray, block: np.ndarray
+    ) -> np.ndarray:
+        """The cells of a block that inlined tables read through a gather, or through a definition
+        that could not be inlined. `affected` is all that lies downstream of the block."""
+        indirect = self.cells.mask()
+        computed = affected & ~block
+        is_any_computed = computed.any()
+        for x in nodes(table.expr for table in tables):
+            if x.op == "gather" or (x.op == "cell" and is_any_computed):
+                cells = read_of(x).cells()
+                indirect[cells[(affected if x.op == "gather" else computed)[cells]]] = True
+        return self.flow.upstream(indirect)[0] & block if indirect.any() else indirect
 
     def program(self, tail: Sequence[Statement]) -> list[Block]:
         """Statements that run in the order given, after the definitions that they need."""

@@ -24,11 +24,8 @@ from ppl.ir.statements import (
     RoutineCall,
     Statement,
     Table,
-    read_of,
-    rows_reading,
     where,
 )
-from ppl.ir.walk import nodes
 from ppl.passes.clique_layout import LogTable, lay_out_tree
 from ppl.passes.discrete_chains import Storage, as_one_term, lay_out_chains, off_chains
 from ppl.passes.elimination_order import Clique, elimination_order
@@ -116,15 +113,11 @@ def marginalise(
     while randoms:
         block = joint.mask(randoms)
         affected = joint.flow.downstream(block)
-        inside, outside = [], []
-        for table in joint.terms:
-            reads_block = rows_reading(table, affected)
-            inside += where(table, reads_block)
-            outside += where(table, ~reads_block)
+        inside, outside = joint.split_by(affected)
         inside = [joint.inliner.opened(table, affected) for table in inside]
         asked = [joint.inliner.opened(table, affected) for table in queries]
 
-        refused = _read_indirectly(joint, [*inside, *asked], affected, block)
+        refused = joint.read_indirectly([*inside, *asked], affected, block)
         if not refused.any():
             summed = Marginalised(randoms, Domains(joint.cells, randoms), storage)
             factors, constants = _potentials_of(inside, asked, summed)
@@ -139,20 +132,6 @@ def marginalise(
 
 def _without(randoms: Sequence[Random], cells: np.ndarray) -> list[Random]:
     return [part for random in randoms for part in where(random, ~selected(cells, random.target))]
-
-
-def _read_indirectly(
-    joint: Joint, tables: Sequence[Table], affected: np.ndarray, block: np.ndarray
-) -> np.ndarray:
-    """The block's cells that are read through a gather, or a definition that cannot be inlined."""
-    indirect = joint.cells.mask()
-    computed = affected & ~block
-    is_any_computed = computed.any()
-    for x in nodes(table.expr for table in tables):
-        if x.op == "gather" or (x.op == "cell" and is_any_computed):
-            cells = read_of(x).cells()
-            indirect[cells[(affected if x.op == "gather" else computed)[cells]]] = True
-    return joint.flow.upstream(indirect)[0] & block if indirect.any() else indirect
 
 
 def _potentials_of(

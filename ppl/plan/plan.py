@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from ppl.passes.table_fusion import fuse_and_sort, merge_if_many, with_loops_fus
 from ppl.plan.label_symmetry import Labelling
 from ppl.plan.steps import PlanStep
 from ppl.quick_dataclass import dataclass
+
+if TYPE_CHECKING:
+    from ppl.plan.row_integrals import RowIntegrals
 
 MAX_ROWS_WITH_TRANSFORM = 2000  # of a prior; a longer one would compute each transform twice
 
@@ -62,6 +66,7 @@ class Plan:
     predicted: Sequence[Random]  # the rest, which is drawn forward afterwards
     full: Joint  # the same density rewritten, with nothing eliminated
     reduced: Joint  # what is left of it to sample
+    by_row: RowIntegrals | None = None  # its unknowns are in none of those three forms
     collapsed: bool = True  # or else the next two are drawn, each given all the rest
     marginalised: Marginalised | None = None
     integrated: Integrated | None = None
@@ -125,6 +130,11 @@ class Plan:
         """The cells that no transform may read. An eliminated variable has no value while the
         block moves, and a conjugate draw holds its children's values fixed."""
         return self.full.flow.downstream(self.full.mask([*self.eliminated, *self.conjugate]))
+
+    @property
+    def counters(self) -> list[int]:
+        """The cells that count the states in which a check fails."""
+        return [*self.bound.builder.checks, *([self.by_row.failures] if self.by_row else [])]
 
     @property
     def has_switches(self) -> bool:
@@ -198,5 +208,5 @@ class Plan:
 
     def redrawing(self) -> list[tuple[list[Random], list[Statement]]]:
         """For each eliminated block, what draws it given the rest; the last to go comes first."""
-        blocks = (block for block in (self.integrated, self.marginalised) if block)
+        blocks = (block for block in (self.integrated, self.marginalised, self.by_row) if block)
         return [(block.randoms, block.drawing) for block in blocks]

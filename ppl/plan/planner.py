@@ -9,17 +9,22 @@ from ppl.bind.bound import Bound
 from ppl.distributions.transforms import transforms_for
 from ppl.errors import UsageError
 from ppl.passes.clamps import with_clamps
-from ppl.plan.plan import Plan, Stage
+from ppl.plan.plan import Plan, Stage, Update
 from ppl.plan.rule import Declined, Rule
 from ppl.plan.simplification import as_written, simplified
 from ppl.plan.steps import quoted
-from ppl.plan.strategies import REWRITES, STRATEGIES
+from ppl.plan.strategies import REDUCTIONS, REWRITES, STRATEGIES
 
 SWITCHED_OFF = "it was switched off"
 
 
-def plan_chain(bound: Bound, method: str = "auto", off: Collection[str] = ()) -> Plan:
-    """The plan of a method's Markov chain, without the rules that are named in `off`."""
+def plan_chain(
+    bound: Bound, method: str = "auto", off: Collection[str] = (), reduces: bool = False
+) -> Plan:
+    """The plan of a method's Markov chain, without the rules that are named in `off`.
+
+    Unless it `reduces`, the plan's joint density has every unknown that evidence bears on.
+    """
     strategy = STRATEGIES[method]
     joint, predicted, summed_once = simplified(bound, off)
     plan = Plan(
@@ -34,6 +39,8 @@ def plan_chain(bound: Bound, method: str = "auto", off: Collection[str] = ()) ->
         rewrites=summed_once,
         stages=shared_stages(bound, off),
     )
+    if reduces and strategy.update is Update.NUTS:
+        plan = _apply_in_turn(REDUCTIONS, plan)
     plan = _apply_in_turn(REWRITES, plan)
 
     joint, clamps = with_clamps(plan.full)

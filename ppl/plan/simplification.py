@@ -15,7 +15,7 @@ from ppl.ir.statements import Origin, Random, Role, Table, rows_reading
 from ppl.ir.sum_loops import is_loop
 from ppl.passes.inlining import Inliner
 from ppl.passes.joint import Joint
-from ppl.passes.stable_links import with_stable_links
+from ppl.passes.stable_links import with_stable_links, without_round_trips
 from ppl.passes.sufficient_statistics import MIN_SHARED_ROWS, compress, with_shared_rows
 from ppl.passes.table_fusion import with_guards_joined
 from ppl.plan.pruning import prune
@@ -51,12 +51,14 @@ def simplified(bound: Bound, off: Collection[str] = ()) -> Simplified:
     summing = "sums" not in off
     cache = _simplified.setdefault(bound, {})
     if (pruning, summing) not in cache:
-        cache[pruning, summing] = _simplify(as_written(bound, off), summing)
+        written = as_written(bound, off)
+        joint, steps = simplify(written.joint, off)
+        cache[pruning, summing] = Simplified(joint, written.predicted, steps)
     return cache[pruning, summing]
 
 
-def _simplify(written: Simplified, summing: bool) -> Simplified:
-    joint = written.joint
+def simplify(joint: Joint, off: Collection[str]) -> tuple[Joint, tuple[PlanStep, ...]]:
+    summing = "sums" not in off
     inliner = Inliner(joint.definitions, joint.cells.size, thorough=False)
     tables = [table.having(inliner.inline(table.expr, table.count)) for table in joint.terms]
     if summing and any(statement.count >= MIN_SHARED_ROWS for statement in joint.definitions):
@@ -66,14 +68,14 @@ def _simplify(written: Simplified, summing: bool) -> Simplified:
     loops = Inliner(list(filter(is_loop, joint.definitions)), joint.cells.size, thorough=True)
     terms = []
     steps = []
-    for table in with_guards_joined(tables):
+    for table in with_guards_joined(list(map(without_round_trips, tables))):
         is_summed = summing and table.origin.role != Role.PRIOR
         parts = _compressed(table, loops) if is_summed else [table]
         terms += parts
         rows = max(part.count for part in parts)
         if rows < table.count:
             steps.append(SummedOnce((table.origin.name,), rows, table.count))
-    return Simplified(joint.having(terms=terms), written.predicted, tuple(steps))
+    return joint.having(terms=terms), tuple(steps)
 
 
 def _compressed(table: Table, loops: Inliner) -> list[Table]:

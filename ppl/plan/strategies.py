@@ -18,7 +18,13 @@ def _rules(*addresses: str) -> tuple[Rule, ...]:
     return tuple(pkgutil.resolve_name(f"ppl.plan.rules.{address}") for address in addresses)
 
 
-# Rules that rewrite the density and eliminate nothing. They come first, in every strategy.
+# Rules that leave a smaller model, which all the others take as the model. They come first, in a
+# Markov chain that moves by gradients.
+REDUCTIONS = _rules(
+    "integrate_rows:RULE",
+)
+
+# Rules that rewrite the density and eliminate nothing. They come next, in every strategy.
 REWRITES = _rules(
     "bounds:RULE",
 )
@@ -74,7 +80,7 @@ STRATEGIES = {
 RULES = (
     "prune",
     "sums",
-    *(rule.name for rule in REWRITES),
+    *(rule.name for rule in (*REDUCTIONS, *REWRITES)),
     *dict.fromkeys(rule.name for strategy in STRATEGIES.values() for rule in strategy.rules),
     "cholesky",
     "exact",

@@ -36,6 +36,7 @@ for i in 1..4:
     z[i] ~ Categorical(w)
     y[i] ~ Normal(mu[z[i]], 0.8)
 """
+SENSED = "data y = [1, 1, 0, 1, 0, 1, 1, 1]\nm ~ Normal(0, 1)\nx[1..8] ~ Normal(m, 1)\n"
 LEAF = "data y = 1\nm ~ Laplace(0, 1)\ny ~ Normal(m, 1)\nnext ~ Normal(m, 1)\n"
 
 # The rule, the method, the plan's words for it, a model that it fits, and a near miss.
@@ -108,6 +109,12 @@ CASES = {
         "independence Metropolis",
         ROWS + "y ~ Logistic(m, 2)",
         ROWS + "n ~ Poisson(2)\ny ~ Logistic(m + 0.1 * n, 2)",
+    ),
+    "quadrature": (
+        "auto",
+        "by quadrature",
+        SENSED + "for i in 1..8: y[i] ~ Bernoulli(0.7 if x[i] > 0 else 0.3)",
+        SENSED + "for i in 1..8: y[i] ~ Bernoulli(0.7 if x[i] > x[1] else 0.3)",
     ),
     "exact": ("auto", "exact", RATE + "y ~ Poisson(x)", RATE + "y ~ Poisson(x + sqrt(x))"),
 }

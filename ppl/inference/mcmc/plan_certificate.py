@@ -20,9 +20,11 @@ from ppl.inference.certificate import (
     Uncertified,
     change_last_bits,
 )
+from ppl.inference.mcmc.row_certificate import certify_rows, require_solved
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.ir.geometry import Geometry
 from ppl.ir.interpreter import evaluate
+from ppl.ir.statements import reads_any
 from ppl.native.library import Chain
 from ppl.passes.full_conditionals import FullConditional
 from ppl.passes.gaussian_elimination import Integrated
@@ -57,6 +59,8 @@ class PlanCertificate:
         for chain in chains:
             self.chain.state[:] = chain.state
             self._check_density()
+        if self.plan.by_row is not None:
+            certify_rows(self.plan.by_row, self.chain)
         for conditional in self.plan.conditionals:
             self._check_conditional(conditional, chains[0].state[conditional.random.target])
 
@@ -76,6 +80,10 @@ class PlanCertificate:
             self.chain.state[sampler.state_cells] = draws[row]
             to_coordinates(self.chain)
             self._check_density()
+
+    def check_integrals_solved(self) -> None:
+        if self.plan.by_row is not None:
+            require_solved(self.plan.by_row, self.sampler.chains, self.sampler.sweeps)
 
     def _draw(self, block: Integrated | Marginalised) -> float:
         """Draw a block given the rest, and return the log density that it claims for the draw."""
@@ -145,6 +153,8 @@ class PlanCertificate:
     def _culprit(self) -> Blame:
         """The first rule after which the terms are wrong; else the last rule to eliminate."""
         full = self.plan.full
+        if self.plan.by_row is not None:  # the stages before it have other unknowns
+            return Blame("quadrature", np.flatnonzero(full.mask(self.plan.by_row.randoms)))
         everything = np.flatnonzero(full.mask(full.randoms))
         rewriting = {"sums", *(rule.name for rule in REWRITES)}
         written = self.written(self.chain)
@@ -174,8 +184,11 @@ class PlanCertificate:
             if not random.discrete and random.value.high - random.value.low == np.inf
         ]
         cells = np.flatnonzero(joint.mask(unbounded))
+        is_integrated = joint.cells.mask()
+        if self.plan.by_row is not None:
+            is_integrated = joint.flow.downstream(joint.mask(self.plan.by_row.randoms))
         for observation in self.plan.bound.observations:
-            if observation.discrete:
+            if observation.discrete or reads_any(is_integrated, observation.table.expr):
                 continue
             density = AsWritten(joint.having(terms=[observation.table]))
             if MAX_ROUNDING_ERROR < density.rounding(self.chain, cells) < np.inf:

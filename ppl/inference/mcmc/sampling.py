@@ -29,7 +29,7 @@ RETUNING_GROWTH = 4  # how much longer each retuning may be than the last
 
 
 def _plan(bound: Bound, settings: Settings) -> Plan:
-    plan = plan_chain(bound, settings.method, settings.off)
+    plan = plan_chain(bound, settings.method, settings.off, reduces=True)
     if settings.method == Method.NUTS:
         hint = "auto puts NUTS among Gibbs steps; gibbs, slice and metropolis also serve"
         require_continuous(plan, "nuts", hint)
@@ -53,6 +53,9 @@ def run(bound: Bound, settings: Settings) -> Answer:
     certificate = PlanCertificate(sampler)
     certificate.check(sampler.chains[:2])
     answer = _Sampling(warmup, certificate).run()
+    if plan.by_row is not None:  # a guard within an integral counts nothing
+        cuts = audit(bound, settings, everything=True)
+        answer.warnings += [text for text in cuts if text not in answer.warnings]
     answer.plan = steps_of(plan)
     if warmup.jumps_replace_nuts:
         answer.plan = [step for step in answer.plan if not isinstance(step, steps.SampledByNuts)]
@@ -79,7 +82,7 @@ class _Sampling:
         bound = self.sampler.plan.bound
         chain_states = [chain.state for chain in self.sampler.chains]
         for chain_state in chain_states:
-            chain_state[list(bound.builder.checks)] = 0  # what warm-up met does not count
+            chain_state[self.sampler.plan.counters] = 0  # what warm-up met does not count
         try:
             faults = self._sample()
         except KeyboardInterrupt:
@@ -103,6 +106,7 @@ class _Sampling:
             if perfect_fits := self.certificate.perfect_fit_faults(self.sampler.chains[0]):
                 return perfect_fits + checks.verdict.faults
             self.certificate.check_extremes(self.kept.states)
+            self.certificate.check_integrals_solved()
             decision = decide(self._state(), checks)
             if decision.action is RunAction.STOP:
                 return list(decision.faults)

@@ -1,0 +1,94 @@
+"""The certificate of integrals over rows: their integrands, and some of their values.
+
+At a draw of the unknowns, the integrands and the other terms must add up to the model as written.
+A few integrals are then taken again, by the midpoint rule on the whole real line.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppl.inference.certificate import TOLERANCE, AsWritten, Uncertified
+from ppl.ir.expr import Expr, cell, data
+from ppl.ir.interpreter import evaluate
+from ppl.ir.walk import substitute, take
+from ppl.native.kernel import Kernel
+from ppl.native.library import Chain
+from ppl.passes.row_integrands import RowIntegrand
+
+if TYPE_CHECKING:
+    from ppl.plan.row_integrals import RowIntegrals
+
+RULE = "quadrature"
+CHECKED_INTEGRALS = 3  # of each integrand
+GRID_POINTS = 2**14  # of the finer grid, over all its dimensions
+GRID_ERRORS = 5  # how many times the change from a grid of half the points the finer may be off by
+MAX_FAILED_SHARE = 0.001  # of the sweeps; as of any solver's failures
+
+
+def certify_rows(block: RowIntegrals, chain: Chain) -> None:
+    """At the state of a chain, which it may change. Raises Uncertified."""
+    state = chain.state
+    reduced = AsWritten(block.joint)(chain)
+    if not np.isfinite(reduced):
+        return
+    draw = Kernel(block.written.program(block.drawing))
+    draw(chain)
+    earlier = state.copy()
+    draw(chain)
+
+    claimed = reduced
+    for (integrand, examples, weights), log_total in zip(block.shared, block.log_totals):
+        log_totals = evaluate(log_total, state, len(examples))
+        drawn = dict(zip(integrand.symbols, map(cell, integrand.cells)))
+        logs = evaluate(substitute(integrand.log, drawn), state, integrand.cells.shape[1])
+        claimed += logs.sum() - weights @ log_totals
+        for k in np.unique(np.linspace(0, len(examples) - 1, CHECKED_INTEGRALS).astype(int)):
+            cells = integrand.cells[:, examples[k]]
+            spread = np.abs(state[cells] - earlier[cells])
+            fine, coarse = (
+                _log_midpoint_sum(integrand, examples[k], state, spread, points)
+                for points in (GRID_POINTS, GRID_POINTS // 2 ** len(cells))
+            )
+            if abs(fine - log_totals[k]) > 2 * TOLERANCE + GRID_ERRORS * abs(fine - coarse):
+                raise _failure(block, fine - log_totals[k])
+
+    written = AsWritten(block.written)
+    gap = written(chain) - claimed
+    if not written.allows(gap, chain):
+        raise _failure(block, gap)
+
+
+def require_solved(block: RowIntegrals, chains: list[Chain], sweeps: int) -> None:
+    """A state in which an integral fails has been given no density, which is not known to be so."""
+    failures = sum(chain.state[block.failures] for chain in chains)
+    if failures > MAX_FAILED_SHARE * sweeps * len(chains):
+        raise _failure(block, np.inf)
+
+
+def _failure(block: RowIntegrals, gap: float) -> Uncertified:
+    return Uncertified(RULE, np.flatnonzero(block.written.mask(block.randoms)), gap)
+
+
+def _log_midpoint_sum(
+    integrand: RowIntegrand, unit: int, state: np.ndarray, spread: np.ndarray, points: int
+) -> float:
+    """With x = centre + spread tan(angle), where the centre is the value in the state."""
+    dimensions = len(spread)
+    side = round(points ** (1 / dimensions))
+    count = side**dimensions
+    angles = np.pi * ((np.indices([side] * dimensions).reshape(dimensions, -1) + 0.5) / side - 0.5)
+    values = state[integrand.cells[:, unit], None] + spread[:, None] * np.tan(angles)
+    log_widths = np.log(spread[:, None] * np.pi / side / np.cos(angles) ** 2).sum(0)
+
+    def on_grid(expr: Expr) -> np.ndarray:
+        grid = dict(zip(integrand.symbols, map(data, values)))
+        return evaluate(substitute(take(expr, np.full(count, unit)), grid), state, count)
+
+    is_inside = np.ones(count, bool)
+    for x, (lower, upper) in zip(values, integrand.bounds):
+        is_inside &= (on_grid(lower) < x) & (x < on_grid(upper))
+    logs = (on_grid(integrand.log) + log_widths)[is_inside]
+    return float(np.logaddexp.reduce(logs[~np.isnan(logs)], initial=-np.inf))

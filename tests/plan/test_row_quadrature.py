@@ -1,0 +1,101 @@
+"""The rule that integrates out each row's own continuous unknowns."""
+
+import numpy as np
+import pytest
+from engine_helpers import assert_means
+from scipy import special, stats
+
+import ppl
+from ppl.passes import row_integrands
+from ppl.plan import row_integrals
+
+RNG = np.random.default_rng(2)
+SHOWN = np.tile([-2.0, -1, 0.5, 1, 3], 8)
+RIGHT = (SHOWN + RNG.normal(0, 1.5, 40) > 0) * 1
+GRID = np.linspace(0.05, 12, 1200)[:, None]
+THRESHOLD = """
+data shown[N], right[N]
+noise ~ Gamma(3, 2)
+for i in 1..N:
+    sensed[i] ~ Normal(shown[i], noise)
+    right[i] ~ Bernoulli(0.95 if sensed[i] > 0 else 0.05)
+"""
+TWO_CUES = """
+data shown[N], right[N]
+noise ~ Gamma(3, 2)
+for i in 1..N:
+    seen[i] ~ Normal(shown[i], noise)
+    felt[i] ~ Normal(seen[i] / 2, 1)
+    right[i] ~ Bernoulli(0.95 if seen[i] + 2 * felt[i] > 0 else 0.05)
+"""
+
+
+def posterior_of_noise(z):
+    likelihood = stats.bernoulli.pmf(RIGHT, 0.05 + 0.9 * special.ndtr(z))
+    density = stats.gamma.pdf(GRID[:, 0], 3, scale=0.5) * likelihood.prod(1)
+    return density / density.sum(), likelihood
+
+
+def fit(text, **options):
+    return ppl.parse(text).infer({"shown": SHOWN, "right": RIGHT}, seed=1, **options)
+
+
+def test_a_step_is_integrated_across_and_the_unknowns_are_drawn_back():
+    z = SHOWN / GRID
+    weights, likelihood = posterior_of_noise(z)
+    sensed = SHOWN + GRID * 0.9 * (2 * RIGHT - 1) * stats.norm.pdf(z) / likelihood
+    posterior = fit(THRESHOLD)
+    wanted = {f"sensed[{i + 1}]": weights @ sensed[:, i] for i in range(5)}
+    assert_means(posterior, {"noise": weights @ GRID[:, 0], **wanted})
+    kinds = len(set(zip(SHOWN, RIGHT)))
+    assert f"{kinds} integrals serve 40 rows" in str(posterior)
+    assert "slice" not in str(posterior)
+
+
+def test_two_unknowns_to_a_row():
+    sd = np.sqrt(4 * GRID**2 + 4)
+    z = 2 * SHOWN / sd
+    weights, likelihood = posterior_of_noise(z)
+    shift = 0.9 * (2 * RIGHT - 1) * stats.norm.pdf(z) / likelihood / sd
+    wanted = {
+        "noise": weights @ GRID[:, 0],
+        "seen[2]": SHOWN[1] + weights @ (2 * GRID**2 * shift)[:, 1],
+        "felt[2]": SHOWN[1] / 2 + weights @ ((GRID**2 + 2) * shift)[:, 1],
+    }
+    posterior = fit(TWO_CUES + "query noise, seen[2], felt[2]")
+    assert_means(posterior, wanted)
+    assert "by quadrature" in str(posterior)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (THRESHOLD.replace("sensed[i] > 0", "sensed[i] > mean(sensed)"), "belongs to one row"),
+        (THRESHOLD.replace("0.95 if sensed[i] > 0 else 0.05", "sigmoid(sensed[i])"), "smooth"),
+        (
+            THRESHOLD.replace("0.95 if sensed[i] > 0 else 0.05", "sigmoid(sensed[i])")
+            + "query noise",
+            "too few rows are alike",
+        ),
+    ],
+)
+def test_where_it_declines(text, reason):
+    explanation = ppl.parse(text).explain({"shown": SHOWN, "right": RIGHT})
+    assert reason in explanation.declined["quadrature"]
+
+
+def lose_a_term(patch):
+    patch.setattr(row_integrands, "total", lambda terms: sum(terms[1:], terms[-1] * 0))
+
+
+def cut_the_range(patch):
+    axes = row_integrals._axes
+    patch.setattr(
+        row_integrals, "_axes", lambda x: [axes(x)[0]._replace(upper=row_integrals.data(1))]
+    )
+
+
+@pytest.mark.parametrize("plant", [lose_a_term, cut_the_range])
+def test_the_certificate_stops_a_wrong_integral(plant, monkeypatch):
+    plant(monkeypatch)
+    assert "solved without the rule `quadrature`" in str(fit(THRESHOLD, draws=50, warmup=50))
