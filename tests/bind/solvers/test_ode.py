@@ -518,6 +518,14 @@ def test_choosing_rows_may_not_move_the_start(times, where):
         on_chosen_rows(times, where)
 
 
+def test_times_from_a_file_are_ordered_as_numbers(tmp_path):
+    file = tmp_path / "times.csv"
+    file.write_text("t\n0\n9\n10\n11\n")
+    model = ppl.parse("data t[N]\ndef f(t, y) = -y\nr = ode(f, 1, t)")
+    with pytest.raises(ppl.DataError, match="would move the start of ode"):
+        model.problem(file, where="t > 9")
+
+
 @pytest.mark.parametrize(
     ("times", "where", "elapsed"),
     [
