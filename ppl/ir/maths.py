@@ -119,6 +119,11 @@ def shift_for(largest: Expr) -> Expr:
     return stop_gradient(clamp(largest, -MAX_SHIFT, MAX_SHIFT))
 
 
+def smaller_tail(z: Expr) -> Expr:
+    """Phi(-|z|). The bound changes no value, but keeps 1 - it from becoming a second Phi."""
+    return minimum(make("ndtr", select(z < 0, z, -z)), 0.5)
+
+
 def as_product(x: Expr) -> Expr:
     """exp(x), with each log in it undone. The factors must be too moderate to overflow."""
     match x.op:
@@ -132,6 +137,8 @@ def as_product(x: Expr) -> Expr:
             return as_product(x.args[0]) * as_product(x.args[1])
         case "sub":
             return as_product(x.args[0]) / as_product(x.args[1])
+        case "weigh" if x.args[0].is_integer and x.args[0].low >= 0 and x.args[0].high <= 1:
+            return select(x.args[0], as_product(x.args[1]), ONE)
         case "select":
             return select(x.args[0], *map(as_product, x.args[1:]))
     return exp(x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ppl.ir.expr import LOOPS, Expr, data
@@ -13,6 +13,7 @@ from ppl.ir.maths import (
     MINUS_INF,
     ZERO,
     absolute,
+    as_product,
     clamp,
     exp,
     expm1,
@@ -23,6 +24,7 @@ from ppl.ir.maths import (
     maximum,
     minimum,
     select,
+    smaller_tail,
     stop_gradient,
     total,
     weigh,
@@ -33,6 +35,7 @@ from ppl.passes.inversion import reading
 
 MAX_STEPS = 8  # the formula grows as their square, and beyond this quadrature is as quick
 MAX_SEARCHED_TESTS = 3  # the bound on what a search leaves out takes a term for each outcome
+MIN_LOG_FACTOR = -200  # so that a mass that underflows is negligible beside the least weight
 
 
 class Averages(NamedTuple):
@@ -55,25 +58,57 @@ class SteppedBell(NamedTuple):
         steps = [select(step <= step, step, INF) for step in (*self.steps, *searched)]
         steps = _sorted([clamp(step, lower, upper) for step in steps])
         edges = [_standardised(edge, bell.centre, bell.sd) for edge in (lower, *steps, upper)]
-        logs, values = [], []
-        for a, b in itertools.pairwise(edges):
-            inset = minimum((b - a) / 2, 1)
-            within = stop_gradient(bell.centre + bell.sd * clamp(ZERO, a + inset, b - inset))
-            rest, *value = rewrite(self.stepped, {self.x: within}.get)
-            logs.append(select(b <= a, MINUS_INF, _log_normal_mass(a, b) + rest))
-            values.append(value)
-        log_total = logsumexp(logs)
-        shares = [exp(term - log_total) for term in logs]
-        means = [total(map(weigh, shares, by_piece)) for by_piece in zip(*values)]
+        pieces = list(itertools.pairwise(edges))
+        rests, *values = zip(*(self._between(a, b) for a, b in pieces))
+        if self._has_moderate_factor():
+            masses = [_normal_mass(a, b) for a, b in pieces]
+            weights = [weigh(mass, as_product(rest)) for mass, rest in zip(masses, rests)]
+            log_total = log(total(weights))
+            shares = [weight / total(weights) for weight in weights]
+        else:
+            logs = [
+                select(b <= a, MINUS_INF, _log_normal_mass(a, b) + rest)
+                for (a, b), rest in zip(pieces, rests)
+            ]
+            log_total = logsumexp(logs)
+            shares = [exp(term - log_total) for term in logs]
+        means = [total(map(weigh, shares, by_piece)) for by_piece in values]
         return Averages(bell.log_mass + log_total, means)
+
+    def _between(self, a: Expr, b: Expr) -> list[Expr]:
+        """The factor's log and the quantities, between two standardised steps."""
+        inset = minimum((b - a) / 2, 1)
+        within = self.bell.centre + self.bell.sd * clamp(ZERO, a + inset, b - inset)
+        return rewrite(self.stepped, {self.x: stop_gradient(within)}.get)
+
+    def _by_outcome(self) -> Iterator[list[Expr]]:
+        """The factor's log and the quantities, for each way that the comparisons may come out."""
+        tests = tests_in(self.stepped, self.x)
+        for outcome in itertools.product([data(0.0), data(1.0)], repeat=len(tests)):
+            yield rewrite(self.stepped, dict(zip(tests, outcome)).get)
+
+    def _has_moderate_factor(self) -> bool:
+        """Whether it is a product of probabilities, none of which data make zero, as under a lapse.
+
+        The pieces' masses then need no logs, which halves their cost. A mass underflows 38 sd out,
+        and that matters only if all the other pieces have next to no weight.
+        """
+        if len(tests_in(self.stepped, self.x)) > MAX_SEARCHED_TESTS:
+            return False
+        for rest, *_ in self._by_outcome():
+            in_logs = set(nodes([rest]))
+            if any(x.op == "exp" and x not in in_logs for x in nodes([as_product(rest)])):
+                return False
+            if any(x.is_data and x.low < MIN_LOG_FACTOR for x in (rest, *rest.args)):
+                return False
+        return self.stepped[0].high <= 0
 
     def log_reaches(self) -> list[Expr]:
         """The most that the factor can be, and its product with each quantity, in size."""
-        tests = tests_in(self.stepped, self.x)
-        by_outcome = []
-        for outcome in itertools.product([data(0.0), data(1.0)], repeat=len(tests)):
-            rest, *values = rewrite(self.stepped, dict(zip(tests, outcome)).get)
-            by_outcome.append([rest, *(rest + log(absolute(value)) for value in values)])
+        by_outcome = [
+            [rest, *(rest + log(absolute(value)) for value in values)]
+            for rest, *values in self._by_outcome()
+        ]
         return [functools.reduce(maximum, logs) for logs in zip(*by_outcome)]
 
 
@@ -112,6 +147,13 @@ def _sorted(values: Sequence[Expr]) -> list[Expr]:
             ordered[k], value = minimum(other, value), maximum(other, value)
         ordered.append(value)
     return ordered
+
+
+def _normal_mass(a: Expr, b: Expr) -> Expr:
+    """As `_log_normal_mass`, but no log."""
+    tail_a, tail_b = smaller_tail(a), smaller_tail(b)
+    on_one_side = select(a < 0, tail_b - tail_a, tail_a - tail_b)
+    return select(b <= a, ZERO, select((a < 0) & (b >= 0), 1 - (tail_a + tail_b), on_one_side))
 
 
 def _log_normal_mass(a: Expr, b: Expr) -> Expr:

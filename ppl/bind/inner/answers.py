@@ -24,7 +24,7 @@ from ppl.bind.inner.variable_elimination import (
 from ppl.bind.solved_rows import LINKS, computed_once
 from ppl.bind.ties import tied_in_rows, tied_log_weights
 from ppl.ir.algebra import from_terms, terms
-from ppl.ir.expr import Expr, data, make
+from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import (
     MINUS_INF,
@@ -35,10 +35,10 @@ from ppl.ir.maths import (
     exp,
     is_integer_valued,
     log,
-    minimum,
     select,
     shift_for,
     sigmoid,
+    smaller_tail,
     weigh,
 )
 from ppl.ir.ops import MIN_NORMAL
@@ -212,8 +212,7 @@ def _probability_of_event(cases: DiscreteCases) -> Expr:
 
 def _normal_tails(z: Expr) -> tuple[Expr, Expr]:
     """Phi(-z) and Phi(z), for the cost of the smaller."""
-    # The bound changes no value, but keeps 1 - smaller from being simplified to a second Phi.
-    smaller = minimum(make("ndtr", select(z > 0, -z, z)), 0.5)
+    smaller = smaller_tail(z)
     larger = 1 - smaller
     return select(z > 0, smaller, larger), select(z > 0, larger, smaller)
 

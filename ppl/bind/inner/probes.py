@@ -40,7 +40,7 @@ class PlausibleCells:
         """For a `cell` or `gather` node."""
         unset = np.unique(np.extract(~self.is_set[addresses], addresses))
         if len(unset):
-            self.values[unset] = _plausible(x, unset)
+            self.values[unset] = plausible(x, unset)
             self.is_set[unset] = True
             for table in self.tables:  # each writes consecutive cells
                 rows = unset - table.writes[0, 0]
@@ -67,7 +67,7 @@ class Probes:
 
     def hold(self, symbols: Sequence[Expr]) -> None:
         for number, x in enumerate(symbols):
-            self.known[x] = _plausible(x, len(symbols) * np.arange(self.count) + number + 1)
+            self.known[x] = plausible(x, len(symbols) * np.arange(self.count) + number + 1)
 
     def value(self, expr: Expr) -> np.ndarray:
         """The value at each probe of an expression that reads no unknown, but those held."""
@@ -130,7 +130,7 @@ class Points:
         return evaluate_at(on_points, values)
 
 
-def _plausible(x: Expr, number: np.ndarray) -> np.ndarray:
+def plausible(x: Expr, number: np.ndarray) -> np.ndarray:
     """Values within its bounds and near 1, which differ by number."""
     centre = min(max(1.0, x.low), x.high)
     low = max(x.low, centre - 1)

@@ -10,8 +10,12 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from ppl.bind.call_arguments import arguments
 from ppl.bind.evaluator import Evaluator
+from ppl.bind.inner.posterior_laws import OverCases
+from ppl.bind.inner.probes import plausible
 from ppl.bind.scope import Scope, Value
 from ppl.distributions import FAMILIES
 from ppl.distributions.law import Distribution, Law
@@ -19,8 +23,9 @@ from ppl.distributions.mixtures import Blend, Either
 from ppl.ir.arrays import Array, Indices, element_of
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
-from ppl.ir.maths import ONE, ZERO, absolute, equal, minimum
+from ppl.ir.maths import ONE, ZERO, absolute, equal, exp, minimum
 from ppl.ir.reductions import fold
+from ppl.ir.walk import free_symbols, substitute
 from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
@@ -99,16 +104,38 @@ def same_law(calls: LawCalls, old: Law, new: Law) -> Expr:
 def _same_parameters(old: Any, new: Any) -> Expr:
     """For the solution of an inner model, which no call has made."""
     if isinstance(old, Expr) and isinstance(new, Expr):
+        old, new = map(_at_one_point, (old, new))
         both_nan = ~(equal(old, old) | equal(new, new))  # as in a part that has no weight
         return close(old, new) | both_nan
     if type(old) is not type(new):
         return ZERO
+    if isinstance(old, OverCases):
+        return _same_cases(old, new)
     if isinstance(old, Law):
         shared = [name for name in vars(old) if name in vars(new)]
         return _all(_same_parameters(vars(old)[name], vars(new)[name]) for name in shared)
     if isinstance(old, list | tuple):
         return _all([data(len(old) == len(new)), *map(_same_parameters, old, new)])
     return ONE
+
+
+def _at_one_point(formula: Expr) -> Expr:
+    """A density by quadrature keeps its formula. Its integral is compared too."""
+    points = {x: data(plausible(x, np.ones(1))) for x in free_symbols(formula)}
+    return substitute(formula, points)
+
+
+def _same_cases(old: OverCases, new: OverCases) -> Expr:
+    if old.count != new.count:
+        return ZERO
+    frame, k = new.site.frame.expand(data(new.count))
+
+    def weight_and_part(law: OverCases) -> list[Expr | Law]:
+        case = law.case(frame, k)
+        return [exp(law.cases.at(law.log_weight, case)), law.cases.law_at(law.part, case)]
+
+    same = _same_parameters(weight_and_part(old), weight_and_part(new))
+    return fold("and", new.site.frame, frame, same)
 
 
 def same_shape(old: Law, new: Law) -> Expr:

@@ -267,6 +267,8 @@ ASKED = "posterior(h in m(a) given v = x)"
         ("Binomial(3, 0.3)", "Normal(a * h, 1)", ASKED, 2),
         ("Normal(0, 1)", "Normal(a * h, 1)", ASKED, 0.25),
         ("Gamma(2, 1)", "Poisson(a * h)", ASKED, 0.25),
+        ("Uniform(0, 2)", "Normal(a * h, 1)", ASKED, 0.25),
+        ("Normal(0, 1)", "Normal(a * h, 1)", "posterior(sigmoid(h) in m(a) given v = x)", 0.25),
         ("Gamma(2, 1)", "Poisson(a * h)", f"Mixture([0.5, 0.5], [{ASKED}, Gamma(2, 2)])", 0.25),
         ("Mixture([0.5, 0.5], [Normal(0, 1), Normal(2, 1)])", "Normal(a * h, 1)", ASKED, 0.25),
     ],
