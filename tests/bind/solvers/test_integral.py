@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from engine_helpers import ROUTES, assert_close, values_of
 from scipy import special, stats
+from scipy.integrate import quad
 from solver_helpers import Compiled
 
 import ppl
@@ -419,6 +420,16 @@ def test_a_high_power_is_a_narrow_peak():
     n = 1e7
     area = value_of(f"def f(x) = 1 + 1e3 * (27 / 4 * x * (1 - x)^2)^{n}\nr = integral(f, 0, 1)")
     assert area == pytest.approx(1 + 1e3 * np.sqrt(2 * np.pi / (13.5 * n)), rel=1e-6)
+
+
+def test_a_hump_at_the_start_of_a_wide_range():
+    planck = value_of("def f(x) = x^3 / (exp(x) - 1)\nr = integral(f, 0, 1e9)")
+    assert planck == pytest.approx(pi**4 / 15)
+
+
+def test_an_end_that_is_lost_in_rounding():
+    area = value_of("def f(x) = x^2 / (1 - cos(x))\nr = integral(f, 0, 3)")
+    assert area == pytest.approx(quad(lambda x: 2 / np.sinc(x / (2 * pi)) ** 2, 0, 3)[0])
 
 
 def test_hundreds_of_waves():

@@ -582,6 +582,9 @@ seen ~ Normal(log(ode(f, 1, [0, 5, 10, 15], day)), 0.3)
         ("y ^ 2", "1, [0, 1]", "must stay finite"),
         ("1 + y ^ 2", "0, [0, pi() / 2]", "must stay finite"),
         ("y", "1, [0, 1000]", "must stay finite"),
+        ("y * log(y)", "2, [0, 10]", "must stay finite"),  # the slope is the first to overflow
+        ("tan(t)", "0, [0, 2]", "must stay finite"),
+        ("1 / t if t > 0 else 0", "0, [0, 1]", "must stay finite"),
         ("1 / (1 - t)", "0, [0, 2]", "finite"),
         ("1 / (pi() - t) ^ 2", "0, [0, 5]", "finite"),
         ("-1 / y", "1, [0, 1]", "finite|steps"),
@@ -600,6 +603,15 @@ seen ~ Normal(log(ode(f, 1, [0, 5, 10, 15], day)), 0.3)
 def test_refusals(body, arguments, message):
     with pytest.raises(ppl.Error, match=message):
         ppl.parse(f"def f(t, y) = {body}\nr = ode(f, {arguments})").simulate(seed=1)
+
+
+def test_many_crossings_at_a_good_pace_are_not_sliding():
+    assert_solves(solved("1 + 1e-9 * abs(sin(y))", 0, [0, 1e4])[-1], 1e4)
+
+
+def test_one_crossing_in_a_slow_start_is_not_sliding():
+    body = "[y[2], 1 - y[1] - y[2] / 100, y[4] > 0, -y[4] - 1]"
+    assert_solves(solved(body, [0, 0, 0, 1], [0, 1e9])[-1, 2], np.log(2), rtol=1e-3)
 
 
 @pytest.mark.parametrize("width", [1e-3, 1e-6])
