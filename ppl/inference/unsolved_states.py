@@ -22,7 +22,7 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.errors import InferenceError
 from ppl.inference.answer import Answer, Settings
-from ppl.inference.generated_quantities import complete, replay
+from ppl.inference.generated_quantities import complete, draws_from, replay
 from ppl.inference.prior_draws import prior_program
 from ppl.ir.checks import Nature
 from ppl.ir.geometry import Geometry
@@ -218,8 +218,7 @@ class _Trials:
             drawing = Kernel(prior_program(self.bound, self.bound.builder.cells.mask([self.cells])))
         except InferenceError:
             return np.empty((0, len(self.cells)))
-        no_inputs = np.empty((self.count, 0))
-        return replay(drawing, self.chain, self.cells[:0], no_inputs, self.cells)[1]
+        return draws_from(drawing, self.chain, self.count, self.cells)
 
     @cached_property
     def in_the_prior(self) -> np.ndarray:
