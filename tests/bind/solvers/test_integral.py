@@ -432,6 +432,11 @@ def test_an_end_that_is_lost_in_rounding():
     assert area == pytest.approx(quad(lambda x: 2 / np.sinc(x / (2 * pi)) ** 2, 0, 3)[0])
 
 
+def test_a_level_that_is_rounding_noise_far_out():
+    area = value_of("def f(x) = exp(-x) * ((x + 1)^2 - x^2 > 3)\nr = integral(f, 0, inf)")
+    assert area == pytest.approx(exp(-1))
+
+
 def test_hundreds_of_waves():
     area = value_of("def f(x) = sin(x)^2\nr = integral(f, 0, 2500)")
     assert area == pytest.approx(1250 - np.sin(5000) / 4, rel=1e-7)
