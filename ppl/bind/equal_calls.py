@@ -17,7 +17,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
 from functools import reduce
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from ppl.ir.frames import Builder, Frame
 from ppl.ir.grouping import distinct_rows
 from ppl.ir.maths import ZERO, select
 from ppl.ir.statements import Statement, grouped
-from ppl.ir.walk import columns, substitute, take
+from ppl.ir.walk import columns, nodes, substitute, take
 from ppl.quick_dataclass import dataclass
 from ppl.syntax import tree
 
@@ -91,8 +91,12 @@ def solved_once(
     call: tree.Call,
     inputs: Inputs,
     solve: Solve,
+    steering: Collection[tuple],
 ) -> Value:
-    """What `solve` gives for the inputs on each of the caller's rows; `subject` names it."""
+    """What `solve` gives for the inputs on each of the caller's rows; `subject` names it.
+
+    The `steering` inputs should be data, so each is tabulated if it has few values.
+    """
     caller.require_no_loop()
     context = context or CallContext(caller.builder.definitions)
     taken = rows_taken(caller)
@@ -108,6 +112,9 @@ def solved_once(
         with suppress(NotTabulated):
             varied, unknowns = _in_discrete_unknowns(enclosing, caller, inputs)
             enclosing = None
+    if enclosing is None:
+        steered = (varied.get(name, inputs[name]) for name in steering)
+        unknowns += dict.fromkeys(x for x in steered if _is_few_valued(x, unknowns))
     tabulated = _Tabulated(caller, taken, unknowns)
     frame = tabulated.frame
     inputs = tabulated.inputs(inputs | varied, varied)
@@ -135,6 +142,13 @@ def solved_once(
         broken, *shown = (solved.rows.at(x, row) for x in (check.broken, *check.shown))
         caller.enforce(replace(check, broken=broken, shown=shown))
     return solved.result(caller, row)
+
+
+def _is_few_valued(value: Value, tabulated: Sequence[Expr]) -> TypeGuard[Expr]:
+    """Of a whole number that an unknown of the outermost model decides."""
+    if not isinstance(value, Expr) or value.is_data or not value.is_integer:
+        return False
+    return value.high - value.low < MAX_DEPTH and set(tabulated).isdisjoint(nodes([value]))
 
 
 def _of_rows(key: Sequence[Hashable], rows: np.ndarray) -> tuple[Hashable, ...]:

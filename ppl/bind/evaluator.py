@@ -297,7 +297,7 @@ class Evaluator:
                 raise ModelError(message, function.body.span)
             return SolvedArray.computed_once(frame, value)
 
-        return solved_once(self.within, scope.frame, function, node, inputs, solve)
+        return solved_once(self.within, scope.frame, function, node, inputs, solve, inputs)
 
     def inside(self, context: CallContext, model: Bound) -> Evaluator:
         """One for the body of a call, which is built in a model of its own."""

@@ -229,16 +229,22 @@ class _ListEntries:
         if not self.child.count:
             return ZERO
         index, *within_item = indices
-        starts = self.starts[frame.rows.within(self.home.rows)]
+        lists = frame.rows.within(self.home.rows)
+        starts = self.starts[lists]
+
+        def item(place: np.ndarray | int) -> Any:
+            # Past its end a list repeats its last entry, since the next list may depend on it.
+            last = np.maximum(self.lengths[lists] - 1, 0)
+            return self._item(frame, starts + np.minimum(place, last), within_item)
+
         if index.is_data:
-            return self._item(frame, starts + position(index.value, self.longest), within_item)
+            return item(position(index.value, self.longest))
 
         is_data = isinstance(self.items, Expr) and self.items.is_data
         if self.home.count > 1 and not is_data:  # the entries have their rows already
             frame.require_rows(index)
         if not is_data and self.longest <= MAX_SELECTED_ENTRIES:
-            options = [self._item(frame, starts + k, within_item) for k in range(self.longest)]
-            return choose(index, options)
+            return choose(index, list(map(item, range(self.longest))))
 
         if self._block is None:
             self._block = self._stored()

@@ -424,6 +424,11 @@ class ConjugateUpdates(PlanStep):
     why = "the evidence enters through running sums"
 
 
+class MessagesPassed(PlanStep):
+    how = "exact: messages passed from step to step"
+    why = "a few finite or Gaussian unknowns hold all that the past says of the future"
+
+
 class KalmanFilter(PlanStep):
     how = "exact: Kalman filter"
     why = "every term is linear and Gaussian"

@@ -9,29 +9,52 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ppl.bind.bound import Use
+from ppl.bind.bound import Bound, Use
 from ppl.bind.guards import common_ancestor
-from ppl.bind.inner.inner_binder import InnerBinder
+from ppl.bind.inner.inner_definer import InnerStatements
 from ppl.bind.inner.instances import NEVER
 from ppl.bind.inner.pairs import Pairs
 from ppl.bind.inner.unknowns import is_inseparable
+from ppl.bind.scope import Scope
 from ppl.errors import LimitError
 from ppl.ir.checks import Check
 from ppl.ir.expr import Expr
+from ppl.ir.frames import Builder
 from ppl.ir.grouping import join, ranges
 from ppl.ir.rows import Rows
 from ppl.ir.schedule import Flow
-from ppl.ir.statements import Origin, Random, RoutineCall, grouped, is_drawing, read_of, where
+from ppl.ir.statements import (
+    Origin,
+    Random,
+    RoutineCall,
+    Statement,
+    grouped,
+    is_drawing,
+    read_of,
+    where,
+)
 from ppl.ir.walk import live_rows, take_all
 from ppl.passes.inlining import with_gathers_spelt_out
 from ppl.quick_dataclass import dataclass
 
 MAX_PAIRS = 30_000_000  # of a part of the model and a node in it; 240 MB
 NO_LEAF = -1  # of an edge to a guard, or to another element of a vector that is drawn whole
+
+
+class BoundInstances(Protocol):
+    """A bound model whose top frame has a row for each instance."""
+
+    builder: Builder
+    bound: Bound
+    top: Scope
+    statements: InnerStatements
+
+    @property
+    def definitions(self) -> list[Statement]: ...
 
 
 class NodeKind(IntEnum):
@@ -98,7 +121,7 @@ class FactorGraph:
     A node of evidence or a question has an `instance`, a `step` and a `position`.
     """
 
-    def __init__(self, model: InnerBinder, questions: Sequence[QuestionTable]) -> None:
+    def __init__(self, model: BoundInstances, questions: Sequence[QuestionTable]) -> None:
         self.model = model
         self.instances = model.top.frame.rows
         self.tables: list[NodeTable] = []
@@ -352,4 +375,4 @@ class FactorGraph:
         if pairs > MAX_PAIRS:
             message = f"solving this inner model takes more than {MAX_PAIRS:,} terms"
             hint = "ask about the latest state, given evidence that grows: x[1..t] = seen[1..t]"
-            raise LimitError(message, self.model.instances.frame.builder.origin.span, hint=hint)
+            raise LimitError(message, self.model.builder.origin.span, hint=hint)

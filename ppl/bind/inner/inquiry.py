@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,12 +19,13 @@ from ppl.bind.inner.instances import Instances
 from ppl.bind.inner.joined_answers import joined, posterior_of
 from ppl.bind.inner.question_inputs import QuestionInputs
 from ppl.bind.inner.simulation import SimulatedSolution, draw_forward
-from ppl.bind.inner.solution import AskedForm, ExactSolution
+from ppl.bind.inner.solution import AskedForm, AskedOf, ExactSolution
 from ppl.bind.inner.unknowns import Unsolved
 from ppl.bind.inner.variable_elimination import MAX_SETTINGS
 from ppl.bind.scope import Scope, Value, bound
 from ppl.bind.solved_rows import SolvedArray
 from ppl.errors import Error, InferenceError, LimitError, ModelError
+from ppl.graph.symbol_table import SymbolTable, references
 from ppl.ir.arrays import Array, span_out
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import MAX_ROWS, Frame, too_many
@@ -48,7 +50,21 @@ def inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope, model: Bound
             raise _failed_check(node, fault) from None
 
     subject = node, inputs.draws
-    return solved_once(evaluator.within, scope.frame, subject, node.model, inputs.values, solve)
+    steering = [("argument", name) for name in _steering(evaluator.symbols, node.model.name)]
+    return solved_once(
+        evaluator.within, scope.frame, subject, node.model, inputs.values, solve, steering
+    )
+
+
+def _steering(symbols: SymbolTable, name: str) -> Sequence[str]:
+    """The parameters that may decide which statements a model has, or how deep it goes."""
+    model = symbols.models[name]
+    if name in symbols.recursive:
+        return model.parameters
+    blocks = (block for entry in model.entries for block in entry.context)
+    heads = (x.over if isinstance(x, tree.For) else x.node.condition for x in blocks)
+    read = {name.name for head in heads for name, _ in references(head)}
+    return [parameter for parameter in model.parameters if parameter in read]
 
 
 class _Inquiry:
@@ -163,7 +179,8 @@ class _Inquiry:
     def _solution(self, outermost: Bound) -> ExactSolution | SimulatedSolution:
         if self.draws is None:
             graph = FactorGraph(self.model, self.questions)
-            return ExactSolution(graph, self.instances, self.frames, self.node)
+            asked_of = AskedOf(self.node.model.name, self.node.span, self.node.subject is None)
+            return ExactSolution(graph, self.instances, self.frames, asked_of)
         outermost.simulations[self.node.model.name] = self.draws
         draw_forward(self.model, self.draws, self.model.evaluator.seed)
         graph = FactorGraph(self.model, self.questions)

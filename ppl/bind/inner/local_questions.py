@@ -62,7 +62,7 @@ class LocalQuestions:
     """`frame` has a row for each question, and `owner` gives the model's row for it."""
 
     def __init__(
-        self, model: LocalModel, frame: Frame, owner: np.ndarray, name: str, span: Span
+        self, model: LocalModel, frame: Frame, owner: np.ndarray, name: str, span: Span | None
     ) -> None:
         self.model = model
         self.frame = frame
@@ -267,7 +267,7 @@ class LocalQuestions:
         return [data(math.nan) if among(others, x) else x for x in check.shown]
 
 
-def _closed_law(cases: DiscreteCases, span: Span) -> tuple[Law, Expr]:
+def _closed_law(cases: DiscreteCases, span: Span | None) -> tuple[Law, Expr]:
     """The law of a continuous quantity, and whether it is one: it must have no atom."""
     laws = []
     has_density = []

@@ -14,18 +14,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.bind.inner.unknowns import size_of, values_of
-from ppl.bind.solved_rows import computed_once
+from ppl.bind.solved_rows import LINKS, computed_once
 from ppl.errors import LimitError
 from ppl.ir.algebra import IDENTITY
 from ppl.ir.arrays import read
-from ppl.ir.expr import Content, Expr, data, make
+from ppl.ir.expr import LOOPS, Content, Expr, data, make, symbol
 from ppl.ir.frames import Frame
+from ppl.ir.interpreter import evaluate_at
 from ppl.ir.maths import choose, logsumexp
 from ppl.ir.reductions import fold, log_fold
-from ppl.ir.walk import has_free_symbol, substitute, take
+from ppl.ir.walk import containing, has_free_symbol, nodes, substitute, take
 
 MAX_WRITTEN_SETTINGS = 16  # each is code of its own; on rows they share theirs
+MIN_BROADCAST_ROWS = 10_000  # on fewer, the columns of all an expression's nodes take little room
 MAX_UNSTORED_SETTINGS = 4096  # under an integral, where all must be written out
+
+
+# A link keeps its form, from which its log and its complement are taken.
+_NOT_KNOWN = ("cell", "gather", "symbol", "variate", "fault", *LOOPS, *LINKS)
 
 
 class SettingGrid:
@@ -49,8 +55,30 @@ class SettingGrid:
 
     def each(self, expr: Expr) -> list[Expr]:
         """An expression of the home, in each block."""
-        lifted = self.frame.lift(expr, self.home)
-        return [substitute(lifted, setting) for setting in self.blocks]
+        is_large = self.on_rows and self.frame.count >= MIN_BROADCAST_ROWS
+        known = self._known_parts(expr) if is_large else {}
+        marks = {part: symbol(part.bounds) for part in known}
+        lifted = self.frame.lift(substitute(expr, marks), self.home)
+        values = {marks[part]: column for part, column in known.items()}
+        return [substitute(lifted, setting | values) for setting in self.blocks]
+
+    def _known_parts(self, expr: Expr) -> dict[Expr, Expr]:
+        """The largest that read only data and the scope, as data on the grid's rows.
+
+        Each unknown has an axis, so what reads few of them costs little, and no column is kept.
+        """
+        scope = set(self.scope)
+        unknown = containing([expr], lambda x: x.op in _NOT_KNOWN and x not in scope)
+        random = containing([expr], scope.__contains__)
+        outermost = nodes([expr], lambda x: x in unknown)
+        parts = [x for x in outermost if x not in unknown and x in random and x.args]
+        axes = np.ix_(*(np.array(values_of(x), float) for x in self.scope), [0])
+        tables = (evaluate_at(part, dict(zip(self.scope, axes))) for part in parts)
+        shape = (*self.shape, self.home.count)
+        return {
+            part: data(np.moveaxis(np.broadcast_to(table, shape), -1, 0).ravel())
+            for part, table in zip(parts, tables)
+        }
 
     def kept(self, part: Expr) -> Expr:
         """A block's value, computed once if it has many rows."""

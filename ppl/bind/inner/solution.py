@@ -21,17 +21,22 @@ from ppl.bind.inner.reliance import on_some, require_from_step
 from ppl.bind.inner.time_slices import Asked, Chains, NotSliced, TimeSlices
 from ppl.bind.inner.unknowns import Unsolved
 from ppl.bind.solved_rows import on_rows_of
-from ppl.errors import InferenceError
+from ppl.errors import InferenceError, Span
 from ppl.ir.checks import Check, Nature
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
 from ppl.ir.grouping import distinct_rows, join
-from ppl.syntax import tree
 
 NO_VALUE = (
     "the question has no value in some inner states; "
     "keep the parameter valid, or rule those states out with `condition`"
 )
+
+
+class AskedOf(NamedTuple):
+    name: str  # of the inner model
+    span: Span | None  # of the question
+    wants_evidence: bool
 
 
 class AskedForm(NamedTuple):
@@ -71,12 +76,12 @@ class ExactSolution:
     """`frames` has the rows of each table of questions, within those of the call."""
 
     def __init__(
-        self, graph: FactorGraph, instances: Instances, frames: Sequence[Frame], node: tree.Inquiry
+        self, graph: FactorGraph, instances: Instances, frames: Sequence[Frame], asked_of: AskedOf
     ) -> None:
         self.graph = graph
         self.instances = instances
         self.frames = frames
-        self.node = node
+        self.asked_of = asked_of
         self.warnings: list[str] = []
         call = instances.frame
         self.known = known_cells(graph, call)
@@ -120,7 +125,7 @@ class ExactSolution:
 
     def _solve(self) -> None:
         """By passing messages if the evidence is long and allows it, and else whole."""
-        chains = Chains(self.relevance, self.distinct, wants_evidence=self.node.subject is None)
+        chains = Chains(self.relevance, self.distinct, self.asked_of.wants_evidence)
         definitions = self.instances.frame.builder.definitions
         first = len(definitions)
         if not chains.are_short:
@@ -143,7 +148,7 @@ class ExactSolution:
         wordings = {check.wording for k in cutting if (check := self.graph.tables[k].check)}
         for model in models:
             for cut in model.cuts:
-                warning = warning_for(cut, self.node.model.name)
+                warning = warning_for(cut, self.asked_of.name)
                 is_new = cut.wording in wordings and warning not in self.warnings
                 if is_new and cuts_states(model, cut):
                     self.warnings.append(warning)
@@ -153,7 +158,7 @@ class ExactSolution:
         return join(self.problem, form.problems)
 
     def _questions(self, form: LocalForm, frame: Frame, owner: np.ndarray) -> LocalQuestions:
-        return LocalQuestions(form.model, frame, owner, self.node.model.name, self.node.span)
+        return LocalQuestions(form.model, frame, owner, self.asked_of.name, self.asked_of.span)
 
     def asked_forms(self) -> Iterator[AskedForm]:
         """The guards are required first, since a breach of one may be why a question fails."""

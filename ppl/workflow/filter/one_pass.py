@@ -12,7 +12,8 @@ from ppl.inference.audit import audit
 from ppl.inference.exact import solve as exact
 from ppl.inference.exact.marginals import Mixture, NotExact, summarise
 from ppl.inference.generated_quantities import require_room
-from ppl.plan.steps import PlanStep, RefittedInstead
+from ppl.plan.description import StepFor
+from ppl.plan.steps import MessagesPassed, PlanStep, RefittedInstead
 from ppl.variables import Marginals
 from ppl.workflow.filter.filtered_answer import DRAWING, DrawsByName, FilteredAnswer
 from ppl.workflow.filter.recursions import RECURSIONS, Stepwise
@@ -29,15 +30,11 @@ def in_one_pass(
     timeline: Timeline, settings: Settings, fallbacks: list[PlanStep]
 ) -> FilteredAnswer | None:
     """None if no recursion serves. `fallbacks` gains a step if one applies and fails its check."""
-    model = Stepwise.of(timeline)
-    if model is None:
+    found = _filtered(timeline)
+    if found is None:
         return None
-    for recursion in RECURSIONS:
-        mixtures = recursion.run(model)
-        if mixtures:
-            break
-    else:
-        return None
+    mixtures, plan_step = found
+
     variables = [reported.variable for reported in timeline.bound.reported]
     names = tuple(variable.name for variable in variables)
     marginals = {
@@ -61,12 +58,26 @@ def in_one_pass(
 
     answer = Answer(
         "exact",
-        [recursion.plan_step(names)],
+        [plan_step(names)],
         marginals=marginals,
         warnings=final.warnings,
         log_evidence=final.log_evidence,
     )
     return FilteredAnswer(answer, sampler)
+
+
+def _filtered(timeline: Timeline) -> tuple[list[Mixture], StepFor] | None:
+    """A recursion that runs as a routine is far quicker to set up, so those come first."""
+    model = Stepwise.of(timeline)
+    if model is not None:
+        for recursion in RECURSIONS:
+            if mixtures := recursion.run(model):
+                return mixtures, recursion.plan_step
+
+    from ppl.workflow.filter.as_learner import learner_filter  # it is slow to import
+
+    mixtures = learner_filter(timeline)
+    return (mixtures, MessagesPassed) if mixtures else None
 
 
 def _exact_fits(timeline: Timeline, settings: Settings) -> dict[int, Answer]:
@@ -121,10 +132,13 @@ def _evidence_alone(timeline: Timeline, settings: Settings) -> Answer:
 
 
 def _draws(mixture: Mixture, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Each row on its own, from one family or from point masses on consecutive values."""
-    _, first = mixture[0]
-    if not first.is_point:
+    """Each row on its own, from one family, or from a mixture of points or normals."""
+    (_, first), *others = mixture
+    if not others:
         return first.draws(count, rng)
     uniforms = rng.random((count, len(first.shift)))
     cumulative = np.cumsum([weight for weight, _ in mixture], 0)
-    return first.shift + sum(uniforms >= level for level in cumulative / cumulative[-1])
+    chosen = sum(uniforms >= level for level in cumulative[:-1] / cumulative[-1])
+    shifts, scales = np.array([(part.shift, part.scale) for _, part in mixture]).swapaxes(0, 1)
+    shift, scale = (np.take_along_axis(x, np.asarray(chosen), 0) for x in (shifts, scales))
+    return shift if first.is_point else rng.normal(shift, scale)

@@ -62,8 +62,8 @@ def _require_few(timeline: Timeline, max_steps: int, fallbacks: Sequence[PlanSte
             f"filtering this model takes a fit for each of {timeline.axis.size:,} steps, "
             f"past the limit of {max_steps:,}",
             notes=[fallback.sentence().why for fallback in fallbacks],
-            hint="use fewer steps. Finite chains, conjugate pairs and linear-Gaussian chains "
-            "have no limit, if nothing else is unknown and only their own variables are queried",
+            hint="use fewer steps, or put the parameters on a grid with Categorical: "
+            "chains of finite and Gaussian unknowns take one pass",
         )
 
 

@@ -91,3 +91,31 @@ for s in 1..6: y[s] = value(s, 8, beta)
 def test_a_recursion_that_cannot_end_is_refused(program, words):
     with pytest.raises(ppl.Error, match=words):
         answer(program)
+
+
+def test_a_depth_that_is_an_unknown_of_the_outer_model():
+    text = """
+model player(level):
+    if level == 0:
+        ask ~ Bernoulli(0.9)
+    else:
+        ask ~ Bernoulli(1 - expect(ask in player(level - 1)))
+data asked = 1
+level ~ DiscreteUniform(0, 2)
+asked ~ posterior(ask in player(level))
+count = fib(level + 5)
+"""
+    fit = ppl.parse(FIBONACCI + text).infer(query=["level", "count"])
+    assert_close([fit.mean("level"), fit.mean("count")], [1, (9 * 5 + 8 + 9 * 13) / 19])
+
+
+def test_a_ragged_list_does_not_read_the_next_rows_list():
+    text = """
+kind[1] ~ Categorical([1])
+for i in 2..4:
+    count = [sum(kind[j] == k for j in 1..i-1) for k in 1..i]
+    fresh = max(kind[1..i-1]) + 1
+    kind[i] ~ Categorical(weights=[1 if k == fresh else count[k] for k in 1..i])
+kinds = max(kind)
+"""
+    assert_close(ppl.parse(text).infer(query="kinds").mean("kinds"), 25 / 12)

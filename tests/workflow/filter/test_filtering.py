@@ -55,14 +55,48 @@ def test_a_long_chain_takes_one_pass():
     close(ppl.parse(HMM).filter({"x": x}).mean("z"), 1 + hmm_filter(x)[0][:, 1])
 
 
-def test_a_computed_sequence_is_refitted():
+def test_a_computed_sequence_takes_one_pass():
     model = ppl.parse(HMM + "for t in 1..T: level[t] = mu[z[t]]")
+    x = np.random.default_rng(0).normal(size=3500)
+    result = model.filter({"x": x}, query="level", seed=1)
+    assert "messages" in route(result)
+    close(result.mean("level"), hmm_filter(x)[0] @ MU)
     result = model.filter({"x": X}, query="level", seed=1)
-    assert "afresh" in route(result)
-    close(result.mean("level"), hmm_filter(X)[0] @ MU)
     assert np.abs(result["level"].mean((0, 1)) - result.mean("level")).max() < 6 / np.sqrt(4000)
+
+
+def test_a_kalman_filter_whose_drift_is_on_a_grid():
+    text = """
+data x[T]
+k ~ DiscreteUniform(1, 3)
+level[1] ~ Normal(0, 1)
+for t in 2..T: level[t] ~ Normal(level[t-1], k / 2)
+x ~ Normal(level, 1)
+"""
+    result = ppl.parse(text).filter({"x": X}, seed=1)
+    mean, variance, log_weights = np.zeros(3), np.ones(3), np.zeros(3)
+    wanted = []
+    for value in X:
+        log_weights += stats.norm.logpdf(value, mean, np.sqrt(variance + 1))
+        variance = variance / (variance + 1)
+        mean = mean + variance * (value - mean)
+        weights = np.exp(log_weights) / np.exp(log_weights).sum()
+        wanted.append(weights @ np.array([[1, 2, 3], mean, variance + mean**2]).T)
+        variance = variance + (np.arange(1, 4) / 2) ** 2
+    k, first, second = np.transpose(wanted)
+    assert "messages" in route(result)
+    close([result.mean("k"), result.mean("level")], [k, first])
+    close(result.sd("level"), np.sqrt(second - first**2))
+    assert np.abs(result["level"].mean((0, 1)) - first).max() < 6 / np.sqrt(4000)
+
+
+def test_a_function_of_a_conjugate_unknown_is_refitted():
+    model = ppl.parse("data y[N]\np ~ Beta(1, 1)\ny ~ Bernoulli(p)\nq = 1 - p")
+    result = model.filter({"y": [1, 1, 0]}, query="q")
+    assert "afresh" in route(result)
+    close(result.mean("q"), [1 / 3, 1 / 4, 2 / 5])
     with pytest.raises(LimitError, match="2,001 steps"):
-        model.filter({"x": np.zeros(2001)}, query="level")
+        model.filter({"y": np.zeros(2001)}, query="q")
 
 
 def test_late_evidence_does_not_leak_backwards():
