@@ -32,7 +32,7 @@ from ppl.ir.maths import (
 from ppl.ir.walk import containing, free_symbols, nodes, substitute
 
 # The inverse of each increasing function.
-_INVERSES: dict[str, Callable[[Expr], Expr]] = {
+INVERSES: dict[str, Callable[[Expr], Expr]] = {
     "exp": log,
     "expm1": log1p,
     "log": exp,
@@ -43,6 +43,7 @@ _INVERSES: dict[str, Callable[[Expr], Expr]] = {
     "softplus": lambda y: y + log(-expm1(-y)),
     "tanh": lambda y: logit((1 + y) / 2) / 2,
     "ndtr": lambda y: make("ndtri", y),
+    "ndtri": lambda y: make("ndtr", y),
     "log_ndtr": lambda y: make("ndtri", exp(y)),
     "erf": lambda y: make("ndtri", (1 + y) / 2) / math.sqrt(2),
 }
@@ -187,8 +188,8 @@ def _inputs(link: Link, target: Expr) -> list[Expr] | None:
     if u not in output.args or any(u in reading(arg, u) for arg in output.args if arg is not u):
         return None
     match output.op, output.args:
-        case op, [_] if op in _INVERSES:
-            return [_INVERSES[op](target)]
+        case op, [_] if op in INVERSES:
+            return [INVERSES[op](target)]
         case "abs", _:
             return [target] if target is ZERO else [-target, target]
         case "min" | "max", _:
@@ -211,7 +212,7 @@ def _pulled_back(links: list[Link], targets: list[Expr]) -> list[Expr]:
 
 def without_shared_link(level: Expr) -> Expr:
     """F(a) - F(b) has the zeros of a - b."""
-    while level.op == "sub" and level.args[0].op == level.args[1].op in _INVERSES:
+    while level.op == "sub" and level.args[0].op == level.args[1].op in INVERSES:
         level = level.args[0].args[0] - level.args[1].args[0]
     return level
 

@@ -191,7 +191,7 @@ class InnerCertificate:
         each = np.arange(self.probes.count)
         for level in LEVELS:
             quantile = values[each, order[each, np.argmax(running >= level, axis=1)]]
-            claimed = cdf(quantile)
+            claimed = np.where(np.isfinite(quantile), cdf(quantile), np.nan)
             # Draws that round to the quantile may lie on either side of it.
             blur = 0.0 if quantity.is_integer else 2 * VALUE_ROUNDING * (1 + np.abs(quantile))
             least = (weights * (values <= (quantile - blur)[:, None])).sum(1)

@@ -327,8 +327,8 @@ class InnerDefiner(Definer):
     def _unknown(self, frame: Frame, law: Law, chosen: Expr) -> Expr:
         random = self._add_prior(frame, self.builder.cells.allocate(frame.count), law)
         if not chosen.equals(1):
-            log_density = select(chosen, random.logp, _neutral_density(law, random))
-            self.bound.randoms[self.bound.randoms.index(random)] = replace(random, logp=log_density)
+            randoms = self.bound.randoms
+            randoms[randoms.index(random)] = _standing_by(random, law, chosen)
         return random.value
 
     def _is_a_switch(self, law: Law) -> bool:
@@ -369,15 +369,26 @@ def _has_unlike_parts(law: Compound) -> bool:
     return len(supports) > 1 or any(map(_needs_other_unknowns, law.parts))
 
 
-def _neutral_density(law: Law, random: Random) -> Expr:
-    """A normalised log density with no parameters, in the family that the unknown is solved in."""
-    x = random.value
+def _standing_by(random: Random, law: Law, chosen: Expr) -> Random:
+    """Where it is not chosen, an unknown has a normalised density with no parameters.
+
+    Its own bounds may differ by row or be invalid there, so it takes the widest that they can be.
+    """
+    lower, upper = law.lower.low, law.upper.high
+    log_density = select(chosen, random.logp, _neutral_density(law, random.value, lower, upper))
+    return replace(random, logp=log_density, lower=data(lower), upper=data(upper))
+
+
+def _neutral_density(law: Law, x: Expr, lower: float, upper: float) -> Expr:
+    """It is in the family that the unknown is solved in."""
     if law.discrete:
-        return data(-math.log(x.high - x.low + 1))
+        return data(-math.log(upper - lower + 1))
     if isinstance(law, InverseGamma):
         return -2 * log(x) - 1 / x  # InverseGamma(1, 1)
-    if math.isfinite(law.upper.high - law.lower.low):
-        return data(-math.log(law.upper.high - law.lower.low))
-    if law.lower.equals(-math.inf) and law.upper.equals(math.inf):
-        return gauss(x, ONE) - 0.5 * LOG_2PI  # Normal(0, 1)
-    return -x if law.lower.equals(0) else random.logp  # Gamma(1, 1)
+    if math.isfinite(upper - lower):
+        return data(-math.log(upper - lower))
+    if math.isfinite(lower):
+        return lower - x  # from 0, this is Gamma(1, 1)
+    if math.isfinite(upper):
+        return x - upper
+    return gauss(x, ONE) - 0.5 * LOG_2PI  # Normal(0, 1)

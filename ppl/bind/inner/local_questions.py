@@ -37,7 +37,7 @@ from ppl.ir.checks import Check, Nature
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.geometry import Geometry
-from ppl.ir.maths import INF, MINUS_INF, ZERO, equal, select
+from ppl.ir.maths import INF, MINUS_INF, ONE, ZERO, equal, finite, select
 from ppl.ir.ops import MIN_NORMAL
 from ppl.ir.walk import substitute, take
 
@@ -69,7 +69,12 @@ class LocalQuestions:
         self.owner = owner
         self.name = name  # of the inner model
         self.span = span
-        self._first_definition = len(frame.builder.definitions)
+        self._first_definition = 0  # of the latest attempt at a solution
+
+    def _attempt(self, model: LocalModel, held: Sequence[Expr] = ()) -> Belief:
+        """Other questions have made definitions before it, which must outlast its failure."""
+        self._first_definition = len(self.frame.builder.definitions)
+        return Belief(Solver(model, held), self.frame, self.owner)
 
     def _solved(self, answer: Callable[..., T], *exprs: Expr, first: Expr | None = None) -> T:
         """`answer` takes a belief, and the expressions in its unknowns. `first` must be held."""
@@ -85,7 +90,7 @@ class LocalQuestions:
                     exprs = tuple(substitute(expr, old) for expr in exprs)
                 held.append(blocking.symbol)
             try:
-                return answer(Belief(Solver(model, held), self.frame, self.owner), *exprs)
+                return answer(self._attempt(model, held), *exprs)
             except Unsolved as blocked:
                 blocking = blocked.unknown
                 if not blocking.can_be_held or blocking.symbol in held or len(held) == MAX_HELD:
@@ -201,6 +206,9 @@ class LocalQuestions:
                 joint = select(given_held <= MINUS_INF, MINUS_INF, given_held + log)
                 log, _ = self._density(belief, frame, joint).averages([])
                 log -= frame.lift(evidence.log, self.frame)
+            message = f"this is not a finite number in some states of `{self.name}`"
+            is_valid = select(finite(value), ONE, log <= MINUS_INF)
+            frame.require(is_valid, self.span, message, hint=NOT_A_NUMBER, kind=InferenceError)
             return CaseRows(frame, log, value)
 
         return self._solved(answer)
@@ -209,7 +217,7 @@ class LocalQuestions:
         """Of a continuous quantity."""
         unknowns = self.model.unknowns
         try:
-            belief = Belief(Solver(self.model), self.frame, self.owner)
+            belief = self._attempt(self.model)
             law, has_density = _closed_law(belief.cases(quantity), self.span)
             self._certificate(belief).check_law(quantity, law)
             self._require_posterior(belief, belief.evidence)

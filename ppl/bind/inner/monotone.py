@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from ppl.bind.inner.posterior_laws import Transformed
 from ppl.bind.inner.unknowns import among
 from ppl.distributions.law import Law
 from ppl.ir.derivative import backpropagate
-from ppl.ir.expr import Expr, make, symbol
-from ppl.ir.maths import ONE, ZERO, equal, exp, expm1, log, log1p, logit
-from ppl.ir.walk import containing, substitute
+from ppl.ir.expr import Expr, symbol
+from ppl.ir.maths import ONE, ZERO, equal, log, logit, sigmoid
+from ppl.ir.walk import containing, nodes, substitute
+from ppl.passes.inversion import INVERSES
 
-_INVERSES = {  # of the increasing functions of one argument
-    "exp": log,
-    "log": exp,
-    "expm1": log1p,
-    "log1p": expm1,
-    "log10": lambda y: exp(math.log(10) * y),
-    "sqrt": lambda y: y * y,
-    "sigmoid": logit,
-    "softplus": lambda y: log(expm1(y)),
-    "tanh": lambda y: logit((y + 1) / 2) / 2,
-    "ndtr": lambda y: make("ndtri", y),
-    "ndtri": lambda y: make("ndtr", y),
-}
+# Increasing functions that read their argument twice, with their inverses.
+_OF_A_PROBABILITY: list[tuple[Callable[[Expr], Expr], Callable[[Expr], Expr]]] = [
+    (logit, sigmoid),
+    (lambda p: p / (1 - p), lambda odds: odds / (1 + odds)),
+]
 
 
 class MonotoneMap(NamedTuple):
@@ -49,10 +41,10 @@ class MonotoneMap(NamedTuple):
         x, y = self.core, self.inverse
         random = [arg for arg in x.args if among(unknowns, arg)]
         if len(set(random)) != 1:
-            return None
+            return self._to_a_probability()
         inner = random[0]
-        if x.op in _INVERSES:
-            return self._replace(core=inner, inverse=_INVERSES[x.op](y))
+        if x.op in INVERSES:
+            return self._replace(core=inner, inverse=INVERSES[x.op](y))
         if x.op == "neg":
             return self._then(inner, -y, -ONE)
         if len(x.args) != 2:
@@ -81,6 +73,14 @@ class MonotoneMap(NamedTuple):
                 return self._then(inner, y ** (1 / other), other)
             case "pow" if not is_first and other.low > 0:
                 return self._then(inner, log(y) / log(other), log(other))
+        return None
+
+    def _to_a_probability(self) -> MonotoneMap | None:
+        """If the core is its odds, or its log odds."""
+        for p in (x for x in nodes([self.core]) if x.low >= 0 and x.high <= 1):
+            for function, inverse in _OF_A_PROBABILITY:
+                if function(p) is self.core:
+                    return self._replace(core=p, inverse=inverse(self.inverse))
         return None
 
     def _then(self, core: Expr, inverse: Expr, slope_sign: Expr) -> MonotoneMap:

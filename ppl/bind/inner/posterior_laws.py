@@ -191,7 +191,7 @@ class Atoms(OverCases):
         return ONE if self.mixed else super().contains(x)
 
     def logpdf(self, x: Expr) -> Expr:
-        if self.is_range:
+        if self.is_range and self.discrete:  # then `contains` has ruled out any other x
             return CaseNumber(self).logpdf(x - (self.lower - 1))
         return super().logpdf(x)
 
@@ -327,14 +327,25 @@ class Transformed(Law):
     def _back(self, y: Expr) -> Expr:
         return substitute(self.inverse, {self.y: y})
 
+    def _within_range(self, y: Expr, before: Expr, inside: Expr, after: Expr) -> Expr:
+        """`lower` and `upper` hold for all rows at once. Outside a row's own range the inverse
+        may still have a value, as (y - a)^2 has for y = a + sqrt(x)."""
+        first, last = self._of(self.base.lower), self._of(self.base.upper)
+        least, greatest = select(self.rises, first, last), select(self.rises, last, first)
+        return select(y < least, before, select(y > greatest, after, inside))
+
     def logpdf(self, x: Expr) -> Expr:
-        return self.base.density(self._back(x)) + log(absolute(substitute(self.slope, {self.y: x})))
+        log_slope = log(absolute(substitute(self.slope, {self.y: x})))
+        log_density = self.base.density(self._back(x)) + log_slope
+        return self._within_range(x, MINUS_INF, log_density, MINUS_INF)
 
     def log_cdf(self, x: Expr) -> Expr:
-        return self._either(self.base.log_below, self.base.log_above, self._back(x))
+        tail = self._either(self.base.log_below, self.base.log_above, self._back(x))
+        return self._within_range(x, MINUS_INF, tail, ZERO)
 
     def log_sf(self, x: Expr) -> Expr:
-        return self._either(self.base.log_above, self.base.log_below, self._back(x))
+        tail = self._either(self.base.log_above, self.base.log_below, self._back(x))
+        return self._within_range(x, ZERO, tail, MINUS_INF)
 
     def _either(
         self, if_rising: Callable[[Expr], Expr], if_falling: Callable[[Expr], Expr], x: Expr

@@ -1,0 +1,62 @@
+"""Rows of one question that differ in form, bounds or range each get their own answer."""
+
+import numpy as np
+import pytest
+from engine_helpers import assert_close, values_of
+from observer_helpers import answer, check, either_route, inner
+from scipy import integrate, stats
+
+import ppl
+
+CUES = np.array([0.3, -0.2, 1.1, 0.7])
+
+
+@either_route
+def test_a_second_form_that_needs_quadrature_leaves_the_first_its_answer(route):
+    model = inner("s ~ Laplace(a, 1); for k in 1..4: x[k] ~ Normal(s, 1)")
+    asked = f"m(a) given x[1..t] = {CUES.tolist()}[1..t]"
+    text = f"{model}for t in 1..4: y[t] = evidence({asked})"
+
+    def joint(s, t):
+        return stats.laplace.pdf(s, 0.5) * stats.norm.pdf(CUES[:t], s).prod()
+
+    wanted = [integrate.quad(joint, -9, 9, (t,), points=[0.5])[0] for t in range(1, 5)]
+    assert_close(values_of(text, ["y"], route, a=0.5)[0], np.log(wanted), rtol=1e-6)
+
+
+@either_route
+def test_the_part_that_is_not_chosen_has_no_weight_whatever_its_bounds(route):
+    model = inner("s ~ Mixture([0.5, 0.5], [Uniform(0, a), Normal(0, 1)]); x ~ Normal(s, 1)")
+    text = f"{model}for t in 1..2: y[t] = evidence(m(t * exp(u)) given x = 0.5)"
+    widths = np.exp(0.3) * np.array([1, 2])
+    flat = (stats.norm.cdf(widths - 0.5) - stats.norm.cdf(-0.5)) / widths
+    wanted = np.log(flat / 2 + stats.norm.pdf(0.5, 0, np.sqrt(2)) / 2)
+    assert_close(values_of(text, ["y"], route, u=0.3)[0], wanted, rtol=1e-6)
+
+
+@either_route
+def test_a_monotone_function_has_no_mass_outside_its_own_range(route):
+    rate = stats.gamma(2)
+    wanted = {
+        "[cdf(posterior(t * b + sqrt(r) in m(0)), 3) for t in 1..2]": [rate.cdf(1), 0],
+        "[cdf(posterior(t * b + 1 / r in m(0)), 3) for t in 1..2]": [rate.sf(1), 0],
+        "[cdf(posterior(t * b - sqrt(r) in m(0)), 3) for t in 1..2]": [1, rate.sf(1)],
+        "exp(logpdf(posterior(2 * b + sqrt(r) in m(0)), 3))": 0,
+        "cdf(posterior(logit(p) in m(0)), 0)": 0.25,
+        "cdf(posterior(p / (1 - p) in m(0)), 3)": 0.75**2,
+    }
+    check(inner("r ~ Gamma(2, 1); p ~ Beta(2, 1)"), route, wanted, b=2.0)
+
+
+def test_a_real_quantity_whose_values_are_whole_has_no_mass_between_them():
+    law = "posterior(sqrt(k * k) in m(0))"
+    text = inner("k ~ DiscreteUniform(0, 3)") + f"y = exp(logpdf({law}, [-3, 1, 1.5, 7]))"
+    assert_close(answer(text), [0, 0.25, 0, 0])
+
+
+@pytest.mark.parametrize("subject", ["1 / k", "log(k)", "sqrt(k - 1)"])
+def test_a_value_that_is_not_finite_is_refused_if_it_has_weight(subject):
+    question = f"y = cdf(posterior({subject} in m(0)), 9)"
+    with pytest.raises(ppl.Error, match="not a finite number in some states"):
+        answer(inner("k ~ DiscreteUniform(0, 3)") + question)
+    assert_close(answer(inner("k ~ DiscreteUniform(0, 3); condition k > 0") + question), 1)
