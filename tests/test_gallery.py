@@ -1,10 +1,14 @@
 """Each gallery model, against figures worked out without ppl."""
 
+import ast
 import functools
+import itertools
 import math
+import re
 import tomllib
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pytest
 from engine_helpers import assert_close, assert_means
@@ -29,6 +33,18 @@ def fit(name, data=None, **options):
 
 def observed(post, name):
     return np.asarray(post.observed[name][1], float)
+
+
+def inline(name, variable):
+    """The numbers that a model's text gives one of its inputs."""
+    found = re.search(rf"(?ms)^data {variable}\[.*?\] = (\[\n.*?^\]|[^\n]*\])", gallery()[name])
+    return np.array(ast.literal_eval(found[1]))
+
+
+def grid_means(log_density, **points):
+    """Posterior means, from the log density at evenly spaced points."""
+    weight = special.softmax(log_density)
+    return {name: np.sum(weight * values) for name, values in points.items()}
 
 
 def assert_exact(post, wanted, places=4):
@@ -110,10 +126,109 @@ def test_one_or_two(heard, common):
 
 
 def test_same_source():
-    truth = {"sd_felt": [4, 7, 10, 5], "p_common": [0.7, 0.5, 0.8, 0.35]}
-    post = fit("same_source", query=[*truth, "p_same"])
-    assert_recovers(post, truth)
-    assert np.all(np.diff(post.mean("p_same")) < 0)
+    """The likelier answer is "same" where the gap that is sensed is under a criterion."""
+    log_noise, prior = np.meshgrid(np.linspace(0, 3.6, 60), np.linspace(0.002, 0.998, 250))
+    noise, wide = np.exp(log_noise), np.hypot(np.exp(log_noise), 20)
+    odds_at_0 = np.maximum(special.logit(prior) + np.log(wide / noise), 0)
+    criterion = np.sqrt(2 * odds_at_0 / (noise**-2 - wide**-2))
+    gap = inline("same_source", "disparity")[:, None, None]
+    inside = special.ndtr((criterion - gap) / noise) - special.ndtr((-criterion - gap) / noise)
+    yes = 0.02 + 0.96 * inside
+    log_prior = stats.norm.logpdf(log_noise, math.log(6), 0.5) + stats.beta.logpdf(prior, 2, 2)
+    for s, same in enumerate(inline("same_source", "same"), 1):
+        log_density = log_prior + np.log(np.where(same[:, None, None], yes, 1 - yes)).sum(0)
+        points = {f"noise[{s}]": noise, f"p_common[{s}]": prior}
+        assert_means(fit("same_source"), grid_means(log_density, **points))
+
+
+def test_interval_timing():
+    shown, produced = (inline("interval_timing", name) for name in ("shown", "produced"))
+    logs, interval = np.linspace(-4, -0.5, 30), np.arange(602, 1000, 4)
+    z, motor = np.linspace(-6, 6, 121), np.exp(logs)[:, None, None]
+    log_density = []
+    for weber in np.exp(logs):
+        sensed = np.outer(shown, 1 + weber * z)[..., None]
+        belief = special.softmax(
+            -0.5 * ((sensed / interval - 1) / weber) ** 2 - np.log(interval), 2
+        )
+        aim = belief @ interval
+        likelihood = stats.norm.pdf(produced[:, None], aim, motor * aim) @ stats.norm.pdf(z)
+        log_density.append(np.log(likelihood).sum(1))
+    prior = stats.norm.logpdf(logs, math.log(0.1), 0.5)
+    wanted = grid_means(
+        log_density + prior + prior[:, None], weber=np.exp(logs)[:, None], motor=np.exp(logs)
+    )
+    assert_means(fit("interval_timing"), wanted)
+
+
+def test_reversal_learning():
+    hazard, log_slope = np.meshgrid(np.linspace(0.005, 0.4, 80), np.linspace(0, 2.5, 40))
+    log_density = stats.beta.logpdf(hazard, 1, 4) + stats.norm.logpdf(log_slope, 1, 1)
+    belief, slope = 0.5, np.exp(log_slope)
+    for left, won in zip(inline("reversal_learning", "left"), inline("reversal_learning", "won")):
+        log_density += special.log_expit((2 * left - 1) * slope * (2 * belief - 1))
+        belief = special.expit(special.logit(belief) + math.log(4 if left == won else 1 / 4))
+        belief = belief * (1 - hazard) + (1 - belief) * hazard
+    wanted = grid_means(log_density, hazard=hazard, decisiveness=slope)
+    assert_means(fit("reversal_learning"), wanted)
+
+
+def test_kalman_bandit():
+    axes = np.linspace(-1, 3, 20), np.linspace(-2.5, 0.5, 20), np.linspace(-2, 5, 20)
+    points = np.reshape(np.meshgrid(*axes), (3, -1))
+    log_density = stats.norm.logpdf(points.T, [1, -1, 0], [0.5, 1, 2]).sum(1)
+    (drift, slope), bonus = np.exp(points[:2]), points[2]
+    mean, variance = np.full(points.shape, 50.0), np.full(points.shape, 100.0)
+    for arm, won in zip(inline("kalman_bandit", "arm") - 1, inline("kalman_bandit", "won")):
+        log_density += special.log_softmax(slope * (mean + bonus * np.sqrt(variance)), 0)[arm]
+        gain = variance[arm] / (variance[arm] + 16)
+        mean[arm] += gain * (won - mean[arm])
+        variance[arm] *= 1 - gain
+        variance += drift**2
+    wanted = grid_means(log_density, drift=drift, decisiveness=slope, bonus=bonus)
+    assert_means(fit("kalman_bandit"), wanted)
+
+
+@pytest.mark.parametrize("examples", [None, [16, 23, 19, 20]])
+def test_number_game(examples):
+    post = fit("number_game", examples and {"examples": examples})
+    rules = [set(range(base, 101, base)) for base in range(2, 11)]
+    rules += [{base**k for k in range(1, 7) if base**k <= 100} for base in range(2, 11)]
+    ranges = [set(range(a, a + width)) for width in (5, 10, 20, 50) for a in range(1, 102 - width)]
+    weighted = [
+        (concept, share / len(family) / len(concept) ** 4)
+        for share, family in ((0.6, rules), (0.4, ranges))
+        for concept in family
+        if concept >= set(examples or [16, 8, 2, 64])
+    ]
+    holds = [[n in concept for n in (4, 10, 17, 32, 87)] for concept, _ in weighted]
+    assert_exact(post, {"belongs": np.average(holds, 0, [w for _, w in weighted])}, places=10)
+
+
+def partitions(count):
+    if count == 0:
+        yield []
+        return
+    for smaller in partitions(count - 1):
+        yield [*smaller, [count - 1]]
+        for k, kind in enumerate(smaller):
+            yield [*smaller[:k], [*kind, count - 1], *smaller[k + 1 :]]
+
+
+def test_categories():
+    """With alpha = 1, a kind of n items weighs (n - 1)!, times a Beta integral for each feature."""
+    items = [[1, 1, 1, 1], [1, 1, 0, 1], [0, 0, 0, 0], [0, 0, 1, 0]]
+
+    def weights(rows):
+        def of_kind(has):
+            return math.gamma(len(has)) * special.beta(1 + has.sum(0), 1 + (1 - has).sum(0)).prod()
+
+        return [math.prod(of_kind(np.array(rows)[k]) for k in p) for p in partitions(len(rows))]
+
+    without, having = (sum(weights([*items, [1, 1, 0, last]])) for last in (0, 1))
+    kinds = np.average([len(p) for p in partitions(4)], weights=weights(items))
+    wanted = {"has_last": having / (having + without), "kinds": kinds}
+    assert_exact(fit("categories"), wanted, places=10)
 
 
 TWO_CAUSES = {"on": 3 * [A] + 3 * [B], "lit": [1, 1, 1, 0, 1, 1]}
@@ -152,6 +267,17 @@ def test_causal_support():
     assert_exact(fit("causal_support", {"with_cause": 4, "without_cause": 4}), {"support": -0.7029})
 
 
+def test_causal_structure():
+    lit, forced = inline("causal_structure", "lit"), inline("causal_structure", "forced")
+    graphs = np.reshape(list(itertools.product((0, 1), repeat=9)), (-1, 3, 3))
+    orders = [list(order) for order in itertools.permutations(range(3))]
+    graphs = graphs[[any(not np.tril(g[o][:, o]).any() for o in orders) for g in graphs]]
+    assert len(graphs) == 25
+    on = np.where(forced[:, None] == [1, 2, 3], 1, 1 - 0.8 * 0.2 ** (lit @ graphs))
+    wanted = np.average(graphs, 0, np.where(lit, on, 1 - on).prod((1, 2)))
+    assert_exact(fit("causal_structure"), {"belief": wanted}, places=10)
+
+
 def test_towers():
     assert fit("tower", {"noise": 1e-4}).mean("falls") == 0
     assert_means(fit("tower"), {"falls": 0.6293})
@@ -159,6 +285,19 @@ def test_towers():
     assert_means(fit("tower", leaning), {"falls": 0.3274})
     assert_means(fit("tower", leaning, condition="falls"), {"falls_right": 0.9782})
     assert_means(fit("heavy_block"), {"heavy": 1.7661})
+
+
+def test_tower_judgements():
+    towers, said = inline("tower_judgements", "towers"), inline("tower_judgements", "said_falls")
+    noise, jitter = np.geomspace(0.05, 0.3, 25), np.random.default_rng(1).normal(size=(4000, 3))
+    x = towers[:, None] + noise[:, None, None, None] * jitter
+    reach = [abs(x[..., k + 1 :].mean(-1) - x[..., j]) for k in (0, 1) for j in (k, k + 1)]
+    risk = special.expit((np.max(reach, 0) - 0.5) / 0.02).mean(-1)
+    log_density = stats.binom.logpmf(said, 40, 0.02 + 0.96 * risk).sum(1)
+    log_density += stats.norm.logpdf(np.log(noise), math.log(0.1), 0.5)
+    # The observer's 200 draws are not ours: from seed to seed, they move the mean by about 4%.
+    wanted = grid_means(log_density, noise=noise)["noise"]
+    assert fit("tower_judgements").mean("noise") == pytest.approx(wanted, rel=0.15)
 
 
 @pytest.mark.parametrize(("side", "convex"), [(0, 0.9676), (64, 0.5), (180, 0.0324)])
@@ -169,6 +308,37 @@ def test_light_from_above(side, convex):
 def test_pragmatic_listener():
     chances = fit("pragmatic_listener").summary()["eaten"]["probabilities"]
     assert chances == pytest.approx({"zero": 0, "one": 4 / 9, "two": 4 / 9, "three": 1 / 9})
+
+
+def test_level_k():
+    coins = np.arange(11, 21)
+    payoff, levels = coins[:, None] + 20 * np.eye(10, k=1), [coins == 20]
+    for _ in range(3):
+        levels.append(special.softmax(0.25 * payoff @ levels[-1]))
+    # A flat Dirichlet's moments, over the terms of the likelihood as a polynomial in the shares.
+    terms = np.zeros((21, 21, 21))  # by the players at levels 1 to 3; the rest are at level 0
+    terms[0, 0, 0] = 1
+    for chance in np.transpose(levels)[inline("level_k", "asked") - 11]:
+        terms = chance[0] * terms + sum(chance[k + 1] * np.roll(terms, 1, k) for k in range(3))
+    above = np.argwhere(terms > 0)
+    counts = np.column_stack([20 - above.sum(1), above])
+    shares = np.average((counts + 1) / 24, 0, terms[terms > 0] * special.factorial(counts).prod(1))
+    assert_means(fit("level_k"), {f"share[{k}]": share for k, share in enumerate(shares, 1)})
+
+
+def test_inverse_planning():
+    streets = nx.grid_2d_graph(range(1, 6), range(1, 6))
+    streets.remove_nodes_from([(3, 1), (3, 2)])
+    (x, y), belief, beliefs = (1, 1), np.ones(3), []
+    for move in map("NESW".index, "ENNEES"):
+        ahead = [(x, y + 1), (x + 1, y), (x, y - 1), (x - 1, y)]
+        ahead = [cell if cell in streets else (x, y) for cell in ahead]
+        goals = (1, 5), (5, 5), (5, 1)
+        way = np.array([[nx.shortest_path_length(streets, a, g) for g in goals] for a in ahead])
+        belief = belief * special.softmax(-2 * way, 0)[move]
+        beliefs.append(belief / belief.sum())
+        x, y = ahead[move]
+    assert_exact(fit("inverse_planning"), {"belief": beliefs}, places=10)
 
 
 def test_hmm_with_known_parameters():

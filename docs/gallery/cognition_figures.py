@@ -75,13 +75,26 @@ def one_or_two(figure: Figure) -> None:
 
 
 def same_source(figure: Figure) -> None:
-    post = fit("same_source", query="p_same")
-    axes = panel(figure, xlabel="disparity (degrees)", ylabel='P("same")', ylim=(0, 1))
-    fitted, disparity = post.mean("p_same"), [0, 5, 10, 20, 40]
-    for s, counts in enumerate(observed(post, "same").reshape(fitted.shape)):
-        axes.plot(disparity, counts / 100, "o", color=COLOURS[s])
-        axes.plot(disparity, fitted[s], color=COLOURS[s], label=f"subject {s + 1}")
+    post, disparities = fit("same_source"), [0, 5, 10, 15, 25]
+    axes = panel(figure, xlabel="disparity (degrees)", ylabel='P("same")', ylim=(-0.03, 1.03))
+    fitted = {name: post.mean(name) for name in ("noise", "p_common")}
+    made = ppl.example("same_source").simulate(do=fitted, query="same", n=500, seed=1)["same"]
+    shape = (len(fitted["noise"]), len(disparities), -1)
+    said, predicted = observed(post, "same").reshape(shape), made.mean(0).reshape(shape)
+    for s, colour in zip(range(len(said)), COLOURS):
+        axes.plot(disparities, said[s].mean(1), "o", color=colour)
+        axes.plot(disparities, predicted[s].mean(1), color=colour, label=f"subject {s + 1}")
     legend(axes)
+
+
+def interval_timing(figure: Figure) -> None:
+    post, shown = fit("interval_timing"), np.linspace(600, 1000, 5)
+    fitted = {name: post.mean(name) for name in ("weber", "motor")}
+    made = ppl.example("interval_timing").simulate(do=fitted, query="produced", n=500, seed=1)
+    axes = panel(figure, xlabel="shown (ms)", ylabel="produced (ms)")
+    axes.plot(shown, shown, ":", color=GREY)
+    axes.plot(shown, observed(post, "produced").reshape(5, -1), "o", color=GREY)
+    axes.plot(shown, made["produced"].mean(0).reshape(5, -1).mean(1), color=BLUE)
 
 
 def light_from_above(figure: Figure) -> None:
@@ -90,6 +103,42 @@ def light_from_above(figure: Figure) -> None:
     axes.plot(angles, sweep("light_from_above", "bright_side", angles, "convex"), "o-", color=BLUE)
     axes.axvline(-26, color=GREY, linestyle=":")
     axes.set_xticks(angles[::6])
+
+
+def reversal_learning(figure: Figure) -> None:
+    post = fit("reversal_learning", query=["belief", "won"])
+    left, won = observed(post, "left"), post.mean("won")
+    axes = panel(figure, xlabel="trial", ylabel="P(left is good)")
+    trials = np.arange(1, len(left) + 1)
+    axes.plot(trials, post.mean("belief"), color=BLUE)
+    axes.scatter(trials, left, 10, np.where(won, INK, "white"), edgecolors=INK, linewidths=0.5)
+
+
+def kalman_bandit(figure: Figure) -> None:
+    post = fit("kalman_bandit", query=["hope", "won"])
+    arm, hope, won = observed(post, "arm"), post.mean("hope"), post.mean("won")
+    axes, trials = panel(figure, xlabel="trial", ylabel="payoff"), np.arange(1, len(arm) + 1)
+    for k, colour in zip((1, 2, 3), COLOURS):
+        axes.plot(trials, hope[:, k - 1], color=colour, label=f"arm {k}")
+        axes.plot(trials[arm == k], won[arm == k], ".", color=colour)
+    legend(axes)
+
+
+def number_game(figure: Figure) -> None:
+    numbers, sets = np.arange(1, 101), ([16], [16, 8, 2, 64], [16, 23, 19, 20])
+    for axes, examples in zip(panels(figure, 3, 1, 6.4, 1.2), sets):
+        post = fit("number_game", {"examples": examples, "probes": numbers})
+        axes.bar(numbers, post.mean("belongs"), color=BLUE)
+        axes.set_title(", ".join(map(str, examples)), fontsize=10)
+
+
+def categories(figure: Figure) -> None:
+    axes = panel(figure, xlabel="alpha", ylabel="P(has the last feature)", xscale="log")
+    alphas = np.geomspace(0.01, 100, 9)
+    for colour, new in zip(COLOURS, ([1, 1, 0], [0, 0, 1])):
+        chances = [fit("categories", {"alpha": a, "new": new}).mean("has_last") for a in alphas]
+        axes.plot(alphas, chances, "o-", color=colour, label=f"new = {new}")
+    legend(axes)
 
 
 def blicket(figure: Figure) -> None:
@@ -145,6 +194,18 @@ def causal_support(figure: Figure) -> None:
     axes.set(xticks=range(9), yticks=range(9))
 
 
+def causal_structure(figure: Figure) -> None:
+    links = ~np.eye(3, dtype=bool)
+    watched = {"lit": [[1, 1, 1], [0, 0, 0], [1, 1, 1]], "forced": [0, 0, 0]}
+    heights = {
+        "after watching": fit("causal_structure", watched).mean("belief")[links],
+        "after switching": fit("causal_structure").mean("belief")[links],
+    }
+    axes = panel(figure, ylabel="P(link)", ylim=(0, 1.1))
+    bars(axes, [f"{i} → {j}" for i, j in np.argwhere(links) + 1], heights)
+    legend(axes)
+
+
 def tower(figure: Figure) -> None:
     blocks, chance = panels(figure, 2, 2, 3.2, 2.3)
     blocks.barh(range(3), 1, 1, np.array([0, 0.25, 0.7]) - 0.5, color=BLUE, edgecolor="white")
@@ -162,6 +223,14 @@ def heavy_block(figure: Figure) -> None:
     axes.axhline(0.5, color=GREY, linestyle=":")
 
 
+def tower_judgements(figure: Figure) -> None:
+    post = fit("tower_judgements", query=["risk", "towers"])
+    heights = {"said": observed(post, "said_falls") / 40, "fitted": 0.02 + 0.96 * post.mean("risk")}
+    axes = panel(figure, xlabel="centres of the upper blocks", ylabel='P("falls")', ylim=(0, 1.1))
+    bars(axes, [f"{b:g}, {c:g}" for _, b, c in post.mean("towers")], heights)
+    legend(axes)
+
+
 def pragmatic_listener(figure: Figure) -> None:
     heights = {}
     for rationality in (0.25, 1, 4):
@@ -171,3 +240,24 @@ def pragmatic_listener(figure: Figure) -> None:
     axes = panel(figure, xlabel="cakes eaten", ylabel='P, given "some"', ylim=(0, 0.56))
     bars(axes, list(chances), heights)
     legend(axes)
+
+
+def level_k(figure: Figure) -> None:
+    post, (requests, levels) = fit("level_k"), panels(figure, 2, 2, 3.2, 2.3)
+    requests.hist(observed(post, "asked"), np.arange(10.5, 21), rwidth=0.8, color=GREY)
+    requests.set(xlabel="coins asked for", ylabel="players", xticks=range(11, 21))
+    levels.bar(range(4), post.mean("share"), yerr=post.sd("share"), color=BLUE)
+    levels.set(xlabel="level", ylabel="share", xticks=range(4))
+
+
+def inverse_planning(figure: Figure) -> None:
+    post = fit("inverse_planning", query=["at", "belief"])
+    grid, beliefs = panels(figure, 2, 2, 3.2, 2.5)
+    grid.bar(3, 2, 1, 0.5, color=GREY)
+    grid.plot(*post.mean("at").T, "o-", color=INK)
+    grid.set(xlim=(0.5, 5.5), ylim=(0.5, 5.5), aspect="equal", xticks=[], yticks=[])
+    goals = {"cafe": (1, 5), "park": (5, 5), "shop": (5, 1)}
+    for colour, (goal, place), belief in zip(COLOURS, goals.items(), post.mean("belief").T):
+        grid.text(*place, goal, color=colour, ha="center", va="center")
+        beliefs.plot([1 / 3, *belief], "o-", color=colour)
+    beliefs.set(xlabel="moves seen", ylabel="P(goal)")
