@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 import numpy as np
 
 from ppl.ir.consecutive import as_index
-from ppl.ir.expr import COLUMNS, LOOPS, Expr, is_finite, rebuild, with_column
+from ppl.ir.expr import COLUMNS, LOOPS, Bounds, Expr, is_finite, node, rebuild, with_column
 
 Mask = np.ndarray | None  # of rows; None is all of them
 GATES = ("select", "weigh", "mul", "and", "or")  # one argument can make another irrelevant
@@ -172,9 +172,16 @@ def concatenate(parts: Sequence[Sequence[Expr]], lengths: Sequence[int]) -> list
     joined: dict[Expr, Expr] = {}
     for peers in zip(*map(nodes, parts)):
         first = peers[0]
-        if first.op in COLUMNS and (first.varying or any(x is not first for x in peers)):
+        args = [joined[arg] for arg in first.args]
+        if not first.varying and all(x is first for x in peers):
+            joined[first] = first
+        elif first.op in COLUMNS:
             joined[first] = _joined_leaves(peers, lengths)
-    return rewrite(parts[0], joined.get)
+        elif first.op in ("gather", "lookup", *LOOPS):  # whose bounds do not follow from the args
+            joined[first] = node(first.op, args, first.value, _hull(peers))
+        else:
+            joined[first] = rebuild(first, args)
+    return [joined[root] for root in parts[0]]
 
 
 def _joined_leaves(leaves: Sequence[Expr], lengths: Sequence[int]) -> Expr:
@@ -182,6 +189,8 @@ def _joined_leaves(leaves: Sequence[Expr], lengths: Sequence[int]) -> Expr:
         column = np.concatenate([x.column(n) for x, n in zip(leaves, lengths)])
     else:
         column = np.repeat([x.value for x in leaves], lengths)
-    low = min(x.low for x in leaves)
-    high = max(x.high for x in leaves)
-    return with_column(leaves[0], column, (low, high, all(x.is_integer for x in leaves)))
+    return with_column(leaves[0], column, _hull(leaves))
+
+
+def _hull(peers: Sequence[Expr]) -> Bounds:
+    return min(x.low for x in peers), max(x.high for x in peers), all(x.is_integer for x in peers)

@@ -19,9 +19,9 @@ from ppl.native import jit
 from ppl.native.library import CALLEE_TYPE, Chain, linked_symbol
 from ppl.native.llvm_writer import SITE, Argument, Writer
 from ppl.native.product_code import write_product
+from ppl.native.repeated_tables import BySite, Turns, with_shared_code
 from ppl.native.table_code import KernelPass, TableCode
 from ppl.native.table_formulas import nodes_with_gradient
-from ppl.quick_dataclass import dataclass
 from ppl.routines.structs import pointer
 
 # In the units of `ir.cost`.
@@ -31,14 +31,6 @@ GRADIENT_WORK_RATIO = 2  # to the value alone
 
 MAX_CLEARED_GAP = 256  # cells between two adjoints; clearing fewer is quicker than skipping them
 MAX_CLEARED_SINGLY = 16  # adjoints; reading one soon after a memset stalls for longer than that
-
-
-@dataclass(frozen=True, eq=False)
-class BySite:
-    """A table of which a call runs only rows offsets[site] up to offsets[site + 1]."""
-
-    table: Table
-    offsets: np.ndarray
 
 
 class Kernel:
@@ -98,10 +90,10 @@ def _kernel_text(w: Writer, blocks: Sequence[Block | BySite], inputs: np.ndarray
         _clear_adjoints(w, active_cells)
 
     forwards = KernelPass(w, total, active_cells, backward=False)
-    for block in blocks:
+    for block in with_shared_code(blocks):
         _write_block(forwards, block)
     backwards = KernelPass(w, total, active_cells, backward=True)
-    for block in reversed(differentiated):
+    for block in with_shared_code(differentiated[::-1]):
         _write_block(backwards, block)
     return w.finish(w.load(total))
 
@@ -146,13 +138,15 @@ def _clear_adjoints(w: Writer, active_cells: np.ndarray) -> None:
         w.clear(w.offset(w.adjoint, first), byte_count)
 
 
-def _write_block(kernel_pass: KernelPass, block: Block | BySite) -> None:
+def _write_block(kernel_pass: KernelPass, block: Block | BySite | Turns, site: str = SITE) -> None:
     if isinstance(block, Table) and (product := DenseProduct.of(block)) is not None:
         write_product(kernel_pass, block, product)
     elif isinstance(block, Table):
         TableCode(kernel_pass, block).all_runs()
     elif isinstance(block, BySite):
-        _write_by_site(kernel_pass, block)
+        _write_by_site(kernel_pass, block, site)
+    elif isinstance(block, Turns):
+        _write_turns(kernel_pass, block)
     elif isinstance(block, RoutineCall):
         _write_row_by_row(kernel_pass, [block], None)
     elif block.fronts is None:
@@ -163,13 +157,22 @@ def _write_block(kernel_pass: KernelPass, block: Block | BySite) -> None:
         TableCode(kernel_pass, table, cuts=block.fronts).all_runs()
 
 
-def _write_by_site(kernel_pass: KernelPass, block: BySite) -> None:
+def _write_by_site(kernel_pass: KernelPass, block: BySite, site: str) -> None:
     w = kernel_pass.writer
     code = TableCode(kernel_pass, block.table, cuts=block.offsets)
     first_runs = w.argument(np.searchsorted(code.layout.starts, block.offsets))
-    first = w.load(first_runs, SITE, "i64")
-    end = w.load(first_runs, w.int_op("add", SITE, 1), "i64")
+    first = w.load(first_runs, site, "i64")
+    end = w.load(first_runs, w.int_op("add", site, 1), "i64")
     code.runs(first, end)
+
+
+def _write_turns(kernel_pass: KernelPass, turns: Turns) -> None:
+    w = kernel_pass.writer
+    block_of_turn, site_of_turn = w.argument(turns.block), w.argument(turns.site)
+    with w.loop(0, w.argument(len(turns.block))) as turn:
+        site = w.load(site_of_turn, turn, "i64")
+        for number in w.cases(block_of_turn, turn, len(turns.blocks)):
+            _write_block(kernel_pass, turns.blocks[number], site)
 
 
 def _write_row_by_row(

@@ -101,10 +101,11 @@ class TableCode(ExpressionCode):
         """Loop over the runs from `first` up to `end`, or to the last, and over their rows."""
         w = self.w
         starts = w.argument(self.layout.starts)
+        is_whole = end is None  # only then may one run read another
         if end is None:
             end = w.argument(len(self.layout.starts) - 1)
         with w.loop(first, end) as k:
-            run = self.kernel_pass.ordered(k, end)
+            run = self.kernel_pass.ordered(k, end) if is_whole else k
             first_row = w.load(starts, run, "i64")
             end_row = w.load(starts, w.int_op("add", run, 1), "i64")
             self.begin_run(first_row)

@@ -9,7 +9,7 @@ import numpy as np
 from ppl.ir.grouping import join
 from ppl.ir.schedule import Block, statements_of
 from ppl.ir.statements import Table, rows_reading, where
-from ppl.native.kernel import BySite
+from ppl.native.repeated_tables import BySite
 
 # A row is copied for each site that needs it. Past either limit, it runs for every site instead.
 MAX_COPIED_ROWS = 20_000_000  # of one table, for the sake of memory

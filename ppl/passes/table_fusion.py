@@ -21,6 +21,7 @@ from ppl.ir.walk import columns, nodes, operations_by_row, substitute
 MAX_UNMERGED_TABLES = 24
 # Definitions get more room, since a merged one that reads its own rows is a recurrence.
 DEFINITIONS_FACTOR = 4
+MAX_MERGED_ROWS = 32  # of a definition, on average; longer ones gain more by vectors
 
 MIN_ROWS_PER_CELL = 16  # for sorting to make runs of the length that kernels look for
 MAX_SORT_KEYS = 3  # a further key would seldom lengthen a run
@@ -39,6 +40,8 @@ def merge_many_definitions(definitions: Sequence[Statement]) -> list[Statement]:
     tables = [s for s in definitions if isinstance(s, Table)]
     if len(tables) <= DEFINITIONS_FACTOR * MAX_UNMERGED_TABLES:
         return list(definitions)
+    if sum(table.count for table in tables) > MAX_MERGED_ROWS * len(tables):
+        return list(definitions)  # those of one form still share their code, in the kernel
     calls = [s for s in definitions if not isinstance(s, Table)]
     return [*merge_tables(tables), *calls]
 

@@ -14,7 +14,7 @@ from ppl.ir.geometry import Geometry
 from ppl.ir.grouping import components
 from ppl.ir.schedule import Recurrence, schedule
 from ppl.ir.statements import Role, Table, rows_reading, where
-from ppl.native.kernel import BySite
+from ppl.native.repeated_tables import BySite
 from ppl.passes.joint import Joint
 from ppl.quick_dataclass import dataclass
 
