@@ -12,7 +12,7 @@ import numpy as np
 from ppl.ir.dependencies import writers
 from ppl.ir.expr import Expr, data, rebuild
 from ppl.ir.maths import choose, select
-from ppl.ir.schedule import Recurrence, schedule
+from ppl.ir.schedule import Recurrence, mark, schedule
 from ppl.ir.statements import RoutineCall, Statement, Table, is_read_of
 from ppl.ir.sum_loops import is_loop, unrolled
 from ppl.ir.walk import nodes, rewrite, take
@@ -183,13 +183,16 @@ def _unrolled(recurrence: Recurrence) -> list[Table]:
 
 
 def _avoidable_tables(definitions: Sequence[Statement], size: int) -> list[Table]:
-    """In running order, without recurrences, loops and what is computed anyway for a routine."""
-    read_by_routines = np.zeros(size, bool)
+    """In running order, without recurrences, loops and what is computed anyway, for a routine or
+    a loop."""
+    is_needed = np.zeros(size, bool)
     for statement in definitions:
         if isinstance(statement, RoutineCall):
-            read_by_routines[statement.inputs] = True
+            is_needed[statement.inputs] = True
+        elif is_loop(statement):
+            mark(is_needed, statement.reads)
     tables = [block for block in schedule(definitions, size) if isinstance(block, Table)]
-    return [t for t in tables if not (is_loop(t) or read_by_routines[t.target].all())]
+    return [t for t in tables if not (is_loop(t) or is_needed[t.target].all())]
 
 
 def with_gathers_spelt_out(

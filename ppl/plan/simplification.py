@@ -80,12 +80,13 @@ def simplify(joint: Joint, off: Collection[str]) -> tuple[Joint, tuple[PlanStep,
 
 def _compressed(table: Table, loops: Inliner) -> list[Table]:
     """A loop hides its columns of data, so it is written out if that leaves less work."""
+    plain = compress(table)
     if loops.tables and rows_reading(table, loops.defined_cells).any():
         unrolled = table.having(loops.inline(table.expr, table.count))
         parts = compress(unrolled)
-        if unrolled is not table and max(part.count for part in parts) < table.count:
+        if max(part.count for part in parts) < max(part.count for part in plain):
             return parts
-    return compress(table)
+    return plain
 
 
 def _known_neighbours(bound: Bound, linked: np.ndarray) -> list[Table]:
