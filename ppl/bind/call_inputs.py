@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from weakref import WeakSet
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from ppl.ir.walk import columns
 MAX_LISTED_ELEMENTS = 64  # a larger array is not compared, or changed, element by element
 
 Inputs = dict[tuple, Value]  # by a kind of input, and a name or a place within that kind
+
+_arrays_of_data: WeakSet[Array] = WeakSet()  # a recursion passes the same ones to each level
 
 
 class NotTabulated(Exception):
@@ -93,7 +96,11 @@ def exprs_within(value: Value) -> list[Expr]:
         return [value]
     if not isinstance(value, Array):
         raise NotTabulated  # a distribution does not show what it reads
+    if value in _arrays_of_data:
+        return []
     _, elements = value.flat(_unchecked(value.home))
+    if elements.is_data:
+        _arrays_of_data.add(value)
     return [elements]
 
 

@@ -68,7 +68,7 @@ class SolvedRows:
             if expr.is_data:
                 self._blocks[expr] = 0, Content(np.ascontiguousarray(expr.value))
             else:
-                self._blocks[expr] = int(self.frame.store(expr)[0]), None
+                self._blocks[expr] = first_of_block(self.frame, expr), None
         return self._blocks[expr]
 
     def law_at(self, law: SomeLaw, row: Expr) -> SomeLaw:
@@ -93,6 +93,13 @@ def computed_once(frame: Frame, expr: Expr) -> Expr:
     if expr.op in LINKS:
         return make(expr.op, computed_once(frame, expr.args[0]))
     return frame.stored(expr) if expr.args and frame.can_store(expr) else expr
+
+
+def first_of_block(frame: Frame, expr: Expr) -> int:
+    """The first of consecutive cells that hold its rows. It may be in such cells already."""
+    if expr.op == "cell" and expr.varying and (np.diff(expr.value) == 1).all():
+        return int(expr.value[0])
+    return int(frame.store(expr)[0])
 
 
 class SolvedArray:

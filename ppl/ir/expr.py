@@ -245,7 +245,9 @@ def _data_column(array: np.ndarray, is_integer: bool = False) -> Expr:
         high = float(np.fmax.reduce(array))
     if isnan(low):
         return data(low)
-    return _column_within(array, (low, high, is_integer or not _has_fractions(array)))
+    if not is_integer and not (low % 1 > 0 or high % 1 > 0):  # most fractions show at an end
+        is_integer = not _has_fractions(array)
+    return _column_within(array, (low, high, is_integer))
 
 
 def bounds_of(numbers: np.ndarray) -> Bounds:

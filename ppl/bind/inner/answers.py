@@ -35,6 +35,7 @@ from ppl.ir.maths import (
     exp,
     is_integer_valued,
     log,
+    minimum,
     select,
     shift_for,
     sigmoid,
@@ -46,7 +47,7 @@ from ppl.ir.walk import nodes, substitute, take
 
 MAX_JOINT_SETTINGS = 64  # past this, the expectation of a sum is taken term by term
 RANGE_ROUNDING = 1e-6  # relative; a mean further than this outside its range truly lies there
-MIN_QUESTIONS_PER_TABLE = 4  # about one unknown's values, for each to read its probability off
+MIN_QUESTIONS_PER_TABLE = 4  # for them to share its probabilities, which are then stored
 
 
 class DiscreteCase(NamedTuple):
@@ -57,19 +58,45 @@ class DiscreteCase(NamedTuple):
     posterior: InnerPosterior  # of the continuous unknowns
 
 
+class SharedWeights(NamedTuple):
+    """Of many settings, on the model's rows, each of which serves many questions."""
+
+    grid: SettingGrid
+    weight: Weight
+    owner: np.ndarray  # the model's row for each question
+
+    @property
+    def rows(self) -> np.ndarray:
+        """For each question and setting."""
+        return np.add.outer(self.owner * self.grid.size, np.arange(self.grid.size)).ravel()
+
+    def log_probability(self) -> Expr:
+        return self.weight.log - self.grid.shared(summed(self.grid, [self.weight]).log)
+
+    def probability(self) -> Expr:
+        frame, probability = self.grid.frame, exp(self.log_probability())
+        is_worth_cells = probability.args and frame.can_store(probability)
+        return frame.stored(probability) if is_worth_cells else probability
+
+
 class DiscreteCases(NamedTuple):
     grid: SettingGrid
     each: list[DiscreteCase]  # without blocks that are sure to have no weight
+    shared: SharedWeights | None = None
 
     @property
     def logs(self) -> list[Expr]:
         return [case.weight.log for case in self.each]
 
     def log_probabilities(self) -> list[Expr]:
+        if self.shared is not None:
+            return [take(self.shared.log_probability(), self.shared.rows)]
         log_total = self.grid.shared(summed(self.grid, (case.weight for case in self.each)).log)
         return [log_weight - log_total for log_weight in self.logs]
 
     def probabilities(self) -> list[Expr]:
+        if self.shared is not None:
+            return [take(self.shared.probability(), self.shared.rows)]
         if self.grid.on_rows or len(self.each) > 2:
             return list(map(exp, self.log_probabilities()))
         return _two_probabilities(*self.logs) if len(self.each) == 2 else [ONE]
@@ -111,10 +138,25 @@ class Belief:
         )
         return grid, _tied(grid, products(grid, [self._moved(factor.weight) for factor in factors]))
 
+    def _shared_weights(self, scope: Sequence[Expr]) -> SharedWeights | None:
+        """The same, unless the settings or the questions are few."""
+        solver = self.solver
+        is_shared = self.frame.count >= MIN_QUESTIONS_PER_TABLE * solver.frame.count
+        if not is_shared or solver.held or size_of(scope) <= MAX_WRITTEN_SETTINGS:
+            return None
+        grid = solver.grid(solver.frame, scope)
+        factors = [factor.weight for factor in solver.marginal(scope) if factor.scope]
+        (weight,) = _tied(grid, products(grid, factors))
+        return SharedWeights(grid, weight, self.owner)
+
     def cases(self, quantity: Expr) -> DiscreteCases:
         solver = self.solver
         groups, scope = self._bearing_on(quantity)
-        grid, weights = self.weights(scope)
+        if (shared := self._shared_weights(scope)) is None:
+            grid, weights = self.weights(scope)
+        else:
+            grid = solver.grid(self.frame, scope)
+            weights = [shared.weight._replace(log=take(shared.weight.log, shared.rows))]
         moved = [
             group._replace(terms=[take(x, self.owner) for x in group.terms]) for group in groups
         ]
@@ -125,21 +167,19 @@ class Belief:
             if weight.log is not MINUS_INF:
                 integrals = [solver.integral(group, each[k]) for group, each in zip(moved, settled)]
                 cases.append(DiscreteCase(weight, value, InnerPosterior(integrals, solver.site)))
-        return DiscreteCases(grid, cases)
+        return DiscreteCases(grid, cases, shared)
 
     def probability_of_value(self, quantity: Expr) -> Expr | None:
         """Of `x == value`, read from one table of x, if many questions can share that."""
         solver = self.solver
-        if quantity.op != "eq" or self.frame.count < MIN_QUESTIONS_PER_TABLE * solver.frame.count:
+        if quantity.op != "eq":
             return None
         x, value = quantity.args if quantity.args[0] in solver.discrete else quantity.args[::-1]
-        if x not in solver.discrete or among(solver.model.unknowns, value) or solver.held:
+        if x not in solver.discrete or among(solver.model.unknowns, value):
             return None
-        if size_of([x]) <= MAX_WRITTEN_SETTINGS:
+        if (shared := self._shared_weights([x])) is None:
             return None
-        grid = solver.grid(solver.frame, [x])
-        (weight,) = _tied(grid, products(grid, [f.weight for f in solver.marginal([x]) if f.scope]))
-        table = grid.table([weight.log - grid.shared(summed(grid, [weight]).log)])
+        table = shared.grid.table([minimum(shared.log_probability(), ZERO)])
         is_possible = (value >= x.low) & (value <= x.high) & is_integer_valued(value)
         return exp(select(is_possible, substitute(take(table, self.owner), {x: value}), MINUS_INF))
 

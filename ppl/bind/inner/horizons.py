@@ -6,6 +6,7 @@ one reads. They change no answer, so `learner(t)` can share one copy for all t.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from ppl.distributions import FAMILIES
@@ -13,6 +14,7 @@ from ppl.graph.symbol_table import Entry, SymbolTable, indices_of, references
 from ppl.syntax import tree
 
 
+@functools.lru_cache(maxsize=64)  # a recursion asks at each level
 def horizons(model: SymbolTable, subject: tree.Expression | None) -> dict[str, dict[str, int]]:
     """Each such parameter, with what `_grown_by` gives."""
     found = {}

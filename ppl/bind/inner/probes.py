@@ -38,16 +38,23 @@ class PlausibleCells:
 
     def read(self, x: Expr, addresses: Any) -> Any:
         """For a `cell` or `gather` node."""
-        unset = np.unique(np.extract(~self.is_set[addresses], addresses))
-        if len(unset):
+        if not self.is_set[addresses].all():
+            self.work_out(np.ravel(addresses))
+            unset = np.extract(~self.is_set[addresses], addresses)
             self.values[unset] = plausible(x, unset)
             self.is_set[unset] = True
-            for table in self.tables:  # each writes consecutive cells
-                rows = unset - table.writes[0, 0]
-                rows = rows[(rows >= 0) & (rows < table.count)]
-                if len(rows):
-                    self.values[table.writes[rows, 0]] = Probes(rows, self).value(table.expr)
         return self.values[addresses]
+
+    def work_out(self, addresses: np.ndarray) -> None:
+        """Those that the solution has defined. Many at once take one pass over each table."""
+        unset = addresses[~self.is_set[addresses]]
+        for table in self.tables if len(unset) else ():  # each writes consecutive cells
+            rows = unset - table.writes[0, 0]
+            rows = rows[(rows >= 0) & (rows < table.count)]
+            if len(rows):
+                rows = np.unique(rows)
+                self.is_set[table.writes[rows, 0]] = True
+                self.values[table.writes[rows, 0]] = Probes(rows, self).value(table.expr)
 
 
 class Probes:
@@ -93,6 +100,9 @@ class Points:
             return known[x][self.probe] if np.ndim(known[x]) else known[x]
 
         order = nodes(roots, lambda x: x not in known and x.op not in LOOPS)
+        if reads := [x for x in order if x.op == "cell" and x not in known]:
+            addresses = (x.value[self.probes.rows] if x.varying else [x.value] for x in reads)
+            self.probes.cells.work_out(np.concatenate(list(addresses)))
         last_use = {arg: x for x in order for arg in x.args}
         kept = set(roots)
         for x in order:
@@ -123,11 +133,22 @@ class Points:
 
     def _loop(self, x: Expr) -> np.ndarray:
         """As of a quantile. The interpreter runs it, given the parts that do not change."""
-        _, invariant = loop_parts(x, x.args)
+        moving, invariant = loop_parts(x, x.args)
+        if x.op == "sum" and not x.args[0].varying and any(y.op == "gather" for y in moving):
+            return self._sum(x)
         parts = {part: symbol(part.bounds) for part in invariant if part.op != "address"}
         values = dict(zip(parts.values(), self.evaluate(list(parts))))
         on_points = take(substitute(x, parts), self.probes.rows[self.probe])
         return evaluate_at(on_points, values)
+
+    def _sum(self, x: Expr) -> np.ndarray:
+        """Its terms read cells, so each is a point of its own."""
+        length, body = x.args
+        size = int(length.value)
+        values = {unknown: np.repeat(value, size) for unknown, value in self.values.items()}
+        values[x.value] = np.tile(np.arange(1.0, size + 1), len(self.probe))
+        (terms,) = Points(self.probes, np.repeat(self.probe, size), values).evaluate([body])
+        return terms.reshape(len(self.probe), size).sum(1)
 
 
 def plausible(x: Expr, number: np.ndarray) -> np.ndarray:

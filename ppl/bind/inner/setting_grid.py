@@ -9,20 +9,21 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
+from ppl.bind.inner.looped_sums import looped_sum
 from ppl.bind.inner.unknowns import size_of, values_of
-from ppl.bind.solved_rows import LINKS, computed_once
+from ppl.bind.solved_rows import LINKS, computed_once, first_of_block
 from ppl.errors import LimitError
 from ppl.ir.algebra import IDENTITY
 from ppl.ir.arrays import read
 from ppl.ir.expr import LOOPS, Content, Expr, data, make, symbol
 from ppl.ir.frames import Frame
 from ppl.ir.interpreter import evaluate_at
-from ppl.ir.maths import choose, logsumexp
-from ppl.ir.reductions import fold, log_fold
+from ppl.ir.maths import choose, exp, log, logsumexp, shift_for
+from ppl.ir.reductions import fold
 from ppl.ir.walk import containing, has_free_symbol, nodes, substitute, take
 
 MAX_WRITTEN_SETTINGS = 16  # each is code of its own; on rows they share theirs
@@ -37,8 +38,16 @@ _NOT_KNOWN = ("cell", "gather", "symbol", "variate", "fault", *LOOPS, *LINKS)
 class SettingGrid:
     """In row-major order. `frame` has the rows of each block."""
 
-    def __init__(self, home: Frame, scope: Sequence[Expr], on_rows: bool | None = None) -> None:
+    def __init__(
+        self,
+        home: Frame,
+        scope: Sequence[Expr],
+        on_rows: bool | None = None,
+        done: dict[Hashable, Expr] | None = None,
+    ) -> None:
+        """Grids that share `done` read each other's cells, and do no work twice."""
         self.home = home
+        self._done = {} if done is None else done
         self.scope = scope
         self.size = size_of(scope)
         self.shape = [len(values_of(x)) for x in scope]
@@ -72,7 +81,7 @@ class SettingGrid:
         random = containing([expr], scope.__contains__)
         outermost = nodes([expr], lambda x: x in unknown)
         parts = [x for x in outermost if x not in unknown and x in random and x.args]
-        axes = np.ix_(*(np.array(values_of(x), float) for x in self.scope), [0])
+        axes = np.ix_(*(np.array(values_of(x), float) for x in self.scope), np.zeros(1))
         tables = (evaluate_at(part, dict(zip(self.scope, axes))) for part in parts)
         shape = (*self.shape, self.home.count)
         return {
@@ -82,7 +91,15 @@ class SettingGrid:
 
     def kept(self, part: Expr) -> Expr:
         """A block's value, computed once if it has many rows."""
-        return computed_once(self.frame, part) if self.on_rows else part
+        if not self.on_rows:
+            return part
+        return self._once("kept", part, lambda: computed_once(self.frame, part))
+
+    def _once(self, job: str, part: Expr, work: Callable[[], Expr]) -> Expr:
+        key = job, part, self.home.count, self.size
+        if key not in self._done:
+            self._done[key] = work()
+        return self._done[key]
 
     def shared(self, expr: Expr) -> Expr:
         """A value of the home that all the settings read."""
@@ -92,12 +109,22 @@ class SettingGrid:
         """Over the settings, on the home's rows. Blocks that add nothing may be left out."""
         if not (self.on_rows and parts):
             return functools.reduce(functools.partial(make, op), parts, data(IDENTITY[op]))
-        return fold(op, self.home, self.frame, self._within_limit(*parts))
+        term = self._within_limit(*parts)
+        total = looped_sum(self.home, self.size, term) if op == "add" else None
+        return fold(op, self.home, self.frame, term) if total is None else total
 
     def log_total(self, parts: Sequence[Expr]) -> Expr:
         if not self.on_rows:
             return logsumexp(parts)
-        return log_fold(self.home, self.frame, self.kept(self._within_limit(*parts)))
+        logs = self.kept(self._within_limit(*parts))
+        return self._once("total", logs, lambda: self._log_total_on_rows(logs))
+
+    def _log_total_on_rows(self, logs: Expr) -> Expr:
+        """log(sum(exp(x))) = m + log(sum(exp(x - m))), where m = max(x) needs no gradient."""
+        largest = self.reduce("max", [make("stop_gradient", logs)])
+        shift = computed_once(self.home, shift_for(largest))
+        total = self.reduce("add", [exp(logs - self.frame.lift(shift, self.home))])
+        return computed_once(self.home, shift + log(total))
 
     def table(self, parts: Sequence[Expr]) -> Expr:
         """On the home's rows, the function of the scope that has these values."""
@@ -112,7 +139,7 @@ class SettingGrid:
         if part.is_data:
             table = Content(np.ascontiguousarray(part.value))
             return read(first, self.shape, self.indices, part.bounds, table)
-        return read(self.frame.store(part)[first], self.shape, self.indices, part.bounds)
+        return read(first_of_block(self.frame, part) + first, self.shape, self.indices, part.bounds)
 
     @property
     def indices(self) -> list[Expr]:

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from ppl.bind.inner.inner_checks import violation
 from ppl.bind.inner.inner_integrals import InnerIntegral
@@ -23,11 +25,12 @@ from ppl.ir.frames import MAX_ROWS, Frame
 from ppl.ir.maths import INF, MINUS_INF, ZERO, as_product, constraint, equal, log, select, total
 from ppl.ir.rows import Rows
 from ppl.ir.statements import grouped
-from ppl.ir.walk import nodes
+from ppl.ir.walk import nodes, substitute
 from ppl.passes.elimination_order import elimination_order
 
 MAX_SETTINGS = 20_000_000  # of one table; over all its rows, it may have as many as a frame
 MAX_WRITTEN_CLIQUE = 64  # settings of a table that is written out, with the unknown summed
+MAX_WRITTEN_KNOWN = 2  # settings whose weights are data; NumPy takes more at once, on rows
 MAX_SWITCH_SETTINGS = 1024  # past this, quadrature over one or two unknowns is the cheaper way
 
 
@@ -94,6 +97,19 @@ def _summed_as_they_are(grid: SettingGrid, weights: Iterable[Weight]) -> Weight:
     return Weight(log(grid.reduce("add", [as_product(weight.log) for weight in weights])), False)
 
 
+def _pinned(term: Expr, unknowns: Collection[Expr]) -> tuple[Expr, Expr] | None:
+    """The unknown and the data of `condition x == value`.
+
+    Other factors matter only where that holds. With the value in place of x, they lose an axis.
+    """
+    if term.op != "select" or term.args[0].op != "eq" or term.args[2] is not MINUS_INF:
+        return None
+    x, value = sorted(term.args[0].args, key=lambda side: side.is_data)
+    if x not in unknowns or not (value.is_data and value.is_integer):
+        return None
+    return (x, value) if np.all((x.low <= value.value) & (value.value <= x.high)) else None
+
+
 def tabulated(grid: SettingGrid, weights: Sequence[Weight]) -> InnerFactor:
     log = grid.table([weight.log for weight in weights])
     return InnerFactor(tuple(grid.scope), Weight.of(log, any(w.may_vanish for w in weights)))
@@ -135,10 +151,14 @@ class Solver:
         for x, unknown in self.unknowns.items():
             if unknown.mixed or (unknown.discrete and not math.isfinite(x.high - x.low)):
                 raise Unsolved(unknown)
+        self._is_known = not (self.continuous or held) and not any(
+            x.op in ("cell", "gather") for x in nodes(model.terms)
+        )
         self.may_diverge = False
         self.factors: list[InnerFactor] = []
         self._integrals: dict[tuple[Expr, ...], InnerIntegral] = {}
         self._sums: dict[Bucket, InnerFactor] = {}
+        self._done: dict[Hashable, Expr] = {}
 
         self.groups = self._tabulate(model.terms)
         self.grids = [self._integrate(group) for group in self.groups]
@@ -156,15 +176,21 @@ class Solver:
         size = size_of(scope)
         if size > min(MAX_SETTINGS, MAX_ROWS / frame.count):
             raise Unsolved(self.unknowns[scope[0]], size)
-        return SettingGrid(frame, scope, on_rows)
+        if on_rows is None and self._is_known and size > MAX_WRITTEN_KNOWN:
+            on_rows = True
+        return SettingGrid(frame, scope, on_rows, self._done)
 
     def _tabulate(self, terms: Sequence[Expr]) -> list[FactorGroup]:
         """Make a factor of each discrete term, and group the rest by their continuous unknowns."""
         vectors = grouped(self.continuous, lambda x: self.continuous[x].vector)
         groups = [FactorGroup(set(members), []) for members in vectors]
+        pinned = {term: pin for term in terms if (pin := _pinned(term, self.discrete))}
+        values = dict(pinned.values())
         for term in terms:
             read = set(among(self.continuous, term))
             if not read:
+                if term not in pinned:
+                    term = substitute(term, values)
                 weight = Weight.of(term, may_vanish([term]))
                 self.factors.append(InnerFactor(self.scope([term]), weight))
                 continue

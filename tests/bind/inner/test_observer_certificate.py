@@ -97,7 +97,9 @@ def widen_a_law(patch):
 
 
 def flatten_a_law(patch):
-    wrapping(patch, answers.DiscreteCases, "log_probabilities", lambda logs, *_: logs[::-1])
+    wrapping(
+        patch, answers.DiscreteCases, "log_probabilities", lambda logs, *_: [x / 2 for x in logs]
+    )
 
 
 FAULTS = [

@@ -61,6 +61,39 @@ for u in 1..3:
 
 
 @either_route
+def test_players_who_have_many_moves(route):
+    text = """
+def payoff(mine, theirs) = -abs(mine - 2 / 3 * theirs) / 7
+def gain(mine, depth, alpha) = expect(payoff(mine, move) in player(depth, alpha))
+model player(depth, alpha):
+    move ~ DiscreteUniform(1, 70)
+    if depth > 0: factor alpha * gain(move, depth - 1, alpha)
+for k in 1..70: y[k] = expect(move == k in player(5, alpha))
+"""
+    moves = np.arange(1, 71)
+    payoff = -abs(np.subtract.outer(moves, 2 / 3 * moves)) / 7
+    chances = np.full(70, 1 / 70)
+    for _ in range(5):
+        chances = special.softmax(1.5 * payoff @ chances)
+    assert_close(values_of(text, ["y"], route, alpha=1.5)[0], chances, rtol=1e-9)
+
+
+@either_route
+def test_a_condition_that_pins_an_unknown_spares_its_axis(route):
+    """A table of both unknowns would be past the limit of its settings."""
+    text = """
+model m(seen, scale):
+    a ~ DiscreteUniform(1, 5000)
+    b ~ DiscreteUniform(1, 5000)
+    factor -abs(a - b) / scale
+    condition b == seen
+y = expect(a in m(7, scale))
+"""
+    a = np.arange(1, 5001)
+    assert_close(values_of(text, ["y"], route, scale=3)[0], special.softmax(-abs(a - 7) / 3) @ a)
+
+
+@either_route
 def test_planning_by_a_value_that_calls_itself(route):
     text = """
 def moved(s, a) = min(max(s + 2 * a - 3, 1), 6)
