@@ -13,7 +13,7 @@ import numpy as np
 import ppl
 
 import workloads
-from peers.job import median_seconds
+from peers.job import median_seconds, seconds_per_call
 
 
 def prime():
@@ -131,14 +131,35 @@ def recursion(model, data, name):
     return dict(seconds=seconds, checksum=posterior.log_evidence)
 
 
-def gradient_kernel(text, data):
+def compiled_density(text, data):
+    """The kernel that a sampler calls, a chain for it, and the cells of its coordinates."""
     from ppl.native.kernel import Kernel
     from ppl.native.library import Chain
     from ppl.plan.planner import plan_chain
 
     plan = plan_chain(ppl.parse(text).problem(data).bind().bound.branch())
     kernel = Kernel(plan.density(), plan.full.cells.mask([plan.coordinates]))
-    return partial(kernel, Chain(plan.full.cells.state(), np.random.SeedSequence(1)))
+    return kernel, Chain(plan.full.cells.state(), np.random.SeedSequence(1)), plan.coordinates
+
+
+def gradient_kernel(text, data):
+    kernel, chain, _ = compiled_density(text, data)
+    return partial(kernel, chain)
+
+
+def value_and_gradient(model, data, at):
+    """Of the log density of a model with one unknown, on the sampler's scale."""
+    start = time.perf_counter()
+    kernel, chain, (cell,) = compiled_density(Path(model).read_text(), dict(np.load(data)))
+
+    def call():
+        chain.state[cell] = at
+        return kernel(chain), chain.adjoint[cell]
+
+    call()
+    first_s = time.perf_counter() - start
+    warm_s, (value, gradient) = seconds_per_call(call)
+    return dict(first_s=first_s, warm_s=warm_s, value=value, gradient=gradient)
 
 
 def product_gradient(n):

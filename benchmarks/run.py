@@ -22,6 +22,7 @@ from growth import growth_tables
 from latency import latency_tables
 from loops import loop_tables
 from methods import method_tables
+from observers import observer_tables
 from odes import ode_tables
 from racing import NAMES, race_tables, variants, width_tables
 from tables import line, rewrite
@@ -34,6 +35,7 @@ SECTIONS = dict(
     loops=loop_tables,
     width=width_tables,
     odes=ode_tables,
+    observers=observer_tables,
     methods=method_tables,
 )
 DRAWS = 1000

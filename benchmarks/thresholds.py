@@ -25,6 +25,7 @@ from ppl import cache
 
 from probes import GAUSSIAN_PROCESS, VALUE_ITERATION, gradient_kernel
 from tables import line
+from workloads import MODELS
 
 NEVER = 10**15
 MIN_GAIN = 1.1  # less is within the noise of two processes, even on an idle machine
@@ -157,6 +158,13 @@ EFFECTS = "data g[T]\n" + chain(
     3, "x[t] ~ Cauchy(mu[g[t], z[t]], 1)", "mu[1..30000, 1..K] ~ Laplace(0, 3)"
 )
 
+PLAYERS = (MODELS / "recursion" / "level_k.ppl").read_text()
+KNOWN_PLAYERS = PLAYERS.replace("alpha ~ LogNormal(0, 1)", "alpha = 1")
+
+
+def game(moves, depth):
+    return dict(payoff=(moves, moves), depth=depth, chosen=groups(moves, 100))
+
 
 class Case(NamedTuple):
     off: float  # the value that switches the constant off
@@ -166,6 +174,12 @@ class Case(NamedTuple):
 
 
 CASES = {
+    "native.repeated_tables.MIN_REPEATS": Case(NEVER, planning, PLAYERS, game(300, 40)),
+    "passes.table_fusion.MAX_MERGED_ROWS": Case(NEVER, gradient, PLAYERS, game(300, 20)),
+    "bind.inner.looped_sums.MIN_LOOPED_SETTINGS": Case(NEVER, gradient, PLAYERS, game(300, 20)),
+    "bind.inner.variable_elimination.MAX_WRITTEN_KNOWN": Case(
+        NEVER, binding, KNOWN_PLAYERS, game(10, 40)
+    ),
     "ir.arrays.MIN_PROBED_SIZE": Case(NEVER, binding, MATRIX_VECTOR, dict(X=(10**5, 20), b=(20,))),
     "ir.consecutive.MIN_SHARED_LENGTH": Case(NEVER, binding, RECURRENCE, dict(x=(10**6,))),
     "ir.consecutive.MARGIN": Case(0, binding, RECURRENCE, dict(x=(4 * 10**6,))),

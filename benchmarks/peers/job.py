@@ -23,6 +23,14 @@ def median_seconds(action, times=5, budget=2):
     return statistics.median(spent), value
 
 
+def seconds_per_call(action, batch=0.02):
+    """For a call that is too quick to time alone. Its batches take about `batch` seconds."""
+    once, _ = median_seconds(action)
+    calls = range(1 + int(batch / once))
+    seconds, values = median_seconds(lambda: [action() for _ in calls], times=9, budget=1)
+    return seconds / len(calls), values[-1]
+
+
 class Job:
     """One measurement, as described by the JSON argument that `Bench.peer` passes."""
 
