@@ -161,8 +161,8 @@ class Binder(VariableBinder):
         return fixed(elements, node, "this").column(frame.count).reshape(shape)
 
     def variable(self, name: str, reader: tree.Node | None) -> Stored:
-        is_in_hand = name not in self.bound.variables and name not in self._failed
-        if is_in_hand and (given := self._given.get(name)) is not None:
+        is_pending = name not in self.bound.variables and name not in self._failed
+        if is_pending and (given := self._given.get(name)) is not None:
             return given  # a loop over its own size needs only the input
         return super().variable(name, reader)
 

@@ -56,7 +56,11 @@ Inquire = Callable[["Evaluator", tree.Inquiry, Scope], Value]  # answers for an 
 
 
 class Evaluator:
-    """Each kind of node has a method of its own name: `_binary` for a `tree.Binary`."""
+    """Each kind of node has a method of its own name: `_binary` for a `tree.Binary`.
+
+    `inquire` answers questions to inner models, such as `posterior(...)`. `ties` decides the
+    comparisons whose sides are equal on paper, and differ only by rounding.
+    """
 
     def __init__(
         self, symbols: SymbolTable, enums: Mapping[str, Labels], inquire: Inquire, ties: Ties
@@ -65,9 +69,9 @@ class Evaluator:
         self.symbols = symbols
         self.enums = enums
         self.inquire = inquire
-        self.calls = 0
+        self.calls = 0  # of `def` functions, so far
         self.seed = 0  # of the draws of observers who simulate
-        self.within: CallContext | None = None  # the call of a model, or recursive `def`, in hand
+        self.within: CallContext | None = None  # the inner model or recursive `def` being solved
         self.settled: list[tuple[str, Expr]] = []  # operands of comparisons that intervals decided
         self.rules = LabelRules(symbols, enums)
         self.rules.check_program()
@@ -170,14 +174,22 @@ class Evaluator:
     def _operate(self, node: tree.Binary, *operands: Expr) -> Expr:
         result = OPERATORS[node.op](*operands)
         if result.is_data and node.op in TESTS:
-            continuous = [x for x in operands if not (x.is_data or x.is_integer)]
-            enclosing = self.within.enclosing if self.within else None
-            is_inner = enclosing is not None and enclosing.reads_unknowns(continuous)
-            if is_inner or any(map(has_free_symbol, continuous)):
-                require_not_settled_by_rounding(node, operands)
-            else:
-                self.settled += [(node.span.text, x) for x in continuous]
+            self._note_settled(node, operands)
         return self.ties.operate(node.op, *operands) if node.op in CAN_TIE else result
+
+    def _note_settled(self, node: tree.Binary, operands: Sequence[Expr]) -> None:
+        """Intervals have decided a test, as they do `sigma > 0`, but they know only doubles.
+
+        So the draws of its operands are checked after the fit. One that will have no draws, in an
+        inner model or a solver's function, is checked now.
+        """
+        continuous = [x for x in operands if not (x.is_data or x.is_integer)]
+        enclosing = self.within.enclosing if self.within else None
+        is_inner = enclosing is not None and enclosing.reads_unknowns(continuous)
+        if is_inner or any(map(has_free_symbol, continuous)):
+            require_not_settled_by_rounding(node, operands)
+        else:
+            self.settled += [(node.span.text, x) for x in continuous]
 
     def _conditional(self, node: tree.Conditional, scope: Scope) -> Value:
         frame = scope.frame
@@ -284,6 +296,7 @@ class Evaluator:
         return self.value(function.body, self.called(node, function.parameters, scope))
 
     def _call_recursive_def(self, node: tree.Call, scope: Scope) -> Value:
+        """It cannot be written out, so it is solved once for each distinct set of arguments."""
         function = self.symbols.functions[node.name]
         given = arguments(node, function.parameters, ())
         inputs: Inputs = {("argument", name): self.value(arg, scope) for name, arg in given.items()}
@@ -297,7 +310,7 @@ class Evaluator:
                 raise ModelError(message, function.body.span)
             return SolvedArray.computed_once(frame, value)
 
-        return solved_once(self.within, scope.frame, function, node, inputs, solve, inputs)
+        return solved_once(self.within, scope.frame, function, node, inputs, solve, steering=inputs)
 
     def inside(self, context: CallContext, model: Bound) -> Evaluator:
         """One for the body of a call, which is built in a model of its own."""

@@ -41,6 +41,7 @@ def _entropy(law: Law, site: Site) -> Expr:
 
 
 def _as_atoms(law: Law, site: Site) -> Atoms:
+    """A discrete law, as a list of its values and their masses."""
     frame = site.frame
     first, last = law.lower.low, law.upper.high
     if not math.isfinite(last - first):
@@ -52,9 +53,8 @@ def _as_atoms(law: Law, site: Site) -> Atoms:
     x = symbol((first, last, True))
     cases, k = frame.expand(data(last - first + 1))
     value = k + (first - 1)
-    return Atoms(
-        site, cases, substitute(cases.lift(law.density(x), frame), {x: value}), value, True
-    )
+    log_mass = substitute(cases.lift(law.density(x), frame), {x: value})
+    return Atoms(site, cases, log_mass, value, True)
 
 
 def _as_density(law: Law, site: Site) -> UnnormalisedDensity:

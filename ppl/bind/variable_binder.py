@@ -25,14 +25,17 @@ class ParentFailed(Exception):
 
 
 class VariableBinder:
-    """`group_of` gives, for each variable, those that read each other and are bound with it."""
+    """`group_of` gives, for each variable, those that read each other and are bound with it.
+
+    A subclass sets the attributes below, and supplies `_definer`.
+    """
 
     symbols: SymbolTable
     bound: Bound
     builder: Builder
     evaluator: Evaluator
     blocks: Blocks
-    drawn = False
+    drawn = False  # are data that `~` defines simulated, not observed?
 
     def __init__(self, group_of: Mapping[str, list[str]]) -> None:
         self.group_of = group_of
@@ -42,10 +45,11 @@ class VariableBinder:
         self._has_recurrence = False
 
     def _definer(self, name: str) -> Definer:
+        """A new one for each attempt."""
         raise NotImplementedError
 
     def _before_defining(self, group: list[str]) -> None:
-        """For what must outlast a failed attempt."""
+        """A subclass binds here whatever must outlast an attempt that is undone."""
 
     def variable(self, name: str, reader: tree.Node | None) -> Stored:
         """A variable, which is bound when it is first read."""
@@ -69,7 +73,12 @@ class VariableBinder:
         return self.bound.variables[name]
 
     def _bind_group(self, group: list[str]) -> None:
-        """Bind a group's statements; those of a recurrence, until its guesses hold."""
+        """Bind a group's statements, and again for as long as that teaches something.
+
+        A recurrence such as `x[t] = f(x[t - 1])` reads `x` before its shape and range are known, so
+        those are guessed. An attempt is undone if a guess proves wrong; if a sum that was built as
+        a loop makes `x` seem to read itself; or if a comparison of `x` turns out to be able to tie.
+        """
         recursive = self._recursive_statements(group)
         self._before_defining(group)
         first_definition = len(self.builder.definitions)

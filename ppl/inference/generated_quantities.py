@@ -251,7 +251,8 @@ def _sharing_noise(bound: Bound, blocks: Sequence[Block]) -> np.ndarray:
 
 
 def _written(bound: Bound, draws: Draws, blocks: Sequence[Block]) -> np.ndarray:
-    """A mask. A routine that draws eliminated variables back does not list them as its own."""
+    """A mask of the cells that the blocks fill, with the eliminated variables that they draw back,
+    which a routine does not list among its writes."""
     statements = statements_of(blocks)
     drawn_back = (randoms for randoms, drawing in draws.redraws if drawing[-1] in statements)
     targets = [random.target for randoms in drawn_back for random in randoms]
@@ -280,7 +281,7 @@ def with_report(
     if (is_tied & ~_written(bound, draws, blocks)).any():
         blocks = _guarded(bound, draws, np.append(wanted, np.flatnonzero(is_tied)))
     is_drawn = is_lacking & _written(bound, draws, blocks)
-    if (is_drawn & ~cells.mask([wanted])).any():
+    if (is_drawn & ~cells.mask([wanted])).any():  # the report did not keep them all
         drawn = np.flatnonzero(is_drawn)
         if 8 * draws.count * len(drawn) > USUAL_BYTES:
             return draws

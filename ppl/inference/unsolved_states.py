@@ -89,7 +89,7 @@ def _hidden_mode(trials: _Trials, refit: Refit | None) -> str | None:
 
         extended = _Trials.of(with_stand_ins(trials.bound), trials.settings)
         assert extended is not None
-        if extended.unknown_in_the_prior.sum() > NEGLIGIBLE_SHARE:
+        if extended.unknown_in_the_prior.sum() > NEGLIGIBLE_SHARE:  # the stand-ins fail too
             doubtful = extended.unknown_in_the_prior
         elif doubtful.sum() > NEGLIGIBLE_SHARE or extended.fits_where_it_fails(trials):
             answer = refit(extended.bound, trials.settings)
@@ -167,6 +167,7 @@ class _Trials:
         return np.diff(counts, axis=0, prepend=0) > 0
 
     def shares(self, states: np.ndarray, least: np.ndarray | float = -math.inf) -> np.ndarray:
+        """Among the states in which the terms without solvers have a log density above `least`."""
         fails = self._fails(states[self._log_rest(states) > least])
         first = fails[fails.any(1)].argmax(1)  # a solver that reads another fails with it
         return np.bincount(first, minlength=len(self.counters)) / max(len(fails), 1)
@@ -228,6 +229,7 @@ class _Trials:
 
     @property
     def unknown_in_the_prior(self) -> np.ndarray:
+        """Without the failures in which a solution runs away, and so has no finite value."""
         return np.where(self.runs_away, 0, self.in_the_prior)
 
     def fits_where_it_fails(self, strict: _Trials) -> bool:

@@ -45,7 +45,10 @@ def with_own_checks(array: Array, entries: Frame) -> Array:
 
 
 def _by_place(check: Check, frame: Frame) -> list[Check]:
-    """A check on rows within the frame's, as one for each place within a row."""
+    """Split a check that has several rows for each of the frame's, as one within a sum has.
+
+    The k-th part is on the frame's own rows, and checks the k-th of those of each.
+    """
     owners = check.rows.within(frame.rows)
     by_owner = np.argsort(owners, kind="stable")
     lengths = np.bincount(owners, minlength=frame.count)

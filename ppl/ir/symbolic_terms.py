@@ -46,11 +46,8 @@ class SymbolicTerms:
     def of(cls, frame: Frame, length: Expr, term: Term) -> SymbolicTerms | None:
         """None if they are few, or cannot be built so."""
         builder = frame.builder
-        if (
-            frame.count < MIN_SYMBOLIC_ROWS
-            or length.high < MIN_SYMBOLIC_LENGTH
-            or builder.needs_formulas
-        ):
+        are_few = frame.count < MIN_SYMBOLIC_ROWS or length.high < MIN_SYMBOLIC_LENGTH
+        if are_few or builder.needs_formulas:
             return None
         lengths = frame.lengths(length)
         if not MIN_SYMBOLIC_TERMS <= lengths.sum() < np.inf:

@@ -41,8 +41,8 @@ class StationKind(Enum):
 
 class Station(NamedTuple):
     variables: np.ndarray  # the caller's cells that hold them, shaped (rows of the call, variables)
-    moves: bool
-    place: StationKind = StationKind.GIVEN
+    moves: bool  # with the caller's own variable
+    kind: StationKind = StationKind.GIVEN
 
 
 class _InnerLandmark(NamedTuple):
@@ -204,7 +204,7 @@ def _stations_for(mark: _InnerLandmark, stations: Sequence[Station], is_located:
 
 
 def _shows_something(mark: _InnerLandmark, station: Station, is_located: bool) -> bool:
-    if station.place == StationKind.GIVEN:
+    if station.kind == StationKind.GIVEN:
         return mark.moves or station.moves
     if mark.reads_state:  # which is not known there
         return False
@@ -214,7 +214,7 @@ def _shows_something(mark: _InnerLandmark, station: Station, is_located: bool) -
         return False  # the terms of a likelihood, whose peak its own exponent shows
     # A top is known to few digits, so the sign of a level there may be noise. Two zeros meet where
     # the one that moves passes the other, if that is located.
-    return station.place == StationKind.ZERO and (mark.moves or (station.moves and not is_located))
+    return station.kind == StationKind.ZERO and (mark.moves or (station.moves and not is_located))
 
 
 def _solution_sizes(call: RoutineCall) -> Landmarks:

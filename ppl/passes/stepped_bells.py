@@ -1,4 +1,11 @@
-"""The integral of a normal density times a step function, by normal CDFs at the steps."""
+"""The integral of a normal density times a step function, by normal CDFs at the steps.
+
+If g(x) = g[k] between the steps s[k] and s[k + 1], and z = (s - mean) / sd, then
+
+    integral of Normal(x | mean, sd) g(x) dx = sum of g[k] (Phi(z[k + 1]) - Phi(z[k]))
+
+An observer's chance of a response has this form, where a noisy measurement meets a criterion.
+"""
 
 from __future__ import annotations
 
@@ -53,7 +60,7 @@ class SteppedBell(NamedTuple):
     levels: list[Expr]  # whose zeros are the rest
 
     def averages(self, lower: Expr, upper: Expr, searched: Sequence[Expr] = ()) -> Averages:
-        """`searched` are the zeros of the levels. Any step may be NaN."""
+        """`searched` are the zeros of the levels. A step that is NaN does not exist."""
         bell, upper = self.bell, maximum(lower, upper)
         steps = [select(step <= step, step, INF) for step in (*self.steps, *searched)]
         steps = _sorted([clamp(step, lower, upper) for step in steps])
@@ -115,6 +122,7 @@ class SteppedBell(NamedTuple):
 def stepped_bell(
     bell: Bell | None, stepped: list[Expr], x: Expr, zeros_per_level: int
 ) -> SteppedBell | None:
+    """None if the density has another form, or too many steps."""
     if bell is None or not bell.is_sure or not only_steps(stepped, x):
         return None
     tests = tests_in(stepped, x)
@@ -150,7 +158,7 @@ def _sorted(values: Sequence[Expr]) -> list[Expr]:
 
 
 def _normal_mass(a: Expr, b: Expr) -> Expr:
-    """As `_log_normal_mass`, but no log."""
+    """Phi(b) - Phi(a), from the smaller tail at each."""
     tail_a, tail_b = smaller_tail(a), smaller_tail(b)
     on_one_side = select(a < 0, tail_b - tail_a, tail_a - tail_b)
     return select(b <= a, ZERO, select((a < 0) & (b >= 0), 1 - (tail_a + tail_b), on_one_side))

@@ -23,7 +23,8 @@ def plan_chain(
 ) -> Plan:
     """The plan of a method's Markov chain, without the rules that are named in `off`.
 
-    Unless it `reduces`, the plan's joint density has every unknown that evidence bears on.
+    With `reduces`, the `REDUCTIONS` may first integrate unknowns out of the model. Without it, the
+    plan's joint density has every unknown that evidence bears on.
     """
     strategy = STRATEGIES[method]
     joint, predicted, summed_once = simplified(bound, off)

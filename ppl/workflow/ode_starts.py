@@ -20,12 +20,9 @@ def require_starts_kept(whole: Dataset, chosen: Dataset, symbols: SymbolTable) -
         for times in _times_of_odes(entry.value, symbols):
             for name, is_in_parts in _leading_columns(times, symbols, frozenset()):
                 before, after = (supplied_for(symbols.inputs[name], x) for x in (whole, chosen))
-                if (
-                    before is None
-                    or after is None
-                    or len(before.shape) != 1
-                    or not before.is_numeric
-                ):
+                if before is None or after is None:
+                    continue
+                if len(before.shape) != 1 or not before.is_numeric:
                     continue
                 old_starts = before.numbers()[_starts(before.numbers())]
                 new_starts = _starts(after.numbers())[: None if is_in_parts else 1]

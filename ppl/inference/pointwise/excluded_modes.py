@@ -1,4 +1,4 @@
-"""Finding units that alone rule out a distant mode.
+"""Finding the units of leave-one-out (`units.py`) that alone rule out a distant mode.
 
 One sensor off a line rules out the mirror image of a position. To find such a mode, the density is
 maximised from far off over a few unknowns, with its worst-fitting unit forgiven. The mode is then

@@ -1,4 +1,4 @@
-"""Finding units that alone shut the posterior out of a region.
+"""Finding the units of leave-one-out (`units.py`) that alone shut the posterior out of a region.
 
 Importance sampling reweights the draws that there are. If one observation rules a region out, as
 the largest does under Uniform(0, top), no draw lies there, the weights look harmless, and the

@@ -1,7 +1,10 @@
-"""Filtering as an observer learns: the program is the inner model, and its evidence grows.
+"""Exact filtering by the solver of inner models, which passes messages from step to step.
 
-This serves what no one recursion does, such as a chain with an unknown on a grid, a chain that
-looks two steps back, or a variable defined by `=`. A marginal is finite, or a mixture of normals.
+The filter p(x[t] | y[1..t]) is what an observer believes who has seen the first t steps. So the
+whole program is treated as an inner model, and each reported element as a question to it.
+
+This serves models that `recursions.py` does not, such as a chain with an unknown on a grid, a chain
+that looks two steps back, or a variable defined by `=`. A marginal is finite, or a normal mixture.
 """
 
 from __future__ import annotations
@@ -56,7 +59,7 @@ class _Program:
 
 
 class _Cases(NamedTuple):
-    """Of some rows of a variable. The expressions have as many rows of `frame` for each."""
+    """The mixture components of some rows of a variable: a row of `frame` for each of each."""
 
     rows: np.ndarray
     frame: Frame
@@ -64,7 +67,7 @@ class _Cases(NamedTuple):
 
 
 def learner_filter(timeline: Timeline) -> list[Mixture] | None:
-    """The marginals of every reported variable, as `recursions` gives them."""
+    """The marginals of every reported variable, as `recursions` gives them; or None."""
     if not _may_serve(timeline):
         return None
     program = _Program(timeline)
@@ -88,6 +91,7 @@ def learner_filter(timeline: Timeline) -> list[Mixture] | None:
 
 
 def _may_serve(timeline: Timeline) -> bool:
+    """The solver needs proper priors and plain formulas, with no check that an unknown may fail."""
     bound = timeline.bound
     joint, _ = prune(bound, also=bound.builder.cells.mask([bound.reported_cells]))
     is_opaque = any(isinstance(s, RoutineCall) or is_loop(s) for s in bound.builder.definitions)
@@ -101,6 +105,7 @@ def _may_serve(timeline: Timeline) -> bool:
 
 
 def _questions(timeline: Timeline, reported: Reported, caller: Frame) -> QuestionTable:
+    """Each element, given the evidence up to its own step. A static one is asked at each."""
     cells, steps = reported.cells, timeline.reporting_steps(reported)
     if timeline.is_static(reported):
         steps = np.repeat(np.arange(1, timeline.axis.size + 1), len(cells))
@@ -110,7 +115,7 @@ def _questions(timeline: Timeline, reported: Reported, caller: Frame) -> Questio
 
 
 def _cases(form: AskedForm) -> _Cases:
-    """Raises Unsolved unless the quantity is fixed or normal in each setting."""
+    """Raises Unsolved unless the quantity is fixed or normal, given the discrete unknowns."""
     questions = form.questions
     solver = Solver(questions.model)
     cases = Belief(solver, questions.frame, questions.owner).cases(form.quantity)
