@@ -145,6 +145,13 @@ PREFIXES = "data y[T]\ne[1..T] ~ Normal(0, 1)\nfor t in 1..T: y[t] ~ Normal(sum(
 DECAYS = """def change(t, y, rate) = -rate * y + sin(y[1] * (1..60))
 rate ~ LogNormal(0, 1)
 factor sum(ode(change, ones(60), [0, 1], rate)[2])"""
+LEVEL_EXPONENT = """def f(x, a) = exp(a + log(x + 1) - log(x + 2)) / (1 + x) ^ 2
+a ~ Normal(0, 1)
+factor integral(f, 0, inf, a)"""
+PERIODIC = """data y[N]
+x[1..4] ~ Normal(0, 3)
+y ~ Cauchy(sum(x) / 100, 1)
+factor sum(20 * cos(7 * x))"""
 KNOWN_CHAIN = chain(3, unknown="mu = 1..K")
 TRANSITIONS = """data x[T]
 for k in 1..2: A[k] ~ Dirichlet([1, 1])
@@ -220,6 +227,7 @@ CASES = {
     "passes.chain_emissions.MIN_ENTRIES_IN_BLOCKS": Case(
         NEVER, gradient, chain(8), dict(x=(500_000,))
     ),
+    "passes.chain_emissions.BLOCK_STEPS": Case(400_000, gradient, chain(8), dict(x=(500_000,))),
     "passes.chain_emissions.MAX_BLOCK_TERMS": Case(
         NEVER, gradient, KINDS_OF_STEP, dict(x=(100_000,))
     ),
@@ -229,6 +237,7 @@ CASES = {
     "passes.discrete_chains.MIN_CHECKPOINTED_ENTRIES": Case(
         NEVER, gradient, chain(16), dict(x=(500_000,))
     ),
+    "routines.breakpoints.FAINT": Case(0.0, gradient, LEVEL_EXPONENT, {}),
     "routines.fixed_point_iteration.NOISE": Case(0.0, gradient, NOISY, {}),
     "routines.lapack_cholesky.BLOCK": Case(NEVER, gradient, FACTOR, dict(X=(400, 400))),
     "routines.small_matrices.MAX_UNROLLED": Case(0, gradient, TRANSITIONS, dict(x=(10_000,))),
@@ -236,8 +245,12 @@ CASES = {
         NEVER, fitting, KNOWN_CHAIN, dict(x=(500_000,))
     ),
     "inference.optimise.line_scans.PASS_WORK": Case(NEVER, mode, LOCATION, dict(y=(200_000,))),
+    "inference.optimise.line_scans.TOTAL_WORK": Case(NEVER, mode, PERIODIC, dict(y=(200_000,))),
     "inference.optimise.line_scans.MAX_POINTS": Case(NEVER, mode, LOCATION, dict(y=(10,))),
     "inference.optimise.line_scans.MAX_SEARCHES": Case(NEVER, mode, WAVES.format(300), {}),
+    "inference.optimise.modes.MAX_DIMENSIONS_WITH_MANY_DATA": Case(
+        0, fitting, REGRESSION, design(10_000, 125)
+    ),
     "inference.unsolved_states.WORK": Case(NEVER, checking, DECAYS, {}),
 }
 

@@ -23,7 +23,6 @@ from ppl.passes.finite_domains import Domains
 from ppl.passes.potentials import MAX_SETTINGS_APART, Potential
 from ppl.routines.emission_blocks import EmissionBlocks
 
-STATES_PER_MAXIMUM = 32  # that one expression compares; this bounds the size of its code
 LOWEST_MAXIMUM = -1e308  # finite, so that log - maximum is not NaN where no state is possible
 
 MIN_ENTRIES_IN_BLOCKS = 200_000  # steps x states; fewer fit a cache, and need no more kernels
@@ -115,13 +114,10 @@ def _scaled_weights(logs: np.ndarray, cells: Cells, origin: Origin) -> tuple[int
     states, steps = logs.shape
     maxima = cells.allocate(steps)
     weights = cells.allocate(logs.size).reshape(logs.shape)
-    tables = []
     maximum = data(LOWEST_MAXIMUM)
-    for first in range(0, states, STATES_PER_MAXIMUM):
-        for of_state in logs[first : first + STATES_PER_MAXIMUM]:
-            maximum = select(cell(of_state) > maximum, cell(of_state), maximum)
-        tables.append(Table(steps, stop_gradient(maximum), origin, maxima))
-        maximum = cell(maxima)
+    for of_state in logs:
+        maximum = select(cell(of_state) > maximum, cell(of_state), maximum)
+    tables = [Table(steps, stop_gradient(maximum), origin, maxima)]
 
     def exponentials(logs: np.ndarray, maxima: np.ndarray, weights: np.ndarray) -> Table:
         weight = select(cell(logs) > MINUS_INF, exp(cell(logs) - cell(maxima)), ZERO)

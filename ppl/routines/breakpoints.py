@@ -48,8 +48,7 @@ STRICT_ARITHMETIC = True
 # The outcomes of a scan
 LISTED, NO_ROOM, THIN_PEAK = range(3)
 
-FAINT = 0.01  # a peak that stands out by less may be rounding
-WIDE_RATIO = 4.0  # of the ends of a cell beyond 1, which is then sampled evenly in log x
+FAINT = 0.01  # a peak that stands out by less may be rounding, and marking it only adds pieces
 
 # Far out, a difference such as that of two squares is rounding noise, which crosses 0 without end.
 NOISY = 1e9  # beyond this, a landmark is followed through only a few crossings between two stops
@@ -141,15 +140,13 @@ def mark_turns_in_cell(scan: BreakpointScan, k: int) -> bool:
     """That from the grid's point k to the next. Returns False if a peak there is too narrow."""
     landmarks, width = scan.landmarks, scan.landmarks.function.output_count
     start, stop = scan.grid.points[k].x, scan.grid.points[k + 1].x
-    inner, outer = min(abs(start), abs(stop)), max(abs(start), abs(stop))
-    is_logarithmic = inner >= 1 and outer >= WIDE_RATIO * inner
-    if inner > LAST_FINE_RUNG:
+    if min(abs(start), abs(stop)) > LAST_FINE_RUNG:
         return True
 
     cell = structs_on_stack(CurveSample, SAMPLES)
-    cell[0].x, cell[2].x, cell[LAST].x = start, midway(start, stop, is_logarithmic), stop
+    cell[0].x, cell[2].x, cell[LAST].x = start, midway(start, stop), stop
     for j in (1, 3):
-        cell[j].x = midway(cell[j - 1].x, cell[j + 1].x, is_logarithmic)
+        cell[j].x = midway(cell[j - 1].x, cell[j + 1].x)
     rows = at(scan.values, GRID_POINTS * width)
     copy(rows, at(scan.values, k * width), width)
     for j in range(1, LAST):
@@ -161,7 +158,7 @@ def mark_turns_in_cell(scan: BreakpointScan, k: int) -> bool:
         for j in range(SAMPLES):
             cell[j].y = rows[j * width + mark]
         search = search_for(scan.kinds, mark)
-        if not mark_hidden_turns(landmarks, search, cell, is_logarithmic, scan.stops):
+        if not mark_hidden_turns(landmarks, search, cell, scan.stops):
             return False
     return True
 

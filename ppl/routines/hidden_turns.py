@@ -7,7 +7,7 @@ a line, a power or an exponential are; or until they swing too little for a turn
 
 from __future__ import annotations
 
-from math import copysign, inf, isfinite, sqrt
+from math import inf, isfinite
 
 from numpy import floor
 
@@ -22,7 +22,7 @@ STRICT_ARITHMETIC = True
 # What is looked for in a landmark
 WHOLE_NUMBERS, ZERO, PEAK = range(3)  # a peak is of an exponent, whose zero counts if it is steep
 
-SAMPLES = 5  # of a cell, evenly spaced in x, or in log x between two rungs
+SAMPLES = 5  # of a cell, evenly spaced
 LAST = SAMPLES - 1
 UNSTEADY = 1.25  # a change in the ratio of successive rises. From a parabola's top it is 1.8
 MAX_OPEN_CELLS = 64  # at one time. More are the waves of a far tail, or rounding noise
@@ -31,8 +31,8 @@ MIN_SHARE = 2.0**-40  # of a cell of the grid; nothing finer is looked for
 MAX_STAIRS = 512  # in one cell of the grid; more lie in a far tail, or are too many to integrate
 
 
-def midway(a: float, b: float, is_logarithmic: bool) -> float:
-    return copysign(sqrt(a * b), a) if is_logarithmic else a / 2 + b / 2
+def midway(a: float, b: float) -> float:
+    return a / 2 + b / 2
 
 
 def is_steady(cell: Structs[CurveSample]) -> bool:
@@ -106,19 +106,15 @@ def mark_new_peak(exponent: FunctionCurve, cell: Structs[CurveSample], stops: Po
     return True
 
 
-def fill_between(level: FunctionCurve, cell: Structs[CurveSample], is_logarithmic: bool) -> None:
+def fill_between(level: FunctionCurve, cell: Structs[CurveSample]) -> None:
     """The odd samples, given the even ones."""
     for k in range(1, SAMPLES, 2):
-        x = midway(cell[k - 1].x, cell[k + 1].x, is_logarithmic)
+        x = midway(cell[k - 1].x, cell[k + 1].x)
         place(cell[k], x, value_at(level, x))
 
 
 def mark_hidden_turns(
-    level: FunctionCurve,
-    search: int,
-    whole: Structs[CurveSample],
-    is_logarithmic: bool,
-    stops: PointList,
+    level: FunctionCurve, search: int, whole: Structs[CurveSample], stops: PointList
 ) -> bool:
     """Add the stops that show what a cell of the grid hides. Returns what `mark_peak` does.
 
@@ -150,5 +146,5 @@ def mark_hidden_turns(
         first = SAMPLES * (halves_taken // 2) % QUEUE + 2 * (halves_taken % 2)
         for k in range(3):
             place(cell[2 * k], ring[first + k].x, ring[first + k].y)
-        fill_between(level, cell, is_logarithmic)
+        fill_between(level, cell)
         halves_taken += 1

@@ -44,7 +44,7 @@ STEPS_PER_JACOBIAN = 20  # explicit ones, which need only its rough size
 STEPS_PER_LOOK = 4  # for a trend, while there is none; a look costs a tenth of a step
 # Of the fastest trend, in a step
 IMPLICIT_EFOLDS = 0.3  # about what the tolerance allows a step that divides out none
-STALE_EFOLDS = 0.5  # with more, the noise of the slopes changes too much between Jacobians
+STALE_EFOLDS = 0.5  # with more, the noise allowed at the last Jacobian would excuse true errors
 
 SAFETY = 0.87  # times the size at which the error would be just allowed
 MIN_FACTOR = 0.2  # from one size to the next

@@ -18,7 +18,7 @@ from ppl.routines.ode_system import Ode, OdeStep, end_state
 STRICT_ARITHMETIC = True
 
 MIN_EFOLDS = 0.1  # in a step. A slower trend is not what holds the steps back, at 0.15
-MAX_EFOLDS = 4.0  # with more, the error of a state that it feeds is underestimated
+MAX_EFOLDS = 4.0  # more would spoil derivatives, which need not share the trend
 MAX_DRIFT = 0.02  # of the rate, relatively, in one e-fold; with more, the steps gain too little
 
 

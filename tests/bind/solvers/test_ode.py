@@ -40,6 +40,7 @@ def by_scipy(f, y0, times, method):
         ("-y", 1, [0, 0.1, 30, 100], lambda t: np.exp(-t)),
         ("-y", 1, [2, 2, 5, 3, 5, 2, 2.5], lambda t: np.exp(2 - t)),
         ("-y", 1, [1.7e9, 1.7e9 + 3], lambda t: np.exp(1.7e9 - t)),
+        ("1e-30 - y", 1, np.linspace(0, 79, 60), lambda t: 1e-30 + np.exp(-t)),
         ("-y", 1, [4], lambda t: t / 4),
         ("1e9 * y", 1, [0, 1e-9, 3e-9], lambda t: np.exp(1e9 * t)),
         ("y ^ 2", 1, [0, 0.5, 0.9], lambda t: 1 / (1 - t)),
@@ -557,6 +558,12 @@ seen ~ Normal(ode(f, 10, [0, 1], rate, order)[2], 0.1)
 def test_the_gradient_of_a_state_that_never_moves():
     compiled, _ = density_and_gradient("ode(f, 0, [0, 9], x[1])[2]\ndef f(t, y, a) = a - y")
     assert compiled(np.zeros(4))[1][0] == pytest.approx(-np.expm1(-9), rel=1e-4)
+
+
+def test_the_gradient_for_an_input_that_a_steady_decay_does_not_show():
+    """With no input, a step of any length would have no error once the decay is divided out."""
+    compiled, _ = density_and_gradient("ode(f, 1, [0, 40], x[1])[2]\ndef f(t, y, a) = a - y")
+    assert compiled(np.zeros(4))[1][0] == pytest.approx(1, rel=1e-3)
 
 
 def test_the_day_of_a_lockdown():
