@@ -173,6 +173,41 @@ def game(moves, depth):
     return dict(payoff=(moves, moves), depth=depth, chosen=groups(moves, 100))
 
 
+def observer(body, question):
+    """An inner model `m(a)`, from statements between semicolons, in a model with an unknown `b`."""
+    statements = "".join(f"    {statement.strip()}\n" for statement in body.split(";"))
+    return f"model m(a):\n{statements}b ~ LogNormal(0, 1)\n{question}"
+
+
+def responder(chance):
+    return observer(
+        f"s ~ Normal(a, 1); r ~ Bernoulli({chance})", "factor evidence(m(b) given r = 1)"
+    )
+
+
+def criteria(count):
+    return responder("0.1" + "".join(f" + 0.01 * (s > {k / 20} * a)" for k in range(count)))
+
+
+CORNERS = responder(f"0.9 if {' + '.join(f'max(s, {k} * a)' for k in range(8))} > 5 else 0.1")
+CURVED_CRITERION = responder("0.9 if s + sin(s) > 2 else 0.1")
+CHECKED_STEPS = observer(
+    "z ~ Bernoulli(0.5); for t in 1..2000: o[t] ~ Normal(z, t - a)",
+    "for t in 1..2000: y[t] = expect(z in m(b) given o[1..t] = 1..t)",
+)
+OUTLIERS = observer(
+    "s ~ Normal(0, 1); z[1..18] ~ Bernoulli(0.5); o ~ Normal(s, 1 + 4 * z)",
+    "y = expect(s in m(1) given o = (1..18) / 9)",
+)
+EACH_VALUE = observer(
+    "k ~ Binomial(1000, 0.5); o ~ Normal(k, 30)",
+    "for j in 1..1000: y[j] = expect(k == j in m(1) given o = 490)",
+)
+WINDOWS = " * ".join(f"((s > {k / 9}) + (s < {k / 7}))" for k in range(12))
+COMPARISONS = observer("s ~ Normal(0, 1)", f"y = expect({WINDOWS} in m(1))")
+LONG_ARGUMENT = "data x[N]\ndef f(v, n) = 0 if n < 1 else v[n] + f(v, n - 1)\ny = f(x, 10)"
+
+
 class Case(NamedTuple):
     off: float  # the value that switches the constant off
     job: Callable
@@ -223,6 +258,15 @@ CASES = {
     "native.instructions.PREFETCH_DISTANCE": Case(0, gradient, REGRESSION, design(100_000, 200)),
     "native.kernel.MAX_CLEARED_SINGLY": Case(0, gradient, CONTRACTION, {}),
     "bind.solvers.function_arguments.MAX_SEPARATE_OUTPUTS": Case(0, gradient, UNLIKE_STATES, {}),
+    "bind.solvers.averages.SEARCH_REACH": Case(1.0, gradient, CURVED_CRITERION, {}),
+    "bind.call_inputs.MAX_LISTED_ELEMENTS": Case(NEVER, binding, LONG_ARGUMENT, dict(x=(1000,))),
+    "bind.inner.answers.MIN_QUESTIONS_PER_TABLE": Case(NEVER, binding, EACH_VALUE, {}),
+    "bind.inner.expectations.MAX_COMPARISONS": Case(NEVER, binding, COMPARISONS, {}),
+    "bind.inner.reliance.MAX_CHECKS_PER_ROW": Case(NEVER, binding, CHECKED_STEPS, {}),
+    "bind.inner.variable_elimination.MAX_SWITCH_SETTINGS": Case(NEVER, binding, OUTLIERS, {}),
+    "passes.density_features.MAX_FACES": Case(NEVER, binding, CORNERS, {}),
+    "passes.stepped_bells.MAX_STEPS": Case(NEVER, binding, criteria(40), {}),
+    "passes.stepped_bells.MAX_SEARCHED_TESTS": Case(NEVER, binding, criteria(8), {}),
     "passes.state_equations.MIN_ROWS": Case(0, first_fit, INNOVATIONS, dict(y=(5,))),
     "passes.chain_emissions.MIN_ENTRIES_IN_BLOCKS": Case(
         NEVER, gradient, chain(8), dict(x=(500_000,))

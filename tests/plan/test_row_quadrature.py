@@ -6,8 +6,12 @@ from engine_helpers import assert_means
 from scipy import special, stats
 
 import ppl
+from ppl.inference.certificate import Uncertified
+from ppl.inference.mcmc.row_certificate import require_solved
+from ppl.native.library import Chain
 from ppl.passes import row_integrands
 from ppl.plan import row_integrals
+from ppl.plan.planner import plan_chain
 
 RNG = np.random.default_rng(2)
 SHOWN = np.tile([-2.0, -1, 0.5, 1, 3], 8)
@@ -82,6 +86,22 @@ def test_two_unknowns_to_a_row():
 def test_where_it_declines(text, reason):
     explanation = ppl.parse(text).explain({"shown": SHOWN, "right": RIGHT})
     assert reason in explanation.declined["quadrature"]
+
+
+def test_a_smooth_density_is_integrated_if_enough_rows_are_alike():
+    text = THRESHOLD.replace("0.95 if sensed[i] > 0 else 0.05", "sigmoid(sensed[i])")
+    many = {"shown": np.tile(SHOWN, 10), "right": np.tile(RIGHT, 10)}
+    assert "integrals serve 400 rows" in str(ppl.parse(text + "query noise").explain(many))
+
+
+def test_integrals_that_fail_in_many_sweeps_stop_the_rule():
+    bound = ppl.parse(THRESHOLD).problem({"shown": SHOWN, "right": RIGHT}).bind().bound.branch()
+    block = plan_chain(bound, reduces=True).by_row
+    chain = Chain(block.written.cells.state(), np.random.SeedSequence(1))
+    chain.state[block.failures] = 5
+    require_solved(block, [chain], sweeps=100_000)
+    with pytest.raises(Uncertified):
+        require_solved(block, [chain], sweeps=1000)
 
 
 def lose_a_term(patch):
