@@ -71,6 +71,11 @@ class CallContext:
     depth: int = 0
     enclosing: EnclosingModel | None = None
 
+    def forget_calls_within(self, model: EnclosingModel) -> None:
+        """Those that read its unknowns. Their definitions are its own, and it has undone some."""
+        for key in [key for key, solved in self.solved.items() if solved and key[-1] is model]:
+            del self.solved[key]
+
 
 Solve = Callable[[CallContext, Frame, Inputs], Portable]
 

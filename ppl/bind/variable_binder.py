@@ -114,19 +114,24 @@ class VariableBinder:
 
     def _recursive_statements(self, group: list[str]) -> set[Entry]:
         """Those that read the group itself. Its other parents are bound now, to outlast an undo."""
-        symbols = self.symbols
-        reads = {
-            entry: {read.name for read, _ in symbols.reads(entry)}
-            for name in group
-            for entry in symbols.about[name]
-        }
+        reads = self._reads_of(group)
         recursive = {entry for entry, names in reads.items() if not names.isdisjoint(group)}
         if recursive:
             self._has_recurrence = True
-            parents = set().union(*reads.values()).difference(group)
-            for name in sorted(parents & symbols.about.keys()):
-                self.variable(name, None)
+            self._bind_parents(group)
         return recursive
+
+    def _reads_of(self, group: list[str]) -> dict[Entry, set[str]]:
+        return {
+            entry: {read.name for read, _ in self.symbols.reads(entry)}
+            for name in group
+            for entry in self.symbols.about[name]
+        }
+
+    def _bind_parents(self, group: list[str]) -> None:
+        parents = set().union(*self._reads_of(group).values()).difference(group)
+        for name in sorted(parents & self.symbols.about.keys()):
+            self.variable(name, None)
 
     def _growing_lists(self) -> tuple[list[Any], ...]:
         return (

@@ -61,13 +61,16 @@ class InnerBinder(VariableBinder):
         instances: Instances,
         rows: np.ndarray,
         needs_formulas: bool,
+        splits_laws: bool,
     ) -> None:
         """`rows` gives the row of the call that each instance is bound for."""
         call = instances.frame
         self.symbols = evaluator.symbols.models[name]
         self.clauses = given
+        self.splits_laws = splits_laws and needs_formulas
         self.instances = instances
         self.enclosing = context.enclosing
+        self._context = context
         # It holds the caller's definitions too, for the rules that follow a value through them.
         self.builder = replace(
             call.builder,
@@ -102,7 +105,17 @@ class InnerBinder(VariableBinder):
             self.instances,
             clauses,
             self.reads_unknowns,
+            self.splits_laws,
         )
+
+    def _before_defining(self, group: list[str]) -> None:
+        """Variables are bound in no set order, and a parent that an attempt bound would be undone
+        with it."""
+        self._bind_parents(group)
+
+    def _undo(self, group: list[str], lengths: Sequence[int]) -> None:
+        super()._undo(group, lengths)
+        self._context.forget_calls_within(self)
 
     def _growing_lists(self) -> tuple[list[Any], ...]:
         return *super()._growing_lists(), *vars(self.statements).values()

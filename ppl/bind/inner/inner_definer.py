@@ -69,6 +69,7 @@ class InnerStatements:
     given: list[GivenCells] = field(default_factory=list)
     stand_ins: list[Random] = field(default_factory=list)  # the priors of elements given later
     mixed: list[Random] = field(default_factory=list)  # priors with both masses and a density
+    split: list[Law] = field(default_factory=list)  # laws that were written in other unknowns
     vectors: list[tuple[Rows, np.ndarray]] = field(default_factory=list)  # the one each row is of
 
 
@@ -89,7 +90,9 @@ class InnerDefiner(Definer):
         instances: Instances,
         clauses: Sequence[GivenClause],
         reads_unknowns: Callable[[Sequence[Expr]], bool],
+        splits_laws: bool,
     ) -> None:
+        self.splits_laws = splits_laws
         self.reads_unknowns = reads_unknowns
         self.top = blocks.scope(())
         self.statements = statements
@@ -290,7 +293,8 @@ class InnerDefiner(Definer):
     # Laws that have a closed form only in other unknowns
 
     def _unobserved(self, part: Part, placed: Placed, law: Law, joint: bool) -> None:
-        if self.builder.needs_formulas and _needs_other_unknowns(law):
+        if self.splits_laws and _needs_other_unknowns(law):
+            self.statements.split.append(law)
             self._compute(placed, self._drawn(placed.frame, law, ONE))
         elif law.mixed and law.underlying() is None:  # it is refused only if it matters
             random = self._add_prior(placed.frame, self.stored.first + placed.offsets, law)
@@ -333,13 +337,14 @@ class InnerDefiner(Definer):
 
     def _is_a_switch(self, law: Law) -> bool:
         is_continuous_mixture = isinstance(law, Blend) and not (law.discrete or law.mixed)
-        return is_continuous_mixture and self.builder.needs_formulas and law.width == 1
+        return is_continuous_mixture and self.splits_laws and law.width == 1
 
     def _density(self, frame: Frame, law: Law, x: Expr) -> Expr:
         """A mixture of continuous laws is a switch over them: p(x) = sum_k (1 / K) K w_k p_k(x)."""
         if not self._is_a_switch(law):
             return law.density(x)
         assert isinstance(law, Blend)
+        self.statements.split.append(law)
         count = len(law.parts)
         which = self._unknown(frame, DiscreteUniform(law.site, ONE, data(count)), ONE)
         options = [weight + part.density(x) for weight, part in zip(law.log_weights, law.parts)]

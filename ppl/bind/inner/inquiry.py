@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -43,7 +44,9 @@ def inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope, model: Bound
 
     def solve(context: CallContext, call: Frame, values: Inputs) -> Portable:
         try:
-            return _Inquiry(evaluator, context, call, inputs, values).answer(model)
+            return _first_answer(
+                call, model, functools.partial(_Inquiry, evaluator, context, call, inputs, values)
+            )
         except Unsolved as blocked:
             raise _no_solution(node, blocked) from None
         except Refuted as fault:
@@ -54,6 +57,20 @@ def inquire(evaluator: Evaluator, node: tree.Inquiry, scope: Scope, model: Bound
     return solved_once(
         evaluator.within, scope.frame, subject, node.model, inputs.values, solve, steering
     )
+
+
+def _first_answer(call: Frame, outermost: Bound, inquiry: Callable[[bool], _Inquiry]) -> Portable:
+    """A mixture is first split into its parts, for their closed forms. If those do not serve,
+    it is kept whole, which leaves quadrature fewer unknowns."""
+    guard_count = len(call.builder.guards)
+    split = inquiry(True)
+    try:
+        return split.answer(outermost)
+    except Unsolved:
+        if not split.model.statements.split:
+            raise
+    del call.builder.guards[guard_count:]
+    return inquiry(False).answer(outermost)
 
 
 def _steering(symbols: SymbolTable, name: str) -> Sequence[str]:
@@ -77,6 +94,7 @@ class _Inquiry:
         call: Frame,
         inputs: QuestionInputs,
         values: Inputs,
+        splits_laws: bool,
     ) -> None:
         self.node = inputs.node
         self.call = call
@@ -97,6 +115,7 @@ class _Inquiry:
             self.instances,
             np.repeat(self.instances.longest, copies),
             needs_formulas=is_exact or call.builder.needs_formulas,
+            splits_laws=splits_laws,
         )
         self.model.bind_evidence()
         self._ask(inputs.subject, names | arguments)

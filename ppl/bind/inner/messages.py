@@ -369,6 +369,8 @@ class PassedMessages:
     def __init__(self, slices: TimeSlices) -> None:
         self.slices = slices
         self.forward_forms = list(slices.models.forms(slices.forwards()))
+        for form in self.forward_forms:
+            _require_finite(form)
         self.backward_forms: list[LocalForm] = []
         if slices.looks_back:
             numbers, problems = slices.backwards()
@@ -394,7 +396,6 @@ class PassedMessages:
         self.forward = kind(slices, shape)
         self.backward = kind(slices, shape)
         for form in self.forward_forms:
-            _require_finite(form)
             numbers = form.problems
             is_first = slices.previous[numbers[0]] < 0
             self.forward.pass_on(form, None if is_first else numbers - 1, numbers)

@@ -28,7 +28,6 @@ from ppl.ir.maths import (
     logsumexp,
     minimum,
     select,
-    weigh,
 )
 from ppl.ir.reductions import fold, log_fold
 from ppl.ir.scans import scan
@@ -47,13 +46,10 @@ def on_site(law: Law, rows: SolvedRows, row: Expr, site: Site) -> Law:
         return Either(site, condition, *map(on_site, law.parts, [rows] * 2, [row] * 2, sides))
     if isinstance(law, OverCases):
         return law.on(site, rows, row)
-    if isinstance(law, Transformed):
-        transformed = rows.law_at(law, row)
-        transformed.base = on_site(law.base, rows, row, site)
-        return transformed
     moved = rows.law_at(law, row)
-    if getattr(moved, "builds_on_its_rows", False):
-        moved.site = site
+    moved.site = site
+    if isinstance(law, Transformed) and isinstance(moved, Transformed):
+        moved.base = on_site(law.base, rows, row, site)
     return moved
 
 
@@ -227,10 +223,11 @@ class Atoms(OverCases):
 
     def entropy(self) -> Expr:
         frame, case = self.each_case()
-        weight, log_mass = (
-            self.cases.at(x, case) for x in (exp(self.log_weight), self.order.log_mass)
+        log_weight, log_mass = (
+            self.cases.at(x, case) for x in (self.log_weight, self.order.log_mass)
         )
-        return -fold("add", self.site.frame, frame, weigh(weight, log_mass))
+        terms = select(log_weight <= MINUS_INF, ZERO, exp(log_weight) * log_mass)
+        return -fold("add", self.site.frame, frame, terms)
 
 
 class _ValueOrder:

@@ -12,8 +12,6 @@ from ppl.ir.walk import substitute
 class ByQuadrature(Law):
     """Of the first of a density's dimensions. A second is integrated out."""
 
-    builds_on_its_rows = True
-
     def __init__(self, site: Site, density: UnnormalisedDensity, log_total: Expr) -> None:
         self.site = site
         self.subject = density.subject

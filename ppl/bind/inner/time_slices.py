@@ -24,6 +24,8 @@ from ppl.ir.grouping import components, ranges
 MAX_WHOLE_EVIDENCE = 16  # nodes of a chain; so few are quicker written out than passed on
 MAX_FRONTIER = 200  # unknowns; a simplex may have many
 MAX_KEPT_FROM_THE_PAST = 4  # unknowns in a frontier for questions alone, before going backwards
+MAX_KEPT_IF_SHORT = 8  # the same, before the evidence is taken whole; each multiplies a message
+MAX_SHORT_EVIDENCE = 2000  # nodes, over the questions of a chain; so many can still be written out
 
 
 class NotSliced(Exception):
@@ -75,6 +77,13 @@ class Chains:
         is_short = np.bincount(self.chain[evidence]).max(initial=0) <= MAX_WHOLE_EVIDENCE
         return has_one_time or (is_short and not self.step.any())
 
+    @property
+    def can_be_written_out(self) -> bool:
+        """Chains of one form share their code, so only the longest counts."""
+        lengths = np.bincount(self.chain[self.required])
+        questions = np.bincount(self.chain[self.asked.nodes])
+        return lengths.max(initial=0) * questions.max() <= MAX_SHORT_EVIDENCE
+
     def whole(self) -> Problems:
         """For each question, one problem with all the evidence of its step."""
         relevance, asked = self.relevance, self.asked
@@ -111,6 +120,8 @@ class TimeSlices:
         if self._kept_from_the_past() > MAX_KEPT_FROM_THE_PAST and not chains.step.any():
             self.looks_back = True
             self._cut(takes_priors_early=False)
+        if self._kept_from_the_past() > MAX_KEPT_IF_SHORT and chains.can_be_written_out:
+            raise NotSliced  # as for sum(z), whose mean can then be taken term by term
         self._find_frontiers()
 
     def _cut(self, takes_priors_early: bool) -> None:

@@ -60,3 +60,46 @@ def test_a_value_that_is_not_finite_is_refused_if_it_has_weight(subject):
     with pytest.raises(ppl.Error, match="not a finite number in some states"):
         answer(inner("k ~ DiscreteUniform(0, 3)") + question)
     assert_close(answer(inner("k ~ DiscreteUniform(0, 3); condition k > 0") + question), 1)
+
+
+def test_a_parent_outlasts_a_second_attempt_to_bind_its_child():
+    counts = np.array([[1, 2, 0], [0, 0, 3], [1, 1, 1]])
+    model = inner("w ~ Dirichlet([1, 1, 2]); for k in 1..a: x[k] ~ Multinomial(3, w)")
+    text = f"data n\n{model}for t in 1..3: y[t] = expect(w[1] in m(t) given x = n[1..t])"
+    assert_close(answer(text, n=counts), [2 / 7, 2 / 10, 3 / 13])
+
+
+@either_route
+def test_a_value_that_some_rows_lack_adds_no_entropy(route):
+    model = inner("k ~ DiscreteUniform(1, a); x ~ Normal(k, 1)")
+    text = f"{model}for t in 1..3: y[t] = entropy(posterior(k in m(t) given x = u))"
+    wanted = [stats.entropy(stats.norm.pdf(np.arange(1, t + 1), 2)) for t in (1, 2, 3)]
+    assert_close(values_of(text, ["y"], route, u=2.0)[0], wanted)
+
+
+def test_a_quantile_of_an_event_and_of_no_probability():
+    model = inner("s ~ Normal(1, 1)")
+    assert_close(answer(model + "y = quantile(posterior(s > 0 in m(0)), [0.1, 0.2])"), [0, 1])
+    with pytest.raises(ppl.Error, match="between 0 and 1"):
+        answer(model + "y = quantile(posterior(s in m(0)), 1.5)")
+
+
+def test_a_mixture_whose_parts_have_no_closed_form_has_a_posterior():
+    model = inner(
+        "on ~ Bernoulli(0.5); s ~ Uniform(0, 2) if on else Normal(0, 1); x ~ Normal(s, 1)"
+    )
+
+    def joint(s):
+        return (stats.uniform.pdf(s, 0, 2) + stats.norm.pdf(s)) * stats.norm.pdf(0.5, s)
+
+    below, whole = (integrate.quad(joint, -9, end, points=[0, 2])[0] for end in (2.0, 9.0))
+    found = answer(model + "y = cdf(posterior(s in m(0) given x = 0.5), 2)")
+    assert_close(found, below / whole, rtol=1e-6)
+
+
+def test_a_sum_over_a_long_chain_is_taken_term_by_term():
+    chain = "z[1] ~ Bernoulli(0.5); for k in 2..22: z[k] ~ Bernoulli(0.9 if z[k-1] else 0.2)"
+    model = inner(f"{chain}; for k in 1..22: x[k] ~ Normal(z[k], 1)")
+    asked = "m(0) given x = sin(1..22)"
+    total, each = answer(f"{model}y = [expect(sum(z) in {asked}), sum(expect(z in {asked}))]")
+    assert_close(total, each)

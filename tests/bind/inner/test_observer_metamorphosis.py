@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from engine_helpers import assert_means
 from observer_helpers import answer, inner
+from oracle import observers
 
 import ppl
+from ppl.bind.inner.instances import Instances
 
 # The statements, what is given, and the subjects.
 MODELS = {
@@ -140,3 +142,16 @@ def test_an_inner_model_agrees_with_the_same_model_at_top_level(name):
     lines += [f"{name} = 0.5 * ({subject})" for name, subject in zip(names, subjects)]
     outside = ppl.parse("\n".join(lines)).infer(query=names, seed=1)
     assert_means(outside, dict(zip(names, 0.5 * np.ravel(inside))))
+
+
+@pytest.mark.parametrize("seed", range(101, 108))
+def test_a_generated_inner_model_agrees_with_the_top_level(seed):
+    """One of each family. `python -m tests.oracle.observers` tries many."""
+    verdicts = observers.verdicts(seed, compiled=seed == 102)
+    assert len(verdicts) >= 6 and {verdict.outcome for verdict in verdicts} == {"right"}, verdicts
+
+
+def test_a_generated_model_notices_evidence_that_comes_too_early(monkeypatch):
+    first_step = Instances.first_step_with
+    monkeypatch.setattr(Instances, "first_step_with", lambda *args: first_step(*args) // 2)
+    assert "wrong" in [verdict.outcome for verdict in observers.verdicts(46, compiled=False)]
