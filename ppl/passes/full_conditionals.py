@@ -27,7 +27,7 @@ from ppl.ir.frames import Builder
 from ppl.ir.maths import ONE, ZERO, clamp, log, select, weigh
 from ppl.ir.ops import TINY
 from ppl.ir.statements import Random, Statement, Table, read_of, rows_reading, where
-from ppl.ir.walk import containing, nodes
+from ppl.ir.walk import containing, nodes, substitute
 from ppl.passes.joint import Joint
 from ppl.quick_dataclass import dataclass
 
@@ -83,11 +83,20 @@ class _StatisticExpansion:
             yield StatisticTerm(self._only_variable(x), Statistic.LOG_COMPLEMENT, scale)
         elif x.op == "gauss" and is_free[1]:
             yield from self._of_square(x.args[0], x.args[1], scale)
+        elif (choice := self._choice_within(x)) is not None:
+            condition, *sides = choice.args
+            then, otherwise = (substitute(x, {choice: side}) for side in sides)
+            yield from self._of_branches(condition, then, otherwise, scale)
         else:
             variable, factor, exponent = self._as_power(x)
             if exponent not in _POWERS:
                 raise NotConjugate
             yield StatisticTerm(variable, _POWERS[exponent], weigh(scale, factor))
+
+    def _choice_within(self, x: Expr) -> Expr | None:
+        """The outermost by which something else picks the variable, as in log(1 - p[k])."""
+        inside = (y for y in reversed(nodes([x])) if y.op == "select" and y in self.dependent)
+        return next((y for y in inside if y.args[0] not in self.dependent), None)
 
     def _of_branches(
         self, condition: Expr, then: Expr, otherwise: Expr, scale: Expr
