@@ -53,7 +53,7 @@ class InnerSampler:
         points = Points(self.probes, np.repeat(np.arange(self.probes.count), count), {})
         log_q = np.zeros(len(points.probe))
         for bucket in reversed(self.solver.buckets):
-            log_q += self._discrete(bucket.unknown, bucket.factors, points)
+            log_q += self._discrete(bucket.unknowns, bucket.factors, points)
         return points, log_q + self.complete(points)
 
     def complete(self, points: Points) -> np.ndarray:
@@ -90,22 +90,26 @@ class InnerSampler:
             log_q += self._conjugate(block, points)
         return log_q + self._gaussian(integral.gaussian, points)
 
-    def _discrete(self, x: Expr, bucket: Sequence[InnerFactor], points: Points) -> np.ndarray:
-        """Its law, given the unknowns that were summed out after it, is its bucket's product."""
-        scope = self.solver.scope([x, *(y for factor in bucket for y in factor.scope)])
+    def _discrete(
+        self, own: Sequence[Expr], bucket: Sequence[InnerFactor], points: Points
+    ) -> np.ndarray:
+        """Their law, given the unknowns that were summed out later, is their bucket's product."""
+        scope = self.solver.scope([*own, *(y for factor in bucket for y in factor.scope)])
         uniform = np.zeros((self.probes.count, *(len(values_of(y)) for y in scope)))
         logs = log_product([uniform, *(self._table(factor, scope) for factor in bucket)])
-        size = len(values_of(x))
-        # A row for each probe and setting of the others, and a column for each value of x.
-        logs = np.moveaxis(logs, 1 + scope.index(x), -1).reshape(-1, size) / self.temperature
+        size = size_of(own)
+        # A row for each probe and setting of the others, and a column for each of their own.
+        axes = [1 + scope.index(x) for x in own]
+        logs = np.moveaxis(logs, axes, range(-len(own), 0)).reshape(-1, size) / self.temperature
         logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
-        rows = _offsets([y for y in scope if y is not x], points, points.probe)
+        rows = _offsets([y for y in scope if y not in set(own)], points, points.probe)
         # With row r's distribution function raised by r, one search serves every row.
         cdfs = np.minimum(np.nan_to_num(np.exp(logs)).cumsum(1), 1)
         ends = cdfs + np.arange(len(logs))[:, None]
         places = np.searchsorted(ends.ravel(), rows + self.rng.random(len(rows)), side="right")
         choices = np.clip(places - rows * size, 0, size - 1)
-        points.values[x] = choices + float(values_of(x).start)
+        for x, place in zip(own, np.unravel_index(choices, [len(values_of(x)) for x in own])):
+            points.values[x] = place + float(values_of(x).start)
         return logs[rows, choices]
 
     def _table(self, factor: InnerFactor, scope: Sequence[Expr]) -> np.ndarray:

@@ -6,6 +6,7 @@ one local model with a row for each. So its code does not grow with their number
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import field, replace
 from typing import NamedTuple
@@ -15,16 +16,19 @@ import numpy as np
 from ppl.bind.inner.factor_graph import NO_LEAF, FactorGraph, NodeKind, NodeTable
 from ppl.bind.inner.known_cells import KnownCells
 from ppl.bind.inner.pairs import Pairs, equal_lists, members_of_groups
-from ppl.bind.inner.unknowns import Unknown
+from ppl.bind.inner.setting_grid import MIN_BROADCAST_ROWS, SettingGrid
+from ppl.bind.inner.unknowns import Unknown, among, size_of
 from ppl.errors import LimitError, ModelError
+from ppl.ir.algebra import is_known
 from ppl.ir.checks import Check
 from ppl.ir.expr import COLUMNS, Expr, data, with_column
-from ppl.ir.frames import Frame
+from ppl.ir.frames import MAX_ROWS, Frame
 from ppl.ir.grouping import distinct_rows
 from ppl.ir.maths import equal, select
-from ppl.ir.walk import rewrite, take
+from ppl.ir.walk import nodes, rewrite, take
 from ppl.quick_dataclass import dataclass
 
+MAX_UNTABULATED_NODES = 100  # of a term; a shorter one costs less than reading a table does
 MAX_WRITTEN_NODES = 50_000  # over all forms; each becomes code of its own
 
 
@@ -69,6 +73,9 @@ class LocalModels:
         self.top = frame.top
         self.known = known
         self.may_diverge = False
+        # Forms that differ only in their question then have equal terms, and share these tables.
+        self.symbols: dict[tuple[int, int], Expr] = {}  # by place and kind
+        self._tables: dict[tuple[Expr, int], Expr] = {}
         self.unknown_kind = np.full(graph.size, -1)
         self.vector = np.arange(graph.size)  # the first prior of those that are drawn together
         kinds: dict[object, int] = {}
@@ -140,6 +147,20 @@ class LocalModels:
             subject = None if problems.subject is None else int(keys[-1][same[0]])
             yield LocalForm(same, writer.model(subject), frontiers, *writer.subject(subject))
 
+    def tabulated_if_costly(self, term: Expr, model: LocalModel) -> Expr:
+        """A long formula of data and many settings is worked out once."""
+        scope = among(model.unknowns, term)
+        if not (is_known(term) and all(x.is_integer and x.high - x.low < math.inf for x in scope)):
+            return term
+        count = model.frame.count
+        is_large = MIN_BROADCAST_ROWS <= count * size_of(scope) <= MAX_ROWS
+        if not (scope and is_large and len(nodes([term])) > MAX_UNTABULATED_NODES):
+            return term
+        if (term, count) not in self._tables:
+            grid = SettingGrid(model.frame, scope, on_rows=True)
+            self._tables[term, count] = grid.table(grid.each(term))
+        return self._tables[term, count]
+
     def _require_room(self, count: int) -> None:
         if count > MAX_WRITTEN_NODES:
             message = (
@@ -159,12 +180,14 @@ class _FormWriter:
         self.nodes = nodes
         self.tables = [graph.tables[k] for k in graph.table_of[nodes[0]]]
         self.unknowns = []
-        for node in priors:
+        for place, node in enumerate(priors):
             random = graph.tables[graph.table_of[node]].random
             assert random is not None
             is_mixed = random in graph.model.statements.mixed
             kind, vector = int(source.unknown_kind[node]), int(source.vector[node])
-            self.unknowns.append(Unknown(random, kind, vector, is_mixed))
+            unknown = Unknown(random, kind, vector, is_mixed)
+            unknown.symbol = source.symbols.setdefault((place, kind), unknown.symbol)
+            self.unknowns.append(unknown)
         self.drawn_by = dict(zip(priors.tolist(), self.unknowns))
         # For each member and leaf: the unknown that it reads on each row, or else -1 - a member.
         self.reads: list[dict[int, np.ndarray]] = [{} for _ in self.tables]
@@ -220,9 +243,11 @@ class _FormWriter:
             self._write(place)
             first, *others = self.written[place]
             if table.check is not None:
-                model.cuts.append(replace(table.check, broken=first, rows=frame.rows, shown=others))
+                broken = self.source.tabulated_if_costly(first, model)
+                cut = replace(table.check, broken=broken, rows=frame.rows, shown=others)
+                model.cuts.append(cut)
             elif table.kind is not NodeKind.DEFINITION:
-                model.terms.append(first)
+                model.terms.append(self.source.tabulated_if_costly(first, model))
             if table.kind is NodeKind.PRIOR:
                 unknown = self.drawn_by[int(self.nodes[0, place])]
                 unknown.lower, unknown.upper = others

@@ -25,7 +25,7 @@ from ppl.bind.inner.local_models import LocalForm, LocalModel
 from ppl.bind.inner.mixing_chains import in_probabilities, mixes
 from ppl.bind.inner.pairs import equal_lists, members_of_groups
 from ppl.bind.inner.setting_grid import SettingGrid
-from ppl.bind.inner.time_slices import TimeSlices
+from ppl.bind.inner.time_slices import NotSliced, TimeSlices
 from ppl.bind.inner.unknowns import Unknown, Unsolved, among, blaming, size_of, values_of
 from ppl.bind.inner.variable_elimination import MAX_SETTINGS, Solver
 from ppl.distributions.conjugacy import Statistic
@@ -54,7 +54,7 @@ from ppl.ir.walk import substitute, take
 from ppl.passes.full_conditionals import NotConjugate, statistics
 from ppl.quick_dataclass import dataclass
 
-MAX_JOINED_FORMS = 8  # of slices in one table, since a vector gains about as much
+MAX_JOINED_FORMS = 32  # of slices in one table; with more, running row by row is quicker
 MAX_GAUSSIANS = 12  # in a frontier; its triangle of numbers grows as their square
 
 _STATISTICS = {
@@ -248,10 +248,9 @@ class Messages:
 
     @property
     def tables(self) -> list[Table]:
-        """Many chains advance together by vectors, but only within one table."""
-        are_many = np.count_nonzero(self.slices.is_last) >= MIN_FRONT_WIDTH
-        groups = self._tables.values()
-        return [x for group in groups for x in (_common_forms_joined(group) if are_many else group)]
+        """The chains and their settings advance together by vectors, but only within one table."""
+        depth = int(np.bincount(self.slices.chain).max())
+        return [table for group in self._tables.values() for table in _joined(group, depth)]
 
     def terms(self, slices: np.ndarray, frontier: Sequence[Unknown]) -> list[Expr]:
         """The messages after some slices, with a row for each."""
@@ -305,11 +304,11 @@ class MixingMessages(Messages):
             self._write(given, ODDS, solution.size - 1, odds)
 
 
-def _common_forms_joined(tables: Sequence[Table]) -> list[Table]:
-    """Each row then computes them all, and keeps its own."""
-    least = sum(table.count for table in tables) / MAX_JOINED_FORMS
-    common = [table for table in tables if table.count >= least]
-    if len(common) < 2:
+def _joined(tables: Sequence[Table], depth: int) -> list[Table]:
+    """The forms that recur, as one table. Each row then computes them all, and keeps its own."""
+    width = sum(table.count for table in tables) / depth
+    common = [table for table in tables if table.count >= 2 * width]
+    if width < MIN_FRONT_WIDTH or not 2 <= len(common) <= MAX_JOINED_FORMS:
         return list(tables)
     target = np.sort(np.concatenate([table.writes[:, 0] for table in common]))
     expr = None
@@ -371,6 +370,9 @@ class PassedMessages:
         self.forward_forms = list(slices.models.forms(slices.forwards()))
         for form in self.forward_forms:
             _require_finite(form)
+        are_unlike = len(self.forward_forms) > np.bincount(slices.chain).max() / 2
+        if are_unlike and not slices.chains.step.any():  # one solution of it all is then shorter
+            raise NotSliced
         self.backward_forms: list[LocalForm] = []
         if slices.looks_back:
             numbers, problems = slices.backwards()

@@ -128,10 +128,22 @@ class FactorGroup(NamedTuple):
 
 
 class Bucket(NamedTuple):
-    """One step of the elimination: an unknown, and the factors that it is summed out of."""
+    """One step of the elimination: some unknowns, and the factors they are summed out of."""
 
-    unknown: Expr
+    unknowns: tuple[Expr, ...]
     factors: tuple[InnerFactor, ...]
+
+
+def _next_bucket(pending: Sequence[Expr], factors: Sequence[InnerFactor]) -> Bucket:
+    """The first unknown, with any other that its table already holds all the factors of."""
+    first = pending[0]
+    table = {first}.union(*(factor.scope for factor in factors if first in set(factor.scope)))
+    outside = {x for factor in factors if not table.issuperset(factor.scope) for x in factor.scope}
+    summed = {first}
+    if size_of(table) > MAX_WRITTEN_CLIQUE:  # a small one is shorter written out step by step
+        summed = table.difference(outside).intersection(pending)
+    own = tuple(factor for factor in factors if not summed.isdisjoint(factor.scope))
+    return Bucket(tuple(x for x in pending if x in summed), own)
 
 
 class Solver:
@@ -257,21 +269,22 @@ class Solver:
             raise Unsolved(self.unknowns[symbols[min(left)]], math.inf)
         factors = self.factors
         buckets = []
-        for k, _ in cliques:
-            x = symbols[k]
-            bucket = Bucket(x, tuple(factor for factor in factors if x in factor.scope))
+        pending = [symbols[k] for k, _ in cliques]
+        while pending:
+            bucket = _next_bucket(pending, factors)
             if bucket not in self._sums:
                 self._sums[bucket] = self._summed_out(bucket)
             buckets.append(bucket)
-            factors = [*(factor for factor in factors if x not in factor.scope), self._sums[bucket]]
+            pending = [x for x in pending if x not in set(bucket.unknowns)]
+            factors = [*(f for f in factors if f not in bucket.factors), self._sums[bucket]]
         return buckets, factors
 
     def _summed_out(self, bucket: Bucket) -> InnerFactor:
-        x, factors = bucket
-        scope = self.scope(y for factor in factors for y in factor.scope if y is not x)
-        is_large = bool(scope) and size_of([*scope, x]) > MAX_WRITTEN_CLIQUE
+        unknowns, factors = bucket
+        scope = self.scope({y for factor in factors for y in factor.scope}.difference(unknowns))
+        is_large = bool(scope) and size_of([*scope, *unknowns]) > MAX_WRITTEN_CLIQUE
         rest = self.grid(self.frame, scope, on_rows=is_large)
-        own = self.grid(rest.frame, [x])
+        own = self.grid(rest.frame, unknowns)
         by_factor = [factor.weight.each(rest) for factor in factors]
         total_of = _summed_as_they_are if self.model.is_moderate else summed
         sums = [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from engine_helpers import assert_close
 from observer_helpers import answer, check, either_route, inner
-from scipy import integrate, optimize, stats
+from scipy import integrate, optimize, special, stats
 
 
 def normalised(density, low, high):
@@ -80,3 +80,25 @@ def test_a_grid_of_a_million_settings(subject):
     body = "lo ~ DiscreteUniform(1, a); hi ~ DiscreteUniform(lo, a); x ~ DiscreteUniform(lo, hi)"
     found = answer(inner(body) + f"y = expect({subject} in m(1000) given x = 400)")
     assert_close(found, np.average(values, weights=weights))
+
+
+def test_rates_that_many_settings_of_the_labels_pick_among():
+    body = "k[1..5] ~ Bernoulli(0.5); p[1..2] ~ Beta(1, 1); x[1..5] ~ Bernoulli(p[k + 1])"
+    labels = np.indices([2] * 5).reshape(5, -1).T
+    seen = np.array([1, 1, 0, 1, 0])
+    weights = np.prod(
+        [special.beta(1 + z @ seen, 1 + z @ (1 - seen)) for z in (labels, 1 - labels)], 0
+    )
+    found = answer(inner(body) + f"y = expect(k[1] == k[2] in m(0) given x = {seen.tolist()})")
+    assert_close(found, np.average(labels[:, 0] == labels[:, 1], weights=weights))
+
+
+def test_a_long_formula_of_many_settings():
+    body = (
+        "lo ~ DiscreteUniform(1, 110); hi ~ DiscreteUniform(1, 110);"
+        "x ~ Categorical(weights=[0.1 + (lo <= n <= hi) for n in 1..40])"
+    )
+    lo, hi = np.indices([110, 110]).reshape(2, -1, 1) + 1
+    weights = 0.1 + ((lo <= np.arange(1, 41)) & (np.arange(1, 41) <= hi))
+    wanted = np.average(np.hstack([lo, hi]), 0, weights[:, 6] / weights.sum(1))
+    assert_close(answer(inner(body) + "y = expect([lo, hi] in m(0) given x = 7)"), wanted)
