@@ -16,6 +16,7 @@ import numpy as np
 
 from ppl.distributions.law import Law
 from ppl.errors import ModelError
+from ppl.ir.algebra import from_terms, terms
 from ppl.ir.arrays import Array, Indices, home_for, read
 from ppl.ir.checks import Check, Nature
 from ppl.ir.expr import Content, Expr, data, make, position
@@ -59,9 +60,22 @@ class SolvedRows:
             if x.op == "address":
                 raise ModelError("this law cannot be read here", self.frame.builder.origin.span)
             first, table = self._block(x)
-            return read(first, (self.frame.count,), [row], x.bounds, table)
+            return read(first + start, (span,), [row - data(start)], x.bounds, table)
 
+        start, span = self._window(row)
         return rewrite([expr], read_part, stays_a_formula)[0]
+
+    def _window(self, row: Expr) -> tuple[np.ndarray, int]:
+        """The rows that each reader can reach, so that it depends on no others: where they start,
+        and how many they are."""
+        parts = terms(row)
+        fixed = parts.pop(ONE, ZERO)
+        moving = from_terms(parts.items())
+        span = int(min(moving.high - moving.low + 1, self.frame.count))
+        if span == self.frame.count:
+            return np.zeros((), np.int64), span
+        start = np.clip(fixed.value + moving.low - 1, 0, self.frame.count - span)
+        return np.asarray(start, np.int64), span
 
     def _block(self, expr: Expr) -> tuple[int, Content | None]:
         if expr not in self._blocks:

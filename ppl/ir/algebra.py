@@ -243,7 +243,7 @@ def conjuncts(predicate: Expr) -> list[Expr]:
 
 def is_known(expr: Expr) -> bool:
     """Whether data fix it, given the symbols that it reads."""
-    return not any(x.op in ("cell", "gather", "variate") for x in nodes([expr]))
+    return not any(x.op in ("cell", "gather", "variate", "solved") for x in nodes([expr]))
 
 
 def relevance(op: str, term: Expr) -> Expr:

@@ -222,6 +222,8 @@ class ModelFunction:
 
 
 Routine = Callable[..., Any]
+# Adds the same call to a builder, for a number of rows with other inputs. Returns what it writes.
+CallAgain = Callable[[Any, int, Sequence[Expr]], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,6 +239,7 @@ class RoutineCall:
     work: float = 0.0  # arithmetic operations a row, roughly
     function: ModelFunction | None = None  # that the routine calls
     interpreted: Routine | None = None  # in place of `forward`, if that cannot run as Python
+    again: CallAgain | None = None  # if its inputs are all that tells its rows apart
 
     @property
     def count(self) -> int:

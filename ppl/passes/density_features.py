@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ppl.ir.algebra import from_terms, terms
 from ppl.ir.expr import LOOPS, Expr, data
 from ppl.ir.maths import LOG_2PI, MAX_SHIFT, ONE, ZERO, absolute, exp, log, minimum, sin, sqrt
+from ppl.ir.solved_values import SOLVED
 from ppl.ir.walk import nodes, substitute
 from ppl.passes.inversion import (
     Link,
@@ -119,7 +120,7 @@ def _operations(exprs: Sequence[Expr], x: Expr) -> list[Expr]:
     inside = set().union(*(reading(expr, x) for expr in exprs))
 
     def is_entered(part: Expr) -> bool:
-        return part in inside and part.op not in (*_TESTS, *LOOPS) and not _is_shift(part)
+        return part in inside and part.op not in (*_TESTS, *LOOPS, SOLVED) and not _is_shift(part)
 
     return [part for part in nodes(exprs, is_entered) if part in inside]
 
@@ -176,10 +177,12 @@ def _guides_at(part: Expr, x: Expr) -> Iterator[Mark]:
 
 
 def _is_shift(part: Expr) -> bool:
-    """Whether `maths.shift_for` made it."""
+    """Whether `maths.shift_for` made it. Its clamp is gone if the logs are known to be finite."""
     if part.op != "stop_gradient" or part.args[0].op not in ("min", "max"):
         return False
-    return absolute(part.args[0].args[1]).equals(MAX_SHIFT)
+    largest = part.args[0]
+    is_of_logs = largest.op == "max" and not any(arg.is_data for arg in largest.args)
+    return is_of_logs or absolute(largest.args[1]).equals(MAX_SHIFT)
 
 
 def _is_shifted(exponent: Expr) -> bool:
@@ -187,8 +190,9 @@ def _is_shifted(exponent: Expr) -> bool:
 
 
 def _marks_at(part: Expr, x: Expr) -> Iterator[Mark]:
-    if part.op in LOOPS:
+    if part.op in LOOPS or (part.op == SOLVED and not part.is_integer):
         yield Mark(part, False, ONE)
+    if part.op in LOOPS:
         yield from _steps_in_loop(part, x)
     if part.op == "log1p":
         yield Mark(1 + part.args[0], part.args[0].low <= -1, absolute(1 + part.args[0]))

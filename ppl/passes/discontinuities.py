@@ -22,10 +22,10 @@ def is_discontinuous(joint: Joint, among: Sequence[Random] = ()) -> bool:
     """Whether the model rounds, wraps or branches on a continuous unknown, constraints aside."""
     continuous = [random for random in among or joint.randoms if not random.discrete]
     dependent_cells = joint.flow.downstream(joint.mask(continuous))
-    return _jumps_with(dependent_cells, statements_of(joint.program(joint.terms)))
+    return jumps_with(dependent_cells, statements_of(joint.program(joint.terms)))
 
 
-def _jumps_with(dependent_cells: np.ndarray, statements: Sequence[Statement]) -> bool:
+def jumps_with(dependent_cells: np.ndarray, statements: Sequence[Statement]) -> bool:
     roots = [statement.expr for statement in statements if isinstance(statement, Table)]
     causes = _tests_among(roots)
     for x in nodes(roots):
@@ -43,7 +43,7 @@ def _function_jumps_with(dependent_cells: np.ndarray, call: RoutineCall) -> bool
         return False
     inside = marked_parameters(call, dependent_cells)
     inside[f.variables[f.swept_count :]] = True
-    return _jumps_with(Flow(f.definitions, f.cells.size).downstream(inside), function_statements(f))
+    return jumps_with(Flow(f.definitions, f.cells.size).downstream(inside), function_statements(f))
 
 
 def _tests_among(exprs: Sequence[Expr]) -> list[Expr]:

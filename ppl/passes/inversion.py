@@ -238,7 +238,7 @@ def width_at(links: list[Link], x: Expr, centre: Expr, change: Expr) -> Expr:
         origin = substitute(link.input, {x: centre})
         form = quadratic_in(*link, origin)
         if form is None:
-            form = Quadratic(ZERO, substitute(_slope(link), {link.input: origin}))
+            form = Quadratic(ZERO, substitute(_slope(link), {link.input: origin, x: centre}))
         slope, curvature = absolute(form.slope), absolute(form.curvature)
         if form.degree < 2:
             change = change / slope

@@ -18,13 +18,15 @@ from ppl.ir.expr import Expr, cell, data, symbol
 from ppl.ir.geometry import Geometry
 from ppl.ir.grouping import distinct_rows, starts_of
 from ppl.ir.maths import MINUS_INF, ZERO, select, total
-from ppl.ir.statements import Random, Table, grouped
-from ppl.ir.walk import rewrite, take
+from ppl.ir.solved_values import solved_value
+from ppl.ir.statements import Random, Role, RoutineCall, Table, grouped, reads_any
+from ppl.ir.walk import rewrite, take, take_all
+from ppl.passes.discontinuities import jumps_with
 from ppl.passes.joint import Joint
 from ppl.passes.marginalisation import linked_groups
 
 MAX_UNKNOWNS = 2  # of a unit; a third would multiply the cost by a hundred
-MAX_TERMS = 16  # of a unit, priors and guards included; with more it is a group, and no row
+MAX_TERMS = 24  # of a unit, priors and guards included; with more it is a group, and no row
 MIN_ELEMENTS = 8  # of a variable; fewer cost a sampler little
 
 
@@ -81,7 +83,8 @@ class _Units:
         self.terms, self.other_terms = joint.split_by(self.affected)
         self.refused = self._read_too_often()
         if not self.refused.any():
-            self.terms = [joint.inliner.opened(table, self.affected) for table in self.terms]
+            opened = map(_CallOpener(joint, self.affected).opened, self.terms)
+            self.terms = [table for table in opened if table.expr is not ZERO]
             self.refused = joint.read_indirectly(self.terms, self.affected, self.block)
         if not self.refused.any():
             self._link()
@@ -162,6 +165,54 @@ class _Units:
         ends = [self.joint.inliner.inline(end, count) for end in ends]
         log, *ends = rewrite([total(terms), *ends], in_symbols)
         return RowIntegrand(cells, symbols, list(zip(ends[::2], ends[1::2])), log)
+
+
+class _CallOpener:
+    """Inlines a table through the routines that can be called again, such as an observer's own
+    quadrature. Their guards go, since a failure leaves NaN, and that fails the integral."""
+
+    def __init__(self, joint: Joint, affected: np.ndarray) -> None:
+        self.joint = joint
+        self.affected = affected
+        calls = (s for s in joint.definitions if isinstance(s, RoutineCall) and s.again)
+        self.calls = [call for call in calls if affected[call.writes].any()]
+        self.inputs: dict[RoutineCall, list[Expr]] = {}
+
+    def opened(self, table: Table) -> Table:
+        table = self.joint.inliner.opened(table, self.affected)
+        if not self.calls:
+            return table
+        statuses = self.joint.cells.mask(call.writes[:, -1] for call in self.calls)
+        if table.origin.role is Role.GUARD and reads_any(statuses, table.expr):
+            return table.having(ZERO)
+        return table.having(rewrite([table.expr], self._as_solved_value)[0])
+
+    def _as_solved_value(self, x: Expr) -> Expr | None:
+        for call in self.calls if x.op == "cell" else ():
+            rows, columns = np.divmod(
+                np.atleast_1d(x.value) - call.writes[0, 0], call.writes.shape[1]
+            )
+            is_own = (rows >= 0).all() and (rows < call.count).all() and not np.ptp(columns)
+            if is_own and not self._has_steps(call):
+                assert call.again is not None
+                inputs = take_all(self._inputs_of(call), rows)
+                return solved_value(call.again, inputs, int(columns[0]), x.bounds)
+        return None
+
+    def _inputs_of(self, call: RoutineCall) -> list[Expr]:
+        if call not in self.inputs:
+            state = self.joint.cells.state()
+            is_set = ~self.joint.cells.mask(s.writes for s in self.joint.definitions)
+            columns = (data(state[at]) if is_set[at].all() else cell(at) for at in call.inputs.T)
+            tables = (Table(call.count, column, call.origin) for column in columns)
+            self.inputs[call] = [self.opened(table).expr for table in tables]
+        return self.inputs[call]
+
+    def _has_steps(self, call: RoutineCall) -> bool:
+        """Quadrature does not look for those within a routine's arguments."""
+        assert call.function is not None
+        parameters = self._inputs_of(call)[call.inputs.shape[1] - len(call.function.parameters) :]
+        return jumps_with(self.affected, [Table(call.count, x, call.origin) for x in parameters])
 
 
 def _rows_by_place(unit_of_row: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ class SteppedBell(NamedTuple):
         edges = [_standardised(edge, bell.centre, bell.sd) for edge in (lower, *steps, upper)]
         pieces = list(itertools.pairwise(edges))
         rests, *values = zip(*(self._between(a, b) for a, b in pieces))
-        if self._has_moderate_factor():
+        if lower is MINUS_INF and upper is INF and self._has_moderate_factor():
             masses = [_normal_mass(a, b) for a, b in pieces]
             weights = [weigh(mass, as_product(rest)) for mass, rest in zip(masses, rests)]
             log_total = log(total(weights))
@@ -97,8 +97,8 @@ class SteppedBell(NamedTuple):
     def _has_moderate_factor(self) -> bool:
         """Whether it is a product of probabilities, none of which data make zero, as under a lapse.
 
-        The pieces' masses then need no logs, which halves their cost. A mass underflows 38 sd out,
-        and that matters only if all the other pieces have next to no weight.
+        On the whole line the pieces' masses then need no logs, which halves their cost. One
+        underflows 38 sd out, and that matters only if all the others have next to no weight.
         """
         if len(tests_in(self.stepped, self.x)) > MAX_SEARCHED_TESTS:
             return False

@@ -13,6 +13,7 @@ from ppl.ir.frames import Builder, Frame
 from ppl.ir.grouping import distinct_rows
 from ppl.ir.maths import weigh
 from ppl.ir.rows import Rows
+from ppl.ir.solved_values import RoutineCalls
 from ppl.ir.statements import Origin, Role, Statement, Table
 from ppl.ir.walk import columns, substitute, take
 from ppl.passes.joint import Joint
@@ -43,13 +44,16 @@ class RowIntegrals:
         self.failures = written.cells.reserve(1)  # counts the integrals that miss their tolerance
 
         builder = Builder(written.cells, origin=Origin(self.origin.name))
-        self.log_totals = [self._log_total(builder, each) for each in shared]
+        log_totals = [self._log_total(builder, each) for each in shared]
+        calls = RoutineCalls(builder)
+        self.log_totals = [calls.within(x, len(s.examples)) for x, s in zip(log_totals, shared)]
         terms = [
             Table(len(each.examples), weigh(data(each.weights), log_total), self.origin)
             for each, log_total in zip(shared, self.log_totals)
         ]
         for guard in builder.guards:
-            terms.append(guard.table.having(fault(builder.check_of(guard).broken, self.failures)))
+            broken = calls.within(builder.check_of(guard).broken, guard.table.count)
+            terms.append(guard.table.having(fault(broken, self.failures)))
         self.joint = written.having(
             definitions=[*written.definitions, *builder.definitions],
             randoms=[random for random in written.randoms if random not in self.randoms],
@@ -82,7 +86,7 @@ class RowIntegrals:
             drawn = {first.x: cell(cells, first.x.bounds)}
             log = substitute(log, drawn)
             axes = [Dimension(*(substitute(part, drawn) for part in axis)) for axis in axes]
-        return builder.definitions
+        return RoutineCalls(builder).builder.definitions
 
 
 def _axes(integrand: RowIntegrand) -> list[Dimension]:

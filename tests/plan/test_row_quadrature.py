@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from engine_helpers import assert_means
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import ppl
 from ppl.inference.certificate import Uncertified
@@ -119,3 +119,31 @@ def cut_the_range(patch):
 def test_the_certificate_stops_a_wrong_integral(plant, monkeypatch):
     plant(monkeypatch)
     assert "solved without the rule `quadrature`" in str(fit(THRESHOLD, draws=50, warmup=50))
+
+
+def test_a_step_in_the_belief_of_an_observer_who_needs_quadrature():
+    text = """
+data shown[N], right[N]
+model observer(noise):
+    s ~ Uniform(-2, 6)
+    cue ~ Normal(s, noise)
+noise ~ Gamma(3, 2)
+for i in 1..N:
+    sensed[i] ~ Normal(shown[i], noise)
+    belief = expect(s > 0 in observer(noise) given cue = sensed[i])
+    right[i] ~ Bernoulli(0.95 if belief > 0.5 else 0.05)
+query noise
+"""
+
+    def criterion(noise):
+        def excess(x):
+            below, middle, above = stats.norm.sf([-2, 0, 6], x, noise)
+            return (middle - above) / (below - above) - 0.5
+
+        return optimize.brentq(excess, -2 - 12 * noise, noise)
+
+    criteria = np.array([[criterion(noise)] for noise in GRID[:, 0]])
+    weights, _ = posterior_of_noise((SHOWN - criteria) / GRID)
+    posterior = fit(text)
+    assert_means(posterior, {"noise": weights @ GRID[:, 0]})
+    assert "by quadrature" in str(posterior)

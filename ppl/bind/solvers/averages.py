@@ -32,7 +32,20 @@ from ppl.errors import Span
 from ppl.ir.checks import Nature
 from ppl.ir.expr import Expr, with_column
 from ppl.ir.frames import Frame
-from ppl.ir.maths import INF, MINUS_INF, ONE, absolute, clamp, cos, log, select, sin, stop_gradient
+from ppl.ir.maths import (
+    INF,
+    MINUS_INF,
+    ONE,
+    ZERO,
+    absolute,
+    clamp,
+    cos,
+    log,
+    select,
+    sin,
+    stop_gradient,
+)
+from ppl.ir.solved_values import solved_values_in
 from ppl.ir.walk import substitute
 from ppl.passes.density_features import (
     Bell,
@@ -227,6 +240,8 @@ class UnnormalisedDensity:
         stepped = self._stepped(quantities) if others else None
         if stepped is not None and not stepped.levels:
             (log_density, quantities), others = stepped.averages(*others[0][1:]), []
+        for value in solved_values_in([log_density, *quantities]):  # a comparison would hide NaN
+            log_density += select(value <= value, ZERO, math.nan)
         bounds = [bound for dimension in others for bound in dimension[1:]]
         parts = [bounds, [log_density], quantities, features.sharp, features.smooth]
         symbols = [dimension.x for dimension in (first, *others)]

@@ -117,6 +117,7 @@ def panel_job(
         evaluations=TYPICAL_PANELS,
         scratch=panel_covers.scratch_for_cover(cuts, width),
         struct=panel_covers.DensityCells,
+        has_like_rows=True,
         fields={
             "rule": lobatto_rule(),
             "width": width,

@@ -39,6 +39,7 @@ def searched_zeros(frame: Frame, level: Expr, x: Expr, lower: Expr, upper: Expr)
         failures={},
         evaluations=TYPICAL_EVALUATIONS,
         struct=level_zeros.ZeroCells,
+        has_like_rows=True,
         fields={"rule": lobatto_rule(), "level_count": len(levels), "sharp_count": 1 + len(sharp)},
     )
     results = list(map(stop_gradient, elements_of(solve_on(frame, None, "a step", job))))

@@ -6,7 +6,8 @@ A call on data alone is run at once, so its result is data.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import field, replace
+from functools import partial
 from math import inf, nan, prod
 from typing import Any, NamedTuple
 
@@ -56,6 +57,7 @@ class SolverJob:
     struct: type[SolverCells] = SolverCells
     fields: Mapping[str, Any] = field(default_factory=dict)  # those that its struct adds
     functions: Mapping[str, ModelFunction] = field(default_factory=dict)  # likewise, to compile
+    has_like_rows: bool = False  # are its inputs all that tells its rows apart?
 
 
 def solve(call: Invocation, job: SolverJob) -> Expr | Array:
@@ -123,8 +125,16 @@ def _add_call(builder: Builder, rows: int, job: SolverJob, inputs: list[RowEleme
         job.struct,
         {**job.fields, **functions},
     )
+    if job.has_like_rows:
+        call = replace(call, again=partial(_add_call_again, job))
     builder.definitions.append(call)
     return call.writes
+
+
+def _add_call_again(
+    job: SolverJob, builder: Builder, rows: int, inputs: Sequence[Expr]
+) -> np.ndarray:
+    return _add_call(builder, rows, job, [RowElements(each, ()) for each in inputs])
 
 
 def _laid_out(builder: Builder, rows: int, parts: Sequence[RowElements]) -> np.ndarray:

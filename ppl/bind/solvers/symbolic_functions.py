@@ -16,6 +16,7 @@ from ppl.ir.expr import LOOPS, Expr, address, cell, data, indexed, rebuild
 from ppl.ir.frames import Builder, Frame
 from ppl.ir.interpreter import evaluate
 from ppl.ir.rows import Rows
+from ppl.ir.solved_values import RoutineCalls
 from ppl.ir.statements import ModelFunction, Table, read_of
 from ppl.ir.walk import containing, nodes
 
@@ -79,6 +80,8 @@ class SymbolicFunction:
     ) -> Closed:
         """The values fill the outputs, a vector for each in turn."""
         builder, count = self.frame.builder, self.frame.count
+        calls = RoutineCalls(builder)
+        *values, weighted = (calls.within(x, count) for x in (*values, weighted))
         targets = np.reshape(outputs, (len(values), count))
         function = ModelFunction(
             name,

@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppl.inference.certificate import TOLERANCE, AsWritten, Uncertified
+from ppl.inference.certificate import TOLERANCE, AsWritten, InterpretedProgram, Uncertified
 from ppl.ir.expr import Expr, cell, data
+from ppl.ir.frames import Builder
 from ppl.ir.interpreter import evaluate
+from ppl.ir.solved_values import RoutineCalls
+from ppl.ir.statements import PADDING
 from ppl.ir.walk import substitute, take
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
@@ -43,13 +46,13 @@ def certify_rows(block: RowIntegrals, chain: Chain) -> None:
     for (integrand, examples, weights), log_total in zip(block.shared, block.log_totals):
         log_totals = evaluate(log_total, state, len(examples))
         drawn = dict(zip(integrand.symbols, map(cell, integrand.cells)))
-        logs = evaluate(substitute(integrand.log, drawn), state, integrand.cells.shape[1])
+        logs = _value(block, substitute(integrand.log, drawn), state, integrand.cells.shape[1])
         claimed += logs.sum() - weights @ log_totals
         for k in np.unique(np.linspace(0, len(examples) - 1, CHECKED_INTEGRALS).astype(int)):
             cells = integrand.cells[:, examples[k]]
             spread = np.abs(state[cells] - earlier[cells])
             fine, coarse = (
-                _log_midpoint_sum(integrand, examples[k], state, spread, points)
+                _log_midpoint_sum(block, integrand, examples[k], state, spread, points)
                 for points in (GRID_POINTS, GRID_POINTS // 2 ** len(cells))
             )
             if abs(fine - log_totals[k]) > 2 * TOLERANCE + GRID_ERRORS * abs(fine - coarse):
@@ -72,8 +75,25 @@ def _failure(block: RowIntegrals, gap: float) -> Uncertified:
     return Uncertified(RULE, np.flatnonzero(block.written.mask(block.randoms)), gap)
 
 
+def _value(block: RowIntegrals, expr: Expr, state: np.ndarray, count: int) -> np.ndarray:
+    """Of an integrand, which may call routines."""
+    builder = Builder(block.written.cells.branch())
+    expr = RoutineCalls(builder).within(expr, count)
+    if builder.definitions:
+        chain = Chain(builder.cells.state(), np.random.SeedSequence(0))
+        chain.state[: len(state) - PADDING] = state[:-PADDING]
+        InterpretedProgram(builder.definitions)(chain)
+        state = chain.state
+    return evaluate(expr, state, count)
+
+
 def _log_midpoint_sum(
-    integrand: RowIntegrand, unit: int, state: np.ndarray, spread: np.ndarray, points: int
+    block: RowIntegrals,
+    integrand: RowIntegrand,
+    unit: int,
+    state: np.ndarray,
+    spread: np.ndarray,
+    points: int,
 ) -> float:
     """With x = centre + spread tan(angle), where the centre is the value in the state."""
     dimensions = len(spread)
@@ -85,7 +105,7 @@ def _log_midpoint_sum(
 
     def on_grid(expr: Expr) -> np.ndarray:
         grid = dict(zip(integrand.symbols, map(data, values)))
-        return evaluate(substitute(take(expr, np.full(count, unit)), grid), state, count)
+        return _value(block, substitute(take(expr, np.full(count, unit)), grid), state, count)
 
     is_inside = np.ones(count, bool)
     for x, (lower, upper) in zip(values, integrand.bounds):

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from engine_helpers import assert_close, values_of
+from engine_helpers import assert_close, assert_means, values_of
 from observer_helpers import either_route
 from scipy import special, stats
 
@@ -214,3 +214,17 @@ for t in 1..24: y[t] = expect(k * z[t] in m() given x[1..t] = seen[1..t])
     logs = np.stack([reversal_logs(SEEN[0], k / 10) for k in range(1, 5)], 1).reshape(24, 8)
     values = [k * z for k, z in itertools.product(range(1, 5), (0, 1))]
     assert_close(values_of(text, ["y"], "folded")[0], special.softmax(logs, 1) @ values, rtol=1e-9)
+
+
+def test_a_bandit_whose_choices_are_its_own_arguments_can_be_simulated():
+    text = """
+model learner(T, arm):
+    for k in 1..2: worth[k] ~ Normal(0, 1)
+    for t in 1..T: paid[t] ~ Normal(worth[arm[t]], 1)
+data won[T] = [1, 0, 2]
+for t in 1..T:
+    hope = expect(worth in learner(t, arm) given paid[1..t-1] = won[1..t-1])
+    arm[t] ~ Categorical(softmax(hope))
+stays = arm[2] == arm[1]
+"""
+    assert_means(ppl.parse(text).infer(query="stays", seed=1), {"stays": special.expit(0.5)})

@@ -35,6 +35,16 @@ def test_each_read_out_of_a_posterior_by_quadrature(route):
     check(inner("t ~ Uniform(0.5, 2); x ~ Normal(t, a * t)"), route, wanted, rtol=1e-6, a=0.2)
 
 
+@either_route
+def test_a_cue_far_outside_a_bounded_prior(route):
+    model = inner("s ~ Uniform(-2, 6); x ~ Normal(s, a)")
+    wanted = {
+        "evidence(m(a) given x = -60)": stats.norm.logsf(58) - np.log(8),
+        "expect(s > -1.99 in m(a) given x = -60)": np.exp(np.diff(stats.norm.logsf([58, 58.01]))[0]),
+    }
+    check(model, route, wanted, rtol=1e-6, a=1.0)
+
+
 def test_two_unknowns_without_a_closed_form():
     def density(s, u):
         return np.exp(-abs(s) - (1 - s) ** 2 / (2 * u * u)) / u
@@ -102,3 +112,14 @@ def test_a_long_formula_of_many_settings():
     weights = 0.1 + ((lo <= np.arange(1, 41)) & (np.arange(1, 41) <= hi))
     wanted = np.average(np.hstack([lo, hi]), 0, weights[:, 6] / weights.sum(1))
     assert_close(answer(inner(body) + "y = expect([lo, hi] in m(0) given x = 7)"), wanted)
+
+
+def test_two_rates_with_no_closed_form_that_labels_pick_among():
+    body = "k[1..3] ~ Bernoulli(0.5); p[1..2] ~ Uniform(0.1, 0.9); x[1..3] ~ Bernoulli(p[k + 1])"
+    labels = np.indices([2] * 3).reshape(3, -1).T
+    seen = np.array([1, 1, 0])
+    weights = 1
+    for a, b in ((1 + z @ seen, 1 + z @ (1 - seen)) for z in (labels, 1 - labels)):
+        weights *= special.beta(a, b) * (special.betainc(a, b, 0.9) - special.betainc(a, b, 0.1))
+    found = answer(inner(body) + "y = expect(k[1] == k[2] in m(0) given x = [1, 1, 0])")
+    assert_close(found, np.average(labels[:, 0] == labels[:, 1], weights=weights), rtol=1e-6)
