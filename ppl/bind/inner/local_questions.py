@@ -120,7 +120,9 @@ class LocalQuestions:
             )
         names = " and ".join(dict.fromkeys(f"`{unknowns[x].name}`" for x in belief.solver.held))
         subject = f"the posterior of {names} in `{self.name}`"
-        return UnnormalisedDensity(frame, dimensions, log, subject, self.span)
+        return UnnormalisedDensity(
+            frame, dimensions, log, subject, self.span, may_be_read_again=True
+        )
 
     def _averaged(self, belief: Belief, means: Sequence[Expr]) -> tuple[Weight, Sequence[Expr]]:
         """The evidence and some means, over the held unknowns too."""

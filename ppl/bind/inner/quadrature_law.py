@@ -23,7 +23,9 @@ class ByQuadrature(Law):
     def _density(self, log: Expr, *dimensions: list[Expr]) -> UnnormalisedDensity:
         site = self.site
         axes = [Dimension(*dimension) for dimension in dimensions]
-        return UnnormalisedDensity(site.frame, axes, log, self.subject, site.span)
+        return UnnormalisedDensity(
+            site.frame, axes, log, self.subject, site.span, may_be_read_again=True
+        )
 
     def logpdf(self, x: Expr) -> Expr:
         log = substitute(self.log, {self.x: x})

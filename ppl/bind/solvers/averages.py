@@ -29,6 +29,7 @@ from ppl.bind.solvers.searched_steps import SearchedZeros, searched_zeros
 from ppl.bind.solvers.solver_calls import solve_on
 from ppl.bind.solvers.symbolic_functions import SymbolicFunction, elements_of, kept
 from ppl.errors import Span
+from ppl.ir.algebra import is_known
 from ppl.ir.checks import Nature
 from ppl.ir.expr import Expr, with_column
 from ppl.ir.frames import Frame
@@ -85,12 +86,16 @@ class UnnormalisedDensity:
     subject: str  # for messages, such as "the posterior of `s` in `observer`"
     span: Span | None
     is_checked: bool = True  # else a failure only leaves NaN, for an outer integral to report
+    # A closed form has branches for its digits' sake, which a later reader would take for steps.
+    may_be_read_again: bool = False
 
     def averages(self, quantities: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
         """The log of its integral, and each quantity's mean. With no mass: -inf and NaN."""
         if len(self.dimensions) == 2:
             density, turned = self._in_best_coordinates(quantities)
             log_mass, means = density._by_panels(turned)
+        elif self.may_be_read_again and not all(map(is_known, (self.log, *quantities))):
+            log_mass, means = self._by_panels(quantities)
         else:
             log_mass, means = self._over_last(quantities)
         # Rounding may take a mean just outside the range of its quantity.

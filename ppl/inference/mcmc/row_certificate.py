@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppl.inference.certificate import TOLERANCE, AsWritten, InterpretedProgram, Uncertified
+from ppl.inference.certificate import TOLERANCE, AsWritten, Uncertified
 from ppl.ir.expr import Expr, cell, data
 from ppl.ir.frames import Builder
 from ppl.ir.interpreter import evaluate
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 RULE = "quadrature"
 CHECKED_INTEGRALS = 3  # of each integrand
-GRID_POINTS = 2**14  # of the finer grid, over all its dimensions
+GRID_SIDES = {1: 1024, 2: 128}  # of the finer grid, by its dimensions
 GRID_ERRORS = 5  # how many times the change from a grid of half the points the finer may be off by
 MAX_FAILED_SHARE = 0.001  # of the sweeps; as of any solver's failures
 
@@ -52,8 +52,8 @@ def certify_rows(block: RowIntegrals, chain: Chain) -> None:
             cells = integrand.cells[:, examples[k]]
             spread = np.abs(state[cells] - earlier[cells])
             fine, coarse = (
-                _log_midpoint_sum(block, integrand, examples[k], state, spread, points)
-                for points in (GRID_POINTS, GRID_POINTS // 2 ** len(cells))
+                _log_midpoint_sum(block, integrand, examples[k], state, spread, side)
+                for side in (GRID_SIDES[len(cells)], GRID_SIDES[len(cells)] // 2)
             )
             if abs(fine - log_totals[k]) > 2 * TOLERANCE + GRID_ERRORS * abs(fine - coarse):
                 raise _failure(block, fine - log_totals[k])
@@ -82,7 +82,7 @@ def _value(block: RowIntegrals, expr: Expr, state: np.ndarray, count: int) -> np
     if builder.definitions:
         chain = Chain(builder.cells.state(), np.random.SeedSequence(0))
         chain.state[: len(state) - PADDING] = state[:-PADDING]
-        InterpretedProgram(builder.definitions)(chain)
+        Kernel(builder.definitions)(chain)
         state = chain.state
     return evaluate(expr, state, count)
 
@@ -93,11 +93,10 @@ def _log_midpoint_sum(
     unit: int,
     state: np.ndarray,
     spread: np.ndarray,
-    points: int,
+    side: int,
 ) -> float:
     """With x = centre + spread tan(angle), where the centre is the value in the state."""
     dimensions = len(spread)
-    side = round(points ** (1 / dimensions))
     count = side**dimensions
     angles = np.pi * ((np.indices([side] * dimensions).reshape(dimensions, -1) + 0.5) / side - 0.5)
     values = state[integrand.cells[:, unit], None] + spread[:, None] * np.tan(angles)

@@ -40,7 +40,9 @@ def test_a_cue_far_outside_a_bounded_prior(route):
     model = inner("s ~ Uniform(-2, 6); x ~ Normal(s, a)")
     wanted = {
         "evidence(m(a) given x = -60)": stats.norm.logsf(58) - np.log(8),
-        "expect(s > -1.99 in m(a) given x = -60)": np.exp(np.diff(stats.norm.logsf([58, 58.01]))[0]),
+        "expect(s > -1.99 in m(a) given x = -60)": np.exp(
+            np.diff(stats.norm.logsf([58, 58.01]))[0]
+        ),
     }
     check(model, route, wanted, rtol=1e-6, a=1.0)
 
