@@ -22,9 +22,10 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.errors import InferenceError
 from ppl.inference.answer import Answer, Settings
-from ppl.inference.generated_quantities import complete, draws_from, replay
+from ppl.inference.generated_quantities import complete, completing, draws_from, replay
 from ppl.inference.prior_draws import prior_program
 from ppl.ir.checks import Nature
+from ppl.ir.cost import work_of
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import constraint
 from ppl.ir.schedule import statements_of
@@ -45,6 +46,7 @@ WORK = 2e8  # for each kind of trial: a fifth of a second
 WORK_PER_VALUE = 100  # of NumPy, to draw and move one
 MIN_TRIALS = 200  # however costly
 MAX_TRIALS = 4000  # enough to see a share just above the negligible one
+MIN_STATES = 20  # from which trials start, however costly; each trial mixes three of them
 STREAM_PURPOSE = 14  # keeps this module's random stream apart from all others
 
 
@@ -175,7 +177,10 @@ class _Trials:
     def states_of(self, bound: Bound, answer: Answer) -> np.ndarray:
         draws = answer.draws if answer.sampler is None else answer.sampler(self.count)
         assert draws is not None
-        (by_chain,) = complete(bound, draws.at_most(self.count), [self.cells], self.settings)
+        # Drawing eliminated variables back may cost far more than a trial.
+        work = sum(map(work_of, completing(bound, draws, self.cells)))
+        count = int(np.clip(WORK / max(work, 1), MIN_STATES, self.count))
+        (by_chain,) = complete(bound, draws.at_most(count), [self.cells], self.settings)
         return np.concatenate(by_chain)
 
     def _some(self, states: np.ndarray) -> np.ndarray:
