@@ -74,6 +74,8 @@ def _coded(owners: np.ndarray, items: np.ndarray | int) -> np.ndarray:
 def equal_lists(owners: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     """For each of `count` lists that lie end to end, a number that only equal lists share."""
     lengths = np.bincount(owners, minlength=count)
+    if count and lengths.min() == lengths.max():
+        return _equal_rows(values.reshape(count, lengths[0]))[0]
     starts = starts_of(lengths)
     numbers = np.zeros(count, np.int64)
     next_number = 0
@@ -82,11 +84,16 @@ def equal_lists(owners: np.ndarray, values: np.ndarray, count: int) -> np.ndarra
         if not len(lists):
             continue
         matrix = values[starts[lists, None] + np.arange(lengths[lists[0]])]
-        differing = matrix[:, (matrix != matrix[0]).any(0)]
-        group, examples = distinct_rows(list(differing.T), len(lists))
+        group, examples = _equal_rows(matrix)
         numbers[lists] = next_number + group
         next_number += len(examples)
     return numbers
+
+
+def _equal_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    columns = np.ascontiguousarray(matrix.T)
+    differs = (columns != columns[:, :1]).any(1)
+    return distinct_rows(list(columns[differs]), len(matrix))
 
 
 def members_of_groups(group: np.ndarray) -> list[np.ndarray]:
