@@ -31,6 +31,7 @@ from ppl.distributions.numeric import (
     NumericNormal,
 )
 from ppl.distributions.probability_vectors import softmax
+from ppl.ir.algebra import from_terms, terms
 from ppl.ir.arrays import listed
 from ppl.ir.expr import Expr, data, variate
 from ppl.ir.frames import Builder, Frame
@@ -38,6 +39,7 @@ from ppl.ir.geometry import Geometry
 from ppl.ir.maths import ONE, lgamma, log, maximum, total
 from ppl.ir.ops import TINY
 from ppl.ir.rows import Rows
+from ppl.ir.walk import nodes
 from ppl.quick_dataclass import dataclass
 
 
@@ -61,6 +63,12 @@ _FORMULAS: dict[Statistic, Callable[[np.ndarray], np.ndarray]] = {
     Statistic.LOG: np.log,
     Statistic.LOG_COMPLEMENT: lambda x: np.log1p(-x),
 }
+
+
+def _collected(parameter: Expr) -> Expr:
+    """n + (a - 1) + 1 as n + a, which is less work and keeps the digits of a small a."""
+    shorter = from_terms(terms(parameter).items())
+    return shorter if len(nodes([shorter])) < len(nodes([parameter])) else parameter
 
 
 class SymbolicPosterior(NamedTuple):
@@ -119,7 +127,7 @@ class ConjugateFamily:
         proper = ONE
         elements = []
         for of_element in coefficients:
-            parameters = self.parameters(*of_element)
+            parameters = {k: _collected(p) for k, p in self.parameters(*of_element).items()}
             for parameter in parameters.values():
                 proper &= parameter > 0
             # The floor tells interval arithmetic what `proper` assures.
