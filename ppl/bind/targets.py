@@ -57,7 +57,7 @@ class Target:
         self.frame = scope.frame
         self.evaluator = evaluator
         self.subscripts = subscripts or evaluator.subscripts(indices_of(node), scope)
-        self.extents = list(map(_highest_index, self.subscripts))
+        self.extents = [_highest_index(subscript, self.frame) for subscript in self.subscripts]
 
     def axes(self, value: Value | None, named: Sequence[Axis | None]) -> list[Axis]:
         """The least axes that hold these elements, given the value on the right if it is known.
@@ -120,10 +120,13 @@ class Target:
         return Placed(child, indices, as_type(offsets, np.int64))
 
 
-def _highest_index(subscript: Subscript) -> int:
+def _highest_index(subscript: Subscript, frame: Frame) -> int:
     if subscript.value is None:
         return 0
-    index = subscript.value.flat()[1] if isinstance(subscript.value, Array) else subscript.value
+    index = subscript.value
+    if isinstance(index, Array):
+        # Of a caller's `1..t` for each t, an inner model binds only the longest.
+        _, index = index.flat(frame if 0 < frame.count < index.home.count else None)
     hint = "define every element in a loop, and choose with `if` on the right"
     highest = fixed(index, subscript.node, "an index on the left", hint).high
     return int(np.clip(np.nan_to_num(highest), 0, MAX_EXTENT))

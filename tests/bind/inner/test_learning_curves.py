@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from engine_helpers import assert_close, assert_means, values_of
-from observer_helpers import either_route
+from observer_helpers import answer, either_route
 from scipy import special, stats
 
 import ppl
@@ -76,6 +76,17 @@ def test_the_code_does_not_grow_with_the_trials_and_the_memory_is_linear(asked):
     text = f"{REVERSAL}for t in 1..N: y[t] = expect(z[t] in {asked})"
     (few_statements, few_cells), (statements, cells) = (code_size(text, n) for n in (100, 400))
     assert statements == few_statements and cells <= few_cells * 1.1
+
+
+def test_the_slices_of_all_the_trials_are_never_listed():
+    """Together they have more elements than a frame may."""
+    text = """data seen[N]
+model learner(T):
+    p ~ Beta(1, 1)
+    for t in 1..T: x[t] ~ Bernoulli(p)
+for t in 1..N: y[t] = expect(p in learner(N) given x[1..t] = seen[1..t])"""
+    t = np.arange(1, 10_101)
+    assert_close(answer(text, seen=t % 2), (1 + np.cumsum(t % 2)) / (2 + t))
 
 
 @pytest.mark.parametrize(
