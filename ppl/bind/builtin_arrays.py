@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -205,10 +206,10 @@ ARRAY_FUNCTIONS: dict[str, Builtin] = {
     "cumsum": Builtin(lambda call: running_total(call.array(rank=1))),
     "softmax": Builtin(lambda call: softmax(call.array(rank=1))),
     "normalize": Builtin(lambda call: normalized(call.array(rank=1))),
-    "inverse": _factoring(linear_algebra.inverse),
+    "inverse": replace(_factoring(linear_algebra.inverse), is_routine=True),
     "cholesky": _factoring(linear_algebra.cholesky),
-    "solve": Builtin(_solve, min_args=2),
-    "logdet": _factoring(linear_algebra.logdet),
+    "solve": Builtin(_solve, min_args=2, is_routine=True),
+    "logdet": replace(_factoring(linear_algebra.logdet), is_routine=True),
     "kron": Builtin(_kron, min_args=2),
     "concat": Builtin(_concat, max_args=MAX_JOINED),
     "diag": Builtin(_diag),

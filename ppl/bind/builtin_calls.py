@@ -68,6 +68,7 @@ class Builtin:
     op: str | None = None  # of a reduction that combines its terms by one operation
     needs_values: bool = False  # of a reduction: is an empty array an error?
     boolean: bool = False
+    is_routine: bool = False  # has it no formula, however small its arguments are?
 
     @property
     def arities(self) -> range:

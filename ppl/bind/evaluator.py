@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ppl.bind.bound import Bound
@@ -15,6 +16,7 @@ from ppl.bind.builtin_calls import Invocation
 from ppl.bind.builtin_functions import FUNCTIONS
 from ppl.bind.builtin_solvers import SOLVERS, passed_definition, solver_argument
 from ppl.bind.call_arguments import arguments
+from ppl.bind.call_inputs import exprs_within
 from ppl.bind.comprehensions import Elements
 from ppl.bind.conditionals import either
 from ppl.bind.equal_calls import CallContext, Inputs, Portable, rows_taken, solved_once
@@ -283,7 +285,8 @@ class Evaluator:
         if builtin.identity is not None and isinstance(only, tree.Comprehension):
             return Elements(self, only, scope).reduced_by(node, builtin)
         args = [self.value(arg, scope) for arg in node.args]
-        return builtin.apply(Invocation(scope.frame, node, args, self.ties))
+        call = Invocation(scope.frame, node, args, self.ties)
+        return self._by_routine(call, builtin.apply) if builtin.is_routine else builtin.apply(call)
 
     def _call_def(self, node: tree.Call, scope: Scope) -> Value:
         function = self.symbols.functions[node.name]
@@ -332,9 +335,31 @@ class Evaluator:
             inside.within = None  # the function has cells of its own
             return inside.value(definition.body, Scope(top, names))
 
-        values = (self.value(arg, scope) for arg in node.args[1:])
-        args = [solver_argument(node, k, value, scope.frame) for k, value in enumerate(values)]
-        return call_solver(Invocation(scope.frame, node, args, self.ties), definition, body)
+        def apply(call: Invocation) -> Value:
+            args = [solver_argument(node, k, x, call.frame) for k, x in enumerate(call.args)]
+            return call_solver(replace(call, args=args), definition, body)
+
+        values = [self.value(arg, scope) for arg in node.args[1:]]
+        return self._by_routine(Invocation(scope.frame, node, values, self.ties), apply)
+
+    def _by_routine(self, call: Invocation, apply: Callable[[Invocation], Value]) -> Value:
+        """An inner model's solver sees through no routine. So there, one that reads finite unknowns
+        is run for each of their settings."""
+        within = self.within
+        if within is None or within.enclosing is None or not call.frame.builder.needs_formulas:
+            return apply(call)
+        numbers = (x for x in call.args if isinstance(x, Expr | Array))
+        if not any(within.enclosing.reads_unknowns(exprs_within(x)) for x in numbers):
+            return apply(call)
+
+        def solve(context: CallContext, frame: Frame, values: Inputs) -> Portable:
+            ties = Ties(Bound(frame.builder), set())
+            value = apply(Invocation(frame, call.node, list(values.values()), ties))
+            assert isinstance(value, Expr | Array)
+            return SolvedArray.computed_once(frame, value)
+
+        inputs: Inputs = {("argument", k): value for k, value in enumerate(call.args)}
+        return solved_once(within, call.frame, call.node, call.node, inputs, solve, ())
 
     def called(self, node: tree.Call, parameters: Sequence[str], scope: Scope) -> Scope:
         """The scope inside a function or an inner model."""

@@ -35,6 +35,11 @@ class Nature(StrEnum):
     def is_of_a_solver(self) -> bool:
         return self in (Nature.SOLVED, Nature.TAME)
 
+    @property
+    def cuts(self) -> bool:
+        """Whether a state that breaks it has zero density."""
+        return self in (Nature.RANGE, Nature.NUMBER, Nature.IDENTITY)
+
 
 @dataclass(frozen=True)
 class Wording:

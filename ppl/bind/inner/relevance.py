@@ -22,13 +22,11 @@ from ppl.bind.inner.pairs import Pairs
 from ppl.bind.inner.setting_grid import SettingGrid
 from ppl.bind.inner.unknowns import Unsolved, among, size_of
 from ppl.bind.inner.variable_elimination import may_vanish
-from ppl.ir.checks import Nature
 from ppl.ir.grouping import distinct_rows
 from ppl.ir.statements import Role
 
 NO_TIME = np.iinfo(np.int64).max
 MAX_SCREENED = 2_000_000  # rows times settings of a guard; a larger one is taken to be able to fail
-_CUTTING = (Nature.RANGE, Nature.NUMBER, Nature.IDENTITY)
 
 
 class Relevance:
@@ -50,9 +48,7 @@ class Relevance:
         np.maximum.at(self.known_at, graph.edge_reader, graph.edge_known_at)
         self.may_fail = (graph.kind == NodeKind.GUARD) & (self.need_or_asked != NO_TIME)
         self._screen_guards()
-        cutting = [
-            table.check is not None and table.check.nature in _CUTTING for table in graph.tables
-        ]
+        cutting = [table.check is not None and table.check.nature.cuts for table in graph.tables]
         self.can_cut = self.may_fail & np.array(cutting)[graph.table_of]
         self.is_inner = self.may_fail & (self.known_at > self.evidence_step)  # for the evidence
         self.asked_guards = self._guards_of_questions_alone()

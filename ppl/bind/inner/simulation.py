@@ -30,7 +30,7 @@ from ppl.distributions.continuous import Gamma, VonMises
 from ppl.distributions.discrete import Binomial, Poisson
 from ppl.distributions.law import Site
 from ppl.errors import InferenceError, ModelError
-from ppl.ir.checks import Check, Nature
+from ppl.ir.checks import Check
 from ppl.ir.expr import Expr, cell, data, make
 from ppl.ir.frames import Frame
 from ppl.ir.grouping import starts_of
@@ -170,9 +170,8 @@ class SimulatedSolution:
         owners = relevance.instance_of_time[relevance.need[guards]]
         each = np.arange(self.copies.count)
         for check in self._checks(guards, owners, self.particles):
-            can_cut = check.nature is not Nature.FATAL and not check.nature.is_of_a_solver
             in_any = within_owners(check, np.repeat(each, self.draws), self.copies)
-            if can_cut:
+            if check.nature.cuts:
                 in_all = fold("and", self.copies, self.particles, check.broken)
                 in_any = replace(in_any, broken=in_all)
                 yield Weight.of(constraint(~check.broken), True)
@@ -195,15 +194,13 @@ class SimulatedSolution:
         for number, (table, frame) in enumerate(zip(self.graph.questions, self.frames)):
             owner = self.instances.of_row[frame.rows.within(call.rows)]
             by_draw = SolvedRows(frame.expand(data(self.draws))[0])
-
-            def questions() -> LocalQuestions:
-                return LocalQuestions(model, frame, owner, self.node.model.name, self.node.span)  # noqa: B023
+            questions = LocalQuestions(model, frame, owner, self.node.model.name, self.node.span)
 
             is_own = self.graph.table_of[askers] == self.graph.table_of[table.first]
             for check in self._checks(guards[is_own], askers[is_own] - table.first, by_draw.frame):
                 broken, *shown = (self._by_draw(by_draw, x) for x in (check.broken, *check.shown))
-                if check.nature is not Nature.FATAL and not check.nature.is_of_a_solver:
+                if check.nature.cuts:
                     check = replace(check, kind=InferenceError, hint=NO_VALUE)
-                frame.enforce(questions().breach(replace(check, broken=broken, shown=shown)))
+                frame.enforce(questions.breach(replace(check, broken=broken, shown=shown)))
             quantity = self._by_draw(by_draw, self.known.within(table.exprs[0]))
-            yield AskedForm(number, np.arange(frame.count), questions(), quantity)
+            yield AskedForm(number, np.arange(frame.count), questions, quantity)

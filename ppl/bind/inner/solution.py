@@ -22,7 +22,7 @@ from ppl.bind.inner.time_slices import Asked, Chains, NotSliced, TimeSlices
 from ppl.bind.inner.unknowns import Unsolved
 from ppl.bind.solved_rows import on_rows_of
 from ppl.errors import InferenceError, Span
-from ppl.ir.checks import Check, Nature
+from ppl.ir.checks import Check
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
 from ppl.ir.grouping import distinct_rows, join
@@ -222,7 +222,7 @@ class ExactSolution:
             guards = self.of_evidence[positions[is_of_evidence]]
             self._require_from_need(on_some(breach, owner[is_of_evidence]), guards)
         if not is_of_evidence.all():
-            if check.nature is not Nature.FATAL and not check.nature.is_of_a_solver:
+            if check.nature.cuts:
                 breach = replace(breach, kind=InferenceError, hint=NO_VALUE)
             askers = self.askers[self.reads_unknowns]
             rows = self.call_row[askers[positions[~is_of_evidence] - len(self.of_evidence)]]

@@ -1,4 +1,4 @@
-"""Rows of one question that differ in form, bounds or range each get their own answer."""
+"""What an inner model's certificate cannot see: how it is bound, and how its rows are joined."""
 
 import numpy as np
 import pytest
@@ -103,3 +103,25 @@ def test_a_sum_over_a_long_chain_is_taken_term_by_term():
     asked = "m(0) given x = sin(1..22)"
     total, each = answer(f"{model}y = [expect(sum(z) in {asked}), sum(expect(z in {asked}))]")
     assert_close(total, each)
+
+
+@either_route
+def test_solvers_and_matrix_routines_read_finite_unknowns(route):
+    matrix = "[[k * a, 1], [0, 2]]"
+    model = "def f(x, c) = x * x - c\n" + inner(
+        f"k ~ DiscreteUniform(1, 3); x ~ Normal(root(f, 0, 9, k * a), 1); A = {matrix}"
+    )
+    c = 1.5 * np.arange(1, 4)
+    wanted = {
+        "expect(k in m(a) given x = 2)": np.average([1, 2, 3], weights=stats.norm.pdf(c**0.5, 2)),
+        "expect(solve(A, [2, 2])[1] + inverse(A)[1, 1] in m(a))": np.mean(2 / c),
+        "expect(logdet(A) in m(a))": np.mean(np.log(2 * c)),
+    }
+    check(model, route, wanted, rtol=1e-8, a=1.5)
+
+
+def test_a_call_within_a_recurrence_outlasts_a_second_attempt_to_bind_that():
+    step = "DiscreteUniform(0, min(v[k - 1] + 1, 2) * (f(2, u) > 4))"
+    body = f"u ~ Normal(1, 1); v[1] ~ DiscreteUniform(0, 0); for k in 2..4: v[k] ~ {step}"
+    text = "def f(n, x) = x if n == 0 else 2 * f(n - 1, x)\n" + inner(body)
+    assert_close(answer(text + "y = expect(v[4] in m(0))"), 19 / 48, rtol=1e-6)
