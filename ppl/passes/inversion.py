@@ -238,6 +238,7 @@ def width_at(links: list[Link], x: Expr, centre: Expr, change: Expr) -> Expr:
         origin = substitute(link.input, {x: centre})
         form = quadratic_in(*link, origin)
         if form is None:
+            # Simplifying may have opened the input up, as in 1 + (-x) = 1 - x.
             form = Quadratic(ZERO, substitute(_slope(link), {link.input: origin, x: centre}))
         slope, curvature = absolute(form.slope), absolute(form.curvature)
         if form.degree < 2:

@@ -125,3 +125,9 @@ def test_two_rates_with_no_closed_form_that_labels_pick_among():
         weights *= special.beta(a, b) * (special.betainc(a, b, 0.9) - special.betainc(a, b, 0.1))
     found = answer(inner(body) + "y = expect(k[1] == k[2] in m(0) given x = [1, 1, 0])")
     assert_close(found, np.average(labels[:, 0] == labels[:, 1], weights=weights), rtol=1e-6)
+
+
+def test_a_front_in_the_log_of_a_complement():
+    """sigmoid(log u + log 3) = 3u / (1 + 3u), and u = 1 - s is uniform."""
+    model = inner("s ~ Uniform(0, 1); r ~ Bernoulli(sigmoid(log(1 - s) + log(3)))")
+    check(model, "folded", {"exp(evidence(m(1) given r = 1))": 1 - np.log(4) / 3}, rtol=1e-6)
