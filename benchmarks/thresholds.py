@@ -137,6 +137,7 @@ for t in 2..T: x[t] = x[t - 1] / 2 + e[t]
 y ~ Normal(x, 1)"""
 LOCATION = "data y[N]\nx ~ Normal(0, 10)\ny ~ Cauchy(x, 0.1)"
 WAVES = "x[1..{}] ~ Normal(0, 3)\nfactor sum(20 * cos(7 * x))"
+ILL_SCALED_WAVES = WAVES.format(100) + "\nfor k in 1..200: u[k] ~ Logistic(1, 1.05 ^ (k - 100))"
 RATES = ", ".join(f"sin(r * y[{k % 12 + 1}]) - y[{k}] / {k}" for k in range(1, 13))
 UNLIKE_STATES = f"""def change(t, y, r) = [{RATES}]
 r ~ LogNormal(0, 1)
@@ -148,10 +149,6 @@ factor sum(ode(change, ones(60), [0, 1], rate)[2])"""
 LEVEL_EXPONENT = """def f(x, a) = exp(a + log(x + 1) - log(x + 2)) / (1 + x) ^ 2
 a ~ Normal(0, 1)
 factor integral(f, 0, inf, a)"""
-PERIODIC = """data y[N]
-x[1..4] ~ Normal(0, 3)
-y ~ Cauchy(sum(x) / 100, 1)
-factor sum(20 * cos(7 * x))"""
 KNOWN_CHAIN = chain(3, unknown="mu = 1..K")
 TRANSITIONS = """data x[T]
 for k in 1..2: A[k] ~ Dirichlet([1, 1])
@@ -191,6 +188,10 @@ def criteria(count):
 
 CORNERS = responder(f"0.9 if {' + '.join(f'max(s, {k} * a)' for k in range(8))} > 5 else 0.1")
 CURVED_CRITERION = responder("0.9 if s + sin(s) > 2 else 0.1")
+CLAMPED = observer(
+    "s ~ Laplace(a, 1); r ~ Bernoulli(min(0.1 * sigmoid(9 * s) + 0.9 * sigmoid(8 * s) + 2e-16, 1))",
+    "factor evidence(m(b) given r = 1)",
+)
 CHECKED_STEPS = observer(
     "z ~ Bernoulli(0.5); for t in 1..2000: o[t] ~ Normal(z, t - a)",
     "for t in 1..2000: y[t] = expect(z in m(b) given o[1..t] = 1..t)",
@@ -265,6 +266,7 @@ CASES = {
     "bind.inner.expectations.MAX_COMPARISONS": Case(NEVER, binding, COMPARISONS, {}),
     "bind.inner.reliance.MAX_CHECKS_PER_ROW": Case(NEVER, binding, CHECKED_STEPS, {}),
     "bind.inner.variable_elimination.MAX_SWITCH_SETTINGS": Case(NEVER, binding, OUTLIERS, {}),
+    "passes.density_features.CLAMP_SLACK": Case(0.0, gradient, CLAMPED, {}),
     "passes.density_features.MAX_FACES": Case(NEVER, binding, CORNERS, {}),
     "passes.stepped_bells.MAX_STEPS": Case(NEVER, binding, criteria(40), {}),
     "passes.stepped_bells.MAX_SEARCHED_TESTS": Case(NEVER, binding, criteria(8), {}),
@@ -290,7 +292,7 @@ CASES = {
         NEVER, fitting, KNOWN_CHAIN, dict(x=(500_000,))
     ),
     "inference.optimise.line_scans.PASS_WORK": Case(NEVER, mode, LOCATION, dict(y=(200_000,))),
-    "inference.optimise.line_scans.TOTAL_WORK": Case(NEVER, mode, PERIODIC, dict(y=(200_000,))),
+    "inference.optimise.line_scans.TOTAL_WORK": Case(NEVER, mode, ILL_SCALED_WAVES, {}),
     "inference.optimise.line_scans.MAX_POINTS": Case(NEVER, mode, LOCATION, dict(y=(10,))),
     "inference.optimise.line_scans.MAX_SEARCHES": Case(NEVER, mode, WAVES.format(300), {}),
     "inference.optimise.modes.MAX_DIMENSIONS_WITH_MANY_DATA": Case(

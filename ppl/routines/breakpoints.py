@@ -12,7 +12,7 @@ are its landmarks. A scan of a range has three stages:
 
 from __future__ import annotations
 
-from math import copysign, inf, isfinite, nan
+from math import copysign, inf, isfinite
 
 from numpy import floor
 
@@ -51,8 +51,7 @@ LISTED, NO_ROOM, THIN_PEAK = range(3)
 FAINT = 0.01  # a peak that stands out by less may be rounding, and marking it only adds pieces
 
 # Far out, a difference such as that of two squares is rounding noise, which crosses 0 without end.
-NOISY = 1e9  # beyond this, a landmark is followed through only a few crossings between two stops
-MAX_NOISY_CROSSINGS = 4
+NOISY = 1e9  # beyond this, a landmark that only sinks to 0 makes no step, and no stairs are tried
 LAST_FINE_RUNG = 1e12  # and beyond this, no turns are looked for within a cell
 
 TRIAL_STAIRS = 5  # of a stretch that has too many to list. They hold a whole wave
@@ -231,14 +230,10 @@ def list_crossings(scan: BreakpointScan, start: float, stop: float) -> None:
     landmarks, listed = scan.landmarks, scan.breakpoints
     latest = at(landmarks.state, landmarks.function.outputs)
     width = landmarks.function.output_count
-    at_start, noisy_crossings = scan.values, at(scan.values, width)
+    at_start = scan.values
     ends = structs_on_stack(CurveSample, 2)
-    mark = -1
     for _ in range(listed.capacity):
-        for k in range(width):
-            if mark < scan.kinds.stairs:  # at first, and at each quarter of a wave
-                noisy_crossings[k] = 0
-            at_start[k] = latest[k] if noisy_crossings[k] < MAX_NOISY_CROSSINGS else nan
+        copy(at_start, latest, width)
         mark = first_crossing(scan, start, stop, at_start, ends)
         if mark < 0 and abs(start) < NOISY and width > scan.kinds.stairs:
             note_trials(scan, start, stop, at_start)
@@ -247,7 +242,6 @@ def list_crossings(scan: BreakpointScan, start: float, stop: float) -> None:
         if not is_lost_in_rounding(landmarks, nearer_end(ends)):
             insert(listed, nearer_end(ends), mark if mark < scan.kinds.sharp else FIXED)
         start = max(ends[0].x, ends[1].x)
-        noisy_crossings[mark] += abs(start) > NOISY
         value_at(landmarks, start)
     listed.has_overflowed = True
 

@@ -22,7 +22,7 @@ from ppl.routines.panel_covers import CORE_LOWER, CORE_UPPER, WINDOW_REACH
 from ppl.routines.panel_refinement import ACCEPTABLE
 
 TYPICAL_PANELS = 3
-LOG_LEAST = -700.0  # of a density that counts in a gradient; a less one is about to underflow
+LOG_LEAST = -700.0  # of a density that counts in a gradient; below, its quantity may overflow
 NAN = data(math.nan)
 
 

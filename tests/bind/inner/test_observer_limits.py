@@ -1,9 +1,10 @@
-"""Each limit on the work of an inner model: past it there is another way, or a clear refusal."""
+"""Inner models at their limits of work and precision: there is another way, or a clear refusal."""
 
 import numpy as np
 import pytest
 from observer_helpers import answer, check, inner
-from scipy import stats
+from scipy import integrate, stats
+from solver_helpers import Compiled
 
 import ppl
 
@@ -63,6 +64,12 @@ def test_no_check_enumerates_a_whole_chain(last, likelihood):
     check(inner(f"{LINKS}; {last}"), "folded", wanted)
 
 
+def test_too_large_a_table_is_blamed_on_its_unknown_though_a_check_reads_it_first():
+    model = inner("z[1..26] ~ Bernoulli(0.5); o ~ Poisson(sum(z) - z[1] + 0.5 * z[2])")
+    with pytest.raises(ppl.Error, match="summing over `z` in `m` takes a table"):
+        answer(model + "y = expect(o in m(1))")
+
+
 def test_an_argument_with_too_many_settings_is_passed_on_as_it_is():
     models = "model near(c):\n    s ~ Normal(c, 1)\n"
     models += inner("z[1..40] ~ Bernoulli(a); e = expect(s in near(sum(z)))")
@@ -102,3 +109,24 @@ def test_a_running_check_counts_only_the_steps_that_are_seen(a, is_valid):
     program += "for t in 1..30: y[t] = expect(z in m(a) given o[1..t] = ones(t))"
     posterior = ppl.parse(program).infer(query="y", draws=5, chains=1, seed=1)
     assert any("must be positive" in text for text in posterior.warnings) != is_valid
+
+
+def test_waves_that_crowd_against_a_pole_are_refused():
+    """The last panel is too short to show a power, and splitting it would be 1% wrong."""
+    model = inner("s ~ Beta(1, 0.2); r ~ Cauchy(sin(3 * log(1 - s)), 1)")
+    with pytest.raises(ppl.ModelError, match="the posterior of `s` in `m` must"):
+        answer(model + "y = evidence(m(1) given r = 1)")
+
+
+def test_a_quantity_that_overflows_where_there_is_no_mass_leaves_the_gradient_alone():
+    def mean(a):
+        def moment(k):
+            def weighted(s):
+                return np.exp(k * s - abs(1 - s) / 0.3) / (1 + (s - a) ** 2)
+
+            return integrate.quad(weighted, -20, 20, points=[1], epsrel=1e-12)[0]
+
+        return moment(1) / moment(0)
+
+    model = inner("s ~ Cauchy(a, 1); r ~ Laplace(s, 0.3)")
+    Compiled(model, "expect(exp(s) in m(a[1]) given r = 1)", 1).check(mean, 0.5, rtol=1e-5)

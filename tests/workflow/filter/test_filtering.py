@@ -65,6 +65,14 @@ def test_a_computed_sequence_takes_one_pass():
     assert np.abs(result["level"].mean((0, 1)) - result.mean("level")).max() < 6 / np.sqrt(4000)
 
 
+def test_too_many_marginals_for_messages_are_left_to_refits(monkeypatch):
+    monkeypatch.setattr("ppl.workflow.filter.as_learner.MAX_LEARNER_ROWS", 1)
+    model = ppl.parse(HMM + "for t in 1..T: level[t] = mu[z[t]]")
+    result = model.filter({"x": X[:2]}, query="level", seed=1)
+    assert "messages" not in route(result)
+    close(result.mean("level"), hmm_filter(X[:2])[0] @ MU)
+
+
 def test_a_kalman_filter_whose_drift_is_on_a_grid():
     text = """
 data x[T]
