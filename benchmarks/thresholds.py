@@ -220,7 +220,6 @@ CASES = {
     "native.repeated_tables.MIN_REPEATS": Case(NEVER, planning, PLAYERS, game(300, 40)),
     "passes.table_fusion.MAX_MERGED_ROWS": Case(NEVER, gradient, PLAYERS, game(300, 20)),
     "bind.inner.looped_sums.MIN_LOOPED_SETTINGS": Case(NEVER, gradient, PLAYERS, game(300, 20)),
-    "bind.inner.setting_grid.MAX_REMEMBERED_ROWS": Case(0, binding, KNOWN_PLAYERS, game(300, 20)),
     "bind.inner.variable_elimination.MAX_WRITTEN_KNOWN": Case(
         NEVER, binding, KNOWN_PLAYERS, game(10, 40)
     ),

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
@@ -21,7 +20,7 @@ from ppl.errors import LimitError
 from ppl.ir.algebra import IDENTITY
 from ppl.ir.arrays import read
 from ppl.ir.expr import LOOPS, Content, Expr, data, make, symbol
-from ppl.ir.frames import MAX_ROWS, Frame, too_many
+from ppl.ir.frames import Frame
 from ppl.ir.interpreter import evaluate_at
 from ppl.ir.maths import choose, exp, log, logsumexp, shift_for
 from ppl.ir.reductions import fold
@@ -29,25 +28,11 @@ from ppl.ir.walk import containing, has_free_symbol, nodes, substitute, take
 
 MAX_WRITTEN_SETTINGS = 16  # each is code of its own; on rows they share theirs
 MIN_BROADCAST_ROWS = 10_000  # on fewer, the columns of all an expression's nodes take little room
-MAX_REMEMBERED_ROWS = 200_000  # of a grid that is kept, for the next level of a recursion
 MAX_UNSTORED_SETTINGS = 4096  # under an integral, where all must be written out
 
 
 # A link keeps its form, from which its log and its complement are taken.
 _NOT_KNOWN = ("cell", "gather", "symbol", "variate", "fault", *LOOPS, *LINKS)
-
-
-def _layout(
-    count: int, shape: tuple[int, ...], lows: tuple[float, ...]
-) -> tuple[np.ndarray, list[Expr]]:
-    """On a row for each setting of each of `count` rows: that row, and the unknowns' values."""
-    size = math.prod(shape)
-    grids = np.indices(shape, float).reshape(len(shape), size)
-    owner = np.repeat(np.arange(count), size) if count > 1 else np.broadcast_to(0, count * size)
-    return owner, [data(np.tile(k + low, count)) for low, k in zip(lows, grids)]
-
-
-_remembered_layout = functools.lru_cache(maxsize=8)(_layout)
 
 
 class SettingGrid:
@@ -68,12 +53,9 @@ class SettingGrid:
         self.shape = [len(values_of(x)) for x in scope]
         self.on_rows = self.size > MAX_WRITTEN_SETTINGS if on_rows is None else on_rows
         if self.on_rows:
-            rows = home.count * self.size
-            if rows > MAX_ROWS:
-                raise too_many("this needs", rows, home.builder.origin.span)
-            lay_out = _remembered_layout if rows <= MAX_REMEMBERED_ROWS else _layout
-            owner, columns = lay_out(home.count, tuple(self.shape), tuple(x.low for x in scope))
-            self.frame = home.subset(owner)
+            self.frame, _ = home.expand(data(self.size))
+            grids = np.indices(self.shape, float).reshape(len(scope), self.size)
+            columns = [data(np.tile(k + x.low, home.count)) for x, k in zip(scope, grids)]
             self.blocks = [dict(zip(scope, columns))]
         else:
             self.frame = home
