@@ -137,7 +137,7 @@ for t in 2..T: x[t] = x[t - 1] / 2 + e[t]
 y ~ Normal(x, 1)"""
 LOCATION = "data y[N]\nx ~ Normal(0, 10)\ny ~ Cauchy(x, 0.1)"
 WAVES = "x[1..{}] ~ Normal(0, 3)\nfactor sum(20 * cos(7 * x))"
-ILL_SCALED_WAVES = WAVES.format(100) + "\nfor k in 1..200: u[k] ~ Logistic(1, 1.05 ^ (k - 100))"
+PERIODIC = "data y[N]\ny ~ Cauchy(sum(x) / 100, 1)\n" + WAVES.format(4)
 RATES = ", ".join(f"sin(r * y[{k % 12 + 1}]) - y[{k}] / {k}" for k in range(1, 13))
 UNLIKE_STATES = f"""def change(t, y, r) = [{RATES}]
 r ~ LogNormal(0, 1)
@@ -291,7 +291,7 @@ CASES = {
         NEVER, fitting, KNOWN_CHAIN, dict(x=(500_000,))
     ),
     "inference.optimise.line_scans.PASS_WORK": Case(NEVER, mode, LOCATION, dict(y=(200_000,))),
-    "inference.optimise.line_scans.TOTAL_WORK": Case(NEVER, mode, ILL_SCALED_WAVES, {}),
+    "inference.optimise.line_scans.TOTAL_WORK": Case(NEVER, mode, PERIODIC, dict(y=(10**6,))),
     "inference.optimise.line_scans.MAX_POINTS": Case(NEVER, mode, LOCATION, dict(y=(10,))),
     "inference.optimise.line_scans.MAX_SEARCHES": Case(NEVER, mode, WAVES.format(300), {}),
     "inference.optimise.modes.MAX_DIMENSIONS_WITH_MANY_DATA": Case(
