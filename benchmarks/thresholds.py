@@ -291,7 +291,7 @@ CASES = {
         NEVER, fitting, KNOWN_CHAIN, dict(x=(500_000,))
     ),
     "inference.optimise.line_scans.PASS_WORK": Case(NEVER, mode, LOCATION, dict(y=(200_000,))),
-    "inference.optimise.line_scans.TOTAL_WORK": Case(NEVER, mode, PERIODIC, dict(y=(10**6,))),
+    "inference.optimise.line_scans.TOTAL_WORK": Case(NEVER, mode, PERIODIC, dict(y=(5 * 10**6,))),
     "inference.optimise.line_scans.MAX_POINTS": Case(NEVER, mode, LOCATION, dict(y=(10,))),
     "inference.optimise.line_scans.MAX_SEARCHES": Case(NEVER, mode, WAVES.format(300), {}),
     "inference.optimise.modes.MAX_DIMENSIONS_WITH_MANY_DATA": Case(
