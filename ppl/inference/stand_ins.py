@@ -3,6 +3,8 @@
     root, with no zero between its bounds      the next zero beyond them
     ode, at a time before its start            the initial state
     ode, after the solution has run away       the last state that it reached
+    fixed_point, likewise                      the last iterate
+    integral, if it diverges                   the sum of its pieces so far
 
 No answer rests on these. They only show whether the data would favour such states.
 """
@@ -14,11 +16,13 @@ from dataclasses import replace
 from ppl.bind.bound import Bound
 from ppl.ir.statements import Routine, RoutineCall, Statement
 from ppl.native.library import native
-from ppl.routines import ode, root_finding, root_widening
+from ppl.routines import fixed_point_iteration, integration, ode, root_finding, root_widening
 
 _STAND_INS: dict[Routine, Routine] = {
     root_finding.root: root_widening.root_anywhere,
     ode.solve_ode: ode.solve_or_hold,
+    integration.integral: integration.integral_so_far,
+    fixed_point_iteration.fixed_point: fixed_point_iteration.fixed_point_or_last,
 }
 
 

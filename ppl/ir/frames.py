@@ -54,6 +54,7 @@ class Builder:
     origin: Origin = field(default_factory=lambda: Origin("?"))
     mixtures: list[Mixture] = field(default_factory=list)
     needs_formulas: bool = False  # as an inner model does: its solver sees through no routine
+    is_within_solver: bool = False  # is this the function that a solver calls?
     defers_errors: bool = False  # are checks that data break kept too, for a caller to judge?
     loop_symbols: list[Expr] = field(default_factory=list)  # see `symbolic_terms`
     loop_lengths: dict[Expr, tuple[Frame, Expr]] = field(default_factory=dict)  # by symbol

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.ir.expr import LOOPS, Expr
 from ppl.ir.schedule import Flow
-from ppl.ir.statements import ModelFunction, RoutineCall, reads_any
-from ppl.ir.walk import nodes
+from ppl.ir.statements import ModelFunction, RoutineCall, Table, is_read_of, read_of, reads_any
+from ppl.ir.walk import nodes, substitute
 from ppl.passes.called_functions import (
     extensible,
     function_statements,
@@ -40,16 +41,21 @@ _SEARCHES = {
     **dict.fromkeys([Feature.STEP, Feature.KINK], Search.ZERO),
     **dict.fromkeys([Feature.FRONT, Feature.EXPONENT], Search.PEAK),
 }
+_SUMS = ("add", "sub", "neg")
+_PERIODIC = ("sin", "cos", "tan", "mod")
 _AT_A_ZERO = (Feature.STEP, Feature.KINK, Feature.TURN, Feature.POLE)
 
 
 class IntegrandLandmarks(NamedTuple):
     function: ModelFunction  # with an output for each, in the order of the searches
     counts: dict[Search, int]
+    waves: np.ndarray  # for each output that only repeats, that which counts its wave; or else -1
+    longest_table: int  # of those that are read at an index that moves
 
 
 def landmarks_of(integrand: ModelFunction) -> IntegrandLandmarks:
     f = extensible(integrand)
+    moving = Flow(f.definitions, f.cells.size).downstream(f.cells.mask([f.variables]))
     found = _found(f, f.cells.mask([f.variables]), squares=False)
     searches = {(_SEARCHES[feature], level): rows for (feature, level), rows in found.items()}
     counts = dict.fromkeys(Search, 0)
@@ -58,7 +64,32 @@ def landmarks_of(integrand: ModelFunction) -> IntegrandLandmarks:
         levels.append((level, searches[search, level]))
         counts[search] += searches[search, level]
     sharp = counts[Search.WHOLE_NUMBERS] + counts[Search.ZERO]  # only their points move
-    return IntegrandLandmarks(with_outputs(f, levels, sharp), counts)
+    waves = _waves_of(levels, counts[Search.WHOLE_NUMBERS], moving)
+    longest = _longest_table(integrand, moving)
+    return IntegrandLandmarks(with_outputs(f, levels, sharp), counts, waves, longest)
+
+
+def _waves_of(levels: list[tuple[Expr, int]], stairs: int, moving: np.ndarray) -> np.ndarray:
+    """A level only repeats if x enters it by way of one sin, cos, tan or remainder."""
+    starts = np.cumsum([0, *(rows for _, rows in levels)])
+    counters = {x: start + np.arange(n) for (x, n), start in zip(levels, starts) if start < stairs}
+    waves = np.full(starts[-1] + 1, -1.0)
+    for (level, rows), start in zip(levels, starts):
+        parts = nodes([level], lambda x: x.op not in _PERIODIC)
+        reads = [x for x in parts if x.op in ("cell", "gather")]
+        if any(read_of(x).cells().max() >= len(moving) or is_read_of(moving, x) for x in reads):
+            continue
+        phases = {landmarks_at(x)[0].level for x in parts if x.op in _PERIODIC} & counters.keys()
+        if len(phases) == 1:
+            waves[start : start + rows] = counters[phases.pop()]
+    return waves
+
+
+def _longest_table(f: ModelFunction, moving: np.ndarray) -> int:
+    tables = [x.expr for x in function_statements(f) if isinstance(x, Table)]
+    lookups = [x for x in nodes(tables) if x.op in ("gather", "lookup")]
+    axes = [x.value[0] for x in lookups if reads_any(moving, *x.args)]
+    return max((prod(size for _, size in table) for table in axes), default=0)
 
 
 def landmarks_through(caller: ModelFunction, call: RoutineCall, moving: np.ndarray) -> Landmarks:
@@ -95,6 +126,7 @@ def _within(
 ) -> Iterator[Landmark]:
     changing = nodes_reading(expr, moving)
     operations = nodes([expr], lambda x: x in changing and x.op not in LOOPS)
+    yield from (mark for x in operations if x in changing for mark in _chosen_stairs(x, changing))
     for feature, level in (mark for x in operations if x in changing for mark in landmarks_at(x)):
         # A wave or a square is smooth, and matters only within another landmark.
         if feature == Feature.CENTRE and squares:
@@ -105,10 +137,27 @@ def _within(
                 yield from _waves_in(level)
                 yield from _zeros(slopes(level, variable))
             # A window such as (x - c)^2 < w is found by way of its centre, or of its turn.
-            yield from _zeros(_sums_in(level))
+            yield from _zeros(_sums_in(level) + _other_centres_in(level))
         elif feature in (Feature.STAIRS, Feature.FRONT, Feature.EXPONENT):
             yield Landmark(feature, level)
             yield from _waves_in(level)
+
+
+def _chosen_stairs(x: Expr, changing: set[Expr]) -> list[Landmark]:
+    """Where a test of floor(a) against a whole number changes, however many stairs there are.
+
+    For a whole n, floor(a) < n just where a < n.
+    """
+    if x.op not in ("lt", "le", "eq", "min", "max") or not all(arg.is_integer for arg in x.args):
+        return []
+    gap = x.args[0] - x.args[1]
+    terms = nodes([gap], lambda part: part.op in _SUMS)
+    moving_terms = [part for part in terms if part in changing and part.op not in _SUMS]
+    if [part.op for part in moving_terms] != ["floor"]:
+        return []
+    (stairs,) = moving_terms
+    smooth_gap = substitute(gap, {stairs: stairs.args[0] - 0.5})
+    return [Landmark(Feature.KINK, smooth_gap + half) for half in (-0.5, 0.5)]
 
 
 def _waves_in(level: Expr) -> list[Landmark]:
@@ -124,6 +173,13 @@ def _inside(value: Expr) -> list[Expr]:
 
 def _sums_in(value: Expr) -> list[Expr]:
     return [x for x in _inside(value) if x.op in ("add", "sub")]
+
+
+def _other_centres_in(value: Expr) -> list[Expr]:
+    """The bases of squares that hold no sum, as log(x / c) does not."""
+    marks = [mark for x in _inside(value) for mark in landmarks_at(x)]
+    bases = [base for feature, base in marks if feature == Feature.CENTRE]
+    return [base for base in bases if base.args and not _sums_in(base) and not _waves_in(base)]
 
 
 def _zeros(values: Iterable[Expr]) -> list[Landmark]:

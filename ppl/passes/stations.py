@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.errors import LimitError
 from ppl.ir.expr import Expr, cell
 from ppl.ir.maths import absolute, log, stop_gradient
 from ppl.ir.schedule import Flow
@@ -24,6 +25,7 @@ from ppl.ir.statements import ModelFunction, Routine, RoutineCall, Table, reads_
 from ppl.native.function_kernels import solver_call
 from ppl.passes.called_functions import marked_parameters, passed_cells
 from ppl.passes.landmarks import JUMPS, STEEP, Feature, Landmark, Landmarks, with_outputs
+from ppl.passes.path_targets import has_target
 from ppl.routines import station_levels
 
 MAX_LOCATED = 16  # landmarks of one call that become stations. Each multiplies the work of a scan
@@ -65,6 +67,7 @@ def at_stations(
     marks = _described(found, f, np.flatnonzero(marked_parameters(call, moving)))
     given = _given_stations(call, moving)
     located = _worth_locating(marks)
+    _require_followed(call, f, [mark for mark in marks if mark not in located])
     stations = [*given, *_located_stations(caller, call, f, located)]
     pairs = [(mark, k) for mark in marks for k in _stations_for(mark, stations, mark in located)]
     exposed = _solution_sizes(call)
@@ -164,6 +167,28 @@ def _worth_locating(marks: Sequence[_InnerLandmark]) -> list[_InnerLandmark]:
         if mark.rows + sum(other.rows for other in chosen) <= MAX_LOCATED:
             chosen.append(mark)
     return chosen
+
+
+def _require_followed(
+    call: RoutineCall, f: ModelFunction, unlocated: Sequence[_InnerLandmark]
+) -> None:
+    """Refuse a call that could make a peak for its caller which no station shows."""
+    kinds = (Feature.EXPONENT, Feature.STEP, Feature.KINK)
+    swept = [x for x in unlocated if x.reads_swept and not x.reads_state and x.feature in kinds]
+    if len({mark.moves for mark in swept}) > 1:
+        raise LimitError(
+            f"`{f.name}` has too many peaks or steps for an outer solver to find where they meet",
+            call.origin.span,
+            [f"over {MAX_LOCATED} move with that solver's variable, and over {MAX_LOCATED} do not"],
+            "sum the terms of one factor outside the inner solver, with a call for each",
+        )
+    if f.swept_count and len(f.variables) > 1 and has_target(f):
+        raise LimitError(
+            f"an outer solver cannot find where the path of ode meets the target in `{f.name}`",
+            call.origin.span,
+            ["it has a bell or a window in a state and also in the time or in another state"],
+            "sum the ode's results over a grid that is finer than the target",
+        )
 
 
 def _located_stations(

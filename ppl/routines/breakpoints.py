@@ -20,9 +20,13 @@ from ppl.routines.abi import Doubles, at, structs_on_stack
 from ppl.routines.curves import CurveSample, FunctionCurve, place, value_at
 from ppl.routines.hidden_turns import (
     LAST,
+    LISTED,
     MAX_STAIRS,
+    NO_ROOM,
     PEAK,
     SAMPLES,
+    THIN_PEAK,
+    TOO_MANY_TURNS,
     WHOLE_NUMBERS,
     ZERO,
     mark_hidden_turns,
@@ -45,15 +49,13 @@ from ppl.routines.vectors import copy
 
 STRICT_ARITHMETIC = True
 
-# The outcomes of a scan
-LISTED, NO_ROOM, THIN_PEAK = range(3)
-
 FAINT = 0.01  # a peak that stands out by less may be rounding, and marking it only adds pieces
 
 # Far out, a difference such as that of two squares is rounding noise, which crosses 0 without end.
 NOISY = 1e9  # beyond this, a landmark that only sinks to 0 makes no step, and no stairs are tried
 LAST_FINE_RUNG = 1e12  # and beyond this, no turns are looked for within a cell
 
+FEW_STAIRS = 32  # between two stops: all that are listed, once MAX_STAIRS have left no room
 TRIAL_STAIRS = 5  # of a stretch that has too many to list. They hold a whole wave
 
 VALUE_ROWS = GRID_POINTS + SAMPLES
@@ -65,11 +67,15 @@ class LandmarkKinds(Struct):
     stairs: int  # how many make a step at each whole number
     sharp: int  # how many are stairs or switches; a switch makes a step, kink or pole at 0
     capacity: int  # of a list of points
+    longest_table: int  # of those that stairs index. Any entry may be odd, so all must be listed
+    waves: Doubles  # for a landmark that only repeats, the number of the stairs that count its wave
 
 
 class Stretch(Struct):
     start: float
     stop: float
+    end: float  # of all the stairs that it speaks for
+    repeats: float  # how many such stretches they make
 
 
 class StairTrials(Struct):
@@ -85,6 +91,7 @@ class BreakpointScan(Struct):
     kinds: LandmarkKinds
     breakpoints: PointList  # the result
     trials: StairTrials
+    max_stairs: int  # that are listed between two stops
     # Room to work in.
     grid: PointList
     stops: PointList
@@ -95,6 +102,12 @@ def search_for(kinds: LandmarkKinds, mark: int) -> int:
     if mark < kinds.stairs:
         return WHOLE_NUMBERS
     return ZERO if mark < kinds.sharp else PEAK
+
+
+def repeats_too_often(scan: BreakpointScan, mark: int, before: Doubles, after: Doubles) -> bool:
+    """Between two rows of all the landmarks. Its samples then show only chance crossings."""
+    wave = int(scan.kinds.waves[mark])
+    return wave >= 0 and abs(after[wave] - before[wave]) > scan.max_stairs
 
 
 def sample_all(landmarks: FunctionCurve, x: float, row: Doubles) -> None:
@@ -135,12 +148,12 @@ def mark_peaks(scan: BreakpointScan) -> bool:
     return True
 
 
-def mark_turns_in_cell(scan: BreakpointScan, k: int) -> bool:
-    """That from the grid's point k to the next. Returns False if a peak there is too narrow."""
+def mark_turns_in_cell(scan: BreakpointScan, k: int) -> int:
+    """That from the grid's point k to the next. Returns the outcome."""
     landmarks, width = scan.landmarks, scan.landmarks.function.output_count
     start, stop = scan.grid.points[k].x, scan.grid.points[k + 1].x
-    if min(abs(start), abs(stop)) > LAST_FINE_RUNG:
-        return True
+    if min(abs(start), abs(stop)) > LAST_FINE_RUNG and scan.kinds.stairs:
+        return LISTED
 
     cell = structs_on_stack(CurveSample, SAMPLES)
     cell[0].x, cell[2].x, cell[LAST].x = start, midway(start, stop), stop
@@ -153,19 +166,24 @@ def mark_turns_in_cell(scan: BreakpointScan, k: int) -> bool:
     copy(at(rows, LAST * width), at(scan.values, (k + 1) * width), width)
 
     for mark in range(width):
+        if repeats_too_often(scan, mark, rows, at(rows, LAST * width)):
+            continue
         landmarks.output = mark
         for j in range(SAMPLES):
             cell[j].y = rows[j * width + mark]
         search = search_for(scan.kinds, mark)
-        if not mark_hidden_turns(landmarks, search, cell, scan.stops):
-            return False
-    return True
+        outcome = mark_hidden_turns(landmarks, search, cell, scan.stops)
+        # The turns of a wave are found from its quarters instead.
+        if outcome == THIN_PEAK or (outcome == TOO_MANY_TURNS and not scan.kinds.stairs):
+            return outcome
+    return LISTED
 
 
-def level_crossed(search: int, before: float, after: float) -> float:
+def level_crossed(scan: BreakpointScan, mark: int, before: float, after: float) -> float:
     """The first level that matters on a landmark's way between two values, or else infinity."""
+    search = search_for(scan.kinds, mark)
     if search == WHOLE_NUMBERS:
-        has_steps = 0 < abs(floor(after) - floor(before)) <= MAX_STAIRS
+        has_steps = 0 < abs(floor(after) - floor(before)) <= scan.max_stairs
         return floor(before) + (after > before) if has_steps else inf
     changes_sign = before < 0 <= after or after < 0 <= before
     matters = search == ZERO or abs(after - before) > 2 * STEEP
@@ -186,8 +204,8 @@ def first_crossing(
     mark = 0
     value_at(landmarks, stop)
     while mark < landmarks.function.output_count:
-        level = level_crossed(search_for(scan.kinds, mark), at_start[mark], latest[mark])
-        if level == inf:
+        level = level_crossed(scan, mark, at_start[mark], latest[mark])
+        if level == inf or repeats_too_often(scan, mark, at_start, latest):
             mark += 1
             continue
         place(ends[0], start, at_start[mark] - level)
@@ -212,7 +230,11 @@ def note_trials(scan: BreakpointScan, start: float, stop: float, at_start: Doubl
     ends = structs_on_stack(CurveSample, 2)
     for mark in range(scan.kinds.stairs):
         climbed = latest[mark] - at_start[mark]
-        if MAX_STAIRS < abs(climbed) < inf and trials.count < trials.capacity:
+        if not (scan.max_stairs < abs(climbed) < inf and trials.capacity):
+            continue
+        if trials.count == trials.capacity:
+            scan.breakpoints.has_overflowed = True
+        else:
             level = at_start[mark] + copysign(TRIAL_STAIRS, climbed)
             place(ends[0], start, at_start[mark] - level)
             place(ends[1], stop, latest[mark] - level)
@@ -220,6 +242,7 @@ def note_trials(scan: BreakpointScan, start: float, stop: float, at_start: Doubl
             close_in(landmarks, level, ends)
             trial = trials.stretches[trials.count]
             trial.start, trial.stop = start, nearer_end(ends)
+            trial.end, trial.repeats = stop, abs(climbed) / TRIAL_STAIRS
             trials.count += 1
             value_at(landmarks, stop)
 
@@ -257,8 +280,9 @@ def scan_range(scan: BreakpointScan, lower: float, upper: float) -> int:
     if not mark_peaks(scan):
         return THIN_PEAK
     for k in range(scan.grid.count - 1):
-        if not mark_turns_in_cell(scan, k):
-            return THIN_PEAK
+        outcome = mark_turns_in_cell(scan, k)
+        if outcome != LISTED:
+            return outcome
 
     stops = scan.stops.points
     value_at(scan.landmarks, stops[0].x)
@@ -271,8 +295,9 @@ def scan_range(scan: BreakpointScan, lower: float, upper: float) -> int:
     return LISTED
 
 
-def find_breakpoints(scan: BreakpointScan, lower: float, upper: float) -> int:
-    """List the bounds and the points between, and return the outcome."""
+def list_all(scan: BreakpointScan, lower: float, upper: float, max_stairs: int) -> int:
+    scan.max_stairs = max(max_stairs, scan.kinds.longest_table)
+    scan.trials.count = 0
     listed, width = scan.breakpoints, scan.landmarks.function.output_count
     start_list(listed, lower, upper, FIXED)
     insert(listed, 0.0, FIXED)
@@ -289,4 +314,12 @@ def find_breakpoints(scan: BreakpointScan, lower: float, upper: float) -> int:
             outcome = scan_range(scan, start, stop)
             start = stop
         k += 1
+    return outcome
+
+
+def find_breakpoints(scan: BreakpointScan, lower: float, upper: float) -> int:
+    """List the bounds and the points between, and return the outcome."""
+    outcome = list_all(scan, lower, upper, MAX_STAIRS)
+    if outcome == NO_ROOM and scan.kinds.stairs:
+        return list_all(scan, lower, upper, FEW_STAIRS)
     return outcome

@@ -13,11 +13,13 @@ from math import inf, isfinite, isnan
 from ppl.routines.abi import Doubles, at, on_stack, routine, stack_doubles
 from ppl.routines.functions import (
     SOLVED,
+    STOOD_IN,
     CompiledFunction,
     SolverCells,
     add_gradient,
     evaluate,
     fail,
+    held_finite,
     pass_parameters,
     pull_back,
 )
@@ -193,6 +195,17 @@ def retrace(cells: SolverCells, state: Doubles, adjoint: Doubles) -> None:
         step_back(cells, state, adjoint)
         top -= 1
     add_multiple(at(adjoint, cells.operands), at(state, f.weights), 1.0, count)
+
+
+@routine
+def fixed_point_or_last(state: Doubles, adjoint: Doubles, rng: int, cells: SolverCells) -> float:
+    """A stand-in, which gives the last iterate if they run away."""
+    fixed_point(state, adjoint, rng, cells)
+    if state[cells.status] == DIVERGES:
+        for k in range(cells.result_count):
+            state[cells.result + k] = held_finite(state[cells.function.variables + k])
+        state[cells.status] = STOOD_IN
+    return 0.0
 
 
 @routine

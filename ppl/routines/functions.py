@@ -6,13 +6,15 @@ it writes a weight for each output and calls `pull_back`. All addresses are cell
 
 from __future__ import annotations
 
-from math import nan
+from math import copysign, nan
 
 from ppl.routines.abi import Callee, Doubles, at, inline, run
 from ppl.routines.structs import Struct
 from ppl.routines.vectors import add_multiple, copy
 
 SOLVED = 0.0  # a solver's status; each names its own failures, from 1
+STOOD_IN = -1.0  # it ran away, and the result is a stand-in that has no gradient
+RUN_AWAY = 1e150  # the stand-in for infinity, whose square is still a double
 
 
 class CompiledFunction(Struct):
@@ -75,6 +77,11 @@ def pull_back(f: CompiledFunction, state: Doubles, adjoint: Doubles) -> float:
 def add_gradient(f: CompiledFunction, adjoint: Doubles, first: int, factor: float) -> None:
     """Add a multiple of the last gradient by the unknowns to the adjoints of one row's."""
     add_multiple(at(adjoint, first), at(adjoint, f.parameters), factor, f.unknown_count)
+
+
+@inline
+def held_finite(value: float) -> float:
+    return value if abs(value) < RUN_AWAY else copysign(RUN_AWAY, value)
 
 
 @inline

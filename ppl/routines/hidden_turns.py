@@ -22,12 +22,16 @@ STRICT_ARITHMETIC = True
 # What is looked for in a landmark
 WHOLE_NUMBERS, ZERO, PEAK = range(3)  # a peak is of an exponent, whose zero counts if it is steep
 
+# The outcomes of a search
+LISTED, NO_ROOM, THIN_PEAK, TOO_MANY_TURNS = range(4)
+
 SAMPLES = 5  # of a cell, evenly spaced
 LAST = SAMPLES - 1
 UNSTEADY = 1.25  # a change in the ratio of successive rises. From a parabola's top it is 1.8
-MAX_OPEN_CELLS = 64  # at one time. More are the waves of a far tail, or rounding noise
+MAX_OPEN_CELLS = 64  # at one time. More are waves, rounding noise, or too many to follow
 QUEUE = MAX_OPEN_CELLS * SAMPLES
 MIN_SHARE = 2.0**-40  # of a cell of the grid; nothing finer is looked for
+FINE_SHARE = 2.0**-16  # of an open cell: true turns are smooth over it, and noise is not
 MAX_STAIRS = 512  # in one cell of the grid; more lie in a far tail, or are too many to integrate
 
 
@@ -113,10 +117,23 @@ def fill_between(level: FunctionCurve, cell: Structs[CurveSample]) -> None:
         place(cell[k], x, value_at(level, x))
 
 
+def is_smooth_within(level: FunctionCurve, cell: Structs[CurveSample]) -> bool:
+    """Whether it is steady over a very short stretch after each sample but the last."""
+    fine = structs_on_stack(CurveSample, SAMPLES)
+    spacing = FINE_SHARE * (cell[LAST].x - cell[0].x)
+    for first in range(LAST):
+        for k in range(SAMPLES):
+            x = cell[first].x + (SAMPLES**2 + k) * spacing  # clear of a turn on the sample itself
+            place(fine[k], x, value_at(level, x))
+        if not is_steady(fine):
+            return False
+    return True
+
+
 def mark_hidden_turns(
     level: FunctionCurve, search: int, whole: Structs[CurveSample], stops: PointList
-) -> bool:
-    """Add the stops that show what a cell of the grid hides. Returns what `mark_peak` does.
+) -> int:
+    """Add the stops that show what a cell of the grid hides, and return the outcome.
 
     The cells that are still open wait in a ring, so that the widest are halved first.
     """
@@ -133,16 +150,16 @@ def mark_hidden_turns(
             pass
         elif swings_enough(cell, search):
             if cells_opened - halves_taken // 2 == MAX_OPEN_CELLS:
-                return True
+                return TOO_MANY_TURNS if is_smooth_within(level, cell) else LISTED
             if cell[LAST].x - cell[0].x > least:
                 for k in range(SAMPLES):
                     place(ring[(SAMPLES * cells_opened + k) % QUEUE], cell[k].x, cell[k].y)
                 cells_opened += 1
         elif search == PEAK and halves_taken and not mark_new_peak(level, cell, stops):
-            return False
+            return THIN_PEAK
 
         if halves_taken == 2 * cells_opened:
-            return True
+            return LISTED
         first = SAMPLES * (halves_taken // 2) % QUEUE + 2 * (halves_taken % 2)
         for k in range(3):
             place(cell[2 * k], ring[first + k].x, ring[first + k].y)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from math import isfinite, isnan
+from math import inf, isfinite, isnan, log
 
 from ppl.routines.abi import Doubles, at, inline, on_stack, routine, structs_at, structs_on_stack
 from ppl.routines.breakpoints import (
-    LISTED,
-    THIN_PEAK,
     VALUE_ROWS,
     BreakpointScan,
     LandmarkKinds,
@@ -18,21 +16,28 @@ from ppl.routines.breakpoints import (
 from ppl.routines.curves import FunctionCurve, start_curve, value_at
 from ppl.routines.functions import (
     SOLVED,
+    STOOD_IN,
     CompiledFunction,
     SolverCells,
     add_gradient,
     fail,
+    held_finite,
     pass_parameters,
     pull_back,
 )
+from ppl.routines.hidden_turns import LISTED, THIN_PEAK
+from ppl.routines.integral_doubts import has_thin_window, is_rounding_noise
 from ppl.routines.point_lists import GRID_POINTS, POINT_WORDS, PointList, TaggedPoint, give_room
 from ppl.routines.quadrature import (
     ACCEPTABLE,
+    DIVERGES,
     NODES,
+    NOISE,
     PIECE_WORDS,
     TOO_NARROW,
     TOO_ROUGH,
     UNDEFINED,
+    UNDERFLOW,
     Quadrature,
     QuadratureNode,
     RangePiece,
@@ -43,6 +48,7 @@ from ppl.routines.quadrature import (
     total_size,
     total_value,
 )
+from ppl.routines.structs import Structs
 
 STRICT_ARITHMETIC = True
 
@@ -52,7 +58,8 @@ MOVING_SHARE = 0.005
 # An inner solver blurs a kink, so the slope at an anchor is taken this share of the way in.
 INSET = 1e-6
 
-MAX_TRIALS = 16  # one for each cell of the grid, on a finite range or a half line
+MAX_TRIALS = 256  # many for each cell of the grid, since peaks and steps divide those
+TRIAL_PANELS = 3  # enough for a smooth wave, and never for a step or a narrow pulse
 
 
 class IntegralCells(SolverCells):
@@ -60,9 +67,11 @@ class IntegralCells(SolverCells):
     the work of finding the points or of integrating."""
 
     landmarks: CompiledFunction
+    rounding: CompiledFunction  # a bound on the error in the function
     kinds: LandmarkKinds
     rule: Quadrature
     is_nested: bool  # the function calls a solver
+    is_inner: bool  # a solver calls it
 
 
 def scratch_for(landmark_count: int, kinds: LandmarkKinds, rule: Quadrature) -> int:
@@ -89,14 +98,12 @@ def list_points(
     trials: StairTrials,
 ) -> int:
     """Between a and b, in either order. Returns the outcome of the scan."""
-    state, adjoint = f.state, f.adjoint
+    state = f.state
     scan = on_stack(BreakpointScan)
     scan.landmarks = on_stack(FunctionCurve)
-    start_curve(scan.landmarks, cells.landmarks, state, adjoint)
-    pass_parameters(cells.landmarks, state, cells.parameters)
+    start_beside(scan.landmarks, cells.landmarks, cells, f)
     scan.kinds = cells.kinds
     scan.breakpoints, scan.trials = listed, trials
-    trials.count = 0
     scan.grid, scan.stops = on_stack(PointList), on_stack(PointList)
 
     capacity = cells.kinds.capacity
@@ -106,42 +113,106 @@ def list_points(
     return find_breakpoints(scan, min(a, b), max(a, b))
 
 
-def hides_pulses(cells: IntegralCells, f: FunctionCurve, trial: Stretch, size: float) -> bool:
-    """Among stairs that were too many to list. A few of them are integrated both ways."""
+def missed_by_rule(cells: IntegralCells, f: FunctionCurve, start: float, stop: float) -> float:
+    """Over a few stairs: the difference that listing their points makes."""
     listed, no_trials = on_stack(PointList), on_stack(StairTrials)
     no_trials.capacity = 0
     pieces = structs_at(RangePiece, work_area(cells, f.state))
-    list_points(cells, f, trial.start, trial.stop, listed, no_trials)
+    if list_points(cells, f, start, stop, listed, no_trials) != LISTED:
+        return inf
     value = total_value(pieces, integrate(cells.rule, f, listed, pieces))
-    unsplit = by_rule_alone(cells.rule, f, trial.start, trial.stop)
-    return abs(value - unsplit) > ACCEPTABLE * size
+    width = (stop - start) / TRIAL_PANELS
+    for k in range(TRIAL_PANELS):
+        value -= by_rule_alone(cells.rule, f, start + k * width, start + (k + 1) * width)
+    return abs(value)
+
+
+def hides_pulses(cells: IntegralCells, f: FunctionCurve, trial: Stretch, size: float) -> bool:
+    """Among stairs that were too many to list. The first and last few speak for all, as the ends of
+    a geometric series."""
+    first = missed_by_rule(cells, f, trial.start, trial.stop)
+    last = missed_by_rule(cells, f, trial.end - (trial.stop - trial.start), trial.end)
+    most, least = max(first, last), max(min(first, last), UNDERFLOW)
+    e_folds = max(1.0, log(most) - log(least))
+    return most == inf or most * max(1.0, trial.repeats / e_folds) > ACCEPTABLE * size
+
+
+def start_beside(
+    curve: FunctionCurve, function: CompiledFunction, cells: IntegralCells, f: FunctionCurve
+) -> None:
+    """Another function of the integrand's arguments."""
+    start_curve(curve, function, f.state, f.adjoint)
+    pass_parameters(function, f.state, cells.parameters)
+
+
+def doubt_of(
+    cells: IntegralCells,
+    f: FunctionCurve,
+    listed: PointList,
+    pieces: Structs[RangePiece],
+    count: int,
+) -> float:
+    """The status of an integral whose quadrature has converged."""
+    size = total_size(pieces, count)
+    other = on_stack(FunctionCurve)
+    start_beside(other, cells.rounding, cells, f)
+    if is_rounding_noise(other, pieces, count, size):
+        return NOISE
+    # A solver that calls it closes in on where its windows shut, and needs no digits there.
+    if cells.is_inner:
+        return SOLVED
+    start_beside(other, cells.landmarks, cells, f)
+    return TOO_NARROW if has_thin_window(f, other, cells.kinds.sharp, listed, size) else SOLVED
+
+
+def solve(state: Doubles, adjoint: Doubles, cells: IntegralCells) -> float:
+    """Returns the status. If it diverges, the result is the sum so far."""
+    a, b = state[cells.operands], state[cells.operands + 1]
+    if isnan(a) or isnan(b):
+        return UNDEFINED
+    state[cells.result] = 0.0
+    if a == b:
+        return SOLVED
+    f, listed, trials = on_stack(FunctionCurve), on_stack(PointList), on_stack(StairTrials)
+    start_curve(f, cells.function, state, adjoint)
+    pass_parameters(cells.function, state, cells.parameters)
+    trials.stretches, trials.capacity = structs_on_stack(Stretch, MAX_TRIALS), MAX_TRIALS
+    outcome = list_points(cells, f, a, b, listed, trials)
+    if outcome != LISTED:
+        return TOO_NARROW if outcome == THIN_PEAK else TOO_ROUGH
+    pieces = structs_at(RangePiece, work_area(cells, state))
+    count = integrate(cells.rule, f, listed, pieces)
+    status = status_of(cells.rule, f, listed, pieces, count)
+    value, size = total_value(pieces, count), total_size(pieces, count)
+    state[cells.result] = value if a < b else -value
+    if status == SOLVED:
+        status = doubt_of(cells, f, listed, pieces, count)
+    if status != SOLVED:
+        return status
+    for k in range(trials.count):
+        if hides_pulses(cells, f, trials.stretches[k], size):
+            return TOO_ROUGH
+    return SOLVED
 
 
 @routine
 def integral(state: Doubles, adjoint: Doubles, rng: int, cells: IntegralCells) -> float:
-    a, b = state[cells.operands], state[cells.operands + 1]
-    if isnan(a) or isnan(b):
-        return fail(cells, state, UNDEFINED)
-    value = 0.0
-    if a != b:
-        f, listed, trials = on_stack(FunctionCurve), on_stack(PointList), on_stack(StairTrials)
-        start_curve(f, cells.function, state, adjoint)
-        pass_parameters(cells.function, state, cells.parameters)
-        trials.stretches, trials.capacity = structs_on_stack(Stretch, MAX_TRIALS), MAX_TRIALS
-        outcome = list_points(cells, f, a, b, listed, trials)
-        if outcome != LISTED:
-            return fail(cells, state, TOO_NARROW if outcome == THIN_PEAK else TOO_ROUGH)
-        pieces = structs_at(RangePiece, work_area(cells, state))
-        count = integrate(cells.rule, f, listed, pieces)
-        status = status_of(cells.rule, f, listed, pieces, count)
-        if status != SOLVED:
-            return fail(cells, state, status)
-        value, size = total_value(pieces, count), total_size(pieces, count)
-        for k in range(trials.count):
-            if hides_pulses(cells, f, trials.stretches[k], size):
-                return fail(cells, state, TOO_ROUGH)
-    state[cells.result] = value if a <= b else -value
+    status = solve(state, adjoint, cells)
+    if status != SOLVED:
+        return fail(cells, state, status)
     state[cells.status] = SOLVED
+    return 0.0
+
+
+@routine
+def integral_so_far(state: Doubles, adjoint: Doubles, rng: int, cells: IntegralCells) -> float:
+    """A stand-in, which gives the sum of its pieces if it diverges."""
+    status = solve(state, adjoint, cells)
+    if status != SOLVED and status != DIVERGES:
+        return fail(cells, state, status)
+    if status == DIVERGES:
+        state[cells.result] = held_finite(state[cells.result])
+    state[cells.status] = STOOD_IN if status == DIVERGES else SOLVED
     return 0.0
 
 

@@ -27,6 +27,7 @@ UNDEFINED = 1.0
 DIVERGES = 2.0
 TOO_ROUGH = 3.0
 TOO_NARROW = 4.0
+NOISE = 5.0
 
 # Errors are relative to the integral of |f|.
 TOLERANCE = 1e-8
@@ -180,8 +181,8 @@ def by_power(f: FunctionCurve, piece: RangePiece, nodes: Structs[QuadratureNode]
         node.f = value_at(f, node.x)
         d[k] = abs(node.x - piece.anchor)  # as it was rounded
         g[k] = d[k] * node.f
-        if k and not piece.is_final and not isfinite(g[k]):  # it matters only if g0 does
-            g[k] = 0.0
+    if not piece.is_final and not isfinite(g[1] + g[2]):  # they matter only if g0 does
+        g[1], g[2] = g[1] if isfinite(g[1]) else 0.0, 0.0
 
     piece.is_power = True
     piece.value = piece.size = 0.0 if isfinite(g[0]) else abs(g[0])
@@ -260,8 +261,13 @@ def split(piece: RangePiece, distance: float, outer: RangePiece) -> None:
 
 
 def last_rung(f: FunctionCurve, anchor: float, direction: int) -> int:
-    """Towards infinity, the last at which d f(d) is not both negligible and falling."""
+    """Towards infinity, the last at which d f(d) is not both negligible and falling.
+
+    An inner solver begins to fail here and there before it fails for good. So if the rung after a
+    falling one has no value, that one is left to be reached only if the tolerance needs it.
+    """
     last = 0
+    is_falling = False
     peak = previous = 0.0
     distance = unit_at(anchor)
     for rung in range(RUNGS):
@@ -269,7 +275,9 @@ def last_rung(f: FunctionCurve, anchor: float, direction: int) -> int:
         if 0 < g < inf:
             peak = max(peak, g)
             if g > min(NEGLIGIBLE * peak, previous / 2):
-                last = rung
+                last, is_falling = rung, g < previous / 2
+        elif isnan(g) and is_falling and last == rung - 1:
+            last -= 1
         previous = g
         distance *= RUNG_RATIO
     return last

@@ -110,6 +110,28 @@ gain ~ Normal((rate - 2) * (rate - 10), 2)
     assert all(words in posterior.warnings[0] for words in ("must stay finite", " mode"))
 
 
+@pytest.mark.parametrize(
+    ("body", "call"),
+    [
+        ("exp((a - 7) * x)", "integral(g, 0, inf, a)"),
+        ("1 + x * exp(a - 7)", "fixed_point(g, 0, a)"),
+    ],
+)
+@pytest.mark.parametrize(("signal", "is_right"), [(0, False), (1, True)])
+def test_a_mode_that_lies_wholly_where_a_sum_diverges(body, call, signal, is_right):
+    """The gain allows 5 or 10. From 7 the sum is infinite, and its reciprocal is an ordinary 0."""
+    text = f"""
+def g(x, a) = {body}
+data signal = {signal}, gain = 0
+a ~ Normal(6, 3)
+signal ~ Normal(1 / {call}, {0.2 if is_right else 2})
+gain ~ Normal((a - 5) * (a - 10), 1)
+"""
+    posterior = fit(text, method="importance", draws=4000)
+    assert posterior.converged == is_right
+    assert ("away from the draws" if is_right else "lacks a mode") in posterior.warnings[0]
+
+
 def test_a_solution_that_needs_too_many_steps_may_hide_a_mode(monkeypatch):
     monkeypatch.setattr(unsolved_states, "WORK", 0)
     text = """

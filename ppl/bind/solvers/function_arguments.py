@@ -92,7 +92,7 @@ class FunctionArgument:
     def close(self, frame: Frame, variables: Sequence[FunctionVariable], usage: str) -> Closed:
         """`usage` names the variables, as in "t, y"."""
         self._require_arity(len(variables), usage)
-        model = Bound(Builder(origin=frame.builder.origin))
+        model = Bound(Builder(origin=frame.builder.origin, is_within_solver=True))
         top = model.builder.root()
         cells = model.builder.cells
         names = self.definition.parameters

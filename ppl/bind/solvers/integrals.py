@@ -11,6 +11,7 @@ from ppl.ir.arrays import Array
 from ppl.ir.expr import Expr
 from ppl.passes.breakpoint_landmarks import Search, landmarks_of
 from ppl.passes.called_functions import calls_solver
+from ppl.passes.rounding_errors import rounding_error_of, with_expm1
 from ppl.routines import breakpoints, integration, peaks, quadrature
 
 TYPICAL_EVALUATIONS = 300
@@ -18,21 +19,27 @@ MAX_SPLITS = 1000  # of pieces; about as many as the cycles of a wave that can b
 POINTS_PER_LANDMARK = 8  # a peak's top, shoulders and flanks, with some to spare
 SPARE_POINTS = 256  # for the grid, and for landmarks that turn many times
 MAX_STEPS = 4096  # of stairs: ten years of days
+MAX_TABLE_STEPS = 100_000  # more for a table, at 500 bytes of scratch each
 
 
 def integral(call: Invocation, f: FunctionArgument) -> Expr | Array:
     lower, upper = call.number(0), call.number(1)
     hint = "integrate each element by itself, passing its index as a further argument"
     closed, _ = f.close_between(call.frame, lower, upper, hint)
-    closed = closed._replace(function=replace(closed.function, swept_count=1))
+    closed = closed._replace(function=replace(with_expm1(closed.function), swept_count=1))
 
-    landmarks, counts = landmarks_of(closed.function)
+    landmarks, counts, waves, longest_table = landmarks_of(closed.function)
     marks = len(landmarks.outputs)
     stairs = counts[Search.WHOLE_NUMBERS]
-    points = SPARE_POINTS + POINTS_PER_LANDMARK * marks + (MAX_STEPS if stairs else 0)
+    steps = MAX_STEPS + min(longest_table, MAX_TABLE_STEPS) if stairs else 0
+    points = SPARE_POINTS + POINTS_PER_LANDMARK * marks + steps
     rule = quadrature.clenshaw_curtis(quadrature.pieces_needed(points) + MAX_SPLITS)
     kinds = breakpoints.LandmarkKinds(
-        stairs=stairs, sharp=stairs + counts[Search.ZERO], capacity=points
+        stairs=stairs,
+        sharp=stairs + counts[Search.ZERO],
+        capacity=points,
+        longest_table=longest_table,
+        waves=waves,
     )
     job = SolverJob(
         integration.integral,
@@ -44,8 +51,13 @@ def integral(call: Invocation, f: FunctionArgument) -> Expr | Array:
         evaluations=TYPICAL_EVALUATIONS,
         scratch=integration.scratch_for(marks, kinds, rule),
         struct=integration.IntegralCells,
-        fields={"kinds": kinds, "rule": rule, "is_nested": calls_solver(closed.function)},
-        functions={"landmarks": landmarks},
+        fields={
+            "kinds": kinds,
+            "rule": rule,
+            "is_nested": calls_solver(closed.function),
+            "is_inner": call.frame.builder.is_within_solver,
+        },
+        functions={"landmarks": landmarks, "rounding": rounding_error_of(closed.function)},
     )
     return solve(call, job)
 
@@ -66,8 +78,13 @@ def _failures(name: str) -> dict[float, SolverFailure]:
             "look for a pole, many waves or steps, or a difference that has lost its digits",
         ),
         quadrature.TOO_NARROW: SolverFailure(
-            f"each peak of {name} must be wider than {peaks.MIN_WIDTH:g} of its distance from 0",
+            f"each peak or window of {name} must be "
+            f"wider than {peaks.MIN_WIDTH:g} of its distance from 0",
             "integrate over the distance from the peak, in units of its width",
-            runs_away=True,
+        ),
+        quadrature.NOISE: SolverFailure(
+            f"{name} must keep its digits wherever integral finds mass",
+            "look for large terms that cancel, as in exp(logpdf(Gamma(3, 1), x) + x) far out; "
+            "cancel them by hand, or end the range sooner",
         ),
     }

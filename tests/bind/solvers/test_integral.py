@@ -373,6 +373,16 @@ for i in 1..3: result[i] = integral(hazard, 0, until[i], rates, i)
         ("exp(logpdf(Normal(5.3, 1e-25), x))", "0, inf", "must be wider than 1e-10"),
         ("1e18 * exp(-1e18 * (x - 5))", "5, inf", "must be wider than 1e-10"),
         ("1 + exp(logpdf(Cauchy(5.3, 1e-25), x))", "0, 9", "must be wider than 1e-10"),
+        ("abs(x - 5.3) < 1e-20", "0, 9", "must be wider than 1e-10"),
+        ("x > 5 and x < 5 + 2e-15", "0, 9", "must be wider than 1e-10"),
+        ("exp(-x) + 1e12 * (abs(x - 5) < 1e-12)", "0, inf", "must be wider than 1e-10"),
+        ("exp(logpdf(Gamma(3, 1), x) + x) / (1 + x ^ 4)", "0, inf", "must keep its digits"),
+        (
+            "exp(logpdf(Exponential(0.01), x) + 0.01 * x) / (1 + x) ^ 1.2",
+            "0, inf",
+            "keep its digits",
+        ),
+        ("1 + (x % 1 > 0.3 and x % 1 < 0.3001)", "0, 5000", "smooth enough"),
         ("tan(x)", "0, 2", "smooth enough"),
         ("x % 1 > 0.3 and x % 1 < 0.3001", "0, 2000", "smooth enough"),
         ("x % 24 > 3 and x % 24 < 3.1", "1e5, 2e5", "smooth enough"),
@@ -392,6 +402,10 @@ def test_failures(body, bounds, message):
         ("exp(-x / 15) * (x % 1 < 0.5)", "0, inf", 15 / (1 + exp(-1 / 30))),
         ("exp(x) * floor(1e9 * x) / 1e9", "0, 1", 1),
         ("exp(3 * sin(x) - x / 100)", "0, inf", 495.36978298),  # a geometric series of one cycle
+        ("exp(3 * sin(x) - x / 100)", "0, 1e4", 495.36978298),
+        ("exp(3 * sin(x) - x / 100)", "0, 1e5", 495.36978298),
+        ("exp(-x) * (sin(x) > 0.5)", "0, inf", 0.52040761776),
+        ("exp(-x / 40) * floor(x)", "0, inf", 40 / (exp(1 / 40) - 1)),
     ],
 )
 def test_stairs_that_are_too_many_to_list_and_do_not_matter(body, bounds, wanted):
@@ -399,9 +413,12 @@ def test_stairs_that_are_too_many_to_list_and_do_not_matter(body, bounds, wanted
     assert found == pytest.approx(wanted)
 
 
-def test_one_wet_day_in_ten_years():
-    program = "def f(t, rain) = rain[1 + floor(t)]\nresult = integral(f, 0, 3650, rain)"
-    rain = 7.0 * (np.arange(3650) == 2222)
+@pytest.mark.parametrize(
+    ("body", "end"), [("rain[1 + floor(t)]", 9000), ("rain[min(1 + floor(t), 9000)]", "inf")]
+)
+def test_one_wet_day_in_many_years(body, end):
+    program = f"def f(t, rain) = {body}\nresult = integral(f, 0, {end}, rain)"
+    rain = 7.0 * (np.arange(9000) == 5222)
     assert values_of(program, ["result"], "folded", rain=rain)[0] == pytest.approx(7)
 
 
@@ -440,3 +457,62 @@ def test_a_level_that_is_rounding_noise_far_out():
 def test_hundreds_of_waves():
     area = value_of("def f(x) = sin(x)^2\nr = integral(f, 0, 2500)")
     assert area == pytest.approx(1250 - np.sin(5000) / 4, rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("body", "bounds", "wanted"),
+    [
+        ("sqrt(x) / (exp(x) - 1)", "0, inf", gamma(1.5) * special.zeta(1.5)),
+        ("exp(logpdf(Gamma(3, 1), x) + x) / (1 + x ^ 6)", "0, inf", pi / 12),  # noise with no mass
+        ("x < 74.6 / (1 + (1e6 * log(x / 37.3)) ^ 4) and x > 1", "0, 1000", 74.6e-6),
+        ("floor(x) == 2222", "0, 1e5", 1),
+        ("x >= 0.7 and x <= 0.7", "0, 3", 0),
+        ("abs(x - 5) < 2 ^ -26", "0, 9", 2**-25),
+        ("abs(x - 3e13) * exp(-(1e4 * ((x / 1e13 - 3) ^ 2 - 1)) ^ 2)", "0, inf", 1e22 * sqrt(pi)),
+    ],
+)
+def test_integrands_at_the_limits_of_doubles_and_of_the_search(body, bounds, wanted):
+    assert value_of(f"def f(x) = {body}\nr = integral(f, {bounds})") == pytest.approx(wanted)
+
+
+def test_the_gradient_by_one_stair_among_many():
+    integral_of("x * (floor(x / p) == 2222)", "0, 1e5", 1).check(lambda p: 2222.5 * p * p, 1.3)
+
+
+def test_a_heavy_tail_in_which_the_inner_integral_fails():
+    inner = f"def g(u, x) = exp(logpdf(Cauchy(0, 0.01), u)) * {BELL('0, 0.001', 'x - u')}"
+    outer = "def f(x) = integral(g, -inf, inf, x)\nr = integral(f, -inf, inf)"
+    assert value_of(f"{inner}\n{outer}") == pytest.approx(1)
+
+
+def test_an_exponent_with_too_many_turns_to_follow():
+    """It is a Chebyshev polynomial of degree 256."""
+    program = f"def T(x) = 2 * x ^ 2 - 1\ndef f(x) = exp(-1e8 * ({'T(' * 8}x{')' * 8} - 0.3) ^ 2)"
+    with pytest.raises(ppl.ModelError, match="smooth enough"):
+        value_of(f"{program}\nr = integral(f, -1, 15)")
+
+
+def test_a_convolution_with_too_many_bells_on_both_sides():
+    fixed, moving = (f"sum({BELL('50 * k, 0.01', at)} for k in 1..17)" for at in ("u", "x - u"))
+    program = f"def g(u, x) = {fixed} * {moving}\ndef f(x) = integral(g, 0, 900, x)"
+    with pytest.raises(ppl.Error, match="too many peaks or steps"):
+        value_of(f"{program}\nr = integral(f, 0, 2000)")
+
+
+@pytest.mark.parametrize("outer", ["integral(f, 0, 1000)", "ode(h, 0, [0, 1000])[2]"])
+@pytest.mark.parametrize(
+    "target",
+    [
+        "exp(-1e8 * ((t - 0.37) ^ 2 + (u[1] - 15) ^ 2))",
+        "t > 0.3 and t < 0.31 and abs(u[1] - 15) < 1",
+    ],
+)
+def test_a_target_between_the_times_of_an_inner_ode(outer, target):
+    program = f"""
+def g(t, u, speed) = [speed, {target}]
+def f(x) = ode(g, [0, 0], [0, 1], x)[2, 2]
+def h(t, y) = f(t)
+r = {outer}
+"""
+    with pytest.raises(ppl.Error, match="meets the target in `g`"):
+        value_of(program)
