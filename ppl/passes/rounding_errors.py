@@ -11,13 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl.ir.derivative import backpropagate
+from ppl.ir.derivative import backpropagate, differentiable
 from ppl.ir.expr import LOOPS, Expr, cell
 from ppl.ir.maths import ONE, ZERO, absolute, expm1, select, total, weigh
 from ppl.ir.schedule import Flow
-from ppl.ir.statements import ModelFunction, Table, reads_any
+from ppl.ir.statements import ModelFunction, Table, is_read_of, reads_any
 from ppl.ir.walk import nodes, rewrite
-from ppl.passes.called_functions import extensible, function_statements, nodes_reading
+from ppl.passes.called_functions import extensible, function_statements
 from ppl.passes.landmarks import with_outputs
 
 UNIT_ROUNDOFF = 2.0**-53
@@ -67,7 +67,7 @@ def rounding_error_of(integrand: ModelFunction) -> ModelFunction:
 
 def _error(expr: Expr, moving: np.ndarray, error_cells: np.ndarray) -> Expr:
     """What does not move with x is only a slightly different parameter, and has no error."""
-    changing = nodes_reading(expr, moving)
+    changing = differentiable([expr], lambda leaf: is_read_of(moving, leaf))
     errors: dict[Expr, Expr] = {}
     for x in nodes([expr], lambda x: x in changing and x.op not in LOOPS):
         if x not in changing or x.is_integer or x.op in (*LOOPS, "gather"):
@@ -83,8 +83,6 @@ def _error(expr: Expr, moving: np.ndarray, error_cells: np.ndarray) -> Expr:
 
 def _inherited(x: Expr, errors: dict[Expr, Expr]) -> Expr:
     """A slope of 0 wins over an error that has overflowed, and an exact value over any slope."""
-    if x.op == "stop_gradient":
-        return errors.get(x.args[0], ZERO)
     inexact = [arg for arg in x.args if arg in errors]
     slopes = backpropagate({x: ONE}, {x, *inexact}, stop_at=lambda node: node is not x)
     shares = ((absolute(slope), errors[arg]) for arg, slope in slopes.items())

@@ -37,6 +37,7 @@ from ppl.routines.point_lists import (
     EVEN_CELLS,
     FIXED,
     GRID_POINTS,
+    SUMMIT,
     TOP_RUNG,
     PointList,
     insert,
@@ -53,7 +54,7 @@ FAINT = 0.01  # a peak that stands out by less may be rounding, and marking it o
 
 # Far out, a difference such as that of two squares is rounding noise, which crosses 0 without end.
 NOISY = 1e9  # beyond this, a landmark that only sinks to 0 makes no step, and no stairs are tried
-LAST_FINE_RUNG = 1e12  # and beyond this, no turns are looked for within a cell
+LAST_FINE_RUNG = 1e12  # and beyond this, no turns are looked for but second peaks of a far exponent
 
 FEW_STAIRS = 32  # between two stops: all that are listed, once MAX_STAIRS have left no room
 TRIAL_STAIRS = 5  # of a stretch that has too many to list. They hold a whole wave
@@ -148,11 +149,19 @@ def mark_peaks(scan: BreakpointScan) -> bool:
     return True
 
 
+def has_far_peak(stops: PointList) -> bool:
+    for k in range(stops.count):
+        if stops.points[k].tag == SUMMIT and abs(stops.points[k].x) > NOISY:
+            return True
+    return False
+
+
 def mark_turns_in_cell(scan: BreakpointScan, k: int) -> int:
     """That from the grid's point k to the next. Returns the outcome."""
     landmarks, width = scan.landmarks, scan.landmarks.function.output_count
     start, stop = scan.grid.points[k].x, scan.grid.points[k + 1].x
-    if min(abs(start), abs(stop)) > LAST_FINE_RUNG and scan.kinds.stairs:
+    is_far = min(abs(start), abs(stop)) > LAST_FINE_RUNG
+    if is_far and (scan.kinds.stairs or not has_far_peak(scan.stops)):
         return LISTED
 
     cell = structs_on_stack(CurveSample, SAMPLES)
@@ -165,7 +174,7 @@ def mark_turns_in_cell(scan: BreakpointScan, k: int) -> int:
         sample_all(landmarks, cell[j].x, at(rows, j * width))
     copy(at(rows, LAST * width), at(scan.values, (k + 1) * width), width)
 
-    for mark in range(width):
+    for mark in range(scan.kinds.sharp if is_far else 0, width):
         if repeats_too_often(scan, mark, rows, at(rows, LAST * width)):
             continue
         landmarks.output = mark
