@@ -122,8 +122,8 @@ def test_a_mean_beyond_the_range_of_doubles_is_not_clamped_to_it():
 def test_intervals_do_not_decide_an_inner_model_s_extreme_comparison():
     inner = "model m():\n    p ~ Beta(5, 0.01)\nquery r\n"
     assert infer(inner + "r = expect(log(p) <= 0 in m())").mean("r") == 1
-    with pytest.raises(ppl.Error, match="no exact solution"):
-        infer(inner + "r = expect(logit(p) > 50 in m())")
+    beyond = infer(inner + "r = expect(logit(p) > 50 in m())").mean("r")
+    assert beyond == pytest.approx(special.betainc(0.01, 5, special.expit(-50)), rel=1e-6)
 
 
 @pytest.mark.parametrize("b", [1, 0.5])
