@@ -23,6 +23,7 @@ class RunState:
     region_restarts: int = 0
     has_doubled: bool = False  # do the draws span more sweeps than the first stretch did?
     can_double: bool = True  # within the budget
+    is_cut_short: bool = False  # to fewer draws than usual, since they are costly
     has_fixed_length: bool = False  # by `draws`
     may_warm_up: bool = True  # not with `warmup=0`
     jumps_replace_nuts: bool = False
@@ -95,7 +96,9 @@ def _about_separated_regions(state: RunState, checks: RunChecks) -> RunDecision 
 
 
 def _after_failing(state: RunState, checks: RunChecks) -> RunDecision:
-    if state.has_fixed_length or not state.can_double:
+    # Chains that nearly agree get their usual length at any cost, lest the work so far be wasted.
+    is_nearly_done = state.is_cut_short and checks.verdict.worst_rhat <= RHAT_OF_POOR_TUNING
+    if state.has_fixed_length or not (state.can_double or is_nearly_done):
         return _stop([*checks.verdict.faults, *checks.step_size_faults])
     if state.may_restore_nuts and state.has_doubled:  # jumps stick in a tail
         return RunDecision(RunAction.RESTORE_NUTS)

@@ -8,7 +8,7 @@ from ppl.bind.bound import Bound
 from ppl.inference.answer import Answer, Settings
 from ppl.inference.audit import audit
 from ppl.inference.generated_quantities import bytes_per_draw, require_room
-from ppl.inference.mcmc.kept_draws import KeptDraws
+from ppl.inference.mcmc.kept_draws import FIRST_DRAWS, KeptDraws
 from ppl.inference.mcmc.plan_certificate import PlanCertificate
 from ppl.inference.mcmc.run_checks import RunChecks
 from ppl.inference.mcmc.run_control import RunAction, RunDecision, RunState, decide
@@ -127,6 +127,7 @@ class _Sampling:
             region_restarts=self.region_restarts,
             has_doubled=self.kept.sweeps > self.first_sweeps,
             can_double=is_affordable and 2 * sampler.sweeps <= MAX_SWEEPS,
+            is_cut_short=self.kept.sweeps < FIRST_DRAWS,
             has_fixed_length=bool(self.settings.draws),
             may_warm_up=self.settings.warmup != 0,
             jumps_replace_nuts=self.warmup.jumps_replace_nuts,

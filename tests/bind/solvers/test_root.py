@@ -116,7 +116,7 @@ def test_a_def_may_take_a_solvers_name():
         ("def f(x) = x ^ 2 - 1\nr = root(f, -2, 2)", "two give equal signs"),
         ("r = root(exp, 0, 5)", "the name of a `def`"),
         ("r = root()", "the name of a `def`"),
-        ("def f(x) = root(f, 0, x)\nr = f(1)", "recursion"),
+        ("def f(x) = root(f, 0, x)\nr = f(1)", "cannot call itself through a solver"),
         ("def f(x) = x - b\nb = 1\nr = root(f, 0, 5)", "`b` is not defined"),
     ],
 )
