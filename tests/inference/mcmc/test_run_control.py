@@ -47,6 +47,7 @@ def decision(state, checks):
     ("state", "checks", "action"),
     [
         ({}, SHORT, RunAction.DOUBLE),
+        ({"can_double": False, "is_cut_short": True}, SHORT, RunAction.DOUBLE),
         ({}, POOR, RunAction.RETUNE_AND_DOUBLE),
         ({"retunes": MAX_RETUNES}, POOR, RunAction.DOUBLE),
         ({"may_warm_up": False}, POOR, RunAction.DOUBLE),
@@ -72,6 +73,8 @@ def test_a_run_goes_on(state, checks, action):
         ({}, {}, []),
         ({"region_restarts": 1}, {"regions_with_missed": TAIL}, []),
         ({"can_double": False}, SHORT | DIVERGED, ["short", "diverged"]),
+        ({"can_double": False, "is_cut_short": True}, POOR, ["poor"]),
+        ({"has_fixed_length": True, "is_cut_short": True}, SHORT, ["short"]),
         ({"has_fixed_length": True}, POOR, ["poor"]),
         ({"retunes": MAX_RETUNES}, DIVERGED, ["diverged"]),
         ({}, APART | {"improper_faults": ["improper"]}, ["improper", "apart"]),
