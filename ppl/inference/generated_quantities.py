@@ -15,6 +15,7 @@ from ppl.inference.prior_draws import ancestry
 from ppl.inference.threads import each, slices
 from ppl.inference.zero_density import invalid_draws
 from ppl.ir.checks import AFTERWARDS
+from ppl.ir.cost import work_of
 from ppl.ir.expr import fault
 from ppl.ir.schedule import Block, Flow, mark, statements_of, supporting
 from ppl.ir.statements import Statement, Table, rows_reading
@@ -91,6 +92,11 @@ def completing(bound: Bound, draws: Draws, wanted: np.ndarray) -> list[Block]:
             reads = [read for statement in statements for read in statement.reads]
             needed, _ = Flow(definitions, cells.size).upstream(mark(needed, reads))
     return [*supporting(definitions, redraws, cells.size), *redraws, *forward]
+
+
+def work_to_draw_back(bound: Bound, draws: Draws) -> float:
+    """All the eliminated variables, for one draw."""
+    return sum(map(work_of, completing(bound, draws, np.flatnonzero(fitted_cells(bound, draws)))))
 
 
 def fitted_cells(bound: Bound, draws: Draws) -> np.ndarray:

@@ -22,10 +22,9 @@ import numpy as np
 from ppl.bind.bound import Bound
 from ppl.errors import InferenceError
 from ppl.inference.answer import Answer, Settings
-from ppl.inference.generated_quantities import complete, completing, draws_from, replay
+from ppl.inference.generated_quantities import complete, draws_from, replay, work_to_draw_back
 from ppl.inference.prior_draws import prior_program
 from ppl.ir.checks import Nature
-from ppl.ir.cost import work_of
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import constraint
 from ppl.ir.schedule import statements_of
@@ -178,7 +177,7 @@ class _Trials:
         draws = answer.draws if answer.sampler is None else answer.sampler(self.count)
         assert draws is not None
         # Drawing eliminated variables back may cost far more than a trial.
-        work = sum(map(work_of, completing(bound, draws, self.cells)))
+        work = work_to_draw_back(bound, draws)
         count = int(np.clip(WORK / max(work, 1), MIN_STATES, self.count))
         (by_chain,) = complete(bound, draws.at_most(count), [self.cells], self.settings)
         return np.concatenate(by_chain)

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 CHECK_PLOTS = ("prior", "predictive", "prior_predictive")
 POINT_ESTIMATORS = ("map", "em")
+MAX_UNASKED_WORK = 6e10  # a minute, for what a file holds beside the draws
 
 
 class Engine(Protocol):
@@ -43,6 +44,9 @@ class Engine(Protocol):
 
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
         """For each observed variable, (chain, draw, observations)."""
+
+    def work_to_draw_back(self) -> float:
+        """Of all that was integrated out, at every draw; a unit is about a nanosecond."""
 
     def refitted(self, loo: Loo) -> Loo:
         """With its unreliable observations scored by fits without them, where that can be done."""
@@ -213,13 +217,15 @@ class Posterior(Record):
     def _exported_log_likelihood(self, wanted: bool | None) -> Mapping[str, np.ndarray]:
         if wanted is not None:
             return self._pointwise().unthinned() if wanted else {}
-        if self.stored_log_likelihood or self._data_are_small():
+        if self.stored_log_likelihood or self._affords_every_observation():
             with contextlib.suppress(Error):  # the draws are worth saving without it
                 return self._pointwise().unthinned()
         return {}
 
-    def _data_are_small(self) -> bool:
+    def _affords_every_observation(self) -> bool:
         """Whether a value for every draw and observation is affordable without being asked for."""
+        if self.engine and self.engine.work_to_draw_back() > MAX_UNASKED_WORK:
+            return False
         draws = int(np.prod(self.draw_shape)) or DEFAULT_DRAWS
         return draws * sum(np.size(values) for _, values in self.observed.values()) <= LARGE_ARRAY
 
@@ -273,7 +279,7 @@ class Posterior(Record):
             case ".html":
                 from ppl.results.report import write_report
 
-                checks = self.engine is not None and self._data_are_small()
+                checks = self.engine is not None and self._affords_every_observation()
                 diagram = self.engine.diagram() if self.engine else None
                 write_report(self, self.plot, diagram, checks, path)
         return path

@@ -26,6 +26,7 @@ from ppl.inference.generated_quantities import (
     complete_and_check,
     reported_draws,
     with_report,
+    work_to_draw_back,
 )
 from ppl.inference.methods import method_named
 from ppl.ir.arrays import Array
@@ -220,6 +221,10 @@ class Fit:
             return float(exact.mean(name.name)) if exact.converged else None
         except UsageError:  # it has no closed form
             return None
+
+    def work_to_draw_back(self) -> float:
+        draws = self.answer.draws
+        return 0.0 if draws is None else draws.count * work_to_draw_back(self.bound, draws)
 
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
         from ppl.inference.pointwise.likelihood import pointwise

@@ -147,3 +147,11 @@ query noise
     posterior = fit(text)
     assert_means(posterior, {"noise": weights @ GRID[:, 0]})
     assert "by quadrature" in str(posterior)
+
+
+def test_saving_does_not_wait_for_costly_unknowns_to_be_drawn_back(tmp_path):
+    data = {"shown": np.tile(SHOWN, 200), "right": np.tile(RIGHT, 200)}
+    posterior = ppl.parse(TWO_CUES + "query noise").infer(data, seed=1)
+    saved = ppl.load_posterior(posterior.save(tmp_path / "fit.nc"))
+    assert saved.mean("noise") == posterior.mean("noise")
+    assert not saved.stored_log_likelihood
