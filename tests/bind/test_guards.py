@@ -230,10 +230,11 @@ def test_rates_that_round_to_zero_pass_the_certificate():
 @pytest.mark.parametrize(
     ("test", "refusal"),
     [
-        ("log(2 * p) < -800", "finite integral"),
-        ("log(p + p) < -800", "finite integral"),
-        ("log(sqrt(p)) < -400", "finite integral"),
-        ("log(p ^ 0.25) < -200", "finite integral"),
+        ("log(2 * p) < -800", "so near a bound"),
+        ("log(p + p) < -800", "so near a bound"),
+        ("log(sqrt(p)) < -400", "so near a bound"),
+        ("log(p ^ 0.25) < -200", "so near a bound"),
+        ("log(2 - 2 * p) < -50", "so near a bound"),
         ("log(1e20 * p) < -800", "too extreme for its argument"),
     ],
 )

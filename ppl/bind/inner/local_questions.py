@@ -130,10 +130,10 @@ class LocalQuestions:
         if not belief.solver.held:
             return evidence, means
         means = [select(evidence.is_zero, ZERO, mean) for mean in means]
-        from ppl.bind.solvers.poles import without_poles
+        from ppl.bind.solvers.poles import averages_with_poles
 
-        density, means = without_poles(self._density(belief, self.frame, evidence.log), means)
-        log_total, means = density.averages(means)
+        density = self._density(belief, self.frame, evidence.log)
+        log_total, means = averages_with_poles(density, means)
         return Weight.of(log_total, evidence.may_vanish), means
 
     def _require(self, holds: Expr, message: str, hint: str | None = None) -> None:

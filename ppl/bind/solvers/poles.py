@@ -9,21 +9,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ppl.bind.solvers.averages import Dimension, UnnormalisedDensity
 from ppl.ir.algebra import terms
+from ppl.ir.checks import Nature
 from ppl.ir.expr import Expr, symbol
-from ppl.ir.maths import INF, MINUS_INF, exp, log, log1p, sigmoid, weigh
-from ppl.ir.walk import substitute
+from ppl.ir.maths import INF, MINUS_INF, ONE, ZERO, exp, log, log1p, sigmoid, weigh
+from ppl.ir.walk import nodes, substitute
 from ppl.passes.inversion import reading
+from ppl.routines.panel_refinement import TOLERANCE
 
 SLIVER = 1e-9  # beside a bound, within which quadrature has no nodes
 MAX_LOG_HEIGHT = 7.0  # of a factor on the sliver; a lower one leaves under 1e-6 of the mass there
+ROUNDS_TO_ONE = 30.0  # the u beyond which x keeps under three digits of 1 - x
+UNDERFLOWS = 700.0  # the |u| beyond which x or 1 - x loses its digits
 
 
-def without_poles(
+def averages_with_poles(
     density: UnnormalisedDensity, quantities: Sequence[Expr]
-) -> tuple[UnnormalisedDensity, Sequence[Expr]]:
-    """The same averages, perhaps in other coordinates. Bounds must not read the dimensions."""
+) -> tuple[Expr, list[Expr]]:
+    """As `density.averages`. Bounds must not read the dimensions."""
+    far_ends = []  # where the integrand cannot be computed, even in u
     for k, (x, lower, upper) in enumerate(density.dimensions):
         if not (lower.equals(0) and (upper.equals(1) or upper is INF)):
             continue
@@ -38,7 +45,34 @@ def without_poles(
         log_density = substitute(density.log, {x: value}) + log_jacobian
         density = replace(density, dimensions=dimensions, log=log_density)
         quantities = [substitute(quantity, {x: value}) for quantity in quantities]
-    return density, quantities
+
+        roundings = [(u < -UNDERFLOWS, value, ZERO)]
+        if upper is not INF:
+            roundings += [(u > ROUNDS_TO_ONE, value, ONE), (u > UNDERFLOWS, 1 - value, ZERO)]
+        roots = [log_density, *quantities]
+        far_ends += [end for end, *rounding in roundings if _magnifies(roots, *rounding)]
+
+    log_mass, means = density.averages([*quantities, *far_ends])
+    for share in means[len(quantities) :]:
+        rule = f"{density.subject} must have no mass so near a bound that its formulas lose it"
+        hint = "take logs and odds of the variable itself, or give it a prior with no pole"
+        holds = ~(share > TOLERANCE)  # with no mass at all, the share is NaN
+        density.frame.require(holds, density.span, rule, hint=hint, nature=Nature.SOLVED)
+    return log_mass, means[: len(quantities)]
+
+
+def _magnifies(roots: Sequence[Expr], value: Expr, rounded: Expr) -> bool:
+    """Whether that rounding makes a log, a power or a division meet 0."""
+    for x in nodes(roots):
+        if x.op not in ("log", "log1p", "pow", "div"):
+            continue
+        operand = x.args[1] if x.op == "div" else x.args[0]
+        before = 1 + operand if x.op == "log1p" else operand
+        after = substitute(before, {value: rounded})
+        is_zero = np.any(after.value == 0) if after.is_data else after.low == after.high == 0
+        if after is not before and is_zero:
+            return True
+    return False
 
 
 def _may_soar(log_density: Expr, x: Expr, low: float, high: float) -> bool:

@@ -111,9 +111,20 @@ def test_a_running_check_counts_only_the_steps_that_are_seen(a, is_valid):
     assert any("must be positive" in text for text in posterior.warnings) != is_valid
 
 
-def test_waves_that_crowd_against_a_pole_are_refused():
-    """The last panel is too short to show a power, and splitting it would be 1% wrong."""
+def test_waves_that_crowd_against_a_pole_at_one_are_followed():
+    def density(t):  # t = -log(1 - s) is Exponential(0.2)
+        return stats.expon.pdf(t, scale=5) * stats.cauchy.pdf(1, np.sin(-3 * t))
+
+    period = 2 * np.pi / 3
+    evidence = integrate.quad(density, 0, period)[0] / -np.expm1(-0.2 * period)
     model = inner("s ~ Beta(1, 0.2); r ~ Cauchy(sin(3 * log(1 - s)), 1)")
+    assert answer(model + "y = evidence(m(1) given r = 1)") == pytest.approx(np.log(evidence))
+
+
+def test_waves_that_crowd_against_a_pole_elsewhere_are_refused():
+    """The last panel is too short to show a power, and splitting it would be 1% wrong."""
+    prior = "s ~ Uniform(1, 2); factor -0.8 * log(2 - s)"
+    model = inner(prior + "; r ~ Cauchy(sin(3 * log(2 - s)), 1)")
     with pytest.raises(ppl.ModelError, match="the posterior of `s` in `m` must"):
         answer(model + "y = evidence(m(1) given r = 1)")
 
