@@ -6,6 +6,7 @@ log x and log(1 - x) keep their digits. The Jacobian is x (1 - x), or x for u = 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,14 +15,14 @@ import numpy as np
 from ppl.bind.solvers.averages import Dimension, UnnormalisedDensity
 from ppl.ir.algebra import terms
 from ppl.ir.checks import Nature
-from ppl.ir.expr import Expr, symbol
-from ppl.ir.maths import INF, MINUS_INF, ONE, ZERO, exp, log, log1p, sigmoid, weigh
+from ppl.ir.expr import Expr, data, symbol
+from ppl.ir.maths import INF, MINUS_INF, ONE, ZERO, exp, log, log1p, sigmoid, total, weigh
 from ppl.ir.walk import nodes, substitute
 from ppl.passes.inversion import reading
 from ppl.routines.panel_refinement import TOLERANCE
+from ppl.routines.quadrature import FLOOR, FLOOR_AT_ZERO
 
-SLIVER = 1e-9  # beside a bound, within which quadrature has no nodes
-MAX_LOG_HEIGHT = 7.0  # of a factor on the sliver; a lower one leaves under 1e-6 of the mass there
+NEGLIGIBLE_MASS = 1e-8  # in the sliver beside a bound, where quadrature has no nodes
 ROUNDS_TO_ONE = 30.0  # the u beyond which x keeps under three digits of 1 - x
 UNDERFLOWS = 700.0  # the |u| beyond which x or 1 - x loses its digits
 
@@ -34,7 +35,7 @@ def averages_with_poles(
     for k, (x, lower, upper) in enumerate(density.dimensions):
         if not (lower.equals(0) and (upper.equals(1) or upper is INF)):
             continue
-        slivers = [(0.0, SLIVER)] if upper is INF else [(0.0, SLIVER), (1 - SLIVER, 1.0)]
+        slivers = [(0.0, FLOOR_AT_ZERO)] if upper is INF else [(0.0, FLOOR_AT_ZERO), (1.0, FLOOR)]
         if not any(_may_soar(density.log, x, *sliver) for sliver in slivers):
             continue
         u = symbol()
@@ -75,8 +76,16 @@ def _magnifies(roots: Sequence[Expr], value: Expr, rounded: Expr) -> bool:
     return False
 
 
-def _may_soar(log_density: Expr, x: Expr, low: float, high: float) -> bool:
-    """By interval arithmetic on each term that reads x."""
-    near = {x: symbol((low, high, False))}
-    parts = [weigh(weight, core) for core, weight in terms(log_density).items()]
-    return any(substitute(part, near).high > MAX_LOG_HEIGHT for part in parts if reading(part, x))
+def _may_soar(log_density: Expr, x: Expr, edge: float, sliver: float) -> bool:
+    """Whether it may rise towards the edge, with a factor so high that the sliver there has mass.
+
+    Other unknowns are allowed for by interval arithmetic.
+    """
+    parts = [weigh(weight, core) for core, weight in terms(log_density).items() if reading(core, x)]
+    near, far = (
+        [substitute(part, {x: data(abs(edge - distance))}) for part in parts]
+        for distance in (sliver, math.sqrt(sliver))
+    )
+    if total(near).high <= total(far).low:
+        return False
+    return any(part.high > math.log(NEGLIGIBLE_MASS / sliver) for part in near)
