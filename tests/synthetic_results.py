@@ -40,6 +40,9 @@ class NormalEngine:
         z = (self.y[~np.isnan(self.y)] - self.mu[..., :1]) / self.sigma
         return {"y": -0.5 * z**2 - np.log(self.sigma * np.sqrt(2 * np.pi))}
 
+    def work_to_draw_back(self):
+        return 0.0
+
     def refitted(self, loo):
         return loo
 

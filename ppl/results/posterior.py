@@ -224,10 +224,11 @@ class Posterior(Record):
 
     def _affords_every_observation(self) -> bool:
         """Whether a value for every draw and observation is affordable without being asked for."""
-        if self.engine and self.engine.work_to_draw_back() > MAX_UNASKED_WORK:
-            return False
         draws = int(np.prod(self.draw_shape)) or DEFAULT_DRAWS
-        return draws * sum(np.size(values) for _, values in self.observed.values()) <= LARGE_ARRAY
+        observations = sum(np.size(values) for _, values in self.observed.values())
+        if draws * observations > LARGE_ARRAY:
+            return False
+        return not self.engine or self.engine.work_to_draw_back() <= MAX_UNASKED_WORK
 
     def plot(
         self,
