@@ -88,6 +88,7 @@ class Details(TypedDict, total=False):
     # map and em
     log_density: float
     log_likelihood: float
+    bic: float
     objective: list[float]
     starts: int
     starts_agreeing: int

@@ -24,6 +24,7 @@ from ppl.workflow.tabular import Grid, Tabular
 MAX_SHOWN_COLUMNS = 24  # columns of figures in the printed table
 MAX_WARNINGS = 10  # fits whose trouble is given in full
 SAVED_FIGURES = ("mean", "sd", "q5", "q50", "q95", "mcse")
+FIT_SCORES = ("log_likelihood", "bic", "log_evidence")  # only point estimates have the first two
 _STATUSES = ("failed", "not converged", "ok")  # the worst first
 
 Summary = dict[str, Any]  # a Posterior's JSON object
@@ -202,12 +203,15 @@ class Fits(Tabular):
     def table(self) -> Grid:
         header, rows = self._grid(_saved_cells, absent=None)
         taken = set(header)
-        header += [unused(name, taken) for name in ("log evidence", "status", "messages")]
+        summaries = [outcome for outcome in self.outcomes if not isinstance(outcome, Error)]
+        scores = [key for key in FIT_SCORES if any(key in summary for summary in summaries)]
+        titles = [*(key.replace("_", " ") for key in scores), "status", "messages"]
+        header += [unused(title, taken) for title in titles]
         for row, status, outcome in zip(rows, self.statuses, self.outcomes):
             if isinstance(outcome, Error):
-                row += [None, status, outcome.message]
+                row += [*[None] * len(scores), status, outcome.message]
             else:
-                row += [outcome["log_evidence"], status, "\n".join(outcome["warnings"])]
+                row += [*map(outcome.get, scores), status, "\n".join(outcome["warnings"])]
         return header, rows
 
     def shown(self) -> Grid:

@@ -19,6 +19,7 @@ from ppl.inference.initialise import Starter
 from ppl.inference.mcmc.plan_certificate import PlanCertificate
 from ppl.inference.mcmc.relabel import labels_of
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
+from ppl.inference.optimise.fit_figures import fit_figures
 from ppl.inference.optimise.modes import SAME_HEIGHT, Optimum
 from ppl.inference.optimise.optimum_checks import review, unbounded
 from ppl.inference.optimise.point_estimates import (
@@ -99,13 +100,15 @@ def run(bound: Bound, settings: Settings) -> Answer:
         warnings = ["the mode lies on a constraint or a kink, so its last digits are uncertain"]
     cells = np.flatnonzero(plan.full.mask(plan.full.randoms))
     log_density = sampler.density(chain) - sampler.constrain(chain)
+    point = Draws(cells, chain.state[cells][None, None])
+    details = Details(log_density=log_density) | fit_figures(bound, chain)
     return Answer(
         "map",
         _steps(plan),
-        Draws(cells, chain.state[cells][None, None]),
+        point,
         warnings=warnings,
         converged=not faults,
-        details=Details(log_density=log_density) | start_counts(best, optima),
+        details=details | start_counts(best, optima),
         approximate=True,
     )
 
