@@ -19,6 +19,7 @@ from ppl.bind.evaluator import Evaluator
 from ppl.bind.evidence_tables import add_evidence
 from ppl.bind.guards import drop_needless_number_checks
 from ppl.bind.inputs import Inputs
+from ppl.bind.missing_cells import blank_cells
 from ppl.bind.name_checks import MISSING_CELL
 from ppl.bind.scope import Scope, Value, fixed, flattened
 from ppl.bind.soundness import check_soundness
@@ -67,7 +68,7 @@ class Binder(VariableBinder):
     def _open_scopes(self) -> None:
         """Make whatever writes to the bound model."""
         self.builder = self.bound.builder
-        self.top = Scope(self.builder.root(), {}, self._lookup)
+        self.top = Scope(self.builder.root(), {}, self._lookup, self._lookup_blanks)
         self.blocks = Blocks(self.symbols, self.evaluator, self.top)
         self.inputs = Inputs(self.evaluator.rules, self.dataset, self.bound, self.default)
 
@@ -146,6 +147,18 @@ class Binder(VariableBinder):
         if node.name not in self.symbols.names:
             return None
         return self.variable(node.name, node).value(scope.frame, node.span)
+
+    def _lookup_blanks(self, node: tree.Name, scope: Scope) -> Value | None:
+        name = node.name
+        if name not in self.symbols.inputs:
+            return None
+        stored = self.variable(name, node)
+        given = self._given.get(name, stored)  # before its statements filled any cell in
+        if given is None:
+            message = f"`missing` needs the shape of `{name}`, which is not supplied"
+            raise DataError(message, node.span, hint=f"declare it, as in `data {name}[N]`")
+        is_drawn = self.drawn and self.symbols.is_random(name)
+        return blank_cells(given, is_drawn).value(scope.frame, node.span)
 
     def default(self, node: tree.Expression) -> np.ndarray:
         """The value of an input's default, in which NA is a missing cell unless it has a use."""

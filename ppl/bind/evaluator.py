@@ -23,6 +23,7 @@ from ppl.bind.equal_calls import CallContext, Inputs, Portable, rows_taken, solv
 from ppl.bind.indexing import Subscript, subscript
 from ppl.bind.label_rules import LabelRules
 from ppl.bind.list_literals import list_literal
+from ppl.bind.missing_cells import MISSING, not_an_input, tested_name
 from ppl.bind.name_checks import unknown_name
 from ppl.bind.operators import OPERATORS, TESTS, matrix_product, require_not_settled_by_rounding
 from ppl.bind.scope import (
@@ -279,6 +280,8 @@ class Evaluator:
             return self._distribution(node, scope)
         if node.name in SOLVERS:
             return self._call_solver(node, scope)
+        if node.name == MISSING:
+            return self._missing(node, scope)
         builtin = FUNCTIONS[node.name]
         _require_arity(node, builtin.arities)
         only = node.args[0] if len(node.args) == 1 else None
@@ -287,6 +290,23 @@ class Evaluator:
         args = [self.value(arg, scope) for arg in node.args]
         call = Invocation(scope.frame, node, args, self.ties)
         return self._by_routine(call, builtin.apply) if builtin.is_routine else builtin.apply(call)
+
+    def _missing(self, node: tree.Call, scope: Scope) -> Value:
+        """Its argument is evaluated with the input's blanks in place of its values."""
+        _require_arity(node, range(1, 2))
+        name = tested_name(node)
+        if name is None or name.name in scope.names or scope.blanks is None:
+            raise not_an_input(node)
+        blanks = scope.blanks(name, scope)
+        if blanks is None:
+            self._name(name, scope)  # it may not be defined at all
+            raise not_an_input(node)
+
+        def lookup(read: tree.Name, asking: Scope) -> Value | None:
+            assert scope.outer is not None
+            return blanks if read is name else scope.outer(read, asking)
+
+        return self.value(node.args[0], replace(scope, outer=lookup))
 
     def _call_def(self, node: tree.Call, scope: Scope) -> Value:
         function = self.symbols.functions[node.name]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import field
 
 from ppl.bind.builtin_functions import FUNCTIONS
+from ppl.bind.missing_cells import MISSING
 from ppl.data import Labels
 from ppl.graph.symbol_table import Context, Entry, SymbolTable
 from ppl.quick_dataclass import dataclass
@@ -73,7 +74,7 @@ class Kinds:
                 return self._shared(node.args, place, depth + 1)
             case tree.Call():
                 is_boolean = node.name in FUNCTIONS and FUNCTIONS[node.name].boolean
-                return BOOLEAN if is_boolean or node.name == "Bernoulli" else None
+                return BOOLEAN if is_boolean or node.name in ("Bernoulli", MISSING) else None
         return None
 
     def _shared(self, parts: Iterable[tree.Expression], place: Surroundings, depth: int) -> Kind:

@@ -28,7 +28,7 @@ from ppl.variables import Axis
 
 # These read labels without their order.
 _NOMINAL_FAMILIES = {"Categorical", "DiscreteUniform", "Mixture"}
-_NOMINAL_ARGUMENTS = {"size", "transpose", "logpdf"}
+_NOMINAL_ARGUMENTS = {"size", "transpose", "logpdf", "missing"}
 
 Placed = tuple[tree.Node, Surroundings]  # a node that is still to be checked, and where it stands
 

@@ -15,6 +15,7 @@ from ppl.bind.builtin_solvers import (
     passed_definition,
     passed_function,
 )
+from ppl.bind.missing_cells import MISSING
 from ppl.distributions import FAMILIES
 from ppl.errors import Error, ModelError, raise_together, suggestion
 from ppl.graph.symbol_table import Entry, SymbolTable, references
@@ -35,6 +36,8 @@ _OTHER_SPELLINGS = {  # those of other languages
     "ilogit": "sigmoid",
     "expit": "sigmoid",
     "std": "sd",
+    "isnan": "missing",
+    "isna": "missing",
     "flip": "Bernoulli",
 }
 
@@ -126,7 +129,7 @@ def _solver_calls(symbols: SymbolTable, nodes: Iterable[tree.Node]) -> list[tree
 
 
 def _unknown_calls(symbols: SymbolTable, nodes: Sequence[tree.Node]) -> Iterator[Error]:
-    known = {*FAMILIES, *FUNCTIONS, *SOLVERS, *symbols.functions}
+    known = {*FAMILIES, *FUNCTIONS, *SOLVERS, MISSING, *symbols.functions}
     model_calls: set[tree.Node] = set()
     for node in nodes:
         if isinstance(node, tree.Inquiry):

@@ -28,6 +28,7 @@ class Scope:
     frame: Frame  # has a row for each iteration of the enclosing loops
     names: Mapping[str, Binding] = field(default_factory=dict)  # indices, locals, parameters
     outer: Callable[[tree.Name, Scope], Value | None] | None = None  # the model's own variables
+    blanks: Callable[[tree.Name, Scope], Value | None] | None = None  # of its inputs, for `missing`
 
     def on(self, frame: Frame) -> Scope:
         return replace(self, frame=frame)

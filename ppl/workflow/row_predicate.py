@@ -14,6 +14,7 @@ import numpy as np
 
 from ppl.bind.declarations import listed_names
 from ppl.bind.enums import lookalike_error
+from ppl.bind.missing_cells import tested_in
 from ppl.bind.problem import Problem, Structure
 from ppl.bind.written_dates import require_written_days
 from ppl.bind.written_labels import enum_line, literal
@@ -211,15 +212,19 @@ class RowPredicate:
         raise UsageError(f"no row has the value `{text}`", side.span, notes, hint)
 
     def _truth_of_numbers(self, node: tree.Expression) -> np.ndarray:
-        values = {}
+        values: dict[str, np.ndarray] = {}
+        present = np.ones(self.count, bool)
+        tested = tested_in([node])
         for name in _names_in(node):
             if name.name not in self.columns:
                 raise no_column(name.name, self.dataset, name.span)
-            values[name.name] = self.columns[name.name].numbers()
+            column = self.columns[name.name]
+            if name in tested:  # only its blanks matter, so it may hold text
+                values.setdefault(name.name, np.where(column.labels()[0] < 0, np.nan, 0.0))
+            else:
+                numbers = values[name.name] = column.numbers()
+                present &= ~np.isnan(numbers).any(tuple(range(1, numbers.ndim)))
         self._require_no_other_date(node)
-        present = np.ones(self.count, bool)
-        for column in values.values():
-            present &= ~np.isnan(column).any(tuple(range(1, column.ndim)))
         truth = np.full(self.count, UNDECIDED)
         if present.any():
             complete = {name: x[present] if x.ndim else x for name, x in values.items()}

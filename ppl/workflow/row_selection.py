@@ -88,7 +88,7 @@ def _require_one_group_a_row(column: Supplied) -> None:
         raise DataError(
             f"`{name}` is missing ({column.place((int(codes.argmin()),))}), "
             "so the row has no group",
-            hint=f"fill it in, or leave such rows out with --where '{name} == {name}'",
+            hint=f"fill it in, or leave such rows out with --where 'not missing({name})'",
         )
 
 

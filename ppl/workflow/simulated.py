@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.bind.bound import Bound
+from ppl.bind.missing_cells import blank_cells, tested_by
 from ppl.bind.stored import Stored
 from ppl.data import Labels
 from ppl.errors import UsageError
@@ -56,12 +57,16 @@ def data_set(
             "this model has no data to simulate: no input is defined by `~`",
             hint="declare what would be observed, as in `data y[N]`",
         )
+    tested = {name.name for name in tested_by(symbols)}
     data: dict[str, Any] = {}
     written: list[Stored] = []
     for name in dict.fromkeys([*symbols.sizes, *symbols.inputs]):
         if name in drawn:
             stored = binder.bound.variables[name]
             elements = np.where(binder.random[name], values[name], _supplied_values(binder, name))
+            if name in tested:  # the model must find the blanks that it was drawn with
+                given = binder.inputs.bind(name, optional=True, drawn=True)
+                elements = np.where(blank_cells(given, drawn=True).known, np.nan, elements)
         elif binder.dataset.find(name) is not None:
             stored = binder.inputs.bind(name, optional=False, drawn=False)
             elements = stored.known

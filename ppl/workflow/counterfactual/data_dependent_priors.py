@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class ImaginingBinder(Binder):
                 return self.actual.bound.variables[node.name].value(scope.frame, node.span)
             return self._lookup(node, scope)
 
-        blocks = Blocks(self.symbols, self.evaluator, Scope(self.top.frame, {}, lookup))
+        blocks = Blocks(self.symbols, self.evaluator, replace(self.top, outer=lookup))
         scope = blocks.scope(entry.context)
         return Part(entry, scope, Target(part.target.node, scope, self.evaluator))
 

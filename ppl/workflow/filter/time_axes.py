@@ -33,6 +33,7 @@ KEEP_AXES = {
     "normalize",
     "cdf",
     "quantile",
+    "missing",
 }
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ppl.bind.missing_cells import tested_by
 from ppl.errors import Error, ModelError, UsageError
 from ppl.graph.symbol_table import Entry, SymbolTable, indices_of
 from ppl.syntax import tree
@@ -71,9 +72,9 @@ def _reads_in_step(symbols: SymbolTable, entry: Entry) -> Iterator[tree.Name]:
     """The variables that a statement reads at the indices of its target."""
     assert entry.target is not None
     on_the_left = [index.span.text for index in indices_of(entry.target)]
-    limits = _in_limits(symbols, entry)
+    of_design = _in_limits(symbols, entry) | tested_by(symbols)
     for read, indices in symbols.reads(entry):
-        if [index.span.text for index in indices] == on_the_left and read not in limits:
+        if [index.span.text for index in indices] == on_the_left and read not in of_design:
             yield read
 
 

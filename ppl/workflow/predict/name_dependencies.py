@@ -7,6 +7,7 @@ from typing import Any
 
 import networkx as nx
 
+from ppl.bind.missing_cells import tested_by
 from ppl.graph.symbol_table import SymbolTable
 from ppl.syntax import tree
 from ppl.workflow.predict.syntax_edits import base_of
@@ -15,9 +16,12 @@ from ppl.workflow.predict.syntax_edits import base_of
 def dependencies(symbols: SymbolTable) -> nx.DiGraph:
     """An edge from each name to the variables that read it, and to each `f(y)` that is observed.
 
-    `size(y)` reads no value that is drawn, so it makes no series of `y`.
+    `size(y)` and `missing(y[i])` read no value that is drawn, so they make no series of `y`.
     """
-    only_measured = set(_arguments_of_size(symbols))
+    only_measured = {
+        *_arguments_of_size(symbols),
+        *(x for x in tested_by(symbols) if symbols.is_random(x.name)),
+    }
     graph = nx.DiGraph()
     graph.add_nodes_from(symbols.names)
     for entry in symbols.entries:
