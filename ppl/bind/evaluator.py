@@ -392,7 +392,8 @@ class Evaluator:
         given = arguments(node, family.required, family.optional, family.alternatives)
         values = {name: self.value(arg, scope) for name, arg in given.items()}
         if family.elementwise:
-            match_shapes(scope.frame, [(values[name], arg) for name, arg in given.items()], node)
+            paired = [(values[name], given[name]) for name in given if name not in family.vectors]
+            match_shapes(scope.frame, paired, node)
         spans = {name: arg.span for name, arg in given.items()}
         site = Site(scope.frame, node.name, node.span, spans, self.ties.slack_of)
         return family.build(site, **values)

@@ -29,6 +29,8 @@ from ppl.variables import Axis
 # These read labels without their order.
 _NOMINAL_FAMILIES = {"Categorical", "DiscreteUniform", "Mixture"}
 _NOMINAL_ARGUMENTS = {"size", "transpose", "logpdf", "missing"}
+# These read their order, but not the distances between them.
+_ORDINAL_FAMILIES = {"OrderedLogistic", "OrderedProbit"}
 
 Placed = tuple[tree.Node, Surroundings]  # a node that is still to be checked, and where it stands
 
@@ -121,9 +123,24 @@ class LabelRules:
 
     def _check_drawn_value(self, entry: Entry, value: tree.Expression, place: Surroundings) -> None:
         """A value that a `~` statement's family has to read."""
+        numeric = FAMILIES.keys() - _NOMINAL_FAMILIES - _ORDINAL_FAMILIES
         for call in _cases(entry.value):
-            if isinstance(call, tree.Call) and call.name in FAMILIES.keys() - _NOMINAL_FAMILIES:
+            if isinstance(call, tree.Call) and call.name in numeric:
                 self._require_number(value, place, call.name)
+        self._check_rating(entry.value, value, place)
+
+    def _check_rating(self, law: tree.Node, value: tree.Expression, place: Surroundings) -> None:
+        """An ordinal family needs the order even within a mixture, or behind a `def`."""
+        pending, seen = list(law.walk()), set()
+        while pending:
+            call = pending.pop()
+            if not isinstance(call, tree.Call) or call.name in seen:
+                continue
+            seen.add(call.name)
+            if call.name in self.symbols.functions:
+                pending += self.symbols.functions[call.name].body.walk()
+            elif call.name in _ORDINAL_FAMILIES:
+                self._require_order(value, place, call.name)
 
     def _walk(self, root: tree.Node, place: Surroundings) -> None:
         pending = [(root, place)]
@@ -217,6 +234,8 @@ class LabelRules:
             if self._is_new_call(node, tuple(inner.names.values())):
                 yield self.symbols.functions[node.name].body, inner
             return
+        if node.name == "logpdf" and len(node.args) == 2:
+            self._check_rating(*node.args, place)
         counts_labels = node.name == "max" and len(node.args) == 1  # the greatest label counts them
         first = node.args[0] if node.args else None
         takes_function = isinstance(first, tree.Name) and first.name in self.symbols.functions

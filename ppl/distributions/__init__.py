@@ -10,7 +10,10 @@ from ppl.distributions import (  # noqa: F401
     mixtures,
     multivariate,
     ordered,
+    ordinal,
+    skewed,
     uncommon,
+    vector_t,
 )
 from ppl.distributions.registry import FAMILIES
 

@@ -60,6 +60,14 @@ class Discrete(Law):
             return super().log_between(after, through)
         return self._log_sum(lambda k, a, b: (a < k) & (k <= b), after, through)
 
+    def picked(self) -> Expr:
+        """A draw of a law on 1..upper, by adding up its masses."""
+        k = symbol((1.0, self.upper.high, True))
+        return node("pick", (variate("uniform"), self.upper, self.mass(k)), k, k.bounds)
+
+    def mass(self, k: Expr) -> Expr:
+        return exp(self.logpdf(k))
+
     @property
     def _is_summed(self) -> bool:
         """Whether the family has no formula for its CDF."""
@@ -270,8 +278,7 @@ class Choice(Discrete):
         return log(over("add", frame, self.upper, term))
 
     def draw(self) -> Expr:
-        k = symbol((1.0, self.upper.high, True))
-        return node("pick", (variate("uniform"), self.upper, self.mass(k)), k, k.bounds)
+        return self.picked()
 
 
 @array_family("Categorical")

@@ -61,6 +61,10 @@ class Site:
     def on(self, frame: Frame) -> Site:
         return Site(frame, self.family, self.span, self.spans, self.slack_of)
 
+    def frame_for_checks(self, home: Frame) -> Frame:
+        """The frame to check an array on: its home, unless only some branch uses it."""
+        return home if self.frame.taken.is_data and home.rows is not self.frame.rows else self.frame
+
     def subject(self, parameter: str) -> str:
         return f"`{parameter}` of {self.family} (for `{self.frame.builder.origin.name}`)"
 

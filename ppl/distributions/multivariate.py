@@ -93,7 +93,7 @@ def _drawn_once(value: Array, element: Callable[[Frame, Indices], Expr]) -> Arra
     return Array(home, value.shape, lambda at, ij: flat.at(at, [(ij[0] - 1) * shape[1] + ij[1]]))
 
 
-def _scalar(site: Site, name: str, value: Any) -> Expr:
+def one_number(site: Site, name: str, value: Any) -> Expr:
     if not isinstance(value, Expr):
         raise site.error(f"{site.subject(name)} must be one number", name)
     return value
@@ -166,7 +166,7 @@ class Count(Law):
 @array_family("Multinomial")
 def multinomial(site: Site, n: Any, p: Any) -> Distribution:
     """Unless all the counts are known, each is a binomial share of what the earlier ones leave."""
-    n = site.count("n", _scalar(site, "n", n))
+    n = site.count("n", one_number(site, "n", n))
     p = probabilities(site, "p", p)
     home = common_home(site.frame, [n, p])
 
@@ -315,7 +315,7 @@ def wishart(site: Site, df: Any, scale: Any) -> Distribution:
     """
     factor = linear_algebra.cholesky(scale, site.subject("scale"), site.spans.get("scale"))
     inverse = products.gram(products.transpose(linear_algebra.inverse_of_lower(factor)))
-    home = common_home(site.frame, [_scalar(site, "df", df), scale])
+    home = common_home(site.frame, [one_number(site, "df", df), scale])
     size = scale.fixed_shape()[0]
     site.require("df", df, df > size - 1, f"above {size - 1}")
     log_diagonal = _log_diagonal(site)
@@ -356,8 +356,8 @@ def lkj(site: Site, dim: Any, eta: Any) -> Distribution:
     The partial correlations of column j are then Beta(b, b) on (-1, 1), independently, with
     b = eta + (dim - 1 - j) / 2. That gives the normaliser and the draws.
     """
-    size = _scalar(site, "dim", dim)
-    eta = site.positive("eta", _scalar(site, "eta", eta))
+    size = one_number(site, "dim", dim)
+    eta = site.positive("eta", one_number(site, "eta", eta))
     if not size.is_data:
         raise site.error("`dim` of LKJ must be fixed by data", "dim")
     size = site.positive("dim", site.integer("dim", size))

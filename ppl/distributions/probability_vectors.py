@@ -17,7 +17,7 @@ from ppl.ir.walk import nodes
 
 def vector(site: Site, name: str, value: Any) -> Array:
     if not isinstance(value, Array) or len(value.shape) != 1:
-        example = "zeros(3)" if name == "mean" else "[0.2, 0.8]"
+        example = "zeros(3)" if name in ("mean", "loc") else "[0.2, 0.8]"
         hint = f"write a vector, such as {example}, or pick one row, such as A[k]"
         raise site.error(f"{site.subject(name)} must be a vector", name, hint)
     site.on(value.home).require(name, value.shape[0], value.shape[0] > 0, "of length 1 or more")
@@ -51,7 +51,7 @@ def probabilities(site: Site, name: str, value: Any, normalised: bool = True) ->
     p = vector(site, name, value)
     if p.simplex():
         return p
-    home = _frame_for_checks(site.frame, p.home)
+    home = site.frame_for_checks(p.home)
     child, elements = p.flat(home)
     if site.rounded_into(elements, 0) is not elements:  # as in [a, b, 1 - a - b]
         p = mapped(lambda x: site.rounded_into(x, 0), site.frame, [p])
@@ -76,8 +76,3 @@ def probabilities(site: Site, name: str, value: Any, normalised: bool = True) ->
         nature=Nature.IDENTITY if continuous else Nature.FATAL,
     )
     return p
-
-
-def _frame_for_checks(frame: Frame, home: Frame) -> Frame:
-    """The frame to check an array on: its home, unless only some branch uses it."""
-    return home if frame.taken.is_data and home.rows is not frame.rows else frame

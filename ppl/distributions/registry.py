@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ppl.distributions.law import Distribution, Law, Site, common_home, common_shape
+from ppl.distributions.probability_vectors import vector
 from ppl.ir.arrays import Array, Indices, element_of
 from ppl.ir.expr import Expr
 from ppl.ir.frames import Frame
@@ -23,6 +24,7 @@ class Family:
     alternatives: tuple[str, ...]  # other ways to give the last required parameter
     build: Callable[..., Distribution]
     elementwise: bool  # must its array arguments share one shape?
+    vectors: tuple[str, ...] = ()  # but for these, which each element takes whole
 
 
 FAMILIES: dict[str, Family] = {}
@@ -33,15 +35,17 @@ def family(constructor: Constructor) -> Constructor:
     """Register a scalar law under the name of its class.
 
     Array arguments give one law for each element. A parameter that is annotated as `Law` takes a
-    distribution, and any other a number.
+    distribution, one that is annotated as `Array` a whole vector, and any other a number.
     """
-    takes_law = {p.name for p in _parameters(constructor) if p.annotation in (Law, "Law")}
+    parameters = _parameters(constructor)
+    takes_law = {p.name for p in parameters if p.annotation in (Law, "Law")}
+    vectors = tuple(p.name for p in parameters if p.annotation in (Array, "Array"))
 
     def build(site: Site, **arguments: Any) -> Distribution:
         for name, argument in arguments.items():
             _require_kind(site, name, argument, name in takes_law)
-        values = list(arguments.values())
-        home = common_home(site.frame, values)
+        home = common_home(site.frame, list(arguments.values()))
+        whole = {name: vector(site, name, arguments.pop(name)) for name in vectors}
 
         def law_of_element(frame: Frame, indices: Indices, value: Any) -> Law:
             def element(argument: Any) -> Any:
@@ -50,13 +54,13 @@ def family(constructor: Constructor) -> Constructor:
                 return element_of(argument, home, frame, indices)
 
             elements = {name: element(argument) for name, argument in arguments.items()}
-            law = constructor(site.on(frame), **elements)
+            law = constructor(site.on(frame), **elements, **whole)
             law.site = site.on(frame)
             return law
 
-        return Distribution(home, common_shape(home, values), law_of_element)
+        return Distribution(home, common_shape(home, list(arguments.values())), law_of_element)
 
-    _register(constructor.__name__, constructor, build, elementwise=True)
+    _register(constructor.__name__, constructor, build, elementwise=True, vectors=vectors)
     return constructor
 
 
@@ -75,14 +79,20 @@ def _parameters(constructor: Callable[..., Any]) -> list[inspect.Parameter]:
     return list(inspect.signature(constructor).parameters.values())[1:]
 
 
-def _register(name: str, constructor: Callable[..., Any], build: Any, elementwise: bool) -> None:
+def _register(
+    name: str,
+    constructor: Callable[..., Any],
+    build: Any,
+    elementwise: bool,
+    vectors: tuple[str, ...] = (),
+) -> None:
     """Keyword-only parameters replace the last positional one, whose default is then no option."""
     parameters = _parameters(constructor)
     alternatives = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
     positional = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
     required = tuple(p.name for p in positional if p.default is p.empty or alternatives)
     optional = tuple(p.name for p in positional if p.name not in required)
-    FAMILIES[name] = Family(name, required, optional, alternatives, build, elementwise)
+    FAMILIES[name] = Family(name, required, optional, alternatives, build, elementwise, vectors)
 
 
 def _require_kind(site: Site, name: str, argument: Any, takes_law: bool) -> None:

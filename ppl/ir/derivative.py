@@ -123,6 +123,10 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
     "erf": (lambda y, x: 2 / math.sqrt(math.pi) * exp(-x * x),),
     "ndtr": (lambda y, x: exp(_log_phi(x)),),
     "log_ndtr": (lambda y, x: exp(_log_phi(x) - y),),
+    "log_skew_ndtr": (
+        lambda y, z, a: 2 * exp(_log_phi(z) + make("log_ndtr", a * z) - y),
+        lambda y, z, a: -2 * exp(_log_phi(z) + _log_phi(a * z) - y) / (1 + a * a),
+    ),
     "ndtri": (lambda y, x: exp(-_log_phi(y)),),
     "sin": (lambda y, x: cos(x),),
     "cos": (lambda y, x: -sin(x),),

@@ -223,6 +223,7 @@ OPS: dict[str, Op] = {
     "lgamma": Op(_vectorised(math.lgamma, otherwise=inf), _ANY),
     # The rest are defined in `routines.special`.
     "log_ndtr": Op(_vectorised(special.log_ndtr), _fixed(-inf, 0.0)),
+    "log_skew_ndtr": Op(_vectorised(special.log_skew_ndtr), _fixed(-inf, 0.0)),
     "ndtri": Op(_vectorised(special.ndtri), _ANY),
     "log_rising": Op(_vectorised(special.log_rising), _ANY),
     "log_poisson": Op(_vectorised(special.log_poisson), _fixed(-inf, 0.0)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import (
     asin,
     cosh,
+    erf,
     erfc,
     exp,
     expm1,
@@ -51,6 +52,11 @@ MAX_FRACTIONAL = 1e15  # about where doubles have no fractional part left
 QUADRATURE_STEP = 1 / 14
 QUADRATURE_NODES = 44  # on each side
 NEGLIGIBLE_FALL = 40  # in a log density; what lies beyond it does not change an integral
+
+# Of the rule for the skew normal's CDF, which with these is exact to 1e-13.
+OWEN_STEP = 0.125
+OWEN_NODES_BELOW = 29
+OWEN_NODES_ABOVE = 320  # at most; so many are needed only at z = 0
 
 
 @routine
@@ -207,6 +213,48 @@ def complement(log_p: float) -> float:
     if log_p >= 0:
         return -inf
     return log1p(-exp(log_p)) if log_p < -1 else log(-expm1(log_p))
+
+
+def log_owen_tail(h: float, a: float) -> float:
+    """The log of the integral of exp(-h^2 (1 + t^2) / 2) / (pi (1 + t^2)) over t > a >= 0.
+
+    It is by trapezoids in u, for t = a + width exp(u - exp(-u)), relative to the value at a.
+    """
+    width = 1 / (h * h * a + h + 1 / (1 + a))  # over which the integrand begins to fall
+    if not width > 0:
+        return -inf
+    total = 0.0
+    for k in range(-OWEN_NODES_BELOW, OWEN_NODES_ABOVE):
+        squeeze = exp(-k * OWEN_STEP)
+        step = exp(-squeeze) / squeeze
+        rise = width * step * (2 * a + width * step)  # t^2 - a^2
+        term = step * (1 + squeeze) * exp(-h * h * rise / 2) / (1 + rise / (1 + a * a))
+        total += term
+        if term < SERIES_TOLERANCE * total:
+            break
+    return log(OWEN_STEP * total / pi) + log(width) - log1p(a * a) - h * h * (1 + a * a) / 2
+
+
+def log_left_of_skewed(h: float, a: float) -> float:
+    """log F(-h; a), for h >= 0. F(-h; a) + F(-h; -a) = 2 Phi(-h), mostly from the negative skew."""
+    thin = log_owen_tail(h, abs(a))
+    if a >= 0 or h == inf:
+        return thin
+    both = log(2.0) + log_ndtr(-h)
+    return both + complement(min(thin - both, -log(2.0)))
+
+
+@routine
+def log_skew_ndtr(z: float, a: float) -> float:
+    """log F(z; a), for the CDF F of the density 2 phi(z) Phi(a z)."""
+    if not (abs(z) <= inf and abs(a) < inf):
+        return nan
+    if z <= 0:
+        return log_left_of_skewed(-z, a)
+    above = log_left_of_skewed(z, -a)
+    if above < -log(2.0):
+        return complement(above)
+    return log(erf(z / sqrt(2.0)) + exp(log_left_of_skewed(z, a)))  # between -z and z, a cancels
 
 
 def away_from_zero(x: float) -> float:

@@ -41,6 +41,10 @@ def table(values, masses):
     return known(stats.rv_discrete(values=(values, masses)), min(values) - 1, max(values) + 1)
 
 
+def rated(latent, cuts):
+    return table(range(1, len(cuts) + 2), np.diff([0, *latent.cdf(cuts), 1]))
+
+
 def truncated(law, lower, upper):
     base = known(law)
     start = law.sf(lower - base.discrete)
@@ -98,6 +102,8 @@ SCALARS = {
     "HalfCauchy(scale=2 * c)": known(stats.halfcauchy(0, 2), -1, 0),
     "Laplace(loc=c, scale=2)": known(stats.laplace(1, 2), -900),
     "Logistic(loc=c, scale=2)": known(stats.logistic(1, 2), -900, 3000),
+    "Gumbel(loc=c, scale=2)": known(stats.gumbel_r(1, 2), -11, 3000),
+    "SkewNormal(loc=c, scale=2, skew=-3 * c)": known(stats.skewnorm(-3, 1, 2), 1, 8),
     "Uniform(lower=-c, upper=3)": known(stats.uniform(-1, 4), -2, -1, 3, 4),
     "Beta(a=2 * c, b=5)": known(stats.beta(2, 5), -1, 0, 1, 2, 1e-100),
     "Beta(c, c)": known(stats.beta(1, 1), 0, 1),
@@ -129,6 +135,9 @@ SCALARS = {
     "Categorical(p=[0.2 * c, 0, 0.8])": table([1, 3], [0.2, 0.8]),
     "Categorical(weights=[c, 2, 5])": table([1, 2, 3], [1 / 8, 2 / 8, 5 / 8]),
     "Categorical(logits=900 + log(c * (1..80)))": table(range(1, 81), np.arange(1, 81) / 3240),
+    "OrderedLogistic(eta=c, cuts=[-1, c / 2, 3])": rated(stats.logistic(1), [-1, 0.5, 3]),
+    "OrderedProbit(eta=c, cuts=[-1, c / 2, 2, 3])": rated(stats.norm(1), [-1, 0.5, 2, 3]),
+    "Truncated(OrderedProbit(c, [0, 1, 2]), 2, 3)": table([2, 3], [0.5, 0.5]),
     "DiscreteUniform(lower=-2 * c, upper=3)": known(stats.randint(-2, 4), -3, 0.5, 4),
     "Poisson(rate=3.5 * c)": known(stats.poisson(3.5), -1, 0.5, 1000),
     "Poisson(c - 1)": table([0], [1]),
@@ -234,6 +243,12 @@ ARRAYS = {
         stats.multivariate_normal(V, np.linalg.inv(S)).logpdf([1, -2, 3]),
         V,
         np.diag(np.linalg.inv(S)),
+    ),
+    "x ~ MvStudentT(df=9 * c, loc=V, scale=S)": (
+        [1, -2, 3],
+        stats.multivariate_t(V, S, 9).logpdf([1, -2, 3]),
+        V,
+        np.diag(S) * 9 / 7,
     ),
     "x ~ Wishart(df=5 * c, scale=S)": (
         R,

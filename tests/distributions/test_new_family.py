@@ -15,7 +15,7 @@ from ppl.ir.expr import variate
 from ppl.ir.maths import ONE, ZERO, absolute, exp, gauss, log, log1mexp
 
 
-class Gumbel(Law):
+class Maximum(Law):
     def __init__(self, site, loc, scale):
         self.loc = site.real("loc", loc)
         self.scale = site.positive("scale", scale)
@@ -86,39 +86,39 @@ class TwoHumps(Symmetric):
 
 @pytest.fixture(autouse=True)
 def registered():
-    laws = [family(law) for law in (Gumbel, Rayleigh, SkewLogistic, Ramp, TwoHumps)]
+    laws = [family(law) for law in (Maximum, Rayleigh, SkewLogistic, Ramp, TwoHumps)]
     yield
     for law in laws:
         del FAMILIES[law.__name__]
 
 
-GUMBEL = stats.gumbel_r(1, 2)
+MAXIMUM = stats.gumbel_r(1, 2)
 
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_density_and_cdf_inside_other_families(route):
     x = np.array([0.5, 3.0])
-    truncated = value_of("logpdf(Truncated(Gumbel(1, scale=2), lower=0), x)", route, x=x)
-    assert_close(truncated, GUMBEL.logpdf(x) - GUMBEL.logsf(0))
-    mixed = value_of("cdf(Mixture([0.3, 0.7], [Gumbel(1, 2), Normal(0, 1)]), x)", route, x=x)
-    assert_close(mixed, 0.3 * GUMBEL.cdf(x) + 0.7 * stats.norm.cdf(x))
+    truncated = value_of("logpdf(Truncated(Maximum(1, scale=2), lower=0), x)", route, x=x)
+    assert_close(truncated, MAXIMUM.logpdf(x) - MAXIMUM.logsf(0))
+    mixed = value_of("cdf(Mixture([0.3, 0.7], [Maximum(1, 2), Normal(0, 1)]), x)", route, x=x)
+    assert_close(mixed, 0.3 * MAXIMUM.cdf(x) + 0.7 * stats.norm.cdf(x))
 
 
 def test_draws_follow_from_the_cdf():
-    draws = ppl.parse("x ~ Gumbel(1, 2)").simulate(n=4000, seed=1)["x"]
-    assert stats.kstest(draws, GUMBEL.cdf).pvalue > 1e-6
+    draws = ppl.parse("x ~ Maximum(1, 2)").simulate(n=4000, seed=1)["x"]
+    assert stats.kstest(draws, MAXIMUM.cdf).pvalue > 1e-6
 
 
 def test_a_bad_parameter_is_named():
-    with pytest.raises(ppl.Error, match=r"`scale` of Gumbel \(for `x`\) must be positive"):
-        ppl.parse("x ~ Gumbel(1, -2)").simulate(seed=1)
+    with pytest.raises(ppl.Error, match=r"`scale` of Maximum \(for `x`\) must be positive"):
+        ppl.parse("x ~ Maximum(1, -2)").simulate(seed=1)
 
 
 @pytest.mark.parametrize("method", ["auto", "nuts", "smc"])
 def test_as_prior_and_likelihood(method):
-    model = ppl.parse("data y = [0.3, 2.5]\nm ~ Gumbel(1, 2)\ny ~ Gumbel(m, 1)")
+    model = ppl.parse("data y = [0.3, 2.5]\nm ~ Maximum(1, 2)\ny ~ Maximum(m, 1)")
     m = np.linspace(-8, 8, 2001)
-    density = GUMBEL.pdf(m) * stats.gumbel_r.pdf([[0.3], [2.5]], m).prod(0)
+    density = MAXIMUM.pdf(m) * stats.gumbel_r.pdf([[0.3], [2.5]], m).prod(0)
     assert_means(model.infer(method=method, seed=1), {"m": m @ density / density.sum()})
 
 

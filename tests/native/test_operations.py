@@ -77,6 +77,7 @@ DOMAINS = {
     "ndtri": (SHARE,),
     "log_ndtr": ((-60, 5),),
     "log_gamma_tail": (POSITIVE, POSITIVE, 1.0),
+    "log_skew_ndtr": (REAL, REAL),
     "log_beta_tail": (POSITIVE, POSITIVE, REAL),
     "log_poisson": (POSITIVE, POSITIVE),
 }

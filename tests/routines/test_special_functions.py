@@ -5,16 +5,36 @@ import ctypes
 import numpy as np
 import pytest
 from engine_helpers import assert_close
+from scipy import integrate, stats
 from scipy import special as reference
-from scipy import stats
 
 from ppl.native.library import native
 from ppl.routines import abi, special
 
 WIDE = [1e-3, 0.4, 1, 7.5, 24.9, 25.1, 300, 1e4]
 SHARES = [0, 1e-300, 1e-12, 0.01, 0.3, 0.5, 0.9, 1 - 1e-12, 1]
+
+
+def log_skew_cdf(z, a):
+    """By quadrature of the density, relative to its highest value below z."""
+
+    def log_density(t):
+        return reference.log_ndtr(a * t) - t * t / 2 + np.log(2 / np.pi) / 2
+
+    t = z - np.geomspace(1e-12, 60, 100)
+    top = log_density(t).max()
+    points = [*t[1::5], *(p for p in (-0.1, -0.01, 0, 0.01, 0.1) if t[-1] < p < z)]
+    area, _ = integrate.quad(lambda t: np.exp(log_density(t) - top), t[-1], z, points=points)
+    return top + np.log(area)
+
+
 SPECIAL = {
     "log_ndtr": (reference.log_ndtr, [-np.inf, -1e150, -1e3, -30.1, -29.9, -1, 0, 5, 30, np.inf]),
+    "log_skew_ndtr": (
+        np.vectorize(log_skew_cdf),
+        [-60, -7.5, -0.4, -1e-3, 0, 1e-3, 0.4, 7.5],
+        [-300, -7.5, -0.4, 0, 1e-3, 1, 25],
+    ),
     "ndtri": (reference.ndtri, [*SHARES, -1, 2, np.nan]),
     "log_rising": (
         lambda a, n: np.array([np.log(x + np.arange(k)).sum() for x, k in zip(a, n)]),

@@ -45,7 +45,8 @@ class LawCall:
 
     def argument(self, name: str) -> Value:
         value = self.arguments[name]
-        if isinstance(value, Expr) or (isinstance(value, Array) and self.elementwise):
+        by_element = self.elementwise and name not in FAMILIES[self.family].vectors
+        if isinstance(value, Expr) or (isinstance(value, Array) and by_element):
             return element_of(value, self.call_frame, self.frame, self.indices)
         return value
 

@@ -253,8 +253,11 @@ class Axes:
             function = self.symbols.functions[name]
             given = arguments(node, function.parameters, ())
             return self._form(function.body, {key: forms[value] for key, value in given.items()})
-        if name in KEEP_AXES or (name in FAMILIES and FAMILIES[name].elementwise):
+        if name in KEEP_AXES:
             return self._elementwise(parts)
+        if name in FAMILIES and (family := FAMILIES[name]).elementwise:
+            given = arguments(node, family.required, family.optional, family.alternatives)
+            return self._elementwise([forms[given[x]] for x in given if x not in family.vectors])
         if name in ("min", "max") and len(parts) > 1:
             return self._elementwise(parts)
         if name == "logpdf" and not any(map(_is_vector_family, node.walk())):

@@ -294,7 +294,8 @@ class AxisAnalysis(ProgramAxes):
         return dims * 2 if node.name == "eye" else dims
 
     def _distribution(self, node: tree.Call) -> Dims:
-        shapes = [self.of[argument] for argument in family_arguments(node).values()]
+        given = family_arguments(node)
+        shapes = [self.of[given[name]] for name in given if name not in FAMILIES[node.name].vectors]
         if node.name in VECTOR_FAMILIES:  # every axis of every parameter is the vector's
             vector = self._pair([(dim,) for shape in shapes for dim in shape])
             return vector * 2 if node.name == "Wishart" else vector

@@ -27,7 +27,8 @@ Dims = tuple[Dim, ...]
 Loop = tree.For | tree.Clause
 
 FILLED = ("ones", "zeros", "eye")  # their arguments are lengths
-VECTOR_FAMILIES = ("Dirichlet", "Multinomial", "MvNormal", "Wishart")
+CORRELATED = {"MvNormal": "mean", "MvStudentT": "loc"}  # each with the name of its centre
+VECTOR_FAMILIES = (*CORRELATED, "Dirichlet", "Multinomial", "Wishart")
 
 
 class Gather(NamedTuple):

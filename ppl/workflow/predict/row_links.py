@@ -11,7 +11,7 @@ from ppl.bind.builtin_solvers import is_solver_call
 from ppl.graph.symbol_table import Entry
 from ppl.syntax import tree
 from ppl.workflow.predict.name_dependencies import with_ancestors, with_descendants
-from ppl.workflow.predict.program_axes import VECTOR_FAMILIES, Dim
+from ppl.workflow.predict.program_axes import CORRELATED, VECTOR_FAMILIES, Dim
 from ppl.workflow.predict.reduction_analysis import Clock, ReductionAnalysis
 from ppl.workflow.predict.syntax_edits import conditions_around, is_call_of
 
@@ -83,7 +83,7 @@ class RowLinks:
         along = shapes.following([axis])
         totals = set[tree.Node]()
         for _, part in self._parts():
-            if within_rows and is_call_of(part, "MvNormal") and along & set(shapes.of[part]):
+            if within_rows and is_call_of(part, *CORRELATED) and along & set(shapes.of[part]):
                 totals.add(part)
             if along.isdisjoint(reducing.reduced_axes(part)) or reducing.is_held(part):
                 continue

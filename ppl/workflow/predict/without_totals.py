@@ -15,7 +15,7 @@ from ppl.bind.problem import Structure
 from ppl.syntax import tree
 from ppl.syntax.tree import rebuilt
 from ppl.workflow.predict.probability_shares import shared_out, sharing_calls
-from ppl.workflow.predict.program_axes import Dim, ProgramAxes
+from ppl.workflow.predict.program_axes import CORRELATED, Dim, ProgramAxes
 from ppl.workflow.predict.syntax_edits import family_arguments, is_call_of, rewriter
 
 ANY_TOTAL = 0.5  # with it, both 1 / total and 1 - total are positive
@@ -42,9 +42,8 @@ def _stand_in(node: tree.Node) -> tree.Expression:
     one = tree.Number(span, 1)
     if is_call_of(node, "Multinomial", "Dirichlet"):
         return tree.Call(span, "Normal", (shared_out(node), one))
-    if is_call_of(node, "MvNormal"):
-        mean, *_ = family_arguments(node).values()
-        return tree.Call(span, "Normal", (mean, one))
+    if is_call_of(node, *CORRELATED):
+        return tree.Call(span, "Normal", (family_arguments(node)[CORRELATED[node.name]], one))
     if is_call_of(node, "Categorical"):  # it picks one of the rows, and is no row's own
         count = tree.Call(span, "size", (shared_out(node),))
         return tree.Call(span, "DiscreteUniform", (one, count))
