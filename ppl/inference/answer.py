@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from ppl.ir.statements import Random, Statement
 from ppl.plan.steps import PlanStep
 from ppl.quick_dataclass import dataclass
 from ppl.variables import Marginals
+
+if TYPE_CHECKING:
+    from ppl.plan.row_integrals import RowIntegrals
 
 Progress = Callable[[str, float], None]  # the stage, and the part of it that is done
 
@@ -109,6 +112,7 @@ class Answer:
     undefined: list[str] = field(default_factory=list)  # why some reported draws have no value
     marginals: dict[str, Marginals] | None = None
     sampler: Callable[[int], Draws] | None = None  # of an exact answer
+    by_row: RowIntegrals | None = None  # what the draws leave out, if the planner integrated rows
     warnings: list[str] = field(default_factory=list)
     converged: bool = True
     details: Details = field(default_factory=lambda: Details())

@@ -9,6 +9,7 @@ Units whose terms come from the same statements have one integrand, with a row f
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from ppl.ir.grouping import distinct_rows, starts_of
 from ppl.ir.maths import MINUS_INF, ZERO, select, total
 from ppl.ir.solved_values import solved_value
 from ppl.ir.statements import Random, Role, RoutineCall, Table, grouped, reads_any
-from ppl.ir.walk import rewrite, take, take_all
+from ppl.ir.walk import nodes, rewrite, take_all
 from ppl.passes.discontinuities import jumps_with
 from ppl.passes.joint import Joint
 from ppl.passes.marginalisation import linked_groups
@@ -138,13 +139,13 @@ class _Units:
                 for rows in _rows_by_place(self.unit_of_cell[prior_of == k], units)
             ]
             terms = [
-                take(table.expr, rows)
+                table.take(rows)
                 for table, unit_of_row in zip(self.terms, self.unit_of_row)
                 for rows in _rows_by_place(unit_of_row, units)
             ]
             yield self._integrand(priors, terms)
 
-    def _integrand(self, priors: list[Random], terms: list[Expr]) -> RowIntegrand:
+    def _integrand(self, priors: list[Random], terms: list[Table]) -> RowIntegrand:
         count = priors[0].count
         priors.sort(key=lambda random: random.target[0])  # so that parents come first
         cells = np.array([random.target for random in priors])
@@ -163,8 +164,19 @@ class _Units:
 
         ends = [end for random in priors for end in (random.lower, random.upper)]
         ends = [self.joint.inliner.inline(end, count) for end in ends]
-        log, *ends = rewrite([total(terms), *ends], in_symbols)
+        log, *ends = rewrite([_log_density(terms), *ends], in_symbols)
         return RowIntegrand(cells, symbols, list(zip(ends[::2], ends[1::2])), log)
+
+
+def _log_density(terms: Sequence[Table]) -> Expr:
+    """Where a guard is broken an observation's term may be NaN, which must not hide the zero."""
+    faults = (x for x in nodes(table.expr for table in terms) if x.op == "fault")
+    broken = functools.reduce(Expr.__or__, (x.args[0] for x in faults), ZERO)
+    logs = [
+        select(broken, ZERO, table.expr) if table.origin.role is Role.OBSERVATION else table.expr
+        for table in terms
+    ]
+    return total(logs)
 
 
 class _CallOpener:

@@ -23,14 +23,19 @@ from ppl.passes.row_integrands import RowIntegrand, RowUnits
 class SharedIntegral(NamedTuple):
     integrand: RowIntegrand
     examples: np.ndarray  # one unit of each kind that differs
-    weights: np.ndarray  # how many units are of that kind
+    kinds: np.ndarray  # of each unit
 
     @classmethod
     def of(cls, integrand: RowIntegrand) -> SharedIntegral:
         ends = [end for bounds in integrand.bounds for end in bounds]
         keys = [leaf.value for leaf in columns([integrand.log, *ends])]
-        kind, examples = distinct_rows(keys, integrand.cells.shape[1])
-        return cls(integrand, examples, np.bincount(kind))
+        kinds, examples = distinct_rows(keys, integrand.cells.shape[1])
+        return cls(integrand, examples, kinds)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """How many units are of each kind."""
+        return np.bincount(self.kinds)
 
 
 class RowIntegrals:

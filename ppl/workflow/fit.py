@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -222,19 +223,31 @@ class Fit:
         except UsageError:  # it has no closed form
             return None
 
+    @cached_property
+    def scored(self) -> Fit:
+        """The fit whose observations are scored: without the unknowns that it integrated by row."""
+        answer = self.answer
+        if answer.by_row is None or answer.draws is None:
+            return self
+        from ppl.inference.pointwise.integrated_rows import with_rows_integrated
+
+        bound, draws = with_rows_integrated(self.bound, answer.draws, answer.by_row)
+        answer = dataclasses.replace(answer, draws=draws, by_row=None)
+        return Fit(self.problem, self.binder, answer, self.settings, bound)
+
     def work_to_draw_back(self) -> float:
-        draws = self.answer.draws
-        return 0.0 if draws is None else draws.count * work_to_draw_back(self.bound, draws)
+        bound, draws = self.scored.bound, self.scored.answer.draws
+        return 0.0 if draws is None else draws.count * work_to_draw_back(bound, draws)
 
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
         from ppl.inference.pointwise.likelihood import pointwise
 
-        return pointwise(self.bound, self.draws, self.settings)
+        return pointwise(self.scored.bound, self.scored.draws, self.settings)
 
     def refitted(self, loo: Loo) -> Loo:
         from ppl.workflow.compare.refitting import refitted
 
-        return refitted(self, loo)
+        return refitted(self.scored, loo)
 
     def prior(self, n: int) -> Posterior:
         """Draws of what the fit reports and observes, from the model without its evidence."""

@@ -1,5 +1,7 @@
 """The rule that integrates out each row's own continuous unknowns."""
 
+import textwrap
+
 import numpy as np
 import pytest
 from engine_helpers import assert_means
@@ -12,6 +14,7 @@ from ppl.native.library import Chain
 from ppl.passes import row_integrands
 from ppl.plan import row_integrals
 from ppl.plan.planner import plan_chain
+from ppl.workflow.compare.marginal_likelihood import evidence_of
 
 RNG = np.random.default_rng(2)
 SHOWN = np.tile([-2.0, -1, 0.5, 1, 3], 8)
@@ -151,7 +154,56 @@ query noise
 
 def test_saving_does_not_wait_for_costly_unknowns_to_be_drawn_back(tmp_path):
     data = {"shown": np.tile(SHOWN, 200), "right": np.tile(RIGHT, 200)}
-    posterior = ppl.parse(TWO_CUES + "query noise").infer(data, seed=1)
+    second_answer = "    again[i] ~ Bernoulli(0.9 if seen[i] + 2 * felt[i] > 0 else 0.1)\n"
+    text = f"data again[N]{TWO_CUES}{second_answer}query noise"
+    posterior = ppl.parse(text).infer({**data, "again": data["right"]}, seed=1)
     saved = ppl.load_posterior(posterior.save(tmp_path / "fit.nc"))
     assert saved.mean("noise") == posterior.mean("noise")
     assert not saved.stored_log_likelihood
+
+
+@pytest.mark.parametrize("query", ["", "query noise", "twice = 2 * noise\nquery noise, twice"])
+def test_each_observation_is_scored_by_its_integral(query):
+    posterior = fit(THRESHOLD + query)
+    noise = posterior["noise"].reshape(4, -1, 1)
+    wanted = stats.bernoulli.logpmf(RIGHT, 0.05 + 0.9 * special.ndtr(SHOWN / noise))
+    np.testing.assert_allclose(posterior.log_likelihood()["right"], wanted, rtol=1e-6)
+
+
+def test_scores_where_some_rows_have_no_integral_and_others_a_check():
+    text = """
+    data shown[N], right[N]
+    noise ~ Gamma(3, 2)
+    for i in 1..N:
+        sensed[i] ~ Normal(shown[i], noise)
+        chance = 0.95 if sensed[i] > 0 else (0.05 if sensed[i] > -3 else 2)
+        right[i] ~ Bernoulli(0.6 if shown[i] == 3 else chance)
+    """
+    right = np.where(np.arange(40) == 7, np.nan, RIGHT)
+    posterior = ppl.parse(textwrap.dedent(text)).infer({"shown": SHOWN, "right": right}, seed=1)
+    assert "integrals serve" in str(posterior)
+    noise = posterior["noise"].reshape(4, -1, 1)
+    above, invalid = special.ndtr(SHOWN / noise), special.ndtr((-3 - SHOWN) / noise)
+    chances = (stats.bernoulli.pmf(RIGHT, p) for p in (0.95, 0.05, 0.6))
+    if_above, if_below, fixed = chances
+    wanted = np.where(SHOWN == 3, fixed, if_above * above + if_below * (1 - above - invalid))
+    scores = posterior.log_likelihood()["right"]
+    np.testing.assert_allclose(scores, np.log(np.delete(wanted, 7, 2)), rtol=1e-5)
+
+
+def test_the_evidence_and_leave_one_out_of_two_cues():
+    weights, likelihood = posterior_of_noise(2 * SHOWN / np.sqrt(4 * GRID**2 + 4))
+    prior = stats.gamma.pdf(GRID[:, 0], 3, scale=0.5)
+    log_evidence = np.log(prior @ likelihood.prod(1) * (GRID[1, 0] - GRID[0, 0]))
+    posterior = fit(TWO_CUES + "query noise")
+    estimate = evidence_of(posterior)
+    assert abs(estimate.log_evidence - log_evidence) < 5 * estimate.error + 1e-3
+    assert posterior.loo().elpd == pytest.approx(-np.log(weights @ (1 / likelihood)).sum(), abs=0.1)
+
+
+@pytest.mark.parametrize("method", ["laplace", "vi"])
+def test_a_gaussian_is_fitted_to_what_is_left(method):
+    weights, _ = posterior_of_noise(SHOWN / GRID)
+    posterior = fit(THRESHOLD + "query noise", method=method)
+    assert posterior.converged
+    assert posterior.mean("noise") == pytest.approx(weights @ GRID[:, 0], rel=0.05)

@@ -19,6 +19,7 @@ from ppl.inference.generated_quantities import default_draws
 from ppl.inference.improper import improper_tails
 from ppl.inference.initialise import Starter
 from ppl.inference.mcmc.relabel import labels_of
+from ppl.inference.mcmc.row_certificate import require_solved
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.methods import Method
 from ppl.inference.optimise.mode_search import relabelled
@@ -54,7 +55,7 @@ COPIES = 4  # of each draw, that are held while it is checked
 
 def smooth_plan(bound: Bound, method: Method, off: frozenset[str]) -> Plan:
     """Every discrete variable is summed out, and something continuous is left."""
-    plan = plan_chain(bound, "nuts", off)
+    plan = plan_chain(bound, "nuts", off, reduces=True)
     hint = "auto, smc and map can serve it"
     require_continuous(plan, method, hint=hint)
     if not len(plan.coordinates):
@@ -133,7 +134,11 @@ class SmoothPosterior:
         checked = max(count, min(MIN_CHECKED_DRAWS, MAX_CHECKED_VALUES // sampler.size))
         z = self.rng.standard_normal((checked, sampler.size))
         points = gaussian.centre + gaussian.offsets(z)
+        for chain in sampler.chains:
+            chain.state[self.plan.counters] = 0  # what the search met does not count
         log_p = self.log_densities(points)
+        if self.plan.by_row is not None:
+            require_solved(self.plan.by_row, sampler.chains, checked // WORKERS)
         log_q = gaussian.log_proposal(z)
         possible = log_p > -np.inf
         if not np.isfinite(log_q).all():
@@ -174,6 +179,7 @@ class SmoothPosterior:
             method.value,
             plan,
             Draws(cells, values, self.plan.redrawing()),
+            by_row=self.plan.by_row,
             warnings=warnings,
             converged=not faults,
             details=details,

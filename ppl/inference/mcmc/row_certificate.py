@@ -43,11 +43,11 @@ def certify_rows(block: RowIntegrals, chain: Chain) -> None:
     draw(chain)
 
     claimed = reduced
-    for (integrand, examples, weights), log_total in zip(block.shared, block.log_totals):
+    for (integrand, examples, kinds), log_total in zip(block.shared, block.log_totals):
         log_totals = evaluate(log_total, state, len(examples))
         drawn = dict(zip(integrand.symbols, map(cell, integrand.cells)))
         logs = _value(block, substitute(integrand.log, drawn), state, integrand.cells.shape[1])
-        claimed += logs.sum() - weights @ log_totals
+        claimed += logs.sum() - log_totals[kinds].sum()
         for k in np.unique(np.linspace(0, len(examples) - 1, CHECKED_INTEGRALS).astype(int)):
             cells = integrand.cells[:, examples[k]]
             spread = np.abs(state[cells] - earlier[cells])

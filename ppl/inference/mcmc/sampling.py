@@ -56,6 +56,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
     if plan.by_row is not None:  # a guard within an integral counts nothing
         cuts = audit(bound, settings, everything=True)
         answer.warnings += [text for text in cuts if text not in answer.warnings]
+    answer.by_row = plan.by_row
     answer.plan = steps_of(plan)
     if warmup.jumps_replace_nuts:
         answer.plan = [step for step in answer.plan if not isinstance(step, steps.SampledByNuts)]

@@ -48,7 +48,7 @@ def _integrate_rows(plan: Plan) -> Plan | Declined:
 
     names = plan.names(units.randoms)
     shared = list(map(SharedIntegral.of, units.integrands))
-    rows = sum(int(each.weights.sum()) for each in shared)
+    rows = sum(len(each.kinds) for each in shared)
     nodes = sum(len(each.examples) * NODES ** len(each.integrand.symbols) for each in shared)
     if nodes > GRADIENTS_SAVED * rows and not is_discontinuous(written, units.randoms):
         return Declined(f"too few rows are alike for integrals over {quoted(names)} to pay")
