@@ -44,7 +44,7 @@ class Marginals:
 
     mean: np.ndarray
     sd: np.ndarray
-    quantiles: np.ndarray  # (elements, 3): at 5%, 50% and 95%
+    quantiles: np.ndarray  # (elements, levels): at the `quantile_levels` of their result
     probabilities: np.ndarray | None = None  # (elements, len(Variable.values))
     forms: tuple[str, ...] | None = None  # closed forms by name, such as "Beta(4, 5)"
 
@@ -56,6 +56,19 @@ class Step:
     variables: tuple[str, ...]
     step: str
     why: str
+
+
+def quantile_levels(interval: float | None) -> tuple[float, ...]:
+    """5%, 50% and 95%; and then the ends of the central interval that was asked for, if one was."""
+    if interval is None:
+        return (0.05, 0.5, 0.95)
+    tail = float(f"{(1 - interval) / 2:.12g}")  # 0.025 itself, so that 4,000 times it is 100
+    return (*quantile_levels(None), tail, 1 - tail)
+
+
+def interval_ends(quantiles: np.ndarray) -> np.ndarray:
+    """Of those along the last axis: the interval that was asked for, or else 5% and 95%."""
+    return quantiles[..., 3:] if quantiles.shape[-1] > 3 else quantiles[..., ::2]
 
 
 def unused(name: str, taken: set[str]) -> str:

@@ -30,8 +30,13 @@ class NormalEngine:
     def __init__(self, draws, y):
         self.mu, self.sigma, self.y = draws["mu"], draws["sigma"], y
 
-    def evaluate(self, expression):
-        return {"2 * mu": 2 * self.mu, "mu[1] + 1": self.mu[..., 0] + 1}[expression]
+    def evaluate(self, texts):
+        known = {"2 * mu": 2 * self.mu, "mu[1] + 1": self.mu[..., :1] + 1}
+        axes = {"2 * mu": [2], "mu[1] + 1": []}
+        return [(variable(text, *axes[text]), known[text]) for text in texts]
+
+    def closed_forms(self, texts, interval):
+        return []
 
     def probability(self, predicate):
         return {"mu[1] < 0": (self.mu[..., 0] < 0).mean()}[predicate]

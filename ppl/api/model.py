@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ppl.bind import call_options
 from ppl.bind.problem import Problem, Structure
+from ppl.bind.queries import quantities
 from ppl.bind.shared_headers import with_shared_headers
 from ppl.data import Dataset, gather
 from ppl.errors import UsageError, suggestion
@@ -132,9 +133,9 @@ class Model:
         if drawn:
             structure = structure.without(tree.Observe)
         extra = call_options.statements(symbols.names, given, do, call_options.as_list(condition))
-        queries = tuple(call_options.targets(call_options.as_list(query), "--query", symbols.names))
+        asked = quantities(call_options.as_list(query), "--query", symbols)
         dataset = with_shared_headers(symbols, dataset)
-        return Problem(structure.plus(extra), dataset, queries, drawn)
+        return Problem(structure.plus(extra), dataset, drawn=drawn).asking(asked)
 
     def infer(
         self,
@@ -153,6 +154,7 @@ class Model:
         warmup: int | None = None,
         thin: int = 1,
         seed: int | None = None,
+        interval: float | None = None,
         init: Any = None,
         filter: bool = False,
         along: str | None = None,
@@ -165,7 +167,9 @@ class Model:
         """The posterior. `data` is a mapping, a data frame, a path, or a list of those."""
         from ppl.workflow.fit import solve
 
-        settings = settings_for(method, seed, chains, draws, warmup, thin, off, threads, progress)
+        settings = settings_for(
+            method, seed, chains, draws, warmup, thin, off, threads, progress, interval
+        )
         problem = self.problem(
             data,
             set=set,
@@ -189,6 +193,7 @@ class Model:
         *,
         n: int | None = None,
         seed: int | None = None,
+        interval: float | None = None,
         **inputs: Any,
     ) -> Simulation:
         """Ancestral sampling: what the file or the data would observe is drawn. One draw, or `n`.
@@ -198,7 +203,8 @@ class Model:
         from ppl.workflow.fit import solve
 
         problem = self.problem(data, drawn=True, **inputs)
-        settings = settings_for("rejection", seed, 1, call_options.checked_number("n", n) or 1)
+        count = call_options.checked_number("n", n) or 1
+        settings = settings_for("rejection", seed, 1, count, interval=interval)
         result = solve(problem, settings, kind=Simulation)
         assert isinstance(result, Simulation)
         result.single = n is None
@@ -335,6 +341,7 @@ def settings_for(
     off: Texts = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    interval: float | None = None,
 ) -> Settings:
     """Checked settings. With no seed, one is drawn, and reported with the answer."""
     from ppl.plan.strategies import check_rules
@@ -344,4 +351,5 @@ def settings_for(
     seed = random.SystemRandom().randrange(10**6) if seed is None else seed
     seed = call_options.checked_number("seed", seed)
     rules = check_rules(call_options.as_list(off))
-    return Settings(method, seed, off=rules, progress=progress, **checked)
+    interval = call_options.checked_interval(interval)
+    return Settings(method, seed, off=rules, progress=progress, interval=interval, **checked)

@@ -18,7 +18,6 @@ from ppl.api.model import Model, Simulation, Values, settings_for
 from ppl.bind import call_options
 from ppl.bind.problem import Problem
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.exact.marginals import LEVELS
 from ppl.inference.exact.network_tables import AncestralSampler, States, Tables, Tree
 from ppl.inference.generated_quantities import require_room
 from ppl.native import jit
@@ -120,12 +119,12 @@ class NetworkModel(Model):
         asked = _with_query_listed(asked)
         method = asked.get("method")
         question = self._node_question(
-            data, asked, ("given", "do", "query", "method", "seed", "progress")
+            data, asked, ("given", "do", "query", "method", "seed", "progress", "interval")
         )
         if question is None or method not in (None, "auto", "exact") or self._tree is None:
             return super().infer(data, **asked)
         tree = self._tree
-        settings = settings_for(method or "auto", asked.get("seed"))
+        settings = settings_for(method or "auto", asked.get("seed"), interval=asked.get("interval"))
         stopwatch.begin_inference()
         log_evidence, probabilities = tree.marginals(question.given, question.do)
         if probabilities is None:  # if the evidence is really impossible, this raises
@@ -139,7 +138,7 @@ class NetworkModel(Model):
         engine = _LazyFit(self, question, settings, draw, drawn=False)
         result = Posterior(
             method="exact",
-            marginals=self._marginals(probabilities, question.reported),
+            marginals=self._marginals(probabilities, question.reported, settings.levels),
             sampler=engine.sample,
             log_evidence=log_evidence if question.given else 0.0,
             **self._record(engine, partial(steps.JunctionTree, entries=tree.largest)),
@@ -175,7 +174,9 @@ class NetworkModel(Model):
         result.seconds = stopwatch.seconds()
         return result
 
-    def _marginals(self, probabilities: np.ndarray, nodes: Sequence[int]) -> dict[str, Marginals]:
+    def _marginals(
+        self, probabilities: np.ndarray, nodes: Sequence[int], levels: np.ndarray
+    ) -> dict[str, Marginals]:
         """`probabilities` is [node, state], padded to the node with the most states."""
         values = np.arange(1.0, probabilities.shape[1] + 1)
         sizes = self.tables.sizes.tolist()
@@ -183,7 +184,7 @@ class NetworkModel(Model):
         sd = np.sqrt((probabilities * (values - mean) ** 2).sum(1, keepdims=True))
         # A quantile is the first state at which the CDF reaches its level.
         cdf = np.cumsum(probabilities, 1)[:, None, None]
-        quantiles = 1.0 + (cdf < LEVELS[:, None] - ROUNDING).sum(3)
+        quantiles = 1.0 + (cdf < levels[:, None] - ROUNDING).sum(3)
         return {
             self.variables[k].name: Marginals(
                 mean[k], sd[k], quantiles[k], probabilities[k : k + 1, : sizes[k]]
@@ -196,6 +197,7 @@ class NetworkModel(Model):
         variables = [self.variables[k] for k in engine.question.reported]
         return {
             "seed": engine.settings.seed,
+            "interval": engine.settings.interval,
             "variables": variables,
             "plan": [step(tuple(variable.name for variable in variables)).sentence()],
             "observed": {

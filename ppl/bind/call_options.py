@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,8 +14,6 @@ from ppl.errors import Error, Source, Span, UsageError
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression, parse_target
 
-# One of several targets: up to a comma that is outside backticks and brackets.
-_TARGET = re.compile(r"""(?:`[^`]*`|\[(?:"[^"]*"|[^\]])*+\]|[^,])++""")
 _RANGES = {  # the least and the greatest value of each option
     "seed": (0, 2**63),
     "chains": (1, 1000),
@@ -36,6 +33,17 @@ def checked_number(name: str, value: Any) -> Any:
     if value is not None and not (isinstance(value, int | np.integer) and least <= value <= most):
         raise UsageError(f"`{name}` must be a whole number from {least} to {most:,}, not {value!r}")
     return None if value is None else int(value)
+
+
+def checked_interval(mass: Any) -> float | None:
+    """The mass of a central interval; None stays None."""
+    if mass is None:
+        return None
+    is_number = isinstance(mass, int | float | np.number)
+    if not (is_number and 0 < mass < 1):
+        hint = f"for {mass:g}%, write {mass / 100:g}" if is_number and 1 < mass < 100 else None
+        raise UsageError(f"`interval` must lie between 0 and 1, and is {mass!r}", hint=hint)
+    return float(mass)
 
 
 def require_mappings(**options: Any) -> None:
@@ -58,17 +66,6 @@ def target(text: str, option: str, names: Collection[str]) -> tree.Expression:
     if bracket and name in names and not name.isidentifier():
         text = f"`{name}`[{indices}"
     return parse_target(text, option)
-
-
-def targets(texts: Iterable[str], option: str, names: Collection[str]) -> list[tree.Expression]:
-    """Each text is one target, or several with commas between them."""
-    parts = []
-    for text in texts:
-        if text.strip() in names:  # such as a name with a comma in it
-            parts.append(text)
-        else:
-            parts += _TARGET.findall(text) or [text]
-    return [target(part, option, names) for part in parts]
 
 
 def _value(value: Any, option: str) -> tree.Expression:

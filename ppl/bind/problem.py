@@ -12,6 +12,7 @@ import numpy as np
 from ppl.bind import call_options
 from ppl.bind.binder import Binder
 from ppl.bind.name_checks import review
+from ppl.bind.queries import Quantity
 from ppl.bind.reporting import report
 from ppl.bind.shared_headers import with_shared_headers
 from ppl.bind.targets import Target
@@ -72,6 +73,12 @@ class Problem:
 
     def having(self, **changes: Any) -> Problem:
         return dataclasses.replace(self, **changes)
+
+    def asking(self, quantities: Sequence[Quantity]) -> Problem:
+        """With these reported, and a statement for each that is new."""
+        definitions = [quantity.definition for quantity in quantities if quantity.is_new]
+        queries = tuple(quantity.target for quantity in quantities)
+        return self.having(structure=self.structure.plus(definitions), queries=queries)
 
     def seeded(self, seed: int) -> Problem:
         """The first seed stays, so that a refit under another has the same observers."""

@@ -15,6 +15,7 @@ from ppl.bind.targets import Target
 from ppl.errors import ModelError, suggestion
 from ppl.graph.symbol_table import base_name
 from ppl.ir.consecutive import shifted, where_true
+from ppl.ir.expr import Bounds
 from ppl.syntax import tree
 from ppl.variables import Variable
 
@@ -26,13 +27,9 @@ MAX_BOUNDED_WIDTH = 1e6
 def report(binder: Binder, queries: Sequence[tree.Expression]) -> None:
     """Fill in what the bound model reports and observes, and put known values in their cells."""
     bound = binder.bound
-    wanted = _queried(binder, queries) if queries else _by_default(binder)
-    for name, mask in wanted.items():
-        if mask.any():
-            stored = bound.variables[name]
-            elements = where_true(mask)
-            variable = _describe(binder, name, elements)
-            bound.reported.append(Reported(variable, shifted(elements, stored.first)))
+    bound.reported.extend(
+        queried(binder, queries) if queries else _reported(binder, _by_default(binder))
+    )
     for name, random in binder.random.items():
         stored = bound.variables[name]
         seen = where_true(random & ~np.isnan(stored.known))
@@ -40,6 +37,19 @@ def report(binder: Binder, queries: Sequence[tree.Expression]) -> None:
             variable = _describe(binder, name, seen)
             bound.observed[name] = variable, stored.known.reshape(stored.shape)
     bound.preset_known()
+
+
+def queried(binder: Binder, queries: Sequence[tree.Expression]) -> list[Reported]:
+    return _reported(binder, _queried(binder, queries))
+
+
+def _reported(binder: Binder, masks: dict[str, np.ndarray]) -> list[Reported]:
+    chosen = {name: where_true(mask) for name, mask in masks.items() if mask.any()}
+    variables = binder.bound.variables
+    return [
+        Reported(_describe(binder, name, elements), shifted(elements, variables[name].first))
+        for name, elements in chosen.items()
+    ]
 
 
 def _by_default(binder: Binder) -> dict[str, np.ndarray]:
@@ -80,28 +90,30 @@ def _queried(binder: Binder, queries: Sequence[tree.Expression]) -> dict[str, np
 
 
 def _describe(binder: Binder, name: str, elements: np.ndarray) -> Variable:
-    """The variable's kind and possible values, from its range and from how it is written."""
     stored = binder.bound.variables[name]
     kinds = binder.evaluator.rules.kinds
-    written_kind = kinds.of_name(name, kinds.top)
+    written_kind = stored.enum or kinds.of_name(name, kinds.top)
+    fixed = None if np.isnan(stored.known).all() else stored.known.reshape(stored.shape)
+    variable = Variable(stored.name, stored.axes, "real", elements, fixed)
     bounds = with_known(stored.bounds, stored.known)
+    if stored.boolean and written_kind not in binder.enums:
+        written_kind = BOOLEAN
+    return described(binder, variable, bounds, written_kind)
+
+
+def described(
+    binder: Binder, variable: Variable, bounds: Bounds | None, written_kind: str | None
+) -> Variable:
+    """With its kind and possible values, from its range and from how it is written."""
     low, high, is_integer = bounds or (-np.inf, np.inf, False)
     width = float(high) - float(low)
-
-    variable = Variable(
-        stored.name,
-        stored.axes,
-        "real",
-        elements,
-        fixed=None if np.isnan(stored.known).all() else stored.known.reshape(stored.shape),
-        unbounded=not width <= MAX_BOUNDED_WIDTH,
-    )
+    variable = replace(variable, unbounded=not width <= MAX_BOUNDED_WIDTH)
     if not is_integer:
         return variable
-    labels = binder.enums.get(stored.enum or written_kind or "")
+    labels = binder.enums.get(written_kind or "")
     if labels and low >= 1 and high <= len(labels):
         return replace(variable, kind="label", labels=labels, values=range(1, len(labels) + 1))
-    if low >= 0 and high <= 1 and (stored.boolean or written_kind == BOOLEAN):
+    if low >= 0 and high <= 1 and written_kind == BOOLEAN:
         return replace(variable, kind="boolean", values=range(2))
     values = range(int(low), int(high) + 1) if width < MAX_VALUES else None
     return replace(variable, kind="integer", values=values)

@@ -27,6 +27,7 @@ def _sweep_values(context: click.Context, option: click.Parameter, items: tuple[
 @shared.model_argument
 @shared.input_options
 @shared.sampling_options
+@shared.interval_option
 @graph_questions.run_options
 @shared.repeated("--init", "FILE", "Starting values, in any data format.")
 @shared.repeated("--predict", "FILE", "Report predictions for these new inputs instead.")
@@ -93,6 +94,7 @@ def _run_each(model: str, out: str | None, as_json: bool, options: dict[str, Any
 @shared.input_options
 @shared.integer_option("-n", "The number of draws: 1000 by default, or fewer if each is huge.")
 @shared.seed_option
+@shared.interval_option
 @shared.out_option("Save the draws (.npz, .csv, .nc), a report (.html) or one data set (.json).")
 @shared.json_option
 def simulate(model: str, n: int | None, out: str | None, as_json: bool, **options: Any) -> int:

@@ -67,6 +67,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 seed_option = integer_option(
     "--seed", "Make the run repeatable. By default one is drawn and reported."
 )
+interval_option = click.option(
+    "--interval", metavar="P", type=float, help="The mass of the table's interval, such as 0.95."
+)
 input_options = together(
     data_option,
     repeated("--where", "EXPR", "Keep only the rows of the data for which this holds."),
@@ -74,7 +77,7 @@ input_options = together(
     repeated("--given", "NAME=VALUE", "Observe a variable or an element.", callback=pairs),
     repeated("--condition", "EXPR", "Take a predicate as evidence."),
     repeated("--do", "NAME=VALUE", "Intervene: fix a variable, cut its causes.", callback=pairs),
-    repeated("--query", "NAME", "Report this variable or element only."),
+    repeated("--query", "EXPR", "Report only this: a name, or as in 'gain = a[2] - a[1]'."),
 )
 plan_options = together(
     click.option("--method", metavar="M", help=f"One of {METHODS}. The default is auto."),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,9 @@ import numpy as np
 
 from ppl.data import Labels
 from ppl.variables import Axis, Variable
+
+# Outside any brackets, in the name of an expression: the first element of a - b is (a - b)[1].
+_OPERATOR = re.compile(r"(?:(?<=[\w)\]]) [-+*/^@<>=%!]+ |[+*^@<>])(?![^(\[]*[)\]])")
 
 
 def index_names(axes: Sequence[Axis], offsets: np.ndarray) -> list[str]:
@@ -30,7 +34,8 @@ def element_names(variable: Variable, rows: np.ndarray | slice = slice(None)) ->
     offsets = variable.elements[rows]
     if not variable.axes or not len(offsets):
         return [variable.name] * len(offsets)
-    return [f"{variable.name}[{index}]" for index in index_names(variable.axes, offsets)]
+    stem = f"({variable.name})" if _OPERATOR.search(variable.name) else variable.name
+    return [f"{stem}[{index}]" for index in index_names(variable.axes, offsets)]
 
 
 def offset_of(axes: Sequence[Axis], index: str) -> int | None:

@@ -12,7 +12,7 @@ import numpy as np
 from ppl.ir.statements import Random, Statement
 from ppl.plan.steps import PlanStep
 from ppl.quick_dataclass import dataclass
-from ppl.variables import Marginals
+from ppl.variables import Marginals, quantile_levels
 
 if TYPE_CHECKING:
     from ppl.plan.row_integrals import RowIntegrals
@@ -34,6 +34,12 @@ class Settings:
     init: tuple[np.ndarray, np.ndarray] | None = None  # cells, and their starting values
     threads: int | None = None
     progress: Progress | None = None
+    interval: float | None = None  # the mass of the central interval to report
+
+    @property
+    def levels(self) -> np.ndarray:
+        """Of the quantiles that an exact answer gives."""
+        return np.array(quantile_levels(self.interval))
 
     def streams(self, purpose: int, count: int) -> list[np.random.SeedSequence]:
         """Independent random streams; each purpose has its own."""

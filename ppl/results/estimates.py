@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -15,10 +15,10 @@ from ppl.diagnostics.convergence import diagnose
 from ppl.quick_dataclass import dataclass
 from ppl.results.heavy_tails import estimable_moments
 from ppl.results.record import Record
-from ppl.variables import Variable
+from ppl.variables import Variable, interval_ends, quantile_levels
 
-LEVELS = (0.05, 0.5, 0.95)
 ALL_ROWS = slice(None)
+QUANTILE_KEYS = ("q5", "q50", "q95", "lower", "upper")  # the last two, if an interval was asked for
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,13 @@ class Estimates:
 
     mean: np.ndarray
     sd: np.ndarray
-    quantiles: np.ndarray  # (elements, 3)
+    quantiles: np.ndarray  # (elements, levels)
     probabilities: np.ndarray | None  # (elements, possible values)
+
+    @property
+    def interval(self) -> np.ndarray:
+        """(elements, 2)"""
+        return interval_ends(self.quantiles)
 
 
 @dataclass(frozen=True)
@@ -47,14 +52,17 @@ def estimate(record: Record, variable: Variable, rows: np.ndarray | slice = ALL_
         probabilities = None if exact.probabilities is None else exact.probabilities[rows]
         return Estimates(exact.mean[rows], exact.sd[rows], exact.quantiles[rows], probabilities)
     draws = record.flat_draws(variable)[:, :, rows]
-    return _from_draws(variable, draws, record.may_lack_mean(variable)[rows])
+    levels = quantile_levels(record.interval)
+    return _from_draws(variable, draws, record.may_lack_mean(variable)[rows], levels)
 
 
-def _from_draws(variable: Variable, draws: np.ndarray, may_lack_mean: np.ndarray) -> Estimates:
+def _from_draws(
+    variable: Variable, draws: np.ndarray, may_lack_mean: np.ndarray, levels: Sequence[float]
+) -> Estimates:
     chains, length, count = draws.shape
     total = chains * length
     mean, sd = np.full((2, count), np.nan)
-    quantiles = np.full((count, len(LEVELS)), np.nan)
+    quantiles = np.full((count, len(levels)), np.nan)
     values = possible_values(variable) if total > 1 else None
     probabilities = np.empty((count, len(values))) if values else None
     if not total:
@@ -62,24 +70,24 @@ def _from_draws(variable: Variable, draws: np.ndarray, may_lack_mean: np.ndarray
     for place, block in blocks(draws):
         mean[place], sd[place] = estimable_moments(block, may_lack_mean[place])
         if total > 1:
-            quantiles[place] = _quantiles(block, interpolate=variable.kind == "real")
+            quantiles[place] = _quantiles(block, levels, interpolate=variable.kind == "real")
         if values and probabilities is not None:
             probabilities[place] = _frequencies(block, values)
     return Estimates(mean, sd, quantiles, probabilities)
 
 
-def _quantiles(rows: np.ndarray, interpolate: bool) -> np.ndarray:
+def _quantiles(rows: np.ndarray, levels: Sequence[float], interpolate: bool) -> np.ndarray:
     """As NumPy's "linear" method; without `interpolate`, as "inverted_cdf", which gives a draw."""
     count = rows.shape[1]
     if interpolate:
-        fraction, lower = np.modf(np.multiply(LEVELS, count - 1))
+        fraction, lower = np.modf(np.multiply(levels, count - 1))
         positions = [int(position) + step for step in (0, 1) for position in lower]
         below, above = np.split(order_statistics(rows, positions), 2, axis=1)
         with np.errstate(invalid="ignore"):
             between = (1 - fraction) * below + fraction * above
         quantiles = np.where((below == above) | (fraction == 0), below, between)
     else:
-        quantiles = order_statistics(rows, [math.ceil(level * count) - 1 for level in LEVELS])
+        quantiles = order_statistics(rows, [math.ceil(level * count) - 1 for level in levels])
     return np.where(np.isnan(rows).any(axis=1, keepdims=True), np.nan, quantiles)
 
 
@@ -122,13 +130,10 @@ def element_entries(
     """Each element's figures by its name, as JSON holds them."""
     estimates = estimate(record, variable, rows)
     errors = precision(record, variable, estimates.sd, rows)
-    q5, q50, q95 = estimates.quantiles.T
     columns = {
         "mean": estimates.mean,
         "sd": estimates.sd,
-        "q5": q5,
-        "q50": q50,
-        "q95": q95,
+        **dict(zip(QUANTILE_KEYS, estimates.quantiles.T)),
         "mcse": errors.mcse,
         "ess": errors.ess,
         "rhat": errors.rhat,
@@ -187,6 +192,8 @@ def as_dict(record: Record) -> dict[str, Any]:
         "plan": [plain(asdict(step)) for step in record.plan],
         "seconds": plain(record.seconds),
     }
+    if record.interval is not None:
+        answer["interval"] = record.interval
     return answer | {
         key: entry for key, entry in plain(record.details).items() if key not in answer
     }

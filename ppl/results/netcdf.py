@@ -23,11 +23,12 @@ from ppl.results.files import PathLike, atomic_file
 from ppl.results.record import Record
 from ppl.variables import Axis, Marginals, Step, Variable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The fields of a Record that JSON holds as they are.
 PLAIN_FIELDS = (
     "method",
     "seed",
+    "interval",
     "independent",
     "effective_size",
     "approximate",
@@ -182,7 +183,7 @@ class _SavedResult:
     def keywords(self) -> dict[str, Any]:
         saved = self.description
         variables = [self._variable(entry) for entry in saved["variables"]]
-        stored = {"confined": {}} | saved["fields"]  # the format does not require it
+        stored = {"confined": {}, "interval": None} | saved["fields"]  # format 1 lacks them
         fields = {name: stored[name] for name in PLAIN_FIELDS}
         return fields | {
             "variables": variables,

@@ -146,9 +146,11 @@ def forest(figure: Figure, record: Record, names: Names) -> None:
     chosen = select(figure, record, names, FOREST_LIMIT, lambda v: v.kind == "real")
     (axes,) = canvas.panels(figure, 1, 1, width=7, height=0.7 + 0.24 * len(chosen))
     estimates = [estimate(record, e.variable, slice(e.row, e.row + 1)) for e in chosen]
-    low, _, high = np.concatenate([each.quantiles for each in estimates]).T
+    low, high = np.concatenate([each.interval for each in estimates]).T
     places = np.arange(len(chosen))
-    axes.hlines(places, low, high, color=BLUE, linewidth=2, label="5% to 95%")
+    axes.hlines(
+        places, low, high, color=BLUE, linewidth=2, label=" to ".join(record.interval_names)
+    )
     means = [each.mean[0] for each in estimates]
     axes.plot(means, places, "o", color=canvas.INK, markersize=4, label="mean")
     axes.set_yticks(places, [literal(element.name) for element in chosen])
@@ -184,7 +186,7 @@ def states(figure: Figure, record: Record, names: Names) -> None:
             labels = value_names(variable)
         else:
             marks = _draw_band(axes, variable, estimates)
-            labels = ["mean", "5% to 95%"]
+            labels = ["mean", " to ".join(record.interval_names)]
         axes.legend(
             marks,
             map(literal, labels),
@@ -203,8 +205,8 @@ def states(figure: Figure, record: Record, names: Names) -> None:
 
 
 def _draw_band(axes: Axes, variable: Variable, estimates: Estimates) -> list:
-    q5, _, q95 = estimates.quantiles.T
-    edges, (mean, low, high) = _binned(variable, np.column_stack([estimates.mean, q5, q95]))
+    figures = np.column_stack([estimates.mean, estimates.interval])
+    edges, (mean, low, high) = _binned(variable, figures)
     band = axes.stairs(high, edges, baseline=low, fill=True, color=BLUE, alpha=0.25, lw=0)
     line = axes.stairs(mean, edges, baseline=None, color=BLUE, linewidth=1.3)
     band.sticky_edges.y.clear()  # or the band would touch the panel's edge

@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from ppl.diagnostics.chunks import blocks
+from ppl.bind.call_options import checked_interval
 from ppl.diagnostics.convergence import diagnose
 from ppl.diagnostics.log_likelihood import Pointwise
 from ppl.diagnostics.psis import Loo, leave_one_out_of
-from ppl.errors import Error, UsageError
+from ppl.errors import Error, ModelError, UsageError
 from ppl.quick_dataclass import dataclass
 from ppl.results import export
 from ppl.results.estimates import as_dict, estimate
 from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture
-from ppl.results.heavy_tails import estimable_moments
+from ppl.results.heavy_tails import tail_cautions
 from ppl.results.record import DEFAULT_DRAWS, LARGE_ARRAY, Record, full_array
+from ppl.results.selection import Names, listed
+from ppl.results.subsets import reporting_only
 from ppl.results.summary import DEFAULT_ROWS, Summary
+from ppl.variables import Marginals, Variable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from ppl.results.selection import Names
 
 CHECK_PLOTS = ("prior", "predictive", "prior_predictive")
 POINT_ESTIMATORS = ("map", "em")
@@ -36,8 +38,16 @@ MAX_UNASKED_WORK = 6e10  # a minute, for what a file holds beside the draws
 class Engine(Protocol):
     """What a Posterior asks of the model that it came from."""
 
-    def evaluate(self, expression: str) -> np.ndarray:
-        """The values of a ppl expression, shaped (chain, draw, ...)."""
+    def evaluate(self, texts: Sequence[str]) -> list[tuple[Variable, np.ndarray]]:
+        """Variables and expressions, each with its draws as (chain, draw, elements)."""
+
+    def closed_forms(
+        self, texts: Sequence[str], interval: float | None
+    ) -> list[tuple[Variable, Marginals]]:
+        """The exact summaries of those that have them."""
+
+    def marginals_at(self, interval: float) -> Mapping[str, Marginals]:
+        """The exact summaries of what is reported, with another interval."""
 
     def probability(self, predicate: str) -> float:
         """The posterior probability of a ppl predicate."""
@@ -87,6 +97,68 @@ class Posterior(Record):
             )
         return self.engine
 
+    def __getitem__(self, name: str) -> np.ndarray:
+        """The draws of a variable, element or expression, as (chain, draw, *shape)."""
+        if name in self:
+            return super().__getitem__(name)
+        return Record.__getitem__(*self._reporting(name, summarised=False))
+
+    def _reporting(self, text: str, summarised: bool = True) -> tuple[Posterior, str]:
+        """A result that reports one quantity, and its name there."""
+        if text in self:
+            return self, text
+        result = self._selected([text], summarised)
+        if len(result.variables) != 1:
+            raise UsageError(f"`{text}` is not one quantity", hint="ask for several with query()")
+        return result, result.variables[0].name
+
+    def query(self, names: Names = None, *, interval: float | None = None) -> Posterior:
+        """The same draws, as a result that reports other quantities or another interval.
+
+        `names` are variables, elements, expressions, or definitions such as "gain = a[2] - a[1]".
+        """
+        result = self._with_interval(checked_interval(interval))
+        return result._selected(listed(names)) if listed(names) else result
+
+    def _with_interval(self, interval: float | None) -> Posterior:
+        if interval is None or interval == self.interval:
+            return self
+        marginals = self.marginals
+        if marginals:
+            marginals = self.engine.marginals_at(interval) if self.engine else None
+            if not marginals:
+                raise UsageError(
+                    "this result is exact, and cannot work out its quantiles at other levels",
+                    hint=f"give interval={interval:g} to the call that made it",
+                )
+        return replace(self, interval=interval, marginals=marginals)
+
+    def _selected(self, texts: Sequence[str], summarised: bool = True) -> Posterior:
+        """Without `summarised`, only its draws are wanted."""
+        unreported = [text for text in texts if text not in self]
+        added = self._evaluated(unreported) if unreported else []
+        exact = []
+        if summarised and self.engine and unreported:
+            exact = self.engine.closed_forms(unreported, self.interval)
+        fields = reporting_only(self, texts, added, exact)
+        result = replace(self, engine=None, question="the result of query()", **fields)
+        if summarised:
+            result.warnings = list(dict.fromkeys([*self.warnings, *tail_cautions(result)]))
+        return result
+
+    def _evaluated(self, texts: Sequence[str]) -> list[tuple[Variable, np.ndarray]]:
+        """A mere name that has no draws gets the hints of `locate`."""
+        names = [text for text in texts if not isinstance(text, str) or self.is_name(text)]
+        for name in names:
+            if not self.engine or not isinstance(name, str) or name in self.observed:
+                self.locate(name)
+        try:
+            return self._engine_for(f"evaluating `{texts[0]}`").evaluate(texts)
+        except ModelError as error:
+            if error.span and error.span.source.text in names:
+                raise UsageError(error.message, error.span, error.notes, error.hint) from None
+            raise
+
     def mean(self, name: str) -> Any:
         """The mean of a variable, element or expression: a float, or an array of its shape."""
         return self._moments(name)[0]
@@ -97,8 +169,8 @@ class Posterior(Record):
 
     def _moments(self, name: str) -> list[Any]:
         """The mean and the sd."""
-        is_expression = isinstance(name, str) and not name.isidentifier() and name not in self
-        moments = self._expression_moments(name) if is_expression else self._variable_moments(name)
+        result, name = self._reporting(name, summarised=False)
+        moments = result._variable_moments(name)
         return [np.array(moment) if moment.ndim else float(moment) for moment in moments]
 
     def _variable_moments(self, name: str) -> list[np.ndarray]:
@@ -113,15 +185,6 @@ class Posterior(Record):
             full_array(variable, estimates.mean, known),
             full_array(variable, estimates.sd, known_sd),
         ]
-
-    def _expression_moments(self, expression: str) -> list[np.ndarray]:
-        engine = self._engine_for(f"evaluating `{expression}`")
-        values = np.asarray(engine.evaluate(expression))
-        flat = values.reshape(*values.shape[:2], -1)
-        moments = np.empty((2, flat.shape[2]))
-        for place, rows in blocks(flat):
-            moments[:, place] = estimable_moments(rows)
-        return list(moments.reshape(2, *values.shape[2:]))
 
     def prob(self, predicate: str) -> float:
         """The probability of a predicate, such as `mu[1] < 0`."""
@@ -190,9 +253,15 @@ class Posterior(Record):
         ess = ess[np.isfinite(ess)]
         return float(ess.mean() / np.prod(self.draw_shape)) if len(ess) else 1.0
 
-    def summary(self, rows: int | None = DEFAULT_ROWS) -> Summary:
-        """The table. An array with more than `rows` elements is cut short; None shows all."""
-        return Summary(self, rows)
+    def summary(
+        self, names: Names = None, *, rows: int | None = DEFAULT_ROWS, interval: float | None = None
+    ) -> Summary:
+        """The table: of what is reported, or of `names`, which may be expressions.
+
+        An array with more than `rows` elements is cut short; None shows all.
+        """
+        whole = self.query(interval=interval)
+        return Summary(whole.query(names), rows, whole._reporting)
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
@@ -240,8 +309,8 @@ class Posterior(Record):
     ) -> Figure:
         """Draw density, trace, pairs, forest, states, prior, predictive or prior_predictive.
 
-        `names` are variables or elements. `path` saves the picture as .png, .svg or .pdf.
-        `figure` is an empty figure to draw on, such as pyplot's.
+        `names` are variables, elements or expressions. `path` saves the picture as .png, .svg or
+        .pdf. `figure` is an empty figure to draw on, such as pyplot's.
         """
         from ppl.results import canvas, plots, predictive_plots
 
@@ -255,15 +324,25 @@ class Posterior(Record):
         destination = None if path is None else check_destination(path, PICTURE_FORMATS)
         figure = figure or canvas.Picture()
         if kind in plots.PLOTS:
-            plots.PLOTS[kind](figure, self, names)
+            plots.PLOTS[kind](figure, *self._showing(names))
         elif kind == "prior":
-            predictive_plots.prior_against_posterior(figure, self, self.prior(), names)
+            shown, prior = self._showing(names), self.prior()
+            if shown[0] is not self:
+                prior = prior._selected(listed(names), summarised=False)
+            predictive_plots.prior_against_posterior(figure, shown[0], prior, shown[1])
         else:
             predicted = self.predict(seed=self.seed) if kind == "predictive" else self.prior()
             predictive_plots.predictive(figure, self, predicted, names)
         if destination:
             write_picture(destination, figure)
         return figure
+
+    def _showing(self, names: Names) -> tuple[Posterior, Names]:
+        """A result that reports these, and their names there."""
+        if all(name in self for name in listed(names)):
+            return self, names
+        result = self.query(names)
+        return result, list(result)
 
     def save(self, path: PathLike) -> Path:
         """Write .npz, .csv, .nc or .html, by the extension: the whole file, or nothing."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import field
 from typing import Any, Self
@@ -12,7 +13,7 @@ import numpy as np
 from ppl.data.element_names import element_names, offset_of
 from ppl.errors import LimitError, UsageError, suggestion
 from ppl.quick_dataclass import dataclass
-from ppl.variables import Marginals, Step, Variable
+from ppl.variables import Marginals, Step, Variable, interval_ends, quantile_levels
 
 DEFAULT_DRAWS = 4000  # as many as four usual chains give
 MIN_DEFAULT_DRAWS = 100  # however many elements there are
@@ -30,6 +31,7 @@ class Record:
     draws: Mapping[str, np.ndarray] | None = None  # each (chain, draw, reported elements)
     marginals: Mapping[str, Marginals] | None = None  # exact; they take precedence over draws
     sampler: Callable[[int], Mapping[str, np.ndarray]] | None = None  # n joint draws, one chain
+    interval: float | None = None  # the mass of the central interval, if one was asked for
     independent: bool = False
     effective_size: float | None = None  # of resampled draws
     approximate: bool = False
@@ -111,6 +113,13 @@ class Record:
             hint = f"`{name}` is observed; predict() draws new values of it"
         raise UsageError(f"`{name}` is not among the reported variables", hint=hint)
 
+    def is_name(self, text: str) -> bool:
+        """Whether it is written as a variable, or as one element of a reported one."""
+        variable = self._indexed(text)
+        if variable is None:
+            return text.isidentifier()
+        return bool(re.fullmatch(r"\[[\w\s,]*\]", text.removeprefix(variable.name)))
+
     def _indexed(self, name: str) -> Variable | None:
         """The variable of a name such as `z[3]`. Its own name may hold brackets too."""
         if not name.endswith("]"):
@@ -147,6 +156,12 @@ class Record:
 
     def exact(self, variable: Variable) -> Marginals | None:
         return (self.marginals or {}).get(variable.name)
+
+    @property
+    def interval_names(self) -> list[str]:
+        """Of its two ends, such as "2.5%" and "97.5%"."""
+        levels = np.array(quantile_levels(self.interval))
+        return [f"{100 * level:.10g}%" for level in interval_ends(levels)]
 
     @property
     def draw_shape(self) -> tuple[int, int]:

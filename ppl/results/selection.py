@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -30,7 +30,11 @@ class Element:
 
 
 def listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+    if names is None or isinstance(names, str):
+        return [] if names is None else [names]
+    if not isinstance(names, Iterable):
+        raise UsageError(f"expected a name, an expression or a list of those, and found {names!r}")
+    return list(names)
 
 
 def choose(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from html import escape
 from typing import Any
@@ -28,15 +29,25 @@ ZERO_LOG_EVIDENCE = 1e-9  # the rounding of a total probability of 1
 class Summary:
     """Prints as a table; `summary["mu[1]"]` holds an element's figures as the JSON does."""
 
-    def __init__(self, record: Record, rows: int | None = DEFAULT_ROWS) -> None:
+    def __init__(
+        self,
+        record: Record,
+        rows: int | None = DEFAULT_ROWS,
+        query: Callable[[str], tuple[Record, str]] | None = None,
+    ) -> None:
+        """`query` gives a result that reports an expression, and its name there."""
+        self._query = query
         self._record = record
         self._max_rows = rows
 
     def __getitem__(self, name: str) -> dict[str, Any]:
         """An element's figures; for an array, those of each element by its name."""
-        variable, row = self._record.locate(name)
+        record = self._record
+        if self._query and name not in record:
+            record, name = self._query(name)
+        variable, row = record.locate(name)
         rows = ALL_ROWS if row is None else np.array([row])
-        entries = element_entries(self._record, variable, rows)
+        entries = element_entries(record, variable, rows)
         if row is None and variable.axes:
             return entries
         return next(iter(entries.values()), {})
@@ -53,8 +64,9 @@ class Summary:
         columns = [c for c in COLUMNS if any(row.cells.get(c) for row in self._rows)]
         if not histograms and "histogram" in columns:
             columns.remove("histogram")
+        headings = dict(zip(("lower", "upper"), self._record.interval_names))
         return TextTable(
-            header=["", *columns],
+            header=["", *(headings.get(column, column) for column in columns)],
             rows=[[row.name, *(row.cells.get(c, "") for c in columns)] for row in self._rows],
             remarks=[row.remark for row in self._rows],
             bar_columns=["histogram"],

@@ -14,7 +14,7 @@ from ppl.results.estimates import Estimates, estimate, precision
 from ppl.results.record import Record
 from ppl.variables import Variable
 
-COLUMNS = ("value", "mean", "sd", "5%", "95%", "histogram", "ESS", "R-hat")
+COLUMNS = ("value", "mean", "sd", "lower", "upper", "histogram", "ESS", "R-hat")
 BARS = " ▁▂▃▄▅▆▇█"
 BINS = 12  # of a histogram, each one character wide
 TRIMMED_ONE_IN = 200  # draws, at each end of a histogram
@@ -75,15 +75,15 @@ def _moment_cells(
     variable: Variable, estimates: Estimates, i: int, is_exact: bool
 ) -> dict[str, str]:
     mean, sd = float(estimates.mean[i]), float(estimates.sd[i])
-    low, _, high = estimates.quantiles[i].tolist()
+    low, high = estimates.interval[i].tolist()
     # A heavy tail inflates the sd, which must not round away the interval or an exact mean.
     spread = min((width for width in (sd, high - low) if width > 0), default=math.nan)
     quantile_spread = spread if variable.kind == "real" else math.nan
     return {
         "mean": number(mean, sd if math.isfinite(sd) and not is_exact else spread),
         "sd": number(sd, sd),
-        "5%": number(low, quantile_spread),
-        "95%": number(high, quantile_spread),
+        "lower": number(low, quantile_spread),
+        "upper": number(high, quantile_spread),
     }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,23 +15,21 @@ from ppl.bind.bound import Bound
 from ppl.bind.call_options import checked_number
 from ppl.bind.operators import TESTS
 from ppl.bind.problem import Problem
-from ppl.bind.scope import flattened
+from ppl.bind.queries import Quantity, quantities, self_contained
 from ppl.data import Dataset
 from ppl.diagnostics.psis import Loo
-from ppl.errors import InferenceError, UsageError
+from ppl.errors import LimitError, UsageError
 from ppl.inference import extremes
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.certificate import certified
 from ppl.inference.generated_quantities import (
     checked_report,
-    complete_and_check,
     reported_draws,
     with_report,
     work_to_draw_back,
 )
 from ppl.inference.methods import method_named
 from ppl.ir.arrays import Array
-from ppl.ir.statements import Origin
 from ppl.native import jit
 from ppl.plan.steps import sentences, simulated_observers
 from ppl.results.heavy_tails import tail_cautions
@@ -39,7 +37,10 @@ from ppl.results.posterior import Posterior
 from ppl.results.record import default_draws
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression
+from ppl.variables import Marginals, Variable
+from ppl.workflow.asked_quantities import AskedQuantities, is_whole_variable
 from ppl.workflow.initial_cells import initial_cells
+from ppl.workflow.joint_draws import needs_new_draws, with_every_unknown
 from ppl.workflow.prior_tails import confined_elements
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ class Fit:
         self.answer = answer
         self.settings = dataclasses.replace(settings, progress=None)
         self._unseen = 0  # exact draws that a question needed before the Posterior asked for any
+        self._joint: tuple[Draws | None, Draws | None] | None = None  # the method's, and theirs
 
     def posterior(self, kind: type[Posterior] = Posterior) -> Posterior:
         answer, bound = self.answer, self.bound
@@ -103,6 +105,7 @@ class Fit:
         result = kind(
             method=answer.method,
             seed=self.settings.seed,
+            interval=self.settings.interval,
             variables=[item.variable for item in bound.reported],
             draws=answer.reported,
             marginals=answer.marginals,
@@ -168,30 +171,51 @@ class Fit:
         assert draws is not None and reported is not None
         return with_report(bound, draws, reported, self.settings)
 
-    def evaluate(self, expression: str) -> np.ndarray:
-        """Draws of any expression in the model's variables, shaped (chain, draw, ...)."""
-        node = parse_expression(expression)
+    @property
+    def joint_draws(self) -> Draws | None:
+        """Those with every other unknown too, if there is room."""
+        if self._joint is None or self._joint[0] is not self.answer.draws:
+            joint = with_every_unknown(self.bound, self.draws, self.settings)
+            self._joint = (self.answer.draws, joint)
+        return self._joint[1]
+
+    def _quantities(self, texts: Sequence[str]) -> list[Quantity]:
+        symbols = self.binder.symbols
+        return self_contained(quantities(texts, "<expression>", symbols), symbols)
+
+    def evaluate(self, texts: Sequence[str]) -> list[tuple[Variable, np.ndarray]]:
+        """Any variables or expressions, each with its draws as (chain, draw, elements)."""
         draws = self.draws
-        binder = self.binder.branch(self.bound)
-        bound = binder.bound
-        bound.builder.origin = Origin(expression, node.span)
-        value = binder.evaluator.numeric(node, binder.top)
-        frame, elements, shape = flattened(value, binder.top.frame)
-        cells = frame.store(elements)
-        bound.use(frame.rows, cells)
-        bound.preset_known()
-        (values,), faults = complete_and_check(bound, draws, [cells], self.settings)
-        if faults:
-            hint = "guard it with `if` or `and`, as in `x > 0 and log(x) > 1`"
-            raise InferenceError("this has no value in some draws", node.span, faults, hint)
-        compared = extremes.operand_cells(bound, binder.evaluator.settled)
-        faults = extremes.faults(
-            bound, draws, {expression: cells}, {expression: values}, compared, self.settings
-        )
-        if faults:
-            hint = "narrow the priors, or give the prior on the log or logit scale"
-            raise InferenceError("the draws cannot answer this", node.span, faults, hint)
-        return values.reshape(*values.shape[:2], *shape)
+        asked = AskedQuantities(self.binder.branch(self.bound), self._quantities(texts))
+        if needs_new_draws(asked.binder.bound, draws, asked.cells):
+            draws = self.joint_draws or draws
+        return asked.at(draws, self.settings)
+
+    def closed_forms(
+        self, texts: Sequence[str], interval: float | None
+    ) -> list[tuple[Variable, Marginals]]:
+        """Of those quantities that have one, if the answer is exact."""
+        if self.answer.marginals is None:
+            return []
+        asked = (x._replace(is_new=not is_whole_variable(x)) for x in self._quantities(texts))
+        problems = (self.problem.asking([quantity]) for quantity in asked)
+        return [found for problem in problems for found in self._solved_again(problem, interval)]
+
+    def marginals_at(self, interval: float) -> Mapping[str, Marginals]:
+        """The exact summaries of what is reported, with another interval."""
+        return {x.name: exact for x, exact in self._solved_again(self.problem, interval)}
+
+    def _solved_again(
+        self, problem: Problem, interval: float | None
+    ) -> list[tuple[Variable, Marginals]]:
+        settings = Settings("exact", self.settings.seed, off=self.settings.off, interval=interval)
+        try:
+            result = solve(problem, settings)
+        except (UsageError, LimitError):  # it has no closed form, or none within reach
+            return []
+        if not result.converged or not result.marginals:
+            return []
+        return [(variable, result.marginals[variable.name]) for variable in result.variables]
 
     def probability(self, predicate: str) -> float:
         """In closed form if the answer is exact and this has one too; else a share of the draws."""
@@ -201,27 +225,15 @@ class Fit:
             hint = "use any(...) or all(...)"
             raise UsageError("a probability needs one truth value", node.span, hint=hint)
         is_test = isinstance(node, tree.Binary | tree.Unary) and node.op in (*TESTS, "not")
-        if not is_test and not np.isin(self.evaluate(predicate), (0, 1)).all():
+        if not is_test and not np.isin(self.evaluate([predicate])[0][1], (0, 1)).all():
             hint = f"compare it with something, as in `{predicate.strip()} > 0`"
             raise UsageError("this is a number, not a test", node.span, hint=hint)
         if self.answer.marginals is not None:
-            exact = self._exact_probability(predicate, node)
-            if exact is not None:
-                return exact
-        return float((self.evaluate(predicate) != 0).mean())
-
-    def _exact_probability(self, predicate: str, node: tree.Expression) -> float | None:
-        """Solve the model again, with the predicate as a variable."""
-        span = node.span
-        name = tree.Name(span, f"P({predicate})")
-        truth = tree.Unary(span, "not", tree.Unary(span, "not", node))
-        structure = self.problem.structure.plus([tree.Assign(span, name, truth)])
-        asked = self.problem.having(structure=structure, queries=(name,))
-        try:
-            exact = solve(asked, dataclasses.replace(self.settings, method="exact"))
-            return float(exact.mean(name.name)) if exact.converged else None
-        except UsageError:  # it has no closed form
-            return None
+            truth = tree.Unary(node.span, "not", tree.Unary(node.span, "not", node))
+            asked = self.problem.asking([Quantity(f"P({predicate})", truth, is_new=True)])
+            for _, exact in self._solved_again(asked, None):
+                return float(exact.mean[0])
+        return float((self.evaluate([predicate])[0][1] != 0).mean())
 
     @cached_property
     def scored(self) -> Fit:
@@ -256,7 +268,13 @@ class Fit:
         names = [*(item.variable.name for item in self.bound.reported), *self.bound.observed]
         queries = tuple(tree.Name(span, name) for name in dict.fromkeys(names))
         structure = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
-        settings = Settings("rejection", self.settings.seed, chains=1, draws=checked_number("n", n))
+        settings = Settings(
+            "rejection",
+            self.settings.seed,
+            chains=1,
+            draws=checked_number("n", n),
+            interval=self.settings.interval,
+        )
         return solve(problem.having(structure=structure, queries=queries, drawn=True), settings)
 
     def predict(self, data: Any, seed: int | None, free: bool) -> Posterior:

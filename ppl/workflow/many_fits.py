@@ -23,7 +23,7 @@ from ppl.workflow.tabular import Grid, Tabular
 
 MAX_SHOWN_COLUMNS = 24  # columns of figures in the printed table
 MAX_WARNINGS = 10  # fits whose trouble is given in full
-SAVED_FIGURES = ("mean", "sd", "q5", "q50", "q95", "mcse")
+SAVED_FIGURES = ("mean", "sd", "q5", "q50", "q95", "lower", "upper", "mcse")
 FIT_SCORES = ("log_likelihood", "bic", "log_evidence")  # only point estimates have the first two
 _STATUSES = ("failed", "not converged", "ok")  # the worst first
 
@@ -142,7 +142,7 @@ def _saved_cells(name: str, figures: Summary) -> dict[str, Any]:
     """One variable's columns in a file."""
     if _is_categorical(figures):
         return {f"P({name}={value})": p for value, p in figures["probabilities"].items()}
-    return {f"{name} {figure}": figures[figure] for figure in SAVED_FIGURES}
+    return {f"{name} {figure}": figures[figure] for figure in SAVED_FIGURES if figure in figures}
 
 
 def _shown_cells(name: str, figures: Summary) -> dict[str, Any]:

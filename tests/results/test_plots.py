@@ -90,7 +90,6 @@ def test_awkward_draws_are_drawn(kind):
     [
         (("pie",), "the kinds are"),
         (("mu",), "names='mu'"),
-        (("trace", "sigam"), "did you mean"),
         (("pairs", "sigma"), "two elements"),
         (("states", "A"), "one index"),
         (("predictive", "mu"), "not an observed"),

@@ -57,7 +57,7 @@ def test_labels_with_commas_and_digits_name_elements():
 def test_unknown_names(name, hint):
     assert name not in sampled()
     with pytest.raises(UsageError, match=hint):
-        sampled()[name]
+        sampled(engine=None)[name]
 
 
 def test_a_few_elements_of_a_huge_array_are_not_padded():

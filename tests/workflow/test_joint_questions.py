@@ -34,7 +34,7 @@ def fitted(name):
 def test_a_reported_prediction_keeps_its_link_to_what_is_not_reported(name):
     post, expression, sd = fitted(name)
     assert post.sd(expression) == pytest.approx(sd, rel=0.05)
-    assert np.array_equal(post.engine.evaluate("a + 0"), post["a"])
+    assert np.array_equal(post["a + 0"], post["a"])
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_reported_prediction_keeps_its_link_to_what_is_not_reported(name):
 def test_so_does_one_element_of_a_vector(family, expression, sd):
     post = ppl.parse(f"{FITTED}v ~ {family}").infer(query="v[1]", seed=1)
     assert post.sd(expression) == pytest.approx(sd, rel=0.05, abs=1e-9)
-    assert np.array_equal(post.engine.evaluate("v[1] + 0"), post["v[1]"])
+    assert np.array_equal(post["v[1] + 0"], post["v[1]"])
 
 
 def test_so_it_does_in_a_prediction():

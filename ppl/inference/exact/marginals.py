@@ -16,7 +16,6 @@ from ppl.quick_dataclass import dataclass
 from ppl.routines.discrete_summaries import DiscreteRows, summarise_rows
 from ppl.variables import Marginals
 
-LEVELS = np.array([0.05, 0.5, 0.95])  # of the quantiles that are reported
 MAX_NAMED_ROWS = 1000  # of a variable whose elements are each named, as in "Beta(3, 5)"
 MIN_WEIGHT = 1e-300  # the values next to one with a smaller weight may have underflowed
 MAX_UNDERFLOWING_SHARE = 1e-9  # of a variance, that such values may hold
@@ -137,12 +136,12 @@ class SharedPoints(NamedTuple):
             for weight, point in zip(self.probabilities.T, self.points)
         ]
 
-    def compiled_summary(self, values: range | None) -> Marginals | None:
+    def compiled_summary(self, values: range | None, levels: np.ndarray) -> Marginals | None:
         """If there are many rows, and the points are the values that the variable lists."""
         count = len(self.probabilities)
         if count < MIN_COMPILED_ROWS or values is None or self.points.tolist() != list(values):
             return None
-        return _ManyDiscreteMarginals(self.points, self.probabilities)
+        return _ManyDiscreteMarginals(self.points, self.probabilities, levels)
 
 
 class _ManyDiscreteMarginals(Marginals):
@@ -150,9 +149,11 @@ class _ManyDiscreteMarginals(Marginals):
 
     points: np.ndarray
     probabilities: np.ndarray
+    levels: np.ndarray
 
-    def __init__(self, points: np.ndarray, probabilities: np.ndarray) -> None:
-        vars(self).update(points=points, probabilities=probabilities)  # since it is frozen
+    def __init__(self, points: np.ndarray, probabilities: np.ndarray, levels: np.ndarray) -> None:
+        # It is frozen.
+        vars(self).update(points=points, probabilities=probabilities, levels=levels)
 
     @property
     def mean(self) -> np.ndarray:
@@ -174,25 +175,25 @@ class _ManyDiscreteMarginals(Marginals):
             size=size,
             points=self.points,
             probabilities=self.probabilities,
-            levels=LEVELS - LEVEL_ROUNDING,
+            levels=self.levels - LEVEL_ROUNDING,
             means=np.empty(count),
             sds=np.empty(count),
-            quantiles=np.empty((count, len(LEVELS))),
+            quantiles=np.empty((count, len(self.levels))),
         )
         native(summarise_rows)(rows)
         return rows.means, rows.sds, rows.quantiles
 
 
-def summarise(parts: Mixture, values: range | None) -> Marginals:
+def summarise(parts: Mixture, values: range | None, levels: np.ndarray) -> Marginals:
     """`values` are those of a discrete variable whose probabilities are to be listed."""
     count = len(parts[0][0])
     mean, sd = _mean_and_sd(parts)
     forms = None
     if all(part.is_point for _, part in parts):
         weights = [weight for weight, _ in parts]
-        quantiles = _discrete_quantiles(weights, [part.shift for _, part in parts])
+        quantiles = _discrete_quantiles(weights, [part.shift for _, part in parts], levels)
     else:
-        quantiles = _quantiles(parts)
+        quantiles = _quantiles(parts, levels)
         if len(parts) == 1 and count <= MAX_NAMED_ROWS:
             forms = tuple(map(parts[0][1].form, range(count)))
     probabilities = None if values is None else _probabilities(parts, values)
@@ -251,27 +252,29 @@ def lacks_moments(parts: Mixture, summary: Marginals) -> np.ndarray:
     return lacking
 
 
-def _discrete_quantiles(weights: Sequence[np.ndarray], points: Sequence[np.ndarray]) -> np.ndarray:
+def _discrete_quantiles(
+    weights: Sequence[np.ndarray], points: Sequence[np.ndarray], levels: np.ndarray
+) -> np.ndarray:
     """As [row, level]: the least point at which the masses add up to the level."""
     if not all((a <= b).all() for a, b in itertools.pairwise(points)):
         order = np.argsort(points, 0)
         weights = list(np.take_along_axis(np.array(weights), order, 0))
         points = list(np.take_along_axis(np.array(points), order, 0))
-    quantiles = np.tile(points[0], (len(LEVELS), 1))
+    quantiles = np.tile(points[0], (len(levels), 1))
     below = np.zeros(len(points[0]))
     for weight, next_point in zip(weights, points[1:]):
         below += weight
-        np.copyto(quantiles, next_point, where=below < LEVELS[:, None] - LEVEL_ROUNDING)
+        np.copyto(quantiles, next_point, where=below < levels[:, None] - LEVEL_ROUNDING)
     return quantiles.T
 
 
-def _quantiles(parts: Mixture) -> np.ndarray:
+def _quantiles(parts: Mixture, levels: np.ndarray) -> np.ndarray:
     """As [row, level]."""
     if len(parts) == 1:
         ((_, only),) = parts
-        return np.stack([only.quantile(level) for level in LEVELS], 1)
+        return np.stack([only.quantile(level) for level in levels], 1)
     stacks = _stacked_by_family(parts)
-    return np.stack([_quantile(stacks, level) for level in LEVELS], 1)
+    return np.stack([_quantile(stacks, level) for level in levels], 1)
 
 
 def _quantile(stacks: Mixture, level: float) -> np.ndarray:

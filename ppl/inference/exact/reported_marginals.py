@@ -26,7 +26,7 @@ class _SummarisedRows(NamedTuple):
 
 
 def reported_marginals(
-    bound: Bound, solved: Iterable[tuple[np.ndarray, Mixture | SharedPoints]]
+    bound: Bound, solved: Iterable[tuple[np.ndarray, Mixture | SharedPoints]], levels: np.ndarray
 ) -> tuple[dict[str, Marginals], list[str]]:
     """`solved` gives some reported cells at a time, with their marginals.
 
@@ -41,12 +41,12 @@ def reported_marginals(
             mixture = solution
             if isinstance(mixture, SharedPoints):
                 of_rows = mixture._replace(probabilities=mixture.probabilities[chosen])
-                if summary := of_rows.compiled_summary(variable.values):
+                if summary := of_rows.compiled_summary(variable.values, levels):
                     parts[number].append(_SummarisedRows(rows, summary))
                     continue
                 mixture = mixture.mixture()
             of_variable = [(weight[chosen], part.take(chosen)) for weight, part in mixture]
-            summary = summarise(of_variable, variable.values)
+            summary = summarise(of_variable, variable.values, levels)
             parts[number].append(_SummarisedRows(rows, summary))
             is_unknown = np.isnan(bound.variables[variable.name].known[variable.elements[rows]])
             if (lacks_moments(of_variable, summary) & is_unknown).any():

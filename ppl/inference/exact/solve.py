@@ -79,13 +79,13 @@ class _Solution:
     def log_evidence(self) -> float:
         return sum(solver.log_evidence for solver in self.solvers)
 
-    def summarised(self, bound: Bound) -> _Solution:
+    def summarised(self, bound: Bound, levels: np.ndarray) -> _Solution:
         if not math.isfinite(self.log_evidence):
             return self
         solved = (
             marginal for solver in self.solvers for marginal in solver.marginals_by_question()
         )
-        marginals, undefined = reported_marginals(bound, solved)
+        marginals, undefined = reported_marginals(bound, solved, levels)
         return replace(self, marginals=marginals, undefined=undefined)
 
     def agrees_with(self, narrower: _Solution) -> bool:
@@ -201,7 +201,7 @@ def _with_predictions(
             solution = _Solution.of(joint, settings, questions)
         except NotExact as reason:
             raise _root_cause(reason, fitted, joint, settings) from None
-        return solution.summarised(bound)
+        return solution.summarised(bound, settings.levels)
 
     reach = FIRST_REACH
     solution = solved(reach)

@@ -59,6 +59,7 @@ def _posterior(problem: Problem, timeline: Timeline, settings: Settings) -> Post
     return Posterior(
         method=answer.method,
         seed=settings.seed,
+        interval=settings.interval,
         variables=[_by_step(timeline, reported) for reported in bound.reported],
         draws=answer.reported,
         marginals=answer.marginals,

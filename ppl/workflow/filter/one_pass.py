@@ -38,7 +38,7 @@ def in_one_pass(
     variables = [reported.variable for reported in timeline.bound.reported]
     names = tuple(variable.name for variable in variables)
     marginals = {
-        variable.name: summarise(mixture, variable.values)
+        variable.name: summarise(mixture, variable.values, settings.levels)
         for variable, mixture in zip(variables, mixtures)
     }
 

@@ -5,7 +5,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from ppl.distributions.numeric import NumericBeta, NumericGamma, NumericStudentT
-from ppl.inference.exact.marginals import LEVELS, Marginal, summarise
+from ppl.inference.exact.marginals import Marginal, summarise
+from ppl.variables import quantile_levels
+
+LEVELS = np.array(quantile_levels(0.99))
 
 ROWS, PARTS_OF_EACH = 3, 50
 
@@ -33,7 +36,7 @@ def test_many_parts_of_several_families_on_several_rows():
     weights[4::5] /= 100  # so that no quantile falls on a point mass
     weights /= weights.sum(0)
 
-    quantiles = summarise(list(zip(weights, parts)), None).quantiles
+    quantiles = summarise(list(zip(weights, parts)), None, LEVELS).quantiles
 
     for level, x in zip(LEVELS, quantiles.T):
         assert_allclose(sum(weight * cdf(x) for weight, cdf in zip(weights, cdfs)), level)
