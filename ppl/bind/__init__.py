@@ -6,6 +6,7 @@
     variable_binder.py binds one variable, or one recurrence
     inputs.py          `data` declarations
     definer.py         the `~`, `=`, `observe` and `do` statements of one variable
+    pair_definer.py    `(choice, time) ~ ...`, which defines two
     evaluator.py       an expression's value on every iteration of its loops at once
     comprehensions.py  the loops within an expression
     equal_calls.py     calls of inner models and of recursive functions, each solved once

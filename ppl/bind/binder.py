@@ -21,6 +21,7 @@ from ppl.bind.guards import drop_needless_number_checks
 from ppl.bind.inputs import Inputs
 from ppl.bind.missing_cells import blank_cells
 from ppl.bind.name_checks import MISSING_CELL
+from ppl.bind.pair_definer import PairDefiner
 from ppl.bind.scope import Scope, Value, fixed, flattened
 from ppl.bind.soundness import check_soundness
 from ppl.bind.stored import Stored
@@ -68,6 +69,7 @@ class Binder(VariableBinder):
     def _open_scopes(self) -> None:
         """Make whatever writes to the bound model."""
         self.builder = self.bound.builder
+        self._halves: dict[str, PairDefiner] = {}
         self.top = Scope(self.builder.root(), {}, self._lookup, self._lookup_blanks)
         self.blocks = Blocks(self.symbols, self.evaluator, self.top)
         self.inputs = Inputs(self.evaluator.rules, self.dataset, self.bound, self.default)
@@ -203,4 +205,6 @@ class Binder(VariableBinder):
         return given
 
     def _definer(self, name: str) -> Definer:
+        if any(entry.pair for entry in self.symbols.about[name]):
+            return PairDefiner(name, self.blocks, self.bound, self._given[name], self._halves)
         return Definer(name, self.blocks, self.bound, self._given[name])

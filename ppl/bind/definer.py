@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.bind.bound import ComputedObservation
 from ppl.bind.element_layout import ElementLayout, Part
-from ppl.bind.evidence_tables import condition_table, observation
+from ppl.bind.evidence_tables import condition_table, observation, require_no_choice
 from ppl.bind.scope import numeric, on_rows_of
 from ppl.bind.stored import Stored, hull
 from ppl.bind.targets import Placed
@@ -82,6 +82,7 @@ class Definer(ElementLayout):
                 in_turn = distribution.joint and rows is not is_known
                 with self.builder.defining(recurrence=True) if in_turn else nullcontext():
                     law = distribution.at(elements.frame, elements.indices, vector)
+                require_no_choice(part.entry, law)
                 self._require_complete_blocks(part, elements, law)
                 self.stored.boolean = law.boolean
                 add(part, elements, law, distribution.joint)

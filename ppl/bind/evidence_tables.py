@@ -15,6 +15,7 @@ from ppl.bind.builtin_functions import SCALAR_FUNCTIONS
 from ppl.bind.evaluator import Evaluator
 from ppl.bind.scope import Scope, fixed, on_rows_of
 from ppl.bind.targets import Target, require_same_shape
+from ppl.distributions.choices import choices_of
 from ppl.distributions.law import Distribution, Law
 from ppl.errors import DataError, InferenceError, ModelError
 from ppl.graph.symbol_table import Entry, base_name
@@ -53,11 +54,21 @@ def add_evidence(bound: Bound, entry: Entry, scope: Scope, evaluator: Evaluator)
         raise ModelError("`~` needs a distribution", entry.value.span)
     require_same_shape(scope.frame, value, entry.target, distribution, entry.value)
     law = distribution.at(frame, indices, on_rows_of(scope.frame, value))
+    require_no_choice(entry, law)
     text = entry.target.span.text
     offsets = _places(bound, entry.target, scope, evaluator, frame.count)
     bound.observations.append(
         observation(entry, scope, frame, law, distribution.joint, x, offsets, lambda _: text)
     )
+
+
+def require_no_choice(entry: Entry, law: Law) -> None:
+    """A time alone would quietly be that of either choice, where Stan means the upper boundary."""
+    if choices_of(law) is not None:
+        assert entry.target is not None
+        message = "this distribution gives a choice and a time, so it needs a pair on its left"
+        hint = f"write (choice, {entry.target.span.text}) ~ ..."
+        raise ModelError(message, entry.target.span, hint=hint)
 
 
 def _places(

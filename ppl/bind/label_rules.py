@@ -117,7 +117,8 @@ class LabelRules:
         self, entry: Entry, target: tree.Expression, enum: str, place: Surroundings
     ) -> None:
         if isinstance(entry.node, tree.Sample):
-            self._check_drawn_value(entry, target, place)
+            if not entry.is_choice:  # the runners of a race have no order
+                self._check_drawn_value(entry, target, place)
         else:
             self._expect_label(entry.value, enum, target.span.text, place)
 

@@ -4,13 +4,16 @@ Importing a module registers its families, so a new file needs only to be named 
 """
 
 from ppl.distributions import (  # noqa: F401
+    choices,
     combinators,
     continuous,
+    diffusion,
     discrete,
     mixtures,
     multivariate,
     ordered,
     ordinal,
+    response_times,
     skewed,
     uncommon,
     vector_t,

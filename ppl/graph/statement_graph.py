@@ -58,7 +58,15 @@ def statement_graph(symbols: SymbolTable) -> nx.DiGraph:
             for source in sources.get(parent.name, ()):
                 known = graph.edges[source, key]["index"] if graph.has_edge(source, key) else ()
                 graph.add_edge(source, key, index=tuple(dict.fromkeys((*known, way))))
+    for time, choice in _pairs(keys):  # a choice is drawn given its time
+        graph.add_edge(time, choice, index=("same",), is_pair=True)
     return graph
+
+
+def _pairs(keys: dict[Entry, str]) -> list[tuple[str, str]]:
+    choices = {entry.pair: key for entry, key in keys.items() if entry.is_choice}
+    times = ((entry.pair, key) for entry, key in keys.items() if not entry.is_choice)
+    return [(key, choices[pair]) for pair, key in times if pair is not None]
 
 
 def _index_map(symbols: SymbolTable, entry: Entry, indices: tuple[tree.Expression, ...]) -> str:
@@ -77,11 +85,13 @@ def _index_map(symbols: SymbolTable, entry: Entry, indices: tuple[tree.Expressio
 
 
 def binding_order(graph: nx.DiGraph) -> list[list[str]]:
-    """Variables in groups, parents first. A group of several reads its own members."""
+    """Variables in groups, parents first. A group of several reads itself, or is a pair."""
     names = nx.DiGraph()
     by_node = dict(graph.nodes(data="name"))
     names.add_nodes_from(name for name in by_node.values() if name is not None)
     names.add_edges_from((by_node[a], by_node[b]) for a, b in graph.edges if by_node[b] is not None)
+    pairs = (edge for *edge, is_pair in graph.edges(data="is_pair") if is_pair)
+    names.add_edges_from((by_node[choice], by_node[time]) for time, choice in pairs)
     place = {name: number for number, name in enumerate(names)}
     condensed = nx.condensation(names)
     members = {

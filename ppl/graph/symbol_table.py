@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from functools import cached_property
 
 import networkx as nx
@@ -28,10 +28,15 @@ Reference = tuple[tree.Name, tuple[tree.Expression, ...]]  # a name, and the ind
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A statement, with the loops and branches around it."""
+    """A statement, with the loops and branches around it. A pair has an entry for each half."""
 
     node: Defining | tree.Condition | tree.Factor
     context: Context
+    pair: tree.Pair | None = None
+
+    @property
+    def is_choice(self) -> bool:
+        return self.pair is not None and self.target is self.pair.choice
 
     @property
     def target(self) -> tree.Expression | None:
@@ -248,6 +253,10 @@ def _collect(
         elif isinstance(node, tree.Assign) and loop and isinstance(node.target, tree.Name):
             named = symbols.locals.setdefault(loop, {})
             named.setdefault(node.target.name, []).append(Entry(node, context))
+        elif isinstance(node, tree.Sample) and isinstance(pair := node.target, tree.Pair):
+            errors += _faults_of_pair(pair, is_inner=symbols is not top)
+            for half in (pair.choice, pair.time):
+                symbols.entries.append(Entry(replace(node, target=half), context, pair))
         elif isinstance(node, Defining | tree.Condition | tree.Factor):
             symbols.entries.append(Entry(node, context))
         elif context or symbols is not top:
@@ -258,6 +267,20 @@ def _collect(
             symbols.queries += node.targets
         elif isinstance(node, tree.Data | tree.Enum | tree.Function | tree.InnerModel):
             _declare(top, node, declared, errors)
+
+
+def _faults_of_pair(pair: tree.Pair, is_inner: bool) -> Iterator[Error]:
+    if is_inner:
+        yield ModelError("an inner model cannot have a pair on the left of `~`", pair.span)
+    for half in (pair.choice, pair.time):
+        if base_name(half) is None:
+            hint = (
+                'compute it as an input, as in `data upper[N] = key == "right"`; '
+                "for times in milliseconds, write Affine(d, 0, 1000)"
+            )
+            yield ModelError("each half of a pair must be a variable", half.span, hint=hint)
+    if (name := base_name(pair.choice)) and name == base_name(pair.time):
+        yield ModelError(f"`{name}` cannot be both the choice and the time", pair.span)
 
 
 def _declare(

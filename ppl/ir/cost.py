@@ -30,6 +30,7 @@ _SCALAR = {
     **dict.fromkeys(("ndtri", "log_gamma_tail", "log_beta_tail"), 200.0),
     "log_von_mises_arc": 2000.0,
     "log_skew_ndtr": 1500.0,
+    "log_wiener_tail": 400.0,
     "log_poisson": 25.0,
     "bisect": 3000.0,
     "gather": 1.0,

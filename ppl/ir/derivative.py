@@ -38,18 +38,22 @@ DIFFERENCE_STEP = 1e-5  # about the cube root of the rounding error, the best fo
 MAX_DIGAMMA_ARGUMENT = 1e8  # past this, digamma(a + n) - digamma(a) loses more than log1p(n / a)
 
 
-def _by_difference(position: int) -> Partial:
-    """For the shape arguments of incomplete gamma and beta functions, which have no closed form."""
+def _scale_of_shape(shape: Expr) -> Expr:
+    """A function of a shape changes on the scale of a small one, and of a large one's root."""
+    return shape / (1 + shape) ** 0.5
+
+
+def _by_difference(position: int, scale: Callable[[Expr], Expr] = _scale_of_shape) -> Partial:
+    """For a partial with no closed form. The function changes little within `scale` of a point."""
 
     def partial(y: Expr, *args: Expr) -> Expr:
-        shape = args[position]
-        # These functions change on a scale of the shape if it is small, and of its root if not.
-        step = DIFFERENCE_STEP * shape / (1 + shape) ** 0.5
+        point = args[position]
+        step = DIFFERENCE_STEP * scale(point)
 
         def at(value: Expr) -> Expr:
             return make(y.op, *args[:position], value, *args[position + 1 :])
 
-        return (at(shape + step) - at(shape - step)) / (2 * step)
+        return (at(point + step) - at(point - step)) / (2 * step)
 
     return partial
 
@@ -146,6 +150,13 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
     ),
     "log_gamma_tail": (_by_difference(0), _gamma_tail, None),
     "log_beta_tail": (_by_difference(0), _by_difference(1), _beta_tail),
+    "log_wiener_tail": (
+        _by_difference(0, lambda time: time),
+        _by_difference(1, lambda start: start * (1 - start)),
+        _by_difference(2, lambda drift: 1 + absolute(drift)),
+        _by_difference(3, lambda sd: 1 + sd),
+        None,
+    ),
 }
 _GATES = ("select", "weigh", "min", "max")  # they may pass down an adjoint of exactly zero
 

@@ -114,6 +114,11 @@ def constraint(allowed: Expr) -> Expr:
     return select(allowed, ZERO, MINUS_INF)
 
 
+def seamless(test: Expr, first: Expr, second: Expr) -> Expr:
+    """A `select` between two formulas of one smooth function, so that the test makes no step."""
+    return select(stop_gradient(test), first, second)
+
+
 def shift_for(largest: Expr) -> Expr:
     """What to subtract from logs before exponentiating them. It cancels, so it has no gradient."""
     return stop_gradient(clamp(largest, -MAX_SHIFT, MAX_SHIFT))

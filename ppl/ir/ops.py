@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ppl.quick_dataclass import dataclass
-from ppl.routines import special
+from ppl.routines import special, wiener_tails
 
 TINY = 5e-324  # as a lower bound, it says "strictly positive"
 VERY_LOW = -1e30  # as a lower bound, it says "finite"; a few such can be multiplied
@@ -232,4 +232,6 @@ OPS: dict[str, Op] = {
     "log_von_mises_arc": Op(_vectorised(special.log_von_mises_arc), _fixed(-inf, 0.0)),
     "log_gamma_tail": Op(_vectorised(special.log_gamma_tail), _fixed(-inf, 0.0)),
     "log_beta_tail": Op(_vectorised(special.log_beta_tail), _fixed(-inf, 0.0)),
+    # And this in `routines.wiener_tails`.
+    "log_wiener_tail": Op(_vectorised(wiener_tails.log_wiener_tail), _fixed(-inf, 0.0)),
 }

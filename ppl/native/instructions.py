@@ -10,7 +10,7 @@ from ppl.ir.walk import loop_parts, nodes
 from ppl.native import elementary
 from ppl.native.library import linked_symbol
 from ppl.native.llvm_writer import Writer
-from ppl.routines import special, variates
+from ppl.routines import special, variates, wiener_tails
 
 # These are written into the text. Any other number is an argument of the kernel.
 _LITERALS = (0.0, 1.0, -1.0, math.inf, -math.inf)
@@ -60,7 +60,7 @@ def _ndtr(w: Writer, x: str) -> str:
 
 _IN_C_LIBRARY = ("pow", "log10", "sin", "cos", "tan", "atan2", "erf", "lgamma")
 
-# From doubles to a double. Those that are missing are the routines of `routines.special`.
+# From doubles to a double. Those that are missing are routines.
 _ARITHMETIC: dict[str, Emit] = {
     "add": Writer.add,
     "sub": Writer.sub,
@@ -184,7 +184,8 @@ class ExpressionCode:
             return self._fault(x)
         if x.op in LOOPS:
             return self._loop(x)
-        return w.each_lane(linked_symbol(getattr(special, x.op)), *map(self.number, x.args))
+        routine = getattr(special, x.op, None) or getattr(wiener_tails, x.op)
+        return w.each_lane(linked_symbol(routine), *map(self.number, x.args))
 
     def _same_on_all_rows(self, leaf: Expr) -> str:
         w = self.w

@@ -15,7 +15,7 @@ from ppl.passes.called_functions import function_statements, marked_parameters
 from ppl.passes.joint import Joint
 
 _TESTS = ("lt", "le", "and", "or", "not")
-_TAKES_TESTS = ("and", "or", "not", "fault")
+_TAKES_TESTS = ("and", "or", "not", "fault", "stop_gradient")
 
 
 def is_discontinuous(joint: Joint, among: Sequence[Random] = ()) -> bool:
@@ -65,5 +65,6 @@ def _causes_of_jumps(x: Expr) -> list[Expr]:
         return []
     if x.op == "select":
         condition, *branches = x.args
-        return [condition, *_tests_among(branches)]
+        is_seamless = condition.op == "stop_gradient"
+        return _tests_among(branches) + ([] if is_seamless else [condition])
     return _tests_among(x.args)

@@ -185,6 +185,8 @@ def _atom(node: tree.Node) -> list[Fragment]:
             return [":"]
         case tree.Index(_, base, indices):
             return [(base, ATOM), "[", *_commas(indices), "]"]
+        case tree.Pair(_, choice, time):
+            return ["(", *_commas([choice, time]), ")"]
         case tree.ListOf(_, items):
             return ["[", *_commas(items), "]"]
         case tree.Comprehension():

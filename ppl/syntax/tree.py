@@ -179,6 +179,14 @@ class Inquiry(Expression):
     draws: Expression | None = None  # of `using N draws`
 
 
+@dataclass(frozen=True, eq=False)
+class Pair(Expression):
+    """`(choice, time)`, which stands only on the left of `~`. Each is a Name or an Index."""
+
+    choice: Expression
+    time: Expression
+
+
 class Statement(Node):
     pass
 
@@ -205,7 +213,7 @@ class Enum(Statement):
 class Sample(Statement):
     """`target ~ distribution`."""
 
-    target: Expression  # a Name, an Index, or a function of data such as `log(y)`
+    target: Expression  # a Name, an Index, a Pair, or a function of data such as `log(y)`
     distribution: Expression
     enum: str | None = None
 

@@ -165,6 +165,11 @@ def _sample(span: Span, parts: Parts) -> tree.Sample:
 
 
 @rule
+def _pair(span: Span, parts: Parts) -> tree.Pair:
+    return tree.Pair(span, *_items(parts[1:-1]))
+
+
+@rule
 def _assign(span: Span, parts: Parts) -> tree.Assign:
     return tree.Assign(span, parts[0].value, parts[-1].value, _optional(parts, "labelled"))
 

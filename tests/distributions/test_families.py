@@ -82,6 +82,21 @@ def mixture(weight, first, second):
     )
 
 
+def ballistic(span, threshold, drift, sd):
+    nodes, weights = np.polynomial.legendre.leggauss(30)
+    distances, weights = threshold - span * (nodes + 1) / 2, weights / 2
+    rate = stats.truncnorm(-drift / sd, np.inf, drift, sd)
+
+    def rates(x):
+        return np.outer(1 / x, distances)
+
+    return Reference(
+        lambda x: np.log(rate.pdf(rates(x)) * rates(x) @ weights / x),
+        lambda x: rate.sf(rates(x)) @ weights,
+        np.array([0.05, 0.2, 0.4, 1, 5, 1e4]),
+    )
+
+
 def circular(mean, kappa):
     law = stats.vonmises(kappa, mean)
     return Reference(law.logpdf, lambda x: law.cdf(x) - law.cdf(-np.pi), np.linspace(-3, 3, 9))
@@ -117,6 +132,9 @@ SCALARS = {
     "Exponential(rate=2 * c)": known(stats.expon(0, 0.5), -1, 0, 1000),
     "Weibull(shape=1.5 * c, scale=2)": known(stats.weibull_min(1.5, scale=2), -1, 0, 100),
     "Weibull(c, 2)": known(stats.expon(0, 2), 0),
+    "Wald(mean=2 * c, shape=4)": known(stats.invgauss(0.5, scale=4), -1, 0),
+    "ExGaussian(mu=c, sigma=2, tau=3)": known(stats.exponnorm(1.5, 1, 2)),
+    "Ballistic(span=0.5, threshold=1, drift=c, sd=2)": ballistic(0.5, 1, 1, 2),
     "Pareto(shape=3 * c, minimum=2)": known(stats.pareto(3, scale=2), 1, 2, 1e30),
     "ChiSquared(df=5 * c)": known(stats.chi2(5), -1, 0),
     "FisherF(df1=5 * c, df2=9)": known(stats.f(5, 9), -1, 0),
@@ -355,4 +373,5 @@ def test_flat_priors(text):
 
 
 def test_no_family_is_left_out():
-    assert set(FAMILIES) <= set(re.findall(r"(\w+)\(", " ".join([*SCALARS, *ARRAYS, *IMPROPER])))
+    tested = re.findall(r"(\w+)\(", " ".join([*SCALARS, *ARRAYS, *IMPROPER]))
+    assert set(FAMILIES) <= {*tested, "Wiener", "Race"}  # pairs have tests of their own

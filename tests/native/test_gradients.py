@@ -43,6 +43,9 @@ FACTORS = [
     "sum(logpdf(OrderedProbit(9 * x, c), k) + logpdf(OrderedLogistic(9 * x, c), k))\n"
     "c = cumsum(exp(x[1..3]))\nk = 1 + (1..n) % 4",
     f"logpdf(MvStudentT(exp(x[1]), x, {SPD}), sin(1..n))",
+    "sum(logpdf(Wiener(exp(x[1]), x, sigmoid(x), 0.1, x[2] ^ 2), 0.1 + exp(2 * x[1] + x - 1.6)))",
+    "sum(logpdf(Race([Ballistic(exp(3 * x), 1 + exp(3 * x), 9 * x, 1), Wald(exp(x), 1)]), 2))",
+    "sum(logpdf(Truncated(ExGaussian(x, 1, exp(4 * x)), upper=1), 0))",
     "prod(1 + x / 9) + sd(x) + logsumexp(x) + max(x) - min(x)",
     "prod(x * ((1..n) > 1))",
     "sum(sin(cumsum(x))) + sort(x) @ (1..n)",

@@ -73,6 +73,7 @@ DOMAINS = {
     "pow": (POSITIVE, REAL),
     "log_rising": (POSITIVE, POSITIVE),
     "log_von_mises_arc": ((-4, -1), (-0.9, 2), POSITIVE),
+    "log_wiener_tail": ((0.02, 0.5), SHARE, REAL, (0, 3), 1.0),
     "tan": (SHARE,),
     "ndtri": (SHARE,),
     "log_ndtr": ((-60, 5),),

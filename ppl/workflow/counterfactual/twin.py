@@ -159,6 +159,10 @@ class _TwinDefiner(Definer):
 
     def __init__(self, plain: Definer, twin: TwinBinder) -> None:
         super().__init__(plain.name, plain.blocks, plain.bound, plain.given)
+        for entry in self.blocks.symbols.about[self.name]:
+            if entry.pair is not None:
+                message = "--what-if cannot change the distribution of a pair"
+                raise UsageError(message, entry.pair.span, hint="predict at the new inputs instead")
         self.twin = twin
         self.actual = twin.actual.bound.variables.get(self.name)
         self.was_random = twin.actual.random.get(self.name, np.zeros(0, bool))

@@ -299,7 +299,7 @@ class AxisAnalysis(ProgramAxes):
         if node.name in VECTOR_FAMILIES:  # every axis of every parameter is the vector's
             vector = self._pair([(dim,) for shape in shapes for dim in shape])
             return vector * 2 if node.name == "Wishart" else vector
-        if node.name == "Mixture":  # the first axis of its components only lists them
+        if node.name in ("Mixture", "Race"):  # the first axis of its components only lists them
             return shapes[-1][1:]
         return self._pair(shapes) if FAMILIES[node.name].elementwise else ()
 

@@ -112,6 +112,8 @@ class ReductionRewrite:
 
     def _target(self, node: tree.Expression) -> tree.Expression:
         """The left side of a statement: its indices are places among the new rows."""
+        if isinstance(node, tree.Pair):
+            return rebuilt(node, self._target)
         if not isinstance(node, tree.Index):
             return node
 

@@ -12,7 +12,9 @@ from ppl.workflow.predict.program_axes import ProgramAxes
 
 def as_variable(shapes: ProgramAxes, node: tree.Statement) -> tree.Statement:
     """A statement about a function of data, as one about a variable. Others are unchanged."""
-    if not isinstance(node, tree.Sample) or isinstance(node.target, tree.Name | tree.Index):
+    if not isinstance(node, tree.Sample):
+        return node
+    if isinstance(node.target, tree.Name | tree.Index | tree.Pair):
         return node
     span = node.target.span
     target: tree.Expression = tree.Name(span, _name(node.target))
