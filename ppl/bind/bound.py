@@ -27,6 +27,8 @@ class Observation:
     masses: np.ndarray  # see Law.masses
     geometry: str  # see Law.geometry
     width: int  # how many elements share that geometry
+    variable: str | None = None  # whose elements the offsets count, if any's
+    cluster: np.ndarray | None = None  # of each row, where whole groups are left out together
 
 
 @dataclass(frozen=True, eq=False)

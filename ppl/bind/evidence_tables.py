@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -56,10 +57,9 @@ def add_evidence(bound: Bound, entry: Entry, scope: Scope, evaluator: Evaluator)
     law = distribution.at(frame, indices, on_rows_of(scope.frame, value))
     require_no_choice(entry, law)
     text = entry.target.span.text
-    offsets = _places(bound, entry.target, scope, evaluator, frame.count)
-    bound.observations.append(
-        observation(entry, scope, frame, law, distribution.joint, x, offsets, lambda _: text)
-    )
+    variable, offsets = _places(bound, entry.target, scope, evaluator, frame.count)
+    observed = observation(entry, scope, frame, law, distribution.joint, x, offsets, lambda _: text)
+    bound.observations.append(replace(observed, variable=variable))
 
 
 def require_no_choice(entry: Entry, law: Law) -> None:
@@ -73,24 +73,26 @@ def require_no_choice(entry: Entry, law: Law) -> None:
 
 def _places(
     bound: Bound, function: tree.Node, scope: Scope, evaluator: Evaluator, count: int
-) -> np.ndarray:
+) -> tuple[str | None, np.ndarray]:
     """The order of the values of a function of data, however many statements they are spread over.
 
     It is that of the first array that gives each an element of its own, as `y` does in `log(y[i])`.
+    Returns that array's name, and the offsets into it.
     """
-    for element in _read_elementwise(function):
+    indexed_first = sorted(_read_elementwise(function), key=lambda x: isinstance(x, tree.Name))
+    for element in indexed_first:
         name = base_name(element)
         if name in bound.variables and name not in scope.names:
             offsets = Target(element, scope, evaluator).place(bound.variables[name]).offsets
             if len(offsets) == count and np.bincount(offsets).max() == 1:
-                return offsets
-    return np.arange(count)
+                return name, offsets
+    return None, np.arange(count)
 
 
-def _read_elementwise(node: tree.Node) -> Iterator[tree.Index]:
-    """The indexed arrays that an expression maps element by element, whatever any test says."""
+def _read_elementwise(node: tree.Node) -> Iterator[tree.Index | tree.Name]:
+    """The arrays that an expression maps element by element, whatever any test says."""
     match node:
-        case tree.Index():
+        case tree.Index() | tree.Name():
             yield node
         case tree.Binary(op="and" | "or"):
             yield from _read_elementwise(node.left)
@@ -169,6 +171,7 @@ def observation(
         masses=law.masses(x, frame.count),
         geometry=law.geometry,
         width=law.width,
+        variable=entry.name,
     )
 
 

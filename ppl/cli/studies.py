@@ -8,13 +8,18 @@ import click
 
 from ppl.cli import shared, terminal
 
+BY_HELP = "Compare within each group, and find the models' shares of the population."
 TRUTH_HELP = "Simulate with this value, not one from the prior."
 
 
 @click.command()
 @click.argument("models", nargs=-1, required=True)
 @shared.input_options
+@shared.repeated("--by", "COLUMN", BY_HELP)
+@click.option("--leave-out", metavar="COLUMN", help="Cross-validate by leaving out whole groups.")
+@click.option("--criterion", metavar="C", help="Compute only loo, or only evidence.")
 @shared.sampling_options
+@shared.place_options
 @shared.out_option("Save the table (.csv, .json).")
 @shared.json_option
 def compare(models: tuple[str, ...], out: str | None, as_json: bool, **options: Any) -> int:

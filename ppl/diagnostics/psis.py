@@ -40,6 +40,8 @@ class Loo:
     fitted: np.ndarray  # each point's log predictive density when it is not left out
     places: Mapping[str, slice] = field(default_factory=dict)  # of each variable's points
     units: Mapping[str, np.ndarray] = field(default_factory=dict)  # where known: see Pointwise
+    groups: tuple[str, ...] = ()  # the label of each point, if those are whole groups
+    kept: tuple[str, ...] = ()  # observed arrays that belong to no group, and so were not left out
 
     @property
     def elpd(self) -> float:
@@ -69,14 +71,21 @@ class Loo:
         if not self.unreliable:
             return None
         limit = self.k_limit if (self.k[self.is_unreliable] > self.k_limit).all() else SUSPECT_K
+        points = "groups" if self.groups else "observations"
         return (
-            f"{self.unreliable} of {len(self.k)} observations have Pareto k above "
+            f"{self.unreliable} of {len(self.k)} {points} have Pareto k above "
             f"{limit:.2f}, so the estimate may be too high"
         )
 
+    @property
+    def cautions(self) -> list[str]:
+        """What a reader should know, though the estimate is sound."""
+        return [f"`{name}` belongs to no group, so it is never left out" for name in self.kept]
+
     def __repr__(self) -> str:
         text = f"elpd_loo {self.elpd:.2f} ± {self.se:.2f}, p_loo {self.p_loo:.2f}"
-        return f"{text}\nwarning: {self.warning}" if self.warning else text
+        warnings = filter(None, (self.warning, *self.cautions))
+        return "\nwarning: ".join([text, *warnings])
 
 
 def pareto_smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, float]:

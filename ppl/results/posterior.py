@@ -61,6 +61,9 @@ class Engine(Protocol):
     def refitted(self, loo: Loo) -> Loo:
         """With its unreliable observations scored by fits without them, where that can be done."""
 
+    def leave_groups_out(self, by: str, only: str | None, efficiency: float, refit: bool) -> Loo:
+        """Cross-validation with a point for each group of the column `by`."""
+
     def predict(self, data: Any, seed: int | None, free: bool) -> Posterior:
         """Posterior predictive draws; on new inputs, if `data` is not None."""
 
@@ -224,9 +227,10 @@ class Posterior(Record):
             return Pointwise.of(self.stored_log_likelihood)
         return Pointwise.of(self._engine_for("the pointwise log likelihood").log_likelihood())
 
-    def loo(self, name: str | None = None, *, refit: bool = True) -> Loo:
+    def loo(self, name: str | None = None, *, by: str | None = None, refit: bool = True) -> Loo:
         """Leave-one-out cross-validation, over all observations or one observed variable's.
 
+        `by` names a column, whose whole groups are then left out in place of observations.
         With `refit`, the model is fitted again without each one for which reweighting fails.
         """
         if self.method in POINT_ESTIMATORS:
@@ -234,6 +238,10 @@ class Posterior(Record):
                 f"leave-one-out needs a posterior, and `{self.method}` gives a point estimate",
                 hint="fit the model with the default method",
             )
+        if by is not None:
+            engine = self._engine_for("leaving out groups")
+            efficiency = self._relative_efficiency()
+            return engine.leave_groups_out(by, name, efficiency, refit and self.converged)
         terms = self._pointwise()
         if not terms:
             raise UsageError("leave-one-out needs observed data, and this model has none")

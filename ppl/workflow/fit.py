@@ -261,6 +261,11 @@ class Fit:
 
         return refitted(self.scored, loo)
 
+    def leave_groups_out(self, by: str, only: str | None, efficiency: float, refit: bool) -> Loo:
+        from ppl.workflow.compare.groups_left_out import leave_groups_out
+
+        return leave_groups_out(self.scored, self.binder, by, only, efficiency, refit)
+
     def prior(self, n: int) -> Posterior:
         """Draws of what the fit reports and observes, from the model without its evidence."""
         problem = self.problem

@@ -66,8 +66,7 @@ def groups(
         columns.append(column)
     count = common_length(columns, None)
     for column in columns:
-        _require_one_group_a_row(column)
-        require_distinct_spellings([column], None, symbols, None)
+        require_groups(column, symbols)
     table = _ChosenTable(dataset, columns, count, symbols)
     if not count:
         return
@@ -79,7 +78,13 @@ def groups(
         yield dict(zip(names, labels)), table.subset(rows, share_labels=True)
 
 
-def _require_one_group_a_row(column: Supplied) -> None:
+def inputs_along(column: Supplied, dataset: Dataset, symbols: SymbolTable) -> list[str]:
+    """The inputs that have a row for each row of the column."""
+    return _ChosenTable(dataset, [column], common_length([column], None), symbols).cut
+
+
+def require_groups(column: Supplied, symbols: SymbolTable) -> None:
+    """It must give each row one label, and spell each label one way."""
     name = column.name
     codes = column.labels()[0]
     if codes.ndim != 1:
@@ -90,6 +95,7 @@ def _require_one_group_a_row(column: Supplied) -> None:
             "so the row has no group",
             hint=f"fill it in, or leave such rows out with --where 'not missing({name})'",
         )
+    require_distinct_spellings([column], None, symbols, None)
 
 
 class _ChosenTable:
@@ -112,9 +118,9 @@ class _ChosenTable:
             for name in inputs.keys() - in_table
             if first_size(symbols.inputs[name]) not in {None, *row_sizes}
         }
-        cut = [name for name in inputs if name not in self.spared | symbols.joined]
-        require_rows_in_step(self.choosers, [inputs[name] for name in cut])
-        self.picked_by_position = _picked_by_position(symbols, cut, row_sizes)
+        self.cut = [name for name in inputs if name not in self.spared | symbols.joined]
+        require_rows_in_step(self.choosers, [inputs[name] for name in self.cut])
+        self.picked_by_position = _picked_by_position(symbols, self.cut, row_sizes)
         self.supplied_sizes = [name for name in row_sizes if self._is_supplied_size(name)]
 
     def _inputs_as_long(self) -> dict[str, Supplied]:

@@ -333,11 +333,9 @@ y ~ Normal(u + z, 1)
 """
 
 
-@pytest.mark.parametrize("limit", ["MAX_COORDINATES", "MAX_COMBINATIONS"])
+@pytest.mark.parametrize("limit", ["MAX_WORK_PER_DRAW", "MAX_COMBINATIONS"])
 def test_a_row_with_too_many_unknowns_is_scored_given_them(monkeypatch, limit):
-    monkeypatch.setattr(
-        quadrature_plan, limit, {"MAX_COORDINATES": 0, "MAX_COMBINATIONS": 1}[limit]
-    )
+    monkeypatch.setattr(quadrature_plan, limit, 1)
     posterior = fit(EFFECTS, "gibbs", draws=200)
     wanted = stats.norm.logpdf([0.5, -1, 2], posterior["u"] + posterior["z"])
     assert posterior.log_likelihood()["y"] == pytest.approx(wanted)

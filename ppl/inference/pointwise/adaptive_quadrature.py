@@ -25,6 +25,7 @@ from ppl.quick_dataclass import dataclass
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
+MAX_NARROW = 16  # dimensions; an integral of more is *wide*, and `wide_peaks.py` finds its peak
 MAX_STEPS = 25  # of Newton's method
 PRECISION_LIMITS = (1 / 16, 256.0)  # a step widens a Gaussian 4 times at most, or narrows it 16
 FIRST_RADIUS = 16.0  # of the trust region, in standard deviations
@@ -69,7 +70,11 @@ class UnitPeak:
         return np.sqrt(np.square(z).sum(0))
 
 
-def _matvec(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+def matvec(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """For each draw and unit. The dimensions come first in both."""
+    if len(vector) > MAX_NARROW:
+        column = vector.transpose(1, 2, 0)[..., None]
+        return (matrix.transpose(2, 3, 0, 1) @ column)[..., 0].transpose(2, 0, 1)
     product = matrix[:, 0] * vector[0]
     for j in range(1, len(vector)):
         product += matrix[:, j] * vector[j]
@@ -114,7 +119,7 @@ def _whitener(precision: np.ndarray) -> np.ndarray:
         column[j] = 1
         for k in range(j):
             column -= (precision[j] * whitener[:, k]).sum(0) * whitener[:, k]
-        column /= np.sqrt((column * _matvec(precision, column)).sum(0))
+        column /= np.sqrt((column * matvec(precision, column)).sum(0))
     return whitener
 
 
@@ -131,7 +136,7 @@ def _newton_step(gradient: np.ndarray, precision: np.ndarray) -> tuple[np.ndarra
         full = _whitener(precision)
         usable = (diagonal == limited).all(0) & np.isfinite(full).all((0, 1))
         whitener = np.where(usable, full, whitener)
-    return whitener, _matvec(whitener.swapaxes(0, 1), gradient)
+    return whitener, matvec(whitener.swapaxes(0, 1), gradient)
 
 
 def find_peak(f: LogDensity, guess: UnitPeak) -> UnitPeak:
@@ -143,14 +148,14 @@ def find_peak(f: LogDensity, guess: UnitPeak) -> UnitPeak:
     active = np.isfinite(height)
     for _ in range(MAX_STEPS):
         whitener, move = _newton_step(*_differences(f, centre, factor, height))
-        rescaled = np.stack([_matvec(factor, whitener[:, j]) for j in range(size)], 1)
+        rescaled = np.stack([matvec(factor, whitener[:, j]) for j in range(size)], 1)
         factor = np.where(active, rescaled, factor)
         newton_length = np.sqrt(np.square(move).sum(0))
         length = np.minimum(newton_length, radius)
         rescaling = np.abs(2 * np.log(whitener[range(size), range(size)])).max(0)
         active &= (length > CONVERGED_MOVE) | (rescaling > math.log(CONVERGED_RESCALING))
 
-        trial = centre + _matvec(factor, move * np.minimum(1, radius / newton_length))
+        trial = centre + matvec(factor, move * np.minimum(1, radius / newton_length))
         trial_height = f(trial)
         gain = np.where(trial_height > height, trial_height - height, 0)
         centre = np.where(gain > 0, trial, centre)
@@ -200,7 +205,7 @@ def integrate(f: LogDensity, peak: UnitPeak, count: int, rng: np.random.Generato
         z, log_weights = _nodes((points[:, :, None] + shift) % 1)
         logs = np.empty((CHUNK, draws, units))
         for k in range(CHUNK):
-            logs[k] = f(peak.centre + _matvec(peak.factor, z[k, :, :, None]))
+            logs[k] = f(peak.centre + matvec(peak.factor, z[k, :, :, None]))
         masses.append(_log_sum_exp(logs + log_weights[:, :, None]))
         normalisers.append(_log_sum_exp(log_weights - np.square(z).sum(1) / 2))
     estimates = [

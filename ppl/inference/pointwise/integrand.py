@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -26,6 +27,9 @@ from ppl.passes.table_fusion import merge_if_many
 from ppl.quick_dataclass import dataclass
 
 ORIGIN = Origin("pointwise likelihood")
+DENSITIES_PER_GRADIENT = 2  # in work
+
+OfUnknowns = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of listed values, and coordinates
 
 
 def values_of(bound: Bound, draws: Draws, cells: np.ndarray, settings: Settings) -> np.ndarray:
@@ -81,6 +85,7 @@ class Integrand:
     def __init__(self, round_: IntegrationRound, units: np.ndarray, observed: bool) -> None:
         self.round = round_
         self.units = units
+        self.observed = observed
         self.bound = round_.bound.branch()
         cells = self.bound.builder.cells
         graph = round_.graph
@@ -104,6 +109,7 @@ class Integrand:
         read = mark(cells.mask(), (read for table in sums for read in table.reads))
         program = with_stable_shares([*computing(recomputed, read), *sums], cells)
         self.kernel = Kernel(program)
+        self._program = program
 
         # What the unknowns do not affect is computed once for a draw, and not at every node.
         statements = statements_of(program)
@@ -186,19 +192,35 @@ class Integrand:
         """The kernel's other inputs, shaped (draws, cells)."""
         return values_of(self.bound, draws, self.fixed, self.round.settings)
 
-    def given(self, fixed: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """The log density at these draws, as a function of listed values and of coordinates."""
+    @cached_property
+    def _gradient_kernel(self) -> Kernel:
+        """Of the sum of the totals, in which each unit's coordinates meet only its own."""
+        in_all = Table(len(self.units), cell(self._totals), ORIGIN)
+        return Kernel([*self._program, in_all], self.bound.builder.cells.mask([self.coordinates]))
+
+    def given(self, fixed: np.ndarray) -> tuple[OfUnknowns, OfUnknowns]:
+        """The log density at these draws, and its gradient in the coordinates."""
         inputs = np.concatenate([self.listed.ravel(), self.coordinates.ravel(), self.fixed])
         values = np.empty((len(fixed), len(inputs)))
         values[:, len(inputs) - len(self.fixed) :] = fixed
         width = len(self.units)
 
-        def log_density(listed: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+        def place(listed: np.ndarray, coordinates: np.ndarray) -> None:
             for number, part in enumerate([*listed, *coordinates]):
                 values[:, number * width : (number + 1) * width] = part
+
+        def log_density(listed: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+            place(listed, coordinates)
             self.evaluations += len(values)
             _, totals = replay(self.kernel, self._chain, inputs, values, self._totals)
             totals[~(totals < np.inf)] = -np.inf  # NaN or inf, at a node far out in a tail
             return totals
 
-        return log_density
+        def gradient(listed: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+            place(listed, coordinates)
+            self.evaluations += DENSITIES_PER_GRADIENT * len(values)
+            cells = self.coordinates.ravel()
+            _, slopes = replay(self._gradient_kernel, self._chain, inputs, values, cells, True)
+            return slopes.reshape(len(values), *self.coordinates.shape).swapaxes(0, 1)
+
+        return log_density, gradient

@@ -17,7 +17,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ from ppl.inference.pointwise.quadrature_plan import QuadraturePlanner
 from ppl.inference.pointwise.unit_integrals import DiscreteRanges, UnitIntegral
 from ppl.inference.pointwise.unit_scores import UnitScores
 from ppl.inference.pointwise.unit_sums import FiniteSum
+from ppl.inference.pointwise.unit_totals import UnitTotals
 from ppl.inference.pointwise.units import Units
 from ppl.inference.pointwise.validity import with_checks_in_units
 from ppl.ir.frames import Frame
@@ -47,6 +48,7 @@ PILOT_THINNING = 8  # for the trial of an integral that is optional
 # its true Pareto k. This is h = 0.45, and is far less noisy than an estimate of k.
 INFLUENTIAL_VARIANCE = 0.1
 USUAL_WORK = 4e9  # about 4 s; past this, leave-one-out thins the draws
+KERNEL_WORK = 1e9  # about that of compiling one, which spares the units that are not wanted
 MIN_DRAWS = 1000  # after thinning
 
 
@@ -190,8 +192,17 @@ class Likelihood:
         summing = self._finite_sum.work if self._finite_sum else 0
         return summing + sum(ratio.work for ratio in self._ratios)
 
+    @cached_property
+    def _totals(self) -> UnitTotals:
+        """Adds up a cluster's rows as it goes, since those of all draws may not fit in memory."""
+        observed = [(o.table, self.units.of_rows[o]) for o in self.bound.observations]
+        return UnitTotals(self.bound, self.graph, self.cells, observed)
+
     def conditional(self, draws: Draws, wanted: range) -> np.ndarray:
         """Some units' log likelihoods given every unknown, shaped (draws, units)."""
+        if self.units.are_clusters:
+            values = values_of(self.bound, draws, self._totals.inputs, self.settings)
+            return self._totals(values)[:, wanted.start : wanted.stop]
         row_cells, units_of_rows = [], []
         for observation, cells in zip(self.bound.observations, self._rows):
             of_rows = self.units.of_rows[observation]
@@ -222,11 +233,16 @@ class Likelihood:
         for sign, integrals in ((1, ratio.numerators), (-1, ratio.denominators)):
             for integral in integrals:
                 _, here, there = np.intersect1d(ratio.units, integral.units, return_indices=True)
-                if len(here):
-                    values, errors = integral(draws, rng)
-                    with np.errstate(invalid="ignore"):
-                        logs[:, here] += sign * values[:, there]
-                    variances[here] += errors[there] ** 2
+                if not len(here):
+                    continue
+                unwanted = 1 - len(here) / len(integral.units)
+                if unwanted * integral.work * draws.count > KERNEL_WORK:
+                    values, errors = integral.part(there)(draws, rng)
+                else:
+                    values, errors = (x[..., there] for x in integral(draws, rng))
+                with np.errstate(invalid="ignore"):
+                    logs[:, here] += sign * values
+                variances[here] += errors**2
         return logs, np.sqrt(variances)
 
     def score(self, draws: Draws, only: np.ndarray | None = None) -> UnitScores:

@@ -23,8 +23,9 @@ from ppl.ir.grouping import distinct_rows
 NODE_COUNTS = (MIN_NODES, 16, 32, 128, 512, 2048)  # tried in turn, until the error is small
 NODES_FOR_SEVERAL_PEAKS = 512  # at the least; fewer could step over a narrow one unawares
 MAX_COMBINATIONS = 2000  # of the values of a unit's listed unknowns
-MAX_COORDINATES = 16  # of a unit; the cost of a Hessian grows with their square
+WIDE_TOLERANCE = 0.05  # in many coordinates the error falls only as the root of the nodes
 MAX_WORK_PER_DRAW = 4e7  # about 40 s for 1,000 draws
+MAX_CLUSTERS_WORK_PER_DRAW = 1.2e8  # leaving groups out is asked for, so it may take longer
 MIN_EASY_SHARE = 0.5  # of the units; fewer easy ones are not worth a kernel of their own
 
 
@@ -46,6 +47,8 @@ class QuadraturePlanner:
         self.pilot = pilot
         self.tolerance = tolerance
         self.rng = rng
+        are_clusters = round_.graph.units.are_clusters
+        self.max_work = MAX_CLUSTERS_WORK_PER_DRAW if are_clusters else MAX_WORK_PER_DRAW
         self.few_draws = pilot.every(max(1, pilot.values.shape[1] // FEW_DRAWS))
 
     def integrals(self) -> Iterator[UnitIntegral]:
@@ -56,7 +59,7 @@ class QuadraturePlanner:
         starts = self._other_starts()
         for units in self._groups_of_like_units():
             integral = self._integral_of(units)
-            if integral.least_work > MAX_WORK_PER_DRAW:
+            if integral.least_work > self.max_work:
                 continue
             distances = integral.distances_to_other_peaks(self.few_draws, starts)
             has_several_peaks = distances.any(0)
@@ -83,8 +86,7 @@ class QuadraturePlanner:
         listed = np.bincount(unit_of_cell, is_listed)
         coordinates = np.rint(np.bincount(unit_of_cell, coordinates_per_cell[cells] * ~is_listed))
         log_combinations = np.bincount(unit_of_cell, np.log(value_counts))
-        is_feasible = coordinates <= MAX_COORDINATES
-        is_feasible &= log_combinations <= math.log(MAX_COMBINATIONS)
+        is_feasible = log_combinations <= math.log(MAX_COMBINATIONS)
         groups = distinct_rows([listed, coordinates], len(units))[0]
         for group in np.unique(groups[is_feasible]):
             yield units[is_feasible & (groups == group)]
@@ -104,28 +106,17 @@ class QuadraturePlanner:
         if distances.any():
             integral.nodes = NODES_FOR_SEVERAL_PEAKS
             integral.cover(distances)
+        tolerance = max(self.tolerance, WIDE_TOLERANCE) if integral.is_wide else self.tolerance
         while True:
             _, errors = integral(self.few_draws, self.rng)
-            if integral.work > MAX_WORK_PER_DRAW:
+            if integral.work > self.max_work:
                 return
-            is_met = errors <= self.tolerance
+            is_met = errors <= tolerance
             more = next((count for count in NODE_COUNTS if count > integral.nodes), math.inf)
-            if is_met.all() or integral.work * more / integral.nodes > MAX_WORK_PER_DRAW:
+            if is_met.all() or integral.work * more / integral.nodes > self.max_work:
                 yield integral
                 return
             if is_met.mean() > MIN_EASY_SHARE:
-                yield self._part(integral, distances, is_met)
-                integral = self._part(integral, distances, ~is_met)
-                distances = distances[:, ~is_met]
+                yield integral.part(is_met)
+                integral = integral.part(~is_met)
             integral.nodes = int(more)
-
-    def _part(
-        self, integral: UnitIntegral, distances: np.ndarray, mask: np.ndarray
-    ) -> UnitIntegral:
-        """The same integral, for some of its units."""
-        part = self._integral_of(integral.units[mask])
-        part.nodes = integral.nodes
-        part.work = integral.work * mask.mean()
-        if distances.any():
-            part.cover(distances[:, mask])
-        return part

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import math
@@ -10,8 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ppl.inference.answer import Draws
-from ppl.inference.pointwise.adaptive_quadrature import UnitPeak, find_peak, integrate
-from ppl.inference.pointwise.integrand import Integrand
+from ppl.inference.pointwise.adaptive_quadrature import MAX_NARROW, UnitPeak, find_peak, integrate
+from ppl.inference.pointwise.integrand import DENSITIES_PER_GRADIENT, Integrand, OfUnknowns
+from ppl.inference.pointwise.wide_peaks import find_wide_peak
 from ppl.ir.statements import Random
 from ppl.passes.finite_domains import value_range
 from ppl.quick_dataclass import dataclass
@@ -27,6 +29,7 @@ MAX_ERROR = 3.0  # of a log; it stands for "unknown"
 REFINED_ERROR = 0.1  # an error for which a draw is done again with more nodes
 REFINEMENT = 8  # times the nodes, for one draw in as many at most
 BATCH = 1 << 14  # integrals; their arrays then fit the cache
+MAX_BATCH_ENTRIES = 1 << 20  # of the Hessians of wide integrals
 NUMPY_WORK = 15  # for each unit at each node, beside the kernel's
 PLACING_WORK = 100  # for each coordinate of a node, which all units share
 
@@ -96,12 +99,22 @@ class UnitIntegral:
         drawn = np.where(np.isfinite(drawn), drawn, 0)
         self._mean = drawn.mean(1)
         self._scales = np.where(np.ptp(drawn, axis=1) > 0, drawn.std(1), 1)
+        self.is_wide = len(self._scales) > MAX_NARROW
         self._follows_peak = True  # of each draw; or else the nodes cover all peaks of all draws
 
     def cover(self, distances: np.ndarray) -> None:
         """Spread the nodes over peaks that lie this far apart on each coordinate."""
         self._scales = np.maximum(self._scales, distances / 2)
         self._follows_peak = False
+
+    def part(self, chosen: np.ndarray) -> UnitIntegral:
+        """The same integral, for the units at these positions or in this mask."""
+        part = copy.copy(self)
+        part.units = self.units[chosen]
+        part.integrand = Integrand(self.integrand.round, part.units, self.integrand.observed)
+        part.work = self.work * len(part.units) / len(self.units)
+        part._mean, part._scales = self._mean[:, chosen], self._scales[:, chosen]
+        return part
 
     def _starts_in(self, draws: Draws) -> np.ndarray:
         """Where searches for a peak begin. A draw that rounded onto a bound has no coordinate."""
@@ -131,17 +144,25 @@ class UnitIntegral:
             total = _with_tail(total, map(term, steps), len(tail))
         return total
 
+    def _peak(
+        self, given: tuple[OfUnknowns, OfUnknowns], listed: np.ndarray, starts: np.ndarray
+    ) -> UnitPeak:
+        f, gradient = (functools.partial(function, listed) for function in given)
+        if self.is_wide:
+            return find_wide_peak(f, gradient, starts, self._scales)
+        return find_peak(f, UnitPeak.at(starts, self._scales))
+
     def _batch(
         self, fixed: np.ndarray, starts: np.ndarray, nodes: int, rng: np.random.Generator
     ) -> LogIntegral:
-        log_density = self.integrand.given(fixed)
+        given = self.integrand.given(fixed)
 
         def inner(listed: np.ndarray) -> LogIntegral:
-            f = functools.partial(log_density, listed)
+            f = functools.partial(given[0], listed)
             if not len(starts):
                 return f(starts)[None]  # a plain sum needs no second estimate
             if self._follows_peak:
-                peak = find_peak(f, UnitPeak.at(starts, self._scales))
+                peak = self._peak(given, listed, starts)
             else:
                 peak = UnitPeak.at(np.broadcast_to(self._mean[:, None], starts.shape), self._scales)
             estimate = integrate(f, peak, nodes, rng)
@@ -151,7 +172,8 @@ class UnitIntegral:
         return self._sum(inner)
 
     def _batches(self, count: int) -> Iterator[slice]:
-        step = max(1, BATCH // len(self.units))
+        size = MAX_BATCH_ENTRIES // len(self._scales) ** 2 if self.is_wide else BATCH
+        step = max(1, size // len(self.units))
         return (slice(first, first + step) for first in range(0, count, step))
 
     @property
@@ -160,13 +182,15 @@ class UnitIntegral:
         size = len(self._scales)
         widths = (self.ranges.last - self.ranges.first + 1)[self.integrand.listed].max(1)
         nodes = self.nodes if size else 0
-        evaluations = 1 + size * (size + 1) + nodes  # the centre, a Hessian and the quadrature
+        hessian = size * (DENSITIES_PER_GRADIENT if self.is_wide else size + 1)
+        evaluations = 1 + hessian + nodes
         return self._work_of_node * widths.prod() * evaluations
 
     @property
     def _work_of_node(self) -> float:
         placing = PLACING_WORK * len(self._scales)
-        return self.integrand.kernel.work + NUMPY_WORK * len(self.units) + placing
+        of_unit = NUMPY_WORK + (len(self._scales) ** 2 // 2 if self.is_wide else 0)
+        return self.integrand.kernel.work + of_unit * len(self.units) + placing
 
     @np.errstate(all="ignore")
     def __call__(self, draws: Draws, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -213,13 +237,12 @@ class UnitIntegral:
         distances = np.zeros(self._scales.shape)
         if not len(distances):
             return distances
-        log_density = integrand.given(integrand.fixed_in(draws))
+        given = integrand.given(integrand.fixed_in(draws))
         starts = [self._starts_in(start) for start in (draws, *others)]
         other_peaks: list[tuple[np.ndarray, np.ndarray]] = []
 
         def inner(listed: np.ndarray) -> LogIntegral:
-            f = functools.partial(log_density, listed)
-            main, *peaks = (find_peak(f, UnitPeak.at(start, self._scales)) for start in starts)
+            main, *peaks = (self._peak(given, listed, start) for start in starts)
             for peak in peaks:
                 apart = np.minimum(main.distance_to(peak.centre), peak.distance_to(main.centre))
                 mass = np.where(apart > MIN_PEAK_DISTANCE, peak.height + peak.log_volume, -np.inf)

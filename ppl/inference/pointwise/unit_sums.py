@@ -7,6 +7,9 @@ answer is Z / Z_i. If each f_i is replaced by f_i + exp(a_i), with a floor a_i t
 
 so one gradient of the forward algorithm or junction tree gives the answer for every unit, even
 where f_i is zero for some values, which no draw could then show.
+
+A cluster's rows lie in many terms, which no one floor covers. Each cluster has a weight on its log
+likelihood instead, and a pass of its own with that weight at 0.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ from ppl.inference.pointwise.units import first_rows
 from ppl.inference.threads import slices
 from ppl.ir.expr import cell
 from ppl.ir.frames import Builder, Frame
-from ppl.ir.maths import logsumexp
+from ppl.ir.maths import logsumexp, weigh
 from ppl.ir.reductions import fold
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Table, rows_reading, where
@@ -52,7 +55,10 @@ def _row_for_each_unit(observation: Observation, builder: Builder) -> Table:
 def _floored_likelihoods(
     bound: Bound, graph: UnitGraph, builder: Builder, units: np.ndarray, floor_cells: np.ndarray
 ) -> list[Table]:
-    """log(f_i + exp(a_i)) for these units, whose a_i are in `floor_cells`; log f_i for the rest."""
+    """log(f_i + exp(a_i)) for these units, whose a_i are in `floor_cells`; log f_i for the rest.
+
+    For clusters those cells hold the weights.
+    """
     floor_of = np.full(graph.units.count, NONE)
     floor_of[units] = floor_cells
     terms = []
@@ -62,7 +68,11 @@ def _floored_likelihoods(
         has_floor = floors != NONE
         terms += where(table, ~has_floor)
         for part in where(table, has_floor):
-            terms.append(part.having(logsumexp([part.expr, cell(floors[has_floor])])))
+            floor = cell(floors[has_floor])
+            if graph.units.are_clusters:
+                terms.append(part.having(weigh(floor, part.expr)))
+            else:
+                terms.append(part.having(logsumexp([part.expr, floor])))
     return terms
 
 
@@ -79,7 +89,8 @@ class FiniteSum:
         builder.definitions = list(graph.definitions)
         cells = builder.cells
         self.units = units
-        self._floors = typical[units] - FLOOR_DEPTH
+        self._are_clusters = graph.units.are_clusters
+        self._floors = np.ones(len(units)) if self._are_clusters else typical[units] - FLOOR_DEPTH
         self._floor_cells = cells.allocate(len(units))
         cells.preset(self._floor_cells, self._floors)
 
@@ -100,14 +111,17 @@ class FiniteSum:
             return
         is_floor = cells.mask([self._floor_cells])
         outside = [part for t in remaining.terms for part in where(t, rows_reading(t, is_floor))]
-        self._kernel = Kernel(joint.program([*summed.statements, *outside]), is_floor)
+        program = joint.program([*summed.statements, *outside])
+        self._kernel = Kernel(program) if self._are_clusters else Kernel(program, is_floor)
         self._chain = Chain(cells.state(), np.random.SeedSequence(0))  # it draws nothing
-        self.work = self._kernel.work
+        self.work = self._kernel.work * (1 + len(units) if self._are_clusters else 1)
 
     @np.errstate(all="ignore")
     def __call__(self, draws: Draws) -> tuple[np.ndarray, bool]:
         """The logs, shaped (draws, units), and whether the floors were too low to matter."""
         values = draws.values.reshape(-1, len(draws.cells))
+        if self._are_clusters:
+            return self._without_each(draws.cells, values), True
         logs = np.empty((len(values), len(self.units)))
         for first, last in slices(len(values), self.work):
             rows = values[first:last]
@@ -116,3 +130,11 @@ class FiniteSum:
             )
             logs[first:last] = self._floors - np.log(slopes)
         return logs, bool((logs.min(0) > self._floors + MIN_CLEARANCE).all())
+
+    def _without_each(self, inputs: np.ndarray, values: np.ndarray) -> np.ndarray:
+        def log_sum(left_out: int) -> np.ndarray:
+            self._chain.state[self._floor_cells] = self._floor_cells != left_out
+            return replay(self._kernel, self._chain, inputs, values, inputs[:0])[0]
+
+        whole = log_sum(NONE)
+        return np.transpose([whole - log_sum(weight) for weight in self._floor_cells])

@@ -1,4 +1,7 @@
-"""The units that are left out one at a time: an observed element, or a vector observed as one."""
+"""The units that are left out one at a time: an observed element, or a vector observed as one.
+
+Where the observations have clusters, such as subjects, each cluster is one unit.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,8 @@ import numpy as np
 
 from ppl.bind.bound import Observation
 from ppl.ir.statements import grouped
+
+CLUSTERS = "the clusters"  # stands for a variable's name, since a cluster may span several
 
 
 def first_rows(observation: Observation) -> np.ndarray:
@@ -25,6 +30,13 @@ class Units:
         self.of_variable: dict[str, slice] = {}
         self.of_rows: dict[Observation, np.ndarray] = {}
         self.of_elements: dict[str, np.ndarray] = {}  # counted from the variable's first unit
+        clustered = {o: o.cluster for o in observations if o.cluster is not None}
+        self.are_clusters = bool(clustered)
+        if clustered:
+            self.count = 1 + max(int(cluster.max()) for cluster in clustered.values())
+            self.of_variable[CLUSTERS] = slice(0, self.count)
+            self.of_rows = clustered
+            return
         for group in grouped(observations, lambda o: o.table.origin.name):
             self._number(group)
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ppl.diagnostics.psis import Loo
-from ppl.errors import Error
+from ppl.errors import Error, UsageError
+from ppl.quick_dataclass import dataclass
 from ppl.results.digits import probability
 from ppl.results.posterior import Posterior
 from ppl.workflow.compare.comparability import (
@@ -18,7 +19,9 @@ from ppl.workflow.compare.comparability import (
     data_keys,
     measure_mismatches,
 )
+from ppl.workflow.compare.group_rows import grouped_by
 from ppl.workflow.compare.marginal_likelihood import evidence_of
+from ppl.workflow.fit import Fit
 from ppl.workflow.tabular import Grid, Tabular
 
 FIGURES = (
@@ -32,10 +35,59 @@ FIGURES = (
     "log_evidence_error",
     "probability",
 )
+CRITERIA = ("loo", "evidence")
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a comparison computes. With no `criterion`, both."""
+
+    criterion: str | None = None
+    leave_out: str | None = None  # a column, whose groups are left out in place of observations
+
+    def __post_init__(self) -> None:
+        if self.criterion not in (None, *CRITERIA):
+            hint = f"choose {' or '.join(CRITERIA)}; by default both are computed"
+            raise UsageError(f"there is no criterion `{self.criterion}`", hint=hint)
+        if self.leave_out is not None and not self.wants_loo:
+            raise UsageError("the evidence leaves nothing out", hint="use the criterion loo")
+
+    @property
+    def wants_loo(self) -> bool:
+        return self.criterion != "evidence"
+
+    @property
+    def wants_evidence(self) -> bool:
+        return self.criterion != "loo"
+
+    def require_groups_in(self, posterior: Posterior) -> None:
+        """A misspelt column is a fault of the call, and not a figure to leave blank."""
+        if self.leave_out is not None and isinstance(fit := posterior.engine, Fit):
+            grouped_by(self.leave_out, fit.binder, fit.bound, None)
+
+
+def shown_figure(value: float, error: float = 0.0) -> str:
+    margin = f" ± {max(error, 0.01):.2f}" if error > 0 else ""
+    return "" if math.isnan(value) else f"{value:z.2f}{margin}"
+
+
+def shown_probability(value: float) -> str:
+    return "" if math.isnan(value) else probability(value)
+
+
+def _in_order_of(other: Loo, loo: Loo) -> np.ndarray:
+    """The points of `loo`, each beside the same point of `other`."""
+    if loo.groups:
+        of_group = dict(zip(loo.groups, loo.pointwise))
+        return np.array([of_group[label] for label in other.groups])
+    return np.concatenate([loo.pointwise[loo.places[key]] for key in other.places])
 
 
 def _have_same_units(first: Loo, second: Loo) -> bool:
     """Whether they leave out the same elements together, so that their points can be paired."""
+    if first.groups or second.groups:
+        kept = [set(data_keys(loo.kept).values()) for loo in (first, second)]
+        return set(first.groups) == set(second.groups) and kept[0] == kept[1]
     if first.places.keys() != second.places.keys():
         return False
     for name in first.places:
@@ -53,18 +105,21 @@ class Comparison(Tabular):
     which that is; `ranked_by` names the figure.
     """
 
-    def __init__(self, posteriors: Mapping[str, Posterior]) -> None:
+    def __init__(self, posteriors: Mapping[str, Posterior], question: Question) -> None:
         self.posteriors = dict(posteriors)
+        self.question = question
         self.warnings = []
         self.converged = all(posterior.converged for posterior in posteriors.values())
         self.figures = {name: dict.fromkeys(FIGURES, math.nan) for name in posteriors}
         for name, posterior in posteriors.items():
             self.warnings += [f"{name}: {warning}" for warning in posterior.warnings]
-        estimates = self._cross_validate()
-        self._find_evidence()
+        estimates = self._cross_validate() if question.wants_loo else {}
+        if question.wants_evidence:
+            self._find_evidence()
         mismatches = measure_mismatches(posteriors.values())
         if not mismatches:
             self._find_differences(estimates)
+        if not mismatches and question.wants_evidence:
             mismatches = condition_mismatches(posteriors.values())
         if not mismatches:
             self._find_probabilities()
@@ -75,7 +130,7 @@ class Comparison(Tabular):
         estimates: dict[str, Loo] = {}
         for name, posterior in self.posteriors.items():
             try:
-                loo = posterior.loo()
+                loo = posterior.loo(by=self.question.leave_out)
             except Error as error:
                 self.warnings.append(f"{name}: no leave-one-out estimate: {error.message}")
                 continue
@@ -85,6 +140,7 @@ class Comparison(Tabular):
             if loo.warning:
                 self.converged = False
                 self.warnings.append(f"{name}: {loo.warning}")
+            self.warnings += [f"{name}: {caution}" for caution in loo.cautions]
             keys = data_keys(loo.places)
             estimates[name] = dataclasses.replace(
                 loo,
@@ -100,6 +156,9 @@ class Comparison(Tabular):
             except Error as error:
                 self.warnings.append(f"{name}: no evidence: {error.message}")
                 continue
+            except (MemoryError, ArithmeticError, np.linalg.LinAlgError) as error:
+                self.warnings.append(f"{name}: no evidence: its estimate failed with {error!r}")
+                continue
             self.figures[name]["log_evidence"] = evidence.log_evidence
             self.figures[name]["log_evidence_error"] = evidence.error
 
@@ -114,8 +173,8 @@ class Comparison(Tabular):
             return
         best = max(estimates.values(), key=lambda loo: loo.elpd)
         for name, loo in estimates.items():
-            paired = np.concatenate([loo.pointwise[loo.places[key]] for key in best.places])
-            differences = paired - best.pointwise  # what the models share cancels in the se
+            # What the models share cancels in the se.
+            differences = _in_order_of(best, loo) - best.pointwise
             row = self.figures[name]
             row["elpd_difference"] = float(differences.sum())
             row["difference_se"] = math.sqrt(len(differences) * differences.var())
@@ -132,7 +191,11 @@ class Comparison(Tabular):
             return not any(math.isnan(row[key]) for row in self.figures.values())
 
         reliable = not any(row["unreliable"] for row in self.figures.values())
-        self.heading = "higher is better; the probabilities assume equal prior odds"
+        self.heading = "higher is better"
+        if self.question.leave_out:
+            self.heading += f"; each {self.question.leave_out} is left out in turn"
+        if self.question.wants_evidence:
+            self.heading += "; the probabilities assume equal prior odds"
         self.ranked_by: str | None = None
         if all_have("elpd_difference") and reliable:
             self.ranked_by = "elpd_loo"
@@ -152,19 +215,15 @@ class Comparison(Tabular):
         return ["model", *FIGURES], [[name, *row.values()] for name, row in self.figures.items()]
 
     def shown(self) -> Grid:
-        def figure(value: float, error: float = 0.0) -> str:
-            margin = f" ± {max(error, 0.01):.2f}" if error > 0 else ""
-            return "" if math.isnan(value) else f"{value:z.2f}{margin}"
-
-        rows = [
-            [
-                name,
-                figure(row["elpd_loo"], row["elpd_se"]),
-                figure(row["elpd_difference"], row["difference_se"]),
-                figure(row["p_loo"]),
-                figure(row["log_evidence"], row["log_evidence_error"]),
-                "" if math.isnan(row["probability"]) else probability(row["probability"]),
-            ]
-            for name, row in self.figures.items()
-        ]
-        return ["", "elpd (LOO)", "difference", "p_loo", "log evidence", "probability"], rows
+        rows = []
+        for name, row in self.figures.items():
+            cells = {}
+            if self.question.wants_loo:
+                cells["elpd (LOO)"] = shown_figure(row["elpd_loo"], row["elpd_se"])
+                cells["difference"] = shown_figure(row["elpd_difference"], row["difference_se"])
+                cells["p_loo"] = shown_figure(row["p_loo"])
+            if self.question.wants_evidence:
+                cells["log evidence"] = shown_figure(row["log_evidence"], row["log_evidence_error"])
+                cells["probability"] = shown_probability(row["probability"])
+            rows.append([name, *cells.values()])
+        return ["", *cells], rows

@@ -7,6 +7,9 @@ An outlier moves the posterior so far that the two sets of draws hardly overlap.
 raise its likelihood to powers 0 < b_1 < ... < 1, and the bridge goes from each to the next:
 
     log Z / Z_i = sum_k log Z(b_k+1) / Z(b_k)
+
+A whole group whose own unknowns could not be integrated out is further off still. For it, Z and Z_i
+are first estimated apart, by plans that sum and integrate what they can.
 """
 
 from __future__ import annotations
@@ -14,6 +17,7 @@ from __future__ import annotations
 import contextlib
 import math
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -24,7 +28,7 @@ from ppl.diagnostics.psis import SUSPECT_K, Loo
 from ppl.errors import Error
 from ppl.inference import auto
 from ppl.inference.answer import Answer, Draws, Settings
-from ppl.inference.approximate.bridge_sampling import bridge
+from ppl.inference.approximate.bridge_sampling import Estimate, bridge, bridged
 from ppl.inference.certificate import certified
 from ppl.inference.pointwise.likelihood import Likelihood
 from ppl.inference.pointwise.units import Units
@@ -34,6 +38,7 @@ from ppl.ir.expr import data
 from ppl.plan.simplification import simplified
 
 MAX_WORK = 2e10  # about 20 s, for all the refits of a model
+MAX_GROUPS_WORK = 1.2e11  # about two minutes: a group sways a fit more often, and is asked for
 SETUP_WORK = 5e7  # the work of planning a fit, and of loading its kernels
 DENSITIES_PER_STEP = 5  # a gradient costs about three, and warm-up adds half as much again
 STEPS_PER_DRAW = 20  # where the sampler does not count them
@@ -63,11 +68,14 @@ class Score(NamedTuple):
     error: float
 
 
-def refitted(fit: Refittable, loo: Loo) -> Loo:
-    """With a refit for each unreliable observation, if all of them are affordable."""
+def refitted(fit: Refittable, loo: Loo, clustered: Bound | None = None) -> Loo:
+    """With a refit for each unreliable observation, if all of them are affordable.
+
+    The observations are groups, if the fit's model is given as `clustered`.
+    """
     if not loo.unreliable:
         return loo
-    refits = _Refits(fit)
+    refits = _Refits(fit, clustered or fit.bound)
     if loo.unreliable > refits.affordable:
         return loo
     numbers = np.arange(refits.likelihood.units.count)
@@ -97,13 +105,14 @@ def refitted(fit: Refittable, loo: Loo) -> Loo:
 class _Refits:
     """Fits of a model without one unit or another, within one budget."""
 
-    def __init__(self, fit: Refittable) -> None:
+    def __init__(self, fit: Refittable, bound: Bound) -> None:
         self.fit = fit
-        self.likelihood = Likelihood(fit.bound, fit.draws, fit.settings)
+        self.bound = bound
+        self.likelihood = Likelihood(bound, fit.draws, fit.settings)
         joint = simplified(fit.bound, fit.settings.off).joint
         self._density_work = sum(map(work_of, joint.program(joint.terms)))
         self._usual_work = self._work_of(fit.answer, fit.draws)
-        self._work_left = MAX_WORK
+        self._work_left = MAX_GROUPS_WORK if self.likelihood.units.are_clusters else MAX_WORK
         self.made = 0
 
     @property
@@ -117,12 +126,14 @@ class _Refits:
         steps = counted or STEPS_PER_DRAW * draws.count
         steps *= answer.details.get("thinned_by", 1)
         sampling = DENSITIES_PER_STEP * self._density_work * float(steps)
-        return SETUP_WORK + sampling + 2 * BRIDGE_DRAWS * self.likelihood.work
+        units = self.likelihood.units
+        scoring = self.likelihood.work / (units.count if units.are_clusters else 1)
+        return SETUP_WORK + sampling + 2 * BRIDGE_DRAWS * scoring
 
     def score(self, unit: int, reserved: int) -> Score | None:
         """None if the refit cannot give it. `reserved` fits are left for the other units."""
         fit = self.fit
-        bound = _without(fit.bound, unit)
+        bound = _without(self.bound, unit)
         answer = self._answer(bound)
         if not answer.converged:
             return None
@@ -140,9 +151,26 @@ class _Refits:
         direct = Score(*bridge(_in_chains(at_full, full), _in_chains(at_reduced, reduced)))
         if direct.error <= MAX_ERROR:
             return direct
+        if self.likelihood.units.are_clusters:
+            apart = self._by_evidences(bound, answer)
+            if apart.error <= MAX_ERROR:
+                return apart
         ends = {0.0: self._logs(unit, reduced, bound), 1.0: self._logs(unit, full, fit.bound)}
         by_powers = self._by_powers(unit, ends, reserved)
         return direct if direct.error <= by_powers.error else by_powers
+
+    @cached_property
+    def _evidence(self) -> Estimate | None:
+        return _estimated_evidence(self.fit.bound, self.fit.answer, self.fit.settings)
+
+    def _by_evidences(self, bound: Bound, answer: Answer) -> Score:
+        with_it = self._evidence
+        without_it = with_it and _estimated_evidence(bound, answer, self.fit.settings)
+        if with_it is None or without_it is None:
+            return Score(math.nan, math.inf)
+        # Every group has the first error, so in their total it adds up and does not average out.
+        variance = self.likelihood.units.count * with_it.error**2 + without_it.error**2
+        return Score(with_it.log_evidence - without_it.log_evidence, math.sqrt(variance))
 
     def _by_powers(self, unit: int, logs: dict[float, np.ndarray], reserved: int) -> Score:
         """Split the weakest bridge until all are good. `logs` has an entry for each power."""
@@ -157,7 +185,7 @@ class _Refits:
                 return total
             low, high = spans[errors.argmax()]
             power = math.sqrt(low * high) or FIRST_POWER * high
-            bound = _tempered(self.fit.bound, unit, power)
+            bound = _tempered(self.bound, unit, power)
             answer = self._answer(bound)
             if not answer.converged:
                 return total
@@ -218,11 +246,19 @@ def _take_rows(observation: Observation, rows: np.ndarray) -> Observation:
         offsets=observation.offsets[rows],
         group=observation.group[rows],
         masses=observation.masses[rows],
+        cluster=None if observation.cluster is None else observation.cluster[rows],
     )
 
 
 def _exact_evidence(answer: Answer) -> float | None:
     return answer.log_evidence if answer.method in ("exact", "direct") else None
+
+
+def _estimated_evidence(bound: Bound, answer: Answer, settings: Settings) -> Estimate | None:
+    exact = _exact_evidence(answer)
+    if exact is not None:
+        return Estimate(exact, 0.0)
+    return bridged(bound.branch(), _draws_of(answer), settings)
 
 
 def _draws_of(answer: Answer) -> Draws:
