@@ -51,6 +51,8 @@ class Binder(VariableBinder):
     With `drawn`, data that `~` defines are to be simulated, not observed.
     """
 
+    forwards_only = False  # see `Bound`
+
     def __init__(
         self, symbols: SymbolTable, groups: Sequence[list[str]], dataset: Dataset, drawn: bool
     ) -> None:
@@ -58,7 +60,7 @@ class Binder(VariableBinder):
         self.groups = groups
         self.dataset = dataset
         self.drawn = drawn
-        self.bound = Bound(Builder(), simulating=drawn)
+        self.bound = Bound(Builder(), simulating=drawn, forwards_only=self.forwards_only)
         self.enums = enum_labels(symbols, dataset)
         inquire = partial(_inquire, model=self.bound)
         self.evaluator = Evaluator(symbols, self.enums, inquire, Ties(self.bound, set()))

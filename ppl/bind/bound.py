@@ -42,6 +42,15 @@ class ComputedObservation:
 
 
 @dataclass(frozen=True, eq=False)
+class Indirect:
+    """Random elements that are computed from hidden unknowns: see `Law.from_hidden`."""
+
+    target: np.ndarray
+    hidden: list[np.ndarray]  # the cells of each, row for row
+    has_cases: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Use:
     """Rows of a statement that define cells or, with no target, are evidence."""
 
@@ -68,11 +77,13 @@ class Bound:
 
     builder: Builder  # the cells, the definitions of those that `=` computes, and the checks
     simulating: bool = False  # are the data drawn, not observed?
+    forwards_only: bool = False  # is it only drawn from, so that a mixture needs nothing hidden?
     variables: dict[str, Stored] = field(default_factory=dict)
     randoms: list[Random] = field(default_factory=list)  # the priors of unknown elements
     observations: list[Observation] = field(default_factory=list)
     constraints: list[Table] = field(default_factory=list)  # conditions, factors and orderings
     computed_observations: list[ComputedObservation] = field(default_factory=list)
+    indirect: list[Indirect] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)  # by which guards find their statements
     reported: list[Reported] = field(default_factory=list)
     observed: dict[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)
@@ -102,6 +113,7 @@ class Bound:
             observations=list(self.observations),
             constraints=list(self.constraints),
             computed_observations=list(self.computed_observations),
+            indirect=list(self.indirect),
             uses=list(self.uses),
             reported=list(self.reported),
             observed=dict(self.observed),

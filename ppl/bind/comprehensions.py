@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ppl.bind.builtin_calls import Builtin, Invocation
 from ppl.bind.scope import Scope, Value, bound, describe, numbers_only, numeric
 from ppl.bind.ties import Ties
 from ppl.data import Labels
-from ppl.distributions.law import Distribution
+from ppl.distributions.law import Distribution, DistributionList
 from ppl.errors import LimitError, ModelError
 from ppl.graph.symbol_table import SymbolTable, references
 from ppl.ir.algebra import IDENTITY, is_known
@@ -22,6 +22,7 @@ from ppl.ir.entry_checks import with_own_checks
 from ppl.ir.expr import Expr, data, truth
 from ppl.ir.filters import Filter
 from ppl.ir.frames import Frame, NeedsRows
+from ppl.ir.grouping import starts_of
 from ppl.ir.maths import ONE, ZERO, select
 from ppl.ir.reductions import fold, of_symbolic, reduced
 from ppl.ir.symbolic_terms import SymbolicTerms
@@ -162,20 +163,25 @@ class Elements:
         return with_own_checks(listed(self.home, inner.frame, items), inner.frame)
 
     def _each_distribution(self, inner: Scope) -> Value:
-        """A list of distributions, each evaluated with the loop's index as a constant."""
+        """A list of distributions. The k-th is evaluated at the k-th index of each row's loop."""
         node, home = self.node, self.home
         name = node.clauses[0].name
         index = inner.names[name](inner)
         if len(node.clauses) > 1 or not isinstance(index, Expr) or not index.is_data:
             raise ModelError("a list of distributions takes one plain `for`", node.span)
-        count = inner.frame.count // home.count
-        if count > MAX_COMPONENTS:
+        lengths = np.bincount(inner.frame.rows.within(home.rows), minlength=home.count)
+        if lengths.max() > MAX_COMPONENTS:
             message = f"a list may hold at most {MAX_COMPONENTS} distributions"
             hint = "draw a label with Categorical, and index the parameters by it"
             raise LimitError(message, node.span, hint=hint)
-        values = index.column(inner.frame.count)[:count]
-        scopes = (inner.on(home).having({name: bound(data(k), home)}) for k in values)
-        return [self.evaluator.value(node.element, scope) for scope in scopes]  # type: ignore[misc]
+        values = index.column(inner.frame.count)
+        starts = starts_of(lengths)
+        items: list[Any] = []
+        for place in range(lengths.max()):
+            at = data(values[starts + np.minimum(place, lengths - 1)])
+            scope = inner.on(home).having({name: bound(at, home)})
+            items.append(self.evaluator.value(node.element, scope))
+        return DistributionList(items, home, data(lengths))
 
     def reduced_by(self, call: tree.Call, builtin: Builtin) -> Value:
         """Here a filter may be random: a term that it drops becomes the reduction's identity."""

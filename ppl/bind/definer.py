@@ -6,13 +6,15 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from ppl.bind.bound import ComputedObservation
+from ppl.bind.bound import ComputedObservation, Indirect
 from ppl.bind.element_layout import ElementLayout, Part
 from ppl.bind.evidence_tables import condition_table, observation, require_no_choice
 from ppl.bind.scope import numeric, on_rows_of
 from ppl.bind.stored import Stored, hull
 from ppl.bind.targets import Placed
+from ppl.distributions.combinators import has_cases
 from ppl.distributions.law import Distribution, Law, support_bounds
+from ppl.distributions.mixtures import Compound
 from ppl.distributions.ordered import Following
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, element_of
@@ -122,17 +124,15 @@ class Definer(ElementLayout):
     def _unobserved(self, part: Part, placed: Placed, law: Law, joint: bool) -> None:
         stored, frame = self.stored, placed.frame
         span = part.entry.node.span
-        if (underlying := law.underlying()) is not None:
-            source = self._add_prior(frame, self.builder.cells.allocate(frame.count), underlying)
-            self._compute(placed, law.from_underlying(source.value))
-            return
-        if law.mixed:
+        if law.mixed and joint and isinstance(law, Compound):
             raise ModelError(
-                f"`{self.name}` is unobserved, and its cases are of different "
-                "kinds, such as masses and densities",
+                f"`{self.name}` is unobserved, and its cases are vectors of different kinds",
                 span,
                 hint="draw each case as its own variable, and choose between them with `=`",
             )
+        if law.mixed and not (self.bound.forwards_only and has_cases(law)):
+            self._from_hidden(placed, law)
+            return
         if self.enum is not None:
             self._require_labels(part, law, self.enum)
         random = self._add_prior(frame, shifted(placed.offsets, stored.first), law)
@@ -143,6 +143,18 @@ class Definer(ElementLayout):
             in_order = constraint(law.before <= cell(random.target))
             origin = Origin(self.name, span, frame.rows, Role.ORDER)
             self.bound.constraints.append(Table(frame.count, in_order, origin))
+
+    def _from_hidden(self, placed: Placed, law: Law) -> None:
+        frame = placed.frame
+        sources: list[np.ndarray] = []
+
+        def hidden(source: Law) -> Expr:
+            sources.append(self.builder.cells.allocate(frame.count))
+            return self._add_prior(frame, sources[-1], source).value
+
+        self._compute(placed, law.from_hidden(hidden))
+        target = shifted(placed.offsets, self.stored.first)
+        self.bound.indirect.append(Indirect(target, sources, has_cases(law)))
 
     def _require_labels(self, part: Part, law: Law, enum: str) -> None:
         count = len(self.evaluator.enums[enum])

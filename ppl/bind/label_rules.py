@@ -27,8 +27,8 @@ from ppl.syntax import tree
 from ppl.variables import Axis
 
 # These read labels without their order.
-_NOMINAL_FAMILIES = {"Categorical", "DiscreteUniform", "Mixture"}
-_NOMINAL_ARGUMENTS = {"size", "transpose", "logpdf", "missing"}
+_NOMINAL_FAMILIES = {"Categorical", "DiscreteUniform", "Mixture", "Point"}
+_NOMINAL_ARGUMENTS = {"size", "transpose", "logpdf", "missing", "Point"}
 # These read their order, but not the distances between them.
 _ORDINAL_FAMILIES = {"OrderedLogistic", "OrderedProbit"}
 

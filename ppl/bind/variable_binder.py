@@ -141,6 +141,7 @@ class VariableBinder:
             self.bound.randoms,
             self.bound.observations,
             self.bound.constraints,
+            self.bound.indirect,
             self.bound.uses,
         )
 

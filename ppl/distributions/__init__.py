@@ -13,6 +13,7 @@ from ppl.distributions import (  # noqa: F401
     multivariate,
     ordered,
     ordinal,
+    point,
     response_times,
     skewed,
     uncommon,

@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 import math
 
+from ppl.distributions.continuous import Uniform
 from ppl.distributions.law import (
+    Hidden,
     Law,
     Site,
 )
-from ppl.distributions.mixtures import Compound
+from ppl.distributions.mixtures import Compound, value_through
 from ppl.distributions.registry import family
 from ppl.ir.expr import Expr, variate
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
     INF,
     MINUS_INF,
+    ONE,
     ZERO,
     absolute,
     clamp,
@@ -91,8 +94,10 @@ class Bounded(Law):
     """A law that is confined to lower <= x <= upper."""
 
     def __init__(self, site: Site, d: Law, lower: Expr = MINUS_INF, upper: Expr = INF) -> None:
-        self.base = site.unmixed("d", d)
+        self.site = site
+        self.base = d
         self.discrete = d.discrete
+        self.mixed = d.mixed
         self.proper = d.proper
         past_a_turn = -math.inf < lower.low < -MAX_ANGLE or MAX_ANGLE < upper.high < math.inf
         if d.geometry is Geometry.CIRCLE and past_a_turn:
@@ -119,7 +124,7 @@ class Truncated(Bounded):
         if not self.proper:
             return ZERO
         mass = self.base.log_between(self.just_before(self.lower), self.upper)
-        has_gaps = self.discrete or isinstance(self.base, Compound | Affine)
+        has_gaps = self.discrete or self.mixed or isinstance(self.base, Compound | Affine)
         some_left = mass > MINUS_INF if has_gaps or mass.is_data else self.lower < self.upper
         message = "the bounds of Truncated leave no probability"
         if has_gaps and not mass.is_data:  # as under Poisson(rate), once the rate underflows
@@ -129,6 +134,9 @@ class Truncated(Bounded):
 
     def contains(self, x: Expr) -> Expr:
         return super().contains(x) & self.base.contains(x)
+
+    def atom(self, x: Expr) -> Expr:
+        return self.contains(x) & self.base.atom(x) if self.mixed else super().atom(x)
 
     def logpdf(self, x: Expr) -> Expr:
         return self.base.logpdf(x) - self.log_total
@@ -152,17 +160,17 @@ class Truncated(Bounded):
         inside = (self.lower <= first) & (first <= self.upper)
         return select(inside, first, self.least(lambda x: self.log_below(x) >= log_u, ~inside))
 
+    def from_hidden(self, hidden: Hidden) -> Expr:
+        return self.quantile(hidden(Uniform(self.site, ZERO, ONE)))
+
 
 @family
 class Censored(Bounded):
     """A value at a bound carries the mass of the tail beyond it."""
 
-    @property
-    def mixed(self) -> bool:  # type: ignore[override]
-        return not self.discrete
-
     def restrict(self, lower: Expr, upper: Expr) -> None:
         super().restrict(lower, upper)
+        self.mixed = not self.discrete
         self.cuts: dict[str, Expr] = {}  # the bounds that may lie within the base's support
         if self.lower is not self.base.lower:
             self.cuts["lower"] = lower
@@ -179,7 +187,8 @@ class Censored(Bounded):
 
     def atom(self, x: Expr) -> Expr:
         at_cuts = (equal(x, end) for end in self.cuts.values())
-        return functools.reduce(Expr.__or__, at_cuts, Law.atom(self, x))
+        of_base = self.contains(x) & self.base.atom(x) if self.base.mixed else Law.atom(self, x)
+        return functools.reduce(Expr.__or__, at_cuts, of_base)
 
     def contains(self, x: Expr) -> Expr:
         return Law.contains(self, x)
@@ -188,7 +197,7 @@ class Censored(Bounded):
         base = self.base
         lower = self.cuts.get("lower")
         upper = self.cuts.get("upper")
-        value = base.density(x) if self.discrete else base.logpdf(x)  # a lattice may have gaps
+        value = base.density(x) if self.discrete or base.mixed else base.logpdf(x)  # for its gaps
         if x.is_data and not self.discrete:
             self._require_off_unknown_bounds(x)
         if upper is not None:
@@ -217,11 +226,13 @@ class Censored(Bounded):
             x < self.lower, ZERO, select(x >= self.upper, MINUS_INF, self.base.log_above(x))
         )
 
-    def underlying(self) -> Law | None:
-        return None if self.discrete else self.base
-
-    def from_underlying(self, x: Expr) -> Expr:
-        return clamp(x, self.lower, self.upper)
+    def from_hidden(self, hidden: Hidden) -> Expr:
+        return clamp(value_through(hidden, self.base), self.lower, self.upper)
 
     def draw(self) -> Expr:
-        return self.from_underlying(self.base.draw())
+        return clamp(self.base.draw(), self.lower, self.upper)
+
+
+def has_cases(law: Law) -> bool:
+    """Whether a mixed law chooses among others, so that no one hidden unknown stands for it."""
+    return law.base.mixed if isinstance(law, Bounded) else isinstance(law, Compound)

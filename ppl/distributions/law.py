@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
@@ -38,10 +38,14 @@ from ppl.ir.maths import (
     sqrt,
     stop_gradient,
 )
+from ppl.ir.ops import MIN_NORMAL
 from ppl.ir.rounding import ROUNDING, SlackOf, onto_if_near, slack_of_data, whole_if_near
 from ppl.quick_dataclass import dataclass
 
 TIE_TOLERANCE = 1e-14  # on log p, so that a step of a CDF that equals p does not round below it
+EPSILON = math.ulp(1.0)
+
+Hidden = Callable[["Law"], Expr]  # see `Law.from_hidden`
 
 
 @dataclass(frozen=True)
@@ -174,7 +178,8 @@ class Law:
             return x
         residual = exp(self.log_below(x)) - p
         density = stop_gradient(exp(self.density(x)))
-        return x - select(density > 0, (residual - stop_gradient(residual)) / density, ZERO)
+        is_smooth = (density > 0) & ~self.atom(x)
+        return x - select(is_smooth, (residual - stop_gradient(residual)) / density, ZERO)
 
     def mode(self) -> Expr | None:
         """The least of the most probable values, if it has a formula."""
@@ -184,12 +189,9 @@ class Law:
         """-E log p(X), if it has a formula."""
         return None
 
-    def underlying(self) -> Law | None:
+    def from_hidden(self, hidden: Hidden) -> Expr:
         """No sampler moves between masses and a density, or among scattered values. So an unknown
-        with such a law is drawn from this other one, and then passed through `from_underlying`."""
-        return None
-
-    def from_underlying(self, x: Expr) -> Expr:
+        with a `mixed` law is computed from others: `hidden(law)` makes one, and gives its value."""
         raise NotImplementedError
 
     def moments(self) -> tuple[Expr, ...]:
@@ -261,7 +263,7 @@ class Law:
             return self.log_above(after)
         from_left = below < -LOG_2
         larger = select(from_left, self.log_below(through), self.log_above(after))
-        if_narrow = None if self.discrete else self.log_narrow(after, through)
+        if_narrow = None if self.discrete or self.mixed else self.log_narrow(after, through)
         return log_difference(larger, select(from_left, below, above), if_narrow)
 
     def log_narrow(self, start: Expr, stop: Expr) -> Expr:
@@ -277,7 +279,7 @@ class Law:
 
     def _tail(self, tail: Callable[[Expr], Expr], x: Expr, before: Expr, after: Expr) -> Expr:
         """`before` and `after` are the tail's values on either side of the support."""
-        is_before = x < self.lower if self.discrete else x <= self.lower
+        is_before = x < self.lower if self.discrete or self.mixed else x <= self.lower
         is_after = x >= self.upper
         if is_before.equals(1) or is_after.equals(1):
             return select(is_before, before, after)
@@ -286,6 +288,8 @@ class Law:
 
     def just_before(self, x: Expr) -> Expr:
         """The point y for which P(X < x) = P(X <= y)."""
+        if self.mixed:
+            return x * select(x > 0, 1 - EPSILON, 1 + EPSILON) - MIN_NORMAL
         return -floor(-x) - 1 if self.discrete else x
 
     def least(self, holds: Callable[[Expr], Expr], needed: Expr = ONE) -> Expr:
@@ -294,7 +298,8 @@ class Law:
         The search is skipped on rows where it is not `needed`.
         """
         x = symbol()
-        root = node("bisect", (needed, self.lower, self.upper, holds(x)), x, x.bounds)
+        start = self.just_before(self.lower) if self.mixed else self.lower
+        root = node("bisect", (needed, start, self.upper, holds(x)), x, x.bounds)
         return floor(root) if self.discrete else clamp(root, self.lower, self.upper)
 
 
@@ -323,6 +328,16 @@ class Distribution:
         return tuple(frame.lift(size, self.home) for size in self.shape)
 
 
+class DistributionList(list[Distribution]):
+    """From a comprehension, whose `length` may differ between the rows of `home`. Past its end on
+    a row, it repeats the last of that row."""
+
+    def __init__(self, items: Iterable[Distribution], home: Frame, length: Expr) -> None:
+        super().__init__(items)
+        self.home = home
+        self.length = length
+
+
 def common_home(frame: Frame, parts: Sequence[Any]) -> Frame:
     """The outermost frame on which all the arguments of a family can be read."""
     nested = any(isinstance(p, Distribution) and p.home.rows.parent is not None for p in parts)
@@ -338,7 +353,7 @@ def common_shape(home: Frame, parts: Sequence[Any]) -> tuple[Expr, ...]:
 def support_bounds(law: Law) -> Bounds:
     """A continuous variable does not sit on its bounds, save on a correlation matrix's diagonal."""
     low, high = law.lower.low, law.upper.high
-    if law.discrete or law.geometry == Geometry.CORRELATION:
+    if law.discrete or law.mixed or law.geometry == Geometry.CORRELATION:
         return low, high, law.discrete
     return _just_inside(low, high), _just_inside(high, low), False
 

@@ -6,21 +6,31 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ppl.distributions.continuous import Normal
+from ppl.distributions.discrete import Discrete
 from ppl.distributions.law import (
     Distribution,
+    DistributionList,
+    Hidden,
     Law,
     Site,
     common_home,
     common_shape,
 )
+from ppl.distributions.point import Point
 from ppl.distributions.probability_vectors import probabilities
 from ppl.distributions.registry import array_family
 from ppl.ir.arrays import Array, Indices
+from ppl.ir.checks import Wording
 from ppl.ir.expr import Expr, data, variate
 from ppl.ir.frames import Frame
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import (
     MINUS_INF,
+    ONE,
+    ZERO,
+    choose,
+    equal,
     exp,
     log,
     logsumexp,
@@ -30,6 +40,11 @@ from ppl.ir.maths import (
     total,
 )
 from ppl.ir.reductions import over
+
+
+def value_through(hidden: Hidden, law: Law) -> Expr:
+    """An unknown with this law: a hidden one, or a function of such."""
+    return law.from_hidden(hidden) if law.mixed or isinstance(law, Point) else hidden(law)
 
 
 class Compound(Law):
@@ -100,6 +115,16 @@ class Either(Compound):
     def draw(self) -> Expr:
         return self.blend(lambda part: part.draw())
 
+    def from_hidden(self, hidden: Hidden) -> Expr:
+        def where(is_taken: Expr, law: Law) -> Expr:
+            """Elsewhere its parameters may be invalid, so a law with none stands in."""
+            stand_in = Point(self.site, ZERO) if law.discrete else Normal(self.site, ZERO, ONE)
+            return hidden(Either(self.site, is_taken, law, stand_in))
+
+        sides = zip((self.condition, ~self.condition), self.parts)
+        values = (value_through(functools.partial(where, test), part) for test, part in sides)
+        return select(self.condition, *values)
+
     def quantile(self, p: Expr) -> Expr:
         return self.blend(lambda part: part.quantile(p))
 
@@ -134,6 +159,27 @@ class Blend(Compound):
             drawn = select(u < total(map(exp, logs[:k])), self.parts[k - 1].draw(), drawn)
         return drawn
 
+    def from_hidden(self, hidden: Hidden) -> Expr:
+        chosen = hidden(PartNumber(self))
+        return choose(chosen, [value_through(hidden, part) for part in self.parts])
+
+
+class PartNumber(Discrete):
+    """Which part of a mixture is chosen."""
+
+    lower = ONE
+
+    def __init__(self, mixture: Blend) -> None:
+        self.site = mixture.site
+        self.upper = data(len(mixture.parts))
+        self.log_weights = mixture.log_weights
+
+    def logpdf(self, x: Expr) -> Expr:
+        return choose(x, self.log_weights)
+
+    def draw(self) -> Expr:
+        return self.picked()
+
 
 @array_family("Mixture")
 def mixture(site: Site, weights: Any, components: Any) -> Distribution:
@@ -141,9 +187,7 @@ def mixture(site: Site, weights: Any, components: Any) -> Distribution:
         hint = "write Mixture([0.3, 0.7], [Normal(0, 1), Normal(5, 1)])"
         raise site.error("Mixture takes a list of distributions", "components", hint)
     p = probabilities(site, "weights", weights)
-    if p.fixed_shape() != (len(components),):
-        message = f"Mixture has {p.fixed_shape()[0]} weights for {len(components)} distributions"
-        raise site.error(message, "weights")
+    _require_a_weight_for_each(site, p, components)
     home = common_home(site.frame, [p, *components])
     shape = common_shape(home, components)
     joint = any(d.joint for d in components)
@@ -155,7 +199,11 @@ def mixture(site: Site, weights: Any, components: Any) -> Distribution:
         return value.home.stored(variate("uniform"))
 
     def law(frame: Frame, indices: Indices, value: Any) -> Law:
-        prior = [log(p.at(frame, [data(k + 1)])) for k in range(len(components))]
+        (count,) = p.sizes(frame)
+        places = map(data, range(1, len(components) + 1))
+        prior = [
+            select(k <= count, log(p.at(frame, [minimum(k, count)])), MINUS_INF) for k in places
+        ]
         logs = _given_earlier(prior, components, frame, indices[0], value) if joint else prior
         blend = Blend(site.on(frame), logs, [d.at(frame, indices, value) for d in components])
         if blend.width > 1:  # a simplex is drawn whole, so all its elements need one choice
@@ -163,6 +211,21 @@ def mixture(site: Site, weights: Any, components: Any) -> Distribution:
         return blend
 
     return Distribution(home, shape, law, joint)
+
+
+def _require_a_weight_for_each(site: Site, p: Array, components: list[Distribution]) -> None:
+    frame = site.frame
+    (count,) = p.sizes(frame)
+    wanted = data(len(components))
+    if isinstance(components, DistributionList):
+        wanted = frame.lift(components.length, components.home)
+    wording = Wording(
+        "Mixture must have a weight for each distribution",
+        lambda given, needed: f"Mixture has {given:.0f} weights for {needed:.0f} distributions",
+    )
+    if not frame.taken.is_data:  # no state could mend it
+        frame = Frame(frame.builder, frame.rows)
+    frame.require(equal(count, wanted), site.spans.get("weights"), wording, [count, wanted])
 
 
 def _given_earlier(

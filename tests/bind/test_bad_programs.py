@@ -68,7 +68,7 @@ BAD = [
     ("x ~ Ordered(Normal(0, 1))", 1, "mu[1..K]"),
     (M + "x ~ Ordered(Normal([m, 1], 1))", 2, "must be data"),
     ("x ~ Mixture([1], Normal(0, 1))", 1, "list of distributions"),
-    ("x ~ Mixture([0.5, 0.5], [Poisson(0), Exponential(1)])", 1, "masses", "densities"),
+    ("x ~ Affine(Mixture([0.5, 0.5], [Point(0), Exponential(1)]), 0, 2)", 1, "masses", "density"),
     ("x ~ Normal(0, [Gamma(1, 1), Gamma(1, 2)])", 1, "not a distribution"),
     (M + "x ~ Poisson([][1]) if m > 0 else Poisson(1)", 2, "index 1 is outside"),
     ("s ~ Uniform(-2, -1)\ny ~ Normal(0, s)\nobserve y = 1", 2, "`sd`", "positive"),

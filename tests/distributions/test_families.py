@@ -166,6 +166,7 @@ SCALARS = {
     "NegativeBinomial(c - 1, 2)": table([0], [1]),
     "NegativeBinomial(3, 1e14 * c)": known(stats.poisson(3)),
     "StudentT(1e14 * c, 0, 1)": known(stats.norm()),
+    "Point(x=2)": table([2], [1]),
     "Affine(Exponential(1), shift=c, scale=2)": known(stats.expon(1, 2), 0, 1),
     "Affine(Beta(2, 5), 3, -2 * c)": known(stats.beta(5, 2, 1, 2), 0, 4),
     "Affine(Binomial(2, 0.1), 1, -2 * c)": table([-3, -1, 1], [0.01, 0.18, 0.81]),

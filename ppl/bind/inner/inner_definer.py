@@ -26,7 +26,7 @@ from ppl.bind.targets import Placed, Target
 from ppl.distributions.continuous import InverseGamma, LogNormal
 from ppl.distributions.discrete import DiscreteUniform
 from ppl.distributions.law import Distribution, Law
-from ppl.distributions.mixtures import Blend, Compound, Either
+from ppl.distributions.mixtures import Blend, Compound, Either, PartNumber
 from ppl.errors import ModelError
 from ppl.graph.symbol_table import Entry
 from ppl.ir.arrays import Array, element_of
@@ -296,7 +296,7 @@ class InnerDefiner(Definer):
         if self.splits_laws and _needs_other_unknowns(law):
             self.statements.split.append(law)
             self._compute(placed, self._drawn(placed.frame, law, ONE))
-        elif law.mixed and law.underlying() is None:  # it is refused only if it matters
+        elif law.mixed and isinstance(law, Compound):  # it is refused only if it matters
             random = self._add_prior(placed.frame, self.stored.first + placed.offsets, law)
             self.stored.bounds = hull(self.stored.bounds, random.value.bounds)
             self.statements.mixed.append(random)
@@ -321,7 +321,7 @@ class InnerDefiner(Definer):
                 which = select(law.condition, ONE, data(2))
             else:
                 assert isinstance(law, Blend)
-                which = self._unknown(frame, _PartNumber(law), chosen)
+                which = self._unknown(frame, PartNumber(law), chosen)
             numbered = enumerate(law.parts, 1)
             return choose(
                 which, [self._drawn(frame, p, chosen & equal(which, k)) for k, p in numbered]
@@ -349,17 +349,6 @@ class InnerDefiner(Definer):
         which = self._unknown(frame, DiscreteUniform(law.site, ONE, data(count)), ONE)
         options = [weight + part.density(x) for weight, part in zip(law.log_weights, law.parts)]
         return choose(which, options) + math.log(count)
-
-
-class _PartNumber(DiscreteUniform):
-    """Which part of a mixture is chosen."""
-
-    def __init__(self, mixture: Blend) -> None:
-        super().__init__(mixture.site, ONE, data(len(mixture.parts)))
-        self.log_weights = mixture.log_weights
-
-    def logpdf(self, x: Expr) -> Expr:
-        return choose(x, self.log_weights)
 
 
 def _needs_other_unknowns(law: Law) -> bool:

@@ -197,11 +197,8 @@ class Atoms(OverCases):
     def log_above(self, x: Expr) -> Expr:
         return minimum(self.log_sf(x), ZERO)
 
-    def underlying(self) -> Law | None:
-        return CaseNumber(self) if self.mixed else None
-
-    def from_underlying(self, x: Expr) -> Expr:
-        return self.cases.at(self.value, self.case(self.site.frame, x))
+    def from_hidden(self, hidden: Callable[[Law], Expr]) -> Expr:
+        return self.cases.at(self.value, self.case(self.site.frame, hidden(CaseNumber(self))))
 
     def _least(self, is_wanted: Callable[[Frame, Expr], Expr]) -> Expr:
         frame, case = self.each_case()

@@ -194,7 +194,7 @@ class _TwinDefiner(Definer):
 
     def _draw(self, placed: Placed, law: Law, value: Expr, known: np.ndarray) -> None:
         stored = self.stored
-        bounds = (law.lower.low, law.upper.high, False) if law.mixed else support_bounds(law)
+        bounds = support_bounds(law)
         if not law.discrete and not np.isnan(known).all():  # data may lie on the support's edge
             bounds = hull(bounds, data(known[~np.isnan(known)]).bounds)
         stored.bounds = hull(stored.bounds, bounds)

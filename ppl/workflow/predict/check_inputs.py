@@ -11,7 +11,7 @@ from ppl.bind.stored import Stored
 from ppl.errors import UsageError
 from ppl.workflow.predict.densities_at_draw import DensitiesAtDraw, differing
 from ppl.workflow.predict.held_cells import HeldCells, random_cells
-from ppl.workflow.predict.predictive_binder import matching
+from ppl.workflow.predict.predictive_binder import ForwardBinder, matching
 from ppl.workflow.predict.reduction_rewrite import fitted_name
 
 
@@ -39,7 +39,7 @@ def require_same_priors(held_cells: HeldCells, values: Mapping[str, np.ndarray])
             elements[sources] = values[name][targets]
         return elements
 
-    before = DensitiesAtDraw(fit, as_fitted)
+    before = DensitiesAtDraw(ForwardBinder.like(fit), as_fitted)
     after = DensitiesAtDraw(new, lambda stored: values[stored.name])
     for name in names:
         stored = fit.bound.variables[name]

@@ -28,6 +28,8 @@ class HeldCells:
         joint, predicted = prune(self.fit.bound)
         held = joint.randoms if inputs.are_given else [*joint.randoms, *predicted]
         self.learnt = joint.mask(held)
+        for each in self.fit.bound.indirect:
+            self.learnt[each.target] = np.any([self.learnt[cells] for cells in each.hidden], 0)
         nothing = np.empty(0, np.int64)
         draws = [(nothing, nothing), *new.copied]
         constants = [(nothing, np.empty(0))]
@@ -95,8 +97,12 @@ class HeldCells:
         return not is_outcome and not self.is_per_row(name)
 
     def _draws(self, name: str, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        before, after = matching(self.fit.bound.variables[name], self.new.bound.variables[name])
+        old, new = self.fit.bound.variables[name], self.new.bound.variables[name]
+        before, after = matching(old, new)
         sources, targets = random_cells(name, self.fit)[before], cells[after]
+        is_value = (sources > 0) & (targets == new.first + after)  # and not a hidden unknown
+        if is_value.any():
+            sources = np.where(is_value, old.first + before, sources)
         both = self.learnt[sources] & (targets > 0)
         return sources[both], targets[both]
 
@@ -113,15 +119,12 @@ def random_cells(name: str, binder: Binder) -> np.ndarray:
     bound = binder.bound
     stored = bound.variables[name]
     cells = np.zeros(len(stored.known), np.int64)
+    indirect = {hidden[0]: each for each in bound.indirect for hidden in each.hidden}
     for random in bound.randoms:
         if random.origin.name == name:
-            elements = random.target
-            is_hidden = not 0 <= elements[0] - stored.first < len(cells)
-            if is_hidden:
-                uses = (use for use in reversed(bound.uses) if use.rows is random.origin.rows)
-                own = (use for use in uses if use.statement == (name, random.origin.span))
-                elements = next(use.target for use in own if use.target is not None)
-            cells[elements - stored.first] = random.target
+            each = indirect.get(random.target[0])
+            elements = random.target if each is None else each.target
+            cells[elements - stored.first] = elements if each and each.has_cases else random.target
     return cells
 
 

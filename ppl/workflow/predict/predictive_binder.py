@@ -49,7 +49,23 @@ class PredictiveProblem(Problem):
         return PredictiveBinder(self)
 
 
-class PredictiveBinder(Binder):
+class ForwardBinder(Binder):
+    """Of a model that no sampler will move in."""
+
+    forwards_only = True
+
+    @classmethod
+    def like(cls, fit: Binder) -> Binder:
+        """The fit's model, with its unknowns laid out as those of a prediction are."""
+        if not any(each.has_cases for each in fit.bound.indirect):
+            return fit
+        binder = cls(fit.symbols, fit.groups, fit.dataset, fit.drawn)
+        binder.evaluator.seed = fit.evaluator.seed
+        binder.bind()
+        return binder
+
+
+class PredictiveBinder(ForwardBinder):
     """Binds `fitted x` to the fit's `x`, and reads of a series to its record."""
 
     def __init__(self, problem: PredictiveProblem) -> None:
