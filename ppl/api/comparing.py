@@ -15,7 +15,7 @@ from ppl.variables import unused
 from ppl.workflow import row_selection
 from ppl.workflow.compare.by_group import GroupCase, GroupComparison
 from ppl.workflow.compare.comparability import require_a_fit, require_same_data
-from ppl.workflow.compare.comparison import Comparison, Question
+from ppl.workflow.compare.comparison import Comparison, Criteria
 from ppl.workflow.many_fits import uninterrupted
 from ppl.workflow.parallel import Place, run_all
 
@@ -46,20 +46,20 @@ def compare(
     named = _named(models)
     if len(named) < 2:
         raise UsageError("a comparison needs two models or more")
-    question = Question(criterion, leave_out)
+    criteria = Criteria(criterion, leave_out)
     place = Place(workers, executor, scheduler)
     dataset = gather(data, options.pop("sheet", None))
     if by:
-        return _by_group(named, dataset, as_list(by), question, place, options)
+        return _by_group(named, dataset, as_list(by), criteria, place, options)
     if place != Place():
         raise UsageError("only a comparison `by` groups has several jobs to share out")
-    return _compared(named, dict.fromkeys(named, dataset), question, **options)
+    return _compared(named, dict.fromkeys(named, dataset), criteria, **options)
 
 
 def _compared(
     named: Mapping[str, Candidate],
     datasets: Mapping[str, Dataset],
-    question: Question,
+    criteria: Criteria,
     **options: Any,
 ) -> Comparison:
     values = options.pop("set", None) or {}
@@ -74,25 +74,25 @@ def _compared(
             model = uninterrupted(model.infer(datasets[name], set=accepted, **options))
             options["seed"] = model.seed
         require_a_fit(name, model)
-        question.require_groups_in(model)
+        criteria.require_groups_in(model)
         for earlier in posteriors.items():
             require_same_data(earlier, (name, model))
         posteriors[name] = model
-    return Comparison(posteriors, question)
+    return Comparison(posteriors, criteria)
 
 
 def _by_group(
     named: Mapping[str, Candidate],
     dataset: Dataset,
     by: list[str],
-    question: Question,
+    criteria: Criteria,
     place: Place,
     options: dict[str, Any],
 ) -> GroupComparison:
     """Every group has the same seed, so that each equals a comparison with `where`."""
-    if question.leave_out in by:
+    if criteria.leave_out in by:
         raise UsageError(
-            f"a fit to one `{question.leave_out}` has no other to leave out",
+            f"a fit to one `{criteria.leave_out}` has no other to leave out",
             hint="give only one of --by and --leave-out",
         )
     where, progress = as_list(options.pop("where", None)), options.pop("progress", None)
@@ -111,10 +111,10 @@ def _by_group(
     if any(len(datasets) < len(named) for datasets in groups.values()):
         raise DataError("the models do not keep the same groups of rows")
     cases = [
-        GroupCase(dict(zip(by, labels)), partial(_compared, named, datasets, question, **options))
+        GroupCase(dict(zip(by, labels)), partial(_compared, named, datasets, criteria, **options))
         for labels, datasets in groups.items()
     ]
-    return GroupComparison(list(named), cases, run_all(cases, place, progress), question, seed)
+    return GroupComparison(list(named), cases, run_all(cases, place, progress), criteria, seed)
 
 
 def _named(models: Mapping[str, Candidate] | Iterable[Candidate]) -> dict[str, Candidate]:

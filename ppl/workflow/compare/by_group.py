@@ -15,7 +15,7 @@ from ppl.variables import unused
 from ppl.workflow.compare.comparison import (
     FIGURES,
     Comparison,
-    Question,
+    Criteria,
     shown_figure,
     shown_probability,
 )
@@ -69,11 +69,11 @@ class GroupComparison(Tabular):
         models: Sequence[str],
         cases: Sequence[GroupCase],
         outcomes: Sequence[Outcome | Error],
-        question: Question,
+        criteria: Criteria,
         seed: int,
     ) -> None:
         self.cases = cases
-        self.question = question
+        self.criteria = criteria
         self.seed = seed
         self.groups: dict[str, Outcome] = {}
         taken: set[str] = set()
@@ -120,7 +120,7 @@ class GroupComparison(Tabular):
 
     def _add_shares(self) -> None:
         """A group without probabilities cannot be dropped: its data may be why it has none."""
-        if not self.question.wants_evidence:
+        if not self.criteria.wants_evidence:
             return
         is_blank = np.isnan(self._by_group("probability")).any(1)
         if is_blank.any():
@@ -167,10 +167,10 @@ class GroupComparison(Tabular):
         rows = []
         for name, row in self.figures.items():
             cells = {}
-            if self.question.wants_loo:
+            if self.criteria.wants_loo:
                 cells["elpd (LOO)"] = shown_figure(row["elpd_loo"])
                 cells["difference"] = shown_figure(row["elpd_difference"], row["difference_se"])
-            if self.question.wants_evidence:
+            if self.criteria.wants_evidence:
                 cells["log evidence"] = shown_figure(row["log_evidence"], row["log_evidence_error"])
                 cells["share"] = shown_figure(row["share"], row["share_sd"])
                 cells["exceedance"] = shown_probability(row["exceedance"])

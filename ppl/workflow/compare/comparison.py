@@ -39,7 +39,7 @@ CRITERIA = ("loo", "evidence")
 
 
 @dataclass(frozen=True)
-class Question:
+class Criteria:
     """What a comparison computes. With no `criterion`, both."""
 
     criterion: str | None = None
@@ -105,21 +105,21 @@ class Comparison(Tabular):
     which that is; `ranked_by` names the figure.
     """
 
-    def __init__(self, posteriors: Mapping[str, Posterior], question: Question) -> None:
+    def __init__(self, posteriors: Mapping[str, Posterior], criteria: Criteria) -> None:
         self.posteriors = dict(posteriors)
-        self.question = question
+        self.criteria = criteria
         self.warnings = []
         self.converged = all(posterior.converged for posterior in posteriors.values())
         self.figures = {name: dict.fromkeys(FIGURES, math.nan) for name in posteriors}
         for name, posterior in posteriors.items():
             self.warnings += [f"{name}: {warning}" for warning in posterior.warnings]
-        estimates = self._cross_validate() if question.wants_loo else {}
-        if question.wants_evidence:
+        estimates = self._cross_validate() if criteria.wants_loo else {}
+        if criteria.wants_evidence:
             self._find_evidence()
         mismatches = measure_mismatches(posteriors.values())
         if not mismatches:
             self._find_differences(estimates)
-        if not mismatches and question.wants_evidence:
+        if not mismatches and criteria.wants_evidence:
             mismatches = condition_mismatches(posteriors.values())
         if not mismatches:
             self._find_probabilities()
@@ -130,7 +130,7 @@ class Comparison(Tabular):
         estimates: dict[str, Loo] = {}
         for name, posterior in self.posteriors.items():
             try:
-                loo = posterior.loo(by=self.question.leave_out)
+                loo = posterior.loo(by=self.criteria.leave_out)
             except Error as error:
                 self.warnings.append(f"{name}: no leave-one-out estimate: {error.message}")
                 continue
@@ -192,9 +192,9 @@ class Comparison(Tabular):
 
         reliable = not any(row["unreliable"] for row in self.figures.values())
         self.heading = "higher is better"
-        if self.question.leave_out:
-            self.heading += f"; each {self.question.leave_out} is left out in turn"
-        if self.question.wants_evidence:
+        if self.criteria.leave_out:
+            self.heading += f"; each {self.criteria.leave_out} is left out in turn"
+        if self.criteria.wants_evidence:
             self.heading += "; the probabilities assume equal prior odds"
         self.ranked_by: str | None = None
         if all_have("elpd_difference") and reliable:
@@ -218,11 +218,11 @@ class Comparison(Tabular):
         rows = []
         for name, row in self.figures.items():
             cells = {}
-            if self.question.wants_loo:
+            if self.criteria.wants_loo:
                 cells["elpd (LOO)"] = shown_figure(row["elpd_loo"], row["elpd_se"])
                 cells["difference"] = shown_figure(row["elpd_difference"], row["difference_se"])
                 cells["p_loo"] = shown_figure(row["p_loo"])
-            if self.question.wants_evidence:
+            if self.criteria.wants_evidence:
                 cells["log evidence"] = shown_figure(row["log_evidence"], row["log_evidence_error"])
                 cells["probability"] = shown_probability(row["probability"])
             rows.append([name, *cells.values()])
