@@ -144,17 +144,19 @@ class Definer(ElementLayout):
             origin = Origin(self.name, span, frame.rows, Role.ORDER)
             self.bound.constraints.append(Table(frame.count, in_order, origin))
 
-    def _from_hidden(self, placed: Placed, law: Law) -> None:
+    def _from_hidden(self, placed: Placed, law: Law) -> list[Expr]:
+        """Compute these elements from hidden unknowns, and return those."""
         frame = placed.frame
-        sources: list[np.ndarray] = []
+        sources: list[Random] = []
 
         def hidden(source: Law) -> Expr:
-            sources.append(self.builder.cells.allocate(frame.count))
-            return self._add_prior(frame, sources[-1], source).value
+            sources.append(self._add_prior(frame, self.builder.cells.allocate(frame.count), source))
+            return sources[-1].value
 
         self._compute(placed, law.from_hidden(hidden))
         target = shifted(placed.offsets, self.stored.first)
-        self.bound.indirect.append(Indirect(target, sources, has_cases(law)))
+        self.bound.indirect.append(Indirect(target, [x.target for x in sources], has_cases(law)))
+        return [source.value for source in sources]
 
     def _require_labels(self, part: Part, law: Law, enum: str) -> None:
         count = len(self.evaluator.enums[enum])

@@ -188,8 +188,7 @@ class PairDefiner(Definer):
     def _blank_time(self, part: Part, placed: Placed, law: Law) -> Expr:
         """Give these times a prior, and return them as they are before any censoring."""
         if isinstance(law, Censored):
-            finish = self._hidden(placed.frame, law.base)
-            self._compute(placed, law.from_underlying(finish))
+            (finish,) = self._from_hidden(placed, law)
             return finish
         self._unobserved(part, placed, law, False)
         return cell(shifted(placed.offsets, self.stored.first), support_bounds(law))

@@ -13,7 +13,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ppl.distributions.combinators import Affine, Bounded, Censored, Truncated
-from ppl.distributions.law import Distribution, Law, Site, common_home, common_shape
+from ppl.distributions.law import (
+    Distribution,
+    DistributionList,
+    Law,
+    Site,
+    common_home,
+    common_shape,
+)
 from ppl.distributions.mixtures import Compound
 from ppl.distributions.registry import array_family
 from ppl.ir.arrays import Indices
@@ -89,6 +96,8 @@ def race(site: Site, runners: Any) -> Distribution:
     if not isinstance(runners, list) or any(d.joint for d in runners):
         hint = "write Race([Wald(m[k], 1) for k in 1..K])"
         raise site.error("Race takes a list of distributions of one number", "runners", hint)
+    if isinstance(runners, DistributionList) and runners.length.varying:
+        raise site.error("Race must have the same number of runners in every iteration", "runners")
     home = common_home(site.frame, runners)
 
     def law(frame: Frame, indices: Indices, value: Any) -> Law:

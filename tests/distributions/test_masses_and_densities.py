@@ -115,6 +115,11 @@ def test_a_row_may_have_no_components_where_its_branch_is_not_taken():
     assert_close(found, [norm.pdf(0.1), norm.pdf(2, [1, 2.5]).mean(), norm.pdf(1)])
 
 
+def test_a_race_does_not_repeat_a_runner_to_fill_a_short_row():
+    with pytest.raises(ppl.Error, match="same number of runners"):
+        scores("Race([Normal(item[i, j], 1) for j in 1..n[i]])")
+
+
 def test_each_row_needs_a_weight_for_each_component():
     with pytest.raises(ppl.Error, match="3 weights for 1 distributions") as refusal:
         scores("Mixture(ones(3) / 3, [Normal(item[i, j], 1) for j in 1..n[i]])")

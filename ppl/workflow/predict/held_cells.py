@@ -124,7 +124,9 @@ def random_cells(name: str, binder: Binder) -> np.ndarray:
         if random.origin.name == name:
             each = indirect.get(random.target[0])
             elements = random.target if each is None else each.target
-            cells[elements - stored.first] = elements if each and each.has_cases else random.target
+            if 0 <= elements[0] - stored.first < len(cells):  # else it is behind an observed one
+                drawn = elements if each and each.has_cases else random.target
+                cells[elements - stored.first] = drawn
     return cells
 
 
