@@ -9,9 +9,9 @@ from ppl.errors import DataError, Error, InferenceError, LimitError, ModelError,
 
 if TYPE_CHECKING:
     from ppl.api.comparing import compare
-    from ppl.api.loading import example, load, parse
+    from ppl.api.loading import example, load, load_posterior, parse
     from ppl.api.model import Model, Simulation
-    from ppl.results.posterior import Posterior, load_posterior
+    from ppl.results.posterior import Posterior
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,9 +33,9 @@ __all__ = [
 
 # Imported on first use, so that `ppl --help` does not wait for NumPy.
 _MODULE_OF = {
-    **dict.fromkeys(("example", "load", "parse"), "ppl.api.loading"),
+    **dict.fromkeys(("example", "load", "load_posterior", "parse"), "ppl.api.loading"),
     **dict.fromkeys(("Model", "Simulation"), "ppl.api.model"),
-    **dict.fromkeys(("Posterior", "load_posterior"), "ppl.results.posterior"),
+    "Posterior": "ppl.results.posterior",
     "compare": "ppl.api.comparing",
 }
 

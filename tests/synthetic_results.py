@@ -51,7 +51,10 @@ class NormalEngine:
     def refitted(self, loo):
         return loo
 
-    def predict(self, data, seed, free):
+    def contents(self, record):
+        return None
+
+    def predict(self, data, seed, free, query):
         size = len(self.y) if data is None else data["N"]
         noise = np.random.default_rng(seed).normal(size=(*self.mu.shape[:2], size))
         draws = {"y": self.mu[..., :1] + self.sigma * noise}

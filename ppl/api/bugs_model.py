@@ -37,6 +37,7 @@ class _BugsProblem(Problem):
 class BugsModel(Model):
     """Its `program` and `graph` are those with no data supplied."""
 
+    language = "bugs"
     _drawn = False
     _warnings: tuple[SourceWarning, ...] = ()  # of the latest lowering
 
@@ -56,5 +57,10 @@ class BugsModel(Model):
         problem = Model.problem(model, data, drawn=drawn, **inputs)
         dataset = problem.dataset.with_codes()
         return _BugsProblem(
-            problem.structure, dataset, problem.queries, drawn, warnings=model._warnings
+            problem.structure,
+            dataset,
+            problem.queries,
+            drawn,
+            call=problem.call,
+            warnings=model._warnings,
         )

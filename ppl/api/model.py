@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ppl.bind import call_options
-from ppl.bind.problem import Problem, Structure
+from ppl.bind.problem import ModelCall, Problem, Structure
 from ppl.bind.queries import quantities
 from ppl.bind.shared_headers import with_shared_headers
 from ppl.data import Dataset, gather
@@ -66,6 +66,8 @@ class Simulation(Posterior):
 
 class Model:
     """A program, and the questions that can be put to it. `ppl.load` and `ppl.parse` make one."""
+
+    language = "ppl"
 
     def __init__(self, program: tree.Program, defaults: Values = None) -> None:
         """`defaults` are data that belong to the model itself, such as a network's tables."""
@@ -132,10 +134,20 @@ class Model:
             _require_input(name, symbols)
         if drawn:
             structure = structure.without(tree.Observe)
-        extra = call_options.statements(symbols.names, given, do, call_options.as_list(condition))
-        asked = quantities(call_options.as_list(query), "--query", symbols)
+        condition, query = call_options.as_list(condition), call_options.as_list(query)
+        extra = call_options.statements(symbols.names, given, do, condition)
+        asked = quantities(query, "--query", symbols)
+        options = {
+            "given": call_options.in_json_types(given),
+            "do": call_options.in_json_types(do),
+            "condition": condition,
+            "query": query,
+            "drawn": drawn,
+        }
+        own_data = [name for name in self.defaults if name not in (set or ())]
         dataset = with_shared_headers(symbols, dataset)
-        return Problem(structure.plus(extra), dataset, drawn=drawn).asking(asked)
+        problem = Problem(structure.plus(extra), dataset, drawn=drawn).asking(asked)
+        return problem.having(call=ModelCall(self.language, own_data, options))
 
     def infer(
         self,

@@ -64,6 +64,8 @@ class _Stopwatch:
 
 
 class NetworkModel(Model):
+    language = "bif"
+
     def __init__(self, network: Network) -> None:
         super().__init__(*network_program(network))
         self.network = network

@@ -126,16 +126,38 @@ def statements(
 def _assignments(
     values: Mapping[str, Any] | None, option: str, names: Collection[str]
 ) -> Iterator[tuple[tree.Expression, tree.Expression]]:
-    """Each target and its value. A Series with labels sets one element for each."""
+    """Each target and its value. A mapping, or a Series with labels, sets one element for each."""
     for text, value in (values or {}).items():
         node = target(text, option, names)
-        labels = _index_labels(value)
-        if labels is None:
+        by_label = _by_label(value)
+        if by_label is None:
             yield node, _value(value, option)
             continue
-        for label, cell in zip(labels, value):
+        for label, cell in by_label:
             element = tree.Index(node.span, node, (tree.Label(node.span, None, label),))
             yield element, _value(cell, option)
+
+
+def _by_label(value: Any) -> list[tuple[str, Any]] | None:
+    if isinstance(value, Mapping):
+        return [(tidy(as_text(label)), cell) for label, cell in value.items()]
+    labels = _index_labels(value)
+    return None if labels is None else list(zip(labels, value))
+
+
+def in_json_types(values: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The `given` or `do` of a call, with the same meaning."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, str):
+            return value
+        return list(map(plain, value)) if np.ndim(value) else np.asarray(value).item()
+
+    def labelled(value: Any) -> Any:
+        pairs = _by_label(value)
+        return plain(value) if pairs is None else {label: plain(cell) for label, cell in pairs}
+
+    return {text: labelled(value) for text, value in (values or {}).items()}
 
 
 def rewritten(

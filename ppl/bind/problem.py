@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -61,6 +61,14 @@ class Structure:
         return Structure(self.source, call_options.rewritten(self.statements, kept))
 
 
+class ModelCall(NamedTuple):
+    """What makes a problem again from its text and its data, in JSON's types."""
+
+    language: str
+    own_data: list[str]  # the inputs that the text supplies, and `set` did not replace
+    options: dict[str, Any]  # of `Model.problem`
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Evidence and interventions that options give are among the statements of `structure`."""
@@ -70,9 +78,10 @@ class Problem:
     queries: tuple[tree.Expression, ...] = ()  # in place of the program's own
     drawn: bool = False  # are data that `~` defines simulated, not observed?
     seed: int | None = None  # of the draws of observers who simulate
+    call: ModelCall | None = None  # unless it was derived from another, as a prediction is
 
-    def having(self, **changes: Any) -> Problem:
-        return dataclasses.replace(self, **changes)
+    def having(self, call: ModelCall | None = None, **changes: Any) -> Problem:
+        return dataclasses.replace(self, call=call, **changes)
 
     def asking(self, quantities: Sequence[Quantity]) -> Problem:
         """With these reported, and a statement for each that is new."""
@@ -82,7 +91,7 @@ class Problem:
 
     def seeded(self, seed: int) -> Problem:
         """The first seed stays, so that a refit under another has the same observers."""
-        return self if self.seed is not None else self.having(seed=seed)
+        return self if self.seed is not None else self.having(seed=seed, call=self.call)
 
     def reading(self, data: Any) -> Dataset:
         """Further data, read as this problem's own were."""

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ppl.cli import graph_questions, shared, terminal
 from ppl.errors import UsageError
+
+if TYPE_CHECKING:
+    from ppl.data import Dataset
+    from ppl.results.posterior import Posterior
 
 DEFAULT_DRAWS = 1000  # of a simulation
 MAX_DEFAULT_VALUES = 25_000_000  # in all its draws: 200 MB
@@ -51,7 +55,7 @@ def run(
 ) -> int:
     """Fit a model and summarise its posterior.
 
-    MODEL is a .ppl, BUGS/JAGS or .bif file, or the name of a gallery model.
+    MODEL is a .ppl, BUGS/JAGS or .bif file, the name of a gallery model, or a fit saved as .nc.
     """
     from ppl.data import gather
     from ppl.results.files import FORMATS
@@ -61,6 +65,10 @@ def run(
         raise UsageError("--free says how to predict, so it needs --predict FILE")
     if predict_sheet and not predict:
         raise UsageError("--predict-sheet picks from the new inputs, so it needs --predict FILE")
+    is_saved = model.lower().endswith(".nc")
+    if is_saved:
+        options = {name: value for name, value in options.items() if value is not False}
+        _require_only_questions(model, options, is_predicting=bool(predict))
     if "by" in options or "sweep" in options:
         if predict:
             raise UsageError("--predict takes one fit, so it cannot go with --by or --sweep")
@@ -72,11 +80,40 @@ def run(
         raise UsageError("--out cannot save one fit as .json", hint=hint)
     shared.check_out(out, FORMATS)
     new_inputs = gather(predict, predict_sheet) if predict else None
+    if is_saved:
+        return shared.deliver(_ask_saved(model, new_inputs, free, **options), out, as_json)
     with terminal.progress_bar() as progress:
         result = shared.open_model(model).infer(**options, progress=progress)
     if predict:
         result = result.predict(new_inputs, free=free)
     return shared.deliver(result, out, as_json)
+
+
+def _require_only_questions(file: str, options: dict[str, Any], is_predicting: bool) -> None:
+    """Any other option would need another fit."""
+    allowed = ("query", "interval", "seed") if is_predicting else ("query", "interval")
+    for name in options:
+        if name not in allowed:
+            raise UsageError(
+                f"{file} is already fitted, so --{name.replace('_', '-')} does not apply",
+                hint="a saved fit takes --query, --interval, --predict, --out and --json",
+            )
+
+
+def _ask_saved(
+    file: str,
+    new_inputs: Dataset | None,
+    free: bool,
+    query: tuple[str, ...] = (),
+    interval: float | None = None,
+    seed: int | None = None,
+) -> Posterior:
+    from ppl.api.loading import load_posterior
+
+    result = load_posterior(file)
+    if new_inputs is None:
+        return result.query(query, interval=interval)
+    return result.predict(new_inputs, seed, free=free, query=query).query(interval=interval)
 
 
 def _run_each(model: str, out: str | None, as_json: bool, options: dict[str, Any]) -> int:

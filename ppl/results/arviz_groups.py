@@ -34,19 +34,21 @@ class ArvizLayout:
         self._taken = set(DRAW_DIMENSIONS)
         self._dimensions: dict[tuple[str, Axis], str] = {}
         self._coordinates: dict[str, np.ndarray] = {}
-        names = dict.fromkeys([*record, *record.observed, *log_likelihood])
+        names = dict.fromkeys([*record, *record.observed, *record.replicated, *log_likelihood])
         # Names that can stay as they are claim theirs first.
         self.names = {name: self._claim(name) for name in sorted(names, key=_needs_renaming)}
-        drawn = [(v, record.flat_draws(v)) for v in record.variables if record.has_draws(v)]
-        groups = {
-            "posterior": {self.names[v.name]: self._draws(v, draws) for v, draws in drawn},
+        groups: dict[str, dict[str, LabelledArray]] = {}
+        for v in filter(record.has_draws, record.variables):
+            group = groups.setdefault(group_of_draws(record.group, v.name in record.replicated), {})
+            group[self.names[v.name]] = self._draws(v, record.flat_draws(v))
+        groups |= {
             "sample_stats": {
                 name: LabelledArray(DRAW_DIMENSIONS, values)
                 for name, values in record.sampler_stats.items()
             },
             "observed_data": {
                 self.names[name]: self._array(v, _numeric(v, np.reshape(values, v.shape)))
-                for name, (v, values) in record.observed.items()
+                for name, (v, values) in {**record.replicated, **record.observed}.items()
             },
             "log_likelihood": {
                 self.names[name]: self._log_likelihood(record, name, values)
@@ -100,8 +102,21 @@ class ArvizLayout:
         if variable and variable.axes and math.prod(variable.shape) == values.shape[2]:
             shaped = values.reshape(values.shape[:2] + variable.shape)
             return LabelledArray((*DRAW_DIMENSIONS, *self._axes(variable)), shaped)
-        dimension = self._dimension(f"{name}_observation", Axis(values.shape[2]))
+        count = values.shape[2]
+        if not (variable and variable.axes and len(variable.elements) == count):
+            dimension = self._dimension(f"{name}_observation", Axis(count))
+            return LabelledArray((*DRAW_DIMENSIONS, dimension), values)
+        # Blank cells are left out, and the others keep their indices.
+        indices = tuple(index_names(variable.axes, variable.elements))
+        dimension = self._dimension(f"{name}_observation", Axis(count, None, indices))
+        if len(variable.axes) == 1 and not variable.axes[0].labels:
+            self._coordinates[dimension] = variable.elements + 1
         return LabelledArray((*DRAW_DIMENSIONS, dimension), values)
+
+
+def group_of_draws(group: str, is_replicate: bool) -> str:
+    """Of one variable, in a result whose draws are of this group."""
+    return "prior_predictive" if group == "prior" and is_replicate else group
 
 
 def _numeric(variable: Variable, values: np.ndarray) -> np.ndarray:

@@ -2,14 +2,16 @@
 
 The root attribute `ppl_format_version` versions the rest. `ppl_record` is a JSON description of
 the result, which refers by name to arrays in ArviZ's groups and in a group of its own, `ppl`.
+Format 2 adds `ppl_fit`, in the same manner: what the model needs to answer further questions.
 """
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -17,7 +19,7 @@ import numpy as np
 
 from ppl.diagnostics.log_likelihood import Pointwise
 from ppl.errors import DataError
-from ppl.results.arviz_groups import ArvizLayout, LabelledArray, provenance
+from ppl.results.arviz_groups import ArvizLayout, LabelledArray, group_of_draws, provenance
 from ppl.results.estimates import plain
 from ppl.results.files import PathLike, atomic_file
 from ppl.results.record import Record
@@ -41,11 +43,20 @@ PLAIN_FIELDS = (
     "confined",
     "model_text",
     "model_name",
+    "group",
 )
+# Those that format 1 lacks.
+DEFAULT_FIELDS: dict[str, Any] = {"confined": {}, "interval": None, "group": "posterior"}
+ARRAY_KEY = "ppl array"  # of an object in `ppl_fit` that stands for an array
 MARGINAL_ARRAYS = ("mean", "sd", "quantiles", "probabilities")
 
 
-def write_netcdf(record: Record, log_likelihood: Mapping[str, np.ndarray], path: PathLike) -> None:
+def write_netcdf(
+    record: Record,
+    log_likelihood: Mapping[str, np.ndarray],
+    fit_contents: dict[str, Any] | None,
+    path: PathLike,
+) -> None:
     import h5netcdf
 
     layout = ArvizLayout(record, log_likelihood)
@@ -56,6 +67,7 @@ def write_netcdf(record: Record, log_likelihood: Mapping[str, np.ndarray], path:
         root.attrs.update(provenance(record))
         root.attrs["ppl_format_version"] = FORMAT_VERSION
         root.attrs["ppl_record"] = json.dumps(description, default=plain)
+        root.attrs["ppl_fit"] = json.dumps(fit_contents, default=extras.reference)
         for name, arrays in layout.groups.items():
             group = root.create_group(name)
             group.attrs.update(provenance(record))
@@ -100,6 +112,9 @@ class _ExtraArrays:
         self.arrays[name] = LabelledArray(dimensions, np.asarray(values))
         return name
 
+    def reference(self, values: np.ndarray) -> dict[str, str | None]:
+        return {ARRAY_KEY: self.add(values)}
+
 
 def _describe_variable(variable: Variable, extras: _ExtraArrays) -> dict[str, Any]:
     values = variable.values
@@ -128,6 +143,9 @@ def _describe(record: Record, terms: Pointwise, extras: _ExtraArrays) -> dict[st
         "observed": {
             name: _describe_variable(v, extras) for name, (v, _) in record.observed.items()
         },
+        "replicated": {
+            name: _describe_variable(v, extras) for name, (v, _) in record.replicated.items()
+        },
         "dtypes": {
             name: d.dtype.name for name, d in (record.draws or {}).items() if name in record
         },
@@ -150,23 +168,32 @@ def _field(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else value
 
 
-def read_netcdf(path: PathLike) -> dict[str, Any]:
-    """The keywords that build the saved Posterior."""
+def read_netcdf(path: PathLike) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """The keywords that build the saved Posterior, and its `fit_contents`."""
     import h5netcdf
 
+    with (
+        reading(path),
+        open(os.path.expanduser(path), "rb") as file,
+        h5netcdf.File(file, "r") as root,
+    ):
+        if "ppl_format_version" not in root.attrs:
+            raise DataError(f"{path} was not written by ppl", hint="arviz.from_netcdf may open it")
+        version = int(root.attrs["ppl_format_version"])
+        if version > FORMAT_VERSION:
+            raise DataError(
+                f"{path} has format version {version}; this ppl reads up to {FORMAT_VERSION}",
+                hint="upgrade ppl",
+            )
+        saved = _SavedResult(root)
+        return saved.keywords(), saved.fit_contents()
+
+
+@contextlib.contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Whatever goes wrong with the contents is a fault of the file."""
     try:
-        with open(os.path.expanduser(path), "rb") as file, h5netcdf.File(file, "r") as root:
-            if "ppl_format_version" not in root.attrs:
-                raise DataError(
-                    f"{path} was not written by ppl", hint="arviz.from_netcdf may open it"
-                )
-            version = int(root.attrs["ppl_format_version"])
-            if version > FORMAT_VERSION:
-                raise DataError(
-                    f"{path} has format version {version}; this ppl reads up to {FORMAT_VERSION}",
-                    hint="upgrade ppl",
-                )
-            return _SavedResult(root).keywords()
+        yield
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or "it is damaged, or is not a .nc file"
         raise DataError(f"cannot load {path}: {cause}") from error
@@ -179,18 +206,25 @@ class _SavedResult:
         self.root = root
         self.description = json.loads(root.attrs["ppl_record"])
         self.stored_names = self.description["names"]
+        stored = DEFAULT_FIELDS | self.description["fields"]
+        self.fields = {name: stored[name] for name in PLAIN_FIELDS}
+
+    def fit_contents(self) -> dict[str, Any] | None:
+        def with_arrays(entry: dict[str, Any]) -> Any:
+            return self._extra(entry[ARRAY_KEY]) if ARRAY_KEY in entry else entry
+
+        return json.loads(self.root.attrs.get("ppl_fit", "null"), object_hook=with_arrays)
 
     def keywords(self) -> dict[str, Any]:
         saved = self.description
         variables = [self._variable(entry) for entry in saved["variables"]]
-        stored = {"confined": {}, "interval": None} | saved["fields"]  # format 1 lacks them
-        fields = {name: stored[name] for name in PLAIN_FIELDS}
-        return fields | {
+        return self.fields | {
             "variables": variables,
             "draws": {v.name: self._draws(v) for v in variables if v.name in saved["dtypes"]},
             "marginals": {name: self._marginals(m) for name, m in saved["marginals"].items()},
             "plan": [Step(tuple(s["variables"]), s["step"], s["why"]) for s in saved["plan"]],
-            "observed": {name: self._observed(name) for name in saved["observed"]},
+            "observed": self._data(saved["observed"]),
+            "replicated": self._data(saved.get("replicated", {})),
             "sampler_stats": {n: self._array("sample_stats", n) for n in saved["sampler_stats"]},
             "stored_log_likelihood": self._pointwise(),
         }
@@ -220,7 +254,8 @@ class _SavedResult:
         )
 
     def _draws(self, variable: Variable) -> np.ndarray:
-        values = self._flat("posterior", variable.name)
+        is_replicate = variable.name in self.description.get("replicated", ())
+        values = self._flat(group_of_draws(self.fields["group"], is_replicate), variable.name)
         if values.shape[2] != len(variable.elements):
             values = values[:, :, variable.elements]
         return values.astype(self.description["dtypes"][variable.name], copy=False)
@@ -229,9 +264,11 @@ class _SavedResult:
         arrays = {part: self._extra(entry[part]) for part in MARGINAL_ARRAYS}
         return Marginals(**arrays, forms=_tuple(entry["forms"]))
 
-    def _observed(self, name: str) -> tuple[Variable, np.ndarray]:
-        values = self._array("observed_data", self.stored_names[name])
-        return self._variable(self.description["observed"][name]), values.astype(float)
+    def _data(self, entries: dict[str, Any]) -> dict[str, tuple[Variable, np.ndarray]]:
+        def values(name: str) -> np.ndarray:
+            return self._array("observed_data", self.stored_names[name]).astype(float)
+
+        return {name: (self._variable(entry), values(name)) for name, entry in entries.items()}
 
     def _pointwise(self) -> Pointwise:
         terms = {name: self._flat("log_likelihood", name) for name in self.description["terms"]}

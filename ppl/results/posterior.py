@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -64,7 +64,10 @@ class Engine(Protocol):
     def leave_groups_out(self, by: str, only: str | None, efficiency: float, refit: bool) -> Loo:
         """Cross-validation with a point for each group of the column `by`."""
 
-    def predict(self, data: Any, seed: int | None, free: bool) -> Posterior:
+    def contents(self, record: Record) -> dict[str, Any] | None:
+        """What a file must hold beside the record, for its model to answer questions."""
+
+    def predict(self, data: Any, seed: int | None, free: bool, query: Sequence[str]) -> Posterior:
         """Posterior predictive draws; on new inputs, if `data` is not None."""
 
     def prior(self, n: int) -> Posterior:
@@ -95,7 +98,8 @@ class Posterior(Record):
             raise UsageError(f"{purpose} is not available on {self.question}", hint=hint)
         if self.engine is None:
             raise UsageError(
-                f"{purpose} needs the model, which a loaded or unpickled result does not have",
+                f"{purpose} needs the model, which this result does not have",
+                notes=["pickles lack it, as do files of format 1, and those of predictions"],
                 hint="run infer() again, or compute it from the draws",
             )
         return self.engine
@@ -162,6 +166,12 @@ class Posterior(Record):
                 raise UsageError(error.message, error.span, error.notes, error.hint) from None
             raise
 
+    def sample(self, n: int = DEFAULT_DRAWS) -> Self:
+        """Give an exact result n new joint draws, in place of any that it has."""
+        super().sample(n)
+        self.stored_log_likelihood = None  # it was that of the old draws
+        return self
+
     def mean(self, name: str) -> Any:
         """The mean of a variable, element or expression: a float, or an array of its shape."""
         return self._moments(name)[0]
@@ -202,14 +212,14 @@ class Posterior(Record):
         return variable.kind == "boolean" and (row is not None or not variable.axes)
 
     def predict(
-        self, data: Any = None, seed: int | None = None, *, free: bool = False
+        self, data: Any = None, seed: int | None = None, *, free: bool = False, query: Names = None
     ) -> Posterior:
         """Posterior predictive draws of the observed variables; on new inputs, if given.
 
         An outcome that feeds its own later rows is predicted one step ahead of its recorded
-        values. With `free`, it runs on its own draws.
+        values. With `free`, it runs on its own draws. `query` names other quantities to give.
         """
-        return self._engine_for("predict()").predict(data, seed, free)
+        return self._engine_for("predict()").predict(data, seed, free, listed(query))
 
     def prior(self, n: int = 2000) -> Posterior:
         """Draws from the prior and the prior predictive distribution."""
@@ -363,7 +373,8 @@ class Posterior(Record):
             case ".nc":
                 from ppl.results.netcdf import write_netcdf
 
-                write_netcdf(self, self._exported_log_likelihood(None), path)
+                contents = self.engine.contents(self) if self.engine else None
+                write_netcdf(self, self._exported_log_likelihood(None), contents, path)
             case ".html":
                 from ppl.results.report import write_report
 
@@ -377,10 +388,3 @@ class Posterior(Record):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
-
-
-def load_posterior(path: PathLike) -> Posterior:
-    """Reopen a result that was saved as .nc."""
-    from ppl.results.netcdf import read_netcdf
-
-    return Posterior(**read_netcdf(path))

@@ -48,6 +48,9 @@ class Record:
     confined: Mapping[str, Sequence[int]] = field(default_factory=dict)
     model_text: str = ""
     model_name: str = ""
+    group: str = "posterior"  # or "prior" or "posterior_predictive", as ArviZ calls them
+    # Of those last two: the data that some variables are new draws of.
+    replicated: Mapping[str, tuple[Variable, np.ndarray]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._by_name = {variable.name: variable for variable in self.variables}
@@ -132,8 +135,7 @@ class Record:
         if self.sampler is None:
             raise UsageError(
                 "this result cannot make new draws",
-                hint="only an exact result can, and not once it is pickled or loaded from a file; "
-                "run infer() again",
+                hint="only an exact result can, and not once it is pickled; run infer() again",
             )
         if not isinstance(n, int | np.integer) or n < 1:
             raise UsageError(f"the number of draws must be a positive integer, found {n!r}")

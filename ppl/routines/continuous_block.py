@@ -6,7 +6,7 @@ from ppl.routines.abi import ChainMemory, Doubles, at
 from ppl.routines.structs import Struct
 
 # A step leaves its statistics in consecutive cells, in this order, to be recorded with the draw.
-LP, DIVERGING, TREE_DEPTH, N_STEPS, STEP_SIZE, GRADIENT = range(6)
+LP, DIVERGING, TREE_DEPTH, N_STEPS, STEP_SIZE, ENERGY, GRADIENT = range(7)
 
 
 class EvaluatedPoint(Struct):

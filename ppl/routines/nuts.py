@@ -29,6 +29,7 @@ from ppl.routines.abi import (
 )
 from ppl.routines.continuous_block import (
     DIVERGING,
+    ENERGY,
     GRADIENT,
     LP,
     N_STEPS,
@@ -65,6 +66,7 @@ class TrajectoryTree(Struct):
     log_weight: float = 0.0  # of all its points, over that of the initial one
     depth: int = 0
     initial_energy: float = 0.0
+    draw_energy: float = 0.0
     leapfrog_steps: int = 0  # those of a rejected subtree included
     accept_sum: float = 0.0  # over those steps, of min(1, exp(-energy error))
 
@@ -83,6 +85,7 @@ class Subtree(Struct):
     draw: EvaluatedPoint
     spans: Structs[MomentumSpan]  # a stack of its finished parts, the largest at the bottom
     log_weight: float = 0.0
+    draw_energy: float = 0.0
 
 
 class NutsClosure(Closure):
@@ -202,6 +205,7 @@ def build_subtree(nuts: NutsClosure, chain: ChainMemory, end: PhasePoint, step: 
         subtree.log_weight = log_add(subtree.log_weight, log_weight) if leaf else log_weight
         if leaf == 0 or random_standard_uniform(chain.rng) < exp(log_weight - subtree.log_weight):
             subtree.draw.log_density = log_density
+            subtree.draw_energy = tree.initial_energy - log_weight
             copy(subtree.draw.position, end.position, size)
             copy(subtree.draw.gradient, at(chain.adjoint, nuts.block.first), size)
 
@@ -240,6 +244,7 @@ def extend(nuts: NutsClosure, chain: ChainMemory, step_size: float) -> int:
     # Biased progressive sampling: the new half wins with probability min(1, its weight / the old).
     if random_standard_uniform(chain.rng) < exp(subtree.log_weight - tree.log_weight):
         tree.draw.log_density = subtree.draw.log_density
+        tree.draw_energy = subtree.draw_energy
         copy(tree.draw.position, subtree.draw.position, size)
         copy(tree.draw.gradient, subtree.draw.gradient, size)
     tree.log_weight = log_add(tree.log_weight, subtree.log_weight)
@@ -273,7 +278,7 @@ def start_tree(nuts: NutsClosure, chain: ChainMemory) -> None:
         copy(end.position, position, size)
         copy(end.momentum, momentum, size)
 
-    tree.initial_energy = energy(draw.log_density, momentum, size)
+    tree.initial_energy = tree.draw_energy = energy(draw.log_density, momentum, size)
     tree.log_weight = 0.0
     tree.depth = 0
     tree.leapfrog_steps = 0
@@ -306,6 +311,7 @@ def nuts_step(nuts: NutsClosure, chain: ChainMemory, adapting: int) -> float:
     stats[TREE_DEPTH] = tree.depth
     stats[N_STEPS] = tree.leapfrog_steps
     stats[STEP_SIZE] = step_size
+    stats[ENERGY] = tree.draw_energy
 
     if adapting:
         # The metric is fitted to these.

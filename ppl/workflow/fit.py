@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
@@ -16,9 +17,10 @@ from ppl.bind.call_options import checked_number
 from ppl.bind.operators import TESTS
 from ppl.bind.problem import Problem
 from ppl.bind.queries import Quantity, quantities, self_contained
+from ppl.bind.reporting import queried
 from ppl.data import Dataset
 from ppl.diagnostics.psis import Loo
-from ppl.errors import LimitError, UsageError
+from ppl.errors import Error, LimitError, UsageError
 from ppl.inference import extremes
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.certificate import certified
@@ -34,7 +36,7 @@ from ppl.native import jit
 from ppl.plan.steps import sentences, simulated_observers
 from ppl.results.heavy_tails import tail_cautions
 from ppl.results.posterior import Posterior
-from ppl.results.record import default_draws
+from ppl.results.record import Record, default_draws
 from ppl.syntax import tree
 from ppl.syntax.parser import parse_expression
 from ppl.variables import Marginals, Variable
@@ -45,6 +47,8 @@ from ppl.workflow.prior_tails import confined_elements
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from ppl.workflow.named_draws import NamedDraws
 
 
 def solve(
@@ -79,6 +83,9 @@ class Fit:
     since those of an exact answer may need cells of their own.
     """
 
+    _unseen = 0  # exact draws that a question needed before the Posterior asked for any
+    _joint: tuple[Draws | None, Draws | None] | None = None  # the method's draws, and those in full
+
     def __init__(
         self,
         problem: Problem,
@@ -92,8 +99,6 @@ class Fit:
         self.bound = bound or binder.bound
         self.answer = answer
         self.settings = dataclasses.replace(settings, progress=None)
-        self._unseen = 0  # exact draws that a question needed before the Posterior asked for any
-        self._joint: tuple[Draws | None, Draws | None] | None = None  # the method's, and theirs
 
     def posterior(self, kind: type[Posterior] = Posterior) -> Posterior:
         answer, bound = self.answer, self.bound
@@ -109,7 +114,7 @@ class Fit:
             variables=[item.variable for item in bound.reported],
             draws=answer.reported,
             marginals=answer.marginals,
-            sampler=self._sample if answer.sampler else None,
+            sampler=self.sample if answer.sampler else None,
             independent=answer.independent,
             effective_size=answer.effective_size,
             approximate=answer.approximate or bool(bound.simulations),
@@ -149,7 +154,7 @@ class Fit:
             return extremes.lost_to_rounding(bound, draws, compared, self.settings)
         return []
 
-    def _sample(self, count: int) -> dict[str, np.ndarray]:
+    def sample(self, count: int) -> dict[str, np.ndarray]:
         """Draws from an exact answer. Any that a question has used are the first to be shown."""
         answer = self.answer
         assert answer.sampler is not None
@@ -165,7 +170,7 @@ class Fit:
         bound = self.bound
         if self.answer.draws is None:
             count = default_draws([item.variable for item in bound.reported])
-            self._sample(count)
+            self.sample(count)
             self._unseen = count
         draws, reported = self.answer.draws, self.answer.reported
         assert draws is not None and reported is not None
@@ -280,11 +285,60 @@ class Fit:
             draws=checked_number("n", n),
             interval=self.settings.interval,
         )
-        return solve(problem.having(structure=structure, queries=queries, drawn=True), settings)
+        result = solve(problem.having(structure=structure, queries=queries, drawn=True), settings)
+        result.group = "prior"
+        result.replicated = self._recorded(result)
+        return result
 
-    def predict(self, data: Any, seed: int | None, free: bool) -> Posterior:
+    def _recorded(self, drawn: Record) -> dict[str, tuple[Variable, np.ndarray]]:
+        """The data that were drawn again. Those of `log(y) ~ ...` go by that name."""
+        recorded = {name: pair for name, pair in self.bound.observed.items() if name in drawn}
+        for variable in drawn.variables:
+            if variable.name not in self.binder.symbols.names:
+                with contextlib.suppress(Error):  # its text may lack the indices that it needs
+                    node = parse_expression(variable.name)
+                    values = self.binder.branch(self.bound).numbers(node)
+                    if values.shape == variable.shape:
+                        recorded[variable.name] = variable, values
+        return recorded
+
+    def asking(self, texts: Sequence[str]) -> Fit:
+        """The same draws, of a problem with these queries. New quantities are bound afresh."""
+        from ppl.workflow.named_draws import placed
+
+        asked = quantities(texts, "query", self.binder.symbols)
+        problem = self.problem.asking(asked)
+        draws = self.draws
+        if not any(quantity.is_new for quantity in asked):
+            queried(self.binder.branch(self.bound), problem.queries)  # for its faults
+            return Fit(problem, self.binder, self.answer, self.settings, self.bound)
+        binder = problem.bind()
+        bound = dataclasses.replace(binder.bound.branch(), reported=[])
+        draws, by_row = placed(bound, self._named(draws), self.settings)
+        answer = dataclasses.replace(self.answer, draws=draws, reported={}, by_row=by_row)
+        return Fit(problem, binder, answer, self.settings, bound)
+
+    def _named(self, draws: Draws) -> NamedDraws:
+        from ppl.workflow.named_draws import named
+
+        return named(self.bound, draws, self.answer.by_row is not None)
+
+    def contents(self, record: Record) -> dict[str, Any] | None:
+        """What a file needs beside `record` to make this again, unless no call could."""
+        from ppl.workflow.saved_fit import fit_contents
+
+        call = self.problem.call
+        if call is None:
+            return None
+        return fit_contents(call, self.binder, self.settings, self._named(self.draws), record)
+
+    def predict(
+        self, data: Any, seed: int | None, free: bool, query: Sequence[str] = ()
+    ) -> Posterior:
         from ppl.workflow.predict.prediction import predict
 
+        if query:
+            return self.asking(query).predict(data, seed, free)
         seed = self.settings.seed if seed is None else checked_number("seed", seed)
         inputs = None if data is None else self.problem.reading(data)
         draws = self.draws
@@ -303,6 +357,8 @@ class Fit:
         settings = dataclasses.replace(self.settings, seed=fresh_seed)
         result = Fit(problem, binder, answer, settings).posterior()
         result.seed = seed
+        result.group = "posterior_predictive"
+        result.replicated = self._recorded(result) if data is None else {}
         return result
 
     def diagram(self) -> Figure | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from ppl.bind.bound import Bound
@@ -15,17 +13,10 @@ from ppl.ir.schedule import Flow
 from ppl.passes.table_fusion import merge_many_definitions
 from ppl.results.posterior import MAX_UNASKED_WORK
 
-# For each variable, the offsets of some elements, and their draws as (chain, draw, element).
-NamedDraws = Mapping[str, tuple[np.ndarray, np.ndarray]]
-
-
-def random_cells(bound: Bound) -> np.ndarray:
-    """As a mask."""
-    return bound.builder.cells.mask(random.target for random in bound.randoms)
-
 
 def _lacking(bound: Bound, draws: Draws) -> np.ndarray:
-    return random_cells(bound) & ~bound.builder.cells.mask([draws.cells])
+    cells = bound.builder.cells
+    return cells.mask(random.target for random in bound.randoms) & ~cells.mask([draws.cells])
 
 
 def needs_new_draws(bound: Bound, draws: Draws, wanted: np.ndarray) -> bool:
@@ -56,20 +47,3 @@ def with_every_unknown(bound: Bound, draws: Draws, settings: Settings) -> Draws 
         return None
     cells = np.concatenate([draws.cells, lacking])
     return Draws(cells, np.concatenate([draws.values, values], 2), is_reported=True)
-
-
-def offsets_by_name(bound: Bound, mask: np.ndarray) -> dict[str, np.ndarray]:
-    """The elements of each variable whose cells are in a mask."""
-    stored = (bound.variables[name] for name in bound.names_of(mask))
-    return {x.name: np.flatnonzero(mask[x.first : x.first + len(x.known)]) for x in stored}
-
-
-def placed(bound: Bound, named: NamedDraws, shape: tuple[int, ...]) -> Draws:
-    """In the cells of another binding of their model. `shape` is (chains, draws)."""
-    cells = [bound.variables[name].first + offsets for name, (offsets, _) in named.items()]
-    values = [values for _, values in named.values()]
-    return Draws(
-        np.concatenate([np.empty(0, np.int64), *cells]),
-        np.concatenate([np.empty((*shape, 0), np.int8), *values], 2),  # the narrowest type
-        is_reported=True,
-    )

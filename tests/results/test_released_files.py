@@ -1,6 +1,6 @@
 """Files of format 1 open whole.
 
-ppl 0.1.0 wrote those in format_1/, and they must never be written again by a later version:
+ppl 0.1.0 (commit 38efb84) wrote those in format_1/. No later version may write them again:
 
     ppl run sampled.ppl --seed 1 --chains 2 --draws 30 --out sampled.nc --json > sampled.json
     ppl run exact.ppl --seed 1 --draws 20 --out exact.nc --json > exact.json
@@ -33,6 +33,14 @@ def test_a_released_file_gives_the_figures_that_the_release_printed(tmp_path, na
                 assert value == pytest.approx(printed["variables"][element][key])
         assert post.model_text == (FOLDER / f"{name}.ppl").read_text()
         assert "plan:" in str(post)
+
+
+def test_a_released_file_answers_what_needs_no_model():
+    post = ppl.load_posterior(FOLDER / "sampled.nc")
+    figures = post.summary("mu[clear]", interval=0.5)["mu[clear]"]
+    assert figures["upper"] == pytest.approx(np.quantile(post["mu[clear]"], 0.75))
+    with pytest.raises(ppl.UsageError, match="files of format 1"):
+        post.prob("sigma > 1")
 
 
 def test_a_released_file_keeps_its_draws_data_and_log_likelihood():

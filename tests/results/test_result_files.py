@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 from synthetic_results import HOSTILE, exact, hostile, sampled, single, variable
 
+from ppl import load_posterior
 from ppl.errors import DataError, UsageError
 from ppl.results.files import check_destination, write_csv
-from ppl.results.posterior import Posterior, load_posterior
+from ppl.results.posterior import Posterior
 
 
 def read_table(path):

@@ -15,7 +15,8 @@ from ppl.ir.statements import Random, Statement
 from ppl.native.kernel import Kernel
 from ppl.plan.plan import Plan, Update
 
-STATS = ("lp", "diverging", "tree_depth", "n_steps", "step_size")  # as in `continuous_block`
+# As in `continuous_block`.
+STATS = ("lp", "diverging", "tree_depth", "n_steps", "step_size", "energy")
 
 
 class CompiledPlan:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -30,6 +31,7 @@ MAX_TRACE = 250
 MIN_TRACE = 25
 MAX_TRACE_BYTES = 50_000_000
 EARLIER_POINTS = 8  # that are remembered of each chain's older traces
+MOMENTA = 41  # the purpose of this module's random stream
 
 
 class KeptDraws:
@@ -130,6 +132,15 @@ class KeptDraws:
         drawn = drawn[..., : len(self._cells)]
         self._values = np.concatenate([self._values, drawn], 1) if self.count else drawn
 
+    def _energy(self, stats: Mapping[str, np.ndarray]) -> np.ndarray:
+        """H = -lp + |momentum|^2 / 2. A jump has no momentum, so it is given a fresh one."""
+        has_jumped = stats["n_steps"] == 0
+        if not has_jumped.any():
+            return stats["energy"]
+        rng = np.random.default_rng(self.settings.streams(MOMENTA, 1)[0])
+        kinetic = rng.chisquare(self.sampler.size, has_jumped.shape) / 2
+        return np.where(has_jumped, kinetic - stats["lp"], stats["energy"])
+
     def assess(self, answer: Answer, hurried: bool = False) -> Verdict:
         """Complete the answer from as many of the draws as there is room to report, and judge
         them all."""
@@ -146,6 +157,7 @@ class KeptDraws:
         stats = {name: values[:, ::every] for name, values in self.stats.items()}
         if stats:
             stats["diverging"] = stats["diverging"] > 0
+            stats["energy"] = self._energy(stats)
             answer.details["divergences"] = int(stats["diverging"].sum())
         answer.sampler_stats = stats
         answer.details.pop("draws_checked_but_not_kept", None)  # of an earlier, longer attempt
