@@ -21,7 +21,7 @@ from ppl.ir.walk import substitute
 from ppl.passes.chain_emissions import ChainSteps, all_emissions, emissions_in_blocks
 from ppl.passes.finite_domains import Domains
 from ppl.passes.potentials import CliqueMarginal, Potential, tabulate
-from ppl.routines import hmm, hmm_checkpoints
+from ppl.routines import hmm, hmm_checkpoints, hmm_forward, hmm_smoothing
 from ppl.routines.structs import Structs
 
 MAX_WRITTEN_OUT = 16  # values of a label whose sum is one expression, with a copy for each value
@@ -208,8 +208,8 @@ def lay_out_chains(
     )
     work_per_step = 3 + states * states / 4 if pairs else 1.0 + states  # four products at a time
     call = RoutineCall(
-        hmm.forward,
-        hmm_checkpoints.backward if has_checkpoints else hmm.backward,
+        hmm_forward.forward,
+        hmm_checkpoints.backward if has_checkpoints else hmm_smoothing.backward,
         chains,
         inputs=np.concatenate([emissions.inputs, *transitions.log_cells])[None],
         writes=np.array([[chains[0].in_logs]]),

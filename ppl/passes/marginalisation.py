@@ -35,14 +35,14 @@ from ppl.passes.potentials import CliqueMarginal, Potential, potentials, tabulat
 from ppl.passes.sufficient_statistics import compress
 from ppl.passes.table_fusion import merge_if_many
 from ppl.quick_dataclass import dataclass
-from ppl.routines import hmm, hmm_checkpoints, junction_tree
+from ppl.routines import hmm_checkpoints, hmm_sampling, hmm_smoothing, junction_tree
 
 MAX_TABULATED = 60_000_000  # entries of one potential over all its rows, to bound the memory
 MAX_TREE_VARIABLES = 200_000  # their order is found in Python, one variable at a time
 MAX_TREE_ENTRIES = 2e7  # of all cliques, unless the caller says; each chain holds a copy
 ORIGIN = Origin("sum")
 DRAW_FOR_ADJOINT: dict[Routine | None, Routine] = {
-    hmm.backward: hmm.draw,
+    hmm_smoothing.backward: hmm_sampling.draw,
     hmm_checkpoints.backward: hmm_checkpoints.draw,
     junction_tree.distribute: junction_tree.draw,
 }

@@ -1,12 +1,15 @@
 """The way back along chains that keep alpha only between blocks: each is gone through again.
 
-These are apart from `hmm`, so that only a model that needs them waits for them to compile.
+These have a module of their own, so that only a model that needs them waits for them to compile.
 """
 
 from __future__ import annotations
 
 from ppl.routines.abi import Doubles, routine
-from ppl.routines.hmm import HiddenChains, draw_block, forward_over, last_block, smooth_block
+from ppl.routines.hmm import HiddenChains, last_block
+from ppl.routines.hmm_forward import forward_over
+from ppl.routines.hmm_sampling import draw_block
+from ppl.routines.hmm_smoothing import smooth_block
 
 
 @routine
