@@ -56,6 +56,12 @@ class EnclosingModel(Protocol):
         """The expression as a function of finite unknowns, and those. Or raise `NotTabulated`."""
 
 
+class _CallKey(NamedTuple):
+    subject: Hashable
+    inputs: tuple[tuple[Hashable, ...], ...]  # on the rows that differ
+    enclosing: EnclosingModel | None  # if they read its unknowns
+
+
 class _Solved(NamedTuple):
     result: Portable
     rows: SolvedRows
@@ -67,14 +73,15 @@ class CallContext:
     """What a call knows of those around it."""
 
     definitions: list[Statement]  # the outermost caller's, which take all that reads no unknown
-    solved: dict[tuple, _Solved | None] = field(default_factory=dict)  # None while in hand
+    solved: dict[_CallKey, _Solved | None] = field(default_factory=dict)  # None while in hand
     depth: int = 0
     enclosing: EnclosingModel | None = None
 
     def forget_calls_within(self, model: EnclosingModel) -> None:
         """Those that read its unknowns. Their definitions are its own, and it has undone some."""
-        for key in [key for key, solved in self.solved.items() if solved and key[-1] is model]:
-            del self.solved[key]
+        for key, solved in list(self.solved.items()):
+            if solved and key.enclosing is model:
+                del self.solved[key]
 
 
 Solve = Callable[[CallContext, Frame, Inputs], Portable]
@@ -127,7 +134,7 @@ def solved_once(
     keys = {name: contents(value, frame, with_shape=True) for name, value in inputs.items()}
     leaves = columns(x for key in keys.values() for x in key if isinstance(x, Expr))
     group, examples = distinct_rows([leaf.value for leaf in leaves], frame.count)
-    key = subject, tuple(_of_rows(keys[name], examples) for name in inputs), enclosing
+    key = _CallKey(subject, tuple(_of_rows(keys[name], examples) for name in inputs), enclosing)
 
     if key not in context.solved:
         _require_room(context, call)
@@ -194,7 +201,7 @@ class _Tabulated:
         grids = np.indices(self.shape).reshape(len(unknowns), self.size)
         self.settings = [data(np.tile(k + x.low, len(taken))) for x, k in zip(unknowns, grids)]
 
-    def _settled(self, expr: Expr) -> Expr:
+    def _at_settings(self, expr: Expr) -> Expr:
         """An expression of the caller's, on these rows and with the unknowns set."""
         marks = [symbol(x.bounds) for x in self.unknowns]
         marked = substitute(expr, dict(zip(self.unknowns, marks)))
@@ -203,7 +210,7 @@ class _Tabulated:
     def inputs(self, inputs: Inputs, varied: Collection[Hashable]) -> Inputs:
         """`varied` names those that read the unknowns."""
         return {
-            name: with_values(value, self.caller, self.frame, self._settled)
+            name: with_values(value, self.caller, self.frame, self._at_settings)
             if name in varied or isinstance(value, Expr)
             else value
             for name, value in inputs.items()

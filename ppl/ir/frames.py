@@ -19,7 +19,7 @@ from ppl.ir.checks import COUNTERS, Check, Guard, Nature, Wording, actual_value
 from ppl.ir.consecutive import as_range, consecutive
 from ppl.ir.expr import Expr, cell, counted_fault, data, truth
 from ppl.ir.grouping import starts_of
-from ppl.ir.maths import ONE
+from ppl.ir.maths import ONE, not_nan
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Cells, Origin, Role, Statement, Table
 from ppl.ir.walk import free_symbols, has_free_symbol, take
@@ -271,7 +271,7 @@ class Frame:
         """For a value on its way to something that would hide a NaN, as a comparison does."""
         if may_give_nan(value) if self.builder.is_data_on_rows(value) else sources_of_nan(value):
             self.require(
-                value <= value,  # false only of NaN
+                not_nan(value),
                 span,
                 Wording.but(f"{subject} must be a number", actual_value),
                 [value],

@@ -101,6 +101,10 @@ def is_integer_valued(x: Expr) -> Expr:
     return ONE if x.is_integer else equal(x, floor(x))
 
 
+def not_nan(x: Expr) -> Expr:
+    return x <= x
+
+
 def finite(x: Expr) -> Expr:
     return absolute(x) < math.inf
 

@@ -13,27 +13,28 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.ir.expr import LOOPS, Expr
-from ppl.ir.schedule import Flow
 from ppl.ir.statements import ModelFunction, RoutineCall, Table, is_read_of, read_of, reads_any
 from ppl.ir.walk import nodes, substitute
 from ppl.passes.called_functions import (
     extensible,
     function_statements,
     marked_parameters,
+    moving_cells,
     nodes_reading,
     row_for_each_term,
     slopes,
 )
 from ppl.passes.landmarks import Feature, Landmark, Landmarks, landmarks_at, with_outputs
 from ppl.passes.stations import at_stations
+from ppl.routines import hidden_turns
 
 
 class Search(IntEnum):
     """What is looked for in a landmark's level."""
 
-    WHOLE_NUMBERS = 0
-    ZERO = 1
-    PEAK = 2  # and its zero, if it is steep there
+    WHOLE_NUMBERS = hidden_turns.WHOLE_NUMBERS
+    ZERO = hidden_turns.ZERO
+    PEAK = hidden_turns.PEAK  # and its zero, if it is steep there
 
 
 _SEARCHES = {
@@ -55,8 +56,9 @@ class IntegrandLandmarks(NamedTuple):
 
 def landmarks_of(integrand: ModelFunction) -> IntegrandLandmarks:
     f = extensible(integrand)
-    moving = Flow(f.definitions, f.cells.size).downstream(f.cells.mask([f.variables]))
-    found = _found(f, f.cells.mask([f.variables]), squares=False)
+    variable = f.cells.mask([f.variables])
+    moving = moving_cells(f, variable)
+    found = _found(f, variable, squares=False)
     searches = {(_SEARCHES[feature], level): rows for (feature, level), rows in found.items()}
     counts = dict.fromkeys(Search, 0)
     levels = []
@@ -77,6 +79,7 @@ def _waves_of(levels: list[tuple[Expr, int]], stairs: int, moving: np.ndarray) -
     for (level, rows), start in zip(levels, starts):
         parts = nodes([level], lambda x: x.op not in _PERIODIC)
         reads = [x for x in parts if x.op in ("cell", "gather")]
+        # Cells past the end of `moving` hold levels within another solver, and those all move.
         if any(read_of(x).cells().max() >= len(moving) or is_read_of(moving, x) for x in reads):
             continue
         phases = {landmarks_at(x)[0].level for x in parts if x.op in _PERIODIC} & counters.keys()
@@ -107,8 +110,11 @@ def landmarks_through(caller: ModelFunction, call: RoutineCall, moving: np.ndarr
 
 
 def _found(f: ModelFunction, variable: np.ndarray, squares: bool) -> Landmarks:
-    """`variable` marks the cells that stand for x. The features are those of _SEARCHES."""
-    moving = Flow(f.definitions, len(variable)).downstream(variable)
+    """`variable` marks the cells that stand for x. The features are those of _SEARCHES.
+
+    With `squares`, the centre of any square counts, and not only of one within another landmark.
+    """
+    moving = moving_cells(f, variable)
     found: Landmarks = {}
     for statement in function_statements(f):
         if isinstance(statement, RoutineCall):
@@ -125,9 +131,11 @@ def _within(
     expr: Expr, moving: np.ndarray, variable: np.ndarray, squares: bool
 ) -> Iterator[Landmark]:
     changing = nodes_reading(expr, moving)
-    operations = nodes([expr], lambda x: x in changing and x.op not in LOOPS)
-    yield from (mark for x in operations if x in changing for mark in _chosen_stairs(x, changing))
-    for feature, level in (mark for x in operations if x in changing for mark in landmarks_at(x)):
+    reached = nodes([expr], lambda x: x in changing and x.op not in LOOPS)
+    operations = [x for x in reached if x in changing]
+    for x in operations:
+        yield from _chosen_stairs(x, changing)
+    for feature, level in (mark for x in operations for mark in landmarks_at(x)):
         # A wave or a square is smooth, and matters only within another landmark.
         if feature == Feature.CENTRE and squares:
             yield from _zeros(_sums_in(level))

@@ -9,7 +9,7 @@ import numpy as np
 from ppl.ir.derivative import backpropagate, differentiable
 from ppl.ir.expr import Expr, data
 from ppl.ir.maths import ONE
-from ppl.ir.schedule import statements_of, supporting
+from ppl.ir.schedule import Flow, statements_of, supporting
 from ppl.ir.statements import ModelFunction, RoutineCall, Statement, Table, is_read_of
 from ppl.ir.walk import containing, substitute, take
 
@@ -23,15 +23,25 @@ def calls_solver(f: ModelFunction) -> bool:
     return any(isinstance(x, RoutineCall) and x.function for x in function_statements(f))
 
 
-def passed_cells(call: RoutineCall) -> np.ndarray:
-    """The caller's cells that fill the function's parameters on each row. The operands go first."""
+def operand_cells(call: RoutineCall) -> np.ndarray:
+    """The caller's cells that hold the solver's own arguments on each row."""
     assert call.function is not None
-    return call.inputs[:, call.inputs.shape[1] - len(call.function.parameters) :]
+    return call.inputs[:, : call.inputs.shape[1] - len(call.function.parameters)]
+
+
+def passed_cells(call: RoutineCall) -> np.ndarray:
+    """The rest of its inputs, which fill the function's parameters."""
+    return call.inputs[:, operand_cells(call).shape[1] :]
 
 
 def extensible(f: ModelFunction) -> ModelFunction:
     """A copy to which cells and definitions may be added."""
     return replace(f, cells=f.cells.branch(), definitions=list(f.definitions))
+
+
+def moving_cells(f: ModelFunction, sources: np.ndarray) -> np.ndarray:
+    """A mask of the function's cells that depend on those of another mask."""
+    return Flow(f.definitions, len(sources)).downstream(sources)
 
 
 def marked_parameters(call: RoutineCall, marked: np.ndarray) -> np.ndarray:

@@ -8,10 +8,10 @@ import numpy as np
 
 from ppl.ir.algebra import is_constraint
 from ppl.ir.expr import Expr
-from ppl.ir.schedule import Flow, statements_of
+from ppl.ir.schedule import statements_of
 from ppl.ir.statements import Random, RoutineCall, Statement, Table, reads_any
 from ppl.ir.walk import nodes
-from ppl.passes.called_functions import function_statements, marked_parameters
+from ppl.passes.called_functions import function_statements, marked_parameters, moving_cells
 from ppl.passes.joint import Joint
 
 _TESTS = ("lt", "le", "and", "or", "not")
@@ -43,7 +43,7 @@ def _function_jumps_with(dependent_cells: np.ndarray, call: RoutineCall) -> bool
         return False
     inside = marked_parameters(call, dependent_cells)
     inside[f.variables[f.swept_count :]] = True
-    return jumps_with(Flow(f.definitions, f.cells.size).downstream(inside), function_statements(f))
+    return jumps_with(moving_cells(f, inside), function_statements(f))
 
 
 def _tests_among(exprs: Sequence[Expr]) -> list[Expr]:

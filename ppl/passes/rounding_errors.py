@@ -14,17 +14,15 @@ import numpy as np
 from ppl.ir.derivative import backpropagate, differentiable
 from ppl.ir.expr import LOOPS, Expr, cell
 from ppl.ir.maths import ONE, ZERO, absolute, expm1, select, total, weigh
-from ppl.ir.schedule import Flow
 from ppl.ir.statements import ModelFunction, Table, is_read_of, reads_any
 from ppl.ir.walk import nodes, rewrite
-from ppl.passes.called_functions import extensible, function_statements
+from ppl.passes.called_functions import extensible, function_statements, moving_cells
 from ppl.passes.landmarks import with_outputs
-
-UNIT_ROUNDOFF = 2.0**-53
+from ppl.routines.integral_doubts import UNIT_ROUNDOFF
 
 
 def with_expm1(f: ModelFunction) -> ModelFunction:
-    """Written as exp(x) - 1, it is 0 near 0, where an integrand that divides by it has mass."""
+    """With expm1(x) for exp(x) - 1, which rounds to 0 where an integrand over it may have mass."""
 
     def exact_near_zero(x: Expr) -> Expr | None:
         match x.op, x.args:
@@ -49,7 +47,7 @@ def rounding_error_of(integrand: ModelFunction) -> ModelFunction:
     """A function of the same arguments. Loops, recurrences and solvers count as exact."""
     f = extensible(integrand)
     assert isinstance(f.definitions, list)
-    moving = Flow(f.definitions, f.cells.size).downstream(f.cells.mask([f.variables]))
+    moving = moving_cells(f, f.cells.mask([f.variables]))
     exact = f.cells.allocate(1)
     f.cells.preset(exact, 0.0)
     error_cells = np.full(len(moving), exact[0])  # for each cell, that which holds its error

@@ -23,7 +23,7 @@ from ppl.ir.maths import absolute, log, stop_gradient
 from ppl.ir.schedule import Flow
 from ppl.ir.statements import ModelFunction, Routine, RoutineCall, Table, reads_any
 from ppl.native.function_kernels import solver_call
-from ppl.passes.called_functions import marked_parameters, passed_cells
+from ppl.passes.called_functions import marked_parameters, operand_cells, passed_cells
 from ppl.passes.landmarks import JUMPS, STEEP, Feature, Landmark, Landmarks, with_outputs
 from ppl.passes.path_targets import has_target
 from ppl.routines import station_levels
@@ -74,6 +74,7 @@ def at_stations(
     if not pairs:
         return exposed
 
+    # One call gives every level that is wanted, at every station that is used.
     wanted = dict.fromkeys(mark for mark, _ in pairs)
     jumps = [mark for mark in wanted if mark.feature in JUMPS]
     bends = [mark for mark in wanted if mark.feature not in JUMPS | STEEP]
@@ -105,6 +106,7 @@ def at_stations(
 
 
 def _described(found: Landmarks, f: ModelFunction, parameters: np.ndarray) -> list[_InnerLandmark]:
+    """`parameters` are those of f's cells that the caller moves."""
     flow = Flow(f.definitions, f.cells.size)
     sources = parameters, f.variables[: f.swept_count], f.variables[f.swept_count :]
     masks = [flow.downstream(f.cells.mask([source])) for source in sources]
@@ -122,16 +124,12 @@ def _described(found: Landmarks, f: ModelFunction, parameters: np.ndarray) -> li
     return marks
 
 
-def _operand_cells(call: RoutineCall) -> np.ndarray:
-    return call.inputs[:, : call.inputs.shape[1] - passed_cells(call).shape[1]]
-
-
 def _sweep_of(call: RoutineCall) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The cells of each time of an ODE and of its state then. An integral is an ODE with no state,
     whose times are its bounds."""
     assert call.function is not None
     size = len(call.function.variables) - 1
-    for k, time in enumerate(_operand_cells(call).T[size:]):
+    for k, time in enumerate(operand_cells(call).T[size:]):
         yield time[:, None], call.writes[:, k * size : (k + 1) * size]
 
 
@@ -139,7 +137,7 @@ def _given_stations(call: RoutineCall, moving: np.ndarray) -> list[Station]:
     """The first needs no solving."""
     f = call.function
     assert f is not None
-    operands = _operand_cells(call)
+    operands = operand_cells(call)
     size = len(f.variables) - f.swept_count
     if not f.swept_count:
         start = operands[:, :size]
@@ -160,8 +158,9 @@ def _worth_locating(marks: Sequence[_InnerLandmark]) -> list[_InnerLandmark]:
     if not any(mark.moves for mark in swept):
         return []
     single = [mark for mark in swept if mark.feature != Feature.WAVE]
-    rows_of_kind = {moves: sum(x.rows for x in single if x.moves == moves) for moves in (0, 1)}
-    single.sort(key=lambda mark: (rows_of_kind[mark.moves], mark.rows))
+    moving_rows = sum(mark.rows for mark in single if mark.moves)
+    still_rows = sum(mark.rows for mark in single if not mark.moves)
+    single.sort(key=lambda mark: (moving_rows if mark.moves else still_rows, mark.rows))
     chosen: list[_InnerLandmark] = []
     for mark in single:
         if mark.rows + sum(other.rows for other in chosen) <= MAX_LOCATED:
@@ -201,7 +200,7 @@ def _located_stations(
     kinds = [(mark.moves, StationKind.ZERO) for mark in zeros for _ in range(mark.rows)]
     zero_count = len(kinds)
     kinds += [(mark.moves, StationKind.TOP) for mark in tops for _ in range(mark.rows)]
-    operands = _operand_cells(call)
+    operands = operand_cells(call)
     places = _add_call(
         caller,
         call,

@@ -30,6 +30,7 @@ from ppl.ir.maths import (
     logsumexp,
     maximum,
     minimum,
+    not_nan,
     select,
     smaller_tail,
     stop_gradient,
@@ -62,7 +63,7 @@ class SteppedBell(NamedTuple):
     def averages(self, lower: Expr, upper: Expr, searched: Sequence[Expr] = ()) -> Averages:
         """`searched` are the zeros of the levels. A step that is NaN does not exist."""
         bell, upper = self.bell, maximum(lower, upper)
-        steps = [select(step <= step, step, INF) for step in (*self.steps, *searched)]
+        steps = [select(not_nan(step), step, INF) for step in (*self.steps, *searched)]
         steps = _sorted([clamp(step, lower, upper) for step in steps])
         edges = [_standardised(edge, bell.centre, bell.sd) for edge in (lower, *steps, upper)]
         pieces = list(itertools.pairwise(edges))
@@ -149,6 +150,7 @@ def _standardised(edge: Expr, centre: Expr, sd: Expr) -> Expr:
 
 
 def _sorted(values: Sequence[Expr]) -> list[Expr]:
+    """By insertion, with min and max for each exchange."""
     ordered: list[Expr] = []
     for value in values:
         for k, other in enumerate(ordered):
@@ -165,7 +167,7 @@ def _normal_mass(a: Expr, b: Expr) -> Expr:
 
 
 def _log_normal_mass(a: Expr, b: Expr) -> Expr:
-    """Between a and b, from the smaller tail at each, so that a far interval keeps its digits."""
+    """Its log, from the logs of those tails, so that a far interval keeps its digits."""
     if a is MINUS_INF and b is INF:
         return ZERO
     tail_a, tail_b = (log_ndtr(select(z < 0, z, -z)) for z in (a, b))

@@ -17,7 +17,7 @@ from math import copysign, inf, isfinite
 from numpy import floor
 
 from ppl.routines.abi import Doubles, at, structs_on_stack
-from ppl.routines.curves import CurveSample, FunctionCurve, place, value_at
+from ppl.routines.curves import CurveSample, FunctionCurve, crosses, midway, place, value_at
 from ppl.routines.hidden_turns import (
     LAST,
     LISTED,
@@ -30,9 +30,8 @@ from ppl.routines.hidden_turns import (
     WHOLE_NUMBERS,
     ZERO,
     mark_hidden_turns,
-    midway,
 )
-from ppl.routines.peaks import STEEP, climb, height, mark_peak
+from ppl.routines.peaks import STEEP, climb, mark_peak, place_around
 from ppl.routines.point_lists import (
     EVEN_CELLS,
     FIXED,
@@ -73,6 +72,8 @@ class LandmarkKinds(Struct):
 
 
 class Stretch(Struct):
+    """The first few of some stairs that are too many to list."""
+
     start: float
     stop: float
     end: float  # of all the stairs that it speaks for
@@ -80,11 +81,11 @@ class Stretch(Struct):
 
 
 class StairTrials(Struct):
-    """The first few stairs, wherever there are too many to list."""
+    """The stretches on which `integration` tries whether stairs may be left unlisted."""
 
     stretches: Structs[Stretch]
     count: int
-    capacity: int
+    capacity: int  # 0 if none are wanted
 
 
 class BreakpointScan(Struct):
@@ -132,9 +133,7 @@ def mark_peaks(scan: BreakpointScan) -> bool:
     for mark in range(scan.kinds.sharp, width):
         exponent.output = mark
         for k in range(last + 1):
-            for j in range(3):
-                near = min(max(k + j - 1, 0), last)
-                place(around[j], grid[near].x, height(scan.values[near * width + mark]))
+            place_around(around, scan.grid, k, at(scan.values, mark), width)
             is_top = (k == 0 or top.y > left.y) and top.y >= right.y and isfinite(top.y)
             is_clear = stands_out(left.y, top.y, right.y) or k == 0 or k == last
             if not (is_top and is_clear) or abs(top.x) >= TOP_RUNG:
@@ -194,9 +193,24 @@ def level_crossed(scan: BreakpointScan, mark: int, before: float, after: float) 
     if search == WHOLE_NUMBERS:
         has_steps = 0 < abs(floor(after) - floor(before)) <= scan.max_stairs
         return floor(before) + (after > before) if has_steps else inf
-    changes_sign = before < 0 <= after or after < 0 <= before
     matters = search == ZERO or abs(after - before) > 2 * STEEP
-    return 0.0 if changes_sign and matters else inf
+    return 0.0 if crosses(before, after) and matters else inf
+
+
+def bracket_level(
+    landmarks: FunctionCurve,
+    mark: int,
+    level: float,
+    start: float,
+    stop: float,
+    at_start: Doubles,
+    ends: Structs[CurveSample],
+) -> None:
+    """Close `ends` in on where one landmark crosses a level. All were last evaluated at `stop`."""
+    place(ends[0], start, at_start[mark] - level)
+    place(ends[1], stop, landmarks.state[landmarks.function.outputs + mark] - level)
+    landmarks.output = mark
+    close_in(landmarks, level, ends)
 
 
 def first_crossing(
@@ -217,10 +231,7 @@ def first_crossing(
         if level == inf or repeats_too_often(scan, mark, at_start, latest):
             mark += 1
             continue
-        place(ends[0], start, at_start[mark] - level)
-        place(ends[1], stop, latest[mark] - level)
-        landmarks.output = mark
-        close_in(landmarks, level, ends)
+        bracket_level(landmarks, mark, level, start, stop, at_start, ends)
         found, mark = mark, 0
         stop = min(ends[0].x, ends[1].x)
         value_at(landmarks, stop)
@@ -243,17 +254,14 @@ def note_trials(scan: BreakpointScan, start: float, stop: float, at_start: Doubl
             continue
         if trials.count == trials.capacity:
             scan.breakpoints.has_overflowed = True
-        else:
-            level = at_start[mark] + copysign(TRIAL_STAIRS, climbed)
-            place(ends[0], start, at_start[mark] - level)
-            place(ends[1], stop, latest[mark] - level)
-            landmarks.output = mark
-            close_in(landmarks, level, ends)
-            trial = trials.stretches[trials.count]
-            trial.start, trial.stop = start, nearer_end(ends)
-            trial.end, trial.repeats = stop, abs(climbed) / TRIAL_STAIRS
-            trials.count += 1
-            value_at(landmarks, stop)
+            return
+        level = at_start[mark] + copysign(TRIAL_STAIRS, climbed)
+        bracket_level(landmarks, mark, level, start, stop, at_start, ends)
+        trial = trials.stretches[trials.count]
+        trial.start, trial.stop = start, nearer_end(ends)
+        trial.end, trial.repeats = stop, abs(climbed) / TRIAL_STAIRS
+        trials.count += 1
+        value_at(landmarks, stop)
 
 
 def list_crossings(scan: BreakpointScan, start: float, stop: float) -> None:
@@ -279,6 +287,7 @@ def list_crossings(scan: BreakpointScan, start: float, stop: float) -> None:
 
 
 def scan_range(scan: BreakpointScan, lower: float, upper: float) -> int:
+    """The three stages. Returns the outcome."""
     width = scan.landmarks.function.output_count
     lay_grid(scan.grid, lower, upper)
     lay_grid(scan.stops, lower, upper)

@@ -39,3 +39,14 @@ def value_at(curve: FunctionCurve, x: float) -> float:
 def place(sample: CurveSample, x: float, y: float) -> None:
     sample.x = x
     sample.y = y
+
+
+@inline
+def midway(a: float, b: float) -> float:
+    """It cannot overflow."""
+    return a / 2 + b / 2
+
+
+def crosses(before: float, after: float) -> bool:
+    """Whether just one is negative, and neither is NaN."""
+    return ((before < 0) & (after >= 0)) | ((after < 0) & (before >= 0))

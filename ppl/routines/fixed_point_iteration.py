@@ -39,7 +39,7 @@ NOISE = 1e-13  # and so is one this small beside the largest element, if it goes
 ROUNDING_CYCLE = 1e-10  # at a slope near -1, rounding keeps up a swing of this relative size
 
 WINDOW = 12  # steps, or a multiple; so a cycle of 2, 3, 4 or 6 steps ends a window where it began
-WINDOW_SHARE = 8  # a window is this part of the steps so far
+WINDOWS_SO_FAR = 8  # a window grows, so that the steps so far would fill about this many
 PATIENCE = 20_000  # steps, after which they must be shrinking
 MAX_ITERATIONS = 1_000_000  # enough for a rate of 0.9999
 
@@ -87,16 +87,17 @@ def advance(f: CompiledFunction, state: Doubles, adjoint: Doubles, travel: Doubl
     return length
 
 
-def unsettled(run: FixedPointRun, steps: int, start: float) -> float:
+def unsettled(run: FixedPointRun, steps: int, start_size: float) -> float:
     """The longest relative travel in a window, of the elements whose steps are not rounding."""
     x, before, travel = run.x, run.before, run.travel
     size = largest(x, run.count)
+    least_scale = SMALLEST_SHARE * max(size, start_size)
     longest = 0.0
     for k in range(run.count):
         step = travel[k] / steps
         wanders = abs(x[k] - before[k]) <= travel[k] / 2
         if not (step <= LAST_BITS * abs(x[k]) or (wanders and step <= NOISE * size)):
-            longest = max(longest, travel[k] / max(abs(x[k]), SMALLEST_SHARE * max(size, start)))
+            longest = max(longest, travel[k] / max(abs(x[k]), least_scale))
     return longest
 
 
@@ -106,12 +107,12 @@ def iterate(run: FixedPointRun, f: CompiledFunction, state: Doubles, adjoint: Do
     for k in range(count):
         if not isfinite(x[k]):
             return UNDEFINED
-    start = largest(x, count)
+    start_size = largest(x, count)
 
     last_unsettled = 0.0
     last_pace = inf
     while run.steps < MAX_ITERATIONS:
-        steps = WINDOW * (1 + run.steps // (WINDOW * WINDOW_SHARE))
+        steps = WINDOW * (1 + run.steps // (WINDOW * WINDOWS_SO_FAR))
         for k in range(count):
             before[k], travel[k] = x[k], 0.0
         path = 0.0
@@ -124,7 +125,7 @@ def iterate(run: FixedPointRun, f: CompiledFunction, state: Doubles, adjoint: Do
                 return UNDEFINED if isnan(length) else DIVERGES
             path += length
 
-        now_unsettled = unsettled(run, steps, start)
+        now_unsettled = unsettled(run, steps, start_size)
         if now_unsettled <= min(TOLERANCE, last_unsettled / 2):
             return SOLVED
         moved = 0.0

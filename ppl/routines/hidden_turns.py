@@ -12,7 +12,7 @@ from math import inf, isfinite
 from numpy import floor
 
 from ppl.routines.abi import structs_on_stack
-from ppl.routines.curves import CurveSample, FunctionCurve, place, value_at
+from ppl.routines.curves import CurveSample, FunctionCurve, midway, place, value_at
 from ppl.routines.peaks import STEEP, height, mark_peak
 from ppl.routines.point_lists import SCANNED, SUMMIT, PointList, insert, margin
 from ppl.routines.structs import Structs
@@ -29,14 +29,10 @@ SAMPLES = 5  # of a cell, evenly spaced
 LAST = SAMPLES - 1
 UNSTEADY = 1.25  # a change in the ratio of successive rises. From a parabola's top it is 1.8
 MAX_OPEN_CELLS = 64  # at one time. More are waves, rounding noise, or too many to follow
-QUEUE = MAX_OPEN_CELLS * SAMPLES
+RING_SAMPLES = MAX_OPEN_CELLS * SAMPLES
 MIN_SHARE = 2.0**-40  # of a cell of the grid; nothing finer is looked for
 FINE_SHARE = 2.0**-16  # of an open cell: true turns are smooth over it, and noise is not
 MAX_STAIRS = 512  # in one cell of the grid; more lie in a far tail, or are too many to integrate
-
-
-def midway(a: float, b: float) -> float:
-    return a / 2 + b / 2
 
 
 def is_steady(cell: Structs[CurveSample]) -> bool:
@@ -137,7 +133,8 @@ def mark_hidden_turns(
 
     The cells that are still open wait in a ring, so that the widest are halved first.
     """
-    ring, cell = structs_on_stack(CurveSample, QUEUE), structs_on_stack(CurveSample, SAMPLES)
+    ring = structs_on_stack(CurveSample, RING_SAMPLES)
+    cell = structs_on_stack(CurveSample, SAMPLES)
     least = max(MIN_SHARE * (whole[LAST].x - whole[0].x), SAMPLES * margin(whole[0].x))
     for k in range(SAMPLES):
         place(cell[k], whole[k].x, whole[k].y)
@@ -146,21 +143,22 @@ def mark_hidden_turns(
         if crosses_back(cell, search):
             for k in range(SAMPLES):
                 insert(stops, cell[k].x, SCANNED)
-        if is_steady(cell):
-            pass
-        elif swings_enough(cell, search):
+        is_unsteady = not is_steady(cell)
+        seeks_top = search == PEAK and halves_taken > 0
+        if is_unsteady and swings_enough(cell, search):
             if cells_opened - halves_taken // 2 == MAX_OPEN_CELLS:
                 return TOO_MANY_TURNS if is_smooth_within(level, cell) else LISTED
             if cell[LAST].x - cell[0].x > least:
                 for k in range(SAMPLES):
-                    place(ring[(SAMPLES * cells_opened + k) % QUEUE], cell[k].x, cell[k].y)
+                    place(ring[(SAMPLES * cells_opened + k) % RING_SAMPLES], cell[k].x, cell[k].y)
                 cells_opened += 1
-        elif search == PEAK and halves_taken and not mark_new_peak(level, cell, stops):
+        elif is_unsteady and seeks_top and not mark_new_peak(level, cell, stops):
             return THIN_PEAK
 
         if halves_taken == 2 * cells_opened:
             return LISTED
-        first = SAMPLES * (halves_taken // 2) % QUEUE + 2 * (halves_taken % 2)
+        # The next half, whose even samples are three of its parent's.
+        first = SAMPLES * (halves_taken // 2) % RING_SAMPLES + 2 * (halves_taken % 2)
         for k in range(3):
             place(cell[2 * k], ring[first + k].x, ring[first + k].y)
         fill_between(level, cell)

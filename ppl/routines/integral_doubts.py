@@ -11,8 +11,8 @@ from ppl.routines.structs import Structs
 
 STRICT_ARITHMETIC = True
 
-LAST_BIT = 2.0**-53  # relative; at least half of the gap between two doubles
-SLIVER = 10 * LAST_BIT / ACCEPTABLE  # relative; a wider one has digits enough
+UNIT_ROUNDOFF = 2.0**-53  # relative; at least half of the gap between two doubles
+SLIVER = 10 * UNIT_ROUNDOFF / ACCEPTABLE  # relative; a wider one has digits enough
 OVERSTATED = 10.0  # by so much, a bound that adds every rounding exceeds the error that they make
 POLE_RISE = 1e4  # times its rise over the clearance before: more than any pole that converges gains
 
@@ -56,9 +56,9 @@ def mass_at_edge(f: FunctionCurve, landmarks: FunctionCurve, switch_count: int, 
     clear = CLEARANCE * margin(x)
     left, right = value_at(f, x - clear), value_at(f, x + clear)
     low, high = min(left, right), max(left, right)
-    width = LAST_BIT * abs(x)
+    width = UNIT_ROUNDOFF * abs(x)
     for k in range(-2, 3):
-        beside = x + 1.5 * k * LAST_BIT * abs(x)  # the doubles next to x
+        beside = x + 1.5 * k * UNIT_ROUNDOFF * abs(x)  # the doubles next to x
         y = value_at(f, beside)
         if not isfinite(y) or low <= y <= high:
             continue
@@ -79,7 +79,7 @@ def is_pole(f: FunctionCurve, x: float, mass: float) -> bool:
     for direction in (-1, 1):
         clear = direction * CLEARANCE * margin(x)
         rise += abs(value_at(f, x + clear) - value_at(f, x + 2 * clear))
-    return not mass > POLE_RISE * rise * LAST_BIT * abs(x)
+    return not mass > POLE_RISE * rise * UNIT_ROUNDOFF * abs(x)
 
 
 def has_thin_window(
@@ -88,7 +88,7 @@ def has_thin_window(
     """Whether too much of the mass hangs on the last bits of where f steps."""
     for k in range(1, listed.count - 1):
         x = listed.points[k].x
-        if listed.points[k].tag < 0:
+        if listed.points[k].tag < 0:  # no landmark crosses there
             continue
         mass = mass_at_edge(f, landmarks, switch_count, x)
         if mass > ACCEPTABLE * size and not is_pole(f, x, mass) and not is_sliver(listed, k):

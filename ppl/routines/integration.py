@@ -89,6 +89,14 @@ def work_area(cells: IntegralCells, state: Doubles) -> Doubles:
     return at(slopes_of(cells, state), cells.kinds.capacity)
 
 
+def start_beside(
+    curve: FunctionCurve, function: CompiledFunction, cells: IntegralCells, f: FunctionCurve
+) -> None:
+    """Another function of the integrand's arguments."""
+    start_curve(curve, function, f.state, f.adjoint)
+    pass_parameters(function, f.state, cells.parameters)
+
+
 def list_points(
     cells: IntegralCells,
     f: FunctionCurve,
@@ -113,12 +121,19 @@ def list_points(
     return find_breakpoints(scan, min(a, b), max(a, b))
 
 
+def list_without_trials(
+    cells: IntegralCells, f: FunctionCurve, a: float, b: float, listed: PointList
+) -> int:
+    no_trials = on_stack(StairTrials)
+    no_trials.capacity = 0
+    return list_points(cells, f, a, b, listed, no_trials)
+
+
 def missed_by_rule(cells: IntegralCells, f: FunctionCurve, start: float, stop: float) -> float:
     """Over a few stairs: the difference that listing their points makes."""
-    listed, no_trials = on_stack(PointList), on_stack(StairTrials)
-    no_trials.capacity = 0
+    listed = on_stack(PointList)
     pieces = structs_at(RangePiece, work_area(cells, f.state))
-    if list_points(cells, f, start, stop, listed, no_trials) != LISTED:
+    if list_without_trials(cells, f, start, stop, listed) != LISTED:
         return inf
     value = total_value(pieces, integrate(cells.rule, f, listed, pieces))
     width = (stop - start) / TRIAL_PANELS
@@ -135,14 +150,6 @@ def hides_pulses(cells: IntegralCells, f: FunctionCurve, trial: Stretch, size: f
     most, least = max(first, last), max(min(first, last), UNDERFLOW)
     e_folds = max(1.0, log(most) - log(least))
     return most == inf or most * max(1.0, trial.repeats / e_folds) > ACCEPTABLE * size
-
-
-def start_beside(
-    curve: FunctionCurve, function: CompiledFunction, cells: IntegralCells, f: FunctionCurve
-) -> None:
-    """Another function of the integrand's arguments."""
-    start_curve(curve, function, f.state, f.adjoint)
-    pass_parameters(function, f.state, cells.parameters)
 
 
 def doubt_of(
@@ -285,9 +292,8 @@ def integral_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: Integral
         return 0.0
 
     # Other rows have used the scratch since, so the pieces are made again.
-    listed, no_trials = on_stack(PointList), on_stack(StairTrials)
-    no_trials.capacity = 0
-    list_points(cells, f, a, b, listed, no_trials)
+    listed = on_stack(PointList)
+    list_without_trials(cells, f, a, b, listed)
     pieces = structs_at(RangePiece, work_area(cells, state))
     count = integrate(cells.rule, f, listed, pieces)
     is_reversed = int(a > b)
@@ -302,6 +308,6 @@ def integral_adjoint(state: Doubles, adjoint: Doubles, rng: int, cells: Integral
     adjoint[cells.operands + is_reversed] += slopes[0]
     adjoint[cells.operands + 1 - is_reversed] += slopes[listed.count - 1]
     for k in range(1, listed.count - 1):
-        if listed.points[k].tag >= 0:
+        if listed.points[k].tag >= 0:  # it moves with a landmark
             pull_back_point(cells, state, adjoint, listed.points[k], slopes[k])
     return 0.0

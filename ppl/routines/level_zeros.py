@@ -9,13 +9,13 @@ from __future__ import annotations
 from math import isfinite
 
 from ppl.routines.abi import Doubles, at, on_stack, routine, stack_doubles
+from ppl.routines.curves import crosses
 from ppl.routines.functions import SOLVED, SolverCells, evaluate, fail, pass_parameters
 from ppl.routines.lobatto import LAST, NODES, LobattoRule
 from ppl.routines.panel_levels import (
     NOWHERE,
     LevelWatch,
     LevelZero,
-    crosses,
     crossing_gap,
     doubtful_gap,
     locate_zero,
@@ -71,7 +71,7 @@ def is_plain(watch: LevelWatch) -> bool:
 @routine
 def zeros(state: Doubles, adjoint: Doubles, rng: int, cells: ZeroCells) -> float:
     lower, upper = state[cells.operands], state[cells.operands + 1]
-    fail(cells, state, SOLVED)
+    fail(cells, state, SOLVED)  # for its NaN in every result: doubt is no failure here
     result = at(state, cells.result)
     result[IS_SURE] = 0.0
     if not (lower < upper and isfinite(upper - lower)):

@@ -12,11 +12,7 @@ from math import copysign, inf, sqrt
 from ppl.routines.abi import Doubles, at, stack_doubles
 from ppl.routines.dormand_prince import interpolate
 from ppl.routines.ode_switches import JUMP_SHARE, first_changed, is_too_long
-from ppl.routines.ode_system import (
-    EXPLICIT,
-    Ode,
-    OdeStep,
-)
+from ppl.routines.ode_system import EXPLICIT, Ode, OdeStep
 from ppl.routines.radau import collocate
 from ppl.routines.vectors import copy
 
@@ -60,6 +56,7 @@ def may_reach_zero(v0: float, v1: float, v2: float, v3: float, least_swing: floa
 
 
 def has_excursion(ode: Ode, step: OdeStep) -> bool:
+    """Whether a switch changes within the step, or an exponent swings widely near zero."""
     h = step.stop - step.start
     if h <= JUMP_SHARE * ode.span:
         return False
@@ -73,7 +70,7 @@ def has_excursion(ode: Ode, step: OdeStep) -> bool:
     turns = stack_doubles(2)
     for k in range(count):
         v0, v1, v2, v3 = levels[k], levels[count + k], levels[2 * count + k], levels[3 * count + k]
-        if k >= ode.cells.switch_count:
+        if k >= ode.cells.switch_count:  # an exponent
             if may_reach_zero(v0, v1, v2, v3, MAX_SWING):
                 return True
             continue

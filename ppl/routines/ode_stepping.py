@@ -9,9 +9,9 @@ from math import inf, sqrt
 
 from ppl.routines.abi import at
 from ppl.routines.dormand_prince import explicit_step, interpolate
-from ppl.routines.functions import SOLVED
+from ppl.routines.functions import RUN_AWAY, SOLVED
 from ppl.routines.ode_excursions import has_excursion
-from ppl.routines.ode_switches import NONE, first_changed, is_too_long, note_sides, switches_by
+from ppl.routines.ode_switches import NO_SWITCH, first_changed, is_too_long, note_sides, switches_by
 from ppl.routines.ode_system import (
     EXPLICIT,
     HOP,
@@ -49,6 +49,7 @@ STALE_EFOLDS = 0.5  # with more, the noise allowed at the last Jacobian would ex
 SAFETY = 0.87  # times the size at which the error would be just allowed
 MIN_FACTOR = 0.2  # from one size to the next
 MAX_FACTOR = 5.0
+BISECTION = 0.5  # the most for a step that went too far past a switch
 # A state at rest has no error to hold the steps back, but its derivatives have transients. So a
 # step is at most this share of the time so far, plus the shortest time scale.
 MAX_SHARE = 0.25
@@ -61,7 +62,6 @@ SUSPECT_STEP = 1e-9  # of the time. In a shorter one, what passes for noise may 
 # A step across a jump is taken whatever its error, if it is this share of the span. No length would
 # satisfy a state that the jump starts from 0, and in a shorter one the others may not move at all.
 BRIEF_SHARE = 1e-12
-HUGE = 1e150  # past this, the product of two states overflows
 
 
 def instant(ode: Ode, t: float) -> float:
@@ -73,8 +73,11 @@ def is_finished(ode: Ode) -> bool:
 
 
 def is_in_debt(ode: Ode) -> bool:
-    """The shortest steps are taken whatever their error. That is harmless as a state leaves zero,
-    or f jumps: the errors soon vanish beside the state. At a singularity they do not."""
+    """Whether the errors of the shortest steps, which are never refused, are past the tolerance.
+
+    They are harmless as a state leaves zero, or f jumps, and soon vanish beside the state. At a
+    singularity they do not.
+    """
     debt = ode.debt
     peak = ode.peak
     excess = 0.0
@@ -89,9 +92,9 @@ def cause_of_nan(ode: Ode) -> float:
     for i in range(ode.size):
         peak = ode.peak[i]
         largest = max(largest, peak)
-        if 0 < abs(ode.y[i]) < peak / HUGE:
+        if 0 < abs(ode.y[i]) < peak / RUN_AWAY:
             return BLOWS_UP
-    return BLOWS_UP if largest > HUGE or is_in_debt(ode) else UNDEFINED
+    return BLOWS_UP if largest > RUN_AWAY or is_in_debt(ode) else UNDEFINED
 
 
 def stop_before_switch(ode: Ode, stop: float) -> float:
@@ -122,6 +125,17 @@ def size_factor(error: float) -> float:
     return SAFETY / sqrt(sqrt(error))
 
 
+def longest_step(ode: Ode) -> float:
+    """Whatever its error. Only an explicit step divides out trends, so it may be the longer."""
+    longest = MAX_SHARE * (ode.time - ode.times[0] + 1 / ode.fastest_rate)
+    if ode.fastest_trend > 0:
+        longest = min(longest, MAX_EFOLDS / ode.fastest_trend)
+        longest_explicit = SAFETY * STIFF / ode.fastest_rate
+        if longest_explicit > IMPLICIT_EFOLDS / ode.fastest_trend:
+            longest = min(longest, longest_explicit)
+    return longest
+
+
 def plan_step(ode: Ode, step: OdeStep) -> None:
     """Choose the method and the end of a step."""
     t = ode.time
@@ -147,12 +161,7 @@ def take_step(ode: Ode, step: OdeStep) -> float:
     y_end = end_state(ode, step)
     copy(step.stages, y, n)
 
-    longest = MAX_SHARE * (t - ode.times[0] + 1 / ode.fastest_rate)
-    if ode.fastest_trend > 0:
-        longest = min(longest, MAX_EFOLDS / ode.fastest_trend)
-        longest_explicit = SAFETY * STIFF / ode.fastest_rate
-        if longest_explicit > IMPLICIT_EFOLDS / ode.fastest_trend:
-            longest = min(longest, longest_explicit)
+    longest = longest_step(ode)
     shortest = SHORTEST_STEP * instant(ode, t)
     max_factor = MAX_FACTOR
     while True:
@@ -167,16 +176,17 @@ def take_step(ode: Ode, step: OdeStep) -> float:
         error = explicit_step(ode, step) if step.method == EXPLICIT else implicit_step(ode, step)
         factor = size_factor(error)
         switch = first_changed(ode, step.stop, y_end)
-        step.crosses = switch != NONE
+        step.crosses = switch != NO_SWITCH
         overshoots = is_too_long(ode, h, switch)
         if ode.cells.steps_may_hide and error <= 1 and not overshoots:
             overshoots = has_excursion(ode, step)
 
-        if 0 <= switch < ode.cells.jump_count and h <= BRIEF_SHARE * ode.span and error < inf:
+        jumps = 0 <= switch < ode.cells.jump_count
+        if jumps and h <= BRIEF_SHARE * ode.span and error < inf:
             return SOLVED
         if (error <= 1 and not overshoots) or wanted == shortest:
             break
-        ode.step_size = h * max(min(factor, 0.5 if overshoots else 1.0), MIN_FACTOR)
+        ode.step_size = h * max(min(factor, BISECTION if overshoots else 1.0), MIN_FACTOR)
         max_factor = 1.0
 
     if error == inf:

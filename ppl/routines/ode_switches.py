@@ -9,19 +9,13 @@ from __future__ import annotations
 from math import isfinite, isnan
 
 from ppl.routines.abi import Doubles, at
-from ppl.routines.functions import add_gradient, evaluate, pull_back
-from ppl.routines.ode_system import (
-    Ode,
-    OdeStep,
-    end_state,
-    find_slope,
-    move_to,
-)
+from ppl.routines.functions import add_gradient, pull_back
+from ppl.routines.ode_system import Ode, OdeStep, end_state, evaluate_there, find_slope, move_to
 from ppl.routines.vectors import add_multiple, copy
 
 STRICT_ARITHMETIC = True
 
-NONE = -1
+NO_SWITCH = -1
 
 # The longest step in which the state may cross a switch, as a share of the span
 JUMP_SHARE = 1e-9
@@ -31,34 +25,32 @@ BEND_SHARE = 1e-5  # the error goes as its square
 def is_too_long(ode: Ode, h: float, switch: int) -> bool:
     """Whether a step must be shorter, given the first switch that changes in it."""
     share = JUMP_SHARE if switch < ode.cells.jump_count else BEND_SHARE
-    return switch != NONE and h > share * ode.span
+    return switch != NO_SWITCH and h > share * ode.span
 
 
 def note_sides(ode: Ode, t: float, y: Doubles) -> None:
     g = ode.cells.switches
-    move_to(g, ode.state, t, y)
-    evaluate(g, ode.state, ode.adjoint)
+    evaluate_there(ode, g, t, y)
     sides = at(ode.state, g.outputs + ode.cells.level_count)
     copy(ode.sides, sides, ode.cells.switch_count)
 
 
 def first_among(ode: Ode, first: int, end: int) -> int:
-    """The first of some switches that was last found on another side than was noted, or NONE."""
+    """The first of some switches that was last found on another side than was noted."""
     for k in range(first, end):
         side = ode.state[ode.cells.switches.outputs + ode.cells.level_count + k]
         noted = ode.sides[k]
         if side != noted and not (isnan(side) and isnan(noted)):
             return k
-    return NONE
+    return NO_SWITCH
 
 
 def first_changed(ode: Ode, t: float, y: Doubles) -> int:
-    """Of all the switches, at a point. Later ones may only follow it."""
+    """The first switch whose side at a point is not as noted. Later ones may only follow it."""
     g = ode.cells.switches
     if g.output_count == 0:
-        return NONE
-    move_to(g, ode.state, t, y)
-    evaluate(g, ode.state, ode.adjoint)
+        return NO_SWITCH
+    evaluate_there(ode, g, t, y)
     return first_among(ode, 0, ode.cells.switch_count)
 
 
@@ -70,7 +62,7 @@ def switches_by(ode: Ode, t: float) -> bool:
     switch = first_changed(ode, t, ode.y)
     if cells.first_of_state <= switch < cells.end_of_state:
         switch = first_among(ode, cells.end_of_state, cells.switch_count)
-    return switch != NONE
+    return switch != NO_SWITCH
 
 
 def jump_adjoint(ode: Ode, step: OdeStep) -> None:

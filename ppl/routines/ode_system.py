@@ -175,10 +175,15 @@ def move_to(f: CompiledFunction, state: Doubles, t: float, y: Doubles) -> None:
     copy(at(state, f.variables + 1), y, f.variable_count - 1)
 
 
-def find_slope(ode: Ode, t: float, y: Doubles, result: Doubles) -> None:
-    f = ode.cells.function
+@inline
+def evaluate_there(ode: Ode, f: CompiledFunction, t: float, y: Doubles) -> None:
     move_to(f, ode.state, t, y)
     evaluate(f, ode.state, ode.adjoint)
+
+
+def find_slope(ode: Ode, t: float, y: Doubles, result: Doubles) -> None:
+    f = ode.cells.function
+    evaluate_there(ode, f, t, y)
     copy(result, at(ode.state, f.outputs), ode.size)
 
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 from math import nan
 
 from ppl.routines.abi import Doubles, at, inline, stack_doubles
+from ppl.routines.curves import crosses
 from ppl.routines.functions import CompiledFunction, evaluate
 from ppl.routines.lobatto import CLEAR_RISE, EPSILON, LAST, NODES, LobattoRule, chord_ceilings
 from ppl.routines.structs import Struct
@@ -47,10 +48,6 @@ class LevelZero(Struct):
 
 
 @inline
-def crosses(before: float, after: float) -> bool:
-    return ((before < 0) & (after >= 0)) | ((after < 0) & (before >= 0))
-
-
 def crossing_gap(values: Doubles, least_change: float) -> int:
     """The first in which they change sign, and by at least so much."""
     first = NODES

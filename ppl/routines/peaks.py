@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from math import inf, isnan, nan
 
-from ppl.routines.abi import inline
-from ppl.routines.curves import CurveSample, FunctionCurve, place, value_at
+from ppl.routines.abi import Doubles, inline
+from ppl.routines.curves import CurveSample, FunctionCurve, midway, place, value_at
 from ppl.routines.point_lists import FIXED, SUMMIT, PointList, insert, margin
 from ppl.routines.structs import Structs
 
@@ -16,17 +16,28 @@ STRICT_ARITHMETIC = True
 
 STEEP = 8.0  # a fall in an exponent: over less than this, the quadrature's own nodes see a peak
 POLE_GAIN = 0.125  # halfway to a peak lies half the climb; to the log of a pole, less than this
+CLEAR_GAIN = 0.125  # of a steep fall; a point so far above the top shows that more lies ahead
 MAX_CLIMB = 200  # bisections towards a peak
-UNDERFLOW = 745.0  # exp of minus this is 0
+LOG_UNDERFLOW = 745.0  # exp of minus this is 0
 
 # A peak this narrow, beside its distance from 0, spans too few doubles for six digits.
 MIN_WIDTH = 1e-10
+ONE_SD_FALL = 0.5  # in the exponent of a bell
 FAR_OUT = 1000.0  # times that width, where a true peak has fallen further and noise has not
 
 
 @inline
 def height(value: float) -> float:
     return -inf if isnan(value) else value
+
+
+def place_around(
+    around: Structs[CurveSample], grid: PointList, k: int, values: Doubles, stride: int
+) -> None:
+    """The heights at a point of the grid and at its neighbours. An end is its own neighbour."""
+    for j in range(3):
+        near = min(max(k + j - 1, 0), grid.count - 1)
+        place(around[j], grid.points[near].x, height(values[near * stride]))
 
 
 def climb(exponent: FunctionCurve, around: Structs[CurveSample], steep: float) -> bool:
@@ -46,7 +57,7 @@ def climb(exponent: FunctionCurve, around: Structs[CurveSample], steep: float) -
         right_steep = top.y - right.y > steep and right.x - top.x > least
         goes_left = left_steep if left_steep != right_steep else top.x - left.x > right.x - top.x
         shoulder, opposite = (left, right) if goes_left else (right, left)
-        x = top.x / 2 + shoulder.x / 2
+        x = midway(top.x, shoulder.x)
         y = height(value_at(exponent, x))
 
         is_at_end = top.x == opposite.x
@@ -55,7 +66,7 @@ def climb(exponent: FunctionCurve, around: Structs[CurveSample], steep: float) -
         elif isnan(before_pole):
             before_pole = shoulder.x
         # Two points are also level if the peak lies midway between them.
-        if y == inf or not (left_steep or right_steep or y > top.y + steep / 8):
+        if y == inf or not (left_steep or right_steep or y > top.y + CLEAR_GAIN * steep):
             break
         if y > top.y:
             place(opposite, top.x, top.y)
@@ -78,7 +89,7 @@ def is_too_narrow(exponent: FunctionCurve, top: CurveSample, stops: PointList) -
             fall = top.y - value_at(exponent, top.x + direction * width)
             keeps_falling = top.y - value_at(exponent, far_out) > FAR_OUT / 2 * fall
             # A top that no double stands on may seem to be far below its true height.
-            if not (fall > 0.5 and keeps_falling and abs(top.y) < UNDERFLOW + fall):
+            if not (fall > ONE_SD_FALL and keeps_falling and abs(top.y) < LOG_UNDERFLOW + fall):
                 return False
             sides += 1
     return sides > 0

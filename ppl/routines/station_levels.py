@@ -5,9 +5,9 @@ from __future__ import annotations
 from math import inf, isfinite, isnan, nan
 
 from ppl.routines.abi import Doubles, at, on_stack, routine, structs_on_stack
-from ppl.routines.curves import CurveSample, FunctionCurve, place, start_curve, value_at
+from ppl.routines.curves import CurveSample, FunctionCurve, crosses, place, start_curve, value_at
 from ppl.routines.functions import SolverCells, add_gradient, evaluate, pass_parameters, pull_back
-from ppl.routines.peaks import climb, height
+from ppl.routines.peaks import climb, height, place_around
 from ppl.routines.point_lists import (
     GRID_POINTS,
     POINT_WORDS,
@@ -95,7 +95,7 @@ def first_zero(level: FunctionCurve, grid: PointList, values: Doubles) -> float:
     """Given its values on the grid. NaN if they show none."""
     ends = structs_on_stack(CurveSample, 2)
     for k in range(grid.count - 1):
-        if values[k] < 0 <= values[k + 1] or values[k + 1] < 0 <= values[k]:
+        if crosses(values[k], values[k + 1]):
             place(ends[0], grid.points[k].x, values[k])
             place(ends[1], grid.points[k + 1].x, values[k + 1])
             close_in(level, 0.0, ends)
@@ -104,7 +104,10 @@ def first_zero(level: FunctionCurve, grid: PointList, values: Doubles) -> float:
 
 
 def highest_top(exponent: FunctionCurve, grid: PointList, values: Doubles) -> float:
-    """Likewise. It must move smoothly with the parameters, so the last step is by a parabola."""
+    """Given its values on the grid. NaN if it has none, or still rises at the last rung.
+
+    The place must move smoothly with the parameters, so the last step is by a parabola.
+    """
     best = 0
     for k in range(grid.count):
         if height(values[k]) > height(values[best]):
@@ -112,9 +115,7 @@ def highest_top(exponent: FunctionCurve, grid: PointList, values: Doubles) -> fl
     if not isfinite(values[best]) or abs(grid.points[best].x) >= TOP_RUNG:
         return nan
     around = structs_on_stack(CurveSample, 3)
-    for j in range(3):
-        near = min(max(best + j - 1, 0), grid.count - 1)
-        place(around[j], grid.points[near].x, height(values[near]))
+    place_around(around, grid, best, values, 1)
     climb(exponent, around, NEAR_TOP)
 
     left, top, right = around[0], around[1], around[2]
@@ -129,7 +130,7 @@ def locate(state: Doubles, adjoint: Doubles, rng: int, cells: LocatorCells) -> f
     """The result is a place for each landmark, or NaN."""
     f = cells.function
     pass_parameters(f, state, cells.parameters)
-    first_end = cells.operands + f.variable_count - 1
+    first_end = cells.operands + f.variable_count - 1  # the bounds or times follow any state
     lower = upper = state[first_end]
     for k in range(first_end, cells.parameters):
         lower, upper = min(lower, state[k]), max(upper, state[k])

@@ -42,6 +42,7 @@ from ppl.ir.maths import (
     clamp,
     cos,
     log,
+    not_nan,
     select,
     sin,
     stop_gradient,
@@ -128,7 +129,7 @@ class UnnormalisedDensity:
         is_sure = kept(_is_sure(stepped, searches, found), self.frame) if searches else ONE
         if self.is_checked:
             rule, hint, _ = failures_of(self.subject)[quadrature.UNDEFINED]
-            holds = ~is_sure | (found.log_mass <= found.log_mass)  # false only of NaN
+            holds = ~is_sure | not_nan(found.log_mass)
             self.frame.require(holds, self.span, rule, hint=hint, nature=Nature.SOLVED)
         if is_sure is ONE:
             return found
@@ -246,7 +247,7 @@ class UnnormalisedDensity:
         if stepped is not None and not stepped.levels:
             (log_density, quantities), others = stepped.averages(*others[0][1:]), []
         for value in solved_values_in([log_density, *quantities]):  # a comparison would hide NaN
-            log_density += select(value <= value, ZERO, math.nan)
+            log_density += select(not_nan(value), ZERO, math.nan)
         bounds = [bound for dimension in others for bound in dimension[1:]]
         parts = [bounds, [log_density], quantities, features.sharp, features.smooth]
         symbols = [dimension.x for dimension in (first, *others)]

@@ -100,23 +100,25 @@ class FunctionArgument:
         values = {name: _in_new_cells(top, *x) for name, x in zip(names, variables)}
         variable_cells = range(1, cells.size)
 
+        further = dict(zip(names[len(variables) :], self.further))
         passed: dict[str, RowElements] = {}
-        for name, value in zip(names[len(variables) :], self.further):
+        for name, value in further.items():
             built_in = _as_constant(value, top)
             if built_in is None:
                 passed[name] = RowElements.of(value, frame)
             else:
                 values[name] = built_in
+        # Unknowns go first, since only they have derivatives.
         in_order = sorted(passed, key=lambda name: passed[name].elements.is_data)
         for name in in_order:
             values[name] = _in_new_cells(top, passed[name].shape, passed[name].elements.bounds)
         parameter_cells = range(variable_cells.stop, cells.size)
-        for name, value in zip(names[len(variables) :], self.further):
+        for name, value in further.items():
             values[name] = _named_like(value, values[name])
 
         value = numeric(self.body(model, top, values), self.definition.body)
         shape = value.fixed_shape() if isinstance(value, Array) else ()
-        outputs, weights = (_new_cells(top, math.prod(shape)) for _ in range(2))
+        outputs, weights = (new_cells(top, math.prod(shape)) for _ in range(2))
         results, weighted_sum = _results(top, value, outputs, weights)
         drop_needless_number_checks(model)
         function = ModelFunction(
@@ -148,13 +150,13 @@ class FunctionArgument:
             )
 
 
-def _new_cells(top: Frame, count: int) -> range:
+def new_cells(top: Frame, count: int) -> range:
     first = top.builder.cells.reserve(count)
     return range(first, first + count)
 
 
 def _in_new_cells(top: Frame, shape: tuple[int, ...], bounds: Bounds) -> Expr | Array:
-    first = _new_cells(top, math.prod(shape)).start
+    first = new_cells(top, math.prod(shape)).start
     if not shape:
         return cell(first, bounds)
     return Array(top, tuple(map(data, shape)), lambda at, index: read(first, shape, index, bounds))

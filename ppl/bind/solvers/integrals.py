@@ -18,7 +18,7 @@ TYPICAL_EVALUATIONS = 300
 MAX_SPLITS = 1000  # of pieces; about as many as the cycles of a wave that can be integrated
 POINTS_PER_LANDMARK = 8  # a peak's top, shoulders and flanks, with some to spare
 SPARE_POINTS = 256  # for the grid, and for landmarks that turn many times
-MAX_STEPS = 4096  # of stairs: ten years of days
+MAX_STAIR_STEPS = 4096  # of stairs: ten years of days
 MAX_TABLE_STEPS = 100_000  # more for a table, at 500 bytes of scratch each
 
 
@@ -31,7 +31,7 @@ def integral(call: Invocation, f: FunctionArgument) -> Expr | Array:
     landmarks, counts, waves, longest_table = landmarks_of(closed.function)
     marks = len(landmarks.outputs)
     stairs = counts[Search.WHOLE_NUMBERS]
-    steps = MAX_STEPS + min(longest_table, MAX_TABLE_STEPS) if stairs else 0
+    steps = MAX_STAIR_STEPS + min(longest_table, MAX_TABLE_STEPS) if stairs else 0
     points = SPARE_POINTS + POINTS_PER_LANDMARK * marks + steps
     rule = quadrature.clenshaw_curtis(quadrature.pieces_needed(points) + MAX_SPLITS)
     kinds = breakpoints.LandmarkKinds(

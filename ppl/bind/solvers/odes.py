@@ -114,7 +114,8 @@ def _scratch(
     affordable = MAX_TAPE_CELLS // (step + vectors)
     capacity = max(ode_stepping.SEGMENT_STEPS, min(rows * ode_stepping.SEGMENT_STEPS, affordable))
     lengths = {
-        **dict.fromkeys(("y", "peak", "debt", "noise", "error", "costate"), size),
+        **dict.fromkeys(("y", "peak", "debt"), size),  # end to end, as a checkpoint saves them
+        **dict.fromkeys(("noise", "error", "costate"), size),
         **dict.fromkeys(("slope", "end_slope", "trends", "factors"), size),
         "spare": 2 * size,
         "slopes": ode_system.STAGES * size,

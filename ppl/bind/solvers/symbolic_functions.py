@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.bind.solvers.function_arguments import Closed, RowElements
+from ppl.bind.solvers.function_arguments import Closed, RowElements, new_cells
 from ppl.ir.algebra import is_known
 from ppl.ir.arrays import Array
 from ppl.ir.expr import LOOPS, Expr, address, cell, data, indexed, rebuild
@@ -62,9 +62,8 @@ class SymbolicFunction:
             if x in first:
                 inside[x] = _from_parameters(x, first[x], inside if x in moving else None)
             elif x not in inside:
-                inside[x] = (
-                    rebuild(x, [inside[arg] for arg in x.args]) if x in moving and x.args else x
-                )
+                is_rebuilt = x in moving and x.args
+                inside[x] = rebuild(x, [inside[arg] for arg in x.args]) if is_rebuilt else x
         self._inside = inside
 
     def inside(self, exprs: Sequence[Expr]) -> list[Expr]:
@@ -72,8 +71,7 @@ class SymbolicFunction:
         return [self._inside[x] for x in exprs]
 
     def new_cells(self, count: int) -> range:
-        first = self.frame.builder.cells.reserve(count)
-        return range(first, first + count)
+        return new_cells(self.frame, count)
 
     def closed(
         self, name: str, outputs: range, values: Sequence[Expr], weights: range, weighted: Expr
