@@ -9,14 +9,15 @@ import numpy as np
 
 from ppl.ir.consecutive import assign, selected
 from ppl.ir.dependencies import RowGraph, row_graph, statement_groups
-from ppl.ir.expr import Expr
+from ppl.ir.expr import LOOPS, Expr, data
 from ppl.ir.grouping import join
-from ppl.ir.maths import weigh
+from ppl.ir.maths import select, weigh
 from ppl.ir.statements import Read, Statement, Table, reads_in, rows_reading, where
-from ppl.ir.walk import nodes, rewrite, substitute
+from ppl.ir.walk import nodes, rewrite, substitute, take
 from ppl.quick_dataclass import dataclass
 
 MIN_FRONT_WIDTH = 6  # rows, on average; narrower fronts run faster one row at a time
+MAX_JOINED_BRANCHES = 3  # statements of a recurrence that run as one; more would waste the gain
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +82,11 @@ def _reads_only_lower_cells(group: Sequence[Statement]) -> bool:
 
 
 def _recurrence(group: Sequence[Statement], graph: RowGraph) -> Recurrence:
-    if len(group) == 1 and isinstance(group[0], Table):
+    tables = [statement for statement in group if isinstance(statement, Table)]
+    if len(tables) == len(group) and (len(tables) == 1 or _are_short_branches(tables)):
         fronts = _fronts(graph)
         if fronts is not None:
-            table = group[0].take(np.concatenate(fronts))
+            table = _as_one_table(tables).take(np.concatenate(fronts))
             cuts = np.cumsum([0, *map(len, fronts)])
             return Recurrence((table,), np.zeros(table.count, np.int64), cuts)
     if graph.is_in_order:
@@ -93,6 +95,29 @@ def _recurrence(group: Sequence[Statement], graph: RowGraph) -> Recurrence:
     turns = graph.statement_of(order)
     ordered = [s.take(order[turns == n] - graph.starts[n]) for n, s in enumerate(group)]
     return Recurrence(tuple(ordered), turns)
+
+
+def _are_short_branches(tables: Sequence[Table]) -> bool:
+    """Whether it pays to work out every table's formula on each row, so as to go by vectors."""
+    operations = nodes(table.expr for table in tables)
+    is_plain = not any(table.adds for table in tables) and all(
+        x.op not in ("variate", *LOOPS) for x in operations
+    )
+    return is_plain and len(tables) <= MAX_JOINED_BRANCHES
+
+
+def _as_one_table(tables: Sequence[Table]) -> Table:
+    """Their rows end to end, each of which selects its own table's formula."""
+    if len(tables) == 1:
+        return tables[0]
+    owner = np.repeat(np.arange(len(tables)), [table.count for table in tables])
+    rows = np.concatenate([np.arange(table.count) for table in tables])
+    # On the rows of the others, a formula repeats its first row, and its value is dropped.
+    expr, *rest = (take(t.expr, np.where(owner == n, rows, 0)) for n, t in enumerate(tables))
+    for n, formula in enumerate(rest, 1):
+        expr = select(data(owner == n), formula, expr)
+    targets = np.concatenate([table.writes[:, 0] for table in tables])
+    return Table(len(rows), expr, tables[0].origin, targets)
 
 
 def _without_stale_reads(recurrence: Recurrence, size: int) -> Recurrence:

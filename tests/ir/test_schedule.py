@@ -24,7 +24,8 @@ def counting(chains, table_count):
 
 
 @pytest.mark.parametrize(
-    ("chains", "table_count", "in_fronts"), [(1, 1, False), (20, 1, True), (20, 3, False)]
+    ("chains", "table_count", "in_fronts"),
+    [(1, 1, False), (1, 2, False), (20, 1, True), (20, 3, True), (20, 4, False)],
 )
 def test_shuffled_recurrences_run_in_order(chains, table_count, in_fronts):
     tables, cells = counting(chains, table_count)

@@ -82,6 +82,30 @@ def test_gradients_of_programs(text, n):
         assert gradient @ direction == pytest.approx(change / (2 * step), rel=1e-4, abs=1e-6)
 
 
+def test_branches_of_a_recurrence_that_run_as_one_do_not_spoil_each_other():
+    """The log's branch is worked out on the other's rows too, at first from a cell that holds 0."""
+    text = """
+x[1..12] ~ Flat()
+for s in 1..12:
+    v[s, 1] = exp(x[s])
+    for t in 2..6:
+        if (s + t) % 3: v[s, t] = 1 + v[s, t - 1]
+        else: v[s, t] = log(1 + v[s, t - 1]) / v[s, t - 1]
+factor sum(v[:, 6])
+"""
+    bound = ppl.parse(text).problem().bind().bound
+    cells, inputs = bound.builder.cells, bound.randoms[0].target
+    blocks = [*schedule(bound.builder.definitions, cells.size), *prune(bound)[0].terms]
+    assert any(getattr(block, "fronts", None) is not None for block in blocks)
+    kernel, chain = Kernel(blocks, cells.mask([inputs])), Chain(cells.state(), SEED)
+    chain.state[inputs] = x = np.linspace(-1, 1, 12)
+    v = np.exp(x + 1e-20j)  # a complex step gives the derivative
+    for t in range(2, 7):
+        v = np.where((np.arange(1, 13) + t) % 3, 1 + v, np.log(1 + v) / v)
+    assert_close(kernel(chain), v.real.sum())
+    assert_close(chain.adjoint[inputs], 1e20 * v.imag, rtol=1e-9)
+
+
 GAUSSIAN_BLOCKS = [
     "x[1] ~ Normal(0, s[1])\nfor t in 2..6: x[t] ~ Normal(r * x[t - 1], s[2])\ny ~ Normal(x, s[3])",
     "b[1..3] ~ Normal(r, s[1])\ny ~ Normal(b[1] + b[2] * (1..6) + b[3] * (1..6) ^ r, s[2] + s[3])",
