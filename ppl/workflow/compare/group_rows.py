@@ -71,12 +71,18 @@ class _Groups:
         self.column = None
         self.axis: str | None = by  # along which each element is a group
         if by not in binder.enums and by not in symbols.sizes:
-            self.column = choosing_column(by, binder.dataset, symbols)
+            dataset = binder.dataset
+            stored = binder.bound.variables.get(by)
+            if stored is not None and stored.has_default:
+                dataset = dataset.with_values({by: stored.known.reshape(stored.shape)}, "the model")
+            self.column = choosing_column(by, dataset, symbols)
             if self.column is None:
-                raise no_column(by, binder.dataset)
+                raise no_column(by, dataset)
             require_groups(self.column, symbols)
-            self.along = inputs_along(self.column, binder.dataset, symbols)
-            self.axis = symbols.inputs[by].enum if by in symbols.inputs else None
+            self.along = inputs_along(self.column, dataset, symbols)
+            headers = dataset.spellings([by])
+            declared = (x for x in symbols.inputs.values() if dataset.spellings([x.name]) & headers)
+            self.axis = next((item.enum for item in declared), None)
 
     def _variable(self, observation: Observation) -> Stored | None:
         return self.binder.bound.variables.get(observation.variable or "")

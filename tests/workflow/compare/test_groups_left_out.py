@@ -51,6 +51,13 @@ def test_the_model_need_not_declare_the_column():
     assert_scores(found, gaussian_elpd(4 + 16 * NOISE))
 
 
+def test_the_column_may_be_a_default():
+    text = INTERCEPTS.replace(": Subject", f" = {(SUBJECT + 1).tolist()}").replace(
+        "Subject", "1..8"
+    )
+    assert_scores(loo(text, {"x": X, "y": Y}), gaussian_elpd(4 + SAME + NOISE))
+
+
 def test_correlated_effects_and_a_function_of_the_data():
     text = """
 for s in Subject: u[s] ~ MvNormal([mu, 0], [[1, 0.3], [0.3, 0.5]])
