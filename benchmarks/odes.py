@@ -9,6 +9,7 @@ from racing import diagnose, verdict
 from tables import Table
 
 SEEDS = 5
+COLUMNS = ["Workload", "ppl ESS/s: median", "Least", "Stan ESS/s", "Ratio", "Means agree"]
 
 
 def fit(bench, model, data, monitor, seed):
@@ -43,6 +44,5 @@ def ode_tables(options):
         code is compiled. Stan runs four chains of 1,000 draws once, with `ode_rk45_tol` at the
         same relative tolerance, a dense metric and starting values near the truth; its time is
         that of the chains' processes. The ratio is that of ppl's median."""
-    columns = ["Workload", "ppl ESS/s: median", "Least", "Stan ESS/s", "Ratio", "Means agree"]
     names = [generate.__name__ for generate in workloads.ODES]
-    return [Table("odes", method, columns, {name: partial(race, name) for name in names})]
+    return [Table("odes", method, COLUMNS, {name: partial(race, name) for name in names})]

@@ -25,6 +25,7 @@ from methods import method_tables
 from observers import observer_tables
 from odes import ode_tables
 from racing import NAMES, race_tables, variants, width_tables
+from subjects import subject_tables
 from tables import line, rewrite
 
 SECTIONS = dict(
@@ -35,6 +36,7 @@ SECTIONS = dict(
     loops=loop_tables,
     width=width_tables,
     odes=ode_tables,
+    subjects=subject_tables,
     observers=observer_tables,
     methods=method_tables,
 )

@@ -25,7 +25,7 @@ from ppl import cache
 
 from probes import GAUSSIAN_PROCESS, VALUE_ITERATION, gradient_kernel
 from tables import line
-from workloads import MODELS
+from workloads import MODELS, generate
 
 NEVER = 10**15
 MIN_GAIN = 1.1  # less is within the noise of two processes, even on an idle machine
@@ -227,6 +227,9 @@ CASES = {
     "ir.consecutive.MIN_SHARED_LENGTH": Case(NEVER, binding, RECURRENCE, dict(x=(10**6,))),
     "ir.consecutive.MARGIN": Case(0, binding, RECURRENCE, dict(x=(4 * 10**6,))),
     "ir.consecutive.MAX_KEPT_LENGTH": Case(0, binding, RECURRENCE, dict(x=(10**6,))),
+    "ir.schedule.MAX_JOINED_BRANCHES": Case(
+        0, gradient, (MODELS / "q_learning.ppl").read_text(), generate("q_learning")
+    ),
     "ir.scans.MAX_PADDED_SHARE": Case(
         NEVER, binding, RAGGED, dict(x=(20_000,), n=[20_000] + [9] * 2000)
     ),

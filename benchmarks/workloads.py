@@ -234,12 +234,31 @@ def epidemic(rng, size):
     return dict(N=len(t), t=t, population=population, ill=ill)
 
 
+def q_learning(rng, size):
+    """The design of `learning` as a long table, with one trial in twenty missed."""
+    S, T = size(30), 120
+    rate, gain = sigmoid(rng.normal(-0.8, 0.7, S)), rng.lognormal(1.4, 0.4, S)
+    value, everyone = np.full((S, 2), 0.5), np.arange(S)
+    better, is_missed = np.arange(T) // 30 % 2, rng.random((S, T)) < 0.05
+    choice, reward = np.zeros((2, S, T))
+    for t in range(T):
+        arm = rng.binomial(1, sigmoid(gain * (value[:, 1] - value[:, 0])))
+        paid = rng.binomial(1, np.where(arm == better[t], 0.8, 0.2))
+        value[everyone, arm] += ~is_missed[:, t] * rate * (paid - value[everyone, arm])
+        choice[:, t], reward[:, t] = arm + 1, paid
+    choice[is_missed] = reward[is_missed] = np.nan
+    design = dict(S=S, N=S * T, subject=np.repeat(everyone + 1, T), better=np.tile(better + 1, S))
+    return dict(design, choice=choice.ravel(), reward=reward.ravel())
+
+
 RACE = [schools, cue, hmm, mixture, logistic, multilevel, blicket, tracking]
 WIDTH = [crossed_logistic, crossed_poisson, irt, topics, hmm20, sequences, volatility, learning]
 WIDTH += [gp, scalars, summaries]
 ODES = [predators, epidemic]
+SUBJECTS = [q_learning]
 GENERATORS = {
-    generate.__name__: generate for generate in [*RACE, *WIDTH, known_hmm, dose, walk, *ODES]
+    generate.__name__: generate
+    for generate in [*RACE, *WIDTH, known_hmm, dose, walk, *ODES, *SUBJECTS]
 }
 
 # The variables whose least ESS counts, and whose means must agree with the peer's.
@@ -265,6 +284,7 @@ MONITOR = dict(
     summaries=["mu", "tau"],
     predators=["birth", "predation", "death", "feeding", "start", "sigma"],
     epidemic=["contact", "recovery", "seeded", "shape"],
+    q_learning=["mean_rate", "mean_gain", "sd_rate", "sd_gain", "logit_rate", "log_gain"],
 )
 
 

@@ -380,6 +380,27 @@ def test_kalman_ends_where_the_filter_does():
     assert_close(post.sd("position[31]"), math.sqrt(cov[0, 0]), rtol=1e-8)
 
 
+def test_epidemic():
+    assert_recovers(fit("epidemic"), {"R0": 2.5, "contact": 0.5, "recovery": 0.2})
+
+
+def test_q_learning():
+    post = fit("q_learning")
+    assert_recovers(post, {"mean_rate": -0.8, "mean_gain": 1.4, "sd_rate": 0.6, "sd_gain": 0.3})
+    # At fixed parameters, the evidence is that of a plain loop which skips the missed trials.
+    wanted = 0.0
+    for choices, rewards in zip(*(observed(post, x).reshape(8, 60) for x in ("choice", "reward"))):
+        value = np.full(2, 0.5)
+        for trial in np.flatnonzero(~np.isnan(choices)):
+            arm, reward = int(choices[trial]) - 1, rewards[trial]
+            wanted += special.log_softmax(math.e * value)[arm]
+            wanted += math.log(0.8 if (arm == trial // 20 % 2) == reward else 0.2)
+            value[arm] += 0.5 * (reward - value[arm])
+    values = {"logit_rate": [0] * 8, "log_gain": [1] * 8, "sd_rate": 1, "sd_gain": 1}
+    fixed = fit("q_learning", do=values, method="exact")
+    assert_close(fixed.log_evidence, wanted)
+
+
 def test_mixture():
     truth = {"weight": [0.3, 0.5, 0.2], "centre": [-4, 0, 5], "spread": [0.8, 1, 1.2]}
     assert_recovers(fit("mixture"), truth)

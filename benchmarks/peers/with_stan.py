@@ -114,6 +114,38 @@ model {
   seeded ~ beta(1, 1000); shape ~ gamma(2, 0.1);
   ill ~ neg_binomial_2(population * to_vector(y[:, 2]), shape);
 }""",
+    # The rewards' likelihood is a constant. Missed trials are dropped once, before sampling.
+    q_learning="""
+data { int S, N; array[N] int subject; vector[N] choice, reward; }
+transformed data {
+  int M = 0;
+  for (n in 1:N) M += !is_nan(choice[n]);
+  array[M] int who, arm, second;
+  vector[M] paid;
+  int m = 0;
+  for (n in 1:N) if (!is_nan(choice[n])) {
+    m += 1;
+    who[m] = subject[n]; second[m] = choice[n] == 2; arm[m] = 1 + second[m]; paid[m] = reward[n];
+  }
+}
+parameters { real mean_rate, mean_gain; real<lower=0> sd_rate, sd_gain; vector[S] z_rate, z_gain; }
+transformed parameters {
+  vector[S] logit_rate = mean_rate + sd_rate * z_rate, log_gain = mean_gain + sd_gain * z_gain;
+}
+model {
+  vector[S] rate = inv_logit(logit_rate), gain = exp(log_gain);
+  vector[M] advantage;
+  array[2] real Q;
+  for (t in 1:M) {
+    if (t == 1 || who[t] != who[t - 1]) Q = {0.5, 0.5};
+    advantage[t] = Q[2] - Q[1];
+    Q[arm[t]] += rate[who[t]] * (paid[t] - Q[arm[t]]);
+  }
+  mean_rate ~ std_normal(); mean_gain ~ normal(1, 0.5);
+  sd_rate ~ normal(0, 0.7); sd_gain ~ normal(0, 0.4);
+  z_rate ~ std_normal(); z_gain ~ std_normal();
+  second ~ bernoulli_logit(gain[who] .* advantage);
+}""",
 )
 DENSE = ("logistic", "predators", "epidemic")
 # From Stan's own starts, chains may stay in a mode in which the noise explains the cycles.

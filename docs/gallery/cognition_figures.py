@@ -105,6 +105,18 @@ def light_from_above(figure: Figure) -> None:
     axes.set_xticks(angles[::6])
 
 
+def q_learning(figure: Figure) -> None:
+    post, first = fit("q_learning", query="Q"), slice(60)
+    choice, reward = observed(post, "choice")[first], observed(post, "reward")[first]
+    axes, trials = panel(figure, xlabel="trial", ylabel="value"), np.arange(1, 61)
+    for arm, colour in zip((1, 2), COLOURS):
+        axes.plot(trials, post.mean("Q")[first, arm - 1], color=colour, label=f"arm {arm}")
+        chosen = choice == arm
+        fills = np.where(reward[chosen], colour, "white")
+        axes.scatter(trials[chosen], choice[chosen] - 1, 10, fills, edgecolors=colour)
+    legend(axes)
+
+
 def reversal_learning(figure: Figure) -> None:
     post = fit("reversal_learning", query=["belief", "won"])
     left, won = observed(post, "left"), post.mean("won")

@@ -89,6 +89,17 @@ def kalman(figure: Figure) -> None:
     axes.plot(steps[: len(seen)], seen, ".", color=INK)
 
 
+def epidemic(figure: Figure) -> None:
+    post, axes = (
+        fit("epidemic", query=["expected", "day"]),
+        panel(figure, xlabel="day", ylabel="ill"),
+    )
+    day, band = post.mean("day"), np.quantile(post["expected"], [0.05, 0.95], (0, 1))
+    axes.fill_between(day, *band, color=BLUE, alpha=0.25, linewidth=0)
+    axes.plot(day, post.mean("expected"), color=BLUE)
+    axes.plot(day, observed(post, "ill"), ".", color=INK)
+
+
 def mixture(figure: Figure) -> None:
     post, y = fit("mixture"), np.linspace(-7, 9, 300)
     axes = panel(figure, xlabel="y", ylabel="density")
