@@ -6,7 +6,7 @@ must show nothing. There is no gradient, since the caller can take one from each
 
 from __future__ import annotations
 
-from math import isfinite
+from math import inf, isfinite
 
 from ppl.routines.abi import Doubles, at, on_stack, routine, stack_doubles
 from ppl.routines.curves import crosses
@@ -19,6 +19,7 @@ from ppl.routines.panel_levels import (
     crossing_gap,
     doubtful_gap,
     locate_zero,
+    spread_nodes,
 )
 from ppl.routines.vectors import copy
 
@@ -26,7 +27,7 @@ STRICT_ARITHMETIC = True
 
 PRECISION = 1e-7  # of a zero, in gaps. The mass that this misplaces is well below the tolerance
 MAX_ZEROS = 3  # as a boundary with the shape of an S has
-# The results. CLEARANCE is how near the level comes to zero. NaN follows the last zero.
+# The results. CLEARANCE is how near to zero the level turns. NaN follows the last zero.
 IS_SURE, CLEARANCE, FIRST_ZERO = range(3)
 FIRST_SLOPE = FIRST_ZERO + MAX_ZEROS
 RESULT_WORDS = FIRST_SLOPE + MAX_ZEROS
@@ -40,13 +41,24 @@ class ZeroCells(SolverCells):
     sharp_count: int
 
 
+def nearest_turn(values: Doubles) -> int:
+    """The node at which they come nearest to zero and turn back without crossing it."""
+    nearest, least = NOWHERE, inf
+    for k in range(1, LAST):
+        sign = -1.0 if values[k] < 0 else 1.0
+        size = sign * values[k]
+        if size < least and size < sign * values[k - 1] and size <= sign * values[k + 1]:
+            nearest, least = k, size
+    return nearest
+
+
 def clearance(xs: Doubles, values: Doubles) -> float:
-    """Of values that have one sign, by the parabola through the three nearest to zero."""
-    k = 0
-    for j in range(NODES):
-        k = j if abs(values[j]) < abs(values[k]) else k
-    if k == 0 or k == LAST:
-        return abs(values[k])
+    """At their nearest turn, by the parabola through it. Zeros elsewhere do not count, since an
+    island may lie beside another boundary."""
+    k = nearest_turn(values)
+    if k == NOWHERE:
+        has_zero = crossing_gap(values, 0.0) != NOWHERE
+        return 0.0 if has_zero else min(abs(values[0]), abs(values[LAST]))
     before = (abs(values[k]) - abs(values[k - 1])) / (xs[k] - xs[k - 1])
     after = (abs(values[k + 1]) - abs(values[k])) / (xs[k + 1] - xs[k])
     bend = (after - before) / (xs[k + 1] - xs[k - 1])
@@ -90,8 +102,13 @@ def zeros(state: Doubles, adjoint: Doubles, rng: int, cells: ZeroCells) -> float
     evaluate(f, state, adjoint)
     copy(values, watch.levels, NODES)
     first = crossing_gap(values, 0.0)
-    result[CLEARANCE] = clearance(xs, values) if first == NOWHERE else 0.0
+    result[CLEARANCE] = clearance(xs, values)
     if not is_plain(watch):
+        turn = nearest_turn(values)
+        if turn != NOWHERE:  # it may all but touch zero, which the parabola is too rough to show
+            spread_nodes(watch.xs, xs[turn - 1], xs[turn + 1])
+            evaluate(f, state, adjoint)
+            result[CLEARANCE] = clearance(watch.xs, watch.levels)
         return 0.0
 
     count = 0

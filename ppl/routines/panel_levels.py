@@ -27,6 +27,9 @@ NOISE = 1e-9  # a relative change in a level that may be rounding
 
 MAX_ROUNDS = 24  # every other one narrows the bracket 39 times
 CLUSTER_RATIO = 0.25  # of the distances of successive nodes from a guess
+# Beside a double zero, two interpolations agree only because both stay by one node. They must also
+# agree to this share of their distance from it.
+SAME_SLOPE = 0.01
 SLOPE_REACH = 1e-5  # a share of the first bracket, over which a chord has the slope to 5 digits
 
 
@@ -56,6 +59,13 @@ def crossing_gap(values: Doubles, least_change: float) -> int:
         is_found &= abs(values[k + 1] - values[k]) >= least_change
         first = min(first, k if is_found else NODES)
     return first if first < NODES else NOWHERE
+
+
+def last_crossing_gap(values: Doubles) -> int:
+    last = NOWHERE
+    for k in range(LAST):
+        last = max(last, k if crosses(values[k], values[k + 1]) else NOWHERE)
+    return last
 
 
 def doubtful_gap(watch: LevelWatch, level: int) -> int:
@@ -134,6 +144,8 @@ def locate_zero(watch: LevelWatch, level: int, gap: int, precision: float, zero:
     """
     xs, width = watch.xs, watch.xs[gap + 1] - watch.xs[gap]
     zero.slope = nan
+    # Beside a zero at the panel's start, rounding may give many more. The last one clears them.
+    takes_last = gap == 0
     for attempt in range(MAX_ROUNDS):
         values = at(watch.levels, NODES * level)
         lower, upper = xs[gap], xs[gap + 1]
@@ -142,7 +154,9 @@ def locate_zero(watch: LevelWatch, level: int, gap: int, precision: float, zero:
         if not lower <= guess <= upper:
             guess = lower / 2 + upper / 2
         elif attempt:
-            doubt = min(doubt, abs(guess - interpolated_zero(xs, values, gap, 3)))
+            change = abs(guess - interpolated_zero(xs, values, gap, 3))
+            if change <= SAME_SLOPE * min(guess - lower, upper - guess):
+                doubt = change
         zero.x, zero.level = guess, level
         if attempt <= 1 or xs[LAST] - xs[0] > SLOPE_REACH * width:
             zero.slope = slope_at(xs, values, guess, gap, SLOPE_REACH * width)
@@ -153,7 +167,7 @@ def locate_zero(watch: LevelWatch, level: int, gap: int, precision: float, zero:
         else:
             spread_nodes(xs, lower, upper)
         evaluate(watch.function, watch.state, watch.adjoint)
-        gap = crossing_gap(values, 0.0)
+        gap = last_crossing_gap(values) if takes_last else crossing_gap(values, 0.0)
         if gap == NOWHERE:
             return
         # A level may jump across zero, at the zero of one within it.

@@ -44,7 +44,7 @@ from ppl.routines.panels import (
     distance_at,
     measure,
 )
-from ppl.routines.quadrature import DIVERGES, FLOOR, TOO_ROUGH, UNDEFINED, floor_at
+from ppl.routines.quadrature import DIVERGES, FLOOR, TOO_ROUGH, UNDEFINED, UNDERFLOW, floor_at
 
 STRICT_ARITHMETIC = True
 
@@ -187,15 +187,26 @@ def add_up(cover: Cover) -> float:
     return status
 
 
+def is_in_a_sliver(cover: Cover, panel: Panel) -> bool:
+    """Between two zeros that were found, with next to no room for mass. Rounding gives a level
+    that is almost flat no end of those, as where a line just touches a closed boundary."""
+    if min(panel.left, panel.right) < cover.cells.first_window:
+        return False
+    width = cover.points[panel.right].x - cover.points[panel.left].x
+    return width * exp(cover.sampler.top - cover.sampler.shift) < TOLERANCE * cover.totals[0].size
+
+
 def relative_error(cover: Cover, panel: Panel) -> float:
     mass = cover.totals[0].size
-    if panel.is_suspect or (panel.is_crowded and mass == 0):
+    is_noise = panel.is_suspect and is_in_a_sliver(cover, panel)
+    is_crowded = panel.is_crowded or is_noise
+    if (panel.is_suspect and not is_noise) or (is_crowded and mass == 0):
         return 1.0
     error = exp(panel.log_hidden - cover.sampler.shift) / mass if panel.log_hidden > -inf else 0.0
     for number in range(cover.sampler.width):
         integral = panel.integrals[number]
-        doubt = max(integral.error, integral.size) if panel.is_crowded else integral.error
-        if doubt > 0:
+        doubt = max(integral.error, integral.size) if is_crowded else integral.error
+        if doubt > 0 and (number == 0 or doubt > UNDERFLOW * max(mass, 1.0)):
             error = max(error, doubt / cover.totals[number].size)
     return error
 

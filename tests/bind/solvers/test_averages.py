@@ -616,3 +616,42 @@ def test_quantiles_and_modes_and_their_gradients(name):
     program = Program(build)
     for values in settings:
         program.check(formula, *values)
+
+
+def test_a_probability_that_has_underflowed_needs_no_digits():
+    def build(density, x, _, c):
+        return flat(density(normal(x, 0, 1), (x, -inf, inf)).averages([m.sigmoid(x) * (x > c)]))
+
+    program = Program(build)
+    for c in np.linspace(37.5, 38.6, 23):
+        (_, probability), _ = program(c)
+        assert 0 <= probability < 1e-300
+
+
+def test_a_small_island_beside_another_boundary():
+    def build(density, x, y, a, b, r):
+        disc = x * x - 2 * a * x + a * a + y * y - 2 * b * y + b * b - r * r
+        level = disc * (y - 2.5) * (2 + m.sigmoid(x + y))
+        plane = density(normal(x, 0, 1) + normal(y, 0, 1), (x, -inf, inf), (y, -inf, inf))
+        return plane.averages([level > 0])[1]
+
+    program = Program(build)
+    for a, b in np.random.default_rng(0).normal(0, 0.5, (8, 2)):
+        (probability,), _ = program(a, b, 0.1)
+        island = stats.ncx2.cdf(0.1**2, 2, a * a + b * b)
+        assert probability == pytest.approx(special.ndtr(-2.5) + island, rel=1e-5)
+
+
+def test_a_line_that_just_touches_a_closed_boundary():
+    def build(density, y, _, x, a, b):
+        disc = x * x - 2 * a * x + a * a + y * y - 2 * b * y + b * b - 0.09
+        level = disc * (y - 2.5) * (2 + m.sigmoid(x + y))
+        return density(normal(y, 0, 1), (y, -inf, inf)).averages([level > 0])[1]
+
+    program = Program(build)
+    rng = np.random.default_rng(0)
+    for depth in np.logspace(-14, -6, 200):
+        a, b = rng.normal(0, 0.5, 2)
+        (probability,), _ = program(a + 0.3 - depth, a, b)
+        chord = 2 * np.sqrt(0.6 * depth) * stats.norm.pdf(b)
+        assert probability == pytest.approx(special.ndtr(-2.5) + chord, abs=1e-7)
