@@ -100,6 +100,7 @@ class Bound:
             checks=dict(self.builder.checks),
             guards=list(self.builder.guards),
             mixtures=list(self.builder.mixtures),
+            formulas=list(self.builder.formulas),
             loop_symbols=[],
             loop_lengths={},
             discrete=list(self.builder.discrete),
@@ -155,6 +156,14 @@ class Bound:
             return None
         stored, offset = located
         return stored.element_name(offset)
+
+    def names_behind(self, mask: np.ndarray) -> tuple[str, ...]:
+        """For a plan: as `names_of`, and a hidden unknown counts for the variable that it gives."""
+        given = [x.target for x in self.indirect if any(mask[cells].any() for cells in x.hidden)]
+        if given:
+            mask = mask.copy()
+            mask[np.concatenate(given)] = True
+        return self.names_of(mask)
 
     def names_of(self, mask: np.ndarray) -> tuple[str, ...]:
         """The variables that have a cell in a mask."""

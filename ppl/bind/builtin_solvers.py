@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ppl.bind.own_families import OWN_FAMILIES, own_signature, require_form
 from ppl.bind.scope import Value, describe
 from ppl.errors import ModelError, suggestion
 from ppl.graph.symbol_table import SymbolTable
@@ -27,6 +28,8 @@ _KINDS: dict[str, tuple[str, int | None]] = {  # what each must be, and its rank
 
 
 def signature(solver: str) -> str:
+    if solver in OWN_FAMILIES:
+        return own_signature(solver)
     return f"{solver}(f, {', '.join(SOLVERS[solver])}, ...)"
 
 
@@ -72,9 +75,15 @@ def is_solver_call(node: tree.Node, symbols: SymbolTable) -> bool:
     return isinstance(node, tree.Call) and node.name in SOLVERS.keys() - symbols.functions.keys()
 
 
+def takes_a_def(node: tree.Node, symbols: SymbolTable) -> bool:
+    """Whether it is a call of a solver, or of a family of the user's own."""
+    names = {*SOLVERS, *OWN_FAMILIES} - symbols.functions.keys()
+    return isinstance(node, tree.Call) and node.name in names
+
+
 def passed_function(node: tree.Node, symbols: SymbolTable) -> tree.Name | None:
     """The first argument of a solver's call, if it is the name of a `def`."""
-    if not (isinstance(node, tree.Call) and node.args and is_solver_call(node, symbols)):
+    if not (isinstance(node, tree.Call) and node.args and takes_a_def(node, symbols)):
         return None
     first = node.args[0]
     return first if isinstance(first, tree.Name) and first.name in symbols.functions else None
@@ -82,7 +91,6 @@ def passed_function(node: tree.Node, symbols: SymbolTable) -> tree.Name | None:
 
 def passed_definition(node: tree.Call, symbols: SymbolTable) -> tree.Function:
     """The `def` that a solver's call names, once the form of the call is checked."""
-    operands = SOLVERS[node.name]
     usage = signature(node.name)
     name = passed_function(node, symbols)
     if name is None:
@@ -93,7 +101,9 @@ def passed_definition(node: tree.Call, symbols: SymbolTable) -> tree.Function:
             hint = f"put the function first: {usage}"
         message = f"the first argument of {node.name} must be the name of a `def`"
         raise ModelError(message, first.span, hint=hint)
-    if node.keywords or len(node.args) <= len(operands):
-        message = f"{node.name} takes at least {1 + len(operands)} arguments, by position"
+    if node.name in OWN_FAMILIES:
+        require_form(node, symbols.functions[name.name])
+    elif node.keywords or len(node.args) <= len(SOLVERS[node.name]):
+        message = f"{node.name} takes at least {1 + len(SOLVERS[node.name])} arguments, by position"
         raise ModelError(message, node.span, hint=f"write {usage}")
     return symbols.functions[name.name]

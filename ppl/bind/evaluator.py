@@ -26,6 +26,7 @@ from ppl.bind.list_literals import list_literal
 from ppl.bind.missing_cells import MISSING, not_an_input, tested_name
 from ppl.bind.name_checks import unknown_name
 from ppl.bind.operators import OPERATORS, TESTS, matrix_product, require_not_settled_by_rounding
+from ppl.bind.own_families import OWN_FAMILIES, has_call_written, own_family
 from ppl.bind.scope import (
     Scope,
     Value,
@@ -278,6 +279,11 @@ class Evaluator:
             return self._call_def(node, scope)
         if node.name in FAMILIES:
             return self._distribution(node, scope)
+        if node.name in OWN_FAMILIES:
+            function = None if has_call_written(node) else passed_definition(node, self.symbols)
+            spans = {keyword.name: keyword.value.span for keyword in node.keywords}
+            site = Site(scope.frame, node.name, node.span, spans, self.ties.slack_of)
+            return own_family(node, function, scope, self.value, site)
         if node.name in SOLVERS:
             return self._call_solver(node, scope)
         if node.name == MISSING:

@@ -28,7 +28,7 @@ from ppl.variables import Axis
 
 # These read labels without their order.
 _NOMINAL_FAMILIES = {"Categorical", "DiscreteUniform", "Mixture", "Point"}
-_NOMINAL_ARGUMENTS = {"size", "transpose", "logpdf", "missing", "Point"}
+_NOMINAL_ARGUMENTS = {"size", "transpose", "logpdf", "missing", "Point", "ICAR"}
 # These read their order, but not the distances between them.
 _ORDINAL_FAMILIES = {"OrderedLogistic", "OrderedProbit"}
 
@@ -124,7 +124,7 @@ class LabelRules:
 
     def _check_drawn_value(self, entry: Entry, value: tree.Expression, place: Surroundings) -> None:
         """A value that a `~` statement's family has to read."""
-        numeric = FAMILIES.keys() - _NOMINAL_FAMILIES - _ORDINAL_FAMILIES
+        numeric = {*FAMILIES, "Density"} - _NOMINAL_FAMILIES - _ORDINAL_FAMILIES
         for call in _cases(entry.value):
             if isinstance(call, tree.Call) and call.name in numeric:
                 self._require_number(value, place, call.name)

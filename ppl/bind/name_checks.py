@@ -11,11 +11,12 @@ from ppl.bind.builtin_functions import FUNCTIONS
 from ppl.bind.builtin_solvers import (
     SOLVERS,
     function_arguments,
-    is_solver_call,
     passed_definition,
     passed_function,
+    takes_a_def,
 )
 from ppl.bind.missing_cells import MISSING
+from ppl.bind.own_families import OWN_FAMILIES, VALUE, has_call_written
 from ppl.distributions import FAMILIES
 from ppl.errors import Error, ModelError, raise_together, suggestion
 from ppl.graph.symbol_table import Entry, SymbolTable, references
@@ -81,7 +82,7 @@ def unknown_name(node: tree.Name, known: Collection[str], outside: Collection[st
 
 def _unknown_names(top: SymbolTable) -> Iterator[Error]:
     labels = {label for enum in top.enums.values() for label in enum.labels}
-    everywhere = labels.union(top.enums)
+    everywhere = labels.union(top.enums, [VALUE])
     for symbols in (top, *top.models.values()):
         known = symbols.names | everywhere
         for entry in with_locals(symbols):
@@ -125,11 +126,12 @@ def _not_among(known: set[str], names: Iterable[tree.Name], top: SymbolTable) ->
 
 
 def _solver_calls(symbols: SymbolTable, nodes: Iterable[tree.Node]) -> list[tree.Call]:
-    return [node for node in nodes if isinstance(node, tree.Call) and is_solver_call(node, symbols)]
+    calls = (node for node in nodes if isinstance(node, tree.Call) and takes_a_def(node, symbols))
+    return [call for call in calls if not has_call_written(call)]
 
 
 def _unknown_calls(symbols: SymbolTable, nodes: Sequence[tree.Node]) -> Iterator[Error]:
-    known = {*FAMILIES, *FUNCTIONS, *SOLVERS, MISSING, *symbols.functions}
+    known = {*FAMILIES, *FUNCTIONS, *SOLVERS, *OWN_FAMILIES, MISSING, *symbols.functions}
     model_calls: set[tree.Node] = set()
     for node in nodes:
         if isinstance(node, tree.Inquiry):

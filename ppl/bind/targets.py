@@ -107,7 +107,9 @@ class Target:
     def require_fit(self, stored: Stored, value: Value, written: tree.Node) -> None:
         """The right side must be one number, or have the shape of the left."""
         if getattr(value, "shape", ()):
-            require_same_shape(self.frame, self.view(stored), self.node, value, written)
+            view = self.view(stored)
+            if not _is_validly_longer(view, value):
+                require_same_shape(self.frame, view, self.node, value, written)
 
     def place(self, stored: Stored) -> Placed:
         """The elements that it selects."""
@@ -118,6 +120,12 @@ class Target:
         child, indices = span_out(frame, view.sizes(frame))
         offsets = view.at(child, indices).column(child.count) if child.count else np.empty(0)
         return Placed(child, indices, as_type(offsets, np.int64))
+
+
+def _is_validly_longer(left: Expr | Array, right: Value) -> bool:
+    if not (isinstance(right, Distribution) and right.may_be_longer and isinstance(left, Array)):
+        return False
+    return len(left.shape) == 1 and left.shape[0].low >= right.shape[0].high
 
 
 def _highest_index(subscript: Subscript, frame: Frame) -> int:

@@ -138,6 +138,7 @@ class VariableBinder:
             self.builder.definitions,
             self.builder.guards,
             self.builder.mixtures,
+            self.builder.formulas,
             self.bound.randoms,
             self.bound.observations,
             self.bound.constraints,

@@ -16,6 +16,7 @@ from ppl.distributions import (  # noqa: F401
     point,
     response_times,
     skewed,
+    spatial,
     uncommon,
     vector_t,
 )

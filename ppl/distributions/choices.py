@@ -20,6 +20,7 @@ from ppl.distributions.law import (
     Site,
     common_home,
     common_shape,
+    inverter_among,
 )
 from ppl.distributions.mixtures import Compound
 from ppl.distributions.registry import array_family
@@ -65,6 +66,7 @@ class FirstToFinish(Decision):
         self.site = site
         self.runners = runners
         self.choices = range(1, len(runners) + 1)
+        self.inverter = inverter_among(runners)
         self.lower = functools.reduce(minimum, [runner.lower for runner in runners])
         self.upper = functools.reduce(minimum, [runner.upper for runner in runners])
 

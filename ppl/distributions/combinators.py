@@ -42,6 +42,7 @@ class Affine(Law):
         self.shift = site.real("shift", shift)
         self.scale = site.require("scale", scale, ~equal(site.real("scale", scale), 0), "nonzero")
         self.increasing = scale > 0
+        self.inverter = d.inverter
         self.proper = d.proper
         self.discrete = d.discrete
         if d.discrete:
@@ -98,6 +99,7 @@ class Bounded(Law):
         self.base = d
         self.discrete = d.discrete
         self.mixed = d.mixed
+        self.inverter = d.inverter
         self.proper = d.proper
         past_a_turn = -math.inf < lower.low < -MAX_ANGLE or MAX_ANGLE < upper.high < math.inf
         if d.geometry is Geometry.CIRCLE and past_a_turn:
@@ -155,6 +157,8 @@ class Truncated(Bounded):
 
     def draw(self) -> Expr:
         """A draw from the base if it lands inside, else by the inverse CDF: both have this law."""
+        if self.inverter is not None:
+            return self.inverse_draw(variate("uniform"))
         first = self.base.draw()
         log_u = log(variate("uniform"))
         inside = (self.lower <= first) & (first <= self.upper)
@@ -225,6 +229,9 @@ class Censored(Bounded):
         return select(
             x < self.lower, ZERO, select(x >= self.upper, MINUS_INF, self.base.log_above(x))
         )
+
+    def quantile(self, p: Expr) -> Expr:
+        return clamp(self.base.quantile(p), self.lower, self.upper)
 
     def from_hidden(self, hidden: Hidden) -> Expr:
         return clamp(value_through(hidden, self.base), self.lower, self.upper)

@@ -46,6 +46,8 @@ TIE_TOLERANCE = 1e-14  # on log p, so that a step of a CDF that equals p does no
 EPSILON = math.ulp(1.0)
 
 Hidden = Callable[["Law"], Expr]  # see `Law.from_hidden`
+# A quantile from a law's density. The flag says whether a failure counts against the state.
+Inverter = Callable[["Law", Expr, bool], Expr]
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,7 @@ class Law:
     geometry = Geometry.INTERVAL
     width = 1  # elements that share a simplex or a matrix
     location_scale: tuple[Expr, ...] = ()  # if X = location + scale * Z, with Z free of both
+    inverter: Inverter | None = None  # if bisection cannot call its CDF
     site: Site
 
     def logpdf(self, x: Expr) -> Expr:
@@ -166,12 +169,19 @@ class Law:
         log_u = log(variate("uniform"))
         return self.least(lambda x: self.log_below(x) >= log_u)
 
+    def inverse_draw(self, u: Expr) -> Expr:
+        """The quantile at a random u, by the `inverter`. If that fails, the draw is NaN."""
+        assert self.inverter is not None
+        return self.inverter(self, self.site.frame.stored(u), False)
+
     def quantile(self, p: Expr) -> Expr:
         """The least x with F(x) >= p, by bisection.
 
         Bisection has no derivative, so a Newton step x - (F(x) - p) / f(x) follows. Its length is
         made zero, but its slope is that of the implicit function theorem.
         """
+        if self.inverter is not None:
+            return self.inverter(self, p, True)
         log_p = log(p) - TIE_TOLERANCE
         x = stop_gradient(self.least(lambda y: self.log_below(y) >= log_p))
         if self.discrete:
@@ -303,6 +313,11 @@ class Law:
         return floor(root) if self.discrete else clamp(root, self.lower, self.upper)
 
 
+def inverter_among(parts: Iterable[Law]) -> Inverter | None:
+    """A law that is made from others needs one if any of them does."""
+    return next(filter(None, (part.inverter for part in parts)), None)
+
+
 def log_ratio(start: Expr, stop: Expr) -> Expr:
     """log(stop / start), or 0 if they are out of order."""
     return log1p(maximum(stop - start, ZERO) / start)
@@ -320,6 +335,7 @@ class Distribution:
     shape: tuple[Expr, ...]
     law: Callable[[Frame, Indices, Any], Law]
     joint: bool = False  # do the elements depend on each other?
+    may_be_longer: bool = False  # than its shape, if the left side of `~` says so
 
     def at(self, frame: Frame, indices: Indices, value: Any) -> Law:
         return self.law(frame, indices if self.shape or self.joint else (), value)

@@ -16,6 +16,7 @@ from ppl.distributions.law import (
     Site,
     common_home,
     common_shape,
+    inverter_among,
 )
 from ppl.distributions.point import Point
 from ppl.distributions.probability_vectors import probabilities
@@ -62,6 +63,7 @@ class Compound(Law):
         self.discrete = all(part.discrete for part in parts)
         self.boolean = all(part.boolean for part in parts)
         self.proper = all(part.proper for part in parts)
+        self.inverter = inverter_among(parts)
         if len({part.geometry for part in parts}) == 1:
             self.geometry = parts[0].geometry
             self.width = parts[0].width

@@ -21,6 +21,7 @@ from ppl.ir.maths import (
     MINUS_INF,
     ONE,
     ZERO,
+    expm1,
     lgamma,
     maximum,
     select,
@@ -59,6 +60,8 @@ class Following(Law):
             return self.base.draw()  # and kept only if the vector increases
         # The least of n draws above b has P(X > x) = (S(x) / S(b))^n.
         wanted = self.base.log_above(self.before) - variate("exponential") / self.remaining
+        if self.base.inverter is not None:
+            return self.base.inverse_draw(-expm1(wanted))
         return self.least(lambda x: self.base.log_above(x) <= wanted)
 
 

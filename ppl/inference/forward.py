@@ -96,8 +96,8 @@ def explain(bound: Bound, settings: Settings) -> Planned:
         if random.draw is None:
             raise improper_prior(random)
     _log_envelope(bound, joint)  # refuses a likelihood that has no bound
-    rejection = steps.RejectionSampling(bound.names_of(joint.mask(joint.randoms)))
-    ancestral = steps.AncestralSampling(bound.names_of(joint.mask(predicted)))
+    rejection = steps.RejectionSampling(bound.names_behind(joint.mask(joint.randoms)))
+    ancestral = steps.AncestralSampling(bound.names_behind(joint.mask(predicted)))
     return Planned([rejection, ancestral], [Stage("prune", joint)])
 
 

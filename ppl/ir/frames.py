@@ -43,6 +43,19 @@ class Mixture:
     sorts: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A log density or log mass in the symbol x, which the `def` of this name gives."""
+
+    frame: Frame
+    x: Expr
+    lower: Expr
+    upper: Expr
+    log: Expr
+    name: str
+    span: Span | None
+
+
 @dataclass
 class Builder:
     """What has been built so far. `origin` is the statement in hand."""
@@ -53,6 +66,7 @@ class Builder:
     guards: list[Guard] = field(default_factory=list)
     origin: Origin = field(default_factory=lambda: Origin("?"))
     mixtures: list[Mixture] = field(default_factory=list)
+    formulas: list[Formula] = field(default_factory=list)  # whose totals are yet to be checked
     needs_formulas: bool = False  # as an inner model does: its solver sees through no routine
     is_within_solver: bool = False  # is this the function that a solver calls?
     defers_errors: bool = False  # are checks that data break kept too, for a caller to judge?

@@ -30,7 +30,7 @@ def _summed(plan: Plan) -> Iterator[PlanStep]:
     # With no continuous variable to move, a sum serves only to draw from.
     in_the_density = plan.collapsed and bool(plan.block)
     for shape, cells in plan.marginalised.shapes.items():
-        names = plan.bound.names_of(plan.full.cells.mask([cells]))
+        names = plan.bound.names_behind(plan.full.cells.mask([cells]))
         if shape is SumShape.CHAIN:
             yield (steps.ChainSummedOut if in_the_density else steps.ChainDrawn)(names)
         elif shape is SumShape.LABELS:

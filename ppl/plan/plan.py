@@ -86,7 +86,7 @@ class Plan:
         return replace(self, full=joint, reduced=joint, rewrites=(*self.rewrites, *steps))
 
     def names(self, randoms: Sequence[Random]) -> tuple[str, ...]:
-        return self.bound.names_of(self.full.mask(randoms))
+        return self.bound.names_behind(self.full.mask(randoms))
 
     @property
     def block(self) -> Sequence[Transform]:

@@ -20,7 +20,7 @@ from ppl.bind.queries import Quantity, quantities, self_contained
 from ppl.bind.reporting import queried
 from ppl.data import Dataset
 from ppl.diagnostics.psis import Loo
-from ppl.errors import Error, LimitError, UsageError
+from ppl.errors import Error, InferenceError, LimitError, UsageError
 from ppl.inference import extremes
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.certificate import certified
@@ -31,6 +31,7 @@ from ppl.inference.generated_quantities import (
     work_to_draw_back,
 )
 from ppl.inference.methods import method_named
+from ppl.inference.normalisation import require_normalised, require_normalised_in_prior
 from ppl.ir.arrays import Array
 from ppl.native import jit
 from ppl.plan.steps import sentences, simulated_observers
@@ -67,7 +68,11 @@ def solve(
     binding = time.perf_counter() - start
     compiling_before = jit.seconds_compiling()
     bound = binder.bound.branch()
-    answer = certified(method.run, bound, settings)
+    try:
+        answer = certified(method.run, bound, settings)
+    except InferenceError:
+        require_normalised_in_prior(binder.bound, settings)  # which may be the cause
+        raise
     posterior = Fit(problem, binder, answer, settings, bound).posterior(kind)
     compiling = binding + jit.seconds_compiling() - compiling_before
     inferring = time.perf_counter() - start - compiling - answer.summary_seconds
@@ -103,6 +108,7 @@ class Fit:
     def posterior(self, kind: type[Posterior] = Posterior) -> Posterior:
         answer, bound = self.answer, self.bound
         source = self.problem.structure.source
+        require_normalised(bound, answer, self.settings)
         if answer.reported is None and answer.draws is not None:
             answer.reported, answer.undefined = checked_report(bound, answer.draws, self.settings)
         faults = answer.undefined or self._rounding_faults()

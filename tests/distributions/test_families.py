@@ -375,4 +375,4 @@ def test_flat_priors(text):
 
 def test_no_family_is_left_out():
     tested = re.findall(r"(\w+)\(", " ".join([*SCALARS, *ARRAYS, *IMPROPER]))
-    assert set(FAMILIES) <= {*tested, "Wiener", "Race"}  # pairs have tests of their own
+    assert set(FAMILIES) <= {*tested, "Wiener", "Race", "ICAR"}  # which have tests of their own

@@ -46,6 +46,10 @@ FACTORS = [
     "sum(logpdf(Wiener(exp(x[1]), x, sigmoid(x), 0.1, x[2] ^ 2), 0.1 + exp(2 * x[1] + x - 1.6)))",
     "sum(logpdf(Race([Ballistic(exp(3 * x), 1 + exp(3 * x), 9 * x, 1), Wald(exp(x), 1)]), 2))",
     "sum(logpdf(Truncated(ExGaussian(x, 1, exp(4 * x)), upper=1), 0))",
+    "sum(logpdf(Truncated(Density(f, x), 0, exp(x) + 1), 0.5))\n"
+    "def f(z, m) = logpdf(Logistic(m, 1), z)",
+    "sum(logpdf(Censored(Mass(f, exp(x)), 1, 9), 1 + 8 * ((1..n) % 2)))\n"
+    "def f(k, rate) = k * log(rate) - rate - lgamma(k + 1)",
     "prod(1 + x / 9) + sd(x) + logsumexp(x) + max(x) - min(x)",
     "prod(x * ((1..n) > 1))",
     "sum(sin(cumsum(x))) + sort(x) @ (1..n)",

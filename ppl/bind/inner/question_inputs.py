@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ppl.bind.builtin_solvers import function_arguments, is_solver_call
+from ppl.bind.builtin_solvers import function_arguments, takes_a_def
 from ppl.bind.call_arguments import arguments
 from ppl.bind.call_inputs import Inputs
 from ppl.bind.evaluator import Evaluator
@@ -59,7 +59,7 @@ class QuestionInputs:
     def _outer_names(self, node: tree.Expression) -> tuple[list[tree.Name], bool]:
         """The caller's names within an expression, and whether it has no others."""
         symbols = self.evaluator.symbols
-        calls = (x for x in node.walk() if isinstance(x, tree.Call) and is_solver_call(x, symbols))
+        calls = (x for x in node.walk() if isinstance(x, tree.Call) and takes_a_def(x, symbols))
         functions = {name for call in calls for name in function_arguments(call, symbols)}
         names = [name for name, _ in references(node, symbols.models) if name not in functions]
         outer = [name for name in names if name.name not in self.model.names]

@@ -96,7 +96,7 @@ class _Solution:
 
     def steps(self, bound: Bound) -> list[PlanStep]:
         def names(cells: np.ndarray) -> tuple[str, ...]:
-            return bound.names_of(self.joint.cells.mask([cells]))
+            return bound.names_behind(self.joint.cells.mask([cells]))
 
         return [step for solver in self.solvers for step in solver.steps(names)]
 

@@ -75,7 +75,7 @@ class Warmup:
     def steps(self) -> list[PlanStep]:
         """What warm-up has added to the plan."""
         plan = self.plan
-        names = plan.bound.names_of(plan.full.mask([t.random for t in plan.block]))
+        names = plan.bound.names_behind(plan.full.mask([t.random for t in plan.block]))
         added: list[PlanStep] = []
         if self.nuts and self.nuts.slices:
             added.append(steps.SlicedToo(names))

@@ -35,8 +35,8 @@ PROPOSING = 10  # the purpose of the random streams
 def explain(bound: Bound, settings: Settings) -> Planned:
     joint, predicted, summed_once = simplified(bound, settings.off)
     require_drawable(bound, joint, Method.IMPORTANCE)
-    weighted = steps.ImportanceSampling(bound.names_of(joint.mask(joint.randoms)))
-    forward = steps.DrawnForward(bound.names_of(joint.mask(predicted)))
+    weighted = steps.ImportanceSampling(bound.names_behind(joint.mask(joint.randoms)))
+    forward = steps.DrawnForward(bound.names_behind(joint.mask(predicted)))
     return Planned([*summed_once, weighted, forward], shared_stages(bound, settings.off))
 
 

@@ -39,9 +39,9 @@ def _planned(
     require_drawable(bound, joint, Method.SMC)
     space = state_space(joint)
     if space is not None:
-        names = bound.names_of(joint.mask(joint.randoms))
+        names = bound.names_behind(joint.mask(joint.randoms))
         filtered = steps.ParticleFiltered(names, space.steps, space.lag)
-        forward = steps.DrawnForward(bound.names_of(joint.mask(predicted)))
+        forward = steps.DrawnForward(bound.names_behind(joint.mask(predicted)))
         planned = Planned([filtered, forward], [Stage("prune", joint)])
         return planned, partial(ParticleFilter, bound, joint, space, settings)
     plan = tempering_plan(bound, settings.off)

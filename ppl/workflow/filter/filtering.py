@@ -11,6 +11,7 @@ import numpy as np
 from ppl.bind.bound import Reported
 from ppl.bind.problem import Problem
 from ppl.inference.answer import Settings
+from ppl.inference.normalisation import require_normalised_in_prior
 from ppl.native import jit
 from ppl.plan.steps import EvidenceFromTheStart, Filtering, PlanStep, sentences, simulated_observers
 from ppl.results.heavy_tails import tail_cautions
@@ -52,6 +53,7 @@ def _filter(timeline: Timeline, settings: Settings, fallbacks: list[PlanStep]) -
 
 def _posterior(problem: Problem, timeline: Timeline, settings: Settings) -> Posterior:
     bound = timeline.bound
+    require_normalised_in_prior(bound, settings)
     fallbacks: list[PlanStep] = []  # why a quicker way was given up
     outcome = _filter(timeline, settings, fallbacks)
     answer = outcome.answer

@@ -18,6 +18,7 @@ import networkx as nx
 from ppl.bind.bound import Bound
 from ppl.bind.builtin_functions import SCALAR_FUNCTIONS
 from ppl.bind.call_arguments import arguments
+from ppl.bind.own_families import OWN_FAMILIES, with_call_written
 from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Entry, SymbolTable
 from ppl.quick_dataclass import dataclass
@@ -243,6 +244,7 @@ class Axes:
         return Form((positions, *element.axes))
 
     def _call(self, node: tree.Call, names: Names) -> Form:
+        node = with_call_written(node, self.symbols.functions) or node
         written = [*node.args, *(keyword.value for keyword in node.keywords)]
         forms = {argument: self._form(argument, names) for argument in written}
         parts = list(forms.values())
@@ -253,7 +255,7 @@ class Axes:
             function = self.symbols.functions[name]
             given = arguments(node, function.parameters, ())
             return self._form(function.body, {key: forms[value] for key, value in given.items()})
-        if name in KEEP_AXES:
+        if name in KEEP_AXES or name in OWN_FAMILIES:
             return self._elementwise(parts)
         if name in FAMILIES and (family := FAMILIES[name]).elementwise:
             given = arguments(node, family.required, family.optional, family.alternatives)

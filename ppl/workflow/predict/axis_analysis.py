@@ -13,6 +13,7 @@ from ppl.bind.builtin_functions import is_reduction
 from ppl.bind.builtin_solvers import SOLVERS
 from ppl.bind.call_arguments import arguments
 from ppl.bind.declarations import first_size
+from ppl.bind.own_families import with_call_written
 from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Entry, indices_of
 from ppl.syntax import tree
@@ -250,6 +251,9 @@ class AxisAnalysis(ProgramAxes):
         shapes = [self._visit(arg, names) for arg in given]
         if node.name in self.symbols.functions:
             return self._call_of_def(node, names)
+        if written := with_call_written(node, self.symbols.functions):
+            self.meaning[node] = written
+            return self._visit(written, names)
         if node.name in SOLVERS:
             own = dict(zip(SOLVERS[node.name], shapes[1:]))  # what it passes on gives it no axis
             return tuple(dim for name in ("times", "y0", "x0") for dim in own.get(name, ()))

@@ -136,7 +136,7 @@ class ProgramAxes:
             entry.name
             for entry in self.symbols.entries
             if entry.name is not None
-            and any(is_call_of(part, *VECTOR_FAMILIES) for part in self.parts(entry.value))
+            and any(is_call_of(part, "ICAR", *VECTOR_FAMILIES) for part in self.parts(entry.value))
         }
 
     def runs(self, index: tree.Expression) -> list[tree.Expression]:
