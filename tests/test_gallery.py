@@ -387,7 +387,7 @@ def test_epidemic():
 def test_q_learning():
     post = fit("q_learning")
     assert_recovers(post, {"mean_rate": -0.8, "mean_gain": 1.4, "sd_rate": 0.6, "sd_gain": 0.3})
-    # At fixed parameters, the evidence is that of a plain loop which skips the missed trials.
+    # At fixed parameters, the likelihood is that of a plain loop which skips the missed trials.
     wanted = 0.0
     for choices, rewards in zip(*(observed(post, x).reshape(8, 60) for x in ("choice", "reward"))):
         value = np.full(2, 0.5)
@@ -396,9 +396,8 @@ def test_q_learning():
             wanted += special.log_softmax(math.e * value)[arm]
             wanted += math.log(0.8 if (arm == trial // 20 % 2) == reward else 0.2)
             value[arm] += 0.5 * (reward - value[arm])
-    values = {"logit_rate": [0] * 8, "log_gain": [1] * 8, "sd_rate": 1, "sd_gain": 1}
-    fixed = fit("q_learning", do=values, method="exact")
-    assert_close(fixed.log_evidence, wanted)
+    fixed = fit("q_learning", do={"logit_rate": [0] * 8, "log_gain": [1] * 8}, method="map")
+    assert_close(fixed.details["log_likelihood"], wanted)
 
 
 def test_mixture():
