@@ -23,7 +23,7 @@ from ppl.distributions.law import Site
 from ppl.distributions.registry import family
 from ppl.distributions.response_times import Duration
 from ppl.ir.expr import Expr, make, truth, variate
-from ppl.ir.maths import LOG_2PI, ZERO, cos, exp, expm1, log, log1p, seamless, select, sin
+from ppl.ir.maths import LOG_2PI, ZERO, cos, exp, expm1, log, log1p, seamless, select, sin, weigh
 from ppl.routines.wiener_tails import LATE
 
 LATE_TERMS = 5
@@ -75,13 +75,15 @@ class Wiener(Decision, Duration):
         )
         # g exp(w^2 / 2u) is the series times this.
         log_factor = seamless(
-            is_early, -1.5 * log(u) - LOG_2PI / 2, math.log(math.pi) - DECAY * u + w * w * per_u / 2
+            is_early,
+            -1.5 * log(u) - LOG_2PI / 2,
+            math.log(math.pi) - DECAY * u + 0.5 * w * w * per_u,
         )
 
         # The rest is exp(-(a w - v t)^2 / 2t), whose mean over a normal drift is normal too.
         shortfall = w - v * a * u
-        widening = self.drift_sd * self.drift_sd * t
-        log_drifting = -(shortfall * shortfall * per_u / (1 + widening) + log1p(widening)) / 2
+        widening = weigh(self.drift_sd * self.drift_sd, t)
+        log_drifting = -0.5 * (shortfall * shortfall * per_u / (1 + widening) + log1p(widening))
         return log(series) + log_factor + log_drifting - 2 * log(a)
 
     def _log_tail(self, x: Expr, upper: bool) -> Expr:
