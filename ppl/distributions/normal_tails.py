@@ -1,7 +1,7 @@
-"""Integrals of the standard normal density phi, in logs, which keep their digits in its tails.
+"""Integrals of the standard normal density phi, which keep their digits far into its tails.
 
-They rest on Mills' ratio M(x) = Phi(-x) / phi(x), and on the mean excess of a normal draw over x,
-given that it is above x: e(x) = 1 / M(x) - x, which is also the slope of -log M.
+They rest on the mean excess e(x) of a normal draw that is above x, and on Mills' ratio
+M(x) = Phi(-x) / phi(x) = 1 / (x + e(x)). The slope of log M is -e. All of it runs on vectors.
 """
 
 from __future__ import annotations
@@ -9,50 +9,56 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from ppl.ir.expr import Expr
+from ppl.ir.expr import Expr, make
 from ppl.ir.maths import (
     LOG_2PI,
+    ONE,
     ZERO,
     absolute,
     exp,
     expm1,
     log,
-    log_ndtr,
+    log1p,
     logsumexp,
     maximum,
     seamless,
     total,
 )
 
-FAR = 12  # from here on a continued fraction is exact to rounding; before, x^2 / 2 costs two digits
-FRACTION_DEPTH = 10
 # Widths, as shares of the scale on which the integrand changes. Below them a difference of two ends
 # loses more than a rule of three nodes does, which is about 1e-11.
 NARROW_GAP = 3e-3
 NARROW_WINDOW = 0.05
-# Gauss and Legendre's nodes and weights, on -1/2 to 1/2.
-GAUSS_RULE = ((-math.sqrt(0.15), 5 / 18), (0.0, 8 / 18), (math.sqrt(0.15), 5 / 18))
+GAUSS_NODE = math.sqrt(0.15)  # Gauss and Legendre's rule on -1/2 to 1/2 has this, its mirror, and 0
+OUTER_WEIGHT = 5 / 18
 
 
 def log_phi(x: Expr) -> Expr:
-    return -(x * x + LOG_2PI) / 2
+    return -0.5 * (x * x + LOG_2PI)
 
 
-def _far_excess(x: Expr) -> Expr:
-    """e(x) = 1 / (x + 2 / (x + 3 / (x + ...)))"""
-    x = maximum(x, FAR)
-    fraction = ZERO
-    for k in range(FRACTION_DEPTH, 0, -1):
-        fraction = k / (x + fraction)
-    return fraction
+class NormalTail:
+    """What lies above x. For a negative x, it is found from what lies above -x."""
 
+    def __init__(self, x: Expr) -> None:
+        self.x = x
+        self.is_negative = x < 0
+        distance = seamless(self.is_negative, -x, x)
+        self.outer_excess = make("mean_excess", distance)
+        self.outer_mills = 1 / (distance + self.outer_excess)
+        self.height = exp(log_phi(x))
+        self.outer_mass = self.height * self.outer_mills
 
-def _log_mills(x: Expr) -> Expr:
-    return seamless(x < FAR, log_ndtr(-x) - log_phi(x), -log(x + _far_excess(x)))
+    def _by_sign(self, if_negative: Expr, otherwise: Expr) -> Expr:
+        return seamless(self.is_negative, if_negative, otherwise)
 
+    def log_mass(self) -> Expr:
+        """log Phi(-x)"""
+        return self._by_sign(log1p(-self.outer_mass), log_phi(self.x) + log(self.outer_mills))
 
-def _excess(x: Expr) -> Expr:
-    return seamless(x < FAR, exp(log_phi(x) - log_ndtr(-x)) - x, _far_excess(x))
+    def excess(self) -> Expr:
+        mass = self._by_sign(1 - self.outer_mass, self.outer_mass)
+        return self._by_sign(self.height / mass - self.x, self.outer_excess)
 
 
 class TiltedTail:
@@ -64,24 +70,29 @@ class TiltedTail:
     def __init__(self, x: Expr, rate: Expr) -> None:
         self.x = x
         self.rate = rate
+        self.start = NormalTail(x)
+        self.end = NormalTail(x + rate)
 
     def log_left(self) -> Expr:
-        x, rate = self.x, self.rate
-        near = rate * (x + rate / 2) + log_ndtr(-(x + rate))
-        return seamless(x + rate < FAR, near, log_phi(x) + _log_mills(x + rate))
+        x, rate, end = self.x, self.rate, self.end
+        log_factor = seamless(end.is_negative, rate * (x + 0.5 * rate), log_phi(x))
+        return log_factor + log(seamless(end.is_negative, 1 - end.outer_mass, end.outer_mills))
 
     def log_lost(self) -> Expr:
-        """The rest of that tail: Phi(-x) (1 - M(x + rate) / M(x))."""
-        x, rate = self.x, self.rate
-        by_simpson = rate * (_excess(x) + 4 * _excess(x + rate / 2) + _excess(x + rate)) / 6
+        """The rest of that tail: Phi(-x) (1 - exp(-fall)), where fall is the integral of e."""
+        x, rate, start, end = self.x, self.rate, self.start, self.end
+        middle = NormalTail(x + 0.5 * rate)
+        by_simpson = rate * (start.excess() + 4 * middle.excess() + end.excess()) / 6
         by_ends = seamless(
-            x < 0, log_ndtr(-x) - self.log_left(), _log_mills(x) - _log_mills(x + rate)
+            start.is_negative,
+            start.log_mass() - self.log_left(),
+            log(start.outer_mills / end.outer_mills),
         )
         fall = seamless(rate < NARROW_GAP * maximum(x, 1), by_simpson, by_ends)
-        return log_ndtr(-x) + log(-expm1(-fall))
+        return start.log_mass() + log(-expm1(-fall))
 
     def log_not_lost(self) -> Expr:
-        return logsumexp([log_ndtr(self.x), self.log_left()])
+        return logsumexp([NormalTail(-self.x).log_mass(), self.log_left()])
 
 
 class Ramps(NamedTuple):
@@ -96,27 +107,39 @@ class Ramps(NamedTuple):
 
 
 def ramps(start: Expr, width: Expr) -> Ramps:
-    """A window whose middle is below zero is mirrored, so that only upper tails are needed."""
-    middle = start + width / 2
-    is_upper = middle > 0
-    near = seamless(is_upper, start, -(start + width))
-    far = near + width
-    # In units of Phi(-near): the integrals of (z - near) phi and of (far - z) phi.
-    beyond = exp(_log_mills(far) - _log_mills(near) - width * absolute(middle))
-    beyond = seamless(near < 0, exp(log_ndtr(-far) - log_ndtr(-near)), beyond)
-    outward = _excess(near) - beyond * (_excess(far) + width)
-    inward = width - _excess(near) + beyond * _excess(far)
-    wide = Ramps(
-        log_ndtr(-near) - 2 * log(width),
-        seamless(is_upper, outward, inward),
-        seamless(is_upper, inward, outward),
-    )
-
-    heights = [(y, w * exp(-y * width * (middle + y * width / 2))) for y, w in GAUSS_RULE]
-    narrow = Ramps(
-        log_phi(middle),
-        total((0.5 + y) * height for y, height in heights),
-        total((0.5 - y) * height for y, height in heights),
-    )
+    middle = start + 0.5 * width
     is_narrow = width * maximum(absolute(middle), 1) < NARROW_WINDOW
-    return Ramps(*(seamless(is_narrow, *forms) for forms in zip(narrow, wide)))
+    forms = zip(_ramps_by_nodes(middle, width), _ramps_by_ends(start, middle, width))
+    return Ramps(*(seamless(is_narrow, narrow, wide) for narrow, wide in forms))
+
+
+def _ramps_by_nodes(middle: Expr, width: Expr) -> Ramps:
+    shares = [(0.5, (1 - 2 * OUTER_WEIGHT) * ONE)]
+    for node in (-GAUSS_NODE, GAUSS_NODE):
+        step = node * width
+        shares.append((0.5 + node, OUTER_WEIGHT * exp(-step * (middle + 0.5 * step))))
+    rising = total(y * share for y, share in shares)
+    return Ramps(log_phi(middle), rising, total((1 - y) * share for y, share in shares))
+
+
+def _ramps_by_ends(start: Expr, middle: Expr, width: Expr) -> Ramps:
+    """A window whose middle is negative is mirrored. The unit is the greatest phi within it."""
+    is_upper = middle > 0
+    near = NormalTail(seamless(is_upper, start, -(start + width)))
+    far = NormalTail(near.x + width)
+    peak = seamless(near.is_negative, ZERO, near.x)
+
+    # Above each end: the mass, and the integral of (z - end) phi.
+    whole = seamless(near.is_negative, math.sqrt(2 * math.pi) * ONE, ZERO)
+    outer_mass = seamless(near.is_negative, exp(-0.5 * near.x * near.x), ONE) * near.outer_mills
+    near_mass = seamless(near.is_negative, whole - outer_mass, outer_mass)
+    near_moment = outer_mass * near.outer_excess - whole * near.x
+    fall = seamless(near.is_negative, 0.5 * far.x * far.x, width * absolute(middle))
+    far_mass = exp(-fall) * far.outer_mills
+    far_moment = far_mass * far.outer_excess
+
+    per_area = 1 / (width * width)
+    outward = (near_moment - far_moment - width * far_mass) * per_area
+    inward = (width * near_mass - near_moment + far_moment) * per_area
+    rising = seamless(is_upper, outward, inward)
+    return Ramps(log_phi(peak), rising, seamless(is_upper, inward, outward))

@@ -5,14 +5,13 @@ from __future__ import annotations
 from ppl.distributions.combinators import Truncated
 from ppl.distributions.continuous import Normal
 from ppl.distributions.law import Law, Site
-from ppl.distributions.normal_tails import Ramps, TiltedTail, ramps
+from ppl.distributions.normal_tails import NormalTail, Ramps, TiltedTail, ramps
 from ppl.distributions.registry import family
 from ppl.ir.expr import Expr, variate
 from ppl.ir.maths import (
     LOG_2PI,
     ZERO,
     log,
-    log_ndtr,
     logsumexp,
     maximum,
     minimum,
@@ -105,14 +104,15 @@ class Ballistic(Duration):
         site.require("threshold", threshold, threshold >= self.span, "at least `span`", hint)
         self.drift = site.real("drift", drift)
         self.sd = site.positive("sd", sd)
-        self.log_positive = log_ndtr(self.drift / self.sd)
+        self.mean_rate = self.drift / self.sd  # in sds, as are the rates below
+        self.log_positive = NormalTail(-self.mean_rate).log_mass()
 
     def _window(self, x: Expr) -> tuple[Expr, Expr, Ramps]:
-        """In sds: the least rate that can finish by x, and the width of the window from there."""
-        x = maximum(x, MIN_TIME)
-        least = (self.threshold - self.span) / (self.sd * x)
-        width = self.span / (self.sd * x)
-        return least, width, ramps(least - self.drift / self.sd, width)
+        """The least rate that can finish by x, and the width of the window from there."""
+        per_distance = 1 / (self.sd * maximum(x, MIN_TIME))
+        least = (self.threshold - self.span) * per_distance
+        width = self.span * per_distance
+        return least, width, ramps(least - self.mean_rate, width)
 
     def logpdf(self, x: Expr) -> Expr:
         _, _, window = self._window(x)
@@ -122,13 +122,13 @@ class Ballistic(Duration):
 
     def log_cdf(self, x: Expr) -> Expr:
         least, width, window = self._window(x)
-        above = log_ndtr(self.drift / self.sd - (least + width))
+        above = NormalTail(least + width - self.mean_rate).log_mass()
         within = window.log_scale + log(width * window.rising)
         return minimum(logsumexp([above, within]) - self.log_positive, ZERO)
 
     def log_sf(self, x: Expr) -> Expr:
         least, width, window = self._window(x)
-        slower = ramps(-self.drift / self.sd, least)
+        slower = ramps(-self.mean_rate, least)
         below = slower.log_scale + log(least * (slower.rising + slower.falling))
         within = window.log_scale + log(width * window.falling)
         return minimum(logsumexp([below, within]) - self.log_positive, ZERO)

@@ -38,7 +38,7 @@ _SCALAR = {
 }
 # Operations that run on a vector of rows at once.
 _VECTOR = {
-    **dict.fromkeys(("exp", "expm1", "log", "log1p", "sigmoid", "tanh"), 3.0),
+    **dict.fromkeys(("exp", "expm1", "log", "log1p", "sigmoid", "tanh", "mean_excess"), 3.0),
     **dict.fromkeys(("div", "sqrt", "cell"), 1.2),
     "softplus": 7.0,
     "data": 0.8,

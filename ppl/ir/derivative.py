@@ -132,6 +132,7 @@ _PARTIALS: dict[str, Sequence[Partial]] = {
         lambda y, z, a: -2 * exp(_log_phi(z) + _log_phi(a * z) - y) / (1 + a * a),
     ),
     "ndtri": (lambda y, x: exp(-_log_phi(y)),),
+    "mean_excess": (lambda y, x: y * (x + y) - 1,),
     "sin": (lambda y, x: cos(x),),
     "cos": (lambda y, x: -sin(x),),
     "tan": (lambda y, x: 1 + y * y,),

@@ -123,6 +123,10 @@ def seamless(test: Expr, first: Expr, second: Expr) -> Expr:
     return select(stop_gradient(test), first, second)
 
 
+def is_seamless(x: Expr) -> bool:
+    return x.op == "select" and x.args[0].op == "stop_gradient"
+
+
 def shift_for(largest: Expr) -> Expr:
     """What to subtract from logs before exponentiating them. It cancels, so it has no gradient."""
     return stop_gradient(clamp(largest, -MAX_SHIFT, MAX_SHIFT))

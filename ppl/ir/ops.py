@@ -15,6 +15,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ppl.ir.mean_excess import mean_excess
 from ppl.quick_dataclass import dataclass
 from ppl.routines import special, wiener_tails
 
@@ -216,6 +217,7 @@ OPS: dict[str, Op] = {
     "erf": _increasing(_vectorised(math.erf)),
     # The standard normal CDF, by SciPy's name; `ndtri` is its inverse.
     "ndtr": _increasing(_vectorised(lambda x: 0.5 * math.erfc(-x / math.sqrt(2))), floor=TINY),
+    "mean_excess": Op(mean_excess, _fixed(0.0, 1.0)),  # of x >= 0
     "sin": Op(np.sin, _fixed(-1.0, 1.0)),
     "cos": Op(np.cos, _fixed(-1.0, 1.0)),
     "tan": Op(np.tan, _ANY),

@@ -1,7 +1,7 @@
 """exp, log and their relatives, written out in arithmetic so that they run on whole vectors.
 
 Each takes and returns the name of an LLVM value, and is good to a few units in the last place.
-On a single lane, each calls the C library.
+On a single lane, each calls the C library if that has it.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ppl.ir.mean_excess import CENTRE, SERIES
 from ppl.native.llvm_writer import Writer
 
 MANTISSA_BITS = 52
@@ -156,3 +157,10 @@ def tanh(w: Writer, x: str) -> str:
     """|tanh x| = |t / (t + 2)| for t = e^(-2 |x|) - 1."""
     t = expm1(w, w.mul(w.intrinsic("fabs", x), w.double(-2)))
     return w.intrinsic("copysign", w.div(t, w.add(t, w.double(2))), x)
+
+
+def mean_excess(w: Writer, x: str) -> str:
+    """As `ir.mean_excess` has it."""
+    reciprocal = w.div(w.double(1), w.add(x, w.double(CENTRE)))
+    t = w.sub(w.double(1), w.mul(reciprocal, w.double(2 * CENTRE)))
+    return w.mul(_polynomial(w, t, SERIES), reciprocal)

@@ -83,6 +83,7 @@ _ARITHMETIC: dict[str, Emit] = {
     "sigmoid": elementary.sigmoid,
     "softplus": elementary.softplus,
     "tanh": elementary.tanh,
+    "mean_excess": elementary.mean_excess,
     "ndtr": _ndtr,
     **{name: _c_function(name) for name in _IN_C_LIBRARY},
 }

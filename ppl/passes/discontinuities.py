@@ -8,6 +8,7 @@ import numpy as np
 
 from ppl.ir.algebra import is_constraint
 from ppl.ir.expr import Expr
+from ppl.ir.maths import is_seamless
 from ppl.ir.schedule import statements_of
 from ppl.ir.statements import Random, RoutineCall, Statement, Table, reads_any
 from ppl.ir.walk import nodes
@@ -65,6 +66,5 @@ def _causes_of_jumps(x: Expr) -> list[Expr]:
         return []
     if x.op == "select":
         condition, *branches = x.args
-        is_seamless = condition.op == "stop_gradient"
-        return _tests_among(branches) + ([] if is_seamless else [condition])
+        return _tests_among(branches) + ([] if is_seamless(x) else [condition])
     return _tests_among(x.args)

@@ -27,6 +27,7 @@ from ppl.ir.maths import (
     ZERO,
     absolute,
     exp,
+    is_seamless,
     log,
     maximum,
     select,
@@ -66,7 +67,8 @@ def _is_exponential(x: Expr) -> bool:
 
 
 def _combines_terms(x: Expr) -> bool:
-    return x.op in ("mul", "select") or linear_parts(x) is not None
+    """A family that chooses between its formulas has already kept them within range."""
+    return not is_seamless(x) and (x.op in ("mul", "select") or linear_parts(x) is not None)
 
 
 def _is_reciprocal(x: Expr) -> bool:
@@ -92,7 +94,7 @@ def _terms_from_parts(x: Expr, known: dict[Expr, list[Term]]) -> list[Term]:
     if _is_exponential(x):  # a power, whose base may have no log
         base, power = x.args
         return [Term(select(base > 0, ONE, x), power * log(select(base > 0, base, ONE)))]
-    if x.op == "select":
+    if x.op == "select" and not is_seamless(x):
         condition, a, b = x.args
         return [
             Term(select(condition, s.weight, t.weight), select(condition, s.exponent, t.exponent))
@@ -210,7 +212,7 @@ class _Shares:
 
 
 def _holds_shift(expr: Expr) -> bool:
-    return any(x.op == "stop_gradient" for x in nodes([expr]))
+    return any(x.op == "stop_gradient" and not x.is_integer for x in nodes([expr]))
 
 
 def with_stable_shares(blocks: Sequence[AnyBlock], cells: Cells) -> list[AnyBlock]:

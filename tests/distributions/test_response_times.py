@@ -16,10 +16,12 @@ from ppl.distributions.law import Site
 from ppl.ir.expr import cell, data
 from ppl.ir.frames import Builder
 from ppl.ir.interpreter import interpret
+from ppl.ir.mean_excess import mean_excess
 from ppl.ir.statements import Origin, Table
 from ppl.native.kernel import Kernel
 from ppl.native.library import Chain
 from ppl.passes.discontinuities import is_discontinuous
+from ppl.passes.stable_shares import joint_with_stable_shares
 from ppl.plan.pruning import prune
 
 FALSE_ALARM = 1e-6
@@ -190,6 +192,14 @@ def test_the_ballistic_density_is_a_mean_over_starts(span, drift, sd):
     assert_close(found, wanted, 1e-11, 1e-10)
 
 
+def test_the_mean_excess_gives_the_normal_tail():
+    x = np.append(np.linspace(0, 10, 200), np.geomspace(10, 1e9, 200))
+    mills = np.sqrt(np.pi / 2) * special.erfcx(x / np.sqrt(2))
+    assert_close(1 / (x + mean_excess(x)), mills, 5e-15, 0)
+    far = x[x > 1e3]
+    assert_close(mean_excess(far), 1 / (far + 2 / (far + 3 / far)), 5e-15, 0)
+
+
 def test_an_exgaussian_with_a_tiny_tail_is_normal():
     x = np.array([-30.0, 0, 2, 30])
     assert_close(
@@ -214,4 +224,6 @@ def test_a_ballistic_quantile_may_be_sought_among_all_doubles():
 def test_a_change_of_formula_is_no_step(statement):
     """A step would excuse divergences, and start a search for further modes."""
     model = ppl.parse(f"data c[2] = [0, 1], t[2] = [0.5, 1]\ns ~ Gamma(2, 2)\n{statement}")
-    assert not is_discontinuous(prune(model.problem().bind().bound)[0])
+    joint, _ = prune(model.problem().bind().bound)
+    assert not is_discontinuous(joint)
+    assert joint_with_stable_shares(joint).terms == joint.terms  # which would triple the work

@@ -17,7 +17,7 @@ ORIGIN, ROWS = Origin("test"), 37
 ANY = (-np.inf, np.inf, False)
 EDGES = [0.0, 1.0, -1.0, 0.5, 2.0, -7.25, 40.0, np.inf, -np.inf, np.nan]
 # Functions that models reach only through a family, which has checked their arguments.
-POSITIVE_ONLY = {"lgamma", "log_rising", "digamma", "log_bessel", "log_gamma_tail"}
+POSITIVE_ONLY = {"mean_excess", "lgamma", "log_rising", "digamma", "log_bessel", "log_gamma_tail"}
 UNIT_ONLY = {"log_beta_tail", "log_von_mises_arc", "log_wiener_tail"}
 ARITY = {"select": 3, "log_rising": 2, "log_von_mises_arc": 3}
 ARITY |= {"log_skew_ndtr": 2, "log_wiener_tail": 5}

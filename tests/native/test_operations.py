@@ -68,7 +68,7 @@ DOMAINS = {
     **dict.fromkeys(["div", "mod", "gauss"], (REAL, POSITIVE)),
     **dict.fromkeys(["neg", "abs", "exp", "expm1", "tanh", "sigmoid", "softplus"], (REAL,)),
     **dict.fromkeys(["erf", "ndtr", "sin", "cos", "floor"], (REAL,)),
-    **dict.fromkeys(["log", "log10", "log1p", "sqrt", "lgamma"], (POSITIVE,)),
+    **dict.fromkeys(["log", "log10", "log1p", "sqrt", "lgamma", "mean_excess"], (POSITIVE,)),
     **dict.fromkeys(["lt", "le", "eq"], (REAL, REAL)),
     "pow": (POSITIVE, REAL),
     "log_rising": (POSITIVE, POSITIVE),
