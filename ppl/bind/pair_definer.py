@@ -28,6 +28,7 @@ from ppl.distributions.choices import (
     FALSE_OR_TRUE,
     AnyChoice,
     ChoiceGivenTime,
+    Choices,
     CutOffWithChoice,
     WithChoice,
     beyond_cut,
@@ -139,7 +140,7 @@ class PairDefiner(Definer):
 
     def _law_of_pair(
         self, part: Part, distribution: Distribution, placed: Placed
-    ) -> tuple[Law, range]:
+    ) -> tuple[Law, Choices]:
         span = part.entry.value.span
         law = None if distribution.joint else distribution.at(placed.frame, placed.indices, None)
         if law is None or (choices := choices_of(law)) is None:

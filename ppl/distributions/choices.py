@@ -8,9 +8,8 @@ drawn as its time, and then its choice given the time.
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from ppl.distributions.combinators import Affine, Bounded, Censored, Truncated
 from ppl.distributions.law import (
@@ -43,54 +42,75 @@ from ppl.ir.maths import (
     total,
 )
 
-FALSE_OR_TRUE = range(2)
+
+class Choices(NamedTuple):
+    """On each row, the `values` up to `last`."""
+
+    values: range
+    last: Expr
+
+    def log_guess(self) -> Expr:
+        return -log(self.last - self.values.start + 1)
+
+    def each(self, log_joint: Callable[[Expr], Expr]) -> list[Expr]:
+        """The log density of each value, which is -inf on the rows that lack it."""
+        return [select(k <= self.last, log_joint(data(k)), MINUS_INF) for k in self.values]
+
+
+FALSE_OR_TRUE = Choices(range(2), ONE)
 
 
 class Decision(Law):
     """A family of pairs. It defines `log_joint`, and the CDF and draw of the time."""
 
-    choices: range
+    choices: Choices
 
     def log_joint(self, choice: Expr, x: Expr) -> Expr:
         """The log density of making this choice at a time x, which is in the support."""
         raise NotImplementedError
 
     def logpdf(self, x: Expr) -> Expr:
-        return logsumexp([self.log_joint(data(choice), x) for choice in self.choices])
+        return logsumexp(self.choices.each(lambda choice: self.log_joint(choice, x)))
 
 
 class FirstToFinish(Decision):
-    """The least of independent times, and which of them it is."""
+    """The least of independent times, and which it is. On each row, the first `count` run."""
 
-    def __init__(self, site: Site, runners: Sequence[Law]) -> None:
+    def __init__(self, site: Site, runners: Sequence[Law], count: Expr) -> None:
         self.site = site
         self.runners = runners
-        self.choices = range(1, len(runners) + 1)
         self.inverter = inverter_among(runners)
+        self.choices = Choices(range(1, len(runners) + 1), count)
         self.lower = functools.reduce(minimum, [runner.lower for runner in runners])
         self.upper = functools.reduce(minimum, [runner.upper for runner in runners])
 
+    def _of_each(self, formula: Callable[[Law], Expr], if_absent: Expr) -> list[Expr]:
+        numbered = enumerate(self.runners, 1)
+        return [select(k <= self.choices.last, formula(law), if_absent) for k, law in numbered]
+
+    def _log_unfinished(self, x: Expr) -> list[Expr]:
+        return self._of_each(lambda runner: runner.log_above(x), ZERO)
+
     def log_joint(self, choice: Expr, x: Expr) -> Expr:
         """The winner finishes at x, and no other has finished."""
-        return total(
-            select(equal(choice, k), runner.density(x), runner.log_above(x))
-            for k, runner in zip(self.choices, self.runners)
-        )
+        cases = zip(self.choices.values, self.runners, self._log_unfinished(x))
+        return total(select(equal(choice, k), law.density(x), above) for k, law, above in cases)
 
     def log_sf(self, x: Expr) -> Expr:
-        return total(runner.log_above(x) for runner in self.runners)
+        return total(self._log_unfinished(x))
 
     def log_cdf(self, x: Expr) -> Expr:
         """A sum over which runner is the first in the list to have finished, so nothing cancels."""
         terms = []
         none_so_far = ZERO
-        for runner in self.runners:
-            terms.append(none_so_far + runner.log_below(x))
-            none_so_far += runner.log_above(x)
+        finished = self._of_each(lambda runner: runner.log_below(x), MINUS_INF)
+        for below, above in zip(finished, self._log_unfinished(x)):
+            terms.append(none_so_far + below)
+            none_so_far += above
         return minimum(logsumexp(terms), ZERO)
 
     def draw(self) -> Expr:
-        return functools.reduce(minimum, [runner.draw() for runner in self.runners])
+        return functools.reduce(minimum, self._of_each(lambda runner: runner.draw(), INF))
 
 
 @array_family("Race")
@@ -98,8 +118,6 @@ def race(site: Site, runners: Any) -> Distribution:
     if not isinstance(runners, list) or any(d.joint for d in runners):
         hint = "write Race([Wald(m[k], 1) for k in 1..K])"
         raise site.error("Race takes a list of distributions of one number", "runners", hint)
-    if isinstance(runners, DistributionList) and runners.length.varying:
-        raise site.error("Race must have the same number of runners in every iteration", "runners")
     home = common_home(site.frame, runners)
 
     def law(frame: Frame, indices: Indices, value: Any) -> Law:
@@ -111,12 +129,16 @@ def race(site: Site, runners: Any) -> Distribution:
             )
         if not all(runner.proper for runner in laws):
             raise site.error("Race cannot take an improper distribution", "runners")
-        return FirstToFinish(site.on(frame), laws)
+        count = data(len(laws))
+        if isinstance(runners, DistributionList):
+            count = frame.lift(runners.length, runners.home)
+            frame.require(count > 0, site.span, "Race needs at least one runner")
+        return FirstToFinish(site.on(frame), laws, count)
 
     return Distribution(home, common_shape(home, runners), law)
 
 
-def choices_of(law: Law) -> range | None:
+def choices_of(law: Law) -> Choices | None:
     """The choices that may come with its value, or None if it is of a number alone."""
     match law:
         case Decision():
@@ -133,7 +155,7 @@ def choices_of(law: Law) -> range | None:
     return None
 
 
-def log_joint(law: Law, choices: range, choice: Expr, x: Expr) -> Expr:
+def log_joint(law: Law, choices: Choices, choice: Expr, x: Expr) -> Expr:
     """The log density of a choice and a time, which is in the support and on no censoring bound."""
 
     def of_part(part: Law) -> Expr:
@@ -141,7 +163,7 @@ def log_joint(law: Law, choices: range, choice: Expr, x: Expr) -> Expr:
 
     match law:
         case _ if choices_of(law) is None:  # a lapse, which guesses
-            return law.logpdf(x) - math.log(len(choices))
+            return law.logpdf(x) + choices.log_guess()
         case Affine():
             unscaled = (x - law.shift) / law.scale
             return log_joint(law.base, choices, choice, unscaled) - log(absolute(law.scale))
@@ -158,7 +180,7 @@ def log_joint(law: Law, choices: range, choice: Expr, x: Expr) -> Expr:
 class WithChoice(Law):
     """The law of an observed time, with the density that it has together with a known choice."""
 
-    def __init__(self, time: Law, choices: range, choice: Expr) -> None:
+    def __init__(self, time: Law, choices: Choices, choice: Expr) -> None:
         self.time = time
         self.choices = choices
         self.choice = choice
@@ -198,23 +220,23 @@ class AnyChoice(Law):
 
     discrete = True
 
-    def __init__(self, site: Site, choices: range) -> None:
+    def __init__(self, site: Site, choices: Choices) -> None:
         self.site = site
         self.choices = choices
         self.boolean = choices == FALSE_OR_TRUE
-        self.lower = data(choices[0])
-        self.upper = data(choices[-1])
+        self.lower = data(choices.values.start)
+        self.upper = choices.last
 
     def logpdf(self, x: Expr) -> Expr:
-        return data(-math.log(len(self.choices)))
+        return self.choices.log_guess()
 
 
 class ChoiceGivenTime(AnyChoice):
     """Each choice, in proportion to its joint density with the time."""
 
-    def __init__(self, time: Law, choices: range, x: Expr) -> None:
+    def __init__(self, time: Law, choices: Choices, x: Expr) -> None:
         super().__init__(time.site, choices)
-        logs = [log_joint(time, choices, data(choice), x) for choice in choices]
+        logs = choices.each(lambda choice: log_joint(time, choices, choice, x))
         log_total = logsumexp(logs)
         self.log_masses = [joint - log_total for joint in logs]
 
@@ -228,7 +250,7 @@ class ChoiceGivenTime(AnyChoice):
         for log_mass in self.log_masses[:-1]:
             below += exp(log_mass)
             drawn += below < u
-        return drawn
+        return minimum(drawn, self.upper)
 
 
 def beyond_cut(law: Censored, x: Expr) -> Law:

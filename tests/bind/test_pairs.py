@@ -145,6 +145,34 @@ def test_a_race_of_arrays_is_a_race_for_each_element():
     assert model.simulate({"x": [0, 5, 0]}, seed=1)["c"].tolist() == [1, 2, 1]
 
 
+def test_the_number_of_runners_may_differ_by_row():
+    model = ppl.parse("""
+data K[N], c[N], t[N]
+for i in 1..N:
+    (c[i], t[i]) ~ Mixture([0.5, 0.5], [Race([Exponential(k) for k in 1..K[i]]), Uniform(0, 1)])
+fast ~ Bernoulli(0.5)
+query fast
+""")
+    post = model.infer({"K": [2, 3, 2], "c": [2, 1, NA], "t": [0.5, 0.5, 0.5]})
+    each = [2 * np.exp(-1.5) + 1 / 2, np.exp(-3) + 1 / 3, 3 * np.exp(-1.5) + 1]
+    assert_close(post.log_evidence, np.log(np.prod(each) / 8))
+    drawn = model.simulate({"K": [2, 3]}, n=500, seed=1, query="c")
+    assert drawn["c"].max(0).tolist() == [2, 3]
+    with pytest.raises(ppl.Error, match=r"`c\[1\]` is 3, which is impossible"):
+        model.infer({"K": [2, 3], "c": [3, 3], "t": [0.5, 0.5]})
+
+
+def test_a_choice_may_be_computed_from_labels_with_blanks():
+    model = ppl.parse("""
+data key[N]: Key, t[N]
+data upper[N] = [NA if missing(key[i]) else key[i] == "right" for i in 1..N]
+(upper, t) ~ Censored(Wiener(1, 1, 0.5, 0), upper=2)
+""")
+    post = model.infer({"key": ["right", None, "left"], "t": [0.5, 2, 0.4]}, seed=1)
+    assert_close(post.observed["upper"][1], [1, NA, 0])
+    assert_means(post, {"upper[2]": 1 / (1 + np.exp(-1))})
+
+
 def test_the_halves_depend_on_each_other():
     assert not ppl.parse("(up, t) ~ Wiener(1, 1, 0.3, 0)").d_separated("up", "t")
 

@@ -116,8 +116,9 @@ def test_a_row_may_have_no_components_where_its_branch_is_not_taken():
 
 
 def test_a_race_does_not_repeat_a_runner_to_fill_a_short_row():
-    with pytest.raises(ppl.Error, match="same number of runners"):
-        scores("Race([Normal(item[i, j], 1) for j in 1..n[i]])")
+    found = scores("Race([Normal(0, 1) for j in 1..n[i]])")
+    n, y = np.array(ITEMS["n"]), np.array(ITEMS["y"])
+    assert_close(found, n * norm.pdf(y) * norm.sf(y) ** (n - 1))
 
 
 def test_each_row_needs_a_weight_for_each_component():
