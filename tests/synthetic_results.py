@@ -58,7 +58,14 @@ class NormalEngine:
         size = len(self.y) if data is None else data["N"]
         noise = np.random.default_rng(seed).normal(size=(*self.mu.shape[:2], size))
         draws = {"y": self.mu[..., :1] + self.sigma * noise}
-        return Posterior(method="predict", seed=seed, variables=[variable("y", size)], draws=draws)
+        y = variable("y", size)
+        replicated = {"y": (y, self.y)} if data is None else {}
+        return Posterior(
+            method="predict", seed=seed, variables=[y], draws=draws, replicated=replicated
+        )
+
+    def by_element(self, by, outcome):
+        raise NotImplementedError
 
     def diagram(self):
         return None
@@ -68,7 +75,14 @@ class NormalEngine:
         draws = {"mu": rng.normal(0, 2, (1, n, 2)), "sigma": rng.exponential(1, (1, n, 1))}
         draws["y"] = rng.normal(draws["mu"][..., :1], draws["sigma"], (1, n, len(self.y)))
         variables = [variable("mu", 2), variable("sigma"), variable("y", len(self.y))]
-        return Posterior(method="prior", seed=0, variables=variables, draws=draws, independent=True)
+        return Posterior(
+            method="prior",
+            seed=0,
+            variables=variables,
+            draws=draws,
+            independent=True,
+            replicated={"y": (variables[2], self.y)},
+        )
 
 
 def sampled(length=200, **options):

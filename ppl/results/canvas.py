@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import io
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -23,8 +25,12 @@ BINS = 256  # of a kernel density
 KERNEL_REACH = 4  # bandwidths, past which a Gaussian kernel is nothing
 FEW_VALUES = 12  # each gets a bar, even if it is never drawn
 MAX_BARS = 60  # a wider range of integers is drawn as if continuous
-MAX_TICKS = 12  # more labels would overlap
-MAX_LEVEL_CHARACTERS = 36  # of the labels along a panel; more must slant
+MAX_INTERVALS = 5  # between the ticks of a number
+ROUND_STEPS = (1, 2, 2.5, 5, 10)
+TICK_SIZE = 8  # points
+CHARACTER_WIDTH = 0.64 * TICK_SIZE / 72  # inches, of a digit in matplotlib's font
+LINE_HEIGHT = 1.25 * TICK_SIZE / 72
+GAP = 1.5  # characters, between two labels
 MAX_LABEL_LENGTH = 32  # a longer one would crowd out its panel
 LABEL_ENDING = 10  # characters that a shortened label keeps, since its index is there
 
@@ -38,6 +44,34 @@ class Picture(Figure):
         return image.getvalue()
 
 
+class SpacedTicks(MaxNLocator):
+    """Round numbers along a horizontal axis: as many as have room for their labels."""
+
+    def __init__(self, integer: bool = False) -> None:
+        super().__init__(steps=ROUND_STEPS, integer=integer, min_n_ticks=1 if integer else 2)
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        axis: Any = self.axis
+        for intervals in range(MAX_INTERVALS, 0, -1):
+            self.set_params(nbins=intervals)
+            ticks = super().tick_values(vmin, vmax)
+            longest = max(map(len, axis.get_major_formatter().format_ticks(ticks)))
+            room = _inches_wide(axis.axes) * (ticks[1] - ticks[0]) / abs(vmax - vmin)
+            if room >= (longest + GAP) * CHARACTER_WIDTH:
+                break
+        return ticks
+
+
+def _inches_wide(axes: Axes) -> float:
+    return axes.bbox.width / axes.figure.dpi
+
+
+def colours(count: int) -> list[Any]:
+    """That can be told apart, up to 20."""
+    palette = colormaps["tab10" if count <= 10 else "tab20"]
+    return [BLUE] if count == 1 else [palette(k) for k in range(count)]
+
+
 def literal(text: str) -> str:
     """A label that matplotlib prints as it is, never as mathematics."""
     text = printable(text)
@@ -47,19 +81,28 @@ def literal(text: str) -> str:
 
 
 def panels(
-    figure: Figure, count: int, columns: int, width: float = 3.0, height: float = 2.0
+    figure: Figure,
+    count: int,
+    columns: int,
+    width: float = 3.0,
+    height: float = 2.0,
+    heights: Sequence[float] | None = None,
 ) -> list[Axes]:
-    """Size the figure for a grid of panels, each so many inches wide and high, and add them."""
+    """Size the figure for a grid of panels, each so many inches wide and high, and add them.
+
+    `heights` are the rows' shares of the whole, if those differ.
+    """
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     figure.set_size_inches(max(4.5, width * columns), height * rows + 0.4)
     figure.set_layout_engine("constrained")
-    grid = figure.add_gridspec(rows, columns)
+    grid = figure.add_gridspec(rows, columns, height_ratios=heights)
     all_axes = [figure.add_subplot(grid[divmod(i, columns)]) for i in range(count)]
     for axes in all_axes:
         axes.spines[["top", "right"]].set_visible(False)
-        axes.tick_params(labelsize=8)
-        axes.locator_params(nbins=5)
+        axes.tick_params(labelsize=TICK_SIZE)
+        axes.yaxis.set_major_locator(MaxNLocator(MAX_INTERVALS, steps=ROUND_STEPS))
+        axes.xaxis.set_major_locator(SpacedTicks())
     return all_axes
 
 
@@ -169,12 +212,31 @@ def shares(draws: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def name_values(axes: Axes, variable: Variable, values: np.ndarray, vertical: bool = False) -> None:
     """Mark an axis with a discrete variable's values."""
-    axis = axes.yaxis if vertical else axes.xaxis
-    if variable.kind == "integer":
-        axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        return
-    shown = values[:: math.ceil(len(values) / MAX_TICKS)]
-    names = [literal(value_name(variable, int(value))) for value in shown]
-    crowded = not vertical and sum(len(name) + 2 for name in names) > MAX_LEVEL_CHARACTERS
-    style: dict[str, Any] = {"rotation": 35, "ha": "right"} if crowded else {}
-    axis.set_ticks(shown, names, **style)
+    if variable.kind == "integer" and vertical:
+        axes.yaxis.set_major_locator(MaxNLocator(MAX_INTERVALS, integer=True, min_n_ticks=1))
+    elif variable.kind == "integer":
+        axes.xaxis.set_major_locator(SpacedTicks(integer=True))
+    elif vertical:
+        height = axes.bbox.height / axes.figure.dpi
+        shown = values[:: math.ceil(len(values) * LINE_HEIGHT / height)]
+        axes.set_yticks(shown, [literal(value_name(variable, int(value))) for value in shown])
+    else:
+        label_ticks(axes, values, [value_name(variable, int(value)) for value in values])
+
+
+def name_places(axes: Axes, names: Sequence[str]) -> None:
+    """Mark 0, 1, 2 and so on along the horizontal axis."""
+    label_ticks(axes, np.arange(len(names)), names)
+    axes.set_xlim(-0.5, len(names) - 0.5)
+
+
+def label_ticks(axes: Axes, places: np.ndarray, names: Sequence[str]) -> None:
+    """Level if they have room, or else slanted, or else upright and as many as fit."""
+    room = _inches_wide(axes) / len(names)
+    step = math.ceil(LINE_HEIGHT / room)
+    labels = [literal(name) for name in names[::step]]
+    style: dict[str, Any] = {}
+    if (max(map(len, labels)) + GAP) * CHARACTER_WIDTH > room:
+        slanted = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+        style = slanted if room * math.sin(math.radians(35)) > LINE_HEIGHT else {"rotation": 90}
+    axes.set_xticks(places[::step], labels, **style)

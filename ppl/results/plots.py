@@ -7,10 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from ppl.data.element_names import index_names, possible_values, value_names
 from ppl.errors import UsageError
@@ -28,6 +26,7 @@ MAX_NAMED_CHAINS = 8  # a row of the legend
 MAX_SERIES = 4  # in a plot of states, unless they are named
 MIN_LONG_SERIES = 13  # elements; a density plot shows fewer whole
 MIN_BAR_HEIGHT = 1e-3  # relative to the tallest, where there are too many bars
+MIN_SHARE_OF_SCALE = 0.06  # for a variable's intervals in a forest: some four marks wide
 MIN_MISSED_SHARE = 0.01  # of the draws, for a note that they are off the scale
 
 
@@ -144,19 +143,45 @@ def pairs(figure: Figure, record: Record, names: Names) -> None:
 
 def forest(figure: Figure, record: Record, names: Names) -> None:
     chosen = select(figure, record, names, FOREST_LIMIT, lambda v: v.kind == "real")
-    (axes,) = canvas.panels(figure, 1, 1, width=7, height=0.7 + 0.24 * len(chosen))
     estimates = [estimate(record, e.variable, slice(e.row, e.row + 1)) for e in chosen]
-    low, high = np.concatenate([each.interval for each in estimates]).T
-    places = np.arange(len(chosen))
-    axes.hlines(
-        places, low, high, color=BLUE, linewidth=2, label=" to ".join(record.interval_names)
-    )
-    means = [each.mean[0] for each in estimates]
-    axes.plot(means, places, "o", color=canvas.INK, markersize=4, label="mean")
-    axes.set_yticks(places, [literal(element.name) for element in chosen])
-    axes.set_ylim(len(chosen) - 0.5, -0.5)
-    axes.grid(axis="x", alpha=0.3)
-    canvas.legend(figure, [axes])
+    intervals = np.concatenate([each.interval for each in estimates])
+    means = np.concatenate([each.mean for each in estimates])
+    scales = _shared_scales(chosen, np.where(np.isfinite(intervals), intervals, np.nan))
+    heights = [len(rows) + 0.6 for rows in scales]
+    height = 0.3 + 0.24 * np.mean(heights)
+    panels = canvas.panels(figure, len(scales), 1, width=7, height=float(height), heights=heights)
+    for axes, rows in zip(panels, scales):
+        places = np.arange(len(rows))
+        label = " to ".join(record.interval_names)
+        axes.hlines(places, *intervals[rows].T, color=BLUE, linewidth=2, label=label)
+        axes.plot(means[rows], places, "o", color=canvas.INK, markersize=4, label="mean")
+        axes.set_yticks(places, [literal(chosen[row].name) for row in rows])
+        axes.set_ylim(len(rows) - 0.2, -0.8)
+        axes.grid(axis="x", alpha=0.3)
+    canvas.legend(figure, panels)
+
+
+def _shared_scales(chosen: list[Element], intervals: np.ndarray) -> list[list[int]]:
+    """The rows of each panel. Variables share one unless it would flatten some of them."""
+    by_variable: dict[str, list[int]] = {}
+    for row, element in enumerate(chosen):
+        by_variable.setdefault(element.variable.name, []).append(row)
+
+    def span(rows: list[int]) -> float:
+        return np.fmax.reduce(intervals[rows], None) - np.fmin.reduce(intervals[rows], None)
+
+    def can_share(members: list[list[int]]) -> bool:
+        together = span([row for rows in members for row in rows])
+        return not any(together * MIN_SHARE_OF_SCALE > span(rows) > 0 for rows in members)
+
+    panels: list[list[list[int]]] = []
+    for rows in by_variable.values():
+        panel = next((members for members in panels if can_share([*members, rows])), None)
+        if panel is None:
+            panels.append([rows])
+        else:
+            panel.append(rows)
+    return [[row for rows in members for row in rows] for members in panels]
 
 
 def is_series(variable: Variable) -> bool:
@@ -197,10 +222,10 @@ def states(figure: Figure, record: Record, names: Names) -> None:
             ncols=math.ceil(len(marks) / 8),
         )
         axes.margins(x=0)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(canvas.SpacedTicks(integer=True))
         if variable.axes[0].labels:
-            ticks = variable.elements[:: math.ceil(len(variable.elements) / canvas.MAX_TICKS)]
-            axes.set_xticks(ticks + 1, map(literal, index_names(variable.axes, ticks)))
+            ticks = variable.elements
+            canvas.label_ticks(axes, ticks + 1, index_names(variable.axes, ticks))
         canvas.title(axes, variable.name)
 
 
@@ -215,11 +240,11 @@ def _draw_band(axes: Axes, variable: Variable, estimates: Estimates) -> list:
 
 def _draw_stacked(axes: Axes, variable: Variable, probabilities: np.ndarray) -> list:
     edges, layers = _binned(variable, probabilities)
-    palette = colormaps["tab10" if len(layers) <= 10 else "tab20"]
+    colours = canvas.colours(len(layers))
     axes.set_ylim(0, 1)
     axes.set_ylabel("probability", fontsize=9)
     return [
-        axes.stairs(top, edges, baseline=top - layer, fill=True, color=palette(i), linewidth=0)
+        axes.stairs(top, edges, baseline=top - layer, fill=True, color=colours[i], linewidth=0)
         for i, (layer, top) in enumerate(zip(layers, layers.cumsum(axis=0)))
     ]
 

@@ -4,212 +4,50 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ppl.bind.call_options import checked_interval
 from ppl.diagnostics.convergence import diagnose
 from ppl.diagnostics.log_likelihood import Pointwise
 from ppl.diagnostics.psis import Loo, leave_one_out_of
-from ppl.errors import Error, ModelError, UsageError
+from ppl.errors import Error, UsageError
 from ppl.quick_dataclass import dataclass
 from ppl.results import export
-from ppl.results.estimates import as_dict, estimate
+from ppl.results.engine import MAX_UNASKED_WORK
+from ppl.results.estimates import as_dict
 from ppl.results.files import PICTURE_FORMATS, PathLike, check_destination, write_picture
-from ppl.results.heavy_tails import tail_cautions
-from ppl.results.record import DEFAULT_DRAWS, LARGE_ARRAY, Record, full_array
+from ppl.results.queryable import Queryable
+from ppl.results.record import DEFAULT_DRAWS, LARGE_ARRAY
 from ppl.results.selection import Names, listed
-from ppl.results.subsets import reporting_only
 from ppl.results.summary import DEFAULT_ROWS, Summary
-from ppl.variables import Marginals, Variable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-CHECK_PLOTS = ("prior", "predictive", "prior_predictive")
+# The plots that need new draws from the model, and the options that each takes.
+MODEL_PLOTS = {
+    "prior": (),
+    "predictive": ("by", "stat"),
+    "prior_predictive": ("by", "stat"),
+    "effect": ("along", "by"),
+}
 POINT_ESTIMATORS = ("map", "em")
-MAX_UNASKED_WORK = 6e10  # a minute, for what a file holds beside the draws
-
-
-class Engine(Protocol):
-    """What a Posterior asks of the model that it came from."""
-
-    def evaluate(self, texts: Sequence[str]) -> list[tuple[Variable, np.ndarray]]:
-        """Variables and expressions, each with its draws as (chain, draw, elements)."""
-
-    def closed_forms(
-        self, texts: Sequence[str], interval: float | None
-    ) -> list[tuple[Variable, Marginals]]:
-        """The exact summaries of those that have them."""
-
-    def marginals_at(self, interval: float) -> Mapping[str, Marginals]:
-        """The exact summaries of what is reported, with another interval."""
-
-    def probability(self, predicate: str) -> float:
-        """The posterior probability of a ppl predicate."""
-
-    def log_likelihood(self) -> Mapping[str, np.ndarray]:
-        """For each observed variable, (chain, draw, observations)."""
-
-    def work_to_draw_back(self) -> float:
-        """Of all that was integrated out, at every draw; a unit is about a nanosecond."""
-
-    def refitted(self, loo: Loo) -> Loo:
-        """With its unreliable observations scored by fits without them, where that can be done."""
-
-    def leave_groups_out(self, by: str, only: str | None, efficiency: float, refit: bool) -> Loo:
-        """Cross-validation with a point for each group of the column `by`."""
-
-    def contents(self, record: Record) -> dict[str, Any] | None:
-        """What a file must hold beside the record, for its model to answer questions."""
-
-    def predict(self, data: Any, seed: int | None, free: bool, query: Sequence[str]) -> Posterior:
-        """Posterior predictive draws; on new inputs, if `data` is not None."""
-
-    def prior(self, n: int) -> Posterior:
-        """Draws from the prior and the prior predictive distribution."""
-
-    def diagram(self) -> Figure | None:
-        """The model's plate diagram, unless it is too big to read."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Posterior(Record):
+class Posterior(Queryable):
     """Draws or exact marginals of the reported variables, and how they were found."""
 
-    engine: Engine | None = None
     stored_log_likelihood: Mapping[str, np.ndarray] | None = None  # from a file
-    # What it is, if not the posterior of one model: "a filtered result".
-    question: str | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        for variable in self.variables:
-            if not self.exact(variable):
-                self.flat_draws(variable)  # its summary needs draws, and the sampler is dropped
-        return self.__dict__ | {"engine": None, "sampler": None}
-
-    def _engine_for(self, purpose: str) -> Engine:
-        if self.engine is None and self.question:
-            hint = "ask it of the result of a plain infer()"
-            raise UsageError(f"{purpose} is not available on {self.question}", hint=hint)
-        if self.engine is None:
-            raise UsageError(
-                f"{purpose} needs the model, which this result does not have",
-                notes=["pickles lack it, as do files of format 1, and those of predictions"],
-                hint="run infer() again, or compute it from the draws",
-            )
-        return self.engine
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        """The draws of a variable, element or expression, as (chain, draw, *shape)."""
-        if name in self:
-            return super().__getitem__(name)
-        return Record.__getitem__(*self._reporting(name, summarised=False))
-
-    def _reporting(self, text: str, summarised: bool = True) -> tuple[Posterior, str]:
-        """A result that reports one quantity, and its name there."""
-        if text in self:
-            return self, text
-        result = self._selected([text], summarised)
-        if len(result.variables) != 1:
-            raise UsageError(f"`{text}` is not one quantity", hint="ask for several with query()")
-        return result, result.variables[0].name
-
-    def query(self, names: Names = None, *, interval: float | None = None) -> Posterior:
-        """The same draws, as a result that reports other quantities or another interval.
-
-        `names` are variables, elements, expressions, or definitions such as "gain = a[2] - a[1]".
-        """
-        result = self._with_interval(checked_interval(interval))
-        return result._selected(listed(names)) if listed(names) else result
-
-    def _with_interval(self, interval: float | None) -> Posterior:
-        if interval is None or interval == self.interval:
-            return self
-        marginals = self.marginals
-        if marginals:
-            marginals = self.engine.marginals_at(interval) if self.engine else None
-            if not marginals:
-                raise UsageError(
-                    "this result is exact, and cannot work out its quantiles at other levels",
-                    hint=f"give interval={interval:g} to the call that made it",
-                )
-        return replace(self, interval=interval, marginals=marginals)
-
-    def _selected(self, texts: Sequence[str], summarised: bool = True) -> Posterior:
-        """Without `summarised`, only its draws are wanted."""
-        unreported = [text for text in texts if text not in self]
-        added = self._evaluated(unreported) if unreported else []
-        exact = []
-        if summarised and self.engine and unreported:
-            exact = self.engine.closed_forms(unreported, self.interval)
-        fields = reporting_only(self, texts, added, exact)
-        result = replace(self, engine=None, question="the result of query()", **fields)
-        if summarised:
-            result.warnings = list(dict.fromkeys([*self.warnings, *tail_cautions(result)]))
-        return result
-
-    def _evaluated(self, texts: Sequence[str]) -> list[tuple[Variable, np.ndarray]]:
-        """A mere name that has no draws gets the hints of `locate`."""
-        names = [text for text in texts if not isinstance(text, str) or self.is_name(text)]
-        for name in names:
-            if not self.engine or not isinstance(name, str) or name in self.observed:
-                self.locate(name)
-        try:
-            return self._engine_for(f"evaluating `{texts[0]}`").evaluate(texts)
-        except ModelError as error:
-            if error.span and error.span.source.text in names:
-                raise UsageError(error.message, error.span, error.notes, error.hint) from None
-            raise
 
     def sample(self, n: int = DEFAULT_DRAWS) -> Self:
         """Give an exact result n new joint draws, in place of any that it has."""
         super().sample(n)
         self.stored_log_likelihood = None  # it was that of the old draws
         return self
-
-    def mean(self, name: str) -> Any:
-        """The mean of a variable, element or expression: a float, or an array of its shape."""
-        return self._moments(name)[0]
-
-    def sd(self, name: str) -> Any:
-        """The standard deviation of a variable, element or expression."""
-        return self._moments(name)[1]
-
-    def _moments(self, name: str) -> list[Any]:
-        """The mean and the sd."""
-        result, name = self._reporting(name, summarised=False)
-        moments = result._variable_moments(name)
-        return [np.array(moment) if moment.ndim else float(moment) for moment in moments]
-
-    def _variable_moments(self, name: str) -> list[np.ndarray]:
-        variable, row = self.locate(name)
-        if row is not None:
-            estimates = estimate(self, variable, slice(row, row + 1))
-            return [estimates.mean[0], estimates.sd[0]]
-        estimates = estimate(self, variable)
-        known = variable.fixed
-        known_sd = None if known is None else np.where(np.isnan(known), np.nan, 0)
-        return [
-            full_array(variable, estimates.mean, known),
-            full_array(variable, estimates.sd, known_sd),
-        ]
-
-    def prob(self, predicate: str) -> float:
-        """The probability of a predicate, such as `mu[1] < 0`."""
-        if self._is_reported_boolean(predicate):
-            return float(self.mean(predicate))
-        return float(self._engine_for(f"the probability of `{predicate}`").probability(predicate))
-
-    def _is_reported_boolean(self, name: str) -> bool:
-        if name not in self:
-            return False
-        variable, row = self.locate(name)
-        return variable.kind == "boolean" and (row is not None or not variable.axes)
 
     def predict(
         self, data: Any = None, seed: int | None = None, *, free: bool = False, query: Names = None
@@ -322,45 +160,73 @@ class Posterior(Record):
         kind: str = "density",
         names: Names = None,
         *,
+        along: Any = None,
+        by: Any = None,
+        stat: Any = None,
+        interval: float | None = None,
         path: PathLike | None = None,
         figure: Figure | None = None,
     ) -> Figure:
-        """Draw density, trace, pairs, forest, states, prior, predictive or prior_predictive.
+        """Of density, trace, pairs, forest, states, prior, predictive, prior_predictive or effect.
 
-        `names` are variables, elements or expressions. `path` saves the picture as .png, .svg or
-        .pdf. `figure` is an empty figure to draw on, such as pyplot's.
+        `names` are variables, elements or expressions. An effect runs `along` one input, with a
+        curve for each value of `by`. A predictive check takes a `stat`, in the groups of `by`.
+        `path` saves the picture as .png, .svg or .pdf. `figure` is an empty figure to draw on,
+        such as pyplot's.
         """
-        from ppl.results import canvas, plots, predictive_plots
+        from ppl.results import canvas, plots
 
-        kinds = (*plots.PLOTS, *CHECK_PLOTS)
+        kinds = (*plots.PLOTS, *MODEL_PLOTS)
         if kind not in kinds:
             hint = f"the kinds are {', '.join(kinds)}"
             raise UsageError(
                 f"there is no plot of kind {kind!r}",
                 hint=f"write plot(names={kind!r})" if kind in self else hint,
             )
+        for option, value in {"along": along, "by": by, "stat": stat}.items():
+            if value is not None and option not in MODEL_PLOTS.get(kind, ()):
+                takers = (name for name, options in MODEL_PLOTS.items() if option in options)
+                hint = f"it is for the kinds {', '.join(takers)}"
+                raise UsageError(f"a plot of kind {kind!r} takes no `{option}`", hint=hint)
         destination = None if path is None else check_destination(path, PICTURE_FORMATS)
         figure = figure or canvas.Picture()
+        result = self.query(interval=interval)
         if kind in plots.PLOTS:
-            plots.PLOTS[kind](figure, *self._showing(names))
+            plots.PLOTS[kind](figure, *result._showing(names))
         elif kind == "prior":
-            shown, prior = self._showing(names), self.prior()
-            if shown[0] is not self:
-                prior = prior._selected(listed(names), summarised=False)
-            predictive_plots.prior_against_posterior(figure, shown[0], prior, shown[1])
+            result._plot_prior(figure, names)
+        elif kind == "effect":
+            result._plot_effect(figure, names, along, by)
         else:
-            predicted = self.predict(seed=self.seed) if kind == "predictive" else self.prior()
-            predictive_plots.predictive(figure, self, predicted, names)
+            result._plot_check(figure, kind, names, by, stat)
         if destination:
             write_picture(destination, figure)
         return figure
 
-    def _showing(self, names: Names) -> tuple[Posterior, Names]:
-        """A result that reports these, and their names there."""
-        if all(name in self for name in listed(names)):
-            return self, names
-        result = self.query(names)
-        return result, list(result)
+    def _plot_prior(self, figure: Figure, names: Names) -> None:
+        from ppl.results.predictive_plots import prior_against_posterior
+
+        shown, shown_names = self._showing(names)
+        prior = self.prior()
+        if shown is not self:
+            prior = prior._selected(listed(names), summarised=False)
+        prior_against_posterior(figure, shown, prior, shown_names)
+
+    def _plot_effect(self, figure: Figure, names: Names, along: Any, by: Any) -> None:
+        from ppl.results.effect_plot import effect
+
+        if len(listed(names)) != 1:
+            hint = 'write plot("effect", "mu", along="x")'
+            raise UsageError("an effect plot shows one quantity", hint=hint)
+        effect(figure, self, self._engine_for("an effect plot").effect(listed(names)[0], along, by))
+
+    def _plot_check(self, figure: Figure, kind: str, names: Names, by: Names, stat: Any) -> None:
+        from ppl.results.predictive_plots import predictive
+
+        engine = self._engine_for("a predictive check")
+        drawn = self.predict(seed=self.seed) if kind == "predictive" else self.prior()
+        drawn.interval = self.interval
+        predictive(figure, drawn, names, listed(by), stat, engine.by_element)
 
     def save(self, path: PathLike) -> Path:
         """Write .npz, .csv, .nc or .html, by the extension: the whole file, or nothing."""

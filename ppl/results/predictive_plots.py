@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -9,16 +13,22 @@ from matplotlib.figure import Figure
 from ppl.errors import UsageError, suggestion
 from ppl.results import canvas
 from ppl.results.canvas import BLUE, GREY, INK
+from ppl.results.engine import InputValues
 from ppl.results.plots import DENSITY_LIMIT, draw_marginal, select
 from ppl.results.record import Record
+from ppl.results.replicates import Group, Statistic, data_sets, groups, reduced, spaced, statistic
 from ppl.results.selection import Element, Names, listed
-from ppl.variables import Variable
+from ppl.variables import Variable, interval_ends, quantile_levels
 
 REPLICATES = 30  # data sets that get a curve each
-MAX_REPLICATES = 400  # data sets behind the intervals on bars
 MAX_PANELS = 9  # unless they are named
+MAX_GROUP_PANELS = 36  # more would not fit a page
+WIDTH_OF_GROUP = 0.25  # inches, along an axis
+MAX_WIDTH = 9.9  # inches, of a figure
 MAX_PRIOR_REACH = 3  # widths of the posterior, to each side of it
 MAX_REPLICATE_HEIGHT = 3  # heights of the data's curve
+
+Grouped = Sequence[tuple[str, Sequence[Group]]]  # each outcome, with its groups
 
 
 def prior_against_posterior(figure: Figure, record: Record, prior: Record, names: Names) -> None:
@@ -53,10 +63,30 @@ def _draw_prior(
         axes.set_ylim(0, 1.05 * max(curve.y.max(), posterior.y.max()))
 
 
-def predictive(figure: Figure, record: Record, predicted: Record, names: Names) -> None:
-    """Each observed variable's distribution, beside those of data sets that the model draws."""
-    candidates = [name for name in record.observed if name in predicted]
-    chosen = listed(names) or candidates[:MAX_PANELS]
+def predictive(
+    figure: Figure,
+    predicted: Record,
+    names: Names,
+    by: Sequence[str],
+    stat: Any,
+    values_of: Callable[[str, Variable], InputValues],
+) -> None:
+    """The data against data sets that the model draws: their distributions, or a statistic."""
+    chosen = _outcomes(predicted, names, by)
+    shown = [(name, groups(predicted, name, by, values_of)) for name in chosen]
+    if stat is None:
+        panels = _distributions(figure, predicted, shown, by)
+    else:
+        stats = [statistic(each) for each in (stat if isinstance(stat, list | tuple) else [stat])]
+        panels = _statistics(figure, predicted, shown, by, stats)
+    canvas.legend(figure, panels)
+
+
+def _outcomes(predicted: Record, names: Names, by: Sequence[str]) -> list[str]:
+    """By default, those that can be grouped."""
+    candidates = list(predicted.replicated)
+    suited = [x for x in candidates if not by or (x not in by and predicted.locate(x)[0].axes)]
+    chosen = listed(names) or suited[:MAX_PANELS]
     if not chosen:
         raise UsageError("a predictive check needs an observed variable, and there is none")
     for name in chosen:
@@ -65,45 +95,108 @@ def predictive(figure: Figure, record: Record, predicted: Record, names: Names) 
                 f"`{name}` is not an observed variable that the model predicts",
                 hint=suggestion(name, candidates),
             )
-    panels = canvas.panels(figure, len(chosen), 3, width=6 if len(chosen) == 1 else 3.2, height=2.6)
-    for axes, name in zip(panels, chosen):
-        variable = predicted.locate(name)[0]
-        observed = np.ravel(record.observed[name][1])[variable.elements]
-        draws = predicted.flat_draws(variable)
-        draws = draws.reshape(draws.shape[0] * draws.shape[1], len(observed))
-        present = ~np.isnan(observed)
-        if present.sum() == 1:
-            draw_marginal(axes, predicted, Element(variable, int(present.argmax())), "predicted")
-            axes.axvline(observed[present][0], color=INK, linewidth=2, label="observed")
-        elif present.any():
-            replicates = _spaced(draws, MAX_REPLICATES)[:, present]
-            _draw_replicates(axes, variable, observed[present], replicates)
-        canvas.title(axes, name)
-    canvas.legend(figure, panels)
+    return chosen
 
 
-def _spaced(rows: np.ndarray, count: int) -> np.ndarray:
-    return rows[:: max(1, len(rows) // count)][:count]
+def _distributions(
+    figure: Figure, predicted: Record, shown: Grouped, by: Sequence[str]
+) -> list[Axes]:
+    """A panel for each group of each outcome."""
+    count = sum(len(parts) for _, parts in shown)
+    if count > MAX_GROUP_PANELS:
+        hint = 'show a statistic of each, as with stat="mean"'
+        raise UsageError(f"this check would take {count} panels", hint=hint)
+    panels = canvas.panels(figure, count, 3, width=6 if count == 1 else 3.2, height=2.6)
+    remaining = iter(panels)
+    for name, parts in shown:
+        variable, values = predicted.locate(name)[0], data_sets(predicted, name)
+        own = list(itertools.islice(remaining, len(parts)))
+        for axes, group in zip(own, parts):
+            observed, *replicates = (row[members] for row, members in zip(values, group.members))
+            if len(observed) == 1:
+                element = Element(variable, int(group.members[0].argmax()))
+                draw_marginal(axes, predicted, element, "predicted")
+                axes.axvline(observed[0], color=INK, linewidth=2, label="observed")
+            else:
+                _draw_replicates(axes, predicted, variable, observed, replicates)
+            canvas.title(axes, f"{', '.join(by)}: {group.name}" if by else name)
+            if by:
+                axes.set_xlabel(canvas.literal(name), fontsize=9)
+        limits = np.array([axes.get_xlim() for axes in own])
+        for axes in own:  # so that the groups can be compared
+            axes.set_xlim(limits.min(), limits.max())
+    return panels
+
+
+def _statistics(
+    figure: Figure,
+    predicted: Record,
+    shown: Grouped,
+    by: Sequence[str],
+    stats: Sequence[tuple[str, Statistic]],
+) -> list[Axes]:
+    """A panel for each statistic of each outcome."""
+    count = len(shown) * len(stats)
+    most = max(len(parts) for _, parts in shown)
+    width = float(np.clip(WIDTH_OF_GROUP * most, 6 if count == 1 else 3.2, MAX_WIDTH))
+    panels = canvas.panels(figure, count, int(MAX_WIDTH // width), width=width, height=2.8)
+    for axes, ((name, parts), (title, function)) in zip(panels, itertools.product(shown, stats)):
+        values = data_sets(predicted, name)
+        figures = np.column_stack([reduced(values, group, function) for group in parts])
+        if by:
+            places = np.arange(len(parts))
+            _draw_intervals(axes, predicted, places, figures[1:])
+            axes.plot(places, figures[0], "_", color=INK, markersize=12, mew=2, label="observed")
+            canvas.name_places(axes, [group.name for group in parts])
+            axes.set_xlabel(canvas.literal(", ".join(by)), fontsize=9)
+        else:
+            observed, drawn = figures[0, 0], canvas.finite(figures[1:])
+            canvas.draw_density(axes, drawn, BLUE, "predicted")
+            axes.axvline(observed, color=INK, linewidth=2, label="observed")
+            axes.set_ylim(bottom=0)
+            if len(drawn):
+                share = (drawn >= observed).mean()
+                axes.set_xlabel(f"P(predicted ≥ observed) = {share:.2f}", fontsize=9)
+        canvas.title(axes, f"{title} of {name}")
+    return panels
+
+
+def _draw_intervals(axes: Axes, predicted: Record, places: np.ndarray, figures: np.ndarray) -> None:
+    """The median and the interval of each column."""
+    low, high = interval_ends(np.array(quantile_levels(predicted.interval)))
+    columns = (canvas.finite(column) for column in figures.T)
+    ends = [np.quantile(x, [low, 0.5, high]) if len(x) else np.full(3, np.nan) for x in columns]
+    lows, middles, highs = np.transpose(ends)
+    label = f"predicted, {' to '.join(predicted.interval_names)}"
+    axes.plot(places, middles, "o", color=BLUE, markersize=5, label=label)
+    axes.vlines(places, lows, highs, color=BLUE, linewidth=2)
 
 
 def _draw_replicates(
-    axes: Axes, variable: Variable, observed: np.ndarray, replicates: np.ndarray
+    axes: Axes,
+    predicted: Record,
+    variable: Variable,
+    observed: np.ndarray,
+    replicates: Sequence[np.ndarray],
 ) -> None:
-    values = canvas.bar_values(variable, observed, _spaced(replicates, REPLICATES))
+    replicates = [replicate for replicate in replicates if len(replicate)]
+    some = spaced(replicates, REPLICATES)
+    values = canvas.bar_values(variable, observed, np.concatenate([observed[:0], *some]))
     if values is None:
-        _draw_replicate_curves(axes, observed, replicates)
+        _draw_replicate_curves(axes, observed, some)
         return
-    low, middle, high = np.quantile(canvas.shares(replicates, values), [0.05, 0.5, 0.95], axis=0)
+    shares = np.array([canvas.shares(replicate, values) for replicate in replicates])
+    _draw_intervals(axes, predicted, values, shares.reshape(-1, len(values)))
     axes.bar(values, canvas.shares(observed, values), 0.7, fill=False, ec=INK, label="observed")
-    spans = [middle - low, high - middle]
-    axes.errorbar(values, middle, spans, fmt="o", color=BLUE, markersize=4, label="predicted")
     canvas.name_values(axes, variable, values)
 
 
-def _draw_replicate_curves(axes: Axes, observed: np.ndarray, replicates: np.ndarray) -> None:
-    pooled = canvas.finite(np.append(replicates, observed))
+def _draw_replicate_curves(
+    axes: Axes, observed: np.ndarray, replicates: Sequence[np.ndarray]
+) -> None:
+    pooled = canvas.finite(np.concatenate([*replicates, observed]))
     support = (pooled.min(initial=np.inf), pooled.max(initial=-np.inf))
-    for replicate in _spaced(replicates, REPLICATES):
+    for replicate in replicates:
         if curve := canvas.kernel_density(replicate, support):
             axes.plot(curve.x, curve.y, color=BLUE, alpha=0.3, lw=0.8, label="predicted")
     curve = canvas.draw_density(axes, observed, INK, "observed", filled=False, support=support)

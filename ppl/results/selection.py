@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -13,6 +14,8 @@ from ppl.results.record import Record
 from ppl.variables import Variable
 
 Names = str | Sequence[str] | None
+
+ROUNDING = 1e-12  # relative; the diagonal of a correlation matrix varies by less
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,41 @@ def choose(
         limit = max(limit, len(asked))  # everything that is named is shown
     else:
         asked = [(variable, None) for variable in record.variables if suits(variable)]
-    rows = [range(len(v.elements)) if row is None else range(row, row + 1) for v, row in asked]
+    every = [np.arange(len(v.elements)) if row is None else np.array([row]) for v, row in asked]
+    rows = [_telling(record, v) if row is None else np.array([row]) for v, row in asked]
+    if names or not any(map(len, rows)):  # what is named is shown, though it be constant
+        rows = [some if len(some) else whole for some, whole in zip(rows, every)]
     sizes = [len(candidates) for candidates in rows]
     chosen = []
     for (variable, _), candidates, quota in zip(asked, rows, _quotas(sizes, limit)):
-        chosen += [Element(variable, row) for row in candidates[:quota]]
+        chosen += [Element(variable, row) for row in candidates[:quota].tolist()]
     if not chosen:
         raise UsageError("no reported variable suits this plot", hint="choose some with `names=`")
-    return chosen, sum(sizes)
+    return chosen, sum(map(len, every))
+
+
+def _telling(record: Record, variable: Variable) -> np.ndarray:
+    """The rows of the elements that vary, less the lower triangle of a symmetric matrix."""
+    if variable.kind != "real" or record.is_point:  # a label that never varies is a finding
+        return np.arange(len(variable.elements))
+    if exact := record.exact(variable):
+        low, high = exact.mean - exact.sd, exact.mean + exact.sd
+    else:
+        draws = record.flat_draws(variable)
+        low, high = draws.min((0, 1)).astype(float), draws.max((0, 1)).astype(float)
+
+    def alike(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return np.isclose(one, other, rtol=ROUNDING, atol=0) & np.isfinite(one)
+
+    is_telling = ~alike(low, high)
+    shape = variable.shape
+    if len(shape) > 1 and shape[-1] == shape[-2] and len(variable.elements) == math.prod(shape):
+        rows = np.arange(len(variable.elements))
+        mirror = rows.reshape(shape).swapaxes(-1, -2).ravel()
+        # Only draws can show that two elements are one, and not merely alike in distribution.
+        if not exact and alike(low, low[mirror]).all() and alike(high, high[mirror]).all():
+            is_telling &= rows <= mirror
+    return np.flatnonzero(is_telling)
 
 
 def _quotas(sizes: list[int], limit: int) -> list[int]:

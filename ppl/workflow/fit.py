@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from ppl.inference.normalisation import require_normalised, require_normalised_i
 from ppl.ir.arrays import Array
 from ppl.native import jit
 from ppl.plan.steps import sentences, simulated_observers
+from ppl.results.engine import Effect, InputValues
 from ppl.results.heavy_tails import tail_cautions
 from ppl.results.posterior import Posterior
 from ppl.results.record import Record, default_draws
@@ -308,21 +309,37 @@ class Fit:
                         recorded[variable.name] = variable, values
         return recorded
 
-    def asking(self, texts: Sequence[str]) -> Fit:
-        """The same draws, of a problem with these queries. New quantities are bound afresh."""
+    def _asking(self, asked: Sequence[Quantity], most_draws: int | None = None) -> Fit:
+        """The same draws, to predict these quantities from. New ones need the model bound again."""
         from ppl.workflow.named_draws import placed
 
-        asked = quantities(texts, "query", self.binder.symbols)
         problem = self.problem.asking(asked)
-        draws = self.draws
-        if not any(quantity.is_new for quantity in asked):
-            queried(self.binder.branch(self.bound), problem.queries)  # for its faults
-            return Fit(problem, self.binder, self.answer, self.settings, self.bound)
-        binder = problem.bind()
-        bound = dataclasses.replace(binder.bound.branch(), reported=[])
-        draws, by_row = placed(bound, self._named(draws), self.settings)
+        draws, by_row = self.draws, self.answer.by_row
+        draws = draws.at_most(most_draws or draws.count)
+        is_new = any(quantity.is_new for quantity in asked)
+        binder = problem.bind() if is_new else self.binder
+        bound = dataclasses.replace((binder.bound if is_new else self.bound).branch(), reported=[])
+        if is_new:
+            draws, by_row = placed(bound, self._named(draws), self.settings)
+        else:
+            queried(binder.branch(bound), problem.queries)  # for its faults
         answer = dataclasses.replace(self.answer, draws=draws, reported={}, by_row=by_row)
         return Fit(problem, binder, answer, self.settings, bound)
+
+    def effect(self, text: str, along: Any, by: Any) -> Effect:
+        from ppl.workflow.effects import MAX_DRAWS, effect_of
+
+        *_, quantity = self._quantities([text])
+        quantity = quantity._replace(is_new=not is_whole_variable(quantity))
+        fit = self._asking([quantity], MAX_DRAWS)
+        fit.answer.converged = True  # so that a prediction fails only by its own faults
+        predict = partial(fit.predict, seed=None, free=False)
+        return effect_of(quantity.name, along, by, fit.problem, fit.binder.branch(), predict)
+
+    def by_element(self, by: str, outcome: Variable) -> InputValues:
+        from ppl.workflow.input_values import by_element
+
+        return by_element(self.binder.branch(), by, outcome)
 
     def _named(self, draws: Draws) -> NamedDraws:
         from ppl.workflow.named_draws import named
@@ -344,7 +361,9 @@ class Fit:
         from ppl.workflow.predict.prediction import predict
 
         if query:
-            return self.asking(query).predict(data, seed, free)
+            return self._asking(quantities(query, "query", self.binder.symbols)).predict(
+                data, seed, free
+            )
         seed = self.settings.seed if seed is None else checked_number("seed", seed)
         inputs = None if data is None else self.problem.reading(data)
         draws = self.draws

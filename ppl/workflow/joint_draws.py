@@ -11,7 +11,7 @@ from ppl.inference.generated_quantities import USUAL_BYTES, complete_and_check, 
 from ppl.ir.cost import work_of
 from ppl.ir.schedule import Flow
 from ppl.passes.table_fusion import merge_many_definitions
-from ppl.results.posterior import MAX_UNASKED_WORK
+from ppl.results.engine import MAX_UNASKED_WORK
 
 
 def _lacking(bound: Bound, draws: Draws) -> np.ndarray:

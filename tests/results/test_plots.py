@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import re
 from xml.etree import ElementTree
 
@@ -12,6 +13,7 @@ from synthetic_results import HOSTILE, exact, hostile, sampled, single, variable
 from ppl.errors import ModelError, UsageError
 from ppl.results import canvas, predictive_plots
 from ppl.results.posterior import Posterior
+from ppl.variables import Axis
 
 
 def test_bars_are_exact_and_densities_keep_their_bounds():
@@ -42,6 +44,51 @@ def test_traces_pairs_and_forests_show_the_draws():
     np.testing.assert_allclose(means, [*post.mean("mu"), post.mean("sigma")])
 
 
+def several(**draws):
+    """Each variable from its draws, (draw, *shape)."""
+    variables = [variable(name, *values.shape[1:]) for name, values in draws.items()]
+    flat = {name: values.reshape(1, len(values), -1) for name, values in draws.items()}
+    return Posterior(method="mcmc", seed=1, variables=variables, draws=flat)
+
+
+def test_a_forest_gives_another_scale_its_own_axis():
+    noise = np.random.default_rng(0).normal(size=(99, 2))
+    figure = several(b=noise, y=900 + 50 * noise[:, :1], c=3 + noise).plot("forest")
+    names = [[label.get_text() for label in axes.get_yticklabels()] for axes in figure.axes]
+    assert names == [["b[1]", "b[2]", "c[1]", "c[2]"], ["y[1]"]]
+
+
+def test_correlations_take_the_panels_and_constants_do_not():
+    roots = np.random.default_rng(0).normal(size=(99, 3, 3))
+    roots /= np.linalg.norm(roots, axis=2, keepdims=True)
+    post = several(R=roots @ roots.swapaxes(1, 2), A=roots[:, :2, :2], one=np.ones(99))
+    titles = [axes.get_title() for axes in post.plot().axes]
+    assert titles == ["R[1,2]", "R[1,3]", "R[2,3]", "A[1,1]", "A[1,2]", "A[2,1]", "A[2,2]"]
+    assert [axes.get_title() for axes in post.plot(names=["R[1,1]", "one"]).axes] == [
+        "R[1,1]",
+        "one",
+    ]
+
+
+def test_tick_labels_keep_apart():
+    noise = np.random.default_rng(0).normal(size=(99, 3))
+    labels = tuple(f"participant {k}" for k in range(70))
+    for figure in (
+        several(x=noise * [3e-4, 8e4, 0.02] + [-0.004, -5e5, -150]).plot("pairs"),
+        Posterior(
+            method="mcmc",
+            seed=1,
+            variables=[variable("u", Axis(70, "Subject", labels))],
+            draws={"u": np.resize(noise, (1, 9, 70))},
+        ).plot("states"),
+    ):
+        figure.draw_without_rendering()
+        for axes in figure.axes:
+            boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+            assert len(boxes) > 1
+            assert all(left.x1 < right.x0 for left, right in itertools.pairwise(boxes))
+
+
 def test_states_stack_their_probabilities():
     post = sampled()
     top, edges, bottom = post.plot("states").axes[0].patches[1].get_data()
@@ -69,11 +116,14 @@ def test_checks_show_both_sides(kind, entries):
 
 def test_discrete_predictive_check_leaves_out_missing_cells():
     y, figure = variable("y", 5, kind="boolean"), canvas.Picture()
-    post = single(np.ones((1, 9)), observed={"y": (y, np.array([1, 1, 0, np.nan, 1]))})
-    draws = {"y": np.broadcast_to([0, 0, 0, 1, 1], (1, 9, 5))}
-    predictive_plots.predictive(
-        figure, post, Posterior(method="", seed=1, variables=[y], draws=draws), None
+    predicted = Posterior(
+        method="",
+        seed=1,
+        variables=[y],
+        draws={"y": np.broadcast_to([0, 0, 0, 1, 1], (1, 9, 5))},
+        replicated={"y": (y, np.array([1, 1, 0, np.nan, 1]))},
     )
+    predictive_plots.predictive(figure, predicted, None, [], None, None)
     assert [bar.get_height() for bar in figure.axes[0].patches] == [0.25, 0.75]
     assert figure.axes[0].lines[0].get_ydata().tolist() == [0.75, 0.25]
 
