@@ -51,7 +51,7 @@ class Unproven(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class ProofPoint:
     """Arbitrary residues for all cells, and the weights e[z, k] of the cells that hold labels."""
 
     state: np.ndarray  # this and the weights are kept in 32 bits, and multiplied in 64
@@ -60,7 +60,9 @@ class Point:
     first_label: int
 
 
-def arbitrary_point(joint: Joint, assignments: np.ndarray, labels: int, first_label: int) -> Point:
+def arbitrary_point(
+    joint: Joint, assignments: np.ndarray, labels: int, first_label: int
+) -> ProofPoint:
     """Data keep their values. Each unknown, and all that is computed, gets a random residue."""
     rng = np.random.default_rng(0)
     numbers = joint.cells.state()
@@ -72,7 +74,7 @@ def arbitrary_point(joint: Joint, assignments: np.ndarray, labels: int, first_la
     state[unknown] = rng.integers(PRIME, size=len(unknown), dtype=np.int32)
     weights = rng.integers(PRIME, size=(labels, len(assignments)), dtype=np.int32)
     weights[-1] = (1 - weights[:-1].sum(0, np.int64)) % PRIME
-    return Point(state, assignments, weights, first_label)
+    return ProofPoint(state, assignments, weights, first_label)
 
 
 def _associative(op: str) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
@@ -132,7 +134,7 @@ class _UnknownIndex(NamedTuple):
 class _Evaluation:
     """The statements of a model, run in the finite field at one point."""
 
-    def __init__(self, point: Point, moved: np.ndarray) -> None:
+    def __init__(self, point: ProofPoint, moved: np.ndarray) -> None:
         self.point = point
         self.moved = moved  # a mask of the cells that an exchange may change
         self.state = point.state % PRIME
@@ -270,7 +272,7 @@ class Identity:
     """The terms that read the `changed` cells or a label, to be compared at `point` and at its
     images under exchanges. To construct it may raise `Unproven`."""
 
-    def __init__(self, joint: Joint, changed: np.ndarray, point: Point) -> None:
+    def __init__(self, joint: Joint, changed: np.ndarray, point: ProofPoint) -> None:
         self.moved = joint.flow.downstream(joint.cells.mask([changed, point.assignments]))
         holds_label = joint.cells.mask([point.assignments])
         supports = [_support(r) for r in joint.randoms if not holds_label[r.target].any()]
@@ -291,10 +293,10 @@ class Identity:
                 self.definitions.append(running)
         self.at_point = self._at(point)
 
-    def holds_at(self, image: Point) -> bool:
+    def holds_at(self, image: ProofPoint) -> bool:
         return np.array_equal(self._at(image), self.at_point)
 
-    def _at(self, point: Point) -> np.ndarray:
+    def _at(self, point: ProofPoint) -> np.ndarray:
         """The term of each observation, and then the sum of all other terms. Priors may trade
         places, but no observation may: data that tie make no symmetry."""
         evaluation = _Evaluation(point, self.moved)

@@ -20,7 +20,7 @@ from ppl.ir.schedule import Flow
 from ppl.ir.statements import Random, Role, Table, grouped, reads_in, rows_reading
 from ppl.ir.walk import rewrite
 from ppl.passes.joint import Joint
-from ppl.passes.symmetry_proof import Identity, Point, Unproven, arbitrary_point
+from ppl.passes.symmetry_proof import Identity, ProofPoint, Unproven, arbitrary_point
 from ppl.quick_dataclass import dataclass
 
 MAX_LABELS = 50  # the model is rewritten once for each; a longer range is a count, not a label
@@ -45,7 +45,7 @@ class Labelling:
     exchangeable: bool = False  # is it proved that no exchange alters the density?
     sorts: bool = False  # the program sorts them, so unsorted they keep their meaning
 
-    def exchanged(self, point: Point, pairs: Sequence[tuple[int, int]]) -> Point:
+    def exchanged(self, point: ProofPoint, pairs: Sequence[tuple[int, int]]) -> ProofPoint:
         """The point after each pair of labels in turn has changed places."""
         state = point.state.copy()
         weights = point.weights.copy()
