@@ -58,6 +58,15 @@ def _ndtr(w: Writer, x: str) -> str:
     return w.mul(w.each_lane("erfc", w.mul(x, w.double(-math.sqrt(0.5)))), w.double(0.5))
 
 
+def _holds_a_shift(x: Expr) -> bool:
+    """Whether it is the largest of some logs, or their log-sum-exp, which adds to that.
+
+    It must cancel that largest one exactly. A product fused into the subtraction would not be
+    rounded as it was, and a softmax of huge logits would gain its rounding error as log density.
+    """
+    return any(part.op == "stop_gradient" for part in (x.args if x.op == "add" else [x]))
+
+
 _IN_C_LIBRARY = ("pow", "log10", "sin", "cos", "tan", "atan2", "erf", "lgamma")
 
 # From doubles to a double. Those that are missing are routines.
@@ -166,6 +175,8 @@ class ExpressionCode:
 
     def _instructions(self, x: Expr) -> str:
         w = self.w
+        if x.op == "sub" and _holds_a_shift(x.args[1]):
+            return w.unfused_sub(*map(self.number, x.args))
         if x.op in _ARITHMETIC:
             return _ARITHMETIC[x.op](w, *map(self.number, x.args))
         if x.op in COLUMNS:

@@ -197,6 +197,9 @@ class Writer:
     def sub(self, a: str, b: str) -> str:
         return self._pure(f"fsub contract {self._type()} {a}, {b}")
 
+    def unfused_sub(self, a: str, b: str) -> str:
+        return self._pure(f"fsub {self._type()} {a}, {b}")
+
     def mul(self, a: str, b: str) -> str:
         return self._pure(f"fmul contract {self._type()} {a}, {b}")
 

@@ -128,3 +128,18 @@ def test_a_cdf_at_large_shapes(law, x, log_cdf, route):
 )
 def test_a_vague_scale_is_not_cut_short(likelihood):
     assert_means(ppl.parse(f"u ~ Uniform(10, 70)\n{likelihood}").infer(seed=1), {"u": 40})
+
+
+def test_a_sure_choice_under_a_huge_gain_has_probability_one():
+    """A product that is fused with the subtraction of its own rounded value leaves the rounding."""
+    text = """
+data choice[N], worth[N, 2]
+gain ~ Flat()
+for i in 1..N: choice[i] ~ Categorical(softmax(gain * worth[i]))
+"""
+    worth = np.random.default_rng(1).random((20, 2))
+    bound = ppl.parse(text).problem({"choice": worth.argmax(1) + 1, "worth": worth}).bind().bound
+    joint, _ = prune(bound)
+    chain = Chain(joint.cells.state(), np.random.SeedSequence(1))
+    chain.state[bound.randoms[0].target] = np.exp(66)
+    assert Kernel(joint.program(joint.terms))(chain) == 0
