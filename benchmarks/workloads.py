@@ -251,11 +251,24 @@ def q_learning(rng, size):
     return dict(design, choice=choice.ravel(), reward=reward.ravel())
 
 
+def diffusion(rng, size):
+    S, T, step = 20, size(200), 1e-4
+    s, easy = np.repeat(np.arange(S), T), rng.integers(2, size=S * T)
+    boundary, onset = rng.lognormal(0.4, 0.2, S)[s], rng.lognormal(-1.2, 0.2, S)[s]
+    drift = rng.normal(0.8, 0.4, S)[s] + rng.normal(1, 0.4, S)[s] * easy
+    x, rt, walking = boundary / 2, onset.copy(), np.arange(S * T)
+    while len(walking):
+        x[walking] += rng.normal(drift[walking] * step, step**0.5)
+        rt[walking] += step
+        walking = walking[(x[walking] > 0) & (x[walking] < boundary[walking])]
+    return dict(S=S, N=S * T, subject=s + 1, easy=easy, correct=1 * (x > 0), rt=rt.round(3))
+
+
 RACE = [schools, cue, hmm, mixture, logistic, multilevel, blicket, tracking]
 WIDTH = [crossed_logistic, crossed_poisson, irt, topics, hmm20, sequences, volatility, learning]
 WIDTH += [gp, scalars, summaries]
 ODES = [predators, epidemic]
-SUBJECTS = [q_learning]
+SUBJECTS = [q_learning, diffusion]
 GENERATORS = {
     generate.__name__: generate
     for generate in [*RACE, *WIDTH, known_hmm, dose, walk, *ODES, *SUBJECTS]
@@ -285,6 +298,11 @@ MONITOR = dict(
     predators=["birth", "predation", "death", "feeding", "start", "sigma"],
     epidemic=["contact", "recovery", "seeded", "shape"],
     q_learning=["mean_rate", "mean_gain", "sd_rate", "sd_gain", "logit_rate", "log_gain"],
+    diffusion=[
+        prefix + name
+        for name in ("boundary", "drift", "gain", "onset")
+        for prefix in ("m_", "sd_", "")
+    ],
 )
 
 

@@ -161,6 +161,15 @@ def test_interval_timing():
     assert_means(fit("interval_timing"), wanted)
 
 
+def test_drift_diffusion():
+    truth = {
+        "boundary": [1.2, 1.3, 2.2, 1.5, 1.9, 1.4],
+        "drift": [2, 1.5, 1.6, 0.4, 0.8, 1.1],
+        "onset": [0.3, 0.25, 0.35, 0.3, 0.4, 0.28],
+    }
+    assert_recovers(fit("drift_diffusion"), truth)
+
+
 def test_reversal_learning():
     hazard, log_slope = np.meshgrid(np.linspace(0.005, 0.4, 80), np.linspace(0, 2.5, 40))
     log_density = stats.beta.logpdf(hazard, 1, 4) + stats.norm.logpdf(log_slope, 1, 1)

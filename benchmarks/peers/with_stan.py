@@ -146,6 +146,33 @@ model {
   z_rate ~ std_normal(); z_gain ~ std_normal();
   second ~ bernoulli_logit(gain[who] .* advantage);
 }""",
+    # Each onset is kept below its subject's least time. The lower boundary is the upper one of a
+    # mirrored walk. The trials pin down all but `gain`, so only that is non-centred.
+    diffusion="""
+data { int S, N; array[N] int subject; vector[N] easy, correct, rt; }
+transformed data {
+  vector[S] least = rep_vector(positive_infinity(), S);
+  for (n in 1:N) least[subject[n]] = fmin(least[subject[n]], rt[n]);
+  vector[N] side = 2 * correct - 1;
+}
+parameters {
+  real m_boundary, m_drift, m_gain, m_onset;
+  real<lower=0> sd_boundary, sd_drift, sd_gain, sd_onset;
+  vector<lower=0>[S] boundary;
+  vector[S] drift;
+  vector<offset=m_gain, multiplier=sd_gain>[S] gain;
+  vector<lower=0, upper=least>[S] onset;
+}
+model {
+  m_boundary ~ normal(0.3, 0.5); m_drift ~ normal(1, 1);
+  m_gain ~ std_normal(); m_onset ~ normal(-1.2, 0.5);
+  sd_boundary ~ normal(0, 0.3); sd_drift ~ std_normal();
+  sd_gain ~ std_normal(); sd_onset ~ normal(0, 0.3);
+  boundary ~ lognormal(m_boundary, sd_boundary); drift ~ normal(m_drift, sd_drift);
+  gain ~ normal(m_gain, sd_gain); onset ~ lognormal(m_onset, sd_onset);
+  rt ~ wiener(boundary[subject], onset[subject], 0.5,
+              side .* (drift[subject] + gain[subject] .* easy));
+}""",
 )
 DENSE = ("logistic", "predators", "epidemic")
 # From Stan's own starts, chains may stay in a mode in which the noise explains the cycles.

@@ -117,6 +117,15 @@ def q_learning(figure: Figure) -> None:
     legend(axes)
 
 
+def drift_diffusion(figure: Figure) -> None:
+    post = fit("drift_diffusion")
+    axes = panel(figure, xlabel="drift", ylabel="boundary")
+    drift, boundary = post.mean("drift"), post.mean("boundary")
+    axes.errorbar(drift, boundary, post.sd("boundary"), post.sd("drift"), "o", color=BLUE, lw=0.8)
+    for subject, place in enumerate(zip(drift, boundary), 1):
+        axes.annotate(str(subject), place, xytext=(4, 4), textcoords="offset points")
+
+
 def reversal_learning(figure: Figure) -> None:
     post = fit("reversal_learning", query=["belief", "won"])
     left, won = observed(post, "left"), post.mean("won")
