@@ -65,10 +65,10 @@ def run(
         raise UsageError("--free says how to predict, so it needs --predict FILE")
     if predict_sheet and not predict:
         raise UsageError("--predict-sheet picks from the new inputs, so it needs --predict FILE")
-    is_saved = model.lower().endswith(".nc")
+    is_saved = shared.is_saved_fit(model)
     if is_saved:
         options = {name: value for name, value in options.items() if value is not False}
-        _require_only_questions(model, options, is_predicting=bool(predict))
+        shared.require_only(model, options, ("query", "interval", *(["seed"] if predict else [])))
     if "by" in options or "sweep" in options:
         if predict:
             raise UsageError("--predict takes one fit, so it cannot go with --by or --sweep")
@@ -87,17 +87,6 @@ def run(
     if predict:
         result = result.predict(new_inputs, free=free)
     return shared.deliver(result, out, as_json)
-
-
-def _require_only_questions(file: str, options: dict[str, Any], is_predicting: bool) -> None:
-    """Any other option would need another fit."""
-    allowed = ("query", "interval", "seed") if is_predicting else ("query", "interval")
-    for name in options:
-        if name not in allowed:
-            raise UsageError(
-                f"{file} is already fitted, so --{name.replace('_', '-')} does not apply",
-                hint="a saved fit takes --query, --interval, --predict, --out and --json",
-            )
 
 
 def _ask_saved(

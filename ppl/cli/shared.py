@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -146,6 +146,18 @@ def deliver(result: Posterior | Tabular, out: str | None, as_json: bool) -> int:
     if as_json or not terminal.is_one_screen():
         terminal.tell("\n".join(map(titled, result.warnings or ["the diagnostics failed"])))
     return terminal.UNCONVERGED
+
+
+def is_saved_fit(name: str) -> bool:
+    return name.lower().endswith(".nc")
+
+
+def require_only(file: str, options: Iterable[str], allowed: Collection[str]) -> None:
+    """Of the options given with a saved fit. Any other would need another fit."""
+    for name in options:
+        if name not in allowed:
+            message = f"{file} is already fitted, so --{name.replace('_', '-')} does not apply"
+            raise UsageError(message, hint="to fit again, name the model's own file")
 
 
 def open_model(name: str) -> Model:

@@ -25,10 +25,16 @@ TRUTH_HELP = "Simulate with this value, not one from the prior."
 def compare(models: tuple[str, ...], out: str | None, as_json: bool, **options: Any) -> int:
     """Rank models of the same data by cross-validation and evidence."""
     from ppl.api import comparing
+    from ppl.api.loading import load_posterior
     from ppl.workflow.compare.comparison import Comparison
 
     shared.check_out(out, Comparison.formats)
-    opened = [shared.open_model(name) for name in models]
+    opened = [
+        load_posterior(name) if shared.is_saved_fit(name) else shared.open_model(name)
+        for name in models
+    ]
+    if all(map(shared.is_saved_fit, models)):
+        shared.require_only(models[0], shared.supplied(options), ("criterion", "leave_out"))
     with terminal.progress_bar() as progress:
         result = comparing.compare(opened, **shared.supplied(options), progress=progress)
     return shared.deliver(result, out, as_json)

@@ -53,6 +53,15 @@ class Engine(Protocol):
     def marginals_at(self, interval: float) -> Mapping[str, Marginals]:
         """The exact summaries of what is reported, with another interval."""
 
+    def twin(self) -> Engine:
+        """Another with the same draws, which `sample` replaces without touching this one's."""
+
+    def sample(self, count: int) -> Mapping[str, np.ndarray]:
+        """New draws of an exact answer."""
+
+    def has_observations(self) -> bool:
+        """Of a variable, or of a function of data such as `log(y)`."""
+
     def probability(self, predicate: str) -> float:
         """The posterior probability of a ppl predicate."""
 

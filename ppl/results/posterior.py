@@ -244,8 +244,10 @@ class Posterior(Queryable):
             case ".html":
                 from ppl.results.report import write_report
 
-                checks = self.engine is not None and self._affords_every_observation()
-                diagram = self.engine.diagram() if self.engine else None
+                engine = self.engine
+                has_data = engine is not None and bool(self.observed or engine.has_observations())
+                checks = has_data and self._affords_every_observation()
+                diagram = engine.diagram() if engine else None
                 write_report(self, self.plot, diagram, checks, path)
         return path
 

@@ -70,15 +70,20 @@ class Queryable(Record):
     def _with_interval(self, interval: float | None) -> Self:
         if interval is None or interval == self.interval:
             return self
-        marginals = self.marginals
-        if marginals:
-            marginals = self.engine.marginals_at(interval) if self.engine else None
-            if not marginals:
-                raise UsageError(
-                    "this result is exact, and cannot work out its quantiles at other levels",
-                    hint=f"give interval={interval:g} to the call that made it",
-                )
-        return replace(self, interval=interval, marginals=marginals)
+        if not self.marginals:
+            return replace(self, interval=interval)
+        marginals = self.engine.marginals_at(interval) if self.engine else None
+        if not self.engine or not marginals:
+            raise UsageError(
+                "this result is exact, and cannot work out its quantiles at other levels",
+                hint=f"give interval={interval:g} to the call that made it",
+            )
+        # Both hold the same draws, until sample() gives new ones to either.
+        self.flat_draws(self.variables[0])
+        engine = self.engine.twin()
+        return replace(
+            self, interval=interval, marginals=marginals, engine=engine, sampler=engine.sample
+        )
 
     def _selected(self, texts: Sequence[str], summarised: bool = True) -> Self:
         """Without `summarised`, only its draws are wanted."""

@@ -115,8 +115,8 @@ def _plot_kinds(record: Record, checks: bool) -> Iterator[str]:
         "forest": reals >= MIN_FOREST_ELEMENTS,
         "trace": record.is_markov_chain,
         "pairs": has_draws and reals > 1,
-        "prior": checks and has_draws and bool(record.observed),
-        "predictive": checks and bool(record.observed),
+        "prior": checks and has_draws,
+        "predictive": checks,
     }
     yield from (kind for kind, suits in wanted.items() if suits)
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.bind.bound import Bound
-from ppl.bind.call_options import checked_number
+from ppl.bind.call_options import checked_number, rewritten
 from ppl.bind.operators import TESTS
-from ppl.bind.problem import Problem
+from ppl.bind.problem import Problem, Structure
 from ppl.bind.queries import Quantity, quantities, self_contained
 from ppl.bind.reporting import queried
 from ppl.data import Dataset
@@ -217,6 +217,13 @@ class Fit:
         """The exact summaries of what is reported, with another interval."""
         return {x.name: exact for x, exact in self._solved_again(self.problem, interval)}
 
+    def twin(self) -> Fit:
+        answer = dataclasses.replace(self.answer)
+        return Fit(self.problem, self.binder, answer, self.settings, self.bound)
+
+    def has_observations(self) -> bool:
+        return bool(self.bound.observations)
+
     def _solved_again(
         self, problem: Problem, interval: float | None
     ) -> list[tuple[Variable, Marginals]]:
@@ -280,11 +287,19 @@ class Fit:
 
     def prior(self, n: int) -> Posterior:
         """Draws of what the fit reports and observes, from the model without its evidence."""
+        from ppl.workflow.predict.axis_analysis import AxisAnalysis
+        from ppl.workflow.predict.transformed_data import as_variable, declarations
+
         problem = self.problem
         span = tree.Span(problem.structure.source, 0, 0)
         names = [*(item.variable.name for item in self.bound.reported), *self.bound.observed]
-        queries = tuple(tree.Name(span, name) for name in dict.fromkeys(names))
         structure = problem.structure.without(tree.Observe, tree.Condition, tree.Factor)
+        if any(entry.name is None for entry in structure.symbols.entries):  # as in `log(y) ~ ...`
+            shapes = AxisAnalysis(self.binder)
+            statements = rewritten(structure.statements, partial(as_variable, shapes))
+            structure = Structure(structure.source, (*statements, *declarations(shapes)))
+            names += [x for x in structure.symbols.defined if x not in self.binder.symbols.names]
+        queries = tuple(tree.Name(span, name) for name in dict.fromkeys(names))
         settings = Settings(
             "rejection",
             self.settings.seed,

@@ -68,6 +68,16 @@ def test_queries_split_at_their_own_commas_and_read_earlier_ones(exact):
     assert after.summary()["top"]["mcse"] > 0 == after.summary()["gain"]["mcse"]
 
 
+def test_a_result_at_another_interval_keeps_draws_of_its_own():
+    post = GROUPS.infer(DATA, seed=1)
+    wider = post.query(interval=0.99)
+    np.testing.assert_array_equal(wider["m"], post["m"])
+    for changed, count in ((post, 5), (wider, 7)):
+        changed.sample(count)
+        for result in (post, wider):
+            np.testing.assert_array_equal(result["m + 0"], result["m"])
+
+
 def test_an_array_keeps_its_labels(exact):
     assert list(exact.summary()["m - 1"]) == ["(m - 1)[old]", "(m - 1)[young]"]
     assert exact.summary()["(m - 1)[old]"]["mean"] == pytest.approx(6 / 3.01 - 1)

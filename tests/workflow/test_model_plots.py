@@ -128,7 +128,9 @@ def test_a_function_of_the_data_is_checked_along_an_axis():
     model = ppl.parse("data y[S, T]\nm ~ Normal(0, 1)\nlog(y) ~ Normal(m, 1)")
     post = model.infer({"y": np.exp([[0, 2], [4, 8]])}, seed=1)
     for by, observed in (("S", [1, 6]), ("T", [2, 5])):
-        np.testing.assert_allclose(curves(post.plot("predictive", by=by, stat="mean"))[1], observed)
+        for kind in ("predictive", "prior_predictive"):
+            np.testing.assert_allclose(curves(post.plot(kind, by=by, stat="mean"))[1], observed)
+    assert post.prior()["log(y)"].std() == pytest.approx(np.sqrt(2), rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,19 @@ def test_the_command_line_asks_a_saved_fit(saved, tmp_path, capsys):
     assert "--draws does not apply" in run("--draws", "10")
 
 
+def test_saved_fits_are_compared_without_their_data(tmp_path, capsys):
+    posts = {
+        name: ppl.parse(f"data y[N]\nm ~ Normal(0, {sd})\ny ~ Normal(m, 1)", name).infer(
+            {"y": [0.3, -0.2, 0.9]}, seed=1
+        )
+        for name, sd in (("narrow", 1), ("wide", 9))
+    }
+    files = [str(post.save(tmp_path / f"{name}.nc")) for name, post in posts.items()]
+    with pytest.raises(SystemExit):
+        main(["compare", *files, "--json"])
+    assert json.loads(capsys.readouterr().out)["models"] == ppl.compare(posts).to_dict()["models"]
+
+
 def test_an_exact_fit_stays_exact(tmp_path):
     model = parsed("""
     enum Arm = {low, high}
