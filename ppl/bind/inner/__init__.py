@@ -3,7 +3,8 @@
 `inquiry` runs the stages in order:
 
     bind     `instances` finds the rows of the call that can share one copy of the model, and
-             `inner_binder` binds those copies as a batch
+             `inner_binder` binds those copies as a batch. `first_steps` says which passes of its
+             loops each row has, and `computed_states` makes unknowns of a recurrence's states
     cut      `factor_graph` and `relevance` say when each term begins to matter. `time_slices` cuts
              long evidence into steps, and `local_models` writes steps of one form as one model
     solve    `inner_integrals` removes a local model's continuous unknowns, and

@@ -14,9 +14,11 @@ from ppl.bind.targets import Target
 from ppl.data.element_names import index_names
 from ppl.distributions.law import Distribution
 from ppl.errors import Span
-from ppl.ir.arrays import Array, Indices
-from ppl.ir.expr import Expr, data
+from ppl.ir.arrays import Array, Indices, read, strides
+from ppl.ir.checks import Nature, Wording
+from ppl.ir.expr import Content, Expr, data
 from ppl.ir.frames import Frame
+from ppl.ir.maths import total
 from ppl.ir.rows import Rows
 from ppl.ir.walk import take_all
 from ppl.quick_dataclass import dataclass
@@ -26,6 +28,23 @@ from ppl.variables import Axis
 @dataclass(eq=False)
 class BatchedStored(Stored):
     instances: Rows | None = None
+    # If some elements exist only from a later step: the step of each, and that of any rows.
+    first_steps: tuple[Content, Callable[[Rows], np.ndarray]] | None = None
+
+    def require_existing(
+        self, frame: Frame, offsets: Expr, step: np.ndarray, span: Span | None
+    ) -> None:
+        """A row must keep to its own horizon, though the copy that it shares has a longer one."""
+        assert self.first_steps is not None
+        table, _ = self.first_steps
+        first = read(0, [len(self.known)], [offsets + 1], data(table.array).bounds, table)
+
+        def message(offset: float) -> str:
+            return f"`{self.element_name(int(offset))}` is never defined on this trial"
+
+        wording = Wording(f"`{self.name}` must be defined where it is read or given", message)
+        hint = "pass a length that reaches it"
+        frame.require(first <= data(step), span, wording, [offsets], hint, nature=Nature.FATAL)
 
     def element_name(self, offset: int) -> str:
         own_axes = self.axes[1:]
@@ -77,7 +96,15 @@ class BatchedStored(Stored):
         """Within a home, each of whose rows reads the instance that is given for it."""
         whole = super().value(frame, span)
         assert isinstance(whole, Array)
-        array = self._numbered(home, instance, take_all(self.extents, instance), whole.element)
+
+        def element(at: Frame, indices: Indices) -> Expr:
+            if self.first_steps is not None:
+                _, step_of = self.first_steps
+                offsets = total((i - 1) * stride for i, stride in zip(indices, strides(self.shape)))
+                self.require_existing(at, offsets, step_of(at.rows), span)
+            return whole.element(at, indices)
+
+        array = self._numbered(home, instance, take_all(self.extents, instance), element)
         array.simplex = whole.simplex
         return array if array.shape else array.element(frame, ())
 

@@ -288,11 +288,11 @@ class GaussianAverage(Average):
         if x.op == "ndtr":
             variance = self.variance(x.args[0])
             return _ndtr(self.of(x.args[0]) / sqrt(1 + variance))
-        exponent = self._logarithm(x)
+        exponent = self.logarithm(x)
         variance = self.variance(exponent)
         return exp(self.of(exponent) + variance / 2)
 
-    def _logarithm(self, x: Expr) -> Expr:
+    def logarithm(self, x: Expr) -> Expr:
         """Of a product of exponentials and positive constants."""
 
         def of(part: Expr) -> Expr:

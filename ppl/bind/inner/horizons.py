@@ -1,13 +1,16 @@
 """The parameters of an inner model that only say how far its loops run.
 
-With a larger horizon the model has more elements, on which no evidence lies and which no earlier
-one reads. They change no answer, so `learner(t)` can share one copy for all t.
+With a larger horizon the model has more elements, which no earlier one may read, and more evidence,
+which counts only from that step. So `learner(t)` can share one copy for all t.
+
+The length of an array is a horizon too, if the model reads it only by element or as a loop's end.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeGuard
 
 from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Entry, SymbolTable, indices_of, references
@@ -20,13 +23,13 @@ def horizons(model: SymbolTable, subject: tree.Expression | None) -> dict[str, d
     found = {}
     for name in model.parameters:
         grown = _grown_by(model, name)
-        if grown and _are_read_by_element(model, grown, subject):
+        if grown is not None and _are_read_by_element(model, grown, subject):
             found[name] = grown
     return found
 
 
-def _ends_at(node: tree.Node, name: str) -> tree.Name | None:
-    """The name, if the node is a range such as `1..T` or `2..T-1`."""
+def ends_at(node: tree.Node, name: str) -> tree.Name | None:
+    """The name, if the node is a range such as `1..T`, `2..T-1` or `1..size(x)`."""
     if not isinstance(node, tree.Range):
         return None
     last = node.last
@@ -36,6 +39,8 @@ def _ends_at(node: tree.Node, name: str) -> tree.Name | None:
         and isinstance(last.right, tree.Number)
     ):
         last = last.left
+    if isinstance(last, tree.Call) and last.name == "size" and len(last.args) == 1:
+        (last,) = last.args
     return last if isinstance(last, tree.Name) and last.name == name else None
 
 
@@ -47,15 +52,25 @@ def _grown_by(model: SymbolTable, name: str) -> dict[str, int] | None:
         indices = () if entry.target is None else indices_of(entry.target)
         ranges = [loop.over for loop in entry.loops]
         ranges += indices if _is_drawn_by_element(entry) else ()
-        own_ends = [end for each in ranges if (end := _ends_at(each, name))]
+        own_ends = [end for each in ranges if (end := ends_at(each, name))]
         if not own_ends:
             continue
-        if not isinstance(entry.node, tree.Sample | tree.Assign) or entry.name is None:
+        if isinstance(entry.node, tree.Do):
             return None
         ends.update(own_ends)
-        grown[entry.name] = max(_growing_axes(entry, name), grown.get(entry.name, 1))
+        if isinstance(entry.node, tree.Sample | tree.Assign):
+            if entry.name is None:
+                return None
+            grown[entry.name] = max(_growing_axes(entry, name), grown.get(entry.name, 1))
+    ends.update(x.base for x in _nodes(model) if _reads_part_of(x, name))
     uses = (x for x in _nodes(model) if isinstance(x, tree.Name) and x.name == name)
-    return grown if ends.issuperset(uses) else None
+    return grown if ends and ends.issuperset(uses) else None
+
+
+def _reads_part_of(node: tree.Node, name: str) -> TypeGuard[tree.Index]:
+    if not (isinstance(node, tree.Index) and isinstance(node.base, tree.Name)):
+        return False
+    return node.base.name == name and not isinstance(node.indices[0], tree.Everything)
 
 
 def _is_drawn_by_element(entry: Entry) -> bool:

@@ -22,6 +22,7 @@ from ppl.bind.equal_calls import CallContext
 from ppl.bind.evaluator import Evaluator
 from ppl.bind.guards import drop_needless_number_checks
 from ppl.bind.inner.batched_variables import BatchedStored
+from ppl.bind.inner.first_steps import FirstSteps
 from ppl.bind.inner.inner_definer import LAST, EvidenceTable, InnerDefiner, InnerStatements
 from ppl.bind.inner.instances import GivenClause, Instances
 from ppl.bind.scope import Binding, Scope, Value, bound
@@ -68,7 +69,6 @@ class InnerBinder(VariableBinder):
         self.symbols = evaluator.symbols.models[name]
         self.clauses = given
         self.splits_laws = splits_laws and needs_formulas
-        self.instances = instances
         self.enclosing = context.enclosing
         self._context = context
         # It holds the caller's definitions too, for the rules that follow a value through them.
@@ -90,6 +90,10 @@ class InnerBinder(VariableBinder):
         names |= {name: functools.partial(self._read, name) for name in self.symbols.defined}
         self.top = Scope(Frame(self.builder, call.subset(rows).rows), names)
         self.blocks = Blocks(self.symbols, self.evaluator, self.top)
+        self.first_steps = FirstSteps(instances, self.blocks)
+        for name in instances.reaches:
+            if isinstance(array := arguments[name], Array):
+                names[name] = bound(self.first_steps.growing(name, array), self.top.frame)
         super().__init__(_groups(self.symbols))
 
     def _read(self, name: str, scope: Scope) -> Value:
@@ -102,7 +106,7 @@ class InnerBinder(VariableBinder):
             self.blocks,
             self.bound,
             self.statements,
-            self.instances,
+            self.first_steps,
             clauses,
             self.reads_unknowns,
             self.splits_laws,
@@ -149,6 +153,7 @@ class InnerBinder(VariableBinder):
         scope = self.blocks.scope(entry.context)
         if not scope.frame.count:
             return
+        self.first_steps.note_loops(entry.context)
         value = self.evaluator.numeric(entry.value, scope)
         frame, logs = value.flat(scope.frame) if isinstance(value, Array) else (scope.frame, value)
         role = Role.FACTOR
@@ -157,7 +162,7 @@ class InnerBinder(VariableBinder):
         if frame.count:
             self.bound.use(frame.rows)
             table = Table(frame.count, logs, Origin(span.text, span, frame.rows, role))
-            step = np.zeros(frame.count, np.int64)
+            step = self.first_steps.of(frame.rows)
             self.statements.evidence.append(EvidenceTable(table, step, self._positions(frame)))
 
     def _positions(self, frame: Frame) -> np.ndarray:

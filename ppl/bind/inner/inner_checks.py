@@ -8,7 +8,7 @@ from ppl.bind.inner.unknowns import Unknown, Unsolved, among
 from ppl.ir.algebra import constant_value, is_partial, monomial, sources_of_nan
 from ppl.ir.expr import Expr, make
 from ppl.ir.geometry import Geometry
-from ppl.ir.maths import HALF, absolute, total
+from ppl.ir.maths import HALF, total
 from ppl.ir.statements import grouped
 from ppl.ir.walk import rewrite, substitute
 
@@ -19,9 +19,12 @@ def violation(broken: Expr, unknowns: Mapping[Expr, Unknown], held: Collection[E
         return broken
 
     def simplified(x: Expr) -> Expr | None:
-        if x.op == "abs":  # the distance of a sum of probabilities from 1
-            gap = constant_value(substitute(x.args[0], _last_shares(unknowns)))
-            return absolute(gap) if gap.is_data else None
+        if x.op == "le" and x.args[0].op == "abs":  # that probabilities add up to 1
+            (gap,), slack = x.args[0].args, x.args[1]
+            constant = constant_value(substitute(gap, _last_shares(unknowns)))
+            gap = constant if constant.is_data else gap
+            # Quadrature would search for the kinks of abs(gap), where the gap is only rounding.
+            return (-slack <= gap) & (gap <= slack)
         if x.op == "le" and x.args[0] is x.args[1]:  # the test of being a number
             if among(unknowns, *filter(is_partial, sources_of_nan(x.args[0]))):
                 return None

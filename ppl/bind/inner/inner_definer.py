@@ -18,7 +18,8 @@ from ppl.bind.bound import Bound
 from ppl.bind.definer import Definer
 from ppl.bind.element_layout import Part
 from ppl.bind.inner.batched_variables import BatchedStored, BatchedTarget
-from ppl.bind.inner.instances import NEVER, GivenClause, Instances
+from ppl.bind.inner.first_steps import FirstSteps
+from ppl.bind.inner.instances import NEVER, GivenClause
 from ppl.bind.inner.unknowns import is_inseparable
 from ppl.bind.scope import Scope, numeric
 from ppl.bind.stored import Stored, hull
@@ -31,7 +32,7 @@ from ppl.errors import ModelError
 from ppl.graph.symbol_table import Entry
 from ppl.ir.arrays import Array, element_of
 from ppl.ir.checks import Nature, Wording
-from ppl.ir.expr import Expr, data
+from ppl.ir.expr import Content, Expr, data
 from ppl.ir.frames import Frame
 from ppl.ir.maths import LOG_2PI, ONE, choose, constraint, equal, exp, gauss, log, select
 from ppl.ir.rows import Rows
@@ -87,7 +88,7 @@ class InnerDefiner(Definer):
         blocks: Blocks,
         bound: Bound,
         statements: InnerStatements,
-        instances: Instances,
+        first_steps: FirstSteps,
         clauses: Sequence[GivenClause],
         reads_unknowns: Callable[[Sequence[Expr]], bool],
         splits_laws: bool,
@@ -96,8 +97,11 @@ class InnerDefiner(Definer):
         self.reads_unknowns = reads_unknowns
         self.top = blocks.scope(())
         self.statements = statements
-        self.instances = instances
+        self.first_steps = first_steps
+        self.instances = first_steps.instances
         super().__init__(name, blocks, bound, None)
+        for part in self.parts:
+            first_steps.note_loops(part.entry.context)
         self.clauses = {self._part_of(clause): clause for clause in clauses}
         self.parts += self.clauses
 
@@ -131,6 +135,24 @@ class InnerDefiner(Definer):
         if not self._parts_of(tree.Sample, tree.Assign):  # no instance defines it
             return Axis(self.top.frame.count), Axis(0)
         return super().axes()
+
+    def _place_definitions(self) -> None:
+        super()._place_definitions()
+        if self.instances.reaches:
+            steps = np.zeros(len(self.random))
+            for part, placed in self.placed.items():
+                steps[placed.offsets] = self.first_steps.of_elements(part, placed)
+            assert isinstance(self.stored, BatchedStored)
+            self.stored.first_steps = (Content(steps), self.first_steps.of) if steps.any() else None
+
+    def define(self, part: Part) -> None:
+        super().define(part)
+        stored = self.stored
+        if self.builder.recurrent and isinstance(part.entry.node, tree.Assign):
+            # A state that starts at a whole number may prove to have few values.
+            values = data(stored.known[self.placed[part].offsets])
+            if values.is_integer:
+                stored.bounds = hull(stored.bounds, values.bounds)
 
     # Evidence
 
@@ -166,7 +188,7 @@ class InnerDefiner(Definer):
         if part not in self.clauses and self.reads_unknowns([values]):
             message = f"an observed value must be known, but `{written.span.text}` is random"
             raise ModelError(message, written.span, hint="to tie two variables, use `condition`")
-        step = np.zeros(placed.frame.count, np.int64)
+        step = self.first_steps.of(placed.frame.rows)
         if part in self.clauses and self.instances.step_of_row.any():
             instance = placed.frame.rows.within(self.top.frame.rows)
             lengths = self.clauses[part].lengths(self.instances.frame)
@@ -176,6 +198,10 @@ class InnerDefiner(Definer):
                     step = np.maximum(
                         step, self.instances.first_step_with(length, instance, indices)
                     )
+        assert isinstance(self.stored, BatchedStored)
+        if self.stored.first_steps is not None and len(step):
+            span = part.target.node.span
+            self.stored.require_existing(placed.frame, data(placed.offsets), step, span)
         return _Assignment(part, placed, values, step)
 
     def _existing_elements(self, part: Part) -> Placed:

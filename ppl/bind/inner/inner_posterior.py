@@ -11,14 +11,14 @@ from collections.abc import Sequence
 
 from ppl.bind.inner.expectations import ConjugateAverage, GaussianAverage
 from ppl.bind.inner.inner_integrals import InnerIntegral
-from ppl.bind.inner.integrated_posteriors import has_moment
+from ppl.bind.inner.integrated_posteriors import LogOdds, has_moment
 from ppl.bind.inner.monotone import MonotoneMap
 from ppl.bind.inner.unknowns import Unsolved, among
-from ppl.distributions.continuous import LogNormal, Normal
+from ppl.distributions.continuous import Beta, LogNormal, Normal
 from ppl.distributions.law import Law, Site
 from ppl.ir.algebra import from_terms, linear_form, monomial, terms
 from ppl.ir.expr import Expr
-from ppl.ir.maths import ONE, equal, finite, maximum, select, sqrt
+from ppl.ir.maths import ONE, equal, finite, logit, maximum, select, sqrt
 from ppl.ir.ops import TINY
 
 
@@ -112,9 +112,12 @@ class InnerPosterior:
         has a density."""
         if not self.gaussians.is_random(expr):
             average = self._only_conjugate(expr)
+            (x,) = among(self.laws, expr)
+            if isinstance(law := self.laws[x], Beta) and expr is logit(x):
+                return LogOdds(law), ONE
             return average.law_of(expr), average.varies(expr)
-        is_lognormal = expr.op == "exp"
-        linear = expr.args[0] if is_lognormal else expr
+        is_lognormal = linear_form(expr, self.gaussians.means.__contains__) is None
+        linear = self.gaussians.logarithm(expr) if is_lognormal else expr
         variance = self.gaussians.variance(linear)
         mean = self.gaussians.of(linear)
         if not among(self.laws, mean, variance):

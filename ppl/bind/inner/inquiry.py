@@ -12,6 +12,7 @@ from ppl.bind.bound import Bound
 from ppl.bind.call_inputs import Inputs
 from ppl.bind.equal_calls import CallContext, Portable, solved_once
 from ppl.bind.evaluator import Evaluator
+from ppl.bind.inner.computed_states import with_states_as_unknowns
 from ppl.bind.inner.factor_graph import FactorGraph, QuestionTable
 from ppl.bind.inner.horizons import horizons
 from ppl.bind.inner.inner_binder import InnerBinder
@@ -19,7 +20,7 @@ from ppl.bind.inner.inner_certificate import Refuted
 from ppl.bind.inner.instances import Instances
 from ppl.bind.inner.joined_answers import joined, posterior_of
 from ppl.bind.inner.question_inputs import QuestionInputs
-from ppl.bind.inner.simulation import SimulatedSolution, draw_forward
+from ppl.bind.inner.simulation import SimulatedSolution, continuous_cells, draw_forward
 from ppl.bind.inner.solution import AskedForm, AskedOf, ExactSolution
 from ppl.bind.inner.unknowns import Unsolved
 from ppl.bind.inner.variable_elimination import MAX_SETTINGS
@@ -131,7 +132,7 @@ class _Inquiry:
         instance = (
             self.instances.of_row[call_row] * copies + number.column(frame.count).astype(int) - 1
         )
-        step = self.instances.step_of_row[call_row]
+        step = model.first_steps.noted[frame.rows] = self.instances.step_of_row[call_row]
 
         value: Expr | Array = ZERO
         if subject is not None:
@@ -197,13 +198,17 @@ class _Inquiry:
 
     def _solution(self, outermost: Bound) -> ExactSolution | SimulatedSolution:
         if self.draws is None:
+            with_states_as_unknowns(self.model)
             graph = FactorGraph(self.model, self.questions)
             asked_of = AskedOf(self.node.model.name, self.node.span, self.node.subject is None)
             return ExactSolution(graph, self.instances, self.frames, asked_of)
         outermost.simulations[self.node.model.name] = self.draws
+        continuous = continuous_cells(self.model)
         draw_forward(self.model, self.draws, self.model.evaluator.seed)
         graph = FactorGraph(self.model, self.questions)
-        return SimulatedSolution(graph, self.instances, self.frames, self.node, self.draws)
+        return SimulatedSolution(
+            graph, self.instances, self.frames, self.node, self.draws, continuous
+        )
 
     def _number(self, form: AskedForm) -> Expr:
         if self.node.subject is None:

@@ -7,7 +7,7 @@ Its steps are its different lengths of evidence, numbered from 0.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple, TypeGuard
 
@@ -75,39 +75,43 @@ class Instances:
         """With None for the `horizons`, no evidence is shared and every instance has one step."""
         self.frame = frame
         self.given = given
+        self.reaches: dict[str, Expr] = {}  # the horizons that grow from step to step
         if horizons is not None:
-            reaches = {name: x for name, x in arguments.items() if name in horizons}
-            reaches = {name: x for name, x in reaches.items() if _is_varying_data(x)}
-            grown = {name: axes for key in reaches for name, axes in horizons[key].items()}
-            reach_of = {name: reach for key, reach in reaches.items() for name in horizons[key]}
-            fitted = [_filling(clause, reach_of, grown, frame) for clause in given]
-            others = [value for name, value in arguments.items() if name not in reaches]
-            if reaches and self._share(others, fitted, list(reaches.values()), grown):
-                self.given = fitted
-                return
-            if self._share(arguments.values(), given, [], {}):
-                return
+            lengths = {name: _length(x, frame) for name, x in arguments.items() if name in horizons}
+            reaches = {name: x for name, x in lengths.items() if _is_varying_data(x)}
+            numbers = {name: x for name, x in reaches.items() if x is arguments[name]}
+            for tried in (reaches, numbers, {}):
+                if self._share(arguments, tried, horizons):
+                    return
         values = [*arguments.values(), *_values_in(given)]
         self._group([key for x in values for key in contents(x, frame, with_shape=True)], [])
 
     def _share(
         self,
-        arguments: Iterable[Value],
-        given: Sequence[GivenClause],
-        reaches: Sequence[Value],
-        grown: Mapping[str, int],
+        arguments: Mapping[str, Value],
+        reaches: dict[str, Expr],
+        horizons: Mapping[str, Mapping[str, int]],
     ) -> bool:
-        """Group the rows whose evidence grows. False if that cannot be done."""
+        """Group the rows whose evidence and `reaches` grow. False if that cannot be done."""
         frame = self.frame
+        grown = {name: axes for key in reaches for name, axes in horizons[key].items()}
+        reach_of = {name: reach for key, reach in reaches.items() for name in horizons[key]}
+        given = [_filling(clause, reach_of, grown, frame) for clause in self.given]
         if not all(clause.grows_as_a_whole(frame, grown) for clause in given):
             return False
-        keys = [key for value in arguments for key in contents(value, frame, with_shape=True)]
-        values = list(_values_in(given))
+        others = (value for name, value in arguments.items() if name not in reaches)
+        keys = [key for value in others for key in contents(value, frame, with_shape=True)]
+        values: list[Value] = [x for name in reaches if isinstance(x := arguments[name], Array)]
+        values += _values_in(given)
         lengths = [size for x in values if isinstance(x, Array) for size in x.sizes(frame)]
-        growing = [x.value for x in dict.fromkeys([*lengths, *reaches]) if _is_varying_data(x)]
+        lengths += reaches.values()
+        growing = [x.value for x in dict.fromkeys(lengths) if _is_varying_data(x)]
         for value in values:
             keys += self._keys_of_evidence(value, keys)
-        return self._group(keys, growing)
+        if not self._group(keys, growing):
+            return False
+        self.given, self.reaches = given, reaches
+        return True
 
     def _keys_of_evidence(self, value: Value, earlier_keys: Sequence[Hashable]) -> list[Hashable]:
         """A list that is made afresh on each row shows only by its elements what it continues."""
@@ -139,15 +143,27 @@ class Instances:
         goes_on = np.diff(self.of_row[order]) == 0
         return all((np.diff(length[order])[goes_on] >= 0).all() for length in growing)
 
+    def length_at(self, length: Expr, instance: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return length.column(self.frame.count)[self._step_rows[self._first_step[instance] + step]]
+
     def first_step_with(self, length: Expr, instance: np.ndarray, index: np.ndarray) -> np.ndarray:
         """The first step of each instance at which an axis of this length reaches the index."""
-        span = int(length.high) + 1
+        span = length.high - length.low + 1
         lengths = length.column(self.frame.count)[self._step_rows]
         reached = self.of_row[self._step_rows] * span + lengths
-        return np.searchsorted(reached, instance * span + index) - self._first_step[instance]
+        wanted = instance * span + np.maximum(index, length.low)
+        return np.searchsorted(reached, wanted) - self._first_step[instance]
 
 
-def _is_varying_data(value: Value) -> TypeGuard[Expr]:
+def _length(value: Value, frame: Frame) -> Value | None:
+    """A number stands for itself. An array may grow only along its first axis."""
+    if not isinstance(value, Array):
+        return value
+    first, *others = value.sizes(frame)
+    return None if any(size.varying for size in others) else first
+
+
+def _is_varying_data(value: Value | None) -> TypeGuard[Expr]:
     return isinstance(value, Expr) and value.is_data and value.varying
 
 

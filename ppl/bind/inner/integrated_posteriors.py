@@ -9,7 +9,20 @@ from ppl.distributions.continuous import Beta, Gamma, InverseGamma
 from ppl.distributions.law import Law
 from ppl.ir.algebra import Linear
 from ppl.ir.expr import Expr
-from ppl.ir.maths import INF, ONE, ZERO, exp, log, log_rising, select, total, weigh
+from ppl.ir.maths import (
+    INF,
+    ONE,
+    ZERO,
+    exp,
+    log,
+    log_beta,
+    log_beta_tail,
+    log_rising,
+    select,
+    sigmoid,
+    total,
+    weigh,
+)
 from ppl.quick_dataclass import dataclass
 
 
@@ -59,6 +72,22 @@ class InnerConjugate:
             return variance
         assert isinstance(law, Beta)
         return -self.mean(x) * self.mean(y) / (law.a + law.b + 1)
+
+
+class LogOdds(Law):
+    """Of a Beta. They keep their digits where the probability itself rounds to 1."""
+
+    def __init__(self, beta: Beta) -> None:
+        self.a, self.b = beta.a, beta.b
+
+    def logpdf(self, x: Expr) -> Expr:
+        return self.a * log(sigmoid(x)) + self.b * log(sigmoid(-x)) - log_beta(self.a, self.b)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return log_beta_tail(self.a, self.b, x)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return log_beta_tail(self.b, self.a, -x)
 
 
 class GammaPower(NamedTuple):

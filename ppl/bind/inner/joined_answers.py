@@ -9,7 +9,7 @@ import numpy as np
 from ppl.bind.equal_calls import Portable
 from ppl.bind.inner.answers import is_truth
 from ppl.bind.inner.local_questions import NO_LAW, CaseRows
-from ppl.bind.inner.posterior_laws import Atoms, on_site
+from ppl.bind.inner.posterior_laws import Atoms, Draws, on_site
 from ppl.bind.inner.solution import AskedForm
 from ppl.bind.solved_rows import SolvedRows
 from ppl.bind.stored import hull
@@ -63,7 +63,8 @@ def posterior_of(frame: Frame, quantity: Expr, forms: Sequence[AskedForm], span:
         law = Bernoulli(unchecked, joined(frame, means))
     elif not any(is_continuous):
         cases = [(form.rows, form.questions.values(form.quantity)) for form in forms]
-        law = _atoms(Site(frame, "posterior", span), cases, quantity.is_integer)
+        kind = Draws if forms[0].is_drawn else Atoms
+        law = kind(Site(frame, "posterior", span), *_padded(frame, cases), quantity.is_integer)
     elif all(is_continuous):
         law = _one_of(
             frame,
@@ -83,10 +84,10 @@ def posterior_of(frame: Frame, quantity: Expr, forms: Sequence[AskedForm], span:
     return distribution
 
 
-def _atoms(site: Site, parts: Sequence[tuple[np.ndarray, CaseRows]], is_integer: bool) -> Atoms:
+def _padded(home: Frame, parts: Sequence[tuple[np.ndarray, CaseRows]]) -> CaseRows:
     """A form with fewer cases than another is padded with cases of no weight."""
     count = max(cases.frame.count // len(rows) for rows, cases in parts)
-    frame, _ = site.frame.expand(data(count))
+    frame, _ = home.expand(data(count))
     logs, values = [], []
     for rows, cases in parts:
         own = cases.frame.count // len(rows)
@@ -98,7 +99,7 @@ def _atoms(site: Site, parts: Sequence[tuple[np.ndarray, CaseRows]], is_integer:
             log, value = select(is_own, take(log, sources), MINUS_INF), take(value, sources)
         logs.append((places, log))
         values.append((places, value))
-    return Atoms(site, frame, joined(frame, logs), joined(frame, values), is_integer)
+    return CaseRows(frame, joined(frame, logs), joined(frame, values))
 
 
 def _one_of(frame: Frame, site: Site, parts: Sequence[tuple[np.ndarray, Frame, Law]]) -> Law:

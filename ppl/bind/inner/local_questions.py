@@ -28,11 +28,12 @@ from ppl.bind.inner.local_models import LocalModel
 from ppl.bind.inner.monotone import MonotoneMap
 from ppl.bind.inner.posterior_laws import FewCases, OverCases
 from ppl.bind.inner.stick_breaking import broken_off
-from ppl.bind.inner.unknowns import Unsolved, among
+from ppl.bind.inner.unknowns import Unknown, Unsolved, among
 from ppl.bind.inner.variable_elimination import Solver, Weight
 from ppl.bind.solved_rows import within_owners
 from ppl.distributions.law import Law
 from ppl.errors import InferenceError, ModelError, Span
+from ppl.ir import maths
 from ppl.ir.checks import Check, Nature
 from ppl.ir.expr import Expr, data
 from ppl.ir.frames import Frame
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from ppl.bind.solvers.averages import UnnormalisedDensity
 
 MAX_HELD = 2  # unknowns; the nodes of a third would multiply the cost by a hundred
+MAX_RATINGS = 1000  # values of a whole number that continuous unknowns decide; each is an integral
 NOT_A_NUMBER = "look for 0 / 0, or the log or square root of a negative number"
 NO_LAW = "posterior(...) takes a continuous quantity, or one with finitely many values"
 T = TypeVar("T")
@@ -88,6 +90,7 @@ class LocalQuestions:
                 if blocking.geometry is Geometry.SIMPLEX:
                     model, old = broken_off(model, blocking)
                     exprs = tuple(substitute(expr, old) for expr in exprs)
+                model = _within_bounds(model, blocking)
                 held.append(blocking.symbol)
             try:
                 return answer(self._attempt(model, held), *exprs)
@@ -130,10 +133,7 @@ class LocalQuestions:
         if not belief.solver.held:
             return evidence, means
         means = [select(evidence.is_zero, ZERO, mean) for mean in means]
-        from ppl.bind.solvers.poles import averages_with_poles
-
-        density = self._density(belief, self.frame, evidence.log)
-        log_total, means = averages_with_poles(density, means)
+        log_total, means = self._density(belief, self.frame, evidence.log).averages(means)
         return Weight.of(log_total, evidence.may_vanish), means
 
     def _require(self, holds: Expr, message: str, hint: str | None = None) -> None:
@@ -187,13 +187,27 @@ class LocalQuestions:
 
         return self._solved(answer, quantity)
 
+    def _reads_continuous(self, quantity: Expr) -> bool:
+        unknowns = self.model.unknowns
+        return any(not unknowns[x].discrete for x in among(unknowns, quantity))
+
     def is_continuous(self, quantity: Expr) -> bool:
-        return any(
-            not self.model.unknowns[x].discrete for x in among(self.model.unknowns, quantity)
-        )
+        is_rating = quantity.is_integer and quantity.high - quantity.low < MAX_RATINGS
+        return self._reads_continuous(quantity) and not is_rating
+
+    def _ratings(self, quantity: Expr) -> CaseRows:
+        """Of a whole number that continuous unknowns decide: the probability of each value."""
+        frame, k = self.frame.expand(data(quantity.high - quantity.low + 1))
+        value = k + (quantity.low - 1)
+        rows = frame.rows.within(self.frame.rows)
+        questions = LocalQuestions(self.model, frame, self.owner[rows], self.name, self.span)
+        probability = questions.mean(equal(take(quantity, rows), value), alone=False)
+        return CaseRows(frame, maths.log(probability), value)
 
     def values(self, quantity: Expr) -> CaseRows:
-        """Of a quantity that reads only discrete unknowns."""
+        """Of a quantity that has finitely many."""
+        if self._reads_continuous(quantity):
+            return self._ratings(quantity)
 
         def answer(belief: Belief) -> CaseRows:
             cases = belief.cases(quantity)
@@ -278,6 +292,14 @@ class LocalQuestions:
     def _shown(self, check: Check, scope: Sequence[Expr]) -> list[Expr]:
         others = self.model.unknowns.keys() - scope
         return [data(math.nan) if among(others, x) else x for x in check.shown]
+
+
+def _within_bounds(model: LocalModel, held: Unknown) -> LocalModel:
+    """Quadrature keeps to its bounds, and tests of them would hide the form of the density."""
+    x = held.symbol
+    tests = held.lower <= x, x <= held.upper
+    passed = {test: ONE for test in tests if among(model.unknowns, test) == [x]}
+    return replace(model, terms=[substitute(term, passed) for term in model.terms])
 
 
 def _closed_law(cases: DiscreteCases, span: Span | None) -> tuple[Law, Expr]:

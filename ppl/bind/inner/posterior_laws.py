@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from ppl.ir.maths import (
     logsumexp,
     minimum,
     select,
+    sigmoid,
 )
 from ppl.ir.reductions import fold, log_fold
 from ppl.ir.scans import scan
@@ -227,6 +229,23 @@ class Atoms(OverCases):
         return -fold("add", self.site.frame, frame, terms)
 
 
+class Draws(Atoms):
+    """Of a continuous quantity. Their own masses say nothing of its density."""
+
+    def _no_density(self) -> NoReturn:
+        message = "draws of a continuous quantity give it no density, mode or entropy"
+        raise self.site.error(message, hint="take a `quantile` or `cdf`, or round it into bins")
+
+    def logpdf(self, x: Expr) -> Expr:
+        self._no_density()
+
+    def mode(self) -> Expr:
+        self._no_density()
+
+    def entropy(self) -> Expr:
+        self._no_density()
+
+
 class _ValueOrder:
     """For each case of some `Atoms`, the probability of its value, and of any value up to it."""
 
@@ -316,6 +335,9 @@ class Transformed(Law):
         self.lower, self.upper = data(forward.low), data(forward.high)
 
     def _of(self, x: Expr) -> Expr:
+        if x.op == "sigmoid":  # a logit must meet it before it is rounded to 1
+            u = symbol()
+            return substitute(substitute(self.forward, {self.x: sigmoid(u)}), {u: x.args[0]})
         return substitute(self.forward, {self.x: x})
 
     def _back(self, y: Expr) -> Expr:

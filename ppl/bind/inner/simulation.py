@@ -37,7 +37,7 @@ from ppl.ir.grouping import starts_of
 from ppl.ir.maths import MINUS_INF, ONE, ZERO, constraint, log, select
 from ppl.ir.reductions import fold
 from ppl.ir.rows import Rows
-from ppl.ir.statements import Origin, Random, Table
+from ppl.ir.statements import Origin, Random, Statement, Table, read_of
 from ppl.ir.walk import nodes, rewrite, substitute, take_all
 from ppl.syntax import tree
 
@@ -58,6 +58,32 @@ def draw_forward(model: InnerBinder, draws: int, seed: int) -> None:
         [numbers.within(s) if isinstance(s, Table) else s for s in statements]
     )
     bound.randoms.clear()
+
+
+def continuous_cells(model: InnerBinder) -> np.ndarray:
+    """A mask of those that move smoothly with some continuous unknown."""
+    smooth = model.builder.cells.mask(r.target for r in model.bound.randoms if not r.discrete)
+    pending = model.definitions
+    while found := [statement for statement in pending if _passes_on(statement, smooth)]:
+        for statement in found:
+            smooth[statement.writes] = True
+        pending = [statement for statement in pending if statement not in found]
+    return smooth
+
+
+def _passes_on(statement: Statement, smooth: np.ndarray) -> bool:
+    if isinstance(statement, Table):
+        return _moves_with(statement.expr, smooth)
+    return any(smooth[read.cells()].any() for read in statement.reads)
+
+
+def _moves_with(expr: Expr, smooth: np.ndarray) -> bool:
+    """A whole number, such as a comparison, only steps."""
+    parts = (x for x in nodes([expr], lambda x: not x.is_integer) if not x.is_integer)
+    return any(
+        x.op == "variate" or (x.op in ("cell", "gather") and smooth[read_of(x).cells()].any())
+        for x in parts
+    )
 
 
 class _FixedNumbers:
@@ -119,8 +145,10 @@ class SimulatedSolution:
         frames: Sequence[Frame],
         node: tree.Inquiry,
         draws: int,
+        continuous: np.ndarray,
     ) -> None:
         self.graph = graph
+        self.are_continuous = [_moves_with(x.exprs[0], continuous) for x in graph.questions]
         self.instances = instances
         self.frames = frames
         self.node = node
@@ -203,4 +231,5 @@ class SimulatedSolution:
                     check = replace(check, kind=InferenceError, hint=NO_VALUE)
                 frame.enforce(questions.breach(replace(check, broken=broken, shown=shown)))
             quantity = self._by_draw(by_draw, self.known.within(table.exprs[0]))
-            yield AskedForm(number, np.arange(frame.count), questions, quantity)
+            rows = np.arange(frame.count)
+            yield AskedForm(number, rows, questions, quantity, self.are_continuous[number])

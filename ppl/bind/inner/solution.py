@@ -46,6 +46,7 @@ class AskedForm(NamedTuple):
     rows: np.ndarray
     questions: LocalQuestions
     quantity: Expr
+    is_drawn: bool = False  # is it continuous, though simulation gives it finitely many values?
 
 
 def known_cells(graph: FactorGraph, call: Frame) -> KnownCells:

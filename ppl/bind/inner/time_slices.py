@@ -25,6 +25,7 @@ MAX_WHOLE_EVIDENCE = 16  # nodes of a chain; so few are quicker written out than
 MAX_FRONTIER = 200  # unknowns; a simplex may have many
 MAX_KEPT_FROM_THE_PAST = 4  # unknowns in a frontier for questions alone, before going backwards
 MAX_KEPT_IF_SHORT = 8  # the same, before the evidence is taken whole; each multiplies a message
+MAX_SLICES_AHEAD = 2  # of the evidence on a prior, for it to be taken early as a matter of course
 MAX_SHORT_EVIDENCE = 2000  # nodes, over the questions of a chain; so many can still be written out
 
 
@@ -111,11 +112,7 @@ class TimeSlices:
         self.graph = self.relevance.graph
         self.models = self.relevance.models
         self.looks_back = False
-        try:
-            self._cut(takes_priors_early=chains.is_plain)
-        except NotSliced:
-            if not chains.is_plain:
-                raise
+        if not (chains.is_plain and self._cuts_with_early_priors()):
             self._cut(takes_priors_early=False)
         if self._kept_from_the_past() > MAX_KEPT_FROM_THE_PAST and not chains.step.any():
             self.looks_back = True
@@ -123,6 +120,18 @@ class TimeSlices:
         if self._kept_from_the_past() > MAX_KEPT_IF_SHORT and chains.can_be_written_out:
             raise NotSliced  # as for sum(z), whose mean can then be taken term by term
         self._find_frontiers()
+
+    def _cuts_with_early_priors(self) -> bool:
+        """Not if a question looks far ahead, since every message would hold all on the way."""
+        try:
+            self._cut(takes_priors_early=True)
+        except NotSliced:
+            return False
+        need = self.relevance.need
+        is_early = (self.last_read >= 0) & (self.taken_at < need) & (need != NO_TIME)
+        early = np.flatnonzero(is_early)
+        early = early[self.last[early] - self.first[early] > MAX_SLICES_AHEAD]
+        return _most_at_once(self.first[early], self.last[early]) <= MAX_KEPT_FROM_THE_PAST
 
     def _cut(self, takes_priors_early: bool) -> None:
         """A prior that a question reads may go with the evidence before it, to be taken once."""
@@ -185,9 +194,7 @@ class TimeSlices:
     def _kept_from_the_past(self) -> int:
         """The most unknowns that one frontier holds only for a question."""
         kept = np.flatnonzero((self.last_read >= 0) & (self.last > self.last_read))
-        begun = np.bincount(self.last_read[kept], minlength=self.count + 1)
-        ended = np.bincount(self.last[kept], minlength=self.count + 1)
-        return int(np.cumsum(begun - ended).max())
+        return _most_at_once(self.last_read[kept], self.last[kept])
 
     def _find_frontiers(self) -> None:
         unknowns = np.flatnonzero(self.last_read >= 0)
@@ -250,6 +257,13 @@ class TimeSlices:
     def has_later(self, home: np.ndarray) -> np.ndarray:
         """Whether a question takes a message from the slices after its own."""
         return (home >= 0) & ~self.is_last[home] & self.looks_back
+
+
+def _most_at_once(starts: np.ndarray, ends: np.ndarray) -> int:
+    """How many of some stretches of slices overlap, at most."""
+    count = ends.max(initial=0) + 1
+    begun, ended = (np.bincount(places, minlength=count) for places in (starts, ends))
+    return int(np.cumsum(begun - ended).max())
 
 
 def _nothing(owners: np.ndarray, nodes: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ Algebra first says where the density may step or peak (`passes.density_features`
 - Anything else, and any row on which that search is in doubt, goes to adaptive quadrature
   (`panel_jobs`).
 - A second dimension is integrated in one of those ways at each node of the first.
+
+A dimension that may have a pole at 0 or 1 is first put on the log or logit scale (`poles`).
 """
 
 from __future__ import annotations
@@ -25,6 +27,7 @@ from ppl.bind.solvers.panel_jobs import (
     log_outside,
     panel_job,
 )
+from ppl.bind.solvers.poles import Stretch, stretch_for
 from ppl.bind.solvers.searched_steps import SearchedZeros, searched_zeros
 from ppl.bind.solvers.solver_calls import solve_on
 from ppl.bind.solvers.symbolic_functions import SymbolicFunction, elements_of, kept
@@ -46,6 +49,7 @@ from ppl.ir.maths import (
     select,
     sin,
     stop_gradient,
+    total,
 )
 from ppl.ir.solved_values import solved_values_in
 from ppl.ir.walk import substitute
@@ -92,26 +96,62 @@ class UnnormalisedDensity:
 
     def averages(self, quantities: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
         """The log of its integral, and each quantity's mean. With no mass: -inf and NaN."""
-        if len(self.dimensions) == 2:
-            density, turned = self._in_best_coordinates(quantities)
-            log_mass, means = density._by_panels(turned)
-        elif self.may_be_read_again and not all(map(is_known, (self.log, *quantities))):
-            log_mass, means = self._by_panels(quantities)
-        else:
-            log_mass, means = self._over_last(quantities)
+        density, stretches = self._stretched(self.dimensions)
+        places = {x: stretch.x for x, stretch in stretches.items()}
+        moved = [substitute(quantity, places) for quantity in quantities]
+        far_ends = [end for s in stretches.values() for end in s.far_ends([density.log, *moved])]
+        log_mass, means = density._averages([*moved, *far_ends])
+        for share in means[len(quantities) :]:
+            rule = f"{self.subject} must have no mass so near a bound that its formulas lose it"
+            hint = "take logs and odds of the variable itself, or give it a prior with no pole"
+            holds = ~(share > TOLERANCE)  # with no mass at all, the share is NaN
+            self.frame.require(holds, self.span, rule, hint=hint, nature=Nature.SOLVED)
         # Rounding may take a mean just outside the range of its quantity.
         return log_mass, [clamp(mean, q.low, q.high) for mean, q in zip(means, quantities)]
 
     def quantile(self, p: Expr) -> Expr:
         """Of the first dimension's marginal."""
         routines = density_positions.quantile, density_positions.quantile_adjoint
-        return self._position(PanelTask(*routines, 1, share=p), may_skip_tails=True)
+        density, stretches = self._stretched(self.dimensions)
+        position = density._position(PanelTask(*routines, 1, share=p), may_skip_tails=True)
+        stretch = stretches.get(self.dimensions[0].x)
+        return position if stretch is None else stretch.x_at(position)
 
     def mode(self) -> Expr:
         """The highest point of the first dimension's marginal."""
         routines = density_positions.mode, density_positions.mode_adjoint
         task = PanelTask(*routines, density_positions.MODE_WORDS)
-        return self._position(task, may_skip_tails=False)
+        density, _ = self._stretched(self.dimensions[1:])  # a change of scale would move the mode
+        return density._position(task, may_skip_tails=False)
+
+    def _stretched(
+        self, dimensions: Sequence[Dimension]
+    ) -> tuple[UnnormalisedDensity, dict[Expr, Stretch]]:
+        """On a scale that has no pole along these dimensions; and each symbol that it replaces."""
+        found = {dimension.x: stretch_for(self.log, *dimension) for dimension in dimensions}
+        stretches = {x: stretch for x, stretch in found.items() if stretch is not None}
+        if not stretches:
+            return self, stretches
+        places = {x: stretch.x for x, stretch in stretches.items()}
+
+        def moved(dimension: Dimension) -> Dimension:
+            ends = [substitute(end, places) for end in (dimension.lower, dimension.upper)]
+            if (stretch := stretches.get(dimension.x)) is None:
+                return Dimension(dimension.x, *ends)
+            return Dimension(stretch.u, *map(stretch.u_at, ends))
+
+        log_density = substitute(self.log, places)
+        log_density += total(stretch.log_jacobian for stretch in stretches.values())
+        density = replace(self, dimensions=list(map(moved, self.dimensions)), log=log_density)
+        return density, stretches
+
+    def _averages(self, quantities: Sequence[Expr]) -> Averages:
+        if len(self.dimensions) == 2:
+            density, turned = self._in_best_coordinates(quantities)
+            return density._by_panels(turned)
+        if self.may_be_read_again and not all(map(is_known, (self.log, *quantities))):
+            return self._by_panels(quantities)
+        return self._over_last(quantities)
 
     # The last dimension
 

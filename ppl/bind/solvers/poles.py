@@ -8,58 +8,65 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ppl.bind.solvers.averages import Dimension, UnnormalisedDensity
 from ppl.ir.algebra import terms
-from ppl.ir.checks import Nature
 from ppl.ir.expr import Expr, data, symbol
-from ppl.ir.maths import INF, MINUS_INF, ONE, ZERO, exp, log, log1p, sigmoid, total, weigh
+from ppl.ir.maths import INF, MINUS_INF, ONE, ZERO, exp, log, log1p, select, sigmoid, total, weigh
 from ppl.ir.walk import nodes, substitute
 from ppl.passes.inversion import reading
-from ppl.routines.panel_refinement import TOLERANCE
 from ppl.routines.quadrature import FLOOR, FLOOR_AT_ZERO
 
 NEGLIGIBLE_MASS = 1e-8  # in the sliver beside a bound, where quadrature has no nodes
+MIN_RISE = 0.01  # of a log density towards a bound; a pole so weak is as good as none
 ROUNDS_TO_ONE = 30.0  # the u beyond which x keeps under three digits of 1 - x
 UNDERFLOWS = 700.0  # the |u| beyond which x or 1 - x loses its digits
 
 
-def averages_with_poles(
-    density: UnnormalisedDensity, quantities: Sequence[Expr]
-) -> tuple[Expr, list[Expr]]:
-    """As `density.averages`. Bounds must not read the dimensions."""
-    far_ends = []  # where the integrand cannot be computed, even in u
-    for k, (x, lower, upper) in enumerate(density.dimensions):
-        if not (lower.equals(0) and (upper.equals(1) or upper is INF)):
-            continue
-        slivers = [(0.0, FLOOR_AT_ZERO)] if upper is INF else [(0.0, FLOOR_AT_ZERO), (1.0, FLOOR)]
-        if not any(_may_soar(density.log, x, *sliver) for sliver in slivers):
-            continue
-        u = symbol()
-        value = exp(u) if upper is INF else sigmoid(u)
-        log_jacobian = u if upper is INF else log(value) + log1p(-value)
-        dimensions = list(density.dimensions)
-        dimensions[k] = Dimension(u, MINUS_INF, INF)
-        log_density = substitute(density.log, {x: value}) + log_jacobian
-        density = replace(density, dimensions=dimensions, log=log_density)
-        quantities = [substitute(quantity, {x: value}) for quantity in quantities]
+class Stretch(NamedTuple):
+    """x = sigmoid(u) for a share, and else x = exp(u)."""
 
-        roundings = [(u < -UNDERFLOWS, value, ZERO)]
-        if upper is not INF:
-            roundings += [(u > ROUNDS_TO_ONE, value, ONE), (u > UNDERFLOWS, 1 - value, ZERO)]
-        roots = [log_density, *quantities]
-        far_ends += [end for end, *rounding in roundings if _magnifies(roots, *rounding)]
+    u: Expr
+    is_share: bool
 
-    log_mass, means = density.averages([*quantities, *far_ends])
-    for share in means[len(quantities) :]:
-        rule = f"{density.subject} must have no mass so near a bound that its formulas lose it"
-        hint = "take logs and odds of the variable itself, or give it a prior with no pole"
-        holds = ~(share > TOLERANCE)  # with no mass at all, the share is NaN
-        density.frame.require(holds, density.span, rule, hint=hint, nature=Nature.SOLVED)
-    return log_mass, means[: len(quantities)]
+    @property
+    def x(self) -> Expr:
+        return self.x_at(self.u)
+
+    @property
+    def log_jacobian(self) -> Expr:
+        return log(self.x) + log1p(-self.x) if self.is_share else self.u
+
+    def x_at(self, u: Expr) -> Expr:
+        return sigmoid(u) if self.is_share else exp(u)
+
+    def u_at(self, x: Expr) -> Expr:
+        """The choices keep an infinite slope out of the gradient."""
+        if not self.is_share:
+            return select(x > 0, log(x), MINUS_INF)
+        return select(x > 0, select(x < 1, log(x) - log1p(-x), INF), MINUS_INF)
+
+    def far_ends(self, formulas: Sequence[Expr]) -> list[Expr]:
+        """Where some formulas of u cannot be computed, even on this scale."""
+        u, x = self.u, self.x
+        roundings = [(u < -UNDERFLOWS, x, ZERO)]
+        if self.is_share:
+            roundings += [(u > ROUNDS_TO_ONE, x, ONE), (u > UNDERFLOWS, 1 - x, ZERO)]
+        return [end for end, *rounding in roundings if _magnifies(formulas, *rounding)]
+
+
+def stretch_for(log_density: Expr, x: Expr, lower: Expr, upper: Expr) -> Stretch | None:
+    """None if the density has no pole to fear between these bounds."""
+    if lower.low < 0:
+        return None
+    slivers = [(0.0, FLOOR_AT_ZERO)] if lower.low < FLOOR_AT_ZERO else []
+    if upper.high == 1:
+        slivers.append((1.0, FLOOR))
+    if any(_may_soar(log_density, x, *sliver) for sliver in slivers):
+        return Stretch(symbol(), upper.high <= 1)
+    return None
 
 
 def _magnifies(roots: Sequence[Expr], value: Expr, rounded: Expr) -> bool:
@@ -81,6 +88,9 @@ def _may_soar(log_density: Expr, x: Expr, edge: float, sliver: float) -> bool:
 
     Other unknowns are allowed for by interval arithmetic.
     """
+    # The shift of a log-sum-exp cancels, which intervals would not see.
+    shifts = [y for y in nodes([log_density]) if y.op == "stop_gradient" and y.args[0].op == "max"]
+    log_density = substitute(log_density, dict.fromkeys(shifts, ZERO))
     parts = [weigh(weight, core) for core, weight in terms(log_density).items() if reading(core, x)]
     near, far = (
         [substitute(part, {x: data(abs(edge - distance))}) for part in parts]
@@ -88,4 +98,9 @@ def _may_soar(log_density: Expr, x: Expr, edge: float, sliver: float) -> bool:
     )
     if total(near).high <= total(far).low:
         return False
-    return any(part.high > math.log(NEGLIGIBLE_MASS / sliver) for part in near)
+
+    def soars(at_edge: float, before: float) -> bool:
+        levels_off = at_edge < -math.log(sliver) and at_edge < before + MIN_RISE
+        return at_edge > math.log(NEGLIGIBLE_MASS / sliver) and not levels_off
+
+    return any(soars(a.high, b.high) for a, b in zip(near, far))

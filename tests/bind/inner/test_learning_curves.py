@@ -239,3 +239,87 @@ for t in 1..T:
 stays = arm[2] == arm[1]
 """
     assert_means(ppl.parse(text).infer(query="stays", seed=1), {"stays": special.expit(0.5)})
+
+
+WITH_EVIDENCE = REVERSAL.replace("hazard):", "hazard, seen):")
+OBSERVING = WITH_EVIDENCE + "    for t in 1..T: observe x[t] = seen[t]\n"
+WEIGHING = WITH_EVIDENCE + (
+    "    for t in 1..T: factor logpdf(Bernoulli(0.8 if z[t] else 0.3), seen[t])\n"
+)
+FLIPPING = """
+model learner(T, hazard):
+    z[1] ~ Bernoulli(0.5)
+    for t in 2..T:
+        flip[t] ~ Bernoulli(hazard)
+        z[t] = 1 - z[t-1] if flip[t] else z[t-1]
+    for t in 1..T: x[t] ~ Bernoulli(0.8 if z[t] else 0.3)
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "asked"),
+    [
+        (OBSERVING, "learner(t, h, seen)"),
+        (OBSERVING, "learner(t, h, seen[1..t])"),
+        (OBSERVING.replace("..T", "..size(seen)"), "learner(0, h, seen[1..t])"),
+        (WEIGHING, "learner(t, h, seen[1..t])"),
+        (FLIPPING, "learner(t, h) given x = seen[1..t]"),
+    ],
+    ids=["whole", "growing", "by its size", "factor", "computed state"],
+)
+def test_other_ways_to_write_a_learner_take_one_pass_too(model, asked):
+    text = f"{model}for t in 1..N: y[t] = expect(z[t] in {asked}) + evidence({asked})"
+    logs = reversal_logs(SEEN[0], 0.1)
+    wanted = special.softmax(logs, 1)[:, 1] + special.logsumexp(logs, 1)
+    assert_close(answer(f"data seen[N]\nh = 0.1\n{text}", seen=SEEN[0]), wanted, rtol=1e-9)
+    (few_statements, few_cells), (statements, cells) = (code_size(text, n) for n in (50, 200))
+    assert statements == few_statements and cells <= few_cells * 1.1
+
+
+def test_a_matrix_that_grows_by_rows_brings_a_row_of_evidence_a_step():
+    text = """data seen[3, 2] = [[1, 1], [0, 1], [0, 0]]
+model learner(seen):
+    p ~ Beta(1, 1)
+    for k in 1..size(seen):
+        x[k] ~ Bernoulli(p)
+        observe x[k] = seen[ceil(k / 2), 2 - k % 2]
+for t in 1..3: y[t] = expect(p in learner(seen[1..t]))"""
+    assert_close(answer(text), [3 / 4, 4 / 6, 4 / 8])
+
+
+def test_a_computed_state_that_starts_at_a_number():
+    text = """data seen[N]
+model learner(T):
+    age[1] = 0
+    for t in 2..T:
+        reset[t] ~ Bernoulli(0.3)
+        age[t] = 0 if reset[t] else min(age[t-1] + 1, 2)
+    for t in 1..T: x[t] ~ Bernoulli(0.2 + 0.3 * age[t])
+for t in 1..N: y[t] = expect(age[t] in learner(t) given x = seen[1..t])"""
+    transitions = np.array([[0.3, 0.7, 0], [0.3, 0, 0.7], [0.3, 0, 0.7]])
+    likelihoods = stats.bernoulli.logpmf(SEEN.reshape(-1, 1), [0.2, 0.5, 0.8])
+    wanted = special.softmax(forward(transitions, likelihoods, (1, 0, 0)), 1) @ [0, 1, 2]
+    assert_close(answer(text, seen=SEEN.ravel()), wanted, rtol=1e-9)
+
+
+def test_a_question_far_ahead_keeps_the_states_on_the_way_out_of_the_messages():
+    asked = "expect(z[24] in learner(24, 0.1) given x[1..t] = seen[1..t])"
+    found = answer(f"data seen\n{REVERSAL}for t in 1..24: y[t] = {asked}", seen=SEEN[0])
+    now = special.softmax(reversal_logs(SEEN[0], 0.1), 1)[:, 1]
+    assert_close(found, 0.5 + (now - 0.5) * 0.8 ** np.arange(23, -1, -1), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("statement", "question", "fault"),
+    [
+        ("", "expect(z[3] in learner(t, 0.1, seen))", r"`z\[3\]` is never defined"),
+        ("", "evidence(learner(t, 0.1, seen) given x[2] = 1)", r"`x\[2\]` is never defined"),
+        ("early = z[2]", "expect(early in learner(t, 0.1, seen))", r"`z\[2\]` is never defined"),
+        ("w[1..T] ~ Normal(0, 1)", "expect(w[2] in learner(t, 0.1, seen))", r"`w\[2\]` is never"),
+        ("w = seen[2]", "expect(w in learner(t, 0.1, seen[1..t]))", "`seen` has length 1"),
+    ],
+)
+def test_a_trial_cannot_reach_past_its_own_length(statement, question, fault):
+    text = f"data seen\n{WITH_EVIDENCE}    {statement}\nfor t in 1..4: y[t] = {question}"
+    with pytest.raises(ppl.ModelError, match=fault):
+        answer(text, seen=SEEN[0])

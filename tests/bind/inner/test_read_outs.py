@@ -131,3 +131,85 @@ def test_a_front_in_the_log_of_a_complement():
     """sigmoid(log u + log 3) = 3u / (1 + 3u), and u = 1 - s is uniform."""
     model = inner("s ~ Uniform(0, 1); r ~ Bernoulli(sigmoid(log(1 - s) + log(3)))")
     check(model, "folded", {"exp(evidence(m(1) given r = 1))": 1 - np.log(4) / 3}, rtol=1e-6)
+
+
+@either_route
+def test_read_outs_under_a_prior_with_poles(route):
+    """The cue is flat on the prior's support, so the posterior is the prior, by quadrature."""
+    model = inner("s ~ Beta(a, 0.05); x ~ Uniform(s - 5, s + 5)")
+    belief, odds = (f"posterior({x} in m(a) given x = 0)" for x in ("s", "logit(s)"))
+    prior = stats.beta(0.01, 0.05)
+    wanted = {
+        f"log(quantile({belief}, 0.05))": np.log(prior.ppf(0.05)),  # below 1e-100
+        f"quantile({odds}, 0.99)": -special.logit(stats.beta(0.05, 0.01).ppf(0.01)),
+        f"cdf({belief}, 1e-200)": prior.cdf(1e-200),
+        f"entropy({belief})": prior.entropy(),
+    }
+    check(model, route, wanted, rtol=1e-5, a=0.01)
+
+
+def test_the_log_odds_of_a_beta_keep_their_digits():
+    odds = "posterior(logit(s) in m(0.05) given x = 4)"
+    mirrored = stats.beta(0.05, 4.05)
+    wanted = {
+        f"quantile({odds}, 0.9)": -special.logit(mirrored.ppf(0.1)),
+        f"cdf({odds}, 50)": mirrored.sf(special.expit(-50)),
+        f"logpdf({odds}, 50)": mirrored.logpdf(special.expit(-50)) - 50,
+    }
+    check(inner("s ~ Beta(a, a); x ~ Binomial(4, s)"), "folded", wanted)
+
+
+@either_route
+def test_the_posterior_of_a_rating(route):
+    model = inner("s ~ Normal(0, 1); x ~ Normal(s, a); rating = 1 + (s > -0.5) + (s > 0.6)")
+    masses = np.diff(stats.norm.cdf([-np.inf, -0.5, 0.6, np.inf], 0.5, 0.5**0.5))
+    belief = "posterior(rating in m(a) given x = 1)"
+    wanted = {
+        f"logpdf({belief}, 1)": np.log(masses[0]),
+        f"entropy({belief})": stats.entropy(masses),
+        f"mode({belief})": 2,
+    }
+    check(model, route, wanted, a=1.0)
+
+
+def test_a_ratio_of_lognormals_is_lognormal():
+    wanted = {"cdf(posterior(2 * r / s in m(2)), 3)": stats.norm.cdf(np.log(1.5), -1, 5**0.5)}
+    check(inner("r ~ LogNormal(0, 1); s ~ LogNormal(1, a)"), "folded", wanted)
+
+
+def test_chances_that_sum_to_one_only_to_rounding():
+    low, high = "sigmoid(-a * s)", "sigmoid(2 - a * s)"
+    model = inner(f"s ~ Normal(0, 1); x ~ Categorical([{low}, {high} - {low}, 1 - {high}])")
+    log_total, _ = normalised(
+        lambda s: stats.norm.pdf(s) * (special.expit(2 - 2 * s) - special.expit(-2 * s)), -9, 9
+    )
+    check(model, "folded", {"evidence(m(2) given x = 2)": log_total}, rtol=1e-6)
+
+
+def test_a_bound_that_differs_by_trial_leaves_a_bell_its_closed_form():
+    model = inner("s ~ Uniform(-1, a); u ~ LogNormal(0, 0.3); x ~ Normal(s, u)")
+
+    def mean(top):
+        def density(u):
+            return stats.lognorm.pdf(u, 0.3) * (special.ndtr(top / u) - special.ndtr(-1 / u))
+
+        _, pdf = normalised(density, 0.05, 20)
+        return integrate.quad(lambda u: u * pdf(u), 0.05, 20)[0]
+
+    found = answer(model + "for k in 1..2: y[k] = expect(u in m(k) given x = 0)")
+    assert_close(found, [mean(1), mean(2)], rtol=1e-6)
+
+
+def test_causal_support_under_a_noisy_or():
+    model = inner(
+        "link ~ Bernoulli(a); b ~ Beta(1, 1); w ~ Beta(1, 1); off ~ Binomial(8, b);"
+        "on ~ Binomial(8, 1 - (1 - b) * (1 - link * w))"
+    )
+    nodes, weights = special.roots_sh_legendre(10)
+    b, w = nodes[:, None], nodes
+    without, within = (
+        weights @ (stats.binom.pmf(2, 8, b) * stats.binom.pmf(6, 8, b + x - b * x)) @ weights
+        for x in (0 * w, w)
+    )
+    wanted = {"expect(link in m(0.5) given off = 2, on = 6)": within / (within + without)}
+    check(model, "folded", wanted, rtol=1e-6)

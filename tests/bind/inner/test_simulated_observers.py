@@ -73,3 +73,15 @@ def test_the_outer_density_is_a_function_that_can_be_fitted():
 def test_what_cannot_be_simulated_is_refused(body, using, words):
     with pytest.raises(ppl.Error, match=words):
         answer(inner(body) + f"y = expect(s in m(0) {using})")
+
+
+@pytest.mark.parametrize("read_out", ["mode({})", "entropy({})", "logpdf({}, 0)"])
+def test_draws_of_a_continuous_quantity_have_no_density(read_out):
+    model = inner("s ~ Normal(0, a); far = 2 * s")
+    with pytest.raises(ppl.ModelError, match="no density, mode or entropy"):
+        answer(model + "y = " + read_out.format("posterior(far in m(1) using 50 draws)"))
+
+
+def test_draws_of_a_quantity_in_bins_have_a_mode():
+    model = inner("s ~ Normal(0.5, a); bin = round(2 * s) / 2")
+    assert answer(model + "y = mode(posterior(bin in m(0.2) using 200 draws))") == 0.5
