@@ -9,7 +9,7 @@ import numpy as np
 from ppl.bind.equal_calls import Portable
 from ppl.bind.inner.answers import is_truth
 from ppl.bind.inner.local_questions import NO_LAW, CaseRows
-from ppl.bind.inner.posterior_laws import Atoms, Draws, on_site
+from ppl.bind.inner.posterior_laws import Atoms, WeightedDraws, on_site
 from ppl.bind.inner.solution import AskedForm
 from ppl.bind.solved_rows import SolvedRows
 from ppl.bind.stored import hull
@@ -63,7 +63,7 @@ def posterior_of(frame: Frame, quantity: Expr, forms: Sequence[AskedForm], span:
         law = Bernoulli(unchecked, joined(frame, means))
     elif not any(is_continuous):
         cases = [(form.rows, form.questions.values(form.quantity)) for form in forms]
-        kind = Draws if forms[0].is_drawn else Atoms
+        kind = WeightedDraws if forms[0].is_drawn else Atoms
         law = kind(Site(frame, "posterior", span), *_padded(frame, cases), quantity.is_integer)
     elif all(is_continuous):
         law = _one_of(

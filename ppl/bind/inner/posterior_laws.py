@@ -229,7 +229,7 @@ class Atoms(OverCases):
         return -fold("add", self.site.frame, frame, terms)
 
 
-class Draws(Atoms):
+class WeightedDraws(Atoms):
     """Of a continuous quantity. Their own masses say nothing of its density."""
 
     def _no_density(self) -> NoReturn:

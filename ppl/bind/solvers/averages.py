@@ -27,7 +27,7 @@ from ppl.bind.solvers.panel_jobs import (
     log_outside,
     panel_job,
 )
-from ppl.bind.solvers.poles import Stretch, stretch_for
+from ppl.bind.solvers.poles import PoleScale, pole_scale
 from ppl.bind.solvers.searched_steps import SearchedZeros, searched_zeros
 from ppl.bind.solvers.solver_calls import solve_on
 from ppl.bind.solvers.symbolic_functions import SymbolicFunction, elements_of, kept
@@ -96,10 +96,10 @@ class UnnormalisedDensity:
 
     def averages(self, quantities: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
         """The log of its integral, and each quantity's mean. With no mass: -inf and NaN."""
-        density, stretches = self._stretched(self.dimensions)
-        places = {x: stretch.x for x, stretch in stretches.items()}
+        density, scales = self._without_poles(self.dimensions)
+        places = {x: scale.x for x, scale in scales.items()}
         moved = [substitute(quantity, places) for quantity in quantities]
-        far_ends = [end for s in stretches.values() for end in s.far_ends([density.log, *moved])]
+        far_ends = [end for s in scales.values() for end in s.far_ends([density.log, *moved])]
         log_mass, means = density._averages([*moved, *far_ends])
         for share in means[len(quantities) :]:
             rule = f"{self.subject} must have no mass so near a bound that its formulas lose it"
@@ -112,38 +112,40 @@ class UnnormalisedDensity:
     def quantile(self, p: Expr) -> Expr:
         """Of the first dimension's marginal."""
         routines = density_positions.quantile, density_positions.quantile_adjoint
-        density, stretches = self._stretched(self.dimensions)
+        density, scales = self._without_poles(self.dimensions)
         position = density._position(PanelTask(*routines, 1, share=p), may_skip_tails=True)
-        stretch = stretches.get(self.dimensions[0].x)
-        return position if stretch is None else stretch.x_at(position)
+        scale = scales.get(self.dimensions[0].x)
+        return position if scale is None else scale.x_at(position)
 
     def mode(self) -> Expr:
         """The highest point of the first dimension's marginal."""
         routines = density_positions.mode, density_positions.mode_adjoint
         task = PanelTask(*routines, density_positions.MODE_WORDS)
-        density, _ = self._stretched(self.dimensions[1:])  # a change of scale would move the mode
+        density, _ = self._without_poles(
+            self.dimensions[1:]
+        )  # a change of scale would move the mode
         return density._position(task, may_skip_tails=False)
 
-    def _stretched(
+    def _without_poles(
         self, dimensions: Sequence[Dimension]
-    ) -> tuple[UnnormalisedDensity, dict[Expr, Stretch]]:
+    ) -> tuple[UnnormalisedDensity, dict[Expr, PoleScale]]:
         """On a scale that has no pole along these dimensions; and each symbol that it replaces."""
-        found = {dimension.x: stretch_for(self.log, *dimension) for dimension in dimensions}
-        stretches = {x: stretch for x, stretch in found.items() if stretch is not None}
-        if not stretches:
-            return self, stretches
-        places = {x: stretch.x for x, stretch in stretches.items()}
+        found = {dimension.x: pole_scale(self.log, *dimension) for dimension in dimensions}
+        scales = {x: scale for x, scale in found.items() if scale is not None}
+        if not scales:
+            return self, scales
+        places = {x: scale.x for x, scale in scales.items()}
 
         def moved(dimension: Dimension) -> Dimension:
             ends = [substitute(end, places) for end in (dimension.lower, dimension.upper)]
-            if (stretch := stretches.get(dimension.x)) is None:
+            if (scale := scales.get(dimension.x)) is None:
                 return Dimension(dimension.x, *ends)
-            return Dimension(stretch.u, *map(stretch.u_at, ends))
+            return Dimension(scale.u, *map(scale.u_at, ends))
 
         log_density = substitute(self.log, places)
-        log_density += total(stretch.log_jacobian for stretch in stretches.values())
+        log_density += total(scale.log_jacobian for scale in scales.values())
         density = replace(self, dimensions=list(map(moved, self.dimensions)), log=log_density)
-        return density, stretches
+        return density, scales
 
     def _averages(self, quantities: Sequence[Expr]) -> Averages:
         if len(self.dimensions) == 2:

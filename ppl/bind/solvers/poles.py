@@ -25,7 +25,7 @@ ROUNDS_TO_ONE = 30.0  # the u beyond which x keeps under three digits of 1 - x
 UNDERFLOWS = 700.0  # the |u| beyond which x or 1 - x loses its digits
 
 
-class Stretch(NamedTuple):
+class PoleScale(NamedTuple):
     """x = sigmoid(u) for a share, and else x = exp(u)."""
 
     u: Expr
@@ -57,7 +57,7 @@ class Stretch(NamedTuple):
         return [end for end, *rounding in roundings if _magnifies(formulas, *rounding)]
 
 
-def stretch_for(log_density: Expr, x: Expr, lower: Expr, upper: Expr) -> Stretch | None:
+def pole_scale(log_density: Expr, x: Expr, lower: Expr, upper: Expr) -> PoleScale | None:
     """None if the density has no pole to fear between these bounds."""
     if lower.low < 0:
         return None
@@ -65,7 +65,7 @@ def stretch_for(log_density: Expr, x: Expr, lower: Expr, upper: Expr) -> Stretch
     if upper.high == 1:
         slivers.append((1.0, FLOOR))
     if any(_may_soar(log_density, x, *sliver) for sliver in slivers):
-        return Stretch(symbol(), upper.high <= 1)
+        return PoleScale(symbol(), upper.high <= 1)
     return None
 
 
