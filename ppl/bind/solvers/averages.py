@@ -121,9 +121,8 @@ class UnnormalisedDensity:
         """The highest point of the first dimension's marginal."""
         routines = density_positions.mode, density_positions.mode_adjoint
         task = PanelTask(*routines, density_positions.MODE_WORDS)
-        density, _ = self._without_poles(
-            self.dimensions[1:]
-        )  # a change of scale would move the mode
+        # A change of its own scale would move the mode.
+        density, _ = self._without_poles(self.dimensions[1:])
         return density._position(task, may_skip_tails=False)
 
     def _without_poles(
