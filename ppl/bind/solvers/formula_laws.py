@@ -14,7 +14,6 @@ import numpy as np
 
 from ppl.bind.solvers.averages import Dimension, UnnormalisedDensity
 from ppl.bind.solvers.function_arguments import RowElements
-from ppl.bind.solvers.poles import averages_with_poles
 from ppl.bind.solvers.solver_calls import NOT_A_NUMBER, SolverFailure, SolverJob, solve_on
 from ppl.bind.solvers.symbolic_functions import SymbolicFunction, elements_of, settled
 from ppl.distributions.law import TIE_TOLERANCE, Law, Site, support_bounds
@@ -120,7 +119,7 @@ class FormulaLaw(Law):
 
 def _log_area(formula: Formula, first: Expr, last: Expr, is_checked: bool = True) -> Expr:
     density = _as_density(formula, first, last, is_checked)
-    log_area, _ = averages_with_poles(density, [])
+    log_area, _ = density.averages([])
     return log_area
 
 
