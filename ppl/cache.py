@@ -12,7 +12,7 @@ import stat
 from pathlib import Path
 
 MAX_BYTES = 500_000_000
-WRITES_PER_TRIM = 32  # on average: listing a full folder costs more than a write
+BYTES_PER_TRIM = 5_000_000  # written, on average: listing a full folder costs thousands of writes
 CHECKSUM_BYTES = 32
 
 # PPL_CACHE may name a folder that holds other files, and trimming must leave those alone.
@@ -60,7 +60,7 @@ def write(name: str, data: bytes) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        if int.from_bytes(nonce) % WRITES_PER_TRIM == 0:
+        if int.from_bytes(nonce) % BYTES_PER_TRIM < len(data):
             _trim(path.parent)
 
 

@@ -76,7 +76,7 @@ def test_readers_see_whole_entries_among_writers(folder):
 
 def test_trimming_drops_the_oldest_and_only_its_own(folder, monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 2500)
-    monkeypatch.setattr(cache, "WRITES_PER_TRIM", 1)
+    monkeypatch.setattr(cache, "BYTES_PER_TRIM", 1)
     notes = cache.folder() / "notes.txt"
     notes.write_text("mine" * 1000)
     for time, name in enumerate("abc"):

@@ -59,6 +59,12 @@ def target_machine(optimisation: int = 2) -> llvm.TargetMachine:
     )
 
 
+@functools.cache
+def _kernel_machine() -> llvm.TargetMachine:
+    """One serves all kernels, since a new one must first build its tables of instructions."""
+    return target_machine(KERNEL_OPTIMISATION)
+
+
 def parse(text: str) -> llvm.ModuleRef:
     module = llvm.parse_assembly(text)
     module.triple = llvm.get_process_triple()
@@ -91,7 +97,7 @@ class Code:
 @functools.lru_cache(maxsize=MAX_LOADED_KERNELS)
 def load_kernel(text: str) -> Code:
     def build() -> bytes:
-        machine = target_machine(KERNEL_OPTIMISATION)
+        machine = _kernel_machine()
         module = parse(text)
         module.data_layout = str(machine.target_data)
         passes = llvm.create_new_module_pass_manager()
