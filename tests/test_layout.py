@@ -1,12 +1,13 @@
 """The folders are a pipeline: each imports only from those before it, even inside a function."""
 
 import ast
+import functools
 from collections import Counter
 from pathlib import Path
 
 import networkx as nx
+from source_trees import sources, statements
 
-ROOT = Path(__file__).parent.parent
 LAYERS = [
     {"quick_dataclass"},
     {"errors", "cache", "variables"},
@@ -27,20 +28,17 @@ LAYERS = [
     {"__main__"},
 ]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
-SOURCES = {
-    path.relative_to(ROOT): ast.parse(path.read_text("utf-8"))
-    for path in sorted((ROOT / "ppl").rglob("*.py"))
-}
 
 
 def file_of(module):
     path = Path(*module.split("."))
-    return next((p for p in (path / "__init__.py", path.with_suffix(".py")) if p in SOURCES), None)
+    files = path / "__init__.py", path.with_suffix(".py")
+    return next((file for file in files if file in sources()), None)
 
 
 def imports(tree):
     """The files of ppl that a module imports."""
-    for node in ast.walk(tree):
+    for node in statements(tree):
         if isinstance(node, ast.Import):
             yield from filter(None, (file_of(alias.name) for alias in node.names))
         elif isinstance(node, ast.ImportFrom):
@@ -59,15 +57,17 @@ def goes_the_wrong_way(importer, imported):
     return source != target and RANK[target] >= RANK[source]
 
 
-EDGES = [(path, imported) for path, tree in SOURCES.items() for imported in imports(tree)]
+@functools.cache
+def edges():
+    return [(path, imported) for path, tree in sources().items() for imported in imports(tree)]
 
 
 def test_every_folder_has_a_layer():
-    assert set(map(folder_of, SOURCES)) == set(RANK)
+    assert set(map(folder_of, sources())) == set(RANK)
 
 
 def test_imports_run_one_way():
-    assert [edge for edge in EDGES if goes_the_wrong_way(*edge)] == []
+    assert [edge for edge in edges() if goes_the_wrong_way(*edge)] == []
 
 
 def test_an_import_inside_a_function_is_seen():
@@ -76,11 +76,11 @@ def test_an_import_inside_a_function_is_seen():
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    assert next(nx.simple_cycles(nx.DiGraph(EDGES)), None) is None
+    assert next(nx.simple_cycles(nx.DiGraph(edges())), None) is None
 
 
 def test_passes_know_no_syntax():
-    reached = {folder_of(imported) for path, imported in EDGES if folder_of(path) == "passes"}
+    reached = {folder_of(imported) for path, imported in edges() if folder_of(path) == "passes"}
     assert "syntax" not in reached
 
 
@@ -89,13 +89,13 @@ def repeated(names):
 
 
 def test_no_two_files_share_a_name():
-    assert repeated(path.name for path in SOURCES) == ["__init__.py"]
+    assert repeated(path.name for path in sources()) == ["__init__.py"]
 
 
 def test_no_two_classes_share_a_name():
-    nodes = (node for tree in SOURCES.values() for node in ast.walk(tree))
+    nodes = (node for tree in sources().values() for node in statements(tree))
     assert repeated(node.name for node in nodes if isinstance(node, ast.ClassDef)) == []
 
 
 def test_every_module_says_what_it_is_for():
-    assert [path for path, tree in SOURCES.items() if not ast.get_docstring(tree)] == []
+    assert [path for path, tree in sources().items() if not ast.get_docstring(tree)] == []

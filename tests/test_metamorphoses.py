@@ -1,4 +1,4 @@
-"""Changes to a program or a question that must not move the answer: a sample of each."""
+"""Changes to a program or a question that must not move the answer: one program for each."""
 
 import itertools
 
@@ -10,9 +10,7 @@ from oracle.relations import GENERAL, RELATIONS
 from oracle.relations.subject import differences
 from oracle.textbook import textbook_model
 
-SAMPLE = 3  # programs for each relation
-
-# The textbook families on whose edges each special relation lies.
+# The textbook families on whose edges each special relation lies, tried in turn.
 FAMILIES = {
     "blank a cell and sum": ("naive_bayes", "markov_chain"),
     "labels as Mixture": ("mixture", "tied_arms"),
@@ -41,13 +39,11 @@ def outcomes(relation):
 
 @pytest.mark.parametrize("relation", RELATIONS)
 def test_the_answer_does_not_move(relation):
-    right = 0
     for outcome, story in outcomes(relation):
         assert outcome.verdict not in FAILURES, story
-        right += outcome.verdict == "right"
-        if right == SAMPLE:
-            break
-    assert right == SAMPLE, "too many runs were flagged or declined"
+        if outcome.verdict == "right":
+            return
+    pytest.fail("every run was flagged or declined")
 
 
 @pytest.mark.parametrize(

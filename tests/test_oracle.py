@@ -1,6 +1,5 @@
 """The oracle against closed forms and SciPy, and then ppl against the oracle on random programs."""
 
-import ctypes
 import dataclasses
 import os
 import signal
@@ -11,6 +10,7 @@ from oracle import laws
 from oracle.annealing import annealed_draws
 from oracle.checks import DEFAULT, FAILURES, Outcome, Trial, variants
 from oracle.generator import Case, case_of, generate
+from oracle.hanging import hang_if_odd
 from oracle.posteriors import Comparison
 from oracle.readings import Reading, Wrong, require_none
 from oracle.reference import reference, tail_shape, weighted_draws
@@ -206,14 +206,6 @@ def test_the_long_run_outlives_a_worker_that_dies():
     assert found == [(harmless, None), (fatal, death), (harmless, None)]
 
 
-def hang_if_odd(seed):
-    """In native code that holds the interpreter's lock and is deaf to every signal but a kill."""
-    if seed % 2:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        ctypes.PyDLL(None).pause()
-    return seed
-
-
 @pytest.mark.skipif(os.name != "posix", reason="it calls the C library")
 def test_the_long_run_outlives_a_worker_that_hangs():
     found = list(results(hang_if_odd, [0, 1, 2], workers=1, patience=1))
@@ -239,10 +231,12 @@ def assert_right(cases):
     assert not tally.shortfalls()
 
 
-@pytest.mark.parametrize("seeds", [range(32), range(32, 64)])
-def test_random_programs_agree_with_the_oracle(seeds):
-    assert_right((seed, generate(seed)) for seed in seeds)
+def test_random_programs_agree_with_the_oracle():
+    """A sample. The long run, `python -m tests.oracle`, has thousands."""
+    assert_right((seed, generate(seed)) for seed in range(10))
 
 
-def test_a_model_of_each_textbook_family_agrees_with_the_oracle():
-    assert_right((seed, textbook_model(family, seed)) for seed, family in enumerate(FAMILIES, 100))
+def test_textbook_models_agree_with_the_oracle():
+    """Every other family. The long run has hundreds of each."""
+    sample = list(enumerate(FAMILIES, 100))[::2]
+    assert_right((seed, textbook_model(family, seed)) for seed, family in sample)

@@ -6,6 +6,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+from source_trees import sources, statements
+
 ROOT = Path(__file__).parent.parent
 CONFIG = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 SETUP = CONFIG["tool"]["setuptools"]
@@ -23,8 +25,8 @@ def source_files():
 
 
 def imported_modules():
-    for path in (ROOT / "ppl").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    for tree in sources().values():
+        for node in statements(tree):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and not node.level:

@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from fuzzing import EXAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -109,7 +110,7 @@ RELATIONS = st.builds("{} <- {}".format, TARGETS, EXPRESSIONS) | st.builds(
 BODIES = st.lists(RELATIONS | RELATIONS.map("for (i in 1:3) {{ {} }}".format), max_size=3)
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
+@settings(max_examples=EXAMPLES, deadline=None, derandomize=True)
 @given(
     st.text(max_size=40).map("model {{ {} }}".format)
     | st.lists(st.sampled_from(WORDS.split()), max_size=12).map(lambda w: "model {" + " ".join(w))

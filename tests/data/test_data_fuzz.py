@@ -2,10 +2,10 @@
 
 import csv
 import json
-import os
 from contextlib import suppress
 
 import pytest
+from fuzzing import EXAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -14,7 +14,7 @@ from ppl.data import gather, parse_value
 from ppl.errors import Error
 
 pytestmark = pytest.mark.filterwarnings("error")
-fuzz = settings(max_examples=int(os.environ.get("PPL_FUZZ", 100)), deadline=None, database=None)
+fuzz = settings(max_examples=EXAMPLES, deadline=None, database=None)
 
 TABLE = [*',,;\t"\n\n\n #.-', "x", "y[1]", "y[a]", "1", "234", "NA", "yes", "mean", "sep=", "é"]
 RECTANGULAR = ["x[] ", "y[,1] ", "y[,2] ", "y[,0]", "\n", "1 ", "NA ", "END", "#", "["]

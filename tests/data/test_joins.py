@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from fuzzing import EXAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from labelled_tables import AGES, MEANS, NUMBERED, NUMERALS, PEOPLE, TRIALS, bound, saved
@@ -182,7 +183,7 @@ def study(subjects, items, arms, trial_order, people_order, write, where, key):
     return [post.log_evidence, *map(post.mean, names)]
 
 
-@settings(max_examples=40, deadline=None, database=None)
+@settings(max_examples=EXAMPLES // 5, deadline=None, database=None)
 @given(
     st.tuples(NAMES, NAMES, NAMES),
     st.permutations(range(12)),

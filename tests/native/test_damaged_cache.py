@@ -5,19 +5,29 @@ from pathlib import Path
 
 from fresh_process import python
 
-SMALL_FIT = """
+DRAWS = """
 import ppl
-print(ppl.parse("x ~ Cauchy(0, 1)\\ny = x * x").simulate(n=3, seed=1)["y"].tolist())
+def draws():
+    return ppl.parse("x ~ Normal(0, 1)\\ny = x * x").simulate(n=3, seed=1)["y"].tolist()
+"""
+SMALL_FIT = DRAWS + "print(draws())"
+WITH_ITS_ENTRIES = f"""{DRAWS}
+import json
+from unittest.mock import Mock
+from ppl import cache
+cache.read = Mock(wraps=cache.read)
+found = draws()
+print(json.dumps([found, sorted({{str(cache._entry(*x.args)) for x in cache.read.mock_calls}})]))
 """
 
 
 def test_a_corrupt_cache_is_rebuilt_by_rival_processes(tmp_path):
-    folder = str(tmp_path / "cache")
-    wanted = python(SMALL_FIT, PPL_CACHE=folder)
-    entries = list(Path(folder).iterdir())
+    folder = str(tmp_path)
+    wanted, originals = python(WITH_ITS_ENTRIES)
+    entries = [tmp_path / Path(original).name for original in originals]
     assert entries
-    for k, entry in enumerate(entries):
-        stored = entry.read_bytes()
+    for k, (entry, original) in enumerate(zip(entries, originals)):
+        stored = Path(original).read_bytes()
         entry.write_bytes(stored[: len(stored) // 2] if k % 2 else stored[:99] + stored[:98:-1])
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(lambda _: python(SMALL_FIT, PPL_CACHE=folder), "ab")) == [wanted] * 2

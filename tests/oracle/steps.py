@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from ppl.inference.generated_quantities import complete
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.mcmc.warmup import Warmup
 from ppl.native.kernel import Kernel
-from ppl.native.library import BoundStep, address_of
+from ppl.native.library import BoundStep, address_of, native
 from ppl.plan.description import steps_of
 from ppl.plan.planner import plan_chain
 from ppl.plan.steps import sentences
+from ppl.routines import drivers
+from ppl.routines.structs import pointer
 
 from .case import Case
 from .densities import bind, cells_of
@@ -67,12 +70,13 @@ def drift(
     chain = sampler.chains[0]
     cells = cells_of(bound, start.states)
     before = np.array(list(start.states.values()))
+    in_turn = (sampler.unconstrain, *handles * 3, sampler.constrain)
+    schedule = np.array([(step.address, 1) for step in in_turn])
+    sweep = partial(native(drivers.sweep), pointer(schedule), len(schedule), chain.address, 0, 1, 0)
     kept = []
     for state in before.T:
         chain.state[cells] = state
-        sampler.unconstrain(chain)
-        for handle in (*handles * 3, sampler.constrain):
-            handle(chain)
+        sweep()
         kept.append(chain.state[sampler.state_cells])
     draws = Draws(sampler.state_cells, np.array([kept]), sampler.redraws)
     after = complete(bound, draws, [cells], settings)[0][0].T

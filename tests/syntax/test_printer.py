@@ -1,6 +1,7 @@
 from dataclasses import fields
 
 import pytest
+from fuzzing import EXAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -94,7 +95,7 @@ statements = st.recursive(
 )
 
 
-@settings(deadline=None, max_examples=200)
+@settings(deadline=None, max_examples=EXAMPLES)
 @given(expressions)
 def test_expressions_survive_printing(expression):
     assert structure(parse_expression(format_expression(expression))) == structure(expression)
@@ -127,7 +128,7 @@ FRAGMENTS = [
 ]
 
 
-@settings(deadline=None, max_examples=500)
+@settings(deadline=None, max_examples=EXAMPLES)
 @given(st.text() | st.lists(st.sampled_from(FRAGMENTS), max_size=20).map(" ".join))
 def test_any_text_gives_a_tree_or_a_placed_error(text):
     for parse, kind in ((parse_program, tree.Program), (parse_expression, tree.Expression)):

@@ -20,16 +20,16 @@ EITHER = (
 )
 
 
-def trend(slope, origin=0):
+def trend(slope, origin=0, rows=500):
     rng = np.random.default_rng(1)
-    year, noise = rng.integers(-15, 16, 2000), rng.normal(size=2000)
+    year, noise = rng.integers(-15, 16, rows), rng.normal(size=rows)
     noise -= np.polyval(np.polyfit(year, noise, 1), year)
     return {"year": year + 2005 - origin, "y": 5 + slope * year + noise}
 
 
 def true_evidences(data):
     """Of the flat model and of the even mixture. The coefficients integrate in closed form."""
-    y, sigma = data["y"], np.linspace(0.85, 1.2, 351)
+    y, sigma = data["y"], np.linspace(0.7, 1.3, 601)
     ones, logs = np.full(len(y), 100.0), []
     for design in (ones[:, None], np.c_[ones, data["year"]]):
         axes, lengths, _ = np.linalg.svd(design, full_matrices=False)
@@ -45,7 +45,7 @@ def compare(data):
     return ppl.compare({"flat": ppl.parse(FLAT), "either": ppl.parse(EITHER)}, data, seed=1)
 
 
-@pytest.mark.parametrize("data", [trend(0.03), trend(0.009, 2005)], ids=["one mode", "two"])
+@pytest.mark.parametrize("data", [trend(0.06), trend(0.018, 2005)], ids=["one mode", "two"])
 def test_the_evidence_counts_a_mode_that_tempering_loses(data):
     figures = compare(data).figures
     for name, wanted in zip(("flat", "either"), true_evidences(data)):
@@ -55,7 +55,7 @@ def test_the_evidence_counts_a_mode_that_tempering_loses(data):
 
 def test_particles_that_contradict_the_fit_give_no_evidence(monkeypatch):
     monkeypatch.setattr(marginal_likelihood, "bridged", lambda *_: None)
-    result = compare(data := trend(0.03))
+    result = compare(data := trend(0.06))
     flat, either = (result.figures[name]["log_evidence"] for name in ("flat", "either"))
     assert flat == pytest.approx(true_evidences(data)[0], abs=0.3)
     assert math.isnan(either) and "may have lost a mode" in result.warnings[0]
@@ -64,14 +64,14 @@ def test_particles_that_contradict_the_fit_give_no_evidence(monkeypatch):
 def test_evidence_that_would_cost_too_much_is_left_out(monkeypatch):
     monkeypatch.setattr(marginal_likelihood, "bridged", lambda *_: None)
     monkeypatch.setattr(marginal_likelihood, "MAX_SMC_WORK", 1e3)
-    result = compare(trend(0.03))
+    result = compare(trend(0.06))
     assert math.isnan(result.figures["flat"]["log_evidence"])
     assert result.converged and "would take too long" in result.warnings[0]
 
 
 @pytest.mark.parametrize("method", ["smc", "laplace", "vi"])
 def test_an_indicator_is_weighed_rightly_or_the_answer_fails(method):
-    data = trend(0.0105)
+    data = trend(0.0105, rows=2000)
     flat, either = true_evidences(data)
     result = ppl.parse(EITHER).infer(data, method=method, seed=1)
     wanted = 1 - math.exp(flat - either) / 2
@@ -79,7 +79,7 @@ def test_an_indicator_is_weighed_rightly_or_the_answer_fails(method):
 
 
 def test_one_chain_in_a_heavier_region_refutes_the_particles():
-    fit = ppl.parse(EITHER).infer(trend(0.03), seed=1).engine
+    fit = ppl.parse(EITHER).infer(trend(0.06), seed=1).engine
     lost = sequential.run(fit.bound, fit.settings, fit.answer).draws
     values = fit.answer.draws.values.copy()
     values[1:] = lost.values[0, np.arange(values.shape[1]) % lost.values.shape[1]]

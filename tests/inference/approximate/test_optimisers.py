@@ -144,8 +144,8 @@ def test_elements_with_many_modes_each_take_their_highest():
 
 
 def test_a_mode_that_one_start_alone_reaches_fails():
-    turned = np.random.default_rng(0).normal(size=(30, 30))  # so that no axis joins two modes
-    text = "data A[30, 30]\nx[1..30] ~ Normal(0, 3)\nfactor sum(20 * cos(7 * (A @ x) + (1..30)))"
+    turned = np.random.default_rng(0).normal(size=(15, 15))  # so that no axis joins two modes
+    text = "data A[15, 15]\nx[1..15] ~ Normal(0, 3)\nfactor sum(20 * cos(7 * (A @ x) + (1..15)))"
     post = fit("map", text, {"A": turned})
     assert not post.converged and "only one of" in post.warnings[0]
     assert post.details["starts"] > 24

@@ -1,5 +1,7 @@
 """Small posteriors with several modes. An answer that misses one never passes."""
 
+import functools
+
 import numpy as np
 import pytest
 from engine_helpers import assert_means
@@ -93,17 +95,24 @@ def test_a_missed_mode_never_passes(name, seed):
         assert posterior.warnings
 
 
+ANGLES = np.array([-0.21, 0.44, -0.32, 1.17])
+
+
+@functools.cache
+def mass_beyond_the_step():
+    k, x = np.meshgrid(np.geomspace(1e-3, 15, 400), np.linspace(-40, 60, 5001), sparse=True)
+    centre = -0.8 * x - 0.35 * np.floor((x - 0.08) / 1.5)
+    logs = np.log(k) - k + norm.logpdf(x, k, k) - len(ANGLES) * np.log(special.i0(k))
+    return special.softmax(logs + k * sum(np.cos(v - centre) for v in ANGLES))[x[:, 0] > 3].sum()
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_region_beyond_a_step_is_weighed_or_reported(seed):
-    y = np.array([-0.21, 0.44, -0.32, 1.17])
     model = ppl.parse(
         "data y[N]\nk ~ Exponential(1)\nx ~ Normal(k, k)\n"
         "y ~ VonMises(-0.8 * x - 0.35 * floor((x - 0.08) / 1.5), k)"
     )
-    posterior = model.infer({"y": y}, seed=seed)
-    k, x = np.meshgrid(np.geomspace(1e-3, 15, 400), np.linspace(-40, 60, 5001))
-    centre = -0.8 * x - 0.35 * np.floor((x - 0.08) / 1.5)
-    logs = np.log(k) - k + norm.logpdf(x, k, k) - len(y) * np.log(special.i0(k))
-    far = special.softmax(logs + sum(k * np.cos(v - centre) for v in y))[x > 3].sum()
+    posterior = model.infer({"y": ANGLES}, seed=seed)
+    far = mass_beyond_the_step()
     assert far > 0.05
     assert not posterior.converged or posterior.prob("x > 3") == pytest.approx(far, abs=0.04)
