@@ -83,6 +83,7 @@ class Bound:
     observations: list[Observation] = field(default_factory=list)
     constraints: list[Table] = field(default_factory=list)  # conditions, factors and orderings
     computed_observations: list[ComputedObservation] = field(default_factory=list)
+    cut_off: list[Random] = field(default_factory=list)  # the hidden times of censored pairs
     indirect: list[Indirect] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)  # by which guards find their statements
     reported: list[Reported] = field(default_factory=list)
@@ -114,6 +115,7 @@ class Bound:
             observations=list(self.observations),
             constraints=list(self.constraints),
             computed_observations=list(self.computed_observations),
+            cut_off=list(self.cut_off),
             indirect=list(self.indirect),
             uses=list(self.uses),
             reported=list(self.reported),

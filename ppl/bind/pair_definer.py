@@ -108,7 +108,7 @@ class PairDefiner(Definer):
             finish = law.as_meant(self.stored.known_at(time.offsets))
             if is_cut[rows].any():
                 assert isinstance(law, Censored)
-                finish = self._hidden(time.frame, beyond_cut(law, finish))
+                finish = self._cut_off_time(time.frame, beyond_cut(law, finish))
             if chosen is None:
                 self._observed(part, time, law, False)
                 chooser._choose(
@@ -194,5 +194,7 @@ class PairDefiner(Definer):
         self._unobserved(part, placed, law, False)
         return cell(shifted(placed.offsets, self.stored.first), support_bounds(law))
 
-    def _hidden(self, frame: Frame, law: Law) -> Expr:
-        return self._add_prior(frame, self.builder.cells.allocate(frame.count), law).value
+    def _cut_off_time(self, frame: Frame, law: Law) -> Expr:
+        random = self._add_prior(frame, self.builder.cells.allocate(frame.count), law)
+        self.bound.cut_off.append(random)
+        return random.value

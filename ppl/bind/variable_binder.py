@@ -142,6 +142,7 @@ class VariableBinder:
             self.bound.randoms,
             self.bound.observations,
             self.bound.constraints,
+            self.bound.cut_off,
             self.bound.indirect,
             self.bound.uses,
         )

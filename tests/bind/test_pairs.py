@@ -74,6 +74,30 @@ def test_a_choice_counts_where_its_time_is_blank_or_cut_off():
     assert_means(post, wanted)
 
 
+def test_the_mode_counts_a_missed_deadline_by_its_mass():
+    model = ppl.parse("""
+data c[N], t[N]
+rate[1..2] ~ Uniform(0, 10)
+(c, t) ~ Censored(Race([Exponential(rate[1]), Exponential(rate[2])]), upper=1)
+""")
+    times = [0.2, 0.3, 0.5, 1, 1]
+    post = model.infer({"c": [1, 1, 2, NA, NA], "t": times}, method="map", seed=1)
+    assert_close(post.mean("rate"), np.array([2, 1]) / sum(times), 1e-5)
+    with pytest.raises(ppl.Error, match="cannot use a choice whose time is cut off"):
+        model.infer({"c": [1, 1, 2, 2, NA], "t": times}, method="map", seed=1)
+
+
+def test_a_blank_or_cut_off_time_is_integrated_out_of_its_trials_score():
+    model = ppl.parse("""
+data c[4] = [1, 2, 2, 1], t[4] = [0.5, NA, 1, 0.2]
+share ~ Beta(2, 2)
+(c, t) ~ Censored(Race([Exponential(share), Exponential(1 - share)]), upper=1)
+""")
+    # Each choice is one of four tosses of a coin, and each time is Exponential(1).
+    wanted = 4 * np.log(3 / 7) - (0.5 + 1 + 0.2)
+    assert_close(model.infer(seed=1).loo().elpd, wanted, atol=0.08)
+
+
 def test_a_choice_and_its_time_are_drawn_together():
     law = f"Censored(Mixture([0.8, 0.2], [{RACE}, Uniform(0, 2)]), upper=1.5)"
     drawn = ppl.parse(f"mean = 0.6\n(c, t) ~ {law}").simulate(n=20_000, seed=1)

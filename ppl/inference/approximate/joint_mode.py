@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.bind.bound import Bound
+from ppl.errors import UsageError
 from ppl.inference.answer import Answer, Details, Draws, Settings
 from ppl.inference.audit import audit
 from ppl.inference.initialise import Starter
@@ -60,11 +61,19 @@ KINK_GAIN = 1e-6  # on a smooth peak, L-BFGS leaves less than this for polishing
 
 def _plan(bound: Bound, settings: Settings) -> Plan:
     off = settings.off | RULES_THAT_MOVE_A_MODE | {"prune", "seldom"}
-    return without_jacobians(plan_chain(bound, "auto", off))
+    plan = without_jacobians(plan_chain(bound, "auto", off))
+    maximised = plan.full.mask(plan.full.randoms)
+    for random in bound.cut_off:
+        if maximised[random.target].any():
+            message = "map cannot use a choice whose time is cut off, since that time is unknown"
+            hint = "leave such choices blank, and skip them with `missing`; or use another method"
+            raise UsageError(message, random.origin.span, hint=hint)
+    return plan
 
 
 def _steps(plan: Plan) -> list[PlanStep]:
-    _, beyond_evidence = prune(plan.bound)
+    maximised = plan.full.mask(plan.full.randoms)
+    beyond_evidence = [x for x in prune(plan.bound)[1] if maximised[x.target].any()]
     return [
         steps.Optimised(plan.names([transform.random for transform in plan.block])),
         steps.MaxProduct(plan.names(plan.eliminated)),
