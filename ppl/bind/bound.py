@@ -8,6 +8,7 @@ from dataclasses import field, replace
 import numpy as np
 
 from ppl.bind.stored import Stored
+from ppl.ir.expr import Expr
 from ppl.ir.frames import Builder
 from ppl.ir.rows import Rows
 from ppl.ir.statements import Random, Table
@@ -28,6 +29,7 @@ class Observation:
     geometry: str  # see Law.geometry
     width: int  # how many elements share that geometry
     variable: str | None = None  # whose elements the offsets count, if any's
+    values: Expr | None = None  # of a function of data, on the rows that it was bound on
     cluster: np.ndarray | None = None  # of each row, where whole groups are left out together
 
 

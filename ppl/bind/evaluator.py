@@ -268,6 +268,12 @@ class Evaluator:
         subscripts = self.subscripts(node.indices, scope, base.axes, node.base)
         return subscript(scope.frame, base, subscripts, node)
 
+    def _solved(self, node: tree.Solved, scope: Scope) -> Value:
+        # It loads the passes, which a check of most models can skip.
+        from ppl.bind.solved_functions import solved
+
+        return solved(node, scope, self.value)
+
     def _listof(self, node: tree.ListOf, scope: Scope) -> Value:
         return list_literal(scope.frame, [self.value(item, scope) for item in node.items], node)
 
@@ -287,7 +293,7 @@ class Evaluator:
         if node.name in SOLVERS:
             return self._call_solver(node, scope)
         if node.name == MISSING:
-            return self._missing(node, scope)
+            return self.is_missing(node, scope)
         builtin = FUNCTIONS[node.name]
         _require_arity(node, builtin.arities)
         only = node.args[0] if len(node.args) == 1 else None
@@ -297,7 +303,7 @@ class Evaluator:
         call = Invocation(scope.frame, node, args, self.ties)
         return self._by_routine(call, builtin.apply) if builtin.is_routine else builtin.apply(call)
 
-    def _missing(self, node: tree.Call, scope: Scope) -> Value:
+    def is_missing(self, node: tree.Call, scope: Scope) -> Value:
         """Its argument is evaluated with the input's blanks in place of its values."""
         _require_arity(node, range(1, 2))
         name = tested_name(node)

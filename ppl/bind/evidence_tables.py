@@ -6,22 +6,22 @@ Evidence that the data alone make impossible is refused here, with the element a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from ppl.bind.bound import Bound, Observation
-from ppl.bind.builtin_functions import SCALAR_FUNCTIONS
 from ppl.bind.evaluator import Evaluator
-from ppl.bind.scope import Scope, fixed, on_rows_of
-from ppl.bind.targets import Target, require_same_shape
+from ppl.bind.functions_of_data import function_values, read_elementwise
+from ppl.bind.scope import Scope, fixed
+from ppl.bind.targets import Target
 from ppl.distributions.choices import choices_of
-from ppl.distributions.law import Distribution, Law
+from ppl.distributions.law import Law
 from ppl.errors import DataError, InferenceError, ModelError
 from ppl.graph.symbol_table import Entry, base_name
 from ppl.ir.algebra import conjuncts
-from ppl.ir.arrays import Array, span_out
+from ppl.ir.arrays import Array
 from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Expr, data, truth
 from ppl.ir.frames import Frame
@@ -32,34 +32,38 @@ from ppl.syntax import tree
 
 def add_evidence(bound: Bound, entry: Entry, scope: Scope, evaluator: Evaluator) -> None:
     """A statement about no one variable: a condition, a factor, or `log(y) ~ ...`."""
-    value = evaluator.numeric(entry.target or entry.value, scope)
-    sizes = value.sizes(scope.frame) if isinstance(value, Array) else ()
-    frame, indices = span_out(scope.frame, sizes)
+    if entry.target is not None:
+        _observe_function(bound, entry, entry.target, scope, evaluator)
+        return
+    value = evaluator.numeric(entry.value, scope)
+    frame, elements = value.flat(scope.frame) if isinstance(value, Array) else (scope.frame, value)
     if not frame.count:
         return
     bound.use(frame.rows)
-    elements = value.at(frame, indices) if isinstance(value, Array) else value
-    if isinstance(entry.node, tree.Condition):
-        if not elements.is_integer:
-            hint = f"compare it with something, as in `condition {entry.value.span.text} > 0`"
-            raise ModelError("a condition must be true or false", entry.value.span, hint=hint)
-        bound.constraints.append(condition_table(entry, frame, truth(elements)))
-        return
-    if entry.target is None:
+    if not isinstance(entry.node, tree.Condition):
         bound.constraints.append(_factor_table(entry, frame, elements))
+    elif elements.is_integer:
+        bound.constraints.append(condition_table(entry, frame, truth(elements)))
+    else:
+        hint = f"compare it with something, as in `condition {entry.value.span.text} > 0`"
+        raise ModelError("a condition must be true or false", entry.value.span, hint=hint)
+
+
+def _observe_function(
+    bound: Bound, entry: Entry, function: tree.Expression, scope: Scope, evaluator: Evaluator
+) -> None:
+    values = function_values(entry, scope, evaluator)
+    if values is None:
         return
+    scope, is_present, frame, x, law, joint = values
+    bound.use(frame.rows)
     hint = "to give a function of a random variable a distribution, draw it and then transform"
-    x = fixed(elements, entry.target, "a function on the left of `~`", hint)
-    distribution = evaluator.value(entry.value, scope)
-    if not isinstance(distribution, Distribution):
-        raise ModelError("`~` needs a distribution", entry.value.span)
-    require_same_shape(scope.frame, value, entry.target, distribution, entry.value)
-    law = distribution.at(frame, indices, on_rows_of(scope.frame, value))
+    fixed(x, function, "a function on the left of `~`", hint)
     require_no_choice(entry, law)
-    text = entry.target.span.text
-    variable, offsets = _places(bound, entry.target, scope, evaluator, frame.count)
-    observed = observation(entry, scope, frame, law, distribution.joint, x, offsets, lambda _: text)
-    bound.observations.append(replace(observed, variable=variable))
+    variable, offsets = _places(bound, function, scope, evaluator, len(is_present))
+    text = function.span.text
+    observed = observation(entry, scope, frame, law, joint, x, offsets[is_present], lambda _: text)
+    bound.observations.append(replace(observed, variable=variable, values=x))
 
 
 def require_no_choice(entry: Entry, law: Law) -> None:
@@ -79,7 +83,8 @@ def _places(
     It is that of the first array that gives each an element of its own, as `y` does in `log(y[i])`.
     Returns that array's name, and the offsets into it.
     """
-    indexed_first = sorted(_read_elementwise(function), key=lambda x: isinstance(x, tree.Name))
+    reads = read_elementwise(function, evaluator.symbols)
+    indexed_first = sorted(reads, key=lambda x: isinstance(x, tree.Name))
     for element in indexed_first:
         name = base_name(element)
         if name in bound.variables and name not in scope.names:
@@ -87,22 +92,6 @@ def _places(
             if len(offsets) == count and np.bincount(offsets).max() == 1:
                 return name, offsets
     return None, np.arange(count)
-
-
-def _read_elementwise(node: tree.Node) -> Iterator[tree.Index | tree.Name]:
-    """The arrays that an expression maps element by element, whatever any test says."""
-    match node:
-        case tree.Index() | tree.Name():
-            yield node
-        case tree.Binary(op="and" | "or"):
-            yield from _read_elementwise(node.left)
-        case tree.Binary(op="@"):
-            return
-        case tree.Call() if node.name not in SCALAR_FUNCTIONS:
-            return
-        case tree.Binary() | tree.Unary() | tree.Call():
-            for child in node.children():
-                yield from _read_elementwise(child)
 
 
 def condition_table(entry: Entry, frame: Frame, holds: Expr) -> Table:

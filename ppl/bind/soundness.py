@@ -54,11 +54,24 @@ def cycle_error(bound: Bound, cycle: Cycle) -> Error:
     cells = (int(statement.writes[row, 0]) for statement, row in cycle.members)
     names = [f"`{name}`" for name in map(bound.cell_name, cells) if name is not None]
     shown = names if len(names) <= MAX_NAMES_SHOWN else [*names[: MAX_NAMES_SHOWN - 2], "..."]
+    first, row = cycle.members[0]
+    if len(cycle.members) == 1 and _is_own_bound(bound, first.writes[row, 0]):
+        return ModelError(
+            f"{names[0]} cannot be drawn, since it is its own bound",
+            first.origin.span,
+            hint="for time and event data, give the new rows a time or make them all events; "
+            "to simulate, give each row's follow-up time as the bound",
+        )
     return ModelError(
         f"the definitions run in a circle: {', which needs '.join([*shown, names[0]])}",
-        cycle.members[0][0].origin.span,
+        first.origin.span,
         hint="feedback takes time: index by t, and let one of them read the step before",
     )
+
+
+def _is_own_bound(bound: Bound, address: int) -> bool:
+    """Of a cell that reads itself: whether it is censored, so that only its bound can."""
+    return any(address in each.target and not each.has_cases for each in bound.indirect)
 
 
 def _equalities(table: Table) -> list[Expr]:

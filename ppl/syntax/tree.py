@@ -187,6 +187,16 @@ class Pair(Expression):
     time: Expression
 
 
+@dataclass(frozen=True, eq=False)
+class Solved(Expression):
+    """The distribution of y, where a function of y has one. No text parses to it."""
+
+    distribution: Expression
+    function: Expression  # with a placeholder for y
+    values: tuple[float, ...]  # that y has in the data
+    is_read: bool  # does the model read y anywhere else?
+
+
 class Statement(Node):
     pass
 

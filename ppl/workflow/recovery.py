@@ -16,7 +16,7 @@ import numpy as np
 
 from ppl.bind.problem import Problem
 from ppl.data.element_names import element_names
-from ppl.errors import Error, UsageError
+from ppl.errors import Error
 from ppl.inference.answer import Progress, Settings
 from ppl.inference.certificate import certified
 from ppl.inference.methods import method_named
@@ -28,6 +28,7 @@ from ppl.results.posterior import Posterior
 from ppl.syntax import tree
 from ppl.variables import Variable
 from ppl.workflow.fit import solve
+from ppl.workflow.generative_form import generative
 from ppl.workflow.many_fits import fit_warnings, uninterrupted
 from ppl.workflow.parallel import Place, run_all
 from ppl.workflow.simulated import data_set, first_draw
@@ -123,12 +124,8 @@ def recover(
     progress: Progress | None,
 ) -> Recovery:
     """`truth` are interventions on the simulation alone."""
-    for entry in problem.structure.symbols.entries:
-        if entry.name is None and entry.target is not None:
-            hint = "declare the transformed values as the data"
-            raise UsageError("a function of data cannot be simulated", entry.target.span, hint=hint)
     problem = problem.seeded(settings.seed)
-    simulated = problem.having(structure=problem.structure.plus(truth), drawn=True)
+    simulated = problem.having(structure=generative(problem).plus(truth), drawn=True)
     simulated.bind()  # a fault of the call is reported once
     jobs = [Replication(simulated, problem, settings, number) for number in range(count)]
     return Recovery(run_all(jobs, place, progress), settings.seed, from_prior=not truth)

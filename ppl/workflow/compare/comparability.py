@@ -18,7 +18,6 @@ import numpy as np
 from ppl.bind.binder import Binder
 from ppl.errors import DataError, UsageError
 from ppl.graph.symbol_table import references
-from ppl.ir.arrays import Array
 from ppl.ir.statements import Role, Table, grouped
 from ppl.results.posterior import Posterior
 from ppl.syntax import tree
@@ -131,26 +130,17 @@ def _observed_values(posterior: Posterior, data: Collection[str]) -> dict[str, l
             enum = binder.bound.variables[computed.name].enum
             labels = binder.enums[enum] if enum else ()
             add(computed.name, computed.offsets, computed.values, labels)
-    return observed | _observed_functions(binder.branch())
+    return observed | _observed_functions(binder)
 
 
 def _observed_functions(binder: Binder) -> dict[str, list[float]]:
     """The values of each observed function of data, such as `log(y)`, in the order of its units."""
-    entries = {entry.node.span: entry for entry in binder.symbols.entries if entry.name is None}
     keys = _keys_of(binder)
     functions: dict[str, list[tuple[int, float]]] = {}
-    for observation in binder.bound.observations:
-        origin = observation.table.origin
-        entry = entries.get(origin.span) if origin.span else None
-        if entry is None or entry.target is None:
-            continue
-        scope = binder.blocks.scope(entry.context)
-        frame = scope.frame
-        value = binder.evaluator.numeric(entry.target, scope)
-        if isinstance(value, Array):
-            frame, value = value.flat(frame)
-        placed = zip(observation.offsets.tolist(), value.column(frame.count).tolist())
-        functions.setdefault(keys[origin.name], []).extend(placed)
+    for each in binder.bound.observations:
+        if each.values is not None:
+            placed = zip(each.offsets.tolist(), each.values.column(each.table.count).tolist())
+            functions.setdefault(keys[each.table.origin.name], []).extend(placed)
     return {
         key: [value for _, value in sorted(placed, key=lambda pair: pair[0])]
         for key, placed in functions.items()

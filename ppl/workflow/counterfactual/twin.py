@@ -17,6 +17,7 @@ from ppl.bind.block_scopes import Blocks
 from ppl.bind.bound import Bound
 from ppl.bind.definer import Definer
 from ppl.bind.element_layout import Part
+from ppl.bind.functions_of_data import function_values
 from ppl.bind.problem import Problem
 from ppl.bind.recurrences import Guess
 from ppl.bind.stored import Stored, hull
@@ -24,7 +25,7 @@ from ppl.bind.targets import Placed, Target
 from ppl.distributions.law import Distribution, Law, support_bounds
 from ppl.errors import Error, Span, UsageError
 from ppl.graph.symbol_table import Entry
-from ppl.ir.arrays import Array, span_out
+from ppl.ir.arrays import Array
 from ppl.ir.checks import Nature
 from ppl.ir.expr import Expr, cell, data
 from ppl.ir.frames import Frame
@@ -131,16 +132,9 @@ class TwinBinder(ImaginingBinder):
 def _law_of_data(blocks: Blocks, entry: Entry) -> tuple[Frame, Law | None]:
     """A row for each value of a function of data, and its law if there are any."""
     scope = blocks.scope(entry.context)
-    if not scope.frame.count or entry.target is None:
-        return scope.frame, None
-    value = blocks.evaluator.numeric(entry.target, scope)
-    distribution = blocks.evaluator.value(entry.value, scope)
-    assert isinstance(distribution, Distribution)
-    if not isinstance(value, Array):
-        return scope.frame, distribution.at(scope.frame, (), value)
-    value = Array(scope.frame, value.sizes(scope.frame), value.element)
-    frame, indices = span_out(scope.frame, value.shape)
-    return frame, distribution.at(frame, indices, value) if frame.count else None
+    is_function = scope.frame.count and entry.target is not None
+    values = function_values(entry, scope, blocks.evaluator) if is_function else None
+    return (scope.frame, None) if values is None else (values.frame, values.law)
 
 
 def _vector(target: Target, stored: Stored) -> Any:
