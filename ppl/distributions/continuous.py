@@ -51,6 +51,7 @@ from ppl.ir.maths import (
     logit,
     maximum,
     minimum,
+    seamless,
     select,
     sigmoid,
     softplus,
@@ -97,8 +98,8 @@ class Symmetric(Law):
             return super().log_between(after, through)
         a, b = ((end - self.loc) / self.scale for end in (after, through))
         mirrored = a + b > 0
-        larger = self.standard_log_cdf(select(mirrored, -a, b))
-        smaller = self.standard_log_cdf(select(mirrored, -b, a))
+        larger = self.standard_log_cdf(seamless(mirrored, -a, b))
+        smaller = self.standard_log_cdf(seamless(mirrored, -b, a))
         return log_difference(larger, smaller, self.log_narrow(after, through))
 
     def draw(self) -> Expr:

@@ -34,6 +34,7 @@ from ppl.ir.maths import (
     log_width,
     maximum,
     minimum,
+    seamless,
     select,
     sqrt,
     stop_gradient,
@@ -272,9 +273,9 @@ class Law:
         if above.equals(-math.inf):
             return self.log_above(after)
         from_left = below < -LOG_2
-        larger = select(from_left, self.log_below(through), self.log_above(after))
+        larger = seamless(from_left, self.log_below(through), self.log_above(after))
         if_narrow = None if self.discrete or self.mixed else self.log_narrow(after, through)
-        return log_difference(larger, select(from_left, below, above), if_narrow)
+        return log_difference(larger, seamless(from_left, below, above), if_narrow)
 
     def log_narrow(self, start: Expr, stop: Expr) -> Expr:
         """The same, for a window that holds a tiny share of either tail, by the midpoint rule.

@@ -12,7 +12,7 @@ from ppl.distributions.registry import family
 from ppl.ir.arrays import Array
 from ppl.ir.checks import Wording, number
 from ppl.ir.expr import Expr
-from ppl.ir.maths import ONE, ZERO, clamp, expm1, log, log_difference, log_width, select
+from ppl.ir.maths import ONE, ZERO, clamp, expm1, log, log_difference, log_width, seamless, select
 
 
 class Ordinal(Discrete):
@@ -82,7 +82,7 @@ class OrderedProbit(Ordinal):
         has_below, has_above = x > 1, x < self.upper
         a, b = self.cut(x - 1) - self.eta, self.cut(x) - self.eta
         mirrored = ~has_above | (has_below & (a + b > 0))
-        larger = self.noise.standard_log_cdf(select(mirrored, -a, b))
-        smaller = self.noise.standard_log_cdf(select(mirrored, -b, a))
+        larger = self.noise.standard_log_cdf(seamless(mirrored, -a, b))
+        smaller = self.noise.standard_log_cdf(seamless(mirrored, -b, a))
         if_narrow = log_width(self.cut(x - 1), self.cut(x)) + self.noise.logpdf((a + b) / 2)
         return select(has_below & has_above, log_difference(larger, smaller, if_narrow), larger)

@@ -6,7 +6,7 @@ from ppl.distributions.continuous import MIN_LOG_HAZARD, Normal
 from ppl.distributions.law import Law, Site
 from ppl.distributions.registry import family
 from ppl.ir.expr import Expr, make, variate
-from ppl.ir.maths import LOG_2, ONE, ZERO, absolute, exp, expm1, log, log_ndtr, select, sqrt
+from ppl.ir.maths import LOG_2, ONE, ZERO, absolute, exp, expm1, log, log_ndtr, seamless, sqrt
 
 
 class Skewed(Law):
@@ -34,7 +34,7 @@ class Gumbel(Skewed):
 
     def log_sf(self, x: Expr) -> Expr:
         z = self.standardised(x)
-        return select(-z < MIN_LOG_HAZARD, -z, log(-expm1(self.log_cdf(x))))
+        return seamless(-z < MIN_LOG_HAZARD, -z, log(-expm1(self.log_cdf(x))))
 
     def mode(self) -> Expr:
         return self.loc

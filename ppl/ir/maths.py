@@ -180,8 +180,8 @@ def log_difference(larger: Expr, smaller: Expr, if_narrow: Expr | None = None) -
     if if_narrow is not None:
         # Near 1 it is the other tail that counts, and its mass is -larger.
         is_narrow = gap > NARROW_SHARE * maximum(larger, -ONE)
-        difference = select(is_narrow, if_narrow, difference)
-    return select(smaller > -math.inf, difference, larger)
+        difference = seamless(is_narrow, if_narrow, difference)
+    return seamless(smaller > -math.inf, difference, larger)
 
 
 def log_half_plus(excess: Expr) -> Expr:

@@ -7,6 +7,8 @@ from known_answers import grid_mean
 from scipy import special, stats
 
 import ppl
+from ppl.passes.discontinuities import is_discontinuous
+from ppl.plan.pruning import prune
 
 CUTS = np.array([-1, 0.5, 2])
 WORDS = {"y": ["low", "high", "mid", "high"]}
@@ -66,3 +68,18 @@ def test_scales_of_different_lengths():
     inputs = {"n": [1, 2], "cuts": [[1], [1, 2]], "y": [2, 2]}
     found = ppl.parse(program).simulate(inputs, query=["p"], seed=1)["p"]
     assert_close(np.exp(found), [stats.norm.sf(1), stats.norm.sf(1) - stats.norm.sf(2)])
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        "OrderedProbit(m[i], [0, 1])",
+        "Truncated(Normal(m[i], 1), 0, 4)",
+        "Censored(Gumbel(m[i], 1), upper=3)",
+    ],
+)
+def test_a_change_of_formula_in_a_tail_is_not_taken_for_a_step(law):
+    program = "data y = [1, 2, 3]\ns ~ HalfNormal(1)\nfor i in 1..3:\n"
+    program += f"    m[i] ~ Normal(0, s)\n    y[i] ~ {law}"
+    joint, _ = prune(ppl.parse(program).problem().bind().bound.branch())
+    assert not is_discontinuous(joint)
