@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
@@ -20,7 +19,7 @@ from ppl.bind.queries import Quantity, quantities, self_contained
 from ppl.bind.reporting import queried
 from ppl.data import Dataset
 from ppl.diagnostics.psis import Loo
-from ppl.errors import Error, InferenceError, LimitError, UsageError
+from ppl.errors import InferenceError, LimitError, UsageError
 from ppl.inference import extremes
 from ppl.inference.answer import Answer, Draws, Settings
 from ppl.inference.certificate import certified
@@ -314,15 +313,10 @@ class Fit:
 
     def _recorded(self, drawn: Record) -> dict[str, tuple[Variable, np.ndarray]]:
         """The data that were drawn again. Those of `log(y) ~ ...` go by that name."""
+        from ppl.workflow.predict.transformed_data import recorded_functions
+
         recorded = {name: pair for name, pair in self.bound.observed.items() if name in drawn}
-        for variable in drawn.variables:
-            if variable.name not in self.binder.symbols.names:
-                with contextlib.suppress(Error):  # its text may lack the indices that it needs
-                    node = parse_expression(variable.name)
-                    values = self.binder.branch(self.bound).numbers(node)
-                    if values.shape == variable.shape:
-                        recorded[variable.name] = variable, values
-        return recorded
+        return recorded | recorded_functions(self.binder, drawn.variables)
 
     def _asking(self, asked: Sequence[Quantity], most_draws: int | None = None) -> Fit:
         """The same draws, to predict these quantities from. New ones need the model bound again."""

@@ -34,6 +34,17 @@ def test_a_blank_row_is_predicted_and_left_out_of_the_other_questions():
     assert len(ppl.compare({"one": fit, "other": fit}).warnings) == 0
 
 
+def test_a_predictive_check_has_the_recorded_values_of_each_branch():
+    program = "data y[S, T], key[T]\np ~ Beta(1, 1)\nfor s in 1..S: for t in 1..T - 1:\n"
+    program += "    if t == 1: (y[s, t] == key[t]) ~ Bernoulli(p)\n"
+    program += "    else: (y[s, t] == key[t]) ~ Bernoulli(1 - p)"
+    inputs = {"y": [[1, None, 1], [2, 2, 1]], "key": [1, 2, 1]}
+    fit = ppl.parse(program).infer(inputs, seed=1)
+    ((_, values),) = fit.predict().replicated.values()
+    assert_close(values, [[1, np.nan], [0, 1]])
+    assert fit.plot("predictive").axes
+
+
 @pytest.mark.parametrize(
     ("statement", "fault"),
     [

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 
+import numpy as np
+
+from ppl.bind.binder import Binder
 from ppl.graph.symbol_table import indices_of
 from ppl.syntax import tree
+from ppl.variables import Variable
 from ppl.workflow.predict.program_axes import ProgramAxes
 
 
@@ -34,6 +39,28 @@ def declarations(shapes: ProgramAxes) -> Iterator[tree.Data]:
             shape = next((item.shape for item in inputs if item and item.shape), None)
             if shape:
                 yield tree.Data(target.span, _name(target), shape)
+
+
+def recorded_functions(
+    fit: Binder, predicted: Iterable[Variable]
+) -> dict[str, tuple[Variable, np.ndarray]]:
+    """The values that the fit observed of these variables, laid out alike, with NaN elsewhere."""
+    variables = {variable.name: variable for variable in predicted}
+    targets = {entry.node.span: entry.target for entry in fit.symbols.entries}
+    recorded: dict[str, tuple[Variable, np.ndarray]] = {}
+    for each in fit.bound.observations:
+        target = targets.get(each.table.origin.span) if each.table.origin.span else None
+        if each.values is None or target is None or _name(target) not in variables:
+            continue
+        variable = variables[_name(target)]
+        shape = fit.bound.variables[each.variable].shape if each.variable else variable.shape
+        is_placed = each.variable is not None or each.table.count == math.prod(shape)
+        if is_placed and len(shape) == len(variable.shape):
+            blank = variable, np.full(variable.shape, np.nan)
+            _, values = recorded.setdefault(variable.name, blank)
+            places = np.unravel_index(each.offsets, shape or (1,))
+            np.atleast_1d(values)[places] = each.values.column(each.table.count)
+    return recorded
 
 
 def _name(target: tree.Expression) -> str:
