@@ -38,7 +38,7 @@ def observed(post, name):
 def inline(name, variable):
     """The numbers that a model's text gives one of its inputs."""
     found = re.search(rf"(?ms)^data {variable}\[.*?\] = (\[\n.*?^\]|[^\n]*\])", gallery()[name])
-    return np.array(ast.literal_eval(found[1]))
+    return np.array(ast.literal_eval(found[1].replace("NA", "None")))
 
 
 def grid_means(log_density, **points):
@@ -436,3 +436,22 @@ def test_sampling_rejection(size, share):
 @pytest.mark.parametrize("method", ["exact", "metropolis", "gibbs", "slice", "nuts", "importance"])
 def test_sampling_chains(method):
     assert_means(fit("sampling_chains", method=method), {"a": 2 / 2.04, "b": 2 / 2.04})
+
+
+def test_swap_errors():
+    post = fit("swap_errors")
+    assert_recovers(post, {"precision": 20, "swap": 0.15, "guess": 0.1})
+    items = np.array(inline("swap_errors", "item"), float)
+    kappa, swap, guess = np.ix_(np.arange(5, 50, 0.75), *[np.arange(0.005, 0.6, 0.01)] * 2)
+    log_density = np.log(kappa) - 0.1 * kappa + 2 * np.log1p(-swap) + 2 * np.log1p(-guess)
+    for report, row in zip(observed(post, "report"), items):
+        target, *others = (stats.vonmises.pdf(report - x, kappa) for x in row[~np.isnan(row)])
+        recalled = (target + swap * sum(others)) / (1 + swap * len(others))
+        log_density = log_density + np.log((1 - guess) * recalled + guess / (2 * np.pi))
+    assert_means(post, grid_means(log_density, precision=kappa, swap=swap, guess=guess))
+
+
+def test_ratings():
+    gain = stats.norm.cdf(0.6) - stats.norm.cdf(0.6 - 2 * 0.7)
+    truth = {"effect": 0.7, "cuts": [-1, 0, 0.6, 2], "sd_rater": 0.6, "gain": gain}
+    assert_recovers(fit("ratings"), truth)

@@ -282,3 +282,26 @@ def inverse_planning(figure: Figure) -> None:
         grid.text(*place, goal, color=colour, ha="center", va="center")
         beliefs.plot([1 / 3, *belief], "o-", color=colour)
     beliefs.set(xlabel="moves seen", ylabel="P(goal)")
+
+
+def swap_errors(figure: Figure) -> None:
+    post = fit("swap_errors")
+    items = ppl.example("swap_errors").problem().bind().bound.variables["item"].known.reshape(-1, 4)
+    reports = {"observed": observed(post, "report"), "fitted": post.predict()["report"][0]}
+    edges = np.linspace(-np.pi, np.pi, 16)
+    kinds = {"the target": items[:, :1], "another item": items[:, 1:]}
+    for axes, (kind, places) in zip(panels(figure, 2, 2, 3.2, 2.3), kinds.items()):
+        seen, fitted = (np.angle(np.exp(1j * (x[..., None] - places))) for x in reports.values())
+        axes.hist(seen[~np.isnan(seen)], edges, density=True, color=GREY, rwidth=0.9)
+        axes.hist(fitted[~np.isnan(fitted)], edges, density=True, color=BLUE, histtype="step")
+        axes.set(xlabel=f"distance from {kind}", ylabel="density")
+
+
+def ratings(figure: Figure) -> None:
+    post, scale = fit("ratings"), np.arange(1, 6)
+    given, drawn = observed(post, "rating"), post.predict()["rating"][0]
+    for seen, axes in enumerate(panels(figure, 3, 3, 2.2, 2.3)):
+        shares = (drawn[..., seen::3, None] == scale).mean((1, 2))
+        axes.bar(scale, (given[:, seen::3, None] == scale).mean((0, 1)), color=GREY)
+        axes.vlines(scale, *np.quantile(shares, [0.05, 0.95], axis=0), color=BLUE)
+        axes.set(xlabel=f"rating, at seen = {seen}", ylabel="share", xticks=scale, ylim=(0, 0.65))
