@@ -9,16 +9,18 @@ The length of an array is a horizon too, if the model reads it only by element o
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
 from ppl.distributions import FAMILIES
 from ppl.graph.symbol_table import Entry, SymbolTable, indices_of, references
 from ppl.syntax import tree
 
+Grown = dict[str, set[int]]  # variables, each with those of its axes that may grow with a horizon
+
 
 @functools.lru_cache(maxsize=64)  # a recursion asks at each level
-def horizons(model: SymbolTable, subject: tree.Expression | None) -> dict[str, dict[str, int]]:
+def horizons(model: SymbolTable, subject: tree.Expression | None) -> dict[str, Grown]:
     """Each such parameter, with what `_grown_by` gives."""
     found = {}
     for name in model.parameters:
@@ -44,10 +46,10 @@ def ends_at(node: tree.Node, name: str) -> tree.Name | None:
     return last if isinstance(last, tree.Name) and last.name == name else None
 
 
-def _grown_by(model: SymbolTable, name: str) -> dict[str, int] | None:
-    """The variables, each with the indices that a read needs. None if the name has another use."""
+def _grown_by(model: SymbolTable, name: str) -> Grown | None:
+    """None if the name has another use."""
     ends: set[tree.Node] = set()
-    grown: dict[str, int] = {}
+    grown: Grown = {}
     for entry in model.entries:
         indices = () if entry.target is None else indices_of(entry.target)
         ranges = [loop.over for loop in entry.loops]
@@ -61,7 +63,7 @@ def _grown_by(model: SymbolTable, name: str) -> dict[str, int] | None:
         if isinstance(entry.node, tree.Sample | tree.Assign):
             if entry.name is None:
                 return None
-            grown[entry.name] = max(_growing_axes(entry, name), grown.get(entry.name, 1))
+            grown[entry.name] = _growing_axes(entry, name) | grown.get(entry.name, set())
     ends.update(x.base for x in _nodes(model) if _reads_part_of(x, name))
     uses = (x for x in _nodes(model) if isinstance(x, tree.Name) and x.name == name)
     return grown if ends and ends.issuperset(uses) else None
@@ -81,14 +83,11 @@ def _is_drawn_by_element(entry: Entry) -> bool:
     return law.name in FAMILIES and FAMILIES[law.name].elementwise
 
 
-def _growing_axes(entry: Entry, name: str) -> int:
-    """How many of the target's indices it takes to include all that may grow."""
+def _growing_axes(entry: Entry, name: str) -> set[int]:
     assert entry.target is not None
     steady = [loop for loop in entry.loops if not _may_follow(loop, entry, name)]
-    indices = list(indices_of(entry.target))
-    while indices and _is_counter_of(indices[-1], steady):
-        indices.pop()
-    return len(indices)
+    indices = enumerate(indices_of(entry.target))
+    return {axis for axis, index in indices if not _is_counter_of(index, steady)} or {0}
 
 
 def _may_follow(loop: tree.For, entry: Entry, name: str) -> bool:
@@ -104,13 +103,11 @@ def _nodes(model: SymbolTable) -> Iterator[tree.Node]:
     return (node for statement in model.statements for node in statement.walk())
 
 
-def _are_read_by_element(
-    model: SymbolTable, grown: Mapping[str, int], subject: tree.Expression | None
-) -> bool:
+def _are_read_by_element(model: SymbolTable, grown: Grown, subject: tree.Expression | None) -> bool:
     """`sum(x)` or `x[:, 1]` would read the new elements too."""
     roots = [*model.statements, *([subject] if subject else [])]
     for name, indices in (read for root in roots for read in references(root)):
-        is_whole = any(isinstance(index, tree.Everything) for index in indices)
-        if name.name in grown and (is_whole or len(indices) < grown[name.name]):
+        indexed = {k for k, index in enumerate(indices) if not isinstance(index, tree.Everything)}
+        if not indexed.issuperset(grown.get(name.name, ())):
             return False
     return True

@@ -250,14 +250,15 @@ class InnerDefiner(Definer):
                 self.statements.vectors.append((rows, rows.within(part.scope.frame.rows)))
             return law
 
-        if (step > 0).any():
-            first_prior = len(self.bound.randoms)
-            for rows in (is_given & (step > 0), ~is_given):
-                if rows.any():
-                    elements = placed.subset(rows)
-                    self._unobserved(part, elements, law_of(elements, vector), distribution.joint)
-                if not (rows & ~is_given).any():
-                    self.statements.stand_ins += self.bound.randoms[first_prior:]
+        def priors_of(rows: np.ndarray) -> list[Random]:
+            first = len(self.bound.randoms)
+            if rows.any():
+                elements = placed.subset(rows)
+                self._unobserved(part, elements, law_of(elements, vector), distribution.joint)
+            return self.bound.randoms[first:]
+
+        self.statements.stand_ins += priors_of(is_given & (step > 0))
+        priors_of(~is_given)
 
         if distribution.joint and self._is_given_whole(part, placed):
             # A vector of data may have a plainer density, as a Multinomial's counts do.

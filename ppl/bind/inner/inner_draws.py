@@ -11,7 +11,7 @@ from ppl.bind.inner.inner_integrals import InnerIntegral
 from ppl.bind.inner.integrated_posteriors import InnerConjugate, InnerGaussian, as_gamma
 from ppl.bind.inner.probes import Points, Probes
 from ppl.bind.inner.setting_grid import SettingGrid
-from ppl.bind.inner.unknowns import size_of, values_of
+from ppl.bind.inner.unknowns import settings_of, size_of, values_of
 from ppl.bind.inner.variable_elimination import InnerFactor, Solver
 from ppl.distributions.continuous import Beta
 from ppl.distributions.numeric import log_gamma_density
@@ -23,10 +23,8 @@ MIN_DRAW = 1e-100  # a draw is kept this far inside its support, where its squar
 
 def every_setting(probes: Probes, scope: Sequence[Expr], repeats: int = 1) -> Points:
     """For each probe and repeat, a point for each setting, in row-major order."""
-    size = size_of(scope)
-    grids = np.indices([len(values_of(x)) for x in scope], float).reshape(len(scope), size)
-    values = {x: np.tile(k + x.low, probes.count * repeats) for x, k in zip(scope, grids)}
-    return Points(probes, np.repeat(np.arange(probes.count), repeats * size), values)
+    probe = np.repeat(np.arange(probes.count), repeats * size_of(scope))
+    return Points(probes, probe, settings_of(scope, probes.count * repeats))
 
 
 def log_product(logs: Sequence[np.ndarray]) -> np.ndarray:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ppl.bind.call_inputs import contents, prefix_runs
 from ppl.bind.indexing import Subscript
+from ppl.bind.inner.horizons import Grown
 from ppl.bind.scope import Value
 from ppl.graph.symbol_table import base_name
 from ppl.ir.arrays import Array
@@ -48,10 +49,11 @@ class GivenClause(NamedTuple):
                 lengths += subscript.value.sizes(frame)
         return lengths
 
-    def grows_as_a_whole(self, frame: Frame, grown: Mapping[str, int]) -> bool:
+    def grows_as_a_whole(self, frame: Frame, grown: Grown) -> bool:
         """Whether its two sides are sure to match on every row, if they do on the longest."""
-        needed = 0 if self.fills_horizon else grown.get(base_name(self.node.target) or "", 0)
-        if sum(index.value is not None for index in self.subscripts[:needed]) < needed:
+        indexed = {axis for axis, index in enumerate(self.subscripts) if index.value is not None}
+        growing = grown.get(base_name(self.node.target) or "", ())
+        if not (self.fills_horizon or indexed.issuperset(growing)):
             return False  # it would reach to the horizon, whatever its value
         if not isinstance(self.value, Array):
             return True
@@ -70,7 +72,7 @@ class Instances:
         frame: Frame,
         arguments: Mapping[str, Value],
         given: Sequence[GivenClause],
-        horizons: Mapping[str, Mapping[str, int]] | None,
+        horizons: Mapping[str, Grown] | None,
     ) -> None:
         """With None for the `horizons`, no evidence is shared and every instance has one step."""
         self.frame = frame
@@ -90,7 +92,7 @@ class Instances:
         self,
         arguments: Mapping[str, Value],
         reaches: dict[str, Expr],
-        horizons: Mapping[str, Mapping[str, int]],
+        horizons: Mapping[str, Grown],
     ) -> bool:
         """Group the rows whose evidence and `reaches` grow. False if that cannot be done."""
         frame = self.frame
@@ -174,12 +176,12 @@ def _values_in(given: Sequence[GivenClause]) -> Iterator[Value]:
 
 
 def _filling(
-    clause: GivenClause, reach_of: Mapping[str, Value], grown: Mapping[str, int], frame: Frame
+    clause: GivenClause, reach_of: Mapping[str, Value], grown: Grown, frame: Frame
 ) -> GivenClause:
     """`given x = seen[1..t]` in `learner(t)` grows as `x[1..t]` does."""
     name = base_name(clause.node.target) or ""
     reach, value = reach_of.get(name), clause.value
-    if clause.subscripts or grown.get(name) != 1:
+    if clause.subscripts or grown.get(name) != {0}:
         return clause
     if not (isinstance(reach, Expr) and isinstance(value, Array)):
         return clause

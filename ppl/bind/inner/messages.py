@@ -26,7 +26,7 @@ from ppl.bind.inner.mixing_chains import in_probabilities, mixes
 from ppl.bind.inner.pairs import equal_lists, members_of_groups
 from ppl.bind.inner.setting_grid import SettingGrid
 from ppl.bind.inner.time_slices import NotSliced, TimeSlices
-from ppl.bind.inner.unknowns import Unknown, Unsolved, among, blaming, size_of, values_of
+from ppl.bind.inner.unknowns import Unknown, Unsolved, among, blaming, index_of, size_of, values_of
 from ppl.bind.inner.variable_elimination import MAX_SETTINGS, Solver
 from ppl.distributions.conjugacy import Statistic
 from ppl.ir.algebra import from_terms, monomial, terms
@@ -325,7 +325,7 @@ def _joined(tables: Sequence[Table], depth: int) -> list[Table]:
 def _axes(frontier: Sequence[Unknown]) -> tuple[list[int], list[Expr]]:
     """Of a table of its discrete unknowns: their sizes, and the index of each from 1."""
     scope = [unknown.symbol for unknown in frontier if unknown.discrete]
-    return [len(values_of(x)) for x in scope], [x - (x.low - 1) for x in scope]
+    return [len(values_of(x)) for x in scope], list(map(index_of, scope))
 
 
 class _SliceSolution:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from ppl.bind.inner.looped_sums import looped_sum
-from ppl.bind.inner.unknowns import size_of, values_of
+from ppl.bind.inner.unknowns import index_of, settings_of, size_of, values_of
 from ppl.bind.solved_rows import LINKS, computed_once, first_of_block
 from ppl.errors import LimitError
 from ppl.ir.algebra import IDENTITY
@@ -54,9 +54,7 @@ class SettingGrid:
         self.on_rows = self.size > MAX_WRITTEN_SETTINGS if on_rows is None else on_rows
         if self.on_rows:
             self.frame, _ = home.expand(data(self.size))
-            grids = np.indices(self.shape, float).reshape(len(scope), self.size)
-            columns = [data(np.tile(k + x.low, home.count)) for x, k in zip(scope, grids)]
-            self.blocks = [dict(zip(scope, columns))]
+            self.blocks = [{x: data(k) for x, k in settings_of(scope, home.count).items()}]
         else:
             self.frame = home
             settings = itertools.product(*(map(data, values_of(x)) for x in scope))
@@ -143,8 +141,7 @@ class SettingGrid:
 
     @property
     def indices(self) -> list[Expr]:
-        """Each unknown's place among its values, from 1."""
-        return [x - (x.low - 1) for x in self.scope]
+        return list(map(index_of, self.scope))
 
     def _choice(self, options: list[Expr]) -> Expr:
         for index, size in reversed(list(zip(self.indices, self.shape))):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+import numpy as np
 
 from ppl.distributions.law import Law
 from ppl.ir.expr import Expr, data, symbol
@@ -56,6 +58,17 @@ def blaming(unknowns: Mapping[Expr, Unknown], *exprs: Expr) -> Unsolved:
 def values_of(x: Expr) -> range:
     """Of a discrete unknown."""
     return range(int(x.low), int(x.high) + 1)
+
+
+def index_of(x: Expr) -> Expr:
+    """A discrete unknown's place among its values, from 1."""
+    return x - (x.low - 1)
+
+
+def settings_of(scope: Sequence[Expr], repeats: int) -> dict[Expr, np.ndarray]:
+    """A column for each discrete unknown: all their settings in row-major order, repeated."""
+    grids = np.indices([len(values_of(x)) for x in scope], float)
+    return {x: np.tile(k.ravel() + x.low, repeats) for x, k in zip(scope, grids)}
 
 
 def size_of(scope: Iterable[Expr]) -> int:

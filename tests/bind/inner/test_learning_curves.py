@@ -323,3 +323,15 @@ def test_a_trial_cannot_reach_past_its_own_length(statement, question, fault):
     text = f"data seen\n{WITH_EVIDENCE}    {statement}\nfor t in 1..4: y[t] = {question}"
     with pytest.raises(ppl.ModelError, match=fault):
         answer(text, seen=SEEN[0])
+
+
+def test_the_trials_may_run_along_the_second_axis():
+    text = """model learner(T):
+    p ~ Beta(1, 1)
+    for t in 1..T:
+        for k in 1..2: x[k, t] ~ Bernoulli(p)
+pairs = [seen, seen]
+for t in 1..N: y[t] = expect(p in learner(t) given x[:, 1..t] = pairs[:, 1..t])"""
+    wanted = (1 + 2 * np.cumsum(SEEN[0])) / (2 + 2 * np.arange(1, 25))
+    assert_close(answer(f"data seen[N]\n{text}", seen=SEEN[0]), wanted)
+    assert code_size(text, 100)[1] <= code_size(text, 25)[1] * 1.1
