@@ -9,6 +9,7 @@
     pair_definer.py    `(choice, time) ~ ...`, which defines two
     evaluator.py       an expression's value on every iteration of its loops at once
     comprehensions.py  the loops within an expression
+    own_families.py    `Density` and `Mass`, whose log density is a `def`
     equal_calls.py     calls of inner models and of recursive functions, each solved once
     inner/             `expect`, `posterior` and `evidence`
     ties.py            comparisons that rounding must not decide

@@ -103,6 +103,14 @@ class FieldElement(Law):
         self.site = site
         self.elements = elements
         self.sd = sd
+        self.location_scale = (ZERO, sd)
+
+    def shape_parameters(self) -> tuple[Expr, ...]:
+        """Figures that tell one graph from another."""
+        graph = self.elements.graph
+        own, others = graph.edges
+        neighbours = np.bincount(own, np.sqrt(others + 1), graph.size)
+        return self.elements.column(graph.pivot), self.elements.column(neighbours)
 
     def logpdf(self, x: Expr) -> Expr:
         elements = self.elements

@@ -77,6 +77,12 @@ def test_as_a_prior():
     assert_means(fit, {"m": 3 / 1.5, "k": 2 + 1})
 
 
+def test_a_sum_crosses_a_valley_to_the_rest_of_the_mass():
+    program = "def two(k) = logpdf(Mixture([0.999, 0.001], [Poisson(1), Poisson(5000)]), k)\n"
+    (above,) = values_of(program + "p = logmass(Truncated(Mass(two), lower=50))", ["p"], "folded")
+    assert_close(above, np.log(0.001), 1e-8)
+
+
 def test_a_heavy_tail_of_counts():
     program = f"def zeta(k) = -2 * log(k) - {np.log(special.zeta(2))}\n"
     (below,) = values_of(program + "p = cdf(Mass(zeta, lower=1), 2)", ["p"], "folded")
@@ -94,6 +100,7 @@ REFUSED = {
     "y ~ Mass(counts, r, lower=-inf)": "`lower` of Mass .* finite",
     "y ~ Density(decay, lower=0)": "`decay` takes 2 arguments, but gets the value and 0 more",
     "y ~ Density(decay, rate=r)": "only `lower` and `upper` by name",
+    "def f(x) = log(integral(decay, x, 9, 1))\ny ~ Density(f)": "cannot read the value",
     "y ~ Density(r)": "must be the name of a `def`",
     "def f(x) = logpdf(Density(f), x)\ny ~ Density(f)": "cannot call itself",
     "model m():\n    r ~ Gamma(2, 1)\n    z ~ Mass(counts, r)\n"
@@ -115,6 +122,11 @@ def test_a_prediction_and_a_filter_check_the_total_too():
         fit.predict({"x": [0, 1]})
     with pytest.raises(ppl.Error, match=r"total is 2\.71828"):
         model.infer({"x": [0, 1], "y": [1, 2]}, filter=True, seed=1)
+
+
+def test_a_censored_value_in_a_counterfactual_comes_from_its_tail():
+    model = parsed("data u = 2, y = 2\ny ~ Censored(Density(decay, 1, lower=0), upper=u)")
+    assert_means(model.infer(what_if={"u": 99}, query=["y"], seed=1), {"y": 3})
 
 
 def test_a_def_of_the_same_name_hides_it():

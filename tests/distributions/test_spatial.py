@@ -52,6 +52,11 @@ def test_its_scale_is_learnt_and_a_prediction_holds_the_field(off):
     assert_close(fit.predict({"area": [4, 2]}).mean("y"), fit.mean("field")[[3, 1]], atol=0.1)
 
 
+def test_a_counterfactual_scale_stretches_the_field():
+    model = ppl.parse("data s = 1, x = [1, 2, -3]\nx ~ ICAR([1, 2], [2, 3], s)")
+    assert_close(model.infer(what_if={"s": 2}, query=["x"], seed=1).mean("x"), [2, 4, -6])
+
+
 def test_edges_between_labels_and_a_field_for_each_year():
     program = "enum Area = {north, mid, south, isle}\ndata one[E]: Area, other[E]: Area\n"
     model = ppl.parse(program + "for t in 1..2: field[t, Area] ~ ICAR(one, other, t)")

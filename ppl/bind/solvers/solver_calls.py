@@ -101,6 +101,11 @@ def _solved_in_kernels(
     frame: Frame, span: Span | None, name: str, job: SolverJob, inputs: list[RowElements]
 ) -> tuple[Expr | Array, Expr]:
     if not all(frame.can_store(part.elements) for part in inputs):
+        if not frame.builder.needs_formulas:
+            message = f"the arguments of {name} cannot read the value that a family scores"
+            raise ModelError(
+                message, span, hint="write the density in closed form, or use `factor`"
+            )
         hint = f"call {name} outside the inner model, and pass in its result"
         message = f"within an inner model, the arguments of {name} must be data"
         raise ModelError(message, span, hint=hint)

@@ -190,10 +190,14 @@ def _uncensored(law: Censored, x: Expr) -> Expr:
 
     def from_lower_tail() -> Expr:
         level = base.log_below(law.lower) + log_share
+        if base.inverter is not None:
+            return base.inverse_draw(exp(level))
         return base.least(lambda y: base.log_below(y) >= level, at_lower)
 
     def from_upper_tail() -> Expr:
         level = base.log_above(base.just_before(law.upper)) + log_share
+        if base.inverter is not None:
+            return base.inverse_draw(1 - exp(level))
         return base.least(lambda y: base.log_above(y) <= level, at_upper)
 
     return _lazily(at_lower, from_lower_tail, lambda: _lazily(at_upper, from_upper_tail, lambda: x))
