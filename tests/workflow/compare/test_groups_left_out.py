@@ -130,10 +130,11 @@ probe ~ Normal(0, 1)
     assert_scores(post.loo("y", by="subject"), gaussian_elpd(covariance, y, only_y)[:-1])
 
 
-def test_a_group_with_no_observation_has_no_score():
+@pytest.mark.parametrize("observed", ["y", "(1 * y)"])
+def test_a_group_with_no_observation_has_no_score(observed):
     y = np.where(SUBJECT == 3, np.nan, Y)
     kept = SUBJECT != 3
-    found = loo(INTERCEPTS, DATA | {"y": y})
+    found = loo(INTERCEPTS.replace("y ~", f"{observed} ~"), DATA | {"y": y})
     assert "s3" not in found.groups
     covariance = (4 + SAME + NOISE)[np.ix_(kept, kept)]
     assert_scores(found, gaussian_elpd(covariance, Y[kept], SUBJECT[kept]))
