@@ -19,6 +19,7 @@ import workloads
 
 HERE = Path(__file__).resolve().parent
 UNCONVERGED = 3  # ppl's exit status for an answer that failed its diagnostics
+PEER_LIMITS = dict(diffusion=1200)  # seconds, where a peer needs more than the usual 150
 
 
 class Failed(Exception):
@@ -152,7 +153,7 @@ class Bench:
         spec = dict(name=name, path=str(path), scratch=str(folder), draws=draws, seed=self.seed)
         spec["monitor"] = workloads.MONITOR.get(name, [])
         script = HERE / "peers" / f"with_{peer}.py"
-        run = self.run([python, script, json.dumps(spec)], 150, **variables)
+        run = self.run([python, script, json.dumps(spec)], PEER_LIMITS.get(name, 150), **variables)
         result = json.loads((folder / "result.json").read_text())
         self.versions.add(result["version"])
         return result | dict(
