@@ -1,7 +1,7 @@
 """Results as netCDF files: ArviZ's groups, and what ppl needs to open them again.
 
 The root attribute `ppl_format_version` versions the rest. `ppl_record` is a JSON description of
-the result, which refers by name to arrays in ArviZ's groups and in a group of its own, `ppl`.
+the result, which refers to arrays in ArviZ's groups and in a group of its own, `ppl`.
 Format 2 adds `ppl_fit`, in the same manner: what the model needs to answer further questions.
 """
 
@@ -10,7 +10,9 @@ from __future__ import annotations
 import contextlib
 import io
 import json
+import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -98,22 +100,35 @@ def _write_arrays(group: Any, arrays: Mapping[str, LabelledArray]) -> None:
 
 
 class _ExtraArrays:
-    """The arrays that ArviZ's groups have no place for."""
+    """The arrays that ArviZ's groups have no place for.
+
+    Those of one type lie end to end, since netCDF is slow to write thousands of small ones.
+    """
 
     def __init__(self) -> None:
-        self.arrays: dict[str, LabelledArray] = {}
+        self._parts: dict[str, list[np.ndarray]] = {}
+        self._sizes: Counter[str] = Counter()
 
-    def add(self, values: np.ndarray | None) -> str | None:
-        """Returns the name by which the description refers to the array."""
+    def add(self, values: np.ndarray | None) -> list[Any] | None:
+        """Returns how the description refers to the array: by its type, its start and its shape."""
         if values is None:
             return None
-        name = f"array_{len(self.arrays)}"
-        dimensions = tuple(f"size_{axis}_{size}" for axis, size in enumerate(np.shape(values)))
-        self.arrays[name] = LabelledArray(dimensions, np.asarray(values))
-        return name
+        values = np.asarray(values)
+        kind = values.dtype.name
+        start = self._sizes[kind]
+        self._sizes[kind] += values.size
+        self._parts.setdefault(kind, []).append(values.ravel())
+        return [kind, start, values.shape]
 
-    def reference(self, values: np.ndarray) -> dict[str, str | None]:
+    def reference(self, values: np.ndarray) -> dict[str, Any]:
         return {ARRAY_KEY: self.add(values)}
+
+    @property
+    def arrays(self) -> dict[str, LabelledArray]:
+        return {
+            kind: LabelledArray((f"{kind}_size",), np.concatenate(parts))
+            for kind, parts in self._parts.items()
+        }
 
 
 def _describe_variable(variable: Variable, extras: _ExtraArrays) -> dict[str, Any]:
@@ -204,6 +219,7 @@ class _SavedResult:
 
     def __init__(self, root: Any) -> None:
         self.root = root
+        self._packed: dict[str, np.ndarray] = {}
         self.description = json.loads(root.attrs["ppl_record"])
         self.stored_names = self.description["names"]
         stored = DEFAULT_FIELDS | self.description["fields"]
@@ -233,8 +249,15 @@ class _SavedResult:
         stored = self.root[group][name]
         return np.asarray(stored[...], bool if stored.attrs.get("dtype") == "bool" else None)
 
-    def _extra(self, name: str | None) -> Any:
-        return None if name is None else self._array("ppl", name)
+    def _extra(self, reference: str | list[Any] | None) -> Any:
+        if reference is None:
+            return None
+        if isinstance(reference, str):  # in format 1, each has a name of its own
+            return self._array("ppl", reference)
+        kind, start, shape = reference
+        if kind not in self._packed:
+            self._packed[kind] = self._array("ppl", kind)
+        return self._packed[kind][start : start + math.prod(shape)].reshape(shape)
 
     def _flat(self, group: str, name: str) -> np.ndarray:
         """A variable's array as (chain, draw, elements)."""

@@ -33,8 +33,7 @@ def saved_inputs(binder: Binder, own_data: Collection[str]) -> list[dict[str, An
     sources: dict[str, int] = {}
     return [
         _encoded(array) | {"source": sources.setdefault(array.origin, len(sources) + 1)}
-        for array in _in_use(binder)
-        if array.name not in own_data
+        for array in _in_use(binder, own_data)
     ]
 
 
@@ -43,14 +42,14 @@ def restored_inputs(saved: list[dict[str, Any]], file: str) -> tuple[DataEntry, 
     return tuple(DataEntry(array.name, array) for array in arrays)
 
 
-def _in_use(binder: Binder) -> Iterator[Supplied]:
+def _in_use(binder: Binder, own_data: Collection[str]) -> Iterator[Supplied]:
     symbols = binder.symbols
     for name in dict.fromkeys([*symbols.inputs, *symbols.sizes]):
         try:
             array = binder.dataset.find(name)
         except DataError:  # then the model never read it
             continue
-        if array is None:
+        if array is None or name in own_data:
             continue
         if name not in symbols.inputs:  # a size, which a column of that name does not set
             yield from [] if array.from_table else [array]
