@@ -146,6 +146,9 @@ PREFIXES = "data y[T]\ne[1..T] ~ Normal(0, 1)\nfor t in 1..T: y[t] ~ Normal(sum(
 DECAYS = """def change(t, y, rate) = -rate * y + sin(y[1] * (1..60))
 rate ~ LogNormal(0, 1)
 factor sum(ode(change, ones(60), [0, 1], rate)[2])"""
+SLOW_DECAYS = """def change(t, y, rate) = concat(y[2], -y[1], -rate * y[3..12] / 100)
+rate ~ LogNormal(0, 1)
+factor sum(ode(change, ones(12), [0, 50], rate)[2])"""
 LEVEL_EXPONENT = """def f(x, a) = exp(a + log(x + 1) - log(x + 2)) / (1 + x) ^ 2
 a ~ Normal(0, 1)
 factor integral(f, 0, inf, a)"""
@@ -289,6 +292,7 @@ CASES = {
     "routines.breakpoints.FAINT": Case(0.0, gradient, LEVEL_EXPONENT, {}),
     "routines.fixed_point_iteration.NOISE": Case(0.0, gradient, NOISY, {}),
     "routines.lapack_cholesky.BLOCK": Case(NEVER, gradient, FACTOR, dict(X=(400, 400))),
+    "routines.ode_trends.MIN_EFOLDS": Case(0.0, gradient, SLOW_DECAYS, {}),
     "routines.small_matrices.MAX_UNROLLED": Case(0, gradient, TRANSITIONS, dict(x=(10_000,))),
     "inference.exact.marginals.MIN_COMPILED_ROWS": Case(
         NEVER, fitting, KNOWN_CHAIN, dict(x=(500_000,))

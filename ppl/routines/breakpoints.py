@@ -140,7 +140,7 @@ def mark_peaks(scan: BreakpointScan) -> bool:
                 continue
             # Among the rungs, even a broad peak is narrow beside the whole range.
             is_narrow = (EVEN_CELLS + 1) * (right.x - left.x) < grid[last].x - grid[0].x
-            is_narrow |= climb(exponent, around, STEEP)
+            is_narrow |= climb(exponent, around)
             if not is_narrow or min(left.y, right.y) == -inf:  # it only rose to the edge of a gap
                 continue
             if not mark_peak(exponent, left.x, top, right.x, scan.stops):

@@ -16,7 +16,7 @@ STRICT_ARITHMETIC = True
 
 STEEP = 8.0  # a fall in an exponent: over less than this, the quadrature's own nodes see a peak
 POLE_GAIN = 0.125  # halfway to a peak lies half the climb; to the log of a pole, less than this
-CLEAR_GAIN = 0.125  # of a steep fall; a point so far above the top shows that more lies ahead
+CLEAR_GAIN = 0.125  # of STEEP; a point so far above the top shows that more lies ahead
 MAX_CLIMB = 200  # bisections towards a peak
 LOG_UNDERFLOW = 745.0  # exp of minus this is 0
 
@@ -40,8 +40,8 @@ def place_around(
         place(around[j], grid.points[near].x, height(values[near * stride]))
 
 
-def climb(exponent: FunctionCurve, around: Structs[CurveSample], steep: float) -> bool:
-    """Bring the outer two of three samples in, until they lie less than `steep` below the middle
+def climb(exponent: FunctionCurve, around: Structs[CurveSample]) -> bool:
+    """Bring the outer two of three samples in, until they lie less than STEEP below the middle
     one, which is the highest. Returns whether they moved.
 
     At an end of the range it may be a pole instead. Points close to one would spoil its quadrature,
@@ -53,8 +53,8 @@ def climb(exponent: FunctionCurve, around: Structs[CurveSample], steep: float) -
     before_pole = nan
     for _ in range(MAX_CLIMB):
         least = 2 * margin(top.x)
-        left_steep = top.y - left.y > steep and top.x - left.x > least
-        right_steep = top.y - right.y > steep and right.x - top.x > least
+        left_steep = top.y - left.y > STEEP and top.x - left.x > least
+        right_steep = top.y - right.y > STEEP and right.x - top.x > least
         goes_left = left_steep if left_steep != right_steep else top.x - left.x > right.x - top.x
         shoulder, opposite = (left, right) if goes_left else (right, left)
         x = midway(top.x, shoulder.x)
@@ -66,7 +66,7 @@ def climb(exponent: FunctionCurve, around: Structs[CurveSample], steep: float) -
         elif isnan(before_pole):
             before_pole = shoulder.x
         # Two points are also level if the peak lies midway between them.
-        if y == inf or not (left_steep or right_steep or y > top.y + CLEAR_GAIN * steep):
+        if y == inf or not (left_steep or right_steep or y > top.y + CLEAR_GAIN * STEEP):
             break
         if y > top.y:
             place(opposite, top.x, top.y)

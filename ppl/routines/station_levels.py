@@ -23,7 +23,6 @@ STRICT_ARITHMETIC = True
 
 NUDGE = 1e-11  # relative; more than the error of a root or a fixed point
 TRUSTED = 1e-3  # what a nudge may do to an exponent, or to each unit of a large one
-NEAR_TOP = 0.01  # a fall in an exponent, within which it is a parabola
 
 
 class StationCells(SolverCells):
@@ -116,7 +115,7 @@ def highest_top(exponent: FunctionCurve, grid: PointList, values: Doubles) -> fl
         return nan
     around = structs_on_stack(CurveSample, 3)
     place_around(around, grid, best, values, 1)
-    climb(exponent, around, NEAR_TOP)
+    climb(exponent, around)
 
     left, top, right = around[0], around[1], around[2]
     left_run, right_run = top.x - left.x, right.x - top.x

@@ -78,3 +78,10 @@ for i in 1..4: factor log(Phi(y[i] + 0.5 - m) - Phi(y[i] - 0.5 - m) + 1e-12)""")
     distance = abs(np.array([[0], [1], [0], [12]]) - m)
     weights = (special.ndtr(0.5 - distance) - special.ndtr(-0.5 - distance) + 1e-12).prod(0)
     assert model.infer().mean("m") == pytest.approx(np.average(m, weights=weights))
+
+
+def test_weights_that_differ_only_by_rounding_count_as_equal():
+    _, wanted = plain_and_stable(FORMS["scaled"], "sigmoid")
+    plain, stable = plain_and_stable(lambda b, a: (0.1 + 0.2) * b - 0.3 * a, "sigmoid")
+    np.testing.assert_allclose(stable, wanted, rtol=1e-12)
+    assert not np.allclose(plain, wanted, rtol=0.1, atol=0)

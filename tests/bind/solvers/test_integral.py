@@ -371,6 +371,7 @@ for i in 1..3: result[i] = integral(hazard, 0, until[i], rates, i)
         ("sin(x)", "0, inf", "must converge"),
         ("exp(-x) + exp(-((x - 5.3) / 1e-11) ^ 2) * 1e11", "0, 9", "must be wider than 1e-10"),
         ("exp(logpdf(Normal(5.3, 1e-25), x))", "0, inf", "must be wider than 1e-10"),
+        ("exp(logpdf(Normal(5.3, 3e-10), x))", "0, 9", "must be wider than 1e-10"),
         ("1e18 * exp(-1e18 * (x - 5))", "5, inf", "must be wider than 1e-10"),
         ("1 + exp(logpdf(Cauchy(5.3, 1e-25), x))", "0, 9", "must be wider than 1e-10"),
         ("abs(x - 5.3) < 1e-20", "0, 9", "must be wider than 1e-10"),
@@ -383,6 +384,7 @@ for i in 1..3: result[i] = integral(hazard, 0, until[i], rates, i)
             "keep its digits",
         ),
         ("1 + (x % 1 > 0.3 and x % 1 < 0.3001)", "0, 5000", "smooth enough"),
+        ("1 + 1e3 * (sin(x + 3) < -0.99999999)", "0, 1e4", "smooth enough"),  # late in its wave
         ("tan(x)", "0, 2", "smooth enough"),
         ("x % 1 > 0.3 and x % 1 < 0.3001", "0, 2000", "smooth enough"),
         ("x % 24 > 3 and x % 24 < 3.1", "1e5, 2e5", "smooth enough"),
@@ -465,6 +467,9 @@ def test_hundreds_of_waves():
         ("sqrt(x) / (exp(x) - 1)", "0, inf", gamma(1.5) * special.zeta(1.5)),
         ("exp(logpdf(Gamma(3, 1), x) + x) / (1 + x ^ 6)", "0, inf", pi / 12),  # noise with no mass
         ("x < 74.6 / (1 + (1e6 * log(x / 37.3)) ^ 4) and x > 1", "0, 1000", 74.6e-6),
+        ("sin((x + 1e10) - 1e10)", "0, 1", 1 - np.cos(1)),  # noise that averages out
+        ("abs(x - 5) ^ -0.8", "0, 9", 5 * (5**0.2 + 4**0.2)),  # a pole is no thin window
+        ("1 + exp(-2000 - ((x - 5.3) / 1e-10) ^ 2)", "0, 9", 9),  # a thin peak with no height
         ("floor(x) == 2222", "0, 1e5", 1),
         ("x >= 0.7 and x <= 0.7", "0, 3", 0),
         ("abs(x - 5) < 2 ^ -26", "0, 9", 2**-25),
@@ -482,6 +487,12 @@ def test_the_gradient_by_one_stair_among_many():
 def test_a_heavy_tail_in_which_the_inner_integral_fails():
     inner = f"def g(u, x) = exp(logpdf(Cauchy(0, 0.01), u)) * {BELL('0, 0.001', 'x - u')}"
     outer = "def f(x) = integral(g, -inf, inf, x)\nr = integral(f, -inf, inf)"
+    assert value_of(f"{inner}\n{outer}") == pytest.approx(1)
+
+
+def test_a_skewed_peak_convolved_with_a_much_narrower_one():
+    inner = f"def g(u, x) = exp(logpdf(Gamma(3, 1000), u - 37)) * {BELL('0, 1e-6', 'x - u')}"
+    outer = "def f(x) = integral(g, 37, 100, x)\nr = integral(f, 0, 100)"
     assert value_of(f"{inner}\n{outer}") == pytest.approx(1)
 
 
