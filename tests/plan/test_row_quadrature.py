@@ -8,8 +8,10 @@ from engine_helpers import assert_means
 from scipy import optimize, special, stats
 
 import ppl
+from ppl.inference.answer import Settings
 from ppl.inference.certificate import Uncertified
-from ppl.inference.mcmc.row_certificate import require_solved
+from ppl.inference.mcmc.row_certificate import require_solved, require_solved_at_starts
+from ppl.inference.mcmc.sampler import Sampler
 from ppl.native.library import Chain
 from ppl.passes import row_integrands
 from ppl.plan import row_integrals
@@ -41,6 +43,10 @@ def posterior_of_noise(z):
     likelihood = stats.bernoulli.pmf(RIGHT, 0.05 + 0.9 * special.ndtr(z))
     density = stats.gamma.pdf(GRID[:, 0], 3, scale=0.5) * likelihood.prod(1)
     return density / density.sum(), likelihood
+
+
+def bound_of(text):
+    return ppl.parse(text).problem({"shown": SHOWN, "right": RIGHT}).bind().bound.branch()
 
 
 def fit(text, **options):
@@ -98,7 +104,7 @@ def test_a_smooth_density_is_integrated_if_enough_rows_are_alike():
 
 
 def test_integrals_that_fail_in_many_sweeps_stop_the_rule():
-    bound = ppl.parse(THRESHOLD).problem({"shown": SHOWN, "right": RIGHT}).bind().bound.branch()
+    bound = bound_of(THRESHOLD)
     block = plan_chain(bound, reduces=True).by_row
     chain = Chain(block.written.cells.state(), np.random.SeedSequence(1))
     chain.state[block.failures] = 5
@@ -160,6 +166,15 @@ def test_saving_does_not_wait_for_costly_unknowns_to_be_drawn_back(tmp_path):
     saved = ppl.load_posterior(posterior.save(tmp_path / "fit.nc"))
     assert saved.mean("noise") == posterior.mean("noise")
     assert not saved.stored_log_likelihood
+
+
+def test_integrals_that_fail_at_most_starts_stop_the_rule_before_warm_up():
+    waves = THRESHOLD.replace("sensed[i] > 0", "sin(1e5 * sensed[i]) > 0")
+    plan = plan_chain(bound_of(waves), reduces=True)
+    with pytest.raises(Uncertified):
+        require_solved_at_starts(plan.by_row, Sampler(plan, Settings("auto", 1)))
+    plan = plan_chain(bound_of(THRESHOLD), reduces=True)
+    require_solved_at_starts(plan.by_row, Sampler(plan, Settings("auto", 1)))
 
 
 @pytest.mark.parametrize("query", ["", "query noise", "twice = 2 * noise\nquery noise, twice"])

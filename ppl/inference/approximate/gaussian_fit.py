@@ -19,7 +19,7 @@ from ppl.inference.generated_quantities import default_draws
 from ppl.inference.improper import improper_tails
 from ppl.inference.initialise import Starter
 from ppl.inference.mcmc.relabel import labels_of
-from ppl.inference.mcmc.row_certificate import require_solved
+from ppl.inference.mcmc.row_certificate import require_solved, require_solved_at_starts
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.methods import Method
 from ppl.inference.optimise.mode_search import relabelled
@@ -86,6 +86,8 @@ class SmoothPosterior:
         self.sampler = sampler = Sampler(plan, replace(settings, chains=WORKERS))
         self.rng = sampler.chains[0].rng
         self.workers = Workers(sampler.chains, settings.threads)
+        if plan.by_row is not None:
+            require_solved_at_starts(plan.by_row, sampler)
         starter = Starter(sampler)
         starter.start_all()
         self.labels = labels_of(sampler)

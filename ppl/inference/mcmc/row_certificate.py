@@ -22,12 +22,14 @@ from ppl.native.library import Chain
 from ppl.passes.row_integrands import RowIntegrand
 
 if TYPE_CHECKING:
+    from ppl.inference.mcmc.sampler import Sampler
     from ppl.plan.row_integrals import RowIntegrals
 
 RULE = "quadrature"
 CHECKED_INTEGRALS = 3  # of each integrand
 GRID_SIDES = {1: 1024, 2: 128}  # of the finer grid, by its dimensions
 GRID_ERRORS = 5  # how many times the change from a grid of half the points the finer may be off by
+TRIED_STARTS = 8  # of which most must fail; an extreme one may, and matter to no draw
 MAX_FAILED_SHARE = 0.001  # of the sweeps; as of any solver's failures
 
 
@@ -68,6 +70,18 @@ def require_solved(block: RowIntegrals, chains: list[Chain], sweeps: int) -> Non
     """A state in which an integral fails has been given no density, which is not known to be so."""
     failures = sum(chain.state[block.failures] for chain in chains)
     if failures > MAX_FAILED_SHARE * sweeps * len(chains):
+        raise _failure(block, np.inf)
+
+
+def require_solved_at_starts(block: RowIntegrals, sampler: Sampler) -> None:
+    """A failure is slow, so integrals that fail in most states must be found out before warm-up."""
+    chain = sampler.scratch_chain()
+    failed = 0
+    for point in chain.rng.uniform(-2, 2, (TRIED_STARTS, sampler.size)):
+        chain.state[sampler.coordinates], chain.state[block.failures] = point, 0
+        sampler.density(chain)
+        failed += chain.state[block.failures] > 0
+    if failed > TRIED_STARTS // 2:
         raise _failure(block, np.inf)
 
 

@@ -10,6 +10,7 @@ from ppl.inference.audit import audit
 from ppl.inference.generated_quantities import bytes_per_draw, require_room
 from ppl.inference.mcmc.kept_draws import FIRST_DRAWS, KeptDraws
 from ppl.inference.mcmc.plan_certificate import PlanCertificate
+from ppl.inference.mcmc.row_certificate import require_solved_at_starts
 from ppl.inference.mcmc.run_checks import RunChecks
 from ppl.inference.mcmc.run_control import RunAction, RunDecision, RunState, decide
 from ppl.inference.mcmc.sampler import Sampler
@@ -48,6 +49,8 @@ def run(bound: Bound, settings: Settings) -> Answer:
     sampler = Sampler(plan, settings)
     draw_size = bytes_per_draw(bound) + 8 * len(sampler.state_cells)
     require_room(settings.chains * (settings.draws or 0) * draw_size)
+    if plan.by_row is not None:
+        require_solved_at_starts(plan.by_row, sampler)
     warmup = Warmup(sampler)
     warmup.run()
     certificate = PlanCertificate(sampler)
