@@ -222,3 +222,24 @@ def test_a_gaussian_is_fitted_to_what_is_left(method):
     posterior = fit(THRESHOLD + "query noise", method=method)
     assert posterior.converged
     assert posterior.mean("noise") == pytest.approx(weights @ GRID[:, 0], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("rows", "unknowns", "responses", "integrated"),
+    [(8, 2, 3, 2), (7, 1, 1, 0), (8, 3, 1, 2), (8, 1, 30, 0)],
+    ids=["within the limits", "few rows", "many unknowns", "many terms"],
+)
+def test_the_limits_on_a_row(rows, unknowns, responses, integrated):
+    names = "abc"[:unknowns]
+    priors = "".join(f"    {name}[i] ~ Logistic(0, noise)\n" for name in names)
+    total = " + ".join(f"{name}[i]" for name in names)
+    text = f"""
+data right[N, K]
+noise ~ Gamma(3, 2)
+for i in 1..N:
+{priors}    for k in 1..K: right[i, k] ~ Bernoulli(0.95 if {total} > 0 else 0.05)
+query noise
+"""
+    explanation = ppl.parse(text).explain({"right": np.ones((rows, responses))})
+    steps = [step for step in explanation if "by quadrature" in step.step]
+    assert sum(len(step.variables) for step in steps) == integrated
