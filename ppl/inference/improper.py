@@ -157,7 +157,7 @@ def _levels_off(
     saved = chain.state.copy()
     if sampler.hierarchies:
         sampler.constrain(chain)
-        sampler.non_centre(chain.state)
+        sampler.non_centre(chain.state, sampler.hierarchies)
         sampler.unconstrain(chain)
     here = chain.state[cells]
 

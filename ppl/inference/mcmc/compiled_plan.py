@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -108,10 +109,10 @@ class CompiledPlan:
         """The variables whose degree of centring can be changed."""
         return [transform for transform in self.plan.block if transform.centring is not None]
 
-    def non_centre(self, state: np.ndarray) -> None:
+    def non_centre(self, state: np.ndarray, hierarchies: Sequence[Transform]) -> None:
         """Make them wholly non-centred, so that effects follow their scale. The coordinates stay
         as they are, and so stand for other values."""
-        for transform in self.hierarchies:
+        for transform in hierarchies:
             assert transform.centring is not None
             weights, shifts, *_ = transform.centring
             state[weights] = 1

@@ -38,6 +38,7 @@ class Region:
     # Each of its cells is plausible alone, so hops need it even if together they have no mass.
     cellwise: bool = False
     isolated: bool = False  # local steps do not lead out of it
+    ceiling: float = math.inf  # on its log mass
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -92,7 +93,8 @@ class Region:
     def log_mass(self, draws: int) -> float:
         """Roughly, from log Z = E[log p] + entropy, with the detail that so many draws allow."""
         max_columns = min(MAX_CORRELATED, draws // MIN_DRAWS_PER_CORRELATED)
-        return float(self.log_densities.mean() + self._entropy(len(self.discrete) <= max_columns))
+        estimate = self.log_densities.mean() + self._entropy(len(self.discrete) <= max_columns)
+        return min(float(estimate), self.ceiling)
 
     def log_mass_over(self, other: Region) -> float:
         """The log of the ratio of masses."""
@@ -104,8 +106,9 @@ class Region:
         columns = differing([self, other])
         evaluations = min(len(self.log_densities), len(other.log_densities))
         standard_error = math.sqrt(len(columns) / evaluations)
-        max_log_share = self.log_mass_over(other) + 2 * standard_error
-        max_log_share += ENTROPY_ALLOWANCE * (columns & ~self.discrete).sum()
+        allowance = ENTROPY_ALLOWANCE * (columns & ~self.discrete).sum()
+        at_ceiling = self.ceiling - other.log_mass(len(other.points))
+        max_log_share = min(self.log_mass_over(other) + allowance, at_ceiling) + 2 * standard_error
         distance = other.distances(self.centre, SHIFT_SCALE).max()
         return max_log_share < math.log(least_share_that_matters(distance))
 

@@ -4,7 +4,7 @@
 2. `stuck_switches`, `axis_scan` and `far_starts` choose starts elsewhere.
 3. `probe_chains` run briefly from those. Where one stays away from the draws is a candidate.
 4. `candidate_regions` samples around each candidate, and estimates the mass there. It sets
-   aside `rounding_spikes`.
+   aside `rounding_spikes`, and `funnel_necks` that hold next to nothing.
 
 All of this only proposes. The run begins again with hops between the regions, which are exact.
 Apart from these steps, `plateaus` finds regions by quadrature along single coordinates.

@@ -11,6 +11,7 @@ import numpy as np
 
 from ppl.inference.generated_quantities import replay
 from ppl.inference.mcmc.adaptation import Adaptation
+from ppl.inference.mcmc.missed_mass.funnel_necks import log_mass_ceiling
 from ppl.inference.mcmc.missed_mass.probe_chains import (
     MAX_PROBES,
     PROBE_OVERHEAD,
@@ -111,7 +112,7 @@ class _Exploration:
         return nuts
 
     def _run_stages(self, nuts: Nuts | None) -> Region | None:
-        cellwise = self.candidate.cellwise
+        cellwise, main = self.candidate.cellwise, self.reference.main_region
         for stage in STAGES:
             if nuts:
                 Adaptation(nuts, recentre=False).run(stage.tuning_sweeps, self._put_back)
@@ -120,10 +121,8 @@ class _Exploration:
             if is_inside.mean() < MIN_SHARE_INSIDE:
                 return None
             region = self.sampler.region(points[is_inside])
-            if (
-                not cellwise
-                and region.log_mass_over(self.reference.main_region) < HOPELESS_LOG_MASS
-            ):
+            region = replace(region, ceiling=log_mass_ceiling(self.sampler, region, main))
+            if not cellwise and region.log_mass_over(main) < HOPELESS_LOG_MASS:
                 break
         isolated = bool(is_inside.mean() > MIN_SHARE_IF_ISOLATED)
         return replace(region, isolated=isolated, cellwise=cellwise and isolated)

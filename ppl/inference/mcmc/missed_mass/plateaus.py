@@ -107,7 +107,7 @@ class _PlateauSearch:
         self.sampler = sampler
         self.points = points
         self.chain = sampler.scratch_chain()
-        sampler.non_centre(self.chain.state)
+        sampler.non_centre(self.chain.state, sampler.hierarchies)
         for transform in sampler.hierarchies:  # each effect is one scale from its location
             cells = transform.coordinates
             self.chain.state[cells] = np.resize([1.0, -1.0], len(cells))
