@@ -1,4 +1,4 @@
-"""A bound on the mass in the neck of a funnel, where a centred chain sticks however little is there.
+"""A bound on the mass in the neck of a funnel, where a centred chain sticks even if it has none.
 
 A region's mass is log Z = E[log p] + entropy. In a neck the effects all follow their mean, so an
 entropy that takes them as independent is far too high. Two bounds hold in any coordinates:
