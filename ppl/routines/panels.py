@@ -213,7 +213,11 @@ def add_remainder(sampler: PanelSampler, panel: Panel, values: Doubles, integral
     if MIN_EXPONENT < power < inf and further_in > MIN_EXPONENT:
         integral.value += at_end / power
         integral.size += abs(at_end / power)
-        integral.error += abs(at_end / power - at_end / further_in)
+        # A power that drifts, as under a factor log x, puts the remainder out by a share p' / p^2.
+        nearer = sampler.xs[inward(panel.open_end, POWER_STRIDE)] - panel.anchor
+        further = sampler.xs[inward(panel.open_end, 2 * POWER_STRIDE)] - panel.anchor
+        drift = 2 * abs(power - further_in) / abs(log(further / nearer))
+        integral.error += abs(at_end / power) * max(abs(1 - power / further_in), drift / power**2)
     else:
         integral.error += abs(at_end) / MIN_EXPONENT
         panel.runs_away |= power <= MIN_EXPONENT and further_in <= MIN_EXPONENT

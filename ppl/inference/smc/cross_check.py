@@ -32,6 +32,8 @@ MIN_SCREENING_DRAWS = 40  # fewer give no useful mean
 LEVELS = np.linspace(0.025, 0.975, 20)  # the quantiles at which two distributions are compared
 HARMLESS_GAP = 0.02  # between two probabilities, beyond Monte Carlo error
 GAP_ERRORS = 3  # standard errors allowed to a single comparison of probabilities
+MIN_LOST_SHARE = 0.005  # of the mass, to matter where no particle is
+FALSE_ALARMS = 1e-4  # the share of sound runs whose particles miss so much by chance
 HARMLESS_EXCESS = 0.1  # of the reference's log evidence over the particles', beyond its error
 EXCESS_ERRORS = 5  # many, since the error of the particles is itself uncertain
 
@@ -145,7 +147,9 @@ def _differing_marginal(
     comparisons = (len(unlabelled) + by_label.size) * len(LEVELS)
     allowed_errors = GAP_ERRORS + math.sqrt(math.log(comparisons))
     for column, cell in enumerate(cells):
-        gap = _significant_gap(ours[..., column], theirs[..., column], our_ess, allowed_errors)
+        pair = ours[..., column], theirs[..., column]
+        gap = _significant_gap(*pair, our_ess, allowed_errors)
+        gap = gap or _unvisited_tail(*pair, our_ess, comparisons)
         if gap:
             event = f"P({bound.cell_name(cell)} <= {gap.value:.4g})"
             return f"{event} is {gap.ours:.2f} among the particles, but {gap.theirs:.2f} by `auto`"
@@ -178,8 +182,30 @@ def _significant_gap(
     k = np.argmax(excess - allowed_errors * np.sqrt(variances / our_ess))
     if excess[k] <= allowed_errors * math.sqrt(variances[k] / our_ess):
         return None  # even without the chains' error, which is costly to find
-    below = (theirs <= values[k]).astype(float)[..., None]
-    their_ess = np.nanmin([diagnose(below).ess_mean[0], below.size])
+    their_ess = _ess_of(theirs <= values[k])
     if excess[k] <= allowed_errors * math.sqrt(variances[k] * (1 / our_ess + 1 / their_ess)):
         return None
     return _CdfGap(values[k], p[k], q[k])
+
+
+def _ess_of(event: np.ndarray) -> float:
+    return np.nanmin([diagnose(event.astype(float)[..., None]).ess_mean[0], event.size])
+
+
+def _unvisited_tail(
+    ours: np.ndarray, theirs: np.ndarray, our_ess: float, comparisons: int
+) -> _CdfGap | None:
+    """Beyond all the particles, if the chains spend much of their time there.
+
+    By chance, n draws all miss a share q with probability exp(-n q). So a share that is too small
+    for the test of two proportions can still be seen to be lost.
+    """
+    least_share = max(MIN_LOST_SHARE, math.log(comparisons / FALSE_ALARMS) / our_ess)
+    for value, p in ((np.nextafter(ours.min(), -np.inf), 0.0), (ours.max(), 1.0)):
+        q = float(np.mean(theirs <= value))
+        share = abs(q - p)
+        if share > least_share:
+            error = math.sqrt(share * (1 - share) / _ess_of(theirs <= value))
+            if share - GAP_ERRORS * error > least_share:
+                return _CdfGap(value, p, q)
+    return None

@@ -655,3 +655,14 @@ def test_a_line_that_just_touches_a_closed_boundary():
         (probability,), _ = program(a + 0.3 - depth, a, b)
         chord = 2 * np.sqrt(0.6 * depth) * stats.norm.pdf(b)
         assert probability == pytest.approx(special.ndtr(-2.5) + chord, abs=1e-7)
+
+
+def test_a_heavy_tail_whose_power_drifts_is_right_or_fails():
+    def build(density, x, _, s):
+        return density(-(1 + s) * m.log(x), (x, 1, inf)).averages([m.log(x)])[1]
+
+    program = Program(build)
+    for shape in (0.05, 0.1, 0.15, 0.2):
+        (mean,), _ = program(shape)
+        assert np.isnan(mean) or mean == pytest.approx(1 / shape, rel=2e-5)
+    assert program(0.3)[0] == pytest.approx(1 / 0.3, rel=1e-6)

@@ -78,6 +78,11 @@ def test_an_indicator_is_weighed_rightly_or_the_answer_fails(method):
     assert not result.converged or result.mean("m") == pytest.approx(wanted, abs=0.02)
 
 
+def test_particles_that_all_miss_a_small_mode_are_refuted():
+    result = ppl.parse(EITHER).infer(trend(0.0105), method="smc", seed=1)
+    assert not result.converged and "lost a mode" in result.warnings[0]
+
+
 def test_one_chain_in_a_heavier_region_refutes_the_particles():
     fit = ppl.parse(EITHER).infer(trend(0.06), seed=1).engine
     lost = sequential.run(fit.bound, fit.settings, fit.answer).draws
