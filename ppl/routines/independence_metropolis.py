@@ -33,7 +33,6 @@ from ppl.routines.vectors import copy, dot, log_density, pick
 
 DEGREES_OF_FREEDOM = 4  # of the t; `propose` draws its chi-squared as two exponentials
 KEPT_WEIGHTS = 1024  # of each chain's latest proposals, to judge the tail of w by
-LOG_ZERO = -1e300  # finite, since log_add(-inf, -inf) is NaN
 
 
 class ProposalMixture(Struct):
@@ -60,7 +59,7 @@ class JumpClosure(Closure):
 
 def log_proposal(mixture: ProposalMixture, position: Doubles, offset: Doubles) -> float:
     size = mixture.size
-    total = LOG_ZERO
+    total = -inf
     for mode in range(mixture.modes):
         centre = at(mixture.centres, mode * size)
         inverse = at(mixture.inverse_factors, mode * size * size)

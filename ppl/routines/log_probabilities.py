@@ -1,14 +1,16 @@
-"""Arithmetic on log probabilities, which the Markov chain steps share."""
+"""Arithmetic on log probabilities."""
 
 from __future__ import annotations
 
-from math import exp, log1p
+from math import exp, inf, log1p
 
 from ppl.routines.abi import random_standard_exponential
 
 
 def log_add(a: float, b: float) -> float:
     """log(exp(a) + exp(b))"""
+    if a == -inf or b == -inf:  # their difference may be NaN
+        return b if a == -inf else a
     return max(a, b) + log1p(exp(-abs(a - b)))
 
 

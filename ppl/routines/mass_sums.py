@@ -6,7 +6,7 @@ values, the mass that is sought, and the share of the sum that may be left out o
 
 from __future__ import annotations
 
-from math import exp, inf, isnan, log, log1p
+from math import exp, inf, isnan, log
 
 from ppl.routines.abi import Doubles, at, inline, routine
 from ppl.routines.functions import (
@@ -18,6 +18,7 @@ from ppl.routines.functions import (
     pass_parameters,
     pull_back,
 )
+from ppl.routines.log_probabilities import log_add
 
 STRICT_ARITHMETIC = True
 
@@ -43,13 +44,6 @@ def log_masses(cells: SolverCells, state: Doubles, adjoint: Doubles, done: int) 
         if operands[FIRST] + done + j > operands[LAST]:
             state[f.outputs + j] = -inf
     return at(state, f.outputs)
-
-
-@inline
-def log_add(a: float, b: float) -> float:
-    if a == -inf or b == -inf:
-        return b if a == -inf else a
-    return max(a, b) + log1p(exp(-abs(a - b)))
 
 
 @inline

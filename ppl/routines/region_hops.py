@@ -60,8 +60,7 @@ def log_proposal(hops: HopClosure, state: Doubles) -> float:
                 in_region += log(hops.tables[proposal.table_start + int(offset)])
             else:
                 in_region = -inf
-        if in_region > -inf:
-            total = log_add(total, in_region)
+        total = log_add(total, in_region)
     return total
 
 

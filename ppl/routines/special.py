@@ -23,6 +23,7 @@ from math import (
 )
 
 from ppl.routines.abi import routine
+from ppl.routines.log_probabilities import log_add
 
 STRICT_ARITHMETIC = True
 
@@ -204,7 +205,7 @@ def log_von_mises_arc(start: float, stop: float, kappa: float) -> float:
         if left < right:
             near = left - k * pi if k % 2 == 0 else (k + 1) * pi - right
             part = log_falling_arc(near, right - left, kappa)
-            total = max(total, part) + log1p(exp(-abs(total - part)))
+            total = log_add(total, part)
     return min(total - log_bessel(0.0, kappa) - log(2 * pi), 0.0)
 
 

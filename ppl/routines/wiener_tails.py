@@ -10,6 +10,7 @@ from __future__ import annotations
 from math import exp, expm1, inf, log, log1p, nan, pi, sin, sqrt
 
 from ppl.routines.abi import routine
+from ppl.routines.log_probabilities import log_add
 from ppl.routines.special import log_ndtr
 
 STRICT_ARITHMETIC = True
@@ -23,11 +24,6 @@ MAX_TIME = 1e100  # past this only the slowest decay counts, and a square might 
 MAX_STEP = 0.7
 STEPS_TO_POLE = 6.0
 REACH = 8.5
-
-
-def log_added(a: float, b: float) -> float:
-    larger = max(a, b)
-    return larger if larger == -inf else larger + log1p(exp(-abs(a - b)))
 
 
 def log_image(shift: float, low: float, high: float, t: float, v: float, sd: float) -> float:
@@ -50,7 +46,7 @@ def log_image(shift: float, low: float, high: float, t: float, v: float, sd: flo
 def log_arrived(distance: float, t: float, w: float, v: float, sd: float) -> float:
     """The integral up to t of one image's term in the density of leaving at 0."""
     direct = log_image(distance - w, -inf, -distance, t, v, sd)
-    return log_added(direct, log_image(-distance - w, distance, inf, t, v, sd))
+    return log_add(direct, log_image(-distance - w, distance, inf, t, v, sd))
 
 
 def log_early_exit(t: float, w: float, v: float, sd: float) -> float:
@@ -121,9 +117,9 @@ def log_wiener_tail(t: float, w: float, v: float, sd: float, upper: float) -> fl
     if t > MAX_TIME:
         above = -pi * pi * t / 2
     elif t >= LATE:
-        above = log_added(log_late_exit(t, w, 1 - w, v, sd), log_late_exit(t, 1 - w, w, -v, sd))
+        above = log_add(log_late_exit(t, w, 1 - w, v, sd), log_late_exit(t, 1 - w, w, -v, sd))
     else:
-        below = log_added(log_early_exit(t, w, v, sd), log_early_exit(t, 1 - w, -v, sd))
+        below = log_add(log_early_exit(t, w, v, sd), log_early_exit(t, 1 - w, -v, sd))
         if below < -log(2.0):
             return log1p(-exp(below)) if upper else below
         above = log_early_survival(t, w, v, sd)
