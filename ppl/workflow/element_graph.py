@@ -164,8 +164,8 @@ def element_graph(problem: Problem) -> ElementGraph:
         elements.evidence.update(nodes.tolist())
         graph.add_nodes_from(nodes.tolist())
         edges.add(table, nodes[:, None])
-    _drop_unnamed(elements, edges)
-    for vector in _vectors(bound):
+    siblings = _drop_unnamed(elements, edges)
+    for vector in (*siblings, *_vectors(bound)):
         _chain_rule(vector, edges)
     graph.remove_edges_from(list(nx.selfloop_edges(graph)))
     elements.evidence |= _observed(problem, elements)
@@ -182,21 +182,37 @@ def _chain_rule(vector: list[int], edges: _Edges) -> None:
         graph.add_edges_from((parent, cell) for parent in (*parents, *vector[:position]))
 
 
-def _drop_unnamed(elements: ElementGraph, edges: _Edges) -> None:
-    """Join the parents of each intermediate result to its children."""
+def _drop_unnamed(elements: ElementGraph, edges: _Edges) -> list[list[int]]:
+    """Join the parents of each intermediate result or hidden unknown to its children.
+
+    Returns each set of elements that hidden unknowns tie together, as they do those of an `ICAR`.
+    """
     bound = elements.binder.bound
     graph = elements.graph
     stores = (stored for stored in bound.variables.values() if stored.has_cells)
     named = bound.builder.cells.mask(s.first + np.arange(len(s.known)) for s in stores)
-    for cell in [node for node in graph if node > 0 and not named[node]]:
-        parents = list(graph.predecessors(cell))
-        children = list(graph.successors(cell))
-        edges.reserve(len(parents) * len(children))
-        graph.add_edges_from((a, b) for a in parents for b in children)
-        graph.remove_node(cell)
-        if cell not in elements.computed:  # its randomness passes on, as to a censored value
-            elements.computed -= set(children)
-        elements.computed.discard(cell)
+    unnamed = {node for node in graph if node > 0 and not named[node]}
+    hidden = unnamed - elements.computed
+    for cell in sorted(unnamed - hidden):
+        _bypass([cell], edges)
+    siblings = []
+    for cells in list(nx.connected_components(nx.Graph(list(graph.out_edges(hidden))))):
+        _bypass(cells & hidden, edges)
+        elements.computed -= cells  # the randomness passes on, as to a censored value
+        siblings.append(sorted(cells - hidden))
+    graph.remove_nodes_from(hidden)
+    elements.computed -= unnamed
+    return [cells for cells in siblings if len(cells) > 1]
+
+
+def _bypass(cells: Collection[int], edges: _Edges) -> None:
+    """Remove these nodes, and join all their parents to all their children."""
+    graph = edges.graph
+    parents = {parent for cell in cells for parent in graph.predecessors(cell)}.difference(cells)
+    children = {child for cell in cells for child in graph.successors(cell)}.difference(cells)
+    edges.reserve(len(parents) * len(children))
+    graph.add_edges_from((a, b) for a in parents for b in children)
+    graph.remove_nodes_from(cells)
 
 
 def _observed(problem: Problem, elements: ElementGraph) -> set[int]:

@@ -98,6 +98,15 @@ def test_data_decide_which_elements_are_read():
     assert model.d_separated("y[1]", "y[3]")
 
 
+def test_a_hidden_unknown_ties_the_elements_that_share_it():
+    field = ppl.parse("s ~ HalfNormal(1)\nx ~ ICAR([1, 2, 3, 5], [2, 3, 4, 6], s)")
+    assert not field.d_separated("x[1]", "x[4]", ["s", "x[2]"])
+    assert field.d_separated("x[1]", "x[5]", "s")
+    assert not field.d_separated("x[1]", "x[5]")
+    late = ppl.parse("(c, t) ~ Censored(Wiener(1, 1, 0.2, 0), upper=1)")
+    assert not late.d_separated("c", "t")
+
+
 def test_bad_questions():
     model = ppl.parse(SPRINKLER)
     with pytest.raises(UsageError, match="rain"):
