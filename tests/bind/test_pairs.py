@@ -243,3 +243,15 @@ def test_what_if_cannot_change_a_pair():
     model = ppl.parse("data v = 1, c = 1, t = 0.5\n(c, t) ~ Wiener(1, v, 0.5, 0)")
     with pytest.raises(ppl.Error, match="cannot change the distribution of a pair"):
         model.infer(what_if={"v": 2}, seed=1)
+
+
+def test_a_diffusion_and_a_race_compare_though_they_code_their_choices_apart():
+    data = {"up": [1, 0, 1, 0], "t": [0.5, 0.9, 0.7, 1.1], "c": [1, 2, 1, 2]}
+    diffusion = ppl.parse("data up[N], t[N]\nv ~ Bernoulli(0.5)\n(up, t) ~ Wiener(1, v, 0.5, 0)")
+    models = {"race": ppl.parse(f"{PRIOR}(c, t) ~ {RACE}"), "diffusion": diffusion}
+    figures = ppl.compare(models, data, seed=1).figures
+    wanted = np.prod([race(c, t) for c, t in zip(data["c"], data["t"])], 0).mean()
+    assert_close(figures["race"]["log_evidence"], np.log(wanted))
+    assert figures["race"]["probability"] > 0.5 and figures["diffusion"]["elpd_difference"] < 0
+    with pytest.raises(ppl.DataError, match="observed data differ"):
+        ppl.compare(models, data | {"c": [1, 2, 2, 2]}, seed=1)

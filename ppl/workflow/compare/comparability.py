@@ -17,7 +17,7 @@ import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.errors import DataError, UsageError
-from ppl.graph.symbol_table import references
+from ppl.graph.symbol_table import base_name, references
 from ppl.ir.statements import Role, Table, grouped
 from ppl.results.posterior import Posterior
 from ppl.syntax import tree
@@ -91,7 +91,7 @@ def require_same_data(first: tuple[str, Posterior], second: tuple[str, Posterior
     posteriors = [posterior for _, posterior in (first, second)]
     data = _data_names(posteriors)
     one, other = (_observed_values(posterior, data) for posterior in posteriors)
-    if one == other:
+    if one == other or _recoded(one, posteriors[0]) == _recoded(other, posteriors[1]):
         return
     if one.keys() == other.keys():
         notes = [
@@ -109,6 +109,29 @@ def require_same_data(first: tuple[str, Posterior], second: tuple[str, Posterior
         notes=notes,
         hint="both must give a distribution to the same values, on the same scale",
     )
+
+
+def choice_keys(posterior: Posterior) -> dict[str, str]:
+    """What to match the choice of each pair by: its time, since its name and codes may differ."""
+    times: dict[str, set[str]] = {}
+    for binder in _binders([posterior]):
+        for entry in binder.symbols.entries:
+            if entry.pair is not None and entry.is_choice and entry.name is not None:
+                times.setdefault(entry.name, set()).add(base_name(entry.pair.time) or "")
+    keys = {name: f"the choice at {', '.join(sorted(at))}" for name, at in times.items()}
+    uses = Counter(keys.values())
+    return {name: key for name, key in keys.items() if uses[key] == 1}
+
+
+def _recoded(observed: dict[str, list[Any]], posterior: Posterior) -> dict[str, list[Any]]:
+    """With choices numbered as they first appear. `Wiener` and `Race` code the same ones apart,
+    and a probability does not turn on its codes."""
+    recoded = dict(observed)
+    for name, key in choice_keys(posterior).items():
+        codes: dict[Any, int] = {}
+        choices = recoded.pop(name, [])
+        recoded[key] = [(element, codes.setdefault(x, len(codes))) for element, x in choices]
+    return recoded
 
 
 def _observed_values(posterior: Posterior, data: Collection[str]) -> dict[str, list[Any]]:

@@ -15,6 +15,7 @@ from ppl.quick_dataclass import dataclass
 from ppl.results.digits import probability
 from ppl.results.posterior import Posterior
 from ppl.workflow.compare.comparability import (
+    choice_keys,
     condition_mismatches,
     data_keys,
     measure_mismatches,
@@ -141,7 +142,7 @@ class Comparison(Tabular):
                 self.converged = False
                 self.warnings.append(f"{name}: {loo.warning}")
             self.warnings += [f"{name}: {caution}" for caution in loo.cautions]
-            keys = data_keys(loo.places)
+            keys = data_keys(loo.places) | choice_keys(posterior)
             estimates[name] = dataclasses.replace(
                 loo,
                 places={keys[key]: place for key, place in loo.places.items()},
