@@ -50,6 +50,8 @@ class Indirect:
     target: np.ndarray
     hidden: list[np.ndarray]  # the cells of each, row for row
     has_cases: bool
+    has_no_mode: bool  # do unknowns choose between a mass and a density, which do not compare?
+    idle: list[Table]  # the `target` cells that add an idle coordinate, with its log peak
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +131,12 @@ class Bound:
     @property
     def evidence(self) -> list[Table]:
         return [*(o.table for o in self.observations), *self.constraints]
+
+    @property
+    def without_a_mode(self) -> np.ndarray:
+        """A mask of the hidden unknowns of elements that may have a mass or a density."""
+        hidden = (cells for each in self.indirect if each.has_no_mode for cells in each.hidden)
+        return self.builder.cells.mask(hidden)
 
     def use(self, rows: Rows, target: np.ndarray | None = None) -> None:
         """Note rows of the statement that is being built."""

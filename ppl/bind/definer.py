@@ -12,7 +12,7 @@ from ppl.bind.evidence_tables import condition_table, observation, require_no_ch
 from ppl.bind.scope import numeric, on_rows_of
 from ppl.bind.stored import Stored, hull
 from ppl.bind.targets import Placed
-from ppl.distributions.combinators import has_cases
+from ppl.distributions.combinators import has_cases, has_unknown_case
 from ppl.distributions.law import Distribution, Law, support_bounds
 from ppl.distributions.mixtures import Compound
 from ppl.distributions.ordered import Following
@@ -24,7 +24,7 @@ from ppl.ir.expr import Expr, cell, data
 from ppl.ir.frames import Frame
 from ppl.ir.geometry import Geometry
 from ppl.ir.maths import constraint
-from ppl.ir.statements import Origin, Random, Role, Table
+from ppl.ir.statements import Origin, Random, Role, Table, where
 from ppl.syntax import tree
 
 
@@ -148,14 +148,21 @@ class Definer(ElementLayout):
         """Compute these elements from hidden unknowns, and return those."""
         frame = placed.frame
         sources: list[Random] = []
+        idle: list[Table] = []
 
         def hidden(source: Law) -> Expr:
-            sources.append(self._add_prior(frame, self.builder.cells.allocate(frame.count), source))
-            return sources[-1].value
+            random = self._add_prior(frame, self.builder.cells.allocate(frame.count), source)
+            sources.append(random)
+            is_idle, log_peak = source.idle()
+            peaks = Table(frame.count, log_peak, random.origin, random.target)
+            idle.extend(where(peaks, is_idle.column(frame.count) != 0))
+            return random.value
 
         self._compute(placed, law.from_hidden(hidden))
         target = shifted(placed.offsets, self.stored.first)
-        self.bound.indirect.append(Indirect(target, [x.target for x in sources], has_cases(law)))
+        cells = [source.target for source in sources]
+        has_no_mode = has_unknown_case(law) and not all(source.discrete for source in sources)
+        self.bound.indirect.append(Indirect(target, cells, has_cases(law), has_no_mode, idle))
         return [source.value for source in sources]
 
     def _require_labels(self, part: Part, law: Law, enum: str) -> None:

@@ -243,3 +243,12 @@ class Censored(Bounded):
 def has_cases(law: Law) -> bool:
     """Whether a mixed law chooses among others, so that no one hidden unknown stands for it."""
     return law.base.mixed if isinstance(law, Bounded) else isinstance(law, Compound)
+
+
+def has_unknown_case(law: Law) -> bool:
+    """Whether unknowns choose among the cases of a mixed law, or of one within it."""
+    if isinstance(law, Bounded):
+        return has_unknown_case(law.base)
+    if not isinstance(law, Compound) or not law.mixed:
+        return False
+    return law.part_is_unknown or any(map(has_unknown_case, law.parts))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -135,6 +135,13 @@ class Site:
         return ModelError(message, self.spans.get(parameter, self.span), hint=hint)
 
 
+class Idle(NamedTuple):
+    """Hidden coordinates that bear on nothing, and have a prior only for the sampler."""
+
+    rows: Expr  # whether each row adds one; data fix that
+    log_peak: Expr  # of that prior, on those rows
+
+
 class Law:
     """The distribution of one scalar on each row.
 
@@ -204,6 +211,10 @@ class Law:
         """No sampler moves between masses and a density, or among scattered values. So an unknown
         with a `mixed` law is computed from others: `hidden(law)` makes one, and gives its value."""
         raise NotImplementedError
+
+    def idle(self) -> Idle:
+        """Of the law of a hidden unknown."""
+        return Idle(ZERO, ZERO)
 
     def moments(self) -> tuple[Expr, ...]:
         """The mean and variance, where they are finite and simple."""

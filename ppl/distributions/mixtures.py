@@ -12,6 +12,7 @@ from ppl.distributions.law import (
     Distribution,
     DistributionList,
     Hidden,
+    Idle,
     Law,
     Site,
     common_home,
@@ -119,9 +120,7 @@ class Either(Compound):
 
     def from_hidden(self, hidden: Hidden) -> Expr:
         def where(is_taken: Expr, law: Law) -> Expr:
-            """Elsewhere its parameters may be invalid, so a law with none stands in."""
-            stand_in = Point(self.site, ZERO) if law.discrete else Normal(self.site, ZERO, ONE)
-            return hidden(Either(self.site, is_taken, law, stand_in))
+            return hidden(WhereTaken(self.site, is_taken, law))
 
         sides = zip((self.condition, ~self.condition), self.parts)
         values = (value_through(functools.partial(where, test), part) for test, part in sides)
@@ -133,6 +132,20 @@ class Either(Compound):
     def moments(self) -> tuple[Expr, ...]:
         pairs = zip(*(part.moments() for part in self.parts))
         return tuple(select(self.condition, first, second) for first, second in pairs)
+
+
+class WhereTaken(Either):
+    """One side of a choice. Elsewhere its parameters may be invalid, so another law stands in."""
+
+    def __init__(self, site: Site, is_taken: Expr, law: Law) -> None:
+        stand_in = Point(site, ZERO) if law.discrete else Normal(site, ZERO, ONE)
+        super().__init__(site, is_taken, law, stand_in)
+
+    def idle(self) -> Idle:
+        if self.part_is_unknown:
+            return super().idle()
+        law, stand_in = self.parts
+        return Idle(~self.condition | law.idle().rows, stand_in.logpdf(ZERO))
 
 
 class Blend(Compound):

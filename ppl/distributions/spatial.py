@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions.law import Distribution, Hidden, Law, Site, common_home
+from ppl.distributions.law import Distribution, Hidden, Idle, Law, Site, common_home
 from ppl.distributions.multivariate import one_number
 from ppl.distributions.probability_vectors import vector
 from ppl.distributions.registry import array_family
@@ -121,6 +121,10 @@ class FieldElement(Law):
             self.site.frame.require(is_centred, self.site.span, message)
         return elements.log_density(x, self.sd) + constraint(is_centred)
 
+    def masses(self, x: Expr, count: int) -> np.ndarray:
+        """The rest of a part fixes its root, so the density has a dimension fewer."""
+        return 1.0 * np.tile(self.elements.graph.is_root, self.elements.vectors)
+
     def from_hidden(self, hidden: Hidden) -> Expr:
         u = hidden(Uncentred(self.site, self.elements, self.sd))
         return u - self.elements.mean(u)
@@ -138,9 +142,13 @@ class Uncentred(Law):
     def logpdf(self, x: Expr) -> Expr:
         elements, sd = self.elements, self.sd
         precision = elements.column(elements.graph.part_size) / (sd * sd)
-        level = gauss(elements.mean(x), precision) - (log(sd) + LOG_2PI / 2)
-        is_root = elements.column(elements.graph.is_root)
+        is_root, log_peak = self.idle()
+        level = gauss(elements.mean(x), precision) + log_peak
         return elements.log_density(x, sd) + select(is_root, level, ZERO)
+
+    def idle(self) -> Idle:
+        is_root = self.elements.column(self.elements.graph.is_root)
+        return Idle(is_root, -(log(self.sd) + LOG_2PI / 2))
 
     def draw(self) -> Expr:
         """v = L'^-1 D^-1/2 z is a field whose roots are 0. Their own z gives the means."""

@@ -100,11 +100,12 @@ def _safe_to_add(
     bound: Bound, flow: Flow, randoms: Sequence[Random], wanted: np.ndarray
 ) -> np.ndarray:
     """The random cells that rely on no further guard, which would cut the posterior. Nor on a time
-    beyond a deadline, whose maximum would put a density in place of the mass that lies there."""
+    beyond a deadline, whose maximum would put a density in place of the mass that lies there;
+    nor on a choice between a mass and a density, which has no maximum."""
     cells = bound.builder.cells
     guarded = {guard.statement for guard in bound.builder.guards}
     risky = cells.mask(
         use.target for use in bound.uses if use.target is not None and use.statement in guarded
     )
-    risky |= cells.mask(random.target for random in bound.cut_off)
+    risky |= cells.mask(random.target for random in bound.cut_off) | bound.without_a_mode
     return cells.mask(random.target for random in randoms) & ~flow.downstream(risky & ~wanted)

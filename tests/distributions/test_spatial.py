@@ -81,3 +81,11 @@ def test_edges_between_labels_and_a_field_for_each_year():
 def test_refusals(program, fault):
     with pytest.raises(ppl.Error, match=fault):
         ppl.parse(program).infer(seed=1)
+
+
+def test_an_observed_field_is_not_compared_with_a_density_on_the_whole_space():
+    laws = {"field": "ICAR([1, 2], [2, 3], 1)", "free": "Normal(0, 1)"}
+    models = {name: ppl.parse(f"data y[3] = [1, 2, -3]\ny ~ {law}") for name, law in laws.items()}
+    comparison = ppl.compare(models, criterion="evidence", seed=1)
+    assert np.isfinite(comparison.figures["field"]["log_evidence"])
+    assert np.isnan(comparison.figures["field"]["probability"])

@@ -23,6 +23,7 @@ from ppl.inference.mcmc.plan_certificate import PlanCertificate
 from ppl.inference.mcmc.relabel import labels_of
 from ppl.inference.mcmc.sampler import Sampler
 from ppl.inference.methods import Method
+from ppl.inference.optimise.idle_coordinates import without_idle_peaks
 from ppl.inference.optimise.modes import Optimum
 from ppl.inference.optimise.optimum_checks import review, unbounded
 from ppl.inference.optimise.point_estimates import (
@@ -54,7 +55,8 @@ GRADIENTS_PER_START = 3000  # typically; for choosing the number of starts
 
 
 def _plan(bound: Bound, settings: Settings) -> Plan:
-    plan = smooth_plan(bound, Method.EM, settings.off | RULES_THAT_MOVE_A_MODE | {IN_BLOCKS})
+    off = settings.off | RULES_THAT_MOVE_A_MODE | {IN_BLOCKS}
+    plan = smooth_plan(without_idle_peaks(bound, "prune" not in off), Method.EM, off)
     if not (plan.marginalised or bound.builder.mixtures):
         message = "em cannot serve this model: it has no discrete latent variable to average over"
         raise UsageError(message, hint="map finds its mode")
@@ -93,6 +95,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
     priors = [random.density for random in plan.reduced.randoms]
     priors_read_labels = (plan.full.ancestors(priors) & plan.full.mask(plan.eliminated)).any()
     if not priors_read_labels:
+        priors += [table for table in plan.bound.constraints if table not in bound.constraints]
         log_prior = Kernel(plan.full.program(priors))(chain)
         details["log_likelihood"] = best.value - radial_terms - log_prior
     cells = sampler.state_cells

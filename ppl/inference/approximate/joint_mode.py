@@ -21,6 +21,7 @@ from ppl.inference.mcmc.plan_certificate import PlanCertificate
 from ppl.inference.mcmc.relabel import labels_of
 from ppl.inference.mcmc.sampler import NO_CELLS, Sampler
 from ppl.inference.optimise.fit_figures import fit_figures
+from ppl.inference.optimise.idle_coordinates import without_idle_peaks
 from ppl.inference.optimise.modes import SAME_HEIGHT, Optimum
 from ppl.inference.optimise.optimum_checks import review, unbounded
 from ppl.inference.optimise.point_estimates import (
@@ -61,13 +62,16 @@ KINK_GAIN = 1e-6  # on a smooth peak, L-BFGS leaves less than this for polishing
 
 def _plan(bound: Bound, settings: Settings) -> Plan:
     off = settings.off | RULES_THAT_MOVE_A_MODE | {"prune", "seldom"}
-    plan = without_jacobians(plan_chain(bound, "auto", off))
+    plan = without_jacobians(plan_chain(without_idle_peaks(bound, pruned=False), "auto", off))
     maximised = plan.full.mask(plan.full.randoms)
     for random in bound.cut_off:
         if maximised[random.target].any():
             message = "map cannot use a choice whose time is cut off, since that time is unknown"
             hint = "leave such choices blank, and skip them with `missing`; or use another method"
             raise UsageError(message, random.origin.span, hint=hint)
+    for name in bound.names_behind(maximised & bound.without_a_mode)[:1]:
+        message = f"map cannot weigh a mass of `{name}` against a density, so it has no mode"
+        raise UsageError(message, hint="use another method, and read the probability of the mass")
     return plan
 
 

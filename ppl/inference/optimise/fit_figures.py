@@ -8,6 +8,7 @@ from ppl.bind.bound import Bound
 from ppl.distributions.transforms import dimension
 from ppl.inference.answer import Details
 from ppl.inference.certificate import InterpretedProgram
+from ppl.inference.optimise.idle_coordinates import idle_peaks
 from ppl.inference.pointwise.units import first_rows
 from ppl.ir.geometry import Geometry
 from ppl.ir.statements import Role
@@ -30,5 +31,6 @@ def fit_figures(bound: Bound, chain: Chain) -> Details:
         random.count if random.geometry == Geometry.CIRCLE else dimension(random)
         for random in joint.randoms
     )
+    parameters -= sum(table.count for table in idle_peaks(bound, pruned=True))
     bic = parameters * math.log(observations) - 2 * log_likelihood
     return Details(log_likelihood=log_likelihood, bic=bic)
