@@ -125,7 +125,10 @@ class Evaluator:
             return self._label(tree.Label(node.span, None, name), scope)
         labels = [label for labels in self.enums.values() for label in labels]
         visible = self.symbols.names if scope.outer else ()
-        raise unknown_name(node, [*scope.names, *visible, *labels], self.symbols.names)
+        error = unknown_name(node, [*scope.names, *visible, *labels], self.symbols.names)
+        if scope.outer:
+            error.hint = self.symbols.hint_at_temporary(name) or error.hint
+        raise error
 
     def _label(self, node: tree.Label, scope: Scope) -> Value:
         if node.enum is not None and node.enum not in self.enums:

@@ -116,12 +116,7 @@ def _not_among(known: set[str], names: Iterable[tree.Name], top: SymbolTable) ->
         if node.name in known:
             continue
         error = unknown_name(node, known, top.names)
-        loops = [loop for loop, named in top.locals.items() if node.name in named]
-        if loops:
-            error.hint = (
-                f"it is local to the loop on line {loops[0].span.line}; to keep "
-                f"it, write {node.name}[{loops[0].name}] = ..."
-            )
+        error.hint = top.hint_at_temporary(node.name) or error.hint
         yield error
 
 

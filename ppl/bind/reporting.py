@@ -72,7 +72,8 @@ def _queried(binder: Binder, queries: Sequence[tree.Expression]) -> dict[str, np
     for node in queries:
         name = base_name(node)
         if name is None or name not in binder.symbols.names:
-            hint = suggestion(name or "", binder.symbols.names)
+            hint = binder.symbols.hint_at_temporary(name or "")
+            hint = hint or suggestion(name or "", binder.symbols.names)
             hint = hint or "query a variable or an element; name any other value with `=` first"
             raise ModelError(
                 f"`{node.span.text}` is not a variable of the model", node.span, hint=hint

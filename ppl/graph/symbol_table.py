@@ -136,6 +136,14 @@ class SymbolTable:
     def is_random(self, name: str) -> bool:
         return any(isinstance(entry.node, tree.Sample) for entry in self.defined.get(name, ()))
 
+    def hint_at_temporary(self, name: str) -> str | None:
+        """For a name that is read outside the loop that it is local to."""
+        for loop, named in self.locals.items():
+            if name in named:
+                remedy = f"to keep it, write {name}[{loop.name}] = ..."
+                return f"it is local to the loop on line {loop.span.line}; {remedy}"
+        return None
+
     @cached_property
     def open_enums(self) -> dict[str, list[tree.Data]]:
         """Enums that take their labels from the data, and the inputs that supply them."""

@@ -86,7 +86,7 @@ class Engine(Protocol):
     def prior(self, n: int) -> Any:
         """Draws from the prior and the prior predictive distribution."""
 
-    def effect(self, text: str, along: Any, by: Any) -> Effect:
+    def effect(self, text: str, along: Any, by: Any, stat: Any) -> Effect:
         """A quantity as one or two inputs vary."""
 
     def by_element(self, by: str, outcome: Variable) -> InputValues:

@@ -32,7 +32,7 @@ MODEL_PLOTS = {
     "prior": (),
     "predictive": ("by", "stat"),
     "prior_predictive": ("by", "stat"),
-    "effect": ("along", "by"),
+    "effect": ("along", "by", "stat"),
 }
 POINT_ESTIMATORS = ("map", "em")
 
@@ -170,7 +170,7 @@ class Posterior(Queryable):
         """Of density, trace, pairs, forest, states, prior, predictive, prior_predictive or effect.
 
         `names` are variables, elements or expressions. An effect runs `along` one input, with a
-        curve for each value of `by`. A predictive check takes a `stat`, in the groups of `by`.
+        curve for each value of `by`. A predictive check has the groups of `by`. Both take a `stat`.
         `path` saves the picture as .png, .svg or .pdf. `figure` is an empty figure to draw on,
         such as pyplot's.
         """
@@ -196,7 +196,7 @@ class Posterior(Queryable):
         elif kind == "prior":
             result._plot_prior(figure, names)
         elif kind == "effect":
-            result._plot_effect(figure, names, along, by)
+            result._plot_effect(figure, names, along, by, stat)
         else:
             result._plot_check(figure, kind, names, by, stat)
         if destination:
@@ -212,13 +212,14 @@ class Posterior(Queryable):
             prior = prior._selected(listed(names), summarised=False)
         prior_against_posterior(figure, shown, prior, shown_names)
 
-    def _plot_effect(self, figure: Figure, names: Names, along: Any, by: Any) -> None:
+    def _plot_effect(self, figure: Figure, names: Names, along: Any, by: Any, stat: Any) -> None:
         from ppl.results.effect_plot import effect
 
         if len(listed(names)) != 1:
             hint = 'write plot("effect", "mu", along="x")'
             raise UsageError("an effect plot shows one quantity", hint=hint)
-        effect(figure, self, self._engine_for("an effect plot").effect(listed(names)[0], along, by))
+        engine = self._engine_for("an effect plot")
+        effect(figure, self, engine.effect(listed(names)[0], along, by, stat))
 
     def _plot_check(self, figure: Figure, kind: str, names: Names, by: Names, stat: Any) -> None:
         from ppl.results.predictive_plots import predictive

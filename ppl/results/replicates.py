@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,8 +120,11 @@ def _split(grouping: InputValues) -> Iterator[Group]:
 
 def reduced(values: np.ndarray, group: Group, function: Statistic) -> np.ndarray:
     """The statistic of each data set; NaN for one that has no member of the group."""
-    chosen = (row[members] for row, members in zip(values, group.members))
-    results = [function(row) if len(row) else np.nan for row in chosen]
+    return of_each_row(function, (row[members] for row, members in zip(values, group.members)))
+
+
+def of_each_row(function: Statistic, rows: Iterable[np.ndarray]) -> np.ndarray:
+    results = [function(row) if len(row) else np.nan for row in rows]
     if any(np.ndim(result) for result in results):
         raise UsageError("`stat` must give one number for an array of values")
     return np.array(results, float)

@@ -26,10 +26,10 @@ CURVE_QUANTILES = (0.1, 0.5, 0.9)
 
 
 def effect_of(
-    name: str, along: Any, by: Any, problem: Problem, binder: Binder, predict: Predict
+    name: str, along: Any, by: Any, stat: Any, problem: Problem, binder: Binder, predict: Predict
 ) -> Effect:
     """`along` and `by` each name an input, or map its name to the values to show."""
-    averaging = RowAverage(name, problem, binder, predict)
+    averaging = RowAverage(name, stat, problem, binder, predict)
     x = _varied(along, "along", averaging, _points)
     groups = None if by is None else _varied(by, "by", averaging, _curves)
     if groups is not None and groups.name == x.name:
@@ -42,7 +42,7 @@ def effect_of(
     combinations = itertools.product(*(each.values for each in varied))
     settings = [dict(zip((each.name for each in varied), values)) for values in combinations]
     draws, note = averaging.at(settings)
-    return Effect(name, x, groups, draws.reshape(len(draws), -1, len(x.values)), note)
+    return Effect(averaging.title, x, groups, draws.reshape(len(draws), -1, len(x.values)), note)
 
 
 def _varied(

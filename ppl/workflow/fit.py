@@ -335,7 +335,7 @@ class Fit:
         answer = dataclasses.replace(self.answer, draws=draws, reported={}, by_row=by_row)
         return Fit(problem, binder, answer, self.settings, bound)
 
-    def effect(self, text: str, along: Any, by: Any) -> Effect:
+    def effect(self, text: str, along: Any, by: Any, stat: Any) -> Effect:
         from ppl.workflow.effects import MAX_DRAWS, effect_of
 
         *_, quantity = self._quantities([text])
@@ -343,7 +343,7 @@ class Fit:
         fit = self._asking([quantity], MAX_DRAWS)
         fit.answer.converged = True  # so that a prediction fails only by its own faults
         predict = partial(fit.predict, seed=None, free=False)
-        return effect_of(quantity.name, along, by, fit.problem, fit.binder.branch(), predict)
+        return effect_of(quantity.name, along, by, stat, fit.problem, fit.binder.branch(), predict)
 
     def by_element(self, by: str, outcome: Variable) -> InputValues:
         from ppl.workflow.input_values import by_element

@@ -4,21 +4,26 @@
 
 This is the g-formula (Robins 1986). If mu is linear in z it equals mu at the mean of z, and unlike
 that it has a meaning where z is a label, such as the subject.
+
+An outcome is shown by one new row, or by a statistic of many, such as their median.
 """
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from ppl.bind.binder import Binder
 from ppl.bind.problem import Problem
+from ppl.bind.reporting import queried
 from ppl.data import Dataset
 from ppl.errors import Error, InferenceError, UsageError
 from ppl.graph.symbol_table import references
 from ppl.results.posterior import Posterior
+from ppl.results.replicates import of_each_row, statistic
 from ppl.syntax import tree
 from ppl.workflow.input_values import input_values
 from ppl.workflow.predict.axis_analysis import AxisAnalysis
@@ -38,7 +43,9 @@ Predict = Callable[[Dataset], Posterior]  # at new inputs, with the quantity amo
 class RowAverage:
     """The quantity's average over the fitted rows, with some inputs set alike in all of them."""
 
-    def __init__(self, name: str, problem: Problem, binder: Binder, predict: Predict) -> None:
+    def __init__(
+        self, name: str, stat: Any, problem: Problem, binder: Binder, predict: Predict
+    ) -> None:
         self.name = name
         self.problem = problem
         self.binder = binder
@@ -57,6 +64,25 @@ class RowAverage:
         if len(dims) > 1 and not self.shapes.following(observed).issuperset(dims):
             hint = f'choose one, as in "{name}[:, 1]"'
             raise UsageError(f"`{name}` has several values on each row", hint=hint)
+        if stat is not None and not dims:
+            raise UsageError(f"`{name}` is one number, so it has no `stat`")
+
+        # One row of truth values would have a band from 0 to 1, whatever the fit.
+        if stat is None and dims and symbols.is_random(name) and self._is_truth_value():
+            stat = "mean"
+        self.stat = None if stat is None else statistic(stat)
+        self.title = name if self.stat is None else f"{self.stat[0]} of {name}"
+        self.shows_one_row = stat is None and symbols.is_random(name)
+        rows = self.shapes.following(dims)
+        noisy = filter(symbols.is_random, self.ancestors)
+        # Then rows with equal inputs differ, and the band narrows with their number.
+        self.counts_each_row = stat is not None or any(
+            not rows.isdisjoint(self.shapes.dims(x)) for x in noisy
+        )
+
+    def _is_truth_value(self) -> bool:
+        node = tree.Name(self.symbols.defined[self.name][0].node.span, self.name)
+        return any(x.variable.kind == "boolean" for x in queried(self.binder.branch(), [node]))
 
     def _computed_from(self, name: str) -> set[str]:
         """What an input's default reads, if that gave it its values."""
@@ -70,13 +96,20 @@ class RowAverage:
         """As (draw, setting); and what it was averaged over."""
         others = [x for x in self.causes if x not in settings[0] and self.shapes.dims(x)]
         others = [name for name in others if not self._computed_from(name)]
-        verb = "for a row with any of" if self.symbols.is_random(self.name) else "averaged over"
+        verb = "for a row with any of" if self.shows_one_row else "averaged over"
         note = f"{verb} the fitted {', '.join(others)}" if others else ""
         with contextlib.suppress(Error):  # such as a size that is fixed
             if stacked := self._stacked(settings):
-                draws, sampling = stacked
-                return draws, note + sampling
-        return np.concatenate([self._in_place(setting) for setting in settings], 1), note
+                draws, used, total = stacked
+                return draws, self._with_count(note, used, total)
+        draws = np.concatenate([self._in_place(setting) for setting in settings], 1)
+        total = int(self.binder.bound.variables[self.name].defined.sum())
+        return draws, self._with_count(note, total, total)
+
+    def _with_count(self, note: str, used: int, total: int) -> str:
+        if self.counts_each_row and not self.shows_one_row:
+            return f"over {used:,} new rows like the fitted ones"
+        return f"{note}, in {used:,} of the {total:,} kinds of row" if used < total else note
 
     def _beside(self, setting: Setting) -> list[str]:
         """The other inputs that new data replace along with these, and that a prediction needs."""
@@ -102,8 +135,11 @@ class RowAverage:
         draws = self._draws(self._dataset(self._with_setting(setting)))
         return self._averaged(draws[:, None], np.ones(draws.shape[1]))
 
-    def _stacked(self, settings: Sequence[Setting]) -> tuple[np.ndarray, str] | None:
-        """The distinct rows under many settings in one prediction, if the rows stand alone."""
+    def _stacked(self, settings: Sequence[Setting]) -> tuple[np.ndarray, int, int] | None:
+        """The distinct rows under many settings in one prediction, if the rows stand alone.
+
+        With the number of them that were used, and their number in all.
+        """
         dims = self.shapes.dims(self.name)
         rows = self.shapes.same(dims[0]) if len(dims) == 1 else set()
         columns = {x: 0.0 for x in settings[0] if rows.issuperset(self.shapes.dims(x) or [x])}
@@ -112,7 +148,7 @@ class RowAverage:
         if not (columns and are_rows) or rows & self.binder.enums.keys() or self._counts_rows(rows):
             return None
         fitted = {name: input_values(self.binder, name).values for name in names}
-        chosen, weights = self._distinct_rows(fitted, rows)
+        chosen, weights = self._distinct_rows(fitted)
         total, room = len(chosen), max(1, MAX_STACKED_ROWS // len(settings))
         if total > room:  # at even steps through them in sorted order, each as likely as its weight
             steps = (np.arange(room) + 0.5) / room * weights.sum()
@@ -134,8 +170,7 @@ class RowAverage:
                 return None
             draws = self._draws(data).reshape(-1, len(members), len(chosen))
             averages |= dict(zip(members, self._averaged(draws, weights).T))
-        sampling = f", in {room:,} of the {total:,} kinds of row" if total > room else ""
-        return np.column_stack([averages[k] for k in range(len(settings))]), sampling
+        return np.column_stack([averages[k] for k in range(len(settings))]), len(chosen), total
 
     def _counts_rows(self, rows: set[Dim]) -> bool:
         """Whether the quantity rests on a row's place, as under `b * i` or `if i < 10`."""
@@ -163,16 +198,13 @@ class RowAverage:
         is_summary = self.name in reducing.queries.summaries
         return is_summary or links.has_history(axis) or bool(links.across_rows(axis))
 
-    def _distinct_rows(
-        self, fitted: Mapping[str, np.ndarray], rows: set[Dim]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _distinct_rows(self, fitted: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """One of each kind that the quantity can tell apart, and how many there are of it."""
         count = self.binder.bound.variables[self.name].shape[0]
         keys = [
             values.reshape(count, -1) for name, values in fitted.items() if name in self.ancestors
         ]
-        noisy = (name for name in self.ancestors if self.symbols.is_random(name))
-        if any(not rows.isdisjoint(self.shapes.dims(name)) for name in noisy):
+        if self.counts_each_row:
             keys.append(np.arange(count)[:, None])
         table = np.nan_to_num(np.hstack([np.zeros((count, 1)), *keys]), nan=np.inf)
         _, firsts, counts = np.unique(table, axis=0, return_index=True, return_counts=True)
@@ -199,8 +231,12 @@ class RowAverage:
 
     def _averaged(self, draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Over the last axis. An outcome keeps its spread, by taking one row in each draw."""
+        if self.stat is not None:
+            return of_each_row(self.stat[1], draws.reshape(-1, len(weights))).reshape(
+                draws.shape[:2]
+            )
         shares = weights / weights.sum()
-        if self.symbols.is_random(self.name):
+        if self.shows_one_row:
             picked = self.rng.choice(len(shares), len(draws), p=shares)
             return draws[np.arange(len(draws)), :, picked].astype(float)
         return draws @ shares

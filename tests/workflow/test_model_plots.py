@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import betabinom
 
 import ppl
 
@@ -83,6 +84,30 @@ def test_the_band_of_an_outcome_is_that_of_one_row(post):
     assert width("y") > 2 * 1.645 > width("mu")
 
 
+def band(figure):
+    return figure.axes[0].collections[0].get_segments()[0][:, 1]
+
+
+@pytest.mark.parametrize("chance", ["p[g[i]]", "p[g[i]] + 0 * i"])  # rows stacked, and in place
+def test_an_outcome_of_truth_values_is_shown_as_a_proportion(chance):
+    model = ppl.parse(f"""
+data g[N]: G, hit[N]
+for k in G: p[k] ~ Beta(1, 1)
+for i in 1..N: hit[i] ~ Bernoulli({chance})
+""")
+    post = model.infer({"g": ["a", "b"] * 100, "hit": [1, 0, 1, 1, 1, 0, 0, 0] * 25}, seed=1)
+    figure = post.plot("effect", "hit", along="g")
+    assert band(figure) == pytest.approx(betabinom.ppf([0.05, 0.95], 200, 76, 26) / 200, abs=0.016)
+    assert "over 200 new rows" in figure.get_supxlabel()
+    assert figure.axes[0].get_ylabel() == "mean of hit"
+
+
+def test_a_statistic_of_an_effect_counts_equal_rows_apart():
+    post = fitted("b[cond[i]] + age[subject[i]]")
+    (curve,) = curves(post.plot("effect", "mu", along="cond", stat="median"))
+    np.testing.assert_allclose(curve, post["b"][0].mean(0) + 25)
+
+
 @pytest.mark.parametrize(
     ("by", "names", "observed"),
     [
@@ -141,6 +166,8 @@ def test_a_function_of_the_data_is_checked_along_an_axis():
         ("effect", "mu", {"along": "x", "by": "x"}, "both name"),
         ("effect", "mu", {"along": {"cond": ["soft"]}}, r"its labels \(hard, easy\)"),
         ("effect", "[[m, m] for m in mu]", {"along": "x"}, "several values on each row"),
+        ("effect", "y", {"along": "x", "stat": ["mean", "sd"]}, "there is no statistic"),
+        ("effect", "sum(mu)", {"along": "x", "stat": "mean"}, "is one number"),
         ("effect", None, {"along": "x"}, "one quantity"),
         ("predictive", None, {"by": "rooom"}, "did you mean `room`"),
         ("predictive", None, {"by": "[1, 2]"}, "a value for each row"),
@@ -152,3 +179,17 @@ def test_a_function_of_the_data_is_checked_along_an_axis():
 def test_bad_requests(post, kind, name, options, cause):
     with pytest.raises(ppl.Error, match=cause):
         post.plot(kind, name, **options)
+
+
+def test_a_question_about_a_temporary_is_told_how_to_keep_it():
+    model = ppl.parse("""
+data x[N] = [1, 2], y[N] = [1, 3]
+mu ~ Normal(0, 1)
+for i in 1..N:
+    m = mu * x[i]
+    y[i] ~ Normal(m, 1)
+""")
+    post = model.infer(seed=1)
+    for ask in (lambda: post.plot("effect", "m", along="x"), lambda: post.mean("2 * m")):
+        with pytest.raises(ppl.ModelError, match=r"local to the loop on line 4.*m\[i\] ="):
+            ask()
