@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from ppl.errors import ModelError
 from ppl.graph.symbol_table import Branch, Context, Entry, SymbolTable
 from ppl.ir.expr import Expr
 from ppl.ir.maths import ONE, ZERO
+from ppl.ir.rows import Rows
 from ppl.syntax import tree
 
 RANDOM_IF = (
@@ -31,6 +33,7 @@ class Blocks:
         self.scopes: dict[Context, Scope] = {(): top}
         self.values: dict[tuple[Context, str], Any] = {}  # of locals, once they are read
         self.unfinished: set[tuple[Context, str]] = set()  # locals that are being evaluated
+        self.on_loop: Callable[[tree.For, Rows, Rows], None] | None = None  # before its body
 
     def scope(self, context: Context) -> Scope:
         if context not in self.scopes:
@@ -46,6 +49,8 @@ class Blocks:
 
     def _inside_loop(self, context: Context, loop: tree.For, outer: Scope) -> Scope:
         inner = ForClause(self.evaluator, loop.name, loop.over, outer).all_rows()
+        if self.on_loop:
+            self.on_loop(loop, inner.frame.rows, outer.frame.rows)
         return self._with_locals(inner, context, self.symbols.locals.get(loop, {}))
 
     def _inside_branch(self, context: Context, branch: Branch, outer: Scope) -> Scope:

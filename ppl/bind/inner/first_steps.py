@@ -16,7 +16,6 @@ from ppl.bind.element_layout import Part
 from ppl.bind.inner.horizons import ends_at
 from ppl.bind.inner.instances import Instances
 from ppl.bind.targets import Placed
-from ppl.graph.symbol_table import Context
 from ppl.ir.arrays import Array, Indices
 from ppl.ir.checks import Nature, Wording, number
 from ppl.ir.expr import Expr, data
@@ -31,6 +30,7 @@ class FirstSteps:
         self.blocks = blocks
         self._widths: dict[str, int] = {}  # by which `size` of an argument grows with each row
         self.noted: dict[Rows, np.ndarray] = {}  # of loops, and of the questions
+        blocks.on_loop = self._note_loop
 
     def of(self, rows: Rows) -> np.ndarray:
         step = np.zeros(rows.count, np.int64)
@@ -39,16 +39,12 @@ class FirstSteps:
                 step = np.maximum(step, self.noted[outer][rows.within(outer)])
         return step
 
-    def note_loops(self, context: Context) -> None:
-        """Those around a statement, before it is bound."""
-        for depth, block in enumerate(context):
-            if not (self.instances.reaches and isinstance(block, tree.For)):
-                continue
-            outer, rows = (self.blocks.scope(context[:k]).frame.rows for k in (depth, depth + 1))
-            if rows.count and rows not in self.noted:
-                owner = rows.within(outer)
-                passes_left = np.cumsum(np.bincount(owner))[owner] - 1 - np.arange(rows.count)
-                self.noted[rows] = self._short_of_end(block.over, rows, passes_left)
+    def _note_loop(self, loop: tree.For, rows: Rows, outer: Rows) -> None:
+        """At once, since an `if` or a range within it may read an argument that grows."""
+        if self.instances.reaches and rows.count:
+            owner = rows.within(outer)
+            passes_left = np.cumsum(np.bincount(owner))[owner] - 1 - np.arange(rows.count)
+            self.noted[rows] = self._short_of_end(loop.over, rows, passes_left)
 
     def of_elements(self, part: Part, placed: Placed) -> np.ndarray:
         """Of those that a statement defines, in its loops or by a range such as `x[1..T]`."""

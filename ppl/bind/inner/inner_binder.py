@@ -153,7 +153,6 @@ class InnerBinder(VariableBinder):
         scope = self.blocks.scope(entry.context)
         if not scope.frame.count:
             return
-        self.first_steps.note_loops(entry.context)
         value = self.evaluator.numeric(entry.value, scope)
         frame, logs = value.flat(scope.frame) if isinstance(value, Array) else (scope.frame, value)
         role = Role.FACTOR

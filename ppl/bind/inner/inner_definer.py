@@ -100,8 +100,6 @@ class InnerDefiner(Definer):
         self.first_steps = first_steps
         self.instances = first_steps.instances
         super().__init__(name, blocks, bound, None)
-        for part in self.parts:
-            first_steps.note_loops(part.entry.context)
         self.clauses = {self._part_of(clause): clause for clause in clauses}
         self.parts += self.clauses
 

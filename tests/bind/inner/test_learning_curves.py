@@ -246,6 +246,14 @@ OBSERVING = WITH_EVIDENCE + "    for t in 1..T: observe x[t] = seen[t]\n"
 WEIGHING = WITH_EVIDENCE + (
     "    for t in 1..T: factor logpdf(Bernoulli(0.8 if z[t] else 0.3), seen[t])\n"
 )
+BRANCHING = (
+    WITH_EVIDENCE
+    + """\
+    for t in 1..T:
+        if seen[t]: observe x[t] = 1
+        else: condition x[t] == 0
+"""
+)
 FLIPPING = """
 model learner(T, hazard):
     z[1] ~ Bernoulli(0.5)
@@ -263,9 +271,10 @@ model learner(T, hazard):
         (OBSERVING, "learner(t, h, seen[1..t])"),
         (OBSERVING.replace("..T", "..size(seen)"), "learner(0, h, seen[1..t])"),
         (WEIGHING, "learner(t, h, seen[1..t])"),
+        (BRANCHING, "learner(t, h, seen[1..t])"),
         (FLIPPING, "learner(t, h) given x = seen[1..t]"),
     ],
-    ids=["whole", "growing", "by its size", "factor", "computed state"],
+    ids=["whole", "growing", "by its size", "factor", "branches", "computed state"],
 )
 def test_other_ways_to_write_a_learner_take_one_pass_too(model, asked):
     text = f"{model}for t in 1..N: y[t] = expect(z[t] in {asked}) + evidence({asked})"
