@@ -64,6 +64,9 @@ class NormalEngine:
             method="predict", seed=seed, variables=[y], draws=draws, replicated=replicated
         )
 
+    def replicates(self):
+        return self.predict(None, 1, False, ()), []
+
     def by_element(self, by, outcome):
         raise NotImplementedError
 

@@ -40,7 +40,7 @@ class Effect(NamedTuple):
 
 
 class Engine(Protocol):
-    """`predict` and `prior` give a Posterior, which holds an engine in turn."""
+    """`predict`, `replicates` and `prior` give a Posterior, which holds an engine in turn."""
 
     def evaluate(self, texts: Sequence[str]) -> list[tuple[Variable, np.ndarray]]:
         """Variables and expressions, each with its draws as (chain, draw, elements)."""
@@ -82,6 +82,9 @@ class Engine(Protocol):
 
     def predict(self, data: Any, seed: int | None, free: bool, query: Sequence[str]) -> Any:
         """Posterior predictive draws; on new inputs, if `data` is not None."""
+
+    def replicates(self) -> tuple[Any, list[str]]:
+        """Data sets for a predictive check, and the unknowns that were drawn afresh for them."""
 
     def prior(self, n: int) -> Any:
         """Draws from the prior and the prior predictive distribution."""

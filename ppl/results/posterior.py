@@ -222,12 +222,15 @@ class Posterior(Queryable):
         effect(figure, self, engine.effect(listed(names)[0], along, by, stat))
 
     def _plot_check(self, figure: Figure, kind: str, names: Names, by: Names, stat: Any) -> None:
+        from ppl.results.canvas import footnote, literal
         from ppl.results.predictive_plots import predictive
 
         engine = self._engine_for("a predictive check")
-        drawn = self.predict(seed=self.seed) if kind == "predictive" else self.prior()
+        drawn, afresh = engine.replicates() if kind == "predictive" else (self.prior(), [])
         drawn.interval = self.interval
         predictive(figure, drawn, names, listed(by), stat, engine.by_element)
+        if afresh:
+            footnote(figure, f"drawn afresh for each row: {', '.join(map(literal, afresh))}")
 
     def save(self, path: PathLike) -> Path:
         """Write .npz, .csv, .nc or .html, by the extension: the whole file, or nothing."""

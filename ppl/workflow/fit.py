@@ -367,17 +367,25 @@ class Fit:
     def predict(
         self, data: Any, seed: int | None, free: bool, query: Sequence[str] = ()
     ) -> Posterior:
+        fit = self._asking(quantities(query, "query", self.binder.symbols)) if query else self
+        return fit._predicted(data, seed, free)
+
+    def replicates(self) -> tuple[Posterior, list[str]]:
+        from ppl.workflow.predict.row_noise import row_noise
+
+        afresh = row_noise(self.binder)
+        return self._predicted(None, None, free=False, afresh=afresh), afresh
+
+    def _predicted(
+        self, data: Any, seed: int | None, free: bool, afresh: Sequence[str] = ()
+    ) -> Posterior:
         from ppl.workflow.predict.prediction import predict
 
-        if query:
-            return self._asking(quantities(query, "query", self.binder.symbols)).predict(
-                data, seed, free
-            )
         seed = self.settings.seed if seed is None else checked_number("seed", seed)
         inputs = None if data is None else self.problem.reading(data)
         draws = self.draws
         problem, binder, answer = predict(
-            self.problem, self.binder.branch(self.bound), draws, self.settings, inputs, free
+            self.problem, self.binder.branch(self.bound), draws, self.settings, inputs, free, afresh
         )
         fitted = self.answer
         answer.independent = fitted.independent or fitted.sampler is not None

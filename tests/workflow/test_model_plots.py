@@ -149,6 +149,33 @@ t ~ Normal(10 * hit, 0.01)
         assert segment[:, 1] == pytest.approx([mean, mean], abs=0.05)
 
 
+@pytest.mark.parametrize("second", ["", "data z[N] = [-3, -3, 3, 3]\nz ~ Normal(sensed, 0.1)"])
+def test_a_check_draws_each_rows_own_unknowns_afresh(second):
+    """Held, they would give the data back, though the model has no difference between groups."""
+    model = ppl.parse(f"""
+data g[N], y[N]
+m ~ Normal(0, 0.01)
+sensed[1..N] ~ Normal(m, 1)
+y ~ Normal(sensed, 0.1)
+{second}
+""")
+    post = model.infer({"g": [1, 1, 2, 2], "y": [-3, -3, 3, 3]}, seed=1)
+    figure = post.plot("predictive", "y", by="g", stat="mean")
+    assert band(figure) == pytest.approx(np.array([-1.645, 1.645]) * np.sqrt(1.01 / 2), abs=0.25)
+    assert figure.get_supxlabel() == "drawn afresh for each row: sensed"
+
+
+def test_a_check_holds_the_states_of_a_series():
+    model = ppl.parse("""
+data y[N] = [3, 3, 3]
+x[1] ~ Normal(0, 1)
+for t in 2..N: x[t] ~ Normal(x[t - 1], 1)
+y ~ Normal(x, 0.1)
+""")
+    figure = model.infer(seed=1).plot("predictive", by="y > 0", stat="mean")
+    assert band(figure) == pytest.approx([3, 3], abs=0.2)
+
+
 def test_a_function_of_the_data_is_checked_along_an_axis():
     model = ppl.parse("data y[S, T]\nm ~ Normal(0, 1)\nlog(y) ~ Normal(m, 1)")
     post = model.infer({"y": np.exp([[0, 2], [4, 8]])}, seed=1)

@@ -20,6 +20,7 @@
        predictive_binder   a binder that also reads the fit, and the record of a series
 4. Choose what each random cell takes from the fit.
        row_alignment       which latent variables have an element for each row
+       row_noise           which of them a predictive check draws afresh
        held_cells          draws that are held, values that are held, and cells drawn afresh
 5. Refuse, or fail, what drawing forwards would get wrong.
        check_own_value     an outcome whose distribution reads its own value

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 
 from ppl.bind.binder import Binder
@@ -16,7 +18,13 @@ from ppl.workflow.predict.row_alignment import RowAlignment
 class HeldCells:
     """Cells `targets` take the draws of the fit's `sources`, and cells `fixed` take `values`."""
 
-    def __init__(self, new: PredictiveBinder, inputs: NewInputs, roles: ObservedRoles) -> None:
+    def __init__(
+        self,
+        new: PredictiveBinder,
+        inputs: NewInputs,
+        roles: ObservedRoles,
+        afresh: Collection[str],
+    ) -> None:
         self.new = new
         self.fit = new.fit
         self.inputs = inputs
@@ -39,7 +47,7 @@ class HeldCells:
                 values = self._values(name)
                 is_fixed = (cells > 0) & ~np.isnan(values)
                 constants.append((cells[is_fixed], values[is_fixed]))
-                if self._keeps_draws(name):
+                if name not in afresh and self._keeps_draws(name):
                     draws.append(self._draws(name, np.where(is_fixed, 0, cells)))
         # In the order of the cells, so that a seed always gives the same draws.
         self.sources, self.targets = _in_order(draws, by_column=1)

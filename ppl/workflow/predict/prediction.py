@@ -51,8 +51,12 @@ def predict(
     settings: Settings,
     data: Dataset | None,
     free: bool,
+    afresh: Collection[str],
 ) -> tuple[Problem, Binder, Answer]:
-    """The problem of predicting, its binding, and the draws that its other cells follow from."""
+    """The problem of predicting, its binding, and the draws that its other cells follow from.
+
+    The variables in `afresh` do not keep their draws, even on the fitted rows.
+    """
     # The stages are numbered as in this package's map. 1, 2: the new data and the new program.
     inputs = NewInputs(fit, data)
     generative = problem.structure.without(tree.Observe, tree.Query)
@@ -94,7 +98,7 @@ def predict(
             left_out |= dict.fromkeys(failed, f"since the new rows do not give it: {error.message}")
     require_no_own_value(predictive, new)
     # 4: hold what the fit learnt.
-    held_cells = HeldCells(new, inputs, roles)
+    held_cells = HeldCells(new, inputs, roles, afresh)
     answer = Answer("predictive", [])
     answer.draws = _held_draws(held_cells, new, draws, settings)
     kept = new.bound.builder.cells.mask([answer.draws.cells])
