@@ -158,6 +158,8 @@ class Binder(VariableBinder):
             return None
         stored = self.variable(name, node)
         given = self._given.get(name, stored)  # before its statements filled any cell in
+        if name not in self.symbols.defined:  # then only `do` did, which stands for other data
+            given = stored
         if given is None:
             message = f"`missing` needs the shape of `{name}`, which is not supplied"
             raise DataError(message, node.span, hint=f"declare it, as in `data {name}[N]`")

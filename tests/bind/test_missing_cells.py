@@ -135,3 +135,10 @@ def test_where(condition, rows, tmp_path):
     path.write_text("trial,rt,key\n1,0.3,left\n2,,right\n3,0.7,NA\n4,0.4,left\n")
     post = ppl.parse("data trial[N]\nkept = 1 * trial\nquery kept").infer(path, where=condition)
     assert post.mean("kept").tolist() == rows and not post.warnings
+
+
+@pytest.mark.parametrize("option", ["do", "what_if"])
+def test_a_covariate_that_is_set_is_no_longer_missing(option):
+    text = "data x[2] = [1, NA]\ntotal = sum(-9 if missing(x[i]) else x[i] for i in 1..2)"
+    fit = ppl.parse(text).infer(query="total", seed=1, **{option: {"x[2]": 3}})
+    assert fit.mean("total") == 4
