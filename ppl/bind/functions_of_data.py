@@ -105,10 +105,23 @@ def read_elementwise(node: tree.Node, symbols: SymbolTable) -> Iterator[tree.Ind
             yield node
         case tree.Binary(op="and" | "or"):
             yield from read_elementwise(node.left, symbols)
+        case tree.Conditional() if _is_recoding(node):
+            yield from read_elementwise(node.condition, symbols)
         case tree.Binary(op="@"):
             return
-        case tree.Call() if node.name not in (*SCALAR_FUNCTIONS, *symbols.functions):
+        case tree.Call() if not _maps(node, symbols):
             return
         case tree.Binary() | tree.Unary() | tree.Call():
             for child in node.children():
                 yield from read_elementwise(child, symbols)
+
+
+def _is_recoding(node: tree.Conditional) -> bool:
+    """As in `1 if y > 2 else 0`, whose value comes from its test alone."""
+    parts = (*node.then.walk(), *node.otherwise.walk())
+    return not any(isinstance(part, tree.Name) for part in parts)
+
+
+def _maps(call: tree.Call, symbols: SymbolTable) -> bool:
+    is_extreme_of_several = call.name in ("min", "max") and len(call.args) > 1
+    return is_extreme_of_several or call.name in (*SCALAR_FUNCTIONS, *symbols.functions)

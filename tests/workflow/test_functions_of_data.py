@@ -17,6 +17,8 @@ BLANK = {"y": [np.e, None, np.e**3], "x": [1, None, 1]}
     [
         "log(y) ~ Normal(m, 1)",
         "logged(y / x) ~ Normal(m * x, 1)",
+        "log(max(y, 0.01)) ~ Normal(m, 1)",
+        "(3 if y > 10 else 1) ~ Normal(m, 1)",
         "for i in 1..N: log(y[i]) ~ Normal(m * x[i], 1)",
         "for i in 1..N: log(y[i..i]) ~ MvNormal([m], eye(1))",
     ],
