@@ -161,7 +161,9 @@ class Definer(ElementLayout):
         self._compute(placed, law.from_hidden(hidden))
         target = shifted(placed.offsets, self.stored.first)
         cells = [source.target for source in sources]
-        has_no_mode = has_unknown_case(law) and not all(source.discrete for source in sources)
+        # The cases that are not chosen would weigh in a maximum too, unless they hide nothing.
+        is_one_choice = len(sources) < 2 and all(source.discrete for source in sources)
+        has_no_mode = has_unknown_case(law) and not is_one_choice
         self.bound.indirect.append(Indirect(target, cells, has_cases(law), has_no_mode, idle))
         return [source.value for source in sources]
 

@@ -69,9 +69,14 @@ def _plan(bound: Bound, settings: Settings) -> Plan:
             message = "map cannot use a choice whose time is cut off, since that time is unknown"
             hint = "leave such choices blank, and skip them with `missing`; or use another method"
             raise UsageError(message, random.origin.span, hint=hint)
-    for name in bound.names_behind(maximised & bound.without_a_mode)[:1]:
-        message = f"map cannot weigh a mass of `{name}` against a density, so it has no mode"
-        raise UsageError(message, hint="use another method, and read the probability of the mass")
+    modeless = bound.without_a_mode
+    for name in bound.names_behind(modeless):
+        is_left_out = name in bound.observed and name not in bound.names_behind(
+            maximised & modeless
+        )
+        if not is_left_out:  # as a blank cell is
+            message = f"map cannot weigh a mass of `{name}` against a density, so it has no mode"
+            raise UsageError(message, hint="use another method, and read the mass's probability")
     return plan
 
 

@@ -65,5 +65,8 @@ def test_a_mass_is_never_weighed_against_a_density():
     hurdle = "Mixture([p, 1 - p], [Point(0), Exponential(1)])"
     with pytest.raises(ppl.UsageError, match="a mass of `b` against a density"):
         details(f"{text}b ~ {hurdle}\ny ~ Normal(b, 1)", y=[0.1])
+    for law in (hurdle, "Mixture([p, 1 - p], [Point(0.5), Poisson(9)])"):
+        with pytest.raises(ppl.UsageError, match="a mass of `b`"):
+            details(f"{text}b ~ {law}", y=[0.1])
     blank = ppl.parse(f"{text}y ~ {hurdle}").infer({"y": [0, 1, 2, None]}, method="map", seed=1)
     assert blank.mean("p") == pytest.approx(1 / 3)
