@@ -111,6 +111,8 @@ class LabelRules:
             self._walk(entry.target, place)
             if enum := self._enum(entry.target, place):
                 self._check_definition(entry, entry.target, enum, place)
+            elif (item := symbols.inputs.get(entry.name or "")) and item.default is not None:
+                self._check_rating(entry.value, item.default, self.kinds.top)  # labels, as numbers
         self._walk(entry.value, place)
 
     def _check_definition(

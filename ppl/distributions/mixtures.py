@@ -175,8 +175,22 @@ class Blend(Compound):
         return drawn
 
     def from_hidden(self, hidden: Hidden) -> Expr:
-        chosen = hidden(PartNumber(self))
+        chosen = hidden(PartNumber(self.site, self._weights_of_distinct_parts()))
         return choose(chosen, [value_through(hidden, part) for part in self.parts])
+
+    def _weights_of_distinct_parts(self) -> Sequence[Expr]:
+        """Of points that coincide, the first takes all their weight, as a mode needs."""
+        points = [part.x for part in self.parts if isinstance(part, Point) and part.x.is_data]
+        if len(points) < len(self.parts):
+            return self.log_weights
+        weights = []
+        for k, x in enumerate(points):
+            later = zip(points[k:], self.log_weights[k:])
+            weight = logsumexp([select(equal(x, y), w, MINUS_INF) for y, w in later])
+            for earlier in points[:k]:
+                weight = select(equal(x, earlier), MINUS_INF, weight)
+            weights.append(weight)
+        return weights
 
 
 class PartNumber(Discrete):
@@ -184,10 +198,10 @@ class PartNumber(Discrete):
 
     lower = ONE
 
-    def __init__(self, mixture: Blend) -> None:
-        self.site = mixture.site
-        self.upper = data(len(mixture.parts))
-        self.log_weights = mixture.log_weights
+    def __init__(self, site: Site, log_weights: Sequence[Expr]) -> None:
+        self.site = site
+        self.upper = data(len(log_weights))
+        self.log_weights = log_weights
 
     def logpdf(self, x: Expr) -> Expr:
         return choose(x, self.log_weights)

@@ -114,6 +114,22 @@ def test_refusals(text):
         parsed(RATE + text).infer(seed=1)
 
 
+def test_a_mode_at_which_the_total_is_one_hides_no_missing_constant():
+    program = "data y = 2\nr ~ Uniform(1, 3)\ndef f(y, r) = -r * y\ny ~ Density(f, r, lower=0)"
+    with pytest.raises(ppl.Error, match="must integrate to 1"):
+        parsed(program).infer(method="map", seed=1)
+
+
+@pytest.mark.parametrize("prior", ["Gamma(0.001, 0.001)", "LogNormal(0, 100)", "HalfCauchy(1e4)"])
+def test_a_vague_prior_does_not_fail_the_check_of_a_mode(prior):
+    program = f"data y[3] = [1, 2, 3]\nr ~ {prior}\ny ~ "
+    own, built_in = (
+        parsed(program + law).infer(method="map", seed=1).mean("r")
+        for law in ("Density(decay, r, lower=0)", "Exponential(r)")
+    )
+    assert_close(own, built_in, 1e-4)
+
+
 def test_a_prediction_and_a_filter_check_the_total_too():
     program = "data x[N], y[N]\nr ~ Gamma(2, 1)\ndef f(y, r, x) = decay(y, r) + x\n"
     model = parsed(program + "for t in 1..N: y[t] ~ Density(f, r, x[t], lower=0)")

@@ -41,6 +41,12 @@ def test_labels_that_were_sorted_as_text_are_refused(law):
     assert "enum Level = {high, low, mid}" in refusal.value.hint
 
 
+def test_so_are_their_numbers():
+    program = "data y[N]: Level, z[N] = y\nb ~ Normal(0, 1)\nz ~ OrderedProbit(b, [0, 1])"
+    with pytest.raises(ppl.Error, match="needs an order"):
+        ppl.parse(program).infer(WORDS)
+
+
 @pytest.mark.parametrize("labels", [("low", "mid", "high"), ("0", "10", "50")])
 def test_labels_in_a_declared_order_are_fitted_imputed_and_predicted(labels):
     program = f"enum Level = {{{', '.join(labels)}}}\ndata x[N], y[N]: Level\nb ~ Normal(0, 1)\n"

@@ -346,7 +346,7 @@ class InnerDefiner(Definer):
                 which = select(law.condition, ONE, data(2))
             else:
                 assert isinstance(law, Blend)
-                which = self._unknown(frame, PartNumber(law), chosen)
+                which = self._unknown(frame, PartNumber(law.site, law.log_weights), chosen)
             numbered = enumerate(law.parts, 1)
             return choose(
                 which, [self._drawn(frame, p, chosen & equal(which, k)) for k, p in numbered]

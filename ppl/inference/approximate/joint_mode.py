@@ -80,14 +80,30 @@ def _plan(bound: Bound, settings: Settings) -> Plan:
     return plan
 
 
-def _steps(plan: Plan) -> list[PlanStep]:
+def _beyond_evidence(plan: Plan) -> list[Random]:
     maximised = plan.full.mask(plan.full.randoms)
-    beyond_evidence = [x for x in prune(plan.bound)[1] if maximised[x.target].any()]
+    return [x for x in prune(plan.bound)[1] if maximised[x.target].any()]
+
+
+def _warnings_of_blanks(plan: Plan) -> list[str]:
+    """Their joint with the parameters is seldom what a user with missed trials has in mind."""
+    if all(random.discrete for random in prune(plan.bound)[0].randoms):
+        return []
+    names = dict.fromkeys(random.origin.name for random in _beyond_evidence(plan))
+    return [
+        f"the blank cells of `{name}` are part of the joint mode, and may move the estimates; "
+        f"to leave them out, use --where 'not missing({name})'"
+        for name in names
+        if name in plan.bound.observed
+    ]
+
+
+def _steps(plan: Plan) -> list[PlanStep]:
     return [
         steps.Optimised(plan.names([transform.random for transform in plan.block])),
         steps.MaxProduct(plan.names(plan.eliminated)),
         steps.Annealed(plan.names(plan.discrete)),
-        steps.MaximisedWithTheRest(plan.names(beyond_evidence)),
+        steps.MaximisedWithTheRest(plan.names(_beyond_evidence(plan))),
     ]
 
 
@@ -124,7 +140,7 @@ def run(bound: Bound, settings: Settings) -> Answer:
         "map",
         _steps(plan),
         point,
-        warnings=warnings,
+        warnings=[*warnings, *_warnings_of_blanks(plan)],
         converged=not faults,
         details=details | start_counts(best, optima),
         approximate=True,

@@ -302,3 +302,18 @@ def test_two_finite_counts_that_must_move_together():
     profile += stats.binom.logpmf(y[:, None], n, p).sum(0)
     profile += stats.binom.logpmf(u[:, None], m, p).sum(0)
     assert post.details["log_density"] == pytest.approx(profile.max(), abs=0.01)
+
+
+def test_points_that_coincide_are_one_candidate_for_the_mode():
+    model = ppl.parse("b ~ Mixture([0.3, 0.4, 0.3], [Point(0.5), Point(1.5), Point(0.5)])")
+    assert model.infer(method="map", seed=1).mean("b") == 0.5
+    assert model.infer(seed=1).mean("b") == pytest.approx(0.9)
+
+
+def test_blank_cells_that_move_a_mode_are_named():
+    model = ppl.parse("data y[N]\ns ~ Uniform(0, 9)\ny ~ Normal(0, s)")
+    fit = model.infer({"y": [2, None, -2]}, method="map", seed=1)
+    assert fit.mean("s") == pytest.approx((8 / 3) ** 0.5, 1e-4)
+    assert "not missing(y)" in fit.warnings[0]
+    fit = model.infer({"y": [2, None, -2]}, method="map", where="not missing(y)", seed=1)
+    assert (fit.mean("s"), fit.warnings) == (pytest.approx(2, 1e-4), [])
