@@ -24,7 +24,7 @@ import numpy as np
 from ppl.bind.call_inputs import Inputs, NotTabulated, contents, exprs_within, with_values
 from ppl.bind.scope import Value
 from ppl.bind.solved_rows import SolvedRows, on_rows_of
-from ppl.errors import LimitError
+from ppl.errors import LimitError, ModelError
 from ppl.ir.algebra import conjuncts
 from ppl.ir.arrays import read
 from ppl.ir.checks import Check
@@ -266,6 +266,22 @@ def _require_room(context: CallContext, call: tree.Call) -> None:
         message = f"`{call.name}` leads to more than {MAX_SOLVED_CALLS:,} different calls"
         hint = "make calls that differ only in their arguments from one loop or comprehension"
         raise LimitError(message, call.span, hint=hint)
+
+
+def require_depth_from_data(call: tree.Call, body: tree.Node, arguments: Inputs) -> None:
+    """Refuse a recursive function whose tests read unknown arguments and nothing else."""
+    tests = [part.condition for part in body.walk() if isinstance(part, tree.Conditional)]
+    read = (part.name for test in tests for part in test.walk() if isinstance(part, tree.Name))
+    values = [arguments.get(("argument", name)) for name in read]
+    has_range = any(isinstance(part, tree.Comprehension) for part in body.walk())  # it may be empty
+    if values and not has_range and all(isinstance(x, Expr) and not x.is_data for x in values):
+        raise ModelError(
+            f"`{call.name}` calls itself to a depth that turns on an unknown",
+            tests[0].span,
+            [f"it is called as `{call.span.text}` on line {call.span.line}"],
+            "pass a depth that is data, and let the unknown pick a result, as in "
+            f"[{call.name}(k) for k in 1..K][n]",
+        )
 
 
 def _endless(call: tree.Call, how: str) -> LimitError:

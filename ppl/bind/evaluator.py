@@ -19,7 +19,14 @@ from ppl.bind.call_arguments import arguments
 from ppl.bind.call_inputs import exprs_within
 from ppl.bind.comprehensions import Elements
 from ppl.bind.conditionals import either
-from ppl.bind.equal_calls import CallContext, Inputs, Portable, rows_taken, solved_once
+from ppl.bind.equal_calls import (
+    CallContext,
+    Inputs,
+    Portable,
+    require_depth_from_data,
+    rows_taken,
+    solved_once,
+)
 from ppl.bind.indexing import Subscript, subscript
 from ppl.bind.label_rules import LabelRules
 from ppl.bind.list_literals import list_literal
@@ -338,6 +345,8 @@ class Evaluator:
         function = self.symbols.functions[node.name]
         given = arguments(node, function.parameters, ())
         inputs: Inputs = {("argument", name): self.value(arg, scope) for name, arg in given.items()}
+        if self.within is None:
+            require_depth_from_data(node, function.body, inputs)
 
         def solve(context: CallContext, frame: Frame, values: Inputs) -> Portable:
             names = {name: bound(value, frame) for (_, name), value in values.items()}

@@ -116,6 +116,7 @@ for s in 1..6: y[s] = value(s, 8, beta)
     [
         ("def f(n) = f(n) + 1\ny = f(1)", "`f` calls itself with the same arguments"),
         ("def f(n) = f(n + 1)\ny = f(1)", "past the limit of 1,000 levels"),
+        (FIBONACCI + "n ~ DiscreteUniform(1, 8)\ny = fib(n)", "turns on an unknown"),
         (FIBONACCI + "n ~ Poisson(3)\ny = fib(n)", "pass a depth that is data"),
         ("def f(n) = log(n - 2) + (0 if n == 0 else [1, 2][n] + f(n - 1))\ny = f(3)", "index 3"),
         ("def f(x) = integral(f, 0, x)\ny = f(1)", "cannot call itself through a solver"),
@@ -136,7 +137,7 @@ model player(level):
 data asked = 1
 level ~ DiscreteUniform(0, 2)
 asked ~ posterior(ask in player(level))
-count = fib(level + 5)
+count = [fib(k) for k in 5..7][level + 1]
 """
     fit = ppl.parse(FIBONACCI + text).infer(query=["level", "count"])
     assert_close([fit.mean("level"), fit.mean("count")], [1, (9 * 5 + 8 + 9 * 13) / 19])
